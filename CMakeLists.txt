@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(moesaic VERSION 0.1.0 LANGUAGES CXX)
+
+option(MOESAIC_TESTS "Build the tests" ON)
+option(MOESAIC_WERROR "Treat warnings as errors" OFF)
+set(MOESAIC_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Module.cmake)
+
+# The order is the layering: a module uses only those above it (docs/architecture.md).
+moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc)
+moesaic_module(quant USES moesaic_core)
+moesaic_module(program USES moesaic_quant)
+moesaic_module(backend/reference USES moesaic_program)
+moesaic_module(backend/cpu USES moesaic_program TESTS_USE moesaic_backend_reference)
+moesaic_module(checkpoint/hub USES moesaic_core CURL::libcurl OpenSSL::Crypto)
+moesaic_module(checkpoint USES moesaic_program)
+moesaic_module(layers USES moesaic_checkpoint)
+moesaic_module(models USES moesaic_layers)
+moesaic_module(text/jinja USES moesaic_core PkgConfig::utf8proc)
+moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece)
+moesaic_module(text USES moesaic_text_jinja moesaic_text_tokenizer)
+moesaic_module(sched USES moesaic_program)
+moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_reference)
+moesaic_module(server USES moesaic_engine moesaic_text Boost::headers)
+moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub CLI11::CLI11)
+
+include(cmake/InstructionSets.cmake OPTIONAL)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/main.cpp)
+  add_executable(moesaic src/main.cpp)
+  target_link_libraries(moesaic PRIVATE moesaic_cli)
+endif()

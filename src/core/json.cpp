@@ -1,0 +1,60 @@
+#include "core/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/files.h"
+
+namespace moesaic {
+namespace {
+
+// The parser itself does not recurse, but copying and printing a value do. (Its callback could count the
+// depth too, but makes parsing quadratic in the length of an array of objects.)
+void check_depth(std::string_view text, std::string_view origin) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      if (++depth > kMaxJsonDepth) fail("{}: JSON is nested more than {} deep", origin, kMaxJsonDepth);
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+}
+
+template <typename Value>
+Value parse(std::string_view text, std::string_view origin) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    fail("{}: the text is UTF-16; JSON must be saved as UTF-8", origin);
+  }
+  check_depth(text, origin);
+  try {
+    return Value::parse(text);
+  } catch (const nlohmann::json::exception& fault) {
+    // Drop the library's error code, and its echo of the input, which may be long or not text.
+    std::string_view reason = fault.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    fail("{}: invalid JSON: {:.200}", origin, reason.substr(0, reason.find("; last read")));
+  }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view origin) { return parse<Json>(text, origin); }
+
+SortedJson parse_sorted_json(std::string_view text, std::string_view origin) {
+  return parse<SortedJson>(text, origin);
+}
+
+Json read_json(const std::filesystem::path& path) { return parse_json(read_file(path), path.string()); }
+
+SortedJson read_sorted_json(const std::filesystem::path& path) {
+  return parse_sorted_json(read_file(path), path.string());
+}
+
+}  // namespace moesaic

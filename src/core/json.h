@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+// Only the declarations: a source file that looks inside a value includes <nlohmann/json.hpp> itself.
+namespace moesaic {
+
+// Keeps key order, as chat templates need. Finding a key takes time linear in the object's size.
+using Json = nlohmann::ordered_json;
+// For objects with many thousands of keys, such as tensor tables and vocabularies.
+using SortedJson = nlohmann::json;
+
+inline constexpr int kMaxJsonDepth = 128;
+
+// These throw an Error that opens with `origin` or the path, for bad syntax and for nesting over the limit.
+Json parse_json(std::string_view text, std::string_view origin);
+SortedJson parse_sorted_json(std::string_view text, std::string_view origin);
+Json read_json(const std::filesystem::path& path);
+SortedJson read_sorted_json(const std::filesystem::path& path);
+
+}  // namespace moesaic

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/token.h"
+
+namespace moesaic {
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+// Applied in this order: temperature, min_p, top_k, top_p.
+struct SamplingParams {
+  float temperature = 1;  // 0 takes the most likely token
+  float min_p = 0;        // drops tokens below this share of the top probability
+  int top_k = 0;          // 0 keeps all; ties at the boundary are kept
+  float top_p = 1;        // the token that crosses it is kept
+};
+
+struct TokenLogprob {
+  TokenId token = 0;
+  float logprob = 0;
+};
+
+// One input row of the Sample op.
+struct SampleRequest {
+  SamplingParams params;
+  std::uint64_t seed = 0;
+  std::int32_t position = 0;       // of the token being chosen
+  TokenId given_token = -1;        // a prompt token to score in place of a draw, or -1
+  std::int32_t top_logprobs = -1;  // how many alternatives to report; -1 skips logprobs altogether
+};
+
+// One output row of the Sample op. Logprobs are those of the raw logits, before temperature.
+struct SampledToken {
+  TokenId token = 0;
+  float logprob = 0;
+  std::int32_t rank = 0;  // 1 for the most likely token
+  std::int32_t top_count = 0;
+  std::array<TokenLogprob, kMaxTopLogprobs> top{};  // best first; the lower id wins a tie
+};
+
+// Uniform in [0, 1), and a pure function of its arguments.
+double random_draw(std::uint64_t seed, std::int32_t position);
+
+}  // namespace moesaic

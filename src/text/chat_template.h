@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/json.h"
+
+namespace moesaic {
+
+struct ChatOptions {
+  bool add_generation_prompt = true;
+  // Leaves the last message open, so that the model continues it.
+  bool continue_final_message = false;
+};
+
+// A checkpoint's own Jinja chat template, rendered as transformers renders it.
+class ChatTemplate {
+ public:
+  // Empty if the checkpoint has no template. `override_source` replaces the checkpoint's own.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
+                                          const std::optional<std::string>& override_source = {});
+
+  // `variables` is an object: `messages`, and optionally `tools` and the template's own keyword arguments.
+  // The tokenizer's special tokens are added. Throws an Error if the template rejects the conversation or
+  // passes a limit on its work. May be called from several threads at once.
+  std::string render(const Json& variables, const ChatOptions& options) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/token.h"
+
+namespace moesaic {
+
+// A checkpoint's tokenizer. Every method may be called from several threads at once.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, or else tokenizer.model, with the files that configure them.
+  static std::unique_ptr<Tokenizer> load(const std::filesystem::path& folder);
+  virtual ~Tokenizer() = default;
+
+  // `text` is UTF-8. `add_special_tokens` adds the BOS and EOS that the tokenizer is configured to add.
+  virtual std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const = 0;
+  // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives nothing.
+  virtual std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const = 0;
+
+  // What the token adds in the middle of a text. It may be part of a character.
+  virtual std::string_view bytes(TokenId token) const = 0;
+  // The token as the vocabulary spells it, such as "Ġthe".
+  virtual std::string_view piece(TokenId token) const = 0;
+  virtual bool is_special(TokenId token) const = 0;
+  // One more than the largest id. A model may have more rows than this.
+  virtual int size() const = 0;
+  virtual std::optional<TokenId> bos() const = 0;
+  virtual std::optional<TokenId> eos() const = 0;
+};
+
+}  // namespace moesaic
