@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moesaic {
+
+// Cuts a stream of text at the stop string that ends first; of several that end together, the one listed
+// first. The outcome does not depend on how the text is divided.
+class StopStrings {
+ public:
+  // Throws an Error for an empty string. `include_match` cuts after the match instead of before it.
+  StopStrings(std::vector<std::string> stops, bool include_match);
+
+  // The text that is safe to emit: all but an ending that may yet grow into a stop string. Nothing once
+  // there is a match.
+  std::string push(std::string_view text);
+  // What was held back.
+  std::string finish();
+  const std::optional<std::string>& matched() const { return matched_; }
+
+ private:
+  // A Knuth-Morris-Pratt search.
+  struct Search {
+    explicit Search(std::string text);
+    std::size_t extend(std::size_t length, char next) const;
+
+    std::string stop;
+    std::vector<std::size_t> borders;  // [i]: the longest proper prefix of stop[0..i] that also ends it
+    std::size_t progress = 0;          // the longest prefix of `stop` that ends the text so far
+  };
+
+  std::vector<Search> searches_;
+  bool include_match_;
+  std::string held_;
+  std::optional<std::string> matched_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "core/token.h"
+#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+
+// Decodes a reply token by token, never splitting a character. Bytes that cannot form one become U+FFFD.
+// With an empty prompt, the joined pieces equal Tokenizer::decode.
+class StreamDecoder {
+ public:
+  // The prompt yields no text. It only decides whether the reply opens the text, where a SentencePiece-style
+  // token loses its leading space. `tokenizer` must outlive this object.
+  StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens);
+
+  // The characters that `token` completes.
+  std::string push(TokenId token);
+  // U+FFFD if the reply ends inside a character.
+  std::string finish();
+
+ private:
+  std::string_view advance(TokenId token);
+
+  const Tokenizer* tokenizer_;
+  bool skip_special_tokens_;
+  bool at_start_ = true;
+  utf8::Assembler assembler_;
+};
+
+}  // namespace moesaic
