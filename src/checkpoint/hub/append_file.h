@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+namespace moesaic::hub {
+
+// An open file, created if missing, that grows at its end. Faults are Errors with the path and the system's
+// reason.
+class AppendFile {
+ public:
+  explicit AppendFile(std::filesystem::path path);
+  ~AppendFile();
+  AppendFile(const AppendFile&) = delete;
+  AppendFile& operator=(const AppendFile&) = delete;
+
+  std::uint64_t size() const;
+  void append(std::string_view bytes);
+  void clear();
+  void flush_to_disk();
+
+  // Takes the flock() that Python's filelock takes, until this object ends. False if another process holds
+  // it.
+  bool try_lock();
+
+ private:
+  [[noreturn]] void fail_with_errno() const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+}  // namespace moesaic::hub

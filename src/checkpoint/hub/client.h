@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/hub/settings.h"
+
+namespace moesaic::hub {
+
+struct Reply {
+  long status = 0;
+  std::string network_fault;  // why the exchange broke off; empty if it ran to its end
+  std::string error_code;     // the hub's X-Error-Code header
+  std::string link;           // the Link header, which leads to a listing's next page
+
+  bool ok() const { return network_fault.empty() && (status == 200 || status == 206); }
+  bool hub_is_busy() const { return status == 408 || status == 429 || status >= 500; }
+  std::string fault() const;
+};
+
+// HTTP requests to one hub, over a connection that is kept between them.
+class Client {
+ public:
+  // Takes the body of a successful reply, piece by piece, with each piece's position in the whole file.
+  using Sink = std::function<void(std::uint64_t position, std::string_view bytes)>;
+
+  explicit Client(const Settings& settings);
+
+  // Asks for `path` from byte `offset` on; a server is free to start at 0 instead. Follows redirects.
+  Reply get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence, const Sink& sink);
+
+  const Settings& settings() const { return settings_; }
+
+ private:
+  Settings settings_;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// Percent-encodes one segment of a URL's path.
+std::string escape(std::string_view segment);
+
+// Sleeps before another attempt, the longer the more have failed in a row.
+void back_off(int failures);
+
+}  // namespace moesaic::hub

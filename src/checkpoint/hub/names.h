@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+// Every name that becomes part of a path in the cache passes one of these checks first.
+namespace moesaic::hub {
+
+inline constexpr std::size_t kSha1Digits = 40;
+inline constexpr std::size_t kSha256Digits = 64;
+
+bool is_model_id(std::string_view text);  // "name" or "owner/name"
+bool is_revision(std::string_view text);  // a branch, a tag, a commit, or a ref such as "refs/pr/1"
+bool is_hash(std::string_view text, std::size_t digits);
+
+// Whether serving reads this file of a repository. Only files at its top level qualify.
+bool is_needed_file(std::string_view path);
+
+}  // namespace moesaic::hub

@@ -1,0 +1,68 @@
+#include "checkpoint/hub/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "core/log.h"
+
+namespace moesaic::hub {
+namespace {
+
+constexpr std::chrono::milliseconds kBarInterval{100};
+constexpr std::chrono::milliseconds kLineInterval{5000};
+constexpr std::size_t kBarWidth = 20;
+constexpr std::size_t kUsualColumns = 80;
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+std::size_t terminal_columns() {
+  winsize window{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : kUsualColumns;
+}
+
+}  // namespace
+
+std::string format_bytes(std::uint64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
+  if (amount >= 1e6) return fmt::format("{:.1f} MB", amount / 1e6);
+  return fmt::format("{:.1f} kB", amount / 1e3);
+}
+
+Progress::Progress(std::string label, std::uint64_t total, bool visible)
+    : label_(std::move(label)), total_(total), visible_(visible), on_terminal_(isatty(STDERR_FILENO) == 1) {}
+
+void Progress::advance(std::uint64_t count, std::uint64_t held) {
+  arrived_ += count;
+  const Clock::time_point now = Clock::now();
+  if (!visible_ || now - last_shown_ < (on_terminal_ ? kBarInterval : kLineInterval)) return;
+  last_shown_ = now;
+
+  const double fraction = static_cast<double>(held) / static_cast<double>(total_);
+  const double rate = static_cast<double>(arrived_) / std::chrono::duration<double>(now - start_).count();
+  const auto seconds_left = static_cast<long>(static_cast<double>(total_ - held) / rate);
+  const std::string figures =
+      fmt::format("{:3}% of {}, {}/s, {}:{:02} left", static_cast<int>(100 * fraction), format_bytes(total_),
+                  format_bytes(static_cast<std::uint64_t>(rate)), seconds_left / 60, seconds_left % 60);
+  if (on_terminal_) {
+    draw_bar(fraction, figures);
+  } else {
+    log::info("{}: {}", label_, figures);
+  }
+}
+
+void Progress::draw_bar(double fraction, const std::string& figures) {
+  const std::string filled(static_cast<std::size_t>(fraction * kBarWidth), '#');
+  const std::string line = fmt::format("[{:.<{}}] {}  {}", filled, kBarWidth, figures, label_);
+  // A line that wrapped could not be erased.
+  fmt::print(stderr, "{}{}", kEraseLine, line.substr(0, terminal_columns() - 1));
+  bar_drawn_ = true;
+}
+
+void Progress::erase_bar() {
+  if (std::exchange(bar_drawn_, false)) std::fputs(kEraseLine, stderr);
+}
+
+}  // namespace moesaic::hub

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace moesaic::hub {
+
+// "269.1 MB"
+std::string format_bytes(std::uint64_t bytes);
+
+// The progress of one file, on standard error: a bar on a terminal, and elsewhere a log line now and then.
+// A file that arrives quickly shows nothing.
+class Progress {
+ public:
+  Progress(std::string label, std::uint64_t total, bool visible);
+  ~Progress() { erase_bar(); }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  // `count` bytes have arrived, and the file now holds `held`, counting those from earlier runs.
+  void advance(std::uint64_t count, std::uint64_t held);
+  // Frees the terminal's line for a message.
+  void erase_bar();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void draw_bar(double fraction, const std::string& figures);
+
+  std::string label_;
+  std::uint64_t total_;
+  bool visible_;
+  bool on_terminal_;
+  bool bar_drawn_ = false;
+  std::uint64_t arrived_ = 0;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_shown_ = start_;
+};
+
+}  // namespace moesaic::hub

@@ -1,0 +1,158 @@
+"""A Hugging Face hub on 127.0.0.1 with one model, which can be told to misbehave."""
+
+import hashlib
+import json
+import ssl
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+MODEL = "example/tiny-moe"
+CHECKPOINT = Path(__file__).parents[1] / "checkpoints" / "qwen3-moe-bf16"
+WEIGHTS = "model.safetensors"
+PAGE_SIZE = 3
+
+
+def is_large(name: str) -> bool:
+    return name.endswith((".safetensors", ".bin"))
+
+
+def blob_name(name: str, content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest() if is_large(name) else git_blob_id(content)
+
+
+def git_blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+    cut_after: int | None = None  # closes the connection after this many bytes of the body
+    pause: tuple[int, float] | None = None  # after this many bytes, stays silent for this many seconds
+
+
+@dataclass
+class Request:
+    path: str
+    range: str | None
+    authorization: str | None
+
+
+Fault = Callable[[Reply], Reply]
+
+
+class Server(ThreadingHTTPServer):
+    """Answers GET requests with `answer`, and records them."""
+
+    def __init__(self, answer: Callable[[Request], Reply], tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.answer = answer
+        self.requests: list[Request] = []
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self) -> None:
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def do_GET(self) -> None:
+        request = Request(self.path, self.headers["Range"], self.headers["Authorization"])
+        self.server.requests.append(request)
+        reply = self.server.answer(request)
+        self.send_response(reply.status)
+        for name, value in {"Content-Length": str(len(reply.body)), **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        body = reply.body[: reply.cut_after]
+        pause_at, seconds = reply.pause or (0, 0)
+        self.close_connection = reply.cut_after is not None
+        try:
+            self.wfile.write(body[:pause_at])
+            self.server.closing.wait(seconds)
+            self.wfile.write(body[pause_at:])
+        except ConnectionError:
+            self.close_connection = True
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+class MockHub:
+    """Like the real hub, it lists files in pages and redirects to a second server for the large ones."""
+
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self.files = {path.name: path.read_bytes() for path in sorted(CHECKPOINT.iterdir())}
+        self.commit = "c0" * 20
+        self.revisions = {"main"}
+        self.refusal: Reply | None = None  # the answer to everything, while set
+        self.listed_as: dict[str, dict[str, object]] = {}  # overrides fields of a file's entry
+        self.faults: dict[str, list[Fault]] = defaultdict(list)  # each spoils one reply for that file
+        self.resumes = True
+        self.api = Server(self._answer_api, tls)
+        self.storage = Server(lambda request: self._content(unquote(request.path[1:]), request), tls)
+
+    def close(self) -> None:
+        self.api.close()
+        self.storage.close()
+
+    def fetched(self) -> list[str]:
+        return [unquote(r.path.split("/", 5)[5]) for r in self.api.requests if "/resolve/" in r.path]
+
+    def weight_ranges(self) -> list[str | None]:
+        return [request.range for request in self.storage.requests if request.path == f"/{WEIGHTS}"]
+
+    def _answer_api(self, request: Request) -> Reply:
+        if self.refusal:
+            return self.refusal
+        url = urlsplit(request.path)
+        folder, _, leaf = url.path.rpartition("/")
+        if folder == f"/api/models/{MODEL}/revision":
+            if unquote(leaf) not in {*self.revisions, self.commit}:
+                return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+            return Reply(body=json.dumps({"id": MODEL, "sha": self.commit}).encode())
+        if url.path == f"/api/models/{MODEL}/tree/{self.commit}":
+            return self._page(int(parse_qs(url.query).get("cursor", ["0"])[0]), url.path)
+        if folder == f"/{MODEL}/resolve/{self.commit}" and unquote(leaf) in self.files:
+            if is_large(leaf):
+                return Reply(302, b"Found.", {"Location": f"{self.storage.url}/{leaf}"})
+            return self._content(unquote(leaf), request)
+        return Reply(404, headers={"X-Error-Code": "RepoNotFound"})
+
+    def _page(self, start: int, path: str) -> Reply:
+        entries = [{"type": "directory", "path": "onnx", "oid": "0" * 40, "size": 0}]
+        entries += [self._entry(name, content) for name, content in self.files.items()]
+        end = start + PAGE_SIZE
+        link = {"Link": f'<{self.api.url}{path}?cursor={end}>; rel="next"'} if end < len(entries) else {}
+        return Reply(body=json.dumps(entries[start:end]).encode(), headers=link)
+
+    def _entry(self, name: str, content: bytes) -> dict[str, object]:
+        entry = {"type": "file", "path": name, "size": len(content), "oid": git_blob_id(content)}
+        if is_large(name):
+            entry["lfs"] = {"oid": blob_name(name, content), "size": len(content)}
+        return entry | self.listed_as.get(name, {})
+
+    def _content(self, name: str, request: Request) -> Reply:
+        content = self.files[name]
+        reply = Reply(body=content)
+        if request.range and self.resumes:
+            start = int(request.range.removeprefix("bytes=").removesuffix("-"))
+            span = f"bytes {start}-{len(content) - 1}/{len(content)}"
+            reply = Reply(206, content[start:], {"Content-Range": span})
+        return self.faults[name].pop(0)(reply) if self.faults[name] else reply
