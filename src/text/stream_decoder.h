@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/token.h"
+#include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 
@@ -23,12 +23,7 @@ class StreamDecoder {
   std::string finish();
 
  private:
-  std::string_view advance(TokenId token);
-
-  const Tokenizer* tokenizer_;
-  bool skip_special_tokens_;
-  bool at_start_ = true;
-  utf8::Assembler assembler_;
+  Detokenizer detokenizer_;
 };
 
 }  // namespace moesaic

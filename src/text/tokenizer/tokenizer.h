@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/token.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 
@@ -19,14 +20,19 @@ class Tokenizer {
   static std::unique_ptr<Tokenizer> load(const std::filesystem::path& folder);
   virtual ~Tokenizer() = default;
 
-  // `text` is UTF-8. `add_special_tokens` adds the BOS and EOS that the tokenizer is configured to add.
+  // `add_special_tokens` adds the BOS and EOS that the tokenizer is configured to add. Throws an Error if
+  // `text` is not UTF-8.
   virtual std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const = 0;
   // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives nothing.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const = 0;
 
   // What the token adds in the middle of a text. It may be part of a character.
   virtual std::string_view bytes(TokenId token) const = 0;
-  // The token as the vocabulary spells it, such as "Ġthe".
+  // What it adds as the first token, where a SentencePiece-style token loses its leading space. No value if
+  // the token is dropped there, so that the next one is the first.
+  virtual std::optional<std::string> opening_bytes(TokenId token) const = 0;
+  virtual utf8::Replacement replacement() const = 0;
+  // The token as the vocabulary spells it, such as "Ġthe". Empty for an id without a token.
   virtual std::string_view piece(TokenId token) const = 0;
   virtual bool is_special(TokenId token) const = 0;
   // One more than the largest id. A model may have more rows than this.

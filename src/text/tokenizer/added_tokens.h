@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/token.h"
+#include "text/tokenizer/pattern.h"
+
+namespace moesaic {
+
+// A token that is found in the text as it is written, before any word is formed.
+struct AddedToken {
+  std::string content;
+  TokenId id = 0;
+  bool special = false;
+  bool normalized = false;   // looked for after the normalizer has run
+  bool single_word = false;  // does not count next to a word character
+  bool lstrip = false;       // swallows the white space before it
+  bool rstrip = false;       // and after it
+};
+
+// Cuts added tokens out of a text: the leftmost first, and the longest of those that start together.
+class AddedTokenSplitter {
+ public:
+  explicit AddedTokenSplitter(std::vector<AddedToken> tokens = {});
+
+  // Walks `text` in order. Appends each added token to `tokens`, and gives each stretch between them, which
+  // is never empty, to `encode_stretch`.
+  void split(std::string_view text, std::vector<TokenId>& tokens,
+             const std::function<void(std::string_view)>& encode_stretch) const;
+
+ private:
+  const AddedToken* longest_prefix_of(std::string_view text) const;
+  bool touches_word(std::string_view before, std::string_view after) const;
+
+  std::vector<AddedToken> tokens_;  // sorted by content
+  Pattern word_character_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/token.h"
+#include "text/tokenizer/setting.h"
+#include "text/tokenizer/string_list.h"
+#include "text/tokenizer/vocabulary.h"
+
+namespace moesaic {
+
+// Byte-pair encoding: a word starts as one token per character, and the best-ranked pair of neighbours
+// merges, leftmost first, until none can.
+class Bpe {
+ public:
+  // Working memory that one thread reuses from word to word.
+  class Scratch;
+
+  // `model` is that key of tokenizer.json. `merges` holds the left and right piece of each merge in turn.
+  Bpe(const Setting& model, Vocabulary vocabulary, const StringList& merges);
+
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  // Takes O(n log n) time in the length of the word.
+  void encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& tokens) const;
+
+ private:
+  struct Merge {
+    TokenId left;
+    TokenId right;
+    std::int32_t rank;
+    TokenId result;
+  };
+
+  // A node in a doubly linked list over a word.
+  struct Symbol {
+    TokenId token;
+    std::int32_t previous;
+    std::int32_t next;
+  };
+
+  // A merge that was possible when it was queued.
+  struct Candidate {
+    std::int32_t rank;
+    std::int32_t position;  // of its left symbol
+    TokenId result;
+    auto operator<=>(const Candidate&) const = default;
+  };
+
+  void index_merges(const Setting& setting, const StringList& merges);
+  const Merge* find_merge(TokenId left, TokenId right) const;
+  void spell(std::string_view word, std::vector<Symbol>& symbols) const;
+  void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;
+
+  Vocabulary vocabulary_;
+  std::vector<Merge> merges_;               // sorted by left token, then right
+  std::vector<std::uint32_t> first_merge_;  // [token]: where the merges with it on the left begin
+  std::array<std::optional<TokenId>, 256> byte_tokens_;  // all empty without byte fallback
+  std::optional<TokenId> unknown_;
+  bool fuse_unknown_;
+  bool whole_words_first_;
+};
+
+class Bpe::Scratch {
+  friend Bpe;
+  std::vector<Symbol> symbols_;
+  std::vector<Candidate> heap_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,79 @@
+#include "text/tokenizer/json_tokenizer.h"
+
+#include <utility>
+
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/piece_decoder.h"
+#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/table_tokenizer.h"
+#include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/tokenizer_file.h"
+
+namespace moesaic {
+namespace {
+
+// The pipeline of the tokenizers library:
+// added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> BPE -> frame.
+class JsonTokenizer final : public TableTokenizer {
+ public:
+  JsonTokenizer(TokenizerFile file, const std::filesystem::path& folder)
+      : bpe_(file.settings["model"], std::move(file.vocabulary), file.merges),
+        normalizer_(file.settings["normalizer"]),
+        pre_tokenizer_(file.settings["pre_tokenizer"]),
+        decoder_(file.settings["decoder"]) {
+    std::vector<std::string_view> pieces = bpe_.vocabulary().pieces_by_id();
+    TokenizerConfig config = TokenizerConfig::read(
+        folder, {.size = static_cast<int>(pieces.size()),
+                 .find = [&](std::string_view text) { return bpe_.vocabulary().find(text); },
+                 .added_tokens = file.settings["added_tokens"].items()});
+    bos_ = config.bos;
+    eos_ = config.eos;
+    frame_ = Frame::read(file.settings["post_processor"]);
+
+    std::vector<AddedToken> raw;
+    std::vector<AddedToken> normalized;
+    for (AddedToken& token : config.added_tokens) {
+      if (token.normalized) token.content = normalizer_(token.content);
+      (token.normalized ? normalized : raw).push_back(token);
+    }
+    raw_tokens_ = AddedTokenSplitter(std::move(raw));
+    normalized_tokens_ = AddedTokenSplitter(std::move(normalized));
+    fill_table(std::move(pieces), config.added_tokens,
+               [&](TokenId token) { return decoder_.bytes(piece(token), /*opens_text=*/false); });
+  }
+
+  std::optional<std::string> opening_bytes(TokenId token) const override {
+    return decoder_.bytes(piece(token), /*opens_text=*/true);
+  }
+
+  utf8::Replacement replacement() const override { return decoder_.replacement(); }
+
+ private:
+  void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const override {
+    Bpe::Scratch scratch;
+    const PreTokenizer::Sink encode_word = [&](Word word) { bpe_.encode(word.text, scratch, tokens); };
+    raw_tokens_.split(text, tokens, [&](std::string_view raw) {
+      const std::string normal = normalizer_(raw);
+      normalized_tokens_.split(normal, tokens, [&](std::string_view stretch) {
+        const bool opens_input = raw.data() == text.data() && stretch.data() == normal.data();
+        pre_tokenizer_.split({stretch, opens_input}, encode_word);
+      });
+    });
+  }
+
+  Bpe bpe_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  PieceDecoder decoder_;
+  AddedTokenSplitter raw_tokens_;
+  AddedTokenSplitter normalized_tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file) {
+  return std::make_unique<JsonTokenizer>(TokenizerFile::read(file), file.parent_path());
+}
+
+}  // namespace moesaic

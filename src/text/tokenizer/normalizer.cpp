@@ -1,0 +1,62 @@
+#include "text/tokenizer/normalizer.h"
+
+#include "text/tokenizer/normal_form.h"
+#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+namespace {
+
+using Step = std::function<std::string(std::string_view)>;
+
+Step normal_form(NormalForm form) {
+  return [form](std::string_view text) { return to_normal_form(text, form); };
+}
+
+Step prepend(const Setting& setting) {
+  return [prefix = setting["prepend"].text()](std::string_view text) {
+    return text.empty() ? std::string() : std::string(prefix).append(text);
+  };
+}
+
+Step replace(const Setting& setting) {
+  return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].text()](
+             std::string_view text) { return pattern.replace(text, content); };
+}
+
+Step strip(const Setting& setting) {
+  const bool left = setting["strip_left"].flag_or(true);
+  const bool right = setting["strip_right"].flag_or(true);
+  return [left, right](std::string_view text) {
+    if (left) text.remove_prefix(utf8::leading_space(text));
+    if (right) text.remove_suffix(utf8::trailing_space(text));
+    return std::string(text);
+  };
+}
+
+Step read_step(const Setting& setting) {
+  const std::string& type = setting["type"].text();
+  if (type == "NFC") return normal_form(NormalForm::Nfc);
+  if (type == "NFD") return normal_form(NormalForm::Nfd);
+  if (type == "NFKC") return normal_form(NormalForm::Nfkc);
+  if (type == "NFKD") return normal_form(NormalForm::Nfkd);
+  if (type == "Lowercase") return to_lowercase;
+  if (type == "Prepend") return prepend(setting);
+  if (type == "Replace") return replace(setting);
+  if (type == "Strip") return strip(setting);
+  setting["type"].unsupported();
+}
+
+}  // namespace
+
+Normalizer::Normalizer(const Setting& setting) {
+  for (const Setting& step : setting.steps("normalizers")) steps_.push_back(read_step(step));
+}
+
+std::string Normalizer::operator()(std::string_view text) const {
+  std::string normal(text);
+  for (const Step& step : steps_) normal = step(normal);
+  return normal;
+}
+
+}  // namespace moesaic

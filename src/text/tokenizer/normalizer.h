@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/setting.h"
+
+namespace moesaic {
+
+// The `normalizer` of tokenizer.json: rewrites text before it is cut into words.
+class Normalizer {
+ public:
+  explicit Normalizer(const Setting& setting);
+
+  std::string operator()(std::string_view text) const;
+
+ private:
+  std::vector<std::function<std::string(std::string_view)>> steps_;
+};
+
+}  // namespace moesaic

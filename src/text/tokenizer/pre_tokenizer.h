@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/setting.h"
+
+namespace moesaic {
+
+// A stretch of text that no token reaches out of. It is never empty.
+struct Word {
+  std::string_view text;
+  bool opens_input;
+};
+
+// The `pre_tokenizer` of tokenizer.json: cuts text into words, and may respell them.
+class PreTokenizer {
+ public:
+  // The word's text lives only for the call.
+  using Sink = std::function<void(Word)>;
+  using Step = std::function<void(Word, const Sink&)>;
+
+  explicit PreTokenizer(const Setting& setting);
+
+  void split(Word word, const Sink& sink) const { run_from(0, word, sink); }
+
+ private:
+  void run_from(std::size_t step, Word word, const Sink& sink) const;
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace moesaic

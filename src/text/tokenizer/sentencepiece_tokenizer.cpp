@@ -1,0 +1,96 @@
+#include "text/tokenizer/sentencepiece_tokenizer.h"
+
+#include <sentencepiece_processor.h>
+
+#include <utility>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "text/tokenizer/byte_spelling.h"
+#include "text/tokenizer/metaspace.h"
+#include "text/tokenizer/table_tokenizer.h"
+#include "text/tokenizer/tokenizer_config.h"
+
+namespace moesaic {
+namespace {
+
+// SentencePiece gives -1 for a token that the model does not have.
+std::optional<TokenId> if_present(int id) { return id < 0 ? std::nullopt : std::optional(id); }
+
+// Text is cut at added tokens, and each stretch goes through SentencePiece alone.
+class SentencePieceTokenizer final : public TableTokenizer {
+ public:
+  explicit SentencePieceTokenizer(const std::filesystem::path& file) {
+    if (!model_.LoadFromSerializedProto(read_file(file)).ok())
+      fail("{}: not a valid SentencePiece model", file.string());
+
+    const TokenizerConfig config = TokenizerConfig::read(
+        file.parent_path(),
+        {.size = model_.GetPieceSize(), .find = [&](std::string_view text) { return find(text); }});
+    bos_ = config.bos ? config.bos : if_present(model_.bos_id());
+    eos_ = config.eos ? config.eos : if_present(model_.eos_id());
+    if (config.add_bos && bos_) frame_.before = {*bos_};
+    if (config.add_eos && eos_) frame_.after = {*eos_};
+    added_tokens_ = AddedTokenSplitter(config.added_tokens);
+
+    // The model's own control pieces are special too, but are not looked for in text unless they are added.
+    std::vector<std::string_view> pieces;
+    std::vector<AddedToken> marked;
+    for (TokenId token = 0; token < model_.GetPieceSize(); ++token) {
+      pieces.push_back(model_.IdToPiece(token));
+      if (is_control(token))
+        marked.push_back({.content = model_.IdToPiece(token), .id = token, .special = true});
+    }
+    marked.insert(marked.end(), config.added_tokens.begin(), config.added_tokens.end());
+    fill_table(std::move(pieces), marked, [&](TokenId token) { return bytes_of(token); });
+  }
+
+  // Whether leading spaces go, and how many, is a setting that the library shows only by decoding.
+  std::optional<std::string> opening_bytes(TokenId token) const override {
+    if (!is_from_model(token) || model_.IsByte(token)) return std::string(bytes(token));
+    if (model_.DecodeIds({token, token}).empty()) return std::nullopt;
+    return model_.DecodeIds({token});
+  }
+
+  utf8::Replacement replacement() const override { return utf8::Replacement::PerByte; }
+
+ private:
+  void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const override {
+    added_tokens_.split(text, tokens, [&](std::string_view stretch) {
+      std::vector<int> ids;
+      if (const auto status = model_.Encode(stretch, &ids); !status.ok())
+        fail("tokenizer.model: {}", status.message());
+      tokens.insert(tokens.end(), ids.begin(), ids.end());
+    });
+  }
+
+  std::optional<TokenId> find(std::string_view text) const {
+    const TokenId token = model_.PieceToId(text);
+    return model_.IdToPiece(token) == text ? std::optional(token) : std::nullopt;
+  }
+
+  bool is_control(TokenId token) const { return model_.IsControl(token) || model_.IsUnknown(token); }
+
+  // False for a token that is written out as it stands.
+  bool is_from_model(TokenId token) const {
+    return token >= 0 && token < model_.GetPieceSize() && !is_special(token) && !is_control(token) &&
+           piece(token) == model_.IdToPiece(token);
+  }
+
+  std::string bytes_of(TokenId token) const {
+    if (!is_from_model(token)) return std::string(piece(token));
+    if (const auto byte = model_.IsByte(token) ? from_byte_piece(piece(token)) : std::nullopt) return {*byte};
+    return replace_all(piece(token), "▁", " ");
+  }
+
+  sentencepiece::SentencePieceProcessor model_;
+  AddedTokenSplitter added_tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file) {
+  return std::make_unique<SentencePieceTokenizer>(file);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/frame.h"
+#include "text/tokenizer/string_list.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace moesaic {
+
+// What the tokenizers of both file formats share: a table of every token, and the frame around a text.
+class TableTokenizer : public Tokenizer {
+ public:
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const final;
+  std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const final;
+
+  std::string_view bytes(TokenId token) const final { return has(token) ? bytes_[token] : ""; }
+  std::string_view piece(TokenId token) const final { return has(token) ? pieces_[token] : ""; }
+  bool is_special(TokenId token) const final { return has(token) && special_[token]; }
+  int size() const final { return static_cast<int>(pieces_.size()); }
+  std::optional<TokenId> bos() const final { return bos_; }
+  std::optional<TokenId> eos() const final { return eos_; }
+
+ protected:
+  // Lists `pieces`, which is indexed by id, with `added` laid over it. `bytes_of` may ask for the piece of
+  // its token, and whether it is special.
+  void fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
+                  const std::function<std::string(TokenId)>& bytes_of);
+
+  std::optional<TokenId> bos_;
+  std::optional<TokenId> eos_;
+  Frame frame_;
+
+ private:
+  // `text` is valid UTF-8.
+  virtual void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const = 0;
+
+  bool has(TokenId token) const { return token >= 0 && token < size(); }
+
+  StringList pieces_;
+  StringList bytes_;
+  std::vector<bool> special_;
+};
+
+}  // namespace moesaic

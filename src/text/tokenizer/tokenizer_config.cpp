@@ -1,0 +1,129 @@
+#include "text/tokenizer/tokenizer_config.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <string>
+#include <utility>
+
+namespace moesaic {
+namespace {
+
+// A token is written as its content alone, or as an object with its flags.
+AddedToken read_token(const Setting& setting, bool special_by_default) {
+  if (setting.is_text()) return {.content = setting.text(), .special = special_by_default};
+  const bool special = setting["special"].flag_or(special_by_default);
+  return {.content = setting["content"].text(),
+          .special = special,
+          .normalized = setting["normalized"].flag_or(!special),
+          .single_word = setting["single_word"].flag_or(false),
+          .lstrip = setting["lstrip"].flag_or(false),
+          .rstrip = setting["rstrip"].flag_or(false)};
+}
+
+TokenId id_from_key(std::string_view key, const Setting& entry) {
+  TokenId id = -1;
+  const char* end = key.data() + key.size();
+  if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > kMaxTokenId)
+    entry.refuse("the key is not a token id");
+  return id;
+}
+
+// Gathers added tokens from every file. A later entry for the same content or id replaces an earlier one.
+class AddedTokenSet {
+ public:
+  explicit AddedTokenSet(const BaseVocabulary& base) : base_(base), next_id_(base.size) {}
+
+  // A piece that the vocabulary has keeps its id there, whatever `id` says.
+  AddedToken& put(AddedToken token, TokenId id) {
+    if (const auto known = find(token.content)) {
+      id = *known;
+    } else if (const auto in_base = base_.find(token.content); in_base && !by_id_.contains(*in_base)) {
+      id = *in_base;
+    }
+    if (const auto replaced = by_id_.find(id); replaced != by_id_.end())
+      id_of_.erase(replaced->second.content);
+    id_of_[token.content] = token.id = id;
+    next_id_ = std::max(next_id_, id + 1);
+    return by_id_[id] = std::move(token);
+  }
+
+  // For a token that is named without an id. An entry that exists keeps its flags.
+  AddedToken& ensure(const Setting& name) {
+    AddedToken token = read_token(name, /*special_by_default=*/true);
+    const auto known = find(token.content);
+    return known ? by_id_.at(*known) : put(std::move(token), next_id_);
+  }
+
+  std::vector<AddedToken> take() && {
+    std::vector<AddedToken> tokens;
+    for (auto& [id, token] : by_id_) tokens.push_back(std::move(token));
+    return tokens;
+  }
+
+ private:
+  std::optional<TokenId> find(const std::string& content) const {
+    const auto found = id_of_.find(content);
+    return found == id_of_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  const BaseVocabulary& base_;
+  std::map<TokenId, AddedToken> by_id_;
+  std::map<std::string, TokenId> id_of_;
+  TokenId next_id_;
+};
+
+// The token that plays a role such as `bos_token`, which makes it special.
+std::optional<TokenId> add_role(const Setting& name, AddedTokenSet& tokens) {
+  if (!name || (name.is_text() && name.text().empty())) return std::nullopt;
+  AddedToken& token = tokens.ensure(name);
+  token.special = true;
+  return token.id;
+}
+
+// A list of tokens, or an object of further roles.
+void add_extras(const Setting& extras, AddedTokenSet& tokens) {
+  if (extras.is_list()) {
+    for (const Setting& name : extras.items()) tokens.ensure(name);
+  } else {
+    for (const auto& [role, name] : extras.members()) add_role(name, tokens);
+  }
+}
+
+}  // namespace
+
+TokenizerConfig TokenizerConfig::read(const std::filesystem::path& folder, const BaseVocabulary& base) {
+  const Setting config = Setting::read_optional(folder / "tokenizer_config.json");
+  if (config["split_special_tokens"].flag_or(false))
+    config["split_special_tokens"].refuse("true is not supported");
+
+  // The two older files count only where the config does not list the added tokens itself.
+  const Setting listed = config["added_tokens_decoder"];
+  const auto read_older = [&](std::string_view name) {
+    return listed ? Setting(nullptr, "") : Setting::read_optional(folder / name);
+  };
+  const Setting roles = read_older("special_tokens_map.json");
+  const auto named = [&](std::string_view key) { return roles[key] ? roles[key] : config[key]; };
+
+  AddedTokenSet tokens(base);
+  for (const auto& [content, id] : read_older("added_tokens.json").members()) {
+    tokens.put({.content = content, .normalized = true}, id.token_id());
+  }
+  for (const Setting& entry : base.added_tokens) tokens.put(read_token(entry, false), entry["id"].token_id());
+  for (const auto& [key, entry] : listed.members())
+    tokens.put(read_token(entry, false), id_from_key(key, entry));
+
+  TokenizerConfig result{.bos = add_role(named("bos_token"), tokens),
+                         .eos = add_role(named("eos_token"), tokens),
+                         .add_bos = config["add_bos_token"].flag_or(true),
+                         .add_eos = config["add_eos_token"].flag_or(false)};
+  for (const std::string_view role : {"unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    add_role(named(role), tokens);
+  }
+  add_extras(named("additional_special_tokens"), tokens);
+  add_extras(named("extra_special_tokens"), tokens);
+  result.added_tokens = std::move(tokens).take();
+  return result;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/token.h"
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/setting.h"
+
+namespace moesaic {
+
+// What the tokenizer's own file brings.
+struct BaseVocabulary {
+  int size;
+  std::function<std::optional<TokenId>(std::string_view piece)> find;
+  std::vector<Setting> added_tokens;
+};
+
+// What transformers lays over that file: tokenizer_config.json and, in older checkpoints,
+// special_tokens_map.json and added_tokens.json. Each of them may be absent.
+struct TokenizerConfig {
+  static TokenizerConfig read(const std::filesystem::path& folder, const BaseVocabulary& base);
+
+  std::vector<AddedToken> added_tokens;  // the file's own among them
+  std::optional<TokenId> bos;
+  std::optional<TokenId> eos;
+  // For tokenizer.model only: transformers 5 lets the post-processor of a tokenizer.json decide.
+  bool add_bos = true;
+  bool add_eos = false;
+};
+
+}  // namespace moesaic
