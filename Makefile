@@ -1,0 +1,50 @@
+# Variables may be set on the command line, as in `make serve PORT=9000`. The logic is in scripts/.
+#
+#   BUILD          the build folder
+#   JOBS           parallel jobs; by default, as many as the cores and the free memory allow
+#   CMAKE_ARGS     more arguments for CMake, such as -DMOESAIC_WERROR=ON
+#   SKIP_PACKAGES  if set, no Debian package is checked or installed
+#   serve:         MODEL, PORT, and ARGS for `moesaic serve`
+#   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA
+#   test-judges:   JUDGES_VENV, a Python environment to use as it is
+
+export BUILD = build
+
+.PHONY: all serve bench test test-all test-asan test-tsan test-portability test-judges lint format
+# The targets share a build folder, and each uses every core by itself.
+.NOTPARALLEL:
+
+all:
+	@scripts/packages.sh build
+	@scripts/build.sh moesaic
+
+serve: all
+	@scripts/serve.sh
+
+bench: all
+	@scripts/bench.sh
+
+test:
+	@scripts/test.sh
+
+test-all: test test-asan test-tsan test-portability test-judges
+
+test-asan:
+	@BUILD=$(BUILD)/asan scripts/test.sh address,undefined
+
+test-tsan:
+	@BUILD=$(BUILD)/tsan scripts/test.sh thread
+
+test-portability: all
+	@scripts/packages.sh test emulator
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/portability
+
+test-judges: all
+	@python=$(if $(JUDGES_VENV),$(JUDGES_VENV),$$(scripts/venv.sh judges))/bin/python && \
+	  MOESAIC_BIN=$(abspath $(BUILD))/moesaic "$$python" -m pytest tests/judges
+
+lint:
+	@scripts/lint.sh check
+
+format:
+	@scripts/lint.sh format

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# packages.sh GROUP...: installs whichever Debian 12 packages of these groups are missing.
+# All output goes to standard error, since venv.sh's callers read its standard output.
+set -euo pipefail
+exec >&2
+
+declare -A groups=(
+  [build]="ca-certificates cmake g++ libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwloc-dev
+           libonig-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev make ninja-build
+           nlohmann-json3-dev pkgconf"
+  [test]="libgmock-dev libgtest-dev openssl python3 python3-pytest"
+  [emulator]="qemu-user"
+  [venv]="python3-venv"
+  [lint]="clang-format-19 clang-tidy-19 shellcheck"
+)
+
+[[ -z ${SKIP_PACKAGES:-} ]] || exit 0
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian, so packages are not checked; $0 lists what is needed."
+  exit 0
+fi
+
+missing=()
+for group in "$@"; do
+  for package in ${groups[$group]}; do
+    status=$(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null || true)
+    [[ $status == *[ih]"i "* ]] || missing+=("$package")
+  done
+done
+((${#missing[@]} > 0)) || exit 0
+
+give_up() {
+  echo "$1 To install the missing packages, run this as root:"
+  echo "  apt-get update && apt-get install --no-install-recommends ${missing[*]}"
+  echo "(If you have their contents from elsewhere, pass SKIP_PACKAGES=1.)"
+  exit 1
+}
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
+if ((EUID != 0)); then
+  command -v sudo >/dev/null || give_up "There is no sudo here."
+  apt=(sudo "${apt[@]}")
+fi
+echo "Installing ${missing[*]}"
+{ "${apt[@]}" update && "${apt[@]}" install --no-install-recommends "${missing[@]}"; } ||
+  give_up "That did not work."

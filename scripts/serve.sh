@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Serves $MODEL on 127.0.0.1, or by default a small real mixture-of-experts model in W8A8.
+set -euo pipefail
+
+default_model=ibm-granite/granite-3.1-1b-a400m-instruct
+tiny_model=tests/checkpoints/qwen3-moe-w8a8-dynamic
+
+# ARGS is split as a shell would split it, so that a quoted JSON value stays whole.
+arguments=()
+eval "arguments=(${ARGS:-})"
+
+# Adds a flag and its value, unless ARGS has that flag.
+by_default() {
+  [[ " ${ARGS:-} " == *" $1"[\ =]* ]] || arguments+=("$1" "$2")
+}
+
+by_default --host 127.0.0.1
+by_default --port "${PORT:-8000}"
+
+if [[ -n ${MODEL:-} ]]; then
+  model=${MODEL/#\~\//~/}
+  by_default --quantization w8a8
+elif "$BUILD/moesaic" download "$default_model" >/dev/null; then
+  model=$default_model
+  by_default --quantization w8a8
+elif (($? > 128)); then
+  exit 130 # interrupted
+else
+  model=$tiny_model
+  echo "Could not download $default_model, so serving $tiny_model instead." >&2
+  echo "It is a tiny test model; try the prompt \"Tell me a story about Lily.\"" >&2
+fi
+
+echo "$BUILD/moesaic serve $model ${arguments[*]}" >&2
+exec "$BUILD/moesaic" serve "$model" "${arguments[@]}"
