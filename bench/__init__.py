@@ -1,0 +1,1 @@
+"""Times moesaic on a synthetic model, beside the roofline and a llama.cpp peer. Run by `make bench`."""

@@ -1,0 +1,29 @@
+// Preloaded into llama-batched-bench, which feeds token 0 to every sequence. All of them would then pick the
+// same experts, and a step would read a fraction of the weights that real traffic reads. This puts random
+// tokens in each batch, and says once that it ran: it cannot where llama_decode is linked statically.
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <random>
+#include <span>
+
+// llama_batch, passed by value. It opens alike in every version, and is nowhere longer than this.
+struct Batch {
+  std::int32_t token_count;
+  std::int32_t* tokens;
+  std::array<std::uint64_t, 7> rest;
+};
+
+extern "C" std::int32_t llama_decode(void* context, Batch batch) {
+  static const auto peer_decode = [] {
+    std::fputs(CONFIRMATION "\n", stderr);
+    return reinterpret_cast<decltype(&llama_decode)>(dlsym(RTLD_NEXT, "llama_decode"));
+  }();
+  static std::mt19937 random;
+  std::uniform_int_distribution<std::int32_t> any_token(0, VOCABULARY - 1);
+  for (std::int32_t& token : std::span(batch.tokens, batch.token_count)) token = any_token(random);
+  return peer_decode(context, batch);
+}

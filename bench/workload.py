@@ -1,0 +1,28 @@
+"""What both engines run: four layers of Qwen3-30B-A3B's shape, and three cases."""
+
+LAYERS = 4
+HIDDEN = 2048
+HEADS = 32
+KV_HEADS = 4
+HEAD_WIDTH = 128
+EXPERTS = 128
+EXPERTS_PER_TOKEN = 8
+EXPERT_WIDTH = 768
+DENSE_WIDTH = 6144  # both formats ask for it, though no layer is dense
+VOCABULARY = 16384  # the true one would outweigh four layers
+MAX_POSITIONS = 40960
+ROPE_THETA = 1e6
+NORM_EPSILON = 1e-6
+OUTPUT_HEAD_BITS = 8
+CACHE_TYPE = "f16"
+
+PREFILL_TOKENS = 512
+DECODE_BATCH = 16
+DECODE_CONTEXT = 128
+DECODE_STEPS = 32
+REPEATS = 3  # within one process; the best counts
+
+PREFILL = f"prefill {PREFILL_TOKENS}"
+DECODE_ALONE = "decode, batch 1"
+DECODE_BATCHED = f"decode, batch {DECODE_BATCH}"
+CASES = (PREFILL, DECODE_ALONE, DECODE_BATCHED)
