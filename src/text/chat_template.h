@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -13,12 +14,15 @@ struct ChatOptions {
   bool add_generation_prompt = true;
   // Leaves the last message open, so that the model continues it.
   bool continue_final_message = false;
+  // The local time that the template's `strftime_now` sees, in place of the clock's.
+  std::optional<std::tm> now;
 };
 
 // A checkpoint's own Jinja chat template, rendered as transformers renders it.
 class ChatTemplate {
  public:
-  // Empty if the checkpoint has no template. `override_source` replaces the checkpoint's own.
+  // Takes the first of chat_template.jinja, chat_template.json and tokenizer_config.json that has a template,
+  // and is empty if none has. `override_source` replaces the checkpoint's own.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& override_source = {});
 

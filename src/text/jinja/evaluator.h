@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "text/jinja/arguments.h"
+#include "text/jinja/scope.h"
+#include "text/jinja/syntax.h"
+
+namespace moesaic::jinja {
+
+// Computes expressions.
+class Evaluator {
+ public:
+  // `globals` holds what no scope does. `line` follows the work, and after an Error is where that was thrown.
+  Evaluator(const Dict& globals, int& line) : globals_(globals), line_(line) {}
+
+  Value evaluate(const Expression& expression, Scope& scope);
+  // Applies a block's chain of filters to its text.
+  Value filter_block(const Expression& filters, const Value& text, Scope& scope);
+  // `caller` is the body of a `{% call %}` block.
+  Value call(const Expression& call, Scope& scope, const std::optional<Value>& caller = std::nullopt);
+  void assign(const Expression& target, const Value& value, Scope& scope);
+
+ private:
+  Value dispatch(const Expression& expression, Scope& scope);
+  Value variable(const Expression& expression, Scope& scope) const;
+  Value array(const Expression& expression, Scope& scope);
+  Value dict(const Expression& expression, Scope& scope);
+  Value slice(const Expression& expression, Scope& scope);
+  Value apply(const Expression& expression, Scope& scope);
+  Value comparison(const Expression& expression, Scope& scope);
+  Value conditional(const Expression& expression, Scope& scope);
+  Arguments arguments(const Expression& call, Scope& scope);
+
+  const Dict& globals_;
+  int& line_;
+};
+
+}  // namespace moesaic::jinja
