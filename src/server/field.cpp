@@ -1,0 +1,197 @@
+#include "server/field.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "server/api_error.h"
+#include "server/limits.h"
+
+namespace moesaic {
+namespace {
+
+// Json keeps keys in a list, so parsing an object takes time quadratic in its size.
+bool has_oversized_object(std::string_view text) {
+  std::vector<int> key_counts;  // of the open objects
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '{') {
+      key_counts.push_back(0);
+    } else if (!key_counts.empty()) {
+      if (c == '}') key_counts.pop_back();
+      if (c == ':' && ++key_counts.back() > limits::kKeysPerObject) return true;
+    }
+  }
+  return false;
+}
+
+template <typename Number>
+std::optional<Number> parse_whole(const std::string& text) {
+  Number number{};
+  const char* const end = text.data() + text.size();
+  const auto [stop, fault] = std::from_chars(text.data(), end, number);
+  return fault == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
+}
+
+std::optional<double> as_number(const Json& value) {
+  if (value.is_number()) return value.get<double>();
+  if (value.is_string()) return parse_whole<double>(value.get_ref<const std::string&>());
+  return std::nullopt;
+}
+
+std::optional<int> as_integer(const Json& value, int min, int max) {
+  const auto number = as_number(value);
+  if (number && *number >= min && *number <= max && *number == std::trunc(*number)) {
+    return static_cast<int>(*number);
+  }
+  return std::nullopt;
+}
+
+std::optional<bool> as_boolean(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (const auto bit = as_integer(value, 0, 1)) return *bit == 1;
+  if (value.is_string()) {
+    for (const char* word : {"true", "yes", "on"}) {
+      if (strcasecmp(value.get_ref<const std::string&>().c_str(), word) == 0) return true;
+    }
+    for (const char* word : {"false", "no", "off"}) {
+      if (strcasecmp(value.get_ref<const std::string&>().c_str(), word) == 0) return false;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::uint64_t> as_bits(const Json& value) {
+  if (value.is_number_integer()) return value.get<std::uint64_t>();
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    if (const auto negative = parse_whole<std::int64_t>(text)) return *negative;
+    if (const auto positive = parse_whole<std::uint64_t>(text)) return *positive;
+  }
+  const auto number = as_number(value);
+  if (number && std::abs(*number) <= 0x1p53 && *number == std::trunc(*number)) {
+    return static_cast<std::int64_t>(*number);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Field Field::parse(std::string_view text, std::string_view origin) {
+  try {
+    if (has_oversized_object(text)) {
+      fail("{}: an object has more than {} keys", origin, limits::kKeysPerObject);
+    }
+    auto root = std::make_shared<const Json>(parse_json(text, origin));
+    if (!root->is_object()) fail("{} must be a JSON object", origin);
+    return Field(std::move(root), "");
+  } catch (const Error& fault) {
+    throw ApiError(400, fault.what());
+  }
+}
+
+Field::operator bool() const { return !value_->is_null(); }
+
+bool Field::is_boolean() const { return value_->is_boolean(); }
+
+bool Field::is_string() const { return value_->is_string(); }
+
+bool Field::is_array() const { return value_->is_array(); }
+
+Field Field::child(const Json* value, std::string path) const {
+  static const Json absent;
+  return Field(std::shared_ptr<const Json>(value_, value ? value : &absent), std::move(path));
+}
+
+Field Field::operator[](std::string_view key) const {
+  if (*this && !value_->is_object()) reject("must be an object");
+  const auto found = value_->find(std::string(key));
+  return child(found == value_->end() ? nullptr : &*found,
+               path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key));
+}
+
+std::vector<std::string> Field::keys() const {
+  if (*this && !value_->is_object()) reject("must be an object");
+  std::vector<std::string> keys;
+  for (auto entry = value_->begin(); entry != value_->end(); ++entry) keys.push_back(entry.key());
+  return keys;
+}
+
+Field Field::at(std::size_t index) const {
+  return child(index < size() ? &(*value_)[index] : nullptr, fmt::format("{}[{}]", path_, index));
+}
+
+std::size_t Field::size() const {
+  if (*this && !is_array()) reject("must be an array");
+  return value_->size();
+}
+
+std::optional<bool> Field::boolean() const {
+  const auto value = as_boolean(*value_);
+  if (*this && !value) reject("must be true or false");
+  return value;
+}
+
+std::optional<int> Field::integer(int min, int max) const {
+  const auto value = as_integer(*value_, min, max);
+  if (*this && !value) reject(fmt::format("must be an integer from {} to {}", min, max));
+  return value;
+}
+
+std::optional<std::uint64_t> Field::bits() const {
+  const auto value = as_bits(*value_);
+  if (*this && !value) reject("must be a 64-bit integer");
+  return value;
+}
+
+std::optional<double> Field::number(double min, double max) const {
+  const auto value = as_number(*value_);
+  if (*this && !(value && *value >= min && *value <= max)) {
+    reject(fmt::format("must be a number from {:g} to {:g}", min, max));
+  }
+  return value;
+}
+
+std::optional<std::string> Field::string() const {
+  if (!*this) return std::nullopt;
+  if (!is_string()) reject("must be a string");
+  return value_->get_ref<const std::string&>();
+}
+
+std::vector<TokenId> Field::token_ids(int vocabulary_size) const {
+  std::vector<TokenId> ids(size());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const auto id = as_integer((*value_)[i], 0, vocabulary_size - 1);
+    if (!id) at(i).reject(fmt::format("must be a token id in the vocabulary, 0 to {}", vocabulary_size - 1));
+    ids[i] = *id;
+  }
+  return ids;
+}
+
+bool Field::is_one_of(std::string_view json_array) const {
+  const Json candidates = parse_json(json_array, path_);
+  return std::any_of(candidates.begin(), candidates.end(), [this](const Json& candidate) {
+    if (candidate.is_number()) return as_number(*value_) == as_number(candidate);
+    if (candidate.is_boolean()) return as_boolean(*value_) == as_boolean(candidate);
+    return *value_ == candidate;
+  });
+}
+
+const Field& Field::required() const {
+  if (!*this) reject("is required");
+  return *this;
+}
+
+void Field::reject(std::string_view problem) const {
+  throw ApiError(400, fmt::format("`{}` {}", path_, problem), path_.substr(0, path_.find_first_of(".[")));
+}
+
+}  // namespace moesaic

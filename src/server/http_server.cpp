@@ -1,0 +1,400 @@
+#include "server/http_server.h"
+
+#include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <csignal>
+#include <mutex>
+#include <unordered_set>
+
+#include "core/error.h"
+#include "server/plain_replies.h"
+
+namespace moesaic {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using Clock = std::chrono::steady_clock;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<tcp, Executor>;
+
+// Closing a socket that has unread input resets it, which can destroy the last reply on its way. So the
+// input is read and dropped for this long first.
+constexpr std::chrono::seconds kLinger{10};
+constexpr std::chrono::seconds kDeadlineResolution{1};
+
+class Connection;
+
+// What the connections have in common. Only the I/O thread touches it.
+struct Site {
+  HttpLimits limits;
+  HttpHandler handler;
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+  std::size_t open_request_bytes = 0;
+};
+
+// How a request wants its reply to be framed.
+struct Framing {
+  bool keep_alive = false;
+  bool chunked = false;
+  bool omit_body = false;
+
+  std::string head(int status, std::string_view headers) const {
+    return fmt::format("HTTP/1.1 {} {}\r\n{}{}\r\n", status,
+                       std::string_view(http::obsolete_reason(http::int_to_status(status))), headers,
+                       keep_alive ? "" : "Connection: close\r\n");
+  }
+
+  std::string whole(const HttpResponse& response) const {
+    std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
+    if (!response.body.empty()) headers += "Content-Type: application/json\r\n";
+    for (const auto& [name, value] : response.headers) headers += fmt::format("{}: {}\r\n", name, value);
+    return omit_body ? head(response.status, headers) : head(response.status, headers) + response.body;
+  }
+
+  std::string piece(std::string_view bytes) const {
+    return chunked && !bytes.empty() ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes)
+                                     : std::string(bytes);
+  }
+};
+
+// Frames a reply on the caller's thread, and passes the bytes to the I/O thread.
+class Responder final : public HttpResponder {
+ public:
+  Responder(Executor executor, std::weak_ptr<Connection> connection, Framing framing)
+      : executor_(executor), connection_(std::move(connection)), framing_(framing) {}
+
+  void send(const HttpResponse& response) override { pass_on(framing_.whole(response), true); }
+
+  void open_stream(std::string_view content_type) override {
+    pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
+                                           framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
+            false);
+  }
+
+  void write(std::string_view bytes) override { pass_on(framing_.piece(bytes), false); }
+
+  void close_stream(std::string_view last_bytes) override {
+    pass_on(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+  }
+
+  bool connected() const override {
+    const std::lock_guard lock(mutex_);
+    return connected_;
+  }
+
+  void on_disconnect(std::function<void()> callback) override {
+    std::unique_lock lock(mutex_);
+    if (connected_) {
+      on_disconnect_ = std::move(callback);
+      return;
+    }
+    lock.unlock();
+    callback();
+  }
+
+  void disconnect() {
+    std::unique_lock lock(mutex_);
+    connected_ = false;
+    const auto callback = std::exchange(on_disconnect_, nullptr);
+    lock.unlock();
+    if (callback) callback();
+  }
+
+ private:
+  void pass_on(std::string bytes, bool last);
+
+  const Executor executor_;
+  const std::weak_ptr<Connection> connection_;
+  const Framing framing_;
+  mutable std::mutex mutex_;
+  bool connected_ = true;
+  std::function<void()> on_disconnect_;
+};
+
+// A read is pending even while a request is being answered, which is how a disconnect is seen at once.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Socket socket, Site& site) : socket_(std::move(socket)), site_(site) {}
+
+  void start() {
+    error_code ignored;  // a client that has already gone shows in the first read
+    socket_.set_option(tcp::no_delay(true), ignored);
+    await_request();
+    if (site_.connections.size() > site_.limits.connections) refuse(503, "too many open connections");
+  }
+
+  void enqueue(std::string_view bytes, bool last) {
+    if (phase_ == Phase::Closed) return;
+    if (queued_.size() > site_.limits.unread_bytes) return close();
+    queued_ += bytes;
+    reply_complete_ = last;
+    if (sending_.empty()) write();
+  }
+
+  void check_deadline(Clock::time_point now) {
+    if (now < deadline_) return;
+    if (phase_ != Phase::Receiving) return close();
+    refuse(408, fmt::format("the request did not arrive within {} seconds", site_.limits.request.count()));
+  }
+
+  void close() {
+    if (std::exchange(phase_, Phase::Closed) == Phase::Closed) return;
+    error_code ignored;
+    socket_.close(ignored);
+    if (responder_) responder_->disconnect();
+    release_request();
+    site_.connections.erase(shared_from_this());
+  }
+
+ private:
+  enum class Phase { Idle, Receiving, Answering, Lingering, Closed };
+
+  void enter(Phase phase, std::optional<std::chrono::seconds> limit) {
+    phase_ = phase;
+    deadline_ = limit ? Clock::now() + *limit : Clock::time_point::max();
+  }
+
+  void await_request() {
+    enter(Phase::Idle, site_.limits.idle);
+    parser_.emplace();
+    parser_->header_limit(static_cast<std::uint32_t>(site_.limits.header_bytes));
+    parser_->body_limit(site_.limits.body_bytes);
+    parse();
+    read();
+  }
+
+  void read() {
+    // Requests that a client sends ahead wait in its socket, beyond one header's worth.
+    if (reading_ || input_.size() > site_.limits.header_bytes) return;
+    reading_ = true;
+    socket_.async_read_some(asio::buffer(chunk_),
+                            [self = shared_from_this()](error_code fault, std::size_t size) {
+                              self->reading_ = false;
+                              if (fault) return self->close();
+                              self->received(size);
+                            });
+  }
+
+  void received(std::size_t size) {
+    if (phase_ != Phase::Lingering) {
+      input_.commit(asio::buffer_copy(input_.prepare(size), asio::buffer(chunk_, size)));
+      parse();
+    }
+    read();
+  }
+
+  void parse() {
+    if (phase_ == Phase::Idle && input_.size() > 0) enter(Phase::Receiving, site_.limits.request);
+    while (phase_ == Phase::Receiving && input_.size() > 0) {
+      const bool in_header = !parser_->is_header_done();
+      error_code fault;
+      const std::size_t used = parser_->put(input_.data(), fault);
+      input_.consume(used);
+      request_bytes_ += used;
+      site_.open_request_bytes += used;
+
+      if (fault == http::error::need_more && input_.size() <= site_.limits.header_bytes) return;
+      if (fault) return refuse(fault);
+      // Requests without a body still pass, so that /health keeps answering.
+      if (!in_header && site_.open_request_bytes > site_.limits.open_request_bytes) {
+        return refuse(503, "the server holds too many large requests; try again later");
+      }
+      if (parser_->is_done()) return dispatch();
+      if (in_header && boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
+        enqueue("HTTP/1.1 100 Continue\r\n\r\n", false);
+      }
+    }
+  }
+
+  void dispatch() {
+    auto message = parser_->release();
+    const std::string_view target = message.target();
+    HttpRequest request{.method = message.method_string(),
+                        .path = std::string(target.substr(0, target.find('?'))),
+                        .body = std::move(message.body())};
+    for (const auto& field : message) request.headers.emplace_back(field.name_string(), field.value());
+
+    const bool modern = message.version() >= 11;
+    keep_alive_ = modern && message.keep_alive();
+    responder_ = std::make_shared<Responder>(socket_.get_executor(), weak_from_this(),
+                                             Framing{keep_alive_, modern, request.method == "HEAD"});
+    enter(Phase::Answering, std::nullopt);
+    site_.handler(std::move(request), responder_);
+  }
+
+  void refuse(error_code fault) {
+    if (fault == http::error::body_limit) {
+      refuse(413, fmt::format("the request body is over {} bytes", site_.limits.body_bytes));
+    } else if (fault == http::error::header_limit || fault == http::error::need_more) {
+      refuse(431, fmt::format("the request headers are over {} bytes", site_.limits.header_bytes));
+    } else {
+      refuse(400, fmt::format("invalid HTTP: {}", fault.message()));
+    }
+  }
+
+  void refuse(int status, const std::string& reason) {
+    keep_alive_ = false;
+    parser_.reset();
+    enter(Phase::Answering, site_.limits.stall);
+    enqueue(Framing{}.whole(error_reply(ApiError(status, reason))), true);
+  }
+
+  void write() {
+    if (sent_ == sending_.size()) {
+      sending_ = std::exchange(queued_, {});
+      sent_ = 0;
+    }
+    if (phase_ == Phase::Answering) {
+      enter(phase_, sending_.empty() ? std::nullopt : std::optional(site_.limits.stall));
+    }
+    if (sending_.empty()) {
+      if (std::exchange(reply_complete_, false)) finish_reply();
+      return;
+    }
+    socket_.async_write_some(asio::buffer(sending_) + sent_,
+                             [self = shared_from_this()](error_code fault, std::size_t size) {
+                               if (fault || self->phase_ == Phase::Closed) return self->close();
+                               self->sent_ += size;
+                               self->write();
+                             });
+  }
+
+  void finish_reply() {
+    release_request();
+    if (keep_alive_) return await_request();
+    error_code ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    enter(Phase::Lingering, kLinger);
+    input_.clear();
+    read();
+  }
+
+  void release_request() {
+    responder_.reset();
+    site_.open_request_bytes -= std::exchange(request_bytes_, 0);
+  }
+
+  Socket socket_;
+  Site& site_;
+  Phase phase_ = Phase::Idle;
+  Clock::time_point deadline_;
+
+  std::array<char, 16 << 10> chunk_;  // the pending read's own, as parsing moves `input_`
+  bool reading_ = false;
+  boost::beast::flat_buffer input_;
+  std::optional<http::request_parser<http::string_body>> parser_;
+  std::size_t request_bytes_ = 0;
+
+  std::shared_ptr<Responder> responder_;
+  bool keep_alive_ = false;
+  std::string sending_;  // not empty exactly while a write is pending
+  std::size_t sent_ = 0;
+  std::string queued_;
+  bool reply_complete_ = false;
+};
+
+void Responder::pass_on(std::string bytes, bool last) {
+  asio::post(executor_, [weak = connection_, bytes = std::move(bytes), last] {
+    if (const auto connection = weak.lock()) connection->enqueue(bytes, last);
+  });
+}
+
+}  // namespace
+
+class HttpServer::Listener {
+ public:
+  Listener(const std::string& host, int port, const HttpLimits& limits) : site_{.limits = limits} {
+    try {
+      const tcp::endpoint wanted =
+          *tcp::resolver(context_).resolve(host, std::to_string(port), tcp::resolver::passive).begin();
+      acceptor_.open(wanted.protocol());
+      acceptor_.set_option(asio::socket_base::reuse_address(true));
+      acceptor_.bind(wanted);
+      endpoint_ = acceptor_.local_endpoint();
+    } catch (const boost::system::system_error& fault) {
+      fail("cannot listen on --host {} --port {}: {}", host, port, fault.code().message());
+    }
+  }
+
+  const tcp::endpoint& endpoint() const { return endpoint_; }
+
+  void listen() {
+    error_code fault;
+    acceptor_.listen(asio::socket_base::max_listen_connections, fault);
+    if (fault) fail("cannot listen on --port {}: {}", endpoint_.port(), fault.message());
+    signals_.add(SIGINT);
+    signals_.add(SIGTERM);
+  }
+
+  void run(HttpHandler handler) {
+    site_.handler = std::move(handler);
+    signals_.async_wait([this](error_code, int) { context_.stop(); });
+    tick();
+    context_.run();
+
+    signals_.clear();  // so that a second signal ends a slow shutdown
+    acceptor_.close();
+    for (const auto& connection : std::exchange(site_.connections, {})) connection->close();
+  }
+
+ private:
+  void accept() {
+    accepting_ = true;
+    acceptor_.async_accept([this](error_code fault, Socket socket) {
+      accepting_ = false;
+      if (fault) return;  // out of descriptors, say; the next tick tries again
+      const auto connection = std::make_shared<Connection>(std::move(socket), site_);
+      site_.connections.insert(connection);
+      connection->start();
+      accept();
+    });
+  }
+
+  // One sweep for all deadlines spares each streamed token the resetting of a timer.
+  void tick() {
+    const auto now = Clock::now();
+    for (const auto& connection : std::vector(site_.connections.begin(), site_.connections.end())) {
+      connection->check_deadline(now);
+    }
+    if (!accepting_) accept();
+    ticker_.expires_after(kDeadlineResolution);
+    ticker_.async_wait([this](error_code) { tick(); });
+  }
+
+  asio::io_context context_{1};
+  asio::basic_socket_acceptor<tcp, Executor> acceptor_{context_};
+  asio::signal_set signals_{context_};
+  asio::steady_timer ticker_{context_};
+  tcp::endpoint endpoint_;
+  bool accepting_ = false;
+  Site site_;
+};
+
+HttpServer::HttpServer(const std::string& host, int port, const HttpLimits& limits)
+    : listener_(std::make_unique<Listener>(host, port, limits)) {}
+
+HttpServer::~HttpServer() = default;
+
+std::string HttpServer::url() const {
+  const auto address = listener_->endpoint().address();
+  return address.is_v6() ? fmt::format("http://[{}]:{}", address.to_string(), port())
+                         : fmt::format("http://{}:{}", address.to_string(), port());
+}
+
+int HttpServer::port() const { return listener_->endpoint().port(); }
+
+void HttpServer::listen() { listener_->listen(); }
+
+void HttpServer::run(HttpHandler handler) { listener_->run(std::move(handler)); }
+
+}  // namespace moesaic

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "server/http.h"
+
+namespace moesaic {
+
+struct HttpLimits {
+  std::size_t header_bytes = 32 << 10;
+  std::size_t body_bytes = 32 << 20;
+  std::size_t open_request_bytes = 1 << 30;  // of all the requests that are arriving or being answered
+  std::size_t unread_bytes = 64 << 20;       // of one stream, waiting for its client
+  std::size_t connections = 16384;
+  std::chrono::seconds idle{300};     // between requests
+  std::chrono::seconds request{120};  // from a request's first byte to its last
+  std::chrono::seconds stall{120};    // while a client takes none of its reply
+};
+
+// HTTP/1.1 on one thread.
+class HttpServer {
+ public:
+  // Claims the port, or throws an Error. Port 0 takes a free one. Clients are refused until listen().
+  HttpServer(const std::string& host, int port, const HttpLimits& limits = {});
+  ~HttpServer();
+
+  std::string url() const;
+  int port() const;
+
+  // From here on clients may connect, and SIGINT and SIGTERM end run() instead of the process.
+  void listen();
+  // Serves on the calling thread until one of those signals, then disconnects every client.
+  void run(HttpHandler handler);
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace moesaic

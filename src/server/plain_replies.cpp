@@ -1,0 +1,89 @@
+#include "server/plain_replies.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/json.h"
+
+namespace moesaic {
+namespace {
+
+// Paths and command-line arguments reach these replies, and need not be UTF-8.
+HttpResponse reply(const Json& body, int status = 200) {
+  return {.status = status, .body = body.dump(-1, ' ', false, Json::error_handler_t::replace)};
+}
+
+const char* error_type(int status) {
+  switch (status) {
+    case 404: return "NotFoundError";
+    case 500: return "InternalServerError";
+    case 503: return "ServiceUnavailableError";
+    default: return "BadRequestError";
+  }
+}
+
+}  // namespace
+
+HttpResponse error_reply(const ApiError& error) {
+  const Json details = {{"message", error.what()},
+                        {"type", error_type(error.status())},
+                        {"param", error.param().empty() ? Json() : Json(error.param())},
+                        {"code", error.status()}};
+  return reply({{"error", details}}, error.status());
+}
+
+HttpResponse version_reply() { return reply({{"version", MOESAIC_VERSION}}); }
+
+HttpResponse models_reply(const ModelCard& card, int max_model_len) {
+  Json entries = Json::array();
+  for (const std::string& name : card.names) {
+    const Json permission = {{"id", "modelperm-" + name},
+                             {"object", "model_permission"},
+                             {"created", card.created},
+                             {"allow_create_engine", false},
+                             {"allow_sampling", true},
+                             {"allow_logprobs", true},
+                             {"allow_search_indices", false},
+                             {"allow_view", true},
+                             {"allow_fine_tuning", false},
+                             {"organization", "*"},
+                             {"group", nullptr},
+                             {"is_blocking", false}};
+    // Gateways tell the dialect of a server by `owned_by`.
+    entries.push_back({{"id", name},
+                       {"object", "model"},
+                       {"created", card.created},
+                       {"owned_by", "vllm"},
+                       {"root", card.root},
+                       {"parent", nullptr},
+                       {"max_model_len", max_model_len},
+                       {"permission", Json::array({permission})}});
+  }
+  return reply({{"object", "list"}, {"data", std::move(entries)}});
+}
+
+HttpResponse load_reply(int open_requests, const Engine::Load& load) {
+  return reply({{"server_load", open_requests},
+                {"running", load.running},
+                {"waiting", load.waiting},
+                {"used_pages", load.used_pages},
+                {"total_pages", load.total_pages},
+                {"preemptions", load.preemptions}});
+}
+
+HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
+                            int max_model_len) {
+  Json ids = Json::array();
+  Json pieces = with_pieces ? Json::array() : Json();
+  for (const TokenId token : tokens) {
+    ids.push_back(token);
+    if (with_pieces) pieces.push_back(tokenizer.piece(token));
+  }
+  return reply({{"count", tokens.size()},
+                {"max_model_len", max_model_len},
+                {"tokens", std::move(ids)},
+                {"token_strs", std::move(pieces)}});
+}
+
+HttpResponse detokenize_reply(std::string_view text) { return reply({{"prompt", text}}); }
+
+}  // namespace moesaic
