@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace moesaic {
+
+// Runs the command that `arguments` name, and returns the exit status. They exclude the program's own name.
+int run_command_line(std::vector<std::string> arguments);
+
+}  // namespace moesaic

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/command.h"
+#include "engine/options.h"
+
+namespace moesaic {
+
+// The flags of every command that runs the engine. They write into `options`.
+FlagGroup engine_flags(EngineOptions& options);
+
+}  // namespace moesaic

@@ -1,0 +1,64 @@
+#include "cli/flag_values.h"
+
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "core/error.h"
+
+namespace moesaic {
+namespace {
+
+template <typename Number>
+std::optional<Number> read(std::string_view text) {
+  Number number{};
+  const auto [stop, fault] = std::from_chars(text.begin(), text.end(), number);
+  return fault == std::errc{} && stop == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<double> read_size(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  const std::string_view digits = text.substr(0, text.size() - 1);
+  if (const auto power = std::string_view("kmgt").find(text.back()); power != std::string_view::npos) {
+    const auto number = read<double>(digits);
+    return number ? std::optional(std::round(*number * std::pow(1000, power + 1))) : std::nullopt;
+  }
+  if (const auto power = std::string_view("KMGT").find(text.back()); power != std::string_view::npos) {
+    const auto number = read<std::int64_t>(digits);
+    return number ? std::optional(static_cast<double>(*number) * std::pow(1024, power + 1)) : std::nullopt;
+  }
+  return read<std::int64_t>(text);
+}
+
+}  // namespace
+
+int parse_integer(std::string_view text, int min, int max) {
+  const auto number = read<int>(text);
+  if (!number || *number < min || *number > max) fail("'{}' is not an integer from {} to {}", text, min, max);
+  return *number;
+}
+
+std::uint64_t parse_seed(std::string_view text) {
+  const auto number = read<std::uint64_t>(text);
+  if (!number) fail("'{}' is not an unsigned 64-bit integer", text);
+  return *number;
+}
+
+double parse_number(std::string_view text, double min, double max) {
+  const auto number = read<double>(text);
+  if (!(number && *number >= min && *number <= max)) {
+    fail("'{}' is not a number from {:g} to {:g}", text, min, max);
+  }
+  return *number;
+}
+
+std::int64_t parse_size(std::string_view text, std::int64_t max) {
+  const auto size = read_size(text);
+  if (!(size && *size >= 1)) {
+    fail("'{}' is not a positive size, such as 4096, 25.6k (25600) or 32K (32768)", text);
+  }
+  if (*size >= static_cast<double>(max) + 1) fail("'{}' is over {}", text, max);
+  return static_cast<std::int64_t>(*size);
+}
+
+}  // namespace moesaic

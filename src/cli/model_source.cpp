@@ -1,0 +1,43 @@
+#include "cli/model_source.h"
+
+#include "checkpoint/hub/hub.h"
+#include "core/error.h"
+#include "core/files.h"
+#include "core/log.h"
+
+namespace moesaic {
+namespace {
+
+std::string read_chat_template(const std::string& file_or_source) {
+  const bool is_source = file_or_source.find_first_of("{}\n") != std::string::npos;
+  return is_source ? file_or_source : read_file(file_or_source);
+}
+
+}  // namespace
+
+FlagGroup ModelSource::flags() {
+  using Text = const std::string&;
+  return {
+      "Model",
+      {
+          {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder or a Hugging Face id",
+           [this](Text text) { name_ = text; }},
+          {"--revision", "NAME", "Branch, tag or commit of a Hugging Face id (default: main)",
+           [this](Text text) { revision_ = text; }},
+          {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the checkpoint's",
+           [this](Text text) { chat_template_ = read_chat_template(text); }},
+          {"--trust-remote-code", "", "Has no effect: a checkpoint's code is never run",
+           [](Text) { log::warning("--trust-remote-code has no effect: a checkpoint's code is never run"); }},
+      }};
+}
+
+const std::string& ModelSource::name() const {
+  if (name_.empty()) fail("MODEL is required: a checkpoint folder or a Hugging Face id");
+  return name_;
+}
+
+ServedModel ModelSource::load(const EngineOptions& options) const {
+  return ServedModel(resolve_model(name(), revision_), options, chat_template_);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,79 @@
+#include "cli/terminal.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+namespace {
+
+std::atomic<bool> ctrl_c_pressed = false;
+
+// Erasing part of a character at the prompt leaves stray bytes, on some terminals.
+std::string repaired(std::string_view bytes) {
+  std::string text;
+  utf8::Assembler assembler(utf8::Replacement::PerCharacter);
+  assembler.push(bytes, text);
+  assembler.flush(text);
+  return text;
+}
+
+}  // namespace
+
+Terminal::Terminal() : interactive_(isatty(STDIN_FILENO) == 1) {
+  if (!interactive_) return;
+  struct sigaction action{};  // without SA_RESTART, so that Ctrl-C also breaks off a read
+  action.sa_handler = [](int) { ctrl_c_pressed = true; };
+  sigaction(SIGINT, &action, nullptr);
+}
+
+std::optional<std::string> Terminal::read_message() {
+  std::string message;
+  for (std::string line;;) {
+    ctrl_c_pressed = false;
+    if (interactive_) std::cerr << (message.empty() ? "\n>>> " : "... ");
+    if (std::getline(std::cin, line)) {
+      if (line.ends_with('\r')) line.pop_back();
+      message += line;
+      if (!line.ends_with('\\')) return repaired(message);
+      message.back() = '\n';
+    } else if (ctrl_c_pressed) {
+      std::clearerr(stdin);
+      std::cin.clear();
+      message.clear();
+      note("\nCtrl-D leaves.");
+    } else {
+      if (interactive_) std::cerr << '\n';
+      return message.empty() ? std::nullopt : std::optional(repaired(message));
+    }
+  }
+}
+
+bool Terminal::interrupted() const { return ctrl_c_pressed; }
+
+void Terminal::write(std::string_view reply) const {
+  std::cout << (isatty(STDOUT_FILENO) == 1 ? printable(reply, "\n\t") : std::string(reply)) << std::flush;
+}
+
+void Terminal::note(std::string_view line) const { std::cerr << printable(line, "\n") << '\n'; }
+
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string result;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if ((byte >= 0x20 && byte != 0x7F) || kept.find(c) != std::string_view::npos) {
+      result += c;
+    } else {
+      result += fmt::format("\\x{:02x}", byte);
+    }
+  }
+  return result;
+}
+
+}  // namespace moesaic

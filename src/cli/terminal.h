@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace moesaic {
+
+// The standard streams of a chat. Only replies go to standard output. When the input is a terminal there are
+// prompts, and Ctrl-C sets a flag instead of ending the process.
+class Terminal {
+ public:
+  Terminal();
+
+  bool interactive() const { return interactive_; }
+
+  // The next message, as valid UTF-8; nothing at the end of the input. A line that ends in a backslash goes
+  // on.
+  std::optional<std::string> read_message();
+  // Whether Ctrl-C has been pressed since the last message was read.
+  bool interrupted() const;
+
+  void write(std::string_view reply) const;
+  void note(std::string_view line) const;
+
+ private:
+  bool interactive_;
+};
+
+// Spells out the control characters that a terminal would obey, apart from those in `kept`.
+std::string printable(std::string_view text, std::string_view kept = {});
+
+}  // namespace moesaic
