@@ -1,0 +1,286 @@
+#include "backend/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <numeric>
+
+#include "backend/reference/matrix.h"
+#include "backend/reference/sampling.h"
+#include "core/error.h"
+#include "core/memory.h"
+#include "quant/int8.h"
+
+namespace moesaic::reference {
+namespace {
+
+class Interpreter final : public Executable {
+ public:
+  Interpreter(Plan plan, WeightLayout layout) : plan_(std::move(plan)), memory_(plan_.bytes) {
+    for (const std::vector<Stage>& stages : plan_.lists) {
+      for_each_op(stages, [&](const Op& op) {
+        if (std::holds_alternative<op::GatedMatmul>(op)) fail("the reference back end runs no fused ops");
+        for (const Weight& weight : weights_of(op)) matrices_.try_emplace(weight, *weight, layout);
+      });
+    }
+  }
+
+  BufferView view(BufferId buffer) override { return plan_.view(memory_.data(), buffer); }
+
+  void replay(ListId list, const RowCounts& counts) override {
+    counts_ = counts;
+    for_each_op(plan_.lists[static_cast<std::size_t>(list)],
+                [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
+  }
+
+ private:
+  template <typename Visit>
+  static void for_each_op(const std::vector<Stage>& stages, Visit visit) {
+    for (const Stage& stage : stages) {
+      for (const RowChain& chain : stage.chains) std::ranges::for_each(chain.ops, visit);
+      std::ranges::for_each(stage.ops, visit);
+    }
+  }
+
+  int rows(BufferId buffer) const { return plan_[buffer].rows.count(counts_); }
+  int width(BufferId buffer) const { return plan_[buffer].width; }
+  std::int32_t* ints(BufferId buffer, int row) { return view(buffer).row<std::int32_t>(row); }
+  std::span<float> floats(BufferId buffer, int row) {
+    return {view(buffer).row<float>(row), static_cast<std::size_t>(width(buffer))};
+  }
+
+  // These two serve a buffer of any float type.
+  float get(BufferId buffer, int row, int column) {
+    const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
+    return load_float(type, view(buffer).row(row) + column * size_of(type));
+  }
+  void set(BufferId buffer, int row, int column, double value) {
+    const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
+    store_float(type, static_cast<float>(value), view(buffer).row(row) + column * size_of(type));
+  }
+
+  template <typename Formula>
+  void fill(BufferId output, Formula formula) {
+    for (int row = 0; row < rows(output); ++row) {
+      for (int column = 0; column < width(output); ++column) set(output, row, column, formula(row, column));
+    }
+  }
+
+  void run(const op::Embed& o) {
+    for (int row = 0; row < rows(o.output); ++row) {
+      std::ranges::copy(matrices_.at(o.table).row(*ints(o.tokens, row)), floats(o.output, row).begin());
+    }
+  }
+
+  void run(const op::GatherRows& o) {
+    for (int row = 0; row < rows(o.output); ++row) {
+      std::memcpy(view(o.output).row(row), view(o.input).row(*ints(o.indices, row)),
+                  plan_[o.input].row_bytes());
+    }
+  }
+
+  void run(const op::Scale& o) {
+    fill(o.output, [&](int row, int column) { return get(o.input, row, column) * o.factor; });
+  }
+
+  void run(const op::Add& o) {
+    fill(o.output, [&](int row, int column) { return get(o.left, row, column) + get(o.right, row, column); });
+  }
+
+  void run(const op::RmsNorm& o) {
+    const int length = static_cast<int>(o.weight.size());
+    for (int row = 0; row < rows(o.output); ++row) {
+      for (int start = 0; start < width(o.output); start += length) {
+        const std::span<const float> x = floats(o.input, row).subspan(start, length);
+        double squares = 0;
+        for (const double value : x) squares += value * value;
+        const double root = std::sqrt(squares / length + o.epsilon);
+        for (int i = 0; i < length; ++i) set(o.output, row, start + i, x[i] / root * o.weight[i]);
+      }
+    }
+  }
+
+  void run(const op::Quantize& o) {
+    for (int row = 0; row < rows(o.output); ++row) {
+      int8::quantize_activations(floats(o.input, row), view(o.output).row(row));
+    }
+  }
+
+  float dot(BufferId input, int row, const std::vector<float>& weights, float weight_scale) {
+    double sum = 0;
+    if (plan_[input].format != RowFormat::Int8) {
+      const std::span<const float> x = floats(input, row);
+      for (std::size_t k = 0; k < weights.size(); ++k) sum += double{x[k]} * weights[k];
+      return static_cast<float>(sum);
+    }
+    const auto* header = view(input).row<int8::RowHeader>(row);
+    const auto* codes = reinterpret_cast<const std::int8_t*>(header + 1);
+    for (std::size_t k = 0; k < weights.size(); ++k) sum += codes[k] * double{weights[k]};
+    return static_cast<float>(sum) * header->scale * weight_scale;
+  }
+
+  void run(const op::Matmul& o) {
+    for (std::size_t group = 0; group < o.weights.size(); ++group) {
+      const int begin = o.groups ? ints(o.groups->offsets, 0)[group] : 0;
+      const int end = o.groups ? ints(o.groups->offsets, 0)[group + 1] : rows(o.output);
+      const Matrix& matrix = matrices_.at(o.weights[group]);
+      for (int column = 0; column < width(o.output) && begin < end; ++column) {
+        const std::vector<float> weights = matrix.row(column);
+        for (int row = begin; row < end; ++row) {
+          const int source = o.groups && o.groups->source_rows ? *ints(*o.groups->source_rows, row) : row;
+          const float product = dot(o.input, source, weights, matrix.scale(column));
+          set(o.output, row, column, o.bias.empty() ? product : product + o.bias[column]);
+        }
+      }
+    }
+  }
+
+  void run(const op::SwiGlu& o) {
+    fill(o.output, [&](int row, int column) {
+      const double gate = get(o.gate, row, column);
+      return gate / (1 + std::exp(-gate)) * get(o.up, row, column);
+    });
+  }
+
+  void run(const op::GatedMatmul& /*refused when bound*/) {}
+
+  void run(const op::RopeAngles& o) {
+    const int half = static_cast<int>(o.frequencies.size());
+    fill(o.output, [&](int row, int column) {
+      const double angle = static_cast<float>(*ints(o.positions, row)) * o.frequencies[column % half];
+      return (column < half ? std::cos(angle) : std::sin(angle)) * o.factor;
+    });
+  }
+
+  void run(const op::Rope& o) {
+    const int half = width(o.angles) / 2;
+    for (int row = 0; row < rows(o.output); ++row) {
+      for (int head = 0; head < width(o.input); head += 2 * half) {
+        for (int j = 0; j < half; ++j) {
+          const double a = get(o.input, row, head + j);
+          const double b = get(o.input, row, head + half + j);
+          const double cosine = get(o.angles, row, j);
+          const double sine = get(o.angles, row, half + j);
+          set(o.output, row, head + j, a * cosine - b * sine);
+          set(o.output, row, head + half + j, a * sine + b * cosine);
+        }
+      }
+    }
+  }
+
+  // A page holds, for each of its tokens, all the keys and then all the values.
+  void run(const op::StoreKv& o) {
+    const int kv_width = width(o.keys);
+    for (int row = 0; row < rows(o.keys); ++row) {
+      const int slot = *ints(o.slots, row);
+      const int start = slot % kPageTokens * 2 * kv_width;
+      for (int i = 0; i < kv_width; ++i) {
+        set(o.cache, slot / kPageTokens, start + i, get(o.keys, row, i));
+        set(o.cache, slot / kPageTokens, start + kv_width + i, get(o.values, row, i));
+      }
+    }
+  }
+
+  void attend(const op::Attention& o, int row, int head) {
+    const int dim = o.shape.head_dim;
+    const int kv_width = o.shape.kv_heads * dim;
+    const int kv_head = head / (o.shape.query_heads / o.shape.kv_heads);
+    const std::int32_t* pages = ints(o.page_table, *ints(o.sequences, row));
+    const auto cached = [&](int position, int channel) -> double {
+      return get(o.cache, pages[position / kPageTokens],
+                 position % kPageTokens * 2 * kv_width + kv_head * dim + channel);
+    };
+
+    const int keys = *ints(o.positions, row) + 1;
+    std::vector<double> scores(keys);
+    for (int key = 0; key < keys; ++key) {
+      for (int d = 0; d < dim; ++d)
+        scores[key] += get(o.queries, row, head * dim + d) * cached(key, d) * o.scale;
+    }
+    const double largest = std::ranges::max(scores);
+    for (double& score : scores) score = std::exp(score - largest);
+    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+    for (int d = 0; d < dim; ++d) {
+      double sum = 0;
+      for (int key = 0; key < keys; ++key) sum += scores[key] * cached(key, kv_width + d);
+      set(o.output, row, head * dim + d, sum / total);
+    }
+  }
+
+  void run(const op::Attention& o) {
+    for (int row = 0; row < rows(o.output); ++row) {
+      for (int head = 0; head < o.shape.query_heads; ++head) attend(o, row, head);
+    }
+  }
+
+  void run(const op::Route& o) {
+    const int top_k = width(o.experts);
+    for (int row = 0; row < rows(o.logits); ++row) {
+      const std::span<const float> logits = floats(o.logits, row);
+      const std::vector<int> order = ranking(logits);
+      const auto score = [&](int place) { return std::exp(double{logits[order[place]]} - logits[order[0]]); };
+      double total = 0;
+      for (int place = 0; place < (o.renormalize ? top_k : width(o.logits)); ++place) total += score(place);
+      for (int place = 0; place < top_k; ++place) {
+        ints(o.experts, row)[place] = order[place];
+        set(o.weights, row, place, score(place) / total);
+      }
+    }
+  }
+
+  void run(const op::GroupByExpert& o) {
+    int sorted = 0;
+    ints(o.offsets, 0)[0] = 0;
+    for (int expert = 0; expert + 1 < width(o.offsets); ++expert) {
+      for (int row = 0; row < rows(o.experts); ++row) {
+        for (int place = 0; place < width(o.experts); ++place) {
+          if (ints(o.experts, row)[place] != expert) continue;
+          *ints(o.source_rows, sorted) = row;
+          ints(o.pair_rows, row)[place] = sorted++;
+          ++view(o.load).row<std::int64_t>(0)[expert];
+        }
+      }
+      ints(o.offsets, 0)[expert + 1] = sorted;
+    }
+  }
+
+  void run(const op::Combine& o) {
+    fill(o.output, [&](int row, int column) {
+      double sum = 0;
+      for (int place = 0; place < width(o.weights); ++place) {
+        sum += double{get(o.weights, row, place)} * get(o.rows, ints(o.pair_rows, row)[place], column);
+      }
+      return sum;
+    });
+  }
+
+  void run(const op::Sample& o) {
+    for (int row = 0; row < rows(o.output); ++row) {
+      *view(o.output).row<SampledToken>(row) =
+          sample(floats(o.logits, row), *view(o.requests).row<SampleRequest>(row));
+    }
+  }
+
+  Plan plan_;
+  PageBuffer memory_;
+  std::map<Weight, Matrix> matrices_;
+  RowCounts counts_;
+};
+
+class ReferenceBackend final : public Backend {
+ public:
+  std::string name() const override { return "reference"; }
+  bool runs_fused_ops() const override { return false; }
+  std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) override {
+    return std::make_unique<Interpreter>(std::move(plan), layout);
+  }
+};
+
+}  // namespace
+}  // namespace moesaic::reference
+
+std::unique_ptr<moesaic::Backend> moesaic::make_reference_backend() {
+  return std::make_unique<reference::ReferenceBackend>();
+}

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "core/float_type.h"
+#include "program/page.h"
+
+namespace moesaic {
+
+// What a buffer has one row for.
+enum class RowDomain {
+  Single,
+  Tokens,     // every token of the step
+  Sequences,  // every sequence of the step
+  Outputs,    // the tokens whose next-token distribution is wanted
+  HeadRows,   // the outputs that one replay of the head covers
+  Pages,      // the KV cache
+};
+
+// A number of rows for each domain: a program's capacity, or what one step uses of it.
+class RowCounts {
+ public:
+  int& operator[](RowDomain domain) { return counts_[static_cast<std::size_t>(domain)]; }
+  int operator[](RowDomain domain) const { return counts_[static_cast<std::size_t>(domain)]; }
+
+ private:
+  std::array<int, 6> counts_{1};
+};
+
+struct Rows {
+  RowDomain domain = RowDomain::Single;
+  // A buffer of token-expert pairs has `copies` rows for each token, and they are sorted by expert.
+  int copies = 1;
+  bool by_expert = false;
+
+  int count(const RowCounts& counts) const { return counts[domain] * copies; }
+  bool operator==(const Rows&) const = default;
+};
+
+enum class RowFormat {
+  F32,
+  Bf16,
+  F16,
+  I32,
+  Int8,   // laid out as in quant/int8.h
+  Bytes,  // a struct that the op names
+};
+
+RowFormat row_format(FloatType type);
+std::optional<FloatType> float_type_of(RowFormat format);
+
+enum class BufferRole {
+  Scratch,  // lives within one replay of one list, and shares memory with others
+  Shared,   // zero at first; keeps its contents, and the host may read and write it between replays
+  Cache,    // keeps its contents, in a layout that only the back end knows
+};
+
+enum class BufferId : int {};
+
+struct Buffer {
+  std::string name;
+  Rows rows;
+  RowFormat format = RowFormat::F32;
+  int width = 0;
+  BufferRole role = BufferRole::Scratch;
+
+  std::size_t row_bytes() const;
+  // Rows are whole cache lines apart, so that threads writing neighbouring rows share none.
+  std::size_t stride() const;
+  std::size_t bytes(const RowCounts& capacity) const { return rows.count(capacity) * stride(); }
+  // Such as "q_proj f32[tokens, 4096]".
+  std::string describe() const;
+};
+
+// A buffer in host memory.
+struct BufferView {
+  std::byte* data = nullptr;
+  std::size_t stride = 0;
+
+  template <typename T = std::byte>
+  T* row(std::size_t index) const {
+    return reinterpret_cast<T*>(data + index * stride);
+  }
+};
+
+}  // namespace moesaic

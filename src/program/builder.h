@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "program/program.h"
+
+namespace moesaic {
+
+// A buffer, as the result of an op.
+using Value = BufferId;
+
+// The experts that each token chose, and the pairs sorted by expert.
+struct Routing {
+  Value experts, weights;
+  Value offsets, source_rows, pair_rows, load;
+};
+
+// Where a step's tokens belong.
+struct Placement {
+  Value positions, sequences, slots, page_table;
+};
+
+// Records ops, checking each against its operands. See ops.h for what they compute.
+class ProgramBuilder {
+ public:
+  // Later ops go to a new list.
+  ListId begin_list();
+  Program finish() && { return std::move(program_); }
+
+  const Buffer& operator[](Value value) const { return program_[value]; }
+
+  Value input(std::string name, RowDomain domain, RowFormat format, int width = 1);
+  // Lets the host and later lists read the value.
+  Value share(Value value);
+
+  Value embed(Value tokens, Weight table);
+  Value gather_rows(Value indices, Value input);
+  Value scale(Value input, float factor);
+  Value add(Value left, Value right);
+  Value rms_norm(Value input, std::vector<float> weight, float epsilon);
+  Value quantize(Value input);
+  Value swiglu(Value gate, Value up);
+
+  // These two quantize the input first if the weights call for it.
+  Value matmul(Value input, Weight weight, std::vector<float> bias = {});
+  // `input` has a row for each token, or for each sorted pair; the result has one for each sorted pair.
+  Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
+                       FloatType result = FloatType::F32);
+  Routing route(Value logits, int top_k, bool renormalize);
+  Value combine(Value rows, const Routing& routing);
+
+  Value rope_angles(Value positions, std::vector<float> frequencies, float factor);
+  Value rope(Value input, Value angles);
+  // Returns the new cache that holds the keys and values.
+  Value store_kv(Value keys, Value values, const Placement& placement, op::HeadShape shape, FloatType type);
+  Value attention(Value queries, Value cache, const Placement& placement, op::HeadShape shape, float scale);
+
+  Value sample(Value logits, Value requests);
+
+ private:
+  Value scratch(std::string name, Rows rows, RowFormat format, int width);
+  Value scratch_like(std::string name, Value model);
+  Value operand_for(const WeightInfo& weight, Value input);
+  void record(Op op) { program_.lists.back().push_back(std::move(op)); }
+  // Throws an Error that names the op and prints its operands, unless `valid`.
+  void check(bool valid, std::string_view op, std::initializer_list<Value> operands) const;
+  bool is(Value value, RowFormat format) const { return program_[value].format == format; }
+  bool same_floats(Value left, Value right) const;
+
+  Program program_;
+  std::map<Value, Value>
+      quantized_;  // so that a value is quantized once, however many matmuls of a list read it
+};
+
+}  // namespace moesaic

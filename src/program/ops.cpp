@@ -1,0 +1,76 @@
+#include "program/ops.h"
+
+namespace moesaic {
+namespace {
+
+Operand same_row(BufferId& buffer) { return {&buffer, Access::SameRow}; }
+Operand any_row(BufferId& buffer) { return {&buffer, Access::AnyRow}; }
+Operand write(BufferId& buffer) { return {&buffer, Access::Write}; }
+
+Signature row_wise(std::vector<Operand> operands) { return {std::move(operands), true}; }
+Signature in_place(std::vector<Operand> operands) { return {std::move(operands), true, true}; }
+
+Signature product(BufferId& input, BufferId& output, std::optional<op::Groups>& groups) {
+  Signature result{{any_row(input), write(output)}};
+  if (groups) result.operands.push_back(any_row(groups->offsets));
+  if (groups && groups->source_rows) result.operands.push_back(any_row(*groups->source_rows));
+  return result;
+}
+
+Signature describe(op::Embed& o) { return row_wise({same_row(o.tokens), write(o.output)}); }
+Signature describe(op::GatherRows& o) {
+  return row_wise({same_row(o.indices), any_row(o.input), write(o.output)});
+}
+Signature describe(op::Scale& o) { return in_place({same_row(o.input), write(o.output)}); }
+Signature describe(op::Add& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
+Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
+Signature describe(op::Quantize& o) { return row_wise({same_row(o.input), write(o.output)}); }
+Signature describe(op::Matmul& o) { return product(o.input, o.output, o.groups); }
+Signature describe(op::SwiGlu& o) { return in_place({same_row(o.gate), same_row(o.up), write(o.output)}); }
+Signature describe(op::GatedMatmul& o) { return product(o.input, o.output, o.groups); }
+Signature describe(op::RopeAngles& o) { return row_wise({same_row(o.positions), write(o.output)}); }
+Signature describe(op::Rope& o) { return in_place({same_row(o.input), same_row(o.angles), write(o.output)}); }
+
+Signature describe(op::StoreKv& o) {
+  return row_wise({same_row(o.keys), same_row(o.values), same_row(o.slots), write(o.cache)});
+}
+
+Signature describe(op::Attention& o) {
+  return {{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.page_table),
+           any_row(o.cache), write(o.output)}};
+}
+
+Signature describe(op::Route& o) {
+  return row_wise({same_row(o.logits), write(o.experts), write(o.weights)});
+}
+
+Signature describe(op::GroupByExpert& o) {
+  return {{any_row(o.experts), write(o.offsets), write(o.source_rows), write(o.pair_rows), write(o.load)}};
+}
+
+Signature describe(op::Combine& o) {
+  return row_wise({same_row(o.weights), same_row(o.pair_rows), any_row(o.rows), write(o.output)});
+}
+
+Signature describe(op::Sample& o) {
+  return row_wise({same_row(o.logits), same_row(o.requests), write(o.output)});
+}
+
+}  // namespace
+
+Signature signature(Op& op) {
+  return std::visit([](auto& alternative) { return describe(alternative); }, op);
+}
+
+std::vector<Weight> weights_of(const Op& op) {
+  if (const auto* embed = std::get_if<op::Embed>(&op)) return {embed->table};
+  if (const auto* matmul = std::get_if<op::Matmul>(&op)) return matmul->weights;
+  std::vector<Weight> weights;
+  if (const auto* gated = std::get_if<op::GatedMatmul>(&op)) {
+    weights = gated->gate;
+    weights.insert(weights.end(), gated->up.begin(), gated->up.end());
+  }
+  return weights;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "program/buffer.h"
+#include "program/ops.h"
+
+namespace moesaic {
+
+enum class ListId : int {};
+
+// Flat lists of ops over shared buffers: recorded once, and replayed for every step. Each buffer is written
+// by at most one op.
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<std::vector<Op>> lists;
+
+  BufferId add(Buffer buffer);
+  Buffer& operator[](BufferId id) { return buffers[static_cast<std::size_t>(id)]; }
+  const Buffer& operator[](BufferId id) const { return buffers[static_cast<std::size_t>(id)]; }
+  std::vector<Op>& operator[](ListId id) { return lists[static_cast<std::size_t>(id)]; }
+
+  // The stored size of all matrices, counting a shared one once.
+  std::size_t weight_bytes() const;
+  std::size_t cache_bytes_per_page() const;
+};
+
+}  // namespace moesaic

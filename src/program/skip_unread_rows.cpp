@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "program/passes.h"
+
+namespace moesaic {
+namespace {
+
+// Marks the ops that must see every row: those that fill a cache or share a value with a row for each token,
+// and all that lead up to them.
+std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, RowDomain all_rows) {
+  std::vector<bool> full(ops.size());
+  std::set<BufferId> needed;
+  for (std::size_t index = ops.size(); index-- > 0;) {
+    const std::vector<Operand> operands = signature(ops[index]).operands;
+    full[index] = std::ranges::any_of(operands, [&](const Operand& operand) {
+      const Buffer& buffer = program[*operand.buffer];
+      const bool visible = buffer.role == BufferRole::Cache ||
+                           (buffer.role == BufferRole::Shared && buffer.rows.domain == all_rows);
+      return operand.access == Access::Write && (visible || needed.contains(*operand.buffer));
+    });
+    if (!full[index]) continue;
+    for (const Operand& operand : operands) needed.insert(*operand.buffer);
+  }
+  return full;
+}
+
+}  // namespace
+
+void skip_unread_rows(Program& program, ListId list) {
+  std::vector<Op>& ops = program[list];
+  if (ops.empty() || !std::holds_alternative<op::GatherRows>(ops.back())) return;
+  const op::GatherRows last = std::get<op::GatherRows>(ops.back());
+  const RowDomain all_rows = program[last.input].rows.domain;
+  const RowDomain wanted_rows = program[last.output].rows.domain;
+  ops.pop_back();
+  const std::vector<bool> full = find_full_ops(program, ops, all_rows);
+
+  std::vector<Op> rewritten;
+  std::map<BufferId, BufferId> narrowed;  // from a buffer with all rows to its twin with the wanted ones
+  const auto narrow = [&](BufferId buffer, bool written) {
+    if (const auto known = narrowed.find(buffer); known != narrowed.end()) return known->second;
+    Buffer twin = program[buffer];
+    twin.rows.domain = wanted_rows;
+    twin.role = BufferRole::Scratch;
+    const BufferId id = buffer == last.input ? last.output : program.add(std::move(twin));
+    if (!written) rewritten.emplace_back(op::GatherRows{last.indices, buffer, id});
+    return narrowed[buffer] = id;
+  };
+
+  for (std::size_t index = 0; index < ops.size(); ++index) {
+    for (const Operand& operand : signature(ops[index]).operands) {
+      if (!full[index] && program[*operand.buffer].rows.domain == all_rows) {
+        *operand.buffer = narrow(*operand.buffer, operand.access == Access::Write);
+      }
+    }
+    rewritten.push_back(std::move(ops[index]));
+  }
+  narrow(last.input, false);  // keeps the gather if its input is needed in full anyway
+  ops = std::move(rewritten);
+}
+
+}  // namespace moesaic
