@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/cpu/instruction_sets.h"
+#include "core/thread_pool.h"
+#include "program/backend.h"
+
+namespace moesaic::cpu {
+
+// The threads of a pool walk a list together, and meet at a barrier after each stage.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const InstructionSet& instruction_set, int threads)
+      : instruction_set_(instruction_set), threads_(threads) {}
+
+  std::string name() const override { return std::string(instruction_set_.name); }
+  bool runs_fused_ops() const override { return true; }
+  std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) override;
+
+ private:
+  InstructionSet instruction_set_;
+  ThreadPool threads_;
+};
+
+}  // namespace moesaic::cpu

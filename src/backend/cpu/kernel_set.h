@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/float_type.h"
+#include "quant/encoding.h"
+
+// The boundary between portable code, which decides what to compute on which thread, and the kernels, which
+// are compiled once for each instruction set. Only plain data crosses it.
+namespace moesaic::cpu {
+
+// Weights are packed in strips two vectors wide. Each 32-bit lane holds consecutive inputs of one output
+// (four int8, two 16-bit floats or one f32), and a strip is the sequence of such vector pairs along the
+// inputs. In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
+inline constexpr int kStripVectors = 2;
+inline constexpr int kWordBytes = 4;
+
+// Some rows of activations times some strips. Each output is one sum taken in order of input, so its bits do
+// not depend on how the work was cut up.
+struct MatmulBlock {
+  Encoding encoding;
+  int depth;                     // inputs
+  const std::byte* const* rows;  // f32, or int8 rows with their headers
+  int row_count;
+  const std::byte* strips;
+  int strip_count;
+  const float* scales;  // one for each lane of each strip, with int8 weights
+  const float* bias;    // likewise; may be null
+  bool gated;           // write silu(first vector) * second vector
+  std::byte* output;
+  std::size_t output_stride;
+  FloatType output_type;
+  int columns;  // outputs past this are padding, and are not written
+};
+
+// Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
+// the blocks are folded from left to right.
+inline constexpr int kKeyBlock = 128;
+
+// Query heads of one sequence that share a KV head. In a page, that head has its keys as
+// [padded_dim][kPageTokens] and then its values as [kPageTokens][padded_dim].
+struct AttentionBlock {
+  const float* const* queries;
+  float* const* outputs;
+  const int* key_counts;  // of each query, never decreasing
+  int query_count;
+  const std::int32_t* pages;
+  const std::byte* cache;  // the head's place in page 0
+  std::size_t page_stride;
+  FloatType cache_type;
+  int head_dim;
+  int padded_dim;
+  float scale;
+  float* scratch;  // attention_scratch_floats() of them
+};
+
+inline constexpr int kMaxTileRows = 12;
+
+constexpr std::size_t attention_scratch_floats(std::size_t query_count, std::size_t padded_dim) {
+  return query_count * (padded_dim + 2) + kMaxTileRows * (kKeyBlock + padded_dim);
+}
+
+struct KernelSet {
+  int lanes;
+
+  // Fills one vector of each pair of a strip from up to `lanes` plain rows, padding with zeros.
+  void (*pack)(const std::byte* rows, int row_count, std::size_t row_bytes, std::byte* strip_vector);
+  void (*matmul)(const MatmulBlock& block);
+  void (*attend)(const AttentionBlock& block);
+
+  // These work on one row of `n` values. An output may be the first input.
+  void (*scale)(const float* x, float factor, int n, float* output);
+  void (*add)(const float* x, const float* y, int n, float* output);
+  void (*swiglu)(const float* gate, const float* up, int n, float* output);
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
+  void (*rope)(const float* x, const float* angles, int n, float* output);
+  void (*quantize)(const float* x, int n, std::byte* output);
+  void (*narrow)(const float* x, int n, FloatType type, std::byte* output);
+  // sum += weight * x, or sum = weight * x if `first`.
+  void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
+  // Ignores NaN.
+  float (*maximum)(const float* x, int n);
+  // Writes exp((x - shift) * factor) and returns its sum.
+  float (*exponentials)(const float* x, float shift, float factor, int n, float* output);
+
+  // For the roofline. `bytes` is a multiple of 4096; the other two return the multiply-adds that they did.
+  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes);
+  std::int64_t (*spin_int8)(int rounds);
+  std::int64_t (*spin_float)(int rounds);
+};
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,29 @@
+#include "backend/cpu/kernels/kernels.h"
+
+#include "backend/cpu/kernels/vector_math.h"
+
+namespace moesaic::cpu::MOESAIC_ISA {
+
+static_assert(kInt8TileRows <= kMaxTileRows && kFloatTileRows <= kMaxTileRows);
+
+constinit const KernelSet kKernels{
+    .lanes = kLanes,
+    .pack = pack,
+    .matmul = matmul,
+    .attend = attend,
+    .scale = scale,
+    .add = add,
+    .swiglu = swiglu_row,
+    .rms_norm = rms_norm,
+    .rope = rope,
+    .quantize = quantize,
+    .narrow = narrow,
+    .accumulate = accumulate,
+    .maximum = maximum,
+    .exponentials = exponentials,
+    .read_memory = read_memory,
+    .spin_int8 = spin_int8,
+    .spin_float = spin_float,
+};
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,129 @@
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/vector_math.h"
+#include "quant/int8.h"
+
+namespace moesaic::cpu::MOESAIC_ISA {
+namespace {
+
+template <FloatType Type>
+void narrow_as(const float* x, int n, std::byte* output) {
+  for_each_vector(n, [=](int i, int count) {
+    store_first<Type>(load_first(x + i, count), count, output + i * kTypeBytes<Type>);
+  });
+}
+
+template <FloatType Type>
+void accumulate_as(const std::byte* x, float weight, bool first, int n, float* sum) {
+  for_each_vector(n, [=](int i, int count) {
+    std::byte stored[kLanes * kTypeBytes<Type>]{};
+    __builtin_memcpy(stored, x + i * kTypeBytes<Type>, count * kTypeBytes<Type>);
+    const Floats before = first ? Floats{} : load_first(sum + i, count);
+    store_first(fma(splat(weight), load_as<Type>(stored), before), count, sum + i);
+  });
+}
+
+}  // namespace
+
+void scale(const float* x, float factor, int n, float* output) {
+  for_each_vector(
+      n, [=](int i, int count) { store_first(load_first(x + i, count) * factor, count, output + i); });
+}
+
+void add(const float* x, const float* y, int n, float* output) {
+  for_each_vector(n, [=](int i, int count) {
+    store_first(load_first(x + i, count) + load_first(y + i, count), count, output + i);
+  });
+}
+
+void swiglu_row(const float* gate, const float* up, int n, float* output) {
+  for_each_vector(n, [=](int i, int count) {
+    store_first(swiglu(load_first(gate + i, count), load_first(up + i, count)), count, output + i);
+  });
+}
+
+void rms_norm(const float* x, const float* weight, float epsilon, int n, float* output) {
+  Floats squares{};
+  for_each_vector(n, [&](int i, int count) {
+    const Floats v = load_first(x + i, count);
+    squares = fma(v, v, squares);
+  });
+  const float factor = 1 / __builtin_sqrtf(sum_lanes<float>(squares) / static_cast<float>(n) + epsilon);
+  for_each_vector(n, [=](int i, int count) {
+    store_first(load_first(x + i, count) * factor * load_first(weight + i, count), count, output + i);
+  });
+}
+
+void rope(const float* x, const float* angles, int n, float* output) {
+  const int half = n / 2;
+  for_each_vector(half, [=](int i, int count) {
+    const Floats a = load_first(x + i, count);
+    const Floats b = load_first(x + half + i, count);
+    const Floats cosine = load_first(angles + i, count);
+    const Floats sine = load_first(angles + half + i, count);
+    store_first(fma(a, cosine, -(b * sine)), count, output + i);
+    store_first(fma(a, sine, b * cosine), count, output + half + i);
+  });
+}
+
+// To the bit what int8::quantize_activations gives.
+void quantize(const float* x, int n, std::byte* output) {
+  Ints largest{};
+  for_each_vector(n, [&](int i, int count) {
+    const Ints magnitude = Ints(load_first(x + i, count)) & INT32_MAX;
+    largest = magnitude > largest ? magnitude : largest;
+  });
+  const float step = __builtin_bit_cast(float, max_lane<std::int32_t>(largest)) / int8::kLargestCode;
+  const std::int32_t keep = __builtin_isnormal(step) ? -1 : 0;
+
+  Ints sums{};
+  std::byte* codes = output + sizeof(int8::RowHeader);
+  for_each_vector(n, [&](int i, int count) {
+    const Floats shifted = load_first(x + i, count) / step + kRounder;
+    const Ints rounded = Ints(Unsigneds(shifted) - Unsigneds(splat(kRounder))) & keep;
+    sums += rounded;
+    std::byte narrowed[kLanes];
+    store_i8(rounded, narrowed);
+    __builtin_memcpy(codes + i, narrowed, (count + kWordBytes - 1) / kWordBytes * kWordBytes);
+  });
+  store(int8::RowHeader{step, sum_lanes<std::int32_t>(sums)}, output);
+}
+
+void narrow(const float* x, int n, FloatType type, std::byte* output) {
+  switch (type) {
+    case FloatType::F32: narrow_as<FloatType::F32>(x, n, output); break;
+    case FloatType::Bf16: narrow_as<FloatType::Bf16>(x, n, output); break;
+    case FloatType::F16: narrow_as<FloatType::F16>(x, n, output); break;
+  }
+}
+
+void accumulate(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum) {
+  switch (type) {
+    case FloatType::F32: accumulate_as<FloatType::F32>(x, weight, first, n, sum); break;
+    case FloatType::Bf16: accumulate_as<FloatType::Bf16>(x, weight, first, n, sum); break;
+    case FloatType::F16: accumulate_as<FloatType::F16>(x, weight, first, n, sum); break;
+  }
+}
+
+float maximum(const float* x, int n) {
+  Floats largest = splat(-kInfinity);
+  for_each_vector(n, [&](int i, int count) { largest = max(load_first(x + i, count, -kInfinity), largest); });
+  return max_lane<float>(largest);
+}
+
+float exponentials(const float* x, float shift, float factor, int n, float* output) {
+  // Summed in stretches, so that the rounding error stays small over a whole vocabulary.
+  constexpr int kStretch = 1024;
+  Floats total{};
+  for (int start = 0; start < n; start += kStretch) {
+    Floats sum{};
+    for_each_vector(least(kStretch, n - start), [&](int i, int count) {
+      const Floats e = exp((load_first(x + start + i, count, -kInfinity) - shift) * factor);
+      store_first(e, count, output + start + i);
+      sum += e;
+    });
+    total += sum;
+  }
+  return sum_lanes<float>(total);
+}
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,181 @@
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "backend/cpu/step.h"
+
+namespace moesaic::cpu {
+namespace {
+
+// A block's activations should stay in the second-level cache while the weights stream past them.
+constexpr std::size_t kBlockBytes = std::size_t{192} << 10;
+constexpr int kMinBlockRows = 24;
+constexpr int kMaxBlockRows = 96;
+// Enough for threads to finish together; more would break up the streams of weights.
+constexpr int kTasksPerThread = 8;
+constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;
+
+// Runs Matmul and GatedMatmul. Each group's rows are cut into blocks, and a task is one block times a range
+// of strips, so that one busy expert cannot idle the other threads.
+//
+// When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
+// their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
+class MatmulStep final : public Step {
+ public:
+  MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
+             std::vector<const StripMatrix*> matrices, std::vector<float> bias)
+      : kernels_(binder.kernels),
+        pool_(binder.pool),
+        matrices_(std::move(matrices)),
+        shape_(*matrices_.front()),
+        bias_(std::move(bias)),
+        rows_(binder.plan[output].rows),
+        input_(binder.view(input)),
+        output_(binder.view(output)),
+        output_type_(binder.float_type(output)),
+        block_rows_(std::clamp(static_cast<int>(kBlockBytes / input_.stride), kMinBlockRows, kMaxBlockRows)) {
+    if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
+    if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
+    if (!bias_.empty()) bias_.resize(static_cast<std::size_t>(shape_.strip_count()) * shape_.strip_outputs());
+    if (!shape_.tiled()) binder.need_thread_scratch(shape_.strip_bytes());
+    if (binder.plan[output].format == RowFormat::Int8) {
+      staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
+      pool_.need(block_rows_ * staged_stride_);
+      staging_ = std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / block_rows_);
+    }
+  }
+
+  void run(const Worker& worker) override {
+    const int total_rows = rows_.count(worker.counts);
+    const auto group_start = [&](int group) {
+      return offsets_ != nullptr ? offsets_[group] : group * total_rows;
+    };
+    const auto blocks_in = [&](int group) {
+      return ceil_div(group_start(group + 1) - group_start(group), block_rows_);
+    };
+    if (total_rows == 0) return;
+
+    int blocks = 0;
+    for (int group = 0; group < std::ssize(matrices_); ++group) blocks += blocks_in(group);
+    const int parts = parts_per_block(blocks, worker.threads);
+
+    int group = 0;
+    int first_block = 0;  // of that group
+    for (int task = claim(); task < blocks * parts; task = claim()) {
+      const int block = task / parts;
+      while (block >= first_block + blocks_in(group)) first_block += blocks_in(group++);
+      const auto row_at = [&](int index) {
+        return group_start(group) + (group_start(group + 1) - group_start(group)) * index / blocks_in(group);
+      };
+      const auto strip_at = [&](int part) { return shape_.strip_count() * part / parts; };
+      const Task work{*matrices_[group], row_at(block - first_block), row_at(block - first_block + 1),
+                      strip_at(task % parts), strip_at(task % parts + 1)};
+      if (staging_.empty()) {
+        multiply(work, {output_.row(work.first_row), output_.stride}, worker);
+      } else {
+        multiply_and_quantize(work, staging_[block], parts, worker);
+      }
+    }
+  }
+
+ private:
+  struct Task {
+    const StripMatrix& matrix;
+    int first_row, end_row;
+    int first_strip, end_strip;
+  };
+
+  // A block's state while its tasks run; as it was at first, once they are done.
+  struct Staging {
+    std::atomic<std::byte*> scratch{nullptr};
+    std::atomic<int> parts_done{0};
+  };
+
+  int parts_per_block(int blocks, int threads) const {
+    if (threads == 1) return 1;
+    const auto most = static_cast<int>(shape_.strip_count() * shape_.strip_bytes() / kMinTaskBytes);
+    return std::clamp(ceil_div(kTasksPerThread * threads, blocks), 1,
+                      std::clamp(most, 1, shape_.strip_count()));
+  }
+
+  void multiply(const Task& task, BufferView output, const Worker& worker) const {
+    std::array<const std::byte*, kMaxBlockRows> rows;
+    for (int row = task.first_row; row < task.end_row; ++row) {
+      rows[row - task.first_row] =
+          input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row);
+    }
+    const int strips_at_once = shape_.tiled() ? task.end_strip - task.first_strip : 1;
+    for (int strip = task.first_strip; strip < task.end_strip; strip += strips_at_once) {
+      const int column = strip * shape_.strip_outputs();
+      kernels_.matmul({
+          .encoding = shape_.info().encoding,
+          .depth = shape_.info().columns,
+          .rows = rows.data(),
+          .row_count = task.end_row - task.first_row,
+          .strips = task.matrix.strip(strip, worker.scratch),
+          .strip_count = strips_at_once,
+          .scales = task.matrix.scales(strip),
+          .bias = bias_.empty() ? nullptr : &bias_[column],
+          .gated = shape_.gated(),
+          .output = output.data + column * size_of(output_type_),
+          .output_stride = output.stride,
+          .output_type = output_type_,
+          .columns = shape_.info().rows - column,
+      });
+    }
+  }
+
+  void multiply_and_quantize(const Task& task, Staging& staging, int parts, const Worker& worker) {
+    std::byte* scratch = staging.scratch.load();
+    if (scratch == nullptr) {
+      std::byte* mine = pool_.acquire();
+      if (staging.scratch.compare_exchange_strong(scratch, mine)) {
+        scratch = mine;
+      } else {
+        pool_.release(mine);
+      }
+    }
+    const BufferView staged{scratch, staged_stride_};
+    multiply(task, staged, worker);
+    if (++staging.parts_done < parts) return;
+
+    for (int row = task.first_row; row < task.end_row; ++row) {
+      kernels_.quantize(staged.row<float>(row - task.first_row), shape_.info().rows, output_.row(row));
+    }
+    staging.scratch = nullptr;
+    staging.parts_done = 0;
+    pool_.release(scratch);
+  }
+
+  const KernelSet& kernels_;
+  ScratchPool& pool_;
+  const std::vector<const StripMatrix*> matrices_;  // one for each group
+  const StripMatrix& shape_;                        // any of them
+  std::vector<float> bias_;
+  const Rows rows_;
+  const BufferView input_;
+  const BufferView output_;
+  const FloatType output_type_;
+  const int block_rows_;
+  const std::int32_t* offsets_ = nullptr;
+  BufferView source_rows_;
+  std::size_t staged_stride_ = 0;
+  std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
+};
+
+}  // namespace
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op) {
+  std::vector<const StripMatrix*> matrices(op.weights.size());
+  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.weights[i]);
+  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices), op.bias);
+}
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op) {
+  std::vector<const StripMatrix*> matrices(op.gate.size());
+  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
+  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
+                                      std::vector<float>{});
+}
+
+}  // namespace moesaic::cpu

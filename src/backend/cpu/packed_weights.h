@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "backend/cpu/kernel_set.h"
+#include "core/memory.h"
+#include "core/thread_pool.h"
+#include "program/backend.h"
+#include "quant/tile_layout.h"
+
+namespace moesaic::cpu {
+
+// A weight as the matmul kernel wants it, in the strips that kernel_set.h describes: those of one matrix, or
+// the gated strips of two. Either they were packed at load, or each is packed from plain rows when it is
+// used.
+class StripMatrix {
+ public:
+  // `up` is null unless the strips are gated.
+  StripMatrix(Weight weight, Weight up, const KernelSet& kernels, WeightLayout layout, Arena& arena);
+
+  const WeightInfo& info() const { return sources_[0]->info(); }
+  bool gated() const { return gated_; }
+  bool tiled() const { return tiles_ != nullptr; }
+  int strip_count() const { return strip_count_; }
+  std::size_t strip_bytes() const { return strip_bytes_; }
+  // Outputs that one strip yields.
+  int strip_outputs() const { return gated_ ? kernels_.lanes : kStripVectors * kernels_.lanes; }
+
+  // If the matrix is tiled, the later strips follow this one. If not, it is packed into `scratch`.
+  const std::byte* strip(int index, std::byte* scratch) const;
+  // One for each lane from that strip on; null if the encoding has none.
+  const float* scales(int strip) const;
+  // Copies out one row of a matrix that is not gated.
+  void copy_row(int row, std::byte* to) const;
+
+  // Reads some strips from the sources. Different strips may be loaded at the same time.
+  void load(int first_strip, int count, std::vector<std::byte>& buffer);
+
+ private:
+  struct RowRange {
+    int first;
+    int count;
+  };
+  // The rows of its source that fill one of a strip's vectors.
+  RowRange rows_of(int strip, int vector) const;
+
+  const KernelSet& kernels_;
+  bool gated_;
+  std::array<Weight, kStripVectors> sources_;  // for each vector of a strip
+  TileLayout layout_;
+  int strip_count_;
+  std::size_t strip_bytes_;
+  float* scales_ = nullptr;
+  std::byte* tiles_ = nullptr;
+  std::array<const std::byte*, kStripVectors> plain_{};  // the sources' rows, if not tiled
+  std::array<std::byte*, kStripVectors> copies_{};  // the same, for a source that cannot be used in place
+};
+
+// All the weights of an executable. Memory is reserved as they are added, and filled by load().
+class PackedWeights {
+ public:
+  PackedWeights(const KernelSet& kernels, WeightLayout layout) : kernels_(kernels), layout_(layout) {}
+
+  const StripMatrix& add(const Weight& weight, const Weight& up = nullptr);
+  // For looking up rows. A table that a matmul has added too, as a tied head is, is not held twice.
+  const StripMatrix& add_table(const Weight& table);
+
+  void load(ThreadPool& threads);
+
+ private:
+  const StripMatrix& add(const Weight& weight, const Weight& up, WeightLayout layout);
+
+  const KernelSet& kernels_;
+  WeightLayout layout_;
+  Arena arena_;
+  std::map<std::pair<Weight, Weight>, StripMatrix> matrices_;
+  std::vector<StripMatrix*> in_order_;  // as added, which is close to the order in the files
+};
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,50 @@
+#include "backend/cpu/peaks.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+
+#include "core/memory.h"
+#include "core/thread_pool.h"
+
+namespace moesaic::cpu {
+namespace {
+
+constexpr int kTrials = 8;
+constexpr int kSpinRounds = 4'000'000;
+constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
+
+// `work(thread)` returns how much it did.
+template <typename Work>
+double best_rate(ThreadPool& pool, Work work) {
+  double best = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::atomic<std::int64_t> done{0};
+    const auto start = std::chrono::steady_clock::now();
+    pool.run([&](int thread) { done += work(thread); });
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    best = std::max(best, static_cast<double>(done) / elapsed.count());
+  }
+  return best;
+}
+
+}  // namespace
+
+Peaks measure_peaks(const KernelSet& kernels, int threads) {
+  ThreadPool pool(threads);
+  const std::size_t share = kReadBytes / threads / 4096 * 4096;
+  const PageBuffer memory(share * threads);
+  pool.run([&](int thread) { std::memset(memory.data() + thread * share, 1, share); });
+  const auto read_share = [&](int thread) {
+    kernels.read_memory(memory.data() + thread * share, share);
+    return static_cast<std::int64_t>(share);
+  };
+  return {
+      .read_bytes = best_rate(pool, read_share),
+      .int8_macs = best_rate(pool, [&](int) { return kernels.spin_int8(kSpinRounds); }),
+      .float_macs = best_rate(pool, [&](int) { return kernels.spin_float(kSpinRounds); }),
+  };
+}
+
+}  // namespace moesaic::cpu

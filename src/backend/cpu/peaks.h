@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backend/cpu/kernel_set.h"
+
+namespace moesaic::cpu {
+
+// What some threads of this machine can do at best, per second.
+struct Peaks {
+  double read_bytes = 0;
+  double int8_macs = 0;  // exact multiply-adds, by the instructions that the kernels use
+  double float_macs = 0;
+};
+
+// Takes about a second, and 1 GiB of memory meanwhile.
+Peaks measure_peaks(const KernelSet& kernels, int threads);
+
+}  // namespace moesaic::cpu

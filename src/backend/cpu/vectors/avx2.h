@@ -1,0 +1,88 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+// AVX2 with FMA and F16C. scalar_model.h says what each function means.
+namespace moesaic::cpu::MOESAIC_ISA {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kInt8TileRows = 4;
+inline constexpr int kFloatTileRows = 6;
+
+using Floats = float __attribute__((vector_size(32)));
+using Ints = std::int32_t __attribute__((vector_size(32)));
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+
+inline Ints load_u16(const void* from) {
+  return Ints(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
+inline void store_u16(Ints v, void* to) {
+  const __m128i packed =
+      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  _mm_storeu_si128(static_cast<__m128i*>(to), packed);
+}
+
+inline void store_i8(Ints v, void* to) {
+  const __m128i packed =
+      _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(packed, packed));
+}
+
+inline Floats load_f16(const void* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+}
+
+inline void store_f16(Floats v, void* to) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+inline Floats low_f16(Ints v) {
+  const __m256i packed = _mm256_packus_epi32(__m256i(v & 0xFFFF), _mm256_setzero_si256());
+  return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(packed, 0b1000)));
+}
+
+// maddubs multiplies unsigned by signed bytes, and saturates each sum of two products. With the weights'
+// magnitudes (up to 128) on one side and the activations (within +-127) given the weights' signs on the
+// other, no sum passes 32512 and -128 is never negated.
+inline constexpr int kWeightOffset = 0;
+
+struct Int8Weights {
+  __m256i signs, magnitudes;
+};
+
+inline Int8Weights prepare_int8(Ints codes) { return {__m256i(codes), _mm256_abs_epi8(__m256i(codes))}; }
+
+inline Ints dot4(Ints sum, const Int8Weights& weights, Ints codes) {
+  const __m256i pairs =
+      _mm256_maddubs_epi16(weights.magnitudes, _mm256_sign_epi8(__m256i(codes), weights.signs));
+  return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+inline void transpose(Ints (&v)[kLanes]) {
+  __m256i pairs[kLanes];
+  __m256i quads[kLanes];
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes; i += 2) {
+    pairs[i] = _mm256_unpacklo_epi32(__m256i(v[i]), __m256i(v[i + 1]));
+    pairs[i + 1] = _mm256_unpackhi_epi32(__m256i(v[i]), __m256i(v[i + 1]));
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes; i += 2) {
+    const int from = i / 4 * 4 + i % 4 / 2;
+    quads[i] = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
+    quads[i + 1] = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes / 2; ++i) {
+    v[i] = Ints(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
+    v[i + 4] = Ints(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
+  }
+}
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

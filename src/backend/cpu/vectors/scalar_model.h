@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+
+// What a vector header must provide, written lane by lane; arithmetic, comparisons and shifts come with the
+// compiler's vector types. The header that includes this one first defines:
+//   kLanes                         32-bit lanes in a vector: 4, 8 or 16
+//   kInt8TileRows, kFloatTileRows  rows whose sums over two vectors fit in the registers
+//   kWeightOffset                  what dot4 adds to each weight: 0 or 128
+//   kFusedMultiplyAdd              whether fma rounds once
+namespace moesaic::cpu::MOESAIC_ISA {
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+
+[[gnu::noinline]] inline Floats fused_multiply_add(Floats a, Floats b, Floats c) {
+  for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+}
+
+inline Floats fma(Floats a, Floats b, Floats c) {
+  return kFusedMultiplyAdd ? fused_multiply_add(a, b, c) : a * b + c;
+}
+
+// Both give `b` where either is NaN.
+[[gnu::noinline]] inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
+[[gnu::noinline]] inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
+
+// These convert between a lane and a narrower integer in memory. The stored values must fit.
+inline Ints load_u16(const void* from) {
+  Halves halves;
+  __builtin_memcpy(&halves, from, sizeof halves);
+  return __builtin_convertvector(halves, Ints);
+}
+
+inline void store_u16(Ints v, void* to) {
+  const Halves halves = __builtin_convertvector(v, Halves);
+  __builtin_memcpy(to, &halves, sizeof halves);
+}
+
+inline void store_i8(Ints v, void* to) {
+  const Bytes bytes = __builtin_convertvector(v, Bytes);
+  __builtin_memcpy(to, &bytes, sizeof bytes);
+}
+
+// The f16 in the low half of each lane.
+[[gnu::noinline]] inline Floats low_f16(Ints v) {
+  Floats result{};
+  for (int i = 0; i < kLanes; ++i) result[i] = __builtin_bit_cast(_Float16, static_cast<std::uint16_t>(v[i]));
+  return result;
+}
+
+inline Floats load_f16(const void* from) { return low_f16(load_u16(from)); }
+
+[[gnu::noinline]] inline void store_f16(Floats v, void* to) {
+  Ints bits{};
+  for (int i = 0; i < kLanes; ++i) bits[i] = __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(v[i]));
+  store_u16(bits, to);
+}
+
+// Whatever is worth computing once from a vector of weights that several rows will use.
+using Int8Weights = Ints;
+
+inline Int8Weights prepare_int8(Ints codes) { return codes; }
+
+// Adds to each lane the dot product of its four (weight + kWeightOffset) and four activations, modulo 2^32.
+// Weights are within -128..127 and activations within -127..127.
+[[gnu::noinline]] inline Ints dot4(Ints sum, Int8Weights weights, Ints codes) {
+  for (int i = 0; i < kLanes; ++i) {
+    auto total = static_cast<std::uint32_t>(sum[i]);
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8) {
+      total += (static_cast<std::int8_t>(weights[i] >> shift) + kWeightOffset) *
+               static_cast<std::int8_t>(codes[i] >> shift);
+    }
+    sum[i] = static_cast<std::int32_t>(total);
+  }
+  return sum;
+}
+
+inline void transpose(Ints (&v)[kLanes]) {
+  for (int i = 0; i < kLanes; ++i) {
+    for (int j = 0; j < i; ++j) {
+      const std::int32_t lane = v[i][j];
+      v[i][j] = v[j][i];
+      v[j][i] = lane;
+    }
+  }
+}
+
+}  // namespace moesaic::cpu::MOESAIC_ISA
