@@ -1,0 +1,139 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <set>
+
+#include "core/error.h"
+#include "core/json.h"
+
+namespace moesaic {
+namespace {
+
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
+std::optional<std::uint64_t> dtype_bytes(const std::string& dtype) {
+  static const std::map<std::string, std::uint64_t> sizes{
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1},
+      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},     {"I32", 4},
+      {"F32", 4},  {"U64", 8}, {"I64", 8}, {"F64", 8},
+  };
+  const auto entry = sizes.find(dtype);
+  return entry != sizes.end() ? std::optional(entry->second) : std::nullopt;
+}
+
+std::string read_header(const MappedFile& file) {
+  const std::string name = file.path().string();
+  std::uint64_t length = 0;
+  file.read(0, sizeof length, &length);
+  if (std::memcmp(&length, "version ", sizeof length) == 0) {
+    fail("{}: this is a Git LFS pointer, not the weights; run `git lfs pull`", name);
+  }
+  if (length > kMaxHeaderBytes) fail("{}: not a safetensors file", name);
+  if (length > file.size() - sizeof length) fail("{}: the file is truncated within its header", name);
+  std::string header(length, '\0');
+  file.read(sizeof length, length, header.data());
+  return header;
+}
+
+Shape read_sizes(const Tensor& tensor, const SortedJson& entry, const char* key) {
+  const auto list = entry.find(key);
+  const auto is_size = [](const SortedJson& value) {
+    return value.is_number_unsigned() && value.get<std::int64_t>() >= 0;
+  };
+  if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size)) {
+    tensor.reject(fmt::format("has no valid \"{}\"", key));
+  }
+  return list->get<Shape>();
+}
+
+// Fills in the tensor from its header entry, and returns where it ends in the file.
+std::size_t describe(Tensor& tensor, const SortedJson& entry, std::size_t data_start) {
+  const auto dtype = entry.find("dtype");
+  if (dtype == entry.end() || !dtype->is_string()) tensor.reject("has no valid \"dtype\"");
+  tensor.dtype = dtype->get<std::string>();
+  tensor.shape = read_sizes(tensor, entry, "shape");
+  const Shape span = read_sizes(tensor, entry, "data_offsets");
+  if (span.size() != 2 || span[0] > span[1]) tensor.reject("has no valid \"data_offsets\"");
+
+  std::optional<std::uint64_t> bytes = dtype_bytes(tensor.dtype);
+  if (!bytes) tensor.reject(fmt::format("has the unknown dtype {}", dtype->dump()));
+  bool overflow = false;
+  for (const std::int64_t extent : tensor.shape) overflow |= __builtin_mul_overflow(*bytes, extent, &*bytes);
+  if (overflow || *bytes != static_cast<std::uint64_t>(span[1] - span[0])) {
+    tensor.reject(
+        fmt::format("is {} {}, but has {} bytes", tensor.dtype, to_string(tensor.shape), span[1] - span[0]));
+  }
+  tensor.offset = data_start + span[0];
+  return data_start + span[1];
+}
+
+}  // namespace
+
+std::string to_string(const Shape& shape) {
+  std::string list;
+  for (const std::int64_t extent : shape) list += fmt::format("{}{}", list.empty() ? "" : ", ", extent);
+  return "[" + list + "]";
+}
+
+std::size_t Tensor::size() const {
+  return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{});
+}
+
+FloatType Tensor::float_type() const {
+  if (dtype == "BF16") return FloatType::Bf16;
+  if (dtype == "F16") return FloatType::F16;
+  if (dtype != "F32") reject(fmt::format("is {}, but should be BF16, F16 or F32", dtype));
+  return FloatType::F32;
+}
+
+std::vector<float> Tensor::read_floats(std::size_t first, std::size_t count) const {
+  const FloatType type = float_type();
+  std::vector<std::byte> stored(count * size_of(type));
+  file->read(offset + first * size_of(type), stored.size(), stored.data());
+  std::vector<float> values(count);
+  load_floats(type, stored.data(), count, values.data());
+  return values;
+}
+
+void Tensor::reject(std::string_view reason) const {
+  fail("{}: tensor {} {}", file->path().string(), name, reason);
+}
+
+std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  const std::string text = read_header(*file);
+  const SortedJson header = parse_sorted_json(text, path.string());
+  if (!header.is_object()) fail("{}: not a safetensors file", path.string());
+
+  std::vector<Tensor> tensors;
+  std::size_t end = 0;
+  for (const auto& [name, entry] : header.get_ref<const SortedJson::object_t&>()) {
+    if (name == "__metadata__") continue;
+    tensors.push_back({.name = name, .file = file});
+    end = std::max(end, describe(tensors.back(), entry, sizeof(std::uint64_t) + text.size()));
+  }
+  if (end > file->size())
+    fail("{}: the file is truncated: it has {} of its {} bytes", path.string(), file->size(), end);
+  return tensors;
+}
+
+std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path) {
+  const SortedJson index = read_sorted_json(path);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object()) fail("{}: weight_map is missing", path.string());
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : map->get_ref<const SortedJson::object_t&>()) {
+    if (!file.is_string()) fail("{}: weight_map names no file for {}", path.string(), tensor);
+    names.insert(file.get<std::string>());
+  }
+  std::vector<std::filesystem::path> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.push_back(path.parent_path() / name);
+  return files;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/float_type.h"
+#include "core/mapped_file.h"
+
+namespace moesaic {
+
+using Shape = std::vector<std::int64_t>;
+
+// Such as "[2048, 768]".
+std::string to_string(const Shape& shape);
+
+// A tensor in a safetensors file, which has been checked to hold all of it.
+struct Tensor {
+  std::string name;
+  std::string dtype;  // as the file spells it: "BF16", "I8", ...
+  Shape shape;
+  std::shared_ptr<const MappedFile> file;
+  std::size_t offset = 0;  // from the start of the file
+
+  std::size_t size() const;
+  // Throws an Error unless the dtype is F32, BF16 or F16.
+  FloatType float_type() const;
+  std::vector<float> read_floats(std::size_t first, std::size_t count) const;
+  // Throws an Error that names the tensor and its file.
+  [[noreturn]] void reject(std::string_view reason) const;
+};
+
+// Reads only the header.
+std::vector<Tensor> open_safetensors(const std::filesystem::path& path);
+
+// The files that a `*.safetensors.index.json` names, each once.
+std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path);
+
+}  // namespace moesaic

@@ -1,0 +1,89 @@
+#include "layers/decoder.h"
+
+#include "program/sampling.h"
+
+namespace moesaic {
+namespace {
+
+op::HeadShape read_heads(const Config& config) {
+  constexpr int kMaxQueryWidth = 1 << 24;
+  const int query_heads = config.count("num_attention_heads");
+  const op::HeadShape heads{query_heads, config.count("num_key_value_heads", query_heads),
+                            config.count("head_dim", config.count("hidden_size") / query_heads)};
+  if (query_heads % heads.kv_heads != 0)
+    config.reject("num_key_value_heads", "it must divide num_attention_heads");
+  if (heads.head_dim > kMaxQueryWidth / query_heads)
+    config.reject("head_dim", "too large for this many heads");
+  return heads;
+}
+
+// Settings that would change the forward pass in ways that are not built.
+void refuse_unsupported(const Config& config) {
+  const std::string activation = config.text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") config.reject("hidden_act", "only silu is supported");
+  if (config.flag("use_sliding_window", false) && config.has("sliding_window")) {
+    config.reject("use_sliding_window", "sliding-window attention is not supported");
+  }
+}
+
+}  // namespace
+
+Decoder::Decoder(const Config& config)
+    : hidden_size(config.count("hidden_size")),
+      layer_count(config.count("num_hidden_layers")),
+      heads(read_heads(config)),
+      norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))),
+      tied_head_(config.flag("tie_word_embeddings", false)) {
+  refuse_unsupported(config);
+  Rope rope = read_rope(config, heads.head_dim);
+  model_.vocabulary_size = config.count("vocab_size");
+  model_.max_positions = rope.max_positions;
+  if (config.text(config.spelling({"dtype", "torch_dtype"}), "") == "float16")
+    model_.half_type = FloatType::F16;
+
+  const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
+  ModelPorts& ports = model_.ports;
+  ports.trunk = ops.begin_list();
+  ports.tokens = per_token("tokens");
+  // The engine widens the page table once it has settled the context length.
+  ports.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
+                     ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
+  rope_angles_ = ops.rope_angles(ports.placement.positions, std::move(rope.frequencies), rope.factor);
+}
+
+Value Decoder::embed(const Weights& table) {
+  embedding_ = (table / "weight").matrix({model_.vocabulary_size, hidden_size});
+  return ops.embed(model_.ports.tokens, embedding_);
+}
+
+Value Decoder::norm(const Weights& w, int width, Value x) {
+  return ops.rms_norm(x, (w / "weight").vector(width), norm_epsilon_);
+}
+
+Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
+  Weight weight = (w / "weight").projection({outputs, ops[x].width});
+  return ops.matmul(x, std::move(weight), bias ? (w / "bias").vector(outputs) : std::vector<float>{});
+}
+
+Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
+  ModelPorts& ports = model_.ports;
+  ports.output_rows = ops.input("output rows", RowDomain::Outputs, RowFormat::I32);
+  const Value outputs = ops.share(ops.gather_rows(ports.output_rows, hidden));
+
+  ports.head = ops.begin_list();
+  ports.head_rows = ops.input("head rows", RowDomain::HeadRows, RowFormat::I32);
+  ports.sample_requests =
+      ops.input("sample requests", RowDomain::HeadRows, RowFormat::Bytes, sizeof(SampleRequest));
+  // A tied checkpoint may store the head all the same, perhaps quantized.
+  const Weights stored = head / "weight";
+  Weight weight =
+      tied_head_ && !stored.exists() ? embedding_ : stored.matrix({model_.vocabulary_size, hidden_size});
+  Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), std::move(weight));
+  if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
+  ports.sampled = ops.share(ops.sample(logits, ports.sample_requests));
+
+  model_.program = std::move(ops).finish();
+  return std::move(model_);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "layers/decoder.h"
+
+namespace moesaic {
+
+// down_proj(silu(gate_proj(x)) * up_proj(x))
+Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias = false);
+
+struct ExpertsConfig {
+  int count = 0;
+  int width = 0;
+  int top_k = 0;
+  bool renormalize = true;  // the chosen experts' weights sum to 1
+};
+
+ExpertsConfig read_experts_config(const Config& config, std::string_view width_key);
+
+// One entry for each expert.
+struct ExpertWeights {
+  std::vector<Weight> gate, up, down;
+};
+
+// From `w.{e}.gate_proj` and its kin, or from the stacked `w.gate_up_proj` and `w.down_proj`.
+ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConfig& config);
+// From the tensors [experts, 2 x width, hidden], gate rows first, and [experts, hidden, width].
+ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, const Weights& down,
+                                   const ExpertsConfig& config);
+
+// The sum of each token's top-k experts, weighted by the softmax of the router's logits.
+Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, const ExpertsConfig& config,
+                     Value x);
+
+}  // namespace moesaic

@@ -1,0 +1,107 @@
+#include "layers/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace moesaic {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kMostPositions = 1 << 24;  // angles are float32, which counts no further
+
+void stretch_limit(Rope& rope, double positions) {
+  rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(positions, kMostPositions)));
+}
+
+// `share` 0 keeps the frequency, and 1 slows it by the whole factor.
+void slow_down(float& frequency, double factor, double share) {
+  share = std::clamp(share, 0.0, 1.0);
+  frequency = static_cast<float>(frequency * (1 - share + share / factor));
+}
+
+void apply_yarn(Rope& rope, const Config& scaling, double theta) {
+  const double original = scaling.count("original_max_position_embeddings", rope.max_positions);
+  const double factor = scaling.positive("factor", rope.max_positions / original);
+  const double dim = 2.0 * static_cast<double>(rope.frequencies.size());
+  // The pair of channels that makes this many turns over the original context.
+  const auto pair_turning = [&](double turns) {
+    return dim * std::log(original / (kTurn * turns)) / (2 * std::log(theta));
+  };
+  double low = pair_turning(scaling.positive("beta_fast", 32));
+  double high = pair_turning(scaling.positive("beta_slow", 1));
+  if (scaling.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, dim - 1);
+  if (high == low) high += 0.001;
+  for (std::size_t j = 0; j < rope.frequencies.size(); ++j) {
+    slow_down(rope.frequencies[j], factor, (static_cast<double>(j) - low) / (high - low));
+  }
+
+  const auto magnitude = [&](double scale) { return factor <= 1 ? 1 : 1 + 0.1 * scale * std::log(factor); };
+  const double mscale = scaling.number("mscale", 0);
+  const double mscale_all_dim = scaling.number("mscale_all_dim", 0);
+  const double implied =
+      mscale != 0 && mscale_all_dim != 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1);
+  rope.factor = static_cast<float>(scaling.number("attention_factor", implied));
+  stretch_limit(rope, original * factor);
+}
+
+void apply_llama3(Rope& rope, const Config& scaling) {
+  const double factor = scaling.positive("factor");
+  const double original = scaling.count("original_max_position_embeddings", rope.max_positions);
+  const double low = scaling.positive("low_freq_factor");
+  const double high = scaling.positive("high_freq_factor");
+  if (high < low) scaling.reject("high_freq_factor", "expected at least low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    slow_down(frequency, factor, (high - original * frequency / kTurn) / (high - low));
+  }
+}
+
+void apply_linear(Rope& rope, const Config& scaling) {
+  const double factor = scaling.positive("factor");
+  for (float& frequency : rope.frequencies) slow_down(frequency, factor, 1);
+  stretch_limit(rope, rope.max_positions * factor);
+}
+
+}  // namespace
+
+Rope read_rope(const Config& config, int head_dim) {
+  // A user who adds `rope_scaling` to a file that already has `rope_parameters` means it to apply.
+  const std::optional<Config> parameters = config.object("rope_parameters");
+  const std::optional<Config> scaling = config.object(config.spelling({"rope_scaling", "rope_parameters"}));
+  double theta = 10000;
+  for (const std::optional<Config>& place : {std::optional(config), parameters, scaling}) {
+    if (!place) continue;
+    theta = place->positive("rope_theta", theta);
+    if (place->number("partial_rotary_factor", 1) != 1)
+      place->reject("partial_rotary_factor", "only 1 is supported");
+  }
+  if (head_dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
+
+  Rope rope{.max_positions = config.count("max_position_embeddings")};
+  // In float32 like transformers: at long contexts, the last bit of a frequency shows in the angle.
+  for (int channel = 0; channel < head_dim; channel += 2) {
+    rope.frequencies.push_back(
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(channel) / static_cast<float>(head_dim)));
+  }
+  if (!scaling) return rope;
+
+  const std::string_view type_key = scaling->spelling({"rope_type", "type"});
+  const std::string type = scaling->text(type_key, "default");
+  if (type == "yarn") {
+    apply_yarn(rope, *scaling, theta);
+  } else if (type == "llama3") {
+    apply_llama3(rope, *scaling);
+  } else if (type == "linear") {
+    apply_linear(rope, *scaling);
+  } else if (type != "default" && type != "dynamic") {  // the latter acts only past max_position_embeddings
+    scaling->reject(type_key, "not supported; default, dynamic, linear, llama3 and yarn are");
+  }
+  return rope;
+}
+
+}  // namespace moesaic

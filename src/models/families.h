@@ -1,0 +1,14 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "layers/model.h"
+
+// Each family is one file in this folder, and a line in registry.cpp.
+namespace moesaic::models {
+
+Model granite_moe(const Config& config, const Weights& w);
+Model llama(const Config& config, const Weights& w);
+Model qwen3(const Config& config, const Weights& w);
+Model qwen3_moe(const Config& config, const Weights& w);
+
+}  // namespace moesaic::models

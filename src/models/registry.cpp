@@ -1,0 +1,47 @@
+#include "models/registry.h"
+
+#include <algorithm>
+#include <array>
+
+#include "models/families.h"
+
+namespace moesaic {
+namespace {
+
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  Model (*build)(const Config&, const Weights&);
+};
+
+constexpr std::array kFamilies{
+    Family{"GraniteMoeForCausalLM", "granitemoe", models::granite_moe},
+    Family{"LlamaForCausalLM", "llama", models::llama},
+    Family{"Qwen3ForCausalLM", "qwen3", models::qwen3},
+    Family{"Qwen3MoeForCausalLM", "qwen3_moe", models::qwen3_moe},
+};
+
+const Family& find_family(const Config& config) {
+  const std::string_view key = config.spelling({"architectures", "model_type"});
+  const std::vector<std::string> names = config.texts(key);
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (std::ranges::count(names, key == "model_type" ? family.model_type : family.architecture) > 0)
+      return family;
+    known.append(known.empty() ? "" : ", ").append(family.architecture);
+  }
+  config.reject(key, "this architecture is not supported; these are: " + known);
+}
+
+}  // namespace
+
+Model open_model(const std::filesystem::path& folder, const Config& config,
+                 const std::optional<std::string>& quantization) {
+  const Family& family = find_family(config);
+  Checkpoint checkpoint(folder, config, quantization);
+  Model model = family.build(config, Weights(checkpoint));
+  checkpoint.check_all_taken();
+  return model;
+}
+
+}  // namespace moesaic
