@@ -1,0 +1,163 @@
+#include "engine/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "backend/cpu/instruction_sets.h"
+#include "core/error.h"
+#include "core/machine.h"
+#include "engine/roofline.h"
+#include "engine/runner.h"
+
+namespace moesaic {
+namespace {
+
+// Follows one expert layer's counters from step to step.
+struct ExpertWatch {
+  BufferId offsets;
+  bool sees_every_token;
+  std::span<std::int64_t> load;
+  std::vector<std::int64_t> timed_load;
+};
+
+// One run of one case.
+class Trial {
+ public:
+  Trial(Runner& runner, const std::optional<cpu::Peaks>& peaks, std::mt19937& random)
+      : runner_(runner), peaks_(peaks), random_(random), scheduler_(runner.sizes().limits) {
+    const Program& program = runner.model().program;
+    for (const Op& op : program.lists[static_cast<std::size_t>(runner.model().ports.trunk)]) {
+      if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
+        const std::size_t experts = program[grouping->offsets].width - 1;
+        watches_.push_back({grouping->offsets,
+                            program[grouping->experts].rows.domain == RowDomain::Tokens,
+                            {runner.view(grouping->load).row<std::int64_t>(0), experts},
+                            std::vector<std::int64_t>(experts)});
+      }
+    }
+  }
+
+  BenchmarkCase prefill(int tokens) {
+    add_request(0, tokens, 1);
+    while (!scheduler_.idle()) timed_step();
+    return result(fmt::format("prefill {}", tokens), tokens);
+  }
+
+  BenchmarkCase decode(int batch, int context, int steps) {
+    for (int id = 0; id < batch; ++id) add_request(id, context, runner_.sizes().max_model_len - context);
+    while (std::ssize(decoding_) < batch) step();
+    for (int i = 0; i < steps; ++i) timed_step();
+    return result(fmt::format("decode, batch {}", batch), batch * steps);
+  }
+
+ private:
+  TokenId random_token() {
+    return std::uniform_int_distribution<TokenId>(0, runner_.model().vocabulary_size - 1)(random_);
+  }
+
+  void add_request(RequestId id, int prompt_tokens, int max_tokens) {
+    Request request{.prompt = std::vector<TokenId>(prompt_tokens),
+                    .sampling = {.temperature = 0},
+                    .max_tokens = max_tokens};
+    std::ranges::generate(request.prompt, [&] { return random_token(); });
+    scheduler_.add(id, std::move(request));
+  }
+
+  const Batch& step() {
+    const Batch& batch = scheduler_.next_batch();
+    const std::span<SampledToken> results = runner_.run(batch);
+    // Synthetic weights could settle on one token, and so on one set of experts.
+    for (SampledToken& sampled : results) sampled.token = random_token();
+    for (const auto& [id, update] : scheduler_.commit(results)) decoding_.insert(id);
+    return batch;
+  }
+
+  void timed_step() {
+    for (ExpertWatch& watch : watches_) std::ranges::fill(watch.load, 0);
+    const auto start = std::chrono::steady_clock::now();
+    const Batch& batch = step();
+    seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+    std::map<BufferId, int> experts_used;
+    for (ExpertWatch& watch : watches_) {
+      const auto used = static_cast<int>(std::ssize(watch.load) - std::ranges::count(watch.load, 0));
+      experts_used[watch.offsets] = used;
+      if (watch.sees_every_token) experts_used_.push_back(used);
+      std::ranges::transform(watch.load, watch.timed_load, watch.timed_load.begin(), std::plus{});
+    }
+    if (peaks_) roofline_seconds_ += roofline_seconds(runner_.model(), batch, experts_used, *peaks_);
+  }
+
+  BenchmarkCase result(std::string name, int tokens) const {
+    BenchmarkCase measured{std::move(name), tokens / seconds_};
+    if (peaks_) measured.roofline_tokens_per_second = tokens / roofline_seconds_;
+    for (const ExpertWatch& watch : watches_) {
+      if (!watch.sees_every_token) continue;
+      const double pairs = std::accumulate(watch.timed_load.begin(), watch.timed_load.end(), 0.0);
+      const double busiest = static_cast<double>(std::ranges::max(watch.timed_load)) / pairs;
+      measured.expert_count = static_cast<int>(watch.load.size());
+      measured.busiest_expert_share = std::max(measured.busiest_expert_share, busiest);
+    }
+    for (const int used : experts_used_)
+      measured.experts_per_layer_step += used / static_cast<double>(experts_used_.size());
+    return measured;
+  }
+
+  Runner& runner_;
+  const std::optional<cpu::Peaks>& peaks_;
+  std::mt19937& random_;
+  Scheduler scheduler_;
+  std::set<RequestId> decoding_;
+  std::vector<ExpertWatch> watches_;
+  std::vector<int> experts_used_;
+  double seconds_ = 0;
+  double roofline_seconds_ = 0;
+};
+
+}  // namespace
+
+BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions engine,
+                              const BenchmarkOptions& options) {
+  // Just enough room. While the later prompts of a batch are read, the first may decode a token a step.
+  const int batch = std::ranges::max(options.decode_batches);
+  const int head_start =
+      batch * (options.decode_context + 1) / std::max(1, engine.max_num_batched_tokens - batch) + 2;
+  engine.max_num_seqs = batch;
+  engine.max_model_len = std::max(std::ranges::max(options.prefill) + 1,
+                                  options.decode_context + options.decode_steps + head_start);
+
+  BenchmarkReport report{.processor = this_machine().processor, .threads = thread_count(engine)};
+  Runner runner(folder, Config::read(folder / "config.json"), engine);
+  const Program& program = runner.model().program;
+  report.isa = runner.backend().name();
+  report.cache_type = name_of(runner.model().half_type);
+  report.weight_bytes = program.weight_bytes();
+  report.kv_cache_bytes = program.cache_bytes_per_page() * runner.sizes().limits.pages;
+  if (runner.sizes().limits.pages <
+      batch * pages_for(options.decode_context + options.decode_steps + head_start)) {
+    fail("--decode-batches {}: the KV cache is too small for it", batch);
+  }
+  if (options.roofline)
+    report.peaks = cpu::measure_peaks(*cpu::find_instruction_set(engine.isa).kernels, report.threads);
+
+  std::mt19937 random;
+  const auto measure = [&](auto run) {
+    BenchmarkCase best;
+    for (int repeat = 0; repeat < options.repeats; ++repeat) {
+      Trial trial(runner, report.peaks, random);
+      BenchmarkCase measured = run(trial);
+      if (measured.tokens_per_second > best.tokens_per_second) best = std::move(measured);
+    }
+    report.cases.push_back(std::move(best));
+  };
+  for (const int tokens : options.prefill) measure([&](Trial& trial) { return trial.prefill(tokens); });
+  for (const int size : options.decode_batches) {
+    measure([&](Trial& trial) { return trial.decode(size, options.decode_context, options.decode_steps); });
+  }
+  return report;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/config.h"
+#include "engine/engine.h"
+
+namespace moesaic {
+
+// The stop tokens and the sampling defaults that a checkpoint asks for. The sizes are left at zero.
+ModelInfo read_generation_defaults(const std::filesystem::path& folder, const Config& config);
+
+}  // namespace moesaic

@@ -1,0 +1,145 @@
+#include "engine/self_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "backend/reference/reference_backend.h"
+#include "core/error.h"
+#include "program/builder.h"
+#include "program/passes.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kTokens = 37;
+constexpr int kExperts = 3;
+constexpr int kExpertWidth = 41;
+constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
+constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
+constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
+
+// Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
+class Problem {
+ public:
+  Problem() {
+    ops_.begin_list();
+    const Value x = float_input(kWidth);
+    const Value kv = float_input(kHeads.head_dim);
+    // One sequence, whose pages are in order: a token's slot is its position.
+    positions_ = ops_.input("positions", RowDomain::Tokens, RowFormat::I32);
+    page_table_ = ops_.input("page table", RowDomain::Sequences, RowFormat::I32, kPages);
+    const Placement placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
+                              positions_, page_table_};
+
+    for (const Encoding encoding : {Encoding::Int8, Encoding::Bf16, Encoding::F16, Encoding::F32}) {
+      check(fmt::format("{} matmul", name_of(encoding)), ops_.matmul(x, weight(encoding, 35, kWidth)), 1e-5);
+    }
+    const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
+    check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
+    for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
+      const Value cache = ops_.store_kv(kv, kv, placement, kHeads, type);
+      check(fmt::format("{} attention", name_of(type)), ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
+    }
+
+    const Routing routing = ops_.route(float_input(kExperts), 2, true);
+    const Value gate = ops_.grouped_matmul(x, experts(kExpertWidth, kWidth), routing);
+    const Value up = ops_.grouped_matmul(x, experts(kExpertWidth, kWidth), routing);
+    const Value results =
+        ops_.grouped_matmul(ops_.swiglu(gate, up), experts(kWidth, kExpertWidth), routing, FloatType::Bf16);
+    // A value on the edge between two int8 codes may round either way.
+    check("expert", ops_.combine(results, routing), 1e-2);
+    program_ = std::move(ops_).finish();
+  }
+
+  void compare(Backend& backend, Backend& reference) const {
+    const std::unique_ptr<Executable> actual = run(backend);
+    const std::unique_ptr<Executable> expected = run(reference);
+    for (const Check& entry : checks_) {
+      float largest = 0;
+      float worst = 0;
+      for (int row = 0; row < kTokens; ++row) {
+        for (int column = 0; column < program_[entry.value].width; ++column) {
+          const float wanted = expected->view(entry.value).row<float>(row)[column];
+          const float error = std::abs(actual->view(entry.value).row<float>(row)[column] - wanted);
+          largest = std::max(largest, std::abs(wanted));
+          worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+        }
+      }
+      if (worst > entry.tolerance * largest) {
+        fail("self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}; try another --isa",
+             backend.name(), entry.name, worst, largest);
+      }
+    }
+  }
+
+ private:
+  struct Check {
+    std::string name;
+    Value value;
+    double tolerance;  // as a share of the largest value
+  };
+
+  std::vector<float> values(int count) {
+    std::vector<float> result(count);
+    std::ranges::generate(result, [&] { return std::uniform_real_distribution<float>(-1, 1)(random_); });
+    return result;
+  }
+
+  Value float_input(int width) {
+    const Value input = ops_.input("input", RowDomain::Tokens, RowFormat::F32, width);
+    inputs_[input] = values(kTokens * width);
+    return input;
+  }
+
+  Weight weight(Encoding encoding, int rows, int columns) {
+    return make_weight("self-test", encoding, rows, values(rows * columns));
+  }
+
+  std::vector<Weight> experts(int rows, int columns) {
+    std::vector<Weight> weights(kExperts);
+    std::ranges::generate(weights, [&] { return weight(Encoding::Int8, rows, columns); });
+    return weights;
+  }
+
+  void check(std::string name, Value value, double tolerance) {
+    checks_.push_back({std::move(name), ops_.share(value), tolerance});
+  }
+
+  std::unique_ptr<Executable> run(Backend& backend) const {
+    RowCounts counts;
+    counts[RowDomain::Tokens] = kTokens;
+    counts[RowDomain::Sequences] = 1;
+    counts[RowDomain::Pages] = kPages;
+    Program program = program_;
+    if (backend.runs_fused_ops()) fuse_gated_matmuls(program);
+    std::unique_ptr<Executable> executable =
+        backend.bind(make_plan(std::move(program), counts), WeightLayout::Tiled);
+
+    for (int row = 0; row < kTokens; ++row) {
+      *executable->view(positions_).row<std::int32_t>(row) = row;
+      executable->view(page_table_).row<std::int32_t>(0)[row / kPageTokens] = row / kPageTokens;
+      for (const auto& [input, numbers] : inputs_) {
+        const std::size_t width = program_[input].width;
+        std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
+      }
+    }
+    executable->replay(ListId{}, counts);
+    return executable;
+  }
+
+  std::mt19937 random_;
+  ProgramBuilder ops_;
+  Program program_;
+  Value positions_{};
+  Value page_table_{};
+  std::map<Value, std::vector<float>> inputs_;
+  std::vector<Check> checks_;
+};
+
+}  // namespace
+
+void self_test(Backend& backend) { Problem().compare(backend, *make_reference_backend()); }
+
+}  // namespace moesaic

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "program/backend.h"
+
+namespace moesaic {
+
+// Runs each kind of kernel on a small, awkwardly shaped problem, and throws an Error that names the first
+// whose result differs from the reference back end's. Takes a few milliseconds.
+void self_test(Backend& backend);
+
+}  // namespace moesaic

@@ -1,0 +1,87 @@
+#include "engine/sizing.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/memory.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kDefaultSequences = 256;
+constexpr int kMostStepTokens = 1 << 20;
+
+std::string environment(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+void check_range(const char* flag, std::int64_t value, std::int64_t most) {
+  if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
+}
+
+int choose_length(const EngineOptions& options, int max_positions) {
+  const int length = options.max_model_len.value_or(max_positions);
+  check_range("--max-model-len", length, 1 << 24);
+  if (length > max_positions && environment("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "1") {
+    fail("--max-model-len {}: the checkpoint has {} positions; VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 allows more",
+         length, max_positions);
+  }
+  return length;
+}
+
+// By default the cache may grow into half of the spare memory, or further if one whole sequence needs it.
+std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                         int length) {
+  if (options.kv_cache_memory_bytes) {
+    check_range("--kv-cache-memory-bytes", *options.kv_cache_memory_bytes,
+                static_cast<std::int64_t>(memory_bytes));
+    return *options.kv_cache_memory_bytes;
+  }
+  const std::size_t spare = (memory_bytes - needs.resident_bytes) / 10 * 9;
+  return std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare);
+}
+
+}  // namespace
+
+WeightLayout weight_layout(const EngineOptions& options) {
+  const char* source = options.weight_nz_mode ? "weight_nz_mode" : "VLLM_ASCEND_ENABLE_NZ";
+  const std::string mode =
+      options.weight_nz_mode ? std::to_string(*options.weight_nz_mode) : environment(source, "1");
+  if (mode != "0" && mode != "1" && mode != "2") fail("{} is {}: expected 0, 1 or 2", source, mode);
+  return mode == "0" ? WeightLayout::Plain : WeightLayout::Tiled;
+}
+
+Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes) {
+  const int step_tokens = options.max_num_batched_tokens;
+  check_range("--max-num-batched-tokens", step_tokens, kMostStepTokens);
+  const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
+  check_range("--max-num-seqs", sequences, kMostStepTokens);
+  if (sequences > step_tokens)
+    fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
+  if (needs.resident_bytes >= memory_bytes) {
+    fail("the weights take {}, but this machine has {} of memory", format_bytes(needs.resident_bytes),
+         format_bytes(memory_bytes));
+  }
+
+  int length = choose_length(options, needs.max_positions);
+  const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
+  const auto pages = static_cast<int>(std::min({budget / needs.page_bytes, std::size_t{INT_MAX / kPageTokens},
+                                                static_cast<std::size_t>(sequences) * pages_for(length)}));
+  if (pages < pages_for(length)) {
+    const std::string shortage =
+        fmt::format("{} tokens need {} of KV cache, but {} {}", length,
+                    format_bytes(pages_for(length) * needs.page_bytes),
+                    options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
+                    format_bytes(budget));
+    if (options.max_model_len || pages == 0) fail("--max-model-len: {}", shortage);
+    length = pages * kPageTokens;
+    log::warning("Using --max-model-len {}: {}", length, shortage);
+  }
+  return {length, {sequences, step_tokens, pages}};
+}
+
+}  // namespace moesaic
