@@ -26,7 +26,10 @@ std::size_t hash_value(const Value& value) {
 
 bool is_hashable(const Value& value) {
   spend_steps(1);
-  if (!value.is_tuple()) return !value.is(Kind::List) && !value.is(Kind::Dict);
+  for (const Kind kind : {Kind::List, Kind::Dict, Kind::DictKeys, Kind::DictItems}) {
+    if (value.is(kind)) return false;
+  }
+  if (!value.is_tuple()) return true;
   for (const Value& item : value.items()) {
     if (!is_hashable(item)) return false;
   }

@@ -18,7 +18,7 @@ inline constexpr std::size_t kMaxArguments = 1000;
 
 // What one render may use.
 struct Limits {
-  // A step is one statement or expression, one item visited, or `kBytesPerStep` bytes of text handled.
+  // A step is one statement or expression, one item visited, or a few bytes of text.
   std::int64_t steps = 100'000'000;
   // Statements and expressions in progress, through macro calls and recursive loops.
   int depth = 1500;
@@ -31,6 +31,9 @@ struct Limits {
   std::size_t memory_bytes = 1 << 30;
 };
 
-inline constexpr std::size_t kBytesPerStep = 16;
+// Text that is examined costs about as much time per step as an expression does, and so does text that is
+// copied.
+inline constexpr std::size_t kBytesPerStep = 8;
+inline constexpr std::size_t kCopiedBytesPerStep = 512;
 
 }  // namespace moesaic::jinja

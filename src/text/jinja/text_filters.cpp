@@ -116,6 +116,19 @@ Value urlencode(const Value& value) {
   return out.take();
 }
 
+Value xmlattr(const Value& value, const Arguments& arguments) {
+  std::string_view separator = arguments.bind({{"autospace", true}})[0].truthy() ? " " : "";
+  TextBuilder out;
+  for (const auto& [name, item] : value.dict()) {
+    spend_steps(1);
+    if (item.is(Kind::None) || item.is(Kind::Undefined)) continue;
+    if (name.text().find_first_of(" \t\n\r\f\v/>=") != std::string_view::npos)
+      fail("invalid attribute name {}", repr(name));
+    out << std::exchange(separator, " ") << escape(name).text() << "=\"" << escape(item).text() << "\"";
+  }
+  return out.take();
+}
+
 // transformers' own, which unlike Jinja's neither sorts keys nor escapes HTML.
 Value tojson(const Value& value, const Arguments& arguments) {
   const auto [ensure_ascii, width, separators, sort_keys] = arguments.bind(
@@ -149,6 +162,7 @@ constexpr Builtin kFilters[] = {
     {"upper", cased<to_upper>},
     {"urlencode", urlencode},
     {"wordcount", wordcount},
+    {"xmlattr", xmlattr},
 };
 
 }  // namespace

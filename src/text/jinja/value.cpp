@@ -210,12 +210,12 @@ Value Value::extended(const Value& tail) const {
 Value Value::extended_text(const Value& tail) const {
   const std::size_t size = window_.size + tail.text().size();
   check_string_size(size);
-  spend_on_text(tail.text().size());
+  spend_steps(tail.text().size() / kCopiedBytesPerStep);
   Value value = *this;
   const std::string& held = static_cast<TextStorage&>(*storage_).text;
   if (!storage_->growable || window_.offset + window_.size != held.size() ||
       window_.offset + size > held.capacity()) {
-    spend_on_text(window_.size);
+    spend_steps(window_.size / kCopiedBytesPerStep);
     std::string roomy;
     roomy.reserve(size + size / 2);
     roomy = text();
@@ -269,7 +269,10 @@ void TextBuilder::repeat(std::string_view text, std::int64_t count) {
   check_string_size(text_.size() + bytes);
   spend_on_text(bytes);
   memory_.add(bytes);
-  while (count-- > 0) text_ += text;
+  const std::size_t start = text_.size();
+  text_ += text;
+  for (std::size_t done = text.size(); done < bytes; done *= 2)
+    text_.append(text_, start, std::min(done, bytes - done));
 }
 
 }  // namespace moesaic::jinja
