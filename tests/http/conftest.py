@@ -1,0 +1,25 @@
+import json
+import shutil
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", "--served-model-name", "tiny", "alias") as started:
+        yield started
+
+
+@pytest.fixture
+def edited_checkpoint(tmp_path):
+    """Makes a copy of the float checkpoint in which, say, config={...} is laid over config.json."""
+
+    def edit(**changes):
+        folder = shutil.copytree(CHECKPOINTS / "qwen3-moe-bf16", tmp_path / "model")
+        for stem, keys in changes.items():
+            file = folder / f"{stem}.json"
+            file.write_text(json.dumps(json.loads(file.read_bytes()) | keys))
+        return folder
+
+    return edit

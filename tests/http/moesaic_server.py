@@ -1,0 +1,161 @@
+"""Starts the moesaic binary for a test, and talks to it with the standard library alone."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("MOESAIC_BIN", ROOT / "build" / "moesaic"))
+CHECKPOINTS = ROOT / "tests" / "checkpoints"
+HOST = "127.0.0.1"
+
+# Seconds. It only turns a hang into a failure, so it is far above what anything takes.
+PATIENCE = 120
+
+
+def expected(checkpoint: str) -> dict[str, Any]:
+    return json.loads((CHECKPOINTS / checkpoint / "expected.json").read_text(encoding="utf-8"))
+
+
+def environment(**variables: str) -> dict[str, str]:
+    """This process's environment, without the settings that would steer the server."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("VLLM_")} | variables
+
+
+def run(*arguments: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    """Runs a command that ends by itself, with the hub out of reach."""
+    return subprocess.run(
+        [BINARY, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        env=environment(HF_HUB_OFFLINE="1"),
+        timeout=PATIENCE,
+        check=False,
+    )
+
+
+def wait_until(condition: Callable[[], Any], patience: float = PATIENCE) -> Any:
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return result
+
+
+class Server:
+    """`moesaic serve MODEL FLAGS` on a free local port. Leaving a `with` block checks its clean exit."""
+
+    def __init__(
+        self, model: object, *flags: object, env: dict[str, str] | None = None, patience: float = PATIENCE
+    ) -> None:
+        self._patience = patience
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [BINARY, "serve", *map(str, (model, "--host", HOST, "--port", 0, *flags))],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment(**(env or {})),
+            )
+        try:
+            self.wait_for_log("Application startup complete.")
+        except BaseException:
+            self._discard()
+            raise
+        self.port = int(re.findall(rf"on http://{HOST}:(\d+)", self.log())[0])
+        self.url = f"http://{HOST}:{self.port}"
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            assert self.stop() == 0, self.log()
+        finally:
+            self._discard()
+
+    def _discard(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.process.send_signal(how)
+        return self.process.wait(self._patience)
+
+    def log(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def wait_for_log(self, words: str) -> None:
+        wait_until(lambda: words in self.log() or self.process.poll() is not None, self._patience)
+        assert words in self.log(), self.log()
+
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection(HOST, self.port, timeout=self._patience)
+
+    def socket(self) -> socket.socket:
+        return socket.create_connection((HOST, self.port), timeout=self._patience)
+
+    def begin(
+        self, path: str, body: Any, headers: dict[str, str] | None = None
+    ) -> http.client.HTTPConnection:
+        """Sends a POST and leaves the reply unread. Bytes go as they are, and anything else as JSON."""
+        connection = self.connect()
+        payload = body if isinstance(body, bytes) else json.dumps(body).encode()
+        connection.request("POST", path, payload, {"Content-Type": "application/json"} | (headers or {}))
+        return connection
+
+    def exchange(self, path: str, body: Any = None, headers: dict[str, str] | None = None) -> tuple[int, Any]:
+        """The status and JSON reply of a POST, or of a GET if there is no body."""
+        if body is None:
+            connection = self.connect()
+            connection.request("GET", path)
+        else:
+            connection = self.begin(path, body, headers)
+        try:
+            response = connection.getresponse()
+            return response.status, json.loads(response.read().decode() or "null")
+        finally:
+            connection.close()
+
+    def call(self, path: str, body: Any = None) -> Any:
+        status, reply = self.exchange(path, body)
+        assert status == 200, reply
+        return reply
+
+    def complete(self, **body: Any) -> Any:
+        return self.call("/v1/completions", body)
+
+    def chat(self, **body: Any) -> Any:
+        return self.call("/v1/chat/completions", body)
+
+    def stream(self, path: str, **body: Any) -> Iterator[Any]:
+        """The events of a streamed reply, whose framing is checked on the way."""
+        connection = self.begin(path, body | {"stream": True})
+        try:
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            assert response.headers.get_content_type() == "text/event-stream"
+            while (line := response.readline()) != b"data: [DONE]\n":
+                assert line.startswith(b"data: "), line
+                assert response.readline() == b"\n"
+                yield json.loads(line.removeprefix(b"data: ").decode())
+            assert response.read() == b"\n"
+        finally:
+            connection.close()
+
+    def wait_until_idle(self) -> None:
+        busy = ("server_load", "running", "waiting", "used_pages")
+        wait_until(lambda: not any(map(self.call("/load").get, busy)), self._patience)

@@ -1,0 +1,42 @@
+"""The tiny checkpoints against the float32 PyTorch results in their expected.json."""
+
+import statistics
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected
+
+
+@pytest.fixture(scope="module", params=["qwen3-moe-bf16", "qwen3-moe-w8a8-dynamic"])
+def case(request):
+    with Server(CHECKPOINTS / request.param) as server:
+        yield server, expected(request.param)
+
+
+def test_logprobs_of_texts(case):
+    server, reference = case
+    texts = reference["texts"]
+    reply = server.complete(
+        prompt=[text["text"] for text in texts], max_tokens=0, echo=True, logprobs=0, return_token_ids=True
+    )
+    errors = []
+    for text, choice in zip(texts, reply["choices"], strict=True):
+        assert choice["prompt_token_ids"] == text["ids"]
+        logprobs = choice["logprobs"]["token_logprobs"][1:]
+        errors += [abs(got - wanted) for got, wanted in zip(logprobs, text["logprobs"], strict=True)]
+    assert statistics.fmean(errors) <= reference["tolerance"]
+
+
+def test_greedy_chats(case):
+    server, reference = case
+    for chat in reference["chats"]:
+        reply = server.chat(
+            messages=chat["messages"],
+            tools=chat.get("tools"),
+            temperature=0,
+            return_token_ids=True,
+            skip_special_tokens=False,
+            include_stop_str_in_output=True,
+        )
+        assert reply["prompt_token_ids"] == chat["prompt_ids"]
+        assert reply["choices"][0]["token_ids"] == chat["reply_ids"]
+        assert reply["choices"][0]["message"]["content"] == chat["reply"]

@@ -1,0 +1,191 @@
+"""Each fault gets a 4xx that names its field, and harms nobody else."""
+
+import pytest
+
+COMPLETIONS = "/v1/completions"
+CHAT = "/v1/chat/completions"
+GOOD = {
+    COMPLETIONS: {"prompt": "Once", "max_tokens": 1},
+    CHAT: {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
+}
+
+# The first field of each case is the one at fault.
+BAD_ANYWHERE = [
+    {"max_tokens": 0},
+    {"max_tokens": 64.5},
+    {"max_tokens": "abc"},
+    {"max_tokens": 2**40},
+    {"max_tokens": 4096},
+    {"temperature": -0.1},
+    {"temperature": "nan"},
+    {"temperature": 1e300},
+    {"top_p": 0},
+    {"top_p": 1.1},
+    {"top_k": -2},
+    {"min_p": 2},
+    {"n": 0},
+    {"n": 129},
+    {"n": 2, "temperature": 0},
+    {"seed": 2**64},
+    {"seed": 0.5},
+    {"stop": ""},
+    {"stop": 5},
+    {"stop": ["a", 5]},
+    {"stop": ["a"] * 1025},
+    {"stop": "a" * 65537},
+    {"stop_token_ids": [-1]},
+    {"stop_token_ids": [1024]},
+    {"ignore_eos": "perhaps"},
+    {"prompt_logprobs": 21},
+    {"prompt_logprobs": 1, "stream": True},
+    {"stream_options": {"include_usage": True}, "stream": False},
+    {"stream_options": [], "stream": True},
+    {"request_id": "a" * 257},
+    {"model": 5},
+    {"presence_penalty": 0.5},
+    {"frequency_penalty": "0.5"},
+    {"repetition_penalty": 1.1},
+    {"logit_bias": {"-1": 5}},
+    {"allowed_token_ids": list(range(2000))},
+    {"bad_words": ["a"]},
+    {"min_tokens": 1},
+    {"use_beam_search": True},
+    {"response_format": {"type": "json_object"}},
+    {"structured_outputs": {"choice": ["a"]}},
+    {"guided_regex": "a"},
+    {"truncate_prompt_tokens": 1},
+    {"priority": 1},
+]
+BAD_COMPLETIONS = [
+    {"prompt": None},
+    {"prompt": ""},
+    {"prompt": []},
+    {"prompt": [[]]},
+    {"prompt": 5},
+    {"prompt": [1024]},
+    {"prompt": [[5], [-1]]},
+    {"prompt": ["a", 5]},
+    {"prompt": [5] * 4096},
+    {"prompt": ["a"] * 33, "n": 128},
+    {"prompt": [[5] * 4000] * 17, "n": 128},
+    {"logprobs": 21},
+    {"suffix": "a"},
+]
+BAD_CHATS = [
+    {"messages": None},
+    {"messages": []},
+    {"messages": "Hello"},
+    {"messages": ["Hello"]},
+    {"messages": [{"content": "Hello"}]},
+    {"messages": [{"role": "user", "content": 5}]},
+    {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
+    {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]},
+    {"max_completion_tokens": 4096},
+    {"top_logprobs": 1},
+    {"top_logprobs": 21, "logprobs": True},
+    {"tools": [{"type": "function"}]},
+    {"tool_choice": "required"},
+    {"tool_choice": {"type": "function", "function": {"name": "f"}}},
+    {"chat_template": "{{ 1 }}"},
+    {"chat_template_kwargs": 5},
+    {"chat_template_kwargs": {"messages": []}},
+    {"continue_final_message": True},
+    {"echo": True},
+]
+CASES = [(COMPLETIONS, bad) for bad in BAD_ANYWHERE + BAD_COMPLETIONS] + [
+    (CHAT, bad) for bad in BAD_ANYWHERE + BAD_CHATS
+]
+
+
+@pytest.mark.parametrize(("path", "bad"), CASES, ids=lambda value: str(value)[:40])
+def test_the_field_is_named_before_any_stream_opens(server, path, bad):
+    field = next(iter(bad))
+    for stream in False, True:
+        status, reply = server.exchange(path, GOOD[path] | {"stream": stream} | bad)
+        assert status == 400
+        assert field in reply["error"].pop("message")
+        assert reply == {"error": {"type": "BadRequestError", "param": field, "code": 400}}
+
+
+def test_other_requests_go_on(server):
+    body = {"prompt": "Once", "temperature": 0, "max_tokens": 200, "ignore_eos": True}
+    stream = server.stream(COMPLETIONS, **body)
+    first = next(stream)
+    assert {server.exchange(path, GOOD[path] | bad)[0] for path, bad in CASES} == {400}
+    text = "".join(event["choices"][0]["text"] for event in [first, *stream])
+    assert text == server.complete(**body)["choices"][0]["text"]
+
+
+@pytest.mark.parametrize("path", GOOD)
+def test_neutral_values_pass(server, path):
+    neutral = {
+        "presence_penalty": 0.0,
+        "frequency_penalty": "0",
+        "repetition_penalty": 1.0,
+        "logit_bias": {},
+        "allowed_token_ids": None,
+        "bad_words": [],
+        "min_tokens": 0,
+        "use_beam_search": False,
+        "response_format": {"type": "text"},
+        "priority": 0,
+        "user": "somebody",
+    }
+    server.call(path, GOOD[path] | neutral)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"max_tokens": 4096}, {"prompt": [5] * 5000}, {"prompt": "a " * 2_000_000}]
+)
+def test_the_words_that_clients_look_for_on_overflow(server, fields):
+    _, reply = server.exchange(COMPLETIONS, GOOD[COMPLETIONS] | fields)
+    assert "maximum context length is 4096 tokens" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"{",
+        b"[]",
+        b'{"prompt": "\xff"}',
+        rb'{"prompt": "\ud83d"}',
+        b'{"prompt": "a", "temperature": 1e999}',
+        b'{"prompt": "a", "x": ' + b"[" * 100_000 + b"]" * 100_000 + b"}",
+        b'{"prompt": "a"' + b"".join(b', "%d": 0' % key for key in range(5000)) + b"}",
+    ],
+    ids=lambda body: repr(body[:30]),
+)
+def test_bad_json(server, body):
+    status, reply = server.exchange(COMPLETIONS, body)
+    assert (status, reply["error"]["code"]) == (400, 400)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("/tokenize", {}, "prompt"),
+        ("/tokenize", {"prompt": [5]}, "prompt"),
+        ("/tokenize", GOOD[COMPLETIONS] | GOOD[CHAT], "prompt"),
+        ("/detokenize", {}, "tokens"),
+        ("/detokenize", {"tokens": [1024]}, "tokens"),
+    ],
+)
+def test_tokenizer_routes(server, path, body, field):
+    status, reply = server.exchange(path, body)
+    assert (status, reply["error"]["param"]) == (400, field)
+
+
+def test_wrong_model_route_method_and_media_type(server):
+    status, reply = server.exchange(CHAT, GOOD[CHAT] | {"model": "other"})
+    assert (status, reply["error"]["type"], reply["error"]["param"]) == (404, "NotFoundError", "model")
+    assert server.exchange("/v1/embeddings", {})[0] == 404
+    assert server.exchange(CHAT)[0] == 405
+    assert server.exchange(CHAT, GOOD[CHAT], {"Content-Type": "text/plain"})[0] == 415
+    assert server.exchange(CHAT, GOOD[CHAT], {"Content-Type": "Application/JSON; charset=utf-8"})[0] == 200
+
+
+def test_prompts_stay_out_of_the_log(server):
+    server.complete(prompt="a private matter", max_tokens=1)
+    server.exchange(COMPLETIONS, {"prompt": "a private matter", "max_tokens": "a private matter"})
+    assert "private" not in server.log()

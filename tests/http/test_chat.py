@@ -1,0 +1,145 @@
+"""/v1/chat/completions, and what reaches the chat template."""
+
+import json
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected
+
+CHAT = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
+HELLO = [{"role": "user", "content": "Hello"}]
+WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": {"type": "object"}}}
+
+
+def rendered(server, **body):
+    """The prompt for a conversation, on which chat and /tokenize must agree."""
+    tokens = server.call("/tokenize", body)["tokens"]
+    assert server.chat(**body, max_tokens=1, return_token_ids=True)["prompt_token_ids"] == tokens
+    return server.call("/detokenize", {"tokens": tokens})["prompt"]
+
+
+def test_shape(server):
+    reply = server.chat(messages=CHAT["messages"], temperature=0)
+    assert reply["id"].startswith("chatcmpl-")
+    assert (reply["object"], reply["model"]) == ("chat.completion", "tiny")
+    content = CHAT["reply"].removesuffix("<|im_end|>")
+    assert reply["choices"] == [
+        {
+            "index": 0,
+            "message": {
+                "role": "assistant",
+                "content": content,
+                "reasoning": None,
+                "reasoning_content": None,
+            },
+            "logprobs": None,
+            "finish_reason": "stop",
+            "stop_reason": None,
+            "token_ids": None,
+        }
+    ]
+    assert reply["usage"]["prompt_tokens"] == len(CHAT["prompt_ids"])
+    assert reply["usage"]["completion_tokens"] == len(CHAT["reply_ids"])
+
+
+def test_max_completion_tokens_wins(server):
+    reply = server.chat(messages=HELLO, max_tokens=9, max_completion_tokens=2, ignore_eos=True)
+    assert (reply["usage"]["completion_tokens"], reply["choices"][0]["finish_reason"]) == (2, "length")
+
+
+def test_logprobs_carry_raw_bytes(server):
+    reply = server.chat(
+        messages=CHAT["messages"], temperature=0, logprobs=True, top_logprobs=2, prompt_logprobs=0
+    )
+    entries = reply["choices"][0]["logprobs"]["content"]
+    assert b"".join(bytes(entry["bytes"]) for entry in entries) == CHAT["reply"].encode()
+    assert any(entry["token"] == "\ufffd" for entry in entries)
+    for entry in entries:
+        best, second = entry.pop("top_logprobs")
+        assert best == entry
+        assert second["logprob"] <= best["logprob"]
+    assert [list(position) for position in reply["prompt_logprobs"][1:]] == [
+        [str(token)] for token in CHAT["prompt_ids"][1:]
+    ]
+
+
+@pytest.mark.parametrize("tool_choice", [None, "auto", "none"])
+def test_a_tool_call_stays_in_the_content(server, tool_choice):
+    question = [{"role": "user", "content": "What is the weather in Paris?"}]
+    reply = server.chat(messages=question, tools=[WEATHER], tool_choice=tool_choice, temperature=0)
+    assert '<tool_call>\n{"name": "get_weather"' in reply["choices"][0]["message"]["content"]
+
+
+def test_template_switches(server):
+    turn = "<|im_start|>user\nHello"
+    opening = "<|im_end|>\n<|im_start|>assistant\n"
+    unthinking = turn + opening + "<think>\n\n</think>\n\n"
+    assert rendered(server, messages=HELLO) == turn + opening
+    assert rendered(server, messages=HELLO, chat_template_kwargs={"enable_thinking": False}) == unthinking
+    assert rendered(server, messages=HELLO, reasoning_effort="none") == unthinking
+    assert rendered(server, messages=HELLO, add_generation_prompt=False) == turn + "<|im_end|>\n"
+    assert rendered(server, messages=HELLO, add_generation_prompt=False, continue_final_message=True) == turn
+
+
+def test_what_the_template_sees():
+    call = {
+        "id": "1",
+        "type": "function",
+        "function": {"name": "get_weather", "arguments": '{"z": 1, "a": 2}'},
+    }
+    messages = [
+        {"role": "system", "content": ""},
+        {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+        {"role": "assistant", "content": None, "reasoning": "hm", "tool_calls": [call], "refusal": None},
+        {"role": "tool", "content": "sunny", "tool_call_id": "1", "tool_calls": []},
+    ]
+    template = "{{ [messages, tools, colour] | tojson }}"
+    with Server(CHECKPOINTS / "qwen3-moe-bf16", "--chat-template", template) as own:
+        text = rendered(own, messages=messages, tools=[WEATHER], chat_template_kwargs={"colour": "red"})
+    parsed_call = call | {"function": {"name": "get_weather", "arguments": {"z": 1, "a": 2}}}
+    thoughts = dict.fromkeys(["reasoning", "reasoning_content", "thinking"], "hm")
+    assert '{"z": 1, "a": 2}' in text
+    assert json.loads(text) == [
+        [
+            {"role": "system", "content": ""},
+            {"role": "user", "content": "a\nb"},
+            {"role": "assistant", "content": "", "tool_calls": [parsed_call]} | thoughts,
+            {"role": "tool", "content": "sunny", "tool_call_id": "1"},
+        ],
+        [WEATHER],
+        "red",
+    ]
+
+
+def test_never_two_bos_tokens(edited_checkpoint, tmp_path):
+    bos = "<|endoftext|>"
+    adds_bos = {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": bos, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "pair": [],
+        "special_tokens": {bos: {"id": bos, "ids": [993], "tokens": [bos]}},
+    }
+    folder = edited_checkpoint(tokenizer={"post_processor": adds_bos}, tokenizer_config={"bos_token": bos})
+    template = tmp_path / "template.jinja"
+    template.write_text("{% if own %}{{ bos_token }}{% endif %}{{ messages[0].content }}")
+    with Server(folder, "--chat-template", template) as own:
+        for writes, adds in [(False, False), (False, True), (True, False), (True, True)]:
+            text = rendered(
+                own, messages=HELLO, chat_template_kwargs={"own": writes}, add_special_tokens=adds
+            )
+            assert text == bos * (writes or adds) + "Hello"
+        assert rendered(own, messages=HELLO) == "Hello"
+        assert own.complete(prompt="Hello", return_token_ids=True)["choices"][0]["prompt_token_ids"][0] == 993
+        plain = own.complete(prompt="Hello", return_token_ids=True, add_special_tokens=False)
+        assert plain["choices"][0]["prompt_token_ids"][0] != 993
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [(None, "no chat template"), ("{{ raise_exception('wrong roles') }}", "wrong roles")],
+)
+def test_a_conversation_that_cannot_be_rendered(edited_checkpoint, template, reason):
+    with Server(edited_checkpoint(tokenizer_config={"chat_template": template})) as own:
+        status, reply = own.exchange("/v1/chat/completions", {"messages": HELLO})
+        assert (status, reply["error"]["param"]) == (400, "messages")
+        assert reason in reply["error"]["message"]
+        own.complete(prompt="Hello", max_tokens=1)

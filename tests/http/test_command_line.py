@@ -1,0 +1,122 @@
+"""Flags, and the one line that a failed start-up prints."""
+
+import pytest
+from moesaic_server import CHECKPOINTS, HOST, Server, run
+
+MODEL = CHECKPOINTS / "qwen3-moe-bf16"
+
+
+def refusal(*arguments):
+    result = run(*arguments)
+    assert result.returncode in (1, 2)
+    assert not result.stdout
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def serve_refusal(*arguments):
+    return refusal("serve", "--host", HOST, "--port", 0, *arguments)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--no-such-flag",
+        "--enable-lora",
+        "--api-key secret",
+        "--kv-transfer-config={}",
+        "-pp 2",
+        "--port 65536",
+        "--port",
+        "--max-model-len 1.5K",
+        "--max-model-len 0",
+        "--max-model-len 4G",
+        "--max-model-len 32k",
+        "--max-num-seqs 0",
+        "--max-num-batched-tokens many",
+        "--kv-cache-memory-bytes 99999999999T",
+        "--kv-cache-memory-bytes 1k",
+        "--threads 0",
+        "--seed x",
+        "--isa mmx",
+        "--quantization awq",
+        "--quantization ascend",
+        "--no-fuse-experts=false",
+        "--additional-config [",
+        "--additional-config []",
+        '--additional-config {"weight_nz_mode":3}',
+        "--chat-template missing.jinja",
+    ],
+)
+def test_a_bad_flag_is_named(flags):
+    name = flags.split()[0].partition("=")[0]
+    assert name.lstrip("-") in serve_refusal(MODEL, *flags.split())
+
+
+def test_misuse():
+    assert "command" in refusal()
+    assert "'srve'" in refusal("srve", MODEL)
+    assert "MODEL" in serve_refusal()
+    assert "'second'" in serve_refusal(MODEL, "second")
+    assert "--enable-lora" in serve_refusal("--enable-lora", "yes", MODEL)
+    assert "--port" in refusal("chat", MODEL, "--port", 1)
+    assert "--top-p" in refusal("chat", MODEL, "--top-p", 0)
+
+
+def test_a_missing_model_is_named_on_one_line(tmp_path):
+    assert "nowhere" in serve_refusal(tmp_path / "nowhere\nat all")
+
+
+def test_a_busy_port_is_reported_before_the_model_is_read(server, tmp_path):
+    assert f"--port {server.port}" in serve_refusal(tmp_path, "--port", server.port)
+
+
+def test_an_unknown_architecture_is_reported_before_other_faults(edited_checkpoint):
+    folder = edited_checkpoint(config={"architectures": ["MysteryForCausalLM"], "model_type": "mystery"})
+    (folder / "tokenizer.json").unlink()
+    assert "Mystery" in serve_refusal(folder)
+
+
+def test_a_truncated_file_is_named(edited_checkpoint):
+    weights = edited_checkpoint() / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    assert "model.safetensors" in serve_refusal(weights.parent)
+
+
+@pytest.mark.parametrize(
+    ("flags", "length"),
+    [
+        ("--max_model_len 2K", 2048),
+        ("--max-model_len=1.5k", 1500),
+        ("--max-model-len 64 --max-model-len 128 \\", 128),
+        ("--max-model-len 64 --max-model-len auto", 4096),
+    ],
+)
+def test_spellings(flags, length):
+    with Server(MODEL, *flags.split()) as server:
+        (model,) = server.call("/v1/models")["data"]
+        assert (model["id"], model["max_model_len"]) == (str(MODEL), length)
+
+
+def test_the_last_list_wins_and_values_keep_their_underscores():
+    with Server(
+        f"--model={MODEL}", "--served-model-name", "a", "b", "--served_model_name=c_d", "e"
+    ) as server:
+        assert [model["id"] for model in server.call("/v1/models")["data"]] == ["c_d", "e"]
+
+
+def test_flags_without_effect_say_so():
+    config = ' {"weight_nz_mode": 1,\n"enable_cpu_binding": true}'
+    with Server(MODEL, "--trust-remote-code", "--additional-config", config) as server:
+        first, second = (line for line in server.log().splitlines() if "no effect" in line)
+    assert "--trust-remote-code" in first
+    assert "enable_cpu_binding" in second
+
+
+@pytest.mark.parametrize(("command", "own_flag"), [("serve", "--served-model-name"), ("chat", "--system")])
+def test_help(command, own_flag):
+    assert command in run("--help").stdout
+    result = run(command, "--help")
+    assert result.returncode == 0
+    assert own_flag in result.stdout
+    assert "--max-model-len" in result.stdout

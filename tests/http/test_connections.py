@@ -1,0 +1,129 @@
+"""HTTP as curl and proxies speak it, and clients that leave or do not read."""
+
+import http.client
+import json
+import signal
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, wait_until
+
+PATH = "/v1/completions"
+SHORT = {"prompt": "Once", "temperature": 0, "max_tokens": 4}
+# These would run for hours, so the server only falls idle by cancelling them.
+ENDLESS_DECODE = {"prompt": ["Once"] * 32, "n": 128, "max_tokens": 4000, "ignore_eos": True}
+ENDLESS_PREFILL = {"prompt": [[token] * 4000 for token in range(16)], "n": 128, "max_tokens": 1}
+
+
+@pytest.fixture(scope="module")
+def narrow():
+    flags = ["--max-num-seqs", 2, "--max-num-batched-tokens", 2]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as started:
+        yield started
+
+
+def post(body, *headers, version="1.1"):
+    payload = json.dumps(body)
+    lines = [f"POST {PATH} HTTP/{version}", f"content-length: {len(payload)}", *headers, "", ""]
+    return "\r\n".join(lines).encode(), payload.encode()
+
+
+def until_closed(server, request):
+    with server.socket() as connection, connection.makefile("rb") as replies:
+        connection.sendall(request)
+        return replies.read()
+
+
+def test_one_connection_serves_streams_errors_and_chunked_bodies(server):
+    connection = server.connect()
+    connection.connect()
+    first_socket = connection.sock
+    payload = json.dumps(SHORT).encode()
+    for method, path, body, status in [
+        ("POST", PATH, json.dumps(SHORT | {"stream": True}), 200),
+        ("POST", PATH, "{", 400),
+        ("HEAD", "/v1/models", None, 200),
+        ("POST", PATH, iter([payload[:5], payload[5:]]), 200),
+    ]:
+        connection.request(method, path, body)
+        response = connection.getresponse()
+        reply = response.read()
+        assert (response.status, connection.sock) == (status, first_socket)
+    connection.close()
+    assert json.loads(reply)["choices"] == server.complete(**SHORT)["choices"]
+
+
+def test_expect_100_continue(server):
+    head, payload = post(SHORT, "Expect: 100-continue", "Connection: close")
+    with server.socket() as connection, connection.makefile("rb") as replies:
+        connection.sendall(head)
+        assert replies.readline() + replies.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(payload)
+        assert replies.read().startswith(b"HTTP/1.1 200 OK\r\n")
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    first = post(SHORT | {"request_id": "first"})
+    second = post(SHORT | {"request_id": "second", "padding": " " * 200_000}, "Connection: close")
+    replies = until_closed(server, b"".join(first + second))
+    assert replies.index(b"cmpl-first") < replies.index(b"cmpl-second")
+
+
+def test_a_stream_to_an_http_1_0_proxy_is_not_chunked(server):
+    reply = until_closed(server, b"".join(post(SHORT | {"stream": True}, version="1.0")))
+    events = reply.partition(b"\r\n\r\n")[2]
+    assert events.startswith(b"data: {")
+    assert events.endswith(b"}\n\ndata: [DONE]\n\n")
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "status"),
+    [
+        (b"not HTTP at all\r\n\r\n", b"400"),
+        (b"GET /health HTTP/1.1\r\nCookie: " + b"a" * 100_000 + b"\r\n\r\n", b"431"),
+        (b"POST /tokenize HTTP/1.1\r\nContent-Length: 99999999999\r\nExpect: 100-continue\r\n\r\n", b"413"),
+        (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffffff\r\n", b"413"),
+    ],
+    ids=["garbage", "long header", "long body", "long chunk"],
+)
+def test_bad_http(server, request_bytes, status):
+    assert until_closed(server, request_bytes).startswith(b"HTTP/1.1 " + status)
+
+
+def test_a_client_that_is_still_sending_gets_its_413(server):
+    assert server.exchange(PATH, b" " * (33 << 20))[0] == 413
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("body", [ENDLESS_PREFILL, ENDLESS_DECODE], ids=["prefill", "decode"])
+def test_a_disconnect_frees_the_pages(narrow, body, stream):
+    connection = narrow.begin(PATH, body | {"stream": stream})
+    wait_until(lambda: narrow.call("/load")["used_pages"] > 2)
+    assert narrow.call("/load")["server_load"] == 1
+    assert narrow.exchange("/health")[0] == 200
+    connection.close()
+    narrow.wait_until_idle()
+
+
+def test_a_full_queue_gives_503_until_it_has_room(narrow):
+    connections = [narrow.begin(PATH, ENDLESS_DECODE) for _ in range(4)]
+    wait_until(lambda: narrow.call("/load")["server_load"] == 4)
+    assert narrow.exchange(PATH, SHORT)[0] == 503
+    for connection in connections:
+        connection.close()
+    narrow.wait_until_idle()
+    narrow.complete(**SHORT)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_open_requests_and_frees_the_port(how):
+    model = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
+    with Server(model, "--max-num-seqs", 2) as own:
+        connection = own.begin(PATH, ENDLESS_DECODE | {"stream": True})
+        response = connection.getresponse()
+        response.readline()
+        assert own.stop(how) == 0
+        with pytest.raises(http.client.IncompleteRead):
+            response.read()
+        connection.close()
+    with Server(model, "--port", own.port) as successor:
+        assert successor.port == own.port

@@ -1,0 +1,89 @@
+"""A request's tokens and logprobs depend on nothing but the request. Equal JSON numbers are equal floats."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected
+
+PAGE_BYTES = 16 * 768
+
+# Prompts on either side of a page's end, and long enough for several blocks of keys.
+LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
+REQUESTS = [
+    {
+        "prompt": text["ids"][:length],
+        "max_tokens": 24,
+        "ignore_eos": True,
+        "logprobs": 3,
+        # Without prompt scores the engine skips the rows that nobody reads, so both kinds are needed.
+        "echo": index % 4 < 2,
+        "return_token_ids": True,
+    }
+    | ({"temperature": 0} if index % 2 else {"temperature": 1.2, "top_k": 50, "top_p": 0.95, "seed": index})
+    for index, (text, length) in enumerate(zip(expected("qwen3-moe-bf16")["texts"], LENGTHS, strict=True))
+]
+
+
+def together(server):
+    with ThreadPoolExecutor(len(REQUESTS)) as pool:
+        return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
+
+
+@pytest.fixture(scope="module", params=["qwen3-moe-bf16", "qwen3-moe-w8a8-dynamic"])
+def checkpoint(request):
+    return CHECKPOINTS / request.param
+
+
+@pytest.fixture(scope="module")
+def alone(checkpoint):
+    with Server(checkpoint, "--threads", 1) as server:
+        return [server.complete(**request)["choices"] for request in REQUESTS]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--threads 1",
+        "--threads 2",
+        "--threads 3",
+        "--max-num-batched-tokens 1",
+        "--max-num-batched-tokens 7",
+        "--max-num-batched-tokens 32",
+        "--max-num-seqs 3",
+        "--no-fuse-experts",
+        '--additional-config {"weight_nz_mode":0} --no-fuse-experts',
+    ],
+)
+def test_flags(checkpoint, alone, flags):
+    with Server(checkpoint, *flags.split()) as server:
+        assert together(server) == alone
+
+
+@pytest.mark.parametrize("mode", ["0", "1"])
+def test_weight_layout(checkpoint, alone, mode):
+    with Server(checkpoint, env={"VLLM_ASCEND_ENABLE_NZ": mode}) as server:
+        assert together(server) == alone
+
+
+def test_in_a_crowd(checkpoint, alone):
+    """The other request takes 4000 steps, so it shares all of theirs."""
+    with Server(checkpoint, "--max-num-seqs", 32) as server:
+        crowd = server.stream("/v1/completions", prompt="Once", n=13, max_tokens=4000, ignore_eos=True)
+        next(crowd)
+        assert together(server) == alone
+        crowd.close()
+
+
+@pytest.mark.parametrize("chunk", [16, 2048])
+def test_after_preemption(checkpoint, alone, chunk):
+    flags = ["--max-model-len", 112, "--kv-cache-memory-bytes", 8 * PAGE_BYTES]
+    with Server(checkpoint, *flags, "--max-num-batched-tokens", chunk) as server:
+        assert server.call("/load")["total_pages"] == 8
+        # Copies of a short request are admitted with one page each, and then outgrow the cache.
+        for request, (wanted,) in zip(REQUESTS[:4], alone, strict=False):
+            before = server.call("/load")["preemptions"]
+            choices = server.complete(**request | {"prompt": [request["prompt"]] * 16})["choices"]
+            assert [choice | {"index": 0} for choice in choices] == [wanted] * 16
+            assert server.call("/load")["preemptions"] > before
+        assert together(server) == alone
+        server.wait_until_idle()
