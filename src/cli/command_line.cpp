@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "cli/bench_command.h"
 #include "cli/chat_command.h"
+#include "cli/download_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -64,6 +66,10 @@ std::vector<Subcommand> add_commands(CLI::App& app) {
   commands.emplace_back(app, "serve", "Serve a model over the OpenAI and vLLM HTTP API",
                         std::make_unique<ServeCommand>());
   commands.emplace_back(app, "chat", "Talk to a model in the terminal", std::make_unique<ChatCommand>());
+  commands.emplace_back(app, "download", "Fetch a model into the Hugging Face cache, and print its folder",
+                        std::make_unique<DownloadCommand>());
+  commands.emplace_back(app, "bench", "Time prefill and decode beside this machine's roofline",
+                        std::make_unique<BenchCommand>());
   return commands;
 }
 

@@ -15,20 +15,27 @@ std::string read_chat_template(const std::string& file_or_source) {
 
 }  // namespace
 
+FlagGroup ModelSource::location_flags() {
+  using Text = const std::string&;
+  return {"Model",
+          {
+              {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder or a Hugging Face id",
+               [this](Text text) { name_ = text; }},
+              {"--revision", "NAME", "Branch, tag or commit of a Hugging Face id (default: main)",
+               [this](Text text) { revision_ = text; }},
+          }};
+}
+
 FlagGroup ModelSource::flags() {
   using Text = const std::string&;
-  return {
-      "Model",
-      {
-          {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder or a Hugging Face id",
-           [this](Text text) { name_ = text; }},
-          {"--revision", "NAME", "Branch, tag or commit of a Hugging Face id (default: main)",
-           [this](Text text) { revision_ = text; }},
-          {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the checkpoint's",
-           [this](Text text) { chat_template_ = read_chat_template(text); }},
-          {"--trust-remote-code", "", "Has no effect: a checkpoint's code is never run",
-           [](Text) { log::warning("--trust-remote-code has no effect: a checkpoint's code is never run"); }},
-      }};
+  FlagGroup group = location_flags();
+  group.flags.push_back({"--chat-template", "FILE",
+                         "A Jinja file, or the template itself, in place of the checkpoint's",
+                         [this](Text text) { chat_template_ = read_chat_template(text); }});
+  group.flags.push_back(
+      {"--trust-remote-code", "", "Has no effect: a checkpoint's code is never run",
+       [](Text) { log::warning("--trust-remote-code has no effect: a checkpoint's code is never run"); }});
+  return group;
 }
 
 const std::string& ModelSource::name() const {
@@ -36,8 +43,10 @@ const std::string& ModelSource::name() const {
   return name_;
 }
 
+std::filesystem::path ModelSource::folder() const { return resolve_model(name(), revision_); }
+
 ServedModel ModelSource::load(const EngineOptions& options) const {
-  return ServedModel(resolve_model(name(), revision_), options, chat_template_);
+  return ServedModel(folder(), options, chat_template_);
 }
 
 }  // namespace moesaic

@@ -11,11 +11,14 @@ namespace moesaic {
 // Which checkpoint a command opens, as its flags tell.
 class ModelSource {
  public:
+  FlagGroup location_flags();
+  // Those, and the flags about prompts.
   FlagGroup flags();
 
   // MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
-  // Downloads the checkpoint if need be.
+  // These download the checkpoint if need be.
+  std::filesystem::path folder() const;
   ServedModel load(const EngineOptions& options) const;
 
  private:
