@@ -155,7 +155,9 @@ std::optional<std::uint64_t> Field::bits() const {
 std::optional<double> Field::number(double min, double max) const {
   const auto value = as_number(*value_);
   if (*this && !(value && *value >= min && *value <= max)) {
-    reject(fmt::format("must be a number from {:g} to {:g}", min, max));
+    reject(max < std::numeric_limits<float>::max()
+               ? fmt::format("must be a number from {:g} to {:g}", min, max)
+               : fmt::format("must be a finite number of at least {:g}", min));
   }
   return value;
 }
