@@ -16,4 +16,5 @@ endif()
 if(MOESAIC_SANITIZE)
   add_compile_options(-fsanitize=${MOESAIC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${MOESAIC_SANITIZE})
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)  # Asio uses fences
 endif()

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "checkpoint/modelslim.h"
+
 #include "core/error.h"
 #include "core/log.h"
 
@@ -23,15 +24,16 @@ std::optional<Config> find_modelslim_description(const std::filesystem::path& fo
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config,
-                       const std::optional<std::string>& quantization)
-    : reading_(choose_reading(folder, config, quantization)),
+Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options)
+    : options_(std::move(options)),
+      reading_(choose_reading(folder, config, options_.quantization)),
       tensors_(folder, reading_.dialect->file_stem()) {}
 
 Checkpoint::Reading Checkpoint::choose_reading(const std::filesystem::path& folder, const Config& config,
                                                const std::optional<std::string>& quantization) {
-  if (quantization && quantization != "ascend" && quantization != "w8a8") {
-    fail("--quantization {}: unknown method; choose from ascend, w8a8", *quantization);
+  const std::optional<Scheme> scheme = find_scheme(quantization.value_or(""));
+  if (quantization && quantization != "ascend" && !scheme) {
+    fail("--quantization {}: unknown method; choose from ascend, {}", *quantization, scheme_names());
   }
   if (std::optional<Config> description = find_modelslim_description(folder, config)) {
     if (quantization == "w8a8")
@@ -42,7 +44,7 @@ Checkpoint::Reading Checkpoint::choose_reading(const std::filesystem::path& fold
     fail("--quantization ascend: {} has no {}; --quantization w8a8 quantizes a float checkpoint",
          folder.string(), kModelSlimDescription);
   }
-  return {make_float_dialect(), quantization == "w8a8"};
+  return {make_float_dialect(), scheme};
 }
 
 Weights Weights::operator/(std::string_view part) const {
@@ -60,12 +62,13 @@ std::vector<float> Weights::vector(int size) const {
   return values;
 }
 
-Weight Weights::matrix(const Shape& shape) const {
-  return checkpoint_->reading_.dialect->matrix(checkpoint_->tensors_, name_, shape);
-}
-
-Weight Weights::projection(const Shape& shape) const {
-  return checkpoint_->reading_.quantize ? quantize_to_int8(matrix(shape)) : matrix(shape);
+Weight Weights::matrix(const Shape& shape, MatrixRole role) const {
+  const auto& [dialect, scheme] = checkpoint_->reading_;
+  Weight weight = dialect->matrix(checkpoint_->tensors_, name_, shape);
+  if (scheme) weight = apply_scheme(*scheme, std::move(weight), role);
+  if (checkpoint_->options_.matrices != nullptr)
+    checkpoint_->options_.matrices->push_back({name_, shape, role, weight});
+  return weight;
 }
 
 }  // namespace moesaic

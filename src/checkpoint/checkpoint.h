@@ -8,15 +8,15 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/dialect.h"
+#include "checkpoint/load_options.h"
+#include "checkpoint/schemes.h"
 
 namespace moesaic {
 
 // A folder's tensors, read in the dialect that it was written in. Opening it reads only headers.
 class Checkpoint {
  public:
-  // `quantization` is the flag of that name.
-  Checkpoint(const std::filesystem::path& folder, const Config& config,
-             const std::optional<std::string>& quantization);
+  Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options);
 
   void check_all_taken() const { tensors_.check_all_taken(); }
 
@@ -25,11 +25,12 @@ class Checkpoint {
 
   struct Reading {
     std::unique_ptr<Dialect> dialect;
-    bool quantize = false;
+    std::optional<Scheme> scheme;
   };
   static Reading choose_reading(const std::filesystem::path& folder, const Config& config,
                                 const std::optional<std::string>& quantization);
 
+  LoadOptions options_;
   Reading reading_;
   TensorStore tensors_;
 };
@@ -46,9 +47,7 @@ class Weights {
   bool exists() const { return checkpoint_->tensors_.has(name_); }
   std::vector<float> vector(int size) const;
   // The last axis is the inputs, and the others together become the rows.
-  Weight matrix(const Shape& shape) const;
-  // The same, but quantized while loading if that was asked for. Embeddings, routers and the head are not.
-  Weight projection(const Shape& shape) const;
+  Weight matrix(const Shape& shape, MatrixRole role) const;
 
  private:
   Checkpoint* checkpoint_;

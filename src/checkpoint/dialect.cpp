@@ -13,26 +13,26 @@ class FloatDialect final : public Dialect {
   }
 };
 
-WeightInfo describe(const Tensor& tensor, Encoding encoding) {
+WeightInfo describe(const Tensor& tensor, WeightFormat format, ActivationFormat activations) {
   const std::size_t rows = tensor.size() / tensor.shape.back();
   if (rows > INT_MAX) tensor.reject("has too many rows");
-  return {tensor.name, encoding, static_cast<int>(rows), static_cast<int>(tensor.shape.back())};
+  return {tensor.name, format, static_cast<int>(rows), static_cast<int>(tensor.shape.back()), activations};
 }
 
 }  // namespace
 
 std::unique_ptr<Dialect> make_float_dialect() { return std::make_unique<FloatDialect>(); }
 
-StoredWeight::StoredWeight(const Tensor& tensor, Encoding encoding)
-    : WeightSource(describe(tensor, encoding)), file_(tensor.file), offset_(tensor.offset) {}
+StoredWeight::StoredWeight(const Tensor& tensor, WeightFormat format, ActivationFormat activations)
+    : WeightSource(describe(tensor, format, activations)), file_(tensor.file), offset_(tensor.offset) {}
 
-void StoredWeight::read(int first_row, int row_count, std::byte* elements, float* /*scales*/) const {
-  if (elements == nullptr) return;
-  file_->read(offset_ + first_row * info().row_bytes(), row_count * info().row_bytes(), elements);
+void StoredWeight::read(int first_row, int row_count, const WeightRows& to) const {
+  if (to.elements == nullptr) return;
+  file_->read(offset_ + first_row * info().row_bytes(), row_count * info().row_bytes(), to.elements);
 }
 
 Weight float_weight(const Tensor& tensor) {
-  return std::make_shared<StoredWeight>(tensor, float_encoding(tensor.float_type()));
+  return std::make_shared<StoredWeight>(tensor, WeightFormat{float_encoding(tensor.float_type())});
 }
 
 }  // namespace moesaic

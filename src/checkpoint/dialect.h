@@ -26,9 +26,9 @@ std::unique_ptr<Dialect> make_float_dialect();
 // The elements of a tensor, as they are in its file. A subclass adds the scales that the encoding has.
 class StoredWeight : public WeightSource {
  public:
-  StoredWeight(const Tensor& tensor, Encoding encoding);
+  StoredWeight(const Tensor& tensor, WeightFormat format, ActivationFormat activations = {});
 
-  void read(int first_row, int row_count, std::byte* elements, float* scales) const override;
+  void read(int first_row, int row_count, const WeightRows& to) const override;
   const std::byte* in_place() const override { return file_->data() + offset_; }
 
  private:

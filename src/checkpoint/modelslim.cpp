@@ -43,12 +43,14 @@ class RowValues {
 class DynamicInt8Weight final : public StoredWeight {
  public:
   DynamicInt8Weight(TensorStore& tensors, const Tensor& codes)
-      : StoredWeight(codes, Encoding::Int8), scales_(tensors.take(codes.name + "_scale"), codes) {
+      : StoredWeight(codes, {Encoding::Int8, ScaleType::F32}, kInt8PerToken),
+        scales_(tensors.take(codes.name + "_scale"), codes) {
     if (tensors.has(codes.name + "_offset")) offsets_.emplace(tensors.take(codes.name + "_offset"), codes);
   }
 
-  void read(int first_row, int row_count, std::byte* elements, float* scales) const override {
-    StoredWeight::read(first_row, row_count, elements, nullptr);
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    StoredWeight::read(first_row, row_count, to);
+    float* scales = to.scales;
     if (offsets_) {
       offsets_->read(first_row, row_count, scales);
       if (std::count(scales, scales + row_count, 0.0F) != row_count) {

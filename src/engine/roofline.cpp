@@ -43,7 +43,8 @@ class StepCost {
                  const std::optional<op::Groups>& groups) const {
     const double rows = program_[output].rows.count(counts_);
     const double reads = groups ? experts_used_.at(groups->offsets) : std::min(rows, 1.0);
-    const double peak = float_type_of(weight.encoding) ? peaks_.float_macs : peaks_.int8_macs;
+    const double peak =
+        weight.activations.type == ActivationFormat::Type::Int8 ? peaks_.int8_macs : peaks_.float_macs;
     return matrices * std::max(reads * static_cast<double>(weight.bytes()) / peaks_.read_bytes,
                                rows * weight.rows * weight.columns / peak);
   }

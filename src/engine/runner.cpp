@@ -43,7 +43,7 @@ int thread_count(const EngineOptions& options) {
 }
 
 Runner::Runner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
-    : model_(open_model(folder, config, options.quantization)), backend_(make_backend(options)) {
+    : model_(open_model(folder, config, {options.quantization})), backend_(make_backend(options)) {
   const auto start = std::chrono::steady_clock::now();
   Program& program = model_.program;
   const WeightLayout layout = weight_layout(options);
@@ -52,7 +52,7 @@ Runner::Runner(const std::filesystem::path& folder, const Config& config, const 
   const std::size_t resident_bytes = layout == WeightLayout::Tiled ? weight_bytes : 0;
   sizes_ =
       choose_sizes(options, {model_.max_positions, resident_bytes, page_bytes}, this_machine().memory_bytes);
-  self_test(*backend_);
+  self_test(*backend_, program);
 
   program[model_.ports.placement.page_table].width = pages_for(sizes_.max_model_len);
   skip_unread_rows(program, model_.ports.trunk);

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "program/builder.h"
 #include "program/passes.h"
+#include "program/random_weight.h"
 
 namespace moesaic {
 namespace {
@@ -20,10 +21,27 @@ constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
 
+// One weight for each format in use, with groups and static scales that suit the small problem.
+std::vector<WeightInfo> formats_in(const Program& program) {
+  std::vector<WeightInfo> formats;
+  for (const Weight& weight : program.weights()) {
+    WeightInfo info{
+        .format = weight->info().format, .activations = weight->info().activations, .has_bias = true};
+    info.format.group = std::min(info.format.group, 32);
+    info.activations = {info.activations.type, info.activations.scaling, std::min(info.activations.group, 32),
+                        1.0F / 128};
+    const auto same = [&](const WeightInfo& known) {
+      return known.format == info.format && known.activations == info.activations;
+    };
+    if (std::ranges::none_of(formats, same)) formats.push_back(std::move(info));
+  }
+  return formats;
+}
+
 // Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
 class Problem {
  public:
-  Problem() {
+  explicit Problem(const std::vector<WeightInfo>& formats) {
     ops_.begin_list();
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
@@ -33,9 +51,6 @@ class Problem {
     const Placement placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
                               positions_, page_table_};
 
-    for (const Encoding encoding : {Encoding::Int8, Encoding::Bf16, Encoding::F16, Encoding::F32}) {
-      check(fmt::format("{} matmul", name_of(encoding)), ops_.matmul(x, weight(encoding, 35, kWidth)), 1e-5);
-    }
     const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
     for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
@@ -44,12 +59,16 @@ class Problem {
     }
 
     const Routing routing = ops_.route(float_input(kExperts), 2, true);
-    const Value gate = ops_.grouped_matmul(x, experts(kExpertWidth, kWidth), routing);
-    const Value up = ops_.grouped_matmul(x, experts(kExpertWidth, kWidth), routing);
-    const Value results =
-        ops_.grouped_matmul(ops_.swiglu(gate, up), experts(kWidth, kExpertWidth), routing, FloatType::Bf16);
-    // A value on the edge between two int8 codes may round either way.
-    check("expert", ops_.combine(results, routing), 1e-2);
+    for (const WeightInfo& format : formats) {
+      check(format.format.describe() + " matmul", ops_.matmul(x, weight(format, 35, kWidth)), 1e-5);
+      const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
+      const Value up = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
+      const Value results = ops_.grouped_matmul(ops_.swiglu(gate, up), experts(format, kWidth, kExpertWidth),
+                                                routing, FloatType::Bf16);
+      // A value on the edge between two codes may round either way, and E4M3's are an eighth apart.
+      const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
+      check(format.format.describe() + " expert", ops_.combine(results, routing), coarse ? 1e-1 : 1e-2);
+    }
     program_ = std::move(ops_).finish();
   }
 
@@ -93,13 +112,15 @@ class Problem {
     return input;
   }
 
-  Weight weight(Encoding encoding, int rows, int columns) {
-    return make_weight("self-test", encoding, rows, values(rows * columns));
+  Weight weight(WeightInfo format, int rows, int columns) {
+    format.rows = rows;
+    format.columns = columns;
+    return random_weight(std::move(format), random_());
   }
 
-  std::vector<Weight> experts(int rows, int columns) {
+  std::vector<Weight> experts(const WeightInfo& format, int rows, int columns) {
     std::vector<Weight> weights(kExperts);
-    std::ranges::generate(weights, [&] { return weight(Encoding::Int8, rows, columns); });
+    std::ranges::generate(weights, [&] { return weight(format, rows, columns); });
     return weights;
   }
 
@@ -140,6 +161,8 @@ class Problem {
 
 }  // namespace
 
-void self_test(Backend& backend) { Problem().compare(backend, *make_reference_backend()); }
+void self_test(Backend& backend, const Program& program) {
+  Problem(formats_in(program)).compare(backend, *make_reference_backend());
+}
 
 }  // namespace moesaic

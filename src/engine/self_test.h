@@ -1,11 +1,12 @@
 #pragma once
 
 #include "program/backend.h"
+#include "program/program.h"
 
 namespace moesaic {
 
-// Runs each kind of kernel on a small, awkwardly shaped problem, and throws an Error that names the first
-// whose result differs from the reference back end's. Takes a few milliseconds.
-void self_test(Backend& backend);
+// Runs each kind of kernel that `program` needs on a small, awkwardly shaped problem, and throws an Error
+// that names the first whose result differs from the reference back end's. Takes a few milliseconds.
+void self_test(Backend& backend, const Program& program);
 
 }  // namespace moesaic

@@ -52,7 +52,7 @@ Decoder::Decoder(const Config& config)
 }
 
 Value Decoder::embed(const Weights& table) {
-  embedding_ = (table / "weight").matrix({model_.vocabulary_size, hidden_size});
+  embedding_ = (table / "weight").matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Embedding);
   return ops.embed(model_.ports.tokens, embedding_);
 }
 
@@ -61,8 +61,8 @@ Value Decoder::norm(const Weights& w, int width, Value x) {
 }
 
 Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
-  Weight weight = (w / "weight").projection({outputs, ops[x].width});
-  return ops.matmul(x, std::move(weight), bias ? (w / "bias").vector(outputs) : std::vector<float>{});
+  const Weight weight = (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense);
+  return ops.matmul(x, bias ? with_bias(weight, (w / "bias").vector(outputs)) : weight);
 }
 
 Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
@@ -76,8 +76,9 @@ Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
       ops.input("sample requests", RowDomain::HeadRows, RowFormat::Bytes, sizeof(SampleRequest));
   // A tied checkpoint may store the head all the same, perhaps quantized.
   const Weights stored = head / "weight";
-  Weight weight =
-      tied_head_ && !stored.exists() ? embedding_ : stored.matrix({model_.vocabulary_size, hidden_size});
+  Weight weight = tied_head_ && !stored.exists()
+                      ? embedding_
+                      : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
   Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), std::move(weight));
   if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
   ports.sampled = ops.share(ops.sample(logits, ports.sample_requests));

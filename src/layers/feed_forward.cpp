@@ -6,24 +6,24 @@ namespace moesaic {
 namespace {
 
 // Stored apart, or as one `gate_up_proj` with the gate's rows first.
-std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidden) {
+std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidden, MatrixRole role) {
   if (const Weights fused = w / "gate_up_proj.weight"; fused.exists()) {
-    const Weight both = fused.projection({2 * std::int64_t{width}, hidden});
+    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role);
     return {slice_rows(both, 0, width), slice_rows(both, width, width)};
   }
-  return {(w / "gate_proj.weight").projection({width, hidden}),
-          (w / "up_proj.weight").projection({width, hidden})};
+  return {(w / "gate_proj.weight").matrix({width, hidden}, role),
+          (w / "up_proj.weight").matrix({width, hidden}, role)};
 }
 
 }  // namespace
 
 Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias) {
-  const auto bias_of = [&](const char* name) {
-    return bias ? (w / name / "bias").vector(width) : std::vector<float>{};
+  const auto project = [&](const Weight& weight, const char* name) {
+    return d.ops.matmul(x, bias ? with_bias(weight, (w / name / "bias").vector(width)) : weight);
   };
-  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size);
-  const Value gate = d.ops.matmul(x, gate_weight, bias_of("gate_proj"));
-  const Value up = d.ops.matmul(x, up_weight, bias_of("up_proj"));
+  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense);
+  const Value gate = project(gate_weight, "gate_proj");
+  const Value up = project(up_weight, "up_proj");
   return d.linear(w / "down_proj", d.hidden_size, d.ops.swiglu(gate, up), bias);
 }
 
@@ -42,18 +42,20 @@ ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConf
   }
   ExpertWeights experts;
   for (int expert = 0; expert < config.count; ++expert) {
-    auto [gate, up] = load_gate_and_up(w / expert, config.width, d.hidden_size);
+    auto [gate, up] = load_gate_and_up(w / expert, config.width, d.hidden_size, MatrixRole::Expert);
     experts.gate.push_back(std::move(gate));
     experts.up.push_back(std::move(up));
-    experts.down.push_back((w / expert / "down_proj.weight").projection({d.hidden_size, config.width}));
+    experts.down.push_back(
+        (w / expert / "down_proj.weight").matrix({d.hidden_size, config.width}, MatrixRole::Expert));
   }
   return experts;
 }
 
 ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, const Weights& down,
                                    const ExpertsConfig& config) {
-  const Weight inputs = gate_up.projection({config.count, 2 * std::int64_t{config.width}, d.hidden_size});
-  const Weight outputs = down.projection({config.count, d.hidden_size, config.width});
+  const Weight inputs =
+      gate_up.matrix({config.count, 2 * std::int64_t{config.width}, d.hidden_size}, MatrixRole::Expert);
+  const Weight outputs = down.matrix({config.count, d.hidden_size, config.width}, MatrixRole::Expert);
   ExpertWeights experts;
   for (int expert = 0; expert < config.count; ++expert) {
     experts.gate.push_back(slice_rows(inputs, 2 * expert * config.width, config.width));
@@ -65,7 +67,8 @@ ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, con
 
 Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, const ExpertsConfig& config,
                      Value x) {
-  const Value logits = d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}));
+  const Value logits =
+      d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
   const Routing routing = d.ops.route(logits, config.top_k, config.renormalize);
   const Value gate = d.ops.grouped_matmul(x, std::move(experts.gate), routing);
   const Value up = d.ops.grouped_matmul(x, std::move(experts.up), routing);

@@ -35,10 +35,9 @@ const Family& find_family(const Config& config) {
 
 }  // namespace
 
-Model open_model(const std::filesystem::path& folder, const Config& config,
-                 const std::optional<std::string>& quantization) {
+Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options) {
   const Family& family = find_family(config);
-  Checkpoint checkpoint(folder, config, quantization);
+  Checkpoint checkpoint(folder, config, options);
   Model model = family.build(config, Weights(checkpoint));
   checkpoint.check_all_taken();
   return model;

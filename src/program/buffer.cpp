@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
-#include "quant/int8.h"
+#include "quant/activations.h"
 
 namespace moesaic {
 
@@ -29,7 +29,7 @@ std::optional<FloatType> float_type_of(RowFormat format) {
 
 std::size_t Buffer::row_bytes() const {
   if (const std::optional<FloatType> type = float_type_of(format)) return width * size_of(*type);
-  if (format == RowFormat::Int8) return int8::activation_bytes(width);
+  if (format == RowFormat::Int8) return int8_row_bytes(width, group);
   return width * (format == RowFormat::I32 ? sizeof(std::int32_t) : 1);
 }
 

@@ -45,7 +45,7 @@ enum class RowFormat {
   Bf16,
   F16,
   I32,
-  Int8,   // laid out as in quant/int8.h
+  Int8,   // laid out as in quant/activations.h
   Bytes,  // a struct that the op names
 };
 
@@ -66,6 +66,7 @@ struct Buffer {
   RowFormat format = RowFormat::F32;
   int width = 0;
   BufferRole role = BufferRole::Scratch;
+  int group = 0;  // of an int8 row's sums
 
   std::size_t row_bytes() const;
   // Rows are whole cache lines apart, so that threads writing neighbouring rows share none.

@@ -1,6 +1,8 @@
 #include "program/builder.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 #include "core/error.h"
 #include "program/sampling.h"
@@ -11,11 +13,44 @@ namespace {
 // The widest int8 product that cannot overflow an int32.
 constexpr int kMaxInt8Columns = INT32_MAX / (128 * 128);
 
+void check_format(const WeightInfo& weight) {
+  const WeightFormat& format = weight.format;
+  if (format.group % kInt8RowPadding != 0) {
+    fail("tensor {} has groups of {}, which is not a multiple of {}", weight.name, format.group,
+         kInt8RowPadding);
+  }
+  const bool int8_input = weight.activations.type == ActivationFormat::Type::Int8;
+  if ((int8_input || format.zeros != ScaleType::None) && !is_integer(format.encoding)) {
+    fail("tensor {}: {} weights with {} activations are not supported", weight.name, format.describe(),
+         weight.activations.describe());
+  }
+  if (int8_input && weight.columns > kMaxInt8Columns)
+    fail("tensor {} has over {} inputs", weight.name, kMaxInt8Columns);
+}
+
+// Only static scales and the order of inputs may differ.
+void check_alike(const WeightInfo& expert, const WeightInfo& first) {
+  const auto describe = [](const WeightInfo& weight) {
+    return fmt::format("{} [{}, {}] on {} activations", weight.format.describe(), weight.rows, weight.columns,
+                       weight.activations.describe());
+  };
+  if (expert.format != first.format || describe(expert) != describe(first)) {
+    fail("tensor {} is {}, but {} is {}; a layer's experts must be alike", expert.name, describe(expert),
+         first.name, describe(first));
+  }
+}
+
+// Leaves one setting if all are the same.
+template <typename Setting>
+void merge_if_equal(std::vector<Setting>& settings) {
+  if (std::ranges::count(settings, settings.front()) == std::ssize(settings)) settings.resize(1);
+}
+
 }  // namespace
 
 ListId ProgramBuilder::begin_list() {
   program_.lists.emplace_back();
-  quantized_.clear();
+  prepared_.clear();
   return static_cast<ListId>(program_.lists.size() - 1);
 }
 
@@ -31,7 +66,8 @@ Value ProgramBuilder::share(Value value) {
 Value ProgramBuilder::embed(Value tokens, Weight table) {
   check(is(tokens, RowFormat::I32), "embed", {tokens});
   const WeightInfo& info = table->info();
-  if (!float_type_of(info.encoding)) fail("tensor {} is quantized, but embeddings must be float", info.name);
+  if (!float_type_of(info.format.encoding))
+    fail("tensor {} is quantized, but embeddings must be float", info.name);
   const Value output = scratch(info.name, program_[tokens].rows, RowFormat::F32, info.columns);
   record(op::Embed{tokens, output, std::move(table)});
   return output;
@@ -59,20 +95,14 @@ Value ProgramBuilder::add(Value left, Value right) {
   return output;
 }
 
-Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float epsilon) {
-  check(is(input, RowFormat::F32) && !weight.empty() && program_[input].width % weight.size() == 0,
+Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float epsilon,
+                               std::vector<float> bias) {
+  check(is(input, RowFormat::F32) && !weight.empty() && program_[input].width % weight.size() == 0 &&
+            (bias.empty() || bias.size() == weight.size()),
         fmt::format("rms_norm of width {}", weight.size()), {input});
   const Value output = scratch_like("rms_norm", input);
-  record(op::RmsNorm{input, output, std::move(weight), epsilon});
+  record(op::RmsNorm{input, output, std::move(weight), std::move(bias), epsilon});
   return output;
-}
-
-Value ProgramBuilder::quantize(Value input) {
-  if (const auto known = quantized_.find(input); known != quantized_.end()) return known->second;
-  check(is(input, RowFormat::F32) && program_[input].width <= kMaxInt8Columns, "quantize", {input});
-  const Value output = scratch("quantize", program_[input].rows, RowFormat::Int8, program_[input].width);
-  record(op::Quantize{input, output});
-  return quantized_[input] = output;
 }
 
 Value ProgramBuilder::swiglu(Value gate, Value up) {
@@ -82,13 +112,11 @@ Value ProgramBuilder::swiglu(Value gate, Value up) {
   return output;
 }
 
-Value ProgramBuilder::matmul(Value input, Weight weight, std::vector<float> bias) {
-  const WeightInfo& info = weight->info();
-  check(bias.empty() || std::ssize(bias) == info.rows, fmt::format("matmul with {} biases", bias.size()),
-        {input});
-  const Value operand = operand_for(info, input);
-  const Value output = scratch(info.name, program_[input].rows, RowFormat::F32, info.rows);
-  record(op::Matmul{operand, output, {std::move(weight)}, std::move(bias), std::nullopt});
+Value ProgramBuilder::matmul(Value input, Weight weight) {
+  const Value operand = operand_for({weight}, input, nullptr);
+  const Value output =
+      scratch(weight->info().name, program_[input].rows, RowFormat::F32, weight->info().rows);
+  record(op::Matmul{operand, output, {std::move(weight)}, std::nullopt});
   return output;
 }
 
@@ -99,19 +127,12 @@ Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, c
             program_[routing.offsets].width == std::ssize(experts) + 1,
         fmt::format("grouped_matmul over {} experts", experts.size()), {input, routing.offsets});
   const WeightInfo& first = experts.front()->info();
-  for (const Weight& expert : experts) {
-    const WeightInfo& info = expert->info();
-    if (info.encoding != first.encoding || info.rows != first.rows || info.columns != first.columns) {
-      fail("tensor {} is {} [{}, {}], but {} is {} [{}, {}]; a layer's experts must be alike", info.name,
-           name_of(info.encoding), info.rows, info.columns, first.name, name_of(first.encoding), first.rows,
-           first.columns);
-    }
-  }
+  for (const Weight& expert : experts) check_alike(expert->info(), first);
+  const Value operand = operand_for(experts, input, &routing);
   op::Groups groups{routing.offsets};
-  if (!program_[input].rows.by_expert) groups.source_rows = routing.source_rows;
-  const Value operand = operand_for(first, input);
+  if (!program_[operand].rows.by_expert) groups.source_rows = routing.source_rows;
   const Value output = scratch(first.name, pairs, row_format(result), first.rows);
-  record(op::Matmul{operand, output, std::move(experts), {}, groups});
+  record(op::Matmul{operand, output, std::move(experts), groups});
   return output;
 }
 
@@ -202,10 +223,58 @@ Value ProgramBuilder::scratch_like(std::string name, Value model) {
   return scratch(std::move(name), program_[model].rows, program_[model].format, program_[model].width);
 }
 
-Value ProgramBuilder::operand_for(const WeightInfo& weight, Value input) {
-  check(is(input, RowFormat::F32) && program_[input].width == weight.columns,
-        fmt::format("matmul by {} [{}, {}]", weight.name, weight.rows, weight.columns), {input});
-  return weight.encoding == Encoding::Int8 ? quantize(input) : input;
+Value ProgramBuilder::operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing) {
+  const WeightInfo& first = weights.front()->info();
+  check(is(input, RowFormat::F32) && program_[input].width == first.columns,
+        fmt::format("matmul by {} [{}, {}]", first.name, first.rows, first.columns), {input});
+  check_format(first);
+
+  Preparation wanted{input};
+  for (const Weight& weight : weights) {
+    ActivationFormat& format = wanted.formats.emplace_back(weight->info().activations);
+    if (format.type == ActivationFormat::Type::Int8) format.group = first.format.group;
+    wanted.orders.push_back(weight->info().input_order);
+  }
+  merge_if_equal(wanted.formats);
+  merge_if_equal(wanted.orders);
+  for (const auto& [preparation, result] : prepared_) {
+    if (preparation == wanted) return result;
+  }
+  const Value result = prepare(wanted, routing);
+  prepared_.emplace_back(std::move(wanted), result);
+  return result;
+}
+
+Value ProgramBuilder::prepare(Preparation wanted, const Routing* routing) {
+  const auto offsets_for = [&](const auto& settings) {
+    return settings.size() > 1 ? std::optional(routing->offsets) : std::nullopt;
+  };
+  const std::optional<Value> order_offsets = offsets_for(wanted.orders);
+  const std::optional<Value> format_offsets = offsets_for(wanted.formats);
+  Value x = wanted.input;
+  // Experts that disagree need their own copies of a token.
+  if ((order_offsets || format_offsets) && !program_[x].rows.by_expert)
+    x = gather_rows(routing->source_rows, x);
+
+  if (order_offsets || !wanted.orders.front().empty()) {
+    for (std::vector<std::int32_t>& order : wanted.orders) {
+      if (!order.empty()) continue;
+      order.resize(program_[x].width);
+      std::iota(order.begin(), order.end(), 0);
+    }
+    const Value permuted = scratch_like("permute", x);
+    record(op::Permute{std::exchange(x, permuted), permuted, std::move(wanted.orders), order_offsets});
+  }
+
+  const ActivationFormat format = wanted.formats.front();
+  if (format.type == ActivationFormat::Type::Float) return x;
+  const Value quantized = scratch_like("quantize", x);
+  if (format.type == ActivationFormat::Type::Int8) {
+    program_[quantized].format = RowFormat::Int8;
+    program_[quantized].group = format.group;
+  }
+  record(op::Quantize{x, quantized, std::move(wanted.formats), format_offsets});
+  return quantized;
 }
 
 void ProgramBuilder::check(bool valid, std::string_view op, std::initializer_list<Value> operands) const {

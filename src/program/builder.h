@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "program/program.h"
@@ -39,12 +39,11 @@ class ProgramBuilder {
   Value gather_rows(Value indices, Value input);
   Value scale(Value input, float factor);
   Value add(Value left, Value right);
-  Value rms_norm(Value input, std::vector<float> weight, float epsilon);
-  Value quantize(Value input);
+  Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
   Value swiglu(Value gate, Value up);
 
-  // These two quantize the input first if the weights call for it.
-  Value matmul(Value input, Weight weight, std::vector<float> bias = {});
+  // These two first reorder and quantize the input as the weights call for.
+  Value matmul(Value input, Weight weight);
   // `input` has a row for each token, or for each sorted pair; the result has one for each sorted pair.
   Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
                        FloatType result = FloatType::F32);
@@ -60,9 +59,19 @@ class ProgramBuilder {
   Value sample(Value logits, Value requests);
 
  private:
+  // A matmul's input, with what each of its weights asks to have done to it.
+  struct Preparation {
+    Value input;
+    std::vector<ActivationFormat> formats;
+    std::vector<std::vector<std::int32_t>> orders;
+
+    bool operator==(const Preparation&) const = default;
+  };
+
+  Value prepare(Preparation wanted, const Routing* routing);
   Value scratch(std::string name, Rows rows, RowFormat format, int width);
   Value scratch_like(std::string name, Value model);
-  Value operand_for(const WeightInfo& weight, Value input);
+  Value operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing);
   void record(Op op) { program_.lists.back().push_back(std::move(op)); }
   // Throws an Error that names the op and prints its operands, unless `valid`.
   void check(bool valid, std::string_view op, std::initializer_list<Value> operands) const;
@@ -70,8 +79,8 @@ class ProgramBuilder {
   bool same_floats(Value left, Value right) const;
 
   Program program_;
-  std::map<Value, Value>
-      quantized_;  // so that a value is quantized once, however many matmuls of a list read it
+  // So that a value is prepared once, however many matmuls of a list read it.
+  std::vector<std::pair<Preparation, Value>> prepared_;
 };
 
 }  // namespace moesaic

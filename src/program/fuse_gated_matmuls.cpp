@@ -38,16 +38,14 @@ class Fusion {
   }
 
   const op::Matmul* absorbable_matmul(BufferId output) {
-    if (!has_one_reader(output)) return nullptr;
-    const auto* matmul = std::get_if<op::Matmul>(&ops_[writer_.at(output)]);
-    return matmul != nullptr && matmul->bias.empty() ? matmul : nullptr;
+    return has_one_reader(output) ? std::get_if<op::Matmul>(&ops_[writer_.at(output)]) : nullptr;
   }
 
   std::optional<op::GatedMatmul> fuse(const op::SwiGlu& swiglu) {
     const op::Matmul* gate = absorbable_matmul(swiglu.gate);
     const op::Matmul* up = absorbable_matmul(swiglu.up);
     if (gate == nullptr || up == nullptr || gate->input != up->input || gate->groups != up->groups ||
-        gate->weights.front()->info().encoding != up->weights.front()->info().encoding) {
+        gate->weights.front()->info().format != up->weights.front()->info().format) {
       return std::nullopt;
     }
     absorbed_[writer_[swiglu.gate]] = absorbed_[writer_[swiglu.up]] = true;
@@ -57,6 +55,7 @@ class Fusion {
       const std::size_t reader = readers_[swiglu.output].front();
       if (const auto* quantize = std::get_if<op::Quantize>(&ops_[reader])) {
         fused.output = quantize->output;
+        fused.output_formats = quantize->formats;
         absorbed_[reader] = true;
       }
     }

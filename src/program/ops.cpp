@@ -10,6 +10,12 @@ Operand write(BufferId& buffer) { return {&buffer, Access::Write}; }
 Signature row_wise(std::vector<Operand> operands) { return {std::move(operands), true}; }
 Signature in_place(std::vector<Operand> operands) { return {std::move(operands), true, true}; }
 
+Signature preparation(BufferId& input, BufferId& output, std::optional<BufferId>& offsets) {
+  Signature result = row_wise({same_row(input), write(output)});
+  if (offsets) result.operands.push_back(any_row(*offsets));
+  return result;
+}
+
 Signature product(BufferId& input, BufferId& output, std::optional<op::Groups>& groups) {
   Signature result{{any_row(input), write(output)}};
   if (groups) result.operands.push_back(any_row(groups->offsets));
@@ -24,7 +30,8 @@ Signature describe(op::GatherRows& o) {
 Signature describe(op::Scale& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Add& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
-Signature describe(op::Quantize& o) { return row_wise({same_row(o.input), write(o.output)}); }
+Signature describe(op::Permute& o) { return preparation(o.input, o.output, o.offsets); }
+Signature describe(op::Quantize& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Matmul& o) { return product(o.input, o.output, o.groups); }
 Signature describe(op::SwiGlu& o) { return in_place({same_row(o.gate), same_row(o.up), write(o.output)}); }
 Signature describe(op::GatedMatmul& o) { return product(o.input, o.output, o.groups); }

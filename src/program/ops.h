@@ -31,16 +31,30 @@ struct Add {
   BufferId left, right, output;
 };
 
-// output = input / sqrt(mean(input^2) + epsilon) * weight, over each stretch of a row as long as the weight.
+// output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each stretch of a row that is as long
+// as the weight.
 struct RmsNorm {
   BufferId input, output;
   std::vector<float> weight;
+  std::vector<float> bias;  // may be empty
   float epsilon;
 };
 
-// Dynamic quantization of each row to int8.
+// The next two prepare a matmul's input. They have one setting for all rows; or, given the `offsets` of
+// Groups, one for each expert's rows.
+
+// output[c] = input[order[c]]
+struct Permute {
+  BufferId input, output;
+  std::vector<std::vector<std::int32_t>> orders;
+  std::optional<BufferId> offsets;
+};
+
+// See quantize_activations().
 struct Quantize {
   BufferId input, output;
+  std::vector<ActivationFormat> formats;
+  std::optional<BufferId> offsets;
 };
 
 // Which rows of a grouped matmul belong to which expert.
@@ -52,12 +66,11 @@ struct Groups {
   bool operator==(const Groups&) const = default;
 };
 
-// output = input * weight^T + bias, rounded to the output's float type. With int8 weights the input is int8,
-// and the exact integer sum is multiplied by the token's scale and then by the weight's.
+// output = input * weight^T + bias, rounded to the output's float type. Each group of inputs is summed on its
+// own, exactly if the input is int8; the sum is multiplied by the token's scale and then by the weight's.
 struct Matmul {
   BufferId input, output;
-  std::vector<Weight> weights;  // one, or one for each group
-  std::vector<float> bias;      // may be empty
+  std::vector<Weight> weights;  // one, or one for each expert
   std::optional<Groups> groups;
 };
 
@@ -66,11 +79,12 @@ struct SwiGlu {
   BufferId gate, up, output;
 };
 
-// Fused: two Matmul ops on one input, SwiGlu, and Quantize if the output is int8.
+// Fused: two Matmul ops on one input, SwiGlu, and perhaps Quantize.
 struct GatedMatmul {
   BufferId input, output;
   std::vector<Weight> gate, up;
   std::optional<Groups> groups;
+  std::vector<ActivationFormat> output_formats;  // those of Quantize, if any
 };
 
 // For each frequency f, cos(position * f) * factor; then the sines likewise. `positions` is i32.
@@ -137,9 +151,9 @@ struct Sample {
 
 namespace moesaic {
 
-using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::RmsNorm, op::Quantize, op::Matmul,
-                        op::SwiGlu, op::GatedMatmul, op::RopeAngles, op::Rope, op::StoreKv, op::Attention,
-                        op::Route, op::GroupByExpert, op::Combine, op::Sample>;
+using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::RmsNorm, op::Permute, op::Quantize,
+                        op::Matmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles, op::Rope, op::StoreKv,
+                        op::Attention, op::Route, op::GroupByExpert, op::Combine, op::Sample>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

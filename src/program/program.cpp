@@ -9,16 +9,22 @@ BufferId Program::add(Buffer buffer) {
   return static_cast<BufferId>(buffers.size() - 1);
 }
 
-std::size_t Program::weight_bytes() const {
-  std::unordered_set<const WeightSource*> seen;
-  std::size_t bytes = 0;
+std::vector<Weight> Program::weights() const {
+  std::unordered_set<Weight> seen;
+  std::vector<Weight> distinct;
   for (const std::vector<Op>& list : lists) {
     for (const Op& op : list) {
       for (const Weight& weight : weights_of(op)) {
-        if (seen.insert(weight.get()).second) bytes += weight->info().bytes();
+        if (seen.insert(weight).second) distinct.push_back(weight);
       }
     }
   }
+  return distinct;
+}
+
+std::size_t Program::weight_bytes() const {
+  std::size_t bytes = 0;
+  for (const Weight& weight : weights()) bytes += weight->info().bytes();
   return bytes;
 }
 

@@ -21,7 +21,8 @@ struct Program {
   const Buffer& operator[](BufferId id) const { return buffers[static_cast<std::size_t>(id)]; }
   std::vector<Op>& operator[](ListId id) { return lists[static_cast<std::size_t>(id)]; }
 
-  // The stored size of all matrices, counting a shared one once.
+  // Each once, in order of first use.
+  std::vector<Weight> weights() const;
   std::size_t weight_bytes() const;
   std::size_t cache_bytes_per_page() const;
 };

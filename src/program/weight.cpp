@@ -1,44 +1,49 @@
 #include "program/weight.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <vector>
 
 #include "core/error.h"
-#include "quant/int8.h"
 
 namespace moesaic {
 namespace {
 
-class OwnedWeight final : public WeightSource {
+template <typename T>
+void copy_rows(const std::vector<T>& from, std::size_t per_row, int first_row, int row_count, T* to) {
+  if (!from.empty() && to != nullptr) std::copy_n(&from[first_row * per_row], row_count * per_row, to);
+}
+
+class MemoryWeight final : public WeightSource {
  public:
-  OwnedWeight(WeightInfo description, FloatType type, std::span<const float> values)
-      : WeightSource(std::move(description)), elements_(values.size() * size_of(type)) {
-    for (std::size_t i = 0; i < values.size(); ++i)
-      store_float(type, values[i], &elements_[i * size_of(type)]);
+  MemoryWeight(WeightInfo description, WeightBlock block)
+      : WeightSource(std::move(description)), block_(std::move(block)) {}
+
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    copy_rows(block_.elements, info().row_bytes(), first_row, row_count, to.elements);
+    copy_rows(block_.scales, info().groups(), first_row, row_count, to.scales);
+    copy_rows(block_.zeros, info().groups(), first_row, row_count, to.zeros);
+    copy_rows(block_.bias, 1, first_row, row_count, to.bias);
   }
 
-  void read(int first_row, int row_count, std::byte* elements, float* /*scales*/) const override {
-    if (elements == nullptr) return;
-    std::copy_n(in_place() + first_row * info().row_bytes(), row_count * info().row_bytes(), elements);
-  }
-
-  const std::byte* in_place() const override { return elements_.data(); }
+  const std::byte* in_place() const override { return block_.elements.data(); }
 
  private:
-  std::vector<std::byte> elements_;
+  WeightBlock block_;
 };
 
-class RowSlice final : public WeightSource {
+// Rows of another weight, perhaps with a further bias.
+class WeightView final : public WeightSource {
  public:
-  RowSlice(Weight whole, int first_row, int row_count)
-      : WeightSource({whole->info().name, whole->info().encoding, row_count, whole->info().columns}),
+  WeightView(WeightInfo description, Weight whole, int first_row, std::vector<float> bias)
+      : WeightSource(std::move(description)),
         whole_(std::move(whole)),
-        first_row_(first_row) {}
+        first_row_(first_row),
+        bias_(std::move(bias)) {}
 
-  void read(int first_row, int row_count, std::byte* elements, float* scales) const override {
-    whole_->read(first_row_ + first_row, row_count, elements, scales);
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    whole_->read(first_row_ + first_row, row_count, to);
+    for (int row = 0; row < row_count && !bias_.empty(); ++row) {
+      to.bias[row] = bias_[first_row + row] + (whole_->info().has_bias ? to.bias[row] : 0);
+    }
   }
 
   const std::byte* in_place() const override {
@@ -49,62 +54,57 @@ class RowSlice final : public WeightSource {
  private:
   Weight whole_;
   int first_row_;
-};
-
-class QuantizedWeight final : public WeightSource {
- public:
-  QuantizedWeight(Weight floats, FloatType type)
-      : WeightSource({floats->info().name, Encoding::Int8, floats->info().rows, floats->info().columns}),
-        floats_(std::move(floats)),
-        type_(type) {}
-
-  void read(int first_row, int row_count, std::byte* elements, float* scales) const override {
-    const std::size_t columns = info().columns;
-    const std::size_t stored_row = floats_->info().row_bytes();
-    std::vector<std::byte> stored(row_count * stored_row);
-    floats_->read(first_row, row_count, stored.data(), nullptr);
-
-    std::vector<float> values(columns);
-    std::vector<std::int8_t> unwanted(elements == nullptr ? columns : 0);
-    for (int row = 0; row < row_count; ++row) {
-      load_floats(type_, &stored[row * stored_row], columns, values.data());
-      auto* codes =
-          elements != nullptr ? reinterpret_cast<std::int8_t*>(elements) + row * columns : unwanted.data();
-      scales[row] = int8::quantize(values, codes);
-      if (!std::isfinite(scales[row])) fail("tensor {} holds NaN or infinity", info().name);
-    }
-  }
-
- private:
-  Weight floats_;
-  FloatType type_;
+  std::vector<float> bias_;
 };
 
 }  // namespace
 
 std::size_t WeightInfo::bytes() const {
-  return rows * (row_bytes() + (has_row_scales(encoding) ? sizeof(float) : 0));
+  return rows * (row_bytes() + groups() * (size_of(format.scales) + size_of(format.zeros)) +
+                 (has_bias ? sizeof(float) : 0));
 }
 
-Weight make_weight(std::string name, Encoding encoding, int rows, std::span<const float> values) {
-  const FloatType type = float_type_of(encoding).value_or(FloatType::F32);
-  const int columns = static_cast<int>(values.size()) / rows;
-  const Weight floats = std::make_shared<OwnedWeight>(
-      WeightInfo{std::move(name), float_encoding(type), rows, columns}, type, values);
-  return encoding == Encoding::Int8 ? quantize_to_int8(floats) : floats;
+WeightRows WeightBlock::resize(const WeightInfo& info, int row_count) {
+  elements.resize(row_count * info.row_bytes());
+  scales.resize(info.format.scales != ScaleType::None ? row_count * info.groups() : 0);
+  zeros.resize(info.format.zeros != ScaleType::None ? row_count * info.groups() : 0);
+  bias.resize(info.has_bias ? row_count : 0);
+  return {elements.data(), scales.data(), zeros.data(), bias.data()};
+}
+
+void WeightBlock::read(const WeightSource& source, int first_row, int row_count) {
+  source.read(first_row, row_count, resize(source.info(), row_count));
+}
+
+void WeightBlock::dequantize(const WeightInfo& info, int row, float* values) const {
+  decode_elements(info.format.encoding, &elements[row * info.row_bytes()], info.columns, values);
+  if (scales.empty()) return;
+  const std::size_t first_group = row * info.groups();
+  for (int column = 0; column < info.columns; ++column) {
+    const std::size_t group = first_group + (info.format.group == 0 ? 0 : column / info.format.group);
+    values[column] = (values[column] - (zeros.empty() ? 0 : zeros[group])) * scales[group];
+  }
+}
+
+Weight make_weight(WeightInfo info, WeightBlock block) {
+  return std::make_shared<MemoryWeight>(std::move(info), std::move(block));
 }
 
 Weight slice_rows(Weight whole, int first_row, int row_count) {
-  if (first_row < 0 || row_count < 0 || first_row + row_count > whole->info().rows) {
-    fail("tensor {} has no rows {} to {}", whole->info().name, first_row, first_row + row_count - 1);
+  WeightInfo info = whole->info();
+  if (first_row < 0 || row_count < 0 || first_row + row_count > info.rows) {
+    fail("tensor {} has no rows {} to {}", info.name, first_row, first_row + row_count - 1);
   }
-  return std::make_shared<RowSlice>(std::move(whole), first_row, row_count);
+  info.rows = row_count;
+  return std::make_shared<WeightView>(std::move(info), std::move(whole), first_row, std::vector<float>{});
 }
 
-Weight quantize_to_int8(Weight floats) {
-  const std::optional<FloatType> type = float_type_of(floats->info().encoding);
-  if (!type) fail("tensor {} is already quantized", floats->info().name);
-  return std::make_shared<QuantizedWeight>(std::move(floats), *type);
+Weight with_bias(Weight weight, std::vector<float> bias) {
+  WeightInfo info = weight->info();
+  if (std::ssize(bias) != info.rows)
+    fail("tensor {} has {} rows, but {} biases", info.name, info.rows, bias.size());
+  info.has_bias = true;
+  return std::make_shared<WeightView>(std::move(info), std::move(weight), 0, std::move(bias));
 }
 
 }  // namespace moesaic

@@ -1,23 +1,41 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "quant/encoding.h"
+#include "quant/activations.h"
+#include "quant/weight_format.h"
 
 namespace moesaic {
 
+// Everything about a linear layer, output = weight * round(input) + bias, but its numbers.
 struct WeightInfo {
   std::string name;
-  Encoding encoding = Encoding::F32;
+  WeightFormat format;
   int rows = 0;     // outputs
   int columns = 0;  // inputs
+  ActivationFormat activations;
+  bool has_bias = false;
+  // Column c multiplies input `input_order[c]`; empty for the natural order. It lets a reader make groups
+  // contiguous that its file scatters.
+  std::vector<std::int32_t> input_order;
 
-  std::size_t row_bytes() const { return static_cast<std::size_t>(columns) * element_bytes(encoding); }
-  // Scales included.
+  std::size_t row_bytes() const { return bytes_of(format.encoding, columns); }
+  std::size_t groups() const { return format.group_count(columns); }
+  // In memory, with scales, zero points and bias.
   std::size_t bytes() const;
+};
+
+// Where to put some rows of a weight, row after row. Only what the weight has is written.
+struct WeightRows {
+  std::byte* elements = nullptr;  // null only if the source offers them in place
+  float* scales = nullptr;        // one for each group of each row, and finite
+  float* zeros = nullptr;         // likewise
+  float* bias = nullptr;
 };
 
 // A weight matrix that has not been read yet. A back end reads the rows it wants, from any number of threads,
@@ -29,10 +47,9 @@ class WeightSource {
 
   const WeightInfo& info() const { return info_; }
 
-  // Writes row-major elements, and the rows' scales if the encoding has them. With a null `elements`, only
-  // the scales.
-  virtual void read(int first_row, int row_count, std::byte* elements, float* scales) const = 0;
-  // The row-major elements where they can be used in place, at any alignment, while this object lives.
+  // Throws an Error that names the tensor if what it reads cannot be right, such as a NaN scale.
+  virtual void read(int first_row, int row_count, const WeightRows& to) const = 0;
+  // The elements as read() gives them, where they can be used in place, at any alignment, while this lives.
   virtual const std::byte* in_place() const { return nullptr; }
 
  private:
@@ -41,10 +58,22 @@ class WeightSource {
 
 using Weight = std::shared_ptr<const WeightSource>;
 
-// A copy of `values`, rounded to `encoding`.
-Weight make_weight(std::string name, Encoding encoding, int rows, std::span<const float> values);
+// Some rows of a weight, in memory. What the weight does not have is empty.
+struct WeightBlock {
+  std::vector<std::byte> elements;
+  std::vector<float> scales, zeros, bias;
+
+  // Makes room, keeping what memory it has.
+  WeightRows resize(const WeightInfo& info, int row_count);
+  void read(const WeightSource& source, int first_row, int row_count);
+  // (element - zero point) * scale, for each column of one of the block's rows.
+  void dequantize(const WeightInfo& info, int row, float* values) const;
+};
+
+// A weight whose rows are all in `block`.
+Weight make_weight(WeightInfo info, WeightBlock block);
 Weight slice_rows(Weight whole, int first_row, int row_count);
-// Quantizes a float weight to Encoding::Int8 as it is read.
-Weight quantize_to_int8(Weight floats);
+// Adds to whatever bias the weight has.
+Weight with_bias(Weight weight, std::vector<float> bias);
 
 }  // namespace moesaic

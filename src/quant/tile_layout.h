@@ -8,7 +8,7 @@ namespace moesaic {
 
 // Where each element of a weight [rows, columns] lies in memory; a row holds the weights of one output.
 // Rows are cut into strips. A strip holds the first `interleave` columns of each of its rows, then the next
-// `interleave` columns of each, and so on. Padding is zero. The defaults describe plain row-major storage.
+// `interleave` columns of each, and so on. Padding is zero.
 struct TileLayout {
   std::size_t strip_rows = 1;
   std::size_t tile_columns =
@@ -20,15 +20,17 @@ struct TileLayout {
   std::size_t size(std::size_t rows, std::size_t columns) const;
 };
 
+// Row-major, with each row starting on a byte.
+TileLayout plain_rows(Encoding encoding);
+
 // Ascend's FRACTAL_NZ: tiles of 16 lines of 32 bytes. A line runs along the outputs of a quantized weight,
 // and along the inputs of a float one.
 TileLayout fractal_nz(Encoding encoding, std::size_t rows);
 
-// Copies a row-major matrix into zeroed memory of `layout.size(rows, columns)` elements.
-void pack_tiles(const TileLayout& layout, std::size_t element_size, std::size_t rows, std::size_t columns,
-                const std::byte* plain, std::byte* tiled);
-// Copies one row back out.
-void unpack_row(const TileLayout& layout, std::size_t element_size, std::size_t row, std::size_t columns,
+// These copy one row into and out of a tiled matrix.
+void pack_row(const TileLayout& layout, Encoding encoding, std::size_t row, std::size_t columns,
+              const std::byte* plain, std::byte* tiled);
+void unpack_row(const TileLayout& layout, Encoding encoding, std::size_t row, std::size_t columns,
                 const std::byte* tiled, std::byte* plain);
 
 }  // namespace moesaic

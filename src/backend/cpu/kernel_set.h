@@ -4,30 +4,34 @@
 #include <cstdint>
 
 #include "core/float_type.h"
-#include "quant/encoding.h"
+#include "quant/activations.h"
+#include "quant/weight_format.h"
 
 // The boundary between portable code, which decides what to compute on which thread, and the kernels, which
 // are compiled once for each instruction set. Only plain data crosses it.
 namespace moesaic::cpu {
 
-// Weights are packed in strips two vectors wide. Each 32-bit lane holds consecutive inputs of one output
-// (four int8, two 16-bit floats or one f32), and a strip is the sequence of such vector pairs along the
-// inputs. In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
+// Weights are packed in strips two vectors wide. Each 32-bit lane holds consecutive inputs of one output, and
+// a strip is the sequence of such vector pairs along the inputs. Of eight 4-bit inputs, the first four are in
+// the low halves of the lane's bytes and the others in the high halves.
+// In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
 inline constexpr int kStripVectors = 2;
 inline constexpr int kWordBytes = 4;
 
-// Some rows of activations times some strips. Each output is one sum taken in order of input, so its bits do
-// not depend on how the work was cut up.
+// Some rows of activations times some strips. Each output is summed in order of input, group by group, so its
+// bits do not depend on how the work was cut up.
 struct MatmulBlock {
-  Encoding encoding;
-  int depth;                     // inputs
-  const std::byte* const* rows;  // f32, or int8 rows with their headers
+  WeightFormat format;
+  int depth;  // inputs
+  const std::byte* const* rows;
+  bool int8_rows;  // or else f32
   int row_count;
   const std::byte* strips;
   int strip_count;
-  const float* scales;  // one for each lane of each strip, with int8 weights
-  const float* bias;    // likewise; may be null
-  bool gated;           // write silu(first vector) * second vector
+  const std::byte* scales;  // [strip][group][lane of the strip]
+  const std::byte* zeros;   // likewise
+  const float* bias;        // [strip][lane]; may be null
+  bool gated;               // write silu(first vector) * second vector
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
@@ -65,7 +69,8 @@ struct KernelSet {
   int lanes;
 
   // Fills one vector of each pair of a strip from up to `lanes` plain rows, padding with zeros.
-  void (*pack)(const std::byte* rows, int row_count, std::size_t row_bytes, std::byte* strip_vector);
+  void (*pack)(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,
+               std::byte* strip_vector);
   void (*matmul)(const MatmulBlock& block);
   void (*attend)(const AttentionBlock& block);
 
@@ -75,7 +80,7 @@ struct KernelSet {
   void (*swiglu)(const float* gate, const float* up, int n, float* output);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
-  void (*quantize)(const float* x, int n, std::byte* output);
+  void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);
   void (*narrow)(const float* x, int n, FloatType type, std::byte* output);
   // sum += weight * x, or sum = weight * x if `first`.
   void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);

@@ -23,12 +23,13 @@ constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;
 class MatmulStep final : public Step {
  public:
   MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
-             std::vector<const StripMatrix*> matrices, std::vector<float> bias)
+             std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
       : kernels_(binder.kernels),
         pool_(binder.pool),
         matrices_(std::move(matrices)),
         shape_(*matrices_.front()),
-        bias_(std::move(bias)),
+        output_formats_(std::move(output_formats)),
+        int8_input_(binder.plan[input].format == RowFormat::Int8),
         rows_(binder.plan[output].rows),
         input_(binder.view(input)),
         output_(binder.view(output)),
@@ -36,9 +37,8 @@ class MatmulStep final : public Step {
         block_rows_(std::clamp(static_cast<int>(kBlockBytes / input_.stride), kMinBlockRows, kMaxBlockRows)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
-    if (!bias_.empty()) bias_.resize(static_cast<std::size_t>(shape_.strip_count()) * shape_.strip_outputs());
     if (!shape_.tiled()) binder.need_thread_scratch(shape_.strip_bytes());
-    if (binder.plan[output].format == RowFormat::Int8) {
+    if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
       pool_.need(block_rows_ * staged_stride_);
       staging_ = std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / block_rows_);
@@ -68,7 +68,7 @@ class MatmulStep final : public Step {
         return group_start(group) + (group_start(group + 1) - group_start(group)) * index / blocks_in(group);
       };
       const auto strip_at = [&](int part) { return shape_.strip_count() * part / parts; };
-      const Task work{*matrices_[group], row_at(block - first_block), row_at(block - first_block + 1),
+      const Task work{group, row_at(block - first_block), row_at(block - first_block + 1),
                       strip_at(task % parts), strip_at(task % parts + 1)};
       if (staging_.empty()) {
         multiply(work, {output_.row(work.first_row), output_.stride}, worker);
@@ -80,7 +80,7 @@ class MatmulStep final : public Step {
 
  private:
   struct Task {
-    const StripMatrix& matrix;
+    int group;
     int first_row, end_row;
     int first_strip, end_strip;
   };
@@ -104,18 +104,21 @@ class MatmulStep final : public Step {
       rows[row - task.first_row] =
           input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row);
     }
+    const StripMatrix& matrix = *matrices_[task.group];
     const int strips_at_once = shape_.tiled() ? task.end_strip - task.first_strip : 1;
     for (int strip = task.first_strip; strip < task.end_strip; strip += strips_at_once) {
       const int column = strip * shape_.strip_outputs();
       kernels_.matmul({
-          .encoding = shape_.info().encoding,
+          .format = shape_.info().format,
           .depth = shape_.info().columns,
           .rows = rows.data(),
+          .int8_rows = int8_input_,
           .row_count = task.end_row - task.first_row,
-          .strips = task.matrix.strip(strip, worker.scratch),
+          .strips = matrix.strip(strip, worker.scratch),
           .strip_count = strips_at_once,
-          .scales = task.matrix.scales(strip),
-          .bias = bias_.empty() ? nullptr : &bias_[column],
+          .scales = matrix.scales(strip),
+          .zeros = matrix.zeros(strip),
+          .bias = matrix.bias(strip),
           .gated = shape_.gated(),
           .output = output.data + column * size_of(output_type_),
           .output_stride = output.stride,
@@ -139,8 +142,10 @@ class MatmulStep final : public Step {
     multiply(task, staged, worker);
     if (++staging.parts_done < parts) return;
 
+    const ActivationFormat& format = output_formats_[output_formats_.size() > 1 ? task.group : 0];
     for (int row = task.first_row; row < task.end_row; ++row) {
-      kernels_.quantize(staged.row<float>(row - task.first_row), shape_.info().rows, output_.row(row));
+      kernels_.quantize(format, staged.row<float>(row - task.first_row), shape_.info().rows,
+                        output_.row(row));
     }
     staging.scratch = nullptr;
     staging.parts_done = 0;
@@ -151,7 +156,8 @@ class MatmulStep final : public Step {
   ScratchPool& pool_;
   const std::vector<const StripMatrix*> matrices_;  // one for each group
   const StripMatrix& shape_;                        // any of them
-  std::vector<float> bias_;
+  const std::vector<ActivationFormat> output_formats_;
+  const bool int8_input_;
   const Rows rows_;
   const BufferView input_;
   const BufferView output_;
@@ -168,14 +174,15 @@ class MatmulStep final : public Step {
 std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op) {
   std::vector<const StripMatrix*> matrices(op.weights.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.weights[i]);
-  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices), op.bias);
+  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
+                                      std::vector<ActivationFormat>{});
 }
 
 std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op) {
   std::vector<const StripMatrix*> matrices(op.gate.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
   return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
-                                      std::vector<float>{});
+                                      op.output_formats);
 }
 
 }  // namespace moesaic::cpu

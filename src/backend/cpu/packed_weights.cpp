@@ -18,16 +18,20 @@ StripMatrix::StripMatrix(Weight weight, Weight up, const KernelSet& kernels, Wei
     : kernels_(kernels), gated_(up != nullptr) {
   sources_[1] = gated_ ? std::move(up) : weight;
   sources_[0] = std::move(weight);
-  const std::size_t element = element_bytes(info().encoding);
+  const WeightFormat& format = info().format;
   const std::size_t strip_lanes = static_cast<std::size_t>(kStripVectors) * kernels.lanes;
-  layout_ = {
-      .strip_rows = strip_lanes, .tile_columns = kWordBytes / element, .interleave = kWordBytes / element};
+  const std::size_t word_inputs = kWordBytes * 8 / bits_of(format.encoding);
+  layout_ = {.strip_rows = strip_lanes, .tile_columns = word_inputs, .interleave = word_inputs};
   strip_count_ = ceil_div(info().rows, strip_outputs());
-  strip_bytes_ = layout_.size(strip_lanes, info().columns) * element;
+  strip_bytes_ = bytes_of(format.encoding, layout_.size(strip_lanes, info().columns));
 
-  if (has_row_scales(info().encoding)) {
-    scales_ = reinterpret_cast<float*>(arena.allocate(strip_count_ * strip_lanes * sizeof(float)));
-  }
+  const auto reserve = [&](ScaleType type, std::size_t per_row) -> LaneValues {
+    const std::size_t bytes = per_row * strip_lanes * size_of(type);
+    return {type, bytes, bytes > 0 ? arena.allocate(strip_count_ * bytes) : nullptr};
+  };
+  scales_ = reserve(format.scales, info().groups());
+  zeros_ = reserve(format.zeros, info().groups());
+  bias_ = reserve(info().has_bias || sources_[1]->info().has_bias ? ScaleType::F32 : ScaleType::None, 1);
   if (layout == WeightLayout::Tiled) {
     tiles_ = arena.allocate(strip_count_ * strip_bytes_);
     return;
@@ -45,49 +49,57 @@ StripMatrix::RowRange StripMatrix::rows_of(int strip, int vector) const {
   return {first, std::min(kernels_.lanes, info().rows - first)};
 }
 
+void StripMatrix::pack(const std::byte* rows, int row_count, int vector, std::byte* strip) const {
+  kernels_.pack(rows, row_count, info().row_bytes(), bits_of(info().format.encoding) == 4,
+                strip + vector * kernels_.lanes * kWordBytes);
+}
+
 const std::byte* StripMatrix::strip(int index, std::byte* scratch) const {
   if (tiled()) return tiles_ + index * strip_bytes_;
-  const std::size_t row_bytes = info().row_bytes();
   for (int vector = 0; vector < kStripVectors; ++vector) {
     const RowRange rows = rows_of(index, vector);
-    kernels_.pack(plain_[vector] + rows.first * row_bytes, rows.count, row_bytes,
-                  scratch + vector * kernels_.lanes * kWordBytes);
+    pack(plain_[vector] + rows.first * info().row_bytes(), rows.count, vector, scratch);
   }
   return scratch;
 }
 
-const float* StripMatrix::scales(int strip) const {
-  return scales_ != nullptr ? scales_ + strip * layout_.strip_rows : nullptr;
-}
-
 void StripMatrix::copy_row(int row, std::byte* to) const {
-  unpack_row(tiled() ? layout_ : TileLayout{}, element_bytes(info().encoding), row, info().columns,
+  const Encoding encoding = info().format.encoding;
+  unpack_row(tiled() ? layout_ : plain_rows(encoding), encoding, row, info().columns,
              tiled() ? tiles_ : plain_[0], to);
 }
 
-void StripMatrix::load(int first_strip, int count, std::vector<std::byte>& buffer) {
+void StripMatrix::load(int first_strip, int count, WeightBlock& block) {
   const std::size_t row_bytes = info().row_bytes();
   const int first_row = first_strip * strip_outputs();
   const int row_count = std::min(count * strip_outputs(), info().rows - first_row);
-  std::vector<float> row_scales(row_count);
-  if (tiled()) buffer.resize(std::max(buffer.size(), row_count * row_bytes));
 
   for (int vector = 0; vector < kStripVectors; ++vector) {
     if (vector == 0 || gated_) {
-      std::byte* copy = copies_[vector] != nullptr ? copies_[vector] + first_row * row_bytes : nullptr;
-      sources_[vector]->read(first_row, row_count, tiled() ? buffer.data() : copy, row_scales.data());
+      WeightRows to = block.resize(sources_[vector]->info(), row_count);
+      if (!tiled())
+        to.elements = copies_[vector] != nullptr ? copies_[vector] + first_row * row_bytes : nullptr;
+      sources_[vector]->read(first_row, row_count, to);
     }
     for (int strip = first_strip; strip < first_strip + count; ++strip) {
       const RowRange rows = rows_of(strip, vector);
-      const int lane = vector * kernels_.lanes;
-      if (scales_ != nullptr) {
-        std::copy_n(row_scales.begin() + (rows.first - first_row), rows.count,
-                    scales_ + strip * layout_.strip_rows + lane);
-      }
-      if (tiled()) {
-        kernels_.pack(buffer.data() + (rows.first - first_row) * row_bytes, rows.count, row_bytes,
-                      tiles_ + strip * strip_bytes_ + lane * kWordBytes);
-      }
+      const std::size_t first = rows.first - first_row;
+      if (tiled())
+        pack(block.elements.data() + first * row_bytes, rows.count, vector, tiles_ + strip * strip_bytes_);
+
+      const auto transpose = [&](const std::vector<float>& from, const LaneValues& to) {
+        const std::size_t per_row = from.size() / row_count;
+        const std::size_t size = size_of(to.type);
+        for (int row = 0; row < rows.count; ++row) {
+          for (std::size_t number = 0; number < per_row; ++number) {
+            const std::size_t lane = number * layout_.strip_rows + vector * kernels_.lanes + row;
+            store_scale(to.type, from[(first + row) * per_row + number], to.at(strip) + lane * size);
+          }
+        }
+      };
+      transpose(block.scales, scales_);
+      transpose(block.zeros, zeros_);
+      transpose(block.bias, bias_);
     }
   }
 }
@@ -122,12 +134,12 @@ void PackedWeights::load(ThreadPool& threads) {
     }
   }
 
-  std::vector<std::vector<std::byte>> buffers(threads.size());
+  std::vector<WeightBlock> blocks(threads.size());
   threads.for_each(runs.size(), [&](std::size_t index, int thread) {
     const Run& run = runs[index];
     const int end = std::min(run.matrix->strip_count(), run.first_strip + kPiecesPerRun * run.piece_strips);
     for (int strip = run.first_strip; strip < end; strip += run.piece_strips) {
-      run.matrix->load(strip, std::min(run.piece_strips, end - strip), buffers[thread]);
+      run.matrix->load(strip, std::min(run.piece_strips, end - strip), blocks[thread]);
     }
   });
 }

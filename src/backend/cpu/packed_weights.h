@@ -32,19 +32,31 @@ class StripMatrix {
 
   // If the matrix is tiled, the later strips follow this one. If not, it is packed into `scratch`.
   const std::byte* strip(int index, std::byte* scratch) const;
-  // One for each lane from that strip on; null if the encoding has none.
-  const float* scales(int strip) const;
-  // Copies out one row of a matrix that is not gated.
+  // From that strip on, as MatmulBlock wants them; null if the weight has none.
+  const std::byte* scales(int strip) const { return scales_.at(strip); }
+  const std::byte* zeros(int strip) const { return zeros_.at(strip); }
+  const float* bias(int strip) const { return reinterpret_cast<const float*>(bias_.at(strip)); }
+  // Copies out one row of a float matrix that is not gated.
   void copy_row(int row, std::byte* to) const;
 
   // Reads some strips from the sources. Different strips may be loaded at the same time.
-  void load(int first_strip, int count, std::vector<std::byte>& buffer);
+  void load(int first_strip, int count, WeightBlock& block);
 
  private:
   struct RowRange {
     int first;
     int count;
   };
+  // Some numbers for each row, as [strip][number][lane].
+  struct LaneValues {
+    ScaleType type = ScaleType::None;
+    std::size_t strip_bytes = 0;
+    std::byte* data = nullptr;
+
+    std::byte* at(int strip) const { return data + strip * strip_bytes; }
+  };
+
+  void pack(const std::byte* rows, int row_count, int vector, std::byte* strip) const;
   // The rows of its source that fill one of a strip's vectors.
   RowRange rows_of(int strip, int vector) const;
 
@@ -54,7 +66,7 @@ class StripMatrix {
   TileLayout layout_;
   int strip_count_;
   std::size_t strip_bytes_;
-  float* scales_ = nullptr;
+  LaneValues scales_, zeros_, bias_;
   std::byte* tiles_ = nullptr;
   std::array<const std::byte*, kStripVectors> plain_{};  // the sources' rows, if not tiled
   std::array<std::byte*, kStripVectors> copies_{};  // the same, for a source that cannot be used in place

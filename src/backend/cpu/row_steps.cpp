@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include "backend/cpu/step.h"
@@ -12,7 +13,7 @@ namespace {
 RowKernel bind_row(Binder& binder, const op::Embed& op) {
   const StripMatrix& table = binder.weights.add_table(op.table);
   binder.need_thread_scratch(table.info().row_bytes());
-  return [&table, type = float_type_of(table.info().encoding).value_or(FloatType::F32),
+  return [&table, type = float_type_of(table.info().format.encoding).value_or(FloatType::F32),
           tokens = binder.view(op.tokens), output = binder.view(op.output)](int row, const Worker& worker) {
     table.copy_row(*tokens.row<std::int32_t>(row), worker.scratch);
     load_floats(type, worker.scratch, table.info().columns, output.row<float>(row));
@@ -50,21 +51,41 @@ RowKernel bind_row(Binder& binder, const op::SwiGlu& op) {
 }
 
 RowKernel bind_row(Binder& binder, const op::RmsNorm& op) {
-  return [&op, kernel = binder.kernels.rms_norm, width = binder.plan[op.input].width,
-          input = binder.view(op.input), output = binder.view(op.output)](int row, const Worker&) {
+  return [&op, &kernels = binder.kernels, width = binder.plan[op.input].width, input = binder.view(op.input),
+          output = binder.view(op.output)](int row, const Worker&) {
     const int length = static_cast<int>(op.weight.size());
     for (int start = 0; start < width; start += length) {
-      kernel(input.row<float>(row) + start, op.weight.data(), op.epsilon, length,
-             output.row<float>(row) + start);
+      float* normed = output.row<float>(row) + start;
+      kernels.rms_norm(input.row<float>(row) + start, op.weight.data(), op.epsilon, length, normed);
+      if (!op.bias.empty()) kernels.add(normed, op.bias.data(), length, normed);
     }
   };
 }
 
-RowKernel bind_row(Binder& binder, const op::Quantize& op) {
-  return [kernel = binder.kernels.quantize, width = binder.plan[op.input].width,
-          input = binder.view(op.input), output = binder.view(op.output)](int row, const Worker&) {
-    kernel(input.row<float>(row), width, output.row(row));
+// Returns a function from a row to its setting: the only one, or that of the row's expert.
+template <typename Setting>
+auto setting_by_row(Binder& binder, const std::vector<Setting>& settings,
+                    const std::optional<BufferId>& offsets) {
+  std::span<const std::int32_t> ends;
+  if (offsets) ends = {binder.view(*offsets).row<std::int32_t>(0) + 1, settings.size()};
+  return [&settings, ends](int row) -> const Setting& {
+    return settings[std::ranges::upper_bound(ends, row) - ends.begin()];
   };
+}
+
+RowKernel bind_row(Binder& binder, const op::Permute& op) {
+  return [order = setting_by_row(binder, op.orders, op.offsets), input = binder.view(op.input),
+          output = binder.view(op.output)](int row, const Worker&) {
+    std::ranges::transform(order(row), output.row<float>(row),
+                           [x = input.row<float>(row)](std::int32_t column) { return x[column]; });
+  };
+}
+
+RowKernel bind_row(Binder& binder, const op::Quantize& op) {
+  return
+      [kernel = binder.kernels.quantize, format = setting_by_row(binder, op.formats, op.offsets),
+       width = binder.plan[op.input].width, input = binder.view(op.input), output = binder.view(op.output)](
+          int row, const Worker&) { kernel(format(row), input.row<float>(row), width, output.row(row)); };
 }
 
 RowKernel bind_row(Binder& binder, const op::RopeAngles& op) {

@@ -1,28 +1,26 @@
 #include "backend/reference/matrix.h"
 
-#include <cstdint>
-
 namespace moesaic::reference {
 
-Matrix::Matrix(const WeightSource& source, WeightLayout layout)
-    : info_(source.info()),
-      layout_(layout == WeightLayout::Tiled ? fractal_nz(info_.encoding, info_.rows) : TileLayout{}),
-      elements_(layout_.size(info_.rows, info_.columns) * element_bytes(info_.encoding)),
-      scales_(info_.rows, 1) {
-  std::vector<std::byte> plain(info_.rows * info_.row_bytes());
-  source.read(0, info_.rows, plain.data(), scales_.data());
-  pack_tiles(layout_, element_bytes(info_.encoding), info_.rows, info_.columns, plain.data(),
-             elements_.data());
+Matrix::Matrix(const WeightSource& source, WeightLayout layout) : info_(source.info()) {
+  const Encoding encoding = info_.format.encoding;
+  layout_ = layout == WeightLayout::Tiled ? fractal_nz(encoding, info_.rows) : plain_rows(encoding);
+  block_.read(source, 0, info_.rows);
+  std::vector<std::byte> tiled(bytes_of(encoding, layout_.size(info_.rows, info_.columns)));
+  for (int row = 0; row < info_.rows; ++row) {
+    pack_row(layout_, encoding, row, info_.columns, &block_.elements[row * info_.row_bytes()], tiled.data());
+  }
+  block_.elements = std::move(tiled);
 }
 
 std::vector<float> Matrix::row(int index) const {
   std::vector<std::byte> stored(info_.row_bytes());
-  unpack_row(layout_, element_bytes(info_.encoding), index, info_.columns, elements_.data(), stored.data());
+  unpack_row(layout_, info_.format.encoding, index, info_.columns, block_.elements.data(), stored.data());
   std::vector<float> values(info_.columns);
-  if (const std::optional<FloatType> type = float_type_of(info_.encoding)) {
-    load_floats(*type, stored.data(), values.size(), values.data());
-  } else {
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::int8_t>(stored[i]);
+  decode_elements(info_.format.encoding, stored.data(), values.size(), values.data());
+  for (int column = 0; column < info_.columns && !block_.zeros.empty(); ++column) {
+    const int group = info_.format.group == 0 ? 0 : column / info_.format.group;
+    values[column] -= block_.zeros[index * info_.groups() + group];
   }
   return values;
 }

@@ -13,15 +13,18 @@ class Matrix {
  public:
   Matrix(const WeightSource& source, WeightLayout layout);
 
-  // The stored elements, without the row's scale.
+  const WeightInfo& info() const { return info_; }
+  // The elements less their zero points, not yet scaled.
   std::vector<float> row(int index) const;
-  float scale(int index) const { return scales_[index]; }
+  float scale(int row, int group) const {
+    return block_.scales.empty() ? 1 : block_.scales[row * info_.groups() + group];
+  }
+  float bias(int row) const { return block_.bias.empty() ? 0 : block_.bias[row]; }
 
  private:
   WeightInfo info_;
   TileLayout layout_;
-  std::vector<std::byte> elements_;
-  std::vector<float> scales_;
+  WeightBlock block_;  // with its elements in that layout
 };
 
 }  // namespace moesaic::reference

@@ -11,7 +11,6 @@
 #include "backend/reference/sampling.h"
 #include "core/error.h"
 #include "core/memory.h"
-#include "quant/int8.h"
 
 namespace moesaic::reference {
 namespace {
@@ -97,28 +96,47 @@ class Interpreter final : public Executable {
         double squares = 0;
         for (const double value : x) squares += value * value;
         const double root = std::sqrt(squares / length + o.epsilon);
-        for (int i = 0; i < length; ++i) set(o.output, row, start + i, x[i] / root * o.weight[i]);
+        for (int i = 0; i < length; ++i) {
+          set(o.output, row, start + i, x[i] / root * o.weight[i] + (o.bias.empty() ? 0 : o.bias[i]));
+        }
       }
     }
   }
 
+  int expert_of(const std::optional<BufferId>& offsets, int row) {
+    int expert = 0;
+    while (offsets && ints(*offsets, 0)[expert + 1] <= row) ++expert;
+    return expert;
+  }
+
+  void run(const op::Permute& o) {
+    fill(o.output,
+         [&](int row, int column) { return get(o.input, row, o.orders[expert_of(o.offsets, row)][column]); });
+  }
+
   void run(const op::Quantize& o) {
     for (int row = 0; row < rows(o.output); ++row) {
-      int8::quantize_activations(floats(o.input, row), view(o.output).row(row));
+      quantize_activations(o.formats[expert_of(o.offsets, row)], floats(o.input, row),
+                           view(o.output).row(row));
     }
   }
 
-  float dot(BufferId input, int row, const std::vector<float>& weights, float weight_scale) {
-    double sum = 0;
-    if (plan_[input].format != RowFormat::Int8) {
-      const std::span<const float> x = floats(input, row);
-      for (std::size_t k = 0; k < weights.size(); ++k) sum += double{x[k]} * weights[k];
-      return static_cast<float>(sum);
-    }
-    const auto* header = view(input).row<int8::RowHeader>(row);
+  // Of an input row and `weights`, which is row `output` of the matrix.
+  float dot(BufferId input, int row, const Matrix& matrix, int output, const std::vector<float>& weights) {
+    const bool int8 = plan_[input].format == RowFormat::Int8;
+    const float* values = view(input).row<float>(row);
+    const auto* header = view(input).row<Int8RowHeader>(row);
     const auto* codes = reinterpret_cast<const std::int8_t*>(header + 1);
-    for (std::size_t k = 0; k < weights.size(); ++k) sum += codes[k] * double{weights[k]};
-    return static_cast<float>(sum) * header->scale * weight_scale;
+    const int length = matrix.info().format.group == 0 ? width(input) : matrix.info().format.group;
+    double total = 0;
+    for (int start = 0; start < width(input); start += length) {
+      double sum = 0;
+      for (int k = start; k < std::min(start + length, width(input)); ++k) {
+        sum += double{int8 ? static_cast<float>(codes[k]) : values[k]} * weights[k];
+      }
+      total += static_cast<float>(sum) * (int8 ? header->scale : 1) * matrix.scale(output, start / length);
+    }
+    return static_cast<float>(total) + matrix.bias(output);
   }
 
   void run(const op::Matmul& o) {
@@ -130,8 +148,7 @@ class Interpreter final : public Executable {
         const std::vector<float> weights = matrix.row(column);
         for (int row = begin; row < end; ++row) {
           const int source = o.groups && o.groups->source_rows ? *ints(*o.groups->source_rows, row) : row;
-          const float product = dot(o.input, source, weights, matrix.scale(column));
-          set(o.output, row, column, o.bias.empty() ? product : product + o.bias[column]);
+          set(o.output, row, column, dot(o.input, source, matrix, column, weights));
         }
       }
     }

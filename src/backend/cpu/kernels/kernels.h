@@ -5,7 +5,8 @@
 // One instruction set's members of KernelSet.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-void pack(const std::byte* rows, int row_count, std::size_t row_bytes, std::byte* strip_vector);
+void pack(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,
+          std::byte* strip_vector);
 void matmul(const MatmulBlock& block);
 void attend(const AttentionBlock& block);
 
@@ -14,7 +15,7 @@ void add(const float* x, const float* y, int n, float* output);
 void swiglu_row(const float* gate, const float* up, int n, float* output);
 void rms_norm(const float* x, const float* weight, float epsilon, int n, float* output);
 void rope(const float* x, const float* angles, int n, float* output);
-void quantize(const float* x, int n, std::byte* output);
+void quantize(const ActivationFormat& format, const float* x, int n, std::byte* output);
 void narrow(const float* x, int n, FloatType type, std::byte* output);
 void accumulate(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
 float maximum(const float* x, int n);

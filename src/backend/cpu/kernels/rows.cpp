@@ -1,6 +1,5 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vector_math.h"
-#include "quant/int8.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
@@ -63,29 +62,6 @@ void rope(const float* x, const float* angles, int n, float* output) {
     store_first(fma(a, cosine, -(b * sine)), count, output + i);
     store_first(fma(a, sine, b * cosine), count, output + half + i);
   });
-}
-
-// To the bit what int8::quantize_activations gives.
-void quantize(const float* x, int n, std::byte* output) {
-  Ints largest{};
-  for_each_vector(n, [&](int i, int count) {
-    const Ints magnitude = Ints(load_first(x + i, count)) & INT32_MAX;
-    largest = magnitude > largest ? magnitude : largest;
-  });
-  const float step = __builtin_bit_cast(float, max_lane<std::int32_t>(largest)) / int8::kLargestCode;
-  const std::int32_t keep = __builtin_isnormal(step) ? -1 : 0;
-
-  Ints sums{};
-  std::byte* codes = output + sizeof(int8::RowHeader);
-  for_each_vector(n, [&](int i, int count) {
-    const Floats shifted = load_first(x + i, count) / step + kRounder;
-    const Ints rounded = Ints(Unsigneds(shifted) - Unsigneds(splat(kRounder))) & keep;
-    sums += rounded;
-    std::byte narrowed[kLanes];
-    store_i8(rounded, narrowed);
-    __builtin_memcpy(codes + i, narrowed, (count + kWordBytes - 1) / kWordBytes * kWordBytes);
-  });
-  store(int8::RowHeader{step, sum_lanes<std::int32_t>(sums)}, output);
 }
 
 void narrow(const float* x, int n, FloatType type, std::byte* output) {

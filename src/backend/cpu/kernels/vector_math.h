@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/float_type.h"
+#include "backend/cpu/kernel_set.h"
 
 #include MOESAIC_VECTOR_HEADER
 
@@ -15,6 +15,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 using Unsigneds = std::uint32_t __attribute__((vector_size(sizeof(Ints))));
 
 inline constexpr int kVectorBytes = sizeof(Ints);
+inline constexpr std::size_t kPairBytes = std::size_t{kStripVectors} * kVectorBytes;
 inline constexpr float kInfinity = __builtin_inff();
 
 constexpr int least(int a, int b) { return a < b ? a : b; }
@@ -46,6 +47,8 @@ Vector load(const void* from) {
 }
 
 inline Ints splat_word(const void* from) { return load<std::int32_t>(from) + Ints{}; }
+
+inline Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 
 template <typename Vector>
 void store(Vector v, void* to) {

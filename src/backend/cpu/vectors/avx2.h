@@ -18,6 +18,15 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 
+inline Floats look_up(const float (&table)[16], Ints index) {
+  const Floats magnitude = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), __m256i(index));
+  return Floats(Ints(magnitude) | (Ints(_mm256_slli_epi32(__m256i(index), 28)) & INT32_MIN));
+}
+
+inline Ints load_i8(const void* from) {
+  return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+}
+
 inline Ints load_u16(const void* from) {
   return Ints(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
 }
@@ -61,6 +70,20 @@ inline Int8Weights prepare_int8(Ints codes) { return {__m256i(codes), _mm256_abs
 inline Ints dot4(Ints sum, const Int8Weights& weights, Ints codes) {
   const __m256i pairs =
       _mm256_maddubs_epi16(weights.magnitudes, _mm256_sign_epi8(__m256i(codes), weights.signs));
+  return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+// Splitting each weight into its low seven bits and its sign bit keeps both products clear of saturation.
+inline Ints dot4_any(Ints sum, Ints weights, Ints codes) {
+  const auto dot = [&](Ints part) {
+    return Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(part), __m256i(codes)), _mm256_set1_epi16(1)));
+  };
+  return sum + dot(weights & 0x7F7F7F7F) - dot(weights & ~0x7F7F7F7F);
+}
+
+inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes) {
+  const __m256i pairs = _mm256_add_epi16(_mm256_maddubs_epi16(__m256i(low), __m256i(low_codes)),
+                                         _mm256_maddubs_epi16(__m256i(high), __m256i(high_codes)));
   return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 

@@ -25,6 +25,14 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c
 inline Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 
+inline Floats look_up(const float (&table)[16], Ints index) {
+  return _mm512_permutexvar_ps(__m512i(index), _mm512_loadu_ps(table));
+}
+
+inline Ints load_i8(const void* from) {
+  return Ints(_mm512_cvtepi8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
 inline Ints load_u16(const void* from) {
   return Ints(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
 }
@@ -56,6 +64,12 @@ inline Int8Weights prepare_int8(Ints codes) { return codes ^ static_cast<std::in
 
 inline Ints dot4(Ints sum, Int8Weights weights, Ints codes) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(weights), __m512i(codes)));
+}
+
+inline Ints dot4_any(Ints sum, Ints weights, Ints codes) { return dot4(sum, prepare_int8(weights), codes); }
+
+inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes) {
+  return dot4(dot4(sum, low, low_codes), high, high_codes);
 }
 
 // Interleaving the first half of the vectors with the second rotates the bits of (vector, lane) by one place.

@@ -28,7 +28,20 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 [[gnu::noinline]] inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 [[gnu::noinline]] inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 
+// By the low four bits of each lane. The table's second half is its first, negated.
+[[gnu::noinline]] inline Floats look_up(const float (&table)[16], Ints index) {
+  Floats result{};
+  for (int i = 0; i < kLanes; ++i) result[i] = table[index[i] & 15];
+  return result;
+}
+
 // These convert between a lane and a narrower integer in memory. The stored values must fit.
+inline Ints load_i8(const void* from) {
+  Bytes bytes;
+  __builtin_memcpy(&bytes, from, sizeof bytes);
+  return __builtin_convertvector(bytes, Ints);
+}
+
 inline Ints load_u16(const void* from) {
   Halves halves;
   __builtin_memcpy(&halves, from, sizeof halves);
@@ -65,19 +78,31 @@ using Int8Weights = Ints;
 
 inline Int8Weights prepare_int8(Ints codes) { return codes; }
 
-// Adds to each lane the dot product of its four (weight + kWeightOffset) and four activations, modulo 2^32.
-// Weights are within -128..127 and activations within -127..127.
-[[gnu::noinline]] inline Ints dot4(Ints sum, Int8Weights weights, Ints codes) {
+[[gnu::noinline]] inline Ints dot_bytes(Ints sum, Ints weights, int offset, Ints codes) {
   for (int i = 0; i < kLanes; ++i) {
     auto total = static_cast<std::uint32_t>(sum[i]);
 #pragma GCC unroll 4
     for (int shift = 0; shift < 32; shift += 8) {
-      total += (static_cast<std::int8_t>(weights[i] >> shift) + kWeightOffset) *
+      total += (static_cast<std::int8_t>(weights[i] >> shift) + offset) *
                static_cast<std::int8_t>(codes[i] >> shift);
     }
     sum[i] = static_cast<std::int32_t>(total);
   }
   return sum;
+}
+
+// Adds to each lane the dot product of its four (weight + kWeightOffset) and four activations, modulo 2^32.
+// A weight may be -128; an activation may be so only in dot4_any.
+inline Ints dot4(Ints sum, Int8Weights weights, Ints codes) {
+  return dot_bytes(sum, weights, kWeightOffset, codes);
+}
+inline Ints dot4_any(Ints sum, Ints weights, Ints codes) {
+  return dot_bytes(sum, weights, kWeightOffset, codes);
+}
+
+// Likewise for twice four weights from 0 to 15, with no offset, and any activations.
+inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes) {
+  return dot_bytes(dot_bytes(sum, low, 0, low_codes), high, 0, high_codes);
 }
 
 inline void transpose(Ints (&v)[kLanes]) {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/safetensors.h"
+#include "program/weight.h"
+
+namespace moesaic {
+
+// What a matrix is for, which decides how a scheme quantizes it.
+enum class MatrixRole {
+  Embedding,
+  Head,
+  Router,
+  Dense,  // a projection of attention or of an MLP
+  Expert,
+};
+
+// A matrix that a model took from its checkpoint.
+struct TakenMatrix {
+  std::string name;  // of the tensor
+  Shape shape;       // in weights, however they are packed
+  MatrixRole role;
+  Weight weight;  // as it will run
+};
+
+struct LoadOptions {
+  std::optional<std::string> quantization;  // the flag of that name
+  // If given, it gets each matrix in the order taken.
+  std::vector<TakenMatrix>* matrices = nullptr;
+  // If given, it gets the faults of single tensors, and opening goes on with stand-ins that must not be read.
+  std::vector<std::string>* faults = nullptr;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace moesaic {
+
+// How a layer's input is rounded before it meets the weights. No scale ever spans two tokens.
+struct ActivationFormat {
+  enum class Type { Float, Int8, E4M3 };
+  enum class Scaling {
+    Dynamic,  // the largest magnitude over the largest code
+    Mx,       // the OCP rule, with E4M3
+    Static,   // code = round(x / scale + zero), saturated; the weight's bias must make up for `zero`
+  };
+
+  Type type = Type::Float;
+  Scaling scaling = Scaling::Dynamic;
+  // E4M3: the inputs that share a scale. Int8: those whose codes are summed together, which the builder sets
+  // to the weight's group. 0 is the whole row.
+  int group = 0;
+  float scale = 1;
+  float zero = 0;  // only with Int8
+
+  // Such as "int8 per token".
+  std::string describe() const;
+  bool operator==(const ActivationFormat&) const = default;
+};
+
+inline constexpr ActivationFormat kInt8PerToken{.type = ActivationFormat::Type::Int8};
+
+// An int8 row is this header, then the codes, padded with zeros to a multiple of kInt8RowPadding, then each
+// group's sum of codes as an int32, with which a kernel takes out the weights' offsets and zero points. The
+// row is self-contained, so it can be gathered or sent as plain bytes.
+struct Int8RowHeader {
+  float scale;
+  std::int32_t has_lowest;  // whether a code is -128, as only static scaling can give
+};
+inline constexpr int kInt8RowPadding = 8;
+
+std::size_t int8_row_bytes(int width, int group);
+
+// Writes an int8 row, or for E4M3 the rounded values times their scales as f32. Ties go to even.
+void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row);
+
+}  // namespace moesaic
