@@ -24,6 +24,9 @@ struct TakenMatrix {
   Shape shape;       // in weights, however they are packed
   MatrixRole role;
   Weight weight;  // as it will run
+  std::string
+      stored_type;      // in its dialect's words: "W8A8_DYNAMIC", "pack-quantized", "BF16"; "" if at fault
+  std::string dialect;  // "float", "ModelSlim", "compressed-tensors", "fp8" or "mxfp8"
 };
 
 struct LoadOptions {
