@@ -27,6 +27,10 @@ moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moes
 moesaic_module(server USES moesaic_engine moesaic_text Boost::headers)
 moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub CLI11::CLI11)
 
+# These loops see every weight of a model that is quantized while loading, and at -O2 g++ 12 leaves them scalar.
+set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant/int8.cpp src/quant/mxfp8.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
 include(cmake/InstructionSets.cmake OPTIONAL)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/main.cpp)

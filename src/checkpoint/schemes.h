@@ -8,11 +8,16 @@
 
 namespace moesaic {
 
-// A way to quantize a float model, while loading it or for writing it out.
+// A way to quantize a float model, while loading it or for writing it out. Routers, embeddings and the head
+// stay float.
 struct Scheme {
   std::string_view name;
+  Encoding dense;  // these two are Int8, Int4, or E4M3 in MX blocks
+  Encoding experts;
+  int int4_group = 0;  // as in WeightFormat
 };
 
+// Each of these gives only what today's vllm-ascend loads.
 std::optional<Scheme> find_scheme(std::string_view name);
 // Separated by commas.
 std::string scheme_names();
