@@ -1,0 +1,172 @@
+#include "backend/cpu/harness.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "program/passes.h"
+#include "program/random_weight.h"
+
+namespace moesaic::cpu {
+
+namespace avx512_vnni_model {
+extern const KernelSet kKernels;
+}
+
+void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.name; }  // NOLINT: GoogleTest's name
+
+}  // namespace moesaic::cpu
+
+namespace moesaic::test {
+namespace {
+
+std::vector<cpu::InstructionSet> instruction_sets_and_models() {
+  std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
+  sets.push_back({"scalar-model-of-avx512-vnni", &cpu::avx512_vnni_model::kKernels, true});
+  return sets;
+}
+
+}  // namespace
+
+Problem::Problem(int tokens, std::uint32_t seed) : random(seed) {
+  counts[RowDomain::Tokens] = tokens;
+  ops.begin_list();
+}
+
+std::vector<float> Problem::uniform(int count, float bound) {
+  std::vector<float> values(count);
+  for (float& value : values) value = std::uniform_real_distribution<float>(-bound, bound)(random);
+  return values;
+}
+
+Value Problem::floats(int width, float bound) {
+  return input(RowFormat::F32, width, uniform(counts[RowDomain::Tokens] * width, bound));
+}
+
+Weight Problem::weight(WeightInfo format, int rows, int columns) {
+  format.rows = rows;
+  format.columns = columns;
+  return random_weight(std::move(format), random());
+}
+
+Output Problem::on_reference(Value result, WeightLayout layout) const {
+  return run(*make_reference_backend(), result, {.layout = layout, .fuse = false}, counts[RowDomain::Tokens]);
+}
+
+Output Problem::on_cpu(const cpu::InstructionSet& set, Value result, const Setting& setting) const {
+  cpu::CpuBackend backend(set, setting.threads);
+  return run(backend, result, setting, counts[RowDomain::Tokens]);
+}
+
+Output Problem::row_by_row(const cpu::InstructionSet& set, Value result) const {
+  cpu::CpuBackend backend(set, 1);
+  return run(backend, result, {}, 1);
+}
+
+Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
+  ProgramBuilder copy = ops;
+  copy.share(result);
+  Program program = std::move(copy).finish();
+  if (setting.fuse) fuse_gated_matmuls(program);
+  const std::unique_ptr<Executable> executable = backend.bind(make_plan(program, counts), setting.layout);
+
+  Output output{program[result]};
+  RowCounts step = counts;
+  step[RowDomain::Tokens] = rows_at_once;
+  for (int first = 0; first < counts[RowDomain::Tokens]; first += rows_at_once) {
+    for (const auto& [value, bytes] : inputs_) {
+      const Buffer& buffer = program[value];
+      const int skipped = buffer.rows.domain == RowDomain::Tokens ? first : 0;
+      for (int row = 0; row < buffer.rows.count(step); ++row) {
+        std::memcpy(executable->view(value).row(row), &bytes.at((skipped + row) * buffer.row_bytes()),
+                    buffer.row_bytes());
+      }
+    }
+    executable->replay(ListId{}, step);
+    if (first == 0) executable->replay(ListId{}, step);
+    for (int row = 0; row < output.buffer.rows.count(step); ++row) {
+      const std::byte* start = executable->view(result).row(row);
+      output.rows.emplace_back(start, start + output.buffer.row_bytes());
+    }
+  }
+  return output;
+}
+
+std::vector<WeightInfo> every_format() {
+  using enum Encoding;
+  using Scales = ScaleType;
+  using Type = ActivationFormat::Type;
+  using Scaling = ActivationFormat::Scaling;
+  const ActivationFormat floats{};
+  const ActivationFormat mx{Type::E4M3, Scaling::Mx, 32};
+  const ActivationFormat int8_static{Type::Int8, Scaling::Static, 0, 1.0F / 160, -3};
+  const auto format = [](WeightFormat weights, ActivationFormat activations, bool bias = false) {
+    return WeightInfo{.format = weights, .activations = activations, .has_bias = bias};
+  };
+  return {
+      format({F32}, floats),
+      format({Bf16}, floats, true),
+      format({F16}, floats),
+      format({Int8, Scales::F32}, kInt8PerToken),
+      format({Int8, Scales::F32}, int8_static, true),
+      format({Int8, Scales::Bf16, Scales::I8, 32}, kInt8PerToken),
+      format({Int8, Scales::F32, Scales::F32}, floats),
+      format({Int4, Scales::F32}, kInt8PerToken),
+      format({Int4, Scales::F32, Scales::None, 24}, int8_static),
+      format({Int4, Scales::F16, Scales::I8, 16}, floats),
+      format({Int4, Scales::Bf16, Scales::None, 128}, floats),
+      format({E4M3, Scales::F32}, {Type::E4M3}),
+      format({E4M3, Scales::F32}, {Type::E4M3, Scaling::Static, 0, 1.0F / 512}),
+      format({E4M3, Scales::F32, Scales::None, 128}, {Type::E4M3, Scaling::Dynamic, 128}),
+      format({E4M3, Scales::E8M0, Scales::None, 32}, mx),
+      format({E5M2, Scales::E8M0, Scales::None, 32}, mx),
+      format({E2M1, Scales::E8M0, Scales::None, 32}, mx),
+      format({E2M1, Scales::E8M0, Scales::None, 32}, floats),
+  };
+}
+
+std::string describe(const WeightInfo& format) {
+  return format.format.describe() + " on " + format.activations.describe();
+}
+
+testing::AssertionResult close(const Output& actual, const Output& expected, double share) {
+  double largest = 0;
+  for (std::size_t row = 0; row < expected.rows.size(); ++row) {
+    for (int i = 0; i < expected.buffer.width; ++i)
+      largest = std::max<double>(largest, std::abs(expected.at<float>(row, i)));
+  }
+  if (largest == 0)
+    return testing::AssertionFailure() << "all expected values are zero, which proves nothing";
+  for (std::size_t row = 0; row < expected.rows.size(); ++row) {
+    for (int i = 0; i < expected.buffer.width; ++i) {
+      if (std::abs(actual.at<float>(row, i) - expected.at<float>(row, i)) <= share * largest) continue;
+      return testing::AssertionFailure()
+             << "[" << row << ", " << i << "] is " << actual.at<float>(row, i) << ", not "
+             << expected.at<float>(row, i) << "; the largest is " << largest;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult same_bits(const Output& actual, const Output& expected) {
+  if (actual.rows == expected.rows) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "row "
+                                     << std::ranges::mismatch(actual.rows, expected.rows).in1 -
+                                            actual.rows.begin()
+                                     << " of " << actual.buffer.describe() << " differs";
+}
+
+void EveryInstructionSet::SetUp() {
+  if (!GetParam().supported)
+    GTEST_SKIP() << "this processor lacks " << GetParam().name << "; only its scalar model ran";
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, EveryInstructionSet, testing::ValuesIn(instruction_sets_and_models()),
+                         [](const auto& test) {
+                           std::string name(test.param.name);
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
+
+}  // namespace moesaic::test

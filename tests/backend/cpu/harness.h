@@ -1,0 +1,86 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "backend/cpu/instruction_sets.h"
+#include "program/backend.h"
+#include "program/builder.h"
+
+namespace moesaic::test {
+
+// The bytes of a buffer's rows.
+struct Output {
+  Buffer buffer;
+  std::vector<std::vector<std::byte>> rows;
+
+  template <typename T>
+  T at(std::size_t row, std::size_t index = 0) const {
+    T value;
+    std::memcpy(&value, &rows.at(row).at(index * sizeof value), sizeof value);
+    return value;
+  }
+};
+
+struct Setting {
+  int threads = 1;
+  WeightLayout layout = WeightLayout::Tiled;
+  bool fuse = true;
+};
+
+// A one-list program with its inputs, to be run on several back ends.
+class Problem {
+ public:
+  explicit Problem(int tokens, std::uint32_t seed = 1);
+
+  ProgramBuilder ops;
+  RowCounts counts;
+  std::mt19937 random;
+
+  int between(int least, int most) { return std::uniform_int_distribution<int>(least, most)(random); }
+  std::vector<float> uniform(int count, float bound = 1);
+  // Random values within +-bound.
+  Value floats(int width, float bound = 1);
+  // `values` holds the rows one after another.
+  template <typename T>
+  Value input(RowFormat format, int width, const std::vector<T>& values,
+              RowDomain domain = RowDomain::Tokens) {
+    const Value value = ops.input("input", domain, format, width);
+    const auto bytes = std::as_bytes(std::span(values));
+    inputs_[value].assign(bytes.begin(), bytes.end());
+    return value;
+  }
+  Weight weight(WeightInfo format, int rows, int columns);
+
+  // Each replays the list twice, so that state left by the first replay would show.
+  Output on_reference(Value result, WeightLayout layout = WeightLayout::Tiled) const;
+  Output on_cpu(const cpu::InstructionSet& set, Value result, const Setting& setting = {}) const;
+  // The same, but giving the back end one token at a time.
+  Output row_by_row(const cpu::InstructionSet& set, Value result) const;
+
+ private:
+  Output run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const;
+
+  std::map<Value, std::vector<std::byte>> inputs_;
+};
+
+// Every way in which a checkpoint can pair weights and activations, without a shape.
+std::vector<WeightInfo> every_format();
+std::string describe(const WeightInfo& format);
+
+// Each f32 within `share` of the largest expected magnitude.
+testing::AssertionResult close(const Output& actual, const Output& expected, double share);
+testing::AssertionResult same_bits(const Output& actual, const Output& expected);
+
+// Runs a test on each instruction set of this build, and on the scalar model of AVX-512.
+class EveryInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
+ protected:
+  void SetUp() override;
+};
+
+}  // namespace moesaic::test
