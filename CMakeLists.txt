@@ -12,7 +12,7 @@ include(cmake/Module.cmake)
 # The order is the layering: a module uses only those above it (docs/architecture.md).
 moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc)
 moesaic_module(quant USES moesaic_core)
-moesaic_module(program USES moesaic_quant)
+moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
 moesaic_module(backend/reference USES moesaic_program)
 moesaic_module(backend/cpu USES moesaic_program TESTS_USE moesaic_backend_reference)
 moesaic_module(checkpoint/hub USES moesaic_core CURL::libcurl OpenSSL::Crypto)
