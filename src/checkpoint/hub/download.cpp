@@ -6,9 +6,9 @@
 
 #include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/digest.h"
-#include "checkpoint/hub/progress.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/progress.h"
 
 namespace moesaic::hub {
 namespace {
@@ -125,10 +125,10 @@ void download_missing_files(Client& client, const ModelCache& cache, const Listi
   const std::uint64_t available = fs::space(cache.snapshot(listing.commit)).available;
   if (needed > available) {
     fail("{} needs {} more on the disk of {}, which has {} free; HF_HOME moves the cache", listing.model,
-         format_bytes(needed), settings.cache.string(), format_bytes(available));
+         format_file_size(needed), settings.cache.string(), format_file_size(available));
   }
   if (needed > 0)
-    log::info("Downloading {} ({}) to {}", listing.model, format_bytes(needed), settings.cache.string());
+    log::info("Downloading {} ({}) to {}", listing.model, format_file_size(needed), settings.cache.string());
 
   int number = 0;
   for (const RemoteFile& file : missing) {

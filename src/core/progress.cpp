@@ -1,4 +1,4 @@
-#include "checkpoint/hub/progress.h"
+#include "core/progress.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 
 #include "core/log.h"
 
-namespace moesaic::hub {
+namespace moesaic {
 namespace {
 
 constexpr std::chrono::milliseconds kBarInterval{100};
@@ -24,7 +24,7 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-std::string format_bytes(std::uint64_t bytes) {
+std::string format_file_size(std::uint64_t bytes) {
   const auto amount = static_cast<double>(bytes);
   if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
   if (amount >= 1e6) return fmt::format("{:.1f} MB", amount / 1e6);
@@ -43,9 +43,9 @@ void Progress::advance(std::uint64_t count, std::uint64_t held) {
   const double fraction = static_cast<double>(held) / static_cast<double>(total_);
   const double rate = static_cast<double>(arrived_) / std::chrono::duration<double>(now - start_).count();
   const auto seconds_left = static_cast<long>(static_cast<double>(total_ - held) / rate);
-  const std::string figures =
-      fmt::format("{:3}% of {}, {}/s, {}:{:02} left", static_cast<int>(100 * fraction), format_bytes(total_),
-                  format_bytes(static_cast<std::uint64_t>(rate)), seconds_left / 60, seconds_left % 60);
+  const std::string figures = fmt::format(
+      "{:3}% of {}, {}/s, {}:{:02} left", static_cast<int>(100 * fraction), format_file_size(total_),
+      format_file_size(static_cast<std::uint64_t>(rate)), seconds_left / 60, seconds_left % 60);
   if (on_terminal_) {
     draw_bar(fraction, figures);
   } else {
@@ -65,4 +65,4 @@ void Progress::erase_bar() {
   if (std::exchange(bar_drawn_, false)) std::fputs(kEraseLine, stderr);
 }
 
-}  // namespace moesaic::hub
+}  // namespace moesaic

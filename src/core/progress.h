@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <string>
 
-namespace moesaic::hub {
+namespace moesaic {
 
-// "269.1 MB"
-std::string format_bytes(std::uint64_t bytes);
+// In decimal units, as hubs and disks count: "269.1 MB".
+std::string format_file_size(std::uint64_t bytes);
 
-// The progress of one file, on standard error: a bar on a terminal, and elsewhere a log line now and then.
-// A file that arrives quickly shows nothing.
+// The progress of one job, on standard error: a bar on a terminal, and elsewhere a log line now and then.
+// A job that ends quickly shows nothing.
 class Progress {
  public:
   Progress(std::string label, std::uint64_t total, bool visible);
@@ -18,7 +18,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // `count` bytes have arrived, and the file now holds `held`, counting those from earlier runs.
+  // `count` more bytes are done, which makes `held` in all, counting those from earlier runs.
   void advance(std::uint64_t count, std::uint64_t held);
   // Frees the terminal's line for a message.
   void erase_bar();
@@ -38,4 +38,4 @@ class Progress {
   Clock::time_point last_shown_ = start_;
 };
 
-}  // namespace moesaic::hub
+}  // namespace moesaic
