@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "core/error.h"
+
 namespace moesaic {
 
 Plan make_plan(Program program, const RowCounts& capacity) {
@@ -26,7 +28,13 @@ std::vector<Stage> arrange_in_stages(const std::vector<Buffer>& buffers, std::ve
     std::size_t earliest = 0;
     for (const Operand& operand : uses.operands) {
       const auto origin = origins.find(*operand.buffer);
-      if (origin == origins.end()) continue;
+      if (origin == origins.end()) {
+        const Buffer& buffer = buffers[static_cast<std::size_t>(*operand.buffer)];
+        if (operand.access != Access::Write && buffer.role == BufferRole::Scratch) {
+          fail("{} is read outside the list that computes it, but is not shared", buffer.describe());
+        }
+        continue;
+      }
       const bool chained = uses.row_wise && origin->second.row_wise && operand.access == Access::SameRow;
       earliest = std::max(earliest, origin->second.stage + (chained ? 0 : 1));
     }

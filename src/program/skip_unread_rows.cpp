@@ -1,27 +1,48 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "program/passes.h"
 
 namespace moesaic {
 namespace {
 
-// Marks the ops that must see every row: those that fill a cache or share a value with a row for each token,
-// and all that lead up to them.
+// Whether the op fills a cache, shares a value with a row for each token, or picks rows by their numbers.
+bool needs_all_rows(const Program& program, Op& op, RowDomain all_rows) {
+  if (const auto* gather = std::get_if<op::GatherRows>(&op)) {
+    // The numbers in a routing follow the rows that were routed, however few.
+    if (program[gather->input].rows.domain == all_rows && !program[gather->indices].rows.by_expert)
+      return true;
+  }
+  return std::ranges::any_of(signature(op).operands, [&](const Operand& operand) {
+    const Buffer& buffer = program[*operand.buffer];
+    return operand.access == Access::Write &&
+           (buffer.role == BufferRole::Cache ||
+            (buffer.role == BufferRole::Shared && buffer.rows.domain == all_rows));
+  });
+}
+
+// Marks the ops that must see every row, and all that lead up to them. Rows that are sorted by expert cannot
+// be gathered by token, so whatever uses a routing of every row is marked too.
 std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, RowDomain all_rows) {
   std::vector<bool> full(ops.size());
   std::set<BufferId> needed;
-  for (std::size_t index = ops.size(); index-- > 0;) {
-    const std::vector<Operand> operands = signature(ops[index]).operands;
-    full[index] = std::ranges::any_of(operands, [&](const Operand& operand) {
-      const Buffer& buffer = program[*operand.buffer];
-      const bool visible = buffer.role == BufferRole::Cache ||
-                           (buffer.role == BufferRole::Shared && buffer.rows.domain == all_rows);
-      return operand.access == Access::Write && (visible || needed.contains(*operand.buffer));
-    });
-    if (!full[index]) continue;
-    for (const Operand& operand : operands) needed.insert(*operand.buffer);
+  std::set<BufferId> sorted;
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (std::size_t index = ops.size(); index-- > 0;) {
+      const std::vector<Operand> operands = signature(ops[index]).operands;
+      const bool drawn_in = std::ranges::any_of(operands, [&](const Operand& operand) {
+        return (operand.access == Access::Write ? needed : sorted).contains(*operand.buffer);
+      });
+      if (full[index] || !(drawn_in || needs_all_rows(program, ops[index], all_rows))) continue;
+      full[index] = changed = true;
+      const bool sorts = std::holds_alternative<op::GroupByExpert>(ops[index]);
+      for (const Operand& operand : operands) {
+        needed.insert(*operand.buffer);
+        if (sorts || program[*operand.buffer].rows.by_expert) sorted.insert(*operand.buffer);
+      }
+    }
   }
   return full;
 }
