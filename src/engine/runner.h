@@ -5,19 +5,17 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/config.h"
-#include "engine/sizing.h"
-#include "layers/model.h"
+#include "engine/blueprint.h"
 
 namespace moesaic {
-
-// The threads that the options ask for, or else one for each core.
-int thread_count(const EngineOptions& options);
 
 // A loaded model. It computes batches, and knows nothing of requests.
 class Runner {
  public:
-  Runner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options);
+  // Reads the weights. The blueprint must be free of faults.
+  explicit Runner(Blueprint blueprint);
+  Runner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
+      : Runner(Blueprint(folder, config, options)) {}
 
   const Model& model() const { return model_; }
   const Sizes& sizes() const { return sizes_; }
@@ -27,12 +25,15 @@ class Runner {
   // Returns one result for each of the batch's outputs, valid until the next call.
   std::span<SampledToken> run(const Batch& batch);
 
- private:
+  // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
+  // their results. Until the next replay their logits are the first rows of `ModelPorts::logits`.
   void run_trunk(const Batch& batch);
-  void run_head(std::span<const Batch::Output> outputs, int first);
+  std::span<const SampledToken> run_head(const Batch& batch, std::size_t first);
 
+ private:
   Model model_;
   Sizes sizes_;
+  std::size_t head_rows_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Executable> executable_;
   std::vector<SampledToken> results_;

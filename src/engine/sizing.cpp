@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kDefaultSequences = 256;
 constexpr int kMostStepTokens = 1 << 20;
+constexpr int kLongestContext = 1 << 24;
+constexpr int kMostPages = INT_MAX / kPageTokens;
 
 std::string environment(const char* name, const char* fallback) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
@@ -23,14 +25,12 @@ void check_range(const char* flag, std::int64_t value, std::int64_t most) {
   if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
 }
 
-int choose_length(const EngineOptions& options, int max_positions) {
-  const int length = options.max_model_len.value_or(max_positions);
-  check_range("--max-model-len", length, 1 << 24);
+void check_length(int length, int max_positions) {
+  check_range("--max-model-len", length, kLongestContext);
   if (length > max_positions && environment("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "1") {
     fail("--max-model-len {}: the checkpoint has {} positions; VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 allows more",
          length, max_positions);
   }
-  return length;
 }
 
 // By default the cache may grow into half of the spare memory, or further if one whole sequence needs it.
@@ -45,6 +45,30 @@ std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, 
   return std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare);
 }
 
+// Sets the number of pages, and shortens a context length that was left open until one sequence fits.
+void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+               Sizes& sizes) {
+  if (needs.resident_bytes >= memory_bytes) {
+    fail("the weights take {}, but this machine has {} of memory", format_bytes(needs.resident_bytes),
+         format_bytes(memory_bytes));
+  }
+  const int length = sizes.max_model_len;
+  const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
+  const std::size_t usable = static_cast<std::size_t>(sizes.limits.max_sequences) * pages_for(length);
+  const auto pages = static_cast<int>(std::min({budget / needs.page_bytes, std::size_t{kMostPages}, usable}));
+  if (pages < pages_for(length)) {
+    const std::string shortage =
+        fmt::format("{} tokens need {} of KV cache, but {} {}", length,
+                    format_bytes(pages_for(length) * needs.page_bytes),
+                    options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
+                    format_bytes(budget));
+    if (options.max_model_len || pages == 0) fail("--max-model-len: {}", shortage);
+    sizes.max_model_len = pages * kPageTokens;
+    log::warning("Using --max-model-len {}: {}", sizes.max_model_len, shortage);
+  }
+  sizes.limits.pages = pages;
+}
+
 }  // namespace
 
 WeightLayout weight_layout(const EngineOptions& options) {
@@ -55,33 +79,31 @@ WeightLayout weight_layout(const EngineOptions& options) {
   return mode == "0" ? WeightLayout::Plain : WeightLayout::Tiled;
 }
 
-Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes) {
-  const int step_tokens = options.max_num_batched_tokens;
-  check_range("--max-num-batched-tokens", step_tokens, kMostStepTokens);
-  const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
-  check_range("--max-num-seqs", sequences, kMostStepTokens);
-  if (sequences > step_tokens)
-    fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
-  if (needs.resident_bytes >= memory_bytes) {
-    fail("the weights take {}, but this machine has {} of memory", format_bytes(needs.resident_bytes),
-         format_bytes(memory_bytes));
-  }
+std::string_view describe(WeightLayout layout) {
+  return layout == WeightLayout::Tiled ? "NZ tiles" : "plain rows";
+}
 
-  int length = choose_length(options, needs.max_positions);
-  const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
-  const auto pages = static_cast<int>(std::min({budget / needs.page_bytes, std::size_t{INT_MAX / kPageTokens},
-                                                static_cast<std::size_t>(sequences) * pages_for(length)}));
-  if (pages < pages_for(length)) {
-    const std::string shortage =
-        fmt::format("{} tokens need {} of KV cache, but {} {}", length,
-                    format_bytes(pages_for(length) * needs.page_bytes),
-                    options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
-                    format_bytes(budget));
-    if (options.max_model_len || pages == 0) fail("--max-model-len: {}", shortage);
-    length = pages * kPageTokens;
-    log::warning("Using --max-model-len {}: {}", length, shortage);
-  }
-  return {length, {sequences, step_tokens, pages}};
+SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) {
+  const int step_tokens = std::clamp(options.max_num_batched_tokens, 1, kMostStepTokens);
+  const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
+  faults.attempt(
+      [&] { check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMostStepTokens); });
+  faults.attempt([&] {
+    check_range("--max-num-seqs", sequences, kMostStepTokens);
+    if (sequences > step_tokens)
+      fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
+  });
+  return {.max_sequences = std::clamp(sequences, 1, step_tokens), .max_step_tokens = step_tokens};
+}
+
+Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                   Faults faults) {
+  const int length = options.max_model_len.value_or(needs.max_positions);
+  Sizes sizes{std::clamp(length, 1, kLongestContext), choose_step_limits(options, faults)};
+  sizes.limits.pages = pages_for(sizes.max_model_len);
+  faults.attempt([&] { check_length(length, needs.max_positions); });
+  faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
+  return sizes;
 }
 
 }  // namespace moesaic

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
+#include "engine/faults.h"
 #include "engine/options.h"
 #include "program/backend.h"
 #include "sched/scheduler.h"
@@ -10,6 +12,7 @@ namespace moesaic {
 
 // The one reader of `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
 WeightLayout weight_layout(const EngineOptions& options);
+std::string_view describe(WeightLayout layout);
 
 struct ModelNeeds {
   int max_positions = 0;
@@ -22,7 +25,10 @@ struct Sizes {
   SchedulerLimits limits;
 };
 
-// Settles what the options leave open, or throws an Error that names the flag which cannot be met.
-Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes);
+// These settle what the options leave open. A fault names the flag which cannot be met; where faults are
+// listed, the sizes are then those that were asked for, as far as they make sense. The first gives no pages.
+SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults);
+Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                   Faults faults = {});
 
 }  // namespace moesaic

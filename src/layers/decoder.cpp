@@ -81,6 +81,7 @@ Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
                       : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
   Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), std::move(weight));
   if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
+  ports.logits = ops.share(logits);
   ports.sampled = ops.share(ops.sample(logits, ports.sample_requests));
 
   model_.program = std::move(ops).finish();

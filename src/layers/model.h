@@ -18,6 +18,7 @@ struct ModelPorts {
   ListId head{};
   Value head_rows{};
   Value sample_requests{};  // SampleRequest
+  Value logits{};           // f32, of the whole vocabulary
   Value sampled{};          // SampledToken
 };
 

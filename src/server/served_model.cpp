@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "models/registry.h"
+
 namespace moesaic {
 namespace {
 
@@ -26,10 +29,22 @@ std::size_t longest_token_bytes(const Tokenizer& tokenizer) {
 
 ServedModel::ServedModel(const std::filesystem::path& folder, const EngineOptions& options,
                          const std::optional<std::string>& chat_template_source)
-    : engine_(folder, options),
-      tokenizer_(Tokenizer::load(folder)),
-      chat_template_(ChatTemplate::load(folder, chat_template_source)),
-      end_tokens_(collect_end_tokens(*tokenizer_, info())),
-      max_prompt_bytes_(longest_token_bytes(*tokenizer_) * static_cast<std::size_t>(info().max_model_len)) {}
+    : text_(load_text(folder, options, chat_template_source)),
+      engine_(folder, options),
+      end_tokens_(collect_end_tokens(tokenizer(), info())),
+      max_prompt_bytes_(longest_token_bytes(tokenizer()) * static_cast<std::size_t>(info().max_model_len)) {}
+
+ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder, const EngineOptions& options,
+                                         const std::optional<std::string>& chat_template_source) {
+  try {
+    Text text{Tokenizer::load(folder)};
+    text.chat_template = ChatTemplate::load(folder, chat_template_source);
+    return text;
+  } catch (const Error&) {
+    // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
+    open_model(folder, Config::read(folder / "config.json"), {options.quantization});
+    throw;
+  }
+}
 
 }  // namespace moesaic

@@ -22,8 +22,8 @@ class ServedModel {
 
   Engine& engine() { return engine_; }
   const ModelInfo& info() const { return engine_.info(); }
-  const Tokenizer& tokenizer() const { return *tokenizer_; }
-  const std::optional<ChatTemplate>& chat_template() const { return chat_template_; }
+  const Tokenizer& tokenizer() const { return *text_.tokenizer; }
+  const std::optional<ChatTemplate>& chat_template() const { return text_.chat_template; }
 
   // The tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
@@ -31,10 +31,15 @@ class ServedModel {
   std::size_t max_prompt_bytes() const { return max_prompt_bytes_; }
 
  private:
-  // First, so that a checkpoint of an unknown kind is reported as that, whatever else it lacks.
+  struct Text {
+    std::unique_ptr<Tokenizer> tokenizer;
+    std::optional<ChatTemplate> chat_template;
+  };
+  static Text load_text(const std::filesystem::path& folder, const EngineOptions& options,
+                        const std::optional<std::string>& chat_template_source);
+
+  Text text_;  // before the engine, whose weights may take minutes to read
   Engine engine_;
-  std::unique_ptr<Tokenizer> tokenizer_;
-  std::optional<ChatTemplate> chat_template_;
   std::vector<TokenId> end_tokens_;
   std::size_t max_prompt_bytes_;
 };
