@@ -9,6 +9,7 @@
 #include "cli/bench_command.h"
 #include "cli/chat_command.h"
 #include "cli/download_command.h"
+#include "cli/eval_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -68,6 +69,8 @@ std::vector<Subcommand> add_commands(CLI::App& app) {
   commands.emplace_back(app, "chat", "Talk to a model in the terminal", std::make_unique<ChatCommand>());
   commands.emplace_back(app, "download", "Fetch a model into the Hugging Face cache, and print its folder",
                         std::make_unique<DownloadCommand>());
+  commands.emplace_back(app, "eval", "Measure perplexity, and the distance from another model or a server",
+                        std::make_unique<EvalCommand>());
   commands.emplace_back(app, "bench", "Time prefill and decode beside this machine's roofline",
                         std::make_unique<BenchCommand>());
   return commands;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+namespace moesaic {
+
+// Exchanges JSON with an HTTP server. The hub's client does not serve here: it only GETs, follows redirects,
+// and drops the body of a refusal.
+class JsonClient {
+ public:
+  struct Reply {
+    long status = 0;
+    std::string body;
+  };
+
+  // An empty key is not sent. `timeout` is for each whole exchange.
+  JsonClient(const std::string& api_key, std::chrono::seconds timeout);
+
+  // A POST, or a GET if `body` is empty. Throws an Error that opens with the URL if no whole reply comes.
+  Reply exchange(const std::string& url, const std::string& body = {});
+
+ private:
+  struct Connection;
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "engine/evaluation.h"
+
+// The JSON that commands write. It is gathered here because the library is slow to compile.
+namespace moesaic {
+
+std::string prompt_logprobs_request(const std::string& model, std::span<const TokenId> prompt);
+
+// An estimated divergence gets a key of its own, so that no script takes it for the exact one.
+std::string to_json(const Evaluation& evaluation, bool estimated_divergence);
+
+}  // namespace moesaic
