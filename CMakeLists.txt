@@ -16,7 +16,8 @@ moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
 moesaic_module(backend/reference USES moesaic_program)
 moesaic_module(backend/cpu USES moesaic_program TESTS_USE moesaic_backend_reference)
 moesaic_module(checkpoint/hub USES moesaic_core CURL::libcurl OpenSSL::Crypto)
-moesaic_module(checkpoint USES moesaic_program)
+moesaic_module(checkpoint USES moesaic_program PkgConfig::oniguruma)
+moesaic_module(checkpoint/writer USES moesaic_checkpoint)
 moesaic_module(layers USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
 moesaic_module(text/jinja USES moesaic_core PkgConfig::utf8proc)
@@ -25,11 +26,12 @@ moesaic_module(text USES moesaic_text_jinja moesaic_text_tokenizer)
 moesaic_module(sched USES moesaic_program)
 moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_reference)
 moesaic_module(server USES moesaic_engine moesaic_text Boost::headers)
-moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub CLI11::CLI11)
+moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer CLI11::CLI11)
 
-# These loops see every weight of a model that is quantized while loading, and at -O2 g++ 12 leaves them scalar.
+# These loops see every weight of a model that is being converted, and at -O2 g++ 12 leaves them scalar.
 set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant/int8.cpp src/quant/mxfp8.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  src/checkpoint/stored_elements.cpp src/checkpoint/stored_grid.cpp src/checkpoint/stored_weight.cpp
+  src/checkpoint/writer/modelslim_layout.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 include(cmake/InstructionSets.cmake OPTIONAL)
 

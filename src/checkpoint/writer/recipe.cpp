@@ -1,0 +1,134 @@
+#include "checkpoint/writer/recipe.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace moesaic {
+namespace {
+
+// The two sides of a layer name's last dot.
+std::string parent_of(const std::string& layer) { return layer.substr(0, layer.rfind('.')); }
+std::string leaf_of(const std::string& layer) { return layer.substr(layer.rfind('.') + 1); }
+
+// A `gate_up_proj` has the gate's rows first. It and `down_proj` may have a leading axis of experts.
+void unfuse(const TakenMatrix& matrix, std::vector<TakenMatrix>& unfused) {
+  const std::string layer = layer_of(matrix.name);
+  std::vector<std::string> leaves{leaf_of(layer)};
+  if (leaves.front() == "gate_up_proj") {
+    leaves = {"gate_proj", "up_proj"};
+  } else if (leaves.front() != "down_proj") {
+    unfused.push_back(matrix);
+    return;
+  }
+  const bool stacked = matrix.shape.size() == 3;
+  const WeightInfo& whole = matrix.weight->info();
+  const auto rows = static_cast<int>(matrix.shape[stacked ? 1 : 0] / std::ssize(leaves));
+  for (int expert = 0, first_row = 0; first_row < whole.rows; ++expert) {
+    for (const std::string& leaf : leaves) {
+      TakenMatrix& part = unfused.emplace_back(matrix);
+      part.name =
+          fmt::format("{}.{}{}.weight", parent_of(layer), stacked ? fmt::format("{}.", expert) : "", leaf);
+      part.shape = {rows, whole.columns};
+      part.weight = slice_rows(matrix.weight, first_row, rows);
+      first_row += rows;
+    }
+  }
+}
+
+// The module in which vLLM holds a matrix. All members of one must have the same type.
+std::string fused_module_of(const TakenMatrix& matrix) {
+  const std::string layer = layer_of(matrix.name);
+  const std::string parent = parent_of(layer);
+  const std::string leaf = leaf_of(layer);
+  if (matrix.role == MatrixRole::Expert) return matrix.shape.size() == 3 ? parent : parent_of(parent);
+  if (leaf == "q_proj" || leaf == "k_proj" || leaf == "v_proj") return parent + ".qkv_proj";
+  if (leaf == "gate_proj" || leaf == "up_proj") return parent + ".gate_up_proj";
+  return layer;
+}
+
+bool matches(const std::string& pattern, const TakenMatrix& matrix) {
+  return fnmatch(pattern.c_str(), layer_of(matrix.name).c_str(), 0) == 0;
+}
+
+std::set<std::string> find_skipped_modules(const std::vector<std::string>& patterns,
+                                           const std::vector<TakenMatrix>& matrices) {
+  std::set<std::string> modules;
+  for (const std::string& pattern : patterns) {
+    bool matched = false;
+    for (const TakenMatrix& matrix : matrices) {
+      if (!matches(pattern, matrix)) continue;
+      modules.insert(fused_module_of(matrix));
+      matched = true;
+    }
+    if (!matched) {
+      fail("--skip {}: no layer matches; a pattern must cover a whole name, such as {}", pattern,
+           layer_of(matrices[matrices.size() / 2].name));
+    }
+  }
+  return modules;
+}
+
+Encoding encoding_of(const TakenMatrix& matrix) { return matrix.weight->info().format.encoding; }
+
+bool is_quantized(const TakenMatrix& matrix) { return !float_type_of(encoding_of(matrix)); }
+
+}  // namespace
+
+std::string layer_of(const std::string& tensor) {
+  return tensor.ends_with(".weight") ? parent_of(tensor) : tensor;
+}
+
+std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& floats) {
+  std::vector<TakenMatrix> matrices;
+  for (const TakenMatrix& matrix : floats) unfuse(matrix, matrices);
+  const std::set<std::string> skipped = find_skipped_modules(recipe.skip, matrices);
+
+  std::vector<std::string> taken_along;
+  for (TakenMatrix& matrix : matrices) {
+    if (!skipped.contains(fused_module_of(matrix))) {
+      matrix.weight = apply_scheme(recipe.scheme, std::move(matrix.weight), matrix.role);
+    } else if (std::ranges::none_of(recipe.skip,
+                                    [&](const std::string& skip) { return matches(skip, matrix); })) {
+      taken_along.push_back(layer_of(matrix.name));
+    }
+  }
+  if (std::ranges::none_of(matrices, is_quantized)) fail("--skip leaves nothing to quantize");
+  if (!taken_along.empty()) {
+    log::info("--skip: the members of a fused module must be alike, so {} more stay float, such as {}",
+              taken_along.size(), taken_along.front());
+  }
+  return matrices;
+}
+
+std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices) {
+  const auto has_int4 = [&](MatrixRole role) {
+    return std::ranges::any_of(matrices, [&](const TakenMatrix& matrix) {
+      return matrix.role == role && encoding_of(matrix) == Encoding::Int4;
+    });
+  };
+  const auto is_stacked = [](const TakenMatrix& matrix) { return matrix.shape.size() == 3; };
+  std::vector<std::string> caveats;
+  if (has_int4(MatrixRole::Dense))
+    caveats.emplace_back("--4bit-dense: vllm-ascend after v0.25 does not load W4A8 outside the experts");
+  if (has_int4(MatrixRole::Dense) || has_int4(MatrixRole::Expert)) {
+    if (recipe.scheme.int4_group != 0)
+      caveats.emplace_back("--group-size: vllm-ascend after v0.25 does not load W4A8 in groups");
+  } else if (recipe.scheme.experts == Encoding::Int4) {
+    caveats.emplace_back(
+        "no weight gets 4 bits, since there are no experts to quantize; --4bit-dense gives them to dense "
+        "layers");
+  }
+  if (std::ranges::any_of(matrices, is_stacked)) {
+    caveats.emplace_back(
+        "this model's experts stay stacked in one tensor, but vllm-ascend looks up their type expert by "
+        "expert");
+  }
+  return caveats;
+}
+
+}  // namespace moesaic

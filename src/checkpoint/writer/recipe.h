@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/schemes.h"
+
+namespace moesaic {
+
+struct Recipe {
+  Scheme scheme;
+  // Shell patterns for the names of layers that stay float, such as "*.down_proj".
+  std::vector<std::string> skip;
+};
+
+// Takes a float model's matrices, and gives those to write: unfused, under their Hugging Face names, and
+// quantizing as they are read. A skipped layer takes along those that vLLM fuses it with. Throws an Error for
+// a pattern that matches no layer, and if nothing is left to quantize.
+std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& floats);
+
+// Where the result of apply_recipe is not what its user may expect, such as what vllm-ascend does not load.
+std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices);
+
+// A tensor's name without ".weight".
+std::string layer_of(const std::string& tensor);
+
+}  // namespace moesaic

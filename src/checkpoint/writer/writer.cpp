@@ -1,0 +1,140 @@
+#include "checkpoint/writer/writer.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "checkpoint/dialect.h"
+#include "checkpoint/writer/side_files.h"
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/progress.h"
+#include "core/thread_pool.h"
+
+namespace moesaic {
+namespace {
+
+namespace fs = std::filesystem;
+
+// About how many weights a thread holds at a time.
+constexpr int kWeightsPerChunk = 1 << 19;
+
+void check_outside(const fs::path& model, const fs::path& out) {
+  for (fs::path folder = fs::weakly_canonical(fs::absolute(out)); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    if (fs::exists(folder) && fs::equivalent(folder, model))
+      fail("{} is within the model's own folder, which is never written to", out.string());
+  }
+}
+
+// Norms and biases.
+std::vector<Tensor> find_vectors(const fs::path& model) {
+  // The store knows which of the folder's files make up the model.
+  TensorStore store(model, "model");
+  std::vector<Tensor> vectors;
+  for (const fs::path& file : fs::directory_iterator(model)) {
+    if (file.extension() != ".safetensors" || file.filename().string().starts_with('.')) continue;
+    for (const Tensor& tensor : open_safetensors(file)) {
+      if (store.has(tensor.name) && store.take(tensor.name).file->path() == file && tensor.shape.size() == 1)
+        vectors.push_back(tensor);
+    }
+  }
+  store.check_all_taken();
+  std::ranges::sort(vectors, {}, &Tensor::name);
+  return vectors;
+}
+
+std::vector<WeightLayout> lay_out(const std::vector<TakenMatrix>& matrices,
+                                  const std::vector<Tensor>& vectors) {
+  std::vector<WeightLayout> layouts;
+  for (const TakenMatrix& matrix : matrices)
+    layouts.push_back(modelslim_layout(matrix.name, matrix.shape, matrix.weight));
+  for (const Tensor& vector : vectors)
+    layouts.push_back(modelslim_layout(vector.name, vector.shape, float_weight(vector)));
+  return layouts;
+}
+
+std::vector<TensorHeader> headers_of(const std::vector<WeightLayout>& layouts) {
+  std::vector<TensorHeader> headers;
+  for (const WeightLayout& layout : layouts) {
+    for (const TensorLayout& tensor : layout.tensors) headers.push_back(tensor.header);
+  }
+  return headers;
+}
+
+struct Chunk {
+  const WeightLayout* layout;
+  int first_row;
+  int row_count;
+
+  // Returns the number of bytes written.
+  std::uint64_t write(const SafetensorsWriter& files) const {
+    WeightBlock block;
+    block.read(*layout->weight, first_row, row_count);
+    std::uint64_t written = 0;
+    for (const TensorLayout& tensor : layout->tensors) {
+      const std::vector<std::byte> bytes = tensor.encode(layout->weight->info(), block);
+      files.write(tensor.header.name, bytes.size() * first_row / row_count, bytes);
+      written += bytes.size();
+    }
+    return written;
+  }
+};
+
+std::vector<Chunk> cut_into_chunks(const std::vector<WeightLayout>& layouts) {
+  std::vector<Chunk> chunks;
+  for (const WeightLayout& layout : layouts) {
+    const WeightInfo& info = layout.weight->info();
+    const int rows = round_up(ceil_div(kWeightsPerChunk, info.columns), 2);
+    for (int row = 0; row < info.rows; row += rows)
+      chunks.push_back({&layout, row, std::min(rows, info.rows - row)});
+  }
+  return chunks;
+}
+
+void stop_if_interrupted(const WriteOptions& options) {
+  if (options.interrupted()) fail("interrupted; nothing was written");
+}
+
+void write_weights(const std::vector<WeightLayout>& layouts, const OutputFolder& out,
+                   const WriteOptions& options) {
+  std::vector<TensorHeader> headers = headers_of(layouts);
+  std::uint64_t total_bytes = 0;
+  for (const TensorHeader& header : headers) total_bytes += header.bytes();
+  const SafetensorsWriter files(out, "quant_model_weights", std::move(headers), options.shard_bytes);
+
+  Progress progress(fmt::format("quantizing to {}", options.recipe.scheme.name), total_bytes, true);
+  std::mutex progress_mutex;
+  std::uint64_t done_bytes = 0;
+  const std::vector<Chunk> chunks = cut_into_chunks(layouts);
+  ThreadPool(options.threads).for_each(chunks.size(), [&](std::size_t index, int /*thread*/) {
+    stop_if_interrupted(options);
+    const std::uint64_t bytes = chunks[index].write(files);
+    const std::lock_guard lock(progress_mutex);
+    done_bytes += bytes;
+    progress.advance(bytes, done_bytes);
+  });
+}
+
+}  // namespace
+
+void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
+                     const WriteOptions& options) {
+  if (const std::string& dialect = matrices.front().dialect; dialect != "float")
+    fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
+  check_outside(model, out);
+  const std::vector<TakenMatrix> quantized = apply_recipe(options.recipe, matrices);
+  const std::vector<WeightLayout> layouts = lay_out(quantized, find_vectors(model));
+
+  OutputFolder folder(out);
+  for (const std::string& caveat : find_caveats(options.recipe, quantized)) log::warning("{}", caveat);
+  copy_side_files(model, folder);
+  write_description(layouts, folder);
+  write_weights(layouts, folder, options);
+  const std::uint64_t bytes = folder.flush_to_disk();
+  stop_if_interrupted(options);
+  folder.publish(kConfigFile);
+  log::info("Wrote {} to {}", format_file_size(bytes), out.string());
+}
+
+}  // namespace moesaic
