@@ -7,7 +7,7 @@
 // Only the declarations: a source file that looks inside a value includes <nlohmann/json.hpp> itself.
 namespace moesaic {
 
-// Keeps key order, as chat templates need. Finding a key takes time linear in the object's size.
+// Keeps key order, as chat templates need. Finding a key is linear, so parse_json() limits their number.
 using Json = nlohmann::ordered_json;
 // For objects with many thousands of keys, such as tensor tables and vocabularies.
 using SortedJson = nlohmann::json;

@@ -8,30 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.h"
-#include "server/limits.h"
 
 namespace moesaic {
 namespace {
-
-// Json keeps keys in a list, so parsing an object takes time quadratic in its size.
-bool has_oversized_object(std::string_view text) {
-  std::vector<int> key_counts;  // of the open objects
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '{') {
-      key_counts.push_back(0);
-    } else if (!key_counts.empty()) {
-      if (c == '}') key_counts.pop_back();
-      if (c == ':' && ++key_counts.back() > limits::kKeysPerObject) return true;
-    }
-  }
-  return false;
-}
 
 template <typename Number>
 std::optional<Number> parse_whole(const std::string& text) {
@@ -87,9 +66,6 @@ std::optional<std::uint64_t> as_bits(const Json& value) {
 
 Field Field::parse(std::string_view text, std::string_view origin) {
   try {
-    if (has_oversized_object(text)) {
-      fail("{}: an object has more than {} keys", origin, limits::kKeysPerObject);
-    }
     auto root = std::make_shared<const Json>(parse_json(text, origin));
     if (!root->is_object()) fail("{} must be a JSON object", origin);
     return Field(std::move(root), "");

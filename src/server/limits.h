@@ -5,7 +5,6 @@
 // What one request may ask for. HttpLimits covers the connection, and docs/http-api.md lists both.
 namespace moesaic::limits {
 
-inline constexpr int kKeysPerObject = 4096;
 inline constexpr int kSamples = 128;                   // `n`
 inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
