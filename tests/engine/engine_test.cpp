@@ -1,0 +1,164 @@
+#include "engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include "core/error.h"
+#include "models/registry.h"
+#include "program/passes.h"
+#include "program/plan.h"
+#include "support/paths.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kContext = 4096;
+// It only turns a hang into a failure.
+constexpr std::chrono::minutes kPatience{2};
+
+std::filesystem::path tiny() { return test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"); }
+
+EngineOptions options() { return {.max_model_len = kContext, .max_num_seqs = 3, .threads = 1}; }
+
+struct Reply {
+  std::vector<std::pair<TokenId, float>> tokens;
+  FinishReason finish{};
+
+  bool operator==(const Reply&) const = default;
+};
+
+struct Submission {
+  RequestId id;
+  std::future<Reply> outcome;
+
+  Reply wait() {
+    if (outcome.wait_for(kPatience) != std::future_status::ready) fail("request {} never finished", id);
+    return outcome.get();
+  }
+};
+
+// A second update with `finish` would throw on the engine's thread. `on_token` runs there too.
+Submission submit(Engine& engine, Request request, const std::function<void()>& on_token = [] {}) {
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  std::future<Reply> outcome = promise->get_future();
+  const auto listen = [=, reply = std::make_shared<Reply>()](const RequestUpdate& update) {
+    for (const SampledToken& sampled : update.tokens) {
+      reply->tokens.emplace_back(sampled.token, sampled.logprob);
+      on_token();
+    }
+    if (update.finish) promise->set_value({reply->tokens, *update.finish});
+  };
+  return {engine.submit(std::move(request), listen), std::move(outcome)};
+}
+
+Request longest_request() { return {.prompt = {5}, .max_tokens = kContext - 1}; }
+
+TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
+  Engine engine(tiny(), options());
+  const std::vector<std::pair<Request, std::string>> refusals{
+      {{}, "the prompt is empty"},
+      {{.prompt = {5, -1}}, "token id -1"},
+      {{.prompt = {engine.info().vocabulary_size}}, "outside the vocabulary"},
+      {{.prompt = {5}, .max_tokens = -1}, "max_tokens"},
+      {{.prompt = {5}, .max_tokens = kContext}, "maximum context length is 4096"},
+      {{.prompt = {5}, .max_tokens = std::numeric_limits<int>::max()}, "maximum context length"},
+      {{.prompt = {5}, .logprobs = kMaxTopLogprobs + 1}, "logprobs"},
+      {{.prompt = {5}, .prompt_logprobs = -1}, "logprobs"},
+      {{.prompt = {5}, .sampling = {.temperature = NAN}}, "temperature"},
+      {{.prompt = {5}, .sampling = {.top_p = 0}}, "top_p"},
+  };
+  for (const auto& refusal : refusals) {
+    EXPECT_THAT([&] { submit(engine, refusal.first); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(refusal.second)));
+  }
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 3}).wait().tokens.size(), 3U);
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 0}).wait(), Reply{.finish = FinishReason::Length});
+}
+
+TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {
+  Engine engine(tiny(), options());
+  std::promise<RequestId> id;
+  Submission cancelled = submit(engine, longest_request(),
+                                [&engine, known = id.get_future().share()] { engine.cancel(known.get()); });
+  id.set_value(cancelled.id);
+  const Reply reply = cancelled.wait();
+  EXPECT_EQ(reply.finish, FinishReason::Abort);
+  EXPECT_EQ(reply.tokens.size(), 1U);
+
+  engine.cancel(cancelled.id);
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
+  EXPECT_EQ(engine.load().used_pages, 0);
+  EXPECT_TRUE(engine.healthy());
+}
+
+TEST(Engine, DestructionAbortsRunningAndWaitingRequests) {
+  std::array<Submission, 5> open{};
+  std::atomic<bool> started{false};
+  {
+    Engine engine(tiny(), options());
+    for (Submission& submission : open) {
+      submission = submit(engine, longest_request(), [&] {
+        started = true;
+        started.notify_one();
+      });
+    }
+    started.wait(false);
+  }
+  for (Submission& submission : open) EXPECT_EQ(submission.wait().finish, FinishReason::Abort);
+}
+
+TEST(Engine, RequestsFromManyThreadsGetTheBitsThatTheyGetAlone) {
+  Engine engine(tiny(), options());
+  const auto request = [](int i) {
+    return Request{
+        .prompt = std::vector<TokenId>(1 + 3 * i, 40 + i), .seed = i, .max_tokens = 8, .logprobs = 0};
+  };
+  std::array<Submission, 8> together{};
+  {
+    std::array<std::jthread, together.size()> clients;
+    for (int i = 0; i < std::ssize(clients); ++i) {
+      clients[i] = std::jthread([&, i] { together[i] = submit(engine, request(i)); });
+    }
+  }
+  std::vector<Reply> replies(together.size());
+  std::ranges::transform(together, replies.begin(), &Submission::wait);
+  for (int i = 0; i < std::ssize(replies); ++i) EXPECT_EQ(replies[i], submit(engine, request(i)).wait());
+}
+
+TEST(Engine, RequestsWithoutASeedFollowTheEnginesSeed) {
+  const auto two_replies = [](std::uint64_t seed) {
+    EngineOptions seeded = options();
+    seeded.seed = seed;
+    Engine engine(tiny(), seeded);
+    const Request request{.prompt = {5}, .sampling = {.temperature = 2}, .logprobs = 0};
+    return std::array{submit(engine, request).wait(), submit(engine, request).wait()};
+  };
+  const std::array replies = two_replies(1);
+  EXPECT_NE(replies[0], replies[1]);
+  EXPECT_EQ(replies, two_replies(1));
+  EXPECT_NE(replies, two_replies(2));
+}
+
+// Each stage ends in a barrier, which a decode step pays for in every layer.
+TEST(Engine, AQwen3MoeLayerTakesTwelveStagesWhenFused) {
+  Program program = open_model(tiny(), Config::read(tiny() / "config.json"), {}).program;
+  const auto stages_between_attentions = [&] {
+    const std::vector<Stage> stages = arrange_in_stages(program.buffers, program.lists.front());
+    const auto attends = [](const Stage& stage) {
+      return std::ranges::any_of(stage.ops,
+                                 [](const Op& op) { return std::holds_alternative<op::Attention>(op); });
+    };
+    const auto first = std::ranges::find_if(stages, attends);
+    return std::find_if(first + 1, stages.end(), attends) - first;
+  };
+  EXPECT_EQ(stages_between_attentions(), 13);
+  fuse_gated_matmuls(program);
+  EXPECT_EQ(stages_between_attentions(), 12);
+}
+
+}  // namespace
+}  // namespace moesaic
