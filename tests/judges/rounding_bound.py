@@ -1,0 +1,55 @@
+"""How far moesaic may be from transformers in float32, measured on the judge alone.
+
+moesaic computes in float32, but rounds the KV cache and each expert's output to 16 bits. Doing the same
+inside transformers shows what that rounding costs on a given model and prompt.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from prompt_logprobs import judged_logprobs, mean_error
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+# The same roundings can fall differently, and a rounding can swap two experts that are nearly tied.
+MARGIN = 2
+
+
+@contextlib.contextmanager
+def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator[None]:
+    def rounded(values):
+        return values.to(half).float()
+
+    def attend(module, query, key, value, *rest, **options):
+        return sdpa_attention_forward(module, query, rounded(key), rounded(value), *rest, **options)
+
+    def combine(experts, inputs, _output):
+        hidden, chosen, weights = inputs
+        return sum(
+            weight * rounded(experts.forward(hidden, expert, torch.ones_like(weight)))
+            for expert, weight in zip(chosen.split(1, dim=-1), weights.split(1, dim=-1), strict=True)
+        )
+
+    AttentionInterface.register("rounded_cache", attend)
+    model.set_attn_implementation("rounded_cache")
+    hooks = [
+        module.register_forward_hook(combine)
+        for name, module in model.named_modules()
+        if name.endswith(".experts")
+    ]
+    try:
+        yield
+    finally:
+        model.set_attn_implementation("sdpa")
+        for hook in hooks:
+            hook.remove()
+
+
+def logprobs_and_bound(
+    model: torch.nn.Module, prompt: list[int], half: torch.dtype
+) -> tuple[torch.Tensor, float]:
+    """The float32 logprobs, and the largest mean error from them that rounding to `half` explains."""
+    exact = judged_logprobs(model, prompt)
+    with rounding_like_moesaic(model, half):
+        return exact, MARGIN * mean_error(judged_logprobs(model, prompt), exact)

@@ -1,0 +1,107 @@
+"""Published models, judged by transformers and through the openai client. `pytest -s` prints the figures."""
+
+import math
+
+import openai
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from moesaic_server import ROOT, Server
+from prompt_logprobs import mean_error, served_logprobs
+from rounding_bound import logprobs_and_bound
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+MODELS = {
+    "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+FLAGS = ("--threads", 1, "--max-model-len", 2048, "--served-model-name", "real")
+PARAGRAPHS = (ROOT / "tests" / "data" / "prose.txt").read_text(encoding="utf-8").strip().split("\n\n")
+WEATHER_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "get_weather",
+        "description": "Today's weather, in °C, for a <city>",
+        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+    },
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def folder(request):
+    name = MODELS[request.param]
+    try:
+        return snapshot_download(name, allow_patterns=["model*.safetensors", "*.json", "*.jinja"])
+    except OSError as fault:
+        pytest.skip(f"{name} is not in the cache, and the hub is out of reach: {fault}")
+
+
+@pytest.fixture(scope="module")
+def tokenizer(folder):
+    return AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def prompts(tokenizer):
+    return [tokenizer.encode(paragraph) for paragraph in PARAGRAPHS]
+
+
+@pytest.fixture(scope="module")
+def float_logprobs(folder, prompts):
+    with Server(folder, *FLAGS) as server:
+        return [served_logprobs(server, prompt) for prompt in prompts]
+
+
+@pytest.fixture(scope="module")
+def w8a8_server(folder):
+    with Server(folder, *FLAGS, "--quantization", "w8a8") as server:
+        yield server
+
+
+def perplexity(logprobs):
+    return math.exp(-torch.cat(logprobs).mean().item())
+
+
+def test_float_logprobs_match_transformers(folder, prompts, float_logprobs):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for prompt, served in zip(prompts[:2], float_logprobs[:2], strict=True):
+        exact, bound = logprobs_and_bound(model, prompt, torch.bfloat16)
+        error = mean_error(served, exact)
+        print(f"mean error {error:.2g} over {len(exact)} tokens; bound {bound:.2g}")
+        assert error <= bound
+
+
+def test_w8a8_perplexity_is_within_three_percent_of_float(prompts, float_logprobs, w8a8_server):
+    quantized = perplexity([served_logprobs(w8a8_server, prompt) for prompt in prompts])
+    exact = perplexity(float_logprobs)
+    print(f"perplexity {exact:.3f} in float, {quantized:.3f} in W8A8, over {sum(map(len, prompts))} tokens")
+    assert quantized != exact
+    assert quantized == pytest.approx(exact, rel=0.03)
+
+
+def test_chats_through_the_openai_client(w8a8_server):
+    request = {
+        "model": "real",
+        "messages": [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}],
+        "temperature": 0,
+        "max_tokens": 60,
+    }
+    with openai.OpenAI(base_url=f"{w8a8_server.url}/v1", api_key="unused") as client:
+        whole = client.chat.completions.create(**request).choices[0]
+        pieces = [chunk.choices[0] for chunk in client.chat.completions.create(**request, stream=True)]
+    assert "Paris" in whole.message.content
+    assert whole.finish_reason == pieces[-1].finish_reason == "stop"
+    assert "".join(piece.delta.content or "" for piece in pieces) == whole.message.content
+
+
+@pytest.mark.parametrize("tools", [None, [WEATHER_TOOL]], ids=["plain", "tools"])
+@pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]], ids=["bare", "system"])
+def test_tokenize_equals_apply_chat_template(w8a8_server, tokenizer, system, tools):
+    messages = [
+        *system,
+        {"role": "user", "content": "Is it raining in Zürich?  今天呢 🌧"},
+        {"role": "assistant", "content": "Not since 10:45.\n"},
+        {"role": "user", "content": " And tomorrow?"},
+    ]
+    wanted = tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True)["input_ids"]
+    assert w8a8_server.call("/tokenize", {"messages": messages, "tools": tools})["tokens"] == wanted
