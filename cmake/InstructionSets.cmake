@@ -24,5 +24,5 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
 endif()
 if(TARGET backend_cpu_test)
-  moesaic_instruction_set(backend_cpu_test avx512_vnni_model -O1)
+  moesaic_instruction_set(backend_cpu_test avx512_vnni_model -Og)  # quickest to compile
 endif()

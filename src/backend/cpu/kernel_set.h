@@ -35,7 +35,8 @@ struct MatmulBlock {
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
-  int columns;  // outputs past this are padding, and are not written
+  int columns;         // outputs past this are padding, and are not written
+  std::byte* scratch;  // room for a strip as f32, its inputs rounded up to a multiple of 8; may be null
 };
 
 // Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and

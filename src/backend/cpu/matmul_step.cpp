@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t kBlockBytes = std::size_t{192} << 10;
 constexpr int kMinBlockRows = 24;
 constexpr int kMaxBlockRows = 96;
+constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
 // Enough for threads to finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
 constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;
@@ -37,7 +38,10 @@ class MatmulStep final : public Step {
         block_rows_(std::clamp(static_cast<int>(kBlockBytes / input_.stride), kMinBlockRows, kMaxBlockRows)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
-    if (!shape_.tiled()) binder.need_thread_scratch(shape_.strip_bytes());
+    const std::size_t expanded =
+        round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
+    expands_ = !int8_input_ && expanded <= kMostExpandedBytes;
+    binder.need_thread_scratch(shape_.strip_bytes() + (expands_ ? expanded : 0));
     if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
       pool_.need(block_rows_ * staged_stride_);
@@ -124,6 +128,7 @@ class MatmulStep final : public Step {
           .output_stride = output.stride,
           .output_type = output_type_,
           .columns = shape_.info().rows - column,
+          .scratch = expands_ ? worker.scratch + shape_.strip_bytes() : nullptr,
       });
     }
   }
@@ -165,6 +170,7 @@ class MatmulStep final : public Step {
   const int block_rows_;
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
+  bool expands_ = false;
   std::size_t staged_stride_ = 0;
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };

@@ -6,6 +6,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
 constexpr std::size_t kElementBytes = 2;
+constexpr int kPassPages = (2 * kLanes + kPageTokens - 1) / kPageTokens;  // that two vectors of keys cover
 static_assert(kPageTokens % kLanes == 0 && kKeyBlock % kPageTokens == 0 && kKeyBlock % (2 * kLanes) == 0);
 
 // Every query's arithmetic is its own: a tile only lets several queries share each load from the cache.
@@ -15,6 +16,7 @@ class Attention {
   explicit Attention(const AttentionBlock& block)
       : block_(block),
         dim_(block.padded_dim),
+        last_page_start_((block.key_counts[block.query_count - 1] - 1) / kPageTokens * kPageTokens),
         scores_(block.scratch),
         partial_(scores_ + kMaxTileRows * kKeyBlock),
         totals_(partial_ + kMaxTileRows * dim_),
@@ -77,8 +79,18 @@ class Attention {
     for (int k = 0; k < keys; k += 2 * kLanes) {
       const std::byte* left = key(start + k);
       const std::byte* right = k + kLanes < keys ? key(start + k + kLanes) : left;
+      // Pages lie anywhere, so the hardware cannot foresee them. These pages' values are fetched now, and the
+      // next pages' keys.
+      const std::byte* ahead[2 * kPassPages];
+      for (int i = 0; i < kPassPages; ++i) {
+        ahead[2 * i] = value(least(start + k + i * kPageTokens, last_page_start_));
+        ahead[2 * i + 1] = key(least(start + k + (i + kPassPages) * kPageTokens, last_page_start_));
+      }
       Floats sums[Rows][2]{};
       for (std::size_t d = 0; d < static_cast<std::size_t>(block_.head_dim); ++d) {
+#pragma GCC unroll 4
+        for (const std::byte* lines : ahead)
+          __builtin_prefetch(lines + d * kPageTokens * kElementBytes, 0, 2);
         const Floats left_keys = load_as<Type>(left + d * kPageTokens * kElementBytes);
         const Floats right_keys = load_as<Type>(right + d * kPageTokens * kElementBytes);
 #pragma GCC unroll 12
@@ -150,6 +162,7 @@ class Attention {
 
   const AttentionBlock block_;
   const std::size_t dim_;
+  const int last_page_start_;
   float* const scores_;   // [tile row][key of the block]; then the keys' weights
   float* const partial_;  // [tile row][dim]: the block's weighted sum of values
   float* const totals_;   // [query][dim]: the blocks so far, relative to the query's maximum

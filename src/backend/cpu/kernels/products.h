@@ -108,25 +108,33 @@ struct IntegerProduct {
   }
 };
 
-template <typename Decoder>
+template <typename Element>
 struct FloatProduct {
-  static constexpr int kTileRows = kFloatTileRows;
-  static constexpr int kInputsPerWord = Decoder::kInputsPerWord;
+  // A costly decoder needs the registers of the last rows.
+  static constexpr int kTileRows = Element::kCheap ? kFloatTileRows : least(kFloatTileRows, 4);
+  static constexpr int kInputsPerWord = Element::kInputsPerWord;
+
+  template <bool Lifted>
+  [[gnu::always_inline]] static Floats weight(Unsigneds words, int input, Floats zero) {
+    const Floats decoded = Element::decode(words, input);
+    if constexpr (Element::kHasZero) return decoded - (zero + float{Element::kOffset});
+    return Lifted ? decoded * Element::kLift : decoded;
+  }
 
   template <int Rows, int Vectors>
   [[gnu::always_inline]] static void add_input(const std::byte* const* rows, const Walk& walk,
                                                std::size_t word_start, int input,
                                                const Floats (&zeros)[Vectors],
                                                Floats (&sums)[Rows][Vectors]) {
+    // The lift goes on whichever are fewer. It is exact, so the products are the same.
+    constexpr bool kLiftWeights = Vectors <= Rows;
     Floats weights[Vectors];
 #pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
-      weights[v] = Decoder::decode(walk.words(v), input);
-      if constexpr (Decoder::kHasZero) weights[v] -= zeros[v];
-    }
+    for (int v = 0; v < Vectors; ++v) weights[v] = weight<kLiftWeights>(walk.words(v), input, zeros[v]);
 #pragma GCC unroll 12
     for (int row = 0; row < Rows; ++row) {
-      const Floats x = splat(load<float>(rows[row] + (word_start + input) * sizeof(float)));
+      Floats x = splat(load<float>(rows[row] + (word_start + input) * sizeof(float)));
+      if constexpr (!kLiftWeights) x *= Element::kLift;
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) sums[row][v] = fma(x, weights[v], sums[row][v]);
     }
@@ -136,18 +144,16 @@ struct FloatProduct {
   [[gnu::always_inline]] static void add_group(const MatmulBlock& /*block*/, const std::byte* const* rows,
                                                Walk& walk, const Group<Vectors>& group,
                                                Floats (*totals)[Vectors]) {
-    Floats zeros[Vectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) zeros[v] = group.zeros[v] + float{Decoder::kOffset};
-
     Floats sums[Rows][Vectors]{};
     std::size_t start = group.begin;
     for (; start + kInputsPerWord <= group.end; start += kInputsPerWord, walk.advance<Vectors>()) {
 #pragma GCC unroll 8
-      for (int input = 0; input < kInputsPerWord; ++input) add_input(rows, walk, start, input, zeros, sums);
+      for (int input = 0; input < kInputsPerWord; ++input)
+        add_input(rows, walk, start, input, group.zeros, sums);
     }
 #pragma GCC unroll 1
-    for (int input = 0; start + input < group.end; ++input) add_input(rows, walk, start, input, zeros, sums);
+    for (int input = 0; start + input < group.end; ++input)
+      add_input(rows, walk, start, input, group.zeros, sums);
 
 #pragma GCC unroll 12
     for (int row = 0; row < Rows; ++row) {

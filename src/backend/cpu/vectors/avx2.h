@@ -18,9 +18,10 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 
-inline Floats look_up(const float (&table)[16], Ints index) {
-  const Floats magnitude = _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), __m256i(index));
-  return Floats(Ints(magnitude) | (Ints(_mm256_slli_epi32(__m256i(index), 28)) & INT32_MIN));
+inline Ints look_up(const std::int8_t (&table)[16], Ints indices) {
+  return Ints(_mm256_shuffle_epi8(
+      _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),
+      __m256i(indices)));
 }
 
 inline Ints load_i8(const void* from) {

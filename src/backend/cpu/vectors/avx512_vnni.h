@@ -25,8 +25,9 @@ inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c
 inline Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 
-inline Floats look_up(const float (&table)[16], Ints index) {
-  return _mm512_permutexvar_ps(__m512i(index), _mm512_loadu_ps(table));
+inline Ints look_up(const std::int8_t (&table)[16], Ints indices) {
+  return Ints(_mm512_shuffle_epi8(
+      _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))), __m512i(indices)));
 }
 
 inline Ints load_i8(const void* from) {

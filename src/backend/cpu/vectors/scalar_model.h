@@ -28,11 +28,12 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 [[gnu::noinline]] inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 [[gnu::noinline]] inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 
-// By the low four bits of each lane. The table's second half is its first, negated.
-[[gnu::noinline]] inline Floats look_up(const float (&table)[16], Ints index) {
-  Floats result{};
-  for (int i = 0; i < kLanes; ++i) result[i] = table[index[i] & 15];
-  return result;
+// Replaces each byte, from 0 to 15, with that entry of the table.
+[[gnu::noinline]] inline Ints look_up(const std::int8_t (&table)[16], Ints indices) {
+  using EachByte = std::int8_t __attribute__((vector_size(4 * kLanes)));
+  auto bytes = EachByte(indices);
+  for (int i = 0; i < 4 * kLanes; ++i) bytes[i] = table[bytes[i]];
+  return Ints(bytes);
 }
 
 // These convert between a lane and a narrower integer in memory. The stored values must fit.
