@@ -39,3 +39,7 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/src/main.cpp)
   add_executable(moesaic src/main.cpp)
   target_link_libraries(moesaic PRIVATE moesaic_cli)
 endif()
+
+add_executable(codec_filter EXCLUDE_FROM_ALL tests/judges/codec_filter.cpp)
+target_link_libraries(codec_filter PRIVATE moesaic_quant)
+set_target_properties(codec_filter PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)

@@ -1,50 +1,148 @@
 #include "checkpoint/checkpoint.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cmath>
+#include <array>
+#include <climits>
+#include <tuple>
+#include <utility>
 
-#include "checkpoint/modelslim.h"
-
+#include "checkpoint/side_tensors.h"
 #include "core/error.h"
 #include "core/log.h"
 
 namespace moesaic {
 namespace {
 
-std::optional<Config> find_modelslim_description(const std::filesystem::path& folder, const Config& config) {
-  if (std::filesystem::exists(folder / kModelSlimDescription))
-    return Config::read(folder / kModelSlimDescription);
-  // A quantization_config without a method is a description placed inline.
-  std::optional<Config> inlined = config.object("quantization_config");
-  if (inlined && inlined->has("quant_method")) {
-    inlined->reject("quant_method", "this quantization format is not supported; ModelSlim W8A8_DYNAMIC is");
+// vLLM's names for the dialects. Its "mxfp8" is also a scheme.
+constexpr std::array<std::string_view, 4> kMethods{"ascend", "compressed-tensors", "fp8", "modelopt_mxfp8"};
+
+std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& flag) {
+  if (!flag) return std::nullopt;
+  std::optional<Scheme> scheme = find_scheme(*flag);
+  if (!scheme && std::ranges::count(kMethods, *flag) == 0) {
+    fail("--quantization {}: unknown method; choose from {}, {}", *flag, fmt::join(kMethods, ", "),
+         scheme_names());
   }
-  return inlined;
+  return scheme;
+}
+
+// A float weight with no numbers.
+Weight stand_in(const std::string& name, const Shape& shape) {
+  std::int64_t rows = 1;
+  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) rows *= shape[axis];
+  if (rows > INT_MAX) fail("tensor {} would have too many rows", name);
+  return make_weight({name, {Encoding::Bf16}, static_cast<int>(rows), static_cast<int>(shape.back())}, {});
+}
+
+bool is_better_witness(const TakenMatrix& matrix, const std::optional<TakenMatrix>& best) {
+  const auto rank = [](const TakenMatrix& candidate) {
+    return std::pair(bits_of(candidate.weight->info().format.encoding), candidate.role != MatrixRole::Expert);
+  };
+  if (matrix.role != MatrixRole::Dense && matrix.role != MatrixRole::Expert) return false;
+  return !best || rank(matrix) < rank(*best);
+}
+
+bool follows_scheme(const TakenMatrix& matrix, const Scheme& scheme) {
+  const auto kind = [](const Weight& weight) {
+    const WeightInfo& info = weight->info();
+    return std::tuple(bits_of(info.format.encoding), is_integer(info.format.encoding),
+                      info.format.scales == ScaleType::E8M0, info.activations.type);
+  };
+  return kind(matrix.weight) == kind(apply_scheme(scheme, stand_in(matrix.name, matrix.shape), matrix.role));
 }
 
 }  // namespace
 
+template <typename Step>
+bool Checkpoint::attempt(Step step) {
+  try {
+    step();
+    return true;
+  } catch (const Error& fault) {
+    if (options_.faults == nullptr) throw;
+    // One setting may be at fault for many layers.
+    if (reported_.insert(fault.what()).second) options_.faults->emplace_back(fault.what());
+    return false;
+  }
+}
+
 Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options)
     : options_(std::move(options)),
-      reading_(choose_reading(folder, config, options_.quantization)),
-      tensors_(folder, reading_.dialect->file_stem()) {}
+      scheme_(read_quantization_flag(options_.quantization)),
+      dialect_(detect_dialect(folder, config)),
+      tensors_(folder, dialect_->file_stem()) {
+  sort_out_side_tensors();
+}
 
-Checkpoint::Reading Checkpoint::choose_reading(const std::filesystem::path& folder, const Config& config,
-                                               const std::optional<std::string>& quantization) {
-  const std::optional<Scheme> scheme = find_scheme(quantization.value_or(""));
-  if (quantization && quantization != "ascend" && !scheme) {
-    fail("--quantization {}: unknown method; choose from ascend, {}", *quantization, scheme_names());
+void Checkpoint::sort_out_side_tensors() {
+  std::vector<const Tensor*> for_the_cache;
+  for (const Tensor* tensor : tensors_.untaken()) {
+    const std::optional<SideTensor> kind = classify_side_tensor(tensor->name);
+    if (!kind) continue;
+    tensors_.set_aside(tensor->name);
+    if (kind == SideTensor::CacheQuantization) for_the_cache.push_back(tensor);
+    if (kind == SideTensor::Transform) {
+      attempt(
+          [&] { tensor->reject("transforms a layer's inputs as the model runs, which is not supported"); });
+    }
   }
-  if (std::optional<Config> description = find_modelslim_description(folder, config)) {
-    if (quantization == "w8a8")
-      log::info("--quantization w8a8 has no effect: the checkpoint is already quantized");
-    return {make_modelslim_dialect(std::move(*description))};
+  if (for_the_cache.empty()) return;
+  log::info("The KV cache stays in 16 bits, so {} tensors that would quantize it are set aside, such as {}",
+            for_the_cache.size(), for_the_cache.front()->name);
+}
+
+StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role) {
+  StoredMatrix stored;
+  const bool sound = attempt([&] {
+    StoredMatrix found = dialect_->matrix(layer, role);
+    if (role == MatrixRole::Embedding && !float_type_of(found.weight->info().format.encoding)) {
+      fail("tensor {} is {}, but embeddings must be float", layer.weight_name(), found.type);
+    }
+    if (scheme_ && dialect_->name() == kFloatDialect)
+      found.weight = apply_scheme(*scheme_, found.weight, role);
+    stored = std::move(found);
+  });
+  if (!sound) {
+    layer.set_all_aside();
+    stand_ins_.insert(layer.weight_name());
+    stored = {.weight = stand_in(layer.weight_name(), layer.shape()), .includes_bias = true};
   }
-  if (quantization == "ascend") {
-    fail("--quantization ascend: {} has no {}; --quantization w8a8 quantizes a float checkpoint",
-         folder.string(), kModelSlimDescription);
+  TakenMatrix taken{layer.weight_name(), layer.shape(), role,
+                    stored.weight,       stored.type,   std::string(dialect_->name())};
+  if (sound && is_better_witness(taken, witness_)) witness_ = taken;
+  if (options_.matrices != nullptr) options_.matrices->push_back(std::move(taken));
+  return stored;
+}
+
+// Empty if the tensor is at fault.
+std::vector<float> Checkpoint::take_floats(const std::string& name, const Shape& shape) {
+  std::vector<float> values;
+  attempt([&] { values = read_numbers(tensors_.take(name, shape), Numbers::Float); });
+  return values;
+}
+
+void Checkpoint::check_quantization_flag() const {
+  const bool is_float = dialect_->name() == kFloatDialect;
+  const std::optional<std::string>& flag = options_.quantization;
+  if (!flag || !witness_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
+  if (scheme_ && follows_scheme(*witness_, *scheme_)) {
+    log::info("--quantization {} has no effect: the checkpoint is already quantized in that way", *flag);
+  } else if (!scheme_ || stand_ins_.empty()) {  // or else the true witness may be a stand-in
+    fail("--quantization {} is at odds with this {} checkpoint, whose tensor {} is {}; {}", *flag,
+         dialect_->name(), witness_->name, witness_->stored_type,
+         is_float ? "these quantize it while loading: " + scheme_names() : "leave the flag out");
   }
-  return {make_float_dialect(), scheme};
+}
+
+void Checkpoint::finish() {
+  attempt([&] { check_quantization_flag(); });
+  const std::vector<const Tensor*> leftovers = tensors_.untaken();
+  const bool only_first = options_.faults == nullptr && leftovers.size() > 1;
+  const std::string others = only_first ? fmt::format(", and so are {} more", leftovers.size() - 1) : "";
+  for (const Tensor* tensor : leftovers)
+    attempt([&] { tensor->reject("is unexpected for this model" + others); });
 }
 
 Weights Weights::operator/(std::string_view part) const {
@@ -54,21 +152,51 @@ Weights Weights::operator/(std::string_view part) const {
   return child;
 }
 
-std::vector<float> Weights::vector(int size) const {
-  const Tensor& tensor = checkpoint_->tensors_.take(name_, {size});
-  std::vector<float> values = tensor.read_floats(0, size);
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-    tensor.reject("holds NaN or infinity");
-  return values;
+bool Weights::exists() const {
+  return checkpoint_->tensors_.has(name_) || checkpoint_->tensors_.has(name_ + "_packed");
 }
 
-Weight Weights::matrix(const Shape& shape, MatrixRole role) const {
-  const auto& [dialect, scheme] = checkpoint_->reading_;
-  Weight weight = dialect->matrix(checkpoint_->tensors_, name_, shape);
-  if (scheme) weight = apply_scheme(*scheme, std::move(weight), role);
-  if (checkpoint_->options_.matrices != nullptr)
-    checkpoint_->options_.matrices->push_back({name_, shape, role, weight});
-  return weight;
+Weight Weights::matrix(const Shape& shape, MatrixRole role, bool announced_bias) const {
+  TensorStore& tensors = checkpoint_->tensors_;
+  const LayerTensors layer(tensors, name_, shape);
+  const StoredMatrix stored = checkpoint_->take_matrix(layer, role);
+  const std::string bias_name = layer.name_of("bias");
+  if (stored.includes_bias) {
+    tensors.set_aside(bias_name);
+  } else if (announced_bias ||
+             (role != MatrixRole::Embedding && checkpoint_->dialect_->adds_bias(tensors, bias_name))) {
+    std::vector<float> bias = checkpoint_->take_floats(bias_name, {shape.begin(), shape.end() - 1});
+    if (!bias.empty()) return with_bias(stored.weight, std::move(bias));
+  }
+  return stored.weight;
+}
+
+NormWeights Weights::norm(int width) const {
+  Checkpoint& checkpoint = *checkpoint_;
+  // Legacy ModelSlim files repeat a smoothed norm's tensors under "module". If the two differed, each layer
+  // after the norm would need its own.
+  const auto take = [&](const char* part) {
+    const std::string name = (*this / part).name_;
+    const std::string twin = (*this / "module" / part).name_;
+    if (!checkpoint.tensors_.has(twin)) return checkpoint.take_floats(name, {width});
+    std::vector<float> values = checkpoint.take_floats(twin, {width});
+    if (!checkpoint.tensors_.has(name)) return values;
+    const std::vector<float> outer = checkpoint.take_floats(name, {width});
+    if (!values.empty() && !outer.empty() && values != outer) {
+      checkpoint.attempt([&] {
+        checkpoint.tensors_.take(twin).reject("differs from " + name + ", which is not supported");
+      });
+    }
+    return values;
+  };
+  const auto adds = [&](const Weights& bias) {
+    return checkpoint.dialect_->adds_bias(checkpoint.tensors_, bias.name_);
+  };
+
+  NormWeights norm{take("weight")};
+  norm.weight.resize(width);
+  if (adds(*this / "bias") || adds(*this / "module.bias")) norm.bias = take("bias");
+  return norm;
 }
 
 }  // namespace moesaic

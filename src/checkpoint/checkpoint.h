@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,21 +19,35 @@ class Checkpoint {
  public:
   Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options);
 
-  void check_all_taken() const { tensors_.check_all_taken(); }
+  // For when a model has taken what it needs. It is a fault if `--quantization` is at odds with what was
+  // found, or if a tensor is left over: ignoring one could give fluent, wrong text.
+  void finish();
 
  private:
   friend class Weights;
 
-  struct Reading {
-    std::unique_ptr<Dialect> dialect;
-    std::optional<Scheme> scheme;
-  };
-  static Reading choose_reading(const std::filesystem::path& folder, const Config& config,
-                                const std::optional<std::string>& quantization);
+  // Runs `step`. If faults are being collected, its Error becomes one and the result is false.
+  template <typename Step>
+  bool attempt(Step step);
+  void sort_out_side_tensors();
+  StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role);
+  std::vector<float> take_floats(const std::string& name, const Shape& shape);
+  void check_quantization_flag() const;
 
   LoadOptions options_;
-  Reading reading_;
+  std::optional<Scheme> scheme_;
+  std::unique_ptr<Dialect> dialect_;
   TensorStore tensors_;
+  // The projection that best shows how the checkpoint is quantized: the narrowest, and an expert if it can
+  // be.
+  std::optional<TakenMatrix> witness_;
+  std::set<std::string> reported_;
+  std::set<std::string> stand_ins_;
+};
+
+struct NormWeights {
+  std::vector<float> weight;
+  std::vector<float> bias;  // empty if there is none
 };
 
 // A place in a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
@@ -43,11 +58,18 @@ class Weights {
   Weights operator/(std::string_view part) const;
   Weights operator/(int index) const { return *this / std::to_string(index); }
 
-  // Whether a tensor has exactly this name. The other methods take that tensor.
-  bool exists() const { return checkpoint_->tensors_.has(name_); }
-  std::vector<float> vector(int size) const;
-  // The last axis is the inputs, and the others together become the rows.
-  Weight matrix(const Shape& shape, MatrixRole role) const;
+  // Whether a weight has exactly this name, packed or not.
+  bool exists() const;
+  // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
+  // comes with its layer's bias if the config announces one, or if the quantizer added one.
+  Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
+  // Takes the tensors of the norm of this name.
+  NormWeights norm(int width) const;
+
+  // Whether the weight, or what it is a slice of, was at fault.
+  bool is_stand_in(const Weight& weight) const {
+    return checkpoint_->stand_ins_.contains(weight->info().name);
+  }
 
  private:
   Checkpoint* checkpoint_;

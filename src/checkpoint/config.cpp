@@ -55,6 +55,16 @@ const SortedJson* Config::find(std::string_view key) const {
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
 }
 
+bool Config::holds_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : object_->get_ref<const SortedJson::object_t&>()) {
+    if (!value.is_null()) names.push_back(name);
+  }
+  return names;
+}
+
 std::string_view Config::spelling(std::initializer_list<std::string_view> keys) const {
   for (const std::string_view key : keys) {
     if (has(key)) return key;

@@ -19,6 +19,8 @@ class Config {
   static Config parse(std::string_view text, std::string origin);
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
+  bool holds_text(std::string_view key) const;
+  std::vector<std::string> keys() const;
   // The first of these keys that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
 

@@ -24,8 +24,8 @@ struct TakenMatrix {
   Shape shape;       // in weights, however they are packed
   MatrixRole role;
   Weight weight;  // as it will run
-  std::string
-      stored_type;      // in its dialect's words: "W8A8_DYNAMIC", "pack-quantized", "BF16"; "" if at fault
+  // In its dialect's words, such as "W8A8_DYNAMIC", "pack-quantized" or "BF16". Empty if it is at fault.
+  std::string stored_type;
   std::string dialect;  // "float", "ModelSlim", "compressed-tensors", "fp8" or "mxfp8"
 };
 

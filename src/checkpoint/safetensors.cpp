@@ -1,5 +1,7 @@
 #include "checkpoint/safetensors.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -83,11 +85,22 @@ std::size_t Tensor::size() const {
   return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{});
 }
 
+std::size_t Tensor::element_bytes() const { return dtype_bytes(dtype).value(); }
+
+void Tensor::expect_dtype(std::initializer_list<std::string_view> choices) const {
+  if (std::ranges::find(choices, dtype) != choices.end()) return;
+  reject(fmt::format("is {}, but should be {}", dtype, fmt::join(choices, " or ")));
+}
+
+void Tensor::expect_shape(const Shape& wanted) const {
+  if (shape == wanted) return;
+  reject(fmt::format("has shape {}, but config.json calls for {}", to_string(shape), to_string(wanted)));
+}
+
 FloatType Tensor::float_type() const {
+  expect_dtype({"BF16", "F16", "F32"});
   if (dtype == "BF16") return FloatType::Bf16;
-  if (dtype == "F16") return FloatType::F16;
-  if (dtype != "F32") reject(fmt::format("is {}, but should be BF16, F16 or F32", dtype));
-  return FloatType::F32;
+  return dtype == "F16" ? FloatType::F16 : FloatType::F32;
 }
 
 std::vector<float> Tensor::read_floats(std::size_t first, std::size_t count) const {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,10 @@ struct Tensor {
   std::size_t offset = 0;  // from the start of the file
 
   std::size_t size() const;
+  std::size_t element_bytes() const;
+  // These throw an Error unless it is so.
+  void expect_dtype(std::initializer_list<std::string_view> choices) const;
+  void expect_shape(const Shape& wanted) const;
   // Throws an Error unless the dtype is F32, BF16 or F16.
   FloatType float_type() const;
   std::vector<float> read_floats(std::size_t first, std::size_t count) const;

@@ -40,11 +40,10 @@ std::vector<fs::path> find_weight_files(const fs::path& folder, std::string_view
 
 TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : folder_(std::move(folder)) {
   for (const fs::path& file : find_weight_files(folder_, preferred_stem)) {
-    for (const Tensor& tensor : open_safetensors(file)) {
-      const auto [entry, added] = tensors_.try_emplace(tensor.name, tensor);
-      if (!added) tensor.reject(fmt::format("is also in {}", entry->second.file->path().filename().string()));
-      // Old checkpoints store the rotary frequencies, which follow from the config.
-      if (!tensor.name.ends_with("rotary_emb.inv_freq")) untaken_.insert(entry->first);
+    for (Tensor& tensor : open_safetensors(file)) {
+      Tensor& slot = tensors_[tensor.name].tensor;
+      if (slot.file) tensor.reject(fmt::format("is also in {}", slot.file->path().filename().string()));
+      slot = std::move(tensor);
     }
   }
 }
@@ -52,24 +51,33 @@ TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : fol
 const Tensor& TensorStore::take(const std::string& name) {
   const auto entry = tensors_.find(name);
   if (entry == tensors_.end()) fail("{}: tensor {} is missing", folder_.string(), name);
-  untaken_.erase(name);
-  return entry->second;
+  entry->second.taken = true;
+  return entry->second.tensor;
 }
 
 const Tensor& TensorStore::take(const std::string& name, const Shape& shape) {
   const Tensor& tensor = take(name);
-  if (tensor.shape != shape) {
-    tensor.reject(
-        fmt::format("has shape {}, but config.json calls for {}", to_string(tensor.shape), to_string(shape)));
-  }
+  tensor.expect_shape(shape);
   return tensor;
 }
 
-void TensorStore::check_all_taken() const {
-  if (untaken_.empty()) return;
-  const std::string others =
-      untaken_.size() > 1 ? fmt::format(", and so are {} more", untaken_.size() - 1) : "";
-  tensors_.at(std::string(*untaken_.begin())).reject("is unexpected for this model" + others);
+void TensorStore::set_aside(const std::string& name) {
+  if (const auto entry = tensors_.find(name); entry != tensors_.end()) entry->second.taken = true;
+}
+
+void TensorStore::set_aside_under(const std::string& prefix) {
+  for (auto entry = tensors_.lower_bound(prefix); entry != tensors_.end() && entry->first.starts_with(prefix);
+       ++entry) {
+    entry->second.taken = true;
+  }
+}
+
+std::vector<const Tensor*> TensorStore::untaken() const {
+  std::vector<const Tensor*> tensors;
+  for (const auto& [name, entry] : tensors_) {
+    if (!entry.taken) tensors.push_back(&entry.tensor);
+  }
+  return tensors;
 }
 
 }  // namespace moesaic

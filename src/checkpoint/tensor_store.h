@@ -2,9 +2,9 @@
 
 #include <filesystem>
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/safetensors.h"
 
@@ -21,13 +21,20 @@ class TensorStore {
   // These throw an Error if the tensor is missing, or misshapen.
   const Tensor& take(const std::string& name);
   const Tensor& take(const std::string& name, const Shape& shape);
-  // Throws an Error for a tensor that nothing took: ignoring it could give fluent, wrong text.
-  void check_all_taken() const;
+  // These count tensors as taken, if they exist.
+  void set_aside(const std::string& name);
+  void set_aside_under(const std::string& prefix);
+  // In the order of their names.
+  std::vector<const Tensor*> untaken() const;
 
  private:
+  struct Entry {
+    Tensor tensor;
+    bool taken = false;
+  };
+
   std::filesystem::path folder_;
-  std::map<std::string, Tensor> tensors_;
-  std::set<std::string_view> untaken_;
+  std::map<std::string, Entry> tensors_;
 };
 
 }  // namespace moesaic

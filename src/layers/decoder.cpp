@@ -57,12 +57,12 @@ Value Decoder::embed(const Weights& table) {
 }
 
 Value Decoder::norm(const Weights& w, int width, Value x) {
-  return ops.rms_norm(x, (w / "weight").vector(width), norm_epsilon_);
+  auto [weight, bias] = w.norm(width);
+  return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
 }
 
 Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
-  const Weight weight = (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense);
-  return ops.matmul(x, bias ? with_bias(weight, (w / "bias").vector(outputs)) : weight);
+  return ops.matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
 }
 
 Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {

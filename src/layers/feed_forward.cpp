@@ -1,29 +1,35 @@
 #include "layers/feed_forward.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace moesaic {
 namespace {
 
 // Stored apart, or as one `gate_up_proj` with the gate's rows first.
-std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidden, MatrixRole role) {
+std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidden, MatrixRole role,
+                                           bool bias = false) {
   if (const Weights fused = w / "gate_up_proj.weight"; fused.exists()) {
-    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role);
+    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role, bias);
     return {slice_rows(both, 0, width), slice_rows(both, width, width)};
   }
-  return {(w / "gate_proj.weight").matrix({width, hidden}, role),
-          (w / "up_proj.weight").matrix({width, hidden}, role)};
+  return {(w / "gate_proj.weight").matrix({width, hidden}, role, bias),
+          (w / "up_proj.weight").matrix({width, hidden}, role, bias)};
+}
+
+// A stand-in is unlike the other experts, which is no further fault.
+void spread_stand_in(const Weights& w, std::vector<Weight>& experts) {
+  const auto stand_in =
+      std::ranges::find_if(experts, [&](const Weight& weight) { return w.is_stand_in(weight); });
+  if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
 }
 
 }  // namespace
 
 Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias) {
-  const auto project = [&](const Weight& weight, const char* name) {
-    return d.ops.matmul(x, bias ? with_bias(weight, (w / name / "bias").vector(width)) : weight);
-  };
-  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense);
-  const Value gate = project(gate_weight, "gate_proj");
-  const Value up = project(up_weight, "up_proj");
+  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense, bias);
+  const Value gate = d.ops.matmul(x, gate_weight);
+  const Value up = d.ops.matmul(x, up_weight);
   return d.linear(w / "down_proj", d.hidden_size, d.ops.swiglu(gate, up), bias);
 }
 
@@ -48,6 +54,8 @@ ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConf
     experts.down.push_back(
         (w / expert / "down_proj.weight").matrix({d.hidden_size, config.width}, MatrixRole::Expert));
   }
+  for (std::vector<Weight>* projection : {&experts.gate, &experts.up, &experts.down})
+    spread_stand_in(w, *projection);
   return experts;
 }
 

@@ -3,6 +3,17 @@
 #include "models/families.h"
 
 namespace moesaic::models {
+namespace {
+
+// Under their published names, or under those that transformers 5 and llm-compressor give them.
+ExpertWeights load_granite_experts(const Decoder& d, const Weights& moe, const ExpertsConfig& config) {
+  if ((moe / "experts.down_proj").exists() || (moe / "experts.0.down_proj.weight").exists()) {
+    return load_experts(d, moe / "experts", config);
+  }
+  return load_stacked_experts(d, moe / "input_linear.weight", moe / "output_linear.weight", config);
+}
+
+}  // namespace
 
 Model granite_moe(const Config& config, const Weights& w) {
   Decoder d(config);
@@ -21,10 +32,10 @@ Model granite_moe(const Config& config, const Weights& w) {
                    attention(d, layer / "self_attn", attention_config, d.norm(layer / "input_layernorm", x)));
 
     const Weights moe = layer / "block_sparse_moe";
-    const ExpertWeights weights =
-        load_stacked_experts(d, moe / "input_linear.weight", moe / "output_linear.weight", experts);
-    x = add_branch(x, routed_experts(d, moe / "router.layer", weights, experts,
-                                     d.norm(layer / "post_attention_layernorm", x)));
+    const ExpertWeights weights = load_granite_experts(d, moe, experts);
+    const Weights router = moe / ((moe / "router.weight").exists() ? "router" : "router.layer");
+    x = add_branch(
+        x, routed_experts(d, router, weights, experts, d.norm(layer / "post_attention_layernorm", x)));
   }
   return d.finish(w / "lm_head", d.norm(w / "model.norm", x), 1 / factor("logits_scaling"));
 }

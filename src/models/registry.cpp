@@ -39,7 +39,7 @@ Model open_model(const std::filesystem::path& folder, const Config& config, cons
   const Family& family = find_family(config);
   Checkpoint checkpoint(folder, config, options);
   Model model = family.build(config, Weights(checkpoint));
-  checkpoint.check_all_taken();
+  checkpoint.finish();
   return model;
 }
 

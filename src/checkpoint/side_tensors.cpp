@@ -1,0 +1,52 @@
+#include "checkpoint/side_tensors.h"
+
+#include <array>
+
+namespace moesaic {
+namespace {
+
+struct Ending {
+  std::string_view text;  // whole parts of a dotted name
+  SideTensor kind;
+};
+
+using enum SideTensor;
+
+constexpr std::array kEndings{
+    Ending{"rotary_emb.inv_freq", Unneeded},  // follows from the config
+    Ending{"rot.weight", Unneeded},           // feeds only a draft layer
+    // ModelSlim's C8 and FAKQuant
+    Ending{"kv_cache_scale", CacheQuantization},
+    Ending{"kv_cache_offset", CacheQuantization},
+    Ending{"fa_q.scale", CacheQuantization},
+    Ending{"fa_k.scale", CacheQuantization},
+    Ending{"fa_v.scale", CacheQuantization},
+    Ending{"fa_q.offset", CacheQuantization},
+    Ending{"fa_k.offset", CacheQuantization},
+    Ending{"fa_v.offset", CacheQuantization},
+    // compressed-tensors and fp8
+    Ending{"q_scale", CacheQuantization},
+    Ending{"k_scale", CacheQuantization},
+    Ending{"v_scale", CacheQuantization},
+    Ending{"kv_scale", CacheQuantization},
+    Ending{"q_zero_point", CacheQuantization},
+    Ending{"k_zero_point", CacheQuantization},
+    Ending{"v_zero_point", CacheQuantization},
+    // ModelSlim's online rotation and unfused smoothing
+    Ending{"heads_rotation", Transform},
+    Ending{"kronecker_rotation_m", Transform},
+    Ending{"kronecker_rotation_n", Transform},
+    Ending{"div.mul_scale", Transform},
+};
+
+}  // namespace
+
+std::optional<SideTensor> classify_side_tensor(std::string_view name) {
+  for (const auto& [text, kind] : kEndings) {
+    if (name.ends_with(text) && (name.size() == text.size() || name[name.size() - text.size() - 1] == '.'))
+      return kind;
+  }
+  return std::nullopt;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+
+#include "checkpoint/safetensors.h"
+#include "quant/encoding.h"
+
+namespace moesaic {
+
+// How a file lays out the elements of a weight [rows, columns]. Of two in a byte, the earlier is the low
+// half.
+enum class Packing {
+  Plain,        // as Encoding says
+  CodePerByte,  // int4 in I8 [rows, columns]
+  RowPairs,     // int4 in I8 [rows / 2, columns], two's complement
+  ColumnPairs,  // int4 in I8 [rows, columns / 2], two's complement
+  Words,        // int4 + 8 or int8 + 128, in I32 [rows, as many as the columns fill]
+};
+
+// A tensor that holds the elements of a weight, and their conversion to the form that Encoding describes.
+class StoredElements {
+ public:
+  // Throws an Error unless the tensor's dtype and shape are those of a weight of `shape`, stored in this way.
+  StoredElements(const Tensor& tensor, const Shape& shape, Encoding encoding,
+                 Packing packing = Packing::Plain);
+
+  Encoding encoding() const { return encoding_; }
+  int rows() const { return rows_; }
+  int columns() const { return columns_; }
+
+  // Null if the elements need converting.
+  const std::byte* in_place() const;
+  // Throws an Error for a code that is no number. With a null `to`, it only checks those that are in place.
+  void read(std::size_t first_row, std::size_t row_count, std::byte* to) const;
+
+ private:
+  void convert(std::size_t first_row, std::size_t row_count, std::byte* to) const;
+
+  Tensor tensor_;
+  Encoding encoding_;
+  Packing packing_;
+  int rows_;
+  int columns_;
+  std::size_t stored_row_bytes_;
+};
+
+// E5M2 if the tensor says so, or else E4M3.
+Encoding fp8_encoding(const Tensor& tensor);
+
+}  // namespace moesaic

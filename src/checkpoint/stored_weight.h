@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/stored_elements.h"
+#include "checkpoint/stored_grid.h"
+#include "checkpoint/tensor_store.h"
+#include "program/weight.h"
+#include "quant/minifloat.h"
+
+namespace moesaic {
+
+// The tensors that make up one linear layer. They are named by what follows the layer's name: "weight",
+// "weight_scale", "bias". A stack that is itself named as a weight, `down_proj`, has `down_proj_scale` and
+// `down_proj_bias`.
+class LayerTensors {
+ public:
+  // The last axis of `shape` is the inputs, and the others together become the rows.
+  LayerTensors(TensorStore& store, std::string weight_name, Shape shape);
+
+  const std::string& weight_name() const { return weight_name_; }
+  std::string_view layer_name() const;
+  const Shape& shape() const { return shape_; }
+  std::string name_of(std::string_view part) const;
+
+  bool has(std::string_view part) const { return store_.has(name_of(part)); }
+  const Tensor& take(std::string_view part) const { return store_.take(name_of(part)); }
+  StoredGrid grid(std::string_view part, Numbers numbers = Numbers::Float, BlockShape block = {}) const {
+    return {take(part), numbers, shape_, block};
+  }
+  // "input_scale", which static activations are divided by.
+  float input_scale() const;
+  // For those of `parts` that exist, and that nothing depends on.
+  void set_aside(std::initializer_list<std::string_view> parts) const;
+  void set_all_aside() const;
+
+ private:
+  TensorStore& store_;
+  std::string weight_name_;
+  Shape shape_;
+};
+
+// What a dialect found of a layer. weight = (element - zero point) * scale * row scale.
+struct WeightParts {
+  StoredElements elements;
+  int group = 0;  // of `scales` and `zeros`, as in WeightFormat
+  std::optional<StoredGrid> scales, zeros, row_scales;
+  // Zero points that a symmetric format writes all the same. They are checked, and not kept.
+  std::optional<StoredGrid> null_zeros;
+  ActivationFormat activations;
+  // A bias in steps of `scales`, which then include the activations' scale. Without one, a bias is worked out
+  // that makes up for the activations' zero point.
+  std::optional<StoredGrid> integer_bias;
+  std::vector<std::int32_t> input_order;  // as in WeightInfo; the elements are in the natural order
+};
+
+Weight stored_weight(std::string name, WeightParts parts);
+
+Weight float_weight(const Tensor& tensor);
+// The layer's "weight", as E4M3 or E5M2.
+StoredElements fp8_elements(const LayerTensors& layer);
+// Elements with an E8M0 "weight_scale" for each 32, as all dialects store them.
+WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations);
+
+inline constexpr ActivationFormat kE4M3PerToken{.type = ActivationFormat::Type::E4M3};
+inline constexpr ActivationFormat kE4M3InMxBlocks{ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx,
+                                                  kMxBlock};
+
+}  // namespace moesaic
