@@ -105,6 +105,20 @@ std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<Ta
   return matrices;
 }
 
+void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused) {
+  if (!vector.name.ends_with(".gate_up_proj.bias")) {
+    unfused.push_back(vector);
+    return;
+  }
+  Tensor half = vector;
+  half.shape.back() /= 2;
+  for (const char* leaf : {"gate_proj", "up_proj"}) {
+    half.name = fmt::format("{}.{}.bias", parent_of(parent_of(vector.name)), leaf);
+    unfused.push_back(half);
+    half.offset += half.size() * half.element_bytes();
+  }
+}
+
 std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices) {
   const auto has_int4 = [&](MatrixRole role) {
     return std::ranges::any_of(matrices, [&](const TakenMatrix& matrix) {

@@ -18,6 +18,9 @@ struct Recipe {
 // a pattern that matches no layer, and if nothing is left to quantize.
 std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& floats);
 
+// Appends a norm or a bias, under the names that match apply_recipe's.
+void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused);
+
 // Where the result of apply_recipe is not what its user may expect, such as what vllm-ascend does not load.
 std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices);
 

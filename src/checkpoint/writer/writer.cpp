@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "checkpoint/dialect.h"
+#include "checkpoint/side_tensors.h"
 #include "checkpoint/writer/side_files.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -27,20 +28,14 @@ void check_outside(const fs::path& model, const fs::path& out) {
   }
 }
 
-// Norms and biases.
-std::vector<Tensor> find_vectors(const fs::path& model) {
-  // The store knows which of the folder's files make up the model.
-  TensorStore store(model, "model");
+// Norms and biases: whatever the model needs besides its matrices.
+std::vector<Tensor> find_vectors(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
+  TensorStore store(model, make_float_dialect()->file_stem());
+  for (const TakenMatrix& matrix : matrices) store.set_aside(matrix.name);
   std::vector<Tensor> vectors;
-  for (const fs::path& file : fs::directory_iterator(model)) {
-    if (file.extension() != ".safetensors" || file.filename().string().starts_with('.')) continue;
-    for (const Tensor& tensor : open_safetensors(file)) {
-      if (store.has(tensor.name) && store.take(tensor.name).file->path() == file && tensor.shape.size() == 1)
-        vectors.push_back(tensor);
-    }
+  for (const Tensor* tensor : store.untaken()) {
+    if (!classify_side_tensor(tensor->name)) unfuse_vector(*tensor, vectors);
   }
-  store.check_all_taken();
-  std::ranges::sort(vectors, {}, &Tensor::name);
   return vectors;
 }
 
@@ -120,11 +115,11 @@ void write_weights(const std::vector<WeightLayout>& layouts, const OutputFolder&
 
 void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
                      const WriteOptions& options) {
-  if (const std::string& dialect = matrices.front().dialect; dialect != "float")
+  if (const std::string& dialect = matrices.front().dialect; dialect != kFloatDialect)
     fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
   check_outside(model, out);
   const std::vector<TakenMatrix> quantized = apply_recipe(options.recipe, matrices);
-  const std::vector<WeightLayout> layouts = lay_out(quantized, find_vectors(model));
+  const std::vector<WeightLayout> layouts = lay_out(quantized, find_vectors(model, matrices));
 
   OutputFolder folder(out);
   for (const std::string& caveat : find_caveats(options.recipe, quantized)) log::warning("{}", caveat);
