@@ -6,7 +6,7 @@
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA
-#   test-judges:   JUDGES_VENV, a Python environment to use as it is
+#   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for llm-compressor), Python environments to use as they are
 
 export BUILD = build
 
@@ -40,8 +40,10 @@ test-portability: all
 	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/portability
 
 test-judges: all
+	@scripts/build.sh codec_filter
 	@python=$(if $(JUDGES_VENV),$(JUDGES_VENV),$$(scripts/venv.sh judges))/bin/python && \
-	  MOESAIC_BIN=$(abspath $(BUILD))/moesaic "$$python" -m pytest tests/judges
+	  compressor=$(if $(COMPRESSOR_VENV),$(COMPRESSOR_VENV),$$(scripts/venv.sh compressor)) && \
+	  COMPRESSOR_VENV=$$compressor MOESAIC_BIN=$(abspath $(BUILD))/moesaic "$$python" -m pytest tests/judges
 
 lint:
 	@scripts/lint.sh check
