@@ -2,10 +2,11 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from bench import report
-from bench.checkpoint import write_checkpoint
+from bench.checkpoint import TYPES, write_checkpoint
 from bench.engine import DEFAULT, VARIANTS, Engine, Result
 from bench.gguf_copy import write_gguf
 from bench.peer import Peer, PeerResult, PeerVariant, build_shim
@@ -61,14 +62,17 @@ def main() -> None:
     folder: Path = arguments.folder
     peer = Peer(arguments.peer) if arguments.peer else None
     folder.mkdir(parents=True, exist_ok=True)
-    checkpoint = written_once(folder / "qwen3-moe-w8a8", write_checkpoint)
+    checkpoints = {
+        name: written_once(folder / f"qwen3-moe-{name.lower()}", partial(write_checkpoint, name))
+        for name in TYPES
+    }
     shim = folder / "random_tokens.so"
     if peer:
-        peer_variants = prepare_peer(peer, checkpoint)
+        peer_variants = prepare_peer(peer, checkpoints[DEFAULT.weight_format])
         build_shim(shim)
 
     flags = [f"--{name}={value}" for name in ("threads", "isa") if (value := getattr(arguments, name))]
-    engine = Engine(arguments.binary, checkpoint, flags)
+    engine = Engine(arguments.binary, checkpoints, flags)
     # A run of its own, since measuring bandwidth takes a large buffer.
     note("Measuring peak memory")
     memory_run = engine.measure(DEFAULT, roofline=False, repeats=1)

@@ -1,24 +1,20 @@
-"""Writes the synthetic model as a ModelSlim W8A8_DYNAMIC checkpoint."""
+"""Writes the synthetic model as a ModelSlim checkpoint."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
 from bench import workload as w
-
-Tensors = dict[str, NDArray[Any]]
+from bench.random_weights import MX_BLOCK, MXFP8, W4A8, W8A8, RandomWeights, Tensors
 
 INDEX_NAME = "quant_model_weights.safetensors.index.json"
-WEIGHT_DEVIATION = 0.02
 # Large beside the layers' outputs, so that routing follows the token and spreads evenly over the experts.
 EMBEDDING_DEVIATION = 4.0
-POOL_ROWS = 4096
 
 CONFIG = {
     "architectures": ["Qwen3MoeForCausalLM"],
@@ -46,92 +42,68 @@ CONFIG = {
 }
 
 
-class RowPool:
-    """Gaussian rows of one length, quantized per row. Rotating these is far cheaper than drawing billions."""
-
-    def __init__(self, random: np.random.Generator, columns: int) -> None:
-        rows = random.standard_normal((POOL_ROWS, columns), dtype=np.float32) * WEIGHT_DEVIATION
-        # Q8_0 holds its scales in float16. With the same rounding here, both files hold the same weights.
-        self.scales = (np.abs(rows).max(axis=1, keepdims=True) / 127).astype(np.float16).astype(np.float32)
-        codes = np.rint(rows / self.scales).astype(np.int8)
-        self.rotations = sliding_window_view(np.tile(codes, 2), columns, axis=1)  # [row, shift, column]
+@dataclass(frozen=True)
+class Types:
+    experts: str
+    others: str  # attention and the head
 
 
-class RandomWeights:
-    def __init__(self) -> None:
-        self._random = np.random.default_rng(0)
-        lengths = (w.HIDDEN, w.HEADS * w.HEAD_WIDTH, w.EXPERT_WIDTH)
-        self._pools = {columns: RowPool(self._random, columns) for columns in lengths}
-
-    def quantized(self, name: str, rows: int, columns: int) -> Tensors:
-        pool = self._pools[columns]
-        picks = self._random.integers(POOL_ROWS, size=rows)
-        return {
-            f"{name}.weight": pool.rotations[picks, self._random.integers(columns, size=rows)],
-            f"{name}.weight_scale": pool.scales[picks],
-            f"{name}.weight_offset": np.zeros((rows, 1), np.float32),
-        }
-
-    def floats(self, name: str, rows: int, columns: int, deviation: float) -> Tensors:
-        values = self._random.standard_normal((rows, columns), dtype=np.float32) * deviation
-        return {f"{name}.weight": values.astype(np.float16)}
+TYPES = {"W8A8": Types(W8A8, W8A8), "W4A8": Types(W4A8, W8A8), "MXFP8": Types(MXFP8, MXFP8)}
 
 
 def norm(name: str, length: int) -> Tensors:
     return {f"{name}.weight": np.ones(length, np.float16)}
 
 
-def layer(weights: RandomWeights, prefix: str) -> Tensors:
+def layer(weights: RandomWeights, types: Types, prefix: str) -> Tensors:
+    projection = partial(weights.quantized, types.others)
     tensors = {
         **norm(f"{prefix}.input_layernorm", w.HIDDEN),
-        **weights.quantized(f"{prefix}.self_attn.q_proj", w.HEADS * w.HEAD_WIDTH, w.HIDDEN),
-        **weights.quantized(f"{prefix}.self_attn.k_proj", w.KV_HEADS * w.HEAD_WIDTH, w.HIDDEN),
-        **weights.quantized(f"{prefix}.self_attn.v_proj", w.KV_HEADS * w.HEAD_WIDTH, w.HIDDEN),
-        **weights.quantized(f"{prefix}.self_attn.o_proj", w.HIDDEN, w.HEADS * w.HEAD_WIDTH),
+        **projection(f"{prefix}.self_attn.q_proj", w.HEADS * w.HEAD_WIDTH, w.HIDDEN),
+        **projection(f"{prefix}.self_attn.k_proj", w.KV_HEADS * w.HEAD_WIDTH, w.HIDDEN),
+        **projection(f"{prefix}.self_attn.v_proj", w.KV_HEADS * w.HEAD_WIDTH, w.HIDDEN),
+        **projection(f"{prefix}.self_attn.o_proj", w.HIDDEN, w.HEADS * w.HEAD_WIDTH),
         **norm(f"{prefix}.self_attn.q_norm", w.HEAD_WIDTH),
         **norm(f"{prefix}.self_attn.k_norm", w.HEAD_WIDTH),
         **norm(f"{prefix}.post_attention_layernorm", w.HIDDEN),
-        **weights.floats(f"{prefix}.mlp.gate", w.EXPERTS, w.HIDDEN, WEIGHT_DEVIATION),
+        **weights.floats(f"{prefix}.mlp.gate", w.EXPERTS, w.HIDDEN),
     }
     for number in range(w.EXPERTS):
         expert = f"{prefix}.mlp.experts.{number}"
-        tensors |= weights.quantized(f"{expert}.gate_proj", w.EXPERT_WIDTH, w.HIDDEN)
-        tensors |= weights.quantized(f"{expert}.up_proj", w.EXPERT_WIDTH, w.HIDDEN)
-        tensors |= weights.quantized(f"{expert}.down_proj", w.HIDDEN, w.EXPERT_WIDTH)
+        tensors |= weights.quantized(types.experts, f"{expert}.gate_proj", w.EXPERT_WIDTH, w.HIDDEN)
+        tensors |= weights.quantized(types.experts, f"{expert}.up_proj", w.EXPERT_WIDTH, w.HIDDEN)
+        tensors |= weights.quantized(types.experts, f"{expert}.down_proj", w.HIDDEN, w.EXPERT_WIDTH)
     return tensors
 
 
-def shards() -> Iterator[Tensors]:
+def shards(weights: RandomWeights, types: Types) -> Iterator[Tensors]:
     """One shard a layer, so that memory never holds the whole model, and one for the rest."""
-    weights = RandomWeights()
     for number in range(w.LAYERS):
-        yield layer(weights, f"model.layers.{number}")
+        yield layer(weights, types, f"model.layers.{number}")
     yield {
         **weights.floats("model.embed_tokens", w.VOCABULARY, w.HIDDEN, EMBEDDING_DEVIATION),
         **norm("model.norm", w.HIDDEN),
-        **weights.quantized("lm_head", w.VOCABULARY, w.HIDDEN),
+        **weights.quantized(types.others, "lm_head", w.VOCABULARY, w.HIDDEN),
     }
 
 
-def write_checkpoint(folder: Path) -> None:
+def write_checkpoint(weight_format: str, folder: Path) -> None:
+    weights, types = RandomWeights(), TYPES[weight_format]
     folder.mkdir(exist_ok=True)
     weight_map: dict[str, str] = {}
     total_size = 0
-    for number, tensors in enumerate(shards(), start=1):
+    for number, tensors in enumerate(shards(weights, types), start=1):
         file_name = f"quant_model_weights-{number:05}-of-{w.LAYERS + 1:05}.safetensors"
         save_file(tensors, folder / file_name)
         weight_map |= dict.fromkeys(tensors, file_name)
         total_size += sum(tensor.nbytes for tensor in tensors.values())
         tensors.clear()
 
-    types = {
-        name: "W8A8_DYNAMIC" if f"{name.rpartition('.')[0]}.weight_scale" in weight_map else "FLOAT"
-        for name in weight_map
-    }
-    header = {"version": "1.0.0", "model_quant_type": "W8A8_DYNAMIC", "group_size": 0}
+    group_size = MX_BLOCK if types.others == MXFP8 else 0
+    header = {"version": "1.0.0", "model_quant_type": types.others, "group_size": group_size}
     documents = {
         "config.json": CONFIG,
-        "quant_model_description.json": header | types,
+        "quant_model_description.json": header | dict.fromkeys(weight_map, "FLOAT") | weights.types,
         INDEX_NAME: {"metadata": {"total_size": total_size}, "weight_map": weight_map},
     }
     for name, document in documents.items():

@@ -8,7 +8,7 @@ from typing import Any
 from bench import workload as w
 from bench.process import run
 
-Result = dict[str, Any]  # what `moesaic bench --json` prints, and "peak_bytes"
+Result = dict[str, Any]  # what `moesaic bench --json` prints, "peak_bytes" and "file_bytes"
 
 
 @dataclass(frozen=True)
@@ -16,18 +16,20 @@ class Variant:
     name: str
     flags: list[str] = field(default_factory=list)
     nz_mode: str = "1"
+    weight_format: str = "W8A8"
 
 
 DEFAULT = Variant("default")
 UNFUSED = Variant("--no-fuse-experts", flags=["--no-fuse-experts"])
 UNTILED = Variant("VLLM_ASCEND_ENABLE_NZ=0", nz_mode="0")
-VARIANTS = (DEFAULT, UNFUSED, UNTILED)
+FORMATS = (DEFAULT, Variant("W4A8", weight_format="W4A8"), Variant("MXFP8", weight_format="MXFP8"))
+VARIANTS = (*FORMATS, UNFUSED, UNTILED)
 
 
 @dataclass(frozen=True)
 class Engine:
     binary: Path
-    checkpoint: Path
+    checkpoints: dict[str, Path]  # by weight format
     flags: list[str]
 
     def measure(self, variant: Variant, *, roofline: bool, repeats: int = w.REPEATS) -> Result:
@@ -39,8 +41,10 @@ class Engine:
             *("--decode-steps", str(w.DECODE_STEPS)),
             *([] if roofline else ["--no-roofline"]),
         ]
+        checkpoint = self.checkpoints[variant.weight_format]
         finished = run(
-            [self.binary, "bench", self.checkpoint, "--json", *flags, *self.flags, *variant.flags],
+            [self.binary, "bench", checkpoint, "--json", *flags, *self.flags, *variant.flags],
             {"VLLM_ASCEND_ENABLE_NZ": variant.nz_mode},
         )
-        return {**json.loads(finished.output), "peak_bytes": finished.peak_bytes}
+        file_bytes = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
+        return {**json.loads(finished.output), "peak_bytes": finished.peak_bytes, "file_bytes": file_bytes}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench import workload as w
-from bench.engine import DEFAULT, UNFUSED, UNTILED, Result
+from bench.engine import DEFAULT, FORMATS, UNFUSED, UNTILED, Result
 from bench.peer import PeerResult
 
 Report = dict[str, Any]
@@ -60,6 +60,17 @@ def compare_with_peer(name: str, speed: float, results: Sequence[PeerResult]) ->
     }
 
 
+def summarize_format(name: str, results: Sequence[Result], w8a8: Sequence[Result]) -> Report:
+    streamed = best(results, w.DECODE_ALONE, "weight_bytes_per_second")
+    return {
+        "name": name,
+        "tokens_per_second": {case: best(results, case) for case in w.CASES},
+        "decode_weight_bytes_per_second": streamed,
+        "share_of_w8a8": streamed / best(w8a8, w.DECODE_ALONE, "weight_bytes_per_second"),
+        **{key: results[0][key] for key in ("weight_bytes", "file_bytes")},
+    }
+
+
 def summarize_memory(result: Result) -> Report:
     limit = (
         round((result["weight_bytes"] + result["kv_cache_bytes"]) * (1 + MEMORY_MARGIN))
@@ -99,6 +110,7 @@ def summarize(
         "model": describe_model("W8A8_DYNAMIC", memory_run["cache_type"]),
         "memory": summarize_memory(memory_run),
         "cases": [summarize_case(name, rounds) for name in w.CASES],
+        "formats": [summarize_format(each.weight_format, rounds[each.name], defaults) for each in FORMATS],
     }
     if peer_results:
         variants = "; ".join(dict.fromkeys(result.variant for result in peer_results))
@@ -151,6 +163,16 @@ def routing_row(case: Report) -> dict[str, str]:
     }
 
 
+def format_row(entry: Report) -> dict[str, str]:
+    return {
+        "format": entry["name"],
+        **{case: f"{speed:.1f}" for case, speed in entry["tokens_per_second"].items()},
+        "GB/s at batch 1": f"{entry['decode_weight_bytes_per_second'] / 1e9:.1f}",
+        "of W8A8's": f"{entry['share_of_w8a8']:.0%}",
+        "resident / file": f"{entry['weight_bytes'] / entry['file_bytes']:.3f}",
+    }
+
+
 def peer_notes(cases: Sequence[Report]) -> str:
     lines = ["The peer's best variant in each case:"]
     lines += [f"  {case['name']}: {case['peer']['variant']} ({case['peer']['flags']})" for case in cases]
@@ -179,6 +201,7 @@ def render(report: Report) -> str:
         table(models),
         table([speed_row(case) for case in cases]),
         table([routing_row(case) for case in cases]),
+        table([format_row(entry) for entry in report["formats"]]),
         f"Peak memory {memory['peak_bytes'] / 1e6:.0f} MB, {'within' if memory['within_limit'] else 'OVER'} "
         f"the limit of {memory['limit_bytes'] / 1e6:.0f} MB (weights {memory['weight_bytes'] / 1e6:.0f} MB "
         f"+ KV cache {memory['kv_cache_bytes'] / 1e6:.0f} MB "

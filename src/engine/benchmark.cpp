@@ -88,11 +88,14 @@ class Trial {
       if (watch.sees_every_token) experts_used_.push_back(used);
       std::ranges::transform(watch.load, watch.timed_load, watch.timed_load.begin(), std::plus{});
     }
-    if (peaks_) roofline_seconds_ += roofline_seconds(runner_.model(), batch, experts_used, *peaks_);
+    for (const OpCost& cost : step_costs(runner_.model(), batch, experts_used)) {
+      weight_bytes_ += cost.weight_bytes;
+      if (peaks_) roofline_seconds_ += cost.least_seconds(*peaks_);
+    }
   }
 
   BenchmarkCase result(std::string name, int tokens) const {
-    BenchmarkCase measured{std::move(name), tokens / seconds_};
+    BenchmarkCase measured{std::move(name), tokens / seconds_, weight_bytes_ / seconds_};
     if (peaks_) measured.roofline_tokens_per_second = tokens / roofline_seconds_;
     for (const ExpertWatch& watch : watches_) {
       if (!watch.sees_every_token) continue;
@@ -115,6 +118,7 @@ class Trial {
   std::vector<int> experts_used_;
   double seconds_ = 0;
   double roofline_seconds_ = 0;
+  double weight_bytes_ = 0;
 };
 
 }  // namespace

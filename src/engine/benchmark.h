@@ -23,6 +23,7 @@ struct BenchmarkOptions {
 struct BenchmarkCase {
   std::string name;
   double tokens_per_second = 0;  // the best of the repeats
+  double weight_bytes_per_second = 0;
   std::optional<double> roofline_tokens_per_second;
   // How routing spread, over the layers that saw every token. All zero for a dense model.
   int expert_count = 0;

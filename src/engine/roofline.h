@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "backend/cpu/peaks.h"
 #include "layers/model.h"
@@ -8,10 +9,20 @@
 
 namespace moesaic {
 
-// The least time in which a step can run: the sum, over its matmuls and attention, of the time to read their
-// weights or cache once, or of the time for their multiply-adds if that is longer. `experts_used` counts the
-// experts that had rows, for each grouping's buffer of offsets.
-double roofline_seconds(const Model& model, const Batch& batch, const std::map<BufferId, int>& experts_used,
-                        const cpu::Peaks& peaks);
+// What a matmul or attention cannot avoid: reading its weights or cache once, and its multiply-adds.
+struct OpCost {
+  double weight_bytes = 0;
+  double cache_bytes = 0;
+  double int8_macs = 0;
+  double float_macs = 0;
+
+  // The longer of the time for reading and the time for arithmetic.
+  double least_seconds(const cpu::Peaks& peaks) const;
+};
+
+// For each op of a step. `experts_used` counts the experts that had rows, for each grouping's buffer of
+// offsets.
+std::vector<OpCost> step_costs(const Model& model, const Batch& batch,
+                               const std::map<BufferId, int>& experts_used);
 
 }  // namespace moesaic

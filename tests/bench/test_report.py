@@ -9,7 +9,12 @@ GB = 10**9
 
 
 def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB):
-    routing = {"experts_per_layer_step": 82.0, "busiest_expert_share": 0.03, "expert_count": 128}
+    figures = {
+        "weight_bytes_per_second": speed * 10**8,
+        "experts_per_layer_step": 82.0,
+        "busiest_expert_share": 0.03,
+        "expert_count": 128,
+    }
     return {
         "processor": "Some processor",
         "isa": "avx2",
@@ -18,13 +23,14 @@ def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB):
         "weight_bytes": 2 * GB,
         "kv_cache_bytes": 1 * GB,
         "peak_bytes": peak_bytes,
+        "file_bytes": 2 * GB,
         "roofline": {
             "read_bytes_per_second": bandwidth,
             "int8_macs_per_second": 1,
             "float_macs_per_second": 1,
         },
         "cases": [
-            {"name": name, "tokens_per_second": speed, "roofline_tokens_per_second": roofline, **routing}
+            {"name": name, "tokens_per_second": speed, "roofline_tokens_per_second": roofline, **figures}
             for name in w.CASES
         ],
     }
@@ -39,6 +45,8 @@ ROUNDS = {
     DEFAULT.name: [engine_result(300.0), engine_result(200.0, roofline=600.0, bandwidth=30 * GB)],
     UNFUSED.name: [engine_result(100.0), engine_result(240.0)],
     UNTILED.name: [engine_result(150.0), engine_result(100.0)],
+    "W4A8": [engine_result(270.0)],
+    "MXFP8": [engine_result(150.0)],
 }
 
 
@@ -48,6 +56,7 @@ def test_each_figure_is_the_best_of_its_rounds():
     assert (case["tokens_per_second"], case["share_of_roofline"]) == (300.0, 0.5)
     assert (case["fusion_gain"], case["nz_gain"]) == (0.25, 1.0)
     assert report["roofline"]["read_bytes_per_second"] == 30 * GB
+    assert [entry["share_of_w8a8"] for entry in report["formats"]] == [1.0, 0.9, 0.5]
     assert "No peer was run" in render(report)
 
 

@@ -1,0 +1,65 @@
+"""Gaussian weights in each ModelSlim type, made far more cheaply than by drawing billions of numbers."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[Any]]
+
+W8A8, W4A8, MXFP8 = "W8A8_DYNAMIC", "W4A8_DYNAMIC", "W8A8_MXFP8"
+WEIGHT_DEVIATION = 0.02
+POOL_ROWS = 4096
+MX_BLOCK = 32
+
+
+class RowPool:
+    """Quantized rows of one length. A weight's rows are rotations of these."""
+
+    def __init__(self, random: np.random.Generator, kind: str, columns: int) -> None:
+        rows = random.standard_normal((POOL_ROWS, columns), dtype=np.float32) * WEIGHT_DEVIATION
+        self.scales: NDArray[Any]
+        if kind == MXFP8:
+            blocks = rows.reshape(POOL_ROWS, -1, MX_BLOCK)
+            exponents = np.floor(np.log2(np.abs(blocks).max(axis=2, keepdims=True))) - 8
+            self.scales = (exponents[..., 0] + 127).astype(np.uint8)
+            codes = (
+                (blocks / 2**exponents).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn).reshape(rows.shape)
+            )
+        else:
+            largest_code = 127 if kind == W8A8 else 7
+            # Q8_0 holds its scales in float16. With the same rounding here, both files hold the same weights.
+            scales = np.abs(rows).max(axis=1, keepdims=True) / largest_code
+            self.scales = scales.astype(np.float16).astype(np.float32)
+            codes = np.rint(rows / self.scales).astype(np.int8)
+        self.rotations = sliding_window_view(np.tile(codes, 2), columns, axis=1)  # [row, shift, column]
+
+
+class RandomWeights:
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(0)
+        self._pools: dict[tuple[str, int], RowPool] = {}
+        self.types: dict[str, str] = {}  # of the quantized tensors so far
+
+    def quantized(self, kind: str, name: str, rows: int, columns: int) -> Tensors:
+        if (kind, columns) not in self._pools:
+            self._pools[kind, columns] = RowPool(self._random, kind, columns)
+        pool = self._pools[kind, columns]
+        picks = self._random.integers(POOL_ROWS, size=rows)
+        codes = pool.rotations[picks, self._random.integers(columns, size=rows)]
+        parts = {"weight": codes, "weight_scale": pool.scales[picks]}
+        if kind != MXFP8:
+            parts["weight_offset"] = np.zeros((rows, 1), np.float32)
+        if kind == W4A8:
+            parts["weight"] = codes[0::2] & 0xF | codes[1::2] << 4
+            slices = codes.reshape(rows, 16 if name.endswith("down_proj") else 1, -1)
+            parts["scale_bias"] = 8 * slices.sum(axis=2, dtype=np.float32) * parts["weight_scale"]
+        tensors = {f"{name}.{part}": tensor for part, tensor in parts.items()}
+        self.types |= dict.fromkeys(tensors, kind)
+        return tensors
+
+    def floats(self, name: str, rows: int, columns: int, deviation: float = WEIGHT_DEVIATION) -> Tensors:
+        values = self._random.standard_normal((rows, columns), dtype=np.float32) * deviation
+        return {f"{name}.weight": values.astype(np.float16)}
