@@ -14,12 +14,21 @@ by_default() {
   [[ " ${ARGS:-} " == *" $1"[\ =]* ]] || arguments+=("$1" "$2")
 }
 
+# Of a folder or a model on the hub. One that cannot be had counts as float, and the server says what is wrong.
+is_float() {
+  local folder=$1 revision=()
+  [[ " ${ARGS:-}" =~ \ --revision[\ =]([^ ]+) ]] && revision=(--revision "${BASH_REMATCH[1]}")
+  [[ -d $folder ]] || folder=$("$BUILD/moesaic" download "$1" "${revision[@]}") || return 0
+  ! compgen -G "$folder/quant_model_description*.json" >/dev/null &&
+    ! grep -Eqs '"(quantization|compression)_config": *\{' "$folder/config.json"
+}
+
 by_default --host 127.0.0.1
 by_default --port "${PORT:-8000}"
 
 if [[ -n ${MODEL:-} ]]; then
   model=${MODEL/#\~\//~/}
-  by_default --quantization w8a8
+  if is_float "$model"; then by_default --quantization w8a8; fi
 elif "$BUILD/moesaic" download "$default_model" >/dev/null; then
   model=$default_model
   by_default --quantization w8a8

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 options=(-DMOESAIC_TESTS=ON)
-suites=(tests/commands tests/http tests/hub tests/quantize)
+suites=(tests/formats tests/commands tests/http tests/hub tests/quantize)
 if (($# > 0)); then
   options+=(-DMOESAIC_SANITIZE="$1" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O1)
 else

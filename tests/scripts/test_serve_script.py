@@ -44,6 +44,13 @@ def test_a_named_model_never_falls_back(serve):
     assert serve(1, MODEL="my/model")[0] == ["serve", "my/model", *LOCAL, *W8A8]
 
 
+def test_only_a_float_model_is_quantized(serve, tmp_path):
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
+    for model in (str(tmp_path), "tests/checkpoints/qwen3-moe-w4a8"):
+        assert serve(0, MODEL=model)[0] == ["serve", model, *LOCAL]
+    assert serve(0, MODEL="tests/checkpoints/qwen3-moe-bf16")[0][-2:] == W8A8
+
+
 def test_args_keep_their_quoting_and_replace_defaults(serve):
     arguments, _ = serve(0, PORT="9000", ARGS="--host=::1 --quantization ascend --config '{\"a\": 1}'")
     assert arguments[2:] == [
