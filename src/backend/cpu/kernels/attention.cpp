@@ -86,7 +86,8 @@ class Attention {
         ahead[2 * i] = value(least(start + k + i * kPageTokens, last_page_start_));
         ahead[2 * i + 1] = key(least(start + k + (i + kPassPages) * kPageTokens, last_page_start_));
       }
-      Floats sums[Rows][2]{};
+      Floats sums[Rows][2];
+      clear(sums);
       for (std::size_t d = 0; d < static_cast<std::size_t>(block_.head_dim); ++d) {
 #pragma GCC unroll 4
         for (const std::byte* lines : ahead)

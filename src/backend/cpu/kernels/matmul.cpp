@@ -82,7 +82,8 @@ struct Tile {
 template <typename Product, int Rows, int Strips>
 [[gnu::noinline]] void run_tile(const MatmulBlock& block, Tile tile, Walk walk) {
   const Groups<Strips> groups(block, tile.strip, tile.strip_gap);
-  Floats totals[Rows][Strips * kStripVectors]{};
+  Floats totals[Rows][Strips * kStripVectors];
+  clear(totals);
   for (int index = 0; index < groups.count(); ++index) {
     Product::template add_group<Rows>(block, block.rows + tile.first_row, walk, groups[index], totals);
   }

@@ -78,7 +78,8 @@ struct IntegerProduct {
   [[gnu::always_inline]] static void add_group(const MatmulBlock& block, const std::byte* const* rows,
                                                Walk& walk, const Group<Vectors>& group,
                                                Floats (*totals)[Vectors]) {
-    Ints sums[Rows][Vectors]{};
+    Ints sums[Rows][Vectors];
+    clear(sums);
     for (std::size_t input = group.begin; input < group.end;
          input += kInputsPerWord, walk.advance<Vectors>()) {
       decltype(Dot::prepare(Unsigneds{})) weights[Vectors];
@@ -144,7 +145,8 @@ struct FloatProduct {
   [[gnu::always_inline]] static void add_group(const MatmulBlock& /*block*/, const std::byte* const* rows,
                                                Walk& walk, const Group<Vectors>& group,
                                                Floats (*totals)[Vectors]) {
-    Floats sums[Rows][Vectors]{};
+    Floats sums[Rows][Vectors];
+    clear(sums);
     std::size_t start = group.begin;
     for (; start + kInputsPerWord <= group.end; start += kInputsPerWord, walk.advance<Vectors>()) {
 #pragma GCC unroll 8

@@ -55,6 +55,13 @@ void store(Vector v, void* to) {
   __builtin_memcpy(to, &v, sizeof v);
 }
 
+// Unlike `= {}`, which g++ turns into a memset, this lets the vectors live in registers.
+template <typename Vector, int Rows, int Columns>
+[[gnu::always_inline]] inline void clear(Vector (&vectors)[Rows][Columns]) {
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Columns; ++i) vectors[i / Columns][i % Columns] = Vector{};
+}
+
 template <FloatType Type>
 Floats load_as(const void* from) {
   if constexpr (Type == FloatType::Bf16) return Floats(Unsigneds(load_u16(from)) << 16);
