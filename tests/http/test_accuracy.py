@@ -6,7 +6,9 @@ import pytest
 from moesaic_server import CHECKPOINTS, Server, expected
 
 
-@pytest.fixture(scope="module", params=["qwen3-moe-bf16", "qwen3-moe-w8a8-dynamic"])
+@pytest.fixture(
+    scope="module", params=[f"qwen3-moe-{name}" for name in ("bf16", "w8a8-dynamic", "w4a8", "mxfp8")]
+)
 def case(request):
     with Server(CHECKPOINTS / request.param) as server:
         yield server, expected(request.param)

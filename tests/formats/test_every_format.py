@@ -1,0 +1,38 @@
+"""Each format gives the logprobs of its float twin, and the same bits however it is run."""
+
+import pytest
+from stored_formats import FORMATS, PROMPTS, mean_error, scores, scores_of, serve
+
+REQUEST = {"max_tokens": 3, "temperature": 0, "echo": True, "logprobs": 1}
+SHORT_PROMPTS = [prompt[:length] for prompt, length in zip(PROMPTS, (1, 9, 20), strict=False)]
+
+
+def generate(server, prompts):
+    return [choice["logprobs"] for choice in server.complete(prompt=prompts, **REQUEST)["choices"]]
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def case(request, tmp_path_factory):
+    checkpoint, twin = FORMATS[request.param].quantize()
+    folder = checkpoint.write(tmp_path_factory.mktemp("quantized"))
+    with serve(folder) as server:
+        yield FORMATS[request.param], folder, twin, server
+
+
+def test_against_its_float_twin(case, tmp_path):
+    stored, _, twin, server = case
+    error = mean_error(scores(server), scores_of(twin, tmp_path))
+    print(f"mean error {error:.5f}")
+    assert error <= stored.bound
+
+
+def test_same_bits(case):
+    _, folder, _, server = case
+    alone = [generate(server, [prompt])[0] for prompt in SHORT_PROMPTS]
+    assert generate(server, SHORT_PROMPTS) == alone
+    for flags in (
+        ("--threads", 3, "--no-fuse-experts"),
+        ("--max-num-batched-tokens", 7, "--additional-config", '{"weight_nz_mode": 0}'),
+    ):
+        with serve(folder, *flags) as other:
+            assert generate(other, SHORT_PROMPTS) == alone, flags
