@@ -42,7 +42,7 @@ void unfuse(const TakenMatrix& matrix, std::vector<TakenMatrix>& unfused) {
 
 // The module in which vLLM holds a matrix. All members of one must have the same type.
 std::string fused_module_of(const TakenMatrix& matrix) {
-  const std::string layer = layer_of(matrix.name);
+  std::string layer = layer_of(matrix.name);
   const std::string parent = parent_of(layer);
   const std::string leaf = leaf_of(layer);
   if (matrix.role == MatrixRole::Expert) return matrix.shape.size() == 3 ? parent : parent_of(parent);
