@@ -10,6 +10,8 @@
 #include "cli/chat_command.h"
 #include "cli/download_command.h"
 #include "cli/eval_command.h"
+#include "cli/inspect_command.h"
+#include "cli/quantize_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -30,7 +32,9 @@ class Subcommand {
     for (FlagGroup& group : command_->flags()) {
       for (Flag& flag : group.flags) {
         // Triggering makes each occurrence of a flag replace the one before.
-        CLI::Option* const option = declare(flag)->group(group.title)->take_all()->trigger_on_parse();
+        const bool last_wins = !flag.value_name.ends_with("(repeatable)");
+        CLI::Option* const option =
+            declare(flag)->group(group.title)->take_all()->trigger_on_parse(last_wins);
         flags_.emplace_back(option, std::move(flag));
       }
     }
@@ -69,6 +73,10 @@ std::vector<Subcommand> add_commands(CLI::App& app) {
   commands.emplace_back(app, "chat", "Talk to a model in the terminal", std::make_unique<ChatCommand>());
   commands.emplace_back(app, "download", "Fetch a model into the Hugging Face cache, and print its folder",
                         std::make_unique<DownloadCommand>());
+  commands.emplace_back(app, "inspect", "List a model's formats, memory and faults without loading it",
+                        std::make_unique<InspectCommand>());
+  commands.emplace_back(app, "quantize", "Write a float model as a quantized ModelSlim checkpoint",
+                        std::make_unique<QuantizeCommand>());
   commands.emplace_back(app, "eval", "Measure perplexity, and the distance from another model or a server",
                         std::make_unique<EvalCommand>());
   commands.emplace_back(app, "bench", "Time prefill and decode beside this machine's roofline",

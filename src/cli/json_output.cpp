@@ -12,6 +12,8 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 }  // namespace
 
 std::string prompt_logprobs_request(const std::string& model, std::span<const TokenId> prompt) {
@@ -34,6 +36,43 @@ std::string to_json(const Evaluation& evaluation, bool estimated_divergence) {
                        {"top1_agreement", other->top1_agreement},
                        {"mean_logprob_difference", other->mean_logprob_difference},
                        {"max_logprob_difference", other->max_logprob_difference}};
+  }
+  return dump(json, 2);
+}
+
+std::string to_json(const Preflight& preflight) {
+  Json json{{"architecture", text_or_null(preflight.architecture)},
+            {"dialect", text_or_null(preflight.dialect)},
+            {"matrices", Json::array()},
+            {"engine", nullptr},
+            {"memory", nullptr},
+            {"faults", preflight.faults}};
+  for (const MatrixGroup& group : preflight.matrices) {
+    json["matrices"].push_back({{"name", group.kind.name},
+                                {"layers", group.layers},
+                                {"experts", group.experts},
+                                {"shape", group.kind.shape},
+                                {"stored_type", text_or_null(group.kind.stored_type)},
+                                {"format", text_or_null(group.kind.format)},
+                                {"activations", text_or_null(group.kind.activations)},
+                                {"layout", describe(preflight.layout_of(group))},
+                                {"bytes", group.bytes}});
+  }
+  if (const std::optional<Forecast>& forecast = preflight.forecast) {
+    json["engine"] = {{"isa", text_or_null(forecast->isa)},
+                      {"threads", forecast->threads},
+                      {"fused", forecast->fused},
+                      {"max_model_len", forecast->sizes.max_model_len},
+                      {"max_num_seqs", forecast->sizes.limits.max_sequences},
+                      {"max_num_batched_tokens", forecast->sizes.limits.max_step_tokens},
+                      {"cache_type", forecast->cache_type}};
+    json["memory"] = {{"weight_bytes", forecast->weight_bytes},
+                      {"resident_weight_bytes", forecast->resident_bytes},
+                      {"kv_cache_bytes", forecast->cache_bytes},
+                      {"kv_cache_bytes_per_token", forecast->cache_bytes_per_token},
+                      {"scratch_bytes", forecast->scratch_bytes},
+                      {"needed_bytes", forecast->needed_bytes()},
+                      {"machine_bytes", forecast->machine_bytes}};
   }
   return dump(json, 2);
 }

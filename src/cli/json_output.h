@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/evaluation.h"
+#include "engine/preflight.h"
 
 // The JSON that commands write. It is gathered here because the library is slow to compile.
 namespace moesaic {
@@ -12,5 +13,6 @@ std::string prompt_logprobs_request(const std::string& model, std::span<const To
 
 // An estimated divergence gets a key of its own, so that no script takes it for the exact one.
 std::string to_json(const Evaluation& evaluation, bool estimated_divergence);
+std::string to_json(const Preflight& preflight);
 
 }  // namespace moesaic

@@ -1,6 +1,8 @@
 #include "cli/model_source.h"
 
+#include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/hub/names.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/log.h"
@@ -41,6 +43,20 @@ FlagGroup ModelSource::flags() {
 const std::string& ModelSource::name() const {
   if (name_.empty()) fail("MODEL is required: a checkpoint folder or a Hugging Face id");
   return name_;
+}
+
+std::filesystem::path ModelSource::local_folder() const {
+  if (std::filesystem::exists(name())) return name_;
+  if (!hub::is_model_id(name_)) fail("{}: no such folder", name_);
+  const std::filesystem::path cache = hub::settings_from_environment().cache;
+  if (hub::is_revision(revision_)) {
+    if (auto snapshot = hub::ModelCache(cache, name_).complete_snapshot(revision_))
+      return std::move(*snapshot);
+  }
+  fail(
+      "{} is not a folder here, and {} has no complete copy of its revision {}; `moesaic download` fetches "
+      "it",
+      name_, cache.string(), revision_);
 }
 
 std::filesystem::path ModelSource::folder() const { return resolve_model(name(), revision_); }

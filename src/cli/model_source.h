@@ -17,6 +17,9 @@ class ModelSource {
 
   // MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
+  const std::optional<std::string>& chat_template() const { return chat_template_; }
+  // Never uses the network: throws an Error for a Hugging Face id that is not whole in the cache.
+  std::filesystem::path local_folder() const;
   // These download the checkpoint if need be.
   std::filesystem::path folder() const;
   ServedModel load(const EngineOptions& options) const;

@@ -24,33 +24,34 @@ void raise_descriptor_limit() {
 
 }  // namespace
 
-std::vector<FlagGroup> ServeCommand::flags() {
+std::vector<FlagGroup> ServeSettings::flags() {
   using Text = const std::string&;
   FlagGroup server{
       "Server",
       {
-          {"--host", "ADDRESS", fmt::format("Where to listen (default: {}, every interface)", host_),
-           [this](Text text) { host_ = text; }},
-          {"--port", "N", fmt::format("0 picks a free port (default: {})", port_),
-           [this](Text text) { port_ = parse_integer(text, 0, 65535); }},
+          {"--host", "ADDRESS", fmt::format("Where to listen (default: {}, every interface)", host),
+           [this](Text text) { host = text; }},
+          {"--port", "N", fmt::format("0 picks a free port (default: {})", port),
+           [this](Text text) { port = parse_integer(text, 0, 65535); }},
           {"--served-model-name", "NAME",
            "Names that requests may use; replies carry the first (default: MODEL)",
-           [this](Text text) { served_names_.push_back(text); }, true},
+           [this](Text text) { served_names.push_back(text); }, true},
       }};
-  return {source_.flags(), std::move(server), engine_flags(engine_options_)};
+  return {source.flags(), std::move(server), engine_flags(engine_options)};
 }
 
 void ServeCommand::run() {
-  if (served_names_.empty()) served_names_.push_back(source_.name());
+  auto& [source, engine_options, host, port, served_names] = settings_;
+  if (served_names.empty()) served_names.push_back(source.name());
   raise_descriptor_limit();
   std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
 
-  HttpServer server(host_, port_);  // before the weights, so that a busy port is reported at once
-  ServedModel model = source_.load(engine_options_);
-  Api api(model, {.names = served_names_, .root = source_.name(), .created = std::time(nullptr)});
+  HttpServer server(host, port);  // before the weights, so that a busy port is reported at once
+  ServedModel model = source.load(engine_options);
+  Api api(model, {.names = served_names, .root = source.name(), .created = std::time(nullptr)});
 
   server.listen();
-  log::info("Serving {:?} on {}", served_names_.front(), server.url());
+  log::info("Serving {:?} on {}", served_names.front(), server.url());
   log::info("Application startup complete.");
   server.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
     api.handle(std::move(request), responder);

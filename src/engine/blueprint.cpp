@@ -56,9 +56,13 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
   }
 
   Program& program = model->program;
-  weight_bytes = program.weight_bytes();
+  for (const Weight& weight : program.weights()) {
+    weight_bytes += weight->info().bytes();
+    if (layout == WeightLayout::Tiled || weight->in_place() == nullptr)
+      resident_bytes += weight->info().bytes();
+  }
   page_bytes = program.cache_bytes_per_page();
-  sizes = choose_sizes(options, {model->max_positions, resident_bytes(), page_bytes},
+  sizes = choose_sizes(options, {model->max_positions, resident_bytes, page_bytes},
                        this_machine().memory_bytes, faults);
   if (backend) faults.attempt([&] { self_test(*backend, program); });
 

@@ -23,16 +23,14 @@ struct Blueprint {
   Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
             Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
 
-  // Of the weights that the system cannot page out to their files.
-  std::size_t resident_bytes() const { return layout == WeightLayout::Tiled ? weight_bytes : 0; }
-
   std::optional<Model> model;
   std::unique_ptr<Backend> backend;
   int threads = 0;
   WeightLayout layout = WeightLayout::Tiled;
   bool fused = false;
   std::size_t weight_bytes = 0;
-  std::size_t page_bytes = 0;  // of KV cache, over all layers
+  std::size_t resident_bytes = 0;  // of those, what the system cannot page out to the files
+  std::size_t page_bytes = 0;      // of KV cache, over all layers
   Sizes sizes;
   Plan plan;
 };

@@ -129,7 +129,7 @@ void check_comparable(const Blueprint& ours, const Blueprint& other) {
     fail("--against: its vocabulary has {} tokens, but MODEL's has {}", vocabulary_size(other),
          vocabulary_size(ours));
   }
-  const std::size_t bytes = ours.resident_bytes() + other.resident_bytes();
+  const std::size_t bytes = ours.resident_bytes + other.resident_bytes;
   if (bytes >= this_machine().memory_bytes) {
     fail(
         "--against: the two models take {}, but this machine has {} of memory; VLLM_ASCEND_ENABLE_NZ=0 "

@@ -1,0 +1,51 @@
+#include "cli/inspect_command.h"
+
+#include <future>
+
+#include "cli/json_output.h"
+#include "cli/preflight_text.h"
+#include "core/error.h"
+#include "engine/preflight.h"
+
+namespace moesaic {
+namespace {
+
+std::vector<std::string> find_text_faults(const std::filesystem::path& folder,
+                                          const std::optional<std::string>& chat_template) {
+  std::vector<std::string> found;
+  const Faults faults(found);
+  faults.attempt([&] { Tokenizer::load(folder); });
+  faults.attempt([&] { ChatTemplate::load(folder, chat_template); });
+  // Both read tokenizer_config.json.
+  if (found.size() == 2 && found[0] == found[1]) found.pop_back();
+  return found;
+}
+
+Preflight inspect(const std::filesystem::path& folder, const ServeSettings& settings) {
+  // A large vocabulary takes about as long to read as a large model's headers.
+  auto text_faults =
+      std::async(std::launch::async, find_text_faults, folder, settings.source.chat_template());
+  Preflight preflight = run_preflight(folder, settings.engine_options);
+  for (std::string& fault : text_faults.get()) preflight.faults.push_back(std::move(fault));
+  return preflight;
+}
+
+}  // namespace
+
+std::vector<FlagGroup> InspectCommand::flags() {
+  std::vector<FlagGroup> groups = settings_.flags();
+  groups.push_back({"Output", {{"--json", "", "Print JSON", [this](const std::string&) { json_ = true; }}}});
+  return groups;
+}
+
+void InspectCommand::run() {
+  Preflight preflight;
+  Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.local_folder(), settings_); });
+  fmt::print("{}\n", json_ ? to_json(preflight) : to_text(preflight));
+  std::fflush(stdout);  // so that the verdict comes last where both streams go to one file
+  if (const std::size_t count = preflight.faults.size(); count > 0) {
+    fail("{} fault{} would stop start-up", count, count == 1 ? "" : "s");
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,75 @@
+#include "engine/preflight.h"
+
+#include <algorithm>
+
+#include "core/machine.h"
+#include "engine/blueprint.h"
+#include "engine/model_info.h"
+
+namespace moesaic {
+namespace {
+
+Forecast forecast(const Blueprint& blueprint, const Model& model) {
+  const std::size_t cache_bytes = blueprint.page_bytes * blueprint.sizes.limits.pages;
+  return {.isa = blueprint.backend ? blueprint.backend->name() : "",
+          .threads = blueprint.threads,
+          .fused = blueprint.fused,
+          .sizes = blueprint.sizes,
+          .cache_type = std::string(name_of(model.half_type)),
+          .weight_bytes = blueprint.weight_bytes,
+          .resident_bytes = blueprint.resident_bytes,
+          .cache_bytes_per_token = blueprint.page_bytes / kPageTokens,
+          .cache_bytes = cache_bytes,
+          .scratch_bytes = blueprint.plan.bytes - cache_bytes,
+          .machine_bytes = this_machine().memory_bytes};
+}
+
+// Opening a checkpoint stops at its first bad shard, but a copy that broke off usually leaves several.
+void add_shard_faults(const std::filesystem::path& folder, std::vector<std::string>& listed) {
+  std::vector<std::string> found;
+  const Faults faults(found);
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.') || !name.ends_with(".safetensors.index.json")) continue;
+    faults.attempt([&] {
+      for (const auto& shard : read_shard_index(entry.path()))
+        faults.attempt([&] { open_safetensors(shard); });
+    });
+  }
+  for (std::string& fault : found) {
+    if (std::ranges::count(listed, fault) == 0) listed.push_back(std::move(fault));
+  }
+}
+
+}  // namespace
+
+// An embedding table is only looked up, unless it is the head too.
+WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
+  const auto is_head = [](const MatrixGroup& other) { return other.kind.role == MatrixRole::Head; };
+  const bool looked_up = group.kind.role == MatrixRole::Embedding && std::ranges::any_of(matrices, is_head);
+  return looked_up ? WeightLayout::Plain : layout;
+}
+
+Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options) {
+  Preflight preflight;
+  const Faults faults(preflight.faults);
+  faults.attempt([&] {
+    const Config config = Config::read(folder / "config.json");
+    faults.attempt([&] { read_generation_defaults(folder, config); });
+
+    std::vector<TakenMatrix> matrices;
+    const Blueprint blueprint(folder, config, options, faults, &matrices);
+    if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
+    preflight.matrices = group_matrices(matrices);
+    preflight.layout = blueprint.layout;
+    if (!blueprint.model) {
+      add_shard_faults(folder, preflight.faults);
+      return;
+    }
+    preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
+    preflight.forecast = forecast(blueprint, *blueprint.model);
+  });
+  return preflight;
+}
+
+}  // namespace moesaic
