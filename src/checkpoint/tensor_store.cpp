@@ -1,6 +1,7 @@
 #include "checkpoint/tensor_store.h"
 
 #include <algorithm>
+#include <future>
 
 #include "core/error.h"
 
@@ -39,8 +40,13 @@ std::vector<fs::path> find_weight_files(const fs::path& folder, std::string_view
 }  // namespace
 
 TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : folder_(std::move(folder)) {
+  // Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
+  std::vector<std::future<std::vector<Tensor>>> headers;
   for (const fs::path& file : find_weight_files(folder_, preferred_stem)) {
-    for (Tensor& tensor : open_safetensors(file)) {
+    headers.push_back(std::async(std::launch::async, open_safetensors, file));
+  }
+  for (auto& header : headers) {
+    for (Tensor& tensor : header.get()) {
       Tensor& slot = tensors_[tensor.name].tensor;
       if (slot.file) tensor.reject(fmt::format("is also in {}", slot.file->path().filename().string()));
       slot = std::move(tensor);
