@@ -6,7 +6,7 @@
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA
-#   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for llm-compressor), Python environments to use as they are
+#   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 
 export BUILD = build
 

@@ -126,7 +126,7 @@ def by_layer(layer):
 
 
 def by_target():
-    """A name beats a regex, which beats a class; a regex is anchored at the start alone; ignoring beats all."""
+    """Ignoring beats a name, which beats a regex, which beats a class. A regex is anchored at the start."""
     special = "model.layers.1.self_attn.q_proj"
     choices = [
         (["Linear", "re:self_attn"], integers(EXACT, 4, 32, packed=True)),

@@ -1,4 +1,4 @@
-"""What comes with a quantized model besides its weights: file names, smoothing, side tensors, stacks, flags."""
+"""What varies besides the weights: file names, smoothing, side tensors, stacked experts and flags."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def test_cache_quantization_is_set_aside_with_one_notice(plain_scores, tmp_path)
 
 
 def shifted(twin):
-    """A model that, once it has the twin's weights, undoes in each layer a shift that the norm before made."""
+    """Norms shift their outputs; given the twin's weights, the biases of the next layers undo that."""
     model = tiny_model()
     shift = np.random.default_rng(0).normal(0, 0.5, 128)
     consumers = {
@@ -76,7 +76,7 @@ def test_biases_left_by_smoothing(tmp_path, name):
 
 
 def as_granite(model, names):
-    """Granite has no norms on heads, and it stacks its experts. The result is no trained model, but it is one."""
+    """The tiny model without its norms on heads, and with stacked experts."""
     gate_up, down, router = names
     tensors = {
         name: tensor for name, tensor in model.tensors.items() if "mlp" not in name and "_norm" not in name

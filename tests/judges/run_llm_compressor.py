@@ -13,17 +13,19 @@ from compressed_tensors.quantization import disable_quantization
 from datasets import Dataset
 from huggingface_hub import snapshot_download
 from llmcompressor import oneshot
+from llmcompressor.modeling.moe.linear_experts import LinearExperts2D
 from llmcompressor.modeling.moe.linearize import load_quantizable_moe
 from llmcompressor.modifiers.quantization import GPTQModifier, QuantizationModifier
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from prompt_logprobs import judged_logprobs
+from rounding_bound import logprobs_and_bound
+from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig
+from transformers.models.granitemoe.modeling_granitemoe import GraniteMoeExperts
+from transformers.monkey_patching import clear_patch_mapping, register_patch_mapping
 
 TESTS = Path(__file__).resolve().parents[1]
 TINY = TESTS / "checkpoints" / "qwen3-moe-bf16"
 STORIES = json.loads((TINY / "expected.json").read_bytes())["texts"]
-REAL_MODELS = {
-    "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
-    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
-}
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TOKENS = 200
 IGNORE = ["lm_head", "re:.*mlp.gate$", "re:.*router$"]
 
@@ -42,7 +44,7 @@ INT4 = {"num_bits": 4, "strategy": "group", "group_size": 32}
 STATIC = {"num_bits": 8, "strategy": "tensor", "dynamic": False}
 RECIPES = {
     "w8a8": lambda: preset("W8A8"),
-    "w4a16": lambda: custom(INT4 | {"group_size": 64}),  # the preset's 128 does not divide SmolLM2's width
+    "w4a16": lambda: preset("W4A16"),
     "fp8": lambda: preset("FP8_DYNAMIC"),
     "mxfp8": lambda: preset("MXFP8"),
     "mxfp4a16": lambda: preset("MXFP4A16"),
@@ -54,29 +56,29 @@ RECIPES = {
 }
 
 
-def load(folder, dtype):
-    """With a Linear module for each projection of each expert, which is what the tool quantizes."""
+def load_compressed(folder):
+    """In float32, with a Linear module for each projection of each expert, as the tool saved them."""
+    # Left to itself, transformers would not find Granite's experts, and would draw random ones.
+    register_patch_mapping({"GraniteMoeExperts": LinearExperts2D.get_linear_experts_cls(GraniteMoeExperts)})
+    options = {"dtype": torch.float32, "quantization_config": CompressedTensorsConfig(dequantize=True)}
     with load_quantizable_moe():
-        return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        model = AutoModelForCausalLM.from_pretrained(folder, **options)
+    clear_patch_mapping()
+    return model.float()  # MX weights come back as bf16
 
 
 def compress(source, scheme, folder):
-    model, tokenizer = load(source, torch.bfloat16), AutoTokenizer.from_pretrained(source)
+    with load_quantizable_moe():
+        model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
+    tokenizer = AutoTokenizer.from_pretrained(source)
     calibration = {}
     if "static" in scheme or "gptq" in scheme:
         rows = [{"input_ids": story["ids"], "attention_mask": [1] * len(story["ids"])} for story in STORIES]
         calibration = {"dataset": Dataset.from_list(rows), "num_calibration_samples": len(rows)}
     oneshot(model=model, processor=tokenizer, recipe=RECIPES[scheme](), **calibration)
     model.save_pretrained(folder)
-    for file in Path(source).glob("tokenizer*"):
-        shutil.copyfile(file, folder / file.name)
-
-
-@torch.inference_mode()
-def logprobs(model, prompt):
-    tokens = torch.tensor(prompt)
-    logits = model(tokens[None], use_cache=False).logits[0, :-1]
-    return logits.log_softmax(-1).gather(-1, tokens[1:, None])[:, 0].tolist()
+    for name in ("tokenizer_config.json", "tokenizer.json"):
+        shutil.copyfile(Path(source) / name, folder / name)
 
 
 def make(case, folder):
@@ -84,19 +86,23 @@ def make(case, folder):
     if name == "tiny":
         source, text = TINY, " ".join(story["text"] for story in STORIES)
     else:
-        source = snapshot_download(REAL_MODELS[name], allow_patterns=["model*.safetensors", "*.json"])
+        source = snapshot_download(GRANITE, allow_patterns=["model*.safetensors", "*.json"])
         text = (TESTS / "data" / "prose.txt").read_text(encoding="utf-8")
     prompt = AutoTokenizer.from_pretrained(source).encode(text)[:TOKENS]
-    compress(source, scheme, folder)
+    if not (folder / "tokenizer.json").exists():  # it is written last
+        compress(source, scheme, folder)
 
-    model = load(folder, torch.float32)
-    scores = {"prompt": prompt, "logprobs": logprobs(model, prompt)}
-    model.apply(disable_quantization)
-    scores["with_float_activations"] = logprobs(model, prompt)
+    model = load_compressed(folder)
+    if "a16" in scheme:
+        logprobs, bound = logprobs_and_bound(model, prompt, torch.bfloat16)
+        scores = {"prompt": prompt, "logprobs": logprobs.tolist(), "bound": bound}
+    else:
+        scores = {"prompt": prompt, "logprobs": judged_logprobs(model, prompt).tolist()}
+        model.apply(disable_quantization)
+        scores["with_float_activations"] = judged_logprobs(model, prompt).tolist()
     (folder / "scores.json").write_text(json.dumps(scores))
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     for case in sys.argv[2:]:
         make(case, Path(sys.argv[1]) / case)

@@ -1,0 +1,36 @@
+"""Runs a real quantizer in the environment $COMPRESSOR_VENV. What it makes is kept beside the binary."""
+
+import json
+import os
+import statistics
+import subprocess
+from pathlib import Path
+
+from moesaic_server import BINARY, ROOT, Server
+
+# The mean logprob error allowed for keeping K, V and experts' outputs in 16 bits, where the judge has 32.
+HALF_PRECISION = 0.02
+# Two runs that round independently are this many times as far apart as each is from a run that does not.
+INDEPENDENT = 2**0.5
+
+
+def make_checkpoints(tool: str, cases: list[str]) -> Path:
+    folder = BINARY.parent / tool
+    if missing := [case for case in cases if not (folder / case / "scores.json").exists()]:
+        python = Path(os.environ["COMPRESSOR_VENV"]) / "bin" / "python"
+        script = Path(__file__).with_name(f"run_{tool.replace('-', '_')}.py")
+        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "http")}
+        subprocess.run([python, script, folder, *missing], env=environment, check=True)
+    return folder
+
+
+def mean_error(left: list[float], right: list[float]) -> float:
+    return statistics.fmean(abs(a - b) for a, b in zip(left, right, strict=True))
+
+
+def served_error(folder: Path) -> tuple[float, dict]:
+    """How far moesaic is from the tool's own logprobs, and all that the tool recorded."""
+    judge = json.loads((folder / "scores.json").read_bytes())
+    with Server(folder, "--threads", 1, "--max-model-len", 256) as server:
+        reply = server.complete(prompt=judge["prompt"], max_tokens=0, echo=True, logprobs=0)
+    return mean_error(reply["choices"][0]["logprobs"]["token_logprobs"][1:], judge["logprobs"]), judge

@@ -1,0 +1,52 @@
+"""run_msmodelslim.py OUT CASE...: makes OUT/CASE with Huawei's msmodelslim, and scores a text with it.
+
+The scores are those of the simulated quantization that the tool leaves in the model.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from msmodelslim.pytorch.llm_ptq.llm_ptq_tools import Calibrator, QuantConfig
+from prompt_logprobs import judged_logprobs
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXT = (Path(__file__).resolve().parents[1] / "data" / "prose.txt").read_text(encoding="utf-8")
+TOKENS = 200
+SCHEMES = {
+    "w8a8_dynamic": {"w_bit": 8, "a_bit": 8, "is_dynamic": True},
+    "w8a8": {"w_bit": 8, "a_bit": 8, "act_method": 1},
+    "w8a16": {"w_bit": 8, "a_bit": 16, "w_sym": False},
+}
+WRITERS = {"legacy": "safe_tensor", "v1": "ascendV1"}
+
+
+def make(case, folder):
+    scheme, writer = case.split("-")
+    source = Path(snapshot_download(MODEL, allow_patterns=["model*.safetensors", "*.json"]))
+    prompt = AutoTokenizer.from_pretrained(source).encode(TEXT)[:TOKENS]
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # the tool cannot save tied ones
+    scores = {"prompt": prompt, "unquantized": judged_logprobs(model, prompt).tolist()}
+
+    # One scale for all tokens cannot cover the outliers that enter down_proj, so the tool's recipes skip it.
+    skipped = [name for name, _ in model.named_modules() if scheme == "w8a8" and name.endswith("down_proj")]
+    settings = QuantConfig(dev_type="cpu", disable_names=["lm_head", *skipped], **SCHEMES[scheme])
+    calibrator = Calibrator(model, settings, calib_data=[[torch.tensor([prompt])]], disable_level="L0")
+    calibrator.run()
+    scores["logprobs"] = judged_logprobs(calibrator.model, prompt).tolist()
+
+    folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+    calibrator.save(str(folder), save_type=[WRITERS[writer]])
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(source / name, folder / name)
+    (folder / "scores.json").write_text(json.dumps(scores))
+
+
+if __name__ == "__main__":
+    for case in sys.argv[2:]:
+        make(case, Path(sys.argv[1]).resolve() / case)
