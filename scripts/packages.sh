@@ -6,8 +6,8 @@ exec >&2
 
 declare -A groups=(
   [build]="ca-certificates cmake g++ libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwloc-dev
-           libonig-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev make ninja-build
-           nlohmann-json3-dev pkgconf"
+           libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev make
+           ninja-build nlohmann-json3-dev pkgconf"
   [test]="libgmock-dev libgtest-dev openssl python3 python3-numpy python3-pytest"
   [emulator]="qemu-user"
   [venv]="python3-venv"

@@ -126,6 +126,13 @@ std::vector<float> Checkpoint::take_floats(const std::string& name, const Shape&
 void Checkpoint::check_quantization_flag() const {
   const bool is_float = dialect_->name() == kFloatDialect;
   const std::optional<std::string>& flag = options_.quantization;
+  if (is_float && scheme_ && witness_ && witness_->role != MatrixRole::Expert &&
+      scheme_->dense != scheme_->experts) {
+    log::warning(
+        "--quantization {} narrows only experts, and this model has none; see `moesaic quantize "
+        "--4bit-dense`",
+        *flag);
+  }
   if (!flag || !witness_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
   if (scheme_ && follows_scheme(*witness_, *scheme_)) {
     log::info("--quantization {} has no effect: the checkpoint is already quantized in that way", *flag);

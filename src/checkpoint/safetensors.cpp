@@ -1,21 +1,22 @@
 #include "checkpoint/safetensors.h"
 
 #include <fmt/format.h>
+#include <simdjson.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
 #include "core/error.h"
-#include "core/json.h"
+#include "core/files.h"
 
 namespace moesaic {
 namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 std::optional<std::uint64_t> dtype_bytes(const std::string& dtype) {
   static const std::map<std::string, std::uint64_t> sizes{
@@ -41,28 +42,42 @@ std::string read_header(const MappedFile& file) {
   return header;
 }
 
-Shape read_sizes(const Tensor& tensor, const SortedJson& entry, const char* key) {
-  const auto list = entry.find(key);
-  const auto is_size = [](const SortedJson& value) {
-    return value.is_number_unsigned() && value.get<std::int64_t>() >= 0;
-  };
-  if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size)) {
-    tensor.reject(fmt::format("has no valid \"{}\"", key));
+// A large model has tens of megabytes of headers and index, which simdjson reads ten times as fast as the
+// parser in core. The result points into `parser`.
+simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_view text,
+                                   const std::filesystem::path& origin) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  simdjson::dom::object object;
+  if (const simdjson::error_code fault = parser.parse(text.data(), text.size()).get(object)) {
+    fail("{}: invalid JSON, or not an object: {}", origin.string(), simdjson::error_message(fault));
   }
-  return list->get<Shape>();
+  return object;
+}
+
+Shape read_sizes(const Tensor& tensor, simdjson::dom::element entry, const char* key) {
+  simdjson::dom::array list;
+  if (entry[key].get(list) != simdjson::SUCCESS) tensor.reject(fmt::format("has no valid \"{}\"", key));
+  Shape sizes;
+  sizes.reserve(list.size());
+  for (const simdjson::dom::element size : list) {
+    if (size.get(sizes.emplace_back()) != simdjson::SUCCESS || sizes.back() < 0) {
+      tensor.reject(fmt::format("has no valid \"{}\"", key));
+    }
+  }
+  return sizes;
 }
 
 // Fills in the tensor from its header entry, and returns where it ends in the file.
-std::size_t describe(Tensor& tensor, const SortedJson& entry, std::size_t data_start) {
-  const auto dtype = entry.find("dtype");
-  if (dtype == entry.end() || !dtype->is_string()) tensor.reject("has no valid \"dtype\"");
-  tensor.dtype = dtype->get<std::string>();
+std::size_t describe(Tensor& tensor, simdjson::dom::element entry, std::size_t data_start) {
+  std::string_view dtype;
+  if (entry["dtype"].get(dtype) != simdjson::SUCCESS) tensor.reject("has no valid \"dtype\"");
+  tensor.dtype = dtype;
   tensor.shape = read_sizes(tensor, entry, "shape");
   const Shape span = read_sizes(tensor, entry, "data_offsets");
   if (span.size() != 2 || span[0] > span[1]) tensor.reject("has no valid \"data_offsets\"");
 
   std::optional<std::uint64_t> bytes = dtype_bytes(tensor.dtype);
-  if (!bytes) tensor.reject(fmt::format("has the unknown dtype {}", dtype->dump()));
+  if (!bytes) tensor.reject(fmt::format("has the unknown dtype {:?}", dtype));
   bool overflow = false;
   for (const std::int64_t extent : tensor.shape) overflow |= __builtin_mul_overflow(*bytes, extent, &*bytes);
   if (overflow || *bytes != static_cast<std::uint64_t>(span[1] - span[0])) {
@@ -119,14 +134,15 @@ void Tensor::reject(std::string_view reason) const {
 std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);
   const std::string text = read_header(*file);
-  const SortedJson header = parse_sorted_json(text, path.string());
-  if (!header.is_object()) fail("{}: not a safetensors file", path.string());
+  simdjson::dom::parser parser;
+  const simdjson::dom::object header = parse_object(parser, text, path);
 
   std::vector<Tensor> tensors;
   std::size_t end = 0;
-  for (const auto& [name, entry] : header.get_ref<const SortedJson::object_t&>()) {
+  tensors.reserve(header.size());
+  for (const auto [name, entry] : header) {
     if (name == "__metadata__") continue;
-    tensors.push_back({.name = name, .file = file});
+    tensors.push_back({.name = std::string(name), .file = file});
     end = std::max(end, describe(tensors.back(), entry, sizeof(std::uint64_t) + text.size()));
   }
   if (end > file->size())
@@ -135,17 +151,19 @@ std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
 }
 
 std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path) {
-  const SortedJson index = read_sorted_json(path);
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object()) fail("{}: weight_map is missing", path.string());
-  std::set<std::string> names;
-  for (const auto& [tensor, file] : map->get_ref<const SortedJson::object_t&>()) {
+  simdjson::dom::parser parser;
+  simdjson::dom::object map;
+  if (parse_object(parser, read_file(path), path)["weight_map"].get(map) != simdjson::SUCCESS) {
+    fail("{}: weight_map is missing", path.string());
+  }
+  std::set<std::string_view> names;
+  for (const auto [tensor, file] : map) {
     if (!file.is_string()) fail("{}: weight_map names no file for {}", path.string(), tensor);
-    names.insert(file.get<std::string>());
+    names.insert(file.get_string().value_unsafe());
   }
   std::vector<std::filesystem::path> files;
   files.reserve(names.size());
-  for (const std::string& name : names) files.push_back(path.parent_path() / name);
+  for (const std::string_view name : names) files.push_back(path.parent_path() / name);
   return files;
 }
 

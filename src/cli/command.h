@@ -15,6 +15,7 @@ struct Flag {
   // Error that it throws is put after the flag's name.
   std::function<void(const std::string&)> apply;
   bool takes_list = false;
+  bool accumulates = false;  // `apply` gets every occurrence
 };
 
 struct FlagGroup {

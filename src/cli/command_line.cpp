@@ -32,9 +32,8 @@ class Subcommand {
     for (FlagGroup& group : command_->flags()) {
       for (Flag& flag : group.flags) {
         // Triggering makes each occurrence of a flag replace the one before.
-        const bool last_wins = !flag.value_name.ends_with("(repeatable)");
         CLI::Option* const option =
-            declare(flag)->group(group.title)->take_all()->trigger_on_parse(last_wins);
+            declare(flag)->group(group.title)->take_all()->trigger_on_parse(!flag.accumulates);
         flags_.emplace_back(option, std::move(flag));
       }
     }

@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <cmath>
 #include <condition_variable>
 #include <mutex>
 #include <random>
@@ -30,9 +31,9 @@ void validate(const Request& request, const ModelInfo& info) {
     if (count && (*count < 0 || *count > kMaxTopLogprobs)) fail("logprobs must be 0 to {}", kMaxTopLogprobs);
   }
   const SamplingParams& params = request.sampling;
-  if (!(params.temperature >= 0 && params.min_p >= 0 && params.min_p <= 1 && params.top_p > 0 &&
-        params.top_p <= 1)) {
-    fail("temperature, min_p or top_p is out of range");
+  if (!(params.temperature >= 0 && std::isfinite(params.temperature) && params.top_k >= 0 &&
+        params.min_p >= 0 && params.min_p <= 1 && params.top_p > 0 && params.top_p <= 1)) {
+    fail("temperature, min_p, top_k or top_p is out of range");
   }
 }
 
@@ -126,7 +127,9 @@ class Engine::Loop {
       listeners_.emplace(arrival.id, std::move(arrival.listener));
     }
     for (const RequestId id : inbox.cancellations) {
-      if (scheduler_.remove(id)) deliver(id, {.finish = FinishReason::Abort});
+      if (!scheduler_.remove(id)) continue;
+      publish_load();
+      deliver(id, {.finish = FinishReason::Abort});
     }
   }
 
