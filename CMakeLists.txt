@@ -33,12 +33,10 @@ set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant
   src/checkpoint/stored_elements.cpp src/checkpoint/stored_grid.cpp src/checkpoint/stored_weight.cpp
   src/checkpoint/writer/modelslim_layout.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-include(cmake/InstructionSets.cmake OPTIONAL)
+include(cmake/InstructionSets.cmake)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/main.cpp)
-  add_executable(moesaic src/main.cpp)
-  target_link_libraries(moesaic PRIVATE moesaic_cli)
-endif()
+add_executable(moesaic src/main.cpp)
+target_link_libraries(moesaic PRIVATE moesaic_cli)
 
 add_executable(codec_filter EXCLUDE_FROM_ALL tests/judges/codec_filter.cpp)
 target_link_libraries(codec_filter PRIVATE moesaic_quant)

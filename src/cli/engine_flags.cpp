@@ -31,8 +31,9 @@ FlagGroup engine_flags(EngineOptions& options) {
       "Engine",
       {
           {"-q,--quantization", "NAME",
-           "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend insists on a ModelSlim "
-           "one (default: as stored)",
+           "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or "
+           "fp8 "
+           "insists on that dialect (default: as stored)",
            [&](Text text) { options.quantization = text; }},
           {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto)",
            [&](Text text) {

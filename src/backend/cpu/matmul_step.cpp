@@ -14,7 +14,8 @@ constexpr int kMaxBlockRows = 96;
 constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
 // Enough for threads to finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
-constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;
+constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
+constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
 
 // Runs Matmul and GatedMatmul. Each group's rows are cut into blocks, and a task is one block times a range
 // of strips, so that one busy expert cannot idle the other threads.
@@ -71,7 +72,9 @@ class MatmulStep final : public Step {
       const auto row_at = [&](int index) {
         return group_start(group) + (group_start(group + 1) - group_start(group)) * index / blocks_in(group);
       };
-      const auto strip_at = [&](int part) { return shape_.strip_count() * part / parts; };
+      const auto strip_at = [&](int part) {
+        return std::min(shape_.strip_count(), 2 * (strip_pairs() * part / parts));
+      };
       const Task work{group, row_at(block - first_block), row_at(block - first_block + 1),
                       strip_at(task % parts), strip_at(task % parts + 1)};
       if (staging_.empty()) {
@@ -97,10 +100,17 @@ class MatmulStep final : public Step {
 
   int parts_per_block(int blocks, int threads) const {
     if (threads == 1) return 1;
-    const auto most = static_cast<int>(shape_.strip_count() * shape_.strip_bytes() / kMinTaskBytes);
-    return std::clamp(ceil_div(kTasksPerThread * threads, blocks), 1,
-                      std::clamp(most, 1, shape_.strip_count()));
+    const auto parts = [&](int tasks, std::size_t task_bytes) {
+      const std::size_t most = shape_.strip_count() * shape_.strip_bytes() / task_bytes;
+      return static_cast<int>(std::min<std::size_t>(ceil_div(tasks, blocks), most));
+    };
+    return std::clamp(
+        std::max(parts(kTasksPerThread * threads, kGoodTaskBytes), parts(threads, kLeastTaskBytes)), 1,
+        strip_pairs());
   }
+
+  // Tasks take strips two at a time, since the kernel streams two at once.
+  int strip_pairs() const { return ceil_div(shape_.strip_count(), 2); }
 
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
     std::array<const std::byte*, kMaxBlockRows> rows;

@@ -11,15 +11,17 @@
 namespace moesaic::cpu {
 namespace {
 
-constexpr int kTrials = 8;
-constexpr int kSpinRounds = 4'000'000;
+constexpr int kReadTrials = 24;
 constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
+// Short and many, so that some are undisturbed even on a shared host.
+constexpr int kSpinTrials = 200;
+constexpr int kSpinRounds = 500'000;
 
 // `work(thread)` returns how much it did.
 template <typename Work>
-double best_rate(ThreadPool& pool, Work work) {
+double best_rate(ThreadPool& pool, int trials, Work work) {
   double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     std::atomic<std::int64_t> done{0};
     const auto start = std::chrono::steady_clock::now();
     pool.run([&](int thread) { done += work(thread); });
@@ -41,9 +43,9 @@ Peaks measure_peaks(const KernelSet& kernels, int threads) {
     return static_cast<std::int64_t>(share);
   };
   return {
-      .read_bytes = best_rate(pool, read_share),
-      .int8_macs = best_rate(pool, [&](int) { return kernels.spin_int8(kSpinRounds); }),
-      .float_macs = best_rate(pool, [&](int) { return kernels.spin_float(kSpinRounds); }),
+      .read_bytes = best_rate(pool, kReadTrials, read_share),
+      .int8_macs = best_rate(pool, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); }),
+      .float_macs = best_rate(pool, kSpinTrials, [&](int) { return kernels.spin_float(kSpinRounds); }),
   };
 }
 

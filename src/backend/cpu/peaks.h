@@ -11,7 +11,7 @@ struct Peaks {
   double float_macs = 0;
 };
 
-// Takes about a second, and 1 GiB of memory meanwhile.
+// Takes about two seconds, and 1 GiB of memory meanwhile.
 Peaks measure_peaks(const KernelSet& kernels, int threads);
 
 }  // namespace moesaic::cpu

@@ -4,6 +4,7 @@
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
+// Bytes to prefetch ahead, over all of a tile's streams. Measured on Zen 3, where twice as many are slower.
 constexpr std::size_t kStreamAhead = 2048;
 // With this few rows a tile takes two strips, for more independent sums and more reads in flight.
 constexpr int kMostWideRows = 2;
@@ -124,7 +125,7 @@ void multiply(const MatmulBlock& block, float factor = 1) {
   const int half = block.row_count <= kMostWideRows ? block.strip_count / 2 : 0;
   for (int strip = 0; strip < half; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
-    const Walk walk{weights, half * bytes, weights + kStreamAhead, kPairBytes};
+    const Walk walk{weights, half * bytes, weights + kStreamAhead / 2, kPairBytes};
     with_count<kMostWideRows>(block.row_count, [&](auto rows) {
       run_tile<Product, rows.kValue, 2>(block, {0, strip, half, factor}, walk);
     });
