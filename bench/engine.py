@@ -20,10 +20,10 @@ class Variant:
 
 
 DEFAULT = Variant("default")
-UNFUSED = Variant("--no-fuse-experts", flags=["--no-fuse-experts"])
+PAIRED = Variant("in turns with an unfused copy", flags=["--fusion-gain"])
 UNTILED = Variant("VLLM_ASCEND_ENABLE_NZ=0", nz_mode="0")
 FORMATS = (DEFAULT, Variant("W4A8", weight_format="W4A8"), Variant("MXFP8", weight_format="MXFP8"))
-VARIANTS = (*FORMATS, UNFUSED, UNTILED)
+VARIANTS = (*FORMATS, PAIRED, UNTILED)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Boils the rounds down to one report, and lays it out as text."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import Any
 
 from bench import workload as w
-from bench.engine import DEFAULT, FORMATS, UNFUSED, UNTILED, Result
+from bench.engine import DEFAULT, FORMATS, PAIRED, UNTILED, Result
 from bench.peer import PeerResult
 
 Report = dict[str, Any]
@@ -32,7 +33,7 @@ def summarize_case(name: str, rounds: Mapping[str, Sequence[Result]]) -> Report:
         "tokens_per_second": speed,
         "roofline_tokens_per_second": roofline,
         "share_of_roofline": speed / roofline,
-        "fusion_gain": speed / speeds[UNFUSED.name] - 1,
+        "fusion_gain": median(case_of(result, name)["fusion_gain"] for result in rounds[PAIRED.name]),
         "nz_gain": speed / speeds[UNTILED.name] - 1,
         "routing": {
             key: first[key] for key in ("experts_per_layer_step", "busiest_expert_share", "expert_count")

@@ -39,6 +39,7 @@ void print_json(const BenchmarkReport& report) {
                {"busiest_expert_share", result.busiest_expert_share}};
     if (result.roofline_tokens_per_second)
       entry["roofline_tokens_per_second"] = *result.roofline_tokens_per_second;
+    if (result.fusion_gain) entry["fusion_gain"] = *result.fusion_gain;
     json["cases"].push_back(std::move(entry));
   }
   fmt::print("{}\n", json.dump(2));
@@ -61,6 +62,10 @@ void print_table(const BenchmarkReport& report) {
                result.expert_count > 0
                    ? fmt::format("{:.1f} of {}", result.experts_per_layer_step, result.expert_count)
                    : "-");
+  }
+  for (const BenchmarkCase& result : report.cases) {
+    if (result.fusion_gain)
+      fmt::print("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
   }
 }
 
@@ -85,6 +90,8 @@ std::vector<FlagGroup> BenchCommand::flags() {
            [this](Text text) { options_.repeats = parse_integer(text, 1); }},
           {"--no-roofline", "", "Do not measure the machine's peaks, which takes 1 GiB of memory",
            [this](Text) { options_.roofline = false; }},
+          {"--fusion-gain", "", "Load an unfused copy too, and compare the two step by step",
+           [this](Text) { options_.fusion_gain = true; }},
           {"--json", "", "Print JSON", [this](Text) { json_ = true; }},
       }};
   return {source_.location_flags(), std::move(benchmark), engine_flags(engine_options_)};

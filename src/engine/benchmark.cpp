@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "backend/cpu/instruction_sets.h"
 #include "core/error.h"
@@ -23,11 +24,24 @@ struct ExpertWatch {
   std::vector<std::int64_t> timed_load;
 };
 
+// A copy of the model that takes the same steps.
+struct Rival {
+  Runner runner;
+  std::vector<double> time_ratios;
+};
+
+template <typename Work>
+double seconds_for(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // One run of one case.
 class Trial {
  public:
-  Trial(Runner& runner, const std::optional<cpu::Peaks>& peaks, std::mt19937& random)
-      : runner_(runner), peaks_(peaks), random_(random), scheduler_(runner.sizes().limits) {
+  Trial(Runner& runner, Rival* rival, const std::optional<cpu::Peaks>& peaks, std::mt19937& random)
+      : runner_(runner), rival_(rival), peaks_(peaks), random_(random), scheduler_(runner.sizes().limits) {
     const Program& program = runner.model().program;
     for (const Op& op : program.lists[static_cast<std::size_t>(runner.model().ports.trunk)]) {
       if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
@@ -48,7 +62,7 @@ class Trial {
 
   BenchmarkCase decode(int batch, int context, int steps) {
     for (int id = 0; id < batch; ++id) add_request(id, context, runner_.sizes().max_model_len - context);
-    while (std::ssize(decoding_) < batch) step();
+    while (std::ssize(decoding_) < batch) step(false);
     for (int i = 0; i < steps; ++i) timed_step();
     return result(fmt::format("decode, batch {}", batch), batch * steps);
   }
@@ -66,20 +80,26 @@ class Trial {
     scheduler_.add(id, std::move(request));
   }
 
-  const Batch& step() {
-    const Batch& batch = scheduler_.next_batch();
-    const std::span<SampledToken> results = runner_.run(batch);
+  const Batch& step(bool timed) {
+    const Batch* batch = nullptr;
+    std::span<SampledToken> results;
+    double own = seconds_for([&] { results = runner_.run(*(batch = &scheduler_.next_batch())); });
+    if (rival_ != nullptr) {
+      const double other = seconds_for([&] { rival_->runner.run(*batch); });
+      if (timed) rival_->time_ratios.push_back(other / own);
+    }
     // Synthetic weights could settle on one token, and so on one set of experts.
     for (SampledToken& sampled : results) sampled.token = random_token();
-    for (const auto& [id, update] : scheduler_.commit(results)) decoding_.insert(id);
-    return batch;
+    own += seconds_for([&] {
+      for (const auto& [id, update] : scheduler_.commit(results)) decoding_.insert(id);
+    });
+    if (timed) seconds_ += own;
+    return *batch;
   }
 
   void timed_step() {
     for (ExpertWatch& watch : watches_) std::ranges::fill(watch.load, 0);
-    const auto start = std::chrono::steady_clock::now();
-    const Batch& batch = step();
-    seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const Batch& batch = step(true);
 
     std::map<BufferId, int> experts_used;
     for (ExpertWatch& watch : watches_) {
@@ -110,6 +130,7 @@ class Trial {
   }
 
   Runner& runner_;
+  Rival* rival_;
   const std::optional<cpu::Peaks>& peaks_;
   std::mt19937& random_;
   Scheduler scheduler_;
@@ -147,13 +168,24 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   if (options.roofline)
     report.peaks = cpu::measure_peaks(*cpu::find_instruction_set(engine.isa).kernels, report.threads);
 
+  std::unique_ptr<Rival> unfused;
+  if (options.fusion_gain) {
+    if (!std::exchange(engine.fuse_experts, false)) fail("--fusion-gain cannot go with --no-fuse-experts");
+    unfused = std::make_unique<Rival>(Rival{Runner(folder, Config::read(folder / "config.json"), engine)});
+  }
+
   std::mt19937 random;
   const auto measure = [&](auto run) {
     BenchmarkCase best;
     for (int repeat = 0; repeat < options.repeats; ++repeat) {
-      Trial trial(runner, report.peaks, random);
+      Trial trial(runner, unfused.get(), report.peaks, random);
       BenchmarkCase measured = run(trial);
       if (measured.tokens_per_second > best.tokens_per_second) best = std::move(measured);
+    }
+    if (unfused) {
+      std::vector<double> ratios = std::exchange(unfused->time_ratios, {});
+      std::ranges::sort(ratios);
+      best.fusion_gain = std::midpoint(ratios[(ratios.size() - 1) / 2], ratios[ratios.size() / 2]) - 1;
     }
     report.cases.push_back(std::move(best));
   };

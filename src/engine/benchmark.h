@@ -18,6 +18,8 @@ struct BenchmarkOptions {
   int decode_context = 128;
   int decode_steps = 32;
   bool roofline = true;
+  // Loads an unfused copy too, and gives it every step. A gain this small is lost in the drift between runs.
+  bool fusion_gain = false;
 };
 
 struct BenchmarkCase {
@@ -25,6 +27,7 @@ struct BenchmarkCase {
   double tokens_per_second = 0;  // the best of the repeats
   double weight_bytes_per_second = 0;
   std::optional<double> roofline_tokens_per_second;
+  std::optional<double> fusion_gain;  // the median over all steps of unfused time / fused time - 1
   // How routing spread, over the layers that saw every token. All zero for a dense model.
   int expert_count = 0;
   double experts_per_layer_step = 0;

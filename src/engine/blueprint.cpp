@@ -16,6 +16,9 @@ namespace {
 // Bounds the logits' memory. At this many rows the head is limited by arithmetic, so more would gain little.
 constexpr int kHeadRows = 32;
 constexpr int kMostThreads = 1024;
+// Allowances for the code, the tokenizer and open requests, and for a thread's scratch.
+constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
+constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
 
 std::unique_ptr<Backend> make_backend(const std::string& isa, int threads) {
   if (isa == "reference") return make_reference_backend();
@@ -50,27 +53,31 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
     backend = make_backend(options.isa, threads);
   });
   faults.attempt([&] { layout = weight_layout(options); });
-  if (!model) {
-    choose_step_limits(options, faults);  // for its faults, which need no model
-    return;
-  }
+  const SchedulerLimits step = choose_step_limits(options, faults);
+  if (!model) return;
 
   Program& program = model->program;
   for (const Weight& weight : program.weights()) {
-    weight_bytes += weight->info().bytes();
-    if (layout == WeightLayout::Tiled || weight->in_place() == nullptr)
-      resident_bytes += weight->info().bytes();
+    const WeightInfo& info = weight->info();
+    const bool mapped = layout == WeightLayout::Plain && weight->in_place() != nullptr;
+    weight_bytes += info.bytes();
+    resident_bytes += info.bytes() - (mapped ? info.rows * info.row_bytes() : 0);  // scales are always copied
   }
   page_bytes = program.cache_bytes_per_page();
-  sizes = choose_sizes(options, {model->max_positions, resident_bytes, page_bytes},
-                       this_machine().memory_bytes, faults);
   if (backend) faults.attempt([&] { self_test(*backend, program); });
 
-  program[model->ports.placement.page_table].width = pages_for(sizes.max_model_len);
   skip_unread_rows(program, model->ports.trunk);
   fused = options.fuse_experts && backend && backend->runs_fused_ops();
   if (fused) fuse_gated_matmuls(program);
-  plan = make_plan(program, capacity_for(sizes.limits));
+  // The cache gets what is left, so the plan is first made without one.
+  plan = make_plan(program, capacity_for(step));
+  const std::size_t working_bytes = plan.bytes + kProcessBytes + threads * kThreadBytes;
+  sizes = choose_sizes(options, step, {model->max_positions, resident_bytes, page_bytes, working_bytes},
+                       this_machine().memory_bytes, faults);
+  plan.capacity = capacity_for(sizes.limits);
+  plan.buffers[static_cast<std::size_t>(model->ports.placement.page_table)].width =
+      pages_for(sizes.max_model_len);
+  place_buffers(plan);
 }
 
 }  // namespace moesaic

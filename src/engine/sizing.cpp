@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -36,22 +37,25 @@ void check_length(int length, int max_positions) {
 // By default the cache may grow into half of the spare memory, or further if one whole sequence needs it.
 std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                          int length) {
-  if (options.kv_cache_memory_bytes) {
-    check_range("--kv-cache-memory-bytes", *options.kv_cache_memory_bytes,
-                static_cast<std::int64_t>(memory_bytes));
-    return *options.kv_cache_memory_bytes;
+  if (needs.resident_bytes + needs.working_bytes >= memory_bytes) {
+    fail("the weights take {} and running them {} more, but this machine has {} of memory",
+         format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
   }
-  const std::size_t spare = (memory_bytes - needs.resident_bytes) / 10 * 9;
+  const std::size_t left = memory_bytes - needs.resident_bytes - needs.working_bytes;
+  if (const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes) {
+    if (*asked < 1 || std::cmp_greater(*asked, left)) {
+      fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
+           left);
+    }
+    return *asked;
+  }
+  const std::size_t spare = left / 10 * 9;
   return std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare);
 }
 
 // Sets the number of pages, and shortens a context length that was left open until one sequence fits.
 void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                Sizes& sizes) {
-  if (needs.resident_bytes >= memory_bytes) {
-    fail("the weights take {}, but this machine has {} of memory", format_bytes(needs.resident_bytes),
-         format_bytes(memory_bytes));
-  }
   const int length = sizes.max_model_len;
   const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
   const std::size_t usable = static_cast<std::size_t>(sizes.limits.max_sequences) * pages_for(length);
@@ -96,10 +100,10 @@ SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) 
   return {.max_sequences = std::clamp(sequences, 1, step_tokens), .max_step_tokens = step_tokens};
 }
 
-Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                   Faults faults) {
+Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
+                   std::size_t memory_bytes, Faults faults) {
   const int length = options.max_model_len.value_or(needs.max_positions);
-  Sizes sizes{std::clamp(length, 1, kLongestContext), choose_step_limits(options, faults)};
+  Sizes sizes{std::clamp(length, 1, kLongestContext), step};
   sizes.limits.pages = pages_for(sizes.max_model_len);
   faults.attempt([&] { check_length(length, needs.max_positions); });
   faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });

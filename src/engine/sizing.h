@@ -18,6 +18,7 @@ struct ModelNeeds {
   int max_positions = 0;
   std::size_t resident_bytes = 0;  // of weights that the system cannot page out to their files
   std::size_t page_bytes = 0;      // of KV cache, over all layers
+  std::size_t working_bytes = 0;   // for activations, the tokenizer and the server
 };
 
 struct Sizes {
@@ -25,10 +26,13 @@ struct Sizes {
   SchedulerLimits limits;
 };
 
-// These settle what the options leave open. A fault names the flag which cannot be met; where faults are
-// listed, the sizes are then those that were asked for, as far as they make sense. The first gives no pages.
-SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults);
-Sizes choose_sizes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                   Faults faults = {});
+// These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
+// listed, the sizes are then those that were asked for, as far as they make sense.
+
+// The limits of a step, with no pages yet.
+SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults = {});
+// Adds the context length and the pages.
+Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
+                   std::size_t memory_bytes, Faults faults = {});
 
 }  // namespace moesaic

@@ -1,14 +1,14 @@
 import pytest
 
 from bench import workload as w
-from bench.engine import DEFAULT, UNFUSED, UNTILED
+from bench.engine import DEFAULT, PAIRED, UNTILED
 from bench.peer import PeerResult
 from bench.report import render, summarize
 
 GB = 10**9
 
 
-def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB):
+def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB, **more):
     figures = {
         "weight_bytes_per_second": speed * 10**8,
         "experts_per_layer_step": 82.0,
@@ -30,7 +30,13 @@ def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB):
             "float_macs_per_second": 1,
         },
         "cases": [
-            {"name": name, "tokens_per_second": speed, "roofline_tokens_per_second": roofline, **figures}
+            {
+                "name": name,
+                "tokens_per_second": speed,
+                "roofline_tokens_per_second": roofline,
+                **figures,
+                **more,
+            }
             for name in w.CASES
         ],
     }
@@ -43,7 +49,7 @@ def peer_result(variant, speeds, random_tokens=True):
 
 ROUNDS = {
     DEFAULT.name: [engine_result(300.0), engine_result(200.0, roofline=600.0, bandwidth=30 * GB)],
-    UNFUSED.name: [engine_result(100.0), engine_result(240.0)],
+    PAIRED.name: [engine_result(1.0, fusion_gain=gain) for gain in (0.9, 0.25, 0.0)],
     UNTILED.name: [engine_result(150.0), engine_result(100.0)],
     "W4A8": [engine_result(270.0)],
     "MXFP8": [engine_result(150.0)],

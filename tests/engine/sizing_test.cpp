@@ -15,11 +15,20 @@ using testing::ThrowsMessage;
 
 constexpr std::size_t kMiB = std::size_t{1} << 20;
 // A whole sequence takes 100 MiB of cache.
-constexpr ModelNeeds kNeeds{
-    .max_positions = 100 * kPageTokens, .resident_bytes = 500 * kMiB, .page_bytes = kMiB};
+constexpr ModelNeeds kNeeds{.max_positions = 100 * kPageTokens,
+                            .resident_bytes = 500 * kMiB,
+                            .page_bytes = kMiB,
+                            .working_bytes = 70 * kMiB};
 
-// Leaves `spare` MiB after the weights and the tenth that is held back.
-std::size_t memory_with(std::size_t spare) { return kNeeds.resident_bytes + spare / 9 * 10 * kMiB; }
+// Leaves `spare` MiB after the model and the tenth that is held back.
+std::size_t memory_with(std::size_t spare) {
+  return kNeeds.resident_bytes + kNeeds.working_bytes + spare / 9 * 10 * kMiB;
+}
+
+Sizes sizes_for(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory,
+                Faults faults = {}) {
+  return choose_sizes(options, choose_step_limits(options, faults), needs, memory, faults);
+}
 
 auto names(const char* words) { return ThrowsMessage<Error>(HasSubstr(words)); }
 
@@ -38,7 +47,7 @@ class Sizing : public testing::Test {
 // NOLINTEND(concurrency-mt-unsafe)
 
 TEST_F(Sizing, TheCacheTakesHalfOfTheSpareMemory) {
-  const Sizes sizes = choose_sizes({}, kNeeds, memory_with(900));
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(900));
   EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
   EXPECT_EQ(sizes.limits.pages, 450);
   EXPECT_EQ(sizes.limits.max_sequences, 256);
@@ -46,40 +55,41 @@ TEST_F(Sizing, TheCacheTakesHalfOfTheSpareMemory) {
 }
 
 TEST_F(Sizing, TheCacheTakesMoreIfOneSequenceNeedsIt) {
-  const Sizes sizes = choose_sizes({}, kNeeds, memory_with(180));
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(180));
   EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
   EXPECT_EQ(sizes.limits.pages, 100);
 }
 
 TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFill) {
   const EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
-  EXPECT_EQ(choose_sizes(options, kNeeds, memory_with(900)).limits.pages, 6);
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 6);
 }
 
 TEST_F(Sizing, OnlyALengthThatWasLeftOpenIsShortened) {
-  const Sizes sizes = choose_sizes({}, kNeeds, memory_with(90));
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(90));
   EXPECT_EQ(sizes.max_model_len, 90 * kPageTokens);
   EXPECT_EQ(sizes.limits.pages, 90);
-  EXPECT_THAT([] { choose_sizes({.max_model_len = 90 * kPageTokens + 1}, kNeeds, memory_with(90)); },
+  EXPECT_THAT([] { sizes_for({.max_model_len = 90 * kPageTokens + 1}, kNeeds, memory_with(90)); },
               names("--max-model-len"));
 }
 
 TEST_F(Sizing, TheCachesSizeCanBeGiven) {
   const auto pages = [](std::int64_t bytes) {
-    return choose_sizes({.kv_cache_memory_bytes = bytes}, kNeeds, memory_with(900)).limits.pages;
+    return sizes_for({.kv_cache_memory_bytes = bytes}, kNeeds, memory_with(900)).limits.pages;
   };
   EXPECT_EQ(pages(701 * kMiB - 1), 700);
   EXPECT_THAT([&] { pages(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
-  EXPECT_THAT([&] { pages(1501 * kMiB); }, names("--kv-cache-memory-bytes"));
+  EXPECT_THAT([&] { pages(1000 * kMiB + 1); }, names("--kv-cache-memory-bytes"));
 }
 
 TEST_F(Sizing, WeightsMustFit) {
-  EXPECT_THAT([] { choose_sizes({}, kNeeds, kNeeds.resident_bytes); }, names("the weights take 500.0 MiB"));
+  EXPECT_THAT([] { sizes_for({}, kNeeds, kNeeds.resident_bytes + kMiB); },
+              names("the weights take 500.0 MiB"));
 }
 
 TEST_F(Sizing, ALengthBeyondTheCheckpointsNeedsPermission) {
   const auto length = [] {
-    return choose_sizes({.max_model_len = kNeeds.max_positions + 1}, kNeeds, memory_with(900)).max_model_len;
+    return sizes_for({.max_model_len = kNeeds.max_positions + 1}, kNeeds, memory_with(900)).max_model_len;
   };
   EXPECT_THAT(length, names("VLLM_ALLOW_LONG_MAX_MODEL_LEN"));
   set("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1");
@@ -87,17 +97,16 @@ TEST_F(Sizing, ALengthBeyondTheCheckpointsNeedsPermission) {
 }
 
 TEST_F(Sizing, EverySequenceGetsATokenInAStep) {
-  EXPECT_EQ(choose_sizes({.max_num_batched_tokens = 7}, kNeeds, memory_with(900)).limits.max_sequences, 7);
-  EXPECT_THAT(
-      [] { choose_sizes({.max_num_seqs = 8, .max_num_batched_tokens = 7}, kNeeds, memory_with(900)); },
-      names("is below --max-num-seqs 8"));
+  EXPECT_EQ(sizes_for({.max_num_batched_tokens = 7}, kNeeds, memory_with(900)).limits.max_sequences, 7);
+  EXPECT_THAT([] { sizes_for({.max_num_seqs = 8, .max_num_batched_tokens = 7}, kNeeds, memory_with(900)); },
+              names("is below --max-num-seqs 8"));
 }
 
 TEST_F(Sizing, ListedFaultsLeaveRoomForOneSequence) {
   std::vector<std::string> faults;
   const EngineOptions options{
       .max_model_len = 200 * kPageTokens, .max_num_seqs = 8, .max_num_batched_tokens = 7};
-  EXPECT_EQ(choose_sizes(options, kNeeds, kMiB, Faults(faults)).limits.pages, 200);
+  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Faults(faults)).limits.pages, 200);
   EXPECT_THAT(faults, ElementsAre(HasSubstr("--max-num-seqs"), HasSubstr("positions"), HasSubstr("weights")));
 }
 

@@ -70,7 +70,8 @@ class MatmulStep final : public Step {
       const int block = task / parts;
       while (block >= first_block + blocks_in(group)) first_block += blocks_in(group++);
       const auto row_at = [&](int index) {
-        return group_start(group) + (group_start(group + 1) - group_start(group)) * index / blocks_in(group);
+        const std::int64_t rows = group_start(group + 1) - group_start(group);
+        return group_start(group) + static_cast<int>(rows * index / blocks_in(group));
       };
       const auto strip_at = [&](int part) {
         return std::min(shape_.strip_count(), 2 * (strip_pairs() * part / parts));

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "core/arithmetic.h"
 #include "core/memory.h"
 #include "core/thread_pool.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int kReadTrials = 24;
 constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
+// No power of two, which would put the streams within a piece on the same cache sets and memory banks.
+constexpr std::size_t kReadPiece = std::size_t{389} * 4096;
 // Short and many, so that some are undisturbed even on a shared host.
 constexpr int kSpinTrials = 200;
 constexpr int kSpinRounds = 500'000;
@@ -35,11 +38,12 @@ double best_rate(ThreadPool& pool, int trials, Work work) {
 
 Peaks measure_peaks(const KernelSet& kernels, int threads) {
   ThreadPool pool(threads);
-  const std::size_t share = kReadBytes / threads / 4096 * 4096;
+  const std::size_t share = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
   const PageBuffer memory(share * threads);
   pool.run([&](int thread) { std::memset(memory.data() + thread * share, 1, share); });
   const auto read_share = [&](int thread) {
-    kernels.read_memory(memory.data() + thread * share, share);
+    for (std::size_t done = 0; done < share; done += kReadPiece)
+      kernels.read_memory(memory.data() + thread * share + done, kReadPiece);
     return static_cast<std::int64_t>(share);
   };
   return {
