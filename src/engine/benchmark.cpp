@@ -37,11 +37,17 @@ double seconds_for(Work work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+struct Outcome {
+  BenchmarkCase figures;
+  int tokens = 0;
+  std::vector<OpCost> costs;
+};
+
 // One run of one case.
 class Trial {
  public:
-  Trial(Runner& runner, Rival* rival, const std::optional<cpu::Peaks>& peaks, std::mt19937& random)
-      : runner_(runner), rival_(rival), peaks_(peaks), random_(random), scheduler_(runner.sizes().limits) {
+  Trial(Runner& runner, Rival* rival, std::mt19937& random)
+      : runner_(runner), rival_(rival), random_(random), scheduler_(runner.sizes().limits) {
     const Program& program = runner.model().program;
     for (const Op& op : program.lists[static_cast<std::size_t>(runner.model().ports.trunk)]) {
       if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
@@ -54,13 +60,13 @@ class Trial {
     }
   }
 
-  BenchmarkCase prefill(int tokens) {
+  Outcome prefill(int tokens) {
     add_request(0, tokens, 1);
     while (!scheduler_.idle()) timed_step();
     return result(fmt::format("prefill {}", tokens), tokens);
   }
 
-  BenchmarkCase decode(int batch, int context, int steps) {
+  Outcome decode(int batch, int context, int steps) {
     for (int id = 0; id < batch; ++id) add_request(id, context, runner_.sizes().max_model_len - context);
     while (std::ssize(decoding_) < batch) step(false);
     for (int i = 0; i < steps; ++i) timed_step();
@@ -108,15 +114,12 @@ class Trial {
       if (watch.sees_every_token) experts_used_.push_back(used);
       std::ranges::transform(watch.load, watch.timed_load, watch.timed_load.begin(), std::plus{});
     }
-    for (const OpCost& cost : step_costs(runner_.model(), batch, experts_used)) {
-      weight_bytes_ += cost.weight_bytes;
-      if (peaks_) roofline_seconds_ += cost.least_seconds(*peaks_);
-    }
+    std::ranges::copy(step_costs(runner_.model(), batch, experts_used), std::back_inserter(costs_));
   }
 
-  BenchmarkCase result(std::string name, int tokens) const {
-    BenchmarkCase measured{std::move(name), tokens / seconds_, weight_bytes_ / seconds_};
-    if (peaks_) measured.roofline_tokens_per_second = tokens / roofline_seconds_;
+  Outcome result(std::string name, int tokens) const {
+    BenchmarkCase measured{std::move(name), tokens / seconds_};
+    for (const OpCost& cost : costs_) measured.weight_bytes_per_second += cost.weight_bytes / seconds_;
     for (const ExpertWatch& watch : watches_) {
       if (!watch.sees_every_token) continue;
       const double pairs = std::accumulate(watch.timed_load.begin(), watch.timed_load.end(), 0.0);
@@ -126,20 +129,19 @@ class Trial {
     }
     for (const int used : experts_used_)
       measured.experts_per_layer_step += used / static_cast<double>(experts_used_.size());
-    return measured;
+    return {std::move(measured), tokens, costs_};
   }
 
   Runner& runner_;
   Rival* rival_;
-  const std::optional<cpu::Peaks>& peaks_;
+
   std::mt19937& random_;
   Scheduler scheduler_;
   std::set<RequestId> decoding_;
   std::vector<ExpertWatch> watches_;
   std::vector<int> experts_used_;
   double seconds_ = 0;
-  double roofline_seconds_ = 0;
-  double weight_bytes_ = 0;
+  std::vector<OpCost> costs_;
 };
 
 }  // namespace
@@ -165,9 +167,6 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
       batch * pages_for(options.decode_context + options.decode_steps + head_start)) {
     fail("--decode-batches {}: the KV cache is too small for it", batch);
   }
-  if (options.roofline)
-    report.peaks = cpu::measure_peaks(*cpu::find_instruction_set(engine.isa).kernels, report.threads);
-
   std::unique_ptr<Rival> unfused;
   if (options.fusion_gain) {
     if (!std::exchange(engine.fuse_experts, false)) fail("--fusion-gain cannot go with --no-fuse-experts");
@@ -175,23 +174,37 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   }
 
   std::mt19937 random;
+  std::vector<Outcome> outcomes;
+  cpu::Peaks peaks;
   const auto measure = [&](auto run) {
-    BenchmarkCase best;
+    // Beside each case, since the speed of a shared host drifts.
+    if (options.roofline)
+      cpu::raise_peaks(peaks, *cpu::find_instruction_set(engine.isa).kernels, report.threads);
+    Outcome& best = outcomes.emplace_back();
     for (int repeat = 0; repeat < options.repeats; ++repeat) {
-      Trial trial(runner, unfused.get(), report.peaks, random);
-      BenchmarkCase measured = run(trial);
-      if (measured.tokens_per_second > best.tokens_per_second) best = std::move(measured);
+      Trial trial(runner, unfused.get(), random);
+      Outcome outcome = run(trial);
+      if (outcome.figures.tokens_per_second > best.figures.tokens_per_second) best = std::move(outcome);
     }
     if (unfused) {
       std::vector<double> ratios = std::exchange(unfused->time_ratios, {});
       std::ranges::sort(ratios);
-      best.fusion_gain = std::midpoint(ratios[(ratios.size() - 1) / 2], ratios[ratios.size() / 2]) - 1;
+      best.figures.fusion_gain =
+          std::midpoint(ratios[(ratios.size() - 1) / 2], ratios[ratios.size() / 2]) - 1;
     }
-    report.cases.push_back(std::move(best));
   };
   for (const int tokens : options.prefill) measure([&](Trial& trial) { return trial.prefill(tokens); });
   for (const int size : options.decode_batches) {
     measure([&](Trial& trial) { return trial.decode(size, options.decode_context, options.decode_steps); });
+  }
+  if (options.roofline) report.peaks = peaks;
+  for (Outcome& outcome : outcomes) {
+    if (options.roofline) {
+      double seconds = 0;
+      for (const OpCost& cost : outcome.costs) seconds += cost.least_seconds(peaks);
+      outcome.figures.roofline_tokens_per_second = outcome.tokens / seconds;
+    }
+    report.cases.push_back(std::move(outcome.figures));
   }
   return report;
 }

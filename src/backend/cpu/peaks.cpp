@@ -12,12 +12,12 @@
 namespace moesaic::cpu {
 namespace {
 
-constexpr int kReadTrials = 24;
+constexpr int kReadTrials = 8;
 constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
 // No power of two, which would put the streams within a piece on the same cache sets and memory banks.
 constexpr std::size_t kReadPiece = std::size_t{389} * 4096;
 // Short and many, so that some are undisturbed even on a shared host.
-constexpr int kSpinTrials = 200;
+constexpr int kSpinTrials = 100;
 constexpr int kSpinRounds = 500'000;
 
 // `work(thread)` returns how much it did.
@@ -36,7 +36,7 @@ double best_rate(ThreadPool& pool, int trials, Work work) {
 
 }  // namespace
 
-Peaks measure_peaks(const KernelSet& kernels, int threads) {
+void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads) {
   ThreadPool pool(threads);
   const std::size_t share = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
   const PageBuffer memory(share * threads);
@@ -46,11 +46,12 @@ Peaks measure_peaks(const KernelSet& kernels, int threads) {
       kernels.read_memory(memory.data() + thread * share + done, kReadPiece);
     return static_cast<std::int64_t>(share);
   };
-  return {
-      .read_bytes = best_rate(pool, kReadTrials, read_share),
-      .int8_macs = best_rate(pool, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); }),
-      .float_macs = best_rate(pool, kSpinTrials, [&](int) { return kernels.spin_float(kSpinRounds); }),
+  const auto raise = [&](double& peak, int trials, auto work) {
+    peak = std::max(peak, best_rate(pool, trials, work));
   };
+  raise(peaks.read_bytes, kReadTrials, read_share);
+  raise(peaks.int8_macs, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); });
+  raise(peaks.float_macs, kSpinTrials, [&](int) { return kernels.spin_float(kSpinRounds); });
 }
 
 }  // namespace moesaic::cpu

@@ -11,7 +11,7 @@ struct Peaks {
   double float_macs = 0;
 };
 
-// Takes about two seconds, and 1 GiB of memory meanwhile.
-Peaks measure_peaks(const KernelSet& kernels, int threads);
+// Measures each peak, and keeps it if it is higher. Takes about a second, and 1 GiB of memory meanwhile.
+void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads);
 
 }  // namespace moesaic::cpu
