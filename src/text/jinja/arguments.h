@@ -16,7 +16,7 @@ struct Parameter {
   std::optional<Value> fallback;  // absent if the argument is required
 };
 
-inline const Value kNone;
+inline const Value kNone{};
 
 // The arguments of one call.
 struct Arguments {

@@ -43,7 +43,7 @@ Value Evaluator::dispatch(const Expression& expression, Scope& scope) {
 // The kinds that start from the value of their first operand.
 Value Evaluator::apply(const Expression& expression, Scope& scope) {
   using enum ExpressionKind;
-  const Value first = evaluate(expression.operands[0], scope);
+  Value first = evaluate(expression.operands[0], scope);
   const auto second = [&] { return evaluate(expression.operands[1], scope); };
   switch (expression.kind) {
     case Attribute: return get_attribute(first, expression.name);

@@ -141,7 +141,7 @@ TEST_P(EveryInstructionSet, ThreadsShareOneBusyExpert) {
   std::vector<float> logits(std::size_t{kTokens} * 2);
   logits[1] = 1;  // the first token alone picks expert 1
   const Routing routing = problem.ops.route(problem.input(RowFormat::F32, 2, logits), 1, true);
-  const WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
+  WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
   const Value y = expert_layer(problem, routing, 2, 128, 400, [&](int) { return w8a8; });
   const Output alone = problem.on_cpu(GetParam(), y, {.fuse = false});
   for (const int threads : {2, 5})
