@@ -14,7 +14,7 @@ moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Th
 moesaic_module(quant USES moesaic_core)
 moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
 moesaic_module(backend/reference USES moesaic_program)
-moesaic_module(backend/cpu USES moesaic_program TESTS_USE moesaic_backend_reference)
+moesaic_module(backend/cpu USES moesaic_program TESTS_USE backend_suite)
 moesaic_module(checkpoint/hub USES moesaic_core CURL::libcurl OpenSSL::Crypto)
 moesaic_module(checkpoint USES moesaic_program simdjson::simdjson PkgConfig::oniguruma)
 moesaic_module(checkpoint/writer USES moesaic_checkpoint)
@@ -25,8 +25,9 @@ moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::
 moesaic_module(text USES moesaic_text_jinja moesaic_text_tokenizer)
 moesaic_module(sched USES moesaic_program)
 moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_reference)
-moesaic_module(server USES moesaic_engine moesaic_text Boost::headers)
-moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer CLI11::CLI11)
+moesaic_module(server USES moesaic_engine moesaic_text Boost::headers prometheus-cpp::core
+  OpenSSL::SSL)
+moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer CLI11::CLI11 yaml-cpp)
 
 # These loops see every weight of a model that is being converted, and at -O2 g++ 12 leaves them scalar.
 set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant/int8.cpp src/quant/mxfp8.cpp

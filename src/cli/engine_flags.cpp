@@ -9,8 +9,6 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-
 int parse_count(std::string_view text) {
   return static_cast<int>(parse_size(text, std::numeric_limits<int>::max()));
 }

@@ -1,10 +1,5 @@
 #include "engine/blueprint.h"
 
-#include <algorithm>
-
-#include "backend/cpu/cpu_backend.h"
-#include "backend/reference/reference_backend.h"
-#include "core/error.h"
 #include "core/machine.h"
 #include "engine/self_test.h"
 #include "models/registry.h"
@@ -15,15 +10,10 @@ namespace {
 
 // Bounds the logits' memory. At this many rows the head is limited by arithmetic, so more would gain little.
 constexpr int kHeadRows = 32;
-constexpr int kMostThreads = 1024;
+
 // Allowances for the code, the tokenizer and open requests, and for a thread's scratch.
 constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
 constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
-
-std::unique_ptr<Backend> make_backend(const std::string& isa, int threads) {
-  if (isa == "reference") return make_reference_backend();
-  return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(isa), threads);
-}
 
 RowCounts capacity_for(const SchedulerLimits& limits) {
   RowCounts capacity;
@@ -36,12 +26,6 @@ RowCounts capacity_for(const SchedulerLimits& limits) {
 
 }  // namespace
 
-int thread_count(const EngineOptions& options) {
-  const int threads = options.threads.value_or(std::min(this_machine().cores, kMostThreads));
-  if (threads < 1 || threads > kMostThreads) fail("--threads {}: expected 1 to {}", threads, kMostThreads);
-  return threads;
-}
-
 Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
                      Faults faults, std::vector<TakenMatrix>* matrices) {
   faults.attempt([&] {
@@ -50,7 +34,7 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
   });
   faults.attempt([&] {
     threads = thread_count(options);
-    backend = make_backend(options.isa, threads);
+    backend = make_backend(options);
   });
   faults.attempt([&] { layout = weight_layout(options); });
   const SchedulerLimits step = choose_step_limits(options, faults);
@@ -71,9 +55,10 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
   if (fused) fuse_gated_matmuls(program);
   // The cache gets what is left, so the plan is first made without one.
   plan = make_plan(program, capacity_for(step));
-  const std::size_t working_bytes = plan.bytes + kProcessBytes + threads * kThreadBytes;
-  sizes = choose_sizes(options, step, {model->max_positions, resident_bytes, page_bytes, working_bytes},
-                       this_machine().memory_bytes, faults);
+  ModelNeeds needs{model->max_positions, resident_bytes, page_bytes,
+                   plan.bytes + kProcessBytes + threads * kThreadBytes};
+  if (backend) needs.device = backend->device_memory(plan);
+  sizes = choose_sizes(options, step, needs, this_machine().memory_bytes, faults);
   plan.capacity = capacity_for(sizes.limits);
   plan.buffers[static_cast<std::size_t>(model->ports.placement.page_table)].width =
       pages_for(sizes.max_model_len);

@@ -7,14 +7,12 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/load_options.h"
+#include "engine/devices.h"
 #include "engine/faults.h"
 #include "engine/sizing.h"
 #include "layers/model.h"
 
 namespace moesaic {
-
-// The threads that the options ask for, or else one for each core.
-int thread_count(const EngineOptions& options);
 
 // All that start-up settles before it reads a matrix.
 struct Blueprint {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -16,6 +17,7 @@ struct ModelInfo {
   int max_model_len = 0;
   std::vector<TokenId> eos_tokens;  // from generation_config.json, or else config.json; may be empty
   SamplingParams default_sampling;  // from generation_config.json
+  float default_repetition_penalty = 1;
   std::optional<int> default_max_tokens;
 };
 
@@ -44,7 +46,15 @@ class Engine {
     int waiting = 0;
     int used_pages = 0;
     int total_pages = 0;
+    // Totals since start-up.
     std::int64_t preemptions = 0;
+    std::int64_t steps = 0;
+    std::int64_t prefix_queries = 0;  // in tokens, as are the hits
+    std::int64_t prefix_hits = 0;
+    std::int64_t drafts = 0;  // times that a sequence's step verified some
+    std::int64_t draft_tokens = 0;
+    std::int64_t accepted_tokens = 0;
+    std::array<std::int64_t, kMaxDraftTokens> accepted_by_position{};
   };
   Load load() const;
   // False once a step has failed. Every request then ends with FinishReason::Error.

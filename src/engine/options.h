@@ -6,17 +6,49 @@
 
 namespace moesaic {
 
+inline constexpr int kMaxThreads = 1024;
+inline constexpr int kMaxDraftTokens = 16;
+
+// --speculative-config
+struct SpeculationOptions {
+  enum class Method { Mtp, Ngram };
+
+  Method method = Method::Mtp;
+  int tokens = 1;  // drafted for each step
+  // Ngram: the lengths of the endings of a sequence that are looked for earlier in it.
+  int lookup_min = 5;
+  int lookup_max = 5;
+};
+
+enum class Device { Cpu, Cuda };
+
 // Each field is the command-line flag of the same name. An unset one is chosen at start-up.
 struct EngineOptions {
   // "w8a8" quantizes float linear layers while loading; "ascend" insists on a ModelSlim checkpoint.
   std::optional<std::string> quantization;
+  std::optional<std::string> hf_overrides;                // a JSON object that is laid over config.json
+  std::string generation_config = "auto";                 // or "vllm" for no defaults, or a folder
+  std::optional<std::string> override_generation_config;  // a JSON object
+  std::uint64_t seed = 0;
+
   std::optional<int> max_model_len;
   std::optional<int> max_num_seqs;
   int max_num_batched_tokens = 2048;
+  int long_prefill_token_threshold = 0;  // 0 sets no limit
+  bool enable_chunked_prefill = true;
+  bool enable_prefix_caching = true;
+  bool priority_scheduling = false;  // --scheduling-policy priority
+  std::optional<SpeculationOptions> speculation;
+
   std::optional<std::int64_t> kv_cache_memory_bytes;
-  std::uint64_t seed = 0;
+  // The share of a GPU's memory to take. On a CPU, only a ceiling on the share of the host's.
+  double gpu_memory_utilization = 0.9;
+
+  Device device = Device::Cpu;
+  bool cpu_moe = false;
   std::optional<int> threads;
   std::string isa = "auto";
+  bool enforce_eager = false;
   bool fuse_experts = true;
   std::optional<int> weight_nz_mode;  // overrides VLLM_ASCEND_ENABLE_NZ
 };

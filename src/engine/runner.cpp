@@ -59,7 +59,7 @@ std::span<const SampledToken> Runner::run_head(const Batch& batch, std::size_t f
   const std::size_t rows = std::min(head_rows_, batch.outputs.size() - first);
   for (std::size_t row = 0; row < rows; ++row) {
     *view(ports.head_rows).row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
-    *view(ports.sample_requests).row<SampleRequest>(row) = batch.outputs[first + row].request;
+    *view(ports.sampling.requests).row<SampleRequest>(row) = batch.outputs[first + row].request;
   }
   RowCounts counts;
   counts[RowDomain::HeadRows] = static_cast<int>(rows);

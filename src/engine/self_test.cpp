@@ -58,7 +58,7 @@ class Problem {
       check(fmt::format("{} attention", name_of(type)), ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
     }
 
-    const Routing routing = ops_.route(float_input(kExperts), 2, true);
+    const Routing routing = ops_.route(float_input(kExperts), 2, {.renormalize = true});
     for (const WeightInfo& format : formats) {
       check(format.format.describe() + " matmul", ops_.matmul(x, weight(format, 35, kWidth)), 1e-5);
       const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);

@@ -34,23 +34,61 @@ void check_length(int length, int max_positions) {
   }
 }
 
-// By default the cache may grow into half of the spare memory, or further if one whole sequence needs it.
-std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                         int length) {
+struct CacheRoom {
+  std::size_t most, usual;
+};
+
+std::size_t share_of(std::size_t bytes, double share) {
+  return static_cast<std::size_t>(static_cast<double>(bytes) * share);
+}
+
+// What the host's memory has left for the cache, and how much of that the cache takes by default: half of
+// what is under the ceiling, or more if one whole sequence needs it.
+CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                    int length) {
   if (needs.resident_bytes + needs.working_bytes >= memory_bytes) {
     fail("the weights take {} and running them {} more, but this machine has {} of memory",
          format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
   }
   const std::size_t left = memory_bytes - needs.resident_bytes - needs.working_bytes;
-  if (const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes) {
-    if (*asked < 1 || std::cmp_greater(*asked, left)) {
-      fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
-           left);
-    }
-    return *asked;
+  const std::size_t spare = share_of(left, std::min(options.gpu_memory_utilization, 0.9));
+  return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
+}
+
+// On a GPU the cache takes the rest of the share that --gpu-memory-utilization gives.
+CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
+                      std::size_t host_bytes) {
+  const std::size_t host_weights = needs.resident_bytes - std::min(needs.resident_bytes, device.weight_bytes);
+  if (host_weights >= host_bytes) {
+    fail("--cpu-moe: the experts take {}, but this machine has {} of memory", format_bytes(host_weights),
+         format_bytes(host_bytes));
   }
-  const std::size_t spare = left / 10 * 9;
-  return std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare);
+  const std::size_t taken = device.weight_bytes + device.working_bytes;
+  const std::size_t allowed =
+      options.kv_cache_memory_bytes
+          ? device.free_bytes
+          : std::min(device.free_bytes, share_of(device.total_bytes, options.gpu_memory_utilization));
+  if (taken >= allowed) {
+    fail(
+        "too little GPU memory: the weights take {} and running them {} more, but {} of {} is free and "
+        "--gpu-memory-utilization is {}{}",
+        format_bytes(device.weight_bytes), format_bytes(device.working_bytes),
+        format_bytes(device.free_bytes), format_bytes(device.total_bytes), options.gpu_memory_utilization,
+        options.cpu_moe ? "" : "; --cpu-moe leaves the experts in the host's memory");
+  }
+  return {allowed - taken, allowed - taken};
+}
+
+std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                         int length) {
+  const CacheRoom room = needs.device ? device_room(options, needs, *needs.device, memory_bytes)
+                                      : host_room(options, needs, memory_bytes, length);
+  const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
+  if (asked && (*asked < 1 || std::cmp_greater(*asked, room.most))) {
+    fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
+         room.most);
+  }
+  return asked ? *asked : room.usual;
 }
 
 // Sets the number of pages, and shortens a context length that was left open until one sequence fits.

@@ -16,9 +16,10 @@ std::string_view describe(WeightLayout layout);
 
 struct ModelNeeds {
   int max_positions = 0;
-  std::size_t resident_bytes = 0;  // of weights that the system cannot page out to their files
-  std::size_t page_bytes = 0;      // of KV cache, over all layers
-  std::size_t working_bytes = 0;   // for activations, the tokenizer and the server
+  std::size_t resident_bytes = 0;      // of weights that the system cannot page out to their files
+  std::size_t page_bytes = 0;          // of KV cache, over all layers
+  std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
+  std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
 };
 
 struct Sizes {

@@ -72,8 +72,7 @@ Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
 
   ports.head = ops.begin_list();
   ports.head_rows = ops.input("head rows", RowDomain::HeadRows, RowFormat::I32);
-  ports.sample_requests =
-      ops.input("sample requests", RowDomain::HeadRows, RowFormat::Bytes, sizeof(SampleRequest));
+  ports.sampling = ops.sample_inputs(RowDomain::HeadRows, model_.vocabulary_size);
   // A tied checkpoint may store the head all the same, perhaps quantized.
   const Weights stored = head / "weight";
   Weight weight = tied_head_ && !stored.exists()
@@ -82,7 +81,7 @@ Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
   Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), std::move(weight));
   if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
   ports.logits = ops.share(logits);
-  ports.sampled = ops.share(ops.sample(logits, ports.sample_requests));
+  ports.sampled = ops.share(ops.sample(logits, ports.sampling));
 
   model_.program = std::move(ops).finish();
   return std::move(model_);

@@ -77,7 +77,7 @@ Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, c
                      Value x) {
   const Value logits =
       d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
-  const Routing routing = d.ops.route(logits, config.top_k, config.renormalize);
+  const Routing routing = d.ops.route(logits, config.top_k, {.renormalize = config.renormalize});
   const Value gate = d.ops.grouped_matmul(x, std::move(experts.gate), routing);
   const Value up = d.ops.grouped_matmul(x, std::move(experts.up), routing);
   // Rounded to 16 bits and not yet weighted: the form in which a result can travel from another rank.

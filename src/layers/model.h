@@ -17,9 +17,9 @@ struct ModelPorts {
   // The head takes some of those states, `head_rows`, to sampled tokens.
   ListId head{};
   Value head_rows{};
-  Value sample_requests{};  // SampleRequest
-  Value logits{};           // f32, of the whole vocabulary
-  Value sampled{};          // SampledToken
+  SampleInputs sampling{};
+  Value logits{};   // f32, of the whole vocabulary
+  Value sampled{};  // SampledToken
 };
 
 struct Model {

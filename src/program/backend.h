@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "program/plan.h"
@@ -12,15 +13,33 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Of a shared buffer. It stays valid, and may be used between replays.
+  // A shared buffer, in host memory. The host may write one that no op writes, and what it wrote stays. The
+  // view of any other shows what the last replay left, and must be asked for again after the next.
   virtual BufferView view(BufferId buffer) = 0;
   // Computes the first `counts` rows of each domain, which must be within the plan's capacity.
   virtual void replay(ListId list, const RowCounts& counts) = 0;
+
+  // These move the first rows of any buffer but a cache to and from the host, at the buffer's own stride.
+  virtual void copy_out(BufferId buffer, int rows, BufferView to);
+  virtual void copy_in(BufferId buffer, int rows, BufferView from);
 };
 
 enum class WeightLayout {
   Plain,  // rows as the checkpoint has them
   Tiled,  // repacked at load into the back end's tiles
+};
+
+enum class Dispatch {
+  Replay,  // a list runs as a whole, as it was bound or captured
+  Eager,   // the host starts each op in turn
+};
+
+// The memory of a back end that does not compute in the host's.
+struct DeviceMemory {
+  std::size_t total_bytes = 0;
+  std::size_t free_bytes = 0;
+  std::size_t weight_bytes = 0;   // what a plan's weights would take of it
+  std::size_t working_bytes = 0;  // and its buffers and the kernels' scratch
 };
 
 class Backend {
@@ -30,6 +49,7 @@ class Backend {
   // Such as "avx2".
   virtual std::string name() const = 0;
   virtual bool runs_fused_ops() const = 0;
+  virtual std::optional<DeviceMemory> device_memory(const Plan& /*plan*/) const { return std::nullopt; }
   // Throws an Error for an op that the back end cannot run, or a weight that it cannot read.
   virtual std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) = 0;
 };

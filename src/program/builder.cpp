@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <numeric>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "program/sampling.h"
 
@@ -38,6 +39,14 @@ void check_alike(const WeightInfo& expert, const WeightInfo& first) {
     fail("tensor {} is {}, but {} is {}; a layer's experts must be alike", expert.name, describe(expert),
          first.name, describe(first));
   }
+}
+
+bool can_route(const op::RoutingRule& rule, int top_k, int experts) {
+  const bool biased = rule.scoring == op::RoutingRule::Scoring::Sigmoid && std::ssize(rule.bias) == experts;
+  if (!biased && (!rule.bias.empty() || rule.groups != 1)) return false;
+  if (rule.groups_kept < 1 || rule.groups_kept > rule.groups || experts % rule.groups != 0) return false;
+  const int group_size = experts / rule.groups;
+  return top_k >= 1 && top_k <= rule.groups_kept * group_size && (rule.groups == 1 || group_size >= 2);
 }
 
 // Leaves one setting if all are the same.
@@ -95,6 +104,15 @@ Value ProgramBuilder::add(Value left, Value right) {
   return output;
 }
 
+Value ProgramBuilder::concat(Value left, Value right) {
+  check(is(left, RowFormat::F32) && is(right, RowFormat::F32) && program_[left].rows == program_[right].rows,
+        "concat", {left, right});
+  const Value output =
+      scratch("concat", program_[left].rows, RowFormat::F32, program_[left].width + program_[right].width);
+  record(op::Concat{left, right, output});
+  return output;
+}
+
 Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float epsilon,
                                std::vector<float> bias) {
   check(is(input, RowFormat::F32) && !weight.empty() && program_[input].width % weight.size() == 0 &&
@@ -136,10 +154,24 @@ Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, c
   return output;
 }
 
-Routing ProgramBuilder::route(Value logits, int top_k, bool renormalize) {
+Value ProgramBuilder::head_matmul(Value input, std::vector<Weight> heads) {
+  const WeightInfo& first = heads.front()->info();
+  const int count = static_cast<int>(heads.size());
+  for (const Weight& head : heads) check_alike(head->info(), first);
+  check(is(input, RowFormat::F32) && program_[input].width == count * first.columns &&
+            float_type_of(first.format.encoding) && !first.has_bias,
+        fmt::format("head_matmul by {} of {} {} [{}, {}]", count, first.name, first.format.describe(),
+                    first.rows, first.columns),
+        {input});
+  const Value output = scratch(first.name, program_[input].rows, RowFormat::F32, count * first.rows);
+  record(op::HeadMatmul{input, output, std::move(heads)});
+  return output;
+}
+
+Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
   const Rows tokens = program_[logits].rows;
   const int expert_count = program_[logits].width;
-  check(is(logits, RowFormat::F32) && top_k >= 1 && top_k <= expert_count,
+  check(is(logits, RowFormat::F32) && can_route(rule, top_k, expert_count),
         fmt::format("route to {} experts", top_k), {logits});
   const Routing routing{
       .experts = scratch("experts", tokens, RowFormat::I32, top_k),
@@ -150,7 +182,7 @@ Routing ProgramBuilder::route(Value logits, int top_k, bool renormalize) {
       .load =
           input("expert load", RowDomain::Single, RowFormat::Bytes, expert_count * int{sizeof(std::int64_t)}),
   };
-  record(op::Route{logits, routing.experts, routing.weights, renormalize});
+  record(op::Route{logits, routing.experts, routing.weights, std::move(rule)});
   record(op::GroupByExpert{routing.experts, routing.offsets, routing.source_rows, routing.pair_rows,
                            routing.load});
   return routing;
@@ -206,12 +238,45 @@ Value ProgramBuilder::attention(Value queries, Value cache, const Placement& pla
   return output;
 }
 
-Value ProgramBuilder::sample(Value logits, Value requests) {
-  check(is(logits, RowFormat::F32) && program_[requests].width == sizeof(SampleRequest) &&
-            program_[logits].rows == program_[requests].rows,
-        "sample", {logits, requests});
+Value ProgramBuilder::store_latent(Value latents, Value rotary_keys, const Placement& placement,
+                                   op::LatentShape shape, FloatType type) {
+  check(is(latents, RowFormat::F32) && program_[latents].width == shape.latent_dim &&
+            is(rotary_keys, RowFormat::F32) && program_[rotary_keys].width == shape.rotary_dim &&
+            program_[latents].rows == program_[placement.slots].rows && size_of(type) == 2,
+        fmt::format("store_latent of {} + {} as {}", shape.latent_dim, shape.rotary_dim, name_of(type)),
+        {latents, rotary_keys, placement.slots});
+  const int page_width = kPageTokens * (shape.padded_latent() + shape.padded_rotary());
+  const Value cache =
+      program_.add({"latent cache", {RowDomain::Pages}, row_format(type), page_width, BufferRole::Cache});
+  record(op::StoreLatent{latents, rotary_keys, placement.slots, cache, shape});
+  return cache;
+}
+
+Value ProgramBuilder::latent_attention(Value queries, Value rotary_queries, Value cache,
+                                       const Placement& placement, op::LatentShape shape, float scale) {
+  check(is(queries, RowFormat::F32) && program_[queries].width == shape.heads * shape.latent_dim &&
+            is(rotary_queries, RowFormat::F32) &&
+            program_[rotary_queries].width == shape.heads * shape.rotary_dim &&
+            program_[cache].role == BufferRole::Cache,
+        fmt::format("latent_attention of {} heads", shape.heads), {queries, rotary_queries, cache});
+  const Value output = scratch_like("latent_attention", queries);
+  record(op::LatentAttention{queries, rotary_queries, placement.positions, placement.sequences,
+                             placement.page_table, cache, output, shape, scale});
+  return output;
+}
+
+SampleInputs ProgramBuilder::sample_inputs(RowDomain domain, int vocabulary_size) {
+  return {input("sample requests", domain, RowFormat::Bytes, sizeof(SampleRequest)),
+          input("logit edits", domain, RowFormat::Bytes, vocabulary_size * int{sizeof(LogitEdit)}),
+          input("token masks", domain, RowFormat::I32, ceil_div(vocabulary_size, 32))};
+}
+
+Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
+  check(is(logits, RowFormat::F32) && program_[inputs.masks].width == ceil_div(program_[logits].width, 32) &&
+            program_[logits].rows == program_[inputs.requests].rows,
+        "sample", {logits, inputs.requests, inputs.masks});
   const Value output = scratch("sample", program_[logits].rows, RowFormat::Bytes, sizeof(SampledToken));
-  record(op::Sample{logits, requests, output});
+  record(op::Sample{logits, inputs.requests, inputs.edits, inputs.masks, output});
   return output;
 }
 

@@ -22,6 +22,11 @@ struct Placement {
   Value positions, sequences, slots, page_table;
 };
 
+// The inputs of the Sample op beside the logits.
+struct SampleInputs {
+  Value requests, edits, masks;
+};
+
 // Records ops, checking each against its operands. See ops.h for what they compute.
 class ProgramBuilder {
  public:
@@ -39,6 +44,7 @@ class ProgramBuilder {
   Value gather_rows(Value indices, Value input);
   Value scale(Value input, float factor);
   Value add(Value left, Value right);
+  Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
   Value swiglu(Value gate, Value up);
 
@@ -47,7 +53,8 @@ class ProgramBuilder {
   // `input` has a row for each token, or for each sorted pair; the result has one for each sorted pair.
   Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
                        FloatType result = FloatType::F32);
-  Routing route(Value logits, int top_k, bool renormalize);
+  Value head_matmul(Value input, std::vector<Weight> heads);
+  Routing route(Value logits, int top_k, op::RoutingRule rule);
   Value combine(Value rows, const Routing& routing);
 
   Value rope_angles(Value positions, std::vector<float> frequencies, float factor);
@@ -56,7 +63,13 @@ class ProgramBuilder {
   Value store_kv(Value keys, Value values, const Placement& placement, op::HeadShape shape, FloatType type);
   Value attention(Value queries, Value cache, const Placement& placement, op::HeadShape shape, float scale);
 
-  Value sample(Value logits, Value requests);
+  Value store_latent(Value latents, Value rotary_keys, const Placement& placement, op::LatentShape shape,
+                     FloatType type);
+  Value latent_attention(Value queries, Value rotary_queries, Value cache, const Placement& placement,
+                         op::LatentShape shape, float scale);
+
+  SampleInputs sample_inputs(RowDomain domain, int vocabulary_size);
+  Value sample(Value logits, const SampleInputs& inputs);
 
  private:
   // A matmul's input, with what each of its weights asks to have done to it.

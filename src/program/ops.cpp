@@ -29,10 +29,12 @@ Signature describe(op::GatherRows& o) {
 }
 Signature describe(op::Scale& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Add& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
+Signature describe(op::Concat& o) { return row_wise({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Permute& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Quantize& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Matmul& o) { return product(o.input, o.output, o.groups); }
+Signature describe(op::HeadMatmul& o) { return {{any_row(o.input), write(o.output)}}; }
 Signature describe(op::SwiGlu& o) { return in_place({same_row(o.gate), same_row(o.up), write(o.output)}); }
 Signature describe(op::GatedMatmul& o) { return product(o.input, o.output, o.groups); }
 Signature describe(op::RopeAngles& o) { return row_wise({same_row(o.positions), write(o.output)}); }
@@ -45,6 +47,15 @@ Signature describe(op::StoreKv& o) {
 Signature describe(op::Attention& o) {
   return {{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.page_table),
            any_row(o.cache), write(o.output)}};
+}
+
+Signature describe(op::StoreLatent& o) {
+  return row_wise({same_row(o.latents), same_row(o.rotary_keys), same_row(o.slots), write(o.cache)});
+}
+
+Signature describe(op::LatentAttention& o) {
+  return {{same_row(o.queries), same_row(o.rotary_queries), same_row(o.positions), same_row(o.sequences),
+           any_row(o.page_table), any_row(o.cache), write(o.output)}};
 }
 
 Signature describe(op::Route& o) {
@@ -60,7 +71,8 @@ Signature describe(op::Combine& o) {
 }
 
 Signature describe(op::Sample& o) {
-  return row_wise({same_row(o.logits), same_row(o.requests), write(o.output)});
+  return row_wise(
+      {same_row(o.logits), same_row(o.requests), same_row(o.edits), same_row(o.masks), write(o.output)});
 }
 
 }  // namespace
@@ -72,6 +84,7 @@ Signature signature(Op& op) {
 std::vector<Weight> weights_of(const Op& op) {
   if (const auto* embed = std::get_if<op::Embed>(&op)) return {embed->table};
   if (const auto* matmul = std::get_if<op::Matmul>(&op)) return matmul->weights;
+  if (const auto* by_head = std::get_if<op::HeadMatmul>(&op)) return by_head->weights;
   std::vector<Weight> weights;
   if (const auto* gated = std::get_if<op::GatedMatmul>(&op)) {
     weights = gated->gate;

@@ -31,6 +31,11 @@ struct Add {
   BufferId left, right, output;
 };
 
+// output = left's columns, then right's.
+struct Concat {
+  BufferId left, right, output;
+};
+
 // output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each stretch of a row that is as long
 // as the weight.
 struct RmsNorm {
@@ -72,6 +77,13 @@ struct Matmul {
   BufferId input, output;
   std::vector<Weight> weights;  // one, or one for each expert
   std::optional<Groups> groups;
+};
+
+// A row has one stretch for each head: output stretch h = input stretch h * weights[h]^T. The weights are
+// alike, float, and without bias.
+struct HeadMatmul {
+  BufferId input, output;
+  std::vector<Weight> weights;
 };
 
 // output = silu(gate) * up
@@ -123,11 +135,53 @@ struct Attention {
   float scale;
 };
 
-// `experts` (i32) gets the largest logits' ids, best first; the lower id wins a tie, and NaN counts as minus
-// infinity. `weights` gets their softmax: over the chosen if `renormalize`, or else over all.
+// Multi-head latent attention in its absorbed form: all heads share one key for each token, a latent vector
+// followed by a rotary one, and the latent vector is also the value.
+struct LatentShape {
+  int heads = 0;
+  int latent_dim = 0;
+  int rotary_dim = 0;
+
+  // The room that the cache gives each part, so that kernels can read whole vectors.
+  int padded_latent() const { return (latent_dim + 15) / 16 * 16; }
+  int padded_rotary() const { return (rotary_dim + 15) / 16 * 16; }
+};
+
+// Like StoreKv.
+struct StoreLatent {
+  BufferId latents, rotary_keys, slots, cache;
+  LatentShape shape;
+};
+
+// Like Attention. For each head, `queries` and `output` have latent_dim values and `rotary_queries` has
+// rotary_dim.
+struct LatentAttention {
+  BufferId queries, rotary_queries, positions, sequences, page_table, cache, output;
+  LatentShape shape;
+  float scale;
+};
+
+// How a token's experts are chosen and weighted.
+struct RoutingRule {
+  enum class Scoring { Softmax, Sigmoid };
+
+  Scoring scoring = Scoring::Softmax;
+  bool renormalize = false;  // divides the chosen experts' scores by their sum (plus 1e-20)
+  float scale = 1;           // multiplies the weights last
+  // Only with Sigmoid. If there is a bias, experts are ranked by score + bias in f32, and not by their
+  // logits.
+  std::vector<float> bias;
+  // Only with a bias. The experts form this many equal groups of neighbours, each ranked by the f32 sum of
+  // its best two; outside the best `groups_kept`, none is chosen.
+  int groups = 1;
+  int groups_kept = 1;
+};
+
+// `experts` (i32) gets the chosen ids, best first, and `weights` their weights. In every ranking the lower id
+// wins a tie, and NaN counts as minus infinity.
 struct Route {
   BufferId logits, experts, weights;
-  bool renormalize;
+  RoutingRule rule;
 };
 
 // Sorts the token-expert pairs by expert, stably. `offsets` and `source_rows` are as in Groups, and
@@ -142,18 +196,21 @@ struct Combine {
   BufferId rows, pair_rows, weights, output;
 };
 
-// Turns a SampleRequest into a SampledToken. A draw walks the kept tokens in order of id.
+// Turns a SampleRequest into a SampledToken. A draw walks the kept tokens in order of id. A row of `edits`
+// has room for a LogitEdit for every token, and a row of `masks` (i32) has bit t % 32 of word t / 32 set if
+// token t is allowed. Both are read only as far as the request says.
 struct Sample {
-  BufferId logits, requests, output;
+  BufferId logits, requests, edits, masks, output;
 };
 
 }  // namespace moesaic::op
 
 namespace moesaic {
 
-using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::RmsNorm, op::Permute, op::Quantize,
-                        op::Matmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles, op::Rope, op::StoreKv,
-                        op::Attention, op::Route, op::GroupByExpert, op::Combine, op::Sample>;
+using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::Concat, op::RmsNorm, op::Permute,
+                        op::Quantize, op::Matmul, op::HeadMatmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles,
+                        op::Rope, op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
+                        op::GroupByExpert, op::Combine, op::Sample>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

@@ -22,6 +22,14 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
+// A change to one token's logit, made before anything in SamplingParams, in f32 and in this order.
+struct LogitEdit {
+  TokenId token = 0;
+  float bias = 0;        // is added; minus infinity bans the token
+  float repetition = 1;  // divides a positive logit and multiplies any other
+  float penalty = 0;     // is subtracted
+};
+
 // One input row of the Sample op.
 struct SampleRequest {
   SamplingParams params;
@@ -29,9 +37,11 @@ struct SampleRequest {
   std::int32_t position = 0;       // of the token being chosen
   TokenId given_token = -1;        // a prompt token to score in place of a draw, or -1
   std::int32_t top_logprobs = -1;  // how many alternatives to report; -1 skips logprobs altogether
+  std::int32_t edit_count = 0;     // of LogitEdit, each for a different token
+  std::int32_t masked = 0;         // if 1, the tokens that the row's mask does not allow are banned
 };
 
-// One output row of the Sample op. Logprobs are those of the raw logits, before temperature.
+// One output row of the Sample op. Logprobs are those of the raw logits, before masks, edits and temperature.
 struct SampledToken {
   TokenId token = 0;
   float logprob = 0;

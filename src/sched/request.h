@@ -1,16 +1,26 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/token.h"
+#include "core/token_constraint.h"
 #include "program/sampling.h"
 
 namespace moesaic {
 
 using RequestId = std::uint64_t;
+
+struct Penalties {
+  float repetition = 1;  // on tokens of the prompt and the reply
+  float presence = 0;    // these two on tokens of the reply
+  float frequency = 0;
+};
 
 // One continuation of one prompt.
 struct Request {
@@ -22,6 +32,18 @@ struct Request {
   // How many alternatives to report beside each generated token, and beside each prompt token.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
+
+  Penalties penalties;
+  std::vector<std::pair<TokenId, float>> logit_bias;
+  std::vector<TokenId> allowed_tokens;  // empty allows all
+  // The last token of each is banned whenever the reply so far ends with the others.
+  std::vector<std::vector<TokenId>> bad_words;
+  int min_tokens = 0;  // `stop_tokens` are banned until the reply is this long
+  // This request's own. From submission on, only the engine's thread uses it.
+  std::shared_ptr<TokenConstraint> constraint;
+
+  std::int64_t priority = 0;  // lower goes first, under the priority policy
+  std::string cache_salt;     // only requests with the same salt share cached prefixes
 };
 
 enum class FinishReason {
@@ -39,6 +61,11 @@ struct RequestUpdate {
   std::vector<SampledToken> tokens;
   std::optional<FinishReason> finish;  // set in the last update
   std::string error;                   // with FinishReason::Error
+
+  // In every update, once the request has been scheduled: when that first happened, and how many prompt
+  // tokens it then found in the prefix cache.
+  std::optional<std::chrono::steady_clock::time_point> scheduled;
+  int cached_tokens = 0;
 };
 
 }  // namespace moesaic

@@ -58,7 +58,7 @@ class Sketch : public ProgramBuilder {
   }
   Value linear(Value y) { return matmul(y, weight()); }
   Value norm(Value y) { return rms_norm(y, std::vector(kWidth, 0.5F), 1e-6F); }
-  Routing router(Value y) { return route(matmul(y, weight({}, kExperts)), 2, true); }
+  Routing router(Value y) { return route(matmul(y, weight({}, kExperts)), 2, {.renormalize = true}); }
   Value grouped(Value y, const Routing& routing) {
     return grouped_matmul(y, {weight(), weight(), weight()}, routing);
   }
@@ -142,7 +142,7 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.linear(narrow); }, fails_with("matmul by w [8, 8]"));
   EXPECT_THAT([&] { s.gather_rows(s.x, s.x); }, fails_with("gather_rows cannot"));
   EXPECT_THAT([&] { s.embed(s.positions, s.weight()); }, fails_with("tensor w is quantized"));
-  EXPECT_THAT([&] { s.route(narrow, 4, true); }, fails_with("route to 4 experts"));
+  EXPECT_THAT([&] { s.route(narrow, 4, {.renormalize = true}); }, fails_with("route to 4 experts"));
   EXPECT_THAT([&] { s.grouped_matmul(s.x, {s.weight()}, routing); }, fails_with("grouped_matmul over 1"));
   const std::vector mixed{s.weight(), s.weight({}), s.weight()};
   EXPECT_THAT([&] { s.grouped_matmul(s.x, mixed, routing); }, fails_with("experts must be alike"));
@@ -150,7 +150,7 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.rope(s.x, narrow); }, fails_with("rope cannot"));
   EXPECT_THAT([&] { s.attend(s.x, narrow); }, fails_with("store_kv of 2 heads of 4"));
   EXPECT_THAT([&] { s.attend(narrow, s.x); }, fails_with("attention of 2 heads"));
-  EXPECT_THAT([&] { s.sample(s.x, s.positions); }, fails_with("sample cannot"));
+  EXPECT_THAT([&] { s.sample(s.x, {s.positions, s.positions, s.positions}); }, fails_with("sample cannot"));
 }
 
 TEST(Builder, QuantizesAValueOnceForAllItsMatmuls) {

@@ -12,8 +12,8 @@ namespace moesaic::cpu {
 // The threads of a pool walk a list together, and meet at a barrier after each stage.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const InstructionSet& instruction_set, int threads)
-      : instruction_set_(instruction_set), threads_(threads) {}
+  CpuBackend(const InstructionSet& instruction_set, int threads, Dispatch dispatch = Dispatch::Replay)
+      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch) {}
 
   std::string name() const override { return std::string(instruction_set_.name); }
   bool runs_fused_ops() const override { return true; }
@@ -22,6 +22,7 @@ class CpuBackend final : public Backend {
  private:
   InstructionSet instruction_set_;
   ThreadPool threads_;
+  Dispatch dispatch_;
 };
 
 }  // namespace moesaic::cpu

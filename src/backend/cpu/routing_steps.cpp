@@ -60,7 +60,7 @@ RowKernel bind_row(Binder& binder, const op::Route& op) {
   const int expert_count = binder.plan[op.logits].width;
   const int top_k = binder.plan[op.experts].width;
   binder.need_thread_scratch(expert_count * sizeof(float));
-  return [=, &kernels = binder.kernels, renormalize = op.renormalize, logits = binder.view(op.logits),
+  return [=, &kernels = binder.kernels, renormalize = op.rule.renormalize, logits = binder.view(op.logits),
           experts = binder.view(op.experts),
           weights = binder.view(op.weights)](int row, const Worker& worker) {
     const std::span<const float> scores(logits.row<float>(row), expert_count);

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "backend/reference/matrix.h"
+#include "backend/reference/routing.h"
 #include "backend/reference/sampling.h"
 #include "core/error.h"
 #include "core/memory.h"
@@ -88,6 +89,13 @@ class Interpreter final : public Executable {
     fill(o.output, [&](int row, int column) { return get(o.left, row, column) + get(o.right, row, column); });
   }
 
+  void run(const op::Concat& o) {
+    const int split = width(o.left);
+    fill(o.output, [&](int row, int column) {
+      return column < split ? get(o.left, row, column) : get(o.right, row, column - split);
+    });
+  }
+
   void run(const op::RmsNorm& o) {
     const int length = static_cast<int>(o.weight.size());
     for (int row = 0; row < rows(o.output); ++row) {
@@ -154,6 +162,20 @@ class Interpreter final : public Executable {
     }
   }
 
+  void run(const op::HeadMatmul& o) {
+    const WeightInfo& shape = o.weights.front()->info();
+    for (int column = 0; column < width(o.output); ++column) {
+      const int head = column / shape.rows;
+      const std::vector<float> weights = matrices_.at(o.weights[head]).row(column % shape.rows);
+      for (int row = 0; row < rows(o.output); ++row) {
+        double sum = 0;
+        for (int k = 0; k < shape.columns; ++k)
+          sum += double{get(o.input, row, head * shape.columns + k)} * weights[k];
+        set(o.output, row, column, sum);
+      }
+    }
+  }
+
   void run(const op::SwiGlu& o) {
     fill(o.output, [&](int row, int column) {
       const double gate = get(o.gate, row, column);
@@ -200,51 +222,81 @@ class Interpreter final : public Executable {
     }
   }
 
-  void attend(const op::Attention& o, int row, int head) {
-    const int dim = o.shape.head_dim;
-    const int kv_width = o.shape.kv_heads * dim;
-    const int kv_head = head / (o.shape.query_heads / o.shape.kv_heads);
+  // One head of one row. `cached(slot's page, place in the page, channel)` reads the key's channels from 0,
+  // and the value's from `value_start`.
+  template <typename Description, typename Cached>
+  void attend(const Description& o, int row, const std::vector<float>& query, Cached cached, int value_start,
+              std::span<float> output) {
     const std::int32_t* pages = ints(o.page_table, *ints(o.sequences, row));
-    const auto cached = [&](int position, int channel) -> double {
-      return get(o.cache, pages[position / kPageTokens],
-                 position % kPageTokens * 2 * kv_width + kv_head * dim + channel);
+    const auto at = [&](int key, int channel) -> double {
+      return cached(pages[key / kPageTokens], key % kPageTokens, channel);
     };
 
     const int keys = *ints(o.positions, row) + 1;
     std::vector<double> scores(keys);
     for (int key = 0; key < keys; ++key) {
-      for (int d = 0; d < dim; ++d)
-        scores[key] += get(o.queries, row, head * dim + d) * cached(key, d) * o.scale;
+      for (int d = 0; d < std::ssize(query); ++d) scores[key] += query[d] * at(key, d) * o.scale;
     }
     const double largest = std::ranges::max(scores);
     for (double& score : scores) score = std::exp(score - largest);
     const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
-    for (int d = 0; d < dim; ++d) {
+    for (int d = 0; d < std::ssize(output); ++d) {
       double sum = 0;
-      for (int key = 0; key < keys; ++key) sum += scores[key] * cached(key, kv_width + d);
-      set(o.output, row, head * dim + d, sum / total);
+      for (int key = 0; key < keys; ++key) sum += scores[key] * at(key, value_start + d);
+      output[d] = static_cast<float>(sum / total);
     }
   }
 
+  std::span<float> stretch(BufferId buffer, int row, std::size_t index, std::size_t length) {
+    return floats(buffer, row).subspan(index * length, length);
+  }
+
   void run(const op::Attention& o) {
+    const int dim = o.shape.head_dim;
+    const int kv_width = o.shape.kv_heads * dim;
     for (int row = 0; row < rows(o.output); ++row) {
-      for (int head = 0; head < o.shape.query_heads; ++head) attend(o, row, head);
+      for (int head = 0; head < o.shape.query_heads; ++head) {
+        const int kv_head = head / (o.shape.query_heads / o.shape.kv_heads);
+        const auto cached = [&](int page, int place, int channel) {
+          return get(o.cache, page, place * 2 * kv_width + kv_head * dim + channel);
+        };
+        const std::span<const float> query = stretch(o.queries, row, head, dim);
+        attend(o, row, {query.begin(), query.end()}, cached, kv_width, stretch(o.output, row, head, dim));
+      }
+    }
+  }
+
+  // A page holds, for each of its tokens, the latent vector and then the rotary key.
+  void run(const op::StoreLatent& o) {
+    const auto [heads, latent, rotary] = o.shape;
+    for (int row = 0; row < rows(o.latents); ++row) {
+      const int slot = *ints(o.slots, row);
+      for (int i = 0; i < latent + rotary; ++i) {
+        set(o.cache, slot / kPageTokens, slot % kPageTokens * (latent + rotary) + i,
+            i < latent ? get(o.latents, row, i) : get(o.rotary_keys, row, i - latent));
+      }
+    }
+  }
+
+  void run(const op::LatentAttention& o) {
+    const int key_width = o.shape.latent_dim + o.shape.rotary_dim;
+    const auto cached = [&](int page, int place, int channel) {
+      return get(o.cache, page, place * key_width + channel);
+    };
+    for (int row = 0; row < rows(o.output); ++row) {
+      for (int head = 0; head < o.shape.heads; ++head) {
+        std::vector<float> query;
+        std::ranges::copy(stretch(o.queries, row, head, o.shape.latent_dim), std::back_inserter(query));
+        std::ranges::copy(stretch(o.rotary_queries, row, head, o.shape.rotary_dim),
+                          std::back_inserter(query));
+        attend(o, row, query, cached, 0, stretch(o.output, row, head, o.shape.latent_dim));
+      }
     }
   }
 
   void run(const op::Route& o) {
-    const int top_k = width(o.experts);
-    for (int row = 0; row < rows(o.logits); ++row) {
-      const std::span<const float> logits = floats(o.logits, row);
-      const std::vector<int> order = ranking(logits);
-      const auto score = [&](int place) { return std::exp(double{logits[order[place]]} - logits[order[0]]); };
-      double total = 0;
-      for (int place = 0; place < (o.renormalize ? top_k : width(o.logits)); ++place) total += score(place);
-      for (int place = 0; place < top_k; ++place) {
-        ints(o.experts, row)[place] = order[place];
-        set(o.weights, row, place, score(place) / total);
-      }
-    }
+    for (int row = 0; row < rows(o.logits); ++row)
+      route(o.rule, floats(o.logits, row), ints(o.experts, row), floats(o.weights, row));
   }
 
   void run(const op::GroupByExpert& o) {
@@ -276,7 +328,8 @@ class Interpreter final : public Executable {
   void run(const op::Sample& o) {
     for (int row = 0; row < rows(o.output); ++row) {
       *view(o.output).row<SampledToken>(row) =
-          sample(floats(o.logits, row), *view(o.requests).row<SampleRequest>(row));
+          sample(floats(o.logits, row), *view(o.requests).row<SampleRequest>(row),
+                 view(o.edits).row<LogitEdit>(row), view(o.masks).row<std::uint32_t>(row));
     }
   }
 

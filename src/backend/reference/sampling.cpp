@@ -39,6 +39,20 @@ TokenId draw(std::span<const float> logits, std::vector<int> kept, const SampleR
   return best;
 }
 
+TokenId choose(std::span<const float> raw, const SampleRequest& request, const LogitEdit* edits,
+               const std::uint32_t* mask) {
+  std::vector<float> logits(raw.begin(), raw.end());
+  for (const LogitEdit& edit : std::span(edits, request.edit_count)) {
+    const float biased = logits[edit.token] + edit.bias;
+    logits[edit.token] = (biased > 0 ? biased / edit.repetition : biased * edit.repetition) - edit.penalty;
+  }
+  for (std::size_t token = 0; token < logits.size() && request.masked != 0; ++token) {
+    if ((mask[token / 32] >> token % 32 & 1) == 0) logits[token] = -INFINITY;
+  }
+  const std::vector<int> order = ranking(logits);
+  return request.params.temperature == 0 ? order.front() : draw(logits, order, request);
+}
+
 }  // namespace
 
 std::vector<int> ranking(std::span<const float> values) {
@@ -49,11 +63,11 @@ std::vector<int> ranking(std::span<const float> values) {
   return order;
 }
 
-SampledToken sample(std::span<const float> logits, const SampleRequest& request) {
+SampledToken sample(std::span<const float> logits, const SampleRequest& request, const LogitEdit* edits,
+                    const std::uint32_t* mask) {
   const std::vector<int> order = ranking(logits);
   SampledToken result{.token = request.given_token};
-  if (result.token < 0)
-    result.token = request.params.temperature == 0 ? order.front() : draw(logits, order, request);
+  if (result.token < 0) result.token = choose(logits, request, edits, mask);
   if (request.top_logprobs < 0) return result;
 
   const double largest = logits[order.front()];

@@ -11,6 +11,7 @@ namespace moesaic::reference {
 // infinity.
 std::vector<int> ranking(std::span<const float> values);
 
-SampledToken sample(std::span<const float> logits, const SampleRequest& request);
+SampledToken sample(std::span<const float> logits, const SampleRequest& request, const LogitEdit* edits,
+                    const std::uint32_t* mask);
 
 }  // namespace moesaic::reference

@@ -1,33 +1,13 @@
-#include "backend/cpu/harness.h"
+#include "backend/suite/harness.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "program/passes.h"
 #include "program/random_weight.h"
 
-namespace moesaic::cpu {
-
-namespace avx512_vnni_model {
-extern const KernelSet kKernels;
-}
-
-void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.name; }  // NOLINT: GoogleTest's name
-
-}  // namespace moesaic::cpu
-
 namespace moesaic::test {
-namespace {
-
-std::vector<cpu::InstructionSet> instruction_sets_and_models() {
-  std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
-  sets.push_back({"scalar-model-of-avx512-vnni", &cpu::avx512_vnni_model::kKernels, true});
-  return sets;
-}
-
-}  // namespace
 
 Problem::Problem(int tokens, std::uint32_t seed) : random(seed) {
   counts[RowDomain::Tokens] = tokens;
@@ -54,14 +34,12 @@ Output Problem::on_reference(Value result, WeightLayout layout) const {
   return run(*make_reference_backend(), result, {.layout = layout, .fuse = false}, counts[RowDomain::Tokens]);
 }
 
-Output Problem::on_cpu(const cpu::InstructionSet& set, Value result, const Setting& setting) const {
-  cpu::CpuBackend backend(set, setting.threads);
-  return run(backend, result, setting, counts[RowDomain::Tokens]);
+Output Problem::on(const Candidate& candidate, Value result, const Setting& setting) const {
+  return run(*candidate.make(setting.threads, setting.dispatch), result, setting, counts[RowDomain::Tokens]);
 }
 
-Output Problem::row_by_row(const cpu::InstructionSet& set, Value result) const {
-  cpu::CpuBackend backend(set, 1);
-  return run(backend, result, {}, 1);
+Output Problem::row_by_row(const Candidate& candidate, Value result) const {
+  return run(*candidate.make(1, Dispatch::Replay), result, {}, 1);
 }
 
 Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
@@ -157,16 +135,10 @@ testing::AssertionResult same_bits(const Output& actual, const Output& expected)
                                      << " of " << actual.buffer.describe() << " differs";
 }
 
-void EveryInstructionSet::SetUp() {
-  if (!GetParam().supported)
-    GTEST_SKIP() << "this processor lacks " << GetParam().name << "; only its scalar model ran";
+void EveryBackend::SetUp() {
+  if (!GetParam().absence.empty()) GTEST_SKIP() << GetParam().absence;
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, EveryInstructionSet, testing::ValuesIn(instruction_sets_and_models()),
-                         [](const auto& test) {
-                           std::string name(test.param.name);
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
+INSTANTIATE_TEST_SUITE_P(Ops, EveryBackend, testing::ValuesIn(candidates()), name_of_case<Candidate>);
 
 }  // namespace moesaic::test

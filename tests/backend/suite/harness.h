@@ -2,13 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <random>
 #include <vector>
 
-#include "backend/cpu/instruction_sets.h"
 #include "program/backend.h"
 #include "program/builder.h"
 
@@ -31,7 +32,29 @@ struct Setting {
   int threads = 1;
   WeightLayout layout = WeightLayout::Tiled;
   bool fuse = true;
+  Dispatch dispatch = Dispatch::Replay;
 };
+
+// A back end for the suite to judge.
+struct Candidate {
+  std::string name;
+  std::function<std::unique_ptr<Backend>(int threads, Dispatch)> make;
+  std::string absence;  // why it cannot run here, if it cannot
+
+  friend std::ostream& operator<<(std::ostream& out, const Candidate& candidate) {
+    return out << candidate.name;
+  }
+};
+
+// Each test program that links the suite defines this.
+std::vector<Candidate> candidates();
+
+template <typename Named>
+std::string name_of_case(const testing::TestParamInfo<Named>& test) {
+  std::string name(test.param.name);
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
 
 // A one-list program with its inputs, to be run on several back ends.
 class Problem {
@@ -59,9 +82,9 @@ class Problem {
 
   // Each replays the list twice, so that state left by the first replay would show.
   Output on_reference(Value result, WeightLayout layout = WeightLayout::Tiled) const;
-  Output on_cpu(const cpu::InstructionSet& set, Value result, const Setting& setting = {}) const;
+  Output on(const Candidate& candidate, Value result, const Setting& setting = {}) const;
   // The same, but giving the back end one token at a time.
-  Output row_by_row(const cpu::InstructionSet& set, Value result) const;
+  Output row_by_row(const Candidate& candidate, Value result) const;
 
  private:
   Output run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const;
@@ -77,8 +100,7 @@ std::string describe(const WeightInfo& format);
 testing::AssertionResult close(const Output& actual, const Output& expected, double share);
 testing::AssertionResult same_bits(const Output& actual, const Output& expected);
 
-// Runs a test on each instruction set of this build, and on the scalar model of AVX-512.
-class EveryInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
+class EveryBackend : public testing::TestWithParam<Candidate> {
  protected:
   void SetUp() override;
 };

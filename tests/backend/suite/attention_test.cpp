@@ -2,11 +2,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/cpu/harness.h"
+#include "backend/suite/harness.h"
 #include "core/arithmetic.h"
 
 namespace moesaic::test {
 namespace {
+
+constexpr int kKeyBlock = 128;  // of every back end
 
 // Whole sequences, on shuffled pages. The keys of `poisoned_token`, and its values, are NaN.
 struct AttentionProblem : Problem {
@@ -47,33 +49,32 @@ struct AttentionProblem : Problem {
   Value result;
 };
 
-TEST_P(EveryInstructionSet, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
+TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   struct Case {
     std::vector<int> lengths;
     op::HeadShape shape;
     FloatType type;
   };
   for (const auto& [lengths, shape, type] : {
-           Case{{1, 2 * cpu::kKeyBlock + 3, 17}, {2, 2, 8}, FloatType::Bf16},
-           Case{{cpu::kKeyBlock + 1, 16}, {3, 1, 34}, FloatType::F16},
-           Case{{33}, {16, 2, 64}, FloatType::Bf16},
+           Case{{1, 2 * kKeyBlock + 3, 17}, {2, 2, 8}, FloatType::Bf16},
+           Case{{kKeyBlock + 1, 16}, {3, 1, 34}, FloatType::F16}, Case{{33}, {16, 2, 64}, FloatType::Bf16},
            Case{{5, 3}, {100, 1, 6}, FloatType::F16},  // more heads in a group than a block takes
        }) {
     SCOPED_TRACE(shape.head_dim);
     const AttentionProblem problem(lengths, shape, type);
-    const Output prefill = problem.on_cpu(GetParam(), problem.result);
+    const Output prefill = problem.on(GetParam(), problem.result);
     EXPECT_TRUE(close(prefill, problem.on_reference(problem.result), 1e-5));
     EXPECT_TRUE(same_bits(problem.row_by_row(GetParam(), problem.result), prefill));
-    EXPECT_TRUE(same_bits(problem.on_cpu(GetParam(), problem.result, {.threads = 3}), prefill));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = 3}), prefill));
   }
 }
 
-TEST_P(EveryInstructionSet, AMaskedKeyTouchesNoSum) {
+TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
   const AttentionProblem clean({40}, {1, 1, 16}, FloatType::Bf16);
   const AttentionProblem poisoned({40}, {1, 1, 16}, FloatType::Bf16, kPoisoned);
-  Output expected = clean.on_cpu(GetParam(), clean.result);
-  Output actual = poisoned.on_cpu(GetParam(), poisoned.result);
+  Output expected = clean.on(GetParam(), clean.result);
+  Output actual = poisoned.on(GetParam(), poisoned.result);
   EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
   expected.rows.resize(kPoisoned);
   actual.rows.resize(kPoisoned);

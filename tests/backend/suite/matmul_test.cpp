@@ -3,7 +3,7 @@
 #include <functional>
 #include <numeric>
 
-#include "backend/cpu/harness.h"
+#include "backend/suite/harness.h"
 
 namespace moesaic::test {
 namespace {
@@ -11,12 +11,13 @@ namespace {
 // Summing k float32 terms errs by about sqrt(k) * 2^-24 of their size. A lone output can be much smaller than
 // its terms, so the shapes below always have several.
 constexpr double kSumRounding = 1e-5;
+constexpr int kMostTileRows = 12;  // of any CPU kernel
 
-void expect_same_bits_in_every_setting(const Problem& problem, const cpu::InstructionSet& set, Value result,
+void expect_same_bits_in_every_setting(const Problem& problem, const Candidate& candidate, Value result,
                                        const Output& usual) {
-  EXPECT_TRUE(same_bits(problem.on_cpu(set, result, {.threads = 3, .layout = WeightLayout::Plain}), usual));
-  EXPECT_TRUE(same_bits(problem.on_cpu(set, result, {.threads = 2, .fuse = false}), usual));
-  EXPECT_TRUE(same_bits(problem.row_by_row(set, result), usual));
+  EXPECT_TRUE(same_bits(problem.on(candidate, result, {.threads = 3, .layout = WeightLayout::Plain}), usual));
+  EXPECT_TRUE(same_bits(problem.on(candidate, result, {.threads = 2, .fuse = false}), usual));
+  EXPECT_TRUE(same_bits(problem.row_by_row(candidate, result), usual));
 }
 
 Value expert_layer(Problem& problem, const Routing& routing, int experts, int hidden, int width,
@@ -40,7 +41,7 @@ double expert_tolerance(const WeightInfo& format) {
   return format.activations.type == ActivationFormat::Type::Int8 ? 5e-3 : 2e-2;
 }
 
-TEST_P(EveryInstructionSet, MatmulMatchesTheReferenceInEveryFormatAndShape) {
+TEST_P(EveryBackend, MatmulMatchesTheReferenceInEveryFormatAndShape) {
   struct Shape {
     int tokens, outputs, inputs;
   };
@@ -50,21 +51,21 @@ TEST_P(EveryInstructionSet, MatmulMatchesTheReferenceInEveryFormatAndShape) {
       SCOPED_TRACE(testing::Message() << describe(format) << ", " << outputs << " x " << inputs);
       Problem problem(tokens);
       const Value y = problem.ops.matmul(problem.floats(inputs), problem.weight(format, outputs, inputs));
-      const Output actual = problem.on_cpu(GetParam(), y);
+      const Output actual = problem.on(GetParam(), y);
       EXPECT_TRUE(close(actual, problem.on_reference(y), kSumRounding));
       expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
     }
   }
 }
 
-TEST_P(EveryInstructionSet, MatmulGivesTheSameBitsAtEveryRowCount) {
+TEST_P(EveryBackend, MatmulGivesTheSameBitsAtEveryRowCount) {
   for (const WeightInfo& format : every_format()) {
-    for (int tokens = 2; tokens <= cpu::kMaxTileRows; ++tokens) {
+    for (int tokens = 2; tokens <= kMostTileRows; ++tokens) {
       Problem problem(tokens, tokens);
       const int inputs = problem.between(1, 70);
       const Value y =
           problem.ops.matmul(problem.floats(inputs), problem.weight(format, problem.between(1, 100), inputs));
-      EXPECT_TRUE(same_bits(problem.on_cpu(GetParam(), y), problem.row_by_row(GetParam(), y)))
+      EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.row_by_row(GetParam(), y)))
           << describe(format) << ", " << tokens;
     }
   }
@@ -79,7 +80,7 @@ TEST(ReferenceBackend, GivesTheSameBitsOnFractalNzAsOnPlainRows) {
   }
 }
 
-TEST_P(EveryInstructionSet, Int8SumsAreExactAtTheExtremes) {
+TEST_P(EveryBackend, Int8SumsAreExactAtTheExtremes) {
   constexpr int kInputs = 1024;  // so that every sum is a float32
   const std::vector<int> codes{-128, -127, -1, 1, 127};
   const WeightInfo info{.format = {Encoding::Int8, ScaleType::F32},
@@ -95,12 +96,12 @@ TEST_P(EveryInstructionSet, Int8SumsAreExactAtTheExtremes) {
     Problem problem(1);
     const Value x =
         problem.input(RowFormat::F32, kInputs, std::vector<float>(kInputs, static_cast<float>(activation)));
-    const Output y = problem.on_cpu(GetParam(), problem.ops.matmul(x, make_weight(info, block)));
+    const Output y = problem.on(GetParam(), problem.ops.matmul(x, make_weight(info, block)));
     for (int row = 0; row < 5; ++row) EXPECT_EQ(y.at<float>(0, row), codes[row] * activation * kInputs);
   }
 }
 
-TEST_P(EveryInstructionSet, EveryFiniteCodeDecodesExactly) {
+TEST_P(EveryBackend, EveryFiniteCodeDecodesExactly) {
   for (const Encoding encoding :
        {Encoding::Int8, Encoding::Int4, Encoding::E4M3, Encoding::E5M2, Encoding::E2M1}) {
     // Each row is one word of equal bytes, and each token picks out one of its inputs.
@@ -118,37 +119,39 @@ TEST_P(EveryInstructionSet, EveryFiniteCodeDecodesExactly) {
     Problem problem(info.columns);
     const Value y =
         problem.ops.matmul(problem.input(RowFormat::F32, info.columns, identity), make_weight(info, block));
-    EXPECT_TRUE(close(problem.on_cpu(GetParam(), y), problem.on_reference(y), 0)) << name_of(encoding);
+    EXPECT_TRUE(close(problem.on(GetParam(), y), problem.on_reference(y), 0)) << name_of(encoding);
   }
 }
 
-TEST_P(EveryInstructionSet, ExpertLayerMatchesTheReferenceFusedOrNot) {
+TEST_P(EveryBackend, ExpertLayerMatchesTheReferenceFusedOrNot) {
   for (const WeightInfo& format : every_format()) {
     SCOPED_TRACE(describe(format));
     Problem problem(9);
-    const Routing routing = problem.ops.route(problem.floats(12), 2, true);  // some experts get no token
+    const Routing routing =
+        problem.ops.route(problem.floats(12), 2, {.renormalize = true});  // some experts get no token
     const Value y = expert_layer(problem, routing, 12, 45, 41, [&](int) { return format; });
-    const Output actual = problem.on_cpu(GetParam(), y);
+    const Output actual = problem.on(GetParam(), y);
     EXPECT_TRUE(close(actual, problem.on_reference(y), expert_tolerance(format)));
     expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
   }
 }
 
-TEST_P(EveryInstructionSet, ThreadsShareOneBusyExpert) {
+TEST_P(EveryBackend, ThreadsShareOneBusyExpert) {
   // Wide enough to be cut into ranges of strips, and with rows for several blocks.
   constexpr int kTokens = 110;
   Problem problem(kTokens);
   std::vector<float> logits(std::size_t{kTokens} * 2);
   logits[1] = 1;  // the first token alone picks expert 1
-  const Routing routing = problem.ops.route(problem.input(RowFormat::F32, 2, logits), 1, true);
+  const Routing routing =
+      problem.ops.route(problem.input(RowFormat::F32, 2, logits), 1, {.renormalize = true});
   WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
   const Value y = expert_layer(problem, routing, 2, 128, 400, [&](int) { return w8a8; });
-  const Output alone = problem.on_cpu(GetParam(), y, {.fuse = false});
+  const Output alone = problem.on(GetParam(), y, {.fuse = false});
   for (const int threads : {2, 5})
-    EXPECT_TRUE(same_bits(problem.on_cpu(GetParam(), y, {.threads = threads}), alone));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = threads}), alone));
 }
 
-TEST_P(EveryInstructionSet, ExpertsMayDifferInStaticScalesAndInputOrder) {
+TEST_P(EveryBackend, ExpertsMayDifferInStaticScalesAndInputOrder) {
   for (const bool reordered : {false, true}) {
     Problem problem(11);
     const auto own_format = [&](int columns) {
@@ -163,9 +166,9 @@ TEST_P(EveryInstructionSet, ExpertsMayDifferInStaticScalesAndInputOrder) {
       }
       return format;
     };
-    const Value y =
-        expert_layer(problem, problem.ops.route(problem.floats(5), 2, true), 5, 24, 20, own_format);
-    const Output actual = problem.on_cpu(GetParam(), y);
+    const Value y = expert_layer(problem, problem.ops.route(problem.floats(5), 2, {.renormalize = true}), 5,
+                                 24, 20, own_format);
+    const Output actual = problem.on(GetParam(), y);
     EXPECT_TRUE(close(actual, problem.on_reference(y), 5e-3));
     expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
   }

@@ -1,15 +1,13 @@
 #include <cmath>
-#include <limits>
 #include <numeric>
 
-#include "backend/cpu/harness.h"
-#include "core/error.h"
+#include "backend/suite/harness.h"
 #include "program/sampling.h"
 
 namespace moesaic::test {
 namespace {
 
-TEST_P(EveryInstructionSet, RowOpsMatchTheReferenceAtAnyWidth) {
+TEST_P(EveryBackend, RowOpsMatchTheReferenceAtAnyWidth) {
   for (const int width : {2, 6, 16, 34, 128, 1030}) {
     Problem problem(5, width);
     ProgramBuilder& ops = problem.ops;
@@ -21,106 +19,53 @@ TEST_P(EveryInstructionSet, RowOpsMatchTheReferenceAtAnyWidth) {
     const Value normed = ops.rms_norm(sum, problem.uniform(width), 1e-6F, problem.uniform(width));
     const Value rotated = ops.rope(normed, ops.rope_angles(positions, problem.uniform(width / 2), 1.1F));
     const Value y = ops.swiglu(problem.floats(3 * width, 100), rotated);
-    EXPECT_TRUE(close(problem.on_cpu(GetParam(), y, {.threads = 2}), problem.on_reference(y), 1e-6)) << width;
+    EXPECT_TRUE(close(problem.on(GetParam(), y, {.threads = 2}), problem.on_reference(y), 1e-6)) << width;
   }
 }
 
-TEST_P(EveryInstructionSet, ATiedTableIsReadFromItsTiles) {
+TEST_P(EveryBackend, ATiedTableIsReadFromItsTiles) {
   Problem problem(3);
   const Weight table = problem.weight({.format = {Encoding::F16}}, 50, 21);
   const Value embedded =
       problem.ops.embed(problem.input(RowFormat::I32, 1, std::vector<std::int32_t>{49, 0, 33}), table);
   problem.ops.matmul(embedded, table);
-  EXPECT_TRUE(same_bits(problem.on_cpu(GetParam(), embedded), problem.on_reference(embedded)));
+  EXPECT_TRUE(same_bits(problem.on(GetParam(), embedded), problem.on_reference(embedded)));
 }
 
-TEST_P(EveryInstructionSet, ActivationsAreRoundedToTheBit) {
-  Problem source(1);
-  for (const WeightInfo& weight : every_format()) {
-    ActivationFormat format = weight.activations;
-    if (format.type == ActivationFormat::Type::Float) continue;
-    if (format.type == ActivationFormat::Type::Int8) format.group = weight.format.group;
-    for (int trial = 0; trial < 60; ++trial) {
-      const int width = source.between(1, 300);
-      std::vector<float> values =
-          source.uniform(width, std::ldexp(1.0F, source.between(-140, 100) * (trial % 2)));
-      if (trial % 5 == 0) {  // full of ties
-        for (float& value : values) value = static_cast<float>(source.between(-254, 254)) / 2;
-        values[0] = 127;
-      }
-      if (trial == 7) std::ranges::fill(values, 0);
-      if (trial == 9) values.back() = NAN;
-      if (trial == 11) values.back() = -INFINITY;
-
-      std::vector<float> expected(width + 64);
-      std::vector<float> actual = expected;
-      quantize_activations(format, values, reinterpret_cast<std::byte*>(expected.data()));
-      GetParam().kernels->quantize(format, values.data(), width, reinterpret_cast<std::byte*>(actual.data()));
-      for (std::size_t i = 0; i < expected.size(); ++i) {
-        const bool is_float = format.type == ActivationFormat::Type::E4M3 || i == 0;
-        if (is_float && std::isnan(expected[i]) && std::isnan(actual[i])) continue;
-        ASSERT_EQ(std::bit_cast<std::uint32_t>(actual[i]), std::bit_cast<std::uint32_t>(expected[i]))
-            << format.describe() << ", trial " << trial << ", word " << i;
-      }
-    }
-  }
-}
-
-TEST_P(EveryInstructionSet, NarrowingRoundsToNearestEven) {
-  std::vector<float> values = Problem(1).uniform(200, 70000);
-  values.insert(values.end(), {0.0F, -0.0F, 1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1e-7F, INFINITY, NAN,
-                               std::numeric_limits<float>::max()});
-  for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
-    std::vector<std::byte> expected(values.size() * 2);
-    std::vector<std::byte> actual = expected;
-    for (std::size_t i = 0; i < values.size(); ++i) store_float(type, values[i], &expected[2 * i]);
-    GetParam().kernels->narrow(values.data(), static_cast<int>(values.size()), type, actual.data());
-    EXPECT_EQ(actual, expected) << name_of(type);
-  }
-}
-
-TEST_P(EveryInstructionSet, ExponentialsAreWithinTwoUlp) {
-  std::vector<float> x = Problem(1).uniform(5000, 87);
-  x.insert(x.end(), {0, -INFINITY});
-  std::vector<float> y(x.size());
-  GetParam().kernels->exponentials(x.data(), 0, 1, static_cast<int>(x.size()), y.data());
-  for (std::size_t i = 0; i < x.size(); ++i)
-    ASSERT_NEAR(y[i], std::exp(double{x[i]}), std::exp(x[i]) * 0x1p-22) << x[i];
-}
-
-TEST_P(EveryInstructionSet, RoutingPicksDistinctExpertsWhateverTheScores) {
+TEST_P(EveryBackend, RoutingPicksDistinctExpertsWhateverTheScores) {
   std::vector<float> logits;
   for (const float value : {NAN, -INFINITY, 0.5F}) logits.insert(logits.end(), 8, value);
   logits.insert(logits.end(), {0, 1, NAN, 3, 0, 3, 0, 0});
   Problem problem(4);
-  const Routing routing = problem.ops.route(problem.input(RowFormat::F32, 8, logits), 2, true);
-  const Output experts = problem.on_cpu(GetParam(), routing.experts);
+  const Routing routing =
+      problem.ops.route(problem.input(RowFormat::F32, 8, logits), 2, {.renormalize = true});
+  const Output experts = problem.on(GetParam(), routing.experts);
   EXPECT_TRUE(same_bits(experts, problem.on_reference(routing.experts)));
   EXPECT_EQ(std::pair(experts.at<int>(0, 0), experts.at<int>(0, 1)), std::pair(0, 1));
   EXPECT_EQ(std::pair(experts.at<int>(3, 0), experts.at<int>(3, 1)), std::pair(3, 5));
-  EXPECT_EQ(problem.on_cpu(GetParam(), routing.weights).at<float>(3), 0.5F);
+  EXPECT_EQ(problem.on(GetParam(), routing.weights).at<float>(3), 0.5F);
 }
 
-TEST_P(EveryInstructionSet, RoutingMatchesTheReference) {
+TEST_P(EveryBackend, RoutingMatchesTheReference) {
   for (const bool renormalize : {false, true}) {
     Problem problem(50);
-    const Routing routing = problem.ops.route(problem.floats(37, 5), 6, renormalize);
-    EXPECT_TRUE(
-        close(problem.on_cpu(GetParam(), routing.weights), problem.on_reference(routing.weights), 1e-6));
+    const Routing routing = problem.ops.route(problem.floats(37, 5), 6, {.renormalize = renormalize});
+    EXPECT_TRUE(close(problem.on(GetParam(), routing.weights), problem.on_reference(routing.weights), 1e-6));
     for (const Value value :
          {routing.experts, routing.offsets, routing.source_rows, routing.pair_rows, routing.load}) {
-      EXPECT_TRUE(same_bits(problem.on_cpu(GetParam(), value, {.threads = 3}), problem.on_reference(value)));
+      EXPECT_TRUE(same_bits(problem.on(GetParam(), value, {.threads = 3}), problem.on_reference(value)));
     }
   }
 }
 
 Value sample(Problem& problem, int vocabulary, const std::vector<float>& logits,
              const std::vector<SampleRequest>& requests) {
-  return problem.ops.sample(problem.input(RowFormat::F32, vocabulary, logits),
-                            problem.input(RowFormat::Bytes, sizeof(SampleRequest), requests));
+  SampleInputs inputs = problem.ops.sample_inputs(RowDomain::Tokens, vocabulary);
+  inputs.requests = problem.input(RowFormat::Bytes, sizeof(SampleRequest), requests);
+  return problem.ops.sample(problem.input(RowFormat::F32, vocabulary, logits), inputs);
 }
 
-TEST_P(EveryInstructionSet, SamplingMatchesTheReference) {
+TEST_P(EveryBackend, SamplingMatchesTheReference) {
   constexpr int kRows = 400;
   for (const int vocabulary : {3, 150}) {
     Problem problem(kRows);
@@ -139,7 +84,7 @@ TEST_P(EveryInstructionSet, SamplingMatchesTheReference) {
                  problem.between(-1, kMaxTopLogprobs)};
     }
     const Value result = sample(problem, vocabulary, logits, requests);
-    const Output actual = problem.on_cpu(GetParam(), result, {.threads = 2});
+    const Output actual = problem.on(GetParam(), result, {.threads = 2});
     const Output expected = problem.on_reference(result);
     for (int row = 0; row < kRows; ++row) {
       const auto got = actual.at<SampledToken>(row);
@@ -156,7 +101,7 @@ TEST_P(EveryInstructionSet, SamplingMatchesTheReference) {
   }
 }
 
-TEST_P(EveryInstructionSet, DrawsFollowTheFilteredDistribution) {
+TEST_P(EveryBackend, DrawsFollowTheFilteredDistribution) {
   constexpr int kDraws = 4000;
   // top_k drops token 0. Of the remaining 0.95, the best three pass 0.85 of it, so top_p drops token 4.
   const std::vector<double> probabilities{0.05, 0.4, 0.15, 0.3, 0.1};
@@ -169,7 +114,7 @@ TEST_P(EveryInstructionSet, DrawsFollowTheFilteredDistribution) {
     requests.push_back({{.temperature = 2, .top_k = 4, .top_p = 0.85F}, 7, draw});
   }
   Problem problem(kDraws);
-  const Output tokens = problem.on_cpu(GetParam(), sample(problem, 5, logits, requests));
+  const Output tokens = problem.on(GetParam(), sample(problem, 5, logits, requests));
   std::vector<double> shares(5);
   for (int draw = 0; draw < kDraws; ++draw) shares.at(tokens.at<SampledToken>(draw).token) += 1.0 / kDraws;
   for (int token = 0; token < 5; ++token) {
@@ -177,20 +122,14 @@ TEST_P(EveryInstructionSet, DrawsFollowTheFilteredDistribution) {
   }
 }
 
-TEST_P(EveryInstructionSet, BrokenLogitsStillGiveATokenInRange) {
+TEST_P(EveryBackend, BrokenLogitsStillGiveATokenInRange) {
   const std::vector<float> logits{NAN, NAN, NAN, -INFINITY, -INFINITY, -INFINITY,
                                   NAN, 1,   2,   0,         INFINITY,  NAN};
   Problem problem(4);
   const std::vector<SampleRequest> requests(4, {.params = {.top_k = 2, .top_p = 0.5F}, .top_logprobs = 3});
-  const Output tokens = problem.on_cpu(GetParam(), sample(problem, 3, logits, requests));
+  const Output tokens = problem.on(GetParam(), sample(problem, 3, logits, requests));
   const std::vector expected{0, 0, 2, 1};
   for (int row = 0; row < 4; ++row) EXPECT_EQ(tokens.at<SampledToken>(row).token, expected[row]);
-}
-
-TEST(InstructionSets, AreFoundByNameOrRefused) {
-  EXPECT_TRUE(cpu::find_instruction_set("auto").supported);
-  EXPECT_EQ(cpu::find_instruction_set("portable").name, "portable");
-  EXPECT_THROW(cpu::find_instruction_set("mmx"), Error);
 }
 
 }  // namespace

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/token.h"
+
+namespace moesaic {
+
+// Follows one reply token by token, and says which tokens may come next, as a grammar does.
+class TokenConstraint {
+ public:
+  virtual ~TokenConstraint() = default;
+
+  // Sets bit t % 32 of word t / 32 if token t is allowed, and clears it if not. Returns false, perhaps having
+  // written nothing, if every token is.
+  virtual bool fill_mask(std::span<std::uint32_t> mask) = 0;
+  // Returns false, and stays as it was, if the token is not allowed.
+  virtual bool accept(TokenId token) = 0;
+  // Undoes the last `count` tokens that were accepted.
+  virtual void take_back(int count) = 0;
+};
+
+}  // namespace moesaic
