@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace moesaic {
+
+// Which web pages may read replies. "*" in a list allows anything.
+struct CorsOptions {
+  std::vector<std::string> allowed_origins{"*"};
+  std::vector<std::string> allowed_methods{"*"};
+  std::vector<std::string> allowed_headers{"*"};
+  bool allow_credentials = false;
+};
+
+// PEM files. A certificate turns TLS on, and anything else here without one stops start-up.
+struct TlsOptions {
+  enum class ClientCertificate { None, Optional, Required };  // --ssl-cert-reqs 0, 1 and 2
+
+  std::optional<std::string> certfile;
+  std::optional<std::string> keyfile;  // unset: the key is in `certfile`
+  std::optional<std::string> ca_certs;
+  std::optional<std::string> ciphers;  // in OpenSSL's notation, for TLS 1.2
+  ClientCertificate client_certificate = ClientCertificate::None;
+};
+
+// The front end's flags. Each field is the flag of the same name, unless it says otherwise.
+struct ServerOptions {
+  std::string host = "0.0.0.0";
+  int port = 8000;
+  std::vector<std::string> served_names;  // --served-model-name; empty: MODEL as it was typed
+  std::vector<std::string> api_keys;      // --api-key, or else VLLM_API_KEY; empty: no key is needed
+  CorsOptions cors;
+  TlsOptions tls;  // --ssl-*
+
+  // An unknown name stops start-up before weights are read, as does auto choice without a parser.
+  std::optional<std::string> reasoning_parser;
+  std::optional<std::string> tool_call_parser;
+  bool enable_auto_tool_choice = false;
+  bool exclude_tools_when_tool_choice_none = false;
+  std::optional<std::string> default_chat_template_kwargs;  // a JSON object
+  bool trust_request_chat_template = false;
+  std::string response_role = "assistant";
+
+  int max_logprobs = 20;  // 0 to kMaxTopLogprobs
+  bool enable_prompt_tokens_details = false;
+  bool enable_force_include_usage = false;
+  bool return_tokens_as_token_ids = false;
+  bool enable_tokenizer_info_endpoint = false;
+  bool enable_request_id_headers = false;
+
+  bool log_requests = false;       // --enable-log-requests: each request's prompt and settings
+  std::optional<int> max_log_len;  // how much of such a prompt
+  bool access_log = true;          // off with --disable-uvicorn-access-log
+  bool log_stats = true;           // off with --disable-log-stats: the periodic throughput line
+  std::chrono::milliseconds log_stats_interval{10000};  // VLLM_LOG_STATS_INTERVAL, given in seconds
+  // --shutdown-timeout: how long open requests may go on after SIGTERM or SIGINT.
+  std::chrono::seconds shutdown_timeout{25};
+};
+
+}  // namespace moesaic
