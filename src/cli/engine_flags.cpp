@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "cli/flag_values.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "server/field.h"
 
@@ -19,6 +20,28 @@ void apply_additional_config(std::string_view text, EngineOptions& options) {
   for (const std::string& key : config.keys()) {
     if (key != "weight_nz_mode") log::warning("--additional-config: {:?} has no effect", key);
   }
+}
+
+std::string json_object(const std::string& text) {
+  Field::parse(text, "the value");
+  return text;
+}
+
+SpeculationOptions parse_speculation(std::string_view text) {
+  const Field config = Field::parse(text, "the value");
+  SpeculationOptions speculation;
+  const std::string method = config["method"].string().value_or("");
+  if (method == "ngram") {
+    speculation.method = SpeculationOptions::Method::Ngram;
+  } else if (method != "mtp" && !method.ends_with("_mtp")) {
+    fail("the method {:?} is not mtp or ngram", method);
+  }
+  speculation.tokens = config["num_speculative_tokens"].integer(1, kMaxDraftTokens).value_or(1);
+  const auto shortest = config["prompt_lookup_min"].integer(1, 1024);
+  const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), 1024);
+  speculation.lookup_min = shortest.value_or(longest.value_or(speculation.lookup_min));
+  speculation.lookup_max = longest.value_or(speculation.lookup_min);
+  return speculation;
 }
 
 }  // namespace
@@ -47,6 +70,39 @@ FlagGroup engine_flags(EngineOptions& options) {
           {"--kv-cache-memory-bytes", "SIZE",
            "Size of the KV cache, such as 4G (default: chosen at start-up)",
            [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
+          {"--speculative-config", "JSON", "Drafts tokens by the method mtp or ngram, and verifies them",
+           [&](Text text) { options.speculation = parse_speculation(text); }},
+          {"--enforce-eager", "", "Dispatch ops one at a time", [&](Text) { options.enforce_eager = true; }},
+          {"--enable-prefix-caching", "", "Reuse the KV cache of shared prefixes (default)",
+           [&](Text) { options.enable_prefix_caching = true; }},
+          {"--no-enable-prefix-caching", "", "Do not", [&](Text) { options.enable_prefix_caching = false; }},
+          {"--enable-chunked-prefill", "", "Let a prompt span several steps (default)",
+           [&](Text) { options.enable_chunked_prefill = true; }},
+          {"--no-enable-chunked-prefill", "", "Do not",
+           [&](Text) { options.enable_chunked_prefill = false; }},
+          {"--long-prefill-token-threshold", "N",
+           "Most tokens of one prompt in a step (default: 0, no limit)",
+           [&](Text text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
+          {"--scheduling-policy", "NAME", "fcfs or priority (default: fcfs)",
+           [&](Text text) {
+             if (text != "fcfs" && text != "priority") fail("'{}' is not fcfs or priority", text);
+             options.priority_scheduling = text == "priority";
+           }},
+          {"--gpu-memory-utilization", "X", "Most of the device's memory to use (default: 0.9)",
+           [&](Text text) { options.gpu_memory_utilization = parse_number(text, 1e-9, 1); }},
+          {"--hf-overrides", "JSON", "Laid over config.json",
+           [&](Text text) { options.hf_overrides = json_object(text); }},
+          {"--generation-config", "SOURCE", "auto, vllm for no defaults, or a folder (default: auto)",
+           [&](Text text) { options.generation_config = text; }},
+          {"--override-generation-config", "JSON", "Laid over generation_config.json",
+           [&](Text text) { options.override_generation_config = json_object(text); }},
+          {"--device", "NAME", "cpu or cuda (default: auto, which is cpu)",
+           [&](Text text) {
+             if (text != "auto" && text != "cpu" && text != "cuda")
+               fail("'{}' is not auto, cpu or cuda", text);
+             options.device = text == "cuda" ? Device::Cuda : Device::Cpu;
+           }},
+          {"--cpu-moe", "", "Keep the experts on the CPU", [&](Text) { options.cpu_moe = true; }},
           {"--seed", "N", fmt::format("Random state for requests without a seed (default: {})", options.seed),
            [&](Text text) { options.seed = parse_seed(text); }},
           {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
