@@ -16,6 +16,7 @@ enum class MatrixRole {
   Router,
   Dense,  // a projection of attention or of an MLP
   Expert,
+  KeptFloat,  // a projection that vllm-ascend takes only in float
 };
 
 // A matrix that a model took from its checkpoint.
@@ -31,6 +32,10 @@ struct TakenMatrix {
 
 struct LoadOptions {
   std::optional<std::string> quantization;  // the flag of that name
+  // Records the checkpoint's draft layer too, and fails if it has none. Otherwise its tensors stay unread.
+  bool draft_layer = false;
+  // Takes even the matrices that would not run, so that the checkpoint can be written out whole.
+  bool every_matrix = false;
   // If given, it gets each matrix in the order taken.
   std::vector<TakenMatrix>* matrices = nullptr;
   // If given, it gets the faults of single tensors, and opening goes on with stand-ins that must not be read.

@@ -29,8 +29,12 @@ RowCounts capacity_for(const SchedulerLimits& limits) {
 Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
                      Faults faults, std::vector<TakenMatrix>* matrices) {
   faults.attempt([&] {
-    model = open_model(folder, config,
-                       {.quantization = options.quantization, .matrices = matrices, .faults = faults.list()});
+    model = open_model(
+        folder, config,
+        {.quantization = options.quantization,
+         .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp,
+         .matrices = matrices,
+         .faults = faults.list()});
   });
   faults.attempt([&] {
     threads = thread_count(options);
@@ -51,6 +55,7 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
   if (backend) faults.attempt([&] { self_test(*backend, program); });
 
   skip_unread_rows(program, model->ports.trunk);
+  if (model->ports.draft) skip_unread_rows(program, model->ports.draft->layer);
   fused = options.fuse_experts && backend && backend->runs_fused_ops();
   if (fused) fuse_gated_matmuls(program);
   // The cache gets what is left, so the plan is first made without one.

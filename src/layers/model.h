@@ -1,10 +1,31 @@
 #pragma once
 
-#include <vector>
+#include <optional>
 
 #include "program/builder.h"
 
 namespace moesaic {
+
+// The lists of a draft (MTP) layer. Its row at position p takes the state of position p and the token at p +
+// 1, and predicts the token at p + 2. It has a cache of its own, in the same pages and slots as the trunk's.
+//
+// A pass replays one of the two `take` lists, then `layer`, both with the pass's row counts, and then `head`.
+// It reads the inputs of ModelPorts, filled anew, and leaves the trunk's states as they are.
+struct DraftPorts {
+  // Each of these gives row r of the pass the state of row `state_rows[r]`: of the last trunk replay's
+  // tokens, or of the outputs that the last replay of `layer` kept. The second serves the second and later
+  // drafts.
+  ListId take_trunk_states{};
+  ListId take_draft_states{};
+  Value state_rows{};  // one for each token
+
+  // Like the trunk, but `tokens` holds each row's next token.
+  ListId layer{};
+
+  // Like the main head, with the same `head_rows` and `sampling`, over the outputs that `layer` kept.
+  ListId head{};
+  Value sampled{};  // SampledToken
+};
 
 // The buffers through which a step talks to a model's program. The inputs are i32 unless marked.
 struct ModelPorts {
@@ -20,6 +41,8 @@ struct ModelPorts {
   SampleInputs sampling{};
   Value logits{};   // f32, of the whole vocabulary
   Value sampled{};  // SampledToken
+
+  std::optional<DraftPorts> draft;  // if LoadOptions::draft_layer asked for it
 };
 
 struct Model {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
 #include "models/families.h"
 
 namespace moesaic {
@@ -39,6 +40,9 @@ Model open_model(const std::filesystem::path& folder, const Config& config, cons
   const Family& family = find_family(config);
   Checkpoint checkpoint(folder, config, options);
   Model model = family.build(config, Weights(checkpoint));
+  if (options.draft_layer && !model.ports.draft) {
+    fail("--speculative-config: {} has no draft (MTP) layer; the method ngram needs none", folder.string());
+  }
   checkpoint.finish();
   return model;
 }
