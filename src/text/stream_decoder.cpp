@@ -3,8 +3,8 @@
 namespace moesaic {
 
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
-                             bool skip_special_tokens)
-    : detokenizer_(tokenizer, prompt, skip_special_tokens) {}
+                             bool skip_special_tokens, std::span<const TokenId> kept_tokens)
+    : detokenizer_(tokenizer, prompt, skip_special_tokens, kept_tokens) {}
 
 std::string StreamDecoder::push(TokenId token) {
   std::string text;

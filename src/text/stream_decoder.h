@@ -14,8 +14,10 @@ namespace moesaic {
 class StreamDecoder {
  public:
   // The prompt yields no text. It only decides whether the reply opens the text, where a SentencePiece-style
-  // token loses its leading space. `tokenizer` must outlive this object.
-  StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens);
+  // token loses its leading space. `kept_tokens` are never skipped. They and `tokenizer` must outlive this
+  // object.
+  StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens,
+                std::span<const TokenId> kept_tokens = {});
 
   // The characters that `token` completes.
   std::string push(TokenId token);

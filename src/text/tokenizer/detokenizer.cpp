@@ -5,14 +5,19 @@
 namespace moesaic {
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> context,
-                         bool skip_special_tokens)
-    : tokenizer_(&tokenizer), skip_special_tokens_(skip_special_tokens), assembler_(tokenizer.replacement()) {
+                         bool skip_special_tokens, std::span<const TokenId> kept_tokens)
+    : tokenizer_(&tokenizer),
+      skip_special_tokens_(skip_special_tokens),
+      kept_tokens_(kept_tokens),
+      assembler_(tokenizer.replacement()) {
   opened_ = std::ranges::any_of(
       context, [&](TokenId token) { return is_shown(token) && tokenizer.opening_bytes(token); });
 }
 
 bool Detokenizer::is_shown(TokenId token) const {
-  return !tokenizer_->piece(token).empty() && !(skip_special_tokens_ && tokenizer_->is_special(token));
+  if (skip_special_tokens_ && tokenizer_->is_special(token))
+    return std::ranges::find(kept_tokens_, token) != kept_tokens_.end();
+  return !tokenizer_->piece(token).empty();
 }
 
 void Detokenizer::push(TokenId token, std::string& text) {

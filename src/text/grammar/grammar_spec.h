@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "text/parsers/tools.h"
+
+namespace moesaic {
+
+// What a request wants its answer to look like.
+struct GrammarSpec {
+  enum class Kind {
+    JsonSchema,     // `text` is the schema
+    JsonObject,     // any object
+    Regex,          // `text` matches the whole answer
+    Choice,         // one of `choices`
+    Grammar,        // `text` is EBNF with a rule `root`, or Lark with a rule `start`
+    StructuralTag,  // `text` is the whole JSON object, its "type" included
+    Tools,          // the calls that `tool_use` requires or names
+  };
+
+  static GrammarSpec for_tools(const ToolUse& use) {
+    return {.kind = Kind::Tools, .field = "tools", .tool_use = use};
+  }
+
+  Kind kind = Kind::JsonObject;
+  std::string field;  // the request's name for it, which opens every error message
+  std::string text;
+  std::vector<std::string> choices;
+  ToolUse tool_use;
+};
+
+}  // namespace moesaic
