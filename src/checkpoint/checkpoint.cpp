@@ -11,6 +11,7 @@
 #include "checkpoint/side_tensors.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "program/weight_views.h"
 
 namespace moesaic {
 namespace {
@@ -53,6 +54,24 @@ bool follows_scheme(const TakenMatrix& matrix, const Scheme& scheme) {
   return kind(matrix.weight) == kind(apply_scheme(scheme, stand_in(matrix.name, matrix.shape), matrix.role));
 }
 
+bool hold_the_same(const Tensor& left, const Tensor& right, bool by_samples) {
+  constexpr std::size_t kPieceBytes = std::size_t{256} << 10;
+  constexpr std::size_t kSamples = 16;
+  if (left.dtype != right.dtype || left.shape != right.shape) return false;
+  const std::size_t bytes = left.size() * left.element_bytes();
+  const std::size_t step = std::max(kPieceBytes, by_samples ? bytes / kSamples : 0);
+  std::string left_piece, right_piece;
+  for (std::size_t start = 0; start < bytes && left_piece == right_piece; start += step) {
+    const auto read = [&](const Tensor& tensor, std::string& piece) {
+      piece.resize(std::min(kPieceBytes, bytes - start));
+      tensor.file->read(tensor.offset + start, piece.size(), piece.data());
+    };
+    read(left, left_piece);
+    read(right, right_piece);
+  }
+  return left_piece == right_piece;
+}
+
 }  // namespace
 
 template <typename Step>
@@ -69,7 +88,8 @@ bool Checkpoint::attempt(Step step) {
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options)
-    : options_(std::move(options)),
+    : config_(config),
+      options_(std::move(options)),
       scheme_(read_quantization_flag(options_.quantization)),
       dialect_(detect_dialect(folder, config)),
       tensors_(folder, dialect_->file_stem()) {
@@ -102,6 +122,7 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
     }
     if (scheme_ && dialect_->name() == kFloatDialect)
       found.weight = apply_scheme(*scheme_, found.weight, role);
+    if (role == MatrixRole::Absorbed) found.weight = dequantize(found.weight);
     stored = std::move(found);
   });
   if (!sound) {
@@ -144,6 +165,7 @@ void Checkpoint::check_quantization_flag() const {
 }
 
 void Checkpoint::finish() {
+  attempt([&] { config_.refuse_unread_overrides(); });
   attempt([&] { check_quantization_flag(); });
   const std::vector<const Tensor*> leftovers = tensors_.untaken();
   const bool only_first = options_.faults == nullptr && leftovers.size() > 1;
@@ -168,10 +190,10 @@ Weight Weights::matrix(const Shape& shape, MatrixRole role, bool announced_bias)
   const LayerTensors layer(tensors, name_, shape);
   const StoredMatrix stored = checkpoint_->take_matrix(layer, role);
   const std::string bias_name = layer.name_of("bias");
+  const bool can_have_bias = role != MatrixRole::Embedding && role != MatrixRole::Absorbed;
   if (stored.includes_bias) {
     tensors.set_aside(bias_name);
-  } else if (announced_bias ||
-             (role != MatrixRole::Embedding && checkpoint_->dialect_->adds_bias(tensors, bias_name))) {
+  } else if (announced_bias || (can_have_bias && checkpoint_->dialect_->adds_bias(tensors, bias_name))) {
     std::vector<float> bias = checkpoint_->take_floats(bias_name, {shape.begin(), shape.end() - 1});
     if (!bias.empty()) return with_bias(stored.weight, std::move(bias));
   }
@@ -204,6 +226,26 @@ NormWeights Weights::norm(int width) const {
   norm.weight.resize(width);
   if (adds(*this / "bias") || adds(*this / "module.bias")) norm.bias = take("bias");
   return norm;
+}
+
+std::vector<float> Weights::floats(int count) const {
+  std::vector<float> values = checkpoint_->take_floats(name_, {count});
+  values.resize(count);
+  return values;
+}
+
+bool Weights::empty() const { return checkpoint_->tensors_.under(name_ + '.').empty(); }
+
+void Weights::set_aside() const { checkpoint_->tensors_.set_aside_under(name_ + '.'); }
+
+bool Weights::repeats(const Weights& original) const {
+  const TensorStore& tensors = checkpoint_->tensors_;
+  return std::ranges::equal(tensors.under(name_ + '.'), tensors.under(original.name_ + '.'),
+                            [&](const Tensor* own, const Tensor* other) {
+                              return own->name.substr(name_.size()) ==
+                                         other->name.substr(original.name_.size()) &&
+                                     hold_the_same(*own, *other, options().faults != nullptr);
+                            });
 }
 
 }  // namespace moesaic

@@ -20,7 +20,7 @@ class Checkpoint {
   Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options);
 
   // For when a model has taken what it needs. It is a fault if `--quantization` is at odds with what was
-  // found, or if a tensor is left over: ignoring one could give fluent, wrong text.
+  // found, or if a tensor or an overridden key is left over: ignoring one could give fluent, wrong text.
   void finish();
 
  private:
@@ -34,6 +34,7 @@ class Checkpoint {
   std::vector<float> take_floats(const std::string& name, const Shape& shape);
   void check_quantization_flag() const;
 
+  Config config_;
   LoadOptions options_;
   std::optional<Scheme> scheme_;
   std::unique_ptr<Dialect> dialect_;
@@ -65,6 +66,17 @@ class Weights {
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
   // Takes the tensors of the norm of this name.
   NormWeights norm(int width) const;
+  // Takes the vector of this name.
+  std::vector<float> floats(int count) const;
+
+  // These are about all the tensors below this place.
+  bool empty() const;
+  void set_aside() const;
+  // Whether they repeat those below `original`. While faults are being listed, only samples are compared.
+  bool repeats(const Weights& original) const;
+
+  const LoadOptions& options() const { return checkpoint_->options_; }
+  const Dialect& dialect() const { return *checkpoint_->dialect_; }
 
   // Whether the weight, or what it is a slice of, was at fault.
   bool is_stand_in(const Weight& weight) const {

@@ -213,7 +213,8 @@ class CompressedTensorsDialect final : public Dialect {
 
   std::optional<int> find_group(const LayerTensors& layer, MatrixRole role) const {
     // Whether these are Linear modules depends on the version of transformers, so only the file can tell.
-    const bool maybe_no_module = role == MatrixRole::Router || layer.shape().size() > 2;
+    const bool maybe_no_module =
+        role == MatrixRole::Router || role == MatrixRole::KeptFloat || layer.shape().size() > 2;
     if (maybe_no_module && !layer.has("weight_scale") && !layer.has("weight_packed")) return std::nullopt;
     const std::string_view class_name = role == MatrixRole::Embedding ? "Embedding" : "Linear";
     if (ignored_.find(layer.layer_name()) || ignored_.find_class(class_name)) return std::nullopt;

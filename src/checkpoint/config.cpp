@@ -1,14 +1,34 @@
 #include "checkpoint/config.h"
 
+#include <algorithm>
+#include <array>
 #include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/log.h"
 
 namespace moesaic {
 namespace {
+
+constexpr std::string_view kOverridesFlag = "--hf-overrides";
+
+// Keys that no forward pass depends on.
+constexpr std::array<std::string_view, 11> kIdleKeys{
+    "_name_or_path", "attention_dropout",    "auto_map",     "bos_token_id",         "initializer_range",
+    "max_model_len", "output_router_logits", "pad_token_id", "router_aux_loss_coef", "transformers_version",
+    "use_cache"};
+
+// transformers 5 keeps the base among the scaling's settings, where overriding either would upset the other.
+void lift_rope_theta(SortedJson& config) {
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (!config.contains(key) || !config[key].contains("rope_theta")) continue;
+    config["rope_theta"] = config[key]["rope_theta"];
+    config[key].erase("rope_theta");
+  }
+}
 
 // Each returns what the value should have been, or null after storing it.
 const char* convert(const SortedJson& value, double& result) {
@@ -50,7 +70,46 @@ Config Config::parse(std::string_view text, std::string origin) {
   return {std::move(object), std::move(origin), ""};
 }
 
+Config Config::of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides) {
+  Config config = read(folder / "config.json");
+  if (!overrides) return config;
+  const Config changes = parse(*overrides, std::string(kOverridesFlag));
+  auto merged = std::make_shared<SortedJson>(*config.object_);
+  lift_rope_theta(*merged);
+  config.overrides_ = std::make_shared<Overrides>();
+  for (const auto& [key, value] : changes.object_->get_ref<const SortedJson::object_t&>()) {
+    if (std::ranges::count(kIdleKeys, key) > 0) {
+      log::info("{}: {} has no effect", kOverridesFlag, key);
+      continue;
+    }
+    // The end tokens are asked for apart from the model.
+    const bool settled = (*merged)[key] == value || key == "eos_token_id";
+    config.overrides_->emplace(key, settled);
+    (*merged)[key] = value;
+    if (!key.starts_with("rope_") || !value.is_object()) continue;
+    for (const auto& setting : value.items()) config.overrides_->emplace(key + '.' + setting.key(), settled);
+  }
+  config.object_ = std::move(merged);
+  return config;
+}
+
+bool Config::is_overridden(std::string_view key) const {
+  return overrides_ && overrides_->contains(std::string(key_prefix_).append(key));
+}
+
+std::string_view Config::origin_of(std::string_view key) const {
+  return is_overridden(key) ? kOverridesFlag : std::string_view(origin_);
+}
+
+void Config::refuse_unread_overrides() const {
+  if (!overrides_) return;
+  for (const auto& [key, asked_for] : *overrides_) {
+    if (!asked_for) fail("{}: {} is not implemented for this model", kOverridesFlag, key);
+  }
+}
+
 const SortedJson* Config::find(std::string_view key) const {
+  if (is_overridden(key)) overrides_->at(std::string(key_prefix_).append(key)) = true;
   const auto entry = object_->find(key);
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
 }
@@ -66,17 +125,19 @@ std::vector<std::string> Config::keys() const {
 }
 
 std::string_view Config::spelling(std::initializer_list<std::string_view> keys) const {
+  std::string_view best = *keys.begin();
+  const auto rank = [&](std::string_view key) { return std::pair(is_overridden(key), has(key)); };
   for (const std::string_view key : keys) {
-    if (has(key)) return key;
+    if (rank(key) > rank(best)) best = key;
   }
-  return *keys.begin();
+  return best;
 }
 
 template <typename T>
 T Config::get(std::string_view key, std::optional<T> fallback) const {
   const SortedJson* value = find(key);
   if (value == nullptr) {
-    if (!fallback) fail("{}: {}{} is missing", origin_, key_prefix_, key);
+    if (!fallback) fail("{}: {}{} is missing", origin_of(key), key_prefix_, key);
     return *fallback;
   }
   T result{};
@@ -129,13 +190,15 @@ std::optional<Config> Config::object(std::string_view key) const {
   const SortedJson* value = find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) reject(key, "expected an object");
-  return Config({object_, value}, origin_, fmt::format("{}{}.", key_prefix_, key));
+  Config nested({object_, value}, std::string(origin_of(key)), fmt::format("{}{}.", key_prefix_, key));
+  nested.overrides_ = overrides_;
+  return nested;
 }
 
 void Config::reject(std::string_view key, std::string_view reason) const {
   const SortedJson* value = find(key);
-  fail("{}: {}{} is {:.120}: {}", origin_, key_prefix_, key, value != nullptr ? value->dump() : "absent",
-       reason);
+  fail("{}: {}{} is {:.120}: {}", origin_of(key), key_prefix_, key,
+       value != nullptr ? value->dump() : "absent", reason);
 }
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,11 +18,14 @@ class Config {
  public:
   static Config read(const std::filesystem::path& path);
   static Config parse(std::string_view text, std::string origin);
+  // The config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces the
+  // file's.
+  static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool holds_text(std::string_view key) const;
   std::vector<std::string> keys() const;
-  // The first of these keys that is present, or else the first.
+  // The first of these keys that is overridden, or else the first that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
 
   // Without a fallback, an absent key is an error.
@@ -38,10 +42,17 @@ class Config {
 
   // Throws an Error with the key, its value and `reason`.
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
+  // For when a model has been read: throws an Error for an override that nothing asked for.
+  void refuse_unread_overrides() const;
 
  private:
+  // Whether each overridden key, by its dotted name, has been asked for.
+  using Overrides = std::map<std::string, bool>;
+
   Config(std::shared_ptr<const SortedJson> object, std::string origin, std::string key_prefix);
   const SortedJson* find(std::string_view key) const;
+  bool is_overridden(std::string_view key) const;
+  std::string_view origin_of(std::string_view key) const;
   template <typename T>
   T get(std::string_view key, std::optional<T> fallback) const;
   template <typename T>
@@ -49,7 +60,8 @@ class Config {
 
   std::shared_ptr<const SortedJson> object_;
   std::string origin_;
-  std::string key_prefix_;  // of a nested object, such as "rope_scaling."
+  std::string key_prefix_;                // of a nested object, such as "rope_scaling."
+  std::shared_ptr<Overrides> overrides_;  // null if there are none
 };
 
 }  // namespace moesaic

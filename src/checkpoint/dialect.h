@@ -28,6 +28,8 @@ class Dialect {
   virtual std::string_view file_stem() const { return "model"; }
   // Whether a bias that the model's config does not announce is to be read. Smoothing leaves such biases.
   virtual bool adds_bias(const TensorStore& /*tensors*/, const std::string& /*name*/) const { return false; }
+  // Whether the states that enter a draft layer must first be multiplied by `rot.weight`.
+  virtual bool rotates_draft_states() const { return false; }
   // Takes the layer's weight, and whatever belongs to it.
   virtual StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) = 0;
 };

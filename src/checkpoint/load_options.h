@@ -17,6 +17,7 @@ enum class MatrixRole {
   Dense,  // a projection of attention or of an MLP
   Expert,
   KeptFloat,  // a projection that vllm-ascend takes only in float
+  Absorbed,   // likewise, but it is also dequantized if need be, since part of it is applied transposed
 };
 
 // A matrix that a model took from its checkpoint.

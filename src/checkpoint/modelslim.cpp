@@ -151,6 +151,8 @@ class ModelSlimDialect final : public Dialect {
     return tensors.has(bias) || description_.has(bias);
   }
 
+  bool rotates_draft_states() const override { return description_.flag("is_rot_used", false); }
+
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
     const std::string& weight = layer.weight_name();
     const std::string type_name = description_.text(weight, "FLOAT");

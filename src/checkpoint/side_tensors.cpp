@@ -14,7 +14,7 @@ using enum SideTensor;
 
 constexpr std::array kEndings{
     Ending{"rotary_emb.inv_freq", Unneeded},  // follows from the config
-    Ending{"rot.weight", Unneeded},           // feeds only a draft layer
+    Ending{"rot.weight", Unneeded},           // unless a draft layer takes it
     // ModelSlim's C8 and FAKQuant
     Ending{"kv_cache_scale", CacheQuantization},
     Ending{"kv_cache_offset", CacheQuantization},

@@ -78,6 +78,15 @@ void TensorStore::set_aside_under(const std::string& prefix) {
   }
 }
 
+std::vector<const Tensor*> TensorStore::under(const std::string& prefix) const {
+  std::vector<const Tensor*> tensors;
+  for (auto entry = tensors_.lower_bound(prefix); entry != tensors_.end() && entry->first.starts_with(prefix);
+       ++entry) {
+    tensors.push_back(&entry->second.tensor);
+  }
+  return tensors;
+}
+
 std::vector<const Tensor*> TensorStore::untaken() const {
   std::vector<const Tensor*> tensors;
   for (const auto& [name, entry] : tensors_) {

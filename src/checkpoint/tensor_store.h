@@ -24,7 +24,8 @@ class TensorStore {
   // These count tensors as taken, if they exist.
   void set_aside(const std::string& name);
   void set_aside_under(const std::string& prefix);
-  // In the order of their names.
+  // These are in the order of their names.
+  std::vector<const Tensor*> under(const std::string& prefix) const;
   std::vector<const Tensor*> untaken() const;
 
  private:

@@ -90,7 +90,7 @@ void QuantizeCommand::run() {
   options_.recipe.scheme = chosen_scheme();
   const std::filesystem::path model = source_.folder();
   std::vector<TakenMatrix> matrices;
-  open_model(model, Config::read(model / "config.json"), {.matrices = &matrices});
+  open_model(model, Config::read(model / "config.json"), {.every_matrix = true, .matrices = &matrices});
 
   const DeferredSignals signals;
   options_.interrupted = [] { return caught_signal != 0; };

@@ -157,7 +157,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
                                   options.decode_context + options.decode_steps + head_start);
 
   BenchmarkReport report{.processor = this_machine().processor, .threads = thread_count(engine)};
-  Runner runner(folder, Config::read(folder / "config.json"), engine);
+  Runner runner(folder, Config::of_model(folder, engine.hf_overrides), engine);
   const Program& program = runner.model().program;
   report.isa = runner.backend().name();
   report.cache_type = name_of(runner.model().half_type);
@@ -170,7 +170,8 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   std::unique_ptr<Rival> unfused;
   if (options.fusion_gain) {
     if (!std::exchange(engine.fuse_experts, false)) fail("--fusion-gain cannot go with --no-fuse-experts");
-    unfused = std::make_unique<Rival>(Rival{Runner(folder, Config::read(folder / "config.json"), engine)});
+    unfused =
+        std::make_unique<Rival>(Rival{Runner(folder, Config::of_model(folder, engine.hf_overrides), engine)});
   }
 
   std::mt19937 random;

@@ -173,7 +173,7 @@ class Engine::Loop {
 };
 
 Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)
-    : loop_(std::make_unique<Loop>(folder, Config::read(folder / "config.json"), options)) {}
+    : loop_(std::make_unique<Loop>(folder, Config::of_model(folder, options.hf_overrides), options)) {}
 
 Engine::~Engine() = default;
 

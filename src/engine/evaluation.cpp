@@ -110,7 +110,7 @@ int vocabulary_size(const Blueprint& blueprint) { return blueprint.model.value()
 
 Blueprint plan_for(const std::filesystem::path& folder, EngineOptions options, const Windows& windows) {
   if (!options.max_num_seqs) options.max_num_seqs = 1;
-  Blueprint blueprint(folder, Config::read(folder / "config.json"), options);
+  Blueprint blueprint(folder, Config::of_model(folder, options.hf_overrides), options);
   if (std::ssize(windows.front()) > blueprint.sizes.max_model_len) {
     fail("--window: {} tokens do not fit the context length of {}, which is {}", windows.front().size(),
          folder.string(), blueprint.sizes.max_model_len);

@@ -54,7 +54,7 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
   Preflight preflight;
   const Faults faults(preflight.faults);
   faults.attempt([&] {
-    const Config config = Config::read(folder / "config.json");
+    const Config config = Config::of_model(folder, options.hf_overrides);
     faults.attempt([&] { read_generation_defaults(folder, config); });
 
     std::vector<TakenMatrix> matrices;

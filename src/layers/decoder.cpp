@@ -28,14 +28,16 @@ void refuse_unsupported(const Config& config) {
 
 }  // namespace
 
-Decoder::Decoder(const Config& config)
+Decoder::Decoder(const Config& config) : Decoder(config, read_heads(config)) {}
+
+Decoder::Decoder(const Config& config, op::HeadShape rotary_heads)
     : hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),
-      heads(read_heads(config)),
+      heads(rotary_heads),
+      rope(read_rope(config, heads.head_dim)),
       norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))),
       tied_head_(config.flag("tie_word_embeddings", false)) {
   refuse_unsupported(config);
-  Rope rope = read_rope(config, heads.head_dim);
   model_.vocabulary_size = config.count("vocab_size");
   model_.max_positions = rope.max_positions;
   if (config.text(config.spelling({"dtype", "torch_dtype"}), "") == "float16")
@@ -43,12 +45,17 @@ Decoder::Decoder(const Config& config)
 
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   ModelPorts& ports = model_.ports;
-  ports.trunk = ops.begin_list();
   ports.tokens = per_token("tokens");
   // The engine widens the page table once it has settled the context length.
   ports.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
                      ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
-  rope_angles_ = ops.rope_angles(ports.placement.positions, std::move(rope.frequencies), rope.factor);
+  ports.trunk = begin_pass();
+}
+
+ListId Decoder::begin_pass() {
+  const ListId list = ops.begin_list();
+  rope_angles_ = ops.rope_angles(placement().positions, rope.frequencies, rope.factor);
+  return list;
 }
 
 Value Decoder::embed(const Weights& table) {
@@ -66,6 +73,11 @@ Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
 }
 
 Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
+  record_head(head, hidden, logit_scale);
+  return release();
+}
+
+void Decoder::record_head(const Weights& head, Value hidden, float logit_scale) {
   ModelPorts& ports = model_.ports;
   ports.output_rows = ops.input("output rows", RowDomain::Outputs, RowFormat::I32);
   const Value outputs = ops.share(ops.gather_rows(ports.output_rows, hidden));
@@ -75,14 +87,16 @@ Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
   ports.sampling = ops.sample_inputs(RowDomain::HeadRows, model_.vocabulary_size);
   // A tied checkpoint may store the head all the same, perhaps quantized.
   const Weights stored = head / "weight";
-  Weight weight = tied_head_ && !stored.exists()
-                      ? embedding_
-                      : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
-  Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), std::move(weight));
+  head_ = tied_head_ && !stored.exists()
+              ? embedding_
+              : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
+  Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), head_);
   if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
   ports.logits = ops.share(logits);
   ports.sampled = ops.share(ops.sample(logits, ports.sampling));
+}
 
+Model Decoder::release() {
   model_.program = std::move(ops).finish();
   return std::move(model_);
 }

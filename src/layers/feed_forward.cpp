@@ -34,7 +34,9 @@ Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias) {
 }
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key) {
-  const ExpertsConfig experts{.count = config.count(config.spelling({"num_experts", "num_local_experts"})),
+  const std::string_view count_key =
+      config.spelling({"num_experts", "num_local_experts", "n_routed_experts", "num_routed_experts"});
+  const ExpertsConfig experts{.count = config.count(count_key),
                               .width = config.count(width_key),
                               .top_k = config.count("num_experts_per_tok")};
   if (experts.top_k > experts.count)
@@ -77,7 +79,7 @@ Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, c
                      Value x) {
   const Value logits =
       d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
-  const Routing routing = d.ops.route(logits, config.top_k, {.renormalize = config.renormalize});
+  const Routing routing = d.ops.route(logits, config.top_k, config.routing);
   const Value gate = d.ops.grouped_matmul(x, std::move(experts.gate), routing);
   const Value up = d.ops.grouped_matmul(x, std::move(experts.up), routing);
   // Rounded to 16 bits and not yet weighted: the form in which a result can travel from another rank.

@@ -13,7 +13,7 @@ struct ExpertsConfig {
   int count = 0;
   int width = 0;
   int top_k = 0;
-  bool renormalize = true;  // the chosen experts' weights sum to 1
+  op::RoutingRule routing{.renormalize = true};
 };
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key);
@@ -29,7 +29,7 @@ ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConf
 ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, const Weights& down,
                                    const ExpertsConfig& config);
 
-// The sum of each token's top-k experts, weighted by the softmax of the router's logits.
+// The sum of each token's top-k experts, chosen and weighted from the router's logits.
 Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, const ExpertsConfig& config,
                      Value x);
 

@@ -47,6 +47,7 @@ void apply_yarn(Rope& rope, const Config& scaling, double theta) {
   const double implied =
       mscale != 0 && mscale_all_dim != 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1);
   rope.factor = static_cast<float>(scaling.number("attention_factor", implied));
+  rope.score_factor = static_cast<float>(std::pow(magnitude(mscale_all_dim), 2));
   stretch_limit(rope, original * factor);
 }
 

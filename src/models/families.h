@@ -6,8 +6,10 @@
 // Each family is one file in this folder, and a line in registry.cpp.
 namespace moesaic::models {
 
+Model deepseek_v3(const Config& config, const Weights& w);
 Model granite_moe(const Config& config, const Weights& w);
 Model llama(const Config& config, const Weights& w);
+Model pangu_ultra_moe(const Config& config, const Weights& w);
 Model qwen3(const Config& config, const Weights& w);
 Model qwen3_moe(const Config& config, const Weights& w);
 

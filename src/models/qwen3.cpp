@@ -33,7 +33,7 @@ Model qwen3(const Config& config, const Weights& w) {
 
 Model qwen3_moe(const Config& config, const Weights& w) {
   ExpertsConfig experts = read_experts_config(config, "moe_intermediate_size");
-  experts.renormalize = config.flag("norm_topk_prob", false);
+  experts.routing.renormalize = config.flag("norm_topk_prob", false);
   const int sparse_step = config.count("decoder_sparse_step", 1);
   const std::vector<int> dense_layers = config.integers("mlp_only_layers");
 

@@ -16,8 +16,10 @@ struct Family {
 };
 
 constexpr std::array kFamilies{
+    Family{"DeepseekV3ForCausalLM", "deepseek_v3", models::deepseek_v3},
     Family{"GraniteMoeForCausalLM", "granitemoe", models::granite_moe},
     Family{"LlamaForCausalLM", "llama", models::llama},
+    Family{"PanguUltraMoEForCausalLM", "pangu_ultra_moe", models::pangu_ultra_moe},
     Family{"Qwen3ForCausalLM", "qwen3", models::qwen3},
     Family{"Qwen3MoeForCausalLM", "qwen3_moe", models::qwen3_moe},
 };

@@ -11,7 +11,7 @@ namespace moesaic {
 enum class ListId : int {};
 
 // Flat lists of ops over shared buffers: recorded once, and replayed for every step. Each buffer is written
-// by at most one op.
+// by at most one op of a list.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<std::vector<Op>> lists;

@@ -42,7 +42,7 @@ ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder, co
     return text;
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
-    open_model(folder, Config::read(folder / "config.json"), {options.quantization});
+    open_model(folder, Config::of_model(folder, options.hf_overrides), {options.quantization});
     throw;
   }
 }

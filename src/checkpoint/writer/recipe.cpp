@@ -47,6 +47,7 @@ std::string fused_module_of(const TakenMatrix& matrix) {
   const std::string leaf = leaf_of(layer);
   if (matrix.role == MatrixRole::Expert) return matrix.shape.size() == 3 ? parent : parent_of(parent);
   if (leaf == "q_proj" || leaf == "k_proj" || leaf == "v_proj") return parent + ".qkv_proj";
+  if (leaf == "q_a_proj" || leaf == "kv_a_proj_with_mqa") return parent + ".fused_qkv_a_proj";
   if (leaf == "gate_proj" || leaf == "up_proj") return parent + ".gate_up_proj";
   return layer;
 }

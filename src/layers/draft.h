@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "layers/decoder.h"
+
+namespace moesaic {
+
+// Records the decoder layer of this number.
+using RecordLayer = std::function<Value(int layer, Value x)>;
+
+// Decoder::finish() for a family whose checkpoints may hold draft (MTP) layers, numbered on from the others.
+// Only the first is ever run, and only if LoadOptions asks for it.
+Model finish_with_draft(Decoder& d, const Config& config, const Weights& w, Value hidden,
+                        const RecordLayer& record_layer);
+
+}  // namespace moesaic

@@ -1,0 +1,131 @@
+#include "layers/latent_attention.h"
+
+#include <cmath>
+
+#include "program/weight_views.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kMostHeads = 1 << 10;
+constexpr int kWidestPart = 1 << 14;
+
+// A projection's rows are, head after head, `plain` values and then the rotary ones.
+struct HeadRows {
+  int heads;
+  int plain;
+  int rotary;
+
+  int count() const { return heads * (plain + rotary); }
+
+  Weight plain_part(const Weight& projection) const {
+    if (heads == 1) return slice_rows(projection, 0, plain);
+    return select(projection, plain, [](int channel) { return channel; });
+  }
+
+  // In the order that op::Rope pairs them. Queries and keys are reordered alike, so their product is the
+  // same.
+  Weight rotary_part(const Weight& projection, bool interleaved) const {
+    const int pairs = rotary / 2;
+    return select(projection, rotary, [&](int channel) {
+      return plain + (interleaved ? channel % pairs * 2 + channel / pairs : channel);
+    });
+  }
+
+  template <typename RowInHead>
+  Weight select(const Weight& projection, int channels, RowInHead row_in_head) const {
+    std::vector<int> rows;
+    for (int first = 0; first < count(); first += plain + rotary) {
+      for (int channel = 0; channel < channels; ++channel) rows.push_back(first + row_in_head(channel));
+    }
+    return select_rows(projection, std::move(rows));
+  }
+};
+
+struct Projected {
+  Value plain, rotated;
+};
+
+Projected project(Decoder& d, const Weights& w, HeadRows rows, bool interleaved, Value x, bool bias = false) {
+  const Weight projection = (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, bias);
+  return {d.ops.matmul(x, rows.plain_part(projection)),
+          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, interleaved)), d.rope_angles())};
+}
+
+Projected project_queries(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
+  const HeadRows rows{config.shape.heads, config.plain_dim, config.shape.rotary_dim};
+  if (!config.query_rank) return project(d, w / "q_proj", rows, config.interleaved, x);
+  const Value low_rank =
+      d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
+  return project(d, w / "q_b_proj", rows, config.interleaved, low_rank);
+}
+
+// For each head.
+struct UpProjections {
+  std::vector<Weight> transposed_keys, values;
+};
+
+UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig& config) {
+  const int per_head = config.plain_dim + config.value_dim;
+  const int rows = config.shape.heads * per_head;
+  const Weight whole = (w / "weight").matrix({rows, config.shape.latent_dim}, MatrixRole::Absorbed);
+  UpProjections up;
+  for (int first = 0; first < rows; first += per_head) {
+    up.transposed_keys.push_back(transpose(slice_rows(whole, first, config.plain_dim)));
+    up.values.push_back(slice_rows(whole, first + config.plain_dim, config.value_dim));
+  }
+  return up;
+}
+
+// Settings of later models that share this attention's tensors.
+void refuse_unsupported(const Config& config) {
+  if (config.has("index_topk")) config.reject("index_topk", "sparse attention is not supported");
+  if (config.has("llama_4_scaling")) config.reject("llama_4_scaling", "scaling by position is not supported");
+  if (config.integer("param_sink_number", 0) != 0)
+    config.reject("param_sink_number", "attention sinks are not supported");
+  if (config.has("sliding_window") && config.flag("use_sliding_window", true))
+    config.reject("sliding_window", "sliding-window attention is not supported");
+}
+
+}  // namespace
+
+LatentAttentionConfig read_latent_attention_config(const Config& config) {
+  refuse_unsupported(config);
+  const auto at_most = [&](int most, std::string_view key) {
+    const int count = config.count(key);
+    if (count > most) config.reject(key, "expected at most " + std::to_string(most));
+    return count;
+  };
+  const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
+  const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
+  const LatentAttentionConfig attention{
+      .shape = {.heads = at_most(kMostHeads, "num_attention_heads"),
+                .latent_dim =
+                    at_most(kWidestPart, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
+                .rotary_dim = at_most(kWidestPart, rotary_key)},
+      .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
+      .plain_dim = at_most(kWidestPart, config.spelling({"qk_nope_head_dim", "attention_qk_dim"})),
+      .value_dim = at_most(kWidestPart, config.spelling({"v_head_dim", "attention_v_dim"})),
+      .interleaved = config.flag("rope_interleave", true),
+      .bias = config.flag("attention_bias", false)};
+  if (attention.shape.rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
+  return attention;
+}
+
+Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
+  const op::LatentShape& shape = config.shape;
+  const Projected queries = project_queries(d, w, config, x);
+  const Projected key = project(d, w / "kv_a_proj_with_mqa", {1, shape.latent_dim, shape.rotary_dim},
+                                config.interleaved, x, config.bias);
+  const Value latents = d.norm(w / "kv_a_layernorm", key.plain);
+  const Value cache = d.ops.store_latent(latents, key.rotated, d.placement(), shape, d.half_type());
+
+  UpProjections up = load_up_projections(w / "kv_b_proj", config);
+  const Value absorbed = d.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
+  const float scale =
+      d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_dim));
+  const Value mixed = d.ops.latent_attention(absorbed, queries.rotated, cache, d.placement(), shape, scale);
+  return d.linear(w / "o_proj", d.hidden_size, d.ops.head_matmul(mixed, std::move(up.values)), config.bias);
+}
+
+}  // namespace moesaic

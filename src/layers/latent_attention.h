@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "layers/decoder.h"
+
+namespace moesaic {
+
+struct LatentAttentionConfig {
+  op::LatentShape shape;
+  std::optional<int> query_rank;  // unset if the queries are projected in one step
+  int plain_dim = 0;              // of each query and key, before the rotary part
+  int value_dim = 0;
+  bool interleaved = true;  // rotary pairs are channels 2j and 2j + 1
+  bool bias = false;        // on q_a_proj, kv_a_proj_with_mqa and o_proj
+
+  op::HeadShape rotary_heads() const { return {shape.heads, 1, shape.rotary_dim}; }
+};
+
+// In DeepSeek's spelling or Pangu's.
+LatentAttentionConfig read_latent_attention_config(const Config& config);
+
+// Multi-head latent attention, in its absorbed form: the key half of `kv_b_proj` is applied to the queries
+// and its value half to the results, so that the cache is never expanded.
+Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x);
+
+}  // namespace moesaic

@@ -1,0 +1,62 @@
+#include "layers/sigmoid_moe.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kMostSharedExperts = 64;
+
+op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts, bool biased) {
+  if (config.text("scoring_func", "sigmoid") != "sigmoid")
+    config.reject("scoring_func", "only sigmoid is supported");
+  const std::string method = biased ? "noaux_tc" : "greedy";
+  if (config.text("topk_method", method) != method)
+    config.reject("topk_method", "only " + method + " is supported for this model");
+
+  const int groups = config.count("n_group", 1);
+  const int kept = groups == 1 ? config.count("topk_group", 1) : config.count("topk_group");
+  if (groups > 1 && !biased) config.reject("n_group", "groups need a router with a bias");
+  if (experts.count % groups != 0 || (groups > 1 && experts.count < 2 * groups))
+    config.reject("n_group", "the experts must form equal groups of two or more");
+  if (kept > groups) config.reject("topk_group", "there are fewer groups than that");
+  if (kept * (experts.count / groups) < experts.top_k)
+    config.reject("topk_group", "that many groups hold fewer experts than num_experts_per_tok");
+  return {.scoring = op::RoutingRule::Scoring::Sigmoid,
+          .renormalize = config.flag("norm_topk_prob", true),
+          .scale = static_cast<float>(config.positive("routed_scaling_factor", 2.5)),
+          .groups = groups,
+          .groups_kept = kept};
+}
+
+// Pangu stores it beside the router, and DeepSeek within it.
+std::vector<float> load_routing_bias(const Weights& w, int experts) {
+  const Weights beside = w / "e_score_correction_bias";
+  return (beside.exists() ? beside : w / "gate.e_score_correction_bias").floats(experts);
+}
+
+}  // namespace
+
+SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
+  ExpertsConfig experts = read_experts_config(config, "moe_intermediate_size");
+  experts.routing = read_routing(config, experts, biased);
+  const std::string_view shared_key = config.spelling({"n_shared_experts", "num_shared_experts"});
+  const int shared = config.integer(shared_key, 0);
+  if (shared < 0 || shared > kMostSharedExperts)
+    config.reject(shared_key, "expected 0 to " + std::to_string(kMostSharedExperts));
+  return {.dense_layers = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"})),
+          .sparse_step = config.count("moe_layer_freq", 1),
+          .dense_width = config.count("intermediate_size"),
+          .shared_width = shared * experts.width,
+          .biased = biased,
+          .experts = experts};
+}
+
+Value sigmoid_moe(Decoder& d, const Weights& w, const SigmoidMoeConfig& config, int layer, Value x) {
+  if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(d, w, config.dense_width, x);
+  ExpertsConfig experts = config.experts;
+  if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);
+  const Value routed = routed_experts(d, w / "gate", load_experts(d, w / "experts", experts), experts, x);
+  if (config.shared_width == 0) return routed;
+  return d.ops.add(routed, mlp(d, w / "shared_experts", config.shared_width, x));
+}
+
+}  // namespace moesaic
