@@ -11,7 +11,6 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 constexpr int kLargestGroup = 1 << 20;
 
 std::atomic<int> caught_signal = 0;
