@@ -19,6 +19,7 @@ constexpr int kExperts = 3;
 constexpr int kExpertWidth = 41;
 constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
+constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
 constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
 
 // One weight for each format in use, with groups and static scales that suit the small problem.
@@ -38,10 +39,21 @@ std::vector<WeightInfo> formats_in(const Program& program) {
   return formats;
 }
 
+// Null if the program has no such op.
+template <typename Description>
+const Description* find_op(const Program& program) {
+  for (const std::vector<Op>& ops : program.lists) {
+    for (const Op& op : ops) {
+      if (const auto* found = std::get_if<Description>(&op)) return found;
+    }
+  }
+  return nullptr;
+}
+
 // Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
 class Problem {
  public:
-  explicit Problem(const std::vector<WeightInfo>& formats) {
+  explicit Problem(const Program& model) {
     ops_.begin_list();
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
@@ -57,9 +69,20 @@ class Problem {
       const Value cache = ops_.store_kv(kv, kv, placement, kHeads, type);
       check(fmt::format("{} attention", name_of(type)), ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
     }
+    if (const auto* store = find_op<op::StoreLatent>(model))
+      check_latent_attention(x, kv, placement,
+                             float_type_of(model[store->cache].format).value_or(FloatType::Bf16));
+    if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
+      const WeightInfo format{.format = by_head->weights.front()->info().format};
+      const Value y =
+          ops_.head_matmul(x, {weight(format, 35, kHeads.head_dim), weight(format, 35, kHeads.head_dim)});
+      check("per-head matmul", y, 1e-5);
+    }
+    if (find_op<op::Concat>(model) != nullptr) check("concatenation", ops_.concat(kv, x), 0);
+    if (const auto* route = find_op<op::Route>(model)) check_routing(route->rule);
 
     const Routing routing = ops_.route(float_input(kExperts), 2, {.renormalize = true});
-    for (const WeightInfo& format : formats) {
+    for (const WeightInfo& format : formats_in(model)) {
       check(format.format.describe() + " matmul", ops_.matmul(x, weight(format, 35, kWidth)), 1e-5);
       const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value up = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
@@ -87,8 +110,10 @@ class Problem {
         }
       }
       if (worst > entry.tolerance * largest) {
-        fail("self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}; try another --isa",
-             backend.name(), entry.name, worst, largest);
+        fail(
+            "self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}, so its answers cannot be "
+            "trusted; choose other kernels with --device or --isa",
+            backend.name(), entry.name, worst, largest);
       }
     }
   }
@@ -128,6 +153,20 @@ class Problem {
     checks_.push_back({std::move(name), ops_.share(value), tolerance});
   }
 
+  void check_latent_attention(Value queries, Value latents, const Placement& placement, FloatType type) {
+    const Value cache = ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, type);
+    const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
+    check("latent attention", ops_.latent_attention(queries, rotary_queries, cache, placement, kLatent, 1),
+          1e-5);
+  }
+
+  // The weights also show which experts were chosen.
+  void check_routing(op::RoutingRule rule) {
+    const int expert_count = 5 * rule.groups;
+    if (!rule.bias.empty()) rule.bias = values(expert_count);
+    check("routing", ops_.route(float_input(expert_count), 3, std::move(rule)).weights, 1e-5);
+  }
+
   std::unique_ptr<Executable> run(Backend& backend) const {
     RowCounts counts;
     counts[RowDomain::Tokens] = kTokens;
@@ -162,7 +201,7 @@ class Problem {
 }  // namespace
 
 void self_test(Backend& backend, const Program& program) {
-  Problem(formats_in(program)).compare(backend, *make_reference_backend());
+  Problem(program).compare(backend, *make_reference_backend());
 }
 
 }  // namespace moesaic

@@ -9,7 +9,8 @@
 
 namespace moesaic::cpu {
 
-// The threads of a pool walk a list together, and meet at a barrier after each stage.
+// The threads of a pool walk a list together, and meet at a barrier after each stage. With
+// Dispatch::Eager they instead return to the caller after each op.
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const InstructionSet& instruction_set, int threads, Dispatch dispatch = Dispatch::Replay)

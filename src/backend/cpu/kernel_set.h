@@ -43,27 +43,68 @@ struct MatmulBlock {
 // the blocks are folded from left to right.
 inline constexpr int kKeyBlock = 128;
 
-// Query heads of one sequence that share a KV head. In a page, that head has its keys as
-// [padded_dim][kPageTokens] and then its values as [kPageTokens][padded_dim].
-struct AttentionBlock {
-  const float* const* queries;
-  float* const* outputs;
-  const int* key_counts;  // of each query, never decreasing
+// What a query has gathered from some keys. It is followed by their weighted sum of values. That and `sum`
+// are relative to `maximum`, the largest score.
+struct alignas(64) Summary {
+  float maximum;
+  float sum;
+};
+
+// With room for a whole number of vector pairs of values.
+constexpr std::size_t summary_bytes(std::size_t value_dim) {
+  return sizeof(Summary) + (value_dim + 31) / 32 * 32 * sizeof(float);
+}
+
+// One block of a sequence's keys, and the queries that take it from the cache together.
+struct KeyBlock {
+  int start;              // the position of its first key
+  const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
   int query_count;
   const std::int32_t* pages;
-  const std::byte* cache;  // the head's place in page 0
+  const std::byte* cache;  // the keys' place in page 0
   std::size_t page_stride;
   FloatType cache_type;
+  float scale;
+  std::byte* summaries;  // one for each query, `summary_stride` apart
+  std::size_t summary_stride;
+  bool fresh;  // the block replaces the summaries, and is not folded into them
+  std::byte* scratch;
+};
+
+// Query heads that share a KV head. In a page, that head has its keys as [padded_dim][kPageTokens] and then
+// its values as [kPageTokens][padded_dim].
+struct AttentionBlock {
+  KeyBlock keys;
+  const float* const* queries;
   int head_dim;
   int padded_dim;
-  float scale;
-  float* scratch;  // attention_scratch_floats() of them
 };
 
 inline constexpr int kMaxTileRows = 12;
 
-constexpr std::size_t attention_scratch_floats(std::size_t query_count, std::size_t padded_dim) {
-  return query_count * (padded_dim + 2) + kMaxTileRows * (kKeyBlock + padded_dim);
+constexpr std::size_t attention_scratch_bytes(std::size_t head_dim) {
+  return kMaxTileRows * (kKeyBlock * sizeof(float) + summary_bytes(head_dim));
+}
+
+// Some heads of some tokens. A page is [kPageTokens][padded_dim], each latent vector followed at once by its
+// rotary key. The queries are packed like f32 weights, and each token's heads start a new strip.
+struct LatentBlock {
+  KeyBlock keys;
+  const std::byte* query_strips;
+  int heads;  // of each token
+  int latent_dim;
+  int key_dim;
+  int padded_dim;
+};
+
+// The floats from one key to the next, once they are widened. An odd number of cache lines spreads a column
+// over all the sets of the first-level cache.
+constexpr std::size_t widened_key_floats(std::size_t padded_dim) { return padded_dim | 16; }
+
+constexpr std::size_t latent_scratch_bytes(std::size_t latent_dim, std::size_t padded_dim,
+                                           std::size_t strip_heads) {
+  return kKeyBlock * (widened_key_floats(padded_dim) + strip_heads) * sizeof(float) +
+         strip_heads * summary_bytes(latent_dim);
 }
 
 struct KernelSet {
@@ -74,6 +115,9 @@ struct KernelSet {
                std::byte* strip_vector);
   void (*matmul)(const MatmulBlock& block);
   void (*attend)(const AttentionBlock& block);
+  void (*attend_latent)(const LatentBlock& block);
+  // Folds the summary of the next block of keys into that of all before it.
+  void (*fold)(const Summary* next, int value_dim, Summary* total);
 
   // These work on one row of `n` values. An output may be the first input.
   void (*scale)(const float* x, float factor, int n, float* output);
@@ -89,6 +133,9 @@ struct KernelSet {
   float (*maximum)(const float* x, int n);
   // Writes exp((x - shift) * factor) and returns its sum.
   float (*exponentials)(const float* x, float shift, float factor, int n, float* output);
+  // Zeroes each weight whose key is NaN or below `least_key`, and returns the sum of the others. The keys may
+  // be the weights.
+  float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
 
   // For the roofline. `bytes` is a multiple of 4096; the other two return the multiply-adds that they did.
   std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes);

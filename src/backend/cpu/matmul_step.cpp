@@ -17,8 +17,9 @@ constexpr int kTasksPerThread = 8;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
 constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
 
-// Runs Matmul and GatedMatmul. Each group's rows are cut into blocks, and a task is one block times a range
-// of strips, so that one busy expert cannot idle the other threads.
+// Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
+// are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
+// the other threads.
 //
 // When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
 // their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
@@ -36,7 +37,8 @@ class MatmulStep final : public Step {
         input_(binder.view(input)),
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
-        block_rows_(std::clamp(static_cast<int>(kBlockBytes / input_.stride), kMinBlockRows, kMaxBlockRows)) {
+        block_rows_(std::clamp(static_cast<int>(kBlockBytes * heads(groups) / input_.stride), kMinBlockRows,
+                               kMaxBlockRows)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
@@ -52,12 +54,11 @@ class MatmulStep final : public Step {
 
   void run(const Worker& worker) override {
     const int total_rows = rows_.count(worker.counts);
-    const auto group_start = [&](int group) {
-      return offsets_ != nullptr ? offsets_[group] : group * total_rows;
+    const auto group_start = [&](int group) { return offsets_ != nullptr ? offsets_[group] : 0; };
+    const auto rows_in = [&](int group) {
+      return offsets_ != nullptr ? offsets_[group + 1] - offsets_[group] : total_rows;
     };
-    const auto blocks_in = [&](int group) {
-      return ceil_div(group_start(group + 1) - group_start(group), block_rows_);
-    };
+    const auto blocks_in = [&](int group) { return ceil_div(rows_in(group), block_rows_); };
     if (total_rows == 0) return;
 
     int blocks = 0;
@@ -70,8 +71,7 @@ class MatmulStep final : public Step {
       const int block = task / parts;
       while (block >= first_block + blocks_in(group)) first_block += blocks_in(group++);
       const auto row_at = [&](int index) {
-        const std::int64_t rows = group_start(group + 1) - group_start(group);
-        return group_start(group) + static_cast<int>(rows * index / blocks_in(group));
+        return group_start(group) + static_cast<int>(std::int64_t{rows_in(group)} * index / blocks_in(group));
       };
       const auto strip_at = [&](int part) {
         return std::min(shape_.strip_count(), 2 * (strip_pairs() * part / parts));
@@ -99,6 +99,8 @@ class MatmulStep final : public Step {
     std::atomic<int> parts_done{0};
   };
 
+  std::size_t heads(const std::optional<op::Groups>& groups) const { return groups ? 1 : matrices_.size(); }
+
   int parts_per_block(int blocks, int threads) const {
     if (threads == 1) return 1;
     const auto parts = [&](int tasks, std::size_t task_bytes) {
@@ -114,10 +116,12 @@ class MatmulStep final : public Step {
   int strip_pairs() const { return ceil_div(shape_.strip_count(), 2); }
 
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
+    const std::size_t head = offsets_ != nullptr ? 0 : task.group;
     std::array<const std::byte*, kMaxBlockRows> rows;
     for (int row = task.first_row; row < task.end_row; ++row) {
       rows[row - task.first_row] =
-          input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row);
+          input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row) +
+          head * shape_.info().columns * sizeof(float);
     }
     const StripMatrix& matrix = *matrices_[task.group];
     const int strips_at_once = shape_.tiled() ? task.end_strip - task.first_strip : 1;
@@ -135,7 +139,7 @@ class MatmulStep final : public Step {
           .zeros = matrix.zeros(strip),
           .bias = matrix.bias(strip),
           .gated = shape_.gated(),
-          .output = output.data + column * size_of(output_type_),
+          .output = output.data + (head * shape_.info().rows + column) * size_of(output_type_),
           .output_stride = output.stride,
           .output_type = output_type_,
           .columns = shape_.info().rows - column,
@@ -186,13 +190,23 @@ class MatmulStep final : public Step {
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };
 
+std::unique_ptr<Step> bind_plain(Binder& binder, BufferId input, BufferId output,
+                                 const std::optional<op::Groups>& groups,
+                                 const std::vector<Weight>& weights) {
+  std::vector<const StripMatrix*> matrices(weights.size());
+  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(weights[i]);
+  return std::make_unique<MatmulStep>(binder, input, output, groups, std::move(matrices),
+                                      std::vector<ActivationFormat>{});
+}
+
 }  // namespace
 
 std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op) {
-  std::vector<const StripMatrix*> matrices(op.weights.size());
-  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.weights[i]);
-  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
-                                      std::vector<ActivationFormat>{});
+  return bind_plain(binder, op.input, op.output, op.groups, op.weights);
+}
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op) {
+  return bind_plain(binder, op.input, op.output, std::nullopt, op.weights);
 }
 
 std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op) {

@@ -1,4 +1,7 @@
+#include <array>
+#include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <numeric>
 
 #include "backend/cpu/step.h"
@@ -50,33 +53,84 @@ class GroupByExpertStep final : public Step {
   std::int64_t* const load_;
 };
 
+class Router {
+ public:
+  Router(Binder& binder, const op::Route& op)
+      : kernels_(binder.kernels),
+        rule_(op.rule),
+        expert_count_(binder.plan[op.logits].width),
+        top_k_(binder.plan[op.experts].width),
+        logits_(binder.view(op.logits)),
+        experts_(binder.view(op.experts)),
+        weights_(binder.view(op.weights)) {
+    binder.need_thread_scratch((2 * expert_count_ + rule_.groups) * sizeof(float) +
+                               rule_.groups_kept * sizeof(std::int32_t));
+  }
+
+  void operator()(int row, const Worker& worker) const {
+    const std::span<const float> logits(logits_.row<float>(row), expert_count_);
+    const std::span<std::int32_t> chosen(experts_.row<std::int32_t>(row), top_k_);
+    auto* scores = reinterpret_cast<float*>(worker.scratch);
+    if (rule_.bias.empty()) find_largest(logits, chosen);
+
+    float divisor = 1;
+    if (rule_.scoring == op::RoutingRule::Scoring::Softmax) {
+      std::ranges::transform(logits, scores, rank_key);
+      divisor = kernels_.exponentials(scores, scores[chosen.front()], 1, expert_count_, scores);
+    } else {
+      // In double precision, since a last bit can decide between two experts once their biases are added.
+      std::ranges::transform(logits, scores,
+                             [](double logit) { return static_cast<float>(1 / (1 + std::exp(-logit))); });
+    }
+    if (!rule_.bias.empty()) choose_with_bias(scores, scores + expert_count_, chosen);
+
+    if (rule_.renormalize) {
+      divisor = 1e-20F;
+      for (const std::int32_t expert : chosen) divisor += scores[expert];
+    }
+    std::ranges::transform(chosen, weights_.row<float>(row),
+                           [&](std::int32_t expert) { return scores[expert] / divisor * rule_.scale; });
+  }
+
+ private:
+  void choose_with_bias(const float* scores, float* keys, std::span<std::int32_t> chosen) const {
+    kernels_.add(scores, rule_.bias.data(), expert_count_, keys);
+    if (rule_.groups == 1) return find_largest({keys, keys + expert_count_}, chosen);
+
+    const int size = expert_count_ / rule_.groups;
+    const auto group = [&](std::size_t index) { return std::span<float>(keys + index * size, size); };
+    const std::span<float> group_keys(keys + expert_count_, rule_.groups);
+    for (std::size_t index = 0; index < group_keys.size(); ++index) {
+      std::array<std::int32_t, 2> best{};
+      find_largest(group(index), best);
+      group_keys[index] = group(index)[best[0]] + group(index)[best[1]];
+    }
+    const std::span<std::int32_t> kept(reinterpret_cast<std::int32_t*>(group_keys.data() + group_keys.size()),
+                                       rule_.groups_kept);
+    find_largest(group_keys, kept);
+
+    // The kept groups close ranks. Masking the others would not do: a kept key may be minus infinity too.
+    std::ranges::sort(kept);
+    for (std::size_t place = 0; place < kept.size(); ++place)
+      std::memmove(group(place).data(), group(kept[place]).data(), size * sizeof(float));
+    find_largest({keys, kept.size() * size}, chosen);
+    for (std::int32_t& expert : chosen) expert = kept[expert / size] * size + expert % size;
+  }
+
+  const KernelSet& kernels_;
+  const op::RoutingRule& rule_;
+  int expert_count_;
+  int top_k_;
+  BufferView logits_, experts_, weights_;
+};
+
 }  // namespace
 
 std::unique_ptr<Step> bind_step(Binder& binder, const op::GroupByExpert& op) {
   return std::make_unique<GroupByExpertStep>(binder, op);
 }
 
-RowKernel bind_row(Binder& binder, const op::Route& op) {
-  const int expert_count = binder.plan[op.logits].width;
-  const int top_k = binder.plan[op.experts].width;
-  binder.need_thread_scratch(expert_count * sizeof(float));
-  return [=, &kernels = binder.kernels, renormalize = op.rule.renormalize, logits = binder.view(op.logits),
-          experts = binder.view(op.experts),
-          weights = binder.view(op.weights)](int row, const Worker& worker) {
-    const std::span<const float> scores(logits.row<float>(row), expert_count);
-    const std::span<std::int32_t> chosen(experts.row<std::int32_t>(row), top_k);
-    find_largest(scores, chosen);
-
-    auto* exponentials = reinterpret_cast<float*>(worker.scratch);
-    float total = kernels.exponentials(scores.data(), scores[chosen.front()], 1, expert_count, exponentials);
-    if (renormalize) {
-      total = 0;
-      for (const std::int32_t expert : chosen) total += exponentials[expert];
-    }
-    for (int place = 0; place < top_k; ++place)
-      weights.row<float>(row)[place] = exponentials[chosen[place]] / total;
-  };
-}
+RowKernel bind_row(Binder& binder, const op::Route& op) { return Router(binder, op); }
 
 RowKernel bind_row(Binder& binder, const op::Combine& op) {
   return

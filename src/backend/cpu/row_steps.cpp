@@ -50,6 +50,15 @@ RowKernel bind_row(Binder& binder, const op::SwiGlu& op) {
   return bind_pairwise(binder, binder.kernels.swiglu, op.gate, op.up, op.output);
 }
 
+RowKernel bind_row(Binder& binder, const op::Concat& op) {
+  return [left_bytes = binder.plan[op.left].row_bytes(), right_bytes = binder.plan[op.right].row_bytes(),
+          left = binder.view(op.left), right = binder.view(op.right),
+          output = binder.view(op.output)](int row, const Worker&) {
+    std::memcpy(output.row(row), left.row(row), left_bytes);
+    std::memcpy(output.row(row) + left_bytes, right.row(row), right_bytes);
+  };
+}
+
 RowKernel bind_row(Binder& binder, const op::RmsNorm& op) {
   return [&op, &kernels = binder.kernels, width = binder.plan[op.input].width, input = binder.view(op.input),
           output = binder.view(op.output)](int row, const Worker&) {
@@ -122,8 +131,8 @@ RowKernel bind_if_row_wise(Binder& binder, const Description& op) {
 
 class RowChainStep final : public Step {
  public:
-  RowChainStep(Binder& binder, const RowChain& chain) : rows_(chain.rows) {
-    for (const Op& op : chain.ops) {
+  RowChainStep(Binder& binder, Rows rows, std::span<const Op> ops) : rows_(rows) {
+    for (const Op& op : ops) {
       kernels_.push_back(
           std::visit([&](const auto& description) { return bind_if_row_wise(binder, description); }, op));
     }
@@ -148,8 +157,8 @@ class RowChainStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> bind_step(Binder& binder, const RowChain& chain) {
-  return std::make_unique<RowChainStep>(binder, chain);
+std::unique_ptr<Step> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops) {
+  return std::make_unique<RowChainStep>(binder, rows, ops);
 }
 
 }  // namespace moesaic::cpu

@@ -1,6 +1,7 @@
-#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <span>
 
 #include "backend/cpu/step.h"
@@ -10,35 +11,72 @@
 namespace moesaic::cpu {
 namespace {
 
-// Samples one row. Nothing sorts the whole vocabulary: each filter only finds the worst token that it keeps.
-class Sampler {
+// Weights, which are at most 1, fall into buckets by their leading bits: 32 to an octave.
+constexpr int kBucketShift = 18;
+constexpr int kBuckets = (std::bit_cast<std::int32_t>(1.0F) >> kBucketShift) + 1;
+constexpr int kStretch = 256;  // tokens that a draw can skip at once
+
+int bucket_of(float weight) { return std::bit_cast<std::int32_t>(weight) >> kBucketShift; }
+
+// A thread's working memory, for one row.
+struct Workspace {
+  static std::size_t bytes(int vocabulary) {
+    return (kBuckets + ceil_div(vocabulary, kStretch)) * sizeof(double) +
+           padded(vocabulary) * (2 * sizeof(float) + sizeof(TokenId));
+  }
+  static std::size_t padded(int vocabulary) { return round_up<std::size_t>(vocabulary, 16); }
+
+  Workspace(std::byte* scratch, int vocabulary)
+      : edited(reinterpret_cast<float*>(scratch)),
+        weights(edited + padded(vocabulary)),
+        tokens(reinterpret_cast<TokenId*>(weights + padded(vocabulary))),
+        buckets(reinterpret_cast<double*>(tokens + padded(vocabulary)), kBuckets),
+        stretches(buckets.data() + kBuckets, ceil_div(vocabulary, kStretch)) {}
+
+  float* edited;   // logits
+  float* weights;  // unnormalized probabilities; 0 once a token is dropped
+  TokenId* tokens;
+  std::span<double> buckets, stretches;  // sums of weights
+};
+
+// One row of logits. Nothing sorts the vocabulary: each filter only finds the worst token that it keeps.
+class Distribution {
  public:
-  static std::size_t scratch_bytes(std::size_t vocabulary) {
-    return vocabulary * (sizeof(float) + sizeof(TokenId));
+  Distribution(const KernelSet& kernels, const float* logits, int size, const Workspace& space)
+      : kernels_(kernels),
+        logits_(logits, size),
+        size_(size),
+        largest_(kernels.maximum(logits, size)),
+        space_(space) {}
+
+  TokenId choose(const SampleRequest& request) const {
+    const SamplingParams& params = request.params;
+    if (params.temperature == 0 || !std::isfinite(largest_)) return best();
+    kernels_.exponentials(logits_.data(), largest_, 1 / params.temperature, size_, space_.weights);
+    if (params.top_k > 0 && params.top_k < size_)
+      kernels_.keep_at_least(logits_.data(), kth_logit(params.top_k), size_, space_.weights);
+    double total = keep_weights_from(params.min_p);
+    if (params.top_p < 1 && total > 0) total = keep_nucleus(params.top_p * total);
+    return token_at(random_draw(request.seed, request.position) * total);
   }
 
-  Sampler(const KernelSet& kernels, std::span<const float> logits, std::byte* scratch)
-      : kernels_(kernels),
-        logits_(logits),
-        size_(static_cast<int>(logits.size())),
-        largest_(kernels.maximum(logits.data(), size_)),
-        weights_(reinterpret_cast<float*>(scratch)),
-        tokens_(reinterpret_cast<TokenId*>(weights_ + size_)) {}
+  void report_logprobs(int alternatives, SampledToken& result) const {
+    const float log_sum = std::log(kernels_.exponentials(logits_.data(), largest_, 1, size_, space_.weights));
+    const auto logprob = [&](TokenId token) { return logits_[token] - largest_ - log_sum; };
+    result.logprob = logprob(result.token);
+    result.rank = 1;
+    for (TokenId token = 0; token < size_; ++token) result.rank += better(token, result.token) ? 1 : 0;
 
-  SampledToken sample(const SampleRequest& request) {
-    SampledToken result{.token = request.given_token};
-    if (result.token < 0) {
-      const bool greedy = request.params.temperature == 0 || !std::isfinite(largest_);
-      result.token = greedy ? best() : draw(request);
-    }
-    if (request.top_logprobs >= 0) report_logprobs(request.top_logprobs, result);
-    return result;
+    result.top_count = std::min(alternatives, size_);
+    const std::span top(space_.tokens, result.top_count);
+    find_largest(logits_, top);
+    for (std::size_t i = 0; i < top.size(); ++i) result.top[i] = {top[i], logprob(top[i])};
   }
 
  private:
   TokenId best() const {
-    const auto found = std::ranges::find(logits_, largest_);
-    return found != logits_.end() ? static_cast<TokenId>(found - logits_.begin()) : 0;
+    if (largest_ == -INFINITY) return 0;  // every token ties, with NaN too
+    return static_cast<TokenId>(std::ranges::find(logits_, largest_) - logits_.begin());
   }
 
   bool better(TokenId a, TokenId b) const {
@@ -47,108 +85,132 @@ class Sampler {
     return key_a > key_b || (key_a == key_b && a < b);
   }
 
-  double total(std::span<const TokenId> tokens) const {
-    double sum = 0;
-    for (const TokenId token : tokens) sum += weights_[token];
-    return sum;
-  }
-
   // The k-th largest logit, from a heap of the best k so far, which most tokens never enter.
-  float kth_logit(int k) {
+  float kth_logit(int k) const {
     const auto order = [this](TokenId a, TokenId b) { return better(a, b); };
-    const std::span heap(tokens_, k);
-    for (int token = 0; token < k; ++token) heap[token] = token;
+    const std::span heap(space_.tokens, k);
+    std::iota(heap.begin(), heap.end(), 0);
     std::ranges::make_heap(heap, order);
+    float worst = rank_key(logits_[heap.front()]);
     for (int token = k; token < size_; ++token) {
-      if (!(logits_[token] > rank_key(logits_[heap.front()]))) continue;
+      if (!(logits_[token] > worst)) continue;
       std::ranges::pop_heap(heap, order);
       heap.back() = token;
       std::ranges::push_heap(heap, order);
+      worst = rank_key(logits_[heap.front()]);
     }
-    return rank_key(logits_[heap.front()]);
+    return worst;
   }
 
-  // The token at which the weights, summed from the best down, reach `wanted`. It halves the candidates, and
-  // leaves them out of order.
-  TokenId crossing_token(std::span<TokenId> candidates, double wanted) const {
+  // Drops the lighter tokens, and those whose weight is NaN. Sums each stretch, and returns the total.
+  double keep_weights_from(float least) const {
+    double total = 0;
+    for (int first = 0; first < size_; first += kStretch) {
+      float* weights = space_.weights + first;
+      total += space_.stretches[first / kStretch] =
+          kernels_.keep_at_least(weights, least, std::min(kStretch, size_ - first), weights);
+    }
+    return total;
+  }
+
+  // Keeps the best tokens until their weights reach `wanted`, and returns their total. Only the tokens of the
+  // bucket in which that happens need ranking.
+  double keep_nucleus(double wanted) const {
+    const std::span<const float> weights(space_.weights, size_);
+    const std::span<double> buckets = space_.buckets;
+    std::ranges::fill(buckets, 0);
+    for (const float weight : weights) {
+      if (const int index = bucket_of(weight); index > 0) buckets[index] += weight;
+    }
+    int bucket = kBuckets - 1;
+    for (; bucket > 0 && buckets[bucket] < wanted; --bucket) wanted -= buckets[bucket];
+    if (bucket == 0) return keep_weights_from(0);
+
+    TokenId* end = space_.tokens;
+    for (std::size_t token = 0; token < weights.size(); ++token) {
+      if (bucket_of(weights[token]) == bucket) *end++ = static_cast<TokenId>(token);
+    }
+    drop_beyond({space_.tokens, end}, wanted);
+    return keep_weights_from(std::bit_cast<float>(bucket << kBucketShift));
+  }
+
+  // Drops the candidates after the one at which their weights, summed from the best down, reach `wanted`.
+  void drop_beyond(std::span<TokenId> candidates, double wanted) const {
     while (candidates.size() > 1) {
-      const std::size_t half = candidates.size() / 2;
-      std::ranges::nth_element(candidates, candidates.begin() + static_cast<std::ptrdiff_t>(half),
+      const std::span<TokenId> upper = candidates.first(candidates.size() / 2);
+      const std::span<TokenId> lower = candidates.subspan(upper.size());
+      std::ranges::nth_element(candidates, lower.begin(),
                                [this](TokenId a, TokenId b) { return better(a, b); });
-      const double upper = total(candidates.first(half));
-      candidates = upper >= wanted ? candidates.first(half) : candidates.subspan(half);
-      if (upper < wanted) wanted -= upper;
+      double sum = 0;
+      for (const TokenId token : upper) sum += space_.weights[token];
+      if (sum >= wanted) {
+        for (const TokenId token : lower) space_.weights[token] = 0;
+        candidates = upper;
+      } else {
+        wanted -= sum;
+        candidates = lower;
+      }
     }
-    return candidates.front();
   }
 
-  // In order of id.
-  template <typename Keep>
-  std::span<TokenId> collect(Keep keep) {
-    std::size_t count = 0;
-    for (TokenId token = 0; token < size_; ++token) {
-      if (keep(token)) tokens_[count++] = token;
+  // The token at which the weights, summed in order of id, pass `point`.
+  TokenId token_at(double point) const {
+    int first = 0;
+    for (; first + kStretch < size_ && space_.stretches[first / kStretch] <= point; first += kStretch)
+      point -= space_.stretches[first / kStretch];
+    // A stretch's sum was rounded, so its tokens may fall just short.
+    TokenId last_kept = -1;
+    for (TokenId token = first; token < std::min(size_, first + kStretch) && point >= 0; ++token) {
+      if (space_.weights[token] > 0) last_kept = token;
+      point -= space_.weights[token];
     }
-    return {tokens_, count};
-  }
-
-  TokenId draw(const SampleRequest& request) {
-    const SamplingParams& params = request.params;
-    kernels_.exponentials(logits_.data(), largest_, 1 / params.temperature, size_, weights_);
-    const float least_logit = params.top_k > 0 && params.top_k < size_ ? kth_logit(params.top_k) : -INFINITY;
-    const auto allowed = [&](TokenId token) {
-      return logits_[token] >= least_logit && weights_[token] >= params.min_p;
-    };
-    std::span<TokenId> kept = collect(allowed);
-
-    if (params.top_p < 1 && kept.size() > 1) {
-      const double sum = total(kept);
-      // Together, the tokens under this weight cannot make up the share that is cut off.
-      const double negligible = (1 - double{params.top_p}) * sum / static_cast<double>(kept.size());
-      const auto rest =
-          std::ranges::remove_if(kept, [&](TokenId token) { return weights_[token] < negligible; });
-      const TokenId last = crossing_token({kept.begin(), rest.begin()}, params.top_p * sum);
-      kept = collect([&](TokenId token) { return logits_[token] >= logits_[last] && !better(last, token); });
-    }
-
-    double remaining = random_draw(request.seed, request.position) * total(kept);
-    for (const TokenId token : kept) {
-      remaining -= weights_[token];
-      if (remaining < 0) return token;
-    }
-    return best();
-  }
-
-  void report_logprobs(int alternatives, SampledToken& result) {
-    const float log_sum = std::log(kernels_.exponentials(logits_.data(), largest_, 1, size_, weights_));
-    const auto logprob = [&](TokenId token) { return logits_[token] - largest_ - log_sum; };
-    result.logprob = logprob(result.token);
-    result.rank = 1;
-    for (TokenId token = 0; token < size_; ++token) result.rank += better(token, result.token) ? 1 : 0;
-
-    result.top_count = std::min(alternatives, size_);
-    const std::span top(tokens_, result.top_count);
-    find_largest(logits_, top);
-    for (std::size_t i = 0; i < top.size(); ++i) result.top[i] = {top[i], logprob(top[i])};
+    return last_kept >= 0 ? last_kept : best();
   }
 
   const KernelSet& kernels_;
   const std::span<const float> logits_;
   const int size_;
   const float largest_;
-  float* const weights_;  // unnormalized probabilities
-  TokenId* const tokens_;
+  const Workspace& space_;
 };
+
+void apply_edits(std::span<const LogitEdit> edits, float* logits) {
+  for (const LogitEdit& edit : edits) {
+    const float biased = logits[edit.token] + edit.bias;
+    logits[edit.token] = (biased > 0 ? biased / edit.repetition : biased * edit.repetition) - edit.penalty;
+  }
+}
+
+void apply_mask(const std::uint32_t* mask, int vocabulary, float* logits) {
+  for (int first = 0; first < vocabulary; first += 32) {
+    for (std::uint32_t banned = ~mask[first / 32]; banned != 0; banned &= banned - 1) {
+      if (const int token = first + std::countr_zero(banned); token < vocabulary) logits[token] = -INFINITY;
+    }
+  }
+}
 
 }  // namespace
 
 RowKernel bind_row(Binder& binder, const op::Sample& op) {
-  const std::size_t vocabulary = binder.plan[op.logits].width;
-  binder.need_thread_scratch(Sampler::scratch_bytes(vocabulary));
-  return [=, &kernels = binder.kernels, logits = binder.view(op.logits), requests = binder.view(op.requests),
+  const int vocabulary = binder.plan[op.logits].width;
+  binder.need_thread_scratch(Workspace::bytes(vocabulary));
+  return [vocabulary, &kernels = binder.kernels, logits = binder.view(op.logits),
+          requests = binder.view(op.requests), edits = binder.view(op.edits), masks = binder.view(op.masks),
           output = binder.view(op.output)](int row, const Worker& worker) {
-    Sampler sampler(kernels, {logits.row<float>(row), vocabulary}, worker.scratch);
-    *output.row<SampledToken>(row) = sampler.sample(*requests.row<SampleRequest>(row));
+    const SampleRequest& request = *requests.row<SampleRequest>(row);
+    const Workspace space(worker.scratch, vocabulary);
+    const float* raw = logits.row<float>(row);
+    SampledToken result{.token = request.given_token};
+    if (result.token < 0) {
+      const bool edited = request.edit_count > 0 || request.masked != 0;
+      if (edited) std::copy_n(raw, vocabulary, space.edited);
+      apply_edits({edits.row<LogitEdit>(row), static_cast<std::size_t>(request.edit_count)}, space.edited);
+      if (request.masked != 0) apply_mask(masks.row<std::uint32_t>(row), vocabulary, space.edited);
+      result.token = Distribution(kernels, edited ? space.edited : raw, vocabulary, space).choose(request);
+    }
+    if (request.top_logprobs >= 0)
+      Distribution(kernels, raw, vocabulary, space).report_logprobs(request.top_logprobs, result);
+    *output.row<SampledToken>(row) = result;
   };
 }
 

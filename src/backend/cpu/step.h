@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "backend/cpu/kernel_set.h"
 #include "backend/cpu/packed_weights.h"
@@ -44,6 +45,7 @@ struct Binder {
   const KernelSet& kernels;
   PackedWeights& weights;
   ScratchPool& pool;
+  int threads;
   std::size_t thread_scratch_bytes = 0;
 
   BufferView view(BufferId buffer) const { return plan.view(memory, buffer); }
@@ -57,14 +59,17 @@ struct Binder {
 
 std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op);
 std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op);
 std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::LatentAttention& op);
 std::unique_ptr<Step> bind_step(Binder& binder, const op::GroupByExpert& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const RowChain& chain);
+std::unique_ptr<Step> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 
 // A bound row-wise op. It may refer to the op that it was bound from.
 using RowKernel = std::function<void(int row, const Worker& worker)>;
 
 RowKernel bind_row(Binder& binder, const op::StoreKv& op);
+RowKernel bind_row(Binder& binder, const op::StoreLatent& op);
 RowKernel bind_row(Binder& binder, const op::Route& op);
 RowKernel bind_row(Binder& binder, const op::Combine& op);
 RowKernel bind_row(Binder& binder, const op::Sample& op);

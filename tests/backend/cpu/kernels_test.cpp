@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/suite/harness.h"
@@ -38,51 +36,6 @@ class EveryInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, EveryInstructionSet, testing::ValuesIn(instruction_sets_and_models()),
                          name_of_case<cpu::InstructionSet>);
-
-TEST_P(EveryInstructionSet, ActivationsAreRoundedToTheBit) {
-  Problem source(1);
-  for (const WeightInfo& weight : every_format()) {
-    ActivationFormat format = weight.activations;
-    if (format.type == ActivationFormat::Type::Float) continue;
-    if (format.type == ActivationFormat::Type::Int8) format.group = weight.format.group;
-    for (int trial = 0; trial < 60; ++trial) {
-      const int width = source.between(1, 300);
-      std::vector<float> values =
-          source.uniform(width, std::ldexp(1.0F, source.between(-140, 100) * (trial % 2)));
-      if (trial % 5 == 0) {  // full of ties
-        for (float& value : values) value = static_cast<float>(source.between(-254, 254)) / 2;
-        values[0] = 127;
-      }
-      if (trial == 7) std::ranges::fill(values, 0);
-      if (trial == 9) values.back() = NAN;
-      if (trial == 11) values.back() = -INFINITY;
-
-      std::vector<float> expected(width + 64);
-      std::vector<float> actual = expected;
-      quantize_activations(format, values, reinterpret_cast<std::byte*>(expected.data()));
-      GetParam().kernels->quantize(format, values.data(), width, reinterpret_cast<std::byte*>(actual.data()));
-      for (std::size_t i = 0; i < expected.size(); ++i) {
-        const bool is_float = format.type == ActivationFormat::Type::E4M3 || i == 0;
-        if (is_float && std::isnan(expected[i]) && std::isnan(actual[i])) continue;
-        ASSERT_EQ(std::bit_cast<std::uint32_t>(actual[i]), std::bit_cast<std::uint32_t>(expected[i]))
-            << format.describe() << ", trial " << trial << ", word " << i;
-      }
-    }
-  }
-}
-
-TEST_P(EveryInstructionSet, NarrowingRoundsToNearestEven) {
-  std::vector<float> values = Problem(1).uniform(200, 70000);
-  values.insert(values.end(), {0.0F, -0.0F, 1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1e-7F, INFINITY, NAN,
-                               std::numeric_limits<float>::max()});
-  for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
-    std::vector<std::byte> expected(values.size() * 2);
-    std::vector<std::byte> actual = expected;
-    for (std::size_t i = 0; i < values.size(); ++i) store_float(type, values[i], &expected[2 * i]);
-    GetParam().kernels->narrow(values.data(), static_cast<int>(values.size()), type, actual.data());
-    EXPECT_EQ(actual, expected) << name_of(type);
-  }
-}
 
 TEST_P(EveryInstructionSet, ExponentialsAreWithinTwoUlp) {
   std::vector<float> x = Problem(1).uniform(5000, 87);

@@ -10,11 +10,47 @@ namespace {
 
 constexpr int kKeyBlock = 128;  // of every back end
 
-// Whole sequences, on shuffled pages. The keys of `poisoned_token`, and its values, are NaN.
-struct AttentionProblem : Problem {
-  AttentionProblem(const std::vector<int>& lengths, op::HeadShape shape, FloatType type,
-                   int poisoned_token = -1)
-      : Problem(std::accumulate(lengths.begin(), lengths.end(), 0)) {
+using Shape = std::variant<op::HeadShape, op::LatentShape>;
+
+struct Case {
+  std::vector<int> lengths;  // of whole sequences
+  Shape shape;
+  FloatType type = FloatType::Bf16;
+  std::vector<std::int32_t> attending;  // the only tokens that attend; all do if it is empty
+  int poisoned_token = -1;              // all that it stores is NaN
+  bool hard_values = false;             // the first values are those that are hardest to round
+};
+
+// The sequences lie on shuffled pages.
+class AttentionProblem : public Problem {
+ public:
+  explicit AttentionProblem(const Case& wanted)
+      : Problem(std::accumulate(wanted.lengths.begin(), wanted.lengths.end(), 0)), case_(wanted) {
+    const Placement placement = place_sequences();
+    counts[RowDomain::Outputs] = static_cast<int>(case_.attending.size());
+    Placement readers = placement;
+    readers.positions = attending_rows(placement.positions);
+    readers.sequences = attending_rows(placement.sequences);
+
+    if (const auto* heads = std::get_if<op::HeadShape>(&case_.shape)) {
+      const Value keys = stored(heads->kv_heads * heads->head_dim);
+      const Value cache = ops.store_kv(keys, stored(ops[keys].width), placement, *heads, case_.type);
+      result = ops.attention(queries(heads->query_heads * heads->head_dim), cache, readers, *heads, 0.5F);
+      return;
+    }
+    const auto shape = std::get<op::LatentShape>(case_.shape);
+    const Value latents = stored(shape.latent_dim);
+    const Value cache = ops.store_latent(latents, stored(shape.rotary_dim), placement, shape, case_.type);
+    const Value latent_queries = queries(shape.heads * shape.latent_dim);
+    result = ops.latent_attention(latent_queries, queries(shape.heads * shape.rotary_dim), cache, readers,
+                                  shape, 2 / std::sqrt(static_cast<float>(shape.latent_dim)));
+  }
+
+  Value result;
+
+ private:
+  Placement place_sequences() {
+    const std::vector<int>& lengths = case_.lengths;
     const int width = ceil_div(std::ranges::max(lengths), kPageTokens);
     std::vector<std::int32_t> pages(lengths.size() * width);
     std::iota(pages.begin(), pages.end(), 0);
@@ -31,54 +67,101 @@ struct AttentionProblem : Problem {
                         position % kPageTokens);
       }
     }
-    const Placement placement{input(RowFormat::I32, 1, positions), input(RowFormat::I32, 1, sequences),
-                              input(RowFormat::I32, 1, slots),
-                              input(RowFormat::I32, width, pages, RowDomain::Sequences)};
-    const auto keys_or_values = [&] {
-      const int kv_width = shape.kv_heads * shape.head_dim;
-      std::vector<float> values = uniform(counts[RowDomain::Tokens] * kv_width);
-      if (poisoned_token >= 0)
-        std::fill_n(values.begin() + std::ptrdiff_t{poisoned_token} * kv_width, kv_width, NAN);
-      return input(RowFormat::F32, kv_width, values);
-    };
-    const Value keys = keys_or_values();
-    const Value cache = ops.store_kv(keys, keys_or_values(), placement, shape, type);
-    result = ops.attention(floats(shape.query_heads * shape.head_dim, 4), cache, placement, shape, 0.5F);
+    return {input(RowFormat::I32, 1, positions), input(RowFormat::I32, 1, sequences),
+            input(RowFormat::I32, 1, slots), input(RowFormat::I32, width, pages, RowDomain::Sequences)};
   }
 
-  Value result;
+  Value attending_rows(Value all) {
+    if (case_.attending.empty()) return all;
+    return ops.gather_rows(input(RowFormat::I32, 1, case_.attending, RowDomain::Outputs), all);
+  }
+
+  Value queries(int width) { return attending_rows(floats(width, 4)); }
+
+  Value stored(int width) {
+    std::vector<float> values = uniform(counts[RowDomain::Tokens] * width);
+    if (case_.poisoned_token >= 0)
+      std::fill_n(values.begin() + std::ptrdiff_t{case_.poisoned_token} * width, width, NAN);
+    if (case_.hard_values) std::ranges::copy(halfway_values(), values.begin());
+    return input(RowFormat::F32, width, values);
+  }
+
+  const Case case_;
 };
 
-TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
-  struct Case {
-    std::vector<int> lengths;
-    op::HeadShape shape;
-    FloatType type;
-  };
-  for (const auto& [lengths, shape, type] : {
-           Case{{1, 2 * kKeyBlock + 3, 17}, {2, 2, 8}, FloatType::Bf16},
-           Case{{kKeyBlock + 1, 16}, {3, 1, 34}, FloatType::F16}, Case{{33}, {16, 2, 64}, FloatType::Bf16},
-           Case{{5, 3}, {100, 1, 6}, FloatType::F16},  // more heads in a group than a block takes
-       }) {
-    SCOPED_TRACE(shape.head_dim);
-    const AttentionProblem problem(lengths, shape, type);
-    const Output prefill = problem.on(GetParam(), problem.result);
+void expect_the_reference_in_prefill_and_decode(const Candidate& candidate, const std::vector<Case>& cases) {
+  for (const Case& wanted : cases) {
+    SCOPED_TRACE(&wanted - cases.data());
+    const AttentionProblem problem(wanted);
+    const Output prefill = problem.on(candidate, problem.result);
     EXPECT_TRUE(close(prefill, problem.on_reference(problem.result), 1e-5));
-    EXPECT_TRUE(same_bits(problem.row_by_row(GetParam(), problem.result), prefill));
-    EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = 3}), prefill));
+    EXPECT_TRUE(same_bits(problem.row_by_row(candidate, problem.result), prefill));
+    EXPECT_TRUE(same_bits(problem.on(candidate, problem.result, {.threads = 3}), prefill));
+  }
+}
+
+TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
+  expect_the_reference_in_prefill_and_decode(
+      GetParam(), {
+                      {{1, 2 * kKeyBlock + 3, 17}, op::HeadShape{2, 2, 8}},
+                      {{kKeyBlock + 1, 16}, op::HeadShape{3, 1, 34}, FloatType::F16},
+                      {{33}, op::HeadShape{16, 2, 64}},
+                      {{5, 3}, op::HeadShape{100, 1, 6}, FloatType::F16},  // more heads than a block takes
+                  });
+}
+
+TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
+  expect_the_reference_in_prefill_and_decode(
+      GetParam(), {
+                      {{1, kKeyBlock + 3, 17}, op::LatentShape{3, 10, 2}},
+                      {{19, 2}, op::LatentShape{5, 45, 18}, FloatType::F16},
+                      {{7, 1}, op::LatentShape{19, 512, 64}},
+                      {{3, 2}, op::LatentShape{133, 16, 6}, FloatType::F16},  // more heads than a block takes
+                  });
+}
+
+// A few tokens over a long context, as in decoding and in checking drafts, for which a back end may share out
+// the keys. Two of them lie on either side of a block's edge.
+TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSharedOut) {
+  constexpr int kLength = 6 * kKeyBlock + 1;
+  for (const Shape& shape :
+       {Shape{op::HeadShape{4, 2, 6}}, Shape{op::LatentShape{2, 7, 2}}, Shape{op::LatentShape{35, 5, 2}}}) {
+    const AttentionProblem last({{kLength, 3}, shape, FloatType::Bf16, {kLength - 1}});
+    const AttentionProblem several(
+        {{kLength, 3}, shape, FloatType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
+    const Output alone = last.on(GetParam(), last.result);
+    const Output together = several.on(GetParam(), several.result);
+    EXPECT_TRUE(close(together, several.on_reference(several.result), 1e-5));
+    EXPECT_EQ(together.rows[1], alone.rows[0]);
+    for (const int threads : {2, 7}) {
+      EXPECT_TRUE(same_bits(last.on(GetParam(), last.result, {.threads = threads}), alone));
+      EXPECT_TRUE(same_bits(several.on(GetParam(), several.result, {.threads = threads}), together));
+    }
   }
 }
 
 TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
-  const AttentionProblem clean({40}, {1, 1, 16}, FloatType::Bf16);
-  const AttentionProblem poisoned({40}, {1, 1, 16}, FloatType::Bf16, kPoisoned);
-  Output expected = clean.on(GetParam(), clean.result);
-  Output actual = poisoned.on(GetParam(), poisoned.result);
-  EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
-  expected.rows.resize(kPoisoned);
-  actual.rows.resize(kPoisoned);
-  EXPECT_TRUE(same_bits(actual, expected));
+  for (const Shape& shape : {Shape{op::HeadShape{1, 1, 16}}, Shape{op::LatentShape{2, 12, 4}}}) {
+    const AttentionProblem clean({{40}, shape});
+    const AttentionProblem poisoned({.lengths = {40}, .shape = shape, .poisoned_token = kPoisoned});
+    Output expected = clean.on(GetParam(), clean.result);
+    Output actual = poisoned.on(GetParam(), poisoned.result);
+    EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
+    expected.rows.resize(kPoisoned);
+    actual.rows.resize(kPoisoned);
+    EXPECT_TRUE(same_bits(actual, expected));
+  }
+}
+
+// A sequence's first token gets back its own value, as the cache holds it.
+TEST_P(EveryBackend, TheCacheNarrowsToNearestEven) {
+  for (const Shape& shape : {Shape{op::HeadShape{1, 1, 37}}, Shape{op::LatentShape{1, 37, 20}}}) {
+    for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
+      const AttentionProblem problem({.lengths = {1, 1}, .shape = shape, .type = type, .hard_values = true});
+      EXPECT_TRUE(close(problem.on(GetParam(), problem.result), problem.on_reference(problem.result), 0));
+    }
+  }
 }
 
 }  // namespace

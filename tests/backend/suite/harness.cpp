@@ -42,25 +42,34 @@ Output Problem::row_by_row(const Candidate& candidate, Value result) const {
   return run(*candidate.make(1, Dispatch::Replay), result, {}, 1);
 }
 
-Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
+std::unique_ptr<Executable> Problem::bind(Backend& backend, Value result, const Setting& setting) const {
   ProgramBuilder copy = ops;
   copy.share(result);
   Program program = std::move(copy).finish();
   if (setting.fuse) fuse_gated_matmuls(program);
-  const std::unique_ptr<Executable> executable = backend.bind(make_plan(program, counts), setting.layout);
+  std::unique_ptr<Executable> executable = backend.bind(make_plan(program, counts), setting.layout);
+  write_inputs(*executable, 0, counts);
+  return executable;
+}
 
-  Output output{program[result]};
+void Problem::write_inputs(Executable& executable, int first_token, const RowCounts& step) const {
+  for (const auto& [value, bytes] : inputs_) {
+    const Buffer& buffer = ops[value];
+    const int skipped = buffer.rows.domain == RowDomain::Tokens ? first_token : 0;
+    for (int row = 0; row < buffer.rows.count(step); ++row) {
+      std::memcpy(executable.view(value).row(row), &bytes.at((skipped + row) * buffer.row_bytes()),
+                  buffer.row_bytes());
+    }
+  }
+}
+
+Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
+  const std::unique_ptr<Executable> executable = bind(backend, result, setting);
+  Output output{ops[result]};
   RowCounts step = counts;
   step[RowDomain::Tokens] = rows_at_once;
   for (int first = 0; first < counts[RowDomain::Tokens]; first += rows_at_once) {
-    for (const auto& [value, bytes] : inputs_) {
-      const Buffer& buffer = program[value];
-      const int skipped = buffer.rows.domain == RowDomain::Tokens ? first : 0;
-      for (int row = 0; row < buffer.rows.count(step); ++row) {
-        std::memcpy(executable->view(value).row(row), &bytes.at((skipped + row) * buffer.row_bytes()),
-                    buffer.row_bytes());
-      }
-    }
+    if (first > 0) write_inputs(*executable, first, step);
     executable->replay(ListId{}, step);
     if (first == 0) executable->replay(ListId{}, step);
     for (int row = 0; row < output.buffer.rows.count(step); ++row) {
@@ -106,6 +115,16 @@ std::vector<WeightInfo> every_format() {
 
 std::string describe(const WeightInfo& format) {
   return format.format.describe() + " on " + format.activations.describe();
+}
+
+std::vector<float> halfway_values() {
+  return {0.0F,          -0.0F,
+          1 + 0x1p-8F,   1 + 0x3p-8F,
+          -1 - 0x1p-8F,  1 + 0x1p-8F + 0x1p-23F,
+          1 + 0x1p-11F,  1 + 0x3p-11F,
+          -1 - 0x3p-11F, 1 + 0x1p-11F + 0x1p-23F,
+          2 - 0x1p-23F,  0x1p-25F,
+          0x3p-25F,      1e-7F};
 }
 
 testing::AssertionResult close(const Output& actual, const Output& expected, double share) {

@@ -85,8 +85,11 @@ class Problem {
   Output on(const Candidate& candidate, Value result, const Setting& setting = {}) const;
   // The same, but giving the back end one token at a time.
   Output row_by_row(const Candidate& candidate, Value result) const;
+  // Bound, and with the inputs in place.
+  std::unique_ptr<Executable> bind(Backend& backend, Value result, const Setting& setting) const;
 
  private:
+  void write_inputs(Executable& executable, int first_token, const RowCounts& step) const;
   Output run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const;
 
   std::map<Value, std::vector<std::byte>> inputs_;
@@ -95,6 +98,9 @@ class Problem {
 // Every way in which a checkpoint can pair weights and activations, without a shape.
 std::vector<WeightInfo> every_format();
 std::string describe(const WeightInfo& format);
+
+// Values that lie halfway between two of bf16 or of f16, or just beside, and others that narrow badly.
+std::vector<float> halfway_values();
 
 // Each f32 within `share` of the largest expected magnitude.
 testing::AssertionResult close(const Output& actual, const Output& expected, double share);

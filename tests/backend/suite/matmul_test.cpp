@@ -71,6 +71,29 @@ TEST_P(EveryBackend, MatmulGivesTheSameBitsAtEveryRowCount) {
   }
 }
 
+TEST_P(EveryBackend, HeadMatmulMatchesTheReference) {
+  struct Shape {
+    int tokens, heads, outputs, inputs;
+    Encoding encoding;
+  };
+  for (const auto [tokens, heads, outputs, inputs, encoding] : {
+           Shape{3, 2, 512, 128, Encoding::Bf16},
+           {2, 2, 128, 512, Encoding::Bf16},
+           {101, 3, 17, 9, Encoding::F16},
+           {14, 19, 5, 33, Encoding::F32},
+           {1, 1, 40, 1, Encoding::Bf16},
+       }) {
+    SCOPED_TRACE(testing::Message() << heads << " of " << outputs << " x " << inputs);
+    Problem problem(tokens);
+    std::vector<Weight> weights(heads);
+    for (Weight& weight : weights) weight = problem.weight({.format = {encoding}}, outputs, inputs);
+    const Value y = problem.ops.head_matmul(problem.floats(heads * inputs), weights);
+    const Output actual = problem.on(GetParam(), y);
+    EXPECT_TRUE(close(actual, problem.on_reference(y), kSumRounding));
+    expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
+  }
+}
+
 TEST(ReferenceBackend, GivesTheSameBitsOnFractalNzAsOnPlainRows) {
   for (const WeightInfo& format : every_format()) {
     Problem problem(3);
@@ -134,6 +157,19 @@ TEST_P(EveryBackend, ExpertLayerMatchesTheReferenceFusedOrNot) {
     EXPECT_TRUE(close(actual, problem.on_reference(y), expert_tolerance(format)));
     expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
   }
+}
+
+TEST_P(EveryBackend, EagerDispatchGivesTheSameBitsAsReplay) {
+  Problem problem(9);
+  const Routing routing = problem.ops.route(problem.floats(6), 2, {.renormalize = true});
+  WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
+  const Value mixed = expert_layer(problem, routing, 6, 45, 41, [&](int) { return w8a8; });
+  const Value y =
+      problem.ops.rms_norm(problem.ops.add(mixed, problem.floats(45)), problem.uniform(45), 1e-6F);
+  const Output replayed = problem.on(GetParam(), y);
+  for (const int threads : {1, 3})
+    EXPECT_TRUE(
+        same_bits(problem.on(GetParam(), y, {.threads = threads, .dispatch = Dispatch::Eager}), replayed));
 }
 
 TEST_P(EveryBackend, ThreadsShareOneBusyExpert) {

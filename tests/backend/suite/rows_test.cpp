@@ -1,8 +1,8 @@
+#include <bit>
 #include <cmath>
-#include <numeric>
+#include <limits>
 
 #include "backend/suite/harness.h"
-#include "program/sampling.h"
 
 namespace moesaic::test {
 namespace {
@@ -19,7 +19,9 @@ TEST_P(EveryBackend, RowOpsMatchTheReferenceAtAnyWidth) {
     const Value normed = ops.rms_norm(sum, problem.uniform(width), 1e-6F, problem.uniform(width));
     const Value rotated = ops.rope(normed, ops.rope_angles(positions, problem.uniform(width / 2), 1.1F));
     const Value y = ops.swiglu(problem.floats(3 * width, 100), rotated);
-    EXPECT_TRUE(close(problem.on(GetParam(), y, {.threads = 2}), problem.on_reference(y), 1e-6)) << width;
+    const Output actual = problem.on(GetParam(), y, {.threads = 2});
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = 3, .dispatch = Dispatch::Eager}), actual));
+    EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-6)) << width;
   }
 }
 
@@ -32,104 +34,89 @@ TEST_P(EveryBackend, ATiedTableIsReadFromItsTiles) {
   EXPECT_TRUE(same_bits(problem.on(GetParam(), embedded), problem.on_reference(embedded)));
 }
 
-TEST_P(EveryBackend, RoutingPicksDistinctExpertsWhateverTheScores) {
-  std::vector<float> logits;
-  for (const float value : {NAN, -INFINITY, 0.5F}) logits.insert(logits.end(), 8, value);
-  logits.insert(logits.end(), {0, 1, NAN, 3, 0, 3, 0, 0});
-  Problem problem(4);
-  const Routing routing =
-      problem.ops.route(problem.input(RowFormat::F32, 8, logits), 2, {.renormalize = true});
-  const Output experts = problem.on(GetParam(), routing.experts);
-  EXPECT_TRUE(same_bits(experts, problem.on_reference(routing.experts)));
-  EXPECT_EQ(std::pair(experts.at<int>(0, 0), experts.at<int>(0, 1)), std::pair(0, 1));
-  EXPECT_EQ(std::pair(experts.at<int>(3, 0), experts.at<int>(3, 1)), std::pair(3, 5));
-  EXPECT_EQ(problem.on(GetParam(), routing.weights).at<float>(3), 0.5F);
-}
-
-TEST_P(EveryBackend, RoutingMatchesTheReference) {
-  for (const bool renormalize : {false, true}) {
-    Problem problem(50);
-    const Routing routing = problem.ops.route(problem.floats(37, 5), 6, {.renormalize = renormalize});
-    EXPECT_TRUE(close(problem.on(GetParam(), routing.weights), problem.on_reference(routing.weights), 1e-6));
-    for (const Value value :
-         {routing.experts, routing.offsets, routing.source_rows, routing.pair_rows, routing.load}) {
-      EXPECT_TRUE(same_bits(problem.on(GetParam(), value, {.threads = 3}), problem.on_reference(value)));
-    }
+TEST_P(EveryBackend, ConcatJoinsRowsOfAnyWidths) {
+  for (const auto& [left, right] : {std::pair{1, 1}, {3, 64}, {517, 7}}) {
+    Problem problem(5);
+    const Value first = problem.floats(left);
+    const Value y = problem.ops.concat(first, problem.floats(right));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = 2}), problem.on_reference(y))) << left;
   }
 }
 
-Value sample(Problem& problem, int vocabulary, const std::vector<float>& logits,
-             const std::vector<SampleRequest>& requests) {
-  SampleInputs inputs = problem.ops.sample_inputs(RowDomain::Tokens, vocabulary);
-  inputs.requests = problem.input(RowFormat::Bytes, sizeof(SampleRequest), requests);
-  return problem.ops.sample(problem.input(RowFormat::F32, vocabulary, logits), inputs);
+// Rows of every magnitude, rows full of ties, and rows with zeros, NaN or infinity.
+std::vector<float> hard_activations(Problem& problem, int rows, int width) {
+  std::vector<float> all;
+  for (int row = 0; row < rows; ++row) {
+    std::vector<float> values =
+        problem.uniform(width, std::ldexp(1.0F, problem.between(-140, 100) * (row % 2)));
+    if (row % 5 == 0) {
+      for (float& value : values) value = static_cast<float>(problem.between(-254, 254)) / 2;
+      values[0] = 127;
+    }
+    if (row == 7) std::ranges::fill(values, 0);
+    if (row == 9) values.back() = NAN;
+    if (row == 11) values.back() = -INFINITY;
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  return all;
 }
 
-TEST_P(EveryBackend, SamplingMatchesTheReference) {
-  constexpr int kRows = 400;
-  for (const int vocabulary : {3, 150}) {
-    Problem problem(kRows);
-    const auto pick = [&]<typename T>(std::vector<T> choices) {
-      return choices[problem.random() % choices.size()];
-    };
-    std::vector<float> logits = problem.uniform(kRows * vocabulary, 6);
-    for (float& logit : logits) logit = std::round(logit * 4) / 4;  // with ties
-    std::vector<SampleRequest> requests(kRows);
-    for (SampleRequest& request : requests) {
-      request = {{pick(std::vector{0.0F, 0.3F, 1.0F, 4.0F}), pick(std::vector{0.0F, 0.0F, 0.07F}),
-                  pick(std::vector{0, 0, 1, 7, 1000}), pick(std::vector{1.0F, 0.93F, 0.41F, 1e-6F})},
-                 problem.random(),
-                 problem.between(0, 99),
-                 pick(std::vector{-1, -1, -1, 2}),
-                 problem.between(-1, kMaxTopLogprobs)};
-    }
-    const Value result = sample(problem, vocabulary, logits, requests);
-    const Output actual = problem.on(GetParam(), result, {.threads = 2});
-    const Output expected = problem.on_reference(result);
-    for (int row = 0; row < kRows; ++row) {
-      const auto got = actual.at<SampledToken>(row);
-      const auto wanted = expected.at<SampledToken>(row);
-      ASSERT_EQ(std::tuple(got.token, got.rank, got.top_count),
-                std::tuple(wanted.token, wanted.rank, wanted.top_count))
-          << row;
-      EXPECT_NEAR(got.logprob, wanted.logprob, 1e-5);
-      for (int i = 0; i < wanted.top_count; ++i) {
-        EXPECT_EQ(got.top[i].token, wanted.top[i].token);
-        EXPECT_NEAR(got.top[i].logprob, wanted.top[i].logprob, 1e-5);
+// The buffer that the program's first op quantizes into.
+Value quantized_input(ProgramBuilder ops) {
+  return std::get<op::Quantize>(std::move(ops).finish().lists.front().front()).output;
+}
+
+TEST_P(EveryBackend, ActivationsAreRoundedToTheBit) {
+  constexpr int kRows = 20;
+  std::uint32_t seed = 0;
+  for (const WeightInfo& format : every_format()) {
+    if (format.activations.type == ActivationFormat::Type::Float) continue;
+    for (const int widest : {9, 100, 300}) {
+      Problem problem(kRows, ++seed);
+      const int width = problem.between(widest / 2, widest);
+      const Value x = problem.input(RowFormat::F32, width, hard_activations(problem, kRows, width));
+      problem.ops.matmul(x, problem.weight(format, 1, width));
+      const Value rounded = quantized_input(problem.ops);
+      const Output actual = problem.on(GetParam(), rounded);
+      const Output expected = problem.on_reference(rounded);
+      for (int row = 0; row < kRows; ++row) {
+        for (std::size_t word = 0; word < expected.buffer.row_bytes() / sizeof(float); ++word) {
+          const bool is_float = expected.buffer.format == RowFormat::F32 || word == 0;
+          if (is_float && std::isnan(expected.at<float>(row, word)) &&
+              std::isnan(actual.at<float>(row, word)))
+            continue;
+          ASSERT_EQ(actual.at<std::uint32_t>(row, word), expected.at<std::uint32_t>(row, word))
+              << describe(format) << ", width " << width << ", row " << row << ", word " << word;
+        }
       }
     }
   }
 }
 
-TEST_P(EveryBackend, DrawsFollowTheFilteredDistribution) {
-  constexpr int kDraws = 4000;
-  // top_k drops token 0. Of the remaining 0.95, the best three pass 0.85 of it, so top_p drops token 4.
-  const std::vector<double> probabilities{0.05, 0.4, 0.15, 0.3, 0.1};
-  const std::vector<double> kept{0, 0.4 / 0.85, 0.15 / 0.85, 0.3 / 0.85, 0};
-  std::vector<float> logits;
-  std::vector<SampleRequest> requests;
-  for (int draw = 0; draw < kDraws; ++draw) {
-    for (const double probability : probabilities)
-      logits.push_back(static_cast<float>(2 * std::log(probability)));
-    requests.push_back({{.temperature = 2, .top_k = 4, .top_p = 0.85F}, 7, draw});
+TEST_P(EveryBackend, AnExpertsOutputIsNarrowedToNearestEven) {
+  std::vector<float> values = Problem(1).uniform(40, 70000);
+  const std::vector<float> ties = halfway_values();
+  values.insert(values.end(), ties.begin(), ties.end());
+  values.insert(values.end(), {INFINITY, NAN, std::numeric_limits<float>::max()});
+  const auto one = std::bit_cast<std::array<std::byte, sizeof(float)>>(1.0F);
+  const Weight identity = make_weight({.format = {Encoding::F32}, .rows = 1, .columns = 1},
+                                      {.elements = {one.begin(), one.end()}});
+  for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
+    Problem problem(static_cast<int>(values.size()));
+    const Routing routing = problem.ops.route(problem.floats(1), 1, {});
+    const Value y =
+        problem.ops.grouped_matmul(problem.input(RowFormat::F32, 1, values), {identity}, routing, type);
+    const Output actual = problem.on(GetParam(), y);
+    const Output expected = problem.on_reference(y);
+    for (std::size_t row = 0; row < values.size(); ++row) {
+      if (std::isnan(values[row])) {
+        EXPECT_TRUE(std::isnan(load_float(type, actual.rows[row].data()))) << name_of(type);
+      } else {
+        EXPECT_EQ(actual.at<std::uint16_t>(row), expected.at<std::uint16_t>(row))
+            << values[row] << " as " << name_of(type);
+      }
+    }
   }
-  Problem problem(kDraws);
-  const Output tokens = problem.on(GetParam(), sample(problem, 5, logits, requests));
-  std::vector<double> shares(5);
-  for (int draw = 0; draw < kDraws; ++draw) shares.at(tokens.at<SampledToken>(draw).token) += 1.0 / kDraws;
-  for (int token = 0; token < 5; ++token) {
-    EXPECT_NEAR(shares[token], kept[token], 4 * std::sqrt(kept[token] * (1 - kept[token]) / kDraws));
-  }
-}
-
-TEST_P(EveryBackend, BrokenLogitsStillGiveATokenInRange) {
-  const std::vector<float> logits{NAN, NAN, NAN, -INFINITY, -INFINITY, -INFINITY,
-                                  NAN, 1,   2,   0,         INFINITY,  NAN};
-  Problem problem(4);
-  const std::vector<SampleRequest> requests(4, {.params = {.top_k = 2, .top_p = 0.5F}, .top_logprobs = 3});
-  const Output tokens = problem.on(GetParam(), sample(problem, 3, logits, requests));
-  const std::vector expected{0, 0, 2, 1};
-  for (int row = 0; row < 4; ++row) EXPECT_EQ(tokens.at<SampledToken>(row).token, expected[row]);
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/vector_math.h"
+#include "backend/cpu/kernels/summaries.h"
 #include "program/page.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
@@ -14,29 +13,19 @@ template <FloatType Type>
 class Attention {
  public:
   explicit Attention(const AttentionBlock& block)
-      : block_(block),
+      : block_(block.keys),
+        queries_(block.queries),
+        head_dim_(block.head_dim),
         dim_(block.padded_dim),
-        last_page_start_((block.key_counts[block.query_count - 1] - 1) / kPageTokens * kPageTokens),
-        scores_(block.scratch),
-        partial_(scores_ + kMaxTileRows * kKeyBlock),
-        totals_(partial_ + kMaxTileRows * dim_),
-        maxima_(totals_ + block.query_count * dim_),
-        sums_(maxima_ + block.query_count) {}
+        last_page_start_((block_.key_counts[block_.query_count - 1] - 1) / kPageTokens * kPageTokens),
+        scores_(reinterpret_cast<float*>(block_.scratch)),
+        partial_{block_.scratch + sizeof(float) * kMaxTileRows * kKeyBlock, block_.summary_stride} {}
 
   void run() {
-    const int queries = block_.query_count;
-    for (int start = 0, active = 0; start < block_.key_counts[queries - 1]; start += kKeyBlock) {
-      while (block_.key_counts[active] <= start) ++active;
-      const int tiles = (queries - active + kFloatTileRows - 1) / kFloatTileRows;
-      for (int tile = 0, first = active; tile < tiles; ++tile) {
-        const int rows = (queries - first) / (tiles - tile);
-        with_count<kFloatTileRows>(rows, [&](auto count) { run_tile<count.kValue>(first, start); });
-        first += rows;
-      }
-    }
-    for (int query = 0; query < queries; ++query) {
-      scale(totals_ + query * dim_, 1 / sums_[query], block_.head_dim, block_.outputs[query]);
-    }
+    int active = 0;
+    while (visible_keys(block_, active) <= 0) ++active;
+    for_each_tile(block_.query_count - active,
+                  [&](int first, auto rows) { run_tile<rows.kValue>(active + first, block_.start); });
   }
 
  private:
@@ -47,35 +36,32 @@ class Attention {
   const std::byte* value(int position) const {
     return page(position) + (kPageTokens + position % kPageTokens) * dim_ * kElementBytes;
   }
-  int visible_keys(int query, int start) const { return least(kKeyBlock, block_.key_counts[query] - start); }
 
   template <int Rows>
   void run_tile(int first, int start) {
-    const int common = visible_keys(first, start);
-    score<Rows>(first, start, visible_keys(first + Rows - 1, start));
+    const int common = visible_keys(block_, first);
+    score<Rows>(first, start, visible_keys(block_, first + Rows - 1));
 
-    float maxima[Rows];
-    float sums[Rows];
     for (int row = 0; row < Rows; ++row) {
       float* scores = scores_ + row * kKeyBlock;
-      const int keys = visible_keys(first + row, start);
-      maxima[row] = maximum(scores, keys);
-      sums[row] = exponentials(scores, maxima[row], 1, keys, scores);
+      const int keys = visible_keys(block_, first + row);
+      partial_[row]->maximum = maximum(scores, keys);
+      partial_[row]->sum = exponentials(scores, partial_[row]->maximum, 1, keys, scores);
     }
 
     // The keys that only some rows may see are added row by row, so that a masked key touches no sum.
     weigh_values<Rows>(0, start, 0, common);
     for (int row = 0; row < Rows; ++row) {
-      const int keys = visible_keys(first + row, start);
+      const int keys = visible_keys(block_, first + row);
       if (keys > common) weigh_values<1>(row, start, common, keys);
-      fold(first + row, start, maxima[row], sums[row], partial_ + row * dim_);
+      deliver(block_, first + row, partial_[row], static_cast<int>(dim_));
     }
   }
 
   // Lanes past `keys` get meaningless scores, which nothing reads.
   template <int Rows>
   [[gnu::noinline]] void score(int first, int start, int keys) {
-    const float* const* queries = block_.queries + first;
+    const float* const* queries = queries_ + first;
     for (int k = 0; k < keys; k += 2 * kLanes) {
       const std::byte* left = key(start + k);
       const std::byte* right = k + kLanes < keys ? key(start + k + kLanes) : left;
@@ -88,7 +74,7 @@ class Attention {
       }
       Floats sums[Rows][2];
       clear(sums);
-      for (std::size_t d = 0; d < static_cast<std::size_t>(block_.head_dim); ++d) {
+      for (std::size_t d = 0; d < head_dim_; ++d) {
 #pragma GCC unroll 4
         for (const std::byte* lines : ahead)
           __builtin_prefetch(lines + d * kPageTokens * kElementBytes, 0, 2);
@@ -113,14 +99,15 @@ class Attention {
   template <int Rows>
   [[gnu::noinline]] void weigh_values(int first_row, int start, int from, int to) {
     const float* weights = scores_ + first_row * kKeyBlock;
-    float* partial = partial_ + first_row * dim_;
+    float* partial = values_of(partial_[first_row]);
+    const std::size_t stride = partial_.stride / sizeof(float);
     for (std::size_t left = 0; left < dim_; left += 2 * kLanes) {
       const std::size_t right = left + kLanes < dim_ ? left + kLanes : left;
       Floats sums[Rows][2];
 #pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
-        sums[row][0] = from == 0 ? Floats{} : load<Floats>(partial + row * dim_ + left);
-        sums[row][1] = from == 0 ? Floats{} : load<Floats>(partial + row * dim_ + right);
+        sums[row][0] = from == 0 ? Floats{} : load<Floats>(partial + row * stride + left);
+        sums[row][1] = from == 0 ? Floats{} : load<Floats>(partial + row * stride + right);
       }
       for (int k = from; k < to;) {
         const int page_end = least(to, (k / kPageTokens + 1) * kPageTokens);
@@ -137,48 +124,41 @@ class Attention {
       }
 #pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
-        store(sums[row][0], partial + row * dim_ + left);
-        store(sums[row][1], partial + row * dim_ + right);
+        store(sums[row][0], partial + row * stride + left);
+        store(sums[row][1], partial + row * stride + right);
       }
     }
   }
 
-  void fold(int query, int start, float block_max, float block_sum, const float* partial) {
-    float* total = totals_ + query * dim_;
-    if (start == 0) {
-      maxima_[query] = block_max;
-      sums_[query] = block_sum;
-      __builtin_memcpy(total, partial, dim_ * sizeof(float));
-      return;
-    }
-    const float largest = block_max > maxima_[query] ? block_max : maxima_[query];
-    const Floats old_share = exp(splat(maxima_[query] - largest));
-    const Floats new_share = exp(splat(block_max - largest));
-    maxima_[query] = largest;
-    sums_[query] = sums_[query] * old_share[0] + block_sum * new_share[0];
-    for (std::size_t d = 0; d < dim_; d += kLanes) {
-      store(fma(load<Floats>(total + d), old_share, load<Floats>(partial + d) * new_share), total + d);
-    }
-  }
-
-  const AttentionBlock block_;
-  const std::size_t dim_;
+  const KeyBlock block_;
+  const float* const* const queries_;
+  const std::size_t head_dim_;
+  const std::size_t dim_;  // padded
   const int last_page_start_;
-  float* const scores_;   // [tile row][key of the block]; then the keys' weights
-  float* const partial_;  // [tile row][dim]: the block's weighted sum of values
-  float* const totals_;   // [query][dim]: the blocks so far, relative to the query's maximum
-  float* const maxima_;
-  float* const sums_;
+  float* const scores_;      // [tile row][key of the block]; then the keys' weights
+  const Summaries partial_;  // of the block, for each row of the tile
 };
 
 }  // namespace
 
 void attend(const AttentionBlock& block) {
-  if (block.cache_type == FloatType::Bf16) {
+  if (block.keys.cache_type == FloatType::Bf16) {
     Attention<FloatType::Bf16>(block).run();
   } else {
     Attention<FloatType::F16>(block).run();
   }
+}
+
+void fold(const Summary* next, int value_dim, Summary* total) {
+  const float largest = next->maximum > total->maximum ? next->maximum : total->maximum;
+  const Floats old_share = exp(splat(total->maximum - largest));
+  const Floats new_share = exp(splat(next->maximum - largest));
+  total->maximum = largest;
+  total->sum = total->sum * old_share[0] + next->sum * new_share[0];
+  const auto* added = reinterpret_cast<const float*>(next + 1);
+  float* values = values_of(total);
+  for (int d = 0; d < value_dim; d += kLanes)
+    store(fma(load<Floats>(values + d), old_share, load<Floats>(added + d) * new_share), values + d);
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -102,4 +102,15 @@ float exponentials(const float* x, float shift, float factor, int n, float* outp
   return sum_lanes<float>(total);
 }
 
+float keep_at_least(const float* keys, float least_key, int n, float* weights) {
+  Floats sum{};
+  for_each_vector(n, [&](int i, int count) {
+    const auto kept =
+        Floats(Ints(load_first(weights + i, count)) & (load_first(keys + i, count) >= least_key));
+    store_first(kept, count, weights + i);
+    sum += kept;
+  });
+  return sum_lanes<float>(sum);
+}
+
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,94 @@
+#include <atomic>
+#include <cstdlib>
+#include <new>
+#include <numeric>
+
+#include "backend/suite/harness.h"
+#include "program/sampling.h"
+
+namespace {
+
+std::atomic<std::int64_t> allocations{0};
+
+}  // namespace
+
+// These replace the standard ones throughout this test program.
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(std::max<std::size_t>(bytes, 1));
+}
+
+void* operator new(std::size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
+  throw std::bad_alloc();
+}
+
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace moesaic::test {
+namespace {
+
+constexpr int kTokens = 20;
+constexpr int kWidth = 32;
+
+// Both kinds of attention, an expert layer and sampling, for one sequence.
+Value record_model(Problem& problem) {
+  ProgramBuilder& ops = problem.ops;
+  const auto weights = [&](int count, const WeightInfo& format, int size) {
+    std::vector<Weight> all(count);
+    for (Weight& weight : all) weight = problem.weight(format, size, size);
+    return all;
+  };
+  const WeightInfo bf16{.format = {Encoding::Bf16}};
+  const WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
+
+  problem.counts[RowDomain::Sequences] = 1;
+  problem.counts[RowDomain::Pages] = 2;
+  std::vector<std::int32_t> numbers(kTokens);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Value positions = problem.input(RowFormat::I32, 1, numbers);
+  const Placement placement{positions, problem.input(RowFormat::I32, 1, std::vector<std::int32_t>(kTokens)),
+                            positions, problem.input(RowFormat::I32, 2, numbers, RowDomain::Sequences)};
+
+  Value x = ops.embed(positions, problem.weight(bf16, kWidth, kWidth));
+  x = ops.rope(ops.rms_norm(x, problem.uniform(kWidth), 1e-6F),
+               ops.rope_angles(positions, problem.uniform(4), 1));
+  const op::HeadShape heads{2, 2, kWidth / 2};
+  x = ops.attention(x, ops.store_kv(x, x, placement, heads, FloatType::Bf16), placement, heads, 1);
+  const op::LatentShape latent{1, kWidth, kWidth};
+  x = ops.latent_attention(x, x, ops.store_latent(x, x, placement, latent, FloatType::F16), placement, latent,
+                           1);
+  x = ops.head_matmul(x, weights(2, bf16, kWidth / 2));
+
+  const Routing routing =
+      ops.route(problem.floats(4), 2, {op::RoutingRule::Scoring::Sigmoid, true, 1, problem.uniform(4), 2, 1});
+  const auto experts = [&](Value input) {
+    return ops.grouped_matmul(input, weights(4, w8a8, kWidth), routing);
+  };
+  const Value gate = experts(x);
+  x = ops.concat(x, ops.add(ops.combine(experts(ops.swiglu(gate, experts(x))), routing), x));
+
+  SampleInputs inputs = ops.sample_inputs(RowDomain::Tokens, 2 * kWidth);
+  const SampleRequest request{.params = {.top_k = 40, .top_p = 0.9F}, .top_logprobs = 3};
+  inputs.requests = problem.input(RowFormat::Bytes, sizeof request, std::vector(kTokens, request));
+  return ops.sample(x, inputs);
+}
+
+TEST_P(EveryBackend, NotEvenTheFirstReplayAllocates) {
+  Problem problem(kTokens);
+  const Value result = record_model(problem);
+  for (const WeightLayout layout : {WeightLayout::Tiled, WeightLayout::Plain}) {
+    const std::unique_ptr<Backend> backend = GetParam().make(3, Dispatch::Replay);
+    const std::int64_t unbound = allocations;
+    const std::unique_ptr<Executable> executable = problem.bind(*backend, result, {.layout = layout});
+    const std::int64_t bound = allocations;
+    executable->replay(ListId{}, problem.counts);
+    EXPECT_EQ(allocations - bound, 0);
+    EXPECT_GT(bound, unbound) << "allocations are not being counted";
+    EXPECT_EQ(executable->view(result).row<SampledToken>(kTokens - 1)->top_count, 3);
+  }
+}
+
+}  // namespace
+}  // namespace moesaic::test
