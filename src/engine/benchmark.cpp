@@ -12,6 +12,7 @@
 #include "core/machine.h"
 #include "engine/roofline.h"
 #include "engine/runner.h"
+#include "sched/scheduler.h"
 
 namespace moesaic {
 namespace {

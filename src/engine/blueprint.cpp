@@ -64,6 +64,7 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
                    plan.bytes + kProcessBytes + threads * kThreadBytes};
   if (backend) needs.device = backend->device_memory(plan);
   sizes = choose_sizes(options, step, needs, this_machine().memory_bytes, faults);
+  sizes.limits.vocabulary_size = model->vocabulary_size;
   plan.capacity = capacity_for(sizes.limits);
   plan.buffers[static_cast<std::size_t>(model->ports.placement.page_table)].width =
       pages_for(sizes.max_model_len);

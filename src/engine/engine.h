@@ -35,8 +35,7 @@ class Engine {
 
   const ModelInfo& info() const;
 
-  // Throws an Error for an empty prompt, an id outside the vocabulary, or a prompt plus `max_tokens` over
-  // `max_model_len`. Every request that is accepted can be served.
+  // Throws an Error that names the field at fault. Every request that is accepted can be served.
   RequestId submit(Request request, Listener listener);
   // Takes effect before the next step. Does nothing if the request has finished.
   void cancel(RequestId id);
@@ -61,8 +60,8 @@ class Engine {
   bool healthy() const;
 
  private:
-  class Loop;
-  std::unique_ptr<Loop> loop_;
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace moesaic

@@ -1,36 +1,72 @@
 #include "engine/model_info.h"
 
 #include <algorithm>
+#include <array>
+#include <cfloat>
 
+#include "core/error.h"
 #include "core/log.h"
 
 namespace moesaic {
+namespace {
 
-ModelInfo read_generation_defaults(const std::filesystem::path& folder, const Config& config) {
-  ModelInfo info{.eos_tokens = config.integers("eos_token_id")};
-  const std::filesystem::path path = folder / "generation_config.json";
-  if (!std::filesystem::exists(path)) return info;
+constexpr const char* kFileName = "generation_config.json";
 
-  const Config defaults = Config::read(path);
-  const auto number = [&](const char* key, double fallback, bool (*valid)(double), const char* range) {
-    const double value = defaults.number(key, fallback);
-    if (!valid(value)) defaults.reject(key, range);
-    return static_cast<float>(value);
+std::optional<Config> read_if_present(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  return Config::read(path);
+}
+
+// Lays the settings over the defaults so far. Its end tokens add to the checkpoint's, without which replies
+// would not end.
+void apply(const Config& settings, ModelInfo& info) {
+  const auto number = [&](const char* key, float& value, bool (*valid)(float), const char* range) {
+    value = static_cast<float>(std::clamp<double>(settings.number(key, value), -FLT_MAX, FLT_MAX));
+    if (!valid(value)) settings.reject(key, range);
   };
-  if (defaults.has("eos_token_id")) info.eos_tokens = defaults.integers("eos_token_id");
-  if (defaults.has("max_new_tokens")) info.default_max_tokens = defaults.count("max_new_tokens");
-  info.default_sampling = {
-      .temperature = number(
-          "temperature", 1, [](double t) { return t >= 0; }, "expected at least 0"),
-      .min_p = number(
-          "min_p", 0, [](double p) { return p >= 0 && p <= 1; }, "expected 0 to 1"),
-      .top_k = std::max(0, defaults.integer("top_k", 0)),
-      .top_p = number(
-          "top_p", 1, [](double p) { return p > 0 && p <= 1; }, "expected above 0, and at most 1"),
-  };
-  if (defaults.number("repetition_penalty", 1) != 1) {
-    log::warning("{}: repetition_penalty has no effect: penalties are not supported", path.string());
+  SamplingParams& sampling = info.default_sampling;
+  number("temperature", sampling.temperature, [](float t) { return t >= 0; }, "expected at least 0");
+  number("min_p", sampling.min_p, [](float p) { return p >= 0 && p <= 1; }, "expected 0 to 1");
+  number("top_p", sampling.top_p, [](float p) { return p > 0 && p <= 1; }, "expected above 0, and at most 1");
+  number(
+      "repetition_penalty", info.default_repetition_penalty, [](float p) { return p > 0; },
+      "expected above 0");
+  sampling.top_k = std::max(0, settings.integer("top_k", sampling.top_k));
+  if (settings.has("max_new_tokens")) info.default_max_tokens = settings.count("max_new_tokens");
+  for (const TokenId token : settings.integers("eos_token_id")) {
+    if (std::ranges::count(info.eos_tokens, token) == 0) info.eos_tokens.push_back(token);
   }
+}
+
+void apply_overrides(const std::string& json, ModelInfo& info) {
+  constexpr std::array<std::string_view, 7> kKnown{
+      "temperature", "min_p", "top_p", "repetition_penalty", "top_k", "max_new_tokens", "eos_token_id"};
+  const Config overrides = Config::parse(json, "--override-generation-config");
+  apply(overrides, info);
+  for (const std::string& key : overrides.keys()) {
+    if (std::ranges::count(kKnown, key) == 0)
+      log::warning("--override-generation-config: {} has no effect", key);
+  }
+}
+
+}  // namespace
+
+ModelInfo read_generation_defaults(const std::filesystem::path& folder, const Config& config,
+                                   const EngineOptions& options) {
+  const std::optional<Config> own = read_if_present(folder / kFileName);
+  ModelInfo info{.eos_tokens = (own && own->has("eos_token_id") ? *own : config).integers("eos_token_id")};
+  if (options.generation_config == "auto") {
+    if (own) apply(*own, info);
+  } else if (options.generation_config != "vllm") {
+    const std::optional<Config> other =
+        read_if_present(std::filesystem::path(options.generation_config) / kFileName);
+    if (!other) {
+      fail("--generation-config {}: expected auto, vllm or a folder that has {}", options.generation_config,
+           kFileName);
+    }
+    apply(*other, info);
+  }
+  if (options.override_generation_config) apply_overrides(*options.override_generation_config, info);
   return info;
 }
 

@@ -55,7 +55,7 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
   const Faults faults(preflight.faults);
   faults.attempt([&] {
     const Config config = Config::of_model(folder, options.hf_overrides);
-    faults.attempt([&] { read_generation_defaults(folder, config); });
+    faults.attempt([&] { read_generation_defaults(folder, config, options); });
 
     std::vector<TakenMatrix> matrices;
     const Blueprint blueprint(folder, config, options, faults, &matrices);

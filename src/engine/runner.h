@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "engine/blueprint.h"
+#include "sched/batch.h"
 
 namespace moesaic {
 
-// A loaded model. It computes batches, and knows nothing of requests.
+// A loaded model. It computes batches, allocating nothing, and knows nothing of requests.
 class Runner {
  public:
   // Reads the weights. The blueprint must be free of faults.
@@ -22,7 +23,7 @@ class Runner {
   const Backend& backend() const { return *backend_; }
   BufferView view(Value shared) { return executable_->view(shared); }
 
-  // Returns one result for each of the batch's outputs, valid until the next call.
+  // Returns one result for each of the batch's outputs, valid until the next call of a run method.
   std::span<SampledToken> run(const Batch& batch);
 
   // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
@@ -30,7 +31,19 @@ class Runner {
   void run_trunk(const Batch& batch);
   std::span<const SampledToken> run_head(const Batch& batch, std::size_t first);
 
+  enum class States {
+    Trunk,  // of the tokens of the last run()
+    Draft,  // of the outputs of the last run_draft()
+  };
+  // Like run(), on the model's draft layer. Row r of the batch has the token after its position, and takes
+  // state `state_rows[r]`.
+  std::span<SampledToken> run_draft(const Batch& batch, States states,
+                                    std::span<const std::int32_t> state_rows);
+
  private:
+  RowCounts set_inputs(const Batch& batch);
+  std::span<const SampledToken> sample(ListId head, Value sampled, const Batch& batch, std::size_t first);
+
   Model model_;
   Sizes sizes_;
   std::size_t head_rows_;

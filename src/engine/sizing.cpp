@@ -16,6 +16,8 @@ constexpr int kDefaultSequences = 256;
 constexpr int kMostStepTokens = 1 << 20;
 constexpr int kLongestContext = 1 << 24;
 constexpr int kMostPages = INT_MAX / kPageTokens;
+constexpr int kLongestLookup = 256;
+constexpr double kMostHostShare = 0.9;  // of what the model leaves: the system needs some too
 
 std::string environment(const char* name, const char* fallback) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
@@ -34,6 +36,13 @@ void check_length(int length, int max_positions) {
   }
 }
 
+void check_speculation(const SpeculationOptions& speculation) {
+  check_range("--speculative-config: num_speculative_tokens", speculation.tokens, kMaxDraftTokens);
+  if (speculation.method != SpeculationOptions::Method::Ngram) return;
+  check_range("--speculative-config: prompt_lookup_max", speculation.lookup_max, kLongestLookup);
+  check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
+}
+
 struct CacheRoom {
   std::size_t most, usual;
 };
@@ -42,16 +51,26 @@ std::size_t share_of(std::size_t bytes, double share) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * share);
 }
 
-// What the host's memory has left for the cache, and how much of that the cache takes by default: half of
-// what is under the ceiling, or more if one whole sequence needs it.
+// What the host's memory has left for the cache, and how much of that the cache takes by default. The model
+// and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
+// there, or more if one whole sequence needs it.
 CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                     int length) {
-  if (needs.resident_bytes + needs.working_bytes >= memory_bytes) {
+  const std::size_t taken = needs.resident_bytes + needs.working_bytes;
+  if (taken >= memory_bytes) {
     fail("the weights take {} and running them {} more, but this machine has {} of memory",
          format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
   }
-  const std::size_t left = memory_bytes - needs.resident_bytes - needs.working_bytes;
-  const std::size_t spare = share_of(left, std::min(options.gpu_memory_utilization, 0.9));
+  const std::size_t ceiling = share_of(memory_bytes, options.gpu_memory_utilization);
+  if (taken >= ceiling && !options.kv_cache_memory_bytes) {
+    fail(
+        "--gpu-memory-utilization {} allows {} of this machine's {}, but the weights take {} and running "
+        "them {} more",
+        options.gpu_memory_utilization, format_bytes(ceiling), format_bytes(memory_bytes),
+        format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes));
+  }
+  const std::size_t left = memory_bytes - taken;
+  const std::size_t spare = std::min(ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare));
   return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
 }
 
@@ -81,6 +100,9 @@ CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, con
 
 std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                          int length) {
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    fail("--gpu-memory-utilization {}: expected above 0, and at most 1", options.gpu_memory_utilization);
+  }
   const CacheRoom room = needs.device ? device_room(options, needs, *needs.device, memory_bytes)
                                       : host_room(options, needs, memory_bytes, length);
   const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
@@ -135,7 +157,18 @@ SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) 
     if (sequences > step_tokens)
       fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
   });
-  return {.max_sequences = std::clamp(sequences, 1, step_tokens), .max_step_tokens = step_tokens};
+  faults.attempt([&] {
+    if (options.long_prefill_token_threshold < 0)
+      fail("--long-prefill-token-threshold {}: expected at least 0", options.long_prefill_token_threshold);
+  });
+  if (options.speculation) faults.attempt([&] { check_speculation(*options.speculation); });
+  return {.max_sequences = std::clamp(sequences, 1, step_tokens),
+          .max_step_tokens = step_tokens,
+          .max_chunk_tokens = options.long_prefill_token_threshold,
+          .chunked_prefill = options.enable_chunked_prefill,
+          .by_priority = options.priority_scheduling,
+          .prefix_caching = options.enable_prefix_caching,
+          .max_drafts = options.speculation ? options.speculation->tokens : 0};
 }
 
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
@@ -145,6 +178,12 @@ Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, co
   sizes.limits.pages = pages_for(sizes.max_model_len);
   faults.attempt([&] { check_length(length, needs.max_positions); });
   faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
+  faults.attempt([&] {
+    if (!step.chunked_prefill && step.max_step_tokens < sizes.max_model_len) {
+      fail("--no-enable-chunked-prefill: --max-num-batched-tokens {} is below the context length, {}",
+           step.max_step_tokens, sizes.max_model_len);
+    }
+  });
   return sizes;
 }
 

@@ -6,7 +6,8 @@
 #include "engine/faults.h"
 #include "engine/options.h"
 #include "program/backend.h"
-#include "sched/scheduler.h"
+#include "sched/page.h"
+#include "sched/scheduler_limits.h"
 
 namespace moesaic {
 
@@ -30,7 +31,7 @@ struct Sizes {
 // These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
 // listed, the sizes are then those that were asked for, as far as they make sense.
 
-// The limits of a step, with no pages yet.
+// The limits of a step and the policies that fill it, with no pages yet.
 SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults = {});
 // Adds the context length and the pages.
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "program/sampling.h"
-#include "sched/page_pool.h"
+#include "sched/page.h"
 
 namespace moesaic {
+
+constexpr int mask_words(int vocabulary_size) { return ceil_div(vocabulary_size, 32); }
 
 // The work of one step. A sequence's tokens are adjacent and in order.
 struct Batch {
@@ -20,11 +23,33 @@ struct Batch {
   struct Output {
     std::int32_t row;  // index into `tokens`
     SampleRequest request;
+    // Where its part of `edits` and of `masks` begins, if the request says that it has one.
+    std::size_t first_edit = 0;
+    std::size_t first_mask_word = 0;
   };
 
   std::vector<Token> tokens;
   std::vector<std::span<const PageId>> page_tables;
   std::vector<Output> outputs;
+  std::vector<LogitEdit> edits;
+  std::vector<std::uint32_t> masks;  // each of mask_words(), with a bit set for each token that is allowed
+
+  // Keeps the memory, for the next step.
+  void clear() {
+    tokens.clear();
+    page_tables.clear();
+    outputs.clear();
+    edits.clear();
+    masks.clear();
+  }
+
+  // Adds a token to the sequence whose page table came last.
+  void add_token(TokenId id, int position) {
+    const int slot = page_tables.back()[position / kPageTokens] * kPageTokens + position % kPageTokens;
+    tokens.push_back({id, position, static_cast<std::int32_t>(page_tables.size() - 1), slot});
+  }
+
+  std::int32_t next_row() const { return static_cast<std::int32_t>(tokens.size()); }
 };
 
 }  // namespace moesaic

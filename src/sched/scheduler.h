@@ -1,83 +1,76 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
+#include <map>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "sched/batch.h"
-#include "sched/request.h"
+#include "sched/scheduler_limits.h"
+#include "sched/sequence.h"
 
 namespace moesaic {
 
-struct SchedulerLimits {
-  int max_sequences = 0;  // at most `max_step_tokens`
-  int max_step_tokens = 0;
-  int pages = 0;  // enough for the longest request on its own
+struct SchedulerTotals {
+  std::int64_t steps = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t prefix_queries = 0;  // in prompt tokens, as are the hits
+  std::int64_t prefix_hits = 0;
+  std::int64_t drafts = 0;  // times that a sequence's step verified some
+  std::int64_t draft_tokens = 0;
+  std::vector<std::int64_t> accepted_by_position;
 };
 
-// Continuous batching, first come first served. A prompt is cut into chunks that fit a step. When pages run
-// out, the newest sequence gives up its own and waits, to be computed again from its tokens.
+// Continuous batching: decides which sequences run in a step, and how much of it each gets. Sequences are
+// served in order of priority, if the limits say so, and then of arrival. When pages run out, the last
+// running one gives up its own and waits, to be computed again from its tokens.
 //
-// Calls to next_batch() and commit() alternate; the other methods change nothing between the two.
+// Calls to next_batch() and commit() alternate, and nothing is added or removed between the two.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(limits.pages) {}
+  // The drafter, if any, must outlive this.
+  explicit Scheduler(const SchedulerLimits& limits, Drafter* drafter = nullptr);
 
   void add(RequestId id, Request request);
-  // Returns false if the request is not here.
-  bool remove(RequestId id);
-  // Guesses at a sequence's next tokens, which its next step verifies: each is kept if it equals the token
-  // that would have been sampled anyway, and the rest are taken back.
-  void propose(RequestId id, std::vector<TokenId> drafts);
+  // Returns a last update for the request, with no reason in it yet; or nothing if the request is not here.
+  std::optional<RequestUpdate> remove(RequestId id);
 
-  bool idle() const { return index_.empty(); }
+  bool idle() const { return ranks_.empty(); }
   const Batch& next_batch();
-  // Takes one result for each output of that batch.
+  // Takes one result for each output of that batch, and then runs the drafter.
   std::vector<std::pair<RequestId, RequestUpdate>> commit(std::span<const SampledToken> results);
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   const PagePool& pages() const { return pool_; }
-  std::int64_t preemptions() const { return preemptions_; }
+  const SchedulerTotals& totals() const { return totals_; }
 
  private:
-  struct Sequence {
-    RequestId id = 0;
-    Request request;
-    std::vector<TokenId> tokens;  // the prompt, and then what was generated
-    std::vector<TokenId> drafts;
-    std::vector<PageId> pages;
-    std::vector<SampledToken> prompt_logprobs;  // until they are sent
-    bool running = false;
-    int cached = 0;  // tokens whose keys and values are in the pages
-    int scored = 0;  // prompt tokens whose logprobs are known
+  using Rank = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
+  using Queue = std::map<Rank, Sequence>;
 
-    // In the current batch:
-    int step_tokens = 0;  // without drafts
-    int step_scores = 0;
-    int step_samples = 0;
-
-    int length() const { return static_cast<int>(tokens.size()); }
-    int prompt_length() const { return static_cast<int>(request.prompt.size()); }
-    int tokens_left() const { return request.max_tokens - (length() - prompt_length()); }
-  };
-  using Queue = std::list<Sequence>;
-
-  int budget() const { return limits_.max_step_tokens - static_cast<int>(batch_.tokens.size()); }
-  void preempt_newest();
-  void schedule(Sequence& sequence, int spare_tokens);
-  RequestUpdate advance(Sequence& sequence, std::span<const SampledToken> results);
+  int budget() const { return limits_.max_step_tokens - batch_.next_row(); }
+  int next_chunk(const Sequence& sequence) const;
+  bool reserve_pages();
+  bool admit(Sequence& sequence);
+  void schedule(Sequence& sequence, int rows);
+  void publish(Sequence& sequence);
+  void count(const Verdict& verdict);
 
   SchedulerLimits limits_;
+  Drafter* drafter_;
+  bool pages_depend_on_next_token_;
   PagePool pool_;
-  Queue running_;  // oldest first
+  Queue running_;
   Queue waiting_;
-  std::unordered_map<RequestId, Queue::iterator> index_;
+  std::unordered_map<RequestId, Rank> ranks_;
+  std::uint64_t arrivals_ = 0;
   Batch batch_;
-  std::int64_t preemptions_ = 0;
+  std::vector<Sequence*> stepping_;  // in the order of the batch
+  std::vector<DraftJob> draft_jobs_;
+  SchedulerTotals totals_;
 };
 
 }  // namespace moesaic

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "program/sampling.h"
+#include "sched/page.h"
+
+namespace moesaic {
+
+// One sequence of a step, as the step left it.
+struct DraftJob {
+  std::span<const TokenId> tokens;  // those just sampled included
+  std::span<const PageId> pages;    // with room for the drafts
+  // The step computed positions `first` up to `end` for good, in the rows from `first_row` on.
+  int first = 0;
+  int end = 0;
+  int first_row = 0;
+
+  // The most drafts to make. Unless it is 0, `end` is the position of the last token.
+  int wanted = 0;
+  SamplingParams sampling;
+  std::uint64_t seed = 0;
+  std::vector<TokenId>* drafts = nullptr;  // empty at first
+};
+
+// Guesses at the tokens that follow each sequence. The next step verifies them, and keeps a guess only if it
+// is the token that would have been sampled anyway.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+
+  // Whether it keeps something in the sequences' pages, each slot of which depends on the next token too.
+  virtual bool writes_pages() const = 0;
+  // Called after every step, with a job for each of its sequences.
+  virtual void draft(std::span<const DraftJob> jobs) = 0;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,113 @@
+#include "sched/logit_rules.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace moesaic {
+namespace {
+
+constexpr std::uint32_t kEveryBit = ~std::uint32_t{0};
+
+std::uint32_t bit_of(TokenId token) { return std::uint32_t{1} << token % 32; }
+
+bool penalizes(const Penalties& penalties) {
+  return penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0;
+}
+
+}  // namespace
+
+bool LogitRules::needed_by(const Request& request) {
+  return penalizes(request.penalties) || !request.logit_bias.empty() || !request.allowed_tokens.empty() ||
+         !request.bad_words.empty() || request.min_tokens > 0 || request.constraint != nullptr;
+}
+
+LogitRules::LogitRules(const Request& request, int vocabulary_size)
+    : request_(request), vocabulary_size_(vocabulary_size), penalized_(penalizes(request.penalties)) {
+  for (const auto& [token, bias] : request.logit_bias) {
+    const Tally& tally = tally_of(token);
+    edits_[tally.edit].bias = bias;
+  }
+  if (request.penalties.repetition != 1) {
+    for (const TokenId token : request.prompt) {
+      tally_of(token).in_prompt = true;
+      recount(token, 0);
+    }
+  }
+  if (!request.allowed_tokens.empty()) allowed_.resize(mask_words(vocabulary_size));
+  for (const TokenId token : request.allowed_tokens) allowed_[token / 32] |= bit_of(token);
+}
+
+bool LogitRules::describe_next(Batch& batch, Batch::Output& output) {
+  output.first_edit = batch.edits.size();
+  output.request.edit_count = static_cast<std::int32_t>(edits_.size());
+  batch.edits.insert(batch.edits.end(), edits_.begin(), edits_.end());
+
+  find_bans();
+  if (bans_.empty() && allowed_.empty() && request_.constraint == nullptr) return true;
+  output.first_mask_word = batch.masks.size();
+  batch.masks.resize(batch.masks.size() + mask_words(vocabulary_size_));
+  const std::span<std::uint32_t> mask = std::span(batch.masks).subspan(output.first_mask_word);
+  output.request.masked = fill_mask(mask) ? 1 : 0;
+  return std::ranges::any_of(mask, std::identity{});
+}
+
+bool LogitRules::push(TokenId token) {
+  if (request_.constraint != nullptr && !request_.constraint->accept(token)) return false;
+  reply_.push_back(token);
+  if (penalized_) recount(token, 1);
+  return true;
+}
+
+void LogitRules::pop(int count) {
+  if (count > 0 && request_.constraint != nullptr) request_.constraint->take_back(count);
+  for (; count > 0; --count, reply_.pop_back()) {
+    if (penalized_) recount(reply_.back(), -1);
+  }
+}
+
+LogitRules::Tally& LogitRules::tally_of(TokenId token) {
+  const auto [entry, is_new] = tallies_.try_emplace(token, Tally{.edit = edits_.size()});
+  if (is_new) edits_.push_back({.token = token});
+  return entry->second;
+}
+
+// A token that is taken back keeps its edit, which then changes nothing.
+void LogitRules::recount(TokenId token, int change) {
+  const Penalties& penalties = request_.penalties;
+  Tally& tally = tally_of(token);
+  tally.in_reply += change;
+  LogitEdit& edit = edits_[tally.edit];
+  edit.repetition = tally.in_prompt || tally.in_reply > 0 ? penalties.repetition : 1;
+  edit.penalty =
+      tally.in_reply > 0 ? penalties.frequency * static_cast<float>(tally.in_reply) + penalties.presence : 0;
+}
+
+void LogitRules::find_bans() {
+  bans_.clear();
+  for (const std::vector<TokenId>& word : request_.bad_words) {
+    if (word.size() <= reply_.size() + 1 && std::equal(word.rbegin() + 1, word.rend(), reply_.rbegin())) {
+      bans_.push_back(word.back());
+    }
+  }
+  if (std::ssize(reply_) >= request_.min_tokens) return;
+  for (const TokenId token : request_.stop_tokens) {
+    if (token >= 0 && token < vocabulary_size_) bans_.push_back(token);
+  }
+}
+
+// Returns false if the mask allows every token.
+bool LogitRules::fill_mask(std::span<std::uint32_t> mask) {
+  const bool constrained = request_.constraint != nullptr && request_.constraint->fill_mask(mask);
+  if (!constrained) std::ranges::fill(mask, kEveryBit);
+  mask.back() &= kEveryBit >> (32 * mask.size() - vocabulary_size_);
+  std::ranges::transform(allowed_, mask, mask.begin(), std::bit_and{});
+  for (const TokenId token : bans_) mask[token / 32] &= ~bit_of(token);
+  return constrained || !allowed_.empty() || !bans_.empty();
+}
+
+bool allows(const Batch& batch, const Batch::Output& output, TokenId token) {
+  return output.request.masked == 0 ||
+         (batch.masks[output.first_mask_word + token / 32] & bit_of(token)) != 0;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "sched/batch.h"
+#include "sched/request.h"
+
+namespace moesaic {
+
+// Follows one reply, and turns what its request asks of the next token into the Sample op's terms: whatever
+// bans tokens becomes a mask, and the bias and the penalties become edits. A token costs one table entry, and
+// the reply is never read again.
+//
+// Every method but the constructor passes on what the request's constraint throws.
+class LogitRules {
+ public:
+  static bool needed_by(const Request& request);
+
+  // The request must be valid, and outlive this.
+  LogitRules(const Request& request, int vocabulary_size);
+
+  // Gives the output its edits and its mask, in the batch. Returns false if they leave no token.
+  bool describe_next(Batch& batch, Batch::Output& output);
+  // Adds a token to the reply. Returns false, and changes nothing, if the constraint refuses it.
+  bool push(TokenId token);
+  void pop(int count);
+
+ private:
+  struct Tally {
+    std::size_t edit = 0;  // index into `edits_`
+    bool in_prompt = false;
+    int in_reply = 0;
+  };
+
+  Tally& tally_of(TokenId token);
+  void recount(TokenId token, int change);
+  void find_bans();
+  bool fill_mask(std::span<std::uint32_t> mask);
+
+  const Request& request_;
+  int vocabulary_size_;
+  bool penalized_;
+  std::vector<TokenId> reply_;
+  std::vector<LogitEdit> edits_;
+  std::unordered_map<TokenId, Tally> tallies_;
+  std::vector<std::uint32_t> allowed_;  // a mask of `allowed_tokens`, if there are any
+  std::vector<TokenId> bans_;           // for the next token
+};
+
+// Whether the output's mask, if it has one, allows the token.
+bool allows(const Batch& batch, const Batch::Output& output, TokenId token);
+
+}  // namespace moesaic

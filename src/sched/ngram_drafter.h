@@ -1,0 +1,24 @@
+#pragma once
+
+#include "sched/drafter.h"
+
+namespace moesaic {
+
+// Finds the longest ending of a sequence that occurs earlier in it, and guesses that what followed its latest
+// occurrence follows again.
+class NgramDrafter final : public Drafter {
+ public:
+  NgramDrafter(int shortest, int longest) : shortest_(shortest), longest_(longest) {}
+
+  bool writes_pages() const override { return false; }
+  void draft(std::span<const DraftJob> jobs) override;
+
+ private:
+  // The position after that occurrence, or 0 if there is none.
+  int find_continuation(std::span<const TokenId> tokens) const;
+
+  int shortest_;
+  int longest_;
+};
+
+}  // namespace moesaic

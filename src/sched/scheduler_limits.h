@@ -1,0 +1,19 @@
+#pragma once
+
+namespace moesaic {
+
+struct SchedulerLimits {
+  int max_sequences = 0;  // at most `max_step_tokens`
+  int max_step_tokens = 0;
+  int pages = 0;  // enough for the longest request on its own
+  int vocabulary_size = 0;
+
+  int max_chunk_tokens = 0;  // of one prompt in one step; 0 sets no limit
+  // If false, a prompt waits until a step has room for all of it. An empty step must have.
+  bool chunked_prefill = true;
+  bool by_priority = false;
+  bool prefix_caching = false;
+  int max_drafts = 0;  // of one sequence in one step
+};
+
+}  // namespace moesaic

@@ -1,0 +1,186 @@
+#include "sched/sequence.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+namespace moesaic {
+
+Sequence::Sequence(RequestId id, Request request, int vocabulary_size)
+    : id_(id), request_(std::move(request)), tokens_(request_.prompt) {
+  std::ranges::sort(request_.stop_tokens);
+  if (LogitRules::needed_by(request_)) rules_ = std::make_unique<LogitRules>(request_, vocabulary_size);
+}
+
+bool Sequence::stops_at(TokenId token) const {
+  return std::ranges::binary_search(request_.stop_tokens, token);
+}
+
+PageKey Sequence::next_page_key(bool next_token) const {
+  const int first = prefix_pages_ * kPageTokens;
+  PageKey key{.before = prefix_};
+  std::copy_n(tokens_.begin() + first, kPageTokens, key.tokens.begin());
+  if (next_token) key.next_token = tokens_[first + kPageTokens];
+  if (first == 0) key.salt = request_.cache_salt;
+  return key;
+}
+
+void Sequence::share_prefix(PagePool& pool, bool next_token) {
+  // Rows that give logits must be computed: the last, and those whose next prompt token is yet to be scored.
+  const bool scoring = request_.prompt_logprobs && scored_ < prompt_length() - 1;
+  const int most = (scoring ? scored_ : length() - 1) / kPageTokens;
+  for (; prefix_pages_ < most; ++prefix_pages_) {
+    const std::optional<PrefixId> longer = pool.share(pages_, next_page_key(next_token));
+    if (!longer) break;
+    prefix_ = *longer;
+  }
+  computed_ = prefix_pages_ * kPageTokens;
+}
+
+void Sequence::publish_prefix(PagePool& pool, bool next_token) {
+  const int settled = std::min(computed_ + step_.tokens, next_token ? length() - 1 : length());
+  for (; prefix_pages_ < settled / kPageTokens; ++prefix_pages_) {
+    prefix_ = pool.publish(next_page_key(next_token), pages_[prefix_pages_]);
+  }
+}
+
+void Sequence::release(PagePool& pool) {
+  pool.shrink(pages_, 0);
+  computed_ = prefix_pages_ = 0;
+  prefix_ = 0;
+}
+
+bool Sequence::start() {
+  if (scheduled_) return false;
+  scheduled_ = std::chrono::steady_clock::now();
+  cached_tokens_ = computed_;
+  return true;
+}
+
+// The last token of a reply is never fed back, so it needs no draft.
+int Sequence::make_room_for_drafts(PagePool& pool, int most) {
+  int drafts = std::max(0, std::min(most, tokens_left() - 1));
+  while (drafts > 0 && !pool.grow(pages_, length() + drafts)) --drafts;
+  return drafts;
+}
+
+// What the request's constraint throws ends this request alone.
+template <typename Work>
+void Sequence::guard(Work work) {
+  try {
+    work();
+  } catch (const std::exception& fault) {
+    error_ = std::string("the reply's constraint failed: ") + fault.what();
+  }
+}
+
+void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows) {
+  step_ = {.first = computed_, .first_row = batch.next_row(), .tokens = tokens};
+  const bool samples = computed_ + tokens == length() && tokens_left() > 0;
+  drafts_.resize(samples ? make_room_for_drafts(pool, std::min(static_cast<int>(drafts_.size()), spare_rows))
+                         : 0);
+
+  batch.page_tables.emplace_back(pages_);
+  for (int position = computed_; position < computed_ + tokens; ++position) {
+    if (request_.prompt_logprobs && position >= scored_ && position + 1 < prompt_length()) {
+      batch.outputs.push_back(
+          {batch.next_row(),
+           {.given_token = tokens_[position + 1], .top_logprobs = *request_.prompt_logprobs}});
+      ++step_.scores;
+    }
+    batch.add_token(tokens_[position], position);
+  }
+  if (samples) guard([&] { add_samples(batch); });
+}
+
+// The rules take in each draft, so that the rows after it see it as history. The drafts end before one that
+// could not be kept, or after which nothing could follow: whether that is a fault is for a later step to
+// find.
+void Sequence::add_samples(Batch& batch) {
+  if (!add_sample(batch, batch.next_row() - 1)) {
+    error_ =
+        "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all";
+    return;
+  }
+  for (const TokenId draft : drafts_) {
+    if (stops_at(draft) || !allows(batch, batch.outputs.back(), draft)) return;
+    if (rules_ && !rules_->push(draft)) return;
+    const int position = length() + step_.samples - 1;
+    if (!add_sample(batch, batch.next_row())) {
+      rules_->pop(1);
+      return;
+    }
+    batch.add_token(draft, position);
+  }
+}
+
+bool Sequence::add_sample(Batch& batch, int row) {
+  Batch::Output output{row,
+                       {.params = request_.sampling,
+                        .seed = request_.seed.value_or(0),
+                        .position = length() + step_.samples,
+                        .top_logprobs = request_.logprobs.value_or(-1)}};
+  if (rules_ && !rules_->describe_next(batch, output)) return false;
+  batch.outputs.push_back(output);
+  ++step_.samples;
+  return true;
+}
+
+RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict& verdict) {
+  const std::span<const SampledToken> scores = results.first(step_.scores);
+  const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
+  results = results.subspan(scores.size() + samples.size());
+  prompt_logprobs_.insert(prompt_logprobs_.end(), scores.begin(), scores.end());
+  scored_ += step_.scores;
+  computed_ += std::exchange(step_.tokens, 0);
+
+  RequestUpdate update = empty_update();
+  if (computed_ < length()) return update;
+  update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
+  if (error_.empty() && !samples.empty()) verdict = {step_.samples - 1, keep_samples(samples, update)};
+  drafts_.clear();
+
+  if (!error_.empty()) {
+    update.finish = FinishReason::Error;
+    update.error = error_;
+  } else if (!update.tokens.empty() && stops_at(tokens_.back())) {
+    update.finish = FinishReason::Stop;
+  } else if (tokens_left() == 0) {
+    update.finish = FinishReason::Length;
+  }
+  return update;
+}
+
+// Keeps the samples that confirm a draft, and the one after them. Returns the number of those drafts.
+int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate& update) {
+  const int drafts = step_.samples - 1;
+  int accepted = 0;
+  while (accepted < drafts && samples[accepted].token == drafts_[accepted]) ++accepted;
+  computed_ += accepted;
+  guard([&] {
+    if (!rules_) return;
+    rules_->pop(drafts - accepted);
+    if (!rules_->push(samples[accepted].token))
+      error_ = "the reply's constraint refused a token that it had allowed";
+  });
+  for (const SampledToken& sampled : samples.first(error_.empty() ? accepted + 1 : accepted)) {
+    tokens_.push_back(sampled.token);
+    update.tokens.push_back(sampled);
+  }
+  return accepted;
+}
+
+DraftJob Sequence::draft_job(PagePool& pool, int most) {
+  const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, most) : 0;
+  return {.tokens = tokens_,
+          .pages = pages_,
+          .first = step_.first,
+          .end = computed_,
+          .first_row = step_.first_row,
+          .wanted = wanted,
+          .sampling = request_.sampling,
+          .seed = request_.seed.value_or(0),
+          .drafts = &drafts_};
+}
+
+}  // namespace moesaic

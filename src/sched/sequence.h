@@ -1,0 +1,97 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sched/batch.h"
+#include "sched/drafter.h"
+#include "sched/logit_rules.h"
+#include "sched/page_pool.h"
+#include "sched/request.h"
+
+namespace moesaic {
+
+// What a step made of one sequence's drafts.
+struct Verdict {
+  int drafts = 0;
+  int accepted = 0;
+};
+
+// One request in the scheduler: its tokens, its pages, and its rows in a step.
+class Sequence {
+ public:
+  Sequence(RequestId id, Request request, int vocabulary_size);
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+
+  RequestId id() const { return id_; }
+  int length() const { return static_cast<int>(tokens_.size()); }
+  int computed() const { return computed_; }
+  // Whether the prefix cache may stand in for its prompt.
+  bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
+
+  // Takes the cached pages that hold the start of its tokens. With `next_token`, a page matches only if the
+  // token after it does.
+  void share_prefix(PagePool& pool, bool next_token);
+  // Offers the pages that are full, or will be once the current step has run.
+  void publish_prefix(PagePool& pool, bool next_token);
+  // Gets pages for all of its tokens, or returns false.
+  bool reserve(PagePool& pool) { return pool.grow(pages_, length()); }
+  // Lets go of the pages beyond those.
+  void trim(PagePool& pool) { pool.shrink(pages_, length()); }
+  // Lets go of all pages, and so of what was computed.
+  void release(PagePool& pool);
+  // Notes that it is about to run, and returns whether for the first time.
+  bool start();
+
+  // Adds its next `tokens` tokens to the batch. If they are its last, drafts follow in up to `spare_rows`
+  // rows.
+  void add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows);
+  // Takes its results off the front of `results`.
+  RequestUpdate advance(std::span<const SampledToken>& results, Verdict& verdict);
+  // Describes the step that it has just taken, and gets pages for up to `most` drafts.
+  DraftJob draft_job(PagePool& pool, int most);
+  RequestUpdate empty_update() const { return {.scheduled = scheduled_, .cached_tokens = cached_tokens_}; }
+
+ private:
+  struct Step {
+    int first = 0;  // position
+    int first_row = 0;
+    int tokens = 0;  // without drafts
+    int scores = 0;
+    int samples = 0;
+  };
+
+  int prompt_length() const { return static_cast<int>(request_.prompt.size()); }
+  int tokens_left() const { return request_.max_tokens - (length() - prompt_length()); }
+  bool stops_at(TokenId token) const;
+  PageKey next_page_key(bool next_token) const;
+  int make_room_for_drafts(PagePool& pool, int most);
+  void add_samples(Batch& batch);
+  bool add_sample(Batch& batch, int row);
+  int keep_samples(std::span<const SampledToken> samples, RequestUpdate& update);
+  template <typename Work>
+  void guard(Work work);
+
+  RequestId id_;
+  Request request_;
+  std::unique_ptr<LogitRules> rules_;  // null if the request has none
+  std::vector<TokenId> tokens_;        // the prompt, and then what was generated
+  std::vector<TokenId> drafts_;
+  Step step_;
+  std::string error_;  // ends the request with the current step
+
+  std::vector<PageId> pages_;
+  int computed_ = 0;      // tokens whose keys and values are in the pages
+  int prefix_pages_ = 0;  // the first pages, which the prefix cache knows as `prefix_`
+  PrefixId prefix_ = 0;
+
+  std::vector<SampledToken> prompt_logprobs_;  // until they are sent
+  int scored_ = 0;                             // positions whose next prompt token has been scored
+  std::optional<std::chrono::steady_clock::time_point> scheduled_;
+  int cached_tokens_ = 0;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,249 @@
+#include "sched/fake_model.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+namespace moesaic::test {
+namespace {
+
+using Logits = std::array<float, kVocabulary>;
+
+std::uint64_t mix(std::uint64_t hash, TokenId token) {
+  hash = (hash + token + 1) * 0x9E3779B97F4A7C15;
+  return hash ^ hash >> 29;
+}
+
+std::uint64_t hash_of(std::span<const TokenId> context, std::uint64_t hash) {
+  for (const TokenId token : context) hash = mix(hash, token);
+  return hash;
+}
+
+// What stands for a prompt token's logprob.
+int score_of(std::span<const TokenId> context) { return static_cast<int>(hash_of(context, 0) >> 40); }
+
+// From -2 to 2, so that each penalty changes the winner now and then.
+Logits logits_of(std::span<const TokenId> context, std::uint64_t seed) {
+  const std::uint64_t hash = hash_of(context, seed);
+  Logits logits{};
+  for (TokenId token = 0; token < kVocabulary; ++token) {
+    logits[token] = static_cast<float>(mix(hash, token) >> 52) / 1024 - 2;
+  }
+  return logits;
+}
+
+TokenId best_of(const Logits& logits) {
+  return static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
+}
+
+bool has(std::span<const TokenId> tokens, TokenId token) {
+  return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
+}
+
+bool is_banned(const Request& request, std::vector<TokenId> reply, TokenId token) {
+  if (!request.allowed_tokens.empty() && !has(request.allowed_tokens, token)) return true;
+  if (std::ssize(reply) < request.min_tokens && has(request.stop_tokens, token)) return true;
+  if (request.constraint && !static_cast<FakeConstraint&>(*request.constraint).rule(reply, token))
+    return true;
+  reply.push_back(token);
+  for (const std::vector<TokenId>& word : request.bad_words) {
+    if (word.size() <= reply.size() && std::equal(word.rbegin(), word.rend(), reply.rbegin())) return true;
+  }
+  return false;
+}
+
+// In vLLM's order.
+float adjusted(const Request& request, const std::vector<TokenId>& reply, TokenId token, float logit) {
+  if (is_banned(request, reply, token)) return -INFINITY;
+  for (const auto& [biased, bias] : request.logit_bias) logit += biased == token ? bias : 0;
+  const auto [repetition, presence, frequency] = request.penalties;
+  const auto count = static_cast<float>(std::count(reply.begin(), reply.end(), token));
+  if (count > 0 || has(request.prompt, token)) logit = logit > 0 ? logit / repetition : logit * repetition;
+  return count > 0 ? logit - (frequency * count + presence) : logit;
+}
+
+TokenId sample(Logits logits, const Batch& batch, const Batch::Output& output) {
+  std::array<bool, kVocabulary> edited{};
+  for (int i = 0; i < output.request.edit_count; ++i) {
+    const LogitEdit& edit = batch.edits.at(output.first_edit + i);
+    EXPECT_FALSE(std::exchange(edited.at(edit.token), true));
+    const float biased = logits[edit.token] + edit.bias;
+    logits[edit.token] = (biased > 0 ? biased / edit.repetition : biased * edit.repetition) - edit.penalty;
+  }
+  for (TokenId token = 0; token < kVocabulary && output.request.masked != 0; ++token) {
+    if ((batch.masks.at(output.first_mask_word + token / 32) >> token % 32 & 1) == 0)
+      logits[token] = -INFINITY;
+  }
+  return best_of(logits);
+}
+
+int slot_of(std::span<const PageId> pages, int position) {
+  EXPECT_LT(position / kPageTokens, std::ssize(pages));
+  return pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
+}
+
+SchedulerLimits with_vocabulary(SchedulerLimits limits) {
+  limits.vocabulary_size = kVocabulary;
+  return limits;
+}
+
+}  // namespace
+
+// Like a real one, it may leave any bits beyond the vocabulary, and anything at all if it allows every token.
+bool FakeConstraint::fill_mask(std::span<std::uint32_t> mask) {
+  std::ranges::fill(mask, ~0U);
+  bool bans = false;
+  for (TokenId token = 0; token < kVocabulary; ++token) {
+    if (rule(reply, token)) continue;
+    mask[token / 32] &= ~(1U << token % 32);
+    bans = true;
+  }
+  if (!bans) mask[0] = 0;
+  return bans;
+}
+
+bool FakeConstraint::accept(TokenId token) {
+  if (!rule(reply, token)) return false;
+  reply.push_back(token);
+  ++accepts;
+  return true;
+}
+
+Reply solo(const Request& request) {
+  Reply reply;
+  std::vector<TokenId> context = request.prompt;
+  for (std::size_t next = 1; request.prompt_logprobs && next < context.size(); ++next) {
+    reply.prompt_scores.emplace_back(context[next], score_of(std::span(context).first(next)));
+  }
+  while (std::ssize(reply.tokens) < request.max_tokens && !reply.finish) {
+    Logits logits = logits_of(context, request.seed.value_or(0));
+    for (TokenId token = 0; token < kVocabulary; ++token)
+      logits[token] = adjusted(request, reply.tokens, token, logits[token]);
+    const TokenId best = best_of(logits);
+    if (std::isinf(logits[best])) {
+      reply.finish = FinishReason::Error;
+      break;
+    }
+    context.push_back(best);
+    reply.tokens.push_back(best);
+    if (has(request.stop_tokens, best)) reply.finish = FinishReason::Stop;
+  }
+  reply.finish = reply.finish.value_or(FinishReason::Length);
+  return reply;
+}
+
+Request request_of(int prompt_length, int max_tokens, TokenId first) {
+  Request request{.max_tokens = max_tokens};
+  for (int i = 0; i < prompt_length; ++i) request.prompt.push_back((first + i) % kVocabulary);
+  return request;
+}
+
+Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
+    : limits_(with_vocabulary(limits)),
+      draft_layer_(draft_layer),
+      slots_(std::size_t{kPageTokens} * limits.pages, -1),
+      draft_slots_(slots_),
+      scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr) {}
+
+const Batch& Simulation::step() {
+  const Batch& batch = *(batch_ = &scheduler_.next_batch());
+  check_limits(batch);
+  for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
+  std::vector<SampledToken> results;
+  for (const Batch::Output& output : batch.outputs) {
+    const Batch::Token& token = batch.tokens.at(output.row);
+    std::vector<TokenId> context(token.position + 1);
+    for (int at = 0; at <= token.position; ++at)
+      context[at] = slots_.at(slot_of(batch.page_tables.at(token.sequence), at));
+    if (output.request.given_token >= 0) {
+      results.push_back({.token = output.request.given_token, .rank = score_of(context)});
+    } else {
+      EXPECT_EQ(output.request.position, std::ssize(context));
+      results.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
+    }
+  }
+  for (const auto& [id, update] : scheduler_.commit(results)) record(id, update);
+  if (scheduler_.idle()) {
+    EXPECT_EQ(scheduler_.pages().used(), 0);
+  }
+  return batch;
+}
+
+int Simulation::run_to_end() {
+  int steps = 0;
+  for (; !scheduler_.idle() && steps < 10'000; ++steps) step();
+  EXPECT_TRUE(scheduler_.idle());
+  return steps;
+}
+
+int Simulation::serve(const Request& request) {
+  scheduler_.add(++served_, request);
+  run_to_end();
+  EXPECT_EQ(replies[served_], solo(request));
+  return cached_tokens[served_];
+}
+
+void Simulation::draft(std::span<const DraftJob> jobs) {
+  if (draft_layer_) run_draft_layer(jobs);
+  for (const DraftJob& job : jobs) {
+    EXPECT_TRUE(job.drafts->empty());
+    EXPECT_LE(job.wanted, limits_.max_drafts);
+    if (job.wanted == 0 || !guess) continue;
+    EXPECT_EQ(job.end + 1, std::ssize(job.tokens));
+    *job.drafts = guess(job);
+    job.drafts->resize(std::min<std::size_t>(job.drafts->size(), job.wanted));
+  }
+}
+
+void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
+  const auto end_of = [](const DraftJob& job) {
+    return std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
+  };
+  for (const DraftJob& job : jobs) {
+    for (int at = job.first; at < end_of(job); ++at) {
+      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.pages, at));
+      draft_slots_.at(slot_of(job.pages, at)) = job.tokens[at + 1];
+    }
+    for (int later = 0; later < job.wanted - 1; ++later)
+      draft_slots_.at(slot_of(job.pages, job.end + later)) = -1;
+  }
+  for (const DraftJob& job : jobs) {
+    int right = 0;
+    while (right < end_of(job) && draft_slots_[slot_of(job.pages, right)] == job.tokens[right + 1]) ++right;
+    EXPECT_EQ(right, end_of(job));
+  }
+}
+
+void Simulation::check_limits(const Batch& batch) const {
+  EXPECT_FALSE(batch.tokens.empty());
+  EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
+  EXPECT_LE(std::ssize(batch.page_tables), limits_.max_sequences);
+  std::set<int> held;
+  for (const std::span<const PageId> table : batch.page_tables) {
+    for (const PageId page : table) EXPECT_TRUE(held.insert(page).second || limits_.prefix_caching) << page;
+  }
+  EXPECT_EQ(std::ssize(held), scheduler_.pages().used());
+  EXPECT_LE(scheduler_.pages().used() + scheduler_.pages().resting(), limits_.pages);
+  std::set<int> written;
+  for (const Batch::Token& token : batch.tokens) EXPECT_TRUE(written.insert(token.slot).second);
+  EXPECT_TRUE(std::ranges::is_sorted(
+      batch.tokens, {}, [](const Batch::Token& token) { return std::pair(token.sequence, token.position); }));
+}
+
+void Simulation::record(RequestId id, const RequestUpdate& update) {
+  Reply& reply = replies[id];
+  EXPECT_FALSE(reply.finish);
+  EXPECT_TRUE(update.scheduled);
+  EXPECT_EQ(cached_tokens.try_emplace(id, update.cached_tokens).first->second, update.cached_tokens);
+  EXPECT_TRUE(update.prompt_logprobs.empty() || reply == Reply{});
+  EXPECT_EQ(update.error.empty(), update.finish != FinishReason::Error);
+  for (const SampledToken& score : update.prompt_logprobs)
+    reply.prompt_scores.emplace_back(score.token, score.rank);
+  for (const SampledToken& sampled : update.tokens) reply.tokens.push_back(sampled.token);
+  reply.finish = update.finish;
+}
+
+}  // namespace moesaic::test

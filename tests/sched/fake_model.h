@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "sched/scheduler.h"
+
+namespace moesaic::test {
+
+// More than one word of a mask, and not a whole number of them.
+inline constexpr int kVocabulary = 37;
+
+// Allows what a rule says of the reply so far.
+struct FakeConstraint final : TokenConstraint {
+  using Rule = std::function<bool(std::span<const TokenId> reply, TokenId next)>;
+
+  explicit FakeConstraint(Rule allows) : rule(std::move(allows)) {}
+  bool fill_mask(std::span<std::uint32_t> mask) override;
+  bool accept(TokenId token) override;
+  void take_back(int count) override { reply.resize(reply.size() - count); }
+
+  Rule rule;
+  std::vector<TokenId> reply;
+  int accepts = 0;
+};
+
+struct Reply {
+  std::vector<TokenId> tokens;
+  std::vector<std::pair<TokenId, int>> prompt_scores;
+  std::optional<FinishReason> finish;
+
+  bool operator==(const Reply&) const = default;
+};
+
+// What the request must get from the fake model, worked out from scratch for each token, with no scheduler.
+Reply solo(const Request& request);
+
+// Its prompt counts up from `first`.
+Request request_of(int prompt_length, int max_tokens, TokenId first = 0);
+
+// Drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads each context
+// from the pages, as a kernel would, and checks each batch against the limits.
+class Simulation final : Drafter {
+ public:
+  // With `draft_layer`, the drafter keeps each position's next token in the pages, and checks them.
+  explicit Simulation(SchedulerLimits limits, bool draft_layer = false);
+
+  Scheduler& scheduler() { return scheduler_; }
+
+  std::map<RequestId, Reply> replies;
+  std::map<RequestId, int> cached_tokens;
+  std::function<std::vector<TokenId>(const DraftJob&)> guess;  // may give more than are wanted
+
+  const Batch& step();
+  // Returns the number of steps.
+  int run_to_end();
+  // Runs the request alone, checks its reply, and returns its cached tokens.
+  int serve(const Request& request);
+
+ private:
+  bool writes_pages() const override { return draft_layer_; }
+  void draft(std::span<const DraftJob> jobs) override;
+  void run_draft_layer(std::span<const DraftJob> jobs);
+  void check_limits(const Batch& batch) const;
+  void record(RequestId id, const RequestUpdate& update);
+
+  SchedulerLimits limits_;
+  bool draft_layer_;
+  std::vector<TokenId> slots_;
+  std::vector<TokenId> draft_slots_;
+  Scheduler scheduler_;
+  const Batch* batch_ = nullptr;
+  RequestId served_ = 1000;
+};
+
+}  // namespace moesaic::test

@@ -1,0 +1,117 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "sched/fake_model.h"
+#include "sched/ngram_drafter.h"
+
+namespace moesaic::test {
+namespace {
+
+// Guesses the rest of this reply.
+auto guesses(const Request& request, const std::vector<TokenId>& reply) {
+  return [reply, prompt = std::ssize(request.prompt)](const DraftJob& job) {
+    return std::vector(reply.begin() + (std::ssize(job.tokens) - prompt), reply.end());
+  };
+}
+
+// The first step gives one token, and the second would accept five.
+TEST(Speculation, AnAcceptedRunEndsAtTheStopTokenOrTheLimitWhicheverIsFirst) {
+  const std::vector<TokenId> run = solo(request_of(5, 6)).tokens;
+  for (const auto& [stop_at, length, reason] :
+       {std::tuple(2, 3, FinishReason::Stop), std::tuple(5, 5, FinishReason::Length)}) {
+    ASSERT_EQ(std::ranges::find(run, run[stop_at]) - run.begin(), stop_at);
+    Request request = request_of(5, 5);
+    request.stop_tokens = {run[stop_at]};
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .pages = 1, .max_drafts = 5});
+    simulation.guess = guesses(request, run);
+    simulation.scheduler().add(0, request);
+    EXPECT_EQ(simulation.run_to_end(), 2);
+    EXPECT_EQ(simulation.replies[0],
+              (Reply{.tokens = {run.begin(), run.begin() + length}, .finish = reason}));
+  }
+}
+
+TEST(Speculation, DraftsShortenAtTheContextLimit) {
+  for (int prompt_length = 59; prompt_length < 64; ++prompt_length) {
+    const Request request = request_of(prompt_length, 64 - prompt_length);
+    // Spare pages, so that only the request's own limit can stop the drafts.
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 128, .pages = 8, .max_drafts = 3}, true);
+    simulation.guess = [&](const DraftJob& job) {
+      EXPECT_EQ(job.wanted, 62 - prompt_length);
+      EXPECT_EQ(job.pages.size(), 4U);
+      return guesses(request, solo(request).tokens)(job);
+    };
+    simulation.scheduler().add(0, request);
+    int last_position = simulation.step().tokens.back().position;
+    if (prompt_length < 63) last_position = simulation.step().tokens.back().position;
+    EXPECT_EQ(last_position, 62);
+    EXPECT_EQ(simulation.replies[0], solo(request));
+  }
+}
+
+TEST(Speculation, DraftsNeverPushASequenceOut) {
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 64, .pages = 3, .max_drafts = 5}, true);
+  simulation.guess = [](const DraftJob& job) { return std::vector(job.wanted, 0); };
+  // The first wants the last page for drafts just as the second needs it for a token.
+  simulation.scheduler().add(0, request_of(13, 9));
+  simulation.scheduler().add(1, request_of(16, 2));
+  simulation.run_to_end();
+  EXPECT_EQ(simulation.scheduler().totals().preemptions, 0);
+}
+
+// As a grammar does that starts where reasoning ends: after a marker comes an opening token, and never again.
+TEST(Speculation, AConstraintKeepsItsPlaceWhenItStartsWithinAnAcceptedRun) {
+  Request request = request_of(5, 8);
+  const TokenId marker = solo(request).tokens[1];
+  constexpr TokenId kOpening = kVocabulary - 1;
+  const auto rule = [marker](std::span<const TokenId> reply, TokenId next) {
+    const auto start = std::ranges::find(reply, marker);
+    return start == reply.end() || (next == kOpening) == (start + 1 == reply.end());
+  };
+  request.constraint = std::make_shared<FakeConstraint>(rule);
+  const Reply wanted = solo(request);
+  ASSERT_EQ(wanted.tokens[2], kOpening);
+  const TokenId unlikely = wanted.tokens[3] == 0 ? 1 : 0;
+
+  // The third draft is right, is rejected, or is one that the constraint refuses.
+  for (const auto& [third, verified, accepted, accepts] :
+       {std::tuple(wanted.tokens[3], 3, 3, 5), std::tuple(unlikely, 3, 2, 5),
+        std::tuple(kOpening, 2, 2, 4)}) {
+    const auto constraint = std::make_shared<FakeConstraint>(rule);
+    request.constraint = constraint;
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .pages = 1, .max_drafts = 3});
+    simulation.guess = [marker, third = third](const DraftJob&) {
+      return std::vector{marker, kOpening, third};
+    };
+    simulation.scheduler().add(0, request);
+    simulation.step();
+    simulation.step();
+    const SchedulerTotals& totals = simulation.scheduler().totals();
+    EXPECT_EQ(totals.drafts, 1);
+    EXPECT_EQ(totals.draft_tokens, verified);
+    EXPECT_EQ(totals.accepted_by_position, (std::vector<std::int64_t>{1, 1, accepted == 3 ? 1 : 0}));
+    EXPECT_EQ(constraint->reply, std::vector(wanted.tokens.begin(), wanted.tokens.begin() + accepted + 2));
+    EXPECT_EQ(constraint->accepts, accepts);
+    simulation.run_to_end();
+    EXPECT_EQ(simulation.replies[0], wanted);
+  }
+}
+
+TEST(NgramDrafter, ContinuesTheLatestOccurrenceOfTheLongestEnding) {
+  const auto drafts_for = [](const std::vector<TokenId>& tokens, int shortest, int longest) {
+    std::vector<TokenId> drafts;
+    const DraftJob job{.tokens = tokens, .wanted = 3, .drafts = &drafts};
+    NgramDrafter(shortest, longest).draft({&job, 1});
+    return drafts;
+  };
+  const std::vector tokens{1, 2, 3, 4, 5, 6, 2, 3, 7, 8, 9, 1, 2, 3};
+  EXPECT_EQ(drafts_for(tokens, 1, 5), (std::vector{4, 5, 6}));
+  EXPECT_EQ(drafts_for(tokens, 1, 2), (std::vector{7, 8, 9}));
+  EXPECT_TRUE(drafts_for(tokens, 4, 5).empty());
+  EXPECT_EQ(drafts_for({1, 2, 1, 2}, 2, 2), (std::vector{1, 2, 1}));
+  EXPECT_TRUE(drafts_for({1}, 1, 1).empty());
+}
+
+}  // namespace
+}  // namespace moesaic::test
