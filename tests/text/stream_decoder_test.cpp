@@ -57,6 +57,14 @@ TEST(StreamDecoder, KeepsALeadingSpaceThatContinuesThePrompt) {
   EXPECT_EQ(stream(*tokenizer, {*tokenizer->bos()}, word, false), (Pieces{" a", ""}));
 }
 
+TEST(StreamDecoder, KeepsTheSpecialTokensItIsGiven) {
+  const auto tokenizer = sentencepiece();
+  const Ids kept = {*tokenizer->bos()};
+  StreamDecoder decoder(*tokenizer, {}, true, kept);
+  EXPECT_EQ(decoder.push(*tokenizer->eos()), "");
+  EXPECT_EQ(decoder.push(*tokenizer->bos()), "<s>");
+}
+
 TEST(StreamDecoder, ContinuesTheWholeDecodeInValidPieces) {
   std::mt19937 random(4);
   for (const auto& tokenizer : {byte_level(), sentencepiece()}) {

@@ -1,0 +1,18 @@
+#include "text/grammar/grammar_compiler.h"
+
+#include "core/error.h"
+
+namespace moesaic {
+
+struct GrammarCompiler::State {};
+
+GrammarCompiler::GrammarCompiler(const Tokenizer&) {}
+GrammarCompiler::~GrammarCompiler() = default;
+
+bool GrammarCompiler::available() { return false; }
+
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec) const {
+  fail("{}: this server was built without XGrammar, so it cannot constrain a reply", spec.field);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,130 @@
+#include "text/grammar/grammar_source.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "text/grammar/limits.h"
+#include "text/grammar/schema_rewriter.h"
+
+namespace moesaic {
+namespace {
+
+using Notation = GrammarSource::Notation;
+
+void check_size(std::size_t bytes, std::size_t limit) {
+  if (bytes > limit) fail("its {} bytes are over the limit of {}", bytes, limit);
+}
+
+Json parse(std::string_view text) {
+  check_size(text.size(), grammar_limits::kJsonBytes);
+  return parse_json(text, "the schema");
+}
+
+Json rewritten(const Json& schema) {
+  SchemaRewriter rewriter;
+  return rewriter.finish(rewriter.add(schema));
+}
+
+Json arguments_schema(const Tool& tool, SchemaRewriter& rewriter) {
+  try {
+    Json schema = tool.parameters.empty() ? Json::object() : parse(tool.parameters);
+    if (!schema.is_object() || schema.value("type", Json("object")) != "object")
+      fail("its parameters must be a schema of type object");
+    if (schema.empty()) schema["additionalProperties"] = false;
+    schema["type"] = "object";
+    return rewriter.add(schema);
+  } catch (const Error& fault) {
+    fail("function '{:.100}': {}", tool.name, fault.what());
+  }
+}
+
+Json tools_schema(const ToolUse& use) {
+  if (use.tools.empty()) fail("there is no function to call");
+  std::size_t bytes = 0;
+  for (const Tool& tool : use.tools) bytes += tool.name.size() + tool.parameters.size();
+  check_size(bytes, grammar_limits::kJsonBytes);
+
+  SchemaRewriter rewriter;
+  if (use.choice == ToolChoice::Named) return rewriter.finish(arguments_schema(use.tools[0], rewriter));
+
+  Json calls = {{"type", "array"}, {"minItems", 1}};
+  if (!use.parallel_calls) calls["maxItems"] = 1;
+  for (const Tool& tool : use.tools) {
+    Json call = {{"type", "object"}, {"required", Json::array({"name", "arguments"})}};
+    call["properties"]["name"]["const"] = tool.name;
+    call["properties"]["arguments"] = arguments_schema(tool, rewriter);
+    calls["items"]["anyOf"].push_back(std::move(call));
+  }
+  return rewriter.finish(std::move(calls));
+}
+
+std::string choice_grammar(const std::vector<std::string>& choices) {
+  if (choices.empty()) fail("there is nothing to choose from");
+  std::string grammar = "root ::=";
+  for (const std::string& choice : choices) {
+    if (choice.find('\0') != std::string::npos) fail("a choice cannot hold a NUL character");
+    grammar += &choice == choices.data() ? " " : " | ";
+    grammar += Json(choice).dump();  // EBNF has JSON's escapes
+  }
+  check_size(grammar.size(), grammar_limits::kJsonBytes);
+  return grammar;
+}
+
+std::string checked_text(std::string_view text) {
+  check_size(text.size(), grammar_limits::kTextBytes);
+  if (text.find('\0') != std::string_view::npos) fail("it holds a NUL character; write \\x00");
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  return std::string(text);
+}
+
+// The older form lists `structures`, each with a `schema`, and their `triggers`.
+Json triggered_tags(Json& tag) {
+  Json format = {{"type", "triggered_tags"}, {"triggers", tag["triggers"]}};
+  for (Json& structure : tag["structures"]) {
+    if (!structure.contains("schema")) fail("each of the structures needs a schema");
+    structure["content"] = {{"type", "json_schema"}, {"json_schema", structure["schema"]}};
+    structure.erase("schema");
+    format["tags"].push_back(structure);
+  }
+  return format;
+}
+
+void rewrite_schemas_within(Json& format) {
+  if (!format.is_structured()) return;
+  for (const auto& [key, value] : format.items()) {
+    if (key == "json_schema") {
+      value = rewritten(value);
+    } else {
+      rewrite_schemas_within(value);
+    }
+  }
+}
+
+std::string structural_tag(Json tag) {
+  if (!tag.contains("format") && !tag.contains("structures"))
+    fail("a structural tag needs a format, or structures");
+  Json format = tag.contains("format") ? tag["format"] : triggered_tags(tag);
+  rewrite_schemas_within(format);
+  return Json{{"type", "structural_tag"}, {"format", std::move(format)}}.dump();
+}
+
+}  // namespace
+
+GrammarSource grammar_source(const GrammarSpec& spec) {
+  using enum GrammarSpec::Kind;
+  switch (spec.kind) {
+    case JsonSchema: return {Notation::JsonSchema, rewritten(parse(spec.text)).dump()};
+    case JsonObject: return {Notation::JsonSchema, rewritten({{"type", "object"}}).dump()};
+    case Tools: return {Notation::JsonSchema, tools_schema(spec.tool_use).dump()};
+    case Regex: return {Notation::Regex, checked_text(spec.text)};
+    case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
+    case Grammar:
+      return {spec.text.find("::=") == std::string::npos ? Notation::Lark : Notation::Ebnf,
+              checked_text(spec.text)};
+    case StructuralTag: return {Notation::StructuralTag, structural_tag(parse(spec.text))};
+  }
+  fail("the kind of grammar is unknown");
+}
+
+}  // namespace moesaic

@@ -1,0 +1,138 @@
+#include "text/grammar/grammar_compiler.h"
+
+#include <pthread.h>
+#include <xgrammar/compiler.h>
+
+#include <algorithm>
+#include <future>
+#include <mutex>
+#include <optional>
+#include <system_error>
+
+#include "core/error.h"
+#include "text/grammar/grammar_cache.h"
+#include "text/grammar/grammar_source.h"
+#include "text/grammar/limits.h"
+#include "text/grammar/xgrammar/compiled_grammar.h"
+#include "text/grammar/xgrammar/work_guard.h"
+#include "text/parsers/reply_format.h"
+
+namespace moesaic {
+namespace {
+
+// Between the parts of a JSON value. More would let a model spend its reply on white space.
+constexpr int kMaxJsonSpaces = 1;
+constexpr std::size_t kMaxMessageBytes = 500;
+
+// Each token as the text that it adds to a reply, so that the kind of tokenizer does not matter. XGrammar
+// bans a token without text.
+xgrammar::TokenizerInfo index_vocabulary(const Tokenizer& tokenizer) {
+  std::vector<std::string> texts(tokenizer.size());
+  for (TokenId token = 0; token < tokenizer.size(); ++token) {
+    if (!tokenizer.is_special(token)) texts[token] = tokenizer.bytes(token);
+  }
+  for (const TokenId token : marker_tokens(tokenizer)) texts[token] = tokenizer.bytes(token);
+  return {texts, xgrammar::VocabType::RAW, std::nullopt, /*stop_token_ids=*/std::vector<TokenId>()};
+}
+
+xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, const GrammarSource& source) {
+  using enum GrammarSource::Notation;
+  switch (source.notation) {
+    case JsonSchema:
+      return compiler.CompileJSONSchema(source.text, /*any_whitespace=*/true, std::nullopt, std::nullopt,
+                                        /*strict_mode=*/true, kMaxJsonSpaces);
+    case Regex: return compiler.CompileRegex(source.text);
+    case Ebnf: return compiler.CompileGrammar(source.text);
+    case Lark: return compiler.CompileLark(source.text);
+    case StructuralTag: return compiler.CompileStructuralTag(source.text);
+  }
+  fail("the notation is unknown");
+}
+
+xgrammar::CompiledGrammar compile_within_limits(xgrammar::GrammarCompiler& compiler,
+                                                const GrammarSource& source) {
+  const WorkGuard guard(grammar_limits::kCompileTime, grammar_limits::kCompileBytes);
+  xgrammar::CompiledGrammar grammar = compile_source(compiler, source);
+  if (!guard.warning().empty())
+    fail("not supported, since XGrammar would not enforce it all: {}", guard.warning());
+  return grammar;
+}
+
+// std::thread cannot be given a stack size.
+template <typename Function>
+auto call_on_large_stack(Function function) {
+  std::packaged_task task(function);
+  const auto run = [](void* argument) -> void* {
+    (*static_cast<decltype(task)*>(argument))();
+    return nullptr;
+  };
+  auto result = task.get_future();
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, grammar_limits::kCompileStackBytes);
+  pthread_t thread;
+  const int error = pthread_create(&thread, &attributes, run, &task);
+  pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "no thread to compile it on");
+  pthread_join(thread, nullptr);
+  return result.get();
+}
+
+void check_allows_a_reply(const Grammar& grammar, TokenId vocabulary_size) {
+  std::vector<std::uint32_t> mask(vocabulary_size / 32 + 1);
+  grammar.start({.end_tokens = {vocabulary_size}})->fill_mask(mask);
+  if (std::ranges::max(mask) == 0) fail("no reply can match it");
+}
+
+// XGrammar's messages quote the grammar, over several lines and not always in whole characters.
+std::string one_line(std::string_view message) {
+  if (const std::size_t colon = message.find("): ");
+      message.starts_with("Check failed") && colon != message.npos)
+    message.remove_prefix(colon + 3);
+  std::string line;
+  utf8::Assembler(utf8::Replacement::PerCharacter).push(message.substr(0, kMaxMessageBytes), line);
+  std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
+  return line;
+}
+
+}  // namespace
+
+struct GrammarCompiler::State {
+  explicit State(const Tokenizer& served) : tokenizer(served) {}
+
+  xgrammar::GrammarCompiler& indexed() {
+    const std::lock_guard lock(indexing);
+    // One thread, since a WorkGuard watches only its own. A third of the memory given goes to the rule cache.
+    if (!compiler)
+      compiler.emplace(index_vocabulary(tokenizer), 1, true, 3 * grammar_limits::kRuleCacheBytes);
+    return *compiler;
+  }
+
+  const Tokenizer& tokenizer;
+  std::mutex indexing;
+  std::optional<xgrammar::GrammarCompiler> compiler;
+  GrammarCache cache{grammar_limits::kCacheBytes};
+};
+
+GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer) : state_(std::make_unique<State>(tokenizer)) {}
+GrammarCompiler::~GrammarCompiler() = default;
+
+bool GrammarCompiler::available() { return true; }
+
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec) const {
+  try {
+    const GrammarSource source = grammar_source(spec);
+    if (auto cached = state_->cache.find(source)) return cached;
+
+    xgrammar::GrammarCompiler& compiler = state_->indexed();
+    const auto compiled = call_on_large_stack([&] { return compile_within_limits(compiler, source); });
+    const auto grammar = std::make_shared<const CompiledGrammar>(compiled);
+    check_allows_a_reply(*grammar, state_->tokenizer.size());
+    state_->cache.insert(source, grammar, compiled.MemorySizeBytes());
+    return grammar;
+  } catch (const std::exception& fault) {
+    fail("{}: {}", spec.field, one_line(fault.what()));
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,61 @@
+#include "text/grammar/xgrammar/work_guard.h"
+
+#include <ctime>
+
+#include "core/error.h"
+
+namespace moesaic {
+namespace {
+
+// Reading the clock is a system call.
+constexpr std::size_t kStepsPerClockReading = 1024;
+
+thread_local WorkGuard* current_guard = nullptr;
+
+std::chrono::nanoseconds thread_time() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+}  // namespace
+
+WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes)
+    : deadline_(thread_time() + time), max_bytes_(bytes) {
+  current_guard = this;
+}
+
+WorkGuard::~WorkGuard() { current_guard = nullptr; }
+
+void WorkGuard::spend(std::size_t bytes) {
+  bytes_ += bytes;
+  if (bytes_ > max_bytes_)
+    fail("the grammar is too complex: it passes the limit of {} MiB", max_bytes_ >> 20);
+  if (++steps_ % kStepsPerClockReading == 0 && time_left().count() < 0)
+    fail("the grammar is too complex: it passes the limit on processor time");
+}
+
+void WorkGuard::warn(const std::string& message) {
+  if (warning_.empty()) warning_ = message;
+}
+
+std::chrono::nanoseconds WorkGuard::time_left() const { return deadline_ - thread_time(); }
+
+}  // namespace moesaic
+
+// What XGrammar calls. The last two replace its own logging, which would print users' text.
+namespace xgrammar {
+
+void SpendWork(std::size_t bytes) {
+  if (moesaic::current_guard) moesaic::current_guard->spend(bytes);
+}
+
+void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& message) {
+  if (moesaic::current_guard) moesaic::current_guard->warn(message);
+}
+
+[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& message) {
+  throw moesaic::Error(message);
+}
+
+}  // namespace xgrammar
