@@ -272,7 +272,9 @@ SampleInputs ProgramBuilder::sample_inputs(RowDomain domain, int vocabulary_size
 }
 
 Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
-  check(is(logits, RowFormat::F32) && program_[inputs.masks].width == ceil_div(program_[logits].width, 32) &&
+  check(is(logits, RowFormat::F32) && is(inputs.requests, RowFormat::Bytes) &&
+            is(inputs.edits, RowFormat::Bytes) &&
+            program_[inputs.masks].width == ceil_div(program_[logits].width, 32) &&
             program_[logits].rows == program_[inputs.requests].rows,
         "sample", {logits, inputs.requests, inputs.masks});
   const Value output = scratch("sample", program_[logits].rows, RowFormat::Bytes, sizeof(SampledToken));
