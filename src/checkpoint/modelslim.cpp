@@ -39,9 +39,12 @@ struct LayerReader {
   WeightParts fp8_dynamic() const { return symmetric(fp8_elements(layer), kE4M3PerToken); }
   WeightParts w8a16() const { return weight_only(int8_elements()); }
 
+  // Grouped weights pair their rows. If a row is a single group, only the codes' shape shows that.
   WeightParts w4a16() const {
-    return weight_only(
-        int4_elements(group_of("weight_scale") == 0 ? Packing::ColumnPairs : Packing::RowPairs));
+    const Shape& stored = layer.take("weight").shape;
+    const bool grouped =
+        group_of("weight_scale") != 0 || (!stored.empty() && stored.back() == layer.shape().back());
+    return weight_only(int4_elements(grouped ? Packing::RowPairs : Packing::ColumnPairs));
   }
 
   WeightParts w4a8_dynamic() const {
