@@ -13,8 +13,8 @@ op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts,
     config.reject("topk_method", "only " + method + " is supported for this model");
 
   const int groups = config.count("n_group", 1);
-  const int kept = groups == 1 ? config.count("topk_group", 1) : config.count("topk_group");
   if (groups > 1 && !biased) config.reject("n_group", "groups need a router with a bias");
+  const int kept = groups == 1 ? config.count("topk_group", 1) : config.count("topk_group");
   if (experts.count % groups != 0 || (groups > 1 && experts.count < 2 * groups))
     config.reject("n_group", "the experts must form equal groups of two or more");
   if (kept > groups) config.reject("topk_group", "there are fewer groups than that");

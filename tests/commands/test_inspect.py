@@ -8,10 +8,11 @@ import shutil
 
 import hollow_checkpoint as hollow
 import pytest
-from moesaic_server import CHECKPOINTS, HOST, Server, run
+from moesaic_server import CHECKPOINTS, HOST, ROOT, Server, run
 
 FLOAT = CHECKPOINTS / "qwen3-moe-bf16"
 QUANTIZED = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
+MTP = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
 UNTILED = ("--additional-config", '{"weight_nz_mode": 0}')
 
 
@@ -47,10 +48,10 @@ def copy(tmp_path):
 
 
 @pytest.fixture
-def huge(tmp_path):
+def huge(tmp_path, request):
     folder = tmp_path / "huge"
     folder.mkdir()
-    hollow.write_hollow_checkpoint(folder)
+    getattr(request, "param", hollow.write_qwen)(folder)
     yield folder
     shutil.rmtree(folder)  # a tool that archives old test folders would fill in the holes
 
@@ -172,6 +173,39 @@ def test_a_full_size_model_fits_a_screen(huge, record_testsuite_property):
     assert report["memory"]["weight_bytes"] == pytest.approx(235e9, rel=0.01)
     keys_and_values = 2 * hollow.LAYERS * hollow.KV_HEADS * hollow.HEAD_DIM
     assert report["memory"]["kv_cache_bytes"] == 1024 * keys_and_values * 2
+
+
+@pytest.mark.parametrize("huge", [hollow.write_pangu], indirect=True)
+def test_the_full_size_pangu_with_and_without_its_draft_layer(huge):
+    flags = (*UNTILED, "--max-model-len", 1024, "--max-num-seqs", 1, "--max-num-batched-tokens", 64)
+    plain = inspect(huge, *flags)
+    drafting = inspect(huge, *flags, *MTP)
+    # Even in place, such a model needs some gigabytes, which a small machine lacks.
+    assert [fault for fault in plain["faults"] + drafting["faults"] if "memory" not in fault] == []
+    assert plain["memory"]["kv_cache_bytes_per_token"] == 61 * 576 * 2
+    assert drafting["memory"]["kv_cache_bytes_per_token"] == 62 * 576 * 2
+    assert plain["memory"]["weight_bytes"] == pytest.approx(719.1e9, rel=0.01)
+    # The draft layer's 12.4 billion weights, without its copies of the embedding and the head.
+    assert drafting["memory"]["weight_bytes"] - plain["memory"]["weight_bytes"] == pytest.approx(
+        12.4e9, rel=0.02
+    )
+    assert sum(group["bytes"] for group in drafting["matrices"]) == drafting["memory"]["weight_bytes"]
+
+
+@pytest.mark.parametrize("huge", [lambda _folder: None], indirect=True, ids=["empty"])
+@pytest.mark.parametrize(
+    ("name", "flags"), [("DeepSeek-V3", MTP), ("DeepSeek-R1", MTP), ("Kimi-K2-Instruct", ())]
+)
+def test_the_first_layers_of_a_published_config(huge, name, flags):
+    file = ROOT.parent / "shared" / "data" / "configs" / f"{name}.json"
+    if not file.exists():
+        pytest.skip(f"{file} is absent")
+    hollow.write_deepseek(huge, json.loads(file.read_bytes()) | {"num_hidden_layers": 4})
+    report = inspect(huge, *UNTILED, "--max-model-len", 1024, "--max-num-batched-tokens", 64, *flags)
+    assert report["faults"] == []
+    (absorbed,) = groups(report, "kv_b_proj")
+    assert (absorbed["stored_type"], absorbed["format"]) == ("block fp8", "f16")
+    assert absorbed["layers"] == list(range(5 if flags else 4))
 
 
 def test_every_missing_or_truncated_shard_is_named(huge):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from layer_writers import (
     slim_w4a8,
 )
 from moesaic_server import Server, expected
-from tensor_files import Checkpoint, floats, tiny_model
+from tensor_files import floats, tiny_model
 
 # Bounds on the mean logprob error against the twin, by what the activations are rounded to. With float ones,
 # only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and static int8
@@ -26,8 +26,8 @@ EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
 
-def scores(server):
-    choices = server.complete(prompt=PROMPTS, max_tokens=0, echo=True, logprobs=0)["choices"]
+def scores(server, prompts=PROMPTS):
+    choices = server.complete(prompt=prompts, max_tokens=0, echo=True, logprobs=0)["choices"]
     return np.concatenate([choice["logprobs"]["token_logprobs"][1:] for choice in choices])
 
 
@@ -36,9 +36,9 @@ def serve(folder, *flags):
     return Server(folder, *threads, "--max-model-len", 256, "--max-num-seqs", 4, *flags)
 
 
-def scores_of(checkpoint, folder):
-    with serve(checkpoint.write(folder)) as server:
-        return scores(server)
+def scores_of(checkpoint, folder, *flags, prompts=PROMPTS):
+    with serve(checkpoint.write(folder), *flags) as server:
+        return scores(server, prompts)
 
 
 def mean_error(left, right):
@@ -59,7 +59,7 @@ class Format:
         tensors, types = {}, {}
         for name, tensor in twin.tensors.items():
             layer, _, part = name.rpartition(".")
-            chosen = part == "weight" and layer.endswith(("_proj", "_linear")) and self.choose(layer)
+            chosen = part == "weight" and layer.endswith(("_proj", "_linear", "_mqa")) and self.choose(layer)
             if not chosen:
                 tensors[name], types[name] = tensor, "FLOAT"
                 continue
@@ -71,8 +71,10 @@ class Format:
             for part, stored in parts.items():
                 tensors[f"{layer}.{part}"], types[f"{layer}.{part}"] = stored, kind
         if self.settings:
-            return Checkpoint(tensors, twin.config | {"quantization_config": deepcopy(self.settings)}), twin
-        return Checkpoint(tensors, dict(twin.config), types | self.header, stem="quant_model_weights"), twin
+            config = twin.config | {"quantization_config": deepcopy(self.settings)}
+            return replace(twin, tensors=tensors, config=config), twin
+        described = {"description": types | self.header, "stem": "quant_model_weights"}
+        return replace(twin, tensors=tensors, config=dict(twin.config), **described), twin
 
 
 def slim(bound, kind, write, *, legacy=False, **options):

@@ -10,6 +10,7 @@ import numpy as np
 from moesaic_server import CHECKPOINTS
 
 TINY = CHECKPOINTS / "qwen3-moe-bf16"
+PANGU = CHECKPOINTS / "pangu-bf16"
 STORAGE = {
     "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1",
     "F8_E4M3": "u1", "F8_E5M2": "u1",
@@ -88,11 +89,12 @@ class Checkpoint:
     stem: str = "model"
     shards: int = 1
     side_files: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    tokenizer: Path = TINY  # the folder to copy it from
 
     def write(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        for name in ("tokenizer.json", "tokenizer_config.json"):
-            shutil.copyfile(TINY / name, folder / name)
+        for file in self.tokenizer.glob("tokenizer*"):
+            shutil.copyfile(file, folder / file.name)
         (folder / "config.json").write_text(json.dumps(self.config))
         if self.description is not None:
             (folder / self.description_name).write_text(json.dumps(self.description))
@@ -114,6 +116,6 @@ class Checkpoint:
         return folder
 
 
-def tiny_model():
-    config = json.loads((TINY / "config.json").read_bytes())
-    return Checkpoint(read_tensors(TINY / "model.safetensors"), config)
+def tiny_model(folder=TINY):
+    config = json.loads((folder / "config.json").read_bytes())
+    return Checkpoint(read_tensors(folder / "model.safetensors"), config, tokenizer=folder)

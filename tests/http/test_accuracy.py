@@ -5,10 +5,10 @@ import statistics
 import pytest
 from moesaic_server import CHECKPOINTS, Server, expected
 
+QWEN = [f"qwen3-moe-{name}" for name in ("bf16", "w8a8-dynamic", "w4a8", "mxfp8")]
 
-@pytest.fixture(
-    scope="module", params=[f"qwen3-moe-{name}" for name in ("bf16", "w8a8-dynamic", "w4a8", "mxfp8")]
-)
+
+@pytest.fixture(scope="module", params=[*QWEN, "pangu-bf16", "pangu-w8a8"])
 def case(request):
     with Server(CHECKPOINTS / request.param) as server:
         yield server, expected(request.param)
@@ -35,6 +35,7 @@ def test_greedy_chats(case):
             messages=chat["messages"],
             tools=chat.get("tools"),
             temperature=0,
+            add_special_tokens=True,
             return_token_ids=True,
             skip_special_tokens=False,
             include_stop_str_in_output=True,

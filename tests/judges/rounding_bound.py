@@ -22,7 +22,11 @@ def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator
         return values.to(half).float()
 
     def attend(module, query, key, value, *rest, **options):
-        return sdpa_attention_forward(module, query, rounded(key), rounded(value), *rest, **options)
+        if plain := getattr(module, "qk_nope_head_dim", 0):  # the rest comes from latents, rounded below
+            key = torch.cat([key[..., :plain], rounded(key[..., plain:])], -1)
+        else:
+            key, value = rounded(key), rounded(value)
+        return sdpa_attention_forward(module, query, key, value, *rest, **options)
 
     def combine(experts, inputs, _output):
         hidden, chosen, weights = inputs
@@ -33,10 +37,11 @@ def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator
 
     AttentionInterface.register("rounded_cache", attend)
     model.set_attn_implementation("rounded_cache")
+    by_name = {"experts": combine, "kv_a_layernorm": lambda _module, _inputs, latents: rounded(latents)}
     hooks = [
-        module.register_forward_hook(combine)
+        module.register_forward_hook(hook)
         for name, module in model.named_modules()
-        if name.endswith(".experts")
+        if (hook := by_name.get(name.rpartition(".")[2]))
     ]
     try:
         yield

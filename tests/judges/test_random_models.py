@@ -40,6 +40,23 @@ GRANITE = {
     "residual_multiplier": 0.6,
     "logits_scaling": 0.8,
 }
+DEEPSEEK = {
+    "num_hidden_layers": 3,
+    "first_k_dense_replace": 1,
+    "num_key_value_heads": 6,
+    "q_lora_rank": 29,
+    "kv_lora_rank": 43,
+    "qk_nope_head_dim": 19,
+    "qk_rope_head_dim": 10,
+    "head_dim": 10,
+    "v_head_dim": 21,
+    "n_routed_experts": 12,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 37,
+    "n_shared_experts": 2,
+}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
@@ -102,6 +119,33 @@ CASES = {
         [rope(YARN, mscale=1.5, mscale_all_dim=0.5, truncate=False)],
         torch.float32,
     ),
+    "deepseek-v3-old-spelling-yarn": Case(
+        "deepseek_v3",
+        DEEPSEEK | rope(YARN, mscale=1.0, mscale_all_dim=1.0),
+        [rope(), rope(YARN), {"topk_group": 4}, {"routed_scaling_factor": 2.0}, {"rope_interleave": False}],
+        old_spelling=True,
+    ),
+    "deepseek-v3-fused-fp16": Case(
+        "deepseek_v3", DEEPSEEK, [{"n_group": 6}, {"norm_topk_prob": False}], torch.float16, FUSED
+    ),
+    "deepseek-v3-direct-queries-half-split-fp32": Case(
+        "deepseek_v3",
+        DEEPSEEK | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False},
+        [{"rope_interleave": True}, {"norm_topk_prob": True}],
+        torch.float32,
+    ),
+    "deepseek-v3-full-size-heads": Case(
+        "deepseek_v3",
+        DEEPSEEK
+        | {"num_hidden_layers": 2, "q_lora_rank": 1536, "kv_lora_rank": 512, "v_head_dim": 128}
+        | {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "head_dim": 64},
+        [{"rope_interleave": False}],
+    ),
+    "deepseek-v3-biases-one-group-tied": Case(
+        "deepseek_v3",
+        DEEPSEEK | {"attention_bias": True, "n_group": 1, "topk_group": 1, "tie_word_embeddings": True},
+        [{"attention_bias": False}],
+    ),
     "granite-moe": Case(
         "granitemoe", GRANITE, [{key: 1.0} for key in GRANITE if type(GRANITE[key]) is float]
     ),
@@ -129,6 +173,9 @@ def randomize(model: torch.nn.Module, dtype: torch.dtype) -> None:
         else:
             values = 0.3 * values + ("norm" in name)
         parameter.copy_(values.to(dtype))
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.copy_((0.2 * torch.randn_like(buffer)).to(dtype))
 
 
 def respell_as_transformers_4(file: Path) -> None:
@@ -139,6 +186,9 @@ def respell_as_transformers_4(file: Path) -> None:
     scaling["type"] = scaling.pop("rope_type")
     if "num_local_experts" in config:
         config["num_experts"] = config.pop("num_local_experts")
+    if config["model_type"] == "deepseek_v3":
+        for addition in ("rope_interleave", "qk_head_dim", "head_dim"):
+            del config[addition]
     file.write_text(json.dumps(config))
 
 

@@ -1,0 +1,59 @@
+"""--hf-overrides gives what editing config.json gives, or is refused."""
+
+import json
+
+import numpy as np
+import pytest
+from latent_models import deepseek, pangu
+from moesaic_server import run
+from stored_formats import scores_of
+from tensor_files import PANGU, TINY, tiny_model
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+
+
+def transformers_5():
+    model = tiny_model()
+    model.config["rope_parameters"] = {"rope_type": "default", "rope_theta": model.config.pop("rope_theta")}
+    return model
+
+
+def stretched():
+    model = deepseek()
+    model.config["rope_scaling"] = YARN | {"mscale": 1, "mscale_all_dim": 1}
+    return model
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides", "twin", "edits"),
+    [
+        (tiny_model, {"rope_parameters": YARN}, tiny_model, {"rope_scaling": YARN}),
+        (transformers_5, {"rope_parameters": YARN}, tiny_model, {"rope_scaling": YARN}),
+        (transformers_5, {"rope_theta": 500}, tiny_model, {"rope_theta": 500}),
+        (stretched, {"rope_parameters": YARN}, deepseek, {"rope_scaling": YARN}),
+        (stretched, {"rope_scaling": None}, deepseek, {}),
+        (pangu, {"num_experts_per_tok": 2, "use_cache": False}, pangu, {"num_experts_per_tok": 2}),
+    ],
+)
+def test_an_override_acts_like_an_edit(tmp_path, family, overrides, twin, edits):
+    overridden = scores_of(family(), tmp_path, "--hf-overrides", json.dumps(overrides))
+    assert not np.array_equal(overridden, scores_of(family(), tmp_path))
+    edited = twin()
+    edited.config |= edits
+    assert np.array_equal(overridden, scores_of(edited, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("model", "overrides", "words"),
+    [
+        (PANGU, {"use_index_cache": True}, "--hf-overrides: use_index_cache is not implemented"),
+        (TINY, {"rope_scaling": YARN | {"attn_factor": 2}}, "rope_scaling.attn_factor is not implemented"),
+        (TINY, {"rope_scaling": {"type": "longrope"}}, "--hf-overrides: rope_scaling.type is"),
+        (TINY, {"architectures": ["MysteryForCausalLM"]}, "--hf-overrides: architectures is"),
+        (PANGU, {"n_shared_experts": -1}, "--hf-overrides: n_shared_experts is"),
+    ],
+)
+def test_an_override_is_refused_by_its_key(model, overrides, words):
+    result = run("inspect", model, "--json", "--hf-overrides", json.dumps(overrides))
+    (fault,) = json.loads(result.stdout)["faults"]
+    assert words in fault
