@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "engine/serving_loop.h"
 #include "models/registry.h"
 #include "program/passes.h"
 #include "program/plan.h"
@@ -27,6 +28,7 @@ EngineOptions options() { return {.max_model_len = kContext, .max_num_seqs = 3, 
 struct Reply {
   std::vector<std::pair<TokenId, float>> tokens;
   FinishReason finish{};
+  std::string error;
 
   bool operator==(const Reply&) const = default;
 };
@@ -42,7 +44,7 @@ struct Submission {
 };
 
 // A second update with `finish` would throw on the engine's thread. `on_token` runs there too.
-Submission submit(Engine& engine, Request request, const std::function<void()>& on_token = [] {}) {
+Submission submit(auto& engine, Request request, const std::function<void()>& on_token = [] {}) {
   const auto promise = std::make_shared<std::promise<Reply>>();
   std::future<Reply> outcome = promise->get_future();
   const auto listen = [=, reply = std::make_shared<Reply>()](const RequestUpdate& update) {
@@ -50,7 +52,7 @@ Submission submit(Engine& engine, Request request, const std::function<void()>& 
       reply->tokens.emplace_back(sampled.token, sampled.logprob);
       on_token();
     }
-    if (update.finish) promise->set_value({reply->tokens, *update.finish});
+    if (update.finish) promise->set_value({reply->tokens, *update.finish, update.error});
   };
   return {engine.submit(std::move(request), listen), std::move(outcome)};
 }
@@ -70,6 +72,20 @@ TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
       {{.prompt = {5}, .prompt_logprobs = -1}, "logprobs"},
       {{.prompt = {5}, .sampling = {.temperature = NAN}}, "temperature"},
       {{.prompt = {5}, .sampling = {.top_p = 0}}, "top_p"},
+      {{.prompt = {5}, .penalties = {.repetition = 0}}, "repetition_penalty"},
+      {{.prompt = {5}, .penalties = {.presence = NAN}}, "presence_penalty"},
+      {{.prompt = {5}, .penalties = {.frequency = -3}}, "frequency_penalty"},
+      {{.prompt = {5}, .logit_bias = {{-1, 1}}}, "logit_bias has token id -1"},
+      {{.prompt = {5}, .logit_bias = {{engine.info().vocabulary_size, 1}}}, "logit_bias"},
+      {{.prompt = {5}, .logit_bias = {{1, INFINITY}}}, "logit_bias"},
+      {{.prompt = {5}, .allowed_tokens = {-1}}, "allowed_token_ids"},
+      {{.prompt = {5}, .allowed_tokens = {7}, .bad_words = {{7}}}, "allowed_token_ids"},
+      {{.prompt = {5}, .stop_tokens = {7}, .allowed_tokens = {7}, .min_tokens = 1}, "allowed_token_ids"},
+      {{.prompt = {5}, .bad_words = {{}}}, "bad_words"},
+      {{.prompt = {5}, .bad_words = {{1, -1}}}, "bad_words"},
+      {{.prompt = {5}, .bad_words = {std::vector<TokenId>(1 << 19)}}, "bad_words has 524288 tokens"},
+      {{.prompt = {5}, .max_tokens = 3, .min_tokens = 4}, "min_tokens"},
+      {{.prompt = {5}, .cache_salt = std::string(5000, 's')}, "cache_salt"},
   };
   for (const auto& refusal : refusals) {
     EXPECT_THAT([&] { submit(engine, refusal.first); },
@@ -77,6 +93,54 @@ TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
   }
   EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 3}).wait().tokens.size(), 3U);
   EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 0}).wait(), Reply{.finish = FinishReason::Length});
+}
+
+// More requests than one replay of the head holds, so that each row must get its own edits and mask.
+TEST(Engine, EachRowOfAStepGetsItsOwnRules) {
+  EngineOptions wide = options();
+  wide.max_num_seqs = 40;
+  Engine engine(tiny(), wide);
+  std::vector<Submission> open;
+  for (TokenId token = 100; token < 140; ++token) {
+    Request request{.prompt = {5}, .sampling = {.temperature = 0}, .max_tokens = 12};
+    if (token % 2 == 0) {
+      request.allowed_tokens = {token, token + 50};
+      request.bad_words = {{token + 50}};
+    } else {
+      request.logit_bias = {{token, 100}};
+    }
+    open.push_back(submit(engine, request));
+  }
+  for (TokenId token = 100; token < 140; ++token) {
+    EXPECT_THAT(open[token - 100].wait().tokens,
+                testing::AllOf(testing::SizeIs(12), testing::Each(testing::Key(token))));
+  }
+}
+
+TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
+  std::promise<void> all_submitted;
+  const std::future<void> submitted = all_submitted.get_future();
+  const std::vector<SampledToken> result(1);
+  int steps = 0;
+  const auto compute = [&](const Batch&) {
+    if (++steps < 3) return std::span(result);
+    submitted.wait();
+    fail("the device is lost");
+  };
+  ServingLoop loop({.max_sequences = 1, .max_step_tokens = 8, .pages = 4}, compute, nullptr, 0);
+  Submission running = submit(loop, {.prompt = {5}});
+  Submission waiting = submit(loop, {.prompt = {5}});
+  EXPECT_TRUE(loop.healthy());
+  all_submitted.set_value();
+
+  const Reply failure{.finish = FinishReason::Error, .error = "the device is lost"};
+  EXPECT_EQ(running.wait(), (Reply{{{0, 0}, {0, 0}}, failure.finish, failure.error}));
+  EXPECT_FALSE(loop.healthy());
+  EXPECT_EQ(waiting.wait(), failure);
+  EXPECT_EQ(submit(loop, {.prompt = {5}}).wait(), failure);
+  EXPECT_EQ(steps, 3);
+  const Engine::Load load = loop.load();
+  EXPECT_EQ(load.running + load.waiting + load.used_pages, 0);
 }
 
 TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {

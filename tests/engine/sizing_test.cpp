@@ -20,9 +20,9 @@ constexpr ModelNeeds kNeeds{.max_positions = 100 * kPageTokens,
                             .page_bytes = kMiB,
                             .working_bytes = 70 * kMiB};
 
-// Leaves `spare` MiB after the model and the tenth that is held back.
+// Leaves `spare` MiB beside the model, under the default ceiling of nine tenths.
 std::size_t memory_with(std::size_t spare) {
-  return kNeeds.resident_bytes + kNeeds.working_bytes + spare / 9 * 10 * kMiB;
+  return (kNeeds.resident_bytes + kNeeds.working_bytes + spare * kMiB) * 10 / 9 + 2;
 }
 
 Sizes sizes_for(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory,
@@ -79,7 +79,59 @@ TEST_F(Sizing, TheCachesSizeCanBeGiven) {
   };
   EXPECT_EQ(pages(701 * kMiB - 1), 700);
   EXPECT_THAT([&] { pages(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
-  EXPECT_THAT([&] { pages(1000 * kMiB + 1); }, names("--kv-cache-memory-bytes"));
+  EXPECT_THAT([&] { pages(1064 * kMiB); }, names("--kv-cache-memory-bytes"));
+}
+
+TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
+  const auto pages = [](double share, std::optional<std::int64_t> bytes = {}) {
+    return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = share}, kNeeds, 2560 * kMiB)
+        .limits.pages;
+  };
+  EXPECT_EQ(pages(0.25), 640 - 570);
+  EXPECT_EQ(pages(0.5), (1280 - 570) / 2);
+  EXPECT_EQ(pages(1), (2560 - 570) * 9 / 20);
+  EXPECT_THAT([&] { pages(0.125); }, names("--gpu-memory-utilization 0.125 allows 320.0 MiB"));
+  EXPECT_EQ(pages(0.125, 700 * kMiB), 700);
+  EXPECT_THAT([&] { pages(1.5); }, names("--gpu-memory-utilization 1.5"));
+}
+
+TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsShare) {
+  const auto pages = [](const EngineOptions& options, std::size_t free, std::size_t weights = 500,
+                        std::size_t host = 1) {
+    ModelNeeds needs = kNeeds;
+    needs.device = {2000 * kMiB, free * kMiB, weights * kMiB, 100 * kMiB};
+    return sizes_for(options, needs, host * kMiB).limits.pages;
+  };
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 2000), 900);
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 1000), 400);
+  EXPECT_THAT([&] { pages({.gpu_memory_utilization = 0.25}, 2000); }, names("too little GPU memory"));
+  EXPECT_EQ(pages({.kv_cache_memory_bytes = 1400 * kMiB, .gpu_memory_utilization = 0.25}, 2000), 1400);
+  EXPECT_THAT([&] { pages({.kv_cache_memory_bytes = 1401 * kMiB}, 2000); }, names("--kv-cache-memory-bytes"));
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
+  EXPECT_THAT([&] { pages({.cpu_moe = true}, 2000, 100, 400); },
+              names("--cpu-moe: the experts take 400.0 MiB"));
+}
+
+TEST_F(Sizing, WithoutChunksAStepMustHoldTheContext) {
+  const auto limits = [](int step) {
+    return sizes_for({.max_num_batched_tokens = step, .enable_chunked_prefill = false}, kNeeds,
+                     memory_with(900))
+        .limits;
+  };
+  EXPECT_FALSE(limits(kNeeds.max_positions).chunked_prefill);
+  EXPECT_THAT([&] { limits(kNeeds.max_positions - 1); }, names("--no-enable-chunked-prefill"));
+}
+
+TEST_F(Sizing, ThePoliciesReachTheScheduler) {
+  const SchedulerLimits limits = choose_step_limits(
+      {.long_prefill_token_threshold = 9, .priority_scheduling = true, .speculation = {{.tokens = 3}}});
+  EXPECT_TRUE(limits.by_priority && limits.prefix_caching);
+  EXPECT_EQ(limits.max_chunk_tokens, 9);
+  EXPECT_EQ(limits.max_drafts, 3);
+  EXPECT_THAT([] { choose_step_limits({.speculation = {{.tokens = kMaxDraftTokens + 1}}}); },
+              names("num_speculative_tokens"));
+  EXPECT_THAT([] { choose_step_limits({.speculation = {{SpeculationOptions::Method::Ngram, 1, 6, 5}}}); },
+              names("prompt_lookup_min"));
 }
 
 TEST_F(Sizing, WeightsMustFit) {
