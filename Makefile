@@ -6,11 +6,13 @@
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA
+#   gpu-check:     PREBUILT, to use the bundle that `make gpu-bundle` made, perhaps on another machine
 #   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 
 export BUILD = build
 
-.PHONY: all serve bench test test-all test-asan test-tsan test-portability test-judges lint format
+.PHONY: all serve bench test test-all test-asan test-tsan test-portability test-emulated-gpu test-judges \
+  gpu-bundle gpu-check lint format
 # The targets share a build folder, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -27,7 +29,7 @@ bench: all
 test:
 	@scripts/test.sh
 
-test-all: test test-asan test-tsan test-portability test-judges
+test-all: test test-asan test-tsan test-portability test-emulated-gpu test-judges
 
 test-asan:
 	@BUILD=$(BUILD)/asan scripts/test.sh address,undefined
@@ -38,6 +40,18 @@ test-tsan:
 test-portability: all
 	@scripts/packages.sh test emulator
 	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/portability
+
+test-emulated-gpu:
+	@scripts/packages.sh build test
+	@scripts/build.sh emulated_cuda_test emulated_moesaic -- -DMOESAIC_TESTS=ON
+	@MOESAIC_NEEDS_GPU=1 $(BUILD)/tests/emulated_cuda_test --gtest_brief=1
+	@MOESAIC_BIN=$(abspath $(BUILD))/tests/emulated_moesaic /usr/bin/python3 -m pytest -m "not hardware" tests/gpu
+
+gpu-bundle:
+	@scripts/gpu_bundle.sh
+
+gpu-check: $(if $(PREBUILT),,gpu-bundle)
+	@scripts/gpu_check.sh
 
 test-judges: all
 	@scripts/build.sh codec_filter

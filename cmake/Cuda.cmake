@@ -1,0 +1,56 @@
+# moesaic_backend_cuda is the CUDA back end if nvcc is on the PATH, and otherwise a stand-in that refuses by name.
+# The CUDA runtime is linked statically and looks for a driver only when it is used.
+option(MOESAIC_CUDA "Build the CUDA back end if nvcc is found" ON)
+find_program(MOESAIC_NVCC nvcc)
+
+file(GLOB cuda_host_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp)
+file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
+
+if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
+  set(CMAKE_CUDA_COMPILER ${MOESAIC_NVCC})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  # Machine code for Ampere and Hopper, and PTX for later GPUs.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU generations to compile for")
+  enable_language(CUDA)
+  # CMake 3.25.1 does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  find_package(CUDAToolkit 12 REQUIRED)
+
+  moesaic_module(backend/cuda USES moesaic_program CUDA::cudart_static TESTS_USE backend_suite)
+  target_sources(moesaic_backend_cuda PRIVATE ${cuda_kernel_sources})
+  target_compile_options(moesaic_backend_cuda PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--verbose;--fmad=false;--expt-relaxed-constexpr>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${MOESAIC_WERROR}>>:-Werror=all-warnings>")
+
+  file(GLOB gpu_bench_sources CONFIGURE_DEPENDS bench/gpu/*.cpp)
+  add_executable(gpu_layers EXCLUDE_FROM_ALL ${gpu_bench_sources})
+  target_link_libraries(gpu_layers PRIVATE moesaic_backend_cuda)
+else()
+  add_library(moesaic_backend_cuda STATIC src/backend/cuda/absent/cuda_backend.cpp)
+  target_link_libraries(moesaic_backend_cuda PUBLIC moesaic_program)
+endif()
+
+# The same sources, compiled for the host over tests/backend/cuda/emulator. As objects, they take the library's place
+# in any program that links them.
+if(MOESAIC_TESTS AND NOT MOESAIC_SANITIZE)
+  find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS context)
+  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/backend/cuda/emulator/*.cpp)
+  foreach(kernel IN LISTS cuda_kernel_sources)
+    cmake_path(GET kernel FILENAME name)
+    file(CONFIGURE OUTPUT emulated/${name}.cpp CONTENT "#include \"backend/cuda/kernels/${name}\"\n")
+    list(APPEND emulated_sources ${PROJECT_BINARY_DIR}/emulated/${name}.cpp)
+  endforeach()
+  add_library(emulated_cuda OBJECT EXCLUDE_FROM_ALL ${cuda_host_sources} ${emulated_sources})
+  target_include_directories(emulated_cuda PRIVATE tests/backend/cuda/emulator)
+  # g++ 12 merges the identical members of two template instances, and then warns that their arrays differ in size.
+  target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -Wno-array-bounds)
+  target_link_libraries(emulated_cuda PUBLIC moesaic_program Boost::context)
+
+  file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/backend/cuda/*.cpp)
+  add_executable(emulated_cuda_test EXCLUDE_FROM_ALL ${cuda_test_sources})
+  target_link_libraries(emulated_cuda_test PRIVATE emulated_cuda backend_suite)
+  add_executable(emulated_moesaic EXCLUDE_FROM_ALL src/main.cpp)
+  target_link_libraries(emulated_moesaic PRIVATE emulated_cuda moesaic_cli)
+  set_target_properties(emulated_cuda_test emulated_moesaic PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+endif()

@@ -1,0 +1,167 @@
+#include <algorithm>
+
+#include "backend/cuda/binder.h"
+#include "backend/cuda/kernels/row_ops.h"
+#include "backend/cuda/kernels/sample.h"
+#include "core/error.h"
+
+namespace moesaic::cuda {
+namespace {
+
+void need_shared_words(int words, const Buffer& buffer) {
+  if (words > row::kSharedWords) fail("--device cuda: {} is too wide for the row kernels", buffer.describe());
+}
+
+row::Op lower(Binder& b, const op::Embed& o) {
+  const RowFormat format =
+      row_format(float_type_of(o.table->info().format.encoding).value_or(FloatType::F32));
+  return row::Embed{b.rows(o.tokens), b.rows(o.output), shape_of(o.table), format,
+                    b.weights[o.table].elements};
+}
+
+row::Op lower(Binder& b, const op::GatherRows& o) {
+  return row::Gather{b.rows(o.indices), b.rows(o.input), b.rows(o.output)};
+}
+row::Op lower(Binder& b, const op::Scale& o) {
+  return row::Scale{b.rows(o.input), b.rows(o.output), o.factor};
+}
+row::Op lower(Binder& b, const op::Add& o) {
+  return row::Add{b.rows(o.left), b.rows(o.right), b.rows(o.output)};
+}
+row::Op lower(Binder& b, const op::SwiGlu& o) {
+  return row::SwiGlu{b.rows(o.gate), b.rows(o.up), b.rows(o.output)};
+}
+row::Op lower(Binder& b, const op::Concat& o) {
+  return row::Concat{b.rows(o.left), b.rows(o.right), b.rows(o.output)};
+}
+row::Op lower(Binder& b, const op::Rope& o) {
+  return row::Rope{b.rows(o.input), b.rows(o.angles), b.rows(o.output)};
+}
+
+row::Op lower(Binder& b, const op::RmsNorm& o) {
+  const int length = static_cast<int>(o.weight.size());
+  need_shared_words(b.plan[o.input].width / length * ceil_div(length, row::kNormPiece), b.plan[o.input]);
+  return row::RmsNorm{b.rows(o.input),    b.rows(o.output), b.constant(o.weight),
+                      b.constant(o.bias), length,           o.epsilon};
+}
+
+row::Op lower(Binder& b, const op::Permute& o) {
+  std::vector<std::int32_t> orders;
+  for (const std::vector<std::int32_t>& order : o.orders)
+    orders.insert(orders.end(), order.begin(), order.end());
+  return row::Permute{b.rows(o.input), b.rows(o.output), b.rows(o.offsets), b.constant(orders)};
+}
+
+row::Op lower(Binder& b, const op::Quantize& o) {
+  return row::Quantize{b.rows(o.input), b.rows(o.output), b.rows(o.offsets), b.constant(o.formats)};
+}
+
+row::Op lower(Binder& b, const op::RopeAngles& o) {
+  return row::RopeAngles{b.rows(o.positions), b.rows(o.output), b.constant(o.frequencies), o.factor};
+}
+
+row::Op lower(Binder& b, const op::StoreKv& o) {
+  return row::Store{
+      {b.rows(o.keys), b.rows(o.values)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
+}
+
+row::Op lower(Binder& b, const op::StoreLatent& o) {
+  return row::Store{
+      {b.rows(o.latents), b.rows(o.rotary_keys)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
+}
+
+row::Op lower(Binder& b, const op::Route& o) {
+  const op::RoutingRule& rule = o.rule;
+  need_shared_words(b.plan[o.logits].width + rule.groups, b.plan[o.logits]);
+  return row::Route{b.rows(o.logits),
+                    b.rows(o.experts),
+                    b.rows(o.weights),
+                    b.constant(rule.bias),
+                    rule.scoring == op::RoutingRule::Scoring::Sigmoid,
+                    rule.renormalize,
+                    rule.scale,
+                    rule.groups,
+                    rule.groups_kept};
+}
+
+row::Op lower(Binder& b, const op::Combine& o) {
+  return row::Combine{b.rows(o.rows), b.rows(o.pair_rows), b.rows(o.weights), b.rows(o.output)};
+}
+
+// Gathers a chain's ops into as few kernels as will hold them.
+class ChainBinder {
+ public:
+  ChainBinder(Binder& binder, const Rows& rows) : binder_(binder), rows_(rows), pending_{binder.live(rows)} {}
+
+  template <typename Description>
+  void operator()(const Description& op) {
+    if constexpr (requires { lower(binder_, op); }) {
+      if (pending_.length == row::kMostChainOps) flush();
+      pending_.ops[pending_.length++] = lower(binder_, op);
+      for (const auto& operand : operands_of(op))
+        pending_.widest = std::max(pending_.widest, width_of(operand.first));
+    } else {
+      fail("the CUDA back end cannot run this op in a row chain");
+    }
+  }
+
+  void operator()(const op::Sample& op) {
+    flush();
+    Binder& b = binder_;
+    if (b.plan[op.logits].width > 1 << kTokenIdBits)
+      fail("--device cuda: the vocabulary has over {} tokens", 1 << kTokenIdBits);
+    SampleArguments arguments{b.live(rows_),
+                              b.rows(op.logits),
+                              b.rows(op.requests),
+                              b.rows_on_host(op.edits),
+                              b.rows_on_host(op.masks),
+                              b.rows(op.output),
+                              b.rows(op.logits)};
+    arguments.edited.data = b.take_scratch(scratch_bytes(b.plan, op));
+    launches_.emplace_back([arguments, rows = rows_](const RowCounts& most, cudaStream_t stream) {
+      return launch_sample(arguments, rows.count(most), stream);
+    });
+  }
+
+  Launch finish() {
+    flush();
+    return [launches = std::move(launches_)](const RowCounts& most, cudaStream_t stream) {
+      for (const Launch& launch : launches) {
+        if (const cudaError_t status = launch(most, stream); status != cudaSuccess) return status;
+      }
+      return cudaSuccess;
+    };
+  }
+
+ private:
+  int width_of(BufferId buffer) const {
+    return binder_.plan[buffer].role == BufferRole::Cache ? 1 : binder_.plan[buffer].width;
+  }
+
+  void flush() {
+    if (pending_.length == 0) return;
+    launches_.emplace_back([chain = pending_, rows = rows_](const RowCounts& most, cudaStream_t stream) {
+      return row::launch_chain(chain, rows.count(most), stream);
+    });
+    pending_ = {binder_.live(rows_)};
+  }
+
+  Binder& binder_;
+  const Rows rows_;
+  row::Chain pending_;
+  std::vector<Launch> launches_;
+};
+
+}  // namespace
+
+std::size_t scratch_bytes(const Plan& plan, const op::Sample& op) {
+  return plan[op.logits].bytes(plan.capacity);
+}
+
+Launch bind_chain(Binder& binder, const RowChain& chain) {
+  ChainBinder kernels(binder, chain.rows);
+  for (const Op& op : chain.ops) std::visit(kernels, op);
+  return kernels.finish();
+}
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,122 @@
+#include "backend/cuda/binder.h"
+#include "backend/cuda/kernels/matmul.h"
+#include "core/error.h"
+
+namespace moesaic::cuda {
+namespace {
+
+constexpr int kMostGridRows = 65535;
+
+// What the three matmul ops have in common.
+struct Product {
+  BufferId input, output;
+  const std::vector<Weight>& weights;
+  std::optional<op::Groups> groups;
+  int heads = 1;
+  const op::GatedMatmul* gated = nullptr;
+
+  bool quantizes() const { return gated != nullptr && !gated->output_formats.empty(); }
+};
+
+Product product_of(const op::Matmul& op) { return {op.input, op.output, op.weights, op.groups}; }
+Product product_of(const op::GatedMatmul& op) { return {op.input, op.output, op.gate, op.groups, 1, &op}; }
+Product product_of(const op::HeadMatmul& op) {
+  return {op.input, op.output, op.weights, {}, static_cast<int>(op.weights.size())};
+}
+
+// The scratch rows of a product. One that it does without has no width.
+struct Staging {
+  Staging(const Plan& plan, const Product& product) {
+    const Weight& weight = product.weights.front();
+    if (plan[product.input].format != RowFormat::Int8) {
+      terms = terms_for(weight->info().activations);
+      split = {"", plan[product.input].rows, RowFormat::Bf16,
+               product.heads * terms * shape_of(weight).steps() * kStepInputs};
+    }
+    if (product.quantizes())
+      unquantized = {"", plan[product.output].rows, RowFormat::F32, weight->info().rows};
+  }
+
+  std::size_t bytes(const Plan& plan) const {
+    return split.bytes(plan.capacity) + unquantized.bytes(plan.capacity);
+  }
+
+  int terms = 0;
+  Buffer split, unquantized;
+};
+
+DeviceRows take_rows(Binder& binder, const Buffer& buffer) {
+  return {binder.take_scratch(buffer.bytes(binder.plan.capacity)), buffer.stride(), buffer.width,
+          buffer.format};
+}
+
+const TiledMatrix* matrix_table(Binder& binder, const Product& product) {
+  std::vector<TiledMatrix> table;
+  for (std::size_t i = 0; i < product.weights.size(); ++i) {
+    table.push_back(binder.weights[product.weights[i]]);
+    if (product.gated != nullptr) table.push_back(binder.weights[product.gated->up[i]]);
+  }
+  return binder.constant(table);
+}
+
+Launch bind_product(Binder& binder, const Product& product) {
+  const Plan& plan = binder.plan;
+  const Rows input_rows = plan[product.input].rows;
+  const Rows output_rows = plan[product.output].rows;
+  const int row_tiles = most_row_tiles(output_rows.count(plan.capacity),
+                                       product.groups ? static_cast<int>(product.weights.size()) : 0);
+  if (row_tiles > kMostGridRows)
+    fail("--max-num-batched-tokens: {} tokens in a step are too many for a GPU",
+         plan.capacity[RowDomain::Tokens]);
+
+  const Staging staging(plan, product);
+  MatmulArguments a{.rows = binder.live(output_rows),
+                    .shape = shape_of(product.weights.front()),
+                    .matrices = matrix_table(binder, product),
+                    .heads = product.heads,
+                    .gated = product.gated != nullptr,
+                    .input = binder.rows(product.input),
+                    .input_terms = staging.terms,
+                    .output = binder.rows(product.output)};
+  if (product.groups) {
+    a.offsets = binder.rows(product.groups->offsets);
+    a.source_rows = binder.rows(product.groups->source_rows);
+  }
+  const DeviceRows split_rows = take_rows(binder, staging.split);
+  a.unquantized = take_rows(binder, staging.unquantized);
+  if (product.quantizes()) {
+    a.output_formats = binder.constant(product.gated->output_formats);
+    a.format_by_expert = product.gated->output_formats.size() > 1;
+    a.arrivals = binder.constant(std::vector<int>(row_tiles));
+  }
+  if (staging.terms == 0) {
+    return [=](const RowCounts& most, cudaStream_t stream) {
+      return launch_integer_matmul(a, output_rows.count(most), stream);
+    };
+  }
+
+  const SplitArguments split{binder.live(input_rows), a.shape, a.heads, staging.terms, a.input, split_rows};
+  a.input = split_rows;
+  return [=](const RowCounts& most, cudaStream_t stream) {
+    const cudaError_t status = launch_split(split, input_rows.count(most), stream);
+    return status != cudaSuccess ? status : launch_float_matmul(a, output_rows.count(most), stream);
+  };
+}
+
+}  // namespace
+
+Launch bind_op(Binder& binder, const op::Matmul& op) { return bind_product(binder, product_of(op)); }
+Launch bind_op(Binder& binder, const op::GatedMatmul& op) { return bind_product(binder, product_of(op)); }
+Launch bind_op(Binder& binder, const op::HeadMatmul& op) { return bind_product(binder, product_of(op)); }
+
+std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op) {
+  return Staging(plan, product_of(op)).bytes(plan);
+}
+std::size_t scratch_bytes(const Plan& plan, const op::GatedMatmul& op) {
+  return Staging(plan, product_of(op)).bytes(plan);
+}
+std::size_t scratch_bytes(const Plan& plan, const op::HeadMatmul& op) {
+  return Staging(plan, product_of(op)).bytes(plan);
+}
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,68 @@
+#include "backend/cuda/binder.h"
+
+#include <algorithm>
+
+#include "backend/cuda/kernels/group_by_expert.h"
+#include "core/error.h"
+
+namespace moesaic::cuda {
+
+DeviceRows Binder::rows(BufferId buffer) {
+  if (buffers_.is_input(buffer)) inputs_.insert(buffer);
+  return buffers_.on_device(buffer);
+}
+
+std::byte* Binder::copy_to_device(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return nullptr;
+  std::byte* copy = constants_.emplace_back(allocate_on_device(bytes.size())).get();
+  check(cudaMemcpy(copy, bytes.data(), bytes.size(), cudaMemcpyHostToDevice), "loading constants");
+  return copy;
+}
+
+Launch bind_op(Binder& binder, const op::GroupByExpert& op) {
+  const GroupingArguments arguments{binder.live(binder.plan[op.experts].rows),
+                                    binder.rows(op.experts),
+                                    binder.rows(op.offsets),
+                                    binder.rows(op.source_rows),
+                                    binder.rows(op.pair_rows),
+                                    binder.rows(op.load)};
+  return [=](const RowCounts& /*most*/, cudaStream_t stream) {
+    return launch_group_by_expert(arguments, stream);
+  };
+}
+
+std::vector<Launch> bind_stage(Binder& binder, const Stage& stage) {
+  binder.begin_stage();
+  std::vector<Launch> launches;
+  for (const Op& op : stage.ops) {
+    launches.push_back(std::visit(
+        [&](const auto& description) -> Launch {
+          if constexpr (requires { bind_op(binder, description); }) {
+            return bind_op(binder, description);
+          } else {
+            fail("the CUDA back end runs this op only in a row chain");
+          }
+        },
+        op));
+  }
+  for (const RowChain& chain : stage.chains) launches.push_back(bind_chain(binder, chain));
+  return launches;
+}
+
+std::size_t scratch_bytes(const Plan& plan) {
+  std::size_t most = 0;
+  for (const std::vector<Stage>& stages : plan.lists) {
+    for (const Stage& stage : stages) {
+      std::size_t bytes = 0;
+      const auto add = [&](const auto& description) {
+        if constexpr (requires { scratch_bytes(plan, description); })
+          bytes += scratch_bytes(plan, description);
+      };
+      for_each_op(stage, [&](const Op& op) { std::visit(add, op); });
+      most = std::max(most, bytes);
+    }
+  }
+  return most;
+}
+
+}  // namespace moesaic::cuda

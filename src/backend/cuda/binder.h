@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "backend/cuda/device_buffers.h"
+#include "backend/cuda/device_weights.h"
+#include "backend/cuda/kernels/attention.h"
+
+namespace moesaic::cuda {
+
+// Enqueues a bound op's kernels, with grids for steps of up to `most` rows.
+using Launch = std::function<cudaError_t(const RowCounts& most, cudaStream_t stream)>;
+
+// What binding an op draws on.
+class Binder {
+ public:
+  // `constants` gets the memory that the launches will need.
+  Binder(const Plan& of, DeviceBuffers& buffers, const DeviceWeights& loaded, std::byte* scratch,
+         std::vector<DeviceBlock>& constants)
+      : plan(of), weights(loaded), buffers_(buffers), scratch_(scratch), constants_(constants) {}
+
+  const Plan& plan;
+  const DeviceWeights& weights;
+
+  DeviceRows rows(BufferId buffer);
+  DeviceRows rows(const std::optional<BufferId>& buffer) { return buffer ? rows(*buffer) : DeviceRows{}; }
+  // For an input of which a kernel reads little: it stays in the host's memory.
+  DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
+  LiveRows live(const Rows& of) const { return buffers_.live(of); }
+  // The inputs that were bound on the device since the last call.
+  std::set<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
+
+  // A copy on the device, or null if there are no values.
+  template <typename T>
+  T* constant(const std::vector<T>& values) {
+    return reinterpret_cast<T*>(copy_to_device(std::as_bytes(std::span(values))));
+  }
+
+  // The launches of a stage run side by side, each with its own part of the scratch. Each op takes what
+  // scratch_bytes() says.
+  void begin_stage() { scratch_taken_ = 0; }
+  std::byte* take_scratch(std::size_t bytes) {
+    return scratch_ + std::exchange(scratch_taken_, scratch_taken_ + bytes);
+  }
+
+ private:
+  std::byte* copy_to_device(std::span<const std::byte> bytes);
+
+  DeviceBuffers& buffers_;
+  std::byte* const scratch_;
+  std::vector<DeviceBlock>& constants_;
+  std::size_t scratch_taken_ = 0;
+  std::set<BufferId> inputs_;
+};
+
+// Binding throws an Error for a shape beyond the kernels' limits.
+std::vector<Launch> bind_stage(Binder& binder, const Stage& stage);
+// The most that one stage takes.
+std::size_t scratch_bytes(const Plan& plan);
+
+// The parts of those two.
+Launch bind_op(Binder& binder, const op::Matmul& op);
+Launch bind_op(Binder& binder, const op::GatedMatmul& op);
+Launch bind_op(Binder& binder, const op::HeadMatmul& op);
+Launch bind_op(Binder& binder, const op::Attention& op);
+Launch bind_op(Binder& binder, const op::LatentAttention& op);
+Launch bind_op(Binder& binder, const op::GroupByExpert& op);
+Launch bind_chain(Binder& binder, const RowChain& chain);
+
+std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op);
+std::size_t scratch_bytes(const Plan& plan, const op::GatedMatmul& op);
+std::size_t scratch_bytes(const Plan& plan, const op::HeadMatmul& op);
+std::size_t scratch_bytes(const Plan& plan, const op::Attention& op);
+std::size_t scratch_bytes(const Plan& plan, const op::LatentAttention& op);
+std::size_t scratch_bytes(const Plan& plan, const op::Sample& op);
+
+CacheLayout cache_layout(const op::HeadShape& shape);
+CacheLayout cache_layout(const op::LatentShape& shape);
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,127 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "backend/cuda/bound_list.h"
+#include "backend/cuda/kernels/memory.h"
+
+namespace moesaic::cuda {
+namespace {
+
+// An allowance for graphs, constants and the kernels' own code.
+constexpr std::size_t kOverheadBytes = std::size_t{512} << 20;
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(Plan plan, int threads, Dispatch dispatch)
+      : plan_(std::move(plan)),
+        weights_(plan_),
+        buffers_(plan_),
+        scratch_(allocate_on_device(scratch_bytes(plan_))),
+        unread_rows_(plan_.buffers.size()) {
+    Binder binder(plan_, buffers_, weights_, scratch_.get(), constants_);
+    for (const std::vector<Stage>& stages : plan_.lists) lists_.emplace_back(binder, buffers_, stages);
+    weights_.load(threads);
+    check(cudaDeviceSynchronize(), "loading weights");
+    if (dispatch == Dispatch::Eager) return;
+    for (BoundList& list : lists_) list.capture_graphs(streams_);
+  }
+
+  // A result crosses the bus only if the host asks for it.
+  BufferView view(BufferId buffer) override {
+    const DeviceRows rows = buffers_.on_host(buffer);
+    const BufferView copy{rows.data, rows.stride};
+    if (const int unread = std::exchange(unread_rows(buffer), 0); unread > 0) copy_out(buffer, unread, copy);
+    return copy;
+  }
+
+  void replay(ListId id, const RowCounts& counts) override {
+    const BoundList& list = lists_[static_cast<std::size_t>(id)];
+    for (int domain = 0; domain < kRowDomains; ++domain)
+      buffers_.host_counts()[domain] = counts[static_cast<RowDomain>(domain)];
+    list.launch(counts, streams_);
+    for (const BufferId result : list.results()) unread_rows(result) = plan_[result].rows.count(counts);
+    check(cudaStreamSynchronize(streams_.main.get()), "running a step");
+  }
+
+  void copy_out(BufferId buffer, int rows, BufferView to) override {
+    if (buffers_.is_input(buffer)) return Executable::copy_out(buffer, rows, to);
+    copy(to.data, buffers_.on_device(buffer).data, rows * to.stride, cudaMemcpyDeviceToHost);
+  }
+
+  void copy_in(BufferId buffer, int rows, BufferView from) override {
+    if (buffers_.is_input(buffer)) return Executable::copy_in(buffer, rows, from);
+    copy(buffers_.on_device(buffer).data, from.data, rows * from.stride, cudaMemcpyHostToDevice);
+  }
+
+ private:
+  int& unread_rows(BufferId buffer) { return unread_rows_[static_cast<std::size_t>(buffer)]; }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, cudaMemcpyKind direction) const {
+    check(cudaMemcpyAsync(to, from, bytes, direction, streams_.main.get()), "copying a buffer");
+    check(cudaStreamSynchronize(streams_.main.get()), "copying a buffer");
+  }
+
+  const Plan plan_;
+  const Streams streams_;
+  DeviceWeights weights_;
+  DeviceBuffers buffers_;
+  DeviceBlock scratch_;
+  std::vector<DeviceBlock> constants_;
+  std::vector<BoundList> lists_;
+  std::vector<int> unread_rows_;  // of each buffer: those that are newer than the host's copy
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int threads, Dispatch dispatch)
+      : device_(open_device()), threads_(threads), dispatch_(dispatch) {}
+
+  std::string name() const override { return "CUDA (" + device_ + ")"; }
+  bool runs_fused_ops() const override { return true; }
+
+  std::optional<DeviceMemory> device_memory(const Plan& plan) const override {
+    DeviceMemory memory{.weight_bytes = DeviceWeights::bytes_for(plan),
+                        .working_bytes = plan.bytes + scratch_bytes(plan) + kOverheadBytes};
+    check(cudaMemGetInfo(&memory.free_bytes, &memory.total_bytes), "measuring its memory");
+    return memory;
+  }
+
+  // The weights have to be copied in any case, so they are always tiled on the way.
+  std::unique_ptr<Executable> bind(Plan plan, WeightLayout /*layout*/) override {
+    return std::make_unique<CudaExecutable>(std::move(plan), threads_, dispatch_);
+  }
+
+ private:
+  const std::string device_;
+  const int threads_;
+  const Dispatch dispatch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int threads, Dispatch dispatch) {
+  return std::make_unique<CudaBackend>(threads, dispatch);
+}
+
+double measure_read_bandwidth() {
+  constexpr std::size_t kBytes = std::size_t{4} << 30;
+  constexpr int kTries = 10;
+  open_device();
+  const DeviceBlock memory = allocate_on_device(kBytes);
+  check(cudaMemset(memory.get(), 0x5A, kBytes), "measuring its bandwidth");
+  double least_seconds = INFINITY;
+  for (int i = 0; i < kTries; ++i) {
+    check(cudaDeviceSynchronize(), "measuring its bandwidth");
+    const auto start = std::chrono::steady_clock::now();
+    check(launch_read(memory.get(), kBytes, nullptr), "measuring its bandwidth");
+    check(cudaDeviceSynchronize(), "measuring its bandwidth");
+    least_seconds = std::min(least_seconds,
+                             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return kBytes / least_seconds;
+}
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,36 @@
+#include "backend/cuda/device_buffers.h"
+
+namespace moesaic::cuda {
+
+DeviceBuffers::DeviceBuffers(const Plan& plan)
+    : plan_(plan),
+      memory_(allocate_on_device(plan.bytes)),
+      device_counts_(allocate_on_device(sizeof(RowCounts))),
+      host_counts_(allocate_pinned(sizeof(RowCounts))) {
+  for_each_op(plan, [&](const Op& op) {
+    for (const auto& [buffer, access] : operands_of(op)) {
+      if (access == Access::Write) written_.insert(buffer);
+    }
+  });
+  for (std::size_t index = 0; index < plan.buffers.size(); ++index) {
+    const Buffer& buffer = plan.buffers[index];
+    if (buffer.role == BufferRole::Shared)
+      check(cudaMemset(memory_.get() + plan.offsets[index], 0, buffer.bytes(plan.capacity)),
+            "clearing buffers");
+  }
+}
+
+DeviceRows DeviceBuffers::on_device(BufferId buffer) const {
+  const BufferView view = plan_.view(memory_.get(), buffer);
+  return {view.data, view.stride, plan_[buffer].width, plan_[buffer].format};
+}
+
+DeviceRows DeviceBuffers::on_host(BufferId buffer) {
+  PinnedBlock& copy = host_copies_[buffer];
+  if (!copy) copy = allocate_pinned(plan_[buffer].bytes(plan_.capacity));
+  DeviceRows rows = on_device(buffer);
+  rows.data = copy.get();
+  return rows;
+}
+
+}  // namespace moesaic::cuda

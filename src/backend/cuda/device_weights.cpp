@@ -1,0 +1,158 @@
+#include "backend/cuda/device_weights.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "core/thread_pool.h"
+
+namespace moesaic::cuda {
+namespace {
+
+constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+
+std::vector<Weight> weights_in(const Plan& plan) {
+  std::unordered_set<Weight> seen;
+  std::vector<Weight> distinct;
+  for_each_op(plan, [&](const Op& op) {
+    for (Weight& weight : weights_of(op)) {
+      if (seen.insert(weight).second) distinct.push_back(std::move(weight));
+    }
+  });
+  return distinct;
+}
+
+// Of the first `octets` of a weight.
+struct PartBytes {
+  PartBytes(const Weight& weight, const TileShape& shape, std::size_t octets)
+      : elements(octets * shape.octet_bytes()),
+        scales(octets * kOctetRows * shape.groups * shape.scale_bytes),
+        zeros(octets * kOctetRows * shape.groups * shape.zero_bytes),
+        bias(weight->info().has_bias ? octets * kOctetRows * sizeof(float) : 0) {}
+
+  std::size_t elements, scales, zeros, bias;
+};
+
+// Calls `take(bytes)` for each part, in order.
+template <typename Take>
+TiledMatrix place(const Weight& weight, Take take) {
+  const TileShape shape = shape_of(weight);
+  const PartBytes bytes(weight, shape, shape.octets());
+  const auto part = [&](std::size_t size) -> std::byte* {
+    return size == 0 ? nullptr : take(round_up(size, kAlignment));
+  };
+  return {part(bytes.elements), part(bytes.scales), part(bytes.zeros),
+          reinterpret_cast<float*>(part(bytes.bias))};
+}
+
+template <int kBits>
+void tile_row(const TileShape& shape, int row, const std::byte* from, std::byte* tiles) {
+  constexpr int kRun = std::min(kBits, kVectorBytes);
+  for (int step = 0; step < shape.steps(); ++step) {
+    const StepSpan span = shape.span(step);
+    const int bytes = ceil_div(std::min(span.end - span.first, kStepInputs) * kBits, 8);
+    const std::byte* source = from + static_cast<std::size_t>(span.first) * kBits / 8;
+    for (int at = 0; at < bytes; at += kRun) {
+      std::byte* to = tiles + shape.offset(row, step * kStepUnits + at / kBits, at % kBits);
+      if (at + kRun <= bytes) {
+        std::memcpy(to, source + at, kRun);  // of a constant size, and so one move
+      } else {
+        std::memcpy(to, source + at, bytes - at);
+      }
+    }
+  }
+}
+
+// Takes some octets of a weight from its source to the device.
+class Loader {
+ public:
+  void load(const Weight& weight, const TiledMatrix& matrix, int first_octet, int octets) {
+    const TileShape shape = shape_of(weight);
+    const int rows = std::min(octets * kOctetRows, shape.rows - first_octet * kOctetRows);
+    const PartBytes before(weight, shape, first_octet);
+    const PartBytes own(weight, shape, octets);
+    block_.read(*weight, first_octet * kOctetRows, rows);
+
+    tiles_.assign(own.elements, {});
+    const auto tile = shape.bits == 4    ? tile_row<4>
+                      : shape.bits == 8  ? tile_row<8>
+                      : shape.bits == 16 ? tile_row<16>
+                                         : tile_row<32>;
+    for (int row = 0; row < rows; ++row)
+      tile(shape, row, &block_.elements[row * weight->info().row_bytes()], tiles_.data());
+    send(matrix.elements + before.elements);
+
+    if (own.scales != 0)
+      send_scales(shape, shape.format.scales, block_.scales, own.scales, matrix.scales + before.scales);
+    if (own.zeros != 0)
+      send_scales(shape, shape.format.zeros, block_.zeros, own.zeros, matrix.zeros + before.zeros);
+    if (own.bias != 0) {
+      const auto bias = std::as_bytes(std::span(block_.bias));
+      tiles_.assign(bias.begin(), bias.end());
+      send(reinterpret_cast<std::byte*>(matrix.bias) + before.bias);
+    }
+  }
+
+ private:
+  void send_scales(const TileShape& shape, ScaleType type, const std::vector<float>& values,
+                   std::size_t bytes, std::byte* to) {
+    tiles_.assign(bytes, {});
+    for (int i = 0; i < std::ssize(values); ++i)
+      store_scale(type, values[i],
+                  &tiles_[shape.scale_index(i / shape.groups, i % shape.groups) * size_of(type)]);
+    send(to);
+  }
+
+  void send(std::byte* to) const {
+    check(cudaMemcpy(to, tiles_.data(), tiles_.size(), cudaMemcpyHostToDevice), "loading weights");
+  }
+
+  WeightBlock block_;
+  std::vector<std::byte> tiles_;
+};
+
+}  // namespace
+
+TileShape shape_of(const Weight& weight) {
+  return {weight->info().format, weight->info().rows, weight->info().columns};
+}
+
+std::size_t DeviceWeights::bytes_for(const Plan& plan) {
+  std::size_t total = 0;
+  for (const Weight& weight : weights_in(plan)) {
+    place(weight, [&](std::size_t bytes) {
+      total += bytes;
+      return nullptr;
+    });
+  }
+  return total;
+}
+
+DeviceWeights::DeviceWeights(const Plan& plan)
+    : weights_(weights_in(plan)), memory_(allocate_on_device(bytes_for(plan))) {
+  std::byte* next = memory_.get();
+  for (const Weight& weight : weights_)
+    matrices_[weight] = place(weight, [&](std::size_t bytes) { return std::exchange(next, next + bytes); });
+}
+
+void DeviceWeights::load(int threads) {
+  struct Piece {
+    const Weight* weight;
+    int first_octet, octets;
+  };
+  std::vector<Piece> pieces;
+  for (const Weight& weight : weights_) {
+    const TileShape shape = shape_of(weight);
+    const auto octets = static_cast<int>(ceil_div(kPieceBytes, shape.octet_bytes()));
+    for (int first = 0; first < shape.octets(); first += octets)
+      pieces.push_back({&weight, first, std::min(octets, shape.octets() - first)});
+  }
+  std::vector<Loader> loaders(threads);
+  ThreadPool(threads).for_each(pieces.size(), [&](std::size_t index, int thread) {
+    const auto [weight, first_octet, octets] = pieces[index];
+    loaders[thread].load(*weight, matrices_.at(*weight), first_octet, octets);
+  });
+}
+
+}  // namespace moesaic::cuda

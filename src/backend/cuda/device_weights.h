@@ -1,0 +1,32 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "backend/cuda/kernels/tiles.h"
+#include "backend/cuda/runtime.h"
+#include "program/walk.h"
+
+namespace moesaic::cuda {
+
+TileShape shape_of(const Weight& weight);
+
+// A plan's weights, each once, in the layout of kernels/tiles.h and at their stored width.
+class DeviceWeights {
+ public:
+  static std::size_t bytes_for(const Plan& plan);
+
+  // Only finds them places.
+  explicit DeviceWeights(const Plan& plan);
+  // Each thread holds a few MiB of a weight at a time.
+  void load(int threads);
+
+  const TiledMatrix& operator[](const Weight& weight) const { return matrices_.at(weight); }
+
+ private:
+  std::vector<Weight> weights_;
+  DeviceBlock memory_;
+  std::unordered_map<Weight, TiledMatrix> matrices_;
+};
+
+}  // namespace moesaic::cuda

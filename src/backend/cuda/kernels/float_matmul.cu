@@ -1,0 +1,59 @@
+#include "backend/cuda/kernels/streaming_matmul.cuh"
+
+namespace moesaic::cuda {
+namespace {
+
+constexpr int kSplitThreads = 128;
+
+// A thread for each unit.
+__global__ void split_rows(const __grid_constant__ SplitArguments a) {
+  const int row = static_cast<int>(blockIdx.x);
+  const int head_units = a.shape.steps() * kStepUnits;
+  const int index = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
+  if (row >= a.rows.count() || index >= a.heads * head_units) return;
+  const int head = index / head_units;
+  const int unit = index % head_units;
+  const StepSpan span = a.shape.span(unit / kStepUnits);
+  const int first = span.first + unit % kStepUnits * kUnitInputs;
+
+  const float* from = a.input.row<float>(row) + head * a.shape.columns + first;
+  float x[kUnitInputs];
+#pragma unroll
+  for (int i = 0; i < kUnitInputs; ++i) x[i] = first + i < span.end ? from[i] : 0;
+  for (int term = 0; term < a.terms; ++term) {
+    a.output.row<uint4>(row)[(head * a.terms + term) * head_units + unit] = {
+        take_term<Bf16>(x[0], x[1]), take_term<Bf16>(x[2], x[3]), take_term<Bf16>(x[4], x[5]),
+        take_term<Bf16>(x[6], x[7])};
+  }
+}
+
+}  // namespace
+
+// An E4M3 code times a power of two is a bf16.
+int terms_for(const ActivationFormat& format) {
+  return format.scaling == ActivationFormat::Scaling::Mx ? 1 : kFloatTerms;
+}
+
+cudaError_t launch_split(const SplitArguments& arguments, int rows, cudaStream_t stream) {
+  const int units = arguments.heads * arguments.shape.steps() * kStepUnits;
+  return launch(split_rows, dim3(rows, ceil_div(units, kSplitThreads)), kSplitThreads, arguments, stream);
+}
+
+cudaError_t launch_float_matmul(const MatmulArguments& arguments, int rows, cudaStream_t stream) {
+  const auto with = [&]<typename Decoder>(Decoder) {
+    return launch_streaming<FloatProduct<Decoder>>(arguments, rows, stream);
+  };
+  switch (arguments.shape.format.encoding) {
+    case Encoding::F32: return with(F32Decoder{});
+    case Encoding::Bf16: return with(Bf16Decoder{});
+    case Encoding::F16: return with(F16Decoder{});
+    case Encoding::Int8: return with(Int8Decoder{});
+    case Encoding::Int4: return with(Int4Decoder{});
+    case Encoding::E4M3: return with(MinifloatDecoder<4, 3>{});
+    case Encoding::E5M2: return with(MinifloatDecoder<5, 2>{});
+    case Encoding::E2M1: return with(MinifloatDecoder<2, 1>{});
+  }
+  return cudaErrorInvalidValue;
+}
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "backend/cuda/kernels/device_rows.h"
+#include "backend/cuda/kernels/instructions.cuh"
+
+namespace moesaic::cuda {
+
+struct Bf16 {
+  __device__ static std::uint32_t pair(float low, float high) { return to_bf16_pair(low, high); }
+  __device__ static float low(std::uint32_t pair) { return __uint_as_float(pair << 16); }
+  __device__ static float high(std::uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); }
+  __device__ static void mma(float (&c)[4], uint4 a, uint2 b) { mma_bf16(c, a, b); }
+};
+
+struct F16 {
+  __device__ static std::uint32_t pair(float low, float high) { return to_f16_pair(low, high); }
+  __device__ static float low(std::uint32_t pair) { return from_f16(static_cast<std::uint16_t>(pair)); }
+  __device__ static float high(std::uint32_t pair) {
+    return from_f16(static_cast<std::uint16_t>(pair >> 16));
+  }
+  __device__ static void mma(float (&c)[4], uint4 a, uint2 b) { mma_f16(c, a, b); }
+};
+
+// Tensor cores multiply 16-bit floats, so an f32 goes in as a sum of this many, which is exact in bf16.
+inline constexpr int kFloatTerms = 3;
+
+// Returns the next term of two values, and leaves what remains of them.
+template <typename Half>
+__device__ std::uint32_t take_term(float& low, float& high) {
+  const std::uint32_t pair = Half::pair(low, high);
+  low -= Half::low(pair);
+  high -= Half::high(pair);
+  return pair;
+}
+
+// These three serve rows of any float format.
+__device__ inline float widen(RowFormat format, std::uint16_t bits) {
+  return format == RowFormat::Bf16 ? Bf16::low(bits) : F16::low(bits);
+}
+
+__device__ inline float load_float(RowFormat format, const std::byte* row, int column) {
+  if (format == RowFormat::F32) return reinterpret_cast<const float*>(row)[column];
+  return widen(format, reinterpret_cast<const std::uint16_t*>(row)[column]);
+}
+
+__device__ inline void store_float(RowFormat format, std::byte* row, int column, float value) {
+  if (format == RowFormat::F32) {
+    reinterpret_cast<float*>(row)[column] = value;
+  } else {
+    const std::uint32_t pair = format == RowFormat::Bf16 ? Bf16::pair(value, 0) : F16::pair(value, 0);
+    reinterpret_cast<std::uint16_t*>(row)[column] = static_cast<std::uint16_t>(pair);
+  }
+}
+
+__device__ inline float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
+
+// An integer that orders as the value does, with NaN as minus infinity. It is never 0.
+__device__ inline std::uint32_t rank_key(float value) {
+  const std::uint32_t bits = __float_as_uint(value != value ? -INFINITY : value + 0.0F);  // -0 becomes +0
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+}  // namespace moesaic::cuda

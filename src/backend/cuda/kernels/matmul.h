@@ -1,0 +1,50 @@
+#pragma once
+
+#include "backend/cuda/kernels/tiles.h"
+#include "quant/activations.h"
+
+namespace moesaic::cuda {
+
+// Matmul, GatedMatmul and HeadMatmul.
+struct MatmulArguments {
+  LiveRows rows;  // of the output
+  TileShape shape;
+  // One for each expert or head. If `gated`, two: gate and up.
+  const TiledMatrix* matrices = nullptr;
+  int heads = 1;
+  bool gated = false;
+
+  // Int8 rows; or what launch_split() has made of float ones.
+  DeviceRows input;
+  int input_terms = 0;              // 0 for int8
+  DeviceRows offsets, source_rows;  // as in op::Groups
+  DeviceRows output;
+
+  // If the output is quantized: the formats, one or one for each expert; f32 rows to hold the values
+  // meanwhile; and a zero for each of most_row_tiles().
+  const ActivationFormat* output_formats = nullptr;
+  bool format_by_expert = false;
+  DeviceRows unquantized;
+  int* arrivals = nullptr;
+};
+
+// Lays float rows out for the tensor cores: for each head and then each term, the bf16 values of all steps.
+struct SplitArguments {
+  LiveRows rows;
+  TileShape shape;
+  int heads = 1;
+  int terms = 0;
+  DeviceRows input, output;
+};
+
+// How many bf16 terms hold any value that has been rounded in this way.
+int terms_for(const ActivationFormat& format);
+// `experts` is 0 for a matmul that is not grouped.
+int most_row_tiles(int rows, int experts, int tile_rows = 8);
+
+// In every launch, `rows` is the most that the step can have.
+cudaError_t launch_split(const SplitArguments& arguments, int rows, cudaStream_t stream);
+cudaError_t launch_integer_matmul(const MatmulArguments& arguments, int rows, cudaStream_t stream);
+cudaError_t launch_float_matmul(const MatmulArguments& arguments, int rows, cudaStream_t stream);
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "backend/cuda/kernels/row_tiles.cuh"
+
+// The two compute types. Each turns a unit of weights and a unit of activations into operands, and multiplies
+// them.
+namespace moesaic::cuda {
+
+// Integer weights on int8 activations, summed exactly. With kOneScale, a row of weights has one scale and no
+// zero point, so the sum may run over all inputs in any order.
+template <typename ElementDecoder, bool kOneScale>
+struct IntegerProduct {
+  using Decoder = ElementDecoder;
+  using Accumulator = int;
+  using Weights = uint4;
+  using Inputs = uint2;
+  static constexpr bool kExact = kOneScale;
+  static constexpr bool kHasZeros = !kOneScale;
+
+  __device__ static const std::byte* row_start(const MatmulArguments& /*a*/, const std::byte* row) {
+    return row + sizeof(Int8RowHeader) + lane_index() % kStepUnits * kUnitInputs;
+  }
+
+  __device__ static Inputs inputs(const MatmulArguments& /*a*/, const std::byte* start, int /*step*/,
+                                  const StepSpan& span) {
+    const bool inside = span.first + lane_index() % kStepUnits * kUnitInputs < span.end;
+    return Decoder::reorder(inside ? *reinterpret_cast<const uint2*>(start + span.first) : uint2{0, 0});
+  }
+
+  __device__ static Weights weights(const std::uint32_t* upper, const std::uint32_t* lower) {
+    const uint2 a = Decoder::to_int8(upper);
+    const uint2 b = Decoder::to_int8(lower);
+    return {a.x, b.x, a.y, b.y};
+  }
+
+  __device__ static Weights ones() { return {0x01010101, 0x01010101, 0x01010101, 0x01010101}; }
+
+  __device__ static void multiply(const MatmulArguments& /*a*/, int (&sums)[4], const Weights& w,
+                                  const Inputs& x) {
+    mma_int8(sums, w, x);
+  }
+};
+
+// Any weights on float activations, both as sums of bf16 terms, whose products are exact.
+template <typename ElementDecoder>
+struct FloatProduct {
+  using Decoder = ElementDecoder;
+  using Accumulator = float;
+  struct Weights {
+    uint4 halves[Decoder::kTerms][2];  // of the step's inputs
+  };
+  struct Inputs {
+    uint4 terms[kFloatTerms];
+  };
+  static constexpr bool kExact = false;
+  static constexpr bool kHasZeros =
+      std::is_same_v<Decoder, Int8Decoder> || std::is_same_v<Decoder, Int4Decoder>;
+
+  __device__ static const std::byte* row_start(const MatmulArguments& a, const std::byte* row) {
+    const int units = static_cast<int>(blockIdx.z) * a.input_terms * a.shape.steps() * kStepUnits +
+                      lane_index() % kStepUnits;
+    return row + units * sizeof(uint4);
+  }
+
+  __device__ static Inputs inputs(const MatmulArguments& a, const std::byte* start, int step,
+                                  const StepSpan& /*span*/) {
+    Inputs x{};
+#pragma unroll
+    for (int term = 0; term < kFloatTerms; ++term) {
+      if (term < a.input_terms)
+        x.terms[term] = reinterpret_cast<const uint4*>(start)[(term * a.shape.steps() + step) * kStepUnits];
+    }
+    return x;
+  }
+
+  __device__ static Weights weights(const std::uint32_t* upper, const std::uint32_t* lower) {
+    Weights w;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      std::uint32_t pairs[4][Decoder::kTerms];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) Decoder::to_bf16(i % 2 == 0 ? upper : lower, 2 * half + i / 2, pairs[i]);
+#pragma unroll
+      for (int term = 0; term < Decoder::kTerms; ++term)
+        w.halves[term][half] = {pairs[0][term], pairs[1][term], pairs[2][term], pairs[3][term]};
+    }
+    return w;
+  }
+
+  __device__ static Weights ones() {
+    const uint4 operand{twice(0x3F80), twice(0x3F80), twice(0x3F80), twice(0x3F80)};
+    Weights w{};
+    w.halves[0][0] = operand;
+    w.halves[0][1] = operand;
+    return w;
+  }
+
+  // Products of two small terms are below f32's precision, and are left out.
+  __device__ static void multiply(const MatmulArguments& a, float (&sums)[4], const Weights& w,
+                                  const Inputs& x) {
+#pragma unroll
+    for (int term = 0; term < kFloatTerms; ++term) {
+      if (term >= a.input_terms) break;
+#pragma unroll
+      for (int i = 0; i < Decoder::kTerms && i + term < kFloatTerms; ++i) {
+        mma_bf16(sums, w.halves[i][0], {x.terms[term].x, x.terms[term].y});
+        mma_bf16(sums, w.halves[i][1], {x.terms[term].z, x.terms[term].w});
+      }
+    }
+  }
+};
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "backend/cuda/kernels/floats.cuh"
+#include "backend/cuda/kernels/row_ops.h"
+#include "backend/cuda/kernels/teams.cuh"
+
+namespace moesaic::cuda::row {
+
+__device__ inline float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
+
+// How many keys come before keys[index]. Every expert finds its own place at once, so nothing is sorted.
+__device__ inline int place_among(const std::uint32_t* keys, int count, int index) {
+  const std::uint32_t own = keys[index];
+  int place = 0;
+#pragma unroll 8
+  for (int i = 0; i < count; ++i) place += keys[i] > own || (keys[i] == own && i < index) ? 1 : 0;
+  return place;
+}
+
+// Gives the experts outside the best groups a key below all others.
+__device__ inline void drop_groups(const Route& o, const float* logits, std::uint32_t* keys) {
+  const int experts = o.logits.width;
+  const int size = experts / o.groups;
+  std::uint32_t* group_keys = keys + experts;
+  for (int group = Block::rank(); group < o.groups; group += Block::size()) {
+    const int first = group * size;
+    int best = first;
+    int second = -1;
+    for (int e = first + 1; e < first + size; ++e) {
+      if (keys[e] > keys[best]) {
+        second = best;
+        best = e;
+      } else if (second < 0 || keys[e] > keys[second]) {
+        second = e;
+      }
+    }
+    group_keys[group] =
+        rank_key((sigmoid(logits[best]) + o.bias[best]) + (sigmoid(logits[second]) + o.bias[second]));
+  }
+  __syncthreads();
+  for (int e = Block::rank(); e < experts; e += Block::size()) {
+    if (place_among(group_keys, o.groups, e / size) >= o.groups_kept) keys[e] = 0;
+  }
+  __syncthreads();
+}
+
+// By one warp.
+__device__ inline void weigh_experts(const Route& o, const float* logits, const std::int32_t* chosen,
+                                     float* weights) {
+  const float largest = logits[chosen[0]];
+  const auto score = [&](int expert) {
+    const float logit = logits[expert];
+    if (o.sigmoid) return sigmoid(logit);
+    return logit != logit ? 0 : expf(logit - largest);
+  };
+  float total = 0;
+  const int summed = o.renormalize ? o.experts.width : o.logits.width;
+  for (int i = lane_index(); i < summed; i += kWarpSize) total += score(o.renormalize ? chosen[i] : i);
+  total = o.sigmoid && !o.renormalize ? 1 : Warp::reduce(total, Sum{}) + 1e-20F;
+  for (int place = lane_index(); place < o.experts.width; place += kWarpSize)
+    weights[place] = score(chosen[place]) / total * o.scale;
+}
+
+__device__ inline void run(const Route& o, int row, std::uint32_t* keys) {
+  const int experts = o.logits.width;
+  const float* logits = o.logits.row<float>(row);
+  for (int e = Block::rank(); e < experts; e += Block::size())
+    keys[e] = rank_key(o.bias != nullptr ? sigmoid(logits[e]) + o.bias[e] : logits[e]);
+  __syncthreads();
+  if (o.groups > 1) drop_groups(o, logits, keys);
+
+  auto* chosen = o.experts.row<std::int32_t>(row);
+  for (int e = Block::rank(); e < experts; e += Block::size()) {
+    const int place = place_among(keys, experts, e);
+    if (place < o.experts.width) chosen[place] = e;
+  }
+  __syncthreads();
+  if (warp_index() == 0) weigh_experts(o, logits, chosen, o.weights.row<float>(row));
+}
+
+}  // namespace moesaic::cuda::row

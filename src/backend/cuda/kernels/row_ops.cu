@@ -1,0 +1,234 @@
+#include "backend/cuda/kernels/row_ops.h"
+
+#include <utility>
+
+#include "backend/cuda/kernels/launch.cuh"
+#include "backend/cuda/kernels/quantize.cuh"
+#include "backend/cuda/kernels/route.cuh"
+
+namespace moesaic::cuda::row {
+namespace {
+
+constexpr int kMostThreads = 1024;
+// Columns that a thread loads before it stores any. An op may work in place, so the compiler cannot do this
+// itself.
+constexpr int kBatch = 4;
+
+template <typename Load, typename Keep>
+__device__ void for_each_column(int width, Load load, Keep keep) {
+  for (int first = Block::rank(); first < width; first += kBatch * Block::size()) {
+    decltype(load(0)) values[kBatch] = {};
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * Block::size() < width) values[i] = load(first + i * Block::size());
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * Block::size() < width) keep(first + i * Block::size(), values[i]);
+    }
+  }
+}
+
+template <typename Formula>
+__device__ void fill(const DeviceRows& output, int row, Formula formula) {
+  for_each_column(output.width, formula,
+                  [to = output.row<float>(row)](int column, float value) { to[column] = value; });
+}
+
+__device__ float at(const DeviceRows& rows, int row, int column) { return rows.row<float>(row)[column]; }
+
+// 0 if one setting serves all rows.
+__device__ int expert_of(const DeviceRows& offsets, int row) {
+  int expert = 0;
+  for (int beyond = offsets.width - 1; beyond - expert > 1;) {
+    const int middle = (expert + beyond) / 2;
+    (offsets.row<std::int32_t>(0)[middle] <= row ? expert : beyond) = middle;
+  }
+  return expert;
+}
+
+__device__ void run(const Embed& o, int row) {
+  const int token = *o.tokens.row<std::int32_t>(row);
+  fill(o.output, row, [&](int column) {
+    return load_float(
+        o.element_format,
+        o.elements + o.shape.offset(token, column / kUnitInputs, column % kUnitInputs * o.shape.bits / 8), 0);
+  });
+}
+
+__device__ void run(const Gather& o, int row) {
+  const uint4* from = o.input.row<uint4>(*o.indices.row<std::int32_t>(row));
+  for_each_column(
+      static_cast<int>(o.input.stride / sizeof(uint4)), [&](int i) { return from[i]; },
+      [&](int i, uint4 bytes) { o.output.row<uint4>(row)[i] = bytes; });
+}
+
+__device__ void run(const Scale& o, int row) {
+  fill(o.output, row, [&](int column) { return at(o.input, row, column) * o.factor; });
+}
+
+__device__ void run(const Add& o, int row) {
+  fill(o.output, row, [&](int column) { return at(o.left, row, column) + at(o.right, row, column); });
+}
+
+__device__ void run(const SwiGlu& o, int row) {
+  fill(o.output, row, [&](int column) { return swiglu(at(o.gate, row, column), at(o.up, row, column)); });
+}
+
+__device__ void run(const Concat& o, int row) {
+  fill(o.output, row, [&](int column) {
+    return column < o.left.width ? at(o.left, row, column) : at(o.right, row, column - o.left.width);
+  });
+}
+
+__device__ void run(const RmsNorm& o, int row, std::uint32_t* shared) {
+  const int stretch_pieces = ceil_div(o.length, int{kNormPiece});
+  const int pieces = o.input.width / o.length * stretch_pieces;
+  // Calls `visit(i, column of the stretch, column of the row)` for this lane's part of a piece.
+  const auto for_each_of = [&](int piece, auto visit) {
+#pragma unroll
+    for (int i = 0; i < kNormPiece / kWarpSize; ++i) {
+      const int within = piece % stretch_pieces * kNormPiece + i * kWarpSize + lane_index();
+      if (within < o.length) visit(i, within, piece / stretch_pieces * o.length + within);
+    }
+  };
+
+  for (int piece = warp_index(); piece < pieces; piece += warp_count()) {
+    float squares = 0;
+    for_each_of(piece, [&](int, int, int column) {
+      squares = fmaf(at(o.input, row, column), at(o.input, row, column), squares);
+    });
+    squares = Warp::reduce(squares, Sum{});
+    if (lane_index() == 0) shared[piece] = __float_as_uint(squares);
+  }
+  __syncthreads();
+  for (int piece = warp_index(); piece < pieces; piece += warp_count()) {
+    float squares = 0;
+    for (int i = lane_index(); i < stretch_pieces; i += kWarpSize)
+      squares += __uint_as_float(shared[piece / stretch_pieces * stretch_pieces + i]);
+    const float factor = 1 / sqrtf(Warp::reduce(squares, Sum{}) / static_cast<float>(o.length) + o.epsilon);
+    float values[kNormPiece / kWarpSize] = {};
+    for_each_of(piece, [&](int i, int within, int column) {
+      values[i] =
+          at(o.input, row, column) * factor * o.weight[within] + (o.bias != nullptr ? o.bias[within] : 0);
+    });
+    for_each_of(piece, [&](int i, int, int column) { o.output.row<float>(row)[column] = values[i]; });
+  }
+}
+
+__device__ void run(const Permute& o, int row) {
+  const std::int32_t* order = o.orders + static_cast<std::size_t>(expert_of(o.offsets, row)) * o.input.width;
+  fill(o.output, row, [&](int column) { return at(o.input, row, order[column]); });
+}
+
+__device__ void run(const Quantize& o, int row) {
+  const ActivationFormat format = o.formats[expert_of(o.offsets, row)];
+  quantize_row<Block>(format, o.input.row<float>(row), o.input.width, o.output.row(row));
+}
+
+__device__ void run(const RopeAngles& o, int row) {
+  const int half = o.output.width / 2;
+  for (int j = Block::rank(); j < half; j += Block::size()) {
+    float sine;
+    float cosine;
+    sincosf(static_cast<float>(*o.positions.row<std::int32_t>(row)) * o.frequencies[j], &sine, &cosine);
+    o.output.row<float>(row)[j] = cosine * o.factor;
+    o.output.row<float>(row)[half + j] = sine * o.factor;
+  }
+}
+
+__device__ void run(const Rope& o, int row) {
+  const int half = o.angles.width / 2;
+  const auto column_of = [&](int pair) { return pair / half * half + pair; };
+  for_each_column(
+      o.input.width / 2,
+      [&](int pair) {
+        const float a = at(o.input, row, column_of(pair));
+        const float b = at(o.input, row, column_of(pair) + half);
+        const float cosine = at(o.angles, row, pair % half);
+        const float sine = at(o.angles, row, pair % half + half);
+        return float2{a * cosine - b * sine, a * sine + b * cosine};
+      },
+      [&](int pair, float2 rotated) {
+        o.output.row<float>(row)[column_of(pair)] = rotated.x;
+        o.output.row<float>(row)[column_of(pair) + half] = rotated.y;
+      });
+}
+
+// It writes the padding too, which attention reads.
+__device__ void run(const Store& o, int row) {
+  const CacheLayout& layout = o.layout;
+  const int slot = *o.slots.row<std::int32_t>(row);
+  const int width = layout.token_width();
+  for_each_column(
+      layout.kv_heads * width,
+      [&](int i) {
+        const int part = i % width >= layout.padded[0] ? 1 : 0;
+        const int channel = i % width - part * layout.padded[0];
+        return channel < layout.dims[part] ? at(o.parts[part], row, i / width * layout.dims[part] + channel)
+                                           : 0;
+      },
+      [&](int i, float value) {
+        store_float(o.cache.format, o.cache.row(slot / kPageTokens),
+                    layout.offset(i / width, slot % kPageTokens) + i % width, value);
+      });
+}
+
+// Four neighbouring columns at a time.
+__device__ void run(const Combine& o, int row) {
+  const auto sum_with = [&](auto load) {
+    for (int quad = Block::rank(); 4 * quad < o.output.width; quad += Block::size()) {
+      float4 sum{0, 0, 0, 0};
+#pragma unroll 8
+      for (int place = 0; place < o.weights.width; ++place) {
+        const float weight = at(o.weights, row, place);
+        const float4 x = load(o.pair_rows.row<std::int32_t>(row)[place], quad);
+        sum = {fmaf(weight, x.x, sum.x), fmaf(weight, x.y, sum.y), fmaf(weight, x.z, sum.z),
+               fmaf(weight, x.w, sum.w)};
+      }
+      o.output.row<float4>(row)[quad] = sum;
+    }
+  };
+  const auto loader = [&]<typename Half>(Half) {
+    return [&](int source, int quad) {
+      const uint2 pairs = o.rows.row<uint2>(source)[quad];
+      return float4{Half::low(pairs.x), Half::high(pairs.x), Half::low(pairs.y), Half::high(pairs.y)};
+    };
+  };
+  if (o.rows.format == RowFormat::Bf16) return sum_with(loader(Bf16{}));
+  if (o.rows.format == RowFormat::F16) return sum_with(loader(F16{}));
+  sum_with([&](int source, int quad) { return o.rows.row<float4>(source)[quad]; });
+}
+
+// For the ops that use no shared memory.
+template <typename Description>
+__device__ void run(const Description& o, int row, std::uint32_t* /*shared*/) {
+  run(o, row);
+}
+
+// std::visit, without the table of host functions.
+template <std::size_t... kIndex>
+__device__ void run_any(const Op& op, int row, std::uint32_t* shared, std::index_sequence<kIndex...>) {
+  ((op.index() == kIndex ? run(*std::get_if<kIndex>(&op), row, shared) : void()), ...);
+}
+
+__global__ void __launch_bounds__(kMostThreads) row_chain(const __grid_constant__ Chain chain) {
+  __shared__ std::uint32_t shared[kSharedWords];
+  const int row = static_cast<int>(blockIdx.x);
+  if (row >= chain.rows.count()) return;
+  for (int i = 0; i < chain.length; ++i) {
+    if (i > 0) __syncthreads();
+    run_any(chain.ops[i], row, shared, std::make_index_sequence<std::variant_size_v<Op>>{});
+  }
+}
+
+}  // namespace
+
+cudaError_t launch_chain(const Chain& chain, int rows, cudaStream_t stream) {
+  // With few rows, only a row's own threads can hide the latency of memory.
+  const int most = rows <= 128 ? kMostThreads : kMostThreads / 4;
+  return launch(row_chain, dim3(rows), std::min(round_up(ceil_div(chain.widest, kBatch), kWarpSize), most),
+                chain, stream);
+}
+
+}  // namespace moesaic::cuda::row

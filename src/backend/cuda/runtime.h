@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+// Owners for the CUDA runtime's resources. Every failure is an Error.
+namespace moesaic::cuda {
+
+void check(cudaError_t status, std::string_view doing);
+
+// Checks that the first visible GPU can run the kernels, and returns its name.
+std::string open_device();
+
+template <typename Handle, auto kRelease>
+struct Release {
+  void operator()(Handle handle) const { kRelease(handle); }
+};
+
+template <typename Handle, auto kRelease>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<Handle, kRelease>>;
+
+using DeviceBlock = Owned<std::byte*, cudaFree>;
+using PinnedBlock = Owned<std::byte*, cudaFreeHost>;  // host memory that kernels can read at the same address
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+// Its contents are arbitrary.
+DeviceBlock allocate_on_device(std::size_t bytes);
+// It is zeroed.
+PinnedBlock allocate_pinned(std::size_t bytes);
+Stream make_stream();
+Event make_event();
+// Of the work that `enqueue` gives to the stream.
+Graph capture(cudaStream_t stream, const std::function<void()>& enqueue);
+
+}  // namespace moesaic::cuda

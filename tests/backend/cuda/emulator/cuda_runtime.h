@@ -1,0 +1,182 @@
+#pragma once
+
+#include <math.h>  // device code calls its functions unqualified
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+// Stands in for the toolkit's header, so that the CUDA back end's own source, host and device code alike,
+// compiles with the host's compiler and runs without a GPU. It has only what that source uses.
+
+#define __host__
+#define __device__
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static  // blocks run one at a time
+
+struct alignas(8) int2 {
+  int x, y;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+struct dim3 {
+  constexpr explicit dim3(unsigned along_x = 1, unsigned along_y = 1, unsigned along_z = 1)
+      : x(along_x), y(along_y), z(along_z) {}
+  unsigned x, y, z;
+};
+
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+using Lanes = std::array<void*, 32>;
+
+// Waits for the rest of the warp. `combine` is then called once, with what each lane has brought.
+void meet_warp(void* brought, void (*combine)(const Lanes&));
+void meet_block();
+std::byte* dynamic_shared_memory();
+
+// Gives each lane the value of the lane that it names.
+template <typename T>
+T shuffle(T value, unsigned source) {
+  struct Slot {
+    T given, taken;
+    unsigned source;
+  } slot{value, {}, source % 32};
+  meet_warp(&slot, [](const Lanes& lanes) {
+    for (void* lane : lanes)
+      static_cast<Slot*>(lane)->taken = static_cast<Slot*>(lanes[static_cast<Slot*>(lane)->source])->given;
+  });
+  return slot.taken;
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() { emulator::meet_block(); }
+inline void __syncwarp() { emulator::shuffle(0, 0); }
+inline void __threadfence() {}
+
+template <typename T>
+T __shfl_sync(unsigned /*mask*/, T value, int lane) {
+  return emulator::shuffle(value, lane);
+}
+template <typename T>
+T __shfl_xor_sync(unsigned /*mask*/, T value, int bits) {
+  return emulator::shuffle(value, threadIdx.x ^ bits);
+}
+template <typename T>
+T __shfl_up_sync(unsigned /*mask*/, T value, unsigned distance) {
+  return emulator::shuffle(value, threadIdx.x - (threadIdx.x % 32 >= distance ? distance : 0));
+}
+
+unsigned __ballot_sync(unsigned mask, bool vote);
+unsigned __byte_perm(unsigned low, unsigned high, unsigned selector);
+int __dp4a(int a, int b, int sum);
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline int __ffs(int bits) { return bits == 0 ? 0 : std::countr_zero(static_cast<unsigned>(bits)) + 1; }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+
+template <typename T>
+T atomicAdd(T* sum, T value) {
+  const T before = *sum;
+  *sum += value;
+  return before;
+}
+
+inline constexpr int CUDART_VERSION = 13000;
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorInsufficientDriver
+};
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum {
+  cudaStreamNonBlocking,
+  cudaEventDisableTiming,
+  cudaStreamCaptureModeThreadLocal,
+  cudaFuncAttributeMaxDynamicSharedMemorySize
+};
+
+// All work is done at once and in the order of its launch, so streams and events have nothing to hold.
+using cudaStream_t = struct EmulatedStream*;
+using cudaEvent_t = struct EmulatedEvent*;
+using cudaGraph_t = struct EmulatedGraph*;
+using cudaGraphExec_t = cudaGraph_t;
+
+struct cudaDeviceProp {
+  char name[256];
+  int major, minor;
+};
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim{1}, blockDim{1};
+  std::size_t dynamicSmemBytes = 0;
+  cudaStream_t stream = nullptr;
+};
+
+const char* cudaGetErrorString(cudaError_t status);
+cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
+cudaError_t cudaMalloc(void** block, std::size_t bytes);
+cudaError_t cudaFree(void* block);
+cudaError_t cudaMallocHost(void** block, std::size_t bytes);
+cudaError_t cudaFreeHost(void* block);
+cudaError_t cudaMemset(void* block, int value, std::size_t bytes);
+cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction);
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int mode);
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* copy, cudaGraph_t graph, int flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+
+inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGraphDestroy(graph); }
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
+                                   cudaStream_t) {
+  return cudaMemcpy(to, from, bytes, direction);
+}
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+inline cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
+inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, int) { return cudaSuccess; }
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t*, int) { return cudaSuccess; }
+inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
+
+template <typename Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
+  return cudaSuccess;
+}
+
+namespace emulator {
+
+cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread);
+
+}  // namespace emulator
+
+template <typename Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Arguments),
+                               const Arguments& arguments) {
+  return emulator::launch(*config, [=] { kernel(arguments); });
+}

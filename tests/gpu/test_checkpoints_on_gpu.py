@@ -1,0 +1,138 @@
+"""The tiny checkpoints with --device cuda. What is marked `hardware` would take too long under emulation."""
+
+import json
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected, run
+
+hardware = pytest.mark.hardware
+QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
+OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
+# Small enough for the emulator, and for several servers on one GPU.
+SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
+
+
+def serve(checkpoint, *flags):
+    return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, patience=600)
+
+
+def speculation(method, tokens):
+    return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": tokens})]
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "flags"),
+    [
+        *((name, []) for name in QUANTIZED),
+        ("pangu-w8a8", ["--cpu-moe"]),
+        *(pytest.param(name, [], marks=hardware) for name in OTHERS),
+        *(pytest.param(name, ["--cpu-moe"], marks=hardware) for name in [QUANTIZED[0], *OTHERS]),
+    ],
+)
+def test_expected_results(checkpoint, flags):
+    reference = expected(checkpoint)
+    with serve(checkpoint, *flags) as server:
+        assert "CUDA" in server.log()
+        reply = server.complete(
+            prompt=[text["ids"] for text in reference["texts"]], max_tokens=0, echo=True, logprobs=0
+        )
+        errors = [
+            abs(got - wanted)
+            for text, choice in zip(reference["texts"], reply["choices"], strict=True)
+            for got, wanted in zip(choice["logprobs"]["token_logprobs"][1:], text["logprobs"], strict=True)
+        ]
+        assert statistics.fmean(errors) <= reference["tolerance"]
+
+        chats = reference["chats"]
+        reply = server.complete(
+            prompt=[chat["prompt_ids"] for chat in chats],
+            max_tokens=200,
+            temperature=0,
+            return_token_ids=True,
+        )
+        assert [choice["token_ids"] for choice in reply["choices"]] == [chat["reply_ids"] for chat in chats]
+
+
+def requests_for(checkpoint):
+    lengths = [1, 3, 15, 16, 17, 33, 64, 80]
+    sampled = {"temperature": 1.2, "top_k": 50, "top_p": 0.95}
+    return [
+        {
+            "prompt": text["ids"][:length],
+            "max_tokens": 24,
+            "ignore_eos": True,
+            "logprobs": 3,
+            "echo": index % 4 < 2,
+        }
+        | ({"temperature": 0} if index % 2 else sampled | {"seed": index})
+        for index, (text, length) in enumerate(zip(expected(checkpoint)["texts"], lengths, strict=False))
+    ]
+
+
+def together(server, requests):
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(lambda request: server.complete(**request)["choices"], requests))
+
+
+@pytest.fixture(scope="module", params=[*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"])
+def alone(request):
+    requests = requests_for(request.param)
+    with serve(request.param, "--no-enable-prefix-caching") as server:
+        return request.param, requests, [server.complete(**body)["choices"] for body in requests]
+
+
+@hardware
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--enforce-eager"],
+        ["--no-fuse-experts"],
+        ["--max-num-batched-tokens", 7, "--max-num-seqs", 3],
+        speculation("ngram", 3),
+    ],
+    ids=["batched", "eager", "unfused", "chunked", "ngram"],
+)
+def test_same_bits(alone, flags):
+    checkpoint, requests, wanted = alone
+    with serve(checkpoint, *flags) as server:
+        assert together(server, requests) == wanted
+        assert together(server, requests) == wanted  # from cached prefixes
+
+
+@hardware
+def test_same_bits_after_preemption(alone):
+    checkpoint, requests, wanted = alone
+    drafts = speculation("mtp", 3) if checkpoint.startswith("pangu") else []
+    with serve(checkpoint, "--max-model-len", 112, "--kv-cache-memory-bytes", "128K", *drafts) as server:
+        assert together(server, requests * 4) == wanted * 4
+        assert server.call("/load")["preemptions"] > 0
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--cpu-moe"], marks=hardware)])
+def test_drafts_are_accepted_and_change_nothing(flags):
+    body = {
+        "prompt": expected("pangu-w8a8")["texts"][0]["ids"][:12],
+        "max_tokens": 24,
+        "temperature": 0,
+        "logprobs": 1,
+    }
+    with serve("pangu-w8a8", *flags) as server:
+        plain = server.complete(**body)["choices"]
+    with serve("pangu-w8a8", *flags, *speculation("mtp", 2)) as server:
+        assert server.complete(**body)["choices"] == plain
+        connection = server.connect()
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+    (accepted,) = (line for line in lines if line.startswith("vllm:spec_decode_num_accepted_tokens_total"))
+    assert float(accepted.split()[-1]) >= 4
+
+
+def test_too_little_memory_is_one_line():
+    flags = ["--device", "cuda", "--gpu-memory-utilization", 0.001, "--host", "127.0.0.1", "--port", 0]
+    result = run("serve", CHECKPOINTS / QUANTIZED[0], *flags)
+    assert result.returncode != 0
+    (line,) = result.stderr.splitlines()
+    assert "too little GPU memory" in line
