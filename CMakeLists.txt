@@ -8,6 +8,7 @@ set(MOESAIC_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,und
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Module.cmake)
+include(cmake/XGrammar.cmake)
 
 # The order is the layering: a module uses only those above it (docs/architecture.md).
 moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc)
@@ -23,7 +24,10 @@ moesaic_module(layers USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
 moesaic_module(text/jinja USES moesaic_core PkgConfig::utf8proc)
 moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece)
-moesaic_module(text USES moesaic_text_jinja moesaic_text_tokenizer)
+moesaic_module(text/parsers USES moesaic_text_tokenizer TESTS_USE moesaic_text_jinja)
+moesaic_module(text/grammar USES moesaic_text_parsers)
+moesaic_use_xgrammar(moesaic_text_grammar)
+moesaic_module(text USES moesaic_text_jinja moesaic_text_grammar)
 moesaic_module(sched USES moesaic_program)
 moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda
   moesaic_backend_reference)
