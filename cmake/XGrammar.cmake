@@ -94,6 +94,9 @@ function(unpack_xgrammar archive)
   patch_xgrammar(json_schema_converter.cc "return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));" [[
     if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex << " is too large, or needs JSON escapes";
     return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
+  # As an automaton, a format such as "email" takes no time for each token. As rules it takes a pass over the vocabulary.
+  patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
+    [[ByteString("\""), RegexExpression(*regex, true)]])
   # Two sources of one batch define this name.
   patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
 endfunction()
@@ -155,6 +158,6 @@ target_compile_options(xgrammar PRIVATE -w -g0 -fno-sanitize=undefined)
 add_xgrammar_batch(matching -O1 earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info fsm)
 add_xgrammar_batch(building -O0 grammar grammar_builder grammar_functor grammar_parser grammar_printer fsm_builder
   regex_converter suffix_automata support/recursion_guard structural_tag lark_converter)
-add_xgrammar_batch(schemas -O0 testing json_schema_converter
-  converter_ext/cohere converter_ext/deepseek converter_ext/gemma
-  converter_ext/glm converter_ext/kimi_k3 converter_ext/minimax converter_ext/minimax_m3 converter_ext/qwen)
+add_xgrammar_batch(schemas -O0 testing json_schema_converter converter_ext/cohere converter_ext/deepseek
+  converter_ext/gemma converter_ext/glm converter_ext/kimi_k3 converter_ext/minimax converter_ext/minimax_m3
+  converter_ext/qwen)

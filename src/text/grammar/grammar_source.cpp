@@ -78,6 +78,9 @@ std::string checked_text(std::string_view text) {
   return std::string(text);
 }
 
+// This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes rules.
+std::string regex_grammar(const std::string& regex) { return "root ::= Regex(" + Json(regex).dump() + ")"; }
+
 // The older form lists `structures`, each with a `schema`, and their `triggers`.
 Json triggered_tags(Json& tag) {
   Json format = {{"type", "triggered_tags"}, {"triggers", tag["triggers"]}};
@@ -117,7 +120,7 @@ GrammarSource grammar_source(const GrammarSpec& spec) {
     case JsonSchema: return {Notation::JsonSchema, rewritten(parse(spec.text)).dump()};
     case JsonObject: return {Notation::JsonSchema, rewritten({{"type", "object"}}).dump()};
     case Tools: return {Notation::JsonSchema, tools_schema(spec.tool_use).dump()};
-    case Regex: return {Notation::Regex, checked_text(spec.text)};
+    case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
     case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
     case Grammar:
       return {spec.text.find("::=") == std::string::npos ? Notation::Lark : Notation::Ebnf,

@@ -8,7 +8,7 @@ namespace moesaic {
 
 // A grammar in one of the notations that XGrammar reads.
 struct GrammarSource {
-  enum class Notation { JsonSchema, Regex, Ebnf, Lark, StructuralTag };
+  enum class Notation { JsonSchema, Ebnf, Lark, StructuralTag };
 
   Notation notation;
   std::string text;

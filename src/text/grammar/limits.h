@@ -13,7 +13,7 @@ inline constexpr int kSchemaDepth = 64;
 inline constexpr int kSubschemas = 20'000;
 
 // Of compiling one grammar. Times are the thread's processor time.
-inline constexpr std::chrono::seconds kCompileTime{10};
+inline constexpr std::chrono::seconds kCompileTime{20};
 inline constexpr std::size_t kCompileBytes = 256 << 20;
 // XGrammar recurses along nested groups and chains of rules, which the limits on size keep well within this.
 inline constexpr std::size_t kCompileStackBytes = 512 << 20;
@@ -23,8 +23,8 @@ inline constexpr std::size_t kRuleCacheBytes = 64 << 20;  // of rules that gramm
 
 // Of following one reply, which holds up the engine's step. A reply starts with the whole allowance, and each
 // mask earns some of it back.
-inline constexpr std::chrono::milliseconds kMatchAllowance{1000};
-inline constexpr std::chrono::milliseconds kMatchTimePerMask{50};
+inline constexpr std::chrono::milliseconds kMatchAllowance{2000};
+inline constexpr std::chrono::milliseconds kMatchTimePerMask{250};
 // The parser keeps up to a few dozen bytes for each of its steps until the reply ends.
 inline constexpr std::size_t kMatchSteps = 10'000'000;
 

@@ -308,7 +308,7 @@ TEST_F(StructuredOutput, CachesTheGrammarsThatWereUsedLast) {
             grammar);
 
   GrammarCache cache(250);
-  const auto source = [](const char* text) { return GrammarSource{GrammarSource::Notation::Regex, text}; };
+  const auto source = [](const char* text) { return GrammarSource{GrammarSource::Notation::Ebnf, text}; };
   cache.insert(source("a"), grammar, 100);
   cache.insert(source("b"), grammar, 100);
   EXPECT_TRUE(cache.find(source("a")));

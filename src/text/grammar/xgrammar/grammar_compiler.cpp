@@ -41,7 +41,6 @@ xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, co
     case JsonSchema:
       return compiler.CompileJSONSchema(source.text, /*any_whitespace=*/true, std::nullopt, std::nullopt,
                                         /*strict_mode=*/true, kMaxJsonSpaces);
-    case Regex: return compiler.CompileRegex(source.text);
     case Ebnf: return compiler.CompileGrammar(source.text);
     case Lark: return compiler.CompileLark(source.text);
     case StructuralTag: return compiler.CompileStructuralTag(source.text);
