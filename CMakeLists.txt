@@ -33,7 +33,7 @@ moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moes
   moesaic_backend_reference)
 moesaic_module(server USES moesaic_engine moesaic_text Boost::headers prometheus-cpp::core
   OpenSSL::SSL)
-moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer CLI11::CLI11 yaml-cpp)
+moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer yaml-cpp)
 
 # These loops see every weight of a model that is being converted, and at -O2 g++ 12 leaves them scalar.
 set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant/int8.cpp src/quant/mxfp8.cpp

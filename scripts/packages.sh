@@ -5,7 +5,7 @@ set -euo pipefail
 exec >&2
 
 declare -A groups=(
-  [build]="ca-certificates cmake g++ libboost1.81-dev libcli11-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
+  [build]="ca-certificates cmake g++ libboost1.81-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
            libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
            libyaml-cpp-dev make ninja-build nlohmann-json3-dev pkgconf prometheus-cpp-dev"
   [test]="libboost-context1.81-dev libgmock-dev libgtest-dev openssl python3 python3-numpy python3-pytest"

@@ -164,11 +164,13 @@ std::vector<FlagGroup> ChatCommand::flags() {
           {"--max-tokens", "N", "Most tokens in a reply",
            [this](Text text) { settings_.max_tokens = parse_integer(text, 1); }},
       }};
-  return {source_.flags(), std::move(chat), engine_flags(engine_options_)};
+  std::vector<FlagGroup> groups = source_.flags();
+  groups.insert(groups.end(), {std::move(chat), engine_flags(engine_options_)});
+  return groups;
 }
 
 void ChatCommand::run() {
-  ServedModel model = source_.load(engine_options_);
+  ServedModel model = source_.load(source_.folder(), engine_options_);
   if (!model.chat_template()) fail("{} has no chat template; give one with --chat-template", source_.name());
 
   Terminal terminal;

@@ -6,6 +6,6 @@
 namespace moesaic {
 
 // Runs the command that `arguments` name, and returns the exit status. They exclude the program's own name.
-int run_command_line(std::vector<std::string> arguments);
+int run_command_line(const std::vector<std::string>& arguments);
 
 }  // namespace moesaic

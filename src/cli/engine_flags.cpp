@@ -1,120 +1,148 @@
 #include "cli/engine_flags.h"
 
+#include <algorithm>
 #include <limits>
 
+#include "cli/dotted_keys.h"
 #include "cli/flag_values.h"
+#include "cli/speculation_flags.h"
 #include "core/error.h"
-#include "core/log.h"
 #include "server/field.h"
 
 namespace moesaic {
 namespace {
 
+using Text = const std::string&;
+
 int parse_count(std::string_view text) {
   return static_cast<int>(parse_size(text, std::numeric_limits<int>::max()));
 }
 
+double parse_share(std::string_view text) {
+  const double share = parse_number(text, 0, 1);
+  if (share == 0) fail("expected more than 0");
+  return share;
+}
+
+Device parse_device(std::string_view text) {
+  parse_choice(text, "auto|cpu|cuda|npu");
+  if (text == "npu") report_no_effect("--device npu", "the model runs on the CPU");
+  return text == "cuda" ? Device::Cuda : Device::Cpu;
+}
+
+void override_config(const char* key, Text json, EngineOptions& options) {
+  options.hf_overrides = merge_dotted_keys({{key, json}}, options.hf_overrides.value_or("{}"));
+}
+
 void apply_additional_config(std::string_view text, EngineOptions& options) {
+  constexpr std::string_view kLayout = "weight_nz_mode";
+  constexpr std::string_view kFusions = "ascend_fusion_config";
+  constexpr std::string_view kExpertFusion = "fusion_ops_gmmswigluquant";
+
   const Field config = Field::parse(text, "the value");
-  options.weight_nz_mode = config["weight_nz_mode"].integer(0, 2);
+  if (const Field training = config["rl_config"]["enabled"]; training.boolean().value_or(false)) {
+    training.reject("is not supported: a trainer cannot update the weights");
+  }
+  options.weight_nz_mode = config[kLayout].integer(0, 2);
+  for (const Field& fusion : {config[kExpertFusion], config[kFusions][kExpertFusion]}) {
+    options.fuse_experts &= fusion.boolean().value_or(true);
+  }
+
+  const auto report = [](std::string_view key) {
+    report_no_effect(fmt::format("--additional-config key {}", key), "it tunes vllm-ascend, or is unknown");
+  };
   for (const std::string& key : config.keys()) {
-    if (key != "weight_nz_mode") log::warning("--additional-config: {:?} has no effect", key);
+    if (key != kLayout && key != kFusions && key != kExpertFusion) report(key);
+  }
+  for (const std::string& key : config[kFusions].keys()) {
+    if (key != kExpertFusion) report(fmt::format("{}.{}", kFusions, key));
   }
 }
 
-std::string json_object(const std::string& text) {
-  Field::parse(text, "the value");
-  return text;
+std::vector<Flag> model_flags(EngineOptions& options) {
+  return {
+      {"-q,--quantization", "NAME",
+       "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or fp8 "
+       "insists on that dialect (default: as stored)",
+       [&](Text text) { options.quantization = parse_optional(text); }},
+      {"--hf-overrides", "JSON", "Laid over config.json",
+       [&](Text text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::Json},
+      {"--rope-scaling", "JSON", "The same as --hf-overrides with the key rope_scaling",
+       [&](Text text) { override_config("rope_scaling", parse_json_object(text), options); },
+       Flag::Form::Json},
+      {"--rope-theta", "X", "The same as --hf-overrides with the key rope_theta",
+       [&](Text text) {
+         const double theta = parse_number(text, 1, std::numeric_limits<float>::max());
+         override_config("rope_theta", fmt::format("{}", theta), options);
+       }},
+      {"--generation-config", "SOURCE",
+       "Where sampling defaults come from: auto for the checkpoint, vllm for none, or a folder (default: "
+       "auto)",
+       [&](Text text) { options.generation_config = text; }},
+      {"--override-generation-config", "JSON", "Laid over those defaults",
+       [&](Text text) { options.override_generation_config = parse_json_object(text); }, Flag::Form::Json},
+      {"--seed", "N", fmt::format("Random state for requests without a seed (default: {})", options.seed),
+       [&](Text text) { options.seed = parse_seed(text); }},
+  };
 }
 
-SpeculationOptions parse_speculation(std::string_view text) {
-  const Field config = Field::parse(text, "the value");
-  SpeculationOptions speculation;
-  const std::string method = config["method"].string().value_or("");
-  if (method == "ngram") {
-    speculation.method = SpeculationOptions::Method::Ngram;
-  } else if (method != "mtp" && !method.ends_with("_mtp")) {
-    fail("the method {:?} is not mtp or ngram", method);
-  }
-  speculation.tokens = config["num_speculative_tokens"].integer(1, kMaxDraftTokens).value_or(1);
-  const auto shortest = config["prompt_lookup_min"].integer(1, 1024);
-  const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), 1024);
-  speculation.lookup_min = shortest.value_or(longest.value_or(speculation.lookup_min));
-  speculation.lookup_max = longest.value_or(speculation.lookup_min);
-  return speculation;
+std::vector<Flag> scheduling_flags(EngineOptions& options) {
+  return {
+      {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto, or -1)",
+       [&](Text text) {
+         if (text != "auto" && text != "-1") options.max_model_len = parse_count(text);
+       }},
+      {"--max-num-seqs", "N", "Most sequences that run at once; the rest wait (default: chosen at start-up)",
+       [&](Text text) { options.max_num_seqs = parse_integer(text, 1); }},
+      {"--max-num-batched-tokens", "SIZE",
+       fmt::format("Most tokens in one step (default: {})", options.max_num_batched_tokens),
+       [&](Text text) { options.max_num_batched_tokens = parse_count(text); }},
+      toggle("--enable-chunked-prefill", "Let a prompt span several steps (default: on)",
+             options.enable_chunked_prefill),
+      {"--long-prefill-token-threshold", "N", "Most tokens of one prompt in a step (default: 0, no limit)",
+       [&](Text text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
+      {"--scheduling-policy", "fcfs|priority", "The order in which requests run (default: fcfs)",
+       [&](Text text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
+      toggle("--enable-prefix-caching", "Reuse the KV cache of a prefix that was seen before (default: on)",
+             options.enable_prefix_caching),
+      {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
+       [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
+      {"--gpu-memory-utilization", "X",
+       fmt::format("The share of a GPU's memory to take; on a CPU, only a ceiling (default: {})",
+                   options.gpu_memory_utilization),
+       [&](Text text) { options.gpu_memory_utilization = parse_share(text); }},
+  };
+}
+
+std::vector<Flag> device_flags(EngineOptions& options) {
+  return {
+      {"--device", "cpu|cuda", "Where the model runs (default: auto, which is cpu)",
+       [&](Text text) { options.device = parse_device(text); }},
+      toggle("--cpu-moe", "With cuda: keep the experts on the CPU", options.cpu_moe),
+      {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
+       [&](Text text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
+      {"--isa", "NAME", fmt::format("Instruction set of the CPU kernels (default: {})", options.isa),
+       [&](Text text) { options.isa = text; }},
+      toggle("--enforce-eager", "Dispatch the ops one at a time", options.enforce_eager),
+      toggle("--fuse-experts", "Run the experts' matmul, SwiGLU and quantization as one op (default: on)",
+             options.fuse_experts),
+      {"--additional-config", "JSON",
+       "vllm-ascend's settings, of which two act: weight_nz_mode and "
+       "ascend_fusion_config.fusion_ops_gmmswigluquant",
+       [&](Text text) { apply_additional_config(text, options); }, Flag::Form::Json},
+  };
 }
 
 }  // namespace
 
 FlagGroup engine_flags(EngineOptions& options) {
-  using Text = const std::string&;
-  return {
-      "Engine",
-      {
-          {"-q,--quantization", "NAME",
-           "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or "
-           "fp8 "
-           "insists on that dialect (default: as stored)",
-           [&](Text text) { options.quantization = text; }},
-          {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto)",
-           [&](Text text) {
-             if (text != "auto" && text != "-1") options.max_model_len = parse_count(text);
-           }},
-          {"--max-num-seqs", "N",
-           "Most sequences that run at once; the rest wait (default: chosen at start-up)",
-           [&](Text text) { options.max_num_seqs = parse_integer(text, 1); }},
-          {"--max-num-batched-tokens", "SIZE",
-           fmt::format("Most tokens in one step; longer prompts take several (default: {})",
-                       options.max_num_batched_tokens),
-           [&](Text text) { options.max_num_batched_tokens = parse_count(text); }},
-          {"--kv-cache-memory-bytes", "SIZE",
-           "Size of the KV cache, such as 4G (default: chosen at start-up)",
-           [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
-          {"--speculative-config", "JSON", "Drafts tokens by the method mtp or ngram, and verifies them",
-           [&](Text text) { options.speculation = parse_speculation(text); }},
-          {"--enforce-eager", "", "Dispatch ops one at a time", [&](Text) { options.enforce_eager = true; }},
-          {"--enable-prefix-caching", "", "Reuse the KV cache of shared prefixes (default)",
-           [&](Text) { options.enable_prefix_caching = true; }},
-          {"--no-enable-prefix-caching", "", "Do not", [&](Text) { options.enable_prefix_caching = false; }},
-          {"--enable-chunked-prefill", "", "Let a prompt span several steps (default)",
-           [&](Text) { options.enable_chunked_prefill = true; }},
-          {"--no-enable-chunked-prefill", "", "Do not",
-           [&](Text) { options.enable_chunked_prefill = false; }},
-          {"--long-prefill-token-threshold", "N",
-           "Most tokens of one prompt in a step (default: 0, no limit)",
-           [&](Text text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
-          {"--scheduling-policy", "NAME", "fcfs or priority (default: fcfs)",
-           [&](Text text) {
-             if (text != "fcfs" && text != "priority") fail("'{}' is not fcfs or priority", text);
-             options.priority_scheduling = text == "priority";
-           }},
-          {"--gpu-memory-utilization", "X", "Most of the device's memory to use (default: 0.9)",
-           [&](Text text) { options.gpu_memory_utilization = parse_number(text, 1e-9, 1); }},
-          {"--hf-overrides", "JSON", "Laid over config.json",
-           [&](Text text) { options.hf_overrides = json_object(text); }},
-          {"--generation-config", "SOURCE", "auto, vllm for no defaults, or a folder (default: auto)",
-           [&](Text text) { options.generation_config = text; }},
-          {"--override-generation-config", "JSON", "Laid over generation_config.json",
-           [&](Text text) { options.override_generation_config = json_object(text); }},
-          {"--device", "NAME", "cpu or cuda (default: auto, which is cpu)",
-           [&](Text text) {
-             if (text != "auto" && text != "cpu" && text != "cuda")
-               fail("'{}' is not auto, cpu or cuda", text);
-             options.device = text == "cuda" ? Device::Cuda : Device::Cpu;
-           }},
-          {"--cpu-moe", "", "Keep the experts on the CPU", [&](Text) { options.cpu_moe = true; }},
-          {"--seed", "N", fmt::format("Random state for requests without a seed (default: {})", options.seed),
-           [&](Text text) { options.seed = parse_seed(text); }},
-          {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
-           [&](Text text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
-          {"--isa", "NAME", fmt::format("Instruction set of the kernels (default: {})", options.isa),
-           [&](Text text) { options.isa = text; }},
-          {"--no-fuse-experts", "", "Run the experts' matmul, SwiGLU and quantization as separate ops",
-           [&](Text) { options.fuse_experts = false; }},
-          {"--additional-config", "JSON",
-           R"({"weight_nz_mode": 0} leaves weights untiled, like VLLM_ASCEND_ENABLE_NZ=0; other keys have no effect)",
-           [&](Text text) { apply_additional_config(text, options); }},
-      }};
+  FlagGroup speculation = speculation_flags(options.speculation);
+  FlagGroup group{.title = "Engine", .finish = speculation.finish};
+  for (const auto& part :
+       {model_flags(options), scheduling_flags(options), speculation.flags, device_flags(options)}) {
+    std::ranges::copy(part, std::back_inserter(group.flags));
+  }
+  return group;
 }
 
 }  // namespace moesaic

@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 // These read a flag's value, or throw an Error that says what was expected.
 namespace moesaic {
@@ -14,5 +17,15 @@ double parse_number(std::string_view text, double min, double max);
 // A count from 1 to `max`. As in vLLM, k, m, g and t are powers of 1000 and allow decimals, while K, M, G and
 // T are powers of 1024 and do not.
 std::int64_t parse_size(std::string_view text, std::int64_t max = std::numeric_limits<std::int64_t>::max());
+// The same, but of any sign; nothing if the text is no size.
+std::optional<std::int64_t> read_size(std::string_view text);
+
+// The position of `text` among `choices`, which are separated by "|".
+int parse_choice(std::string_view text, std::string_view choices);
+// As in vLLM, "None" and the empty text leave a setting unset.
+std::optional<std::string> parse_optional(const std::string& text);
+// Returns the text as it is.
+std::string parse_json_object(const std::string& text);
+std::vector<std::string> parse_json_strings(std::string_view text);
 
 }  // namespace moesaic

@@ -26,6 +26,7 @@ Preflight inspect(const std::filesystem::path& folder, const ServeSettings& sett
   auto text_faults =
       std::async(std::launch::async, find_text_faults, folder, settings.source.chat_template());
   Preflight preflight = run_preflight(folder, settings.engine_options);
+  if (preflight.forecast) Faults(preflight.faults).attempt([&] { settings.check_sharding(folder); });
   for (std::string& fault : text_faults.get()) preflight.faults.push_back(std::move(fault));
   return preflight;
 }
@@ -39,6 +40,7 @@ std::vector<FlagGroup> InspectCommand::flags() {
 }
 
 void InspectCommand::run() {
+  settings_.parallel.report();
   Preflight preflight;
   Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.local_folder(), settings_); });
   fmt::print("{}\n", json_ ? to_json(preflight) : to_text(preflight));

@@ -5,7 +5,6 @@
 #include "checkpoint/hub/names.h"
 #include "core/error.h"
 #include "core/files.h"
-#include "core/log.h"
 
 namespace moesaic {
 namespace {
@@ -28,16 +27,22 @@ FlagGroup ModelSource::location_flags() {
           }};
 }
 
-FlagGroup ModelSource::flags() {
+std::vector<FlagGroup> ModelSource::flags() {
   using Text = const std::string&;
-  FlagGroup group = location_flags();
-  group.flags.push_back({"--chat-template", "FILE",
-                         "A Jinja file, or the template itself, in place of the checkpoint's",
-                         [this](Text text) { chat_template_ = read_chat_template(text); }});
-  group.flags.push_back(
-      {"--trust-remote-code", "", "Has no effect: a checkpoint's code is never run",
-       [](Text) { log::warning("--trust-remote-code has no effect: a checkpoint's code is never run"); }});
-  return group;
+  FlagGroup prompts{
+      "Prompts",
+      {
+          {"--tokenizer", "PATH_OR_ID",
+           "Where the tokenizer and its chat template come from (default: MODEL)",
+           [this](Text text) { tokenizer_ = text; }},
+          {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the tokenizer's",
+           [this](Text text) { chat_template_ = read_chat_template(text); }},
+      }};
+  FlagGroup code{.title = "Reported as having no effect",
+                 .flags = {{"--trust-remote-code", "", "a checkpoint's code is never run", [](Text) {},
+                            Flag::Form::Toggle}},
+                 .verdict = FlagGroup::Verdict::NoEffect};
+  return {location_flags(), std::move(prompts), std::move(code)};
 }
 
 const std::string& ModelSource::name() const {
@@ -61,8 +66,8 @@ std::filesystem::path ModelSource::local_folder() const {
 
 std::filesystem::path ModelSource::folder() const { return resolve_model(name(), revision_); }
 
-ServedModel ModelSource::load(const EngineOptions& options) const {
-  return ServedModel(folder(), options, chat_template_);
+ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options) const {
+  return ServedModel(folder, options, chat_template_);
 }
 
 }  // namespace moesaic

@@ -61,7 +61,7 @@ std::vector<FlagGroup> QuantizeCommand::flags() {
            .value_name = "PATTERN",
            .help = "Keep these layers float, as in '*.layers.0.*'; may be repeated",
            .apply = [this](Text text) { options_.recipe.skip.push_back(text); },
-           .accumulates = true},
+           .form = Flag::Form::Repeated},
           {"--group-size", "N", "With w4a8: the inputs that share a scale (default: 0, a whole row)",
            [this](Text text) { group_ = parse_group(text); }},
           {"--4bit-dense", "", "With w4a8: give attention and MLP weights 4 bits, not only the experts",

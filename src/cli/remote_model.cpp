@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <limits>
 
 #include "cli/flag_values.h"
 #include "cli/json_output.h"
+#include "core/environment.h"
 #include "core/error.h"
 
 namespace moesaic {
@@ -19,11 +19,7 @@ std::string base_url(std::string url) {
 
 std::string api_key(const RemoteOptions& options) {
   if (options.api_key) return *options.api_key;
-  for (const char* name : {"VLLM_API_KEY", "OPENAI_API_KEY"}) {
-    const char* key = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
-    if (key != nullptr && *key != '\0') return key;
-  }
-  return {};
+  return environment::value({"VLLM_API_KEY", "OPENAI_API_KEY"}).value_or("");
 }
 
 template <typename Read>

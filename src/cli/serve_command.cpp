@@ -2,11 +2,14 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ctime>
 
+#include "checkpoint/config.h"
 #include "cli/engine_flags.h"
-#include "cli/flag_values.h"
+#include "cli/server_flags.h"
+#include "cli/unused_flags.h"
 #include "core/log.h"
 #include "server/api.h"
 #include "server/http_server.h"
@@ -22,36 +25,58 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// A supervisor would take a node that exits for a failed one, and restart the whole deployment.
+void idle_until_signalled() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  log::info("Idle until SIGTERM or SIGINT");
+  int caught = 0;
+  sigwait(&signals, &caught);
+}
+
 }  // namespace
 
 std::vector<FlagGroup> ServeSettings::flags() {
-  using Text = const std::string&;
-  FlagGroup server{
-      "Server",
-      {
-          {"--host", "ADDRESS", fmt::format("Where to listen (default: {}, every interface)", host),
-           [this](Text text) { host = text; }},
-          {"--port", "N", fmt::format("0 picks a free port (default: {})", port),
-           [this](Text text) { port = parse_integer(text, 0, 65535); }},
-          {"--served-model-name", "NAME",
-           "Names that requests may use; replies carry the first (default: MODEL)",
-           [this](Text text) { served_names.push_back(text); }, true},
-      }};
-  return {source.flags(), std::move(server), engine_flags(engine_options)};
+  std::vector<FlagGroup> groups = source.flags();
+  std::ranges::move(server_flags(server_options), std::back_inserter(groups));
+  groups.insert(groups.end(), {engine_flags(engine_options), parallel_flags(parallel), refused_flags(),
+                               flags_without_effect()});
+  return groups;
+}
+
+void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
+  if (parallel.tensor_parallel_size == 1) return;
+  const Config config = Config::of_model(folder, engine_options.hf_overrides);
+  parallel.check_query_heads(config.count("num_attention_heads"));
 }
 
 void ServeCommand::run() {
-  auto& [source, engine_options, host, port, served_names] = settings_;
-  if (served_names.empty()) served_names.push_back(source.name());
+  auto& [source, engine_options, options, parallel] = settings_;
+  if (options.served_names.empty()) options.served_names.push_back(source.name());
   raise_descriptor_limit();
   std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
 
-  HttpServer server(host, port);  // before the weights, so that a busy port is reported at once
-  ServedModel model = source.load(engine_options);
-  Api api(model, {.names = served_names, .root = source.name(), .created = std::time(nullptr)});
+  if (parallel.headless) {
+    settings_.check_sharding(source.folder());
+    parallel.report();
+    idle_until_signalled();
+    return;
+  }
+
+  HttpServer server(options.host,
+                    options.port);  // before the weights, so that a busy port is reported at once
+  const std::filesystem::path folder = source.folder();
+  settings_.check_sharding(folder);
+  ServedModel model = source.load(folder, engine_options);
+  parallel.report();
+  report_variables_without_effect();
+  Api api(model, {.names = options.served_names, .root = source.name(), .created = std::time(nullptr)});
 
   server.listen();
-  log::info("Serving {:?} on {}", served_names.front(), server.url());
+  log::info("Serving {:?} on {}", options.served_names.front(), server.url());
   log::info("Application startup complete.");
   server.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
     api.handle(std::move(request), responder);

@@ -1,22 +1,25 @@
 #pragma once
 
-#include <string>
+#include <filesystem>
 #include <vector>
 
 #include "cli/command.h"
 #include "cli/model_source.h"
+#include "cli/parallel_flags.h"
+#include "server/options.h"
 
 namespace moesaic {
 
 // What serve's flags set. `inspect` takes the same.
 struct ServeSettings {
   std::vector<FlagGroup> flags();
+  // Throws an Error if the checkpoint in `folder` cannot be sharded as the flags ask.
+  void check_sharding(const std::filesystem::path& folder) const;
 
   ModelSource source;
   EngineOptions engine_options;
-  std::string host = "0.0.0.0";
-  int port = 8000;
-  std::vector<std::string> served_names;
+  ServerOptions server_options;
+  ParallelOptions parallel;
 };
 
 class ServeCommand final : public Command {

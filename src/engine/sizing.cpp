@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
 #include <utility>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/memory.h"
@@ -19,18 +19,13 @@ constexpr int kMostPages = INT_MAX / kPageTokens;
 constexpr int kLongestLookup = 256;
 constexpr double kMostHostShare = 0.9;  // of what the model leaves: the system needs some too
 
-std::string environment(const char* name, const char* fallback) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
-
 void check_range(const char* flag, std::int64_t value, std::int64_t most) {
   if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
 }
 
 void check_length(int length, int max_positions) {
   check_range("--max-model-len", length, kLongestContext);
-  if (length > max_positions && environment("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "0") != "1") {
+  if (length > max_positions && !environment::switched_on({"VLLM_ALLOW_LONG_MAX_MODEL_LEN"})) {
     fail("--max-model-len {}: the checkpoint has {} positions; VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 allows more",
          length, max_positions);
   }
@@ -137,8 +132,8 @@ void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_
 
 WeightLayout weight_layout(const EngineOptions& options) {
   const char* source = options.weight_nz_mode ? "weight_nz_mode" : "VLLM_ASCEND_ENABLE_NZ";
-  const std::string mode =
-      options.weight_nz_mode ? std::to_string(*options.weight_nz_mode) : environment(source, "1");
+  const std::string mode = options.weight_nz_mode ? std::to_string(*options.weight_nz_mode)
+                                                  : environment::value({source}).value_or("1");
   if (mode != "0" && mode != "1" && mode != "2") fail("{} is {}: expected 0, 1 or 2", source, mode);
   return mode == "0" ? WeightLayout::Plain : WeightLayout::Tiled;
 }

@@ -23,7 +23,6 @@ def serve_refusal(*arguments):
     [
         "--no-such-flag",
         "--enable-lora",
-        "--api-key secret",
         "--kv-transfer-config={}",
         "-pp 2",
         "--port 65536",
@@ -58,7 +57,7 @@ def test_misuse():
     assert "'srve'" in refusal("srve", MODEL)
     assert "MODEL" in serve_refusal()
     assert "'second'" in serve_refusal(MODEL, "second")
-    assert "--enable-lora" in serve_refusal("--enable-lora", "yes", MODEL)
+    assert "--unknown" in serve_refusal("--unknown", "yes", MODEL)
     assert "--port" in refusal("chat", MODEL, "--port", 1)
     assert "--top-p" in refusal("chat", MODEL, "--top-p", 0)
 

@@ -5,10 +5,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <cstdlib>
 #include <optional>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/files.h"
 
@@ -21,42 +20,20 @@ constexpr std::chrono::seconds kDefaultTimeout{10};
 // Users write "never" as a huge number, which libcurl would reject.
 constexpr std::chrono::seconds kLongestTimeout = std::chrono::hours(1);
 
-// The first of these variables that is set and not empty.
-std::optional<std::string> variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value && *value) return value;
-  }
-  return std::nullopt;
-}
-
-bool switched_on(std::initializer_list<const char*> names) {
-  std::string value = variable(names).value_or("");
-  for (char& c : value) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
-}
-
 std::chrono::seconds timeout(const char* name) {
-  const auto text = variable({name});
-  if (!text) return kDefaultTimeout;
-  double seconds = 0;
-  const char* end = text->data() + text->size();
-  const auto [stop, fault] = std::from_chars(text->data(), end, seconds);
-  if (fault != std::errc() || stop != end || !(seconds >= 0)) {
-    fail("{} must be a number of seconds, not '{}'", name, *text);
-  }
+  const double seconds = environment::seconds(name).value_or(0);
   if (seconds == 0) return kDefaultTimeout;
   return std::chrono::seconds(static_cast<long>(std::clamp<double>(seconds, 1, kLongestTimeout.count())));
 }
 
 fs::path user_home() {
-  if (const auto home = variable({"HOME"})) return *home;
+  if (const auto home = environment::value({"HOME"})) return *home;
   if (const passwd* user = getpwuid(getuid())) return user->pw_dir;
   fail("this user has no home folder for the model cache; set HF_HOME");
 }
 
 std::optional<fs::path> path_variable(std::initializer_list<const char*> names) {
-  const auto text = variable(names);
+  const auto text = environment::value(names);
   if (!text) return std::nullopt;
   return text->starts_with("~/") ? user_home() / text->substr(2) : fs::absolute(*text);
 }
@@ -68,7 +45,7 @@ fs::path hub_home() {
 }
 
 std::string token(const fs::path& home) {
-  std::string text = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
+  std::string text = environment::value({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
   const fs::path file = path_variable({"HF_TOKEN_PATH"}).value_or(home / "token");
   if (text.empty() && fs::exists(file)) text = read_file(file);
   std::erase_if(text, [](unsigned char c) { return std::isspace(c); });
@@ -76,7 +53,7 @@ std::string token(const fs::path& home) {
 }
 
 std::string endpoint() {
-  std::string url = variable({"HF_ENDPOINT"}).value_or("https://huggingface.co");
+  std::string url = environment::value({"HF_ENDPOINT"}).value_or("https://huggingface.co");
   if (!url.starts_with("http://") && !url.starts_with("https://")) {
     fail("HF_ENDPOINT must start with https:// or http://, not '{}'", url);
   }
@@ -92,9 +69,9 @@ Settings settings_from_environment() {
       .endpoint = endpoint(),
       .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}).value_or(home / "hub"),
       .token = token(home),
-      .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}).value_or(""),
-      .offline = switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
-      .show_progress = !switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"}),
+      .ca_bundle = environment::value({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}).value_or(""),
+      .offline = environment::switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+      .show_progress = !environment::switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"}),
       .listing_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
       .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
   };

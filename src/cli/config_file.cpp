@@ -1,0 +1,146 @@
+#include "cli/config_file.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "core/json.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+namespace {
+
+constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
+
+// As PyYAML, which unlike yaml-cpp takes y and n for text.
+std::optional<bool> as_boolean(const YAML::Node& node) {
+  bool value = false;
+  if (node.IsScalar() && node.Scalar().size() > 1 && YAML::convert<bool>::decode(node, value)) return value;
+  return std::nullopt;
+}
+
+template <typename Number>
+std::optional<Number> as_number(std::string text) {
+  if (text.starts_with('_')) return std::nullopt;
+  std::erase(text, '_');  // as in 1_000_000
+  Number number{};
+  const char* const end = text.data() + text.size();
+  const auto [stop, fault] = std::from_chars(text.data(), end, number);
+  return fault == std::errc{} && stop == end && std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+const std::string& text_of(const YAML::Node& node) {
+  if (!node.IsScalar()) fail("expected a single value");
+  if (!utf8::is_valid(node.Scalar())) fail("the text is not UTF-8");
+  return node.Scalar();
+}
+
+// Writes out a file's values. Aliases can make those endless, or far larger than the file.
+class ValueReader {
+ public:
+  std::string text(const YAML::Node& node) {
+    return node.IsScalar() ? spend_on(text_of(node)) : json(node, 0).dump();
+  }
+
+ private:
+  const std::string& spend_on(const std::string& text) {
+    bytes_ += text.size() + 1;
+    if (bytes_ > kMaxFileBytes) fail("with aliases written out, the values are over {} bytes", kMaxFileBytes);
+    return text;
+  }
+
+  Json scalar(const YAML::Node& node) {
+    const std::string& text = spend_on(text_of(node));
+    if (node.Tag() != "?") return text;  // it is quoted
+    if (const auto boolean = as_boolean(node)) return *boolean;
+    if (const auto integer = as_number<std::int64_t>(text)) return *integer;
+    if (const auto number = as_number<double>(text)) return *number;
+    return text;
+  }
+
+  Json json(const YAML::Node& node, int depth) {
+    if (depth > kMaxJsonDepth) fail("the value is nested more than {} deep", kMaxJsonDepth);
+    if (node.IsScalar()) return scalar(node);
+    spend_on("");
+    if (node.IsNull()) return nullptr;
+    Json result = node.IsMap() ? Json::object() : Json::array();
+    for (const auto& entry : node) {
+      if (node.IsSequence()) {
+        result.push_back(json(entry, depth + 1));
+      } else if (const std::string& key = spend_on(text_of(entry.first)); key == "<<") {
+        fail("merge keys (<<) are not supported");
+      } else {
+        result[key] = json(entry.second, depth + 1);
+      }
+    }
+    return result;
+  }
+
+  std::size_t bytes_ = 0;
+};
+
+// Empty if the entry asks for nothing.
+std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, ValueReader& reader) {
+  const Flag::Form form = use.flag->form;
+  if (node.IsNull()) return {};
+  if (!use.flag->takes_value()) {
+    const auto on = as_boolean(node);
+    if (!on) fail("expected true or false");
+    if (!*on && form != Flag::Form::Toggle) return {};
+    return {*on != use.negated ? "true" : "false"};
+  }
+  if (form == Flag::Form::Json) return {reader.text(node)};
+  if (node.IsSequence() && (form == Flag::Form::List || form == Flag::Form::Repeated || node.size() == 1)) {
+    std::vector<std::string> values;
+    for (const auto& item : node) values.push_back(reader.text(item));
+    return values;
+  }
+  if (!node.IsScalar() && form != Flag::Form::List) fail("expected a single value");
+  return {reader.text(node)};
+}
+
+YAML::Node load(const std::filesystem::path& path) {
+  std::error_code unreadable;  // read_file() says why
+  if (std::filesystem::file_size(path, unreadable) > kMaxFileBytes && !unreadable) {
+    fail("{}: the file is over {} bytes", path.string(), kMaxFileBytes);
+  }
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(read_file(path));
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.size() > 1) fail("{}: there is more than one YAML document", path.string());
+    if (documents.empty()) return {};
+    if (!documents[0].IsMap()) fail("{}: expected lines such as `max-model-len: 4096`", path.string());
+    return documents[0];
+  } catch (const YAML::Exception& fault) {
+    fail("{}:{}: invalid YAML: {}", path.string(), fault.mark.line + 1, fault.msg);
+  }
+}
+
+}  // namespace
+
+std::vector<FlagUse> read_config_file(const FlagTable& table, const std::filesystem::path& path) {
+  if (path.extension() != ".yaml" && path.extension() != ".yml") {
+    fail("{}: the name must end in .yaml or .yml", path.string());
+  }
+  std::vector<FlagUse> uses;
+  ValueReader reader;
+  for (const auto& entry : load(path)) {
+    std::string place = fmt::format("{}:{}", path.string(), entry.first.Mark().line + 1);
+    try {
+      FlagUse use = table.find("--" + text_of(entry.first));
+      use.label = place += ": " + use.label;
+      use.values = values_of(use, entry.second, reader);
+      if (!use.values.empty()) uses.push_back(std::move(use));
+    } catch (const Error& fault) {
+      fail("{}: {}", place, fault.what());
+    }
+  }
+  return uses;
+}
+
+}  // namespace moesaic

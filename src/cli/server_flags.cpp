@@ -1,0 +1,187 @@
+#include "cli/server_flags.h"
+
+#include <algorithm>
+
+#include "cli/flag_values.h"
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "program/sampling.h"
+#include "server/field.h"
+
+namespace moesaic {
+namespace {
+
+using Text = const std::string&;
+
+constexpr int kSecondsInADay = 86400;
+
+Flag text_flag(const char* name, const char* value_name, const char* help,
+               std::optional<std::string>& target) {
+  return {name, value_name, help, [&target](Text text) { target = text; }};
+}
+
+Flag cors_list(const char* name, const char* what, std::vector<std::string>& target) {
+  return {name, "JSON",
+          fmt::format(R"(CORS: a list of the {} that web pages may use (default: ["*"]))", what),
+          [&target](Text text) { target = parse_json_strings(text); }, Flag::Form::Json};
+}
+
+// A script whose variable is unset gives an empty key, which in vLLM leaves the server open.
+void settle_api_keys(std::vector<std::string>& keys) {
+  if (keys.empty()) {
+    if (auto key = environment::value({"VLLM_API_KEY"})) keys.push_back(std::move(*key));
+  } else if (std::erase(keys, "") > 0 && keys.empty()) {
+    log::warning("--api-key is empty, so requests need no key");
+  }
+}
+
+int parse_max_logprobs(Text text) {
+  const int count = parse_integer(text, -1);
+  if (count >= 0 && count <= kMaxTopLogprobs) return count;
+  log::warning("--max-logprobs {} has no effect above {}: a request for more is refused", count,
+               kMaxTopLogprobs);
+  return kMaxTopLogprobs;
+}
+
+void apply_structured_outputs(Text text, ServerOptions& options) {
+  const Field config = Field::parse(text, "the value");
+  for (const std::string& key : config.keys()) {
+    if (key == "reasoning_parser") {
+      if (!options.reasoning_parser)
+        options.reasoning_parser = parse_optional(config[key].string().value_or(""));
+    } else if (key == "backend" || key == "disable_fallback") {
+      report_no_effect("--structured-outputs-config key " + key, "XGrammar is the only back end");
+    } else if (config[key] && !config[key].is_one_of(R"([false, ""])")) {
+      config[key].reject("is not supported");
+    }
+  }
+}
+
+FlagGroup listener_flags(ServerOptions& options) {
+  return {
+      "Server",
+      {
+          {"--host", "ADDRESS", fmt::format("Where to listen (default: {}, every interface)", options.host),
+           [&](Text text) { options.host = text; }},
+          {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
+           [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
+          {"--served-model-name", "NAME",
+           "Names that requests may use; replies carry the first (default: MODEL)",
+           [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
+          {"--shutdown-timeout", "SECONDS",
+           fmt::format("How long open requests may go on after SIGTERM (default: {})",
+                       options.shutdown_timeout.count()),
+           [&](Text text) {
+             options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
+           }},
+      }};
+}
+
+FlagGroup access_flags(ServerOptions& options) {
+  TlsOptions& tls = options.tls;
+  return {
+      "Access",
+      {
+          {"--api-key", "KEY", "Requests under /v1 must bear one of these (default: VLLM_API_KEY)",
+           [&](Text text) { options.api_keys.push_back(text); }, Flag::Form::List},
+          text_flag("--ssl-certfile", "FILE", "Serve HTTPS with this PEM certificate chain", tls.certfile),
+          text_flag("--ssl-keyfile", "FILE", "Its private key (default: in the same file)", tls.keyfile),
+          text_flag("--ssl-ca-certs", "FILE", "The authorities that sign clients' certificates",
+                    tls.ca_certs),
+          {"--ssl-cert-reqs", "0|1|2",
+           "A client's certificate is not asked for, optional or required (default: 0)",
+           [&](Text text) {
+             tls.client_certificate = static_cast<TlsOptions::ClientCertificate>(parse_choice(text, "0|1|2"));
+           }},
+          text_flag("--ssl-ciphers", "LIST", "For TLS 1.2, in OpenSSL's notation", tls.ciphers),
+          cors_list("--allowed-origins", "origins", options.cors.allowed_origins),
+          cors_list("--allowed-methods", "methods", options.cors.allowed_methods),
+          cors_list("--allowed-headers", "headers", options.cors.allowed_headers),
+          toggle("--allow-credentials", "CORS: let web pages send credentials",
+                 options.cors.allow_credentials),
+      },
+      [&] { settle_api_keys(options.api_keys); }};
+}
+
+FlagGroup chat_flags(ServerOptions& options) {
+  return {
+      "Reasoning and tools",
+      {
+          {"--reasoning-parser", "NAME", "Separate a reply's reasoning from its content",
+           [&](Text text) { options.reasoning_parser = parse_optional(text); }},
+          {"--tool-call-parser", "NAME", "The format of the model's tool calls",
+           [&](Text text) { options.tool_call_parser = parse_optional(text); }},
+          toggle("--enable-auto-tool-choice", "Let the model choose whether to call a tool; needs a parser",
+                 options.enable_auto_tool_choice),
+          toggle("--exclude-tools-when-tool-choice-none", "Keep the tools out of the prompt in that case",
+                 options.exclude_tools_when_tool_choice_none),
+          {"--structured-outputs-config", "JSON", "Its key reasoning_parser stands for --reasoning-parser",
+           [&](Text text) { apply_structured_outputs(text, options); }, Flag::Form::Json},
+          {"--default-chat-template-kwargs", "JSON", "Variables for the chat template; a request's own win",
+           [&](Text text) { options.default_chat_template_kwargs = parse_json_object(text); },
+           Flag::Form::Json},
+          toggle("--trust-request-chat-template", "Let a request bring its own chat template",
+                 options.trust_request_chat_template),
+      }};
+}
+
+FlagGroup reply_flags(ServerOptions& options) {
+  return {"Replies",
+          {
+              {"--response-role", "NAME",
+               fmt::format("The role of chat replies (default: {})", options.response_role),
+               [&](Text text) { options.response_role = text; }},
+              {"--max-logprobs", "N",
+               fmt::format("Most logprobs that a request may ask for each token, up to {} (default: {})",
+                           kMaxTopLogprobs, options.max_logprobs),
+               [&](Text text) { options.max_logprobs = parse_max_logprobs(text); }},
+              toggle("--enable-prompt-tokens-details", "Report cached tokens in the usage",
+                     options.enable_prompt_tokens_details),
+              toggle("--enable-force-include-usage", "Put the usage in every stream",
+                     options.enable_force_include_usage),
+              toggle("--return-tokens-as-token-ids", "Write the tokens of logprobs as token_id:N",
+                     options.return_tokens_as_token_ids),
+              toggle("--enable-request-id-headers", "Send an X-Request-Id header",
+                     options.enable_request_id_headers),
+              toggle("--enable-tokenizer-info-endpoint", "Serve /tokenizer_info",
+                     options.enable_tokenizer_info_endpoint),
+          }};
+}
+
+void read_stats_interval(ServerOptions& options) {
+  const double seconds = environment::seconds("VLLM_LOG_STATS_INTERVAL").value_or(0);
+  if (seconds == 0) return;
+  options.log_stats_interval = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(std::min<double>(seconds, kSecondsInADay)));
+}
+
+FlagGroup log_flags(ServerOptions& options) {
+  return {
+      "Logs",
+      {
+          toggle("--enable-log-requests", "Log each request's prompt and settings", options.log_requests),
+          {"--disable-log-requests", "", "Do not, which is the default",
+           [&](Text) { options.log_requests = false; }},
+          {"--max-log-len", "N", "How much of such a prompt to log (default: all)",
+           [&](Text text) { options.max_log_len = parse_integer(text, 0); }},
+          inverse_toggle("--disable-log-stats", "Do not log the throughput periodically", options.log_stats),
+          inverse_toggle("--disable-uvicorn-access-log", "Do not log a line for each HTTP request",
+                         options.access_log),
+          {"--uvicorn-log-level", "LEVEL", "warning, error and critical do the same (default: info)",
+           [&](Text text) {
+             constexpr int kInfo = 2;
+             options.access_log &= parse_choice(text, "trace|debug|info|warning|error|critical") <= kInfo;
+           }},
+      },
+      [&] { read_stats_interval(options); }};
+}
+
+}  // namespace
+
+std::vector<FlagGroup> server_flags(ServerOptions& options) {
+  return {listener_flags(options), access_flags(options), chat_flags(options), reply_flags(options),
+          log_flags(options)};
+}
+
+}  // namespace moesaic

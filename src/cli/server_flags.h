@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/flag.h"
+#include "server/options.h"
+
+namespace moesaic {
+
+// The front end's flags, and the variables that go with them. They write into `options`.
+std::vector<FlagGroup> server_flags(ServerOptions& options);
+
+}  // namespace moesaic

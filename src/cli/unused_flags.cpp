@@ -1,0 +1,237 @@
+#include "cli/unused_flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <functional>
+#include <limits>
+#include <span>
+
+#include "cli/flag_values.h"
+#include "core/environment.h"
+#include "core/error.h"
+
+namespace moesaic {
+namespace {
+
+// `flags` holds entries such as "-n,--name=VALUE", between spaces. An entry without a value is a toggle, and
+// "..." after the value makes a list. A value in capitals names a type: N is an integer, X a number, LEVEL is
+// 0 to 3 or JSON. Any other lists the values that are taken, between "|".
+struct Row {
+  const char* reason;
+  const char* flags;
+};
+
+constexpr Row kRefused[] = {
+    {"no KV blocks or events go to other servers",
+     "--kv-transfer-config=JSON --ec-transfer-config=JSON --kv-events-config=JSON"},
+    {"adapters are not loaded, and the base model must not answer in their name",
+     "--enable-lora --lora-modules=MODULE... --default-mm-loras=JSON --enable-prompt-adapter "
+     "--prompt-adapters=ADAPTER... --qlora-adapter-name-or-path=PATH"},
+    {"a replica is not spread over pipeline stages, context shards or machines",
+     "-pp,--pipeline-parallel-size=1 -pcp,--prefill-context-parallel-size=1 -n,--nnodes=1 -r,--node-rank=0"},
+    {"the routes and ports that a trainer or a supervisor would call do not exist",
+     "--enable-sleep-mode --weight-transfer-config=JSON --enable-elastic-ep --enable-fault-tolerance "
+     "-dpm,--data-parallel-multi-port-external-lb"},
+    {"only text generation is served",
+     "--runner=auto|generate --task=auto|generate --convert=auto|none --pooler-config=JSON "
+     "--override-pooler-config=JSON -dc,--diffusion-config=JSON --mm-encoder-only"},
+    {"the requests and reply fields that it promises do not exist",
+     "--enable-return-routed-experts --enable-prompt-embeds --enable-per-request-metrics --tokens-only "
+     "--skip-tokenizer-init --tool-server=SERVER --fingerprint-value=TEXT"},
+    {"Python code is never run",
+     "--middleware=CLASS --logits-processors=CLASS... --logits-processor-pattern=REGEX "
+     "--tool-parser-plugin=FILE "
+     "--reasoning-parser-plugin=FILE --io-processor-plugin=NAME --worker-cls=auto "
+     "--worker-extension-cls=CLASS "
+     "--scheduler-cls=CLASS --model-class-overrides=JSON"},
+    {"it would change replies, and is not implemented",
+     "--logprobs-mode=raw_logprobs --chat-template-content-format=auto|string --disable-sliding-window "
+     "--quantization-config=JSON --reasoning-config=JSON --guided-decoding-disable-any-whitespace "
+     "--guided-decoding-disable-additional-properties"},
+    {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
+    {"the API is served over HTTP, on a TCP port, at the root path", "--grpc --uds=PATH --root-path=PATH"},
+    {"certificates are read once, at start-up", "--enable-ssl-refresh"},
+    {"traces and replies are not recorded",
+     "--otlp-traces-endpoint=URL --collect-detailed-traces=MODULE... --enable-log-outputs"},
+};
+
+constexpr Row kWithoutEffect[] = {
+    {"activations are float32, and the KV cache is float16 for a float16 checkpoint and otherwise bfloat16",
+     "--dtype=auto|bfloat16|float16|half|float32|float --kv-cache-dtype=auto|bfloat16|float16 "
+     "--override-attention-dtype=TYPE --calculate-kv-scales --kv-cache-dtype-skip-layers=LAYER... "
+     "--use-fp64-gumbel"},
+    {"the model is compiled into one program at start-up, for every batch size",
+     "-cc,--compilation-config=LEVEL -O,--optimization-level=LEVEL --cudagraph-capture-sizes=N... "
+     "--cuda-graph-sizes=N... --max-cudagraph-capture-size=N --max-seq-len-to-capture=N "
+     "--performance-mode=MODE"},
+    {"moesaic has its own models and kernels",
+     "--model-impl=NAME --code-revision=NAME --attention-backend=NAME -ac,--attention-config=JSON "
+     "--kernel-config=JSON --moe-backend=NAME --linear-backend=NAME --ir-op-priority=JSON "
+     "--disable-cascade-attn "
+     "--enable-flashinfer-autotune --enable-bf16x3-router-gemm --enable-cumem-allocator "
+     "--allow-deprecated-quantization --enable-flash-late-interaction"},
+    {"weights are read from the checkpoint's safetensors files, on all threads",
+     "--load-format=auto|safetensors --safetensors-load-strategy=NAME --safetensors-prefetch-num-threads=N "
+     "--safetensors-prefetch-block-size=SIZE --model-loader-extra-config=JSON --ignore-patterns=PATTERN... "
+     "--use-tqdm-on-load --pt-load-map-location=DEVICE --max-parallel-loading-workers=N"},
+    {"prompts are made by the checkpoint's tokenizer and chat template",
+     "--tokenizer-mode=auto|hf|slow --tokenizer-pool-size=N --renderer-num-workers=N "
+     "--cohere-is-reasoning-model "
+     "--cohere-format=NAME"},
+    {"--reasoning-parser alone decides that", "--enable-reasoning"},
+    {"XGrammar is the only back end", "--guided-decoding-backend=NAME --guided-decoding-disable-fallback"},
+    {"the KV cache has its own pages, sized by --kv-cache-memory-bytes, and is never swapped out",
+     "--block-size=N --num-gpu-blocks-override=N --swap-space=X --preemption-mode=MODE "
+     "--kv-offloading-size=X "
+     "--kv-offloading-backend=NAME --prefix-caching-hash-algo=NAME --prefix-match-unit=N "
+     "--disable-hybrid-kv-cache-manager --kv-sharing-fast-prefill --use-v2-block-manager --watermark=X"},
+    {"it tunes vLLM's scheduler",
+     "--async-scheduling --disable-async-output-proc --max-num-scheduled-tokens=N "
+     "--max-num-partial-prefills=N "
+     "--max-long-partial-prefills=N --scheduler-reserve-full-isl --prefill-schedule-interval=N "
+     "--stream-interval=N "
+     "--num-scheduler-steps=N --multi-step-stream-outputs --scheduler-delay-factor=X "
+     "--num-lookahead-slots=N"},
+    {"only --cpu-moe moves weights off a GPU",
+     "--cpu-offload-gb=X --cpu-offload-params=NAME... --offload-backend=NAME --offload-group-size=N "
+     "--offload-num-in-group=N --offload-prefetch-step=N --offload-params=NAME..."},
+    {"one process runs the model, without Ray or a launcher",
+     "--distributed-executor-backend=mp|uni -dpb,--data-parallel-backend=mp --master-addr=ADDRESS "
+     "--master-port=N "
+     "--distributed-timeout-seconds=N --cpu-distributed-timeout-seconds=N --disable-frontend-multiprocessing "
+     "--ray-workers-use-nsight --fault-tolerance-config=JSON --data-parallel-supervisor-port=N "
+     "--dp-supervisor-probe-interval-s=X --dp-supervisor-probe-timeout-s=X "
+     "--dp-supervisor-probe-failure-threshold=N"},
+    {"it places data among ranks, or tunes their exchanges",
+     "-dcp,--decode-context-parallel-size=N --dcp-comm-backend=NAME --dcp-kv-cache-interleave-size=N "
+     "--cp-kv-cache-interleave-size=N --enable-eplb --eplb-config=JSON --num-redundant-experts=N "
+     "--eplb-window-size=N --eplb-step-interval=N --eplb-log-balancedness --expert-placement-strategy=NAME "
+     "--enable-ep-weight-filter --all2all-backend=NAME --enable-dbo --ubatch-size=N "
+     "--dbo-decode-token-threshold=N "
+     "--dbo-prefill-token-threshold=N --disable-nccl-for-dp-synchronization --disable-custom-all-reduce"},
+    {"the affinity mask and CUDA_VISIBLE_DEVICES choose the processors",
+     "--numa-bind --numa-bind-nodes=N... --numa-bind-cpus=CPUS... --device-ids=IDS"},
+    {"only text models are served",
+     "--language-model-only --limit-mm-per-prompt=JSON --allowed-local-media-path=PATH "
+     "--allowed-media-domains=DOMAIN... --enable-mm-embeds --media-io-kwargs=JSON --mm-processor-kwargs=JSON "
+     "--mm-processor-cache-gb=X --mm-processor-cache-type=NAME --disable-mm-preprocessor-cache "
+     "--mm-hasher-algorithm=NAME --mm-shm-cache-max-object-size-mb=N --mm-encoder-tp-mode=MODE "
+     "--mm-encoder-attn-backend=NAME --mm-encoder-attn-dtype=TYPE --mm-encoder-fp8-scale-path=PATH "
+     "--mm-encoder-fp8-scale-save-path=PATH --mm-encoder-fp8-scale-save-margin=X --mm-tensor-ipc=NAME "
+     "--mm-ipc-gpu-memory-gb=X --interleave-mm-strings --skip-mm-profiling --disable-chunked-mm-input "
+     "--video-pruning-rate=X --video-pruning-method=NAME"},
+    {"no supported model has state-space or linear-attention layers",
+     "--mamba-backend=NAME --mamba-ssu-algorithm=NAME --mamba-cache-dtype=TYPE --mamba-ssm-cache-dtype=TYPE "
+     "--mamba-block-size=N --mamba-cache-mode=MODE --mamba-cache-philox-rounds=N "
+     "--enable-mamba-cache-stochastic-rounding --use-replayssm --replayssm-buffer-len=N "
+     "--gdn-prefill-backend=NAME "
+     "--kda-prefill-backend=NAME"},
+    {"it tunes adapters, which are not loaded",
+     "--max-loras=N --max-cpu-loras=N --max-lora-rank=N --lora-dtype=TYPE --lora-extra-vocab-size=N "
+     "--lora-target-modules=NAME... --fully-sharded-loras --specialize-active-lora "
+     "--enable-tower-connector-lora "
+     "--enable-mixed-moe-lora-format --enable-moe-shared-loras"},
+    {"there is no profiler, and the metrics and the log have one form",
+     "--profiler-config=JSON --enable-layerwise-nvtx-tracing --jit-monitor-mode=MODE --jit-monitor-verbose "
+     "--show-hidden-metrics-for-version=VERSION --kv-cache-metrics --kv-cache-metrics-sample=X "
+     "--cudagraph-metrics "
+     "--enable-mfu-metrics --enable-server-load-tracking --enable-logging-iteration-details "
+     "--aggregate-engine-logging --log-config-file=FILE --enable-log-deltas --log-error-stack "
+     "--disable-access-log-for-endpoints=PATHS --fail-on-environ-validation --fingerprint-mode=MODE"},
+    {"it tunes vLLM's HTTP stack",
+     "--disable-fastapi-docs --enable-offline-docs --h11-max-incomplete-event-size=N "
+     "--h11-max-header-count=N"},
+};
+
+constexpr std::array<std::string_view, 9> kForeignPrefixes{
+    "ACL_", "ASCEND_RT_", "DYNAMIC_EPLB", "GLOO_", "HCCL_", "OMP_", "PYTORCH_", "TASK_QUEUE_", "TP_SOCKET_"};
+constexpr std::array<std::string_view, 5> kHonouredVariables{
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "VLLM_API_KEY", "VLLM_ASCEND_ENABLE_NZ", "VLLM_LOG_STATS_INTERVAL",
+    "VLLM_USE_MODELSCOPE"};
+
+bool lists_choices(const Flag& flag) {
+  return flag.takes_value() && std::isupper(static_cast<unsigned char>(flag.value_name.front())) == 0;
+}
+
+// Without `apply`.
+Flag read_entry(std::string_view entry, const char* reason) {
+  const bool is_list = entry.ends_with("...");
+  if (is_list) entry.remove_suffix(3);
+  const std::vector<std::string> parts = split(entry, '=');
+  Flag flag{.names = parts[0], .value_name = parts.size() > 1 ? parts[1] : "", .help = reason};
+  if (is_list) flag.form = Flag::Form::List;
+  if (!flag.takes_value()) flag.form = Flag::Form::Toggle;
+  if (flag.value_name == "JSON" || flag.value_name == "LEVEL") flag.form = Flag::Form::Json;
+  return flag;
+}
+
+void check_choice(const Flag& flag, const std::string& text) {
+  const std::vector<std::string> choices = split(flag.value_name, '|');
+  if (std::ranges::count(choices, text) == 0) {
+    fail("'{}' is not supported, only {}: {}", text, fmt::join(choices, " or "), flag.help);
+  }
+}
+
+void refuse(const Flag& flag, const std::string& text) {
+  if (lists_choices(flag)) return check_choice(flag, text);
+  const bool asks_for_nothing = flag.takes_value() ? !parse_optional(text) : text == "false";
+  if (!asks_for_nothing) fail("not supported: {}", flag.help);
+}
+
+void check_value(const Flag& flag, const std::string& text) {
+  const std::string& type = flag.value_name;
+  if (lists_choices(flag)) return check_choice(flag, text);
+  if (!parse_optional(text)) return;
+  if (type == "N" && !read_size(text)) fail("'{}' is not an integer", text);
+  if (type == "X") parse_number(text, 0, std::numeric_limits<float>::max());
+  if (type == "LEVEL" && text.size() == 1) {
+    parse_integer(text, 0, 3);
+  } else if (flag.form == Flag::Form::Json) {
+    parse_json_object(text);
+  }
+}
+
+std::vector<Flag> flags_of(std::span<const Row> rows, void (*judge)(const Flag&, const std::string&)) {
+  std::vector<Flag> flags;
+  for (const Row& row : rows) {
+    for (const std::string& entry : split(row.flags, ' ')) {
+      const Flag described = read_entry(entry, row.reason);
+      flags.push_back(described);
+      flags.back().apply = [described, judge](const std::string& text) { judge(described, text); };
+    }
+  }
+  return flags;
+}
+
+bool has_no_effect(std::string_view variable) {
+  if (variable.starts_with("VLLM_")) return std::ranges::count(kHonouredVariables, variable) == 0;
+  return std::ranges::any_of(kForeignPrefixes,
+                             [&](std::string_view prefix) { return variable.starts_with(prefix); });
+}
+
+}  // namespace
+
+FlagGroup refused_flags() {
+  return {.title = "Refused, unless turned off or given a value shown here",
+          .flags = flags_of(kRefused, refuse),
+          .verdict = FlagGroup::Verdict::Refused};
+}
+
+FlagGroup flags_without_effect() {
+  return {.title = "Reported as having no effect; where values are shown, others are refused",
+          .flags = flags_of(kWithoutEffect, check_value),
+          .verdict = FlagGroup::Verdict::NoEffect};
+}
+
+void report_variables_without_effect() {
+  std::vector<std::string> names = environment::names();
+  std::erase_if(names, std::not_fn(has_no_effect));
+  if (names.empty()) return;
+  report_no_effect(fmt::format("Setting {}", fmt::join(names, ", ")),
+                   "only vLLM and its libraries read that");
+}
+
+}  // namespace moesaic

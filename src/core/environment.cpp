@@ -1,0 +1,51 @@
+#include "core/environment.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "core/error.h"
+
+namespace moesaic::environment {
+
+std::optional<std::string> value(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
+    if (text != nullptr && *text != '\0') return text;
+  }
+  return std::nullopt;
+}
+
+bool switched_on(std::initializer_list<const char*> names) {
+  const std::string text = value(names).value_or("");
+  const auto words = {"1", "on", "yes", "true"};
+  return std::ranges::any_of(words, [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; });
+}
+
+std::optional<double> seconds(const char* name) {
+  const auto text = value({name});
+  if (!text) return std::nullopt;
+  double number = 0;
+  const char* end = text->data() + text->size();
+  const auto [stop, fault] = std::from_chars(text->data(), end, number);
+  if (fault != std::errc() || stop != end || !(number >= 0)) {
+    fail("{} must be a number of seconds, not '{}'", name, *text);
+  }
+  return number;
+}
+
+std::vector<std::string> names() {
+  std::vector<std::string> found;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals < text.size() - 1) found.emplace_back(text.substr(0, equals));
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+}  // namespace moesaic::environment
