@@ -14,9 +14,10 @@ namespace {
 // Weights, which are at most 1, fall into buckets by their leading bits: 32 to an octave.
 constexpr int kBucketShift = 18;
 constexpr int kBuckets = (std::bit_cast<std::int32_t>(1.0F) >> kBucketShift) + 1;
-constexpr int kStretch = 256;  // tokens that a draw can skip at once
+constexpr int kStretch = 256;  // tokens that a search can skip at once
 
 int bucket_of(float weight) { return std::bit_cast<std::int32_t>(weight) >> kBucketShift; }
+float floor_of(int bucket) { return std::bit_cast<float>(bucket << kBucketShift); }
 
 // A thread's working memory, for one row.
 struct Workspace {
@@ -56,7 +57,7 @@ class Distribution {
     if (params.top_k > 0 && params.top_k < size_)
       kernels_.keep_at_least(logits_.data(), kth_logit(params.top_k), size_, space_.weights);
     double total = keep_weights_from(params.min_p);
-    if (params.top_p < 1 && total > 0) total = keep_nucleus(params.top_p * total);
+    if (params.top_p < 1 && total > 0) total = keep_nucleus(params.top_p, total);
     return token_at(random_draw(request.seed, request.position) * total);
   }
 
@@ -92,12 +93,16 @@ class Distribution {
     std::iota(heap.begin(), heap.end(), 0);
     std::ranges::make_heap(heap, order);
     float worst = rank_key(logits_[heap.front()]);
-    for (int token = k; token < size_; ++token) {
-      if (!(logits_[token] > worst)) continue;
-      std::ranges::pop_heap(heap, order);
-      heap.back() = token;
-      std::ranges::push_heap(heap, order);
-      worst = rank_key(logits_[heap.front()]);
+    for (int first = k; first < size_; first += kStretch) {
+      const int end = std::min(size_, first + kStretch);
+      if (kernels_.maximum(&logits_[first], end - first) <= worst) continue;
+      for (TokenId token = first; token < end; ++token) {
+        if (!(logits_[token] > worst)) continue;
+        std::ranges::pop_heap(heap, order);
+        heap.back() = token;
+        std::ranges::push_heap(heap, order);
+        worst = rank_key(logits_[heap.front()]);
+      }
     }
     return worst;
   }
@@ -113,25 +118,40 @@ class Distribution {
     return total;
   }
 
-  // Keeps the best tokens until their weights reach `wanted`, and returns their total. Only the tokens of the
-  // bucket in which that happens need ranking.
-  double keep_nucleus(double wanted) const {
-    const std::span<const float> weights(space_.weights, size_);
+  // Visits every token of weight `least` or more, and others of their stretches.
+  template <typename Visit>
+  void visit_stretches_from(double least, Visit visit) const {
+    const float* const weights = space_.weights;
+    for (int first = 0; first < size_; first += kStretch) {
+      if (space_.stretches[first / kStretch] < least) continue;
+      const int end = std::min(size_, first + kStretch);
+#pragma GCC unroll 4
+      for (TokenId token = first; token < end; ++token) visit(token, weights[token]);
+    }
+  }
+
+  // Keeps the best tokens until their weights reach that share of the total, and returns their sum. Only the
+  // tokens of the bucket in which that happens need ranking.
+  double keep_nucleus(double share, double total) const {
+    // Together, the tokens under this weight cannot make up what is cut off.
+    const double negligible = (1 - share) * total / size_;
     const std::span<double> buckets = space_.buckets;
     std::ranges::fill(buckets, 0);
-    for (const float weight : weights) {
+    visit_stretches_from(floor_of(bucket_of(static_cast<float>(negligible))), [&](TokenId, float weight) {
       if (const int index = bucket_of(weight); index > 0) buckets[index] += weight;
-    }
+    });
+    double wanted = share * total;
     int bucket = kBuckets - 1;
     for (; bucket > 0 && buckets[bucket] < wanted; --bucket) wanted -= buckets[bucket];
-    if (bucket == 0) return keep_weights_from(0);
+    if (bucket == 0) return total;
 
     TokenId* end = space_.tokens;
-    for (std::size_t token = 0; token < weights.size(); ++token) {
-      if (bucket_of(weights[token]) == bucket) *end++ = static_cast<TokenId>(token);
-    }
+    visit_stretches_from(floor_of(bucket), [&](TokenId token, float weight) {
+      if (bucket_of(weight) == bucket) [[unlikely]]
+        *end++ = token;
+    });
     drop_beyond({space_.tokens, end}, wanted);
-    return keep_weights_from(std::bit_cast<float>(bucket << kBucketShift));
+    return keep_weights_from(floor_of(bucket));
   }
 
   // Drops the candidates after the one at which their weights, summed from the best down, reach `wanted`.

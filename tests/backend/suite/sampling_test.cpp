@@ -80,7 +80,9 @@ TEST_P(EveryBackend, TopPMatchesTheReferenceFromFlatToPeakedVocabularies) {
     const std::vector<float> values =
         problem.uniform(kVocabulary, std::array{0.0F, 0.01F, 1.0F, 5.0F, 99.0F}[row % 5]);
     logits.insert(logits.end(), values.begin(), values.end());
-    requests.push_back({{.top_p = std::array{0.1F, 0.8F, 0.99F}[row % 3]}, problem.random(), row});
+    requests.push_back({{.top_k = row < kRows / 2 ? 0 : 40, .top_p = std::array{0.1F, 0.8F, 0.99F}[row % 3]},
+                        problem.random(),
+                        row});
   }
   expect_the_reference_tokens(problem, GetParam(), sample(problem, kVocabulary, logits, requests));
 }
