@@ -29,10 +29,19 @@ VARIANTS = (*FORMATS, PAIRED, UNTILED)
 @dataclass(frozen=True)
 class Engine:
     binary: Path
-    checkpoints: dict[str, Path]  # by weight format
     flags: list[str]
 
-    def measure(self, variant: Variant, *, roofline: bool, repeats: int = w.REPEATS) -> Result:
+    def bench(self, checkpoint: Path, flags: list[str], nz_mode: str = "1") -> Result:
+        finished = run(
+            [self.binary, "bench", checkpoint, "--json", *self.flags, *flags],
+            {"VLLM_ASCEND_ENABLE_NZ": nz_mode},
+        )
+        file_bytes = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
+        return {**json.loads(finished.output), "peak_bytes": finished.peak_bytes, "file_bytes": file_bytes}
+
+    def measure(
+        self, checkpoint: Path, variant: Variant, *, roofline: bool, repeats: int = w.REPEATS
+    ) -> Result:
         flags = [
             *("--repeats", str(repeats)),
             *("--prefill", str(w.PREFILL_TOKENS)),
@@ -41,10 +50,4 @@ class Engine:
             *("--decode-steps", str(w.DECODE_STEPS)),
             *([] if roofline else ["--no-roofline"]),
         ]
-        checkpoint = self.checkpoints[variant.weight_format]
-        finished = run(
-            [self.binary, "bench", checkpoint, "--json", *flags, *self.flags, *variant.flags],
-            {"VLLM_ASCEND_ENABLE_NZ": variant.nz_mode},
-        )
-        file_bytes = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
-        return {**json.loads(finished.output), "peak_bytes": finished.peak_bytes, "file_bytes": file_bytes}
+        return self.bench(checkpoint, [*flags, *variant.flags], variant.nz_mode)

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import mla_workload as m
 from bench import workload as w
-from bench.process import BenchError, run
+from bench.process import BenchError, Finished, run
 
-CONFIRMATION = "random_tokens: in effect"
+CONFIRMATION = "peer_shim: in effect"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class PeerResult:
     version: str
     speeds: dict[str, float]  # tokens per second, by case
     flags: dict[str, str]  # by case
-    random_tokens: bool  # whether the batched case had them
+    incomparable: frozenset[str]  # the cases that need the shim, if it had no effect
 
 
 def find_programs(path: Path) -> Path:
@@ -57,6 +58,14 @@ def parse_batched_bench(output: str) -> float:
     return max(speeds)
 
 
+def shared_flags(threads: int) -> str:
+    return f"-t {threads} -ngl 0 -ctk {w.CACHE_TYPE} -ctv {w.CACHE_TYPE}"
+
+
+def unless_shimmed(finished: Finished, case: str) -> frozenset[str]:
+    return frozenset() if CONFIRMATION in finished.log else frozenset([case])
+
+
 class Peer:
     """Its programs' help texts tell which flags and types this peer knows."""
 
@@ -74,11 +83,11 @@ class Peer:
         run([self._programs / "llama-quantize", "--allow-requantize", *types, source, target, "Q8_K_R8"])
 
     def measure(self, variant: PeerVariant, threads: int, shim: Path) -> PeerResult:
-        shared = f"-t {threads} -ngl 0 -ctk {w.CACHE_TYPE} -ctv {w.CACHE_TYPE}"
-        bench = f"{shared} {self._bench_flags(variant)}"
+        shared = shared_flags(threads)
+        bench = f"{shared} {self._bench_flags(variant, w.REPEATS)}"
         flags = {
             w.PREFILL: f"{bench} -p {w.PREFILL_TOKENS} -n 0",
-            w.DECODE_ALONE: f"{bench} {self._decode_flags()}",
+            w.DECODE_ALONE: f"{bench} {self._decode_flags(w.DECODE_CONTEXT, w.DECODE_STEPS)}",
             w.DECODE_BATCHED: f"{shared} {self._batched_flags(variant)}",
         }
 
@@ -90,7 +99,23 @@ class Peer:
         table = run(command("llama-batched-bench", w.DECODE_BATCHED), {"LD_PRELOAD": str(shim)})
         batched = parse_batched_bench(f"{table.output}\n{table.log}")
         speeds = {w.PREFILL: prefill, w.DECODE_ALONE: alone, w.DECODE_BATCHED: batched}
-        return PeerResult(variant.name, version, speeds, flags, random_tokens=CONFIRMATION in table.log)
+        return PeerResult(variant.name, version, speeds, flags, unless_shimmed(table, w.DECODE_BATCHED))
+
+    def measure_mla(self, variant: PeerVariant, threads: int, context: int, shim: Path) -> PeerResult:
+        """With -mla 3 the peer expands the cache for a prompt, and absorbs in decode."""
+        mla = " -mla 3" if "--mla-use" in self._bench_help else ""
+        bench = f"{shared_flags(threads)}{mla} {self._bench_flags(variant, m.REPEATS[context])}"
+        prefill, decode = m.case_names(context)
+        flags = {
+            prefill: f"{bench} -p {context} -n 0",
+            decode: f"{bench} {self._decode_flags(context, m.DECODE_STEPS)}",
+        }
+        command: list[str | Path] = [self._programs / "llama-bench", "-m", variant.model]
+        scored = run([*command, *flags[prefill].split()], {"LD_PRELOAD": str(shim)})
+        prefill_speed, version = parse_bench(scored.output, context)
+        decode_speed, _ = parse_bench(run([*command, *flags[decode].split()]).output, m.DECODE_STEPS)
+        speeds = {prefill: prefill_speed, decode: decode_speed}
+        return PeerResult(variant.name, version, speeds, flags, unless_shimmed(scored, prefill))
 
     def _help(self, program: str) -> str:
         if not (self._programs / program).is_file():
@@ -98,15 +123,15 @@ class Peer:
         finished = run([self._programs / program, "--help"], check=False)
         return finished.output + finished.log
 
-    def _bench_flags(self, variant: PeerVariant) -> str:
+    def _bench_flags(self, variant: PeerVariant, repeats: int) -> str:
         fused = " -fmoe 1" if "--fused-moe" in self._bench_help else ""
-        return f"-fa 1{fused}{' -rtr 1' if variant.repack else ''} -r {w.REPEATS} -o json"
+        return f"-fa 1{fused}{' -rtr 1' if variant.repack else ''} -r {repeats} -o json"
 
-    def _decode_flags(self) -> str:
+    def _decode_flags(self, context: int, steps: int) -> str:
         """Both spellings time the steps alone, after an untimed prompt."""
         if "-gp " in self._bench_help:
-            return f"-p 0 -n 0 -gp {w.DECODE_CONTEXT},{w.DECODE_STEPS}"
-        return f"-p 0 -n {w.DECODE_STEPS} -d {w.DECODE_CONTEXT}"
+            return f"-p 0 -n 0 -gp {context},{steps}"
+        return f"-p 0 -n {steps} -d {context}"
 
     def _batched_flags(self, variant: PeerVariant) -> str:
         # In older versions, -fa takes no value and fused experts are off unless asked for.
@@ -120,7 +145,11 @@ class Peer:
         )
 
 
-def build_shim(path: Path) -> None:
-    source = Path(__file__).with_name("random_tokens.cpp")
-    constants = [f"-DVOCABULARY={w.VOCABULARY}", f'-DCONFIRMATION="{CONFIRMATION}"']
+def build_shim(path: Path, vocabulary: int, *, every_output: bool) -> None:
+    source = Path(__file__).with_name("peer_shim.cpp")
+    constants = [
+        f"-DVOCABULARY={vocabulary}",
+        f"-DEVERY_OUTPUT={int(every_output)}",
+        f'-DCONFIRMATION="{CONFIRMATION}"',
+    ]
     run(["g++", "-std=c++20", "-O2", "-shared", "-fPIC", *constants, source, "-o", path])

@@ -46,8 +46,9 @@ def summarize_case(name: str, rounds: Mapping[str, Sequence[Result]]) -> Report:
 
 
 def compare_with_peer(name: str, speed: float, results: Sequence[PeerResult]) -> Report:
+    results = [result for result in results if name in result.speeds]
     winner = max(results, key=lambda result: result.speeds[name])
-    comparable = name != w.DECODE_BATCHED or all(result.random_tokens for result in results)
+    comparable = all(name not in result.incomparable for result in results)
     rounds: dict[str, list[float]] = {}
     for result in results:
         rounds.setdefault(result.variant, []).append(result.speeds[name])
@@ -142,12 +143,18 @@ def model_row(engine: str, model: Report) -> dict[str, str]:
     }
 
 
+def peer_cells(case: Report) -> dict[str, str]:
+    if not (peer := case.get("peer")):
+        return {}
+    ratio = f"{peer['ratio']:.2f}" if peer["comparable"] else "not comparable"
+    return {"peer": f"{peer['tokens_per_second']:.1f}", "ratio": ratio}
+
+
 def speed_row(case: Report) -> dict[str, str]:
-    row = {"tokens per second": case["name"], "moesaic": f"{case['tokens_per_second']:.1f}"}
-    if peer := case.get("peer"):
-        row["peer"] = f"{peer['tokens_per_second']:.1f}"
-        row["ratio"] = f"{peer['ratio']:.2f}" if peer["comparable"] else "not comparable"
-    return row | {
+    return {
+        "tokens per second": case["name"],
+        "moesaic": f"{case['tokens_per_second']:.1f}",
+        **peer_cells(case),
         "roofline": f"{case['roofline_tokens_per_second']:.1f}",
         "share": f"{case['share_of_roofline']:.0%}",
         "fusion gains": f"{case['fusion_gain']:+.1%}",
@@ -174,9 +181,14 @@ def format_row(entry: Report) -> dict[str, str]:
     }
 
 
-def peer_notes(cases: Sequence[Report]) -> str:
+def peer_flags(cases: Sequence[Report]) -> str:
     lines = ["The peer's best variant in each case:"]
     lines += [f"  {case['name']}: {case['peer']['variant']} ({case['peer']['flags']})" for case in cases]
+    return "\n".join(lines)
+
+
+def peer_notes(cases: Sequence[Report]) -> str:
+    lines = [peer_flags(cases)]
     if all(case["peer"]["comparable"] for case in cases):
         lines.append("Its llama-batched-bench was given random tokens in place of token 0.")
     else:
@@ -187,16 +199,23 @@ def peer_notes(cases: Sequence[Report]) -> str:
     return "\n".join(lines)
 
 
+def describe_machine(report: Report) -> str:
+    roofline = report["roofline"]
+    return (
+        f"{report['processor']}, {report['isa']}, {report['threads']} threads\n"
+        f"Measured peaks: reading {roofline['read_bytes_per_second'] / 1e9:.1f} GB/s, "
+        f"int8 {roofline['int8_macs_per_second'] / 1e9:.0f} GMAC/s, "
+        f"float {roofline['float_macs_per_second'] / 1e9:.0f} GMAC/s"
+    )
+
+
 def render(report: Report) -> str:
-    roofline, memory, cases = report["roofline"], report["memory"], report["cases"]
+    memory, cases = report["memory"], report["cases"]
     models = [model_row("moesaic", report["model"])]
     if peer := report.get("peer"):
         models.append(model_row(f"{peer['name']} {peer['version']}", peer["model"]))
     sections = [
-        f"{report['processor']}, {report['isa']}, {report['threads']} threads\n"
-        f"Measured peaks: reading {roofline['read_bytes_per_second'] / 1e9:.1f} GB/s, "
-        f"int8 {roofline['int8_macs_per_second'] / 1e9:.0f} GMAC/s, "
-        f"float {roofline['float_macs_per_second'] / 1e9:.0f} GMAC/s\n"
+        f"{describe_machine(report)}\n"
         f"Best of {report['rounds']} interleaved rounds of {report['repeats']} repeats; "
         f"decode is {report['decode_steps']} steps after {report['decode_context']} tokens",
         table(models),

@@ -22,6 +22,12 @@ DECODE_CONTEXT = 128
 DECODE_STEPS = 32
 REPEATS = 3  # within one process; the best counts
 
+# Through HTTP.
+CACHED_PROMPT_TOKENS = 2000
+REPLY_TOKENS = 256
+FULL_LAYERS = 48
+FULL_VOCABULARY = 151936
+
 PREFILL = f"prefill {PREFILL_TOKENS}"
 DECODE_ALONE = "decode, batch 1"
 DECODE_BATCHED = f"decode, batch {DECODE_BATCH}"

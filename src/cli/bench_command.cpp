@@ -40,7 +40,12 @@ void print_json(const BenchmarkReport& report) {
     if (result.roofline_tokens_per_second)
       entry["roofline_tokens_per_second"] = *result.roofline_tokens_per_second;
     if (result.fusion_gain) entry["fusion_gain"] = *result.fusion_gain;
+    if (result.replay_gain) entry["replay_gain"] = *result.replay_gain;
     json["cases"].push_back(std::move(entry));
+  }
+  if (const auto& step = report.draft_step) {
+    json["draft_step"] = {
+        {"drafts", step->drafts}, {"time_ratio", step->time_ratio}, {"bytes_ratio", step->bytes_ratio}};
   }
   fmt::print("{}\n", json.dump(2));
 }
@@ -66,6 +71,14 @@ void print_table(const BenchmarkReport& report) {
   for (const BenchmarkCase& result : report.cases) {
     if (result.fusion_gain)
       fmt::print("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
+    if (result.replay_gain)
+      fmt::print("Replay gains {:+.1f}% in {}\n", 100 * *result.replay_gain, result.name);
+  }
+  if (const auto& step = report.draft_step) {
+    fmt::print(
+        "A {}-draft step at batch 1 takes {:.2f} times as long as a plain one, and reads {:.2f} times the "
+        "bytes\n",
+        step->drafts, step->time_ratio, step->bytes_ratio);
   }
 }
 
@@ -88,10 +101,14 @@ std::vector<FlagGroup> BenchCommand::flags() {
           {"--repeats", "N",
            fmt::format("Runs of each case; the best is reported (default: {})", options_.repeats),
            [this](Text text) { options_.repeats = parse_integer(text, 1); }},
+          {"--score-prompts", "", "Score every token of a prefill, so that none skips the last layer",
+           [this](Text) { options_.score_prompts = true; }},
           {"--no-roofline", "", "Do not measure the machine's peaks, which takes 1 GiB of memory",
            [this](Text) { options_.roofline = false; }},
           {"--fusion-gain", "", "Load an unfused copy too, and compare the two step by step",
            [this](Text) { options_.fusion_gain = true; }},
+          {"--replay-gain", "", "Load a copy that dispatches eagerly too, and compare the two step by step",
+           [this](Text) { options_.replay_gain = true; }},
           {"--json", "", "Print JSON", [this](Text) { json_ = true; }},
       }};
   return {source_.location_flags(), std::move(benchmark), engine_flags(engine_options_)};

@@ -20,28 +20,40 @@ class StepCost {
     return product(o.gate.front()->info(), 2, o.output, o.groups);
   }
 
+  OpCost operator()(const op::HeadMatmul& o) const {
+    return product(o.weights.front()->info(), static_cast<int>(o.weights.size()), o.output, std::nullopt);
+  }
+
   OpCost operator()(const op::Attention& o) const {
-    const bool all_tokens = program_[o.output].rows.domain == RowDomain::Tokens;
-    double pairs = 0;  // of a query and a key
+    return attention(o.cache, o.output, 2 * program_[o.output].width);
+  }
+  OpCost operator()(const op::LatentAttention& o) const {
+    return attention(o.cache, o.output, o.shape.heads * (2 * o.shape.latent_dim + o.shape.rotary_dim));
+  }
+
+  OpCost operator()(const auto& /*light op*/) const { return {}; }
+
+ private:
+  OpCost attention(BufferId cache, BufferId output, int macs_per_pair) const {
+    const bool all_tokens = program_[output].rows.domain == RowDomain::Tokens;
+    double pairs = 0;  // of a token and a key
     std::map<int, int> keys_by_sequence;
-    for (int row = 0; row < program_[o.output].rows.count(counts_); ++row) {
+    for (int row = 0; row < program_[output].rows.count(counts_); ++row) {
       const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];
       pairs += token.position + 1;
       keys_by_sequence[token.sequence] = token.position + 1;
     }
     double keys = 0;
     for (const auto& [sequence, count] : keys_by_sequence) keys += count;
-    const double bytes = keys * static_cast<double>(program_[o.cache].row_bytes()) / kPageTokens;
-    return {.cache_bytes = bytes, .float_macs = 2 * pairs * program_[o.output].width};
+    const double bytes = keys * static_cast<double>(program_[cache].row_bytes()) / kPageTokens;
+    return {.cache_bytes = bytes, .float_macs = pairs * macs_per_pair};
   }
 
-  OpCost operator()(const auto& /*light op*/) const { return {}; }
-
- private:
   OpCost product(const WeightInfo& weight, int matrices, BufferId output,
                  const std::optional<op::Groups>& groups) const {
     const double rows = program_[output].rows.count(counts_);
-    const double reads = groups ? experts_used_.at(groups->offsets) : std::min(rows, 1.0);
+    double reads = std::min(rows, 1.0);
+    if (groups) reads = batch_.tokens.size() == 1 ? rows : experts_used_.at(groups->offsets);
     OpCost cost{.weight_bytes = matrices * reads * static_cast<double>(weight.bytes())};
     const bool int8 = weight.activations.type == ActivationFormat::Type::Int8;
     (int8 ? cost.int8_macs : cost.float_macs) = matrices * rows * weight.rows * weight.columns;
@@ -62,12 +74,12 @@ double OpCost::least_seconds(const cpu::Peaks& peaks) const {
                   int8_macs / peaks.int8_macs + float_macs / peaks.float_macs);
 }
 
-std::vector<OpCost> step_costs(const Model& model, const Batch& batch,
-                               const std::map<BufferId, int>& experts_used) {
-  const StepCost cost(model.program, batch, experts_used);
+std::vector<OpCost> step_costs(const Program& program, std::initializer_list<ListId> lists,
+                               const Batch& batch, const std::map<BufferId, int>& experts_used) {
+  const StepCost cost(program, batch, experts_used);
   std::vector<OpCost> costs;
-  for (const std::vector<Op>& list : model.program.lists) {
-    for (const Op& op : list) costs.push_back(std::visit(cost, op));
+  for (const ListId list : lists) {
+    for (const Op& op : program.lists[static_cast<std::size_t>(list)]) costs.push_back(std::visit(cost, op));
   }
   return costs;
 }

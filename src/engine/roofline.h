@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/peaks.h"
-#include "layers/model.h"
+#include "program/program.h"
 #include "sched/batch.h"
 
 namespace moesaic {
@@ -20,9 +20,9 @@ struct OpCost {
   double least_seconds(const cpu::Peaks& peaks) const;
 };
 
-// For each op of a step. `experts_used` counts the experts that had rows, for each grouping's buffer of
-// offsets.
-std::vector<OpCost> step_costs(const Model& model, const Batch& batch,
-                               const std::map<BufferId, int>& experts_used);
+// For each op of the lists. `experts_used` counts the experts that had rows, for each grouping's buffer of
+// offsets. A batch of one token needs no counts, since its experts are all different.
+std::vector<OpCost> step_costs(const Program& program, std::initializer_list<ListId> lists,
+                               const Batch& batch, const std::map<BufferId, int>& experts_used);
 
 }  // namespace moesaic

@@ -1,9 +1,11 @@
 import pytest
 
+from bench import mla_report, mla_workload, serving_report
 from bench import workload as w
 from bench.engine import DEFAULT, PAIRED, UNTILED
 from bench.peer import PeerResult
 from bench.report import render, summarize
+from bench.server import Reply
 
 GB = 10**9
 
@@ -44,7 +46,8 @@ def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB, *
 
 def peer_result(variant, speeds, random_tokens=True):
     by_case = dict(zip(w.CASES, speeds, strict=True))
-    return PeerResult(variant, "abc1234", by_case, dict.fromkeys(w.CASES, "-fa 1"), random_tokens)
+    incomparable = frozenset() if random_tokens else frozenset([w.DECODE_BATCHED])
+    return PeerResult(variant, "abc1234", by_case, dict.fromkeys(w.CASES, "-fa 1"), incomparable)
 
 
 ROUNDS = {
@@ -88,3 +91,44 @@ def test_a_batch_of_equal_tokens_is_not_compared():
 def test_the_memory_limit(peak_bytes, verdict):
     report = summarize(ROUNDS, engine_result(1.0, peak_bytes=peak_bytes), "", [])
     assert f"{verdict} the limit of 3400 MB" in render(report)
+
+
+def mla_run(prefill, decode):
+    run = engine_result(prefill)
+    run["cases"][1]["tokens_per_second"] = decode
+    return run
+
+
+def mla_peer(context, speeds, incomparable=()):
+    names = mla_workload.case_names(context)
+    by_case = dict(zip(names, speeds, strict=True))
+    return PeerResult("A", "abc1234", by_case, dict.fromkeys(names, "-mla 3"), frozenset(incomparable))
+
+
+def test_latent_attention_is_compared_context_by_context():
+    by_context = {512: [mla_run(100, 20), mla_run(80, 40)], 4096: [mla_run(60, 30)]}
+    paired = [engine_result(1, replay_gain=0.02) | {"draft_step": {"time_ratio": 2.2, "bytes_ratio": 2.0}}]
+    peer = [mla_peer(512, [50, 32]), mla_peer(4096, [10, 10], incomparable=["prefill 4096"])]
+    report = mla_report.summarize(by_context, paired, "peer", peer)
+    assert [(case["name"], case["peer"]["ratio"]) for case in report["cases"]] == [
+        ("prefill 512", 2.0),
+        ("decode at 512", 1.25),
+        ("prefill 4096", None),
+        ("decode at 4096", 3.0),
+    ]
+    # By hand, in GB: a plain step reads 41.5, a second token's experts are 21.2, and a draft pass is 3.2.
+    assert report["draft_step"]["derived_full_speed_up"] == pytest.approx(1.85 / 1.1 * 41.5 / 65.9, rel=0.005)
+    assert "bytes predict 2.00 (+10.0%)" in mla_report.render(report)
+    assert "peer" not in mla_report.render(mla_report.summarize(by_context, paired, "", []))
+
+
+def test_serving_is_a_share_of_the_whole_model_step():
+    def one_round(cold, hollow, bandwidth):
+        replies = Reply(cold, 2000, 0, 1), Reply(0.1, 2000, 1984, 1), Reply(hollow, 520, 0, 100)
+        return serving_report.ServingRound(*replies, bandwidth)
+
+    report = serving_report.summarize([one_round(4, 0.1, 20 * GB), one_round(5, 0.3, 30 * GB)])
+    assert (report["cold"]["seconds"], report["warm"]["cached_tokens"]) == (4, 1984)
+    # By hand: 48 layers of 57.1 MB, and a head of 311 MB.
+    assert report["overhead_share"] == pytest.approx(0.001 / (3.054 / 30), rel=0.001)
+    assert "1.00 ms a token: 1.0%" in serving_report.render(report)

@@ -1,6 +1,9 @@
-// Preloaded into llama-batched-bench, which feeds token 0 to every sequence. All of them would then pick the
-// same experts, and a step would read a fraction of the weights that real traffic reads. This puts random
-// tokens in each batch, and says once that it ran: it cannot where llama_decode is linked statically.
+// Preloaded into the peer's benchmarks, to make their batches like moesaic's. It says once that it ran: it
+// cannot where llama_decode is linked statically.
+//
+// llama-batched-bench feeds token 0 to every sequence. All of them would then pick the same experts, and a
+// step would read a fraction of the weights that real traffic reads, so this puts random tokens in each
+// batch. With EVERY_OUTPUT it also asks for every token's logits, so that none skips any of the last layer.
 
 #include <dlfcn.h>
 
@@ -9,12 +12,15 @@
 #include <cstdio>
 #include <random>
 #include <span>
+#include <vector>
 
 // llama_batch, passed by value. It opens alike in every version, and is nowhere longer than this.
 struct Batch {
   std::int32_t token_count;
   std::int32_t* tokens;
-  std::array<std::uint64_t, 7> rest;
+  std::array<void*, 4> placement;
+  std::int8_t* wants_logits;
+  std::array<std::uint64_t, 2> rest;
 };
 
 extern "C" std::int32_t llama_decode(void* context, Batch batch) {
@@ -25,5 +31,7 @@ extern "C" std::int32_t llama_decode(void* context, Batch batch) {
   static std::mt19937 random;
   std::uniform_int_distribution<std::int32_t> any_token(0, VOCABULARY - 1);
   for (std::int32_t& token : std::span(batch.tokens, batch.token_count)) token = any_token(random);
+  std::vector<std::int8_t> all(batch.token_count, 1);
+  if (EVERY_OUTPUT) batch.wants_logits = all.data();
   return peer_decode(context, batch);
 }

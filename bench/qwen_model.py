@@ -1,0 +1,136 @@
+"""Writes the Qwen3-MoE models as ModelSlim checkpoints, and copies the W8A8 one for the peer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from bench import workload as w
+from bench.checkpoint import EMBEDDING_DEVIATION, mlp, norm, save_checkpoint
+from bench.gguf_copy import GgufCopy
+from bench.random_weights import MXFP8, W4A8, W8A8, RandomWeights, Tensors
+
+Config = dict[str, Any]
+
+CONFIG: Config = {
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "torch_dtype": "float16",
+    "num_hidden_layers": w.LAYERS,
+    "hidden_size": w.HIDDEN,
+    "hidden_act": "silu",
+    "num_attention_heads": w.HEADS,
+    "num_key_value_heads": w.KV_HEADS,
+    "head_dim": w.HEAD_WIDTH,
+    "attention_bias": False,
+    "num_experts": w.EXPERTS,
+    "num_experts_per_tok": w.EXPERTS_PER_TOKEN,
+    "moe_intermediate_size": w.EXPERT_WIDTH,
+    "intermediate_size": w.DENSE_WIDTH,
+    "norm_topk_prob": True,
+    "decoder_sparse_step": 1,
+    "mlp_only_layers": [],
+    "vocab_size": w.VOCABULARY,
+    "tie_word_embeddings": False,
+    "max_position_embeddings": w.MAX_POSITIONS,
+    "rope_theta": w.ROPE_THETA,
+    "rms_norm_eps": w.NORM_EPSILON,
+}
+
+
+@dataclass(frozen=True)
+class Types:
+    experts: str
+    others: str  # attention and the head
+
+
+TYPES = {"W8A8": Types(W8A8, W8A8), "W4A8": Types(W4A8, W8A8), "MXFP8": Types(MXFP8, MXFP8)}
+
+# The true vocabulary on next to no model, whose steps are all sampling and serving.
+HOLLOW_CONFIG = CONFIG | {
+    "vocab_size": w.FULL_VOCABULARY,
+    **dict.fromkeys(("hidden_size", "head_dim", "moe_intermediate_size"), 8),
+    **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 1),
+    **dict.fromkeys(("num_experts", "num_experts_per_tok"), 2),
+}
+
+# GGUF's names, and the checkpoint's.
+GGUF_FLOATS = {
+    "attn_norm": "input_layernorm",
+    "attn_q_norm": "self_attn.q_norm",
+    "attn_k_norm": "self_attn.k_norm",
+    "ffn_norm": "post_attention_layernorm",
+    "ffn_gate_inp": "mlp.gate",
+}
+GGUF_MATRICES = {
+    "attn_q": "self_attn.q_proj",
+    "attn_k": "self_attn.k_proj",
+    "attn_v": "self_attn.v_proj",
+    "attn_output": "self_attn.o_proj",
+}
+
+
+def layer(config: Config, weights: RandomWeights, types: Types, prefix: str) -> Tensors:
+    hidden, head = config["hidden_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    projection = partial(weights.quantized, types.others)
+    tensors = {
+        **norm(f"{prefix}.input_layernorm", hidden),
+        **projection(f"{prefix}.self_attn.q_proj", queries, hidden),
+        **projection(f"{prefix}.self_attn.k_proj", keys, hidden),
+        **projection(f"{prefix}.self_attn.v_proj", keys, hidden),
+        **projection(f"{prefix}.self_attn.o_proj", hidden, queries),
+        **norm(f"{prefix}.self_attn.q_norm", head),
+        **norm(f"{prefix}.self_attn.k_norm", head),
+        **norm(f"{prefix}.post_attention_layernorm", hidden),
+        **weights.floats(f"{prefix}.mlp.gate", config["num_experts"], hidden),
+    }
+    for number in range(config["num_experts"]):
+        name = f"{prefix}.mlp.experts.{number}"
+        tensors |= mlp(weights, types.experts, name, hidden, config["moe_intermediate_size"])
+    return tensors
+
+
+def shards(config: Config, weights: RandomWeights, types: Types) -> Iterator[Tensors]:
+    for number in range(config["num_hidden_layers"]):
+        yield layer(config, weights, types, f"model.layers.{number}")
+    vocabulary, hidden = config["vocab_size"], config["hidden_size"]
+    yield {
+        **weights.floats("model.embed_tokens", vocabulary, hidden, EMBEDDING_DEVIATION),
+        **norm("model.norm", hidden),
+        **weights.quantized(types.others, "lm_head", vocabulary, hidden),
+    }
+
+
+def write_checkpoint(config: Config, weight_format: str, folder: Path) -> None:
+    weights, types = RandomWeights(), TYPES[weight_format]
+    shard_count = config["num_hidden_layers"] + 1
+    save_checkpoint(folder, config, weights, types.others, shards(config, weights, types), shard_count)
+
+
+def describe_model(writer: gguf.GGUFWriter) -> None:
+    writer.add_block_count(w.LAYERS)
+    writer.add_embedding_length(w.HIDDEN)
+    writer.add_head_count(w.HEADS)
+    writer.add_head_count_kv(w.KV_HEADS)
+    writer.add_key_length(w.HEAD_WIDTH)
+    writer.add_value_length(w.HEAD_WIDTH)
+    writer.add_expert_count(w.EXPERTS)
+    writer.add_expert_used_count(w.EXPERTS_PER_TOKEN)
+    writer.add_expert_feed_forward_length(w.EXPERT_WIDTH)
+    writer.add_feed_forward_length(w.DENSE_WIDTH)
+    writer.add_context_length(w.MAX_POSITIONS)
+    writer.add_rope_freq_base(w.ROPE_THETA)
+    writer.add_layer_norm_rms_eps(w.NORM_EPSILON)
+    writer.add_vocab_size(w.VOCABULARY)
+
+
+def write_gguf(folder: Path, path: Path) -> None:
+    copy = GgufCopy(folder, path, "qwen3moe")
+    describe_model(copy.writer)
+    for number in range(w.LAYERS):
+        copy.add_layer(number, GGUF_FLOATS, GGUF_MATRICES, w.EXPERTS)
+    copy.finish()

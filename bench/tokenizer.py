@@ -1,0 +1,53 @@
+"""A byte-level BPE tokenizer of any size, which splits text as Qwen3's does. Its words are made up."""
+
+import json
+from itertools import count, islice, product
+from pathlib import Path
+from string import ascii_lowercase
+
+SPACE = "\u0120"  # as byte-level BPE spells it
+MARKS = ("<|im_start|>", "<|im_end|>")
+PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+TEMPLATE = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"
+    "{{ '<|im_start|>assistant\n' }}"
+)
+
+
+def byte_spellings() -> list[str]:
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    return [chr(code) for code in (*printable, *range(0x100, 0x200 - len(printable)))]
+
+
+def words(vocabulary: int) -> list[str]:
+    """After a space, each is one token."""
+    spellings = (letters for length in count(1) for letters in product(ascii_lowercase, repeat=length))
+    return ["".join(letters) for letters in islice(spellings, vocabulary - 256 - len(MARKS))]
+
+
+def write_tokenizer(folder: Path, vocabulary: int) -> None:
+    merged = [SPACE + word for word in words(vocabulary)]
+    tokens = [*byte_spellings(), *merged]
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
+    split = {"type": "Split", "pattern": {"Regex": PATTERN}, "behavior": "Isolated", "invert": False}
+    tokenizer = {
+        "added_tokens": [
+            {"id": number, "content": mark, "special": True, "normalized": False}
+            for number, mark in enumerate(MARKS, start=len(tokens))
+        ],
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
+        "decoder": byte_level,
+        "model": {
+            "type": "BPE",
+            "vocab": {token: number for number, token in enumerate(tokens)},
+            "merges": [[token[:-1], token[-1]] for token in merged],
+        },
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"eos_token": MARKS[1], "chat_template": TEMPLATE})
+    )
