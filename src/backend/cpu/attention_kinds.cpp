@@ -20,7 +20,7 @@ class GroupedQueryStep final : public AttentionStep {
                       {.heads = op.shape.query_heads,
                        .value_dim = op.shape.head_dim,
                        .run_tokens = kBlockQueries / heads_at_once(op.shape),
-                       .query_bytes = kBlockQueries * sizeof(const float*),
+                       .query_bytes = sizeof(float) * kBlockQueries * op.shape.head_dim,
                        .scratch_bytes = attention_scratch_bytes(op.shape.head_dim)}),
         heads_(op.shape),
         queries_(binder.view(op.queries)) {}
@@ -40,16 +40,13 @@ class GroupedQueryStep final : public AttentionStep {
   int unit_heads(int /*wanted_units*/) const override { return heads_at_once(heads_); }
 
   void gather_queries(const Unit& unit, std::byte* queries) const override {
-    auto* next = reinterpret_cast<const float**>(queries);
-    for (int row = unit.first_row; row < unit.first_row + unit.rows; ++row) {
-      for (std::ptrdiff_t head = 0; head < unit.heads; ++head)
-        *next++ = queries_.row<float>(row) + (unit.first_head + head) * heads_.head_dim;
-    }
+    const std::size_t bytes = heads_.head_dim * sizeof(float);
+    for (int row = unit.first_row; row < unit.first_row + unit.rows; ++row)
+      queries = std::copy_n(queries_.row(row) + unit.first_head * bytes, unit.heads * bytes, queries);
   }
 
   void attend(const Unit& unit, const std::byte* queries, const KeyBlock& keys) const override {
-    AttentionBlock block{keys, reinterpret_cast<const float* const*>(queries), heads_.head_dim,
-                         heads_.padded_dim()};
+    AttentionBlock block{keys, reinterpret_cast<const float*>(queries), heads_.head_dim, heads_.padded_dim()};
     block.keys.cache += unit.first_head / (heads_.query_heads / heads_.kv_heads) * head_bytes(heads_);
     kernels_.attend(block);
   }

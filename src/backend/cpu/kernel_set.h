@@ -75,7 +75,7 @@ struct KeyBlock {
 // its values as [kPageTokens][padded_dim].
 struct AttentionBlock {
   KeyBlock keys;
-  const float* const* queries;
+  const float* queries;  // [query][head_dim]
   int head_dim;
   int padded_dim;
 };
@@ -83,7 +83,8 @@ struct AttentionBlock {
 inline constexpr int kMaxTileRows = 12;
 
 constexpr std::size_t attention_scratch_bytes(std::size_t head_dim) {
-  return kMaxTileRows * (kKeyBlock * sizeof(float) + summary_bytes(head_dim));
+  // A tile's scores and summaries, and a block's keys and values as f32.
+  return sizeof(float) * kMaxTileRows * kKeyBlock + (kMaxTileRows + 2 * kKeyBlock) * summary_bytes(head_dim);
 }
 
 // Some heads of some tokens. A page is [kPageTokens][padded_dim], each latent vector followed at once by its

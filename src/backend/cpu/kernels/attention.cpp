@@ -1,12 +1,16 @@
-#include "backend/cpu/kernels/summaries.h"
+#include "backend/cpu/kernels/attention_parts.h"
 #include "program/page.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
 constexpr std::size_t kElementBytes = 2;
-constexpr int kPassPages = (2 * kLanes + kPageTokens - 1) / kPageTokens;  // that two vectors of keys cover
-static_assert(kPageTokens % kLanes == 0 && kKeyBlock % kPageTokens == 0 && kKeyBlock % (2 * kLanes) == 0);
+constexpr int kPair = 2 * kLanes;
+constexpr int kPassPages = (kPair + kPageTokens - 1) / kPageTokens;  // that two vectors of keys cover
+// From this many queries on, a block is widened to f32 once, and not by each tile. The arithmetic is the
+// same.
+constexpr int kLeastWideQueries = 24;
+static_assert(kPageTokens % kLanes == 0 && kKeyBlock % kPageTokens == 0 && kKeyBlock % kPair == 0);
 
 // Every query's arithmetic is its own: a tile only lets several queries share each load from the cache.
 template <FloatType Type>
@@ -19,13 +23,18 @@ class Attention {
         dim_(block.padded_dim),
         last_page_start_((block_.key_counts[block_.query_count - 1] - 1) / kPageTokens * kPageTokens),
         scores_(reinterpret_cast<float*>(block_.scratch)),
-        partial_{block_.scratch + sizeof(float) * kMaxTileRows * kKeyBlock, block_.summary_stride} {}
+        partial_{block_.scratch + sizeof(float) * kMaxTileRows * kKeyBlock, block_.summary_stride},
+        wide_keys_(reinterpret_cast<float*>(partial_[kMaxTileRows])),
+        wide_values_(wide_keys_ + kKeyBlock * dim_) {}
 
   void run() {
     int active = 0;
     while (visible_keys(block_, active) <= 0) ++active;
-    for_each_tile(block_.query_count - active,
-                  [&](int first, auto rows) { run_tile<rows.kValue>(active + first, block_.start); });
+    const int queries = block_.query_count - active;
+    const bool wide = queries >= kLeastWideQueries;
+    if (wide) widen();
+    for_each_tile(queries,
+                  [&](int first, auto rows) { run_tile<rows.kValue>(active + first, block_.start, wide); });
   }
 
  private:
@@ -37,20 +46,50 @@ class Attention {
     return page(position) + (kPageTokens + position % kPageTokens) * dim_ * kElementBytes;
   }
 
+  void widen() const {
+    const std::size_t keys = visible_keys(block_, block_.query_count - 1);
+    for (std::size_t k = 0; k < keys; k += kLanes) {
+      const std::byte* from = key(block_.start + static_cast<int>(k));
+      float* to = wide_keys_ + k / kPair * kPair * dim_ + k % kPair;
+      for (std::size_t d = 0; d < head_dim_; ++d)
+        store(load_as<Type>(from + d * kPageTokens * kElementBytes), to + d * kPair);
+    }
+    for (std::size_t k = 0; k < keys; ++k) {
+      const std::byte* from = value(block_.start + static_cast<int>(k));
+      for (std::size_t d = 0; d < dim_; d += kLanes)
+        store(load_as<Type>(from + d * kElementBytes),
+              wide_values_ + (d / kPair * kKeyBlock + k) * kPair + d % kPair);
+    }
+  }
+
   template <int Rows>
-  void run_tile(int first, int start) {
+  void run_tile(int first, int start, bool wide) {
     const int common = visible_keys(block_, first);
-    score<Rows>(first, start, visible_keys(block_, first + Rows - 1));
+    const int most = visible_keys(block_, first + Rows - 1);
+    if (wide) {
+      const Product product{head_dim_, 1, kPair, kKeyBlock, static_cast<int>(head_dim_)};
+      for (int k = 0; k < most; k += kPair)
+        multiply<Rows>(product, queries_ + first * head_dim_, wide_keys_ + k * dim_, scores_ + k);
+    } else {
+      score<Rows>(first, start, most);
+    }
 
     for (int row = 0; row < Rows; ++row) {
       float* scores = scores_ + row * kKeyBlock;
       const int keys = visible_keys(block_, first + row);
+      scale(scores, block_.scale, keys, scores);
       partial_[row]->maximum = maximum(scores, keys);
       partial_[row]->sum = exponentials(scores, partial_[row]->maximum, 1, keys, scores);
     }
 
     // The keys that only some rows may see are added row by row, so that a masked key touches no sum.
-    weigh_values<Rows>(0, start, 0, common);
+    if (wide) {
+      const Product product{kKeyBlock, 1, kPair, partial_.stride / sizeof(float), common};
+      for (std::size_t d = 0; d < dim_; d += kPair)
+        multiply<Rows>(product, scores_, wide_values_ + d * kKeyBlock, values_of(partial_[0]) + d);
+    } else {
+      weigh_values<Rows>(0, start, 0, common);
+    }
     for (int row = 0; row < Rows; ++row) {
       const int keys = visible_keys(block_, first + row);
       if (keys > common) weigh_values<1>(row, start, common, keys);
@@ -61,8 +100,8 @@ class Attention {
   // Lanes past `keys` get meaningless scores, which nothing reads.
   template <int Rows>
   [[gnu::noinline]] void score(int first, int start, int keys) {
-    const float* const* queries = queries_ + first;
-    for (int k = 0; k < keys; k += 2 * kLanes) {
+    const float* queries = queries_ + first * head_dim_;
+    for (int k = 0; k < keys; k += kPair) {
       const std::byte* left = key(start + k);
       const std::byte* right = k + kLanes < keys ? key(start + k + kLanes) : left;
       // Pages lie anywhere, so the hardware cannot foresee them. These pages' values are fetched now, and the
@@ -82,15 +121,15 @@ class Attention {
         const Floats right_keys = load_as<Type>(right + d * kPageTokens * kElementBytes);
 #pragma GCC unroll 12
         for (int row = 0; row < Rows; ++row) {
-          const Floats q = splat(queries[row][d]);
+          const Floats q = splat(queries[row * head_dim_ + d]);
           sums[row][0] = fma(q, left_keys, sums[row][0]);
           sums[row][1] = fma(q, right_keys, sums[row][1]);
         }
       }
 #pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
-        store(sums[row][0] * block_.scale, scores_ + row * kKeyBlock + k);
-        store(sums[row][1] * block_.scale, scores_ + row * kKeyBlock + k + kLanes);
+        store(sums[row][0], scores_ + row * kKeyBlock + k);
+        store(sums[row][1], scores_ + row * kKeyBlock + k + kLanes);
       }
     }
   }
@@ -101,7 +140,7 @@ class Attention {
     const float* weights = scores_ + first_row * kKeyBlock;
     float* partial = values_of(partial_[first_row]);
     const std::size_t stride = partial_.stride / sizeof(float);
-    for (std::size_t left = 0; left < dim_; left += 2 * kLanes) {
+    for (std::size_t left = 0; left < dim_; left += kPair) {
       const std::size_t right = left + kLanes < dim_ ? left + kLanes : left;
       Floats sums[Rows][2];
 #pragma GCC unroll 12
@@ -131,12 +170,14 @@ class Attention {
   }
 
   const KeyBlock block_;
-  const float* const* const queries_;
+  const float* const queries_;
   const std::size_t head_dim_;
   const std::size_t dim_;  // padded
   const int last_page_start_;
-  float* const scores_;      // [tile row][key of the block]; then the keys' weights
-  const Summaries partial_;  // of the block, for each row of the tile
+  float* const scores_;       // [tile row][key of the block]; then the keys' weights
+  const Summaries partial_;   // of the block, for each row of the tile
+  float* const wide_keys_;    // [pair of vectors of keys][dim][key of the pair]
+  float* const wide_values_;  // [pair of vectors of dims][key][dim of the pair]
 };
 
 }  // namespace

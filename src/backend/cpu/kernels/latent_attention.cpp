@@ -1,4 +1,4 @@
-#include "backend/cpu/kernels/summaries.h"
+#include "backend/cpu/kernels/attention_parts.h"
 #include "program/page.h"
 
 // With so many heads to a key, latent attention is two matmuls. A block of keys is widened to f32 once, and
@@ -7,35 +7,6 @@ namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
 constexpr int kStripHeads = kStripVectors * kLanes;
-
-// In floats. output[row][lane] = the sum over i, in order, of scalars[row][i] * pairs[i][lane].
-struct Product {
-  std::size_t scalar_row_stride, scalar_step, pair_step, output_stride;
-  int depth;
-};
-
-template <int Rows>
-[[gnu::noinline]] void multiply(const Product& product, const float* scalars, const float* pairs,
-                                float* output) {
-  const auto [row_stride, scalar_step, pair_step, output_stride, depth] = product;
-  Floats sums[Rows][2];
-  clear(sums);
-  for (int i = 0; i < depth; ++i, scalars += scalar_step, pairs += pair_step) {
-    const auto left = load<Floats>(pairs);
-    const auto right = load<Floats>(pairs + kLanes);
-#pragma GCC unroll 12
-    for (int row = 0; row < Rows; ++row) {
-      const Floats scalar = splat(scalars[row * row_stride]);
-      sums[row][0] = fma(scalar, left, sums[row][0]);
-      sums[row][1] = fma(scalar, right, sums[row][1]);
-    }
-  }
-#pragma GCC unroll 12
-  for (int row = 0; row < Rows; ++row) {
-    store(sums[row][0], output + row * output_stride);
-    store(sums[row][1], output + row * output_stride + kLanes);
-  }
-}
 
 class LatentAttention {
  public:
