@@ -14,8 +14,8 @@ INDEX_NAME = "quant_model_weights.safetensors.index.json"
 EMBEDDING_DEVIATION = 4.0
 
 
-def norm(name: str, length: int) -> Tensors:
-    return {f"{name}.weight": np.ones(length, np.float16)}
+def norm(name: str, length: int, gain: float = 1) -> Tensors:
+    return {f"{name}.weight": np.full(length, gain, np.float16)}
 
 
 def mlp(weights: RandomWeights, kind: str, name: str, hidden: int, width: int) -> Tensors:

@@ -100,7 +100,7 @@ def shards(config: Config, weights: RandomWeights, types: Types) -> Iterator[Ten
     vocabulary, hidden = config["vocab_size"], config["hidden_size"]
     yield {
         **weights.floats("model.embed_tokens", vocabulary, hidden, EMBEDDING_DEVIATION),
-        **norm("model.norm", hidden),
+        **norm("model.norm", hidden, (w.HIDDEN / hidden) ** 0.5),  # logits spread alike at any width
         **weights.quantized(types.others, "lm_head", vocabulary, hidden),
     }
 
