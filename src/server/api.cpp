@@ -4,15 +4,18 @@
 #include <cctype>
 
 #include "core/log.h"
-#include "server/chat_prompt.h"
+#include "server/cors.h"
 #include "server/generation.h"
 #include "server/limits.h"
+#include "server/random_id.h"
+#include "server/request_log.h"
 
 namespace moesaic {
 namespace {
 
 // These threads sleep nearly always. There are several so that one large request does not delay the rest.
 constexpr int kIntakeThreads = 8;
+constexpr int kGrammarThreads = 4;
 constexpr int kOutputThreads = 4;
 
 // A web page can post a form to any host without asking it first, but not JSON.
@@ -23,70 +26,112 @@ void check_media_type(const HttpRequest& request) {
   if (type != "application/json") throw ApiError(415, "Content-Type must be application/json");
 }
 
+// Runs `work` if its client is still there, and sends what it throws as the reply.
+void attempt(HttpResponder& responder, const std::function<void()>& work) {
+  try {
+    if (responder.connected()) work();
+  } catch (const ApiError& refusal) {
+    // Not the message, which may quote the prompt.
+    if (!refusal.param().empty()) log::info("Refused a request for its `{}`", refusal.param());
+    responder.send(error_reply(refusal));
+  } catch (const Error& fault) {
+    responder.send(error_reply(ApiError(400, fault.what())));
+  } catch (const std::exception& fault) {
+    log::error("A request failed: {}", fault.what());
+    responder.send(error_reply(ApiError(500, fault.what())));
+  }
+}
+
+std::optional<HttpResponse> describe_tokenizer(const ServedModel& model, const ServerOptions& options) {
+  if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
+  return tokenizer_info_reply(model.tokenizer_folder(), model.tokenizer());
+}
+
 }  // namespace
 
 struct Api::Route {
   std::string_view method;
   std::string_view path;
   void (Api::*serve)(const Call&);
+  // The others only read counters, and are answered on the I/O thread however busy the pools are.
+  bool reads_body = false;
 };
 
-const Api::Route* Api::find_route(std::string_view path) {
+struct Api::Admitted {
+  GenerationRequest request;
+  std::shared_ptr<HttpResponder> responder;
+  Admission::Ticket ticket;
+};
+
+std::span<const Api::Route> Api::routes() {
   static constexpr Route kRoutes[] = {
-      {"POST", "/v1/chat/completions", &Api::chat_completions},
-      {"POST", "/v1/completions", &Api::completions},
-      {"POST", "/tokenize", &Api::tokenize},
-      {"POST", "/detokenize", &Api::detokenize},
+      {"POST", "/v1/chat/completions", &Api::chat_completions, true},
+      {"POST", "/v1/completions", &Api::completions, true},
+      {"POST", "/tokenize", &Api::tokenize, true},
+      {"POST", "/detokenize", &Api::detokenize, true},
       {"GET", "/v1/models", &Api::models},
       {"GET", "/health", &Api::health},
+      {"GET", "/ping", &Api::health},
+      {"POST", "/ping", &Api::health},
       {"GET", "/load", &Api::load},
+      {"GET", "/metrics", &Api::metrics},
+      {"GET", "/tokenizer_info", &Api::tokenizer_info},
       {"GET", "/version", &Api::version},
   };
-  const Route* const found = std::ranges::find(kRoutes, path, &Route::path);
-  return found == std::end(kRoutes) ? nullptr : found;
+  return kRoutes;
 }
 
-Api::Api(ServedModel& model, ModelCard card)
+Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics)
     : model_(model),
+      options_(options),
       card_(std::move(card)),
+      metrics_(metrics),
+      keys_(options.api_keys),
+      tokenizer_info_(describe_tokenizer(model, options)),
+      format_(model.tokenizer(), options.reasoning_parser.value_or(""),
+              options.tool_call_parser.value_or("")),
+      renderer_(model, options),
+      reader_(model, options, renderer_, format_),
+      compiler_(model.tokenizer()),
       admission_(limits::kOpenChoices),
       output_(kOutputThreads),
+      grammars_(kGrammarThreads),
       intake_(kIntakeThreads) {}
 
 void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
-  const Route* const route = find_route(request.path);
-  if (!route) {
-    return responder->send(
-        error_reply(ApiError(404, fmt::format("there is no route {:.200}", request.path))));
+  responder->add_headers(cors_headers(options_.cors, request));
+  if (options_.enable_request_id_headers) {
+    const auto given = request.header("X-Request-Id");
+    responder->add_headers({{"X-Request-Id", given ? std::string(*given) : random_id()}});
   }
-  if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
-    HttpResponse refusal = error_reply(ApiError(405, fmt::format("{} takes {}", route->path, route->method)));
-    refusal.headers.emplace_back("Allow", route->method);
-    return responder->send(refusal);
-  }
-
-  // A GET only reads counters, and must be answered however busy the pools are.
-  Call call{std::move(request), responder};
-  if (route->method == "GET") return answer(*route, call);
-  intake_.post([this, route, call = std::move(call)] {
-    if (call.responder->connected()) answer(*route, call);
-  });
+  if (const auto consent = cors_preflight(options_.cors, request)) return responder->send(*consent);
+  if (!keys_.admit(request)) return responder->send(unauthorized_reply());
+  route({std::move(request), responder});
 }
 
-void Api::answer(const Route& route, const Call& call) {
-  try {
-    (this->*route.serve)(call);
-  } catch (const ApiError& refusal) {
-    // Not the message, which may quote the prompt.
-    log::info("{} refused with {}{}", route.path, refusal.status(),
-              refusal.param().empty() ? "" : " for " + refusal.param());
-    call.responder->send(error_reply(refusal));
-  } catch (const Error& fault) {
-    call.responder->send(error_reply(ApiError(400, fault.what())));
-  } catch (const std::exception& fault) {
-    log::error("{} failed: {}", route.path, fault.what());
-    call.responder->send(error_reply(ApiError(500, fault.what())));
+void Api::route(Call call) {
+  const std::string_view method =
+      call.request.method == "HEAD" ? "GET" : std::string_view(call.request.method);
+  std::string allowed;
+  for (const Route& candidate : routes()) {
+    if (candidate.path != call.request.path) continue;
+    if (candidate.method != method) {
+      allowed.append(allowed.empty() ? "" : ", ").append(candidate.method);
+      continue;
+    }
+    TaskPool::Task answer = [this, &candidate, call = std::move(call)] {
+      attempt(*call.responder, [&] { (this->*candidate.serve)(call); });
+    };
+    return candidate.reads_body ? intake_.post(std::move(answer)) : answer();
   }
+
+  if (allowed.empty()) {
+    return call.responder->send(
+        error_reply(ApiError(404, fmt::format("there is no route {:.200}", call.request.path))));
+  }
+  HttpResponse refusal = error_reply(ApiError(405, fmt::format("{} takes {}", call.request.path, allowed)));
+  refusal.headers.emplace_back("Allow", allowed);
+  call.responder->send(refusal);
 }
 
 Field Api::read_body(const HttpRequest& request) const {
@@ -114,6 +159,15 @@ void Api::load(const Call& call) {
   call.responder->send(load_reply(admission_.open_requests(), model_.engine().load()));
 }
 
+void Api::metrics(const Call& call) {
+  call.responder->send({.body = metrics_.text(), .content_type = "text/plain; version=0.0.4; charset=utf-8"});
+}
+
+void Api::tokenizer_info(const Call& call) {
+  if (!tokenizer_info_) throw ApiError(404, "this route needs --enable-tokenizer-info-endpoint");
+  call.responder->send(*tokenizer_info_);
+}
+
 void Api::models(const Call& call) { call.responder->send(models_reply(card_, model_.info().max_model_len)); }
 
 void Api::tokenize(const Call& call) {
@@ -125,7 +179,7 @@ void Api::tokenize(const Call& call) {
 
   const std::vector<TokenId> tokens =
       body["messages"]
-          ? encode_chat(tokenizer, render_chat(model_, body), add_special_tokens.value_or(false))
+          ? encode_chat(tokenizer, renderer_.render(body).text, add_special_tokens.value_or(false))
           : tokenizer.encode(*body["prompt"].required().string(), add_special_tokens.value_or(true));
   call.responder->send(tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len));
 }
@@ -141,11 +195,32 @@ void Api::detokenize(const Call& call) {
 
 void Api::generate(Endpoint endpoint, const Call& call) {
   check_engine();
-  GenerationRequest request =
-      read_generation_request(endpoint, read_body(call.request), call.request.header("X-Request-Id"), model_);
-  Admission::Ticket ticket = admission_.admit(request.choice_count());
-  std::make_shared<Generation>(std::move(request), model_, card_.names.front(), call.responder,
-                               output_.make_strand(), std::move(ticket))
+  Admitted admitted{reader_.read(endpoint, read_body(call.request), call.request), call.responder};
+  admitted.ticket = admission_.admit(admitted.request.choice_count());
+  if (options_.log_requests) log_request(admitted.request, model_.tokenizer(), options_.max_log_len);
+  if (!admitted.request.grammar_spec) return start(std::move(admitted));
+
+  grammars_.post(
+      [this, waiting = std::make_shared<Admitted>(std::move(admitted)), responder = call.responder] {
+        attempt(*responder, [&] {
+          compile_grammar(waiting->request);
+          start(std::move(*waiting));
+        });
+      });
+}
+
+void Api::compile_grammar(GenerationRequest& request) const {
+  try {
+    request.grammar = compiler_.compile(*request.grammar_spec);
+  } catch (const Error& fault) {
+    throw ApiError(400, fault.what(), top_level_field(request.grammar_spec->field));
+  }
+}
+
+void Api::start(Admitted admitted) {
+  const Generation::Context context{model_, card_.names.front(), format_, metrics_};
+  std::make_shared<Generation>(std::move(admitted.request), context, std::move(admitted.responder),
+                               output_.make_strand(), std::move(admitted.ticket))
       ->start();
 }
 

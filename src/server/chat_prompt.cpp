@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.h"
+#include "server/tool_fields.h"
 
 namespace moesaic {
 namespace {
@@ -22,16 +23,9 @@ std::string read_content(const Field& content) {
   return text;
 }
 
-void check_function(const Field& tool_or_call) {
-  if (tool_or_call["type"].string().value_or("function") != "function") {
-    tool_or_call["type"].reject("must be \"function\"");
-  }
-  tool_or_call["function"].required()["name"].required().string();
-}
-
 // The API carries a call's arguments as a string, and templates expect an object.
 Json read_tool_call(const Field& call) {
-  check_function(call);
+  read_function_name(call);
   Json result = call.json();
   const Field arguments = call["function"]["arguments"];
   if (arguments && !arguments.is_string()) return result;
@@ -63,18 +57,29 @@ Json read_message(const Field& message) {
   return result;
 }
 
-Json read_variables(const Field& request) {
-  Json variables = Json::object();
+Json read_messages(const Field& messages) {
+  if (messages.required().size() == 0) messages.reject("must not be empty");
+  Json result = Json::array();
+  for (std::size_t i = 0; i < messages.size(); ++i) result.push_back(read_message(messages.at(i)));
+  return result;
+}
 
-  const Field messages = request["messages"].required();
-  if (messages.size() == 0) messages.reject("must not be empty");
-  for (std::size_t i = 0; i < messages.size(); ++i) {
-    variables["messages"].push_back(read_message(messages.at(i)));
+// `source` holds a template's own keyword arguments.
+void add_arguments(const Field& source, Json& variables) {
+  for (const std::string& key : source.keys()) {
+    if (key == "messages" || key == "chat_template") source[key].reject("may not be set here");
+    if (key != "add_generation_prompt" && key != "continue_final_message")
+      variables[key] = source[key].json();
   }
+}
+
+Json read_variables(const Field& request, const Field& default_arguments, bool with_tools) {
+  Json variables = Json::object();
+  add_arguments(default_arguments, variables);
 
   const Field tools = request["tools"];
-  for (std::size_t i = 0; i < tools.size(); ++i) check_function(tools.at(i));
-  if (tools.size() > 0) variables["tools"] = tools.json();
+  for (std::size_t i = 0; i < tools.size(); ++i) read_function_name(tools.at(i));
+  if (with_tools && tools.size() > 0) variables["tools"] = tools.json();
 
   if (const Field documents = request["documents"]; documents.size() > 0) {
     variables["documents"] = documents.json();
@@ -83,15 +88,19 @@ Json read_variables(const Field& request) {
     variables["reasoning_effort"] = *effort;
     variables["enable_thinking"] = *effort != "none";
   }
-
-  const Field kwargs = request["chat_template_kwargs"];
-  for (const std::string& key : kwargs.keys()) {
-    if (key == "messages" || key == "chat_template") kwargs[key].reject("may not be set here");
-    if (key != "add_generation_prompt" && key != "continue_final_message") {
-      variables[key] = kwargs[key].json();
-    }
-  }
+  add_arguments(request["chat_template_kwargs"], variables);
+  variables["messages"] = read_messages(request["messages"]);  // last, as adding a key copies the others
   return variables;
+}
+
+// Families of templates differ in the name, and either turns thinking on.
+std::optional<bool> read_thinking(const Json& variables) {
+  std::optional<bool> thinking;
+  for (const char* name : {"enable_thinking", "thinking"}) {
+    const auto found = variables.find(name);
+    if (found != variables.end() && found->is_boolean()) thinking = thinking == true || found->get<bool>();
+  }
+  return thinking;
 }
 
 ChatOptions read_options(const Field& request) {
@@ -107,10 +116,11 @@ ChatOptions read_options(const Field& request) {
   return options;
 }
 
-std::string render(const ServedModel& model, const Json& variables, const ChatOptions& options) {
+std::string fill_template(const std::optional<ChatTemplate>& chat_template, const Json& variables,
+                          const ChatOptions& options) {
   try {
-    if (!model.chat_template()) fail("the model has no chat template; give one with --chat-template");
-    return model.chat_template()->render(variables, options);
+    if (!chat_template) fail("the model has no chat template; give one with --chat-template");
+    return chat_template->render(variables, options);
   } catch (const Error& fault) {
     throw ApiError(400, fmt::format("`messages` cannot be rendered: {}", fault.what()), "messages");
   }
@@ -118,11 +128,43 @@ std::string render(const ServedModel& model, const Json& variables, const ChatOp
 
 }  // namespace
 
-std::string render_chat(const ServedModel& model, const Field& request) {
-  if (const Field own = request["chat_template"]) {
-    own.reject("may not come with a request; use --chat-template");
+ChatRenderer::ChatRenderer(const ServedModel& model, const ServerOptions& options)
+    : model_(model), options_(options), default_arguments_(read_default_template_arguments(options)) {}
+
+RenderedChat ChatRenderer::render(const Field& request) const {
+  const bool hide_tools =
+      options_.exclude_tools_when_tool_choice_none && request["tool_choice"].is_one_of(R"(["none"])");
+  const Json variables = read_variables(request, default_arguments_, !hide_tools);
+  const ChatOptions options = read_options(request);
+  const Json& last = variables["messages"].back();
+  return {.text = fill_template(choose_template(request), variables, options),
+          .thinking = read_thinking(variables),
+          .opens_turn = options.add_generation_prompt,
+          .last_turn = {last["role"].get<std::string>(), last["content"].get<std::string>()}};
+}
+
+std::optional<ChatTemplate> ChatRenderer::choose_template(const Field& request) const {
+  const Field own = request["chat_template"];
+  if (!own) return model_.chat_template();
+  if (!options_.trust_request_chat_template) own.reject("needs the server's --trust-request-chat-template");
+  const std::optional<std::string> source = own.string();
+  try {
+    return ChatTemplate::load(model_.tokenizer_folder(), source);
+  } catch (const Error& fault) {
+    own.reject(fmt::format("is not usable as {}", fault.what()));
   }
-  return render(model, read_variables(request), read_options(request));
+}
+
+Field read_default_template_arguments(const ServerOptions& options) {
+  constexpr std::string_view kFlag = "--default-chat-template-kwargs";
+  Field arguments = Field::parse(options.default_chat_template_kwargs.value_or("{}"), kFlag);
+  try {
+    Json variables;
+    add_arguments(arguments, variables);
+  } catch (const ApiError& fault) {
+    fail("{}: {}", kFlag, fault.what());
+  }
+  return arguments;
 }
 
 std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turns) {
@@ -130,7 +172,7 @@ std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turn
   for (const ChatTurn& turn : turns) {
     variables["messages"].push_back({{"role", turn.role}, {"content", turn.content}});
   }
-  return render(model, variables, {});
+  return fill_template(model.chat_template(), variables, {});
 }
 
 std::vector<TokenId> encode_chat(const Tokenizer& tokenizer, std::string_view rendered,

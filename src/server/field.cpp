@@ -131,6 +131,7 @@ std::optional<std::uint64_t> Field::bits() const {
 std::optional<double> Field::number(double min, double max) const {
   const auto value = as_number(*value_);
   if (*this && !(value && *value >= min && *value <= max)) {
+    if (min <= std::numeric_limits<float>::lowest()) reject("must be a finite number");
     reject(max < std::numeric_limits<float>::max()
                ? fmt::format("must be a number from {:g} to {:g}", min, max)
                : fmt::format("must be a finite number of at least {:g}", min));
@@ -163,13 +164,19 @@ bool Field::is_one_of(std::string_view json_array) const {
   });
 }
 
+std::string Field::text() const { return value_->dump(); }
+
 const Field& Field::required() const {
   if (!*this) reject("is required");
   return *this;
 }
 
 void Field::reject(std::string_view problem) const {
-  throw ApiError(400, fmt::format("`{}` {}", path_, problem), path_.substr(0, path_.find_first_of(".[")));
+  throw ApiError(400, fmt::format("`{}` {}", path_, problem), top_level_field(path_));
+}
+
+std::string top_level_field(std::string_view path) {
+  return std::string(path.substr(0, path.find_first_of(".[")));
 }
 
 }  // namespace moesaic

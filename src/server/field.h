@@ -43,6 +43,8 @@ class Field {
   // Whether this equals an element of `json_array`, laxly for numbers and booleans.
   bool is_one_of(std::string_view json_array) const;
   const Json& json() const { return *value_; }
+  std::string text() const;  // as JSON
+  const std::string& path() const { return path_; }
 
   const Field& required() const;
   // `problem` completes a sentence that begins with this field's path.
@@ -57,5 +59,8 @@ class Field {
   std::shared_ptr<const Json> value_;  // shares ownership of the root
   std::string path_;                   // such as messages[0].role
 };
+
+// The request's own field in a path: `messages` for messages[0].role.
+std::string top_level_field(std::string_view path);
 
 }  // namespace moesaic

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,8 +8,11 @@
 #include "server/admission.h"
 #include "server/generation_request.h"
 #include "server/http.h"
+#include "server/metrics.h"
 #include "server/reply_writer.h"
+#include "server/served_model.h"
 #include "server/task_pool.h"
+#include "text/parsers/reply_format.h"
 
 namespace moesaic {
 
@@ -19,36 +21,48 @@ namespace moesaic {
 // ends.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(GenerationRequest request, ServedModel& model, std::string model_name,
-             std::shared_ptr<HttpResponder> responder, TaskPool::Strand strand, Admission::Ticket ticket);
+  // What all generations share. It must outlive them.
+  struct Context {
+    ServedModel& model;
+    const std::string& model_name;
+    const ReplyFormat& format;
+    Metrics& metrics;
+  };
+
+  Generation(GenerationRequest request, const Context& context, std::shared_ptr<HttpResponder> responder,
+             TaskPool::Strand strand, Admission::Ticket ticket);
 
   void start();
 
  private:
   struct Choice {
     std::optional<RequestId> running;
-    std::optional<ChoiceDecoder> decoder;  // only while the choice yields tokens, as thousands may be waiting
+    std::unique_ptr<ChoiceDecoder>
+        decoder;  // only while the choice yields tokens, as thousands may be waiting
+    ChoiceProgress progress;
   };
 
   // Runs `step` on the strand, unless the request has ended by then.
   void schedule(std::function<void()> step);
   void submit();
-  void advance(std::size_t index, RequestUpdate update);
+  Engine::Listener listener_for(std::size_t index);
+  std::unique_ptr<ChoiceDecoder> decoder_for(std::size_t index) const;
+  void advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time);
   void complete();
-  void abandon(const ApiError& error);
-  void end(std::string_view outcome);
+  void interrupt(Interruption reason);
+  void abandon(const ApiError& error, FinishReason reason = FinishReason::Error);
+  // `reason` is counted for the choices that are still running.
+  void end(std::string_view outcome, FinishReason reason);
 
   const TaskPool::Strand strand_;  // first, so that the pool's owner waits for the other members to go
   const GenerationRequest request_;
-  ServedModel& model_;
+  const Context context_;
   const std::shared_ptr<HttpResponder> responder_;
-  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   Admission::Ticket ticket_;  // empty once the request has ended
   ReplyWriter writer_;
   std::vector<Choice> choices_;
   std::vector<ChoiceOutput> outputs_;  // gathered for a reply that is not streamed
   std::size_t unfinished_choices_;
-  std::size_t generated_tokens_ = 0;
   bool stream_open_ = false;
 };
 

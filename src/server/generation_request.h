@@ -1,13 +1,15 @@
 #pragma once
 
+#include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "sched/request.h"
 #include "server/choice_decoder.h"
-#include "server/field.h"
-#include "server/served_model.h"
+#include "text/grammar/grammar_compiler.h"
+#include "text/parsers/tools.h"
 
 namespace moesaic {
 
@@ -16,7 +18,8 @@ enum class Endpoint { Completions, Chat };
 struct Prompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
-  std::string echo;  // the prompt's text, if the reply is to repeat it
+  std::string echo;      // what the reply is to open with: the prompt's text, or in chat the last message's
+  bool reasons = false;  // whether the reply opens with reasoning that the parser will know
 };
 
 // What the reply holds beside the text, and how it is sent.
@@ -26,9 +29,12 @@ struct ReplyOptions {
   bool echo = false;
   bool token_ids = false;
   bool tokens_as_ids = false;
+  bool cached_tokens = false;
   bool stream = false;
   bool final_usage = false;
   bool continuous_usage = false;
+  bool reasoning = true;
+  std::string role;
 };
 
 // A request to /v1/completions or /v1/chat/completions, checked and tokenized. Choice i is sample
@@ -36,24 +42,23 @@ struct ReplyOptions {
 struct GenerationRequest {
   Endpoint endpoint = Endpoint::Completions;
   std::string id;
+  std::chrono::steady_clock::time_point arrived;
   std::vector<Prompt> prompts;
   int samples = 1;
-  SamplingParams sampling;
-  std::optional<std::uint64_t> seed;
-  std::vector<TokenId> stop_tokens;
+  Request common;  // the engine's request, but for the prompt, its length limit and the constraint
   TextOptions text;
   ReplyOptions reply;
+  ToolUse tool_use;
+
+  std::optional<GrammarSpec> grammar_spec;
+  std::shared_ptr<const Grammar> grammar;  // compiled apart, since that can take seconds
+  ConstraintOptions constraint_options;    // for a reply that opens with reasoning
 
   std::size_t choice_count() const { return prompts.size() * samples; }
   const Prompt& prompt_of(std::size_t choice) const { return prompts[choice / samples]; }
   std::size_t prompt_tokens() const;  // each prompt counts once
   Request engine_request(std::size_t choice) const;
 };
-
-// Throws a 400 ApiError that names the field at fault. `header_id` is the X-Request-Id header.
-GenerationRequest read_generation_request(Endpoint endpoint, const Field& body,
-                                          std::optional<std::string_view> header_id,
-                                          const ServedModel& model);
 
 // Applies vLLM's rule: below 1e-5 is greedy, and anything else is at least 0.01.
 float usable_temperature(double temperature);

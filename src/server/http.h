@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -13,11 +14,14 @@ namespace moesaic {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+
 struct HttpRequest {
   std::string method;
   std::string path;  // without the query
   HttpHeaders headers;
   std::string body;
+  std::chrono::steady_clock::time_point arrived;
 
   // `name` may be in any case.
   std::optional<std::string_view> header(std::string_view name) const;
@@ -25,8 +29,15 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 200;
-  std::string body;  // JSON, or empty
+  std::string body;
+  std::string_view content_type = "application/json";
   HttpHeaders headers;
+};
+
+// Why a reply may not run to its end.
+enum class Interruption {
+  Disconnect,
+  Shutdown,  // the client is still there, and has a moment in which to hear of it
 };
 
 // Carries one reply back: either send(), or open_stream(), any number of write() and close_stream(). The
@@ -35,6 +46,9 @@ class HttpResponder {
  public:
   virtual ~HttpResponder() = default;
 
+  // For whichever reply follows. Only the HttpHandler itself may call this.
+  virtual void add_headers(const HttpHeaders& headers) = 0;
+
   virtual void send(const HttpResponse& response) = 0;
 
   virtual void open_stream(std::string_view content_type) = 0;
@@ -42,8 +56,8 @@ class HttpResponder {
   virtual void close_stream(std::string_view last_bytes) = 0;
 
   virtual bool connected() const = 0;
-  // Called if the connection ends before the reply does, at once if it already has. It must be quick.
-  virtual void on_disconnect(std::function<void()> callback) = 0;
+  // Called at most once, and at once if the reply has been interrupted already. It must be quick.
+  virtual void on_interruption(std::function<void(Interruption)> callback) = 0;
 };
 
 // Called on the I/O thread, so it must be quick and must not throw.

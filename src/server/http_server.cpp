@@ -14,7 +14,9 @@
 #include <unordered_set>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "server/plain_replies.h"
+#include "server/tls.h"
 
 namespace moesaic {
 namespace {
@@ -31,33 +33,50 @@ using Socket = asio::basic_stream_socket<tcp, Executor>;
 // input is read and dropped for this long first.
 constexpr std::chrono::seconds kLinger{10};
 constexpr std::chrono::seconds kDeadlineResolution{1};
+// How long the clients of requests that a shutdown interrupts have to take the news.
+constexpr std::chrono::seconds kFarewell{2};
 
 class Connection;
 
 // What the connections have in common. Only the I/O thread touches it.
 struct Site {
   HttpLimits limits;
+  std::optional<TlsContext> tls;
+  bool access_log = false;
   HttpHandler handler;
   std::unordered_set<std::shared_ptr<Connection>> connections;
   std::size_t open_request_bytes = 0;
+  bool draining = false;
 };
+
+std::string header_lines(const HttpHeaders& headers) {
+  std::string lines;
+  for (const auto& [name, value] : headers) lines += fmt::format("{}: {}\r\n", name, value);
+  return lines;
+}
+
+std::string host_and_port(const tcp::endpoint& endpoint) {
+  const std::string host = endpoint.address().to_string();
+  return fmt::format("{}:{}", endpoint.address().is_v6() ? '[' + host + ']' : host, endpoint.port());
+}
 
 // How a request wants its reply to be framed.
 struct Framing {
   bool keep_alive = false;
   bool chunked = false;
   bool omit_body = false;
+  std::string added_headers;
 
   std::string head(int status, std::string_view headers) const {
-    return fmt::format("HTTP/1.1 {} {}\r\n{}{}\r\n", status,
+    return fmt::format("HTTP/1.1 {} {}\r\n{}{}{}\r\n", status,
                        std::string_view(http::obsolete_reason(http::int_to_status(status))), headers,
-                       keep_alive ? "" : "Connection: close\r\n");
+                       added_headers, keep_alive ? "" : "Connection: close\r\n");
   }
 
   std::string whole(const HttpResponse& response) const {
     std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
-    if (!response.body.empty()) headers += "Content-Type: application/json\r\n";
-    for (const auto& [name, value] : response.headers) headers += fmt::format("{}: {}\r\n", name, value);
+    if (!response.body.empty()) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
+    headers += header_lines(response.headers);
     return omit_body ? head(response.status, headers) : head(response.status, headers) + response.body;
   }
 
@@ -70,12 +89,22 @@ struct Framing {
 // Frames a reply on the caller's thread, and passes the bytes to the I/O thread.
 class Responder final : public HttpResponder {
  public:
-  Responder(Executor executor, std::weak_ptr<Connection> connection, Framing framing)
-      : executor_(executor), connection_(std::move(connection)), framing_(framing) {}
+  // `log_entry` lacks only the status. If it is empty, nothing is logged.
+  Responder(Executor executor, std::weak_ptr<Connection> connection, Framing framing, std::string log_entry)
+      : executor_(executor),
+        connection_(std::move(connection)),
+        framing_(std::move(framing)),
+        log_entry_(std::move(log_entry)) {}
 
-  void send(const HttpResponse& response) override { pass_on(framing_.whole(response), true); }
+  void add_headers(const HttpHeaders& headers) override { framing_.added_headers += header_lines(headers); }
+
+  void send(const HttpResponse& response) override {
+    log_status(response.status);
+    pass_on(framing_.whole(response), true);
+  }
 
   void open_stream(std::string_view content_type) override {
+    log_status(200);
     pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
                                            framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
             false);
@@ -89,36 +118,41 @@ class Responder final : public HttpResponder {
 
   bool connected() const override {
     const std::lock_guard lock(mutex_);
-    return connected_;
+    return interruption_ != Interruption::Disconnect;
   }
 
-  void on_disconnect(std::function<void()> callback) override {
+  void on_interruption(std::function<void(Interruption)> callback) override {
     std::unique_lock lock(mutex_);
-    if (connected_) {
-      on_disconnect_ = std::move(callback);
+    const auto past = interruption_;
+    if (!past) {
+      on_interruption_ = std::move(callback);
       return;
     }
     lock.unlock();
-    callback();
+    callback(*past);
   }
 
-  void disconnect() {
+  void interrupt(Interruption reason) {
     std::unique_lock lock(mutex_);
-    connected_ = false;
-    const auto callback = std::exchange(on_disconnect_, nullptr);
+    interruption_ = reason;
+    const auto callback = std::exchange(on_interruption_, nullptr);
     lock.unlock();
-    if (callback) callback();
+    if (callback) callback(reason);
   }
 
  private:
+  void log_status(int status) const {
+    if (!log_entry_.empty()) log::info("{} {}", log_entry_, status);
+  }
   void pass_on(std::string bytes, bool last);
 
   const Executor executor_;
   const std::weak_ptr<Connection> connection_;
-  const Framing framing_;
+  Framing framing_;
+  const std::string log_entry_;
   mutable std::mutex mutex_;
-  bool connected_ = true;
-  std::function<void()> on_disconnect_;
+  std::optional<Interruption> interruption_;
+  std::function<void(Interruption)> on_interruption_;
 };
 
 // A read is pending even while a request is being answered, which is how a disconnect is seen at once.
@@ -129,16 +163,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void start() {
     error_code ignored;  // a client that has already gone shows in the first read
     socket_.set_option(tcp::no_delay(true), ignored);
+    client_ = socket_.remote_endpoint(ignored);
+    if (site_.tls) tls_.emplace(*site_.tls);
     await_request();
     if (site_.connections.size() > site_.limits.connections) refuse(503, "too many open connections");
   }
 
   void enqueue(std::string_view bytes, bool last) {
     if (phase_ == Phase::Closed) return;
-    if (queued_.size() > site_.limits.unread_bytes) return close();
-    queued_ += bytes;
     reply_complete_ = last;
-    if (sending_.empty()) write();
+    if (!tls_) return transmit(bytes);
+    tls_->encrypt(bytes);
+    if (last && (!keep_alive_ || site_.draining)) tls_->end();
+    transmit(tls_->take_output());
+  }
+
+  void close_if_unused() {
+    if (phase_ == Phase::Idle || phase_ == Phase::Lingering) close();
+  }
+
+  void interrupt() {
+    if (phase_ == Phase::Receiving) return refuse(503, "the server is shutting down");
+    if (responder_) responder_->interrupt(Interruption::Shutdown);
   }
 
   void check_deadline(Clock::time_point now) {
@@ -151,9 +197,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (std::exchange(phase_, Phase::Closed) == Phase::Closed) return;
     error_code ignored;
     socket_.close(ignored);
-    if (responder_) responder_->disconnect();
+    if (responder_) responder_->interrupt(Interruption::Disconnect);
     release_request();
     site_.connections.erase(shared_from_this());
+    if (site_.draining && site_.connections.empty()) socket_.get_executor().context().stop();
   }
 
  private:
@@ -180,17 +227,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
     socket_.async_read_some(asio::buffer(chunk_),
                             [self = shared_from_this()](error_code fault, std::size_t size) {
                               self->reading_ = false;
-                              if (fault) return self->close();
-                              self->received(size);
+                              if (fault || self->phase_ == Phase::Closed) return self->close();
+                              self->received({self->chunk_.data(), size});
                             });
   }
 
-  void received(std::size_t size) {
-    if (phase_ != Phase::Lingering) {
-      input_.commit(asio::buffer_copy(input_.prepare(size), asio::buffer(chunk_, size)));
-      parse();
-    }
+  void received(std::string_view bytes) {
+    if (phase_ != Phase::Lingering) tls_ ? decrypt(bytes) : take_in(bytes);
     read();
+  }
+
+  void decrypt(std::string_view bytes) {
+    const std::optional<std::string> text = tls_->decrypt(bytes);
+    if (!text && phase_ == Phase::Answering) return close();
+    if (!text) return hang_up("");  // which still sends the alert that says why
+    if (const std::string answer = tls_->take_output(); !answer.empty()) transmit(answer);
+    take_in(*text);
+  }
+
+  void take_in(std::string_view bytes) {
+    input_.commit(asio::buffer_copy(input_.prepare(bytes.size()), asio::buffer(bytes)));
+    parse();
   }
 
   void parse() {
@@ -221,15 +278,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::string_view target = message.target();
     HttpRequest request{.method = message.method_string(),
                         .path = std::string(target.substr(0, target.find('?'))),
-                        .body = std::move(message.body())};
+                        .body = std::move(message.body()),
+                        .arrived = Clock::now()};
     for (const auto& field : message) request.headers.emplace_back(field.name_string(), field.value());
 
     const bool modern = message.version() >= 11;
-    keep_alive_ = modern && message.keep_alive();
+    keep_alive_ = modern && message.keep_alive() && !site_.draining;
     responder_ = std::make_shared<Responder>(socket_.get_executor(), weak_from_this(),
-                                             Framing{keep_alive_, modern, request.method == "HEAD"});
+                                             Framing{keep_alive_, modern, request.method == "HEAD"},
+                                             log_entry(request));
     enter(Phase::Answering, std::nullopt);
     site_.handler(std::move(request), responder_);
+  }
+
+  // Without the query, which may hold a secret.
+  std::string log_entry(const HttpRequest& request) const {
+    if (!site_.access_log) return {};
+    return fmt::format("{} - {:?}", host_and_port(client_),
+                       fmt::format("{:.20} {:.200}", request.method, request.path));
   }
 
   void refuse(error_code fault) {
@@ -243,10 +309,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void refuse(int status, const std::string& reason) {
+    if (site_.access_log) log::info("{} - {} {}", host_and_port(client_), reason, status);
+    hang_up(Framing{}.whole(error_reply(ApiError(status, reason))));
+  }
+
+  void hang_up(std::string_view last_bytes) {
     keep_alive_ = false;
     parser_.reset();
     enter(Phase::Answering, site_.limits.stall);
-    enqueue(Framing{}.whole(error_reply(ApiError(status, reason))), true);
+    enqueue(last_bytes, true);
+  }
+
+  void transmit(std::string_view bytes) {
+    if (queued_.size() > site_.limits.unread_bytes) return close();
+    queued_ += bytes;
+    if (sending_.empty()) write();
   }
 
   void write() {
@@ -271,6 +348,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void finish_reply() {
     release_request();
+    if (site_.draining) return close();
     if (keep_alive_) return await_request();
     error_code ignored;
     socket_.shutdown(Socket::shutdown_send, ignored);
@@ -286,6 +364,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Socket socket_;
   Site& site_;
+  tcp::endpoint client_;
+  std::optional<TlsSession> tls_;
   Phase phase_ = Phase::Idle;
   Clock::time_point deadline_;
 
@@ -313,20 +393,25 @@ void Responder::pass_on(std::string bytes, bool last) {
 
 class HttpServer::Listener {
  public:
-  Listener(const std::string& host, int port, const HttpLimits& limits) : site_{.limits = limits} {
+  Listener(const ServerOptions& options, const HttpLimits& limits)
+      : shutdown_timeout_(options.shutdown_timeout),
+        site_{.limits = limits, .tls = TlsContext::load(options.tls), .access_log = options.access_log} {
     try {
       const tcp::endpoint wanted =
-          *tcp::resolver(context_).resolve(host, std::to_string(port), tcp::resolver::passive).begin();
+          *tcp::resolver(context_)
+               .resolve(options.host, std::to_string(options.port), tcp::resolver::passive)
+               .begin();
       acceptor_.open(wanted.protocol());
       acceptor_.set_option(asio::socket_base::reuse_address(true));
       acceptor_.bind(wanted);
       endpoint_ = acceptor_.local_endpoint();
     } catch (const boost::system::system_error& fault) {
-      fail("cannot listen on --host {} --port {}: {}", host, port, fault.code().message());
+      fail("cannot listen on --host {} --port {}: {}", options.host, options.port, fault.code().message());
     }
   }
 
   const tcp::endpoint& endpoint() const { return endpoint_; }
+  bool encrypts() const { return site_.tls.has_value(); }
 
   void listen() {
     error_code fault;
@@ -338,21 +423,49 @@ class HttpServer::Listener {
 
   void run(HttpHandler handler) {
     site_.handler = std::move(handler);
-    signals_.async_wait([this](error_code, int) { context_.stop(); });
+    await_signal();
     tick();
     context_.run();
 
-    signals_.clear();  // so that a second signal ends a slow shutdown
-    acceptor_.close();
-    for (const auto& connection : std::exchange(site_.connections, {})) connection->close();
+    signals_.clear();  // so that a further signal ends a slow shutdown
+    for (const auto& connection : connections()) connection->close();
   }
 
  private:
+  // A copy, since closing a connection removes it.
+  std::vector<std::shared_ptr<Connection>> connections() const {
+    return {site_.connections.begin(), site_.connections.end()};
+  }
+
+  void await_signal() {
+    signals_.async_wait([this](error_code, int) {
+      site_.draining ? interrupt() : drain();
+      await_signal();
+    });
+  }
+
+  void drain() {
+    site_.draining = true;
+    drain_deadline_ = Clock::now() + shutdown_timeout_;
+    acceptor_.close();
+    for (const auto& connection : connections()) connection->close_if_unused();
+    log::info("Shutting down; open requests ({}) have {} s to finish", site_.connections.size(),
+              shutdown_timeout_.count());
+    if (site_.connections.empty()) return context_.stop();
+    if (shutdown_timeout_.count() == 0) interrupt();
+  }
+
+  void interrupt() {
+    if (std::exchange(interrupted_, true)) return context_.stop();
+    drain_deadline_ = Clock::now() + kFarewell;
+    for (const auto& connection : connections()) connection->interrupt();
+  }
+
   void accept() {
     accepting_ = true;
     acceptor_.async_accept([this](error_code fault, Socket socket) {
       accepting_ = false;
-      if (fault) return;  // out of descriptors, say; the next tick tries again
+      if (fault || site_.draining) return;  // out of descriptors, say; the next tick tries again
       const auto connection = std::make_shared<Connection>(std::move(socket), site_);
       site_.connections.insert(connection);
       connection->start();
@@ -363,10 +476,9 @@ class HttpServer::Listener {
   // One sweep for all deadlines spares each streamed token the resetting of a timer.
   void tick() {
     const auto now = Clock::now();
-    for (const auto& connection : std::vector(site_.connections.begin(), site_.connections.end())) {
-      connection->check_deadline(now);
-    }
-    if (!accepting_) accept();
+    for (const auto& connection : connections()) connection->check_deadline(now);
+    if (now >= drain_deadline_) interrupt();
+    if (!accepting_ && !site_.draining) accept();
     ticker_.expires_after(kDeadlineResolution);
     ticker_.async_wait([this](error_code) { tick(); });
   }
@@ -377,18 +489,20 @@ class HttpServer::Listener {
   asio::steady_timer ticker_{context_};
   tcp::endpoint endpoint_;
   bool accepting_ = false;
+  const std::chrono::seconds shutdown_timeout_;
+  Clock::time_point drain_deadline_ = Clock::time_point::max();
+  bool interrupted_ = false;
   Site site_;
 };
 
-HttpServer::HttpServer(const std::string& host, int port, const HttpLimits& limits)
-    : listener_(std::make_unique<Listener>(host, port, limits)) {}
+HttpServer::HttpServer(const ServerOptions& options, const HttpLimits& limits)
+    : listener_(std::make_unique<Listener>(options, limits)) {}
 
 HttpServer::~HttpServer() = default;
 
 std::string HttpServer::url() const {
-  const auto address = listener_->endpoint().address();
-  return address.is_v6() ? fmt::format("http://[{}]:{}", address.to_string(), port())
-                         : fmt::format("http://{}:{}", address.to_string(), port());
+  return fmt::format("{}://{}", listener_->encrypts() ? "https" : "http",
+                     host_and_port(listener_->endpoint()));
 }
 
 int HttpServer::port() const { return listener_->endpoint().port(); }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "server/http.h"
+#include "server/options.h"
 
 namespace moesaic {
 
@@ -20,11 +21,11 @@ struct HttpLimits {
   std::chrono::seconds stall{120};    // while a client takes none of its reply
 };
 
-// HTTP/1.1 on one thread.
+// HTTP/1.1 on one thread, plain or over TLS.
 class HttpServer {
  public:
   // Claims the port, or throws an Error. Port 0 takes a free one. Clients are refused until listen().
-  HttpServer(const std::string& host, int port, const HttpLimits& limits = {});
+  explicit HttpServer(const ServerOptions& options, const HttpLimits& limits = {});
   ~HttpServer();
 
   std::string url() const;
@@ -32,7 +33,8 @@ class HttpServer {
 
   // From here on clients may connect, and SIGINT and SIGTERM end run() instead of the process.
   void listen();
-  // Serves on the calling thread until one of those signals, then disconnects every client.
+  // Serves on the calling thread until one of those signals, then frees the port and lets the open requests
+  // finish. A second signal, or the end of `shutdown_timeout`, interrupts them.
   void run(HttpHandler handler);
 
  private:

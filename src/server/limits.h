@@ -8,9 +8,17 @@ namespace moesaic::limits {
 inline constexpr int kSamples = 128;                   // `n`
 inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
-inline constexpr std::size_t kStops = 1024;            // strings, and again token ids
-inline constexpr std::size_t kStopBytes = 64 << 10;    // of all the stop strings together
+// The ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words, of which each choice has a copy.
+inline constexpr std::size_t kListedTokens = 8 << 20;
+// Tokens times alternatives, over all choices. Each takes a few hundred bytes while the reply is built.
+inline constexpr std::size_t kLogprobs = 8 << 20;
+inline constexpr std::size_t kStops = 1024;          // strings, and again token ids
+inline constexpr std::size_t kStopBytes = 64 << 10;  // of all the stop strings together
+inline constexpr std::size_t kBadWords = 4096;
+inline constexpr std::size_t kBadWordBytes = 256;  // of each
+inline constexpr std::size_t kTools = 1024;
 inline constexpr std::size_t kRequestIdBytes = 256;
+inline constexpr std::size_t kCacheSaltBytes = 1024;
 
 // Choices that are running or waiting, over all requests.
 inline constexpr std::size_t kOpenChoices = 16384;

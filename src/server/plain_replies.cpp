@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/files.h"
 #include "core/json.h"
 
 namespace moesaic {
@@ -29,6 +30,13 @@ HttpResponse error_reply(const ApiError& error) {
                         {"param", error.param().empty() ? Json() : Json(error.param())},
                         {"code", error.status()}};
   return reply({{"error", details}}, error.status());
+}
+
+// In vLLM this error alone is a plain string.
+HttpResponse unauthorized_reply() {
+  HttpResponse refusal = reply({{"error", "Unauthorized"}}, 401);
+  refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return refusal;
 }
 
 HttpResponse version_reply() { return reply({{"version", MOESAIC_VERSION}}); }
@@ -68,6 +76,24 @@ HttpResponse load_reply(int open_requests, const Engine::Load& load) {
                 {"used_pages", load.used_pages},
                 {"total_pages", load.total_pages},
                 {"preemptions", load.preemptions}});
+}
+
+HttpResponse tokenizer_info_reply(const std::filesystem::path& folder, const Tokenizer& tokenizer) {
+  const std::filesystem::path file = folder / "tokenizer_config.json";
+  Json info = std::filesystem::exists(file) ? read_json(file) : Json::object();
+  info.erase("vocab_file");
+  info.erase("merges_file");
+  // Older files spell a special token as an object, and clients want its text.
+  for (auto& [key, value] : info.get_ref<Json::object_t&>()) {
+    if (key.ends_with("_token") && value.contains("content")) value = Json(value["content"]);
+  }
+  if (const auto bos = tokenizer.bos()) info.emplace("bos_token", tokenizer.piece(*bos));
+  if (const auto eos = tokenizer.eos()) info.emplace("eos_token", tokenizer.piece(*eos));
+  info.emplace("tokenizer_class", "PreTrainedTokenizerFast");
+  if (const auto separate = folder / "chat_template.jinja"; std::filesystem::exists(separate)) {
+    info["chat_template"] = read_file(separate);
+  }
+  return reply(info);
 }
 
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,9 +23,12 @@ struct ModelCard {
 };
 
 HttpResponse error_reply(const ApiError& error);
+HttpResponse unauthorized_reply();
 HttpResponse version_reply();
 HttpResponse models_reply(const ModelCard& card, int max_model_len);
 HttpResponse load_reply(int open_requests, const Engine::Load& load);
+// Reads tokenizer_config.json in `folder`, if it is there.
+HttpResponse tokenizer_info_reply(const std::filesystem::path& folder, const Tokenizer& tokenizer);
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
                             int max_model_len);
 HttpResponse detokenize_reply(std::string_view text);

@@ -4,8 +4,9 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "server/logprob_writer.h"
 #include "server/plain_replies.h"
-#include "text/tokenizer/utf8.h"
+#include "server/random_id.h"
 
 namespace moesaic {
 namespace {
@@ -17,117 +18,9 @@ std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::er
 
 std::string event(std::string_view json) { return fmt::format("data: {}\n\n", json); }
 
-// A double holds the float exactly and is printed so that it reads back the same. JSON has no infinity.
-double logprob_value(float logprob) { return logprob > -9999.0F ? logprob : -9999.0; }
-
-std::span<const TokenLogprob> best(const SampledToken& sampled, int count) {
-  return std::span(sampled.top).first(static_cast<std::size_t>(std::min(count, sampled.top_count)));
-}
-
-// Lays out logprobs in the three forms that the API has for them.
-class LogprobWriter {
- public:
-  LogprobWriter(const Tokenizer& tokenizer, const ReplyOptions& options)
-      : tokenizer_(tokenizer), options_(options) {}
-
-  Json chat(std::span<const SampledToken> tokens) const {
-    Json content = Json::array();
-    for (const SampledToken& sampled : tokens) {
-      Json entry = chat_entry({sampled.token, sampled.logprob});
-      Json& alternatives = entry["top_logprobs"] = Json::array();
-      for (const TokenLogprob& other : best(sampled, *options_.logprobs)) {
-        alternatives.push_back(chat_entry(other));
-      }
-      content.push_back(std::move(entry));
-    }
-    return {{"content", std::move(content)}};
-  }
-
-  // `echoed` is the prompt if it is to come first, or else empty. Advances `offset`, which counts characters.
-  Json completion(std::span<const TokenId> echoed, const ChoiceOutput& output, std::size_t& offset) const {
-    Json offsets = Json::array(), values = Json::array(), labels = Json::array(), tops = Json::array();
-    const auto add = [&](TokenId token, Json value, Json top) {
-      std::string text = label(token);
-      offsets.push_back(offset);
-      offset += std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-      values.push_back(std::move(value));
-      labels.push_back(std::move(text));
-      tops.push_back(std::move(top));
-    };
-    const auto add_scored = [&](std::span<const SampledToken> tokens) {
-      for (const SampledToken& sampled : tokens) {
-        add(sampled.token, logprob_value(sampled.logprob), top_by_label(sampled));
-      }
-    };
-    if (!echoed.empty()) {
-      add(echoed.front(), nullptr, nullptr);
-      add_scored(output.prompt_logprobs);
-    }
-    add_scored(output.tokens);
-    return {{"text_offset", std::move(offsets)},
-            {"token_logprobs", std::move(values)},
-            {"tokens", std::move(labels)},
-            {"top_logprobs", std::move(tops)}};
-  }
-
-  Json prompt(std::span<const SampledToken> scored) const {
-    Json positions = Json::array();
-    positions.push_back(nullptr);
-    for (const SampledToken& sampled : scored) {
-      Json by_id = Json::object();
-      const auto add = [&](TokenId token, float logprob, int rank) {
-        by_id[std::to_string(token)] = {
-            {"logprob", logprob_value(logprob)}, {"rank", rank}, {"decoded_token", text(token)}};
-      };
-      add(sampled.token, sampled.logprob, sampled.rank);
-      int rank = 0;
-      for (const TokenLogprob& other : best(sampled, *options_.prompt_logprobs)) {
-        add(other.token, other.logprob, ++rank);
-      }
-      positions.push_back(std::move(by_id));
-    }
-    return positions;
-  }
-
- private:
-  std::string text(TokenId token) const {
-    std::string result;
-    utf8::Assembler assembler(utf8::Replacement::PerCharacter);
-    assembler.push(tokenizer_.bytes(token), result);
-    assembler.flush(result);
-    return result;
-  }
-
-  std::string label(TokenId token) const {
-    return options_.tokens_as_ids ? fmt::format("token_id:{}", token) : text(token);
-  }
-
-  Json chat_entry(TokenLogprob scored) const {
-    Json raw = Json::array();
-    for (const char byte : tokenizer_.bytes(scored.token)) raw.push_back(static_cast<unsigned char>(byte));
-    return {{"token", label(scored.token)},
-            {"logprob", logprob_value(scored.logprob)},
-            {"bytes", std::move(raw)}};
-  }
-
-  // Where tokens share a label, as parts of characters do, the likeliest keeps it: evaluation harnesses take
-  // the largest value here for the greedy choice.
-  Json top_by_label(const SampledToken& sampled) const {
-    Json top = Json::object();
-    for (const TokenLogprob& other : best(sampled, *options_.logprobs)) {
-      top.emplace(label(other.token), logprob_value(other.logprob));
-    }
-    top.emplace(label(sampled.token), logprob_value(sampled.logprob));
-    return top;
-  }
-
-  const Tokenizer& tokenizer_;
-  const ReplyOptions& options_;
-};
-
-Json finish_reason(const ChoiceOutput& output) {
+Json finish_reason(const ChoiceOutput& output, bool chose_calls) {
   if (!output.finish) return nullptr;
-  if (output.finish == FinishReason::Stop) return "stop";
+  if (output.finish == FinishReason::Stop) return chose_calls ? "tool_calls" : "stop";
   return output.finish == FinishReason::Length ? "length" : "abort";
 }
 
@@ -143,11 +36,28 @@ Json token_ids(std::span<const SampledToken> tokens) {
   return ids;
 }
 
-Json usage(std::size_t prompt_tokens, std::size_t completion_tokens) {
-  return {{"prompt_tokens", prompt_tokens},
-          {"total_tokens", prompt_tokens + completion_tokens},
-          {"completion_tokens", completion_tokens},
-          {"prompt_tokens_details", nullptr}};
+// Clients join the strings of a call's deltas, so its id and name are sent once.
+Json tool_call(const ToolCallDelta& call, bool streamed) {
+  Json result = Json::object();
+  if (streamed) result["index"] = call.index;
+  if (!call.name.empty()) {
+    result["id"] = "chatcmpl-tool-" + random_id();
+    result["type"] = "function";
+    result["function"]["name"] = call.name;
+  }
+  result["function"]["arguments"] = call.arguments;
+  return result;
+}
+
+// Only what is there. Older clients read `reasoning_content`, and newer ones `reasoning`.
+void add_parts(const ReplyDelta& parts, const ReplyOptions& options, Json& target) {
+  if (!parts.content.empty()) target["content"] = parts.content;
+  if (!parts.reasoning.empty() && options.reasoning) {
+    target["reasoning"] = parts.reasoning;
+    target["reasoning_content"] = parts.reasoning;
+  }
+  for (const ToolCallDelta& call : parts.tool_calls)
+    target["tool_calls"].push_back(tool_call(call, options.stream));
 }
 
 // An ordered object copies its values whenever it grows, and logprobs can be large.
@@ -185,10 +95,9 @@ std::string ReplyWriter::whole(std::span<const ChoiceOutput> outputs) {
 std::string ReplyWriter::events(std::size_t choice, const ChoiceOutput& output) {
   std::string text;
   if (request_.endpoint == Endpoint::Chat && !progress_[choice].started) {
-    Json opening = envelope(array_of({{"index", choice},
-                                      {"delta", {{"role", "assistant"}, {"content", ""}}},
-                                      {"logprobs", nullptr},
-                                      {"finish_reason", nullptr}}));
+    const Json delta = {{"role", request_.reply.role}, {"content", request_.prompt_of(choice).echo}};
+    Json opening = envelope(
+        array_of({{"index", choice}, {"delta", delta}, {"logprobs", nullptr}, {"finish_reason", nullptr}}));
     if (std::ranges::none_of(progress_, &Progress::started)) add_prompt_fields(opening, choice, output);
     text = choice_event(std::move(opening), choice);
   }
@@ -223,18 +132,14 @@ Json ReplyWriter::next_choice(std::size_t choice, const ChoiceOutput& output) {
   Progress& progress = progress_[choice];
   const bool first = !std::exchange(progress.started, true);
   progress.tokens += output.tokens.size();
+  progress.cached_tokens = output.cached_tokens;
 
   Json result = {{"index", choice}};
   make_room(result);
   if (request_.endpoint == Endpoint::Chat) {
-    if (options.stream) {
-      result["delta"] = {{"content", output.text}};
-    } else {
-      result["message"] = {{"role", "assistant"},
-                           {"content", output.text},
-                           {"reasoning", nullptr},
-                           {"reasoning_content", nullptr}};
-    }
+    progress.has_calls |= !output.parts->tool_calls.empty();
+    result[options.stream ? "delta" : "message"] =
+        options.stream ? delta(choice, *output.parts) : message(choice, *output.parts);
     result["logprobs"] = options.logprobs ? logprobs.chat(output.tokens) : Json();
   } else {
     const Prompt& prompt = request_.prompt_of(choice);
@@ -243,10 +148,32 @@ Json ReplyWriter::next_choice(std::size_t choice, const ChoiceOutput& output) {
     result["logprobs"] =
         options.logprobs ? logprobs.completion(echoed, output, progress.text_offset) : Json();
   }
-  result["finish_reason"] = finish_reason(output);
+  result["finish_reason"] =
+      finish_reason(output, progress.has_calls && request_.tool_use.choice != ToolChoice::Named);
   result["stop_reason"] = stop_reason(output);
   result["token_ids"] = options.token_ids ? token_ids(output.tokens) : Json();
   if (request_.endpoint == Endpoint::Completions && first) add_prompt_fields(result, choice, output);
+  return result;
+}
+
+Json ReplyWriter::message(std::size_t choice, ReplyDelta parts) const {
+  const Prompt& prompt = request_.prompt_of(choice);
+  parts.content.insert(0, prompt.echo);
+  Json result = {{"role", request_.reply.role},
+                 {"content", prompt.reasons || !parts.tool_calls.empty() ? Json() : Json("")},
+                 {"reasoning", nullptr},
+                 {"reasoning_content", nullptr}};
+  add_parts(parts, request_.reply, result);
+  return result;
+}
+
+// Some clients take any `content` for the end of reasoning, and others expect it in every delta of plain
+// text.
+Json ReplyWriter::delta(std::size_t choice, const ReplyDelta& parts) const {
+  Json result = Json::object();
+  if (!request_.prompt_of(choice).reasons && request_.tool_use.choice == ToolChoice::None)
+    result["content"] = "";
+  add_parts(parts, request_.reply, result);
   return result;
 }
 
@@ -259,7 +186,8 @@ void ReplyWriter::add_prompt_fields(Json& target, std::size_t choice, const Choi
 
 std::string ReplyWriter::choice_event(Json chunk, std::size_t choice) const {
   if (request_.reply.continuous_usage) {
-    chunk["usage"] = usage(request_.prompt_of(choice).tokens.size(), progress_[choice].tokens);
+    chunk["usage"] = usage(request_.prompt_of(choice).tokens.size(), progress_[choice].cached_tokens,
+                           progress_[choice].tokens);
   }
   return event(dump(chunk));
 }
@@ -267,7 +195,21 @@ std::string ReplyWriter::choice_event(Json chunk, std::size_t choice) const {
 Json ReplyWriter::total_usage() const {
   std::size_t completion_tokens = 0;
   for (const Progress& progress : progress_) completion_tokens += progress.tokens;
-  return usage(request_.prompt_tokens(), completion_tokens);
+  // A prompt counts once, and its later samples may have found it cached by the first.
+  std::size_t cached_tokens = 0;
+  for (std::size_t first = 0; first < progress_.size(); first += request_.samples) {
+    cached_tokens += progress_[first].cached_tokens;
+  }
+  return usage(request_.prompt_tokens(), cached_tokens, completion_tokens);
+}
+
+Json ReplyWriter::usage(std::size_t prompt_tokens, std::size_t cached_tokens,
+                        std::size_t completion_tokens) const {
+  return {{"prompt_tokens", prompt_tokens},
+          {"total_tokens", prompt_tokens + completion_tokens},
+          {"completion_tokens", completion_tokens},
+          {"prompt_tokens_details",
+           request_.reply.cached_tokens ? Json{{"cached_tokens", cached_tokens}} : Json()}};
 }
 
 }  // namespace moesaic

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/json.h"
 #include "server/api_error.h"
 #include "server/generation_request.h"
 
@@ -18,7 +19,7 @@ class ReplyWriter {
   // `request` and `tokenizer` must outlive this object.
   ReplyWriter(const GenerationRequest& request, const Tokenizer& tokenizer, std::string model_name);
 
-  // `outputs` has each choice from start to finish.
+  // `outputs` has each choice from start to finish. In chat, every output has `parts`.
   std::string whole(std::span<const ChoiceOutput> outputs);
 
   // For the next stretch of a choice.
@@ -30,15 +31,20 @@ class ReplyWriter {
   // How much of a choice has been written.
   struct Progress {
     bool started = false;
+    bool has_calls = false;
     std::size_t tokens = 0;
+    std::size_t cached_tokens = 0;
     std::size_t text_offset = 0;
   };
 
   Json envelope(Json choices) const;
   Json next_choice(std::size_t choice, const ChoiceOutput& output);
+  Json message(std::size_t choice, ReplyDelta parts) const;
+  Json delta(std::size_t choice, const ReplyDelta& parts) const;
   void add_prompt_fields(Json& target, std::size_t choice, const ChoiceOutput& output) const;
   std::string choice_event(Json chunk, std::size_t choice) const;
   Json total_usage() const;
+  Json usage(std::size_t prompt_tokens, std::size_t cached_tokens, std::size_t completion_tokens) const;
 
   const GenerationRequest& request_;
   const Tokenizer& tokenizer_;

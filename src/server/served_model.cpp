@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "models/registry.h"
+#include "text/parsers/reply_format.h"
 
 namespace moesaic {
 namespace {
@@ -27,22 +28,26 @@ std::size_t longest_token_bytes(const Tokenizer& tokenizer) {
 
 }  // namespace
 
-ServedModel::ServedModel(const std::filesystem::path& folder, const EngineOptions& options,
-                         const std::optional<std::string>& chat_template_source)
-    : text_(load_text(folder, options, chat_template_source)),
+ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+                         const EngineOptions& options, const std::optional<std::string>& chat_template_source)
+    : engine_options_(options),
+      tokenizer_folder_(tokenizer_folder),
+      text_(load_text(folder, chat_template_source)),
       engine_(folder, options),
       end_tokens_(collect_end_tokens(tokenizer(), info())),
+      marker_tokens_(moesaic::marker_tokens(tokenizer())),
       max_prompt_bytes_(longest_token_bytes(tokenizer()) * static_cast<std::size_t>(info().max_model_len)) {}
 
-ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder, const EngineOptions& options,
-                                         const std::optional<std::string>& chat_template_source) {
+ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder,
+                                         const std::optional<std::string>& chat_template_source) const {
   try {
-    Text text{Tokenizer::load(folder)};
-    text.chat_template = ChatTemplate::load(folder, chat_template_source);
+    Text text{Tokenizer::load(tokenizer_folder_)};
+    text.chat_template = ChatTemplate::load(tokenizer_folder_, chat_template_source);
     return text;
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
-    open_model(folder, Config::of_model(folder, options.hf_overrides), {options.quantization});
+    open_model(folder, Config::of_model(folder, engine_options_.hf_overrides),
+               {engine_options_.quantization});
     throw;
   }
 }

@@ -16,17 +16,22 @@ namespace moesaic {
 // A checkpoint, loaded for text in and text out. Every method may be called from any thread.
 class ServedModel {
  public:
-  // `chat_template_source` replaces the checkpoint's own template.
-  ServedModel(const std::filesystem::path& folder, const EngineOptions& options,
-              const std::optional<std::string>& chat_template_source);
+  // `chat_template_source` replaces the template in `tokenizer_folder`.
+  ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+              const EngineOptions& options, const std::optional<std::string>& chat_template_source);
 
   Engine& engine() { return engine_; }
+  const Engine& engine() const { return engine_; }
+  const EngineOptions& engine_options() const { return engine_options_; }
   const ModelInfo& info() const { return engine_.info(); }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   const std::optional<ChatTemplate>& chat_template() const { return text_.chat_template; }
+  const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
   // The tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
+  // The special tokens that mark reasoning or tool calls, and so belong in a reply's text.
+  const std::vector<TokenId>& marker_tokens() const { return marker_tokens_; }
   // A text longer than this overflows the context however it is tokenized.
   std::size_t max_prompt_bytes() const { return max_prompt_bytes_; }
 
@@ -35,12 +40,15 @@ class ServedModel {
     std::unique_ptr<Tokenizer> tokenizer;
     std::optional<ChatTemplate> chat_template;
   };
-  static Text load_text(const std::filesystem::path& folder, const EngineOptions& options,
-                        const std::optional<std::string>& chat_template_source);
+  Text load_text(const std::filesystem::path& folder,
+                 const std::optional<std::string>& chat_template_source) const;
 
+  const EngineOptions engine_options_;
+  const std::filesystem::path tokenizer_folder_;
   Text text_;  // before the engine, whose weights may take minutes to read
   Engine engine_;
   std::vector<TokenId> end_tokens_;
+  std::vector<TokenId> marker_tokens_;
   std::size_t max_prompt_bytes_;
 };
 

@@ -53,7 +53,8 @@ class TestServer {
  public:
   static constexpr std::size_t kFloodBytes = 32 << 20;
 
-  explicit TestServer(const HttpLimits& limits) : server_("127.0.0.1", 0, limits) {
+  explicit TestServer(const HttpLimits& limits)
+      : server_({.host = "127.0.0.1", .port = 0, .access_log = false, .shutdown_timeout = 0s}, limits) {
     server_.listen();
     thread_ = std::jthread(
         [this] { server_.run([this](auto request, auto responder) { serve(request, *responder); }); });
@@ -66,7 +67,7 @@ class TestServer {
 
  private:
   void serve(const HttpRequest& request, HttpResponder& responder) {
-    responder.on_disconnect([this] { disconnects_.release(); });
+    responder.on_interruption([this](Interruption) { disconnects_.release(); });
     if (request.path == "/quick") responder.send({});
     if (request.path == "/flood") {
       responder.open_stream("text/plain");

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moesaic {
+
+// One reply of /metrics. Gives each series vLLM's prefix and common labels. Series that share a name must be
+// added in a row.
+class MetricsPage {
+ public:
+  using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+  explicit MetricsPage(std::string model_name) : model_name_(std::move(model_name)) {}
+
+  void gauge(std::string_view name, std::string_view help, double value);
+  void counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels = {});
+  void histogram(std::string_view name, std::string_view help, const prometheus::Histogram& values);
+  // A gauge of 1 that carries settings as labels, and no model name.
+  void info(std::string_view name, std::string_view help, Labels settings);
+
+  std::string text() const;
+
+ private:
+  void add(std::string_view name, std::string_view help, prometheus::MetricType type,
+           prometheus::ClientMetric series);
+
+  std::string model_name_;
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+}  // namespace moesaic

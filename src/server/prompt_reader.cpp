@@ -1,0 +1,116 @@
+#include "server/prompt_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "server/chat_prompt.h"
+#include "server/limits.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kDefaultCompletionTokens = 16;
+
+bool read_keeps_start(const Field& side) {
+  const std::string word = side.string().value_or("left");
+  if (word != "left" && word != "right") side.reject(R"(must be "left" or "right")");
+  return word == "right";
+}
+
+}  // namespace
+
+PromptReader::PromptReader(const Field& body, const ServedModel& model, const GenerationRequest& request)
+    : body_(body),
+      model_(model),
+      request_(request),
+      chat_(request.endpoint == Endpoint::Chat),
+      add_special_tokens_(body["add_special_tokens"].boolean().value_or(!chat_)),
+      length_field_(body[chat_ && body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]),
+      max_tokens_(length_field_.integer(request.reply.echo ? 0 : 1)),
+      kept_tokens_(read_truncation()),
+      keeps_start_(read_keeps_start(body["truncation_side"])) {}
+
+std::optional<std::size_t> PromptReader::read_truncation() const {
+  const Field field = body_["truncate_prompt_tokens"];
+  const int context = model_.info().max_model_len;
+  const std::optional<int> count = field.integer(-1, context);
+  if (count == 0) field.reject("must not be 0");
+  if (count == -1) return std::max(context - max_tokens_.value_or(1), 1);
+  return count;
+}
+
+Prompt PromptReader::read_chat(std::string_view rendered) const {
+  const Field messages = body_["messages"];
+  check_text_length(messages, rendered);
+  return fit(messages, encode_chat(model_.tokenizer(), rendered, add_special_tokens_));
+}
+
+std::vector<Prompt> PromptReader::read_batch() const {
+  const Field field = body_["prompt"].required();
+  if (!field.is_array() || !(field.at(0).is_string() || field.at(0).is_array())) return {read_one(field)};
+  if (field.size() * request_.samples > limits::kChoices) {
+    field.reject(fmt::format("and `n` ask for more than {} choices", limits::kChoices));
+  }
+  std::vector<Prompt> prompts;
+  for (std::size_t i = 0; i < field.size(); ++i) prompts.push_back(read_one(field.at(i)));
+  return prompts;
+}
+
+Prompt PromptReader::read_one(const Field& field) const {
+  if (!field.is_string() && !field.is_array()) field.reject("must be a string or an array of token ids");
+  std::optional<std::string> text;
+  if (field.is_string()) {
+    text = field.string();
+    if (text->empty()) field.reject("must not be empty");
+    check_text_length(field, *text);
+  }
+  std::vector<TokenId> tokens = text ? model_.tokenizer().encode(*text, add_special_tokens_)
+                                     : field.token_ids(model_.info().vocabulary_size);
+  const bool whole = tokens.size() <= kept_tokens_.value_or(tokens.size());
+  Prompt prompt = fit(field, std::move(tokens));
+  if (request_.reply.echo) {
+    prompt.echo = text && whole ? std::move(*text) : model_.tokenizer().decode(prompt.tokens, false);
+  }
+  return prompt;
+}
+
+void PromptReader::check_text_length(const Field& field, std::string_view text) const {
+  if (!kept_tokens_ && text.size() > model_.max_prompt_bytes()) {
+    overflow(field, fmt::format("the prompt has {} bytes", text.size()));
+  }
+}
+
+Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens) const {
+  const ModelInfo& info = model_.info();
+  if (tokens.empty()) field.reject("must not be empty");
+  if (kept_tokens_ && tokens.size() > *kept_tokens_) {
+    const auto kept =
+        keeps_start_ ? std::span(tokens).first(*kept_tokens_) : std::span(tokens).last(*kept_tokens_);
+    tokens = std::vector(kept.begin(), kept.end());
+  }
+  if (std::ranges::max(tokens) >= info.vocabulary_size) field.reject("has a token that the model lacks");
+
+  const int room = info.max_model_len - static_cast<int>(tokens.size());
+  if (room < std::min(max_tokens_.value_or(1), 1)) {
+    overflow(field, fmt::format("the prompt has {} tokens, which leaves none for the reply", tokens.size()));
+  }
+  if (max_tokens_ > room) {
+    overflow(length_field_,
+             fmt::format("the prompt's {} tokens leave {}, not {}", tokens.size(), room, *max_tokens_));
+  }
+  const int fallback = info.default_max_tokens.value_or(chat_ ? room : kDefaultCompletionTokens);
+  const int max_tokens = max_tokens_.value_or(std::min(fallback, room));
+  if (request_.common.min_tokens > max_tokens) {
+    body_["min_tokens"].reject(fmt::format("must not be above `max_tokens`, which is {}", max_tokens));
+  }
+  return {.tokens = std::move(tokens), .max_tokens = max_tokens};
+}
+
+// Clients recognize this fault by the words "maximum context length is N tokens".
+void PromptReader::overflow(const Field& field, std::string_view detail) const {
+  field.reject(fmt::format("does not fit: this model's maximum context length is {} tokens, and {}",
+                           model_.info().max_model_len, detail));
+}
+
+}  // namespace moesaic

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "server/field.h"
+#include "server/generation_request.h"
+#include "server/served_model.h"
+
+namespace moesaic {
+
+// Tokenizes a request's prompts, and fits each with its reply into the context, or throws a 400 ApiError.
+class PromptReader {
+ public:
+  // Of `request`, the endpoint, the samples, `min_tokens` and the reply's options must have been read.
+  PromptReader(const Field& body, const ServedModel& model, const GenerationRequest& request);
+
+  std::vector<Prompt> read_batch() const;
+  Prompt read_chat(std::string_view rendered) const;
+
+ private:
+  std::optional<std::size_t> read_truncation() const;
+  Prompt read_one(const Field& field) const;
+  void check_text_length(const Field& field, std::string_view text) const;
+  Prompt fit(const Field& field, std::vector<TokenId> tokens) const;
+  [[noreturn]] void overflow(const Field& field, std::string_view detail) const;
+
+  const Field& body_;
+  const ServedModel& model_;
+  const GenerationRequest& request_;
+  const bool chat_;
+  const bool add_special_tokens_;
+  const Field length_field_;
+  const std::optional<int> max_tokens_;
+  const std::optional<std::size_t> kept_tokens_;
+  const bool keeps_start_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <chrono>
+#include <thread>
+
+#include "engine/engine.h"
+#include "server/metrics.h"
+
+namespace moesaic {
+
+// Logs throughput and load at each interval in which the server had work, in the words of vLLM's line.
+class StatsLog {
+ public:
+  // `metrics` and `engine` must outlive this object.
+  StatsLog(const Metrics& metrics, const Engine& engine, std::chrono::milliseconds interval);
+
+ private:
+  std::jthread thread_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,94 @@
+#include "server/structured_fields.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace moesaic {
+namespace {
+
+using Kind = GrammarSpec::Kind;
+
+struct Demand {
+  Field field;
+  Kind kind;
+};
+
+void add_response_format(const Field& format, std::vector<Demand>& demands) {
+  if (!format) return;
+  const std::string type = *format["type"].required().string();
+  if (type == "json_object") {
+    demands.push_back({format, Kind::JsonObject});
+  } else if (type == "json_schema") {
+    demands.push_back({format["json_schema"].required()["schema"].required(), Kind::JsonSchema});
+  } else if (type == "structural_tag") {
+    demands.push_back({format, Kind::StructuralTag});
+  } else if (type != "text") {
+    format["type"].reject(R"(must be "text", "json_object", "json_schema" or "structural_tag")");
+  }
+}
+
+// `prefix` opens the keys that have one in the older spelling.
+void add_keyed(const Field& object, const std::string& prefix, std::vector<Demand>& demands) {
+  for (const auto& [key, kind] : {std::pair{prefix + "json", Kind::JsonSchema},
+                                  {prefix + "regex", Kind::Regex},
+                                  {prefix + "choice", Kind::Choice},
+                                  {prefix + "grammar", Kind::Grammar},
+                                  {"structural_tag", Kind::StructuralTag}}) {
+    if (const Field field = object[key]) demands.push_back({field, kind});
+  }
+}
+
+void add_structured_outputs(const Field& outputs, std::vector<Demand>& demands) {
+  const std::size_t before = demands.size();
+  add_keyed(outputs, "", demands);
+  if (outputs["json_object"].boolean().value_or(false))
+    demands.push_back({outputs["json_object"], Kind::JsonObject});
+
+  // A misspelt key must not pass for free text.
+  const auto asks = [&](const std::string& key) {
+    return outputs[key] && !outputs[key].is_one_of("[false]");
+  };
+  if (demands.size() == before && std::ranges::any_of(outputs.keys(), asks)) {
+    outputs.reject("must have one of json, json_object, regex, choice, grammar and structural_tag");
+  }
+}
+
+GrammarSpec read_spec(const Demand& demand) {
+  const Field& field = demand.field;
+  GrammarSpec spec{.kind = demand.kind, .field = field.path()};
+  switch (demand.kind) {
+    case Kind::JsonSchema:
+    case Kind::StructuralTag: spec.text = field.is_string() ? *field.string() : field.text(); break;
+    case Kind::Regex:
+    case Kind::Grammar: spec.text = *field.string(); break;
+    case Kind::Choice:
+      for (std::size_t i = 0; i < field.size(); ++i) spec.choices.push_back(*field.at(i).required().string());
+      if (spec.choices.empty()) field.reject("must not be empty");
+      break;
+    case Kind::JsonObject:
+    case Kind::Tools: break;
+  }
+  return spec;
+}
+
+}  // namespace
+
+std::optional<GrammarSpec> read_grammar_spec(const Field& body, const ToolUse& tool_use) {
+  std::vector<Demand> demands;
+  if (tool_use.choice == ToolChoice::Required || tool_use.choice == ToolChoice::Named) {
+    demands.push_back({body["tool_choice"], Kind::Tools});
+  }
+  add_response_format(body["response_format"], demands);
+  add_structured_outputs(body["structured_outputs"], demands);
+  add_keyed(body, "guided_", demands);
+
+  if (demands.empty()) return std::nullopt;
+  if (demands.size() > 1) {
+    demands[1].field.reject(fmt::format("and `{}` cannot both shape the answer", demands[0].field.path()));
+  }
+  return demands[0].kind == Kind::Tools ? GrammarSpec::for_tools(tool_use) : read_spec(demands[0]);
+}
+
+}  // namespace moesaic
