@@ -6,9 +6,11 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,8 +58,14 @@ class Server:
     """`moesaic serve MODEL FLAGS` on a free local port. Leaving a `with` block checks its clean exit."""
 
     def __init__(
-        self, model: object, *flags: object, env: dict[str, str] | None = None, patience: float = PATIENCE
+        self,
+        model: object,
+        *flags: object,
+        env: dict[str, str] | None = None,
+        patience: float = PATIENCE,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        self.tls = tls
         self._patience = patience
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
@@ -74,8 +82,9 @@ class Server:
         except BaseException:
             self._discard()
             raise
-        self.port = int(re.findall(rf"on http://{HOST}:(\d+)", self.log())[0])
-        self.url = f"http://{HOST}:{self.port}"
+        origin = f"{'https' if tls else 'http'}://{HOST}"
+        self.port = int(re.findall(rf"on {origin}:(\d+)", self.log())[0])
+        self.url = f"{origin}:{self.port}"
 
     def __enter__(self) -> "Server":
         return self
@@ -103,10 +112,17 @@ class Server:
         assert words in self.log(), self.log()
 
     def connect(self) -> http.client.HTTPConnection:
+        if self.tls:
+            return http.client.HTTPSConnection(HOST, self.port, timeout=self._patience, context=self.tls)
         return http.client.HTTPConnection(HOST, self.port, timeout=self._patience)
 
     def socket(self) -> socket.socket:
-        return socket.create_connection((HOST, self.port), timeout=self._patience)
+        plain = socket.create_connection((HOST, self.port), timeout=self._patience)
+        return (
+            self.tls.wrap_socket(plain, server_hostname=HOST, suppress_ragged_eofs=False)
+            if self.tls
+            else plain
+        )
 
     def begin(
         self, path: str, body: Any, headers: dict[str, str] | None = None
@@ -155,6 +171,23 @@ class Server:
             assert response.read() == b"\n"
         finally:
             connection.close()
+
+    def metrics_page(self) -> str:
+        connection = self.connect()
+        try:
+            connection.request("GET", "/metrics")
+            response = connection.getresponse()
+            assert (response.status, response.headers.get_content_type()) == (200, "text/plain")
+            return response.read().decode()
+        finally:
+            connection.close()
+
+    def metrics(self) -> dict[str, float]:
+        """Each series of /metrics, without its prefix, summed over its labels."""
+        totals: dict[str, float] = defaultdict(float)
+        for name, value in re.findall(r"^vllm:(\w+){.*} (\S+)$", self.metrics_page(), re.MULTILINE):
+            totals[name] += float(value)
+        return dict(totals)
 
     def wait_until_idle(self) -> None:
         busy = ("server_load", "running", "waiting", "used_pages")

@@ -8,6 +8,7 @@ GOOD = {
     COMPLETIONS: {"prompt": "Once", "max_tokens": 1},
     CHAT: {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
 }
+TOOL = {"type": "function", "function": {"name": "f"}}
 
 # The first field of each case is the one at fault.
 BAD_ANYWHERE = [
@@ -42,19 +43,39 @@ BAD_ANYWHERE = [
     {"stream_options": [], "stream": True},
     {"request_id": "a" * 257},
     {"model": 5},
-    {"presence_penalty": 0.5},
-    {"frequency_penalty": "0.5"},
-    {"repetition_penalty": 1.1},
+    {"presence_penalty": 2.5},
+    {"frequency_penalty": "-3"},
+    {"repetition_penalty": 0},
     {"logit_bias": {"-1": 5}},
+    {"logit_bias": {"1024": 5}},
+    {"logit_bias": {"": 5}},
+    {"logit_bias": {"5": "inf"}},
+    {"logit_bias": [5]},
     {"allowed_token_ids": list(range(2000))},
-    {"bad_words": ["a"]},
-    {"min_tokens": 1},
+    {"allowed_token_ids": []},
+    {"bad_words": [""]},
+    {"bad_words": "a"},
+    {"bad_words": ["a"] * 4097},
+    {"bad_words": ["a" * 257]},
+    {"min_tokens": 2},
+    {"min_tokens": -1},
     {"use_beam_search": True},
-    {"response_format": {"type": "json_object"}},
-    {"structured_outputs": {"choice": ["a"]}},
-    {"guided_regex": "a"},
-    {"truncate_prompt_tokens": 1},
-    {"priority": 1},
+    {"kv_transfer_params": {"do_remote_decode": True}},
+    {"response_format": {"type": "xml"}},
+    {"response_format": {"type": "json_schema"}},
+    {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "colour"}}}},
+    {"structured_outputs": {"choice": []}},
+    {"structured_outputs": {"jsno": {}}},
+    {"structured_outputs": {"regex": "a", "choice": ["a"]}},
+    {"guided_regex": "("},
+    {"guided_json": "{"},
+    {"guided_grammar": "root ::= absent"},
+    {"guided_regex": "a", "response_format": {"type": "json_object"}},
+    {"truncate_prompt_tokens": 0},
+    {"truncate_prompt_tokens": 4097},
+    {"priority": 0.5},
+    {"cache_salt": ""},
+    {"cache_salt": "a" * 1025},
 ]
 BAD_COMPLETIONS = [
     {"prompt": None},
@@ -68,7 +89,10 @@ BAD_COMPLETIONS = [
     {"prompt": [5] * 4096},
     {"prompt": ["a"] * 33, "n": 128},
     {"prompt": [[5] * 4000] * 17, "n": 128},
+    {"prompt": ["a"] * 32, "n": 128, "bad_words": ["a b c d"] * 1000},
     {"logprobs": 21},
+    {"logprobs": 20, "n": 128, "max_tokens": 4000, "stream": False},
+    {"prompt_embeds": "AAAA"},
     {"suffix": "a"},
 ]
 BAD_CHATS = [
@@ -90,7 +114,12 @@ BAD_CHATS = [
     {"chat_template_kwargs": 5},
     {"chat_template_kwargs": {"messages": []}},
     {"continue_final_message": True},
-    {"echo": True},
+    {"tools": [TOOL] * 1025},
+    {"tool_choice": "any", "tools": [TOOL]},
+    {"tool_choice": "auto", "tools": [TOOL]},
+    {"tool_choice": None, "tools": [TOOL]},
+    {"tool_choice": {"type": "function", "function": {"name": "g"}}, "tools": [TOOL]},
+    {"guided_regex": "a", "tool_choice": TOOL, "tools": [TOOL]},
 ]
 CASES = [(COMPLETIONS, bad) for bad in BAD_ANYWHERE + BAD_COMPLETIONS] + [
     (CHAT, bad) for bad in BAD_ANYWHERE + BAD_CHATS
@@ -130,6 +159,8 @@ def test_neutral_values_pass(server, path):
         "response_format": {"type": "text"},
         "priority": 0,
         "user": "somebody",
+        "structured_outputs": {"json": None, "disable_fallback": False},
+        "spaces_between_special_tokens": False,
     }
     server.call(path, GOOD[path] | neutral)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from moesaic_server import CHECKPOINTS, Server, expected
+from replies import chat_both_ways
 
 CHAT = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -13,7 +14,8 @@ WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters":
 def rendered(server, **body):
     """The prompt for a conversation, on which chat and /tokenize must agree."""
     tokens = server.call("/tokenize", body)["tokens"]
-    assert server.chat(**body, max_tokens=1, return_token_ids=True)["prompt_token_ids"] == tokens
+    reply = server.chat(**body, max_tokens=1, tool_choice="none", return_token_ids=True)
+    assert reply["prompt_token_ids"] == tokens
     return server.call("/detokenize", {"tokens": tokens})["prompt"]
 
 
@@ -62,11 +64,15 @@ def test_logprobs_carry_raw_bytes(server):
     ]
 
 
-@pytest.mark.parametrize("tool_choice", [None, "auto", "none"])
-def test_a_tool_call_stays_in_the_content(server, tool_choice):
-    question = [{"role": "user", "content": "What is the weather in Paris?"}]
-    reply = server.chat(messages=question, tools=[WEATHER], tool_choice=tool_choice, temperature=0)
-    assert '<tool_call>\n{"name": "get_weather"' in reply["choices"][0]["message"]["content"]
+def test_echo_repeats_a_message_that_is_continued(server):
+    body = {
+        "messages": [*HELLO, {"role": "assistant", "content": "Once upon"}],
+        "temperature": 0,
+        "max_tokens": 2,
+    }
+    body |= {"continue_final_message": True, "add_generation_prompt": False}
+    rest = chat_both_ways(server, **body)["message"]["content"]
+    assert chat_both_ways(server, **body, echo=True)["message"]["content"] == "Once upon" + rest
 
 
 def test_template_switches(server):

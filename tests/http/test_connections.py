@@ -1,8 +1,7 @@
 """HTTP as curl and proxies speak it, and clients that leave or do not read."""
 
-import http.client
 import json
-import signal
+import resource
 
 import pytest
 from moesaic_server import CHECKPOINTS, Server, wait_until
@@ -114,16 +113,31 @@ def test_a_full_queue_gives_503_until_it_has_room(narrow):
     narrow.complete(**SHORT)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_open_requests_and_frees_the_port(how):
-    model = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
-    with Server(model, "--max-num-seqs", 2) as own:
-        connection = own.begin(PATH, ENDLESS_DECODE | {"stream": True})
-        response = connection.getresponse()
-        response.readline()
-        assert own.stop(how) == 0
-        with pytest.raises(http.client.IncompleteRead):
-            response.read()
+def test_health_and_metrics_answer_during_one_long_step():
+    flags = ["--max-num-batched-tokens", 4096, "--threads", 1]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as own:
+        connection = own.begin(PATH, {"prompt": [5] * 4000, "max_tokens": 1})
+        wait_until(lambda: own.call("/load")["running"])
+        assert own.exchange("/health")[0] == 200
+        values = own.metrics()
+        assert (values["num_requests_running"], values["generation_tokens_total"]) == (1, 0)
+        assert connection.getresponse().status == 200
         connection.close()
-    with Server(model, "--port", own.port) as successor:
-        assert successor.port == own.port
+
+
+def test_a_thousand_open_streams(narrow):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    blocker = narrow.begin(PATH, ENDLESS_DECODE)  # so that all are open at once
+    wait_until(lambda: narrow.call("/load")["waiting"] >= 4094)
+    body = {"prompt": [300], "temperature": 0, "max_tokens": 2}
+    connections = [narrow.begin(PATH, body | {"stream": True}) for _ in range(1000)]
+    wait_until(lambda: narrow.call("/load")["server_load"] == 1001)
+    blocker.close()
+
+    wanted = narrow.complete(**body)["choices"][0]["text"]
+    for connection in connections:
+        *events, done, _ = connection.getresponse().read().split(b"\n\n")
+        pieces = [json.loads(event.removeprefix(b"data: "))["choices"][0]["text"] for event in events]
+        assert ("".join(pieces), done) == (wanted, b"data: [DONE]")
+        connection.close()

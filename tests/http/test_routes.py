@@ -5,6 +5,7 @@ from moesaic_server import CHECKPOINTS, expected, run
 
 def test_health_and_version(server):
     assert server.exchange("/health?probe=1") == (200, None)
+    assert server.exchange("/ping") == server.exchange("/ping", {}) == (200, None)
     assert run("--version").stdout == f"moesaic {server.call('/version')['version']}\n"
 
 

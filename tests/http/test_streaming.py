@@ -2,29 +2,10 @@
 
 import pytest
 from moesaic_server import expected
+from replies import joined_choices
 
 CHAT = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
 USAGE = {"include_usage": True}
-
-
-def join(whole, piece):
-    """Concatenates strings and lists, key by key. Other values replace null."""
-    if isinstance(whole, dict) and isinstance(piece, dict):
-        return whole | {key: join(whole.get(key), value) for key, value in piece.items()}
-    if isinstance(whole, str | list) and piece is not None:
-        return whole + piece
-    return whole if piece is None else piece
-
-
-def joined_choices(events):
-    assert len({event["id"] for event in events}) == 1
-    choices = {}
-    for event in events:
-        (piece,) = event["choices"]
-        so_far = choices.get(piece["index"], {})
-        assert so_far.get("finish_reason") is None
-        choices[piece["index"]] = join(so_far, piece)
-    return [choices[index] for index in sorted(choices)]
 
 
 @pytest.mark.parametrize(

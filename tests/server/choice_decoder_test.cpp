@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "support/paths.h"
 
 namespace moesaic {
@@ -32,6 +34,39 @@ TEST(ChoiceDecoder, OnlyTheLastTokenOfAStepIsTheStopToken) {
 
   EXPECT_EQ(output.text, "Once upon a time");
   EXPECT_EQ(std::get<TokenId>(output.stop_reason), update.tokens.back().token);
+}
+
+// The first stop string to end after `shielded` characters, by the definition.
+std::string cut_by_search(const std::string& text, const std::string& stop, std::size_t shielded) {
+  return text.substr(0, text.find(stop, shielded + 1 - std::min(stop.size(), shielded + 1)));
+}
+
+TEST(ChoiceDecoder, StopStringsAndMinTokensIgnoreHowTokensFallIntoSteps) {
+  const auto tokenizer = Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16"));
+  std::mt19937 random(1);
+  const auto letters = [&](std::size_t count) {
+    std::string text;
+    while (text.size() < count) text += "ab"[random() % 2];
+    return text;
+  };
+  for (int trial = 0; trial < 500; ++trial) {
+    const std::string text = letters(16);
+    const std::string stop = letters(1 + random() % 4);
+    const int min_tokens = static_cast<int>(random() % 17);
+
+    ChoiceDecoder decoder(*tokenizer, {}, {.stop_strings = {stop}, .min_tokens = min_tokens});
+    ChoiceOutput reply;
+    for (std::size_t next = 0; !reply.finish;) {
+      RequestUpdate update;
+      for (const char letter : text.substr(next, 1 + random() % 5)) {
+        update.tokens.push_back({tokenizer->encode({&letter, 1}, false).at(0)});
+      }
+      next += update.tokens.size();
+      if (next == text.size()) update.finish = FinishReason::Length;
+      reply.append(decoder.decode(update));
+    }
+    ASSERT_EQ(reply.text, cut_by_search(text, stop, min_tokens)) << text << ' ' << stop << ' ' << min_tokens;
+  }
 }
 
 }  // namespace

@@ -1,0 +1,150 @@
+"""API keys, CORS and TLS."""
+
+import socket
+import ssl
+import subprocess
+
+import pytest
+from moesaic_server import CHECKPOINTS, HOST, Server, run, wait_until
+
+MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
+PATH = "/v1/completions"
+SHORT = {"prompt": "Once", "temperature": 0, "max_tokens": 4}
+PAGE = {"Origin": "https://page.example"}
+PREFLIGHT = PAGE | {
+    "Access-Control-Request-Method": "POST",
+    "Access-Control-Request-Headers": "authorization, content-type",
+}
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    flags = ["--api-key", "first-secret", "second-secret", "--allow-credentials"]
+    flags += ["--allowed-origins", '["https://page.example"]', "--allowed-methods", '["POST"]']
+    with Server(MODEL, *flags, "--allowed-headers", '["Authorization"]') as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def identities(tmp_path_factory):
+    """Self-signed certificates and their keys, for "server" and "client"."""
+    folder = tmp_path_factory.mktemp("tls")
+    for name in "server", "client":
+        command = (
+            f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -addext subjectAltName=IP:{HOST}"
+        )
+        files = ["-out", folder / f"{name}.crt", "-keyout", folder / f"{name}.key"]
+        subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    return folder
+
+
+def head_of(server, method, path, headers):
+    connection = server.connect()
+    connection.request(method, path, headers=headers)
+    response = connection.getresponse()
+    connection.close()
+    return response.status, {
+        k: v for k, v in response.headers.items() if k.startswith("Access-Control-Allow")
+    }
+
+
+def tls_server(folder, *flags):
+    trusting = ssl.create_default_context(cafile=folder / "server.crt")
+    files = ["--ssl-certfile", folder / "server.crt", "--ssl-keyfile", folder / "server.key"]
+    return Server(MODEL, *files, *flags, tls=trusting)
+
+
+def test_any_listed_key_opens_v1(guarded):
+    for header in "Bearer first-secret", "bEARER second-secret":
+        assert guarded.exchange(PATH, SHORT, {"authorization": header})[0] == 200
+    assert "secret" not in guarded.log()
+
+
+@pytest.mark.parametrize(
+    "header", ["", "Bearer", "Bearer first", "Bearer first-secrets", "Basic  first-secret"]
+)
+def test_anything_else_is_unauthorized(guarded, header):
+    assert guarded.exchange(PATH, SHORT, {"Authorization": header}) == (401, {"error": "Unauthorized"})
+
+
+def test_keys_guard_only_v1(guarded, server):
+    paths = ["/v1/models", "/v1/unknown", "/health", "/metrics"]
+    assert [head_of(guarded, "GET", path, {})[0] for path in paths] == [401, 401, 200, 200]
+    assert guarded.exchange("/tokenize", {"prompt": "a"})[0] == 200
+    assert server.exchange(PATH, SHORT, {"Authorization": "Bearer EMPTY"})[0] == 200
+
+
+def test_any_page_is_allowed_by_default(server):
+    anyone = {"Access-Control-Allow-Origin": "*"}
+    assert head_of(server, "GET", "/health", {}) == (200, {})
+    assert head_of(server, "GET", "/nowhere", PAGE) == (404, anyone)
+    assert head_of(server, "OPTIONS", PATH, PREFLIGHT) == (
+        200,
+        anyone
+        | {
+            "Access-Control-Allow-Methods": "POST",
+            "Access-Control-Allow-Headers": "authorization, content-type",
+        },
+    )
+    connection = server.begin(PATH, SHORT | {"stream": True}, PAGE)
+    assert connection.getresponse().headers["Access-Control-Allow-Origin"] == "*"
+    connection.close()
+
+
+def test_only_listed_pages_methods_and_headers(guarded):
+    named = {"Access-Control-Allow-Origin": PAGE["Origin"], "Access-Control-Allow-Credentials": "true"}
+    assert head_of(guarded, "GET", "/v1/models", PAGE) == (401, named)
+    assert head_of(guarded, "GET", "/health", {"Origin": "https://other.example"}) == (200, {})
+    assert head_of(guarded, "OPTIONS", PATH, PREFLIGHT)[0] == 200
+    for name in PREFLIGHT:
+        assert head_of(guarded, "OPTIONS", PATH, PREFLIGHT | {name: "other"})[0] == 400
+
+
+def test_tls(identities, server):
+    with tls_server(identities) as secure:
+        with socket.create_connection((HOST, secure.port)) as plain, plain.makefile("rb") as replies:
+            plain.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+            assert b"HTTP" not in replies.read()
+
+        text = "".join(event["choices"][0]["text"] for event in secure.stream(PATH, **SHORT))
+        assert text == server.complete(**SHORT)["choices"][0]["text"]
+        large = {"tokens": [300] * 200_000}
+        assert secure.call("/detokenize", large) == server.call("/detokenize", large)
+
+        # A reply that ends with its connection needs TLS's own goodbye, or it counts as cut short.
+        with secure.socket() as connection, connection.makefile("rb") as replies:
+            connection.sendall(b"GET /health HTTP/1.1\r\n\r\nGET /version HTTP/1.0\r\n\r\n")
+            assert replies.read().count(b"HTTP/1.1 200") == 2
+
+        connection = secure.begin(
+            PATH, {"prompt": ["a"] * 32, "n": 32, "max_tokens": 4000, "ignore_eos": True}
+        )
+        wait_until(lambda: secure.call("/load")["running"])
+        connection.close()
+        secure.wait_until_idle()
+
+
+def test_client_certificates(identities):
+    with tls_server(identities, "--ssl-cert-reqs", 2, "--ssl-ca-certs", identities / "client.crt") as secure:
+        with pytest.raises(ssl.SSLError, match="certificate required"):
+            secure.call("/health")
+        secure.tls.load_cert_chain(identities / "client.crt", identities / "client.key")
+        secure.call("/health")
+
+
+@pytest.mark.parametrize(
+    ("certificate", "key", "words"),
+    [
+        ("absent", "server.key", "--ssl-certfile"),
+        ("server.key", "server.key", "--ssl-certfile"),
+        ("server.crt", "client.key", "--ssl-keyfile"),
+        ("server.crt", None, "--ssl-keyfile"),
+        (None, "server.key", "--ssl-certfile"),
+    ],
+)
+def test_unusable_tls_files_stop_start_up(identities, certificate, key, words):
+    files = {"--ssl-certfile": certificate, "--ssl-keyfile": key}
+    flags = [f"{flag}={identities / name}" for flag, name in files.items() if name]
+    result = run("serve", MODEL, "--host", HOST, "--port", 0, *flags)
+    assert result.returncode != 0
+    assert words in result.stderr

@@ -1,0 +1,181 @@
+"""Reasoning, tool calls and structured output, whole and streamed, with speculation and without."""
+
+import json
+import re
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected
+from replies import chat_both_ways
+
+CHAT = "/v1/chat/completions"
+WHO = [{"role": "user", "content": "你是谁？"}]
+ANSWER = "我是一个会讲故事的小模型。🙂"
+PARIS = [{"role": "user", "content": "What is the weather in Paris?"}]
+CITY = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Paris", "北京"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": CITY}}
+CLOCK = {"type": "function", "function": {"name": "get_time"}}
+UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+@pytest.fixture(scope="module")
+def qwen():
+    flags = ["--reasoning-parser", "qwen3", "--tool-call-parser", "hermes", "--enable-auto-tool-choice"]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def pangus():
+    """Without speculation and with it."""
+    flags = ["--reasoning-parser", "pangu", "--tool-call-parser", "pangu", "--enable-auto-tool-choice"]
+    speculation = ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 3}']
+    model = CHECKPOINTS / "pangu-w8a8"
+    with Server(model, *flags) as plain, Server(model, *flags, *speculation) as speculating:
+        yield plain, speculating
+
+
+@pytest.fixture(scope="session")
+def grammars(server):
+    status, reply = server.exchange("/v1/completions", {"prompt": "a", "guided_choice": ["a"]})
+    if status == 400 and "without XGrammar" in reply["error"]["message"]:
+        pytest.skip("this build has no XGrammar")
+
+
+def ask(server, messages, **fields):
+    return chat_both_ways(server, messages=messages, **{"temperature": 0, "max_tokens": 120} | fields)
+
+
+def calls(choice):
+    assert {call["type"] for call in choice["message"]["tool_calls"]} == {"function"}
+    functions = [call["function"] for call in choice["message"]["tool_calls"]]
+    return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+
+def test_reasoning_comes_under_both_names(qwen):
+    assert ask(qwen, WHO, logprobs=True)["message"] == {
+        "role": "assistant",
+        "content": "\n\n" + ANSWER,
+        "reasoning": "\n用户问我是谁。\n",
+        "reasoning_content": "\n用户问我是谁。\n",
+    }
+
+
+def test_reasoning_that_is_cut_off_hidden_or_turned_off(qwen):
+    cut = ask(qwen, WHO, max_tokens=4)
+    assert (cut["message"]["content"], cut["finish_reason"]) == (None, "length")
+    assert "\n用户问我是谁。\n".startswith(cut["message"]["reasoning"])
+    for fields in {"include_reasoning": False}, UNTHINKING, {"reasoning_effort": "none"}:
+        message = ask(qwen, WHO, **fields)["message"]
+        assert (message["content"].strip(), message["reasoning"]) == (ANSWER, None)
+
+
+def test_plain_completions_are_not_parsed(qwen):
+    chat = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
+    reply = qwen.complete(prompt=chat["prompt_ids"], temperature=0, max_tokens=64)
+    assert reply["choices"][0]["text"] == chat["reply"].removesuffix("<|im_end|>")
+
+
+def test_the_model_chooses_a_call(qwen):
+    choice = ask(qwen, PARIS, tools=[WEATHER])
+    assert (calls(choice), choice["finish_reason"]) == ([("get_weather", {"city": "Paris"})], "tool_calls")
+    assert choice["message"]["reasoning"]
+    assert "tool_call" not in (choice["message"]["content"] or "")
+
+
+def test_tool_choice_none_leaves_a_call_as_text(qwen):
+    choice = ask(qwen, PARIS, tools=[WEATHER], tool_choice="none")
+    assert ("tool_calls" in choice["message"], choice["finish_reason"]) == (False, "stop")
+    assert '<tool_call>\n{"name": "get_weather"' in choice["message"]["content"]
+
+
+def test_marks_survive_without_a_parser():
+    with Server(CHECKPOINTS / "pangu-w8a8", "--quantization", "ascend") as pangu:
+        messages = [{"role": "system", "content": ""}, *WHO]
+        lax = {"max_tokens": "64", "top_p": "0.95", "top_k": "50", "temperature": "0.6"}
+        reply = pangu.chat(messages=messages, add_special_tokens=True, **lax)
+    assert reply["choices"][0]["message"]["content"] == "[unused16] 用户问我是谁。[unused17]" + ANSWER
+
+
+def test_marks_that_are_special_tokens_are_parsed(pangus):
+    for pangu in pangus:
+        question = [{"role": "user", "content": "What is the weather in 北京?"}]
+        choice = ask(pangu, question, tools=[WEATHER], add_special_tokens=True)
+        assert calls(choice) == [("get_weather", {"city": "北京"})]
+        assert choice["message"]["reasoning"] == " I need the weather tool."
+        assert choice["message"]["content"] is None
+
+
+@pytest.mark.parametrize("fields", [{}, {"stop": "小模"}, {"stop": "unused17"}, {"max_tokens": 9}])
+def test_speculation_changes_no_event(pangus, fields):
+    body = {"messages": WHO, "add_special_tokens": True, "temperature": 0, "request_id": "same"} | fields
+    body |= {"logprobs": True, "return_token_ids": True}
+    usage = {"include_usage": True, "continuous_usage_stats": True}
+    plain, speculating = (
+        [
+            reply | {"created": 0}
+            for reply in [pangu.chat(**body), *pangu.stream(CHAT, **body, stream_options=usage)]
+        ]
+        for pangu in pangus
+    )
+    assert plain == speculating
+
+
+@pytest.mark.usefixtures("grammars")
+class TestGrammars:
+    def test_required_and_named_calls(self, qwen, server):
+        required = ask(qwen, WHO, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
+        assert calls(required) in [[("get_weather", {"city": city})] for city in ("Paris", "北京")]
+        assert (required["finish_reason"], bool(required["message"]["reasoning"])) == ("tool_calls", True)
+        for target in qwen, server:  # these need no parser
+            named = ask(target, PARIS, tools=[WEATHER, CLOCK], tool_choice=CLOCK)
+            assert (calls(named), named["finish_reason"]) == ([("get_time", {})], "stop")
+
+    @pytest.mark.parametrize(("parallel", "count"), [(None, 2), (False, 1)])
+    def test_several_calls_after_text(self, qwen, parallel, count):
+        """A grammar with one choice dictates what the model writes."""
+        wanted = [("get_weather", {"city": "北京"}), ("get_time", {})]
+        blocks = [json.dumps({"name": name, "arguments": arguments}) for name, arguments in wanted]
+        script = "Wait." + "".join(f"<tool_call>\n{block}\n</tool_call>" for block in blocks)
+        fields = {"tools": [WEATHER, CLOCK], "parallel_tool_calls": parallel, "max_tokens": 300}
+        choice = ask(qwen, WHO, guided_choice=[script], **fields, **UNTHINKING)
+        assert (choice["message"]["content"], calls(choice)) == ("Wait.", wanted[:count])
+
+    @pytest.mark.parametrize(
+        ("kind", "value", "pattern"),
+        [
+            ("json", CITY, r'\{\s*"city"\s*:\s*"(Paris|北京)"\s*\}'),
+            ("json", json.dumps(CITY), r'\{\s*"city"\s*:\s*"(Paris|北京)"\s*\}'),
+            ("regex", r"\d{3}-[a-c]{2}", r"\d{3}-[a-c]{2}"),
+            ("choice", ["yes", 'a "no"', "也许"], 'yes|a "no"|也许'),
+            ("grammar", 'root ::= "x" ("1" | "2")', "x[12]"),
+        ],
+    )
+    def test_each_kind_in_both_spellings(self, qwen, kind, value, pattern):
+        for fields in {"structured_outputs": {kind: value}}, {f"guided_{kind}": value}:
+            for choice in qwen.complete(prompt="Once", n=3, seed=1, max_tokens=200, **fields)["choices"]:
+                assert re.fullmatch(pattern, choice["text"])
+                assert choice["finish_reason"] == "stop"
+
+    def test_json_object(self, qwen):
+        (brace,) = qwen.call("/tokenize", {"prompt": "}"})["tokens"]
+        choice = ask(qwen, WHO, response_format={"type": "json_object"}, logit_bias={brace: 50}, **UNTHINKING)
+        assert isinstance(json.loads(choice["message"]["content"]), dict)
+
+    def test_the_schema_starts_after_reasoning_with_speculation_too(self, pangus):
+        schema = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
+        plain, speculating = (
+            ask(pangu, WHO, response_format=schema, add_special_tokens=True, logprobs=True)
+            for pangu in pangus
+        )
+        assert plain == speculating
+        assert plain["message"]["reasoning"] == " 用户问我是谁。"
+        assert list(json.loads(plain["message"]["content"])) == ["city"]
+
+    def test_ignore_eos_adds_no_free_text(self, qwen):
+        reply = qwen.complete(prompt="Once", guided_choice=["yes"], ignore_eos=True, max_tokens=9)
+        assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == ("yes", 9)
