@@ -111,7 +111,7 @@ class Conversation {
     const RequestId id = model_.engine().submit(
         request_for(prompt), [queue](RequestUpdate update) { queue->push(std::move(update)); });
 
-    ChoiceDecoder decoder(model_.tokenizer(), prompt, {});
+    ChoiceDecoder decoder(model_.tokenizer(), prompt, {.kept_tokens = model_.marker_tokens()});
     ChoiceOutput reply;
     while (!reply.finish && !terminal_.interrupted()) {
       std::optional<RequestUpdate> update = queue->pop(kInterruptPoll);

@@ -1,29 +1,17 @@
 #include "cli/serve_command.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <csignal>
-#include <ctime>
 
 #include "checkpoint/config.h"
 #include "cli/engine_flags.h"
 #include "cli/server_flags.h"
 #include "cli/unused_flags.h"
 #include "core/log.h"
-#include "server/api.h"
-#include "server/http_server.h"
+#include "server/serve.h"
 
 namespace moesaic {
 namespace {
-
-// The usual soft limit of 1024 descriptors is less than one client's connection pool needs.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 // A supervisor would take a node that exits for a failed one, and restart the whole deployment.
 void idle_until_signalled() {
@@ -54,34 +42,22 @@ void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
 }
 
 void ServeCommand::run() {
-  auto& [source, engine_options, options, parallel] = settings_;
-  if (options.served_names.empty()) options.served_names.push_back(source.name());
-  raise_descriptor_limit();
-  std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
-
-  if (parallel.headless) {
+  const ModelSource& source = settings_.source;
+  const std::string& name = source.name();
+  if (settings_.parallel.headless) {
     settings_.check_sharding(source.folder());
-    parallel.report();
+    settings_.parallel.report();
     idle_until_signalled();
     return;
   }
 
-  HttpServer server(options.host,
-                    options.port);  // before the weights, so that a busy port is reported at once
-  const std::filesystem::path folder = source.folder();
-  settings_.check_sharding(folder);
-  ServedModel model = source.load(folder, engine_options);
-  parallel.report();
-  report_variables_without_effect();
-  Api api(model, {.names = options.served_names, .root = source.name(), .created = std::time(nullptr)});
-
-  server.listen();
-  log::info("Serving {:?} on {}", options.served_names.front(), server.url());
-  log::info("Application startup complete.");
-  server.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
-    api.handle(std::move(request), responder);
+  serve(settings_.server_options, name, [&] {
+    const std::filesystem::path folder = source.folder();
+    settings_.check_sharding(folder);
+    settings_.parallel.report();
+    report_variables_without_effect();
+    return source.load(folder, settings_.engine_options);
   });
-  log::info("Shutting down");
 }
 
 }  // namespace moesaic

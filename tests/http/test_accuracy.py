@@ -34,6 +34,7 @@ def test_greedy_chats(case):
         reply = server.chat(
             messages=chat["messages"],
             tools=chat.get("tools"),
+            tool_choice="none",
             temperature=0,
             add_special_tokens=True,
             return_token_ids=True,
