@@ -67,7 +67,8 @@ std::filesystem::path ModelSource::local_folder() const {
 std::filesystem::path ModelSource::folder() const { return resolve_model(name(), revision_); }
 
 ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options) const {
-  return ServedModel(folder, options, chat_template_);
+  return ServedModel(folder, tokenizer_ ? resolve_model(*tokenizer_, "main") : folder, options,
+                     chat_template_);
 }
 
 }  // namespace moesaic
