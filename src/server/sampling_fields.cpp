@@ -66,7 +66,7 @@ std::vector<TokenId> read_allowed_tokens(const Field& field, int vocabulary_size
   return tokens;
 }
 
-// As in vLLM, a word is banned as it stands, and also after a space if the space joins its first token.
+// A word is banned as it stands, and also after a space, which may change its tokens.
 std::vector<std::vector<TokenId>> read_bad_words(const Field& field, const ServedModel& model) {
   if (field.size() > limits::kBadWords)
     field.reject(fmt::format("has more than {} words", limits::kBadWords));
@@ -82,7 +82,7 @@ std::vector<std::vector<TokenId>> read_bad_words(const Field& field, const Serve
     if (bare.empty()) item.reject("must not be empty");
     const std::vector<TokenId> spaced = model.tokenizer().encode(' ' + word, false);
     spellings.push_back(bare);
-    if (spaced.size() == bare.size() && spaced.front() != bare.front()) spellings.push_back(spaced);
+    if (spaced != bare) spellings.push_back(spaced);
   }
   // The model cannot write these anyway.
   std::erase_if(spellings, [&](const std::vector<TokenId>& tokens) {

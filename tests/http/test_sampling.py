@@ -54,7 +54,7 @@ def test_a_bad_word_loses_only_its_last_token(server):
     plain = choice(server)["token_ids"]
     phrase = tokens_of(server, " there was")
     end = next(i for i in range(len(plain)) if plain[: i + 1][-len(phrase) :] == phrase)
-    banned = choice(server, bad_words=["there was", " there was"], max_tokens=end + 1)["token_ids"]
+    banned = choice(server, bad_words=["there was"], max_tokens=end + 1)["token_ids"]
     assert banned[:end] == plain[:end]
     assert banned[end] != plain[end]
 

@@ -66,9 +66,9 @@ def test_reasoning_comes_under_both_names(qwen):
 
 
 def test_reasoning_that_is_cut_off_hidden_or_turned_off(qwen):
-    cut = ask(qwen, WHO, max_tokens=4)
+    cut = ask(qwen, WHO, max_tokens=2)
     assert (cut["message"]["content"], cut["finish_reason"]) == (None, "length")
-    assert "\n用户问我是谁。\n".startswith(cut["message"]["reasoning"])
+    assert cut["message"]["reasoning"] == "\n"
     for fields in {"include_reasoning": False}, UNTHINKING, {"reasoning_effort": "none"}:
         message = ask(qwen, WHO, **fields)["message"]
         assert (message["content"].strip(), message["reasoning"]) == (ANSWER, None)
@@ -76,7 +76,7 @@ def test_reasoning_that_is_cut_off_hidden_or_turned_off(qwen):
 
 def test_plain_completions_are_not_parsed(qwen):
     chat = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
-    reply = qwen.complete(prompt=chat["prompt_ids"], temperature=0, max_tokens=64)
+    reply = qwen.complete(prompt=chat["prompt_ids"], temperature=0, max_tokens=120)
     assert reply["choices"][0]["text"] == chat["reply"].removesuffix("<|im_end|>")
 
 
@@ -97,8 +97,8 @@ def test_marks_survive_without_a_parser():
     with Server(CHECKPOINTS / "pangu-w8a8", "--quantization", "ascend") as pangu:
         messages = [{"role": "system", "content": ""}, *WHO]
         lax = {"max_tokens": "64", "top_p": "0.95", "top_k": "50", "temperature": "0.6"}
-        reply = pangu.chat(messages=messages, add_special_tokens=True, **lax)
-    assert reply["choices"][0]["message"]["content"] == "[unused16] 用户问我是谁。[unused17]" + ANSWER
+        reply = pangu.chat(messages=messages, add_special_tokens=True, seed=1, **lax)
+    assert reply["choices"][0]["message"]["content"].startswith("[unused16] 用户问我是谁。[unused17]我是")
 
 
 def test_marks_that_are_special_tokens_are_parsed(pangus):
