@@ -8,7 +8,7 @@
 #include "cli/server_flags.h"
 #include "cli/unused_flags.h"
 #include "core/log.h"
-#include "server/serve.h"
+#include "server/front_end.h"
 
 namespace moesaic {
 namespace {
@@ -42,22 +42,21 @@ void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
 }
 
 void ServeCommand::run() {
-  const ModelSource& source = settings_.source;
-  const std::string& name = source.name();
-  if (settings_.parallel.headless) {
+  const auto& [source, engine_options, server_options, parallel] = settings_;
+  if (parallel.headless) {
     settings_.check_sharding(source.folder());
-    settings_.parallel.report();
+    parallel.report();
     idle_until_signalled();
     return;
   }
 
-  serve(settings_.server_options, name, [&] {
-    const std::filesystem::path folder = source.folder();
-    settings_.check_sharding(folder);
-    settings_.parallel.report();
-    report_variables_without_effect();
-    return source.load(folder, settings_.engine_options);
-  });
+  FrontEnd front_end(server_options, source.name());
+  const std::filesystem::path folder = source.folder();
+  settings_.check_sharding(folder);
+  ServedModel model = source.load(folder, engine_options);
+  parallel.report();
+  report_variables_without_effect();
+  front_end.serve(model);
 }
 
 }  // namespace moesaic

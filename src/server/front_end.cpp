@@ -1,4 +1,4 @@
-#include "server/serve.h"
+#include "server/front_end.h"
 
 #include <sys/resource.h>
 
@@ -7,7 +7,6 @@
 
 #include "core/log.h"
 #include "server/api.h"
-#include "server/http_server.h"
 #include "server/stats_log.h"
 #include "server/tls.h"
 #include "text/parsers/parser_names.h"
@@ -23,6 +22,12 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+ServerOptions settle(ServerOptions options, const std::string& root) {
+  check_server_options(options);
+  if (options.served_names.empty()) options.served_names.push_back(root);
+  return options;
+}
+
 }  // namespace
 
 void check_server_options(const ServerOptions& options) {
@@ -35,24 +40,24 @@ void check_server_options(const ServerOptions& options) {
   TlsContext::load(options.tls);
 }
 
-void serve(ServerOptions options, const std::string& root, const std::function<ServedModel()>& load_model) {
-  check_server_options(options);
-  if (options.served_names.empty()) options.served_names.push_back(root);
+FrontEnd::FrontEnd(ServerOptions options, std::string root)
+    : root_(std::move(root)), options_(settle(std::move(options), root_)), server_(options_) {
   raise_descriptor_limit();
   std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
+}
 
-  HttpServer server(options);
-  ServedModel model = load_model();
-  Metrics metrics(model, options.served_names.front());
-  Api api(model, options, {.names = options.served_names, .root = root, .created = std::time(nullptr)},
+void FrontEnd::serve(ServedModel& model) {
+  const std::string& name = options_.served_names.front();
+  Metrics metrics(model, name);
+  Api api(model, options_, {.names = options_.served_names, .root = root_, .created = std::time(nullptr)},
           metrics);
   std::optional<StatsLog> stats_log;
-  if (options.log_stats) stats_log.emplace(metrics, model.engine(), options.log_stats_interval);
+  if (options_.log_stats) stats_log.emplace(metrics, model.engine(), options_.log_stats_interval);
 
-  server.listen();
-  log::info("Serving {:?} on {}", options.served_names.front(), server.url());
+  server_.listen();
+  log::info("Serving {:?} on {}", name, server_.url());
   log::info("Application startup complete.");
-  server.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
+  server_.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
     api.handle(std::move(request), responder);
   });
 }

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "server/http_server.h"
+#include "server/options.h"
+#include "server/served_model.h"
+
+namespace moesaic {
+
+// Throws an Error that names the flag at fault. Reads the TLS files, and opens no port.
+void check_server_options(const ServerOptions& options);
+
+// The whole of `serve` but the model. Make it before the weights are read, so that a bad flag or a busy port
+// is reported at once.
+class FrontEnd {
+ public:
+  // `root` is MODEL as it was typed.
+  FrontEnd(ServerOptions options, std::string root);
+
+  // Returns after SIGINT or SIGTERM.
+  void serve(ServedModel& model);
+
+ private:
+  const std::string root_;
+  const ServerOptions options_;
+  HttpServer server_;
+};
+
+}  // namespace moesaic
