@@ -162,9 +162,10 @@ class TestGrammars:
                 assert choice["finish_reason"] == "stop"
 
     def test_json_object(self, qwen):
-        (brace,) = qwen.call("/tokenize", {"prompt": "}"})["tokens"]
-        choice = ask(qwen, WHO, response_format={"type": "json_object"}, logit_bias={brace: 50}, **UNTHINKING)
-        assert isinstance(json.loads(choice["message"]["content"]), dict)
+        """The bias tempts the model to write anything else, and the list keeps it from opening a string."""
+        tokens = [qwen.call("/tokenize", {"prompt": text})["tokens"][0] for text in [*"[a{}", "<|im_end|>"]]
+        fields = {"allowed_token_ids": tokens, "logit_bias": dict.fromkeys(tokens[:2], 100), **UNTHINKING}
+        assert ask(qwen, WHO, response_format={"type": "json_object"}, **fields)["message"]["content"] == "{}"
 
     def test_the_schema_starts_after_reasoning_with_speculation_too(self, pangus):
         schema = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
