@@ -1,5 +1,6 @@
 """The tiny checkpoints against the float32 PyTorch results in their expected.json."""
 
+import re
 import statistics
 
 import pytest
@@ -44,3 +45,14 @@ def test_greedy_chats(case):
         assert reply["prompt_token_ids"] == chat["prompt_ids"]
         assert reply["choices"][0]["token_ids"] == chat["reply_ids"]
         assert reply["choices"][0]["message"]["content"] == chat["reply"]
+
+
+def test_pangu_answers_the_request_of_its_deployment_guide():
+    body = (
+        '{"messages":[{"role":"system","content":""},{"role":"user","content":"你是谁？"}],"max_tokens":"64",'
+        '"top_p":"0.95","top_k":"50","temperature":"0.6","add_special_tokens":true}'
+    )
+    with Server(CHECKPOINTS / "pangu-w8a8", "--quantization", "ascend") as server:
+        content = server.call("/v1/chat/completions", body.encode())["choices"][0]["message"]["content"]
+    assert content.startswith("[unused16]")
+    assert re.match(r"[\u4e00-\u9fff]{4}", content.partition("[unused17]")[2]), content
