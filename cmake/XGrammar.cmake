@@ -71,7 +71,7 @@ endfunction()
 # XGrammar has no limits of its own on time or memory. This reports a step that takes `bytes` of memory to
 # src/text/grammar/xgrammar/work_guard.cpp, which may throw.
 function(meter_xgrammar file statement bytes)
-  patch_xgrammar(${file} "${statement}" "void SpendWork(size_t); SpendWork(${bytes}); ${statement}")
+  patch_xgrammar(${file} "${statement}" "SpendWork(${bytes}); ${statement}")
 endfunction()
 
 function(unpack_xgrammar archive)
@@ -79,7 +79,10 @@ function(unpack_xgrammar archive)
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_BINARY_DIR} TOUCH
     PATTERNS ${xgrammar_name}/cpp ${xgrammar_name}/include ${xgrammar_name}/3rdparty/picojson)
 
+  patch_xgrammar(support/logging.h "namespace xgrammar {" "namespace xgrammar { void SpendWork(size_t bytes);")
   meter_xgrammar(grammar_builder.cc "grammar_->grammar_expr_indptr_.push_back(" "12 + 4 * grammar_expr.data_len")
+  meter_xgrammar(grammar_builder.cc "grammar_->rules_.push_back(rule);" "2 * (sizeof(rule) + rule.name.size())")
+  meter_xgrammar(json_schema_converter.cc "if (IsNumericValue(lhs) || IsNumericValue(rhs)) {" 0)
   meter_xgrammar(fsm.cc "edges_.emplace_back();" "sizeof(edges_[0])")
   meter_xgrammar(fsm.cc "edges_[from].push_back({min, max, to});" "sizeof(FSMEdge)")
   meter_xgrammar(earley_parser.h "return tmp_states_visited_in_queue_.IsVisited(state);" 0)
@@ -94,7 +97,7 @@ function(unpack_xgrammar archive)
   patch_xgrammar(json_schema_converter.cc "return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));" [[
     if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex << " is too large, or needs JSON escapes";
     return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
-  # As an automaton, a format such as "email" takes no time for each token. As rules it takes a pass over the vocabulary.
+  # As rules, a format such as "email" costs a pass over the vocabulary for each token. As an automaton it does not.
   patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
     [[ByteString("\""), RegexExpression(*regex, true)]])
   # Two sources of one batch define this name.

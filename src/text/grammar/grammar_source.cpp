@@ -78,8 +78,16 @@ std::string checked_text(std::string_view text) {
   return std::string(text);
 }
 
-// This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes rules.
+// This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes
+// rules.
 std::string regex_grammar(const std::string& regex) { return "root ::= Regex(" + Json(regex).dump() + ")"; }
+
+GrammarSource written_grammar(std::string text) {
+  if (text.find("::=") != std::string::npos) return {Notation::Ebnf, std::move(text)};
+  // Its schema would reach XGrammar without passing the rewriter.
+  if (text.find("%json") != std::string::npos) fail("Lark's %json is not supported");
+  return {Notation::Lark, std::move(text)};
+}
 
 // The older form lists `structures`, each with a `schema`, and their `triggers`.
 Json triggered_tags(Json& tag) {
@@ -94,6 +102,8 @@ Json triggered_tags(Json& tag) {
 }
 
 void rewrite_schemas_within(Json& format) {
+  if (format.is_string())
+    checked_text(format.get_ref<const std::string&>());  // it may be a regex or a grammar
   if (!format.is_structured()) return;
   for (const auto& [key, value] : format.items()) {
     if (key == "json_schema") {
@@ -122,9 +132,7 @@ GrammarSource grammar_source(const GrammarSpec& spec) {
     case Tools: return {Notation::JsonSchema, tools_schema(spec.tool_use).dump()};
     case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
     case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
-    case Grammar:
-      return {spec.text.find("::=") == std::string::npos ? Notation::Lark : Notation::Ebnf,
-              checked_text(spec.text)};
+    case Grammar: return written_grammar(checked_text(spec.text));
     case StructuralTag: return {Notation::StructuralTag, structural_tag(parse(spec.text))};
   }
   fail("the kind of grammar is unknown");

@@ -10,6 +10,7 @@ namespace moesaic::grammar_limits {
 inline constexpr std::size_t kJsonBytes = 1 << 20;    // a schema, a structural tag, all tools or all choices
 inline constexpr std::size_t kTextBytes = 128 << 10;  // a regex or a grammar
 inline constexpr int kSchemaDepth = 64;
+inline constexpr std::size_t kProperties = 1024;  // of one object
 inline constexpr int kSubschemas = 20'000;
 
 // Of compiling one grammar. Times are the thread's processor time.

@@ -26,9 +26,7 @@ constexpr std::pair<std::string_view, std::string_view> kKeywordsOfType[] = {
     {"number", " exclusiveMaximum exclusiveMinimum maximum minimum multipleOf "},
 };
 constexpr std::string_view kEnforcedFormats =
-    " date date-time duration email hostname ipv4 ipv6 json-pointer relative-json-pointer time uri "
-    "uri-reference "
-    "uri-template uuid ";
+    " date date-time duration email hostname ipv4 ipv6 time uri uri-reference uri-template uuid ";
 // OpenAPI's and pydantic's names for how a value is stored or shown.
 constexpr std::string_view kAnnotatingFormats = " binary double float int32 int64 password path ";
 
@@ -55,7 +53,13 @@ bool constrains(const std::string& keyword, const Json& value) {
   return lists(kGeneralKeywords, keyword) || !type_of_keyword(keyword).empty();
 }
 
+void check_property_count(const std::string& keyword, const Json& value) {
+  if (lists(" patternProperties properties required ", keyword) && value.size() > grammar_limits::kProperties)
+    fail("'{}' has more than {} entries", keyword, grammar_limits::kProperties);
+}
+
 void check_shape(const std::string& keyword, const Json& value) {
+  check_property_count(keyword, value);
   const auto holds_names = [&] {
     return std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
   };
@@ -136,6 +140,7 @@ void merge(Json& schema, const Json& other) {
     } else {
       fail("two values of '{}' cannot be merged", keyword);
     }
+    check_property_count(keyword, own);
   }
 }
 

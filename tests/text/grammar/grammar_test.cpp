@@ -169,6 +169,7 @@ TEST_F(StructuredOutput, TakesTheSchemasThatClientsGenerate) {
                 {R"("today")"});
   expect_schema(R"({"oneOf": [{"type": "null"}, {"type": "integer", "format": "int32"}]})", {"null", "1"},
                 {"true"});
+  expect_schema(R"({"format": "email"})", {R"("a.b@c.org")"}, {R"("a@")"});
   expect_schema("{}", {"1", R"({"a": []})"}, {"a"});
 }
 
@@ -196,24 +197,31 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
       {R"({"type": "text"})", "text"},
   };
   for (const auto& [schema, cause] : schemas) expect_refusal(spec_of(JsonSchema, schema), cause);
-  for (int attempt = 0; attempt < 2; ++attempt) expect_refusal(spec_of(Regex, R"((a)\1)"), "ackreference");
+  for (int attempt = 0; attempt < 2; ++attempt) expect_refusal(spec_of(Regex, R"((a)\1)"), "\\1");
   expect_refusal(spec_of(Regex, "a^b"), "'^'");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= missing"), "missing");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= root"), "no reply");
+  expect_refusal(spec_of(GrammarSpec::Kind::Grammar, R"(start: %json {"not": {}})"), "%json");
   expect_refusal(spec_of(Choice, ""), "nothing to choose");
   expect_refusal(spec_of(StructuralTag, "[]"), "format");
 }
 
 TEST_F(StructuredOutput, RefusesWhatIsTooLarge) {
   expect_refusal(spec_of(Regex, repeated("a", 200'000)), "limit of 131072");
-  expect_refusal(spec_of(Regex, repeated("(", 60'000) + repeated(")", 60'000)), "est");
+  expect_refusal(spec_of(Regex, "(((a{100}){100}){100}){100}"), "too large");
   expect_refusal(spec_of(JsonSchema, repeated(R"({"items":)", 100) + "{}" + repeated("}", 100)),
                  "nested more than 64");
+  expect_refusal(spec_of(JsonSchema, R"({"required": [)" + repeated(R"("a", )", 2000) + R"("a"]})"),
+                 "more than 1024");
   std::string doubling = R"({"$ref": "#/0", "40": {})";
   for (int level = 0; level < 40; ++level)
     doubling +=
         fmt::format(R"(, "{0}": {{"allOf": [{{"$ref": "#/{1}"}}, {{"$ref": "#/{1}"}}]}})", level, level + 1);
   expect_refusal(spec_of(JsonSchema, doubling + "}"), "expands to more than");
+}
+
+TEST_F(StructuredOutput, CompilesDeepNestingWithoutOverflowingTheStack) {
+  EXPECT_TRUE(byte_level().matches(spec_of(Regex, repeated("(", 60'000) + "a" + repeated(")", 60'000)), "a"));
 }
 
 TEST_F(StructuredOutput, GivesUpOnAGrammarThatIsTooAmbiguous) {

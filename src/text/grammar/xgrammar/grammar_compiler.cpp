@@ -85,9 +85,9 @@ void check_allows_a_reply(const Grammar& grammar, TokenId vocabulary_size) {
 
 // XGrammar's messages quote the grammar, over several lines and not always in whole characters.
 std::string one_line(std::string_view message) {
-  if (const std::size_t colon = message.find("): ");
-      message.starts_with("Check failed") && colon != message.npos)
-    message.remove_prefix(colon + 3);
+  constexpr std::string_view kCheckEnd = ") is false: ";  // after the source code of a failed check
+  if (const std::size_t end = message.find(kCheckEnd); end != std::string_view::npos)
+    message.remove_prefix(end + kCheckEnd.size());
   std::string line;
   utf8::Assembler(utf8::Replacement::PerCharacter).push(message.substr(0, kMaxMessageBytes), line);
   std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
