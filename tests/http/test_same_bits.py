@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from moesaic_server import CHECKPOINTS, Server, expected
 
-PAGE_BYTES = 16 * 768
+PAGE_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
 
 # Prompts on either side of a page's end, and long enough for several blocks of keys.
 LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
@@ -20,6 +20,7 @@ REQUESTS = [
         "return_token_ids": True,
     }
     | ({"temperature": 0} if index % 2 else {"temperature": 1.2, "top_k": 50, "top_p": 0.95, "seed": index})
+    | ({} if index % 3 else {"repetition_penalty": 1.3, "frequency_penalty": 0.5})
     for index, (text, length) in enumerate(zip(expected("qwen3-moe-bf16")["texts"], LENGTHS, strict=True))
 ]
 
@@ -29,14 +30,14 @@ def together(server):
         return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
 
 
-@pytest.fixture(scope="module", params=["qwen3-moe-bf16", "qwen3-moe-w8a8-dynamic"])
+@pytest.fixture(scope="module", params=PAGE_BYTES)
 def checkpoint(request):
     return CHECKPOINTS / request.param
 
 
 @pytest.fixture(scope="module")
 def alone(checkpoint):
-    with Server(checkpoint, "--threads", 1) as server:
+    with Server(checkpoint, "--threads", 1, "--no-enable-prefix-caching") as server:
         return [server.complete(**request)["choices"] for request in REQUESTS]
 
 
@@ -50,6 +51,9 @@ def alone(checkpoint):
         "--max-num-batched-tokens 7",
         "--max-num-batched-tokens 32",
         "--max-num-seqs 3",
+        "--long-prefill-token-threshold 5 --scheduling-policy priority",
+        "--no-enable-chunked-prefill --max-model-len 112 --max-num-batched-tokens 112",
+        "--enforce-eager",
         "--no-fuse-experts",
         '--additional-config {"weight_nz_mode":0} --no-fuse-experts',
     ],
@@ -65,10 +69,18 @@ def test_weight_layout(checkpoint, alone, mode):
         assert together(server) == alone
 
 
+def test_from_a_warm_prefix_cache(checkpoint, alone):
+    with Server(checkpoint, "--threads", 1, "--enable-prompt-tokens-details") as server:
+        together(server)
+        replies = [server.complete(**request) for request in REQUESTS]
+    assert [reply["choices"] for reply in replies] == alone
+    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 64
+
+
 def test_in_a_crowd(checkpoint, alone):
-    """The other request takes 4000 steps, so it shares all of theirs."""
+    """The other request takes 4000 steps, so its 23 choices share all of theirs."""
     with Server(checkpoint, "--max-num-seqs", 32) as server:
-        crowd = server.stream("/v1/completions", prompt="Once", n=13, max_tokens=4000, ignore_eos=True)
+        crowd = server.stream("/v1/completions", prompt="Once", n=23, max_tokens=4000, ignore_eos=True)
         next(crowd)
         assert together(server) == alone
         crowd.close()
@@ -76,7 +88,7 @@ def test_in_a_crowd(checkpoint, alone):
 
 @pytest.mark.parametrize("chunk", [16, 2048])
 def test_after_preemption(checkpoint, alone, chunk):
-    flags = ["--max-model-len", 112, "--kv-cache-memory-bytes", 8 * PAGE_BYTES]
+    flags = ["--max-model-len", 112, "--kv-cache-memory-bytes", 8 * PAGE_BYTES[checkpoint.name]]
     with Server(checkpoint, *flags, "--max-num-batched-tokens", chunk) as server:
         assert server.call("/load")["total_pages"] == 8
         # Copies of a short request are admitted with one page each, and then outgrow the cache.

@@ -1,0 +1,100 @@
+"""Speculation changes no reply, and its drafts are as good as the checkpoint's draft layer makes them."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected, run
+
+MODEL = CHECKPOINTS / "pangu-w8a8"
+TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
+CONTEXT = 96
+FLAGS = ["--threads", 1, "--max-model-len", CONTEXT]
+# Eight pages of a W8A8 or float Pangu with its draft layer.
+SMALL_CACHE = ["--kv-cache-memory-bytes", 8 * 16 * 640]
+
+VARIANTS = [
+    {},
+    {"echo": True},
+    {"stop": [" the"]},
+    {"stop": ["."], "min_tokens": 20, "include_stop_str_in_output": True},
+    {"stop_token_ids": TEXTS[0][20:26], "min_tokens": 3},
+    {"repetition_penalty": 1.2, "presence_penalty": 0.5, "frequency_penalty": 0.5},
+    {"bad_words": ["the", "was very"], "logit_bias": {str(TEXTS[0][5]): 2}},
+    {"allowed_token_ids": TEXTS[0]},
+]
+SAMPLINGS = [{"temperature": 0}, {"temperature": 0.8, "top_k": 50, "top_p": 0.95, "seed": 7}]
+REQUESTS = [
+    {"prompt": text[: 5 + 7 * index], "max_tokens": 32, "logprobs": 3, "return_token_ids": True}
+    | variant
+    | sampling
+    for index, (text, variant) in enumerate(zip(TEXTS, VARIANTS, strict=True))
+    for sampling in SAMPLINGS
+] + [
+    {"prompt": (TEXTS[0] * 2)[: CONTEXT - left], "max_tokens": left, "ignore_eos": True, "temperature": 0}
+    for left in range(1, 6)
+]
+
+
+def drafting(method, tokens, **keys):
+    return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": tokens} | keys)]
+
+
+def together(server, requests):
+    with ThreadPoolExecutor(len(requests)) as pool:
+        replies = pool.map(lambda request: server.complete(**request), requests)
+        return [(reply["choices"], reply["usage"]) for reply in replies]
+
+
+def acceptance(server):
+    drafted = server.metrics()["spec_decode_num_draft_tokens_total"]
+    return server.metrics()["spec_decode_num_accepted_tokens_total"] / drafted
+
+
+@pytest.fixture(scope="module")
+def plain():
+    with Server(MODEL, *FLAGS, "--max-num-seqs", 1, "--no-enable-prefix-caching") as server:
+        return together(server, REQUESTS)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        drafting("pangu_ultra_moe_mtp", 1),
+        [*drafting("mtp", 3), "--enforce-eager"],
+        [*drafting("mtp", 3), "--max-num-batched-tokens", 9, "--max-num-seqs", 3],
+        [*drafting("deepseek_mtp", 16), "--max-num-seqs", 2],
+        drafting("mtp", 2) + SMALL_CACHE,
+        drafting("ngram", 4, prompt_lookup_min=1, prompt_lookup_max=3),
+    ],
+    ids=["one draft", "eager", "chunks", "most drafts", "small cache", "ngram"],
+)
+def test_replies_keep_their_bits(plain, flags):
+    with Server(MODEL, *FLAGS, *flags) as server:
+        assert together(server, REQUESTS) == plain
+        assert 0 < acceptance(server) < 1
+        server.wait_until_idle()
+
+
+@pytest.mark.parametrize("name", ["pangu-bf16", "pangu-w8a8"])
+@pytest.mark.parametrize("crowded", [False, True])
+def test_acceptance_is_near_the_references(name, crowded):
+    """The reference drafts at every position, and the server skips the one after an accepted draft.
+
+    Over some 270 drafts, three standard errors come to 0.06.
+    """
+    wanted = expected(name)
+    prompts = [text["ids"][:12] for text in wanted["texts"]]
+    flags = [*SMALL_CACHE, "--max-num-batched-tokens", 16] if crowded else []
+    with Server(CHECKPOINTS / name, *FLAGS, *drafting("mtp", 1), *flags) as server:
+        server.complete(prompt=prompts, max_tokens=64, temperature=0, ignore_eos=True)
+        assert (server.call("/load")["preemptions"] > 0) == crowded
+        assert acceptance(server) == pytest.approx(wanted["draft_agreement"], abs=0.06)
+
+
+def test_mtp_needs_a_draft_layer():
+    result = run(
+        "serve", CHECKPOINTS / "qwen3-moe-bf16", "--host", "127.0.0.1", "--port", 0, *drafting("mtp", 1)
+    )
+    assert result.returncode != 0
+    assert "no draft (MTP) layer" in result.stderr
