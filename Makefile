@@ -5,7 +5,8 @@
 #   CMAKE_ARGS     more arguments for CMake, such as -DMOESAIC_WERROR=ON
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
-#   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA
+#   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA,
+#                  CASES (some of qwen,mla,serving)
 #   gpu-check:     PREBUILT, to use the bundle that `make gpu-bundle` made, perhaps on another machine
 #   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 

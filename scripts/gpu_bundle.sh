@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds what gpu_check.sh runs into $BUILD/gpu-bundle, with every library but glibc and the driver. With a copy of
-# the checkout, that folder works on any x86-64 Linux whose glibc is no older than this one's.
+# Builds what gpu_check.sh runs into $BUILD/gpu-bundle.tar.gz, with every library but glibc and the driver. With a
+# copy of the checkout, it works on any x86-64 Linux whose glibc is no older than this one's.
 set -euo pipefail
 
 if ! command -v nvcc >/dev/null; then
@@ -10,12 +10,13 @@ fi
 scripts/packages.sh build test
 scripts/build.sh moesaic backend_cuda_test gpu_layers -- -DMOESAIC_TESTS=ON -DMOESAIC_CUDA=ON
 
-bundle=$BUILD/gpu-bundle
-rm -rf "$bundle"
-mkdir -p "$bundle/lib" "$bundle/bin"
+bundle=$(mktemp -d)
+trap 'rm -rf "$bundle"' EXIT
+mkdir "$bundle/lib" "$bundle/bin"
 for program in moesaic tests/backend_cuda_test gpu_layers; do
   strip -o "$bundle/bin/${program##*/}" "$BUILD/$program"
 done
 ldd "$bundle"/bin/* | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ { print $3 }' | sort -u |
   xargs cp --dereference --target-directory="$bundle/lib"
-echo "$bundle: $(du -sh "$bundle" | cut -f1)"
+tar -czf "$BUILD/gpu-bundle.tar.gz" -C "$bundle" bin lib
+du -h "$BUILD/gpu-bundle.tar.gz"

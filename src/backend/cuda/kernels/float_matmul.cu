@@ -5,6 +5,12 @@ namespace {
 
 constexpr int kSplitThreads = 128;
 
+// Truncated, so that it cannot overflow. An infinity is left for the last term, which meets only a weight's
+// first.
+__device__ float leading_part(float value) {
+  return fabsf(value) < INFINITY ? __uint_as_float(__float_as_uint(value) & 0xFFFF0000) : 0;
+}
+
 // A thread for each unit.
 __global__ void split_rows(const __grid_constant__ SplitArguments a) {
   const int row = static_cast<int>(blockIdx.x);
@@ -21,9 +27,15 @@ __global__ void split_rows(const __grid_constant__ SplitArguments a) {
 #pragma unroll
   for (int i = 0; i < kUnitInputs; ++i) x[i] = first + i < span.end ? from[i] : 0;
   for (int term = 0; term < a.terms; ++term) {
+    float parts[kUnitInputs];
+#pragma unroll
+    for (int i = 0; i < kUnitInputs; ++i) {
+      parts[i] = term == a.terms - 1 ? x[i] : leading_part(x[i]);
+      x[i] -= parts[i];
+    }
     a.output.row<uint4>(row)[(head * a.terms + term) * head_units + unit] = {
-        take_term<Bf16>(x[0], x[1]), take_term<Bf16>(x[2], x[3]), take_term<Bf16>(x[4], x[5]),
-        take_term<Bf16>(x[6], x[7])};
+        to_bf16_pair(parts[0], parts[1]), to_bf16_pair(parts[2], parts[3]), to_bf16_pair(parts[4], parts[5]),
+        to_bf16_pair(parts[6], parts[7])};
   }
 }
 
