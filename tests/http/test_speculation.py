@@ -1,6 +1,7 @@
 """Speculation changes no reply, and its drafts are as good as the checkpoint's draft layer makes them."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -90,6 +91,24 @@ def test_acceptance_is_near_the_references(name, crowded):
         server.complete(prompt=prompts, max_tokens=64, temperature=0, ignore_eos=True)
         assert (server.call("/load")["preemptions"] > 0) == crowded
         assert acceptance(server) == pytest.approx(wanted["draft_agreement"], abs=0.06)
+
+
+def test_later_drafts_follow_from_the_earlier_ones():
+    """Given the state of another position, the layer gets under half of its later drafts right."""
+    with Server(MODEL, *FLAGS, *drafting("mtp", 3)) as server:
+        server.complete(prompt=[text[:12] for text in TEXTS], max_tokens=64, temperature=0, ignore_eos=True)
+        counts = re.findall(r"^vllm:\w+_per_pos_total{.*} (\S+)$", server.metrics_page(), re.MULTILINE)
+    first, second, third = map(float, counts)
+    assert second / first > 0.6
+    assert third / second > 0.6
+
+
+def test_drafts_share_the_draws_of_a_sampled_reply():
+    """Of the draft layer's most likely tokens, 0.72 would be accepted."""
+    sampling = {"temperature": 0.6, "top_k": 50, "top_p": 0.95, "seed": 1, "n": 4}
+    with Server(MODEL, *FLAGS, *drafting("mtp", 1)) as server:
+        server.complete(prompt=[text[:12] for text in TEXTS], max_tokens=64, ignore_eos=True, **sampling)
+        assert acceptance(server) > 0.77
 
 
 def test_mtp_needs_a_draft_layer():
