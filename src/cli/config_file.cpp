@@ -1,5 +1,6 @@
 #include "cli/config_file.h"
 
+#include <strings.h>
 #include <yaml-cpp/yaml.h>
 
 #include <charconv>
@@ -109,8 +110,13 @@ YAML::Node load(const std::filesystem::path& path) {
   if (std::filesystem::file_size(path, unreadable) > kMaxFileBytes && !unreadable) {
     fail("{}: the file is over {} bytes", path.string(), kMaxFileBytes);
   }
+  const std::string text = read_file(path);
+  // yaml-cpp would read one long line, which a leading comment hides altogether.
+  if (text.find('\r') != text.npos && text.find('\n') == text.npos) {
+    fail("{}: the lines end in CR alone; save the file with LF or CRLF", path.string());
+  }
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(read_file(path));
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) fail("{}: there is more than one YAML document", path.string());
     if (documents.empty()) return {};
@@ -124,7 +130,8 @@ YAML::Node load(const std::filesystem::path& path) {
 }  // namespace
 
 std::vector<FlagUse> read_config_file(const FlagTable& table, const std::filesystem::path& path) {
-  if (path.extension() != ".yaml" && path.extension() != ".yml") {
+  const std::string extension = path.extension();
+  if (strcasecmp(extension.c_str(), ".yaml") != 0 && strcasecmp(extension.c_str(), ".yml") != 0) {
     fail("{}: the name must end in .yaml or .yml", path.string());
   }
   std::vector<FlagUse> uses;

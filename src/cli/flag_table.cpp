@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cli/dotted_keys.h"
+#include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -22,7 +23,7 @@ std::vector<FlagUse> uses_of(const Flag& flag, std::vector<FlagUse> uses) {
 }
 
 // Reduces the uses of one flag to the one that counts.
-FlagUse settle(std::vector<FlagUse> uses) {
+FlagUse settle(std::vector<FlagUse> uses, std::vector<std::string>& warnings) {
   FlagUse last = uses.back();
   if (last.flag->form == Flag::Form::Repeated) {
     last.values.clear();
@@ -32,10 +33,12 @@ FlagUse settle(std::vector<FlagUse> uses) {
   }
   const auto whole = std::erase_if(uses, [](const FlagUse& use) { return use.dotted_key.empty(); });
   if (uses.empty()) {
-    if (whole > 1) log::warning("{} is given {} times; the last one counts", last.label, whole);
+    if (whole > 1)
+      warnings.push_back(fmt::format("{} is given {} times; the last one counts", last.label, whole));
     return last;
   }
-  if (whole > 0) log::warning("{}: its dotted keys replace the whole value that is also given", last.label);
+  if (whole > 0)
+    warnings.push_back(last.label + ": its dotted keys replace the whole value that is also given");
   std::vector<DottedKey> keys;
   for (const FlagUse& use : uses) keys.push_back({use.dotted_key, use.values.front()});
   last.values = {merge_dotted_keys(keys)};
@@ -102,6 +105,7 @@ FlagUse FlagTable::find(std::string_view name) const {
 
 void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file) const {
   std::vector<std::string> faults;
+  std::vector<std::string> warnings;  // held back, like the next, so that a refusal stands alone
   std::vector<FlagUse> without_effect;
   for (const FlagGroup& group : groups_) {
     for (const Flag& flag : group.flags) {
@@ -109,7 +113,7 @@ void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagU
       if (uses.empty()) uses = uses_of(flag, from_file);
       if (uses.empty()) continue;
       try {
-        for (const std::string& value : settle(uses).values) flag.apply(value);
+        for (const std::string& value : settle(uses, warnings).values) flag.apply(value);
       } catch (const Error& fault) {
         faults.push_back(fmt::format("{}: {}", uses.back().label, fault.what()));
       }
@@ -120,6 +124,7 @@ void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagU
   for (const FlagGroup& group : groups_) {
     if (group.finish) group.finish();
   }
+  for (const std::string& warning : warnings) log::warning("{}", printable(warning));
   for (const FlagUse& use : without_effect) report_no_effect(use.label, use.flag->help);
 }
 

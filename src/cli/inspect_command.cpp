@@ -6,6 +6,7 @@
 #include "cli/preflight_text.h"
 #include "core/error.h"
 #include "engine/preflight.h"
+#include "server/front_end.h"
 
 namespace moesaic {
 namespace {
@@ -23,8 +24,8 @@ std::vector<std::string> find_text_faults(const std::filesystem::path& folder,
 
 Preflight inspect(const std::filesystem::path& folder, const ServeSettings& settings) {
   // A large vocabulary takes about as long to read as a large model's headers.
-  auto text_faults =
-      std::async(std::launch::async, find_text_faults, folder, settings.source.chat_template());
+  auto text_faults = std::async(std::launch::async, find_text_faults,
+                                settings.source.tokenizer_folder(folder), settings.source.chat_template());
   Preflight preflight = run_preflight(folder, settings.engine_options);
   if (preflight.forecast) Faults(preflight.faults).attempt([&] { settings.check_sharding(folder); });
   for (std::string& fault : text_faults.get()) preflight.faults.push_back(std::move(fault));
@@ -41,8 +42,10 @@ std::vector<FlagGroup> InspectCommand::flags() {
 
 void InspectCommand::run() {
   settings_.parallel.report();
+  settings_.source.forbid_downloads();
   Preflight preflight;
-  Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.local_folder(), settings_); });
+  Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.folder(), settings_); });
+  Faults(preflight.faults).attempt([&] { check_server_options(settings_.server_options); });
   fmt::print("{}\n", json_ ? to_json(preflight) : to_text(preflight));
   std::fflush(stdout);  // so that the verdict comes last where both streams go to one file
   if (const std::size_t count = preflight.faults.size(); count > 0) {

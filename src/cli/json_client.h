@@ -1,8 +1,9 @@
 #pragma once
 
 #include <chrono>
-#include <memory>
 #include <string>
+
+#include "checkpoint/hub/curl_handle.h"
 
 namespace moesaic {
 
@@ -22,8 +23,7 @@ class JsonClient {
   Reply exchange(const std::string& url, const std::string& body = {});
 
  private:
-  struct Connection;
-  std::shared_ptr<Connection> connection_;
+  hub::CurlHandle curl_;
 };
 
 }  // namespace moesaic

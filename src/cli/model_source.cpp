@@ -1,8 +1,6 @@
 #include "cli/model_source.h"
 
-#include "checkpoint/hub/cache.h"
-#include "checkpoint/hub/hub.h"
-#include "checkpoint/hub/names.h"
+#include "cli/flag_values.h"
 #include "core/error.h"
 #include "core/files.h"
 
@@ -18,13 +16,21 @@ std::string read_chat_template(const std::string& file_or_source) {
 
 FlagGroup ModelSource::location_flags() {
   using Text = const std::string&;
-  return {"Model",
-          {
-              {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder or a Hugging Face id",
-               [this](Text text) { name_ = text; }},
-              {"--revision", "NAME", "Branch, tag or commit of a Hugging Face id (default: main)",
-               [this](Text text) { revision_ = text; }},
-          }};
+  return {
+      "Model",
+      {
+          {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder, or an id on the hub",
+           [this](Text text) { name_ = text; }},
+          {"--revision", "NAME", "Branch, tag or commit of that id (default: main; on ModelScope, master)",
+           [this](Text text) { hub_.revision = parse_optional(text); }},
+          {"--download-dir", "PATH", "The hub's cache (default: the standard one)",
+           [this](Text text) { hub_.cache = parse_optional(text); }},
+          {"--hf-token", "TOKEN", "For Hugging Face (default: HF_TOKEN, or the saved one)",
+           [this](Text text) {
+             // In vLLM, true asks for the saved token.
+             if (text != "true" && text != "True") hub_.huggingface_token = parse_optional(text);
+           }},
+      }};
 }
 
 std::vector<FlagGroup> ModelSource::flags() {
@@ -34,7 +40,9 @@ std::vector<FlagGroup> ModelSource::flags() {
       {
           {"--tokenizer", "PATH_OR_ID",
            "Where the tokenizer and its chat template come from (default: MODEL)",
-           [this](Text text) { tokenizer_ = text; }},
+           [this](Text text) { tokenizer_ = parse_optional(text); }},
+          {"--tokenizer-revision", "NAME", "Branch, tag or commit of that id",
+           [this](Text text) { tokenizer_revision_ = parse_optional(text); }},
           {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the tokenizer's",
            [this](Text text) { chat_template_ = read_chat_template(text); }},
       }};
@@ -46,29 +54,26 @@ std::vector<FlagGroup> ModelSource::flags() {
 }
 
 const std::string& ModelSource::name() const {
-  if (name_.empty()) fail("MODEL is required: a checkpoint folder or a Hugging Face id");
+  if (name_.empty()) fail("MODEL is required: a checkpoint folder, or an id on the hub");
   return name_;
 }
 
-std::filesystem::path ModelSource::local_folder() const {
-  if (std::filesystem::exists(name())) return name_;
-  if (!hub::is_model_id(name_)) fail("{}: no such folder", name_);
-  const std::filesystem::path cache = hub::settings_from_environment().cache;
-  if (hub::is_revision(revision_)) {
-    if (auto snapshot = hub::ModelCache(cache, name_).complete_snapshot(revision_))
-      return std::move(*snapshot);
+std::filesystem::path ModelSource::folder() const { return resolve_model(name(), hub_); }
+
+std::filesystem::path ModelSource::tokenizer_folder(const std::filesystem::path& folder) const {
+  if (!tokenizer_revision_ && tokenizer_.value_or(name_) == name_) return folder;
+  HubOptions options = hub_;
+  options.revision = tokenizer_revision_;
+  options.contents = hub::Contents::Tokenizer;
+  try {
+    return resolve_model(tokenizer_.value_or(name_), options);
+  } catch (const Error& fault) {
+    fail("--tokenizer: {}", fault.what());
   }
-  fail(
-      "{} is not a folder here, and {} has no complete copy of its revision {}; `moesaic download` fetches "
-      "it",
-      name_, cache.string(), revision_);
 }
 
-std::filesystem::path ModelSource::folder() const { return resolve_model(name(), revision_); }
-
 ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options) const {
-  return ServedModel(folder, tokenizer_ ? resolve_model(*tokenizer_, "main") : folder, options,
-                     chat_template_);
+  return ServedModel(folder, tokenizer_folder(folder), options, chat_template_);
 }
 
 }  // namespace moesaic

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/hub/hub.h"
 #include "cli/command.h"
 #include "server/served_model.h"
 
@@ -18,17 +19,19 @@ class ModelSource {
   // MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
   const std::optional<std::string>& chat_template() const { return chat_template_; }
-  // Never uses the network: throws an Error for a Hugging Face id that is not whole in the cache.
-  std::filesystem::path local_folder() const;
-  // Downloads the checkpoint if need be.
+
+  // What follows downloads what the hub's cache lacks. After this it throws an Error instead.
+  void forbid_downloads() { hub_.may_download = false; }
   std::filesystem::path folder() const;
-  // `folder` is the checkpoint's. Downloads another tokenizer if need be.
+  // In these, `folder` is the checkpoint's.
+  std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
   ServedModel load(const std::filesystem::path& folder, const EngineOptions& options) const;
 
  private:
   std::string name_;
-  std::string revision_ = "main";
+  HubOptions hub_;
   std::optional<std::string> tokenizer_;
+  std::optional<std::string> tokenizer_revision_;
   std::optional<std::string> chat_template_;
 };
 

@@ -1,5 +1,9 @@
 """Flags, and the one line that a failed start-up prints."""
 
+import os
+import re
+from pathlib import Path
+
 import pytest
 from moesaic_server import CHECKPOINTS, HOST, Server, run
 
@@ -67,7 +71,7 @@ def test_a_missing_model_is_named_on_one_line(tmp_path):
 
 
 def test_a_busy_port_is_reported_before_the_model_is_read(server, tmp_path):
-    assert f"--port {server.port}" in serve_refusal(tmp_path, "--port", server.port)
+    assert f"--port {server.port}" in refusal("serve", tmp_path, "--host", HOST, "--port", server.port)
 
 
 def test_an_unknown_architecture_is_reported_before_other_faults(edited_checkpoint):
@@ -107,9 +111,30 @@ def test_the_last_list_wins_and_values_keep_their_underscores():
 def test_flags_without_effect_say_so():
     config = ' {"weight_nz_mode": 1,\n"enable_cpu_binding": true}'
     with Server(MODEL, "--trust-remote-code", "--additional-config", config) as server:
-        first, second = (line for line in server.log().splitlines() if "no effect" in line)
-    assert "--trust-remote-code" in first
-    assert "enable_cpu_binding" in second
+        lines = [line for line in server.log().splitlines() if "no effect" in line]
+    for name, count in {"--trust-remote-code": 1, "enable_cpu_binding": 1, "weight_nz_mode": 0}.items():
+        assert sum(name in line for line in lines) == count
+
+
+def test_variables_for_an_npu_host_are_reported_and_do_not_throttle_the_engine(server):
+    variables = {"OMP_NUM_THREADS": "1", "OMP_PROC_BIND": "true", "HCCL_BUFFSIZE": "200", "VLLM_USE_V1": "1"}
+    with Server(MODEL, env=variables | {"VLLM_ASCEND_ENABLE_NZ": "0"}) as calmed:
+        log = calmed.log()
+        tasks = list(Path(f"/proc/{calmed.process.pid}/task").iterdir())
+        assert all(os.sched_getaffinity(int(task.name)) == os.sched_getaffinity(0) for task in tasks)
+    (line,) = (line for line in log.splitlines() if "no effect" in line)
+    assert all(name in line for name in variables)
+    assert "VLLM_ASCEND_ENABLE_NZ" not in line
+    threads = re.compile(r"(\d+) threads?")
+    assert threads.search(log)[1] == threads.search(server.log())[1]
+
+
+def test_the_tokenizer_and_its_template_may_come_from_another_folder(edited_checkpoint):
+    other = edited_checkpoint(tokenizer_config={"chat_template": "Other {{ messages[0].content }}"})
+    (other / "model.safetensors").unlink()
+    with Server(MODEL, "--tokenizer", other) as server:
+        tokens = server.call("/tokenize", {"messages": [{"role": "user", "content": "words"}]})["tokens"]
+        assert server.call("/detokenize", {"tokens": tokens})["prompt"] == "Other words"
 
 
 @pytest.mark.parametrize(("command", "own_flag"), [("serve", "--served-model-name"), ("chat", "--system")])

@@ -1,4 +1,4 @@
-"""A Hugging Face hub on 127.0.0.1 with one model, which can be told to misbehave."""
+"""A Hugging Face or ModelScope hub on 127.0.0.1 with one model, which can be told to misbehave."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 MODEL = "example/tiny-moe"
 CHECKPOINT = Path(__file__).parents[1] / "checkpoints" / "qwen3-moe-bf16"
@@ -43,6 +43,7 @@ class Request:
     path: str
     range: str | None
     authorization: str | None
+    cookie: str | None
 
 
 Fault = Callable[[Reply], Reply]
@@ -73,7 +74,9 @@ class Handler(BaseHTTPRequestHandler):
     server: Server
 
     def do_GET(self) -> None:
-        request = Request(self.path, self.headers["Range"], self.headers["Authorization"])
+        request = Request(
+            self.path, self.headers["Range"], self.headers["Authorization"], self.headers["Cookie"]
+        )
         self.server.requests.append(request)
         reply = self.server.answer(request)
         self.send_response(reply.status)
@@ -156,3 +159,42 @@ class MockHub:
             span = f"bytes {start}-{len(content) - 1}/{len(content)}"
             reply = Reply(206, content[start:], {"Content-Range": span})
         return self.faults[name].pop(0)(reply) if self.faults[name] else reply
+
+
+class MockModelScope(MockHub):
+    """The two routes that the modelscope client downloads by."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.revisions = {"master"}
+
+    def fetched(self) -> list[str]:
+        return [
+            name for r in self.api.requests for name in parse_qs(urlsplit(r.path).query).get("FilePath", [])
+        ]
+
+    def _answer_api(self, request: Request) -> Reply:
+        if self.refusal:
+            return self.refusal
+        url = urlsplit(request.path)
+        query = {key: values[0] for key, values in parse_qs(url.query).items()}
+        repository = f"/api/v1/models/{MODEL}/repo"
+        if query.get("Revision") in self.revisions and url.path == f"{repository}/files":
+            entries = [{"Type": "tree", "Path": "onnx", "Sha256": "", "Size": 0}]
+            entries += [self._entry(name, content) for name, content in self.files.items()]
+            return Reply(body=json.dumps({"Code": 200, "Data": {"Files": entries}}).encode())
+        if query.get("Revision") in self.revisions and url.path == repository:
+            name = query["FilePath"]
+            if is_large(name):
+                return Reply(302, b"Found.", {"Location": f"{self.storage.url}/{quote(name)}"})
+            return self._content(name, request)
+        return Reply(404)
+
+    def _entry(self, name: str, content: bytes) -> dict[str, object]:
+        entry = {
+            "Type": "blob",
+            "Path": name,
+            "Size": len(content),
+            "Sha256": hashlib.sha256(content).hexdigest(),
+        }
+        return entry | self.listed_as.get(name, {})

@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from hub_user import User
-from mock_hub import WEIGHTS, MockHub, Reply
+from hub_user import BINARY, User
+from mock_hub import CHECKPOINT, MODEL, WEIGHTS, MockHub, Reply
 
 
 def cut_after(count):
@@ -118,3 +118,16 @@ def test_a_log_gets_plain_lines(user, hub):
     user.download()
     assert len([line for line in user.log.splitlines() if WEIGHTS in line and "% of" in line]) == 1
     assert "\x1b" not in user.log
+
+
+def test_flags_override_the_token_and_the_cache(user, hub):
+    folder = user.download(MODEL, "--hf-token", "from-flag", "--download-dir", "here", HF_TOKEN="from-env")
+    assert folder.is_relative_to(user.home / "here")
+    assert {request.authorization for request in hub.api.requests} == {"Bearer from-flag"}
+
+
+def test_a_tokenizer_is_fetched_without_weights(user, hub):
+    command = [BINARY, "chat", CHECKPOINT, "--tokenizer", MODEL]
+    subprocess.run(command, env=user.environment, input=b"", capture_output=True, check=True)
+    assert set(hub.fetched()) == {"config.json", "tokenizer.json", "tokenizer_config.json"}
+    assert "no complete copy" in user.refusal(HF_HUB_OFFLINE="1")

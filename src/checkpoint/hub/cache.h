@@ -3,8 +3,9 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/download.h"
 
 namespace moesaic::hub {
 
@@ -19,19 +20,11 @@ class ModelCache {
   ModelCache(const std::filesystem::path& root, const std::string& model);
 
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
-  std::filesystem::path blob(const RemoteFile& file) const { return folder_ / "blobs" / file.hash; }
-  std::filesystem::path partial_blob(const RemoteFile& file) const { return blob(file) += ".incomplete"; }
-  std::filesystem::path lock_file(const RemoteFile& file) const { return locks_ / (file.hash + ".lock"); }
+  // The snapshot last recorded for `revision`, if it is complete.
+  std::optional<std::filesystem::path> complete_snapshot(const std::string& revision,
+                                                         Contents contents) const;
 
-  bool has_blob(const RemoteFile& file) const;
-  bool has_link(const std::string& commit, const RemoteFile& file) const;
-
-  // The snapshot last recorded for `revision`, if it has a config, a tokenizer and all of its weights. Other
-  // clients fetch single files, so a snapshot's existence says little.
-  std::optional<std::filesystem::path> complete_snapshot(const std::string& revision) const;
-
-  void create_folders(const std::string& commit) const;
-  void link(const std::string& commit, const RemoteFile& file) const;
+  std::vector<Download> missing_files(const Listing& listing) const;
   void record(const std::string& revision, const std::string& commit) const;
 
  private:

@@ -3,10 +3,10 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <string>
 #include <string_view>
 
+#include "checkpoint/hub/curl_handle.h"
 #include "checkpoint/hub/settings.h"
 
 namespace moesaic::hub {
@@ -37,7 +37,7 @@ class Client {
 
  private:
   Settings settings_;
-  std::unique_ptr<void, void (*)(void*)> curl_;
+  CurlHandle curl_;
 };
 
 // Percent-encodes one segment of a URL's path.

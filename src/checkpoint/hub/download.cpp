@@ -6,6 +6,7 @@
 
 #include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/digest.h"
+#include "checkpoint/hub/snapshot.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/progress.h"
@@ -33,27 +34,25 @@ std::uint64_t bytes_in(const fs::path& folder) {
 }
 
 // Waits for as long as the lock's holder is seen to download.
-void wait_for_lock(AppendFile& lock, const ModelCache& cache, const RemoteFile& file) {
+void wait_for_lock(AppendFile& lock, const Download& item) {
   if (lock.try_lock()) return;
-  log::info("Waiting for another process that is downloading {}", file.name);
+  log::info("Waiting for another process that is downloading {}", item.file.name);
   std::uint64_t seen = 0;
   Clock::time_point deadline = Clock::now() + kLockPatience;
   while (!lock.try_lock()) {
-    const std::uint64_t held = bytes_in(cache.blob(file).parent_path());
+    const std::uint64_t held = bytes_in(item.partial.parent_path());
     if (std::exchange(seen, held) != held) deadline = Clock::now() + kLockPatience;
     if (Clock::now() > deadline) {
-      fail("another process holds {} but has downloaded nothing for {} minutes",
-           cache.lock_file(file).string(), kLockPatience.count());
+      fail("another process holds {} but has downloaded nothing for {} minutes", item.lock.string(),
+           kLockPatience.count());
     }
     std::this_thread::sleep_for(kLockPollInterval);
   }
 }
 
 // Brings `partial` to the file's full size.
-void receive(Client& client, const Listing& listing, const RemoteFile& file, AppendFile& partial,
+void receive(Client& client, const std::string& subject, const RemoteFile& file, AppendFile& partial,
              Progress& progress) {
-  const std::string subject = listing.model + "/" + file.name;
-  const std::string path = fmt::format("/{}/resolve/{}/{}", listing.model, listing.commit, escape(file.name));
   const auto store = [&](std::uint64_t position, std::string_view bytes) {
     const std::uint64_t end = position + bytes.size();
     if (end > file.size) fail("{}: the hub sends more than the {} bytes that it lists", subject, file.size);
@@ -65,7 +64,7 @@ void receive(Client& client, const Listing& listing, const RemoteFile& file, App
   std::uint64_t furthest = partial.size();
   int failures = 0;
   while (partial.size() < file.size) {
-    const Reply reply = client.get(path, partial.size(), client.settings().download_timeout, store);
+    const Reply reply = client.get(file.url_path, partial.size(), client.settings().download_timeout, store);
     if (partial.size() == file.size) break;
     if (reply.status >= 400 && !reply.hub_is_busy()) {
       throw Error(explain_failure(reply, subject, client.settings()));
@@ -81,13 +80,12 @@ void receive(Client& client, const Listing& listing, const RemoteFile& file, App
   }
 }
 
-void download_blob(Client& client, const ModelCache& cache, const Listing& listing, const RemoteFile& file,
-                   Progress& progress) {
-  const fs::path path = cache.partial_blob(file);
-  AppendFile partial(path);
+void fetch_whole(Client& client, const std::string& model, const Download& item, Progress& progress) {
+  const std::string subject = model + "/" + item.file.name;
+  AppendFile partial(item.partial);
   const auto complete_and_check = [&] {
-    receive(client, listing, file, partial, progress);
-    return file_has_hash(path, file.hash);
+    receive(client, subject, item.file, partial, progress);
+    return file_has_hash(item.partial, item.file.hash);
   };
   const bool resumed = partial.size() > 0;
   bool intact = complete_and_check();
@@ -96,51 +94,57 @@ void download_blob(Client& client, const ModelCache& cache, const Listing& listi
     intact = complete_and_check();
   }
   if (!intact) {
-    fs::remove(path);
-    fail("{}/{} arrived damaged: its hash is not {}", listing.model, file.name, file.hash);
+    fs::remove(item.partial);
+    fail("{} arrived damaged: its hash is not {}", subject, item.file.hash);
   }
   partial.flush_to_disk();
-  fs::rename(path, cache.blob(file));
+  fs::rename(item.partial, item.whole);
 }
 
-std::uint64_t bytes_to_download(const ModelCache& cache, const std::vector<RemoteFile>& files) {
-  std::uint64_t total = 0;
-  for (const RemoteFile& file : files) {
-    if (!cache.has_blob(file))
-      total += file.size - std::min(file.size, size_or_zero(cache.partial_blob(file)));
+void create_folders(const Download& item) {
+  for (const fs::path& path : {item.whole, item.link.value_or(item.whole), item.partial, item.lock}) {
+    fs::create_directories(path.parent_path());
   }
-  return total;
+}
+
+std::uint64_t bytes_to_fetch(const Download& item) {
+  const std::uint64_t size = item.file.size;
+  return has_size(item.whole, size) ? 0 : size - std::min(size, size_or_zero(item.partial));
 }
 
 }  // namespace
 
-void download_missing_files(Client& client, const ModelCache& cache, const Listing& listing) {
-  std::vector<RemoteFile> missing = listing.files;
-  std::erase_if(missing, [&](const RemoteFile& file) { return cache.has_link(listing.commit, file); });
-  if (missing.empty()) return;
-
-  cache.create_folders(listing.commit);
+void download(Client& client, const std::string& model, const std::vector<Download>& downloads) {
+  if (downloads.empty()) return;
+  std::uint64_t needed = 0;
+  for (const Download& item : downloads) {
+    create_folders(item);
+    needed += bytes_to_fetch(item);
+  }
   const Settings& settings = client.settings();
-  const std::uint64_t needed = bytes_to_download(cache, missing);
-  const std::uint64_t available = fs::space(cache.snapshot(listing.commit)).available;
+  const std::uint64_t available = fs::space(downloads.front().partial.parent_path()).available;
   if (needed > available) {
-    fail("{} needs {} more on the disk of {}, which has {} free; HF_HOME moves the cache", listing.model,
-         format_file_size(needed), settings.cache.string(), format_file_size(available));
+    fail("{} needs {} more on the disk of {}, which has {} free; {} moves the cache", model,
+         format_file_size(needed), settings.cache.string(), format_file_size(available),
+         settings.cache_variable());
   }
   if (needed > 0)
-    log::info("Downloading {} ({}) to {}", listing.model, format_file_size(needed), settings.cache.string());
+    log::info("Downloading {} ({}) to {}", model, format_file_size(needed), settings.cache.string());
 
   int number = 0;
-  for (const RemoteFile& file : missing) {
+  for (const Download& item : downloads) {
     ++number;
-    AppendFile lock(cache.lock_file(file));
-    wait_for_lock(lock, cache, file);
-    if (!cache.has_blob(file)) {
-      Progress progress(fmt::format("{}/{} {}", number, missing.size(), file.name), file.size,
+    AppendFile lock(item.lock);
+    wait_for_lock(lock, item);
+    if (!has_size(item.whole, item.file.size)) {
+      Progress progress(fmt::format("{}/{} {}", number, downloads.size(), item.file.name), item.file.size,
                         settings.show_progress);
-      download_blob(client, cache, listing, file, progress);
+      fetch_whole(client, model, item, progress);
     }
-    if (!cache.has_link(listing.commit, file)) cache.link(listing.commit, file);
+    if (item.link && !has_size(*item.link, item.file.size)) {
+      fs::remove(*item.link);
+      fs::create_symlink(item.whole.lexically_relative(item.link->parent_path()), *item.link);
+    }
   }
 }
 

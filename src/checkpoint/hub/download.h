@@ -1,12 +1,25 @@
 #pragma once
 
-#include "checkpoint/hub/cache.h"
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "checkpoint/hub/client.h"
 #include "checkpoint/hub/listing.h"
 
 namespace moesaic::hub {
 
-// Completes the listing's snapshot. A failure leaves what has arrived in place, for the next run to resume.
-void download_missing_files(Client& client, const ModelCache& cache, const Listing& listing);
+// A file to fetch, and its places in a cache.
+struct Download {
+  RemoteFile file;
+  std::filesystem::path lock;                 // under flock() while the others are written
+  std::filesystem::path partial;              // its bytes while they arrive
+  std::filesystem::path whole;                // their name once size and hash are right
+  std::optional<std::filesystem::path> link;  // a symbolic link to make to `whole`
+};
+
+// Fetches the files in order. A failure leaves what has arrived in place, for the next run to resume.
+void download(Client& client, const std::string& model, const std::vector<Download>& downloads);
 
 }  // namespace moesaic::hub

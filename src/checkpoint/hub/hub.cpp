@@ -4,7 +4,7 @@
 #include "checkpoint/hub/client.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/listing.h"
-#include "checkpoint/hub/names.h"
+#include "checkpoint/hub/modelscope_cache.h"
 #include "checkpoint/hub/settings.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -14,39 +14,72 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path snapshot_of(const std::string& model, const std::string& revision) {
-  const hub::Settings settings = hub::settings_from_environment();
-  const hub::ModelCache cache(settings.cache, model);
-  if (settings.offline) {
-    if (const auto snapshot = cache.complete_snapshot(revision)) return *snapshot;
-    fail("{} is not a folder here, {} has no complete copy of its revision {}, and HF_HUB_OFFLINE is set",
-         model, settings.cache.string(), revision);
-  }
-
+fs::path from_huggingface(const hub::Settings& settings, const hub::Wanted& wanted) {
+  const hub::ModelCache cache(settings.cache, wanted.model);
   hub::Client client(settings);
   hub::Listing listing;
   try {
-    listing = hub::fetch_listing(client, model, revision);
+    listing = hub::fetch_listing(client, wanted);
   } catch (const Error& fault) {
-    const auto snapshot = cache.complete_snapshot(revision);
+    const auto snapshot = cache.complete_snapshot(wanted.revision, wanted.contents);
     if (!snapshot) throw;
     log::warning("Using the cached copy, which may be out of date: {}", fault.what());
     return *snapshot;
   }
-  hub::download_missing_files(client, cache, listing);
-  // Only now, so that an update that breaks off leaves the earlier snapshot in use.
-  cache.record(revision, listing.commit);
+  hub::download(client, wanted.model, cache.missing_files(listing));
+  // Only now, so that an update that breaks off leaves the earlier snapshot in use, as does one without
+  // weights.
+  if (wanted.contents == hub::Contents::Model ||
+      !cache.complete_snapshot(wanted.revision, hub::Contents::Model)) {
+    cache.record(wanted.revision, listing.commit);
+  }
   return cache.snapshot(listing.commit);
+}
+
+// A copy is never updated: its files are replaced in place, so an update that broke off would spoil it.
+fs::path from_modelscope(const hub::Settings& settings, const hub::Wanted& wanted) {
+  const hub::ModelScopeCache cache(settings.cache, wanted.model, wanted.revision);
+  if (const auto folder = cache.complete_folder(wanted.contents)) return *folder;
+  hub::Client client(settings);
+  hub::download(client, wanted.model, cache.make_way_for(hub::fetch_listing(client, wanted)));
+  return cache.folder();
+}
+
+std::optional<fs::path> find_cached(const hub::Settings& settings, const hub::Wanted& wanted) {
+  if (settings.hub == hub::Hub::ModelScope) {
+    return hub::ModelScopeCache(settings.cache, wanted.model, wanted.revision)
+        .complete_folder(wanted.contents);
+  }
+  return hub::ModelCache(settings.cache, wanted.model).complete_snapshot(wanted.revision, wanted.contents);
+}
+
+fs::path resolve_id(const std::string& model, const HubOptions& options) {
+  hub::Settings settings = hub::settings_from_environment();
+  const bool modelscope = settings.hub == hub::Hub::ModelScope;
+  if (options.cache) settings.cache = fs::absolute(*options.cache);
+  if (options.huggingface_token && !modelscope)
+    settings.token = hub::without_spaces(*options.huggingface_token);
+
+  const hub::Wanted wanted{model, options.revision.value_or(modelscope ? hub::kModelScopeBranch : "main"),
+                           options.contents};
+  if (!hub::is_revision(wanted.revision))
+    fail("'{}' is not the name of a branch, tag or commit", wanted.revision);
+  if (options.may_download && !settings.offline) {
+    return modelscope ? from_modelscope(settings, wanted) : from_huggingface(settings, wanted);
+  }
+  if (const auto folder = find_cached(settings, wanted)) return *folder;
+  fail("{} is not a folder here, and {} has no complete copy of its revision {}; {}", model,
+       settings.cache.string(), wanted.revision,
+       options.may_download ? "HF_HUB_OFFLINE is set" : "`moesaic download` fetches it");
 }
 
 }  // namespace
 
-fs::path resolve_model(const std::string& model, const std::string& revision) {
+fs::path resolve_model(const std::string& model, const HubOptions& options) {
   try {
     if (fs::exists(model)) return model;
     if (!hub::is_model_id(model)) fail("{}: no such folder", model);
-    if (!hub::is_revision(revision)) fail("'{}' is not the name of a branch, tag or commit", revision);
-    return snapshot_of(model, revision);
+    return resolve_id(model, options);
   } catch (const fs::filesystem_error& fault) {
     fail("{}: {}", fault.path1().string(), fault.code().message());
   }

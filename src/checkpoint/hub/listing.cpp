@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/hub/names.h"
 #include "core/error.h"
 #include "core/json.h"
 
@@ -13,6 +12,7 @@ namespace {
 constexpr int kAttempts = 3;
 constexpr int kMaxPages = 100;  // of 1000 entries each
 constexpr std::size_t kMaxPageBytes = std::size_t{64} << 20;
+constexpr std::size_t kModelScopeEntries = 3000;  // at which it silently cuts a listing off
 
 struct Page {
   SortedJson content;
@@ -49,7 +49,17 @@ std::string gated(const std::string& subject) {
                      subject);
 }
 
-RemoteFile parse_file(const SortedJson& entry, const std::string& model) {
+std::string subject_of(const Wanted& wanted) {
+  const bool usual = wanted.revision == "main" || wanted.revision == "master";
+  return usual ? wanted.model : fmt::format("{} at revision {}", wanted.model, wanted.revision);
+}
+
+void check_hash(const RemoteFile& file, std::size_t digits, const std::string& model) {
+  if (!is_hash(file.hash, digits)) fail("{}: the hub lists {} with a malformed hash", model, file.name);
+}
+
+RemoteFile parse_huggingface_file(const SortedJson& entry, const std::string& model,
+                                  const std::string& commit) {
   const bool large = entry.contains("lfs");
   const SortedJson& stored = large ? entry.at("lfs") : entry;
   RemoteFile file{.name = entry.at("path").get<std::string>(),
@@ -57,54 +67,95 @@ RemoteFile parse_file(const SortedJson& entry, const std::string& model) {
                   .hash = stored.at("oid").get<std::string>()};
   // The hub lists a gated model to anyone, but with its hashes starred out.
   if (file.hash.starts_with('*')) throw Error(gated(model));
-  if (!is_hash(file.hash, large ? kSha256Digits : kSha1Digits)) {
-    fail("{}: the hub lists {} with a malformed hash", model, file.name);
-  }
+  check_hash(file, large ? kSha256Digits : kSha1Digits, model);
+  file.url_path = fmt::format("/{}/resolve/{}/{}", model, commit, escape(file.name));
   return file;
 }
 
-std::string fetch_commit(Client& client, const std::string& model, const std::string& revision) {
-  const std::string subject = revision == "main" ? model : fmt::format("{} at revision {}", model, revision);
+std::string fetch_commit(Client& client, const Wanted& wanted) {
   const Page page =
-      fetch_page(client, fmt::format("/api/models/{}/revision/{}", model, escape(revision)), subject);
+      fetch_page(client, fmt::format("/api/models/{}/revision/{}", wanted.model, escape(wanted.revision)),
+                 subject_of(wanted));
   auto commit = page.content.at("sha").get<std::string>();
-  if (!is_hash(commit, kSha1Digits)) fail("{}: the hub names a malformed commit", model);
+  if (!is_hash(commit, kSha1Digits)) fail("{}: the hub names a malformed commit", wanted.model);
   return commit;
 }
 
-std::vector<RemoteFile> fetch_files(Client& client, const std::string& model, const std::string& commit) {
-  std::vector<RemoteFile> files;
+Listing list_huggingface(Client& client, const Wanted& wanted) {
+  const std::string& model = wanted.model;
+  Listing listing{.commit = fetch_commit(client, wanted)};
   std::string query;
   for (int pages = 0; pages < kMaxPages; ++pages) {
     const Page page =
-        fetch_page(client, fmt::format("/api/models/{}/tree/{}{}", model, commit, query), model);
+        fetch_page(client, fmt::format("/api/models/{}/tree/{}{}", model, listing.commit, query), model);
     for (const SortedJson& entry : page.content) {
-      if (entry.at("type") == "file" && is_needed_file(entry.at("path").get<std::string>())) {
-        files.push_back(parse_file(entry, model));
+      if (entry.at("type") == "file" &&
+          is_needed_file(entry.at("path").get<std::string>(), wanted.contents)) {
+        listing.files.push_back(parse_huggingface_file(entry, model, listing.commit));
       }
     }
     query = page.next_query;
-    if (query.empty()) return files;
+    if (query.empty()) return listing;
   }
   fail("{}: the hub's listing does not end after {} pages", model, kMaxPages);
 }
 
+Listing list_modelscope(Client& client, const Wanted& wanted) {
+  const std::string repository = fmt::format("/api/v1/models/{}/repo", wanted.model);
+  const std::string revision = "Revision=" + escape(wanted.revision);
+  const SortedJson reply =
+      fetch_page(client, fmt::format("{}/files?{}&Recursive=False", repository, revision), subject_of(wanted))
+          .content;
+  // It may refuse with HTTP 200.
+  if (reply.at("Code") != 200) {
+    fail("{} refuses {}: {:.200}", client.settings().endpoint, subject_of(wanted),
+         reply.value("Message", ""));
+  }
+  const SortedJson& entries = reply.at("Data").at("Files");
+  if (entries.size() >= kModelScopeEntries) fail("{} has more files than ModelScope lists", wanted.model);
+
+  Listing listing;
+  for (const SortedJson& entry : entries) {
+    const auto name = entry.at("Path").get<std::string>();
+    if (entry.at("Type") == "tree" || !is_needed_file(name, wanted.contents)) continue;
+    listing.files.push_back(
+        {.name = name,
+         .size = entry.at("Size").get<std::uint64_t>(),
+         .hash = entry.at("Sha256").get<std::string>(),
+         .url_path = fmt::format("{}?{}&FilePath={}", repository, revision, escape(name))});
+    check_hash(listing.files.back(), kSha256Digits, wanted.model);
+  }
+  return listing;
+}
+
+bool is_weights(const RemoteFile& file) { return file.name.ends_with(".safetensors"); }
+
+// What is_complete() looks for last: the weights, or without them the vocabulary.
+int arrival_order(const RemoteFile& file) {
+  if (is_weights(file)) return 2;
+  return file.name == "tokenizer.json" || file.name == "tokenizer.model" ? 1 : 0;
+}
+
 }  // namespace
 
-Listing fetch_listing(Client& client, const std::string& model, const std::string& revision) {
-  Listing listing{.model = model};
+Listing fetch_listing(Client& client, const Wanted& wanted) {
+  const std::string& model = wanted.model;
+  Listing listing;
   try {
-    listing.commit = fetch_commit(client, model, revision);
-    listing.files = fetch_files(client, model, listing.commit);
+    listing = (client.settings().hub == Hub::ModelScope ? list_modelscope : list_huggingface)(client, wanted);
   } catch (const nlohmann::json::exception& fault) {
     fail("{}: {} does not answer like a model hub: {}", model, client.settings().endpoint, fault.what());
   }
 
-  // With the weights last, a snapshot that has them all has everything, however its download ended.
-  const auto weights = std::ranges::stable_partition(
-      listing.files, [](const RemoteFile& file) { return !file.name.ends_with(".safetensors"); });
-  if (weights.empty()) fail("{} has no .safetensors weights; no other format is read", model);
-  if (std::ranges::find(listing.files, "config.json", &RemoteFile::name) == listing.files.end()) {
+  // In this order a snapshot that looks complete has everything, however its download ended.
+  std::ranges::stable_sort(listing.files, {}, arrival_order);
+  if (wanted.contents == Contents::Tokenizer) {
+    if (listing.files.empty() || arrival_order(listing.files.back()) == 0) {
+      fail("{} has no tokenizer.json or tokenizer.model", model);
+    }
+  } else if (std::ranges::none_of(listing.files, is_weights)) {
+    fail("{} has no .safetensors weights; no other format is read", model);
+  } else if (std::ranges::find(listing.files, "config.json", &RemoteFile::name) == listing.files.end()) {
     fail("{} has no config.json", model);
   }
   return listing;
@@ -118,13 +169,14 @@ std::string explain_failure(const Reply& reply, const std::string& subject, cons
   if (reply.error_code == "GatedRepo") return fmt::format("{} ({})", gated(subject), reply.fault());
   // The hub answers 401 for a model that does not exist too, so as not to reveal private ones.
   if (reply.status == 401) {
-    return fmt::format(
-        "{} is not a folder here, nor open on {} (HTTP 401): check the name, {}", subject, hub,
-        settings.token.empty() ? "or set HF_TOKEN if it is private" : "and that HF_TOKEN is valid");
+    return fmt::format("{} is not a folder here, nor open on {} (HTTP 401): check the name, {}", subject, hub,
+                       settings.token.empty()
+                           ? fmt::format("or set {} if it is private", settings.token_variable())
+                           : fmt::format("and that {} is valid", settings.token_variable()));
   }
   if (reply.status == 403) {
-    return fmt::format("{} denies access to {} (HTTP 403): set HF_TOKEN to a token that may read it", hub,
-                       subject);
+    return fmt::format("{} denies access to {} (HTTP 403): set {} to a token that may read it", hub, subject,
+                       settings.token_variable());
   }
   if (reply.status == 404)
     return fmt::format("{} is not a folder here, nor found on {} (HTTP 404)", subject, hub);

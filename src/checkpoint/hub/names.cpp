@@ -12,12 +12,13 @@ namespace {
 
 constexpr std::size_t kLongestIdPart = 96;
 
-constexpr std::array kNeededFiles = {
-    "config.json",          "generation_config.json",   "tokenizer.json",
-    "tokenizer.model",      "tokenizer_config.json",    "added_tokens.json",
-    "chat_template.jinja",  "special_tokens_map.json",  "chat_template.json",
-    "*.safetensors",        "*.safetensors.index.json", "quant_model_description*.json",
-    "hf_quant_config.json",
+constexpr std::array kTokenizerFiles = {
+    "config.json",       "tokenizer.json",          "tokenizer.model",     "tokenizer_config.json",
+    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+};
+constexpr std::array kOtherModelFiles = {
+    "generation_config.json",        "*.safetensors",        "*.safetensors.index.json",
+    "quant_model_description*.json", "hf_quant_config.json",
 };
 
 bool is_word_character(unsigned char c) { return std::isalnum(c) || c == '_'; }
@@ -51,12 +52,13 @@ bool is_hash(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
-bool is_needed_file(std::string_view path) {
+bool is_needed_file(std::string_view path, Contents contents) {
   // Mistral's repositories hold their weights a second time, as consolidated*.safetensors.
   if (contains(path, "/") || has_control_character(path) || path.starts_with("consolidated")) return false;
   const std::string name(path);
-  return std::ranges::any_of(kNeededFiles,
-                             [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
+  const auto matches = [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; };
+  return std::ranges::any_of(kTokenizerFiles, matches) ||
+         (contents == Contents::Model && std::ranges::any_of(kOtherModelFiles, matches));
 }
 
 }  // namespace moesaic::hub

@@ -13,7 +13,10 @@ bool is_model_id(std::string_view text);  // "name" or "owner/name"
 bool is_revision(std::string_view text);  // a branch, a tag, a commit, or a ref such as "refs/pr/1"
 bool is_hash(std::string_view text, std::size_t digits);
 
+// What is wanted of a repository. A model includes its tokenizer.
+enum class Contents { Model, Tokenizer };
+
 // Whether serving reads this file of a repository. Only files at its top level qualify.
-bool is_needed_file(std::string_view path);
+bool is_needed_file(std::string_view path, Contents contents);
 
 }  // namespace moesaic::hub

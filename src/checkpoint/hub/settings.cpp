@@ -29,7 +29,7 @@ std::chrono::seconds timeout(const char* name) {
 fs::path user_home() {
   if (const auto home = environment::value({"HOME"})) return *home;
   if (const passwd* user = getpwuid(getuid())) return user->pw_dir;
-  fail("this user has no home folder for the model cache; set HF_HOME");
+  fail("this user has no home folder for the model cache; set HF_HOME, or MODELSCOPE_CACHE");
 }
 
 std::optional<fs::path> path_variable(std::initializer_list<const char*> names) {
@@ -48,33 +48,48 @@ std::string token(const fs::path& home) {
   std::string text = environment::value({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
   const fs::path file = path_variable({"HF_TOKEN_PATH"}).value_or(home / "token");
   if (text.empty() && fs::exists(file)) text = read_file(file);
-  std::erase_if(text, [](unsigned char c) { return std::isspace(c); });
-  return text;
+  return without_spaces(std::move(text));
 }
 
-std::string endpoint() {
-  std::string url = environment::value({"HF_ENDPOINT"}).value_or("https://huggingface.co");
-  if (!url.starts_with("http://") && !url.starts_with("https://")) {
-    fail("HF_ENDPOINT must start with https:// or http://, not '{}'", url);
-  }
-  while (url.ends_with('/')) url.pop_back();
-  return url;
+bool has_scheme(const std::string& url) { return url.starts_with("http://") || url.starts_with("https://"); }
+
+Settings huggingface_settings() {
+  const std::string endpoint = environment::value({"HF_ENDPOINT"}).value_or("https://huggingface.co");
+  if (!has_scheme(endpoint)) fail("HF_ENDPOINT must start with https:// or http://, not '{}'", endpoint);
+  const fs::path home = hub_home();
+  return {.hub = Hub::HuggingFace,
+          .endpoint = endpoint,
+          .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}).value_or(home / "hub"),
+          .token = token(home)};
+}
+
+Settings modelscope_settings() {
+  const std::string endpoint =
+      environment::value({"MODELSCOPE_ENDPOINT", "MODELSCOPE_DOMAIN"}).value_or("modelscope.cn");
+  const auto cache = path_variable({"MODELSCOPE_CACHE"});
+  return {.hub = Hub::ModelScope,
+          .endpoint = has_scheme(endpoint) ? endpoint : "https://" + endpoint,
+          .cache = cache ? *cache : user_home() / ".cache" / "modelscope",
+          .token = without_spaces(environment::value({"MODELSCOPE_API_TOKEN"}).value_or(""))};
 }
 
 }  // namespace
 
 Settings settings_from_environment() {
-  const fs::path home = hub_home();
-  return {
-      .endpoint = endpoint(),
-      .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}).value_or(home / "hub"),
-      .token = token(home),
-      .ca_bundle = environment::value({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}).value_or(""),
-      .offline = environment::switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
-      .show_progress = !environment::switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"}),
-      .listing_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
-      .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
-  };
+  Settings settings =
+      environment::switched_on({"VLLM_USE_MODELSCOPE"}) ? modelscope_settings() : huggingface_settings();
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  settings.ca_bundle = environment::value({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}).value_or("");
+  settings.offline = environment::switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  settings.show_progress = !environment::switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"});
+  settings.listing_timeout = timeout("HF_HUB_ETAG_TIMEOUT");
+  settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT");
+  return settings;
+}
+
+std::string without_spaces(std::string token) {
+  std::erase_if(token, [](unsigned char c) { return std::isspace(c); });
+  return token;
 }
 
 }  // namespace moesaic::hub

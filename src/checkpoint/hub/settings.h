@@ -6,7 +6,10 @@
 
 namespace moesaic::hub {
 
+enum class Hub { HuggingFace, ModelScope };
+
 struct Settings {
+  Hub hub = Hub::HuggingFace;
   std::string endpoint;  // without a final slash
   std::filesystem::path cache;
   std::string token;      // empty if there is none
@@ -16,9 +19,17 @@ struct Settings {
   // How long the hub may stay silent before a request counts as failed.
   std::chrono::seconds listing_timeout{};
   std::chrono::seconds download_timeout{};
+
+  // For messages.
+  const char* token_variable() const { return hub == Hub::ModelScope ? "MODELSCOPE_API_TOKEN" : "HF_TOKEN"; }
+  const char* cache_variable() const { return hub == Hub::ModelScope ? "MODELSCOPE_CACHE" : "HF_HOME"; }
 };
 
-// Reads the variables of the huggingface_hub Python client, with the same precedence and defaults.
+// Reads the variables of the huggingface_hub Python client, with the same precedence and defaults. Under
+// VLLM_USE_MODELSCOPE, the endpoint, cache and token are those of the modelscope client.
 Settings settings_from_environment();
+
+// For a token, which is often pasted with a newline, and goes into a header.
+std::string without_spaces(std::string token);
 
 }  // namespace moesaic::hub

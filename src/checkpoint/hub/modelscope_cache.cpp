@@ -1,0 +1,64 @@
+#include "checkpoint/hub/modelscope_cache.h"
+
+#include <algorithm>
+
+#include "checkpoint/hub/digest.h"
+#include "checkpoint/hub/snapshot.h"
+#include "core/error.h"
+
+namespace moesaic::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string without_dots(std::string name) {
+  for (std::size_t dot = name.find('.'); dot != name.npos; dot = name.find('.')) name.replace(dot, 1, "___");
+  return name;
+}
+
+bool is_begun(const fs::path& folder) { return fs::is_directory(folder) && !fs::is_empty(folder); }
+
+}  // namespace
+
+ModelScopeCache::ModelScopeCache(const fs::path& root, const std::string& model,
+                                 const std::string& revision) {
+  const std::size_t slash = model.find('/');
+  if (slash == model.npos) fail("{} is not a folder here, nor a ModelScope id, which is OWNER/NAME", model);
+  const std::string owner = model.substr(0, slash);
+  const std::string name = model.substr(slash + 1);
+
+  candidates_ = {root / "models" / (owner + "--" + name) / "snapshots" / revision};
+  if (revision == kModelScopeBranch) {
+    for (const fs::path& base : {root / "models", root / "hub" / "models", root, root / "hub"}) {
+      candidates_.insert(candidates_.end(), {base / owner / without_dots(name), base / owner / name});
+    }
+  }
+  const auto begun = std::ranges::find_if(candidates_, is_begun);
+  folder_ = begun != candidates_.end() ? *begun : candidates_.front();
+  scratch_ = root / "._____temp" / owner / name;
+}
+
+std::optional<fs::path> ModelScopeCache::complete_folder(Contents contents) const {
+  for (const fs::path& candidate : candidates_) {
+    if (is_complete(candidate, contents)) return candidate;
+  }
+  return std::nullopt;
+}
+
+std::vector<Download> ModelScopeCache::make_way_for(const Listing& listing) const {
+  std::vector<Download> missing;
+  for (const RemoteFile& file : listing.files) {
+    const fs::path whole = folder_ / file.name;
+    if (fs::exists(whole)) {
+      if (has_size(whole, file.size) && file_has_hash(whole, file.hash)) continue;
+      fs::remove(whole);
+    }
+    missing.push_back({.file = file,
+                       .lock = scratch_ / (file.hash + ".lock"),
+                       .partial = scratch_ / (file.hash + ".incomplete"),
+                       .whole = whole});
+  }
+  return missing;
+}
+
+}  // namespace moesaic::hub

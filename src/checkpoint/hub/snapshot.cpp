@@ -1,0 +1,49 @@
+#include "checkpoint/hub/snapshot.h"
+
+#include <charconv>
+#include <map>
+#include <string>
+
+namespace moesaic::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// 3 for "model-00001-of-00003.safetensors", and 1 for a file that is not a shard.
+int shard_count(const std::string& name) {
+  constexpr std::string_view kMark = "-of-";
+  int count = 1;
+  if (const std::size_t mark = name.rfind(kMark); mark != name.npos) {
+    std::from_chars(name.data() + mark + kMark.size(), name.data() + name.size(), count);
+  }
+  return count;
+}
+
+bool has_all_weights(const fs::path& snapshot) {
+  std::map<int, int> found_by_shard_count;
+  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
+    const std::string name = entry.path().filename();
+    if (name.ends_with(".safetensors") && is_needed_file(name, Contents::Model) && entry.exists()) {
+      ++found_by_shard_count[shard_count(name)];
+    }
+  }
+  for (const auto& [count, found] : found_by_shard_count) {
+    if (found < count) return false;
+  }
+  return !found_by_shard_count.empty();
+}
+
+}  // namespace
+
+bool has_size(const fs::path& file, std::uint64_t size) {
+  std::error_code missing;
+  return fs::file_size(file, missing) == size && !missing;
+}
+
+bool is_complete(const fs::path& folder, Contents contents) {
+  const auto has = [&](const char* name) { return fs::exists(folder / name); };
+  if (!has("tokenizer.json") && !has("tokenizer.model")) return false;
+  return contents == Contents::Tokenizer || (has("config.json") && has_all_weights(folder));
+}
+
+}  // namespace moesaic::hub
