@@ -114,6 +114,7 @@ def test_fusion_switches(flags, fused):
         ('-sc {"model":"ngram","num_speculative_tokens":99}', "drafting 16 tokens"),
         ("-tp 8 -dp 3 -ep", "runs as one rank"),
         ("-dp 2 -dpn 1", "meets no other"),
+        ("-asc 0 -dp 2 -dpl 1 -dpr 1", "gets no work"),
         ("--api-key=", "requests need no key"),
     ],
 )

@@ -129,6 +129,26 @@ def test_variables_for_an_npu_host_are_reported_and_do_not_throttle_the_engine(s
     assert threads.search(log)[1] == threads.search(server.log())[1]
 
 
+@pytest.mark.parametrize(
+    ("flags", "logged"),
+    [
+        ("--enable-log-requests --uvicorn-log-level debug", True),
+        (
+            "--enable-log-requests --disable-log-requests --uvicorn-log-level warning --disable-log-stats",
+            False,
+        ),
+    ],
+)
+def test_an_older_scripts_log_flags(flags, logged):
+    with Server(MODEL, *flags.split(), env={"VLLM_LOG_STATS_INTERVAL": "0.001"}) as server:
+        server.complete(prompt="A private matter", max_tokens=64, ignore_eos=True)
+        if logged:
+            server.wait_for_log("throughput")
+        server.stop()
+        log = server.log()
+    assert [words in log for words in ("private matter", "/v1/completions", "throughput")] == [logged] * 3
+
+
 def test_the_tokenizer_and_its_template_may_come_from_another_folder(edited_checkpoint):
     other = edited_checkpoint(tokenizer_config={"chat_template": "Other {{ messages[0].content }}"})
     (other / "model.safetensors").unlink()

@@ -127,7 +127,8 @@ def test_flags_override_the_token_and_the_cache(user, hub):
 
 
 def test_a_tokenizer_is_fetched_without_weights(user, hub):
-    command = [BINARY, "chat", CHECKPOINT, "--tokenizer", MODEL]
+    hub.revisions = {"v2"}
+    command = [BINARY, "chat", CHECKPOINT, "--tokenizer", MODEL, "--tokenizer-revision", "v2"]
     subprocess.run(command, env=user.environment, input=b"", capture_output=True, check=True)
     assert set(hub.fetched()) == {"config.json", "tokenizer.json", "tokenizer_config.json"}
-    assert "no complete copy" in user.refusal(HF_HUB_OFFLINE="1")
+    assert "no complete copy" in user.refusal(MODEL, "--revision", "v2", HF_HUB_OFFLINE="1")
