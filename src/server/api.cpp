@@ -44,7 +44,7 @@ void attempt(HttpResponder& responder, const std::function<void()>& work) {
 
 std::optional<HttpResponse> describe_tokenizer(const ServedModel& model, const ServerOptions& options) {
   if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
-  return tokenizer_info_reply(model.tokenizer_folder(), model.tokenizer());
+  return tokenizer_info_reply(model);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ std::string read_content(const Field& content) {
   std::string text;
   for (std::size_t i = 0; i < content.size(); ++i) {
     const Field part = content.at(i);
-    if (!part.is_string() && part["type"].string() != "text") {
+    if (!part.is_string() && !part["type"].is_one_of(R"(["text", "input_text", "output_text"])")) {
       part["type"].reject("must be \"text\": the model takes no other input");
     }
     if (i > 0) text += '\n';

@@ -10,8 +10,9 @@ inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
 // The ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words, of which each choice has a copy.
 inline constexpr std::size_t kListedTokens = 8 << 20;
-// Tokens times alternatives, over all choices. Each takes a few hundred bytes while the reply is built.
-inline constexpr std::size_t kLogprobs = 8 << 20;
+// Prompt tokens times alternatives, over all choices. Each takes a few hundred bytes while the reply is
+// built.
+inline constexpr std::size_t kPromptLogprobs = 4 << 20;
 inline constexpr std::size_t kStops = 1024;          // strings, and again token ids
 inline constexpr std::size_t kStopBytes = 64 << 10;  // of all the stop strings together
 inline constexpr std::size_t kBadWords = 4096;

@@ -78,7 +78,9 @@ HttpResponse load_reply(int open_requests, const Engine::Load& load) {
                 {"preemptions", load.preemptions}});
 }
 
-HttpResponse tokenizer_info_reply(const std::filesystem::path& folder, const Tokenizer& tokenizer) {
+HttpResponse tokenizer_info_reply(const ServedModel& model) {
+  const std::filesystem::path& folder = model.tokenizer_folder();
+  const Tokenizer& tokenizer = model.tokenizer();
   const std::filesystem::path file = folder / "tokenizer_config.json";
   Json info = std::filesystem::exists(file) ? read_json(file) : Json::object();
   info.erase("vocab_file");
@@ -93,6 +95,7 @@ HttpResponse tokenizer_info_reply(const std::filesystem::path& folder, const Tok
   if (const auto separate = folder / "chat_template.jinja"; std::filesystem::exists(separate)) {
     info["chat_template"] = read_file(separate);
   }
+  if (model.chat_template_source()) info["chat_template"] = *model.chat_template_source();
   return reply(info);
 }
 

@@ -1,16 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/engine.h"
 #include "server/api_error.h"
 #include "server/http.h"
-#include "text/tokenizer/tokenizer.h"
+#include "server/served_model.h"
 
 // The replies of every route that does not generate.
 namespace moesaic {
@@ -27,8 +25,8 @@ HttpResponse unauthorized_reply();
 HttpResponse version_reply();
 HttpResponse models_reply(const ModelCard& card, int max_model_len);
 HttpResponse load_reply(int open_requests, const Engine::Load& load);
-// Reads tokenizer_config.json in `folder`, if it is there.
-HttpResponse tokenizer_info_reply(const std::filesystem::path& folder, const Tokenizer& tokenizer);
+// Reads the tokenizer's files again.
+HttpResponse tokenizer_info_reply(const ServedModel& model);
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
                             int max_model_len);
 HttpResponse detokenize_reply(std::string_view text);

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "server/limits.h"
 #include "server/prompt_reader.h"
@@ -84,15 +83,9 @@ void check_size(const Field& body, const GenerationRequest& request) {
                                limits::kListedTokens));
   }
 
-  std::size_t logprobs = common.prompt_logprobs ? prompt_tokens * (*common.prompt_logprobs + 1) : 0;
-  if (common.logprobs && !request.reply.stream) {
-    for (const Prompt& prompt : request.prompts) {
-      logprobs += static_cast<std::size_t>(prompt.max_tokens) * request.samples * (*common.logprobs + 1);
-    }
-  }
-  if (logprobs > limits::kLogprobs) {
-    body[common.logprobs ? "logprobs" : "prompt_logprobs"].reject(
-        fmt::format("could come to more than {} values in one reply", limits::kLogprobs));
+  if (common.prompt_logprobs && prompt_tokens * (*common.prompt_logprobs + 1) > limits::kPromptLogprobs) {
+    body[request.reply.prompt_logprobs ? "prompt_logprobs" : "logprobs"].reject(
+        fmt::format("would give the prompts more than {} values", limits::kPromptLogprobs));
   }
 }
 

@@ -32,17 +32,17 @@ ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesys
                          const EngineOptions& options, const std::optional<std::string>& chat_template_source)
     : engine_options_(options),
       tokenizer_folder_(tokenizer_folder),
-      text_(load_text(folder, chat_template_source)),
+      chat_template_source_(chat_template_source),
+      text_(load_text(folder)),
       engine_(folder, options),
       end_tokens_(collect_end_tokens(tokenizer(), info())),
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
       max_prompt_bytes_(longest_token_bytes(tokenizer()) * static_cast<std::size_t>(info().max_model_len)) {}
 
-ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder,
-                                         const std::optional<std::string>& chat_template_source) const {
+ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder) const {
   try {
     Text text{Tokenizer::load(tokenizer_folder_)};
-    text.chat_template = ChatTemplate::load(tokenizer_folder_, chat_template_source);
+    text.chat_template = ChatTemplate::load(tokenizer_folder_, chat_template_source_);
     return text;
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.

@@ -26,6 +26,7 @@ class ServedModel {
   const ModelInfo& info() const { return engine_.info(); }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   const std::optional<ChatTemplate>& chat_template() const { return text_.chat_template; }
+  const std::optional<std::string>& chat_template_source() const { return chat_template_source_; }
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
   // The tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
@@ -40,11 +41,11 @@ class ServedModel {
     std::unique_ptr<Tokenizer> tokenizer;
     std::optional<ChatTemplate> chat_template;
   };
-  Text load_text(const std::filesystem::path& folder,
-                 const std::optional<std::string>& chat_template_source) const;
+  Text load_text(const std::filesystem::path& folder) const;
 
   const EngineOptions engine_options_;
   const std::filesystem::path tokenizer_folder_;
+  const std::optional<std::string> chat_template_source_;
   Text text_;  // before the engine, whose weights may take minutes to read
   Engine engine_;
   std::vector<TokenId> end_tokens_;

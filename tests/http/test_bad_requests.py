@@ -91,7 +91,7 @@ BAD_COMPLETIONS = [
     {"prompt": [[5] * 4000] * 17, "n": 128},
     {"prompt": ["a"] * 32, "n": 128, "bad_words": ["a b c d"] * 1000},
     {"logprobs": 21},
-    {"logprobs": 20, "n": 128, "max_tokens": 4000, "stream": False},
+    {"logprobs": 20, "n": 128, "prompt": [5] * 4000, "echo": True},
     {"prompt_embeds": "AAAA"},
     {"suffix": "a"},
 ]

@@ -99,7 +99,10 @@ def test_what_the_template_sees():
         {"role": "tool", "content": "sunny", "tool_call_id": "1", "tool_calls": []},
     ]
     template = "{{ [messages, tools, colour] | tojson }}"
-    with Server(CHECKPOINTS / "qwen3-moe-bf16", "--chat-template", template) as own:
+    with Server(
+        CHECKPOINTS / "qwen3-moe-bf16", "--chat-template", template, "--enable-tokenizer-info-endpoint"
+    ) as own:
+        assert own.call("/tokenizer_info")["chat_template"] == template
         text = rendered(own, messages=messages, tools=[WEATHER], chat_template_kwargs={"colour": "red"})
     parsed_call = call | {"function": {"name": "get_weather", "arguments": {"z": 1, "a": 2}}}
     thoughts = dict.fromkeys(["reasoning", "reasoning_content", "thinking"], "hm")

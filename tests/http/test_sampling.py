@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from moesaic_server import CHECKPOINTS, Server, wait_until
 
 GREEDY = {"prompt": "Once upon a time", "temperature": 0, "return_token_ids": True}
 END = 995
@@ -34,6 +35,12 @@ def test_the_repetition_penalty_covers_prompt_and_reply(server):
     assert plain["token_ids"][0] in plain["prompt_token_ids"]
     tokens = choice(server, **fields, repetition_penalty=1e6)["token_ids"]
     assert len(set(tokens) - set(plain["prompt_token_ids"])) == len(tokens)
+
+
+def test_the_checkpoint_may_set_the_repetition_penalty(edited_checkpoint):
+    with Server(edited_checkpoint(generation_config={"repetition_penalty": 1e6})) as own:
+        plain = choice(own, max_tokens=60, repetition_penalty=1)
+        assert choice(own, max_tokens=60) == choice(own, max_tokens=60, repetition_penalty=1e6) != plain
 
 
 def test_logit_bias_is_clamped_and_leaves_logprobs_raw(server):
@@ -77,6 +84,18 @@ def test_fields_that_ban_every_token_fail_only_their_request(server):
     body = GREEDY | {"allowed_token_ids": [END], "min_tokens": 3}
     assert server.exchange("/v1/completions", body)[0] == 400
     assert len(choice(server)["token_ids"]) == 16
+
+
+def test_a_lower_priority_overtakes_the_queue():
+    flags = ["--scheduling-policy", "priority", "--max-num-seqs", 1]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as own:
+        queue = own.begin(
+            "/v1/completions", {"prompt": "Once", "n": 128, "max_tokens": 200, "ignore_eos": True}
+        )
+        wait_until(lambda: own.call("/load")["waiting"] > 100)
+        choice(own, priority="-1")
+        assert own.call("/load")["waiting"] > 0
+        queue.close()
 
 
 def test_truncation(server):

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from moesaic_server import CHECKPOINTS, Server, expected
+from moesaic_server import CHECKPOINTS, Server, expected, wait_until
 from replies import chat_both_ways
 
 CHAT = "/v1/chat/completions"
@@ -180,3 +180,22 @@ class TestGrammars:
     def test_ignore_eos_adds_no_free_text(self, qwen):
         reply = qwen.complete(prompt="Once", guided_choice=["yes"], ignore_eos=True, max_tokens=9)
         assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == ("yes", 9)
+
+    def test_slow_grammars_hold_up_no_other_request(self, qwen):
+        def slow(name):
+            properties = {
+                f"{name}_{i}": {"type": "string", "pattern": f"^[a-z]{{9}}{name}x{i}$"} for i in range(100)
+            }
+            return {
+                "prompt": "a",
+                "max_tokens": 1,
+                "guided_json": {"type": "object", "properties": properties},
+            }
+
+        connections = [qwen.begin("/v1/completions", slow(name)) for name in range(40)]
+        wait_until(lambda: qwen.call("/load")["server_load"] > 30)
+        qwen.complete(prompt="a", max_tokens=1)
+        assert qwen.call("/load")["server_load"] > 16
+        for connection in connections:
+            connection.close()
+        qwen.wait_until_idle()
