@@ -100,6 +100,9 @@ function(unpack_xgrammar archive)
   # As rules, a format such as "email" costs a pass over the vocabulary for each token. As an automaton it does not.
   patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
     [[ByteString("\""), RegexExpression(*regex, true)]])
+  # A long repetition in a regex adds rules, after which this reference dangles.
+  patch_xgrammar(grammar_functor.cc "const auto& rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM("
+    "const auto rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM(")
   # Two sources of one batch define this name.
   patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
 endfunction()

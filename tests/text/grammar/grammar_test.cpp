@@ -198,6 +198,7 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
   };
   for (const auto& [schema, cause] : schemas) expect_refusal(spec_of(JsonSchema, schema), cause);
   for (int attempt = 0; attempt < 2; ++attempt) expect_refusal(spec_of(Regex, R"((a)\1)"), "\\1");
+  expect_refusal(spec_of(Regex, "a{0,140}b{0,140}["), "rule root");
   expect_refusal(spec_of(Regex, "a^b"), "'^'");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= missing"), "missing");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= root"), "no reply");
