@@ -22,7 +22,7 @@ std::string prompt_logprobs_request(const std::string& model, std::span<const To
                {"prompt", std::vector(prompt.begin(), prompt.end())},
                {"max_tokens", 1},
                {"temperature", 0},
-               {"prompt_logprobs", kMaxTopLogprobs}},
+               {"prompt_logprobs", kRemoteAlternatives}},
               -1);
 }
 

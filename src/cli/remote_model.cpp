@@ -42,7 +42,7 @@ ReportedPrediction read_prediction(const Field& place, TokenId token) {
   }
   // To keep the prompt's token beyond the best would bias the estimate of the divergence by the text.
   std::ranges::stable_sort(prediction.top, std::greater{}, &TokenLogprob::logprob);
-  prediction.top.resize(std::min<std::size_t>(prediction.top.size(), kMaxTopLogprobs));
+  prediction.top.resize(std::min<std::size_t>(prediction.top.size(), kRemoteAlternatives));
   return prediction;
 }
 

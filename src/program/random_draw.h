@@ -12,7 +12,7 @@ constexpr std::uint64_t mix_bits(std::uint64_t bits) {
 }
 
 // Uniform in [0, 1), and a pure function of its arguments.
-constexpr double seeded_draw(std::uint64_t seed, std::int32_t position) {
+constexpr double random_draw(std::uint64_t seed, std::int32_t position) {
   constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
   // The seed is mixed first, so that neighbouring seeds do not give shifted copies of one sequence.
   const std::uint64_t bits =

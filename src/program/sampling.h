@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxTopLogprobs = 64;
 
 // Applied in this order: temperature, min_p, top_k, top_p.
 struct SamplingParams {
@@ -49,8 +49,5 @@ struct SampledToken {
   std::int32_t top_count = 0;
   std::array<TokenLogprob, kMaxTopLogprobs> top{};  // best first; the lower id wins a tie
 };
-
-// Uniform in [0, 1), and a pure function of its arguments.
-double random_draw(std::uint64_t seed, std::int32_t position);
 
 }  // namespace moesaic

@@ -105,3 +105,10 @@ def test_refusals_come_before_the_model_is_opened(tmp_path, flags, words):
     result = run("serve", tmp_path, "--host", HOST, "--port", 0, *flags)
     assert result.returncode != 0
     assert words in result.stderr
+
+
+def test_more_logprobs_than_the_default_limit():
+    with Server(CHECKPOINTS / "qwen3-moe-bf16", "--max-logprobs", 50) as roomy:
+        body = {"prompt": [5], "max_tokens": 1, "temperature": 0, "return_tokens_as_token_ids": True}
+        (top,) = roomy.complete(**body, logprobs=50)["choices"][0]["logprobs"]["top_logprobs"]
+    assert len(top) == 50

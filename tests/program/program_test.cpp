@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "program/builder.h"
 #include "program/passes.h"
+#include "program/random_draw.h"
 #include "program/random_weight.h"
 #include "program/sampling.h"
 

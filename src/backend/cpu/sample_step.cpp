@@ -6,6 +6,7 @@
 
 #include "backend/cpu/step.h"
 #include "backend/cpu/top_k.h"
+#include "program/random_draw.h"
 #include "program/sampling.h"
 
 namespace moesaic::cpu {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "program/random_draw.h"
+
 namespace moesaic::reference {
 namespace {
 

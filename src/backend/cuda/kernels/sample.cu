@@ -155,7 +155,7 @@ __device__ int choose(const Logits& logits, const SampleRequest& request) {
     const double wanted = ceil(params.top_p * static_cast<double>(logits.sum(mass)));
     least = logits.crossing(mass, static_cast<Mass>(wanted), 0);
   }
-  Mass wanted = 1 + static_cast<Mass>(seeded_draw(request.seed, request.position) *
+  Mass wanted = 1 + static_cast<Mass>(random_draw(request.seed, request.position) *
                                       static_cast<double>(logits.sum(mass)));
   return Logits::find_crossing(logits.size(), wanted,
                                [&](int token) { return mass(logits[token], key_of(logits[token], token)); });
