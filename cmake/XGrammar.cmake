@@ -103,6 +103,9 @@ function(unpack_xgrammar archive)
   # A long repetition in a regex adds rules, after which this reference dangles.
   patch_xgrammar(grammar_functor.cc "const auto& rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM("
     "const auto rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM(")
+  # A state with a counted edge must have no other, so it may not be merged: "a|b{0,200}" would match "ba".
+  patch_xgrammar(fsm.cc "IsExcludeToken()) {\n        has_exclude_token[i] = true;"
+    "IsExcludeToken() || edge.IsRepeatRef()) {\n        has_exclude_token[i] = true;")
   # Two sources of one batch define this name.
   patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
 endfunction()

@@ -16,8 +16,9 @@ inline constexpr int kSubschemas = 20'000;
 // Of compiling one grammar. Times are the thread's processor time.
 inline constexpr std::chrono::seconds kCompileTime{20};
 inline constexpr std::size_t kCompileBytes = 256 << 20;
-// XGrammar recurses along nested groups and chains of rules, which the limits on size keep well within this.
-inline constexpr std::size_t kCompileStackBytes = 512 << 20;
+// XGrammar recurses along nested groups and chains of rules. It is stopped once a step finds half of this
+// used; between steps, the limits on size keep it within the other half.
+inline constexpr std::size_t kCompileStackBytes = 256 << 20;
 
 inline constexpr std::size_t kCacheBytes = 256 << 20;     // of whole grammars
 inline constexpr std::size_t kRuleCacheBytes = 64 << 20;  // of rules that grammars share

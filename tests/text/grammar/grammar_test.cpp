@@ -103,6 +103,7 @@ TEST_F(StructuredOutput, FollowsEveryKindOfSpec) {
   expect_language(spec_of(JsonObject, ""), {"{}", R"({"a": [1, {"北": null}]})"},
                   {"[]", "{", "{} ", "{   }"});
   expect_language(spec_of(Regex, R"(\d{2}-[a北]+)"), {"12-a北"}, {"12-", "1-a", "12-ab"});
+  expect_language(spec_of(Regex, "a|b{0,200}"), {"a", "bb", ""}, {"ba"});
   expect_language({.kind = Choice, .choices = {"a|b", "", "\"\\\n\x01🙂"}}, {"a|b", "", "\"\\\n\x01🙂"},
                   {"a", "b"});
   for (const char* grammar : {"\xEF\xBB\xBFroot ::= \"(\" root \")\" | x\r\nx ::= [a-c]+\r\n",
@@ -214,6 +215,7 @@ TEST_F(StructuredOutput, RefusesWhatIsTooLarge) {
                  "nested more than 64");
   expect_refusal(spec_of(JsonSchema, R"({"required": [)" + repeated(R"("a", )", 2000) + R"("a"]})"),
                  "more than 1024");
+  expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= root{0,200}"), "recurses");
   std::string doubling = R"({"$ref": "#/0", "40": {})";
   for (int level = 0; level < 40; ++level)
     doubling +=

@@ -3,6 +3,7 @@
 #include <ctime>
 
 #include "core/error.h"
+#include "text/grammar/limits.h"
 
 namespace moesaic {
 namespace {
@@ -18,16 +19,21 @@ std::chrono::nanoseconds thread_time() {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
+// Stacks grow downwards.
+std::intptr_t stack_position() { return reinterpret_cast<std::intptr_t>(__builtin_frame_address(0)); }
+
 }  // namespace
 
 WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes)
-    : deadline_(thread_time() + time), max_bytes_(bytes) {
+    : deadline_(thread_time() + time), stack_start_(stack_position()), max_bytes_(bytes) {
   current_guard = this;
 }
 
 WorkGuard::~WorkGuard() { current_guard = nullptr; }
 
 void WorkGuard::spend(std::size_t bytes) {
+  if (stack_start_ - stack_position() > std::intptr_t{grammar_limits::kCompileStackBytes / 2})
+    fail("the grammar is too complex: it recurses too deeply");
   bytes_ += bytes;
   if (bytes_ > max_bytes_)
     fail("the grammar is too complex: it passes the limit of {} MiB", max_bytes_ >> 20);

@@ -27,6 +27,7 @@ class WorkGuard {
 
  private:
   std::chrono::nanoseconds deadline_;  // on the thread's processor clock
+  std::intptr_t stack_start_;
   std::size_t max_bytes_;
   std::size_t bytes_ = 0;
   std::size_t steps_ = 0;
