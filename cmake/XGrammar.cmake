@@ -74,6 +74,41 @@ function(meter_xgrammar file statement bytes)
   patch_xgrammar(${file} "${statement}" "SpendWork(${bytes}); ${statement}")
 endfunction()
 
+# Faults of the pinned version. tests/text/grammar has a case for each that shows in a reply.
+function(mend_xgrammar)
+  # A string with a length limit could hold raw control characters, which JSON forbids.
+  patch_xgrammar(json_schema_converter.cc [[{'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}]] [[{'\\', '\\'}, {0, 0x1f}}]])
+  # So could a string whose pattern takes this fallback, and bare quotes too. A warning refuses the schema.
+  patch_xgrammar(json_schema_converter.cc "return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));" [[
+    if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex << " is too large, or needs JSON escapes";
+    return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
+  # As rules, a format such as "email" costs a pass over the vocabulary for each token. As an automaton it does not.
+  patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
+    [[ByteString("\""), RegexExpression(*regex, true)]])
+  # A long repetition in a regex adds rules, after which this reference dangles.
+  patch_xgrammar(grammar_functor.cc "const auto& rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM("
+    "const auto rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM(")
+  # A state with a counted edge must have no other, so it may not be merged: "a|b{0,200}" would match "ba".
+  patch_xgrammar(fsm.cc "IsExcludeToken()) {\n        has_exclude_token[i] = true;"
+    "IsExcludeToken() || edge.IsRepeatRef()) {\n        has_exclude_token[i] = true;")
+  patch_xgrammar(fsm.cc "auto edges_to_i = incoming_edges[i];"
+    "auto edges_to_i = incoming_edges[i]; if (edges_to_i[0].min == FSMEdge::EdgeType::kEpsilon) continue;")
+  # Nor may a state be merged twice in one round: "b{1,2}|a|b" would match "ab".
+  patch_xgrammar(fsm.cc "int outgoing_count =" "if (union_find_set.Count(i)) continue; int outgoing_count =")
+  # "?" and "{n,}" jump to an end state, which may have edges of its own: "(ab*)?" would match "b", and
+  # "(ab?){2,}" would match "aabb".
+  patch_xgrammar(fsm.cc "if (!ends_.empty()) {\n    fsm.AddEpsilonEdge(start_, ends_.front());\n  }
+  return FSMWithStartEnd(fsm, start_, ends_);" [[
+    FSMWithStartEnd result(fsm, fsm.AddState(), ends_);
+    result.GetFsm().AddEpsilonEdge(result.GetStart(), start_);
+    result.AddEndState(result.GetStart());
+    return result;]])
+  patch_xgrammar(fsm_builder.cc "{result, child});\n    for (int end" "{result, child.Plus()});\n    for (int end")
+  patch_xgrammar(fsm_builder.cc "result.GetFsm().AddEpsilonEdge(end, end_state_of_lower_bound_fsm);" "")
+  # Two sources of one batch define this name.
+  patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
+endfunction()
+
 function(unpack_xgrammar archive)
   file(REMOVE_RECURSE ${xgrammar_root})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_BINARY_DIR} TOUCH
@@ -91,23 +126,7 @@ function(unpack_xgrammar archive)
     "MemorySize(cur_adaptive_token_mask_cache)")
   # Its cache of whole grammars keeps every failure for ever. Its cache of single rules stays on.
   patch_xgrammar(grammar_compiler.cc "cache_enabled_(cache_enabled &&" "cache_enabled_(false &&")
-  # A string with a length limit could hold raw control characters, which JSON forbids.
-  patch_xgrammar(json_schema_converter.cc [[{'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}]] [[{'\\', '\\'}, {0, 0x1f}}]])
-  # So could a string whose pattern takes this fallback, and bare quotes too. A warning refuses the schema.
-  patch_xgrammar(json_schema_converter.cc "return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));" [[
-    if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex << " is too large, or needs JSON escapes";
-    return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
-  # As rules, a format such as "email" costs a pass over the vocabulary for each token. As an automaton it does not.
-  patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
-    [[ByteString("\""), RegexExpression(*regex, true)]])
-  # A long repetition in a regex adds rules, after which this reference dangles.
-  patch_xgrammar(grammar_functor.cc "const auto& rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM("
-    "const auto rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM(")
-  # A state with a counted edge must have no other, so it may not be merged: "a|b{0,200}" would match "ba".
-  patch_xgrammar(fsm.cc "IsExcludeToken()) {\n        has_exclude_token[i] = true;"
-    "IsExcludeToken() || edge.IsRepeatRef()) {\n        has_exclude_token[i] = true;")
-  # Two sources of one batch define this name.
-  patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
+  mend_xgrammar()
 endfunction()
 
 # Compiles several sources as one, which parses their headers once. Unlike CMake's own unity builds this names

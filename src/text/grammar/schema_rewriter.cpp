@@ -310,6 +310,11 @@ void SchemaRewriter::rewrite_object(Json& schema, int depth) {
   if (schema.value(rest, Json()) == false) schema.erase("propertyNames");  // which would let any such name in
   // Unlisted properties are offered only if the schema asks for them, or lists none.
   if (!schema.contains("properties") && !schema.contains(rest)) schema[rest] = true;
+  // A grammar cannot keep an unlisted name from being repeated, so only one of them is sure to count.
+  const bool has_unlisted =
+      !patterns.empty() || schema.contains("propertyNames") || schema.value(rest, Json(false)) != false;
+  if (has_unlisted && schema.value("minProperties", Json(0)) > schema.value("required", Json()).size() + 1)
+    fail("'minProperties' is not supported where it counts on several unlisted properties");
 
   for (const Json& required : schema.value("required", Json::array())) {
     const auto name = required.get<std::string>();

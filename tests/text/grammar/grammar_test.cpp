@@ -103,7 +103,10 @@ TEST_F(StructuredOutput, FollowsEveryKindOfSpec) {
   expect_language(spec_of(JsonObject, ""), {"{}", R"({"a": [1, {"北": null}]})"},
                   {"[]", "{", "{} ", "{   }"});
   expect_language(spec_of(Regex, R"(\d{2}-[a北]+)"), {"12-a北"}, {"12-", "1-a", "12-ab"});
-  expect_language(spec_of(Regex, "a|b{0,200}"), {"a", "bb", ""}, {"ba"});
+  expect_language(spec_of(Regex, "a|b{0,200}|c{0,200}"), {"a", "bb", ""}, {"ba", "bc"});
+  expect_language(spec_of(Regex, "b{1,2}|a|b"), {"a", "bb"}, {"ab"});
+  expect_language(spec_of(Regex, "(ab*)?"), {"", "a", "abb"}, {"b"});
+  expect_language(spec_of(Regex, "(ab?){2,}"), {"aa", "abaab"}, {"ab", "aabb"});
   expect_language({.kind = Choice, .choices = {"a|b", "", "\"\\\n\x01🙂"}}, {"a|b", "", "\"\\\n\x01🙂"},
                   {"a", "b"});
   for (const char* grammar : {"\xEF\xBB\xBFroot ::= \"(\" root \")\" | x\r\nx ::= [a-c]+\r\n",
@@ -190,6 +193,7 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
       {R"({"allOf": [{"additionalProperties": false}, {"properties": {"a": {}}}]})",
        "'additionalProperties'"},
       {R"({"properties": {"a": {}}, "patternProperties": {"a": {}}})", "'patternProperties'"},
+      {R"({"minProperties": 2})", "'minProperties'"},
       {R"({"$ref": "other.json"})", "'$ref'"},
       {R"({"$ref": "#/nowhere"})", "points to nothing"},
       {R"({"$ref": "#"})", "Circular"},
