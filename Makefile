@@ -44,7 +44,7 @@ test-portability: all
 
 test-emulated-gpu:
 	@scripts/packages.sh build test
-	@scripts/build.sh emulated_cuda_test emulated_moesaic -- -DMOESAIC_TESTS=ON
+	@scripts/build.sh emulated_cuda_test emulated_moesaic register_spills -- -DMOESAIC_TESTS=ON
 	@MOESAIC_NEEDS_GPU=1 $(BUILD)/tests/emulated_cuda_test --gtest_brief=1
 	@MOESAIC_BIN=$(abspath $(BUILD))/tests/emulated_moesaic /usr/bin/python3 -m pytest -m "not hardware" tests/gpu
 

@@ -19,9 +19,15 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
 
   moesaic_module(backend/cuda USES moesaic_program CUDA::cudart_static TESTS_USE backend_suite)
   target_sources(moesaic_backend_cuda PRIVATE ${cuda_kernel_sources})
-  target_compile_options(moesaic_backend_cuda PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--verbose;--fmad=false;--expt-relaxed-constexpr>"
+  set(cuda_flags --fmad=false --expt-relaxed-constexpr)
+  target_compile_options(moesaic_backend_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${MOESAIC_WERROR}>>:-Werror=all-warnings>")
+
+  add_custom_target(register_spills
+    COMMAND ${CMAKE_COMMAND} -E echo "Kernels that spill registers on sm_90:"
+    COMMAND ${MOESAIC_NVCC} -std=c++20 ${cuda_flags} -I${PROJECT_SOURCE_DIR}/src -arch=sm_90 -cubin
+      --output-directory CMakeFiles -Xptxas=--warn-on-spills ${cuda_kernel_sources} 2>&1 | c++filt --no-params
+    USES_TERMINAL)
 
   file(GLOB gpu_bench_sources CONFIGURE_DEPENDS bench/gpu/*.cpp)
   add_executable(gpu_layers EXCLUDE_FROM_ALL ${gpu_bench_sources})
@@ -29,6 +35,7 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
 else()
   add_library(moesaic_backend_cuda STATIC src/backend/cuda/absent/cuda_backend.cpp)
   target_link_libraries(moesaic_backend_cuda PUBLIC moesaic_program)
+  add_custom_target(register_spills COMMAND ${CMAKE_COMMAND} -E echo "Without nvcc, register spills are not reported.")
 endif()
 
 # The same sources, compiled for the host over tests/backend/cuda/emulator. As objects, they take the library's place

@@ -4,7 +4,7 @@ set -euo pipefail
 
 scripts/packages.sh lint
 venv=$(scripts/venv.sh lint)
-mapfile -t cpp_files < <(find bench src tests -name '*.cpp' -o -name '*.h')
+mapfile -t cpp_files < <(find bench src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 python_folders=(bench scripts tests)
 
 if [[ $1 == format ]]; then
@@ -29,7 +29,8 @@ check shellcheck shellcheck scripts/*.sh .ci/run
 
 scripts/packages.sh build test
 scripts/configure.sh -DMOESAIC_TESTS=ON
-check clang-tidy run-clang-tidy-19 -quiet -p "$BUILD" -j "$(scripts/jobs.sh)"
+# The CUDA kernels are checked as the emulator compiles them.
+check clang-tidy run-clang-tidy-19 -quiet -p "$BUILD" -j "$(scripts/jobs.sh)" '\.cpp$'
 
 if ((${#failed[@]} > 0)); then
   echo "FAILED: ${failed[*]}" >&2

@@ -298,7 +298,7 @@ class Tile {
 };
 
 template <typename Half, int kStretches>
-__global__ void __launch_bounds__(kThreads, kStretches == 1 ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, kStretches == 1 ? 3 : 2)
     attention(const __grid_constant__ AttentionArguments a) {
   using Result = Partial<kStretches>;
   __shared__ SharedState shared;
