@@ -8,8 +8,11 @@ function(moesaic_instruction_set target name)
     MOESAIC_ISA=${name} MOESAIC_VECTOR_HEADER="backend/cpu/vectors/${name}.h")
   # Optimized in every build type, since the kernels count on inlining; but only lightly under a sanitizer, where
   # the unrolled tiles would take minutes to compile.
-  target_compile_options(kernels_${name} PRIVATE $<IF:$<BOOL:${MOESAIC_SANITIZE}>,-Og,-O2>
-    -fno-math-errno -fno-exceptions -Wno-psabi ${ARGN})
+  set(optimization -O2)
+  if(MOESAIC_SANITIZE)
+    set(optimization -Og)
+  endif()
+  target_compile_options(kernels_${name} PRIVATE ${optimization} -fno-math-errno -fno-exceptions -Wno-psabi ${ARGN})
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 
   if(MOESAIC_TESTS AND NOT MOESAIC_SANITIZE)
