@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 
 #include "cli/dotted_keys.h"
 #include "cli/flag_values.h"
@@ -107,11 +108,22 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
              options.enable_prefix_caching),
       {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
        [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
-      {"--gpu-memory-utilization", "X",
-       fmt::format("The share of a GPU's memory to take; on a CPU, only a ceiling (default: {})",
-                   options.gpu_memory_utilization),
-       [&](Text text) { options.gpu_memory_utilization = parse_share(text); }},
   };
+}
+
+// The default suits a GPU. On a CPU it would refuse a model that fills the host's memory, but fits.
+FlagGroup utilization_flag(EngineOptions& options) {
+  const auto given = std::make_shared<std::optional<double>>();
+  return {
+      .flags = {{"--gpu-memory-utilization", "X",
+                 fmt::format("The share of a GPU's memory to take (default: {}); on a CPU, only a ceiling "
+                             "(default: 1)",
+                             options.gpu_memory_utilization),
+                 [given](Text text) { *given = parse_share(text); }}},
+      .finish = [given, &options] {
+        options.gpu_memory_utilization =
+            given->value_or(options.device == Device::Cpu ? 1 : options.gpu_memory_utilization);
+      }};
 }
 
 std::vector<Flag> device_flags(EngineOptions& options) {
@@ -136,10 +148,14 @@ std::vector<Flag> device_flags(EngineOptions& options) {
 }  // namespace
 
 FlagGroup engine_flags(EngineOptions& options) {
-  FlagGroup speculation = speculation_flags(options.speculation);
-  FlagGroup group{.title = "Engine", .finish = speculation.finish};
-  for (const auto& part :
-       {model_flags(options), scheduling_flags(options), speculation.flags, device_flags(options)}) {
+  const FlagGroup utilization = utilization_flag(options);
+  const FlagGroup speculation = speculation_flags(options.speculation);
+  FlagGroup group{.title = "Engine", .finish = [utilization, speculation] {
+                    utilization.finish();
+                    speculation.finish();
+                  }};
+  for (const auto& part : {model_flags(options), scheduling_flags(options), utilization.flags,
+                           speculation.flags, device_flags(options)}) {
     std::ranges::copy(part, std::back_inserter(group.flags));
   }
   return group;

@@ -77,7 +77,7 @@ def mlp(prefix: str, width: int, hidden: int, linear: Linear = quantized) -> Ite
     yield from linear(f"{prefix}.down_proj", hidden, width)
 
 
-def qwen_layer(prefix: str) -> Iterator[Tensor]:
+def qwen_layer(prefix: str, expert_width: int) -> Iterator[Tensor]:
     yield floats(f"{prefix}.input_layernorm", HIDDEN)
     yield floats(f"{prefix}.post_attention_layernorm", HIDDEN)
     for name in "qk":
@@ -87,7 +87,7 @@ def qwen_layer(prefix: str) -> Iterator[Tensor]:
     yield from quantized(f"{prefix}.self_attn.o_proj", HIDDEN, HEADS * HEAD_DIM)
     yield floats(f"{prefix}.mlp.gate", EXPERTS, HIDDEN)
     for expert in range(EXPERTS):
-        yield from mlp(f"{prefix}.mlp.experts.{expert}", EXPERT_WIDTH, HIDDEN)
+        yield from mlp(f"{prefix}.mlp.experts.{expert}", expert_width, HIDDEN)
 
 
 def latent_layer(number: int, config: dict, linear: Linear) -> Iterator[Tensor]:
@@ -132,8 +132,10 @@ def write_shard(path: Path, tensors: list[Tensor]) -> None:
         file.truncate(file.tell() + end)
 
 
-def write_qwen(folder: Path) -> None:
-    write_model(folder, CONFIG, [list(qwen_layer(f"model.layers.{number}")) for number in range(LAYERS)])
+def write_qwen(folder: Path, **changes: int) -> None:
+    config = CONFIG | changes
+    prefixes = [f"model.layers.{number}" for number in range(config["num_hidden_layers"])]
+    write_model(folder, config, [list(qwen_layer(at, config["moe_intermediate_size"])) for at in prefixes])
 
 
 def write_pangu(folder: Path) -> None:

@@ -208,6 +208,17 @@ def test_the_first_layers_of_a_published_config(huge, name, flags):
     assert absorbed["layers"] == list(range(5 if flags else 4))
 
 
+@pytest.mark.parametrize("huge", [lambda _folder: None], indirect=True, ids=["empty"])
+def test_a_model_may_fill_the_memory_unless_a_ceiling_is_given(huge):
+    expert_bytes = 0.91 * inspect(FLOAT)["memory"]["machine_bytes"] / hollow.EXPERTS
+    width = round(expert_bytes / (3 * hollow.HIDDEN))
+    hollow.write_qwen(huge, num_hidden_layers=1, vocab_size=1024, moe_intermediate_size=width)
+    flags = ("--max-model-len", 16, "--max-num-batched-tokens", 1, "--threads", 1)
+    assert inspect(huge, *flags)["faults"] == []
+    (fault,) = inspect(huge, *flags, "--gpu-memory-utilization", 0.9)["faults"]
+    assert "--gpu-memory-utilization 0.9 allows" in fault
+
+
 def test_every_missing_or_truncated_shard_is_named(huge):
     shards = sorted(huge.glob("*.safetensors"))
     shards[3].unlink()
