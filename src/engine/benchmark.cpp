@@ -80,7 +80,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   engine.max_model_len = std::max(std::ranges::max(options.prefill) + 1, decode_length);
 
   BenchmarkReport report{.processor = this_machine().processor, .threads = thread_count(engine)};
-  const Config config = Config::read(folder / "config.json");
+  const Config config = Config::of_model(folder, engine.hf_overrides);
   Runner runner(folder, config, engine);
   const Program& program = runner.model().program;
   report.isa = runner.backend().name();

@@ -47,6 +47,11 @@ def test_the_report_counts_experts_and_weight_bytes():
     assert bytes_per_token(alone) == pytest.approx(3 * layer + 1024 * 128 * 2)
 
 
+def test_the_config_can_be_overridden():
+    alone = report(MODEL, "--hf-overrides", '{"num_experts_per_tok": 2}')["cases"][1]
+    assert alone["experts_per_layer_step"] == pytest.approx(2)
+
+
 def test_a_scored_prompt_takes_more_experts_of_the_last_layer():
     plain, scored = (report(MODEL, *flags)["cases"][0] for flags in ([], ["--score-prompts"]))
     assert bytes_per_token(scored) > bytes_per_token(plain)
