@@ -7,6 +7,7 @@ from tensor_files import PANGU, floats, tiny_model
 PANGU_PROMPTS = [text["ids"] for text in expected(PANGU.name)["texts"][:3]]
 DRAFT = "model.layers.3"
 MTP = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
+GROUPS = {"n_group": 4, "topk_group": 2}
 DEEPSEEK_SPELLING = {
     "attention_q_lora_dim": "q_lora_rank",
     "attention_kv_lora_dim": "kv_lora_rank",
@@ -47,12 +48,13 @@ def with_routing_bias(model, place):
     return model
 
 
+def pangu_routed_like_deepseek():
+    model = with_routing_bias(pangu(), "mlp")
+    model.config |= {"router_enable_expert_bias": True} | GROUPS
+    return model
+
+
 def deepseek():
     model = with_routing_bias(without_sandwich(respelled(pangu())), "mlp.gate")
-    model.config |= {
-        "architectures": ["DeepseekV3ForCausalLM"],
-        "model_type": "deepseek_v3",
-        "n_group": 4,
-        "topk_group": 2,
-    }
+    model.config |= {"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"} | GROUPS
     return model

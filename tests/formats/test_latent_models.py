@@ -10,8 +10,8 @@ from latent_models import (
     PANGU_PROMPTS,
     deepseek,
     pangu,
+    pangu_routed_like_deepseek,
     respelled,
-    with_routing_bias,
     without_sandwich,
 )
 from moesaic_server import run
@@ -50,11 +50,12 @@ def test_deepseek_against_its_float_twin(tmp_path):
 
 @pytest.mark.parametrize("name", ["fp8 block", "W8A8_DYNAMIC"])
 def test_deepseek_with_rounded_activations(tmp_path, name):
-    """It was not trained in this shape, so the bound is what the same rounding of its weights costs."""
-    checkpoint, twin = FORMATS[name].quantize(deepseek())
-    wanted = scored(twin, tmp_path / "twin")
-    bound = 2 * mean_error(scored(deepseek(), tmp_path / "float"), wanted)
-    assert mean_error(scored(checkpoint, tmp_path / "quantized"), wanted) <= bound
+    """The bounds are for a trained model, which this is only with its sandwich norms. So DeepSeek's routing
+    is held to them inside Pangu, and DeepSeek must equal that Pangu without the norms."""
+    stored = FORMATS[name]
+    assert error_from_twin(*stored.quantize(pangu_routed_like_deepseek()), tmp_path) <= stored.bound
+    plain = stored.quantize(without_sandwich(pangu_routed_like_deepseek()))[0]
+    assert np.array_equal(scored(stored.quantize(deepseek())[0], tmp_path), scored(plain, tmp_path))
 
 
 @pytest.mark.parametrize("name", ["W8A8", "packed int4 g_idx", "fp8 block"])
@@ -69,9 +70,9 @@ def test_both_spellings_of_pangu(tmp_path):
     assert np.array_equal(scored(pangu(), tmp_path), scored(respelled(pangu()), tmp_path))
 
 
-def test_pangu_with_a_routing_bias_and_no_sandwich_is_deepseek_without_groups(tmp_path):
-    later = with_routing_bias(without_sandwich(pangu()), "mlp")
-    later.config["router_enable_expert_bias"] = True
+def test_pangu_with_a_routing_bias_and_no_sandwich_is_deepseek(tmp_path):
+    later = without_sandwich(pangu_routed_like_deepseek())
+    del later.config["n_group"], later.config["topk_group"]
     ungrouped = deepseek()
     ungrouped.config |= {"n_group": 1, "topk_group": 1}
     assert np.array_equal(scored(later, tmp_path), scored(ungrouped, tmp_path))
