@@ -1,30 +1,8 @@
-#include <atomic>
-#include <cstdlib>
-#include <new>
 #include <numeric>
 
 #include "backend/suite/harness.h"
 #include "program/sampling.h"
-
-namespace {
-
-std::atomic<std::int64_t> allocations{0};
-
-}  // namespace
-
-// These replace the standard ones throughout this test program.
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(std::max<std::size_t>(bytes, 1));
-}
-
-void* operator new(std::size_t bytes) {
-  if (void* memory = operator new(bytes, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+#include "support/allocation_count.h"
 
 namespace moesaic::test {
 namespace {
