@@ -8,12 +8,11 @@
 #include "cli/flag_values.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "sched/ngram_drafter.h"
 #include "server/field.h"
 
 namespace moesaic {
 namespace {
-
-constexpr int kLongestLookup = 1024;
 
 // vLLM's other drafters. Replies are the same without them.
 constexpr std::array<std::string_view, 9> kMissingMethods{"custom_class", "dflash",         "draft_model",

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/memory.h"
+#include "sched/ngram_drafter.h"
 
 namespace moesaic {
 namespace {
@@ -16,7 +17,6 @@ constexpr int kDefaultSequences = 256;
 constexpr int kMostStepTokens = 1 << 20;
 constexpr int kLongestContext = 1 << 24;
 constexpr int kMostPages = INT_MAX / kPageTokens;
-constexpr int kLongestLookup = 256;
 constexpr double kMostHostShare = 0.9;  // of what the model leaves: the system needs some too
 
 void check_range(const char* flag, std::int64_t value, std::int64_t most) {
@@ -113,8 +113,10 @@ void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_
                Sizes& sizes) {
   const int length = sizes.max_model_len;
   const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
-  const std::size_t usable = static_cast<std::size_t>(sizes.limits.max_sequences) * pages_for(length);
-  const auto pages = static_cast<int>(std::min({budget / needs.page_bytes, std::size_t{kMostPages}, usable}));
+  auto pages = static_cast<int>(std::min(budget / needs.page_bytes, std::size_t{kMostPages}));
+  // Pages beyond what the sequences can fill only keep prefixes, so they must be asked for.
+  const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * pages_for(length);
+  if (!options.kv_cache_memory_bytes && fillable < pages) pages = static_cast<int>(fillable);
   if (pages < pages_for(length)) {
     const std::string shortage =
         fmt::format("{} tokens need {} of KV cache, but {} {}", length,

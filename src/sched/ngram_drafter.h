@@ -4,6 +4,9 @@
 
 namespace moesaic {
 
+// A search may compare this many tokens at each position of the sequence.
+inline constexpr int kLongestLookup = 256;
+
 // Finds the longest ending of a sequence that occurs earlier in it, and guesses that what followed its latest
 // occurrence follows again.
 class NgramDrafter final : public Drafter {

@@ -151,6 +151,7 @@ def test_a_refused_feature_may_be_turned_off():
         ("--structured-outputs-config.disable_any_whitespace true", "whitespace` is not supported"),
         ("--spec-method guess", "--speculative-config: the method 'guess'"),
         ("--spec-method mtp --spec-tokens 0", "num_speculative_tokens"),
+        ("-sc.method ngram -sc.prompt_lookup_max 2000", "256"),
         ("-sc.method ngram -sc.prompt_lookup_min 4 -sc.prompt_lookup_max 3", "prompt_lookup_max"),
         ("-sc.method ngram --spec-method mtp", "also gives method"),
         ("-tp 0", "--tensor-parallel-size"),

@@ -60,9 +60,11 @@ TEST_F(Sizing, TheCacheTakesMoreIfOneSequenceNeedsIt) {
   EXPECT_EQ(sizes.limits.pages, 100);
 }
 
-TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFill) {
-  const EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
+TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFillUnlessItsSizeIsGiven) {
+  EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
   EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 6);
+  options.kv_cache_memory_bytes = 50 * kMiB;
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 50);
 }
 
 TEST_F(Sizing, OnlyALengthThatWasLeftOpenIsShortened) {

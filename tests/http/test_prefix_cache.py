@@ -64,3 +64,12 @@ def test_a_full_cache_drops_what_was_used_longest_ago(cold):
             ask(server, prompt)
         assert ask(server, prompts[-1]) == (cold(prompts[-1]), 48)
         assert ask(server, prompts[0]) == (cold(prompts[0]), 0)
+
+
+def test_a_cache_of_a_given_size_keeps_more_prefixes_than_its_sequences_could_fill():
+    sizes = ["--max-model-len", 96, "--max-num-seqs", 1, "--kv-cache-memory-bytes", "1M"]
+    with Server(MODEL, *FLAGS, *sizes) as server:
+        prompts = [text[:60] for text in TEXTS]
+        for prompt in prompts:
+            ask(server, prompt)
+        assert {ask(server, prompt)[1] for prompt in prompts} == {48}
