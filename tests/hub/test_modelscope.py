@@ -79,6 +79,15 @@ def test_a_later_run_resumes(user, hub):
     assert hub.weight_ranges() == ["bytes=5000-"]
 
 
+def test_a_download_that_broke_off_between_unnumbered_files_is_resumed(user, hub):
+    hub.files["mtp.safetensors"] = b"draft layer"
+    hub.faults["mtp.safetensors"] = [lambda _: Reply(404)]
+    assert "mtp.safetensors" in user.refusal()
+    assert "no complete copy" in user.refusal(HF_HUB_OFFLINE="1")
+    assert (user.download() / "mtp.safetensors").read_bytes() == b"draft layer"
+    user.download(HF_HUB_OFFLINE="1")
+
+
 def test_a_damaged_file_never_gets_its_name(user, hub):
     hub.faults[WEIGHTS] = [lambda reply: replace(reply, body=reply.body[::-1])]
     assert "arrived damaged" in user.refusal()

@@ -41,7 +41,7 @@ fs::path from_modelscope(const hub::Settings& settings, const hub::Wanted& wante
   const hub::ModelScopeCache cache(settings.cache, wanted.model, wanted.revision);
   if (const auto folder = cache.complete_folder(wanted.contents)) return *folder;
   hub::Client client(settings);
-  hub::download(client, wanted.model, cache.make_way_for(hub::fetch_listing(client, wanted)));
+  cache.fill(client, wanted);
   return cache.folder();
 }
 

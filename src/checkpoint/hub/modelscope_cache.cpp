@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/digest.h"
 #include "checkpoint/hub/snapshot.h"
 #include "core/error.h"
@@ -36,13 +37,26 @@ ModelScopeCache::ModelScopeCache(const fs::path& root, const std::string& model,
   const auto begun = std::ranges::find_if(candidates_, is_begun);
   folder_ = begun != candidates_.end() ? *begun : candidates_.front();
   scratch_ = root / "._____temp" / owner / name;
+  unfinished_mark_ = scratch_ / "unfinished" / revision;
 }
 
 std::optional<fs::path> ModelScopeCache::complete_folder(Contents contents) const {
+  const bool unfinished = contents == Contents::Model && fs::is_regular_file(unfinished_mark_);
   for (const fs::path& candidate : candidates_) {
-    if (is_complete(candidate, contents)) return candidate;
+    if (!(unfinished && candidate == folder_) && is_complete(candidate, contents)) return candidate;
   }
   return std::nullopt;
+}
+
+void ModelScopeCache::fill(Client& client, const Wanted& wanted) const {
+  const Listing listing = fetch_listing(client, wanted);
+  const bool with_weights = wanted.contents == Contents::Model;
+  if (with_weights) {
+    fs::create_directories(unfinished_mark_.parent_path());
+    const AppendFile mark(unfinished_mark_);
+  }
+  download(client, wanted.model, make_way_for(listing));
+  if (with_weights) fs::remove(unfinished_mark_);
 }
 
 std::vector<Download> ModelScopeCache::make_way_for(const Listing& listing) const {

@@ -24,13 +24,18 @@ class ModelScopeCache {
   std::optional<std::filesystem::path> complete_folder(Contents contents) const;
   // Where a download goes: the folder that has been begun, if there is one.
   const std::filesystem::path& folder() const { return folder_; }
-  // What that folder lacks of the listing. Removes its files that differ, so that two commits never mix.
-  std::vector<Download> make_way_for(const Listing& listing) const;
+  // Downloads what that folder lacks.
+  void fill(Client& client, const Wanted& wanted) const;
 
  private:
+  // What it lacks of the listing. Removes its files that differ, so that two commits never mix.
+  std::vector<Download> make_way_for(const Listing& listing) const;
+
   std::vector<std::filesystem::path> candidates_;
   std::filesystem::path folder_;
   std::filesystem::path scratch_;  // for locks and partial files
+  // Exists while weights are missing. Their names alone do not tell, where some files are not numbered.
+  std::filesystem::path unfinished_mark_;
 };
 
 }  // namespace moesaic::hub
