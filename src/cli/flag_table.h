@@ -25,7 +25,6 @@ class FlagTable {
   FlagTable(const FlagTable&) = delete;
   FlagTable& operator=(const FlagTable&) = delete;
 
-  const std::vector<FlagGroup>& groups() const { return groups_; }
   const std::vector<const Flag*>& positionals() const { return positionals_; }
   bool has_exactly(const std::string& name) const { return spellings_.contains(name); }
 

@@ -1,5 +1,7 @@
 #include "cli/serve_command.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 
@@ -13,16 +15,16 @@
 namespace moesaic {
 namespace {
 
+// Until the front end takes the signals over, there is nothing to drain or to save, and a download resumes.
+// Without a handler, the first process of a container would not see them at all.
+void exit_when_signalled() {
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { _exit(0); });
+}
+
 // A supervisor would take a node that exits for a failed one, and restart the whole deployment.
-void idle_until_signalled() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+[[noreturn]] void idle() {
   log::info("Idle until SIGTERM or SIGINT");
-  int caught = 0;
-  sigwait(&signals, &caught);
+  while (true) pause();
 }
 
 }  // namespace
@@ -43,11 +45,11 @@ void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
 
 void ServeCommand::run() {
   const auto& [source, engine_options, server_options, parallel] = settings_;
+  exit_when_signalled();
   if (parallel.headless) {
     settings_.check_sharding(source.folder());
     parallel.report();
-    idle_until_signalled();
-    return;
+    idle();
   }
 
   FrontEnd front_end(server_options, source.name());

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "program/sampling.h"
 #include "server/field.h"
+#include "text/parsers/parser_names.h"
 
 namespace moesaic {
 namespace {
@@ -108,9 +109,11 @@ FlagGroup chat_flags(ServerOptions& options) {
   return {
       "Reasoning and tools",
       {
-          {"--reasoning-parser", "NAME", "Separate a reply's reasoning from its content",
+          {"--reasoning-parser", "NAME",
+           fmt::format("Separate a reply's reasoning from its content: {}", reasoning_parser_names()),
            [&](Text text) { options.reasoning_parser = parse_optional(text); }},
-          {"--tool-call-parser", "NAME", "The format of the model's tool calls",
+          {"--tool-call-parser", "NAME",
+           fmt::format("The format of the model's tool calls: {}", tool_parser_names()),
            [&](Text text) { options.tool_call_parser = parse_optional(text); }},
           toggle("--enable-auto-tool-choice", "Let the model choose whether to call a tool; needs a parser",
                  options.enable_auto_tool_choice),

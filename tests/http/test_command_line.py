@@ -2,6 +2,7 @@
 
 import os
 import re
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,18 @@ def test_variables_for_an_npu_host_are_reported_and_do_not_throttle_the_engine(s
     assert threads.search(log)[1] == threads.search(server.log())[1]
 
 
+@pytest.mark.skipif(not find_library("jemalloc"), reason="libjemalloc2 is not installed")
+def test_jemalloc_may_be_preloaded(server):
+    if re.search("lib[at]san", Path(f"/proc/{server.process.pid}/maps").read_text()):
+        pytest.skip("a sanitizer has its own allocator")
+    body = {"prompt": "Once upon a time", "temperature": 0, "logprobs": 2}
+    with Server(
+        CHECKPOINTS / "qwen3-moe-w8a8-dynamic", env={"LD_PRELOAD": find_library("jemalloc")}
+    ) as preloaded:
+        assert "libjemalloc" in Path(f"/proc/{preloaded.process.pid}/maps").read_text()
+        assert preloaded.complete(**body)["choices"] == server.complete(**body)["choices"]
+
+
 @pytest.mark.parametrize(
     ("flags", "logged"),
     [
@@ -164,3 +177,9 @@ def test_help(command, own_flag):
     assert result.returncode == 0
     assert own_flag in result.stdout
     assert "--max-model-len" in result.stdout
+
+
+def test_help_lists_the_parsers():
+    words = " ".join(run("serve", "--help").stdout.split())
+    assert "deepseek_r1, deepseek_v3, pangu, qwen3" in words
+    assert "hermes, pangu, qwen3_coder" in words

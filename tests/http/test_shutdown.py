@@ -2,9 +2,11 @@
 
 import json
 import signal
+import socket
+import subprocess
 
 import pytest
-from moesaic_server import CHECKPOINTS, PATIENCE, Server, wait_until
+from moesaic_server import BINARY, CHECKPOINTS, HOST, PATIENCE, Server, wait_until
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
 PATH = "/v1/completions"
@@ -55,3 +57,16 @@ def test_the_timeout_or_a_second_signal_ends_them_with_an_error(timeout, signals
         assert (json.loads(failure.removeprefix(b"data: "))["error"]["code"], done) == (503, b"data: [DONE]")
         assert whole.getresponse().status == 503
         assert server.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("flags", [[], ["--headless"]])
+def test_a_signal_during_start_up(tmp_path, how, flags):
+    """A hub that never answers holds start-up still."""
+    with socket.create_server((HOST, 0)) as hub:
+        hub.settimeout(PATIENCE)
+        variables = {"HOME": str(tmp_path), "HF_ENDPOINT": f"http://{HOST}:{hub.getsockname()[1]}"}
+        command = [BINARY, "serve", "example/model", "--host", HOST, "--port", "0", *flags]
+        with subprocess.Popen(command, env=variables) as process, hub.accept()[0]:
+            process.send_signal(how)
+            assert process.wait(PATIENCE) == 0

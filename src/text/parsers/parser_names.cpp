@@ -1,38 +1,33 @@
 #include "text/parsers/parser_names.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "core/error.h"
 #include "text/parsers/formats.h"
 
 namespace moesaic {
 namespace {
 
-using Names = std::vector<std::string_view>;
-
-Names names_of(const auto& formats) {
-  Names names;
-  for (const auto& format : formats) {
-    if (std::ranges::find(names, format.name) == names.end()) names.push_back(format.name);
+// Formats that share a name are neighbours.
+std::string names_of(const auto& formats) {
+  std::string names(formats[0].name);
+  for (std::size_t i = 1; i < formats.size(); ++i) {
+    if (formats[i].name != formats[i - 1].name) names.append(", ").append(formats[i].name);
   }
   return names;
 }
 
-void check(std::string_view flag, std::string_view name, const Names& known) {
-  if (std::ranges::find(known, name) != known.end()) return;
-  fail("{}: there is no parser '{}'; the known ones are {}", flag, name, fmt::join(known, ", "));
+void check(std::string_view flag, std::string_view name, const auto& formats) {
+  for (const auto& format : formats) {
+    if (format.name == name) return;
+  }
+  fail("{}: there is no parser '{}'; the known ones are {}", flag, name, names_of(formats));
 }
 
 }  // namespace
 
-Names reasoning_parser_names() { return names_of(kReasoningFormats); }
-Names tool_parser_names() { return names_of(kCallFormats); }
+std::string reasoning_parser_names() { return names_of(kReasoningFormats); }
+std::string tool_parser_names() { return names_of(kCallFormats); }
 
-void check_reasoning_parser(std::string_view name) {
-  check("--reasoning-parser", name, reasoning_parser_names());
-}
-void check_tool_parser(std::string_view name) { check("--tool-call-parser", name, tool_parser_names()); }
+void check_reasoning_parser(std::string_view name) { check("--reasoning-parser", name, kReasoningFormats); }
+void check_tool_parser(std::string_view name) { check("--tool-call-parser", name, kCallFormats); }
 
 }  // namespace moesaic

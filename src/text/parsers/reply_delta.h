@@ -19,7 +19,6 @@ struct ReplyDelta {
   std::string content;
   std::vector<ToolCallDelta> tool_calls;  // at most one entry for each index
 
-  bool empty() const { return reasoning.empty() && content.empty() && tool_calls.empty(); }
   void append(ReplyDelta later);
 
   bool operator==(const ReplyDelta&) const = default;
