@@ -103,7 +103,8 @@ class Conversation {
                      .top_k = settings_.top_k.value_or(defaults.top_k),
                      .top_p = settings_.top_p.value_or(defaults.top_p)},
         .max_tokens = std::min(max_tokens_, context_ - static_cast<int>(prompt.size())),
-        .stop_tokens = model_.end_tokens()};
+        .stop_tokens = model_.end_tokens(),
+        .penalties = {.repetition = model_.info().default_repetition_penalty}};
   }
 
   std::string generate(const std::vector<TokenId>& prompt) const {

@@ -42,6 +42,13 @@ def test_sampling_flags():
     assert sampled("--top-k", 1) == sampled("--top-p", 1e-9) == sampled("--min-p", 1) == best
 
 
+def test_the_default_repetition_penalty_acts_as_in_the_server(server):
+    flags = ["--override-generation-config", '{"repetition_penalty": 100}']
+    wanted = reply_to(server, STORY, max_tokens=40, repetition_penalty=100)
+    assert wanted != reply_to(server, STORY, max_tokens=40)
+    assert piped(STORY, "--max-tokens", 40, *flags).stdout == wanted + "\n"
+
+
 def test_old_exchanges_are_forgotten_when_the_context_is_full(server):
     result = piped(f"{WHO}\n" * 3, "--max-model-len", 128)
     assert (result.returncode, result.stdout) == (0, f"{reply_to(server, WHO)}\n" * 3)
