@@ -42,6 +42,8 @@ class GrammarCompiler {
   // Throws an Error that opens with `spec.field` if the spec is invalid, unsupported or over a limit. May
   // take seconds, and may be called from several threads at once.
   std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const;
+  // The same, but quick: null unless the grammar is in the cache.
+  std::shared_ptr<const Grammar> find(const GrammarSpec& spec) const;
 
  private:
   struct State;

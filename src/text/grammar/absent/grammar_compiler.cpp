@@ -15,4 +15,6 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
   fail("{}: this server was built without XGrammar, so it cannot constrain a reply", spec.field);
 }
 
+std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSpec&) const { return nullptr; }
+
 }  // namespace moesaic

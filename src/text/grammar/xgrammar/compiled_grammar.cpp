@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "core/error.h"
 #include "text/grammar/limits.h"
@@ -25,7 +26,8 @@ void set_allowed(Mask mask, TokenId token, bool allowed) {
 // answer.
 class GrammarConstraint final : public TokenConstraint {
  public:
-  GrammarConstraint(const xgrammar::CompiledGrammar& grammar, const ConstraintOptions& options);
+  GrammarConstraint(const xgrammar::CompiledGrammar& grammar, const ConstraintOptions& options,
+                    CompiledGrammar::Tokens crossing_tokens);
 
   bool fill_mask(Mask mask) override;
   bool accept(TokenId token) override;
@@ -41,6 +43,7 @@ class GrammarConstraint final : public TokenConstraint {
     std::size_t marker_bytes = 0;  // of `reasoning_end_`, which the reasoning so far ends with
   };
 
+  xgrammar::GrammarMatcher& matcher() { return matcher_ ? *matcher_ : matcher_.emplace(grammar_); }
   std::string_view text_of(TokenId token) const;
   bool is_end(TokenId token) const { return std::ranges::binary_search(end_tokens_, token); }
 
@@ -49,31 +52,29 @@ class GrammarConstraint final : public TokenConstraint {
   bool advance(TokenId token);
   bool advance_reasoning(TokenId token);
 
+  xgrammar::CompiledGrammar grammar_;
   xgrammar::TokenizerInfo vocabulary_;
-  xgrammar::GrammarMatcher matcher_;
+  // Made at first use, under a WorkGuard: it can be large, and thousands of replies may be waiting.
+  std::optional<xgrammar::GrammarMatcher> matcher_;
   std::vector<TokenId> end_tokens_;  // sorted
   std::string reasoning_end_;
-  std::vector<TokenId> crossing_tokens_;  // those that could end the reasoning and go on into the answer
-  std::vector<Step> steps_;               // the first is for the empty reply
+  CompiledGrammar::Tokens crossing_tokens_;
+  std::vector<Step> steps_;  // the first is for the empty reply
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
   std::size_t parser_steps_ = 0;
 };
 
 GrammarConstraint::GrammarConstraint(const xgrammar::CompiledGrammar& grammar,
-                                     const ConstraintOptions& options)
-    : vocabulary_(grammar.GetTokenizerInfo()),
-      matcher_(grammar),
+                                     const ConstraintOptions& options,
+                                     CompiledGrammar::Tokens crossing_tokens)
+    : grammar_(grammar),
+      vocabulary_(grammar.GetTokenizerInfo()),
       end_tokens_(options.end_tokens),
       reasoning_end_(options.reasoning_end),
+      crossing_tokens_(std::move(crossing_tokens)),
       steps_{{reasoning_end_.empty() ? Place::Answer : Place::Reasoning}} {
   std::ranges::sort(end_tokens_);
-  if (reasoning_end_.empty()) return;
-  for (TokenId token = 0; token < vocabulary_.GetVocabSize(); ++token) {
-    const std::string_view text = text_of(token);
-    const std::size_t last = text.find(reasoning_end_.back());
-    if (last != std::string_view::npos && last + 1 < text.size()) crossing_tokens_.push_back(token);
-  }
 }
 
 std::string_view GrammarConstraint::text_of(TokenId token) const {
@@ -96,7 +97,7 @@ bool GrammarConstraint::fill_mask(Mask mask) {
 
 bool GrammarConstraint::fill_reasoning_mask(Mask mask) {
   bool bans_any = false;
-  for (const TokenId token : crossing_tokens_) {
+  for (const TokenId token : *crossing_tokens_) {
     if (advance(token)) {
       take_back(1);
       continue;
@@ -116,11 +117,11 @@ void GrammarConstraint::fill_answer_mask(Mask mask) {
     std::vector<std::uint32_t> allowed(words);
     DLTensor tensor{
         .data = allowed.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = {kDLInt, 32, 1}, .shape = &words};
-    matcher_.FillNextTokenBitmask(&tensor);
+    matcher().FillNextTokenBitmask(&tensor);
     std::copy_n(allowed.begin(), std::min(allowed.size(), mask.size()), mask.begin());
     for (TokenId token = size; token < words * 32; ++token) set_allowed(mask, token, false);
   }
-  for (const TokenId token : end_tokens_) set_allowed(mask, token, matcher_.IsCompleted());
+  for (const TokenId token : end_tokens_) set_allowed(mask, token, matcher().IsCompleted());
 }
 
 bool GrammarConstraint::accept(TokenId token) {
@@ -138,10 +139,10 @@ bool GrammarConstraint::advance(TokenId token) {
   const Place place = steps_.back().place;
   if (place == Place::Reasoning) return advance_reasoning(token);
   if (is_end(token)) {
-    if (!matcher_.IsCompleted()) return false;
+    if (!matcher().IsCompleted()) return false;
     steps_.push_back({Place::Ended});
   } else {
-    if (place == Place::Ended || text_of(token).empty() || !matcher_.AcceptToken(token)) return false;
+    if (place == Place::Ended || text_of(token).empty() || !matcher().AcceptToken(token)) return false;
     steps_.push_back({.place = Place::Answer, .moved_matcher = true});
   }
   return true;
@@ -156,14 +157,14 @@ bool GrammarConstraint::advance_reasoning(TokenId token) {
     return true;
   }
   const std::string answer = text.substr(marker + reasoning_end_.size());
-  if (!answer.empty() && !matcher_.AcceptString(answer)) return false;
+  if (!answer.empty() && !matcher().AcceptString(answer)) return false;
   steps_.push_back({.place = Place::Answer, .moved_matcher = !answer.empty()});
   return true;
 }
 
 void GrammarConstraint::take_back(int count) {
   for (; count > 0 && steps_.size() > 1; --count) {
-    if (steps_.back().moved_matcher) matcher_.Rollback(1);
+    if (steps_.back().moved_matcher) matcher().Rollback(1);
     steps_.pop_back();
   }
 }
@@ -171,7 +172,24 @@ void GrammarConstraint::take_back(int count) {
 }  // namespace
 
 std::shared_ptr<TokenConstraint> CompiledGrammar::start(const ConstraintOptions& options) const {
-  return std::make_shared<GrammarConstraint>(grammar_, options);
+  return std::make_shared<GrammarConstraint>(grammar_, options, crossing_tokens(options.reasoning_end));
+}
+
+CompiledGrammar::Tokens CompiledGrammar::crossing_tokens(const std::string& reasoning_end) const {
+  if (reasoning_end.empty()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  Tokens& known = crossing_tokens_[reasoning_end];
+  if (known) return known;
+
+  std::vector<TokenId> tokens;
+  const xgrammar::TokenizerInfo vocabulary = grammar_.GetTokenizerInfo();
+  const std::vector<std::string>& texts = vocabulary.GetDecodedVocab();
+  for (TokenId token = 0; token < std::ssize(texts); ++token) {
+    const std::size_t last = texts[token].find(reasoning_end.back());
+    if (last != std::string::npos && last + 1 < texts[token].size()) tokens.push_back(token);
+  }
+  known = std::make_shared<const std::vector<TokenId>>(std::move(tokens));
+  return known;
 }
 
 }  // namespace moesaic

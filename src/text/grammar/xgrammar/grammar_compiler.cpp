@@ -134,4 +134,12 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
   }
 }
 
+std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSpec& spec) const {
+  try {
+    return state_->cache.find(grammar_source(spec));
+  } catch (const std::exception& fault) {
+    fail("{}: {}", spec.field, one_line(fault.what()));
+  }
+}
+
 }  // namespace moesaic
