@@ -37,7 +37,7 @@ void attempt(HttpResponder& responder, const std::function<void()>& work) {
   } catch (const Error& fault) {
     responder.send(error_reply(ApiError(400, fault.what())));
   } catch (const std::exception& fault) {
-    log::error("A request failed: {}", fault.what());
+    log::error("A request failed: {:?}", std::string_view(fault.what()));
     responder.send(error_reply(ApiError(500, fault.what())));
   }
 }
@@ -155,9 +155,7 @@ void Api::health(const Call& call) {
 
 void Api::version(const Call& call) { call.responder->send(version_reply()); }
 
-void Api::load(const Call& call) {
-  call.responder->send(load_reply(admission_.open_requests(), model_.engine().load()));
-}
+void Api::load(const Call& call) { call.responder->send(load_reply(admission_.open_requests(), model_)); }
 
 void Api::metrics(const Call& call) {
   call.responder->send({.body = metrics_.text(), .content_type = "text/plain; version=0.0.4; charset=utf-8"});
@@ -181,6 +179,10 @@ void Api::tokenize(const Call& call) {
       body["messages"]
           ? encode_chat(tokenizer, renderer_.render(body).text, add_special_tokens.value_or(false))
           : tokenizer.encode(*body["prompt"].required().string(), add_special_tokens.value_or(true));
+  if (tokens.size() > limits::kPromptTokens) {
+    body[body["messages"] ? "messages" : "prompt"].reject(
+        fmt::format("has more than {} tokens", limits::kPromptTokens));
+  }
   call.responder->send(tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len));
 }
 
@@ -189,8 +191,15 @@ void Api::detokenize(const Call& call) {
   if (tokens.size() > limits::kPromptTokens) {
     tokens.reject(fmt::format("has more than {} ids", limits::kPromptTokens));
   }
-  const int known_ids = std::max(model_.tokenizer().size(), model_.info().vocabulary_size);
-  call.responder->send(detokenize_reply(model_.tokenizer().decode(tokens.token_ids(known_ids), false)));
+  const Tokenizer& tokenizer = model_.tokenizer();
+  const std::vector<TokenId> ids =
+      tokens.token_ids(std::max(tokenizer.size(), model_.info().vocabulary_size));
+  std::size_t bytes = 0;
+  for (const TokenId id : ids) bytes += tokenizer.bytes(id).size();
+  if (bytes > limits::kDetokenizedBytes) {
+    tokens.reject(fmt::format("come to more than {} bytes", limits::kDetokenizedBytes));
+  }
+  call.responder->send(detokenize_reply(tokenizer.decode(ids, false)));
 }
 
 void Api::generate(Endpoint endpoint, const Call& call) {
@@ -198,20 +207,23 @@ void Api::generate(Endpoint endpoint, const Call& call) {
   Admitted admitted{reader_.read(endpoint, read_body(call.request), call.request), call.responder};
   admitted.ticket = admission_.admit(admitted.request.choice_count());
   if (options_.log_requests) log_request(admitted.request, model_.tokenizer(), options_.max_log_len);
-  if (!admitted.request.grammar_spec) return start(std::move(admitted));
+  if (!admitted.request.grammar_spec || take_grammar(admitted.request, &GrammarCompiler::find)) {
+    return start(std::move(admitted));
+  }
 
   grammars_.post(
       [this, waiting = std::make_shared<Admitted>(std::move(admitted)), responder = call.responder] {
         attempt(*responder, [&] {
-          compile_grammar(waiting->request);
+          take_grammar(waiting->request, &GrammarCompiler::compile);
           start(std::move(*waiting));
         });
       });
 }
 
-void Api::compile_grammar(GenerationRequest& request) const {
+bool Api::take_grammar(GenerationRequest& request, GrammarGetter get) const {
   try {
-    request.grammar = compiler_.compile(*request.grammar_spec);
+    request.grammar = (compiler_.*get)(*request.grammar_spec);
+    return request.grammar != nullptr;
   } catch (const Error& fault) {
     throw ApiError(400, fault.what(), top_level_field(request.grammar_spec->field));
   }

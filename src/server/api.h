@@ -36,6 +36,7 @@ class Api {
   };
   struct Route;
   struct Admitted;
+  using GrammarGetter = decltype(&GrammarCompiler::compile);
 
   static std::span<const Route> routes();
   void route(Call call);
@@ -53,7 +54,8 @@ class Api {
   void completions(const Call& call) { generate(Endpoint::Completions, call); }
   void chat_completions(const Call& call) { generate(Endpoint::Chat, call); }
   void generate(Endpoint endpoint, const Call& call);
-  void compile_grammar(GenerationRequest& request) const;
+  // Returns whether `get` gave one.
+  bool take_grammar(GenerationRequest& request, GrammarGetter get) const;
   void start(Admitted admitted);
 
   ServedModel& model_;
@@ -67,7 +69,7 @@ class Api {
   const RequestReader reader_;
   const GrammarCompiler compiler_;
   Admission admission_;
-  // Separate pools, so that long prompts cannot hold up the streams, nor grammars the requests without one.
+  // Separate pools, so that long prompts cannot hold up the streams, nor new grammars the other requests.
   // Each feeds those above it, and so is drained before them.
   TaskPool output_;
   TaskPool grammars_;

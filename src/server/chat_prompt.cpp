@@ -1,5 +1,6 @@
 #include "server/chat_prompt.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.h"
@@ -40,6 +41,8 @@ Json read_tool_call(const Field& call) {
 }
 
 Json read_message(const Field& message) {
+  constexpr std::string_view kReadKeys[] = {"role", "content", "tool_calls", "reasoning",
+                                            "reasoning_content"};
   Json result = {{"role", *message["role"].required().string()},
                  {"content", read_content(message["content"])}};
 
@@ -51,8 +54,10 @@ Json read_message(const Field& message) {
     result["reasoning_content"] = *reasoning;
   }
   // Templates test for keys, so those that are null or hold no calls stay out.
+  auto& members = result.get_ref<Json::object_t&>();
   for (const auto& [key, value] : message.json().items()) {
-    if (!value.is_null() && key != "tool_calls" && !result.contains(key)) result[key] = value;
+    // Appended, since a search for each of thousands of keys would take quadratic time.
+    if (!value.is_null() && std::ranges::count(kReadKeys, key) == 0) members.emplace_back(key, value);
   }
   return result;
 }

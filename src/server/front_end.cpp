@@ -54,6 +54,9 @@ void FrontEnd::serve(ServedModel& model) {
   std::optional<StatsLog> stats_log;
   if (options_.log_stats) stats_log.emplace(metrics, model.engine(), options_.log_stats_interval);
 
+  if (!GrammarCompiler::available()) {
+    log::warning("This build has no XGrammar: structured output and required or named tools get a 400");
+  }
   server_.listen();
   log::info("Serving {:?} on {}", name, server_.url());
   log::info("Application startup complete.");

@@ -125,7 +125,7 @@ void Generation::interrupt(Interruption reason) {
 }
 
 void Generation::abandon(const ApiError& error, FinishReason reason) {
-  end(fmt::format("failed ({})", error.what()), reason);
+  end(fmt::format("failed with {:?}", std::string_view(error.what())), reason);  // it may quote a grammar
   if (stream_open_) return responder_->close_stream(ReplyWriter::failure_events(error));
   responder_->send(error_reply(error));
 }

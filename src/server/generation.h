@@ -37,8 +37,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
  private:
   struct Choice {
     std::optional<RequestId> running;
-    std::unique_ptr<ChoiceDecoder>
-        decoder;  // only while the choice yields tokens, as thousands may be waiting
+    std::unique_ptr<ChoiceDecoder> decoder;  // only while it yields tokens, as thousands may be waiting
     ChoiceProgress progress;
   };
 

@@ -60,6 +60,16 @@ std::string host_and_port(const tcp::endpoint& endpoint) {
   return fmt::format("{}:{}", endpoint.address().is_v6() ? '[' + host + ']' : host, endpoint.port());
 }
 
+// A name with both kinds of address, as localhost often is, stands for the IPv4 one, as in vLLM.
+tcp::endpoint resolve(asio::io_context& context, const ServerOptions& options) {
+  const auto found =
+      tcp::resolver(context).resolve(options.host, std::to_string(options.port), tcp::resolver::passive);
+  for (const auto& entry : found) {
+    if (entry.endpoint().address().is_v4()) return entry;
+  }
+  return *found.begin();
+}
+
 // How a request wants its reply to be framed.
 struct Framing {
   bool keep_alive = false;
@@ -397,10 +407,7 @@ class HttpServer::Listener {
       : shutdown_timeout_(options.shutdown_timeout),
         site_{.limits = limits, .tls = TlsContext::load(options.tls), .access_log = options.access_log} {
     try {
-      const tcp::endpoint wanted =
-          *tcp::resolver(context_)
-               .resolve(options.host, std::to_string(options.port), tcp::resolver::passive)
-               .begin();
+      const tcp::endpoint wanted = resolve(context_, options);
       acceptor_.open(wanted.protocol());
       acceptor_.set_option(asio::socket_base::reuse_address(true));
       acceptor_.bind(wanted);

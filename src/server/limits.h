@@ -10,8 +10,7 @@ inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
 // The ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words, of which each choice has a copy.
 inline constexpr std::size_t kListedTokens = 8 << 20;
-// Prompt tokens times alternatives, over all choices. Each takes a few hundred bytes while the reply is
-// built.
+// Prompt tokens times alternatives, over all choices. Each takes a few hundred bytes to build the reply.
 inline constexpr std::size_t kPromptLogprobs = 4 << 20;
 inline constexpr std::size_t kStops = 1024;          // strings, and again token ids
 inline constexpr std::size_t kStopBytes = 64 << 10;  // of all the stop strings together
@@ -20,6 +19,7 @@ inline constexpr std::size_t kBadWordBytes = 256;  // of each
 inline constexpr std::size_t kTools = 1024;
 inline constexpr std::size_t kRequestIdBytes = 256;
 inline constexpr std::size_t kCacheSaltBytes = 1024;
+inline constexpr std::size_t kDetokenizedBytes = 32 << 20;
 
 // Choices that are running or waiting, over all requests.
 inline constexpr std::size_t kOpenChoices = 16384;

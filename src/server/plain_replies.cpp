@@ -4,6 +4,7 @@
 
 #include "core/files.h"
 #include "core/json.h"
+#include "server/served_model.h"
 
 namespace moesaic {
 namespace {
@@ -69,7 +70,8 @@ HttpResponse models_reply(const ModelCard& card, int max_model_len) {
   return reply({{"object", "list"}, {"data", std::move(entries)}});
 }
 
-HttpResponse load_reply(int open_requests, const Engine::Load& load) {
+HttpResponse load_reply(int open_requests, const ServedModel& model) {
+  const Engine::Load load = model.engine().load();
   return reply({{"server_load", open_requests},
                 {"running", load.running},
                 {"waiting", load.waiting},

@@ -6,12 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "core/token.h"
 #include "server/api_error.h"
 #include "server/http.h"
-#include "server/served_model.h"
 
 // The replies of every route that does not generate.
 namespace moesaic {
+
+class ServedModel;
+class Tokenizer;
 
 // How the model is listed and addressed.
 struct ModelCard {
@@ -24,7 +27,7 @@ HttpResponse error_reply(const ApiError& error);
 HttpResponse unauthorized_reply();
 HttpResponse version_reply();
 HttpResponse models_reply(const ModelCard& card, int max_model_len);
-HttpResponse load_reply(int open_requests, const Engine::Load& load);
+HttpResponse load_reply(int open_requests, const ServedModel& model);
 // Reads the tokenizer's files again.
 HttpResponse tokenizer_info_reply(const ServedModel& model);
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,

@@ -52,7 +52,7 @@ ReplyOptions read_reply_options(Endpoint endpoint, const Field& body, const Serv
   reply.continuous_usage =
       stream_options["continuous_usage_stats"].boolean().value_or(false) && reply.final_usage;
 
-  if (stream_options && !reply.stream) stream_options.reject("needs `stream` to be true");
+  if (!stream_options.keys().empty() && !reply.stream) stream_options.reject("needs `stream` to be true");
   if (reply.stream && reply.prompt_logprobs > 0) body["prompt_logprobs"].reject("cannot be streamed");
   return reply;
 }

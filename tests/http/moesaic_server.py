@@ -107,6 +107,10 @@ class Server:
     def log(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")
 
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
     def wait_for_log(self, words: str) -> None:
         wait_until(lambda: words in self.log() or self.process.poll() is not None, self._patience)
         assert words in self.log(), self.log()

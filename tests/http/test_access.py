@@ -132,6 +132,29 @@ def test_client_certificates(identities):
         secure.call("/health")
 
 
+def test_an_optional_client_certificate_is_checked_if_it_is_given(identities):
+    with tls_server(identities, "--ssl-cert-reqs", 1, "--ssl-ca-certs", identities / "client.crt") as secure:
+        secure.call("/health")
+        secure.tls.load_cert_chain(identities / "client.crt", identities / "client.key")
+        secure.call("/health")
+        secure.tls.load_cert_chain(identities / "server.crt", identities / "server.key")
+        with pytest.raises(ssl.SSLError, match="unknown ca"):
+            secure.call("/health")
+
+
+def test_only_listed_ciphers(identities):
+    listed, other = "ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-ECDSA-AES256-GCM-SHA384"
+    with tls_server(identities, "--ssl-ciphers", listed) as secure:
+        secure.tls.maximum_version = ssl.TLSVersion.TLSv1_2
+        with secure.socket() as connection:
+            assert connection.cipher()[0] == listed
+        secure.tls.set_ciphers(other)
+        with pytest.raises(ssl.SSLError, match="handshake failure"):
+            secure.socket()
+    result = run("inspect", MODEL, "--ssl-certfile", identities / "server.crt", "--ssl-ciphers", "nonsense")
+    assert "--ssl-ciphers nonsense" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("certificate", "key", "words"),
     [

@@ -157,6 +157,7 @@ def test_neutral_values_pass(server, path):
         "min_tokens": 0,
         "use_beam_search": False,
         "response_format": {"type": "text"},
+        "stream_options": {},
         "priority": 0,
         "user": "somebody",
         "structured_outputs": {"json": None, "disable_fallback": False},
@@ -205,6 +206,14 @@ def test_bad_json(server, body):
 def test_tokenizer_routes(server, path, body, field):
     status, reply = server.exchange(path, body)
     assert (status, reply["error"]["param"]) == (400, field)
+
+
+def test_tokenizer_routes_bound_their_replies(server):
+    (long_token,) = server.call("/tokenize", {"prompt": "<|endoftext|>"})["tokens"]
+    _, reply = server.exchange("/detokenize", {"tokens": [long_token] * (2**25 // 13 + 1)})
+    assert reply["error"]["message"] == "`tokens` come to more than 33554432 bytes"
+    _, reply = server.exchange("/tokenize", {"prompt": ("~" * 63 + "\n") * (2**17 + 1)})
+    assert reply["error"]["message"] == "`prompt` has more than 8388608 tokens"
 
 
 def test_wrong_model_route_method_and_media_type(server):

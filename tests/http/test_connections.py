@@ -141,3 +141,8 @@ def test_a_thousand_open_streams(narrow):
         pieces = [json.loads(event.removeprefix(b"data: "))["choices"][0]["text"] for event in events]
         assert ("".join(pieces), done) == (wanted, b"data: [DONE]")
         connection.close()
+
+
+def test_a_host_name_stands_for_its_ipv4_address():
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", "--host", "localhost") as named:
+        named.call("/health")

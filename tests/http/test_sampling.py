@@ -83,6 +83,7 @@ def test_min_tokens_holds_off_stop_strings(server):
 def test_fields_that_ban_every_token_fail_only_their_request(server):
     body = GREEDY | {"allowed_token_ids": [END], "min_tokens": 3}
     assert server.exchange("/v1/completions", body)[0] == 400
+    assert 'failed with "' in server.log()
     assert len(choice(server)["token_ids"]) == 16
 
 

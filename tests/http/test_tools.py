@@ -192,10 +192,25 @@ class TestGrammars:
                 "guided_json": {"type": "object", "properties": properties},
             }
 
+        qwen.complete(prompt="a", guided_choice=["cached"])
         connections = [qwen.begin("/v1/completions", slow(name)) for name in range(40)]
         wait_until(lambda: qwen.call("/load")["server_load"] > 30)
         qwen.complete(prompt="a", max_tokens=1)
+        assert qwen.complete(prompt="a", guided_choice=["cached"])["choices"][0]["text"] == "cached"
         assert qwen.call("/load")["server_load"] > 16
         for connection in connections:
             connection.close()
         qwen.wait_until_idle()
+
+    def test_waiting_choices_hold_no_parser(self):
+        rules = range(1000)
+        grammar = "root ::= " + " | ".join(f"r{i}" for i in rules)
+        grammar += "".join(f'\nr{i} ::= "a" r{i} | [b-z] "{i}"' for i in rules)
+        body = {"prompt": ["a"], "max_tokens": 4000, "ignore_eos": True, "guided_grammar": grammar}
+        with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", "--max-num-seqs", 1) as narrow:
+            narrow.complete(**body | {"max_tokens": 1})
+            before = narrow.resident_bytes()
+            connection = narrow.begin("/v1/completions", body | {"prompt": ["a"] * 32, "n": 128})
+            wait_until(lambda: narrow.call("/load")["waiting"] > 4000)
+            assert narrow.resident_bytes() - before < 100 << 20
+            connection.close()
