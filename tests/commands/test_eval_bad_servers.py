@@ -107,7 +107,7 @@ def test_the_models_name(flags, name):
         (lambda prompt: {"choices": [{"prompt_logprobs": None}]}, "choices[0].prompt_logprobs"),
         (lambda prompt: scores([0, *prompt]), "9 entries for 8 tokens"),
         (lambda prompt: scores([token + 1 for token in prompt]), "prompt_logprobs[1]"),
-        (lambda prompt: scores(prompt, logprob="nan"), "logprob` must be a number"),
+        (lambda prompt: scores(prompt, logprob="nan"), "logprob` must be a finite number"),
         (lambda prompt: scores(prompt, decoded_token="zebra"), "another tokenizer"),
     ],
 )
