@@ -9,17 +9,21 @@
 namespace moesaic {
 namespace {
 
+Field text_of_part(const Field& part) {
+  if (part.is_string()) return part;
+  const std::string type = part["type"].string().value_or("");
+  if (type == "text" || type == "input_text" || type == "output_text") return part["text"];
+  if (type == "refusal" || type == "thinking") return part[type];
+  part["type"].reject("must be \"text\": the model takes no other input");
+}
+
 std::string read_content(const Field& content) {
   if (!content || content.is_string()) return content.string().value_or("");
   if (!content.is_array()) content.reject("must be a string or an array of text parts");
   std::string text;
   for (std::size_t i = 0; i < content.size(); ++i) {
-    const Field part = content.at(i);
-    if (!part.is_string() && !part["type"].is_one_of(R"(["text", "input_text", "output_text"])")) {
-      part["type"].reject("must be \"text\": the model takes no other input");
-    }
     if (i > 0) text += '\n';
-    text += *(part.is_string() ? part : part["text"]).required().string();
+    text += *text_of_part(content.at(i)).required().string();
   }
   return text;
 }

@@ -94,7 +94,7 @@ def test_what_the_template_sees():
     }
     messages = [
         {"role": "system", "content": ""},
-        {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+        {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "refusal", "refusal": "b"}]},
         {"role": "assistant", "content": None, "reasoning": "hm", "tool_calls": [call], "refusal": None},
         {"role": "tool", "content": "sunny", "tool_call_id": "1", "tool_calls": []},
     ]

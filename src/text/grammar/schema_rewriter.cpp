@@ -27,6 +27,7 @@ constexpr std::pair<std::string_view, std::string_view> kKeywordsOfType[] = {
 };
 constexpr std::string_view kEnforcedFormats =
     " date date-time duration email hostname ipv4 ipv6 time uri uri-reference uri-template uuid ";
+constexpr std::string_view kUuidVersions = " uuid1 uuid3 uuid4 uuid5 uuid6 uuid7 uuid8 ";  // pydantic's names
 // OpenAPI's and pydantic's names for how a value is stored or shown.
 constexpr std::string_view kAnnotatingFormats = " binary double float int32 int64 password path ";
 
@@ -180,8 +181,14 @@ void rewrite_string(Json& schema) {
   if (schema.contains("pattern")) schema["pattern"] = printable(schema["pattern"].get<std::string>());
   if (!schema.contains("format")) return;
   const auto format = schema["format"].get<std::string>();
-  if (!lists(kEnforcedFormats, format)) fail("the 'format' '{:.100}' is not supported", format);
   if (schema.contains("pattern")) fail("'pattern' is not supported beside 'format'");
+  if (lists(kUuidVersions, format)) {
+    schema.erase("format");
+    schema["pattern"] = std::string("[0-9a-f]{8}-[0-9a-f]{4}-") + format.back() +
+                        "[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}";
+  } else if (!lists(kEnforcedFormats, format)) {
+    fail("the 'format' '{:.100}' is not supported", format);
+  }
 }
 
 std::string percent_decoded(std::string_view text) {

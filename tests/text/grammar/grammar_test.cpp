@@ -174,6 +174,8 @@ TEST_F(StructuredOutput, TakesTheSchemasThatClientsGenerate) {
   expect_schema(R"({"oneOf": [{"type": "null"}, {"type": "integer", "format": "int32"}]})", {"null", "1"},
                 {"true"});
   expect_schema(R"({"format": "email"})", {R"("a.b@c.org")"}, {R"("a@")"});
+  expect_schema(R"({"format": "uuid4"})", {R"("0123abcd-0123-4567-89ab-0123456789ab")"},
+                {R"("0123abcd-0123-1567-89ab-0123456789ab")"});
   expect_schema("{}", {"1", R"({"a": []})"}, {"a"});
 }
 
@@ -185,7 +187,7 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
       {R"({"uniqueItems": true})", "'uniqueItems'"},
       {R"({"type": "number", "multipleOf": 0.5})", "multipleOf"},
       {R"({"format": "colour"})", "'colour'"},
-      {R"({"pattern": "a+", "maxLength": 3})", "maxLength"},
+      {R"({"pattern": "a+", "maxLength": 3})", "maxLength is not supported"},
       {R"({"pattern": "(?=b)a"})", "Lookahead"},
       {R"({"pattern": "a\"b"})", "JSON escapes"},
       {R"({"enum": [1, 5], "minimum": 2})", "'minimum'"},

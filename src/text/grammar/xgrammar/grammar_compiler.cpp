@@ -52,8 +52,10 @@ xgrammar::CompiledGrammar compile_within_limits(xgrammar::GrammarCompiler& compi
                                                 const GrammarSource& source) {
   const WorkGuard guard(grammar_limits::kCompileTime, grammar_limits::kCompileBytes);
   xgrammar::CompiledGrammar grammar = compile_source(compiler, source);
-  if (!guard.warning().empty())
-    fail("not supported, since XGrammar would not enforce it all: {}", guard.warning());
+  if (const std::string& warning = guard.warning(); !warning.empty()) {
+    // Its last words would suggest that the request is served regardless.
+    fail("XGrammar cannot enforce it all: {}", warning.substr(0, warning.find("; ignoring")));
+  }
   return grammar;
 }
 
