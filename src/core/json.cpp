@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <type_traits>
 
 #include "core/error.h"
 #include "core/files.h"
@@ -11,8 +13,8 @@
 namespace moesaic {
 namespace {
 
-// Json keeps keys in a list, so parsing an object takes time quadratic in their number. Files are exempt: the
-// operator chose them, and some tokenizer configurations list more added tokens than this.
+// Json keeps keys in a list, so looking each one up takes time quadratic in their number. Files are exempt:
+// the operator chose them, and some tokenizer configurations list more added tokens than this.
 constexpr std::size_t kMaxOrderedKeys = 4096;
 constexpr std::size_t kAnyKeys = SIZE_MAX;
 
@@ -39,6 +41,71 @@ void check_limits(std::string_view text, std::string_view origin, std::size_t ma
   }
 }
 
+// Makes each object once all its members are known. The library's own builder adds them one by one, and an
+// ordered object copies all that it holds whenever it grows: minutes of work for some nested megabytes.
+class OrderedBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  static Json build(std::string_view text) {
+    OrderedBuilder builder;
+    Json::sax_parse(text, &builder);
+    return std::move(builder.open_.front().values.front());
+  }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string&) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(binary_t&) override { return false; }  // text has none
+
+  bool start_array(std::size_t) override { return open(); }
+  bool end_array() override { return add(close().values); }
+
+  bool start_object(std::size_t) override { return open(); }
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+  // A repeated key keeps its first place and its last value.
+  bool end_object() override {
+    auto [keys, values] = close();
+    Json::object_t members;
+    members.reserve(keys.size());
+    std::map<std::string_view, Json*> places;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      Json*& place = places[keys[i]];
+      if (!place) place = &members.emplace_back(keys[i], nullptr).second;
+      *place = std::move(values[i]);
+    }
+    return add(std::move(members));
+  }
+
+  bool parse_error(std::size_t, const std::string&, const Json::exception& fault) override { throw fault; }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool open() {
+    open_.emplace_back();
+    return true;
+  }
+  Container close() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
+  }
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  std::vector<Container> open_{1};  // the first takes the root
+};
+
 template <typename Value>
 Value parse(std::string_view text, std::string_view origin, std::size_t max_keys) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
@@ -46,7 +113,11 @@ Value parse(std::string_view text, std::string_view origin, std::size_t max_keys
   }
   check_limits(text, origin, max_keys);
   try {
-    return Value::parse(text);
+    if constexpr (std::is_same_v<Value, Json>) {
+      return OrderedBuilder::build(text);
+    } else {
+      return Value::parse(text);
+    }
   } catch (const nlohmann::json::exception& fault) {
     // Drop the library's error code, and its echo of the input, which may be long or not text.
     std::string_view reason = fault.what();

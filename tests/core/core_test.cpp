@@ -180,6 +180,11 @@ TEST(Json, LimitsTheKeysOfEachOrderedObjectInText) {
   EXPECT_EQ(read_json(test::ScratchFolder().write("wide.json", wide)).size(), 4097U);
 }
 
+TEST(Json, KeepsEveryKindOfValueAndTheLastOfARepeatedKey) {
+  const std::string others = R"("a":[null,true,-1,18446744073709551615,0.5,"s",{},[]]})";
+  EXPECT_EQ(parse_json(R"({"b":{"x":1},"c":2,"b":3,)" + others, "body").dump(), R"({"b":3,"c":2,)" + others);
+}
+
 TEST(Json, NamesUtf16ButAcceptsAUtf8ByteOrderMark) {
   EXPECT_THAT([] { parse_json("\xFF\xFE{", "config"); }, fails_with("config: the text is UTF-16"));
   EXPECT_THAT([] { parse_json("\xFE\xFF", "config"); }, fails_with("UTF-16"));

@@ -216,6 +216,17 @@ def test_tokenizer_routes_bound_their_replies(server):
     assert reply["error"]["message"] == "`prompt` has more than 8388608 tokens"
 
 
+def test_nested_objects_are_read_in_linear_time(server):
+    """Copying an object's members as it grows would take minutes here."""
+    value = [[]] * 1_000_000
+    for _ in range(120):
+        value = {"first": value} | dict.fromkeys(range(64))
+    connection = server.begin("/tokenize", {"prompt": "a", "unknown": value})
+    connection.sock.settimeout(30)
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
 def test_wrong_model_route_method_and_media_type(server):
     status, reply = server.exchange(CHAT, GOOD[CHAT] | {"model": "other"})
     assert (status, reply["error"]["type"], reply["error"]["param"]) == (404, "NotFoundError", "model")
