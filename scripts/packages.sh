@@ -8,7 +8,8 @@ declare -A groups=(
   [build]="ca-certificates cmake g++ libboost1.81-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
            libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
            libyaml-cpp-dev make ninja-build nlohmann-json3-dev pkgconf prometheus-cpp-dev"
-  [test]="libboost-context1.81-dev libgmock-dev libgtest-dev openssl python3 python3-numpy python3-pytest"
+  [test]="libboost-context1.81-dev libgmock-dev libgtest-dev libjemalloc2 openssl python3 python3-numpy
+          python3-pytest"
   [emulator]="qemu-user"
   [venv]="python3-venv"
   [lint]="clang-format-19 clang-tidy-19 shellcheck"
