@@ -9,7 +9,7 @@ declare -A groups=(
            libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
            libyaml-cpp-dev make ninja-build nlohmann-json3-dev pkgconf prometheus-cpp-dev"
   [test]="libboost-context1.81-dev libgmock-dev libgtest-dev libjemalloc2 openssl python3 python3-numpy
-          python3-pytest"
+          python3-pytest python3-pytest-xdist"
   [emulator]="qemu-user"
   [venv]="python3-venv"
   [lint]="clang-format-19 clang-tidy-19 shellcheck"

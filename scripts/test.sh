@@ -17,13 +17,16 @@ reports=$(realpath "$BUILD")/test-reports
 rm -rf "$reports"
 mkdir "$reports"
 
+# The servers under test take a thread for each core, so more runners than this would only get in each other's way.
+jobs=2
+
 # Each part runs even if an earlier one failed.
 failed=()
 /usr/bin/python3 scripts/check_layering.py || failed+=(layering)
-GTEST_OUTPUT=xml:$reports/ ctest --test-dir "$BUILD" --output-on-failure --no-tests=error --timeout 900 ||
+GTEST_OUTPUT=xml:$reports/ ctest --test-dir "$BUILD" -j "$jobs" --output-on-failure --no-tests=error --timeout 900 ||
   failed+=(ctest)
 MOESAIC_BIN=$(realpath "$BUILD/moesaic") /usr/bin/python3 -m pytest -q --junitxml="$reports/pytest.xml" \
-  "${suites[@]}" || failed+=(pytest)
+  -n "$jobs" --dist loadfile "${suites[@]}" || failed+=(pytest)
 /usr/bin/python3 scripts/summarize_tests.py "$reports"
 
 if ((${#failed[@]} > 0)); then

@@ -32,7 +32,7 @@ WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes)
 WorkGuard::~WorkGuard() { current_guard = nullptr; }
 
 void WorkGuard::spend(std::size_t bytes) {
-  if (stack_start_ - stack_position() > std::intptr_t{grammar_limits::kCompileStackBytes / 2})
+  if (stack_start_ - stack_position() > std::intptr_t{grammar_limits::kRecursionBytes})
     fail("the grammar is too complex: it recurses too deeply");
   bytes_ += bytes;
   if (bytes_ > max_bytes_)
