@@ -181,6 +181,10 @@ set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMAND
 target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_root}/include PRIVATE ${xgrammar_root}/3rdparty/picojson)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0)
 target_compile_options(xgrammar PRIVATE -w -g0 -fno-sanitize=undefined)
+if(MOESAIC_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # With red zones its deepest recursion passes 64 MiB, through which ASan cannot follow an exception.
+  target_compile_options(xgrammar PRIVATE --param=asan-stack=0)
+endif()
 
 # Only the code that walks the vocabulary is worth optimizing.
 add_xgrammar_batch(matching -O1 earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info fsm)
