@@ -6,7 +6,7 @@ from statistics import median
 from bench import mla_workload as m
 from bench.engine import Result
 from bench.peer import PeerResult
-from bench.report import Report, compare_with_peer, describe_machine, peer_cells, peer_flags, table
+from bench.report import Report, compare_with_peer, describe_machine, peer_flags, speed_row, table
 
 
 def full_bytes_ratio() -> float:
@@ -70,16 +70,6 @@ def summarize(
         ],
         "replay_gain": median(run["cases"][1]["replay_gain"] for run in paired),
         "draft_step": summarize_drafts(paired),
-    }
-
-
-def speed_row(case: Report) -> dict[str, str]:
-    return {
-        "tokens per second": case["name"],
-        "moesaic": f"{case['tokens_per_second']:.1f}",
-        **peer_cells(case),
-        "roofline": f"{case['roofline_tokens_per_second']:.1f}",
-        "share": f"{case['share_of_roofline']:.0%}",
     }
 
 

@@ -157,6 +157,12 @@ def speed_row(case: Report) -> dict[str, str]:
         **peer_cells(case),
         "roofline": f"{case['roofline_tokens_per_second']:.1f}",
         "share": f"{case['share_of_roofline']:.0%}",
+    }
+
+
+def speed_row_with_gains(case: Report) -> dict[str, str]:
+    return {
+        **speed_row(case),
         "fusion gains": f"{case['fusion_gain']:+.1%}",
         "NZ gains": f"{case['nz_gain']:+.1%}",
     }
@@ -219,7 +225,7 @@ def render(report: Report) -> str:
         f"Best of {report['rounds']} interleaved rounds of {report['repeats']} repeats; "
         f"decode is {report['decode_steps']} steps after {report['decode_context']} tokens",
         table(models),
-        table([speed_row(case) for case in cases]),
+        table([speed_row_with_gains(case) for case in cases]),
         table([routing_row(case) for case in cases]),
         table([format_row(entry) for entry in report["formats"]]),
         f"Peak memory {memory['peak_bytes'] / 1e6:.0f} MB, {'within' if memory['within_limit'] else 'OVER'} "

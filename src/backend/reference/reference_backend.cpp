@@ -12,6 +12,7 @@
 #include "backend/reference/sampling.h"
 #include "core/error.h"
 #include "core/memory.h"
+#include "program/walk.h"
 
 namespace moesaic::reference {
 namespace {
@@ -19,31 +20,23 @@ namespace {
 class Interpreter final : public Executable {
  public:
   Interpreter(Plan plan, WeightLayout layout) : plan_(std::move(plan)), memory_(plan_.bytes) {
-    for (const std::vector<Stage>& stages : plan_.lists) {
-      for_each_op(stages, [&](const Op& op) {
-        if (std::holds_alternative<op::GatedMatmul>(op)) fail("the reference back end runs no fused ops");
-        for (const Weight& weight : weights_of(op)) matrices_.try_emplace(weight, *weight, layout);
-      });
-    }
+    for_each_op(plan_, [&](const Op& op) {
+      if (std::holds_alternative<op::GatedMatmul>(op)) fail("the reference back end runs no fused ops");
+      for (const Weight& weight : weights_of(op)) matrices_.try_emplace(weight, *weight, layout);
+    });
   }
 
   BufferView view(BufferId buffer) override { return plan_.view(memory_.data(), buffer); }
 
   void replay(ListId list, const RowCounts& counts) override {
     counts_ = counts;
-    for_each_op(plan_.lists[static_cast<std::size_t>(list)],
-                [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
-  }
-
- private:
-  template <typename Visit>
-  static void for_each_op(const std::vector<Stage>& stages, Visit visit) {
-    for (const Stage& stage : stages) {
-      for (const RowChain& chain : stage.chains) std::ranges::for_each(chain.ops, visit);
-      std::ranges::for_each(stage.ops, visit);
+    for (const Stage& stage : plan_.lists[static_cast<std::size_t>(list)]) {
+      for_each_op(stage,
+                  [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
     }
   }
 
+ private:
   int rows(BufferId buffer) const { return plan_[buffer].rows.count(counts_); }
   int width(BufferId buffer) const { return plan_[buffer].width; }
   std::int32_t* ints(BufferId buffer, int row) { return view(buffer).row<std::int32_t>(row); }
