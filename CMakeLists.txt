@@ -14,6 +14,8 @@ include(cmake/XGrammar.cmake)
 moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc)
 moesaic_module(quant USES moesaic_core)
 moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
+moesaic_module(comm USES moesaic_program TESTS_USE moesaic_backend_reference)
+moesaic_module(comm/cluster USES moesaic_core gloo OpenSSL::Crypto)
 moesaic_module(backend/reference USES moesaic_program)
 moesaic_module(backend/cpu USES moesaic_program TESTS_USE backend_suite)
 include(cmake/Cuda.cmake)
@@ -29,21 +31,34 @@ moesaic_module(text/grammar USES moesaic_text_parsers)
 moesaic_use_xgrammar(moesaic_text_grammar)
 moesaic_module(text USES moesaic_text_jinja moesaic_text_grammar)
 moesaic_module(sched USES moesaic_program)
-moesaic_module(engine USES moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda
-  moesaic_backend_reference)
+moesaic_module(engine USES moesaic_comm moesaic_comm_cluster moesaic_models moesaic_sched moesaic_backend_cpu
+  moesaic_backend_cuda moesaic_backend_reference moesaic_text_grammar Boost::headers cereal::cereal)
 moesaic_module(server USES moesaic_engine moesaic_text Boost::headers prometheus-cpp::core
   OpenSSL::SSL)
 moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer yaml-cpp)
+moesaic_module(library USES moesaic_cli)
+target_include_directories(moesaic_library PUBLIC include)
 
 # These loops see every weight of a model that is being converted, and at -O2 g++ 12 leaves them scalar.
 set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant/int8.cpp src/quant/mxfp8.cpp
   src/checkpoint/stored_elements.cpp src/checkpoint/stored_grid.cpp src/checkpoint/stored_weight.cpp
   src/checkpoint/writer/modelslim_layout.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
+# cereal 1.3 reads an enum through a reference to an integer.
+set_source_files_properties(src/engine/messages.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+
+include(cmake/Page.cmake)
 include(cmake/InstructionSets.cmake)
 
 add_executable(moesaic src/main.cpp)
 target_link_libraries(moesaic PRIVATE moesaic_cli)
+
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()
+include(cmake/Fuzz.cmake)
 
 add_executable(codec_filter EXCLUDE_FROM_ALL tests/judges/codec_filter.cpp)
 target_link_libraries(codec_filter PRIVATE moesaic_quant)

@@ -6,23 +6,29 @@
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA,
-#                  CASES (some of qwen,mla,serving)
+#                  CASES (see docs/performance.md)
+#   test-fuzz:     FUZZ_SECONDS for each fuzzer
+#   soak:          SOAK_SECONDS
 #   gpu-check:     PREBUILT, to use the bundle that `make gpu-bundle` made, perhaps on another machine
 #   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 
 export BUILD = build
 
-.PHONY: all serve bench test test-all test-asan test-tsan test-portability test-emulated-gpu test-judges \
-  gpu-bundle gpu-check lint format
+.PHONY: all serve demo bench test test-all test-asan test-tsan test-nodes test-portability test-emulated-gpu \
+  test-judges test-browser test-fuzz test-install soak deb tarball wheel gpu-bundle gpu-check lint format
 # The targets share a build folder, and each uses every core by itself.
 .NOTPARALLEL:
 
 all:
 	@scripts/packages.sh build
-	@scripts/build.sh moesaic
+	@scripts/build.sh moesaic libmoesaic
 
 serve: all
 	@scripts/serve.sh
+
+demo: all
+	@scripts/packages.sh demo
+	@python3 scripts/demo.py $(BUILD)/moesaic
 
 bench: all
 	@scripts/bench.sh
@@ -30,7 +36,8 @@ bench: all
 test:
 	@scripts/test.sh
 
-test-all: test test-asan test-tsan test-portability test-emulated-gpu test-judges
+test-all: test test-asan test-tsan test-nodes test-portability test-emulated-gpu test-judges test-browser test-fuzz \
+  test-install
 
 test-asan:
 	@BUILD=$(BUILD)/asan scripts/test.sh address,undefined
@@ -38,15 +45,38 @@ test-asan:
 test-tsan:
 	@BUILD=$(BUILD)/tsan scripts/test.sh thread
 
-test-portability: all
-	@scripts/packages.sh test emulator
-	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/portability
+test-nodes: all
+	@scripts/packages.sh test demo
+	@scripts/build.sh comm_cluster_test -- -DMOESAIC_TESTS=ON
+	@$(BUILD)/tests/comm_cluster_test --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks
+
+test-portability:
+	@scripts/test_portability.sh
 
 test-emulated-gpu:
 	@scripts/packages.sh build test
 	@scripts/build.sh emulated_cuda_test emulated_moesaic register_spills -- -DMOESAIC_TESTS=ON
 	@MOESAIC_NEEDS_GPU=1 $(BUILD)/tests/emulated_cuda_test --gtest_brief=1
 	@MOESAIC_BIN=$(abspath $(BUILD))/tests/emulated_moesaic /usr/bin/python3 -m pytest -m "not hardware" tests/gpu
+
+test-browser: all
+	@scripts/packages.sh test browser
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/browser
+
+test-fuzz:
+	@scripts/fuzz.sh
+
+test-install: deb tarball wheel
+	@scripts/packages.sh test venv install
+	@MOESAIC_BUILD=$(abspath $(BUILD)) MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest tests/install
+
+soak: all
+	@scripts/packages.sh test
+	@SOAK_SECONDS=$(or $(SOAK_SECONDS),1800) MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -s tests/soak
+
+deb tarball wheel:
+	@scripts/package.sh $@
 
 gpu-bundle:
 	@scripts/gpu_bundle.sh

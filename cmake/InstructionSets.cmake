@@ -1,11 +1,11 @@
-# Compiles the CPU kernels over src/backend/cpu/vectors/<name>.h, in the namespace moesaic::cpu::<name>, and adds
-# them to `target`. The remaining arguments are compiler flags.
-function(moesaic_instruction_set target name)
-  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*.cpp)
+# Compiles `sources` over src/backend/cpu/vectors/<vectors>.h, in the namespace moesaic::cpu::<name>, and adds them
+# to `target`. The remaining arguments are compiler flags.
+function(moesaic_kernels target name vectors sources)
   add_library(kernels_${name} OBJECT EXCLUDE_FROM_ALL ${sources})
+  set_target_properties(kernels_${name} PROPERTIES UNITY_BUILD OFF)  # their time goes into code, not headers
   target_include_directories(kernels_${name} PRIVATE src)
   target_compile_definitions(kernels_${name} PRIVATE
-    MOESAIC_ISA=${name} MOESAIC_VECTOR_HEADER="backend/cpu/vectors/${name}.h")
+    MOESAIC_ISA=${name} MOESAIC_VECTOR_HEADER="backend/cpu/vectors/${vectors}.h")
   # Optimized in every build type, since the kernels count on inlining; but only lightly under a sanitizer, where
   # the unrolled tiles would take minutes to compile.
   set(optimization -O2)
@@ -22,12 +22,42 @@ function(moesaic_instruction_set target name)
   endif()
 endfunction()
 
+# A base set compiles all kernels over its own vector header.
+function(moesaic_instruction_set target name)
+  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*.cpp)
+  moesaic_kernels(${target} ${name} ${name} "${sources}" ${ARGN})
+  set(${name}_flags ${ARGN} PARENT_SCOPE)
+endfunction()
+
+# A tier compiles only its own matmul, with the base set's header and flags and some more.
+function(moesaic_tier name base)
+  moesaic_kernels(moesaic_backend_cpu ${name} ${base} src/backend/cpu/tiers/${name}.cpp ${${base}_flags} ${ARGN})
+  target_compile_definitions(kernels_${name} PRIVATE MOESAIC_BASE_ISA=${base})
+endfunction()
+
 moesaic_instruction_set(moesaic_backend_cpu portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   moesaic_instruction_set(moesaic_backend_cpu avx2 -mavx2 -mfma -mf16c)
-  moesaic_instruction_set(moesaic_backend_cpu avx512_vnni
-    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+  moesaic_tier(avx_vnni avx2 -mavxvnni)
+  moesaic_instruction_set(moesaic_backend_cpu avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  set(avx512_vnni_flags ${avx512_flags} -mavx512vnni)
+  set(vnni_sources tiers/avx512_vnni.cpp kernels/matmul.cpp kernels/peaks.cpp)
+  list(TRANSFORM vnni_sources PREPEND src/backend/cpu/)
+  moesaic_kernels(moesaic_backend_cpu avx512_vnni avx512_vnni "${vnni_sources}" ${avx512_vnni_flags})
+  moesaic_tier(avx512_bf16 avx512_vnni -mavx512bf16 -mavx512vbmi)
+  moesaic_tier(amx avx512_vnni -mamx-tile -mamx-int8)
+  if(TARGET backend_cpu_test)
+    moesaic_instruction_set(backend_cpu_test avx512_vnni_model -Og)  # quickest to compile
+    moesaic_kernels(backend_cpu_test amx_model avx512_vnni tests/backend/cpu/models/amx_model.cpp
+      ${avx512_vnni_flags} -mamx-tile -mamx-int8 -DMOESAIC_BASE_ISA=avx512_vnni)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # Scheduling before it allocates registers, g++ hoists a tile's loads until the sums spill.
+  moesaic_instruction_set(moesaic_backend_cpu neon -march=armv8.2-a+dotprod $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  moesaic_tier(neon_dot neon)
+  moesaic_tier(neon_i8mm neon -march=armv8.2-a+dotprod+i8mm)
 endif()
-if(TARGET backend_cpu_test)
-  moesaic_instruction_set(backend_cpu_test avx512_vnni_model -Og)  # quickest to compile
-endif()
+
+add_executable(list_instruction_sets EXCLUDE_FROM_ALL tests/portability/list_instruction_sets.cpp)
+target_link_libraries(list_instruction_sets PRIVATE moesaic_backend_cpu)
+set_target_properties(list_instruction_sets PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)

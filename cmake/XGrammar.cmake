@@ -112,7 +112,8 @@ endfunction()
 function(unpack_xgrammar archive)
   file(REMOVE_RECURSE ${xgrammar_root})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_BINARY_DIR} TOUCH
-    PATTERNS ${xgrammar_name}/cpp ${xgrammar_name}/include ${xgrammar_name}/3rdparty/picojson)
+    PATTERNS ${xgrammar_name}/cpp ${xgrammar_name}/include ${xgrammar_name}/3rdparty/picojson
+      ${xgrammar_name}/LICENSE ${xgrammar_name}/NOTICE)
 
   patch_xgrammar(support/logging.h "namespace xgrammar {" "namespace xgrammar { void SpendWork(size_t bytes);")
   meter_xgrammar(grammar_builder.cc "grammar_->grammar_expr_indptr_.push_back(" "12 + 4 * grammar_expr.data_len")
@@ -177,7 +178,7 @@ if(NOT EXISTS ${xgrammar_root}/unpacked-${recipe})
 endif()
 
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL)
-set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
 target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_root}/include PRIVATE ${xgrammar_root}/3rdparty/picojson)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0)
 target_compile_options(xgrammar PRIVATE -w -g0 -fno-sanitize=undefined)

@@ -20,6 +20,7 @@ ROWS = (
     ("engine",),
     ("server",),
     ("cli",),
+    ("library",),
 )
 BACK_END_USERS = ("engine", "cli")
 

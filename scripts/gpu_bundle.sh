@@ -20,3 +20,7 @@ ldd "$bundle"/bin/* | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.
   xargs cp --dereference --target-directory="$bundle/lib"
 tar -czf "$BUILD/gpu-bundle.tar.gz" -C "$bundle" bin lib
 du -h "$BUILD/gpu-bundle.tar.gz"
+if (($(stat -c %s "$BUILD/gpu-bundle.tar.gz") > 48 << 20)); then
+  echo "The bundle is over 48 MiB. With the checkout, it must stay under 64." >&2
+  exit 1
+fi

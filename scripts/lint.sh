@@ -4,8 +4,8 @@ set -euo pipefail
 
 scripts/packages.sh lint
 venv=$(scripts/venv.sh lint)
-mapfile -t cpp_files < <(find bench src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
-python_folders=(bench scripts tests)
+mapfile -t cpp_files < <(find bench examples include packaging python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+python_folders=(bench examples python scripts tests)
 
 if [[ $1 == format ]]; then
   clang-format-19 -i "${cpp_files[@]}"
@@ -30,7 +30,7 @@ check shellcheck shellcheck scripts/*.sh .ci/run
 scripts/packages.sh build test
 scripts/configure.sh -DMOESAIC_TESTS=ON
 # The CUDA kernels are checked as the emulator compiles them.
-check clang-tidy run-clang-tidy-19 -quiet -p "$BUILD" -j "$(scripts/jobs.sh)" '\.cpp$'
+check clang-tidy run-clang-tidy-19 -quiet -p "$BUILD" -j "$(scripts/jobs.sh)" '\.(cpp|cxx)$'
 
 if ((${#failed[@]} > 0)); then
   echo "FAILED: ${failed[*]}" >&2

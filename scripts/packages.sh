@@ -1,20 +1,32 @@
 #!/usr/bin/env bash
 # packages.sh GROUP...: installs whichever Debian 12 packages of these groups are missing.
-# All output goes to standard error, since venv.sh's callers read its standard output.
+# packages.sh --list GROUP...: only prints their names.
 set -euo pipefail
-exec >&2
 
 declare -A groups=(
-  [build]="ca-certificates cmake g++ libboost1.81-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
-           libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
+  [build]="ca-certificates cmake g++ libboost1.81-dev libcereal-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
+           libgloo-dev libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
            libyaml-cpp-dev make ninja-build nlohmann-json3-dev pkgconf prometheus-cpp-dev"
   [test]="libboost-context1.81-dev libgmock-dev libgtest-dev libjemalloc2 openssl python3 python3-numpy
           python3-pytest python3-pytest-xdist"
-  [emulator]="qemu-user"
+  [demo]="curl python3"
+  [browser]="chromium chromium-driver python3-selenium"
+  [emulator]="cpio g++-aarch64-linux-gnu genisoimage qemu-user"
+  [bochs]="bochs bochs-term bochsbios busybox-static isolinux linux-image-cloud-amd64/trixie-backports
+           syslinux-common vgabios"
+  [fuzz]="clang-19 libclang-rt-19-dev"
+  [package]="dpkg-dev file python3-dev"
+  [install]="debootstrap git"
   [venv]="python3-venv"
   [lint]="clang-format-19 clang-tidy-19 shellcheck"
 )
 
+if [[ ${1:-} == --list ]]; then
+  for group in "${@:2}"; do xargs -n 1 <<<"${groups[$group]}"; done
+  exit
+fi
+
+exec >&2 # venv.sh's callers read its standard output
 [[ -z ${SKIP_PACKAGES:-} ]] || exit 0
 if ! command -v dpkg-query >/dev/null; then
   echo "This is not Debian, so packages are not checked; $0 lists what is needed."

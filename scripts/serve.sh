@@ -23,6 +23,7 @@ is_float() {
     ! grep -Eqs '"(quantization|compression)_config": *\{' "$folder/config.json"
 }
 
+ARGS=$(sed -E 's/(^| )-q([ =])/\1--quantization\2/' <<<"${ARGS:-}") # as by_default looks for it
 by_default --host 127.0.0.1
 by_default --port "${PORT:-8000}"
 

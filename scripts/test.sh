@@ -3,7 +3,7 @@
 set -euo pipefail
 
 options=(-DMOESAIC_TESTS=ON)
-suites=(tests/formats tests/commands tests/http tests/hub tests/quantize)
+suites=(tests/formats tests/commands tests/http tests/hub tests/quantize tests/ranks)
 if (($# > 0)); then
   options+=(-DMOESAIC_SANITIZE="$1" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O1)
 else
@@ -26,7 +26,7 @@ failed=()
 GTEST_OUTPUT=xml:$reports/ ctest --test-dir "$BUILD" -j "$jobs" --output-on-failure --no-tests=error --timeout 900 ||
   failed+=(ctest)
 MOESAIC_BIN=$(realpath "$BUILD/moesaic") /usr/bin/python3 -m pytest -q --junitxml="$reports/pytest.xml" \
-  -n "$jobs" --dist loadfile "${suites[@]}" || failed+=(pytest)
+  -n "$jobs" --dist loadfile -m "not nodes" "${suites[@]}" || failed+=(pytest)
 /usr/bin/python3 scripts/summarize_tests.py "$reports"
 
 if ((${#failed[@]} > 0)); then

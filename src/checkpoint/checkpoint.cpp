@@ -109,8 +109,10 @@ void Checkpoint::sort_out_side_tensors() {
     }
   }
   if (for_the_cache.empty()) return;
-  log::info("The KV cache stays in 16 bits, so {} tensors that would quantize it are set aside, such as {}",
-            for_the_cache.size(), for_the_cache.front()->name);
+  log::info(
+      "Only --kv-cache-dtype sets the KV cache's type and scales, so {} tensors that would quantize it are "
+      "set aside, such as {}",
+      for_the_cache.size(), for_the_cache.front()->name);
 }
 
 StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role) {
@@ -172,6 +174,7 @@ void Checkpoint::finish() {
   const std::string others = only_first ? fmt::format(", and so are {} more", leftovers.size() - 1) : "";
   for (const Tensor* tensor : leftovers)
     attempt([&] { tensor->reject("is unexpected for this model" + others); });
+  options_.matrices = nullptr;
 }
 
 Weights Weights::operator/(std::string_view part) const {
@@ -240,12 +243,14 @@ void Weights::set_aside() const { checkpoint_->tensors_.set_aside_under(name_ + 
 
 bool Weights::repeats(const Weights& original) const {
   const TensorStore& tensors = checkpoint_->tensors_;
-  return std::ranges::equal(tensors.under(name_ + '.'), tensors.under(original.name_ + '.'),
-                            [&](const Tensor* own, const Tensor* other) {
-                              return own->name.substr(name_.size()) ==
-                                         other->name.substr(original.name_.size()) &&
-                                     hold_the_same(*own, *other, options().faults != nullptr);
-                            });
+  const auto [entry, is_new] = checkpoint_->repeats_.try_emplace(name_ + ' ' + original.name_);
+  if (!is_new) return entry->second;
+  return entry->second = std::ranges::equal(tensors.under(name_ + '.'), tensors.under(original.name_ + '.'),
+                                            [&](const Tensor* own, const Tensor* other) {
+                                              return own->name.substr(name_.size()) ==
+                                                         other->name.substr(original.name_.size()) &&
+                                                     hold_the_same(*own, *other, options().faults != nullptr);
+                                            });
 }
 
 }  // namespace moesaic

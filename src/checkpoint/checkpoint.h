@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,6 +12,7 @@
 #include "checkpoint/dialect.h"
 #include "checkpoint/load_options.h"
 #include "checkpoint/schemes.h"
+#include "program/ranks.h"
 
 namespace moesaic {
 
@@ -21,6 +23,7 @@ class Checkpoint {
 
   // For when a model has taken what it needs. It is a fault if `--quantization` is at odds with what was
   // found, or if a tensor or an overridden key is left over: ignoring one could give fluent, wrong text.
+  // The model may then take the same again, for another rank.
   void finish();
 
  private:
@@ -44,6 +47,7 @@ class Checkpoint {
   std::optional<TakenMatrix> witness_;
   std::set<std::string> reported_;
   std::set<std::string> stand_ins_;
+  std::map<std::string, bool> repeats_;  // what Weights::repeats() has found
 };
 
 struct NormWeights {
@@ -54,7 +58,8 @@ struct NormWeights {
 // A place in a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
 class Weights {
  public:
-  explicit Weights(Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
+  // Both must outlive it.
+  Weights(Checkpoint& checkpoint, const Rank& rank) : checkpoint_(&checkpoint), rank_(&rank) {}
 
   Weights operator/(std::string_view part) const;
   Weights operator/(int index) const { return *this / std::to_string(index); }
@@ -75,6 +80,8 @@ class Weights {
   // Whether they repeat those below `original`. While faults are being listed, only samples are compared.
   bool repeats(const Weights& original) const;
 
+  // The rank that the weights are for. They come whole, and unread: the layers take its shares.
+  const Rank& rank() const { return *rank_; }
   const LoadOptions& options() const { return checkpoint_->options_; }
   const Dialect& dialect() const { return *checkpoint_->dialect_; }
 
@@ -85,6 +92,7 @@ class Weights {
 
  private:
   Checkpoint* checkpoint_;
+  const Rank* rank_;
   std::string name_;
 };
 

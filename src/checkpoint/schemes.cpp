@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "checkpoint/stored_weight.h"
 #include "core/error.h"
 #include "quant/int4.h"
 #include "quant/int8.h"
@@ -77,7 +78,7 @@ Weight apply_scheme(const Scheme& scheme, Weight floats, MatrixRole role) {
     info.activations = kInt8PerToken;
   } else {
     info.format = {.encoding = encoding, .scales = ScaleType::E8M0, .group = kMxBlock};
-    info.activations = {ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock};
+    info.activations = kE4M3InMxBlocks;
   }
   return std::make_shared<QuantizingWeight>(std::move(info), std::move(floats));
 }

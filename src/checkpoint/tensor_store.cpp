@@ -40,9 +40,11 @@ std::vector<fs::path> find_weight_files(const fs::path& folder, std::string_view
 }  // namespace
 
 TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : folder_(std::move(folder)) {
+  constexpr std::size_t kMostReaders = 64;
   // Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
   std::vector<std::future<std::vector<Tensor>>> headers;
   for (const fs::path& file : find_weight_files(folder_, preferred_stem)) {
+    if (headers.size() >= kMostReaders) headers[headers.size() - kMostReaders].wait();
     headers.push_back(std::async(std::launch::async, open_safetensors, file));
   }
   for (auto& header : headers) {

@@ -15,6 +15,9 @@ class BenchCommand final : public Command {
   ModelSource source_;
   EngineOptions engine_options_;
   BenchmarkOptions options_;
+  // If either is given, only the cases that they name are run.
+  std::vector<int> prefill_;
+  std::vector<DecodeCase> decode_;
   bool json_ = false;
 };
 

@@ -4,10 +4,9 @@
 #include <array>
 #include <memory>
 
-#include "cli/arguments.h"
 #include "cli/bench_command.h"
 #include "cli/chat_command.h"
-#include "cli/config_file.h"
+#include "cli/configure.h"
 #include "cli/download_command.h"
 #include "cli/eval_command.h"
 #include "cli/help.h"
@@ -45,41 +44,9 @@ constexpr std::array<CommandEntry, 7> kCommands{{
     {"bench", "Time prefill and decode beside this machine's roofline", make<BenchCommand>},
 }};
 
-// The command's own flags, after --config, which configure() acts on before any is applied.
-std::vector<FlagGroup> all_flags(Command& command) {
-  std::vector<FlagGroup> groups = command.flags();
-  groups.insert(
-      groups.begin(),
-      {"Flags from a file",
-       {{"--config", "FILE", "A YAML map of long flag names to values, which the command line overrides",
-         [](const std::string&) {}}}});
-  return groups;
-}
-
-void configure(Command& command, std::span<const std::string> words) {
-  const FlagTable table(all_flags(command));
-  const std::vector<FlagUse> given = read_arguments(table, words);
-
-  const Flag* const config = table.find("--config").flag;
-  std::vector<FlagUse> from_file;
-  if (const auto use = std::ranges::find(given, config, &FlagUse::flag); use != given.end()) {
-    try {
-      from_file = read_config_file(table, use->values.front());
-    } catch (const Error& fault) {
-      fail("--config: {}", fault.what());
-    }
-  }
-  if (std::ranges::count(given, config, &FlagUse::flag) +
-          std::ranges::count(from_file, config, &FlagUse::flag) >
-      1) {
-    fail("--config: only one file may be given");
-  }
-  table.apply(given, from_file);
-}
-
 // Its flags are only to be read, since the command that they would write into is gone.
 CommandHelp help_for(const CommandEntry& entry) {
-  return {entry.name, entry.summary, all_flags(*entry.make())};
+  return {entry.name, entry.summary, with_config_flag(entry.make()->flags())};
 }
 
 std::vector<CommandHelp> help_for_all() {
@@ -110,7 +77,7 @@ std::unique_ptr<Command> interpret(std::span<const std::string> arguments) {
     fmt::print("{}", command_help(help_for(*entry)));
   } else {
     std::unique_ptr<Command> command = entry->make();
-    configure(*command, arguments.subspan(1));
+    configure(command->flags(), arguments.subspan(1));
     return command;
   }
   return nullptr;

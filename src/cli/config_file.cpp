@@ -1,16 +1,18 @@
 #include "cli/config_file.h"
 
 #include <strings.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/files.h"
 #include "core/json.h"
+#include "core/text.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -29,10 +31,8 @@ template <typename Number>
 std::optional<Number> as_number(std::string text) {
   if (text.starts_with('_')) return std::nullopt;
   std::erase(text, '_');  // as in 1_000_000
-  Number number{};
-  const char* const end = text.data() + text.size();
-  const auto [stop, fault] = std::from_chars(text.data(), end, number);
-  return fault == std::errc{} && stop == end && std::isfinite(number) ? std::optional(number) : std::nullopt;
+  const std::optional<Number> number = parse_whole<Number>(text);
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 const std::string& text_of(const YAML::Node& node) {
@@ -105,6 +105,30 @@ std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, V
   return {reader.text(node)};
 }
 
+// At a stray comma outside any list, yaml-cpp finds empty documents without end.
+void refuse_endless_documents(const std::string& text) {
+  struct Skipper final : YAML::EventHandler {
+    using Place = const YAML::Mark&;
+    using Text = const std::string&;
+    void OnDocumentStart(Place place) override {
+      if (std::exchange(last_start, place.pos) == place.pos)
+        throw YAML::ParserException(place, "a stray comma");
+    }
+    void OnDocumentEnd() override {}
+    void OnNull(Place, YAML::anchor_t) override {}
+    void OnAlias(Place, YAML::anchor_t) override {}
+    void OnScalar(Place, Text, YAML::anchor_t, Text) override {}
+    void OnSequenceStart(Place, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnSequenceEnd() override {}
+    void OnMapStart(Place, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnMapEnd() override {}
+
+    int last_start = -1;
+  } skipper;
+  std::istringstream stream(text);
+  for (YAML::Parser parser(stream); parser.HandleNextDocument(skipper);) continue;
+}
+
 YAML::Node load(const std::filesystem::path& path) {
   std::error_code unreadable;  // read_file() says why
   if (std::filesystem::file_size(path, unreadable) > kMaxFileBytes && !unreadable) {
@@ -116,6 +140,7 @@ YAML::Node load(const std::filesystem::path& path) {
     fail("{}: the lines end in CR alone; save the file with LF or CRLF", path.string());
   }
   try {
+    refuse_endless_documents(text);
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) fail("{}: there is more than one YAML document", path.string());

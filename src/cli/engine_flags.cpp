@@ -6,8 +6,10 @@
 
 #include "cli/dotted_keys.h"
 #include "cli/flag_values.h"
+#include "cli/parallel_flags.h"
 #include "cli/speculation_flags.h"
 #include "core/error.h"
+#include "program/caches.h"
 #include "server/field.h"
 
 namespace moesaic {
@@ -108,6 +110,14 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
              options.enable_prefix_caching),
       {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
        [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
+      {"--kv-cache-dtype", "TYPE",
+       "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
+       "is "
+       "float16 for a float16 checkpoint and otherwise bfloat16)",
+       [&](Text text) {
+         parse_cache_type(text);
+         options.kv_cache_dtype = text;
+       }},
   };
 }
 
@@ -155,7 +165,7 @@ FlagGroup engine_flags(EngineOptions& options) {
                     speculation.finish();
                   }};
   for (const auto& part : {model_flags(options), scheduling_flags(options), utilization.flags,
-                           speculation.flags, device_flags(options)}) {
+                           speculation.flags, device_flags(options), sharding_flags(options.parallel)}) {
     std::ranges::copy(part, std::back_inserter(group.flags));
   }
   return group;

@@ -100,7 +100,7 @@ Evaluation EvalCommand::measure() const {
   if (windows.empty()) fail("{}: the text is too short: it takes two tokens to score one", text_file_);
 
   if (other_model_) {
-    const std::filesystem::path other_folder = resolve_model(*other_model_);
+    const std::filesystem::path other_folder = source_.folder_of_another(*other_model_);
     if (cut_into_windows(text, *Tokenizer::load(other_folder), window_options_) != windows) {
       fail("--against: {} has another tokenizer, so the two cannot be compared token by token",
            *other_model_);

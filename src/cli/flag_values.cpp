@@ -3,54 +3,47 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/flag.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/text.h"
 
 namespace moesaic {
 namespace {
-
-template <typename Number>
-std::optional<Number> read(std::string_view text) {
-  Number number{};
-  const auto [stop, fault] = std::from_chars(text.begin(), text.end(), number);
-  return fault == std::errc{} && stop == text.end() ? std::optional(number) : std::nullopt;
-}
 
 std::optional<double> read_scaled(std::string_view text) {
   if (text.empty()) return std::nullopt;
   const std::string_view digits = text.substr(0, text.size() - 1);
   if (const auto power = std::string_view("kmgt").find(text.back()); power != std::string_view::npos) {
-    const auto number = read<double>(digits);
+    const auto number = parse_whole<double>(digits);
     return number ? std::optional(std::round(*number * std::pow(1000, power + 1))) : std::nullopt;
   }
   if (const auto power = std::string_view("KMGT").find(text.back()); power != std::string_view::npos) {
-    const auto number = read<std::int64_t>(digits);
+    const auto number = parse_whole<std::int64_t>(digits);
     return number ? std::optional(static_cast<double>(*number) * std::pow(1024, power + 1)) : std::nullopt;
   }
-  return read<std::int64_t>(text);
+  return parse_whole<std::int64_t>(text);
 }
 
 }  // namespace
 
 int parse_integer(std::string_view text, int min, int max) {
-  const auto number = read<int>(text);
+  const auto number = parse_whole<int>(text);
   if (!number || *number < min || *number > max) fail("'{}' is not an integer from {} to {}", text, min, max);
   return *number;
 }
 
 std::uint64_t parse_seed(std::string_view text) {
-  const auto number = read<std::uint64_t>(text);
+  const auto number = parse_whole<std::uint64_t>(text);
   if (!number) fail("'{}' is not an unsigned 64-bit integer", text);
   return *number;
 }
 
 double parse_number(std::string_view text, double min, double max) {
-  const auto number = read<double>(text);
+  const auto number = parse_whole<double>(text);
   if (!(number && *number >= min && *number <= max)) {
     fail("'{}' is not a number from {:g} to {:g}", text, min, max);
   }

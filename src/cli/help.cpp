@@ -22,13 +22,13 @@ std::string synopsis(const Flag& flag) {
 }
 
 // Neighbouring flags with the same help.
-struct Row {
+struct HelpRow {
   std::vector<std::string> synopses;
   std::string help;
 };
 
-std::vector<Row> rows_of(const FlagGroup& group) {
-  std::vector<Row> rows;
+std::vector<HelpRow> rows_of(const FlagGroup& group) {
+  std::vector<HelpRow> rows;
   for (const Flag& flag : group.flags) {
     if (rows.empty() || rows.back().help != flag.help) rows.push_back({.help = flag.help});
     rows.back().synopses.push_back(synopsis(flag));
@@ -58,7 +58,7 @@ std::string two_columns(const std::string& left, const std::string& right) {
 
 std::string plain_text(const FlagGroup& group) {
   std::string text = fmt::format("\n{}:\n", group.title);
-  for (Row& row : rows_of(group)) {
+  for (HelpRow& row : rows_of(group)) {
     if (group.verdict == FlagGroup::Verdict::Honoured) {
       text += two_columns(fmt::to_string(fmt::join(row.synopses, "; ")), row.help);
     } else {
@@ -82,7 +82,7 @@ std::string markdown_table(const FlagGroup& group) {
   std::string text =
       group.verdict == FlagGroup::Verdict::Honoured ? "| Flag | Meaning |\n" : "| Flags | Reason |\n";
   text += "|---|---|\n";
-  for (const Row& row : rows_of(group)) {
+  for (const HelpRow& row : rows_of(group)) {
     text +=
         fmt::format("| {} | {} |\n", table_cell(fmt::format("`{}`", fmt::join(row.synopses, "`, `")), "|"),
                     table_cell(row.help, "|*"));

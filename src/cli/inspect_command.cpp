@@ -41,7 +41,6 @@ std::vector<FlagGroup> InspectCommand::flags() {
 }
 
 void InspectCommand::run() {
-  settings_.parallel.report();
   settings_.source.forbid_downloads();
   Preflight preflight;
   Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.folder(), settings_); });

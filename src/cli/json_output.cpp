@@ -8,11 +8,27 @@ namespace moesaic {
 namespace {
 
 // Paths, and messages that quote a file, need not be UTF-8.
-std::string dump(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
+std::string dump(const Json& json, int indent) { return to_text(json, indent); }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json deployment(const Forecast& forecast) {
+  const RankLayout& layout = forecast.layout;
+  Json ranks = Json::array();
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const RankForecast& memory = forecast.ranks[rank];
+    ranks.push_back({{"replica", layout.replica_of(rank)},
+                     {"node", layout.node_of(rank)},
+                     {"weight_bytes", memory.weights.all},
+                     {"expert_bytes", memory.weights.experts},
+                     {"kv_cache_bytes", memory.cache_bytes},
+                     {"scratch_bytes", memory.scratch_bytes}});
+  }
+  return {{"whole_experts", layout.whole_experts()},
+          {"ranks", ranks},
+          {"bytes_per_token_between_nodes", forecast.traffic.between_nodes},
+          {"bytes_per_token_within_nodes", forecast.traffic.within_nodes}};
+}
 
 }  // namespace
 
@@ -46,6 +62,7 @@ std::string to_json(const Preflight& preflight) {
             {"matrices", Json::array()},
             {"engine", nullptr},
             {"memory", nullptr},
+            {"deployment", nullptr},
             {"faults", preflight.faults}};
   for (const MatrixGroup& group : preflight.matrices) {
     json["matrices"].push_back({{"name", group.kind.name},
@@ -73,6 +90,7 @@ std::string to_json(const Preflight& preflight) {
                       {"scratch_bytes", forecast->scratch_bytes},
                       {"needed_bytes", forecast->needed_bytes()},
                       {"machine_bytes", forecast->machine_bytes}};
+    json["deployment"] = deployment(*forecast);
   }
   return dump(json, 2);
 }

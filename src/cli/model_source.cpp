@@ -60,6 +60,12 @@ const std::string& ModelSource::name() const {
 
 std::filesystem::path ModelSource::folder() const { return resolve_model(name(), hub_); }
 
+std::filesystem::path ModelSource::folder_of_another(const std::string& name) const {
+  HubOptions options = hub_;
+  if (name != name_) options.revision.reset();
+  return resolve_model(name, options);
+}
+
 std::filesystem::path ModelSource::tokenizer_folder(const std::filesystem::path& folder) const {
   if (!tokenizer_revision_ && tokenizer_.value_or(name_) == name_) return folder;
   HubOptions options = hub_;
@@ -72,8 +78,9 @@ std::filesystem::path ModelSource::tokenizer_folder(const std::filesystem::path&
   }
 }
 
-ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options) const {
-  return ServedModel(folder, tokenizer_folder(folder), options, chat_template_);
+ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options,
+                              std::function<void(bool failed)> ended) const {
+  return ServedModel(folder, tokenizer_folder(folder), options, chat_template_, std::move(ended));
 }
 
 }  // namespace moesaic

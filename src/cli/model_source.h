@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -16,6 +17,7 @@ class ModelSource {
   // Those, and the flags about prompts.
   std::vector<FlagGroup> flags();
 
+  bool has_name() const { return !name_.empty(); }
   // MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
   const std::optional<std::string>& chat_template() const { return chat_template_; }
@@ -23,9 +25,12 @@ class ModelSource {
   // What follows downloads what the hub's cache lacks. After this it throws an Error instead.
   void forbid_downloads() { hub_.may_download = false; }
   std::filesystem::path folder() const;
+  // From the same hub and cache.
+  std::filesystem::path folder_of_another(const std::string& name) const;
   // In these, `folder` is the checkpoint's.
   std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
-  ServedModel load(const std::filesystem::path& folder, const EngineOptions& options) const;
+  ServedModel load(const std::filesystem::path& folder, const EngineOptions& options,
+                   std::function<void(bool failed)> ended = {}) const;
 
  private:
   std::string name_;

@@ -1,16 +1,22 @@
 #include "cli/parallel_flags.h"
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
 #include <optional>
 
 #include "cli/flag_values.h"
+#include "core/environment.h"
 #include "core/error.h"
-#include "core/log.h"
+#include "core/files.h"
+#include "core/text.h"
 
 namespace moesaic {
 namespace {
 
 constexpr int kMostRanks = 4096;
+constexpr int kLongestWait = 30 * 24 * 3600;  // in seconds
+constexpr const char* kSecretVariable = "MOESAIC_DATA_PARALLEL_SECRET";
 
 // The flags that together say which ranks are this node's.
 struct RankFlags {
@@ -50,51 +56,57 @@ void settle_ranks(const RankFlags& given, ParallelOptions& options) {
   if (options.headless) check_headless(given);
 
   const int size = options.data_parallel_size;
-  options.first_rank = given.rank.value_or(given.start_rank.value_or(0));
-  options.local_ranks = given.rank ? 1 : given.size_local.value_or(size);
-  if (options.local_ranks > size) {
-    fail("--data-parallel-size-local {} exceeds --data-parallel-size {}", options.local_ranks, size);
+  options.first_replica = given.rank.value_or(given.start_rank.value_or(0));
+  options.local_replicas = given.rank ? 1 : given.size_local.value_or(size);
+  if (options.local_replicas > size) {
+    fail("--data-parallel-size-local {} exceeds --data-parallel-size {}", options.local_replicas, size);
   }
-  if (options.first_rank >= size) {
+  if (options.first_replica >= size) {
     fail("{} {}: with --data-parallel-size {} the last rank is {}",
-         given.rank ? "--data-parallel-rank" : "--data-parallel-start-rank", options.first_rank, size,
+         given.rank ? "--data-parallel-rank" : "--data-parallel-start-rank", options.first_replica, size,
          size - 1);
   }
-  if (options.first_rank + options.local_ranks > size) {
+  if (options.first_replica + options.local_replicas > size) {
     fail("--data-parallel-start-rank {} and --data-parallel-size-local {} go past --data-parallel-size {}",
-         options.first_rank, options.local_ranks, size);
+         options.first_replica, options.local_replicas, size);
+  }
+  if (options.first_replica > 0 && options.local_replicas == 0) {
+    fail("--data-parallel-size-local 0 is for the head, so --data-parallel-start-rank cannot be {}",
+         options.first_replica);
   }
   if (given.api_servers > 0)
     report_no_effect("--api-server-count", "one process serves HTTP, on several threads");
 }
 
-}  // namespace
-
-void ParallelOptions::check_query_heads(int heads) const {
-  if (heads % tensor_parallel_size != 0) {
-    fail("--tensor-parallel-size {} does not divide the checkpoint's {} query heads", tensor_parallel_size,
-         heads);
-  }
+// Without what editors and shells put around it.
+std::string read_secret(const std::string& file) {
+  constexpr const char* kSpaces = " \t\r\n";
+  std::string secret(without_byte_order_mark(read_file(file)));
+  secret.erase(secret.find_last_not_of(kSpaces) + 1);
+  secret.erase(0, secret.find_first_not_of(kSpaces));
+  if (secret.empty()) fail("{} is empty", file);
+  return secret;
 }
 
-void ParallelOptions::report() const {
-  if (headless) {
-    log::warning(
-        "--headless: this node gets no work and loads no weights, since the head runs every request as one "
-        "rank");
-    return;
-  }
-  std::string flags;
-  if (tensor_parallel_size > 1) flags += fmt::format(" --tensor-parallel-size {}", tensor_parallel_size);
-  if (data_parallel_size > 1) flags += fmt::format(" --data-parallel-size {}", data_parallel_size);
-  if (expert_parallel) flags += " --enable-expert-parallel";
-  if (flags.empty() && local_ranks == data_parallel_size) return;
-  log::warning("Despite{}, the work runs as one rank, which gives the same bits{}",
-               flags.empty() ? " --data-parallel-size-local 0" : flags,
-               local_ranks < data_parallel_size
-                   ? fmt::format("; this node holds the whole model, and meets no other at {:?}, port {}",
-                                 address, rpc_port)
-                   : "");
+void settle_joining(ParallelOptions& options) {
+  if (options.rpc_port == 0) fail("--data-parallel-rpc-port 0: the other nodes must know the port");
+  if (!options.secret) options.secret = environment::value({kSecretVariable});
+  if (const std::optional<double> seconds = environment::seconds("VLLM_ENGINE_READY_TIMEOUT_S"))
+    options.ready_timeout_seconds =
+        static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kLongestWait));
+}
+
+}  // namespace
+
+std::vector<Flag> sharding_flags(ParallelOptions& options) {
+  return {
+      {"-tp,--tensor-parallel-size", "N", "Shards of each replica; must divide the query heads (default: 1)",
+       [&](const std::string& text) { options.tensor_parallel_size = parse_integer(text, 1, kMostRanks); }},
+      toggle("-ep,--enable-expert-parallel", "Deal out whole experts, not slices of each",
+             options.expert_parallel),
+      toggle("--literal-ranks", "Run that many shards, whatever the number of NUMA nodes or GPUs",
+             options.literal_ranks),
+  };
 }
 
 FlagGroup parallel_flags(ParallelOptions& options) {
@@ -103,36 +115,42 @@ FlagGroup parallel_flags(ParallelOptions& options) {
   const auto count = [](auto& target, int least) {
     return [&target, least](Text text) { target = parse_integer(text, least, kMostRanks); };
   };
-  return {"Parallelism",
-          {
-              {"-tp,--tensor-parallel-size", "N",
-               "Shards of each replica; must divide the query heads (default: 1)",
-               count(options.tensor_parallel_size, 1)},
-              toggle("-ep,--enable-expert-parallel", "Deal out whole experts, not slices of each",
-                     options.expert_parallel),
-              {"-dp,--data-parallel-size", "N", "Replicas of attention, on all nodes (default: 1)",
-               count(options.data_parallel_size, 1)},
-              {"-dpl,--data-parallel-size-local", "N", "Of those, this node's (default: all)",
-               count(given->size_local, 0)},
-              {"-dpr,--data-parallel-start-rank", "N", "The first of this node's (default: 0)",
-               count(given->start_rank, 0)},
-              {"-dpn,--data-parallel-rank", "N", "This node's only one, behind an external balancer",
-               count(given->rank, 0)},
-              toggle("-dpe,--data-parallel-external-lb", "Implied by --data-parallel-rank",
-                     given->external_balancer),
-              toggle("-dph,--data-parallel-hybrid-lb", "Every node serves HTTP for its own ranks",
-                     given->hybrid_balancer),
-              {"-dpa,--data-parallel-address", "ADDRESS",
-               fmt::format("The node of rank 0 (default: {})", options.address),
-               [&](Text text) { options.address = text; }},
-              {"-dpp,--data-parallel-rpc-port", "N",
-               fmt::format("Its port for other nodes (default: {})", options.rpc_port),
-               [&](Text text) { options.rpc_port = parse_integer(text, 0, 65535); }},
-              {"--headless", "", "Open no HTTP port", [&](Text) { options.headless = true; }},
-              {"-asc,--api-server-count", "N", "0 means --headless; more has no effect",
-               count(given->api_servers, 0)},
-          },
-          [given, &options] { settle_ranks(*given, options); }};
+  return {
+      "Data parallelism",
+      {
+          {"-dp,--data-parallel-size", "N", "Replicas of attention, on all nodes (default: 1)",
+           count(options.data_parallel_size, 1)},
+          {"-dpl,--data-parallel-size-local", "N", "Of those, this node's (default: all)",
+           count(given->size_local, 0)},
+          {"-dpr,--data-parallel-start-rank", "N", "The first of this node's (default: 0)",
+           count(given->start_rank, 0)},
+          {"-dpn,--data-parallel-rank", "N", "This node's only one, behind an external balancer",
+           count(given->rank, 0)},
+          toggle("-dpe,--data-parallel-external-lb", "Implied by --data-parallel-rank",
+                 given->external_balancer),
+          toggle("-dph,--data-parallel-hybrid-lb", "Every node serves HTTP for its own ranks",
+                 given->hybrid_balancer),
+          {"-dpa,--data-parallel-address", "ADDRESS",
+           fmt::format("The node of rank 0 (default: {})", options.address),
+           [&](Text text) { options.address = text; }},
+          {"-dpp,--data-parallel-rpc-port", "N",
+           fmt::format("Its port for other nodes (default: {})", options.rpc_port),
+           [&](Text text) { options.rpc_port = parse_integer(text, 0, 65535); }},
+          {"--data-parallel-secret-file", "FILE",
+           fmt::format("Holds a secret that all nodes must share (default: {}, or none)", kSecretVariable),
+           [&](Text text) { options.secret = read_secret(text); }},
+          {"--data-parallel-silence-timeout", "SECONDS",
+           fmt::format("After which a silent node counts as lost (default: {})",
+                       options.silence_timeout_seconds),
+           [&](Text text) { options.silence_timeout_seconds = parse_integer(text, 1, kLongestWait); }},
+          {"--headless", "", "Open no HTTP port", [&](Text) { options.headless = true; }},
+          {"-asc,--api-server-count", "N", "0 means --headless; more has no effect",
+           count(given->api_servers, 0)},
+      },
+      [given, &options] {
+        settle_ranks(*given, options);
+        if (options.has_other_nodes()) settle_joining(options);
+      }};
 }
 
 }  // namespace moesaic

@@ -16,17 +16,17 @@ constexpr std::size_t kMostGroups = 40;
 constexpr std::size_t kMostFaults = 20;
 constexpr int kMostAlikeFaults = 2;
 
-using Row = std::vector<std::string>;
+using Cells = std::vector<std::string>;
 
-std::string align(const std::vector<Row>& rows) {
+std::string align(const std::vector<Cells>& rows) {
   std::vector<std::size_t> widths;
-  for (const Row& row : rows) {
+  for (const Cells& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t cell = 0; cell < row.size(); ++cell)
       widths[cell] = std::max(widths[cell], row[cell].size());
   }
   std::string text;
-  for (const Row& row : rows) {
+  for (const Cells& row : rows) {
     std::string line;
     for (std::size_t cell = 0; cell < row.size(); ++cell)
       line += fmt::format("{:<{}}  ", row[cell], widths[cell]);
@@ -71,12 +71,12 @@ std::string summary(const Preflight& preflight, const Forecast& forecast) {
 }
 
 std::string matrices(const Preflight& preflight) {
-  std::vector<Row> rows{{"Layers", "Matrix", "Shape", "Stored", "In memory", "Inputs", "Layout", "Size"}};
+  std::vector<Cells> rows{{"Layers", "Matrix", "Shape", "Stored", "In memory", "Inputs", "Layout", "Size"}};
   const std::size_t shown = std::min(preflight.matrices.size(), kMostGroups);
   for (const MatrixGroup& group : std::span(preflight.matrices).first(shown)) {
     const MatrixKind& kind = group.kind;
-    Row& row = rows.emplace_back(
-        Row{ranges(group.layers), short_name(group), fmt::format("{}", fmt::join(kind.shape, "x"))});
+    Cells& row = rows.emplace_back(
+        Cells{ranges(group.layers), short_name(group), fmt::format("{}", fmt::join(kind.shape, "x"))});
     if (kind.stored_type.empty()) {
       row.emplace_back("at fault");
       continue;
@@ -92,15 +92,42 @@ std::string matrices(const Preflight& preflight) {
 std::string memory(const Forecast& forecast) {
   const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
   const std::size_t per_token = forecast.cache_bytes_per_token;
-  return align({{"Weights", format_bytes(forecast.resident_bytes),
-                 mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""},
-                {"KV cache", format_bytes(forecast.cache_bytes),
-                 fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
-                             forecast.cache_bytes / per_token, forecast.cache_type, format_bytes(per_token),
-                             format_bytes(per_token * forecast.sizes.max_model_len))},
-                {"Scratch", format_bytes(forecast.scratch_bytes)},
-                {"Total", format_bytes(forecast.needed_bytes()),
-                 fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))}});
+  return align(
+      {{"Weights", format_bytes(forecast.resident_bytes),
+        mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""},
+       {"KV cache", format_bytes(forecast.cache_bytes),
+        fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
+                    forecast.sizes.limits.pages * kPageTokens, forecast.cache_type, format_bytes(per_token),
+                    format_bytes(per_token * forecast.sizes.max_model_len))},
+       {"Scratch", format_bytes(forecast.scratch_bytes)},
+       {"Total", format_bytes(forecast.needed_bytes()),
+        fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))}});
+}
+
+std::string describe_ranks(const Forecast& forecast) {
+  const RankLayout& layout = forecast.layout;
+  std::vector<Cells> rows{{"Ranks", "Weights each", "Of those, experts", "KV cache", "Scratch"}};
+  std::map<Cells, std::vector<int>> alike;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const RankForecast& memory = forecast.ranks[rank];
+    alike[{format_bytes(memory.weights.all), format_bytes(memory.weights.experts),
+           format_bytes(memory.cache_bytes), format_bytes(memory.scratch_bytes)}]
+        .push_back(rank);
+  }
+  std::map<std::vector<int>, Cells> in_order;
+  for (const auto& [sizes, ranks] : alike) in_order[ranks] = sizes;
+  for (const auto& [ranks, sizes] : in_order) {
+    Cells& row = rows.emplace_back(sizes);
+    row.insert(row.begin(), ranges(ranks));
+  }
+  const auto bytes = [](double count) { return format_bytes(static_cast<std::size_t>(count)); };
+  return align({{"Deployment",
+                 fmt::format("{} ranks; replicas: {}; nodes like this one: {}; experts {}", layout.ranks(),
+                             layout.replicas(), layout.nodes(), layout.whole_experts() ? "whole" : "sliced")},
+                {"Exchanged",
+                 fmt::format("for each token, if routing is even: {} between nodes, and {} within them",
+                             bytes(forecast.traffic.between_nodes), bytes(forecast.traffic.within_nodes))}}) +
+         '\n' + align(rows);
 }
 
 // Faults that differ only in their numbers are alike. Few of each sort are shown, so that one fault in every
@@ -128,6 +155,8 @@ std::string to_text(const Preflight& preflight) {
   if (preflight.forecast) text += summary(preflight, *preflight.forecast) + '\n';
   if (!preflight.matrices.empty()) text += matrices(preflight) + '\n';
   if (preflight.forecast) text += memory(*preflight.forecast) + '\n';
+  if (preflight.forecast && preflight.forecast->layout.ranks() > 1)
+    text += describe_ranks(*preflight.forecast) + '\n';
   return text + faults(preflight.faults);
 }
 

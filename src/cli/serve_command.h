@@ -19,7 +19,6 @@ struct ServeSettings {
   ModelSource source;
   EngineOptions engine_options;
   ServerOptions server_options;
-  ParallelOptions parallel;
 };
 
 class ServeCommand final : public Command {

@@ -45,6 +45,13 @@ int parse_max_logprobs(Text text) {
   return kMaxTopLogprobs;
 }
 
+std::string parse_root_path(Text text) {
+  std::string path = parse_optional(text).value_or("");
+  while (path.ends_with('/')) path.pop_back();
+  if (!path.empty() && !path.starts_with('/')) fail("the path must start with a slash");
+  return path;
+}
+
 void apply_structured_outputs(Text text, ServerOptions& options) {
   const Field config = Field::parse(text, "the value");
   for (const std::string& key : config.keys()) {
@@ -67,6 +74,8 @@ FlagGroup listener_flags(ServerOptions& options) {
            [&](Text text) { options.host = text; }},
           {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
            [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
+          {"--root-path", "PATH", "A proxy's prefix; every route answers both with it and without",
+           [&](Text text) { options.root_path = parse_root_path(text); }},
           {"--served-model-name", "NAME",
            "Names that requests may use; replies carry the first (default: MODEL)",
            [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
@@ -183,8 +192,12 @@ FlagGroup log_flags(ServerOptions& options) {
 }  // namespace
 
 std::vector<FlagGroup> server_flags(ServerOptions& options) {
-  return {listener_flags(options), access_flags(options), chat_flags(options), reply_flags(options),
-          log_flags(options)};
+  const auto of_the_port = [](FlagGroup group) {
+    group.needs_a_port = true;
+    return group;
+  };
+  return {of_the_port(listener_flags(options)), of_the_port(access_flags(options)), chat_flags(options),
+          reply_flags(options), of_the_port(log_flags(options))};
 }
 
 }  // namespace moesaic

@@ -5,13 +5,12 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/text.h"
 
 namespace moesaic {
 
 std::string read_text(const std::filesystem::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string bytes = read_file(path);
-  if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
+  std::string bytes(without_byte_order_mark(read_file(path)));
   if (bytes.find('\0') != std::string::npos) {
     fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", path.string());
   }

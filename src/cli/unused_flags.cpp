@@ -10,7 +10,6 @@
 #include <span>
 
 #include "cli/flag_values.h"
-#include "core/environment.h"
 #include "core/error.h"
 
 namespace moesaic {
@@ -19,12 +18,12 @@ namespace {
 // `flags` holds entries such as "-n,--name=VALUE", between spaces. An entry without a value is a toggle, and
 // "..." after the value makes a list. A value in capitals names a type: N is an integer, X a number, LEVEL is
 // 0 to 3 or JSON. Any other lists the values that are taken, between "|".
-struct Row {
+struct UnusedFlag {
   const char* reason;
   const char* flags;
 };
 
-constexpr Row kRefused[] = {
+constexpr UnusedFlag kRefused[] = {
     {"no KV blocks or events go to other servers",
      "--kv-transfer-config=JSON --ec-transfer-config=JSON --kv-events-config=JSON"},
     {"adapters are not loaded, and the base model must not answer in their name",
@@ -50,18 +49,17 @@ constexpr Row kRefused[] = {
     {"it would change replies, and is not implemented",
      "--logprobs-mode=raw_logprobs --chat-template-content-format=auto|string --disable-sliding-window "
      "--quantization-config=JSON --reasoning-config=JSON --guided-decoding-disable-any-whitespace "
-     "--guided-decoding-disable-additional-properties"},
+     "--guided-decoding-disable-additional-properties --kv-cache-dtype-skip-layers=LAYER..."},
     {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
-    {"the API is served over HTTP, on a TCP port, at the root path", "--grpc --uds=PATH --root-path=PATH"},
+    {"the API is served over HTTP, on a TCP port", "--grpc --uds=PATH"},
     {"certificates are read once, at start-up", "--enable-ssl-refresh"},
     {"traces and replies are not recorded",
      "--otlp-traces-endpoint=URL --collect-detailed-traces=MODULE... --enable-log-outputs"},
 };
 
-constexpr Row kWithoutEffect[] = {
-    {"activations are float32, and the KV cache is float16 for a float16 checkpoint and otherwise bfloat16",
-     "--dtype=auto|bfloat16|float16|half|float32|float --kv-cache-dtype=auto|bfloat16|float16 "
-     "--override-attention-dtype=TYPE --calculate-kv-scales --kv-cache-dtype-skip-layers=LAYER... "
+constexpr UnusedFlag kWithoutEffect[] = {
+    {"activations are float32, and an 8-bit KV cache always computes a scale for each token and head",
+     "--dtype=auto|bfloat16|float16|half|float32|float --override-attention-dtype=TYPE --calculate-kv-scales "
      "--use-fp64-gumbel"},
     {"the model is compiled into one program at start-up, for every batch size",
      "-cc,--compilation-config=LEVEL -O,--optimization-level=LEVEL --cudagraph-capture-sizes=N... "
@@ -98,7 +96,7 @@ constexpr Row kWithoutEffect[] = {
     {"only --cpu-moe moves weights off a GPU",
      "--cpu-offload-gb=X --cpu-offload-params=NAME... --offload-backend=NAME --offload-group-size=N "
      "--offload-num-in-group=N --offload-prefetch-step=N --offload-params=NAME..."},
-    {"one process runs the model, without Ray or a launcher",
+    {"one process on each node runs the model, without Ray or a launcher",
      "--distributed-executor-backend=mp|uni -dpb,--data-parallel-backend=mp --master-addr=ADDRESS "
      "--master-port=N "
      "--distributed-timeout-seconds=N --cpu-distributed-timeout-seconds=N --disable-frontend-multiprocessing "
@@ -146,12 +144,6 @@ constexpr Row kWithoutEffect[] = {
      "--h11-max-header-count=N"},
 };
 
-constexpr std::array<std::string_view, 9> kForeignPrefixes{
-    "ACL_", "ASCEND_RT_", "DYNAMIC_EPLB", "GLOO_", "HCCL_", "OMP_", "PYTORCH_", "TASK_QUEUE_", "TP_SOCKET_"};
-constexpr std::array<std::string_view, 5> kHonouredVariables{
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "VLLM_API_KEY", "VLLM_ASCEND_ENABLE_NZ", "VLLM_LOG_STATS_INTERVAL",
-    "VLLM_USE_MODELSCOPE"};
-
 bool lists_choices(const Flag& flag) {
   return flag.takes_value() && std::isupper(static_cast<unsigned char>(flag.value_name.front())) == 0;
 }
@@ -194,9 +186,9 @@ void check_value(const Flag& flag, const std::string& text) {
   }
 }
 
-std::vector<Flag> flags_of(std::span<const Row> rows, void (*judge)(const Flag&, const std::string&)) {
+std::vector<Flag> flags_of(std::span<const UnusedFlag> rows, void (*judge)(const Flag&, const std::string&)) {
   std::vector<Flag> flags;
-  for (const Row& row : rows) {
+  for (const UnusedFlag& row : rows) {
     for (const std::string& entry : split(row.flags, ' ')) {
       const Flag described = read_entry(entry, row.reason);
       flags.push_back(described);
@@ -204,12 +196,6 @@ std::vector<Flag> flags_of(std::span<const Row> rows, void (*judge)(const Flag&,
     }
   }
   return flags;
-}
-
-bool has_no_effect(std::string_view variable) {
-  if (variable.starts_with("VLLM_")) return std::ranges::count(kHonouredVariables, variable) == 0;
-  return std::ranges::any_of(kForeignPrefixes,
-                             [&](std::string_view prefix) { return variable.starts_with(prefix); });
 }
 
 }  // namespace
@@ -224,14 +210,6 @@ FlagGroup flags_without_effect() {
   return {.title = "Reported as having no effect; where values are shown, others are refused",
           .flags = flags_of(kWithoutEffect, check_value),
           .verdict = FlagGroup::Verdict::NoEffect};
-}
-
-void report_variables_without_effect() {
-  std::vector<std::string> names = environment::names();
-  std::erase_if(names, std::not_fn(has_no_effect));
-  if (names.empty()) return;
-  report_no_effect(fmt::format("Setting {}", fmt::join(names, ", ")),
-                   "only vLLM and its libraries read that");
 }
 
 }  // namespace moesaic

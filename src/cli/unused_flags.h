@@ -9,7 +9,4 @@ namespace moesaic {
 FlagGroup refused_flags();
 FlagGroup flags_without_effect();
 
-// Names, in one line, the variables of vLLM and Ascend that are set and have no effect.
-void report_variables_without_effect();
-
 }  // namespace moesaic

@@ -20,8 +20,15 @@ void relax() {
 
 }  // namespace
 
+void Barrier::lift() {
+  lifted_ = true;
+  generation_.fetch_add(1);
+  generation_.notify_all();
+}
+
 void Barrier::arrive_and_wait() {
-  const std::uint32_t generation = generation_.load(std::memory_order_relaxed);
+  const std::uint32_t generation = generation_.load(std::memory_order_acquire);
+  if (lifted()) return;
   if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == threads_) {
     arrived_.store(0, std::memory_order_relaxed);
     generation_.fetch_add(1);

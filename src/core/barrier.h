@@ -15,12 +15,16 @@ class Barrier {
   Barrier(int threads, bool spin) : threads_(threads), spin_(spin) {}
 
   void arrive_and_wait();
+  // Lets all through, now and from now on, for when one of the threads will never come.
+  void lift();
+  bool lifted() const { return lifted_.load(); }
 
  private:
   const int threads_;
   const bool spin_;
   alignas(kCacheLine) std::atomic<int> arrived_{0};
   alignas(kCacheLine) std::atomic<std::uint32_t> generation_{0};
+  std::atomic<bool> lifted_{false};
 };
 
 }  // namespace moesaic

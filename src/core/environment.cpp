@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace moesaic::environment {
 
@@ -28,10 +28,8 @@ bool switched_on(std::initializer_list<const char*> names) {
 std::optional<double> seconds(const char* name) {
   const auto text = value({name});
   if (!text) return std::nullopt;
-  double number = 0;
-  const char* end = text->data() + text->size();
-  const auto [stop, fault] = std::from_chars(text->data(), end, number);
-  if (fault != std::errc() || stop != end || !(number >= 0)) {
+  const double number = parse_whole<double>(*text).value_or(-1);
+  if (!(number >= 0)) {
     fail("{} must be a number of seconds, not '{}'", name, *text);
   }
   return number;

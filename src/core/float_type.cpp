@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/half.h"
+
 namespace moesaic {
 namespace {
 
@@ -45,7 +47,7 @@ std::string_view name_of(FloatType type) {
 float load_float(FloatType type, const std::byte* from) {
   switch (type) {
     case FloatType::Bf16: return load_bf16(from);
-    case FloatType::F16: return static_cast<float>(load<_Float16>(from));
+    case FloatType::F16: return static_cast<float>(load<Half>(from));
     case FloatType::F32: break;
   }
   return load<float>(from);
@@ -54,7 +56,7 @@ float load_float(FloatType type, const std::byte* from) {
 void store_float(FloatType type, float value, std::byte* to) {
   switch (type) {
     case FloatType::Bf16: store(round_to_bf16(value), to); break;
-    case FloatType::F16: store(static_cast<_Float16>(value), to); break;
+    case FloatType::F16: store(static_cast<Half>(value), to); break;
     case FloatType::F32: store(value, to); break;
   }
 }

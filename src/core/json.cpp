@@ -144,4 +144,8 @@ SortedJson read_sorted_json(const std::filesystem::path& path) {
   return parse_sorted_json(read_file(path), path.string());
 }
 
+std::string to_text(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace moesaic

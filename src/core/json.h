@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
+#include <string>
 #include <string_view>
 
 // Only the declarations: a source file that looks inside a value includes <nlohmann/json.hpp> itself.
@@ -19,5 +20,8 @@ Json parse_json(std::string_view text, std::string_view origin);
 SortedJson parse_sorted_json(std::string_view text, std::string_view origin);
 Json read_json(const std::filesystem::path& path);
 SortedJson read_sorted_json(const std::filesystem::path& path);
+
+// Bytes that are not UTF-8 become U+FFFD. A negative `indent` gives one line.
+std::string to_text(const Json& value, int indent = -1);
 
 }  // namespace moesaic

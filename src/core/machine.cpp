@@ -1,11 +1,13 @@
 #include "core/machine.h"
 
 #include <hwloc.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <memory>
+#include <set>
 
 #include "core/error.h"
 
@@ -35,6 +37,22 @@ void read_group(const fs::path& group, CgroupLimits& limits) {
   }
 }
 
+// Memory without processors of its own, such as an expansion card's, makes no node.
+std::vector<NumaNode> find_numa_nodes(hwloc_topology_t topology) {
+  std::vector<NumaNode> nodes;
+  std::set<int> taken;
+  for (int index = 0; index < hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE); ++index) {
+    const hwloc_const_cpuset_t set = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, index)->cpuset;
+    NumaNode node{std::max(1, hwloc_get_nbobjs_inside_cpuset_by_type(topology, set, HWLOC_OBJ_CORE))};
+    for (int thread = hwloc_bitmap_first(set); thread >= 0; thread = hwloc_bitmap_next(set, thread)) {
+      if (taken.insert(thread).second) node.hardware_threads.push_back(thread);
+    }
+    if (!node.hardware_threads.empty()) nodes.push_back(std::move(node));
+  }
+  if (nodes.empty()) nodes.emplace_back();
+  return nodes;
+}
+
 Machine inspect() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) fail("cannot read the processor topology");
@@ -48,6 +66,9 @@ Machine inspect() {
   const int cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
   machine.cores = cores > 0 ? cores : machine.hardware_threads;
   machine.memory_bytes = hwloc_get_root_obj(topology)->total_memory;
+  if (machine.memory_bytes == 0)  // neither /proc nor /sys is mounted
+    machine.memory_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
+  machine.numa_nodes = find_numa_nodes(topology);
   hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
   const char* model = package != nullptr ? hwloc_obj_get_info_by_name(package, "CPUModel") : nullptr;
   machine.processor = model != nullptr ? model : "unknown processor";
@@ -72,6 +93,19 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
     for (const fs::path& part : fs::path(path).relative_path()) read_group(group /= part, limits);
   }
   return limits;
+}
+
+ThreadBinding::ThreadBinding(std::span<const int> hardware_threads) {
+  cpu_set_t set;
+  if (hardware_threads.empty() || sched_getaffinity(0, sizeof set, &set) != 0) return;
+  before_ = set;
+  CPU_ZERO(&set);
+  for (const int thread : hardware_threads) CPU_SET(thread, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
+ThreadBinding::~ThreadBinding() {
+  if (before_) sched_setaffinity(0, sizeof(cpu_set_t), &*before_);
 }
 
 const Machine& this_machine() {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <sched.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace moesaic {
 
@@ -16,14 +20,35 @@ struct CgroupLimits {
 // `root` stands for "/", under which proc/self/cgroup and sys/fs/cgroup are read.
 CgroupLimits read_cgroup_limits(const std::filesystem::path& root = "/");
 
+// Processors that share their nearest memory.
+struct NumaNode {
+  int cores = 1;
+  std::vector<int> hardware_threads;  // as the system numbers them
+};
+
 // What this process may use of the machine.
 struct Machine {
   std::string processor;
   int cores = 1;             // physical cores in the affinity mask, within the CPU quota
   int hardware_threads = 1;  // in the affinity mask
   std::size_t memory_bytes = 0;
+  std::vector<NumaNode> numa_nodes;  // at least one
 };
 
 const Machine& this_machine();
+
+// Keeps the calling thread to some hardware threads while it lives. The threads that it starts meanwhile stay
+// there, and so does the memory that they first touch. With none, or where the system refuses, it does
+// nothing.
+class ThreadBinding {
+ public:
+  explicit ThreadBinding(std::span<const int> hardware_threads);
+  ~ThreadBinding();
+  ThreadBinding(const ThreadBinding&) = delete;
+  ThreadBinding& operator=(const ThreadBinding&) = delete;
+
+ private:
+  std::optional<cpu_set_t> before_;
+};
 
 }  // namespace moesaic

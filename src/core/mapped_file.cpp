@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/progress.h"
 
 namespace moesaic {
 namespace {
@@ -43,6 +44,7 @@ void MappedFile::read(std::size_t offset, std::size_t bytes, void* to) const {
     if (count == 0) fail("{}: the file is truncated", path_.string());
     if (count > 0) {
       done += static_cast<std::size_t>(count);
+      note_progress();
     } else if (errno != EINTR) {
       fail_on(path_, errno);
     }

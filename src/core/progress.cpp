@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <utility>
 
@@ -17,6 +18,8 @@ constexpr std::size_t kBarWidth = 20;
 constexpr std::size_t kUsualColumns = 80;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
+std::atomic<std::uint64_t> progress_notes = 0;
+
 std::size_t terminal_columns() {
   winsize window{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : kUsualColumns;
@@ -30,6 +33,10 @@ std::string format_file_size(std::uint64_t bytes) {
   if (amount >= 1e6) return fmt::format("{:.1f} MB", amount / 1e6);
   return fmt::format("{:.1f} kB", amount / 1e3);
 }
+
+void note_progress() { progress_notes.fetch_add(1, std::memory_order_relaxed); }
+
+std::uint64_t progress_count() { return progress_notes.load(std::memory_order_relaxed); }
 
 Progress::Progress(std::string label, std::uint64_t total, bool visible)
     : label_(std::move(label)), total_(total), visible_(visible), on_terminal_(isatty(STDERR_FILENO) == 1) {}

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,19 +12,38 @@
 
 namespace moesaic {
 
+struct DecodeCase {
+  int batch = 1;
+  std::optional<int> context;  // in place of `decode_context`
+};
+
 struct BenchmarkOptions {
-  int repeats = 3;
-  std::vector<int> prefill{512};
-  std::vector<int> decode_batches{1, 16};
+  int repeats = 3;  // at most: a case that has taken some seconds is not repeated
+  std::vector<int> prefill{512, 4096};
+  std::vector<DecodeCase> decode{{1}, {16}, {64}, {1, 4096}};
   int decode_context = 128;
   int decode_steps = 32;
   // Every token of a prefill is scored, and so goes through the last layer and the head.
   bool score_prompts = false;
+  bool profile = false;
   bool roofline = true;  // only a CPU has one
-  // Each loads a copy, unfused or eager, and gives it every step. Gains this small are lost in the drift
-  // between runs.
+  // Each loads a copy, unfused, eager or on one rank, and gives it every step. Gains this small are lost in
+  // the drift between runs.
   bool fusion_gain = false;
   bool replay_gain = false;
+  bool ranks_gain = false;
+};
+
+// Where a case's time went.
+struct CaseProfile {
+  struct Part {
+    std::string name;
+    double share = 0;
+    std::optional<double> share_of_roofline;  // for matmuls and attention
+  };
+
+  std::vector<Part> parts;        // the largest first
+  double barriers_per_layer = 0;  // in a step, with those of the head shared out
 };
 
 struct BenchmarkCase {
@@ -33,10 +53,12 @@ struct BenchmarkCase {
   std::optional<double> roofline_tokens_per_second;
   std::optional<double> fusion_gain;  // the median over all steps of unfused time / fused time - 1
   std::optional<double> replay_gain;  // likewise, of eager and replayed steps
+  std::optional<double> ranks_gain;   // and of one rank and several
   // How routing spread, over the layers that saw every token. All zero for a dense model.
   int expert_count = 0;
   double experts_per_layer_step = 0;
   double busiest_expert_share = 0;  // of a layer's token-expert pairs, in the layer where it is highest
+  std::optional<CaseProfile> profile;
 };
 
 // A step at batch 1 that verifies drafts and makes the next ones, over a step without drafts. The two take
@@ -59,8 +81,9 @@ struct BenchmarkReport {
   std::optional<DraftStepCost> draft_step;  // with --speculative-config, which the cases do not use
 };
 
-// Times whole steps, scheduling and greedy sampling included, on random tokens.
+// Times whole steps, scheduling and greedy sampling included, on random tokens. Calls `loaded` once it has
+// opened all that it needs in the folder.
 BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions engine,
-                              const BenchmarkOptions& options);
+                              const BenchmarkOptions& options, const std::function<void()>& loaded = {});
 
 }  // namespace moesaic

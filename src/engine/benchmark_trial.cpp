@@ -1,10 +1,9 @@
 #include "engine/benchmark_trial.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
 #include <numeric>
+#include <utility>
 
 namespace moesaic {
 namespace {
@@ -29,35 +28,29 @@ double BenchmarkTrial::Outcome::bytes() const {
   return total;
 }
 
-BenchmarkTrial::BenchmarkTrial(Runner& runner, std::mt19937& random, std::span<BenchmarkRival> rivals,
-                               Drafter* drafter)
+BenchmarkTrial::BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937& random,
+                               std::span<BenchmarkRival> rivals, Drafter* drafter)
     : runner_(runner),
+      whole_(whole),
       random_(random),
       rivals_(rivals),
       drafts_(drafter != nullptr ? runner.sizes().limits.max_drafts : 0),
       scheduler_(with_drafts(runner.sizes().limits, drafts_), drafter) {
-  const Program& program = runner.model().program;
-  for (const Op& op : program.lists[static_cast<std::size_t>(runner.model().ports.trunk)]) {
+  const Program& program = whole.program;
+  for (const Op& op : program.lists[static_cast<std::size_t>(whole.ports.trunk)]) {
     if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
       const std::vector<std::int64_t> zeros(program[grouping->offsets].width - 1);
-      watches_.push_back({grouping->offsets, grouping->load,
-                          program[grouping->experts].rows.domain == RowDomain::Tokens, zeros, zeros});
+      watches_.push_back(
+          {grouping->offsets, program[grouping->experts].rows.domain == RowDomain::Tokens, zeros});
     }
   }
 }
 
-BenchmarkTrial::Outcome BenchmarkTrial::prefill(int tokens, bool scored) {
-  Request request = random_request(tokens, 1);
+void BenchmarkTrial::prefill(int tokens, bool scored) {
+  Request request = random_request(tokens, runner_.sizes().max_model_len - tokens);
   if (scored) request.prompt_logprobs = 0;
   scheduler_.add(0, std::move(request));
-  while (!scheduler_.idle()) timed_step();
-  return outcome(fmt::format("prefill {}", tokens), tokens);
-}
-
-BenchmarkTrial::Outcome BenchmarkTrial::decode(int batch, int context, int steps) {
-  start_decoding(batch, context);
-  for (int i = 0; i < steps; ++i) timed_step();
-  return outcome(fmt::format("decode, batch {}", batch), batch * steps);
+  while (timed_.tokens < tokens) timed_step();
 }
 
 void BenchmarkTrial::start_decoding(int batch, int context) {
@@ -67,18 +60,20 @@ void BenchmarkTrial::start_decoding(int batch, int context) {
 }
 
 double BenchmarkTrial::timed_step() {
-  for (ExpertWatch& watch : watches_)
-    std::copy_n(runner_.view(watch.load).row<std::int64_t>(0), watch.before.size(), watch.before.begin());
+  const auto load_before = runner_.expert_load();
+  if (profiling_) runner_.record_into(&timed_.profile);
   const auto [batch, seconds] = step(true);
-  seconds_ += seconds;
+  runner_.record_into(nullptr);
+  timed_.seconds += seconds;
+  timed_.tokens += static_cast<int>(batch->tokens.size());
 
-  const ModelPorts& ports = runner_.model().ports;
+  const ModelPorts& ports = whole_.ports;
   const auto add_costs = [&](ListId body, ListId head, const Batch& rows,
                              const std::map<BufferId, int>& experts) {
-    std::ranges::copy(step_costs(runner_.model().program, {body, head}, rows, experts),
-                      std::back_inserter(costs_));
+    std::ranges::copy(step_costs(whole_.program, {body, head}, rows, experts),
+                      std::back_inserter(timed_.costs));
   };
-  add_costs(ports.trunk, ports.head, *batch, count_experts());
+  add_costs(ports.trunk, ports.head, *batch, count_experts(load_before));
   // With no draft accepted, each pass of the draft layer has one token.
   for (int pass = 0; pass < drafts_; ++pass) {
     const DraftPorts& draft = ports.draft.value();
@@ -87,19 +82,23 @@ double BenchmarkTrial::timed_step() {
   return seconds;
 }
 
-BenchmarkTrial::Outcome BenchmarkTrial::outcome(std::string name, int tokens) const {
-  BenchmarkCase measured{std::move(name), tokens / seconds_};
-  for (const OpCost& cost : costs_) measured.weight_bytes_per_second += cost.weight_bytes / seconds_;
-  for (const ExpertWatch& watch : watches_) {
+BenchmarkTrial::Outcome BenchmarkTrial::take_outcome(std::string name) {
+  Outcome outcome = std::exchange(timed_, {});
+  BenchmarkCase& measured = outcome.figures = {std::move(name), outcome.tokens / outcome.seconds};
+  for (const OpCost& cost : outcome.costs)
+    measured.weight_bytes_per_second += cost.weight_bytes / outcome.seconds;
+  for (ExpertWatch& watch : watches_) {
     if (!watch.sees_every_token) continue;
     const double pairs = std::accumulate(watch.timed_load.begin(), watch.timed_load.end(), 0.0);
     const double busiest = static_cast<double>(std::ranges::max(watch.timed_load)) / pairs;
     measured.expert_count = static_cast<int>(watch.timed_load.size());
     measured.busiest_expert_share = std::max(measured.busiest_expert_share, busiest);
+    std::ranges::fill(watch.timed_load, 0);
   }
   for (const int used : experts_used_)
     measured.experts_per_layer_step += used / static_cast<double>(experts_used_.size());
-  return {std::move(measured), tokens, costs_};
+  experts_used_.clear();
+  return outcome;
 }
 
 TokenId BenchmarkTrial::random_token() {
@@ -131,14 +130,16 @@ BenchmarkTrial::Step BenchmarkTrial::step(bool timed) {
 }
 
 // Returns the experts that had rows in the timed step, for each layer.
-std::map<BufferId, int> BenchmarkTrial::count_experts() {
+std::map<BufferId, int> BenchmarkTrial::count_experts(const ExpertCounts& load_before) {
+  const auto load = runner_.expert_load();
   std::map<BufferId, int> by_layer;
-  for (ExpertWatch& watch : watches_) {
-    const std::int64_t* after = runner_.view(watch.load).row<std::int64_t>(0);
+  for (std::size_t layer = 0; layer < watches_.size(); ++layer) {
+    ExpertWatch& watch = watches_[layer];
     int& used = by_layer[watch.offsets];
-    for (std::size_t expert = 0; expert < watch.before.size(); ++expert) {
-      watch.timed_load[expert] += after[expert] - watch.before[expert];
-      if (after[expert] != watch.before[expert]) ++used;
+    for (std::size_t expert = 0; expert < watch.timed_load.size(); ++expert) {
+      const std::int64_t rows = load[layer][expert] - load_before[layer][expert];
+      watch.timed_load[expert] += rows;
+      if (rows > 0) ++used;
     }
     if (watch.sees_every_token) experts_used_.push_back(used);
   }

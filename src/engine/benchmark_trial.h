@@ -10,6 +10,7 @@
 #include "engine/benchmark.h"
 #include "engine/roofline.h"
 #include "engine/runner.h"
+#include "program/profile.h"
 #include "sched/scheduler.h"
 
 namespace moesaic {
@@ -27,29 +28,34 @@ class BenchmarkTrial {
   struct Outcome {
     BenchmarkCase figures;
     int tokens = 0;
+    double seconds = 0;
     std::vector<OpCost> costs;
+    Profile profile;
 
     double bytes() const;
   };
 
-  // A drafter must be the model's draft layer.
-  BenchmarkTrial(Runner& runner, std::mt19937& random, std::span<BenchmarkRival> rivals = {},
-                 Drafter* drafter = nullptr);
+  // Costs are those of `whole`, the model as one rank would hold it. A drafter must be its draft layer.
+  BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937& random,
+                 std::span<BenchmarkRival> rivals = {}, Drafter* drafter = nullptr);
 
-  Outcome prefill(int tokens, bool scored);
-  Outcome decode(int batch, int context, int steps);
+  // From now on, timed steps are profiled too.
+  void start_profiling() { profiling_ = true; }
 
-  // The parts of decode(). A step returns its seconds.
+  // Times a prompt. Its sequence may then go on to decode.
+  void prefill(int tokens, bool scored);
+  // Reads the prompts of a batch, untimed.
   void start_decoding(int batch, int context);
+  // Returns its seconds.
   double timed_step();
-  Outcome outcome(std::string name, int tokens) const;
+  // Of the steps that were timed since the last call.
+  Outcome take_outcome(std::string name);
 
  private:
   // Follows one expert layer's counters from step to step.
   struct ExpertWatch {
-    BufferId offsets, load;
+    BufferId offsets;
     bool sees_every_token;
-    std::vector<std::int64_t> before;  // the counters, before the timed step
     std::vector<std::int64_t> timed_load;
   };
 
@@ -61,9 +67,10 @@ class BenchmarkTrial {
   TokenId random_token();
   Request random_request(int prompt_tokens, int max_tokens);
   Step step(bool timed);
-  std::map<BufferId, int> count_experts();
+  std::map<BufferId, int> count_experts(const ExpertCounts& load_before);
 
   Runner& runner_;
+  const Model& whole_;
   std::mt19937& random_;
   std::span<BenchmarkRival> rivals_;
   int drafts_;
@@ -71,8 +78,8 @@ class BenchmarkTrial {
   std::set<RequestId> decoding_;
   std::vector<ExpertWatch> watches_;
   std::vector<int> experts_used_;
-  double seconds_ = 0;
-  std::vector<OpCost> costs_;
+  bool profiling_ = false;
+  Outcome timed_;
 };
 
 }  // namespace moesaic

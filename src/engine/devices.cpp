@@ -19,24 +19,33 @@ int thread_count(const EngineOptions& options) {
   return threads;
 }
 
-std::unique_ptr<Backend> make_backend(const EngineOptions& options) {
-  const int threads = thread_count(options);
+int gpu_count(const EngineOptions& options) {
+  return options.device == Device::Cpu ? 0 : cuda::device_count();
+}
+
+std::unique_ptr<Backend> make_backend(const EngineOptions& options, const Seat& seat) {
+  const ThreadBinding binding(seat.hardware_threads);  // which the back end's threads inherit
   const Dispatch dispatch = options.enforce_eager ? Dispatch::Eager : Dispatch::Replay;
   const auto on_cpu = [&]() -> std::unique_ptr<Backend> {
     if (options.isa == "reference") return make_reference_backend();
-    return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(options.isa), threads, dispatch);
+    return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(options.isa), seat.threads, dispatch);
   };
-  if (options.device == Device::Cpu) {
-    if (options.cpu_moe)
-      log::warning("--cpu-moe has no effect: without --device cuda, everything runs on the CPU");
-    return on_cpu();
-  }
-  std::unique_ptr<Backend> gpu = cuda::make_backend(threads, dispatch);
-  if (options.cpu_moe) return make_split_backend(std::move(gpu), on_cpu());
+  if (options.device == Device::Cpu) return on_cpu();
+  std::unique_ptr<Backend> gpu = cuda::make_backend(seat.threads, dispatch, seat.gpu);
+  return options.cpu_moe ? make_split_backend(std::move(gpu), on_cpu()) : std::move(gpu);
+}
+
+std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const Seat& seat) {
+  return options.device == Device::Cpu ? nullptr : cuda::make_link(seat.gpu);
+}
+
+void report_device_flags(const EngineOptions& options) {
+  if (options.device == Device::Cpu && options.cpu_moe)
+    log::warning("--cpu-moe has no effect: without --device cuda, everything runs on the CPU");
+  if (options.device == Device::Cpu || options.cpu_moe) return;
   if (options.isa != "auto") log::warning("--isa has no effect on a GPU");
   if (weight_layout(options) == WeightLayout::Plain)
     log::warning("weight_nz_mode or VLLM_ASCEND_ENABLE_NZ 0 has no effect: a GPU's weights are always tiled");
-  return gpu;
 }
 
 }  // namespace moesaic

@@ -1,32 +1,118 @@
 #include "engine/engine.h"
 
-#include "engine/drafters.h"
+#include <algorithm>
+#include <atomic>
+#include <deque>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/dispatcher.h"
+#include "engine/expert_counts.h"
 #include "engine/model_info.h"
+#include "engine/node.h"
+#include "engine/peers.h"
+#include "engine/placement.h"
 #include "engine/request_check.h"
-#include "engine/serving_loop.h"
+#include "engine/sizing.h"
 
 namespace moesaic {
+namespace {
 
-struct Engine::Parts {
-  Parts(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
-      : info(read_generation_defaults(folder, config, options)),
-        runner(folder, config, options),
-        drafter(make_drafter(runner, options)),
-        loop(
-            runner.sizes().limits, [this](const Batch& batch) { return runner.run(batch); }, drafter.get(),
-            options.seed) {
-    info.vocabulary_size = runner.model().vocabulary_size;
-    info.max_model_len = runner.sizes().max_model_len;
+struct LocalReplica final : Replica {
+  explicit LocalReplica(ServingLoop& served) : loop(served) {}
+
+  RequestId submit(Request request, Engine::Listener listener) override {
+    return loop.submit(std::move(request), std::move(listener));
   }
+  void cancel(RequestId id) override { loop.cancel(id); }
+  Engine::Load load() const override { return loop.load(); }
 
-  ModelInfo info;
-  Runner runner;
-  std::unique_ptr<Drafter> drafter;
-  ServingLoop loop;  // last, so that its thread stops before anything else is destroyed
+  ServingLoop& loop;
 };
 
-Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)
-    : parts_(std::make_unique<Parts>(folder, Config::of_model(folder, options.hf_overrides), options)) {}
+NodeLinks links_of_a_lone_node(const EngineOptions& options) {
+  std::vector<RankLayout::Replica> replicas(options.parallel.local_replicas,
+                                            {.ranks = ranks_per_replica(options)});
+  return {.layout = RankLayout(std::move(replicas), options.parallel.expert_parallel)};
+}
+
+}  // namespace
+
+struct Engine::Parts {
+  Parts(const EngineOptions& options, EngineHost program)
+      : host(std::move(program)), dispatcher(options.seed) {}
+
+  ~Parts() {
+    if (!ended.exchange(true)) dispatcher.close(FinishReason::Abort, "");
+    if (peers) peers->leave();
+  }
+
+  void start(const std::filesystem::path& folder, const EngineOptions& options) {
+    const Config config = Config::of_model(folder, options.hf_overrides);
+    info = read_generation_defaults(folder, config, options);
+    if (options.parallel.has_other_nodes()) {
+      peers =
+          std::make_unique<Peers>(folder, config, options, host.tokenizer,
+                                  [this](bool failed, const std::string& reason) { end(failed, reason); });
+    }
+    if (options.parallel.local_replicas > 0) {
+      NodeLinks links = peers ? peers->links() : links_of_a_lone_node(options);
+      links.failed = [this](const std::string& reason) { step_failed(reason); };
+      node.emplace(folder, config, options, std::move(links));
+      for (int index = 0; index < options.parallel.local_replicas; ++index)
+        local.emplace_back(node->replica(index));
+    }
+    info.vocabulary_size = node ? node->vocabulary_size() : peers->vocabulary_size();
+    info.max_model_len = peers ? peers->start(node ? &*node : nullptr) : node->max_model_len();
+    if (node && info.max_model_len < node->max_model_len())
+      log::warning("The context is shortened to {} tokens, which is what another node holds",
+                   info.max_model_len);
+    open_for_requests(options);
+  }
+
+  void open_for_requests(const EngineOptions& options) {
+    std::map<int, Replica*> fed;
+    if (peers) fed = peers->replicas();
+    for (int number = options.parallel.first_replica; LocalReplica & replica : local)
+      fed[number++] = &replica;
+    if (fed.empty())
+      fail("--data-parallel-size-local 0 leaves nothing to serve, since no other node is --headless");
+    dispatcher.open(fed, choose_step_limits(options));
+  }
+
+  // The deployment may have ended first, which also fails a step. Then abandon() waits until end() has been
+  // told why, so that an orderly stop does not count as a failure.
+  void step_failed(const std::string& reason) {
+    if (peers) peers->abandon(reason);
+    end(true, reason);
+  }
+
+  void end(bool failed, const std::string& reason) {
+    if (ended.exchange(true)) return;
+    log::write(failed ? log::Level::Error : log::Level::Info, "Stopping: " + reason);
+    dispatcher.close(FinishReason::Error, reason);
+    if (host.ended) host.ended(failed);
+  }
+
+  const EngineHost host;
+  ModelInfo info;
+  std::atomic<bool> ended{false};
+  // Each of these has threads that use those above it.
+  Dispatcher dispatcher;
+  std::unique_ptr<Peers> peers;  // if there are other nodes
+  std::optional<Node> node;      // unless this is a head without replicas
+  std::deque<LocalReplica> local;
+};
+
+Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
+    : parts_(std::make_unique<Parts>(options, std::move(host))) {
+  try {
+    parts_->start(folder, options);
+  } catch (const std::exception& fault) {
+    if (parts_->peers) parts_->peers->abandon(fault.what());
+    throw;
+  }
+}
 
 Engine::~Engine() = default;
 
@@ -34,13 +120,44 @@ const ModelInfo& Engine::info() const { return parts_->info; }
 
 RequestId Engine::submit(Request request, Listener listener) {
   check_request(request, parts_->info);
-  return parts_->loop.submit(std::move(request), std::move(listener));
+  return parts_->dispatcher.submit(std::move(request), std::move(listener));
 }
 
-void Engine::cancel(RequestId id) { parts_->loop.cancel(id); }
+void Engine::cancel(RequestId id) { parts_->dispatcher.cancel(id); }
 
-Engine::Load Engine::load() const { return parts_->loop.load(); }
+const std::vector<int>& Engine::replicas() const { return parts_->dispatcher.replicas(); }
 
-bool Engine::healthy() const { return parts_->loop.healthy(); }
+int Engine::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
+
+Engine::Load& Engine::Load::operator+=(const Load& other) {
+  running += other.running;
+  waiting += other.waiting;
+  used_pages += other.used_pages;
+  total_pages += other.total_pages;
+  preemptions += other.preemptions;
+  steps += other.steps;
+  prefix_queries += other.prefix_queries;
+  prefix_hits += other.prefix_hits;
+  drafts += other.drafts;
+  draft_tokens += other.draft_tokens;
+  accepted_tokens += other.accepted_tokens;
+  std::ranges::transform(accepted_by_position, other.accepted_by_position, accepted_by_position.begin(),
+                         std::plus());
+  return *this;
+}
+
+Engine::Load Engine::load(int replica) const { return parts_->dispatcher.load(replica); }
+
+ExpertCounts Engine::expert_load() const {
+  ExpertCounts total = parts_->peers ? parts_->peers->expert_load() : ExpertCounts();
+  for (const LocalReplica& replica : parts_->local) add_to(total, replica.loop.expert_load());
+  return total;
+}
+
+bool Engine::healthy() const {
+  return !parts_->ended && std::ranges::all_of(parts_->local, [](const LocalReplica& replica) {
+    return replica.loop.healthy();
+  });
+}
 
 }  // namespace moesaic

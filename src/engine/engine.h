@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/expert_counts.h"
 #include "engine/options.h"
 #include "sched/request.h"
 
@@ -21,24 +22,44 @@ struct ModelInfo {
   std::optional<int> default_max_tokens;
 };
 
-// Runs requests on a thread of its own, in continuous batches. Every method may be called from any thread.
+class Tokenizer;
+
+// What an Engine takes from the program around it.
+struct EngineHost {
+  // For the grammars of requests that come from another node. All nodes must have the same, or none.
+  std::shared_ptr<const Tokenizer> tokenizer;
+  // Called at most once, from any thread, when the engine ends of itself and has ended the open requests:
+  // with true if a step has failed or a node is lost, and with false if the head has stopped the deployment.
+  // It may come while the constructor is blocked for good. It must be quick and must not throw.
+  std::function<void(bool failed)> ended;
+};
+
+// Runs requests in continuous batches, on the replicas that this node feeds: its own and, if it is the head,
+// those of the headless nodes. Every method may be called from any thread.
 class Engine {
  public:
-  // Called on the engine's thread, so it must be quick and must not throw. A request's last call, and only
-  // that one, has `finish` set.
+  // Called on one of the engine's threads, so it must be quick and must not throw. A request's calls do not
+  // overlap. Its last, and only that one, has `finish` set.
   using Listener = std::function<void(RequestUpdate)>;
 
-  // Loads the checkpoint in `folder`. Throws an Error that names the file, tensor or flag at fault.
-  Engine(const std::filesystem::path& folder, const EngineOptions& options);
-  // Aborts the open requests.
+  // Joins the other nodes, if there are any, loads the checkpoint in `folder`, and returns once all nodes
+  // have. Throws an Error that names the file, tensor, flag or node at fault.
+  Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host = {});
+  // Aborts the open requests. With other nodes it ends the deployment. It waits for the step and the
+  // grammars in progress, so a process that must not linger needs a deadline of its own.
   ~Engine();
 
   const ModelInfo& info() const;
 
   // Throws an Error that names the field at fault. Every request that is accepted can be served.
   RequestId submit(Request request, Listener listener);
-  // Takes effect before the next step. Does nothing if the request has finished.
+  // Takes effect before the next step, or on another node once it is told. Does nothing if the request has
+  // finished.
   void cancel(RequestId id);
+
+  // The data-parallel ranks that this node feeds, in ascending order.
+  const std::vector<int>& replicas() const;
+  int replica_of(RequestId id) const;
 
   struct Load {
     int running = 0;
@@ -54,9 +75,16 @@ class Engine {
     std::int64_t draft_tokens = 0;
     std::int64_t accepted_tokens = 0;
     std::array<std::int64_t, kMaxDraftTokens> accepted_by_position{};
+
+    Load& operator+=(const Load& other);
+    bool operator==(const Load&) const = default;
   };
-  Load load() const;
-  // False once a step has failed. Every request then ends with FinishReason::Error.
+  // Of one of replicas(). In a listener, it is as the step that made the update left it.
+  Load load(int replica) const;
+  // For each layer with experts, how many tokens each has had since start-up, from the replicas of all nodes.
+  // At most a second old.
+  ExpertCounts expert_load() const;
+  // False once the engine has ended. Every request then ends with FinishReason::Error.
   bool healthy() const;
 
  private:

@@ -106,7 +106,7 @@ bool is_best(TokenId token, const ReportedPrediction& report) {
          entry->logprob == std::ranges::max(report.top, {}, &TokenLogprob::logprob).logprob;
 }
 
-int vocabulary_size(const Blueprint& blueprint) { return blueprint.model.value().vocabulary_size; }
+int vocabulary_size(const Blueprint& blueprint) { return blueprint.sizes.limits.vocabulary_size; }
 
 Blueprint plan_for(const std::filesystem::path& folder, EngineOptions options, const Windows& windows) {
   if (!options.max_num_seqs) options.max_num_seqs = 1;

@@ -3,25 +3,35 @@
 #include <algorithm>
 
 #include "core/machine.h"
-#include "engine/blueprint.h"
 #include "engine/model_info.h"
+#include "program/caches.h"
 
 namespace moesaic {
 namespace {
 
-Forecast forecast(const Blueprint& blueprint, const Model& model) {
-  const std::size_t cache_bytes = blueprint.page_bytes * blueprint.sizes.limits.pages;
-  return {.isa = blueprint.backend ? blueprint.backend->name() : "",
-          .threads = blueprint.threads,
-          .fused = blueprint.fused,
-          .sizes = blueprint.sizes,
-          .cache_type = std::string(name_of(model.half_type)),
-          .weight_bytes = blueprint.weight_bytes,
-          .resident_bytes = blueprint.resident_bytes,
-          .cache_bytes_per_token = blueprint.page_bytes / kPageTokens,
-          .cache_bytes = cache_bytes,
-          .scratch_bytes = blueprint.plan.bytes - cache_bytes,
-          .machine_bytes = this_machine().memory_bytes};
+Forecast forecast_node(const Blueprint& blueprint) {
+  const Shard& first = blueprint.shards.front();
+  const RankLayout& layout = blueprint.place.ranks;
+  Forecast forecast{
+      .isa = first.backend ? first.backend->name() : "",
+      .threads = blueprint.threads,
+      .fused = blueprint.fused,
+      .sizes = blueprint.sizes,
+      .cache_type = std::string(name_of(cache_type(first.model.program))),
+      .cache_bytes_per_token =
+          blueprint.page_bytes / kPageTokens / layout.replicas_of_node(blueprint.place.node).count,
+      .machine_bytes = this_machine().memory_bytes,
+      .layout = layout,
+      .traffic = comm::expected_traffic(first.model.program, first.model.ports.trunk,
+                                        {layout, layout.ranks_of_node(blueprint.place.node).first})};
+  for (const Shard& shard : blueprint.shards) {
+    const RankForecast rank = forecast_rank(shard, blueprint.sizes);
+    forecast.weight_bytes += rank.weights.all;
+    forecast.resident_bytes += rank.weights.resident;
+    forecast.cache_bytes += rank.cache_bytes;
+    forecast.scratch_bytes += rank.scratch_bytes;
+  }
+  return forecast;
 }
 
 // Opening a checkpoint stops at its first bad shard, but a copy that broke off usually leaves several.
@@ -58,16 +68,17 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
     faults.attempt([&] { read_generation_defaults(folder, config, options); });
 
     std::vector<TakenMatrix> matrices;
-    const Blueprint blueprint(folder, config, options, faults, &matrices);
+    const Blueprint blueprint(folder, config, options, assume_alike_nodes(options), faults, &matrices);
     if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
     preflight.matrices = group_matrices(matrices);
     preflight.layout = blueprint.layout;
-    if (!blueprint.model) {
+    if (blueprint.shards.empty()) {
       add_shard_faults(folder, preflight.faults);
       return;
     }
     preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
-    preflight.forecast = forecast(blueprint, *blueprint.model);
+    preflight.forecast = forecast_node(blueprint);
+    preflight.forecast->ranks = forecast_ranks(folder, config, options, blueprint);
   });
   return preflight;
 }

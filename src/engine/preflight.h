@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "comm/traffic.h"
 #include "engine/matrix_groups.h"
-#include "engine/sizing.h"
+#include "engine/rank_forecast.h"
 
 namespace moesaic {
 
-// How the model would run.
+// How the model would run. The memory is that of this node.
 struct Forecast {
   std::string isa;  // empty if the flag is at fault
   int threads = 0;
@@ -24,6 +25,11 @@ struct Forecast {
   std::size_t cache_bytes = 0;  // when it is full
   std::size_t scratch_bytes = 0;
   std::size_t machine_bytes = 0;
+
+  // Of the whole deployment, if the other nodes are like this one.
+  RankLayout layout;
+  std::vector<RankForecast> ranks;  // one for each
+  comm::Traffic traffic;            // for each token
 
   std::size_t needed_bytes() const { return resident_bytes + cache_bytes + scratch_bytes; }
 };

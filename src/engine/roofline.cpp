@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "program/profile.h"
+
 namespace moesaic {
 namespace {
 
@@ -56,7 +58,9 @@ class StepCost {
     if (groups) reads = batch_.tokens.size() == 1 ? rows : experts_used_.at(groups->offsets);
     OpCost cost{.weight_bytes = matrices * reads * static_cast<double>(weight.bytes())};
     const bool int8 = weight.activations.type == ActivationFormat::Type::Int8;
-    (int8 ? cost.int8_macs : cost.float_macs) = matrices * rows * weight.rows * weight.columns;
+    const bool mx = weight.activations.scaling == ActivationFormat::Scaling::Mx;
+    double& macs = int8 ? cost.int8_macs : mx ? cost.mx_macs : cost.float_macs;
+    macs = matrices * rows * weight.rows * weight.columns;
     return cost;
   }
 
@@ -71,7 +75,7 @@ class StepCost {
 
 double OpCost::least_seconds(const cpu::Peaks& peaks) const {
   return std::max((weight_bytes + cache_bytes) / peaks.read_bytes,
-                  int8_macs / peaks.int8_macs + float_macs / peaks.float_macs);
+                  int8_macs / peaks.int8_macs + mx_macs / peaks.mx_macs + float_macs / peaks.float_macs);
 }
 
 std::vector<OpCost> step_costs(const Program& program, std::initializer_list<ListId> lists,
@@ -79,7 +83,8 @@ std::vector<OpCost> step_costs(const Program& program, std::initializer_list<Lis
   const StepCost cost(program, batch, experts_used);
   std::vector<OpCost> costs;
   for (const ListId list : lists) {
-    for (const Op& op : program.lists[static_cast<std::size_t>(list)]) costs.push_back(std::visit(cost, op));
+    for (const Op& op : program.lists[static_cast<std::size_t>(list)])
+      costs.emplace_back(std::visit(cost, op)).kind = kind_of(op);
   }
   return costs;
 }

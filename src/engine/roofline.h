@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 #include <vector>
 
 #include "backend/cpu/peaks.h"
@@ -14,7 +15,9 @@ struct OpCost {
   double weight_bytes = 0;
   double cache_bytes = 0;
   double int8_macs = 0;
+  double mx_macs = 0;
   double float_macs = 0;
+  std::string_view kind;
 
   // The longer of the time for reading and the time for arithmetic.
   double least_seconds(const cpu::Peaks& peaks) const;

@@ -1,27 +1,36 @@
 #pragma once
 
+#include <exception>
 #include <filesystem>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "comm/lockstep.h"
+#include "core/thread_pool.h"
 #include "engine/blueprint.h"
+#include "engine/expert_counts.h"
 #include "sched/batch.h"
 
 namespace moesaic {
 
-// A loaded model. It computes batches, allocating nothing, and knows nothing of requests.
+// One replica of a loaded model. It computes batches, allocating nothing, and knows nothing of requests. The
+// caller's thread leads its first rank, and a thread of its own each of the others.
 class Runner {
  public:
-  // Reads the weights. The blueprint must be free of faults.
+  // These read the weights of a replica that has no others beside it. The blueprint must be free of faults.
   explicit Runner(Blueprint blueprint);
   Runner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
       : Runner(Blueprint(folder, config, options)) {}
+  // Takes the replica's shards out of the blueprint. `lockstep` is null if replicas need not keep in step.
+  Runner(Blueprint& blueprint, int replica, std::shared_ptr<comm::Hub> hub, comm::Lockstep* lockstep);
 
-  const Model& model() const { return model_; }
   const Sizes& sizes() const { return sizes_; }
-  const Backend& backend() const { return *backend_; }
-  BufferView view(Value shared) { return executable_->view(shared); }
+  // These are those of the first rank.
+  const Model& model() const { return ranks_.front().model; }
+  const Backend& backend() const { return *ranks_.front().backend; }
+  BufferView view(Value shared) { return ranks_.front().executable->view(shared); }
+  void record_into(Profile* profile) { ranks_.front().executable->record_into(profile); }
 
   // Returns one result for each of the batch's outputs, valid until the next call of a run method.
   std::span<SampledToken> run(const Batch& batch);
@@ -40,16 +49,38 @@ class Runner {
   std::span<SampledToken> run_draft(const Batch& batch, States states,
                                     std::span<const std::int32_t> state_rows);
 
- private:
-  RowCounts set_inputs(const Batch& batch);
-  std::span<const SampledToken> sample(ListId head, Value sampled, const Batch& batch, std::size_t first);
+  // For when the lockstep expects this replica and it has no work: its experts serve the others for one pass.
+  void lend_experts() { await_turn(std::nullopt, {}); }
 
-  Model model_;
-  Sizes sizes_;
-  std::size_t head_rows_;
-  std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Executable> executable_;
+  // For each layer with experts, how many of this replica's tokens each has had.
+  ExpertCounts expert_load();
+
+ private:
+  struct LoadedRank {
+    Model model;
+    Seat seat;
+    std::unique_ptr<Backend> backend;
+    std::unique_ptr<Executable> executable;
+  };
+
+  template <typename Job>
+  void on_each_rank(const Job& job);
+  void await_turn(std::optional<ListId> list, const RowCounts& counts);
+  RowCounts begin_pass(const Batch& batch);
+  std::span<const SampledToken> sample(bool draft, const Batch& batch, std::size_t first);
+
+  const Sizes sizes_;
+  const int replica_;
+  const std::shared_ptr<comm::Hub> hub_;
+  comm::Lockstep* const lockstep_;
+  std::size_t head_rows_ = 0;
+  std::vector<LoadedRank> ranks_;
+  std::vector<std::exception_ptr> failures_;  // one for each rank
+  std::unique_ptr<ThreadPool> leaders_;
   std::vector<SampledToken> results_;
 };
+
+// The hub for a blueprint's node.
+std::shared_ptr<comm::Hub> make_hub(const Blueprint& blueprint, comm::Network* network);
 
 }  // namespace moesaic

@@ -8,6 +8,7 @@
 #include "backend/reference/reference_backend.h"
 #include "core/error.h"
 #include "program/builder.h"
+#include "program/caches.h"
 #include "program/passes.h"
 #include "program/random_weight.h"
 
@@ -65,13 +66,10 @@ class Problem {
 
     const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
-    for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
-      const Value cache = ops_.store_kv(kv, kv, placement, kHeads, type);
-      check(fmt::format("{} attention", name_of(type)), ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
-    }
-    if (const auto* store = find_op<op::StoreLatent>(model))
-      check_latent_attention(x, kv, placement,
-                             float_type_of(model[store->cache].format).value_or(FloatType::Bf16));
+    const Value cache = ops_.store_kv(kv, float_input(kHeads.head_dim), placement, kHeads, FloatType::Bf16);
+    check(fmt::format("{} attention", name_of(cache_type(model))),
+          ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
+    if (find_op<op::StoreLatent>(model) != nullptr) check_latent_attention(x, kv, placement);
     if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
       const WeightInfo format{.format = by_head->weights.front()->info().format};
       const Value y =
@@ -93,6 +91,7 @@ class Problem {
       check(format.format.describe() + " expert", ops_.combine(results, routing), coarse ? 1e-1 : 1e-2);
     }
     program_ = std::move(ops_).finish();
+    set_cache_type(program_, cache_type(model));
   }
 
   void compare(Backend& backend, Backend& reference) const {
@@ -116,6 +115,18 @@ class Problem {
             backend.name(), entry.name, worst, largest);
       }
     }
+  }
+
+  std::vector<float> results(Backend& backend) const {
+    const std::unique_ptr<Executable> executable = run(backend);
+    std::vector<float> all;
+    for (const Check& entry : checks_) {
+      for (int row = 0; row < kTokens; ++row) {
+        const float* first = executable->view(entry.value).row<float>(row);
+        all.insert(all.end(), first, first + program_[entry.value].width);
+      }
+    }
+    return all;
   }
 
  private:
@@ -153,8 +164,9 @@ class Problem {
     checks_.push_back({std::move(name), ops_.share(value), tolerance});
   }
 
-  void check_latent_attention(Value queries, Value latents, const Placement& placement, FloatType type) {
-    const Value cache = ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, type);
+  void check_latent_attention(Value queries, Value latents, const Placement& placement) {
+    const Value cache =
+        ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, FloatType::Bf16);
     const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
     check("latent attention", ops_.latent_attention(queries, rotary_queries, cache, placement, kLatent, 1),
           1e-5);
@@ -202,6 +214,10 @@ class Problem {
 
 void self_test(Backend& backend, const Program& program) {
   Problem(program).compare(backend, *make_reference_backend());
+}
+
+std::vector<float> self_test_results(Backend& backend, const Program& program) {
+  return Problem(program).results(backend);
 }
 
 }  // namespace moesaic

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "program/backend.h"
 #include "program/program.h"
 
@@ -8,5 +10,8 @@ namespace moesaic {
 // Runs each kind of kernel that `program` needs on a small, awkwardly shaped problem, and throws an Error
 // that names the first whose result differs from the reference back end's. Takes a few milliseconds.
 void self_test(Backend& backend, const Program& program);
+
+// What `backend` computes on those problems, by which back ends that give different bits are told apart.
+std::vector<float> self_test_results(Backend& backend, const Program& program);
 
 }  // namespace moesaic

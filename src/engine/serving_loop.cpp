@@ -4,19 +4,17 @@
 #include <numeric>
 #include <utility>
 
-#include "core/log.h"
-
 namespace moesaic {
 
-ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, std::uint64_t seed)
-    : compute_(std::move(compute)), scheduler_(limits, drafter), seeds_(seed) {
+ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
+    : compute_(std::move(compute)), hooks_(std::move(hooks)), scheduler_(limits, drafter) {
   publish_load();
+  publish_expert_load();
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
 RequestId ServingLoop::submit(Request request, Engine::Listener listener) {
   const std::lock_guard lock(mutex_);
-  if (!request.seed) request.seed = seeds_();
   inbox_.arrivals.push_back({++last_id_, std::move(request), std::move(listener)});
   ++load_.waiting;
   wake_.notify_one();
@@ -34,15 +32,30 @@ Engine::Load ServingLoop::load() const {
   return load_;
 }
 
+ExpertCounts ServingLoop::expert_load() const {
+  const std::lock_guard lock(mutex_);
+  return expert_load_;
+}
+
+void ServingLoop::rouse() {
+  const std::lock_guard lock(mutex_);
+  wake_.notify_one();
+}
+
 void ServingLoop::run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     admit(take_inbox(stop));
     try {
-      if (healthy_ && !scheduler_.idle()) step();
+      if (healthy_ && !scheduler_.idle()) {
+        step();
+      } else if (is_expected()) {
+        hooks_.serve_others();
+      }
     } catch (const std::exception& fault) {
-      log::error("The engine has failed: {}", fault.what());
+      if (stop.stop_requested()) break;
       failure_ = fault.what();
       healthy_ = false;
+      if (hooks_.failed) hooks_.failed(failure_);
     }
     if (!healthy_) end_all(FinishReason::Error);
   }
@@ -55,14 +68,17 @@ void ServingLoop::step() {
   publish_load();
   auto updates = scheduler_.commit(compute_(batch));
   publish_load();  // before the listeners, so that whoever hears of an end sees its pages free
+  if (scheduler_.idle() || std::chrono::steady_clock::now() - expert_load_read_ >= std::chrono::seconds(1))
+    publish_expert_load();
   for (auto& [id, update] : updates) deliver(id, std::move(update));
 }
 
 // Sleeps while there is nothing to do.
 ServingLoop::Inbox ServingLoop::take_inbox(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, stop,
-             [&] { return !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty(); });
+  wake_.wait(lock, stop, [&] {
+    return !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty() || is_expected();
+  });
   return std::exchange(inbox_, {});
 }
 
@@ -87,11 +103,20 @@ void ServingLoop::end(RequestId id, FinishReason reason) {
   update.finish = reason;
   update.error = failure_;
   publish_load();
+  if (healthy_ && scheduler_.idle()) publish_expert_load();
   deliver(id, std::move(update));
 }
 
 void ServingLoop::end_all(FinishReason reason) {
   while (!listeners_.empty()) end(listeners_.begin()->first, reason);
+}
+
+void ServingLoop::publish_expert_load() {
+  if (!hooks_.read_expert_load) return;
+  ExpertCounts load = hooks_.read_expert_load();
+  expert_load_read_ = std::chrono::steady_clock::now();
+  const std::lock_guard lock(mutex_);
+  expert_load_.swap(load);
 }
 
 void ServingLoop::publish_load() {

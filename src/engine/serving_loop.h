@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
-#include <random>
 #include <thread>
 #include <unordered_map>
 
@@ -14,19 +13,34 @@
 namespace moesaic {
 
 // The engine's thread: takes requests in, steps the scheduler, and hands the updates out. Its methods are
-// those of Engine, for requests that have been checked.
+// those of Engine, for requests that have been checked and given a seed.
 class ServingLoop {
  public:
   // Returns one result for each of the batch's outputs.
   using Compute = std::function<std::span<const SampledToken>(const Batch&)>;
 
-  // `seed` gives the seeds of requests that have none.
-  ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, std::uint64_t seed);
+  // Called on the loop's thread. Any may be empty.
+  struct Hooks {
+    std::function<ExpertCounts()> read_expert_load;
+    std::function<void(const std::string& reason)> failed;
+    // While the first says so, an idle loop calls the second instead of sleeping.
+    std::function<bool()> is_expected;
+    std::function<void()> serve_others;
+  };
+
+  ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks = {});
 
   RequestId submit(Request request, Engine::Listener listener);
   void cancel(RequestId id);
   Engine::Load load() const;
+  ExpertCounts expert_load() const;
   bool healthy() const { return healthy_; }
+
+  // Makes a sleeping loop ask `is_expected` again.
+  void rouse();
+  // What the destructor does, in two parts. A step that fails between them is no fault.
+  void request_stop() { thread_.request_stop(); }
+  void join() { thread_.join(); }
 
  private:
   struct Arrival {
@@ -47,21 +61,25 @@ class ServingLoop {
   void end(RequestId id, FinishReason reason);
   void end_all(FinishReason reason);
   void publish_load();
+  void publish_expert_load();
+  bool is_expected() const { return healthy_ && hooks_.is_expected && hooks_.is_expected(); }
 
   std::atomic<bool> healthy_{true};
 
   // The engine's thread owns these.
   Compute compute_;
+  Hooks hooks_;
   Scheduler scheduler_;
   std::unordered_map<RequestId, Engine::Listener> listeners_;
   std::string failure_;
+  std::chrono::steady_clock::time_point expert_load_read_;
 
   mutable std::mutex mutex_;  // guards the rest
   std::condition_variable_any wake_;
   Inbox inbox_;
   Engine::Load load_;
+  ExpertCounts expert_load_;
   RequestId last_id_ = 0;
-  std::mt19937_64 seeds_;
 
   std::jthread thread_;  // last, so that it stops before anything else is destroyed
 };

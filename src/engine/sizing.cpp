@@ -101,11 +101,11 @@ std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, 
   const CacheRoom room = needs.device ? device_room(options, needs, *needs.device, memory_bytes)
                                       : host_room(options, needs, memory_bytes, length);
   const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
-  if (asked && (*asked < 1 || std::cmp_greater(*asked, room.most))) {
+  if (asked && (*asked < 1 || std::cmp_greater(*asked, room.most / needs.ranks))) {
     fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
-         room.most);
+         room.most / needs.ranks);
   }
-  return asked ? *asked : room.usual;
+  return asked ? *asked * needs.ranks : room.usual;
 }
 
 // Sets the number of pages, and shortens a context length that was left open until one sequence fits.

@@ -21,6 +21,7 @@ struct ModelNeeds {
   std::size_t page_bytes = 0;          // of KV cache, over all layers
   std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
   std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
+  int ranks = 1;                       // whose needs these are. --kv-cache-memory-bytes is for each
 };
 
 struct Sizes {

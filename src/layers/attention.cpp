@@ -2,23 +2,31 @@
 
 #include <cmath>
 
+#include "layers/head_shares.h"
+
 namespace moesaic {
 
 Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Value x) {
-  const op::HeadShape& heads = d.heads;
-  const auto project = [&](const char* name, int count) {
-    return d.linear(w / name, count * heads.head_dim, x, config.bias);
+  const auto [query_heads, kv_heads, head_dim] = d.heads;
+  const HeadShares own = deal_heads(query_heads, kv_heads, d.rank.team().count, d.rank.place_in_team());
+  const op::HeadShape shape{own.queries.count, own.kv.count, head_dim};
+  const auto project = [&](const char* name, int heads, Share share) {
+    const Weight whole =
+        (w / name / "weight")
+            .matrix({heads * shape.head_dim, d.ops[x].width}, MatrixRole::Dense, config.bias);
+    return d.ops.matmul(x, share_of(whole, share.times(shape.head_dim)));
   };
   const auto rotate = [&](const char* norm, Value y) {
-    return d.ops.rope(config.head_norms ? d.norm(w / norm, heads.head_dim, y) : y, d.rope_angles());
+    return d.ops.rope(config.head_norms ? d.norm(w / norm, shape.head_dim, y) : y, d.rope_angles());
   };
-  const Value queries = rotate("q_norm", project("q_proj", heads.query_heads));
-  const Value keys = rotate("k_norm", project("k_proj", heads.kv_heads));
-  const Value values = project("v_proj", heads.kv_heads);
+  const Value queries = rotate("q_norm", project("q_proj", query_heads, own.queries));
+  const Value keys = rotate("k_norm", project("k_proj", kv_heads, own.kv));
+  const Value values = project("v_proj", kv_heads, own.kv);
 
-  const Value cache = d.ops.store_kv(keys, values, d.placement(), heads, d.half_type());
-  const float scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(heads.head_dim)));
-  return d.linear(w / "o_proj", d.hidden_size, d.ops.attention(queries, cache, d.placement(), heads, scale),
+  const Value cache = d.ops.store_kv(keys, values, d.placement(), shape, d.half_type());
+  const float scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)));
+  const Value mixed = d.ops.attention(queries, cache, d.placement(), shape, scale);
+  return d.linear(w / "o_proj", d.hidden_size, join_heads(d, mixed, query_heads, kv_heads, head_dim),
                   config.bias);
 }
 

@@ -28,10 +28,15 @@ void refuse_unsupported(const Config& config) {
 
 }  // namespace
 
-Decoder::Decoder(const Config& config) : Decoder(config, read_heads(config)) {}
+Weight share_of(const Weight& whole, Share rows) {
+  return rows.count == whole->info().rows ? whole : slice_rows(whole, rows.first, rows.count);
+}
 
-Decoder::Decoder(const Config& config, op::HeadShape rotary_heads)
-    : hidden_size(config.count("hidden_size")),
+Decoder::Decoder(const Config& config, const Weights& w) : Decoder(config, w, read_heads(config)) {}
+
+Decoder::Decoder(const Config& config, const Weights& w, op::HeadShape rotary_heads)
+    : rank(w.rank()),
+      hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),
       heads(rotary_heads),
       rope(read_rope(config, heads.head_dim)),
@@ -69,7 +74,33 @@ Value Decoder::norm(const Weights& w, int width, Value x) {
 }
 
 Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
-  return ops.matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
+  return matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
+}
+
+Value Decoder::matmul_share(Value x, const Weight& whole) {
+  return ops.matmul(x, share_of(whole, rank.layout.outputs_of(rank.number, whole->info().rows)));
+}
+
+Value Decoder::join(Value share, int width) {
+  return join(share, op::JoinColumns::Team::Replica,
+              [&](int place) { return rank.layout.outputs_of(rank.team().first + place, width); });
+}
+
+Value Decoder::join(Value share, op::JoinColumns::Team team, const std::function<Share(int)>& share_of) {
+  const int ranks = team == op::JoinColumns::Team::Replica ? rank.team().count : rank.layout.ranks();
+  if (ranks == 1) return share;
+  std::vector<int> starts{0};
+  for (int place = 0; place < ranks; ++place) starts.push_back(starts.back() + share_of(place).count);
+  return ops.join_columns(share, team, std::move(starts));
+}
+
+Value Decoder::logits(Value states, const Weight& head) {
+  const Value rows = ops.gather_rows(model_.ports.head_rows, states);
+  return head == head_ ? join(ops.matmul(rows, head_share_), model_.vocabulary_size) : matmul(rows, head);
+}
+
+Value Decoder::sample(Value logits) {
+  return rank.place_in_team() == 0 ? ops.share(ops.sample(logits, model_.ports.sampling)) : Value{};
 }
 
 Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
@@ -90,10 +121,11 @@ void Decoder::record_head(const Weights& head, Value hidden, float logit_scale) 
   head_ = tied_head_ && !stored.exists()
               ? embedding_
               : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
-  Value logits = ops.matmul(ops.gather_rows(ports.head_rows, outputs), head_);
-  if (logit_scale != 1) logits = ops.scale(logits, logit_scale);
-  ports.logits = ops.share(logits);
-  ports.sampled = ops.share(ops.sample(logits, ports.sampling));
+  head_share_ = share_of(head_, rank.layout.outputs_of(rank.number, model_.vocabulary_size));
+  Value scores = logits(outputs, head_);
+  if (logit_scale != 1) scores = ops.scale(scores, logit_scale);
+  ports.logits = ops.share(scores);
+  ports.sampled = sample(scores);
 }
 
 Model Decoder::release() {

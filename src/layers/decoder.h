@@ -1,19 +1,28 @@
 #pragma once
 
+#include <functional>
+
 #include "checkpoint/checkpoint.h"
 #include "layers/model.h"
 #include "layers/rope.h"
 
 namespace moesaic {
 
+// The rows of `whole` in the share.
+Weight share_of(const Weight& whole, Share rows);
+
 // What all decoder-only models share: the settings that they spell alike, a step's inputs, and the two ends.
+//
+// It records one rank's part. The ranks of a replica all hold every token's hidden state, and split each
+// matmul by its outputs, so that no sum is ever split and the bits are those of one rank.
 class Decoder {
  public:
-  explicit Decoder(const Config& config);
+  Decoder(const Config& config, const Weights& w);
   // For heads that are not the usual ones; `head_dim` is then the width of their rotary part.
-  Decoder(const Config& config, op::HeadShape rotary_heads);
+  Decoder(const Config& config, const Weights& w, op::HeadShape rotary_heads);
 
   ProgramBuilder ops;
+  const Rank rank;
   const int hidden_size;
   const int layer_count;
   const op::HeadShape heads;
@@ -28,6 +37,13 @@ class Decoder {
   Value norm(const Weights& w, Value x) { return norm(w, ops[x].width, x); }
   Value norm(const Weights& w, int width, Value x);
   Value linear(const Weights& w, int outputs, Value x, bool bias = false);
+  // This rank's outputs of a matmul; and from each rank's share of `width` columns, all of them.
+  Value matmul_share(Value x, const Weight& whole);
+  Value join(Value share, int width);
+  Value matmul(Value x, const Weight& whole) { return join(matmul_share(x, whole), whole->info().rows); }
+  // For shares that are cut in another way. `share_of` takes a rank's place in the team.
+  Value join(Value share, op::JoinColumns::Team team, const std::function<Share(int)>& share_of);
+  void note_experts(const ExpertShape& shape) { model_.experts = shape; }
   // Ends the trunk with the final hidden state, and records the head.
   Model finish(const Weights& head, Value hidden, float logit_scale = 1);
 
@@ -39,6 +55,9 @@ class Decoder {
   const ModelPorts& ports() const { return model_.ports; }
   const Weight& embedding() const { return embedding_; }
   const Weight& head() const { return head_; }
+  // The logits of the `head_rows` of `states`; and the tokens drawn from them, which the host may read.
+  Value logits(Value states, const Weight& head);
+  Value sample(Value logits);
 
  private:
   const float norm_epsilon_;
@@ -46,6 +65,7 @@ class Decoder {
   Model model_;
   Value rope_angles_{};
   Weight embedding_, head_;
+  Weight head_share_;  // kept, so that a draft layer that uses the same head does not load it again
 };
 
 }  // namespace moesaic

@@ -26,8 +26,7 @@ Weight own_or_main(const Weights& own, const Weights& main, const Weight& main_w
 Value draft_layer(Decoder& d, const Weights& w, int number, Value states, const RecordLayer& record_layer) {
   const Weights layer = w / "model.layers" / number;
   const auto project = [&](const Weights& weights, Value x) {
-    return d.ops.matmul(x,
-                        (weights / "weight").matrix({d.hidden_size, d.ops[x].width}, MatrixRole::KeptFloat));
+    return d.matmul(x, (weights / "weight").matrix({d.hidden_size, d.ops[x].width}, MatrixRole::KeptFloat));
   };
   const Weight table =
       own_or_main(layer / "embed_tokens", w / "model.embed_tokens", d.embedding(), MatrixRole::Embedding);
@@ -65,9 +64,7 @@ Model finish_with_draft(Decoder& d, const Config& config, const Weights& w, Valu
   const Value kept = d.ops.share(d.ops.gather_rows(ports.output_rows, results));
 
   draft.head = d.ops.begin_list();
-  const Value logits =
-      d.ops.matmul(d.ops.gather_rows(ports.head_rows, kept), draft_head(d, w, d.layer_count));
-  draft.sampled = d.ops.share(d.ops.sample(logits, ports.sampling));
+  draft.sampled = d.sample(d.logits(kept, draft_head(d, w, d.layer_count)));
 
   // No port leads to these: they are recorded only so that their matrices are taken.
   for (int number = d.layer_count + 1; number < d.layer_count + recorded; ++number) {

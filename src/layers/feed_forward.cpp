@@ -1,6 +1,7 @@
 #include "layers/feed_forward.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace moesaic {
@@ -24,13 +25,49 @@ void spread_stand_in(const Weights& w, std::vector<Weight>& experts) {
   if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
 }
 
+// What this rank holds of one matrix of each expert.
+std::vector<Weight> held_of(const Rank& rank, const std::vector<Weight>& experts) {
+  const Share held = rank.layout.experts_of(rank.number, static_cast<int>(experts.size()));
+  std::vector<Weight> shares;
+  for (const Weight& expert : std::span(experts).subspan(held.first, held.count))
+    shares.push_back(share_of(expert, rank.layout.expert_outputs_of(rank.number, expert->info().rows)));
+  return shares;
+}
+
+// The results are rounded to 16 bits and not yet weighted: the form in which they can travel.
+Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& routing, Value x) {
+  const Value gate = d.ops.grouped_matmul(x, held_of(d.rank, experts.gate), routing);
+  const Value up = d.ops.grouped_matmul(x, held_of(d.rank, experts.up), routing);
+  Value inner = d.ops.swiglu(gate, up);
+  if (const RankLayout& layout = d.rank.layout; !layout.whole_experts()) {
+    const int width = experts.gate.front()->info().rows;
+    inner = d.join(inner, op::JoinColumns::Team::AllRanks,
+                   [&](int rank) { return layout.expert_outputs_of(rank, width); });
+  }
+  return d.ops.grouped_matmul(inner, held_of(d.rank, experts.down), routing, d.half_type());
+}
+
+// For when a token's experts may lie with a rank that does not have the token, or that has all their outputs.
+Value visit_experts(Decoder& d, const ExpertWeights& experts, const Routing& routing, Value x) {
+  const auto& [layout, number] = d.rank;
+  const int held = layout.experts_of(number, static_cast<int>(experts.gate.size())).count;
+  std::vector<Weight> readers = experts.gate;
+  readers.insert(readers.end(), experts.up.begin(), experts.up.end());
+  const Guests guests = d.ops.send_to_experts(x, routing, readers, held);
+  std::optional<Value> results;
+  if (held > 0) results = apply_experts(d, experts, guests.routing, guests.rows);
+  return d.ops.return_to_tokens(results, routing, d.half_type(), d.hidden_size,
+                                layout.outputs_of(number, d.hidden_size).count);
+}
+
 }  // namespace
 
-Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias) {
+Value mlp_share(Decoder& d, const Weights& w, int width, Value x, bool bias) {
   const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense, bias);
-  const Value gate = d.ops.matmul(x, gate_weight);
-  const Value up = d.ops.matmul(x, up_weight);
-  return d.linear(w / "down_proj", d.hidden_size, d.ops.swiglu(gate, up), bias);
+  const Value gate = d.matmul_share(x, gate_weight);
+  const Value up = d.matmul_share(x, up_weight);
+  const Weight down = (w / "down_proj.weight").matrix({d.hidden_size, width}, MatrixRole::Dense, bias);
+  return d.matmul_share(d.join(d.ops.swiglu(gate, up), width), down);
 }
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key) {
@@ -75,17 +112,16 @@ ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, con
   return experts;
 }
 
-Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, const ExpertsConfig& config,
-                     Value x) {
+Value routed_experts_share(Decoder& d, const Weights& router, const ExpertWeights& experts,
+                           const ExpertsConfig& config, Value x) {
+  const int held = d.rank.layout.experts_of(d.rank.number, config.count).count;
+  d.note_experts({config.count, config.width, d.hidden_size, config.top_k, std::min(held, config.top_k)});
+  // The router is too small to be worth splitting.
   const Value logits =
       d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
   const Routing routing = d.ops.route(logits, config.top_k, config.routing);
-  const Value gate = d.ops.grouped_matmul(x, std::move(experts.gate), routing);
-  const Value up = d.ops.grouped_matmul(x, std::move(experts.up), routing);
-  // Rounded to 16 bits and not yet weighted: the form in which a result can travel from another rank.
-  const Value results =
-      d.ops.grouped_matmul(d.ops.swiglu(gate, up), std::move(experts.down), routing, d.half_type());
-  return d.ops.combine(results, routing);
+  const auto run = d.rank.layout.tokens_travel() ? visit_experts : apply_experts;
+  return d.ops.combine(run(d, experts, routing, x), routing);
 }
 
 }  // namespace moesaic

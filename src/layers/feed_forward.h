@@ -6,8 +6,12 @@
 
 namespace moesaic {
 
-// down_proj(silu(gate_proj(x)) * up_proj(x))
-Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias = false);
+// down_proj(silu(gate_proj(x)) * up_proj(x)). The `_share` functions give this rank's columns, so that two
+// results can be added before they are joined.
+Value mlp_share(Decoder& d, const Weights& w, int width, Value x, bool bias = false);
+inline Value mlp(Decoder& d, const Weights& w, int width, Value x, bool bias = false) {
+  return d.join(mlp_share(d, w, width, x, bias), d.hidden_size);
+}
 
 struct ExpertsConfig {
   int count = 0;
@@ -30,7 +34,11 @@ ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, con
                                    const ExpertsConfig& config);
 
 // The sum of each token's top-k experts, chosen and weighted from the router's logits.
-Value routed_experts(Decoder& d, const Weights& router, ExpertWeights experts, const ExpertsConfig& config,
-                     Value x);
+Value routed_experts_share(Decoder& d, const Weights& router, const ExpertWeights& experts,
+                           const ExpertsConfig& config, Value x);
+inline Value routed_experts(Decoder& d, const Weights& router, const ExpertWeights& experts,
+                            const ExpertsConfig& config, Value x) {
+  return d.join(routed_experts_share(d, router, experts, config, x), d.hidden_size);
+}
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "layers/head_shares.h"
 #include "program/weight_views.h"
 
 namespace moesaic {
@@ -46,18 +47,26 @@ struct Projected {
   Value plain, rotated;
 };
 
-Projected project(Decoder& d, const Weights& w, HeadRows rows, bool interleaved, Value x, bool bias = false) {
-  const Weight projection = (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, bias);
+Projected project_queries(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Share heads,
+                          Value x) {
+  if (config.query_rank)
+    x = d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
+  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
+  const int per_head = rows.plain + rows.rotary;
+  const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
+                           .matrix({config.shape.heads * per_head, d.ops[x].width}, MatrixRole::Dense);
+  const Weight projection = share_of(whole, heads.times(per_head));
   return {d.ops.matmul(x, rows.plain_part(projection)),
-          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, interleaved)), d.rope_angles())};
+          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), d.rope_angles())};
 }
 
-Projected project_queries(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
-  const HeadRows rows{config.shape.heads, config.plain_dim, config.shape.rotary_dim};
-  if (!config.query_rank) return project(d, w / "q_proj", rows, config.interleaved, x);
-  const Value low_rank =
-      d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
-  return project(d, w / "q_b_proj", rows, config.interleaved, low_rank);
+// Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
+Projected project_key(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
+  const HeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
+  const Weight projection =
+      (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, config.bias);
+  return {d.matmul(x, rows.plain_part(projection)),
+          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), d.rope_angles())};
 }
 
 // For each head.
@@ -65,12 +74,12 @@ struct UpProjections {
   std::vector<Weight> transposed_keys, values;
 };
 
-UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig& config) {
+UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig& config, Share heads) {
   const int per_head = config.plain_dim + config.value_dim;
   const int rows = config.shape.heads * per_head;
   const Weight whole = (w / "weight").matrix({rows, config.shape.latent_dim}, MatrixRole::Absorbed);
   UpProjections up;
-  for (int first = 0; first < rows; first += per_head) {
+  for (int first = heads.first * per_head; first < heads.end() * per_head; first += per_head) {
     up.transposed_keys.push_back(transpose(slice_rows(whole, first, config.plain_dim)));
     up.values.push_back(slice_rows(whole, first + config.plain_dim, config.value_dim));
   }
@@ -78,7 +87,7 @@ UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig&
 }
 
 // Settings of later models that share this attention's tensors.
-void refuse_unsupported(const Config& config) {
+void refuse_unsupported_latents(const Config& config) {
   if (config.has("index_topk")) config.reject("index_topk", "sparse attention is not supported");
   if (config.has("llama_4_scaling")) config.reject("llama_4_scaling", "scaling by position is not supported");
   if (config.integer("param_sink_number", 0) != 0)
@@ -90,7 +99,7 @@ void refuse_unsupported(const Config& config) {
 }  // namespace
 
 LatentAttentionConfig read_latent_attention_config(const Config& config) {
-  refuse_unsupported(config);
+  refuse_unsupported_latents(config);
   const auto at_most = [&](int most, std::string_view key) {
     const int count = config.count(key);
     if (count > most) config.reject(key, "expected at most " + std::to_string(most));
@@ -113,19 +122,21 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
 }
 
 Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
-  const op::LatentShape& shape = config.shape;
-  const Projected queries = project_queries(d, w, config, x);
-  const Projected key = project(d, w / "kv_a_proj_with_mqa", {1, shape.latent_dim, shape.rotary_dim},
-                                config.interleaved, x, config.bias);
+  const Share heads = deal_heads(config.shape.heads, 1, d.rank.team().count, d.rank.place_in_team()).queries;
+  const op::LatentShape shape{heads.count, config.shape.latent_dim, config.shape.rotary_dim};
+  const Projected queries = project_queries(d, w, config, heads, x);
+  const Projected key = project_key(d, w / "kv_a_proj_with_mqa", config, x);
   const Value latents = d.norm(w / "kv_a_layernorm", key.plain);
   const Value cache = d.ops.store_latent(latents, key.rotated, d.placement(), shape, d.half_type());
 
-  UpProjections up = load_up_projections(w / "kv_b_proj", config);
+  UpProjections up = load_up_projections(w / "kv_b_proj", config, heads);
   const Value absorbed = d.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
   const float scale =
       d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_dim));
   const Value mixed = d.ops.latent_attention(absorbed, queries.rotated, cache, d.placement(), shape, scale);
-  return d.linear(w / "o_proj", d.hidden_size, d.ops.head_matmul(mixed, std::move(up.values)), config.bias);
+  const Value values = d.ops.head_matmul(mixed, std::move(up.values));
+  return d.linear(w / "o_proj", d.hidden_size, join_heads(d, values, config.shape.heads, 1, config.value_dim),
+                  config.bias);
 }
 
 }  // namespace moesaic

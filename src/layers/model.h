@@ -35,21 +35,32 @@ struct ModelPorts {
   Placement placement{};
   Value output_rows{};
 
-  // The head takes some of those states, `head_rows`, to sampled tokens.
+  // The head takes some of those states, `head_rows`, to sampled tokens. Only a replica's first rank samples.
   ListId head{};
   Value head_rows{};
-  SampleInputs sampling{};
-  Value logits{};   // f32, of the whole vocabulary
-  Value sampled{};  // SampledToken
+  SampleInputs sampling{};  // see op::Sample
+  Value logits{};           // f32, of the whole vocabulary
+  Value sampled{};          // SampledToken
 
   std::optional<DraftPorts> draft;  // if LoadOptions::draft_layer asked for it
 };
 
+// Of each layer of routed experts. All zero in a dense model.
+struct ExpertShape {
+  int count = 0;
+  int width = 0;
+  int hidden_size = 0;
+  int top_k = 0;
+  int most_pairs_of_a_token = 0;  // on this rank
+};
+
+// One rank's shard.
 struct Model {
   Program program;
   ModelPorts ports;
   int vocabulary_size = 0;
   int max_positions = 0;
+  ExpertShape experts;
   FloatType half_type = FloatType::Bf16;  // of the KV cache, and of experts' outputs
 };
 

@@ -54,9 +54,10 @@ Value sigmoid_moe(Decoder& d, const Weights& w, const SigmoidMoeConfig& config, 
   if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(d, w, config.dense_width, x);
   ExpertsConfig experts = config.experts;
   if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);
-  const Value routed = routed_experts(d, w / "gate", load_experts(d, w / "experts", experts), experts, x);
-  if (config.shared_width == 0) return routed;
-  return d.ops.add(routed, mlp(d, w / "shared_experts", config.shared_width, x));
+  Value sum = routed_experts_share(d, w / "gate", load_experts(d, w / "experts", experts), experts, x);
+  if (config.shared_width > 0)
+    sum = d.ops.add(sum, mlp_share(d, w / "shared_experts", config.shared_width, x));
+  return d.join(sum, d.hidden_size);
 }
 
 }  // namespace moesaic

@@ -8,7 +8,7 @@ namespace moesaic::models {
 Model deepseek_v3(const Config& config, const Weights& w) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe = read_sigmoid_moe_config(config, /*biased=*/true);
-  Decoder d(config, mla.rotary_heads());
+  Decoder d(config, w, mla.rotary_heads());
 
   const auto block = [&](int i, Value x) {
     const Weights layer = w / "model.layers" / i;

@@ -16,7 +16,7 @@ ExpertWeights load_granite_experts(const Decoder& d, const Weights& moe, const E
 }  // namespace
 
 Model granite_moe(const Config& config, const Weights& w) {
-  Decoder d(config);
+  Decoder d(config, w);
   const auto factor = [&](const char* key) { return static_cast<float>(config.positive(key, 1)); };
   const AttentionConfig attention_config{.bias = config.flag("attention_bias", false),
                                          .scale = factor("attention_multiplier")};

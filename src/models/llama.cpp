@@ -5,7 +5,7 @@
 namespace moesaic::models {
 
 Model llama(const Config& config, const Weights& w) {
-  Decoder d(config);
+  Decoder d(config, w);
   const AttentionConfig attention_config{.bias = config.flag("attention_bias", false)};
   const int width = config.count("intermediate_size");
   const bool mlp_bias = config.flag("mlp_bias", false);

@@ -10,7 +10,7 @@ Model pangu_ultra_moe(const Config& config, const Weights& w) {
   const SigmoidMoeConfig moe =
       read_sigmoid_moe_config(config, config.flag("router_enable_expert_bias", false));
   const bool sandwich = config.flag("sandwich_norm", false);
-  Decoder d(config, mla.rotary_heads());
+  Decoder d(config, w, mla.rotary_heads());
 
   // In a sandwich, each branch has a norm after it as well as before it.
   const auto block = [&](int i, Value x) {

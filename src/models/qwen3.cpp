@@ -10,7 +10,7 @@ namespace {
 // `feed_forward(decoder, layer number, weights, x)` is all that differs between the dense and the MoE models.
 template <typename FeedForward>
 Model decoder(const Config& config, const Weights& w, FeedForward feed_forward) {
-  Decoder d(config);
+  Decoder d(config, w);
   const AttentionConfig attention_config{.bias = config.flag("attention_bias", false), .head_norms = true};
 
   Value x = d.embed(w / "model.embed_tokens");

@@ -38,15 +38,22 @@ const Family& find_family(const Config& config) {
 
 }  // namespace
 
-Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options) {
+std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
+                               const LoadOptions& options, const std::vector<Rank>& ranks) {
   const Family& family = find_family(config);
   Checkpoint checkpoint(folder, config, options);
-  Model model = family.build(config, Weights(checkpoint));
-  if (options.draft_layer && !model.ports.draft) {
-    fail("--speculative-config: {} has no draft (MTP) layer; the method ngram needs none", folder.string());
+  std::vector<Model> shards;
+  for (const Rank& rank : ranks) {
+    shards.push_back(family.build(config, Weights(checkpoint, rank)));
+    if (options.draft_layer && !shards.back().ports.draft)
+      fail("--speculative-config: {} has no draft (MTP) layer; the method ngram needs none", folder.string());
+    if (shards.size() == 1) checkpoint.finish();
   }
-  checkpoint.finish();
-  return model;
+  return shards;
+}
+
+Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options) {
+  return std::move(open_shards(folder, config, options, {Rank{}}).front());
 }
 
 }  // namespace moesaic

@@ -1,15 +1,20 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "checkpoint/load_options.h"
 #include "layers/model.h"
+#include "program/ranks.h"
 
 namespace moesaic {
 
-// Records the program of the model in `folder`, having checked every tensor's name, type and shape. The
-// matrices are not read yet.
+// Records each rank's program of the model in `folder`, having checked every tensor's name, type and shape.
+// The matrices are not read yet.
+std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
+                               const LoadOptions& options, const std::vector<Rank>& ranks);
+// The same for a lone rank.
 Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options);
 
 }  // namespace moesaic

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,6 +8,8 @@
 #include "program/plan.h"
 
 namespace moesaic {
+
+struct Profile;
 
 // A plan whose ops are bound to kernels and whose weights are loaded. It must not outlive its back end.
 class Executable {
@@ -22,6 +25,16 @@ class Executable {
   // These move the first rows of any buffer but a cache to and from the host, at the buffer's own stride.
   virtual void copy_out(BufferId buffer, int rows, BufferView to);
   virtual void copy_in(BufferId buffer, int rows, BufferView from);
+  // If so, view() serves for any buffer but a cache, and the host may write to it between replays.
+  virtual bool in_host_memory() const { return false; }
+  // For a back end that has DeviceMemory: where those rows lie in it, to be read or written there before the
+  // next replay. Any other throws an Error.
+  virtual BufferView read_on_device(BufferId buffer, int rows);
+  virtual BufferView write_on_device(BufferId buffer, int rows);
+  // Shares the indices below `count` among the threads that replay. The body must not throw.
+  virtual void share_out(std::size_t count, const std::function<void(std::size_t index)>& body);
+  // Until it is called again with null, replays add to the profile. A back end that cannot tell adds nothing.
+  virtual void record_into(Profile* /*profile*/) {}
 };
 
 enum class WeightLayout {

@@ -41,8 +41,9 @@ std::size_t Buffer::stride() const {
 }
 
 std::string Buffer::describe() const {
-  constexpr std::array kFormats{"f32", "bf16", "f16", "i32", "int8", "bytes"};
-  constexpr std::array kDomains{"1", "tokens", "sequences", "outputs", "head rows", "pages"};
+  constexpr std::array kFormats{"f32", "bf16", "f16", "i32", "int8", "bytes", "scaled int8", "scaled e4m3"};
+  constexpr std::array kDomains{"1",         "tokens", "sequences", "outputs",
+                                "head rows", "pages",  "guests",    "guest pairs"};
   return fmt::format("{} {}[{}{}, {}]", name, kFormats[static_cast<std::size_t>(format)],
                      kDomains[static_cast<std::size_t>(rows.domain)],
                      rows.copies == 1 ? "" : fmt::format(" x {}", rows.copies), width);

@@ -18,6 +18,9 @@ enum class RowDomain {
   Outputs,    // the tokens whose next-token distribution is wanted
   HeadRows,   // the outputs that one replay of the head covers
   Pages,      // the KV cache
+  // No step gives these two: op::SendToExperts counts them anew in each layer.
+  Guests,      // the tokens, of any replica, that this rank's experts may read
+  GuestPairs,  // the token-expert pairs whose experts this rank holds
 };
 
 // A number of rows for each domain: a program's capacity, or what one step uses of it.
@@ -27,7 +30,7 @@ class RowCounts {
   int operator[](RowDomain domain) const { return counts_[static_cast<std::size_t>(domain)]; }
 
  private:
-  std::array<int, 6> counts_{1};
+  std::array<int, 8> counts_{1};
 };
 
 struct Rows {
@@ -47,6 +50,9 @@ enum class RowFormat {
   I32,
   Int8,   // laid out as in quant/activations.h
   Bytes,  // a struct that the op names
+  // Only of caches, whose width then counts bytes: see quant/kv_cache.h.
+  ScaledInt8,
+  ScaledE4M3,
 };
 
 RowFormat row_format(FloatType type);

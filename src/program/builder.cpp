@@ -141,7 +141,8 @@ Value ProgramBuilder::matmul(Value input, Weight weight) {
 Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
                                      FloatType result) {
   const Rows pairs = program_[routing.source_rows].rows;
-  check(program_[input].rows.domain == pairs.domain &&
+  const RowDomain domain = program_[input].rows.domain;
+  check((domain == pairs.domain || (domain == RowDomain::Guests && pairs.domain == RowDomain::GuestPairs)) &&
             program_[routing.offsets].width == std::ssize(experts) + 1,
         fmt::format("grouped_matmul over {} experts", experts.size()), {input, routing.offsets});
   const WeightInfo& first = experts.front()->info();
@@ -282,6 +283,50 @@ Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
   return output;
 }
 
+Value ProgramBuilder::join_columns(Value input, op::JoinColumns::Team team, std::vector<int> starts) {
+  check(is(input, RowFormat::F32) && std::ranges::is_sorted(starts), "join_columns", {input});
+  const Value output = scratch("join_columns", program_[input].rows, RowFormat::F32, starts.back());
+  record(op::JoinColumns{input, output, team, std::move(starts)});
+  return output;
+}
+
+Guests ProgramBuilder::send_to_experts(Value input, const Routing& routing,
+                                       const std::vector<Weight>& readers, int held) {
+  check(program_[input].rows == program_[routing.experts].rows, "send_to_experts", {input, routing.experts});
+  Preparation wanted = preparation_for(readers, input);
+  const bool agreed = wanted.formats.size() == 1 && wanted.orders.size() == 1;
+  op::SendToExperts send{.experts = routing.experts,
+                         .input = agreed ? operand_for(readers, input, nullptr) : input,
+                         .expert_count = program_[routing.offsets].width - 1};
+  for (const Op& op : program_.lists.back()) {
+    const auto* rounding = std::get_if<op::Quantize>(&op);
+    if (rounding != nullptr && rounding->output == send.input && is(send.input, RowFormat::F32))
+      send.unrounded = {rounding->input, rounding->formats.front()};
+  }
+
+  Buffer guests = program_[send.input];
+  guests.name = "guests";
+  guests.rows = {RowDomain::Guests};
+  guests.role = BufferRole::Scratch;
+  send.output = wanted.input = program_.add(std::move(guests));
+  send.offsets = scratch("guest offsets", {}, RowFormat::I32, held + 1);
+  send.source_rows = scratch("guest rows", {RowDomain::GuestPairs, 1, true}, RowFormat::I32, 1);
+  if (agreed) prepared_.emplace_back(std::move(wanted), send.output);
+  record(send);
+  return {send.output, {.offsets = send.offsets, .source_rows = send.source_rows}};
+}
+
+Value ProgramBuilder::return_to_tokens(std::optional<Value> results, const Routing& routing, FloatType type,
+                                       int width, int columns) {
+  const RowFormat format = row_format(type);
+  const Value input = results ? *results : scratch("no results", {RowDomain::GuestPairs, 1, true}, format, 0);
+  check(is(input, format) && program_[input].rows.domain == RowDomain::GuestPairs, "return_to_tokens",
+        {input});
+  const Value output = scratch("return_to_tokens", program_[routing.source_rows].rows, format, columns);
+  record(op::ReturnToTokens{input, output, width});
+  return output;
+}
+
 Value ProgramBuilder::scratch(std::string name, Rows rows, RowFormat format, int width) {
   return program_.add({std::move(name), rows, format, width});
 }
@@ -290,23 +335,37 @@ Value ProgramBuilder::scratch_like(std::string name, Value model) {
   return scratch(std::move(name), program_[model].rows, program_[model].format, program_[model].width);
 }
 
-Value ProgramBuilder::operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing) {
-  const WeightInfo& first = weights.front()->info();
-  check(is(input, RowFormat::F32) && program_[input].width == first.columns,
-        fmt::format("matmul by {} [{}, {}]", first.name, first.rows, first.columns), {input});
-  check_format(first);
+void ProgramBuilder::record(Op op) {
+  const Signature uses = signature(op);
+  const auto is_result = [&](const Operand& operand) {
+    return operand.access == Access::Write && program_[*operand.buffer].width > 0;
+  };
+  if (uses.collective || std::ranges::any_of(uses.operands, is_result))
+    program_.lists.back().push_back(std::move(op));
+}
 
+ProgramBuilder::Preparation ProgramBuilder::preparation_for(const std::vector<Weight>& weights, Value input) {
   Preparation wanted{input};
   for (const Weight& weight : weights) {
-    ActivationFormat& format = wanted.formats.emplace_back(weight->info().activations);
-    if (format.type == ActivationFormat::Type::Int8) format.group = first.format.group;
-    wanted.orders.push_back(weight->info().input_order);
+    const WeightInfo& info = weight->info();
+    ActivationFormat& format = wanted.formats.emplace_back(info.activations);
+    if (format.type == ActivationFormat::Type::Int8) format.group = info.format.group;
+    wanted.orders.push_back(info.input_order);
   }
   merge_if_equal(wanted.formats);
   merge_if_equal(wanted.orders);
-  for (const auto& [preparation, result] : prepared_) {
-    if (preparation == wanted) return result;
-  }
+  return wanted;
+}
+
+Value ProgramBuilder::operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing) {
+  const WeightInfo& first = weights.front()->info();
+  check_format(first);
+  Preparation wanted = preparation_for(weights, input);
+  const auto known = std::ranges::find(prepared_, wanted, &decltype(prepared_)::value_type::first);
+  check((known != prepared_.end() || is(input, RowFormat::F32)) && program_[input].width == first.columns,
+        fmt::format("matmul by {} [{}, {}]", first.name, first.rows, first.columns), {input});
+  if (known != prepared_.end()) return known->second;
+
   const Value result = prepare(wanted, routing);
   prepared_.emplace_back(std::move(wanted), result);
   return result;

@@ -17,6 +17,12 @@ struct Routing {
   Value offsets, source_rows, pair_rows, load;
 };
 
+// The tokens that have come to a rank's experts. Of `routing`, only `offsets` and `source_rows` are set.
+struct Guests {
+  Value rows;
+  Routing routing;
+};
+
 // Where a step's tokens belong.
 struct Placement {
   Value positions, sequences, slots, page_table;
@@ -27,7 +33,8 @@ struct SampleInputs {
   Value requests, edits, masks;
 };
 
-// Records ops, checking each against its operands. See ops.h for what they compute.
+// Records ops, checking each against its operands. See ops.h for what they compute. A rank's share of a value
+// may have no columns, and an op with such a result is left out.
 class ProgramBuilder {
  public:
   // Later ops go to a new list.
@@ -71,6 +78,15 @@ class ProgramBuilder {
   SampleInputs sample_inputs(RowDomain domain, int vocabulary_size);
   Value sample(Value logits, const SampleInputs& inputs);
 
+  // The input may be wider than `starts` allows it, and then gives its first columns.
+  Value join_columns(Value input, op::JoinColumns::Team team, std::vector<int> starts);
+  // `readers` are the weights, of all ranks, that will multiply the input. If they agree on how it is to be
+  // quantized, that is done first. `held` is the number of this rank's experts.
+  Guests send_to_experts(Value input, const Routing& routing, const std::vector<Weight>& readers, int held);
+  // `results` is unset on a rank without experts. This rank gets `columns` of their `width`.
+  Value return_to_tokens(std::optional<Value> results, const Routing& routing, FloatType type, int width,
+                         int columns);
+
  private:
   // A matmul's input, with what each of its weights asks to have done to it.
   struct Preparation {
@@ -81,11 +97,12 @@ class ProgramBuilder {
     bool operator==(const Preparation&) const = default;
   };
 
+  static Preparation preparation_for(const std::vector<Weight>& weights, Value input);
   Value prepare(Preparation wanted, const Routing* routing);
   Value scratch(std::string name, Rows rows, RowFormat format, int width);
   Value scratch_like(std::string name, Value model);
   Value operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing);
-  void record(Op op) { program_.lists.back().push_back(std::move(op)); }
+  void record(Op op);
   // Throws an Error that names the op and prints its operands, unless `valid`.
   void check(bool valid, std::string_view op, std::initializer_list<Value> operands) const;
   bool is(Value value, RowFormat format) const { return program_[value].format == format; }

@@ -75,6 +75,21 @@ Signature describe(op::Sample& o) {
       {same_row(o.logits), same_row(o.requests), same_row(o.edits), same_row(o.masks), write(o.output)});
 }
 
+Signature collective(std::vector<Operand> operands) {
+  return {.operands = std::move(operands), .collective = true};
+}
+
+Signature describe(op::JoinColumns& o) { return collective({any_row(o.input), write(o.output)}); }
+
+Signature describe(op::SendToExperts& o) {
+  Signature result = collective(
+      {any_row(o.input), any_row(o.experts), write(o.output), write(o.offsets), write(o.source_rows)});
+  if (o.unrounded) result.operands.push_back(any_row(o.unrounded->rows));
+  return result;
+}
+
+Signature describe(op::ReturnToTokens& o) { return collective({any_row(o.input), write(o.output)}); }
+
 }  // namespace
 
 Signature signature(Op& op) {

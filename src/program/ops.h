@@ -203,6 +203,39 @@ struct Sample {
   BufferId logits, requests, edits, masks, output;
 };
 
+// The rest are collectives. They move bytes between ranks and never add. Every rank must come to them in the
+// same order, and no back end sees them: see comm/rank_executable.h.
+
+// output = the inputs of a team's ranks, side by side.
+struct JoinColumns {
+  enum class Team { Replica, AllRanks };
+
+  BufferId input, output;
+  Team team;
+  std::vector<int> starts;  // the first column of each rank of the team, and then the output's width
+};
+
+// Takes each token's row of `input` to the ranks that hold its `experts` (i32), where it becomes a row of
+// `output`. `offsets` and `source_rows` are then as in Groups, for the experts that this rank holds.
+struct SendToExperts {
+  // E4M3 rows are held as f32, so they travel between nodes as codes made from what they were rounded from.
+  struct Unrounded {
+    BufferId rows;
+    ActivationFormat format;
+  };
+
+  BufferId experts, input, output, offsets, source_rows;
+  int expert_count;
+  std::optional<Unrounded> unrounded;
+};
+
+// Takes the results for the last SendToExperts home. `output` gets this rank's columns of a row for each of
+// its replica's own pairs, in the order of GroupByExpert.
+struct ReturnToTokens {
+  BufferId input, output;
+  int width;  // of a whole result
+};
+
 }  // namespace moesaic::op
 
 namespace moesaic {
@@ -210,7 +243,8 @@ namespace moesaic {
 using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::Concat, op::RmsNorm, op::Permute,
                         op::Quantize, op::Matmul, op::HeadMatmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles,
                         op::Rope, op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
-                        op::GroupByExpert, op::Combine, op::Sample>;
+                        op::GroupByExpert, op::Combine, op::Sample, op::JoinColumns, op::SendToExperts,
+                        op::ReturnToTokens>;
 
 enum class Access {
   SameRow,  // read only at the row being computed
@@ -230,6 +264,7 @@ struct Signature {
   bool row_wise = false;
   // The output may overwrite the first operand.
   bool in_place = false;
+  bool collective = false;
 };
 
 // The operands point into `op`, so that a pass can rewire it.

@@ -22,15 +22,17 @@ std::vector<Stage> arrange_in_stages(const std::vector<Buffer>& buffers, std::ve
   };
   std::map<BufferId, Origin> origins;
   std::vector<Stage> stages;
+  std::size_t after_collective = 0;
 
   for (Op& op : ops) {
     const Signature uses = signature(op);
-    std::size_t earliest = 0;
+    // Ranks differ in their other ops, but must come to the collectives in one order.
+    std::size_t earliest = uses.collective ? after_collective : 0;
     for (const Operand& operand : uses.operands) {
       const auto origin = origins.find(*operand.buffer);
       if (origin == origins.end()) {
         const Buffer& buffer = buffers[static_cast<std::size_t>(*operand.buffer)];
-        if (operand.access != Access::Write && buffer.role == BufferRole::Scratch) {
+        if (operand.access != Access::Write && buffer.role == BufferRole::Scratch && buffer.width > 0) {
           fail("{} is read outside the list that computes it, but is not shared", buffer.describe());
         }
         continue;
@@ -42,6 +44,7 @@ std::vector<Stage> arrange_in_stages(const std::vector<Buffer>& buffers, std::ve
       if (operand.access == Access::Write) origins[*operand.buffer] = {earliest, uses.row_wise};
     }
 
+    if (uses.collective) after_collective = earliest + 1;
     if (earliest == stages.size()) stages.emplace_back();
     Stage& stage = stages[earliest];
     if (!uses.row_wise) {

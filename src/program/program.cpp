@@ -1,6 +1,6 @@
 #include "program/program.h"
 
-#include <unordered_set>
+#include "program/walk.h"
 
 namespace moesaic {
 
@@ -10,16 +10,11 @@ BufferId Program::add(Buffer buffer) {
 }
 
 std::vector<Weight> Program::weights() const {
-  std::unordered_set<Weight> seen;
-  std::vector<Weight> distinct;
+  DistinctWeights distinct;
   for (const std::vector<Op>& list : lists) {
-    for (const Op& op : list) {
-      for (const Weight& weight : weights_of(op)) {
-        if (seen.insert(weight).second) distinct.push_back(weight);
-      }
-    }
+    for (const Op& op : list) distinct.add(op);
   }
-  return distinct;
+  return distinct.in_order();
 }
 
 std::size_t Program::weight_bytes() const {

@@ -24,17 +24,22 @@ bool needs_all_rows(const Program& program, Op& op, RowDomain all_rows) {
 }
 
 // Marks the ops that must see every row, and all that lead up to them. Rows that are sorted by expert cannot
-// be gathered by token, so whatever uses a routing of every row is marked too.
+// be gathered by token, so whatever uses a routing of every row is marked too. So is every collective before
+// such an op, since it may lead there on another rank.
 std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, RowDomain all_rows) {
   std::vector<bool> full(ops.size());
   std::set<BufferId> needed;
   std::set<BufferId> sorted;
   for (bool changed = true; std::exchange(changed, false);) {
+    bool before_full_op = false;
     for (std::size_t index = ops.size(); index-- > 0;) {
-      const std::vector<Operand> operands = signature(ops[index]).operands;
-      const bool drawn_in = std::ranges::any_of(operands, [&](const Operand& operand) {
-        return (operand.access == Access::Write ? needed : sorted).contains(*operand.buffer);
-      });
+      const Signature uses = signature(ops[index]);
+      const std::vector<Operand>& operands = uses.operands;
+      before_full_op |= needs_all_rows(program, ops[index], all_rows);
+      const bool drawn_in =
+          (uses.collective && before_full_op) || std::ranges::any_of(operands, [&](const Operand& operand) {
+            return (operand.access == Access::Write ? needed : sorted).contains(*operand.buffer);
+          });
       if (full[index] || !(drawn_in || needs_all_rows(program, ops[index], all_rows))) continue;
       full[index] = changed = true;
       const bool sorts = std::holds_alternative<op::GroupByExpert>(ops[index]);
@@ -66,7 +71,7 @@ void skip_unread_rows(Program& program, ListId list) {
     twin.rows.domain = wanted_rows;
     twin.role = BufferRole::Scratch;
     const BufferId id = buffer == last.input ? last.output : program.add(std::move(twin));
-    if (!written) rewritten.emplace_back(op::GatherRows{last.indices, buffer, id});
+    if (!written && program[id].width > 0) rewritten.emplace_back(op::GatherRows{last.indices, buffer, id});
     return narrowed[buffer] = id;
   };
 

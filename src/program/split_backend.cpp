@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "program/walk.h"
 
@@ -12,10 +13,7 @@ namespace {
 
 enum Side : std::size_t { kMain, kExperts };
 
-Side side_of(const Plan& plan, const Op& op) {
-  const auto sorted = [&](const auto& operand) { return plan[operand.first].rows.by_expert; };
-  return std::ranges::any_of(operands_of(op), sorted) ? kExperts : kMain;
-}
+Side side_of(const Plan& plan, const Op& op) { return is_of_experts(plan, op) ? kExperts : kMain; }
 
 Stage part_of(const Plan& plan, Stage stage, Side side) {
   const auto foreign = [&](const Op& op) { return side_of(plan, op) != side; };
@@ -29,7 +27,7 @@ Stage part_of(const Plan& plan, Stage stage, Side side) {
 struct Turn {
   Side side;
   ListId list;                     // in that side's plan
-  std::vector<BufferId> borrowed;  // shared buffers from outside the list, which the main side keeps
+  std::vector<BufferId> borrowed;  // buffers from outside the list, which the main side keeps
   std::vector<BufferId> handover;  // what it computes for the other side
 };
 
@@ -38,19 +36,19 @@ struct Turn {
 struct Division {
   explicit Division(const Plan& whole) {
     for (Plan& plan : plans) plan = {whole.buffers, whole.capacity, {}, whole.offsets, whole.bytes};
+    plans[kMain].received = whole.received;
     for (const std::vector<Stage>& stages : whole.lists) {
+      if (!whole.sequels.contains(static_cast<ListId>(turns.size()))) under_way_ = {};
       turns.emplace_back();
       // In a chain, the main side's ops may follow the experts' sum, but never the other way round.
       for (const Stage& stage : stages) {
         for (const Side side : {kExperts, kMain}) add(side, part_of(whole, stage, side));
       }
-      writers_.clear();
+      // A rank's list is cut at its collectives, so a scratch buffer may be read in a later one.
+      std::erase_if(writers_,
+                    [&](const auto& entry) { return whole[entry.first].role != BufferRole::Scratch; });
     }
-    // The caches come last, and the experts have no use for them.
-    for (std::size_t index = 0; index < whole.buffers.size(); ++index) {
-      if (whole.buffers[index].role == BufferRole::Cache)
-        plans[kExperts].bytes = std::min(plans[kExperts].bytes, whole.offsets[index]);
-    }
+    plans[kExperts].bytes = bytes_before_caches(whole);
   }
 
   std::array<Plan, 2> plans;
@@ -65,6 +63,7 @@ struct Division {
     if (list.empty() || list.back().side != side) {
       list.push_back({side, static_cast<ListId>(own.size())});
       own.emplace_back();
+      if (std::exchange(under_way_[side], true)) plans[side].sequels.insert(list.back().list);
     }
     for_each_op(stage, [&](const Op& op) {
       for (const auto& [buffer, access] : operands_of(op)) note(side, buffer, access);
@@ -73,19 +72,19 @@ struct Division {
   }
 
   void note(Side side, BufferId buffer, Access access) {
-    std::vector<Turn>& list = turns.back();
     if (access == Access::Write) {
-      writers_[buffer] = list.size() - 1;
+      writers_[buffer] = {turns.size() - 1, turns.back().size() - 1};
       if (side == kExperts) experts_results.insert(buffer);
     } else if (const auto writer = writers_.find(buffer); writer == writers_.end()) {
-      if (side == kExperts) list.back().borrowed.push_back(buffer);
-    } else if (list[writer->second].side != side &&
-               std::ranges::count(list[writer->second].handover, buffer) == 0) {
-      list[writer->second].handover.push_back(buffer);
+      if (side == kExperts) turns.back().back().borrowed.push_back(buffer);
+    } else if (Turn& turn = turns[writer->second.first][writer->second.second];
+               turn.side != side && std::ranges::count(turn.handover, buffer) == 0) {
+      turn.handover.push_back(buffer);
     }
   }
 
-  std::map<BufferId, std::size_t> writers_;  // the turn of the present list that writes each
+  std::map<BufferId, std::pair<std::size_t, std::size_t>> writers_;  // the list and the turn of each
+  std::array<bool, 2> under_way_{};  // whether each side has had a turn since the host last wrote inputs
 };
 
 class SplitExecutable final : public Executable {
@@ -99,8 +98,19 @@ class SplitExecutable final : public Executable {
     sides_[kExperts] = experts.bind(std::move(division.plans[kExperts]), layout);
   }
 
-  BufferView view(BufferId buffer) override {
-    return sides_[experts_results_.contains(buffer) ? kExperts : kMain]->view(buffer);
+  BufferView view(BufferId buffer) override { return owner(buffer).view(buffer); }
+  void copy_out(BufferId buffer, int rows, BufferView to) override {
+    owner(buffer).copy_out(buffer, rows, to);
+  }
+  void copy_in(BufferId buffer, int rows, BufferView from) override {
+    owner(buffer).copy_in(buffer, rows, from);
+  }
+  BufferView read_on_device(BufferId buffer, int rows) override {
+    if (experts_results_.contains(buffer)) sides_[kMain]->copy_in(buffer, rows, view(buffer));
+    return sides_[kMain]->read_on_device(buffer, rows);
+  }
+  BufferView write_on_device(BufferId buffer, int rows) override {
+    return sides_[kMain]->write_on_device(buffer, rows);
   }
 
   void replay(ListId list, const RowCounts& counts) override {
@@ -118,6 +128,8 @@ class SplitExecutable final : public Executable {
   }
 
  private:
+  Executable& owner(BufferId buffer) { return *sides_[experts_results_.contains(buffer) ? kExperts : kMain]; }
+
   std::vector<Buffer> buffers_;
   std::vector<std::vector<Turn>> turns_;
   std::set<BufferId> experts_results_;

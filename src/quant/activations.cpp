@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -43,15 +45,26 @@ void quantize_to_int8(const ActivationFormat& format, std::span<const float> val
   });
 }
 
+std::uint8_t mx_code_of(std::span<const float> group) {
+  return mx_scale_code(largest_magnitude(group), kE4M3);
+}
+
+float e4m3_scale(const ActivationFormat& format, std::span<const float> group) {
+  if (format.scaling == Scaling::Mx) return decode_e8m0(mx_code_of(group));
+  return format.scaling == Scaling::Dynamic ? largest_magnitude(group) / kE4M3.largest() : format.scale;
+}
+
+std::uint8_t e4m3_code(float value, float scale) { return scale == 0 ? 0 : kE4M3.encode(value / scale); }
+
+std::size_t scale_bytes(const ActivationFormat& format) {
+  return format.scaling == Scaling::Mx ? 1 : sizeof(float);
+}
+
 void round_to_e4m3(const ActivationFormat& format, std::span<const float> values, float* rounded) {
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
-    const float largest = largest_magnitude(values.subspan(start, length));
-    float scale = format.scale;
-    if (format.scaling == Scaling::Dynamic) scale = largest / kE4M3.largest();
-    if (format.scaling == Scaling::Mx) scale = decode_e8m0(mx_scale_code(largest, kE4M3));
-    for (std::size_t i = start; i < start + length; ++i) {
-      rounded[i] = scale == 0 ? 0 : kE4M3.decode(kE4M3.encode(values[i] / scale)) * scale;
-    }
+    const float scale = e4m3_scale(format, values.subspan(start, length));
+    for (std::size_t i = start; i < start + length; ++i)
+      rounded[i] = kE4M3.decode(e4m3_code(values[i], scale)) * scale;
   });
 }
 
@@ -76,6 +89,40 @@ void quantize_activations(const ActivationFormat& format, std::span<const float>
   } else {
     round_to_e4m3(format, values, reinterpret_cast<float*>(row));
   }
+}
+
+std::size_t e4m3_row_bytes(const ActivationFormat& format, int width) {
+  return width + (format.group == 0 ? 1 : ceil_div(width, format.group)) * scale_bytes(format);
+}
+
+void encode_e4m3_row(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
+  std::byte* scales = row + values.size();
+  for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
+    const float scale = e4m3_scale(format, values.subspan(start, length));
+    for (std::size_t i = start; i < start + length; ++i) row[i] = std::byte{e4m3_code(values[i], scale)};
+    if (format.scaling == Scaling::Mx) {
+      *scales = std::byte{mx_code_of(values.subspan(start, length))};
+    } else {
+      std::memcpy(scales, &scale, sizeof scale);
+    }
+    scales += scale_bytes(format);
+  });
+}
+
+void decode_e4m3_row(const ActivationFormat& format, const std::byte* row, std::span<float> rounded) {
+  static const std::array<float, 256> values = [] {
+    std::array<float, 256> table{};
+    for (int code = 0; code < 256; ++code) table[code] = kE4M3.decode(static_cast<std::uint8_t>(code));
+    return table;
+  }();
+  const std::byte* scales = row + rounded.size();
+  for_each_group(rounded.size(), format.group, [&](std::size_t start, std::size_t length) {
+    float scale = decode_e8m0(std::to_integer<std::uint8_t>(*scales));
+    if (format.scaling != Scaling::Mx) std::memcpy(&scale, scales, sizeof scale);
+    scales += scale_bytes(format);
+    for (std::size_t i = start; i < start + length; ++i)
+      rounded[i] = values[std::to_integer<int>(row[i])] * scale;
+  });
 }
 
 }  // namespace moesaic

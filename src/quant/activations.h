@@ -45,4 +45,10 @@ std::size_t int8_row_bytes(int width, int group);
 // Writes an int8 row, or for E4M3 the rounded values times their scales as f32. Ties go to even.
 void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row);
 
+// For E4M3 only: a row as codes, then each group's scale, in a byte if it is MX. Decoding gives exactly what
+// quantize_activations() does.
+std::size_t e4m3_row_bytes(const ActivationFormat& format, int width);
+void encode_e4m3_row(const ActivationFormat& format, std::span<const float> values, std::byte* row);
+void decode_e4m3_row(const ActivationFormat& format, const std::byte* row, std::span<float> rounded);
+
 }  // namespace moesaic

@@ -22,6 +22,8 @@ struct Penalties {
   float frequency = 0;
 };
 
+struct ConstraintRecipe;  // text/grammar/constraint_recipe.h
+
 // One continuation of one prompt.
 struct Request {
   std::vector<TokenId> prompt;
@@ -41,6 +43,8 @@ struct Request {
   int min_tokens = 0;  // `stop_tokens` are banned until the reply is this long
   // This request's own. From submission on, only the engine's thread uses it.
   std::shared_ptr<TokenConstraint> constraint;
+  // What a replica on another node makes the same constraint from.
+  std::shared_ptr<const ConstraintRecipe> constraint_recipe;
 
   std::int64_t priority = 0;  // lower goes first, under the priority policy
   std::string cache_salt;     // only requests with the same salt share cached prefixes
@@ -66,6 +70,7 @@ struct RequestUpdate {
   // tokens it then found in the prefix cache.
   std::optional<std::chrono::steady_clock::time_point> scheduled;
   int cached_tokens = 0;
+  int replica = 0;  // that serves the request
 };
 
 }  // namespace moesaic

@@ -7,6 +7,7 @@
 #include "server/cors.h"
 #include "server/generation.h"
 #include "server/limits.h"
+#include "server/page.h"
 #include "server/random_id.h"
 #include "server/request_log.h"
 
@@ -18,9 +19,10 @@ constexpr int kIntakeThreads = 8;
 constexpr int kGrammarThreads = 4;
 constexpr int kOutputThreads = 4;
 
-// A web page can post a form to any host without asking it first, but not JSON.
+// A web page can post a form or untyped bytes to any host without asking it first, but not JSON.
 void check_media_type(const HttpRequest& request) {
-  const std::string_view header = request.header("Content-Type").value_or("application/json");
+  const std::string_view header =
+      request.header("Content-Type").value_or(request.header("Origin") ? "" : "application/json");
   std::string type(header.substr(0, header.find_first_of("; ")));
   for (char& c : type) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (type != "application/json") throw ApiError(415, "Content-Type must be application/json");
@@ -70,6 +72,7 @@ std::span<const Api::Route> Api::routes() {
       {"POST", "/tokenize", &Api::tokenize, true},
       {"POST", "/detokenize", &Api::detokenize, true},
       {"GET", "/v1/models", &Api::models},
+      {"GET", "/v1/expert_load", &Api::expert_load},
       {"GET", "/health", &Api::health},
       {"GET", "/ping", &Api::health},
       {"POST", "/ping", &Api::health},
@@ -105,6 +108,11 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
     responder->add_headers({{"X-Request-Id", given ? std::string(*given) : random_id()}});
   }
   if (const auto consent = cors_preflight(options_.cors, request)) return responder->send(*consent);
+  if (!options_.root_path.empty() && request.path == options_.root_path) {
+    // The page's relative addresses need the slash.
+    return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});
+  }
+  if (request.path.starts_with(options_.root_path + '/')) request.path.erase(0, options_.root_path.size());
   if (!keys_.admit(request)) return responder->send(unauthorized_reply());
   route({std::move(request), responder});
 }
@@ -125,6 +133,10 @@ void Api::route(Call call) {
     return candidate.reads_body ? intake_.post(std::move(answer)) : answer();
   }
 
+  if (const auto file = page_reply(call.request.path)) {
+    if (method == "GET") return call.responder->send(*file);
+    allowed = "GET";
+  }
   if (allowed.empty()) {
     return call.responder->send(
         error_reply(ApiError(404, fmt::format("there is no route {:.200}", call.request.path))));
@@ -158,7 +170,16 @@ void Api::version(const Call& call) { call.responder->send(version_reply()); }
 void Api::load(const Call& call) { call.responder->send(load_reply(admission_.open_requests(), model_)); }
 
 void Api::metrics(const Call& call) {
-  call.responder->send({.body = metrics_.text(), .content_type = "text/plain; version=0.0.4; charset=utf-8"});
+  call.responder->send({.body = metrics_.text(),
+                        .content_type = "text/plain; version=0.0.4; charset=utf-8",
+                        .logged = !is_page_poll(call.request)});
+}
+
+void Api::expert_load(const Call& call) {
+  check_engine();
+  HttpResponse reply = expert_load_reply(model_.engine().expert_load());
+  reply.logged = !is_page_poll(call.request);
+  call.responder->send(reply);
 }
 
 void Api::tokenizer_info(const Call& call) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "engine/task_pool.h"
 #include "server/admission.h"
 #include "server/api_keys.h"
 #include "server/chat_prompt.h"
@@ -13,7 +14,6 @@
 #include "server/plain_replies.h"
 #include "server/request_reader.h"
 #include "server/served_model.h"
-#include "server/task_pool.h"
 #include "text/grammar/grammar_compiler.h"
 #include "text/parsers/reply_format.h"
 
@@ -47,6 +47,7 @@ class Api {
   void version(const Call& call);
   void load(const Call& call);
   void metrics(const Call& call);
+  void expert_load(const Call& call);
   void models(const Call& call);
   void tokenizer_info(const Call& call);
   void tokenize(const Call& call);

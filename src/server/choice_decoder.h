@@ -11,7 +11,7 @@
 #include "server/stop_gate.h"
 #include "text/parsers/reply_parser.h"
 #include "text/stop_strings.h"
-#include "text/stream_decoder.h"
+#include "text/tokenizer/detokenizer.h"
 
 namespace moesaic {
 
@@ -54,7 +54,7 @@ class ChoiceDecoder {
   std::string cut_at_stop(std::string_view text);
   void settle(ChoiceOutput& output);
 
-  StreamDecoder decoder_;
+  Detokenizer decoder_;
   StopStrings stops_;
   std::optional<StopGate> gate_;  // until `min_tokens` have passed
   std::unique_ptr<ReplyParser> parser_;

@@ -3,22 +3,15 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "server/api_error.h"
+#include "server/limits.h"
 
 namespace moesaic {
 namespace {
-
-template <typename Number>
-std::optional<Number> parse_whole(const std::string& text) {
-  Number number{};
-  const char* const end = text.data() + text.size();
-  const auto [stop, fault] = std::from_chars(text.data(), end, number);
-  return fault == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
-}
 
 std::optional<double> as_number(const Json& value) {
   if (value.is_number()) return value.get<double>();
@@ -97,7 +90,11 @@ Field Field::operator[](std::string_view key) const {
 std::vector<std::string> Field::keys() const {
   if (*this && !value_->is_object()) reject("must be an object");
   std::vector<std::string> keys;
-  for (auto entry = value_->begin(); entry != value_->end(); ++entry) keys.push_back(entry.key());
+  for (auto entry = value_->begin(); entry != value_->end(); ++entry) {
+    if (entry.key().size() > limits::kKeyBytes)
+      reject(fmt::format("has a key of over {} bytes", limits::kKeyBytes));
+    keys.push_back(entry.key());
+  }
   return keys;
 }
 

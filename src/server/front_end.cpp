@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include <csignal>
 #include <ctime>
 
 #include "core/log.h"
@@ -43,7 +42,6 @@ void check_server_options(const ServerOptions& options) {
 FrontEnd::FrontEnd(ServerOptions options, std::string root)
     : root_(std::move(root)), options_(settle(std::move(options), root_)), server_(options_) {
   raise_descriptor_limit();
-  std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
 }
 
 void FrontEnd::serve(ServedModel& model) {

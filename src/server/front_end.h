@@ -18,8 +18,10 @@ class FrontEnd {
   // `root` is MODEL as it was typed.
   FrontEnd(ServerOptions options, std::string root);
 
-  // Returns after SIGINT or SIGTERM.
+  // Returns after SIGINT, SIGTERM or stop().
   void serve(ServedModel& model);
+  // Gives the open requests a moment to send what they have. May be called from any thread.
+  void stop() { server_.stop(); }
 
  private:
   const std::string root_;

@@ -33,6 +33,8 @@ void Generation::schedule(std::function<void()> step) {
   strand_([self = shared_from_this(), step = std::move(step)] {
     try {
       if (self->ticket_) step();
+    } catch (const Overloaded& refusal) {
+      self->abandon(ApiError(503, refusal.what()));
     } catch (const Error& refusal) {
       self->abandon(ApiError(400, refusal.what()));
     } catch (const std::exception& fault) {
@@ -48,6 +50,7 @@ void Generation::submit() {
     choice.progress = {
         .arrived = request_.arrived, .prompt_tokens = prompt.tokens.size(), .max_tokens = prompt.max_tokens};
     choice.running = context_.model.engine().submit(request_.engine_request(index), listener_for(index));
+    choice.progress.replica = context_.model.engine().replica_of(*choice.running);
   }
   if (request_.reply.stream) {
     responder_->open_stream("text/event-stream; charset=utf-8");
@@ -59,7 +62,8 @@ Engine::Listener Generation::listener_for(std::size_t index) {
   return [this, index, owner = shared_from_this(),
           uncounted_prompt = request_.prompt_of(index).tokens.size()](RequestUpdate update) mutable {
     if (!update.tokens.empty()) {
-      context_.metrics.count_step_tokens(std::exchange(uncounted_prompt, 0) + update.tokens.size());
+      context_.metrics.count_step_tokens(update.replica,
+                                         std::exchange(uncounted_prompt, 0) + update.tokens.size());
     }
     schedule([this, index, update = std::move(update), time = std::chrono::steady_clock::now()]() mutable {
       advance(index, std::move(update), time);
@@ -111,7 +115,7 @@ void Generation::complete() {
     for (const Choice& sample : std::span(choices_).subspan(first, request_.samples)) {
       longest = std::max(longest, sample.progress.generated_tokens);
     }
-    context_.metrics.count_samples(request_.samples, longest);
+    context_.metrics.count_samples(choices_[first].progress.replica, request_.samples, longest);
   }
   std::string text = stream_open_ ? writer_.closing_events() : writer_.whole(outputs_);
   end("finished", FinishReason::Stop);

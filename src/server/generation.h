@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "engine/task_pool.h"
 #include "server/admission.h"
 #include "server/generation_request.h"
 #include "server/http.h"
 #include "server/metrics.h"
 #include "server/reply_writer.h"
 #include "server/served_model.h"
-#include "server/task_pool.h"
 #include "text/parsers/reply_format.h"
 
 namespace moesaic {

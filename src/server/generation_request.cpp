@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/grammar/constraint_recipe.h"
+
 namespace moesaic {
 
 std::size_t GenerationRequest::prompt_tokens() const {
@@ -17,8 +19,10 @@ Request GenerationRequest::engine_request(std::size_t choice) const {
   request.max_tokens = prompt.max_tokens;
   if (request.seed) *request.seed += choice % samples;
   if (grammar) {
-    request.constraint = grammar->start(
-        prompt.reasons ? constraint_options : ConstraintOptions{.end_tokens = constraint_options.end_tokens});
+    ConstraintRecipe recipe{grammar_spec, constraint_options};
+    if (!prompt.reasons) recipe.options.reasoning_end.clear();
+    request.constraint = grammar->start(recipe.options);
+    request.constraint_recipe = std::make_shared<const ConstraintRecipe>(std::move(recipe));
   }
   return request;
 }

@@ -50,7 +50,7 @@ struct GenerationRequest {
   ReplyOptions reply;
   ToolUse tool_use;
 
-  std::optional<GrammarSpec> grammar_spec;
+  std::shared_ptr<const GrammarSpec> grammar_spec;
   std::shared_ptr<const Grammar> grammar;  // compiled apart, since that can take seconds
   ConstraintOptions constraint_options;    // for a reply that opens with reasoning
 

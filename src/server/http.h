@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,6 +33,7 @@ struct HttpResponse {
   std::string body;
   std::string_view content_type = "application/json";
   HttpHeaders headers;
+  bool logged = true;  // whether the access log has a line for it
 };
 
 // Why a reply may not run to its end.
@@ -55,9 +57,16 @@ class HttpResponder {
   virtual void write(std::string_view bytes) = 0;
   virtual void close_stream(std::string_view last_bytes) = 0;
 
-  virtual bool connected() const = 0;
+  bool connected() const;
   // Called at most once, and at once if the reply has been interrupted already. It must be quick.
-  virtual void on_interruption(std::function<void(Interruption)> callback) = 0;
+  void on_interruption(std::function<void(Interruption)> callback);
+  // For the transport.
+  void interrupt(Interruption reason);
+
+ private:
+  mutable std::mutex mutex_;
+  std::optional<Interruption> interruption_;
+  std::function<void(Interruption)> on_interruption_;
 };
 
 // Called on the I/O thread, so it must be quick and must not throw.

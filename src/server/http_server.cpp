@@ -10,13 +10,13 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <csignal>
-#include <mutex>
 #include <unordered_set>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "server/plain_replies.h"
 #include "server/tls.h"
+#include "server/wire_responder.h"
 
 namespace moesaic {
 namespace {
@@ -49,12 +49,6 @@ struct Site {
   bool draining = false;
 };
 
-std::string header_lines(const HttpHeaders& headers) {
-  std::string lines;
-  for (const auto& [name, value] : headers) lines += fmt::format("{}: {}\r\n", name, value);
-  return lines;
-}
-
 std::string host_and_port(const tcp::endpoint& endpoint) {
   const std::string host = endpoint.address().to_string();
   return fmt::format("{}:{}", endpoint.address().is_v6() ? '[' + host + ']' : host, endpoint.port());
@@ -69,101 +63,6 @@ tcp::endpoint resolve(asio::io_context& context, const ServerOptions& options) {
   }
   return *found.begin();
 }
-
-// How a request wants its reply to be framed.
-struct Framing {
-  bool keep_alive = false;
-  bool chunked = false;
-  bool omit_body = false;
-  std::string added_headers;
-
-  std::string head(int status, std::string_view headers) const {
-    return fmt::format("HTTP/1.1 {} {}\r\n{}{}{}\r\n", status,
-                       std::string_view(http::obsolete_reason(http::int_to_status(status))), headers,
-                       added_headers, keep_alive ? "" : "Connection: close\r\n");
-  }
-
-  std::string whole(const HttpResponse& response) const {
-    std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
-    if (!response.body.empty()) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
-    headers += header_lines(response.headers);
-    return omit_body ? head(response.status, headers) : head(response.status, headers) + response.body;
-  }
-
-  std::string piece(std::string_view bytes) const {
-    return chunked && !bytes.empty() ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes)
-                                     : std::string(bytes);
-  }
-};
-
-// Frames a reply on the caller's thread, and passes the bytes to the I/O thread.
-class Responder final : public HttpResponder {
- public:
-  // `log_entry` lacks only the status. If it is empty, nothing is logged.
-  Responder(Executor executor, std::weak_ptr<Connection> connection, Framing framing, std::string log_entry)
-      : executor_(executor),
-        connection_(std::move(connection)),
-        framing_(std::move(framing)),
-        log_entry_(std::move(log_entry)) {}
-
-  void add_headers(const HttpHeaders& headers) override { framing_.added_headers += header_lines(headers); }
-
-  void send(const HttpResponse& response) override {
-    log_status(response.status);
-    pass_on(framing_.whole(response), true);
-  }
-
-  void open_stream(std::string_view content_type) override {
-    log_status(200);
-    pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
-                                           framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
-            false);
-  }
-
-  void write(std::string_view bytes) override { pass_on(framing_.piece(bytes), false); }
-
-  void close_stream(std::string_view last_bytes) override {
-    pass_on(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
-  }
-
-  bool connected() const override {
-    const std::lock_guard lock(mutex_);
-    return interruption_ != Interruption::Disconnect;
-  }
-
-  void on_interruption(std::function<void(Interruption)> callback) override {
-    std::unique_lock lock(mutex_);
-    const auto past = interruption_;
-    if (!past) {
-      on_interruption_ = std::move(callback);
-      return;
-    }
-    lock.unlock();
-    callback(*past);
-  }
-
-  void interrupt(Interruption reason) {
-    std::unique_lock lock(mutex_);
-    interruption_ = reason;
-    const auto callback = std::exchange(on_interruption_, nullptr);
-    lock.unlock();
-    if (callback) callback(reason);
-  }
-
- private:
-  void log_status(int status) const {
-    if (!log_entry_.empty()) log::info("{} {}", log_entry_, status);
-  }
-  void pass_on(std::string bytes, bool last);
-
-  const Executor executor_;
-  const std::weak_ptr<Connection> connection_;
-  Framing framing_;
-  const std::string log_entry_;
-  mutable std::mutex mutex_;
-  std::optional<Interruption> interruption_;
-  std::function<void(Interruption)> on_interruption_;
-};
 
 // A read is pending even while a request is being answered, which is how a disconnect is seen at once.
 class Connection : public std::enable_shared_from_this<Connection> {
@@ -294,11 +193,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     const bool modern = message.version() >= 11;
     keep_alive_ = modern && message.keep_alive() && !site_.draining;
-    responder_ = std::make_shared<Responder>(socket_.get_executor(), weak_from_this(),
-                                             Framing{keep_alive_, modern, request.method == "HEAD"},
-                                             log_entry(request));
+    responder_ = std::make_shared<WireResponder>(
+        outlet(), Framing{keep_alive_, modern, request.method == "HEAD"}, log_entry(request));
     enter(Phase::Answering, std::nullopt);
     site_.handler(std::move(request), responder_);
+  }
+
+  // Takes bytes from any thread to the I/O thread.
+  WireResponder::Outlet outlet() {
+    return [executor = socket_.get_executor(), weak = weak_from_this()](std::string bytes, bool last) {
+      asio::post(executor, [weak, bytes = std::move(bytes), last] {
+        if (const auto connection = weak.lock()) connection->enqueue(bytes, last);
+      });
+    };
   }
 
   // Without the query, which may hold a secret.
@@ -385,19 +292,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<http::request_parser<http::string_body>> parser_;
   std::size_t request_bytes_ = 0;
 
-  std::shared_ptr<Responder> responder_;
+  std::shared_ptr<HttpResponder> responder_;
   bool keep_alive_ = false;
   std::string sending_;  // not empty exactly while a write is pending
   std::size_t sent_ = 0;
   std::string queued_;
   bool reply_complete_ = false;
 };
-
-void Responder::pass_on(std::string bytes, bool last) {
-  asio::post(executor_, [weak = connection_, bytes = std::move(bytes), last] {
-    if (const auto connection = weak.lock()) connection->enqueue(bytes, last);
-  });
-}
 
 }  // namespace
 
@@ -438,6 +339,13 @@ class HttpServer::Listener {
     for (const auto& connection : connections()) connection->close();
   }
 
+  void stop() {
+    asio::post(context_, [this] {
+      if (!site_.draining) return drain(std::chrono::seconds(0));
+      if (!interrupted_) interrupt();
+    });
+  }
+
  private:
   // A copy, since closing a connection removes it.
   std::vector<std::shared_ptr<Connection>> connections() const {
@@ -446,20 +354,20 @@ class HttpServer::Listener {
 
   void await_signal() {
     signals_.async_wait([this](error_code, int) {
-      site_.draining ? interrupt() : drain();
+      site_.draining ? interrupt() : drain(shutdown_timeout_);
       await_signal();
     });
   }
 
-  void drain() {
+  void drain(std::chrono::seconds timeout) {
     site_.draining = true;
-    drain_deadline_ = Clock::now() + shutdown_timeout_;
+    drain_deadline_ = Clock::now() + timeout;
     acceptor_.close();
     for (const auto& connection : connections()) connection->close_if_unused();
     log::info("Shutting down; open requests ({}) have {} s to finish", site_.connections.size(),
-              shutdown_timeout_.count());
+              timeout.count());
     if (site_.connections.empty()) return context_.stop();
-    if (shutdown_timeout_.count() == 0) interrupt();
+    if (timeout.count() == 0) interrupt();
   }
 
   void interrupt() {
@@ -517,5 +425,7 @@ int HttpServer::port() const { return listener_->endpoint().port(); }
 void HttpServer::listen() { listener_->listen(); }
 
 void HttpServer::run(HttpHandler handler) { listener_->run(std::move(handler)); }
+
+void HttpServer::stop() { listener_->stop(); }
 
 }  // namespace moesaic

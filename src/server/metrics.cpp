@@ -80,7 +80,7 @@ void add_speculation(MetricsPage& page, const Engine::Load& load, int draft_toke
 void add_cache_settings(MetricsPage& page, const Engine::Load& load, const EngineOptions& options) {
   page.info("cache_config_info", "Settings of the KV cache.",
             {{"block_size", std::to_string(kPageTokens)},
-             {"cache_dtype", "auto"},
+             {"cache_dtype", options.kv_cache_dtype},
              {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
              {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
              {"num_gpu_blocks", std::to_string(load.total_pages)}});
@@ -94,7 +94,6 @@ struct Metrics::Series {
     if (open_step_tokens > 0) step_tokens.Observe(static_cast<double>(std::exchange(open_step_tokens, 0)));
   }
 
-  const std::string model_name;
   const int context;
 
   std::atomic<std::int64_t> prompt_total{0};
@@ -122,32 +121,37 @@ struct Metrics::Series {
 };
 
 Metrics::Metrics(const ServedModel& model, const std::string& model_name)
-    : model_(model), series_(new Series{.model_name = model_name, .context = model.info().max_model_len}) {}
+    : model_(model), model_name_(model_name) {
+  for (const int replica : model.engine().replicas())
+    series_[replica].reset(new Series{.context = model.info().max_model_len});
+}
 
 Metrics::~Metrics() = default;
 
-void Metrics::count_step_tokens(std::size_t tokens) {
-  const std::int64_t step = model_.engine().load().steps;
-  const std::lock_guard lock(series_->step_mutex);
-  if (std::exchange(series_->open_step, step) != step) series_->close_step();
-  series_->open_step_tokens += tokens;
+void Metrics::count_step_tokens(int replica, std::size_t tokens) {
+  Series& series = *series_.at(replica);
+  const std::int64_t step = model_.engine().load(replica).steps;
+  const std::lock_guard lock(series.step_mutex);
+  if (std::exchange(series.open_step, step) != step) series.close_step();
+  series.open_step_tokens += tokens;
 }
 
 void Metrics::count_output(ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time) {
+  Series& series = *series_.at(choice.replica);
   if (choice.first_output) {
-    series_->token_gap.Observe(seconds(time - choice.last_output));
+    series.token_gap.Observe(seconds(time - choice.last_output));
   } else {
     choice.first_output = time;
-    series_->first_token_time.Observe(seconds(time - choice.arrived));
-    series_->prompt_total += static_cast<std::int64_t>(choice.prompt_tokens);
+    series.first_token_time.Observe(seconds(time - choice.arrived));
+    series.prompt_total += static_cast<std::int64_t>(choice.prompt_tokens);
   }
   choice.last_output = time;
   choice.generated_tokens += tokens;
-  series_->generated_total += static_cast<std::int64_t>(tokens);
+  series.generated_total += static_cast<std::int64_t>(tokens);
 }
 
 void Metrics::count_finish(const ChoiceProgress& choice, FinishReason reason) {
-  Series& series = *series_;
+  Series& series = *series_.at(choice.replica);
   ++series.finished.at(static_cast<std::size_t>(reason));
   if (reason == FinishReason::Abort || reason == FinishReason::Error) return;
 
@@ -165,22 +169,30 @@ void Metrics::count_finish(const ChoiceProgress& choice, FinishReason reason) {
   series.max_tokens.Observe(choice.max_tokens);
 }
 
-void Metrics::count_samples(int samples, std::size_t most_generated_tokens) {
-  series_->samples.Observe(samples);
-  series_->most_generated_tokens.Observe(static_cast<double>(most_generated_tokens));
+void Metrics::count_samples(int replica, int samples, std::size_t most_generated_tokens) {
+  Series& series = *series_.at(replica);
+  series.samples.Observe(samples);
+  series.most_generated_tokens.Observe(static_cast<double>(most_generated_tokens));
 }
 
-Metrics::TokenTotals Metrics::token_totals() const {
-  return {series_->prompt_total, series_->generated_total};
+Metrics::TokenTotals Metrics::token_totals(int replica) const {
+  const Series& series = *series_.at(replica);
+  return {series.prompt_total, series.generated_total};
 }
 
 std::string Metrics::text() {
-  Series& series = *series_;
-  const Engine::Load load = model_.engine().load();
+  MetricsPage page(model_name_);
+  for (const int replica : model_.engine().replicas()) add_replica(page, replica);
+  return page.text();
+}
+
+void Metrics::add_replica(MetricsPage& page, int replica) {
+  Series& series = *series_.at(replica);
+  const Engine::Load load = model_.engine().load(replica);
   const EngineOptions& options = model_.engine_options();
   if (const std::lock_guard lock(series.step_mutex); load.running == 0) series.close_step();
 
-  MetricsPage page(series.model_name);
+  page.select_engine(replica);
   add_engine_load(page, load);
   add_cache_settings(page, load, options);
   if (options.speculation) add_speculation(page, load, options.speculation->tokens);
@@ -213,7 +225,6 @@ std::string Metrics::text() {
   page.histogram("request_params_n", "The request's n.", series.samples);
   page.histogram("iteration_tokens_total",
                  "Tokens that a step generated, and those of the prompts it completed.", series.step_tokens);
-  return page.text();
 }
 
 }  // namespace moesaic

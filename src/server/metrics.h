@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,11 +12,14 @@
 
 namespace moesaic {
 
+class MetricsPage;
+
 // How far one choice has come. vLLM's metrics count each choice as a request.
 struct ChoiceProgress {
   using Time = std::chrono::steady_clock::time_point;
 
   Time arrived;
+  int replica = 0;
   std::size_t prompt_tokens = 0;
   int max_tokens = 0;
   std::optional<Time> scheduled;
@@ -25,7 +29,8 @@ struct ChoiceProgress {
   std::size_t generated_tokens = 0;
 };
 
-// The series of /metrics, under vLLM's names. May be used from any thread.
+// The series of /metrics, under vLLM's names, for each replica that the engine feeds. May be used from any
+// thread.
 class Metrics {
  public:
   // `model` must outlive this object.
@@ -33,26 +38,30 @@ class Metrics {
   ~Metrics();
 
   // Must be called from a listener of the engine, as it sums the calls that one step makes.
-  void count_step_tokens(std::size_t tokens);
+  void count_step_tokens(int replica, std::size_t tokens);
   // A step that ended at `time` has added `tokens` to a choice.
   void count_output(ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time);
   void count_finish(const ChoiceProgress& choice, FinishReason reason);
-  // All the samples of a prompt have finished.
-  void count_samples(int samples, std::size_t most_generated_tokens);
+  // All the samples of a prompt have finished. They count for the replica of the first.
+  void count_samples(int replica, int samples, std::size_t most_generated_tokens);
 
   struct TokenTotals {
     std::int64_t prompt = 0;
     std::int64_t generated = 0;
   };
-  TokenTotals token_totals() const;
+  TokenTotals token_totals(int replica) const;
 
   // In Prometheus's text format.
   std::string text();
 
  private:
   struct Series;
+
+  void add_replica(MetricsPage& page, int replica);
+
   const ServedModel& model_;
-  const std::unique_ptr<Series> series_;
+  const std::string model_name_;
+  std::map<int, std::unique_ptr<Series>> series_;  // by replica
 };
 
 }  // namespace moesaic

@@ -49,12 +49,14 @@ void MetricsPage::info(std::string_view name, std::string_view help, Labels sett
 
 void MetricsPage::add(std::string_view name, std::string_view help, MetricType type, ClientMetric series) {
   std::string full_name = fmt::format("vllm:{}", name);
-  if (families_.empty() || families_.back().name != full_name) {
-    families_.push_back({.name = std::move(full_name), .help = std::string(help), .type = type});
+  auto family = std::ranges::find(families_, full_name, &prometheus::MetricFamily::name);
+  if (family == families_.end()) {
+    family =
+        families_.insert(family, {.name = std::move(full_name), .help = std::string(help), .type = type});
   }
-  series.label.push_back({"engine", "0"});
+  series.label.push_back({"engine", engine_});
   std::sort(series.label.begin(), series.label.end());
-  families_.back().metric.push_back(std::move(series));
+  family->metric.push_back(std::move(series));
 }
 
 std::string MetricsPage::text() const {

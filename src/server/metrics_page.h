@@ -10,13 +10,15 @@
 
 namespace moesaic {
 
-// One reply of /metrics. Gives each series vLLM's prefix and common labels. Series that share a name must be
-// added in a row.
+// One reply of /metrics. Gives each series vLLM's prefix and common labels.
 class MetricsPage {
  public:
   using Labels = std::vector<prometheus::ClientMetric::Label>;
 
   explicit MetricsPage(std::string model_name) : model_name_(std::move(model_name)) {}
+
+  // The data-parallel rank that labels the series which follow.
+  void select_engine(int replica) { engine_ = std::to_string(replica); }
 
   void gauge(std::string_view name, std::string_view help, double value);
   void counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels = {});
@@ -31,6 +33,7 @@ class MetricsPage {
            prometheus::ClientMetric series);
 
   std::string model_name_;
+  std::string engine_;
   std::vector<prometheus::MetricFamily> families_;
 };
 

@@ -30,6 +30,7 @@ struct TlsOptions {
 struct ServerOptions {
   std::string host = "0.0.0.0";
   int port = 8000;
+  std::string root_path;                  // empty, or like "/llm"
   std::vector<std::string> served_names;  // --served-model-name; empty: MODEL as it was typed
   std::vector<std::string> api_keys;      // --api-key, or else VLLM_API_KEY; empty: no key is needed
   CorsOptions cors;

@@ -10,9 +10,7 @@ namespace moesaic {
 namespace {
 
 // Paths and command-line arguments reach these replies, and need not be UTF-8.
-HttpResponse reply(const Json& body, int status = 200) {
-  return {.status = status, .body = body.dump(-1, ' ', false, Json::error_handler_t::replace)};
-}
+HttpResponse reply(const Json& body, int status = 200) { return {.status = status, .body = to_text(body)}; }
 
 const char* error_type(int status) {
   switch (status) {
@@ -21,6 +19,15 @@ const char* error_type(int status) {
     case 503: return "ServiceUnavailableError";
     default: return "BadRequestError";
   }
+}
+
+Json with_load(Json object, const Engine::Load& load) {
+  object["running"] = load.running;
+  object["waiting"] = load.waiting;
+  object["used_pages"] = load.used_pages;
+  object["total_pages"] = load.total_pages;
+  object["preemptions"] = load.preemptions;
+  return object;
 }
 
 }  // namespace
@@ -71,13 +78,16 @@ HttpResponse models_reply(const ModelCard& card, int max_model_len) {
 }
 
 HttpResponse load_reply(int open_requests, const ServedModel& model) {
-  const Engine::Load load = model.engine().load();
-  return reply({{"server_load", open_requests},
-                {"running", load.running},
-                {"waiting", load.waiting},
-                {"used_pages", load.used_pages},
-                {"total_pages", load.total_pages},
-                {"preemptions", load.preemptions}});
+  Engine::Load total;
+  Json engines = Json::array();
+  for (const int replica : model.engine().replicas()) {
+    const Engine::Load load = model.engine().load(replica);
+    engines.push_back(with_load({{"engine", replica}}, load));
+    total += load;
+  }
+  Json body = with_load({{"server_load", open_requests}}, total);
+  body["engines"] = std::move(engines);
+  return reply(body);
 }
 
 HttpResponse tokenizer_info_reply(const ServedModel& model) {

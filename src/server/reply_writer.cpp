@@ -13,9 +13,6 @@ namespace {
 
 constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
 
-// The request id comes from a header, and need not be UTF-8.
-std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 std::string event(std::string_view json) { return fmt::format("data: {}\n\n", json); }
 
 Json finish_reason(const ChoiceOutput& output, bool chose_calls) {
@@ -89,7 +86,7 @@ std::string ReplyWriter::whole(std::span<const ChoiceOutput> outputs) {
   Json reply = envelope(std::move(choices));
   reply["usage"] = total_usage();
   if (request_.endpoint == Endpoint::Chat) add_prompt_fields(reply, 0, outputs.front());
-  return dump(reply);
+  return to_text(reply);
 }
 
 std::string ReplyWriter::events(std::size_t choice, const ChoiceOutput& output) {
@@ -108,7 +105,7 @@ std::string ReplyWriter::closing_events() const {
   if (!request_.reply.final_usage) return std::string(kDoneEvent);
   Json chunk = envelope(Json::array());
   chunk["usage"] = total_usage();
-  return event(dump(chunk)).append(kDoneEvent);
+  return event(to_text(chunk)).append(kDoneEvent);
 }
 
 std::string ReplyWriter::failure_events(const ApiError& error) {
@@ -189,7 +186,7 @@ std::string ReplyWriter::choice_event(Json chunk, std::size_t choice) const {
     chunk["usage"] = usage(request_.prompt_of(choice).tokens.size(), progress_[choice].cached_tokens,
                            progress_[choice].tokens);
   }
-  return event(dump(chunk));
+  return event(to_text(chunk));
 }
 
 Json ReplyWriter::total_usage() const {

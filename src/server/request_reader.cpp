@@ -87,6 +87,16 @@ void check_size(const Field& body, const GenerationRequest& request) {
     body[request.reply.prompt_logprobs ? "prompt_logprobs" : "logprobs"].reject(
         fmt::format("would give the prompts more than {} values", limits::kPromptLogprobs));
   }
+
+  std::size_t values = 0;
+  for (std::size_t choice = 0; choice < request.choice_count() && !request.reply.stream; ++choice)
+    values +=
+        static_cast<std::size_t>(request.prompt_of(choice).max_tokens) * (common.logprobs.value_or(0) + 1);
+  if (values > limits::kUnstreamedValues) {
+    body["max_tokens"].reject(fmt::format(
+        "allows more than {} tokens and alternatives over all choices; lower it, or stream the reply",
+        limits::kUnstreamedValues));
+  }
 }
 
 }  // namespace
@@ -139,8 +149,9 @@ void RequestReader::read_chat(const Field& body, GenerationRequest& request) con
 }
 
 void RequestReader::read_constraint(const Field& body, GenerationRequest& request) const {
-  request.grammar_spec = read_grammar_spec(body, request.tool_use);
-  if (!request.grammar_spec) return;
+  std::optional<GrammarSpec> spec = read_grammar_spec(body, request.tool_use);
+  if (!spec) return;
+  request.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
   request.constraint_options = {.end_tokens = model_.end_tokens(),
                                 .reasoning_end = std::string(format_.reasoning_end())};
   std::vector<TokenId>& ends = request.constraint_options.end_tokens;

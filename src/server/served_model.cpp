@@ -29,12 +29,13 @@ std::size_t longest_token_bytes(const Tokenizer& tokenizer) {
 }  // namespace
 
 ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-                         const EngineOptions& options, const std::optional<std::string>& chat_template_source)
+                         const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+                         std::function<void(bool failed)> ended)
     : engine_options_(options),
       tokenizer_folder_(tokenizer_folder),
       chat_template_source_(chat_template_source),
       text_(load_text(folder)),
-      engine_(folder, options),
+      engine_(folder, options, {text_.tokenizer, std::move(ended)}),
       end_tokens_(collect_end_tokens(tokenizer(), info())),
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
       max_prompt_bytes_(longest_token_bytes(tokenizer()) * static_cast<std::size_t>(info().max_model_len)) {}

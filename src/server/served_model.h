@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,9 +17,10 @@ namespace moesaic {
 // A checkpoint, loaded for text in and text out. Every method may be called from any thread.
 class ServedModel {
  public:
-  // `chat_template_source` replaces the template in `tokenizer_folder`.
+  // `chat_template_source` replaces the template in `tokenizer_folder`. For `ended`, see EngineHost.
   ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-              const EngineOptions& options, const std::optional<std::string>& chat_template_source);
+              const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+              std::function<void(bool failed)> ended);
 
   Engine& engine() { return engine_; }
   const Engine& engine() const { return engine_; }
@@ -38,7 +40,7 @@ class ServedModel {
 
  private:
   struct Text {
-    std::unique_ptr<Tokenizer> tokenizer;
+    std::shared_ptr<const Tokenizer> tokenizer;
     std::optional<ChatTemplate> chat_template;
   };
   Text load_text(const std::filesystem::path& folder) const;

@@ -1,7 +1,9 @@
 #include "server/stats_log.h"
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
+#include <utility>
 
 #include "core/log.h"
 
@@ -18,7 +20,7 @@ double percent(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : 100.0 * static_cast<double>(part) / static_cast<double>(whole);
 }
 
-void report(const Snapshot& before, const Snapshot& now) {
+void report(int replica, const Snapshot& before, const Snapshot& now) {
   const double seconds = std::chrono::duration<double>(now.time - before.time).count();
   const auto prompt = static_cast<double>(now.tokens.prompt - before.tokens.prompt);
   const auto generated = static_cast<double>(now.tokens.generated - before.tokens.generated);
@@ -26,9 +28,10 @@ void report(const Snapshot& before, const Snapshot& now) {
   if (prompt + generated == 0 && load.running + load.waiting == 0) return;
 
   std::string line = fmt::format(
-      "Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} tokens/s, Running: {} reqs, "
+      "Engine {:03}: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} tokens/s, "
+      "Running: {} reqs, "
       "Waiting: {} reqs, GPU KV cache usage: {:.1f}%, Prefix cache hit rate: {:.1f}%",
-      prompt / seconds, generated / seconds, load.running, load.waiting,
+      replica, prompt / seconds, generated / seconds, load.running, load.waiting,
       percent(load.used_pages, load.total_pages), percent(load.prefix_hits, load.prefix_queries));
   if (const std::int64_t drafted = load.draft_tokens - before.load.draft_tokens; drafted > 0) {
     line += fmt::format(", Avg Draft acceptance rate: {:.1f}%",
@@ -41,16 +44,17 @@ void report(const Snapshot& before, const Snapshot& now) {
 
 StatsLog::StatsLog(const Metrics& metrics, const Engine& engine, std::chrono::milliseconds interval) {
   const auto snapshot = [&metrics, &engine] {
-    return Snapshot{std::chrono::steady_clock::now(), metrics.token_totals(), engine.load()};
+    std::map<int, Snapshot> all;
+    for (const int replica : engine.replicas())
+      all[replica] = {std::chrono::steady_clock::now(), metrics.token_totals(replica), engine.load(replica)};
+    return all;
   };
   thread_ = std::jthread([snapshot, interval, before = snapshot()](const std::stop_token& stop) mutable {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any alarm;
     while (!alarm.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
-      const Snapshot now = snapshot();
-      report(before, now);
-      before = now;
+      for (const auto& [replica, now] : snapshot()) report(replica, std::exchange(before[replica], now), now);
     }
   });
 }

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// Logs throughput and load at each interval in which the server had work, in the words of vLLM's line.
+// Logs throughput and load at each interval in which a replica had work, in the words of vLLM's line.
 class StatsLog {
  public:
   // `metrics` and `engine` must outlive this object.

@@ -6,6 +6,8 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/model_files.h"
+#include "core/text.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
 
@@ -37,8 +39,8 @@ const Json& member(const Json& object, const char* key) {
 
 Sources sources_in_files(const fs::path& folder) {
   Sources sources;
-  for (const auto& [name, file] : {std::pair{"default", "chat_template.jinja"},
-                                   std::pair{"tool_use", "additional_chat_templates/tool_use.jinja"}}) {
+  for (const auto& [name, file] :
+       {std::pair{"default", "chat_template.jinja"}, std::pair{"tool_use", kToolTemplateFile}}) {
     const fs::path path = folder / file;
     if (fs::exists(path)) sources[name] = {read_file(path), path.string()};
   }
@@ -72,11 +74,8 @@ Sources find_sources(const fs::path& folder, const Json& tokenizer_config) {
 std::optional<jinja::Template> compile(const Sources& sources, const std::string& name) {
   const auto found = sources.find(name);
   if (found == sources.end()) return std::nullopt;
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string_view text = found->second.text;
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   try {
-    return jinja::Template(text);
+    return jinja::Template(without_byte_order_mark(found->second.text));
   } catch (const Error& error) {
     fail("{}: {}", found->second.origin, error.what());
   }

@@ -27,6 +27,21 @@ def bytes_per_token(case):
     return case["weight_bytes_per_second"] / case["tokens_per_second"]
 
 
+@pytest.mark.parametrize("experts", [[], ["--enable-expert-parallel"]], ids=["sliced", "whole"])
+def test_ranks_do_the_work_of_one(experts):
+    one = report(MODEL, "--repeats", 1)["cases"]  # or the fastest would decide which tokens count
+    two = report(MODEL, "--repeats", 1, "-tp", 2, "--literal-ranks", "--ranks-gain", *experts)["cases"]
+    for whole, shared in zip(one, two, strict=True):
+        assert shared["ranks_gain"] > -1
+        assert shared["experts_per_layer_step"] == whole["experts_per_layer_step"]
+        assert bytes_per_token(shared) == pytest.approx(bytes_per_token(whole))
+
+
+def test_a_case_may_pass_the_positions_of_the_checkpoint():
+    overrides = ["--hf-overrides", '{"max_position_embeddings": 32}']
+    assert report(MODEL, *overrides)["cases"][0]["name"] == "prefill 64"
+
+
 def test_the_report_counts_experts_and_weight_bytes():
     flags = ["--max-num-batched-tokens", 64, "--fusion-gain", "--replay-gain"]
     prefill, alone, batched = report(MODEL, *flags)["cases"]
@@ -77,12 +92,55 @@ def test_latent_attention_and_draft_steps_are_counted_by_their_bytes():
         assert 0 < brought <= drafts * 2 * 4 * 2 * expert
 
 
+def test_only_the_named_cases_run():
+    def names(*flags):
+        result = run("bench", MODEL, "--decode-steps", 2, "--no-roofline", "--json", *flags)
+        assert result.returncode == 0, result.stderr
+        return [case["name"] for case in json.loads(result.stdout)["cases"]]
+
+    assert names("--prefill", "7,9") == ["prefill 7", "prefill 9"]
+    assert names("--decode-batches", "2,1@30") == ["decode, batch 2", "decode, batch 1 at 30"]
+
+
+def test_a_decode_that_goes_on_from_a_timed_prompt_counts_only_its_own_steps():
+    _, sequel, fresh = report(MODEL, "--decode-batches", "1@64,1@65")["cases"]
+    assert bytes_per_token(sequel) == pytest.approx(bytes_per_token(fresh))
+    assert sequel["experts_per_layer_step"] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("flags", [[], ["--enable-expert-parallel"]])
+def test_ranks_are_held_to_the_costs_of_the_whole_model(flags):
+    sharded = report(MODEL, "-tp", 2, "--literal-ranks", "--profile", *flags)["cases"][1]
+    assert bytes_per_token(sharded) == pytest.approx(bytes_per_token(report(MODEL)["cases"][1]))
+
+
+def test_the_profile_accounts_for_all_the_time():
+    for case in report(MODEL, "--profile", "--threads", 2)["cases"]:
+        shares = {name: part["share"] for name, part in case["profile"]["parts"].items()}
+        assert {"attention", "expert gate and up", "expert matmul", "routing", "sampling"} <= set(shares)
+        assert all(share > 0 for share in shares.values())
+        assert sum(shares.values()) == pytest.approx(1)
+        assert 12 <= case["profile"]["barriers_per_layer"] <= 16
+
+
+def test_without_a_model_a_random_one_is_timed_and_removed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    sizes = {"num_hidden_layers": 2, "hidden_size": 256, "num_experts": 16, "vocab_size": 512}
+    result = run("bench", *SMALL, "--hf-overrides", json.dumps(sizes), "--json")
+    assert result.returncode == 0, result.stderr
+    prefill, alone, _ = json.loads(result.stdout)["cases"]
+    assert (prefill["experts_per_layer_step"], alone["experts_per_layer_step"]) == pytest.approx((16, 8))
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--fusion-gain", "--no-fuse-experts"], "--fusion-gain"),
         (["--replay-gain", "--enforce-eager"], "--replay-gain"),
         (["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}'], "only MTP"),
+        (["--profile", "--enforce-eager"], "--profile"),
+        (["--decode-batches", "1@"], "--decode-batches"),
         (["--max-model-len", 99], "--max-model-len"),
         (["--kv-cache-memory-bytes", "80K"], "--decode-batches 5"),
     ],

@@ -1,8 +1,10 @@
 """The spellings of vLLM's launch lines, seen through what `inspect` says that they would do."""
 
 import json
+import os
 import random
 import re
+from unittest import mock
 
 import pytest
 from moesaic_server import CHECKPOINTS, ROOT, run
@@ -106,15 +108,12 @@ def test_fusion_switches(flags, fused):
         ("-O 3", "--optimization-level (-O) has no effect"),
         ("-cc.mode 3", "--compilation-config (-cc) has no effect"),
         ("--no-async-scheduling", "--no-async-scheduling has no effect"),
-        ("--dtype half", "otherwise bfloat16"),
+        ("--dtype half", "activations are float32"),
         ("--seed 1 --seed 2", "--seed is given 2 times"),
         ("--additional-config.ascend_fusion_config.other 1", "ascend_fusion_config.other has no effect"),
         ("--spec-method eagle3 --spec-model other/model --spec-tokens 3", "speculation is off"),
         ('-sc {"method":"ngram","enforce_eager":true}', "enforce_eager has no effect"),
         ('-sc {"model":"ngram","num_speculative_tokens":99}', "drafting 16 tokens"),
-        ("-tp 8 -dp 3 -ep", "runs as one rank"),
-        ("-dp 2 -dpn 1", "meets no other"),
-        ("-asc 0 -dp 2 -dpl 1 -dpr 1", "gets no work"),
         ("--api-key=", "requests need no key"),
     ],
 )
@@ -160,6 +159,10 @@ def test_a_refused_feature_may_be_turned_off():
         ("-dp 2 -dpn 1 -dpr 1", "exclude each other"),
         ("-dp 2 -dpl 0 --headless", "would run nothing"),
         ("-dp 4 -dpl 2 -dph --headless", "exclude each other"),
+        ("-dp 2 -dpl 0 -dpr 1", "is for the head"),
+        ("-dp 2 -dpl 1 -dpp 0", "must know the port"),
+        ("--data-parallel-secret-file no-such-file", "--data-parallel-secret-file: no-such-file"),
+        ("--data-parallel-silence-timeout 0", "--data-parallel-silence-timeout"),
         ("-dp 2 -dpe", "needs --data-parallel-rank"),
         ("--config a.yaml --config b.yaml", "--config"),
         ("--config launch.json", "must end in .yaml"),
@@ -264,6 +267,15 @@ def reference_section(title):
     return flags
 
 
+@pytest.mark.parametrize("content", [",t", "{max-model-len: 64},\n"])
+def test_a_stray_comma_in_a_config_file_is_refused(tmp_path, content):
+    (tmp_path / "c.yaml").write_text(content)
+    assert (
+        "c.yaml:1: invalid YAML: a stray comma"
+        in run("inspect", MODEL, "--config", tmp_path / "c.yaml").stderr
+    )
+
+
 def test_every_flag_without_effect_is_reported_once():
     flags = reference_section("Reported as having no effect;")
     values = {"": [], "JSON": ["{}"]}
@@ -284,3 +296,12 @@ def test_the_reference_page_is_what_the_flag_table_prints():
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
     renew = "sed -i '/^## Flags$/,$d' docs/cli.md && build/moesaic --flag-reference >> docs/cli.md"
     assert page[page.index("## Flags\n") :] == run("--flag-reference").stdout, f"renew it with: {renew}"
+
+
+def test_cuda_without_a_gpu_stops_with_one_line():
+    flags = ["--device", "cuda", "--host", "127.0.0.1", "--port", 0]
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+        result = run("serve", CHECKPOINTS / "qwen3-moe-bf16", *flags)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert re.search("--device cuda: (no usable GPU|this build has no CUDA back end)", line)

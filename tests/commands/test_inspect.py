@@ -157,6 +157,31 @@ def test_a_hub_id_is_read_from_the_cache_alone(tmp_path, monkeypatch):
     assert inspect("owner/tiny", "--revision", commit)["faults"] == []
 
 
+@pytest.mark.parametrize("experts", [(), ("--enable-expert-parallel",)], ids=["sliced", "whole"])
+def test_ranks_share_the_weights_out(experts):
+    whole = inspect(QUANTIZED)
+    (alone,) = whole["deployment"]["ranks"]
+    two = inspect(QUANTIZED, "-dp", 2, "-dpl", 1, "-tp", 4, *experts)
+    assert [(rank["node"], rank["expert_bytes"]) for rank in two["deployment"]["ranks"]] == [
+        (node, alone["expert_bytes"] // 2) for node in (0, 1)
+    ]
+    assert two["memory"]["weight_bytes"] == alone["weight_bytes"] - alone["expert_bytes"] // 2
+    assert two["deployment"]["bytes_per_token_between_nodes"] > 0
+    assert whole["deployment"]["bytes_per_token_between_nodes"] == 0
+
+    literal = inspect(QUANTIZED, "-dp", 3, "-dpl", 1, "-tp", 4, "--literal-ranks", *experts)["deployment"]
+    assert [rank["replica"] for rank in literal["ranks"]] == [0] * 4 + [1] * 4 + [2] * 4
+    assert sum(rank["expert_bytes"] for rank in literal["ranks"]) == alone["expert_bytes"]
+
+
+def test_the_full_size_qwen_on_sixteen_nodes(huge):
+    flags = (*UNTILED, "--max-model-len", 1024, "--max-num-batched-tokens", 64)
+    result = run("inspect", huge, *flags, "-dp", 16, "-dpl", 1, "-tp", 8, "--enable-expert-parallel")
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"^0-15 +[\d.]+ GiB +13.2\d GiB", result.stdout, re.MULTILINE), result.stdout
+    assert re.search(r"for each token.* [\d.]+ MiB between nodes", result.stdout)
+
+
 def test_a_full_size_model_fits_a_screen(huge, record_testsuite_property):
     flags = (*UNTILED, "--max-model-len", 1024, "--max-num-seqs", 1)
     before = resource.getrusage(resource.RUSAGE_CHILDREN)

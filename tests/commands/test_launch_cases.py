@@ -2,26 +2,28 @@
 
 import json
 import re
-import signal
-import socket
-import subprocess
 from functools import cache
 
 import pytest
-from moesaic_server import BINARY, CHECKPOINTS, HOST, PATIENCE, ROOT, Server, environment, run
+from deployment import Deployment, by_engine, free_port
+from moesaic_server import CHECKPOINTS, PATIENCE, ROOT, Server, run
 
 CASES_FILE = ROOT.parent / "shared" / "data" / "launch-flags.json"
 if not CASES_FILE.exists():
     pytest.skip(f"{CASES_FILE} is absent", allow_module_level=True)
 CASES = json.loads(CASES_FILE.read_text(encoding="utf-8"))
+# The file lets a server refuse this flag, which moesaic honours: see tests/http/test_cache_types.py.
+HONOURED = ["--kv-cache-dtype", "fp8"]
 REQUEST = {"prompt": [5, 6, 7, 8, 5, 6, 7], "max_tokens": 6, "temperature": 0, "logprobs": 0}
 
 
-def cases(verdict, headless=False):
+def cases(verdict):
+    """A case that needs the next entry running is a head, and that entry is tested with it."""
     return [
-        pytest.param(case, id=f"case{number}")
+        pytest.param(case, CASES[number + 1] if "next entry" in case["why"] else None, id=f"case{number}")
         for number, case in enumerate(CASES)
-        if case["verdict"] == verdict and (verdict == "refused" or ("--headless" in case["args"]) == headless)
+        if case["args"][2:] != HONOURED
+        if case["verdict"] == verdict and "previous entry" not in case["why"]
     ]
 
 
@@ -42,36 +44,37 @@ def logprobs_without_flags(checkpoint):
         return logprobs(server)
 
 
-@pytest.mark.parametrize("case", cases("starts"))
-def test_starts_and_gives_the_same_bits(case):
+@pytest.mark.parametrize(("case", "peer"), cases("starts"))
+def test_starts_and_gives_the_same_bits(case, peer):
     arguments, checkpoint = case["args"], checkpoint_for(case)
     key = arguments[arguments.index("--api-key") + 1] if "--api-key" in arguments else "none"
-    with Server(checkpoint, *arguments, "--port", 0) as server:
-        got = logprobs(server, {"Authorization": f"Bearer {key}"})
     changes_the_model = "--hf-overrides" in arguments
-    assert (got != logprobs_without_flags(checkpoint)) == changes_the_model
+    lines = [arguments, peer["args"]] if peer else [arguments]
+    with Deployment(checkpoint, nodes=lines) as deployment:
+        for line, node in zip(lines, deployment.nodes, strict=True):
+            if "--headless" in line:
+                continue
+            replicas = by_engine(node, "num_requests_running")
+            for _ in replicas:
+                got = logprobs(node, {"Authorization": f"Bearer {key}"})
+                assert (got != logprobs_without_flags(checkpoint)) == changes_the_model
+            assert set(by_engine(node, "generation_tokens_total").values()) == {len(got)}
+        if peer and "--headless" in peer["args"]:
+            assert len(replicas) == int(arguments[arguments.index("--data-parallel-size") + 1])
 
 
-@pytest.mark.parametrize("case", cases("starts", headless=True))
-def test_a_headless_node_leaves_its_port_alone_and_waits_for_a_signal(case):
-    with socket.create_server((HOST, 0)) as head:
-        command = [BINARY, "serve", checkpoint_for(case), *case["args"], "--port", str(head.getsockname()[1])]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as node:
-            try:
-                log = ""
-                while "Idle until" not in log:
-                    line = node.stderr.readline()
-                    assert line, log
-                    log += line
-                assert "gets no work" in log
-                node.send_signal(signal.SIGTERM)
-                assert node.wait(PATIENCE) == 0
-            finally:
-                node.kill()
+def test_a_headless_node_leaves_its_port_alone():
+    checkpoint = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
+    flags = ["-dp", 2, "-dpl", 1, "-dpp", free_port(), "--port", free_port()]
+    with Server(checkpoint, *flags, "--headless", "-dpr", 1, wait=False) as headless:
+        with Server(checkpoint, *flags) as head:
+            assert logprobs(head) == logprobs_without_flags(checkpoint)
+        assert headless.process.wait(PATIENCE) == 0
 
 
-@pytest.mark.parametrize("case", cases("refused"))
-def test_is_refused_by_name_in_one_line(case):
+@pytest.mark.parametrize(("case", "peer"), cases("refused"))
+def test_is_refused_by_name_in_one_line(case, peer):
+    assert peer is None
     result = run("serve", checkpoint_for(case), *case["args"], "--port", 0)
     assert result.returncode in (1, 2)
     (line,) = result.stderr.splitlines()

@@ -18,7 +18,7 @@ namespace {
 constexpr int kPages = 8;
 constexpr int kMostTokens = kPages * kPageTokens;
 
-using Numbers = std::vector<int>;
+using Integers = std::vector<int>;
 
 Model open_tiny(const std::string& name, bool draft_layer) {
   const std::filesystem::path folder = test::tiny_checkpoint(name);
@@ -29,8 +29,8 @@ SortedJson expected_of(const std::string& name) {
   return read_sorted_json(test::tiny_checkpoint(name) / "expected.json");
 }
 
-Numbers range(int count) {
-  Numbers numbers(count);
+Integers range(int count) {
+  Integers numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
   return numbers;
 }
@@ -53,14 +53,14 @@ class Driver {
 
   const DraftPorts& draft() const { return model_.ports.draft.value(); }
 
-  void run_trunk(const Numbers& text, int first, int count) {
+  void run_trunk(const Integers& text, int first, int count) {
     place(text, first, 0, count, {});
     executable_->replay(model_.ports.trunk, counts_);
   }
 
   // Rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places on.
-  std::vector<float> run_draft(const Numbers& text, int first, ListId take, const Numbers& state_rows,
-                               const Numbers& kept) {
+  std::vector<float> run_draft(const Integers& text, int first, ListId take, const Integers& state_rows,
+                               const Integers& kept) {
     const ModelPorts& ports = model_.ports;
     place(text, first, 1, static_cast<int>(state_rows.size()), kept);
     fill(draft().state_rows, state_rows);
@@ -77,19 +77,19 @@ class Driver {
   }
 
  private:
-  void fill(Value buffer, const Numbers& numbers) {
+  void fill(Value buffer, const Integers& numbers) {
     for (std::size_t row = 0; row < numbers.size(); ++row)
       *executable_->view(buffer).row<int>(row) = numbers[row];
   }
 
-  void place(const Numbers& text, int first, int tokens_ahead, int count, const Numbers& kept) {
+  void place(const Integers& text, int first, int tokens_ahead, int count, const Integers& kept) {
     const ModelPorts& ports = model_.ports;
-    Numbers positions(count);
+    Integers positions(count);
     std::iota(positions.begin(), positions.end(), first);
     fill(ports.placement.positions, positions);
     fill(ports.placement.slots, positions);
     const auto tokens = text.begin() + first + tokens_ahead;
-    fill(ports.tokens, Numbers(tokens, tokens + count));
+    fill(ports.tokens, Integers(tokens, tokens + count));
     fill(ports.output_rows, kept);
     counts_[RowDomain::Tokens] = count;
     counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = static_cast<int>(kept.size());
@@ -109,7 +109,7 @@ TEST_P(DraftLogprobs, MeetThoseOfPyTorch) {
   double error = 0;
   int count = 0;
   for (const SortedJson& entry : expected["texts"]) {
-    const Numbers text = entry["ids"];
+    const Integers text = entry["ids"];
     const std::vector<float> wanted = entry["draft_logprobs"];
     constexpr int kChunk = 41;
     for (int first = 0; first < std::ssize(wanted); first += kChunk) {
@@ -126,12 +126,12 @@ TEST_P(DraftLogprobs, MeetThoseOfPyTorch) {
 INSTANTIATE_TEST_SUITE_P(Pangu, DraftLogprobs, testing::Values("pangu-bf16", "pangu-w8a8"));
 
 TEST(DraftLayer, ASecondDraftStartsFromTheKeptRowThatItNames) {
-  const Numbers text = expected_of("pangu-bf16")["texts"][0]["ids"];
+  const Integers text = expected_of("pangu-bf16")["texts"][0]["ids"];
   constexpr int kRows = 12;
   Driver driver("pangu-bf16");
   const DraftPorts& draft = driver.draft();
   driver.run_trunk(text, 0, kRows);
-  const auto second_draft = [&](const Numbers& kept, ListId take, int state_row) {
+  const auto second_draft = [&](const Integers& kept, ListId take, int state_row) {
     driver.run_draft(text, 0, draft.take_trunk_states, range(kRows), kept);
     return driver.run_draft(text, kRows, take, {state_row}, {0}).front();
   };

@@ -13,49 +13,16 @@
 #include "program/passes.h"
 #include "program/plan.h"
 #include "support/paths.h"
+#include "support/submission.h"
 
 namespace moesaic {
 namespace {
 
 constexpr int kContext = 4096;
-// It only turns a hang into a failure.
-constexpr std::chrono::minutes kPatience{2};
 
 std::filesystem::path tiny() { return test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"); }
 
 EngineOptions options() { return {.max_model_len = kContext, .max_num_seqs = 3, .threads = 1}; }
-
-struct Reply {
-  std::vector<std::pair<TokenId, float>> tokens;
-  FinishReason finish{};
-  std::string error;
-
-  bool operator==(const Reply&) const = default;
-};
-
-struct Submission {
-  RequestId id;
-  std::future<Reply> outcome;
-
-  Reply wait() {
-    if (outcome.wait_for(kPatience) != std::future_status::ready) fail("request {} never finished", id);
-    return outcome.get();
-  }
-};
-
-// A second update with `finish` would throw on the engine's thread. `on_token` runs there too.
-Submission submit(auto& engine, Request request, const std::function<void()>& on_token = [] {}) {
-  const auto promise = std::make_shared<std::promise<Reply>>();
-  std::future<Reply> outcome = promise->get_future();
-  const auto listen = [=, reply = std::make_shared<Reply>()](const RequestUpdate& update) {
-    for (const SampledToken& sampled : update.tokens) {
-      reply->tokens.emplace_back(sampled.token, sampled.logprob);
-      on_token();
-    }
-    if (update.finish) promise->set_value({reply->tokens, *update.finish, update.error});
-  };
-  return {engine.submit(std::move(request), listen), std::move(outcome)};
-}
 
 Request longest_request() { return {.prompt = {5}, .max_tokens = kContext - 1}; }
 
@@ -127,7 +94,7 @@ TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
     submitted.wait();
     fail("the device is lost");
   };
-  ServingLoop loop({.max_sequences = 1, .max_step_tokens = 8, .pages = 4}, compute, nullptr, 0);
+  ServingLoop loop({.max_sequences = 1, .max_step_tokens = 8, .pages = 4}, compute, nullptr);
   Submission running = submit(loop, {.prompt = {5}});
   Submission waiting = submit(loop, {.prompt = {5}});
   EXPECT_TRUE(loop.healthy());
@@ -155,7 +122,7 @@ TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {
 
   engine.cancel(cancelled.id);
   EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
-  EXPECT_EQ(engine.load().used_pages, 0);
+  EXPECT_EQ(engine.load(0).used_pages, 0);
   EXPECT_TRUE(engine.healthy());
 }
 

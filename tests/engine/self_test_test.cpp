@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "program/builder.h"
+#include "program/caches.h"
 #include "program/random_weight.h"
 
 namespace moesaic {
@@ -15,7 +16,7 @@ using testing::ThrowsMessage;
 
 const cpu::KernelSet& sound() { return *cpu::find_instruction_set("auto").kernels; }
 
-void self_test_with(const cpu::KernelSet& kernels) {
+void self_test_with(const cpu::KernelSet& kernels, CacheType cache_type = CacheType::Bf16) {
   ProgramBuilder ops;
   ops.begin_list();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, 8);
@@ -24,8 +25,10 @@ void self_test_with(const cpu::KernelSet& kernels) {
   ops.head_matmul(ops.concat(x, x), {random_weight({"head", {Encoding::Bf16}, 8, 16}, 0)});
   ops.route(x, 2, {op::RoutingRule::Scoring::Sigmoid, true, 2.5F, std::vector<float>(8), 4, 2});
   ops.matmul(x, random_weight({"w", {Encoding::Int8, ScaleType::F32}, 8, 8, kInt8PerToken}, 0));
-  cpu::CpuBackend backend({"tested", &kernels, true}, 2);
-  self_test(backend, std::move(ops).finish());
+  cpu::CpuBackend backend({"tested", &kernels}, 2);
+  Program program = std::move(ops).finish();
+  set_cache_type(program, cache_type);
+  self_test(backend, program);
 }
 
 TEST(SelfTest, PassesSoundKernels) { EXPECT_NO_THROW(self_test_with(sound())); }
@@ -41,24 +44,28 @@ TEST(SelfTest, NamesAMatmulThatDropsInputs) {
               ThrowsMessage<Error>(HasSubstr("tested int8 per channel matmul")));
 }
 
-TEST(SelfTest, NamesAttentionThatIsSlightlyOff) {
-  cpu::KernelSet kernels = sound();
-  kernels.attend = [](const cpu::AttentionBlock& block) {
-    cpu::AttentionBlock skewed = block;
-    skewed.keys.scale *= 1.001F;
-    sound().attend(skewed);
-  };
-  EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("attention")));
+template <bool Latent>
+void attend_slightly_off(const cpu::AttentionBlock& block) {
+  sound().attend(block);
+  if (block.layout.latent == Latent) reinterpret_cast<cpu::Summary*>(block.summaries)->sum *= 1.001F;
 }
 
-TEST(SelfTest, NamesLatentAttentionThatIsSlightlyOff) {
+TEST(SelfTest, NamesAttentionThatIsSlightlyOff) {
   cpu::KernelSet kernels = sound();
-  kernels.attend_latent = [](const cpu::LatentBlock& block) {
-    cpu::LatentBlock skewed = block;
-    skewed.keys.scale *= 1.001F;
-    sound().attend_latent(skewed);
-  };
+  kernels.attend = attend_slightly_off<false>;
+  EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested bf16 attention")));
+  kernels.attend = attend_slightly_off<true>;
   EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested latent attention")));
+}
+
+TEST(SelfTest, TriesTheCacheTypeInUse) {
+  cpu::KernelSet kernels = sound();
+  kernels.encode_cached = [](CacheType type, const float* x, int n, std::byte* codes) {
+    return sound().encode_cached(type, x, n, codes) * (type == CacheType::E4M3 ? 1.001F : 1);
+  };
+  EXPECT_NO_THROW(self_test_with(kernels, CacheType::Int8));
+  EXPECT_THAT([&] { self_test_with(kernels, CacheType::E4M3); },
+              ThrowsMessage<Error>(HasSubstr("tested fp8 attention")));
 }
 
 }  // namespace

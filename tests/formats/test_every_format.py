@@ -33,6 +33,8 @@ def test_same_bits(case):
     for flags in (
         ("--threads", 3, "--no-fuse-experts"),
         ("--max-num-batched-tokens", 7, "--additional-config", '{"weight_nz_mode": 0}'),
+        ("-tp", 2, "--literal-ranks"),
+        ("-tp", 2, "--literal-ranks", "-dp", 3, "--enable-expert-parallel"),
     ):
         with serve(folder, *flags) as other:
             assert generate(other, SHORT_PROMPTS) == alone, flags

@@ -3,9 +3,10 @@
 import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
-from moesaic_server import CHECKPOINTS, Server, expected, run
+from moesaic_server import BINARY, CHECKPOINTS, Server, expected, run
 
 hardware = pytest.mark.hardware
 QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
@@ -14,8 +15,8 @@ OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
 SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
 
 
-def serve(checkpoint, *flags):
-    return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, patience=600)
+def serve(checkpoint, *flags, env=None):
+    return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, env=env, patience=600)
 
 
 def speculation(method, tokens):
@@ -128,6 +129,40 @@ def test_drafts_are_accepted_and_change_nothing(flags):
         lines = connection.getresponse().read().decode().splitlines()
     (accepted,) = (line for line in lines if line.startswith("vllm:spec_decode_num_accepted_tokens_total"))
     assert float(accepted.split()[-1]) >= 4
+
+
+def short_reply(server):
+    prompt = expected("pangu-w8a8")["texts"][0]["ids"][:6]
+    return server.complete(prompt=prompt, max_tokens=3, temperature=0, logprobs=3)["choices"]
+
+
+@cache
+def reply_of_one_rank(*flags):
+    with serve("pangu-w8a8", *flags) as server:
+        return short_reply(server)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "placement", "variables"),
+    [
+        (["-tp", 2], [], {}),
+        (["-tp", 2, "-ep"], [], {}),
+        (["-dp", 2, "-ep"], [], {}),
+        (["-tp", 2, "-ep"], [], {"VLLM_NCCL_SO_PATH": "none"}),
+        (["-tp", 2], ["--cpu-moe"], {}),
+        (["-tp", 2, "-ep"], ["--cpu-moe"], {}),
+    ],
+    ids=["sliced", "whole", "replicas", "no NCCL", "sliced on the CPU", "whole on the CPU"],
+)
+def test_ranks_give_the_bits_of_one(ranks, placement, variables):
+    with serve("pangu-w8a8", "--literal-ranks", *ranks, *placement, env=variables) as server:
+        assert short_reply(server) == reply_of_one_rank(*placement)
+        linked = "carries the collectives between 2 GPUs" in server.log()
+        assert linked != ("pass through the host's memory" in server.log())
+    if variables:
+        assert not linked
+    elif BINARY.name == "emulated_moesaic":  # a real machine may have one GPU, or no NCCL
+        assert linked
 
 
 def test_too_little_memory_is_one_line():

@@ -55,7 +55,10 @@ def wait_until(condition: Callable[[], Any], patience: float = PATIENCE) -> Any:
 
 
 class Server:
-    """`moesaic serve MODEL FLAGS` on a free local port. Leaving a `with` block checks its clean exit."""
+    """`moesaic serve MODEL FLAGS` on a free local port. Leaving a `with` block checks its clean exit.
+
+    Without `wait`, call wait_until_ready() before talking to it.
+    """
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class Server:
         env: dict[str, str] | None = None,
         patience: float = PATIENCE,
         tls: ssl.SSLContext | None = None,
+        wait: bool = True,
     ) -> None:
         self.tls = tls
         self._patience = patience
@@ -77,14 +81,19 @@ class Server:
                 stderr=log,
                 env=environment(**(env or {})),
             )
+        if wait:
+            self.wait_until_ready()
+
+    def wait_until_ready(self) -> None:
         try:
             self.wait_for_log("Application startup complete.")
         except BaseException:
-            self._discard()
+            self.discard()
             raise
-        origin = f"{'https' if tls else 'http'}://{HOST}"
-        self.port = int(re.findall(rf"on {origin}:(\d+)", self.log())[0])
-        self.url = f"{origin}:{self.port}"
+        if "--headless" not in self.process.args:
+            origin = f"{'https' if self.tls else 'http'}://{HOST}"
+            self.port = int(re.findall(rf"on {origin}:(\d+)", self.log())[0])
+            self.url = f"{origin}:{self.port}"
 
     def __enter__(self) -> "Server":
         return self
@@ -93,9 +102,9 @@ class Server:
         try:
             assert self.stop() == 0, self.log()
         finally:
-            self._discard()
+            self.discard()
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
         self.process.kill()
         self.process.wait()
         self._folder.cleanup()

@@ -1,5 +1,7 @@
 """Each fault gets a 4xx that names its field, and harms nobody else."""
 
+import json
+
 import pytest
 
 COMPLETIONS = "/v1/completions"
@@ -34,6 +36,7 @@ BAD_ANYWHERE = [
     {"stop": ["a", 5]},
     {"stop": ["a"] * 1025},
     {"stop": "a" * 65537},
+    {"logit_bias": {"0" * 1025: 1}},
     {"stop_token_ids": [-1]},
     {"stop_token_ids": [1024]},
     {"ignore_eos": "perhaps"},
@@ -227,12 +230,24 @@ def test_nested_objects_are_read_in_linear_time(server):
     connection.close()
 
 
+def test_an_unstreamed_reply_has_a_limit(server):
+    body = {"prompt": ["a"] * 32, "n": 128, "max_tokens": 100, "logprobs": 20}
+    status, reply = server.exchange(COMPLETIONS, body)
+    assert (status, reply["error"]["param"]) == (400, "max_tokens")
+    assert "stream the reply" in reply["error"]["message"]
+
+
 def test_wrong_model_route_method_and_media_type(server):
     status, reply = server.exchange(CHAT, GOOD[CHAT] | {"model": "other"})
     assert (status, reply["error"]["type"], reply["error"]["param"]) == (404, "NotFoundError", "model")
     assert server.exchange("/v1/embeddings", {})[0] == 404
     assert server.exchange(CHAT)[0] == 405
     assert server.exchange(CHAT, GOOD[CHAT], {"Content-Type": "text/plain"})[0] == 415
+    for headers, status in [({}, 200), ({"Origin": "https://page.example"}, 415)]:
+        connection = server.connect()
+        connection.request("POST", CHAT, json.dumps(GOOD[CHAT]), headers)
+        assert connection.getresponse().status == status
+        connection.close()
     assert server.exchange(CHAT, GOOD[CHAT], {"Content-Type": "Application/JSON; charset=utf-8"})[0] == 200
 
 

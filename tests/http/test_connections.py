@@ -9,7 +9,7 @@ from moesaic_server import CHECKPOINTS, Server, wait_until
 PATH = "/v1/completions"
 SHORT = {"prompt": "Once", "temperature": 0, "max_tokens": 4}
 # These would run for hours, so the server only falls idle by cancelling them.
-ENDLESS_DECODE = {"prompt": ["Once"] * 32, "n": 128, "max_tokens": 4000, "ignore_eos": True}
+ENDLESS_DECODE = {"prompt": ["Once"] * 32, "n": 128, "max_tokens": 2000, "ignore_eos": True}
 ENDLESS_PREFILL = {"prompt": [[token] * 4000 for token in range(16)], "n": 128, "max_tokens": 1}
 
 

@@ -206,7 +206,7 @@ class TestGrammars:
         rules = range(1000)
         grammar = "root ::= " + " | ".join(f"r{i}" for i in rules)
         grammar += "".join(f'\nr{i} ::= "a" r{i} | [b-z] "{i}"' for i in rules)
-        body = {"prompt": ["a"], "max_tokens": 4000, "ignore_eos": True, "guided_grammar": grammar}
+        body = {"prompt": ["a"], "max_tokens": 2000, "ignore_eos": True, "guided_grammar": grammar}
         with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", "--max-num-seqs", 1) as narrow:
             narrow.complete(**body | {"max_tokens": 1})
             before = narrow.resident_bytes()

@@ -14,6 +14,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 MODEL = "example/tiny-moe"
 CHECKPOINT = Path(__file__).parents[1] / "checkpoints" / "qwen3-moe-bf16"
 WEIGHTS = "model.safetensors"
+TEMPLATES = "additional_chat_templates"
+TOOL_TEMPLATE = f"{TEMPLATES}/tool_use.jinja"
 PAGE_SIZE = 3
 
 
@@ -130,20 +132,30 @@ class MockHub:
             if unquote(leaf) not in {*self.revisions, self.commit}:
                 return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
             return Reply(body=json.dumps({"id": MODEL, "sha": self.commit}).encode())
-        if url.path == f"/api/models/{MODEL}/tree/{self.commit}":
-            return self._page(int(parse_qs(url.query).get("cursor", ["0"])[0]), url.path)
-        if folder == f"/{MODEL}/resolve/{self.commit}" and unquote(leaf) in self.files:
-            if is_large(leaf):
-                return Reply(302, b"Found.", {"Location": f"{self.storage.url}/{leaf}"})
-            return self._content(unquote(leaf), request)
+        tree, files = f"/api/models/{MODEL}/tree/{self.commit}", f"/{MODEL}/resolve/{self.commit}/"
+        if url.path.startswith(tree):
+            entries = self._entries(url.path.removeprefix(tree).removeprefix("/"))
+            return self._page(entries, int(parse_qs(url.query).get("cursor", ["0"])[0]), url.path)
+        if (name := unquote(url.path.removeprefix(files))) in self.files:
+            if is_large(name):
+                return Reply(302, b"Found.", {"Location": f"{self.storage.url}/{quote(name)}"})
+            return self._content(name, request)
         return Reply(404, headers={"X-Error-Code": "RepoNotFound"})
 
-    def _page(self, start: int, path: str) -> Reply:
-        entries = [{"type": "directory", "path": "onnx", "oid": "0" * 40, "size": 0}]
-        entries += [self._entry(name, content) for name, content in self.files.items()]
+    def _page(self, entries: list[dict[str, object]], start: int, path: str) -> Reply:
         end = start + PAGE_SIZE
         link = {"Link": f'<{self.api.url}{path}?cursor={end}>; rel="next"'} if end < len(entries) else {}
         return Reply(body=json.dumps(entries[start:end]).encode(), headers=link)
+
+    def _entries(self, folder: str) -> list[dict[str, object]]:
+        """Only the templates have their own listing. Other paths are at the top, as on a careless hub."""
+        homes = {name: TEMPLATES if name.startswith(f"{TEMPLATES}/") else "" for name in self.files}
+        subfolders = [] if folder else sorted({"onnx", *homes.values()} - {""})
+        files = [self._entry(name, content) for name, content in self.files.items() if homes[name] == folder]
+        return [*map(self._folder_entry, subfolders), *files]
+
+    def _folder_entry(self, name: str) -> dict[str, object]:
+        return {"type": "directory", "path": name, "oid": "0" * 40, "size": 0}
 
     def _entry(self, name: str, content: bytes) -> dict[str, object]:
         entry = {"type": "file", "path": name, "size": len(content), "oid": git_blob_id(content)}
@@ -180,8 +192,7 @@ class MockModelScope(MockHub):
         query = {key: values[0] for key, values in parse_qs(url.query).items()}
         repository = f"/api/v1/models/{MODEL}/repo"
         if query.get("Revision") in self.revisions and url.path == f"{repository}/files":
-            entries = [{"Type": "tree", "Path": "onnx", "Sha256": "", "Size": 0}]
-            entries += [self._entry(name, content) for name, content in self.files.items()]
+            entries = self._entries(query.get("Root", ""))
             return Reply(body=json.dumps({"Code": 200, "Data": {"Files": entries}}).encode())
         if query.get("Revision") in self.revisions and url.path == repository:
             name = query["FilePath"]
@@ -189,6 +200,9 @@ class MockModelScope(MockHub):
                 return Reply(302, b"Found.", {"Location": f"{self.storage.url}/{quote(name)}"})
             return self._content(name, request)
         return Reply(404)
+
+    def _folder_entry(self, name: str) -> dict[str, object]:
+        return {"Type": "tree", "Path": name, "Sha256": "", "Size": 0}
 
     def _entry(self, name: str, content: bytes) -> dict[str, object]:
         entry = {

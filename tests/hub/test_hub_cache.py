@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hub_user import FOLDER_NAME, NEEDED, contents
-from mock_hub import MODEL, WEIGHTS, Reply, blob_name
+from mock_hub import MODEL, TOOL_TEMPLATE, WEIGHTS, Reply, blob_name
 
 
 def test_layout_is_that_of_the_python_client(user, hub):
@@ -24,6 +24,7 @@ def test_layout_is_that_of_the_python_client(user, hub):
 def test_only_what_serving_reads_is_fetched(user, hub):
     wanted = [
         "chat_template.jinja",
+        TOOL_TEMPLATE,
         "tokenizer.model",
         "quant_model_description.json",
         "quant_model_weights.safetensors.index.json",
@@ -35,6 +36,7 @@ def test_only_what_serving_reads_is_fetched(user, hub):
         "pytorch_model.bin.index.json",
         "model.onnx",
         "onnx/config.json",
+        "additional_chat_templates/rag.jinja",
         "original/model.safetensors",
         "consolidated.safetensors",
         "consolidated.safetensors.index.json",

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from hub_user import NEEDED, User
-from mock_hub import CHECKPOINT, MODEL, WEIGHTS, MockModelScope, Reply
+from mock_hub import CHECKPOINT, MODEL, TOOL_TEMPLATE, WEIGHTS, MockModelScope, Reply
 
 SNAPSHOTS = "models/example--tiny-moe/snapshots"
 
@@ -37,6 +37,11 @@ def test_a_download_has_the_python_clients_layout_and_is_not_repeated(user, hub)
     hub.api.requests.clear()
     assert user.download() == user.download(HF_HUB_OFFLINE="1") == folder
     assert hub.api.requests == []
+
+
+def test_the_template_for_tools_is_fetched_from_its_folder(user, hub):
+    hub.files[TOOL_TEMPLATE] = b"{{ tools }}"
+    assert (user.download() / TOOL_TEMPLATE).read_bytes() == b"{{ tools }}"
 
 
 def test_the_cache_can_be_moved(user):

@@ -1,15 +1,12 @@
 """The one binary must run, and answer the same, on processors older than the one that built it."""
 
 import json
-import os
 import platform
 import subprocess
-from pathlib import Path
 
 import pytest
+from emulators import BINARY, ROOT
 
-ROOT = Path(__file__).parents[2]
-BINARY = os.environ.get("MOESAIC_BIN", ROOT / "build" / "moesaic")
 CHECKPOINT = ROOT / "tests" / "checkpoints" / "qwen3-moe-w8a8-dynamic"
 PROMPT = "你是谁？"
 

@@ -170,6 +170,26 @@ TEST(Int4Search, KeepsValuesThatAreAlreadyOnAGrid) {
   }
 }
 
+TEST(Activations, CodedE4M3RowsDecodeToTheRoundedValues) {
+  using Scaling = ActivationFormat::Scaling;
+  std::mt19937 random(5);
+  for (const auto& [scaling, group] :
+       {std::pair{Scaling::Mx, 32}, {Scaling::Dynamic, 128}, {Scaling::Dynamic, 0}, {Scaling::Static, 0}}) {
+    const ActivationFormat format{ActivationFormat::Type::E4M3, scaling, group, 0.03F};
+    for (const int width : {1, 32, 77, 300}) {
+      Floats values = draw(random, width, 40);
+      std::fill_n(values.begin(), width / 2, 0.0F);
+      Floats rounded(width), decoded(width);
+      quantize_activations(format, values, reinterpret_cast<std::byte*>(rounded.data()));
+      std::vector<std::byte> row(e4m3_row_bytes(format, width));
+      encode_e4m3_row(format, values, row.data());
+      decode_e4m3_row(format, row.data(), decoded);
+      EXPECT_EQ(decoded, rounded) << format.describe();
+    }
+  }
+  EXPECT_EQ(e4m3_row_bytes({ActivationFormat::Type::E4M3, Scaling::Mx, 32}, 4096), 4096U + 128);
+}
+
 TEST(Int4Search, LongRowsAtTheExtremeDoNotOverflow) {
   Floats values(100000, -8);
   values.back() = 1;

@@ -205,15 +205,18 @@ def test_side_files_are_copied(tmp_path):
     )
     copied = [
         "chat_template.jinja",
+        "additional_chat_templates/tool_use.jinja",
         "merges.txt",
         "vocab.json",
         "tokenizer.model",
         "modeling_x.py",
         "LICENSE",
     ]
-    for name in [*copied, "pytorch_model.bin"]:
-        (tmp_path / name).write_text(f"the text of {name}")
-        (model / name).symlink_to(tmp_path / name)  # as in the hub's cache
+    (model / "additional_chat_templates").mkdir()
+    for number, name in enumerate([*copied, "pytorch_model.bin"]):
+        blob = tmp_path / f"blob{number}"
+        blob.write_text(f"the text of {name}")
+        (model / name).symlink_to(blob)  # as in the hub's cache
     quantize(model, out, "w8a8")
     for name in [*copied, "tokenizer.json", "tokenizer_config.json", "generation_config.json"]:
         assert not (out / name).is_symlink()

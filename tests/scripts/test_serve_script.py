@@ -51,6 +51,10 @@ def test_only_a_float_model_is_quantized(serve, tmp_path):
     assert serve(0, MODEL="tests/checkpoints/qwen3-moe-bf16")[0][-2:] == W8A8
 
 
+def test_the_short_flag_replaces_the_default_quantization(serve):
+    assert serve(0, ARGS="-q w4a8")[0][2:] == ["-q", "w4a8", *LOCAL]
+
+
 def test_args_keep_their_quoting_and_replace_defaults(serve):
     arguments, _ = serve(0, PORT="9000", ARGS="--host=::1 --quantization ascend --config '{\"a\": 1}'")
     assert arguments[2:] == [

@@ -13,8 +13,9 @@ namespace moesaic::cpu {
 // Dispatch::Eager they instead return to the caller after each op.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const InstructionSet& instruction_set, int threads, Dispatch dispatch = Dispatch::Replay)
-      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch) {}
+  CpuBackend(const InstructionSet& instruction_set, int threads, Dispatch dispatch = Dispatch::Replay,
+             Reading reading = fastest_reading())
+      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch), reading_(reading) {}
 
   std::string name() const override { return std::string(instruction_set_.name); }
   bool runs_fused_ops() const override { return true; }
@@ -24,6 +25,7 @@ class CpuBackend final : public Backend {
   InstructionSet instruction_set_;
   ThreadPool threads_;
   Dispatch dispatch_;
+  Reading reading_;
 };
 
 }  // namespace moesaic::cpu

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/cpu/attention_block.h"
 #include "core/float_type.h"
 #include "quant/activations.h"
 #include "quant/weight_format.h"
@@ -17,6 +18,24 @@ namespace moesaic::cpu {
 // In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
 inline constexpr int kStripVectors = 2;
 inline constexpr int kWordBytes = 4;
+inline constexpr int kMostStreams = 4;
+
+// How a kernel reads weights that it uses once. Processors differ in what is fastest; no bit depends on it.
+struct Reading {
+  bool several_streams;  // one row takes kMostStreams strips at once, and two rows take two
+  std::size_t ahead;     // bytes to prefetch, over all streams
+};
+// On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
+inline constexpr Reading kSeveralStreams{.several_streams = true, .ahead = 2048};
+// On Zen 5, this decodes 6% to 11% faster than the above.
+inline constexpr Reading kOneStream{.several_streams = false, .ahead = 4096};
+
+inline constexpr int kPanelRowPadding = 16;
+
+constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth) {
+  // The rows at 16 bits, and the widest strip at 8.
+  return (2 * (rows + kPanelRowPadding) + 32) * depth;
+}
 
 // Some rows of activations times some strips. Each output is summed in order of input, group by group, so its
 // bits do not depend on how the work was cut up.
@@ -25,9 +44,12 @@ struct MatmulBlock {
   int depth;  // inputs
   const std::byte* const* rows;
   bool int8_rows;  // or else f32
+  bool mx_rows;    // f32 that has been rounded to MX blocks, and so is exactly bf16
   int row_count;
+  std::byte* panels;  // of panel_scratch_bytes(), for a tier's own use; it may overlap `scratch`
   const std::byte* strips;
   int strip_count;
+  Reading reading;
   const std::byte* scales;  // [strip][group][lane of the strip]
   const std::byte* zeros;   // likewise
   const float* bias;        // [strip][lane]; may be null
@@ -35,78 +57,21 @@ struct MatmulBlock {
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
-  int columns;         // outputs past this are padding, and are not written
-  std::byte* scratch;  // room for a strip as f32, its inputs rounded up to a multiple of 8; may be null
-};
-
-// Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
-// the blocks are folded from left to right.
-inline constexpr int kKeyBlock = 128;
-
-// What a query has gathered from some keys. It is followed by their weighted sum of values. That and `sum`
-// are relative to `maximum`, the largest score.
-struct alignas(64) Summary {
-  float maximum;
-  float sum;
-};
-
-// With room for a whole number of vector pairs of values.
-constexpr std::size_t summary_bytes(std::size_t value_dim) {
-  return sizeof(Summary) + (value_dim + 31) / 32 * 32 * sizeof(float);
-}
-
-// One block of a sequence's keys, and the queries that take it from the cache together.
-struct KeyBlock {
-  int start;              // the position of its first key
-  const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
-  int query_count;
-  const std::int32_t* pages;
-  const std::byte* cache;  // the keys' place in page 0
-  std::size_t page_stride;
-  FloatType cache_type;
-  float scale;
-  std::byte* summaries;  // one for each query, `summary_stride` apart
-  std::size_t summary_stride;
-  bool fresh;  // the block replaces the summaries, and is not folded into them
+  int columns;  // outputs past this are padding, and are not written
+  // For f32 rows, room for a strip as f32, its inputs rounded up to a multiple of 8; for int8 rows, of
+  // int8_scratch_bytes(). It may be null.
   std::byte* scratch;
 };
 
-// Query heads that share a KV head. In a page, that head has its keys as [padded_dim][kPageTokens] and then
-// its values as [kPageTokens][padded_dim].
-struct AttentionBlock {
-  KeyBlock keys;
-  const float* queries;  // [query][head_dim]
-  int head_dim;
-  int padded_dim;
-};
+// The most inputs of a strip that many int8 rows pass at a time.
+inline constexpr int kChunkInputs = 1024;
+
+constexpr std::size_t int8_scratch_bytes(std::size_t rows, std::size_t depth) {
+  // A chunk and its spills; and for each row its sums and totals, its codes, and as much for its spills.
+  return 64 * kChunkInputs + rows * (256 + 2 * (depth + 64));
+}
 
 inline constexpr int kMaxTileRows = 12;
-
-constexpr std::size_t attention_scratch_bytes(std::size_t head_dim) {
-  // A tile's scores and summaries, and a block's keys and values as f32.
-  return sizeof(float) * kMaxTileRows * kKeyBlock + (kMaxTileRows + 2 * kKeyBlock) * summary_bytes(head_dim);
-}
-
-// Some heads of some tokens. A page is [kPageTokens][padded_dim], each latent vector followed at once by its
-// rotary key. The queries are packed like f32 weights, and each token's heads start a new strip.
-struct LatentBlock {
-  KeyBlock keys;
-  const std::byte* query_strips;
-  int heads;  // of each token
-  int latent_dim;
-  int key_dim;
-  int padded_dim;
-};
-
-// The floats from one key to the next, once they are widened. An odd number of cache lines spreads a column
-// over all the sets of the first-level cache.
-constexpr std::size_t widened_key_floats(std::size_t padded_dim) { return padded_dim | 16; }
-
-constexpr std::size_t latent_scratch_bytes(std::size_t latent_dim, std::size_t padded_dim,
-                                           std::size_t strip_heads) {
-  return kKeyBlock * (widened_key_floats(padded_dim) + strip_heads) * sizeof(float) +
-         strip_heads * summary_bytes(latent_dim);
-}
 
 struct KernelSet {
   int lanes;
@@ -116,7 +81,6 @@ struct KernelSet {
                std::byte* strip_vector);
   void (*matmul)(const MatmulBlock& block);
   void (*attend)(const AttentionBlock& block);
-  void (*attend_latent)(const LatentBlock& block);
   // Folds the summary of the next block of keys into that of all before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
 
@@ -127,7 +91,8 @@ struct KernelSet {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
   void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);
-  void (*narrow)(const float* x, int n, FloatType type, std::byte* output);
+  // The codes of moesaic::encode_cached(). Returns the scale, if the type has one.
+  float (*encode_cached)(CacheType type, const float* x, int n, std::byte* codes);
   // sum += weight * x, or sum = weight * x if `first`.
   void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
   // Ignores NaN.
@@ -138,10 +103,11 @@ struct KernelSet {
   // be the weights.
   float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
 
-  // For the roofline. `bytes` is a multiple of 4096; the other two return the multiply-adds that they did.
-  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes);
+  // For the roofline. `bytes` is a multiple of 4096; the others return the multiply-adds that they did.
+  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, Reading reading);
   std::int64_t (*spin_int8)(int rounds);
   std::int64_t (*spin_float)(int rounds);
+  std::int64_t (*spin_mx)(int rounds);  // as for MX activations
 };
 
 }  // namespace moesaic::cpu

@@ -10,12 +10,17 @@ namespace {
 // A block's activations should stay in the second-level cache while the weights stream past them.
 constexpr std::size_t kBlockBytes = std::size_t{192} << 10;
 constexpr int kMinBlockRows = 24;
+// Int8 rows always come so many at a time: preparing a strip for fewer costs more than the misses do.
 constexpr int kMaxBlockRows = 96;
 constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
 // Enough for threads to finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
+constexpr int kMostSlices = 4;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
 constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
+// From so many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
+constexpr int kPackedRows = 8;
+constexpr int kGoodPackedStrips = 32;
 
 // Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
 // are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
@@ -28,6 +33,7 @@ class MatmulStep final : public Step {
   MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
              std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
       : kernels_(binder.kernels),
+        reading_(binder.reading),
         pool_(binder.pool),
         matrices_(std::move(matrices)),
         shape_(*matrices_.front()),
@@ -37,14 +43,17 @@ class MatmulStep final : public Step {
         input_(binder.view(input)),
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
-        block_rows_(std::clamp(static_cast<int>(kBlockBytes * heads(groups) / input_.stride), kMinBlockRows,
-                               kMaxBlockRows)) {
+        block_rows_(std::clamp(static_cast<int>(kBlockBytes * heads(groups) / input_.stride),
+                               int8_input_ ? kMaxBlockRows : kMinBlockRows, kMaxBlockRows)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
         round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
-    expands_ = !int8_input_ && expanded <= kMostExpandedBytes;
-    binder.need_thread_scratch(shape_.strip_bytes() + (expands_ ? expanded : 0));
+    has_scratch_ = int8_input_ || expanded <= kMostExpandedBytes;
+    const std::size_t scratch =
+        int8_input_ ? int8_scratch_bytes(block_rows_, shape_.info().columns) : expanded;
+    const std::size_t panels = panel_scratch_bytes(block_rows_, shape_.info().columns);
+    binder.need_thread_scratch(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0));
     if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
       pool_.need(block_rows_ * staged_stride_);
@@ -58,30 +67,42 @@ class MatmulStep final : public Step {
     const auto rows_in = [&](int group) {
       return offsets_ != nullptr ? offsets_[group + 1] - offsets_[group] : total_rows;
     };
-    const auto blocks_in = [&](int group) { return ceil_div(rows_in(group), block_rows_); };
+    const auto blocks_in = [&](int group) {
+      // Every thread goes through all the experts, so it seldom divides.
+      const int rows = rows_in(group);
+      return rows <= block_rows_ ? std::min(rows, 1) : ceil_div(rows, block_rows_);
+    };
     if (total_rows == 0) return;
 
     int blocks = 0;
     for (int group = 0; group < std::ssize(matrices_); ++group) blocks += blocks_in(group);
-    const int parts = parts_per_block(blocks, worker.threads);
+    if (blocks == 0) return;
+    const Cut cut =
+        choose_cut(blocks, offsets_ != nullptr ? total_rows / blocks : total_rows, worker.threads);
+    const int block_slices = cut.parts * cut.slices;
+    const int whole_tasks = std::max(0, blocks * cut.parts - worker.threads);
+    const int tasks = whole_tasks + (blocks * cut.parts - whole_tasks) * cut.slices;
 
     int group = 0;
     int first_block = 0;  // of that group
-    for (int task = claim(); task < blocks * parts; task = claim()) {
-      const int block = task / parts;
+    for (int task = claim(); task < tasks; task = claim()) {
+      const int slices = task < whole_tasks ? cut.slices : 1;
+      const int slice = task + std::min(task, whole_tasks) * (cut.slices - 1);
+      const int block = slice / block_slices;
       while (block >= first_block + blocks_in(group)) first_block += blocks_in(group++);
       const auto row_at = [&](int index) {
         return group_start(group) + static_cast<int>(std::int64_t{rows_in(group)} * index / blocks_in(group));
       };
-      const auto strip_at = [&](int part) {
-        return std::min(shape_.strip_count(), 2 * (strip_pairs() * part / parts));
+      const auto strip_at = [&](int index) {
+        const std::int64_t units = ceil_div(shape_.strip_count(), cut.unit);
+        return std::min(shape_.strip_count(), cut.unit * static_cast<int>(units * index / block_slices));
       };
       const Task work{group, row_at(block - first_block), row_at(block - first_block + 1),
-                      strip_at(task % parts), strip_at(task % parts + 1)};
+                      strip_at(slice % block_slices), strip_at(slice % block_slices + slices)};
       if (staging_.empty()) {
         multiply(work, {output_.row(work.first_row), output_.stride}, worker);
       } else {
-        multiply_and_quantize(work, staging_[block], parts, worker);
+        multiply_and_quantize(work, staging_[block], worker);
       }
     }
   }
@@ -93,27 +114,38 @@ class MatmulStep final : public Step {
     int first_strip, end_strip;
   };
 
+  // How each block's strips are shared out.
+  struct Cut {
+    int parts = 1;   // tasks
+    int slices = 1;  // smaller tasks in place of each thread's last one, so that all end together
+    int unit = 1;    // strips that stay together, since the kernel streams them at once
+  };
+
   // A block's state while its tasks run; as it was at first, once they are done.
-  struct Staging {
+  struct alignas(kCacheLine) Staging {
     std::atomic<std::byte*> scratch{nullptr};
-    std::atomic<int> parts_done{0};
+    std::atomic<int> strips_done{0};
   };
 
   std::size_t heads(const std::optional<op::Groups>& groups) const { return groups ? 1 : matrices_.size(); }
 
-  int parts_per_block(int blocks, int threads) const {
-    if (threads == 1) return 1;
-    const auto parts = [&](int tasks, std::size_t task_bytes) {
-      const std::size_t most = shape_.strip_count() * shape_.strip_bytes() / task_bytes;
-      return static_cast<int>(std::min<std::size_t>(ceil_div(tasks, blocks), most));
+  Cut choose_cut(int blocks, int rows_each, int threads) const {
+    if (threads == 1) return {};
+    const std::size_t bytes = shape_.strip_count() * shape_.strip_bytes();
+    const auto parts_for = [&](int tasks, std::size_t task_bytes) {
+      return static_cast<int>(std::min<std::size_t>(ceil_div(tasks, blocks), bytes / task_bytes));
     };
-    return std::clamp(
-        std::max(parts(kTasksPerThread * threads, kGoodTaskBytes), parts(threads, kLeastTaskBytes)), 1,
-        strip_pairs());
+    const bool packed = int8_input_ && rows_each >= kPackedRows;
+    const std::size_t good_bytes = packed ? kGoodPackedStrips * shape_.strip_bytes() : kGoodTaskBytes;
+    const int least_tasks = packed ? kTasksPerThread / 2 * threads : threads;
+    const int wanted =
+        std::max(parts_for(kTasksPerThread * threads, good_bytes), parts_for(least_tasks, kLeastTaskBytes));
+    const int parts = std::clamp(wanted, 1, ceil_div(shape_.strip_count(), 2));
+    const int whole_units = shape_.strip_count() / parts / kMostStreams;
+    if (whole_units == 0) return {.parts = parts, .unit = 2};
+    const int slices = std::min(whole_units, static_cast<int>(bytes / parts / good_bytes));
+    return {parts, std::clamp(slices, 1, kMostSlices), kMostStreams};
   }
-
-  // Tasks take strips two at a time, since the kernel streams two at once.
-  int strip_pairs() const { return ceil_div(shape_.strip_count(), 2); }
 
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
     const std::size_t head = offsets_ != nullptr ? 0 : task.group;
@@ -132,9 +164,12 @@ class MatmulStep final : public Step {
           .depth = shape_.info().columns,
           .rows = rows.data(),
           .int8_rows = int8_input_,
+          .mx_rows = shape_.info().activations.scaling == ActivationFormat::Scaling::Mx,
           .row_count = task.end_row - task.first_row,
+          .panels = worker.scratch + shape_.strip_bytes(),
           .strips = matrix.strip(strip, worker.scratch),
           .strip_count = strips_at_once,
+          .reading = reading_,
           .scales = matrix.scales(strip),
           .zeros = matrix.zeros(strip),
           .bias = matrix.bias(strip),
@@ -143,15 +178,15 @@ class MatmulStep final : public Step {
           .output_stride = output.stride,
           .output_type = output_type_,
           .columns = shape_.info().rows - column,
-          .scratch = expands_ ? worker.scratch + shape_.strip_bytes() : nullptr,
+          .scratch = has_scratch_ ? worker.scratch + shape_.strip_bytes() : nullptr,
       });
     }
   }
 
-  void multiply_and_quantize(const Task& task, Staging& staging, int parts, const Worker& worker) {
+  void multiply_and_quantize(const Task& task, Staging& staging, const Worker& worker) {
     std::byte* scratch = staging.scratch.load();
     if (scratch == nullptr) {
-      std::byte* mine = pool_.acquire();
+      std::byte* mine = pool_.acquire(worker.thread);
       if (staging.scratch.compare_exchange_strong(scratch, mine)) {
         scratch = mine;
       } else {
@@ -160,7 +195,7 @@ class MatmulStep final : public Step {
     }
     const BufferView staged{scratch, staged_stride_};
     multiply(task, staged, worker);
-    if (++staging.parts_done < parts) return;
+    if ((staging.strips_done += task.end_strip - task.first_strip) < shape_.strip_count()) return;
 
     const ActivationFormat& format = output_formats_[output_formats_.size() > 1 ? task.group : 0];
     for (int row = task.first_row; row < task.end_row; ++row) {
@@ -168,11 +203,12 @@ class MatmulStep final : public Step {
                         output_.row(row));
     }
     staging.scratch = nullptr;
-    staging.parts_done = 0;
+    staging.strips_done = 0;
     pool_.release(scratch);
   }
 
   const KernelSet& kernels_;
+  const Reading reading_;
   ScratchPool& pool_;
   const std::vector<const StripMatrix*> matrices_;  // one for each group
   const StripMatrix& shape_;                        // any of them
@@ -185,7 +221,7 @@ class MatmulStep final : public Step {
   const int block_rows_;
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
-  bool expands_ = false;
+  bool has_scratch_ = false;
   std::size_t staged_stride_ = 0;
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };

@@ -64,9 +64,8 @@ const std::byte* StripMatrix::strip(int index, std::byte* scratch) const {
 }
 
 void StripMatrix::copy_row(int row, std::byte* to) const {
-  const Encoding encoding = info().format.encoding;
-  unpack_row(tiled() ? layout_ : plain_rows(encoding), encoding, row, info().columns,
-             tiled() ? tiles_ : plain_[0], to);
+  if (tiled()) return unpack_row(layout_, info().format.encoding, row, info().columns, tiles_, to);
+  std::memcpy(to, plain_[0] + row * info().row_bytes(), info().row_bytes());
 }
 
 void StripMatrix::load(int first_strip, int count, WeightBlock& block) {

@@ -41,17 +41,21 @@ void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads) {
   const std::size_t share = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
   const PageBuffer memory(share * threads);
   pool.run([&](int thread) { std::memset(memory.data() + thread * share, 1, share); });
-  const auto read_share = [&](int thread) {
-    for (std::size_t done = 0; done < share; done += kReadPiece)
-      kernels.read_memory(memory.data() + thread * share + done, kReadPiece);
-    return static_cast<std::int64_t>(share);
-  };
   const auto raise = [&](double& peak, int trials, auto work) {
     peak = std::max(peak, best_rate(pool, trials, work));
   };
-  raise(peaks.read_bytes, kReadTrials, read_share);
+  for (const Reading reading : {kSeveralStreams, kOneStream}) {
+    raise(peaks.read_bytes, kReadTrials, [&](int thread) {
+      for (std::size_t done = 0; done < share; done += kReadPiece)
+        kernels.read_memory(memory.data() + thread * share + done, kReadPiece, reading);
+      return static_cast<std::int64_t>(share);
+    });
+  }
   raise(peaks.int8_macs, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); });
   raise(peaks.float_macs, kSpinTrials, [&](int) { return kernels.spin_float(kSpinRounds); });
+  if (kernels.spin_mx != kernels.spin_float)
+    raise(peaks.mx_macs, kSpinTrials, [&](int) { return kernels.spin_mx(kSpinRounds); });
+  peaks.mx_macs = std::max(peaks.mx_macs, peaks.float_macs);
 }
 
 }  // namespace moesaic::cpu

@@ -9,6 +9,7 @@ struct Peaks {
   double read_bytes = 0;
   double int8_macs = 0;  // exact multiply-adds, by the instructions that the kernels use
   double float_macs = 0;
+  double mx_macs = 0;  // on MX activations, for which a set may have something faster
 };
 
 // Measures each peak, and keeps it if it is higher. Takes about a second, and 1 GiB of memory meanwhile.

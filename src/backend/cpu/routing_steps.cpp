@@ -25,7 +25,7 @@ class GroupByExpertStep final : public Step {
         load_(binder.view(op.load).row<std::int64_t>(0)) {}
 
   void run(const Worker& worker) override {
-    if (claim() != 0) return;
+    if (!takes_part(worker, 1)) return;
     const int rows = rows_.count(worker.counts);
     // Entry e + 1 holds in turn expert e's count, its first row, and the end of its rows.
     std::int32_t* cursors = offsets_ + 1;

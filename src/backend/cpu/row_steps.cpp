@@ -13,10 +13,11 @@ namespace {
 RowKernel bind_row(Binder& binder, const op::Embed& op) {
   const StripMatrix& table = binder.weights.add_table(op.table);
   binder.need_thread_scratch(table.info().row_bytes());
-  return [&table, type = float_type_of(table.info().format.encoding).value_or(FloatType::F32),
+  return [&table, &kernels = binder.kernels,
+          type = float_type_of(table.info().format.encoding).value_or(FloatType::F32),
           tokens = binder.view(op.tokens), output = binder.view(op.output)](int row, const Worker& worker) {
     table.copy_row(*tokens.row<std::int32_t>(row), worker.scratch);
-    load_floats(type, worker.scratch, table.info().columns, output.row<float>(row));
+    kernels.accumulate(worker.scratch, type, 1, true, table.info().columns, output.row<float>(row));
   };
 }
 
@@ -143,6 +144,7 @@ class RowChainStep final : public Step {
     // cache.
     const int rows = rows_.count(worker.counts);
     const int task_rows = std::clamp(rows / (4 * worker.threads), 1, kPageTokens);
+    if (!takes_part(worker, rows)) return;
     for (int first = claim() * task_rows; first < rows; first = claim() * task_rows) {
       for (int row = first; row < std::min(rows, first + task_rows); ++row) {
         for (const RowKernel& kernel : kernels_) kernel(row, worker);

@@ -78,7 +78,11 @@ class Distribution {
  private:
   TokenId best() const {
     if (largest_ == -INFINITY) return 0;  // every token ties, with NaN too
-    return static_cast<TokenId>(std::ranges::find(logits_, largest_) - logits_.begin());
+    int first = 0;
+    while (first + kStretch < size_ && kernels_.maximum(&logits_[first], kStretch) != largest_)
+      first += kStretch;
+    return static_cast<TokenId>(std::find(logits_.begin() + first, logits_.end(), largest_) -
+                                logits_.begin());
   }
 
   bool better(TokenId a, TokenId b) const {

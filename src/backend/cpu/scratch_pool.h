@@ -10,30 +10,35 @@
 
 namespace moesaic::cpu {
 
-// Equal blocks of scratch that several threads fill together. The lowest free block is handed out, so the few
-// that are ever in use stay in the cache.
+// Equal blocks of scratch that several threads fill together. A thread gets its own two if they are free, so
+// that they stay in its cache.
 class ScratchPool {
  public:
-  explicit ScratchPool(int blocks) : taken_(blocks) {}
+  // A thread may hold a block that it is filling, and another that it took in a race and gives back.
+  explicit ScratchPool(int threads) : slots_(2 * threads + 1) {}
 
   void need(std::size_t block_bytes) {
     block_bytes_ = std::max(block_bytes_, round_up(block_bytes, kCacheLine));
   }
   // After the last need().
-  void allocate() { memory_ = PageBuffer(taken_.size() * block_bytes_); }
+  void allocate() { memory_ = PageBuffer(slots_.size() * block_bytes_); }
 
-  std::byte* acquire() {
-    std::size_t index = 0;
-    while (taken_[index].exchange(true, std::memory_order_acquire)) index = (index + 1) % taken_.size();
+  std::byte* acquire(int thread) {
+    std::size_t index = std::size_t{2} * thread;
+    while (slots_[index].taken.exchange(true, std::memory_order_acquire)) index = (index + 1) % slots_.size();
     return memory_.data() + index * block_bytes_;
   }
 
   void release(const std::byte* block) {
-    taken_[(block - memory_.data()) / block_bytes_].store(false, std::memory_order_release);
+    slots_[(block - memory_.data()) / block_bytes_].taken.store(false, std::memory_order_release);
   }
 
  private:
-  std::vector<std::atomic<bool>> taken_;
+  struct alignas(kCacheLine) Slot {
+    std::atomic<bool> taken{false};
+  };
+
+  std::vector<Slot> slots_;
   std::size_t block_bytes_ = 0;
   PageBuffer memory_;
 };

@@ -19,6 +19,7 @@ namespace moesaic::cpu {
 struct Worker {
   const RowCounts& counts;
   int threads;
+  int thread;
   std::byte* scratch;  // its own, cache-line aligned, and as large as any step asked for
 };
 
@@ -29,12 +30,19 @@ class Step {
   virtual ~Step() = default;
   virtual void run(const Worker& worker) = 0;
   void reset() { next_task_.store(0, std::memory_order_relaxed); }
+  // The steps of a stage get different places, so that their few tasks go to different threads.
+  void set_place(int place) { place_ = place; }
 
  protected:
+  // Where there are fewer tasks than threads, the others stay away from the counter's cache line.
+  bool takes_part(const Worker& worker, int tasks) const {
+    return tasks >= worker.threads || (worker.thread + place_) % worker.threads < tasks;
+  }
   // One thread's claims only grow, so it can find their meaning by walking forward.
   int claim() { return next_task_.fetch_add(1, std::memory_order_relaxed); }
 
  private:
+  int place_ = 0;
   alignas(kCacheLine) std::atomic<int> next_task_{0};
 };
 
@@ -43,6 +51,7 @@ struct Binder {
   const Plan& plan;
   std::byte* memory;
   const KernelSet& kernels;
+  Reading reading;
   PackedWeights& weights;
   ScratchPool& pool;
   int threads;

@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels/row_ops.h"
 #include "backend/cuda/kernels/sample.h"
 #include "core/error.h"
+#include "program/caches.h"
 
 namespace moesaic::cuda {
 namespace {
@@ -60,12 +61,19 @@ row::Op lower(Binder& b, const op::RopeAngles& o) {
   return row::RopeAngles{b.rows(o.positions), b.rows(o.output), b.constant(o.frequencies), o.factor};
 }
 
+void need_16_bits(const Buffer& cache) {
+  if (is_scaled(cache_type(cache)))
+    fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(cache_type(cache)));
+}
+
 row::Op lower(Binder& b, const op::StoreKv& o) {
+  need_16_bits(b.plan[o.cache]);
   return row::Store{
       {b.rows(o.keys), b.rows(o.values)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
 }
 
 row::Op lower(Binder& b, const op::StoreLatent& o) {
+  need_16_bits(b.plan[o.cache]);
   return row::Store{
       {b.rows(o.latents), b.rows(o.rotary_keys)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
 }

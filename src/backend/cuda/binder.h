@@ -31,8 +31,12 @@ class Binder {
   // For an input of which a kernel reads little: it stays in the host's memory.
   DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
   LiveRows live(const Rows& of) const { return buffers_.live(of); }
-  // The inputs that were bound on the device since the last call.
-  std::set<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
+  // A sequel finds on the device the inputs that the lists before it have fetched.
+  void begin_list(bool sequel) {
+    if (!sequel) fetched_.clear();
+  }
+  // Those that the list must fetch for the ops that were bound since the last call.
+  std::vector<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
 
   // A copy on the device, or null if there are no values.
   template <typename T>
@@ -54,7 +58,8 @@ class Binder {
   std::byte* const scratch_;
   std::vector<DeviceBlock>& constants_;
   std::size_t scratch_taken_ = 0;
-  std::set<BufferId> inputs_;
+  std::set<BufferId> fetched_;
+  std::vector<BufferId> inputs_;
 };
 
 // Binding throws an Error for a shape beyond the kernels' limits.

@@ -76,15 +76,15 @@ void BoundList::enqueue(const RowCounts& most, const Streams& streams, bool bran
   }
 }
 
-void BoundList::capture_graphs(const Streams& streams) {
-  for (int bucket = 0; bucket <= bucket_of(capacity_); ++bucket) {
+void BoundList::capture_graphs(const Streams& streams, int most) {
+  for (int bucket = 0; bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
     graphs_.push_back(capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
   }
 }
 
 void BoundList::launch(const RowCounts& counts, const Streams& streams) const {
   const int bucket = bucket_of(counts);
-  if (graphs_.empty()) return enqueue(most_in(bucket), streams, false);
+  if (bucket >= std::ssize(graphs_)) return enqueue(most_in(bucket), streams, false);
   check(cudaGraphLaunch(graphs_[bucket].get(), streams.main.get()), "launching a graph");
 }
 

@@ -26,7 +26,8 @@ class BoundList {
  public:
   BoundList(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages);
 
-  void capture_graphs(const Streams& streams);
+  // For the smallest buckets, if there are more than `most`. The others are launched kernel by kernel.
+  void capture_graphs(const Streams& streams, int most);
   // Only enqueues the work. The buffers' host counts must be `counts`.
   void launch(const RowCounts& counts, const Streams& streams) const;
 

@@ -12,22 +12,32 @@ namespace {
 
 // An allowance for graphs, constants and the kernels' own code.
 constexpr std::size_t kOverheadBytes = std::size_t{512} << 20;
+// A rank's plan has some five lists for each layer. Their large steps gain least from graphs, and go without.
+constexpr int kMostGraphs = 4096;
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Plan plan, int threads, Dispatch dispatch)
-      : plan_(std::move(plan)),
+  // The device must be in use.
+  CudaExecutable(Plan plan, int device, int threads, Dispatch dispatch)
+      : device_(device),
+        plan_(std::move(plan)),
         weights_(plan_),
         buffers_(plan_),
         scratch_(allocate_on_device(scratch_bytes(plan_))),
         unread_rows_(plan_.buffers.size()) {
     Binder binder(plan_, buffers_, weights_, scratch_.get(), constants_);
-    for (const std::vector<Stage>& stages : plan_.lists) lists_.emplace_back(binder, buffers_, stages);
-    weights_.load(threads);
-    check(cudaDeviceSynchronize(), "loading weights");
+    for (const std::vector<Stage>& stages : plan_.lists) {
+      binder.begin_list(plan_.sequels.contains(static_cast<ListId>(lists_.size())));
+      lists_.emplace_back(binder, buffers_, stages);
+    }
+    weights_.load(device, threads);
+    check(cudaStreamSynchronize(nullptr), "loading weights");
     if (dispatch == Dispatch::Eager) return;
-    for (BoundList& list : lists_) list.capture_graphs(streams_);
+    for (BoundList& list : lists_)
+      list.capture_graphs(streams_, kMostGraphs / static_cast<int>(lists_.size()));
   }
+
+  ~CudaExecutable() override { cudaSetDevice(device_); }  // for the members
 
   // A result crosses the bus only if the host asks for it.
   BufferView view(BufferId buffer) override {
@@ -38,6 +48,7 @@ class CudaExecutable final : public Executable {
   }
 
   void replay(ListId id, const RowCounts& counts) override {
+    use_device(device_);
     const BoundList& list = lists_[static_cast<std::size_t>(id)];
     for (int domain = 0; domain < kRowDomains; ++domain)
       buffers_.host_counts()[domain] = counts[static_cast<RowDomain>(domain)];
@@ -53,17 +64,32 @@ class CudaExecutable final : public Executable {
 
   void copy_in(BufferId buffer, int rows, BufferView from) override {
     if (buffers_.is_input(buffer)) return Executable::copy_in(buffer, rows, from);
-    copy(buffers_.on_device(buffer).data, from.data, rows * from.stride, cudaMemcpyHostToDevice);
+    copy(write_on_device(buffer, rows).data, from.data, rows * from.stride, cudaMemcpyHostToDevice);
+  }
+
+  BufferView read_on_device(BufferId buffer, int /*rows*/) override { return original(buffer); }
+  BufferView write_on_device(BufferId buffer, int rows) override {
+    if (!buffers_.is_input(buffer)) unread_rows(buffer) = rows;
+    return original(buffer);
   }
 
  private:
   int& unread_rows(BufferId buffer) { return unread_rows_[static_cast<std::size_t>(buffer)]; }
 
+  // That of an input is the pinned copy, which the device can reach too.
+  BufferView original(BufferId buffer) const {
+    const DeviceRows rows = buffers_.is_input(buffer) ? buffers_.on_host(buffer) : buffers_.on_device(buffer);
+    return {rows.data, rows.stride};
+  }
+
   void copy(std::byte* to, const std::byte* from, std::size_t bytes, cudaMemcpyKind direction) const {
+    if (bytes == 0) return;
+    use_device(device_);
     check(cudaMemcpyAsync(to, from, bytes, direction, streams_.main.get()), "copying a buffer");
     check(cudaStreamSynchronize(streams_.main.get()), "copying a buffer");
   }
 
+  const int device_;
   const Plan plan_;
   const Streams streams_;
   DeviceWeights weights_;
@@ -76,40 +102,48 @@ class CudaExecutable final : public Executable {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int threads, Dispatch dispatch)
-      : device_(open_device()), threads_(threads), dispatch_(dispatch) {}
+  CudaBackend(int device, int threads, Dispatch dispatch)
+      : device_(device), model_(open_device(device).name), threads_(threads), dispatch_(dispatch) {}
 
-  std::string name() const override { return "CUDA (" + device_ + ")"; }
+  std::string name() const override { return "CUDA (" + model_ + ")"; }
   bool runs_fused_ops() const override { return true; }
 
   std::optional<DeviceMemory> device_memory(const Plan& plan) const override {
     DeviceMemory memory{.weight_bytes = DeviceWeights::bytes_for(plan),
                         .working_bytes = plan.bytes + scratch_bytes(plan) + kOverheadBytes};
+    use_device(device_);
     check(cudaMemGetInfo(&memory.free_bytes, &memory.total_bytes), "measuring its memory");
     return memory;
   }
 
   // The weights have to be copied in any case, so they are always tiled on the way.
   std::unique_ptr<Executable> bind(Plan plan, WeightLayout /*layout*/) override {
-    return std::make_unique<CudaExecutable>(std::move(plan), threads_, dispatch_);
+    use_device(device_);
+    return std::make_unique<CudaExecutable>(std::move(plan), device_, threads_, dispatch_);
   }
 
  private:
-  const std::string device_;
+  const int device_;
+  const std::string model_;
   const int threads_;
   const Dispatch dispatch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int threads, Dispatch dispatch) {
-  return std::make_unique<CudaBackend>(threads, dispatch);
+int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::unique_ptr<Backend> make_backend(int threads, Dispatch dispatch, int device) {
+  return std::make_unique<CudaBackend>(device, threads, dispatch);
 }
 
 double measure_read_bandwidth() {
   constexpr std::size_t kBytes = std::size_t{4} << 30;
   constexpr int kTries = 10;
-  open_device();
+  open_device(0);
   const DeviceBlock memory = allocate_on_device(kBytes);
   check(cudaMemset(memory.get(), 0x5A, kBytes), "measuring its bandwidth");
   double least_seconds = INFINITY;

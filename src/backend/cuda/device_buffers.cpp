@@ -4,6 +4,7 @@ namespace moesaic::cuda {
 
 DeviceBuffers::DeviceBuffers(const Plan& plan)
     : plan_(plan),
+      written_(plan.received),
       memory_(allocate_on_device(plan.bytes)),
       device_counts_(allocate_on_device(sizeof(RowCounts))),
       host_counts_(allocate_pinned(sizeof(RowCounts))) {
@@ -14,9 +15,11 @@ DeviceBuffers::DeviceBuffers(const Plan& plan)
   });
   for (std::size_t index = 0; index < plan.buffers.size(); ++index) {
     const Buffer& buffer = plan.buffers[index];
-    if (buffer.role == BufferRole::Shared)
-      check(cudaMemset(memory_.get() + plan.offsets[index], 0, buffer.bytes(plan.capacity)),
-            "clearing buffers");
+    if (buffer.role != BufferRole::Shared) continue;
+    check(cudaMemset(memory_.get() + plan.offsets[index], 0, buffer.bytes(plan.capacity)),
+          "clearing buffers");
+    // Pinning may wait for every GPU, so it must not happen once another rank's may be waiting for this one.
+    host_copies_[static_cast<BufferId>(index)] = allocate_pinned(buffer.bytes(plan.capacity));
   }
 }
 
@@ -25,11 +28,9 @@ DeviceRows DeviceBuffers::on_device(BufferId buffer) const {
   return {view.data, view.stride, plan_[buffer].width, plan_[buffer].format};
 }
 
-DeviceRows DeviceBuffers::on_host(BufferId buffer) {
-  PinnedBlock& copy = host_copies_[buffer];
-  if (!copy) copy = allocate_pinned(plan_[buffer].bytes(plan_.capacity));
+DeviceRows DeviceBuffers::on_host(BufferId buffer) const {
   DeviceRows rows = on_device(buffer);
-  rows.data = copy.get();
+  rows.data = host_copies_.at(buffer).get();
   return rows;
 }
 

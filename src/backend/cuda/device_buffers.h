@@ -15,8 +15,8 @@ class DeviceBuffers {
   explicit DeviceBuffers(const Plan& plan);
 
   DeviceRows on_device(BufferId buffer) const;
-  // In pinned memory, which is taken at the first call.
-  DeviceRows on_host(BufferId buffer);
+  // Of a shared buffer, in pinned memory.
+  DeviceRows on_host(BufferId buffer) const;
   LiveRows live(const Rows& rows) const {
     return {device_counts() + static_cast<int>(rows.domain), rows.copies};
   }
@@ -24,7 +24,7 @@ class DeviceBuffers {
   int* device_counts() const { return reinterpret_cast<int*>(device_counts_.get()); }
   int* host_counts() const { return reinterpret_cast<int*>(host_counts_.get()); }
 
-  // Whether the host fills it, and no op.
+  // Whether the host fills its copy, which the lists then fetch.
   bool is_input(BufferId buffer) const {
     return plan_[buffer].role == BufferRole::Shared && !written_.contains(buffer);
   }

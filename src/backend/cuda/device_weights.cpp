@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <unordered_set>
 
 #include "core/thread_pool.h"
 
@@ -11,17 +10,6 @@ namespace {
 
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
-
-std::vector<Weight> weights_in(const Plan& plan) {
-  std::unordered_set<Weight> seen;
-  std::vector<Weight> distinct;
-  for_each_op(plan, [&](const Op& op) {
-    for (Weight& weight : weights_of(op)) {
-      if (seen.insert(weight).second) distinct.push_back(std::move(weight));
-    }
-  });
-  return distinct;
-}
 
 // Of the first `octets` of a weight.
 struct PartBytes {
@@ -120,7 +108,7 @@ TileShape shape_of(const Weight& weight) {
 
 std::size_t DeviceWeights::bytes_for(const Plan& plan) {
   std::size_t total = 0;
-  for (const Weight& weight : weights_in(plan)) {
+  for (const Weight& weight : weights_of(plan)) {
     place(weight, [&](std::size_t bytes) {
       total += bytes;
       return nullptr;
@@ -130,13 +118,13 @@ std::size_t DeviceWeights::bytes_for(const Plan& plan) {
 }
 
 DeviceWeights::DeviceWeights(const Plan& plan)
-    : weights_(weights_in(plan)), memory_(allocate_on_device(bytes_for(plan))) {
+    : weights_(weights_of(plan)), memory_(allocate_on_device(bytes_for(plan))) {
   std::byte* next = memory_.get();
   for (const Weight& weight : weights_)
     matrices_[weight] = place(weight, [&](std::size_t bytes) { return std::exchange(next, next + bytes); });
 }
 
-void DeviceWeights::load(int threads) {
+void DeviceWeights::load(int device, int threads) {
   struct Piece {
     const Weight* weight;
     int first_octet, octets;
@@ -151,6 +139,7 @@ void DeviceWeights::load(int threads) {
   std::vector<Loader> loaders(threads);
   ThreadPool(threads).for_each(pieces.size(), [&](std::size_t index, int thread) {
     const auto [weight, first_octet, octets] = pieces[index];
+    use_device(device);
     loaders[thread].load(*weight, matrices_.at(*weight), first_octet, octets);
   });
 }

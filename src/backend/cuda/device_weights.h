@@ -18,8 +18,8 @@ class DeviceWeights {
 
   // Only finds them places.
   explicit DeviceWeights(const Plan& plan);
-  // Each thread holds a few MiB of a weight at a time.
-  void load(int threads);
+  // Each thread holds a few MiB of a weight at a time. The copies may still be in the default stream.
+  void load(int device, int threads);
 
   const TiledMatrix& operator[](const Weight& weight) const { return matrices_.at(weight); }
 

@@ -12,7 +12,7 @@ void check(cudaError_t status, std::string_view doing) {
   if (status != cudaSuccess) fail("the GPU failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
-std::string open_device() {
+cudaDeviceProp open_device(int device) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
@@ -20,15 +20,17 @@ std::string open_device() {
          CUDART_VERSION / 1000);
   }
   if (status != cudaSuccess) fail("--device cuda: no usable GPU: {}", cudaGetErrorString(status));
-  cudaDeviceProp device{};
-  check(cudaGetDeviceProperties(&device, 0), "describing itself");
-  if (device.major < 8) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "describing itself");
+  if (properties.major < 8) {
     fail("--device cuda: no usable GPU: the {} has compute capability {}.{}, and 8.0 is the least",
-         device.name, device.major, device.minor);
+         properties.name, properties.major, properties.minor);
   }
-  check(cudaSetDevice(0), "starting");
-  return device.name;
+  use_device(device);
+  return properties;
 }
+
+void use_device(int device) { check(cudaSetDevice(device), "starting"); }
 
 DeviceBlock allocate_on_device(std::size_t bytes) {
   void* block = nullptr;

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
 #include <type_traits>
 
@@ -14,8 +13,11 @@ namespace moesaic::cuda {
 
 void check(cudaError_t status, std::string_view doing);
 
-// Checks that the first visible GPU can run the kernels, and returns its name.
-std::string open_device();
+// Checks that a GPU can run the kernels, and uses it.
+cudaDeviceProp open_device(int device);
+// All else here, and every launch, acts on the device that the calling thread has last used. A resource must
+// be used and released on the one where it was made.
+void use_device(int device);
 
 template <typename Handle, auto kRelease>
 struct Release {
@@ -37,7 +39,8 @@ DeviceBlock allocate_on_device(std::size_t bytes);
 PinnedBlock allocate_pinned(std::size_t bytes);
 Stream make_stream();
 Event make_event();
-// Of the work that `enqueue` gives to the stream.
+// Of the work that `enqueue` gives to the stream. Other threads may use the device meanwhile, but for
+// cudaDeviceSynchronize.
 Graph capture(cudaStream_t stream, const std::function<void()>& enqueue);
 
 }  // namespace moesaic::cuda

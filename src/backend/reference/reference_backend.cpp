@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "backend/reference/attention.h"
 #include "backend/reference/matrix.h"
 #include "backend/reference/routing.h"
 #include "backend/reference/sampling.h"
@@ -27,6 +28,8 @@ class Interpreter final : public Executable {
   }
 
   BufferView view(BufferId buffer) override { return plan_.view(memory_.data(), buffer); }
+
+  bool in_host_memory() const override { return true; }
 
   void replay(ListId list, const RowCounts& counts) override {
     counts_ = counts;
@@ -176,7 +179,7 @@ class Interpreter final : public Executable {
     });
   }
 
-  void run(const op::GatedMatmul& /*refused when bound*/) {}
+  void run(const auto& /*fused or collective*/) { fail("the reference back end cannot run this op"); }
 
   void run(const op::RopeAngles& o) {
     const int half = static_cast<int>(o.frequencies.size());
@@ -202,87 +205,61 @@ class Interpreter final : public Executable {
     }
   }
 
-  // A page holds, for each of its tokens, all the keys and then all the values.
-  void run(const op::StoreKv& o) {
-    const int kv_width = width(o.keys);
-    for (int row = 0; row < rows(o.keys); ++row) {
-      const int slot = *ints(o.slots, row);
-      const int start = slot % kPageTokens * 2 * kv_width;
-      for (int i = 0; i < kv_width; ++i) {
-        set(o.cache, slot / kPageTokens, start + i, get(o.keys, row, i));
-        set(o.cache, slot / kPageTokens, start + kv_width + i, get(o.values, row, i));
-      }
-    }
-  }
-
-  // One head of one row. `cached(slot's page, place in the page, channel)` reads the key's channels from 0,
-  // and the value's from `value_start`.
-  template <typename Description, typename Cached>
-  void attend(const Description& o, int row, const std::vector<float>& query, Cached cached, int value_start,
-              std::span<float> output) {
-    const std::int32_t* pages = ints(o.page_table, *ints(o.sequences, row));
-    const auto at = [&](int key, int channel) -> double {
-      return cached(pages[key / kPageTokens], key % kPageTokens, channel);
-    };
-
-    const int keys = *ints(o.positions, row) + 1;
-    std::vector<double> scores(keys);
-    for (int key = 0; key < keys; ++key) {
-      for (int d = 0; d < std::ssize(query); ++d) scores[key] += query[d] * at(key, d) * o.scale;
-    }
-    const double largest = std::ranges::max(scores);
-    for (double& score : scores) score = std::exp(score - largest);
-    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
-    for (int d = 0; d < std::ssize(output); ++d) {
-      double sum = 0;
-      for (int key = 0; key < keys; ++key) sum += scores[key] * at(key, value_start + d);
-      output[d] = static_cast<float>(sum / total);
-    }
-  }
-
   std::span<float> stretch(BufferId buffer, int row, std::size_t index, std::size_t length) {
     return floats(buffer, row).subspan(index * length, length);
   }
 
-  void run(const op::Attention& o) {
+  Cache cache(BufferId buffer, const op::HeadShape& shape) {
+    return {plan_[buffer], view(buffer), shape.head_dim, shape.head_dim};
+  }
+  Cache cache(BufferId buffer, const op::LatentShape& shape) {
+    return {plan_[buffer], view(buffer), shape.latent_dim, shape.rotary_dim};
+  }
+
+  template <typename Description>
+  std::vector<std::vector<float>> visible_tokens(const Description& o, int row, int kv_head) {
+    return cache(o.cache, o.shape)
+        .read(ints(o.page_table, *ints(o.sequences, row)), *ints(o.positions, row) + 1, kv_head);
+  }
+
+  void run(const op::StoreKv& o) {
     const int dim = o.shape.head_dim;
-    const int kv_width = o.shape.kv_heads * dim;
-    for (int row = 0; row < rows(o.output); ++row) {
-      for (int head = 0; head < o.shape.query_heads; ++head) {
-        const int kv_head = head / (o.shape.query_heads / o.shape.kv_heads);
-        const auto cached = [&](int page, int place, int channel) {
-          return get(o.cache, page, place * 2 * kv_width + kv_head * dim + channel);
-        };
-        const std::span<const float> query = stretch(o.queries, row, head, dim);
-        attend(o, row, {query.begin(), query.end()}, cached, kv_width, stretch(o.output, row, head, dim));
+    for (int row = 0; row < rows(o.keys); ++row) {
+      for (int head = 0; head < o.shape.kv_heads; ++head) {
+        cache(o.cache, o.shape)
+            .store(*ints(o.slots, row), head, stretch(o.keys, row, head, dim),
+                   stretch(o.values, row, head, dim));
       }
     }
   }
 
-  // A page holds, for each of its tokens, the latent vector and then the rotary key.
-  void run(const op::StoreLatent& o) {
-    const auto [heads, latent, rotary] = o.shape;
-    for (int row = 0; row < rows(o.latents); ++row) {
-      const int slot = *ints(o.slots, row);
-      for (int i = 0; i < latent + rotary; ++i) {
-        set(o.cache, slot / kPageTokens, slot % kPageTokens * (latent + rotary) + i,
-            i < latent ? get(o.latents, row, i) : get(o.rotary_keys, row, i - latent));
+  void run(const op::Attention& o) {
+    const int dim = o.shape.head_dim;
+    const int group = o.shape.query_heads / o.shape.kv_heads;
+    for (int row = 0; row < rows(o.output); ++row) {
+      for (int kv_head = 0; kv_head < o.shape.kv_heads; ++kv_head) {
+        const auto tokens = visible_tokens(o, row, kv_head);
+        for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
+          attend(stretch(o.queries, row, head, dim), o.scale, tokens, dim, stretch(o.output, row, head, dim));
       }
     }
+  }
+
+  void run(const op::StoreLatent& o) {
+    for (int row = 0; row < rows(o.latents); ++row)
+      cache(o.cache, o.shape)
+          .store(*ints(o.slots, row), 0, floats(o.latents, row), floats(o.rotary_keys, row));
   }
 
   void run(const op::LatentAttention& o) {
-    const int key_width = o.shape.latent_dim + o.shape.rotary_dim;
-    const auto cached = [&](int page, int place, int channel) {
-      return get(o.cache, page, place * key_width + channel);
-    };
     for (int row = 0; row < rows(o.output); ++row) {
+      const auto tokens = visible_tokens(o, row, 0);
       for (int head = 0; head < o.shape.heads; ++head) {
         std::vector<float> query;
         std::ranges::copy(stretch(o.queries, row, head, o.shape.latent_dim), std::back_inserter(query));
         std::ranges::copy(stretch(o.rotary_queries, row, head, o.shape.rotary_dim),
                           std::back_inserter(query));
-        attend(o, row, query, cached, 0, stretch(o.output, row, head, o.shape.latent_dim));
+        attend(query, o.scale, tokens, 0, stretch(o.output, row, head, o.shape.latent_dim));
       }
     }
   }

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/model_files.h"
 
 namespace moesaic::hub {
 namespace {
@@ -68,7 +69,9 @@ RemoteFile parse_huggingface_file(const SortedJson& entry, const std::string& mo
   // The hub lists a gated model to anyone, but with its hashes starred out.
   if (file.hash.starts_with('*')) throw Error(gated(model));
   check_hash(file, large ? kSha256Digits : kSha1Digits, model);
-  file.url_path = fmt::format("/{}/resolve/{}/{}", model, commit, escape(file.name));
+  const std::size_t leaf = file.name.rfind('/') + 1;
+  file.url_path = fmt::format("/{}/resolve/{}/{}{}", model, commit, file.name.substr(0, leaf),
+                              escape(file.name.substr(leaf)));
   return file;
 }
 
@@ -81,31 +84,35 @@ std::string fetch_commit(Client& client, const Wanted& wanted) {
   return commit;
 }
 
-Listing list_huggingface(Client& client, const Wanted& wanted) {
+// Each of the next two adds the needed files of `folder`, which is empty for the top level. A recursive
+// listing would be simpler, but some repositories have thousands of files in their other folders.
+void list_huggingface(Client& client, const Wanted& wanted, const std::string& folder, Listing& listing) {
   const std::string& model = wanted.model;
-  Listing listing{.commit = fetch_commit(client, wanted)};
+  const std::string tree =
+      fmt::format("/api/models/{}/tree/{}{}{}", model, listing.commit, folder.empty() ? "" : "/", folder);
   std::string query;
   for (int pages = 0; pages < kMaxPages; ++pages) {
-    const Page page =
-        fetch_page(client, fmt::format("/api/models/{}/tree/{}{}", model, listing.commit, query), model);
+    const Page page = fetch_page(client, tree + query, model);
     for (const SortedJson& entry : page.content) {
-      if (entry.at("type") == "file" &&
-          is_needed_file(entry.at("path").get<std::string>(), wanted.contents)) {
+      const auto name = entry.at("path").get<std::string>();
+      if (entry.at("type") != "file") {
+        if (folder.empty() && name == kToolTemplateFolder) list_huggingface(client, wanted, name, listing);
+      } else if (is_needed_file(name, wanted.contents)) {
         listing.files.push_back(parse_huggingface_file(entry, model, listing.commit));
       }
     }
     query = page.next_query;
-    if (query.empty()) return listing;
+    if (query.empty()) return;
   }
   fail("{}: the hub's listing does not end after {} pages", model, kMaxPages);
 }
 
-Listing list_modelscope(Client& client, const Wanted& wanted) {
+void list_modelscope(Client& client, const Wanted& wanted, const std::string& folder, Listing& listing) {
   const std::string repository = fmt::format("/api/v1/models/{}/repo", wanted.model);
   const std::string revision = "Revision=" + escape(wanted.revision);
-  const SortedJson reply =
-      fetch_page(client, fmt::format("{}/files?{}&Recursive=False", repository, revision), subject_of(wanted))
-          .content;
+  const std::string path = fmt::format("{}/files?{}&Recursive=False{}{}", repository, revision,
+                                       folder.empty() ? "" : "&Root=", folder);
+  const SortedJson reply = fetch_page(client, path, subject_of(wanted)).content;
   // It may refuse with HTTP 200.
   if (reply.at("Code") != 200) {
     fail("{} refuses {}: {:.200}", client.settings().endpoint, subject_of(wanted),
@@ -114,18 +121,19 @@ Listing list_modelscope(Client& client, const Wanted& wanted) {
   const SortedJson& entries = reply.at("Data").at("Files");
   if (entries.size() >= kModelScopeEntries) fail("{} has more files than ModelScope lists", wanted.model);
 
-  Listing listing;
   for (const SortedJson& entry : entries) {
     const auto name = entry.at("Path").get<std::string>();
-    if (entry.at("Type") == "tree" || !is_needed_file(name, wanted.contents)) continue;
-    listing.files.push_back(
-        {.name = name,
-         .size = entry.at("Size").get<std::uint64_t>(),
-         .hash = entry.at("Sha256").get<std::string>(),
-         .url_path = fmt::format("{}?{}&FilePath={}", repository, revision, escape(name))});
-    check_hash(listing.files.back(), kSha256Digits, wanted.model);
+    if (entry.at("Type") == "tree") {
+      if (folder.empty() && name == kToolTemplateFolder) list_modelscope(client, wanted, name, listing);
+    } else if (is_needed_file(name, wanted.contents)) {
+      listing.files.push_back(
+          {.name = name,
+           .size = entry.at("Size").get<std::uint64_t>(),
+           .hash = entry.at("Sha256").get<std::string>(),
+           .url_path = fmt::format("{}?{}&FilePath={}", repository, revision, escape(name))});
+      check_hash(listing.files.back(), kSha256Digits, wanted.model);
+    }
   }
-  return listing;
 }
 
 bool is_weights(const RemoteFile& file) { return file.name.ends_with(".safetensors"); }
@@ -142,7 +150,12 @@ Listing fetch_listing(Client& client, const Wanted& wanted) {
   const std::string& model = wanted.model;
   Listing listing;
   try {
-    listing = (client.settings().hub == Hub::ModelScope ? list_modelscope : list_huggingface)(client, wanted);
+    if (client.settings().hub == Hub::ModelScope) {
+      list_modelscope(client, wanted, "", listing);
+    } else {
+      listing.commit = fetch_commit(client, wanted);
+      list_huggingface(client, wanted, "", listing);
+    }
   } catch (const nlohmann::json::exception& fault) {
     fail("{}: {} does not answer like a model hub: {}", model, client.settings().endpoint, fault.what());
   }

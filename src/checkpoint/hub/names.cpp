@@ -7,6 +7,8 @@
 #include <cctype>
 #include <string>
 
+#include "core/model_files.h"
+
 namespace moesaic::hub {
 namespace {
 
@@ -17,8 +19,10 @@ constexpr std::array kTokenizerFiles = {
     "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
 };
 constexpr std::array kOtherModelFiles = {
-    "generation_config.json",        "*.safetensors",        "*.safetensors.index.json",
-    "quant_model_description*.json", "hf_quant_config.json",
+    "generation_config.json",
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "quant_model_description*.json",
 };
 
 bool is_word_character(unsigned char c) { return std::isalnum(c) || c == '_'; }
@@ -53,6 +57,7 @@ bool is_hash(std::string_view text, std::size_t digits) {
 }
 
 bool is_needed_file(std::string_view path, Contents contents) {
+  if (path == kToolTemplateFile) return true;
   // Mistral's repositories hold their weights a second time, as consolidated*.safetensors.
   if (contains(path, "/") || has_control_character(path) || path.starts_with("consolidated")) return false;
   const std::string name(path);

@@ -16,7 +16,7 @@ bool is_hash(std::string_view text, std::size_t digits);
 // What is wanted of a repository. A model includes its tokenizer.
 enum class Contents { Model, Tokenizer };
 
-// Whether serving reads this file of a repository. Only files at its top level qualify.
+// Whether serving reads this file of a repository.
 bool is_needed_file(std::string_view path, Contents contents);
 
 }  // namespace moesaic::hub

@@ -42,9 +42,13 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)), staging_(pat
 
 OutputFolder::~OutputFolder() {
   std::error_code ignored;
-  for (const fs::path& file : half_published_) fs::remove(file, ignored);
+  for (const fs::path& file : half_published_) fs::remove_all(file, ignored);
   fs::remove_all(staging_, ignored);
   if (created_) rmdir(path_.c_str());  // which spares a folder that holds files
+}
+
+void OutputFolder::add_folder(const std::string& name) const {
+  if (mkdir((staging_ / name).c_str(), 0777) != 0) fail_to_write(staging_ / name, errno);
 }
 
 void OutputFolder::write(const std::string& file, std::uint64_t offset,
@@ -66,7 +70,8 @@ void OutputFolder::write(const std::string& file, std::string_view text) const {
 
 std::uint64_t OutputFolder::flush_to_disk() const {
   std::uint64_t bytes = 0;
-  for (const fs::directory_entry& file : fs::directory_iterator(staging_)) {
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(staging_)) {
+    if (file.is_directory()) continue;
     with_open_file(file, [](int descriptor) { return fdatasync(descriptor) == 0; });
     bytes += file.file_size();
   }

@@ -20,6 +20,7 @@ class OutputFolder {
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
 
+  void add_folder(const std::string& name) const;
   // These create the file if need be. Threads may write different parts of a file at once.
   void write(const std::string& file, std::uint64_t offset, std::span<const std::byte> bytes) const;
   void write(const std::string& file, std::string_view text) const;

@@ -9,6 +9,7 @@
 #include "checkpoint/modelslim.h"
 #include "core/files.h"
 #include "core/json.h"
+#include "core/model_files.h"
 
 namespace moesaic {
 namespace {
@@ -48,6 +49,10 @@ void copy_side_files(const std::filesystem::path& model, const OutputFolder& out
     const auto matches = [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_PERIOD) == 0; };
     if (std::ranges::any_of(kCopiedFiles, matches) && !entry.is_directory())
       out.write(name, read_file(entry));
+  }
+  if (std::filesystem::exists(model / kToolTemplateFile)) {
+    out.add_folder(kToolTemplateFolder);
+    out.write(kToolTemplateFile, read_file(model / kToolTemplateFile));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/text.h"
 #include "text/grammar/limits.h"
 #include "text/grammar/schema_rewriter.h"
 
@@ -74,8 +75,7 @@ std::string choice_grammar(const std::vector<std::string>& choices) {
 std::string checked_text(std::string_view text) {
   check_size(text.size(), grammar_limits::kTextBytes);
   if (text.find('\0') != std::string_view::npos) fail("it holds a NUL character; write \\x00");
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  return std::string(text);
+  return std::string(without_byte_order_mark(text));
 }
 
 // This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes

@@ -11,6 +11,7 @@ inline constexpr std::size_t kJsonBytes = 1 << 20;    // a schema, a structural 
 inline constexpr std::size_t kTextBytes = 128 << 10;  // a regex or a grammar
 inline constexpr int kSchemaDepth = 64;
 inline constexpr std::size_t kProperties = 1024;  // of one object
+inline constexpr std::size_t kAllOfParts = 64;
 inline constexpr int kSubschemas = 20'000;
 
 // Of compiling one grammar. Times are the thread's processor time.

@@ -59,6 +59,8 @@ void check_property_count(const std::string& keyword, const Json& value) {
     fail("'{}' has more than {} entries", keyword, grammar_limits::kProperties);
 }
 
+constexpr std::array kTypes{"object", "array", "string", "number", "integer", "boolean", "null"};
+
 void check_shape(const std::string& keyword, const Json& value) {
   check_property_count(keyword, value);
   const auto holds_names = [&] {
@@ -72,8 +74,10 @@ void check_shape(const std::string& keyword, const Json& value) {
   if (keyword == "prefixItems" && !value.is_array()) fail("'prefixItems' must be an array");
   if (keyword == "required" && !(value.is_array() && holds_names()))
     fail("'required' must be an array of strings");
-  if (keyword == "type" && (value.empty() || !holds_names()))
-    fail("'type' must be a string or an array of them");
+  if (keyword == "type" && (value.empty() || value.size() > kTypes.size() || !holds_names()))
+    fail("'type' must be a string or an array of up to {}", kTypes.size());
+  if (keyword == "allOf" && value.size() > grammar_limits::kAllOfParts)
+    fail("'allOf' has over {} parts", grammar_limits::kAllOfParts);
 }
 
 Json take(Json& schema, const std::string& keyword) {
@@ -94,7 +98,7 @@ bool allows_type(const Json& types, std::string_view type) {
 
 Json common_types(const Json& first, const Json& second) {
   Json common = Json::array();
-  for (const char* type : {"object", "array", "string", "number", "integer", "boolean", "null"}) {
+  for (const char* type : kTypes) {
     if (allows_type(first, type) && allows_type(second, type) && !allows_type(common, type))
       common.push_back(type);
   }
@@ -133,7 +137,7 @@ void merge(Json& schema, const Json& other) {
       for (const auto& [name, property] : value.items())
         own[name] = own.contains(name) ? both(own[name], property) : property;
     } else if (keyword == "items") {
-      own = both(own, value);
+      own = both(std::move(own), value);
     } else if (value.is_number() && (keyword.starts_with("min") || keyword == "exclusiveMinimum")) {
       own = std::max(own, value);
     } else if (value.is_number() && (keyword.starts_with("max") || keyword == "exclusiveMaximum")) {

@@ -148,7 +148,7 @@ Value sum(const Value& value, const Arguments& arguments) {
   return total;
 }
 
-Value join(const Value& value, const Arguments& arguments) {
+Value join_items(const Value& value, const Arguments& arguments) {
   const auto [between, attribute] = arguments.bind({{"d", ""}, {"attribute", kNone}});
   const Value glue = stringify(between);
   const Path path(attribute);
@@ -268,7 +268,7 @@ Value default_filter(const Value& value, const Arguments& arguments) {
   return value.is(Kind::Undefined) || (if_false.truthy() && !value.truthy()) ? fallback : value;
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kCollectionFilters[] = {
     {"attr", attr},
     {"batch", batch},
     {"count", length},
@@ -278,7 +278,7 @@ constexpr Builtin kFilters[] = {
     {"first", first},
     {"groupby", groupby},
     {"items", items},
-    {"join", join},
+    {"join", join_items},
     {"last", last},
     {"length", length},
     {"list", list},
@@ -298,6 +298,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-std::span<const Builtin> collection_filters() { return kFilters; }
+std::span<const Builtin> collection_filters() { return kCollectionFilters; }
 
 }  // namespace moesaic::jinja

@@ -20,15 +20,15 @@ Value get(const Value& dict, const Arguments& arguments) {
 
 Value keys(const Value& dict) { return dict.dict().view(Kind::DictKeys); }
 Value values(const Value& dict) { return dict.dict().view(Kind::DictValues); }
-Value items(const Value& dict) { return dict.dict().view(Kind::DictItems); }
+Value dict_items(const Value& dict) { return dict.dict().view(Kind::DictItems); }
 
-Value count(const Value& list, const Arguments& arguments) {
+Value list_count(const Value& list, const Arguments& arguments) {
   const auto [wanted] = arguments.bind({{"value"}});
   return std::count_if(list.items().begin(), list.items().end(),
                        [&](const Value& item) { return equal(item, wanted); });
 }
 
-Value index(const Value& list, const Arguments& arguments) {
+Value list_index(const Value& list, const Arguments& arguments) {
   const auto [wanted, start, stop] = arguments.bind({{"value"}, {"start", 0}, {"stop", kNone}});
   const Value region = get_slice(list, start, stop, kNone);
   for (const Value& item : region.items()) {
@@ -38,8 +38,8 @@ Value index(const Value& list, const Arguments& arguments) {
 }
 
 constexpr Builtin kDictMethods[] = {
-    {"copy", copy}, {"get", get}, {"items", items}, {"keys", keys}, {"values", values}};
-constexpr Builtin kListMethods[] = {{"copy", copy}, {"count", count}, {"index", index}};
+    {"copy", copy}, {"get", get}, {"items", dict_items}, {"keys", keys}, {"values", values}};
+constexpr Builtin kListMethods[] = {{"copy", copy}, {"count", list_count}, {"index", list_index}};
 
 }  // namespace
 

@@ -7,7 +7,6 @@
 namespace moesaic::jinja {
 namespace {
 
-using enum ExpressionKind;
 using RelationFunction = bool (*)(const Value&, const Value&);
 
 RelationFunction accept_relation(TokenStream& tokens) {
@@ -51,13 +50,13 @@ Expression ExpressionParser::node(ExpressionKind kind, Operands... operands) con
 }
 
 Expression ExpressionParser::constant(Value value) const {
-  return {.kind = Constant, .line = tokens_.line(), .constant = std::move(value)};
+  return {.kind = ExpressionKind::Constant, .line = tokens_.line(), .constant = std::move(value)};
 }
 
 Expression ExpressionParser::sequence_of(Level item) {
   Expression first = (this->*item)();
   if (!tokens_.at(",")) return first;
-  Expression tuple = node(Tuple, std::move(first));
+  Expression tuple = node(ExpressionKind::Tuple, std::move(first));
   while (tokens_.accept(",") && !tokens_.at(")") && !tokens_.at(TokenKind::TagEnd) &&
          !tokens_.at(TokenKind::OutputEnd)) {
     attach(tuple, (this->*item)());
@@ -72,11 +71,11 @@ Expression ExpressionParser::single_target() {
     tokens_.expect(")");
     return inner;
   }
-  Expression variable = node(Variable);
+  Expression variable = node(ExpressionKind::Variable);
   variable.name = tokens_.expect_name();
   if (keyword_value(variable.name)) tokens_.fail(fmt::format("cannot assign to '{}'", variable.name));
   if (!tokens_.accept(".")) return variable;
-  Expression attribute = node(Attribute, std::move(variable));
+  Expression attribute = node(ExpressionKind::Attribute, std::move(variable));
   attribute.name = tokens_.expect_name();
   return attribute;
 }
@@ -85,7 +84,7 @@ Expression ExpressionParser::expression() {
   const TokenStream::Nesting nesting(tokens_);
   Expression result = disjunction();
   while (tokens_.accept("if")) {
-    result = node(Conditional, std::move(result), disjunction());
+    result = node(ExpressionKind::Conditional, std::move(result), disjunction());
     if (tokens_.accept("else")) attach(result, expression());
   }
   return result;
@@ -93,26 +92,26 @@ Expression ExpressionParser::expression() {
 
 Expression ExpressionParser::disjunction() {
   Expression result = conjunction();
-  while (tokens_.accept("or")) result = node(Or, std::move(result), conjunction());
+  while (tokens_.accept("or")) result = node(ExpressionKind::Or, std::move(result), conjunction());
   return result;
 }
 
 Expression ExpressionParser::conjunction() {
   Expression result = negation();
-  while (tokens_.accept("and")) result = node(And, std::move(result), negation());
+  while (tokens_.accept("and")) result = node(ExpressionKind::And, std::move(result), negation());
   return result;
 }
 
 Expression ExpressionParser::negation() {
   if (!tokens_.accept("not")) return comparison();
   const TokenStream::Nesting nesting(tokens_);
-  return node(Not, negation());
+  return node(ExpressionKind::Not, negation());
 }
 
 Expression ExpressionParser::comparison() {
-  Expression chain = node(Comparison, sum());
+  Expression chain = node(ExpressionKind::Comparison, sum());
   while (const RelationFunction relation = accept_relation(tokens_)) {
-    attach(chain, node(Relation, sum()));
+    attach(chain, node(ExpressionKind::Relation, sum()));
     chain.operands.back().relation = relation;
   }
   return std::move(chain.operands.size() == 1 ? chain.operands.front() : chain);
@@ -124,7 +123,7 @@ Expression ExpressionParser::arithmetic(Level operand, std::span<const Operator>
     const auto found = std::find_if(operators.begin(), operators.end(),
                                     [&](const Operator& o) { return tokens_.at(o.symbol); });
     if (found == operators.end()) return result;
-    result = node(Arithmetic, std::move(result));
+    result = node(ExpressionKind::Arithmetic, std::move(result));
     result.arithmetic = found->apply;
     tokens_.next();
     attach(result, (this->*operand)());
@@ -159,9 +158,10 @@ Expression ExpressionParser::filtered() {
     if (tokens_.accept("|")) {
       result = filter(std::move(result));
     } else if (tokens_.accept("is")) {
-      result = tokens_.accept("not") ? node(Not, test(std::move(result))) : test(std::move(result));
+      result = tokens_.accept("not") ? node(ExpressionKind::Not, test(std::move(result)))
+                                     : test(std::move(result));
     } else if (tokens_.at("(")) {
-      result = with_arguments(node(Call, std::move(result)));
+      result = with_arguments(node(ExpressionKind::Call, std::move(result)));
     } else {
       return result;
     }
@@ -171,7 +171,7 @@ Expression ExpressionParser::filtered() {
 Expression ExpressionParser::unary() {
   if (!tokens_.at("-") && !tokens_.at("+")) return postfix();
   const TokenStream::Nesting nesting(tokens_);
-  const ExpressionKind kind = tokens_.next().text == "-" ? Negate : Positive;
+  const ExpressionKind kind = tokens_.next().text == "-" ? ExpressionKind::Negate : ExpressionKind::Positive;
   return node(kind, unary());
 }
 
@@ -181,13 +181,13 @@ Expression ExpressionParser::postfix() {
     if (tokens_.accept("[")) {
       result = subscript(std::move(result));
     } else if (tokens_.at("(")) {
-      result = with_arguments(node(Call, std::move(result)));
+      result = with_arguments(node(ExpressionKind::Call, std::move(result)));
     } else if (!tokens_.accept(".")) {
       return result;
     } else if (tokens_.at(TokenKind::Number)) {
-      result = node(Item, std::move(result), constant(tokens_.next().number));
+      result = node(ExpressionKind::Item, std::move(result), constant(tokens_.next().number));
     } else {
-      result = node(Attribute, std::move(result));
+      result = node(ExpressionKind::Attribute, std::move(result));
       result.name = tokens_.expect_name();
     }
   }
@@ -200,14 +200,14 @@ Expression ExpressionParser::primary() {
     while (tokens_.at(TokenKind::String)) text += tokens_.next().text;
     return constant(Value::literal(std::move(text)));
   }
-  if (tokens_.accept("[")) return collection(List, "]");
+  if (tokens_.accept("[")) return collection(ExpressionKind::List, "]");
   if (tokens_.accept("{")) return collection(ExpressionKind::Dict, "}");
   if (tokens_.accept("(")) {
-    Expression inner = tokens_.at(")") ? node(Tuple) : expressions();
+    Expression inner = tokens_.at(")") ? node(ExpressionKind::Tuple) : expressions();
     tokens_.expect(")");
     return inner;
   }
-  Expression variable = node(Variable);
+  Expression variable = node(ExpressionKind::Variable);
   variable.name = tokens_.expect(TokenKind::Name, "an expression");
   const std::optional<Value> keyword = keyword_value(variable.name);
   return keyword ? constant(*keyword) : std::move(variable);
@@ -229,10 +229,10 @@ Expression ExpressionParser::collection(ExpressionKind kind, std::string_view cl
 
 Expression ExpressionParser::subscript(Expression subject) {
   const auto bound = [&] { return tokens_.at(":") || tokens_.at("]") ? constant({}) : expression(); };
-  Expression result = node(Item, std::move(subject));
+  Expression result = node(ExpressionKind::Item, std::move(subject));
   attach(result, tokens_.at(":") ? constant({}) : expressions());
   if (tokens_.accept(":")) {
-    result.kind = Slice;
+    result.kind = ExpressionKind::Slice;
     attach(result, bound());
     attach(result, tokens_.accept(":") ? bound() : constant({}));
   }
@@ -241,13 +241,13 @@ Expression ExpressionParser::subscript(Expression subject) {
 }
 
 Expression ExpressionParser::filter(Expression subject) {
-  Expression result = node(Filter, std::move(subject));
+  Expression result = node(ExpressionKind::Filter, std::move(subject));
   result.name = tokens_.expect_name();
   return tokens_.at("(") ? with_arguments(std::move(result)) : std::move(result);
 }
 
 Expression ExpressionParser::test(Expression subject) {
-  Expression result = node(Test, std::move(subject));
+  Expression result = node(ExpressionKind::Test, std::move(subject));
   result.name = tokens_.expect_name();
   if (tokens_.at("(")) return with_arguments(std::move(result));
   // One argument needs no brackets: `n is divisibleby 3`.
@@ -271,10 +271,10 @@ Expression ExpressionParser::with_arguments(Expression call) {
 }
 
 Expression ExpressionParser::argument() {
-  if (tokens_.accept("*")) return node(SpreadList, expression());
-  if (tokens_.accept("**")) return node(SpreadDict, expression());
+  if (tokens_.accept("*")) return node(ExpressionKind::SpreadList, expression());
+  if (tokens_.accept("**")) return node(ExpressionKind::SpreadDict, expression());
   if (!tokens_.at("=", 1)) return expression();
-  Expression named = node(NamedArgument);
+  Expression named = node(ExpressionKind::NamedArgument);
   named.name = tokens_.expect_name();
   tokens_.expect("=");
   attach(named, expression());

@@ -5,12 +5,12 @@
 
 #include "core/error.h"
 #include "text/jinja/numbers.h"
+#include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 

@@ -72,13 +72,13 @@ Value filesizeformat(const Value& value, const Arguments& arguments) {
   return fmt::format("{:.1f} {}{}B", *bytes / std::pow(base, i + 1), prefixes[i], binary ? "i" : "");
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kNumberFilters[] = {
     {"abs", abs_filter},     {"filesizeformat", filesizeformat}, {"float", float_filter}, {"int", int_filter},
     {"round", round_filter},
 };
 
 }  // namespace
 
-std::span<const Builtin> number_filters() { return kFilters; }
+std::span<const Builtin> number_filters() { return kNumberFilters; }
 
 }  // namespace moesaic::jinja

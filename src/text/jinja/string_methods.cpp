@@ -11,8 +11,6 @@
 namespace moesaic::jinja {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 // The arguments of a method such as `find(needle, start, end)`.
 struct Search {
   Value needle;

@@ -9,8 +9,6 @@
 namespace moesaic::jinja {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 std::string reversed_bytes(std::string_view text) {
   spend_on_text(text.size());
   return {text.rbegin(), text.rend()};

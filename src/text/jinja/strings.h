@@ -11,6 +11,8 @@
 // that return values keep Markup as Markup. A negative `limit` is no limit.
 namespace moesaic::jinja {
 
+inline constexpr std::size_t npos = std::string_view::npos;
+
 // Byte offsets, or npos.
 std::size_t find_text(std::string_view text, std::string_view needle);
 std::size_t find_last_text(std::string_view text, std::string_view needle);

@@ -11,7 +11,7 @@ namespace moesaic::jinja {
 namespace {
 
 template <std::string (*change)(std::string_view)>
-Value cased(const Value& value) {
+Value cased_text(const Value& value) {
   return with_case(stringify(value), change);
 }
 
@@ -143,23 +143,23 @@ Value tojson(const Value& value, const Arguments& arguments) {
   return dump_json(value, style);
 }
 
-constexpr Builtin kFilters[] = {
-    {"capitalize", cased<capitalize>},
+constexpr Builtin kTextFilters[] = {
+    {"capitalize", cased_text<capitalize>},
     {"center", center},
     {"e", escape},
     {"escape", escape},
     {"forceescape", [](const Value& value) { return escape(stringify(value).as(Kind::String)); }},
     {"format", format},
     {"indent", indent},
-    {"lower", cased<to_lower>},
+    {"lower", cased_text<to_lower>},
     {"replace", replace_filter},
     {"safe", [](const Value& value) { return stringify(value).as(Kind::Markup); }},
     {"string", stringify},
-    {"title", [](const Value& value) { return cased<title_words>(value).as(Kind::String); }},
+    {"title", [](const Value& value) { return cased_text<title_words>(value).as(Kind::String); }},
     {"tojson", tojson},
     {"trim", trim_filter},
     {"truncate", truncate},
-    {"upper", cased<to_upper>},
+    {"upper", cased_text<to_upper>},
     {"urlencode", urlencode},
     {"wordcount", wordcount},
     {"xmlattr", xmlattr},
@@ -167,6 +167,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-std::span<const Builtin> text_filters() { return kFilters; }
+std::span<const Builtin> text_filters() { return kTextFilters; }
 
 }  // namespace moesaic::jinja

@@ -41,7 +41,7 @@ const Json& member(const Json& object, const std::string& key) {
 // With a space after each comma and colon, as vLLM writes arguments and as models do.
 void print(const Json& value, std::string& text) {
   if (!value.is_structured()) {
-    text += value.dump(-1, ' ', false, Json::error_handler_t::replace);
+    text += to_text(value);
     return;
   }
   text += value.is_object() ? '{' : '[';

@@ -17,7 +17,7 @@ struct ReasoningFormat;
 struct CallFormat;
 
 // The special tokens that mark reasoning or tool calls in any known format. They are part of a reply's text
-// even under skip_special_tokens, and with no parser set: give them to StreamDecoder.
+// even under skip_special_tokens, and with no parser set: give them to Detokenizer.
 std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer);
 
 // How the served model writes reasoning and tool calls. Its methods may be called from several threads at

@@ -20,14 +20,22 @@ bool Detokenizer::is_shown(TokenId token) const {
   return !tokenizer_->piece(token).empty();
 }
 
-void Detokenizer::push(TokenId token, std::string& text) {
-  if (!is_shown(token)) return;
+std::string Detokenizer::push(TokenId token) {
+  std::string text;
+  if (!is_shown(token)) return text;
   if (opened_) {
     assembler_.push(tokenizer_->bytes(token), text);
   } else if (const auto bytes = tokenizer_->opening_bytes(token)) {
     assembler_.push(*bytes, text);
     opened_ = true;
   }
+  return text;
+}
+
+std::string Detokenizer::finish() {
+  std::string text;
+  assembler_.flush(text);
+  return text;
 }
 
 }  // namespace moesaic

@@ -9,15 +9,20 @@
 
 namespace moesaic {
 
-// Turns tokens into valid UTF-8, one at a time. Whole and streamed decoding both run on it, so they agree.
+// Turns tokens into valid UTF-8, one at a time, never splitting a character. Bytes that cannot form one
+// become U+FFFD. Whole and streamed decoding both run on it, so they agree.
 class Detokenizer {
  public:
-  // `context` comes before the tokens to decode and yields no text. `kept_tokens` are never skipped.
+  // `context` yields no text. It only decides whether the next token opens the text, where a
+  // SentencePiece-style token loses its leading space. `kept_tokens` are never skipped. They and `tokenizer`
+  // must outlive this object.
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> context, bool skip_special_tokens,
               std::span<const TokenId> kept_tokens = {});
 
-  void push(TokenId token, std::string& text);
-  void finish(std::string& text) { assembler_.flush(text); }
+  // The characters that `token` completes.
+  std::string push(TokenId token);
+  // U+FFFD if the text ends inside a character.
+  std::string finish();
 
  private:
   bool is_shown(TokenId token) const;

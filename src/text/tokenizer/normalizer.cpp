@@ -7,24 +7,24 @@
 namespace moesaic {
 namespace {
 
-using Step = std::function<std::string(std::string_view)>;
+using NormalizingStep = std::function<std::string(std::string_view)>;
 
-Step normal_form(NormalForm form) {
+NormalizingStep normal_form(NormalForm form) {
   return [form](std::string_view text) { return to_normal_form(text, form); };
 }
 
-Step prepend(const Setting& setting) {
+NormalizingStep prepend(const Setting& setting) {
   return [prefix = setting["prepend"].text()](std::string_view text) {
     return text.empty() ? std::string() : std::string(prefix).append(text);
   };
 }
 
-Step replace(const Setting& setting) {
+NormalizingStep read_replace(const Setting& setting) {
   return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].text()](
              std::string_view text) { return pattern.replace(text, content); };
 }
 
-Step strip(const Setting& setting) {
+NormalizingStep read_strip(const Setting& setting) {
   const bool left = setting["strip_left"].flag_or(true);
   const bool right = setting["strip_right"].flag_or(true);
   return [left, right](std::string_view text) {
@@ -34,7 +34,7 @@ Step strip(const Setting& setting) {
   };
 }
 
-Step read_step(const Setting& setting) {
+NormalizingStep read_step(const Setting& setting) {
   const std::string& type = setting["type"].text();
   if (type == "NFC") return normal_form(NormalForm::Nfc);
   if (type == "NFD") return normal_form(NormalForm::Nfd);
@@ -42,8 +42,8 @@ Step read_step(const Setting& setting) {
   if (type == "NFKD") return normal_form(NormalForm::Nfkd);
   if (type == "Lowercase") return to_lowercase;
   if (type == "Prepend") return prepend(setting);
-  if (type == "Replace") return replace(setting);
-  if (type == "Strip") return strip(setting);
+  if (type == "Replace") return read_replace(setting);
+  if (type == "Strip") return read_strip(setting);
   setting["type"].unsupported();
 }
 
@@ -55,7 +55,7 @@ Normalizer::Normalizer(const Setting& setting) {
 
 std::string Normalizer::operator()(std::string_view text) const {
   std::string normal(text);
-  for (const Step& step : steps_) normal = step(normal);
+  for (const NormalizingStep& step : steps_) normal = step(normal);
   return normal;
 }
 

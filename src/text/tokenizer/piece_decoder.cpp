@@ -7,7 +7,7 @@
 namespace moesaic {
 namespace {
 
-using Step = std::function<std::string(std::string_view, bool)>;
+using DecodingStep = std::function<std::string(std::string_view, bool)>;
 
 std::string separate_with_spaces(std::string_view piece, bool opens_text) {
   return std::string(opens_text ? "" : " ").append(piece);
@@ -23,26 +23,26 @@ std::string byte_fallback(std::string_view piece, bool) {
   return byte ? std::string(1, *byte) : std::string(piece);
 }
 
-Step replace(const Setting& setting) {
+DecodingStep replace(const Setting& setting) {
   return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].text()](
              std::string_view piece, bool) { return pattern.replace(piece, content); };
 }
 
-Step metaspace(const Setting& setting) {
+DecodingStep metaspace(const Setting& setting) {
   return [marks = Metaspace(setting)](std::string_view piece, bool opens_text) {
     return marks.restore_spaces(piece, opens_text);
   };
 }
 
 // A lone byte from byte fallback is not text yet, and no pattern applies to it.
-Step on_text_only(Step step) {
+DecodingStep on_text_only(DecodingStep step) {
   return [step = std::move(step)](std::string_view piece, bool opens_text) {
     return utf8::is_valid(piece) ? step(piece, opens_text) : std::string(piece);
   };
 }
 
 // Strips every piece or, once they are joined, the whole text.
-Step strip(const Setting& setting, bool joined) {
+DecodingStep strip(const Setting& setting, bool joined) {
   const double start = setting["start"].number_or(0);
   const double stop = setting["stop"].number_or(0);
   if (joined && (start > 1 || stop > 0))
@@ -56,7 +56,7 @@ Step strip(const Setting& setting, bool joined) {
   };
 }
 
-Step read_piecewise_step(const Setting& setting) {
+DecodingStep read_piecewise_step(const Setting& setting) {
   const std::string& type = setting["type"].text();
   if (type == "ByteLevel") return on_text_only(byte_level);
   if (type == "ByteFallback") return byte_fallback;
@@ -85,7 +85,7 @@ PieceDecoder::PieceDecoder(const Setting& setting) {
 
 std::string PieceDecoder::bytes(std::string_view piece, bool opens_text) const {
   std::string result(piece);
-  for (const Step& step : steps_) result = step(result, opens_text);
+  for (const DecodingStep& step : steps_) result = step(result, opens_text);
   return result;
 }
 

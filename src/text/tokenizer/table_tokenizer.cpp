@@ -30,8 +30,8 @@ std::vector<TokenId> TableTokenizer::encode(std::string_view text, bool add_spec
 std::string TableTokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
   Detokenizer detokenizer(*this, {}, skip_special_tokens);
   std::string text;
-  for (const TokenId token : tokens) detokenizer.push(token, text);
-  detokenizer.finish(text);
+  for (const TokenId token : tokens) text += detokenizer.push(token);
+  text += detokenizer.finish();
   return text;
 }
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/tiers/tier.h"
 #include "backend/suite/harness.h"
 #include "core/error.h"
 
@@ -8,6 +9,9 @@ namespace moesaic::cpu {
 
 namespace avx512_vnni_model {
 extern const KernelSet kKernels;
+}
+namespace amx_model {
+extern const Tier kTier;
 }
 
 void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.name; }  // NOLINT: GoogleTest's name
@@ -19,18 +23,34 @@ namespace {
 
 std::vector<cpu::InstructionSet> instruction_sets_and_models() {
   std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
-  sets.push_back({"scalar-model-of-avx512-vnni", &cpu::avx512_vnni_model::kKernels, true});
+#ifdef __x86_64__
+  sets.push_back({"scalar-model-of-avx512-vnni", &cpu::avx512_vnni_model::kKernels});
+  if (const cpu::InstructionSet amx = *std::ranges::find(sets, "amx", &cpu::InstructionSet::name);
+      amx.supported()) {
+    static cpu::KernelSet kernels = *amx.kernels;
+    kernels.matmul = cpu::amx_model::kTier.matmul;
+    sets.push_back({"model-of-amx", &kernels});
+  }
+#endif
   return sets;
 }
 
 std::string absence(const cpu::InstructionSet& set) {
-  return set.supported ? "" : "this processor lacks " + std::string(set.name) + "; only its scalar model ran";
+  return set.supported() ? ""
+                         : fmt::format("{}: {}; `make test-portability` emulates it", set.name, set.obstacle);
+}
+
+Candidate candidate_for(const cpu::InstructionSet& set, cpu::Reading reading = cpu::fastest_reading()) {
+  const auto make = [set, reading](int threads, Dispatch dispatch) {
+    return std::make_unique<cpu::CpuBackend>(set, threads, dispatch, reading);
+  };
+  return {std::string(set.name), make, absence(set)};
 }
 
 class EveryInstructionSet : public testing::TestWithParam<cpu::InstructionSet> {
  protected:
   void SetUp() override {
-    if (!GetParam().supported) GTEST_SKIP() << absence(GetParam());
+    if (!GetParam().supported()) GTEST_SKIP() << absence(GetParam());
   }
 };
 
@@ -46,8 +66,142 @@ TEST_P(EveryInstructionSet, ExponentialsAreWithinTwoUlp) {
     ASSERT_NEAR(y[i], std::exp(double{x[i]}), std::exp(x[i]) * 0x1p-22) << x[i];
 }
 
+// A tier's kernels want widths that real models have, and panels of every height.
+TEST_P(EveryInstructionSet, WideMatmulsMatchTheReferenceAndOneRowAtATime) {
+  const Candidate candidate = candidate_for(GetParam());
+  std::uint32_t seed = 0;
+  for (WeightInfo format : every_format()) {
+    using Scaling = ActivationFormat::Scaling;
+    if (format.activations.type != ActivationFormat::Type::Int8 && format.activations.scaling != Scaling::Mx)
+      continue;
+    for (const int tokens : {2, 3, 4, 5, 6, 7, 8, 9, 11, 16, 17, 32, 33, 49}) {
+      Problem problem(tokens, ++seed);
+      if (format.activations.type == ActivationFormat::Type::Int8 && format.format.group != 0)
+        format.format.group = 32 << problem.between(0, 2);
+      const int inputs = 64 * problem.between(1, 3);
+      const int outputs = problem.between(8, 70);
+      SCOPED_TRACE(fmt::format("{}, {} x {} x {}", describe(format), tokens, outputs, inputs));
+      const Value x = problem.floats(inputs);
+      const Value y = problem.ops.matmul(x, problem.weight(format, outputs, inputs));
+      const Output actual = problem.on(candidate, y);
+      EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-5));
+      EXPECT_TRUE(same_bits(problem.row_by_row(candidate, y), actual));
+
+      if (tokens != 17) continue;
+      const Value gated = problem.ops.swiglu(problem.ops.matmul(x, problem.weight(format, outputs, inputs)),
+                                             problem.ops.matmul(x, problem.weight(format, outputs, inputs)));
+      EXPECT_TRUE(same_bits(
+          problem.on(candidate, gated),
+          problem.on(candidate, gated, {.threads = 2, .layout = WeightLayout::Plain, .fuse = false})));
+    }
+  }
+}
+
+TEST_P(EveryInstructionSet, NoBitDependsOnHowTheWeightsAreRead) {
+  std::uint32_t seed = 0;
+  for (const WeightInfo& format : every_format()) {
+    for (const int tokens : {1, 2}) {
+      SCOPED_TRACE(fmt::format("{}, {} tokens", describe(format), tokens));
+      Problem problem(tokens, ++seed);
+      // Enough strips for a tile of each width, and one left over.
+      const int outputs = 7 * cpu::kStripVectors * GetParam().kernels->lanes;
+      const Value y = problem.ops.matmul(problem.floats(128), problem.weight(format, outputs, 128));
+      EXPECT_TRUE(same_bits(problem.on(candidate_for(GetParam(), cpu::kOneStream), y),
+                            problem.on(candidate_for(GetParam(), cpu::kSeveralStreams), y)));
+    }
+  }
+}
+
+TEST_P(EveryInstructionSet, ManyRowsSumEveryPairOfCodesExactly) {
+  constexpr int kInputs = 128;
+  for (const Encoding encoding : {Encoding::Int8, Encoding::Int4}) {
+    const WeightInfo info{.format = {encoding, ScaleType::F32},
+                          .rows = 256,
+                          .columns = kInputs,
+                          .activations = {ActivationFormat::Type::Int8, ActivationFormat::Scaling::Static}};
+    WeightBlock block{.scales = std::vector<float>(256, 1)};
+    std::vector<float> codes;
+    for (int code = 0; code < 256; ++code) {
+      block.elements.insert(block.elements.end(), info.row_bytes(), static_cast<std::byte>(code));
+      if (code % 15 == 0) codes.insert(codes.end(), kInputs, static_cast<float>(code - 128));  // -128 to 127
+    }
+    Problem problem(static_cast<int>(codes.size()) / kInputs);
+    const Value y =
+        problem.ops.matmul(problem.input(RowFormat::F32, kInputs, codes), make_weight(info, block));
+    EXPECT_TRUE(close(problem.on(candidate_for(GetParam()), y), problem.on_reference(y), 0))
+        << name_of(encoding);
+  }
+}
+
+// Their signs apart, these codes are as varied as can be. Bochs multiplies no others correctly in tiles.
+TEST_P(EveryInstructionSet, SumsOfPositiveCodesAreExact) {
+  constexpr int kInputs = 192;
+  constexpr int kOutputs = 70;
+  for (const Encoding encoding : {Encoding::Int8, Encoding::Int4}) {
+    for (const int tokens : {5, 16, 17, 49}) {
+      const WeightInfo info{.format = {encoding, ScaleType::F32},
+                            .rows = kOutputs,
+                            .columns = kInputs,
+                            .activations = {ActivationFormat::Type::Int8, ActivationFormat::Scaling::Static}};
+      Problem problem(tokens);
+      WeightBlock block{.scales = std::vector<float>(kOutputs, 1)};
+      for (std::size_t i = 0; i < kOutputs * info.row_bytes(); ++i)
+        block.elements.push_back(static_cast<std::byte>(problem.between(0, 127)));
+      std::vector<float> codes(static_cast<std::size_t>(tokens) * kInputs);
+      for (float& code : codes) code = static_cast<float>(problem.between(0, 127));
+      const Value y =
+          problem.ops.matmul(problem.input(RowFormat::F32, kInputs, codes), make_weight(info, block));
+      EXPECT_TRUE(close(problem.on(candidate_for(GetParam()), y), problem.on_reference(y), 0))
+          << name_of(encoding) << ", " << tokens;
+    }
+  }
+}
+
+TEST_P(EveryInstructionSet, EveryFiniteCodeMeetsMxActivationsExactly) {
+  constexpr int kInputs = 32;
+  for (const Encoding encoding : {Encoding::E4M3, Encoding::E5M2, Encoding::E2M1}) {
+    const WeightInfo info{.format = {encoding, ScaleType::F32},
+                          .rows = 256,
+                          .columns = kInputs,
+                          .activations = {ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, 32}};
+    WeightBlock block{.scales = std::vector<float>(256, 1)};
+    // Each byte value comes once at each place of a row, and each token picks out one input.
+    for (std::size_t i = 0; i < 256 * info.row_bytes(); ++i) {
+      const auto byte = static_cast<std::byte>(i / info.row_bytes() + 37 * (i % info.row_bytes()));
+      float value = 0;
+      decode_elements(encoding, &byte, 1, &value);
+      block.elements.push_back(std::isfinite(value) ? byte : std::byte{0});
+    }
+    std::vector<float> diagonal(std::size_t{kInputs} * kInputs);
+    for (int i = 0; i < kInputs; ++i) diagonal[i * kInputs + i] = -1.625F;
+    Problem problem(kInputs);
+    const Value y =
+        problem.ops.matmul(problem.input(RowFormat::F32, kInputs, diagonal), make_weight(info, block));
+    EXPECT_TRUE(close(problem.on(candidate_for(GetParam()), y), problem.on_reference(y), 0))
+        << name_of(encoding);
+  }
+}
+
+TEST_P(EveryInstructionSet, ThePeakKernelsRunAndCountTheirWork) {
+  const cpu::KernelSet& kernels = *GetParam().kernels;
+  for (const auto spin : {kernels.spin_int8, kernels.spin_float, kernels.spin_mx})
+    EXPECT_GT(spin(4096), spin(512));
+  EXPECT_GE(kernels.spin_int8(4096), kernels.spin_float(4096));
+}
+
+TEST_P(EveryInstructionSet, MeasuringBandwidthReadsEveryWord) {
+  std::vector<std::int32_t> words(1024);
+  const auto bytes = std::as_bytes(std::span(words));
+  for (std::int32_t& word : words) {
+    word = 7;
+    for (const cpu::Reading reading : {cpu::kOneStream, cpu::kSeveralStreams})
+      ASSERT_EQ(GetParam().kernels->read_memory(bytes.data(), bytes.size(), reading), 7);
+    word = 0;
+  }
+}
+
 TEST(InstructionSets, AreFoundByNameOrRefused) {
-  EXPECT_TRUE(cpu::find_instruction_set("auto").supported);
+  EXPECT_TRUE(cpu::find_instruction_set("auto").supported());
   EXPECT_EQ(cpu::find_instruction_set("portable").name, "portable");
   EXPECT_THROW(cpu::find_instruction_set("mmx"), Error);
 }
@@ -56,12 +210,7 @@ TEST(InstructionSets, AreFoundByNameOrRefused) {
 
 std::vector<Candidate> candidates() {
   std::vector<Candidate> all;
-  for (const cpu::InstructionSet& set : instruction_sets_and_models()) {
-    const auto make = [set](int threads, Dispatch dispatch) {
-      return std::make_unique<cpu::CpuBackend>(set, threads, dispatch);
-    };
-    all.push_back({std::string(set.name), make, absence(set)});
-  }
+  for (const cpu::InstructionSet& set : instruction_sets_and_models()) all.push_back(candidate_for(set));
   return all;
 }
 

@@ -1,9 +1,12 @@
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "backend/suite/harness.h"
 #include "core/arithmetic.h"
+#include "core/error.h"
 
 namespace moesaic::test {
 namespace {
@@ -15,17 +18,29 @@ using Shape = std::variant<op::HeadShape, op::LatentShape>;
 struct Case {
   std::vector<int> lengths;  // of whole sequences
   Shape shape;
-  FloatType type = FloatType::Bf16;
+  CacheType type = CacheType::Bf16;
   std::vector<std::int32_t> attending;  // the only tokens that attend; all do if it is empty
   int poisoned_token = -1;              // all that it stores is NaN
-  bool hard_values = false;             // the first values are those that are hardest to round
+  bool hard_values = false;  // the first values are those that are hardest to round, and the last zero
 };
+
+// The first makes the scale 1, so that the others lie between two codes, or on a subnormal one.
+std::vector<float> halfway_codes(CacheType type) {
+  if (type == CacheType::Int8) return {-127, 0.5F, 1.5F, -2.5F, 126.5F, 0.50001F, -0.0F};
+  return {-448, 17, 19, -21, 432, 17.001F, 0x1p-10F, 0x3p-10F, -0x5p-9F, 0xFp-10F, -0.0F};
+}
+
+std::vector<CacheType> cache_types(const Candidate& candidate) {
+  if (!candidate.runs_scaled_caches) return {CacheType::Bf16, CacheType::F16};
+  return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3};
+}
 
 // The sequences lie on shuffled pages.
 class AttentionProblem : public Problem {
  public:
   explicit AttentionProblem(const Case& wanted)
       : Problem(std::accumulate(wanted.lengths.begin(), wanted.lengths.end(), 0)), case_(wanted) {
+    cache_type = case_.type;
     const Placement placement = place_sequences();
     counts[RowDomain::Outputs] = static_cast<int>(case_.attending.size());
     Placement readers = placement;
@@ -34,13 +49,14 @@ class AttentionProblem : public Problem {
 
     if (const auto* heads = std::get_if<op::HeadShape>(&case_.shape)) {
       const Value keys = stored(heads->kv_heads * heads->head_dim);
-      const Value cache = ops.store_kv(keys, stored(ops[keys].width), placement, *heads, case_.type);
+      const Value cache = ops.store_kv(keys, stored(ops[keys].width), placement, *heads, FloatType::Bf16);
       result = ops.attention(queries(heads->query_heads * heads->head_dim), cache, readers, *heads, 0.5F);
       return;
     }
     const auto shape = std::get<op::LatentShape>(case_.shape);
     const Value latents = stored(shape.latent_dim);
-    const Value cache = ops.store_latent(latents, stored(shape.rotary_dim), placement, shape, case_.type);
+    const Value cache =
+        ops.store_latent(latents, stored(shape.rotary_dim), placement, shape, FloatType::Bf16);
     const Value latent_queries = queries(shape.heads * shape.latent_dim);
     result = ops.latent_attention(latent_queries, queries(shape.heads * shape.rotary_dim), cache, readers,
                                   shape, 2 / std::sqrt(static_cast<float>(shape.latent_dim)));
@@ -82,7 +98,10 @@ class AttentionProblem : public Problem {
     std::vector<float> values = uniform(counts[RowDomain::Tokens] * width);
     if (case_.poisoned_token >= 0)
       std::fill_n(values.begin() + std::ptrdiff_t{case_.poisoned_token} * width, width, NAN);
-    if (case_.hard_values) std::ranges::copy(halfway_values(), values.begin());
+    if (case_.hard_values) {
+      std::ranges::copy(is_scaled(case_.type) ? halfway_codes(case_.type) : halfway_values(), values.begin());
+      std::fill(values.end() - width, values.end(), 0);
+    }
     return input(RowFormat::F32, width, values);
   }
 
@@ -104,9 +123,9 @@ TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
                       {{1, 2 * kKeyBlock + 3, 17}, op::HeadShape{2, 2, 8}},
-                      {{kKeyBlock + 1, 16}, op::HeadShape{3, 1, 34}, FloatType::F16},
+                      {{kKeyBlock + 1, 16}, op::HeadShape{3, 1, 34}, CacheType::F16},
                       {{33}, op::HeadShape{16, 2, 64}},
-                      {{5, 3}, op::HeadShape{100, 1, 6}, FloatType::F16},  // more heads than a block takes
+                      {{5, 3}, op::HeadShape{100, 1, 6}, CacheType::F16},  // more heads than a block takes
                   });
 }
 
@@ -114,10 +133,30 @@ TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) 
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
                       {{1, kKeyBlock + 3, 17}, op::LatentShape{3, 10, 2}},
-                      {{19, 2}, op::LatentShape{5, 45, 18}, FloatType::F16},
+                      {{19, 2}, op::LatentShape{5, 45, 18}, CacheType::F16},
                       {{7, 1}, op::LatentShape{19, 512, 64}},
-                      {{3, 2}, op::LatentShape{133, 16, 6}, FloatType::F16},  // more heads than a block takes
+                      {{3, 2}, op::LatentShape{133, 16, 6}, CacheType::F16},  // more heads than a block takes
                   });
+}
+
+TEST_P(EveryBackend, AnEightBitCacheMatchesTheReferenceOrIsRefusedByName) {
+  for (const CacheType type : {CacheType::Int8, CacheType::E4M3}) {
+    const std::vector<Case> cases{
+        {{1, kKeyBlock + 3, 17}, op::HeadShape{4, 2, 10}, type},
+        {{18}, op::HeadShape{2, 1, 200}, type},
+        {{2, kKeyBlock + 2}, op::LatentShape{2, 10, 2}, type},
+        {{18}, op::LatentShape{3, 210, 18}, type},
+    };
+    if (GetParam().runs_scaled_caches) {
+      expect_the_reference_in_prefill_and_decode(GetParam(), cases);
+      continue;
+    }
+    for (const Case& wanted : cases) {
+      const AttentionProblem problem(wanted);
+      EXPECT_THAT([&] { problem.on(GetParam(), problem.result); },
+                  testing::ThrowsMessage<Error>(testing::HasSubstr("--kv-cache-dtype")));
+    }
+  }
 }
 
 // A few tokens over a long context, as in decoding and in checking drafts, for which a back end may share out
@@ -126,9 +165,9 @@ TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSharedOut) {
   constexpr int kLength = 6 * kKeyBlock + 1;
   for (const Shape& shape :
        {Shape{op::HeadShape{4, 2, 6}}, Shape{op::LatentShape{2, 7, 2}}, Shape{op::LatentShape{35, 5, 2}}}) {
-    const AttentionProblem last({{kLength, 3}, shape, FloatType::Bf16, {kLength - 1}});
+    const AttentionProblem last({{kLength, 3}, shape, CacheType::Bf16, {kLength - 1}});
     const AttentionProblem several(
-        {{kLength, 3}, shape, FloatType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
+        {{kLength, 3}, shape, CacheType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
     const Output alone = last.on(GetParam(), last.result);
     const Output together = several.on(GetParam(), several.result);
     EXPECT_TRUE(close(together, several.on_reference(several.result), 1e-5));
@@ -140,25 +179,55 @@ TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSharedOut) {
   }
 }
 
+TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows) {
+  const std::vector<CacheType> types = cache_types(GetParam());
+  for (std::uint32_t seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem dice(0, seed);
+    const int kv_heads = dice.between(1, 2);
+    const int group = dice.between(1, 36);
+    const int dim = dice.between(1, 40);
+    const int length = dice.between(2 * kKeyBlock, 7 * kKeyBlock);
+    Case wanted{{length},
+                seed % 2 == 0 ? Shape{op::HeadShape{kv_heads * group, kv_heads, dim}}
+                              : Shape{op::LatentShape{group, dim, dice.between(1, 20)}},
+                types[seed / 2 % types.size()]};
+    for (int token = dice.between(0, 200); token < length; token += dice.between(1, length / 2))
+      wanted.attending.push_back(token);
+
+    const AttentionProblem problem(wanted);
+    const Output output = problem.on(GetParam(), problem.result);
+    EXPECT_TRUE(close(output, problem.on_reference(problem.result), 1e-5));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = dice.between(2, 9)}), output));
+    wanted.attending = {wanted.attending.front()};
+    const AttentionProblem alone(wanted);
+    EXPECT_EQ(alone.on(GetParam(), alone.result).rows[0], output.rows[0]);
+  }
+}
+
 TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
   for (const Shape& shape : {Shape{op::HeadShape{1, 1, 16}}, Shape{op::LatentShape{2, 12, 4}}}) {
-    const AttentionProblem clean({{40}, shape});
-    const AttentionProblem poisoned({.lengths = {40}, .shape = shape, .poisoned_token = kPoisoned});
-    Output expected = clean.on(GetParam(), clean.result);
-    Output actual = poisoned.on(GetParam(), poisoned.result);
-    EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
-    expected.rows.resize(kPoisoned);
-    actual.rows.resize(kPoisoned);
-    EXPECT_TRUE(same_bits(actual, expected));
+    for (const CacheType type : cache_types(GetParam())) {
+      const AttentionProblem clean({{40}, shape, type});
+      const AttentionProblem poisoned(
+          {.lengths = {40}, .shape = shape, .type = type, .poisoned_token = kPoisoned});
+      Output expected = clean.on(GetParam(), clean.result);
+      Output actual = poisoned.on(GetParam(), poisoned.result);
+      EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
+      expected.rows.resize(kPoisoned);
+      actual.rows.resize(kPoisoned);
+      EXPECT_TRUE(same_bits(actual, expected));
+    }
   }
 }
 
 // A sequence's first token gets back its own value, as the cache holds it.
 TEST_P(EveryBackend, TheCacheNarrowsToNearestEven) {
   for (const Shape& shape : {Shape{op::HeadShape{1, 1, 37}}, Shape{op::LatentShape{1, 37, 20}}}) {
-    for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
-      const AttentionProblem problem({.lengths = {1, 1}, .shape = shape, .type = type, .hard_values = true});
+    for (const CacheType type : cache_types(GetParam())) {
+      const AttentionProblem problem(
+          {.lengths = {1, 1, 1}, .shape = shape, .type = type, .hard_values = true});
       EXPECT_TRUE(close(problem.on(GetParam(), problem.result), problem.on_reference(problem.result), 0));
     }
   }

@@ -46,6 +46,7 @@ std::unique_ptr<Executable> Problem::bind(Backend& backend, Value result, const 
   ProgramBuilder copy = ops;
   copy.share(result);
   Program program = std::move(copy).finish();
+  if (cache_type) set_cache_type(program, *cache_type);
   if (setting.fuse) fuse_gated_matmuls(program);
   std::unique_ptr<Executable> executable = backend.bind(make_plan(program, counts), setting.layout);
   write_inputs(*executable, 0, counts);

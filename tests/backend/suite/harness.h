@@ -12,6 +12,7 @@
 
 #include "program/backend.h"
 #include "program/builder.h"
+#include "program/caches.h"
 
 namespace moesaic::test {
 
@@ -40,6 +41,7 @@ struct Candidate {
   std::string name;
   std::function<std::unique_ptr<Backend>(int threads, Dispatch)> make;
   std::string absence;  // why it cannot run here, if it cannot
+  bool runs_scaled_caches = true;
 
   friend std::ostream& operator<<(std::ostream& out, const Candidate& candidate) {
     return out << candidate.name;
@@ -64,6 +66,7 @@ class Problem {
   ProgramBuilder ops;
   RowCounts counts;
   std::mt19937 random;
+  std::optional<CacheType> cache_type;  // instead of the recorded one
 
   int between(int least, int most) { return std::uniform_int_distribution<int>(least, most)(random); }
   std::vector<float> uniform(int count, float bound = 1);

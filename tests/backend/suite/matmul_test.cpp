@@ -42,12 +42,12 @@ double expert_tolerance(const WeightInfo& format) {
 }
 
 TEST_P(EveryBackend, MatmulMatchesTheReferenceInEveryFormatAndShape) {
-  struct Shape {
+  struct Size {
     int tokens, outputs, inputs;
   };
   for (const WeightInfo& format : every_format()) {
     for (const auto [tokens, outputs, inputs] :
-         {Shape{7, 1, 2048}, {2, 2048, 1}, {23, 17, 33}, {101, 70, 135}}) {
+         {Size{7, 1, 2048}, {2, 2048, 1}, {23, 17, 33}, {101, 70, 135}}) {
       SCOPED_TRACE(testing::Message() << describe(format) << ", " << outputs << " x " << inputs);
       Problem problem(tokens);
       const Value y = problem.ops.matmul(problem.floats(inputs), problem.weight(format, outputs, inputs));
@@ -72,12 +72,12 @@ TEST_P(EveryBackend, MatmulGivesTheSameBitsAtEveryRowCount) {
 }
 
 TEST_P(EveryBackend, HeadMatmulMatchesTheReference) {
-  struct Shape {
+  struct Size {
     int tokens, heads, outputs, inputs;
     Encoding encoding;
   };
   for (const auto [tokens, heads, outputs, inputs, encoding] : {
-           Shape{3, 2, 512, 128, Encoding::Bf16},
+           Size{3, 2, 512, 128, Encoding::Bf16},
            {2, 2, 128, 512, Encoding::Bf16},
            {101, 3, 17, 9, Encoding::F16},
            {14, 19, 5, 33, Encoding::F32},

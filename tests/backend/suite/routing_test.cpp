@@ -29,11 +29,11 @@ std::vector<int> experts_in(const Output& experts, int row) {
 }
 
 TEST_P(EveryBackend, RoutingMatchesTheReference) {
-  struct Shape {
+  struct Size {
     int tokens, experts, top_k, groups, groups_kept;
   };
   for (const auto [tokens, experts, top_k, groups, groups_kept] :
-       {Shape{50, 39, 6, 13, 2}, {3, 256, 8, 8, 4}}) {
+       {Size{50, 39, 6, 13, 2}, {3, 256, 8, 8, 4}}) {
     for (const RoutingRule& rule : every_rule(Problem(1).uniform(experts), groups, groups_kept)) {
       Problem problem(tokens, experts);
       const Routing routing = problem.ops.route(problem.floats(experts, 5), top_k, rule);

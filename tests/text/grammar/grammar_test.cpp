@@ -202,6 +202,10 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
       {R"({"$ref": "#", "type": "object"})", "nested more than"},
       {R"({"required": "a"})", "'required'"},
       {R"({"type": "text"})", "text"},
+      {R"({"type": ["null", "null", "null", "null", "null", "null", "null", "null"]})", "up to 7"},
+      {R"({"allOf": [{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},
+                     {},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{}]})",
+       "over 64 parts"},
   };
   for (const auto& [schema, cause] : schemas) expect_refusal(spec_of(JsonSchema, schema), cause);
   for (int attempt = 0; attempt < 2; ++attempt) expect_refusal(spec_of(Regex, R"((a)\1)"), "\\1");

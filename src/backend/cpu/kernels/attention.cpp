@@ -1,205 +1,276 @@
-#include "backend/cpu/kernels/attention_parts.h"
-#include "program/page.h"
+#include "backend/cpu/kernels/attention_products.h"
+#include "backend/cpu/kernels/kernels.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
-constexpr std::size_t kElementBytes = 2;
-constexpr int kPair = 2 * kLanes;
-constexpr int kPassPages = (kPair + kPageTokens - 1) / kPageTokens;  // that two vectors of keys cover
-// From this many queries on, a block is widened to f32 once, and not by each tile. The arithmetic is the
-// same.
-constexpr int kLeastWideQueries = 24;
-static_assert(kPageTokens % kLanes == 0 && kKeyBlock % kPageTokens == 0 && kKeyBlock % kPair == 0);
+constexpr int kBlockPages = kKeyBlock / kPageTokens;
+static_assert(kSquareSide % kLanes == 0 && kKeyBlock % kPair == 0 && kKeyBlock <= kPanelSteps);
 
-// Every query's arithmetic is its own: a tile only lets several queries share each load from the cache.
-template <FloatType Type>
+constexpr int pages_for(int keys) { return (keys + kPageTokens - 1) / kPageTokens; }
+
+// 2^x for x <= 0, within 3 ulp. Exactly 1 at 0, and exactly 0 below -126.5.
+Floats exp2(Floats x) {
+  x = max(splat(-127), x);
+  const Floats shifted = x + (kRounder + 127);
+  const Floats r = x - (shifted - (kRounder + 127));
+  // The polynomial with the least relative error from -1/2 to 1/2.
+  Floats series = fma(splat(0x1.5bba12p-10F), r, splat(0x1.3cea88p-7F));
+  series = fma(series, r, splat(0x1.c6b752p-5F));
+  series = fma(series, r, splat(0x1.ebf9bcp-3F));
+  series = fma(series, r, splat(0x1.62e42ap-1F));
+  series = fma(series, r, splat(1));
+  return series * Floats(Unsigneds(shifted) << 23);
+}
+
+// How two summaries fold, for a query in each lane.
+struct Folding {
+  Floats maximum, earlier_share, added_share;
+
+  Folding(Floats earlier_maximum, Floats added_maximum)
+      : maximum(max(added_maximum, earlier_maximum)),
+        earlier_share(exp2(earlier_maximum - maximum)),
+        added_share(exp2(added_maximum - maximum)) {}
+
+  void apply(int lane, float added_sum, Summary& total) const {
+    total.maximum = maximum[lane];
+    total.sum = total.sum * earlier_share[lane] + added_sum * added_share[lane];
+  }
+};
+
+// Two matmuls with a softmax between them. Lanes past a query's keys, or past the values' channels, get
+// meaningless sums that reach no output.
 class Attention {
  public:
   explicit Attention(const AttentionBlock& block)
-      : block_(block.keys),
-        queries_(block.queries),
-        head_dim_(block.head_dim),
-        dim_(block.padded_dim),
-        last_page_start_((block_.key_counts[block_.query_count - 1] - 1) / kPageTokens * kPageTokens),
-        scores_(reinterpret_cast<float*>(block_.scratch)),
-        partial_{block_.scratch + sizeof(float) * kMaxTileRows * kKeyBlock, block_.summary_stride},
-        wide_keys_(reinterpret_cast<float*>(partial_[kMaxTileRows])),
-        wide_values_(wide_keys_ + kKeyBlock * dim_) {}
+      : block_(block),
+        layout_(block.layout),
+        scaled_(layout_.type == CacheType::Int8 || layout_.type == CacheType::E4M3),
+        code_bytes_(scaled_ ? 1 : 2),
+        key_dim_(layout_.dims[0] + (layout_.latent ? layout_.dims[1] : 0)),
+        value_part_(layout_.latent ? 0 : 1) {
+    while (block.key_counts[skipped_] <= block.start) ++skipped_;
+    rows_ = block.query_count - skipped_;
+    for (int row = 0; row < rows_; ++row)
+      visible_[row] = least(kKeyBlock, block.key_counts[skipped_ + row] - block.start);
+    keys_ = visible_[rows_ - 1];
+    for (int i = 0; i < pages_for(keys_); ++i) pages_[i] = page(block.start / kPageTokens + i);
+    plan_lookahead();
+  }
 
   void run() {
-    int active = 0;
-    while (visible_keys(block_, active) <= 0) ++active;
-    const int queries = block_.query_count - active;
-    const bool wide = queries >= kLeastWideQueries;
-    if (wide) widen();
-    for_each_tile(queries,
-                  [&](int first, auto rows) { run_tile<rows.kValue>(active + first, block_.start, wide); });
+    if (layout_.latent) {
+      score_latent_part(0);
+      score_latent_part(1);
+    } else {
+      score_keys();
+    }
+    find_maxima();
+    turn_scores_into_weights();
+    update_summaries();
+    weigh_values();
   }
 
  private:
-  const std::byte* page(int position) const {
-    return block_.cache + block_.pages[position / kPageTokens] * block_.page_stride;
-  }
-  const std::byte* key(int position) const { return page(position) + position % kPageTokens * kElementBytes; }
-  const std::byte* value(int position) const {
-    return page(position) + (kPageTokens + position % kPageTokens) * dim_ * kElementBytes;
+  const std::byte* page(int index) const { return block_.cache + block_.pages[index] * block_.page_stride; }
+  float* scores(std::size_t row) const { return block_.scores + row * kKeyBlock; }
+  Summary& summary(int row) const {
+    return *reinterpret_cast<Summary*>(block_.summaries + (skipped_ + row) * block_.summary_stride);
   }
 
-  void widen() const {
-    const std::size_t keys = visible_keys(block_, block_.query_count - 1);
-    for (std::size_t k = 0; k < keys; k += kLanes) {
-      const std::byte* from = key(block_.start + static_cast<int>(k));
-      float* to = wide_keys_ + k / kPair * kPair * dim_ + k % kPair;
-      for (std::size_t d = 0; d < head_dim_; ++d)
-        store(load_as<Type>(from + d * kPageTokens * kElementBytes), to + d * kPair);
-    }
-    for (std::size_t k = 0; k < keys; ++k) {
-      const std::byte* from = value(block_.start + static_cast<int>(k));
-      for (std::size_t d = 0; d < dim_; d += kLanes)
-        store(load_as<Type>(from + d * kElementBytes),
-              wide_values_ + (d / kPair * kKeyBlock + k) * kPair + d % kPair);
-    }
+  // The offset in a page of a square's line: a channel's of keys, and otherwise a token's.
+  std::size_t offset(int part, int square, int line = 0, int column = 0) const {
+    return part * layout_.part_bytes[0] +
+           ((square * kSquareSide + line) * kSquareSide + column) * code_bytes_;
   }
 
-  template <int Rows>
-  void run_tile(int first, int start, bool wide) {
-    const int common = visible_keys(block_, first);
-    const int most = visible_keys(block_, first + Rows - 1);
-    if (wide) {
-      const Product product{head_dim_, 1, kPair, kKeyBlock, static_cast<int>(head_dim_)};
-      for (int k = 0; k < most; k += kPair)
-        multiply<Rows>(product, queries_ + first * head_dim_, wide_keys_ + k * dim_, scores_ + k);
-    } else {
-      score<Rows>(first, start, most);
-    }
+  // Of this key and the next ones in its page.
+  const float* scales(int part, int key) const {
+    const std::byte* all = pages_[key / kPageTokens] + offset(part, layout_.dims[part] / kSquareSide);
+    return reinterpret_cast<const float*>(all) + key % kPageTokens;
+  }
 
-    for (int row = 0; row < Rows; ++row) {
-      float* scores = scores_ + row * kKeyBlock;
-      const int keys = visible_keys(block_, first + row);
-      scale(scores, block_.scale, keys, scores);
-      partial_[row]->maximum = maximum(scores, keys);
-      partial_[row]->sum = exponentials(scores, partial_[row]->maximum, 1, keys, scores);
-    }
+  // This block's values, unless they are its keys; then the next block's keys. A sequence's first block
+  // has its own keys to fetch as well, and so goes at twice the pace.
+  void plan_lookahead() {
+    const bool first = block_.start == 0;
+    const std::byte** end = regions_;
+    for (int i = 1; i < pages_for(keys_) && first; ++i) *end++ = pages_[i];
+    for (int i = 0; i < pages_for(keys_) && !layout_.latent; ++i) *end++ = pages_[i] + offset(1, 0);
+    const int next = block_.start / kPageTokens + kBlockPages;
+    const int last = least(next + kBlockPages, pages_for(block_.key_counts[block_.query_count - 1]));
+    for (int index = next; index < last; ++index) *end++ = page(index);
 
-    // The keys that only some rows may see are added row by row, so that a masked key touches no sum.
-    if (wide) {
-      const Product product{kKeyBlock, 1, kPair, partial_.stride / sizeof(float), common};
-      for (std::size_t d = 0; d < dim_; d += kPair)
-        multiply<Rows>(product, scores_, wide_values_ + d * kKeyBlock, values_of(partial_[0]) + d);
-    } else {
-      weigh_values<Rows>(0, start, 0, common);
-    }
-    for (int row = 0; row < Rows; ++row) {
-      const int keys = visible_keys(block_, first + row);
-      if (keys > common) weigh_values<1>(row, start, common, keys);
-      deliver(block_, first + row, partial_[row], static_cast<int>(dim_));
+    const std::size_t page_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
+    const std::size_t tiles = (rows_ + kFloatTileRows - 1) / kFloatTileRows;
+    const std::size_t page_steps = tiles * (key_dim_ + layout_.dims[value_part_]) / kPair;
+    const std::size_t lines = (page_bytes / kLineBytes + page_steps - 1) / page_steps;
+    lookahead_ = {regions_, end, layout_.latent ? page_bytes : layout_.part_bytes[0],
+                  (first ? 2 : 1) * lines * kLineBytes};
+  }
+
+  // Calls `body(product, the first keys of its two vectors)` for each panel of these channels of the keys.
+  template <typename Body>
+  void for_each_key_panel(int channel, int depth, Body body) const {
+    int first = 0;
+    for (int key = 0; key < keys_; key += kPair) {
+      while (visible_[first] <= key) ++first;
+      const Product product{.rows = rows_ - first,
+                            .scalars = block_.queries + (skipped_ + first) * key_dim_ + channel,
+                            .scalar_stride = key_dim_,
+                            .depth = depth,
+                            .output = scores(first) + key,
+                            .output_stride = kKeyBlock,
+                            .outcome = channel == 0 ? Product::Outcome::Replace : Product::Outcome::Continue};
+      body(product, key, key + kLanes < keys_ ? key + kLanes : key);
     }
   }
 
-  // Lanes past `keys` get meaningless scores, which nothing reads.
-  template <int Rows>
-  [[gnu::noinline]] void score(int first, int start, int keys) {
-    const float* queries = queries_ + first * head_dim_;
-    for (int k = 0; k < keys; k += kPair) {
-      const std::byte* left = key(start + k);
-      const std::byte* right = k + kLanes < keys ? key(start + k + kLanes) : left;
-      // Pages lie anywhere, so the hardware cannot foresee them. These pages' values are fetched now, and the
-      // next pages' keys.
-      const std::byte* ahead[2 * kPassPages];
-      for (int i = 0; i < kPassPages; ++i) {
-        ahead[2 * i] = value(least(start + k + i * kPageTokens, last_page_start_));
-        ahead[2 * i + 1] = key(least(start + k + (i + kPassPages) * kPageTokens, last_page_start_));
-      }
-      Floats sums[Rows][2];
-      clear(sums);
-      for (std::size_t d = 0; d < head_dim_; ++d) {
-#pragma GCC unroll 4
-        for (const std::byte* lines : ahead)
-          __builtin_prefetch(lines + d * kPageTokens * kElementBytes, 0, 2);
-        const Floats left_keys = load_as<Type>(left + d * kPageTokens * kElementBytes);
-        const Floats right_keys = load_as<Type>(right + d * kPageTokens * kElementBytes);
-#pragma GCC unroll 12
-        for (int row = 0; row < Rows; ++row) {
-          const Floats q = splat(queries[row * head_dim_ + d]);
-          sums[row][0] = fma(q, left_keys, sums[row][0]);
-          sums[row][1] = fma(q, right_keys, sums[row][1]);
-        }
-      }
-#pragma GCC unroll 12
-      for (int row = 0; row < Rows; ++row) {
-        store(sums[row][0], scores_ + row * kKeyBlock + k);
-        store(sums[row][1], scores_ + row * kKeyBlock + k + kLanes);
-      }
+  void score_keys() {
+    const auto place = [&](int key) -> std::size_t {
+      return pages_[key / kPageTokens] - block_.cache + offset(0, 0, 0, key % kPageTokens);
+    };
+    for (int channel = 0; channel < layout_.dims[0]; channel += kPanelSteps) {
+      const int squares = least(kPanelSteps, layout_.dims[0] - channel) / kSquareSide;
+      const std::byte* starts[kPanelSquares];
+      for (int i = 0; i < squares; ++i) starts[i] = block_.cache + offset(0, channel / kSquareSide + i);
+      for_each_key_panel(channel, squares * kSquareSide, [&](const Product& product, int left, int right) {
+        widen_and_multiply(product, layout_.type, {starts, squares, place(left), place(right)}, panel_,
+                           lookahead_);
+      });
+    }
+    if (scaled_) apply_scales(0);
+  }
+
+  void score_latent_part(int part) {
+    for (int channel = 0; channel < layout_.dims[part]; channel += kPanelSteps) {
+      const int depth = least(kPanelSteps, layout_.dims[part] - channel);
+      const auto widen = [&](int key, float* to) {
+        const std::byte* codes =
+            pages_[key / kPageTokens] + offset(part, channel / kSquareSide, key % kPageTokens);
+        widen_transposed(layout_.type, codes, depth, scales(part, key), to);
+      };
+      for_each_key_panel(part * layout_.dims[0] + channel, depth,
+                         [&](const Product& product, int left, int right) {
+                           widen(left, panel_);
+                           widen(right, panel_ + kLanes);
+                           multiply(product, panel_, lookahead_);
+                         });
     }
   }
 
-  // Adds the weighted values of the block's keys `from` up to `to`, in order, to the tile's partial outputs.
-  template <int Rows>
-  [[gnu::noinline]] void weigh_values(int first_row, int start, int from, int to) {
-    const float* weights = scores_ + first_row * kKeyBlock;
-    float* partial = values_of(partial_[first_row]);
-    const std::size_t stride = partial_.stride / sizeof(float);
-    for (std::size_t left = 0; left < dim_; left += kPair) {
-      const std::size_t right = left + kLanes < dim_ ? left + kLanes : left;
-      Floats sums[Rows][2];
-#pragma GCC unroll 12
-      for (int row = 0; row < Rows; ++row) {
-        sums[row][0] = from == 0 ? Floats{} : load<Floats>(partial + row * stride + left);
-        sums[row][1] = from == 0 ? Floats{} : load<Floats>(partial + row * stride + right);
-      }
-      for (int k = from; k < to;) {
-        const int page_end = least(to, (k / kPageTokens + 1) * kPageTokens);
-        for (const std::byte* values = value(start + k); k < page_end; ++k, values += dim_ * kElementBytes) {
-          const Floats left_values = load_as<Type>(values + left * kElementBytes);
-          const Floats right_values = load_as<Type>(values + right * kElementBytes);
-#pragma GCC unroll 12
-          for (int row = 0; row < Rows; ++row) {
-            const Floats weight = splat(weights[row * kKeyBlock + k]);
-            sums[row][0] = fma(weight, left_values, sums[row][0]);
-            sums[row][1] = fma(weight, right_values, sums[row][1]);
-          }
-        }
-      }
-#pragma GCC unroll 12
-      for (int row = 0; row < Rows; ++row) {
-        store(sums[row][0], partial + row * stride + left);
-        store(sums[row][1], partial + row * stride + right);
-      }
+  // A key's scale goes on its score, and a value's on its weight.
+  void apply_scales(int part) const {
+    Floats factors[kKeyBlock / kLanes];
+    for (int key = 0; key < keys_; key += kLanes) factors[key / kLanes] = load<Floats>(scales(part, key));
+    for (int row = 0; row < rows_; ++row) {
+      float* at = scores(row);
+      const int vectors = (visible_[row] + kLanes - 1) / kLanes;
+      for (int i = 0; i < vectors; ++i, at += kLanes) store(load<Floats>(at) * factors[i], at);
     }
   }
 
-  const KeyBlock block_;
-  const float* const queries_;
-  const std::size_t head_dim_;
-  const std::size_t dim_;  // padded
-  const int last_page_start_;
-  float* const scores_;       // [tile row][key of the block]; then the keys' weights
-  const Summaries partial_;   // of the block, for each row of the tile
-  float* const wide_keys_;    // [pair of vectors of keys][dim][key of the pair]
-  float* const wide_values_;  // [pair of vectors of dims][key][dim of the pair]
+  // Also masks the rest of each row's last vector.
+  void find_maxima() {
+    for (int row = 0; row < rows_; ++row) {
+      float* const at = scores(row);
+      const int keys = visible_[row];
+      for (int key = keys; key % kLanes != 0; ++key) at[key] = -kInfinity;
+      Floats largest = splat(-kInfinity);
+      for (int key = 0; key < keys; key += kLanes) largest = max(load<Floats>(at + key), largest);
+      maxima_[row] = max_lane<float>(largest);
+    }
+  }
+
+  void turn_scores_into_weights() {
+    for (int row = 0; row < rows_; ++row) {
+      float* const at = scores(row);
+      const int keys = visible_[row];
+      const Floats largest = splat(maxima_[row]);
+      Floats sum{};
+      for (int key = 0; key < keys; key += kLanes) {
+        const Floats weights = exp2(load<Floats>(at + key) - largest);
+        store(weights, at + key);
+        sum += weights;
+      }
+      sums_[row] = sum_lanes<float>(sum);
+    }
+    if (scaled_) apply_scales(value_part_);
+  }
+
+  // All but their values, for which it leaves the shares.
+  void update_summaries() {
+    if (block_.fresh) {
+      for (int row = 0; row < rows_; ++row) {
+        summary(row).maximum = maxima_[row];
+        summary(row).sum = sums_[row];
+      }
+      return;
+    }
+    for (int first = 0; first < rows_; first += kLanes) {
+      const int count = least(kLanes, rows_ - first);
+      Floats earlier{};
+      for (int i = 0; i < count; ++i) earlier[i] = summary(first + i).maximum;
+      const Folding folding(earlier, load_first(maxima_ + first, count));
+      store(folding.earlier_share, earlier_shares_ + first);
+      store(folding.added_share, added_shares_ + first);
+      for (int i = 0; i < count; ++i) folding.apply(i, sums_[first + i], summary(first + i));
+    }
+  }
+
+  void weigh_values() {
+    const int dim = layout_.dims[value_part_];
+    const auto place = [&](int channel) {
+      return offset(value_part_, channel / kSquareSide, 0, channel % kSquareSide);
+    };
+    Product product{.rows = rows_,
+                    .scalars = scores(0),
+                    .scalar_stride = kKeyBlock,
+                    .depths = visible_[0] == pages_for(keys_) * kPageTokens ? nullptr : visible_,
+                    .depth = keys_,
+                    .output = reinterpret_cast<float*>(&summary(0) + 1),
+                    .output_stride = block_.summary_stride / sizeof(float),
+                    .outcome = block_.fresh ? Product::Outcome::Replace : Product::Outcome::Fold,
+                    .shares = {earlier_shares_, added_shares_}};
+    for (int left = 0; left < dim; left += kPair, product.output += kPair) {
+      const int right = left + kLanes < dim ? left + kLanes : left;
+      widen_and_multiply(product, layout_.type, {pages_, pages_for(keys_), place(left), place(right)}, panel_,
+                         lookahead_);
+    }
+  }
+
+  const AttentionBlock& block_;
+  const CacheLayout layout_;
+  const bool scaled_;
+  const std::size_t code_bytes_;
+  const std::size_t key_dim_;
+  const int value_part_;
+  int skipped_ = 0;  // the queries with no key here; the others are the rows
+  int rows_;
+  int keys_;                   // that any row sees
+  int visible_[kMostQueries];  // that each row sees
+  const std::byte* pages_[kBlockPages];
+  const std::byte* regions_[3 * kBlockPages];
+  Lookahead lookahead_;
+  float maxima_[kMostQueries], sums_[kMostQueries];
+  float earlier_shares_[kMostQueries], added_shares_[kMostQueries];
+  alignas(64) float panel_[kPanelSteps * kPair];
 };
 
 }  // namespace
 
-void attend(const AttentionBlock& block) {
-  if (block.keys.cache_type == FloatType::Bf16) {
-    Attention<FloatType::Bf16>(block).run();
-  } else {
-    Attention<FloatType::F16>(block).run();
-  }
-}
+void attend(const AttentionBlock& block) { Attention(block).run(); }
 
 void fold(const Summary* next, int value_dim, Summary* total) {
-  const float largest = next->maximum > total->maximum ? next->maximum : total->maximum;
-  const Floats old_share = exp(splat(total->maximum - largest));
-  const Floats new_share = exp(splat(next->maximum - largest));
-  total->maximum = largest;
-  total->sum = total->sum * old_share[0] + next->sum * new_share[0];
+  const Folding folding(splat(total->maximum), splat(next->maximum));
+  folding.apply(0, next->sum, *total);
   const auto* added = reinterpret_cast<const float*>(next + 1);
-  float* values = values_of(total);
-  for (int d = 0; d < value_dim; d += kLanes)
-    store(fma(load<Floats>(values + d), old_share, load<Floats>(added + d) * new_share), values + d);
+  auto* values = reinterpret_cast<float*>(total + 1);
+  for (int d = 0; d < value_dim; d += kLanes) {
+    store(fold_values(load<Floats>(values + d), folding.earlier_share[0], load<Floats>(added + d),
+                      folding.added_share[0]),
+          values + d);
+  }
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

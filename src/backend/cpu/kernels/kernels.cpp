@@ -11,7 +11,6 @@ constinit const KernelSet kKernels{
     .pack = pack,
     .matmul = matmul,
     .attend = attend,
-    .attend_latent = attend_latent,
     .fold = fold,
     .scale = scale,
     .add = add,
@@ -19,7 +18,7 @@ constinit const KernelSet kKernels{
     .rms_norm = rms_norm,
     .rope = rope,
     .quantize = quantize,
-    .narrow = narrow,
+    .encode_cached = encode_cached,
     .accumulate = accumulate,
     .maximum = maximum,
     .exponentials = exponentials,
@@ -27,6 +26,7 @@ constinit const KernelSet kKernels{
     .read_memory = read_memory,
     .spin_int8 = spin_int8,
     .spin_float = spin_float,
+    .spin_mx = spin_float,
 };
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -9,7 +9,6 @@ void pack(const std::byte* rows, int row_count, std::size_t row_bytes, bool four
           std::byte* strip_vector);
 void matmul(const MatmulBlock& block);
 void attend(const AttentionBlock& block);
-void attend_latent(const LatentBlock& block);
 void fold(const Summary* next, int value_dim, Summary* total);
 
 void scale(const float* x, float factor, int n, float* output);
@@ -19,12 +18,13 @@ void rms_norm(const float* x, const float* weight, float epsilon, int n, float* 
 void rope(const float* x, const float* angles, int n, float* output);
 void quantize(const ActivationFormat& format, const float* x, int n, std::byte* output);
 void narrow(const float* x, int n, FloatType type, std::byte* output);
+float encode_cached(CacheType type, const float* x, int n, std::byte* codes);
 void accumulate(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
 float maximum(const float* x, int n);
 float exponentials(const float* x, float shift, float factor, int n, float* output);
 float keep_at_least(const float* keys, float least_key, int n, float* weights);
 
-std::int32_t read_memory(const std::byte* start, std::size_t bytes);
+std::int32_t read_memory(const std::byte* start, std::size_t bytes, Reading reading);
 std::int64_t spin_int8(int rounds);
 std::int64_t spin_float(int rounds);
 

@@ -1,77 +1,17 @@
 #include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/products.h"
+#include "backend/cpu/kernels/short_sums.h"
+#include "backend/cpu/kernels/strips.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
-// Bytes to prefetch ahead, over all of a tile's streams. Measured on Zen 3, where twice as many are slower.
-constexpr std::size_t kStreamAhead = 2048;
 // With this few rows a tile takes two strips, for more independent sums and more reads in flight.
 constexpr int kMostWideRows = 2;
 constexpr int kLeastExpandedRows = 13;
-
-template <FloatType Type>
-void finish_as(const MatmulBlock& block, int strip, int row, const Floats* totals, float factor) {
-  const int lane = strip * kStripVectors * kLanes;
-  const int column = block.gated ? strip * kLanes : lane;
-  const int count = block.columns - column;
-  Floats first = totals[0] * factor;
-  Floats second = totals[1] * factor;
-  if (block.bias != nullptr) {
-    first += load<Floats>(block.bias + lane);
-    second += load<Floats>(block.bias + lane + kLanes);
-  }
-  std::byte* output = block.output + row * block.output_stride + column * kTypeBytes<Type>;
-  store_first<Type>(block.gated ? swiglu(first, second) : first, least(count, kLanes), output);
-  if (!block.gated && count > kLanes) {
-    store_first<Type>(second, least(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
-  }
-}
-
-// Writes out one row's totals for one strip.
-[[gnu::noinline]] void finish(const MatmulBlock& block, int strip, int row, const Floats* totals,
-                              float factor) {
-  switch (block.output_type) {
-    case FloatType::F32: finish_as<FloatType::F32>(block, strip, row, totals, factor); break;
-    case FloatType::Bf16: finish_as<FloatType::Bf16>(block, strip, row, totals, factor); break;
-    case FloatType::F16: finish_as<FloatType::F16>(block, strip, row, totals, factor); break;
-  }
-}
-
-// The scales and zero points of each group, for Strips strips that are `gap` apart.
-template <int Strips>
-class Groups {
- public:
-  Groups(const MatmulBlock& block, int strip, int gap)
-      : block_(block),
-        length_(block.format.group == 0 ? block.depth : block.format.group),
-        count_((block.depth + length_ - 1) / length_),
-        first_(strip * count_),
-        gap_(gap * count_) {}
-
-  int count() const { return count_; }
-
-  [[gnu::always_inline]] Group<Strips * kStripVectors> operator[](int index) const {
-    Group<Strips * kStripVectors> group;
-    group.index = index;
-    group.begin = index * length_;
-    group.end = least(block_.depth, (index + 1) * length_);
-#pragma GCC unroll 8
-    for (int v = 0; v < Strips * kStripVectors; ++v) {
-      group.scales[v] = splat(1);
-      group.zeros[v] = Floats{};
-    }
-    load_scales(block_.format.scales, block_.scales, first_ + index, gap_, group.scales);
-    if (block_.zeros != nullptr)
-      load_scales(block_.format.zeros, block_.zeros, first_ + index, gap_, group.zeros);
-    return group;
-  }
-
- private:
-  const MatmulBlock& block_;
-  int length_, count_;
-  int first_, gap_;  // in groups
-};
+// With fewer, preparing the weights and the rows for ShortSums takes longer than it saves.
+constexpr int kLeastShortRows = 9;
+constexpr int kLeastShortStrips = 256 / (kStripVectors * kLanes);
+constexpr int kLeastShortGroup = 128;
 
 struct Tile {
   int first_row;
@@ -88,11 +28,9 @@ template <typename Product, int Rows, int Strips>
   for (int index = 0; index < groups.count(); ++index) {
     Product::template add_group<Rows>(block, block.rows + tile.first_row, walk, groups[index], totals);
   }
-  for (int row = 0; row < Rows; ++row) {
-    for (int s = 0; s < Strips; ++s) {
-      finish(block, tile.strip + s * tile.strip_gap, tile.first_row + row, &totals[row][s * kStripVectors],
-             tile.factor);
-    }
+  for (int s = 0; s < Strips; ++s) {
+    finish(block, tile.strip + s * tile.strip_gap, tile.first_row, Rows, &totals[0][s * kStripVectors],
+           Strips * kStripVectors, tile.factor);
   }
 }
 
@@ -109,7 +47,7 @@ void run_strip(const MatmulBlock& block, int strip, const std::byte* weights, fl
   const int tiles = (block.row_count + Product::kTileRows - 1) / Product::kTileRows;
   const std::size_t steps = tiles * strip_bytes<Product>(block) / kPairBytes;
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
-    const Walk walk{weights, 0, tiles == 1 ? weights + kStreamAhead : next + next_bytes * tile / tiles,
+    const Walk walk{weights, 0, tiles == 1 ? weights + block.reading.ahead : next + next_bytes * tile / tiles,
                     (next_bytes + steps - 1) / steps};
     const int count = (block.row_count - row) / (tiles - tile);
     with_count<Product::kTileRows>(
@@ -118,19 +56,33 @@ void run_strip(const MatmulBlock& block, int strip, const std::byte* weights, fl
   }
 }
 
+// Takes few rows through as many strips from `first` on as make whole tiles, and returns the next. A tile's
+// strips come from equal parts of that range, which makes as many unbroken streams.
+template <typename Product, int MostRows, int Strips>
+int run_wide_tiles(const MatmulBlock& block, int first, float factor) {
+  if (block.row_count > MostRows) return first;
+  const std::size_t bytes = strip_bytes<Product>(block);
+  const int gap = (block.strip_count - first) / Strips;
+  for (int strip = first; strip < first + gap; ++strip) {
+    const std::byte* weights = block.strips + strip * bytes;
+    const Walk walk{weights, gap * bytes, weights + block.reading.ahead / Strips, kPairBytes};
+    with_count<MostRows>(block.row_count, [&](auto rows) {
+      run_tile<Product, rows.kValue, Strips>(block, {0, strip, gap, factor}, walk);
+    });
+  }
+  return first + Strips * gap;
+}
+
 template <typename Product>
 void multiply(const MatmulBlock& block, float factor = 1) {
   const std::size_t bytes = strip_bytes<Product>(block);
-  // The two strips of a wide tile come from the two halves of the range, which makes two unbroken streams.
-  const int half = block.row_count <= kMostWideRows ? block.strip_count / 2 : 0;
-  for (int strip = 0; strip < half; ++strip) {
-    const std::byte* weights = block.strips + strip * bytes;
-    const Walk walk{weights, half * bytes, weights + kStreamAhead / 2, kPairBytes};
-    with_count<kMostWideRows>(block.row_count, [&](auto rows) {
-      run_tile<Product, rows.kValue, 2>(block, {0, strip, half, factor}, walk);
-    });
+  int first = 0;
+  if constexpr (Product::kOutrunsMemory) {
+    if (block.reading.several_streams) first = run_wide_tiles<Product, 1, kMostStreams>(block, first, factor);
   }
-  for (int strip = 2 * half; strip < block.strip_count; ++strip) {
+  if (block.reading.several_streams || !Product::kOutrunsMemory)
+    first = run_wide_tiles<Product, kMostWideRows, 2>(block, first, factor);
+  for (int strip = first; strip < block.strip_count; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
     run_strip<Product>(block, strip, weights, factor, weights + bytes, bytes);
   }
@@ -169,7 +121,54 @@ void multiply_float_rows(const MatmulBlock& block) {
   }
 }
 
+// Returns false, having written no output, if the block or the instruction set does not suit ShortSums.
+template <typename Pairs>
+bool multiply_in_short_sums(const MatmulBlock& block) {
+  if constexpr (!Defined<Pairs>) {
+    return false;
+  } else {
+    const bool four_bit = block.format.encoding == Encoding::Int4;
+    const bool grouped = block.format.group != 0 && block.format.group < block.depth;
+    const int chunk = grouped ? block.format.group : kChunkBytes / (kStripVectors * kLanes);
+    if (block.scratch == nullptr || block.row_count < kLeastShortRows ||
+        block.strip_count < kLeastShortStrips || chunk < kLeastShortGroup || chunk > kChunkInputs ||
+        chunk % kVectorBytes != 0) {
+      return false;
+    }
+    auto* const sums = reinterpret_cast<Ints(*)[kStripVectors]>(block.scratch);
+    auto* const totals = reinterpret_cast<Floats(*)[kStripVectors]>(sums + block.row_count);
+    ShortSums<Pairs> rows(block, chunk, reinterpret_cast<std::byte*>(totals + block.row_count));
+    if (!rows.pack()) return false;
+
+    const int word_inputs = four_bit ? Int4Dot::kInputsPerWord : Int8Dot::kInputsPerWord;
+    const std::size_t chunk_bytes = chunk / word_inputs * kPairBytes;
+    const std::byte* weights = block.strips;
+    __builtin_memset(block.scratch, 0, 2 * block.row_count * kPairBytes);
+    for (int strip = 0; strip < block.strip_count; ++strip) {
+      const Groups<1> groups(block, strip, 0);
+      rows.rewind();
+      for (int index = 0; index < groups.count(); ++index) {
+        const Group<kStripVectors> group = groups[index];
+        for (std::size_t begin = group.begin; begin < group.end; begin += chunk) {
+          const int inputs = least(chunk, static_cast<int>(group.end - begin));
+          const std::size_t bytes = (inputs + word_inputs - 1) / word_inputs * kPairBytes;
+          rows.add_chunk(weights, inputs, weights + chunk_bytes + block.reading.ahead, bytes, sums);
+          weights += bytes;
+        }
+        for (int row = 0; row < block.row_count; ++row) {
+          add_scaled(block, block.rows[row], group, rows.offset(), sums[row], totals[row]);
+          sums[row][0] = sums[row][1] = Ints{};
+        }
+      }
+      finish(block, strip, 0, block.row_count, totals[0], kStripVectors, 1);
+      __builtin_memset(totals, 0, block.row_count * kPairBytes);
+    }
+    return true;
+  }
+}
+
 void multiply_int8_rows(const MatmulBlock& block) {
+  if (multiply_in_short_sums<PairProducts>(block)) return;
   if (block.format.encoding == Encoding::Int4) return multiply<IntegerProduct<Int4Dot>>(block);
   for (int row = 0; row < block.row_count; ++row) {
     if (load<Int8RowHeader>(block.rows[row]).has_lowest != 0)

@@ -69,9 +69,26 @@ struct Int4Dot {
   }
 };
 
+// Adds one group's exact sums for a row to its totals. The sums have `offset` added to each weight.
+template <int Vectors>
+[[gnu::always_inline]] inline void add_scaled(const MatmulBlock& block, const std::byte* row,
+                                              const Group<Vectors>& group, int offset,
+                                              const Ints (&sums)[Vectors], Floats (&totals)[Vectors]) {
+  const std::size_t codes = (block.depth + kInt8RowPadding - 1) / kInt8RowPadding * kInt8RowPadding;
+  const auto code_sum =
+      load<std::uint32_t>(row + sizeof(Int8RowHeader) + codes + group.index * sizeof(std::int32_t));
+#pragma GCC unroll 8
+  for (int v = 0; v < Vectors; ++v) {
+    Floats sum = to_floats(Ints(Unsigneds(sums[v]) - code_sum * offset));
+    if (block.zeros != nullptr) sum = fma(-group.zeros[v], to_floats(Ints(code_sum + Unsigneds{})), sum);
+    totals[v] = fma(sum * load<Int8RowHeader>(row).scale, group.scales[v], totals[v]);
+  }
+}
+
 template <typename Dot>
 struct IntegerProduct {
   static constexpr int kTileRows = kInt8TileRows;
+  static constexpr bool kOutrunsMemory = true;  // with one row
   static constexpr int kInputsPerWord = Dot::kInputsPerWord;
 
   template <int Rows, int Vectors>
@@ -93,19 +110,9 @@ struct IntegerProduct {
       }
     }
 
-    const std::size_t sum_at = sizeof(Int8RowHeader) +
-                               (block.depth + kInt8RowPadding - 1) / kInt8RowPadding * kInt8RowPadding +
-                               group.index * sizeof(std::int32_t);
 #pragma GCC unroll 12
-    for (int row = 0; row < Rows; ++row) {
-      const Ints code_sum = splat_word(rows[row] + sum_at);
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) {
-        Floats sum = to_floats(Ints(Unsigneds(sums[row][v]) - Unsigneds(code_sum) * Dot::kOffset));
-        if (block.zeros != nullptr) sum = fma(-group.zeros[v], to_floats(code_sum), sum);
-        totals[row][v] = fma(sum * load<Int8RowHeader>(rows[row]).scale, group.scales[v], totals[row][v]);
-      }
-    }
+    for (int row = 0; row < Rows; ++row)
+      add_scaled(block, rows[row], group, Dot::kOffset, sums[row], totals[row]);
   }
 };
 
@@ -113,6 +120,7 @@ template <typename Element>
 struct FloatProduct {
   // A costly decoder needs the registers of the last rows.
   static constexpr int kTileRows = Element::kCheap ? kFloatTileRows : least(kFloatTileRows, 4);
+  static constexpr bool kOutrunsMemory = Element::kCheap;
   static constexpr int kInputsPerWord = Element::kInputsPerWord;
 
   template <bool Lifted>

@@ -81,6 +81,12 @@ void quantize_to_e4m3(const ActivationFormat& format, const float* x, int n, flo
   }
 }
 
+// With the bias of a float32's exponent taken out, an E4M3 value shows its code, even if it is subnormal.
+Ints e4m3_codes(Floats v) {
+  const auto bits = Ints(round_to_e4m3(v) * 0x1p-120F);
+  return (bits >> 24 & ~0x7F) | (bits >> 20 & 0x7F);
+}
+
 }  // namespace
 
 void quantize(const ActivationFormat& format, const float* x, int n, std::byte* output) {
@@ -89,6 +95,22 @@ void quantize(const ActivationFormat& format, const float* x, int n, std::byte* 
   } else {
     quantize_to_e4m3(format, x, n, reinterpret_cast<float*>(output));
   }
+}
+
+float encode_cached(CacheType type, const float* x, int n, std::byte* codes) {
+  if (type == CacheType::Bf16 || type == CacheType::F16) {
+    narrow(x, n, type == CacheType::Bf16 ? FloatType::Bf16 : FloatType::F16, codes);
+    return 1;
+  }
+  const bool integers = type == CacheType::Int8;
+  const float scale = largest_magnitude(x, n) / (integers ? int8::kLargestCode : kLargestE4M3);
+  for_each_vector(n, [&](int i, int count) {
+    const Floats exact = __builtin_isnormal(scale) ? load_first(x + i, count) / scale : Floats{};
+    std::byte narrowed[kLanes];
+    store_i8(integers ? Ints(exact + kRounder) - Ints(splat(kRounder)) : e4m3_codes(exact), narrowed);
+    __builtin_memcpy(codes + i, narrowed, count);
+  });
+  return scale;
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -14,6 +14,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 
 using Unsigneds = std::uint32_t __attribute__((vector_size(sizeof(Ints))));
 
+inline constexpr int kLineBytes = 64;
 inline constexpr int kVectorBytes = sizeof(Ints);
 inline constexpr std::size_t kPairBytes = std::size_t{kStripVectors} * kVectorBytes;
 inline constexpr float kInfinity = __builtin_inff();

@@ -88,6 +88,36 @@ inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes)
   return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
+// For kernels/short_sums.h, which a set with a 32-bit dot product has no use for.
+struct PairProducts {
+  using Shorts = std::int16_t __attribute__((vector_size(32)));
+
+  static constexpr int kTileRows = 4;
+  static constexpr int kRegisters = 16;
+
+  // Each 16-bit lane gets the sum of two products, saturated.
+  static Shorts multiply(Ints unsigned_bytes, Ints signed_bytes) {
+    return Shorts(_mm256_maddubs_epi16(__m256i(unsigned_bytes), __m256i(signed_bytes)));
+  }
+  template <typename Vector>
+  static Vector add(Vector a, Vector b) {
+    Vector sum = a + b;
+    asm volatile("" : "+x"(sum));  // or g++ reorders a chain of sums, and runs out of registers
+    return sum;
+  }
+  // Each 32-bit lane gets the sum of its halves.
+  static Ints widen(Shorts v) { return Ints(_mm256_madd_epi16(__m256i(v), _mm256_set1_epi16(1))); }
+  // Gives each word the halves' totals over its run of so many words.
+  template <int Run>
+  static Shorts sum_runs(Shorts v) {
+    v += Shorts(_mm256_shuffle_epi32(__m256i(v), 0b10'11'00'01));
+    if (Run > 2) v += Shorts(_mm256_shuffle_epi32(__m256i(v), 0b01'00'11'10));
+    if (Run > 4) v += Shorts(_mm256_permute4x64_epi64(__m256i(v), 0b01'00'11'10));
+    return v;
+  }
+  static bool any(Shorts mask) { return _mm256_movemask_epi8(__m256i(mask)) != 0; }
+};
+
 inline void transpose(Ints (&v)[kLanes]) {
   __m256i pairs[kLanes];
   __m256i quads[kLanes];

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "core/half.h"
+
 // What a vector header must provide, written lane by lane; arithmetic, comparisons and shifts come with the
 // compiler's vector types. The header that includes this one first defines:
 //   kLanes                         32-bit lanes in a vector: 4, 8 or 16
@@ -62,7 +64,7 @@ inline void store_i8(Ints v, void* to) {
 // The f16 in the low half of each lane.
 [[gnu::noinline]] inline Floats low_f16(Ints v) {
   Floats result{};
-  for (int i = 0; i < kLanes; ++i) result[i] = __builtin_bit_cast(_Float16, static_cast<std::uint16_t>(v[i]));
+  for (int i = 0; i < kLanes; ++i) result[i] = __builtin_bit_cast(Half, static_cast<std::uint16_t>(v[i]));
   return result;
 }
 
@@ -70,7 +72,7 @@ inline Floats load_f16(const void* from) { return low_f16(load_u16(from)); }
 
 [[gnu::noinline]] inline void store_f16(Floats v, void* to) {
   Ints bits{};
-  for (int i = 0; i < kLanes; ++i) bits[i] = __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(v[i]));
+  for (int i = 0; i < kLanes; ++i) bits[i] = __builtin_bit_cast(std::uint16_t, static_cast<Half>(v[i]));
   store_u16(bits, to);
 }
 

@@ -11,7 +11,11 @@ namespace {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int /*threads*/, Dispatch /*dispatch*/) { refuse(); }
+int device_count() { return 0; }
+
+std::unique_ptr<Backend> make_backend(int /*threads*/, Dispatch /*dispatch*/, int /*device*/) { refuse(); }
+
+std::unique_ptr<comm::DeviceLink> make_link(int /*device*/) { refuse(); }
 
 double measure_read_bandwidth() { refuse(); }
 

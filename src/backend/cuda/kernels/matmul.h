@@ -37,6 +37,9 @@ struct SplitArguments {
   DeviceRows input, output;
 };
 
+// A row tile has at least this many rows, unless there are so few that the grid is small in any case.
+inline constexpr int kBusyTileRows = 32;
+
 // How many bf16 terms hold any value that has been rounded in this way.
 int terms_for(const ActivationFormat& format);
 // `experts` is 0 for a matmul that is not grouped.

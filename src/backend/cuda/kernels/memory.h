@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/cuda/kernels/device_rows.h"
 
 // Kernels that only move bytes.
@@ -26,6 +28,15 @@ struct FetchArguments {
 
 // `vectors` is the most that one input can have in the step.
 cudaError_t launch_fetch(const FetchArguments& arguments, std::size_t vectors, cudaStream_t stream);
+
+// Some bytes of each of some rows. The views start at the first, and need no alignment.
+struct Move {
+  BufferView from, to;
+  int rows, bytes;
+};
+
+// None may write what another reads or writes.
+cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream);
 
 // Reads `bytes`, a multiple of 64 KiB, as fast as it can.
 cudaError_t launch_read(std::byte* memory, std::size_t bytes, cudaStream_t stream);

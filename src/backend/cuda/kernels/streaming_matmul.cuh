@@ -216,8 +216,9 @@ cudaError_t launch_streaming_tiles(const MatmulArguments& a, int rows, cudaStrea
 
 template <typename Product>
 cudaError_t launch_streaming(const MatmulArguments& a, int rows, cudaStream_t stream) {
-  return usual_rows(a, rows) <= kTileTokens ? launch_streaming_tiles<Product, 1>(a, rows, stream)
-                                            : launch_streaming_tiles<Product, 4>(a, rows, stream);
+  return usual_rows(a, rows) <= kTileTokens
+             ? launch_streaming_tiles<Product, 1>(a, rows, stream)
+             : launch_streaming_tiles<Product, kBusyTileRows / kTileTokens>(a, rows, stream);
 }
 
 }  // namespace moesaic::cuda

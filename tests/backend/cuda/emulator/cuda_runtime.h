@@ -11,6 +11,8 @@
 // Stands in for the toolkit's header, so that the CUDA back end's own source, host and device code alike,
 // compiles with the host's compiler and runs without a GPU. It has only what that source uses.
 
+#define MOESAIC_EMULATED_CUDA
+
 #define __host__
 #define __device__
 #define __global__
@@ -105,7 +107,10 @@ enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
   cudaErrorMemoryAllocation,
-  cudaErrorInsufficientDriver
+  cudaErrorInsufficientDriver,
+  cudaErrorInvalidDevice,  // here also for what belongs to another device than the current one
+  cudaErrorStreamCaptureUnsupported,
+  cudaErrorNotReady
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum {
@@ -115,7 +120,7 @@ enum {
   cudaFuncAttributeMaxDynamicSharedMemorySize
 };
 
-// All work is done at once and in the order of its launch, so streams and events have nothing to hold.
+// Work is done at once and in the order of its launch, unless a stream is held up: see emulator::enqueue().
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;
 using cudaGraph_t = struct EmulatedGraph*;
@@ -124,6 +129,7 @@ using cudaGraphExec_t = cudaGraph_t;
 struct cudaDeviceProp {
   char name[256];
   int major, minor;
+  std::array<char, 16> uuid;
 };
 
 struct cudaLaunchConfig_t {
@@ -147,36 +153,41 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* copy, cudaGraph_t graph, int flags);
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream);
 cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
+                            cudaStream_t stream);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDevice(int* device);
+cudaError_t cudaDeviceSynchronize();
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, int flags);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int flags);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 
 inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGraphDestroy(graph); }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
-                                   cudaStream_t) {
-  return cudaMemcpy(to, from, bytes, direction);
-}
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
-inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, int) { return cudaSuccess; }
-inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t*, int) { return cudaSuccess; }
-inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
-inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
-
-template <typename Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
-  return cudaSuccess;
-}
 
 namespace emulator {
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread);
+using Kernel = void (*)();
+
+cudaError_t allow_shared_bytes(Kernel kernel, int bytes);
+cudaError_t launch(const cudaLaunchConfig_t& config, Kernel kernel, std::function<void()> thread);
+// Holds up the stream's later work until `attempt()` returns true. It is tried whenever the stream is used.
+cudaError_t enqueue(cudaStream_t stream, std::function<bool()> attempt);
 
 }  // namespace emulator
 
 template <typename Arguments>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Arguments), int /*attribute*/, int bytes) {
+  return emulator::allow_shared_bytes(reinterpret_cast<emulator::Kernel>(kernel), bytes);
+}
+
+template <typename Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Arguments),
                                const Arguments& arguments) {
-  return emulator::launch(*config, [=] { kernel(arguments); });
+  return emulator::launch(*config, reinterpret_cast<emulator::Kernel>(kernel), [=] { kernel(arguments); });
 }

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <mutex>
 #include <vector>
 
 namespace emulator {
@@ -40,7 +39,6 @@ struct Thread {
 class Multiprocessor {
  public:
   void run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
-    const std::lock_guard lock(mutex_);
     kernel_ = &kernel;
     gridDim = config.gridDim;
     blockDim = config.blockDim;
@@ -106,7 +104,6 @@ class Multiprocessor {
     }
   }
 
-  std::mutex mutex_;
   std::deque<Thread> threads_;
   std::vector<uint4> shared_;
   const std::function<void()>* kernel_ = nullptr;

@@ -1,106 +1,254 @@
 #include <cuda_runtime.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
+#include <map>
 #include <new>
+#include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "device_memory.h"
 #include "grid.h"
-
-struct EmulatedGraph {
-  std::vector<std::pair<cudaLaunchConfig_t, std::function<void()>>> launches;
-};
 
 namespace {
 
-constexpr std::size_t kMemoryBytes = std::size_t{1} << 30;
-constexpr std::align_val_t kAlignment{256};
+using emulator::MemoryAccess;
+using emulator::owner_of;
 
+constexpr std::align_val_t kAlignment{256};
+constexpr std::size_t kUsualSharedBytes = 48 << 10;
+
+thread_local int current = 0;
 thread_local EmulatedGraph* capturing = nullptr;
+
+struct Device {
+  std::atomic<int> captures{0};
+  std::mutex mutex;
+  std::map<emulator::Kernel, std::size_t> shared_bytes;
+};
+std::array<Device, emulator::kMostDevices> devices;
+
+// A null stream is the current device's own.
+template <typename... Resources>
+cudaError_t check_device(const Resources*... resources) {
+  return ((resources == nullptr || resources->device == current) && ...) ? cudaSuccess
+                                                                         : cudaErrorInvalidDevice;
+}
+
+// Nobody looks at what a release returns.
+void insist_on(int device) {
+  if (device == current) return;
+  std::fprintf(stderr, "something of emulated device %d was released on device %d\n", device, current);
+  std::abort();
+}
+
+template <typename Resource>
+cudaError_t release(Resource* resource) {
+  insist_on(resource->device);
+  delete resource;
+  return cudaSuccess;
+}
 
 }  // namespace
 
-cudaError_t emulator::launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
+struct EmulatedStream {
+  int device = current;
+  std::deque<std::function<bool()>> work;
+};
+
+struct EmulatedEvent {
+  int device = current;
+};
+
+struct EmulatedGraph {
+  int device = current;
+  std::vector<std::function<bool()>> launches;
+};
+
+cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt) {
+  if (check_device(stream) != cudaSuccess) return cudaErrorInvalidDevice;
+  if (capturing != nullptr) {
+    capturing->launches.push_back(std::move(attempt));
+  } else if (stream == nullptr) {
+    while (!attempt()) std::this_thread::yield();
+  } else {
+    stream->work.push_back(std::move(attempt));
+    cudaStreamQuery(stream);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t emulator::allow_shared_bytes(Kernel kernel, int bytes) {
+  const std::lock_guard lock(devices[current].mutex);
+  devices[current].shared_bytes[kernel] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t emulator::launch(const cudaLaunchConfig_t& config, Kernel kernel, std::function<void()> thread) {
   const auto [x, y, z] = config.gridDim;
   const unsigned threads = config.blockDim.x;
   if (x == 0 || y == 0 || z == 0 || y > 65535 || z > 65535 || threads == 0 || threads > 1024 ||
       threads % 32 != 0)
     return cudaErrorInvalidValue;
-  if (capturing != nullptr) {
-    capturing->launches.emplace_back(config, std::move(thread));
-  } else {
+  if (const std::lock_guard lock(devices[current].mutex);
+      config.dynamicSmemBytes >
+      devices[current].shared_bytes.emplace(kernel, kUsualSharedBytes).first->second)
+    return cudaErrorInvalidValue;
+  return enqueue(config.stream, [config, thread = std::move(thread)] {
+    const MemoryAccess access(current);
     run_grid(config, thread);
-  }
-  return cudaSuccess;
+    return true;
+  });
 }
 
 const char* cudaGetErrorString(cudaError_t status) {
+  if (status == cudaErrorInvalidDevice) return "the wrong device";
+  if (status == cudaErrorStreamCaptureUnsupported) return "not permitted while a stream is capturing";
   return status == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
 }
 
+// Of CUDA_VISIBLE_DEVICES, only the number of entries matters.
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = emulator::kMostDevices;
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"))
+    *count = std::min(*count, 1 + static_cast<int>(std::ranges::count(std::string_view(visible), ',')));
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
-  *properties = {"emulated", 8, 0};
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  *properties = {"emulated", 8, 0, {static_cast<char>(device)}};
   return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  int count = 0;
+  cudaGetDeviceCount(&count);
+  if (device < 0 || device >= count) return cudaErrorInvalidDevice;
+  current = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return devices[current].captures > 0 ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  *free = *total = kMemoryBytes;
+  *free = *total = emulator::kMemoryBytes;
   return cudaSuccess;
 }
 
 // Fresh memory is NaN in every float type, so that reading what nothing has written shows.
 cudaError_t cudaMalloc(void** block, std::size_t bytes) {
-  if (bytes > kMemoryBytes) return cudaErrorMemoryAllocation;
-  *block = ::operator new(bytes, kAlignment);
-  return cudaMemset(*block, 0xFF, bytes);
+  *block = MemoryAccess(current).allocate(bytes);
+  return *block == nullptr ? cudaErrorMemoryAllocation : cudaMemset(*block, 0xFF, bytes);
 }
 
 cudaError_t cudaFree(void* block) {
+  insist_on(owner_of(block));
+  MemoryAccess(current).release(block);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** block, std::size_t bytes) {
+  *block = std::memset(::operator new(bytes, kAlignment), 0xFF, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* block) {
   ::operator delete(block, kAlignment);
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void** block, std::size_t bytes) { return cudaMalloc(block, bytes); }
-
-cudaError_t cudaFreeHost(void* block) { return cudaFree(block); }
-
 cudaError_t cudaMemset(void* block, int value, std::size_t bytes) {
+  if (owner_of(block) != current) return cudaErrorInvalidDevice;
+  const MemoryAccess access(current);
   std::memset(block, value, bytes);
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*direction*/) {
-  std::memcpy(to, from, bytes);
+cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction) {
+  return cudaMemcpyAsync(to, from, bytes, direction, nullptr);
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
+                            cudaStream_t stream) {
+  const bool inwards = direction == cudaMemcpyHostToDevice;
+  if (owner_of(inwards ? to : from) != current || owner_of(inwards ? from : to) >= 0)
+    return cudaErrorInvalidDevice;
+  return emulator::enqueue(stream, [=] {
+    const MemoryAccess access(current);
+    std::memcpy(to, from, bytes);
+    return true;
+  });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int /*flags*/) {
+  *stream = new EmulatedStream;
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t /*stream*/, int /*mode*/) {
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return release(stream); }
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (stream == nullptr || stream->device != current) return check_device(stream);
+  while (!stream->work.empty() && stream->work.front()()) stream->work.pop_front();
+  return stream->work.empty() ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  while (cudaStreamQuery(stream) == cudaErrorNotReady) std::this_thread::yield();
+  return check_device(stream);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, int /*flags*/) {
+  return check_device(stream, event);
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int /*flags*/) {
+  *event = new EmulatedEvent;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return release(event); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return check_device(event, stream); }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int /*mode*/) {
+  ++devices[current].captures;
   capturing = new EmulatedGraph;
-  return cudaSuccess;
+  return check_device(stream);
 }
 
-cudaError_t cudaStreamEndCapture(cudaStream_t /*stream*/, cudaGraph_t* graph) {
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  --devices[current].captures;
   *graph = std::exchange(capturing, nullptr);
-  return cudaSuccess;
+  return check_device(stream, *graph);
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* copy, cudaGraph_t graph, int /*flags*/) {
   *copy = new EmulatedGraph(*graph);
+  return check_device(graph);
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream) {
+  return check_device(graph, stream);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  if (check_device(graph, stream) != cudaSuccess) return cudaErrorInvalidDevice;
+  for (const std::function<bool()>& launch : graph->launches) emulator::enqueue(stream, std::cref(launch));
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t /*stream*/) {
-  for (const auto& [config, thread] : graph->launches) emulator::run_grid(config, thread);
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  delete graph;
-  return cudaSuccess;
-}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return release(graph); }

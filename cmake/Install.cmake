@@ -1,0 +1,43 @@
+# The shared library, what `cmake --install` installs, and the Debian package of the same.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+file(CONFIGURE OUTPUT exports.map CONTENT
+  [[{ global: extern "C++" { moesaic::*; "typeinfo for moesaic::LlmError"; }; local: *; };]])
+file(CONFIGURE OUTPUT no_code.cpp CONTENT "// The shared library is all of moesaic_library, and what that uses.\n")
+add_library(libmoesaic SHARED ${PROJECT_BINARY_DIR}/no_code.cpp)
+target_link_libraries(libmoesaic PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,moesaic_library>)
+target_link_options(libmoesaic PRIVATE LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map,--no-undefined)
+target_include_directories(libmoesaic INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(libmoesaic INTERFACE cxx_std_17)
+set_target_properties(libmoesaic PROPERTIES OUTPUT_NAME moesaic EXPORT_NAME moesaic VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moesaic)
+write_basic_package_version_file(moesaic-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(TARGETS moesaic)
+install(TARGETS libmoesaic EXPORT moesaic-config)
+install(EXPORT moesaic-config NAMESPACE moesaic:: DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/moesaic-config-version.cmake DESTINATION ${package_folder})
+install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES packaging/moesaic.service DESTINATION lib/systemd/system)
+install(FILES README.md LICENSE packaging/config.yaml TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
+if(TARGET xgrammar)
+  install(FILES ${xgrammar_root}/LICENSE ${xgrammar_root}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR}/xgrammar)
+endif()
+
+add_executable(launcher EXCLUDE_FROM_ALL packaging/launcher.cpp)
+target_link_options(launcher PRIVATE -static)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The moesaic authors")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Server for quantized mixture-of-experts language models")
+set(CPACK_PACKAGE_DESCRIPTION "It takes the checkpoints, launch lines and clients of vllm serve.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+include(CPack)

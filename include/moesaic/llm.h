@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#define MOESAIC_API __attribute__((visibility("default")))
+
+// moesaic as a library. All text is UTF-8.
+namespace moesaic {
+
+// Its message names the file, flag or field at fault.
+class MOESAIC_API LlmError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Each field is the HTTP API's of the same name, and an unset one has the default that it has there.
+struct Sampling {
+  std::optional<int> max_tokens{};
+  std::optional<double> temperature{};
+  std::optional<double> top_p{};
+  std::optional<int> top_k{};
+  std::optional<std::int64_t> seed{};
+  std::vector<std::string> stop{};
+  // Any other fields, as a JSON object: R"({"min_p": 0.1})". `n`, `tools` and logprobs need Llm::post().
+  std::string extra{};
+};
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+struct Completion {
+  std::string text;
+  std::string reasoning;  // of a chat, with --reasoning-parser
+  std::vector<std::int32_t> tokens;
+  std::string finish_reason;  // "stop" or "length"; "abort" if a stream was stopped
+};
+
+struct Scores {
+  std::vector<std::int32_t> tokens;
+  std::vector<float> logprobs;  // entry i is that of token i + 1, given those before it
+};
+
+// A loaded model. Calls from several threads are batched together, and each gets the bits that it would get
+// alone, or from `moesaic serve`. Any may throw an LlmError, after which the model still works.
+class MOESAIC_API Llm {
+ public:
+  // Gets each piece of a reply on the calling thread, and returns whether to go on.
+  using OnPiece = std::function<bool(const Completion& piece)>;
+
+  // `model` is a checkpoint folder or a hub id. `flags` are those of `moesaic serve`, for one node, such as
+  // {"--quantization", "w8a8"}.
+  explicit Llm(const std::string& model, const std::vector<std::string>& flags = {});
+  Llm(Llm&& other) noexcept;
+  Llm& operator=(Llm&& other) noexcept;
+  ~Llm();
+
+  // With `on_piece`, these two stream. Either way they return the whole.
+  Completion generate(std::string_view prompt, const Sampling& sampling = {},
+                      const OnPiece& on_piece = {}) const;
+  Completion chat(const std::vector<ChatMessage>& messages, const Sampling& sampling = {},
+                  const OnPiece& on_piece = {}) const;
+  Scores score(std::string_view text) const;
+
+  // Runs JSON requests to a route of the HTTP API together, unstreamed, and returns the replies in order.
+  // `watch` is called several times a second. If it throws, or a request is refused, the rest are cancelled.
+  std::vector<std::string> post(const std::string& route, const std::vector<std::string>& bodies,
+                                const std::function<void()>& watch = {}) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,196 @@
+#include "backend/cpu/kernels/attention_products.h"
+
+namespace moesaic::cpu::MOESAIC_ISA {
+namespace {
+
+template <CacheType Type>
+struct Codes {
+  static constexpr std::size_t kBytes = code_bytes(Type);
+  static constexpr std::size_t kStepBytes = kSquareSide * kBytes;
+
+  static Floats decode(const std::byte* from) {
+    if constexpr (Type == CacheType::Bf16) return load_as<FloatType::Bf16>(from);
+    if constexpr (Type == CacheType::F16) return load_as<FloatType::F16>(from);
+    if constexpr (Type == CacheType::Int8) return to_floats(load_i8(from));
+    // With its bits where a float32 has them, only the exponent's bias is wrong, for subnormals too.
+    return Floats(Unsigneds(load_i8(from)) << 20 & 0x87F00000) * 0x1p120F;
+  }
+};
+
+template <typename Body>
+void with_codes(CacheType type, Body body) {
+  switch (type) {
+    case CacheType::Bf16: return body(Codes<CacheType::Bf16>{});
+    case CacheType::F16: return body(Codes<CacheType::F16>{});
+    case CacheType::Int8: return body(Codes<CacheType::Int8>{});
+    case CacheType::E4M3: return body(Codes<CacheType::E4M3>{});
+  }
+}
+
+// The sums of some of a product's rows, in registers.
+template <int Rows>
+class Tile {
+ public:
+  [[gnu::always_inline]] Tile(const Product& product, int first)
+      : product_(product),
+        first_(first),
+        stride_(product.scalar_stride),
+        scalars_(product.scalars + first * stride_) {
+    clear(sums_);
+    const float* output = product.output + first * product.output_stride;
+#pragma GCC unroll 12
+    for (int row = 0; row < Rows; ++row, output += product.output_stride) {
+      __builtin_prefetch(output, 1);
+      if (product.outcome != Product::Outcome::Continue) continue;
+      sums_[row][0] = load<Floats>(output);
+      sums_[row][1] = load<Floats>(output + kLanes);
+    }
+  }
+
+  // Takes the next step, in the rows for which `wanted(row)`.
+  template <typename Wanted>
+  [[gnu::always_inline]] void step(Floats left, Floats right, Wanted wanted) {
+#pragma GCC unroll 12
+    for (int row = 0; row < Rows; ++row) {
+      if (!wanted(row)) continue;
+      const Floats scalar = splat(scalars_[row * stride_]);
+      sums_[row][0] = fma(scalar, left, sums_[row][0]);
+      sums_[row][1] = fma(scalar, right, sums_[row][1]);
+    }
+    ++scalars_;
+  }
+
+  [[gnu::always_inline]] void step(Floats left, Floats right) {
+    step(left, right, [](int /*row*/) { return true; });
+  }
+
+  [[gnu::always_inline]] void finish() {
+    const std::size_t stride = product_.output_stride;
+    const Shares shares = product_.shares;
+    const bool fold = product_.outcome == Product::Outcome::Fold;
+    float* output = product_.output + first_ * stride;
+#pragma GCC unroll 12
+    for (int row = 0; row < Rows; ++row, output += stride) {
+      Floats left = sums_[row][0];
+      Floats right = sums_[row][1];
+      if (fold) {
+        const float earlier = shares.earlier[first_ + row];
+        const float added = shares.added[first_ + row];
+        left = fold_values(load<Floats>(output), earlier, left, added);
+        right = fold_values(load<Floats>(output + kLanes), earlier, right, added);
+      }
+      store(left, output);
+      store(right, output + kLanes);
+    }
+  }
+
+ private:
+  const Product& product_;
+  const int first_;
+  const std::size_t stride_;
+  const float* scalars_;
+  Floats sums_[Rows][2];
+};
+
+template <int Rows>
+[[gnu::noinline]] void multiply_tile(const Product& product, int first, const float* panel,
+                                     Lookahead& lookahead) {
+  Tile<Rows> tile(product, first);
+  const int* depths = product.depths == nullptr ? nullptr : product.depths + first;
+  const int common = depths == nullptr ? product.depth : depths[0];
+  int step = 0;
+  for (; step + kSquareSide <= common; step += kSquareSide) {
+    lookahead.step();
+#pragma GCC unroll 2
+    for (int i = 0; i < kSquareSide; ++i, panel += kPair)
+      tile.step(load<Floats>(panel), load<Floats>(panel + kLanes));
+  }
+  // A step that a row does not take must not touch its sum, even with a weight of zero: it may hold NaN.
+  for (; depths != nullptr && step < depths[Rows - 1]; ++step, panel += kPair)
+    tile.step(load<Floats>(panel), load<Floats>(panel + kLanes), [&](int row) { return step < depths[row]; });
+  tile.finish();
+}
+
+// The first tile of a product whose rows take all steps. Widening hides behind its arithmetic.
+template <int Rows, typename Code>
+[[gnu::noinline]] void multiply_widening(const Product& product, const Squares& squares, float* panel,
+                                         Lookahead& lookahead) {
+  Tile<Rows> tile(product, 0);
+  const auto [starts, count, left_offset, right_offset] = squares;
+  for (int square = 0; square < count; ++square) {
+    lookahead.step();
+    const std::byte* from = starts[square];
+#pragma GCC unroll 2
+    for (int i = 0; i < kSquareSide; ++i, from += Code::kStepBytes, panel += kPair) {
+      const Floats left = Code::decode(from + left_offset);
+      const Floats right = Code::decode(from + right_offset);
+      store(left, panel);
+      store(right, panel + kLanes);
+      tile.step(left, right);
+    }
+  }
+  tile.finish();
+}
+
+template <typename Code>
+void widen(const Squares& squares, float* panel) {
+  const auto [starts, count, left_offset, right_offset] = squares;
+  for (int square = 0; square < count; ++square) {
+    const std::byte* from = starts[square];
+    for (int i = 0; i < kSquareSide; ++i, from += Code::kStepBytes, panel += kPair) {
+      store(Code::decode(from + left_offset), panel);
+      store(Code::decode(from + right_offset), panel + kLanes);
+    }
+  }
+}
+
+// The fewest tiles that cover the rows are of nearly equal size, and this is the least.
+int least_tile(int rows) { return rows / ((rows + kFloatTileRows - 1) / kFloatTileRows); }
+
+void multiply_from(int first, const Product& product, const float* panel, Lookahead& lookahead) {
+  while (first < product.rows) {
+    const int size = least_tile(product.rows - first);
+    with_count<kFloatTileRows>(
+        size, [&](auto rows) { multiply_tile<rows.kValue>(product, first, panel, lookahead); });
+    first += size;
+  }
+}
+
+}  // namespace
+
+void multiply(const Product& product, const float* panel, Lookahead& lookahead) {
+  multiply_from(0, product, panel, lookahead);
+}
+
+void widen_and_multiply(const Product& product, CacheType type, const Squares& squares, float* panel,
+                        Lookahead& lookahead) {
+  const int first_rows = product.depths == nullptr ? least_tile(product.rows) : 0;
+  with_codes(type, [&]<typename Code>(Code) {
+    if (first_rows == 0) return widen<Code>(squares, panel);
+    with_count<kFloatTileRows>(first_rows, [&](auto rows) {
+      multiply_widening<rows.kValue, Code>(product, squares, panel, lookahead);
+    });
+  });
+  multiply_from(first_rows, product, panel, lookahead);
+}
+
+void widen_transposed(CacheType type, const std::byte* codes, int steps, const float* scales, float* panel) {
+  with_codes(type, [&]<typename Code>(Code) {
+    for (std::size_t step = 0; step < static_cast<std::size_t>(steps); step += kLanes) {
+      const std::size_t channel = step % kSquareSide;
+      const std::byte* from = codes + (step - channel) * Code::kStepBytes + channel * Code::kBytes;
+      Ints vectors[kLanes];
+#pragma GCC unroll 16
+      for (int token = 0; token < kLanes; ++token)
+        vectors[token] = Ints(Code::decode(from + token * Code::kStepBytes));
+      transpose(vectors);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        const auto values = Floats(vectors[i]);
+        store(Code::kBytes == 1 ? values * load<Floats>(scales) : values, panel + (step + i) * kPair);
+      }
+    }
+  });
+}
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "backend/cpu/kernels/vector_math.h"
+
+// The matmuls of attention. Their second operand is a panel: a pair of f32 vectors for each step of the sum,
+// widened from the cache, and small enough to stay in the first-level cache while all queries use it.
+namespace moesaic::cpu::MOESAIC_ISA {
+
+inline constexpr int kPair = 2 * kLanes;
+inline constexpr int kPanelSquares = 12;
+inline constexpr int kPanelSteps = kPanelSquares * kSquareSide;
+
+// Pages lie anywhere, so the hardware cannot foresee them. This fetches equally long regions a few lines at a
+// time, so that memory works for as long as the arithmetic does.
+struct Lookahead {
+  const std::byte* const* region;
+  const std::byte* const* end;
+  std::size_t region_bytes;
+  std::size_t step_bytes;
+  std::size_t offset = 0;
+
+  [[gnu::always_inline]] void step() {
+    if (region == end) return;
+    for (std::size_t line = 0; line < step_bytes; line += kLineBytes)
+      __builtin_prefetch(*region + offset + line, 0, 2);
+    offset += step_bytes;
+    if (offset < region_bytes) return;
+    offset = 0;
+    ++region;
+  }
+};
+
+// A panel as the cache holds it. In each square, the first step's vectors are `left` and `right` bytes on.
+struct Squares {
+  const std::byte* const* starts;
+  int count;
+  std::size_t left, right;
+};
+
+// What an earlier sum and a new one are multiplied by as they are folded.
+struct Shares {
+  const float* earlier;
+  const float* added;
+};
+
+inline Floats fold_values(Floats earlier, float earlier_share, Floats added, float added_share) {
+  return fma(earlier, splat(earlier_share), added * added_share);
+}
+
+// sum[row][lane] = the sum, in order of step, of scalars[row][step] * panel[step][lane]. Every row's
+// arithmetic is its own: a tile only lets several rows share each load.
+struct Product {
+  enum class Outcome { Replace, Continue, Fold };  // of what the output held
+
+  int rows;
+  const float* scalars;
+  std::size_t scalar_stride;  // in floats, like `output_stride`
+  const int* depths;          // each row's steps, never decreasing; null if all take `depth`
+  int depth;
+  float* output;
+  std::size_t output_stride;
+  Outcome outcome;
+  Shares shares;  // of each row, for Fold
+};
+
+// Lookahead::step() is called once for each tile of rows and each square.
+void multiply(const Product& product, const float* panel, Lookahead& lookahead);
+// The same, but fills the panel on the way with the codes' values, which are not yet scaled.
+void widen_and_multiply(const Product& product, CacheType type, const Squares& squares, float* panel,
+                        Lookahead& lookahead);
+// Fills one vector of each step's pair from squares that lie in a row and are [token][channel], starting at
+// `codes`: a lane for each token, and a step for each channel. Only a scaled type reads `scales`.
+void widen_transposed(CacheType type, const std::byte* codes, int steps, const float* scales, float* panel);
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

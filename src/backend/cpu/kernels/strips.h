@@ -1,0 +1,81 @@
+#pragma once
+
+#include "backend/cpu/kernels/products.h"
+
+// What every matmul kernel does around its sums: reading a strip's scales, and writing out its totals.
+namespace moesaic::cpu::MOESAIC_ISA {
+
+template <FloatType Type>
+void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, const Floats* totals, int stride,
+               float factor) {
+  const int lane = strip * kStripVectors * kLanes;
+  const bool gated = block.gated;
+  const int column = gated ? strip * kLanes : lane;
+  const int count = block.columns - column;
+  const float* bias = block.bias;
+  const std::size_t output_stride = block.output_stride;
+  std::byte* output = block.output + first_row * output_stride + column * kTypeBytes<Type>;
+  for (int row = 0; row < rows; ++row, totals += stride, output += output_stride) {
+    Floats first = totals[0] * factor;
+    Floats second = totals[1] * factor;
+    if (bias != nullptr) {
+      first += load<Floats>(bias + lane);
+      second += load<Floats>(bias + lane + kLanes);
+    }
+    store_first<Type>(gated ? swiglu(first, second) : first, least(count, kLanes), output);
+    if (!gated && count > kLanes)
+      store_first<Type>(second, least(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
+    // Rows are far apart, so the processor does not see this coming.
+    __builtin_prefetch(output + 2 * kPairBytes, 1);
+  }
+}
+
+// Writes out some rows' totals for one strip. Those of the next row are `stride` vectors on.
+[[gnu::noinline]] inline void finish(const MatmulBlock& block, int strip, int first_row, int rows,
+                                     const Floats* totals, int stride, float factor) {
+  switch (block.output_type) {
+    case FloatType::F32:
+      return finish_as<FloatType::F32>(block, strip, first_row, rows, totals, stride, factor);
+    case FloatType::Bf16:
+      return finish_as<FloatType::Bf16>(block, strip, first_row, rows, totals, stride, factor);
+    case FloatType::F16:
+      return finish_as<FloatType::F16>(block, strip, first_row, rows, totals, stride, factor);
+  }
+}
+
+// The scales and zero points of each group, for Strips strips that are `gap` apart.
+template <int Strips>
+class Groups {
+ public:
+  Groups(const MatmulBlock& block, int strip, int gap)
+      : block_(block),
+        length_(block.format.group == 0 ? block.depth : block.format.group),
+        count_((block.depth + length_ - 1) / length_),
+        first_(strip * count_),
+        gap_(gap * count_) {}
+
+  int count() const { return count_; }
+
+  [[gnu::always_inline]] Group<Strips * kStripVectors> operator[](int index) const {
+    Group<Strips * kStripVectors> group;
+    group.index = index;
+    group.begin = index * length_;
+    group.end = least(block_.depth, (index + 1) * length_);
+#pragma GCC unroll 8
+    for (int v = 0; v < Strips * kStripVectors; ++v) {
+      group.scales[v] = splat(1);
+      group.zeros[v] = Floats{};
+    }
+    load_scales(block_.format.scales, block_.scales, first_ + index, gap_, group.scales);
+    if (block_.zeros != nullptr)
+      load_scales(block_.format.zeros, block_.zeros, first_ + index, gap_, group.zeros);
+    return group;
+  }
+
+ private:
+  const MatmulBlock& block_;
+  int length_, count_;
+  int first_, gap_;  // in groups
+};
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "backend/cuda/communicator.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/kernels/memory.h"
+#include "comm/transfer.h"
+#include "core/error.h"
+
+namespace moesaic::cuda {
+namespace {
+
+using comm::Parcel;
+using Message = Communicator::Message;
+
+// An allowance for NCCL's own buffers and code.
+constexpr std::size_t kLibraryBytes = std::size_t{1} << 30;
+constexpr std::size_t kMessageAlignment = sizeof(uint4);
+constexpr std::chrono::seconds kConnectionTime{300};
+
+// A message is a parcel's rows in order, with nothing between them.
+std::size_t message_bytes(const Parcel& parcel) {
+  std::size_t rows = 0;
+  for (const Parcel::Run& run : parcel.runs) rows += run.rows;
+  return rows * parcel.from_bytes.count;
+}
+
+bool lies_as_a_message(const Parcel& parcel, BufferView rows) {
+  return parcel.runs.size() == 1 &&
+         (parcel.runs.front().rows == 1 || std::cmp_equal(parcel.from_bytes.count, rows.stride));
+}
+
+BufferView source_of(const Parcel& parcel, const Parcel::Run& run, BufferView from) {
+  return {from.row(run.from_row) + parcel.from_bytes.first, from.stride};
+}
+
+BufferView target_of(const Parcel& parcel, const Parcel::Run& run, BufferView to) {
+  return {to.row(run.to_row) + parcel.to_byte, to.stride};
+}
+
+class NcclLink final : public comm::DeviceLink {
+ public:
+  explicit NcclLink(int device) : device_(device), id_(std::bit_cast<DeviceId>(open_device(device).uuid)) {}
+  ~NcclLink() override { cudaSetDevice(device_); }  // for the members
+
+  std::string name() const override { return library_.name; }
+  DeviceId device() const override { return id_; }
+  std::string obstacle() const override { return library_.obstacle; }
+  std::size_t memory_bytes(std::size_t staging_bytes) const override {
+    return library_.obstacle.empty() ? staging_bytes + kLibraryBytes : 0;
+  }
+
+  Ticket issue_ticket() override {
+    use_device(device_);
+    return Communicator::make_id(library_).bytes;
+  }
+
+  void connect(Party party) override {
+    use_device(device_);
+    rank_ = party.rank;
+    staging_bytes_ = party.staging_bytes + 2 * kMessageAlignment * party.ranks;
+    staging_ = allocate_on_device(staging_bytes_);
+    deadline_ = std::chrono::steady_clock::now() + kConnectionTime;
+    communicator_.emplace(library_, nccl::UniqueId{party.ticket}, party.ranks, rank_,
+                          [this, watch = party.watch] {
+                            watch();
+                            if (deadline_ && std::chrono::steady_clock::now() > *deadline_)
+                              fail("{} did not connect the GPUs in {} s; see NCCL_SOCKET_IFNAME", name(),
+                                   kConnectionTime.count());
+                          });
+    greet(party.ranks);
+    deadline_.reset();
+  }
+
+  void exchange(int first, std::span<const Parcel> going, std::span<const Parcel> coming, BufferView from,
+                BufferView to) override {
+    use_device(device_);
+    staged_ = 0;
+    sends_.clear();
+    receives_.clear();
+    packing_.clear();
+    unpacking_.clear();
+    const Parcel* last_sent = nullptr;
+    for (int index = 0; index < std::ssize(going); ++index) {
+      const int peer = first + index;
+      const Parcel& out = going[index];
+      const Parcel& in = coming[index];
+      if (peer == rank_) {
+        for (const Parcel::Run& run : in.runs)
+          packing_.push_back(
+              {source_of(in, run, from), target_of(in, run, to), run.rows, in.from_bytes.count});
+        continue;
+      }
+      if (!out.runs.empty()) {
+        const bool repeated = last_sent != nullptr && out == *last_sent;
+        sends_.push_back({peer, repeated ? sends_.back().data : pack(out, from), message_bytes(out)});
+        last_sent = &out;
+      }
+      if (!in.runs.empty()) receives_.push_back({peer, unpack(in, to), message_bytes(in)});
+    }
+    check(launch_moves(packing_, communicator_->stream()), "packing rows");
+    communicator_->enqueue(sends_, receives_);
+    check(launch_moves(unpacking_, communicator_->stream()), "unpacking rows");
+    communicator_->synchronize();
+  }
+
+ private:
+  // NCCL joins two ranks, and takes memory for that, when they first exchange something. So all do it now,
+  // which also shows that bytes arrive.
+  void greet(int ranks) {
+    std::vector<int> numbers(ranks, -1);
+    numbers[rank_] = rank_;
+    auto* const slots = reinterpret_cast<int*>(staging_.get());
+    for (int peer = 0; peer < ranks; ++peer) {
+      if (peer == rank_) continue;
+      sends_.push_back({peer, reinterpret_cast<std::byte*>(slots + rank_), sizeof(int)});
+      receives_.push_back({peer, reinterpret_cast<std::byte*>(slots + peer), sizeof(int)});
+    }
+    const auto copy = [&](int* to, const int* from, cudaMemcpyKind direction) {
+      check(cudaMemcpyAsync(to, from, ranks * sizeof(int), direction, communicator_->stream()),
+            "greeting other GPUs");
+      communicator_->synchronize();
+    };
+    copy(slots, numbers.data(), cudaMemcpyHostToDevice);
+    communicator_->enqueue(sends_, receives_);
+    communicator_->synchronize();  // since a copy to the host would wait without watching
+    copy(numbers.data(), slots, cudaMemcpyDeviceToHost);
+    for (int peer = 0; peer < ranks; ++peer) {
+      if (numbers[peer] != peer) fail("{} brought wrong bytes from rank {} to rank {}", name(), peer, rank_);
+    }
+  }
+
+  // These two return where the message lies, and note the moves that it needs.
+  std::byte* pack(const Parcel& parcel, BufferView from) {
+    if (lies_as_a_message(parcel, from)) return source_of(parcel, parcel.runs.front(), from).data;
+    return stage(parcel, [&](const Parcel::Run& run, BufferView staged) {
+      packing_.push_back({source_of(parcel, run, from), staged, run.rows, parcel.from_bytes.count});
+    });
+  }
+
+  std::byte* unpack(const Parcel& parcel, BufferView to) {
+    if (lies_as_a_message(parcel, to)) return target_of(parcel, parcel.runs.front(), to).data;
+    return stage(parcel, [&](const Parcel::Run& run, BufferView staged) {
+      unpacking_.push_back({staged, target_of(parcel, run, to), run.rows, parcel.from_bytes.count});
+    });
+  }
+
+  // Finds the message a place, and calls `visit(run, its part of that)`.
+  template <typename Visit>
+  std::byte* stage(const Parcel& parcel, Visit visit) {
+    std::byte* const message = staging_.get() + staged_;
+    staged_ += round_up(message_bytes(parcel), kMessageAlignment);
+    if (staged_ > staging_bytes_) fail("a collective outgrew its {} bytes of staging memory", staging_bytes_);
+    BufferView next{message, static_cast<std::size_t>(parcel.from_bytes.count)};
+    for (const Parcel::Run& run : parcel.runs) {
+      visit(run, next);
+      next.data = next.row(run.rows);
+    }
+    return message;
+  }
+
+  const int device_;
+  const DeviceId id_;
+  const nccl::Library library_ = nccl::load();
+  int rank_ = 0;
+  std::optional<std::chrono::steady_clock::time_point> deadline_;  // while connecting
+  DeviceBlock staging_;
+  std::size_t staging_bytes_ = 0;
+  std::optional<Communicator> communicator_;
+
+  // Of one exchange.
+  std::size_t staged_ = 0;
+  std::vector<Message> sends_, receives_;
+  std::vector<Move> packing_, unpacking_;
+};
+
+}  // namespace
+
+std::unique_ptr<comm::DeviceLink> make_link(int device) { return std::make_unique<NcclLink>(device); }
+
+}  // namespace moesaic::cuda

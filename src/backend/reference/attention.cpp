@@ -1,0 +1,57 @@
+#include "backend/reference/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "program/caches.h"
+
+namespace moesaic::reference {
+
+Cache::Cache(const Buffer& buffer, BufferView pages, int first_length, int second_length)
+    : type_(cache_type(buffer)),
+      pages_(pages),
+      first_length_(first_length),
+      second_length_(second_length),
+      token_bytes_(buffer.row_bytes() / kPageTokens) {}
+
+void Cache::store(int slot, int pair, std::span<const float> first, std::span<const float> second) const {
+  encode_cached(type_, first, place(slot, pair));
+  encode_cached(type_, second, place(slot, pair) + cached_vector_bytes(type_, first_length_));
+}
+
+std::vector<std::vector<float>> Cache::read(const std::int32_t* page_numbers, int count, int pair) const {
+  std::vector<std::vector<float>> tokens(count, std::vector<float>(first_length_ + second_length_));
+  for (int position = 0; position < count; ++position) {
+    const std::byte* from =
+        place(page_numbers[position / kPageTokens] * kPageTokens + position % kPageTokens, pair);
+    const std::span<float> to = tokens[position];
+    decode_cached(type_, from, to.first(first_length_));
+    decode_cached(type_, from + cached_vector_bytes(type_, first_length_), to.last(second_length_));
+  }
+  return tokens;
+}
+
+std::byte* Cache::place(int slot, int pair) const {
+  const std::size_t pair_bytes =
+      cached_vector_bytes(type_, first_length_) + cached_vector_bytes(type_, second_length_);
+  return pages_.row(slot / kPageTokens) + slot % kPageTokens * token_bytes_ + pair * pair_bytes;
+}
+
+void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,
+            int value_start, std::span<float> output) {
+  std::vector<double> scores(tokens.size());
+  for (std::size_t key = 0; key < tokens.size(); ++key) {
+    for (std::size_t d = 0; d < query.size(); ++d) scores[key] += query[d] * double{tokens[key][d]} * scale;
+  }
+  const double largest = std::ranges::max(scores);
+  for (double& score : scores) score = std::exp(score - largest);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (std::size_t d = 0; d < output.size(); ++d) {
+    double sum = 0;
+    for (std::size_t key = 0; key < tokens.size(); ++key) sum += scores[key] * tokens[key][value_start + d];
+    output[d] = static_cast<float>(sum / total);
+  }
+}
+
+}  // namespace moesaic::reference

@@ -1,0 +1,86 @@
+#include "comm/traffic.h"
+
+#include <algorithm>
+
+namespace moesaic::comm {
+namespace {
+
+class Tally {
+ public:
+  Tally(const Program& program, const Rank& rank)
+      : program_(program), layout_(rank.layout), team_(rank.team()), home_(layout_.node_of(rank.number)) {}
+
+  void operator()(const auto& /*not a collective*/) {}
+
+  void operator()(const op::JoinColumns& op) {
+    const double row = bytes(op.output);
+    if (op.team == op::JoinColumns::Team::Replica) {
+      traffic.within_nodes += row * (team_.count - 1);
+      return;
+    }
+    const double pairs = std::max(top_k_, program_[op.output].rows.copies);
+    traffic.between_nodes += pairs * row * (layout_.nodes() - 1);
+    traffic.within_nodes += pairs * row * (layout_.ranks() - layout_.nodes()) / layout_.nodes();
+  }
+
+  void operator()(const op::SendToExperts& op) {
+    experts_ = op.expert_count;
+    top_k_ = program_[op.experts].width;
+    const double coded =
+        op.unrounded ? static_cast<double>(e4m3_row_bytes(op.unrounded->format, program_[op.input].width))
+                     : bytes(op.input);
+    for (int node = 0; node < layout_.nodes(); ++node) {
+      const Share ranks = layout_.ranks_of_node(node);
+      if (node != home_) traffic.between_nodes += bytes(op.experts) + coded * chance_of_visit(ranks);
+      for (int rank = ranks.first; node == home_ && rank < ranks.end(); ++rank) {
+        if (!team_.holds(rank))
+          traffic.within_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit({rank, 1});
+      }
+    }
+  }
+
+  void operator()(const op::ReturnToTokens& op) {
+    const auto element = static_cast<double>(size_of(float_type_of(program_[op.output].format).value()));
+    for (int rank = 0; rank < layout_.ranks(); ++rank) {
+      const double pairs = static_cast<double>(top_k_) * layout_.experts_of(rank, experts_).count / experts_;
+      const Share offered = layout_.expert_outputs_of(rank, op.width);
+      const Share own = team_.holds(rank) ? layout_.outputs_of(rank, op.width) : Share{};
+      const int kept = std::max(0, std::min(offered.end(), own.end()) - std::max(offered.first, own.first));
+      (layout_.node_of(rank) == home_ ? traffic.within_nodes : traffic.between_nodes) +=
+          pairs * (offered.count - kept) * element;
+    }
+  }
+
+  Traffic traffic;
+
+ private:
+  double bytes(BufferId buffer) const { return static_cast<double>(program_[buffer].row_bytes()); }
+
+  // That at least one of a token's experts is with these ranks.
+  double chance_of_visit(Share ranks) const {
+    const int held =
+        layout_.experts_of(ranks.end() - 1, experts_).end() - layout_.experts_of(ranks.first, experts_).first;
+    double missed = 1;
+    for (int choice = 0; choice < top_k_; ++choice)
+      missed *= std::max(0, experts_ - held - choice) / static_cast<double>(experts_ - choice);
+    return 1 - missed;
+  }
+
+  const Program& program_;
+  const RankLayout& layout_;
+  const Share team_;
+  const int home_;
+  // Of the last SendToExperts.
+  int experts_ = 0;
+  int top_k_ = 0;
+};
+
+}  // namespace
+
+Traffic expected_traffic(const Program& program, ListId list, const Rank& rank) {
+  Tally tally(program, rank);
+  for (const Op& op : program.lists[static_cast<std::size_t>(list)]) std::visit(tally, op);
+  return tally.traffic;
+}
+
+}  // namespace moesaic::comm

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "program/program.h"
+#include "program/ranks.h"
+
+namespace moesaic::comm {
+
+// Bytes that ranks take from other ranks.
+struct Traffic {
+  double between_nodes = 0;  // over the network, where a row goes to a node once
+  double within_nodes = 0;   // from the buffers of the node's other ranks
+};
+
+// What one token of the rank's replica causes in a replay of the list, on average if experts are chosen
+// evenly.
+Traffic expected_traffic(const Program& program, ListId list, const Rank& rank);
+
+}  // namespace moesaic::comm

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/hub.h"
+
+namespace moesaic::comm {
+
+// What one rank takes from another: the same bytes of each of some rows.
+struct Parcel {
+  struct Run {
+    int from_row, to_row, rows;
+
+    bool operator==(const Run&) const = default;
+  };
+
+  Share from_bytes;
+  int to_byte = 0;
+  std::vector<Run> runs;  // in ascending order of `from_row`
+
+  bool operator==(const Parcel&) const = default;
+
+  // Lengthens the last run if it can.
+  void add(Run run) {
+    if (run.rows == 0 || from_bytes.count == 0) return;
+    if (!runs.empty() && runs.back().from_row + runs.back().rows == run.from_row &&
+        runs.back().to_row + runs.back().rows == run.to_row) {
+      runs.back().rows += run.rows;
+    } else {
+      runs.push_back(run);
+    }
+  }
+};
+
+// Who takes what in an exchange. Every rank works this out alike from what all know, so no counts travel.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  virtual Hub::Circle circle() const = 0;
+  // Fills a parcel that has no runs. Only the target itself is sure to know each `to_row`.
+  virtual void describe(int source, int target, Parcel& parcel) const = 0;
+
+  // The ranks of the circle that `rank` is in.
+  Share partners(const RankLayout& layout, int rank) const {
+    if (circle() == Hub::Circle::Self) return {rank, 1};
+    if (circle() == Hub::Circle::Replica) return layout.ranks_of_replica(layout.replica_of(rank));
+    return {0, layout.ranks()};
+  }
+};
+
+}  // namespace moesaic::comm

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/machine.h"
+#include "engine/options.h"
+#include "program/ranks.h"
+
+namespace moesaic {
+
+// How many tensor-parallel ranks each of this node's replicas has. The bits do not depend on it, so unless
+// --literal-ranks is given it is what suits the machine: one for each NUMA node, or ranks_on_gpus().
+int ranks_per_replica(const EngineOptions& options, const Machine& machine = this_machine());
+// As many as were asked for, if there is a GPU for each.
+int ranks_on_gpus(const ParallelOptions& options, int gpus);
+
+// A deployment's ranks, and which node this is.
+struct NodePlace {
+  RankLayout ranks;
+  int node = 0;
+};
+
+// One replica alone on this machine.
+NodePlace lone_replica(EngineOptions options);
+// The deployment that the options describe, if the other nodes are like this one.
+NodePlace assume_alike_nodes(EngineOptions options);
+
+// Where a rank runs.
+struct Seat {
+  int threads = 1;
+  std::vector<int> hardware_threads;  // empty if it may run anywhere
+  int gpu = 0;                        // with --device cuda: counted among the visible ones
+};
+
+// Shares the machine's NUMA nodes and `threads` among its ranks. Each gets at least one thread.
+std::vector<Seat> seat_ranks(int ranks, int threads, const Machine& machine = this_machine());
+// Gives each seat a GPU of its own. If there are too few, neighbours share one.
+void deal_gpus(std::span<Seat> seats, int gpus);
+
+}  // namespace moesaic

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+namespace moesaic {
+
+// Threads for the work that must stay off the threads that do I/O or step the model.
+class TaskPool {
+ public:
+  using Task = std::function<void()>;  // must not throw
+  // Runs the tasks it is given one at a time, in order. May be called from any thread.
+  using Strand = std::function<void(Task)>;
+
+  explicit TaskPool(int threads);
+  // Waits until every task has run and every strand has been destroyed.
+  ~TaskPool();
+
+  void post(Task task);
+  Strand make_strand();
+
+ private:
+  struct Threads;
+  std::unique_ptr<Threads> threads_;
+};
+
+}  // namespace moesaic

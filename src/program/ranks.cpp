@@ -1,0 +1,58 @@
+#include "program/ranks.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/arithmetic.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kOutputUnit = 32;
+
+}  // namespace
+
+Share deal(int total, int parts, int part, int unit) {
+  const std::int64_t units = ceil_div(total, unit);
+  // Rounding up gives the first part something whenever there is anything.
+  const auto start = [&](int index) {
+    return static_cast<int>(std::min<std::int64_t>(total, (units * index + parts - 1) / parts * unit));
+  };
+  return {start(part), start(part + 1) - start(part)};
+}
+
+Share deal_outputs(int total, int parts, int part) { return deal(total, parts, part, kOutputUnit); }
+
+RankLayout::RankLayout(std::vector<Replica> replicas, bool whole_experts)
+    : replicas_(std::move(replicas)), whole_experts_(whole_experts) {
+  for (int replica = 0; replica < this->replicas(); ++replica) {
+    first_ranks_.push_back(ranks());
+    replica_of_.insert(replica_of_.end(), replicas_[replica].ranks, replica);
+  }
+}
+
+Share RankLayout::replicas_of_node(int node) const {
+  const auto found = std::ranges::equal_range(replicas_, node, {}, &Replica::node);
+  return {static_cast<int>(found.begin() - replicas_.begin()), static_cast<int>(found.size())};
+}
+
+Share RankLayout::ranks_of_node(int node) const {
+  const Share replicas = replicas_of_node(node);
+  const int first = first_ranks_[replicas.first];
+  return {first, ranks_of_replica(replicas.end() - 1).end() - first};
+}
+
+Share RankLayout::experts_of(int rank, int experts) const {
+  return whole_experts_ ? deal(experts, ranks(), rank) : Share{0, experts};
+}
+
+Share RankLayout::expert_outputs_of(int rank, int outputs) const {
+  return whole_experts_ ? Share{0, outputs} : deal_outputs(outputs, ranks(), rank);
+}
+
+Share RankLayout::outputs_of(int rank, int outputs) const {
+  const Share team = ranks_of_replica(replica_of(rank));
+  return deal_outputs(outputs, team.count, rank - team.first);
+}
+
+}  // namespace moesaic

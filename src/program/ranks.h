@@ -1,0 +1,71 @@
+#pragma once
+
+#include <vector>
+
+namespace moesaic {
+
+// A rank's part of some rows, columns, heads or experts. It may be empty.
+struct Share {
+  int first = 0;
+  int count = 0;
+
+  int end() const { return first + count; }
+  // The same share, of parts of which each item has `parts`.
+  Share times(int parts) const { return {first * parts, count * parts}; }
+  bool holds(int index) const { return index >= first && index < end(); }
+  bool operator==(const Share&) const = default;
+};
+
+// Part `part` of `total`, cut at multiples of `unit` into `parts` that are as even as they can be.
+Share deal(int total, int parts, int part, int unit = 1);
+// Likewise for a matmul's outputs, so that no kernel's tile and no block of scales is cut.
+Share deal_outputs(int total, int parts, int part);
+
+// All the ranks of a deployment. They are numbered replica by replica, and the replicas node by node.
+class RankLayout {
+ public:
+  struct Replica {
+    int node = 0;  // counting only nodes that have replicas
+    int ranks = 1;
+  };
+
+  RankLayout() : RankLayout({Replica{}}, false) {}
+  RankLayout(std::vector<Replica> replicas, bool whole_experts);
+
+  int ranks() const { return static_cast<int>(replica_of_.size()); }
+  int replicas() const { return static_cast<int>(replicas_.size()); }
+  int nodes() const { return replicas_.back().node + 1; }
+  // Whether each rank holds some experts whole, and not a slice of each.
+  bool whole_experts() const { return whole_experts_; }
+  // Whether tokens are sent to their experts. If not, each rank has all tokens and a slice of all experts.
+  bool tokens_travel() const { return replicas() > 1 || (whole_experts_ && ranks() > 1); }
+
+  int replica_of(int rank) const { return replica_of_[rank]; }
+  int node_of(int rank) const { return replicas_[replica_of(rank)].node; }
+  Share ranks_of_replica(int replica) const { return {first_ranks_[replica], replicas_[replica].ranks}; }
+  Share replicas_of_node(int node) const;
+  Share ranks_of_node(int node) const;
+
+  // The experts of which a rank holds all or a slice, and its outputs of each of their matrices.
+  Share experts_of(int rank, int experts) const;
+  Share expert_outputs_of(int rank, int outputs) const;
+  // Its outputs of a matrix that each replica has a copy of.
+  Share outputs_of(int rank, int outputs) const;
+
+ private:
+  std::vector<Replica> replicas_;
+  bool whole_experts_;
+  std::vector<int> first_ranks_;
+  std::vector<int> replica_of_;
+};
+
+// One rank, and where it stands.
+struct Rank {
+  RankLayout layout;
+  int number = 0;
+
+  Share team() const { return layout.ranks_of_replica(layout.replica_of(number)); }
+  int place_in_team() const { return number - team().first; }
+};
+
+}  // namespace moesaic

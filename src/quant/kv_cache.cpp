@@ -1,0 +1,52 @@
+#include "quant/kv_cache.h"
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/float_type.h"
+#include "quant/int8.h"
+#include "quant/minifloat.h"
+
+namespace moesaic {
+namespace {
+
+FloatType half_type(CacheType type) { return type == CacheType::F16 ? FloatType::F16 : FloatType::Bf16; }
+
+float quantize_to_e4m3(std::span<const float> values, std::byte* codes) {
+  const float scale = largest_magnitude(values) / kE4M3.largest();
+  for (const float value : values)
+    *codes++ = std::byte{kE4M3.encode(std::isnormal(scale) ? value / scale : 0)};
+  return scale;
+}
+
+}  // namespace
+
+std::string_view name_of(CacheType type) {
+  if (!is_scaled(type)) return name_of(half_type(type));
+  return type == CacheType::Int8 ? "int8" : "fp8";
+}
+
+void encode_cached(CacheType type, std::span<const float> values, std::byte* vector) {
+  if (!is_scaled(type)) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      store_float(half_type(type), values[i], vector + i * code_bytes(type));
+    return;
+  }
+  const float scale = type == CacheType::Int8 ? int8::quantize(values, reinterpret_cast<std::int8_t*>(vector))
+                                              : quantize_to_e4m3(values, vector);
+  store_float(FloatType::F32, scale, vector + values.size());
+}
+
+void decode_cached(CacheType type, const std::byte* vector, std::span<float> values) {
+  if (!is_scaled(type)) {
+    load_floats(half_type(type), vector, values.size(), values.data());
+    return;
+  }
+  const float scale = load_float(FloatType::F32, vector + values.size());
+  for (float& value : values) {
+    const auto code = static_cast<std::uint8_t>(*vector++);
+    value = scale * (type == CacheType::Int8 ? static_cast<std::int8_t>(code) : kE4M3.decode(code));
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "sched/request.h"
+
+namespace moesaic {
+
+// Chooses the replica for each request. It keeps its own account of what it has given to each, so a burst of
+// requests is spread before any replica could report on it.
+//
+// A replica with a free seat goes before any without. Among those, the one wins that would have the least
+// work: the prompt tokens that it has yet to compute, this request's uncached ones included, and
+// kSequenceTokens for each open request. A tie goes to the one that has waited longest for a request.
+class Router {
+ public:
+  // So a cached prefix of this many tokens outweighs one more open request.
+  static constexpr int kSequenceTokens = 128;
+
+  struct Replica {
+    int seats = 0;         // sequences that it runs at once
+    int cached_pages = 0;  // the most that its prefix cache holds; 0 if it has none
+  };
+  struct Assignment {
+    int replica = 0;
+    int prefill_tokens = 0;  // that still count against it
+  };
+
+  explicit Router(std::span<const Replica> replicas);
+
+  Assignment assign(const Request& request);
+  // The request's prompt has been computed. May be repeated.
+  void prefilled(Assignment& assignment);
+  void finished(Assignment assignment);
+
+ private:
+  // Names a run of whole pages from the start of a prompt. A collision only misplaces a request.
+  using PrefixHash = std::size_t;
+
+  // A guess at one replica's prefix cache: the prefixes of the prompts that it got last.
+  class RecentPrefixes {
+   public:
+    explicit RecentPrefixes(int pages);
+
+    // These take a prompt's prefixes, shortest first.
+    int pages_known(std::span<const PrefixHash> prefixes) const;
+    void add(std::span<const PrefixHash> prefixes);
+
+   private:
+    std::size_t capacity_;
+    std::list<PrefixHash> by_age_;  // oldest first
+    std::unordered_map<PrefixHash, std::list<PrefixHash>::iterator> places_;
+  };
+
+  struct Account {
+    int seats;
+    RecentPrefixes prefixes;
+    int open = 0;
+    std::int64_t prefill_tokens = 0;
+    std::uint64_t last_turn = 0;
+  };
+
+  static std::vector<PrefixHash> prefixes_of(const Request& request);
+
+  std::vector<Account> accounts_;
+  std::uint64_t turns_ = 0;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,61 @@
+#include "server/wire_responder.h"
+
+#include <boost/beast/http/status.hpp>
+
+#include "core/log.h"
+
+namespace moesaic {
+namespace {
+
+std::string header_lines(const HttpHeaders& headers) {
+  std::string lines;
+  for (const auto& [name, value] : headers) lines += fmt::format("{}: {}\r\n", name, value);
+  return lines;
+}
+
+}  // namespace
+
+std::string Framing::head(int status, std::string_view headers) const {
+  const std::string_view reason = obsolete_reason(boost::beast::http::int_to_status(status));
+  return fmt::format("HTTP/1.1 {} {}\r\n{}{}{}\r\n", status, reason, headers, added_headers,
+                     keep_alive ? "" : "Connection: close\r\n");
+}
+
+std::string Framing::whole(const HttpResponse& response) const {
+  std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
+  if (!response.body.empty()) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
+  headers += header_lines(response.headers);
+  return omit_body ? head(response.status, headers) : head(response.status, headers) + response.body;
+}
+
+std::string Framing::piece(std::string_view bytes) const {
+  return chunked && !bytes.empty() ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes) : std::string(bytes);
+}
+
+void WireResponder::add_headers(const HttpHeaders& headers) {
+  framing_.added_headers += header_lines(headers);
+}
+
+void WireResponder::send(const HttpResponse& response) {
+  if (response.logged) log_status(response.status);
+  pass_on_(framing_.whole(response), true);
+}
+
+void WireResponder::open_stream(std::string_view content_type) {
+  log_status(200);
+  pass_on_(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
+                                          framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
+           false);
+}
+
+void WireResponder::write(std::string_view bytes) { pass_on_(framing_.piece(bytes), false); }
+
+void WireResponder::close_stream(std::string_view last_bytes) {
+  pass_on_(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+}
+
+void WireResponder::log_status(int status) const {
+  if (!log_entry_.empty()) log::info("{} {}", log_entry_, status);
+}
+
+}  // namespace moesaic

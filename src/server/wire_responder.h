@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "server/http.h"
+
+namespace moesaic {
+
+// How a request wants its reply to be framed.
+struct Framing {
+  bool keep_alive = false;
+  bool chunked = false;
+  bool omit_body = false;
+  std::string added_headers;
+
+  std::string head(int status, std::string_view headers) const;
+  std::string whole(const HttpResponse& response) const;
+  std::string piece(std::string_view bytes) const;
+};
+
+// Turns a reply into the bytes of HTTP/1.1, on the caller's thread.
+class WireResponder final : public HttpResponder {
+ public:
+  using Outlet = std::function<void(std::string bytes, bool last)>;
+
+  // `log_entry` lacks only the status. If it is empty, nothing is logged.
+  WireResponder(Outlet pass_on, Framing framing, std::string log_entry)
+      : pass_on_(std::move(pass_on)), framing_(std::move(framing)), log_entry_(std::move(log_entry)) {}
+
+  void add_headers(const HttpHeaders& headers) override;
+  void send(const HttpResponse& response) override;
+  void open_stream(std::string_view content_type) override;
+  void write(std::string_view bytes) override;
+  void close_stream(std::string_view last_bytes) override;
+
+ private:
+  void log_status(int status) const;
+
+  const Outlet pass_on_;
+  Framing framing_;
+  const std::string log_entry_;
+};
+
+}  // namespace moesaic

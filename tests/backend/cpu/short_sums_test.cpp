@@ -1,0 +1,62 @@
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "backend/suite/harness.h"
+
+// Shapes and codes that reach kernels/short_sums.h. A lone row never does, so it is the judge.
+namespace moesaic::test {
+namespace {
+
+constexpr int kOutputs = 260;
+constexpr int kInputs = 1100;  // a chunk, two pieces and a part of one
+
+TEST_P(EveryBackend, Int8SumsOverManyRowsAreExactWhateverTheCodes) {
+  // A scale of 1 makes the inputs the codes. Outputs whose weights are all the largest are the first to
+  // overflow a 16-bit sum.
+  const WeightInfo info{.format = {Encoding::Int8, ScaleType::F32},
+                        .rows = kOutputs,
+                        .columns = kInputs,
+                        .activations = {ActivationFormat::Type::Int8, ActivationFormat::Scaling::Static}};
+  std::mt19937 random;
+  WeightBlock block{.scales = std::vector<float>(kOutputs, 1)};
+  for (int i = 0; i < kOutputs * kInputs; ++i)
+    block.elements.push_back(static_cast<std::byte>(i / kInputs % 3 == 0 ? 127 : random()));
+  const Weight weight = make_weight(info, block);
+
+  struct Codes {
+    int tokens;
+    float deviation;
+    float late_deviation;  // after the inputs from which the length of a run is chosen
+  };
+  for (const auto [tokens, deviation, late_deviation] :
+       {Codes{9, 4, 14}, {10, 13, 22}, {11, 34, 34}, {12, 2, 200}, {9, 200, 200}}) {
+    std::vector<float> codes(static_cast<std::size_t>(tokens) * kInputs);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      const bool outlier = random() % 200 == 0;
+      const float spread = outlier ? 500 : (i % kInputs < 512 ? deviation : late_deviation);
+      codes[i] = std::round(std::normal_distribution<float>(0, spread)(random));
+    }
+    Problem problem(tokens);
+    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kInputs, codes), weight);
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.row_by_row(GetParam(), y))) << deviation;
+  }
+}
+
+TEST_P(EveryBackend, IntegerGroupsOverManyRowsGiveTheBitsOfOneRow) {
+  for (const WeightFormat format :
+       {WeightFormat{Encoding::Int4, ScaleType::F32},
+        {.encoding = Encoding::Int4, .scales = ScaleType::F32, .zeros = ScaleType::I8, .group = 128},
+        {.encoding = Encoding::Int8, .scales = ScaleType::F32, .group = 256}}) {
+    Problem problem(13);
+    std::vector<float> x = problem.uniform(13 * kInputs);
+    std::ranges::transform(x, x.begin(), [](float value) { return std::pow(value, 7.0F); });  // mostly small
+    std::fill_n(x.begin(), 64, 1.0F);
+    const Weight weight = problem.weight({.format = format, .activations = kInt8PerToken}, kOutputs, kInputs);
+    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kInputs, x), weight);
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.row_by_row(GetParam(), y))) << format.group;
+  }
+}
+
+}  // namespace
+}  // namespace moesaic::test

@@ -1,0 +1,282 @@
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "comm/traffic.h"
+#include "core/barrier.h"
+#include "engine/node.h"
+#include "engine/placement.h"
+#include "layers/head_shares.h"
+#include "models/registry.h"
+#include "support/paths.h"
+#include "support/submission.h"
+
+namespace moesaic {
+namespace {
+
+// Links nodes that are all in this process, and holds them to their counts.
+class Wires {
+ public:
+  class End final : public comm::Network {
+   public:
+    End(Wires& wires, int node) : wires_(wires), node_(node) {}
+
+    void all_to_all(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
+                    std::span<const std::size_t> received_bytes) override {
+      // Copies, since a cut lets this node go and free its buffers while another still reads.
+      sent_.assign(sent, sent + std::reduce(sent_bytes.begin(), sent_bytes.end()));
+      sent_bytes_.assign(sent_bytes.begin(), sent_bytes.end());
+      wires_.meet();
+      for (std::size_t node = 0; node < received_bytes.size(); ++node) {
+        const End& other = wires_.ends[node];
+        EXPECT_EQ(other.sent_bytes_[node_], received_bytes[node]);
+        const std::size_t start = std::reduce(other.sent_bytes_.begin(), other.sent_bytes_.begin() + node_);
+        received = std::copy_n(other.sent_.data() + start,
+                               std::min(received_bytes[node], other.sent_bytes_[node_]), received);
+        wires_.bytes += received_bytes[node];
+      }
+      wires_.meet();
+    }
+
+   private:
+    Wires& wires_;
+    int node_;
+    std::vector<std::byte> sent_;
+    std::vector<std::size_t> sent_bytes_;
+  };
+
+  explicit Wires(int nodes) : barrier_(nodes, false) {
+    for (int node = 0; node < nodes; ++node) ends.emplace_back(*this, node);
+  }
+
+  void cut() { barrier_.lift(); }
+
+  std::deque<End> ends;
+  std::atomic<std::size_t> bytes{0};
+
+ private:
+  void meet() {
+    barrier_.arrive_and_wait();
+    if (barrier_.lifted()) fail("the wires are cut");
+  }
+
+  Barrier barrier_;
+};
+
+class Deployment {
+ public:
+  Deployment(const std::string& checkpoint, const EngineOptions& options, const RankLayout& layout)
+      : wires(layout.nodes()), layout_(layout), nodes_(layout.nodes()) {
+    const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);
+    for (int node = 0; node < layout.nodes(); ++node) {
+      const auto wake_others = [this, node](std::uint64_t round) {
+        for (int other = 0; other < std::ssize(nodes_); ++other) {
+          if (other != node) nodes_[other]->wake(round);
+        }
+      };
+      nodes_[node] = std::make_unique<Node>(
+          folder, Config::of_model(folder, {}), options,
+          NodeLinks{layout, node, layout.nodes() > 1 ? &wires.ends[node] : nullptr, wake_others});
+    }
+  }
+
+  // A node that is going must not be woken, nor wait for another.
+  ~Deployment() {
+    for (int number = 0; number < layout_.replicas(); ++number) replica(number).request_stop();
+    wires.cut();
+  }
+
+  ServingLoop& replica(int number) {
+    const int node = layout_.node_of(layout_.ranks_of_replica(number).first);
+    return nodes_[node]->replica(number - layout_.replicas_of_node(node).first);
+  }
+
+  // Some replicas get several requests at once, and others none.
+  std::vector<Reply> answer(const std::vector<Request>& requests, std::mt19937& random) {
+    std::vector<Submission> open;
+    for (const Request& request : requests)
+      open.push_back(submit(replica(static_cast<int>(random() % layout_.replicas())), request));
+    std::vector<Reply> replies;
+    for (Submission& submission : open) replies.push_back(submission.wait());
+    return replies;
+  }
+
+  Wires wires;
+
+ private:
+  RankLayout layout_;
+  std::vector<std::unique_ptr<Node>> nodes_;
+};
+
+std::vector<Request> random_requests(std::mt19937& random, int count, int longest) {
+  std::vector<Request> requests(count);
+  for (Request& request : requests) {
+    request = {.prompt = std::vector<TokenId>(1 + random() % longest),
+               .sampling = {.temperature = static_cast<float>(random() % 2)},
+               .seed = random(),
+               .max_tokens = 2 + static_cast<int>(random() % 5),
+               .logprobs = 0};
+    for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % 500);
+  }
+  return requests;
+}
+
+// Replicas of unlike sizes, which need not divide anything.
+RankLayout random_layout(std::mt19937& random, int replicas, bool whole_experts) {
+  std::vector<RankLayout::Replica> all;
+  for (int node = 0; std::ssize(all) < replicas; node += static_cast<int>(random() % 3 != 0))
+    all.push_back({node, 1 + static_cast<int>(random() % 5)});
+  return {all, whole_experts};
+}
+
+EngineOptions small_steps() {
+  return {.max_model_len = 256, .max_num_seqs = 3, .max_num_batched_tokens = 24, .threads = 1};
+}
+
+struct Case {
+  const char* checkpoint;
+  int drafts;
+};
+
+class AnyLayout : public testing::TestWithParam<Case> {};
+
+TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
+  const auto [checkpoint, drafts] = GetParam();
+  std::mt19937 random(drafts + std::strlen(checkpoint));
+  EngineOptions options = small_steps();
+  if (drafts > 0) options.speculation = {.tokens = drafts};
+  const std::vector<Request> requests = random_requests(random, 5, 40);
+  const std::vector<Reply> expected = Deployment(checkpoint, options, {}).answer(requests, random);
+  ASSERT_EQ(expected.front().finish, FinishReason::Length);
+
+  for (const bool whole : {false, true}) {
+    // The first has more ranks than heads, and than experts.
+    for (const RankLayout& layout :
+         {RankLayout({{0, 19}}, whole), random_layout(random, 2, whole), random_layout(random, 4, whole)}) {
+      options.fuse_experts = random() % 3 != 0;
+      options.threads = 1 + 2 * static_cast<int>(random() % 2) * layout.ranks_of_node(0).count % 7;
+      EXPECT_EQ(Deployment(checkpoint, options, layout).answer(requests, random), expected)
+          << layout.ranks() << " ranks on " << layout.nodes() << " nodes, experts "
+          << (whole ? "whole" : "sliced");
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, AnyLayout,
+                         testing::Values(Case{"qwen3-moe-bf16", 0}, Case{"qwen3-moe-w8a8-dynamic", 0},
+                                         Case{"qwen3-moe-w4a8", 0}, Case{"qwen3-moe-mxfp8", 0},
+                                         Case{"pangu-w8a8", 0}, Case{"pangu-w8a8", 2}));
+
+TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
+  constexpr int kTokens = 200;
+  for (const char* checkpoint : {"qwen3-moe-w8a8-dynamic", "qwen3-moe-mxfp8"}) {
+    for (const bool whole : {false, true}) {
+      std::mt19937 random(1);
+      const RankLayout layout({{0, 2}, {1, 2}}, whole);
+      EngineOptions options = small_steps();
+      options.max_num_batched_tokens = kTokens + 1;
+      Request request{.prompt = std::vector<TokenId>(kTokens), .max_tokens = 1, .prompt_logprobs = 0};
+      for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % 500);
+      Deployment deployment(checkpoint, options, layout);
+      // With both as the home, it does not matter if one node's experts are chosen more often.
+      for (const int home : {0, 1}) submit(deployment.replica(home), request).wait();
+
+      const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);
+      const Model model = open_shards(folder, Config::of_model(folder, {}), {}, {{layout, 0}}).front();
+      const double forecast =
+          comm::expected_traffic(model.program, model.ports.trunk, {layout, 0}).between_nodes;
+      EXPECT_NEAR(static_cast<double>(deployment.wires.bytes) / (2 * kTokens), forecast, 0.05 * forecast)
+          << checkpoint;
+    }
+  }
+}
+
+TEST(Ranks, ABrokenLinkFailsTheRequestsOfEveryReplica) {
+  Deployment deployment("qwen3-moe-w8a8-dynamic", small_steps(), RankLayout({{0, 2}, {0, 1}, {1, 2}}, true));
+  std::vector<Submission> open;
+  open.push_back(
+      submit(deployment.replica(1), {.prompt = {5}, .max_tokens = 250}, [&] { deployment.wires.cut(); }));
+  open.push_back(
+      submit(deployment.replica(2), {.prompt = {6}, .max_tokens = 250}, [&] { deployment.wires.cut(); }));
+  for (Submission& submission : open) EXPECT_EQ(submission.wait().error, "the wires are cut");
+}
+
+TEST(Ranks, EveryHeadIsDealtOnceAndKeepsItsKeys) {
+  for (const auto& [query_heads, kv_heads] : {std::pair{32, 4}, {64, 4}, {9, 3}, {128, 1}, {5, 5}}) {
+    for (int ranks = 1; ranks < 70; ++ranks) {
+      int dealt = 0;
+      for (int place = 0; place < ranks; ++place) {
+        const HeadShares own = deal_heads(query_heads, kv_heads, ranks, place);
+        ASSERT_GT(own.queries.count, 0);
+        for (int head = 0; head < own.queries.count; ++head) {
+          ASSERT_EQ((own.queries.first + head) / (query_heads / kv_heads),
+                    own.kv.first + head / (own.queries.count / own.kv.count));
+        }
+        if (own.spare) continue;
+        ASSERT_EQ(own.queries.first, std::exchange(dealt, own.queries.end()));
+      }
+      ASSERT_EQ(dealt, query_heads);
+    }
+  }
+}
+
+Machine with_numa_nodes(const std::vector<int>& cores) {
+  Machine machine{.cores = 0};
+  for (const int count : cores) {
+    NumaNode& node = machine.numa_nodes.emplace_back(NumaNode{count, std::vector<int>(count)});
+    std::iota(node.hardware_threads.begin(), node.hardware_threads.end(), machine.cores);
+    machine.cores += count;
+  }
+  return machine;
+}
+
+TEST(Placement, AReplicaHasOneRankForEachOfItsNumaNodes) {
+  const Machine four = with_numa_nodes({8, 8, 8, 8});
+  EXPECT_EQ(ranks_per_replica({}, four), 4);
+  EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, four), 4);
+  EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16, .literal_ranks = true}}, four), 16);
+  EXPECT_EQ(ranks_per_replica({.parallel = {.local_replicas = 2}}, four), 2);
+  EXPECT_EQ(ranks_per_replica({.parallel = {.local_replicas = 8}}, four), 1);
+  EXPECT_EQ(ranks_per_replica({.threads = 3}, four), 3);
+  EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, with_numa_nodes({64})), 1);
+}
+
+TEST(Placement, ARankHasAGpuToItselfWhileThereAreEnough) {
+  EXPECT_EQ(ranks_on_gpus({}, 8), 1);
+  EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 4}, 8), 4);
+  EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 8), 8);
+  EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16, .local_replicas = 3}, 8), 2);
+  EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16, .local_replicas = 4}, 2), 1);
+  EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 0), 1);
+
+  const auto dealt = [](int ranks, int gpus) {
+    std::vector<Seat> seats(ranks);
+    deal_gpus(seats, gpus);
+    std::string numbers;
+    for (const Seat& seat : seats) numbers += std::to_string(seat.gpu);
+    return numbers;
+  };
+  EXPECT_EQ(dealt(3, 8), "012");
+  EXPECT_EQ(dealt(5, 2), "00011");
+  EXPECT_EQ(dealt(2, 0), "00");
+}
+
+TEST(Placement, SeatsFollowTheCores) {
+  using testing::ElementsAre;
+  const auto seat = [](int threads, auto... hardware_threads) {
+    return testing::FieldsAre(threads, ElementsAre(hardware_threads...), 0);
+  };
+  EXPECT_THAT(seat_ranks(1, 4, with_numa_nodes({2, 2})), ElementsAre(seat(4)));
+  EXPECT_THAT(seat_ranks(2, 5, with_numa_nodes({5})), ElementsAre(seat(3), seat(2)));
+  EXPECT_THAT(seat_ranks(2, 4, with_numa_nodes({3, 1})), ElementsAre(seat(3, 0, 1, 2), seat(1, 3)));
+  EXPECT_THAT(seat_ranks(2, 4, with_numa_nodes({1, 1, 1, 1})), ElementsAre(seat(2, 0, 1), seat(2, 2, 3)));
+  EXPECT_THAT(seat_ranks(4, 2, with_numa_nodes({1, 1})),
+              ElementsAre(seat(1, 0), seat(1, 0), seat(1, 1), seat(1, 1)));
+}
+
+}  // namespace
+}  // namespace moesaic

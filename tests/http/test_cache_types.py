@@ -1,0 +1,106 @@
+"""--kv-cache-dtype: a smaller cache changes the numbers a little, and keeps every promise of same bits."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from moesaic_server import CHECKPOINTS, Server, expected, run
+
+QWEN = CHECKPOINTS / "qwen3-moe-bf16"
+PANGU = CHECKPOINTS / "pangu-bf16"
+# A token's vectors in all layers, and their values with padding. The draft layer adds a third to Pangu's.
+VECTORS = {QWEN: 12, PANGU: 6}
+VALUES = {QWEN: 384, PANGU: 240}
+CONTEXT = 176
+TEXTS = [text["ids"] for text in expected(QWEN.name)["texts"]]
+# The longest crosses from one block of keys into the next as it is decoded.
+REQUESTS = [
+    {"prompt": (text * 2)[:length], "max_tokens": 20, "ignore_eos": True, "logprobs": 2, "echo": length < 20}
+    | ({"temperature": 0} if length % 2 else {"seed": length})
+    for text, length in zip(TEXTS, [1, 16, 17, 50, 120, 141], strict=False)
+]
+EACH_CACHE = pytest.mark.parametrize("model", [QWEN, PANGU], ids=lambda model: model.name)
+
+
+def token_bytes(model):
+    return VALUES[model] + 4 * VECTORS[model]
+
+
+def together(server):
+    with ThreadPoolExecutor(len(REQUESTS)) as pool:
+        return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
+
+
+def prompt_logprobs(model, *flags):
+    with Server(model, *flags) as server:
+        (choice,) = server.complete(prompt=TEXTS[0], max_tokens=1, echo=True, logprobs=0)["choices"]
+    return np.array(choice["logprobs"]["token_logprobs"][1:-1])
+
+
+def inspect(model, *flags):
+    result = run("inspect", model, "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@EACH_CACHE
+@pytest.mark.parametrize("dtype", ["int8", "fp8"])
+def test_the_same_bits_in_a_batch_in_chunks_from_the_prefix_cache_and_with_drafts(model, dtype):
+    flags = ["--kv-cache-dtype", dtype, "--max-model-len", CONTEXT]
+    with Server(model, *flags, "--threads", 1, "--no-enable-prefix-caching") as server:
+        assert f" tokens of {dtype} in " in server.log()
+        alone = [server.complete(**request)["choices"] for request in REQUESTS]
+
+    drafts = json.dumps({"method": "mtp" if model == PANGU else "ngram", "num_speculative_tokens": 2})
+    with Server(model, *flags, "--threads", 3, "--speculative-config", drafts) as server:
+        assert together(server) == alone
+        assert together(server) == alone
+        assert server.metrics()["prefix_cache_hits_total"] > 0
+        assert server.metrics()["spec_decode_num_draft_tokens_total"] > 0
+
+    small = ["--kv-cache-memory-bytes", CONTEXT * token_bytes(model), "--max-num-batched-tokens", 7]
+    with Server(model, *flags, *small, "--threads", 1) as server:
+        assert server.call("/load")["total_pages"] == CONTEXT // 16
+        choices = server.complete(**REQUESTS[1] | {"prompt": [REQUESTS[1]["prompt"]] * 12})["choices"]
+        assert [[choice | {"index": 0}] for choice in choices] == [alone[1]] * 12
+        assert server.call("/load")["preemptions"] > 0
+        assert together(server) == alone
+
+
+@EACH_CACHE
+def test_logprobs_move_a_little_and_least_with_int8(model):
+    plain = prompt_logprobs(model)
+    int8, fp8 = (
+        np.abs(prompt_logprobs(model, "--kv-cache-dtype", dtype) - plain).mean() for dtype in ("int8", "fp8")
+    )
+    assert 0 < int8 < fp8 < 0.1
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name", "size"),
+    [("auto", "bf16", 2 * VALUES[QWEN]), ("float16", "f16", 2 * VALUES[QWEN])]
+    + [(spelling, "int8", token_bytes(QWEN)) for spelling in ("int8", "int8_per_token_head")]
+    + [(spelling, "fp8", token_bytes(QWEN)) for spelling in ("fp8", "fp8_e4m3", "fp8_per_token_head")],
+)
+def test_inspect_gives_the_type_and_its_size(spelling, name, size):
+    report = json.loads(inspect(QWEN, "--kv-cache-dtype", spelling))
+    assert report["memory"]["kv_cache_bytes_per_token"] == size
+    assert report["engine"]["cache_type"] == name
+
+
+def test_the_draft_layer_has_the_same_type():
+    drafts = ["--speculative-config", '{"method": "mtp"}']
+    report = json.loads(inspect(PANGU, "--kv-cache-dtype", "int8", *drafts))
+    assert report["memory"]["kv_cache_bytes_per_token"] == token_bytes(PANGU) * 4 // 3
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--kv-cache-dtype=fp8_e5m2", "--kv-cache-dtype=fp8_ds_mla", "--kv-cache-dtype-skip-layers=0"],
+)
+def test_the_rest_is_refused_by_name(flag):
+    result = run("serve", QWEN, flag, "--port", 0)
+    assert result.returncode == 2
+    (line,) = result.stderr.splitlines()
+    assert flag.split("=")[0] in line
