@@ -24,9 +24,8 @@ FULL_EXPERTS = 256
 FULL_VOCABULARY = 153600
 ACCEPTANCE = 0.85
 
-REPEATS = {512: 2, 4096: 1}  # by context
-SHORT_CONTEXT = min(REPEATS)
-DECODE_STEPS = 64
+DRAFT_CONTEXT = 512
+DRAFT_STEPS = 64
 
 # The quantized projections of attention, as rows and columns.
 PROJECTIONS = {
@@ -36,7 +35,3 @@ PROJECTIONS = {
     "o_proj": (HIDDEN, HEADS * VALUE_WIDTH),
 }
 KV_B_SHAPE = (HEADS * (PLAIN_WIDTH + VALUE_WIDTH), LATENT)
-
-
-def case_names(context: int) -> tuple[str, str]:
-    return f"prefill {context}", f"decode at {context}"

@@ -1,15 +1,20 @@
-"""Runs an unmodified llama.cpp or ik_llama.cpp on the workload."""
+"""Runs an unmodified llama.cpp or ik_llama.cpp on a group of cases."""
 
-import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from bench import mla_workload as m
 from bench import workload as w
-from bench.process import BenchError, Finished, run
+from bench.cases import Case, Group
+from bench.process import BenchError, run
 
-CONFIRMATION = "peer_shim: in effect"
+PROGRAM = "llama-batched-bench"
+SHIM_PREFIX = "peer_shim:"
+STEPS = w.REPEATS * w.DECODE_STEPS
+
+PeerResult = dict[str, Any]  # "peer", "variant", "flags", and "speeds" in tokens per second by case
 
 
 @dataclass(frozen=True)
@@ -20,50 +25,52 @@ class PeerVariant:
 
 
 @dataclass(frozen=True)
-class PeerResult:
-    variant: str
-    version: str
-    speeds: dict[str, float]  # tokens per second, by case
-    flags: dict[str, str]  # by case
-    incomparable: frozenset[str]  # the cases that need the shim, if it had no effect
+class Timing:
+    prompt_seconds: float
+    step_seconds: list[float]
 
 
 def find_programs(path: Path) -> Path:
     for folder in (path, path / "bin", path / "build" / "bin"):
-        if (folder / "llama-bench").is_file():
-            if not (folder / "llama-batched-bench").is_file():
-                raise BenchError(f"{folder} has no llama-batched-bench; build that target too")
+        if (folder / PROGRAM).is_file():
             return folder
-    raise BenchError(f"no llama-bench in {path}, its bin or its build/bin")
+    raise BenchError(f"no {PROGRAM} in {path}, its bin or its build/bin")
 
 
-def parse_bench(output: str, tokens: int) -> tuple[float, str]:
-    """The best speed and the version, from llama-bench's JSON for one test that timed `tokens` tokens."""
-    start = output.find("[\n")  # the peer may print notes first
-    tests = json.JSONDecoder().raw_decode(output, start)[0] if start >= 0 else []
-    if len(tests) != 1:
-        raise BenchError(f"llama-bench reported {len(tests)} tests, not one:\n{output}")
-    return tokens * 1e9 / min(tests[0]["samples_ns"]), tests[0]["build_commit"]
+def parse_timings(log: str, batch: int, contexts: Sequence[int]) -> list[Timing]:
+    """One for each context, from the shim's lines. They are read from the end, past any warm-up."""
+    calls = [(int(n), float(s)) for n, s in re.findall(rf"{SHIM_PREFIX} (\d+) tokens in (\S+) s", log)]
+    if not calls:
+        raise BenchError(
+            f"{PROGRAM} could not be timed or given random tokens: build it with shared libraries"
+        )
+    timings = []
+    for context in reversed(contexts):
+        calls, steps = calls[:-STEPS], calls[-STEPS:]
+        tokens, seconds = 0, 0.0
+        while calls and tokens < batch * context:
+            count, taken = calls.pop()
+            tokens, seconds = tokens + count, seconds + taken
+        if tokens != batch * context or any(count != batch for count, _ in steps):
+            raise BenchError(f"{PROGRAM} did not run batch {batch} at {context} tokens:\n{log[-1000:]}")
+        timings.append(Timing(seconds, [taken for _, taken in steps]))
+    return timings[::-1]
 
 
-def parse_batched_bench(output: str) -> float:
-    """The best decode speed in llama-batched-bench's table."""
-    rows = [
-        [cell.strip() for cell in line.split("|")[1:-1]] for line in output.splitlines() if line[:1] == "|"
-    ]
-    wanted = [str(w.DECODE_CONTEXT), str(w.DECODE_STEPS), str(w.DECODE_BATCH)]
-    speeds = [float(row[rows[0].index("S_TG t/s")]) for row in rows if row[:3] == wanted]
-    if not speeds:
-        raise BenchError(f"llama-batched-bench printed no row for batch {w.DECODE_BATCH}:\n{output[-1000:]}")
-    return max(speeds)
+def speed_of(case: Case, timings: Sequence[Timing]) -> float:
+    """As `moesaic bench` takes it: the best prompt, or the best run of steps after one prompt."""
+    if not case.batch:
+        return case.context / min(timing.prompt_seconds for timing in timings)
+    steps = timings[-1].step_seconds
+    runs = (sum(steps[first : first + w.DECODE_STEPS]) for first in range(0, STEPS, w.DECODE_STEPS))
+    return case.batch * w.DECODE_STEPS / min(runs)
 
 
-def shared_flags(threads: int) -> str:
-    return f"-t {threads} -ngl 0 -ctk {w.CACHE_TYPE} -ctv {w.CACHE_TYPE}"
-
-
-def unless_shimmed(finished: Finished, case: str) -> frozenset[str]:
-    return frozenset() if CONFIRMATION in finished.log else frozenset([case])
+def prompts_for(cases: Sequence[Case]) -> list[int]:
+    """A decode case shares the prompt of a prefill case, and only a short prefill is repeated."""
+    repeated = {case.context for case in cases if not case.batch and case.context < w.LONG_CONTEXT}
+    contexts = sorted({case.context for case in cases})
+    return [context for context in contexts for _ in range(w.REPEATS if context in repeated else 1)]
 
 
 class Peer:
@@ -71,78 +78,63 @@ class Peer:
 
     def __init__(self, path: Path) -> None:
         self._programs = find_programs(path)
-        self._bench_help = self._help("llama-bench")
-        self._batched_help = self._help("llama-batched-bench")
-        self.repacks = "--run-time-repack" in self._bench_help
-        self.knows_q8_k_r8 = "Q8_K_R8" in self._help("llama-quantize")
-        self.name = "ik_llama.cpp" if self.repacks else "llama.cpp"
+        self._help = self._ask(PROGRAM, "--help")
+        self.repacks = "--run-time-repack" in self._help
+        self.knows_q8_k_r8 = "Q8_K_R8" in self._ask("llama-quantize", "--help")
+        version = re.search(r"version: \d+ \((\w+)\)", self._ask(PROGRAM, "--version"))
+        self.name = ("ik_llama.cpp" if self.repacks else "llama.cpp") + (f" {version[1]}" if version else "")
 
-    def write_q8_k_r8(self, source: Path, target: Path) -> None:
+    def requantize(self, source: Path, target: Path, *, four_bit_experts: bool) -> None:
+        others = "q8_k_r8" if self.knows_q8_k_r8 else "q8_0"
         # Left to itself, the quantizer picks other types for some tensors, the output head among them.
-        types = ["--pure", "--output-tensor-type", "q8_k_r8", "--token-embedding-type", "f16"]
-        run([self._programs / "llama-quantize", "--allow-requantize", *types, source, target, "Q8_K_R8"])
+        types = ["--output-tensor-type", others, "--token-embedding-type", "f16"]
+        if not four_bit_experts:
+            types += ["--pure"]
+        elif self.repacks:
+            types += ["--custom-q", f"ffn_.*_exps=q4_0,attn_={others}"]
+        else:
+            types += ["--tensor-type", "ffn_.*_exps=q4_0"]
+        run([self._programs / "llama-quantize", "--allow-requantize", *types, source, target, others.upper()])
 
-    def measure(self, variant: PeerVariant, threads: int, shim: Path) -> PeerResult:
-        shared = shared_flags(threads)
-        bench = f"{shared} {self._bench_flags(variant, w.REPEATS)}"
-        flags = {
-            w.PREFILL: f"{bench} -p {w.PREFILL_TOKENS} -n 0",
-            w.DECODE_ALONE: f"{bench} {self._decode_flags(w.DECODE_CONTEXT, w.DECODE_STEPS)}",
-            w.DECODE_BATCHED: f"{shared} {self._batched_flags(variant)}",
-        }
+    def measure(self, variant: PeerVariant, group: Group, threads: int, shim: Path) -> PeerResult:
+        flags = self._flags(variant, group, threads)
+        speeds = {}
+        for batch in sorted({max(case.batch, 1) for case in group.cases}):
+            cases = [case for case in group.cases if max(case.batch, 1) == batch]
+            contexts = prompts_for(cases)
+            cells = batch * (contexts[-1] + STEPS)
+            sizes = f"-c {cells} -npp {','.join(map(str, contexts))} -ntg {STEPS} -npl {batch}"
+            command: list[str | Path] = [
+                self._programs / PROGRAM,
+                "-m",
+                variant.model,
+                *f"{flags} {sizes}".split(),
+            ]
+            timings = parse_timings(run(command, {"LD_PRELOAD": str(shim)}).log, batch, contexts)
+            for case in cases:
+                own = [
+                    each for each, context in zip(timings, contexts, strict=True) if context == case.context
+                ]
+                speeds[case.name] = speed_of(case, own)
+        return {"peer": self.name, "variant": variant.name, "flags": flags, "speeds": speeds}
 
-        def command(program: str, case: str) -> list[str | Path]:
-            return [self._programs / program, "-m", variant.model, *flags[case].split()]
-
-        prefill, version = parse_bench(run(command("llama-bench", w.PREFILL)).output, w.PREFILL_TOKENS)
-        alone, _ = parse_bench(run(command("llama-bench", w.DECODE_ALONE)).output, w.DECODE_STEPS)
-        table = run(command("llama-batched-bench", w.DECODE_BATCHED), {"LD_PRELOAD": str(shim)})
-        batched = parse_batched_bench(f"{table.output}\n{table.log}")
-        speeds = {w.PREFILL: prefill, w.DECODE_ALONE: alone, w.DECODE_BATCHED: batched}
-        return PeerResult(variant.name, version, speeds, flags, unless_shimmed(table, w.DECODE_BATCHED))
-
-    def measure_mla(self, variant: PeerVariant, threads: int, context: int, shim: Path) -> PeerResult:
-        """With -mla 3 the peer expands the cache for a prompt, and absorbs in decode."""
-        mla = " -mla 3" if "--mla-use" in self._bench_help else ""
-        bench = f"{shared_flags(threads)}{mla} {self._bench_flags(variant, m.REPEATS[context])}"
-        prefill, decode = m.case_names(context)
-        flags = {
-            prefill: f"{bench} -p {context} -n 0",
-            decode: f"{bench} {self._decode_flags(context, m.DECODE_STEPS)}",
-        }
-        command: list[str | Path] = [self._programs / "llama-bench", "-m", variant.model]
-        scored = run([*command, *flags[prefill].split()], {"LD_PRELOAD": str(shim)})
-        prefill_speed, version = parse_bench(scored.output, context)
-        decode_speed, _ = parse_bench(run([*command, *flags[decode].split()]).output, m.DECODE_STEPS)
-        speeds = {prefill: prefill_speed, decode: decode_speed}
-        return PeerResult(variant.name, version, speeds, flags, unless_shimmed(scored, prefill))
-
-    def _help(self, program: str) -> str:
+    def _ask(self, program: str, flag: str) -> str:
         if not (self._programs / program).is_file():
             return ""
-        finished = run([self._programs / program, "--help"], check=False)
+        finished = run([self._programs / program, flag], check=False)
         return finished.output + finished.log
 
-    def _bench_flags(self, variant: PeerVariant, repeats: int) -> str:
-        fused = " -fmoe 1" if "--fused-moe" in self._bench_help else ""
-        return f"-fa 1{fused}{' -rtr 1' if variant.repack else ''} -r {repeats} -o json"
-
-    def _decode_flags(self, context: int, steps: int) -> str:
-        """Both spellings time the steps alone, after an untimed prompt."""
-        if "-gp " in self._bench_help:
-            return f"-p 0 -n 0 -gp {context},{steps}"
-        return f"-p 0 -n {steps} -d {context}"
-
-    def _batched_flags(self, variant: PeerVariant) -> str:
+    def _flags(self, variant: PeerVariant, group: Group, threads: int) -> str:
         # In older versions, -fa takes no value and fused experts are off unless asked for.
-        attention = "-fa on" if re.search(r"--flash-attn [\[(]", self._batched_help) else "-fa"
-        fused = " -fmoe" if "--fused-moe" in self._batched_help else ""
-        cells = w.DECODE_BATCH * (w.DECODE_CONTEXT + w.DECODE_STEPS)
-        batches = ",".join([str(w.DECODE_BATCH)] * w.REPEATS)
-        return (
-            f"{attention}{fused}{' -rtr' if variant.repack else ''} "
-            f"-c {cells} -npp {w.DECODE_CONTEXT} -ntg {w.DECODE_STEPS} -npl {batches}"
-        )
+        flags = [f"-t {threads} -ngl 0 -ctk {w.CACHE_TYPE} -ctv {w.CACHE_TYPE}"]
+        flags.append("-fa on" if re.search(r"--flash-attn [\[(]", self._help) else "-fa")
+        if "--fused-moe" in self._help:
+            flags.append("-fmoe")
+        if variant.repack:
+            flags.append("-rtr")
+        if group.latent and "--mla-use" in self._help:
+            flags.append("-mla 3")  # expands the cache for a prompt, and absorbs in decode
+        return " ".join(flags)
 
 
 def build_shim(path: Path, vocabulary: int, *, every_output: bool) -> None:
@@ -150,6 +142,6 @@ def build_shim(path: Path, vocabulary: int, *, every_output: bool) -> None:
     constants = [
         f"-DVOCABULARY={vocabulary}",
         f"-DEVERY_OUTPUT={int(every_output)}",
-        f'-DCONFIRMATION="{CONFIRMATION}"',
+        f'-DPREFIX="{SHIM_PREFIX}"',
     ]
     run(["g++", "-std=c++20", "-O2", "-shared", "-fPIC", *constants, source, "-o", path])

@@ -57,6 +57,14 @@ HOLLOW_CONFIG = CONFIG | {
     **dict.fromkeys(("num_experts", "num_experts_per_tok"), 2),
 }
 
+# One layer of Qwen3-235B-A22B's shape.
+LARGE_CONFIG = CONFIG | {
+    "num_hidden_layers": 1,
+    "hidden_size": 4096,
+    "num_attention_heads": 64,
+    "moe_intermediate_size": 1536,
+}
+
 # GGUF's names, and the checkpoint's.
 GGUF_FLOATS = {
     "attn_norm": "input_layernorm",

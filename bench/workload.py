@@ -1,4 +1,4 @@
-"""What both engines run: four layers of Qwen3-30B-A3B's shape, and three cases."""
+"""What both engines run: four layers of Qwen3-30B-A3B's shape, and the sizes of the cases."""
 
 LAYERS = 4
 HIDDEN = 2048
@@ -13,10 +13,10 @@ VOCABULARY = 16384  # the true one would outweigh four layers
 MAX_POSITIONS = 40960
 ROPE_THETA = 1e6
 NORM_EPSILON = 1e-6
-OUTPUT_HEAD_BITS = 8
 CACHE_TYPE = "f16"
 
 PREFILL_TOKENS = 512
+LONG_CONTEXT = 4096
 DECODE_BATCH = 16
 DECODE_CONTEXT = 128
 DECODE_STEPS = 32

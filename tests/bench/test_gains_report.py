@@ -1,10 +1,9 @@
 import pytest
 
-from bench import mla_report, mla_workload, serving_report
+from bench import draft_report, serving_report
 from bench import workload as w
 from bench.engine import DEFAULT, PAIRED, UNTILED
-from bench.peer import PeerResult
-from bench.report import render, summarize
+from bench.gains_report import render, summarize
 from bench.server import Reply
 
 GB = 10**9
@@ -44,12 +43,6 @@ def engine_result(speed, roofline=400.0, bandwidth=20 * GB, peak_bytes=3 * GB, *
     }
 
 
-def peer_result(variant, speeds, random_tokens=True):
-    by_case = dict(zip(w.CASES, speeds, strict=True))
-    incomparable = frozenset() if random_tokens else frozenset([w.DECODE_BATCHED])
-    return PeerResult(variant, "abc1234", by_case, dict.fromkeys(w.CASES, "-fa 1"), incomparable)
-
-
 ROUNDS = {
     DEFAULT.name: [engine_result(300.0), engine_result(200.0, roofline=600.0, bandwidth=30 * GB)],
     PAIRED.name: [engine_result(1.0, fusion_gain=gain) for gain in (0.9, 0.25, 0.0)],
@@ -60,66 +53,26 @@ ROUNDS = {
 
 
 def test_each_figure_is_the_best_of_its_rounds():
-    report = summarize(ROUNDS, engine_result(1.0), "", [])
+    report = summarize(ROUNDS, engine_result(1.0))
     case = report["cases"][0]
     assert (case["tokens_per_second"], case["share_of_roofline"]) == (300.0, 0.5)
     assert (case["fusion_gain"], case["nz_gain"]) == (0.25, 1.0)
     assert report["roofline"]["read_bytes_per_second"] == 30 * GB
     assert [entry["share_of_w8a8"] for entry in report["formats"]] == [1.0, 0.9, 0.5]
-    assert "No peer was run" in render(report)
-
-
-def test_the_peer_gets_its_best_variant_in_each_case():
-    results = [
-        peer_result("A", [200, 100, 50]),
-        peer_result("B", [100, 150, 50]),
-        peer_result("A", [1, 1, 600]),
-    ]
-    report = summarize(ROUNDS, engine_result(1.0), "peer", results)
-    comparisons = [(case["peer"]["variant"], case["peer"]["ratio"]) for case in report["cases"]]
-    assert comparisons == [("A", 1.5), ("B", 2.0), ("A", 0.5)]
-    assert "not comparable" not in render(report)
-
-
-def test_a_batch_of_equal_tokens_is_not_compared():
-    report = summarize(ROUNDS, engine_result(1.0), "peer", [peer_result("A", [300] * 3, random_tokens=False)])
-    assert [case["peer"]["ratio"] for case in report["cases"]] == [1.0, 1.0, None]
-    assert "not comparable" in render(report)
 
 
 @pytest.mark.parametrize(("peak_bytes", "verdict"), [(3_400_000_000, "within"), (3_400_000_001, "OVER")])
 def test_the_memory_limit(peak_bytes, verdict):
-    report = summarize(ROUNDS, engine_result(1.0, peak_bytes=peak_bytes), "", [])
+    report = summarize(ROUNDS, engine_result(1.0, peak_bytes=peak_bytes))
     assert f"{verdict} the limit of 3400 MB" in render(report)
 
 
-def mla_run(prefill, decode):
-    run = engine_result(prefill)
-    run["cases"][1]["tokens_per_second"] = decode
-    return run
-
-
-def mla_peer(context, speeds, incomparable=()):
-    names = mla_workload.case_names(context)
-    by_case = dict(zip(names, speeds, strict=True))
-    return PeerResult("A", "abc1234", by_case, dict.fromkeys(names, "-mla 3"), frozenset(incomparable))
-
-
-def test_latent_attention_is_compared_context_by_context():
-    by_context = {512: [mla_run(100, 20), mla_run(80, 40)], 4096: [mla_run(60, 30)]}
+def test_what_drafts_gain_is_derived_for_the_whole_model():
     paired = [engine_result(1, replay_gain=0.02) | {"draft_step": {"time_ratio": 2.2, "bytes_ratio": 2.0}}]
-    peer = [mla_peer(512, [50, 32]), mla_peer(4096, [10, 10], incomparable=["prefill 4096"])]
-    report = mla_report.summarize(by_context, paired, "peer", peer)
-    assert [(case["name"], case["peer"]["ratio"]) for case in report["cases"]] == [
-        ("prefill 512", 2.0),
-        ("decode at 512", 1.25),
-        ("prefill 4096", None),
-        ("decode at 4096", 3.0),
-    ]
+    report = draft_report.summarize(paired)
     # By hand, in GB: a plain step reads 41.5, a second token's experts are 21.2, and a draft pass is 3.2.
-    assert report["draft_step"]["derived_full_speed_up"] == pytest.approx(1.85 / 1.1 * 41.5 / 65.9, rel=0.005)
-    assert "bytes predict 2.00 (+10.0%)" in mla_report.render(report)
-    assert "peer" not in mla_report.render(mla_report.summarize(by_context, paired, "", []))
+    assert report["derived_full_speed_up"] == pytest.approx(1.85 / 1.1 * 41.5 / 65.9, rel=0.005)
+    assert "bytes predict 2.00 (+10.0%)" in draft_report.render(report)
 
 
 def test_serving_is_a_share_of_the_whole_model_step():
