@@ -1,0 +1,20 @@
+#include "cli/arguments.h"
+#include "cli/config_file.h"
+#include "cli/engine_flags.h"
+#include "cli/server_flags.h"
+#include "cli/unused_flags.h"
+#include "fuzz/fuzzing.h"
+
+// A command line with a word on each line, and a YAML file. None of these flags opens a file.
+void moesaic::fuzz(std::string_view input) {
+  static const test::ScratchFolder folder;
+  EngineOptions engine;
+  ServerOptions server;
+  std::vector<FlagGroup> groups = server_flags(server);
+  groups.insert(groups.end(), {engine_flags(engine), refused_flags(), flags_without_effect()});
+  const FlagTable table(std::move(groups));
+
+  std::vector<FlagUse> given;
+  tolerate([&] { given = read_arguments(table, split(take_section(input), '\n')); });
+  table.apply(given, read_config_file(table, folder.write("config.yaml", input)));
+}

@@ -1,0 +1,26 @@
+#include "fuzz/fuzzing.h"
+#include "text/parsers/reply_format.h"
+
+// The names of a reasoning parser and a tool parser, a tool's schema, and what a model wrote. That must come
+// out the same whole as in pieces, and never throw.
+void moesaic::fuzz(std::string_view input) {
+  static const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(test::tiny_checkpoint("pangu-w8a8"));
+  const std::string_view reasoning = take_section(input);
+  const ReplyFormat format(*tokenizer, reasoning, take_section(input));
+  const Tool tool{"f", std::string(take_section(input))};
+  for (const ToolChoice choice : {ToolChoice::Auto, ToolChoice::Required, ToolChoice::Named}) {
+    const auto parse = [&](std::size_t piece_bytes) {
+      const auto parser = format.parser(!reasoning.empty(), {choice, {tool}});
+      ReplyDelta reply;
+      try {
+        for (std::size_t at = 0; at < input.size(); at += piece_bytes)
+          reply.append(parser->push(input.substr(at, piece_bytes)));
+        reply.append(parser->finish());
+      } catch (const Error&) {
+        require(false);
+      }
+      return reply;
+    };
+    require(parse(input.size()) == parse(1 + input.size() % 5));
+  }
+}

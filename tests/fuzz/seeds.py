@@ -1,0 +1,181 @@
+"""Valid inputs for each fuzzer to start from. Each fuzzer's source says what its sections are."""
+
+import json
+import struct
+
+from moesaic_server import CHECKPOINTS, ROOT
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "a": {"type": "array", "items": {"$ref": "#/$defs/n"}, "maxItems": 3},
+        "b": {"anyOf": [{"enum": ["x", 1]}, {"type": "string", "pattern": "^a+$", "minLength": 1}]},
+        "c": {"allOf": [{"type": ["integer", "null"]}, {"minimum": 2}]},
+    },
+    "required": ["a"],
+    "$defs": {"n": {"type": "number"}},
+}
+CALL = '{"name": "f", "arguments": {"a": [1], "b": "x\\u00e9"}}'
+
+
+def as_bytes(part):
+    if isinstance(part, dict | list):
+        part = json.dumps(part, separators=(",", ":"), ensure_ascii=False)
+    return part.encode() if isinstance(part, str) else part
+
+
+def sections(*parts):
+    return b"\n--8<--\n".join(map(as_bytes, parts))
+
+
+def read(checkpoint, name):
+    path = CHECKPOINTS / checkpoint / name
+    if not path.exists():
+        return b""
+    return json.loads(path.read_bytes()) if path.suffix == ".json" else path.read_bytes()
+
+
+def safetensors():
+    header = as_bytes(
+        {
+            "__metadata__": {"format": "pt"},
+            "a": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]},
+            "b": {"dtype": "F32", "shape": [], "data_offsets": [12, 16]},
+            "c": {"dtype": "I8", "shape": [4, 0], "data_offsets": [16, 16]},
+        }
+    )
+    yield struct.pack("<Q", len(header)) + header + bytes(16)
+    yield {"metadata": {"total_size": 1}, "weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
+
+
+def config():
+    for name in ("qwen3-moe-bf16", "qwen3-moe-w4a8", "pangu-w8a8"):
+        files = ("config.json", "generation_config.json", "quant_model_description.json")
+        yield sections(name, *(read(name, file) for file in files))
+    weights = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 32, "symmetric": True}
+    inputs = {"num_bits": 8, "type": "int", "strategy": "token", "dynamic": True}
+    group = {"targets": ["Linear", "re:.*experts.*"], "weights": weights, "input_activations": inputs}
+    compressed = {"format": "pack-quantized", "config_groups": {"group_0": group}, "ignore": ["re:.*proj"]}
+    fp8 = {"weight_block_size": [128, 128], "activation_scheme": "dynamic", "ignored_layers": ["lm_head"]}
+    for changes in (
+        {"quantization_config": {"quant_method": "compressed-tensors", **compressed}},
+        {"quantization_config": {"quant_method": "fp8", **fp8}},
+        {"rope_scaling": {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 64}},
+    ):
+        yield sections("qwen3-moe-bf16", read("qwen3-moe-bf16", "config.json") | changes, "{}")
+
+
+def tokenizer():
+    text = "<s>[unused9]<|im_start|> Once  upon 123 a time,\r\n你好 e\u0301"
+    for name, file in (("qwen3-moe-bf16", "tokenizer.json"), ("pangu-w8a8", "tokenizer.model")):
+        yield sections(text, read(name, "tokenizer_config.json"), read(name, file))
+    replace = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    vocabulary = {piece: id for id, piece in enumerate(["<unk>", "<s>", "▁", "a", "▁a", "<0x4F>"])}
+    small = {
+        "added_tokens": [{"id": 1, "content": "<s>", "special": True, "lstrip": True, "normalized": False}],
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, replace]},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": True},
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}, strip]},
+        "model": {
+            "type": "BPE",
+            "unk_token": "<unk>",
+            "byte_fallback": True,
+            "vocab": vocabulary,
+            "merges": ["▁ a"],
+        },
+    }
+    yield sections(text, {"bos_token": "<s>"}, small)
+
+
+def jinja():
+    for name in ("qwen3-moe-bf16", "pangu-w8a8"):
+        yield read(name, "tokenizer_config.json")["chat_template"]
+    yield from map(type(ROOT).read_bytes, sorted(ROOT.parent.glob("shared/data/chat-templates/*.jinja")))
+    yield "{% macro m(a, b=2) %}{{ a[::-1] ~ b ** 3 // 2 % 5 }}{% endmacro %}{{ m('é') }}"
+    yield "{% macro m() %}{{ caller() }}{% endmacro %}{% call m() %}x{% endcall %}{{ namespace(x=0).x }}"
+    yield "{{ '%5.2f|%-3s' % (1.5, 'a') }}{{ '{0:>8,.1f}{k!r}'.format(1e4, k=[1]) }}{{ strftime_now('%Y') }}"
+    yield "{% for i in range(9)|batch(2) recursive %}{{ loop.cycle(1, i) }}{% endfor %}"
+    yield "{{ messages|map(attribute='role')|unique|sort|join(',')|center(9)|indent(2)|truncate(7) }}"
+    yield "{{ tools|tojson(indent=1) }}{{ 2.5|round(1)|int }}{{ 'a b'.rsplit(' ', 1)|slice(2)|list * 2 }}"
+
+
+def request():
+    yield {"prompt": ["a", "b"], "n": 2, "seed": 1, "top_p": 0.5, "stop": ["x"], "logit_bias": {"5": -1}}
+    yield {"prompt": [[1, 2]], "echo": True, "logprobs": 2, "max_tokens": 0, "truncate_prompt_tokens": -1}
+    yield {
+        "prompt": "a",
+        "bad_words": ["b"],
+        "allowed_token_ids": [4],
+        "min_tokens": 1,
+        "stop_token_ids": [3],
+    }
+    for constraint in (
+        {"json": SCHEMA},
+        {"regex": "a{1,3}\\d"},
+        {"choice": ["a"]},
+        {"grammar": 'root ::= "a"'},
+    ):
+        yield {"prompt": "a", "structured_outputs": constraint}
+    function = {"name": "f", "parameters": SCHEMA}
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": []}'}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "hi"}]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "2"},
+    ]
+    for choice in ("auto", "required", {"type": "function", "function": {"name": "f"}}):
+        yield {
+            "messages": messages,
+            "tools": [{"type": "function", "function": function}],
+            "tool_choice": choice,
+        }
+    yield {
+        "messages": messages[:1],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "chat_template_kwargs": {"enable_thinking": False},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": SCHEMA}},
+    }
+
+
+def reply():
+    def deepseek(call):
+        return f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{call}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
+
+    xml = "<function=f>\n<parameter=a>\n[1]\n</parameter>\n<parameter=b>x</parameter></function>"
+    for reasoning, tools, text in [
+        ("qwen3", "hermes", f"<think>a</think>\nb<tool_call>\n{CALL}\n</tool_call>"),
+        ("pangu", "pangu", f"[unused16]a[unused17][unused11][{CALL}, {CALL}][unused12]"),
+        ("deepseek_r1", "deepseek_v3", "a</think>" + deepseek("function<｜tool▁sep｜>f\n```json\n{}\n```")),
+        ("", "deepseek_v31", deepseek('f<｜tool▁sep｜>{"a": []}')),
+        ("", "qwen3_coder", f"<tool_call>\n{xml}\n</tool_call>"),
+        ("", "", f"[{CALL}]"),
+    ]:
+        yield sections(reasoning, tools, SCHEMA, text)
+
+
+def handshake():
+    def frame(kind, *fields):
+        body = b"".join(struct.pack("<I", len(field)) + field for field in map(as_bytes, fields))
+        return struct.pack("<BI", kind, len(body)) + body
+
+    member = ("1", "2", "1", "0", "192.0.2.1")
+    yield frame(0xA0, "moesaic cluster 1", bytes(32)) + frame(0xA1, bytes(32), "", "4", *member, "a", "b")
+    yield frame(0xA2, "") + frame(0xA4, "1", *member, *member) + frame(0xA5, "7") + frame(0xA6, "k", "v")
+    for kind in range(8):
+        yield frame(0xA7, "0", "1", struct.pack("<i", kind) + bytes(12))
+        yield struct.pack("<i", kind) + bytes(200)
+
+
+def flags():
+    words = ["-tp", "2", "--max_model_len=4K", "--speculative-config.method", "mtp", "--api-key", "a", "b"]
+    yield sections("\n".join(words), "port: 8000\nserved-model-name: [a, b]\nenable-prefix-caching: false\n")
+    yield sections(
+        '--additional-config\n{"weight_nz_mode": 0}\n--no-enforce-eager\n--allowed-origins\n["*"]',
+        "speculative_config:\n  method: &m ngram\n  prompt_lookup_max: 3\nhf-overrides: {a: *m}\n",
+    )
+
+
+MAKERS = (safetensors, config, tokenizer, jinja, request, reply, handshake, flags)
+SEEDS = {make.__name__: lambda make=make: map(as_bytes, make()) for make in MAKERS}
