@@ -106,25 +106,24 @@ template <typename Body>
 
 // Folds the upper half of the lanes onto the lower until one is left.
 template <typename Lane, typename Vector, typename Fold>
-Lane reduce(Vector v, Fold fold) {
-  Lane lanes[kLanes];
-  store(v, lanes);
-#pragma GCC unroll 4
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-    for (int i = 0; i < half; ++i) lanes[i] = fold(lanes[i], lanes[i + half]);
+[[gnu::always_inline]] inline Lane reduce(Vector v, Fold fold) {
+  if constexpr (sizeof v == 2 * sizeof(Lane)) {
+    return fold(Lane{v[0]}, Lane{v[1]});
+  } else {
+    using Half [[gnu::vector_size(sizeof v / 2)]] = Lane;
+    const auto* halves = reinterpret_cast<const std::byte*>(&v);
+    return reduce<Lane>(fold(load<Half>(halves), load<Half>(halves + sizeof(Half))), fold);
   }
-  return lanes[0];
 }
 
 template <typename Lane, typename Vector>
 Lane sum_lanes(Vector v) {
-  return reduce<Lane>(v, [](Lane a, Lane b) { return a + b; });
+  return reduce<Lane>(v, [](auto a, auto b) { return a + b; });
 }
 
 template <typename Lane, typename Vector>
 Lane max_lane(Vector v) {
-  return reduce<Lane>(v, [](Lane a, Lane b) { return a > b ? a : b; });
+  return reduce<Lane>(v, [](auto a, auto b) { return a > b ? a : b; });
 }
 
 // Added to a float32 below 2^22 in magnitude, it leaves the nearest even integer in the low bits.
