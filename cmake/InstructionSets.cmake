@@ -29,9 +29,10 @@ function(moesaic_instruction_set target name)
   set(${name}_flags ${ARGN} PARENT_SCOPE)
 endfunction()
 
-# A tier compiles only its own matmul, with the base set's header and flags and some more.
+# A tier compiles only its own file, and its folder if it has one, with the base set's header and flags and some more.
 function(moesaic_tier name base)
-  moesaic_kernels(moesaic_backend_cpu ${name} ${base} src/backend/cpu/tiers/${name}.cpp ${${base}_flags} ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/tiers/${name}.cpp src/backend/cpu/tiers/${name}/*.cpp)
+  moesaic_kernels(moesaic_backend_cpu ${name} ${base} "${sources}" ${${base}_flags} ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE MOESAIC_BASE_ISA=${base})
 endfunction()
 
@@ -45,11 +46,11 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   list(TRANSFORM vnni_sources PREPEND src/backend/cpu/)
   moesaic_kernels(moesaic_backend_cpu avx512_vnni avx512_vnni "${vnni_sources}" ${avx512_vnni_flags})
   moesaic_tier(avx512_bf16 avx512_vnni -mavx512bf16 -mavx512vbmi)
-  moesaic_tier(amx avx512_vnni -mamx-tile -mamx-int8)
+  moesaic_tier(amx avx512_vnni -mamx-tile -mamx-int8 -mamx-bf16 -mavx512vbmi)
   if(TARGET backend_cpu_test)
     moesaic_instruction_set(backend_cpu_test avx512_vnni_model -Og)  # quickest to compile
     moesaic_kernels(backend_cpu_test amx_model avx512_vnni tests/backend/cpu/models/amx_model.cpp
-      ${avx512_vnni_flags} -mamx-tile -mamx-int8 -DMOESAIC_BASE_ISA=avx512_vnni)
+      ${avx512_vnni_flags} -mamx-tile -mamx-int8 -mamx-bf16 -DMOESAIC_BASE_ISA=avx512_vnni)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # Scheduling before it allocates registers, g++ hoists a tile's loads until the sums spill.

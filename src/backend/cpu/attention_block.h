@@ -40,6 +40,12 @@ constexpr std::size_t summary_bytes(std::size_t value_dim) {
   return sizeof(Summary) + (value_dim + 31) / 32 * 32 * sizeof(float);
 }
 
+// For three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of values.
+constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
+  const std::size_t channels = layout.dims[0] + layout.dims[1] + 2 * kSquareSide;
+  return 2 * (kMostQueries * (3 * channels + 2 * kKeyBlock) + 2 * 32 * (channels + kKeyBlock));
+}
+
 // One block of a sequence's keys, and the queries that take it from the cache together.
 struct AttentionBlock {
   int start;              // the position of its first key
@@ -53,8 +59,10 @@ struct AttentionBlock {
   CacheLayout layout;
   std::byte* summaries;  // one for each query, `summary_stride` apart
   std::size_t summary_stride;
-  bool fresh;     // the block replaces the summaries, and is not folded into them
-  float* scores;  // room for [query][key of the block]
+  bool fresh;         // the block replaces the summaries, and is not folded into them
+  float* scores;      // room for [query][key of the block], for kMostQueries
+  std::byte* panels;  // of attention_panel_bytes(), for a tier's own use
+  bool same_queries;  // as in the last block, since which nothing has touched the panels
 };
 
 }  // namespace moesaic::cpu

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <numbers>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/kv_cache.h"
@@ -55,7 +56,7 @@ class AttentionStep final : public Step {
     std::size_t floats = kKeyBlock;  // for each query: its scores, and itself
     for (const QueryPart& part : shape_.query_parts) floats += part.padded_dim;
     binder.need_thread_scratch(kHeldSummaries * summary_bytes(shape_.value_dim) +
-                               kMostQueries * floats * sizeof(float));
+                               attention_panel_bytes(layout_) + kMostQueries * floats * sizeof(float));
     pool_.need(kMostQueries * summary_bytes(shape_.value_dim));
   }
 
@@ -106,7 +107,8 @@ class AttentionStep::Task {
         unit_(unit),
         query_count_(unit.rows * unit.heads),
         held_{scratch, summary_bytes(step.shape_.value_dim)},
-        scores_(held_.row<float>(kHeldSummaries)),
+        panels_(held_.row(kHeldSummaries)),
+        scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(step.layout_))),
         queries_(scores_ + std::ptrdiff_t{kMostQueries} * kKeyBlock) {
     float* to = queries_;
     for (int query = 0; query < query_count_; ++query) {
@@ -119,12 +121,12 @@ class AttentionStep::Task {
     }
   }
 
-  void run_whole() const {
+  void run_whole() {
     for (int start = 0; start < keys(); start += kKeyBlock) attend(start, held_, start == 0);
     for (int query = 0; query < query_count_; ++query) write_output(query, held_);
   }
 
-  void run_first_range(int end, Relay& relay, int thread) const {
+  void run_first_range(int end, Relay& relay, int thread) {
     const BufferView totals{step_.pool_.acquire(thread), held_.stride};
     for (int start = 0; start < end; start += kKeyBlock) attend(start, totals, start == 0);
     for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
@@ -133,7 +135,7 @@ class AttentionStep::Task {
 
   // Totals are handed on query by query, so that many ranges can fold at once. The range before this one was
   // claimed earlier, by a thread that is at work on it.
-  void run_later_range(int begin, int most_keys, Relay& relay) const {
+  void run_later_range(int begin, int most_keys, Relay& relay) {
     const int end = std::min(keys(), begin + most_keys);
     BufferView totals{nullptr, held_.stride};
     const auto has_come = [&](int query) {
@@ -173,7 +175,7 @@ class AttentionStep::Task {
     return std::atomic_ref(totals.row<Summary>(query)->folded_keys);
   }
 
-  void attend(int start, BufferView summaries, bool fresh) const {
+  void attend(int start, BufferView summaries, bool fresh) {
     step_.kernels_.attend({
         .start = start,
         .key_counts = key_counts_.data(),
@@ -187,6 +189,8 @@ class AttentionStep::Task {
         .summary_stride = summaries.stride,
         .fresh = fresh,
         .scores = scores_,
+        .panels = panels_,
+        .same_queries = std::exchange(has_attended_, true),
     });
   }
 
@@ -207,9 +211,11 @@ class AttentionStep::Task {
   const Unit unit_;
   const int query_count_;
   const BufferView held_;
+  std::byte* const panels_;
   float* const scores_;
   float* const queries_;
   std::array<int, kMostQueries> key_counts_;
+  bool has_attended_ = false;
 };
 
 AttentionStep::Run AttentionStep::run_before(int end_row) const {
@@ -258,7 +264,7 @@ void AttentionStep::run(const Worker& worker) {
       const int unit = (task - first_task) % units;
       const int range = (task - first_task) / units;
       const int skipped = unit % group_units * heads;  // of its group
-      const Task part(
+      Task part(
           *this,
           {run.first_row, run.rows, unit / group_units * group + skipped, std::min(heads, group - skipped)},
           worker.scratch);

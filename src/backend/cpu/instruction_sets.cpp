@@ -30,14 +30,22 @@ namespace neon_i8mm { extern const Tier kTier; }
 
 namespace {
 
+template <typename Pointer>
+void replace(Pointer& entry, Pointer added) {
+  if (added != nullptr) entry = added;
+}
+
 template <const KernelSet& Base, const Tier&... Added>
 const KernelSet* extended() {
   static const KernelSet kernels = [] {
     KernelSet merged = Base;
     for (const Tier* tier : {&Added...}) {
       merged.matmul = tier->matmul;
-      if (tier->spin_int8 != nullptr) merged.spin_int8 = tier->spin_int8;
-      if (tier->spin_mx != nullptr) merged.spin_mx = tier->spin_mx;
+      replace(merged.blockings, tier->blockings);
+      replace(merged.attend, tier->attend);
+      replace(merged.spin_int8, tier->spin_int8);
+      replace(merged.spin_float, tier->spin_float);
+      replace(merged.spin_mx, tier->spin_mx);
     }
     return merged;
   }();
@@ -63,12 +71,14 @@ std::vector<InstructionSet> detect() {
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl");
   const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
-  const bool has_amx = has_vnni && __builtin_cpu_supports("amx-tile") && __builtin_cpu_supports("amx-int8");
+  const bool has_vbmi = has_vnni && __builtin_cpu_supports("avx512vbmi");
+  const bool has_amx = has_vbmi && __builtin_cpu_supports("amx-tile") && __builtin_cpu_supports("amx-int8") &&
+                       __builtin_cpu_supports("amx-bf16");
   return {
       {"amx", extended<avx512::kKernels, avx512_vnni::kTier, amx::kTier>(),
        has_amx ? request_tiles() : needs(false)},
       {"avx512-bf16", extended<avx512::kKernels, avx512_vnni::kTier, avx512_bf16::kTier>(),
-       needs(has_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi"))},
+       needs(has_vbmi && __builtin_cpu_supports("avx512bf16"))},
       {"avx512-vnni", extended<avx512::kKernels, avx512_vnni::kTier>(), needs(has_vnni)},
       {"avx512", &avx512::kKernels, needs(has_avx512)},
       {"avx-vnni", extended<avx2::kKernels, avx_vnni::kTier>(),
@@ -121,6 +131,7 @@ Reading fastest_reading() {
 #if defined(__x86_64__)
   // g++ 12 has no name for Zen 5, which is AMD's first core with this instruction.
   if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect")) return kOneStream;
+  if (__builtin_cpu_supports("amx-tile")) return kOneStream;
 #endif
   return kSeveralStreams;
 }

@@ -27,14 +27,26 @@ struct Reading {
 };
 // On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
 inline constexpr Reading kSeveralStreams{.several_streams = true, .ahead = 2048};
-// On Zen 5, this decodes 6% to 11% faster than the above.
+// On Zen 5 and Emerald Rapids, this decodes 6% to 11% faster than the above.
 inline constexpr Reading kOneStream{.several_streams = false, .ahead = 4096};
 
-inline constexpr int kPanelRowPadding = 16;
+// How many rows a matmul takes at a time. They should stay in the second-level cache while the weights stream
+// past them.
+struct Blocking {
+  std::size_t bytes;
+  int least_rows, most_rows;
+  int unit = 1;  // of rows
+};
+struct Blockings {
+  Blocking int8, floats;
+};
+inline constexpr int kMostBlockRows = 512;
 
-constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth) {
-  // The rows at 16 bits, and the widest strip at 8.
-  return (2 * (rows + kPanelRowPadding) + 32) * depth;
+inline constexpr int kPanelRowPadding = 32;
+
+constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth, bool int8_rows) {
+  // The rows, if floats as three bf16 parts; and the widest strip as bf16, with some of the next.
+  return (int8_rows ? 1 : 6) * (rows + kPanelRowPadding) * depth + 64 * (depth + 128);
 }
 
 // Some rows of activations times some strips. Each output is summed in order of input, group by group, so its
@@ -47,6 +59,7 @@ struct MatmulBlock {
   bool mx_rows;    // f32 that has been rounded to MX blocks, and so is exactly bf16
   int row_count;
   std::byte* panels;  // of panel_scratch_bytes(), for a tier's own use; it may overlap `scratch`
+  bool same_rows;     // as in the last block, since which nothing has touched the panels
   const std::byte* strips;
   int strip_count;
   Reading reading;
@@ -80,6 +93,7 @@ struct KernelSet {
   void (*pack)(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,
                std::byte* strip_vector);
   void (*matmul)(const MatmulBlock& block);
+  const Blockings* blockings;
   void (*attend)(const AttentionBlock& block);
   // Folds the summary of the next block of keys into that of all before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);

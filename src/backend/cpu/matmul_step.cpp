@@ -1,5 +1,7 @@
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/step.h"
@@ -7,11 +9,6 @@
 namespace moesaic::cpu {
 namespace {
 
-// A block's activations should stay in the second-level cache while the weights stream past them.
-constexpr std::size_t kBlockBytes = std::size_t{192} << 10;
-constexpr int kMinBlockRows = 24;
-// Int8 rows always come so many at a time: preparing a strip for fewer costs more than the misses do.
-constexpr int kMaxBlockRows = 96;
 constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
 // Enough for threads to finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
@@ -43,26 +40,28 @@ class MatmulStep final : public Step {
         input_(binder.view(input)),
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
-        block_rows_(std::clamp(static_cast<int>(kBlockBytes * heads(groups) / input_.stride),
-                               int8_input_ ? kMaxBlockRows : kMinBlockRows, kMaxBlockRows)) {
+        blocking_(int8_input_ ? kernels_.blockings->int8 : kernels_.blockings->floats),
+        most_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / input_.stride)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
         round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
     has_scratch_ = int8_input_ || expanded <= kMostExpandedBytes;
     const std::size_t scratch =
-        int8_input_ ? int8_scratch_bytes(block_rows_, shape_.info().columns) : expanded;
-    const std::size_t panels = panel_scratch_bytes(block_rows_, shape_.info().columns);
+        int8_input_ ? int8_scratch_bytes(most_block_rows_, shape_.info().columns) : expanded;
+    const std::size_t panels = panel_scratch_bytes(most_block_rows_, shape_.info().columns, int8_input_);
     binder.need_thread_scratch(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0));
     if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
-      pool_.need(block_rows_ * staged_stride_);
-      staging_ = std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / block_rows_);
+      pool_.need(most_block_rows_ * staged_stride_);
+      staging_ =
+          std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / blocking_.least_rows);
     }
   }
 
   void run(const Worker& worker) override {
     const int total_rows = rows_.count(worker.counts);
+    const int block_rows = choose_block_rows(total_rows, worker.threads);
     const auto group_start = [&](int group) { return offsets_ != nullptr ? offsets_[group] : 0; };
     const auto rows_in = [&](int group) {
       return offsets_ != nullptr ? offsets_[group + 1] - offsets_[group] : total_rows;
@@ -70,7 +69,7 @@ class MatmulStep final : public Step {
     const auto blocks_in = [&](int group) {
       // Every thread goes through all the experts, so it seldom divides.
       const int rows = rows_in(group);
-      return rows <= block_rows_ ? std::min(rows, 1) : ceil_div(rows, block_rows_);
+      return rows <= block_rows ? std::min(rows, 1) : ceil_div(rows, block_rows);
     };
     if (total_rows == 0) return;
 
@@ -85,6 +84,7 @@ class MatmulStep final : public Step {
 
     int group = 0;
     int first_block = 0;  // of that group
+    int last_block = -1;
     for (int task = claim(); task < tasks; task = claim()) {
       const int slices = task < whole_tasks ? cut.slices : 1;
       const int slice = task + std::min(task, whole_tasks) * (cut.slices - 1);
@@ -97,8 +97,12 @@ class MatmulStep final : public Step {
         const std::int64_t units = ceil_div(shape_.strip_count(), cut.unit);
         return std::min(shape_.strip_count(), cut.unit * static_cast<int>(units * index / block_slices));
       };
-      const Task work{group, row_at(block - first_block), row_at(block - first_block + 1),
-                      strip_at(slice % block_slices), strip_at(slice % block_slices + slices)};
+      const Task work{group,
+                      row_at(block - first_block),
+                      row_at(block - first_block + 1),
+                      strip_at(slice % block_slices),
+                      strip_at(slice % block_slices + slices),
+                      std::exchange(last_block, block) == block};
       if (staging_.empty()) {
         multiply(work, {output_.row(work.first_row), output_.stride}, worker);
       } else {
@@ -112,6 +116,7 @@ class MatmulStep final : public Step {
     int group;
     int first_row, end_row;
     int first_strip, end_strip;
+    bool same_rows;  // as this thread's last task had
   };
 
   // How each block's strips are shared out.
@@ -128,6 +133,19 @@ class MatmulStep final : public Step {
   };
 
   std::size_t heads(const std::optional<op::Groups>& groups) const { return groups ? 1 : matrices_.size(); }
+
+  int block_rows_near(std::size_t rows) const {
+    const int most = static_cast<int>(std::min<std::size_t>(rows, blocking_.most_rows));
+    return std::max(blocking_.least_rows, most / blocking_.unit * blocking_.unit);
+  }
+
+  // Every thread that works on a block copies all its rows. So where threads are many, a block is no higher
+  // than a thread's share of the outputs is wide.
+  int choose_block_rows(int total_rows, int threads) const {
+    if (blocking_.unit == 1) return most_block_rows_;
+    const double share = 1.0 * total_rows * shape_.strip_count() * kStripVectors * kernels_.lanes / threads;
+    return std::min(most_block_rows_, block_rows_near(static_cast<std::size_t>(std::sqrt(share))));
+  }
 
   Cut choose_cut(int blocks, int rows_each, int threads) const {
     if (threads == 1) return {};
@@ -149,7 +167,7 @@ class MatmulStep final : public Step {
 
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
     const std::size_t head = offsets_ != nullptr ? 0 : task.group;
-    std::array<const std::byte*, kMaxBlockRows> rows;
+    std::array<const std::byte*, kMostBlockRows> rows;
     for (int row = task.first_row; row < task.end_row; ++row) {
       rows[row - task.first_row] =
           input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row) +
@@ -167,6 +185,7 @@ class MatmulStep final : public Step {
           .mx_rows = shape_.info().activations.scaling == ActivationFormat::Scaling::Mx,
           .row_count = task.end_row - task.first_row,
           .panels = worker.scratch + shape_.strip_bytes(),
+          .same_rows = task.same_rows || strip > task.first_strip,
           .strips = matrix.strip(strip, worker.scratch),
           .strip_count = strips_at_once,
           .reading = reading_,
@@ -218,7 +237,8 @@ class MatmulStep final : public Step {
   const BufferView input_;
   const BufferView output_;
   const FloatType output_type_;
-  const int block_rows_;
+  const Blocking blocking_;
+  const int most_block_rows_;
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
   bool has_scratch_ = false;

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/tiers/tier.h"
 #include "backend/suite/harness.h"
 #include "core/error.h"
 
@@ -11,7 +10,7 @@ namespace avx512_vnni_model {
 extern const KernelSet kKernels;
 }
 namespace amx_model {
-extern const Tier kTier;
+bool multiply_integers(const MatmulBlock& block);
 }
 
 void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.name; }  // NOLINT: GoogleTest's name
@@ -28,7 +27,10 @@ std::vector<cpu::InstructionSet> instruction_sets_and_models() {
   if (const cpu::InstructionSet amx = *std::ranges::find(sets, "amx", &cpu::InstructionSet::name);
       amx.supported()) {
     static cpu::KernelSet kernels = *amx.kernels;
-    kernels.matmul = cpu::amx_model::kTier.matmul;
+    static const auto real_matmul = amx.kernels->matmul;
+    kernels.matmul = [](const cpu::MatmulBlock& block) {
+      if (!block.int8_rows || !cpu::amx_model::multiply_integers(block)) real_matmul(block);
+    };
     sets.push_back({"model-of-amx", &kernels});
   }
 #endif
@@ -71,9 +73,6 @@ TEST_P(EveryInstructionSet, WideMatmulsMatchTheReferenceAndOneRowAtATime) {
   const Candidate candidate = candidate_for(GetParam());
   std::uint32_t seed = 0;
   for (WeightInfo format : every_format()) {
-    using Scaling = ActivationFormat::Scaling;
-    if (format.activations.type != ActivationFormat::Type::Int8 && format.activations.scaling != Scaling::Mx)
-      continue;
     for (const int tokens : {2, 3, 4, 5, 6, 7, 8, 9, 11, 16, 17, 32, 33, 49}) {
       Problem problem(tokens, ++seed);
       if (format.activations.type == ActivationFormat::Type::Int8 && format.format.group != 0)
@@ -94,6 +93,46 @@ TEST_P(EveryInstructionSet, WideMatmulsMatchTheReferenceAndOneRowAtATime) {
           problem.on(candidate, gated),
           problem.on(candidate, gated, {.threads = 2, .layout = WeightLayout::Plain, .fuse = false})));
     }
+  }
+}
+
+// A thread keeps its copy of a block's rows from one task to the next, and blocks shrink as threads are
+// added.
+TEST_P(EveryInstructionSet, NoBitDependsOnHowManyRowsABlockHas) {
+  const Candidate candidate = candidate_for(GetParam());
+  const ActivationFormat mx{ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, 32};
+  for (const WeightInfo& format : {
+           WeightInfo{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken},
+           WeightInfo{.format = {Encoding::Int4, ScaleType::F32}, .activations = kInt8PerToken},
+           WeightInfo{.format = {Encoding::E4M3, ScaleType::E8M0, ScaleType::None, 32}, .activations = mx},
+           WeightInfo{.format = {Encoding::Bf16}},
+       }) {
+    SCOPED_TRACE(describe(format));
+    Problem problem(cpu::kMostBlockRows + 19);
+    const Value y = problem.ops.matmul(problem.floats(64), problem.weight(format, 530, 64));
+    const Output alone = problem.on(candidate, y);
+    EXPECT_TRUE(close(alone, problem.on_reference(y), 1e-5));
+    EXPECT_TRUE(same_bits(problem.on(candidate, y, {.threads = 7, .layout = WeightLayout::Plain}), alone));
+  }
+}
+
+// Tiles add an MX scale to their weights' exponents, which must not wrap around.
+TEST_P(EveryInstructionSet, TinyMxScalesGiveTinyResults) {
+  constexpr int kOutputs = 40;
+  constexpr int kInputs = 32;
+  for (const Encoding encoding : {Encoding::E4M3, Encoding::E5M2, Encoding::E2M1}) {
+    const WeightInfo info{.format = {encoding, ScaleType::E8M0, ScaleType::None, kInputs},
+                          .rows = kOutputs,
+                          .columns = kInputs};
+    Problem problem(3);
+    WeightBlock block;
+    for (int row = 0; row < kOutputs; ++row) block.scales.push_back(std::ldexp(1.0F, row - 127));
+    for (std::size_t i = 0; i < kOutputs * info.row_bytes(); ++i)
+      block.elements.push_back(static_cast<std::byte>(problem.between(0, 255) & 0xBF));  // finite
+    const Value y = problem.ops.matmul(problem.floats(kInputs), make_weight(info, block));
+    const Output actual = problem.on(candidate_for(GetParam()), y);
+    for (int row = 0; row < kOutputs; ++row)
+      EXPECT_LE(std::abs(actual.at<float>(0, row)), 6 * kInputs * block.scales[row]) << name_of(encoding);
   }
 }
 

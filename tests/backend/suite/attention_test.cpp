@@ -125,6 +125,7 @@ TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
                       {{1, 2 * kKeyBlock + 3, 17}, op::HeadShape{2, 2, 8}},
                       {{kKeyBlock + 1, 16}, op::HeadShape{3, 1, 34}, CacheType::F16},
                       {{33}, op::HeadShape{16, 2, 64}},
+                      {{37}, op::HeadShape{3, 1, 128}, CacheType::F16},
                       {{5, 3}, op::HeadShape{100, 1, 6}, CacheType::F16},  // more heads than a block takes
                   });
 }

@@ -8,8 +8,9 @@ namespace moesaic::cpu::MOESAIC_BASE_ISA {
 void matmul(const MatmulBlock& block);
 }
 
-// The matmul of every tier. A block's rows lie anywhere, so they are first copied side by side into panels,
-// each [step][row][the step's inputs]. A tier's kernel then sums one group of inputs for a panel and a strip:
+// The matmul of every tier on vectors. A block's rows lie anywhere, so they are first copied side by side
+// into panels, each [step][row][the step's inputs]. A tier's kernel then sums one group of inputs for a panel
+// and a strip:
 //   Sum                   Ints or Floats
 //   kRowUnit, kMostRows   a panel has a multiple of the first; rows that pad it hold anything
 //   kLeastRows            the base set takes a block with fewer
@@ -86,7 +87,7 @@ class Panels {
         steps_(block.depth / Kernel::kStepInputs),
         units_((block.row_count + Kernel::kRowUnit - 1) / Kernel::kRowUnit),
         count_((units_ + kMostUnits - 1) / kMostUnits) {
-    for (int panel = 0; panel < count_; ++panel) {
+    for (int panel = 0; panel < count_ && !block.same_rows; ++panel) {
       const int first = first_row(panel);
       const int rows = first_row(panel + 1) - first;
       const int steps = steps_;
@@ -99,35 +100,29 @@ class Panels {
     }
   }
 
-  // The scratch that the panels leave free.
-  std::byte* end() const { return start(first_row(count_)); }
-
-  // A lone panel streams the weights. Several reuse them from the cache, and fetch the next strip meanwhile.
+  // A lone panel streams the weights. Several reuse them from the cache, and each fetches its share of the
+  // next strip meanwhile.
   void multiply() const {
     const std::size_t bytes = packed_bytes<Kernel::kWeightBits>(block_.depth);
+    const std::size_t prefetch_step = (kLineBytes + count_ - 1) / count_;
     for (int strip = 0; strip < block_.strip_count; ++strip) {
       const std::byte* weights = block_.strips + strip * bytes;
-      multiply_strip(strip, weights, weights + (count_ == 1 ? block_.reading.ahead : bytes), bytes);
-    }
-  }
-
-  // Each panel prefetches its share of the `ahead_bytes`.
-  void multiply_strip(int strip, const std::byte* weights, const std::byte* ahead,
-                      std::size_t ahead_bytes) const {
-    const std::size_t read = count_ * packed_bytes<Kernel::kWeightBits>(block_.depth);
-    const std::size_t prefetch_step = (ahead_bytes * kLineBytes + read - 1) / read;
-    for (int panel = 0; panel < count_; ++panel) {
-      const int first = first_row(panel);
-      const Cursor cursor{start(first), weights, ahead + ahead_bytes * panel / count_, prefetch_step};
-      with_count<kMostUnits>((first_row(panel + 1) - first) / Kernel::kRowUnit, [&](auto units) {
-        run<units.kValue * Kernel::kRowUnit>(block_, strip, first, cursor);
-      });
+      const std::byte* ahead = weights + (count_ == 1 ? block_.reading.ahead : bytes);
+      for (int panel = 0; panel < count_; ++panel) {
+        const int first = first_row(panel);
+        const Cursor cursor{start(first), weights, ahead + bytes * panel / count_, prefetch_step};
+        with_count<kMostUnits>((first_row(panel + 1) - first) / Kernel::kRowUnit, [&](auto units) {
+          run<units.kValue * Kernel::kRowUnit>(block_, strip, first, cursor);
+        });
+      }
     }
   }
 
  private:
   static constexpr int kMostUnits = Kernel::kMostRows / Kernel::kRowUnit;
-  static_assert(kPanelRowPadding % Kernel::kRowUnit == 0 && Kernel::kStepBytes <= 2 * Kernel::kStepInputs);
+  static_assert(kPanelRowPadding % Kernel::kRowUnit == 0 &&
+                    Kernel::kStepBytes <= Kernel::kStepInputs * (requires { Kernel::kOffset; } ? 1 : 6),
+                "as panel_scratch_bytes() allows");
 
   int first_row(int panel) const { return units_ * panel / count_ * Kernel::kRowUnit; }
   std::byte* start(std::size_t row) const { return block_.panels + row * steps_ * Kernel::kStepBytes; }

@@ -1,6 +1,7 @@
-// The AMX tier, with one instruction replaced. Bochs runs tdpbssd as if its bytes were unsigned, so here the
-// tiles are stored, multiplied by VNNI, and loaded again. Every other tile instruction is the real one.
-#include "backend/cpu/tiers/panels.h"
+// The AMX tier's integer kernels, with one instruction replaced. Bochs runs tdpbssd as if its bytes were
+// unsigned, so here the tiles are stored, multiplied by VNNI, and loaded again. Every other tile instruction
+// is the real one.
+#include "backend/cpu/kernels/vector_math.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 
@@ -33,4 +34,4 @@ struct StoredTiles {
     asm volatile("" : : "r"(&stored) : "memory");        \
   } while (false)
 
-#include "backend/cpu/tiers/amx.cpp"
+#include "backend/cpu/tiers/amx/integers.cpp"

@@ -1,0 +1,157 @@
+#pragma once
+
+#include "backend/cpu/kernels/attention_products.h"
+
+// What every attention kernel does around its two matmuls: finding a block's keys, the softmax, and folding.
+namespace moesaic::cpu::MOESAIC_ISA {
+
+inline constexpr int kBlockPages = kKeyBlock / kPageTokens;
+static_assert(kSquareSide % kLanes == 0 && kKeyBlock % kPair == 0);
+
+constexpr int pages_for(int keys) { return (keys + kPageTokens - 1) / kPageTokens; }
+
+// 2^x for x <= 0, within 3 ulp. Exactly 1 at 0, and exactly 0 below -126.5.
+inline Floats exp2(Floats x) {
+  x = max(splat(-127), x);
+  const Floats shifted = x + (kRounder + 127);
+  const Floats r = x - (shifted - (kRounder + 127));
+  // The polynomial with the least relative error from -1/2 to 1/2.
+  Floats series = fma(splat(0x1.5bba12p-10F), r, splat(0x1.3cea88p-7F));
+  series = fma(series, r, splat(0x1.c6b752p-5F));
+  series = fma(series, r, splat(0x1.ebf9bcp-3F));
+  series = fma(series, r, splat(0x1.62e42ap-1F));
+  series = fma(series, r, splat(1));
+  return series * Floats(Unsigneds(shifted) << 23);
+}
+
+// How two summaries fold, for a query in each lane.
+struct Folding {
+  Floats maximum, earlier_share, added_share;
+
+  Folding(Floats earlier_maximum, Floats added_maximum)
+      : maximum(max(added_maximum, earlier_maximum)),
+        earlier_share(exp2(earlier_maximum - maximum)),
+        added_share(exp2(added_maximum - maximum)) {}
+
+  void apply(int lane, float added_sum, Summary& total) const {
+    total.maximum = maximum[lane];
+    total.sum = total.sum * earlier_share[lane] + added_sum * added_share[lane];
+  }
+};
+
+class KeyBlock {
+ protected:
+  explicit KeyBlock(const AttentionBlock& block) : block_(block), layout_(block.layout) {
+    while (block.key_counts[skipped_] <= block.start) ++skipped_;
+    rows_ = block.query_count - skipped_;
+    for (int row = 0; row < rows_; ++row)
+      visible_[row] = least(kKeyBlock, block.key_counts[skipped_ + row] - block.start);
+    keys_ = visible_[rows_ - 1];
+    for (int i = 0; i < pages_for(keys_); ++i) pages_[i] = page(block.start / kPageTokens + i);
+  }
+
+  float* scores(std::size_t row) const { return block_.scores + (skipped_ + row) * kKeyBlock; }
+  Summary& summary(int row) const {
+    return *reinterpret_cast<Summary*>(block_.summaries + (skipped_ + row) * block_.summary_stride);
+  }
+  float* weighted_values(int row) const { return reinterpret_cast<float*>(&summary(row) + 1); }
+
+  // The offset in a page of a square's line: a channel's of keys, and otherwise a token's.
+  std::size_t offset(int part, int square, int line = 0, int column = 0) const {
+    return part * layout_.part_bytes[0] +
+           ((square * kSquareSide + line) * kSquareSide + column) * code_bytes_;
+  }
+
+  // This block's values, unless they are its keys; then the next block's keys. A sequence's first block
+  // has its own keys to fetch as well, and so goes at twice the pace.
+  void plan_lookahead(std::size_t steps_per_page) {
+    const bool first = block_.start == 0;
+    const std::byte** end = regions_;
+    for (int i = 1; i < pages_for(keys_) && first; ++i) *end++ = pages_[i];
+    for (int i = 0; i < pages_for(keys_) && !layout_.latent; ++i) *end++ = pages_[i] + offset(1, 0);
+    const int next = block_.start / kPageTokens + kBlockPages;
+    const int last = least(next + kBlockPages, pages_for(block_.key_counts[block_.query_count - 1]));
+    for (int index = next; index < last; ++index) *end++ = page(index);
+
+    const std::size_t page_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
+    const std::size_t lines = (page_bytes / kLineBytes + steps_per_page - 1) / steps_per_page;
+    lookahead_ = {regions_, end, layout_.latent ? page_bytes : layout_.part_bytes[0],
+                  (first ? 2 : 1) * lines * kLineBytes};
+  }
+
+  // Also masks the rest of each row's last vector.
+  void find_maxima() {
+    for (int row = 0; row < rows_; ++row) {
+      float* const at = scores(row);
+      const int keys = visible_[row];
+      for (int key = keys; key % kLanes != 0; ++key) at[key] = -kInfinity;
+      Floats largest = splat(-kInfinity);
+      for (int key = 0; key < keys; key += kLanes) largest = max(load<Floats>(at + key), largest);
+      maxima_[row] = max_lane<float>(largest);
+    }
+  }
+
+  // Hands each pair of vectors of a row's weights to `keep(row, first key, first, second)`, and then zeros up
+  // to `padded_keys`.
+  template <typename Keep>
+  void turn_scores_into_weights(int padded_keys, Keep keep) {
+    for (int row = 0; row < rows_; ++row) {
+      const float* const at = scores(row);
+      const int keys = visible_[row];
+      const Floats largest = splat(maxima_[row]);
+      Floats sum{};
+      int key = 0;
+      for (; key < keys; key += kPair) {
+        const Floats first = exp2(load<Floats>(at + key) - largest);
+        const Floats second =
+            key + kLanes < keys ? exp2(load<Floats>(at + key + kLanes) - largest) : Floats{};
+        keep(row, key, first, second);
+        sum = sum + first + second;
+      }
+      for (; key < padded_keys; key += kPair) keep(row, key, Floats{}, Floats{});
+      sums_[row] = sum_lanes<float>(sum);
+    }
+  }
+
+  // All but their values, for which it leaves the shares.
+  void update_summaries() {
+    if (block_.fresh) {
+      for (int row = 0; row < rows_; ++row) {
+        summary(row).maximum = maxima_[row];
+        summary(row).sum = sums_[row];
+      }
+      return;
+    }
+    for (int first = 0; first < rows_; first += kLanes) {
+      const int count = least(kLanes, rows_ - first);
+      Floats earlier{};
+      for (int i = 0; i < count; ++i) earlier[i] = summary(first + i).maximum;
+      const Folding folding(earlier, load_first(maxima_ + first, count));
+      store(folding.earlier_share, earlier_shares_ + first);
+      store(folding.added_share, added_shares_ + first);
+      for (int i = 0; i < count; ++i) folding.apply(i, sums_[first + i], summary(first + i));
+    }
+  }
+
+  const AttentionBlock& block_;
+  const CacheLayout layout_;
+  const bool scaled_ = layout_.type == CacheType::Int8 || layout_.type == CacheType::E4M3;
+  const std::size_t code_bytes_ = scaled_ ? 1 : 2;
+  const std::size_t key_dim_ = layout_.dims[0] + (layout_.latent ? layout_.dims[1] : 0);
+  const int value_part_ = layout_.latent ? 0 : 1;
+  int skipped_ = 0;  // the queries with no key here; the others are the rows
+  int rows_;
+  int keys_;                   // that any row sees
+  int visible_[kMostQueries];  // that each row sees
+  const std::byte* pages_[kBlockPages];
+  Lookahead lookahead_;
+  float earlier_shares_[kMostQueries], added_shares_[kMostQueries];
+
+ private:
+  const std::byte* page(int index) const { return block_.cache + block_.pages[index] * block_.page_stride; }
+
+  const std::byte* regions_[3 * kBlockPages];
+  float maxima_[kMostQueries], sums_[kMostQueries];
+};
+
+}  // namespace moesaic::cpu::MOESAIC_ISA
