@@ -94,6 +94,7 @@ def write_disc(script, folder, boot_options):
         busybox mount -t devtmpfs none /dev
         busybox mount -t proc none /proc
         busybox mount -t sysfs none /sys
+        echo -1 >/proc/sys/kernel/sched_rt_runtime_us  # or Linux pre-empts even this, once a second
         chrt --fifo --pid 1 $$ >/dev/null
         ({script}) >/dev/ttyS1 2>&1
         busybox reboot -f
