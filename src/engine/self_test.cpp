@@ -20,6 +20,9 @@ constexpr int kExperts = 3;
 constexpr int kExpertWidth = 41;
 constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
+// Matrix instructions take only widths and groups that are whole steps of theirs, as a real model's are.
+constexpr int kWholeStep = 64;
+constexpr int kWideWidth = 3 * kWholeStep;
 constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
 constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
 
@@ -29,9 +32,9 @@ std::vector<WeightInfo> formats_in(const Program& program) {
   for (const Weight& weight : program.weights()) {
     WeightInfo info{
         .format = weight->info().format, .activations = weight->info().activations, .has_bias = true};
-    info.format.group = std::min(info.format.group, 32);
-    info.activations = {info.activations.type, info.activations.scaling, std::min(info.activations.group, 32),
-                        1.0F / 128};
+    info.format.group = std::min(info.format.group, kWholeStep);
+    info.activations = {info.activations.type, info.activations.scaling,
+                        std::min(info.activations.group, kWholeStep), 1.0F / 128};
     const auto same = [&](const WeightInfo& known) {
       return known.format == info.format && known.activations == info.activations;
     };
@@ -80,8 +83,11 @@ class Problem {
     if (const auto* route = find_op<op::Route>(model)) check_routing(route->rule);
 
     const Routing routing = ops_.route(float_input(kExperts), 2, {.renormalize = true});
+    const Value wide = float_input(kWideWidth);
     for (const WeightInfo& format : formats_in(model)) {
       check(format.format.describe() + " matmul", ops_.matmul(x, weight(format, 35, kWidth)), 1e-5);
+      check("wide " + format.format.describe() + " matmul", ops_.matmul(wide, weight(format, 35, kWideWidth)),
+            1e-5);
       const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value up = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value results = ops_.grouped_matmul(ops_.swiglu(gate, up), experts(format, kWidth, kExpertWidth),

@@ -44,6 +44,34 @@ TEST(SelfTest, NamesAMatmulThatDropsInputs) {
               ThrowsMessage<Error>(HasSubstr("tested int8 per channel matmul")));
 }
 
+TEST(SelfTest, ReachesKernelsThatTakeOnlyWholeSteps) {
+  cpu::KernelSet kernels = sound();
+  kernels.matmul = [](const cpu::MatmulBlock& block) {
+    cpu::MatmulBlock shortened = block;
+    if (block.int8_rows && block.depth % 64 == 0) shortened.depth -= 4;
+    sound().matmul(shortened);
+  };
+  EXPECT_THAT([&] { self_test_with(kernels); },
+              ThrowsMessage<Error>(HasSubstr("tested wide int8 per channel matmul")));
+}
+
+TEST(SelfTest, TellsApartSetsThatDifferOnlyInTheirMxKernel) {
+  for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
+    if (set.name != "avx512-bf16" || !set.supported()) continue;
+    const ActivationFormat mx{ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, 32};
+    ProgramBuilder ops;
+    ops.begin_list();
+    ops.matmul(ops.input("x", RowDomain::Tokens, RowFormat::F32, 64),
+               random_weight({"w", {Encoding::E4M3, ScaleType::E8M0, ScaleType::None, 32}, 8, 64, mx}, 0));
+    const Program program = std::move(ops).finish();
+    cpu::CpuBackend with(set, 1);
+    cpu::CpuBackend without(cpu::find_instruction_set("avx512-vnni"), 1);
+    EXPECT_NE(self_test_results(with, program), self_test_results(without, program));
+    return;
+  }
+  GTEST_SKIP() << "it needs avx512-bf16";
+}
+
 template <bool Latent>
 void attend_slightly_off(const cpu::AttentionBlock& block) {
   sound().attend(block);
