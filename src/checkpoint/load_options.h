@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/safetensors.h"
+#include "core/float_type.h"
 #include "program/weight.h"
 
 namespace moesaic {
@@ -33,6 +34,7 @@ struct TakenMatrix {
 
 struct LoadOptions {
   std::optional<std::string> quantization;  // the flag of that name
+  std::optional<FloatType> dtype;           // likewise
   // Records the checkpoint's draft layer too, and fails if it has none. Otherwise its tensors stay unread.
   bool draft_layer = false;
   // Takes even the matrices that would not run, so that the checkpoint can be written out whole.

@@ -33,6 +33,13 @@ Device parse_device(std::string_view text) {
   return text == "cuda" ? Device::Cuda : Device::Cpu;
 }
 
+std::optional<FloatType> parse_dtype(std::string_view text) {
+  parse_choice(text, "auto|bfloat16|float16|half|float32|float");
+  if (text == "auto") return std::nullopt;
+  if (text == "bfloat16") return FloatType::Bf16;
+  return text == "float16" || text == "half" ? FloatType::F16 : FloatType::F32;
+}
+
 void override_config(const char* key, Text json, EngineOptions& options) {
   options.hf_overrides = merge_dotted_keys({{key, json}}, options.hf_overrides.value_or("{}"));
 }
@@ -84,8 +91,13 @@ std::vector<Flag> model_flags(EngineOptions& options) {
        [&](Text text) { options.generation_config = text; }},
       {"--override-generation-config", "JSON", "Laid over those defaults",
        [&](Text text) { options.override_generation_config = parse_json_object(text); }, Flag::Form::Json},
-      {"--seed", "N", fmt::format("Random state for requests without a seed (default: {})", options.seed),
+      {"--seed", "N", "Random state for requests without a seed (default: from the system's entropy)",
        [&](Text text) { options.seed = parse_seed(text); }},
+      {"--dtype", "TYPE",
+       "bfloat16, float16 or float32: the type of the KV cache and of the experts' outputs (default: auto, "
+       "which "
+       "is float16 for a float16 checkpoint and otherwise bfloat16)",
+       [&](Text text) { options.dtype = parse_dtype(text); }},
   };
 }
 
@@ -108,12 +120,15 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
        [&](Text text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
       toggle("--enable-prefix-caching", "Reuse the KV cache of a prefix that was seen before (default: on)",
              options.enable_prefix_caching),
+      {"--step-stall-timeout", "SECONDS",
+       fmt::format("After which a step that makes no progress fails (default: {})",
+                   options.step_stall_timeout_seconds),
+       [&](Text text) { options.step_stall_timeout_seconds = parse_integer(text, 1); }},
       {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
        [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
       {"--kv-cache-dtype", "TYPE",
        "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
-       "is "
-       "float16 for a float16 checkpoint and otherwise bfloat16)",
+       "follows --dtype)",
        [&](Text text) {
          parse_cache_type(text);
          options.kv_cache_dtype = text;

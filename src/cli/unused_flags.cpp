@@ -59,7 +59,7 @@ constexpr UnusedFlag kRefused[] = {
 
 constexpr UnusedFlag kWithoutEffect[] = {
     {"activations are float32, and an 8-bit KV cache always computes a scale for each token and head",
-     "--dtype=auto|bfloat16|float16|half|float32|float --override-attention-dtype=TYPE --calculate-kv-scales "
+     "--override-attention-dtype=TYPE --calculate-kv-scales "
      "--use-fp64-gumbel"},
     {"the model is compiled into one program at start-up, for every batch size",
      "-cc,--compilation-config=LEVEL -O,--optimization-level=LEVEL --cudagraph-capture-sizes=N... "

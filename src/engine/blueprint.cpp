@@ -102,6 +102,7 @@ void test_kernels(const std::vector<Shard>& shards, Device device) {
 LoadOptions load_options(const EngineOptions& options) {
   return {
       .quantization = options.quantization,
+      .dtype = options.dtype,
       .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp};
 }
 

@@ -24,6 +24,11 @@ class Dispatcher::Outlet {
   const int replica_;
 };
 
+Dispatcher::Dispatcher(std::optional<std::uint64_t> seed) {
+  std::random_device entropy;
+  seeds_.seed(seed ? *seed : std::uniform_int_distribution<std::uint64_t>()(entropy));
+}
+
 void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits) {
   std::vector<Router::Replica> room;
   for (const auto& [number, replica] : replicas) {

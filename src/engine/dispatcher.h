@@ -19,8 +19,8 @@ namespace moesaic {
 // has become of the replicas. Its methods are those of Engine, for requests that have been checked.
 class Dispatcher {
  public:
-  // `seed` gives the seeds of requests that have none.
-  explicit Dispatcher(std::uint64_t seed) : seeds_(seed) {}
+  // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
+  explicit Dispatcher(std::optional<std::uint64_t> seed);
 
   // Comes before all that follows but close(). The replicas are given by their numbers, and must stop calling
   // listeners before this object is destroyed.

@@ -83,10 +83,10 @@ void serialize(Archive& archive, Penalties& penalties) {
 template <typename Archive>
 void serialize(Archive& archive, Request& request) {
   auto& [prompt, sampling, seed, max_tokens, stop_tokens, logprobs, prompt_logprobs, penalties, logit_bias,
-         allowed_tokens, bad_words, min_tokens, constraint, constraint_recipe, priority, cache_salt] =
+         allowed_tokens, bad_words, min_tokens, constraint, constraint_recipe, priority, cache_salt, group] =
       request;
   archive(prompt, sampling, seed, max_tokens, stop_tokens, logprobs, prompt_logprobs, penalties, logit_bias,
-          allowed_tokens, bad_words, min_tokens, priority, cache_salt);
+          allowed_tokens, bad_words, min_tokens, priority, cache_salt, group);
 }
 
 template <typename Archive>

@@ -4,6 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "core/float_type.h"
+#include "engine/parallel_options.h"
+
 namespace moesaic {
 
 inline constexpr int kMaxThreads = 1024;
@@ -22,28 +25,6 @@ struct SpeculationOptions {
 
 enum class Device { Cpu, Cuda };
 
-// The deployment that a launch line describes, and this node's part in it. A replica is a data-parallel rank:
-// a scheduler, a cache, and a copy of attention that its tensor-parallel ranks share.
-struct ParallelOptions {
-  int tensor_parallel_size = 1;
-  bool literal_ranks = false;  // otherwise a replica on CPUs has one rank for each of its NUMA nodes
-  bool expert_parallel = false;
-  int data_parallel_size = 1;
-  // This node's replicas.
-  int first_replica = 0;
-  int local_replicas = 1;
-  bool headless = false;  // it opens no HTTP port
-  // Where the head is met.
-  std::string address = "127.0.0.1";
-  int rpc_port = 29550;
-  std::optional<std::string> secret;  // that every node must have
-  int ready_timeout_seconds = 600;    // for a node that has not come, or whose loading makes no progress
-  int silence_timeout_seconds = 30;   // after which a node counts as lost
-
-  bool is_head() const { return !headless && first_replica == 0; }
-  bool has_other_nodes() const { return headless || local_replicas < data_parallel_size; }
-};
-
 // Each field is the command-line flag of the same name. An unset one is chosen at start-up.
 struct EngineOptions {
   // "w8a8" quantizes float linear layers while loading; "ascend" insists on a ModelSlim checkpoint.
@@ -51,7 +32,8 @@ struct EngineOptions {
   std::optional<std::string> hf_overrides;                // a JSON object that is laid over config.json
   std::string generation_config = "auto";                 // or "vllm" for no defaults, or a folder
   std::optional<std::string> override_generation_config;  // a JSON object
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed;
+  std::optional<FloatType> dtype;  // unset: the checkpoint's own
 
   std::optional<int> max_model_len;
   std::optional<int> max_num_seqs;
@@ -61,6 +43,7 @@ struct EngineOptions {
   bool enable_prefix_caching = true;
   bool priority_scheduling = false;  // --scheduling-policy priority
   std::optional<SpeculationOptions> speculation;
+  int step_stall_timeout_seconds = 60;  // for which a step may make no progress
 
   std::optional<std::int64_t> kv_cache_memory_bytes;
   // The share of a GPU's memory to take. On a CPU, only a ceiling on the share of the host's.

@@ -48,6 +48,8 @@ struct Request {
 
   std::int64_t priority = 0;  // lower goes first, under the priority policy
   std::string cache_salt;     // only requests with the same salt share cached prefixes
+  // The choices of one API request have the same group, and take turns with other groups. 0 is no group.
+  std::uint64_t group = 0;
 };
 
 enum class FinishReason {
