@@ -1,6 +1,7 @@
 #include "core/machine.h"
 
 #include <hwloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -76,6 +77,11 @@ Machine inspect() {
   const CgroupLimits limits = read_cgroup_limits();
   if (limits.cpus) machine.cores = std::clamp(static_cast<int>(std::lround(*limits.cpus)), 1, machine.cores);
   if (limits.memory_bytes) machine.memory_bytes = std::min(machine.memory_bytes, *limits.memory_bytes);
+  for (const auto resource : {RLIMIT_DATA, RLIMIT_AS}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      machine.memory_bytes = std::min<std::size_t>(machine.memory_bytes, limit.rlim_cur);
+  }
   return machine;
 }
 
@@ -111,6 +117,10 @@ ThreadBinding::~ThreadBinding() {
 const Machine& this_machine() {
   static const Machine machine = inspect();
   return machine;
+}
+
+std::size_t request_memory_bytes(std::size_t machine_bytes) {
+  return std::clamp(machine_bytes / 8, std::size_t{256} << 20, std::size_t{2} << 30);
 }
 
 }  // namespace moesaic

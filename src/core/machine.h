@@ -31,11 +31,16 @@ struct Machine {
   std::string processor;
   int cores = 1;             // physical cores in the affinity mask, within the CPU quota
   int hardware_threads = 1;  // in the affinity mask
+  // The least of the machine's memory, the cgroup's limit, RLIMIT_DATA and RLIMIT_AS.
   std::size_t memory_bytes = 0;
   std::vector<NumaNode> numa_nodes;  // at least one
 };
 
 const Machine& this_machine();
+
+// The memory that all open requests share, and that the KV cache leaves free: an eighth of the machine's,
+// but at least 256 MiB and at most 2 GiB.
+std::size_t request_memory_bytes(std::size_t machine_bytes);
 
 // Keeps the calling thread to some hardware threads while it lives. The threads that it starts meanwhile stay
 // there, and so does the memory that they first touch. With none, or where the system refuses, it does
