@@ -17,7 +17,8 @@ namespace moesaic {
 namespace {
 
 // vLLM's names for the dialects. Its "mxfp8" is also a scheme.
-constexpr std::array<std::string_view, 4> kMethods{"ascend", "compressed-tensors", "fp8", "modelopt_mxfp8"};
+constexpr std::array<std::string_view, 5> kMethods{"ascend", "compressed-tensors", "fp8", "modelopt",
+                                                   "modelopt_mxfp8"};
 
 std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& flag) {
   if (!flag) return std::nullopt;
@@ -124,7 +125,10 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
     }
     if (scheme_ && dialect_->name() == kFloatDialect)
       found.weight = apply_scheme(*scheme_, found.weight, role);
-    if (role == MatrixRole::Absorbed) found.weight = dequantize(found.weight);
+    if (role == MatrixRole::Absorbed) {
+      absorbed_inputs_[layer.weight_name()] = found.weight->info().activations;
+      found.weight = dequantize(found.weight);
+    }
     stored = std::move(found);
   });
   if (!sound) {

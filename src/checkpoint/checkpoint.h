@@ -48,6 +48,7 @@ class Checkpoint {
   std::set<std::string> reported_;
   std::set<std::string> stand_ins_;
   std::map<std::string, bool> repeats_;  // what Weights::repeats() has found
+  std::map<std::string, ActivationFormat> absorbed_inputs_;
 };
 
 struct NormWeights {
@@ -69,6 +70,8 @@ class Weights {
   // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
   // comes with its layer's bias if the config announces one, or if the quantizer added one.
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
+  // How the checkpoint rounds the inputs of the Absorbed matrix of this name, once it has been taken.
+  ActivationFormat absorbed_inputs() const { return checkpoint_->absorbed_inputs_[name_]; }
   // Takes the tensors of the norm of this name.
   NormWeights norm(int width) const;
   // Takes the vector of this name.

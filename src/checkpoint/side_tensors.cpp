@@ -14,7 +14,9 @@ using enum SideTensor;
 
 constexpr std::array kEndings{
     Ending{"rotary_emb.inv_freq", Unneeded},  // follows from the config
-    Ending{"rot.weight", Unneeded},           // unless a draft layer takes it
+    Ending{"rotary_emb.cos_cached", Unneeded},
+    Ending{"rotary_emb.sin_cached", Unneeded},
+    Ending{"rot.weight", Unneeded},  // unless a draft layer takes it
     // ModelSlim's C8 and FAKQuant
     Ending{"kv_cache_scale", CacheQuantization},
     Ending{"kv_cache_offset", CacheQuantization},
@@ -32,6 +34,12 @@ constexpr std::array kEndings{
     Ending{"q_zero_point", CacheQuantization},
     Ending{"k_zero_point", CacheQuantization},
     Ending{"v_zero_point", CacheQuantization},
+    Ending{"q_proj.output_scale", CacheQuantization},
+    Ending{"k_proj.output_scale", CacheQuantization},
+    Ending{"v_proj.output_scale", CacheQuantization},
+    Ending{"prob_output_scale", CacheQuantization},
+    Ending{"k_bias", CacheQuantization},
+    Ending{"v_bias", CacheQuantization},
     // ModelSlim's online rotation and unfused smoothing
     Ending{"heads_rotation", Transform},
     Ending{"kronecker_rotation_m", Transform},

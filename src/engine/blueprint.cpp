@@ -5,6 +5,7 @@
 
 #include "comm/rank_executable.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/machine.h"
 #include "engine/self_test.h"
 #include "models/registry.h"
@@ -97,18 +98,28 @@ void test_kernels(const std::vector<Shard>& shards, Device device) {
   }
 }
 
+// The CUDA kernels have no f32 cache.
+bool narrows_dtype(const EngineOptions& options) {
+  return options.dtype == FloatType::F32 && options.device == Device::Cuda;
+}
+
 }  // namespace
 
 LoadOptions load_options(const EngineOptions& options) {
   return {
       .quantization = options.quantization,
-      .dtype = options.dtype,
+      .dtype = narrows_dtype(options) ? FloatType::Bf16 : options.dtype,
       .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp};
 }
 
 Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
                      NodePlace where, Faults faults, std::vector<TakenMatrix>* matrices)
     : place(std::move(where)) {
+  if (narrows_dtype(options)) {
+    log::info(
+        "--dtype float32 runs only on the CPU; the KV cache and the experts' outputs are bfloat16, which has "
+        "the same range");
+  }
   const std::vector<Rank> ranks = local_ranks(place);
   std::vector<Model> models;
   faults.attempt([&] {

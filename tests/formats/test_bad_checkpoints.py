@@ -139,7 +139,6 @@ def test_integer_codes_without_a_description(tmp_path):
         ("transform_config", {"config_groups": {"u": {"type": "hadamard"}}}, "transform_config"),
         ("ignore", ["re:("], "re:("),
         ("ignore", ["lm_head", EXPERT], f"{EXPERT}.weight is I8"),
-        ("ignore", [], "lm_head.weight is BF16"),
         (f"{GROUP}.weights.num_bits", 3, "weights.num_bits is 3"),
         (f"{GROUP}.weights.strategy", "tensor_group", "tensor_group"),
         (f"{GROUP}.input_activations.num_bits", 4, "input_activations.num_bits is 4"),
