@@ -47,6 +47,7 @@ FlagUse take_flag(const FlagTable& table, std::span<const std::string>& words) {
     use.values.push_back(words.front());
     words = words.subspan(1);
   }
+  if (use.values.empty() && use.flag->form == Flag::Form::Optional) use.values = {"true"};
   if (use.values.empty()) fail("{} needs a value: {}", use.label, use.flag->value_name);
   return use;
 }

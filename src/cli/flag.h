@@ -11,6 +11,7 @@ namespace moesaic {
 struct Flag {
   enum class Form {
     Plain,     // takes one value, or none if it has no `value_name`
+    Optional,  // takes one value, which is "true" if it is left out
     Toggle,    // takes none, and has a --no- twin: its value is "true" or "false"
     List,      // takes the words up to the next flag
     Repeated,  // takes one value, and every occurrence counts
@@ -24,6 +25,8 @@ struct Flag {
   // the flag's name.
   std::function<void(const std::string&)> apply;
   Form form = Form::Plain;
+  // If true, an entry of a --config file that has no value gives the empty string, instead of being skipped.
+  bool empty_counts = false;
 
   bool takes_value() const { return !value_name.empty(); }
 };
