@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <optional>
+#include <array>
 
 #include "cli/dotted_keys.h"
 #include "cli/terminal.h"
@@ -14,6 +14,27 @@ namespace moesaic {
 namespace {
 
 constexpr std::size_t kMostCandidatesShown = 6;
+
+// These flags are moesaic's own or an older vLLM's, and share a beginning with exactly one flag of vLLM 0.36.
+// That beginning means vLLM's flag, as it does there.
+constexpr std::array<std::string_view, 18> kYieldingFlags{"--disable-async-output-proc",
+                                                          "--disable-frontend-multiprocessing",
+                                                          "--disable-log-requests",
+                                                          "--enable-bf16x3-router-gemm",
+                                                          "--eplb-log-balancedness",
+                                                          "--eplb-step-interval",
+                                                          "--eplb-window-size",
+                                                          "--fuse-experts",
+                                                          "--logits-processor-pattern",
+                                                          "--num-lookahead-slots",
+                                                          "--num-redundant-experts",
+                                                          "--num-scheduler-steps",
+                                                          "--override-attention-dtype",
+                                                          "--override-pooler-config",
+                                                          "--prompt-adapters",
+                                                          "--rope-scaling",
+                                                          "--rope-theta",
+                                                          "--swap-space"};
 
 std::string twin_of(const std::string& name) { return "--no-" + name.substr(2); }
 
@@ -69,16 +90,19 @@ FlagTable::Spelling FlagTable::match(const std::string& name, std::string_view t
   if (const auto exact = spellings_.find(name); exact != spellings_.end()) return exact->second;
 
   std::vector<std::string_view> candidates;
-  std::optional<Spelling> first;
-  bool ambiguous = false;
+  std::vector<Spelling> meanings;
   for (const auto& [full, spelling] : spellings_) {
     if (name.size() <= 2 || !name.starts_with("--") || !full.starts_with(name)) continue;
     candidates.push_back(full);
-    if (!first) first = spelling;
-    ambiguous |= spelling != *first;
+    if (std::ranges::count(meanings, spelling) == 0) meanings.push_back(spelling);
   }
-  if (!first) fail("{} is not a known flag; see --help", typed);
-  if (!ambiguous) return *first;
+  if (meanings.empty()) fail("{} is not a known flag; see --help", typed);
+  if (meanings.size() > 1) {
+    std::erase_if(meanings, [](const Spelling& meaning) {
+      return std::ranges::count(kYieldingFlags, meaning.flag->names) > 0;
+    });
+  }
+  if (meanings.size() == 1) return meanings.front();
   if (candidates.size() > kMostCandidatesShown) {
     candidates.resize(kMostCandidatesShown);
     candidates.emplace_back("and more");

@@ -29,7 +29,8 @@ FlagGroup ModelSource::location_flags() {
            [this](Text text) {
              // In vLLM, true asks for the saved token.
              if (text != "true" && text != "True") hub_.huggingface_token = parse_optional(text);
-           }},
+           },
+           Flag::Form::Optional},
       }};
 }
 
@@ -44,7 +45,9 @@ std::vector<FlagGroup> ModelSource::flags() {
           {"--tokenizer-revision", "NAME", "Branch, tag or commit of that id",
            [this](Text text) { tokenizer_revision_ = parse_optional(text); }},
           {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the tokenizer's",
-           [this](Text text) { chat_template_ = read_chat_template(text); }},
+           [this](Text text) {
+             if (text != "None") chat_template_ = read_chat_template(text);
+           }},
       }};
   FlagGroup code{.title = "Reported as having no effect",
                  .flags = {{"--trust-remote-code", "", "a checkpoint's code is never run", [](Text) {},

@@ -47,6 +47,10 @@ void report_unused_keys(const Field& config, const SpeculationOptions& options) 
 std::optional<SpeculationOptions> read_speculation(const Field& config) {
   const std::string method = method_of(config);
   const int tokens = config["num_speculative_tokens"].integer(1).value_or(1);
+  if (const Field rule = config["rejection_sample_method"];
+      rule && rule.is_one_of(R"(["synthetic", "fly"])")) {
+    rule.reject("is not supported: a draft is kept only if the model would have chosen it");
+  }
   if (std::ranges::count(kMissingMethods, method) > 0) {
     report_no_effect("--speculative-config",
                      fmt::format("there is no {} drafter, so speculation is off", method));

@@ -2,8 +2,9 @@
 
 #include "cli/flag.h"
 
-// What `vllm serve` takes and moesaic does not act on. Whatever only tunes speed or devices has no effect;
-// whatever changes answers, security or what a peer expects is refused.
+// These are the flags of vLLM 0.36's `vllm serve`, and some of earlier versions, that moesaic does not act
+// on. Whatever only tunes speed or devices has no effect; whatever changes answers, security or what a peer
+// expects is refused.
 namespace moesaic {
 
 FlagGroup refused_flags();

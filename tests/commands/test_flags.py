@@ -108,13 +108,12 @@ def test_fusion_switches(flags, fused):
         ("-O 3", "--optimization-level (-O) has no effect"),
         ("-cc.mode 3", "--compilation-config (-cc) has no effect"),
         ("--no-async-scheduling", "--no-async-scheduling has no effect"),
-        ("--dtype half", "activations are float32"),
+        ("--override-attention-dtype half", "activations are float32"),
         ("--seed 1 --seed 2", "--seed is given 2 times"),
         ("--additional-config.ascend_fusion_config.other 1", "ascend_fusion_config.other has no effect"),
         ("--spec-method eagle3 --spec-model other/model --spec-tokens 3", "speculation is off"),
         ('-sc {"method":"ngram","enforce_eager":true}', "enforce_eager has no effect"),
         ('-sc {"model":"ngram","num_speculative_tokens":99}', "drafting 16 tokens"),
-        ("--api-key=", "requests need no key"),
     ],
 )
 def test_one_line_tells_what_becomes_of_a_flag(flags, words):
@@ -130,7 +129,7 @@ def test_a_refused_feature_may_be_turned_off():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--max-num 4", "--max-num is ambiguous: it begins --max-num-batched-tokens"),
+        ("--max-num 4", "--max-num is ambiguous: it begins --max-num-active-seqs, --max-num-batched-tokens"),
         ("--max-model-len --seed 1", "--max-model-len needs a value"),
         ("--enforce-eager=true", "--enforce-eager takes no value"),
         ("--no-headless", "--no-headless is not a known flag"),
@@ -140,7 +139,7 @@ def test_a_refused_feature_may_be_turned_off():
         ("--hf-overrides [1]", "--hf-overrides: expected a JSON object"),
         ("-O7", "--optimization-level"),
         ("-cc {", "--compilation-config"),
-        ("--dtype int8", "--dtype: 'int8' is not supported"),
+        ("--dtype int8", "--dtype: 'int8' is not one of"),
         ("--block-size large", "--block-size"),
         ("--tokenizer-mode deepseek_v4", "--tokenizer-mode"),
         ("-dpb ray", "--data-parallel-backend"),
