@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 from hub_user import User
-from mock_hub import MockHub
+from mock_hub import MockHub, MockModelScope
 
 
 @pytest.fixture
@@ -15,6 +15,16 @@ def hub():
 @pytest.fixture
 def user(tmp_path, hub):
     return User(tmp_path, hub)
+
+
+@pytest.fixture(params=[MockHub, MockModelScope])
+def any_user(request, tmp_path):
+    """A user of each hub in turn."""
+    with closing(request.param()) as running:
+        person = User(tmp_path, running)
+        if request.param is MockModelScope:
+            person.environment |= {"VLLM_USE_MODELSCOPE": "1", "MODELSCOPE_ENDPOINT": running.api.url}
+        yield person
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import hashlib
 import json
 import ssl
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -46,6 +47,7 @@ class Request:
     range: str | None
     authorization: str | None
     cookie: str | None
+    arrived: float = field(default_factory=time.monotonic)
 
 
 Fault = Callable[[Reply], Reply]
@@ -53,6 +55,8 @@ Fault = Callable[[Reply], Reply]
 
 class Server(ThreadingHTTPServer):
     """Answers GET requests with `answer`, and records them."""
+
+    request_queue_size = 64
 
     def __init__(self, answer: Callable[[Request], Reply], tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -81,8 +85,9 @@ class Handler(BaseHTTPRequestHandler):
         )
         self.server.requests.append(request)
         reply = self.server.answer(request)
-        self.send_response(reply.status)
-        for name, value in {"Content-Length": str(len(reply.body)), **reply.headers}.items():
+        self.send_response_only(reply.status)
+        usual = {"Content-Length": str(len(reply.body)), "Date": self.date_time_string()}
+        for name, value in (usual | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
         body = reply.body[: reply.cut_after]
@@ -109,8 +114,10 @@ class MockHub:
         self.refusal: Reply | None = None  # the answer to everything, while set
         self.listed_as: dict[str, dict[str, object]] = {}  # overrides fields of a file's entry
         self.faults: dict[str, list[Fault]] = defaultdict(list)  # each spoils one reply for that file
+        self.first_replies: list[Reply] = []  # each answers one request to the API, whatever it asks
+        self.subfolders = {TEMPLATES}  # these have listings of their own
         self.resumes = True
-        self.api = Server(self._answer_api, tls)
+        self.api = Server(self._answer, tls)
         self.storage = Server(lambda request: self._content(unquote(request.path[1:]), request), tls)
 
     def close(self) -> None:
@@ -123,9 +130,10 @@ class MockHub:
     def weight_ranges(self) -> list[str | None]:
         return [request.range for request in self.storage.requests if request.path == f"/{WEIGHTS}"]
 
+    def _answer(self, request: Request) -> Reply:
+        return self.first_replies.pop(0) if self.first_replies else self.refusal or self._answer_api(request)
+
     def _answer_api(self, request: Request) -> Reply:
-        if self.refusal:
-            return self.refusal
         url = urlsplit(request.path)
         folder, _, leaf = url.path.rpartition("/")
         if folder == f"/api/models/{MODEL}/revision":
@@ -134,7 +142,9 @@ class MockHub:
             return Reply(body=json.dumps({"id": MODEL, "sha": self.commit}).encode())
         tree, files = f"/api/models/{MODEL}/tree/{self.commit}", f"/{MODEL}/resolve/{self.commit}/"
         if url.path.startswith(tree):
-            entries = self._entries(url.path.removeprefix(tree).removeprefix("/"))
+            entries = self._entries(unquote(url.path.removeprefix(tree).removeprefix("/")))
+            if not entries:
+                return Reply(404, headers={"X-Error-Code": "EntryNotFound"})
             return self._page(entries, int(parse_qs(url.query).get("cursor", ["0"])[0]), url.path)
         if (name := unquote(url.path.removeprefix(files))) in self.files:
             if is_large(name):
@@ -148,8 +158,9 @@ class MockHub:
         return Reply(body=json.dumps(entries[start:end]).encode(), headers=link)
 
     def _entries(self, folder: str) -> list[dict[str, object]]:
-        """Only the templates have their own listing. Other paths are at the top, as on a careless hub."""
-        homes = {name: TEMPLATES if name.startswith(f"{TEMPLATES}/") else "" for name in self.files}
+        """A path outside the known subfolders is listed at the top, as on a careless hub."""
+        parents = {name: name.rpartition("/")[0] for name in self.files}
+        homes = {name: parent if parent in self.subfolders else "" for name, parent in parents.items()}
         subfolders = [] if folder else sorted({"onnx", *homes.values()} - {""})
         files = [self._entry(name, content) for name, content in self.files.items() if homes[name] == folder]
         return [*map(self._folder_entry, subfolders), *files]
@@ -186,8 +197,6 @@ class MockModelScope(MockHub):
         ]
 
     def _answer_api(self, request: Request) -> Reply:
-        if self.refusal:
-            return self.refusal
         url = urlsplit(request.path)
         query = {key: values[0] for key, values in parse_qs(url.query).items()}
         repository = f"/api/v1/models/{MODEL}/repo"

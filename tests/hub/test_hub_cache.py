@@ -26,6 +26,7 @@ def test_only_what_serving_reads_is_fetched(user, hub):
         "chat_template.jinja",
         TOOL_TEMPLATE,
         "tokenizer.model",
+        "hf_quant_config.json",
         "quant_model_description.json",
         "quant_model_weights.safetensors.index.json",
         "rot #1.safetensors",

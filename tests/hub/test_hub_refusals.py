@@ -41,6 +41,25 @@ def test_the_hubs_refusals(user, hub, reply, words):
     assert not user.cache.exists()
 
 
+def test_an_expired_token_is_called_that(user, hub):
+    hub.refusal = Reply(401, headers={"X-Error-Message": "OAuth token has expired"})
+    line = user.refusal(HF_TOKEN="hf_oauth_old")
+    assert "the token has expired" in line
+    assert "hf auth login" in line
+    assert "hf_oauth_old" not in line
+
+
+def test_a_file_that_only_xet_serves(user, hub):
+    size = 50 * 10**9 + 1
+    hub.listed_as[WEIGHTS] = {"lfs": {"oid": user.blob(WEIGHTS).name, "size": size}}
+    with user.blob(WEIGHTS, ".incomplete").open("wb") as sparse:  # so that the disk has room for the rest
+        sparse.truncate(size - 1)
+    hub.faults[WEIGHTS] = [lambda _: Reply(400)]
+    line = user.refusal()
+    user.blob(WEIGHTS, ".incomplete").unlink()
+    assert [words for words in (WEIGHTS, "over 50 GB", "Xet", "hf download") if words not in line] == []
+
+
 def test_an_unknown_revision_is_named(user):
     assert "revision v2" in user.refusal(MODEL, "--revision", "v2")
 

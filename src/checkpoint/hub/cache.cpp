@@ -37,10 +37,11 @@ std::optional<fs::path> ModelCache::complete_snapshot(const std::string& revisio
   return snapshot(*commit);
 }
 
-std::vector<Download> ModelCache::missing_files(const Listing& listing) const {
+std::vector<Download> ModelCache::missing_files(const std::string& commit,
+                                                const std::vector<RemoteFile>& files) const {
   std::vector<Download> missing;
-  for (const RemoteFile& file : listing.files) {
-    const fs::path link = snapshot(listing.commit) / file.name;
+  for (const RemoteFile& file : files) {
+    const fs::path link = snapshot(commit) / file.name;
     if (has_size(link, file.size)) continue;
     missing.push_back({.file = file,
                        .lock = locks_ / (file.hash + ".lock"),

@@ -24,7 +24,7 @@ class ModelCache {
   std::optional<std::filesystem::path> complete_snapshot(const std::string& revision,
                                                          Contents contents) const;
 
-  std::vector<Download> missing_files(const Listing& listing) const;
+  std::vector<Download> missing_files(const std::string& commit, const std::vector<RemoteFile>& files) const;
   void record(const std::string& revision, const std::string& commit) const;
 
  private:

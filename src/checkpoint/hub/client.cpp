@@ -2,7 +2,6 @@
 
 #include <exception>
 #include <new>
-#include <thread>
 
 #include "core/error.h"
 
@@ -16,6 +15,7 @@ constexpr long kMaxRedirects = 10;
 
 struct Transfer {
   const CurlHandle& curl;
+  const Pacer& pacer;
   const Client::Sink& sink;
   std::uint64_t offset;
   std::uint64_t received = 0;
@@ -43,7 +43,8 @@ std::size_t on_bytes(char* data, std::size_t /*always_one*/, std::size_t size, v
 int on_tick(void* context, curl_off_t /*to_receive*/, curl_off_t /*received*/, curl_off_t /*to_send*/,
             curl_off_t /*sent*/) {
   const auto& transfer = *static_cast<const Transfer*>(context);
-  return std::chrono::steady_clock::now() - transfer.last_heard > transfer.silence ? 1 : 0;
+  const bool silent = std::chrono::steady_clock::now() - transfer.last_heard > transfer.silence;
+  return silent || transfer.pacer.stopped() ? 1 : 0;
 }
 
 }  // namespace
@@ -52,7 +53,8 @@ std::string Reply::fault() const {
   return network_fault.empty() ? fmt::format("HTTP {}", status) : network_fault;
 }
 
-Client::Client(const Settings& settings) : settings_(settings), curl_(kConnectTimeout, settings.token) {
+Client::Client(const Settings& settings, Pacer& pacer)
+    : settings_(settings), pacer_(pacer), curl_(kConnectTimeout, settings.token) {
   curl_.set(CURLOPT_FOLLOWLOCATION, 1L);
   curl_.set(CURLOPT_MAXREDIRS, kMaxRedirects);
   curl_.set(CURLOPT_BUFFERSIZE, 512L * 1024);
@@ -68,16 +70,23 @@ Client::Client(const Settings& settings) : settings_(settings), curl_(kConnectTi
 
 Reply Client::get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence,
                   const Sink& sink) {
-  Transfer transfer{.curl = curl_, .sink = sink, .offset = offset, .silence = silence};
+  pacer_.wait();
+  Transfer transfer{.curl = curl_, .pacer = pacer_, .sink = sink, .offset = offset, .silence = silence};
   curl_.set(CURLOPT_URL, (settings_.endpoint + path).c_str());
   curl_.set(CURLOPT_RANGE, offset > 0 ? fmt::format("{}-", offset).c_str() : nullptr);
   curl_.set(CURLOPT_WRITEDATA, &transfer);
   curl_.set(CURLOPT_XFERINFODATA, &transfer);
   const CURLcode code = curl_.perform();
   if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  if (code != CURLE_OK && pacer_.stopped()) throw Stopped();
 
-  Reply reply{
-      .status = curl_.status(), .error_code = curl_.header("X-Error-Code"), .link = curl_.header("Link")};
+  Reply reply{.status = curl_.status(),
+              .error_code = curl_.header("X-Error-Code"),
+              .error_message = curl_.header("X-Error-Message"),
+              .link = curl_.header("Link"),
+              .advised_wait = advised_wait({.retry_after = curl_.header("Retry-After"),
+                                            .rate_limit = curl_.header("RateLimit"),
+                                            .date = curl_.header("Date")})};
   if (code == CURLE_ABORTED_BY_CALLBACK) {
     reply.network_fault = fmt::format("no answer for {} s", silence.count());
   } else if (code != CURLE_OK) {
@@ -86,13 +95,18 @@ Reply Client::get(const std::string& path, std::uint64_t offset, std::chrono::se
   return reply;
 }
 
+std::optional<std::string> Client::pause(const Reply& reply, const std::string& subject) {
+  return pacer_.pause(reply.advised_wait,
+                      fmt::format("{} answers HTTP {} for {}", settings_.endpoint, reply.status, subject));
+}
+
+void Client::back_off(int failures) { pacer_.wait(kFirstPause * (1 << (failures - 1))); }
+
 std::string escape(std::string_view segment) {
   const std::unique_ptr<char, void (*)(void*)> escaped(
       curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();
 }
-
-void back_off(int failures) { std::this_thread::sleep_for(kFirstPause * (1 << (failures - 1))); }
 
 }  // namespace moesaic::hub

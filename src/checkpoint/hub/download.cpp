@@ -1,105 +1,23 @@
 #include "checkpoint/hub/download.h"
 
 #include <algorithm>
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <map>
+#include <mutex>
 #include <thread>
-#include <utility>
 
-#include "checkpoint/hub/append_file.h"
-#include "checkpoint/hub/digest.h"
-#include "checkpoint/hub/snapshot.h"
+#include "checkpoint/hub/transfer.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "core/progress.h"
 
 namespace moesaic::hub {
 namespace {
 
 namespace fs = std::filesystem;
-using Clock = std::chrono::steady_clock;
 
-constexpr int kAttemptsWithoutProgress = 5;
-constexpr std::chrono::minutes kLockPatience{10};
-constexpr std::chrono::milliseconds kLockPollInterval{200};
-
-std::uint64_t size_or_zero(const fs::path& path) {
-  std::error_code missing;
-  const std::uint64_t size = fs::file_size(path, missing);
-  return missing ? 0 : size;
-}
-
-std::uint64_t bytes_in(const fs::path& folder) {
-  std::uint64_t total = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) total += size_or_zero(entry);
-  return total;
-}
-
-// Waits for as long as the lock's holder is seen to download.
-void wait_for_lock(AppendFile& lock, const Download& item) {
-  if (lock.try_lock()) return;
-  log::info("Waiting for another process that is downloading {}", item.file.name);
-  std::uint64_t seen = 0;
-  Clock::time_point deadline = Clock::now() + kLockPatience;
-  while (!lock.try_lock()) {
-    const std::uint64_t held = bytes_in(item.partial.parent_path());
-    if (std::exchange(seen, held) != held) deadline = Clock::now() + kLockPatience;
-    if (Clock::now() > deadline) {
-      fail("another process holds {} but has downloaded nothing for {} minutes", item.lock.string(),
-           kLockPatience.count());
-    }
-    std::this_thread::sleep_for(kLockPollInterval);
-  }
-}
-
-// Brings `partial` to the file's full size.
-void receive(Client& client, const std::string& subject, const RemoteFile& file, AppendFile& partial,
-             Progress& progress) {
-  const auto store = [&](std::uint64_t position, std::string_view bytes) {
-    const std::uint64_t end = position + bytes.size();
-    if (end > file.size) fail("{}: the hub sends more than the {} bytes that it lists", subject, file.size);
-    if (position < partial.size()) partial.clear();  // the server does not resume
-    partial.append(bytes);
-    progress.advance(bytes.size(), end);
-  };
-
-  std::uint64_t furthest = partial.size();
-  int failures = 0;
-  while (partial.size() < file.size) {
-    const Reply reply = client.get(file.url_path, partial.size(), client.settings().download_timeout, store);
-    if (partial.size() == file.size) break;
-    if (reply.status >= 400 && !reply.hub_is_busy()) {
-      throw Error(explain_failure(reply, subject, client.settings()));
-    }
-    failures = partial.size() > furthest ? 1 : failures + 1;
-    furthest = std::max(furthest, partial.size());
-    const std::string fault = fmt::format("{} stopped at {} of {} bytes ({})", subject, partial.size(),
-                                          file.size, reply.ok() ? "the reply ended early" : reply.fault());
-    if (failures == kAttemptsWithoutProgress) fail("{}; run the command again to resume", fault);
-    progress.erase_bar();
-    log::warning("{}; trying again", fault);
-    back_off(failures);
-  }
-}
-
-void fetch_whole(Client& client, const std::string& model, const Download& item, Progress& progress) {
-  const std::string subject = model + "/" + item.file.name;
-  AppendFile partial(item.partial);
-  const auto complete_and_check = [&] {
-    receive(client, subject, item.file, partial, progress);
-    return file_has_hash(item.partial, item.file.hash);
-  };
-  const bool resumed = partial.size() > 0;
-  bool intact = complete_and_check();
-  if (!intact && resumed) {  // the fault may lie in what an earlier run left
-    partial.clear();
-    intact = complete_and_check();
-  }
-  if (!intact) {
-    fs::remove(item.partial);
-    fail("{} arrived damaged: its hash is not {}", subject, item.file.hash);
-  }
-  partial.flush_to_disk();
-  fs::rename(item.partial, item.whole);
-}
+constexpr std::size_t kMostConnections = 8;  // as many as huggingface_hub opens
 
 void create_folders(const Download& item) {
   for (const fs::path& path : {item.whole, item.link.value_or(item.whole), item.partial, item.lock}) {
@@ -107,9 +25,70 @@ void create_folders(const Download& item) {
   }
 }
 
-std::uint64_t bytes_to_fetch(const Download& item) {
-  const std::uint64_t size = item.file.size;
-  return has_size(item.whole, size) ? 0 : size - std::min(size, size_or_zero(item.partial));
+// is_complete() looks for the vocabulary and the weights, so these come after everything else.
+int wave_of(const RemoteFile& file) {
+  if (is_vocabulary(file.name)) return 1;
+  return is_weight_file(file.name) ? 2 : 0;
+}
+
+// Runs jobs 0 to `count` - 1, each on one of several connections. The first failure stops the others, and is
+// thrown once they have all ended.
+void run_on_connections(Client& client, std::size_t count,
+                        const std::function<void(Client&, std::size_t)>& job) {
+  std::atomic<std::size_t> next = 0;
+  std::once_flag first;
+  std::exception_ptr failure;
+  const auto attempt = [&](const std::function<void()>& action) {
+    try {
+      action();
+    } catch (...) {
+      std::call_once(first, [&] { failure = std::current_exception(); });
+      client.pacer().stop();
+    }
+  };
+  const auto take_jobs = [&](Client& own) {
+    for (std::size_t index = next++; index < count && !own.pacer().stopped(); index = next++) job(own, index);
+  };
+  const auto help = [&] {
+    Client own(client.settings(), client.pacer());
+    take_jobs(own);
+  };
+
+  std::vector<std::jthread> helpers;
+  attempt([&] {
+    while (helpers.size() + 1 < std::min(count, kMostConnections)) helpers.emplace_back(attempt, help);
+    take_jobs(client);
+  });
+  helpers.clear();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void fetch_wave(Client& client, const std::string& model, std::vector<Download> items) {
+  // The largest go first, so that the connections finish at about the same time.
+  std::ranges::stable_sort(items, std::greater(), [](const Download& item) { return item.file.size; });
+  // Files with the same bytes share a lock, so one job takes them in turn.
+  std::vector<std::vector<std::size_t>> jobs;
+  std::map<fs::path, std::size_t> job_by_lock;
+  std::vector<std::uint64_t> held;
+  std::uint64_t all_held = 0;
+  std::uint64_t total = 0;
+  for (const Download& item : items) {
+    const auto [job, is_new] = job_by_lock.try_emplace(item.lock, jobs.size());
+    if (is_new) jobs.emplace_back();
+    jobs[job->second].push_back(held.size());
+    all_held += held.emplace_back(bytes_held(item));
+    total += item.file.size;
+  }
+
+  DownloadProgress progress(
+      items.size() == 1 ? items.front().file.name : fmt::format("{} files", items.size()), total, all_held,
+      client.settings().show_progress);
+  run_on_connections(client, jobs.size(), [&](Client& own, std::size_t job) {
+    for (const std::size_t index : jobs[job]) fetch_file(own, model, items[index], held[index], progress);
+  });
+  // A snapshot shows the wave's files only once all have arrived, so a broken download does not look
+  // complete.
+  for (const Download& item : items) link_file(client.pacer(), item, progress);
 }
 
 }  // namespace
@@ -117,9 +96,11 @@ std::uint64_t bytes_to_fetch(const Download& item) {
 void download(Client& client, const std::string& model, const std::vector<Download>& downloads) {
   if (downloads.empty()) return;
   std::uint64_t needed = 0;
+  std::map<int, std::vector<Download>> waves;
   for (const Download& item : downloads) {
     create_folders(item);
-    needed += bytes_to_fetch(item);
+    needed += item.file.size - bytes_held(item);
+    waves[wave_of(item.file)].push_back(item);
   }
   const Settings& settings = client.settings();
   const std::uint64_t available = fs::space(downloads.front().partial.parent_path()).available;
@@ -128,24 +109,12 @@ void download(Client& client, const std::string& model, const std::vector<Downlo
          format_file_size(needed), settings.cache.string(), format_file_size(available),
          settings.cache_variable());
   }
-  if (needed > 0)
-    log::info("Downloading {} ({}) to {}", model, format_file_size(needed), settings.cache.string());
-
-  int number = 0;
-  for (const Download& item : downloads) {
-    ++number;
-    AppendFile lock(item.lock);
-    wait_for_lock(lock, item);
-    if (!has_size(item.whole, item.file.size)) {
-      Progress progress(fmt::format("{}/{} {}", number, downloads.size(), item.file.name), item.file.size,
-                        settings.show_progress);
-      fetch_whole(client, model, item, progress);
-    }
-    if (item.link && !has_size(*item.link, item.file.size)) {
-      fs::remove(*item.link);
-      fs::create_symlink(item.whole.lexically_relative(item.link->parent_path()), *item.link);
-    }
+  if (needed > 0) {
+    log::info("Downloading {} ({}) to {}",
+              downloads.size() == 1 ? model + "/" + downloads.front().file.name : model,
+              format_file_size(needed), settings.cache.string());
   }
+  for (auto& [number, items] : waves) fetch_wave(client, model, std::move(items));
 }
 
 }  // namespace moesaic::hub

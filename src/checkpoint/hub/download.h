@@ -19,7 +19,7 @@ struct Download {
   std::optional<std::filesystem::path> link;  // a symbolic link to make to `whole`
 };
 
-// Fetches the files in order. A failure leaves what has arrived in place, for the next run to resume.
+// Fetches the files, several at once. A failure leaves what has arrived in place, for the next run to resume.
 void download(Client& client, const std::string& model, const std::vector<Download>& downloads);
 
 }  // namespace moesaic::hub

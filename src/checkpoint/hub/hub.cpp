@@ -14,33 +14,44 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// With a complete copy at hand, start-up does not wait long to learn whether there is a newer one.
+constexpr std::chrono::seconds kPatienceWithACopy{10};
+
 fs::path from_huggingface(const hub::Settings& settings, const hub::Wanted& wanted) {
   const hub::ModelCache cache(settings.cache, wanted.model);
-  hub::Client client(settings);
+  const auto copy = cache.complete_snapshot(wanted.revision, wanted.contents);
   hub::Listing listing;
   try {
+    hub::Pacer pacer(copy ? kPatienceWithACopy : hub::kRateLimitPatience);
+    hub::Client client(settings, pacer);
     listing = hub::fetch_listing(client, wanted);
   } catch (const Error& fault) {
-    const auto snapshot = cache.complete_snapshot(wanted.revision, wanted.contents);
-    if (!snapshot) throw;
+    if (!copy) throw;
     log::warning("Using the cached copy, which may be out of date: {}", fault.what());
-    return *snapshot;
+    return *copy;
   }
-  hub::download(client, wanted.model, cache.missing_files(listing));
+
+  fs::path snapshot = cache.snapshot(listing.commit);
+  hub::Pacer pacer;
+  hub::Client client(settings, pacer);
+  hub::download(client, wanted.model, cache.missing_files(listing.commit, listing.indexes));
+  const std::vector<hub::RemoteFile> files = hub::remaining_files(client, wanted, listing, snapshot);
+  hub::download(client, wanted.model, cache.missing_files(listing.commit, files));
   // Only now, so that an update that breaks off leaves the earlier snapshot in use, as does one without
   // weights.
   if (wanted.contents == hub::Contents::Model ||
       !cache.complete_snapshot(wanted.revision, hub::Contents::Model)) {
     cache.record(wanted.revision, listing.commit);
   }
-  return cache.snapshot(listing.commit);
+  return snapshot;
 }
 
 // A copy is never updated: its files are replaced in place, so an update that broke off would spoil it.
 fs::path from_modelscope(const hub::Settings& settings, const hub::Wanted& wanted) {
   const hub::ModelScopeCache cache(settings.cache, wanted.model, wanted.revision);
   if (const auto folder = cache.complete_folder(wanted.contents)) return *folder;
-  hub::Client client(settings);
+  hub::Pacer pacer;
+  hub::Client client(settings, pacer);
   cache.fill(client, wanted);
   return cache.folder();
 }

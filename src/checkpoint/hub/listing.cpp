@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "checkpoint/hub/weight_index.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/model_files.h"
 
 namespace moesaic::hub {
@@ -14,6 +17,11 @@ constexpr int kAttempts = 3;
 constexpr int kMaxPages = 100;  // of 1000 entries each
 constexpr std::size_t kMaxPageBytes = std::size_t{64} << 20;
 constexpr std::size_t kModelScopeEntries = 3000;  // at which it silently cuts a listing off
+
+class NotFound : public Error {
+ public:
+  using Error::Error;
+};
 
 struct Page {
   SortedJson content;
@@ -31,18 +39,39 @@ std::string next_query(const std::string& link) {
 // A hub that cannot be reached gets no second attempt, so that start-up without a network is prompt.
 Page fetch_page(Client& client, const std::string& path, const std::string& subject) {
   const std::string url = client.settings().endpoint + path;
-  for (int attempt = 1;; ++attempt) {
+  for (int failures = 0;;) {
     std::string body;
     const Reply reply =
         client.get(path, 0, client.settings().listing_timeout, [&](std::uint64_t, std::string_view bytes) {
           if (body.append(bytes).size() > kMaxPageBytes) fail("{}: the reply is too long for a listing", url);
         });
-    if (reply.ok()) return {parse_sorted_json(body, url), next_query(reply.link)};
-    if (!reply.hub_is_busy() || attempt == kAttempts) {
+    if (reply.ok()) {
+      client.pacer().note_arrival();
+      return {parse_sorted_json(body, url), next_query(reply.link)};
+    }
+    if (reply.is_rate_limit()) {
+      if (const auto line = client.pause(reply, subject)) log::warning("{}", *line);
+      continue;
+    }
+    if (reply.status == 404) throw NotFound(explain_failure(reply, subject, client.settings()));
+    if (!reply.hub_is_busy() || ++failures == kAttempts) {
       throw Error(explain_failure(reply, subject, client.settings()));
     }
-    back_off(attempt);
+    client.back_off(failures);
   }
+}
+
+std::string escape_path(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == path.npos) return escape(path);
+  return escape_path(path.substr(0, slash)) + '/' + escape(path.substr(slash + 1));
+}
+
+// The list that a file of this name belongs in, or null if serving cannot need it.
+std::vector<RemoteFile>* place_for(const std::string& name, Contents contents, Listing& listing) {
+  if (is_weight_file(name)) return contents == Contents::Model ? &listing.weights : nullptr;
+  if (!is_needed_file(name, contents)) return nullptr;
+  return is_weight_index(name) ? &listing.indexes : &listing.others;
 }
 
 std::string gated(const std::string& subject) {
@@ -69,9 +98,7 @@ RemoteFile parse_huggingface_file(const SortedJson& entry, const std::string& mo
   // The hub lists a gated model to anyone, but with its hashes starred out.
   if (file.hash.starts_with('*')) throw Error(gated(model));
   check_hash(file, large ? kSha256Digits : kSha1Digits, model);
-  const std::size_t leaf = file.name.rfind('/') + 1;
-  file.url_path = fmt::format("/{}/resolve/{}/{}{}", model, commit, file.name.substr(0, leaf),
-                              escape(file.name.substr(leaf)));
+  file.url_path = fmt::format("/{}/resolve/{}/{}", model, commit, escape_path(file.name));
   return file;
 }
 
@@ -88,8 +115,8 @@ std::string fetch_commit(Client& client, const Wanted& wanted) {
 // listing would be simpler, but some repositories have thousands of files in their other folders.
 void list_huggingface(Client& client, const Wanted& wanted, const std::string& folder, Listing& listing) {
   const std::string& model = wanted.model;
-  const std::string tree =
-      fmt::format("/api/models/{}/tree/{}{}{}", model, listing.commit, folder.empty() ? "" : "/", folder);
+  const std::string tree = fmt::format("/api/models/{}/tree/{}{}{}", model, listing.commit,
+                                       folder.empty() ? "" : "/", escape_path(folder));
   std::string query;
   for (int pages = 0; pages < kMaxPages; ++pages) {
     const Page page = fetch_page(client, tree + query, model);
@@ -97,8 +124,8 @@ void list_huggingface(Client& client, const Wanted& wanted, const std::string& f
       const auto name = entry.at("path").get<std::string>();
       if (entry.at("type") != "file") {
         if (folder.empty() && name == kToolTemplateFolder) list_huggingface(client, wanted, name, listing);
-      } else if (is_needed_file(name, wanted.contents)) {
-        listing.files.push_back(parse_huggingface_file(entry, model, listing.commit));
+      } else if (auto* const files = place_for(name, wanted.contents, listing)) {
+        files->push_back(parse_huggingface_file(entry, model, listing.commit));
       }
     }
     query = page.next_query;
@@ -111,7 +138,7 @@ void list_modelscope(Client& client, const Wanted& wanted, const std::string& fo
   const std::string repository = fmt::format("/api/v1/models/{}/repo", wanted.model);
   const std::string revision = "Revision=" + escape(wanted.revision);
   const std::string path = fmt::format("{}/files?{}&Recursive=False{}{}", repository, revision,
-                                       folder.empty() ? "" : "&Root=", folder);
+                                       folder.empty() ? "" : "&Root=", escape(folder));
   const SortedJson reply = fetch_page(client, path, subject_of(wanted)).content;
   // It may refuse with HTTP 200.
   if (reply.at("Code") != 200) {
@@ -125,23 +152,52 @@ void list_modelscope(Client& client, const Wanted& wanted, const std::string& fo
     const auto name = entry.at("Path").get<std::string>();
     if (entry.at("Type") == "tree") {
       if (folder.empty() && name == kToolTemplateFolder) list_modelscope(client, wanted, name, listing);
-    } else if (is_needed_file(name, wanted.contents)) {
-      listing.files.push_back(
-          {.name = name,
-           .size = entry.at("Size").get<std::uint64_t>(),
-           .hash = entry.at("Sha256").get<std::string>(),
-           .url_path = fmt::format("{}?{}&FilePath={}", repository, revision, escape(name))});
-      check_hash(listing.files.back(), kSha256Digits, wanted.model);
+    } else if (auto* const files = place_for(name, wanted.contents, listing)) {
+      files->push_back({.name = name,
+                        .size = entry.at("Size").get<std::uint64_t>(),
+                        .hash = entry.at("Sha256").get<std::string>(),
+                        .url_path = fmt::format("{}?{}&FilePath={}", repository, revision, escape(name))});
+      check_hash(files->back(), kSha256Digits, wanted.model);
     }
   }
 }
 
-bool is_weights(const RemoteFile& file) { return file.name.ends_with(".safetensors"); }
+// Gives the errors of JSON that has the wrong shape the hub's name.
+template <typename Read>
+void read_hub(const Client& client, const Wanted& wanted, Read read) {
+  try {
+    read();
+  } catch (const nlohmann::json::exception& fault) {
+    fail("{}: {} does not answer like a model hub: {}", wanted.model, client.settings().endpoint,
+         fault.what());
+  }
+}
 
-// What is_complete() looks for last: the weights, or without them the vocabulary.
-int arrival_order(const RemoteFile& file) {
-  if (is_weights(file)) return 2;
-  return file.name == "tokenizer.json" || file.name == "tokenizer.model" ? 1 : 0;
+void list_folder(Client& client, const Wanted& wanted, const std::string& folder, Listing& listing) {
+  const auto list = client.settings().hub == Hub::ModelScope ? list_modelscope : list_huggingface;
+  read_hub(client, wanted, [&] { list(client, wanted, folder, listing); });
+}
+
+bool has_file(const std::vector<RemoteFile>& files, std::string_view name) {
+  return std::ranges::find(files, name, &RemoteFile::name) != files.end();
+}
+
+// Lists each subfolder in which one of these weight files should be.
+void list_homes(Client& client, const Wanted& wanted, const std::set<std::string>& names, Listing& listing) {
+  std::set<std::string> seen{""};
+  for (const std::string& name : names) {
+    const std::string home = std::filesystem::path(name).parent_path();
+    if (has_file(listing.weights, name) || !seen.insert(home).second) continue;
+    try {
+      list_folder(client, wanted, home, listing);
+    } catch (const NotFound&) {
+      // The caller names the file, if it is needed.
+    }
+  }
+}
+
+[[noreturn]] void fail_without_weights(const std::string& model) {
+  fail("{} has no .safetensors weights; no other format is read", model);
 }
 
 }  // namespace
@@ -149,29 +205,49 @@ int arrival_order(const RemoteFile& file) {
 Listing fetch_listing(Client& client, const Wanted& wanted) {
   const std::string& model = wanted.model;
   Listing listing;
-  try {
-    if (client.settings().hub == Hub::ModelScope) {
-      list_modelscope(client, wanted, "", listing);
-    } else {
-      listing.commit = fetch_commit(client, wanted);
-      list_huggingface(client, wanted, "", listing);
-    }
-  } catch (const nlohmann::json::exception& fault) {
-    fail("{}: {} does not answer like a model hub: {}", model, client.settings().endpoint, fault.what());
+  if (client.settings().hub == Hub::HuggingFace) {
+    read_hub(client, wanted, [&] { listing.commit = fetch_commit(client, wanted); });
   }
+  list_folder(client, wanted, "", listing);
 
-  // In this order a snapshot that looks complete has everything, however its download ended.
-  std::ranges::stable_sort(listing.files, {}, arrival_order);
   if (wanted.contents == Contents::Tokenizer) {
-    if (listing.files.empty() || arrival_order(listing.files.back()) == 0) {
+    if (std::ranges::none_of(listing.others, is_vocabulary, &RemoteFile::name)) {
       fail("{} has no tokenizer.json or tokenizer.model", model);
     }
-  } else if (std::ranges::none_of(listing.files, is_weights)) {
-    fail("{} has no .safetensors weights; no other format is read", model);
-  } else if (std::ranges::find(listing.files, "config.json", &RemoteFile::name) == listing.files.end()) {
+  } else if (listing.weights.empty() && listing.indexes.empty()) {
+    fail_without_weights(model);
+  } else if (!has_file(listing.others, "config.json")) {
     fail("{} has no config.json", model);
   }
   return listing;
+}
+
+std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Listing listing,
+                                        const std::filesystem::path& folder) {
+  std::vector<RemoteFile> files = listing.others;
+  if (wanted.contents == Contents::Tokenizer) return files;
+
+  std::vector<std::string> top_level;
+  for (const RemoteFile& file : listing.indexes) top_level.push_back(file.name);
+  for (const RemoteFile& file : listing.weights) top_level.push_back(file.name);
+  const IndexedWeights indexed = read_indexes(folder, top_level);
+  std::set<std::string> named = indexed.needed;
+  named.insert(indexed.if_present.begin(), indexed.if_present.end());
+  list_homes(client, wanted, named, listing);
+  for (const std::string& name : indexed.needed) {
+    if (!has_file(listing.weights, name)) {
+      fail("{}: its index names {}, which is not among its .safetensors files", wanted.model, name);
+    }
+  }
+
+  const std::size_t without_weights = files.size();
+  for (const RemoteFile& file : listing.weights) {
+    const bool counts =
+        named.contains(file.name) || (indexed.with_unlisted && is_needed_file(file.name, Contents::Model));
+    if (counts && !has_file(files, file.name)) files.push_back(file);
+  }
+  if (files.size() == without_weights) fail_without_weights(wanted.model);
+  return files;
 }
 
 std::string explain_failure(const Reply& reply, const std::string& subject, const Settings& settings) {
@@ -179,13 +255,20 @@ std::string explain_failure(const Reply& reply, const std::string& subject, cons
   if (!reply.network_fault.empty()) {
     return fmt::format("cannot reach {} to look up {}: {}", hub, subject, reply.fault());
   }
+  if (reply.status == 401 && !settings.token.empty() &&
+      reply.error_message.find("expired") != std::string::npos) {
+    return fmt::format("{} says that the token has expired (HTTP 401 for {}): {}set {} to a new one", hub,
+                       subject, settings.hub == Hub::HuggingFace ? "run `hf auth login` again, or " : "",
+                       settings.token_variable());
+  }
   if (reply.error_code == "GatedRepo") return fmt::format("{} ({})", gated(subject), reply.fault());
   // The hub answers 401 for a model that does not exist too, so as not to reveal private ones.
   if (reply.status == 401) {
-    return fmt::format("{} is not a folder here, nor open on {} (HTTP 401): check the name, {}", subject, hub,
-                       settings.token.empty()
-                           ? fmt::format("or set {} if it is private", settings.token_variable())
-                           : fmt::format("and that {} is valid", settings.token_variable()));
+    return fmt::format(
+        "{} is not a folder here, nor open on {} (HTTP 401): check the name, {}", subject, hub,
+        settings.token.empty()
+            ? fmt::format("or set {} if it is private", settings.token_variable())
+            : fmt::format("and that the token ({}) is valid and has not expired", settings.token_variable()));
   }
   if (reply.status == 403) {
     return fmt::format("{} denies access to {} (HTTP 403): set {} to a token that may read it", hub, subject,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -22,13 +23,19 @@ struct RemoteFile {
   std::string url_path;  // from the hub's endpoint
 };
 
-// The files that serving needs, as of one commit.
+// The files of a repository that serving may need, as of one commit.
 struct Listing {
-  std::string commit;             // empty on ModelScope
-  std::vector<RemoteFile> files;  // the weights come last
+  std::string commit;               // empty on ModelScope
+  std::vector<RemoteFile> indexes;  // these decide which of the weights are needed
+  std::vector<RemoteFile> weights;
+  std::vector<RemoteFile> others;
 };
 
 Listing fetch_listing(Client& client, const Wanted& wanted);
+
+// The files to fetch once the listing's indexes are in `folder`. This lists the subfolders that they name.
+std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Listing listing,
+                                        const std::filesystem::path& folder);
 
 // One line for a reply that was not a success. `subject` is the model or file that was asked for.
 std::string explain_failure(const Reply& reply, const std::string& subject, const Settings& settings);

@@ -55,13 +55,14 @@ void ModelScopeCache::fill(Client& client, const Wanted& wanted) const {
     fs::create_directories(unfinished_mark_.parent_path());
     const AppendFile mark(unfinished_mark_);
   }
-  download(client, wanted.model, make_way_for(listing));
+  download(client, wanted.model, make_way_for(listing.indexes));
+  download(client, wanted.model, make_way_for(remaining_files(client, wanted, listing, folder_)));
   if (with_weights) fs::remove(unfinished_mark_);
 }
 
-std::vector<Download> ModelScopeCache::make_way_for(const Listing& listing) const {
+std::vector<Download> ModelScopeCache::make_way_for(const std::vector<RemoteFile>& files) const {
   std::vector<Download> missing;
-  for (const RemoteFile& file : listing.files) {
+  for (const RemoteFile& file : files) {
     const fs::path whole = folder_ / file.name;
     if (fs::exists(whole)) {
       if (has_size(whole, file.size) && file_has_hash(whole, file.hash)) continue;

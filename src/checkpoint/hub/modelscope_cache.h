@@ -28,8 +28,8 @@ class ModelScopeCache {
   void fill(Client& client, const Wanted& wanted) const;
 
  private:
-  // What it lacks of the listing. Removes its files that differ, so that two commits never mix.
-  std::vector<Download> make_way_for(const Listing& listing) const;
+  // What it lacks of these. Removes its files that differ, so that two commits never mix.
+  std::vector<Download> make_way_for(const std::vector<RemoteFile>& files) const;
 
   std::vector<std::filesystem::path> candidates_;
   std::filesystem::path folder_;

@@ -19,10 +19,8 @@ constexpr std::array kTokenizerFiles = {
     "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
 };
 constexpr std::array kOtherModelFiles = {
-    "generation_config.json",
-    "*.safetensors",
-    "*.safetensors.index.json",
-    "quant_model_description*.json",
+    "generation_config.json",   "hf_quant_config.json",          "*.safetensors",
+    "*.safetensors.index.json", "quant_model_description*.json",
 };
 
 bool is_word_character(unsigned char c) { return std::isalnum(c) || c == '_'; }
@@ -56,6 +54,12 @@ bool is_hash(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
+bool is_inner_path(std::string_view text) {
+  const std::string enclosed = std::string("/").append(text).append("/");
+  return !contains(enclosed, "//") && !contains(enclosed, "/./") && !contains(enclosed, "/../") &&
+         !has_control_character(text);
+}
+
 bool is_needed_file(std::string_view path, Contents contents) {
   if (path == kToolTemplateFile) return true;
   // Mistral's repositories hold their weights a second time, as consolidated*.safetensors.
@@ -65,5 +69,13 @@ bool is_needed_file(std::string_view path, Contents contents) {
   return std::ranges::any_of(kTokenizerFiles, matches) ||
          (contents == Contents::Model && std::ranges::any_of(kOtherModelFiles, matches));
 }
+
+bool is_weight_file(std::string_view path) { return path.ends_with(".safetensors") && is_inner_path(path); }
+
+bool is_weight_index(std::string_view path) {
+  return path.ends_with(".safetensors.index.json") && is_needed_file(path, Contents::Model);
+}
+
+bool is_vocabulary(std::string_view path) { return path == "tokenizer.json" || path == "tokenizer.model"; }
 
 }  // namespace moesaic::hub

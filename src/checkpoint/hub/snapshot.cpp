@@ -1,8 +1,13 @@
 #include "checkpoint/hub/snapshot.h"
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 #include <string>
+#include <vector>
+
+#include "checkpoint/hub/weight_index.h"
+#include "core/error.h"
 
 namespace moesaic::hub {
 namespace {
@@ -19,18 +24,31 @@ int shard_count(const std::string& name) {
   return count;
 }
 
-bool has_all_weights(const fs::path& snapshot) {
+bool has_all_shards(const std::vector<std::string>& names) {
   std::map<int, int> found_by_shard_count;
-  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with(".safetensors") && is_needed_file(name, Contents::Model) && entry.exists()) {
+  for (const std::string& name : names) {
+    if (is_weight_file(name) && is_needed_file(name, Contents::Model))
       ++found_by_shard_count[shard_count(name)];
-    }
   }
   for (const auto& [count, found] : found_by_shard_count) {
     if (found < count) return false;
   }
   return !found_by_shard_count.empty();
+}
+
+bool has_all_weights(const fs::path& snapshot) {
+  std::vector<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
+    if (entry.exists()) names.push_back(entry.path().filename());
+  }
+  try {
+    const IndexedWeights weights = read_indexes(snapshot, names);
+    if (weights.needed.empty()) return weights.with_unlisted && has_all_shards(names);
+    return std::ranges::all_of(weights.needed,
+                               [&](const std::string& name) { return fs::exists(snapshot / name); });
+  } catch (const Error&) {
+    return false;  // a download then replaces the index, or names its fault
+  }
 }
 
 }  // namespace

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "checkpoint/hub/download.h"
+#include "checkpoint/hub/download_progress.h"
+
+namespace moesaic::hub {
+
+// How much of the file an earlier run, or another process, has left on the disk.
+std::uint64_t bytes_held(const Download& item);
+
+// Each of these takes the file's lock first. `counted` is what `progress` already counts of the file.
+void fetch_file(Client& client, const std::string& model, const Download& item, std::uint64_t counted,
+                DownloadProgress& progress);
+void link_file(Pacer& pacer, const Download& item, DownloadProgress& progress);
+
+}  // namespace moesaic::hub
