@@ -7,6 +7,7 @@
 #include "cli/bench_model.h"
 #include "cli/engine_flags.h"
 #include "cli/flag_values.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
 
 namespace moesaic {
@@ -43,12 +44,12 @@ Json profile_json(const CaseProfile& profile) {
 }
 
 void print_profile(const std::string& name, const CaseProfile& profile) {
-  fmt::print("\n{:<24}{:>10}{:>16}\n", name, "Of time", "Of roofline");
+  print_output("\n{:<24}{:>10}{:>16}\n", name, "Of time", "Of roofline");
   for (const CaseProfile::Part& part : profile.parts) {
-    fmt::print("  {:<22}{:>9.1f}%{:>16}\n", part.name, 100 * part.share,
-               part.share_of_roofline ? fmt::format("{:.0f}%", 100 * *part.share_of_roofline) : "-");
+    print_output("  {:<22}{:>9.1f}%{:>16}\n", part.name, 100 * part.share,
+                 part.share_of_roofline ? fmt::format("{:.0f}%", 100 * *part.share_of_roofline) : "-");
   }
-  fmt::print("  {:.1f} barriers a layer\n", profile.barriers_per_layer);
+  print_output("  {:.1f} barriers a layer\n", profile.barriers_per_layer);
 }
 
 void print_json(const BenchmarkReport& report) {
@@ -79,36 +80,37 @@ void print_json(const BenchmarkReport& report) {
     json["draft_step"] = {
         {"drafts", step->drafts}, {"time_ratio", step->time_ratio}, {"bytes_ratio", step->bytes_ratio}};
   }
-  fmt::print("{}\n", json.dump(2));
+  print_output("{}\n", json.dump(2));
 }
 
 void print_table(const BenchmarkReport& report) {
-  fmt::print("{}, {} threads, {} kernels, {} cache\n", report.processor, report.threads, report.isa,
-             report.cache_type);
+  print_output("{}, {} threads, {} kernels, {} cache\n", report.processor, report.threads, report.isa,
+               report.cache_type);
   if (report.peaks) {
-    fmt::print("Peaks: reading {:.1f} GB/s, int8 {:.0f} GMAC/s, float32 {:.0f} GMAC/s\n",
-               report.peaks->read_bytes / 1e9, report.peaks->int8_macs / 1e9, report.peaks->float_macs / 1e9);
+    print_output("Peaks: reading {:.1f} GB/s, int8 {:.0f} GMAC/s, float32 {:.0f} GMAC/s\n",
+                 report.peaks->read_bytes / 1e9, report.peaks->int8_macs / 1e9,
+                 report.peaks->float_macs / 1e9);
   }
-  fmt::print("\n{:<24}{:>10}{:>16}{:>18}\n", "Case", "Tokens/s", "Of roofline", "Experts a step");
+  print_output("\n{:<24}{:>10}{:>16}{:>18}\n", "Case", "Tokens/s", "Of roofline", "Experts a step");
   for (const BenchmarkCase& result : report.cases) {
     const std::optional<double> roofline = result.roofline_tokens_per_second;
-    fmt::print("{:<24}{:>10.1f}{:>16}{:>18}\n", result.name, result.tokens_per_second,
-               roofline
-                   ? fmt::format("{:.0f}% of {:.0f}", 100 * result.tokens_per_second / *roofline, *roofline)
-                   : "-",
-               result.expert_count > 0
-                   ? fmt::format("{:.1f} of {}", result.experts_per_layer_step, result.expert_count)
-                   : "-");
+    print_output("{:<24}{:>10.1f}{:>16}{:>18}\n", result.name, result.tokens_per_second,
+                 roofline
+                     ? fmt::format("{:.0f}% of {:.0f}", 100 * result.tokens_per_second / *roofline, *roofline)
+                     : "-",
+                 result.expert_count > 0
+                     ? fmt::format("{:.1f} of {}", result.experts_per_layer_step, result.expert_count)
+                     : "-");
   }
   for (const BenchmarkCase& result : report.cases) {
     if (result.fusion_gain)
-      fmt::print("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
+      print_output("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
     if (result.replay_gain)
-      fmt::print("Replay gains {:+.1f}% in {}\n", 100 * *result.replay_gain, result.name);
-    if (result.ranks_gain) fmt::print("Ranks gain {:+.1f}% in {}\n", 100 * *result.ranks_gain, result.name);
+      print_output("Replay gains {:+.1f}% in {}\n", 100 * *result.replay_gain, result.name);
+    if (result.ranks_gain) print_output("Ranks gain {:+.1f}% in {}\n", 100 * *result.ranks_gain, result.name);
   }
   if (const auto& step = report.draft_step) {
-    fmt::print(
+    print_output(
         "A {}-draft step at batch 1 takes {:.2f} times as long as a plain one, and reads {:.2f} times the "
         "bytes\n",
         step->drafts, step->time_ratio, step->bytes_ratio);
@@ -165,11 +167,19 @@ void BenchCommand::run() {
     options_.prefill = prefill_;
     options_.decode = decode_;
   }
+  check_output();
   // Open files outlive their names, so the folder can go early, and an interrupted run leaves nothing.
   std::optional<BenchModel> built_in;
   if (!source_.has_name()) built_in.emplace(engine_options_.hf_overrides);
+  // The watch may end the process, so it starts once there is no folder to remove.
+  std::optional<OutputWatch> watch;
+  if (!built_in) watch.emplace();
   const std::filesystem::path folder = built_in ? built_in->folder() : source_.folder();
-  const BenchmarkReport report = run_benchmark(folder, engine_options_, options_, [&] { built_in.reset(); });
+  const BenchmarkReport report = run_benchmark(folder, engine_options_, options_, [&] {
+    built_in.reset();
+    if (!watch) watch.emplace();
+  });
+  watch.reset();
   (json_ ? print_json : print_table)(report);
 }
 

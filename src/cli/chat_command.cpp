@@ -9,6 +9,7 @@
 
 #include "cli/engine_flags.h"
 #include "cli/flag_values.h"
+#include "cli/standard_streams.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "server/chat_prompt.h"
@@ -43,6 +44,12 @@ class UpdateQueue {
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<RequestUpdate> updates_;
+};
+
+// This is not an Error, which in a terminal would only cost the user one message.
+class ReplyFailed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 class Conversation {
@@ -114,13 +121,18 @@ class Conversation {
 
     ChoiceDecoder decoder(model_.tokenizer(), prompt, {.kept_tokens = model_.marker_tokens()});
     ChoiceOutput reply;
-    while (!reply.finish && !terminal_.interrupted()) {
-      std::optional<RequestUpdate> update = queue->pop(kInterruptPoll);
-      if (!update) continue;
-      if (update->finish == FinishReason::Error) fail("the engine failed: {}", update->error);
-      ChoiceOutput output = decoder.decode(std::move(*update));
-      terminal_.write(output.text);
-      reply.append(std::move(output));
+    try {
+      while (!reply.finish && !terminal_.interrupted()) {
+        std::optional<RequestUpdate> update = queue->pop(kInterruptPoll);
+        if (!update) continue;
+        if (update->finish == FinishReason::Error) throw ReplyFailed("the engine failed: " + update->error);
+        ChoiceOutput output = decoder.decode(std::move(*update));
+        terminal_.write(output.text);
+        reply.append(std::move(output));
+      }
+    } catch (...) {
+      model_.engine().cancel(id);
+      throw;
     }
     model_.engine().cancel(id);
 
@@ -171,6 +183,7 @@ std::vector<FlagGroup> ChatCommand::flags() {
 }
 
 void ChatCommand::run() {
+  check_output();
   ServedModel model = source_.load(source_.folder(), engine_options_);
   if (!model.chat_template()) fail("{} has no chat template; give one with --chat-template", source_.name());
 

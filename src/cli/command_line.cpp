@@ -13,6 +13,7 @@
 #include "cli/inspect_command.h"
 #include "cli/quantize_command.h"
 #include "cli/serve_command.h"
+#include "cli/standard_streams.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -66,15 +67,15 @@ std::unique_ptr<Command> interpret(std::span<const std::string> arguments) {
   const std::string& first = arguments.front();
   const auto* const entry = std::ranges::find(kCommands, first, &CommandEntry::name);
   if (asks_for_help(first)) {
-    fmt::print("{}", program_help(help_for_all()));
+    print_output("{}", program_help(help_for_all()));
   } else if (first == "--flag-reference") {
-    fmt::print("{}", flag_reference(help_for_all()));
+    print_output("{}", flag_reference(help_for_all()));
   } else if (first == "-v" || first == "--version") {
-    fmt::print("moesaic {}\n", MOESAIC_VERSION);
+    print_output("moesaic {}\n", MOESAIC_VERSION);
   } else if (entry == kCommands.end()) {
     fail("unexpected command '{}'; see --help", first);
   } else if (std::ranges::any_of(arguments, asks_for_help)) {
-    fmt::print("{}", command_help(help_for(*entry)));
+    print_output("{}", command_help(help_for(*entry)));
   } else {
     std::unique_ptr<Command> command = entry->make();
     configure(command->flags(), arguments.subspan(1));
@@ -93,13 +94,17 @@ int report(const std::exception& fault, int status) {
 int run_command_line(const std::vector<std::string>& arguments) {
   std::unique_ptr<Command> command;
   try {
+    guard_standard_streams();
     command = interpret(arguments);
+  } catch (const OutputLost& fault) {
+    return report(fault, kFailed);
   } catch (const std::exception& fault) {
     return report(fault, kMisused);
   }
 
   try {
     if (command) command->run();
+    finish_output();
     return 0;
   } catch (const std::exception& fault) {
     return report(fault, kFailed);

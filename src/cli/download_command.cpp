@@ -1,9 +1,14 @@
 #include "cli/download_command.h"
 
-#include <fmt/core.h>
+#include "cli/standard_streams.h"
 
 namespace moesaic {
 
-void DownloadCommand::run() { fmt::print("{}\n", source_.folder().string()); }
+void DownloadCommand::run() {
+  std::optional<OutputWatch> watch(std::in_place);
+  const std::filesystem::path folder = source_.folder();
+  watch.reset();
+  print_output("{}\n", folder.string());
+}
 
 }  // namespace moesaic

@@ -6,6 +6,7 @@
 #include "cli/engine_flags.h"
 #include "cli/flag_values.h"
 #include "cli/json_output.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -20,7 +21,7 @@ int parse_token_count(std::string_view text) {
 
 void print_table(const Evaluation& evaluation, bool estimated_divergence) {
   const auto row = [](std::string_view label, const std::string& value) {
-    fmt::print("{:<22}{}\n", label, value);
+    print_output("{:<22}{}\n", label, value);
   };
   row("Tokens scored", fmt::format("{} in {} window{}", evaluation.scored_tokens, evaluation.windows,
                                    evaluation.windows == 1 ? "" : "s"));
@@ -76,7 +77,7 @@ void EvalCommand::run() {
   check_flags();
   const Evaluation evaluation = measure();
   if (json_) {
-    fmt::print("{}\n", to_json(evaluation, url_.has_value()));
+    print_output("{}\n", to_json(evaluation, url_.has_value()));
   } else {
     print_table(evaluation, url_.has_value());
   }
@@ -93,6 +94,7 @@ void EvalCommand::check_flags() const {
 }
 
 Evaluation EvalCommand::measure() const {
+  const OutputWatch watch;
   const std::string text = read_text(text_file_);
   const std::filesystem::path folder = source_.folder();
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(folder);

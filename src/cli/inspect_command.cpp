@@ -4,6 +4,7 @@
 
 #include "cli/json_output.h"
 #include "cli/preflight_text.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
 #include "engine/preflight.h"
 #include "server/front_end.h"
@@ -41,12 +42,12 @@ std::vector<FlagGroup> InspectCommand::flags() {
 }
 
 void InspectCommand::run() {
+  check_output();
   settings_.source.forbid_downloads();
   Preflight preflight;
   Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.folder(), settings_); });
   Faults(preflight.faults).attempt([&] { check_server_options(settings_.server_options); });
-  fmt::print("{}\n", json_ ? to_json(preflight) : to_text(preflight));
-  std::fflush(stdout);  // so that the verdict comes last where both streams go to one file
+  print_output("{}\n", json_ ? to_json(preflight) : to_text(preflight));
   if (const std::size_t count = preflight.faults.size(); count > 0) {
     fail("{} fault{} would stop start-up", count, count == 1 ? "" : "s");
   }

@@ -20,8 +20,7 @@ std::atomic<int> caught_signal = 0;
 class DeferredSignals {
  public:
   DeferredSignals() {
-    std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then a failed write, like a full disk
-    for (const int number : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
+    for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
       if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN)
         std::signal(number, SIG_IGN);  // as under nohup
     }

@@ -4,10 +4,14 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <iostream>
+#include <system_error>
 
+#include "cli/standard_streams.h"
+#include "core/error.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -48,6 +52,8 @@ std::optional<std::string> Terminal::read_message() {
       std::cin.clear();
       message.clear();
       note("\nCtrl-D leaves.");
+    } else if (!interactive_ && std::ferror(stdin) != 0) {
+      fail("cannot read standard input: {}", std::generic_category().message(errno));
     } else {
       if (interactive_) std::cerr << '\n';
       return message.empty() ? std::nullopt : std::optional(repaired(message));
@@ -58,7 +64,7 @@ std::optional<std::string> Terminal::read_message() {
 bool Terminal::interrupted() const { return ctrl_c_pressed; }
 
 void Terminal::write(std::string_view reply) const {
-  std::cout << (isatty(STDOUT_FILENO) == 1 ? printable(reply, "\n\t") : std::string(reply)) << std::flush;
+  write_output(isatty(STDOUT_FILENO) == 1 ? printable(reply, "\n\t") : std::string(reply));
 }
 
 void Terminal::note(std::string_view line) const { std::cerr << printable(line, "\n") << '\n'; }

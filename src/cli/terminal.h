@@ -20,6 +20,7 @@ class Terminal {
   // Whether Ctrl-C has been pressed since the last message was read.
   bool interrupted() const;
 
+  // Throws OutputLost if standard output does not take the text.
   void write(std::string_view reply) const;
   void note(std::string_view line) const;
 
