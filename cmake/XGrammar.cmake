@@ -1,6 +1,6 @@
-# Builds XGrammar from its source distribution on PyPI as the static library `xgrammar`. Where that cannot be
-# had there is no such target, and the program refuses structured output. XGrammar's own build is not used: it
-# forces link-time optimization, -Werror and Python bindings.
+# Builds XGrammar from its source distribution on PyPI as the static library `xgrammar`, or stops if that
+# cannot be had. With MOESAIC_XGRAMMAR=OFF there is no such target, and the program refuses structured output.
+# XGrammar's own build is not used: it forces link-time optimization, -Werror and Python bindings.
 set(MOESAIC_XGRAMMAR_ARCHIVE "" CACHE FILEPATH "XGrammar's source distribution, if it is not to be downloaded")
 option(MOESAIC_XGRAMMAR "Build structured output" ON)
 
@@ -24,6 +24,22 @@ function(pip_setting result name default)
   set(${result} "${value}" PARENT_SCOPE)
 endfunction()
 
+function(fail_without_xgrammar reason)
+  message(FATAL_ERROR "Structured output needs ${xgrammar_name}.tar.gz, but ${reason}. Give a copy of PyPI's file "
+    "with -DMOESAIC_XGRAMMAR_ARCHIVE=FILE, or build without structured output with -DMOESAIC_XGRAMMAR=OFF. "
+    "`make` takes these in CMAKE_ARGS.")
+endfunction()
+
+# The message leaves the URL out, since an index's may hold a password.
+function(download_or_fail what url file)
+  file(DOWNLOAD ${url} ${file} ${ARGN} STATUS status)
+  list(POP_FRONT status code)
+  if(NOT code EQUAL 0)
+    file(REMOVE ${file})
+    fail_without_xgrammar("${what} could not be downloaded from the Python package index: ${status}")
+  endif()
+endfunction()
+
 # Follows the index's link to the archive (PEP 503). `pip download` would install the build's dependencies too.
 function(download_xgrammar archive)
   pip_setting(index index-url https://pypi.org/simple)
@@ -34,10 +50,10 @@ function(download_xgrammar archive)
   endif()
 
   string(REGEX REPLACE "/+$" "" index "${index}")
-  file(DOWNLOAD ${index}/xgrammar/ ${archive}.html ${options} TIMEOUT 10 STATUS status)
+  download_or_fail("the list of releases" ${index}/xgrammar/ ${archive}.html ${options} TIMEOUT 10)
   file(READ ${archive}.html page)
   if(NOT page MATCHES "href=\"([^\"#]*${xgrammar_name}\\.tar\\.gz)")
-    return()
+    fail_without_xgrammar("the Python package index does not list it")
   endif()
   set(link ${CMAKE_MATCH_1})
   if(link MATCHES "^/")
@@ -46,7 +62,7 @@ function(download_xgrammar archive)
   elseif(NOT link MATCHES "^[a-z]+://")
     set(link ${index}/xgrammar/${link})
   endif()
-  file(DOWNLOAD ${link} ${archive} ${options} TIMEOUT 120 STATUS status)
+  download_or_fail("it" ${link} ${archive} ${options} TIMEOUT 120)
 endfunction()
 
 function(is_pinned_archive result archive)
@@ -163,15 +179,14 @@ if(NOT EXISTS ${xgrammar_root}/unpacked-${recipe})
   endif()
   is_pinned_archive(pinned ${archive})
   if(NOT pinned AND MOESAIC_XGRAMMAR_ARCHIVE)
-    message(FATAL_ERROR "MOESAIC_XGRAMMAR_ARCHIVE: ${archive} is not PyPI's ${xgrammar_name}.tar.gz")
+    fail_without_xgrammar("${archive} is missing, or its SHA-256 is not ${xgrammar_sha256}")
   elseif(NOT pinned)
     download_xgrammar(${archive})
     is_pinned_archive(pinned ${archive})
   endif()
   if(NOT pinned)
-    message(WARNING "${xgrammar_name}.tar.gz could not be downloaded from the Python package index, so this "
-      "build refuses structured output and required or named tools. See docs/tools.md.")
-    return()
+    file(REMOVE ${archive})
+    fail_without_xgrammar("the SHA-256 of the download is not ${xgrammar_sha256}")
   endif()
   unpack_xgrammar(${archive})
   file(TOUCH ${xgrammar_root}/unpacked-${recipe})
