@@ -8,10 +8,7 @@ import pytest
 from deployment import Deployment, by_engine, free_port
 from moesaic_server import CHECKPOINTS, PATIENCE, ROOT, Server, run
 
-CASES_FILE = ROOT.parent / "shared" / "data" / "launch-flags.json"
-if not CASES_FILE.exists():
-    pytest.skip(f"{CASES_FILE} is absent", allow_module_level=True)
-CASES = json.loads(CASES_FILE.read_text(encoding="utf-8"))
+CASES = json.loads((ROOT / "tests" / "data" / "launch-flags.json").read_text(encoding="utf-8"))
 # The file lets a server refuse this flag, which moesaic honours: see tests/http/test_cache_types.py.
 HONOURED = ["--kv-cache-dtype", "fp8"]
 REQUEST = {"prompt": [5, 6, 7, 8, 5, 6, 7], "max_tokens": 6, "temperature": 0, "logprobs": 0}
@@ -48,7 +45,7 @@ def logprobs_without_flags(checkpoint):
 def test_starts_and_gives_the_same_bits(case, peer):
     arguments, checkpoint = case["args"], checkpoint_for(case)
     key = arguments[arguments.index("--api-key") + 1] if "--api-key" in arguments else "none"
-    changes_the_model = "--hf-overrides" in arguments
+    changes_the_model = "--hf-overrides" in arguments or "float16" in arguments
     lines = [arguments, peer["args"]] if peer else [arguments]
     with Deployment(checkpoint, nodes=lines) as deployment:
         for line, node in zip(lines, deployment.nodes, strict=True):
