@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
+from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, kernel_constant, text_of_length
 from moesaic_server import BINARY, CHECKPOINTS, Server, expected, run
 
 hardware = pytest.mark.hardware
@@ -13,6 +14,11 @@ QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
 OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
 # Small enough for the emulator, and for several servers on one GPU.
 SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
+# A GPU deals the blocks of keys to strands, so a strand folds two blocks only past this many.
+STRANDS = kernel_constant("cuda/kernels/attention.cu", "kStrands")
+assert kernel_constant("cuda/kernels/attention.cu", "kBlockPages") * PAGE_TOKENS == KEY_BLOCK
+SHORT_LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
+LONG_LENGTHS = [KEY_BLOCK - 10, 3 * KEY_BLOCK - 10, STRANDS * KEY_BLOCK - 10, (STRANDS + 1) * KEY_BLOCK + 24]
 
 
 def serve(checkpoint, *flags, env=None):
@@ -57,18 +63,17 @@ def test_expected_results(checkpoint, flags):
 
 
 def requests_for(checkpoint):
-    lengths = [1, 3, 15, 16, 17, 33, 64, 80]
     sampled = {"temperature": 1.2, "top_k": 50, "top_p": 0.95}
     return [
         {
-            "prompt": text["ids"][:length],
+            "prompt": text_of_length(checkpoint, length, index),
             "max_tokens": 24,
             "ignore_eos": True,
             "logprobs": 3,
             "echo": index % 4 < 2,
         }
         | ({"temperature": 0} if index % 2 else sampled | {"seed": index})
-        for index, (text, length) in enumerate(zip(expected(checkpoint)["texts"], lengths, strict=False))
+        for index, length in enumerate(SHORT_LENGTHS + LONG_LENGTHS)
     ]
 
 
@@ -81,7 +86,14 @@ def together(server, requests):
 def alone(request):
     requests = requests_for(request.param)
     with serve(request.param, "--no-enable-prefix-caching") as server:
-        return request.param, requests, [server.complete(**body)["choices"] for body in requests]
+        replies = [server.complete(**body) for body in requests]
+    assert [blocks(reply["usage"]["total_tokens"]) for reply in replies[-4:]] == [
+        2,
+        4,
+        STRANDS + 1,
+        STRANDS + 2,
+    ]
+    return request.param, requests, [reply["choices"] for reply in replies]
 
 
 @hardware
@@ -106,9 +118,23 @@ def test_same_bits(alone, flags):
 @hardware
 def test_same_bits_after_preemption(alone):
     checkpoint, requests, wanted = alone
+    requests, wanted = requests[: len(SHORT_LENGTHS)], wanted[: len(SHORT_LENGTHS)]
     drafts = speculation("mtp", 3) if checkpoint.startswith("pangu") else []
     with serve(checkpoint, "--max-model-len", 112, "--kv-cache-memory-bytes", "128K", *drafts) as server:
         assert together(server, requests * 4) == wanted * 4
+        assert server.call("/load")["preemptions"] > 0
+
+
+@hardware
+@pytest.mark.parametrize("checkpoint", QUANTIZED)
+def test_same_bits_after_preemption_past_the_strands(checkpoint):
+    """The cache holds two copies of the prompt, but not their replies."""
+    with serve(checkpoint, "--kv-cache-memory-bytes", "3500K", "--no-enable-prefix-caching") as server:
+        prompt = text_of_length(checkpoint, (server.call("/load")["total_pages"] // 2 - 3) * PAGE_TOKENS)
+        assert blocks(len(prompt)) > STRANDS
+        body = {"max_tokens": 8 * PAGE_TOKENS, "ignore_eos": True, "temperature": 0, "logprobs": 1}
+        (wanted,) = server.complete(prompt=prompt, **body)["choices"]
+        assert server.complete(prompt=[prompt] * 2, **body)["choices"] == [wanted, wanted | {"index": 1}]
         assert server.call("/load")["preemptions"] > 0
 
 

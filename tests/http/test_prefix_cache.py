@@ -1,6 +1,7 @@
 """The prefix cache saves work, and changes nothing else."""
 
 import pytest
+from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, text_of_length
 from moesaic_server import CHECKPOINTS, Server, expected
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
@@ -29,15 +30,21 @@ def warm(request):
         yield server
 
 
-def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm):
-    prompt = TEXTS[0][:49]
+@pytest.mark.parametrize(
+    ("cached", "blocks_read"),
+    [(3 * PAGE_TOKENS, 1), (2 * KEY_BLOCK, 3), (3 * KEY_BLOCK - PAGE_TOKENS, 4)],
+    ids=["one block", "whole blocks", "within a block"],
+)
+def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, blocks_read):
+    prompt = text_of_length(MODEL.name, cached + 1)
     first = cold(prompt)
+    assert blocks(len(prompt + first["token_ids"])) == blocks_read
     assert ask(warm, prompt) == (first, 0)
-    assert ask(warm, prompt) == (first, 48)
+    assert ask(warm, prompt) == (first, cached)
     longer = prompt + first["token_ids"] + TEXTS[1][1:9]
-    assert ask(warm, longer) == (cold(longer), 64)
+    assert ask(warm, longer) == (cold(longer), cached + PAGE_TOKENS)
     assert warm.metrics()["prefix_cache_queries_total"] == 2 * len(prompt) + len(longer)
-    assert warm.metrics()["prefix_cache_hits_total"] == 48 + 64
+    assert warm.metrics()["prefix_cache_hits_total"] == 2 * cached + PAGE_TOKENS
     assert warm.call("/load")["used_pages"] == 0
 
 

@@ -3,15 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from moesaic_server import CHECKPOINTS, Server, expected
+from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, text_of_length
+from moesaic_server import CHECKPOINTS, Server
 
 PAGE_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
 
-# Prompts on either side of a page's end, and long enough for several blocks of keys.
-LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
+# Prompts end on either side of a page's end and of a block's, and two replies run into a new block.
+LENGTHS = [1, 15, 16, 17, KEY_BLOCK - 10, KEY_BLOCK, 2 * KEY_BLOCK + 1, 3 * KEY_BLOCK - 10]
+CONTEXT = 3 * KEY_BLOCK + PAGE_TOKENS
 REQUESTS = [
     {
-        "prompt": text["ids"][:length],
+        "prompt": text_of_length("qwen3-moe-bf16", length, index),
         "max_tokens": 24,
         "ignore_eos": True,
         "logprobs": 3,
@@ -21,7 +23,7 @@ REQUESTS = [
     }
     | ({"temperature": 0} if index % 2 else {"temperature": 1.2, "top_k": 50, "top_p": 0.95, "seed": index})
     | ({} if index % 3 else {"repetition_penalty": 1.3, "frequency_penalty": 0.5})
-    for index, (text, length) in enumerate(zip(expected("qwen3-moe-bf16")["texts"], LENGTHS, strict=True))
+    for index, length in enumerate(LENGTHS)
 ]
 
 
@@ -38,7 +40,10 @@ def checkpoint(request):
 @pytest.fixture(scope="module")
 def alone(checkpoint):
     with Server(checkpoint, "--threads", 1, "--no-enable-prefix-caching") as server:
-        return [server.complete(**request)["choices"] for request in REQUESTS]
+        replies = [server.complete(**request) for request in REQUESTS]
+    longest = replies[-1]["usage"]
+    assert (blocks(longest["prompt_tokens"]), blocks(longest["total_tokens"])) == (3, 4)
+    return [reply["choices"] for reply in replies]
 
 
 @pytest.mark.parametrize(
@@ -47,12 +52,12 @@ def alone(checkpoint):
         "--threads 1",
         "--threads 2",
         "--threads 3",
-        "--max-num-batched-tokens 1",
+        "--max-num-batched-tokens 1 --threads 1",
         "--max-num-batched-tokens 7",
         "--max-num-batched-tokens 32",
         "--max-num-seqs 3",
         "--long-prefill-token-threshold 5 --scheduling-policy priority",
-        "--no-enable-chunked-prefill --max-model-len 112 --max-num-batched-tokens 112",
+        f"--no-enable-chunked-prefill --max-model-len {CONTEXT} --max-num-batched-tokens {CONTEXT}",
         "--enforce-eager",
         "--no-fuse-experts",
         '--additional-config {"weight_nz_mode":0} --no-fuse-experts',
@@ -74,7 +79,7 @@ def test_from_a_warm_prefix_cache(checkpoint, alone):
         together(server)
         replies = [server.complete(**request) for request in REQUESTS]
     assert [reply["choices"] for reply in replies] == alone
-    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 64
+    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 3 * KEY_BLOCK - PAGE_TOKENS
 
 
 def test_in_a_crowd(checkpoint, alone):
@@ -86,16 +91,23 @@ def test_in_a_crowd(checkpoint, alone):
         crowd.close()
 
 
-@pytest.mark.parametrize("chunk", [16, 2048])
-def test_after_preemption(checkpoint, alone, chunk):
-    flags = ["--max-model-len", 112, "--kv-cache-memory-bytes", 8 * PAGE_BYTES[checkpoint.name]]
-    with Server(checkpoint, *flags, "--max-num-batched-tokens", chunk) as server:
-        assert server.call("/load")["total_pages"] == 8
-        # Copies of a short request are admitted with one page each, and then outgrow the cache.
-        for request, (wanted,) in zip(REQUESTS[:4], alone, strict=False):
+@pytest.mark.parametrize(
+    "flags", ["--max-num-batched-tokens 32", "", "--max-num-batched-tokens 100 --no-enable-prefix-caching"]
+)
+def test_after_preemption(checkpoint, alone, flags):
+    """The cache admits two copies of the request of three blocks, and lacks one page for their replies."""
+    long = LENGTHS.index(2 * KEY_BLOCK + 1)
+    pages = 2 * (2 * KEY_BLOCK // PAGE_TOKENS + 1) + 1
+    sizes = ["--max-model-len", CONTEXT, "--kv-cache-memory-bytes", pages * PAGE_BYTES[checkpoint.name]]
+    with Server(checkpoint, *sizes, "--threads", 1, "--max-num-seqs", 32, *flags.split()) as server:
+        assert server.call("/load")["total_pages"] == pages
+        # Copies that share their prompt's pages, or have few, must be many to outgrow the cache.
+        for index in (0, 1, 2, 3, long):
+            request, (wanted,) = REQUESTS[index], alone[index]
+            copies = 3 if index == long and "--no-enable-prefix-caching" in flags else 32
             before = server.call("/load")["preemptions"]
-            choices = server.complete(**request | {"prompt": [request["prompt"]] * 16})["choices"]
-            assert [choice | {"index": 0} for choice in choices] == [wanted] * 16
+            choices = server.complete(**request | {"prompt": [request["prompt"]] * copies})["choices"]
+            assert [choice | {"index": 0} for choice in choices] == [wanted] * copies
             assert server.call("/load")["preemptions"] > before
         assert together(server) == alone
         server.wait_until_idle()

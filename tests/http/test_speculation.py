@@ -5,14 +5,15 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, text_of_length
 from moesaic_server import CHECKPOINTS, Server, expected, run
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
 TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
-CONTEXT = 96
+CONTEXT = 3 * KEY_BLOCK + PAGE_TOKENS
 FLAGS = ["--threads", 1, "--max-model-len", CONTEXT]
-# Eight pages of a W8A8 or float Pangu with its draft layer.
-SMALL_CACHE = ["--kv-cache-memory-bytes", 8 * 16 * 640]
+PAGE_BYTES = PAGE_TOKENS * 640  # of a W8A8 or float Pangu with its draft layer
+SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // PAGE_TOKENS + 2) * PAGE_BYTES]
 
 VARIANTS = [
     {},
@@ -31,10 +32,26 @@ REQUESTS = [
     | sampling
     for index, (text, variant) in enumerate(zip(TEXTS, VARIANTS, strict=True))
     for sampling in SAMPLINGS
-] + [
-    {"prompt": (TEXTS[0] * 2)[: CONTEXT - left], "max_tokens": left, "ignore_eos": True, "temperature": 0}
+]
+# These replies run up to the context's end.
+REQUESTS += [
+    {
+        "prompt": text_of_length(MODEL.name, CONTEXT - left),
+        "max_tokens": left,
+        "ignore_eos": True,
+        "temperature": 0,
+    }
     for left in range(1, 6)
 ]
+# These run into the second, third and fourth block of keys, so that drafts are verified across its start.
+CROSSING = [
+    {"prompt": text_of_length(MODEL.name, count * KEY_BLOCK - 6, count), "max_tokens": 20, "ignore_eos": True}
+    | {"logprobs": 3, "return_token_ids": True}
+    | sampling
+    for count in (1, 2, 3)
+    for sampling in SAMPLINGS
+]
+REQUESTS += CROSSING
 
 
 def drafting(method, tokens, **keys):
@@ -55,7 +72,11 @@ def acceptance(server):
 @pytest.fixture(scope="module")
 def plain():
     with Server(MODEL, *FLAGS, "--max-num-seqs", 1, "--no-enable-prefix-caching") as server:
-        return together(server, REQUESTS)
+        replies = together(server, REQUESTS)
+    usages = [usage for _, usage in replies[-len(CROSSING) :]]
+    spans = {(blocks(usage["prompt_tokens"]), blocks(usage["total_tokens"])) for usage in usages}
+    assert spans == {(1, 2), (2, 3), (3, 4)}
+    return replies
 
 
 @pytest.mark.parametrize(
@@ -86,8 +107,10 @@ def test_acceptance_is_near_the_references(name, crowded):
     """
     wanted = expected(name)
     prompts = [text["ids"][:12] for text in wanted["texts"]]
-    flags = [*SMALL_CACHE, "--max-num-batched-tokens", 16] if crowded else []
-    with Server(CHECKPOINTS / name, *FLAGS, *drafting("mtp", 1), *flags) as server:
+    flags = ["--kv-cache-memory-bytes", 8 * PAGE_BYTES, "--max-num-batched-tokens", 16] if crowded else []
+    with Server(
+        CHECKPOINTS / name, "--threads", 1, "--max-model-len", 96, *drafting("mtp", 1), *flags
+    ) as server:
         server.complete(prompt=prompts, max_tokens=64, temperature=0, ignore_eos=True)
         assert (server.call("/load")["preemptions"] > 0) == crowded
         assert acceptance(server) == pytest.approx(wanted["draft_agreement"], abs=0.06)

@@ -1,0 +1,25 @@
+"""Attention folds its keys in blocks, so a test of a reply's bits must reach past several of them."""
+
+import re
+from itertools import chain, cycle, islice
+
+from moesaic_server import ROOT, expected
+
+
+def kernel_constant(file: str, name: str) -> int:
+    (value,) = re.findall(rf"constexpr int {name} = (\d+);", (ROOT / "src" / "backend" / file).read_text())
+    return int(value)
+
+
+KEY_BLOCK = kernel_constant("cpu/attention_block.h", "kKeyBlock")
+PAGE_TOKENS = 16
+
+
+def blocks(tokens: int) -> int:
+    return -(-tokens // KEY_BLOCK)
+
+
+def text_of_length(checkpoint: str, length: int, first: int = 0) -> list[int]:
+    """The checkpoint's sample texts in a row, from number `first` on, for as long as it takes."""
+    texts = [text["ids"] for text in expected(checkpoint)["texts"]]
+    return list(islice(chain.from_iterable(islice(cycle(texts), first, None)), length))
