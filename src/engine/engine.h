@@ -19,7 +19,11 @@ struct ModelInfo {
   std::vector<TokenId> eos_tokens;  // from generation_config.json, or else config.json; may be empty
   SamplingParams default_sampling;  // from generation_config.json
   float default_repetition_penalty = 1;
-  std::optional<int> default_max_tokens;
+  float default_presence_penalty = 0;
+  float default_frequency_penalty = 0;
+  bool default_skip_special_tokens = true;
+  std::optional<int> default_max_tokens;  // for chats
+  std::optional<int> max_new_tokens;      // the operator's limit on every reply
 };
 
 class Tokenizer;
