@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "cli/dotted_keys.h"
 #include "cli/terminal.h"
@@ -17,24 +16,28 @@ constexpr std::size_t kMostCandidatesShown = 6;
 
 // These flags are moesaic's own or an older vLLM's, and share a beginning with exactly one flag of vLLM 0.36.
 // That beginning means vLLM's flag, as it does there.
-constexpr std::array<std::string_view, 18> kYieldingFlags{"--disable-async-output-proc",
-                                                          "--disable-frontend-multiprocessing",
-                                                          "--disable-log-requests",
-                                                          "--enable-bf16x3-router-gemm",
-                                                          "--eplb-log-balancedness",
-                                                          "--eplb-step-interval",
-                                                          "--eplb-window-size",
-                                                          "--fuse-experts",
-                                                          "--logits-processor-pattern",
-                                                          "--num-lookahead-slots",
-                                                          "--num-redundant-experts",
-                                                          "--num-scheduler-steps",
-                                                          "--override-attention-dtype",
-                                                          "--override-pooler-config",
-                                                          "--prompt-adapters",
-                                                          "--rope-scaling",
-                                                          "--rope-theta",
-                                                          "--swap-space"};
+constexpr std::string_view kYieldingFlags[] = {
+    "--data-parallel-encryption",
+    "--disable-async-output-proc",
+    "--disable-frontend-multiprocessing",
+    "--disable-log-requests",
+    "--enable-bf16x3-router-gemm",
+    "--eplb-log-balancedness",
+    "--eplb-step-interval",
+    "--eplb-window-size",
+    "--fuse-experts",
+    "--logits-processor-pattern",
+    "--metrics-api-key",
+    "--num-lookahead-slots",
+    "--num-redundant-experts",
+    "--num-scheduler-steps",
+    "--override-attention-dtype",
+    "--override-pooler-config",
+    "--prompt-adapters",
+    "--rope-scaling",
+    "--rope-theta",
+    "--swap-space",
+};
 
 std::string twin_of(const std::string& name) { return "--no-" + name.substr(2); }
 

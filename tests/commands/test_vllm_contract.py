@@ -74,7 +74,7 @@ def test_every_abbreviation_that_vllm_takes_is_taken():
     assert len(words) > 3000
     # Values are judged, and refusals made, only once every name has been resolved.
     line = inspect(*words).stderr
-    assert re.search(r"--enable-sleep-mode \S+ not supported", line), line[:300]
+    assert re.search(r"--grpc-port \S+ not supported", line), line[:300]
 
 
 @pytest.mark.parametrize(
