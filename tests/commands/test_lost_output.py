@@ -1,9 +1,11 @@
 """A result that cannot be written ends the command at once, with a line and status 1."""
 
 import fcntl
+import json
 import os
 import pty
 import resource
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -138,3 +140,20 @@ def test_no_socket_or_file_takes_the_number_of_a_closed_stream(start):
     assert {(descriptors / number).readlink() for number in "012"} == {Path(os.devnull)}
     process.terminate()
     assert process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("on_a_terminal", [False, True])
+def test_chat_ends_when_the_engine_fails_a_reply(start, tmp_path, on_a_terminal):
+    """The last norm's weights are bfloat16's largest number, so the logits overflow."""
+    folder = shutil.copytree(CHECKPOINTS / "qwen3-moe-bf16", tmp_path / "model")
+    content = bytearray((folder / "model.safetensors").read_bytes())
+    data = 8 + int.from_bytes(content[:8], "little")
+    begin, end = json.loads(content[8:data])["model.norm.weight"]["data_offsets"]
+    content[data + begin : data + end] = b"\x7f\x7f" * ((end - begin) // 2)
+    (folder / "model.safetensors").write_bytes(content)
+
+    first, second = pty.openpty() if on_a_terminal else reversed(os.pipe())
+    with os.fdopen(first, "wb", buffering=0) as keyboard, os.fdopen(second, "rb") as stdin:
+        process = start(["chat", folder, *CHAT[2:]], stdin=stdin, stdout=subprocess.DEVNULL)
+        keyboard.write(b"Tell me a story.\n")
+        assert "the engine failed" in last_line(process)
