@@ -90,11 +90,13 @@ void ReplicaHost::start(Hosted& replica, message::Submit submission) {
 
 void ReplicaHost::send_update(Hosted& replica, RequestId id, RequestUpdate update) {
   report_load(replica);
-  if (update.finish) replica.open.erase(id);
+  const bool finished = update.finish.has_value();
   update.replica = replica.number;
   std::optional<std::chrono::nanoseconds> since_scheduled;
   if (update.scheduled) since_scheduled = std::chrono::steady_clock::now() - *update.scheduled;
   send_(message::Update{id, std::move(update), since_scheduled});
+  // If sending has thrown, the request stays open for the error that the loop reports next.
+  if (finished) replica.open.erase(id);
 }
 
 void ReplicaHost::report_load(Hosted& replica) {
