@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import time
 
 import pytest
 from deployment import MTP, Deployment, by_engine, head_and_headless
@@ -123,15 +124,22 @@ def test_the_head_reports_for_every_replica():
         assert series[0] == series[1] == series[2]
         assert len(re.findall("^# TYPE vllm:num_requests_running", page, re.MULTILINE)) == 1
 
+        start = time.monotonic()
         head.complete(prompt=[[5, 6, 7]] * 3, max_tokens=10, temperature=0, ignore_eos=True)
+        elapsed = time.monotonic() - start
         each = {"prompt_tokens_total": 3, "generation_tokens_total": 10, "iteration_tokens_total_sum": 13}
         for name, value in each.items():
             assert by_engine(head, name) == dict.fromkeys(range(3), value), name
         for name in ("spec_decode_num_draft_tokens_total", "iteration_tokens_total_count"):
             (value,) = set(by_engine(head, name).values())
             assert value > 1, name
-        for phase in ("queue", "prefill", "decode"):
-            assert min(by_engine(head, f"request_{phase}_time_seconds_sum").values()) >= 0
+        queue, prefill, decode = (
+            by_engine(head, f"request_{phase}_time_seconds_sum") for phase in ("queue", "prefill", "decode")
+        )
+        for engine in range(3):
+            phases = queue[engine], prefill[engine], decode[engine]
+            assert min(phases) > 0, phases
+            assert sum(phases) < elapsed
         head.wait_for_log("Engine 002: Avg prompt throughput")
 
 
