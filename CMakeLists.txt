@@ -15,7 +15,11 @@ moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Th
 moesaic_module(quant USES moesaic_core)
 moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
 moesaic_module(comm USES moesaic_program TESTS_USE moesaic_backend_reference)
-moesaic_module(comm/cluster USES moesaic_core gloo OpenSSL::Crypto)
+moesaic_module(comm/cluster USES moesaic_core gloo OpenSSL::SSL)
+find_file(GLOO_MEMORY_HEADER gloo/common/memory.h)
+if(NOT GLOO_MEMORY_HEADER)
+  target_include_directories(moesaic_comm_cluster SYSTEM PRIVATE src/comm/cluster/missing_headers)
+endif()
 moesaic_module(backend/reference USES moesaic_program)
 moesaic_module(backend/cpu USES moesaic_program TESTS_USE backend_suite)
 include(cmake/Cuda.cmake)
@@ -32,7 +36,8 @@ moesaic_use_xgrammar(moesaic_text_grammar)
 moesaic_module(text USES moesaic_text_jinja moesaic_text_grammar)
 moesaic_module(sched USES moesaic_program)
 moesaic_module(engine USES moesaic_comm moesaic_comm_cluster moesaic_models moesaic_sched moesaic_backend_cpu
-  moesaic_backend_cuda moesaic_backend_reference moesaic_text_grammar Boost::headers cereal::cereal)
+  moesaic_backend_cuda moesaic_backend_reference moesaic_text_grammar Boost::headers cereal::cereal
+  PkgConfig::xxhash)
 moesaic_module(server USES moesaic_engine moesaic_text Boost::headers prometheus-cpp::core
   OpenSSL::SSL)
 moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer yaml-cpp)

@@ -163,9 +163,12 @@ def two_nodes(moesaic: str) -> None:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    os.environ.pop("VLLM_API_KEY", None)
-    for stop in (fusion, tiling, mxfp8, two_nodes):
-        stop(sys.argv[1])
+    for variable in ("VLLM_API_KEY", "MOESAIC_DATA_PARALLEL_SECRET"):
+        os.environ.pop(variable, None)
+    with tempfile.TemporaryDirectory() as settings:
+        os.environ["XDG_CONFIG_HOME"] = settings  # the head creates the nodes' secret there
+        for stop in (fusion, tiling, mxfp8, two_nodes):
+            stop(sys.argv[1])
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <memory>
 #include <optional>
 
 #include "cli/flag_values.h"
+#include "comm/cluster/secret.h"
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/files.h"
@@ -16,7 +18,6 @@ namespace {
 
 constexpr int kMostRanks = 4096;
 constexpr int kLongestWait = 30 * 24 * 3600;  // in seconds
-constexpr const char* kSecretVariable = "MOESAIC_DATA_PARALLEL_SECRET";
 
 // The flags that together say which ranks are this node's.
 struct RankFlags {
@@ -78,19 +79,18 @@ void settle_ranks(const RankFlags& given, ParallelOptions& options) {
     report_no_effect("--api-server-count", "one process serves HTTP, on several threads");
 }
 
-// Without what editors and shells put around it.
-std::string read_secret(const std::string& file) {
-  constexpr const char* kSpaces = " \t\r\n";
-  std::string secret(without_byte_order_mark(read_file(file)));
-  secret.erase(secret.find_last_not_of(kSpaces) + 1);
-  secret.erase(0, secret.find_first_not_of(kSpaces));
-  if (secret.empty()) fail("{} is empty", file);
-  return secret;
+// vLLM would take its place in a deployment from these variables, and its peers would wait for this node.
+void refuse_size_from_environment(const ParallelOptions& options) {
+  const int size = parse_whole<int>(environment::value({"VLLM_DP_SIZE"}).value_or("")).value_or(1);
+  if (size > 1 && options.data_parallel_size == 1)
+    fail("VLLM_DP_SIZE is not read; give --data-parallel-size and --data-parallel-rank");
 }
 
 void settle_joining(ParallelOptions& options) {
   if (options.rpc_port == 0) fail("--data-parallel-rpc-port 0: the other nodes must know the port");
-  if (!options.secret) options.secret = environment::value({kSecretVariable});
+  // Unlike other variables, an empty one does not count as unset: whoever set it meant to give a secret.
+  if (const char* text = std::getenv(comm::kSecretVariable); text != nullptr && !options.secret)
+    options.secret = comm::trim_secret(text, comm::kSecretVariable);
   if (const std::optional<double> seconds = environment::seconds("VLLM_ENGINE_READY_TIMEOUT_S"))
     options.ready_timeout_seconds =
         static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kLongestWait));
@@ -136,9 +136,13 @@ FlagGroup parallel_flags(ParallelOptions& options) {
           {"-dpp,--data-parallel-rpc-port", "N",
            fmt::format("Its port for other nodes (default: {})", options.rpc_port),
            [&](Text text) { options.rpc_port = parse_integer(text, 0, 65535); }},
-          {"--data-parallel-secret-file", "FILE",
-           fmt::format("Holds a secret that all nodes must share (default: {}, or none)", kSecretVariable),
-           [&](Text text) { options.secret = read_secret(text); }},
+          {comm::kSecretFlag, "FILE",
+           fmt::format(
+               "Holds the secret that all nodes share (default: {}, or else a file that the head creates)",
+               comm::kSecretVariable),
+           [&](Text text) { options.secret = comm::trim_secret(read_file(text), text); }},
+          toggle("--data-parallel-encryption", "Encrypt activations between nodes (default: on)",
+                 options.encrypt),
           {"--data-parallel-silence-timeout", "SECONDS",
            fmt::format("After which a silent node counts as lost (default: {})",
                        options.silence_timeout_seconds),
@@ -148,6 +152,7 @@ FlagGroup parallel_flags(ParallelOptions& options) {
            count(given->api_servers, 0)},
       },
       [given, &options] {
+        refuse_size_from_environment(options);
         settle_ranks(*given, options);
         if (options.has_other_nodes()) settle_joining(options);
       }};

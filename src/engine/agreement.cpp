@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/dialect.h"
@@ -19,9 +18,6 @@ namespace {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
-// Each sample may cost a seek.
-constexpr std::size_t kMostSamples = 2048;
-constexpr std::size_t kSampleBytes = 4096;
 constexpr std::size_t kLongestQuotation = 200;
 
 std::string spell(const Digest& digest) { return fmt::format("digest {:016x}", digest.value()); }
@@ -43,6 +39,8 @@ void add_descriptions(Facts& facts, const std::filesystem::path& folder) {
     facts.emplace_back("the checkpoint's quantization description",
                        digest_of(read_sorted_json(*description).dump()));
   }
+  if (const std::filesystem::path settings = folder / "hf_quant_config.json"; exists(settings))
+    facts.emplace_back("the checkpoint's hf_quant_config.json", digest_of(read_sorted_json(settings).dump()));
 }
 
 void add_tensors(Facts& facts, const std::filesystem::path& folder, const Config& config) {
@@ -53,17 +51,6 @@ void add_tensors(Facts& facts, const std::filesystem::path& folder, const Config
     table.add(tensor->name + ' ' + tensor->dtype + to_string(tensor->shape));
   facts.emplace_back("the checkpoint's table of tensors",
                      fmt::format("{} names, {}", tensors.size(), spell(table)));
-
-  Digest samples;
-  const std::size_t count = std::min(tensors.size(), kMostSamples);
-  for (std::size_t sample = 0; sample < count; ++sample) {
-    const Tensor& tensor = *tensors[sample * tensors.size() / count];
-    const std::size_t bytes = tensor.size() * tensor.element_bytes();
-    std::string middle(std::min(bytes, kSampleBytes), '\0');
-    tensor.file->read(tensor.offset + (bytes - middle.size()) / 2, middle.size(), middle.data());
-    samples.add(middle);
-  }
-  facts.emplace_back("a sample of the checkpoint's weights", spell(samples));
 }
 
 // What a grammar's masks depend on.
@@ -97,6 +84,7 @@ void add_flags(Facts& facts, const EngineOptions& options) {
                    {"--enable-chunked-prefill", on_or_off(step.chunked_prefill)},
                    {"--enable-prefix-caching", on_or_off(step.prefix_caching)},
                    {"--scheduling-policy", step.by_priority ? "priority" : "fcfs"},
+                   {"--dtype", options.dtype ? std::string(name_of(*options.dtype)) : "auto"},
                    {"--kv-cache-dtype", std::string(cache ? name_of(*cache) : "auto")},
                    {"--fuse-experts", on_or_off(options.fuse_experts)},
                });

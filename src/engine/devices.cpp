@@ -1,6 +1,7 @@
 #include "engine/devices.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -12,6 +13,12 @@
 #include "program/split_backend.h"
 
 namespace moesaic {
+namespace {
+
+// NCCL cannot encrypt.
+bool may_use_nccl(const ParallelOptions& options) { return !options.shares_the_model() || !options.encrypt; }
+
+}  // namespace
 
 int thread_count(const EngineOptions& options) {
   const int threads = options.threads.value_or(std::min(this_machine().cores, kMaxThreads));
@@ -36,12 +43,20 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options, const Seat& 
 }
 
 std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const Seat& seat) {
-  return options.device == Device::Cpu ? nullptr : cuda::make_link(seat.gpu);
+  if (options.device == Device::Cpu || !may_use_nccl(options.parallel)) return nullptr;
+  // NCCL's ports check no secret, so they stay on loopback unless another node has to reach them.
+  if (!options.parallel.shares_the_model()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  return cuda::make_link(seat.gpu);
 }
 
 void report_device_flags(const EngineOptions& options) {
   if (options.device == Device::Cpu && options.cpu_moe)
     log::warning("--cpu-moe has no effect: without --device cuda, everything runs on the CPU");
+  if (options.device != Device::Cpu && !may_use_nccl(options.parallel)) {
+    log::warning(
+        "Collectives pass through the host's memory, which is slow, since NCCL cannot encrypt; on a trusted "
+        "network, give every node --no-data-parallel-encryption");
+  }
   if (options.device == Device::Cpu || options.cpu_moe) return;
   if (options.isa != "auto") log::warning("--isa has no effect on a GPU");
   if (weight_layout(options) == WeightLayout::Plain)

@@ -19,12 +19,15 @@ struct ParallelOptions {
   // Where the head is met.
   std::string address = "127.0.0.1";
   int rpc_port = 29550;
-  std::optional<std::string> secret;  // that every node must have
+  std::optional<std::string> secret;  // that every node must have; by default, the head puts one in a file
+  bool encrypt = true;                // the activations that cross between nodes
   int ready_timeout_seconds = 600;    // for a node that has not come, or whose loading makes no progress
   int silence_timeout_seconds = 30;   // after which a node counts as lost
 
   bool is_head() const { return !headless && first_replica == 0; }
   bool has_other_nodes() const { return headless || local_replicas < data_parallel_size; }
+  // Whether this node and another both have replicas.
+  bool shares_the_model() const { return local_replicas > 0 && local_replicas < data_parallel_size; }
 };
 
 }  // namespace moesaic

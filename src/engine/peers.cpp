@@ -5,11 +5,13 @@
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "engine/agreement.h"
 #include "engine/blueprint.h"
 #include "engine/devices.h"
 #include "engine/placement.h"
 #include "engine/self_test.h"
+#include "engine/weight_checksums.h"
 #include "models/registry.h"
 #include "program/caches.h"
 
@@ -48,6 +50,7 @@ comm::JoinOptions join_options(const EngineOptions& options) {
                    .ranks_per_replica = parallel.local_replicas > 0 ? ranks_per_replica(options) : 1,
                    .serves_http = !parallel.headless},
           .secret = parallel.secret,
+          .encrypt = parallel.encrypt,
           .patience = std::chrono::seconds(parallel.ready_timeout_seconds),
           .silence = std::chrono::seconds(parallel.silence_timeout_seconds)};
 }
@@ -58,13 +61,21 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
              std::shared_ptr<const Tokenizer> tokenizer, Ended ended)
     : parallel_(options.parallel), tokenizer_(std::move(tokenizer)), ended_(std::move(ended)) {
   std::optional<message::Kernels> kernels;
+  std::vector<TakenMatrix> matrices;
   {
-    Model model = open_model(folder, config, load_options(options));
+    LoadOptions how = load_options(options);
+    how.matrices = &matrices;
+    Model model = open_model(folder, config, how);
     vocabulary_size_ = model.vocabulary_size;
     if (parallel_.local_replicas > 0) kernels = try_kernels(std::move(model.program), options);
   }
   comm::JoinOptions joining = join_options(options);
   joining.facts = facts_to_agree_on(folder, config, options, tokenizer_.get());
+  joining.checksums = [&](const std::function<void()>& watch) {
+    return weight_checksums(folder, config, matrices, options, watch);
+  };
+  if (!parallel_.encrypt)
+    log::warning("--no-data-parallel-encryption: activations cross between nodes in the clear");
   cluster_.emplace(joining,
                    comm::Cluster::Listener{
                        .received = [this](int member, const std::string& bytes) { receive(member, bytes); },

@@ -161,8 +161,9 @@ def handshake():
         return struct.pack("<BI", kind, len(body)) + body
 
     member = ("1", "2", "1", "0", "192.0.2.1")
-    yield frame(0xA0, "moesaic cluster 1", bytes(32)) + frame(0xA1, bytes(32), "", "4", *member, "a", "b")
-    yield frame(0xA2, "") + frame(0xA4, "1", *member, *member) + frame(0xA5, "7") + frame(0xA6, "k", "v")
+    yield frame(0xA0, "moesaic cluster 2", bytes(32), "/secret") + frame(0xA1, "4", "1", *member, "a", "b")
+    yield frame(0xA2) + frame(0xA4, "1", *member, *member) + frame(0xA5, "7") + frame(0xA6, "k", "v")
+    yield frame(0xAA, "tensor a", "01", "tensor b", "02") + frame(0xAA, "tensor b", "03", "tensor c", "04")
     for kind in range(8):
         yield frame(0xA7, "0", "1", struct.pack("<i", kind) + bytes(12))
         yield struct.pack("<i", kind) + bytes(200)

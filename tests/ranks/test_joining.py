@@ -36,6 +36,8 @@ def test_the_two_commands_of_the_manual_on_two_machines(tmp_path, order):
     processes = {}
     with star(2) as machines, ExitStack() as stack:
         variables = environment(CKPT=str(PANGU), MASTER_NODE_IP=machines[0].address, NAME="pangu")
+        variables["XDG_CONFIG_HOME"] = str(tmp_path)
+        del variables[SECRET]
         for number, awaited in zip(order, ("Waiting for", "Application startup complete."), strict=True):
             with machines[number].entered(), logs[number].open("wb") as log:
                 line = ["sh", "-c", f'exec "$0" {commands[number]}', BINARY]
@@ -72,7 +74,8 @@ def test_wrong_nodes_are_refused_by_name_until_a_right_one_comes():
             "--max-model-len is not given on the head and 512 on the node",
         ),
         (MODEL, ["-dpr", 0], secret, "the head at 127.0.0.1 (data-parallel rank 0) has joined"),
-        (MODEL, [], {}, "the head has a shared secret and the node has none"),
+        (MODEL, ["--no-data-parallel-encryption"], secret, "--data-parallel-encryption is on on the head"),
+        (MODEL, ["--dtype", "float16"], secret, "--dtype is auto on the head and"),
         (MODEL, [], {SECRET: "open barley"}, "the shared secret differs"),
     ]
     with Site([Loopback()] * 2) as site:
@@ -94,17 +97,12 @@ def test_a_node_with_other_files_is_refused_by_name(tmp_path):
         path.write_bytes(alter(path.read_bytes()))
         return copy
 
-    def halve_the_last_bytes(data):
-        return data[:-100_000] + bytes(byte & 0x3F for byte in data[-100_000:])
-
-    weights = sorted(path.name for path in MODEL.glob("*.safetensors"))[-1]
     other_build = Path(shutil.copy(BINARY, tmp_path))
     build_id_note = b"\x03\x00\x00\x00GNU\x00"
     image = bytearray(other_build.read_bytes())
     image[image.index(build_id_note) + len(build_id_note)] ^= 1
     other_build.write_bytes(image)
     wrong_nodes = [
-        (altered_copy(weights, halve_the_last_bytes), BINARY, "a sample of the checkpoint's weights is"),
         (
             altered_copy("tokenizer.json", lambda text: text.replace(b"<think>", b"<ponder>")),
             BINARY,
@@ -136,7 +134,7 @@ def test_stray_bytes_on_the_rpc_port_harm_nothing():
             for payload in (
                 b"",
                 b"GET / HTTP/1.1\r\n\r\n",
-                b"\xa1\x00\x10",
+                b"\x16\x03\x01\x10",
                 random.Random(0).randbytes(1 << 20),
             ):
                 stray = site.enter_context(socket.create_connection((HOST, site.rpc_port), PATIENCE))

@@ -56,8 +56,19 @@ struct Cluster::Parts {
     return describe(roster.members[static_cast<std::size_t>(roster.self)], roster.self == 0);
   }
 
-  void connect_mesh(std::chrono::seconds silence) {
-    GlooMesh::Options options{.silence = silence};
+  void post_checksums(const JoinOptions& options) {
+    Frame frame{FrameKind::Checksums, {}};
+    if (options.checksums) {
+      for (auto& [name, checksum] : options.checksums([this] { shared.throw_if_ended(); })) {
+        frame.fields.push_back(std::move(name));
+        frame.fields.push_back(std::move(checksum));
+      }
+    }
+    shared.post(std::move(frame));
+  }
+
+  void connect_mesh(const JoinOptions& joining) {
+    GlooMesh::Options options{.silence = joining.silence, .encrypt = joining.encrypt};
     std::optional<std::size_t> self;
     for (int number = 0; const Member& member : roster.members) {
       if (member.replicas > 0) {
@@ -93,9 +104,10 @@ struct Cluster::Parts {
 Cluster::Cluster(const JoinOptions& options, Listener listener) {
   check(options);
   parts_ = std::make_unique<Parts>(options, std::move(listener));
-  parts_->roster = parts_->shared.await_roster();
   try {
-    parts_->connect_mesh(options.silence);
+    parts_->post_checksums(options);
+    parts_->roster = parts_->shared.await_roster();
+    parts_->connect_mesh(options);
   } catch (const std::exception& error) {
     abandon(error.what());
     throw;

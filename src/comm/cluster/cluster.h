@@ -21,6 +21,8 @@ struct Member {
   std::string address;        // as the head sees it; filled in by joining
 };
 
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
+
 struct JoinOptions {
   std::string address;  // the head's
   int port = 0;
@@ -28,8 +30,13 @@ struct JoinOptions {
   int all_replicas = 1;
   Member self;
   // Names and values on which every member must agree, such as {"--max-model-len", "4096"}.
-  std::vector<std::pair<std::string, std::string>> facts;
-  std::optional<std::string> secret;
+  NamedValues facts;
+  // Computes the checksums of what this member holds, which must agree wherever two members have the same
+  // name. It runs once the heartbeat has begun, so it may take any time while it notes progress. It should
+  // often call `watch`, which throws once the deployment has ended.
+  std::function<NamedValues(const std::function<void()>& watch)> checksums;
+  std::optional<std::string> secret;   // by default, that of default_secret_file()
+  bool encrypt = true;                 // the network; the control connections are always encrypted
   std::chrono::seconds patience{600};  // for a member that has not come, or is loading and makes no progress
   std::chrono::seconds silence{30};    // after which a member counts as lost
 };

@@ -31,14 +31,13 @@ std::string ready_key(int member) { return fmt::format("ready/{}", member); }
 ControlLoop::ControlLoop(JoinOptions options, Cluster::Listener listener, SharedState& shared)
     : options_(std::move(options)), listener_(std::move(listener)), shared_(shared) {
   if (options_.head) {
-    reception_.emplace(options_);
+    rpc_port_.emplace(open_rpc_port(options_));
     members_.push_back(options_.self);
-    members_[0].address = reception_->host();
+    members_[0].address = local_host(rpc_port_->socket());
   } else {
     Link link = call_head(options_);
     const Member head{.replicas = 0, .address = remote_host(link.socket())};
     peers_.push_back({head, std::move(link), now_, {}});
-    log::info("Joined the head at {}", endpoint_text(head.address, options_.port));
   }
 }
 
@@ -80,7 +79,7 @@ void ControlLoop::turn() {
 void ControlLoop::await_work() {
   std::vector<pollfd> requests{shared_.events()};
   for (const Peer& peer : peers_) requests.push_back(peer.link.events());
-  if (reception_) reception_->add_events(requests, now_);
+  if (rpc_port_) rpc_port_->add_events(requests, now_);
   await_events(requests, next_beat_ - now_);
 
   const Clock::time_point time = Clock::now();
@@ -88,13 +87,33 @@ void ControlLoop::await_work() {
 }
 
 void ControlLoop::admit_nodes() {
-  while (std::optional<Reception::Arrival> arrival = reception_->attend(members_, now_)) {
-    members_.push_back(arrival->member);
-    peers_.push_back({arrival->member, std::move(arrival->link), now_, {}});
+  while (std::optional<Applicant> applicant = welcome_a_node(*rpc_port_, options_, members_, now_)) {
+    members_.push_back(applicant->member);
+    peers_.push_back({applicant->member, std::move(applicant->link), now_, {}});
     last_progress_ = now_;
-    log::info("Joined by {}", name(peers_.back()));
   }
-  if (!self_ && !missing_replicas(members_, options_.all_replicas)) announce_roster();
+  if (self_ || !checksums_) return;
+  compare_checksums();
+  if (std::ranges::all_of(peers_, &Peer::admitted) && !missing_replicas(members_, options_.all_replicas))
+    announce_roster();
+}
+
+// A node that is refused frees its ranks for another.
+void ControlLoop::compare_checksums() {
+  for (auto peer = peers_.begin(); peer != peers_.end();) {
+    if (const std::optional<Frame> checksums = std::exchange(peer->checksums, std::nullopt)) {
+      if (const std::optional<std::string> fault = checksums_->add(name(*peer), checksums->fields)) {
+        rpc_port_->refuse(std::move(peer->link), peer->member.address, *fault, now_);
+        members_.erase(members_.begin() + 1 + (peer - peers_.begin()));
+        peer = peers_.erase(peer);
+        continue;
+      }
+      peer->admitted = true;
+      peer->link.send({FrameKind::Welcome, {}});
+      log::info("Joined by {}", name(*peer));
+    }
+    ++peer;
+  }
 }
 
 void ControlLoop::announce_roster() {
@@ -109,6 +128,7 @@ void ControlLoop::announce_roster() {
     peers_[index].link.send(roster);
   }
   self_ = 0;
+  checksums_.reset();
   next_reminder_ = now_ + kReminderInterval;
   shared_.set_roster({members_, 0, members_[0].address});
 }
@@ -121,6 +141,8 @@ void ControlLoop::listen_to(Peer& peer) {
   } catch (const Error& error) {
     lose(fmt::format("{} broke the protocol: {}", name(peer), error.what()));
   }
+  if (const std::string& fault = peer.link.stream().fault(); !fault.empty())
+    lose(fmt::format("the link to {} has failed: {}", name(peer), fault));
   if (peer.link.closed()) lose(fmt::format("{} is gone: its connection closed", name(peer)));
 }
 
@@ -128,11 +150,21 @@ void ControlLoop::handle(Peer& peer, Frame frame) {
   const bool from_head = !options_.head;
   if (frame.kind == FrameKind::Beat) {
     const bool advanced = std::exchange(peer.progress, frame.fields[0]) != frame.fields[0];
-    if (advanced && self_) last_progress_ = now_;
+    if (advanced) last_progress_ = now_;
   } else if (frame.kind == FrameKind::Lost) {
     lose(printable(frame.fields[0]));
   } else if (frame.kind == FrameKind::Stop && from_head) {
     shared_.end({.reason = fmt::format("{} has stopped", name(peer)), .orderly = true});
+  } else if (frame.kind == FrameKind::Checksums && !from_head && !peer.admitted) {
+    peer.checksums = std::move(frame);
+  } else if (frame.kind == FrameKind::Welcome && from_head && !self_) {
+    log::info("Joined the head at {}", endpoint_text(peer.member.address, options_.port));
+  } else if (frame.kind == FrameKind::Refusal && from_head && !self_) {
+    // The cluster's constructor throws this, so the listener need not be told.
+    shared_.end(
+        {.reason = fmt::format("cannot join the head at {}: {}",
+                               endpoint_text(options_.address, options_.port), printable(frame.fields[0])),
+         .requested = true});
   } else if (frame.kind == FrameKind::Roster && from_head && !self_) {
     members_ = parse_members(std::span(frame.fields).subspan(1));
     self_ = parse_number(frame.fields[0], static_cast<int>(members_.size()) - 1);
@@ -145,8 +177,16 @@ void ControlLoop::handle(Peer& peer, Frame frame) {
   }
 }
 
-// Takes an entry or a message a step further.
+// Takes an entry, a message or this member's own checksums a step further.
 void ControlLoop::route(Frame frame, bool from_head) {
+  if (frame.kind == FrameKind::Checksums) {
+    if (options_.head) {
+      checksums_.emplace().add(describe(members_[0], true), frame.fields);
+    } else {
+      peers_[0].link.send(frame);
+    }
+    return;
+  }
   if (frame.kind == FrameKind::Entry) {
     if (options_.head || from_head) shared_.add_entry(frame.fields[0], frame.fields[1]);
     if (options_.head || !from_head) {
@@ -166,7 +206,7 @@ void ControlLoop::route(Frame frame, bool from_head) {
 
 void ControlLoop::beat() {
   const std::string progress = std::to_string(progress_count());
-  if (std::exchange(own_progress_, progress) != progress && self_) last_progress_ = now_;
+  if (std::exchange(own_progress_, progress) != progress) last_progress_ = now_;
   for (Peer& peer : peers_) {
     // Any bytes are a sign of life, so a beat need not queue behind others.
     if (peer.link.unsent_bytes() == 0) peer.link.send({FrameKind::Beat, {progress}});
@@ -184,8 +224,9 @@ void ControlLoop::check_peers() {
 }
 
 void ControlLoop::check_mesh() {
-  if (const GlooMesh* mesh = mesh_) {
+  if (GlooMesh* mesh = mesh_) {
     if (const std::optional<std::string> link = mesh->broken_link()) shared_.suspect(*link);
+    if (const std::optional<std::string> link = mesh->stalled_link(now_)) shared_.suspect(*link);
   }
   const std::optional<std::string> symptom = shared_.symptom();
   if (!symptom) return;
@@ -202,14 +243,14 @@ void ControlLoop::check_start_up() {
 
   const auto patience = options_.patience.count();
   if (now_ - last_progress_ > options_.patience) {
-    const std::string& refusal = reception_->last_refusal();
+    const std::string& refusal = rpc_port_->last_refusal();
     lose(missing ? fmt::format("no node came for {} within {} s{}{}", awaited, patience,
                                refusal.empty() ? "" : "; ", refusal)
                  : fmt::format("loading has made no progress for {} s on {}", patience, awaited));
   } else if (now_ >= next_reminder_) {
     next_reminder_ = now_ + kReminderInterval;
     log::info("Waiting for {} to {}", awaited,
-              missing ? "join at " + endpoint_text(reception_->host(), options_.port) : "load");
+              missing ? "join at " + endpoint_text(local_host(rpc_port_->socket()), options_.port) : "load");
   }
 }
 
@@ -224,7 +265,7 @@ std::string ControlLoop::loading_members() const {
 
 // The others are told first, since the listener may end the process.
 void ControlLoop::finish(const Ending& ending) {
-  reception_.reset();
+  rpc_port_.reset();
   for (Frame& frame : shared_.take_posted()) route(std::move(frame), options_.head);
   for (Peer& peer : peers_) {
     if (!ending.orderly) {

@@ -10,6 +10,7 @@
 #include "comm/cluster/gloo_mesh.h"
 #include "comm/cluster/handshake.h"
 #include "comm/cluster/link.h"
+#include "comm/cluster/membership.h"
 #include "comm/cluster/shared_state.h"
 
 namespace moesaic::comm {
@@ -37,11 +38,14 @@ class ControlLoop {
     Link link;
     Clock::time_point last_heard;
     std::string progress;
+    std::optional<Frame> checksums;  // until the head has compared them
+    bool admitted = false;           // once it has
   };
 
   void turn();
   void await_work();
   void admit_nodes();
+  void compare_checksums();
   void announce_roster();
   void listen_to(Peer& peer);
   void handle(Peer& peer, Frame frame);
@@ -61,7 +65,9 @@ class ControlLoop {
   SharedState& shared_;
   std::atomic<GlooMesh*> mesh_ = nullptr;
 
-  std::optional<Reception> reception_;  // the head's
+  // These two are the head's. The table exists once the head's own checksums are in it.
+  std::optional<Acceptor> rpc_port_;
+  std::optional<ChecksumTable> checksums_;
   std::vector<Peer> peers_;      // a node has the head; the head has member n at n - 1, once all have come
   std::vector<Member> members_;  // the head's grows as they come
   std::optional<int> self_;      // set once all have come

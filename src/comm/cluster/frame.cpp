@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::size_t kSizeBytes = 4;
 constexpr std::size_t kMaxPrintedBytes = 2000;
+constexpr std::size_t kMaxChecksumFields = 1 << 22;
 
 struct FieldCount {
   std::size_t least;
@@ -17,16 +18,17 @@ struct FieldCount {
 FieldCount field_count(FrameKind kind) {
   using enum FrameKind;
   switch (kind) {
-    case Stop: return {0, 0};
     case Welcome:
+    case Stop: return {0, 0};
     case Refusal:
     case Beat:
     case Lost: return {1, 1};
-    case Challenge:
     case Entry: return {2, 2};
     case Message: return {3, 3};
+    case Greeting:
+    case Hello:
     case Roster: return {1, kMaxFrameFields};
-    case Hello: return {2, kMaxFrameFields};
+    case Checksums: return {0, kMaxChecksumFields};
   }
   fail("the byte {:#04x} starts no frame", static_cast<int>(kind));
 }

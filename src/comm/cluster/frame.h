@@ -12,18 +12,19 @@
 // fields of decimal digits.
 namespace moesaic::comm {
 
-// With their fields. No value is a character of ASCII or TLS, so a stray caller is known by its first byte.
+// With their fields. No value is a character of ASCII or TLS, so another server is known by its first byte.
 enum class FrameKind : std::uint8_t {
-  Challenge = 0xA0,  // the protocol's name, the head's nonce
-  Hello,             // the node's nonce, its proof, then an Application
-  Welcome,           // the head's proof
-  Refusal,           // why
-  Roster,            // the receiver's number, then the members
-  Beat,              // the sender's count of progress
-  Entry,             // a key, its value
-  Message,           // the sender's number, the receiver's, the text
-  Stop,              // none
-  Lost,              // why
+  Greeting = 0xA0,  // the protocol's name, the salt of the key, the path of the head's secret file or nothing
+  Hello,            // an Application; or, on a port for activations, the caller's number
+  Welcome,          // none; it answers a Hello, and again the Checksums
+  Refusal,          // why
+  Roster,           // the receiver's number, then the members
+  Beat,             // the sender's count of progress
+  Entry,            // a key, its value
+  Message,          // the sender's number, the receiver's, the text
+  Stop,             // none
+  Lost,             // why
+  Checksums,        // a name and its checksum, for each thing that the sender holds
 };
 
 inline constexpr std::size_t kFrameHeaderBytes = 5;

@@ -1,20 +1,21 @@
 #include "comm/cluster/gloo_mesh.h"
 
 #include <gloo/alltoallv.h>
-#include <gloo/rendezvous/context.h>
-#include <gloo/transport/tcp/address.h>
+#include <gloo/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <future>
 #include <numeric>
 
 #include "comm/cluster/frame.h"
-#include "comm/cluster/handshake.h"
+#include "comm/cluster/gloo_pair.h"
+#include "comm/cluster/mesh_streams.h"
 #include "core/error.h"
-#include "core/log.h"
 
 #ifdef __SANITIZE_THREAD__
 // Gloo's thread hands sockets back in a way that TSan follows only if Gloo itself is built for it.
@@ -25,46 +26,41 @@ namespace moesaic::comm {
 namespace {
 
 using namespace std::chrono_literals;
+namespace tcp = gloo::transport::tcp;
 
-constexpr int kAttempts = 3;
-// For each step of an attempt. Nothing can wake Gloo while it connects, so this is short.
-constexpr std::chrono::milliseconds kConnectTimeout = 5s;
-// Gloo waits this many of its timeouts for a connection.
-constexpr int kTimeoutsPerConnection = 5;
 // Losses are found by heartbeats, so an exchange waits for the slowest step there could be.
 constexpr std::chrono::milliseconds kExchangeTimeout = std::chrono::days{365};
 constexpr std::chrono::seconds kProbeInterval = 1s;
 
-// The entries of one attempt, as Gloo's store.
-class Store : public gloo::rendezvous::Store {
+// A context whose pairs are already connected.
+class ConnectedContext final : public gloo::Context {
  public:
-  Store(Rendezvous& rendezvous, std::string prefix) : rendezvous_(rendezvous), prefix_(std::move(prefix)) {}
+  ConnectedContext(std::shared_ptr<tcp::Device> device, std::shared_ptr<tcp::Context> pairs)
+      : Context(pairs->rank, pairs->size) {
+    device_ = std::move(device);
+    transportContext_ = std::move(pairs);
+  }
+};
 
-  void set(const std::string& key, const std::vector<char>& data) override {
-    rendezvous_.publish(prefix_ + key, {data.begin(), data.end()});
-  }
-  std::vector<char> get(const std::string& key) override {
-    wait({key});
-    const std::string value = rendezvous_.await(prefix_ + key);
-    return {value.begin(), value.end()};
-  }
-  using gloo::rendezvous::Store::wait;
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) {
-      if (!rendezvous_.await_for(prefix_ + key, kConnectTimeout)) fail("a node is late");
+// Runs a job on the device's thread, and waits for it.
+void run_on(tcp::Device& device, std::function<void()> job) {
+  struct Call final : tcp::Handler {
+    void handleEvents(int /*events*/) override {
+      device->unregisterDescriptor(event.get(), this);
+      std::packaged_task<void()> own = std::move(task);  // since the waiter destroys this object
+      own();
     }
-  }
 
- private:
-  Rendezvous& rendezvous_;
-  std::string prefix_;
-};
-
-// What a node first sends to each other one.
-struct Greeting {
-  char nonce[kNonceBytes];
-  sockaddr_storage address;  // the sender's end of their connection
-};
+    tcp::Device* device = nullptr;
+    Descriptor event{eventfd(1, EFD_CLOEXEC)};
+    std::packaged_task<void()> task;
+  } call;
+  call.device = &device;
+  call.task = std::packaged_task<void()>(std::move(job));
+  std::future<void> done = call.task.get_future();
+  device.registerDescriptor(call.event.get(), EPOLLIN, &call);
+  done.get();
+}
 
 void keep_alive(const Descriptor& socket, std::chrono::milliseconds at_least) {
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -98,11 +94,11 @@ std::string message_of(const std::exception& error) {
   return printable(text);
 }
 
-std::shared_ptr<gloo::transport::Device> open_device(const std::string& host) {
+std::shared_ptr<tcp::Device> open_device(const std::string& host) {
   try {
-    gloo::transport::tcp::attr attributes{};
+    tcp::attr attributes{};
     attributes.hostname = host;
-    return gloo::transport::tcp::CreateDevice(attributes);
+    return std::static_pointer_cast<tcp::Device>(tcp::CreateDevice(attributes));
   } catch (const std::exception& error) {
     fail("Gloo cannot use the address {} (see GLOO_SOCKET_IFNAME): {}", host, message_of(error));
   }
@@ -144,85 +140,27 @@ class GlooMesh::InProgress {
 GlooMesh::GlooMesh(Options options, Rendezvous& rendezvous)
     : options_(std::move(options)), rendezvous_(rendezvous) {
   std::signal(SIGPIPE, SIG_IGN);  // Gloo writes without MSG_NOSIGNAL
-  const std::shared_ptr<gloo::transport::Device> device = open_device(options_.host);
-  for (int attempt = 1;; ++attempt) {
-    const std::string prefix = fmt::format("gloo/{}/", attempt);
-    std::string own_fault;
-    try {
-      connect(prefix, device);
-      greet(prefix);
-    } catch (const std::exception& error) {
-      own_fault = fmt::format("{}, using {}, reports: {}", options_.names[options_.self], options_.host,
-                              message_of(error));
-      sockets_.clear();
-      context_.reset();
+  const std::shared_ptr<tcp::Device> device = open_device(options_.host);
+  std::map<std::size_t, TlsStream> streams =
+      connect_streams(options_.names, options_.self, options_.host, rendezvous_);
+  const auto pairs = std::make_shared<tcp::Context>(device, static_cast<int>(options_.self),
+                                                    static_cast<int>(options_.names.size()));
+  pairs->setTimeout(kExchangeTimeout);
+  run_on(*device, [&] {
+    for (auto& [node, stream] : streams) {
+      // Gloo sets no keep-alive, and misses a connection that ends in the middle of a part.
+      keep_alive(stream.socket(), 2 * longest_quiet(options_.silence));
+      const int number = static_cast<int>(node);
+      auto pair = std::make_unique<GlooPair>(*pairs, *device, number, std::move(stream), options_.encrypt);
+      connections_[node].pair = pair.get();
+      pairs->getPair(number) = std::move(pair);
     }
-    const std::string fault = first_fault(prefix, own_fault);
-    if (fault.empty()) return;
-    if (attempt == kAttempts) {
-      fail("the nodes cannot connect to each other (see GLOO_SOCKET_IFNAME, and any firewall); {}", fault);
-    }
-    log::warning("Connecting the nodes again; {}", fault);
-  }
-}
-
-void GlooMesh::connect(const std::string& prefix, std::shared_ptr<gloo::transport::Device> device) {
-  const int nodes = static_cast<int>(options_.names.size());
-  const auto context = std::make_shared<gloo::rendezvous::Context>(static_cast<int>(options_.self), nodes);
-  context->setTimeout(kConnectTimeout / kTimeoutsPerConnection);
-  Store store(rendezvous_, prefix);
-  context->connectFullMesh(store, device);
-  context_ = context;
-}
-
-// Gloo takes the first caller on a port for the node that it expects there, so each proves who it is by a
-// nonce.
-void GlooMesh::greet(const std::string& prefix) {
-  const auto key = [&](std::size_t node) { return fmt::format("{}nonce/{}", prefix, node); };
-  const std::size_t nodes = options_.names.size();
-  const std::string nonce = make_nonce();
-  rendezvous_.publish(key(options_.self), nonce);
-
-  std::vector<Greeting> sent(nodes);
-  std::vector<Greeting> received(nodes);
-  for (std::size_t node = 0; node < nodes; ++node) {
-    if (node == options_.self) continue;
-    std::ranges::copy(nonce, sent[node].nonce);
-    const gloo::transport::Address& address = context_->getPair(static_cast<int>(node))->address();
-    sent[node].address = gloo::transport::tcp::Address(address.bytes()).getSockaddr();
-  }
-  const std::vector<std::size_t> counts(nodes, sizeof(Greeting));
-  exchange(reinterpret_cast<const std::byte*>(sent.data()), counts,
-           reinterpret_cast<std::byte*>(received.data()), counts, kConnectTimeout);
-
-  sockets_ = std::vector<Descriptor>(nodes);
-  for (std::size_t node = 0; node < nodes; ++node) {
-    if (node == options_.self) continue;
-    if (!rendezvous_.await_for(key(node), kConnectTimeout) ||
-        rendezvous_.await(key(node)) != std::string_view(received[node].nonce, kNonceBytes)) {
-      fail("something else answered for {}", options_.names[node]);
-    }
-    // Gloo sets no keep-alive, misses a connection that ends in the middle of a part, and hides its sockets.
-    sockets_[node] = duplicate_connection(sent[node].address, received[node].address);
-    if (!sockets_[node]) fail("the connection to {} closed at once", options_.names[node]);
-    keep_alive(sockets_[node], 2 * longest_quiet(options_.silence));
-  }
-}
-
-// The same on every node. Empty if none has a fault.
-std::string GlooMesh::first_fault(const std::string& prefix, const std::string& own_fault) {
-  const auto key = [&](std::size_t node) { return fmt::format("{}fault/{}", prefix, node); };
-  rendezvous_.publish(key(options_.self), own_fault);
-  std::string first;
-  for (std::size_t node = 0; node < options_.names.size(); ++node) {
-    const std::string fault = rendezvous_.await(key(node));
-    if (first.empty()) first = printable(fault);
-  }
-  return first;
+  });
+  context_ = std::make_shared<ConnectedContext>(device, pairs);
 }
 
 void GlooMesh::exchange(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
-                        std::span<const std::size_t> received_bytes, std::chrono::milliseconds timeout) {
+                        std::span<const std::size_t> received_bytes) {
   auto input = context_->createUnboundBuffer(const_cast<std::byte*>(sent), sum(sent_bytes));
   auto output = context_->createUnboundBuffer(received, sum(received_bytes));
   gloo::transport::UnboundBuffer* sending = input.get();
@@ -231,7 +169,7 @@ void GlooMesh::exchange(const std::byte* sent, std::span<const std::size_t> sent
   gloo::AlltoallvOptions call(context_);
   call.setInput<std::byte>(std::move(input), {sent_bytes.begin(), sent_bytes.end()});
   call.setOutput<std::byte>(std::move(output), {received_bytes.begin(), received_bytes.end()});
-  call.setTimeout(timeout);
+  call.setTimeout(kExchangeTimeout);
   const InProgress in_progress(*this, sending, receiving);
   gloo::alltoallv(call);
   in_progress.check_whole();
@@ -240,7 +178,7 @@ void GlooMesh::exchange(const std::byte* sent, std::span<const std::size_t> sent
 void GlooMesh::all_to_all(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
                           std::span<const std::size_t> received_bytes) {
   try {
-    exchange(sent, sent_bytes, received, received_bytes, kExchangeTimeout);
+    exchange(sent, sent_bytes, received, received_bytes);
   } catch (const std::exception& error) {
     context_->closeConnections();  // or Gloo's thread would spin on the parts that nobody takes
     throw Error(rendezvous_.diagnose(broken_link().value_or(
@@ -248,14 +186,30 @@ void GlooMesh::all_to_all(const std::byte* sent, std::span<const std::size_t> se
   }
 }
 
+std::string GlooMesh::link_name(std::size_t node) const {
+  return fmt::format("the link between {} and {}", options_.names[options_.self], options_.names[node]);
+}
+
 std::optional<std::string> GlooMesh::broken_link() const {
-  for (std::size_t node = 0; node < sockets_.size(); ++node) {
-    if (node == options_.self) continue;
-    const bool cut = time_since_last_packet(sockets_[node]) > longest_quiet(options_.silence);
-    if (!cut && !is_closed(sockets_[node])) continue;
-    return fmt::format(
-        "the link between {} and {} {}", options_.names[options_.self], options_.names[node],
-        cut ? fmt::format("has been silent for {} s", options_.silence.count()) : "has closed");
+  for (const auto& [node, connection] : connections_) {
+    const GlooPair& pair = *connection.pair;
+    if (const std::string fault = pair.fault(); !fault.empty())
+      return fmt::format("{} has failed: {}", link_name(node), fault);
+    if (time_since_last_packet(pair.socket()) > longest_quiet(options_.silence))
+      return fmt::format("{} has been silent for {} s", link_name(node), options_.silence.count());
+    if (is_closed(pair.socket())) return link_name(node) + " has closed";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> GlooMesh::stalled_link(Clock::time_point now) {
+  for (auto& [node, connection] : connections_) {
+    const std::uint64_t record = connection.pair->unfinished_record();
+    if (std::exchange(connection.unfinished_record, record) != record) connection.unfinished_since = now;
+    if (record != 0 && now - connection.unfinished_since > longest_quiet(options_.silence)) {
+      return fmt::format("{} has been silent for {} s in the middle of a TLS record", link_name(node),
+                         options_.silence.count());
+    }
   }
   return std::nullopt;
 }

@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,14 +17,15 @@
 namespace gloo {
 class Context;
 namespace transport {
-class Device;
 class UnboundBuffer;
 }  // namespace transport
 }  // namespace gloo
 
 namespace moesaic::comm {
 
-// A TCP connection between every two nodes, made and used by Gloo.
+class GlooPair;
+
+// An authenticated TCP connection between every two nodes, over which Gloo exchanges.
 class GlooMesh : public Network {
  public:
   struct Options {
@@ -30,6 +33,7 @@ class GlooMesh : public Network {
     std::size_t self = 0;
     std::string host;                  // the local address to use
     std::chrono::seconds silence{30};  // after which a link counts as cut
+    bool encrypt = true;
   };
 
   // Every node constructs one at the same time. Throws an Error if a few attempts all fail.
@@ -38,26 +42,33 @@ class GlooMesh : public Network {
   void all_to_all(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
                   std::span<const std::size_t> received_bytes) override;
 
-  // These two may be called during an exchange, from another thread.
-  // Names a link that is closed or cut. The kernels at its ends keep it alive, however slow the processes
-  // are.
+  // These may be called during an exchange, from another thread.
+  // Names a link that is closed, cut or tampered with. The kernels at its ends keep it alive, however slow
+  // the processes are.
   std::optional<std::string> broken_link() const;
+  // Names a link whose TLS record has stayed unfinished from call to call for the silence timeout, as it does
+  // if its length was altered. Only one thread may call this.
+  std::optional<std::string> stalled_link(Clock::time_point now);
   // Makes the exchange in progress fail, and all later ones.
   void interrupt();
 
  private:
   class InProgress;
 
-  void connect(const std::string& prefix, std::shared_ptr<gloo::transport::Device> device);
-  void greet(const std::string& prefix);
-  std::string first_fault(const std::string& prefix, const std::string& own_fault);
+  struct Connection {
+    const GlooPair* pair = nullptr;  // which the context owns
+    std::uint64_t unfinished_record = 0;
+    Clock::time_point unfinished_since;
+  };
+
   void exchange(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
-                std::span<const std::size_t> received_bytes, std::chrono::milliseconds timeout);
+                std::span<const std::size_t> received_bytes);
+  std::string link_name(std::size_t node) const;
 
   Options options_;
   Rendezvous& rendezvous_;
   std::shared_ptr<gloo::Context> context_;
-  std::vector<Descriptor> sockets_;  // for each other node, a duplicate of Gloo's descriptor
+  std::map<std::size_t, Connection> connections_;  // by node
 
   std::mutex mutex_;
   std::condition_variable exchange_ended_;

@@ -1,14 +1,12 @@
 #include "comm/cluster/handshake.h"
 
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
-#include <openssl/rand.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <thread>
 
+#include "comm/cluster/membership.h"
+#include "comm/cluster/secret.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -17,108 +15,130 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view kProtocol = "moesaic cluster 1";
-constexpr std::size_t kMaxHandshakeBytes = 256 << 10;
+constexpr std::string_view kProtocol = "moesaic cluster 2";
+constexpr std::size_t kMaxGreetingBytes = 8 << 10;
 
 constexpr auto kDialTimeout = 3s;
 constexpr auto kRedialPause = 200ms;
 constexpr auto kDialReminderInterval = 10s;
-
-// When there are more callers, the oldest goes. A node that is dropped calls again.
-constexpr std::size_t kMaxCallers = 64;
-constexpr int kAcceptsPerTurn = 8;
-constexpr auto kCallerTimeout = 10s;
-constexpr auto kPauseWithoutDescriptors = 1s;
-constexpr int kWarningsPerMinute = 20;
-
-// Empty without a secret. The kind of frame that will carry it keeps one end's proof from serving the other.
-std::string proof(const std::optional<std::string>& secret, FrameKind carrier, const std::string& head_nonce,
-                  const std::string& node_nonce) {
-  if (!secret) return {};
-  const std::string text = encode({carrier, {std::string(kProtocol), head_nonce, node_nonce}});
-  unsigned char digest[EVP_MAX_MD_SIZE];
-  unsigned size = 0;
-  if (HMAC(EVP_sha256(), secret->data(), static_cast<int>(secret->size()),
-           reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest, &size) == nullptr) {
-    fail("OpenSSL cannot compute an HMAC of the shared secret");
-  }
-  return {digest, digest + size};
-}
-
-std::optional<std::string> secret_fault(const std::string& head_proof, const std::string& node_proof) {
-  if (head_proof.empty() != node_proof.empty()) {
-    return head_proof.empty() ? "the node has a shared secret and the head has none"
-                              : "the head has a shared secret and the node has none";
-  }
-  if (head_proof.size() == node_proof.size() &&
-      CRYPTO_memcmp(head_proof.data(), node_proof.data(), head_proof.size()) == 0) {
-    return std::nullopt;
-  }
-  return "the shared secret differs between the head and the node";
-}
 
 // A fault that calling again will not mend.
 struct Refused : Error {
   using Error::Error;
 };
 
-Frame await_frame(Link& link, Clock::time_point deadline) {
-  for (;;) {
-    link.flush();
-    link.receive();
+struct Greeting {
+  std::string salt;
+  std::string secret_file;  // the head's, or empty if its secret was given
+};
+
+void await_socket(pollfd request, Clock::time_point deadline) {
+  if (Clock::now() >= deadline) fail("it does not answer");
+  await_events({&request, 1}, deadline - Clock::now());
+}
+
+// The head sends nothing more until the node has begun TLS, so this takes none of TLS's bytes.
+Greeting await_greeting(const Descriptor& socket) {
+  const Clock::time_point deadline = Clock::now() + kDialTimeout;
+  std::string bytes;
+  std::optional<ParsedFrame> parsed;
+  while (!parsed) {
+    await_socket({socket.get(), POLLIN, 0}, deadline);
+    char piece[1024];
+    const ssize_t count = recv(socket.get(), piece, sizeof(piece), 0);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) continue;
+    if (count <= 0) fail("it closed the connection");
+    bytes.append(piece, static_cast<std::size_t>(count));
     try {
-      if (std::optional<Frame> frame = link.next_frame(kMaxHandshakeBytes)) return std::move(*frame);
+      parsed = parse_frame(bytes, kMaxGreetingBytes);
     } catch (const Error&) {
       throw Refused("what answers there is not a moesaic head");
     }
-    if (link.closed()) fail("it closed the connection");
-    if (Clock::now() >= deadline) fail("it does not answer");
-    pollfd request = link.events();
-    await_events({&request, 1}, deadline - Clock::now());
   }
+  const auto& [kind, fields] = parsed->frame;
+  if (kind != FrameKind::Greeting || fields.size() != 3 || fields[0] != kProtocol)
+    throw Refused("it is another version of moesaic");
+  return {fields[1], printable(fields[2])};
 }
 
-Link call_once(const JoinOptions& options) {
-  Link link(dial(options.address, options.port, kDialTimeout));
-  const Frame challenge = await_frame(link, Clock::now() + kDialTimeout);
-  if (challenge.kind != FrameKind::Challenge || challenge.fields[0] != kProtocol) {
-    throw Refused("it is another version of moesaic");
+// A node's secret, and its key for the head that it has reached.
+class Credentials {
+ public:
+  explicit Credentials(const std::optional<std::string>& given)
+      : secret_(given), file_(given ? std::nullopt : default_secret_file()) {}
+
+  // The file is first read here, since a head that shares it may only just have made it. Without a secret the
+  // node tries a random key, so that the head logs the refusal too.
+  const std::string& key_for(const Greeting& head) {
+    if (salt_ == head.salt) return key_;
+    try {
+      if (file_) secret_ = read_copied_secret(*file_);
+    } catch (const Error& error) {
+      throw Refused(fmt::format("{}; {}", error.what(), advice(head)));
+    }
+    salt_ = head.salt;
+    return key_ = secret_ ? derive_key(*secret_, head.salt) : random_key();
   }
-  const std::string& head_nonce = challenge.fields[1];
-  const std::string nonce = make_nonce();
-  Frame hello{FrameKind::Hello, {nonce, proof(options.secret, FrameKind::Hello, head_nonce, nonce)}};
-  append_fields(hello.fields, Application{options.self, options.all_replicas, options.facts});
-  if (const std::size_t bytes = encode(hello).size(); bytes > kMaxHandshakeBytes) {
-    throw Refused(
-        fmt::format("the settings to compare take {} bytes; the limit is {}", bytes, kMaxHandshakeBytes));
+
+  std::string refusal(const Greeting& head) const {
+    return fmt::format("{}; {}",
+                       secret_ ? "the shared secret differs between the head and the node"
+                               : "the head has a shared secret and the node has none",
+                       advice(head));
   }
+
+ private:
+  std::string advice(const Greeting& head) const {
+    if (head.secret_file.empty())
+      return fmt::format("give this node the secret that the head has in {} or {}", kSecretVariable,
+                         kSecretFlag);
+    if (!file_) return fmt::format("copy {} from the head, and name it in {}", head.secret_file, kSecretFlag);
+    return fmt::format("copy {} from the head to {} here", head.secret_file, file_->string());
+  }
+
+  std::optional<std::string> secret_;
+  std::optional<std::filesystem::path> file_;
+  std::optional<std::string> salt_;
+  std::string key_;
+};
+
+Link call_once(const JoinOptions& options, const Frame& hello, Credentials& credentials) {
+  Descriptor socket = dial(options.address, options.port, kDialTimeout);
+  const Greeting greeting = await_greeting(socket);
+  Link link(TlsStream(std::move(socket), TlsStream::Role::Client, credentials.key_for(greeting)));
   link.send(hello);
 
   // The head may count this node as a member from here on, so it gets a member's time.
-  const Frame reply = await_frame(link, Clock::now() + options.silence);
-  if (reply.kind == FrameKind::Refusal) throw Refused(printable(reply.fields[0]));
-  if (reply.kind != FrameKind::Welcome) throw Refused("it is another version of moesaic");
-  if (auto fault =
-          secret_fault(reply.fields[0], proof(options.secret, FrameKind::Welcome, head_nonce, nonce))) {
-    throw Refused(*fault);
+  for (const Clock::time_point deadline = Clock::now() + options.silence;;) {
+    link.receive();
+    link.flush();
+    if (const std::optional<Frame> reply = link.next_frame(kMaxHelloBytes)) {
+      if (reply->kind == FrameKind::Welcome) return link;
+      throw Refused(reply->kind == FrameKind::Refusal ? printable(reply->fields[0])
+                                                      : "it is another version of moesaic");
+    }
+    if (link.stream().wrong_key()) throw Refused(credentials.refusal(greeting));
+    if (!link.stream().fault().empty()) throw Refused(link.stream().fault());
+    if (link.closed()) fail("it closed the connection");
+    await_socket(link.events(), deadline);
   }
-  return link;
 }
 
 }  // namespace
 
-std::string make_nonce() {
-  unsigned char bytes[kNonceBytes];
-  if (RAND_bytes(bytes, sizeof(bytes)) != 1) fail("OpenSSL has no random bytes");
-  return {bytes, bytes + sizeof(bytes)};
-}
-
 Link call_head(const JoinOptions& options) {
+  Frame hello{FrameKind::Hello, {}};
+  append_fields(hello.fields,
+                Application{options.self, options.all_replicas, options.encrypt, options.facts});
+  if (const std::size_t bytes = encode(hello).size(); bytes > kMaxHelloBytes)
+    fail("the settings that nodes compare take {} bytes; the limit is {}", bytes, kMaxHelloBytes);
+
+  Credentials credentials(options.secret);
   const std::string head = endpoint_text(options.address, options.port);
   const Clock::time_point deadline = Clock::now() + options.patience;
   for (Clock::time_point next_reminder;; std::this_thread::sleep_for(kRedialPause)) {
     try {
-      return call_once(options);
+      return call_once(options, hello, credentials);
     } catch (const Refused& refusal) {
       fail("cannot join the head at {}: {}", head, refusal.what());
     } catch (const Error& error) {
@@ -133,88 +153,52 @@ Link call_head(const JoinOptions& options) {
   }
 }
 
-Reception::Reception(const JoinOptions& options) : options_(options) {
+Acceptor open_rpc_port(const JoinOptions& options) {
+  std::optional<std::string> secret = options.secret;
+  std::string secret_file;
+  if (!secret) {
+    const std::optional<std::filesystem::path> file = default_secret_file();
+    if (!file) {
+      fail(
+          "this user has no home folder for the nodes' secret; set XDG_CONFIG_HOME, or give the secret in {} "
+          "or {}",
+          kSecretVariable, kSecretFlag);
+    }
+    secret = read_or_create_secret(*file);
+    secret_file = file->string();
+    log::info("Nodes need the secret in {} to join", secret_file);
+  }
+  const std::string salt = random_key();
+  std::string key = derive_key(*secret, salt);
   try {
-    listener_ = listen_on(options.address, options.port);
+    return {listen_on(options.address, options.port), std::move(key),
+            encode({FrameKind::Greeting, {std::string(kProtocol), salt, secret_file}}), "the rpc port"};
   } catch (const Error& error) {
     fail("cannot listen for nodes on {} (--data-parallel-address, --data-parallel-rpc-port): {}",
          endpoint_text(options.address, options.port), error.what());
   }
 }
 
-void Reception::add_events(std::vector<pollfd>& requests, Clock::time_point now) const {
-  if (now >= next_accept_) requests.push_back({listener_.get(), POLLIN, 0});
-  for (const Caller& caller : callers_) requests.push_back(caller.link.events());
-}
-
-std::optional<Reception::Arrival> Reception::attend(std::span<const Member> members, Clock::time_point now) {
-  accept_callers(now);
-  for (auto caller = callers_.begin(); caller != callers_.end();) {
-    std::optional<Arrival> arrival;
+std::optional<Applicant> welcome_a_node(Acceptor& port, const JoinOptions& options,
+                                        std::span<const Member> members, Clock::time_point now) {
+  while (std::optional<Acceptor::Arrival> caller = port.attend(now)) {
+    Application application;
+    std::optional<std::string> fault;
     try {
-      caller->link.flush();
-      caller->link.receive();
-      if (const std::optional<Frame> hello = caller->link.next_frame(kMaxHandshakeBytes)) {
-        if (std::optional<Member> member = answer(*caller, *hello, members, now)) {
-          arrival.emplace(Arrival{std::move(*member), std::move(caller->link)});
-        }
-      } else if (!caller->link.closed() && now < caller->deadline) {
-        ++caller;
-        continue;
-      }
+      application = parse_application(caller->hello.fields);
+      fault = objection(options, members, application);
     } catch (const Error& error) {
-      warn(fmt::format("Ignored a caller at {} on the rpc port: {}", caller->host, error.what()), now);
+      fault = error.what();
     }
-    caller = callers_.erase(caller);
-    if (arrival) return arrival;
+    if (fault) {
+      port.refuse(std::move(caller->link), caller->host, printable(*fault), now);
+      continue;
+    }
+    caller->link.send({FrameKind::Welcome, {}});
+    application.member.address = caller->host;
+    return Applicant{std::move(application.member), std::move(caller->link)};
   }
   return std::nullopt;
-}
-
-void Reception::accept_callers(Clock::time_point now) {
-  for (int count = 0; count < kAcceptsPerTurn && now >= next_accept_; ++count) {
-    Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket) {
-      if (errno == EMFILE || errno == ENFILE) next_accept_ = now + kPauseWithoutDescriptors;
-      return;
-    }
-    if (callers_.size() == kMaxCallers) callers_.pop_front();
-    std::string host = remote_host(socket);
-    callers_.push_back({Link(std::move(socket)), std::move(host), make_nonce(), now + kCallerTimeout});
-    callers_.back().link.send({FrameKind::Challenge, {std::string(kProtocol), callers_.back().nonce}});
-  }
-}
-
-std::optional<Member> Reception::answer(Caller& caller, const Frame& hello, std::span<const Member> members,
-                                        Clock::time_point now) {
-  if (hello.kind != FrameKind::Hello) fail("it did not ask to join");
-  const std::string& nonce = hello.fields[0];
-  Application application = parse_application(std::span(hello.fields).subspan(2));
-
-  // The secret comes first, since any other reason tells the caller the head's settings.
-  std::optional<std::string> fault =
-      secret_fault(proof(options_.secret, FrameKind::Hello, caller.nonce, nonce), hello.fields[1]);
-  if (!fault) fault = objection(options_, members, application);
-  if (fault) {
-    const std::string reason = printable(*fault);
-    last_refusal_ = fmt::format("a node at {} was refused: {}", caller.host, reason);
-    warn(fmt::format("Refused a node at {}: {}", caller.host, reason), now);
-    caller.link.send({FrameKind::Refusal, {reason}});
-    return std::nullopt;
-  }
-  caller.link.send({FrameKind::Welcome, {proof(options_.secret, FrameKind::Welcome, caller.nonce, nonce)}});
-  application.member.address = caller.host;
-  return std::move(application.member);
-}
-
-void Reception::warn(const std::string& text, Clock::time_point now) {
-  if (now >= warnings_expire_) {
-    warnings_expire_ = now + 1min;
-    warnings_ = 0;
-  }
-  if (warnings_ == kWarningsPerMinute) return;
-  ++warnings_;
-  log::warning("{}", text);
 }
 
 }  // namespace moesaic::comm

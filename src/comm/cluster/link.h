@@ -6,39 +6,42 @@
 #include <string>
 
 #include "comm/cluster/frame.h"
-#include "comm/cluster/sockets.h"
+#include "comm/cluster/tls_stream.h"
 
 namespace moesaic::comm {
 
-// A connection that carries frames. Nothing here blocks.
+// A TLS connection that carries frames. Nothing here blocks.
 class Link {
  public:
-  explicit Link(Descriptor socket);
+  explicit Link(TlsStream stream) : stream_(std::move(stream)) {}
 
-  const Descriptor& socket() const { return socket_; }
+  const TlsStream& stream() const { return stream_; }
+  const Descriptor& socket() const { return stream_.socket(); }
+  // For another protocol to go on with, once both ends have sent and received all their frames.
+  TlsStream release() && { return std::move(stream_); }
   // The events after which there is something to flush() or receive().
   pollfd events() const;
 
-  // Writes what the socket takes now, and keeps the rest for flush(). A failure shows as closed(), once
-  // whatever the other end said last has been received.
+  // Writes what the socket takes now, and keeps the rest for flush(). Nothing leaves before the other end has
+  // proved that it has the key. A failure shows as closed(), once whatever the other end said last has been
+  // received.
   void send(const Frame& frame);
   void flush();
-  std::size_t unsent_bytes() const { return unsent_bytes_; }
+  std::size_t unsent_bytes() const { return unwritten_bytes_ + stream_.unsent_bytes(); }
 
-  // Reads some of what has come, and says whether there was any.
+  // Reads some of what has come, and says whether any of it was authentic. It also advances the handshake.
   bool receive();
   // Of the bytes received. Throws as parse_frame() does.
   std::optional<Frame> next_frame(std::size_t max_body_bytes);
-  bool closed() const { return closed_; }
+  bool closed() const { return stream_.closed(); }
 
  private:
-  Descriptor socket_;
+  TlsStream stream_;
   std::deque<std::string> outgoing_;
   std::size_t written_ = 0;  // of the first of them
-  std::size_t unsent_bytes_ = 0;
+  std::size_t unwritten_bytes_ = 0;
   std::string incoming_;
   std::size_t parsed_ = 0;
-  bool closed_ = false;
 };
 
 }  // namespace moesaic::comm

@@ -41,6 +41,7 @@ std::string differences(const JoinOptions& head, const Application& node) {
   };
   std::map<std::string, Values> facts;
   facts["--data-parallel-size"] = {std::to_string(head.all_replicas), std::to_string(node.all_replicas)};
+  facts["--data-parallel-encryption"] = {head.encrypt ? "on" : "off", node.encrypt ? "on" : "off"};
   for (const auto& [name, value] : head.facts) facts[name].head = value;
   for (const auto& [name, value] : node.facts) facts[name].node = value;
 
@@ -66,6 +67,7 @@ void append_fields(std::vector<std::string>& fields, const Member& member) {
 
 void append_fields(std::vector<std::string>& fields, const Application& application) {
   fields.push_back(std::to_string(application.all_replicas));
+  fields.push_back(std::to_string(int{application.encrypt}));
   append_fields(fields, application.member);
   for (const auto& [name, value] : application.facts) {
     fields.push_back(name);
@@ -80,9 +82,12 @@ std::vector<Member> parse_members(std::span<const std::string> fields) {
 }
 
 Application parse_application(std::span<const std::string> fields) {
-  if (fields.empty()) fail("a frame ends before its application");
-  Application application{parse_member(fields.subspan(1)), parse_number(fields[0], kMaxReplicas), {}};
-  for (fields = fields.subspan(1 + kMemberFields); !fields.empty(); fields = fields.subspan(2)) {
+  if (fields.size() < 2) fail("a frame ends before its application");
+  Application application{parse_member(fields.subspan(2)),
+                          parse_number(fields[0], kMaxReplicas),
+                          parse_number(fields[1], 1) == 1,
+                          {}};
+  for (fields = fields.subspan(2 + kMemberFields); !fields.empty(); fields = fields.subspan(2)) {
     if (fields.size() == 1) fail("a frame ends within a fact");
     application.facts.emplace_back(fields[0], fields[1]);
   }
@@ -108,6 +113,30 @@ std::optional<std::string> objection(const JoinOptions& head, std::span<const Me
           ranks_text(node), describe(member, &member == members.data()));
     }
   }
+  return std::nullopt;
+}
+
+std::optional<std::string> ChecksumTable::add(const std::string& member,
+                                              std::span<const std::string> fields) {
+  if (fields.size() % 2 != 0) return "the node has sent a name without a checksum";
+  std::string first;
+  std::size_t common = 0;
+  std::size_t different = 0;
+  for (std::size_t index = 0; index < fields.size(); index += 2) {
+    const auto known = entries_.find(fields[index]);
+    if (known == entries_.end()) continue;
+    ++common;
+    if (known->second.checksum == fields[index + 1] || different++ > 0) continue;
+    first = fmt::format("{} differs between {} and {}", printable(fields[index]),
+                        members_[known->second.member], member);
+  }
+  if (different > 0) {
+    return fmt::format("{}; one copy is damaged, or is another checkpoint ({} of {} checksums differ)", first,
+                       different, common);
+  }
+  for (std::size_t index = 0; index < fields.size(); index += 2)
+    entries_.try_emplace(fields[index], Entry{fields[index + 1], members_.size()});
+  members_.push_back(member);
   return std::nullopt;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -7,7 +8,7 @@
 
 #include "comm/cluster/cluster.h"
 
-// Who may join a deployment, and how members are written in frames and in messages. Pure functions.
+// Who may join a deployment, and how members are written in frames and in messages. Nothing here does I/O.
 namespace moesaic::comm {
 
 inline constexpr int kMaxReplicas = 4096;
@@ -16,7 +17,8 @@ inline constexpr int kMaxReplicas = 4096;
 struct Application {
   Member member;
   int all_replicas = 1;
-  decltype(JoinOptions::facts) facts;
+  bool encrypt = true;
+  NamedValues facts;
 };
 
 // The parsers throw an Error for fields that the writers could not have made.
@@ -28,6 +30,23 @@ Application parse_application(std::span<const std::string> fields);
 // Why the head cannot add the node to `members`, of which it is the first. Names every fact that differs.
 std::optional<std::string> objection(const JoinOptions& head, std::span<const Member> members,
                                      const Application& application);
+
+// The checksums of the members that have been admitted.
+class ChecksumTable {
+ public:
+  // Takes the fields of a Checksums frame. If one differs from an earlier member's, it adds none, and says
+  // which. `member` is as describe() gives it.
+  std::optional<std::string> add(const std::string& member, std::span<const std::string> fields);
+
+ private:
+  struct Entry {
+    std::string checksum;
+    std::size_t member;
+  };
+
+  std::vector<std::string> members_;
+  std::map<std::string, Entry> entries_;
+};
 
 // The replicas that no member has, as in "data-parallel ranks 1, 4-7", or nothing if there are none.
 std::optional<std::string> missing_replicas(std::span<const Member> members, int all_replicas);

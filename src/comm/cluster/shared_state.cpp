@@ -50,11 +50,9 @@ std::string SharedState::await(const std::string& key) {
   return entries_.at(key);
 }
 
-bool SharedState::await_for(const std::string& key, std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] { return ending_ || entries_.contains(key); });
+void SharedState::throw_if_ended() {
+  const std::lock_guard lock(mutex_);
   if (ending_) throw Error(ending_->reason);
-  return entries_.contains(key);
 }
 
 std::string SharedState::diagnose(const std::string& symptom) {

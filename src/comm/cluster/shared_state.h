@@ -37,7 +37,8 @@ class SharedState : public Rendezvous {
   Roster await_roster();
   void publish(const std::string& key, const std::string& value) override;
   std::string await(const std::string& key) override;
-  bool await_for(const std::string& key, std::chrono::milliseconds timeout) override;
+  bool has_entry(const std::string& key) const override;
+  void throw_if_ended() override;
   std::string diagnose(const std::string& symptom) override;
   void await_farewell();
   std::size_t backlog_bytes() const;
@@ -51,7 +52,6 @@ class SharedState : public Rendezvous {
   std::vector<Frame> take_posted();
   std::optional<Ending> ending() const;
   std::optional<std::string> symptom() const;
-  bool has_entry(const std::string& key) const;
   void add_entry(const std::string& key, const std::string& value);
   void set_roster(Roster roster);
   void set_unsent_bytes(std::size_t bytes);

@@ -1,6 +1,5 @@
 #include "comm/cluster/sockets.h"
 
-#include <fcntl.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -9,7 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <memory>
 #include <system_error>
 #include <vector>
@@ -134,6 +132,12 @@ Descriptor dial(const std::string& host, int port, Clock::duration timeout_per_a
 
 std::string local_host(const Descriptor& socket) { return host_of(address_of(socket, getsockname).get()); }
 
+int local_port(const Descriptor& socket) {
+  Address address = address_of(socket, getsockname);
+  return ntohs(address.family() == AF_INET ? reinterpret_cast<sockaddr_in*>(address.get())->sin_port
+                                           : reinterpret_cast<sockaddr_in6*>(address.get())->sin6_port);
+}
+
 std::string remote_host(const Descriptor& socket) { return host_of(address_of(socket, getpeername).get()); }
 
 std::string endpoint_text(const std::string& host, int port) {
@@ -158,16 +162,6 @@ std::string interface_host(const std::string& name, const std::string& preferred
   return std::ranges::max(hosts, {}, [&](const std::string& host) {
     return std::pair(host == preferred, is_ipv6(host) == is_ipv6(preferred));
   });
-}
-
-Descriptor duplicate_connection(const sockaddr_storage& local, const sockaddr_storage& remote) {
-  int found = -1;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    const int descriptor = std::stoi(entry.path().filename());
-    if (!has_address(descriptor, getsockname, local)) continue;
-    if (found < 0 || has_address(descriptor, getpeername, remote)) found = descriptor;
-  }
-  return Descriptor(fcntl(found, F_DUPFD_CLOEXEC, 0));
 }
 
 void set_option(const Descriptor& socket, int level, int name, int value) {

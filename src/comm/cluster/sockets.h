@@ -36,6 +36,7 @@ Descriptor listen_on(const std::string& host, int port);
 Descriptor dial(const std::string& host, int port, Clock::duration timeout_per_address);
 
 std::string local_host(const Descriptor& socket);
+int local_port(const Descriptor& socket);
 std::string remote_host(const Descriptor& socket);
 // As in "10.0.0.1:80" and "[::1]:80".
 std::string endpoint_text(const std::string& host, int port);
@@ -43,10 +44,6 @@ std::string endpoint_text(const std::string& host, int port);
 // An address of the named network interface: `preferred` if it has that, or else one of the same family if it
 // has any. Throws an Error that lists the interfaces.
 std::string interface_host(const std::string& name, const std::string& preferred);
-
-// Another descriptor for this process's connection from `local`, or none if it has no such connection. If it
-// has several, the one to `remote`; a router may have changed that address, so it is not required.
-Descriptor duplicate_connection(const sockaddr_storage& local, const sockaddr_storage& remote);
 
 void set_option(const Descriptor& socket, int level, int name, int value);
 // May return early, with no event.

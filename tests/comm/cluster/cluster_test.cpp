@@ -1,7 +1,6 @@
 #include "comm/cluster/cluster.h"
 
 #include <gtest/gtest.h>
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
@@ -9,52 +8,17 @@
 #include <map>
 #include <mutex>
 #include <numeric>
-#include <random>
 #include <thread>
 
-#include "comm/cluster/gloo_mesh.h"
 #include "comm/cluster/handshake.h"
+#include "comm/cluster/helpers.h"
 #include "core/error.h"
 #include "core/progress.h"
 
 namespace moesaic::comm {
 namespace {
 
-using namespace std::chrono_literals;
-using std::this_thread::sleep_for;
-
-testing::AssertionResult contains(const std::string& text, const std::string& part) {
-  return testing::AssertionResult(text.find(part) != text.npos) << "'" << text << "' for '" << part << "'";
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  for (const auto deadline = Clock::now() + 20s; Clock::now() < deadline; sleep_for(2ms)) {
-    if (condition()) return true;
-  }
-  return false;
-}
-
-std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& action) {
-  std::vector<std::jthread> threads;
-  for (std::size_t index = 0; index < count; ++index) threads.emplace_back(action, index);
-}
-
-int free_port() {
-  const Descriptor socket = listen_on("127.0.0.1", 0);
-  sockaddr_in address{};
-  socklen_t size = sizeof(address);
-  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin_port);
-}
+int free_port() { return local_port(listen_on("127.0.0.1", 0)); }
 
 // A member that joins on a thread of its own, and records what its listener hears.
 class Process {
@@ -135,32 +99,9 @@ class ClusterTest : public testing::Test {
                      .port = free_port(),
                      .all_replicas = 2,
                      .facts = {{"--max-model-len", "4096"}},
+                     .secret = "sesame",
                      .patience = 30s};
 };
-
-// Each byte depends on its round, its sender, its receiver and its place. A third of the parts are empty.
-std::vector<std::byte> part(unsigned round, std::size_t from, std::size_t to) {
-  std::mt19937 random(round * 10'000 + static_cast<unsigned>(from * 100 + to));
-  const bool empty = from == to || round == 0 || random() % 3 == 0;
-  std::vector<std::byte> bytes(empty ? 0 : random() % (round % 10 == 1 ? 300'000 : 100));
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
-  return bytes;
-}
-
-void expect_exchange(Network& network, std::size_t self, std::size_t nodes, unsigned round) {
-  std::vector<std::byte> sent, expected;
-  std::vector<std::size_t> sent_bytes, received_bytes;
-  for (std::size_t other = 0; other < nodes; ++other) {
-    const std::vector<std::byte> out = part(round, self, other), in = part(round, other, self);
-    sent.insert(sent.end(), out.begin(), out.end());
-    expected.insert(expected.end(), in.begin(), in.end());
-    sent_bytes.push_back(out.size());
-    received_bytes.push_back(in.size());
-  }
-  std::vector<std::byte> received(expected.size());
-  network.all_to_all(sent.data(), sent_bytes, received.data(), received_bytes);
-  EXPECT_TRUE(received == expected) << "round " << round << " on node " << self;
-}
 
 void expect_exchanges(std::deque<Process>& all, unsigned rounds, std::size_t first = 0) {
   in_parallel(all.size() - first, [&](std::size_t self) {
@@ -274,8 +215,12 @@ TEST_F(ClusterTest, MessagesArriveOnceAndInOrderBetweenAnyTwo) {
   }
 }
 
+decltype(JoinOptions::checksums) holding(const std::string& checksum) {
+  return [checksum](const std::function<void()>&) { return NamedValues{{"tensor x", checksum}}; };
+}
+
 TEST_F(ClusterTest, AWrongNodeIsRefusedByNameAndTheHeadWaitsOn) {
-  common.secret = "sesame";
+  common.checksums = holding("good");
   Process waiting(head());
   const auto refusal = [&](const std::function<void(JoinOptions&)>& change) {
     JoinOptions options = node(1);
@@ -290,8 +235,12 @@ TEST_F(ClusterTest, AWrongNodeIsRefusedByNameAndTheHeadWaitsOn) {
                        "--data-parallel-size is 2 on the head and 3 on the node"));
   EXPECT_TRUE(contains(refusal([](JoinOptions& wrong) { wrong.self.first_replica = 0; }),
                        "the head at 127.0.0.1 (data-parallel rank 0) has joined"));
-  EXPECT_TRUE(contains(refusal([](JoinOptions& wrong) { wrong.secret.reset(); }),
-                       "the head has a shared secret and the node has none"));
+  EXPECT_TRUE(contains(refusal([](JoinOptions& wrong) { wrong.encrypt = false; }),
+                       "--data-parallel-encryption is on on the head and off on the node"));
+  EXPECT_TRUE(
+      contains(refusal([](JoinOptions& wrong) { wrong.checksums = holding("bad"); }),
+               "tensor x differs between the head at 127.0.0.1 (data-parallel rank 0) and the node at "
+               "127.0.0.1 (data-parallel rank 1)"));
   // Without the secret it learns nothing of the head's settings.
   EXPECT_EQ(
       refusal([](JoinOptions& wrong) {
@@ -299,7 +248,9 @@ TEST_F(ClusterTest, AWrongNodeIsRefusedByNameAndTheHeadWaitsOn) {
         wrong.facts.clear();
       }),
       fmt::format(
-          "cannot join the head at 127.0.0.1:{}: the shared secret differs between the head and the node",
+          "cannot join the head at 127.0.0.1:{}: the shared secret differs between the head and the node; "
+          "give this node the secret that the head has in MOESAIC_DATA_PARALLEL_SECRET or "
+          "--data-parallel-secret-file",
           common.port));
 
   Process right(node(1));
@@ -308,20 +259,56 @@ TEST_F(ClusterTest, AWrongNodeIsRefusedByNameAndTheHeadWaitsOn) {
   EXPECT_TRUE(waiting.heard().empty());
 }
 
-TEST_F(ClusterTest, ANodeRefusesAHeadThatEchoesItsProof) {
-  common.secret = "sesame";
+TEST_F(ClusterTest, TheSecretIsRequiredWithoutEncryptionToo) {
+  common.encrypt = false;
+  std::deque<Process> all;
+  all.emplace_back(head());
+  JoinOptions stranger = node(1);
+  stranger.secret = "barley";
+  EXPECT_TRUE(contains(Process(stranger).error(), "the shared secret differs"));
+  ASSERT_EQ(all.emplace_back(node(1)).error(), "no error");
+  expect_exchanges(all, 12);
+}
+
+TEST_F(ClusterTest, ANodeRefusesAHeadThatEchoesItsHandshake) {
   const Descriptor listener = listen_on(common.address, common.port);
   Process process(node(1));
   Descriptor socket;
-  ASSERT_TRUE(eventually(
-      [&] { return bool(socket = Descriptor(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK))); }));
-  Link link(std::move(socket));
-  link.send({FrameKind::Challenge, {"moesaic cluster 1", make_nonce()}});
-  std::optional<Frame> hello;
-  ASSERT_TRUE(eventually([&] { return link.receive() && (hello = link.next_frame(1000)); }));
-  EXPECT_FALSE(contains(encode(*hello), "sesame"));
-  link.send({FrameKind::Welcome, {hello->fields[1]}});
-  EXPECT_TRUE(contains(process.error(), "the shared secret differs"));
+  ASSERT_TRUE(
+      eventually([&] { return bool(socket = Descriptor(accept(listener.get(), nullptr, nullptr))); }));
+  std::string bytes = encode({FrameKind::Greeting, {"moesaic cluster 2", random_key(), ""}});
+  send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  bytes.resize(4096);
+  bytes.resize(recv(socket.get(), bytes.data(), bytes.size(), 0));
+  EXPECT_FALSE(contains(bytes, "sesame"));
+  EXPECT_FALSE(contains(bytes, "--max-model-len"));
+  send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  EXPECT_TRUE(contains(process.error(), "the TLS handshake failed"));
+}
+
+TEST_F(ClusterTest, HashingMayTakeLongerThanPatienceAndSilence) {
+  common.patience = common.silence = 1s;
+  common.checksums = [](const std::function<void()>& watch) {
+    for (const auto end = Clock::now() + 2s; Clock::now() < end; sleep_for(20ms)) {
+      watch();
+      note_progress();
+    }
+    return NamedValues{};
+  };
+  deploy(2);
+}
+
+TEST_F(ClusterTest, HashingStopsWhenAMemberIsLost) {
+  JoinOptions options = head();
+  options.checksums = [](const std::function<void()>& watch) {
+    eventually([&] { return error_of(watch) != "no error"; });
+    watch();
+    ADD_FAILURE() << "the watch has not thrown";
+    return NamedValues{};
+  };
+  Process hashing(options);
+  call_head(node(1));
+  EXPECT_TRUE(contains(hashing.error(), "is gone"));
 }
 
 TEST_F(ClusterTest, StrayCallersHarmNothingBeforeOrAfterJoining) {
@@ -329,9 +316,10 @@ TEST_F(ClusterTest, StrayCallersHarmNothingBeforeOrAfterJoining) {
   const auto disturb = [&] {
     for (int idle = 0; idle < 100; ++idle) strays.push_back(call());
     for (const std::string& bytes :
-         {std::string("GET / HTTP/1.1\r\n\r\n"), std::string("\xA1\xFF\xFF\xFF\xFF"),
-          encode({FrameKind::Stop, {}}), encode({FrameKind::Lost, {"no reason"}}),
-          encode({FrameKind::Hello, {"", "", "2"}}), encode({FrameKind::Hello, {"", ""}}).substr(0, 7)}) {
+         {std::string("GET / HTTP/1.1\r\n\r\n"), std::string("\x16\x03\x01\xFF\xFF"),
+          std::string("\x16\x03\x01\x01\x04\x01\xFF\xFF\xFF"), encode({FrameKind::Stop, {}}),
+          encode({FrameKind::Lost, {"no reason"}}), encode({FrameKind::Hello, {"", "", "2"}}),
+          encode({FrameKind::Hello, {"", ""}}).substr(0, 7)}) {
       EXPECT_EQ(send(strays.emplace_back(call()).get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
                 std::ssize(bytes));
     }
@@ -389,7 +377,8 @@ TEST_F(ClusterTest, ANodeThatFallsSilentWhileGlooConnectsIsLost) {
   common.silence = 1s;
   Process first(head()), second(node(1));
   sleep_for(300ms);
-  const Link silent = call_head(node(2));
+  Link silent = call_head(node(2));
+  silent.send({FrameKind::Checksums, {}});
   for (Process* process : {&first, &second}) {
     EXPECT_EQ(process->first_heard(),
               "lost: the node at 127.0.0.1 (data-parallel rank 2) has been silent for 1 s");
@@ -399,7 +388,7 @@ TEST_F(ClusterTest, ANodeThatFallsSilentWhileGlooConnectsIsLost) {
 
 TEST_F(ClusterTest, ANodeThatDiesWhileGlooConnectsIsLost) {
   Process process(head());
-  call_head(node(1));
+  call_head(node(1)).send({FrameKind::Checksums, {}});
   EXPECT_EQ(process.error(), "the node at 127.0.0.1 (data-parallel rank 1) is gone: its connection closed");
 }
 
@@ -442,54 +431,6 @@ TEST_F(ClusterTest, ANodeThatStopsOrLeavesIsLost) {
   std::deque<Process> all = deploy(2);
   all[0].leave();
   EXPECT_EQ(all[1].first_heard(), "lost: the head at 127.0.0.1 (data-parallel rank 0) has left");
-}
-
-// A store that falsifies the first few nonces of node 1, as if a stranger had taken its place.
-class ForgingRendezvous : public Rendezvous {
- public:
-  explicit ForgingRendezvous(int forgeries) : forgeries_(forgeries) {}
-
-  void publish(const std::string& key, const std::string& value) override {
-    const std::lock_guard lock(mutex_);
-    entries_[key] = key.ends_with("nonce/1") && forgeries_-- > 0 ? make_nonce() : value;
-  }
-  std::string await(const std::string& key) override {
-    await_for(key, {});
-    const std::lock_guard lock(mutex_);
-    return entries_.at(key);
-  }
-  bool await_for(const std::string& key, std::chrono::milliseconds) override {
-    return eventually([&] {
-      const std::lock_guard lock(mutex_);
-      return entries_.contains(key);
-    });
-  }
-  std::string diagnose(const std::string& symptom) override { return symptom; }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::string> entries_;
-  int forgeries_;
-};
-
-TEST(GlooMesh, ConnectsAgainAfterAWrongNonceAndSeesALinkClose) {
-  ForgingRendezvous rendezvous(2);
-  std::optional<GlooMesh> meshes[2];
-  in_parallel(2, [&](std::size_t self) {
-    expect_exchange(meshes[self].emplace(GlooMesh::Options{{"A", "B"}, self, "127.0.0.1"}, rendezvous), self,
-                    2, 1);
-  });
-  EXPECT_FALSE(meshes[0]->broken_link());
-  meshes[1].reset();
-  EXPECT_TRUE(eventually([&] { return meshes[0]->broken_link() == "the link between A and B has closed"; }));
-}
-
-TEST(GlooMesh, GivesUpOnEveryNodeAlike) {
-  ForgingRendezvous rendezvous(3);
-  in_parallel(2, [&](std::size_t self) {
-    EXPECT_TRUE(contains(error_of([&] { const GlooMesh mesh({{"A", "B"}, self, "127.0.0.1"}, rendezvous); }),
-                         "A, using 127.0.0.1, reports: something else answered for B"));
-  });
 }
 
 }  // namespace

@@ -20,9 +20,9 @@ std::string random_bytes(std::mt19937& random, std::size_t most) {
 
 Frame random_frame(std::mt19937& random) {
   using enum FrameKind;
-  constexpr std::pair<FrameKind, int> kShapes[] = {{Challenge, 2}, {Hello, 10}, {Welcome, 1}, {Refusal, 1},
-                                                   {Roster, 6},    {Beat, 1},   {Entry, 2},   {Message, 3},
-                                                   {Stop, 0},      {Lost, 1}};
+  constexpr std::pair<FrameKind, int> kShapes[] = {{Greeting, 3}, {Hello, 10}, {Welcome, 0},  {Refusal, 1},
+                                                   {Roster, 6},   {Beat, 1},   {Entry, 2},    {Message, 3},
+                                                   {Stop, 0},     {Lost, 1},   {Checksums, 4}};
   const auto [kind, fields] = kShapes[random() % std::size(kShapes)];
   Frame frame{kind, {}};
   for (int field = 0; field < fields; ++field) frame.fields.push_back(random_bytes(random, 20));
@@ -94,12 +94,24 @@ TEST(Frame, TextForTheLogIsOneShortLine) {
 
 TEST(Membership, AnApplicationIsReadBackAndRefusedIfCutShort) {
   std::vector<std::string> fields;
-  append_fields(fields, Application{{2, 3, 16, true, "::1"}, 8, {{"name", "value"}}});
+  append_fields(fields, Application{{2, 3, 16, true, "::1"}, 8, false, {{"name", "value"}}});
   std::vector<std::string> again;
   append_fields(again, parse_application(fields));
   EXPECT_EQ(again, fields);
-  for (const std::size_t size : {0, 1, 5, 7})
+  for (const std::size_t size : {0, 1, 6, 8})
     EXPECT_THROW(parse_application(std::span(fields).first(size)), Error);
+}
+
+TEST(Membership, ChecksumsAreComparedWithThoseOfEveryAdmittedMember) {
+  using Fields = std::vector<std::string>;
+  ChecksumTable table;
+  EXPECT_FALSE(table.add("A", Fields{"x", "1"}));
+  EXPECT_FALSE(table.add("B", Fields{"x", "1", "y", "2"}));
+  EXPECT_EQ(
+      table.add("C", Fields{"z", "3", "x", "1", "y", "0"}),
+      "y differs between B and C; one copy is damaged, or is another checkpoint (1 of 2 checksums differ)");
+  EXPECT_FALSE(table.add("D", Fields{"z", "4"})) << "a refused member's checksums were kept";
+  EXPECT_TRUE(table.add("E", Fields{"x"}));
 }
 
 TEST(Membership, GapsAreNamed) {
@@ -119,7 +131,7 @@ TEST(Membership, NodesAreAdmittedExactlyWhereReplicasAreFree) {
       const Member node{static_cast<int>(random() % 8), static_cast<int>(random() % 4)};
       const unsigned wanted = ((1U << node.replicas) - 1) << node.first_replica;
       const bool fits = wanted != 0 && (wanted & taken) == 0 && wanted < 1U << kReplicas;
-      ASSERT_EQ(!objection({.all_replicas = kReplicas}, members, {node, kReplicas, {}}), fits);
+      ASSERT_EQ(!objection({.all_replicas = kReplicas}, members, {node, kReplicas}), fits);
       if (!fits) continue;
       members.push_back(node);
       taken |= wanted;
