@@ -1,19 +1,24 @@
-"""Serves a model from several nodes on loopback, and sees what each holds and what passes between them."""
+"""Serves a model from several nodes on loopback, and measures their memory, traffic and speed."""
 
 import json
 import random
 import re
+import secrets
 import socket
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from bench.cases import THROUGH_HTTP
 from bench.process import run
 from bench.report import Report
-from bench.server import HOST, Node, post, started
+from bench.server import HOST, Node, post, started, time_case
 
 # Prompts are single tokens, so that every token goes through every layer.
 SEQUENCES = 64
 STEPS = 4
+ENCRYPTION_ROUNDS = 5
 LOOPBACK_BYTES = Path("/sys/class/net/lo/statistics/tx_bytes")
 
 
@@ -28,6 +33,27 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def layout_flags(count: int) -> list[str]:
+    return [
+        "--enable-expert-parallel",
+        "--threads=1",
+        "--data-parallel-size-local=1",
+        f"--data-parallel-size={count}",
+    ]
+
+
+@contextmanager
+def deployed(binary: Path, model: Path, count: int, flags: Sequence[str]) -> Iterator[list[Node]]:
+    """The head comes first."""
+    with ExitStack() as stack:
+        secret = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "secret"
+        secret.write_text(secrets.token_hex())
+        meeting = [f"--data-parallel-rpc-port={free_port()}", f"--data-parallel-secret-file={secret}"]
+        head = [*flags, *layout_flags(count), *meeting]
+        others = [[*head, "--headless", f"--data-parallel-start-rank={rank}"] for rank in range(1, count)]
+        yield [stack.enter_context(started(binary, model, own)) for own in (head, *others)]
+
+
 def measure(binary: Path, model: Path, vocabulary: int, count: int) -> Report:
     def inspect(*flags: str) -> Report:
         deployment: Report = json.loads(run([binary, "inspect", model, *flags, "--json"]).output)[
@@ -36,16 +62,9 @@ def measure(binary: Path, model: Path, vocabulary: int, count: int) -> Report:
         return deployment
 
     sizes = ["--max-model-len=64", f"--max-num-seqs={SEQUENCES}", f"--max-num-batched-tokens={SEQUENCES}"]
-    flags = [
-        *sizes,
-        *("--enable-expert-parallel", "--threads=1", "--data-parallel-size-local=1"),
-        *(f"--data-parallel-size={count}", f"--data-parallel-rpc-port={free_port()}"),
-    ]
-    others = [[*flags, "--headless", f"--data-parallel-start-rank={rank}"] for rank in range(1, count)]
     prompts = [[token] for token in random.Random(0).sample(range(vocabulary), SEQUENCES)]
     request = {"prompt": prompts, "max_tokens": STEPS, "ignore_eos": True, "seed": 0}
-    with ExitStack() as stack:
-        nodes = [stack.enter_context(started(binary, model, own)) for own in (flags, *others)]
+    with deployed(binary, model, count, sizes) as nodes:
         port = nodes[0].wait_for_port()
         before = int(LOOPBACK_BYTES.read_text())
         post(port, "/v1/completions", request)
@@ -62,5 +81,23 @@ def measure(binary: Path, model: Path, vocabulary: int, count: int) -> Report:
         # At most, since a node's buffers for the exchanges count as experts.
         "expert_share": 1 - saved / alone["expert_bytes"],
         "bytes_per_token": sent / (SEQUENCES * STEPS),
-        "forecast_bytes_per_token": inspect(*flags)["bytes_per_token_between_nodes"],
+        "forecast_bytes_per_token": inspect(*sizes, *layout_flags(count))["bytes_per_token_between_nodes"],
     }
+
+
+def measure_encryption(binary: Path, model: Path) -> Report:
+    """Tokens per second of each case in each round, on two nodes. The two settings take turns to go first."""
+    sizes = ["--max-model-len=1024", "--max-num-batched-tokens=2048", "--kv-cache-memory-bytes=256M"]
+    settings = {"on": "--data-parallel-encryption", "off": "--no-data-parallel-encryption"}
+    speeds: Report = {case.name: {name: [] for name in settings} for case in THROUGH_HTTP.cases}
+    with ExitStack() as stack:
+        ports = {
+            name: stack.enter_context(deployed(binary, model, 2, [*sizes, flag]))[0].wait_for_port()
+            for name, flag in settings.items()
+        }
+        for number in range(ENCRYPTION_ROUNDS):
+            for case in THROUGH_HTTP.cases:
+                for name in sorted(settings, reverse=number % 2 == 1):
+                    draws = random.Random(f"{number} {case.name}")
+                    speeds[case.name][name].append(time_case(ports[name], case, draws))
+    return speeds

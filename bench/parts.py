@@ -218,6 +218,13 @@ def measure_nodes(setup: Setup) -> Report:
     return {"rows": rows}
 
 
+def measure_encryption(setup: Setup) -> Report:
+    model = setup.qwen_checkpoint("W8A8")
+    tokenizer.write_tokenizer(model, w.VOCABULARY)
+    note("Two nodes, with encryption and without")
+    return nodes.measure_encryption(setup.engine.binary, model)
+
+
 def measure_growth(setup: Setup) -> Report:
     def hollow(name: str, **changes: int) -> Path:
         config = qwen_model.HOLLOW_CONFIG | {"vocab_size": 3 * w.VOCABULARY} | changes
@@ -248,5 +255,6 @@ STUDIES = {
     "serving": (measure_serving, serving_report.render),
     "ranks": (measure_ranks, ranks_report.render_ranks),
     "nodes": (measure_nodes, ranks_report.render_nodes),
+    "encryption": (measure_encryption, ranks_report.render_encryption),
     "growth": (measure_growth, growth.render),
 }

@@ -1,5 +1,7 @@
 """Lays out what ranks cost on one machine, and what nodes hold and send."""
 
+from statistics import median
+
 from bench import workload as w
 from bench.report import Report, figure, markdown
 
@@ -40,3 +42,18 @@ def node_cells(row: Report) -> dict[str, str]:
 
 def render_nodes(report: Report) -> str:
     return markdown([node_cells(row) for row in report["rows"]])
+
+
+def encryption_cells(case: str, speeds: Report) -> dict[str, str]:
+    costs = [1 - on / off for on, off in zip(speeds["on"], speeds["off"], strict=True)]
+    return {
+        "Case": case,
+        "Tokens per second, encrypted": figure(median(speeds["on"])),
+        "In the clear": figure(median(speeds["off"])),
+        "Median cost": f"{median(costs):.1%}",
+        "Over the rounds": f"{min(costs):.1%} to {max(costs):.1%}",
+    }
+
+
+def render_encryption(report: Report) -> str:
+    return markdown([encryption_cells(case, speeds) for case, speeds in report.items()])
