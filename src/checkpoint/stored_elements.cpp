@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <climits>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "core/arithmetic.h"
+#include "core/progress.h"
 #include "quant/minifloat.h"
 
 // The loops here have no early exit, so that the compiler vectorizes them.
@@ -15,6 +17,9 @@ namespace moesaic {
 namespace {
 
 using Byte = std::uint8_t;
+
+// A piece of this size is still in the cache when it is checked.
+constexpr std::size_t kCheckedPieceBytes = std::size_t{256} << 10;
 
 // Flipping the sign bits turns two's complement into value + 8 or value + 128, and back.
 constexpr Byte kInt4SignBits = 0x88;
@@ -64,11 +69,43 @@ bool all_int4(const std::vector<Byte>& values) {
   return bits < 16;
 }
 
-bool all_finite(const Minifloat& type, const std::byte* codes, std::size_t count) {
-  Byte largest = 0;
-  for (std::size_t i = 0; i < count; ++i)
-    largest = std::max<Byte>(largest, std::to_integer<Byte>(codes[i]) & 0x7F);
-  return largest <= type.largest_code;
+// The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
+std::uint64_t first_non_finite_code(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::F32: return 0x7F80'0000;
+    case Encoding::Bf16: return 0x7F80;
+    case Encoding::F16: return 0x7C00;
+    case Encoding::E4M3: return kE4M3.largest_code + 1;
+    case Encoding::E5M2: return kE5M2.largest_code + 1;
+    case Encoding::E2M1:
+    case Encoding::Int8:
+    case Encoding::Int4: break;
+  }
+  return 0;
+}
+
+// Tests all the codes of a 64-bit word at once, by adding what makes those that are not finite carry into
+// their sign bits.
+bool all_finite(Encoding encoding, const std::byte* codes, std::size_t bytes) {
+  using Word = std::uint64_t;
+  const Word first_non_finite = first_non_finite_code(encoding);
+  if (first_non_finite == 0) return true;
+  const int bits = bits_of(encoding);
+  const Word ones = ~Word{0} / ((Word{1} << bits) - 1);  // the lowest bit of each code
+  const Word signs = ones << (bits - 1);
+  const Word addend = signs - ones * first_non_finite;
+
+  const std::size_t words = bytes / sizeof(Word);
+  Word tail = 0;
+  std::memcpy(&tail, codes + words * sizeof(Word), bytes % sizeof(Word));
+  Word sums = (tail & ~signs) + addend;
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < words; ++i) {
+    Word word = 0;
+    std::memcpy(&word, codes + i * sizeof(Word), sizeof(Word));
+    sums |= (word & ~signs) + addend;
+  }
+  return (sums & signs) == 0;
 }
 
 }  // namespace
@@ -87,21 +124,29 @@ StoredElements::StoredElements(const Tensor& tensor, const Shape& shape, Encodin
   stored_row_bytes_ = stored_columns * tensor.element_bytes();
 }
 
-const std::byte* StoredElements::in_place() const {
+bool StoredElements::needs_converting() const {
   const bool unpadded_int4_words = packing_ == Packing::Words && encoding_ == Encoding::Int4 &&
                                    stored_row_bytes_ == bytes_of(encoding_, columns_);
-  return packing_ == Packing::Plain || unpadded_int4_words ? tensor_.file->data() + tensor_.offset : nullptr;
+  return packing_ != Packing::Plain && !unpadded_int4_words;
+}
+
+const std::byte* StoredElements::in_place() const {
+  return needs_converting() ? nullptr : tensor_.file->data() + tensor_.offset;
 }
 
 void StoredElements::read(std::size_t first_row, std::size_t row_count, std::byte* to) const {
-  if (in_place() == nullptr) return convert(first_row, row_count, to);
+  if (needs_converting()) return convert(first_row, row_count, to);
   const std::size_t start = first_row * stored_row_bytes_;
   const std::size_t bytes = row_count * stored_row_bytes_;
-  if (to != nullptr) tensor_.file->read(tensor_.offset + start, bytes, to);
-  if (encoding_ != Encoding::E4M3 && encoding_ != Encoding::E5M2) return;
-  if (!all_finite(encoding_ == Encoding::E4M3 ? kE4M3 : kE5M2, to != nullptr ? to : in_place() + start,
-                  bytes)) {
-    tensor_.reject("holds NaN or infinity");
+  for (std::size_t done = 0; done < bytes; done += kCheckedPieceBytes) {
+    const std::size_t piece = std::min(kCheckedPieceBytes, bytes - done);
+    if (to != nullptr) {
+      tensor_.file->read(tensor_.offset + start + done, piece, to + done);
+    } else {
+      note_progress();
+    }
+    if (!all_finite(encoding_, (to != nullptr ? to : in_place() + start) + done, piece))
+      tensor_.reject("holds NaN or infinity");
   }
 }
 

@@ -28,12 +28,13 @@ class StoredElements {
   int rows() const { return rows_; }
   int columns() const { return columns_; }
 
-  // Null if the elements need converting.
+  // Null if the elements need converting. Otherwise it maps the file.
   const std::byte* in_place() const;
   // Throws an Error for a code that is no number. With a null `to`, it only checks those that are in place.
   void read(std::size_t first_row, std::size_t row_count, std::byte* to) const;
 
  private:
+  bool needs_converting() const;
   void convert(std::size_t first_row, std::size_t row_count, std::byte* to) const;
 
   Tensor tensor_;

@@ -45,6 +45,7 @@ class StoredWeight final : public WeightSource {
       : WeightSource(describe(std::move(name), parts)), parts_(std::move(parts)) {}
 
   void read(int first_row, int row_count, const WeightRows& to) const override {
+    if (row_count == 0) return;
     parts_.elements.read(first_row, row_count, to.elements);
     if (!info().input_order.empty()) reorder_columns(row_count, to.elements);
     if (parts_.null_zeros) check_null_zeros(first_row, row_count);

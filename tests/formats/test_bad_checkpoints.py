@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from moesaic_server import HOST, run
+from latent_models import DRAFT, MTP, pangu
+from moesaic_server import HOST, Server, run
 from stored_formats import quantized
 from tensor_files import Tensor, floats, tiny_model
 
@@ -81,8 +82,66 @@ def test_misshapen_tensor(tmp_path, name, part):
 def test_bad_number(tmp_path, name, part, value, words, nz_mode):
     checkpoint = load(name)
     checkpoint.tensors[f"{EXPERT}.{part}"].items.flat[-1] = value
-    flags = ("--additional-config", json.dumps({"weight_nz_mode": nz_mode}))
-    assert_refused(checkpoint.write(tmp_path), f"{EXPERT}.{part} {words}", flags=flags)
+    assert_refused(checkpoint.write(tmp_path), f"{EXPERT}.{part} {words}", flags=nz_flags(nz_mode))
+
+
+def spoil(checkpoint, name, value, dtype="BF16", at=-1):
+    values = checkpoint.tensors[name].values()
+    values.flat[at] = value
+    checkpoint.tensors[name] = floats(values, dtype)
+    return checkpoint
+
+
+def nz_flags(mode):
+    return "--additional-config", json.dumps({"weight_nz_mode": mode})
+
+
+@pytest.mark.parametrize("nz_mode", [0, 1])
+@pytest.mark.parametrize(
+    ("name", "dtype", "value", "at", "flags"),
+    [
+        ("model.embed_tokens.weight", "BF16", np.nan, -1, ()),
+        ("model.embed_tokens.weight", "F16", -np.inf, 0, ("-tp", 2, "--literal-ranks")),
+        ("lm_head.weight", "F32", np.inf, -1, ()),
+        ("lm_head.weight", "F32", np.nan, 70_002, ("--isa", "reference")),
+        ("model.layers.1.self_attn.o_proj.weight", "BF16", np.inf, 1, ()),
+        ("model.layers.1.self_attn.o_proj.weight", "F16", np.nan, -2, ("-tp", 2, "--literal-ranks")),
+        ("model.layers.1.mlp.gate.weight", "BF16", -np.inf, 6, ()),
+        (f"{EXPERT}.weight", "BF16", np.nan, 0, ("-q", "w4a8")),
+        (f"{NORM}.weight", "BF16", np.nan, 3, ()),
+    ],
+)
+def test_float_weight_that_is_not_finite(tmp_path, name, dtype, value, at, flags, nz_mode):
+    folder = spoil(tiny_model(), name, value, dtype, at).write(tmp_path)
+    assert_refused(folder, f"{name} holds NaN or infinity", flags=(*flags, *nz_flags(nz_mode)))
+
+
+@pytest.mark.parametrize("nz_mode", [0, 1])
+@pytest.mark.parametrize("part", ["eh_proj", "self_attn.kv_b_proj", "self_attn.q_b_proj"])
+def test_draft_layer_that_is_not_finite(tmp_path, part, nz_mode):
+    name = f"{DRAFT}.{part}.weight"
+    folder = spoil(pangu(), name, np.nan).write(tmp_path)
+    assert_refused(folder, f"{name} holds NaN or infinity", flags=(*MTP, *nz_flags(nz_mode)))
+
+
+@pytest.mark.parametrize("name", ["model.embed_tokens.weight", f"{NORM}.weight"])
+def test_quantize_and_eval_refuse_what_is_not_finite(tmp_path, name):
+    folder = spoil(tiny_model(), name, np.inf).write(tmp_path / "model")
+    (text := tmp_path / "text").write_text("Once upon a time. " * 20)
+    for command in (("quantize", tmp_path / "out", "--scheme", "w8a8"), ("eval", "--text", text)):
+        result = run(command[0], folder, *command[1:])
+        assert result.returncode == 1
+        assert f"{name} holds NaN or infinity" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("BF16", 0xFF7F), ("F16", 0xFBFF), ("F32", 0xFF7FFFFF)])
+def test_the_largest_finite_weight_is_accepted(tmp_path, dtype, bits):
+    checkpoint = spoil(tiny_model(), "model.embed_tokens.weight", 0, dtype)
+    items = checkpoint.tensors["model.embed_tokens.weight"].items
+    items.view(f"<u{items.itemsize}")[-1] = bits
+    with Server(checkpoint.write(tmp_path)) as server:
+        assert server.exchange("/health")[0] == 200
 
 
 @pytest.mark.parametrize(
