@@ -48,7 +48,7 @@ std::size_t share_of(std::size_t bytes, double share) {
 
 // What the host's memory has left for the cache, and how much of that the cache takes by default. The model
 // and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
-// there, or more if one whole sequence needs it.
+// there, or more if one whole sequence needs it. What requests share is never spare.
 CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                     int length) {
   const std::size_t taken = needs.resident_bytes + needs.working_bytes;
@@ -65,7 +65,14 @@ CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::
         format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes));
   }
   const std::size_t left = memory_bytes - taken;
-  const std::size_t spare = std::min(ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare));
+  if (left <= needs.request_bytes && !options.kv_cache_memory_bytes) {
+    fail(
+        "the model leaves {} of this machine's {}, and requests may take {}; --kv-cache-memory-bytes gives "
+        "the KV cache some of that",
+        format_bytes(left), format_bytes(memory_bytes), format_bytes(needs.request_bytes));
+  }
+  const std::size_t spare = std::min({ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare),
+                                      left - std::min(needs.request_bytes, left)});
   return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
 }
 

@@ -22,6 +22,7 @@ struct ModelNeeds {
   std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
   std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
   int ranks = 1;                       // whose needs these are. --kv-cache-memory-bytes is for each
+  std::size_t request_bytes = 0;       // of the host's memory, which a cache of no given size leaves free
 };
 
 struct Sizes {

@@ -60,6 +60,19 @@ TEST_F(Sizing, TheCacheTakesMoreIfOneSequenceNeedsIt) {
   EXPECT_EQ(sizes.limits.pages, 100);
 }
 
+TEST_F(Sizing, TheCacheLeavesTheRequestsTheirMemoryUnlessItsSizeIsGiven) {
+  ModelNeeds needs = kNeeds;
+  needs.request_bytes = 256 * kMiB;
+  const auto pages = [&](std::size_t left, std::optional<std::int64_t> bytes = {}) {
+    const std::size_t memory = needs.resident_bytes + needs.working_bytes + left * kMiB;
+    return sizes_for({.kv_cache_memory_bytes = bytes}, needs, memory).limits.pages;
+  };
+  EXPECT_EQ(pages(300), 300 - 256);
+  EXPECT_EQ(pages(556), 150);
+  EXPECT_THAT([&] { pages(256); }, names("requests may take 256.0 MiB"));
+  EXPECT_EQ(pages(256, 200 * kMiB), 200);
+}
+
 TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFillUnlessItsSizeIsGiven) {
   EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
   EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 6);
