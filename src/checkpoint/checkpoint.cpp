@@ -94,7 +94,15 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config
       scheme_(read_quantization_flag(options_.quantization)),
       dialect_(detect_dialect(folder, config)),
       tensors_(folder, dialect_->file_stem()) {
+  if (options_.files != nullptr) list_files();
   sort_out_side_tensors();
+}
+
+void Checkpoint::list_files() const {
+  std::set<const MappedFile*> listed;
+  for (const Tensor* tensor : tensors_.under("")) {
+    if (listed.insert(tensor->file.get()).second) options_.files->push_back(tensor->file);
+  }
 }
 
 void Checkpoint::sort_out_side_tensors() {
@@ -128,6 +136,11 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
     if (role == MatrixRole::Absorbed) {
       absorbed_inputs_[layer.weight_name()] = found.weight->info().activations;
       found.weight = dequantize(found.weight);
+    }
+    if (role == MatrixRole::Embedding && !options_.map_embeddings) {
+      Weight& table = embeddings_[layer.weight_name()];
+      if (!table) table = held_in_memory(found.weight);
+      found.weight = table;
     }
     stored = std::move(found);
   });

@@ -32,6 +32,7 @@ class Checkpoint {
   // Runs `step`. If faults are being collected, its Error becomes one and the result is false.
   template <typename Step>
   bool attempt(Step step);
+  void list_files() const;
   void sort_out_side_tensors();
   StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role);
   std::vector<float> take_floats(const std::string& name, const Shape& shape);
@@ -47,7 +48,8 @@ class Checkpoint {
   std::optional<TakenMatrix> witness_;
   std::set<std::string> reported_;
   std::set<std::string> stand_ins_;
-  std::map<std::string, bool> repeats_;  // what Weights::repeats() has found
+  std::map<std::string, bool> repeats_;       // what Weights::repeats() has found
+  std::map<std::string, Weight> embeddings_;  // by name, since all ranks share them
   std::map<std::string, ActivationFormat> absorbed_inputs_;
 };
 

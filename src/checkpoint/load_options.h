@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,10 @@ struct LoadOptions {
   bool draft_layer = false;
   // Takes even the matrices that would not run, so that the checkpoint can be written out whole.
   bool every_matrix = false;
+  // Leaves the embeddings in their files. Otherwise the ranks share one copy in memory.
+  bool map_embeddings = false;
+  // If given, it gets the files that hold the tensors.
+  std::vector<std::shared_ptr<const MappedFile>>* files = nullptr;
   // If given, it gets each matrix in the order taken.
   std::vector<TakenMatrix>* matrices = nullptr;
   // If given, it gets the faults of single tensors, and opening goes on with stand-ins that must not be read.

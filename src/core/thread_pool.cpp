@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/machine.h"
+#include "core/step_progress.h"
 
 namespace moesaic {
 
@@ -20,6 +21,7 @@ ThreadPool::ThreadPool(int threads)
       workers_.emplace_back([this, thread, all_started] {
         if (!all_started.get()) return;
         for (synchronize(); job_ != nullptr; synchronize()) {
+          ProgressFlag::of_this_thread = progress_;
           (*job_)(thread);
           synchronize();
         }
@@ -39,9 +41,11 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::run(const std::function<void(int)>& job) {
   job_ = &job;
+  progress_ = ProgressFlag::of_this_thread;
   synchronize();
   job(0);
   synchronize();
+  note_step_progress();
 }
 
 void ThreadPool::for_each(std::size_t count, const std::function<void(std::size_t, int)>& body) {
@@ -50,7 +54,10 @@ void ThreadPool::for_each(std::size_t count, const std::function<void(std::size_
   std::exception_ptr failure;
   run([&](int thread) {
     try {
-      for (std::size_t index = next++; index < count && !failed; index = next++) body(index, thread);
+      for (std::size_t index = next++; index < count && !failed; index = next++) {
+        body(index, thread);
+        note_step_progress();
+      }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }

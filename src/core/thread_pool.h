@@ -9,6 +9,8 @@
 
 namespace moesaic {
 
+class ProgressFlag;
+
 // A team of threads that run one job together. The caller is thread 0. An idle pool uses no processor time.
 class ThreadPool {
  public:
@@ -29,6 +31,7 @@ class ThreadPool {
   const int size_;
   Barrier barrier_;
   const std::function<void(int)>* job_ = nullptr;  // null tells the workers to leave
+  ProgressFlag* progress_ = nullptr;               // of the job's caller
   std::vector<std::jthread> workers_;
 };
 

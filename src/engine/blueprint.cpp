@@ -58,7 +58,8 @@ ModelNeeds needs_of(const Blueprint& blueprint, const EngineOptions& options) {
                    .resident_bytes = blueprint.resident_bytes,
                    .page_bytes = blueprint.page_bytes,
                    .working_bytes = kProcessBytes + blueprint.threads * kThreadBytes,
-                   .ranks = static_cast<int>(blueprint.shards.size())};
+                   .ranks = static_cast<int>(blueprint.shards.size()),
+                   .request_bytes = request_memory_bytes(this_machine().memory_bytes)};
   for (const Shard& shard : blueprint.shards) needs.working_bytes += shard.plan.bytes;
   const std::map<int, GpuNeeds> gpus = needs_by_gpu(blueprint.shards);
   if (gpus.empty()) return needs;
@@ -121,9 +122,14 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
         "the same range");
   }
   const std::vector<Rank> ranks = local_ranks(place);
+  faults.attempt([&] { layout = weight_layout(options); });
+  if (options.device != Device::Cpu && !options.cpu_moe) layout = WeightLayout::Tiled;
+  const bool maps_weights = layout == WeightLayout::Plain;
   std::vector<Model> models;
   faults.attempt([&] {
     LoadOptions how = load_options(options);
+    how.map_embeddings = maps_weights;
+    how.files = &files;
     how.matrices = matrices;
     how.faults = faults.list();
     models = open_shards(folder, config, how, ranks);
@@ -137,7 +143,6 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
       backends[index] = make_backend(options, seats[index]);
     report_device_flags(options);
   });
-  faults.attempt([&] { layout = weight_layout(options); });
   const SchedulerLimits step = choose_step_limits(options, faults);
   if (models.empty()) return;
 
@@ -160,6 +165,8 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
   sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, faults);
   sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
   for (Shard& shard : shards) shard.make_room(sizes);
+  // Weighing has mapped the files whose weights are used in place.
+  if (maps_weights && faults.list() == nullptr) file_watch = std::make_shared<FileWatch>(files);
 }
 
 }  // namespace moesaic

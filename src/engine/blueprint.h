@@ -6,6 +6,7 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/load_options.h"
+#include "core/file_watch.h"
 #include "engine/faults.h"
 #include "engine/shard.h"
 
@@ -30,6 +31,8 @@ struct Blueprint {
   std::size_t resident_bytes = 0;  // of weights
   std::size_t page_bytes = 0;      // of KV cache, over all layers and shards
   Sizes sizes;                     // of each replica
+  std::vector<std::shared_ptr<const MappedFile>> files;
+  std::shared_ptr<FileWatch> file_watch;  // null unless steps will read from the files
 };
 
 }  // namespace moesaic

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <deque>
+#include <future>
+#include <mutex>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -17,6 +20,10 @@
 
 namespace moesaic {
 namespace {
+
+// A thread that is stuck may hold a lock that ending the requests needs. The host is told after this time
+// anyway.
+constexpr std::chrono::seconds kMostEndingTime{3};
 
 struct LocalReplica final : Replica {
   explicit LocalReplica(ServingLoop& served) : loop(served) {}
@@ -58,6 +65,8 @@ struct Engine::Parts {
     if (options.parallel.local_replicas > 0) {
       NodeLinks links = peers ? peers->links() : links_of_a_lone_node(options);
       links.failed = [this](const std::string& reason) { step_failed(reason); };
+      links.file_changed = [this](const std::string& reason) { file_changed(reason); };
+      links.stalled = [this](const std::string& reason) { step_stalled(reason); };
       node.emplace(folder, config, options, std::move(links));
       for (int index = 0; index < options.parallel.local_replicas; ++index)
         local.emplace_back(node->replica(index));
@@ -88,18 +97,52 @@ struct Engine::Parts {
   }
 
   void end(bool failed, const std::string& reason) {
-    if (ended.exchange(true)) return;
-    log::write(failed ? log::Level::Error : log::Level::Info, "Stopping: " + reason);
+    if (end_requests(failed ? log::Level::Error : log::Level::Info, "Stopping", reason)) tell_host(failed);
+  }
+
+  // Other nodes cannot go on without this one's experts, and must not use what those have computed.
+  void file_changed(const std::string& reason) {
+    if (peers) return step_failed(reason);
+    end_requests(log::Level::Error, "Failing every request until a restart", reason);
+  }
+
+  void step_stalled(const std::string& reason) {
+    try {
+      if (ended) log::error("Stopping: {}", reason);
+      ending = std::async(std::launch::async, [this, reason] { step_failed(reason); });
+      ending.wait_for(kMostEndingTime);
+    } catch (const std::exception&) {
+      // Without memory or a thread, the host must still be told.
+    }
+    tell_host(true);
+  }
+
+  // Returns false if they have been ended already.
+  bool end_requests(log::Level level, std::string_view consequence, const std::string& reason) {
+    {
+      const std::lock_guard lock(failure_mutex);
+      if (ended.exchange(true)) return false;
+      failure = reason;
+    }
+    log::write(level, fmt::format("{}: {}", consequence, reason));
     dispatcher.close(FinishReason::Error, reason);
-    if (host.ended) host.ended(failed);
+    return true;
+  }
+
+  void tell_host(bool failed) {
+    if (!host_told.exchange(true) && host.ended) host.ended(failed);
   }
 
   const EngineHost host;
   ModelInfo info;
   std::atomic<bool> ended{false};
+  std::atomic<bool> host_told{false};
+  std::mutex failure_mutex;
+  std::optional<std::string> failure;
   // Each of these has threads that use those above it.
   Dispatcher dispatcher;
   std::unique_ptr<Peers> peers;  // if there are other nodes
+  std::future<void> ending;      // after a stall
   std::optional<Node> node;      // unless this is a head without replicas
   std::deque<LocalReplica> local;
 };
@@ -158,6 +201,11 @@ bool Engine::healthy() const {
   return !parts_->ended && std::ranges::all_of(parts_->local, [](const LocalReplica& replica) {
     return replica.loop.healthy();
   });
+}
+
+std::optional<std::string> Engine::failure() const {
+  const std::lock_guard lock(parts_->failure_mutex);
+  return parts_->failure;
 }
 
 }  // namespace moesaic

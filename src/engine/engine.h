@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/expert_counts.h"
@@ -33,8 +35,9 @@ struct EngineHost {
   // For the grammars of requests that come from another node. All nodes must have the same, or none.
   std::shared_ptr<const Tokenizer> tokenizer;
   // Called at most once, from any thread, when the engine ends of itself and has ended the open requests:
-  // with true if a step has failed or a node is lost, and with false if the head has stopped the deployment.
-  // It may come while the constructor is blocked for good. It must be quick and must not throw.
+  // with true if a step has failed or stalled or a node is lost, and with false if the head has stopped the
+  // deployment. It may come while the constructor or the destructor is blocked for good. It must be quick and
+  // must not throw. A lone node whose mapped file has changed fails its requests, but does not call this.
   std::function<void(bool failed)> ended;
 };
 
@@ -42,8 +45,9 @@ struct EngineHost {
 // those of the headless nodes. Every method may be called from any thread.
 class Engine {
  public:
-  // Called on one of the engine's threads, so it must be quick and must not throw. A request's calls do not
-  // overlap. Its last, and only that one, has `finish` set.
+  // Called on one of the engine's threads, so it must be quick. A request's calls do not overlap. Its last,
+  // and only that one, has `finish` set. It may throw only std::bad_alloc, and that call then does not count:
+  // the request ends with FinishReason::Error, which is offered until the listener takes it.
   using Listener = std::function<void(RequestUpdate)>;
 
   // Joins the other nodes, if there are any, loads the checkpoint in `folder`, and returns once all nodes
@@ -90,6 +94,8 @@ class Engine {
   ExpertCounts expert_load() const;
   // False once the engine has ended. Every request then ends with FinishReason::Error.
   bool healthy() const;
+  // Why the engine has ended, once it has.
+  std::optional<std::string> failure() const;
 
  private:
   struct Parts;

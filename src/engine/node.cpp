@@ -1,14 +1,23 @@
 #include "engine/node.h"
 
+#include <sys/resource.h>
+
 #include <deque>
 #include <future>
 #include <mutex>
+#include <utility>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "engine/drafters.h"
+#include "engine/watchdog.h"
+#include "engine/watched_network.h"
 
 namespace moesaic {
 namespace {
+
+constexpr std::uint64_t kNoRound = 0;
+constexpr std::chrono::milliseconds kFilePollInterval{250};
 
 void report_ranks(const Blueprint& blueprint, const ParallelOptions& options) {
   const auto& [layout, node] = blueprint.place;
@@ -30,6 +39,18 @@ void report_ranks(const Blueprint& blueprint, const ParallelOptions& options) {
   log::info("{}", line);
 }
 
+std::unique_ptr<WatchedNetwork> watch_network(const NodeLinks& links, std::shared_ptr<FileWatch> files) {
+  if (links.network == nullptr) return nullptr;
+  return std::make_unique<WatchedNetwork>(*links.network, std::move(files),
+                                          [&links] { links.wake_others(kNoRound); });
+}
+
+long pages_read_from_disk() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_majflt;
+}
+
 struct LoadedReplica {
   std::unique_ptr<Runner> runner;
   std::unique_ptr<Drafter> drafter;
@@ -39,7 +60,10 @@ struct LoadedReplica {
 
 struct Node::Parts {
   Parts(Blueprint blueprint, const EngineOptions& options, NodeLinks given)
-      : links(std::move(given)), hub(make_hub(blueprint, links.network)) {
+      : links(std::move(given)),
+        file_watch(blueprint.file_watch),
+        network(watch_network(links, file_watch)),
+        hub(make_hub(blueprint, network.get())) {
     report_ranks(blueprint, options.parallel);
     // Without experts, replicas have nothing to do with each other.
     if (links.layout.replicas() > 1 && blueprint.shards.front().model.experts.count > 0) {
@@ -60,6 +84,9 @@ struct Node::Parts {
       replica.drafter = make_drafter(*replica.runner, options);
     }
     for (int index = 0; index < numbers.count; ++index) start(replicas[index], numbers.first + index);
+    watchdog.emplace(std::chrono::seconds(options.step_stall_timeout_seconds), probes(numbers),
+                     [this](const std::string& reason) { give_up(reason); });
+    if (file_watch) file_poller = std::jthread([this](const std::stop_token& stop) { poll_files(stop); });
   }
 
   // All are told first, since one may be waiting for another.
@@ -84,21 +111,74 @@ struct Node::Parts {
 
   void wake(std::uint64_t round) {
     if (!lockstep) return;
+    if (round == kNoRound) return network->hear_of_progress();
     lockstep->hear(round);
     for (ServingLoop& loop : loops) loop.rouse();
   }
 
   void fail_all(const std::string& reason) {
     hub->disband(reason);
-    if (links.failed) std::call_once(failure, links.failed, reason);
+    const auto& report = file_watch && file_watch->has_failed() ? links.file_changed : links.failed;
+    if (report) std::call_once(failure, report, reason);
+  }
+
+  // Replicas in lockstep wait for each other, so the progress of one counts for all.
+  std::vector<Watchdog::Probe> probes(Share numbers) {
+    if (lockstep || numbers.count == 1) return {{"a step", probe_of({0, numbers.count})}};
+    std::vector<Watchdog::Probe> each;
+    for (int index = 0; index < numbers.count; ++index)
+      each.push_back({fmt::format("a step of replica {}", numbers.first + index), probe_of({index, 1})});
+    return each;
+  }
+
+  std::function<bool()> probe_of(Share indices) {
+    return [this, indices, pages_read = pages_read_from_disk()]() mutable {
+      bool busy = false;
+      bool advanced = false;
+      for (int index = indices.first; index < indices.end(); ++index) {
+        busy |= loops[index].busy();
+        advanced |= loops[index].take_progress();
+      }
+      if (!busy) return true;
+      // On mapped weights, a single task may take long to page them in from a slow disk.
+      if (file_watch) {
+        const long pages = pages_read_from_disk();
+        advanced |= std::exchange(pages_read, pages) != pages;
+      }
+      return network && lockstep ? network->step_advances(advanced) : advanced;
+    };
+  }
+
+  // The threads that are not stuck, or that come back, have nobody left to compute for.
+  void give_up(const std::string& reason) {
+    if (links.stalled) links.stalled(reason);
+    for (ServingLoop& loop : loops) loop.request_stop();
+    hub->disband(reason);
+  }
+
+  // Steps check the files themselves. This makes an idle node's health show a change too.
+  void poll_files(const std::stop_token& stop) {
+    while (sleep_unless_stopped(stop, kFilePollInterval)) {
+      try {
+        file_watch->check();
+      } catch (const Error& fault) {
+        return fail_all(fault.what());
+      } catch (const std::bad_alloc&) {
+        continue;  // the next poll makes the message
+      }
+    }
   }
 
   const NodeLinks links;
+  const std::shared_ptr<FileWatch> file_watch;    // null unless weights are mapped
+  const std::unique_ptr<WatchedNetwork> network;  // null without other nodes
   const std::shared_ptr<comm::Hub> hub;
   std::optional<comm::Lockstep> lockstep;
   std::once_flag failure;
   std::vector<LoadedReplica> replicas;
   std::deque<ServingLoop> loops;
+  std::optional<Watchdog> watchdog;
+  std::jthread file_poller;
 };
 
 Node::Node(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,

@@ -18,10 +18,16 @@ struct NodeLinks {
   RankLayout layout;
   int node = 0;
   comm::Network* network = nullptr;  // if there are other nodes
-  // Must lead to Node::wake(round) on every other node, and return at once.
+  // Must lead to Node::wake(round) on every other node, and return at once. Round 0 calls for no round: it
+  // tells the others that this node is making progress in a long step.
   std::function<void(std::uint64_t round)> wake_others;
   // Called once, on a replica's thread, if a step fails. No replica of this node steps again.
   std::function<void(const std::string& reason)> failed;
+  // Called in place of `failed`, on any thread, if a file whose weights are used in place has changed.
+  std::function<void(const std::string& reason)> file_changed;
+  // Called at most once, on the watchdog's thread, if a step makes no progress. It may come after `failed`,
+  // and while the destructor waits for that step.
+  std::function<void(const std::string& reason)> stalled;
 };
 
 // This process's replicas, loaded and stepping. Experts span all replicas, so one that is idle still takes

@@ -52,7 +52,11 @@ void Runner::on_each_rank(const Job& job) {
 }
 
 Runner::Runner(Blueprint& blueprint, int replica, std::shared_ptr<comm::Hub> hub, comm::Lockstep* lockstep)
-    : sizes_(blueprint.sizes), replica_(replica), hub_(std::move(hub)), lockstep_(lockstep) {
+    : sizes_(blueprint.sizes),
+      replica_(replica),
+      hub_(std::move(hub)),
+      lockstep_(lockstep),
+      file_watch_(blueprint.file_watch) {
   const auto start = std::chrono::steady_clock::now();
   const Share team = hub_->layout().ranks_of_replica(replica);
   const std::span<Shard> shards =
@@ -74,6 +78,8 @@ Runner::Runner(Blueprint& blueprint, int replica, std::shared_ptr<comm::Hub> hub
     rank.executable = comm::bind_rank(*rank.backend, std::move(shards[place].plan), blueprint.layout, *hub_,
                                       team.first + place, std::move(shards[place].link));
   });
+  for (const std::shared_ptr<const MappedFile>& file : blueprint.files) file->expect_unchanged();
+  if (file_watch_) file_watch_->check();
   results_.reserve(sizes_.limits.max_step_tokens);
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -177,6 +183,7 @@ std::span<const SampledToken> Runner::sample(bool draft, const Batch& batch, std
       *head_rows.row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
     rank.executable->replay(draft ? ports.draft->head : ports.head, counts);
   });
+  if (file_watch_) file_watch_->check();
   const BufferView chosen = view(draft ? ports.draft->sampled : ports.sampled);
   for (std::size_t row = 0; row < rows; ++row) results_[first + row] = *chosen.row<SampledToken>(row);
   return std::span(results_).subspan(first, rows);

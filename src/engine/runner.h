@@ -32,7 +32,8 @@ class Runner {
   BufferView view(Value shared) { return ranks_.front().executable->view(shared); }
   void record_into(Profile* profile) { ranks_.front().executable->record_into(profile); }
 
-  // Returns one result for each of the batch's outputs, valid until the next call of a run method.
+  // Returns one result for each of the batch's outputs, valid until the next call of a run method. Every
+  // method that returns results throws an Error instead if a mapped file has changed.
   std::span<SampledToken> run(const Batch& batch);
 
   // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
@@ -73,6 +74,7 @@ class Runner {
   const int replica_;
   const std::shared_ptr<comm::Hub> hub_;
   comm::Lockstep* const lockstep_;
+  const std::shared_ptr<FileWatch> file_watch_;  // may be null
   std::size_t head_rows_ = 0;
   std::vector<LoadedRank> ranks_;
   std::vector<std::exception_ptr> failures_;  // one for each rank

@@ -1,10 +1,18 @@
 #include "engine/serving_loop.h"
 
 #include <algorithm>
+#include <new>
 #include <numeric>
 #include <utility>
 
 namespace moesaic {
+namespace {
+
+// A std::string holds a text this short without allocating.
+constexpr const char* kOutOfMemory = "out of memory";
+constexpr std::chrono::milliseconds kReportRetryInterval{10};
+
+}  // namespace
 
 ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
     : compute_(std::move(compute)), hooks_(std::move(hooks)), scheduler_(limits, drafter) {
@@ -15,16 +23,20 @@ ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter
 
 RequestId ServingLoop::submit(Request request, Engine::Listener listener) {
   const std::lock_guard lock(mutex_);
-  inbox_.arrivals.push_back({++last_id_, std::move(request), std::move(listener)});
+  inbox_.arrivals.emplace(++last_id_, OpenRequest{std::move(request), std::move(listener)});
   ++load_.waiting;
-  wake_.notify_one();
+  wake();
   return last_id_;
 }
 
 void ServingLoop::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
-  inbox_.cancellations.push_back(id);
-  wake_.notify_one();
+  try {
+    inbox_.cancellations.push_back(id);
+  } catch (const std::bad_alloc&) {
+    return;  // callers cancel while they clean up, and the request still ends at its own limit
+  }
+  wake();
 }
 
 Engine::Load ServingLoop::load() const {
@@ -39,12 +51,20 @@ ExpertCounts ServingLoop::expert_load() const {
 
 void ServingLoop::rouse() {
   const std::lock_guard lock(mutex_);
+  wake();
+}
+
+// The caller holds the mutex.
+void ServingLoop::wake() {
+  busy_ = true;
   wake_.notify_one();
 }
 
 void ServingLoop::run(const std::stop_token& stop) {
+  ProgressFlag::of_this_thread = &progress_;
   while (!stop.stop_requested()) {
     admit(take_inbox(stop));
+    progress_.raise();
     try {
       if (healthy_ && !scheduler_.idle()) {
         step();
@@ -58,13 +78,17 @@ void ServingLoop::run(const std::stop_token& stop) {
       if (hooks_.failed) hooks_.failed(failure_);
     }
     if (!healthy_) end_all(FinishReason::Error);
+    report_dropped();
   }
   admit(take_inbox(stop));
   end_all(FinishReason::Abort);
+  report_dropped();
+  busy_ = false;
 }
 
 void ServingLoop::step() {
   const Batch& batch = scheduler_.next_batch();
+  progress_.raise();
   publish_load();
   auto updates = scheduler_.commit(compute_(batch));
   publish_load();  // before the listeners, so that whoever hears of an end sees its pages free
@@ -76,44 +100,91 @@ void ServingLoop::step() {
 // Sleeps while there is nothing to do.
 ServingLoop::Inbox ServingLoop::take_inbox(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, stop, [&] {
-    return !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty() || is_expected();
-  });
+  const auto has_work = [&] {
+    return busy_ = !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty() ||
+                   is_expected();
+  };
+  if (dropped_.empty()) {
+    wake_.wait(lock, stop, has_work);
+  } else {
+    wake_.wait_for(lock, stop, kReportRetryInterval, has_work);
+  }
   return std::exchange(inbox_, {});
 }
 
 void ServingLoop::admit(Inbox inbox) {
-  for (Arrival& arrival : inbox.arrivals) {
-    scheduler_.add(arrival.id, std::move(arrival.request));
-    listeners_.emplace(arrival.id, std::move(arrival.listener));
+  while (!inbox.arrivals.empty()) {
+    auto& [id, arrival] = *open_.insert(inbox.arrivals.extract(inbox.arrivals.begin())).position;
+    try {
+      scheduler_.add(id, *std::exchange(arrival.request, std::nullopt));
+    } catch (const std::bad_alloc&) {
+      drop(id);
+    }
+    progress_.raise();
   }
   for (const RequestId id : inbox.cancellations) {
-    if (listeners_.contains(id)) end(id, FinishReason::Abort);
+    if (open_.contains(id)) end(id, FinishReason::Abort);
   }
 }
 
 void ServingLoop::deliver(RequestId id, RequestUpdate update) {
   const bool last = update.finish.has_value();
-  listeners_.at(id)(std::move(update));
-  if (last) listeners_.erase(id);
+  try {
+    open_.at(id).listener(std::move(update));
+    if (last) open_.erase(id);
+  } catch (const std::bad_alloc&) {
+    drop(id);  // the reply would have a gap
+  }
+  progress_.raise();
 }
 
 void ServingLoop::end(RequestId id, FinishReason reason) {
-  RequestUpdate update = scheduler_.remove(id).value_or(RequestUpdate{});
+  RequestUpdate update;
+  try {
+    update = scheduler_.remove(id).value_or(RequestUpdate{});
+    update.error = failure_;
+  } catch (const std::bad_alloc&) {
+    return drop(id);
+  }
   update.finish = reason;
-  update.error = failure_;
   publish_load();
   if (healthy_ && scheduler_.idle()) publish_expert_load();
   deliver(id, std::move(update));
 }
 
 void ServingLoop::end_all(FinishReason reason) {
-  while (!listeners_.empty()) end(listeners_.begin()->first, reason);
+  while (!open_.empty()) end(open_.begin()->first, reason);
+}
+
+void ServingLoop::drop(RequestId id) {
+  dropped_.insert(open_.extract(id));
+  try {
+    scheduler_.remove(id);
+  } catch (const std::bad_alloc&) {
+    // The scheduler forgets a request before it does anything that allocates.
+  }
+  publish_load();
+}
+
+void ServingLoop::report_dropped() {
+  std::erase_if(dropped_, [](const auto& entry) {
+    try {
+      entry.second.listener({.finish = FinishReason::Error, .error = kOutOfMemory});
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  });
 }
 
 void ServingLoop::publish_expert_load() {
   if (!hooks_.read_expert_load) return;
-  ExpertCounts load = hooks_.read_expert_load();
+  ExpertCounts load;
+  try {
+    load = hooks_.read_expert_load();
+  } catch (const std::bad_alloc&) {
+    return;  // a later step brings the counts up to date
+  }
   expert_load_read_ = std::chrono::steady_clock::now();
   const std::lock_guard lock(mutex_);
   expert_load_.swap(load);

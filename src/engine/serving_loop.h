@@ -3,17 +3,20 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
-#include <unordered_map>
 
+#include "core/step_progress.h"
 #include "engine/engine.h"
 #include "sched/scheduler.h"
 
 namespace moesaic {
 
 // The engine's thread: takes requests in, steps the scheduler, and hands the updates out. Its methods are
-// those of Engine, for requests that have been checked and given a seed.
+// those of Engine, for requests that have been checked and given a seed. An allocation that fails while
+// a request is admitted, told or ended fails that request alone.
 class ServingLoop {
  public:
   // Returns one result for each of the batch's outputs.
@@ -36,6 +39,11 @@ class ServingLoop {
   ExpertCounts expert_load() const;
   bool healthy() const { return healthy_; }
 
+  // These two are for a watchdog, and take no lock, since a thread that is stuck may hold it.
+  bool busy() const { return busy_; }
+  // Returns whether the loop's thread, or a pool that works for it, has done any work since the last call.
+  bool take_progress() { return progress_.lower(); }
+
   // Makes a sleeping loop ask `is_expected` again.
   void rouse();
   // What the destructor does, in two parts. A step that fails between them is no fault.
@@ -43,13 +51,14 @@ class ServingLoop {
   void join() { thread_.join(); }
 
  private:
-  struct Arrival {
-    RequestId id;
-    Request request;
+  struct OpenRequest {
+    std::optional<Request> request;  // until the scheduler has it
     Engine::Listener listener;
   };
+  // submit() allocates a request's node, which then moves from map to map without another allocation.
+  using Requests = std::map<RequestId, OpenRequest>;
   struct Inbox {
-    std::vector<Arrival> arrivals;
+    Requests arrivals;
     std::vector<RequestId> cancellations;
   };
 
@@ -60,17 +69,23 @@ class ServingLoop {
   void deliver(RequestId id, RequestUpdate update);
   void end(RequestId id, FinishReason reason);
   void end_all(FinishReason reason);
+  void drop(RequestId id);
+  void report_dropped();
+  void wake();
   void publish_load();
   void publish_expert_load();
   bool is_expected() const { return healthy_ && hooks_.is_expected && hooks_.is_expected(); }
 
   std::atomic<bool> healthy_{true};
+  std::atomic<bool> busy_{false};  // from when there is work until the thread finds none left
+  ProgressFlag progress_;
 
   // The engine's thread owns these.
   Compute compute_;
   Hooks hooks_;
   Scheduler scheduler_;
-  std::unordered_map<RequestId, Engine::Listener> listeners_;
+  Requests open_;
+  Requests dropped_;  // for lack of memory; their listeners have yet to hear of it
   std::string failure_;
   std::chrono::steady_clock::time_point expert_load_read_;
 

@@ -51,11 +51,10 @@ void Shard::weigh(WeightLayout layout, bool first_of_node) {
     if (weights.empty()) return;
     const bool of_experts = is_of_experts(plan, op);
     for (const Weight& weight : weights) {
-      const bool in_place = weight->in_place() != nullptr;
-      if (in_place && !first_of_node && std::holds_alternative<op::Embed>(op)) continue;
+      if (!first_of_node && std::holds_alternative<op::Embed>(op)) continue;
       if (!seen.insert(weight).second) continue;
       const WeightInfo& info = weight->info();
-      const bool mapped = layout == WeightLayout::Plain && in_place;
+      const bool mapped = layout == WeightLayout::Plain && weight->in_place() != nullptr;
       bytes.all += info.bytes();
       bytes.resident +=
           info.bytes() - (mapped ? info.rows * info.row_bytes() : 0);  // scales are always copied

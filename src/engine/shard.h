@@ -19,7 +19,7 @@ struct Shard {
   // Applies the passes, and plans for steps of this size.
   Shard(Model recorded, const EngineOptions& options, const SchedulerLimits& step, int replicas, bool fused);
 
-  // A node's ranks all look tokens up in one mapped table, which counts for the first.
+  // A node's ranks all look tokens up in one table, which counts for the first.
   void weigh(WeightLayout layout, bool first_of_node);
   // Gives the plan its cache, once that has a size.
   void make_room(const Sizes& sizes);

@@ -47,9 +47,10 @@ class WeightSource {
 
   const WeightInfo& info() const { return info_; }
 
-  // Throws an Error that names the tensor if what it reads cannot be right, such as a NaN scale.
+  // Throws an Error that names the tensor if what it reads cannot be right, such as NaN or infinity.
   virtual void read(int first_row, int row_count, const WeightRows& to) const = 0;
   // The elements as read() gives them, where they can be used in place, at any alignment, while this lives.
+  // A row must be read before it is used there. Asking may map a file, or reserve memory.
   virtual const std::byte* in_place() const { return nullptr; }
 
  private:

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace moesaic {
 namespace {
@@ -37,6 +40,54 @@ class SelectedRows final : public WeightSource {
  private:
   Weight whole_;
   std::vector<int> rows_;
+};
+
+class HeldInMemory final : public WeightSource {
+ public:
+  explicit HeldInMemory(Weight floats)
+      : WeightSource(floats->info()),
+        floats_(std::move(floats)),
+        chunk_rows_(static_cast<int>(ceil_div(kChunkBytes, info().row_bytes()))),
+        chunks_(ceil_div(info().rows, chunk_rows_)) {}
+
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    if (to.elements != nullptr) return floats_->read(first_row, row_count, to);
+    if (row_count == 0) return;
+    for (int chunk = first_row / chunk_rows_; chunk <= (first_row + row_count - 1) / chunk_rows_; ++chunk)
+      fill(chunk);
+  }
+
+  const std::byte* in_place() const override { return memory(); }
+
+ private:
+  static constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+
+  struct Chunk {
+    std::mutex mutex;
+    bool filled = false;
+  };
+
+  std::byte* memory() const {
+    const std::lock_guard lock(mutex_);
+    if (memory_.data() == nullptr) memory_ = PageBuffer(info().rows * info().row_bytes());
+    return memory_.data();
+  }
+
+  void fill(int index) const {
+    Chunk& chunk = chunks_[index];
+    const std::lock_guard lock(chunk.mutex);
+    if (chunk.filled) return;
+    const int first_row = index * chunk_rows_;
+    floats_->read(first_row, std::min(chunk_rows_, info().rows - first_row),
+                  {.elements = memory() + first_row * info().row_bytes()});
+    chunk.filled = true;
+  }
+
+  const Weight floats_;
+  const int chunk_rows_;
+  mutable std::vector<Chunk> chunks_;
+  mutable std::mutex mutex_;  // guards the reservation of the memory
+  mutable PageBuffer memory_;
 };
 
 class Transposed final : public WeightSource {
@@ -116,6 +167,11 @@ Weight select_rows(Weight whole, std::vector<int> rows) {
   }
   info.rows = static_cast<int>(rows.size());
   return std::make_shared<SelectedRows>(std::move(info), std::move(whole), std::move(rows));
+}
+
+Weight held_in_memory(Weight floats) {
+  if (floats->info().has_bias) refuse_bias(floats->info());
+  return std::make_shared<HeldInMemory>(std::move(floats));
 }
 
 Weight transpose(Weight floats) {

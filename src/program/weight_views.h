@@ -11,6 +11,10 @@ namespace moesaic {
 // should lie close together.
 Weight select_rows(Weight whole, std::vector<int> rows);
 
+// A float weight without a bias, whose place is one copy in memory that all its users share. Rows get there
+// when they are first read in place, so it takes no memory if every user copies them out.
+Weight held_in_memory(Weight floats);
+
 // For a float weight without a bias. Every read covers the whole of it, so it should be small.
 Weight transpose(Weight floats);
 

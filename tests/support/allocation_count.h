@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "support/allocation_failure.h"
+
 // Counts allocations by replacing the standard operators throughout a test program, of which just one source
 // file may include this.
 
@@ -14,6 +16,10 @@ inline std::atomic<std::int64_t> allocations{0};
 // NOLINTBEGIN(misc-definitions-in-headers): a replacement must not be inline
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
+  if (failing_allocations > 0) {
+    --failing_allocations;
+    return nullptr;
+  }
   return std::malloc(std::max<std::size_t>(bytes, 1));
 }
 

@@ -11,6 +11,7 @@
 #include "backend/cpu/packed_weights.h"
 #include "backend/cpu/scratch_pool.h"
 #include "core/arithmetic.h"
+#include "core/step_progress.h"
 #include "program/plan.h"
 
 namespace moesaic::cpu {
@@ -39,7 +40,10 @@ class Step {
     return tasks >= worker.threads || (worker.thread + place_) % worker.threads < tasks;
   }
   // One thread's claims only grow, so it can find their meaning by walking forward.
-  int claim() { return next_task_.fetch_add(1, std::memory_order_relaxed); }
+  int claim() {
+    note_step_progress();
+    return next_task_.fetch_add(1, std::memory_order_relaxed);
+  }
 
  private:
   int place_ = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/step_progress.h"
 #include "program/caches.h"
 
 namespace moesaic::reference {
@@ -40,6 +41,7 @@ std::byte* Cache::place(int slot, int pair) const {
 
 void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,
             int value_start, std::span<float> output) {
+  note_step_progress();
   std::vector<double> scores(tokens.size());
   for (std::size_t key = 0; key < tokens.size(); ++key) {
     for (std::size_t d = 0; d < query.size(); ++d) scores[key] += query[d] * double{tokens[key][d]} * scale;

@@ -1,5 +1,7 @@
 #include "backend/reference/matrix.h"
 
+#include "core/step_progress.h"
+
 namespace moesaic::reference {
 
 Matrix::Matrix(const WeightSource& source, WeightLayout layout) : info_(source.info()) {
@@ -14,6 +16,7 @@ Matrix::Matrix(const WeightSource& source, WeightLayout layout) : info_(source.i
 }
 
 std::vector<float> Matrix::row(int index) const {
+  note_step_progress();
   std::vector<std::byte> stored(info_.row_bytes());
   unpack_row(layout_, info_.format.encoding, index, info_.columns, block_.elements.data(), stored.data());
   std::vector<float> values(info_.columns);

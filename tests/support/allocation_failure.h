@@ -1,0 +1,5 @@
+#pragma once
+
+// So many of this thread's next allocations throw std::bad_alloc, in a test program that includes
+// allocation_count.h.
+inline thread_local int failing_allocations = 0;
