@@ -17,7 +17,8 @@ constexpr int kDefaultSequences = 256;
 constexpr int kMostStepTokens = 1 << 20;
 constexpr int kLongestContext = 1 << 24;
 constexpr int kMostPages = INT_MAX / kPageTokens;
-constexpr double kMostHostShare = 0.9;  // of what the model leaves: the system needs some too
+constexpr double kMostHostShare = 0.9;   // of what the model leaves: the system needs some too
+constexpr double kLeastHostShare = 0.1;  // for a model that leaves less than requests may take
 
 void check_range(const char* flag, std::int64_t value, std::int64_t most) {
   if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
@@ -48,7 +49,7 @@ std::size_t share_of(std::size_t bytes, double share) {
 
 // What the host's memory has left for the cache, and how much of that the cache takes by default. The model
 // and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
-// there, or more if one whole sequence needs it. What requests share is never spare.
+// there, or more if one whole sequence needs it. What requests share is not spare.
 CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                     int length) {
   const std::size_t taken = needs.resident_bytes + needs.working_bytes;
@@ -65,14 +66,14 @@ CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::
         format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes));
   }
   const std::size_t left = memory_bytes - taken;
-  if (left <= needs.request_bytes && !options.kv_cache_memory_bytes) {
-    fail(
-        "the model leaves {} of this machine's {}, and requests may take {}; --kv-cache-memory-bytes gives "
-        "the KV cache some of that",
-        format_bytes(left), format_bytes(memory_bytes), format_bytes(needs.request_bytes));
+  const std::size_t beside_requests = left - std::min(needs.request_bytes, left);
+  const std::size_t least = share_of(left, kLeastHostShare);
+  if (beside_requests < least && !options.kv_cache_memory_bytes) {
+    log::warning("The model leaves only {} of memory, and requests may take {} under load",
+                 format_bytes(left), format_bytes(needs.request_bytes));
   }
-  const std::size_t spare = std::min({ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare),
-                                      left - std::min(needs.request_bytes, left)});
+  const std::size_t spare = std::min(
+      {ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare), std::max(beside_requests, least)});
   return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
 }
 

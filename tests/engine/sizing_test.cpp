@@ -69,7 +69,7 @@ TEST_F(Sizing, TheCacheLeavesTheRequestsTheirMemoryUnlessItsSizeIsGiven) {
   };
   EXPECT_EQ(pages(300), 300 - 256);
   EXPECT_EQ(pages(556), 150);
-  EXPECT_THAT([&] { pages(256); }, names("requests may take 256.0 MiB"));
+  EXPECT_EQ(pages(256), 25);  // a model that nearly fills the memory still starts
   EXPECT_EQ(pages(256, 200 * kMiB), 200);
 }
 
