@@ -33,8 +33,9 @@ std::vector<WeightInfo> formats_in(const Program& program) {
     WeightInfo info{
         .format = weight->info().format, .activations = weight->info().activations, .has_bias = true};
     info.format.group = std::min(info.format.group, kWholeStep);
-    info.activations = {info.activations.type, info.activations.scaling,
-                        std::min(info.activations.group, kWholeStep), 1.0F / 128};
+    info.activations.group = std::min(info.activations.group, kWholeStep);
+    info.activations.scale = 1.0F / 128;
+    info.activations.zero = 0;
     const auto same = [&](const WeightInfo& known) {
       return known.format == info.format && known.activations == info.activations;
     };

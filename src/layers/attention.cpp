@@ -10,20 +10,25 @@ Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Val
   const auto [query_heads, kv_heads, head_dim] = d.heads;
   const HeadShares own = deal_heads(query_heads, kv_heads, d.rank.team().count, d.rank.place_in_team());
   const op::HeadShape shape{own.queries.count, own.kv.count, head_dim};
-  const auto project = [&](const char* name, int heads, Share share) {
-    const Weight whole =
-        (w / name / "weight")
-            .matrix({heads * shape.head_dim, d.ops[x].width}, MatrixRole::Dense, config.bias);
+  // The three are stored apart, or one after the other in a `qkv_proj`.
+  const auto take = [&](const char* name, int heads) {
+    return (w / name / "weight")
+        .matrix({heads * shape.head_dim, d.ops[x].width}, MatrixRole::Dense, config.bias);
+  };
+  const Weight fused =
+      (w / "qkv_proj.weight").exists() ? take("qkv_proj", query_heads + 2 * kv_heads) : nullptr;
+  const auto project = [&](const char* name, Share place, Share share) {
+    const Weight whole = fused ? share_of(fused, place.times(shape.head_dim)) : take(name, place.count);
     return d.ops.matmul(x, share_of(whole, share.times(shape.head_dim)));
   };
   const auto rotate = [&](const char* norm, Value y) {
     return d.ops.rope(config.head_norms ? d.norm(w / norm, shape.head_dim, y) : y, d.rope_angles());
   };
-  const Value queries = rotate("q_norm", project("q_proj", query_heads, own.queries));
-  const Value keys = rotate("k_norm", project("k_proj", kv_heads, own.kv));
-  const Value values = project("v_proj", kv_heads, own.kv);
+  const Value queries = rotate("q_norm", project("q_proj", {0, query_heads}, own.queries));
+  const Value keys = rotate("k_norm", project("k_proj", {query_heads, kv_heads}, own.kv));
+  const Value values = project("v_proj", {query_heads + kv_heads, kv_heads}, own.kv);
 
-  const Value cache = d.ops.store_kv(keys, values, d.placement(), shape, d.half_type());
+  const Value cache = d.ops.store_kv(keys, values, d.placement(), shape, d.dtype());
   const float scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)));
   const Value mixed = d.ops.attention(queries, cache, d.placement(), shape, scale);
   return d.linear(w / "o_proj", d.hidden_size, join_heads(d, mixed, query_heads, kv_heads, head_dim),

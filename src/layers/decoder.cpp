@@ -45,8 +45,8 @@ Decoder::Decoder(const Config& config, const Weights& w, op::HeadShape rotary_he
   refuse_unsupported(config);
   model_.vocabulary_size = config.count("vocab_size");
   model_.max_positions = rope.max_positions;
-  if (config.text(config.spelling({"dtype", "torch_dtype"}), "") == "float16")
-    model_.half_type = FloatType::F16;
+  const bool is_f16 = config.text(config.spelling({"dtype", "torch_dtype"}), "") == "float16";
+  model_.dtype = w.options().dtype.value_or(is_f16 ? FloatType::F16 : FloatType::Bf16);
 
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   ModelPorts& ports = model_.ports;

@@ -28,7 +28,7 @@ class Decoder {
   const op::HeadShape heads;
   const Rope rope;
 
-  FloatType half_type() const { return model_.half_type; }
+  FloatType dtype() const { return model_.dtype; }
   const Placement& placement() const { return model_.ports.placement; }
   Value rope_angles() const { return rope_angles_; }
 

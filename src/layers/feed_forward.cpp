@@ -34,7 +34,7 @@ std::vector<Weight> held_of(const Rank& rank, const std::vector<Weight>& experts
   return shares;
 }
 
-// The results are rounded to 16 bits and not yet weighted: the form in which they can travel.
+// The results are rounded to --dtype and not yet weighted: the form in which they can travel.
 Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& routing, Value x) {
   const Value gate = d.ops.grouped_matmul(x, held_of(d.rank, experts.gate), routing);
   const Value up = d.ops.grouped_matmul(x, held_of(d.rank, experts.up), routing);
@@ -44,7 +44,7 @@ Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& rou
     inner = d.join(inner, op::JoinColumns::Team::AllRanks,
                    [&](int rank) { return layout.expert_outputs_of(rank, width); });
   }
-  return d.ops.grouped_matmul(inner, held_of(d.rank, experts.down), routing, d.half_type());
+  return d.ops.grouped_matmul(inner, held_of(d.rank, experts.down), routing, d.dtype());
 }
 
 // For when a token's experts may lie with a rank that does not have the token, or that has all their outputs.
@@ -56,7 +56,7 @@ Value visit_experts(Decoder& d, const ExpertWeights& experts, const Routing& rou
   const Guests guests = d.ops.send_to_experts(x, routing, readers, held);
   std::optional<Value> results;
   if (held > 0) results = apply_experts(d, experts, guests.routing, guests.rows);
-  return d.ops.return_to_tokens(results, routing, d.half_type(), d.hidden_size,
+  return d.ops.return_to_tokens(results, routing, d.dtype(), d.hidden_size,
                                 layout.outputs_of(number, d.hidden_size).count);
 }
 

@@ -1,9 +1,11 @@
 #include "layers/latent_attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "layers/head_shares.h"
 #include "program/weight_views.h"
+#include "quant/minifloat.h"
 
 namespace moesaic {
 namespace {
@@ -86,6 +88,27 @@ UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig&
   return up;
 }
 
+// kv_b_proj is absorbed, so it never meets the latents. If its format rounds its inputs, they are rounded
+// before they are cached, by an identity matrix that takes inputs of that format.
+Value round_latents(Decoder& d, const ActivationFormat& format, Value latents) {
+  if (format.type == ActivationFormat::Type::Float) return latents;
+  const int width = d.ops[latents].width;
+  const bool integers = format.type == ActivationFormat::Type::Int8;
+  WeightInfo info{.name = "rounded latents",
+                  .format = {integers ? Encoding::Int8 : Encoding::E4M3, ScaleType::F32},
+                  .rows = width,
+                  .columns = width,
+                  .activations = format,
+                  .has_bias = format.zero != 0};
+  WeightBlock identity;
+  identity.resize(info, width);
+  const std::byte one{integers ? std::uint8_t{1} : kE4M3.encode(1)};
+  for (std::size_t at = 0; at < identity.elements.size(); at += width + 1) identity.elements[at] = one;
+  std::ranges::fill(identity.scales, 1);
+  std::ranges::fill(identity.bias, -format.zero * format.scale);
+  return d.ops.matmul(latents, make_weight(std::move(info), std::move(identity)));
+}
+
 // Settings of later models that share this attention's tensors.
 void refuse_unsupported_latents(const Config& config) {
   if (config.has("index_topk")) config.reject("index_topk", "sparse attention is not supported");
@@ -126,10 +149,11 @@ Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig
   const op::LatentShape shape{heads.count, config.shape.latent_dim, config.shape.rotary_dim};
   const Projected queries = project_queries(d, w, config, heads, x);
   const Projected key = project_key(d, w / "kv_a_proj_with_mqa", config, x);
-  const Value latents = d.norm(w / "kv_a_layernorm", key.plain);
-  const Value cache = d.ops.store_latent(latents, key.rotated, d.placement(), shape, d.half_type());
-
+  const Value normed = d.norm(w / "kv_a_layernorm", key.plain);
   UpProjections up = load_up_projections(w / "kv_b_proj", config, heads);
+  const Value latents = round_latents(d, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
+  const Value cache = d.ops.store_latent(latents, key.rotated, d.placement(), shape, d.dtype());
+
   const Value absorbed = d.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
   const float scale =
       d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_dim));

@@ -61,7 +61,7 @@ struct Model {
   int vocabulary_size = 0;
   int max_positions = 0;
   ExpertShape experts;
-  FloatType half_type = FloatType::Bf16;  // of the KV cache, and of experts' outputs
+  FloatType dtype = FloatType::Bf16;  // of the KV cache, and of experts' outputs
 };
 
 }  // namespace moesaic

@@ -218,7 +218,7 @@ Value ProgramBuilder::rope(Value input, Value angles) {
 Value ProgramBuilder::store_kv(Value keys, Value values, const Placement& placement, op::HeadShape shape,
                                FloatType type) {
   check(same_floats(keys, values) && program_[keys].width == shape.kv_heads * shape.head_dim &&
-            program_[keys].rows == program_[placement.slots].rows && size_of(type) == 2,
+            program_[keys].rows == program_[placement.slots].rows,
         fmt::format("store_kv of {} heads of {} as {}", shape.kv_heads, shape.head_dim, name_of(type)),
         {keys, values, placement.slots});
   const int page_width = 2 * kPageTokens * shape.kv_heads * shape.padded_dim();
@@ -243,7 +243,7 @@ Value ProgramBuilder::store_latent(Value latents, Value rotary_keys, const Place
                                    op::LatentShape shape, FloatType type) {
   check(is(latents, RowFormat::F32) && program_[latents].width == shape.latent_dim &&
             is(rotary_keys, RowFormat::F32) && program_[rotary_keys].width == shape.rotary_dim &&
-            program_[latents].rows == program_[placement.slots].rows && size_of(type) == 2,
+            program_[latents].rows == program_[placement.slots].rows,
         fmt::format("store_latent of {} + {} as {}", shape.latent_dim, shape.rotary_dim, name_of(type)),
         {latents, rotary_keys, placement.slots});
   const int page_width = kPageTokens * (shape.padded_latent() + shape.padded_rotary());

@@ -11,7 +11,7 @@ namespace {
 
 // In the order of CacheType.
 constexpr std::array kRowFormats{RowFormat::Bf16, RowFormat::F16, RowFormat::ScaledInt8,
-                                 RowFormat::ScaledE4M3};
+                                 RowFormat::ScaledE4M3, RowFormat::F32};
 
 constexpr std::pair<std::string_view, CacheType> kSpellings[] = {
     {"bfloat16", CacheType::Bf16},

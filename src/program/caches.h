@@ -6,7 +6,7 @@
 #include "program/program.h"
 #include "quant/kv_cache.h"
 
-// The type of a program's KV caches. A model records them in its own 16-bit type.
+// The type of a program's KV caches. A model records them in the type of --dtype.
 namespace moesaic {
 
 // Reads a value of --kv-cache-dtype; nothing for "auto". Throws an Error that says what is expected.

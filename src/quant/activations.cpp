@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -24,34 +25,36 @@ void for_each_group(std::size_t width, std::size_t group, Visit visit) {
   for (std::size_t start = 0; start < width; start += group) visit(start, std::min(group, width - start));
 }
 
+std::uint8_t mx_code_of(const ExponentRule& rule, std::span<const float> group) {
+  const float largest = largest_magnitude(group);
+  if (!std::isfinite(largest)) return 0xFF;
+  return std::max(((std::bit_cast<std::int32_t>(largest) + rule.carry) >> 23) - 8, rule.least_code);
+}
+
+float scale_of(const ActivationFormat& format, std::span<const float> group) {
+  if (format.scaling == Scaling::Mx) return decode_e8m0(mx_code_of(format.exponent, group));
+  const float largest = largest_magnitude(group);
+  if (format.scaling == Scaling::Static) return std::isfinite(largest) ? format.scale : NAN;
+  return largest / (format.type == ActivationFormat::Type::Int8 ? format.int8_divisor : kE4M3.largest());
+}
+
 void quantize_to_int8(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
   auto* header = reinterpret_cast<Int8RowHeader*>(row);
   auto* codes = reinterpret_cast<std::int8_t*>(header + 1);
   std::int8_t* end = codes + round_up<std::size_t>(values.size(), kInt8RowPadding);
   std::fill(codes, end, 0);
-  if (format.scaling == Scaling::Static) {
-    header->scale = format.scale;
+  const float scale = header->scale = scale_of(format, values);
+  if (std::isnormal(scale)) {
     std::ranges::transform(values, codes, [&](float value) {
       return static_cast<std::int8_t>(
-          std::nearbyint(std::fmin(std::fmax(value / format.scale + format.zero, -128.0F), 127.0F)));
+          std::nearbyint(std::clamp(value / scale + format.zero, -128.0F, 127.0F)));
     });
-  } else {
-    header->scale = int8::quantize(values, codes);
   }
   header->has_lowest = std::count(codes, end, -128) > 0 ? 1 : 0;
   auto* sums = reinterpret_cast<std::int32_t*>(end);
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
     *sums++ = std::accumulate(codes + start, codes + start + length, 0);
   });
-}
-
-std::uint8_t mx_code_of(std::span<const float> group) {
-  return mx_scale_code(largest_magnitude(group), kE4M3);
-}
-
-float e4m3_scale(const ActivationFormat& format, std::span<const float> group) {
-  if (format.scaling == Scaling::Mx) return decode_e8m0(mx_code_of(group));
-  return format.scaling == Scaling::Dynamic ? largest_magnitude(group) / kE4M3.largest() : format.scale;
 }
 
 std::uint8_t e4m3_code(float value, float scale) { return scale == 0 ? 0 : kE4M3.encode(value / scale); }
@@ -62,7 +65,7 @@ std::size_t scale_bytes(const ActivationFormat& format) {
 
 void round_to_e4m3(const ActivationFormat& format, std::span<const float> values, float* rounded) {
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
-    const float scale = e4m3_scale(format, values.subspan(start, length));
+    const float scale = scale_of(format, values.subspan(start, length));
     for (std::size_t i = start; i < start + length; ++i)
       rounded[i] = kE4M3.decode(e4m3_code(values[i], scale)) * scale;
   });
@@ -74,8 +77,12 @@ std::string ActivationFormat::describe() const {
   if (type == Type::Float) return "float";
   const char* name = type == Type::Int8 ? "int8" : "e4m3";
   if (scaling == Scaling::Static) return fmt::format("{} static", name);
+  if (type == Type::Int8 && int8_divisor != int8::kLargestCode) return "int8 per token, full range";
   if (type == Type::Int8 || group == 0) return fmt::format("{} per token", name);
-  return fmt::format("{} in {} of {}", name, scaling == Scaling::Mx ? "MX blocks" : "groups", group);
+  if (scaling == Scaling::Dynamic) return fmt::format("{} in groups of {}", name, group);
+  if (exponent == kUe8m0Exponent) return fmt::format("{} in groups of {}, ue8m0 scales", name, group);
+  const char* rule = exponent == kEvenExponent ? ", exponent rule even" : ", exponent rule ceil";
+  return fmt::format("{} in MX blocks of {}{}", name, group, exponent == kFloorExponent ? "" : rule);
 }
 
 std::size_t int8_row_bytes(int width, int group) {
@@ -98,10 +105,10 @@ std::size_t e4m3_row_bytes(const ActivationFormat& format, int width) {
 void encode_e4m3_row(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
   std::byte* scales = row + values.size();
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
-    const float scale = e4m3_scale(format, values.subspan(start, length));
+    const float scale = scale_of(format, values.subspan(start, length));
     for (std::size_t i = start; i < start + length; ++i) row[i] = std::byte{e4m3_code(values[i], scale)};
     if (format.scaling == Scaling::Mx) {
-      *scales = std::byte{mx_code_of(values.subspan(start, length))};
+      *scales = std::byte{mx_code_of(format.exponent, values.subspan(start, length))};
     } else {
       std::memcpy(scales, &scale, sizeof scale);
     }

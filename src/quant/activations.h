@@ -7,12 +7,30 @@
 
 namespace moesaic {
 
+// How the E8M0 scale of a block of E4M3 values follows from its largest magnitude. The scale's code is the
+// exponent field of that magnitude as an f32, less 8, because E4M3's largest value is 1.75 * 2^8.
+struct ExponentRule {
+  std::int32_t carry = 0;  // is first added to the f32's bits, so that a large mantissa raises the exponent
+  int least_code = 0;
+
+  bool operator==(const ExponentRule&) const = default;
+};
+
+// The OCP specification, ModelSlim and Ascend never raise the exponent, so a value may saturate.
+inline constexpr ExponentRule kFloorExponent{};
+// compressed-tensors raises it for a mantissa of 1.75 or more.
+inline constexpr ExponentRule kEvenExponent{.carry = 0x200000};
+// ModelOpt takes 2^ceil(log2(magnitude / 448)), which raises it for a mantissa above 1.75.
+inline constexpr ExponentRule kCeilExponent{.carry = 0x1FFFFF};
+// DeepSeek's ue8m0 does the same to a magnitude of at least 1e-4, whose scale is 2^-22.
+inline constexpr ExponentRule kUe8m0Exponent{.carry = kCeilExponent.carry, .least_code = 127 - 22};
+
 // How a layer's input is rounded before it meets the weights. No scale ever spans two tokens.
 struct ActivationFormat {
   enum class Type { Float, Int8, E4M3 };
   enum class Scaling {
-    Dynamic,  // the largest magnitude over the largest code
-    Mx,       // the OCP rule, with E4M3
+    Dynamic,  // the largest magnitude over 448 or `int8_divisor`
+    Mx,       // a power of two, by `exponent`; only with E4M3
     Static,   // code = round(x / scale + zero), saturated; the weight's bias must make up for `zero`
   };
 
@@ -23,6 +41,8 @@ struct ActivationFormat {
   int group = 0;
   float scale = 1;
   float zero = 0;  // only with Int8
+  ExponentRule exponent;
+  float int8_divisor = 127;  // compressed-tensors has 127.5, and so reaches the code -128
 
   // Such as "int8 per token".
   std::string describe() const;
@@ -36,13 +56,14 @@ inline constexpr ActivationFormat kInt8PerToken{.type = ActivationFormat::Type::
 // row is self-contained, so it can be gathered or sent as plain bytes.
 struct Int8RowHeader {
   float scale;
-  std::int32_t has_lowest;  // whether a code is -128, as only static scaling can give
+  std::int32_t has_lowest;  // whether a code is -128
 };
 inline constexpr int kInt8RowPadding = 8;
 
 std::size_t int8_row_bytes(int width, int group);
 
-// Writes an int8 row, or for E4M3 the rounded values times their scales as f32. Ties go to even.
+// Writes an int8 row, or for E4M3 the rounded values times their scales as f32. Ties go to even. In every
+// format, a group with NaN or infinity gets a scale that is not finite, so that saturation cannot hide it.
 void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row);
 
 // For E4M3 only: a row as codes, then each group's scale, in a byte if it is MX. Decoding gives exactly what

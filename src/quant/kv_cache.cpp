@@ -10,7 +10,10 @@
 namespace moesaic {
 namespace {
 
-FloatType half_type(CacheType type) { return type == CacheType::F16 ? FloatType::F16 : FloatType::Bf16; }
+FloatType float_type(CacheType type) {
+  if (type == CacheType::F32) return FloatType::F32;
+  return type == CacheType::F16 ? FloatType::F16 : FloatType::Bf16;
+}
 
 float quantize_to_e4m3(std::span<const float> values, std::byte* codes) {
   const float scale = largest_magnitude(values) / kE4M3.largest();
@@ -22,14 +25,14 @@ float quantize_to_e4m3(std::span<const float> values, std::byte* codes) {
 }  // namespace
 
 std::string_view name_of(CacheType type) {
-  if (!is_scaled(type)) return name_of(half_type(type));
+  if (!is_scaled(type)) return name_of(float_type(type));
   return type == CacheType::Int8 ? "int8" : "fp8";
 }
 
 void encode_cached(CacheType type, std::span<const float> values, std::byte* vector) {
   if (!is_scaled(type)) {
     for (std::size_t i = 0; i < values.size(); ++i)
-      store_float(half_type(type), values[i], vector + i * code_bytes(type));
+      store_float(float_type(type), values[i], vector + i * code_bytes(type));
     return;
   }
   const float scale = type == CacheType::Int8 ? int8::quantize(values, reinterpret_cast<std::int8_t*>(vector))
@@ -39,7 +42,7 @@ void encode_cached(CacheType type, std::span<const float> values, std::byte* vec
 
 void decode_cached(CacheType type, const std::byte* vector, std::span<float> values) {
   if (!is_scaled(type)) {
-    load_floats(half_type(type), vector, values.size(), values.data());
+    load_floats(float_type(type), vector, values.size(), values.data());
     return;
   }
   const float scale = load_float(FloatType::F32, vector + values.size());

@@ -72,6 +72,27 @@ TEST(SelfTest, TellsApartSetsThatDifferOnlyInTheirMxKernel) {
   GTEST_SKIP() << "it needs avx512-bf16";
 }
 
+TEST(SelfTest, TriesTheRoundingOfActivationsInUse) {
+  using enum ActivationFormat::Type;
+  cpu::KernelSet kernels = sound();
+  kernels.quantize = [](const ActivationFormat& format, const float* x, int n, std::byte* output) {
+    sound().quantize({format.type, format.scaling, format.group}, x, n, output);
+  };
+  const auto test_with = [&](Encoding encoding, const ActivationFormat& activations) {
+    ProgramBuilder ops;
+    ops.begin_list();
+    ops.matmul(ops.input("x", RowDomain::Tokens, RowFormat::F32, 64),
+               random_weight({"w", {encoding, ScaleType::F32}, 8, 64, activations}, 0));
+    cpu::CpuBackend backend({"tested", &kernels}, 1);
+    self_test(backend, std::move(ops).finish());
+  };
+  ActivationFormat mx{E4M3, ActivationFormat::Scaling::Mx, 32};
+  EXPECT_NO_THROW(test_with(Encoding::E4M3, mx));
+  mx.exponent = kUe8m0Exponent;
+  EXPECT_THROW(test_with(Encoding::E4M3, mx), Error);
+  EXPECT_THROW(test_with(Encoding::Int8, {.type = Int8, .int8_divisor = 127.5F}), Error);
+}
+
 template <bool Latent>
 void attend_slightly_off(const cpu::AttentionBlock& block) {
   sound().attend(block);

@@ -52,6 +52,15 @@ TEST(DynamicInt8, ZerosAndNanGiveZeroCodes) {
   EXPECT_THAT(nan.codes, ElementsAre(0, 0));
 }
 
+// The codes are those of fake_quantize() in compressed-tensors 0.21, with its W8A8 preset.
+TEST(DynamicInt8, CompressedTensorsUsesTheFullRange) {
+  const Int8Row row({.type = ActivationFormat::Type::Int8, .int8_divisor = 127.5F},
+                    {255, -255, 1, 3, -5, 254, 200, 0.9});
+  EXPECT_EQ(row.header.scale, 2);
+  EXPECT_THAT(row.codes, ElementsAre(127, -128, 0, 2, -2, 127, 100, 0));
+  EXPECT_EQ(row.header.has_lowest, 1);
+}
+
 TEST(StaticInt8, AddsTheZeroPointAndSaturates) {
   const ActivationFormat format{.type = ActivationFormat::Type::Int8,
                                 .scaling = ActivationFormat::Scaling::Static,
@@ -76,6 +85,48 @@ TEST(MxActivations, EachBlockHasItsOwnScaleAndTiesGoToEven) {
   quantize_activations({ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock}, values,
                        reinterpret_cast<std::byte*>(rounded.data()));
   EXPECT_EQ(rounded, expected);
+}
+
+// The exponents were computed by msmodelslim 26.1, compressed-tensors 0.21, ModelOpt 0.49 (with which vLLM
+// 0.36 agrees), and in PyTorch by the formula of act_quant in DeepSeek-V3.1's inference/kernel.py.
+TEST(MxActivations, EachRuleGivesTheExponentsOfItsTool) {
+  const std::vector<std::pair<float, std::vector<int>>> cases{
+      {1, {-8, -8, -8, -8}},
+      {0x1.bffffep0F, {-8, -8, -8, -8}},
+      {1.75F, {-8, -7, -8, -8}},
+      {0x1.c2p0F, {-8, -7, -7, -7}},
+      {0x1.fep0F, {-8, -7, -7, -7}},
+      {448, {0, 1, 0, 0}},
+      {0x1.c00002p8F, {0, 1, 1, 1}},
+      {500, {0, 1, 1, 1}},
+      {0x1.cp-14F, {-22, -21, -22, -22}},
+      {0x1.c2p-14F, {-22, -21, -21, -21}},
+      {0x1p-20F, {-28, -28, -28, -22}},
+      {0x1p-118F, {-126, -126, -126, -22}},
+      {0x1.ep-119F, {-127, -126, -126, -22}},
+      {0x1.ep-120F, {-127, -127, -127, -22}},
+      {0x1.ep100F, {92, 93, 93, 93}},
+  };
+  for (const auto& [largest, expected] : cases) {
+    std::vector<int> exponents;
+    for (const ExponentRule rule : {kFloorExponent, kEvenExponent, kCeilExponent, kUe8m0Exponent}) {
+      const ActivationFormat format{
+          ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock, 1, 0, rule};
+      std::vector<std::byte> row(e4m3_row_bytes(format, 2));
+      encode_e4m3_row(format, Floats{largest / 3, -largest}, row.data());
+      exponents.push_back(std::to_integer<int>(row.back()) - 127);
+    }
+    EXPECT_EQ(exponents, expected) << largest;
+  }
+}
+
+// The values are those of fake_quantize() in compressed-tensors 0.21, with its MXFP8 preset.
+TEST(MxActivations, CompressedTensorsDoesNotSaturate) {
+  Floats rounded(5);
+  quantize_activations(
+      {ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock, 1, 0, kEvenExponent},
+      Floats{500, -17, 19, 1, 0.001}, reinterpret_cast<std::byte*>(rounded.data()));
+  EXPECT_THAT(rounded, ElementsAre(512, -16, 20, 1, 0));
 }
 
 TEST(Mxfp8Weights, AgreeWithTheScalarCodecAroundEveryTie) {
@@ -173,9 +224,17 @@ TEST(Int4Search, KeepsValuesThatAreAlreadyOnAGrid) {
 TEST(Activations, CodedE4M3RowsDecodeToTheRoundedValues) {
   using Scaling = ActivationFormat::Scaling;
   std::mt19937 random(5);
-  for (const auto& [scaling, group] :
-       {std::pair{Scaling::Mx, 32}, {Scaling::Dynamic, 128}, {Scaling::Dynamic, 0}, {Scaling::Static, 0}}) {
-    const ActivationFormat format{ActivationFormat::Type::E4M3, scaling, group, 0.03F};
+  for (const auto& [scaling, group] : {std::pair{Scaling::Mx, 32},
+                                       {Scaling::Mx, 128},
+                                       {Scaling::Dynamic, 128},
+                                       {Scaling::Dynamic, 0},
+                                       {Scaling::Static, 0}}) {
+    const ActivationFormat format{ActivationFormat::Type::E4M3,
+                                  scaling,
+                                  group,
+                                  0.03F,
+                                  0,
+                                  group == 128 ? kUe8m0Exponent : kFloorExponent};
     for (const int width : {1, 32, 77, 300}) {
       Floats values = draw(random, width, 40);
       std::fill_n(values.begin(), width / 2, 0.0F);

@@ -57,6 +57,8 @@ RowKernel bind_store(Binder& binder, const Description& op, int kv_heads, std::a
         if (is_scaled(layout.type)) {
           spread<1>(worker.scratch, padded, token, by_channel, part);
           std::memcpy(part + padded * kPageTokens + token * sizeof scale, &scale, sizeof scale);
+        } else if (layout.type == CacheType::F32) {
+          spread<4>(worker.scratch, padded, token, by_channel, part);
         } else {
           spread<2>(worker.scratch, padded, token, by_channel, part);
         }

@@ -62,6 +62,7 @@ row::Op lower(Binder& b, const op::RopeAngles& o) {
 }
 
 void need_16_bits(const Buffer& cache) {
+  if (cache_type(cache) == CacheType::F32) fail("--device cuda: --dtype float32 runs only on the CPU");
   if (is_scaled(cache_type(cache)))
     fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(cache_type(cache)));
 }

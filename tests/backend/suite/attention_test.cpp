@@ -32,7 +32,7 @@ std::vector<float> halfway_codes(CacheType type) {
 
 std::vector<CacheType> cache_types(const Candidate& candidate) {
   if (!candidate.runs_scaled_caches) return {CacheType::Bf16, CacheType::F16};
-  return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3};
+  return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};
 }
 
 // The sequences lie on shuffled pages.
@@ -140,8 +140,8 @@ TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) 
                   });
 }
 
-TEST_P(EveryBackend, AnEightBitCacheMatchesTheReferenceOrIsRefusedByName) {
-  for (const CacheType type : {CacheType::Int8, CacheType::E4M3}) {
+TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName) {
+  for (const CacheType type : {CacheType::Int8, CacheType::E4M3, CacheType::F32}) {
     const std::vector<Case> cases{
         {{1, kKeyBlock + 3, 17}, op::HeadShape{4, 2, 10}, type},
         {{18}, op::HeadShape{2, 1, 200}, type},
@@ -155,7 +155,8 @@ TEST_P(EveryBackend, AnEightBitCacheMatchesTheReferenceOrIsRefusedByName) {
     for (const Case& wanted : cases) {
       const AttentionProblem problem(wanted);
       EXPECT_THAT([&] { problem.on(GetParam(), problem.result); },
-                  testing::ThrowsMessage<Error>(testing::HasSubstr("--kv-cache-dtype")));
+                  testing::ThrowsMessage<Error>(
+                      testing::HasSubstr(type == CacheType::F32 ? "--dtype" : "--kv-cache-dtype")));
     }
   }
 }

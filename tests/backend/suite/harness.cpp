@@ -111,6 +111,9 @@ std::vector<WeightInfo> every_format() {
       format({E5M2, Scales::E8M0, Scales::None, 32}, mx),
       format({E2M1, Scales::E8M0, Scales::None, 32}, mx),
       format({E2M1, Scales::E8M0, Scales::None, 32}, floats),
+      format({Int8, Scales::Bf16}, {.type = Type::Int8, .int8_divisor = 127.5F}),
+      format({E4M3, Scales::E8M0, Scales::None, 32}, {Type::E4M3, Scaling::Mx, 32, 1, 0, kEvenExponent}),
+      format({E4M3, Scales::F32, Scales::None, 128}, {Type::E4M3, Scaling::Mx, 128, 1, 0, kUe8m0Exponent}),
   };
 }
 

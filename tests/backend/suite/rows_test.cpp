@@ -43,7 +43,8 @@ TEST_P(EveryBackend, ConcatJoinsRowsOfAnyWidths) {
   }
 }
 
-// Rows of every magnitude, rows full of ties, and rows with zeros, NaN or infinity.
+// Rows of every magnitude, rows full of ties, rows whose largest value is at the edge between two
+// exponents, and rows with zeros, NaN or infinity.
 std::vector<float> hard_activations(Problem& problem, int rows, int width) {
   std::vector<float> all;
   for (int row = 0; row < rows; ++row) {
@@ -52,6 +53,11 @@ std::vector<float> hard_activations(Problem& problem, int rows, int width) {
     if (row % 5 == 0) {
       for (float& value : values) value = static_cast<float>(problem.between(-254, 254)) / 2;
       values[0] = 127;
+    }
+    if (row == 2 || row == 4 || row == 6) {
+      // Only E4M3's subnormals show which of two neighbouring exponents a block got.
+      values = problem.uniform(width, 0x1p-14F);
+      values[0] = row == 4 ? 1.75F : std::nextafter(1.75F, static_cast<float>(row - 2));
     }
     if (row == 7) std::ranges::fill(values, 0);
     if (row == 9) values.back() = NAN;
@@ -89,6 +95,28 @@ TEST_P(EveryBackend, ActivationsAreRoundedToTheBit) {
               << describe(format) << ", width " << width << ", row " << row << ", word " << word;
         }
       }
+    }
+  }
+}
+
+// Saturating it would turn an overflow into a plausible number, and so into wrong text.
+TEST_P(EveryBackend, NoRoundingOfActivationsHidesNanOrInfinity) {
+  constexpr int kWidth = 192;
+  constexpr int kOutputs = 5;
+  for (const WeightInfo& format : every_format()) {
+    if (format.activations.type == ActivationFormat::Type::Float) continue;
+    Problem problem(4);
+    std::vector<float> values = problem.uniform(4 * kWidth);
+    values[kWidth] = NAN;
+    values[2 * kWidth + 77] = INFINITY;
+    values.back() = -INFINITY;
+    const Value x = problem.input(RowFormat::F32, kWidth, values);
+    const Value y = problem.ops.matmul(x, problem.weight(format, kOutputs, kWidth));
+    const Output output = problem.on(GetParam(), y);
+    for (int at = 0; at < 4 * kOutputs; ++at) {
+      const int row = at / kOutputs;
+      EXPECT_EQ(std::isfinite(output.at<float>(row, at % kOutputs)), row == 0)
+          << describe(format) << ", row " << row;
     }
   }
 }

@@ -9,6 +9,7 @@ struct Codes {
   static constexpr std::size_t kStepBytes = kSquareSide * kBytes;
 
   static Floats decode(const std::byte* from) {
+    if constexpr (Type == CacheType::F32) return load_as<FloatType::F32>(from);
     if constexpr (Type == CacheType::Bf16) return load_as<FloatType::Bf16>(from);
     if constexpr (Type == CacheType::F16) return load_as<FloatType::F16>(from);
     if constexpr (Type == CacheType::Int8) return to_floats(load_i8(from));
@@ -20,6 +21,7 @@ struct Codes {
 template <typename Body>
 void with_codes(CacheType type, Body body) {
   switch (type) {
+    case CacheType::F32: return body(Codes<CacheType::F32>{});
     case CacheType::Bf16: return body(Codes<CacheType::Bf16>{});
     case CacheType::F16: return body(Codes<CacheType::F16>{});
     case CacheType::Int8: return body(Codes<CacheType::Int8>{});

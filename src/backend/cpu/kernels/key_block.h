@@ -136,7 +136,7 @@ class KeyBlock {
   const AttentionBlock& block_;
   const CacheLayout layout_;
   const bool scaled_ = layout_.type == CacheType::Int8 || layout_.type == CacheType::E4M3;
-  const std::size_t code_bytes_ = scaled_ ? 1 : 2;
+  const std::size_t code_bytes_ = scaled_ ? 1 : (layout_.type == CacheType::F32 ? 4 : 2);
   const std::size_t key_dim_ = layout_.dims[0] + (layout_.latent ? layout_.dims[1] : 0);
   const int value_part_ = layout_.latent ? 0 : 1;
   int skipped_ = 0;  // the queries with no key here; the others are the rows

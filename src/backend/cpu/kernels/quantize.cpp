@@ -20,11 +20,21 @@ float largest_magnitude(const float* x, int n) {
   return __builtin_bit_cast(float, max_lane<std::int32_t>(largest));
 }
 
+float scale_of(const ActivationFormat& format, const float* x, int n, float divisor) {
+  const float largest = largest_magnitude(x, n);
+  if (format.scaling == Scaling::Dynamic) return largest / divisor;
+  const auto bits = __builtin_bit_cast(std::int32_t, largest);
+  if (bits >= kExponentBits) return __builtin_nanf("");
+  if (format.scaling == Scaling::Static) return format.scale;
+  const int wanted = ((bits + format.exponent.carry) >> 23) - 8;
+  const int code = wanted > format.exponent.least_code ? wanted : format.exponent.least_code;
+  return code > 0 ? __builtin_bit_cast(float, code << 23) : 0x1p-127F;
+}
+
 void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std::byte* output) {
-  const bool dynamic = format.scaling == Scaling::Dynamic;
-  const float scale = dynamic ? largest_magnitude(x, n) / int8::kLargestCode : format.scale;
-  const float zero = dynamic ? 0 : format.zero;
-  const std::int32_t keep = !dynamic || __builtin_isnormal(scale) ? -1 : 0;
+  const float scale = scale_of(format, x, n, format.int8_divisor);
+  const float zero = format.zero;
+  const std::int32_t keep = __builtin_isnormal(scale) ? -1 : 0;
 
   std::byte* codes = output + sizeof(Int8RowHeader);
   std::byte* group_sum = codes + (n + kInt8RowPadding - 1) / kInt8RowPadding * kInt8RowPadding;
@@ -49,13 +59,6 @@ void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std
   store(Int8RowHeader{scale, max_lane<std::int32_t>(lowest & 1)}, output);
 }
 
-float mx_scale(float largest) {
-  const std::int32_t power = __builtin_bit_cast(std::int32_t, largest) & kExponentBits;
-  if (power == kExponentBits) return __builtin_nanf("");
-  const float scale = __builtin_bit_cast(float, power) / 256;
-  return scale > 0x1p-127F ? scale : 0x1p-127F;
-}
-
 Floats round_to_e4m3(Floats v) {
   const Ints sign = Ints(v) & INT32_MIN;
   const Floats magnitude = min(splat(kLargestE4M3), Floats(Ints(v) ^ sign));
@@ -68,11 +71,7 @@ void quantize_to_e4m3(const ActivationFormat& format, const float* x, int n, flo
   const int group = format.group == 0 ? n : format.group;
   for (int start = 0; start < n; start += group) {
     const int length = least(group, n - start);
-    float scale = format.scale;
-    if (format.scaling != Scaling::Static) {
-      const float largest = largest_magnitude(x + start, length);
-      scale = format.scaling == Scaling::Mx ? mx_scale(largest) : largest / kLargestE4M3;
-    }
+    const float scale = scale_of(format, x + start, length, kLargestE4M3);
     for_each_vector(length, [&](int i, int count) {
       const Floats rounded =
           scale == 0 ? Floats{} : round_to_e4m3(load_first(x + start + i, count) / scale) * scale;
@@ -98,8 +97,9 @@ void quantize(const ActivationFormat& format, const float* x, int n, std::byte* 
 }
 
 float encode_cached(CacheType type, const float* x, int n, std::byte* codes) {
-  if (type == CacheType::Bf16 || type == CacheType::F16) {
-    narrow(x, n, type == CacheType::Bf16 ? FloatType::Bf16 : FloatType::F16, codes);
+  if (type != CacheType::Int8 && type != CacheType::E4M3) {
+    const FloatType half = type == CacheType::Bf16 ? FloatType::Bf16 : FloatType::F16;
+    narrow(x, n, type == CacheType::F32 ? FloatType::F32 : half, codes);
     return 1;
   }
   const bool integers = type == CacheType::Int8;

@@ -36,13 +36,21 @@ __device__ float largest_magnitude(const float* values, int width) {
   return __uint_as_float(Team::reduce(largest, Largest{}));
 }
 
+__device__ inline float scale_of(const ActivationFormat& format, float largest, float divisor) {
+  if (format.scaling == ActivationFormat::Scaling::Dynamic) return largest / divisor;
+  const auto bits = static_cast<int>(__float_as_uint(largest));
+  if (bits >> 23 == 0xFF) return NAN;
+  if (format.scaling == ActivationFormat::Scaling::Static) return format.scale;
+  const int code = std::max(((bits + format.exponent.carry) >> 23) - 8, format.exponent.least_code);
+  return code > 0 ? __uint_as_float(code << 23) : 0x1p-127F;
+}
+
 template <typename Team>
 __device__ void quantize_to_int8(const ActivationFormat& format, const float* __restrict__ values, int width,
                                  std::byte* __restrict__ row) {
-  const bool is_static = format.scaling == ActivationFormat::Scaling::Static;
-  const float scale = is_static ? format.scale : largest_magnitude<Team>(values, width) / 127;
-  const float zero = is_static ? format.zero : 0;
-  const bool usable = is_static || (scale >= 0x1p-126F && scale < INFINITY);
+  const float scale = scale_of(format, largest_magnitude<Team>(values, width), format.int8_divisor);
+  const float zero = format.zero;
+  const bool usable = scale >= 0x1p-126F && scale < INFINITY;
   auto* codes = reinterpret_cast<std::int8_t*>(row + sizeof(Int8RowHeader));
 
   int sum = 0;
@@ -61,7 +69,8 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
     }
     *reinterpret_cast<uint2*>(codes + first) = {words[0], words[1]};
   }
-  if (is_static) has_lowest = Team::reduce(has_lowest, Largest{});
+  if (format.scaling == ActivationFormat::Scaling::Static || format.int8_divisor > 127)
+    has_lowest = Team::reduce(has_lowest, Largest{});
   if (Team::rank() == 0) *reinterpret_cast<Int8RowHeader*>(row) = {scale, has_lowest};
 
   // Only CPU kernels read the sums, when the experts are left to them.
@@ -93,14 +102,6 @@ __device__ inline float nearest_e4m3(float value) {
   return value != value ? value : copysignf(magnitude + rounder - rounder, value);
 }
 
-__device__ inline float e4m3_scale(const ActivationFormat& format, float largest) {
-  if (format.scaling == ActivationFormat::Scaling::Static) return format.scale;
-  if (format.scaling == ActivationFormat::Scaling::Dynamic) return largest / 448;
-  const int exponent = static_cast<int>(__float_as_uint(largest) >> 23);
-  if (exponent == 0xFF) return NAN;
-  return exponent > 8 ? __uint_as_float((exponent - 8) << 23) : 0x1p-127F;
-}
-
 template <typename Team>
 __device__ void round_group_to_e4m3(const ActivationFormat& format, const float* __restrict__ values,
                                     int length, float* __restrict__ rounded) {
@@ -108,7 +109,7 @@ __device__ void round_group_to_e4m3(const ActivationFormat& format, const float*
 #pragma unroll 4
   for (int i = Team::rank(); i < length; i += Team::size())
     largest = std::max(largest, magnitude_bits(values[i]));
-  const float scale = e4m3_scale(format, __uint_as_float(Team::reduce(largest, Largest{})));
+  const float scale = scale_of(format, __uint_as_float(Team::reduce(largest, Largest{})), 448);
 #pragma unroll 4
   for (int i = Team::rank(); i < length; i += Team::size())
     rounded[i] = scale == 0 ? 0 : nearest_e4m3(values[i] / scale) * scale;
