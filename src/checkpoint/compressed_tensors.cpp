@@ -4,6 +4,7 @@
 #include <array>
 
 #include "checkpoint/layer_patterns.h"
+#include "checkpoint/vllm_modules.h"
 #include "core/error.h"
 
 namespace moesaic {
@@ -44,11 +45,26 @@ struct Rule {
   bool symmetric_activations = true;
 };
 
+// An empty object counts as absent.
+std::optional<Config> filled_object(const Config& owner, std::string_view key) {
+  std::optional<Config> object = owner.object(key);
+  if (object && object->keys().empty()) object.reset();
+  return object;
+}
+
+bool has_mx_scales(const Config& arguments) {
+  return arguments.keyword("type", "int") == "float" && arguments.integer("group_size", 0) == kMxBlock &&
+         arguments.text("scale_dtype", "").ends_with("uint8");
+}
+
 // `owner` is the settings that name the format.
 Format read_format(const Config& owner, const Config& weights) {
-  const std::string name = owner.text("format");
-  const std::string type = weights.text("type", "int");
+  const std::string type = weights.keyword("type", "int");
   const int bits = weights.count("num_bits", 8);
+  std::string name = owner.text("format");
+  // vLLM knows MXFP8 by its scales, so some files call it by the name of plain FP8.
+  if (bits == 8 && has_mx_scales(weights) && (name == "float-quantized" || name == "naive-quantized"))
+    name = "mxfp8-quantized";
   if (std::ranges::count(kFormats, name, &Format::name) == 0)
     owner.reject("format", "this format is not supported");
   for (const Format& format : kFormats) {
@@ -59,7 +75,7 @@ Format read_format(const Config& owner, const Config& weights) {
 
 BlockShape read_strategy(const Config& weights) {
   const int group = weights.integer("group_size", 0);
-  const std::string strategy = weights.text("strategy", group > 0 ? "group" : "channel");
+  const std::string strategy = weights.keyword("strategy", group > 0 ? "group" : "channel");
   if (strategy == "tensor" || strategy == "channel") return {};
   if (strategy == "group") return {.columns = weights.count("group_size")};
   if (strategy == "block" && weights.has("block_structure"))
@@ -69,7 +85,7 @@ BlockShape read_strategy(const Config& weights) {
 
 ActivationFormat read_activations(const Config& inputs) {
   using enum ActivationFormat::Type;
-  const std::string type = inputs.text("type", "int");
+  const std::string type = inputs.keyword("type", "int");
   if (type != "int" && type != "float") inputs.reject("type", "expected int or float");
   if (inputs.count("num_bits", 8) != 8) inputs.reject("num_bits", "only 8-bit activations are supported");
   ActivationFormat format{.type = type == "int" ? Int8 : E4M3};
@@ -78,22 +94,28 @@ ActivationFormat read_activations(const Config& inputs) {
   if (!inputs.flag("symmetric", true) && (dynamic || format.type == E4M3)) {
     inputs.reject("symmetric", "only static int8 activations may have a zero point");
   }
-  const std::string strategy = inputs.text("strategy", "tensor");
+  const std::string strategy =
+      inputs.keyword("strategy", inputs.integer("group_size", 0) > 0 ? "group" : "tensor");
   if (!dynamic) {
     if (strategy != "tensor")
       inputs.reject("strategy", "static activations must have one scale for the tensor");
     format.scaling = ActivationFormat::Scaling::Static;
   } else if (strategy == "group" && format.type == E4M3) {
     format.group = inputs.count("group_size");
-    if (inputs.text("scale_dtype", "") == "torch.uint8") format.scaling = ActivationFormat::Scaling::Mx;
+    if (has_mx_scales(inputs)) {
+      format.scaling = ActivationFormat::Scaling::Mx;
+      format.exponent = kEvenExponent;
+    }
   } else if (strategy != "token" && strategy != "tensor") {  // no scale may span a batch, so these are one
     inputs.reject("strategy", "expected token or tensor, or group for FP8");
+  } else if (format.type == Int8) {
+    format.int8_divisor = 127.5F;  // half of the range from -128 to 127
   }
   return format;
 }
 
 Rule read_rule(const Config& group, const Config& settings) {
-  if (group.has("output_activations"))
+  if (filled_object(group, "output_activations"))
     group.reject("output_activations", "quantized outputs are not supported");
   const std::optional<Config> weights = group.object("weights");
   if (!weights) group.reject("weights", "quantized inputs to float weights are not supported");
@@ -104,7 +126,7 @@ Rule read_rule(const Config& group, const Config& settings) {
             .scattered_groups = order == "group" || order == "dynamic"};
   const bool integers = is_integer(rule.format.encoding);
   if (!rule.symmetric && !integers) weights->reject("symmetric", "float weights cannot have zero points");
-  if (const std::optional<Config> inputs = group.object("input_activations")) {
+  if (const std::optional<Config> inputs = filled_object(group, "input_activations")) {
     rule.activations = read_activations(*inputs);
     rule.symmetric_activations = inputs->flag("symmetric", true);
     if (rule.activations.type == ActivationFormat::Type::Int8 && !integers) {
@@ -166,6 +188,12 @@ Weight take_weight(const LayerTensors& layer, const Rule& rule) {
   return stored_weight(layer.weight_name(), std::move(parts));
 }
 
+bool is_stored_in_float(const LayerTensors& layer) {
+  if (layer.has("weight_scale") || layer.has("weight_packed")) return false;
+  const std::string& dtype = layer.take("weight").dtype;
+  return dtype == "BF16" || dtype == "F16" || dtype == "F32";
+}
+
 void refuse_unsupported(const Config& settings) {
   // Weights that are sparse, but stored with their zeros, are like any others.
   if (const auto sparsity = settings.object("sparsity_config");
@@ -173,9 +201,8 @@ void refuse_unsupported(const Config& settings) {
     sparsity->reject("format", "sparse storage is not supported");
   }
   for (const std::string_view key : {"transform_config", "moe_sparsity_config"}) {
-    if (const auto value = settings.object(key); value && !value->keys().empty()) {
+    if (filled_object(settings, key))
       settings.reject(key, "it changes the forward pass, and is not supported");
-    }
   }
 }
 
@@ -212,14 +239,13 @@ class CompressedTensorsDialect final : public Dialect {
   };
 
   std::optional<int> find_group(const LayerTensors& layer, MatrixRole role) const {
-    // Whether these are Linear modules depends on the version of transformers, so only the file can tell.
-    const bool maybe_no_module =
-        role == MatrixRole::Router || role == MatrixRole::KeptFloat || layer.shape().size() > 2;
-    if (maybe_no_module && !layer.has("weight_scale") && !layer.has("weight_packed")) return std::nullopt;
-    const std::string_view class_name = role == MatrixRole::Embedding ? "Embedding" : "Linear";
-    if (ignored_.find(layer.layer_name()) || ignored_.find_class(class_name)) return std::nullopt;
-    const std::optional<int> by_name = targets_.find(layer.layer_name());
-    return by_name ? by_name : targets_.find_class(class_name);
+    // Which modules a pattern or a class covers differs between the tool, vLLM and the versions of
+    // transformers. The file tells whether the writer left a layer out.
+    if (is_stored_in_float(layer)) return std::nullopt;
+    const std::string_view name = layer.layer_name();
+    if (ignored_.find(name)) return std::nullopt;
+    const std::optional<int> by_name = targets_.find(name);
+    return by_name ? by_name : find_by_module(targets_, name, role);
   }
 
   Config settings_;

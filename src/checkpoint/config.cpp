@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -180,6 +181,12 @@ bool Config::flag(std::string_view key, bool fallback) const { return get<bool>(
 
 std::string Config::text(std::string_view key, std::optional<std::string> fallback) const {
   return get(key, std::move(fallback));
+}
+
+std::string Config::keyword(std::string_view key, std::optional<std::string> fallback) const {
+  std::string word = text(key, std::move(fallback));
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
 }
 
 std::vector<int> Config::integers(std::string_view key) const { return list<int>(key); }

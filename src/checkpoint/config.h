@@ -35,6 +35,8 @@ class Config {
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
+  // The text in lower case, for a name that may be written in any case.
+  std::string keyword(std::string_view key, std::optional<std::string> fallback = {}) const;
   // These take a list or a lone value, and are empty if the key is absent.
   std::vector<int> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;

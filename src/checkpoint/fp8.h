@@ -4,12 +4,13 @@
 
 #include "checkpoint/dialect.h"
 
-// In these two dialects, a layer is quantized if it has a scale or FP8 elements.
 namespace moesaic {
 
-// `quant_method: fp8`: DeepSeek's blocks, or one scale for each tensor.
+// Whether the layer has a scale or FP8 elements.
+bool has_fp8_tensors(const LayerTensors& layer);
+
+// `quant_method: fp8`: DeepSeek's blocks, or one scale for each tensor. The tensors tell which layers are
+// quantized.
 std::unique_ptr<Dialect> make_fp8_dialect(const Config& settings);
-// `quant_method: mxfp8` or `modelopt_mxfp8`.
-std::unique_ptr<Dialect> make_mxfp8_dialect();
 
 }  // namespace moesaic

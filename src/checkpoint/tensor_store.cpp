@@ -3,56 +3,81 @@
 #include <algorithm>
 #include <future>
 
+#include "checkpoint/config.h"
+#include "checkpoint/weight_files.h"
 #include "core/error.h"
+#include "core/log.h"
 
 namespace moesaic {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> find_weight_files(const fs::path& folder, std::string_view preferred_stem) {
-  const auto is_index = [](const fs::path& file) {
-    return file.string().ends_with(".safetensors.index.json");
-  };
-  const auto is_other = [&](const fs::path& file) {
-    return !file.filename().string().starts_with(preferred_stem);
-  };
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path& file = entry.path();
-    // macOS leaves a hidden "._" twin of each file on a foreign disk.
-    if (file.filename().string().starts_with('.')) continue;
-    if (file.extension() == ".safetensors" || is_index(file)) files.push_back(file);
+// Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
+std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs::path>& files) {
+  constexpr std::size_t kMostReaders = 64;
+  std::vector<std::future<std::vector<Tensor>>> headers;
+  for (const fs::path& file : files) {
+    if (headers.size() >= kMostReaders) headers[headers.size() - kMostReaders].wait();
+    headers.push_back(std::async(std::launch::async, open_safetensors, file));
   }
-  if (files.empty()) fail("{}: no weights here: expected {}*.safetensors", folder.string(), preferred_stem);
-  if (!std::ranges::all_of(files, is_other)) std::erase_if(files, is_other);
-  std::ranges::sort(files);
+  return headers;
+}
 
-  const auto index = std::ranges::find_if(files, is_index);
-  if (index == files.end()) return files;
-  if (const auto second = std::find_if(index + 1, files.end(), is_index); second != files.end()) {
-    fail("{}: both {} and {} list weights; keep one", folder.string(), index->filename().string(),
-         second->filename().string());
-  }
-  return read_shard_index(*index);
+bool belongs_to_a_model(const Tensor& tensor) {
+  return tensor.name.starts_with("model.") || tensor.name.starts_with("lm_head.") ||
+         tensor.name == "rot.weight";
+}
+
+// The shards of one set have the same name up to their number.
+std::string set_of(const Tensor& tensor) {
+  const std::string name = tensor.file->path().filename().string();
+  const std::size_t of = name.rfind("-of-");
+  return of == std::string::npos ? name : name.substr(0, name.find_last_not_of("0123456789", of - 1) + 1);
 }
 
 }  // namespace
 
 TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : folder_(std::move(folder)) {
-  constexpr std::size_t kMostReaders = 64;
-  // Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
-  std::vector<std::future<std::vector<Tensor>>> headers;
-  for (const fs::path& file : find_weight_files(folder_, preferred_stem)) {
-    if (headers.size() >= kMostReaders) headers[headers.size() - kMostReaders].wait();
-    headers.push_back(std::async(std::launch::async, open_safetensors, file));
-  }
-  for (auto& header : headers) {
+  const WeightFiles files = find_weight_files(folder_, preferred_stem);
+  add_main_files(files.main, files.index);
+  add_other_files(files.others);
+}
+
+void TensorStore::add_main_files(const std::vector<fs::path>& files, const std::optional<fs::path>& index) {
+  std::optional<Config> weight_map;  // is read only if a tensor is in two files
+  for (auto& header : read_headers(files)) {
     for (Tensor& tensor : header.get()) {
       Tensor& slot = tensors_[tensor.name].tensor;
-      if (slot.file) tensor.reject(fmt::format("is also in {}", slot.file->path().filename().string()));
+      if (slot.file) {
+        if (index && !weight_map) weight_map = Config::read(*index).object("weight_map");
+        if (!weight_map || !weight_map->has(tensor.name))
+          tensor.reject(fmt::format("is also in {}", slot.file->path().filename().string()));
+        if (tensor.file->path() != index->parent_path() / weight_map->text(tensor.name)) continue;
+      }
       slot = std::move(tensor);
     }
+  }
+}
+
+// A set of files that repeats a layer's tensor is another copy of the model, such as its float original, and
+// none of it is taken. Any other adds the tensors that are new, as a draft layer in a file of its own does.
+void TensorStore::add_other_files(const std::vector<fs::path>& files) {
+  std::map<std::string, std::vector<Tensor>> sets;
+  for (auto& header : read_headers(files)) {
+    try {
+      for (Tensor& tensor : header.get()) sets[set_of(tensor)].push_back(std::move(tensor));
+    } catch (const Error& fault) {
+      log::warning("{}; the checkpoint is opened without this file", fault.what());
+    }
+  }
+  const auto repeats_a_layer = [&](const Tensor& tensor) {
+    return tensor.name.starts_with("model.layers.") && has(tensor.name);
+  };
+  for (const auto& [name, tensors] : sets) {
+    if (std::ranges::none_of(tensors, belongs_to_a_model) || std::ranges::any_of(tensors, repeats_a_layer))
+      continue;
+    for (const Tensor& tensor : tensors) tensors_.try_emplace(tensor.name, Entry{tensor});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,8 +14,7 @@ namespace moesaic {
 // The tensors in a folder's safetensors files, and a record of those that have been taken.
 class TensorStore {
  public:
-  // A folder may hold several sets of files. Those whose names start with `preferred_stem` win if there are
-  // any.
+  // A folder may hold several sets of files; find_weight_files() says how `preferred_stem` chooses.
   TensorStore(std::filesystem::path folder, std::string_view preferred_stem);
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
@@ -33,6 +33,10 @@ class TensorStore {
     Tensor tensor;
     bool taken = false;
   };
+
+  void add_main_files(const std::vector<std::filesystem::path>& files,
+                      const std::optional<std::filesystem::path>& index);
+  void add_other_files(const std::vector<std::filesystem::path>& files);
 
   std::filesystem::path folder_;
   std::map<std::string, Entry> tensors_;

@@ -100,6 +100,11 @@ def fp8(w, rows=1, columns=None, *, scale_name="weight_scale", static=False):
     return tensors, values * scale
 
 
+def modelopt_blocks(w):
+    tensors, meaning = fp8(w, 128, 128)
+    return tensors | {"weight_scale": floats(tensors["weight_scale"].items[:, None, :, None])}, meaning
+
+
 def mx(w, element="F8_E4M3", name="weight"):
     kind = MINIFLOATS[element]
     exponents = np.floor(np.log2(block_maxima(w, 1, 32))) - np.floor(np.log2(kind.largest))

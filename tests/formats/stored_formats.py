@@ -9,6 +9,7 @@ import numpy as np
 from layer_writers import (
     compressed_integers,
     fp8,
+    modelopt_blocks,
     mx,
     pair_columns,
     pair_rows,
@@ -224,7 +225,18 @@ FORMATS = {
     "fp8 static": configured(
         FP8, {"quant_method": "fp8", "activation_scheme": "static"}, fp8, rows=None, static=True
     ),
-    "modelopt_mxfp8": configured(FP8, {"quant_method": "modelopt_mxfp8"}, mx),
+    "fp8 ue8m0": configured(
+        FP8,
+        {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"},
+        fp8,
+        rows=128,
+        columns=128,
+        scale_name="weight_scale_inv",
+    ),
+    "modelopt mxfp8": configured(FP8, {"quant_method": "modelopt", "quant_algo": "MXFP8"}, mx),
+    "modelopt block": configured(
+        EXACT, {"quant_method": "modelopt", "quant_algo": "fp8_pb_wo"}, modelopt_blocks
+    ),
 }
 
 
