@@ -16,9 +16,13 @@ INDEPENDENT = 2**0.5
 
 def make_checkpoints(tool: str, cases: list[str]) -> Path:
     folder = BINARY.parent / tool
-    if missing := [case for case in cases if not (folder / case / "scores.json").exists()]:
+    script = Path(__file__).with_name(f"run_{tool.replace('-', '_')}.py")
+
+    def is_current(scores: Path) -> bool:
+        return scores.exists() and scores.stat().st_mtime > script.stat().st_mtime
+
+    if missing := [case for case in cases if not is_current(folder / case / "scores.json")]:
         python = Path(os.environ["COMPRESSOR_VENV"]) / "bin" / "python"
-        script = Path(__file__).with_name(f"run_{tool.replace('-', '_')}.py")
         environment = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "http")}
         subprocess.run([python, script, folder, *missing], env=environment, check=True)
     return folder

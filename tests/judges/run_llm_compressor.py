@@ -27,6 +27,7 @@ TINY = TESTS / "checkpoints" / "qwen3-moe-bf16"
 STORIES = json.loads((TINY / "expected.json").read_bytes())["texts"]
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TOKENS = 200
+SNIPPET_TOKENS = 3
 IGNORE = ["lm_head", "re:.*mlp.gate$", "re:.*router$"]
 
 
@@ -42,11 +43,17 @@ def custom(weights, inputs=None, modifier=QuantizationModifier, **options):
 INT8 = {"num_bits": 8, "strategy": "channel"}
 INT4 = {"num_bits": 4, "strategy": "group", "group_size": 32}
 STATIC = {"num_bits": 8, "strategy": "tensor", "dynamic": False}
+FP8 = {"num_bits": 8, "type": "float"}
+FP8_BLOCKS = FP8 | {"strategy": "block", "block_structure": [64, 64]}
+FP8_GROUPS = FP8 | {"strategy": "group", "group_size": 64, "dynamic": True}
+MX = FP8 | {"strategy": "group", "group_size": 32, "scale_dtype": torch.uint8, "zp_dtype": torch.uint8}
 RECIPES = {
     "w8a8": lambda: preset("W8A8"),
     "w4a16": lambda: preset("W4A16"),
     "fp8": lambda: preset("FP8_DYNAMIC"),
     "mxfp8": lambda: preset("MXFP8"),
+    "fp8_block": lambda: custom(FP8_BLOCKS, FP8_GROUPS),
+    "mxfp4a8": lambda: custom(MX | {"num_bits": 4}, MX | {"dynamic": True}),
     "mxfp4a16": lambda: preset("MXFP4A16"),
     "w4a16_asymmetric": lambda: custom(INT4 | {"symmetric": False}),
     "w4a16_gptq": lambda: custom(INT4, modifier=GPTQModifier, actorder="weight"),
@@ -54,6 +61,14 @@ RECIPES = {
     "w8a8_static_asymmetric": lambda: custom(INT8, STATIC | {"symmetric": False}),
     "fp8_static": lambda: preset("FP8"),
 }
+
+
+def scale_experts_by_token(model):
+    """Before 0.21, compressed-tensors gives an input without a batch axis one scale for all its tokens."""
+    for name, module in model.named_modules():
+        if ".experts." in name and isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda _module, inputs: inputs[0][None])
+            module.register_forward_hook(lambda _module, _inputs, output: output[0])
 
 
 def load_compressed(folder):
@@ -64,6 +79,7 @@ def load_compressed(folder):
     with load_quantizable_moe():
         model = AutoModelForCausalLM.from_pretrained(folder, **options)
     clear_patch_mapping()
+    scale_experts_by_token(model)
     return model.float()  # MX weights come back as bf16
 
 
@@ -79,6 +95,12 @@ def compress(source, scheme, folder):
     model.save_pretrained(folder)
     for name in ("tokenizer_config.json", "tokenizer.json"):
         shutil.copyfile(Path(source) / name, folder / name)
+
+
+def cut_into_snippets(prompt):
+    """Each starts with a token of its own, so no two share a row of activations."""
+    starts = {token: at for at, token in enumerate(prompt[:-SNIPPET_TOKENS])}
+    return [prompt[at : at + SNIPPET_TOKENS] for at in starts.values()]
 
 
 def make(case, folder):
@@ -98,8 +120,12 @@ def make(case, folder):
         scores = {"prompt": prompt, "logprobs": logprobs.tolist(), "bound": bound}
     else:
         scores = {"prompt": prompt, "logprobs": judged_logprobs(model, prompt).tolist()}
+        snippets = cut_into_snippets(prompt) if name == "tiny" else []
+        rounded = [judged_logprobs(model, snippet).tolist() for snippet in snippets]
         model.apply(disable_quantization)
         scores["with_float_activations"] = judged_logprobs(model, prompt).tolist()
+        unrounded = [judged_logprobs(model, snippet).tolist() for snippet in snippets]
+        scores["snippets"] = {"prompts": snippets, "rounded": rounded, "unrounded": unrounded}
     (folder / "scores.json").write_text(json.dumps(scores))
 
 
