@@ -10,15 +10,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bench.cases import THROUGH_HTTP
+from bench import workload as w
 from bench.process import run
 from bench.report import Report
-from bench.server import HOST, Node, post, started, time_case
+from bench.server import HOST, Node, post, started, stream
 
 # Prompts are single tokens, so that every token goes through every layer.
 SEQUENCES = 64
 STEPS = 4
-ENCRYPTION_ROUNDS = 5
+ENCRYPTION_ROUNDS = 9
+# The sequences of each case, and the tokens in each one's prompt and reply.
+ENCRYPTION_CASES = {
+    w.PREFILL: (1, w.PREFILL_TOKENS, 1),
+    w.DECODE_ALONE: (1, 1, w.DECODE_STEPS),
+    w.DECODE_BATCHED: (w.DECODE_BATCH, 1, w.DECODE_STEPS // 2),
+}
 LOOPBACK_BYTES = Path("/sys/class/net/lo/statistics/tx_bytes")
 
 
@@ -85,19 +91,26 @@ def measure(binary: Path, model: Path, vocabulary: int, count: int) -> Report:
     }
 
 
+def tokens_per_second(port: int, case: str, seed: int) -> float:
+    sequences, prompt_tokens, reply_tokens = ENCRYPTION_CASES[case]
+    draws = random.Random(seed)
+    prompts = [draws.choices(range(w.VOCABULARY), k=prompt_tokens) for _ in range(sequences)]
+    reply = stream(port, "/v1/completions", {"prompt": prompts, "max_tokens": reply_tokens, "seed": seed})
+    return max(reply.prompt_tokens, reply.tokens) / reply.seconds
+
+
 def measure_encryption(binary: Path, model: Path) -> Report:
     """Tokens per second of each case in each round, on two nodes. The two settings take turns to go first."""
     sizes = ["--max-model-len=1024", "--max-num-batched-tokens=2048", "--kv-cache-memory-bytes=256M"]
     settings = {"on": "--data-parallel-encryption", "off": "--no-data-parallel-encryption"}
-    speeds: Report = {case.name: {name: [] for name in settings} for case in THROUGH_HTTP.cases}
+    speeds: Report = {case: {name: [] for name in settings} for case in ENCRYPTION_CASES}
     with ExitStack() as stack:
         ports = {
             name: stack.enter_context(deployed(binary, model, 2, [*sizes, flag]))[0].wait_for_port()
             for name, flag in settings.items()
         }
         for number in range(ENCRYPTION_ROUNDS):
-            for case in THROUGH_HTTP.cases:
+            for case in ENCRYPTION_CASES:
                 for name in sorted(settings, reverse=number % 2 == 1):
-                    draws = random.Random(f"{number} {case.name}")
-                    speeds[case.name][name].append(time_case(ports[name], case, draws))
+                    speeds[case][name].append(tokens_per_second(ports[name], case, number))
     return speeds
