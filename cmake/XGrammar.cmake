@@ -121,6 +121,11 @@ function(mend_xgrammar)
     return result;]])
   patch_xgrammar(fsm_builder.cc "{result, child});\n    for (int end" "{result, child.Plus()});\n    for (int end")
   patch_xgrammar(fsm_builder.cc "result.GetFsm().AddEpsilonEdge(end, end_state_of_lower_bound_fsm);" "")
+  # A matcher kept a byte for every state of the grammar once for each rule: 90 MB for an object of 1,024 strings.
+  # No two rules share a state, so one table serves them all.
+  foreach(file earley_parser.h earley_parser.cc)
+    patch_xgrammar(${file} "fsm_state_flags_cache_[rule_id]" "fsm_state_flags_cache_[0]")
+  endforeach()
   # Two sources of one batch define this name.
   patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
 endfunction()
@@ -131,7 +136,7 @@ function(unpack_xgrammar archive)
     PATTERNS ${xgrammar_name}/cpp ${xgrammar_name}/include ${xgrammar_name}/3rdparty/picojson
       ${xgrammar_name}/LICENSE ${xgrammar_name}/NOTICE)
 
-  patch_xgrammar(support/logging.h "namespace xgrammar {" "namespace xgrammar { void SpendWork(size_t bytes);")
+  patch_xgrammar(support/logging.h "namespace xgrammar {" "namespace xgrammar { void SpendWork(size_t bytes); void KeepBytes(size_t bytes);")
   meter_xgrammar(grammar_builder.cc "grammar_->grammar_expr_indptr_.push_back(" "12 + 4 * grammar_expr.data_len")
   meter_xgrammar(grammar_builder.cc "grammar_->rules_.push_back(rule);" "2 * (sizeof(rule) + rule.name.size())")
   meter_xgrammar(json_schema_converter.cc "if (IsNumericValue(lhs) || IsNumericValue(rhs)) {" 0)
@@ -141,6 +146,12 @@ function(unpack_xgrammar archive)
   meter_xgrammar(earley_parser.cc "tmp_states_visited_in_queue_.Clear();" 0)
   meter_xgrammar(grammar_compiler.cc "if (max_threads_ > 1) {\n      std::lock_guard<std::mutex> lock(adaptive"
     "MemorySize(cur_adaptive_token_mask_cache)")
+  # These report what a matcher keeps until its reply ends.
+  patch_xgrammar(earley_parser.cc "flags_cache.resize(" "KeepBytes(fsm.NumStates()), flags_cache.resize(")
+  patch_xgrammar(earley_parser.cc "scanable_state_history_.PushBack("
+    "KeepBytes(sizeof(ParserState) * tmp_states_to_be_added_.size()), scanable_state_history_.PushBack(")
+  patch_xgrammar(earley_parser.cc "rule_id_to_completable_states_.PushBackInLatestRow("
+    "KeepBytes(4 + sizeof(ParserState)), rule_id_to_completable_states_.PushBackInLatestRow(")
   # Its cache of whole grammars keeps every failure for ever. Its cache of single rules stays on.
   patch_xgrammar(grammar_compiler.cc "cache_enabled_(cache_enabled &&" "cache_enabled_(false &&")
   mend_xgrammar()

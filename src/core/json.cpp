@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <type_traits>
+#include <utility>
 
 #include "core/error.h"
 #include "core/files.h"
@@ -18,27 +19,46 @@ namespace {
 constexpr std::size_t kMaxOrderedKeys = 4096;
 constexpr std::size_t kAnyKeys = SIZE_MAX;
 
+// A value takes 16 bytes, in a vector that doubles. A string or a container has a block of its own as well.
+constexpr std::size_t kValueBytes = 32;
+constexpr std::size_t kBlockBytes = 64;
+// The lexer holds a string both raw and unescaped, in buffers that double.
+constexpr std::size_t kLexerCopies = 4;
+
 // The parser itself does not recurse, but copying and printing a value do. (Its callback could count too, but
 // makes parsing quadratic in the length of an array of objects.)
-void check_limits(std::string_view text, std::string_view origin, std::size_t max_keys) {
+JsonFootprint check_limits(std::string_view text, std::string_view origin, std::size_t max_keys) {
   std::array<std::size_t, kMaxJsonDepth + 1> keys{};  // of the value that is open at each depth
   int depth = 0;
   bool in_string = false;
+  std::size_t value_bytes = 0;
+  std::size_t run_start = 0;  // of the text since the last quote, which the lexer may hold at once
+  std::size_t longest_run = 0;
+  const auto end_run = [&](std::size_t end) {
+    if (in_string) value_bytes += kBlockBytes + end - run_start;
+    longest_run = std::max(longest_run, end - std::exchange(run_start, end));
+  };
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
+      end_run(i);
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
     } else if (c == '[' || c == '{') {
       if (++depth > kMaxJsonDepth) fail("{}: JSON is nested more than {} deep", origin, kMaxJsonDepth);
       keys[depth] = 0;
+      value_bytes += kBlockBytes;
     } else if (c == ']' || c == '}') {
       depth = std::max(depth - 1, 0);
+    } else if (c == ',') {
+      value_bytes += kValueBytes;
     } else if (c == ':' && ++keys[depth] > max_keys) {
       fail("{}: an object has more than {} keys", origin, max_keys);
     }
   }
+  end_run(text.size());
+  return {value_bytes, kLexerCopies * longest_run};
 }
 
 // Makes each object once all its members are known. The library's own builder adds them one by one, and an
@@ -49,6 +69,10 @@ class OrderedBuilder final : public nlohmann::json_sax<Json> {
     OrderedBuilder builder;
     Json::sax_parse(text, &builder);
     return std::move(builder.open_.front().values.front());
+  }
+
+  ~OrderedBuilder() override {
+    for (Container& container : open_) std::ranges::for_each(container.values, dismantle);
   }
 
   bool null() override { return add(nullptr); }
@@ -142,6 +166,16 @@ Json read_json(const std::filesystem::path& path) {
 
 SortedJson read_sorted_json(const std::filesystem::path& path) {
   return parse_sorted_json(read_file(path), path.string());
+}
+
+JsonFootprint json_footprint(std::string_view text, std::string_view origin) {
+  return check_limits(text, origin, kMaxOrderedKeys);
+}
+
+void dismantle(Json& value) noexcept {
+  if (!value.is_structured()) return;
+  for (Json& element : value) dismantle(element);
+  value.clear();
 }
 
 std::string to_text(const Json& value, int indent) {

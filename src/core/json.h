@@ -21,6 +21,30 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin);
 Json read_json(const std::filesystem::path& path);
 SortedJson read_sorted_json(const std::filesystem::path& path);
 
+// About the most memory that a value parsed from `text` takes, and the more that parsing it takes meanwhile.
+struct JsonFootprint {
+  std::size_t value_bytes = 0;
+  std::size_t parser_bytes = 0;
+};
+// Throws what parse_json() would for text that is over its limits.
+JsonFootprint json_footprint(std::string_view text, std::string_view origin);
+
+// Empties `value` without allocating. The library's destructor allocates a list of the elements, and so ends
+// the process if memory has run out.
+void dismantle(Json& value) noexcept;
+
+// Dismantles a value at the end of a scope.
+class Dismantler {
+ public:
+  explicit Dismantler(Json& value) : value_(value) {}
+  ~Dismantler() { dismantle(value_); }
+  Dismantler(const Dismantler&) = delete;
+  Dismantler& operator=(const Dismantler&) = delete;
+
+ private:
+  Json& value_;
+};
+
 // Bytes that are not UTF-8 become U+FFFD. A negative `indent` gives one line.
 std::string to_text(const Json& value, int indent = -1);
 

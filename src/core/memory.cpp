@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t kMiB = std::size_t{1} << 20;
 constexpr std::size_t kHugePage = 2 * kMiB;
+constexpr std::size_t kFirstArenaChunk = 16 * kMiB;
 constexpr std::size_t kArenaChunk = 256 * kMiB;
 
 }  // namespace
@@ -35,7 +36,10 @@ PageBuffer::PageBuffer(std::size_t bytes) : size_(bytes) {
 std::byte* Arena::allocate(std::size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
-    chunks_.emplace_back(std::max(bytes, kArenaChunk));
+    // Chunks start small, since even untouched ones count against RLIMIT_DATA.
+    const std::size_t usual =
+        chunks_.empty() ? kFirstArenaChunk : std::min(2 * chunks_.back().size(), kArenaChunk);
+    chunks_.emplace_back(std::max(bytes, usual));
     used_ = 0;
   }
   std::byte* block = chunks_.back().data() + used_;

@@ -173,6 +173,13 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
   return result;
 }
 
+ChatTemplate ChatTemplate::with_source(const std::string& source) const {
+  ChatTemplate result;
+  result.compiled_ = std::make_shared<Compiled>(Compiled{
+      compile({{"default", {source, "a template"}}}, "default"), std::nullopt, compiled_->special_tokens});
+  return result;
+}
+
 std::string ChatTemplate::render(const Json& variables, const ChatOptions& options) const {
   if (!member(variables, "messages").is_array()) fail("messages: expected a list");
   const bool use_tools = compiled_->for_tools && !member(variables, "tools").is_null();
@@ -180,6 +187,7 @@ std::string ChatTemplate::render(const Json& variables, const ChatOptions& optio
   if (!chosen) fail("the checkpoint has named chat templates, but none is named \"default\"");
 
   Json all = variables;
+  const Dismantler dismantler(all);
   for (const auto& [name, token] : compiled_->special_tokens.get_ref<const Json::object_t&>())
     all.emplace(name, Json(token));
   all.emplace("tools", nullptr);

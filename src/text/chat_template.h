@@ -26,6 +26,9 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& override_source = {});
 
+  // The same special tokens with another template. It reads no file.
+  ChatTemplate with_source(const std::string& source) const;
+
   // `variables` is an object: `messages`, and optionally `tools` and the template's own keyword arguments.
   // The tokenizer's special tokens are added. Throws an Error if the template rejects the conversation or
   // passes a limit on its work. May be called from several threads at once.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/memory_budget.h"
+
 namespace moesaic {
 
 std::shared_ptr<const Grammar> GrammarCache::find(const GrammarSource& source) {
@@ -12,19 +14,30 @@ std::shared_ptr<const Grammar> GrammarCache::find(const GrammarSource& source) {
   return found->second->grammar;
 }
 
-void GrammarCache::insert(const GrammarSource& source, std::shared_ptr<const Grammar> grammar,
-                          std::size_t bytes) {
+std::shared_ptr<const Grammar> GrammarCache::insert(const GrammarSource& source,
+                                                    std::shared_ptr<const Grammar> grammar,
+                                                    std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  const auto [slot, is_new] = index_.try_emplace(source);
-  if (!is_new) return;
-  slot->second =
-      entries_.insert(entries_.begin(), {&slot->first, std::move(grammar), bytes + source.text.size()});
-  bytes_ += slot->second->bytes;
-  while (bytes_ > capacity_) {
-    bytes_ -= entries_.back().bytes;
-    index_.erase(index_.find(*entries_.back().source));
-    entries_.pop_back();
+  if (const auto earlier = index_.find(source); earlier != index_.end()) return earlier->second->grammar;
+  bytes += source.text.size();
+  const auto is_held = [](const Entry& entry) { return entry.grammar.use_count() > 1; };
+  std::size_t held_bytes = 0;
+  for (const Entry& entry : entries_) held_bytes += is_held(entry) ? entry.bytes : 0;
+  // As in the memory budget, a large grammar must leave room for smaller ones.
+  if (held_bytes > 0 && held_bytes + bytes + bytes / 3 > capacity_) throw OverBudget(true, capacity_);
+
+  for (auto entry = entries_.end(); entry != entries_.begin() && bytes_ + bytes > capacity_;) {
+    if (is_held(*--entry)) continue;
+    bytes_ -= entry->bytes;
+    index_.erase(index_.find(*entry->source));
+    entry = entries_.erase(entry);
   }
+  // Both nodes are allocated before either container changes for good.
+  std::list<Entry> added{{nullptr, grammar, bytes}};
+  added.front().source = &index_.try_emplace(source, added.begin()).first->first;
+  entries_.splice(entries_.begin(), added);
+  bytes_ += bytes;
+  return grammar;
 }
 
 }  // namespace moesaic

@@ -11,7 +11,8 @@
 
 namespace moesaic {
 
-// The most recently used grammars that fit in `capacity` bytes. Its methods may be called from several
+// The most recently used grammars that fit in `capacity` bytes. One that a request still holds is never
+// dropped, so the capacity bounds all the grammars in memory. Its methods may be called from several
 // threads.
 class GrammarCache {
  public:
@@ -19,7 +20,10 @@ class GrammarCache {
 
   // Null if there is none.
   std::shared_ptr<const Grammar> find(const GrammarSource& source);
-  void insert(const GrammarSource& source, std::shared_ptr<const Grammar> grammar, std::size_t bytes);
+  // Returns the grammar to use, which is an earlier one for the same source if there is one. Throws
+  // OverBudget if those in use leave no room.
+  std::shared_ptr<const Grammar> insert(const GrammarSource& source, std::shared_ptr<const Grammar> grammar,
+                                        std::size_t bytes);
 
  private:
   struct Entry {

@@ -32,5 +32,7 @@ inline constexpr std::chrono::milliseconds kMatchAllowance{2000};
 inline constexpr std::chrono::milliseconds kMatchTimePerMask{250};
 // The parser keeps up to a few dozen bytes for each of its steps until the reply ends.
 inline constexpr std::size_t kMatchSteps = 10'000'000;
+// The memory budget never refuses a reply this much of that.
+inline constexpr std::size_t kAssuredMatchBytes = 1 << 20;
 
 }  // namespace moesaic::grammar_limits

@@ -49,6 +49,7 @@ void Reservation::add(std::size_t bytes) {
   if (!workspace_) return;
   const std::size_t limit = workspace_->limits_.memory_bytes;
   if (workspace_->memory_bytes_ + bytes > limit) fail("passed the limit of {} bytes of memory", limit);
+  workspace_->lease_.cover(workspace_->memory_bytes_ + bytes);
   workspace_->memory_bytes_ += bytes;
   bytes_ += bytes;
 }

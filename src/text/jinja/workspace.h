@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "text/jinja/limits.h"
 
 namespace moesaic::jinja {
@@ -42,6 +43,7 @@ class Workspace {
   std::int64_t steps_ = 0;
   int depth_ = 0;
   std::size_t memory_bytes_ = 0;
+  MemoryLease lease_;  // follows the peak of `memory_bytes_`
   std::vector<std::unique_ptr<Object>> objects_;
 };
 

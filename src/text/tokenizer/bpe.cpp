@@ -132,8 +132,12 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& 
   if (const auto whole = whole_words_first_ ? vocabulary_.find(word) : std::nullopt)
     return tokens.push_back(*whole);
 
+  // A byte gives at most one symbol, and the heap holds at most two candidates for each.
+  scratch.memory_.cover(word.size() * (sizeof(Symbol) + 2 * sizeof(Candidate)));
   std::vector<Symbol>& symbols = scratch.symbols_;
   symbols.clear();
+  symbols.reserve(word.size());
+  scratch.heap_.reserve(2 * word.size());
   spell(word, symbols);
   if (symbols.empty()) return;
   merge(symbols, scratch.heap_);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "core/token.h"
 #include "text/tokenizer/setting.h"
 #include "text/tokenizer/string_list.h"
@@ -67,6 +68,7 @@ class Bpe {
 
 class Bpe::Scratch {
   friend Bpe;
+  MemoryLease memory_;
   std::vector<Symbol> symbols_;
   std::vector<Candidate> heap_;
 };

@@ -50,9 +50,13 @@ class JsonTokenizer final : public TableTokenizer {
   utf8::Replacement replacement() const override { return decoder_.replacement(); }
 
  private:
-  void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const override {
+  void append_tokens(std::string_view text, Encoding& encoding) const override {
+    std::vector<TokenId>& tokens = encoding.tokens;
     Bpe::Scratch scratch;
-    const PreTokenizer::Sink encode_word = [&](Word word) { bpe_.encode(word.text, scratch, tokens); };
+    const PreTokenizer::Sink encode_word = [&](Word word) {
+      encoding.stop_if_full();
+      bpe_.encode(word.text, scratch, tokens);
+    };
     raw_tokens_.split(text, tokens, [&](std::string_view raw) {
       const std::string normal = normalizer_(raw);
       normalized_tokens_.split(normal, tokens, [&](std::string_view stretch) {

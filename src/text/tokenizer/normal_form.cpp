@@ -6,6 +6,7 @@
 #include <array>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -13,16 +14,21 @@ namespace {
 
 using Codes = std::vector<utf8proc_int32_t>;
 
-Codes decompose(std::string_view text, bool compatible) {
+// `memory` covers the codes as their vector grows, and the composed copy and the text that are made from
+// them.
+Codes decompose(std::string_view text, bool compatible, MemoryLease& memory) {
+  constexpr std::size_t kBytesPerCode = 3 * sizeof(utf8proc_int32_t);
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
   std::array<utf8proc_int32_t, 18> parts;  // the longest decomposition is that of U+FDFA
   Codes codes;
+  memory.cover(text.size() * kBytesPerCode);
   codes.reserve(text.size());
   while (!text.empty()) {
     const auto [code, size] = utf8::first(text);
     text.remove_prefix(size);
     const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr);
+    memory.cover((codes.size() + parts.size()) * kBytesPerCode);
     codes.insert(codes.end(), parts.begin(), parts.begin() + count);
   }
   return codes;
@@ -61,7 +67,8 @@ Codes compose(Codes codes) {
 std::string to_normal_form(std::string_view text, NormalForm form) {
   if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return std::string(text);
 
-  Codes codes = decompose(text, form == NormalForm::Nfkc || form == NormalForm::Nfkd);
+  MemoryLease memory;
+  Codes codes = decompose(text, form == NormalForm::Nfkc || form == NormalForm::Nfkd, memory);
   order_marks(codes);
   if (form == NormalForm::Nfc || form == NormalForm::Nfkc) codes = compose(std::move(codes));
   std::string normal;

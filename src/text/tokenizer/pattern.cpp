@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/memory_budget.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -16,6 +17,11 @@ namespace {
 // would not allow for. A limit that grows with the text still stops a pattern that is exponential.
 constexpr unsigned long kBaseRetries = 10'000'000;
 constexpr unsigned long kRetriesPerByte = 16;
+
+// Oniguruma pushes an entry on its stack for each character of a run. A search starts with a limit that no
+// ordinary word reaches, and pays for more.
+constexpr unsigned kFirstStackEntries = 4096;
+constexpr std::size_t kStackEntryBytes = 96;  // with the slack that the stack's doubling leaves
 
 const OnigUChar* as_bytes(const char* text) { return reinterpret_cast<const OnigUChar*>(text); }
 
@@ -44,14 +50,24 @@ class Search {
  public:
   Search(OnigRegex regex, std::string_view text, std::string_view origin)
       : regex_(regex), text_(text), origin_(origin) {
+    if (!region_ || !limits_) throw std::bad_alloc();
     onig_set_retry_limit_in_match_of_match_param(limits_.get(), kBaseRetries + kRetriesPerByte * text.size());
   }
 
   std::optional<Match> from(std::size_t offset) {
     const OnigUChar* begin = as_bytes(text_.data());
     const OnigUChar* end = begin + text_.size();
-    const int status = onig_search_with_param(regex_, begin, end, begin + offset, end, region_.get(),
-                                              ONIG_OPTION_NONE, limits_.get());
+    const auto search = [&] {
+      onig_set_match_stack_limit_size_of_match_param(limits_.get(), stack_entries_);
+      return onig_search_with_param(regex_, begin, end, begin + offset, end, region_.get(), ONIG_OPTION_NONE,
+                                    limits_.get());
+    };
+    int status = search();
+    for (; status == ONIGERR_MATCH_STACK_LIMIT_OVER && stack_entries_ != 0; status = search()) {
+      stack_entries_ *= 2;  // In the end this wraps to 0, which sets no limit.
+      stack_memory_.resize(stack_entries_ * kStackEntryBytes);
+    }
+    if (status == ONIGERR_MEMORY) throw std::bad_alloc();
     if (status == ONIG_MISMATCH) return std::nullopt;
     if (status < 0) fail("{}: {}", origin_, describe(status));
     return Match{static_cast<std::size_t>(region_->beg[0]), static_cast<std::size_t>(region_->end[0])};
@@ -63,6 +79,8 @@ class Search {
   OnigRegex regex_;
   std::string_view text_;
   std::string_view origin_;
+  unsigned stack_entries_ = kFirstStackEntries;
+  MemoryLease stack_memory_;
   std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region_{onig_region_new(), free_region};
   std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits_{onig_new_match_param(),
                                                                      onig_free_match_param};

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/memory_budget.h"
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/table_tokenizer.h"
@@ -13,6 +14,10 @@
 
 namespace moesaic {
 namespace {
+
+// For each byte of text, SentencePiece keeps a symbol, its candidate merges and its offsets, and for each
+// token a message.
+constexpr std::size_t kLibraryBytesPerByte = 160;
 
 // SentencePiece gives -1 for a token that the model does not have.
 std::optional<TokenId> if_present(int id) { return id < 0 ? std::nullopt : std::optional(id); }
@@ -55,8 +60,11 @@ class SentencePieceTokenizer final : public TableTokenizer {
   utf8::Replacement replacement() const override { return utf8::Replacement::PerByte; }
 
  private:
-  void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const override {
+  void append_tokens(std::string_view text, Encoding& encoding) const override {
+    std::vector<TokenId>& tokens = encoding.tokens;
     added_tokens_.split(text, tokens, [&](std::string_view stretch) {
+      encoding.stop_if_full();
+      const MemoryLease memory(kLibraryBytesPerByte * stretch.size());
       std::vector<int> ids;
       if (const auto status = model_.Encode(stretch, &ids); !status.ok())
         fail("tokenizer.model: {}", status.message());

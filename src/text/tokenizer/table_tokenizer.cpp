@@ -1,9 +1,24 @@
 #include "text/tokenizer/table_tokenizer.h"
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "core/memory_budget.h"
 #include "text/tokenizer/detokenizer.h"
 
 namespace moesaic {
+namespace {
+
+// The normalizer and the pre-tokenizer copy the text, and respelling it may double it.
+constexpr std::size_t kTextCopies = 4;
+
+struct EncodingFull : std::exception {};
+
+}  // namespace
+
+void TableTokenizer::Encoding::stop_if_full() const {
+  if (tokens.size() > limit) throw EncodingFull();
+}
 
 void TableTokenizer::fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
                                 const std::function<std::string(TokenId)>& bytes_of) {
@@ -18,13 +33,20 @@ void TableTokenizer::fill_table(std::vector<std::string_view> pieces, std::span<
     bytes_.push_back(pieces[token].empty() ? "" : bytes_of(token));
 }
 
-std::vector<TokenId> TableTokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> TableTokenizer::encode_up_to(std::string_view text, bool add_special_tokens,
+                                                  std::size_t limit) const {
   if (!utf8::is_valid(text)) fail("the text to tokenize is not valid UTF-8");
-  std::vector<TokenId> tokens;
+  const MemoryLease memory(kTextCopies * text.size() + 2 * sizeof(TokenId) * std::min(limit, text.size()));
+  Encoding encoding{.limit = limit};
+  std::vector<TokenId>& tokens = encoding.tokens;
   if (add_special_tokens) tokens = frame_.before;
-  append_tokens(text, tokens);
+  try {
+    append_tokens(text, encoding);
+  } catch (const EncodingFull&) {
+    return std::move(tokens);
+  }
   if (add_special_tokens) tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
-  return tokens;
+  return std::move(tokens);
 }
 
 std::string TableTokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {

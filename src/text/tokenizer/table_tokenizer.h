@@ -14,7 +14,8 @@ namespace moesaic {
 // What the tokenizers of both file formats share: a table of every token, and the frame around a text.
 class TableTokenizer : public Tokenizer {
  public:
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const final;
+  std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens,
+                                    std::size_t limit) const final;
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const final;
 
   std::string_view bytes(TokenId token) const final { return has(token) ? bytes_[token] : ""; }
@@ -25,6 +26,15 @@ class TableTokenizer : public Tokenizer {
   std::optional<TokenId> eos() const final { return eos_; }
 
  protected:
+  // The tokens of a text so far.
+  struct Encoding {
+    // Call this before more work. It leaves append_tokens() by an exception if the tokens are past the limit.
+    void stop_if_full() const;
+
+    std::vector<TokenId> tokens;
+    std::size_t limit = 0;
+  };
+
   // Lists `pieces`, which is indexed by id, with `added` laid over it. `bytes_of` may ask for the piece of
   // its token, and whether it is special.
   void fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
@@ -36,7 +46,7 @@ class TableTokenizer : public Tokenizer {
 
  private:
   // `text` is valid UTF-8.
-  virtual void append_tokens(std::string_view text, std::vector<TokenId>& tokens) const = 0;
+  virtual void append_tokens(std::string_view text, Encoding& encoding) const = 0;
 
   bool has(TokenId token) const { return token >= 0 && token < size(); }
 

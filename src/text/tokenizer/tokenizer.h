@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -22,7 +23,12 @@ class Tokenizer {
 
   // `add_special_tokens` adds the BOS and EOS that the tokenizer is configured to add. Throws an Error if
   // `text` is not UTF-8.
-  virtual std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const = 0;
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const {
+    return encode_up_to(text, add_special_tokens, SIZE_MAX);
+  }
+  // The same, but it stops once it has more than `limit` tokens. Those are the start of the whole result.
+  virtual std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens,
+                                            std::size_t limit) const = 0;
   // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives nothing.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const = 0;
 

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "core/memory_budget.h"
 #include "support/paths.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/grammar_compiler.h"
@@ -333,11 +334,21 @@ TEST_F(StructuredOutput, CachesTheGrammarsThatWereUsedLast) {
 
   GrammarCache cache(250);
   const auto source = [](const char* text) { return GrammarSource{GrammarSource::Notation::Ebnf, text}; };
-  cache.insert(source("a"), grammar, 100);
-  cache.insert(source("b"), grammar, 100);
+  // Each entry gets an owner of its own, by which the cache tells whether a request holds it.
+  const auto insert = [&](const char* text) {
+    return cache.insert(source(text), {std::make_shared<int>(), grammar.get()}, 100);
+  };
+  insert("a");
+  insert("b");
   EXPECT_TRUE(cache.find(source("a")));
-  cache.insert(source("c"), grammar, 100);
+  insert("c");
   EXPECT_TRUE(cache.find(source("a")) && cache.find(source("c")) && !cache.find(source("b")));
+
+  const auto oldest = cache.find(source("a"));
+  cache.find(source("c"));
+  const auto newest = insert("d");
+  EXPECT_TRUE(cache.find(source("a")) && !cache.find(source("c")));
+  EXPECT_THROW(insert("e"), OverBudget);
 }
 
 }  // namespace

@@ -56,6 +56,20 @@ class TinyTokenizer : public testing::TestWithParam<std::string> {
   const std::unique_ptr<Tokenizer> tokenizer_ = Tokenizer::load(folder_);
 };
 
+TEST_P(TinyTokenizer, StopsSoonAfterALimitWithTheStartOfTheWholeResult) {
+  std::string text;
+  for (int turn = 0; turn < 100; ++turn)
+    text.append("Once upon a time").append(tokenizer_->piece(*tokenizer_->eos()));
+  const Ids whole = tokenizer_->encode(text, true);
+  for (const std::size_t limit : {std::size_t{0}, std::size_t{50}, whole.size() - 1}) {
+    const Ids start = tokenizer_->encode_up_to(text, true, limit);
+    ASSERT_THAT(start.size(),
+                testing::AllOf(testing::Gt(limit), testing::Lt(limit + 20), testing::Le(whole.size())));
+    EXPECT_TRUE(std::equal(start.begin(), start.end(), whole.begin()));
+  }
+  EXPECT_EQ(tokenizer_->encode_up_to(text, true, whole.size()), whole);
+}
+
 TEST_P(TinyTokenizer, GivesTheExpectedIds) {
   const Setting expected = Setting::read_optional(folder_ / "expected.json");
   ASSERT_TRUE(expected["texts"] && expected["chats"]);

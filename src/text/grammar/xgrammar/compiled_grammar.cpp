@@ -47,6 +47,8 @@ class GrammarConstraint final : public TokenConstraint {
   std::string_view text_of(TokenId token) const;
   bool is_end(TokenId token) const { return std::ranges::binary_search(end_tokens_, token); }
 
+  // The matcher's vectors double.
+  void charge(const WorkGuard& guard) { parser_memory_.cover(2 * (kept_bytes_ += guard.kept_bytes())); }
   bool fill_reasoning_mask(Mask mask);
   void fill_answer_mask(Mask mask);
   bool advance(TokenId token);
@@ -63,6 +65,8 @@ class GrammarConstraint final : public TokenConstraint {
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
   std::size_t parser_steps_ = 0;
+  std::size_t kept_bytes_ = 0;
+  MemoryLease parser_memory_{MemoryAccount::current(), grammar_limits::kAssuredMatchBytes};
 };
 
 GrammarConstraint::GrammarConstraint(const xgrammar::CompiledGrammar& grammar,
@@ -85,6 +89,8 @@ std::string_view GrammarConstraint::text_of(TokenId token) const {
 bool GrammarConstraint::fill_mask(Mask mask) {
   const WorkGuard guard(std::min<std::chrono::nanoseconds>(allowance_ + grammar_limits::kMatchTimePerMask,
                                                            grammar_limits::kMatchAllowance));
+  matcher();  // Making it takes memory for good, whereas a mask gives back what it takes.
+  charge(guard);
   bool bans_any = true;
   if (steps_.back().place == Place::Reasoning) {
     bans_any = fill_reasoning_mask(mask);
@@ -132,6 +138,7 @@ bool GrammarConstraint::accept(TokenId token) {
   if (parser_steps_ > grammar_limits::kMatchSteps)
     fail("the grammar is too complex: the reply passes the limit of {} parser steps",
          grammar_limits::kMatchSteps);
+  charge(guard);
   return accepted;
 }
 

@@ -7,7 +7,6 @@
 #include <future>
 #include <mutex>
 #include <optional>
-#include <system_error>
 
 #include "core/error.h"
 #include "text/grammar/grammar_cache.h"
@@ -49,8 +48,8 @@ xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, co
 }
 
 xgrammar::CompiledGrammar compile_within_limits(xgrammar::GrammarCompiler& compiler,
-                                                const GrammarSource& source) {
-  const WorkGuard guard(grammar_limits::kCompileTime, grammar_limits::kCompileBytes);
+                                                const GrammarSource& source, MemoryLease& memory) {
+  const WorkGuard guard(grammar_limits::kCompileTime, grammar_limits::kCompileBytes, &memory);
   xgrammar::CompiledGrammar grammar = compile_source(compiler, source);
   if (const std::string& warning = guard.warning(); !warning.empty()) {
     // Its last words would suggest that the request is served regardless.
@@ -74,7 +73,7 @@ auto call_on_large_stack(Function function) {
   pthread_t thread;
   const int error = pthread_create(&thread, &attributes, run, &task);
   pthread_attr_destroy(&attributes);
-  if (error != 0) throw std::system_error(error, std::generic_category(), "no thread to compile it on");
+  if (error != 0) throw std::bad_alloc();  // There was no room for the stack.
   pthread_join(thread, nullptr);
   return result.get();
 }
@@ -126,11 +125,14 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
     if (auto cached = state_->cache.find(source)) return cached;
 
     xgrammar::GrammarCompiler& compiler = state_->indexed();
-    const auto compiled = call_on_large_stack([&] { return compile_within_limits(compiler, source); });
+    MemoryLease memory;
+    const auto compiled =
+        call_on_large_stack([&] { return compile_within_limits(compiler, source, memory); });
     const auto grammar = std::make_shared<const CompiledGrammar>(compiled);
     check_allows_a_reply(*grammar, state_->tokenizer.size());
-    state_->cache.insert(source, grammar, compiled.MemorySizeBytes());
-    return grammar;
+    return state_->cache.insert(source, grammar, compiled.MemorySizeBytes());
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& fault) {
     fail("{}: {}", spec.field, one_line(fault.what()));
   }
@@ -139,6 +141,8 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
 std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSpec& spec) const {
   try {
     return state_->cache.find(grammar_source(spec));
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& fault) {
     fail("{}: {}", spec.field, one_line(fault.what()));
   }

@@ -24,8 +24,8 @@ std::intptr_t stack_position() { return reinterpret_cast<std::intptr_t>(__builti
 
 }  // namespace
 
-WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes)
-    : deadline_(thread_time() + time), stack_start_(stack_position()), max_bytes_(bytes) {
+WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes, MemoryLease* memory)
+    : deadline_(thread_time() + time), stack_start_(stack_position()), max_bytes_(bytes), memory_(memory) {
   current_guard = this;
 }
 
@@ -37,6 +37,7 @@ void WorkGuard::spend(std::size_t bytes) {
   bytes_ += bytes;
   if (bytes_ > max_bytes_)
     fail("the grammar is too complex: it passes the limit of {} MiB", max_bytes_ >> 20);
+  if (memory_ != nullptr) memory_->cover(bytes_);
   if (++steps_ % kStepsPerClockReading == 0 && time_left().count() < 0)
     fail("the grammar is too complex: it passes the limit on processor time");
 }
@@ -54,6 +55,10 @@ namespace xgrammar {
 
 void SpendWork(std::size_t bytes) {
   if (moesaic::current_guard) moesaic::current_guard->spend(bytes);
+}
+
+void KeepBytes(std::size_t bytes) {
+  if (moesaic::current_guard) moesaic::current_guard->keep(bytes);
 }
 
 void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& message) {

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "core/memory_budget.h"
+
 namespace moesaic {
 
 // Limits what XGrammar does on this thread while the guard lives. XGrammar reports its steps
@@ -12,16 +14,20 @@ namespace moesaic {
 // unusable.
 class WorkGuard {
  public:
-  WorkGuard(std::chrono::nanoseconds time, std::size_t bytes = SIZE_MAX);
+  // `memory`, if it is given, is made to cover the bytes that XGrammar reports.
+  WorkGuard(std::chrono::nanoseconds time, std::size_t bytes = SIZE_MAX, MemoryLease* memory = nullptr);
   ~WorkGuard();
   WorkGuard(const WorkGuard&) = delete;
   WorkGuard& operator=(const WorkGuard&) = delete;
 
   void spend(std::size_t bytes);
+  void keep(std::size_t bytes) { kept_bytes_ += bytes; }
   void warn(const std::string& message);
 
   std::chrono::nanoseconds time_left() const;
   std::size_t steps() const { return steps_; }
+  // This is what matchers have added to their tables and histories, whether or not they took it back.
+  std::size_t kept_bytes() const { return kept_bytes_; }
   // The first warning. XGrammar warns where it ignores part of a grammar.
   const std::string& warning() const { return warning_; }
 
@@ -29,7 +35,9 @@ class WorkGuard {
   std::chrono::nanoseconds deadline_;  // on the thread's processor clock
   std::intptr_t stack_start_;
   std::size_t max_bytes_;
+  MemoryLease* memory_;
   std::size_t bytes_ = 0;
+  std::size_t kept_bytes_ = 0;
   std::size_t steps_ = 0;
   std::string warning_;
 };

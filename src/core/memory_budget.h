@@ -1,0 +1,115 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <new>
+
+// The memory that all requests share. Whatever is about to allocate in proportion to a client's input takes a
+// lease on its request's account first.
+namespace moesaic {
+
+// The budget's refusal. It is a bad_alloc so that it passes, as a failed allocation does, through the code
+// that turns an Error into a message about the input.
+class OverBudget : public std::bad_alloc {
+ public:
+  OverBudget(bool fits_alone, std::size_t most_bytes);
+
+  const char* what() const noexcept override { return message_.data(); }
+  // Whether the request would have had the memory on an idle server.
+  bool fits_alone() const { return fits_alone_; }
+
+ private:
+  bool fits_alone_;
+  std::array<char, 200> message_{};
+};
+
+class MemoryAccount;
+
+// An account may hold at most three times what it leaves free. So one request can have three quarters of the
+// budget, and however many large ones come, they leave room for smaller ones. Copies share one budget, and
+// any thread may use it.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(std::size_t bytes);
+
+  std::shared_ptr<MemoryAccount> open_account() const;
+  std::size_t used() const;
+
+ private:
+  friend class MemoryAccount;
+  struct Totals;
+  std::shared_ptr<Totals> totals_;
+};
+
+// What one request holds of a budget.
+class MemoryAccount {
+ public:
+  // Makes an account the calling thread's while it lives. The account may be null.
+  class Scope {
+   public:
+    explicit Scope(const std::shared_ptr<MemoryAccount>& account);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    const std::shared_ptr<MemoryAccount> account_;
+    const std::shared_ptr<MemoryAccount>* const outer_;
+  };
+
+  explicit MemoryAccount(MemoryBudget budget) : budget_(std::move(budget)) {}
+
+  // Null outside any scope.
+  static std::shared_ptr<MemoryAccount> current();
+
+  // Throws OverBudget if the other accounts leave no room for this one to grow to about that size.
+  void check_room(std::size_t bytes) const;
+
+ private:
+  friend class MemoryLease;
+  void check(std::size_t held) const;
+  void charge(std::size_t bytes, bool regardless);
+  void refund(std::size_t bytes);
+
+  const MemoryBudget budget_;
+  std::size_t held_ = 0;  // guarded by the budget's mutex
+};
+
+// Bytes that are charged to an account until this is destroyed. Without an account, nothing is ever refused.
+class MemoryLease {
+ public:
+  // These two charge the calling thread's account.
+  MemoryLease() : account_(MemoryAccount::current()) {}
+  explicit MemoryLease(std::size_t bytes) : MemoryLease() { add(bytes); }
+  // The first `assured_bytes` are never refused, so that a flood cannot end a request that is under way.
+  explicit MemoryLease(std::shared_ptr<MemoryAccount> account, std::size_t assured_bytes = 0)
+      : account_(std::move(account)), assured_bytes_(assured_bytes) {}
+  MemoryLease(MemoryLease&& other) noexcept;
+  MemoryLease& operator=(MemoryLease&& other) noexcept;
+  ~MemoryLease() { remove(bytes_); }
+
+  std::size_t bytes() const { return bytes_; }
+
+  // These three may be called from several threads at once. The first throws OverBudget.
+  void add(std::size_t bytes) { take(bytes, bytes_ + bytes <= assured_bytes_); }
+  // This is for memory that has been allocated already.
+  void add_regardless(std::size_t bytes) { take(bytes, true); }
+  void remove(std::size_t bytes);
+
+  void resize(std::size_t bytes) { bytes > bytes_ ? add(bytes - bytes_) : remove(bytes_ - bytes); }
+  // Makes sure of `bytes`, with a quarter more, so that small steps seldom reach the budget's mutex.
+  void cover(std::size_t bytes) {
+    if (bytes > bytes_) resize(bytes + bytes / 4);
+  }
+
+ private:
+  void take(std::size_t bytes, bool regardless);
+
+  std::shared_ptr<MemoryAccount> account_;
+  std::size_t assured_bytes_ = 0;
+  std::atomic<std::size_t> bytes_{0};
+};
+
+}  // namespace moesaic
