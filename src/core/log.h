@@ -13,6 +13,12 @@ enum class Level { Info, Warning, Error };
 void write(Level level, std::string_view message);
 void set_minimum_level(Level level);
 
+// From here on a thread of its own writes the lines, so that a reader that stalls holds nobody up. While
+// 4 MiB of them wait, further ones are dropped and counted. Call it at most once.
+void write_in_background();
+// Waits up to a second for those lines, and returns whether all are written. exit() does this by itself.
+bool flush();
+
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::Info, fmt::format(format, std::forward<Args>(args)...));
