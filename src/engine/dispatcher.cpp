@@ -59,17 +59,18 @@ RequestId Dispatcher::submit(Request request, Engine::Listener listener) {
   }
 
   if (!request.seed) request.seed = seeds_();
-  OpenRequest open{.assignment = router_->assign(request)};
-  const RequestId id = first_id + open.assignment.replica;
+  const Router::Assignment assignment = router_->assign(request);
+  const RequestId id = first_id + assignment.replica;
   try {
-    open.id_on_replica = replicas_[open.assignment.replica]->submit(
+    OpenRequest& open = open_[id] = {.assignment = assignment};
+    open.outlet = std::make_shared<Outlet>(std::move(listener), replica_of(id));
+    open.id_on_replica = replicas_[assignment.replica]->submit(
         std::move(request), [this, id](RequestUpdate update) { deliver(id, std::move(update)); });
   } catch (...) {
-    router_->finished(open.assignment);
+    open_.erase(id);
+    router_->finished(assignment);
     throw;
   }
-  open.outlet = std::make_shared<Outlet>(std::move(listener), replica_of(id));
-  open_.emplace(id, std::move(open));
   return id;
 }
 
@@ -88,14 +89,19 @@ void Dispatcher::deliver(RequestId id, RequestUpdate update) {
   const auto found = open_.find(id);
   if (found == open_.end()) return;
   const std::shared_ptr<Outlet> outlet = found->second.outlet;
-  if (update.finish) {
+  // The router hears first, since a client may send its next request as soon as it has this update.
+  const bool last = update.finish.has_value();
+  if (last && !std::exchange(found->second.finished, true)) {
     router_->finished(found->second.assignment);
-    open_.erase(found);
-  } else if (!update.tokens.empty()) {
+  } else if (!last && !update.tokens.empty()) {
     router_->prefilled(found->second.assignment);
   }
   lock.unlock();
   outlet->pass(std::move(update));
+  if (!last) return;
+  // A listener that throws is offered another last update, so the request stays until one has been taken.
+  lock.lock();
+  open_.erase(id);
 }
 
 }  // namespace moesaic

@@ -41,6 +41,7 @@ class Dispatcher {
     std::shared_ptr<Outlet> outlet;
     Router::Assignment assignment;
     RequestId id_on_replica = 0;
+    bool finished = false;
   };
 
   void deliver(RequestId id, RequestUpdate update);

@@ -13,7 +13,14 @@ namespace {
 // states, before anything relies on them.
 class MtpDrafter final : public Drafter {
  public:
-  explicit MtpDrafter(Runner& runner) : runner_(runner) {}
+  explicit MtpDrafter(Runner& runner) : runner_(runner) {
+    // Nothing grows in a step, where a failed allocation could not be put down to one request.
+    const SchedulerLimits& limits = runner.sizes().limits;
+    batch_.reserve(limits.max_step_tokens, limits.max_sequences);
+    state_rows_.reserve(limits.max_step_tokens);
+    asking_.reserve(limits.max_sequences);
+    answered_.reserve(limits.max_sequences);
+  }
 
   bool writes_pages() const override { return true; }
 

@@ -47,7 +47,7 @@ class Engine {
  public:
   // Called on one of the engine's threads, so it must be quick. A request's calls do not overlap. Its last,
   // and only that one, has `finish` set. It may throw only std::bad_alloc, and that call then does not count:
-  // the request ends with FinishReason::Error, which is offered until the listener takes it.
+  // the request ends with FinishReason::OutOfMemory, which is offered until the listener takes it.
   using Listener = std::function<void(RequestUpdate)>;
 
   // Joins the other nodes, if there are any, loads the checkpoint in `folder`, and returns once all nodes

@@ -12,6 +12,11 @@ namespace {
 constexpr const char* kOutOfMemory = "out of memory";
 constexpr std::chrono::milliseconds kReportRetryInterval{10};
 
+// After a step that is long enough to be felt, small requests may have steps of their own for this part of
+// its time. That bounds what they cost the others.
+constexpr std::chrono::milliseconds kLongStep{10};
+constexpr int kSmallStepsDivisor = 8;
+
 }  // namespace
 
 ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
@@ -87,14 +92,24 @@ void ServingLoop::run(const std::stop_token& stop) {
 }
 
 void ServingLoop::step() {
-  const Batch& batch = scheduler_.next_batch();
+  const auto start = std::chrono::steady_clock::now();
+  const Batch* const small = time_for_small_steps_.count() > 0 ? scheduler_.next_small_batch() : nullptr;
+  const Batch& batch = small != nullptr ? *small : scheduler_.next_batch();
   progress_.raise();
   publish_load();
-  auto updates = scheduler_.commit(compute_(batch));
+  const auto updates = scheduler_.commit(compute_(batch));
   publish_load();  // before the listeners, so that whoever hears of an end sees its pages free
   if (scheduler_.idle() || std::chrono::steady_clock::now() - expert_load_read_ >= std::chrono::seconds(1))
     publish_expert_load();
   for (auto& [id, update] : updates) deliver(id, std::move(update));
+
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
+  if (small != nullptr) {
+    time_for_small_steps_ -= time;
+  } else {
+    time_for_small_steps_ = std::min(time_for_small_steps_, {});  // A debt is kept, and a surplus is not.
+    if (time >= kLongStep) time_for_small_steps_ += time / kSmallStepsDivisor;
+  }
 }
 
 // Sleeps while there is nothing to do.
@@ -158,18 +173,14 @@ void ServingLoop::end_all(FinishReason reason) {
 
 void ServingLoop::drop(RequestId id) {
   dropped_.insert(open_.extract(id));
-  try {
-    scheduler_.remove(id);
-  } catch (const std::bad_alloc&) {
-    // The scheduler forgets a request before it does anything that allocates.
-  }
+  scheduler_.remove(id);
   publish_load();
 }
 
 void ServingLoop::report_dropped() {
   std::erase_if(dropped_, [](const auto& entry) {
     try {
-      entry.second.listener({.finish = FinishReason::Error, .error = kOutOfMemory});
+      entry.second.listener({.finish = FinishReason::OutOfMemory, .error = kOutOfMemory});
       return true;
     } catch (const std::bad_alloc&) {
       return false;

@@ -87,6 +87,7 @@ class ServingLoop {
   Requests open_;
   Requests dropped_;  // for lack of memory; their listeners have yet to hear of it
   std::string failure_;
+  std::chrono::nanoseconds time_for_small_steps_{0};
   std::chrono::steady_clock::time_point expert_load_read_;
 
   mutable std::mutex mutex_;  // guards the rest

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "core/token.h"
 
@@ -48,6 +50,11 @@ struct SampledToken {
   std::int32_t rank = 0;  // 1 for the most likely token
   std::int32_t top_count = 0;
   std::array<TokenLogprob, kMaxTopLogprobs> top{};  // best first; the lower id wins a tie
+
+  // This is the result of a row with a logit that is NaN or infinite. Its token is in range, but means
+  // nothing.
+  static constexpr SampledToken failure() { return {.logprob = std::numeric_limits<float>::quiet_NaN()}; }
+  bool failed() const { return std::isnan(logprob); }
 };
 
 }  // namespace moesaic

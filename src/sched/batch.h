@@ -34,6 +34,12 @@ struct Batch {
   std::vector<LogitEdit> edits;
   std::vector<std::uint32_t> masks;  // each of mask_words(), with a bit set for each token that is allowed
 
+  void reserve(int rows, int sequences) {
+    tokens.reserve(rows);
+    outputs.reserve(rows);
+    page_tables.reserve(sequences);
+  }
+
   // Keeps the memory, for the next step.
   void clear() {
     tokens.clear();

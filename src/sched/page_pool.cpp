@@ -29,11 +29,11 @@ void PagePool::shrink(std::vector<PageId>& pages, int tokens) {
 // Of two equal pages, one that is held stays listed: a resting one could be evicted before the pages that
 // follow it, which would then be out of reach.
 PrefixId PagePool::publish(PageKey key, PageId page) {
-  if (const auto twin = cache_.find(key)) {
-    if (holders_[twin->page] > 0) return twin->prefix;
-    freed_.push_back(twin->page);
-  }
-  return cache_.add(std::move(key), page);
+  const auto twin = cache_.find(key);
+  if (twin && holders_[twin->page] > 0) return twin->prefix;
+  const PrefixId prefix = cache_.add(std::move(key), page);
+  if (twin) freed_.push_back(twin->page);
+  return prefix;
 }
 
 std::optional<PrefixId> PagePool::share(std::vector<PageId>& pages, const PageKey& key) {

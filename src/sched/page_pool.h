@@ -12,7 +12,10 @@ namespace moesaic {
 // at once; resting pages go last.
 class PagePool {
  public:
-  explicit PagePool(int pages) : total_(pages) {}
+  explicit PagePool(int pages) : total_(pages) {
+    holders_.reserve(pages);
+    freed_.reserve(pages);
+  }
 
   int total() const { return total_; }
   int used() const { return static_cast<int>(holders_.size() - freed_.size()) - resting(); }
@@ -22,6 +25,7 @@ class PagePool {
   // left.
   bool grow(std::vector<PageId>& pages, int tokens);
   // Lets go of the pages that this many tokens do not need, the last first, so that it is evicted first.
+  // It never allocates.
   void shrink(std::vector<PageId>& pages, int tokens);
 
   // Offers a page to other sequences. Once the current step has run it must be full, and never change again.

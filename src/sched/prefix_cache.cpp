@@ -11,19 +11,26 @@ std::optional<PrefixCache::Entry> PrefixCache::find(const PageKey& key) const {
 }
 
 PrefixId PrefixCache::add(PageKey key, PageId page) {
-  const auto [entry, is_new] = entries_.try_emplace(std::move(key), Entry{++last_prefix_, page});
-  if (!is_new) {
-    const PageId replaced = std::exchange(entry->second.page, page);
-    wake(replaced);
+  std::list<PageId> node{page};
+  Place& place = places_[page];
+  try {
+    place.entry = entries_.try_emplace(std::move(key), Entry{++last_prefix_, page}).first;
+  } catch (const std::bad_alloc&) {
+    places_.erase(page);
+    throw;
+  }
+  place.node = node.begin();
+  held_.splice(held_.end(), node);
+  if (const PageId replaced = std::exchange(place.entry->second.page, page); replaced != page) {
+    resting_.erase(places_.at(replaced).node);
     places_.erase(replaced);
   }
-  places_[page].entry = entry;
-  return entry->second.prefix;
+  return place.entry->second.prefix;
 }
 
-void PrefixCache::rest(PageId page) { places_.at(page).rest = resting_.insert(resting_.end(), page); }
+void PrefixCache::rest(PageId page) { resting_.splice(resting_.end(), held_, places_.at(page).node); }
 
-void PrefixCache::wake(PageId page) { resting_.erase(places_.at(page).rest); }
+void PrefixCache::wake(PageId page) { held_.splice(held_.end(), resting_, places_.at(page).node); }
 
 PageId PrefixCache::evict() {
   const PageId page = resting_.front();

@@ -37,6 +37,7 @@ class PrefixCache {
   std::optional<Entry> find(const PageKey& key) const;
   bool knows(PageId page) const { return places_.contains(page); }
   // Lists a page that a sequence holds. If a resting page has the key, the new one takes its place and name.
+  // It changes nothing if it throws.
   PrefixId add(PageKey key, PageId page);
 
   // A page rests from when its last holder lets go until the next takes it.
@@ -50,12 +51,13 @@ class PrefixCache {
   using Entries = std::map<PageKey, Entry>;
   struct Place {
     Entries::iterator entry;
-    std::list<PageId>::iterator rest;  // while it rests
+    std::list<PageId>::iterator node;  // in `resting_` or `held_`
   };
 
   Entries entries_;
   std::unordered_map<PageId, Place> places_;
   std::list<PageId> resting_;  // longest first
+  std::list<PageId> held_;     // This keeps the nodes of the others, so that rest() need not allocate.
   PrefixId last_prefix_ = 0;
 };
 

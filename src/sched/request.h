@@ -56,8 +56,13 @@ enum class FinishReason {
   Stop,    // the last token is one of `stop_tokens`
   Length,  // `max_tokens` was reached
   Abort,   // cancelled, or the engine shut down
-  Error,
+  // These three are failures, which come with a message.
+  Error,          // the engine is at fault
+  Unsatisfiable,  // the request's own fields leave no token to choose, or its constraint passes a limit
+  OutOfMemory,
 };
+
+constexpr bool is_failure(FinishReason reason) { return reason >= FinishReason::Error; }
 
 // What one step added to a request.
 struct RequestUpdate {
@@ -66,7 +71,7 @@ struct RequestUpdate {
   // Only `token` is meaningful unless the request asked for logprobs.
   std::vector<SampledToken> tokens;
   std::optional<FinishReason> finish;  // set in the last update
-  std::string error;                   // with FinishReason::Error
+  std::string error;                   // with a failure
 
   // In every update, once the request has been scheduled: when that first happened, and how many prompt
   // tokens it then found in the prefix cache.

@@ -2,7 +2,21 @@
 
 #include <algorithm>
 
+#include "core/step_progress.h"
+
 namespace moesaic {
+namespace {
+
+// Short prompts may take this part of a step that longer ones would fill.
+constexpr int kShortPromptDivisor = 8;
+// A small batch has at most one sequence for this many rows of the batch before it.
+constexpr int kRowsPerSmallSequence = 16;
+// Once a step has spent this long on grammars' masks, further sequences that need one sit it out.
+constexpr std::chrono::milliseconds kMaskTime{200};
+// This bounds the time that a step spends on a long queue.
+constexpr std::size_t kMaxGroupsConsidered = 1024;
+
+}  // namespace
 
 Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter)
     : limits_(limits),
@@ -10,21 +24,25 @@ Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter)
       pages_depend_on_next_token_(drafter != nullptr && drafter->writes_pages()),
       pool_(limits.pages) {
   totals_.accepted_by_position.resize(limits.max_drafts);
+  // These never grow in a step, where a failed allocation could not be put down to one request.
+  batch_.reserve(limits.max_step_tokens, limits.max_sequences);
+  stepping_.reserve(limits.max_sequences);
+  candidates_.reserve(kMaxGroupsConsidered);
+  short_prompts_.reserve(limits.max_sequences);
+  awaiting_masks_.reserve(limits.max_sequences);
+  updates_.reserve(limits.max_sequences);
+  draft_jobs_.reserve(limits.max_sequences);
 }
 
-void Scheduler::add(RequestId id, Request request) {
-  const Rank rank{limits_.by_priority ? request.priority : 0, ++arrivals_};
-  waiting_.try_emplace(rank, id, std::move(request), limits_.vocabulary_size);
-  ranks_[id] = rank;
-}
+void Scheduler::add(RequestId id, Request request) { queue_.add(id, std::move(request), limits_); }
 
 std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
-  const auto entry = ranks_.extract(id);
-  if (entry.empty()) return std::nullopt;
-  const Rank rank = entry.mapped();
-  const auto node = (running_.contains(rank) ? running_ : waiting_).extract(rank);
-  node.mapped().release(pool_);
-  return node.mapped().empty_update();
+  Sequence* const sequence = queue_.find(id);
+  if (sequence == nullptr) return std::nullopt;
+  sequence->release(pool_);
+  RequestUpdate last = sequence->empty_update();
+  queue_.remove(id);
+  return last;
 }
 
 const Batch& Scheduler::next_batch() {
@@ -32,33 +50,122 @@ const Batch& Scheduler::next_batch() {
   stepping_.clear();
   // Pages come first, so that drafts can never push a sequence out.
   const bool room_for_more = reserve_pages();
+  short_prompts_.clear();
+  if (room_for_more) make_way(false);
 
-  // Every running sequence gets at least one row.
+  // Every running sequence gets at least one row, unless it needs a mask for which there is no time.
+  const auto deadline = std::chrono::steady_clock::now() + kMaskTime;
+  const auto has_time_for = [&](const Sequence& sequence) {
+    return !sequence.is_constrained() || stepping_.empty() || std::chrono::steady_clock::now() < deadline;
+  };
   int later = running();
-  for (auto& [rank, sequence] : running_) schedule(sequence, budget() - --later);
-
-  while (room_for_more && !waiting_.empty() && budget() > 0 && running() < limits_.max_sequences &&
-         admit(waiting_.begin()->second)) {
-    schedule(running_.insert(waiting_.extract(waiting_.begin())).position->second, budget());
+  for (Sequence* sequence : short_prompts_) schedule(*sequence, budget() - --later);
+  awaiting_masks_.clear();
+  for (auto& [rank, sequence] : queue_.running()) {
+    if (std::ranges::count(short_prompts_, &sequence) > 0) continue;
+    if (sequence.is_constrained() && next_chunk(sequence) == 1) {
+      awaiting_masks_.push_back(&sequence);
+    } else {
+      schedule(sequence, budget() - --later);
+    }
   }
+  std::ranges::sort(awaiting_masks_, {},
+                    [](const Sequence* each) { return std::pair(each->last_step, each->id()); });
+  for (Sequence* sequence : awaiting_masks_) {
+    if (has_time_for(*sequence)) schedule(*sequence, budget() - --later);
+  }
+
+  while (room_for_more && budget() > 0 && running() < limits_.max_sequences) {
+    Sequence* const next = queue_.next();
+    if (next == nullptr || !has_time_for(*next) || !admit(*next)) break;
+    schedule(*next, budget());
+  }
+  // A step that ran out of time was as slow as a full one.
+  large_batch_rows_ =
+      std::chrono::steady_clock::now() < deadline ? batch_.next_row() : limits_.max_step_tokens;
   return batch_;
+}
+
+const Batch* Scheduler::next_small_batch() {
+  if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
+  batch_.clear();
+  stepping_.clear();
+  short_prompts_.clear();
+  if (reserve_pages()) make_way(true);
+  const auto small = [&](const auto& entry) { return is_small(entry.second); };
+  auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
+  if (later == 0 || later == running() || later * kRowsPerSmallSequence > large_batch_rows_) return nullptr;
+  for (auto& [rank, sequence] : queue_.running()) {
+    if (is_small(sequence)) schedule(sequence, budget() - --later);
+  }
+  return &batch_;
+}
+
+// A grammar's masks can take far longer than the model does.
+bool Scheduler::is_small(const Sequence& sequence) const {
+  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor && !sequence.is_constrained() &&
+         queue_.runs_alone_and_first(sequence);
 }
 
 // Returns false if a sequence had to give way.
 bool Scheduler::reserve_pages() {
   const std::int64_t preemptions_before = totals_.preemptions;
-  for (auto next = running_.begin(); next != running_.end();) {
+  for (auto next = queue_.running().begin(); next != queue_.running().end();) {
     if (next->second.reserve(pool_)) {
       ++next;
       continue;
     }
-    const auto last = std::prev(running_.end());
-    if (next == last) ++next;
-    last->second.release(pool_);
-    waiting_.insert(running_.extract(last));
-    ++totals_.preemptions;
+    Sequence& last = queue_.last_running();
+    if (&next->second == &last) ++next;
+    preempt(last);
   }
   return totals_.preemptions == preemptions_before;
+}
+
+void Scheduler::preempt(Sequence& sequence) {
+  sequence.release(pool_);
+  queue_.stop(sequence);
+  ++totals_.preemptions;
+}
+
+// Makes room for the sequences whose turn comes in this step. Then admits the short prompts that
+// would otherwise wait only for the tokens of others. Those never take the room of one that is due, so
+// nothing starves.
+void Scheduler::make_way(bool step_is_full) {
+  if (queue_.next() == nullptr) return;
+  std::int64_t tokens = step_is_full ? limits_.max_step_tokens : 0;
+  for (const auto& [rank, sequence] : queue_.running()) tokens += next_chunk(sequence);
+  int short_tokens = limits_.chunked_prefill ? limits_.max_step_tokens / kShortPromptDivisor : 0;
+  int due = 0;
+  int due_pages = 0;
+  queue_.next_of_each_group(kMaxGroupsConsidered, candidates_);
+  for (Sequence* sequence : candidates_) {
+    const bool is_due = due == 0 || tokens < limits_.max_step_tokens;
+    tokens += next_chunk(*sequence);
+    const bool goes_ahead = tokens > limits_.max_step_tokens && sequence->length() <= short_tokens &&
+                            queue_.running_in_group_of(*sequence) == 0;
+    if (!goes_ahead && !is_due) continue;
+    const int pages = pages_for(sequence->length());
+    if (!make_room(*sequence, due + 1, due_pages + pages)) break;
+    if (goes_ahead && admit(*sequence)) {
+      short_prompts_.push_back(sequence);
+      short_tokens -= sequence->length();
+    } else {
+      ++due;
+      due_pages += pages;
+    }
+  }
+}
+
+// Pre-empts what must give way to `waiting`, until that many more sequences and pages fit. Returns whether
+// they do.
+bool Scheduler::make_room(const Sequence& waiting, int sequences, int pages) {
+  while (running() + sequences > limits_.max_sequences || pool_.used() + pages > pool_.total()) {
+    Sequence* const yielding = queue_.yielding_to(waiting);
+    if (yielding == nullptr) return false;
+    preempt(*yielding);
+  }
+  return true;
 }
 
 bool Scheduler::admit(Sequence& sequence) {
@@ -72,6 +179,7 @@ bool Scheduler::admit(Sequence& sequence) {
     totals_.prefix_queries += sequence.length();
     totals_.prefix_hits += sequence.computed();
   }
+  queue_.start(sequence);
   return true;
 }
 
@@ -83,6 +191,8 @@ int Scheduler::next_chunk(const Sequence& sequence) const {
 void Scheduler::schedule(Sequence& sequence, int rows) {
   const int tokens = std::min(next_chunk(sequence), rows);
   sequence.add_rows(batch_, pool_, tokens, rows - tokens);
+  note_step_progress();  // A grammar may take seconds for each sequence.
+  sequence.last_step = totals_.steps;
   stepping_.push_back(&sequence);
   // A layer stores all rows of a step before any attends, so the pages can be shared within this step.
   publish(sequence);
@@ -92,27 +202,28 @@ void Scheduler::publish(Sequence& sequence) {
   if (limits_.prefix_caching) sequence.publish_prefix(pool_, pages_depend_on_next_token_);
 }
 
-std::vector<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const SampledToken> results) {
+std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const SampledToken> results) {
   ++totals_.steps;
-  std::vector<std::pair<RequestId, RequestUpdate>> updates;
+  updates_.clear();
   draft_jobs_.clear();
   for (Sequence* sequence : stepping_) {
     Verdict verdict;
     RequestUpdate update = sequence->advance(results, verdict);
+    note_step_progress();
     count(verdict);
     publish(*sequence);
     // One that has ended wants no drafts, but the drafter must still complete its pages.
     if (drafter_ != nullptr)
       draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
-    if (update.finish || !update.tokens.empty()) updates.emplace_back(sequence->id(), std::move(update));
+    if (update.finish || !update.tokens.empty()) updates_.emplace_back(sequence->id(), std::move(update));
   }
   if (drafter_ != nullptr) drafter_->draft(draft_jobs_);
 
   for (Sequence* sequence : stepping_) sequence->trim(pool_);
-  for (const auto& [id, update] : updates) {
+  for (const auto& [id, update] : updates_) {
     if (update.finish) remove(id);
   }
-  return updates;
+  return updates_;
 }
 
 void Scheduler::count(const Verdict& verdict) {

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "sched/fair_queue.h"
 #include "sched/scheduler_limits.h"
-#include "sched/sequence.h"
 
 namespace moesaic {
 
@@ -23,11 +21,13 @@ struct SchedulerTotals {
   std::vector<std::int64_t> accepted_by_position;
 };
 
-// Continuous batching: decides which sequences run in a step, and how much of it each gets. Sequences are
-// served in order of priority, if the limits say so, and then of arrival. When pages run out, the last
-// running one gives up its own and waits, to be computed again from its tokens.
+// Continuous batching: decides which sequences run in a step, and how much of it each gets. FairQueue gives
+// the order. When pages run out, or a group has far more than its share, a running sequence gives up its own
+// pages and waits, to be computed again from its tokens.
 //
-// Calls to next_batch() and commit() alternate, and nothing is added or removed between the two.
+// Calls to next_batch() and commit() alternate, and nothing is added or removed between the two. A failed
+// allocation in either ends the request that needed the memory, or only leaves a page out of the prefix
+// cache.
 class Scheduler {
  public:
   // The drafter, if any, must outlive this.
@@ -35,25 +35,32 @@ class Scheduler {
 
   void add(RequestId id, Request request);
   // Returns a last update for the request, with no reason in it yet; or nothing if the request is not here.
+  // It never allocates.
   std::optional<RequestUpdate> remove(RequestId id);
 
-  bool idle() const { return ranks_.empty(); }
+  bool idle() const { return queue_.size() == 0; }
   const Batch& next_batch();
-  // Takes one result for each output of that batch, and then runs the drafter.
-  std::vector<std::pair<RequestId, RequestUpdate>> commit(std::span<const SampledToken> results);
+  // This may stand in for next_batch() after a large one. It has only the small requests, which so need not
+  // wait for the large ones at every token. It is null if there are none, or too many for it to be much
+  // quicker.
+  const Batch* next_small_batch();
+  // Takes one result for each output of that batch, and then runs the drafter. The updates are the
+  // caller's to move from until the next call.
+  std::span<std::pair<RequestId, RequestUpdate>> commit(std::span<const SampledToken> results);
 
-  int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int running() const { return static_cast<int>(queue_.running().size()); }
+  int waiting() const { return static_cast<int>(queue_.size()) - running(); }
   const PagePool& pages() const { return pool_; }
   const SchedulerTotals& totals() const { return totals_; }
 
  private:
-  using Rank = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
-  using Queue = std::map<Rank, Sequence>;
-
   int budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
   bool reserve_pages();
+  void preempt(Sequence& sequence);
+  void make_way(bool step_is_full);
+  bool is_small(const Sequence& sequence) const;
+  bool make_room(const Sequence& waiting, int sequences, int pages);
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);
   void publish(Sequence& sequence);
@@ -63,12 +70,14 @@ class Scheduler {
   Drafter* drafter_;
   bool pages_depend_on_next_token_;
   PagePool pool_;
-  Queue running_;
-  Queue waiting_;
-  std::unordered_map<RequestId, Rank> ranks_;
-  std::uint64_t arrivals_ = 0;
+  FairQueue queue_;
   Batch batch_;
+  int large_batch_rows_ = 0;         // of the last from next_batch()
   std::vector<Sequence*> stepping_;  // in the order of the batch
+  std::vector<Sequence*> candidates_;
+  std::vector<Sequence*> short_prompts_;  // that make_way() has admitted
+  std::vector<Sequence*> awaiting_masks_;
+  std::vector<std::pair<RequestId, RequestUpdate>> updates_;
   std::vector<DraftJob> draft_jobs_;
   SchedulerTotals totals_;
 };

@@ -4,12 +4,55 @@
 #include <exception>
 #include <utility>
 
-namespace moesaic {
+#include "core/memory_budget.h"
 
-Sequence::Sequence(RequestId id, Request request, int vocabulary_size)
-    : id_(id), request_(std::move(request)), tokens_(request_.prompt) {
+namespace moesaic {
+namespace {
+
+constexpr const char* kOutOfMemory = "out of memory";  // A string holds this without allocating.
+constexpr const char* kNonFiniteLogits = "the model's logits hold NaN or infinity";
+
+}  // namespace
+
+Sequence::Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts)
+    : id_(id),
+      request_(std::move(request)),
+      vocabulary_size_(vocabulary_size),
+      max_drafts_(max_drafts),
+      tokens_(request_.prompt) {
   std::ranges::sort(request_.stop_tokens);
-  if (LogitRules::needed_by(request_)) rules_ = std::make_unique<LogitRules>(request_, vocabulary_size);
+  drafts_.reserve(max_drafts);
+  reserve_page_table();
+}
+
+// The table has room for the next step's tokens and drafts ahead of time, so that the pool never allocates.
+void Sequence::reserve_page_table() {
+  const auto pages = static_cast<std::size_t>(pages_for(length() + 2 * max_drafts_ + 1));
+  if (pages > pages_.capacity()) pages_.reserve(pages + pages / 2);
+}
+
+// A failed allocation, or what the request's constraint throws, ends this request alone.
+template <typename Work>
+void Sequence::guard(Work work) {
+  try {
+    work();
+  } catch (const OverBudget& refusal) {
+    fail_with(refusal.fits_alone() ? FinishReason::OutOfMemory : FinishReason::Unsatisfiable, refusal.what());
+  } catch (const std::bad_alloc&) {
+    fail_with(FinishReason::OutOfMemory, kOutOfMemory);
+  } catch (const std::exception& fault) {
+    fail_with(FinishReason::Unsatisfiable, "the reply's constraint failed: ", fault.what());
+  }
+}
+
+void Sequence::fail_with(FinishReason reason, std::string_view error, std::string_view detail) noexcept {
+  try {
+    failure_ = reason;
+    error_.assign(error).append(detail);
+  } catch (const std::bad_alloc&) {
+    failure_ = FinishReason::OutOfMemory;
+    error_ = kOutOfMemory;
+  }
 }
 
 bool Sequence::stops_at(TokenId token) const {
@@ -29,18 +72,25 @@ void Sequence::share_prefix(PagePool& pool, bool next_token) {
   // Rows that give logits must be computed: the last, and those whose next prompt token is yet to be scored.
   const bool scoring = request_.prompt_logprobs && scored_ < prompt_length() - 1;
   const int most = (scoring ? scored_ : length() - 1) / kPageTokens;
-  for (; prefix_pages_ < most; ++prefix_pages_) {
-    const std::optional<PrefixId> longer = pool.share(pages_, next_page_key(next_token));
-    if (!longer) break;
-    prefix_ = *longer;
+  try {
+    for (; prefix_pages_ < most; ++prefix_pages_) {
+      const std::optional<PrefixId> longer = pool.share(pages_, next_page_key(next_token));
+      if (!longer) break;
+      prefix_ = *longer;
+    }
+  } catch (const std::bad_alloc&) {
+    // The pages that were not looked up are computed instead.
   }
   computed_ = prefix_pages_ * kPageTokens;
 }
 
 void Sequence::publish_prefix(PagePool& pool, bool next_token) {
   const int settled = std::min(computed_ + step_.tokens, next_token ? length() - 1 : length());
-  for (; prefix_pages_ < settled / kPageTokens; ++prefix_pages_) {
-    prefix_ = pool.publish(next_page_key(next_token), pages_[prefix_pages_]);
+  try {
+    for (; prefix_pages_ < settled / kPageTokens; ++prefix_pages_)
+      prefix_ = pool.publish(next_page_key(next_token), pages_[prefix_pages_]);
+  } catch (const std::bad_alloc&) {
+    // A later step offers the rest.
   }
 }
 
@@ -54,6 +104,10 @@ bool Sequence::start() {
   if (scheduled_) return false;
   scheduled_ = std::chrono::steady_clock::now();
   cached_tokens_ = computed_;
+  guard([&] {
+    if (LogitRules::needed_by(request_)) rules_ = std::make_unique<LogitRules>(request_, vocabulary_size_);
+    if (request_.prompt_logprobs) prompt_logprobs_.reserve(request_.prompt.size() - 1);
+  });
   return true;
 }
 
@@ -62,16 +116,6 @@ int Sequence::make_room_for_drafts(PagePool& pool, int most) {
   int drafts = std::max(0, std::min(most, tokens_left() - 1));
   while (drafts > 0 && !pool.grow(pages_, length() + drafts)) --drafts;
   return drafts;
-}
-
-// What the request's constraint throws ends this request alone.
-template <typename Work>
-void Sequence::guard(Work work) {
-  try {
-    work();
-  } catch (const std::exception& fault) {
-    error_ = std::string("the reply's constraint failed: ") + fault.what();
-  }
 }
 
 void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows) {
@@ -90,7 +134,7 @@ void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows
     }
     batch.add_token(tokens_[position], position);
   }
-  if (samples) guard([&] { add_samples(batch); });
+  if (samples && !failure_) guard([&] { add_samples(batch); });
 }
 
 // The rules take in each draft, so that the rows after it see it as history. The drafts end before one that
@@ -98,9 +142,9 @@ void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows
 // find.
 void Sequence::add_samples(Batch& batch) {
   if (!add_sample(batch, batch.next_row() - 1)) {
-    error_ =
-        "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all";
-    return;
+    return fail_with(
+        FinishReason::Unsatisfiable,
+        "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all");
   }
   for (const TokenId draft : drafts_) {
     if (stops_at(draft) || !allows(batch, batch.outputs.back(), draft)) return;
@@ -130,19 +174,22 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict&
   const std::span<const SampledToken> scores = results.first(step_.scores);
   const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
   results = results.subspan(scores.size() + samples.size());
-  prompt_logprobs_.insert(prompt_logprobs_.end(), scores.begin(), scores.end());
+  if (std::ranges::any_of(scores, &SampledToken::failed)) fail_with(FinishReason::Error, kNonFiniteLogits);
+  if (!failure_) prompt_logprobs_.insert(prompt_logprobs_.end(), scores.begin(), scores.end());
   scored_ += step_.scores;
   computed_ += std::exchange(step_.tokens, 0);
 
   RequestUpdate update = empty_update();
-  if (computed_ < length()) return update;
-  update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
-  if (error_.empty() && !samples.empty()) verdict = {step_.samples - 1, keep_samples(samples, update)};
+  if (!failure_) {
+    if (computed_ < length()) return update;
+    update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
+    if (!samples.empty()) verdict = {step_.samples - 1, keep_samples(samples, update)};
+  }
   drafts_.clear();
 
-  if (!error_.empty()) {
-    update.finish = FinishReason::Error;
-    update.error = error_;
+  if (failure_) {
+    update.finish = failure_;
+    update.error = std::move(error_);
   } else if (!update.tokens.empty() && stops_at(tokens_.back())) {
     update.finish = FinishReason::Stop;
   } else if (tokens_left() == 0) {
@@ -151,22 +198,31 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict&
   return update;
 }
 
-// Keeps the samples that confirm a draft, and the one after them. Returns the number of those drafts.
+// Keeps the samples that confirm a draft, and the one after them. Returns the number of those drafts. The
+// rows after a wrong draft are no part of the reply, so it does not matter if they have failed.
 int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate& update) {
   const int drafts = step_.samples - 1;
   int accepted = 0;
-  while (accepted < drafts && samples[accepted].token == drafts_[accepted]) ++accepted;
-  computed_ += accepted;
-  guard([&] {
-    if (!rules_) return;
-    rules_->pop(drafts - accepted);
-    if (!rules_->push(samples[accepted].token))
-      error_ = "the reply's constraint refused a token that it had allowed";
-  });
-  for (const SampledToken& sampled : samples.first(error_.empty() ? accepted + 1 : accepted)) {
-    tokens_.push_back(sampled.token);
+  while (accepted < drafts && !samples[accepted].failed() && samples[accepted].token == drafts_[accepted])
+    ++accepted;
+  const auto keep = [&](const SampledToken& sampled) {
     update.tokens.push_back(sampled);
-  }
+    tokens_.push_back(sampled.token);
+  };
+  guard([&] {
+    for (const SampledToken& confirmed : samples.first(accepted)) {
+      keep(confirmed);
+      ++computed_;
+    }
+    const SampledToken& last = samples[accepted];
+    if (last.failed()) return fail_with(FinishReason::Error, kNonFiniteLogits);
+    if (rules_) rules_->pop(drafts - accepted);
+    if (rules_ && !rules_->push(last.token))
+      return fail_with(FinishReason::Unsatisfiable,
+                       "the reply's constraint refused a token that it had allowed");
+    keep(last);
+    reserve_page_table();
+  });
   return accepted;
 }
 

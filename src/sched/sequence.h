@@ -22,13 +22,14 @@ struct Verdict {
 // One request in the scheduler: its tokens, its pages, and its rows in a step.
 class Sequence {
  public:
-  Sequence(RequestId id, Request request, int vocabulary_size);
+  Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
   RequestId id() const { return id_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int computed() const { return computed_; }
+  bool is_constrained() const { return request_.constraint != nullptr; }
   // Whether the prefix cache may stand in for its prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
@@ -55,6 +56,8 @@ class Sequence {
   DraftJob draft_job(PagePool& pool, int most);
   RequestUpdate empty_update() const { return {.scheduled = scheduled_, .cached_tokens = cached_tokens_}; }
 
+  std::int64_t last_step = 0;  // The scheduler notes here when it last gave it rows.
+
  private:
   struct Step {
     int first = 0;  // position
@@ -74,14 +77,19 @@ class Sequence {
   int keep_samples(std::span<const SampledToken> samples, RequestUpdate& update);
   template <typename Work>
   void guard(Work work);
+  void fail_with(FinishReason reason, std::string_view error, std::string_view detail = {}) noexcept;
+  void reserve_page_table();
 
   RequestId id_;
   Request request_;
-  std::unique_ptr<LogitRules> rules_;  // null if the request has none
+  int vocabulary_size_;
+  int max_drafts_;
+  std::unique_ptr<LogitRules> rules_;  // null if the request has none, and until it first runs
   std::vector<TokenId> tokens_;        // the prompt, and then what was generated
   std::vector<TokenId> drafts_;
   Step step_;
-  std::string error_;  // ends the request with the current step
+  std::optional<FinishReason> failure_;  // ends the request with the current step
+  std::string error_;
 
   std::vector<PageId> pages_;
   int computed_ = 0;      // tokens whose keys and values are in the pages

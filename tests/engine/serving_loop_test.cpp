@@ -20,7 +20,7 @@ class FailedAllocation : public testing::Test {
     EXPECT_EQ(load.running + load.waiting + load.used_pages, 0);
   }
 
-  const Reply out_of_memory{.finish = FinishReason::Error, .error = "out of memory"};
+  const Reply out_of_memory{.finish = FinishReason::OutOfMemory, .error = "out of memory"};
   const std::vector<SampledToken> results{8};
   std::atomic<bool> counts_fail{false};
   ServingLoop loop{{.max_sequences = 4, .max_step_tokens = 8, .pages = 8},

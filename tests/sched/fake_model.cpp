@@ -7,6 +7,8 @@
 #include <cmath>
 #include <set>
 
+#include "support/allocation_failure.h"
+
 namespace moesaic::test {
 namespace {
 
@@ -124,7 +126,8 @@ Reply solo(const Request& request) {
       logits[token] = adjusted(request, reply.tokens, token, logits[token]);
     const TokenId best = best_of(logits);
     if (std::isinf(logits[best])) {
-      reply.finish = FinishReason::Error;
+      reply.finish = FinishReason::Unsatisfiable;
+      if (reply.tokens.empty()) reply.prompt_scores.clear();  // They come with the first token.
       break;
     }
     context.push_back(best);
@@ -148,9 +151,18 @@ Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
       draft_slots_(slots_),
       scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr) {}
 
-const Batch& Simulation::step() {
-  const Batch& batch = *(batch_ = &scheduler_.next_batch());
-  check_limits(batch);
+void Simulation::swap_allocation_failures() {
+  std::swap(allocations_until_failure, allocations_before_failure);
+  std::swap(allocation_failures, failing_allocations);
+}
+
+const Batch& Simulation::step(bool small) {
+  swap_allocation_failures();
+  const Batch* const small_batch = small ? scheduler_.next_small_batch() : nullptr;
+  const Batch& batch = *(batch_ = small_batch != nullptr ? small_batch : &scheduler_.next_batch());
+  swap_allocation_failures();
+  small_steps += small_batch != nullptr ? 1 : 0;
+  check_limits(batch, std::ssize(batch.page_tables) == scheduler_.running());
   for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
   std::vector<SampledToken> results;
   for (const Batch::Output& output : batch.outputs) {
@@ -158,14 +170,19 @@ const Batch& Simulation::step() {
     std::vector<TokenId> context(token.position + 1);
     for (int at = 0; at <= token.position; ++at)
       context[at] = slots_.at(slot_of(batch.page_tables.at(token.sequence), at));
-    if (output.request.given_token >= 0) {
+    if (poison && has(context, *poison)) {
+      results.push_back(SampledToken::failure());
+    } else if (output.request.given_token >= 0) {
       results.push_back({.token = output.request.given_token, .rank = score_of(context)});
     } else {
       EXPECT_EQ(output.request.position, std::ssize(context));
       results.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
     }
   }
-  for (const auto& [id, update] : scheduler_.commit(results)) record(id, update);
+  swap_allocation_failures();
+  const auto updates = scheduler_.commit(results);
+  swap_allocation_failures();
+  for (const auto& [id, update] : updates) record(id, update);
   if (scheduler_.idle()) {
     EXPECT_EQ(scheduler_.pages().used(), 0);
   }
@@ -187,15 +204,18 @@ int Simulation::serve(const Request& request) {
 }
 
 void Simulation::draft(std::span<const DraftJob> jobs) {
+  swap_allocation_failures();
   if (draft_layer_) run_draft_layer(jobs);
   for (const DraftJob& job : jobs) {
     EXPECT_TRUE(job.drafts->empty());
     EXPECT_LE(job.wanted, limits_.max_drafts);
     if (job.wanted == 0 || !guess) continue;
     EXPECT_EQ(job.end + 1, std::ssize(job.tokens));
-    *job.drafts = guess(job);
-    job.drafts->resize(std::min<std::size_t>(job.drafts->size(), job.wanted));
+    const std::vector<TokenId> drafts = guess(job);
+    job.drafts->assign(drafts.begin(),
+                       drafts.begin() + std::min<std::ptrdiff_t>(std::ssize(drafts), job.wanted));
   }
+  swap_allocation_failures();
 }
 
 void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
@@ -217,7 +237,7 @@ void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
   }
 }
 
-void Simulation::check_limits(const Batch& batch) const {
+void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
   EXPECT_FALSE(batch.tokens.empty());
   EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
   EXPECT_LE(std::ssize(batch.page_tables), limits_.max_sequences);
@@ -225,7 +245,9 @@ void Simulation::check_limits(const Batch& batch) const {
   for (const std::span<const PageId> table : batch.page_tables) {
     for (const PageId page : table) EXPECT_TRUE(held.insert(page).second || limits_.prefix_caching) << page;
   }
-  EXPECT_EQ(std::ssize(held), scheduler_.pages().used());
+  if (has_all_running) {
+    EXPECT_EQ(std::ssize(held), scheduler_.pages().used());
+  }
   EXPECT_LE(scheduler_.pages().used() + scheduler_.pages().resting(), limits_.pages);
   std::set<int> written;
   for (const Batch::Token& token : batch.tokens) EXPECT_TRUE(written.insert(token.slot).second);
@@ -239,7 +261,7 @@ void Simulation::record(RequestId id, const RequestUpdate& update) {
   EXPECT_TRUE(update.scheduled);
   EXPECT_EQ(cached_tokens.try_emplace(id, update.cached_tokens).first->second, update.cached_tokens);
   EXPECT_TRUE(update.prompt_logprobs.empty() || reply == Reply{});
-  EXPECT_EQ(update.error.empty(), update.finish != FinishReason::Error);
+  EXPECT_EQ(update.error.empty(), !is_failure(update.finish.value_or(FinishReason::Stop)));
   for (const SampledToken& score : update.prompt_logprobs)
     reply.prompt_scores.emplace_back(score.token, score.rank);
   for (const SampledToken& sampled : update.tokens) reply.tokens.push_back(sampled.token);

@@ -53,8 +53,14 @@ class Simulation final : Drafter {
   std::map<RequestId, Reply> replies;
   std::map<RequestId, int> cached_tokens;
   std::function<std::vector<TokenId>(const DraftJob&)> guess;  // may give more than are wanted
+  int small_steps = 0;
+  // Within the scheduler, so many allocations succeed, and then so many fail.
+  int allocations_until_failure = 0;
+  int allocation_failures = 0;
+  std::optional<TokenId> poison;  // Logits are not finite after this token.
 
-  const Batch& step();
+  // With `small`, it takes a small batch if there is one.
+  const Batch& step(bool small = false);
   // Returns the number of steps.
   int run_to_end();
   // Runs the request alone, checks its reply, and returns its cached tokens.
@@ -63,8 +69,10 @@ class Simulation final : Drafter {
  private:
   bool writes_pages() const override { return draft_layer_; }
   void draft(std::span<const DraftJob> jobs) override;
+  // Turns those failures on, or off again.
+  void swap_allocation_failures();
   void run_draft_layer(std::span<const DraftJob> jobs);
-  void check_limits(const Batch& batch) const;
+  void check_limits(const Batch& batch, bool has_all_running) const;
   void record(RequestId id, const RequestUpdate& update);
 
   SchedulerLimits limits_;

@@ -13,6 +13,8 @@ class Traffic {
  public:
   explicit Traffic(int seed) : random_(seed) {}
 
+  int small_steps = 0;
+
   SchedulerTotals run() {
     const SchedulerLimits limits = random_limits();
     Simulation simulation(limits, one_in(2));
@@ -22,8 +24,9 @@ class Traffic {
       for (const auto& [other, request] : requests_) {
         if (one_in(100)) cancel(simulation, other);
       }
-      if (!simulation.scheduler().idle()) simulation.step();
+      if (!simulation.scheduler().idle()) simulation.step(one_in(2));
     }
+    small_steps = simulation.small_steps;
     simulation.run_to_end();
     for (const auto& [id, request] : requests_) check(simulation.replies[id], id);
     // No page was lost or is still held, if the longest request can have them all.
@@ -89,12 +92,13 @@ class Traffic {
   }
 
   void add(Simulation& simulation, RequestId id, int max_length) {
-    const int length = between(1, std::min(max_length, 60));
+    const int length = between(1, one_in(4) ? 4 : std::min(max_length, 60));
     Request request{.prompt = random_prompt(length), .seed = id, .priority = between(-1, 1)};
     request.max_tokens = one_in(6) ? 0 : between(0, std::min(max_length - length, 40));
     if (one_in(2)) request.stop_tokens = tokens(between(1, 3));
     if (one_in(4)) request.prompt_logprobs = 0;
     if (one_in(8)) request.cache_salt = "salt";
+    if (one_in(2)) request.group = 2 + request.priority;  // A group has one priority.
     if (one_in(3)) add_rules(request);
 
     wanted_[id] = solo(request);
@@ -144,9 +148,12 @@ class Traffic {
 TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
   SchedulerTotals sum;
   std::int64_t accepted = 0;
-  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  int small_steps = 0;
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    const SchedulerTotals totals = Traffic(seed).run();
+    Traffic traffic(seed);
+    const SchedulerTotals totals = traffic.run();
+    small_steps += traffic.small_steps;
     sum.preemptions += totals.preemptions;
     sum.prefix_hits += totals.prefix_hits;
     for (const std::int64_t count : totals.accepted_by_position) accepted += count;
@@ -154,6 +161,7 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
   EXPECT_GT(sum.preemptions, 200);
   EXPECT_GT(sum.prefix_hits, 200 * kPageTokens);
   EXPECT_GT(accepted, 2000);
+  EXPECT_GT(small_steps, 20);
 }
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
@@ -253,9 +261,36 @@ TEST(Scheduler, AConstraintThatThrowsOrLeavesNoTokenEndsOnlyItsOwnRequest) {
     simulation.scheduler().add(0, request);
     simulation.run_to_end();
     EXPECT_EQ(simulation.replies[0], (Reply{.tokens = {whole.tokens.begin(), whole.tokens.begin() + 3},
-                                            .finish = FinishReason::Error}));
+                                            .finish = FinishReason::Unsatisfiable}));
     EXPECT_EQ(simulation.replies[1], whole);
   }
+}
+
+TEST(Scheduler, AFailedAllocationEndsOnlyItsOwnRequest) {
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4});
+  Request request = request_of(5, 10);
+  simulation.scheduler().add(1, request);
+  request.constraint =
+      std::make_shared<FakeConstraint>([](auto, TokenId) -> bool { throw std::bad_alloc(); });
+  simulation.scheduler().add(0, request);
+  simulation.run_to_end();
+  EXPECT_EQ(simulation.replies[0], Reply{.finish = FinishReason::OutOfMemory});
+  EXPECT_EQ(simulation.replies[1], solo(request_of(5, 10)));
+}
+
+TEST(Scheduler, NonFiniteLogitsEndTheirRequestButNotIfTheyFollowAWrongDraft) {
+  const Request request = request_of(5, 8);
+  const Reply whole = solo(request);
+  TokenId unused = 5;
+  while (std::ranges::count(whole.tokens, unused) > 0) ++unused;
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4, .max_drafts = 2});
+  simulation.poison = unused;
+  simulation.guess = [&](const DraftJob&) { return std::vector{unused, unused}; };
+  simulation.scheduler().add(0, {.prompt = {1, unused, 2}, .max_tokens = 0, .prompt_logprobs = 0});
+  simulation.scheduler().add(1, {.prompt = {1}, .max_tokens = 3, .allowed_tokens = {unused}});
+  simulation.serve(request);
+  EXPECT_EQ(simulation.replies[0], Reply{.finish = FinishReason::Error});
+  EXPECT_EQ(simulation.replies[1], (Reply{.tokens = {unused}, .finish = FinishReason::Error}));
 }
 
 }  // namespace

@@ -16,7 +16,9 @@ inline std::atomic<std::int64_t> allocations{0};
 // NOLINTBEGIN(misc-definitions-in-headers): a replacement must not be inline
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  if (failing_allocations > 0) {
+  if (allocations_before_failure > 0) {
+    --allocations_before_failure;
+  } else if (failing_allocations > 0) {
     --failing_allocations;
     return nullptr;
   }

@@ -199,6 +199,20 @@ class Distribution {
   const Workspace& space_;
 };
 
+// Only an exponent of all ones carries into the sign bit. Stretches of a fixed length let g++ vectorize at
+// -O2.
+bool all_finite(std::span<const float> logits) {
+  const auto carry = [](float logit) {
+    return (std::bit_cast<std::uint32_t>(logit) & 0x7F800000) + 0x00800000;
+  };
+  std::uint32_t carries = 0;
+  for (; logits.size() >= kStretch; logits = logits.subspan(kStretch)) {
+    for (int i = 0; i < kStretch; ++i) carries |= carry(logits[i]);
+  }
+  for (const float logit : logits) carries |= carry(logit);
+  return carries >> 31 == 0;
+}
+
 void apply_edits(std::span<const LogitEdit> edits, float* logits) {
   for (const LogitEdit& edit : edits) {
     const float biased = logits[edit.token] + edit.bias;
@@ -225,6 +239,10 @@ RowKernel bind_row(Binder& binder, const op::Sample& op) {
     const SampleRequest& request = *requests.row<SampleRequest>(row);
     const Workspace space(worker.scratch, vocabulary);
     const float* raw = logits.row<float>(row);
+    if (!all_finite({raw, static_cast<std::size_t>(vocabulary)})) {
+      *output.row<SampledToken>(row) = SampledToken::failure();
+      return;
+    }
     SampledToken result{.token = request.given_token};
     if (result.token < 0) {
       const bool edited = request.edit_count > 0 || request.masked != 0;

@@ -67,6 +67,8 @@ std::vector<int> ranking(std::span<const float> values) {
 
 SampledToken sample(std::span<const float> logits, const SampleRequest& request, const LogitEdit* edits,
                     const std::uint32_t* mask) {
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+    return SampledToken::failure();
   const std::vector<int> order = ranking(logits);
   SampledToken result{.token = request.given_token};
   if (result.token < 0) result.token = choose(logits, request, edits, mask);

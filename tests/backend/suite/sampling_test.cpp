@@ -1,5 +1,7 @@
 #include "program/sampling.h"
 
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <numeric>
 
@@ -165,14 +167,28 @@ TEST_P(EveryBackend, DrawsFollowTheFilteredDistribution) {
   }
 }
 
-TEST_P(EveryBackend, BrokenLogitsStillGiveATokenInRange) {
-  const std::vector<float> logits{NAN, NAN, NAN, -INFINITY, -INFINITY, -INFINITY,
-                                  NAN, 1,   2,   0,         INFINITY,  NAN};
-  Problem problem(4);
-  const std::vector<SampleRequest> requests(4, {.params = {.top_k = 2, .top_p = 0.5F}, .top_logprobs = 3});
-  const Output tokens = problem.on(GetParam(), sample(problem, 3, logits, requests));
-  const std::vector expected{0, 0, 2, 1};
-  for (int row = 0; row < 4; ++row) EXPECT_EQ(tokens.at<SampledToken>(row).token, expected[row]);
+TEST_P(EveryBackend, OneLogitThatIsNotFiniteFailsItsRowAlone) {
+  constexpr int kRows = 24;
+  for (const int vocabulary : {3, 700}) {
+    Problem problem(kRows);
+    std::vector<float> logits = problem.uniform(kRows * vocabulary, 6);
+    for (int row = 1; row < kRows; row += 2) {
+      const int token = row < 6 ? vocabulary - 1 : problem.between(0, vocabulary - 1);
+      logits[row * vocabulary + token] = std::array{NAN, INFINITY, -INFINITY}[row / 2 % 3];
+    }
+    std::vector<SampleRequest> requests(kRows);
+    for (SampleRequest& request : requests) {
+      request = {.params = {.temperature = pick(problem, {0.0F, 1.0F})},
+                 .given_token = pick(problem, {-1, 1}),
+                 .top_logprobs = pick(problem, {-1, 2})};
+    }
+    const Output tokens = problem.on(GetParam(), sample(problem, vocabulary, logits, requests));
+    for (int row = 0; row < kRows; ++row) {
+      EXPECT_EQ(tokens.at<SampledToken>(row).failed(), row % 2 == 1) << row;
+      EXPECT_THAT(tokens.at<SampledToken>(row).token,
+                  testing::AllOf(testing::Ge(0), testing::Lt(vocabulary)));
+    }
+  }
 }
 
 }  // namespace

@@ -185,6 +185,11 @@ __global__ void __launch_bounds__(kMostSampleThreads) sample(const __grid_consta
   if (row >= a.rows.count()) return;
   const SampleRequest request = *a.requests.row<SampleRequest>(row);
   const Logits raw(a.logits.row<float>(row), a.logits.width);
+  SampledToken& result = *a.output.row<SampledToken>(row);
+  if (raw.sum([](float logit, Key) { return fabsf(logit) < INFINITY ? 0 : 1; }) > 0) {
+    if (Block::rank() == 0) result = SampledToken::failure();
+    return;
+  }
 
   int token = request.given_token;
   if (token < 0) {
@@ -192,7 +197,6 @@ __global__ void __launch_bounds__(kMostSampleThreads) sample(const __grid_consta
     if (edited) edit_logits(a, row, request, a.edited.row<float>(row));
     token = choose(edited ? Logits(a.edited.row<float>(row), raw.size()) : raw, request);
   }
-  SampledToken& result = *a.output.row<SampledToken>(row);
   if (Block::rank() == 0) result = {token};
   if (request.top_logprobs >= 0) report_logprobs(raw, token, request.top_logprobs, result);
 }

@@ -1,0 +1,53 @@
+#include <gtest/gtest.h>
+
+#include "sched/fake_model.h"
+#include "support/allocation_count.h"
+
+namespace moesaic::test {
+namespace {
+
+// These share prefixes, are pre-empted, draft, score their prompts and have rules.
+std::vector<Request> busy_requests() {
+  std::vector<Request> requests(6, request_of(40, 30));
+  for (Request& request : requests) request.cache_salt = "a salt that is too long to lie in its string";
+  requests[0].group = requests[1].group = requests[2].group = 1;
+  requests[1].prompt_logprobs = 0;
+  requests[2].penalties = {1.5, 0.5, 0.5};
+  requests[3].allowed_tokens = {1, 2};
+  requests[4].prompt.resize(3);
+  requests[5].bad_words = {{1}};
+  requests[5].allowed_tokens = {1};
+  return requests;
+}
+
+TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory) {
+  const std::vector<Request> requests = busy_requests();
+  for (const int failures : {1, 1000}) {
+    int out_of_memory = 0;
+    bool all_failures_came = true;
+    for (int first = 0; all_failures_came && !HasFailure(); ++first) {
+      Simulation simulation(
+          {.max_sequences = 4, .max_step_tokens = 32, .pages = 9, .prefix_caching = true, .max_drafts = 2});
+      for (RequestId id = 0; id < requests.size(); ++id) simulation.scheduler().add(id, requests[id]);
+      simulation.guess = [](const DraftJob&) { return std::vector{1, 2}; };
+      simulation.allocations_until_failure = first;
+      simulation.allocation_failures = failures;
+      simulation.run_to_end();
+      all_failures_came = simulation.allocations_until_failure == 0;
+      for (RequestId id = 0; id < requests.size(); ++id) {
+        Reply wanted = solo(requests[id]);
+        const Reply& reply = simulation.replies[id];
+        if (reply.finish == FinishReason::OutOfMemory) {
+          ++out_of_memory;
+          wanted.tokens.resize(reply.tokens.size());
+          wanted = {wanted.tokens, reply.prompt_scores, reply.finish};
+        }
+        EXPECT_EQ(reply, wanted) << "request " << id << ", allocation " << first;
+      }
+    }
+    EXPECT_GT(out_of_memory, 50);
+  }
+}
+
+}  // namespace
+}  // namespace moesaic::test
