@@ -9,13 +9,14 @@
 #                  CASES (see docs/performance.md)
 #   test-fuzz:     FUZZ_SECONDS for each fuzzer
 #   soak:          SOAK_SECONDS
+#   flood:         FLOOD_SECONDS for each set-up
 #   gpu-check:     PREBUILT, to use the bundle that `make gpu-bundle` made, perhaps on another machine
 #   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 
 export BUILD = build
 
 .PHONY: all serve demo bench test test-all test-asan test-tsan test-nodes test-portability test-emulated-gpu \
-  test-judges test-browser test-fuzz test-install soak deb tarball wheel gpu-bundle gpu-check lint format
+  test-judges test-browser test-fuzz test-install soak flood deb tarball wheel gpu-bundle gpu-check lint format
 # The targets share a build folder, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -73,7 +74,11 @@ test-install: deb tarball wheel
 
 soak: all
 	@scripts/packages.sh test
-	@SOAK_SECONDS=$(or $(SOAK_SECONDS),1800) MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -s tests/soak
+	@SOAK_SECONDS=$(or $(SOAK_SECONDS),1800) MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -s tests/soak/test_soak.py
+
+flood: all
+	@scripts/packages.sh test
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -s tests/soak/test_flood.py
 
 deb tarball wheel:
 	@scripts/package.sh $@

@@ -59,7 +59,8 @@ class Conversation {
         settings_(settings),
         terminal_(terminal),
         context_(model.info().max_model_len),
-        max_tokens_(settings.max_tokens.value_or(model.info().default_max_tokens.value_or(context_))) {
+        max_tokens_(std::min(settings.max_tokens.value_or(model.info().default_max_tokens.value_or(context_)),
+                             model.info().max_new_tokens.value_or(context_))) {
     clear();
   }
 
@@ -102,7 +103,8 @@ class Conversation {
   }
 
   Request request_for(const std::vector<TokenId>& prompt) const {
-    const SamplingParams& defaults = model_.info().default_sampling;
+    const ModelInfo& info = model_.info();
+    const SamplingParams& defaults = info.default_sampling;
     return {
         .prompt = prompt,
         .sampling = {.temperature = usable_temperature(settings_.temperature.value_or(defaults.temperature)),
@@ -111,7 +113,8 @@ class Conversation {
                      .top_p = settings_.top_p.value_or(defaults.top_p)},
         .max_tokens = std::min(max_tokens_, context_ - static_cast<int>(prompt.size())),
         .stop_tokens = model_.end_tokens(),
-        .penalties = {.repetition = model_.info().default_repetition_penalty}};
+        .penalties = {info.default_repetition_penalty, info.default_presence_penalty,
+                      info.default_frequency_penalty}};
   }
 
   std::string generate(const std::vector<TokenId>& prompt) const {
@@ -119,13 +122,16 @@ class Conversation {
     const RequestId id = model_.engine().submit(
         request_for(prompt), [queue](RequestUpdate update) { queue->push(std::move(update)); });
 
-    ChoiceDecoder decoder(model_.tokenizer(), prompt, {.kept_tokens = model_.marker_tokens()});
+    ChoiceDecoder decoder(model_.tokenizer(), prompt,
+                          {.skip_special_tokens = model_.info().default_skip_special_tokens,
+                           .kept_tokens = model_.marker_tokens()});
     ChoiceOutput reply;
     try {
       while (!reply.finish && !terminal_.interrupted()) {
         std::optional<RequestUpdate> update = queue->pop(kInterruptPoll);
         if (!update) continue;
-        if (update->finish == FinishReason::Error) throw ReplyFailed("the engine failed: " + update->error);
+        if (update->finish && is_failure(*update->finish))
+          throw ReplyFailed("the engine failed: " + update->error);
         ChoiceOutput output = decoder.decode(std::move(*update));
         terminal_.write(output.text);
         reply.append(std::move(output));

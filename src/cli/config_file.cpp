@@ -88,6 +88,7 @@ class ValueReader {
 // Empty if the entry asks for nothing.
 std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, ValueReader& reader) {
   const Flag::Form form = use.flag->form;
+  if (use.flag->empty_counts && !node.IsScalar() && node.size() == 0) return {""};
   if (node.IsNull()) return {};
   if (!use.flag->takes_value()) {
     const auto on = as_boolean(node);
@@ -98,7 +99,8 @@ std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, V
   if (form == Flag::Form::Json) return {reader.text(node)};
   if (node.IsSequence() && (form == Flag::Form::List || form == Flag::Form::Repeated || node.size() == 1)) {
     std::vector<std::string> values;
-    for (const auto& item : node) values.push_back(reader.text(item));
+    for (const auto& item : node)
+      values.push_back(use.flag->empty_counts && item.IsNull() ? "" : reader.text(item));
     return values;
   }
   if (!node.IsScalar() && form != Flag::Form::List) fail("expected a single value");

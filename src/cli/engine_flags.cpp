@@ -125,7 +125,9 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
                    options.step_stall_timeout_seconds),
        [&](Text text) { options.step_stall_timeout_seconds = parse_integer(text, 1); }},
       {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
-       [&](Text text) { options.kv_cache_memory_bytes = parse_size(text); }},
+       [&](Text text) {
+         if (parse_optional(text)) options.kv_cache_memory_bytes = parse_size(text);
+       }},
       {"--kv-cache-dtype", "TYPE",
        "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
        "follows --dtype)",
@@ -140,11 +142,13 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
 FlagGroup utilization_flag(EngineOptions& options) {
   const auto given = std::make_shared<std::optional<double>>();
   return {
-      .flags = {{"--gpu-memory-utilization", "X",
+      .flags = {{"--device-memory-utilization,--gpu-memory-utilization", "X",
                  fmt::format("The share of a GPU's memory to take (default: {}); on a CPU, only a ceiling "
                              "(default: 1)",
                              options.gpu_memory_utilization),
-                 [given](Text text) { *given = parse_share(text); }}},
+                 [given](Text text) {
+                   if (parse_optional(text)) *given = parse_share(text);
+                 }}},
       .finish = [given, &options] {
         options.gpu_memory_utilization =
             given->value_or(options.device == Device::Cpu ? 1 : options.gpu_memory_utilization);

@@ -27,13 +27,22 @@ void exit_when_signalled() {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { _exit(0); });
 }
 
+[[noreturn]] void exit_now(int status) {
+  log::flush();
+  std::_Exit(status);
+}
+
 // For a process that may be stuck in loading, in a step or in the network. It leaves the front end the time
 // that it gives to clients.
 void exit_soon(int status) {
-  std::thread([status] {
-    std::this_thread::sleep_for(std::chrono::seconds(3));
-    std::_Exit(status);
-  }).detach();
+  try {
+    std::thread([status] {
+      std::this_thread::sleep_for(std::chrono::seconds(3));
+      exit_now(status);
+    }).detach();
+  } catch (const std::exception&) {
+    exit_now(status);  // There is no memory for a thread.
+  }
 }
 
 // A semaphore, since a signal handler may post to one.
@@ -70,6 +79,8 @@ void ServeCommand::run() {
   const auto& [source, engine_options, server_options] = settings_;
   exit_when_signalled();
   std::signal(SIGPIPE, SIG_IGN);  // the server outlives whatever reads its log
+  if (server_options.log_level) log::set_minimum_level(*server_options.log_level);
+  log::write_in_background();
   sem_init(&headless_stop, 0, 0);
   std::optional<FrontEnd> front_end;
   if (!engine_options.parallel.headless) front_end.emplace(server_options, source.name());
@@ -86,10 +97,10 @@ void ServeCommand::run() {
     ServedModel model = source.load(folder, engine_options, ended);
     report_variables_without_effect();
     front_end ? front_end->serve(model) : run_headless(engine_options.parallel);
-    if (status.load() == EXIT_FAILURE) std::_Exit(EXIT_FAILURE);
+    if (status.load() == EXIT_FAILURE) exit_now(EXIT_FAILURE);
     if (engine_options.parallel.has_other_nodes()) exit_soon(EXIT_SUCCESS);
   } catch (const std::exception&) {
-    if (const std::optional<int> reported = status) std::_Exit(*reported);
+    if (const std::optional<int> reported = status) exit_now(*reported);
     throw;
   }
 }

@@ -1,6 +1,9 @@
 #include "cli/server_flags.h"
 
 #include <algorithm>
+#include <cctype>
+#include <limits>
+#include <memory>
 
 #include "cli/flag_values.h"
 #include "core/environment.h"
@@ -8,6 +11,7 @@
 #include "core/log.h"
 #include "program/sampling.h"
 #include "server/field.h"
+#include "server/http.h"
 #include "text/parsers/parser_names.h"
 
 namespace moesaic {
@@ -17,9 +21,15 @@ using Text = const std::string&;
 
 constexpr int kSecondsInADay = 86400;
 
+// Unlike parse_optional(), this does not take an empty value for none: an unset variable in a script must not
+// turn TLS off.
+std::optional<std::string> parse_unless_none(Text text) {
+  return text == "None" ? std::nullopt : std::optional(text);
+}
+
 Flag text_flag(const char* name, const char* value_name, const char* help,
                std::optional<std::string>& target) {
-  return {name, value_name, help, [&target](Text text) { target = text; }};
+  return {name, value_name, help, [&target](Text text) { target = parse_unless_none(text); }};
 }
 
 Flag cors_list(const char* name, const char* what, std::vector<std::string>& target) {
@@ -28,12 +38,26 @@ Flag cors_list(const char* name, const char* what, std::vector<std::string>& tar
           [&target](Text text) { target = parse_json_strings(text); }, Flag::Form::Json};
 }
 
-// A script whose variable is unset gives an empty key, which in vLLM leaves the server open.
-void settle_api_keys(std::vector<std::string>& keys) {
-  if (keys.empty()) {
-    if (auto key = environment::value({"VLLM_API_KEY"})) keys.push_back(std::move(*key));
-  } else if (std::erase(keys, "") > 0 && keys.empty()) {
-    log::warning("--api-key is empty, so requests need no key");
+// A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
+// header cannot carry white space at its ends, so that is dropped.
+std::string parse_key(std::string_view text) {
+  constexpr const char* kSpaces = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpaces);
+  if (first == text.npos)
+    fail("the key is empty; give one, in quotes if it is in YAML, or leave the setting out");
+  return std::string(text.substr(first, text.find_last_not_of(kSpaces) + 1 - first));
+}
+
+Flag key_flag(const char* name, const char* help, std::vector<std::string>& keys) {
+  return {name, "KEY", help, [&keys](Text text) { keys.push_back(parse_key(text)); }, Flag::Form::List, true};
+}
+
+void read_key_variable(const char* name, std::vector<std::string>& keys) {
+  try {
+    if (keys.empty() && environment::is_defined(name))
+      keys.push_back(parse_key(environment::value({name}).value_or("")));
+  } catch (const Error& fault) {
+    fail("{}: {}", name, fault.what());
   }
 }
 
@@ -67,34 +91,41 @@ void apply_structured_outputs(Text text, ServerOptions& options) {
 }
 
 FlagGroup listener_flags(ServerOptions& options) {
-  return {
-      "Server",
-      {
-          {"--host", "ADDRESS", fmt::format("Where to listen (default: {}, every interface)", options.host),
-           [&](Text text) { options.host = text; }},
-          {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
-           [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
-          {"--root-path", "PATH", "A proxy's prefix; every route answers both with it and without",
-           [&](Text text) { options.root_path = parse_root_path(text); }},
-          {"--served-model-name", "NAME",
-           "Names that requests may use; replies carry the first (default: MODEL)",
-           [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
-          {"--shutdown-timeout", "SECONDS",
-           fmt::format("How long open requests may go on after SIGTERM (default: {})",
-                       options.shutdown_timeout.count()),
-           [&](Text text) {
-             options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
-           }},
-      }};
+  return {"Server",
+          {
+              {"--host", "ADDRESS",
+               "Where to listen (default: 127.0.0.1 without a key, and with one 0.0.0.0, every interface)",
+               [&](Text text) { options.host = parse_optional(text); }},
+              {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
+               [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
+              {"--root-path", "PATH", "A proxy's prefix; every route answers both with it and without",
+               [&](Text text) { options.root_path = parse_root_path(text); }},
+              {"--served-model-name", "NAME",
+               "Names that requests may use; replies carry the first (default: MODEL)",
+               [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
+              {"--shutdown-timeout", "SECONDS",
+               fmt::format("How long open requests may go on after SIGTERM (default: {})",
+                           options.shutdown_timeout.count()),
+               [&](Text text) {
+                 options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
+               }},
+          }};
 }
 
 FlagGroup access_flags(ServerOptions& options) {
   TlsOptions& tls = options.tls;
+  const auto origins = std::make_shared<std::optional<std::vector<std::string>>>();
   return {
       "Access",
       {
-          {"--api-key", "KEY", "Requests under /v1 must bear one of these (default: VLLM_API_KEY)",
-           [&](Text text) { options.api_keys.push_back(text); }, Flag::Form::List},
+          key_flag("--api-key",
+                   "Requests must bear one of these, but for /health, /ping and the page's files (default: "
+                   "VLLM_API_KEY)",
+                   options.api_keys),
+          key_flag("--metrics-api-key",
+                   "These open /metrics and nothing else (default: MOESAIC_METRICS_API_KEY)",
+                   options.metrics_api_keys),
+          toggle("--public-metrics", "Serve /metrics without a key", options.public_metrics),
           text_flag("--ssl-certfile", "FILE", "Serve HTTPS with this PEM certificate chain", tls.certfile),
           text_flag("--ssl-keyfile", "FILE", "Its private key (default: in the same file)", tls.keyfile),
           text_flag("--ssl-ca-certs", "FILE", "The authorities that sign clients' certificates",
@@ -105,13 +136,70 @@ FlagGroup access_flags(ServerOptions& options) {
              tls.client_certificate = static_cast<TlsOptions::ClientCertificate>(parse_choice(text, "0|1|2"));
            }},
           text_flag("--ssl-ciphers", "LIST", "For TLS 1.2, in OpenSSL's notation", tls.ciphers),
-          cors_list("--allowed-origins", "origins", options.cors.allowed_origins),
+          {"--allowed-origins", "JSON",
+           R"(CORS: a list of the origins whose pages may call the server (default: none without a key, and ["*"] with one))",
+           [origins](Text text) { *origins = parse_json_strings(text); }, Flag::Form::Json},
           cors_list("--allowed-methods", "methods", options.cors.allowed_methods),
           cors_list("--allowed-headers", "headers", options.cors.allowed_headers),
           toggle("--allow-credentials", "CORS: let web pages send credentials",
                  options.cors.allow_credentials),
       },
-      [&] { settle_api_keys(options.api_keys); }};
+      [origins, &options] {
+        read_key_variable("VLLM_API_KEY", options.api_keys);
+        read_key_variable("MOESAIC_METRICS_API_KEY", options.metrics_api_keys);
+        if (!options.api_keys.empty()) options.cors.allowed_origins = {"*"};
+        if (*origins) options.cors.allowed_origins = **origins;
+      }};
+}
+
+// As in vLLM, 0 or less sets no limit.
+std::size_t parse_tokenize_limit(Text text) {
+  const int limit = parse_integer(text, std::numeric_limits<int>::min());
+  return limit > 0 ? static_cast<std::size_t>(limit) : SIZE_MAX;
+}
+
+std::size_t parse_request_memory(Text text) {
+  constexpr std::int64_t kLeast = 16 << 20;
+  const std::int64_t bytes = parse_size(text);
+  if (bytes < kLeast) fail("expected at least 16M");
+  return static_cast<std::size_t>(bytes);
+}
+
+// Applies the variable that stands in for a flag that was not given.
+void read_variable(const char* name, const std::function<void(Text)>& apply) {
+  try {
+    if (const auto value = environment::value({name})) apply(*value);
+  } catch (const Error& fault) {
+    fail("{}: {}", name, fault.what());
+  }
+}
+
+FlagGroup limit_flags(ServerOptions& options) {
+  const auto count = [](std::optional<std::size_t>& target) {
+    return [&target](Text text) {
+      if (parse_optional(text)) target = static_cast<std::size_t>(text == "0" ? 0 : parse_size(text));
+    };
+  };
+  const auto limit_tokenizing = [&options](Text text) {
+    if (parse_optional(text)) options.max_tokenize_tokens = parse_tokenize_limit(text);
+  };
+  return {"Limits",
+          {
+              {"--request-memory-bytes", "SIZE",
+               "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
+               [&](Text text) { options.request_memory_bytes = parse_request_memory(text); }},
+              {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
+               count(options.max_num_queued_reqs)},
+              {"--max-num-queued-tokens", "SIZE",
+               "While this many prompt tokens await their first reply token, requests get a 503",
+               count(options.max_num_queued_tokens)},
+              {"--max-tokenize-tokens", "N",
+               "Most tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, or 8M)",
+               limit_tokenizing},
+          },
+          [&options, limit_tokenizing] {
+            if (!options.max_tokenize_tokens) read_variable("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
+          }};
 }
 
 FlagGroup chat_flags(ServerOptions& options) {
@@ -120,7 +208,9 @@ FlagGroup chat_flags(ServerOptions& options) {
       {
           {"--reasoning-parser", "NAME",
            fmt::format("Separate a reply's reasoning from its content: {}", reasoning_parser_names()),
-           [&](Text text) { options.reasoning_parser = parse_optional(text); }},
+           [&](Text text) {
+             if (!equal_ignoring_case(text, "none")) options.reasoning_parser = parse_optional(text);
+           }},
           {"--tool-call-parser", "NAME",
            fmt::format("The format of the model's tool calls: {}", tool_parser_names()),
            [&](Text text) { options.tool_call_parser = parse_optional(text); }},
@@ -168,15 +258,29 @@ void read_stats_interval(ServerOptions& options) {
       std::chrono::duration<double>(std::min<double>(seconds, kSecondsInADay)));
 }
 
+log::Level parse_log_level(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  parse_choice(text, "CRITICAL|ERROR|WARNING|INFO|DEBUG|NOTSET");
+  if (text == "CRITICAL" || text == "ERROR") return log::Level::Error;
+  return text == "WARNING" ? log::Level::Warning : log::Level::Info;
+}
+
 FlagGroup log_flags(ServerOptions& options) {
+  const auto set_level = [&options](Text text) { options.log_level = parse_log_level(text); };
   return {
       "Logs",
       {
+          {"--log-level", "LEVEL",
+           "INFO, WARNING or ERROR; DEBUG is INFO, and CRITICAL is ERROR (default: VLLM_LOGGING_LEVEL, or "
+           "INFO)",
+           set_level},
           toggle("--enable-log-requests", "Log each request's prompt and settings", options.log_requests),
           {"--disable-log-requests", "", "Do not, which is the default",
            [&](Text) { options.log_requests = false; }},
           {"--max-log-len", "N", "How much of such a prompt to log (default: all)",
-           [&](Text text) { options.max_log_len = parse_integer(text, 0); }},
+           [&](Text text) {
+             if (parse_optional(text)) options.max_log_len = parse_integer(text, 0);
+           }},
           inverse_toggle("--disable-log-stats", "Do not log the throughput periodically", options.log_stats),
           inverse_toggle("--disable-uvicorn-access-log", "Do not log a line for each HTTP request",
                          options.access_log),
@@ -186,7 +290,10 @@ FlagGroup log_flags(ServerOptions& options) {
              options.access_log &= parse_choice(text, "trace|debug|info|warning|error|critical") <= kInfo;
            }},
       },
-      [&] { read_stats_interval(options); }};
+      [&options, set_level] {
+        read_stats_interval(options);
+        if (!options.log_level) read_variable("VLLM_LOGGING_LEVEL", set_level);
+      }};
 }
 
 }  // namespace
@@ -196,8 +303,12 @@ std::vector<FlagGroup> server_flags(ServerOptions& options) {
     group.needs_a_port = true;
     return group;
   };
-  return {of_the_port(listener_flags(options)), of_the_port(access_flags(options)), chat_flags(options),
-          reply_flags(options), of_the_port(log_flags(options))};
+  return {of_the_port(listener_flags(options)),
+          of_the_port(access_flags(options)),
+          of_the_port(limit_flags(options)),
+          chat_flags(options),
+          reply_flags(options),
+          of_the_port(log_flags(options))};
 }
 
 }  // namespace moesaic

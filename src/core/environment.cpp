@@ -35,6 +35,10 @@ std::optional<double> seconds(const char* name) {
   return number;
 }
 
+bool is_defined(const char* name) {
+  return std::getenv(name) != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets variables
+}
+
 std::vector<std::string> names() {
   std::vector<std::string> found;
   for (char** entry = environ; *entry != nullptr; ++entry) {

@@ -15,6 +15,9 @@ bool switched_on(std::initializer_list<const char*> names);
 // Throws an Error that names the variable if it is not a number from 0 up.
 std::optional<double> seconds(const char* name);
 
+// Unlike the rest, this counts an empty variable.
+bool is_defined(const char* name);
+
 // Of all that are set, sorted.
 std::vector<std::string> names();
 

@@ -31,6 +31,10 @@ void apply(const Config& settings, ModelInfo& info) {
   number(
       "repetition_penalty", info.default_repetition_penalty, [](float p) { return p > 0; },
       "expected above 0");
+  const auto is_penalty = [](float p) { return p >= -2 && p <= 2; };
+  number("presence_penalty", info.default_presence_penalty, is_penalty, "expected -2 to 2");
+  number("frequency_penalty", info.default_frequency_penalty, is_penalty, "expected -2 to 2");
+  info.default_skip_special_tokens = settings.flag("skip_special_tokens", info.default_skip_special_tokens);
   sampling.top_k = std::max(0, settings.integer("top_k", sampling.top_k));
   if (settings.has("max_new_tokens")) info.default_max_tokens = settings.count("max_new_tokens");
   for (const TokenId token : settings.integers("eos_token_id")) {
@@ -38,11 +42,25 @@ void apply(const Config& settings, ModelInfo& info) {
   }
 }
 
+// The checkpoint's `max_new_tokens` is only a default, but the operator's limits every request.
+void apply_from_operator(const Config& settings, ModelInfo& info) {
+  apply(settings, info);
+  if (settings.has("max_new_tokens")) info.max_new_tokens = info.default_max_tokens;
+}
+
 void apply_overrides(const std::string& json, ModelInfo& info) {
-  constexpr std::array<std::string_view, 7> kKnown{
-      "temperature", "min_p", "top_p", "repetition_penalty", "top_k", "max_new_tokens", "eos_token_id"};
+  constexpr std::array<std::string_view, 10> kKnown{"temperature",
+                                                    "min_p",
+                                                    "top_p",
+                                                    "repetition_penalty",
+                                                    "presence_penalty",
+                                                    "frequency_penalty",
+                                                    "skip_special_tokens",
+                                                    "top_k",
+                                                    "max_new_tokens",
+                                                    "eos_token_id"};
   const Config overrides = Config::parse(json, "--override-generation-config");
-  apply(overrides, info);
+  apply_from_operator(overrides, info);
   for (const std::string& key : overrides.keys()) {
     if (std::ranges::count(kKnown, key) == 0)
       log::warning("--override-generation-config: {} has no effect", key);
@@ -64,7 +82,7 @@ ModelInfo read_generation_defaults(const std::filesystem::path& folder, const Co
       fail("--generation-config {}: expected auto, vllm or a folder that has {}", options.generation_config,
            kFileName);
     }
-    apply(*other, info);
+    apply_from_operator(*other, info);
   }
   if (options.override_generation_config) apply_overrides(*options.override_generation_config, info);
   return info;

@@ -12,7 +12,9 @@ class TaskPool {
   // Runs the tasks it is given one at a time, in order. May be called from any thread.
   using Strand = std::function<void(Task)>;
 
-  explicit TaskPool(int threads);
+  enum class Priority { Normal, Low };
+
+  explicit TaskPool(int threads, Priority priority = Priority::Normal);
   // Waits until every task has run and every strand has been destroyed.
   ~TaskPool();
 

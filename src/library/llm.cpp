@@ -40,6 +40,7 @@ ServeSettings read_settings(const std::string& model, std::vector<std::string> w
   for (FlagGroup& group : groups) {
     if (!group.needs_a_port) continue;
     group.verdict = FlagGroup::Verdict::NoEffect;
+    group.finish = nullptr;
     for (Flag& flag : group.flags) flag.help = "the library opens no port, and logs no requests";
   }
   words.push_back("--model=" + model);
@@ -49,6 +50,7 @@ ServeSettings read_settings(const std::string& model, std::vector<std::string> w
   if (settings.engine_options.parallel.has_other_nodes())
     fail("--data-parallel-size: the library runs on one node; for several, use `moesaic serve`");
   server.api_keys.clear();
+  server.max_num_queued_reqs = server.max_num_queued_tokens = std::nullopt;
   server.served_names.push_back(model);
   return settings;
 }

@@ -9,7 +9,10 @@ namespace moesaic {
 class LocalCall::Mailbox final : public HttpResponder {
  public:
   void add_headers(const HttpHeaders& /*headers*/) override {}
-  void send(const HttpResponse& response) override { add(response.status, response.body, true); }
+  void send(HttpResponse response) override {
+    for (const std::string& block : response.more_body) response.body += block;
+    add(response.status, response.body, true);
+  }
   void open_stream(std::string_view /*content_type*/) override {}
   void write(std::string_view bytes) override { add(200, bytes, false); }
   void close_stream(std::string_view last_bytes) override { add(200, last_bytes, true); }
@@ -17,6 +20,7 @@ class LocalCall::Mailbox final : public HttpResponder {
   std::optional<Part> take(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, patience, [&] { return part_.has_value(); });
+    if (!part_ && aborted()) throw std::bad_alloc();
     return std::exchange(part_, std::nullopt);
   }
 

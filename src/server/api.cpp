@@ -10,14 +10,19 @@
 #include "server/page.h"
 #include "server/random_id.h"
 #include "server/request_log.h"
+#include "server/request_memory.h"
 
 namespace moesaic {
 namespace {
 
-// These threads sleep nearly always. There are several so that one large request does not delay the rest.
-constexpr int kIntakeThreads = 8;
-constexpr int kGrammarThreads = 4;
-constexpr int kOutputThreads = 4;
+// These threads sleep nearly always. There are several in a pool so that one request does not delay the rest,
+// and few for huge bodies so that those cannot take the cores from the model.
+constexpr int kPoolThreads = 4;
+constexpr int kHugeIntakeThreads = 1;
+constexpr std::size_t kMediumBodyBytes = 4 << 10;
+constexpr std::size_t kLargeBodyBytes = 128 << 10;
+constexpr std::size_t kHugeBodyBytes = 4 << 20;
+constexpr std::size_t kLargeReplyBytes = 1 << 20;  // in what the request takes from the memory budget
 
 // A web page can post a form or untyped bytes to any host without asking it first, but not JSON.
 void check_media_type(const HttpRequest& request) {
@@ -29,18 +34,21 @@ void check_media_type(const HttpRequest& request) {
 }
 
 // Runs `work` if its client is still there, and sends what it throws as the reply.
-void attempt(HttpResponder& responder, const std::function<void()>& work) {
+template <typename Work>
+void attempt(HttpResponder& responder, const std::shared_ptr<MemoryAccount>& account, Work work) {
   try {
-    if (responder.connected()) work();
-  } catch (const ApiError& refusal) {
-    // Not the message, which may quote the prompt.
-    if (!refusal.param().empty()) log::info("Refused a request for its `{}`", refusal.param());
-    responder.send(error_reply(refusal));
-  } catch (const Error& fault) {
-    responder.send(error_reply(ApiError(400, fault.what())));
-  } catch (const std::exception& fault) {
-    log::error("A request failed: {:?}", std::string_view(fault.what()));
-    responder.send(error_reply(ApiError(500, fault.what())));
+    try {
+      const MemoryAccount::Scope scope(account);
+      if (responder.connected()) work();
+    } catch (const std::exception&) {
+      const ApiError refusal = current_api_error();
+      // The message of a refusal is not logged, since it may quote the prompt.
+      if (!refusal.param().empty()) log::info("Refused a request for its `{}`", refusal.param());
+      if (refusal.status() == 500) log::error("A request failed: {:?}", std::string_view(refusal.what()));
+      responder.send(error_reply(refusal));
+    }
+  } catch (const std::bad_alloc&) {
+    responder.abort();
   }
 }
 
@@ -54,15 +62,15 @@ std::optional<HttpResponse> describe_tokenizer(const ServedModel& model, const S
 struct Api::Route {
   std::string_view method;
   std::string_view path;
-  void (Api::*serve)(const Call&);
+  void (Api::*serve)(Call&);
   // The others only read counters, and are answered on the I/O thread however busy the pools are.
   bool reads_body = false;
 };
 
-struct Api::Admitted {
+struct Api::Accepted {
   GenerationRequest request;
   std::shared_ptr<HttpResponder> responder;
-  Admission::Ticket ticket;
+  Generation::Admitted admitted;
 };
 
 std::span<const Api::Route> Api::routes() {
@@ -90,16 +98,48 @@ Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metri
       card_(std::move(card)),
       metrics_(metrics),
       keys_(options.api_keys),
+      metrics_keys_(options.metrics_api_keys),
       tokenizer_info_(describe_tokenizer(model, options)),
       format_(model.tokenizer(), options.reasoning_parser.value_or(""),
               options.tool_call_parser.value_or("")),
       renderer_(model, options),
       reader_(model, options, renderer_, format_),
       compiler_(model.tokenizer()),
-      admission_(limits::kOpenChoices),
-      output_(kOutputThreads),
-      grammars_(kGrammarThreads),
-      intake_(kIntakeThreads) {}
+      admission_(options),
+      small_output_(kPoolThreads),
+      large_output_(kPoolThreads, TaskPool::Priority::Low),
+      grammars_(kPoolThreads, TaskPool::Priority::Low),
+      small_intake_(kPoolThreads),
+      medium_intake_(kPoolThreads, TaskPool::Priority::Low),
+      large_intake_(kPoolThreads, TaskPool::Priority::Low),
+      huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Low) {}
+
+std::string_view Api::path_of(const HttpRequest& request) const {
+  const std::string_view path = request.path;
+  return path.starts_with(options_.root_path + '/') ? path.substr(options_.root_path.size()) : path;
+}
+
+// It lists what is open, so that a new route needs a key unless someone decides otherwise.
+bool Api::is_authorized(const HttpRequest& request) const {
+  const std::string_view path = path_of(request);
+  if (keys_.find(request) || path == "/health" || path == "/ping" || is_page_path(path)) return true;
+  if (path != "/metrics") return keys_.empty();
+  return options_.public_metrics || metrics_keys_.find(request) || (keys_.empty() && metrics_keys_.empty());
+}
+
+const Api::Route* Api::find_route(const HttpRequest& request) const {
+  const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
+  const std::string_view path = path_of(request);
+  const auto found = std::ranges::find_if(
+      routes(), [&](const Route& route) { return route.path == path && route.method == method; });
+  return found == routes().end() ? nullptr : &*found;
+}
+
+bool Api::wants_body(const HttpRequest& request) const {
+  const Route* const found = find_route(request);
+  return found != nullptr && found->reads_body && is_authorized(request) &&
+         !refuse_foreign_page(options_, request);
+}
 
 void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
   responder->add_headers(cors_headers(options_.cors, request));
@@ -112,43 +152,49 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
     // The page's relative addresses need the slash.
     return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});
   }
-  if (request.path.starts_with(options_.root_path + '/')) request.path.erase(0, options_.root_path.size());
-  if (!keys_.admit(request)) return responder->send(unauthorized_reply());
+  if (const auto refusal = refuse_foreign_page(options_, request)) return responder->send(*refusal);
+  if (!is_authorized(request)) return responder->send(unauthorized_reply());
   route({std::move(request), responder});
 }
 
 void Api::route(Call call) {
-  const std::string_view method =
-      call.request.method == "HEAD" ? "GET" : std::string_view(call.request.method);
-  std::string allowed;
-  for (const Route& candidate : routes()) {
-    if (candidate.path != call.request.path) continue;
-    if (candidate.method != method) {
-      allowed.append(allowed.empty() ? "" : ", ").append(candidate.method);
-      continue;
-    }
-    TaskPool::Task answer = [this, &candidate, call = std::move(call)] {
-      attempt(*call.responder, [&] { (this->*candidate.serve)(call); });
+  if (const Route* const found = find_route(call.request)) {
+    const auto answer = [this, found](Call& routed) {
+      attempt(*routed.responder, routed.request.account, [&] { (this->*found->serve)(routed); });
     };
-    return candidate.reads_body ? intake_.post(std::move(answer)) : answer();
+    if (!found->reads_body) return answer(call);
+    TaskPool& intake = intake_for(call.request);
+    return intake.post([answer, waiting = std::make_shared<Call>(std::move(call))] { answer(*waiting); });
   }
 
-  if (const auto file = page_reply(call.request.path)) {
-    if (method == "GET") return call.responder->send(*file);
+  const std::string_view path = path_of(call.request);
+  std::string allowed;
+  for (const Route& candidate : routes()) {
+    if (candidate.path == path) allowed.append(allowed.empty() ? "" : ", ").append(candidate.method);
+  }
+  if (const auto file = page_reply(path)) {
+    if (call.request.method == "GET" || call.request.method == "HEAD") return call.responder->send(*file);
     allowed = "GET";
   }
-  if (allowed.empty()) {
-    return call.responder->send(
-        error_reply(ApiError(404, fmt::format("there is no route {:.200}", call.request.path))));
-  }
-  HttpResponse refusal = error_reply(ApiError(405, fmt::format("{} takes {}", call.request.path, allowed)));
+  if (allowed.empty())
+    return call.responder->send(error_reply(ApiError(404, fmt::format("there is no route {:.200}", path))));
+  HttpResponse refusal = error_reply(ApiError(405, fmt::format("{} takes {}", path, allowed)));
   refusal.headers.emplace_back("Allow", allowed);
   call.responder->send(refusal);
 }
 
-Field Api::read_body(const HttpRequest& request) const {
+TaskPool& Api::intake_for(const HttpRequest& request) {
+  if (request.body.size() > kHugeBodyBytes) return huge_intake_;
+  if (request.body.size() > kLargeBodyBytes) return large_intake_;
+  return request.body.size() > kMediumBodyBytes ? medium_intake_ : small_intake_;
+}
+
+Field Api::read_body(HttpRequest& request) {
   check_media_type(request);
   Field body = Field::parse(request.body, "the request body");
+  // The lease stays, for the copies that readers make of single fields.
+  std::string().swap(request.body);
+  unknown_fields_.report(path_of(request), body);
   const std::string name = body["model"].string().value_or("");
   if (!name.empty() && std::ranges::find(card_.names, name) == card_.names.end()) {
     throw ApiError(404, fmt::format("The model `{:.200}` does not exist.", name), "model");
@@ -160,58 +206,63 @@ void Api::check_engine() const {
   if (!model_.engine().healthy()) throw ApiError(503, "the engine has failed; see the server's log");
 }
 
-void Api::health(const Call& call) {
+void Api::health(Call& call) {
   check_engine();
   call.responder->send({});
 }
 
-void Api::version(const Call& call) { call.responder->send(version_reply()); }
+void Api::version(Call& call) { call.responder->send(version_reply()); }
 
-void Api::load(const Call& call) { call.responder->send(load_reply(admission_.open_requests(), model_)); }
+void Api::load(Call& call) { call.responder->send(load_reply(admission_.open_requests(), model_)); }
 
-void Api::metrics(const Call& call) {
+void Api::metrics(Call& call) {
   call.responder->send({.body = metrics_.text(),
                         .content_type = "text/plain; version=0.0.4; charset=utf-8",
                         .logged = !is_page_poll(call.request)});
 }
 
-void Api::expert_load(const Call& call) {
+void Api::expert_load(Call& call) {
   check_engine();
   HttpResponse reply = expert_load_reply(model_.engine().expert_load());
   reply.logged = !is_page_poll(call.request);
   call.responder->send(reply);
 }
 
-void Api::tokenizer_info(const Call& call) {
+void Api::tokenizer_info(Call& call) {
   if (!tokenizer_info_) throw ApiError(404, "this route needs --enable-tokenizer-info-endpoint");
   call.responder->send(*tokenizer_info_);
 }
 
-void Api::models(const Call& call) { call.responder->send(models_reply(card_, model_.info().max_model_len)); }
+void Api::models(Call& call) { call.responder->send(models_reply(card_, model_.info().max_model_len)); }
 
-void Api::tokenize(const Call& call) {
+std::size_t Api::max_tokenize_tokens() const {
+  return std::min(options_.max_tokenize_tokens.value_or(SIZE_MAX), limits::kPromptTokens);
+}
+
+void Api::tokenize(Call& call) {
   const Field body = read_body(call.request);
   const Tokenizer& tokenizer = model_.tokenizer();
   const bool with_pieces = body["return_token_strs"].boolean().value_or(false);
   const std::optional<bool> add_special_tokens = body["add_special_tokens"].boolean();
   if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with `messages`");
 
+  const std::size_t limit = max_tokenize_tokens();
+  const std::string text =
+      body["messages"] ? renderer_.render(body).text : *body["prompt"].required().string();
+  MemoryLease memory(text.size());
   const std::vector<TokenId> tokens =
-      body["messages"]
-          ? encode_chat(tokenizer, renderer_.render(body).text, add_special_tokens.value_or(false))
-          : tokenizer.encode(*body["prompt"].required().string(), add_special_tokens.value_or(true));
-  if (tokens.size() > limits::kPromptTokens) {
-    body[body["messages"] ? "messages" : "prompt"].reject(
-        fmt::format("has more than {} tokens", limits::kPromptTokens));
-  }
+      body["messages"] ? encode_chat(tokenizer, text, add_special_tokens.value_or(false), limit)
+                       : tokenizer.encode_up_to(text, add_special_tokens.value_or(true), limit);
+  if (tokens.size() > limit)
+    body[body["messages"] ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
+  memory.add(sizeof(TokenId) * tokens.capacity());
   call.responder->send(tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len));
 }
 
-void Api::detokenize(const Call& call) {
+void Api::detokenize(Call& call) {
   const Field tokens = read_body(call.request)["tokens"].required();
-  if (tokens.size() > limits::kPromptTokens) {
-    tokens.reject(fmt::format("has more than {} ids", limits::kPromptTokens));
-  }
+  if (tokens.size() > max_tokenize_tokens())
+    tokens.reject(fmt::format("has more than {} ids", max_tokenize_tokens()));
   const Tokenizer& tokenizer = model_.tokenizer();
   const std::vector<TokenId> ids =
       tokens.token_ids(std::max(tokenizer.size(), model_.info().vocabulary_size));
@@ -220,21 +271,32 @@ void Api::detokenize(const Call& call) {
   if (bytes > limits::kDetokenizedBytes) {
     tokens.reject(fmt::format("come to more than {} bytes", limits::kDetokenizedBytes));
   }
+  // A byte that is no character becomes three.
+  const MemoryLease memory(3 * bytes);
   call.responder->send(detokenize_reply(tokenizer.decode(ids, false)));
 }
 
-void Api::generate(Endpoint endpoint, const Call& call) {
+void Api::generate(Endpoint endpoint, Call& call) {
+  // The cause may name a file, so /health, which needs no key, does not give it.
+  if (const auto failure = model_.engine().failure()) throw ApiError(503, *failure);
   check_engine();
-  Admitted admitted{reader_.read(endpoint, read_body(call.request), call.request), call.responder};
-  admitted.ticket = admission_.admit(admitted.request.choice_count());
-  if (options_.log_requests) log_request(admitted.request, model_.tokenizer(), options_.max_log_len);
-  if (!admitted.request.grammar_spec || take_grammar(admitted.request, &GrammarCompiler::find)) {
-    return start(std::move(admitted));
-  }
+  Accepted accepted{reader_.read(endpoint, read_body(call.request), call.request), call.responder};
+  GenerationRequest& request = accepted.request;
+  accepted.admitted = {
+      .ticket = admission_.admit(request.choice_count(), request.prompt_tokens() * request.samples),
+      .account = call.request.account,
+      .memory = MemoryLease(request_memory::of_choices(request) + request_memory::of_reply(request))};
+  if (request.choice_count() > 1) request.common.group = ++last_group_;
+  // A hit in the prefix cache shows in the time and the usage, and would confirm a guess at another's prompt.
+  if (const auto key = keys_.find(call.request))
+    request.common.cache_salt.insert(0, fmt::format("{}:", *key));
+  if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
+  if (!request.grammar_spec || take_grammar(request, &GrammarCompiler::find))
+    return start(std::move(accepted));
 
   grammars_.post(
-      [this, waiting = std::make_shared<Admitted>(std::move(admitted)), responder = call.responder] {
-        attempt(*responder, [&] {
+      [this, waiting = std::make_shared<Accepted>(std::move(accepted)), responder = call.responder] {
+        attempt(*responder, waiting->admitted.account, [&] {
           take_grammar(waiting->request, &GrammarCompiler::compile);
           start(std::move(*waiting));
         });
@@ -250,10 +312,15 @@ bool Api::take_grammar(GenerationRequest& request, GrammarGetter get) const {
   }
 }
 
-void Api::start(Admitted admitted) {
+void Api::start(Accepted accepted) {
   const Generation::Context context{model_, card_.names.front(), format_, metrics_};
-  std::make_shared<Generation>(std::move(admitted.request), context, std::move(admitted.responder),
-                               output_.make_strand(), std::move(admitted.ticket))
+  // The estimate of a stream leaves out its events, which grow with the choices.
+  constexpr std::size_t kManyChoices = 16;
+  const bool large =
+      accepted.admitted.memory.bytes() > kLargeReplyBytes || accepted.request.choice_count() >= kManyChoices;
+  std::make_shared<Generation>(std::move(accepted.request), context, std::move(accepted.responder),
+                               (large ? large_output_ : small_output_).make_strand(),
+                               std::move(accepted.admitted))
       ->start();
 }
 

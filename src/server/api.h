@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -14,6 +15,7 @@
 #include "server/plain_replies.h"
 #include "server/request_reader.h"
 #include "server/served_model.h"
+#include "server/unread_fields.h"
 #include "text/grammar/grammar_compiler.h"
 #include "text/parsers/reply_format.h"
 
@@ -26,7 +28,8 @@ class Api {
   // The references must outlive this object.
   Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics);
 
-  // An HttpHandler.
+  // These two make an HttpHandler.
+  bool wants_body(const HttpRequest& request) const;
   void handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder);
 
  private:
@@ -35,46 +38,59 @@ class Api {
     std::shared_ptr<HttpResponder> responder;
   };
   struct Route;
-  struct Admitted;
+  struct Accepted;
   using GrammarGetter = decltype(&GrammarCompiler::compile);
 
   static std::span<const Route> routes();
+  std::string_view path_of(const HttpRequest& request) const;
+  bool is_authorized(const HttpRequest& request) const;
+  const Route* find_route(const HttpRequest& request) const;
   void route(Call call);
-  Field read_body(const HttpRequest& request) const;
+  TaskPool& intake_for(const HttpRequest& request);
+  // Parses the body, and frees its text.
+  Field read_body(HttpRequest& request);
+  std::size_t max_tokenize_tokens() const;
   void check_engine() const;
 
-  void health(const Call& call);
-  void version(const Call& call);
-  void load(const Call& call);
-  void metrics(const Call& call);
-  void expert_load(const Call& call);
-  void models(const Call& call);
-  void tokenizer_info(const Call& call);
-  void tokenize(const Call& call);
-  void detokenize(const Call& call);
-  void completions(const Call& call) { generate(Endpoint::Completions, call); }
-  void chat_completions(const Call& call) { generate(Endpoint::Chat, call); }
-  void generate(Endpoint endpoint, const Call& call);
+  void health(Call& call);
+  void version(Call& call);
+  void load(Call& call);
+  void metrics(Call& call);
+  void expert_load(Call& call);
+  void models(Call& call);
+  void tokenizer_info(Call& call);
+  void tokenize(Call& call);
+  void detokenize(Call& call);
+  void completions(Call& call) { generate(Endpoint::Completions, call); }
+  void chat_completions(Call& call) { generate(Endpoint::Chat, call); }
+  void generate(Endpoint endpoint, Call& call);
   // Returns whether `get` gave one.
   bool take_grammar(GenerationRequest& request, GrammarGetter get) const;
-  void start(Admitted admitted);
+  void start(Accepted accepted);
 
   ServedModel& model_;
   const ServerOptions& options_;
   const ModelCard card_;
   Metrics& metrics_;
   const ApiKeys keys_;
+  const ApiKeys metrics_keys_;
   const std::optional<HttpResponse> tokenizer_info_;
   const ReplyFormat format_;
   const ChatRenderer renderer_;
   const RequestReader reader_;
   const GrammarCompiler compiler_;
   Admission admission_;
-  // Separate pools, so that long prompts cannot hold up the streams, nor new grammars the other requests.
-  // Each feeds those above it, and so is drained before them.
-  TaskPool output_;
+  UnknownFieldLog unknown_fields_;
+  std::atomic<std::uint64_t> last_group_{0};
+  // Separate pools, so that long prompts cannot hold up the streams, nor new grammars the other requests, nor
+  // large requests the small ones. Each feeds those above it, and so is drained before them.
+  TaskPool small_output_;
+  TaskPool large_output_;
   TaskPool grammars_;
-  TaskPool intake_;
+  TaskPool small_intake_;
+  TaskPool medium_intake_;
+  TaskPool large_intake_;
+  TaskPool huge_intake_;
 };
 
 }  // namespace moesaic

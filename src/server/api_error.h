@@ -22,4 +22,7 @@ class ApiError : public Error {
   std::string param_;
 };
 
+// What to tell the client of the exception that is being handled.
+ApiError current_api_error();
+
 }  // namespace moesaic

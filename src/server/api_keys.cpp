@@ -9,17 +9,17 @@ ApiKeys::ApiKeys(std::span<const std::string> keys) {
   for (const std::string& key : keys) digests_.push_back(digest(key));
 }
 
-bool ApiKeys::admit(const HttpRequest& request) const {
-  if (digests_.empty() || request.method == "OPTIONS" || !request.path.starts_with("/v1")) return true;
-
+std::optional<std::size_t> ApiKeys::find(const HttpRequest& request) const {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view header = request.header("Authorization").value_or("");
-  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) return false;
+  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) return std::nullopt;
 
   const Digest offered = digest(header.substr(kScheme.size()));
-  bool known = false;
-  for (const Digest& key : digests_) known |= CRYPTO_memcmp(key.data(), offered.data(), key.size()) == 0;
-  return known;
+  std::optional<std::size_t> found;
+  for (std::size_t index = 0; index < digests_.size(); ++index) {
+    if (CRYPTO_memcmp(digests_[index].data(), offered.data(), offered.size()) == 0) found = index;
+  }
+  return found;
 }
 
 ApiKeys::Digest ApiKeys::digest(std::string_view key) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,13 +10,15 @@
 
 namespace moesaic {
 
-// Guards the paths under /v1, as vLLM does. With no keys it guards nothing.
+// The keys that a request may bear in its Authorization header.
 class ApiKeys {
  public:
   explicit ApiKeys(std::span<const std::string> keys);
 
-  // Takes the same time however much of a key the request has right.
-  bool admit(const HttpRequest& request) const;
+  bool empty() const { return digests_.empty(); }
+  // The index of the request's key, if that is one of these. It takes the same time however much of a key the
+  // request has right.
+  std::optional<std::size_t> find(const HttpRequest& request) const;
 
  private:
   using Digest = std::array<unsigned char, 32>;  // SHA-256, which hides the keys' lengths too

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/memory_budget.h"
 #include "server/api_error.h"
 #include "server/tool_fields.h"
 
 namespace moesaic {
 namespace {
+
+// A request is copied into the variables, those are copied to be rendered, and the prompt comes back as text.
+constexpr std::size_t kRequestCopies = 3;
 
 Field text_of_part(const Field& part) {
   if (part.is_string()) return part;
@@ -29,7 +33,7 @@ std::string read_content(const Field& content) {
 }
 
 // The API carries a call's arguments as a string, and templates expect an object.
-Json read_tool_call(const Field& call) {
+Json read_tool_call(const Field& call, MemoryLease& memory) {
   read_function_name(call);
   Json result = call.json();
   const Field arguments = call["function"]["arguments"];
@@ -37,21 +41,24 @@ Json read_tool_call(const Field& call) {
 
   const std::string text = arguments.string().value_or("");
   try {
-    result["function"]["arguments"] = text.empty() ? Json::object() : Field::parse(text, "its text").json();
+    const Field parsed = Field::parse(text.empty() ? "{}" : text, "its text");
+    memory.add(kRequestCopies * parsed.root_bytes());
+    result["function"]["arguments"] = parsed.json();
   } catch (const ApiError& fault) {
     arguments.reject(fmt::format("is not usable: {}", fault.what()));
   }
   return result;
 }
 
-Json read_message(const Field& message) {
+Json read_message(const Field& message, MemoryLease& memory) {
   constexpr std::string_view kReadKeys[] = {"role", "content", "tool_calls", "reasoning",
                                             "reasoning_content"};
   Json result = {{"role", *message["role"].required().string()},
                  {"content", read_content(message["content"])}};
 
   const Field calls = message["tool_calls"];
-  for (std::size_t i = 0; i < calls.size(); ++i) result["tool_calls"].push_back(read_tool_call(calls.at(i)));
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    result["tool_calls"].push_back(read_tool_call(calls.at(i), memory));
 
   if (const auto reasoning = message[message["reasoning"] ? "reasoning" : "reasoning_content"].string()) {
     result["reasoning"] = *reasoning;
@@ -66,11 +73,12 @@ Json read_message(const Field& message) {
   return result;
 }
 
-Json read_messages(const Field& messages) {
+Json read_messages(const Field& messages, MemoryLease& memory) {
   if (messages.required().size() == 0) messages.reject("must not be empty");
   Json result = Json::array();
-  for (std::size_t i = 0; i < messages.size(); ++i) result.push_back(read_message(messages.at(i)));
-  return result;
+  const Dismantler dismantler(result);
+  for (std::size_t i = 0; i < messages.size(); ++i) result.push_back(read_message(messages.at(i), memory));
+  return std::exchange(result, {});
 }
 
 // `source` holds a template's own keyword arguments.
@@ -82,7 +90,8 @@ void add_arguments(const Field& source, Json& variables) {
   }
 }
 
-Json read_variables(const Field& request, const Field& default_arguments, bool with_tools) {
+Json read_variables(const Field& request, const Field& default_arguments, bool with_tools,
+                    MemoryLease& memory) {
   Json variables = Json::object();
   add_arguments(default_arguments, variables);
 
@@ -98,7 +107,8 @@ Json read_variables(const Field& request, const Field& default_arguments, bool w
     variables["enable_thinking"] = *effort != "none";
   }
   add_arguments(request["chat_template_kwargs"], variables);
-  variables["messages"] = read_messages(request["messages"]);  // last, as adding a key copies the others
+  variables["messages"] =
+      read_messages(request["messages"], memory);  // last, as adding a key copies the others
   return variables;
 }
 
@@ -138,12 +148,18 @@ std::string fill_template(const std::optional<ChatTemplate>& chat_template, cons
 }  // namespace
 
 ChatRenderer::ChatRenderer(const ServedModel& model, const ServerOptions& options)
-    : model_(model), options_(options), default_arguments_(read_default_template_arguments(options)) {}
+    : model_(model),
+      options_(options),
+      default_arguments_(read_default_template_arguments(options)),
+      blank_template_(options.trust_request_chat_template ? ChatTemplate::load(model.tokenizer_folder(), "")
+                                                          : std::nullopt) {}
 
 RenderedChat ChatRenderer::render(const Field& request) const {
   const bool hide_tools =
       options_.exclude_tools_when_tool_choice_none && request["tool_choice"].is_one_of(R"(["none"])");
-  const Json variables = read_variables(request, default_arguments_, !hide_tools);
+  MemoryLease memory(kRequestCopies * request.root_bytes());
+  Json variables = read_variables(request, default_arguments_, !hide_tools, memory);
+  const Dismantler dismantler(variables);
   const ChatOptions options = read_options(request);
   const Json& last = variables["messages"].back();
   return {.text = fill_template(choose_template(request), variables, options),
@@ -155,10 +171,10 @@ RenderedChat ChatRenderer::render(const Field& request) const {
 std::optional<ChatTemplate> ChatRenderer::choose_template(const Field& request) const {
   const Field own = request["chat_template"];
   if (!own) return model_.chat_template();
-  if (!options_.trust_request_chat_template) own.reject("needs the server's --trust-request-chat-template");
+  if (!blank_template_) own.reject("needs the server's --trust-request-chat-template");
   const std::optional<std::string> source = own.string();
   try {
-    return ChatTemplate::load(model_.tokenizer_folder(), source);
+    return blank_template_->with_source(*source);
   } catch (const Error& fault) {
     own.reject(fmt::format("is not usable as {}", fault.what()));
   }
@@ -185,8 +201,8 @@ std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turn
 }
 
 std::vector<TokenId> encode_chat(const Tokenizer& tokenizer, std::string_view rendered,
-                                 bool add_special_tokens) {
-  std::vector<TokenId> tokens = tokenizer.encode(rendered, add_special_tokens);
+                                 bool add_special_tokens, std::size_t limit) {
+  std::vector<TokenId> tokens = tokenizer.encode_up_to(rendered, add_special_tokens, limit + 1);
   const auto bos = tokenizer.bos();
   if (add_special_tokens && tokens.size() >= 2 && tokens[0] == bos && tokens[1] == bos) {
     tokens.erase(tokens.begin());

@@ -40,6 +40,8 @@ class ChatRenderer {
   const ServedModel& model_;
   const ServerOptions& options_;
   const Field default_arguments_;
+  // This has the tokenizer's special tokens, as they were at start-up, for the templates that requests bring.
+  const std::optional<ChatTemplate> blank_template_;
 };
 
 // Throws an Error unless --default-chat-template-kwargs is a JSON object, or absent.
@@ -48,8 +50,9 @@ Field read_default_template_arguments(const ServerOptions& options);
 // For a conversation that needs nothing but its turns. Throws an Error if the template refuses it.
 std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turns);
 
-// With `add_special_tokens`, a template that writes its own BOS does not get a second.
+// With `add_special_tokens`, a template that writes its own BOS does not get a second. For `limit`, see
+// Tokenizer::encode_up_to().
 std::vector<TokenId> encode_chat(const Tokenizer& tokenizer, std::string_view rendered,
-                                 bool add_special_tokens);
+                                 bool add_special_tokens, std::size_t limit = SIZE_MAX - 1);
 
 }  // namespace moesaic

@@ -26,6 +26,15 @@ bool allows_headers(const CorsOptions& options, std::string_view names) {
   return true;
 }
 
+bool is_loopback(std::string_view origin) {
+  constexpr std::string_view kAfterScheme = "://";
+  const std::size_t scheme_end = origin.find(kAfterScheme);
+  if (scheme_end == origin.npos) return false;
+  const std::string_view authority = origin.substr(scheme_end + kAfterScheme.size());
+  const std::string_view host = authority.substr(0, authority.find(':', authority.find(']') + 1));
+  return host == "127.0.0.1" || host == "[::1]" || host == "localhost" || host.ends_with(".localhost");
+}
+
 HttpResponse refusal(std::string_view what, std::string_view flag) {
   return error_reply(ApiError(400, fmt::format("Disallowed CORS {}; see {}", what, flag)));
 }
@@ -58,6 +67,14 @@ std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const Htt
                                    {"Access-Control-Max-Age", std::to_string(kPreflightLifetimeSeconds)}}};
   if (!names.empty()) consent.headers.emplace_back("Access-Control-Allow-Headers", names);
   return consent;
+}
+
+std::optional<HttpResponse> refuse_foreign_page(const ServerOptions& options, const HttpRequest& request) {
+  const auto origin = request.header("Origin");
+  if (options.host || !options.api_keys.empty() || !origin) return std::nullopt;
+  if (is_loopback(*origin) || allows(options.cors.allowed_origins, *origin)) return std::nullopt;
+  return error_reply(
+      ApiError(403, "this origin may not use a server that has no key; see --allowed-origins"));
 }
 
 }  // namespace moesaic

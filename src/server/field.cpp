@@ -6,12 +6,19 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "core/memory_budget.h"
 #include "core/text.h"
 #include "server/api_error.h"
 #include "server/limits.h"
 
 namespace moesaic {
 namespace {
+
+struct ParsedJson {
+  MemoryLease memory;
+  Json value;
+  Dismantler dismantler{value};
+};
 
 std::optional<double> as_number(const Json& value) {
   if (value.is_number()) return value.get<double>();
@@ -59,9 +66,13 @@ std::optional<std::uint64_t> as_bits(const Json& value) {
 
 Field Field::parse(std::string_view text, std::string_view origin) {
   try {
-    auto root = std::make_shared<const Json>(parse_json(text, origin));
-    if (!root->is_object()) fail("{} must be a JSON object", origin);
-    return Field(std::move(root), "");
+    const JsonFootprint footprint = json_footprint(text, origin);
+    const auto root = std::make_shared<ParsedJson>();
+    root->memory.add(footprint.value_bytes + footprint.parser_bytes);
+    root->value = parse_json(text, origin);
+    root->memory.remove(footprint.parser_bytes);
+    if (!root->value.is_object()) fail("{} must be a JSON object", origin);
+    return Field({root, &root->value}, "", footprint.value_bytes);
   } catch (const Error& fault) {
     throw ApiError(400, fault.what());
   }
@@ -77,7 +88,7 @@ bool Field::is_array() const { return value_->is_array(); }
 
 Field Field::child(const Json* value, std::string path) const {
   static const Json absent;
-  return Field(std::shared_ptr<const Json>(value_, value ? value : &absent), std::move(path));
+  return Field(std::shared_ptr<const Json>(value_, value ? value : &absent), std::move(path), root_bytes_);
 }
 
 Field Field::operator[](std::string_view key) const {

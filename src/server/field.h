@@ -18,7 +18,8 @@ namespace moesaic {
 // ApiError that names the place.
 class Field {
  public:
-  // The root, which must be an object. Syntax errors open with `origin`.
+  // The root, which must be an object. Syntax errors open with `origin`. Its memory is charged to the
+  // thread's account.
   static Field parse(std::string_view text, std::string_view origin);
 
   explicit operator bool() const;
@@ -44,6 +45,8 @@ class Field {
   bool is_one_of(std::string_view json_array) const;
   const Json& json() const { return *value_; }
   std::string text() const;  // as JSON
+  // This is about the memory that the whole of the JSON takes.
+  std::size_t root_bytes() const { return root_bytes_; }
   const std::string& path() const { return path_; }
 
   const Field& required() const;
@@ -51,13 +54,14 @@ class Field {
   [[noreturn]] void reject(std::string_view problem) const;
 
  private:
-  Field(std::shared_ptr<const Json> value, std::string path)
-      : value_(std::move(value)), path_(std::move(path)) {}
+  Field(std::shared_ptr<const Json> value, std::string path, std::size_t root_bytes)
+      : value_(std::move(value)), path_(std::move(path)), root_bytes_(root_bytes) {}
 
   Field child(const Json* value, std::string path) const;
 
   std::shared_ptr<const Json> value_;  // shares ownership of the root
   std::string path_;                   // such as messages[0].role
+  std::size_t root_bytes_;
 };
 
 // The request's own field in a path: `messages` for messages[0].role.

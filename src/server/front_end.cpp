@@ -1,10 +1,13 @@
 #include "server/front_end.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "core/log.h"
+#include "core/machine.h"
 #include "server/api.h"
 #include "server/stats_log.h"
 #include "server/tls.h"
@@ -19,6 +22,25 @@ void raise_descriptor_limit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// By default glibc learns to keep freed blocks of up to 32 MiB in the arena of each thread, where the memory
+// budget cannot give them to another request.
+void return_large_blocks_to_the_system() {
+  constexpr int kLargeBlockBytes = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
+  mallopt(M_TRIM_THRESHOLD, 4 * kLargeBlockBytes);
+}
+
+HttpLimits limits_for(const ServerOptions& options) {
+  // A connection's buffers are outside the budget, so their number is bounded in proportion to it.
+  constexpr std::size_t kBudgetPerConnection = 128 << 10;
+  constexpr std::size_t kLeastConnections = 2048;
+  HttpLimits limits{.request_memory_bytes = options.request_memory_bytes.value_or(
+                        request_memory_bytes(this_machine().memory_bytes))};
+  limits.connections =
+      std::clamp(limits.request_memory_bytes / kBudgetPerConnection, kLeastConnections, limits.connections);
+  return limits;
 }
 
 ServerOptions settle(ServerOptions options, const std::string& root) {
@@ -40,7 +62,9 @@ void check_server_options(const ServerOptions& options) {
 }
 
 FrontEnd::FrontEnd(ServerOptions options, std::string root)
-    : root_(std::move(root)), options_(settle(std::move(options), root_)), server_(options_) {
+    : root_(std::move(root)),
+      options_(settle(std::move(options), root_)),
+      server_(options_, limits_for(options_)) {
   raise_descriptor_limit();
 }
 
@@ -55,12 +79,14 @@ void FrontEnd::serve(ServedModel& model) {
   if (!GrammarCompiler::available()) {
     log::warning("This build has no XGrammar: structured output and required or named tools get a 400");
   }
+  return_large_blocks_to_the_system();
   server_.listen();
   log::info("Serving {:?} on {}", name, server_.url());
+  if (options_.api_keys.empty() && !options_.host)
+    log::info("There is no --api-key, so only this machine can connect; --host 0.0.0.0 lets others in");
   log::info("Application startup complete.");
-  server_.run([&](HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
-    api.handle(std::move(request), responder);
-  });
+  server_.run(
+      {.wants_body = std::bind_front(&Api::wants_body, &api), .handle = std::bind_front(&Api::handle, &api)});
 }
 
 }  // namespace moesaic

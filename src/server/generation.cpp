@@ -4,43 +4,70 @@
 
 #include "core/log.h"
 #include "server/plain_replies.h"
+#include "server/request_memory.h"
 
 namespace moesaic {
+namespace {
+
+// However full the budget is, a request that is under way may grow by this much in each of its parts.
+constexpr std::size_t kAssuredBytes = 512 << 10;
+
+ApiError error_of(const RequestUpdate& failed) {
+  if (failed.finish == FinishReason::OutOfMemory) return ApiError(503, failed.error);
+  return ApiError(failed.finish == FinishReason::Unsatisfiable ? 400 : 500, failed.error);
+}
+
+}  // namespace
 
 Generation::Generation(GenerationRequest request, const Context& context,
-                       std::shared_ptr<HttpResponder> responder, TaskPool::Strand strand,
-                       Admission::Ticket ticket)
+                       std::shared_ptr<HttpResponder> responder, TaskPool::Strand strand, Admitted admitted)
     : strand_(std::move(strand)),
       request_(std::move(request)),
       context_(context),
       responder_(std::move(responder)),
-      ticket_(std::move(ticket)),
+      admitted_(std::move(admitted)),
+      prepaid_reply_bytes_(request_memory::of_reply(request_)),
+      reply_memory_(admitted_.account, kAssuredBytes),
+      update_memory_(admitted_.account, kAssuredBytes),
       writer_(request_, context.model.tokenizer(), context.model_name),
       choices_(request_.choice_count()),
-      outputs_(request_.reply.stream ? 0 : choices_.size()),
       unfinished_choices_(choices_.size()) {}
 
 void Generation::start() {
   responder_->on_interruption([weak = weak_from_this()](Interruption reason) {
-    if (const auto self = weak.lock()) {
-      self->schedule([&generation = *self, reason] { generation.interrupt(reason); });
+    const auto self = weak.lock();
+    try {
+      if (self) self->schedule([&generation = *self, reason] { generation.interrupt(reason); });
+    } catch (const std::bad_alloc&) {
+      self->responder_->abort();  // The next update sees that.
     }
   });
   schedule([this] { submit(); });
 }
 
 void Generation::schedule(std::function<void()> step) {
-  strand_([self = shared_from_this(), step = std::move(step)] {
+  strand_([this, self = shared_from_this(), step = std::move(step)] {
     try {
-      if (self->ticket_) step();
-    } catch (const Overloaded& refusal) {
-      self->abandon(ApiError(503, refusal.what()));
-    } catch (const Error& refusal) {
-      self->abandon(ApiError(400, refusal.what()));
-    } catch (const std::exception& fault) {
-      self->abandon(ApiError(500, fault.what()));
+      try {
+        const MemoryAccount::Scope scope(admitted_.account);
+        if (admitted_.ticket && responder_->aborted()) end("failed", FinishReason::Error);
+        if (admitted_.ticket) step();
+      } catch (const std::exception&) {
+        abandon(current_api_error());
+      }
+    } catch (const std::bad_alloc&) {
+      responder_->abort();
     }
   });
+}
+
+void Generation::schedule_failure() noexcept {
+  failing_ = true;
+  try {
+    schedule([fault = std::current_exception()] { std::rethrow_exception(fault); });
+  } catch (const std::bad_alloc&) {
+    responder_->abort();
+  }
 }
 
 void Generation::submit() {
@@ -61,13 +88,22 @@ void Generation::submit() {
 Engine::Listener Generation::listener_for(std::size_t index) {
   return [this, index, owner = shared_from_this(),
           uncounted_prompt = request_.prompt_of(index).tokens.size()](RequestUpdate update) mutable {
-    if (!update.tokens.empty()) {
-      context_.metrics.count_step_tokens(update.replica,
-                                         std::exchange(uncounted_prompt, 0) + update.tokens.size());
+    if (failing_) return;  // An update has been lost, so no later one may be sent.
+    try {
+      if (!update.tokens.empty()) {
+        context_.metrics.count_step_tokens(update.replica,
+                                           std::exchange(uncounted_prompt, 0) + update.tokens.size());
+      }
+      const std::size_t bytes = request_memory::of_update(update);
+      update_memory_.add(bytes);
+      schedule([this, index, bytes, update = std::move(update),
+                time = std::chrono::steady_clock::now()]() mutable {
+        advance(index, std::move(update), time);
+        update_memory_.remove(bytes);
+      });
+    } catch (const std::bad_alloc&) {
+      schedule_failure();
     }
-    schedule([this, index, update = std::move(update), time = std::chrono::steady_clock::now()]() mutable {
-      advance(index, std::move(update), time);
-    });
   };
 }
 
@@ -82,12 +118,15 @@ std::unique_ptr<ChoiceDecoder> Generation::decoder_for(std::size_t index) const 
 void Generation::advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time) {
   Choice& choice = choices_[index];
   if (!choice.running) return;
-  if (update.finish == FinishReason::Error) {
-    // A healthy engine gives up only on a request whose own fields leave it no token to choose.
-    return abandon(ApiError(context_.model.engine().healthy() ? 400 : 500, update.error));
-  }
+  if (update.finish && is_failure(*update.finish)) return abandon(error_of(update));
 
-  if (!choice.decoder) choice.decoder = decoder_for(index);
+  if (!choice.decoder) {
+    const Prompt& prompt = request_.prompt_of(index);
+    admitted_.ticket->prefilled(prompt.tokens.size());
+    choice.memory = MemoryLease(request_memory::of_running_choice(request_, prompt));
+    choice.decoder = decoder_for(index);
+  }
+  cover_reply(request_memory::json_of(request_, update));
   choice.progress.scheduled = update.scheduled;
   const bool engine_finished = update.finish.has_value();
   std::vector<ChoiceOutput> outputs = choice.decoder->decode_each(std::move(update));
@@ -96,17 +135,26 @@ void Generation::advance(std::size_t index, RequestUpdate update, ChoiceProgress
     if (!engine_finished) context_.model.engine().cancel(*choice.running);
     context_.metrics.count_finish(choice.progress, *finish);
     choice = {.progress = choice.progress};
+    admitted_.ticket->finished();
     --unfinished_choices_;
   }
-
-  if (request_.reply.stream) {
-    std::string events;
-    for (const ChoiceOutput& output : outputs) events += writer_.events(index, output);
-    responder_->write(events);
-  } else {
-    for (ChoiceOutput& output : outputs) outputs_[index].append(std::move(output));
-  }
+  write(index, std::move(outputs));
   if (unfinished_choices_ == 0) complete();
+}
+
+void Generation::write(std::size_t index, std::vector<ChoiceOutput> outputs) {
+  TextBlocks events;
+  for (ChoiceOutput& output : outputs) {
+    writer_.add(index, std::move(output));
+    if (request_.reply.stream) writer_.write_events(index, events);
+  }
+  if (!events.empty()) responder_->write(events.take_joined());
+  cover_reply(0);
+}
+
+void Generation::cover_reply(std::size_t coming_bytes) {
+  const std::size_t bytes = request_memory::kReplyCopies * (writer_.gathered_bytes() + coming_bytes);
+  reply_memory_.resize(bytes - std::min(bytes, prepaid_reply_bytes_));
 }
 
 void Generation::complete() {
@@ -117,10 +165,11 @@ void Generation::complete() {
     }
     context_.metrics.count_samples(choices_[first].progress.replica, request_.samples, longest);
   }
-  std::string text = stream_open_ ? writer_.closing_events() : writer_.whole(outputs_);
+  const std::string closing_events = stream_open_ ? writer_.closing_events() : "";
+  TextBlocks whole = stream_open_ ? TextBlocks() : writer_.whole();
   end("finished", FinishReason::Stop);
-  if (stream_open_) return responder_->close_stream(text);
-  responder_->send({.body = std::move(text)});
+  if (stream_open_) return responder_->close_stream(closing_events);
+  responder_->send({.more_body = whole.take_blocks()});
 }
 
 void Generation::interrupt(Interruption reason) {
@@ -129,25 +178,30 @@ void Generation::interrupt(Interruption reason) {
 }
 
 void Generation::abandon(const ApiError& error, FinishReason reason) {
-  end(fmt::format("failed with {:?}", std::string_view(error.what())), reason);  // it may quote a grammar
+  // The message is escaped, since it may quote a grammar.
+  if (admitted_.ticket) {
+    end(fmt::format("failed with {:?}", std::string_view(error.what())), reason,
+        error.status() == 500 ? log::Level::Error : log::Level::Info);
+  }
   if (stream_open_) return responder_->close_stream(ReplyWriter::failure_events(error));
   responder_->send(error_reply(error));
 }
 
-void Generation::end(std::string_view outcome, FinishReason reason) {
+void Generation::end(std::string_view outcome, FinishReason reason, log::Level level) {
   std::size_t generated_tokens = 0;
-  for (const Choice& choice : choices_) {
+  for (Choice& choice : choices_) {
     generated_tokens += choice.progress.generated_tokens;
     if (!choice.running) continue;
     context_.model.engine().cancel(*choice.running);
     context_.metrics.count_finish(choice.progress, reason);
+    choice.running.reset();
   }
-  ticket_.reset();
+  admitted_.ticket.reset();
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - request_.arrived;
   // The id may be the client's own, so it is escaped.
-  log::info("{:?} {}: {} prompt tokens, {} generated, {:.2f} s", request_.id, outcome,
-            request_.prompt_tokens(), generated_tokens, elapsed.count());
+  log::write(level, fmt::format("{:?} {}: {} prompt tokens, {} generated, {:.2f} s", request_.id, outcome,
+                                request_.prompt_tokens(), generated_tokens, elapsed.count()));
 }
 
 }  // namespace moesaic

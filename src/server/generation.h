@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/log.h"
 #include "engine/task_pool.h"
 #include "server/admission.h"
 #include "server/generation_request.h"
@@ -29,8 +31,15 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Metrics& metrics;
   };
 
+  // What a request holds from when it is accepted until it ends.
+  struct Admitted {
+    std::unique_ptr<Admission::Ticket> ticket;
+    std::shared_ptr<MemoryAccount> account;
+    MemoryLease memory;  // request_memory::of_choices() and of_reply()
+  };
+
   Generation(GenerationRequest request, const Context& context, std::shared_ptr<HttpResponder> responder,
-             TaskPool::Strand strand, Admission::Ticket ticket);
+             TaskPool::Strand strand, Admitted admitted);
 
   void start();
 
@@ -38,29 +47,37 @@ class Generation : public std::enable_shared_from_this<Generation> {
   struct Choice {
     std::optional<RequestId> running;
     std::unique_ptr<ChoiceDecoder> decoder;  // only while it yields tokens, as thousands may be waiting
+    MemoryLease memory;
     ChoiceProgress progress;
   };
 
   // Runs `step` on the strand, unless the request has ended by then.
   void schedule(std::function<void()> step);
+  // Ends the request from any thread, for the exception that is being handled.
+  void schedule_failure() noexcept;
   void submit();
   Engine::Listener listener_for(std::size_t index);
   std::unique_ptr<ChoiceDecoder> decoder_for(std::size_t index) const;
   void advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time);
+  void write(std::size_t index, std::vector<ChoiceOutput> outputs);
+  void cover_reply(std::size_t coming_bytes);
   void complete();
   void interrupt(Interruption reason);
   void abandon(const ApiError& error, FinishReason reason = FinishReason::Error);
   // `reason` is counted for the choices that are still running.
-  void end(std::string_view outcome, FinishReason reason);
+  void end(std::string_view outcome, FinishReason reason, log::Level level = log::Level::Info);
 
   const TaskPool::Strand strand_;  // first, so that the pool's owner waits for the other members to go
   const GenerationRequest request_;
   const Context context_;
   const std::shared_ptr<HttpResponder> responder_;
-  Admission::Ticket ticket_;  // empty once the request has ended
+  Admitted admitted_;  // Its ticket is empty once the request has ended.
+  const std::size_t prepaid_reply_bytes_;
+  MemoryLease reply_memory_;   // beyond what is prepaid
+  MemoryLease update_memory_;  // of the updates that wait for the strand
+  std::atomic<bool> failing_{false};
   ReplyWriter writer_;
   std::vector<Choice> choices_;
-  std::vector<ChoiceOutput> outputs_;  // gathered for a reply that is not streamed
   std::size_t unfinished_choices_;
   bool stream_open_ = false;
 };

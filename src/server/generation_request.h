@@ -19,6 +19,7 @@ struct Prompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
   std::string echo;      // what the reply is to open with: the prompt's text, or in chat the last message's
+  std::string text;      // only for `return_prompt_text`: what the chat template made
   bool reasons = false;  // whether the reply opens with reasoning that the parser will know
 };
 
@@ -31,6 +32,8 @@ struct ReplyOptions {
   bool tokens_as_ids = false;
   bool cached_tokens = false;
   bool stream = false;
+  std::size_t stream_interval = 1;  // tokens in an event, but for a choice's first and last
+  bool prompt_text = false;
   bool final_usage = false;
   bool continuous_usage = false;
   bool reasoning = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -9,6 +10,8 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "core/memory_budget.h"
 
 // What the routes see of HTTP. Nothing here depends on the transport.
 namespace moesaic {
@@ -23,6 +26,8 @@ struct HttpRequest {
   HttpHeaders headers;
   std::string body;
   std::chrono::steady_clock::time_point arrived;
+  std::shared_ptr<MemoryAccount> account;  // null if no budget applies
+  MemoryLease body_memory;
 
   // `name` may be in any case.
   std::optional<std::string_view> header(std::string_view name) const;
@@ -33,7 +38,8 @@ struct HttpResponse {
   std::string body;
   std::string_view content_type = "application/json";
   HttpHeaders headers;
-  bool logged = true;  // whether the access log has a line for it
+  bool logged = true;                  // whether the access log has a line for it
+  std::vector<std::string> more_body;  // This follows `body`, so that a long reply need not be joined.
 };
 
 // Why a reply may not run to its end.
@@ -51,11 +57,17 @@ class HttpResponder {
   // For whichever reply follows. Only the HttpHandler itself may call this.
   virtual void add_headers(const HttpHeaders& headers) = 0;
 
-  virtual void send(const HttpResponse& response) = 0;
+  virtual void send(HttpResponse response) = 0;
 
   virtual void open_stream(std::string_view content_type) = 0;
+  // Throws OverBudget if the client is too far behind. The stream can still be closed.
   virtual void write(std::string_view bytes) = 0;
   virtual void close_stream(std::string_view last_bytes) = 0;
+
+  // Has the transport drop the client within a second. It cannot fail, so it is for when no reply can be
+  // sent.
+  void abort() { aborted_ = true; }
+  bool aborted() const { return aborted_; }
 
   bool connected() const;
   // Called at most once, and at once if the reply has been interrupted already. It must be quick.
@@ -64,12 +76,18 @@ class HttpResponder {
   void interrupt(Interruption reason);
 
  private:
+  std::atomic<bool> aborted_{false};
   mutable std::mutex mutex_;
   std::optional<Interruption> interruption_;
   std::function<void(Interruption)> on_interruption_;
 };
 
-// Called on the I/O thread, so it must be quick and must not throw.
-using HttpHandler = std::function<void(HttpRequest, std::shared_ptr<HttpResponder>)>;
+// Both are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
+struct HttpHandler {
+  // Sees each request once its headers are in. Unless it returns true, the request is handled at once, and
+  // its body is never stored.
+  std::function<bool(const HttpRequest&)> wants_body;
+  std::function<void(HttpRequest, std::shared_ptr<HttpResponder>)> handle;
+};
 
 }  // namespace moesaic

@@ -12,9 +12,10 @@ namespace moesaic {
 
 struct HttpLimits {
   std::size_t header_bytes = 32 << 10;
+  std::size_t header_lines = 256;
   std::size_t body_bytes = 32 << 20;
-  std::size_t open_request_bytes = 1 << 30;  // of all the requests that are arriving or being answered
-  std::size_t unread_bytes = 64 << 20;       // of one stream, waiting for its client
+  std::size_t request_memory_bytes = std::size_t{2} << 30;  // the MemoryBudget that all requests share
+  std::size_t unread_bytes = 64 << 20;                      // of one stream, waiting for its client
   std::size_t connections = 16384;
   std::chrono::seconds idle{300};     // between requests
   std::chrono::seconds request{120};  // from a request's first byte to its last

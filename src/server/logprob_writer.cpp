@@ -17,65 +17,87 @@ std::span<const TokenLogprob> best(const SampledToken& sampled, int count) {
   return std::span(sampled.top).first(static_cast<std::size_t>(std::min(count, sampled.top_count)));
 }
 
+void add_element(TextBlocks& elements, const Json& element) {
+  if (!elements.empty()) elements += ",";
+  elements += to_text(element);
+}
+
+void take_array(TextBlocks& json, std::string_view before, TextBlocks& elements) {
+  ((json += before) += "[").splice(elements);
+  json += "]";
+}
+
 }  // namespace
 
-Json LogprobWriter::chat(std::span<const SampledToken> tokens) const {
-  Json content = Json::array();
+void LogprobWriter::add_prompt(TokenId first, std::span<const SampledToken> scored) {
+  if (options_.prompt_logprobs) {
+    add_element(prompt_, nullptr);
+    for (const SampledToken& sampled : scored) add_element(prompt_, prompt_entry(sampled));
+  }
+  if (options_.logprobs && options_.echo && !chat_) {
+    add_to_completion(first, nullptr, nullptr);
+    add(scored);
+  }
+}
+
+void LogprobWriter::add(std::span<const SampledToken> tokens) {
+  if (!options_.logprobs) return;
   for (const SampledToken& sampled : tokens) {
+    if (!chat_) {
+      add_to_completion(sampled.token, logprob_value(sampled.logprob), top_by_label(sampled));
+      continue;
+    }
     Json entry = chat_entry({sampled.token, sampled.logprob});
     Json& alternatives = entry["top_logprobs"] = Json::array();
-    for (const TokenLogprob& other : best(sampled, *options_.logprobs)) {
+    for (const TokenLogprob& other : best(sampled, *options_.logprobs))
       alternatives.push_back(chat_entry(other));
-    }
-    content.push_back(std::move(entry));
+    add_element(tops_, entry);
   }
-  return {{"content", std::move(content)}};
 }
 
-Json LogprobWriter::completion(std::span<const TokenId> echoed, const ChoiceOutput& output,
-                               std::size_t& offset) const {
-  Json offsets = Json::array(), values = Json::array(), labels = Json::array(), tops = Json::array();
-  const auto add = [&](TokenId token, Json value, Json top) {
-    std::string text = label(token);
-    offsets.push_back(offset);
-    offset += std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-    values.push_back(std::move(value));
-    labels.push_back(std::move(text));
-    tops.push_back(std::move(top));
-  };
-  const auto add_scored = [&](std::span<const SampledToken> tokens) {
-    for (const SampledToken& sampled : tokens) {
-      add(sampled.token, logprob_value(sampled.logprob), top_by_label(sampled));
-    }
-  };
-  if (!echoed.empty()) {
-    add(echoed.front(), nullptr, nullptr);
-    add_scored(output.prompt_logprobs);
-  }
-  add_scored(output.tokens);
-  return {{"text_offset", std::move(offsets)},
-          {"token_logprobs", std::move(values)},
-          {"tokens", std::move(labels)},
-          {"top_logprobs", std::move(tops)}};
+void LogprobWriter::add_to_completion(TokenId token, const Json& value, const Json& top) {
+  const std::string name = label(token);
+  add_element(offsets_, offset_);
+  offset_ += std::ranges::count_if(name, [](char byte) { return (byte & 0xC0) != 0x80; });
+  add_element(values_, value);
+  add_element(labels_, name);
+  add_element(tops_, top);
 }
 
-Json LogprobWriter::prompt(std::span<const SampledToken> scored) const {
-  Json positions = Json::array();
-  positions.push_back(nullptr);
-  for (const SampledToken& sampled : scored) {
-    Json by_id = Json::object();
-    const auto add = [&](TokenId token, float logprob, int rank) {
-      by_id[std::to_string(token)] = {
-          {"logprob", logprob_value(logprob)}, {"rank", rank}, {"decoded_token", text(token)}};
-    };
-    add(sampled.token, sampled.logprob, sampled.rank);
-    int rank = 0;
-    for (const TokenLogprob& other : best(sampled, *options_.prompt_logprobs)) {
-      add(other.token, other.logprob, ++rank);
-    }
-    positions.push_back(std::move(by_id));
+std::size_t LogprobWriter::bytes() const {
+  return offsets_.size() + values_.size() + labels_.size() + tops_.size() + prompt_.size();
+}
+
+void LogprobWriter::take_logprobs(TextBlocks& json) {
+  if (!options_.logprobs) {
+    json += "null";
+    return;
   }
-  return positions;
+  if (!chat_) {
+    take_array(json, R"({"text_offset":)", offsets_);
+    take_array(json, R"(,"token_logprobs":)", values_);
+    take_array(json, R"(,"tokens":)", labels_);
+  }
+  take_array(json, chat_ ? R"({"content":)" : R"(,"top_logprobs":)", tops_);
+  json += "}";
+}
+
+void LogprobWriter::take_prompt_logprobs(TextBlocks& json) {
+  if (options_.prompt_logprobs) return take_array(json, "", prompt_);
+  json += "null";
+}
+
+Json LogprobWriter::prompt_entry(const SampledToken& sampled) const {
+  Json by_id = Json::object();
+  const auto add_value = [&](TokenId token, float logprob, int rank) {
+    by_id[std::to_string(token)] = {
+        {"logprob", logprob_value(logprob)}, {"rank", rank}, {"decoded_token", text(token)}};
+  };
+  add_value(sampled.token, sampled.logprob, sampled.rank);
+  int rank = 0;
+  for (const TokenLogprob& other : best(sampled, *options_.prompt_logprobs))
+    add_value(other.token, other.logprob, ++rank);
+  return by_id;
 }
 
 std::string LogprobWriter::text(TokenId token) const {

@@ -6,29 +6,42 @@
 
 #include "core/json.h"
 #include "server/generation_request.h"
+#include "server/text_blocks.h"
 
 namespace moesaic {
 
-// Lays out logprobs in the three forms that the API has for them.
+// Lays out one choice's logprobs, in the three forms that the API has for them. It keeps them as JSON text,
+// which takes a fraction of the memory of the tokens or of a JSON value.
 class LogprobWriter {
  public:
   // The arguments must outlive this object.
-  LogprobWriter(const Tokenizer& tokenizer, const ReplyOptions& options)
-      : tokenizer_(tokenizer), options_(options) {}
+  LogprobWriter(const Tokenizer& tokenizer, const GenerationRequest& request)
+      : tokenizer_(tokenizer), options_(request.reply), chat_(request.endpoint == Endpoint::Chat) {}
 
-  Json chat(std::span<const SampledToken> tokens) const;
-  // `echoed` is the prompt if it is to come first, or else empty. Advances `offset`, which counts characters.
-  Json completion(std::span<const TokenId> echoed, const ChoiceOutput& output, std::size_t& offset) const;
-  Json prompt(std::span<const SampledToken> scored) const;
+  // `scored` has all of the prompt's tokens but the first.
+  void add_prompt(TokenId first, std::span<const SampledToken> scored);
+  void add(std::span<const SampledToken> tokens);
+  // This is the size of the text that it holds.
+  std::size_t bytes() const;
+
+  // These append the values of `logprobs` and `prompt_logprobs` for what has been added, and forget it.
+  void take_logprobs(TextBlocks& json);
+  void take_prompt_logprobs(TextBlocks& json);
 
  private:
+  void add_to_completion(TokenId token, const Json& value, const Json& top);
   std::string text(TokenId token) const;
   std::string label(TokenId token) const;
   Json chat_entry(TokenLogprob scored) const;
+  Json prompt_entry(const SampledToken& sampled) const;
   Json top_by_label(const SampledToken& sampled) const;
 
   const Tokenizer& tokenizer_;
   const ReplyOptions& options_;
+  const bool chat_;
+  // Each of these is an array's elements, between commas. Chat has only `tops_`, for its `content`.
+  TextBlocks offsets_, values_, labels_, tops_, prompt_;
+  std::size_t offset_ = 0;  // in characters
 };
 
 }  // namespace moesaic

@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "core/log.h"
+
 namespace moesaic {
 
 // Which web pages may read replies. "*" in a list allows anything.
 struct CorsOptions {
-  std::vector<std::string> allowed_origins{"*"};
+  std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;
@@ -28,11 +30,16 @@ struct TlsOptions {
 
 // The front end's flags. Each field is the flag of the same name, unless it says otherwise.
 struct ServerOptions {
-  std::string host = "0.0.0.0";
+  // Without a key, only this machine may connect unless --host says otherwise.
+  std::string bound_host() const { return host.value_or(api_keys.empty() ? "127.0.0.1" : "0.0.0.0"); }
+
+  std::optional<std::string> host;
   int port = 8000;
-  std::string root_path;                  // empty, or like "/llm"
-  std::vector<std::string> served_names;  // --served-model-name; empty: MODEL as it was typed
-  std::vector<std::string> api_keys;      // --api-key, or else VLLM_API_KEY; empty: no key is needed
+  std::string root_path;                      // empty, or like "/llm"
+  std::vector<std::string> served_names;      // --served-model-name; empty: MODEL as it was typed
+  std::vector<std::string> api_keys;          // --api-key, or else VLLM_API_KEY; empty: no key is needed
+  std::vector<std::string> metrics_api_keys;  // --metrics-api-key: these open /metrics alone
+  bool public_metrics = false;
   CorsOptions cors;
   TlsOptions tls;  // --ssl-*
 
@@ -45,6 +52,11 @@ struct ServerOptions {
   bool trust_request_chat_template = false;
   std::string response_role = "assistant";
 
+  std::optional<std::size_t> request_memory_bytes;  // unset: a share of the machine's
+  std::optional<std::size_t> max_num_queued_reqs;
+  std::optional<std::size_t> max_num_queued_tokens;
+  std::optional<std::size_t> max_tokenize_tokens;
+
   int max_logprobs = 20;  // 0 to kMaxTopLogprobs
   bool enable_prompt_tokens_details = false;
   bool enable_force_include_usage = false;
@@ -52,6 +64,7 @@ struct ServerOptions {
   bool enable_tokenizer_info_endpoint = false;
   bool enable_request_id_headers = false;
 
+  std::optional<log::Level> log_level;
   bool log_requests = false;       // --enable-log-requests: each request's prompt and settings
   std::optional<int> max_log_len;  // how much of such a prompt
   bool access_log = true;          // off with --disable-uvicorn-access-log

@@ -25,24 +25,27 @@ std::string_view media_type(std::string_view name) {
   return "text/html; charset=utf-8";
 }
 
-std::optional<HttpResponse> file_reply(std::string_view name) {
+const PageFile* find_page_file(std::string_view path) {
+  // The page's relative addresses would not resolve from within the folder.
+  if (path != "/" && (!path.starts_with(kFolder) || path.ends_with(".html"))) return nullptr;
   const std::span<const PageFile> files = page_files();
-  const auto file = std::ranges::find(files, name, &PageFile::name);
-  if (file == files.end()) return std::nullopt;
-  return HttpResponse{.body = std::string(file->text),
-                      .content_type = media_type(name),
-                      .headers = {{"Content-Security-Policy", kContentSecurityPolicy},
-                                  {"X-Content-Type-Options", "nosniff"},
-                                  {"Cache-Control", "no-cache"}}};
+  const auto file =
+      std::ranges::find(files, path == "/" ? "index.html" : path.substr(kFolder.size()), &PageFile::name);
+  return file == files.end() ? nullptr : &*file;
 }
 
 }  // namespace
 
+bool is_page_path(std::string_view path) { return find_page_file(path) != nullptr; }
+
 std::optional<HttpResponse> page_reply(std::string_view path) {
-  if (path == "/") return file_reply("index.html");
-  // The page's relative addresses would not resolve from within the folder.
-  if (!path.starts_with(kFolder) || path.ends_with(".html")) return std::nullopt;
-  return file_reply(path.substr(kFolder.size()));
+  const PageFile* const file = find_page_file(path);
+  if (file == nullptr) return std::nullopt;
+  return HttpResponse{.body = std::string(file->text),
+                      .content_type = media_type(file->name),
+                      .headers = {{"Content-Security-Policy", kContentSecurityPolicy},
+                                  {"X-Content-Type-Options", "nosniff"},
+                                  {"Cache-Control", "no-cache"}}};
 }
 
 HttpResponse expert_load_reply(std::span<const std::vector<std::int64_t>> layers) {

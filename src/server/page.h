@@ -13,6 +13,7 @@ namespace moesaic {
 
 // The page for "/", and its files for "/page/NAME".
 std::optional<HttpResponse> page_reply(std::string_view path);
+bool is_page_path(std::string_view path);
 
 // `layers` holds each expert's count of tokens.
 HttpResponse expert_load_reply(std::span<const std::vector<std::int64_t>> layers);

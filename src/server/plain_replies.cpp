@@ -1,5 +1,7 @@
 #include "server/plain_replies.h"
 
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "core/files.h"
@@ -14,6 +16,7 @@ HttpResponse reply(const Json& body, int status = 200) { return {.status = statu
 
 const char* error_type(int status) {
   switch (status) {
+    case 403: return "PermissionDeniedError";
     case 404: return "NotFoundError";
     case 500: return "InternalServerError";
     case 503: return "ServiceUnavailableError";
@@ -37,7 +40,9 @@ HttpResponse error_reply(const ApiError& error) {
                         {"type", error_type(error.status())},
                         {"param", error.param().empty() ? Json() : Json(error.param())},
                         {"code", error.status()}};
-  return reply({{"error", details}}, error.status());
+  HttpResponse refusal = reply({{"error", details}}, error.status());
+  if (error.status() == 503) refusal.headers.emplace_back("Retry-After", "1");
+  return refusal;
 }
 
 // In vLLM this error alone is a plain string.
@@ -113,18 +118,29 @@ HttpResponse tokenizer_info_reply(const ServedModel& model) {
 
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
                             int max_model_len) {
-  Json ids = Json::array();
-  Json pieces = with_pieces ? Json::array() : Json();
-  for (const TokenId token : tokens) {
-    ids.push_back(token);
-    if (with_pieces) pieces.push_back(tokenizer.piece(token));
-  }
-  return reply({{"count", tokens.size()},
-                {"max_model_len", max_model_len},
-                {"tokens", std::move(ids)},
-                {"token_strs", std::move(pieces)}});
+  // An id takes up to 8 bytes, and escaping a piece seldom doubles it.
+  std::size_t bytes = 8 * tokens.size();
+  for (const TokenId token : with_pieces ? tokens : tokens.first(0))
+    bytes += 3 + 2 * tokenizer.piece(token).size();
+  const MemoryLease memory(bytes);
+  std::string body;
+  body.reserve(bytes);
+  fmt::format_to(std::back_inserter(body), R"({{"count":{},"max_model_len":{},"tokens":[{}],"token_strs":)",
+                 tokens.size(), max_model_len, fmt::join(tokens, ","));
+  if (!with_pieces) return {.body = std::move(body += "null}")};
+  body += '[';
+  for (const TokenId token : tokens) (body += to_text(tokenizer.piece(token))) += ',';
+  if (!tokens.empty()) body.pop_back();
+  return {.body = std::move(body += "]}")};
 }
 
-HttpResponse detokenize_reply(std::string_view text) { return reply({{"prompt", text}}); }
+HttpResponse detokenize_reply(std::string_view text) {
+  // The text is copied, and then written with six bytes for each control character, into a string that
+  // doubles.
+  const auto controls =
+      static_cast<std::size_t>(std::ranges::count_if(text, [](unsigned char c) { return c < ' '; }));
+  const MemoryLease memory(text.size() + 2 * (text.size() + 5 * controls));
+  return reply({{"prompt", text}});
+}
 
 }  // namespace moesaic

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/memory_budget.h"
 #include "server/chat_prompt.h"
 #include "server/limits.h"
 
@@ -43,7 +44,7 @@ std::optional<std::size_t> PromptReader::read_truncation() const {
 Prompt PromptReader::read_chat(std::string_view rendered) const {
   const Field messages = body_["messages"];
   check_text_length(messages, rendered);
-  return fit(messages, encode_chat(model_.tokenizer(), rendered, add_special_tokens_));
+  return fit(messages, encode_chat(model_.tokenizer(), rendered, add_special_tokens_, tokenizing_limit()));
 }
 
 std::vector<Prompt> PromptReader::read_batch() const {
@@ -53,7 +54,13 @@ std::vector<Prompt> PromptReader::read_batch() const {
     field.reject(fmt::format("and `n` ask for more than {} choices", limits::kChoices));
   }
   std::vector<Prompt> prompts;
-  for (std::size_t i = 0; i < field.size(); ++i) prompts.push_back(read_one(field.at(i)));
+  MemoryLease memory;
+  std::size_t tokens = 0;
+  for (std::size_t i = 0; i < field.size(); ++i) {
+    const Prompt& prompt = prompts.emplace_back(read_one(field.at(i)));
+    check_total(field, tokens += prompt.tokens.size());
+    memory.add(sizeof(TokenId) * prompt.tokens.capacity() + prompt.echo.size());
+  }
   return prompts;
 }
 
@@ -65,14 +72,26 @@ Prompt PromptReader::read_one(const Field& field) const {
     if (text->empty()) field.reject("must not be empty");
     check_text_length(field, *text);
   }
-  std::vector<TokenId> tokens = text ? model_.tokenizer().encode(*text, add_special_tokens_)
-                                     : field.token_ids(model_.info().vocabulary_size);
+  std::vector<TokenId> tokens =
+      text ? model_.tokenizer().encode_up_to(*text, add_special_tokens_, tokenizing_limit())
+           : field.token_ids(model_.info().vocabulary_size);
   const bool whole = tokens.size() <= kept_tokens_.value_or(tokens.size());
   Prompt prompt = fit(field, std::move(tokens));
   if (request_.reply.echo) {
     prompt.echo = text && whole ? std::move(*text) : model_.tokenizer().decode(prompt.tokens, false);
   }
   return prompt;
+}
+
+// Only a text whose end is kept must be tokenized past what the context holds.
+std::size_t PromptReader::tokenizing_limit() const {
+  if (!kept_tokens_) return static_cast<std::size_t>(model_.info().max_model_len);
+  return keeps_start_ ? *kept_tokens_ : limits::kPromptTokens;
+}
+
+void PromptReader::check_total(const Field& field, std::size_t tokens) const {
+  if (tokens * request_.samples > limits::kPromptTokens)
+    field.reject(fmt::format("and `n` come to more than {} prompt tokens", limits::kPromptTokens));
 }
 
 void PromptReader::check_text_length(const Field& field, std::string_view text) const {
@@ -85,6 +104,8 @@ Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens) const 
   const ModelInfo& info = model_.info();
   if (tokens.empty()) field.reject("must not be empty");
   if (kept_tokens_ && tokens.size() > *kept_tokens_) {
+    if (!keeps_start_ && tokens.size() > limits::kPromptTokens)
+      field.reject(fmt::format("has more than {} tokens before it is truncated", limits::kPromptTokens));
     const auto kept =
         keeps_start_ ? std::span(tokens).first(*kept_tokens_) : std::span(tokens).last(*kept_tokens_);
     tokens = std::vector(kept.begin(), kept.end());
@@ -93,14 +114,16 @@ Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens) const 
 
   const int room = info.max_model_len - static_cast<int>(tokens.size());
   if (room < std::min(max_tokens_.value_or(1), 1)) {
-    overflow(field, fmt::format("the prompt has {} tokens, which leaves none for the reply", tokens.size()));
+    overflow(field, fmt::format("the prompt has at least {} tokens, which leaves none for the reply",
+                                tokens.size()));
   }
   if (max_tokens_ > room) {
     overflow(length_field_,
              fmt::format("the prompt's {} tokens leave {}, not {}", tokens.size(), room, *max_tokens_));
   }
-  const int fallback = info.default_max_tokens.value_or(chat_ ? room : kDefaultCompletionTokens);
-  const int max_tokens = max_tokens_.value_or(std::min(fallback, room));
+  check_total(field, tokens.size());
+  const int fallback = chat_ ? info.default_max_tokens.value_or(room) : kDefaultCompletionTokens;
+  const int max_tokens = std::min({max_tokens_.value_or(fallback), room, info.max_new_tokens.value_or(room)});
   if (request_.common.min_tokens > max_tokens) {
     body_["min_tokens"].reject(fmt::format("must not be above `max_tokens`, which is {}", max_tokens));
   }

@@ -22,6 +22,8 @@ class PromptReader {
  private:
   std::optional<std::size_t> read_truncation() const;
   Prompt read_one(const Field& field) const;
+  std::size_t tokenizing_limit() const;
+  void check_total(const Field& field, std::size_t tokens) const;
   void check_text_length(const Field& field, std::string_view text) const;
   Prompt fit(const Field& field, std::vector<TokenId> tokens) const;
   [[noreturn]] void overflow(const Field& field, std::string_view detail) const;

@@ -1,19 +1,20 @@
 #include "server/reply_writer.h"
 
-#include <algorithm>
+#include <fmt/ranges.h>
+
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "server/logprob_writer.h"
 #include "server/plain_replies.h"
 #include "server/random_id.h"
 
 namespace moesaic {
 namespace {
 
-constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
+constexpr std::string_view kEventStart = "data: ";
+constexpr std::string_view kEventEnd = "\n\n";
 
-std::string event(std::string_view json) { return fmt::format("data: {}\n\n", json); }
+std::string event(std::string_view data) { return fmt::format("{}{}{}", kEventStart, data, kEventEnd); }
 
 Json finish_reason(const ChoiceOutput& output, bool chose_calls) {
   if (!output.finish) return nullptr;
@@ -27,10 +28,17 @@ Json stop_reason(const ChoiceOutput& output) {
   return nullptr;
 }
 
-Json token_ids(std::span<const SampledToken> tokens) {
-  Json ids = Json::array();
-  for (const SampledToken& sampled : tokens) ids.push_back(sampled.token);
-  return ids;
+// The large values of a reply are written as text, into an object that has been left open.
+std::string open_object(const Json& object) {
+  std::string json = to_text(object);
+  json.pop_back();
+  return json;
+}
+
+TextBlocks& add_key(TextBlocks& json, std::string_view key) { return ((json += ",\"") += key) += "\":"; }
+
+void add_token_ids(TextBlocks& json, std::string_view key, bool wanted, std::span<const TokenId> tokens) {
+  add_key(json, key) += wanted ? fmt::format("[{}]", fmt::join(tokens, ",")) : "null";
 }
 
 // Clients join the strings of a call's deltas, so its id and name are sent once.
@@ -57,100 +65,135 @@ void add_parts(const ReplyDelta& parts, const ReplyOptions& options, Json& targe
     target["tool_calls"].push_back(tool_call(call, options.stream));
 }
 
-// An ordered object copies its values whenever it grows, and logprobs can be large.
-void make_room(Json& object) {
-  constexpr std::size_t kMostKeys = 8;
-  object.get_ref<Json::object_t&>().reserve(kMostKeys);
-}
-
-Json array_of(Json element) {
-  Json array = Json::array();
-  array.push_back(std::move(element));
-  return array;
+std::string envelope_of(const GenerationRequest& request, std::string model_name) {
+  const char* const chat_object = request.reply.stream ? "chat.completion.chunk" : "chat.completion";
+  return open_object({{"id", request.id},
+                      {"object", request.endpoint == Endpoint::Chat ? chat_object : "text_completion"},
+                      {"created", std::time(nullptr)},
+                      {"model", std::move(model_name)}}) +
+         R"(,"choices":[)";
 }
 
 }  // namespace
 
 ReplyWriter::ReplyWriter(const GenerationRequest& request, const Tokenizer& tokenizer, std::string model_name)
     : request_(request),
-      tokenizer_(tokenizer),
-      model_name_(std::move(model_name)),
-      created_(std::time(nullptr)),
-      progress_(request.choice_count()) {}
+      envelope_(envelope_of(request, std::move(model_name))),
+      choices_(request.choice_count(), {.logprobs = LogprobWriter(tokenizer, request)}) {}
 
-std::string ReplyWriter::whole(std::span<const ChoiceOutput> outputs) {
-  Json choices = Json::array();
-  for (std::size_t choice = 0; choice < outputs.size(); ++choice) {
-    choices.push_back(next_choice(choice, outputs[choice]));
+void ReplyWriter::add(std::size_t index, ChoiceOutput output) {
+  // These allow for a choice's keys and an id's digits, and for escapes and the two names of reasoning.
+  constexpr std::size_t kChoiceBytes = 256;
+  constexpr std::size_t kIdBytes = 8;
+  constexpr std::size_t kTextCopies = 2;
+
+  Choice& choice = choices_[index];
+  const Prompt& prompt = request_.prompt_of(index);
+  const bool chat = request_.endpoint == Endpoint::Chat;
+  const std::size_t id_bytes = request_.reply.token_ids ? kIdBytes : 0;
+  const std::size_t logprob_bytes = choice.logprobs.bytes();
+  std::size_t bytes = kTextCopies * output.text.size() + id_bytes * output.tokens.size();
+  if (!std::exchange(choice.has_output, true)) {
+    bytes += kChoiceBytes + kTextCopies * prompt.echo.size();
+    if (!chat || !prompt_owner_) {
+      prompt_owner_ = index;
+      choice.logprobs.add_prompt(prompt.tokens.front(), output.prompt_logprobs);
+      bytes += kTextCopies * prompt.text.size() + id_bytes * prompt.tokens.size();
+    }
   }
-  Json reply = envelope(std::move(choices));
-  reply["usage"] = total_usage();
-  if (request_.endpoint == Endpoint::Chat) add_prompt_fields(reply, 0, outputs.front());
-  return to_text(reply);
+  choice.logprobs.add(output.tokens);
+  bytes += choice.logprobs.bytes() - logprob_bytes;
+  choice.bytes += bytes;
+  gathered_bytes_ += bytes;
+
+  for (const SampledToken& sampled : output.tokens) choice.tokens.push_back(sampled.token);
+  choice.total_tokens += output.tokens.size();
+  output.tokens.clear();
+  output.prompt_logprobs.clear();
+  if (chat) output.text.clear();  // Its parts hold the same.
+  choice.output.append(std::move(output));
 }
 
-std::string ReplyWriter::events(std::size_t choice, const ChoiceOutput& output) {
-  std::string text;
-  if (request_.endpoint == Endpoint::Chat && !progress_[choice].started) {
-    const Json delta = {{"role", request_.reply.role}, {"content", request_.prompt_of(choice).echo}};
-    Json opening = envelope(
-        array_of({{"index", choice}, {"delta", delta}, {"logprobs", nullptr}, {"finish_reason", nullptr}}));
-    if (std::ranges::none_of(progress_, &Progress::started)) add_prompt_fields(opening, choice, output);
-    text = choice_event(std::move(opening), choice);
+TextBlocks ReplyWriter::whole() {
+  TextBlocks json;
+  json += envelope_;
+  for (std::size_t index = 0; index < choices_.size(); ++index)
+    write_choice(index, json += index > 0 ? "," : "");
+  add_key(json += "]", "usage") += to_text(total_usage());
+  if (request_.endpoint == Endpoint::Chat) write_prompt_fields(*prompt_owner_, json);
+  json += "}";
+  return json;
+}
+
+void ReplyWriter::write_events(std::size_t index, TextBlocks& events) {
+  const Choice& choice = choices_[index];
+  if (choice.written && !choice.output.finish && choice.tokens.size() < request_.reply.stream_interval)
+    return;
+  if (request_.endpoint == Endpoint::Chat && !choice.written) write_opening_event(index, events);
+  write_choice(index, (events += kEventStart) += envelope_);
+  close_event(index, events += "]");
+}
+
+void ReplyWriter::write_opening_event(std::size_t index, TextBlocks& events) {
+  const Json delta = {{"role", request_.reply.role}, {"content", request_.prompt_of(index).echo}};
+  (events += kEventStart) += envelope_;
+  events += to_text({{"index", index}, {"delta", delta}, {"logprobs", nullptr}, {"finish_reason", nullptr}});
+  events += "]";
+  if (index == prompt_owner_) write_prompt_fields(index, events);
+  close_event(index, events);
+}
+
+void ReplyWriter::close_event(std::size_t index, TextBlocks& events) const {
+  if (const Choice& choice = choices_[index]; request_.reply.continuous_usage) {
+    add_key(events, "usage") +=
+        to_text(usage(request_.prompt_of(index).tokens.size(), choice.output.cached_tokens,
+                      choice.written ? choice.total_tokens : 0));
   }
-  return text + choice_event(envelope(array_of(next_choice(choice, output))), choice);
+  (events += "}") += kEventEnd;
 }
 
 std::string ReplyWriter::closing_events() const {
-  if (!request_.reply.final_usage) return std::string(kDoneEvent);
-  Json chunk = envelope(Json::array());
-  chunk["usage"] = total_usage();
-  return event(to_text(chunk)).append(kDoneEvent);
+  if (!request_.reply.final_usage) return event("[DONE]");
+  return event(fmt::format(R"({}],"usage":{}}})", envelope_, to_text(total_usage()))) + event("[DONE]");
 }
 
 std::string ReplyWriter::failure_events(const ApiError& error) {
-  return event(error_reply(error).body).append(kDoneEvent);
+  return event(error_reply(error).body) + event("[DONE]");
 }
 
-Json ReplyWriter::envelope(Json choices) const {
-  const char* const chat_object = request_.reply.stream ? "chat.completion.chunk" : "chat.completion";
-  Json reply = {{"id", request_.id},
-                {"object", request_.endpoint == Endpoint::Chat ? chat_object : "text_completion"},
-                {"created", created_},
-                {"model", model_name_}};
-  make_room(reply);
-  reply["choices"] = std::move(choices);
-  return reply;
-}
-
-Json ReplyWriter::next_choice(std::size_t choice, const ChoiceOutput& output) {
+void ReplyWriter::write_choice(std::size_t index, TextBlocks& json) {
   const ReplyOptions& options = request_.reply;
-  const LogprobWriter logprobs(tokenizer_, options);
-  Progress& progress = progress_[choice];
-  const bool first = !std::exchange(progress.started, true);
-  progress.tokens += output.tokens.size();
-  progress.cached_tokens = output.cached_tokens;
+  Choice& choice = choices_[index];
+  const bool first = !std::exchange(choice.written, true);
+  ChoiceOutput output = std::exchange(choice.output, {.cached_tokens = choice.output.cached_tokens});
+  gathered_bytes_ -= std::exchange(choice.bytes, 0);
 
-  Json result = {{"index", choice}};
-  make_room(result);
+  Json fields = {{"index", index}};
+  // An ordered object copies its values whenever it grows.
+  fields.get_ref<Json::object_t&>().reserve(4);
   if (request_.endpoint == Endpoint::Chat) {
-    progress.has_calls |= !output.parts->tool_calls.empty();
-    result[options.stream ? "delta" : "message"] =
-        options.stream ? delta(choice, *output.parts) : message(choice, *output.parts);
-    result["logprobs"] = options.logprobs ? logprobs.chat(output.tokens) : Json();
+    choice.has_calls |= !output.parts->tool_calls.empty();
+    fields[options.stream ? "delta" : "message"] =
+        options.stream ? delta(index, *output.parts) : message(index, std::move(*output.parts));
   } else {
-    const Prompt& prompt = request_.prompt_of(choice);
-    const auto echoed = first && options.echo ? std::span(prompt.tokens) : std::span<const TokenId>();
-    result["text"] = first ? prompt.echo + output.text : output.text;
-    result["logprobs"] =
-        options.logprobs ? logprobs.completion(echoed, output, progress.text_offset) : Json();
+    fields["text"] = first ? request_.prompt_of(index).echo + output.text : std::move(output.text);
   }
-  result["finish_reason"] =
-      finish_reason(output, progress.has_calls && request_.tool_use.choice != ToolChoice::Named);
-  result["stop_reason"] = stop_reason(output);
-  result["token_ids"] = options.token_ids ? token_ids(output.tokens) : Json();
-  if (request_.endpoint == Endpoint::Completions && first) add_prompt_fields(result, choice, output);
-  return result;
+  fields["finish_reason"] =
+      finish_reason(output, choice.has_calls && request_.tool_use.choice != ToolChoice::Named);
+  fields["stop_reason"] = stop_reason(output);
+  json += open_object(fields);
+  choice.logprobs.take_logprobs(add_key(json, "logprobs"));
+  add_token_ids(json, "token_ids", options.token_ids, choice.tokens);
+  choice.tokens.clear();
+  if (request_.endpoint == Endpoint::Completions && first) write_prompt_fields(index, json);
+  json += "}";
+}
+
+void ReplyWriter::write_prompt_fields(std::size_t index, TextBlocks& json) {
+  const Prompt& prompt = request_.prompt_of(index);
+  add_token_ids(json, "prompt_token_ids", request_.reply.token_ids, prompt.tokens);
+  choices_[index].logprobs.take_prompt_logprobs(add_key(json, "prompt_logprobs"));
+  if (request_.reply.prompt_text) add_key(json, "prompt_text") += to_text(prompt.text);
 }
 
 Json ReplyWriter::message(std::size_t choice, ReplyDelta parts) const {
@@ -174,28 +217,13 @@ Json ReplyWriter::delta(std::size_t choice, const ReplyDelta& parts) const {
   return result;
 }
 
-void ReplyWriter::add_prompt_fields(Json& target, std::size_t choice, const ChoiceOutput& output) const {
-  const ReplyOptions& options = request_.reply;
-  target["prompt_token_ids"] = options.token_ids ? Json(request_.prompt_of(choice).tokens) : Json();
-  target["prompt_logprobs"] =
-      options.prompt_logprobs ? LogprobWriter(tokenizer_, options).prompt(output.prompt_logprobs) : Json();
-}
-
-std::string ReplyWriter::choice_event(Json chunk, std::size_t choice) const {
-  if (request_.reply.continuous_usage) {
-    chunk["usage"] = usage(request_.prompt_of(choice).tokens.size(), progress_[choice].cached_tokens,
-                           progress_[choice].tokens);
-  }
-  return event(to_text(chunk));
-}
-
 Json ReplyWriter::total_usage() const {
   std::size_t completion_tokens = 0;
-  for (const Progress& progress : progress_) completion_tokens += progress.tokens;
+  for (const Choice& choice : choices_) completion_tokens += choice.total_tokens;
   // A prompt counts once, and its later samples may have found it cached by the first.
   std::size_t cached_tokens = 0;
-  for (std::size_t first = 0; first < progress_.size(); first += request_.samples) {
-    cached_tokens += progress_[first].cached_tokens;
+  for (std::size_t first = 0; first < choices_.size(); first += request_.samples) {
+    cached_tokens += choices_[first].output.cached_tokens;
   }
   return usage(request_.prompt_tokens(), cached_tokens, completion_tokens);
 }

@@ -10,7 +10,7 @@
 #include "server/sampling_fields.h"
 #include "server/structured_fields.h"
 #include "server/tool_fields.h"
-#include "server/unsupported_fields.h"
+#include "server/unread_fields.h"
 
 namespace moesaic {
 namespace {
@@ -38,19 +38,23 @@ std::optional<int> read_logprob_count(Endpoint endpoint, const Field& body, int 
 ReplyOptions read_reply_options(Endpoint endpoint, const Field& body, const ServerOptions& options) {
   const Field stream_options = body["stream_options"];
   const int max_logprobs = std::min(options.max_logprobs, kMaxTopLogprobs);
-  ReplyOptions reply{.logprobs = read_logprob_count(endpoint, body, max_logprobs),
-                     .prompt_logprobs = body["prompt_logprobs"].integer(0, max_logprobs),
-                     .echo = body["echo"].boolean().value_or(false),
-                     .token_ids = body["return_token_ids"].boolean().value_or(false),
-                     .tokens_as_ids = body["return_tokens_as_token_ids"].boolean().value_or(
-                         options.return_tokens_as_token_ids),
-                     .cached_tokens = options.enable_prompt_tokens_details,
-                     .stream = body["stream"].boolean().value_or(false),
-                     .final_usage = stream_options["include_usage"].boolean().value_or(false) ||
-                                    options.enable_force_include_usage,
-                     .reasoning = body["include_reasoning"].boolean().value_or(true)};
+  ReplyOptions reply{
+      .logprobs = read_logprob_count(endpoint, body, max_logprobs),
+      .prompt_logprobs = body["prompt_logprobs"].integer(0, max_logprobs),
+      .echo = body["echo"].boolean().value_or(false),
+      .token_ids = body["return_token_ids"].boolean().value_or(false),
+      .tokens_as_ids =
+          body["return_tokens_as_token_ids"].boolean().value_or(options.return_tokens_as_token_ids),
+      .cached_tokens = options.enable_prompt_tokens_details,
+      .stream = body["stream"].boolean().value_or(false),
+      .stream_interval = static_cast<std::size_t>(body["stream_interval"].integer(1).value_or(1)),
+      .prompt_text = endpoint == Endpoint::Chat && body["return_prompt_text"].boolean().value_or(false),
+      .final_usage =
+          stream_options["include_usage"].boolean().value_or(false) || options.enable_force_include_usage,
+      .reasoning = body["include_reasoning"].boolean().value_or(true)};
   reply.continuous_usage =
-      stream_options["continuous_usage_stats"].boolean().value_or(false) && reply.final_usage;
+      (stream_options["continuous_usage_stats"].boolean().value_or(false) && reply.final_usage) ||
+      options.enable_force_include_usage;
 
   if (!stream_options.keys().empty() && !reply.stream) stream_options.reject("needs `stream` to be true");
   if (reply.stream && reply.prompt_logprobs > 0) body["prompt_logprobs"].reject("cannot be streamed");
@@ -71,10 +75,6 @@ void read_scheduling(const Field& body, Request& common) {
 void check_size(const Field& body, const GenerationRequest& request) {
   const Field prompts = body[request.endpoint == Endpoint::Chat ? "messages" : "prompt"];
   const std::size_t prompt_tokens = request.prompt_tokens() * request.samples;
-  if (prompt_tokens > limits::kPromptTokens) {
-    prompts.reject(fmt::format("and `n` come to more than {} prompt tokens", limits::kPromptTokens));
-  }
-
   const Request& common = request.common;
   std::size_t listed = common.stop_tokens.size() + common.logit_bias.size() + common.allowed_tokens.size();
   for (const auto& word : common.bad_words) listed += word.size();
@@ -142,6 +142,7 @@ void RequestReader::read_chat(const Field& body, GenerationRequest& request) con
   RenderedChat chat = renderer_.render(body);
   Prompt& prompt = request.prompts.emplace_back(reader.read_chat(chat.text));
   prompt.reasons = format_.reasons(prompt.tokens, chat.thinking);
+  if (request.reply.prompt_text) prompt.text = std::move(chat.text);
   request.reply.role = chat.opens_turn ? options_.response_role : chat.last_turn.role;
   if (request.reply.echo && request.reply.role == chat.last_turn.role) {
     prompt.echo = std::move(chat.last_turn.content);

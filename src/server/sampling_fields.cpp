@@ -33,8 +33,10 @@ SamplingParams read_params(const Field& body, const ModelInfo& info) {
 Penalties read_penalties(const Field& body, const ModelInfo& info) {
   return {
       .repetition = read_positive(body["repetition_penalty"], kLargestFloat, info.default_repetition_penalty),
-      .presence = static_cast<float>(body["presence_penalty"].number(-2, 2).value_or(0)),
-      .frequency = static_cast<float>(body["frequency_penalty"].number(-2, 2).value_or(0))};
+      .presence =
+          static_cast<float>(body["presence_penalty"].number(-2, 2).value_or(info.default_presence_penalty)),
+      .frequency = static_cast<float>(
+          body["frequency_penalty"].number(-2, 2).value_or(info.default_frequency_penalty))};
 }
 
 std::optional<std::uint64_t> read_seed(const Field& seed) {
@@ -117,7 +119,8 @@ void read_stopping(const Field& body, const ServedModel& model, GenerationReques
   request.text = {.stop_strings = read_stop_strings(body["stop"]),
                   .min_tokens = request.common.min_tokens,
                   .include_stop_in_output = body["include_stop_str_in_output"].boolean().value_or(false),
-                  .skip_special_tokens = body["skip_special_tokens"].boolean().value_or(true),
+                  .skip_special_tokens = body["skip_special_tokens"].boolean().value_or(
+                      model.info().default_skip_special_tokens),
                   .kept_tokens = model.marker_tokens()};
 
   const std::vector<TokenId>& ends = model.end_tokens();

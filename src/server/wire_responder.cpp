@@ -21,11 +21,13 @@ std::string Framing::head(int status, std::string_view headers) const {
                      keep_alive ? "" : "Connection: close\r\n");
 }
 
-std::string Framing::whole(const HttpResponse& response) const {
-  std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
-  if (!response.body.empty()) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
+std::string Framing::head_of(const HttpResponse& response) const {
+  std::size_t length = response.body.size();
+  for (const std::string& block : response.more_body) length += block.size();
+  std::string headers = fmt::format("Content-Length: {}\r\n", length);
+  if (length > 0) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
   headers += header_lines(response.headers);
-  return omit_body ? head(response.status, headers) : head(response.status, headers) + response.body;
+  return head(response.status, headers);
 }
 
 std::string Framing::piece(std::string_view bytes) const {
@@ -36,22 +38,37 @@ void WireResponder::add_headers(const HttpHeaders& headers) {
   framing_.added_headers += header_lines(headers);
 }
 
-void WireResponder::send(const HttpResponse& response) {
+void WireResponder::send(HttpResponse response) {
   if (response.logged) log_status(response.status);
-  pass_on_(framing_.whole(response), true);
+  std::vector<std::string> blocks{framing_.head_of(response)};
+  if (!framing_.omit_body) {
+    blocks.push_back(std::move(response.body));
+    std::ranges::move(response.more_body, std::back_inserter(blocks));
+  }
+  for (const std::string& block : blocks) memory_->add_regardless(block.size());
+  outlet_(std::move(blocks), true);
 }
 
 void WireResponder::open_stream(std::string_view content_type) {
   log_status(200);
-  pass_on_(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
-                                          framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
-           false);
+  pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
+                                         framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
+          false);
 }
 
-void WireResponder::write(std::string_view bytes) { pass_on_(framing_.piece(bytes), false); }
+void WireResponder::write(std::string_view bytes) {
+  std::vector<std::string> blocks;
+  memory_->add(blocks.emplace_back(framing_.piece(bytes)).size());
+  outlet_(std::move(blocks), false);
+}
 
 void WireResponder::close_stream(std::string_view last_bytes) {
-  pass_on_(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+  pass_on(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+}
+
+void WireResponder::pass_on(std::string bytes, bool last) {
+  memory_->add_regardless(bytes.size());
+  outlet_({std::move(bytes)}, last);
 }
 
 void WireResponder::log_status(int status) const {

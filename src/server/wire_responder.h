@@ -16,31 +16,37 @@ struct Framing {
   std::string added_headers;
 
   std::string head(int status, std::string_view headers) const;
-  std::string whole(const HttpResponse& response) const;
+  std::string head_of(const HttpResponse& response) const;
   std::string piece(std::string_view bytes) const;
 };
 
 // Turns a reply into the bytes of HTTP/1.1, on the caller's thread.
 class WireResponder final : public HttpResponder {
  public:
-  using Outlet = std::function<void(std::string bytes, bool last)>;
+  using Outlet = std::function<void(std::vector<std::string> blocks, bool last)>;
 
-  // `log_entry` lacks only the status. If it is empty, nothing is logged.
-  WireResponder(Outlet pass_on, Framing framing, std::string log_entry)
-      : pass_on_(std::move(pass_on)), framing_(std::move(framing)), log_entry_(std::move(log_entry)) {}
+  // `log_entry` lacks only the status. If it is empty, nothing is logged. Every byte that is passed on is
+  // added to `memory`, for the receiver to remove.
+  WireResponder(Outlet outlet, Framing framing, std::string log_entry, std::shared_ptr<MemoryLease> memory)
+      : outlet_(std::move(outlet)),
+        framing_(std::move(framing)),
+        log_entry_(std::move(log_entry)),
+        memory_(std::move(memory)) {}
 
   void add_headers(const HttpHeaders& headers) override;
-  void send(const HttpResponse& response) override;
+  void send(HttpResponse response) override;
   void open_stream(std::string_view content_type) override;
   void write(std::string_view bytes) override;
   void close_stream(std::string_view last_bytes) override;
 
  private:
+  void pass_on(std::string bytes, bool last);
   void log_status(int status) const;
 
-  const Outlet pass_on_;
+  const Outlet outlet_;
   Framing framing_;
   const std::string log_entry_;
+  const std::shared_ptr<MemoryLease> memory_;
 };
 
 }  // namespace moesaic

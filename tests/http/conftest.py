@@ -7,7 +7,8 @@ from moesaic_server import CHECKPOINTS, Server
 
 @pytest.fixture(scope="session")
 def server():
-    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", "--served-model-name", "tiny", "alias") as started:
+    flags = ["--served-model-name", "tiny", "alias", "--request-memory-bytes", "2G"]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as started:
         yield started
 
 

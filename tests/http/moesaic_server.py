@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import ssl
@@ -57,7 +58,8 @@ def wait_until(condition: Callable[[], Any], patience: float = PATIENCE) -> Any:
 class Server:
     """`moesaic serve MODEL FLAGS` on a free local port. Leaving a `with` block checks its clean exit.
 
-    Without `wait`, call wait_until_ready() before talking to it.
+    Without `wait`, call wait_until_ready() before talking to it. `limits` maps resource.RLIMIT_*
+    names to values. A `host` of None leaves the server its default.
     """
 
     def __init__(
@@ -68,18 +70,29 @@ class Server:
         patience: float = PATIENCE,
         tls: ssl.SSLContext | None = None,
         wait: bool = True,
+        limits: dict[int, int] | None = None,
+        host: str | None = HOST,
     ) -> None:
+        def apply_limits() -> None:
+            for name, value in (limits or {}).items():
+                resource.setrlimit(name, (value, value))
+
         self.tls = tls
         self._patience = patience
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", *map(str, (model, "--host", HOST, "--port", 0, *flags))],
+                [
+                    BINARY,
+                    "serve",
+                    *map(str, (model, *(["--host", host] if host else []), "--port", 0, *flags)),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=environment(**(env or {})),
+                preexec_fn=apply_limits if limits else None,
             )
         if wait:
             self.wait_until_ready()
@@ -91,9 +104,9 @@ class Server:
             self.discard()
             raise
         if "--headless" not in self.process.args:
-            origin = f"{'https' if self.tls else 'http'}://{HOST}"
-            self.port = int(re.findall(rf"on {origin}:(\d+)", self.log())[0])
-            self.url = f"{origin}:{self.port}"
+            scheme = "https" if self.tls else "http"
+            self.port = int(re.findall(rf"on {scheme}://[\d.]+:(\d+)", self.log())[0])
+            self.url = f"{scheme}://{HOST}:{self.port}"
 
     def __enter__(self) -> "Server":
         return self
@@ -150,7 +163,7 @@ class Server:
         """The status and JSON reply of a POST, or of a GET if there is no body."""
         if body is None:
             connection = self.connect()
-            connection.request("GET", path)
+            connection.request("GET", path, headers=headers or {})
         else:
             connection = self.begin(path, body, headers)
         try:

@@ -1,11 +1,11 @@
-"""API keys, CORS and TLS."""
+"""API keys, the default host, CORS and TLS."""
 
 import socket
 import ssl
 import subprocess
 
 import pytest
-from moesaic_server import CHECKPOINTS, HOST, Server, run, wait_until
+from moesaic_server import BINARY, CHECKPOINTS, HOST, PATIENCE, Server, environment, run, wait_until
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
 PATH = "/v1/completions"
@@ -67,17 +67,127 @@ def test_anything_else_is_unauthorized(guarded, header):
     assert guarded.exchange(PATH, SHORT, {"Authorization": header}) == (401, {"error": "Unauthorized"})
 
 
-def test_keys_guard_only_v1(guarded, server):
-    paths = ["/v1/models", "/v1/unknown", "/health", "/metrics"]
-    assert [head_of(guarded, "GET", path, {})[0] for path in paths] == [401, 401, 200, 200]
-    assert guarded.exchange("/tokenize", {"prompt": "a"})[0] == 200
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("GET", path)
+        for path in ("/v1/models", "/metrics", "/load", "/version", "/tokenizer_info", "/page/no.js")
+    ]
+    + [
+        ("POST", "/tokenize"),
+        ("POST", "/detokenize"),
+        ("HEAD", "/metrics"),
+        ("OPTIONS", PATH),
+        ("GET", "//load"),
+    ],
+)
+def test_every_route_needs_the_key(guarded, method, path):
+    assert head_of(guarded, method, path, {})[0] == 401
+    assert head_of(guarded, method, path, {"Authorization": "Bearer first-secret"})[0] != 401
+
+
+def test_only_probes_and_the_pages_files_are_open(guarded, server):
+    for path in "/health", "/ping", "/", "/page/main.js":
+        assert head_of(guarded, "GET", path, {})[0] == 200
     assert server.exchange(PATH, SHORT, {"Authorization": "Bearer EMPTY"})[0] == 200
 
 
-def test_any_page_is_allowed_by_default(server):
+@pytest.mark.parametrize(
+    ("line", "status"), [("POST /tokenize", b"401"), ("POST /ping", b"200"), ("GET /health", b"200")]
+)
+@pytest.mark.parametrize("framing", ["Content-Length: 99999999999", "Transfer-Encoding: chunked"])
+def test_a_body_without_a_key_is_not_waited_for(guarded, line, status, framing):
+    with guarded.socket() as connection, connection.makefile("rb") as replies:
+        connection.sendall(f"{line} HTTP/1.1\r\nExpect: 100-continue\r\n{framing}\r\n\r\n".encode())
+        assert replies.read().startswith(b"HTTP/1.1 " + status)
+
+
+def test_prometheus_has_two_ways_in():
+    def statuses(server, key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return [head_of(server, "GET", path, headers)[0] for path in ("/metrics", "/llm/metrics", "/load")]
+
+    flags = ["--api-key", "key", "--root-path", "/llm"]
+    with Server(MODEL, *flags, env={"MOESAIC_METRICS_API_KEY": "scraper"}) as own:
+        assert [statuses(own, key) for key in ("scraper", "other")] == [[200, 200, 401], [401] * 3]
+    with Server(MODEL, *flags, "--public-metrics") as own:
+        assert statuses(own, "other") == [200, 200, 401]
+
+
+@pytest.mark.parametrize(
+    ("flags", "yaml", "variables"),
+    [(["--api-key", *keys], "", {}) for keys in ([""], [" "], ["key", ""])]
+    + [
+        ([], f"api-key: {value}", {})
+        for value in ("", "#key", "&key", "!key", "~", '""', "[]", "[a, ~]", "{}")
+    ]
+    + [([], "metrics_api_key:", {}), ([], "", {"VLLM_API_KEY": ""}), ([], "", {"VLLM_API_KEY": "\r"})],
+    ids=str,
+)
+def test_a_key_that_reads_as_empty_stops_start_up(tmp_path, flags, yaml, variables):
+    (tmp_path / "config.yaml").write_text(yaml + "\n")
+    command = [
+        BINARY,
+        "serve",
+        MODEL,
+        "--host",
+        HOST,
+        "--port",
+        "0",
+        "--config",
+        tmp_path / "config.yaml",
+        *flags,
+    ]
+    result = subprocess.run(
+        command, env=environment(**variables), capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, "the key is empty" in line) == (2, True)
+    assert "api-key" in line or "VLLM_API_KEY" in line
+
+
+def test_keys_share_no_cached_prefixes():
+    def cached(key, **fields):
+        body = {"prompt": [5] * 40, "max_tokens": 1} | fields
+        _, reply = own.exchange(PATH, body, {"Authorization": f"Bearer {key}"})
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    with Server(MODEL, "--api-key", "a", "b\r\n", "--enable-prompt-tokens-details") as own:
+        assert [cached(key) for key in "abab"] == [0, 0, 32, 32]
+        assert [cached(key, cache_salt="0:") for key in "aba"] == [0, 0, 32]
+
+
+def test_without_a_key_only_this_machine_and_its_pages_are_served():
+    with Server(MODEL, host=None) as own:
+        assert "on http://127.0.0.1:" in own.log()
+        assert head_of(own, "OPTIONS", PATH, PREFLIGHT) == (400, {})
+        for origin in "https://page.example", "http://localhost.example:80", "null":
+            assert own.exchange(PATH, SHORT, {"Origin": origin})[0] == 403
+        for origin in own.url, "http://localhost:3000", "http://[::1]:1":
+            assert head_of(own, "GET", "/version", {"Origin": origin}) == (200, {})
+    with Server(MODEL, "--allowed-origins", '["https://page.example"]', host=None) as own:
+        assert own.exchange(PATH, SHORT, PAGE)[0] == 200
+
+
+def test_with_a_key_the_default_host_is_every_interface():
+    """The port is taken on loopback, so the server names the host and opens nothing."""
+    with socket.create_server((HOST, 0)) as taken:
+        result = run("serve", MODEL, "--api-key", "key", "--port", taken.getsockname()[1])
+    assert "--host 0.0.0.0" in result.stderr
+
+
+@pytest.mark.parametrize("flags", [["--api-key", "key"], ["--allowed-origins", '["*"]']], ids=str)
+def test_any_page_is_allowed_with_a_key_or_the_flag(server, flags):
+    assert head_of(server, "GET", "/health", PAGE) == (200, {})
+    assert head_of(server, "OPTIONS", PATH, PREFLIGHT) == (400, {})
+    with Server(MODEL, *flags) as own:
+        check_any_page_is_allowed(own, PAGE | {"Authorization": "Bearer key"})
+
+
+def check_any_page_is_allowed(server, page):
     anyone = {"Access-Control-Allow-Origin": "*"}
     assert head_of(server, "GET", "/health", {}) == (200, {})
-    assert head_of(server, "GET", "/nowhere", PAGE) == (404, anyone)
+    assert head_of(server, "GET", "/nowhere", page) == (404, anyone)
     assert head_of(server, "OPTIONS", PATH, PREFLIGHT) == (
         200,
         anyone
@@ -86,7 +196,7 @@ def test_any_page_is_allowed_by_default(server):
             "Access-Control-Allow-Headers": "authorization, content-type",
         },
     )
-    connection = server.begin(PATH, SHORT | {"stream": True}, PAGE)
+    connection = server.begin(PATH, SHORT | {"stream": True}, page)
     assert connection.getresponse().headers["Access-Control-Allow-Origin"] == "*"
     connection.close()
 

@@ -39,7 +39,7 @@ def choices(server):
 
 def assert_fails_by_name(server):
     status, reply = server.exchange("/v1/completions", ASK)
-    assert status == 500
+    assert status in (500, 503)  # The first is for the request whose step noticed the change.
     assert "model.safetensors" in reply["error"]["message"]
 
 

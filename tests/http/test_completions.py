@@ -178,11 +178,8 @@ def test_request_id(server):
 
 
 def test_defaults_from_generation_config(edited_checkpoint):
-    with Server(
-        edited_checkpoint(generation_config={"top_k": 1, "temperature": 5, "max_new_tokens": 7})
-    ) as own:
+    with Server(edited_checkpoint(generation_config={"top_k": 1, "temperature": 5})) as own:
         best = greedy(own)
-        assert len(best["token_ids"]) == 7
         assert greedy(own, temperature=None) == best
         assert (
             greedy(own, temperature=None, top_k=-1, seed=1)

@@ -15,7 +15,8 @@ ENDLESS_PREFILL = {"prompt": [[token] * 4000 for token in range(16)], "n": 128, 
 
 @pytest.fixture(scope="module")
 def narrow():
-    flags = ["--max-num-seqs", 2, "--max-num-batched-tokens", 2]
+    flags = ["--max-num-seqs", 2, "--max-num-batched-tokens", 2, "--request-memory-bytes", "2G"]
+    flags += ["--scheduling-policy", "priority"]
     with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as started:
         yield started
 
@@ -79,10 +80,11 @@ def test_a_stream_to_an_http_1_0_proxy_is_not_chunked(server):
     [
         (b"not HTTP at all\r\n\r\n", b"400"),
         (b"GET /health HTTP/1.1\r\nCookie: " + b"a" * 100_000 + b"\r\n\r\n", b"431"),
+        (b"GET /health HTTP/1.1\r\n" + b"a: b\r\n" * 300, b"431"),
         (b"POST /tokenize HTTP/1.1\r\nContent-Length: 99999999999\r\nExpect: 100-continue\r\n\r\n", b"413"),
         (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffffff\r\n", b"413"),
     ],
-    ids=["garbage", "long header", "long body", "long chunk"],
+    ids=["garbage", "long header", "many headers", "long body", "long chunk"],
 )
 def test_bad_http(server, request_bytes, status):
     assert until_closed(server, request_bytes).startswith(b"HTTP/1.1 " + status)
@@ -104,13 +106,15 @@ def test_a_disconnect_frees_the_pages(narrow, body, stream):
 
 
 def test_a_full_queue_gives_503_until_it_has_room(narrow):
-    connections = [narrow.begin(PATH, ENDLESS_DECODE) for _ in range(4)]
-    wait_until(lambda: narrow.call("/load")["server_load"] == 4)
-    assert narrow.exchange(PATH, SHORT)[0] == 503
+    connections = [narrow.begin(PATH, ENDLESS_DECODE) for _ in range(3)]
+    wait_until(lambda: narrow.call("/load")["server_load"] == 3)
+    assert narrow.exchange(PATH, ENDLESS_DECODE)[0] == 503
+    connections.append(narrow.begin(PATH, SHORT | {"stream": True}))
+    assert connections[-1].getresponse().status == 200  # The large requests have left it a place.
     for connection in connections:
         connection.close()
     narrow.wait_until_idle()
-    narrow.complete(**SHORT)
+    narrow.complete(**ENDLESS_DECODE | {"max_tokens": 1})
 
 
 def test_health_and_metrics_answer_during_one_long_step():
@@ -128,7 +132,8 @@ def test_health_and_metrics_answer_during_one_long_step():
 def test_a_thousand_open_streams(narrow):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    blocker = narrow.begin(PATH, ENDLESS_DECODE)  # so that all are open at once
+    # These go first, so that all the streams are open at once.
+    blocker = narrow.begin(PATH, ENDLESS_DECODE | {"priority": -1})
     wait_until(lambda: narrow.call("/load")["waiting"] >= 4094)
     body = {"prompt": [300], "temperature": 0, "max_tokens": 2}
     connections = [narrow.begin(PATH, body | {"stream": True}) for _ in range(1000)]

@@ -64,7 +64,7 @@ def test_routes_answer_with_the_root_path_and_without(guarded):
         for path in "/v1/models", "/v1/expert_load":
             assert [fetch(guarded, prefix + path, key).status for key in ({}, KEY)] == [401, 200]
     for path in "/team/llmhealth", "/team/health", "/team/llm/team/llm/v1/models":
-        assert fetch(guarded, path).status == 404
+        assert fetch(guarded, path, KEY).status == 404
     redirect = fetch(guarded, "/team/llm")
     assert (redirect.status, redirect.headers["Location"]) == (307, "/team/llm/")
 

@@ -56,8 +56,10 @@ class TestServer {
   explicit TestServer(const HttpLimits& limits)
       : server_({.host = "127.0.0.1", .port = 0, .access_log = false, .shutdown_timeout = 0s}, limits) {
     server_.listen();
-    thread_ = std::jthread(
-        [this] { server_.run([this](auto request, auto responder) { serve(request, *responder); }); });
+    thread_ = std::jthread([this] {
+      server_.run({[](const HttpRequest&) { return true; },
+                   [this](auto request, auto responder) { serve(request, *responder); }});
+    });
   }
   ~TestServer() { std::raise(SIGTERM); }
 
@@ -67,6 +69,7 @@ class TestServer {
 
  private:
   void serve(const HttpRequest& request, HttpResponder& responder) {
+    if (request.path == "/abort") responder.abort();
     responder.on_interruption([this](Interruption) { disconnects_.release(); });
     if (request.path == "/quick") responder.send({});
     if (request.path == "/flood") {
@@ -113,23 +116,40 @@ TEST(HttpServer, DropsAClientThatFallsTooFarBehind) {
   EXPECT_TRUE(server.sees_disconnect());
 }
 
-TEST(HttpServer, RefusesConnectionsOverTheLimit) {
-  TestServer server({.connections = 1});
-  const Client first = server.connect("");
-  EXPECT_THAT(server.connect(kQuickRequest).read_until_closed(), StartsWith("HTTP/1.1 503"));
+TEST(HttpServer, OverTheLimitABusyConnectionStaysAndAnIdleOneMakesRoom) {
+  TestServer server({.connections = 2});
+  const Client first = server.connect("GET /wait HTTP/1.1\r\n\r\n");
+  ASSERT_TRUE(server.sees_request());
+  {
+    const Client second = server.connect("GET /wait HTTP/1.1\r\n\r\n");
+    ASSERT_TRUE(server.sees_request());
+    EXPECT_THAT(server.connect(kQuickRequest).read_until_closed(), StartsWith("HTTP/1.1 503"));
+  }
+  ASSERT_TRUE(server.sees_disconnect());
+  const Client idle = server.connect("GET /qui");
+  while (!server.connect(kQuickRequest).read_until_closed().starts_with("HTTP/1.1 200"))
+    std::this_thread::sleep_for(100ms);
+  EXPECT_EQ(idle.read_until_closed(), "");
+  EXPECT_TRUE(first.is_open());
 }
 
-TEST(HttpServer, BoundsTheBytesOfOpenRequests) {
-  TestServer server({.open_request_bytes = 1500});
-  const std::string rest = " HTTP/1.0\r\nContent-Length: 1000\r\n\r\n" + std::string(1000, ' ');
+TEST(HttpServer, DropsAClientWhoseReplyIsAborted) {
+  TestServer server({});
+  EXPECT_EQ(server.connect("GET /abort HTTP/1.1\r\n\r\n").read_until_closed(), "");
+}
+
+TEST(HttpServer, RefusesABodyWhileAnUnreadReplyHoldsTheBudget) {
+  TestServer server({.request_memory_bytes = 3 * TestServer::kFloodBytes / 2});
+  const std::string large =
+      "POST /quick HTTP/1.0\r\nContent-Length: 4000000\r\n\r\n" + std::string(4'000'000, ' ');
   {
-    const Client first = server.connect("POST /wait" + rest);
+    const Client unread = server.connect("GET /flood HTTP/1.1\r\n\r\n");
     ASSERT_TRUE(server.sees_request());
-    EXPECT_THAT(server.connect("POST /quick" + rest).read_until_closed(), StartsWith("HTTP/1.1 503"));
+    EXPECT_THAT(server.connect(large).read_until_closed(), StartsWith("HTTP/1.1 503"));
     EXPECT_THAT(server.connect(kQuickRequest).read_until_closed(), StartsWith("HTTP/1.1 200"));
   }
   ASSERT_TRUE(server.sees_disconnect());
-  EXPECT_THAT(server.connect("POST /quick" + rest).read_until_closed(), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(server.connect(large).read_until_closed(), StartsWith("HTTP/1.1 200"));
 }
 
 }  // namespace
