@@ -37,7 +37,7 @@ struct Concat {
 };
 
 // output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each stretch of a row that is as long
-// as the weight.
+// as the weight. It is NaN if the sum of the squares passes the range of f32.
 struct RmsNorm {
   BufferId input, output;
   std::vector<float> weight;

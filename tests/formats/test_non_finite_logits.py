@@ -54,3 +54,12 @@ def test_only_the_request_that_overflows_fails(overflowing, flags):
         assert next(server.stream(PATH, **bad[0]))["error"]["code"] == 500
         assert server.exchange("/health")[0] == 200
         assert sum(" error " in line and "NaN" in line for line in server.log().splitlines()) == 7
+
+
+@pytest.mark.parametrize("flags", [[], ["--quantization", "w8a8"], ["--isa", "reference"]], ids=str)
+def test_a_norm_that_overflows_is_not_taken_for_zero(tmp_path, flags):
+    """The top bit of one weight's exponent is flipped. Its products are finite, but their squares are not."""
+    model = tiny_model()
+    model.tensors["model.layers.1.self_attn.o_proj.weight"].items[0, 0] ^= 0x4000
+    with Server(model.write(tmp_path), *flags) as server:
+        assert server.exchange(PATH, GOOD)[0] == 500

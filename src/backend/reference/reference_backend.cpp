@@ -99,7 +99,8 @@ class Interpreter final : public Executable {
         const std::span<const float> x = floats(o.input, row).subspan(start, length);
         double squares = 0;
         for (const double value : x) squares += value * value;
-        const double root = std::sqrt(squares / length + o.epsilon);
+        const double root =
+            squares <= std::numeric_limits<float>::max() ? std::sqrt(squares / length + o.epsilon) : NAN;
         for (int i = 0; i < length; ++i) {
           set(o.output, row, start + i, x[i] / root * o.weight[i] + (o.bias.empty() ? 0 : o.bias[i]));
         }

@@ -46,7 +46,10 @@ void rms_norm(const float* x, const float* weight, float epsilon, int n, float* 
     const Floats v = load_first(x + i, count);
     squares = fma(v, v, squares);
   });
-  const float factor = 1 / __builtin_sqrtf(sum_lanes<float>(squares) / static_cast<float>(n) + epsilon);
+  // A sum that has overflowed would make the row zero, and hide the fault from the sampler.
+  const float sum = sum_lanes<float>(squares);
+  const float factor = sum < __builtin_inff() ? 1 / __builtin_sqrtf(sum / static_cast<float>(n) + epsilon)
+                                              : __builtin_nanf("");
   for_each_vector(n, [=](int i, int count) {
     store_first(load_first(x + i, count) * factor * load_first(weight + i, count), count, output + i);
   });

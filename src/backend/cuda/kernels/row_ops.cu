@@ -106,7 +106,9 @@ __device__ void run(const RmsNorm& o, int row, std::uint32_t* shared) {
     float squares = 0;
     for (int i = lane_index(); i < stretch_pieces; i += kWarpSize)
       squares += __uint_as_float(shared[piece / stretch_pieces * stretch_pieces + i]);
-    const float factor = 1 / sqrtf(Warp::reduce(squares, Sum{}) / static_cast<float>(o.length) + o.epsilon);
+    // A sum that has overflowed would make the row zero, and hide the fault from the sampler.
+    const float sum = Warp::reduce(squares, Sum{});
+    const float factor = sum < INFINITY ? 1 / sqrtf(sum / static_cast<float>(o.length) + o.epsilon) : NAN;
     float values[kNormPiece / kWarpSize] = {};
     for_each_of(piece, [&](int i, int within, int column) {
       values[i] =
