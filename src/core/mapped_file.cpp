@@ -90,6 +90,11 @@ void MappedFile::expect_unchanged() const {
     fail("{}: the file changed while it was being read", path_.string());
 }
 
+bool MappedFile::is_at_its_path() const {
+  struct stat file{};
+  return fstat(descriptor_, &file) == 0 && is_at(path_, file);
+}
+
 FileChange MappedFile::change_since(FileStatus& known) const {
   FileStatus now;
   FileChange change = compare(known, now);

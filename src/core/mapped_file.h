@@ -49,6 +49,8 @@ class MappedFile {
   // if the file has changed since it was opened.
   void read(std::size_t offset, std::size_t bytes, void* to) const;
   void expect_unchanged() const;
+  // Whether opening the path again would give this file.
+  bool is_at_its_path() const;
 
   const FileStatus& status_when_opened() const { return opened_; }
   // Also brings `known` up to date.

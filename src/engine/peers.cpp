@@ -11,7 +11,6 @@
 #include "engine/devices.h"
 #include "engine/placement.h"
 #include "engine/self_test.h"
-#include "engine/weight_checksums.h"
 #include "models/registry.h"
 #include "program/caches.h"
 
@@ -72,7 +71,8 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
   comm::JoinOptions joining = join_options(options);
   joining.facts = facts_to_agree_on(folder, config, options, tokenizer_.get());
   joining.checksums = [&](const std::function<void()>& watch) {
-    return weight_checksums(folder, config, matrices, options, watch);
+    checksums_ = weight_checksums(folder, config, matrices, options, watch);
+    return std::exchange(checksums_.values, {});
   };
   if (!parallel_.encrypt)
     log::warning("--no-data-parallel-encryption: activations cross between nodes in the clear");
@@ -125,6 +125,9 @@ NodeLinks Peers::links() {
 
 int Peers::start(Node* node) {
   node_ = node;
+  // The weights were loaded from a later opening of the files, perhaps after a long wait for the other nodes.
+  if (node != nullptr) checksums_.expect_unchanged();
+  checksums_ = {};
   if (parallel_.headless) {
     std::map<int, ServingLoop*> loops;
     for (int index = 0; index < parallel_.local_replicas; ++index)

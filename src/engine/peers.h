@@ -15,6 +15,7 @@
 #include "engine/node.h"
 #include "engine/remote_replica.h"
 #include "engine/replica_host.h"
+#include "engine/weight_checksums.h"
 
 namespace moesaic {
 
@@ -68,6 +69,7 @@ class Peers {
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const Ended ended_;
   int vocabulary_size_ = 0;
+  WeightChecksums checksums_;  // until start()
 
   // Set by start().
   Node* node_ = nullptr;

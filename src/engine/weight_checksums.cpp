@@ -8,6 +8,7 @@
 #include "checkpoint/dialect.h"
 #include "checkpoint/tensor_store.h"
 #include "core/arithmetic.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "core/progress.h"
 #include "core/thread_pool.h"
@@ -105,9 +106,19 @@ comm::NamedValues hash_extents(const std::vector<Extent>& extents, int threads,
 
 }  // namespace
 
-comm::NamedValues weight_checksums(const std::filesystem::path& folder, const Config& config,
-                                   const std::vector<TakenMatrix>& matrices, const EngineOptions& options,
-                                   const std::function<void()>& watch) {
+void WeightChecksums::expect_unchanged() const {
+  for (const auto& file : files) {
+    FileStatus known = file->status_when_opened();
+    const FileChange change = file->change_since(known);
+    if (change == FileChange::Contents || change == FileChange::CtimeOnly || !file->is_at_its_path())
+      fail("{}: the file changed after it was hashed for the other nodes; start again",
+           file->path().string());
+  }
+}
+
+WeightChecksums weight_checksums(const std::filesystem::path& folder, const Config& config,
+                                 const std::vector<TakenMatrix>& matrices, const EngineOptions& options,
+                                 const std::function<void()>& watch) {
   TensorStore store(folder, detect_dialect(folder, config)->file_stem());
   std::vector<Extent> extents;
   if (options.parallel.shares_the_model()) {
@@ -118,7 +129,9 @@ comm::NamedValues weight_checksums(const std::filesystem::path& folder, const Co
               format_file_size(bytes));
   }
   add_samples(extents, store.untaken());
-  return hash_extents(extents, thread_count(options), watch);
+  WeightChecksums checksums{hash_extents(extents, thread_count(options), watch)};
+  for (const Extent& extent : extents) checksums.files.insert(extent.tensor->file);
+  return checksums;
 }
 
 }  // namespace moesaic

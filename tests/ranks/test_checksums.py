@@ -78,6 +78,20 @@ def test_one_flipped_bit_is_refused_by_tensor_until_a_sound_copy_comes(site, tmp
     site.start(1, copy, SLICED).wait_until_ready()
 
 
+@pytest.mark.parametrize("by_rename", [False, True])
+def test_a_file_that_changes_after_it_was_hashed_stops_start_up(site, tmp_path, by_rename):
+    model, damaged = copy_of(QWEN, tmp_path / "head"), copy_of(QWEN, tmp_path / "damaged")
+    flip(damaged, "lm_head.weight", 0)
+    head = site.start(0, model, SLICED)
+    check_refused(head, site.start(1, damaged, SLICED), "lm_head.weight")  # So the head has its checksums.
+    (shutil.move if by_rename else shutil.copyfile)(
+        damaged / "model.safetensors", model / "model.safetensors"
+    )
+    site.start(1, QWEN, SLICED)
+    assert head.process.wait(PATIENCE) == 1
+    assert "model.safetensors: the file changed after it was hashed" in head.log()
+
+
 def test_a_node_does_not_read_the_whole_experts_of_another(site, tmp_path):
     model = blank(tmp_path / "model", 512)
     sizes = {name: len(places) for name, (*_, places) in tensors_of(model).items()}

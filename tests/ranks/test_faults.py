@@ -58,6 +58,7 @@ def open_endless_requests(head):
     streams = [head.begin(PATH, ENDLESS | {"prompt": f"{n}", "stream": True}).getresponse() for n in range(2)]
     for stream in streams:
         assert stream.readline().startswith(b"data: ")
+        assert stream.readline() == b"\n"
     return [whole, *streams]
 
 

@@ -131,8 +131,10 @@ std::optional<std::string> ChecksumTable::add(const std::string& member,
                         members_[known->second.member], member);
   }
   if (different > 0) {
-    return fmt::format("{}; one copy is damaged, or is another checkpoint ({} of {} checksums differ)", first,
-                       different, common);
+    return fmt::format(
+        "{}; one copy is damaged, or is another checkpoint ({} of {} checksums differ); mend it and restart "
+        "its node",
+        first, different, common);
   }
   for (std::size_t index = 0; index < fields.size(); index += 2)
     entries_.try_emplace(fields[index], Entry{fields[index + 1], members_.size()});

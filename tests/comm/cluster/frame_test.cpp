@@ -107,9 +107,9 @@ TEST(Membership, ChecksumsAreComparedWithThoseOfEveryAdmittedMember) {
   ChecksumTable table;
   EXPECT_FALSE(table.add("A", Fields{"x", "1"}));
   EXPECT_FALSE(table.add("B", Fields{"x", "1", "y", "2"}));
-  EXPECT_EQ(
-      table.add("C", Fields{"z", "3", "x", "1", "y", "0"}),
-      "y differs between B and C; one copy is damaged, or is another checkpoint (1 of 2 checksums differ)");
+  EXPECT_EQ(table.add("C", Fields{"z", "3", "x", "1", "y", "0"}),
+            "y differs between B and C; one copy is damaged, or is another checkpoint (1 of 2 checksums "
+            "differ); mend it and restart its node");
   EXPECT_FALSE(table.add("D", Fields{"z", "4"})) << "a refused member's checksums were kept";
   EXPECT_TRUE(table.add("E", Fields{"x"}));
 }
