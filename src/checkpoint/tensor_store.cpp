@@ -24,9 +24,11 @@ std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs:
   return headers;
 }
 
+// An adapter's tensors, and some of a separate draft model's, have names that no model has.
 bool belongs_to_a_model(const Tensor& tensor) {
-  return tensor.name.starts_with("model.") || tensor.name.starts_with("lm_head.") ||
-         tensor.name == "rot.weight";
+  const std::string& name = tensor.name;
+  return (name.starts_with("model.") || name.starts_with("lm_head.") || name == "rot.weight") &&
+         name.find(".lora_") == name.npos;
 }
 
 // The shards of one set have the same name up to their number.
@@ -75,7 +77,7 @@ void TensorStore::add_other_files(const std::vector<fs::path>& files) {
     return tensor.name.starts_with("model.layers.") && has(tensor.name);
   };
   for (const auto& [name, tensors] : sets) {
-    if (std::ranges::none_of(tensors, belongs_to_a_model) || std::ranges::any_of(tensors, repeats_a_layer))
+    if (!std::ranges::all_of(tensors, belongs_to_a_model) || std::ranges::any_of(tensors, repeats_a_layer))
       continue;
     for (const Tensor& tensor : tensors) tensors_.try_emplace(tensor.name, Entry{tensor});
   }

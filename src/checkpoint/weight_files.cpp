@@ -5,6 +5,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "core/error.h"
+#include "core/log.h"
 
 namespace moesaic {
 namespace {
@@ -46,11 +47,17 @@ WeightFiles find_weight_files(const fs::path& folder, std::string_view preferred
   if (!std::ranges::all_of(all, is_other)) std::erase_if(files.main, is_other);
 
   if (const fs::path index = folder / kHubIndex; std::ranges::count(all, index) > 0) {
-    std::vector<fs::path> listed = read_shard_index(index);
-    // Beside a quantizer's files, this index may be left from the float model.
+    // Beside a quantizer's files, this index may be left from the float model, and need not even be readable.
+    const bool is_main = std::ranges::count(files.main, index) > 0;
+    std::vector<fs::path> listed;
+    try {
+      listed = read_shard_index(index);
+    } catch (const Error& fault) {
+      if (is_main) throw;
+      log::warning("{}; the checkpoint is opened without this file", fault.what());
+    }
     const auto is_preferred = [&](const fs::path& file) { return !is_other(file) && fs::exists(file); };
-    if (std::ranges::count(files.main, index) > 0 || std::ranges::any_of(listed, is_preferred))
-      return {std::move(listed), index};
+    if (is_main || std::ranges::any_of(listed, is_preferred)) return {std::move(listed), index};
   }
 
   if (const auto index = std::ranges::find_if(files.main, is_index); index != files.main.end()) {

@@ -30,14 +30,11 @@ struct RefusedVariable {
 };
 
 constexpr RefusedVariable kRefusedVariables[] = {
-    {"VLLM_ENABLE_COHERE_API", "Cohere's API is not served"},
-    {"VLLM_ENABLE_RESPONSES_API_STORE", "the Responses API is not served"},
     {"VLLM_FP8_MOE_REQUANT", "quantized weights are served as they are stored"},
     {"VLLM_HUMMING_INPUT_QUANT_CONFIG", "only the checkpoint and --quantization choose formats"},
     {"VLLM_HUMMING_ONLINE_QUANT_CONFIG", "only the checkpoint and --quantization choose formats"},
     {"VLLM_MODEL_REDIRECT_PATH", "MODEL itself would be served; give its replacement as MODEL"},
     {"VLLM_MOE_ROUTING_SIMULATION_STRATEGY", "the model's own routers choose the experts"},
-    {"VLLM_SERVER_DEV_MODE", "the routes that it opens do not exist"},
     {"VLLM_SKIP_MODEL_NAME_VALIDATION", "a request must use a name from --served-model-name"},
 };
 

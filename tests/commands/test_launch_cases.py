@@ -51,9 +51,10 @@ def test_starts_and_gives_the_same_bits(case, peer):
         for line, node in zip(lines, deployment.nodes, strict=True):
             if "--headless" in line:
                 continue
+            node.metrics_headers = headers = {"Authorization": f"Bearer {key}"}
             replicas = by_engine(node, "num_requests_running")
             for _ in replicas:
-                got = logprobs(node, {"Authorization": f"Bearer {key}"})
+                got = logprobs(node, headers)
                 assert (got != logprobs_without_flags(checkpoint)) == changes_the_model
             assert set(by_engine(node, "generation_tokens_total").values()) == {len(got)}
         if peer and "--headless" in peer["args"]:

@@ -149,7 +149,6 @@ def test_tuning_is_reported(flags):
     [
         ("VLLM_MODEL_REDIRECT_PATH", "redirects.json", ""),
         ("VLLM_SKIP_MODEL_NAME_VALIDATION", "true", "False"),
-        ("VLLM_SERVER_DEV_MODE", "1", "0"),
         ("VLLM_FP8_MOE_REQUANT", "mxfp4", "none"),
         ("VLLM_MAX_N_SEQUENCES", "4", "128"),
         ("VLLM_MAX_COMPLETION_PROMPTS", "8", "1024"),

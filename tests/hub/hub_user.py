@@ -1,6 +1,7 @@
 """Runs `moesaic download` as a user with an empty home folder."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -31,7 +32,14 @@ class User:
         command = [BINARY, "download", *(arguments or [MODEL])]
         environment = self.environment | variables
         return subprocess.Popen(
-            command, cwd=self.home, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+            command,
+            cwd=self.home,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            # A shell's background job starts with SIGINT ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self, process: subprocess.Popen) -> str:

@@ -70,15 +70,20 @@ def test_files_of_any_name_add_to_the_model(plain, tmp_path, name):
     assert scored(checkpoint, tmp_path) == plain(name)
 
 
-def test_other_copies_of_the_model_are_left_alone(plain, tmp_path):
+@pytest.mark.parametrize("readable_index", [True, False])
+def test_other_copies_of_the_model_are_left_alone(plain, tmp_path, readable_index):
     checkpoint, original = quantized("W8A8_DYNAMIC"), zeroed(tiny_model().tensors)
     checkpoint.side_files = {
         "model-00001-of-00002.safetensors": original,
         "model-00002-of-00002.safetensors": {"model.layers.3.input_layernorm.weight": original[NORM]},
         "consolidated.safetensors": {"norm.weight": original[NORM]},
         "lora.safetensors": {"base_model.model.lm_head.lora_A.weight": original[NORM]},
+        "tuned.safetensors": {"model.layers.0.self_attn.q_proj.lora_A.weight": original[NORM]},
+        "eagle3.safetensors": {"lm_head.weight": original[NORM], "fc.weight": original[NORM]},
     }
     write_index(tmp_path / HUB_INDEX, {"model-00001-of-00002.safetensors": original})
+    if not readable_index:
+        (tmp_path / HUB_INDEX).write_text("version 1 of a pointer")
     (tmp_path / "unfinished.safetensors").write_bytes(b"version 1 of a pointer")
     assert scored(checkpoint, tmp_path) == plain("W8A8_DYNAMIC")
 
