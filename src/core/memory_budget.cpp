@@ -9,7 +9,7 @@
 namespace moesaic {
 namespace {
 
-constexpr std::size_t kHeldPerFreeByte = 3;
+constexpr double kLargestShare = 0.75;
 
 thread_local const std::shared_ptr<MemoryAccount>* current_account = nullptr;
 
@@ -62,10 +62,11 @@ void MemoryAccount::check_room(std::size_t bytes) const {
 
 void MemoryAccount::check(std::size_t held) const {
   const MemoryBudget::Totals& totals = *budget_.totals_;
-  const auto share_of = [](std::size_t room) { return room / (kHeldPerFreeByte + 1) * kHeldPerFreeByte; };
-  const std::size_t others = std::min(totals.used - held_, totals.limit);
-  if (held > share_of(totals.limit - others))
-    throw OverBudget(held <= share_of(totals.limit), share_of(totals.limit));
+  const auto limit = static_cast<double>(totals.limit);
+  const double free = std::max(0.0, limit - static_cast<double>(totals.used - held_));
+  const auto most_alone = static_cast<std::size_t>(kLargestShare * limit);
+  if (static_cast<double>(held) > kLargestShare * free * (free / limit))
+    throw OverBudget(held <= most_alone, most_alone);
 }
 
 void MemoryAccount::charge(std::size_t bytes, bool regardless) {

@@ -27,9 +27,9 @@ class OverBudget : public std::bad_alloc {
 
 class MemoryAccount;
 
-// An account may hold at most three times what it leaves free. So one request can have three quarters of the
-// budget, and however many large ones come, they leave room for smaller ones. Copies share one budget, and
-// any thread may use it.
+// An account may hold three quarters of what the others leave free, times the share of the budget that this
+// is. So one request can have three quarters of the budget, and n requests of any sizes leave about 4 / (3n +
+// 13) of it for smaller ones. Copies share one budget, and any thread may use it.
 class MemoryBudget {
  public:
   explicit MemoryBudget(std::size_t bytes);

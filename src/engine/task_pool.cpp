@@ -17,10 +17,7 @@ struct TaskPool::Threads {
   using Executor = asio::io_context::executor_type;
 
   void run(Priority priority) {
-    // On Linux this acts on the calling thread. Such a thread gets a tenth of a core that it shares with the
-    // model.
-    constexpr int kLowNiceness = 10;
-    if (priority == Priority::Low) std::ignore = nice(kLowNiceness);
+    std::ignore = nice(static_cast<int>(priority));  // On Linux this acts on the calling thread.
     while (!context.stopped()) {
       try {
         context.run();

@@ -12,7 +12,9 @@ class TaskPool {
   // Runs the tasks it is given one at a time, in order. May be called from any thread.
   using Strand = std::function<void(Task)>;
 
-  enum class Priority { Normal, Low };
+  // The values are niceness. On a core that it shares with the model, a thread gets a half, a quarter or a
+  // tenth.
+  enum class Priority { Normal = 0, Low = 5, Lowest = 10 };
 
   explicit TaskPool(int threads, Priority priority = Priority::Normal);
   // Waits until every task has run and every strand has been destroyed.

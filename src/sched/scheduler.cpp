@@ -145,7 +145,7 @@ void Scheduler::make_way(bool step_is_full) {
     const bool goes_ahead = tokens > limits_.max_step_tokens && sequence->length() <= short_tokens &&
                             queue_.running_in_group_of(*sequence) == 0;
     if (!goes_ahead && !is_due) continue;
-    const int pages = pages_for(sequence->length());
+    const int pages = pages_to_admit(*sequence, due_pages);
     if (!make_room(*sequence, due + 1, due_pages + pages)) break;
     if (goes_ahead && admit(*sequence)) {
       short_prompts_.push_back(sequence);
@@ -155,6 +155,19 @@ void Scheduler::make_way(bool step_is_full) {
       due_pages += pages;
     }
   }
+}
+
+// The pages that running sequences hold already do not count. Looking for those takes time, so it is done
+// only if the difference could pre-empt one.
+int Scheduler::pages_to_admit(Sequence& waiting, int due_pages) {
+  const int pages = pages_for(waiting.length());
+  const int used = pool_.used();
+  if (!limits_.prefix_caching || used + due_pages + pages <= pool_.total() || !queue_.yielding_to(waiting))
+    return pages;
+  waiting.share_prefix(pool_, pages_depend_on_next_token_);
+  const int held_already = waiting.computed() / kPageTokens - (pool_.used() - used);
+  waiting.release(pool_);
+  return pages - held_already;
 }
 
 // Pre-empts what must give way to `waiting`, until that many more sequences and pages fit. Returns whether

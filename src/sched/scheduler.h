@@ -60,6 +60,7 @@ class Scheduler {
   void preempt(Sequence& sequence);
   void make_way(bool step_is_full);
   bool is_small(const Sequence& sequence) const;
+  int pages_to_admit(Sequence& waiting, int due_pages);
   bool make_room(const Sequence& waiting, int sequences, int pages);
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);

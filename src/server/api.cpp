@@ -107,12 +107,12 @@ Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metri
       compiler_(model.tokenizer()),
       admission_(options),
       small_output_(kPoolThreads),
-      large_output_(kPoolThreads, TaskPool::Priority::Low),
+      large_output_(kPoolThreads, TaskPool::Priority::Lowest),
       grammars_(kPoolThreads, TaskPool::Priority::Low),
       small_intake_(kPoolThreads),
       medium_intake_(kPoolThreads, TaskPool::Priority::Low),
-      large_intake_(kPoolThreads, TaskPool::Priority::Low),
-      huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Low) {}
+      large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
+      huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Lowest) {}
 
 std::string_view Api::path_of(const HttpRequest& request) const {
   const std::string_view path = request.path;
@@ -240,7 +240,17 @@ std::size_t Api::max_tokenize_tokens() const {
 }
 
 void Api::tokenize(Call& call) {
-  const Field body = read_body(call.request);
+  HttpResponse reply = tokenized(std::move(call.request));
+  call.responder->send(std::move(reply));
+}
+
+void Api::detokenize(Call& call) {
+  HttpResponse reply = detokenized(std::move(call.request));
+  call.responder->send(std::move(reply));
+}
+
+HttpResponse Api::tokenized(HttpRequest request) {
+  const Field body = read_body(request);
   const Tokenizer& tokenizer = model_.tokenizer();
   const bool with_pieces = body["return_token_strs"].boolean().value_or(false);
   const std::optional<bool> add_special_tokens = body["add_special_tokens"].boolean();
@@ -256,11 +266,11 @@ void Api::tokenize(Call& call) {
   if (tokens.size() > limit)
     body[body["messages"] ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
   memory.add(sizeof(TokenId) * tokens.capacity());
-  call.responder->send(tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len));
+  return tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len);
 }
 
-void Api::detokenize(Call& call) {
-  const Field tokens = read_body(call.request)["tokens"].required();
+HttpResponse Api::detokenized(HttpRequest request) {
+  const Field tokens = read_body(request)["tokens"].required();
   if (tokens.size() > max_tokenize_tokens())
     tokens.reject(fmt::format("has more than {} ids", max_tokenize_tokens()));
   const Tokenizer& tokenizer = model_.tokenizer();
@@ -273,23 +283,24 @@ void Api::detokenize(Call& call) {
   }
   // A byte that is no character becomes three.
   const MemoryLease memory(3 * bytes);
-  call.responder->send(detokenize_reply(tokenizer.decode(ids, false)));
+  return detokenize_reply(tokenizer.decode(ids, false));
 }
 
 void Api::generate(Endpoint endpoint, Call& call) {
   // The cause may name a file, so /health, which needs no key, does not give it.
   if (const auto failure = model_.engine().failure()) throw ApiError(503, *failure);
   check_engine();
-  Accepted accepted{reader_.read(endpoint, read_body(call.request), call.request), call.responder};
+  HttpRequest http = std::move(call.request);  // Its memory is freed before a refusal is sent.
+  Accepted accepted{reader_.read(endpoint, read_body(http), http), call.responder};
+  http.body_memory.resize(0);
   GenerationRequest& request = accepted.request;
   accepted.admitted = {
       .ticket = admission_.admit(request.choice_count(), request.prompt_tokens() * request.samples),
-      .account = call.request.account,
+      .account = http.account,
       .memory = MemoryLease(request_memory::of_choices(request) + request_memory::of_reply(request))};
   if (request.choice_count() > 1) request.common.group = ++last_group_;
   // A hit in the prefix cache shows in the time and the usage, and would confirm a guess at another's prompt.
-  if (const auto key = keys_.find(call.request))
-    request.common.cache_salt.insert(0, fmt::format("{}:", *key));
+  if (const auto key = keys_.find(http)) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
   if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
   if (!request.grammar_spec || take_grammar(request, &GrammarCompiler::find))
     return start(std::move(accepted));

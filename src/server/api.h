@@ -59,8 +59,11 @@ class Api {
   void expert_load(Call& call);
   void models(Call& call);
   void tokenizer_info(Call& call);
+  // These free a request's memory before they answer, since its client may send the next at once.
   void tokenize(Call& call);
   void detokenize(Call& call);
+  HttpResponse tokenized(HttpRequest request);
+  HttpResponse detokenized(HttpRequest request);
   void completions(Call& call) { generate(Endpoint::Completions, call); }
   void chat_completions(Call& call) { generate(Endpoint::Chat, call); }
   void generate(Endpoint endpoint, Call& call);

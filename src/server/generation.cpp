@@ -197,6 +197,9 @@ void Generation::end(std::string_view outcome, FinishReason reason, log::Level l
     choice.running.reset();
   }
   admitted_.ticket.reset();
+  // The client may send its next request before the last listener lets go of this object.
+  admitted_.memory.resize(0);
+  reply_memory_.resize(0);
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - request_.arrived;
   // The id may be the client's own, so it is escaped.

@@ -12,8 +12,11 @@ namespace {
 // Closing a socket that has unread input resets it, which can destroy the last reply on its way. So the
 // input is read and dropped for this long first.
 constexpr std::chrono::seconds kLinger{10};
-// A connection has this long to send a request before it may be closed to make room.
+// A connection has this long to send a request, or this much more of a body, before it may be closed to make
+// room.
 constexpr std::chrono::seconds kTimeToSpeak{1};
+constexpr std::size_t kActivityBytes = 16 << 10;
+constexpr std::size_t kSpareConnectionDivisor = 64;
 constexpr std::size_t kWriteBytes = 64 << 10;
 // The budget never refuses a stream this much of a backlog, which a client that reads along stays under.
 constexpr std::size_t kAssuredUnreadBytes = 256 << 10;
@@ -97,10 +100,15 @@ void HttpConnection::move_to(HttpSite::Connections& list, HttpSite::Connections:
   list.splice(place, *std::exchange(list_, &list), place_);
 }
 
-void HttpConnection::await_request() {
-  enter(Phase::Idle, site_.limits.idle);
+void HttpConnection::note_activity() {
   idle_since_ = Clock::now();
   move_to(site_.idle, site_.idle.end());
+}
+
+void HttpConnection::await_request() {
+  enter(Phase::Idle, site_.limits.idle);
+  note_activity();
+  body_bytes_then_ = 0;
   input_.shrink_to_fit();
   parser_.emplace();
   parser_->header_limit(static_cast<std::uint32_t>(site_.limits.header_bytes));
@@ -161,7 +169,7 @@ void HttpConnection::parse_some() {
     if (fault == http::error::need_more && input_.size() <= site_.limits.header_bytes) return;
     if (fault) return refuse(fault);
     if (in_head) take_head();
-    if (phase_ == Phase::Receiving && parser_->is_done()) dispatch(true);
+    if (phase_ == Phase::Receiving) take_body();
   }
 }
 
@@ -175,7 +183,6 @@ void HttpConnection::take_head() {
   const std::size_t announced = parser_->content_length().value_or(0);
   if (announced > site_.limits.body_bytes) return refuse(http::error::body_limit);
   parser_->body_limit(site_.limits.body_bytes);
-  move_to(site_.busy, site_.busy.end());
   request_.account = site_.budget.open_account();
   BudgetedBody::value_type& body = message.body();
   body = {request_.account, parser_->chunked() ? site_.limits.body_bytes : announced,
@@ -183,6 +190,20 @@ void HttpConnection::take_head() {
   body.check_room(announced);
   if (!parser_->is_done() && boost::beast::iequals(message[http::field::expect], "100-continue"))
     enqueue({"HTTP/1.1 100 Continue\r\n\r\n"}, false);
+}
+
+void HttpConnection::take_body() {
+  if (!parser_->is_done()) {
+    const std::size_t bytes = parser_->get().body().text.size();
+    if (bytes < body_bytes_then_ + kActivityBytes) return;
+    body_bytes_then_ = bytes;
+    return note_activity();
+  }
+  // A few connections are never busy, so that /health answers however many requests wait.
+  if (site_.busy.size() >= site_.limits.connections - site_.limits.connections / kSpareConnectionDivisor)
+    return refuse(503, "too many open connections");
+  move_to(site_.busy, site_.busy.end());
+  dispatch(true);
 }
 
 // Unless the request is `whole`, its body stays unread, and so no other request can follow it.

@@ -30,8 +30,8 @@ struct HttpSite {
   std::optional<TlsContext> tls;
   bool access_log = false;
   HttpHandler handler;
-  // A connection is busy while it carries a request whose body the handler wanted. The others, which anyone
-  // can open, are in the order in which they make room for new ones.
+  // A connection is busy from when it has sent a body that the handler wanted until it has its reply. The
+  // others, which anyone can open, are in the order in which they make room for new ones.
   Connections busy;
   Connections idle;
   bool draining = false;
@@ -52,7 +52,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   // Joins the site. With `site_is_full`, the client only gets a 503.
   void start(bool site_is_full);
   void check_deadline(Clock::time_point now);
-  // For an idle connection: whether it has had its last reply, or long enough to send a request.
+  // For an idle connection: whether it has had its last reply, or has sent next to nothing for a while.
   bool can_make_room(Clock::time_point now) const;
   void close_if_unused();
   void interrupt();
@@ -66,12 +66,14 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void enter(Phase phase, std::optional<std::chrono::seconds> limit);
   void move_to(HttpSite::Connections& list, HttpSite::Connections::iterator place);
 
+  void note_activity();
   void await_request();
   void read();
   void received(std::string_view bytes);
   void parse();
   void parse_some();
   void take_head();
+  void take_body();
   void dispatch(bool whole);
 
   void refuse(boost::system::error_code fault);
@@ -92,6 +94,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   Phase phase_ = Phase::Idle;
   Clock::time_point deadline_;
   Clock::time_point idle_since_;
+  std::size_t body_bytes_then_ = 0;
 
   std::array<char, 16 << 10> chunk_;  // the pending read's own, as parsing moves `input_`
   bool reading_ = false;

@@ -43,8 +43,9 @@ std::optional<std::size_t> PromptReader::read_truncation() const {
 
 Prompt PromptReader::read_chat(std::string_view rendered) const {
   const Field messages = body_["messages"];
-  check_text_length(messages, rendered);
-  return fit(messages, encode_chat(model_.tokenizer(), rendered, add_special_tokens_, tokenizing_limit()));
+  const std::string_view text = text_to_tokenize(messages, rendered);
+  return fit(messages, encode_chat(model_.tokenizer(), text, add_special_tokens_, tokenizing_limit()),
+             add_special_tokens_);
 }
 
 std::vector<Prompt> PromptReader::read_batch() const {
@@ -70,13 +71,13 @@ Prompt PromptReader::read_one(const Field& field) const {
   if (field.is_string()) {
     text = field.string();
     if (text->empty()) field.reject("must not be empty");
-    check_text_length(field, *text);
   }
-  std::vector<TokenId> tokens =
-      text ? model_.tokenizer().encode_up_to(*text, add_special_tokens_, tokenizing_limit())
-           : field.token_ids(model_.info().vocabulary_size);
+  std::vector<TokenId> tokens = text
+                                    ? model_.tokenizer().encode_up_to(text_to_tokenize(field, *text),
+                                                                      add_special_tokens_, tokenizing_limit())
+                                    : field.token_ids(model_.info().vocabulary_size);
   const bool whole = tokens.size() <= kept_tokens_.value_or(tokens.size());
-  Prompt prompt = fit(field, std::move(tokens));
+  Prompt prompt = fit(field, std::move(tokens), text && add_special_tokens_);
   if (request_.reply.echo) {
     prompt.echo = text && whole ? std::move(*text) : model_.tokenizer().decode(prompt.tokens, false);
   }
@@ -94,21 +95,41 @@ void PromptReader::check_total(const Field& field, std::size_t tokens) const {
     field.reject(fmt::format("and `n` come to more than {} prompt tokens", limits::kPromptTokens));
 }
 
-void PromptReader::check_text_length(const Field& field, std::string_view text) const {
-  if (!kept_tokens_ && text.size() > model_.max_prompt_bytes()) {
-    overflow(field, fmt::format("the prompt has {} bytes", text.size()));
+// Refuses a text that cannot fit, or cuts off what truncation is sure to drop. The spare tokens keep the cut
+// from changing those that stay.
+std::string_view PromptReader::text_to_tokenize(const Field& field, std::string_view text) const {
+  constexpr std::size_t kSpareTokens = 256;
+  const std::size_t token_bytes = model_.longest_token_bytes();
+  if (!kept_tokens_) {
+    if (text.size() > token_bytes * model_.info().max_model_len)
+      overflow(field, fmt::format("the prompt has {} bytes", text.size()));
+    return text;
   }
+  const std::size_t bytes = std::min(text.size(), token_bytes * (*kept_tokens_ + kSpareTokens));
+  return keeps_start_ ? text.substr(0, utf8::character_start(text, bytes))
+                      : text.substr(utf8::character_start(text, text.size() - bytes));
 }
 
-Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens) const {
+// As in vLLM, a BOS or EOS that the tokenizer has added stays, if there is room.
+std::vector<TokenId> PromptReader::truncate(std::span<const TokenId> tokens, bool framed) const {
+  const std::span<const TokenId> part =
+      keeps_start_ ? tokens.first(*kept_tokens_) : tokens.last(*kept_tokens_);
+  std::vector kept(part.begin(), part.end());
+  const Frame& frame = model_.tokenizer().frame();
+  if (framed && frame.before.size() + frame.after.size() <= kept.size()) {
+    std::ranges::copy(frame.before, kept.begin());
+    std::ranges::copy_backward(frame.after, kept.end());
+  }
+  return kept;
+}
+
+Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens, bool framed) const {
   const ModelInfo& info = model_.info();
   if (tokens.empty()) field.reject("must not be empty");
   if (kept_tokens_ && tokens.size() > *kept_tokens_) {
     if (!keeps_start_ && tokens.size() > limits::kPromptTokens)
       field.reject(fmt::format("has more than {} tokens before it is truncated", limits::kPromptTokens));
-    const auto kept =
-        keeps_start_ ? std::span(tokens).first(*kept_tokens_) : std::span(tokens).last(*kept_tokens_);
-    tokens = std::vector(kept.begin(), kept.end());
+    tokens = truncate(tokens, framed);
   }
   if (std::ranges::max(tokens) >= info.vocabulary_size) field.reject("has a token that the model lacks");
 

@@ -24,8 +24,10 @@ class PromptReader {
   Prompt read_one(const Field& field) const;
   std::size_t tokenizing_limit() const;
   void check_total(const Field& field, std::size_t tokens) const;
-  void check_text_length(const Field& field, std::string_view text) const;
-  Prompt fit(const Field& field, std::vector<TokenId> tokens) const;
+  std::string_view text_to_tokenize(const Field& field, std::string_view text) const;
+  std::vector<TokenId> truncate(std::span<const TokenId> tokens, bool framed) const;
+  // The tokens are `framed` if the tokenizer has put its special ones around them.
+  Prompt fit(const Field& field, std::vector<TokenId> tokens, bool framed) const;
   [[noreturn]] void overflow(const Field& field, std::string_view detail) const;
 
   const Field& body_;

@@ -5,7 +5,7 @@
 namespace moesaic::request_memory {
 namespace {
 
-constexpr int kPrepaidTokens = 2048;
+constexpr int kPrepaidTokens = 64;
 
 // The scheduler, the dispatcher and the reply each keep a record of a choice.
 constexpr std::size_t kChoiceBytes = 2560;

@@ -18,7 +18,7 @@ std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, const ModelI
   return tokens;
 }
 
-std::size_t longest_token_bytes(const Tokenizer& tokenizer) {
+std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
   std::size_t longest = 0;
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
     longest = std::max(longest, tokenizer.piece(token).size());
@@ -38,7 +38,7 @@ ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesys
       engine_(folder, options, {text_.tokenizer, std::move(ended)}),
       end_tokens_(collect_end_tokens(tokenizer(), info())),
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
-      max_prompt_bytes_(longest_token_bytes(tokenizer()) * static_cast<std::size_t>(info().max_model_len)) {}
+      longest_token_bytes_(longest_piece_bytes(tokenizer())) {}
 
 ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder) const {
   try {

@@ -35,8 +35,8 @@ class ServedModel {
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
   // The special tokens that mark reasoning or tool calls, and so belong in a reply's text.
   const std::vector<TokenId>& marker_tokens() const { return marker_tokens_; }
-  // A text longer than this overflows the context however it is tokenized.
-  std::size_t max_prompt_bytes() const { return max_prompt_bytes_; }
+  // No token stands for more text than this.
+  std::size_t longest_token_bytes() const { return longest_token_bytes_; }
 
  private:
   struct Text {
@@ -52,7 +52,7 @@ class ServedModel {
   Engine engine_;
   std::vector<TokenId> end_tokens_;
   std::vector<TokenId> marker_tokens_;
-  std::size_t max_prompt_bytes_;
+  std::size_t longest_token_bytes_;
 };
 
 }  // namespace moesaic

@@ -40,6 +40,17 @@ TEST(MemoryBudget, LargeRequestsLeaveRoomForSmallOnes) {
   EXPECT_EQ(refusal_of(small, 25), std::nullopt);
 }
 
+TEST(MemoryBudget, SixtyFourAccountsThatTakeAllTheyCanLeaveRoomForASmallOne) {
+  const MemoryBudget budget(512 << 20);
+  std::vector<MemoryLease> greedy;
+  while (greedy.size() < 64) {
+    MemoryLease& lease = greedy.emplace_back(budget.open_account());
+    for (std::size_t bytes = 512 << 20; bytes > 0; bytes /= 2) refusal_of(lease, bytes);
+  }
+  MemoryLease small(budget.open_account());
+  EXPECT_EQ(refusal_of(small, 100 << 10), std::nullopt);
+}
+
 TEST(MemoryBudget, AssuredBytesAreGrantedFromAFullBudget) {
   const MemoryBudget budget(1000);
   MemoryLease flood(budget.open_account());

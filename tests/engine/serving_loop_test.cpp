@@ -77,7 +77,7 @@ TEST_F(FailedAllocation, WhileARequestIsCancelledStillEndsIt) {
                              if (update.finish == FinishReason::Abort) throw std::bad_alloc();
                              reason.set_value(*update.finish);
                            }));
-  EXPECT_EQ(reason.get_future().get(), FinishReason::Error);
+  EXPECT_EQ(reason.get_future().get(), FinishReason::OutOfMemory);
   expect_that_the_loop_goes_on();
 }
 

@@ -78,6 +78,7 @@ class Server:
                 resource.setrlimit(name, (value, value))
 
         self.tls = tls
+        self.metrics_headers: dict[str, str] = {}
         self._patience = patience
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
@@ -201,7 +202,7 @@ class Server:
     def metrics_page(self) -> str:
         connection = self.connect()
         try:
-            connection.request("GET", "/metrics")
+            connection.request("GET", "/metrics", headers=self.metrics_headers)
             response = connection.getresponse()
             assert (response.status, response.headers.get_content_type()) == (200, "text/plain")
             return response.read().decode()

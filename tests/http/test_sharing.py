@@ -88,13 +88,23 @@ def test_announcing_a_body_holds_no_memory(frugal):
         assert frugal.call("/tokenize", {"prompt": "time " * 100_000})["count"] >= 100_000
 
 
-def test_tokenizing_stops_at_the_limit(frugal):
-    """The long word at the end would pass the memory budget if it were reached."""
-    text = "a " * 5000 + "b" * 300_000
-    body = {"prompt": text, "max_tokens": 1, "truncate_prompt_tokens": 9, "return_token_ids": True}
-    kept = frugal.complete(**body, truncation_side="right")["choices"][0]["prompt_token_ids"]
-    assert kept == frugal.call("/tokenize", {"prompt": text[:100]})["tokens"][:9]
-    assert "--request-memory-bytes" in frugal.exchange(COMPLETIONS, body)[1]["error"]["message"]
+@pytest.mark.parametrize("name", ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"])
+def test_tokenizing_stops_at_the_limit(name):
+    """Tokenizing all of the long word would pass the memory budget."""
+    words, word = "Once upon a tíme " * 2000, "b" * 300_000
+    flags = ["--request-memory-bytes", "16M", "--max-tokenize-tokens", 1000]
+    with Server(CHECKPOINTS / name, *flags) as own:
+        assert (
+            "more than 1000 tokens"
+            in own.exchange("/tokenize", {"prompt": words + word})[1]["error"]["message"]
+        )
+        body = {"max_tokens": 1, "truncate_prompt_tokens": 9, "return_token_ids": True}
+        start = own.complete(**body, prompt=words + word, truncation_side="right")["choices"][0]
+        end = own.complete(**body, prompt=word + words)["choices"][0]
+        tokens = own.call("/tokenize", {"prompt": words[:170]})["tokens"]
+    bos = tokens[:1] if name.startswith("pangu") else []
+    assert start["prompt_token_ids"] == tokens[:9]
+    assert end["prompt_token_ids"] == bos + tokens[len(bos) - 9 :]
 
 
 def test_the_choices_of_a_wide_schema_take_little_memory(frugal):

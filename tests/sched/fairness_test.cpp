@@ -48,6 +48,17 @@ TEST(Fairness, ALaterGroupGetsAThirdOfTheBatchWithoutWaitingForAnEnd) {
   EXPECT_FALSE(simulation.replies[2003].tokens.empty());
 }
 
+TEST(Fairness, NothingGivesWayForPagesThatWillBeShared) {
+  Simulation simulation({.max_sequences = 8, .max_step_tokens = 256, .pages = 20, .prefix_caching = true});
+  Request request = request_of(200, 5);
+  request.group = 1;
+  for (RequestId id = 0; id < 4; ++id) simulation.scheduler().add(id, request);
+  simulation.step();
+  simulation.scheduler().add(kLater, request_of(200, 1));
+  EXPECT_EQ(steps_until_finished(simulation, kLater), 1);
+  EXPECT_EQ(simulation.scheduler().totals().preemptions, 0);
+}
+
 TEST(Fairness, GroupsOfLongPromptsTakeTurns) {
   Simulation simulation({.max_sequences = 4, .max_step_tokens = 32, .pages = 64});
   add_group(simulation, 1, 100, 32, 1);

@@ -126,7 +126,7 @@ TEST(HttpServer, OverTheLimitABusyConnectionStaysAndAnIdleOneMakesRoom) {
     EXPECT_THAT(server.connect(kQuickRequest).read_until_closed(), StartsWith("HTTP/1.1 503"));
   }
   ASSERT_TRUE(server.sees_disconnect());
-  const Client idle = server.connect("GET /qui");
+  const Client idle = server.connect("POST /quick HTTP/1.1\r\nContent-Length: 10\r\n\r\n{");
   while (!server.connect(kQuickRequest).read_until_closed().starts_with("HTTP/1.1 200"))
     std::this_thread::sleep_for(100ms);
   EXPECT_EQ(idle.read_until_closed(), "");

@@ -64,12 +64,29 @@ class SentencePieceTokenizer final : public TableTokenizer {
     std::vector<TokenId>& tokens = encoding.tokens;
     added_tokens_.split(text, tokens, [&](std::string_view stretch) {
       encoding.stop_if_full();
-      const MemoryLease memory(kLibraryBytesPerByte * stretch.size());
-      std::vector<int> ids;
-      if (const auto status = model_.Encode(stretch, &ids); !status.ok())
-        fail("tokenizer.model: {}", status.message());
+      const std::vector<int> ids = encode_stretch(stretch, encoding.limit - tokens.size());
       tokens.insert(tokens.end(), ids.begin(), ids.end());
+      encoding.stop_if_full();
     });
+  }
+
+  // The library takes a text whole, so ever longer starts of it are tried. Cutting a text changes only its
+  // last few tokens, and those are dropped.
+  std::vector<int> encode_stretch(std::string_view text, std::size_t limit) const {
+    constexpr std::size_t kUnsettledTokens = 256;
+    constexpr std::size_t kAmpleBytesPerToken = 8;
+    const std::size_t enough_tokens = std::min(limit, text.size()) + 1 + kUnsettledTokens;
+    for (std::size_t bytes = kAmpleBytesPerToken * enough_tokens;; bytes *= 2) {
+      const std::string_view start = text.substr(0, utf8::character_start(text, bytes));
+      const MemoryLease memory(kLibraryBytesPerByte * start.size());
+      std::vector<int> ids;
+      if (const auto status = model_.Encode(start, &ids); !status.ok())
+        fail("tokenizer.model: {}", status.message());
+      if (start.size() == text.size()) return ids;
+      if (ids.size() < enough_tokens) continue;
+      ids.resize(ids.size() - kUnsettledTokens);
+      return ids;
+    }
   }
 
   std::optional<TokenId> find(std::string_view text) const {

@@ -22,6 +22,7 @@ class TableTokenizer : public Tokenizer {
   std::string_view piece(TokenId token) const final { return has(token) ? pieces_[token] : ""; }
   bool is_special(TokenId token) const final { return has(token) && special_[token]; }
   int size() const final { return static_cast<int>(pieces_.size()); }
+  const Frame& frame() const final { return frame_; }
   std::optional<TokenId> bos() const final { return bos_; }
   std::optional<TokenId> eos() const final { return eos_; }
 

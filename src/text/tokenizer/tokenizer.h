@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/token.h"
+#include "text/tokenizer/frame.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -43,6 +44,7 @@ class Tokenizer {
   virtual bool is_special(TokenId token) const = 0;
   // One more than the largest id. A model may have more rows than this.
   virtual int size() const = 0;
+  virtual const Frame& frame() const = 0;
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -43,5 +44,11 @@ class Assembler {
   Replacement replacement_;
   std::string unfinished_;
 };
+
+// The start of the character that holds the byte at `offset`, or the end of the text.
+inline std::size_t character_start(std::string_view text, std::size_t offset) {
+  while (offset > 0 && offset < text.size() && (text[offset] & 0xC0) == 0x80) --offset;
+  return std::min(offset, text.size());
+}
 
 }  // namespace moesaic::utf8

@@ -68,6 +68,13 @@ TEST_P(TinyTokenizer, StopsSoonAfterALimitWithTheStartOfTheWholeResult) {
     EXPECT_TRUE(std::equal(start.begin(), start.end(), whole.begin()));
   }
   EXPECT_EQ(tokenizer_->encode_up_to(text, true, whole.size()), whole);
+
+  std::string plain;
+  for (int turn = 0; turn < 5000; ++turn) plain += "Once upon a time 从前 ";
+  const Ids all = tokenizer_->encode(plain, false);
+  const Ids start = tokenizer_->encode_up_to(plain, false, 100);
+  ASSERT_THAT(start.size(), testing::AllOf(testing::Gt(100U), testing::Lt(all.size() / 10)));
+  EXPECT_TRUE(std::equal(start.begin(), start.end(), all.begin()));
 }
 
 TEST_P(TinyTokenizer, GivesTheExpectedIds) {
