@@ -110,7 +110,7 @@ Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metri
       large_output_(kPoolThreads, TaskPool::Priority::Lowest),
       grammars_(kPoolThreads, TaskPool::Priority::Low),
       small_intake_(kPoolThreads),
-      medium_intake_(kPoolThreads, TaskPool::Priority::Low),
+      medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
       large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
       huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Lowest) {}
 
