@@ -168,6 +168,7 @@ def test_vllms_limits_on_the_queue_and_on_tokenizing():
         assert [own.exchange("/tokenize", {"prompt": "\n~" * count})[0] for count in (1, 4)] == [200, 400]
 
 
+@pytest.mark.skipif(SANITIZED, reason="UBSan opens a pipe to check an object's type")
 def test_without_descriptors_a_client_gets_a_503_until_idle_ones_make_room():
     with Server(MODEL, limits={resource.RLIMIT_NOFILE: 48}) as own, ExitStack() as stack:
         stream = stack.enter_context(closing(own.begin(COMPLETIONS, ENDLESS))).getresponse()

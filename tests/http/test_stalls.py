@@ -30,6 +30,7 @@ def computing_threads(front, server, count):
         spent = {thread: now - before.get(thread, 0) for thread, now in ticks().items()}
         busiest = sorted(spent, key=spent.get)[-count:]
         if spent[busiest[0]] >= 10:
+            time.sleep(0.3)  # A thread that is still finishing its step may hold a lock that others need.
             return sorted(busiest)
     raise AssertionError(f"too few threads compute: {spent}")
 
