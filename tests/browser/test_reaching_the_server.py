@@ -24,6 +24,7 @@ def test_a_key_over_tls_under_a_root_path(page, tmp_path):
         page.wait_for("#key-prompt", "refused that API key")
         page.press("密钥-1", Keys.ENTER)
         page.wait_for("#status", "Ready")
+        page.wait_for("#requests", "running")
         page.configure(temperature=0)
         page.ask(WHO)
         page.wait_for(".content", "小模型")

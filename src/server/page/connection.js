@@ -9,6 +9,8 @@ const LABELS = { checking: "Connecting", ready: "Ready", locked: "Needs a key", 
 
 let state = "checking";
 
+export const mayLackKey = () => state === "checking" || state === "locked";
+
 function enter(next, outage = "") {
   state = next;
   byId("status").dataset.state = next;
@@ -32,12 +34,14 @@ function showFailure(error) {
 }
 
 /** The route of the experts' load serves as the probe, since it needs the key and fails with the engine. */
-export function watchServer({ onExpertLoad }) {
+export function watchServer({ onExpertLoad, onReady }) {
   async function check() {
     if (state === "locked") return;
     onExpertLoad(await getExpertLoad());
-    if (state !== "ready") await showModel(); // a server that comes back may have another
+    if (state === "ready") return;
+    await showModel(); // a server that comes back may have another
     enter("ready");
+    onReady();
   }
   const checkNow = repeatWhileVisible(INTERVAL_MS, check, showFailure);
 

@@ -1,6 +1,7 @@
 // Keeps the four plots up to date.
 
 import { getMetrics } from "./api.js";
+import { mayLackKey } from "./connection.js";
 import { byId, setText } from "./dom.js";
 import { approximate, counted } from "./format.js";
 import { ratesBetween, readTotals } from "./metrics.js";
@@ -37,11 +38,13 @@ function showFailure(error) {
   byId("plots").classList.add("stale");
 }
 
+/** Returns a function that takes a reading at once. */
 export function watchMetrics() {
   byId("plots").append(...Object.values(plots).map((plot) => plot.element));
 
   let last = { time: -Infinity };
   async function sample() {
+    if (mayLackKey()) return;
     const totals = readTotals(await getMetrics());
     const time = performance.now();
     const stepMs = time - last.time;
@@ -50,5 +53,5 @@ export function watchMetrics() {
     show(time, totals, follows ? ratesBetween(last.totals, totals, stepMs / 1000) : {});
     last = { time, totals };
   }
-  repeatWhileVisible(INTERVAL_MS, sample, showFailure);
+  return repeatWhileVisible(INTERVAL_MS, sample, showFailure);
 }

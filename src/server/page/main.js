@@ -4,5 +4,5 @@ import { watchMetrics } from "./dashboard.js";
 import { showRouting } from "./routing.js";
 
 startChat();
-watchMetrics();
-watchServer({ onExpertLoad: showRouting });
+const sampleMetrics = watchMetrics();
+watchServer({ onExpertLoad: showRouting, onReady: sampleMetrics });
