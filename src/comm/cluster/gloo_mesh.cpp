@@ -19,7 +19,9 @@
 
 #ifdef __SANITIZE_THREAD__
 // Gloo's thread hands sockets back in a way that TSan follows only if Gloo itself is built for it.
-extern "C" const char* __tsan_default_suppressions() { return "race:libgloo.so\n"; }
+extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
+  return "race:libgloo.so\n";
+}
 #endif
 
 namespace moesaic::comm {
