@@ -17,10 +17,8 @@ inline constexpr int kSubschemas = 20'000;
 // Of compiling one grammar. Times are the thread's processor time.
 inline constexpr std::chrono::seconds kCompileTime{20};
 inline constexpr std::size_t kCompileBytes = 256 << 20;
-// XGrammar recurses along nested groups and chains of rules. It is stopped once a step finds the first of
-// these used; between steps, the limits on size keep it within the second. ASan cannot follow an exception
-// through more than 64 MiB.
-inline constexpr std::size_t kRecursionBytes = 56 << 20;
+// Compiling recurses along nested groups and chains of rules. A WorkGuard stops that at a step, and between
+// steps the limits on size keep it within this.
 inline constexpr std::size_t kCompileStackBytes = 256 << 20;
 
 inline constexpr std::size_t kCacheBytes = 256 << 20;     // of whole grammars

@@ -9,11 +9,11 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/work_guard.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/grammar_source.h"
 #include "text/grammar/limits.h"
 #include "text/grammar/xgrammar/compiled_grammar.h"
-#include "text/grammar/xgrammar/work_guard.h"
 #include "text/parsers/reply_format.h"
 
 namespace moesaic {
@@ -25,13 +25,13 @@ constexpr std::size_t kMaxMessageBytes = 500;
 
 // Each token as the text that it adds to a reply, so that the kind of tokenizer does not matter. XGrammar
 // bans a token without text.
-xgrammar::TokenizerInfo index_vocabulary(const Tokenizer& tokenizer) {
+std::vector<std::string> token_texts(const Tokenizer& tokenizer) {
   std::vector<std::string> texts(tokenizer.size());
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
     if (!tokenizer.is_special(token)) texts[token] = tokenizer.bytes(token);
   }
   for (const TokenId token : marker_tokens(tokenizer)) texts[token] = tokenizer.bytes(token);
-  return {texts, xgrammar::VocabType::RAW, std::nullopt, /*stop_token_ids=*/std::vector<TokenId>()};
+  return texts;
 }
 
 xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, const GrammarSource& source) {
@@ -103,13 +103,16 @@ struct GrammarCompiler::State {
   xgrammar::GrammarCompiler& indexed() {
     const std::lock_guard lock(indexing);
     // One thread, since a WorkGuard watches only its own. A third of the memory given goes to the rule cache.
-    if (!compiler)
-      compiler.emplace(index_vocabulary(tokenizer), 1, true, 3 * grammar_limits::kRuleCacheBytes);
+    if (!compiler) {
+      tokens = std::make_shared<const TokenIndex>(token_texts(tokenizer));
+      compiler.emplace(xgrammar_vocabulary(*tokens), 1, true, 3 * grammar_limits::kRuleCacheBytes);
+    }
     return *compiler;
   }
 
   const Tokenizer& tokenizer;
   std::mutex indexing;
+  std::shared_ptr<const TokenIndex> tokens;
   std::optional<xgrammar::GrammarCompiler> compiler;
   GrammarCache cache{grammar_limits::kCacheBytes};
 };
@@ -128,7 +131,7 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
     MemoryLease memory;
     const auto compiled =
         call_on_large_stack([&] { return compile_within_limits(compiler, source, memory); });
-    const auto grammar = std::make_shared<const CompiledGrammar>(compiled);
+    const auto grammar = std::make_shared<const CompiledGrammar>(state_->tokens, compiled);
     check_allows_a_reply(*grammar, state_->tokenizer.size());
     return state_->cache.insert(source, grammar, compiled.MemorySizeBytes());
   } catch (const std::bad_alloc&) {

@@ -9,12 +9,18 @@
 
 namespace moesaic {
 
-// Limits what XGrammar does on this thread while the guard lives. XGrammar reports its steps
-// (cmake/XGrammar.cmake), and the one that passes a limit throws an Error, which leaves the object at work
+// Limits the work on a user's grammar that this thread does while the guard lives. The code at work reports
+// its steps to spend_work(). The step that passes a limit throws an Error, which leaves the object at work
 // unusable.
 class WorkGuard {
  public:
-  // `memory`, if it is given, is made to cover the bytes that XGrammar reports.
+  // A step that finds this much stack used fails. ASan cannot follow an exception through more than 64 MiB.
+  static constexpr std::size_t kRecursionBytes = 56 << 20;
+
+  // The calling thread's guard, or null.
+  static WorkGuard* current();
+
+  // `memory`, if it is given, is made to cover the bytes that the steps report.
   WorkGuard(std::chrono::nanoseconds time, std::size_t bytes = SIZE_MAX, MemoryLease* memory = nullptr);
   ~WorkGuard();
   WorkGuard(const WorkGuard&) = delete;
@@ -41,5 +47,8 @@ class WorkGuard {
   std::size_t steps_ = 0;
   std::string warning_;
 };
+
+// Reports a step that allocates `bytes` to the calling thread's guard, if it has one.
+void spend_work(std::size_t bytes = 0);
 
 }  // namespace moesaic

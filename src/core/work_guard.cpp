@@ -1,9 +1,8 @@
-#include "text/grammar/xgrammar/work_guard.h"
+#include "core/work_guard.h"
 
 #include <ctime>
 
 #include "core/error.h"
-#include "text/grammar/limits.h"
 
 namespace moesaic {
 namespace {
@@ -31,8 +30,10 @@ WorkGuard::WorkGuard(std::chrono::nanoseconds time, std::size_t bytes, MemoryLea
 
 WorkGuard::~WorkGuard() { current_guard = nullptr; }
 
+WorkGuard* WorkGuard::current() { return current_guard; }
+
 void WorkGuard::spend(std::size_t bytes) {
-  if (stack_start_ - stack_position() > std::intptr_t{grammar_limits::kRecursionBytes})
+  if (stack_start_ - stack_position() > std::intptr_t{kRecursionBytes})
     fail("the grammar is too complex: it recurses too deeply");
   bytes_ += bytes;
   if (bytes_ > max_bytes_)
@@ -48,25 +49,8 @@ void WorkGuard::warn(const std::string& message) {
 
 std::chrono::nanoseconds WorkGuard::time_left() const { return deadline_ - thread_time(); }
 
+void spend_work(std::size_t bytes) {
+  if (current_guard != nullptr) current_guard->spend(bytes);
+}
+
 }  // namespace moesaic
-
-// What XGrammar calls. The last two replace its own logging, which would print users' text.
-namespace xgrammar {
-
-void SpendWork(std::size_t bytes) {
-  if (moesaic::current_guard) moesaic::current_guard->spend(bytes);
-}
-
-void KeepBytes(std::size_t bytes) {
-  if (moesaic::current_guard) moesaic::current_guard->keep(bytes);
-}
-
-void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& message) {
-  if (moesaic::current_guard) moesaic::current_guard->warn(message);
-}
-
-[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& message) {
-  throw moesaic::Error(message);
-}
-
-}  // namespace xgrammar
