@@ -119,9 +119,10 @@ void serialize(Archive& archive, Tool& tool) {
 
 template <typename Archive>
 void serialize(Archive& archive, GrammarSpec& spec) {
-  auto& [kind, field, text, choices, tool_use] = spec;
+  auto& [kind, field, text, choices, tool_use, disable_any_whitespace, disable_additional_properties] = spec;
   auto& [tool_choice, tools, parallel_calls] = tool_use;
-  archive(kind, field, text, choices, tool_choice, tools, parallel_calls);
+  archive(kind, field, text, choices, tool_choice, tools, parallel_calls, disable_any_whitespace,
+          disable_additional_properties);
 }
 
 template <typename Archive>

@@ -88,7 +88,12 @@ std::optional<GrammarSpec> read_grammar_spec(const Field& body, const ToolUse& t
   if (demands.size() > 1) {
     demands[1].field.reject(fmt::format("and `{}` cannot both shape the answer", demands[0].field.path()));
   }
-  return demands[0].kind == Kind::Tools ? GrammarSpec::for_tools(tool_use) : read_spec(demands[0]);
+  GrammarSpec spec =
+      demands[0].kind == Kind::Tools ? GrammarSpec::for_tools(tool_use) : read_spec(demands[0]);
+  const Field outputs = body["structured_outputs"];
+  spec.disable_any_whitespace = outputs["disable_any_whitespace"].boolean().value_or(false);
+  spec.disable_additional_properties = outputs["disable_additional_properties"].boolean().value_or(false);
+  return spec;
 }
 
 }  // namespace moesaic

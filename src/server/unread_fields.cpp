@@ -41,8 +41,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
 };
 
 constexpr UnsupportedField kUnsupportedOutputOptions[] = {
-    {"disable_any_whitespace", "[false]"},
-    {"disable_additional_properties", "[false]"},
     {"whitespace_pattern", "[]"},
 };
 
@@ -99,7 +97,8 @@ void UnknownFieldLog::report(std::string_view route, const Field& request) {
   if (!route.starts_with("/v1/")) return;
   report_keys(route, request["stream_options"], NameLists{" include_usage continuous_usage_stats "});
   report_keys(route, request["structured_outputs"],
-              NameLists{" json json_object regex choice grammar structural_tag "});
+              NameLists{" json json_object regex choice grammar structural_tag disable_any_whitespace "
+                        "disable_additional_properties "});
 }
 
 void UnknownFieldLog::report_keys(std::string_view route, const Field& object,

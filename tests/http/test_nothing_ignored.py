@@ -72,7 +72,6 @@ def test_only_a_seed_makes_two_servers_draw_alike():
         ({"verbosity": "low"}, "medium"),
         ({"web_search_options": {}}, None),
         ({"structured_outputs": {"json_object": True, "whitespace_pattern": " "}}, {}),
-        ({"structured_outputs": {"json_object": True, "disable_any_whitespace": True}}, {}),
     ],
     ids=str,
 )

@@ -28,6 +28,10 @@ struct GrammarSpec {
   std::string text;
   std::vector<std::string> choices;
   ToolUse tool_use;
+
+  // These two are options of `structured_outputs`, and apply to JSON.
+  bool disable_any_whitespace = false;
+  bool disable_additional_properties = false;
 };
 
 }  // namespace moesaic
