@@ -1,6 +1,7 @@
 # Builds XGrammar from its source distribution on PyPI as the static library `xgrammar`, or stops if that
 # cannot be had. With MOESAIC_XGRAMMAR=OFF there is no such target, and the program refuses structured output.
 # XGrammar's own build is not used: it forces link-time optimization, -Werror and Python bindings.
+# Each patch in third_party/xgrammar/patches opens with its reason and the name of its test.
 set(MOESAIC_XGRAMMAR_ARCHIVE "" CACHE FILEPATH "XGrammar's source distribution, if it is not to be downloaded")
 option(MOESAIC_XGRAMMAR "Build structured output" ON)
 
@@ -74,87 +75,19 @@ function(is_pinned_archive result archive)
   set(${result} ${equal} PARENT_SCOPE)
 endfunction()
 
-function(patch_xgrammar file old new)
-  file(READ ${xgrammar_root}/cpp/${file} text)
-  string(FIND "${text}" "${old}" position)
-  if(position EQUAL -1)
-    message(FATAL_ERROR "XGrammar's ${file} lacks the line to patch: ${old}")
-  endif()
-  string(REPLACE "${old}" "${new}" text "${text}")
-  file(WRITE ${xgrammar_root}/cpp/${file} "${text}")
-endfunction()
-
-# XGrammar has no limits of its own on time or memory. This reports a step that takes `bytes` of memory to
-# src/text/grammar/xgrammar/work_guard.cpp, which may throw.
-function(meter_xgrammar file statement bytes)
-  patch_xgrammar(${file} "${statement}" "SpendWork(${bytes}); ${statement}")
-endfunction()
-
-# Faults of the pinned version. tests/text/grammar has a case for each that shows in a reply.
-function(mend_xgrammar)
-  # A string with a length limit could hold raw control characters, which JSON forbids.
-  patch_xgrammar(json_schema_converter.cc [[{'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}]] [[{'\\', '\\'}, {0, 0x1f}}]])
-  # So could a string whose pattern takes this fallback, and bare quotes too. A warning refuses the schema.
-  patch_xgrammar(json_schema_converter.cc "return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));" [[
-    if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex << " is too large, or needs JSON escapes";
-    return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
-  # As rules, a format such as "email" costs a pass over the vocabulary for each token. As an automaton it does not.
-  patch_xgrammar(json_schema_converter.cc [[ByteString("\""), RegexExpression(*regex, false, true)]]
-    [[ByteString("\""), RegexExpression(*regex, true)]])
-  # A long repetition in a regex adds rules, after which this reference dangles.
-  patch_xgrammar(grammar_functor.cc "const auto& rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM("
-    "const auto rule = grammar->GetRule(rule_id);\n  return BuildExpressionFSM(")
-  # A state with a counted edge must have no other, so it may not be merged: "a|b{0,200}" would match "ba".
-  patch_xgrammar(fsm.cc "IsExcludeToken()) {\n        has_exclude_token[i] = true;"
-    "IsExcludeToken() || edge.IsRepeatRef()) {\n        has_exclude_token[i] = true;")
-  patch_xgrammar(fsm.cc "auto edges_to_i = incoming_edges[i];"
-    "auto edges_to_i = incoming_edges[i]; if (edges_to_i[0].min == FSMEdge::EdgeType::kEpsilon) continue;")
-  # Nor may a state be merged twice in one round: "b{1,2}|a|b" would match "ab".
-  patch_xgrammar(fsm.cc "int outgoing_count =" "if (union_find_set.Count(i)) continue; int outgoing_count =")
-  # "?" and "{n,}" jump to an end state, which may have edges of its own: "(ab*)?" would match "b", and
-  # "(ab?){2,}" would match "aabb".
-  patch_xgrammar(fsm.cc "if (!ends_.empty()) {\n    fsm.AddEpsilonEdge(start_, ends_.front());\n  }
-  return FSMWithStartEnd(fsm, start_, ends_);" [[
-    FSMWithStartEnd result(fsm, fsm.AddState(), ends_);
-    result.GetFsm().AddEpsilonEdge(result.GetStart(), start_);
-    result.AddEndState(result.GetStart());
-    return result;]])
-  patch_xgrammar(fsm_builder.cc "{result, child});\n    for (int end" "{result, child.Plus()});\n    for (int end")
-  patch_xgrammar(fsm_builder.cc "result.GetFsm().AddEpsilonEdge(end, end_state_of_lower_bound_fsm);" "")
-  # A matcher kept a byte for every state of the grammar once for each rule: 90 MB for an object of 1,024 strings.
-  # No two rules share a state, so one table serves them all.
-  foreach(file earley_parser.h earley_parser.cc)
-    patch_xgrammar(${file} "fsm_state_flags_cache_[rule_id]" "fsm_state_flags_cache_[0]")
-  endforeach()
-  # Two sources of one batch define this name.
-  patch_xgrammar(converter_ext/minimax_m3.cc kStringCacheKey kMiniMaxStringCacheKey)
-endfunction()
-
 function(unpack_xgrammar archive)
   file(REMOVE_RECURSE ${xgrammar_root})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_BINARY_DIR} TOUCH
     PATTERNS ${xgrammar_name}/cpp ${xgrammar_name}/include ${xgrammar_name}/3rdparty/picojson
       ${xgrammar_name}/LICENSE ${xgrammar_name}/NOTICE)
-
-  patch_xgrammar(support/logging.h "namespace xgrammar {" "namespace xgrammar { void SpendWork(size_t bytes); void KeepBytes(size_t bytes);")
-  meter_xgrammar(grammar_builder.cc "grammar_->grammar_expr_indptr_.push_back(" "12 + 4 * grammar_expr.data_len")
-  meter_xgrammar(grammar_builder.cc "grammar_->rules_.push_back(rule);" "2 * (sizeof(rule) + rule.name.size())")
-  meter_xgrammar(json_schema_converter.cc "if (IsNumericValue(lhs) || IsNumericValue(rhs)) {" 0)
-  meter_xgrammar(fsm.cc "edges_.emplace_back();" "sizeof(edges_[0])")
-  meter_xgrammar(fsm.cc "edges_[from].push_back({min, max, to});" "sizeof(FSMEdge)")
-  meter_xgrammar(earley_parser.h "return tmp_states_visited_in_queue_.IsVisited(state);" 0)
-  meter_xgrammar(earley_parser.cc "tmp_states_visited_in_queue_.Clear();" 0)
-  meter_xgrammar(grammar_compiler.cc "if (max_threads_ > 1) {\n      std::lock_guard<std::mutex> lock(adaptive"
-    "MemorySize(cur_adaptive_token_mask_cache)")
-  # These report what a matcher keeps until its reply ends.
-  patch_xgrammar(earley_parser.cc "flags_cache.resize(" "KeepBytes(fsm.NumStates()), flags_cache.resize(")
-  patch_xgrammar(earley_parser.cc "scanable_state_history_.PushBack("
-    "KeepBytes(sizeof(ParserState) * tmp_states_to_be_added_.size()), scanable_state_history_.PushBack(")
-  patch_xgrammar(earley_parser.cc "rule_id_to_completable_states_.PushBackInLatestRow("
-    "KeepBytes(4 + sizeof(ParserState)), rule_id_to_completable_states_.PushBackInLatestRow(")
-  # Its cache of whole grammars keeps every failure for ever. Its cache of single rules stays on.
-  patch_xgrammar(grammar_compiler.cc "cache_enabled_(cache_enabled &&" "cache_enabled_(false &&")
-  mend_xgrammar()
+  find_program(PATCH_PROGRAM patch REQUIRED)
+  foreach(patch IN LISTS xgrammar_patches)
+    execute_process(COMMAND ${PATCH_PROGRAM} --batch --forward --silent -F 0 -p 1 -i ${patch}
+      WORKING_DIRECTORY ${xgrammar_root} RESULT_VARIABLE status)
+    if(NOT status EQUAL 0)
+      message(FATAL_ERROR "${patch} does not apply to ${xgrammar_name}")
+    endif()
+  endforeach()
 endfunction()
 
 # Compiles several sources as one, which parses their headers once. Unlike CMake's own unity builds this names
@@ -172,6 +105,9 @@ function(moesaic_use_xgrammar module)
   if(TARGET xgrammar)
     file(GLOB sources CONFIGURE_DEPENDS src/text/grammar/xgrammar/*.cpp)
     target_link_libraries(${module} PRIVATE xgrammar)
+    if(TARGET text_grammar_test)
+      target_link_libraries(text_grammar_test PRIVATE xgrammar)
+    endif()
   else()
     set(sources src/text/grammar/absent/grammar_compiler.cpp)
   endif()
@@ -182,7 +118,14 @@ if(NOT MOESAIC_XGRAMMAR)
   return()
 endif()
 
-file(SHA256 ${CMAKE_CURRENT_LIST_FILE} recipe)
+# The sources are unpacked again whenever this file or a patch changes.
+file(GLOB xgrammar_patches CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/../third_party/xgrammar/patches/*.patch)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${xgrammar_patches})
+set(recipe "")
+foreach(ingredient IN LISTS CMAKE_CURRENT_LIST_FILE xgrammar_patches)
+  file(SHA256 ${ingredient} hash)
+  string(SHA256 recipe "${recipe}${hash}")
+endforeach()
 if(NOT EXISTS ${xgrammar_root}/unpacked-${recipe})
   set(archive "${MOESAIC_XGRAMMAR_ARCHIVE}")
   if(NOT archive)
@@ -213,10 +156,9 @@ if(MOESAIC_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(xgrammar PRIVATE --param=asan-stack=0)
 endif()
 
-# Only the code that walks the vocabulary is worth optimizing.
-add_xgrammar_batch(matching -O1 earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info fsm)
-add_xgrammar_batch(building -O0 grammar grammar_builder grammar_functor grammar_parser grammar_printer fsm_builder
-  regex_converter suffix_automata support/recursion_guard structural_tag lark_converter)
-add_xgrammar_batch(schemas -O0 testing json_schema_converter converter_ext/cohere converter_ext/deepseek
+add_xgrammar_batch(matching -O2 earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info testing)
+add_xgrammar_batch(building -O2 grammar_builder grammar_functor fsm fsm_builder suffix_automata support/recursion_guard)
+add_xgrammar_batch(notations -O2 grammar grammar_parser grammar_printer regex_converter structural_tag lark_converter)
+add_xgrammar_batch(schemas -O0 json_schema_converter converter_ext/cohere converter_ext/deepseek
   converter_ext/gemma converter_ext/glm converter_ext/kimi_k3 converter_ext/minimax converter_ext/minimax_m3
   converter_ext/qwen)
