@@ -1,0 +1,21 @@
+#pragma once
+
+#include "text/regular/automaton.h"
+
+namespace moesaic {
+
+// Takes any deterministic automaton, state by state from its start, and gives the minimal one.
+class AutomatonBuilder {
+ public:
+  AutomatonBuilder() { draft_.first_edges_.push_back(0); }
+
+  void add_state(bool accepts);
+  // The edge leaves the state added last, and follows its other edges. Its target may be added later.
+  void add_edge(Automaton::Edge edge);
+  Automaton minimized() const;
+
+ private:
+  Automaton draft_;
+};
+
+}  // namespace moesaic

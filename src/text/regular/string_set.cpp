@@ -1,0 +1,141 @@
+#include "text/regular/string_set.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "core/error.h"
+#include "core/work_guard.h"
+#include "text/regular/limits.h"
+#include "text/regular/predecessors.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+namespace {
+
+// A row of the table, or a length that is counted, costs as much as this many steps besides its states.
+constexpr std::int64_t kStepsPerLength = 128;
+
+void spend_length_steps(std::int64_t& spent, std::int64_t steps) {
+  spent += kStepsPerLength + steps;
+  if (spent > regular_limits::kSteps)
+    fail("the strings are too complex: fitting them to their length passes the limit of {} steps",
+         regular_limits::kSteps);
+}
+
+}  // namespace
+
+StringSet::StringSet(std::shared_ptr<const Automaton> language, std::int64_t min_length,
+                     std::int64_t max_length)
+    : language_(std::move(language)),
+      min_length_(std::clamp<std::int64_t>(min_length, 0, kUnbounded / 2)),
+      max_length_(min_length > max_length ? -1 : std::min(max_length, kUnbounded)) {
+  std::vector<Automaton::State> accepting;
+  for (Automaton::State state = 0; state < language_->states(); ++state) {
+    spend_work(sizeof(std::int32_t));
+    if (language_->accepts(state)) accepting.push_back(state);
+  }
+  const Predecessors predecessors(*language_);
+  distances_ = predecessors.distances_to(std::move(accepting));
+  if (min_length_ > 0) tabulate_short_positions(predecessors);
+}
+
+void StringSet::tabulate_short_positions(const Predecessors& predecessors) {
+  std::vector<bool> row;
+  for (const std::int32_t distance : distances_) row.push_back(distance <= max_length_ - min_length_);
+  std::unordered_map<std::vector<bool>, std::int64_t> row_numbers;
+  for (std::int64_t spent = 0; std::ssize(rows_) <= min_length_;) {
+    const auto [entry, is_new] = row_numbers.try_emplace(row, std::ssize(rows_));
+    first_repeated_row_ = entry->second;
+    if (!is_new) return;
+    std::vector<bool> earlier(row.size());
+    std::int64_t steps = std::ssize(row);
+    for (Automaton::State state = 0; state < std::ssize(row); ++state) {
+      if (!row[state]) continue;
+      spend_work();
+      for (const Automaton::State source : predecessors.of(state)) earlier[source] = true;
+      steps += std::ssize(predecessors.of(state));
+    }
+    spend_length_steps(spent, steps);
+    spend_work(2 * (sizeof(row) + row.size() / 8));
+    rows_.push_back(std::exchange(row, std::move(earlier)));
+  }
+}
+
+std::size_t StringSet::bytes() const {
+  const std::size_t row_bytes = sizeof(std::vector<bool>) + distances_.size() / 8;
+  return sizeof(*this) + distances_.size() * sizeof(std::int32_t) + rows_.size() * row_bytes;
+}
+
+bool StringSet::contains(std::string_view text) const {
+  const auto length = std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  return length >= min_length_ && length <= max_length_ && language_->matches(text);
+}
+
+bool StringSet::takes_any_of(Position position, char32_t first, char32_t last) const {
+  const auto edges = language_->edges(position.state);
+  for (auto edge = std::ranges::lower_bound(edges, first, {}, &Automaton::Edge::last);
+       edge != edges.end() && edge->first <= last; ++edge) {
+    if (can_end({edge->target, position.length + 1})) return true;
+  }
+  return false;
+}
+
+bool StringSet::has_more_than(Position position, std::int64_t count) const {
+  // These are the numbers of prefixes of one length that can end, by state. Each stands for a string at
+  // least.
+  std::map<Automaton::State, std::int64_t> prefixes = {{position.state, 1}};
+  if (count < 1) return true;
+  for (std::int64_t length = position.length, spent = 0; !prefixes.empty(); ++length) {
+    for (const auto& [state, number] : prefixes)
+      if (is_end({state, length})) count -= number;
+    std::map<Automaton::State, std::int64_t> longer;
+    std::int64_t room = count;
+    for (const auto& [state, number] : prefixes) {
+      spend_work();
+      spend_length_steps(spent, std::ssize(language_->edges(state)));
+      for (const Automaton::Edge& edge : language_->edges(state)) {
+        if (!can_end({edge.target, length + 1})) continue;
+        const std::int64_t width = edge.last - edge.first + 1;
+        if (number > room / width) return true;
+        room -= number * width;
+        longer[edge.target] += number * width;
+      }
+    }
+    prefixes = std::move(longer);
+  }
+  return false;
+}
+
+std::optional<std::vector<std::string>> StringSet::list(std::size_t most) const {
+  std::vector<std::string> strings;
+  if (empty()) return strings;
+  if (has_more_than(start(), static_cast<std::int64_t>(std::min<std::size_t>(most, kUnbounded))))
+    return std::nullopt;
+
+  struct Step {
+    Position position;
+    std::size_t prefix_bytes;
+    char32_t character;  // which follows the prefix, and leads to the position
+  };
+  std::string text;
+  for (std::vector<Step> stack = {{start(), 0, 0}}; !stack.empty();) {
+    const auto [position, prefix_bytes, character] = stack.back();
+    stack.pop_back();
+    text.resize(prefix_bytes);
+    if (position.length > 0) utf8::append(text, character);
+    spend_work(is_end(position) ? sizeof(text) + text.size() : 0);
+    if (is_end(position)) strings.push_back(text);
+    const auto edges = language_->edges(position.state);
+    for (auto edge = edges.rbegin(); edge != edges.rend(); ++edge) {
+      const Position next{edge->target, position.length + 1};
+      if (!can_end(next)) continue;
+      for (char32_t end = edge->last + 1; end > edge->first; --end)
+        stack.push_back({next, text.size(), end - 1});
+    }
+  }
+  return strings;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/regular/automaton.h"
+
+namespace moesaic {
+
+class Predecessors;
+
+// The strings of a language whose length, in characters, lies between two bounds. The length is counted
+// beside the automaton, as their product would have states for every length.
+class StringSet {
+ public:
+  static constexpr std::int64_t kUnbounded = INT64_MAX / 2;
+
+  // This is where a string's first characters lead.
+  struct Position {
+    Automaton::State state;
+    std::int64_t length;
+  };
+
+  StringSet(std::shared_ptr<const Automaton> language, std::int64_t min_length, std::int64_t max_length);
+
+  const Automaton& language() const { return *language_; }
+  std::int64_t min_length() const { return min_length_; }
+  std::int64_t max_length() const { return max_length_; }
+  std::size_t bytes() const;  // without the language's
+  bool empty() const { return !can_end(start()); }
+  bool contains(std::string_view text) const;
+
+  Position start() const { return {language_->start(), 0}; }
+  // Whether some string of the set starts so. The state may be kDead. It is exact, and takes constant time.
+  bool can_end(Position position) const;
+  // The methods below take a position that can end.
+  bool is_end(Position position) const {
+    return position.length >= min_length_ && language_->accepts(position.state);
+  }
+  // Whether some character from `first` to `last` leads to a position that can end.
+  bool takes_any_of(Position position, char32_t first, char32_t last) const;
+  // Whether more than `count` strings of the set start so. It is exact, and quick unless the answer is close.
+  bool has_more_than(Position position, std::int64_t count) const;
+  // This lists the set, if it has at most `most` strings.
+  std::optional<std::vector<std::string>> list(std::size_t most) const;
+
+ private:
+  void tabulate_short_positions(const Predecessors& predecessors);
+
+  std::shared_ptr<const Automaton> language_;
+  std::int64_t min_length_;
+  std::int64_t max_length_;
+  std::vector<std::int32_t> distances_;  // from each state to the nearest that accepts
+  // Row i has the states that can end when i characters are lacking to min_length_. Each row follows from the
+  // one before, so the rows come to repeat: the last is followed by row first_repeated_row_.
+  std::vector<std::vector<bool>> rows_;
+  std::int64_t first_repeated_row_ = 0;
+};
+
+inline bool StringSet::can_end(Position position) const {
+  if (position.state == Automaton::kDead) return false;
+  std::int64_t row = min_length_ - position.length;
+  if (row <= 0) return distances_[position.state] <= max_length_ - position.length;
+  if (row >= std::ssize(rows_))
+    row = first_repeated_row_ + (row - first_repeated_row_) % (std::ssize(rows_) - first_repeated_row_);
+  return rows_[row][position.state];
+}
+
+}  // namespace moesaic
