@@ -18,7 +18,7 @@ const CasePairs& case_pairs() {
       if (length == 1) static_cast<CasePairs*>(list)->emplace_back(from, *to);
       return 0;
     };
-    ONIGENC_APPLY_ALL_CASE_FOLD(ONIG_ENCODING_UTF8, 0, add, &result);
+    ONIGENC_APPLY_ALL_CASE_FOLD(ONIG_ENCODING_UTF8, ONIGENC_CASE_FOLD_MIN, add, &result);
     std::ranges::sort(result);
     return result;
   }();

@@ -58,17 +58,21 @@ std::string hostname() { return fmt::format(R"({0}(\.{0})*)", label("A-Za-z", 63
 // scripts.
 std::string idn_hostname() {
   const std::string alphabets = "a-zß-öø-ÿāăąćčďđēėęěğģīįıķĺļľłńņňōőœŕřśşšţťūůűųźżžșțά-ώа-џґ";
-  const std::string unreserved = "(?![^.]{2}--)";
-  const std::string right_to_left = R"([\u05D0-\u05EA\u0621-\u063A\u0641-\u064A]{1,20})";
-  const std::string any_label = fmt::format(
-      "{}({}|{}|{}|{})", unreserved, label("A-Za-z", 62), label(alphabets, 20),
-      label(R"(a-z\u3041-\u3096\u30A1-\u30FA\u30FC\u4E00-\u9FA5\uAC00-\uD7A3)", 12), right_to_left);
-  return fmt::format(R"(({0}(\.{0})*|{1}(\.{1}){{0,3}}))", unreserved + label("A-Za-z", 63), any_label);
+  const std::string wide_scripts = R"(a-z\u3041-\u3096\u30A1-\u30FA\u30FC\u4E00-\u9FA5\uAC00-\uD7A3)";
+  const std::string left_to_right =
+      fmt::format("{}|{}|{}", label("A-Za-z", 62), label(alphabets, 20), label(wide_scripts, 12));
+  // Beside a label that is written from right to left, none may start with a digit.
+  const std::string bidirectional = R"([\u05D0-\u05EA\u0621-\u063A\u0641-\u064A]{1,20}|[A-Za-z]{1,62})";
+  const auto joined = [](const std::string& labels, std::string_view count) {
+    return fmt::format(R"({0}(\.{0}){1})", fmt::format("(?![^.]{{2}}--)({})", labels), count);
+  };
+  return fmt::format("({}|{}|{})", joined(label("A-Za-z", 63), "*"), joined(left_to_right, "{0,3}"),
+                     joined(bidirectional, "{0,3}"));
 }
 
-// RFC 5321's mailbox, without quoted names and address literals.
+// RFC 5321's mailbox, without the quoted names, address literals and undotted domains that validators refuse.
 std::string email(std::string_view more_letters, const std::string& domain) {
-  return fmt::format(R"((?=[^@]{{1,64}}@){0}(\.{0})*@{1})",
+  return fmt::format(R"((?=[^@]{{1,64}}@){0}(\.{0})*@(?=.*\.){1})",
                      fmt::format(R"([-\w!#$%&'*+/=?^`{{|}}~{}]+)", more_letters), domain);
 }
 
@@ -109,24 +113,25 @@ std::string uuid(std::string_view version, std::string_view variant) {
 
 std::string json_pointer() { return "(/([^/~]|~[01])*)*"; }
 
-// The pairs of characters from `first` to `last` that are in order, with `between` between them.
-std::string ordered_pairs(char first, char last, std::string_view between) {
+// Two digits, of which the second is greater by `gap` at least, with `between` between them.
+std::string rising_digits(int gap, std::string_view between) {
   std::string result;
-  for (char low = first; low <= last; ++low) result += fmt::format("|{0}{1}[{0}-{2}]", low, between, last);
-  return result.substr(1);
+  for (int low = 0; low + gap <= 9; ++low) result += fmt::format("|{}{}[{}-9]", low, between, low + gap);
+  return "(" + result.substr(1) + ")";
 }
 
 // Regular expressions are no regular language. These are the ones that JavaScript and Python both take, with
-// groups nested up to five deep, and with ranges and counts that are plainly in order.
+// groups nested up to four deep, and with ranges and counts that are plainly in order.
 std::string regex() {
   const std::string escape = R"(\\([dDsSwWfnrtv]|[ -/:-@\[-`{-~]|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}))";
-  const std::string range = fmt::format("({}|{}|{}|[ !]-~)", ordered_pairs('0', '9', "-"),
-                                        ordered_pairs('A', 'Z', "-"), ordered_pairs('a', 'z', "-"));
+  const std::string range = fmt::format("({}|a-[a-z]|[a-m]-[m-z]|[a-z]-z|A-[A-Z]|[A-M]-[M-Z]|[A-Z]-Z|[ !]-~)",
+                                        rising_digits(0, "-"));
   const std::string set = fmt::format(R"(\[(\^|(?!\^))-?([^-\\\[\]]|{}|{}(-(?!-))?)+-?\])", escape, range);
-  const std::string counts = fmt::format(R"(\d{{1,4}},?|{}|{}\d|\d,[1-9]\d{{1,4}}|\d\d,[1-9]\d{{2,4}})",
-                                         ordered_pairs('0', '9', ","), ordered_pairs('1', '9', "0,"));
+  const std::string counts =
+      fmt::format(R"(\d{{1,4}},?|{}|{}\d|10,1\d|\d,[1-9]\d{{1,4}}|\d\d,[1-9]\d{{2,4}})",
+                  rising_digits(0, ","), rising_digits(1, R"(\d,)"));
   std::string result;
-  for (int depth = 0; depth <= 5; ++depth) {
+  for (int depth = 0; depth <= 4; ++depth) {
     const std::string group = depth == 0 ? "" : fmt::format(R"(|\((\?[:=!])?{}\))", result);
     result = fmt::format(R"(([|^$]|\\[bB]|([^|^$\\()\[*+?{{]|{}|{}{})(([*+?]|\{{({})\}})\??)?)*)", escape,
                          set, group, counts);

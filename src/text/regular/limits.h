@@ -11,8 +11,9 @@ constexpr std::size_t kEdges = 1 << 23;
 
 constexpr int kGroupDepth = 200;
 constexpr std::size_t kLookbehinds = 64;  // different ones, with those that ^ and \b stand for
-// This bounds the work of turning one pattern into an automaton, or of fitting one to a least length.
-constexpr std::int64_t kSteps = 100'000'000;
+// These bound the work of turning a pattern into an automaton, and of fitting an automaton to its lengths.
+constexpr std::int64_t kPatternSteps = 50'000'000;
+constexpr std::int64_t kLengthSteps = 100'000'000;
 
 // These concern the numbers in a schema.
 constexpr std::size_t kSignificantDigits = 400;

@@ -218,11 +218,13 @@ class NumberSet::Search {
     const auto& [least, most] = lattice.sizes[negative_];
     if (least > most) return false;
     const Decimal mantissa = number.mantissa();
-    for (int exponent = most.first_place(); exponent >= least.first_place(); --exponent) {
-      if (!number.exponent_can_become(exponent)) continue;
-      const Decimal size = mantissa.shifted(exponent);
-      if (lattice.step && !size.is_multiple_of(*lattice.step)) return false;  // Nor is a tenth of it.
-      if (has_size(lattice, size)) return true;
+    for (const NumberSpelling::Exponents& exponents : number.possible_exponents()) {
+      const int lowest = std::max(exponents.least, least.first_place());
+      for (int exponent = std::min(exponents.most, most.first_place()); exponent >= lowest; --exponent) {
+        const Decimal size = mantissa.shifted(exponent);
+        if (lattice.step && !size.is_multiple_of(*lattice.step)) break;  // Nor is a tenth of it.
+        if (has_size(lattice, size)) return true;
+      }
     }
     return false;
   }

@@ -1,6 +1,7 @@
 #include "text/regular/number_spelling.h"
 
 #include <algorithm>
+#include <climits>
 #include <string>
 #include <utility>
 
@@ -53,13 +54,18 @@ int NumberSpelling::exponent() const {
   return exponent_sign == "-" ? -size : size;
 }
 
-bool NumberSpelling::exponent_can_become(int value) const {
-  if (exponent_sign.empty() && exponent_digits.empty()) return true;
-  if (exponent_sign == "-" ? value > 0 : value < 0) return false;
-  const int written = exponent();
-  for (std::size_t digits = exponent_digits.size(); digits <= kExponentDigits; ++digits, value /= 10)
-    if (value == written) return true;
-  return false;
+std::vector<NumberSpelling::Exponents> NumberSpelling::possible_exponents() const {
+  if (exponent_sign.empty() && exponent_digits.empty()) return {{INT_MIN, INT_MAX}};
+  std::vector<Exponents> result;
+  int written = exponent();
+  int added = 0;  // the most that further digits add
+  for (std::size_t digits = exponent_digits.size(); digits <= kExponentDigits; ++digits) {
+    result.push_back(exponent_sign == "-" ? Exponents{written - added, written}
+                                          : Exponents{written, written + added});
+    written *= 10;
+    added = 10 * added + 9;
+  }
+  return result;
 }
 
 }  // namespace moesaic

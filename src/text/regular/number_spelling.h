@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "text/regular/decimal.h"
 
@@ -9,6 +10,11 @@ namespace moesaic {
 
 // The parts of a number that is being written. They are views of its text.
 struct NumberSpelling {
+  struct Exponents {
+    int least;
+    int most;
+  };
+
   // This is nothing unless `text` is the start of a number as NumberSet spells them.
   static std::optional<NumberSpelling> read(std::string_view text);
 
@@ -19,8 +25,8 @@ struct NumberSpelling {
   Decimal mantissa() const;
   // The exponent of a complete number.
   int exponent() const;
-  // Whether what there is of the exponent can be completed to this one.
-  bool exponent_can_become(int value) const;
+  // These are the exponents that what there is of one can be completed to.
+  std::vector<Exponents> possible_exponents() const;
 
   bool negative = false;
   std::string_view whole;

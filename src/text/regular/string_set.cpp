@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
 #include "core/error.h"
 #include "core/work_guard.h"
 #include "text/regular/limits.h"
-#include "text/regular/predecessors.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -19,31 +20,89 @@ constexpr std::int64_t kStepsPerLength = 128;
 
 void spend_length_steps(std::int64_t& spent, std::int64_t steps) {
   spent += kStepsPerLength + steps;
-  if (spent > regular_limits::kSteps)
+  if (spent > regular_limits::kLengthSteps)
     fail("the strings are too complex: fitting them to their length passes the limit of {} steps",
-         regular_limits::kSteps);
+         regular_limits::kLengthSteps);
 }
 
 }  // namespace
 
+// For each state, this has the states with an edge to it, each once.
+class StringSet::Predecessors {
+ public:
+  explicit Predecessors(const Automaton& automaton) : starts_(automaton.states() + 1) {
+    std::vector<std::pair<Automaton::State, Automaton::State>> links;
+    std::vector<Automaton::State> last_sources(automaton.states(), Automaton::kDead);
+    for (Automaton::State source = 0; source < automaton.states(); ++source) {
+      spend_work(sizeof(Reach));
+      for (const Automaton::Edge& edge : automaton.edges(source)) {
+        if (std::exchange(last_sources[edge.target], source) == source) continue;
+        links.emplace_back(source, edge.target);
+        ++starts_[edge.target];
+      }
+    }
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    sources_.resize(links.size());
+    for (const auto& [source, target] : links) sources_[--starts_[target]] = source;
+  }
+
+  std::span<const Automaton::State> of(Automaton::State state) const {
+    return {sources_.data() + starts_[state], sources_.data() + starts_[state + 1]};
+  }
+  std::span<const Automaton::State> of_all() const { return sources_; }
+
+ private:
+  std::vector<std::uint32_t> starts_;
+  std::vector<Automaton::State> sources_;
+};
+
 StringSet::StringSet(std::shared_ptr<const Automaton> language, std::int64_t min_length,
                      std::int64_t max_length)
     : language_(std::move(language)),
-      min_length_(std::clamp<std::int64_t>(min_length, 0, kUnbounded / 2)),
-      max_length_(min_length > max_length ? -1 : std::min(max_length, kUnbounded)) {
-  std::vector<Automaton::State> accepting;
-  for (Automaton::State state = 0; state < language_->states(); ++state) {
-    spend_work(sizeof(std::int32_t));
-    if (language_->accepts(state)) accepting.push_back(state);
-  }
+      min_length_(std::clamp<std::int64_t>(min_length, 0, kUnbounded)),
+      max_length_(std::clamp<std::int64_t>(max_length, -1, kUnbounded)),
+      reaches_(language_->states(), {kEndless, 0}) {
   const Predecessors predecessors(*language_);
-  distances_ = predecessors.distances_to(std::move(accepting));
-  if (min_length_ > 0) tabulate_short_positions(predecessors);
+  find_shortest(predecessors);
+  find_longest(predecessors);
+  // Cutting a loop out of a string shortens it by no more than the number of states.
+  if (min_length_ > 0 && max_length_ - min_length_ < language_->states()) tabulate_rows(predecessors);
 }
 
-void StringSet::tabulate_short_positions(const Predecessors& predecessors) {
+void StringSet::find_shortest(const Predecessors& predecessors) {
+  std::vector<Automaton::State> queue;
+  const auto reach = [&](Automaton::State state, std::int32_t length) {
+    reaches_[state].shortest = length;
+    queue.push_back(state);
+  };
+  for (Automaton::State state = 0; state < language_->states(); ++state)
+    if (language_->accepts(state)) reach(state, 0);
+  for (std::size_t i = 0; i < queue.size(); ++i) {
+    for (const Automaton::State source : predecessors.of(queue[i]))
+      if (reaches_[source].shortest == kEndless) reach(source, reaches_[queue[i]].shortest + 1);
+  }
+}
+
+// A state is settled once all its successors are. The states that are left lead to a loop.
+void StringSet::find_longest(const Predecessors& predecessors) {
+  std::vector<std::int32_t> unsettled(language_->states());
+  for (const Automaton::State source : predecessors.of_all()) ++unsettled[source];
+  std::vector<Automaton::State> queue;
+  for (Automaton::State state = 0; state < language_->states(); ++state)
+    if (unsettled[state] == 0) queue.push_back(state);
+  for (std::size_t i = 0; i < queue.size(); ++i) {
+    for (const Automaton::State source : predecessors.of(queue[i])) {
+      reaches_[source].longest = std::max(reaches_[source].longest, reaches_[queue[i]].longest + 1);
+      if (--unsettled[source] == 0) queue.push_back(source);
+    }
+  }
+  for (Automaton::State state = 0; state < language_->states(); ++state)
+    if (unsettled[state] > 0) reaches_[state].longest = kEndless;
+}
+
+void StringSet::tabulate_rows(const Predecessors& predecessors) {
   std::vector<bool> row;
-  for (const std::int32_t distance : distances_) row.push_back(distance <= max_length_ - min_length_);
+  for (const Reach& reach : reaches_) row.push_back(reach.shortest <= max_length_ - min_length_);
   std::unordered_map<std::vector<bool>, std::int64_t> row_numbers;
   for (std::int64_t spent = 0; std::ssize(rows_) <= min_length_;) {
     const auto [entry, is_new] = row_numbers.try_emplace(row, std::ssize(rows_));
@@ -64,8 +123,8 @@ void StringSet::tabulate_short_positions(const Predecessors& predecessors) {
 }
 
 std::size_t StringSet::bytes() const {
-  const std::size_t row_bytes = sizeof(std::vector<bool>) + distances_.size() / 8;
-  return sizeof(*this) + distances_.size() * sizeof(std::int32_t) + rows_.size() * row_bytes;
+  const std::size_t row_bytes = sizeof(std::vector<bool>) + reaches_.size() / 8;
+  return sizeof(*this) + reaches_.size() * sizeof(Reach) + rows_.size() * row_bytes;
 }
 
 bool StringSet::contains(std::string_view text) const {
@@ -83,10 +142,10 @@ bool StringSet::takes_any_of(Position position, char32_t first, char32_t last) c
 }
 
 bool StringSet::has_more_than(Position position, std::int64_t count) const {
+  if (count < 1 || (max_length_ == kUnbounded && reaches_[position.state].longest == kEndless)) return true;
   // These are the numbers of prefixes of one length that can end, by state. Each stands for a string at
   // least.
   std::map<Automaton::State, std::int64_t> prefixes = {{position.state, 1}};
-  if (count < 1) return true;
   for (std::int64_t length = position.length, spent = 0; !prefixes.empty(); ++length) {
     for (const auto& [state, number] : prefixes)
       if (is_end({state, length})) count -= number;

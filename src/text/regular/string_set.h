@@ -11,8 +11,6 @@
 
 namespace moesaic {
 
-class Predecessors;
-
 // The strings of a language whose length, in characters, lies between two bounds. The length is counted
 // beside the automaton, as their product would have states for every length.
 class StringSet {
@@ -49,25 +47,40 @@ class StringSet {
   std::optional<std::vector<std::string>> list(std::size_t most) const;
 
  private:
-  void tabulate_short_positions(const Predecessors& predecessors);
+  class Predecessors;
+
+  // These are the lengths of the texts that lead from a state to one that accepts.
+  struct Reach {
+    std::int32_t shortest;
+    std::int32_t longest;
+  };
+  static constexpr std::int32_t kEndless = INT32_MAX;
+
+  void find_shortest(const Predecessors& predecessors);
+  void find_longest(const Predecessors& predecessors);
+  void tabulate_rows(const Predecessors& predecessors);
 
   std::shared_ptr<const Automaton> language_;
   std::int64_t min_length_;
   std::int64_t max_length_;
-  std::vector<std::int32_t> distances_;  // from each state to the nearest that accepts
+  std::vector<Reach> reaches_;
   // Row i has the states that can end when i characters are lacking to min_length_. Each row follows from the
-  // one before, so the rows come to repeat: the last is followed by row first_repeated_row_.
+  // one before, so the rows come to repeat: the last is followed by row first_repeated_row_. There are none
+  // if the bounds are too far apart for the lengths of the language to skip them.
   std::vector<std::vector<bool>> rows_;
   std::int64_t first_repeated_row_ = 0;
 };
 
 inline bool StringSet::can_end(Position position) const {
   if (position.state == Automaton::kDead) return false;
-  std::int64_t row = min_length_ - position.length;
-  if (row <= 0) return distances_[position.state] <= max_length_ - position.length;
-  if (row >= std::ssize(rows_))
-    row = first_repeated_row_ + (row - first_repeated_row_) % (std::ssize(rows_) - first_repeated_row_);
-  return rows_[row][position.state];
+  const Reach reach = reaches_[position.state];
+  std::int64_t lacking = min_length_ - position.length;
+  if (lacking <= reach.shortest) return reach.shortest <= max_length_ - position.length;
+  if (rows_.empty()) return reach.longest == kEndless || reach.longest >= lacking;
+  if (lacking >= std::ssize(rows_))
+    lacking =
+        first_repeated_row_ + (lacking - first_repeated_row_) % (std::ssize(rows_) - first_repeated_row_);
+  return rows_[lacking][position.state];
 }
 
 }  // namespace moesaic
