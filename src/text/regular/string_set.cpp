@@ -117,7 +117,7 @@ void StringSet::tabulate_rows(const Predecessors& predecessors) {
       steps += std::ssize(predecessors.of(state));
     }
     spend_length_steps(spent, steps);
-    spend_work(2 * (sizeof(row) + row.size() / 8));
+    spend_work(2 * (sizeof(std::vector<bool>) + row.size() / 8));
     rows_.push_back(std::exchange(row, std::move(earlier)));
   }
 }
@@ -184,7 +184,7 @@ std::optional<std::vector<std::string>> StringSet::list(std::size_t most) const 
     stack.pop_back();
     text.resize(prefix_bytes);
     if (position.length > 0) utf8::append(text, character);
-    spend_work(is_end(position) ? sizeof(text) + text.size() : 0);
+    spend_work(is_end(position) ? sizeof(std::string) + text.size() : 0);
     if (is_end(position)) strings.push_back(text);
     const auto edges = language_->edges(position.state);
     for (auto edge = edges.rbegin(); edge != edges.rend(); ++edge) {
