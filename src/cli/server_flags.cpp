@@ -216,6 +216,13 @@ FlagGroup chat_flags(ServerOptions& options) {
            [&](Text text) { options.tool_call_parser = parse_optional(text); }},
           toggle("--enable-auto-tool-choice", "Let the model choose whether to call a tool; needs a parser",
                  options.enable_auto_tool_choice),
+          {"--tool-strict-level", "LEVEL",
+           "Hold calls to a grammar: auto (if a tool is strict), function (markup and names) or parameter "
+           "(arguments too)",
+           [&](Text text) {
+             const int level = parse_choice(parse_optional(text).value_or("auto"), "auto|function|parameter");
+             options.tool_strict_level = static_cast<ToolStrictLevel>(level);
+           }},
           toggle("--exclude-tools-when-tool-choice-none", "Keep the tools out of the prompt in that case",
                  options.exclude_tools_when_tool_choice_none),
           {"--structured-outputs-config", "JSON", "Its key reasoning_parser stands for --reasoning-parser",

@@ -55,8 +55,7 @@ constexpr UnusedFlag kRefused[] = {
      "--logprobs-mode=raw_logprobs --chat-template-content-format=auto|string --disable-sliding-window "
      "--quantization-config=JSON --reasoning-config=JSON --guided-decoding-disable-any-whitespace "
      "--guided-decoding-disable-additional-properties --kv-cache-dtype-skip-layers=LAYER... "
-     "--masked-token-ids=N... --watermark-config=JSON --reasoning-effort-map=JSON "
-     "--tool-strict-level=auto|None"},
+     "--masked-token-ids=N... --watermark-config=JSON --reasoning-effort-map=JSON"},
     {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
     {"the API is served over HTTP, on a TCP port", "--grpc --uds=PATH --grpc-port=N"},
     {"an idle stream gets no keep-alive comments, so a proxy that waits for them would close it",

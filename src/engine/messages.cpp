@@ -113,22 +113,34 @@ void serialize(Archive& archive, Engine::Load& load) {
 
 template <typename Archive>
 void serialize(Archive& archive, Tool& tool) {
-  auto& [name, parameters] = tool;
-  archive(name, parameters);
+  auto& [name, parameters, strict] = tool;
+  archive(name, parameters, strict);
+}
+
+template <typename Archive>
+void serialize(Archive& archive, ToolUse& use) {
+  auto& [choice, tools, parallel_calls, grammar, format, earlier_calls] = use;
+  archive(choice, tools, parallel_calls, grammar, format, earlier_calls);
+}
+
+template <typename Archive>
+void serialize(Archive& archive, GrammarSpec::Alternative& alternative) {
+  auto& [kind, field] = alternative;
+  archive(kind, field);
 }
 
 template <typename Archive>
 void serialize(Archive& archive, GrammarSpec& spec) {
-  auto& [kind, field, text, choices, tool_use, disable_any_whitespace, disable_additional_properties] = spec;
-  auto& [tool_choice, tools, parallel_calls] = tool_use;
-  archive(kind, field, text, choices, tool_choice, tools, parallel_calls, disable_any_whitespace,
+  auto& [kind, field, text, choices, tool_use, alternative, disable_any_whitespace,
+         disable_additional_properties] = spec;
+  archive(kind, field, text, choices, tool_use, alternative, disable_any_whitespace,
           disable_additional_properties);
 }
 
 template <typename Archive>
 void serialize(Archive& archive, ConstraintOptions& options) {
-  auto& [end_tokens, reasoning_end] = options;
-  archive(end_tokens, reasoning_end);
+  auto& [end_tokens, reasoning_end, other_reasoning_end, call_start, reasoning_start] = options;
+  archive(end_tokens, reasoning_end, other_reasoning_end, call_start, reasoning_start);
 }
 
 }  // namespace moesaic

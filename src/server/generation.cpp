@@ -76,7 +76,8 @@ void Generation::submit() {
     Choice& choice = choices_[index];
     choice.progress = {
         .arrived = request_.arrived, .prompt_tokens = prompt.tokens.size(), .max_tokens = prompt.max_tokens};
-    choice.running = context_.model.engine().submit(request_.engine_request(index), listener_for(index));
+    choice.running =
+        context_.model.engine().submit(request_.engine_request(index, context_.format), listener_for(index));
     choice.progress.replica = context_.model.engine().replica_of(*choice.running);
   }
   if (request_.reply.stream) {
@@ -107,14 +108,6 @@ Engine::Listener Generation::listener_for(std::size_t index) {
   };
 }
 
-std::unique_ptr<ChoiceDecoder> Generation::decoder_for(std::size_t index) const {
-  const Prompt& prompt = request_.prompt_of(index);
-  const bool parsed = request_.endpoint == Endpoint::Chat;
-  return std::make_unique<ChoiceDecoder>(
-      context_.model.tokenizer(), prompt.tokens, request_.text,
-      parsed ? context_.format.parser(prompt.reasons, request_.tool_use) : nullptr);
-}
-
 void Generation::advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time) {
   Choice& choice = choices_[index];
   if (!choice.running) return;
@@ -124,7 +117,8 @@ void Generation::advance(std::size_t index, RequestUpdate update, ChoiceProgress
     const Prompt& prompt = request_.prompt_of(index);
     admitted_.ticket->prefilled(prompt.tokens.size());
     choice.memory = MemoryLease(request_memory::of_running_choice(request_, prompt));
-    choice.decoder = decoder_for(index);
+    choice.decoder = std::make_unique<ChoiceDecoder>(context_.model.tokenizer(), prompt.tokens, request_.text,
+                                                     request_.parsers(index, context_.format));
   }
   cover_reply(request_memory::json_of(request_, update));
   choice.progress.scheduled = update.scheduled;

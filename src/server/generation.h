@@ -57,7 +57,6 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void schedule_failure() noexcept;
   void submit();
   Engine::Listener listener_for(std::size_t index);
-  std::unique_ptr<ChoiceDecoder> decoder_for(std::size_t index) const;
   void advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time);
   void write(std::size_t index, std::vector<ChoiceOutput> outputs);
   void cover_reply(std::size_t coming_bytes);

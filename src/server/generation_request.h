@@ -9,7 +9,7 @@
 #include "sched/request.h"
 #include "server/choice_decoder.h"
 #include "text/grammar/grammar_compiler.h"
-#include "text/parsers/tools.h"
+#include "text/parsers/reply_format.h"
 
 namespace moesaic {
 
@@ -18,9 +18,9 @@ enum class Endpoint { Completions, Chat };
 struct Prompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
-  std::string echo;      // what the reply is to open with: the prompt's text, or in chat the last message's
-  std::string text;      // only for `return_prompt_text`: what the chat template made
-  bool reasons = false;  // whether the reply opens with reasoning that the parser will know
+  std::string echo;  // what the reply is to open with: the prompt's text, or in chat the last message's
+  std::string text;  // only for `return_prompt_text`: what the chat template made
+  Reasoning reasoning = Reasoning::None;
 };
 
 // What the reply holds beside the text, and how it is sent.
@@ -31,6 +31,7 @@ struct ReplyOptions {
   bool token_ids = false;
   bool tokens_as_ids = false;
   bool cached_tokens = false;
+  bool reasoning_tokens = false;
   bool stream = false;
   std::size_t stream_interval = 1;  // tokens in an event, but for a choice's first and last
   bool prompt_text = false;
@@ -55,12 +56,12 @@ struct GenerationRequest {
 
   std::shared_ptr<const GrammarSpec> grammar_spec;
   std::shared_ptr<const Grammar> grammar;  // compiled apart, since that can take seconds
-  ConstraintOptions constraint_options;    // for a reply that opens with reasoning
 
   std::size_t choice_count() const { return prompts.size() * samples; }
   const Prompt& prompt_of(std::size_t choice) const { return prompts[choice / samples]; }
   std::size_t prompt_tokens() const;  // each prompt counts once
-  Request engine_request(std::size_t choice) const;
+  Request engine_request(std::size_t choice, const ReplyFormat& format) const;
+  ChoiceParsers parsers(std::size_t choice, const ReplyFormat& format) const;
 };
 
 // Applies vLLM's rule: below 1e-5 is greedy, and anything else is at least 0.01.

@@ -29,6 +29,13 @@ struct TlsOptions {
 };
 
 // The front end's flags. Each field is the flag of the same name, unless it says otherwise.
+// What a grammar holds of the calls under `tool_choice: auto`, whether or not a tool is strict.
+enum class ToolStrictLevel {
+  Auto,       // nothing
+  Function,   // their markup and names
+  Parameter,  // their arguments too
+};
+
 struct ServerOptions {
   // Without a key, only this machine may connect unless --host says otherwise.
   std::string bound_host() const { return host.value_or(api_keys.empty() ? "127.0.0.1" : "0.0.0.0"); }
@@ -47,6 +54,7 @@ struct ServerOptions {
   std::optional<std::string> reasoning_parser;
   std::optional<std::string> tool_call_parser;
   bool enable_auto_tool_choice = false;
+  ToolStrictLevel tool_strict_level = ToolStrictLevel::Auto;
   bool exclude_tools_when_tool_choice_none = false;
   std::optional<std::string> default_chat_template_kwargs;  // a JSON object
   bool trust_request_chat_template = false;

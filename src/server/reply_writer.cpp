@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
@@ -46,7 +47,7 @@ Json tool_call(const ToolCallDelta& call, bool streamed) {
   Json result = Json::object();
   if (streamed) result["index"] = call.index;
   if (!call.name.empty()) {
-    result["id"] = "chatcmpl-tool-" + random_id();
+    result["id"] = call.id.empty() ? "chatcmpl-tool-" + random_id() : call.id;
     result["type"] = "function";
     result["function"]["name"] = call.name;
   }
@@ -107,7 +108,8 @@ void ReplyWriter::add(std::size_t index, ChoiceOutput output) {
   gathered_bytes_ += bytes;
 
   for (const SampledToken& sampled : output.tokens) choice.tokens.push_back(sampled.token);
-  choice.total_tokens += output.tokens.size();
+  choice.generated.tokens += output.tokens.size();
+  choice.generated.reasoning_tokens += output.reasoning_tokens;
   output.tokens.clear();
   output.prompt_logprobs.clear();
   if (chat) output.text.clear();  // Its parts hold the same.
@@ -147,7 +149,7 @@ void ReplyWriter::close_event(std::size_t index, TextBlocks& events) const {
   if (const Choice& choice = choices_[index]; request_.reply.continuous_usage) {
     add_key(events, "usage") +=
         to_text(usage(request_.prompt_of(index).tokens.size(), choice.output.cached_tokens,
-                      choice.written ? choice.total_tokens : 0));
+                      choice.written ? choice.generated : Generated()));
   }
   (events += "}") += kEventEnd;
 }
@@ -172,7 +174,7 @@ void ReplyWriter::write_choice(std::size_t index, TextBlocks& json) {
   // An ordered object copies its values whenever it grows.
   fields.get_ref<Json::object_t&>().reserve(4);
   if (request_.endpoint == Endpoint::Chat) {
-    choice.has_calls |= !output.parts->tool_calls.empty();
+    choice.has_calls |= std::ranges::any_of(output.parts->tool_calls, &ToolCallDelta::completes);
     fields[options.stream ? "delta" : "message"] =
         options.stream ? delta(index, *output.parts) : message(index, std::move(*output.parts));
   } else {
@@ -199,10 +201,11 @@ void ReplyWriter::write_prompt_fields(std::size_t index, TextBlocks& json) {
 Json ReplyWriter::message(std::size_t choice, ReplyDelta parts) const {
   const Prompt& prompt = request_.prompt_of(choice);
   parts.content.insert(0, prompt.echo);
-  Json result = {{"role", request_.reply.role},
-                 {"content", prompt.reasons || !parts.tool_calls.empty() ? Json() : Json("")},
-                 {"reasoning", nullptr},
-                 {"reasoning_content", nullptr}};
+  Json result = {
+      {"role", request_.reply.role},
+      {"content", prompt.reasoning != Reasoning::None || !parts.tool_calls.empty() ? Json() : Json("")},
+      {"reasoning", nullptr},
+      {"reasoning_content", nullptr}};
   add_parts(parts, request_.reply, result);
   return result;
 }
@@ -211,30 +214,36 @@ Json ReplyWriter::message(std::size_t choice, ReplyDelta parts) const {
 // text.
 Json ReplyWriter::delta(std::size_t choice, const ReplyDelta& parts) const {
   Json result = Json::object();
-  if (!request_.prompt_of(choice).reasons && request_.tool_use.choice == ToolChoice::None)
+  if (request_.prompt_of(choice).reasoning == Reasoning::None && request_.tool_use.choice == ToolChoice::None)
     result["content"] = "";
   add_parts(parts, request_.reply, result);
   return result;
 }
 
 Json ReplyWriter::total_usage() const {
-  std::size_t completion_tokens = 0;
-  for (const Choice& choice : choices_) completion_tokens += choice.total_tokens;
+  Generated generated;
+  for (const Choice& choice : choices_) {
+    generated.tokens += choice.generated.tokens;
+    generated.reasoning_tokens += choice.generated.reasoning_tokens;
+  }
   // A prompt counts once, and its later samples may have found it cached by the first.
   std::size_t cached_tokens = 0;
   for (std::size_t first = 0; first < choices_.size(); first += request_.samples) {
     cached_tokens += choices_[first].output.cached_tokens;
   }
-  return usage(request_.prompt_tokens(), cached_tokens, completion_tokens);
+  return usage(request_.prompt_tokens(), cached_tokens, generated);
 }
 
 Json ReplyWriter::usage(std::size_t prompt_tokens, std::size_t cached_tokens,
-                        std::size_t completion_tokens) const {
-  return {{"prompt_tokens", prompt_tokens},
-          {"total_tokens", prompt_tokens + completion_tokens},
-          {"completion_tokens", completion_tokens},
-          {"prompt_tokens_details",
-           request_.reply.cached_tokens ? Json{{"cached_tokens", cached_tokens}} : Json()}};
+                        const Generated& generated) const {
+  Json result = {{"prompt_tokens", prompt_tokens},
+                 {"total_tokens", prompt_tokens + generated.tokens},
+                 {"completion_tokens", generated.tokens},
+                 {"prompt_tokens_details",
+                  request_.reply.cached_tokens ? Json{{"cached_tokens", cached_tokens}} : Json()}};
+  if (request_.reply.reasoning_tokens)
+    result["completion_tokens_details"]["reasoning_tokens"] = generated.reasoning_tokens;
+  return result;
 }
 
 }  // namespace moesaic

@@ -32,6 +32,11 @@ class ReplyWriter {
   static std::string failure_events(const ApiError& error);
 
  private:
+  struct Generated {
+    std::size_t tokens = 0;
+    std::size_t reasoning_tokens = 0;
+  };
+
   struct Choice {
     ChoiceOutput output;  // what is gathered, but for the tokens
     std::vector<TokenId> tokens;
@@ -39,9 +44,9 @@ class ReplyWriter {
     std::size_t bytes = 0;  // its part of gathered_bytes()
 
     bool has_output = false;
-    bool written = false;  // in part, at least
-    bool has_calls = false;
-    std::size_t total_tokens = 0;
+    bool written = false;    // in part, at least
+    bool has_calls = false;  // that are complete
+    Generated generated;
   };
 
   void write_choice(std::size_t index, TextBlocks& json);
@@ -51,7 +56,7 @@ class ReplyWriter {
   Json message(std::size_t choice, ReplyDelta parts) const;
   Json delta(std::size_t choice, const ReplyDelta& parts) const;
   Json total_usage() const;
-  Json usage(std::size_t prompt_tokens, std::size_t cached_tokens, std::size_t completion_tokens) const;
+  Json usage(std::size_t prompt_tokens, std::size_t cached_tokens, const Generated& generated) const;
 
   const GenerationRequest& request_;
   const std::string envelope_;  // how the reply and each event begin, up to the first choice

@@ -117,21 +117,23 @@ GenerationRequest RequestReader::read(Endpoint endpoint, const Field& body, cons
   request.common.prompt_logprobs = request.reply.prompt_logprobs;
 
   endpoint == Endpoint::Chat ? read_chat(body, request) : read_completion(body, request);
-  read_constraint(body, request);
+  request.text.end_tokens = model_.end_tokens();
+  if (std::optional<GrammarSpec> spec = read_grammar_spec(body, request.tool_use))
+    request.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
   check_size(body, request);
   return request;
 }
 
 void RequestReader::read_completion(const Field& body, GenerationRequest& request) const {
   request.prompts = PromptReader(body, model_, request).read_batch();
-  for (Prompt& prompt : request.prompts) prompt.reasons = format_.reasons(prompt.tokens, false);
+  for (Prompt& prompt : request.prompts) prompt.reasoning = format_.reasoning(prompt.tokens, false);
   if (request.reply.echo) {
     request.common.prompt_logprobs = std::max(request.reply.prompt_logprobs, request.reply.logprobs);
   }
 }
 
 void RequestReader::read_chat(const Field& body, GenerationRequest& request) const {
-  request.tool_use = read_tool_use(body);
+  request.tool_use = read_tool_use(body, format_.call_format(), options_.tool_strict_level);
   if (request.tool_use.choice == ToolChoice::Auto && !options_.enable_auto_tool_choice) {
     body["tool_choice"].reject(
         "is \"auto\", as it is by default beside `tools`, and \"auto\" tool choice requires "
@@ -141,22 +143,13 @@ void RequestReader::read_chat(const Field& body, GenerationRequest& request) con
   const PromptReader reader(body, model_, request);
   RenderedChat chat = renderer_.render(body);
   Prompt& prompt = request.prompts.emplace_back(reader.read_chat(chat.text));
-  prompt.reasons = format_.reasons(prompt.tokens, chat.thinking);
+  prompt.reasoning = format_.reasoning(prompt.tokens, chat.opens_turn ? chat.thinking : false);
+  request.reply.reasoning_tokens = format_.parses_reasoning();
   if (request.reply.prompt_text) prompt.text = std::move(chat.text);
   request.reply.role = chat.opens_turn ? options_.response_role : chat.last_turn.role;
   if (request.reply.echo && request.reply.role == chat.last_turn.role) {
     prompt.echo = std::move(chat.last_turn.content);
   }
-}
-
-void RequestReader::read_constraint(const Field& body, GenerationRequest& request) const {
-  std::optional<GrammarSpec> spec = read_grammar_spec(body, request.tool_use);
-  if (!spec) return;
-  request.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
-  request.constraint_options = {.end_tokens = model_.end_tokens(),
-                                .reasoning_end = std::string(format_.reasoning_end())};
-  std::vector<TokenId>& ends = request.constraint_options.end_tokens;
-  ends.insert(ends.end(), request.common.stop_tokens.begin(), request.common.stop_tokens.end());
 }
 
 }  // namespace moesaic

@@ -24,7 +24,6 @@ class RequestReader {
  private:
   void read_completion(const Field& body, GenerationRequest& request) const;
   void read_chat(const Field& body, GenerationRequest& request) const;
-  void read_constraint(const Field& body, GenerationRequest& request) const;
 
   const ServedModel& model_;
   const ServerOptions& options_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/grammar/tool_grammar.h"
+
 namespace moesaic {
 namespace {
 
@@ -73,13 +75,8 @@ GrammarSpec read_spec(const Demand& demand) {
   return spec;
 }
 
-}  // namespace
-
-std::optional<GrammarSpec> read_grammar_spec(const Field& body, const ToolUse& tool_use) {
+std::optional<GrammarSpec> read_format(const Field& body) {
   std::vector<Demand> demands;
-  if (tool_use.choice == ToolChoice::Required || tool_use.choice == ToolChoice::Named) {
-    demands.push_back({body["tool_choice"], Kind::Tools});
-  }
   add_response_format(body["response_format"], demands);
   add_structured_outputs(body["structured_outputs"], demands);
   add_keyed(body, "guided_", demands);
@@ -88,11 +85,40 @@ std::optional<GrammarSpec> read_grammar_spec(const Field& body, const ToolUse& t
   if (demands.size() > 1) {
     demands[1].field.reject(fmt::format("and `{}` cannot both shape the answer", demands[0].field.path()));
   }
-  GrammarSpec spec =
-      demands[0].kind == Kind::Tools ? GrammarSpec::for_tools(tool_use) : read_spec(demands[0]);
+  return read_spec(demands[0]);
+}
+
+std::optional<GrammarSpec> with_tools(std::optional<GrammarSpec> format, const Field& tools, ToolUse& use) {
+  if (use.choice == ToolChoice::None) return format;
+  if (!format || use.choice != ToolChoice::Auto)
+    return use.grammar == CallGrammar::None ? std::nullopt : std::optional(GrammarSpec::for_tools(use));
+
+  // JSON cannot hold a call, so it stands beside the calls. The other formats can spell calls of their own,
+  // and do so unless the tools are to be enforced.
+  const bool is_json = format->kind == Kind::JsonSchema || format->kind == Kind::JsonObject;
+  if (!is_json && use.grammar == CallGrammar::None) return format;
+  if (!can_stand_beside_calls(*format)) {
+    if (std::ranges::any_of(use.tools, &Tool::strict))
+      tools.reject(
+          fmt::format("cannot be `strict` beside `{}`, which alone shapes the answer", format->field));
+    use.grammar = CallGrammar::None;
+    return format;
+  }
+  use.grammar = CallGrammar::Alone;
+  format->alternative = {format->kind, std::exchange(format->field, "tools")};
+  format->kind = Kind::Tools;
+  format->tool_use = use;
+  return format;
+}
+
+}  // namespace
+
+std::optional<GrammarSpec> read_grammar_spec(const Field& body, ToolUse& tool_use) {
+  std::optional<GrammarSpec> spec = with_tools(read_format(body), body["tools"], tool_use);
+  if (!spec) return std::nullopt;
   const Field outputs = body["structured_outputs"];
-  spec.disable_any_whitespace = outputs["disable_any_whitespace"].boolean().value_or(false);
-  spec.disable_additional_properties = outputs["disable_additional_properties"].boolean().value_or(false);
+  spec->disable_any_whitespace = outputs["disable_any_whitespace"].boolean().value_or(false);
+  spec->disable_additional_properties = outputs["disable_additional_properties"].boolean().value_or(false);
   return spec;
 }
 

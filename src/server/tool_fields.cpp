@@ -9,13 +9,15 @@
 namespace moesaic {
 namespace {
 
-std::vector<Tool> read_tools(const Field& field) {
+std::vector<Tool> read_tools(const Field& field, ToolStrictLevel level) {
   if (field.size() > limits::kTools) field.reject(fmt::format("has more than {} functions", limits::kTools));
   std::vector<Tool> tools;
   for (std::size_t i = 0; i < field.size(); ++i) {
     std::string name = read_function_name(field.at(i));
     const Field parameters = field.at(i)["function"]["parameters"];
-    tools.push_back({std::move(name), parameters.keys().empty() ? "" : parameters.text()});
+    const bool strict = field.at(i)["function"]["strict"].boolean().value_or(false);
+    tools.push_back({std::move(name), parameters.keys().empty() ? "" : parameters.text(),
+                     strict || level == ToolStrictLevel::Parameter});
   }
   return tools;
 }
@@ -30,13 +32,20 @@ ToolChoice read_choice(const Field& choice) {
   choice.reject(R"(must be "none", "auto", "required" or an object that names a function)");
 }
 
+std::size_t count_calls(const Field& messages) {
+  std::size_t calls = 0;
+  for (std::size_t i = 0; i < messages.size(); ++i) calls += messages.at(i)["tool_calls"].size();
+  return calls;
+}
+
 }  // namespace
 
-ToolUse read_tool_use(const Field& body) {
+ToolUse read_tool_use(const Field& body, std::optional<std::size_t> format, ToolStrictLevel level) {
   const Field choice = body["tool_choice"];
   ToolUse use{.choice = read_choice(choice),
-              .tools = read_tools(body["tools"]),
-              .parallel_calls = body["parallel_tool_calls"].boolean().value_or(true)};
+              .tools = read_tools(body["tools"], level),
+              .parallel_calls = body["parallel_tool_calls"].boolean().value_or(true),
+              .format = format};
   if (use.choice == ToolChoice::None || (use.choice == ToolChoice::Auto && use.tools.empty())) return {};
   if (use.tools.empty()) choice.reject("needs `tools`");
 
@@ -45,6 +54,12 @@ ToolUse read_tool_use(const Field& body) {
     if (named == use.tools.end()) choice.reject("names a function that `tools` lacks");
     use.tools = std::vector{*named};
   }
+  if (use.choice != ToolChoice::Auto) {
+    use.grammar = CallGrammar::Alone;
+  } else if (level != ToolStrictLevel::Auto || std::ranges::any_of(use.tools, &Tool::strict)) {
+    use.grammar = CallGrammar::AmongText;
+  }
+  use.earlier_calls = count_calls(body["messages"]);
   return use;
 }
 

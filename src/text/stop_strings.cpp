@@ -21,15 +21,21 @@ StopStrings::StopStrings(std::vector<std::string> stops, bool include_match) : i
   for (std::string& stop : stops) searches_.emplace_back(std::move(stop));
 }
 
-std::string StopStrings::push(std::string_view text) {
+std::string StopStrings::push(std::string_view text, const Judge& counts) {
   if (matched_) return {};
   for (const char next : text) {
     held_ += next;
+    ++offset_;
     for (Search& search : searches_) {
       search.progress = search.extend(search.progress, next);
       if (search.progress < search.stop.size()) continue;
+      const std::size_t dropped = include_match_ ? 0 : search.stop.size();
+      if (counts && !counts(offset_ - dropped, offset_)) {
+        search.progress = search.borders.back();
+        continue;
+      }
       matched_ = search.stop;
-      if (!include_match_) held_.resize(held_.size() - search.stop.size());
+      held_.resize(held_.size() - dropped);
       return finish();
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,12 +13,16 @@ namespace moesaic {
 // first. The outcome does not depend on how the text is divided.
 class StopStrings {
  public:
+  // Says whether a match counts. It gets the offsets in the whole text at which it would be cut, and at which
+  // the match ends.
+  using Judge = std::function<bool(std::size_t cut, std::size_t end)>;
+
   // Throws an Error for an empty string. `include_match` cuts after the match instead of before it.
   StopStrings(std::vector<std::string> stops, bool include_match);
 
   // The text that is safe to emit: all but an ending that may yet grow into a stop string. Nothing once
   // there is a match.
-  std::string push(std::string_view text);
+  std::string push(std::string_view text, const Judge& counts = nullptr);
   // What was held back.
   std::string finish();
   const std::optional<std::string>& matched() const { return matched_; }
@@ -36,6 +41,7 @@ class StopStrings {
   std::vector<Search> searches_;
   bool include_match_;
   std::string held_;
+  std::size_t offset_ = 0;  // of the end of the text so far
   std::optional<std::string> matched_;
 };
 

@@ -12,26 +12,31 @@ namespace {
 
 // No field has its default.
 Submit full_submission() {
-  return {
-      .replica = 3,
-      .id = RequestId{1} << 40,
-      .request = {.prompt = {1, 2, 3},
-                  .sampling = {0.7F, 0.01F, 5, 0.9F},
-                  .seed = ~std::uint64_t{0},
-                  .max_tokens = 9,
-                  .stop_tokens = {4},
-                  .logprobs = 0,
-                  .prompt_logprobs = 2,
-                  .penalties = {1.1F, 0.2F, -0.3F},
-                  .logit_bias = {{5, -1.5F}},
-                  .allowed_tokens = {6, 7},
-                  .bad_words = {{8}, {9, 10}},
-                  .min_tokens = 1,
-                  .priority = -7,
-                  .cache_salt = std::string("a\0\xFF", 3)},
-      .constraint = ConstraintOptions{{2}, "</think>"},
-      .grammar = GrammarSpec{
-          GrammarSpec::Kind::Tools, "tools", "text", {"a", ""}, {ToolChoice::Named, {{"f", "{}"}}, false}}};
+  return {.replica = 3,
+          .id = RequestId{1} << 40,
+          .request = {.prompt = {1, 2, 3},
+                      .sampling = {0.7F, 0.01F, 5, 0.9F},
+                      .seed = ~std::uint64_t{0},
+                      .max_tokens = 9,
+                      .stop_tokens = {4},
+                      .logprobs = 0,
+                      .prompt_logprobs = 2,
+                      .penalties = {1.1F, 0.2F, -0.3F},
+                      .logit_bias = {{5, -1.5F}},
+                      .allowed_tokens = {6, 7},
+                      .bad_words = {{8}, {9, 10}},
+                      .min_tokens = 1,
+                      .priority = -7,
+                      .cache_salt = std::string("a\0\xFF", 3)},
+          .constraint = ConstraintOptions{{2}, "</think>", "other", "<tool_call>", "<think>"},
+          .grammar = GrammarSpec{GrammarSpec::Kind::Tools,
+                                 "tools",
+                                 "text",
+                                 {"a", ""},
+                                 {ToolChoice::Named, {{"f", "{}", true}}, false, CallGrammar::Alone, 3, 4},
+                                 {{GrammarSpec::Kind::Regex, "field"}},
+                                 true,
+                                 true}};
 }
 
 Update full_update() {
@@ -73,7 +78,11 @@ TEST(Messages, ASubmissionArrivesWhole) {
                       r.logit_bias, r.allowed_tokens, r.bad_words, r.min_tokens, r.priority, r.cache_salt,
                       submit.constraint.value().end_tokens, submit.constraint->reasoning_end, spec.kind,
                       spec.field, spec.text, spec.choices, spec.tool_use.choice, spec.tool_use.parallel_calls,
-                      tool.name, tool.parameters);
+                      tool.name, tool.parameters, tool.strict, spec.tool_use.grammar, spec.tool_use.format,
+                      spec.tool_use.earlier_calls, spec.alternative.value().kind, spec.alternative->field,
+                      spec.disable_any_whitespace, spec.disable_additional_properties,
+                      submit.constraint->other_reasoning_end, submit.constraint->call_start,
+                      submit.constraint->reasoning_start);
   };
   EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));
 }

@@ -1,5 +1,5 @@
 #include "fuzz/fuzzing.h"
-#include "text/parsers/reply_format.h"
+#include "support/reply_parsing.h"
 
 // The names of a reasoning parser and a tool parser, a tool's schema, and what a model wrote. That must come
 // out the same whole as in pieces, and never throw.
@@ -9,17 +9,14 @@ void moesaic::fuzz(std::string_view input) {
   const ReplyFormat format(*tokenizer, reasoning, take_section(input));
   const Tool tool{"f", std::string(take_section(input))};
   for (const ToolChoice choice : {ToolChoice::Auto, ToolChoice::Required, ToolChoice::Named}) {
+    const ToolUse use{.choice = choice, .tools = {tool}, .format = format.call_format()};
     const auto parse = [&](std::size_t piece_bytes) {
-      const auto parser = format.parser(!reasoning.empty(), {choice, {tool}});
-      ReplyDelta reply;
       try {
-        for (std::size_t at = 0; at < input.size(); at += piece_bytes)
-          reply.append(parser->push(input.substr(at, piece_bytes)));
-        reply.append(parser->finish());
+        return test::parse_reply(format, use, input, Ending::Natural, [&] { return piece_bytes; });
       } catch (const Error&) {
         require(false);
+        return ReplyDelta();
       }
-      return reply;
     };
     require(parse(input.size()) == parse(1 + input.size() % 5));
   }

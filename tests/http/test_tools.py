@@ -19,6 +19,9 @@ CITY = {
 }
 WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": CITY}}
 CLOCK = {"type": "function", "function": {"name": "get_time"}}
+ROME = CITY | {"properties": {"city": {"const": "Rome"}}}
+ROME_ONLY = {"type": "function", "function": {"name": "get_weather", "parameters": ROME}}
+PLACE = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -72,6 +75,33 @@ def test_reasoning_that_is_cut_off_hidden_or_turned_off(qwen):
     for fields in {"include_reasoning": False}, UNTHINKING, {"reasoning_effort": "none"}:
         message = ask(qwen, WHO, **fields)["message"]
         assert (message["content"].strip(), message["reasoning"]) == (ANSWER, None)
+
+
+def test_usage_counts_reasoning_tokens(qwen):
+    body = {"messages": WHO, "temperature": 0, "max_tokens": 120}
+    whole = qwen.chat(**body)
+    *_, last = qwen.stream(CHAT, **body, stream_options={"include_usage": True})
+    count = qwen.call("/tokenize", {"prompt": whole["choices"][0]["message"]["reasoning"]})["count"]
+    assert whole["usage"]["completion_tokens_details"] == {"reasoning_tokens": count}
+    assert last["usage"] == whole["usage"]
+
+
+def test_a_continued_message_is_content(pangus):
+    messages = [*WHO, {"role": "assistant", "content": "我是"}]
+    fields = {"continue_final_message": True, "add_generation_prompt": False, "max_tokens": 5}
+    message = ask(pangus[0], messages, **fields)["message"]
+    assert (bool(message["content"]), message["reasoning"]) == (True, None)
+
+
+def test_a_call_that_is_cut_short_does_not_look_whole(qwen):
+    needed = qwen.chat(messages=PARIS, tools=[WEATHER], temperature=0)["usage"]["completion_tokens"]
+    cuts = [ask(qwen, PARIS, tools=[WEATHER], max_tokens=needed - missing) for missing in range(1, 9)]
+    assert {choice["finish_reason"] for choice in cuts} == {"length"}
+    seen = {
+        call["function"]["arguments"] for choice in cuts for call in choice["message"].get("tool_calls", [])
+    }
+    assert len(seen) > 1
+    assert all(text == '{"city": "Paris"}' or (text.startswith("{") and "}" not in text) for text in seen)
 
 
 def test_plain_completions_are_not_parsed(qwen):
@@ -135,6 +165,63 @@ class TestGrammars:
             named = ask(target, PARIS, tools=[WEATHER, CLOCK], tool_choice=CLOCK)
             assert (calls(named), named["finish_reason"]) == ([("get_time", {})], "stop")
 
+    def test_a_strict_tool_is_held_to_its_schema(self, qwen):
+        assert calls(ask(qwen, PARIS, tools=[ROME_ONLY])) == [("get_weather", {"city": "Paris"})]
+        strict = ROME_ONLY | {"function": ROME_ONLY["function"] | {"strict": True}}
+        assert calls(ask(qwen, PARIS, tools=[strict])) == [("get_weather", {"city": "Rome"})]
+        status, reply = qwen.exchange(
+            CHAT, {"messages": WHO, "tools": [strict], "guided_grammar": 'start: "a"'}
+        )
+        assert (status, "`strict`" in reply["error"]["message"]) == (400, True)
+
+    @pytest.mark.parametrize(("level", "city"), [("function", "Paris"), ("parameter", "Rome")])
+    def test_the_strict_level_is_a_floor(self, level, city):
+        flags = ["--tool-call-parser", "hermes", "--enable-auto-tool-choice", "--tool-strict-level", level]
+        renamed = ROME_ONLY | {"function": ROME_ONLY["function"] | {"name": "get_weather2"}}
+        with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as server:
+            ((name, arguments),) = calls(ask(server, PARIS, tools=[renamed], parallel_tool_calls=False))
+        assert name == "get_weather2"
+        assert (arguments == {"city": "Rome"}) == (city == "Rome")
+
+    @pytest.mark.parametrize("choice", ["auto", "required", WEATHER])
+    def test_a_call_beside_a_response_format(self, qwen, choice):
+        reply = ask(qwen, PARIS, tools=[WEATHER], tool_choice=choice, response_format=PLACE)
+        assert calls(reply) == [("get_weather", {"city": "Paris"})]
+
+    def test_the_format_beside_tools_that_are_not_called(self, qwen):
+        (marker,) = qwen.call("/tokenize", {"prompt": "<tool_call>"})["tokens"]
+        (bracket,) = qwen.call("/tokenize", {"prompt": "<"})["tokens"]
+        reply = ask(
+            qwen, WHO, tools=[WEATHER], response_format=PLACE, logit_bias={marker: -100, bracket: -100}
+        )
+        assert list(json.loads(reply["message"]["content"])) == ["city"]
+
+    def test_no_stop_lets_a_reply_escape_its_schema(self, qwen):
+        first = qwen.chat(messages=WHO, temperature=0, max_tokens=4, return_token_ids=True)["choices"][0]
+        (opener,) = qwen.call("/tokenize", {"prompt": "<think>"})["tokens"]
+        (bracket,) = qwen.call("/tokenize", {"prompt": "<"})["tokens"]
+        for fields in (
+            {"stop": ["</think>", '"', "city", "}"]},
+            {"stop_token_ids": first["token_ids"][2:], "include_stop_str_in_output": True},
+            {"logit_bias": {opener: -100, bracket: -100}},
+        ):
+            reply = ask(qwen, WHO, response_format=PLACE, **fields)
+            if reply["finish_reason"] != "length" or "stop_token_ids" not in fields:
+                assert (reply["finish_reason"], list(json.loads(reply["message"]["content"]))) == (
+                    "stop",
+                    ["city"],
+                )
+
+    def test_a_stop_string_ends_a_constrained_answer_where_it_is_whole(self, qwen):
+        reply = qwen.complete(
+            prompt="a",
+            guided_regex="a,b(,c)?",
+            stop=",",
+            max_tokens=9,
+            logit_bias={qwen.call("/tokenize", {"prompt": ","})["tokens"][0]: 100},
+        )
+        assert (reply["choices"][0]["text"], reply["choices"][0]["stop_reason"]) == ("a,b", ",")
+
     @pytest.mark.parametrize(("parallel", "count"), [(None, 2), (False, 1)])
     def test_several_calls_after_text(self, qwen, parallel, count):
         """A grammar with one choice dictates what the model writes."""
@@ -168,10 +255,8 @@ class TestGrammars:
         assert ask(qwen, WHO, response_format={"type": "json_object"}, **fields)["message"]["content"] == "{}"
 
     def test_the_schema_starts_after_reasoning_with_speculation_too(self, pangus):
-        schema = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
         plain, speculating = (
-            ask(pangu, WHO, response_format=schema, add_special_tokens=True, logprobs=True)
-            for pangu in pangus
+            ask(pangu, WHO, response_format=PLACE, add_special_tokens=True, logprobs=True) for pangu in pangus
         )
         assert plain == speculating
         assert plain["message"]["reasoning"] == " 用户问我是谁。"

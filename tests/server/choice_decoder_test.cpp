@@ -5,6 +5,7 @@
 #include <random>
 
 #include "support/paths.h"
+#include "text/parsers/reply_format.h"
 
 namespace moesaic {
 namespace {
@@ -34,6 +35,41 @@ TEST(ChoiceDecoder, OnlyTheLastTokenOfAStepIsTheStopToken) {
 
   EXPECT_EQ(output.text, "Once upon a time");
   EXPECT_EQ(std::get<TokenId>(output.stop_reason), update.tokens.back().token);
+}
+
+// The reply to `text`, which comes one byte to a token.
+ChoiceOutput decode_with_reasoning(std::string_view text, const TextOptions& options) {
+  static const auto tokenizer = Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16"));
+  const ReplyFormat format(*tokenizer, "qwen3", "hermes");
+  const ToolUse use{.choice = ToolChoice::Auto, .tools = {{"f"}}, .format = format.call_format()};
+  RequestUpdate update{.finish = FinishReason::Length};
+  for (const char& byte : text) update.tokens.push_back({tokenizer->encode({&byte, 1}, false).at(0)});
+  ChoiceParsers parsers{
+      .reasoning = std::make_unique<ReasoningParser>(format.reasoning_rules(Reasoning::Expected, use, false)),
+      .reasoning_end = "</think>",
+      .answer = format.answer_parser(Reasoning::Expected, use, false)};
+  return ChoiceDecoder(*tokenizer, {}, options, std::move(parsers)).decode(update);
+}
+
+TEST(ChoiceDecoder, StopStringsApplyToTheAnswerUnlessTheyHoldTheEndOfReasoning) {
+  const std::string text = "<think>a: b\n</think>\n\nc: d\ne";
+  const std::array<std::string, 3> cases[] = {{":", "a: b\n", "\n\nc"},
+                                              {"\n", "a: b\n", "\n\nc: d"},
+                                              {"think", "a: b\n", "\n\nc: d\ne"},
+                                              {"</think>", "a: b\n", ""},
+                                              {"\n</think>", "a: b", ""}};
+  for (const auto& [stop, reasoning, content] : cases) {
+    const ChoiceOutput output = decode_with_reasoning(text, {.stop_strings = {stop}});
+    EXPECT_EQ(output.parts->reasoning, reasoning) << stop;
+    EXPECT_EQ(output.parts->content, content) << stop;
+    EXPECT_EQ(output.finish, stop == "think" ? FinishReason::Length : FinishReason::Stop) << stop;
+  }
+}
+
+TEST(ChoiceDecoder, CountsTheTokensOfReasoningWithoutItsMarkersOrCalls) {
+  for (const char* text :
+       {"<think>a<bc</think>d", "a<bc</think>", "<think>a</t", R"(a<bc<tool_call>{"name": "f"})"})
+    EXPECT_EQ(decode_with_reasoning(text, {}).reasoning_tokens, 4) << text;
 }
 
 // The first stop string to end after `shielded` characters, by the definition.

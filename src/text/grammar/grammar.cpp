@@ -1,6 +1,7 @@
 #include "text/grammar/grammar.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -12,6 +13,7 @@
 namespace moesaic {
 namespace {
 
+using scanning::Match;
 using Mask = std::span<std::uint32_t>;
 
 void set_allowed(Mask mask, TokenId token, bool allowed) {
@@ -31,13 +33,15 @@ class ReplyConstraint final : public TokenConstraint {
   void take_back(int count) override;
 
  private:
-  enum class Place : std::uint8_t { Reasoning, Answer, Ended };
+  // At the Start the text may yet open the reasoning or the answer, and the matcher has seen none of it.
+  enum class Place : std::uint8_t { Start, Reasoning, Answer, Ended };
 
   // Where the reply stands after a token.
   struct Step {
     Place place;
     bool moved_matcher = false;
-    std::size_t marker_bytes = 0;  // of `reasoning_end_`, which the reasoning so far ends with
+    std::uint8_t marker = 0;  // This indexes the one of `reasoning_ends_` that the reasoning may be writing.
+    std::uint32_t bytes = 0;  // This many of that are written, or at the Start this many of `start_text_`.
   };
 
   AnswerMatcher& matcher() { return *(matcher_ ? matcher_ : matcher_ = grammar_->matcher()); }
@@ -46,18 +50,27 @@ class ReplyConstraint final : public TokenConstraint {
 
   // The matcher's vectors double.
   void charge(const WorkGuard& guard) { parser_memory_.cover(2 * (kept_bytes_ += guard.kept_bytes())); }
+  void fill_start_mask(Mask mask);
   bool fill_reasoning_mask(Mask mask);
   void fill_answer_mask(Mask mask);
+  bool allows(TokenId token);
   bool advance(TokenId token);
-  bool advance_reasoning(TokenId token);
+  bool advance_start(TokenId token);
+  bool advance_reasoning(std::string_view added);
+  bool advance_answer(TokenId token);
+  bool begin_answer(std::string_view text);
+  // Whether the answer may begin with `text`, and if `is_all` end there too.
+  bool may_answer(std::string_view text, bool is_all);
+  std::string_view start_text() const { return std::string_view(start_text_).substr(0, steps_.back().bytes); }
 
   std::shared_ptr<const Grammar> grammar_;
   // Made at first use, under a WorkGuard: it can be large, and thousands of replies may be waiting.
   std::unique_ptr<AnswerMatcher> matcher_;
   std::vector<TokenId> end_tokens_;  // sorted
-  std::string reasoning_end_;
-  std::span<const TokenId> crossing_tokens_;  // These may end the reasoning and go on into the answer.
-  std::vector<Step> steps_;                   // the first is for the empty reply
+  const std::string reasoning_start_;
+  const std::array<std::string, 3> reasoning_ends_;  // The last is the start of a call.
+  std::string start_text_;
+  std::vector<Step> steps_;  // the first is for the empty reply
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
   std::size_t parser_steps_ = 0;
@@ -68,10 +81,12 @@ class ReplyConstraint final : public TokenConstraint {
 ReplyConstraint::ReplyConstraint(std::shared_ptr<const Grammar> grammar, const ConstraintOptions& options)
     : grammar_(std::move(grammar)),
       end_tokens_(options.end_tokens),
-      reasoning_end_(options.reasoning_end),
-      steps_{{reasoning_end_.empty() ? Place::Answer : Place::Reasoning}} {
+      reasoning_start_(options.reasoning_start),
+      reasoning_ends_{options.reasoning_end, options.other_reasoning_end, options.call_start},
+      steps_{{options.reasoning_end.empty() ? Place::Answer
+              : reasoning_start_.empty()    ? Place::Reasoning
+                                            : Place::Start}} {
   std::ranges::sort(end_tokens_);
-  if (!reasoning_end_.empty()) crossing_tokens_ = grammar_->tokens().going_on_after(reasoning_end_.back());
 }
 
 bool ReplyConstraint::fill_mask(Mask mask) {
@@ -80,24 +95,41 @@ bool ReplyConstraint::fill_mask(Mask mask) {
   matcher();  // Making it takes memory for good, whereas a mask gives back what it takes.
   charge(guard);
   bool bans_any = true;
-  if (steps_.back().place == Place::Reasoning) {
-    bans_any = fill_reasoning_mask(mask);
-  } else {
-    fill_answer_mask(mask);
+  switch (steps_.back().place) {
+    case Place::Start: fill_start_mask(mask); break;
+    case Place::Reasoning: bans_any = fill_reasoning_mask(mask); break;
+    default: fill_answer_mask(mask);
   }
   allowance_ = guard.time_left();
   return bans_any;
 }
 
+void ReplyConstraint::fill_start_mask(Mask mask) {
+  const std::string before(start_text());
+  std::ranges::fill(mask, 0);
+  if (begin_answer(before)) {
+    fill_answer_mask(mask);
+    take_back(1);
+  }
+  const std::size_t written = scanning::trim_start(before).size();
+  for (TokenId token = 0; token < grammar_->tokens().size(); ++token) {
+    const std::string_view text = written > 0 ? text_of(token) : scanning::trim_start(text_of(token));
+    if (text.starts_with(reasoning_start_[written])) set_allowed(mask, token, allows(token));
+  }
+}
+
 bool ReplyConstraint::fill_reasoning_mask(Mask mask) {
   bool bans_any = false;
-  for (const TokenId token : crossing_tokens_) {
-    if (advance(token)) {
-      take_back(1);
-      continue;
+  const auto check = [&](std::span<const TokenId> tokens) {
+    for (const TokenId token : tokens) {
+      if (allows(token)) continue;
+      if (!std::exchange(bans_any, true)) std::ranges::fill(mask, UINT32_MAX);
+      set_allowed(mask, token, false);
     }
-    if (!std::exchange(bans_any, true)) std::ranges::fill(mask, UINT32_MAX);
-    set_allowed(mask, token, false);
+  };
+  check(end_tokens_);
+  for (const std::string& marker : reasoning_ends_) {
+    if (!marker.empty()) check(grammar_->tokens().going_on_after(marker.back()));
   }
   return bans_any;
 }
@@ -125,31 +157,80 @@ bool ReplyConstraint::accept(TokenId token) {
   return accepted;
 }
 
+bool ReplyConstraint::allows(TokenId token) {
+  if (!advance(token)) return false;
+  take_back(1);
+  return true;
+}
+
 bool ReplyConstraint::advance(TokenId token) {
   const Place place = steps_.back().place;
-  if (place == Place::Reasoning) return advance_reasoning(token);
+  if (place == Place::Answer || place == Place::Ended) return advance_answer(token);
+  if (!is_end(token)) return place == Place::Start ? advance_start(token) : advance_reasoning(text_of(token));
+
+  const std::string_view answer = place == Place::Start ? start_text() : "";
+  if (!may_answer(answer, true)) return false;
+  begin_answer(answer);
+  steps_.back().place = Place::Ended;
+  return true;
+}
+
+bool ReplyConstraint::advance_start(TokenId token) {
+  if (text_of(token).empty()) return false;
+  std::string text = std::string(start_text()).append(text_of(token));
+  const Match opens = scanning::opens_reasoning(text, reasoning_start_);
+  if (opens == Match::No) return start_text().empty() ? advance_answer(token) : begin_answer(text);
+  if (opens == Match::Yes)
+    return advance_reasoning(scanning::trim_start(text).substr(reasoning_start_.size()));
+
+  // White space that the answer cannot begin with would leave the model no choice but to reason.
+  if (scanning::trim_start(text).empty() && !may_answer(text, false)) return false;
+  steps_.push_back({.place = Place::Start, .bytes = static_cast<std::uint32_t>(text.size())});
+  start_text_ = std::move(text);
+  return true;
+}
+
+bool ReplyConstraint::advance_reasoning(std::string_view added) {
+  const Step last = steps_.back();
+  const std::size_t written = last.place == Place::Reasoning ? last.bytes : 0;
+  const std::string text = reasoning_ends_[last.marker].substr(0, written).append(added);
+  const std::array<std::string_view, 3> markers = {reasoning_ends_[0], reasoning_ends_[1],
+                                                   reasoning_ends_[2]};
+  const scanning::FoundMarker found = scanning::find_marker(text, markers);
+  if (found.is_whole) {
+    const bool starts_call = found.marker == markers.back();
+    return begin_answer(std::string_view(text).substr(found.start + (starts_call ? 0 : found.marker.size())));
+  }
+  const auto marker = found.marker.empty() ? 0 : std::ranges::find(markers, found.marker) - markers.begin();
+  steps_.push_back({.place = Place::Reasoning,
+                    .marker = static_cast<std::uint8_t>(marker),
+                    .bytes = static_cast<std::uint32_t>(text.size() - found.start)});
+  return true;
+}
+
+bool ReplyConstraint::advance_answer(TokenId token) {
   if (is_end(token)) {
     if (!matcher().is_complete()) return false;
     steps_.push_back({Place::Ended});
   } else {
-    if (place == Place::Ended || text_of(token).empty() || !matcher().accept_token(token)) return false;
+    if (steps_.back().place == Place::Ended || text_of(token).empty() || !matcher().accept_token(token))
+      return false;
     steps_.push_back({.place = Place::Answer, .moved_matcher = true});
   }
   return true;
 }
 
-bool ReplyConstraint::advance_reasoning(TokenId token) {
-  const std::string text = reasoning_end_.substr(0, steps_.back().marker_bytes).append(text_of(token));
-  const std::size_t marker = text.find(reasoning_end_);
-  if (marker == std::string::npos) {
-    steps_.push_back(
-        {.place = Place::Reasoning, .marker_bytes = scanning::unfinished_marker(text, reasoning_end_)});
-    return true;
-  }
-  const std::string answer = text.substr(marker + reasoning_end_.size());
-  if (!answer.empty() && !matcher().accept_text(answer)) return false;
-  steps_.push_back({.place = Place::Answer, .moved_matcher = !answer.empty()});
+bool ReplyConstraint::begin_answer(std::string_view text) {
+  if (!text.empty() && !matcher().accept_text(text)) return false;
+  steps_.push_back({.place = Place::Answer, .moved_matcher = !text.empty()});
   return true;
+}
+
+bool ReplyConstraint::may_answer(std::string_view text, bool is_all) {
+  if (!begin_answer(text)) return false;
+  const bool may = !is_all || matcher().is_complete();
+  take_back(1);
+  return may;
 }
 
 void ReplyConstraint::take_back(int count) {

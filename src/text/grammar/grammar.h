@@ -16,8 +16,12 @@ struct ConstraintOptions {
   // The request's stop tokens and the model's EOS, the latter under ignore_eos too. They are allowed where
   // the answer is complete. After one of them only they are, so that ignore_eos adds no free text.
   std::vector<TokenId> end_tokens;
-  // Every token is allowed until the reply holds this text. Empty if the reply opens with its answer.
+  // The text is free until the reply holds one of these. They are empty if the reply opens with its answer.
   std::string reasoning_end;
+  std::string other_reasoning_end;
+  std::string call_start;  // This one is the start of the answer as well.
+  // If this is set, the reply reasons only if it opens so, and otherwise starts its answer at once.
+  std::string reasoning_start;
 };
 
 // A grammar, compiled for one vocabulary. Several requests and threads may share it.

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "text/grammar/limits.h"
 #include "text/grammar/schema_rewriter.h"
+#include "text/grammar/tool_grammar.h"
 
 namespace moesaic {
 namespace {
@@ -27,37 +28,16 @@ Json rewritten(const Json& schema) {
   return rewriter.finish(rewriter.add(schema));
 }
 
-Json arguments_schema(const Tool& tool, SchemaRewriter& rewriter) {
+Json arguments_schema(Json schema, const std::string& function) {
   try {
-    Json schema = tool.parameters.empty() ? Json::object() : parse(tool.parameters);
     if (!schema.is_object() || schema.value("type", Json("object")) != "object")
       fail("its parameters must be a schema of type object");
     if (schema.empty()) schema["additionalProperties"] = false;
     schema["type"] = "object";
-    return rewriter.add(schema);
+    return rewritten(schema);
   } catch (const Error& fault) {
-    fail("function '{:.100}': {}", tool.name, fault.what());
+    fail("function '{:.100}': {}", function, fault.what());
   }
-}
-
-Json tools_schema(const ToolUse& use) {
-  if (use.tools.empty()) fail("there is no function to call");
-  std::size_t bytes = 0;
-  for (const Tool& tool : use.tools) bytes += tool.name.size() + tool.parameters.size();
-  check_size(bytes, grammar_limits::kJsonBytes);
-
-  SchemaRewriter rewriter;
-  if (use.choice == ToolChoice::Named) return rewriter.finish(arguments_schema(use.tools[0], rewriter));
-
-  Json calls = {{"type", "array"}, {"minItems", 1}};
-  if (!use.parallel_calls) calls["maxItems"] = 1;
-  for (const Tool& tool : use.tools) {
-    Json call = {{"type", "object"}, {"required", Json::array({"name", "arguments"})}};
-    call["properties"]["name"]["const"] = tool.name;
-    call["properties"]["arguments"] = arguments_schema(tool, rewriter);
-    calls["items"]["anyOf"].push_back(std::move(call));
-  }
-  return rewriter.finish(std::move(calls));
 }
 
 std::string choice_grammar(const std::vector<std::string>& choices) {
@@ -107,11 +87,12 @@ void rewrite_schemas_within(Json& format) {
   if (!format.is_structured()) return;
   for (const auto& [key, value] : format.items()) {
     if (key == "json_schema") {
-      value = rewritten(value);
+      value = format.contains("function") ? arguments_schema(value, format["function"]) : rewritten(value);
     } else {
       rewrite_schemas_within(value);
     }
   }
+  if (format.contains("function") || format.contains("field")) format["max_whitespace_cnt"] = 1;
 }
 
 std::string structural_tag(Json tag) {
@@ -122,6 +103,12 @@ std::string structural_tag(Json tag) {
   return Json{{"type", "structural_tag"}, {"format", std::move(format)}}.dump();
 }
 
+GrammarSource tool_source(Json format) {
+  if (format["type"] != "json_schema")
+    return {Notation::StructuralTag, structural_tag({{"format", std::move(format)}})};
+  return {Notation::JsonSchema, arguments_schema(format["json_schema"], format["function"]).dump()};
+}
+
 }  // namespace
 
 GrammarSource grammar_source(const GrammarSpec& spec) {
@@ -129,7 +116,7 @@ GrammarSource grammar_source(const GrammarSpec& spec) {
   switch (spec.kind) {
     case JsonSchema: return {Notation::JsonSchema, rewritten(parse(spec.text)).dump()};
     case JsonObject: return {Notation::JsonSchema, rewritten({{"type", "object"}}).dump()};
-    case Tools: return {Notation::JsonSchema, tools_schema(spec.tool_use).dump()};
+    case Tools: return tool_source(tool_format(spec));
     case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
     case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
     case Grammar: return written_grammar(checked_text(spec.text));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,13 @@ struct GrammarSpec {
     Choice,         // one of `choices`
     Grammar,        // `text` is EBNF with a rule `root`, or Lark with a rule `start`
     StructuralTag,  // `text` is the whole JSON object, its "type" included
-    Tools,          // the calls that `tool_use` requires or names
+    Tools,          // the calls that `tool_use` allows, requires or names
+  };
+
+  // This is a format that the answer may have instead of calls. It uses the spec's `text` or `choices`.
+  struct Alternative {
+    Kind kind;
+    std::string field;
   };
 
   static GrammarSpec for_tools(const ToolUse& use) {
@@ -28,6 +35,7 @@ struct GrammarSpec {
   std::string text;
   std::vector<std::string> choices;
   ToolUse tool_use;
+  std::optional<Alternative> alternative;
 
   // These two are options of `structured_outputs`, and apply to JSON.
   bool disable_any_whitespace = false;

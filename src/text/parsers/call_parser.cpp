@@ -3,101 +3,137 @@
 #include <algorithm>
 #include <utility>
 
-#include "text/parsers/call_syntax.h"
-#include "text/parsers/scanning.h"
-
 namespace moesaic {
 
 using namespace scanning;
 
-CallParser::CallParser(const CallFormat& format, ToolUse tool_use)
-    : format_(format),
-      tool_use_(std::move(tool_use)),
-      place_(format.open.empty() ? Place::Block : Place::Text) {}
+CallParser::CallParser(ToolUse tool_use, std::string_view stray_marker)
+    : output_(std::move(tool_use)),
+      format_(output_.use().format ? kCallFormats[*output_.use().format] : kNoCallFormat),
+      stray_marker_(stray_marker) {}
 
 ReplyDelta CallParser::push(std::string_view text) {
-  ReplyDelta delta;
-  for (const char next : text) {
-    switch (place_) {
-      case Place::Text: push_text(next, delta); break;
-      case Place::Block: push_block(next, delta); break;
-      case Place::AfterBadBlock: delta.content += next; break;
+  input_.text += text;
+  parse();
+  return output_.take_delta();
+}
+
+ReplyDelta CallParser::finish(Ending ending) {
+  input_.ending = ending;
+  parse();
+  if (!has_calls_) output_.add_content(std::exchange(spaces_, {}));
+  return output_.take_delta();
+}
+
+void CallParser::parse() {
+  for (bool goes_on = true; goes_on;) {
+    if (!reader_) {
+      goes_on = place_ == Place::Start ? read_start() : read_text();
+    } else if (reader_->read()) {
+      end_block();
+    } else {
+      return;
     }
   }
-  if (place_ == Place::Text) {
-    release_text(
-        std::max({unfinished_marker(held_, format_.open), unfinished_marker(held_, format_.section_open),
-                  unfinished_marker(held_, format_.section_close)}),
-        delta);
+  input_.text.erase(0, input_.at);
+  input_.at = input_.claimed = 0;
+}
+
+bool CallParser::read_start() {
+  release(input_.text.size() - trim_start(input_.rest()).size());
+  const Match stray = input_.sees(stray_marker_);
+  const Match opener = input_.sees(format_.openers());
+  if (input_.exhausted() || stray == Match::Maybe || opener == Match::Maybe) return false;
+  if (stray == Match::Yes) {
+    input_.claimed = input_.at += stray_marker_.size();
+    return true;
   }
-  return delta;
+
+  const ToolUse& use = output_.use();
+  const bool is_sequence = format_.syntax == CallSyntax::JsonSequence;
+  // A grammar cannot hold a sequence of calls among text, since no marker ends it.
+  const bool is_now_or_never =
+      use.grammar == CallGrammar::Alone || (use.grammar != CallGrammar::None && is_sequence);
+  place_ = opener == Match::No && is_now_or_never ? Place::Content : Place::Text;
+  const bool is_bare_call =
+      (input_.next() == '[' && use.choice == ToolChoice::Required) || (input_.next() == '{' && is_sequence);
+  if (opener == Match::No && is_bare_call) begin_block({});
+  return true;
 }
 
-ReplyDelta CallParser::finish() {
-  ReplyDelta delta;
-  if (place_ == Place::Block) end_block(held_.size(), delta);  // models often stop short of the last marker
-  release_text(0, delta);
-  if (calls_ == 0) delta.content += std::exchange(spaces_, {});
-  return delta;
-}
-
-void CallParser::push_text(char next, ReplyDelta& delta) {
-  held_ += next;
-  const auto just_ended = [&](std::string_view marker) { return !marker.empty() && held_.ends_with(marker); };
-  for (const std::string_view opener : {format_.open, format_.section_open}) {
-    if (!just_ended(opener)) continue;
-    release_text(opener.size(), delta);
-    place_ = Place::Block;
-    return;
+bool CallParser::read_text() {
+  if (place_ == Place::Content) {
+    release(input_.text.size());
+    return false;
   }
-  if (calls_ > 0 && just_ended(format_.section_close)) {
-    release_text(format_.section_close.size(), delta);
-    held_.clear();
+  const std::array markers = {format_.section_open, format_.open,          format_.other_open,
+                              format_.close,        format_.section_close, stray_marker_};
+  const FoundMarker found = find_marker(input_.rest(), markers);
+  release(!found.is_whole && input_.ending ? input_.text.size() : input_.at + found.start);
+  if (!found.is_whole) return false;
+
+  const std::size_t end = input_.at + found.marker.size();
+  if (std::ranges::count(format_.openers(), found.marker) > 0) {
+    begin_block(found.marker);
+  } else if (has_calls_ && (only_spaces_ || found.marker == format_.section_close)) {
+    input_.claimed = input_.at = end;
+    if (found.marker != stray_marker_) spaces_.clear();
+  } else {
+    release(end);
+  }
+  return true;
+}
+
+void CallParser::begin_block(std::string_view opener) {
+  block_start_ = input_.at;
+  input_.at += opener.size();
+  const CallReader::Block block{format_, opener, input_, output_};
+  if (opener.empty()) {
+    reader_ = json_call_reader(block);
+  } else if (format_.syntax == CallSyntax::Xml) {
+    reader_ = xml_call_reader(block);
+  } else {
+    reader_ = format_.separator.empty() ? json_call_reader(block) : headed_call_reader(block);
   }
 }
 
-void CallParser::push_block(char next, ReplyDelta& delta) {
-  held_ += next;
-  if (next == '"' && !escaped_) in_string_ = !in_string_;
-  escaped_ = in_string_ && !escaped_ && next == '\\';
-
-  std::string_view block = held_;
-  if (format_.close.empty() || !take_suffix(block, format_.close)) return;
-  const bool is_in_value =
-      format_.syntax == CallSyntax::Xml ? !trim_end(block).ends_with(kXmlFunctionEnd) : in_string_;
-  if (!is_in_value) end_block(block.size(), delta);
+void CallParser::end_block() {
+  reader_.reset();
+  const std::size_t end = end_of_broken_block();
+  if (output_.is_open() && format_.syntax != CallSyntax::Xml) input_.claimed = end;
+  output_.break_off();
+  if (input_.claimed > block_start_) {
+    has_calls_ = only_spaces_ = true;
+    spaces_.clear();
+  }
+  release(end);
 }
 
-void CallParser::release_text(std::size_t kept, ReplyDelta& delta) {
-  const std::string_view text = std::string_view(held_).substr(0, held_.size() - kept);
+// A JSON string that lacks its closing quote swallows the next block's marker, and breaks at that block's
+// first quote. A marker with a closing brace after it is taken as quoted.
+std::size_t CallParser::end_of_broken_block() const {
+  const bool ran_out = input_.exhausted() && input_.ending;
+  if (ran_out || format_.syntax == CallSyntax::Xml || output_.use().grammar != CallGrammar::None)
+    return input_.at;
+  for (std::size_t at = input_.at; at > std::max(input_.claimed, block_start_ + 1);) {
+    const std::string_view tail = std::string_view(input_.text).substr(0, input_.at).substr(--at);
+    if (tail[0] == '}') break;
+    const auto opens = [&](std::string_view opener) { return match_start(tail, opener) == Match::Yes; };
+    if (std::ranges::any_of(format_.openers(), opens)) return at;
+  }
+  return input_.at;
+}
+
+void CallParser::release(std::size_t end) {
+  const std::string_view text = std::string_view(input_.text).substr(input_.claimed, end - input_.claimed);
   only_spaces_ = only_spaces_ && trim_start(text).empty();
   if (only_spaces_) {
     spaces_ += text;
   } else {
-    delta.content.append(std::exchange(spaces_, {})).append(text);
+    output_.add_content(std::exchange(spaces_, {}));
+    output_.add_content(text);
   }
-  held_.erase(0, text.size());
-}
-
-void CallParser::end_block(std::size_t body_end, ReplyDelta& delta) {
-  std::string_view body = std::string_view(held_).substr(0, body_end);
-  if (take_prefix(body, format_.section_open)) body = trim_start(body);
-  std::vector<ToolCallDelta> calls;
-  if (take_prefix(body, format_.open)) calls = parse_calls(format_.syntax, body, tool_use_.tools);
-  if (calls.empty()) {
-    release_text(0, delta);
-    place_ = Place::AfterBadBlock;
-    return;
-  }
-
-  for (ToolCallDelta& call : calls) {
-    call.index = calls_++;
-    if (tool_use_.parallel_calls || call.index == 0) delta.tool_calls.push_back(std::move(call));
-  }
-  held_.clear();
-  spaces_.clear();
-  only_spaces_ = true;
-  place_ = Place::Text;
+  input_.claimed = input_.at = end;
 }
 
 }  // namespace moesaic

@@ -1,45 +1,53 @@
 #pragma once
 
-#include <cstddef>
+#include <memory>
 #include <string>
+#include <string_view>
 
-#include "text/parsers/formats.h"
-#include "text/parsers/reply_parser.h"
-#include "text/parsers/tools.h"
+#include "text/parsers/answer_parser.h"
+#include "text/parsers/call_reader.h"
 
 namespace moesaic {
 
-// Finds blocks of tool calls in an answer. A call is given out whole, once its block has ended and parsed,
-// since a client cannot take one back. A block that does not parse is content, and so is all that follows it.
-// White space that stands alone beside a call is dropped.
-class CallParser final : public ReplyParser {
+// Finds blocks of tool calls in an answer, and hands each to the reader of its syntax. Whatever is no call is
+// content, byte for byte, and the search goes on after it. White space that stands alone beside a call is
+// dropped.
+class CallParser final : public AnswerParser {
  public:
-  CallParser(const CallFormat& format, ToolUse tool_use);
+  // `stray_marker` is dropped where it stands alone, at the start or after a call.
+  explicit CallParser(ToolUse tool_use, std::string_view stray_marker = {});
 
   ReplyDelta push(std::string_view text) override;
-  ReplyDelta finish() override;
+  ReplyDelta finish(Ending ending) override;
 
  private:
-  enum class Place { Text, Block, AfterBadBlock };
+  enum class Place {
+    Start,    // Only white space has come.
+    Text,     // A block may open anywhere.
+    Content,  // No block can come any more.
+  };
 
-  void push_text(char next, ReplyDelta& delta);
-  void push_block(char next, ReplyDelta& delta);
-  // Gives out `held_` as content, but for its last `kept` bytes.
-  void release_text(std::size_t kept, ReplyDelta& delta);
-  // `body_end` is where the closing marker starts in `held_`.
-  void end_block(std::size_t body_end, ReplyDelta& delta);
+  void parse();
+  // These two return false when they need more text.
+  bool read_start();
+  bool read_text();
+  void begin_block(std::string_view opener);
+  void end_block();
+  std::size_t end_of_broken_block() const;
+  // Gives out as content the text from the last claim to `end`.
+  void release(std::size_t end);
 
-  CallFormat format_;
-  ToolUse tool_use_;
-  Place place_;
-  std::string held_;  // the block so far, or text that may end in part of a marker
-  int calls_ = 0;
+  CallOutput output_;
+  const CallFormat& format_;
+  const std::string_view stray_marker_;
+  CallInput input_;
+  Place place_ = Place::Start;
+  std::unique_ptr<CallReader> reader_;  // while a block is open
+  std::size_t block_start_ = 0;
+  bool has_calls_ = false;
 
   bool only_spaces_ = true;  // since the start or the last call
   std::string spaces_;       // those spaces
-
-  bool in_string_ = false;  // of JSON, where a closing marker is only text
-  bool escaped_ = false;
 };
 
 }  // namespace moesaic

@@ -1,46 +1,104 @@
 #include "text/parsers/reasoning_parser.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "text/parsers/scanning.h"
 
 namespace moesaic {
 
-ReasoningParser::ReasoningParser(const ReasoningFormat& format, std::unique_ptr<ReplyParser> answer)
-    : format_(format), answer_(std::move(answer)) {}
+using namespace scanning;
 
-bool ReasoningParser::pass_start() {
-  const std::string_view text = scanning::trim_start(std::string_view(held_).substr(leading_spaces_));
-  leading_spaces_ = held_.size() - text.size();
-  if (text.starts_with(format_.open)) {
-    held_.erase(0, leading_spaces_ + format_.open.size());
-  } else if (format_.open.starts_with(text)) {
-    return false;
-  }
-  place_ = Place::Reasoning;
-  return true;
+ReasoningParser::ReasoningParser(Rules rules) : rules_(std::move(rules)) {
+  if (rules_.free_calls) trial_.emplace(*std::exchange(rules_.free_calls, {}));
 }
 
-ReplyDelta ReasoningParser::push(std::string_view text) {
-  if (place_ == Place::Answer) return answer_->push(text);
+ReasoningSplit ReasoningParser::push(std::string_view text) {
+  ReasoningSplit split;
   held_ += text;
-  if (place_ == Place::Start && !pass_start()) return {};
-
-  ReplyDelta delta;
-  if (const std::size_t end = held_.find(format_.close); end != std::string::npos) {
-    place_ = Place::Answer;
-    delta = answer_->push(std::string_view(held_).substr(end + format_.close.size()));
-    delta.reasoning = std::exchange(held_, {}).substr(0, end);
-  } else {
-    delta.reasoning = held_.substr(0, held_.size() - scanning::unfinished_marker(held_, format_.close));
-    held_.erase(0, delta.reasoning.size());
-  }
-  return delta;
+  if (place_ == Place::Start) pass_start(false, split);
+  if (place_ == Place::Reasoning) pass_reasoning(split);
+  if (place_ == Place::Answer) split.answer += std::exchange(held_, {});
+  return split;
 }
 
-ReplyDelta ReasoningParser::finish() {
-  if (place_ == Place::Answer) return answer_->finish();
-  return {.reasoning = std::exchange(held_, {})};
+ReasoningSplit ReasoningParser::finish(Ending ending) {
+  ReasoningSplit split;
+  if (place_ == Place::Start) pass_start(true, split);
+  if (place_ == Place::Reasoning) {
+    add_reasoning(std::exchange(held_, {}), split);
+    end_reasoning(ending, ending == Ending::Natural, split);
+  }
+  split.answer += std::exchange(held_, {});
+  return split;
+}
+
+void ReasoningParser::pass_start(bool has_ended, ReasoningSplit& split) {
+  bool may_open = false;
+  for (const std::string_view opener : rules_.openers) {
+    const Match match = opens_reasoning(held_, opener);
+    may_open |= match == Match::Maybe;
+    if (match != Match::Yes) continue;
+    reasoning_start_ = held_.find(opener) + opener.size();
+    split.lead = held_.substr(0, reasoning_start_);
+    held_.erase(0, reasoning_start_);
+    place_ = Place::Reasoning;
+    return;
+  }
+  if (!may_open || has_ended) place_ = rules_.needs_opener ? Place::Answer : Place::Reasoning;
+}
+
+void ReasoningParser::pass_reasoning(ReasoningSplit& split) {
+  const FoundMarker found =
+      find_marker(held_, std::array{rules_.closers[0], rules_.closers[1], rules_.call_start});
+  add_reasoning(std::string_view(held_).substr(0, found.start), split);
+  held_.erase(0, found.start);
+  if (!found.is_whole) return;
+
+  end_reasoning(Ending::Natural, false, split);
+  if (found.marker == rules_.call_start) return;
+  // After calls that have opened the answer the marker is part of it, and its parser drops that.
+  if (split.answer.empty()) {
+    split.lead += found.marker;
+    held_.erase(0, found.marker.size());
+  }
+}
+
+void ReasoningParser::add_reasoning(std::string_view text, ReasoningSplit& split) {
+  if (!trial_) return release(text, split);
+  // A delta does not say whether its content came before or after its call, unless it is for a single byte.
+  for (const char next : text) {
+    on_trial_ += next;
+    note_trial(trial_->push({&next, 1}), split);
+  }
+}
+
+void ReasoningParser::note_trial(const ReplyDelta& delta, ReasoningSplit& split) {
+  if (has_call_) {
+    has_text_after_call_ |= !delta.content.empty();
+  } else {
+    release(std::string_view(on_trial_).substr(0, delta.content.size()), split);
+    on_trial_.erase(0, delta.content.size());
+  }
+  has_call_ |= !delta.tool_calls.empty();
+  has_whole_call_ |= std::ranges::any_of(delta.tool_calls, &ToolCallDelta::completes);
+}
+
+void ReasoningParser::end_reasoning(Ending ending, bool may_go_on, ReasoningSplit& split) {
+  place_ = Place::Answer;
+  if (!trial_) return;
+  note_trial(trial_->finish(ending), split);
+  trial_.reset();
+  if (has_whole_call_ && (may_go_on || !has_text_after_call_)) {
+    split.answer = std::exchange(on_trial_, {});
+  } else {
+    release(std::exchange(on_trial_, {}), split);
+  }
+}
+
+void ReasoningParser::release(std::string_view reasoning, ReasoningSplit& split) {
+  split.lead += reasoning;
+  split.reasoning += reasoning;
 }
 
 }  // namespace moesaic

@@ -1,33 +1,72 @@
 #pragma once
 
-#include <memory>
+#include <array>
+#include <cstddef>
+#include <optional>
 #include <string>
+#include <string_view>
 
+#include "text/parsers/call_parser.h"
 #include "text/parsers/formats.h"
-#include "text/parsers/reply_parser.h"
 
 namespace moesaic {
 
-// Takes everything up to the closing marker as reasoning, less an opening marker at the start, and hands the
-// rest to `answer`.
-class ReasoningParser final : public ReplyParser {
- public:
-  ReasoningParser(const ReasoningFormat& format, std::unique_ptr<ReplyParser> answer);
+// What a stretch of a reply settles.
+struct ReasoningSplit {
+  std::string lead;       // the text that belongs before the answer, markers included
+  std::string reasoning;  // the same without the markers
+  std::string answer;
 
-  ReplyDelta push(std::string_view text) override;
-  ReplyDelta finish() override;
+  void append(const ReasoningSplit& later) {
+    lead += later.lead;
+    reasoning += later.reasoning;
+    answer += later.answer;
+  }
+};
+
+// Parts a reply's reasoning from its answer. The outcome does not depend on how the text is divided.
+class ReasoningParser {
+ public:
+  struct Rules {
+    std::array<std::string_view, 2> openers;  // One of these is dropped from the start.
+    std::array<std::string_view, 2> closers;
+    bool needs_opener = false;  // Without one, the reply is all answer.
+    // This text ends the reasoning and opens the answer, where a grammar holds the call from there on.
+    std::string_view call_start = {};
+    // Where none does, whole calls open the answer if the model does not go on to reason and close.
+    std::optional<ToolUse> free_calls = {};
+  };
+
+  explicit ReasoningParser(Rules rules);
+
+  ReasoningSplit push(std::string_view text);
+  ReasoningSplit finish(Ending ending);
+
+  // This is the offset in the reply at which the reasoning's text starts, once there is some.
+  std::size_t reasoning_start() const { return reasoning_start_; }
 
  private:
   enum class Place { Start, Reasoning, Answer };
 
-  // Drops the opening marker, and returns false while it is unclear whether one comes.
-  bool pass_start();
+  void pass_start(bool has_ended, ReasoningSplit& split);
+  void pass_reasoning(ReasoningSplit& split);
+  void add_reasoning(std::string_view text, ReasoningSplit& split);
+  void note_trial(const ReplyDelta& delta, ReasoningSplit& split);
+  // `may_go_on` is whether text may follow the calls that are held, as it may when no marker ever comes.
+  void end_reasoning(Ending ending, bool may_go_on, ReasoningSplit& split);
+  static void release(std::string_view reasoning, ReasoningSplit& split);
 
-  ReasoningFormat format_;
-  std::unique_ptr<ReplyParser> answer_;
+  Rules rules_;
   Place place_ = Place::Start;
-  std::string held_;
-  std::size_t leading_spaces_ = 0;  // of `held_`, at the start
+  std::string held_;  // This may yet grow into a marker.
+  std::size_t reasoning_start_ = 0;
+
+  // The reasoning passes through this parser, which gives back at once whatever is no call.
+  std::optional<CallParser> trial_;
+  std::string on_trial_;  // the text that it has not given back, which is all from its first call on
+  bool has_call_ = false;
+  bool has_whole_call_ = false;
+  bool has_text_after_call_ = false;
 };
 
 }  // namespace moesaic

@@ -10,6 +10,7 @@ void ReplyDelta::append(ReplyDelta later) {
   for (ToolCallDelta& call : later.tool_calls) {
     if (!tool_calls.empty() && tool_calls.back().index == call.index) {
       tool_calls.back().arguments += call.arguments;
+      tool_calls.back().completes = call.completes;
     } else {
       tool_calls.push_back(std::move(call));
     }

@@ -13,33 +13,28 @@
 namespace moesaic {
 namespace {
 
-class PlainParser final : public ReplyParser {
+class PlainParser final : public AnswerParser {
  public:
   ReplyDelta push(std::string_view text) override { return {.content = std::string(text)}; }
-  ReplyDelta finish() override { return {}; }
+  ReplyDelta finish(Ending) override { return {}; }
 };
 
 // A grammar holds the answer to the function's arguments, so they can stream as they come.
-class NamedCallParser final : public ReplyParser {
+class NamedCallParser final : public AnswerParser {
  public:
-  explicit NamedCallParser(std::string name) : unsent_name_(std::move(name)) {}
+  explicit NamedCallParser(const ToolUse& use)
+      : unsent_{.name = use.tools.at(0).name, .id = numbered_call_id(use, use.tools[0].name, 0)} {}
 
   ReplyDelta push(std::string_view text) override {
     if (text.empty()) return {};
-    return {.tool_calls = {{.name = std::exchange(unsent_name_, {}), .arguments = std::string(text)}}};
+    unsent_.arguments = text;
+    return {.tool_calls = {std::exchange(unsent_, {})}};
   }
-  ReplyDelta finish() override { return {}; }
+  ReplyDelta finish(Ending) override { return {}; }
 
  private:
-  std::string unsent_name_;
+  ToolCallDelta unsent_;
 };
-
-std::unique_ptr<ReplyParser> answer_parser(const CallFormat* format, const ToolUse& use) {
-  if (use.choice == ToolChoice::Named) return std::make_unique<NamedCallParser>(use.tools.at(0).name);
-  if (use.choice == ToolChoice::Required) return std::make_unique<CallParser>(kRequiredCalls, use);
-  if (use.choice == ToolChoice::Auto && format) return std::make_unique<CallParser>(*format, use);
-  return std::make_unique<PlainParser>();
-}
 
 bool has_token(const Tokenizer& tokenizer, std::string_view piece) {
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
@@ -48,14 +43,12 @@ bool has_token(const Tokenizer& tokenizer, std::string_view piece) {
   return false;
 }
 
-template <typename Format, std::size_t kCount>
-const Format* choose(const std::array<Format, kCount>& formats, std::string_view name,
-                     const Tokenizer& tokenizer) {
-  const Format* chosen = nullptr;
-  for (const Format& format : formats) {
-    if (format.name != name) continue;
-    chosen = &format;
-    if (has_token(tokenizer, format.open) && has_token(tokenizer, format.close)) break;
+std::optional<std::size_t> choose(const auto& formats, std::string_view name, const Tokenizer& tokenizer) {
+  std::optional<std::size_t> chosen;
+  for (std::size_t i = 0; i < formats.size(); ++i) {
+    if (formats[i].name != name) continue;
+    chosen = i;
+    if (has_token(tokenizer, formats[i].open) && has_token(tokenizer, formats[i].close)) break;
   }
   return chosen;
 }
@@ -63,10 +56,12 @@ const Format* choose(const std::array<Format, kCount>& formats, std::string_view
 }  // namespace
 
 std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
-  std::set<std::string_view> markers = {kDeepSeekSeparator};
+  std::set<std::string_view> markers;
   for (const ReasoningFormat& format : kReasoningFormats) markers.insert({format.open, format.close});
   for (const CallFormat& format : kCallFormats)
-    markers.insert({format.open, format.close, format.section_open, format.section_close});
+    markers.insert({format.open, format.close, format.other_open, format.separator, format.section_open,
+                    format.section_close});
+  markers.erase("");
 
   std::vector<TokenId> tokens;
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
@@ -77,15 +72,15 @@ std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
 
 ReplyFormat::ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_parser,
                          std::string_view tool_parser)
-    : tokenizer_(&tokenizer),
-      reasoning_(choose(kReasoningFormats, reasoning_parser, tokenizer)),
-      calls_(choose(kCallFormats, tool_parser, tokenizer)) {
+    : tokenizer_(&tokenizer), call_format_(choose(kCallFormats, tool_parser, tokenizer)) {
+  if (const auto index = choose(kReasoningFormats, reasoning_parser, tokenizer))
+    reasoning_ = &kReasoningFormats[*index];
   if (!reasoning_parser.empty()) check_reasoning_parser(reasoning_parser);
   if (!tool_parser.empty()) check_tool_parser(tool_parser);
 }
 
-bool ReplyFormat::reasons(std::span<const TokenId> prompt, std::optional<bool> thinking) const {
-  if (!reasoning_) return false;
+Reasoning ReplyFormat::reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const {
+  if (!reasoning_) return Reasoning::None;
 
   const auto starts_turn = [&](TokenId token) {
     const std::string_view piece = tokenizer_->piece(token);
@@ -98,16 +93,32 @@ bool ReplyFormat::reasons(std::span<const TokenId> prompt, std::optional<bool> t
 
   const std::size_t closed = turn.rfind(reasoning_->close);
   const bool has_closed = closed != std::string::npos;
-  if (turn.find(reasoning_->open, has_closed ? closed : 0) != std::string::npos) return true;
-  return !has_closed && thinking.value_or(reasoning_->reasons_by_default);
+  if (turn.find(reasoning_->open, has_closed ? closed : 0) != std::string::npos) return Reasoning::Open;
+  return !has_closed && thinking.value_or(reasoning_->reasons_by_default) ? Reasoning::Expected
+                                                                          : Reasoning::None;
 }
 
-std::string_view ReplyFormat::reasoning_end() const { return reasoning_ ? reasoning_->close : ""; }
+ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
+                                                    bool is_constrained) const {
+  // Under a constraint, a reply that does not open its reasoning has started its answer.
+  ReasoningParser::Rules rules{
+      .openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
+      .closers = {reasoning_->close, reasoning_->other_close},
+      .needs_opener = reasoning == Reasoning::Expected && (is_constrained || reasoning_->needs_open)};
+  if (!tool_use.format || tool_use.choice == ToolChoice::Named) return rules;
+  if (tool_use.grammar != CallGrammar::None) rules.call_start = kCallFormats[*tool_use.format].call_start;
+  if (!is_constrained) rules.free_calls = tool_use;
+  return rules;
+}
 
-std::unique_ptr<ReplyParser> ReplyFormat::parser(bool reasons, const ToolUse& tool_use) const {
-  auto answer = answer_parser(calls_, tool_use);
-  if (!reasons || !reasoning_) return answer;
-  return std::make_unique<ReasoningParser>(*reasoning_, std::move(answer));
+std::unique_ptr<AnswerParser> ReplyFormat::answer_parser(Reasoning reasoning, const ToolUse& tool_use,
+                                                         bool is_constrained) const {
+  if (tool_use.choice == ToolChoice::Named) return std::make_unique<NamedCallParser>(tool_use);
+  // Models sometimes close their reasoning twice, or only after their calls.
+  const bool is_free_text = !is_constrained || tool_use.grammar == CallGrammar::AmongText;
+  const std::string_view stray_marker = reasoning != Reasoning::None && is_free_text ? reasoning_->close : "";
+  if (tool_use.choice == ToolChoice::None && stray_marker.empty()) return std::make_unique<PlainParser>();
+  return std::make_unique<CallParser>(tool_use, stray_marker);
 }
 
 }  // namespace moesaic

@@ -7,14 +7,19 @@
 #include <vector>
 
 #include "core/token.h"
-#include "text/parsers/reply_parser.h"
+#include "text/parsers/answer_parser.h"
+#include "text/parsers/reasoning_parser.h"
 #include "text/parsers/tools.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace moesaic {
 
-struct ReasoningFormat;
-struct CallFormat;
+// Whether a reply opens with reasoning, as far as its prompt tells.
+enum class Reasoning {
+  None,
+  Expected,  // The reply is to open it.
+  Open,      // The prompt has opened it.
+};
 
 // The special tokens that mark reasoning or tool calls in any known format. They are part of a reply's text
 // even under skip_special_tokens, and with no parser set: give them to Detokenizer.
@@ -27,21 +32,26 @@ class ReplyFormat {
   // An empty name means no parser; an unknown one is an Error. `tokenizer` must outlive this object.
   ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_parser, std::string_view tool_parser);
 
-  // Whether the reply to `prompt` opens with reasoning. A marker in the prompt's last turn decides; failing
-  // that `thinking`, the template's argument `enable_thinking` or `thinking`; failing that the parser's
-  // default. Never without a reasoning parser. For a plain completion, pass `thinking` false.
-  bool reasons(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
-  // The text that ends reasoning. Empty without a reasoning parser.
-  std::string_view reasoning_end() const;
+  // A marker in the prompt's last turn decides; failing that `thinking`, the template's argument
+  // `enable_thinking` or `thinking`; failing that the parser's default. It is None without a reasoning
+  // parser. For a reply that continues a text, pass `thinking` false.
+  Reasoning reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
+  bool parses_reasoning() const { return reasoning_ != nullptr; }
+  // This is the value for ToolUse::format.
+  std::optional<std::size_t> call_format() const { return call_format_; }
 
-  // A parser for one reply; `reasons` is the answer of the method above. Without a tool parser,
-  // ToolChoice::Auto finds no calls. Required and Named need none, but the grammar of GrammarSpec::for_tools.
-  std::unique_ptr<ReplyParser> parser(bool reasons, const ToolUse& tool_use) const;
+  // These are the rules by which both a reply's parser and its constraint find the answer. `reasoning` is not
+  // None.
+  ReasoningParser::Rules reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
+                                         bool is_constrained) const;
+  // Required and Named need no tool parser, but the grammar of GrammarSpec::for_tools.
+  std::unique_ptr<AnswerParser> answer_parser(Reasoning reasoning, const ToolUse& tool_use,
+                                              bool is_constrained) const;
 
  private:
   const Tokenizer* tokenizer_;
   const ReasoningFormat* reasoning_ = nullptr;
-  const CallFormat* calls_ = nullptr;
+  std::optional<std::size_t> call_format_;
 };
 
 }  // namespace moesaic

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string_view>
 
 namespace moesaic::scanning {
 
 inline constexpr std::string_view kSpaces = " \t\r\n";
+
+inline bool is_space(char c) { return kSpaces.find(c) != std::string_view::npos; }
 
 inline std::string_view trim_start(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
@@ -31,11 +34,40 @@ inline bool take_suffix(std::string_view& text, std::string_view suffix) {
   return true;
 }
 
-// The length of the longest ending of `text` that may yet grow into `marker`.
-inline std::size_t unfinished_marker(std::string_view text, std::string_view marker) {
-  std::size_t length = marker.empty() ? 0 : std::min(text.size(), marker.size() - 1);
-  while (!text.ends_with(marker.substr(0, length))) --length;
-  return length;
+struct FoundMarker {
+  std::size_t start;        // This is the text's size if no marker is there, whole or in part.
+  std::string_view marker;  // This is empty if the same holds.
+  bool is_whole = false;
+};
+
+// The first of `markers` in `text`, or else the one that its longest ending may yet grow into. Empty markers
+// do not count.
+inline FoundMarker find_marker(std::string_view text, std::span<const std::string_view> markers) {
+  for (std::size_t start = 0; start < text.size(); ++start) {
+    const std::string_view rest = text.substr(start);
+    for (const std::string_view marker : markers) {
+      if (marker.empty() || marker[0] != rest[0]) continue;
+      if (rest.starts_with(marker)) return {start, marker, true};
+      if (marker.starts_with(rest)) return {start, marker};
+    }
+  }
+  return {text.size()};
+}
+
+enum class Match { No, Maybe, Yes };
+
+// Whether `text` starts with `marker`. More text may settle a Maybe.
+inline Match match_start(std::string_view text, std::string_view marker) {
+  if (marker.empty()) return Match::No;
+  return text.starts_with(marker) ? Match::Yes : marker.starts_with(text) ? Match::Maybe : Match::No;
+}
+
+// Whether a reply that begins with `text` opens its reasoning with `marker`, after a little white space. The
+// parser and the constraint must agree on this.
+inline Match opens_reasoning(std::string_view text, std::string_view marker) {
+  constexpr std::size_t kMaxLeadingSpaces = 16;
+  const std::string_view rest = trim_start(text);
+  return text.size() - rest.size() > kMaxLeadingSpaces ? Match::No : match_start(rest, marker);
 }
 
 }  // namespace moesaic::scanning

@@ -6,16 +6,16 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "support/paths.h"
+#include "support/reply_parsing.h"
 #include "text/jinja/template.h"
 #include "text/parsers/parser_names.h"
-#include "text/parsers/reply_format.h"
 
 namespace moesaic {
 
 void PrintTo(const ReplyDelta& delta, std::ostream* out) {
   *out << "reasoning <" << delta.reasoning << "> content <" << delta.content << ">";
   for (const ToolCallDelta& call : delta.tool_calls)
-    *out << " call " << call.index << ' ' << call.name << call.arguments;
+    *out << " call " << call.index << ' ' << call.name << call.arguments << (call.completes ? "" : "...");
 }
 
 namespace {
@@ -33,69 +33,96 @@ const Tokenizer& pangu() {
   return *tokenizer;
 }
 
-const ToolUse kAuto{.choice = ToolChoice::Auto, .tools = {{"f", R"({"properties": {
+const std::string kParameters = R"({"properties": {
     "s": {"type": "string"}, "n": {"type": "integer"}, "b": {"type": "boolean"}, "list": {"type": "array"},
-    "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})"}}};
+    "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}})";
 
 struct Parsers {
-  std::string_view reasoning;
-  std::string_view tools;
-  ToolUse use = kAuto;
+  Parsers(std::string_view reasoning, std::string_view tools, const std::string& parameters = kParameters)
+      : format(reasoning == "pangu" ? pangu() : qwen(), reasoning, tools),
+        use{.choice = ToolChoice::Auto,
+            .tools = {{"f", parameters}, {"g", parameters}},
+            .format = format.call_format()} {}
 
-  std::unique_ptr<ReplyParser> make() const {
-    return ReplyFormat(reasoning == "pangu" ? pangu() : qwen(), reasoning, tools).parser(true, use);
-  }
-
-  ReplyDelta parse(std::string_view text) const {
-    const auto parser = make();
-    ReplyDelta whole = parser->push(text);
-    whole.append(parser->finish());
+  // The text must come out the same byte by byte.
+  ReplyDelta parse(std::string_view text, Ending ending = Ending::Natural) const {
+    ReplyDelta whole = test::parse_reply(format, use, text, ending, [&] { return text.size(); });
+    EXPECT_EQ(test::parse_reply(format, use, text, ending, [] { return 1; }), whole) << text;
     return whole;
   }
+
+  // This is the reply in one line: [reasoning] content, and each call, with dots if it is not complete.
+  std::string brief(std::string_view text, Ending ending = Ending::Natural) const {
+    const ReplyDelta reply = parse(text, ending);
+    std::string line = (reply.reasoning.empty() ? "" : "[" + reply.reasoning + "]") + reply.content;
+    for (const ToolCallDelta& call : reply.tool_calls)
+      line += "|" + call.name + call.arguments + (call.completes ? "" : "...");
+    return line;
+  }
+
+  void expect(std::initializer_list<std::pair<std::string, std::string>> briefs) const {
+    for (const auto& [text, wanted] : briefs) EXPECT_EQ(brief(text), wanted) << text;
+  }
+
+  ReplyFormat format;
+  ToolUse use;
 };
 
-const Parsers kHermes{"", "hermes"};
-const Parsers kXml{"", "qwen3_coder"};
+std::string block(const std::string& body) { return "<tool_call>\n" + body + "\n</tool_call>"; }
+std::string hermes(const std::string& name, const std::string& arguments) {
+  return block(R"({"name": ")" + name + R"(", "arguments": )" + arguments + "}");
+}
+std::string parameter(const std::string& key, const std::string& value) {
+  return "<parameter=" + key + ">\n" + value + "\n</parameter>\n";
+}
+std::string function(const std::string& name, const std::string& parameters) {
+  return "<function=" + name + ">\n" + parameters + "</function>";
+}
 
-// Each sample holds these two calls. The first one's argument looks like markup.
-const std::vector<ToolCallDelta> kTwoCalls = {
-    {0, "f", R"({"s": "北京 \"</tool_call>[unused12]```", "n": 2})"}, {1, "g", "{}"}};
+// Each sample calls f with these, which look like markup, and then g with none.
+const std::string kArguments = R"({"s": "北京 \"</tool_call>[unused12]```", "n": 2})";
 
 struct Sample {
-  Parsers parsers;
-  std::string text;
+  std::string_view reasoning;
+  std::string_view tools;
+  std::string thought;
+  std::string calls;
 };
 
 std::vector<Sample> samples() {
-  const std::string& arguments = kTwoCalls[0].arguments;
-  const std::string f = R"({"name": "f", "arguments": )" + arguments + "}";
+  const std::string f = R"({"name": "f", "arguments": )" + kArguments + "}";
   const std::string g = R"({"parameters": {}, "name": "g"})";
+  const auto deepseek = [](const std::string& first, const std::string& second) {
+    return fmt::format("{0}s▁begin｜>{0}▁begin｜>{1}{0}▁end｜>\n{0}▁begin｜>{2}{0}▁end｜>{0}s▁end｜>",
+                       "<｜tool▁call", first, second);
+  };
+  const auto kimi = [](const std::string& id, const std::string& arguments) {
+    return "<|tool_call_begin|>" + id + "<|tool_call_argument_begin|>" + arguments + "<|tool_call_end|>";
+  };
+  const std::string thought = "<think>想 <</think>好";
   return {
-      {{"qwen3", "hermes"},
-       "<think>想 <</think>好<tool_call>\n" + f + "\n</tool_call>\n<tool_call>\n" + g + "\n</tool_call>\n"},
-      {{"pangu", "pangu"}, "[unused16]想 <[unused17]好[unused11][" + f + ", " + g + "][unused12]"},
-      {{"pangu", "pangu"}, "想 <[unused17]好[unused11][" + f + "][unused12] [unused11][" + g + "]"},
-      {{"deepseek_r1", "deepseek_v3"},
-       "想 <</think>好<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n" +
-           arguments +
-           "\n```<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>g\n```json\n{}\n```<"
-           "｜tool▁call▁end｜>"
-           "<｜tool▁calls▁end｜>"},
-      {{"deepseek_v3", "deepseek_v31"},
-       "想 <</think>好<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>" + arguments +
-           "<｜tool▁call▁end｜><｜tool▁call▁begin｜>g<｜tool▁sep｜>{}<｜tool▁call▁end｜><"
-           "｜tool▁calls▁end｜>"},
-      {{"qwen3", "qwen3_xml"},
-       "\n<think>想 <</think>好<tool_call>\n<function=f>\n<parameter=s>\n北京 "
-       "\"</tool_call>[unused12]```\n</parameter>\n"
-       "<parameter=n>\n2\n</parameter>\n</function>\n</tool_call>\n<tool_call>\n<function=g>\n</function>\n</"
-       "tool_call>"},
+      {"qwen3", "hermes", thought, block(f) + "\n" + block(g) + "\n"},
+      {"pangu", "pangu", "[unused16]想 <[unused17]好", "[unused11][" + f + ", " + g + "][unused12]"},
+      {"pangu", "pangu", "想 <[unused17]好", "[unused11][" + f + "][unused12] [unused11][" + g + "]"},
+      {"deepseek_r1", "deepseek_v3", "想 <</think>好",
+       deepseek("function<｜tool▁sep｜>f\n```json\n" + kArguments + "\n```",
+                "function<｜tool▁sep｜>g\n```json\n{}\n```")},
+      {"deepseek_v3", "deepseek_v31", thought, deepseek("f<｜tool▁sep｜>" + kArguments, "g<｜tool▁sep｜>{}")},
+      {"kimi_k2", "kimi_k2", thought,
+       "<|tool_calls_section_begin|>" + kimi("functions.f:0", kArguments) + kimi("functions.g:1 ", " {} ") +
+           "<|tool_calls_section_end|>"},
+      {"granite", "granite", "Here's my thought process:想 <Here is my response:好",
+       "<|tool_call|> [" + f + ",\n" + g + "]"},
+      {"qwen3", "llama3_json", thought, "<|python_tag|>" + f + "; " + g},
+      {"qwen3", "qwen3_xml", "\n" + thought,
+       block(function("f", parameter("s", "北京 \"</tool_call>[unused12]```") + parameter("n", "2"))) + "\n" +
+           block(function("g", ""))},
   };
 }
 
 TEST(ReplyParser, ReadsEveryFormat) {
-  for (const auto& [parsers, text] : samples())
-    EXPECT_EQ(parsers.parse(text), (ReplyDelta{"想 <", "好", kTwoCalls})) << text;
+  for (const auto& [reasoning, tools, thought, calls] : samples())
+    EXPECT_EQ(Parsers(reasoning, tools).brief(thought + calls), "[想 <]好|f" + kArguments + "|g{}") << calls;
 }
 
 TEST(ReplyParser, ReadsTheCallsThatRealTemplatesWrite) {
@@ -107,88 +134,249 @@ TEST(ReplyParser, ReadsTheCallsThatRealTemplatesWrite) {
       {"Qwen3-Coder.jinja", "qwen3_coder", "<tool_call>", "<|im_end|>"},
       {"deepseek-ai-DeepSeek-V3.jinja", "deepseek_v3", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
       {"deepseek-ai-DeepSeek-V3.1.jinja", "deepseek_v31", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
+      {"moonshotai-Kimi-K2.jinja", "kimi_k2", "<|tool_calls_section_begin|>", "<|im_end|>"},
   };
   for (const auto& [file, parser, first, end] : templates) {
     const bool takes_text = std::string_view(parser) == "deepseek_v3";
-    const std::string call =
-        fmt::format(R"({{"type": "function", "function": {{"name": "f", "arguments": {}}}}})",
-                    takes_text ? Json(arguments).dump() : arguments);
+    const std::string call = fmt::format(
+        R"({{"id": "functions.f:0", "type": "function", "function": {{"name": "f", "arguments": {}}}}})",
+        takes_text ? Json(arguments).dump() : arguments);
     const std::string chat =
         fmt::format(R"({{"bos_token": "", "messages": [{{"role": "user", "content": "Hi"}},
         {{"role": "assistant", "content": {0}, "tool_calls": [{1}, {1}]}}]}})",
                     takes_text ? "null" : "\"\"", call);
     const std::string text = jinja::Template(read_file(*folder / file)).render(parse_json(chat, "chat"), {});
     const std::string calls = text.substr(0, text.rfind(end)).substr(text.find(first));
-    EXPECT_EQ((Parsers{"", parser}.parse(calls)),
-              (ReplyDelta{.tool_calls = {{0, "f", arguments}, {1, "f", arguments}}}))
-        << calls;
+    EXPECT_EQ(Parsers("", parser).brief(calls), fmt::format("|f{0}|f{0}", arguments)) << calls;
   }
-}
-
-TEST(ReplyParser, TakesAllAsReasoningWithoutACloser) {
-  const std::string text = R"(a <tool_call>{"name": "f"}</tool_call></thi)";
-  EXPECT_EQ((Parsers{"qwen3", "hermes"}.parse("<think>" + text)), (ReplyDelta{.reasoning = text}));
-  EXPECT_EQ((Parsers{"qwen3", ""}.parse(" <thi")), (ReplyDelta{.reasoning = " <thi"}));
 }
 
 TEST(ReplyParser, LeavesMarkersAloneUnlessAskedToParse) {
-  const std::string text = samples()[0].text;
-  EXPECT_EQ(Parsers{}.parse(text), (ReplyDelta{.content = text}));
-  EXPECT_EQ((Parsers{"", "hermes", {}}.parse(text)), (ReplyDelta{.content = text}));
-  EXPECT_EQ(ReplyFormat(qwen(), "qwen3", "").parser(false, {})->push(text), (ReplyDelta{.content = text}));
+  const std::string text = samples()[0].thought + samples()[0].calls;
+  EXPECT_EQ(Parsers("", "").brief(text), text);
+  EXPECT_EQ(Parsers("qwen3", "hermes").format.answer_parser(Reasoning::None, {}, false)->push(text).content,
+            text);
 }
 
-TEST(ReplyParser, GivesBackWhatDoesNotParse) {
-  const std::string good = R"(<tool_call>{"name": "g"}</tool_call>)";
-  const std::string deep =
-      R"({"name": "f", "arguments": {"a": )" + std::string(200, '[') + std::string(200, ']') + "}}";
-  for (const std::string body : {"", "{", "[]", R"({"name": 1})", R"({"name": ""})",
-                                 R"({"name": "f", "arguments": 3})", R"({"name": "f)", deep.c_str()}) {
-    const std::string bad = " \n<tool_call>" + body + "</tool_call>" + good;
-    EXPECT_EQ(kHermes.parse(bad), (ReplyDelta{.content = bad}));
-    EXPECT_EQ(kHermes.parse(good + bad), (ReplyDelta{"", bad, {{0, "g", "{}"}}}));
+TEST(JsonCalls, KeepTheirArgumentsAsWritten) {
+  for (const std::string arguments :
+       {R"({"a":1.10,"b":1e400,"c":-0,"d":123456789012345678901234567890})", R"({"a": 1, "a": 2})",
+        "{\n  \"s\": \" \\u00e9\\/ \\ud83d\\n\"\n}", R"({"s": "<tool_call>{\"name\": \"g\"}</tool_call>"})"})
+    EXPECT_EQ(Parsers("", "hermes").brief(hermes("f", arguments)), "|f" + arguments);
+}
+
+TEST(JsonCalls, AreRecoveredFromSlips) {
+  const std::string f = R"({"name": "f", "arguments": {"n": 1}})";
+  const std::string both = R"(|f{"n": 1}|f{"n": 1})";
+  Parsers("", "hermes")
+      .expect({
+          {block(R"({'name': 'f', 'arguments': {'s': 'it\'s "\x41"', 'list': (True, None,), }})"),
+           R"(|f{"s": "it's \"\u0041\"", "list": [true, null]})"},
+          {hermes("f", "{\"s\": \"a\nC:\\users\\d\"}"), R"(|f{"s": "a\nC:\\users\\d"})"},
+          {hermes("f", R"("{\"n\":1.0}")"), R"(|f{"n":1.0})"},
+          {block(R"({"name": "g"})") + hermes("g", "null"), "|g{}|g{}"},
+          {"<tool_call>" + f + "<tool_call>" + f, both},
+          {block(f + "\n" + f), both},
+          {block("[" + f + ", " + f + "]"), both},
+          {block("```json\n" + f + "\n```") + block(f + "}"), both},
+          {block(f.substr(0, f.size() - 1)) + block(f), both},
+          {"<tool_call>" + block(f) + " Done", R"(<tool_call> Done|f{"n": 1})"},
+          {hermes("unlisted", "{}"), "|unlisted{}"},
+      });
+}
+
+TEST(JsonCalls, AreNeverInventedOrMerged) {
+  const Parsers parsers("", "hermes");
+  for (const std::string body : {"", "{", "[]", "oops", R"({"name": 1})", R"({"name": ""})", R"({"name": "f)",
+                                 R"({"name": "f", "arguments": 3})", R"({"name": "f", "s": "outside"})",
+                                 R"({"name": "f", "arguments": {"n": }})", R"({"name": "f", "name": "g"})"}) {
+    EXPECT_EQ(parsers.brief(" \n" + block(body)), " \n" + block(body));
+    EXPECT_EQ(parsers.brief(block(body) + hermes("g", "{}")), block(body) + "|g{}");
   }
-  EXPECT_EQ(kHermes.parse(" \n<tool_"), (ReplyDelta{.content = " \n<tool_"}));
-  EXPECT_EQ(kHermes.parse(" \n"), (ReplyDelta{.content = " \n"}));
+  parsers.expect({
+      {" \n<tool_", " \n<tool_"},
+      {" \n", " \n"},
+      {hermes("f", R"({"n": 1 "b": 2})"), "\"b\": 2}}\n</tool_call>|f{\"n\": 1 ..."},
+      {hermes("f", R"({"s": "a})") + hermes("g", "{}"),
+       R"(|f{"s": "a}}\n</tool_call><tool_call>\n{"...|g{})"},
+  });
+  const auto calls = parsers.parse(hermes("f", R"({"n": 1}, "name": "g", "arguments": {"n": 2})")).tool_calls;
+  EXPECT_EQ(calls, (std::vector<ToolCallDelta>{{0, "f", R"({"n": 1)"}}));
 }
 
-TEST(ReplyParser, StreamsTextAtOnceAndACallWhenItsBlockEnds) {
-  const auto parser = Parsers{"qwen3", "hermes"}.make();
-  EXPECT_EQ(parser->push("<think>a <"), (ReplyDelta{.reasoning = "a "}));
-  EXPECT_EQ(parser->push(R"(b</think>c<tool_call>{"name": "f"})"), (ReplyDelta{"<b", "c"}));
-  EXPECT_EQ(parser->push("</tool_call>\n<tool_call>"), (ReplyDelta{.tool_calls = {{0, "f", "{}"}}}));
-  EXPECT_EQ(parser->push(R"({"name": "g", "arguments": "{\"a\":1}"}</tool_call> Done)"),
-            (ReplyDelta{"", " Done", {{1, "g", R"({"a": 1})"}}}));
+TEST(JsonCalls, WithoutAMarkerMustOpenTheAnswerAndNameATool) {
+  const std::string f = R"({"name": "f", "parameters": {"s": ";"}})";
+  const Parsers llama("", "llama3_json");
+  EXPECT_EQ(llama.brief(f + " ; " + f + ";"), R"(|f{"s": ";"}|f{"s": ";"})");
+  for (const std::string& text : std::vector<std::string>{"Like " + f, R"({"name": "Ann", "parameters": {}})",
+                                                          R"({"name": "f"})", R"({"age": 3})"})
+    EXPECT_EQ(llama.brief(text), text);
 }
 
-TEST(ReplyParser, TypesXmlValuesByTheSchema) {
-  const auto value_of = [](const std::string& key, const std::string& text) {
-    const std::string call =
-        "<tool_call><function=f><parameter=" + key + ">\n" + text + "\n</parameter></function>";
-    return parse_json(kXml.parse(call).tool_calls.at(0).arguments, "arguments")[key].dump();
+TEST(KimiCalls, KeepTheirIdsOrGetOnes) {
+  Parsers parsers("", "kimi_k2");
+  parsers.use.earlier_calls = 5;
+  const auto id_of = [&](const std::string& text) { return parsers.parse(text).tool_calls.at(0).id; };
+  EXPECT_EQ(id_of("<|tool_call_begin|>functions.f:7<|tool_call_argument_begin|>{}"), "functions.f:7");
+  EXPECT_EQ(id_of("<|tool_call_begin|>f<|tool_call_argument_begin|>{}"), "functions.f:5");
+  parsers.use.choice = ToolChoice::Named;
+  EXPECT_EQ(id_of("{}"), "functions.f:5");
+}
+
+TEST(XmlCalls, AreRecoveredFromMissingMarkers) {
+  const std::string first = function("f", parameter("s", "a"));
+  const std::string second = function("g", parameter("s", "b"));
+  const std::string both = R"(|f{"s": "a"}|g{"s": "b"})";
+  const std::string unclosed = "<tool_call>\n<function=f>\n<parameter=s>\na\n";
+  Parsers("", "qwen3_coder")
+      .expect({
+          {block(first + second), both},
+          {block(first + "\n<tool_call>" + second), both},
+          {first + "\n" + second, both},
+          {unclosed + "</parameter>\n" + block(second), both},
+          {unclosed + "</function>\n</tool_call>\n" + block(second), both},
+          {unclosed + "</tool_call>\n" + block(second), both},
+          {unclosed + block(second), both},
+          {unclosed + second, both},
+          {unclosed + "</parameter>\n", R"(|f{"s": "a"})"},
+          {unclosed + parameter("n", "1") + "</function>", R"(|f{"s": "a", "n": 1})"},
+          {"<function=f\n< parameter = s >a</ parameter>, <parameter=n>1</parameter></function>",
+           R"(|f{"s": "a", "n": 1})"},
+          {unclosed + "b" + block(second), R"(|f{"s": "a\nb...|g{"s": "b"})"},
+          {unclosed + "b", R"(|f{"s": "a\nb...)"},
+          {"<tool_call>\n<function=f>\nNo, " + block(second),
+           "<tool_call>\n<function=f>\nNo, |g{\"s\": \"b\"}"},
+          {function("unlisted", ""), function("unlisted", "")},
+          {function("f", parameter("n", "1") + parameter("n", "2")), R"(|f{"n": 1, "n": 2})"},
+      });
+}
+
+TEST(XmlCalls, KeepMarkupThatAValueQuotes) {
+  const std::string example = block(function("g", parameter("s", "x") + parameter("n", "1")));
+  for (const std::string& value : std::vector<std::string>{
+           "\n  indented \n", "", "a < b <tool_call> c", "end with </parameter> always",
+           "end with </parameter>", "use <parameter=n> here", "<function=g> calls g",
+           "</function>\n</tool_call>\nends it", "Like so:\n" + example, example + " and " + example,
+           "<parameter=x>1</parameter>\n<parameter=y>2</parameter>", "</parameter> closes <parameter=x>"}) {
+    EXPECT_EQ(Parsers("", "qwen3_coder")
+                  .brief(block(function("f", parameter("s", value) + parameter("b", "true")))),
+              R"(|f{"s": )" + Json(value).dump() + R"(, "b": true})");
+  }
+}
+
+TEST(XmlCalls, AreTypedByTheResolvedSchema) {
+  const std::string definitions = R"("$defs": {"Int": {"type": "integer"}, "Text": {"type": "string"},
+      "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "integer"}]},
+      "Root": {"properties": {"v": {"$ref": "#/$defs/Int"}}}})";
+  const auto typed = [&](const std::string& root, const std::string& text) {
+    const Parsers parsers("", "qwen3_coder", "{" + definitions + ", " + root + "}");
+    const std::string call = parsers.brief(function("f", parameter("kind", "b") + parameter("v", text)));
+    return call.substr(0, call.size() - 1).substr(call.find("\"v\": ") + 5);
   };
-  EXPECT_EQ(value_of("s", "\n null </parameter>\n"), R"("\n null </parameter>\n")");
-  EXPECT_EQ(value_of("s", "true"), R"("true")");
-  EXPECT_EQ(value_of("n", "-3"), "-3");
-  EXPECT_EQ(value_of("n", "three"), R"("three")");
-  EXPECT_EQ(value_of("b", "False"), "false");
-  EXPECT_EQ(value_of("maybe", "null"), "null");
-  EXPECT_EQ(value_of("maybe", "12"), R"("12")");
-  EXPECT_EQ(value_of("unlisted", "12"), R"("12")");
+  const std::array<const char*, 3> values[] = {
+      {R"({"$ref": "#/$defs/Text"})", "12", R"("12")"},
+      {R"({"$ref": "#/$defs/Loop"})", "12", "12"},
+      {R"({"$ref": "#/nowhere"})", "12", R"("12")"},
+      {R"({"type": "integer"})", "123456789012345678901234567890", "123456789012345678901234567890"},
+      {R"({"type": "integer"})", "+007", "7"},
+      {R"({"type": "integer"})", "three", R"("three")"},
+      {R"({"type": "number"})", "1.10", "1.10"},
+      {R"({"type": "boolean"})", "False", "false"},
+      {R"({"type": ["integer", "null"]})", "None", "null"},
+      {R"({"type": ["string", "null"]})", "null", "null"},
+      {R"({"type": ["string", "null"]})", "None", R"("None")"},
+      {R"({"type": ["string", "null"]})", R"("a")", R"("\"a\"")"},
+      {R"({"type": ["string", "integer"]})", "007", R"("007")"},
+      {R"({"anyOf": [{"type": "string"}, {"type": "integer", "maximum": 5}]})", "99", R"("99")"},
+      {R"({"allOf": [{"type": ["string", "integer"]}, {"type": "string"}]})", "1", R"("1")"},
+      {R"({"enum": ["1", 2]})", "1", R"("1")"},
+      {R"({"enum": ["1", 2]})", "2", "2"},
+      {R"({"const": 3})", "3", "3"},
+      {R"({"properties": {}})", R"({"a": 1.0})", R"({"a": 1.0})"},
+      {R"({"type": "array"})", "['a', None]", R"(["a", null])"},
+      {R"({"type": "array"})", "[a, b]", R"("[a, b]")"},
+  };
+  for (const auto& [schema, text, json] : values)
+    EXPECT_EQ(typed(fmt::format(R"("properties": {{"v": {}}})", schema), text), json) << schema;
+
+  for (const char* root :
+       {R"("$ref": "#/$defs/Root")", R"("allOf": [{"$ref": "#"}, {"$ref": "#/$defs/Root"}])",
+        R"("anyOf": [{"properties": {"w": {}}}, {"$ref": "#/$defs/Root"}])",
+        R"("properties": {"kind": {}}, "additionalProperties": {"type": "integer"})",
+        R"("patternProperties": {"^k": {"type": "string"}, "^v$": {"type": "integer"}})"})
+    EXPECT_EQ(typed(root, "1"), "1") << root;
+  EXPECT_EQ(typed(R"("oneOf": [{"properties": {"kind": {"const": "a"}, "v": {"type": "integer"}}},
+                               {"properties": {"kind": {"const": "b"}, "v": {"type": "string"}}}])",
+                  "1"),
+            R"("1")");
 }
 
-TEST(ReplyParser, ReadsWhatTheGrammarsOfToolChoiceGive) {
-  const std::string two = R"([{"name": "f", "arguments": {}}, {"name": "g", "arguments": {}}])";
-  Parsers parsers{"qwen3", "", {.choice = ToolChoice::Required}};
-  EXPECT_EQ(parsers.parse("a</think>" + two), (ReplyDelta{"a", "", {{0, "f", "{}"}, {1, "g", "{}"}}}));
-  EXPECT_EQ(parsers.parse("a</think>[{"), (ReplyDelta{"a", "[{"}));
-  parsers.use.parallel_calls = false;
-  EXPECT_EQ(parsers.parse("</think>" + two), (ReplyDelta{.tool_calls = {{0, "f", "{}"}}}));
+TEST(XmlCalls, AreTypedWithinABoundOnWork) {
+  std::string schema = R"({"properties": {"v": {"$ref": "#/0"}})";
+  for (int i = 0; i < 60; ++i)
+    schema += fmt::format(R"(, "{0}": {{"allOf": [{{"$ref": "#/{1}"}}, {{"$ref": "#/{1}"}}]}})", i, i + 1);
+  EXPECT_EQ(Parsers("", "qwen3_coder", schema + "}").brief(function("f", parameter("v", "1"))),
+            R"(|f{"v": "1"})");
+}
 
-  const auto named = Parsers{"qwen3", "", {ToolChoice::Named, kAuto.tools}}.make();
-  EXPECT_EQ(named->push("a</think>"), (ReplyDelta{.reasoning = "a"}));
-  EXPECT_EQ(named->push("{"), (ReplyDelta{.tool_calls = {{0, "f", "{"}}}));
-  EXPECT_EQ(named->push("}"), (ReplyDelta{.tool_calls = {{0, "", "}"}}}));
+TEST(ReasoningParser, GivesUpCallsThatEndTheReasoning) {
+  const std::string call = hermes("f", "{}");
+  Parsers("qwen3", "hermes")
+      .expect({
+          {"<think>a" + call, "[a]|f{}"},
+          {"<think>a" + call + call + "\n</think>\nb", "[a]\n\nb|f{}|f{}"},
+          {"a" + call + " b", "[a] b|f{}"},
+          {"<think>a<tool_call> is it</think>b", "[a<tool_call> is it]b"},
+          {"<think>" + call + " No.</think>b", "[" + call + " No.]b"},
+          {"a</think>\n</think>b </think>", "[a]\nb </think>"},
+          {"<think>a</thi", "[a</thi]"},
+          {" <thi", "[ <thi]"},
+      });
+  EXPECT_EQ(Parsers("qwen3", "hermes").brief(call + " No", Ending::Cut), "[" + call + " No]");
+  EXPECT_EQ(Parsers("granite", "").brief("Here is my answer"), "Here is my answer");
+}
+
+TEST(ReplyParser, TakesOnlyCallsThatAGrammarHeld) {
+  Parsers parsers("qwen3", "hermes");
+  parsers.use.grammar = CallGrammar::Alone;
+  const std::string unheld = "<tool_call>{'name': 'f'}</tool_call>";
+  parsers.expect({{"<think>" + unheld + "</think>{}", "[" + unheld + "]{}"},
+                  {"[\"" + unheld + "\"]", "[\"" + unheld + "\"]"},
+                  {"<think>a" + hermes("f", "{}"), "[a]|f{}"}});
+
+  parsers.use.choice = ToolChoice::Required;
+  const std::string two = R"([{"name": "f", "arguments": {}}, {"name": "g", "arguments": {}}])";
+  parsers.expect({{two, "|f{}|g{}"}, {"[{", "[{"}});
+  parsers.use.parallel_calls = false;
+  EXPECT_EQ(parsers.brief(two), "|f{}");
+}
+
+TEST(ReplyParser, StreamsArgumentsAsTheyAreWritten) {
+  const std::string words(100, 'w');
+  const std::array<std::string, 3> starts[] = {
+      {"hermes", R"(<tool_call>{"name": "f", "arguments": {"s": ")", R"({"s": ")"},
+      {"kimi_k2", R"(<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"s": ")", R"({"s": ")"},
+      {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=maybe>\nA ", R"({"maybe": "A )"},
+      {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=list>\n[\"", R"({"list": [")"}};
+  for (const auto& [tools, start, arguments] : starts) {
+    CallParser parser(Parsers("", tools).use);
+    EXPECT_EQ(parser.push(start + words).tool_calls.at(0).arguments, arguments + words);
+    EXPECT_EQ(parser.push("more"), (ReplyDelta{.tool_calls = {{0, "", "more"}}}));
+  }
+}
+
+TEST(ReplyParser, NeverCompletesACallThatIsCutShort) {
+  for (const Sample& sample : samples()) {
+    const Parsers parsers("", sample.tools == "pangu" ? "" : sample.tools);
+    for (std::size_t size = 0; size < sample.calls.size(); ++size) {
+      for (const ToolCallDelta& call : parsers.parse(sample.calls.substr(0, size), Ending::Cut).tool_calls) {
+        ASSERT_EQ(call.completes, Json::accept(call.arguments)) << sample.calls.substr(0, size);
+        const std::string whole = call.index == 0 ? kArguments : "{}";
+        ASSERT_TRUE(call.completes ? call.arguments == whole : call.arguments.starts_with('{'))
+            << call.arguments;
+      }
+    }
+  }
 }
 
 std::size_t character_start(std::string_view text, std::size_t position) {
@@ -203,7 +391,7 @@ std::string mangled(std::string text, std::string_view donor, std::mt19937& rand
     return std::pair(start, character_start(of, start + random() % longest) - start);
   };
   for (int edits = random() % 4; edits > 0; --edits) {
-    const auto [start, size] = stretch(text, 4);
+    const auto [start, size] = stretch(text, random() % 4 ? 4 : 30);
     const auto [donor_start, donor_size] = stretch(donor, random() % 2 ? 3 : 60);
     text.replace(start, size, donor.substr(donor_start, donor_size));
   }
@@ -213,77 +401,84 @@ std::string mangled(std::string text, std::string_view donor, std::mt19937& rand
 
 TEST(ReplyParser, GivesTheSameReplyHoweverTheTextIsDivided) {
   std::mt19937 random(5);
-  const std::vector<Sample> all = samples();
-  for (int round = 0; round < 3000; ++round) {
-    Parsers parsers = all[round % all.size()].parsers;
-    if (random() % 2) parsers.reasoning = {};
-    const std::string& original = all[round % all.size()].text;
-    const std::string text = mangled(original, original, random);
-    const ReplyDelta whole = parsers.parse(text);
-    if (parsers.reasoning.empty() && whole.tool_calls.empty()) {
-      ASSERT_EQ(whole.content, text);
-    }
-    for (const ToolCallDelta& call : whole.tool_calls)
-      ASSERT_TRUE(parse_json(call.arguments, text).is_object());
+  for (const Sample& sample : samples()) {
+    const Parsers both[] = {{"", sample.tools}, {sample.reasoning, sample.tools}};
+    const std::string original = sample.thought + sample.calls;
+    for (int round = 0; round < 600; ++round) {
+      const auto& [format, use] = both[round % 2];
+      const std::string text = mangled(original, original, random);
+      const Ending ending = random() % 2 ? Ending::Natural : Ending::Cut;
+      const ReplyDelta whole = test::parse_reply(format, use, text, ending, [&] { return text.size(); });
+      if (!format.parses_reasoning() && whole.tool_calls.empty()) {
+        ASSERT_EQ(whole.content, text);
+      }
+      for (const ToolCallDelta& call : whole.tool_calls)
+        ASSERT_EQ(call.completes, Json::accept(call.arguments)) << text;
 
-    const auto parser = parsers.make();
-    const std::size_t longest = random() % 2 ? 2 : 40;
-    ReplyDelta joined;
-    for (std::string_view rest = text; !rest.empty();) {
-      const std::size_t size = character_start(rest, random() % longest);
-      const ReplyDelta delta = parser->push(rest.substr(0, size));
-      ASSERT_TRUE(utf8::is_valid(delta.reasoning) && utf8::is_valid(delta.content)) << text;
-      joined.append(delta);
-      rest.remove_prefix(size);
+      const std::size_t longest = random() % 2 ? 2 : 40;
+      std::size_t end = 0;
+      const auto next_size = [&] {
+        const std::size_t start = std::exchange(end, character_start(text, end + random() % longest));
+        return end - start;
+      };
+      const auto check = [&](const ReplyDelta& delta) {
+        ASSERT_TRUE(utf8::is_valid(delta.reasoning) && utf8::is_valid(delta.content)) << text;
+        for (const ToolCallDelta& call : delta.tool_calls)
+          ASSERT_TRUE(utf8::is_valid(call.arguments)) << text;
+      };
+      ASSERT_EQ(test::parse_reply(format, use, text, ending, next_size, check), whole) << text;
     }
-    joined.append(parser->finish());
-    ASSERT_EQ(joined, whole) << text;
   }
 }
 
 // Time quadratic in these lengths would pass the suite's time limit.
-TEST(ReplyParser, ReadsMegabytesInSmallPieces) {
-  const std::tuple<Parsers, std::string_view, std::string_view> cases[] = {
-      {{"qwen3"}, "", "  "},
-      {kHermes, "", "  "},
-      {kHermes, "<tool_call>\"", "</tool_call>"},
-      {kXml, "<tool_call>", " </tool_call>"}};
-  for (const auto& [parsers, start, piece] : cases) {
-    const auto parser = parsers.make();
-    ReplyDelta whole = parser->push(start);
-    const std::size_t count = 2'000'000 / piece.size();
-    for (std::size_t i = 0; i < count; ++i) whole.append(parser->push(piece));
-    whole.append(parser->finish());
-    EXPECT_EQ(whole.reasoning.size() + whole.content.size(), start.size() + count * piece.size());
+TEST(ReplyParser, ReadsLongTextsWholeAndInSmallPieces) {
+  const std::array<std::string, 4> cases[] = {
+      {"qwen3", "hermes", "", "  "},
+      {"qwen3", "hermes", "", "<tool_call>{\""},
+      {"", "hermes", "<tool_call>{'", "<tool_call>{\""},
+      {"", "kimi_k2", "", "<|tool_call_begin|> "},
+      {"", "qwen3_coder", "<function=f><parameter=s>", "</parameter>   x"},
+      {"", "qwen3_coder", "", "<function=f>\n<parameter=s>\na\n"}};
+  for (const auto& [reasoning, tools, start, piece] : cases) {
+    const auto [format, use] = Parsers(reasoning, tools);
+    std::string text = start;
+    while (text.size() < 400'000) text += piece;
+    const ReplyDelta whole =
+        test::parse_reply(format, use, text, Ending::Natural, [&] { return text.size(); });
+    EXPECT_TRUE(test::parse_reply(format, use, text, Ending::Natural, [] { return 3; }) == whole) << piece;
   }
 }
 
 TEST(ReplyFormat, DecidesWhetherAReplyReasons) {
-  const auto reasons = [](std::string_view parser, const std::string& last_turn,
-                          std::optional<bool> thinking) {
+  const auto reasoning = [](std::string_view parser, const std::string& last_turn,
+                            std::optional<bool> thinking) {
     const std::string prompt =
         "<|im_start|>assistant\n<think>a</think>b<|im_end|>\n<|im_start|>assistant\n" + last_turn;
-    return ReplyFormat(qwen(), parser, "").reasons(qwen().encode(prompt, false), thinking);
+    return ReplyFormat(qwen(), parser, "").reasoning(qwen().encode(prompt, false), thinking);
   };
-  EXPECT_TRUE(reasons("qwen3", "", {}));
-  EXPECT_FALSE(reasons("qwen3", "", false));
-  EXPECT_FALSE(reasons("qwen3", "<think>\n\n</think>\n\nOnce", {}));
-  EXPECT_TRUE(reasons("qwen3", "<think>\n", false));
-  EXPECT_FALSE(reasons("deepseek_v3", "", {}));
-  EXPECT_TRUE(reasons("deepseek_v3", "", true));
-  EXPECT_FALSE(reasons("", "<think>", true));
+  EXPECT_EQ(reasoning("qwen3", "", {}), Reasoning::Expected);
+  EXPECT_EQ(reasoning("qwen3", "", false), Reasoning::None);
+  EXPECT_EQ(reasoning("qwen3", "<think>\n\n</think>\n\nOnce", {}), Reasoning::None);
+  EXPECT_EQ(reasoning("qwen3", "<think>\n", false), Reasoning::Open);
+  EXPECT_EQ(reasoning("deepseek_v3", "", {}), Reasoning::None);
+  EXPECT_EQ(reasoning("deepseek_v3", "", true), Reasoning::Expected);
+  EXPECT_EQ(reasoning("", "<think>", true), Reasoning::None);
 }
 
 TEST(ReplyFormat, TakesPangusMarkersFromTheVocabulary) {
-  EXPECT_EQ(ReplyFormat(pangu(), "pangu", "").reasoning_end(), "[unused17]");
-  EXPECT_EQ(ReplyFormat(qwen(), "pangu", "").reasoning_end(), "</think>");
+  const auto closer = [](const Tokenizer& tokenizer) {
+    return ReplyFormat(tokenizer, "pangu", "").reasoning_rules(Reasoning::Open, {}, false).closers[0];
+  };
+  EXPECT_EQ(closer(pangu()), "[unused17]");
+  EXPECT_EQ(closer(qwen()), "</think>");
   EXPECT_EQ(pangu().decode(marker_tokens(pangu()), false), "[unused11][unused12][unused16][unused17]");
 }
 
 TEST(ParserNames, AreListedWhenOneIsUnknown) {
   EXPECT_THAT(
       [] { check_reasoning_parser("glm45"); },
-      ThrowsMessage<Error>(HasSubstr("'glm45'; the known ones are deepseek_r1, deepseek_v3, pangu, qwen3")));
+      ThrowsMessage<Error>(HasSubstr("'glm45'; the known ones are deepseek_r1, deepseek_v3, granite")));
   EXPECT_THAT([] { ReplyFormat(qwen(), "", "qwen3"); },
               ThrowsMessage<Error>(HasSubstr("--tool-call-parser")));
 }

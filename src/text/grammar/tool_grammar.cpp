@@ -1,0 +1,227 @@
+#include "text/grammar/tool_grammar.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+#include "text/grammar/limits.h"
+#include "text/parsers/formats.h"
+
+namespace moesaic {
+namespace {
+
+// These functions make the nodes of XGrammar's structural tags.
+namespace node {
+
+Json literal(std::string_view text) { return {{"type", "const_string"}, {"value", text}}; }
+Json regex(std::string_view pattern) { return {{"type", "regex"}, {"pattern", pattern}}; }
+Json sequence(std::vector<Json> parts) { return {{"type", "sequence"}, {"elements", std::move(parts)}}; }
+Json any_of(std::vector<Json> options) { return {{"type", "or"}, {"elements", std::move(options)}}; }
+Json optional(Json part) { return {{"type", "optional"}, {"content", std::move(part)}}; }
+Json star(Json part) { return {{"type", "star"}, {"content", std::move(part)}}; }
+Json schema(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
+
+// More white space would let a model spend its reply on it.
+Json gap() { return regex(R"([ \n]?)"); }
+Json wide_gap() { return regex(R"([ \n]?\n?)"); }
+
+}  // namespace node
+
+// A block of calls in a model's own format.
+struct CallBlock {
+  std::string_view begin;
+  Json content;
+  std::string_view end;
+};
+
+class ToolGrammar {
+ public:
+  explicit ToolGrammar(const ToolUse& use)
+      : use_(use), format_(use.format ? kCallFormats[*use.format] : kNoCallFormat) {}
+
+  Json arguments(const Tool& tool) const {
+    // A schema of `true` would let JSON arguments be something other than an object.
+    if (use_.choice == ToolChoice::Auto && !tool.strict) {
+      return node::schema(format_.syntax == CallSyntax::Xml
+                              ? Json(true)
+                              : Json{{"type", "object"}, {"additionalProperties", true}});
+    }
+    const std::string origin = fmt::format("function '{:.100}'", tool.name);
+    Json result =
+        node::schema(tool.parameters.empty() ? Json::object() : parse_json(tool.parameters, origin));
+    result["function"] = tool.name;
+    return result;
+  }
+
+  Json json_array() const { return node::sequence({node::literal("["), array_items(), node::literal("]")}); }
+
+  // This is one call or more in the model's own format, and no text.
+  Json calls() const {
+    if (format_.syntax == CallSyntax::JsonSequence)
+      return node::sequence({node::optional(node::literal(format_.open)), several(json_call(), "; ?")});
+    std::vector<Json> options;
+    for (CallBlock& block : blocks())
+      options.push_back(
+          node::sequence({node::literal(block.begin), std::move(block.content), node::literal(block.end)}));
+    const bool is_one_block = format_.syntax == CallSyntax::JsonArray || !format_.section_open.empty();
+    return is_one_block ? node::any_of(std::move(options))
+                        : several(node::any_of(std::move(options)), R"(\n?)");
+  }
+
+  Json calls_among_text() const {
+    // Text there must not begin as a call does.
+    if (format_.syntax == CallSyntax::JsonSequence)
+      return node::any_of({node::sequence({node::wide_gap(), calls()}),
+                           node::regex(R"([ \t\r\n]*(([^ \t\r\n{<]|<[^|])[\s\S]*|<)?)")});
+    Json result = {{"type", "triggered_tags"}, {"stop_after_first", !use_.parallel_calls}};
+    for (CallBlock& block : blocks()) {
+      result["triggers"].push_back(block.begin);
+      result["tags"].push_back({{"type", "tag"},
+                                {"begin", block.begin},
+                                {"content", std::move(block.content)},
+                                {"end", block.end}});
+    }
+    return result;
+  }
+
+ private:
+  // There is a block for each marker at which the parser looks for calls.
+  std::vector<CallBlock> blocks() const {
+    switch (format_.syntax) {
+      case CallSyntax::JsonObject:
+        return {{format_.open, node::sequence({node::gap(), json_call(), node::gap()}), format_.close}};
+      case CallSyntax::JsonArray: return array_blocks();
+      case CallSyntax::Xml: return xml_blocks();
+      default: return headed_blocks();
+    }
+  }
+
+  std::vector<CallBlock> array_blocks() const {
+    std::vector<CallBlock> blocks;
+    for (const std::string_view opener : {format_.open, format_.other_open}) {
+      if (opener.empty()) continue;
+      if (format_.close.empty()) {
+        blocks.push_back({opener, node::sequence({node::gap(), node::literal("["), array_items()}), "]"});
+      } else {
+        blocks.push_back({opener, node::sequence({node::gap(), json_array(), node::gap()}), format_.close});
+      }
+    }
+    return blocks;
+  }
+
+  std::vector<CallBlock> xml_blocks() const {
+    constexpr std::string_view kFunctionEnd = "</function>";
+    const Json function = any_tool([&](const Tool& tool) {
+      Json parameters = arguments(tool);
+      parameters["style"] = "qwen_xml";
+      return node::sequence({node::literal(tool.name + ">\n"), std::move(parameters)});
+    });
+    const Json wrapped = node::sequence(
+        {node::gap(), node::literal(kXmlFunction), function, node::literal(kFunctionEnd), node::gap()});
+    return {{format_.open, wrapped, format_.close}, {kXmlFunction, function, kFunctionEnd}};
+  }
+
+  std::vector<CallBlock> headed_blocks() const {
+    const Json call = any_tool([&](const Tool& tool) { return headed_call(tool); });
+    const Json calls =
+        several(node::sequence({node::literal(format_.open), call, node::literal(format_.close)}), R"(\n?)");
+    return {{format_.section_open, node::sequence({node::gap(), calls, node::gap()}), format_.section_close},
+            {format_.open, call, format_.close}};
+  }
+
+  Json headed_call(const Tool& tool) const {
+    if (format_.syntax == CallSyntax::FencedJson) {
+      return node::sequence(
+          {node::literal(fmt::format("function{}{}\n```json\n", format_.separator, tool.name)),
+           arguments(tool), node::literal("\n```")});
+    }
+    const Json header = format_.syntax == CallSyntax::IdThenJson
+                            ? node::sequence({node::literal(fmt::format("{}{}:", kCallIdPrefix, tool.name)),
+                                              node::regex("[0-9]{1,6}")})
+                            : node::literal(tool.name);
+    return node::sequence({header, node::literal(format_.separator), arguments(tool)});
+  }
+
+  Json array_items() const {
+    return node::sequence({node::gap(), several(json_call(), R"(,[ \n]?)"), node::gap()});
+  }
+
+  Json json_call() const {
+    const std::string_view key =
+        format_.syntax == CallSyntax::JsonSequence ? "(parameters|arguments)" : "arguments";
+    const Json between = node::regex(fmt::format(R"(,[ \n]?"{}": ?)", key));
+    const Json call = any_tool([&](const Tool& tool) {
+      return node::sequence({node::literal(to_text(tool.name)), between, arguments(tool)});
+    });
+    return node::sequence({node::regex(R"(\{[ \n]?"name": ?)"), call, node::regex(R"([ \n]?\})")});
+  }
+
+  Json any_tool(const auto& call_of) const {
+    std::vector<Json> options;
+    for (const Tool& tool : use_.tools) options.push_back(call_of(tool));
+    return node::any_of(std::move(options));
+  }
+
+  Json several(const Json& call, std::string_view separator) const {
+    if (!use_.parallel_calls) return call;
+    return node::sequence({call, node::star(node::sequence({node::regex(separator), call}))});
+  }
+
+  const ToolUse& use_;
+  const CallFormat& format_;
+};
+
+Json alternative_format(const GrammarSpec& spec) {
+  using enum GrammarSpec::Kind;
+  const auto& [kind, field] = *spec.alternative;
+  if (kind == Regex) return node::regex(spec.text);
+  if (kind == Grammar) return {{"type", "grammar"}, {"grammar", spec.text}};
+  if (kind == Choice) {
+    std::vector<Json> options;
+    for (const std::string& choice : spec.choices) options.push_back(node::literal(choice));
+    return node::any_of(std::move(options));
+  }
+  Json json = node::schema(kind == JsonObject ? Json{{"type", "object"}} : parse_json(spec.text, field));
+  json["field"] = field;
+  return json;
+}
+
+void check_tool_bytes(const GrammarSpec& spec) {
+  std::size_t bytes = spec.text.size();
+  for (const std::string& choice : spec.choices) bytes += choice.size();
+  for (const Tool& tool : spec.tool_use.tools) bytes += tool.name.size() + tool.parameters.size();
+  if (bytes > grammar_limits::kJsonBytes)
+    fail("its {} bytes are over the limit of {}", bytes, grammar_limits::kJsonBytes);
+}
+
+}  // namespace
+
+Json tool_format(const GrammarSpec& spec) {
+  const ToolUse& use = spec.tool_use;
+  if (use.tools.empty()) fail("there is no function to call");
+  check_tool_bytes(spec);
+
+  const ToolGrammar grammar(use);
+  if (use.choice == ToolChoice::Named) return grammar.arguments(use.tools[0]);
+  if (use.choice == ToolChoice::Required) {
+    if (!use.format) return grammar.json_array();
+    return node::sequence({node::wide_gap(), node::any_of({grammar.calls(), grammar.json_array()})});
+  }
+  if (!use.format) fail("calls under \"auto\" need --tool-call-parser");
+  if (!spec.alternative) return grammar.calls_among_text();
+  Json either = node::any_of({grammar.calls(), alternative_format(spec)});
+  // Models leave an empty line after their reasoning, which JSON can bear.
+  const GrammarSpec::Kind kind = spec.alternative->kind;
+  const bool is_json = kind == GrammarSpec::Kind::JsonSchema || kind == GrammarSpec::Kind::JsonObject;
+  return is_json && !spec.disable_any_whitespace ? node::sequence({node::wide_gap(), std::move(either)})
+                                                 : either;
+}
+
+bool can_stand_beside_calls(const GrammarSpec& format) {
+  const bool is_lark =
+      format.kind == GrammarSpec::Kind::Grammar && format.text.find("::=") == std::string::npos;
+  return !is_lark && format.kind != GrammarSpec::Kind::StructuralTag;
+}
+
+}  // namespace moesaic

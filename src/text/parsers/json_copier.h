@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace moesaic {
+
+// Copies one JSON value as it is written, byte by byte, so that numbers, repeated keys and white space stay
+// as they are. It mends only what has one meaning: Python's strings, tuples, True, False and None, a trailing
+// comma, and in a string a raw control character or a backslash that escapes nothing.
+class JsonCopier {
+ public:
+  // Returns false if `next` is no part of the value, which is then either done or broken.
+  bool push(char next, std::string& out);
+  // Ends a number or a word at the end of the text, and returns done().
+  bool finish(std::string& out);
+
+  bool done() const { return place_ == Place::Done; }
+  // Whether a value has begun inside the outermost one.
+  bool has_inner_value() const { return values_ > 1; }
+
+ private:
+  enum class Place { Value, ValueOrClose, KeyOrClose, Colon, CommaOrClose, Done };
+
+  bool expects_value() const { return place_ == Place::Value || place_ == Place::ValueOrClose; }
+  bool push_punctuation(char next, std::string& out);
+  void push_in_string(char next, std::string& out);
+  void push_in_escape(char next, std::string& out);
+  bool end_word(std::string& out);
+  void begin_value(std::string& out);
+  void end_value() { place_ = closers_.empty() ? Place::Done : Place::CommaOrClose; }
+
+  Place place_ = Place::Value;
+  std::string closers_;  // of the open containers, innermost last
+  std::string comma_;    // A comma, and the white space after it, wait for the next member.
+  std::string word_;     // an unfinished number or literal
+  char quote_ = 0;       // of the open string
+  std::string escape_;   // an unfinished escape, from its backslash
+  std::size_t values_ = 0;
+};
+
+// Appends a byte of a string as JSON spells it.
+void append_escaped(char byte, std::string& out);
+
+}  // namespace moesaic

@@ -1,0 +1,278 @@
+#include "text/parsers/parameter_types.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "core/error.h"
+#include "core/work_guard.h"
+#include "text/regular/regex.h"
+
+namespace moesaic {
+namespace {
+
+using namespace json_types;
+
+// This is nothing where a schema does not speak of the matter.
+using StatedTypes = std::optional<JsonTypes>;
+
+// These bound the work of one lookup. A step is a subschema, a pattern or a member of an enum.
+constexpr int kMaxLookupSteps = 10'000;
+constexpr std::size_t kMaxLookupDepth = 64;
+
+// The result is null where there is no such member.
+const SortedJson& member(const SortedJson& object, const std::string& key) {
+  static const SortedJson absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+StatedTypes both(StatedTypes a, StatedTypes b) { return a && b ? StatedTypes(*a & *b) : a ? a : b; }
+StatedTypes either(StatedTypes a, StatedTypes b) { return a && b ? StatedTypes(*a | *b) : a ? a : b; }
+
+// Hand-written schemas often have Python's names.
+StatedTypes named_types(const SortedJson& name) {
+  constexpr std::pair<std::string_view, JsonTypes> kNames[] = {
+      {"string", kString}, {"str", kString},   {"integer", kInteger}, {"int", kInteger},
+      {"number", kNumber}, {"float", kNumber}, {"double", kNumber},   {"boolean", kBoolean},
+      {"bool", kBoolean},  {"array", kArray},  {"list", kArray},      {"tuple", kArray},
+      {"object", kObject}, {"dict", kObject},  {"null", kNull}};
+  for (const auto& [spelling, types] : kNames) {
+    if (name.is_string() && name.get_ref<const std::string&>() == spelling) return types;
+  }
+  return std::nullopt;
+}
+
+JsonTypes types_of_constant(const SortedJson& value) {
+  if (value.is_number()) return kNumber;
+  if (value.is_structured()) return value.is_object() ? kObject : kArray;
+  return value.is_string() ? kString : value.is_boolean() ? kBoolean : kNull;
+}
+
+// A schema without a type still shows by its keywords what it is about, though a string fits it too.
+StatedTypes implied_types(const SortedJson& schema) {
+  constexpr std::pair<const char*, JsonTypes> kKeywords[] = {{"properties", kObject},
+                                                             {"additionalProperties", kObject},
+                                                             {"patternProperties", kObject},
+                                                             {"required", kObject},
+                                                             {"items", kArray},
+                                                             {"prefixItems", kArray},
+                                                             {"minimum", kNumber},
+                                                             {"maximum", kNumber},
+                                                             {"exclusiveMinimum", kNumber},
+                                                             {"exclusiveMaximum", kNumber},
+                                                             {"multipleOf", kNumber}};
+  for (const auto& [keyword, types] : kKeywords) {
+    if (schema.contains(keyword)) return types | kString;
+  }
+  return std::nullopt;
+}
+
+bool is_within_bounds(const SortedJson& number, const SortedJson& schema) {
+  const auto holds = [&](const char* keyword, auto compare) {
+    const SortedJson& bound = member(schema, keyword);
+    return !bound.is_number() || compare(number, bound);
+  };
+  return holds("minimum", std::greater_equal()) && holds("exclusiveMinimum", std::greater()) &&
+         holds("maximum", std::less_equal()) && holds("exclusiveMaximum", std::less());
+}
+
+}  // namespace
+
+JsonTypes json_types::type_of(std::string_view json) {
+  switch (json.at(0)) {
+    case '{': return kObject;
+    case '[': return kArray;
+    case '"': return kString;
+    case 'n': return kNull;
+    case 't':
+    case 'f': return kBoolean;
+    default: return json.find_first_of(".eE") == std::string_view::npos ? kInteger : kFraction;
+  }
+}
+
+// Compiles each of a schema's patterns once. One that is unsupported or over the limits matches nothing.
+class ParameterTypes::Patterns {
+ public:
+  bool matches(const std::string& pattern, const std::string& key) {
+    const auto [entry, is_new] = languages_.try_emplace(pattern);
+    if (is_new && time_left_.count() > 0) entry->second = compile(pattern);
+    return entry->second.matches(key);
+  }
+
+ private:
+  static constexpr std::size_t kMaxCompileBytes = 16 << 20;
+
+  Automaton compile(const std::string& pattern) {
+    const WorkGuard guard(time_left_, kMaxCompileBytes);
+    Automaton language;
+    try {
+      language = strings_matching(pattern);
+    } catch (const Error&) {
+      // The language stays empty.
+    }
+    time_left_ = guard.time_left();
+    memory_.add(language.bytes());
+    return language;
+  }
+
+  std::map<std::string, Automaton> languages_;
+  std::chrono::nanoseconds time_left_ = std::chrono::seconds(1);
+  MemoryLease memory_;
+};
+
+// One walk through the schema, for one parameter.
+class ParameterTypes::Lookup {
+ public:
+  // If there is a `candidate`, the types other than string count only where that value fits.
+  Lookup(ParameterTypes& owner, const std::string& key, const SortedJson* candidate = nullptr)
+      : owner_(owner), key_(key), candidate_(candidate) {}
+
+  StatedTypes run() { return walk(*owner_.schema_, &Lookup::of_arguments); }
+  bool finds_a_place() const { return has_place_ || !saw_properties_; }
+
+ private:
+  using Reading = StatedTypes (Lookup::*)(const SortedJson&);
+
+  bool step() { return steps_++ < kMaxLookupSteps; }
+
+  // Joins what `read` finds in `schema` and in the schemas that it refers to or combines.
+  StatedTypes walk(const SortedJson& schema, Reading read) {
+    const std::pair visit(&schema, read);
+    if (!schema.is_object() || !step() || path_.size() == kMaxLookupDepth) return std::nullopt;
+    if (std::find(path_.begin(), path_.end(), visit) != path_.end()) return std::nullopt;
+    path_.push_back(visit);
+
+    StatedTypes types = (this->*read)(schema);
+    types = both(types, walk(target(member(schema, "$ref")), read));
+    for (const SortedJson& part : member(schema, "allOf")) {
+      if (!step()) break;
+      types = both(types, walk(part, read));
+    }
+    for (const char* keyword : {"anyOf", "oneOf"}) {
+      StatedTypes options;
+      for (const SortedJson& option : member(schema, keyword)) {
+        if (!step()) break;
+        // An alternative that says nothing of a value takes it as it is written.
+        const StatedTypes found = walk(option, read);
+        options = either(options, read == &Lookup::of_value ? found.value_or(kString) : found);
+      }
+      types = both(types, options);
+    }
+    path_.pop_back();
+    return types || read != &Lookup::of_value ? types : implied_types(schema);
+  }
+
+  const SortedJson& target(const SortedJson& reference) const {
+    static const SortedJson absent;
+    if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return absent;
+    try {
+      return owner_.schema_->at(SortedJson::json_pointer(reference.get_ref<const std::string&>().substr(1)));
+    } catch (const SortedJson::exception&) {
+      return absent;
+    }
+  }
+
+  StatedTypes of_arguments(const SortedJson& schema) {
+    const SortedJson& properties = member(schema, "properties");
+    saw_properties_ |= !properties.empty();
+    if (rules_out_given_strings(properties)) return 0;
+
+    StatedTypes types;
+    bool is_listed = properties.contains(key_);
+    if (is_listed) types = walk(member(properties, key_), &Lookup::of_value);
+    for (const auto& pattern : member(schema, "patternProperties").items()) {
+      if (!step()) break;
+      if (!owner_.patterns_->matches(pattern.key(), key_)) continue;
+      is_listed = true;
+      types = both(types, walk(pattern.value(), &Lookup::of_value));
+    }
+    has_place_ |= is_listed;
+    if (is_listed) return types;
+    const SortedJson& others = member(schema, "additionalProperties");
+    has_place_ |= others.is_object() || others == true;
+    return walk(others, &Lookup::of_value);
+  }
+
+  // This finds the alternatives of a discriminated union that the call has not chosen.
+  bool rules_out_given_strings(const SortedJson& properties) {
+    if (path_.size() == 1) return false;
+    for (const auto& [key, value] : owner_.strings_) {
+      if (!step()) break;
+      const SortedJson& property = member(properties, key);
+      const SortedJson& values = member(property, "enum");
+      const SortedJson& only =
+          values.is_array() && values.size() == 1 ? values[0] : member(property, "const");
+      if (only.is_string() && only != value) return true;
+    }
+    return false;
+  }
+
+  StatedTypes of_value(const SortedJson& schema) {
+    StatedTypes types;
+    for (const SortedJson& name : member(schema, "type")) {  // one name, or a list
+      if (!step()) break;
+      types = either(types, named_types(name));
+    }
+    if (types && member(schema, "nullable") == true) *types |= kNull;
+    if (schema.contains("const")) types = both(types, of_constant(schema["const"]));
+    StatedTypes listed;
+    for (const SortedJson& value : member(schema, "enum")) {
+      if (!step()) break;
+      listed = either(listed, of_constant(value));
+    }
+    types = both(types, listed);
+    if (candidate_ && candidate_->is_number() && !is_within_bounds(*candidate_, schema))
+      types = both(types, kAny & ~kNumber);
+    return types;
+  }
+
+  JsonTypes of_constant(const SortedJson& value) const {
+    return !candidate_ || value.is_string() || value == *candidate_ ? types_of_constant(value) : 0;
+  }
+
+  ParameterTypes& owner_;
+  const std::string& key_;
+  const SortedJson* candidate_;
+  std::vector<std::pair<const SortedJson*, Reading>> path_;  // A reference back into this is a cycle.
+  int steps_ = 0;
+  bool saw_properties_ = false;
+  bool has_place_ = false;
+};
+
+ParameterTypes::ParameterTypes(std::string_view schema)
+    : schema_(std::make_unique<SortedJson>()), patterns_(std::make_unique<Patterns>()) {
+  if (schema.empty()) return;
+  try {
+    const JsonFootprint footprint = json_footprint(schema, "parameters");
+    memory_.add(footprint.value_bytes + footprint.parser_bytes);
+    *schema_ = parse_sorted_json(schema, "parameters");
+  } catch (const Error&) {
+    // What is not JSON says nothing.
+  }
+}
+
+ParameterTypes::~ParameterTypes() = default;
+
+JsonTypes ParameterTypes::of(const std::string& key) {
+  const JsonTypes types = Lookup(*this, key).run().value_or(0);
+  return types == 0 ? kString : types;
+}
+
+bool ParameterTypes::allows(const std::string& key, std::string_view json) {
+  try {
+    const SortedJson candidate = parse_sorted_json(json, key);
+    return (Lookup(*this, key, &candidate).run().value_or(0) & type_of(json)) != 0;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool ParameterTypes::expects(const std::string& key) {
+  Lookup lookup(*this, key);
+  lookup.run();
+  return lookup.finds_a_place();
+}
+
+}  // namespace moesaic

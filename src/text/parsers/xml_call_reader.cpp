@@ -1,0 +1,343 @@
+// The reader of calls in Qwen3-Coder's XML. Nothing in a value is escaped, so a tag there is either quoted or
+// the sign that the value's own closing tag is missing, and only the text after it can tell which.
+
+#include <set>
+#include <utility>
+
+#include "text/parsers/bare_value.h"
+#include "text/parsers/call_reader.h"
+
+namespace moesaic {
+namespace {
+
+using namespace scanning;
+
+struct XmlTag {
+  enum class Kind { Unsettled, Text, EndOfText, Open, Close, Function, FunctionEnd, Parameter, ParameterEnd };
+
+  Kind kind;
+  std::size_t end = 0;
+  std::string_view name = {};
+  bool lacks_bracket = false;
+};
+using TagKind = XmlTag::Kind;
+
+// These bound how far a reader looks ahead from one place.
+constexpr std::size_t kMaxTagBytes = 512;
+constexpr std::size_t kMaxGapBytes = 64;
+// Once this much of an answer has been read twice, a value ends at the first place where it can.
+constexpr std::size_t kMaxRereadBytes = 1 << 20;
+
+XmlTag tag_at(const CallInput& input, const CallFormat& format, std::size_t start) {
+  const std::string_view text = std::string_view(input.text).substr(start, kMaxTagBytes);
+  if (text.empty()) return {input.ending ? TagKind::EndOfText : TagKind::Unsettled};
+  if (text[0] != '<') return {TagKind::Text};
+  const std::size_t stop = text.find_first_of("<>\n", 1);
+  const bool is_whole = stop != std::string_view::npos;
+  const bool may_grow = !is_whole && !input.ending && text.size() < kMaxTagBytes;
+  const bool has_bracket = is_whole && text[stop] == '>';
+  const std::size_t end = start + stop + has_bracket;
+
+  std::string_view inside = trim_start(text.substr(1, stop - 1));
+  for (const auto& [marker, kind] : {std::pair{format.open, TagKind::Open}, {format.close, TagKind::Close}}) {
+    if (text.starts_with(marker)) return {kind, end};
+    if (may_grow && marker.starts_with(text)) return {TagKind::Unsettled};
+  }
+  const bool closes = take_prefix(inside, "/");
+  for (const auto& [word, opening, closing] :
+       {std::tuple{std::string_view("function"), TagKind::Function, TagKind::FunctionEnd},
+        {"parameter", TagKind::Parameter, TagKind::ParameterEnd}}) {
+    std::string_view rest = trim_start(inside);
+    if (may_grow && (word.starts_with(rest) || rest.starts_with(word))) return {TagKind::Unsettled};
+    if (!is_whole || !take_prefix(rest, word)) continue;
+    rest = trim(rest);
+    if (closes && has_bracket && rest.empty()) return {closing, end};
+    if (!closes && take_prefix(rest, "=") && !rest.empty()) return {opening, end, trim(rest), !has_bracket};
+  }
+  return {TagKind::Text};
+}
+
+XmlTag tag_after(const CallInput& input, const CallFormat& format, const XmlTag& tag) {
+  const std::string_view gap = std::string_view(input.text).substr(tag.end, kMaxGapBytes);
+  const std::size_t spaces = gap.size() - trim_start(gap).size();
+  return spaces == kMaxGapBytes ? XmlTag{TagKind::Text} : tag_at(input, format, tag.end + spaces);
+}
+
+// Finds where a value ends, from the first tag in it that may be its end.
+class ValueEndSearch {
+ public:
+  struct End {
+    std::size_t at;
+    bool is_clean = true;  // If it is not, the next call has cut the value short.
+  };
+
+  // What a tag in a value is, by its surroundings.
+  enum class Sign {
+    None,
+    Unsettled,
+    Closer,           // </parameter>, and more markup after it
+    DoubtfulCloser,   // </parameter>, and text after it
+    NextParameter,    // a parameter that the call still lacks
+    ParameterInLine,  // the same, in the middle of a line
+    OtherParameter,
+    FunctionEnd,  // </function>, and text after it
+    CallEnd,      // </function> and more markup, or </tool_call> at the start of a line
+    CallStart,
+    CallInLine,       // the start of a listed function's call, in the middle of a line
+    QuotedCallStart,  // the same for another function
+  };
+
+  // Returns the end, once it is certain.
+  std::optional<End> see(Sign sign, std::size_t at) {
+    if (sign == Sign::CallStart || sign == Sign::CallInLine || sign == Sign::QuotedCallStart) {
+      ++open_calls_;
+      if (sign != Sign::QuotedCallStart) keep_first(likely_, {at, sign == Sign::CallStart});
+    } else if (open_calls_ > 0) {
+      if (sign == Sign::Closer) keep_first(inside_call_, {at});
+      if (sign == Sign::CallEnd || sign == Sign::FunctionEnd) --open_calls_;
+    } else {
+      return see_outside_calls(sign, at);
+    }
+    return std::nullopt;
+  }
+
+  // This is for a value that has no certain end.
+  std::optional<End> best_guess() const {
+    const bool is_doubtful_first = doubtful_ && !has_closer_ && (!likely_ || doubtful_->at < likely_->at);
+    return is_doubtful_first ? doubtful_ : likely_ ? likely_ : inside_call_;
+  }
+
+ private:
+  static void keep_first(std::optional<End>& kept, End end) { kept = kept.value_or(end); }
+
+  std::optional<End> see_outside_calls(Sign sign, std::size_t at) {
+    switch (sign) {
+      case Sign::Closer:
+        if (!std::exchange(in_quoted_parameter_, false)) return End{at};
+        has_closer_ |= !likely_;
+        keep_first(likely_, {at});
+        break;
+      case Sign::DoubtfulCloser:
+        if (!std::exchange(in_quoted_parameter_, false)) keep_first(doubtful_, {at});
+        break;
+      case Sign::NextParameter: return best_guess().value_or(End{at});
+      case Sign::ParameterInLine:
+        if (doubtful_ || has_closer_) return best_guess();
+        [[fallthrough]];
+      case Sign::OtherParameter: in_quoted_parameter_ = true; break;
+      case Sign::CallEnd: keep_first(likely_, {at}); break;
+      default: break;
+    }
+    return std::nullopt;
+  }
+
+  int open_calls_ = 0;  // These are quoted in the value, or else follow it.
+  bool in_quoted_parameter_ = false;
+  bool has_closer_ = false;  // `likely_` is a closing tag.
+  std::optional<End> likely_;
+  std::optional<End> doubtful_;
+  std::optional<End> inside_call_;
+};
+
+// Reads one function.
+class XmlCallReader final : public CallReader {
+ public:
+  explicit XmlCallReader(const Block& block)
+      : format_(block.format),
+        input_(block.input),
+        output_(block.output),
+        is_marked_(block.opener != kXmlFunction),
+        opener_end_(input_.at) {
+    if (!is_marked_) input_.at -= kXmlFunction.size();
+  }
+
+  bool read() override {
+    while (!is_over_ && (value_ ? read_value() : read_markup())) {
+    }
+    output_.write(std::exchange(json_, {}));
+    if (output_.is_open()) input_.claimed = search_ ? search_start_ : input_.at;
+    if (is_over_) input_.at = std::max(input_.at, opener_end_);
+    return is_over_;
+  }
+
+ private:
+  using Sign = ValueEndSearch::Sign;
+
+  // The methods that read return false when they need more text.
+  bool read_markup() {
+    input_.at = input_.text.size() - trim_start(input_.rest()).size();
+    const XmlTag tag = tag_at(input_, format_, input_.at);
+    if (tag.kind == TagKind::Unsettled) return false;
+    if (!types_) {
+      begin_function(tag);
+    } else if (tag.kind == TagKind::Parameter) {
+      begin_value(tag);
+    } else if (tag.kind == TagKind::FunctionEnd) {
+      input_.at = tag.end;
+      complete_call();
+    } else if (!output_.is_open()) {
+      is_over_ = true;
+      if (tag.kind == TagKind::Close) complete_call();
+    } else if (tag.kind == TagKind::Text || tag.kind == TagKind::ParameterEnd) {
+      ++input_.at;  // What stands between two parameters belongs to neither.
+    } else {
+      is_over_ = true;
+      if (tag.kind != TagKind::EndOfText || input_.ending == Ending::Natural) complete_call();
+    }
+    return true;
+  }
+
+  void begin_function(const XmlTag& tag) {
+    const bool is_well_formed = is_marked_ && !tag.lacks_bracket;
+    is_over_ = tag.kind != TagKind::Function ||
+               !(is_well_formed ? output_.may_be_name(tag.name) : output_.knows(tag.name));
+    if (is_over_) return;
+    name_ = tag.name;
+    types_ = &output_.types_of(name_);
+    types_->begin_call();
+    input_.at = tag.end;
+  }
+
+  void open_call() {
+    output_.open(name_);
+    json_ += '{';
+  }
+
+  void complete_call() {
+    if (!output_.is_open()) open_call();
+    output_.write(std::exchange(json_, {}));
+    output_.complete();
+    input_.claim();
+    is_over_ = true;
+  }
+
+  void begin_value(const XmlTag& tag) {
+    if (keys_.empty()) open_call();
+    json_ += keys_.empty() ? "\"" : ", \"";
+    for (const char c : tag.name) append_escaped(c, json_);
+    json_ += "\": ";
+    value_.emplace(*types_, *keys_.emplace(tag.name).first);
+    value_start_ = input_.at = tag.end;
+    holds_newline_ = false;
+  }
+
+  bool read_value() {
+    if (input_.exhausted()) return input_.ending && end_with_text();
+    const Sign sign = input_.next() == '<' ? read_sign() : Sign::None;
+    if (sign == Sign::Unsettled) return false;
+    if (sign == Sign::None && !search_) {
+      add_to_value(input_.at++);
+      return true;
+    }
+    if (!search_) {
+      search_.emplace();
+      search_start_ = input_.at;
+    }
+    std::optional<ValueEndSearch::End> end = search_->see(sign, input_.at);
+    if (!end && input_.reread_bytes > kMaxRereadBytes) end = search_->best_guess();
+    if (end) {
+      end_value(*end);
+    } else {
+      input_.at = sign == Sign::None ? input_.at + 1 : sign_end_;
+    }
+    return true;
+  }
+
+  bool end_with_text() {
+    const auto end = search_ && input_.ending == Ending::Natural ? search_->best_guess() : std::nullopt;
+    if (end) end_value(*end);
+    is_over_ |= !end;
+    return true;
+  }
+
+  Sign read_sign() {
+    const bool starts_line = input_.text[input_.at - 1] == '\n';
+    if (output_.use().grammar != CallGrammar::None) {
+      // The grammar keeps this tag out of bare strings, and JSON has no line break inside its own.
+      const Match closer = starts_line ? input_.sees("</parameter>") : Match::No;
+      return closer == Match::Yes ? Sign::Closer : closer == Match::No ? Sign::None : Sign::Unsettled;
+    }
+
+    const XmlTag tag = tag_at(input_, format_, input_.at);
+    sign_end_ = tag.end;
+    switch (tag.kind) {
+      case TagKind::Unsettled: return Sign::Unsettled;
+      case TagKind::Open: return call_sign(tag_after(input_, format_, tag), starts_line);
+      case TagKind::Function: return call_sign(tag, starts_line);
+      case TagKind::Close: return starts_line ? Sign::CallEnd : Sign::None;
+      case TagKind::Parameter: return parameter_sign(std::string(tag.name), starts_line);
+      case TagKind::ParameterEnd:
+      case TagKind::FunctionEnd: return closer_sign(tag, starts_line);
+      default: return Sign::None;
+    }
+  }
+
+  bool has_own_lines() const { return input_.text[value_start_] == '\n'; }
+
+  Sign call_sign(const XmlTag& function, bool starts_line) {
+    if (function.kind == TagKind::Unsettled) return Sign::Unsettled;
+    if (function.kind != TagKind::Function) return Sign::None;
+    const TagKind next = tag_after(input_, format_, function).kind;
+    if (next == TagKind::Unsettled) return Sign::Unsettled;
+    if (next != TagKind::Parameter && next != TagKind::FunctionEnd) return Sign::None;
+    sign_end_ = function.end;
+    if (starts_line) return Sign::CallStart;
+    return output_.knows(function.name) ? Sign::CallInLine : Sign::QuotedCallStart;
+  }
+
+  Sign parameter_sign(const std::string& key, bool starts_line) {
+    if (keys_.contains(key) || !types_->expects(key)) return Sign::OtherParameter;
+    return starts_line || !has_own_lines() ? Sign::NextParameter : Sign::ParameterInLine;
+  }
+
+  Sign closer_sign(const XmlTag& tag, bool starts_line) const {
+    const TagKind next = tag_after(input_, format_, tag).kind;
+    if (next == TagKind::Unsettled) return Sign::Unsettled;
+    if (tag.kind == TagKind::FunctionEnd) return next == TagKind::Text ? Sign::FunctionEnd : Sign::CallEnd;
+    const bool ends_last_line = next == TagKind::ParameterEnd && has_own_lines() && !starts_line;
+    return next == TagKind::Text || ends_last_line ? Sign::DoubtfulCloser : Sign::Closer;
+  }
+
+  // The line breaks at both ends of a value are markup.
+  void add_to_value(std::size_t at) {
+    const char next = input_.text[at];
+    if (at == value_start_ && next == '\n') return;
+    if (std::exchange(holds_newline_, next == '\n')) is_over_ |= !value_->push('\n', json_);
+    if (next != '\n') is_over_ |= !value_->push(next, json_);
+  }
+
+  void end_value(const ValueEndSearch::End& end) {
+    for (std::size_t at = search_start_; at < end.at && !is_over_; ++at) add_to_value(at);
+    input_.reread_bytes += input_.at - end.at;
+    input_.at = end.at;
+    is_over_ = is_over_ || !end.is_clean || !value_->finish(json_);
+    search_.reset();
+    value_.reset();
+  }
+
+  const CallFormat& format_;
+  CallInput& input_;
+  CallOutput& output_;
+  const bool is_marked_;  // Without the block's marker, only a listed function makes a call.
+  const std::size_t opener_end_;
+  bool is_over_ = false;
+  std::string name_;
+  ParameterTypes* types_ = nullptr;  // This is set along with the name.
+  std::set<std::string> keys_;
+  std::string json_;  // the arguments that are not yet written
+
+  std::optional<BareValue> value_;
+  std::size_t value_start_ = 0;
+  bool holds_newline_ = false;
+  std::optional<ValueEndSearch> search_;  // The value's text waits while this is there.
+  std::size_t search_start_ = 0;
+  std::size_t sign_end_ = 0;  // of the last sign that was read
+};
+
+}  // namespace
+
+std::unique_ptr<CallReader> xml_call_reader(const CallReader::Block& block) {
+  return std::make_unique<XmlCallReader>(block);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "text/parsers/reply_format.h"
+
+namespace moesaic::test {
+
+// Puts a reply through the parsers of `format`, in pieces of the sizes that `next_size` gives, and joins the
+// deltas. Each is shown to `see` first.
+inline ReplyDelta parse_reply(const ReplyFormat& format, const ToolUse& use, std::string_view text,
+                              Ending ending, const std::function<std::size_t()>& next_size,
+                              const std::function<void(const ReplyDelta&)>& see = nullptr) {
+  const Reasoning reasoning = format.parses_reasoning() ? Reasoning::Expected : Reasoning::None;
+  const bool is_constrained = use.grammar != CallGrammar::None;
+  std::optional<ReasoningParser> splitter;
+  if (reasoning != Reasoning::None) splitter.emplace(format.reasoning_rules(reasoning, use, is_constrained));
+  const auto answer = format.answer_parser(reasoning, use, is_constrained);
+
+  ReplyDelta reply;
+  const auto add = [&](const ReasoningSplit& split) {
+    ReplyDelta delta = answer->push(split.answer);
+    delta.reasoning = split.reasoning;
+    if (see) see(delta);
+    reply.append(std::move(delta));
+  };
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, next_size());
+    add(splitter ? splitter->push(piece) : ReasoningSplit{.answer = std::string(piece)});
+    text.remove_prefix(piece.size());
+  }
+  if (splitter) add(splitter->finish(ending));
+  reply.append(answer->finish(ending));
+  return reply;
+}
+
+}  // namespace moesaic::test

@@ -1,0 +1,127 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "support/paths.h"
+#include "support/reply_parsing.h"
+#include "text/grammar/grammar_compiler.h"
+
+namespace moesaic {
+namespace {
+
+// Writes random replies under the grammar of some tools, with reasoning on, and parses them.
+class ToolSampler {
+ public:
+  ToolSampler(std::string_view parser, ToolChoice choice, bool has_format)
+      : format_(tokenizer(), "qwen3", parser) {
+    spec_ = GrammarSpec::for_tools(
+        {.choice = choice,
+         .tools = {{"f", R"({"properties": {"v": {"enum": ["1", 2]}}, "required": ["v"]})", true},
+                   {"g", "", true}},
+         .grammar = choice == ToolChoice::Auto && !has_format ? CallGrammar::AmongText : CallGrammar::Alone,
+         .format = format_.call_format()});
+    if (has_format) {
+      spec_.alternative = {GrammarSpec::Kind::JsonSchema, "response_format"};
+      spec_.text = R"({"const": ["<tool_call>{'name': 'h'}</tool_call>"]})";
+    }
+    static const GrammarCompiler compiler(tokenizer());
+    grammar_ = compiler.compile(spec_);
+  }
+
+  // The model tries to write the first of some tempting texts that the grammar lets it, or else any token.
+  // The result is nothing if the reply does not end.
+  std::optional<std::string> write(std::mt19937& random) const {
+    const CallFormat& calls = kCallFormats[*format_.call_format()];
+    const std::string_view temptations[] = {"<think>",
+                                            "</think>",
+                                            calls.open,
+                                            calls.close,
+                                            calls.other_open,
+                                            calls.section_open,
+                                            calls.section_close,
+                                            calls.call_start,
+                                            R"({"name": ")",
+                                            R"({"name": "h", "arguments": {}})",
+                                            "<function=h></function>",
+                                            "<",
+                                            "[",
+                                            "\n"};
+    const auto constraint = grammar_->start({.end_tokens = {*tokenizer().eos()},
+                                             .reasoning_end = "</think>",
+                                             .call_start = std::string(calls.call_start),
+                                             .reasoning_start = "<think>"});
+    std::string text;
+    for (int step = 0; step < 200; ++step) {
+      if (step > 3 && random() % 4 == 0 && constraint->accept(*tokenizer().eos())) return text;
+      for (const TokenId token : tokenizer().encode(temptations[random() % std::size(temptations)], false)) {
+        if (!constraint->accept(token)) break;
+        text += grammar_->tokens().text(token);
+      }
+      if (const auto token = any_allowed(*constraint, random); token && random() % 2) {
+        EXPECT_TRUE(constraint->accept(*token)) << text;
+        text += grammar_->tokens().text(*token);
+      }
+    }
+    return std::nullopt;
+  }
+
+  ReplyDelta parse(const std::string& text) const {
+    return test::parse_reply(format_, spec_.tool_use, text, Ending::Natural, [] { return 5; });
+  }
+
+ private:
+  static const Tokenizer& tokenizer() {
+    static const auto loaded = Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16"));
+    return *loaded;
+  }
+
+  static std::optional<TokenId> any_allowed(TokenConstraint& constraint, std::mt19937& random) {
+    std::vector<std::uint32_t> mask(tokenizer().size() / 32 + 1);
+    const bool bans = constraint.fill_mask(mask);
+    std::vector<TokenId> allowed;
+    for (TokenId token = 0; token < tokenizer().size(); ++token) {
+      if (token != tokenizer().eos() && (!bans || (mask[token / 32] >> token % 32 & 1)))
+        allowed.push_back(token);
+    }
+    return allowed.empty() ? std::nullopt : std::optional(allowed[random() % allowed.size()]);
+  }
+
+  ReplyFormat format_;
+  GrammarSpec spec_;
+  std::shared_ptr<const moesaic::Grammar> grammar_;
+};
+
+TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const std::pair<std::string, Json> valid[] = {
+      {"f", {{"v", "1"}}}, {"f", {{"v", 2}}}, {"g", Json::object()}};
+  std::mt19937 random(3);
+  for (const char* parser :
+       {"deepseek_v3", "deepseek_v31", "granite", "hermes", "kimi_k2", "llama3_json", "pangu"}) {
+    for (const auto& [choice, has_format] :
+         {std::pair{ToolChoice::Auto, false}, {ToolChoice::Auto, true}, {ToolChoice::Required, false}}) {
+      const ToolSampler sampler(parser, choice, has_format);
+      std::size_t calls = 0;
+      for (int round = 0; round < 25; ++round) {
+        const std::optional<std::string> text = sampler.write(random);
+        if (!text) continue;
+        const ReplyDelta reply = sampler.parse(*text);
+        calls += reply.tool_calls.size();
+        for (const ToolCallDelta& call : reply.tool_calls) {
+          ASSERT_TRUE(call.completes) << *text;
+          ASSERT_GT(std::ranges::count(valid, std::pair(call.name, Json::parse(call.arguments))), 0) << *text;
+        }
+        if (choice == ToolChoice::Required || has_format) {
+          ASSERT_TRUE(reply.tool_calls.empty() ? has_format && Json::accept(reply.content)
+                                               : reply.content.empty())
+              << *text;
+        }
+      }
+      EXPECT_GT(calls, 0) << parser;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace moesaic
