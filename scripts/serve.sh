@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Serves $MODEL on 127.0.0.1, or by default a small real mixture-of-experts model in W8A8.
+# Serves $MODEL on 127.0.0.1, or by default a small real mixture-of-experts model in W8A8, with tool calls.
 set -euo pipefail
 
 default_model=ibm-granite/granite-3.1-1b-a400m-instruct
@@ -33,6 +33,8 @@ if [[ -n ${MODEL:-} ]]; then
 elif "$BUILD/moesaic" download "$default_model" >/dev/null; then
   model=$default_model
   by_default --quantization w8a8
+  by_default --tool-call-parser granite
+  [[ ${ARGS:-} == *enable-auto-tool-choice* ]] || arguments+=(--enable-auto-tool-choice)
 elif (($? > 128)); then
   exit 130 # interrupted
 else

@@ -1,5 +1,6 @@
 """Published models, judged by transformers and through the openai client. `pytest -s` prints the figures."""
 
+import json
 import math
 
 import openai
@@ -92,6 +93,29 @@ def test_chats_through_the_openai_client(w8a8_server):
     assert "Paris" in whole.message.content
     assert whole.finish_reason == pieces[-1].finish_reason == "stop"
     assert "".join(piece.delta.content or "" for piece in pieces) == whole.message.content
+
+
+@pytest.mark.parametrize("folder", ["granite"], indirect=True)
+def test_calls_a_tool_and_uses_its_result(folder):
+    """The flags are those of `make serve`."""
+    flags = ("--quantization", "w8a8", "--tool-call-parser", "granite", "--enable-auto-tool-choice")
+    messages = [{"role": "user", "content": "What is the weather in Paris today?"}]
+    request = {"model": "real", "tools": [WEATHER_TOOL], "temperature": 0, "max_tokens": 80}
+    with (
+        Server(folder, *FLAGS, *flags) as server,
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client,
+    ):
+        first = client.chat.completions.create(messages=messages, **request).choices[0]
+        assert first.finish_reason == "tool_calls", first.message
+        (call,) = first.message.tool_calls
+        assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Paris"})
+
+        result = {"role": "tool", "tool_call_id": call.id, "content": '{"temperature": 17, "sky": "cloudy"}'}
+        second = client.chat.completions.create(
+            messages=[*messages, first.message, result], **request
+        ).choices[0]
+    assert second.finish_reason == "stop", second.message
+    assert "17" in second.message.content
 
 
 @pytest.mark.parametrize("tools", [None, [WEATHER_TOOL]], ids=["plain", "tools"])

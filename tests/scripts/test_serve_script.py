@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 LOCAL = ["--host", "127.0.0.1", "--port", "8000"]
 W8A8 = ["--quantization", "w8a8"]
+TOOLS = ["--tool-call-parser", "granite", "--enable-auto-tool-choice"]
 
 
 @pytest.fixture
@@ -26,8 +27,13 @@ def serve(tmp_path):
     return run
 
 
-def test_the_default_model_is_served_in_w8a8(serve):
-    assert serve(0)[0] == ["serve", "ibm-granite/granite-3.1-1b-a400m-instruct", *LOCAL, *W8A8]
+def test_the_default_model_is_served_in_w8a8_with_its_parser(serve):
+    assert serve(0)[0] == ["serve", "ibm-granite/granite-3.1-1b-a400m-instruct", *LOCAL, *W8A8, *TOOLS]
+
+
+def test_args_replace_the_default_parser(serve):
+    flags = ["--tool-call-parser", "hermes", "--no-enable-auto-tool-choice"]
+    assert serve(0, ARGS=" ".join(flags))[0][2:] == [*flags, *LOCAL, *W8A8]
 
 
 def test_without_it_a_tiny_model_is_served_and_announced(serve):
@@ -52,7 +58,7 @@ def test_only_a_float_model_is_quantized(serve, tmp_path):
 
 
 def test_the_short_flag_replaces_the_default_quantization(serve):
-    assert serve(0, ARGS="-q w4a8")[0][2:] == ["-q", "w4a8", *LOCAL]
+    assert serve(0, ARGS="-q w4a8")[0][2:] == ["-q", "w4a8", *LOCAL, *TOOLS]
 
 
 def test_args_keep_their_quoting_and_replace_defaults(serve):
@@ -65,4 +71,5 @@ def test_args_keep_their_quoting_and_replace_defaults(serve):
         '{"a": 1}',
         "--port",
         "9000",
+        *TOOLS,
     ]
