@@ -7,10 +7,11 @@ namespace moesaic {
 
 using namespace scanning;
 
-CallParser::CallParser(ToolUse tool_use, std::string_view stray_marker)
+CallParser::CallParser(ToolUse tool_use, const ReasoningFormat* reasoning)
     : output_(std::move(tool_use)),
       format_(output_.use().format ? kCallFormats[*output_.use().format] : kNoCallFormat),
-      stray_marker_(stray_marker) {}
+      reasoning_open_(reasoning ? reasoning->open : ""),
+      reasoning_close_(reasoning ? reasoning->close : "") {}
 
 ReplyDelta CallParser::push(std::string_view text) {
   input_.text += text;
@@ -41,11 +42,11 @@ void CallParser::parse() {
 
 bool CallParser::read_start() {
   release(input_.text.size() - trim_start(input_.rest()).size());
-  const Match stray = input_.sees(stray_marker_);
+  const Match stray = input_.sees(reasoning_close_);
   const Match opener = input_.sees(format_.openers());
   if (input_.exhausted() || stray == Match::Maybe || opener == Match::Maybe) return false;
   if (stray == Match::Yes) {
-    input_.claimed = input_.at += stray_marker_.size();
+    input_.claimed = input_.at += reasoning_close_.size();
     return true;
   }
 
@@ -66,8 +67,8 @@ bool CallParser::read_text() {
     release(input_.text.size());
     return false;
   }
-  const std::array markers = {format_.section_open, format_.open,          format_.other_open,
-                              format_.close,        format_.section_close, stray_marker_};
+  const std::array markers = {format_.section_open,  format_.open,    format_.other_open, format_.close,
+                              format_.section_close, reasoning_open_, reasoning_close_};
   const FoundMarker found = find_marker(input_.rest(), markers);
   release(!found.is_whole && input_.ending ? input_.text.size() : input_.at + found.start);
   if (!found.is_whole) return false;
@@ -75,9 +76,14 @@ bool CallParser::read_text() {
   const std::size_t end = input_.at + found.marker.size();
   if (std::ranges::count(format_.openers(), found.marker) > 0) {
     begin_block(found.marker);
+  } else if (found.marker == reasoning_open_) {
+    reasoning_open_ = reasoning_close_ = {};
+    release(end);
+  } else if (found.marker == reasoning_close_ && (only_spaces_ || !follows_quote_)) {
+    input_.claimed = input_.at = end;
   } else if (has_calls_ && (only_spaces_ || found.marker == format_.section_close)) {
     input_.claimed = input_.at = end;
-    if (found.marker != stray_marker_) spaces_.clear();
+    spaces_.clear();
   } else {
     release(end);
   }
@@ -127,6 +133,7 @@ std::size_t CallParser::end_of_broken_block() const {
 void CallParser::release(std::size_t end) {
   const std::string_view text = std::string_view(input_.text).substr(input_.claimed, end - input_.claimed);
   only_spaces_ = only_spaces_ && trim_start(text).empty();
+  if (!text.empty()) follows_quote_ = std::string_view(" `'\"").find(text.back()) != std::string_view::npos;
   if (only_spaces_) {
     spaces_ += text;
   } else {

@@ -14,8 +14,9 @@ namespace moesaic {
 // dropped.
 class CallParser final : public AnswerParser {
  public:
-  // `stray_marker` is dropped where it stands alone, at the start or after a call.
-  explicit CallParser(ToolUse tool_use, std::string_view stray_marker = {});
+  // Models sometimes close their reasoning twice, or only after their calls. So the closing marker of
+  // `reasoning`, if that is given, is dropped from the content unless it looks quoted.
+  explicit CallParser(ToolUse tool_use, const ReasoningFormat* reasoning = nullptr);
 
   ReplyDelta push(std::string_view text) override;
   ReplyDelta finish(Ending ending) override;
@@ -39,12 +40,15 @@ class CallParser final : public AnswerParser {
 
   CallOutput output_;
   const CallFormat& format_;
-  const std::string_view stray_marker_;
+  // Both are emptied once the content quotes the first, as the second then belongs to that.
+  std::string_view reasoning_open_;
+  std::string_view reasoning_close_;
   CallInput input_;
   Place place_ = Place::Start;
   std::unique_ptr<CallReader> reader_;  // while a block is open
   std::size_t block_start_ = 0;
   bool has_calls_ = false;
+  bool follows_quote_ = false;  // The content so far ends in a space or a quotation mark.
 
   bool only_spaces_ = true;  // since the start or the last call
   std::string spaces_;       // those spaces

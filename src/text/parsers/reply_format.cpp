@@ -114,11 +114,10 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
 std::unique_ptr<AnswerParser> ReplyFormat::answer_parser(Reasoning reasoning, const ToolUse& tool_use,
                                                          bool is_constrained) const {
   if (tool_use.choice == ToolChoice::Named) return std::make_unique<NamedCallParser>(tool_use);
-  // Models sometimes close their reasoning twice, or only after their calls.
   const bool is_free_text = !is_constrained || tool_use.grammar == CallGrammar::AmongText;
-  const std::string_view stray_marker = reasoning != Reasoning::None && is_free_text ? reasoning_->close : "";
-  if (tool_use.choice == ToolChoice::None && stray_marker.empty()) return std::make_unique<PlainParser>();
-  return std::make_unique<CallParser>(tool_use, stray_marker);
+  const ReasoningFormat* const before = reasoning != Reasoning::None && is_free_text ? reasoning_ : nullptr;
+  if (tool_use.choice == ToolChoice::None && !before) return std::make_unique<PlainParser>();
+  return std::make_unique<CallParser>(tool_use, before);
 }
 
 }  // namespace moesaic

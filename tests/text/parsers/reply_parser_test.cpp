@@ -223,6 +223,22 @@ TEST(KimiCalls, KeepTheirIdsOrGetOnes) {
   EXPECT_EQ(id_of("{}"), "functions.f:5");
 }
 
+TEST(KimiCalls, GoOnAfterOneThatBreaks) {
+  const auto call = [](const std::string& name, const std::string& arguments) {
+    return "<|tool_call_begin|>functions." + name + ":0<|tool_call_argument_begin|>" + arguments +
+           "<|tool_call_end|>";
+  };
+  for (const char* broken : {R"({"s": "a")", R"({"s": "a})", R"({"s": "a"}, "n": 1})"}) {
+    const auto calls =
+        Parsers("", "kimi_k2")
+            .parse("<|tool_calls_section_begin|>" + call("f", broken) + call("g", R"({"n": 1})"))
+            .tool_calls;
+    ASSERT_EQ(calls.size(), 2) << broken;
+    EXPECT_FALSE(calls[0].completes);
+    EXPECT_EQ(calls[1], (ToolCallDelta{1, "g", R"({"n": 1})", true, "functions.g:0"}));
+  }
+}
+
 TEST(XmlCalls, AreRecoveredFromMissingMarkers) {
   const std::string first = function("f", parameter("s", "a"));
   const std::string second = function("g", parameter("s", "b"));
@@ -329,6 +345,7 @@ TEST(ReasoningParser, GivesUpCallsThatEndTheReasoning) {
           {"<think>a<tool_call> is it</think>b", "[a<tool_call> is it]b"},
           {"<think>" + call + " No.</think>b", "[" + call + " No.]b"},
           {"a</think>\n</think>b </think>", "[a]\nb </think>"},
+          {"a</think>b.</think>c <think>d</think>", "[a]b.c <think>d</think>"},
           {"<think>a</thi", "[a</thi]"},
           {" <thi", "[ <thi]"},
       });
