@@ -19,7 +19,7 @@ std::shared_ptr<const Grammar> GrammarCache::insert(const GrammarSource& source,
                                                     std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   if (const auto earlier = index_.find(source); earlier != index_.end()) return earlier->second->grammar;
-  bytes += source.text.size();
+  bytes += source.bytes();
   const auto is_held = [](const Entry& entry) { return entry.grammar.use_count() > 1; };
   std::size_t held_bytes = 0;
   for (const Entry& entry : entries_) held_bytes += is_held(entry) ? entry.bytes : 0;

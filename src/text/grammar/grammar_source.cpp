@@ -1,12 +1,13 @@
 #include "text/grammar/grammar_source.h"
 
+#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "text/grammar/limits.h"
-#include "text/grammar/schema_rewriter.h"
 #include "text/grammar/tool_grammar.h"
 
 namespace moesaic {
@@ -21,23 +22,6 @@ void check_size(std::size_t bytes, std::size_t limit) {
 Json parse(std::string_view text) {
   check_size(text.size(), grammar_limits::kJsonBytes);
   return parse_json(text, "the schema");
-}
-
-Json rewritten(const Json& schema) {
-  SchemaRewriter rewriter;
-  return rewriter.finish(rewriter.add(schema));
-}
-
-Json arguments_schema(Json schema, const std::string& function) {
-  try {
-    if (!schema.is_object() || schema.value("type", Json("object")) != "object")
-      fail("its parameters must be a schema of type object");
-    if (schema.empty()) schema["additionalProperties"] = false;
-    schema["type"] = "object";
-    return rewritten(schema);
-  } catch (const Error& fault) {
-    fail("function '{:.100}': {}", function, fault.what());
-  }
 }
 
 std::string choice_grammar(const std::vector<std::string>& choices) {
@@ -64,7 +48,7 @@ std::string regex_grammar(const std::string& regex) { return "root ::= Regex(" +
 
 GrammarSource written_grammar(std::string text) {
   if (text.find("::=") != std::string::npos) return {Notation::Ebnf, std::move(text)};
-  // Its schema would reach XGrammar without passing the rewriter.
+  // XGrammar's own reading of schemas is not built, as it passes over keywords.
   if (text.find("%json") != std::string::npos) fail("Lark's %json is not supported");
   return {Notation::Lark, std::move(text)};
 }
@@ -81,46 +65,87 @@ Json triggered_tags(Json& tag) {
   return format;
 }
 
-void rewrite_schemas_within(Json& format) {
-  if (format.is_string())
-    checked_text(format.get_ref<const std::string&>());  // it may be a regex or a grammar
-  if (!format.is_structured()) return;
-  for (const auto& [key, value] : format.items()) {
-    if (key == "json_schema") {
-      value = format.contains("function") ? arguments_schema(value, format["function"]) : rewritten(value);
-    } else {
-      rewrite_schemas_within(value);
-    }
-  }
-  if (format.contains("function") || format.contains("field")) format["max_whitespace_cnt"] = 1;
-}
-
-std::string structural_tag(Json tag) {
+Json format_of_tag(Json tag) {
   if (!tag.contains("format") && !tag.contains("structures"))
     fail("a structural tag needs a format, or structures");
-  Json format = tag.contains("format") ? tag["format"] : triggered_tags(tag);
-  rewrite_schemas_within(format);
-  return Json{{"type", "structural_tag"}, {"format", std::move(format)}}.dump();
+  return tag.contains("format") ? tag["format"] : triggered_tags(tag);
 }
 
-GrammarSource tool_source(Json format) {
-  if (format["type"] != "json_schema")
-    return {Notation::StructuralTag, structural_tag({{"format", std::move(format)}})};
-  return {Notation::JsonSchema, arguments_schema(format["json_schema"], format["function"]).dump()};
-}
+Json schema_format(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
+
+// Turns a structural tag's format into a frame, with a hole in the place of each schema.
+class HoleCutter {
+ public:
+  HoleCutter(const GrammarSpec& spec, int max_spaces)
+      : defaults_{.closes_objects = spec.disable_additional_properties,
+                  .max_spaces = spec.disable_any_whitespace ? 0 : max_spaces} {}
+
+  GrammarSource cut(Json format) {
+    cut_within(format);
+    GrammarSource source{Notation::StructuralTag,
+                         to_text({{"type", "structural_tag"}, {"format", std::move(format)}})};
+    source.schemas.resize(holes_.size());
+    for (const auto& [schema, hole] : holes_) source.schemas[hole] = schema;
+    return source;
+  }
+
+ private:
+  void cut_within(Json& format) {
+    if (format.is_string())
+      checked_text(format.get_ref<const std::string&>());  // It may be a regex or a grammar.
+    if (format.contains("json_schema")) {
+      const int hole = holes_.try_emplace(read_schema(format), holes_.size()).first->second;
+      format = {{"type", "token"}, {"token", kFirstHoleToken + hole}};
+    } else if (format.is_structured()) {
+      for (Json& part : format) cut_within(part);
+    }
+  }
+
+  // The keys "function" and "field" are ours: tool_format() says by them whose schema this is.
+  SchemaSource read_schema(Json& format) const {
+    SchemaSource source{to_text(format["json_schema"]), defaults_};
+    const Json style = format["type"] == "qwen_xml_parameter" ? Json("qwen_xml") : format["style"];
+    source.options.is_xml = style == "qwen_xml";
+    if (!style.is_null() && style != "json" && !source.options.is_xml)
+      fail("a schema's style must be \"json\" or \"qwen_xml\", and not {:.60}", to_text(style));
+    if (!format["excludes"].empty()) fail("'excludes' is not supported beside a schema");
+    source.options.any_order = format["any_order"] == true;
+    if (const Json& spaces = format["max_whitespace_cnt"]; spaces.is_number_unsigned())
+      source.options.max_spaces =
+          static_cast<int>(std::min<std::uint64_t>(spaces.get<std::uint64_t>(), grammar_limits::kTagSpaces));
+
+    if (const Json& function = format["function"]; function.is_string()) {
+      source.options.is_arguments = true;
+      source.label = fmt::format("function '{:.100}'", function.get_ref<const std::string&>());
+    } else if (const Json& field = format["field"]; field.is_string()) {
+      source.label = fmt::format("`{:.100}` beside them", field.get_ref<const std::string&>());
+    }
+    return source;
+  }
+
+  SchemaOptions defaults_;
+  std::map<SchemaSource, int> holes_;
+};
 
 }  // namespace
 
+std::size_t GrammarSource::bytes() const {
+  std::size_t bytes = text.size();
+  for (const SchemaSource& schema : schemas) bytes += schema.text.size() + schema.label.size();
+  return bytes;
+}
+
 GrammarSource grammar_source(const GrammarSpec& spec) {
   using enum GrammarSpec::Kind;
+  using grammar_limits::kJsonSpaces, grammar_limits::kTagSpaces;
   switch (spec.kind) {
-    case JsonSchema: return {Notation::JsonSchema, rewritten(parse(spec.text)).dump()};
-    case JsonObject: return {Notation::JsonSchema, rewritten({{"type", "object"}}).dump()};
-    case Tools: return tool_source(tool_format(spec));
+    case JsonSchema: return HoleCutter(spec, kJsonSpaces).cut(schema_format(parse(spec.text)));
+    case JsonObject: return HoleCutter(spec, kJsonSpaces).cut(schema_format({{"type", "object"}}));
+    case Tools: return HoleCutter(spec, kJsonSpaces).cut(tool_format(spec));
     case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
     case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
     case Grammar: return written_grammar(checked_text(spec.text));
-    case StructuralTag: return {Notation::StructuralTag, structural_tag(parse(spec.text))};
+    case StructuralTag: return HoleCutter(spec, kTagSpaces).cut(format_of_tag(parse(spec.text)));
   }
   fail("the kind of grammar is unknown");
 }

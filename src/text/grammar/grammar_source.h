@@ -1,22 +1,38 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "text/grammar/grammar_spec.h"
+#include "text/schema/schema_options.h"
 
 namespace moesaic {
 
-// A grammar in one of the notations that XGrammar reads.
+// In a structural tag, the token kFirstHoleToken + i is a hole, which a value of schema i fills.
+inline constexpr int kFirstHoleToken = 1 << 24;
+
+struct SchemaSource {
+  std::string text;
+  SchemaOptions options;
+  std::string label;  // If it is not empty, it opens the messages about this schema.
+
+  auto operator<=>(const SchemaSource&) const = default;
+};
+
+// A grammar in one of the notations that XGrammar reads, with the schemas of its holes.
 struct GrammarSource {
-  enum class Notation { JsonSchema, Ebnf, Lark, StructuralTag };
+  enum class Notation { Ebnf, Lark, StructuralTag };
 
   Notation notation;
   std::string text;
+  std::vector<SchemaSource> schemas = {};
 
+  std::size_t bytes() const;
   auto operator<=>(const GrammarSource&) const = default;
 };
 
-// Throws an Error, which does not name `spec.field`, if the spec is malformed, unsupported or too large.
+// Throws an Error, which does not name `spec.field`, if the spec is malformed, unsupported or too large. It
+// is quick, and leaves the schemas' contents to be judged when they are compiled.
 GrammarSource grammar_source(const GrammarSpec& spec);
 
 }  // namespace moesaic

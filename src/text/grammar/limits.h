@@ -9,10 +9,13 @@ namespace moesaic::grammar_limits {
 // Of what a request sends.
 inline constexpr std::size_t kJsonBytes = 1 << 20;    // a schema, a structural tag, all tools or all choices
 inline constexpr std::size_t kTextBytes = 128 << 10;  // a regex or a grammar
-inline constexpr int kSchemaDepth = 64;
-inline constexpr std::size_t kProperties = 1024;  // of one object
-inline constexpr std::size_t kAllOfParts = 64;
-inline constexpr int kSubschemas = 20'000;
+
+// This much white space may stand between two parts of a JSON value, alone and inside a user's structural
+// tag.
+inline constexpr int kJsonSpaces = 1;
+inline constexpr int kTagSpaces = 64;
+// A structural tag may leave this many ways open in which its JSON values lie in the text.
+inline constexpr std::size_t kReadings = 256;
 
 // Of compiling one grammar. Times are the thread's processor time.
 inline constexpr std::chrono::seconds kCompileTime{20};

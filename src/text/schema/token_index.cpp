@@ -8,11 +8,6 @@
 namespace moesaic {
 namespace {
 
-bool is_plain(std::string_view text) {
-  const auto is_escaped = [](unsigned char byte) { return byte < ' ' || byte == '"' || byte == '\\'; };
-  return std::ranges::none_of(text, is_escaped) && utf8::is_valid(text);
-}
-
 std::u32string bytes_of(std::string_view text) {
   std::u32string symbols;
   for (const unsigned char byte : text) symbols += byte;
@@ -25,7 +20,22 @@ std::u32string characters_of(std::string_view text) {
   return symbols;
 }
 
+bool is_plain(std::string_view text) {
+  const auto is_plain_character = [](char32_t code) { return TokenIndex::plain_characters(code, code) == 1; };
+  return utf8::is_valid(text) && std::ranges::all_of(characters_of(text), is_plain_character);
+}
+
 }  // namespace
+
+std::size_t TokenIndex::plain_characters(char32_t first, char32_t last) {
+  constexpr std::pair<char32_t, char32_t> kRanges[] = {
+      {' ', '!'}, {'#', '['}, {']', 0x2027}, {0x202A, 0xD7FF}, {0xE000, 0x10FFFF}};
+  std::size_t count = 0;
+  for (const auto& [low, high] : kRanges) {
+    if (low <= last && first <= high) count += std::min(last, high) - std::max(first, low) + 1;
+  }
+  return count;
+}
 
 TokenIndex::TokenIndex(std::vector<std::string> texts) : texts_(std::move(texts)) {
   std::vector<TokenTrie::Entry> all, not_plain, plain;
@@ -36,6 +46,10 @@ TokenIndex::TokenIndex(std::vector<std::string> texts) : texts_(std::move(texts)
     is_plain(text) ? plain.push_back({characters_of(text), token}) : not_plain.push_back(all.back());
     for (const unsigned char byte : text.substr(0, text.size() - 1)) {
       std::vector<TokenId>& tokens = going_on_after_[byte];
+      if (tokens.empty() || tokens.back() != token) tokens.push_back(token);
+    }
+    for (const unsigned char byte : text) {
+      std::vector<TokenId>& tokens = holding_[byte];
       if (tokens.empty() || tokens.back() != token) tokens.push_back(token);
     }
   }

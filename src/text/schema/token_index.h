@@ -13,11 +13,15 @@
 namespace moesaic {
 
 // A vocabulary, arranged for making masks. A token is plain if it is whole characters, none of which JSON
-// escapes. Nearly all tokens are, and such a token cannot leave the JSON string that it starts in.
+// escapes or a pattern's "." leaves out. Nearly all tokens are, and none can leave the string that it starts
+// in.
 class TokenIndex {
  public:
   // `texts` has the bytes that each token adds to a reply. A token without any is never allowed.
   explicit TokenIndex(std::vector<std::string> texts);
+
+  // This counts the characters from `first` to `last` that a plain token may have.
+  static std::size_t plain_characters(char32_t first, char32_t last);
 
   int size() const { return static_cast<int>(texts_.size()); }
   const std::vector<std::string>& texts() const { return texts_; }
@@ -29,6 +33,7 @@ class TokenIndex {
   std::span<const TokenId> going_on_after(char byte) const {
     return going_on_after_[static_cast<unsigned char>(byte)];
   }
+  std::span<const TokenId> holding(char byte) const { return holding_[static_cast<unsigned char>(byte)]; }
 
   // The symbols of these two are bytes.
   const TokenTrie& all() const { return all_; }
@@ -46,6 +51,7 @@ class TokenIndex {
 
   std::vector<std::string> texts_;
   std::array<std::vector<TokenId>, 256> going_on_after_;
+  std::array<std::vector<TokenId>, 256> holding_;
   TokenTrie all_;
   TokenTrie not_plain_;
   TokenTrie plain_;

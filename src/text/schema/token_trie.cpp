@@ -26,4 +26,13 @@ TokenTrie::TokenTrie(std::vector<Entry> entries) {
   close_path(0);
 }
 
+void TokenTrie::find_prefixes(std::string_view bytes, std::vector<TokenId>& tokens) const {
+  walk([&](const Node& node) {
+    if (node.depth == bytes.size() || node.symbol != static_cast<unsigned char>(bytes[node.depth]))
+      return false;
+    if (node.token >= 0) tokens.push_back(node.token);
+    return true;
+  });
+}
+
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/token.h"
@@ -37,6 +38,9 @@ class TokenTrie {
     for (std::size_t next = 0; next < nodes_.size();)
       next = enter(nodes_[next]) ? next + 1 : nodes_[next].end;
   }
+
+  // This adds the tokens that are a start of `bytes`, or all of it. The symbols must be bytes.
+  void find_prefixes(std::string_view bytes, std::vector<TokenId>& tokens) const;
 
  private:
   std::vector<Node> nodes_;

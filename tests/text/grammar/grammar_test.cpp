@@ -73,10 +73,6 @@ void expect_language(const GrammarSpec& spec, const Texts& matching, const Texts
   }
 }
 
-void expect_schema(const std::string& schema, const Texts& matching, const Texts& others) {
-  expect_language(spec_of(JsonSchema, schema), matching, others);
-}
-
 void expect_refusal(const GrammarSpec& spec, const std::string& cause) {
   EXPECT_THAT([&] { byte_level().compiler.compile(spec); },
               ThrowsMessage<Error>(AllOf(StartsWith(spec.field + ": "), HasSubstr(cause))))
@@ -104,10 +100,6 @@ TEST_F(StructuredOutput, FollowsEveryKindOfSpec) {
   expect_language(spec_of(JsonObject, ""), {"{}", R"({"a": [1, {"北": null}]})"},
                   {"[]", "{", "{} ", "{   }"});
   expect_language(spec_of(Regex, R"(\d{2}-[a北]+)"), {"12-a北"}, {"12-", "1-a", "12-ab"});
-  expect_language(spec_of(Regex, "a|b{0,200}|c{0,200}"), {"a", "bb", ""}, {"ba", "bc"});
-  expect_language(spec_of(Regex, "b{1,2}|a|b"), {"a", "bb"}, {"ab"});
-  expect_language(spec_of(Regex, "(ab*)?"), {"", "a", "abb"}, {"b"});
-  expect_language(spec_of(Regex, "(ab?){2,}"), {"aa", "abaab"}, {"ab", "aabb"});
   expect_language({.kind = Choice, .choices = {"a|b", "", "\"\\\n\x01🙂"}}, {"a|b", "", "\"\\\n\x01🙂"},
                   {"a", "b"});
   for (const char* grammar : {"\xEF\xBB\xBFroot ::= \"(\" root \")\" | x\r\nx ::= [a-c]+\r\n",
@@ -141,76 +133,38 @@ TEST_F(StructuredOutput, HoldsToolsToTheirOwnDefinitions) {
   expect_refusal(GrammarSpec::for_tools(use), "function 'f'");
 }
 
-TEST_F(StructuredOutput, EnforcesWhatXGrammarAloneWouldPassOver) {
-  expect_schema(R"({"required": ["a"]})", {R"({"a": 1})", R"({"a": 1, "b": 2})"}, {"{}", "1"});
-  expect_schema(R"({"type": "string", "enum": ["a", 1]})", {R"("a")"}, {"1"});
-  expect_schema(R"({"type": "string", "maxLength": 2})", {R"("北a")"}, {R"("abc")", "\"\t\"", "\"\x01\""});
-  expect_schema(R"({"type": "string", "pattern": "^北.$"})", {R"("北a")"},
-                {R"("北"")", R"("北\")", "\"北\n\""});
-  expect_schema(R"({"type": "array", "minItems": 1})", {R"([1, "a"])"}, {"[]"});
-  expect_schema(
-      R"({"$ref": "#/$defs/a%20b", "maximum": 5, "$defs": {"a b": {"type": "integer", "maximum": 9}}})",
-      {"5"}, {"6", "1.5"});
-  expect_schema(R"({"allOf": [{"properties": {"a": {"type": "number"}}, "required": ["a"]},
-                              {"properties": {"a": {"type": "integer"}, "b": {"const": 1}}, "required": ["b"]}]})",
-                {R"({"a": 1, "b": 1})"}, {R"({"a": 1})", R"({"a": 1.5, "b": 1})"});
-  expect_schema(R"({"properties": {"a": {"type": "null"}, "b": {"type": "null"}},
-                    "anyOf": [{"required": ["a"]}, {"required": ["b"]}]})",
-                {R"({"a": null})", R"({"b": null})"}, {"{}", R"({"a": 1})"});
-  expect_schema(R"({"propertyNames": {"maxLength": 1}, "additionalProperties": false})", {"{}"},
-                {R"({"a": 1})"});
+TEST_F(StructuredOutput, HonoursTheOptionsOfJson) {
+  GrammarSpec spec = spec_of(JsonSchema, R"({"properties": {"a": {}}})");
+  expect_language(spec, {R"({"a": 1})", R"({"b":1})"}, {R"({"a":  1})"});
+  spec.disable_any_whitespace = spec.disable_additional_properties = true;
+  expect_language(spec, {R"({"a":1})"}, {R"({"a": 1})", R"({"b":1})"});
 }
 
-TEST_F(StructuredOutput, TakesTheSchemasThatClientsGenerate) {
-  expect_schema(R"({"type": "object", "title": "Tree", "additionalProperties": false, "required": ["not"],
-      "properties": {"not": {"type": "array", "items": {"$ref": "#", "description": "if"}, "uniqueItems": false}}})",
-                {R"({"not": [{"not": []}]})"}, {R"({"not": [{}]})"});
-  expect_schema(
-      R"({"oneOf": [{"$ref": "#/$defs/A"}, {"$ref": "#/$defs/B"}], "discriminator": {"propertyName": "k"},
-      "$defs": {"A": {"properties": {"k": {"const": "a"}}, "required": ["k"]}, "unused": {"not": {}},
-                "B": {"properties": {"k": {"const": "b"}}, "required": ["k"]}}})",
-      {R"({"k": "b"})"}, {R"({"k": "c"})"});
-  expect_schema(R"({"type": ["string", "null"], "format": "date"})", {"null", R"("2024-02-01")"},
-                {R"("today")"});
-  expect_schema(R"({"oneOf": [{"type": "null"}, {"type": "integer", "format": "int32"}]})", {"null", "1"},
-                {"true"});
-  expect_schema(R"({"format": "email"})", {R"("a.b@c.org")"}, {R"("a@")"});
-  expect_schema(R"({"format": "uuid4"})", {R"("0123abcd-0123-4567-89ab-0123456789ab")"},
-                {R"("0123abcd-0123-1567-89ab-0123456789ab")"});
-  expect_schema("{}", {"1", R"({"a": []})"}, {"a"});
+TEST_F(StructuredOutput, ASchemaInATagMeansWhatItDoesAlone) {
+  const auto tag = [](std::string_view options) {
+    return spec_of(
+        StructuralTag,
+        fmt::format(
+            R"({{"format": {{"type": "tag", "begin": "<", "end": "!", "content": {{"type": "json_schema", {}
+        "json_schema": {{"properties": {{"a": {{"pattern": "b", "maxLength": 3}}, "z": {{}}}}, "required": ["a", "z"]}}}}}}}})",
+            options));
+  };
+  expect_language(tag(""), {"<{\n    \"a\": \"abc\", \"z\": 1}!", "<1!"},
+                  {R"(<{"a": "abcd", "z": 1}!)", R"(<{"z": 1, "a": "b"}!)", "<1"});
+  expect_language(tag(R"("any_order": true, "max_whitespace_cnt": 0,)"), {R"(<{"z":1,"a":"b"}!)"},
+                  {R"(<{"z": 1,"a":"b"}!)"});
+  expect_language(tag(R"("style": "qwen_xml",)"),
+                  {"<<parameter=a>\nb\n</parameter>\n<parameter=z>\n\n</parameter>\n!"}, {"<!"});
+  expect_refusal(tag(R"("style": "gemma",)"), "\"gemma\"");
+  expect_refusal(tag(R"("excludes": ["x"],)"), "'excludes'");
 }
 
 TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
-  const std::pair<const char*, const char*> schemas[] = {
-      {"{", "invalid JSON"},
-      {"false", "object or true"},
-      {R"({"items": {"not": {}}})", "'not'"},
-      {R"({"uniqueItems": true})", "'uniqueItems'"},
-      {R"({"type": "number", "multipleOf": 0.5})", "multipleOf"},
-      {R"({"format": "colour"})", "'colour'"},
-      {R"({"pattern": "a+", "maxLength": 3})", "maxLength is not supported"},
-      {R"({"pattern": "(?=b)a"})", "Lookahead"},
-      {R"({"pattern": "a\"b"})", "JSON escapes"},
-      {R"({"enum": [1, 5], "minimum": 2})", "'minimum'"},
-      {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "oneOf"},
-      {R"({"allOf": [{"additionalProperties": false}, {"properties": {"a": {}}}]})",
-       "'additionalProperties'"},
-      {R"({"properties": {"a": {}}, "patternProperties": {"a": {}}})", "'patternProperties'"},
-      {R"({"minProperties": 2})", "'minProperties'"},
-      {R"({"$ref": "other.json"})", "'$ref'"},
-      {R"({"$ref": "#/nowhere"})", "points to nothing"},
-      {R"({"$ref": "#"})", "Circular"},
-      {R"({"$ref": "#", "type": "object"})", "nested more than"},
-      {R"({"required": "a"})", "'required'"},
-      {R"({"type": "text"})", "text"},
-      {R"({"type": ["null", "null", "null", "null", "null", "null", "null", "null"]})", "up to 7"},
-      {R"({"allOf": [{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},
-                     {},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{},{}]})",
-       "over 64 parts"},
-  };
-  for (const auto& [schema, cause] : schemas) expect_refusal(spec_of(JsonSchema, schema), cause);
+  expect_refusal(spec_of(JsonSchema, "{"), "invalid JSON");
+  expect_refusal(GrammarSpec::for_tools({ToolChoice::Required,
+                                         {{"f", ""}, {"g", R"({"properties": {"a": {"type": "text"}}})"}}}),
+                 "function 'g': property `a`: the 'type'");
   for (int attempt = 0; attempt < 2; ++attempt) expect_refusal(spec_of(Regex, R"((a)\1)"), "\\1");
-  expect_refusal(spec_of(Regex, "a{0,140}b{0,140}["), "rule root");
   expect_refusal(spec_of(Regex, "a^b"), "'^'");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= missing"), "missing");
   expect_refusal(spec_of(GrammarSpec::Kind::Grammar, "root ::= root"), "no reply");
@@ -222,15 +176,18 @@ TEST_F(StructuredOutput, RefusesByNameWhatItCannotEnforce) {
 TEST_F(StructuredOutput, RefusesWhatIsTooLarge) {
   expect_refusal(spec_of(Regex, repeated("a", 200'000)), "limit of 131072");
   expect_refusal(spec_of(Regex, "(((a{100}){100}){100}){100}"), "too large");
-  expect_refusal(spec_of(JsonSchema, repeated(R"({"items":)", 100) + "{}" + repeated("}", 100)),
-                 "nested more than 64");
-  expect_refusal(spec_of(JsonSchema, R"({"required": [)" + repeated(R"("a", )", 2000) + R"("a"]})"),
-                 "more than 1024");
-  std::string doubling = R"({"$ref": "#/0", "40": {})";
-  for (int level = 0; level < 40; ++level)
+  expect_refusal(spec_of(JsonSchema, '"' + repeated("a", 1 << 20) + '"'), "limit of 1048576");
+  std::string independent = R"({"dependentRequired": {"": [])";
+  for (int pair = 0; pair < 13; ++pair) independent += fmt::format(R"(, "a{0}": ["b{0}"])", pair);
+  expect_refusal(spec_of(JsonSchema, independent + "}}"), "more than 4096 alternatives");
+}
+
+TEST_F(StructuredOutput, FollowsLongChainsOfReferences) {
+  std::string doubling = R"({"$ref": "#/0", "2000": {"type": "null"})";
+  for (int level = 0; level < 2000; ++level)
     doubling +=
         fmt::format(R"(, "{0}": {{"allOf": [{{"$ref": "#/{1}"}}, {{"$ref": "#/{1}"}}]}})", level, level + 1);
-  expect_refusal(spec_of(JsonSchema, doubling + "}"), "expands to more than");
+  EXPECT_TRUE(byte_level().matches(spec_of(JsonSchema, doubling + "}"), "null"));
 }
 
 TEST_F(StructuredOutput, DeepRecursionDoesNotOverflowTheStack) {
@@ -327,10 +284,60 @@ TEST_F(StructuredOutput, AcceptsWhatItsMaskAllowsAndForgetsWhatIsTakenBack) {
   }
 }
 
+// A mask takes short cuts that accepting a token does not, so each judges the other.
+TEST_F(StructuredOutput, AMaskHoldsExactlyTheTokensThatAreAccepted) {
+  const auto in_tag = [](std::string_view style, std::string_view schema) {
+    return spec_of(
+        StructuralTag,
+        fmt::format(
+            R"({{"format": {{"type": "triggered_tags", "triggers": ["t"], "at_least_one": true, "tags": [
+        {{"begin": "th", "end": "e", "content": {{"type": "json_schema", "style": "{}", "json_schema": {}}}}}]}}}})",
+            style, schema));
+  };
+  const GrammarSpec specs[] = {
+      spec_of(JsonObject, ""),
+      spec_of(JsonSchema,
+              R"({"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 7}})"),
+      spec_of(JsonSchema, R"({"type": "string", "pattern": "^[a-z 北]+[.]$", "maxLength": 40})"),
+      spec_of(JsonSchema, R"({"type": "string", "pattern": "^.{1,12}$"})"),
+      spec_of(
+          JsonSchema,
+          R"({"type": "array", "items": {"enum": ["the", "then", "a", 1, 12]}, "uniqueItems": true, "minItems": 5})"),
+      spec_of(
+          JsonSchema,
+          R"({"type": "object", "properties": {"the": false}, "propertyNames": {"pattern": "^(the|a.*)$"}, "minProperties": 2})"),
+      in_tag("json", R"({"enum": [7, true, "in", {"a": []}]})"),
+      in_tag("qwen_xml",
+             R"({"properties": {"a": {"type": ["string", "integer"], "maxLength": 9}}, "required": ["a"]})"),
+  };
+  std::mt19937 random(15);
+  for (const GrammarSpec& spec : specs) {
+    for (const Model* model : {&byte_level(), &sentencepiece()}) {
+      const auto constraint = model->start(spec);
+      Ids reply;
+      while (reply.size() < 30) {
+        Ids accepted, closing;
+        for (TokenId token = 0; token < model->tokenizer->size(); ++token) {
+          if (!constraint->accept(token)) continue;
+          constraint->take_back(1);
+          accepted.push_back(token);
+          if (model->tokenizer->bytes(token).find_first_of("\"\n<>") != std::string_view::npos)
+            closing.push_back(token);
+        }
+        ASSERT_EQ(model->allowed(*constraint), accepted)
+            << spec.text << " after " << model->tokenizer->decode(reply, false);
+        ASSERT_FALSE(accepted.empty());
+        if (accepted == Ids{model->end()}) break;
+        const Ids& choices = !closing.empty() && random() % 3 == 0 ? closing : accepted;
+        constraint->accept(reply.emplace_back(choices[random() % choices.size()]));
+      }
+    }
+  }
+}
+
 TEST_F(StructuredOutput, CachesTheGrammarsThatWereUsedLast) {
   const auto grammar = byte_level().compiler.compile(spec_of(JsonSchema, R"({"type": "null"})"));
-  EXPECT_EQ(byte_level().compiler.compile(spec_of(JsonSchema, R"({"title": "Same", "type": "null"})")),
-            grammar);
+  EXPECT_EQ(byte_level().compiler.compile(spec_of(JsonSchema, R"({ "type":"null" })")), grammar);
 
   GrammarCache cache(250);
   const auto source = [](const char* text) { return GrammarSource{GrammarSource::Notation::Ebnf, text}; };

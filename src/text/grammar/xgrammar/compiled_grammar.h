@@ -3,23 +3,31 @@
 #include <xgrammar/compiler.h>
 
 #include <memory>
-#include <utility>
+#include <span>
+#include <vector>
 
 #include "text/grammar/grammar.h"
+#include "text/grammar/grammar_source.h"
+#include "text/schema/schema.h"
 
 namespace moesaic {
 
 xgrammar::TokenizerInfo xgrammar_vocabulary(const TokenIndex& tokens);
 
+// XGrammar follows the frame of an answer. Wherever the frame has a hole, a ValueMatcher follows the JSON
+// that fills it. The frame of a plain JSON answer is one hole, and that of a regex has none.
 class CompiledGrammar final : public Grammar {
  public:
-  CompiledGrammar(std::shared_ptr<const TokenIndex> tokens, xgrammar::CompiledGrammar grammar)
-      : Grammar(std::move(tokens)), grammar_(std::move(grammar)) {}
+  // This compiles the schemas, and throws an Error that opens with the label of one that is at fault.
+  CompiledGrammar(std::shared_ptr<const TokenIndex> tokens, xgrammar::CompiledGrammar frame,
+                  std::span<const SchemaSource> schemas);
 
   std::unique_ptr<AnswerMatcher> matcher() const override;
+  std::size_t bytes() const;
 
  private:
-  xgrammar::CompiledGrammar grammar_;
+  xgrammar::CompiledGrammar frame_;
+  std::vector<Schema> schemas_;  // There is one for each hole.
 };
 
 }  // namespace moesaic

@@ -19,9 +19,7 @@
 namespace moesaic {
 namespace {
 
-// Between the parts of a JSON value. More would let a model spend its reply on white space.
-constexpr int kMaxJsonSpaces = 1;
-constexpr std::size_t kMaxMessageBytes = 500;
+constexpr std::size_t kMaxMessageBytes = 1000;
 
 // Each token as the text that it adds to a reply, so that the kind of tokenizer does not matter. XGrammar
 // bans a token without text.
@@ -37,9 +35,6 @@ std::vector<std::string> token_texts(const Tokenizer& tokenizer) {
 xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, const GrammarSource& source) {
   using enum GrammarSource::Notation;
   switch (source.notation) {
-    case JsonSchema:
-      return compiler.CompileJSONSchema(source.text, /*any_whitespace=*/true, std::nullopt, std::nullopt,
-                                        /*strict_mode=*/true, kMaxJsonSpaces);
     case Ebnf: return compiler.CompileGrammar(source.text);
     case Lark: return compiler.CompileLark(source.text);
     case StructuralTag: return compiler.CompileStructuralTag(source.text);
@@ -47,10 +42,13 @@ xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, co
   fail("the notation is unknown");
 }
 
-xgrammar::CompiledGrammar compile_within_limits(xgrammar::GrammarCompiler& compiler,
-                                                const GrammarSource& source, MemoryLease& memory) {
+std::shared_ptr<const CompiledGrammar> compile_within_limits(xgrammar::GrammarCompiler& compiler,
+                                                             const std::shared_ptr<const TokenIndex>& tokens,
+                                                             const GrammarSource& source,
+                                                             MemoryLease& memory) {
   const WorkGuard guard(grammar_limits::kCompileTime, grammar_limits::kCompileBytes, &memory);
-  xgrammar::CompiledGrammar grammar = compile_source(compiler, source);
+  auto grammar =
+      std::make_shared<const CompiledGrammar>(tokens, compile_source(compiler, source), source.schemas);
   if (const std::string& warning = guard.warning(); !warning.empty()) {
     // Its last words would suggest that the request is served regardless.
     fail("XGrammar cannot enforce it all: {}", warning.substr(0, warning.find("; ignoring")));
@@ -129,11 +127,10 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec)
 
     xgrammar::GrammarCompiler& compiler = state_->indexed();
     MemoryLease memory;
-    const auto compiled =
-        call_on_large_stack([&] { return compile_within_limits(compiler, source, memory); });
-    const auto grammar = std::make_shared<const CompiledGrammar>(state_->tokens, compiled);
+    const auto grammar =
+        call_on_large_stack([&] { return compile_within_limits(compiler, state_->tokens, source, memory); });
     check_allows_a_reply(*grammar, state_->tokenizer.size());
-    return state_->cache.insert(source, grammar, compiled.MemorySizeBytes());
+    return state_->cache.insert(source, grammar, grammar->bytes());
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& fault) {

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/regular/string_set.h"
+#include "text/schema/counts.h"
+
+// The compiled rules for arrays and objects, and whether one that has been begun can be finished.
+namespace moesaic::schema {
+
+// A container may need some member of a sort, as `contains` or a negation demands. Each such need is one bit.
+using Witnesses = std::uint32_t;
+inline constexpr std::size_t kMaxWitnesses = 12;
+
+// A member may be a value of this node, and then is these witnesses.
+struct Option {
+  int node;
+  Witnesses witnesses = 0;
+};
+using Options = std::vector<Option>;
+using NodeFilter = std::function<bool(int node)>;
+
+struct ArrayRule {
+  std::vector<Options> items;  // The last holds for all further items.
+  Counts count;
+  Witnesses witnesses = 0;
+  bool unique = false;
+
+  // Keeps the options whose nodes have values, and returns whether an array is left.
+  bool prune(const NodeFilter& has_values);
+  bool can_end(std::int64_t written, Witnesses met) const {
+    return written >= count.least && met == witnesses;
+  }
+  // These are the options for the next item after which the array can be finished. They include `met`.
+  Options next(std::int64_t written, Witnesses met) const;
+
+ private:
+  const Options& item(std::int64_t index) const { return items[std::min(index, std::ssize(items) - 1)]; }
+  bool can_finish(std::int64_t written, Witnesses met) const;
+};
+
+struct ObjectRule {
+  struct Member {
+    const StringSet* names;
+    Options values;
+  };
+  struct Named : Member {
+    std::string name;
+    bool required = false;
+    int rank = -1;  // Required properties that have a rank come in its order.
+  };
+
+  std::vector<Named> named;      // sorted by name
+  std::vector<Member> unlisted;  // No name is in two of them, and those in `named` do not count.
+  Counts count;
+  Witnesses witnesses = 0;
+
+  // Keeps the options whose nodes have values, and returns whether an object is left.
+  bool prune(const NodeFilter& has_values);
+  const Named* find(std::string_view name) const;
+};
+
+// An object under one rule, with some of its properties written.
+class ObjectProgress {
+ public:
+  ObjectProgress(const ObjectRule& rule, Witnesses met, bool any_order);
+
+  void add(std::string_view name);
+  bool can_end() const { return missing() == 0 && written_ >= rule_.count.least && met_ == rule_.witnesses; }
+  bool can_finish() const { return can_finish(nullptr, 0, met_); }
+  // These are the options for that member as the next, after which the object can be finished. They include
+  // the witnesses that it has already.
+  Options next(const ObjectRule::Named& member) const;
+  Options next_unlisted(const ObjectRule::Member& member) const;
+
+ private:
+  bool is_written(const ObjectRule::Named& member) const { return is_written_[&member - rule_.named.data()]; }
+  std::int64_t missing() const { return std::ssize(missing_); }
+  Options finishing(const Options& values, const ObjectRule::Named* member) const;
+  // This supposes `more` further properties, of which `member` is one if it is not null.
+  bool can_finish(const ObjectRule::Named* member, int more, Witnesses met) const;
+
+  const ObjectRule& rule_;
+  Witnesses met_;
+  bool any_order_;
+  std::int64_t written_ = 0;
+  std::vector<bool> is_written_;
+  std::multiset<int> missing_;  // These are the ranks of the required properties that are still to come.
+};
+
+}  // namespace moesaic::schema

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "text/regular/string_set.h"
+
+namespace moesaic::schema {
+
+// These are inclusive bounds on a number of characters, items or properties.
+struct Counts {
+  std::int64_t least = 0;
+  std::int64_t most = StringSet::kUnbounded;
+
+  bool includes(const Counts& other) const { return least <= other.least && other.most <= most; }
+  auto operator<=>(const Counts&) const = default;
+};
+
+}  // namespace moesaic::schema

@@ -1,0 +1,497 @@
+#include "text/schema/schema_reader.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+
+#include "core/error.h"
+#include "core/work_guard.h"
+#include "text/regular/formats.h"
+#include "text/regular/regex.h"
+#include "text/regular/string_set.h"
+#include "text/schema/references.h"
+
+namespace moesaic::schema {
+namespace {
+
+using Terms = std::vector<Term>;
+using Relation = Compared::Relation;
+
+// Clients write null for a keyword that they leave unset, so that counts as absent.
+const Json* keyword(const Json& schema, const char* name) {
+  const auto found = schema.find(name);
+  return found == schema.end() || found->is_null() ? nullptr : &*found;
+}
+
+[[noreturn]] void malformed(std::string_view name, std::string_view what) {
+  fail("'{}' must be {}", name, what);
+}
+
+const std::string& text_in(const Json& value, std::string_view name) {
+  if (!value.is_string()) malformed(name, "a string");
+  return value.get_ref<const std::string&>();
+}
+
+const Json::array_t& list_in(const Json& value, std::string_view name) {
+  if (!value.is_array()) malformed(name, "a list");
+  return value.get_ref<const Json::array_t&>();
+}
+
+// PHP writes an empty object as an empty list.
+const Json::object_t& table_in(const Json& schema, const char* name) {
+  static const Json::object_t kEmpty;
+  const Json* const table = keyword(schema, name);
+  if (table == nullptr || table->empty()) return kEmpty;
+  if (!table->is_object()) malformed(name, "an object");
+  return table->get_ref<const Json::object_t&>();
+}
+
+std::string number_in(const Json& value, std::string_view name) {
+  if (!value.is_number()) malformed(name, "a number");
+  return value.dump();
+}
+
+std::optional<std::int64_t> count_in(const Json& schema, const char* name) {
+  const Json* const value = keyword(schema, name);
+  if (value == nullptr) return std::nullopt;
+  const double count = value->is_number() ? value->get<double>() : -1;
+  if (count < 0 || count != std::floor(count)) malformed(name, "a whole number, 0 or more");
+  return static_cast<std::int64_t>(std::min(count, 1e15));
+}
+
+bool is_draft_7_or_older(const Json& document) {
+  const Json* const draft = keyword(document, "$schema");
+  return draft && draft->is_string() &&
+         draft->get_ref<const std::string&>().find("/draft-0") != std::string::npos;
+}
+
+// These are the properties and items that a schema has schemas for.
+struct Covered {
+  std::set<Name> names;
+  Language patterns = kNoString;
+  std::size_t items = 0;  // SIZE_MAX stands for all.
+
+  bool operator==(const Covered&) const = default;
+};
+
+class SchemaReader {
+ public:
+  SchemaReader(const Json& document, const SchemaOptions& options, Formulas& formulas, ValuePath& path)
+      : options_(options),
+        formulas_(formulas),
+        path_(path),
+        references_(document),
+        references_stand_alone_(is_draft_7_or_older(document)) {}
+
+  Term read_root() {
+    const Term term = read_target(references_.root());
+    for (const Term target : formulas_.recursion_targets) check_descends(target);
+    if (!options_.is_arguments) return term;
+    return formulas_.all_of({term, only(kObject), no_unlisted_arguments(references_.root())});
+  }
+
+ private:
+  Term read(Subschema at) {
+    spend_work();
+    const Json& schema = *at.schema;
+    if (schema.is_boolean()) return schema.get<bool>() ? kAlways : kNever;
+    if (!schema.is_object())
+      fail("a schema must be an object, true or false, and not {:.60}", to_text(schema));
+    for (const char* name : {"$dynamicRef", "$recursiveRef"}) {
+      if (keyword(schema, name)) fail("'{}' is not supported", name);
+    }
+
+    if (const Json* reference = keyword(schema, "$ref"); reference && references_stand_alone_)
+      return read_combination(at, "$ref", *reference);
+
+    Terms terms;
+    if (const Json* type = keyword(schema, "type")) terms.push_back(read_type(*type));
+    if (const Json* values = keyword(schema, "enum"))
+      terms.push_back(one_of_values(list_in(*values, "enum")));
+    if (schema.contains("const")) terms.push_back(equal_to(schema["const"]));
+    terms.push_back(formulas_.for_kinds(kString, read_string(schema)));
+    terms.push_back(formulas_.for_kinds(kNumber, read_number(schema)));
+    terms.push_back(formulas_.for_kinds(kArray, read_array(at)));
+    terms.push_back(formulas_.for_kinds(kObject, read_object(at)));
+    for (const auto& [name, value] : schema.get_ref<const Json::object_t&>()) {
+      if (!value.is_null()) terms.push_back(read_combination(at, name, value));
+    }
+    return formulas_.all_of(terms);
+  }
+
+  Term read(Subschema parent, const Json& child) { return read(parent.inner(child)); }
+  Term read_at(std::string_view step, Subschema parent, const Json& child) {
+    return path_.within(step, [&] { return read(parent, child); });
+  }
+  Term read_optional(Subschema at, const char* name) {
+    const Json* const child = keyword(*at.schema, name);
+    return child ? read(at, *child) : kAlways;
+  }
+  Terms read_each(Subschema at, const Json& list, std::string_view name) {
+    Terms terms;
+    for (const Json& child : list_in(list, name)) terms.push_back(read(at, child));
+    return terms;
+  }
+
+  Term read_target(Subschema target) {
+    const auto [entry, is_new] = targets_.try_emplace(target.schema, formulas_.recursion_targets.size());
+    const int index = entry->second;
+    if (is_new) {
+      formulas_.recursion_targets.push_back(formulas_.add(Recursion{index}));
+      const Term term = read(target);
+      formulas_.recursion_targets[index] = term;
+    }
+    return formulas_.recursion_targets[index];
+  }
+
+  // A schema may refer to itself only for a part of its value, or no value could ever be judged.
+  void check_descends(Term term) {
+    spend_work();
+    const auto [entry, is_new] = is_checked_.try_emplace(term.code / 2, false);
+    if (!is_new && !entry->second)
+      fail("a '$ref' leads back to itself without entering a property or an item");
+    if (!is_new) return;
+    const Formula& formula = formulas_[term];
+    const auto check_each = [&](const Terms& parts) {
+      std::ranges::for_each(parts, [&](Term part) { check_descends(part); });
+    };
+    if (const auto* all = std::get_if<AllOf>(&formula)) check_each(all->parts);
+    if (const auto* one = std::get_if<OneOf>(&formula)) check_each(one->parts);
+    if (const auto* guarded = std::get_if<ForKinds>(&formula)) check_descends(guarded->term);
+    if (const auto* back = std::get_if<Recursion>(&formula))
+      check_descends(formulas_.recursion_targets[back->target]);
+    entry->second = true;
+  }
+
+  // The result is kAlways for a keyword that combines nothing.
+  Term read_combination(Subschema at, const std::string& name, const Json& value) {
+    if (name == "$ref") return read_target(references_.resolve(at, text_in(value, name)));
+    if (name == "allOf") return formulas_.all_of(read_each(at, value, name));
+    if (name == "anyOf") return formulas_.any_of(read_each(at, value, name));
+    if (name == "oneOf")
+      return formulas_.all_of(
+          {formulas_.add(OneOf{read_each(at, value, name)}), read_discriminator(*at.schema)});
+    if (name == "not") return ~read(at, value);
+    if (name == "if")
+      return either_way(read(at, value), read_optional(at, "then"), read_optional(at, "else"));
+    return kAlways;
+  }
+
+  // The two alternatives exclude each other, which keeps many conditions on one property from multiplying.
+  Term either_way(Term condition, Term then, Term otherwise) {
+    if (then == otherwise) return then;
+    return formulas_.any_of({formulas_.all_of({condition, then}), formulas_.all_of({~condition, otherwise})});
+  }
+
+  // Pydantic needs the tag to parse a reply, but does not list it as required if it has a default.
+  Term read_discriminator(const Json& schema) {
+    const Json* const discriminator = keyword(schema, "discriminator");
+    const Json* const tag = discriminator ? keyword(*discriminator, "propertyName") : nullptr;
+    return tag && tag->is_string() ? formulas_.for_kinds(kObject, has(tag->get<std::string>())) : kAlways;
+  }
+
+  Term only(Kinds kinds) {
+    return kinds == kEveryKind ? kAlways : formulas_.for_kinds(kEveryKind & ~kinds, kNever);
+  }
+  Term only(Kinds kind, Term term) { return formulas_.all_of({only(kind), formulas_.for_kinds(kind, term)}); }
+  Term has(const std::string& name) { return ~formulas_.add(Property{formulas_.name(name), kNever}); }
+  Term has_all(const Json& names, std::string_view origin) {
+    Terms terms;
+    for (const Json& name : list_in(names, origin)) {
+      if (!name.is_string()) malformed(origin, "a list of names");
+      terms.push_back(has(name.get<std::string>()));
+    }
+    return formulas_.all_of(terms);
+  }
+  Term counted(std::optional<std::int64_t> least, std::optional<std::int64_t> most) {
+    return formulas_.all_of({least > 0 ? formulas_.add(AtLeast{*least}) : kAlways,
+                             most ? ~formulas_.add(AtLeast{*most + 1}) : kAlways});
+  }
+
+  Term read_type(const Json& type) {
+    static const std::map<std::string, Kinds> kTypes = {
+        {"null", kNull},     {"boolean", kTrue | kFalse}, {"number", kNumber}, {"integer", kNumber},
+        {"string", kString}, {"array", kArray},           {"object", kObject}};
+    if (type.is_object()) malformed("type", "a name or a list of names");
+    Kinds kinds = 0;
+    bool has_fractions = false;
+    for (const Json& each : type) {
+      const auto found = kTypes.find(text_in(each, "type"));
+      if (found == kTypes.end()) fail("the 'type' {:.60} is not one of JSON Schema's", to_text(each));
+      kinds |= found->second;
+      has_fractions |= found->first == "number";
+    }
+    if (has_fractions || (kinds & kNumber) == 0) return only(kinds);
+    return formulas_.all_of(
+        {only(kinds), formulas_.for_kinds(kNumber, formulas_.add(Compared{Relation::Integer}))});
+  }
+
+  Term one_of_values(const Json::array_t& values) {
+    std::vector<std::string> strings;
+    Terms terms;
+    for (const Json& value : values)
+      value.is_string() ? strings.push_back(value.get<std::string>()) : terms.push_back(equal_to(value));
+    if (!strings.empty()) terms.push_back(only(kString, in(Automaton::one_of(strings))));
+    return formulas_.any_of(terms);
+  }
+
+  Term equal_to(const Json& value) {
+    if (value.is_null()) return only(kNull);
+    if (value.is_boolean()) return only(value.get<bool>() ? kTrue : kFalse);
+    if (value.is_number()) return only(kNumber, formulas_.add(Compared{Relation::Equal, value.dump()}));
+    if (value.is_string()) return one_of_values({value});
+    Terms terms{counted(value.size(), value.size())};
+    std::size_t index = 0;
+    for (const auto& [name, part] : value.items()) {
+      const Term term = equal_to(part);
+      terms.push_back(
+          value.is_array()
+              ? formulas_.add(Items{index++, false, term})
+              : formulas_.all_of({formulas_.add(Property{formulas_.name(name), term}), has(name)}));
+    }
+    return only(value.is_array() ? kArray : kObject, formulas_.all_of(terms));
+  }
+
+  Term in(Automaton automaton) {
+    return formulas_.add(InLanguage{formulas_.languages.add(std::move(automaton))});
+  }
+
+  Language language_of(const std::string& pattern) {
+    if (const auto known = patterns_.find(pattern); known != patterns_.end()) return known->second;
+    try {
+      return patterns_[pattern] = formulas_.languages.add(strings_matching(pattern));
+    } catch (const Error& fault) {
+      fail("the pattern {:.100}: {}", to_text(pattern), fault.what());
+    }
+  }
+
+  Term read_string(const Json& schema) {
+    Terms terms{counted(count_in(schema, "minLength"), count_in(schema, "maxLength"))};
+    if (const Json* pattern = keyword(schema, "pattern"))
+      terms.push_back(formulas_.add(InLanguage{language_of(text_in(*pattern, "pattern"))}));
+    if (const Json* name = keyword(schema, "format")) {
+      if (const Format* format = strings_of_format(text_in(*name, "format"))) {
+        terms.push_back(in(format->strings));
+        if (format->max_length < StringSet::kUnbounded) terms.push_back(counted(0, format->max_length));
+      }
+    }
+    return formulas_.all_of(terms);
+  }
+
+  Term read_number(const Json& schema) {
+    Terms terms;
+    for (const bool is_lower : {true, false}) {
+      const char* const inclusive_name = is_lower ? "minimum" : "maximum";
+      const char* const exclusive_name = is_lower ? "exclusiveMinimum" : "exclusiveMaximum";
+      const auto add_bound = [&](const Json& bound, const char* name, bool is_inclusive) {
+        const Relation relation = is_inclusive == is_lower ? Relation::AtOrAbove : Relation::Above;
+        const Term above = formulas_.add(Compared{relation, number_in(bound, name)});
+        terms.push_back(is_lower ? above : ~above);
+      };
+      // In draft 4 the exclusive keyword is a switch for the other.
+      const Json* const exclusive = keyword(schema, exclusive_name);
+      if (exclusive && !exclusive->is_boolean()) add_bound(*exclusive, exclusive_name, false);
+      if (const Json* bound = keyword(schema, inclusive_name))
+        add_bound(*bound, inclusive_name, !exclusive || *exclusive != true);
+    }
+    if (const Json* step = keyword(schema, "multipleOf")) {
+      if (!step->is_number() || step->get<double>() <= 0) malformed("multipleOf", "a number above 0");
+      terms.push_back(formulas_.add(Compared{Relation::MultipleOf, step->dump()}));
+    }
+    return formulas_.all_of(terms);
+  }
+
+  // These are the schemas of the first items, and that of the rest. Before 2020-12 they had other names.
+  static std::pair<const Json*, const Json*> item_schemas(const Json& schema) {
+    const Json* const items = keyword(schema, "items");
+    if (items && items->is_array()) return {items, keyword(schema, "additionalItems")};
+    return {keyword(schema, "prefixItems"), items};
+  }
+
+  Term items_from(std::size_t index, Term term) {
+    return term == kAlways ? kAlways : formulas_.add(Items{index, true, term});
+  }
+
+  Term read_array(Subschema at) {
+    const Json& schema = *at.schema;
+    const auto read_item = [&](const Json& item) { return read_at(ValuePath::kItem, at, item); };
+    Terms terms{counted(count_in(schema, "minItems"), count_in(schema, "maxItems"))};
+    const auto [first, rest] = item_schemas(schema);
+    std::size_t index = 0;
+    if (first) {
+      for (const Json& item : list_in(*first, "prefixItems"))
+        terms.push_back(formulas_.add(Items{index++, false, read_item(item)}));
+    }
+    if (rest) terms.push_back(items_from(index, read_item(*rest)));
+
+    if (const Json* wanted = keyword(schema, "contains")) {
+      const std::int64_t least = count_in(schema, "minContains").value_or(1);
+      if (least > 1) fail("'minContains' above 1 is not supported");
+      if (count_in(schema, "maxContains")) fail("'maxContains' is not supported");
+      if (least == 1) terms.push_back(~items_from(0, ~read_item(*wanted)));
+    }
+    if (const Json* unique = keyword(schema, "uniqueItems")) {
+      if (!unique->is_boolean()) malformed("uniqueItems", "true or false");
+      if (*unique == true) terms.push_back(formulas_.add(UniqueItems{}));
+    }
+    if (const Json* other = keyword(schema, "unevaluatedItems"); other && *other != true) {
+      const std::size_t covered = evaluated(at, "unevaluatedItems").items;
+      if (covered != SIZE_MAX) terms.push_back(items_from(covered, read_item(*other)));
+    }
+    return formulas_.all_of(terms);
+  }
+
+  Term properties_beyond(const Covered& covered, Term term) {
+    if (term == kAlways) return kAlways;
+    return formulas_.add(Properties{formulas_.languages.complement(covered.patterns),
+                                    {covered.names.begin(), covered.names.end()},
+                                    term});
+  }
+
+  Term read_object(Subschema at) {
+    const Json& schema = *at.schema;
+    const auto read_unlisted = [&](const Json& value) { return read_at(ValuePath::kUnlisted, at, value); };
+    Terms terms{counted(count_in(schema, "minProperties"), count_in(schema, "maxProperties"))};
+    for (const auto& [name, value] : table_in(schema, "properties")) {
+      terms.push_back(formulas_.add(Property{formulas_.name(name), read_at(name, at, value)}));
+      // Draft 3 marked the property itself, and people still do.
+      if (const Json* required = keyword(value, "required"); required && *required == true)
+        terms.push_back(has(name));
+    }
+    if (const Json* names = keyword(schema, "required"); names && !names->is_boolean())
+      terms.insert(terms.end(), {has_all(*names, "required"), read_order(schema, *names)});
+    for (const auto& [pattern, value] : table_in(schema, "patternProperties"))
+      terms.push_back(formulas_.add(Properties{language_of(pattern), {}, read_unlisted(value)}));
+
+    Covered own;
+    cover_properties(schema, own);
+    if (const Json* other = keyword(schema, "additionalProperties")) {
+      terms.push_back(properties_beyond(own, read_unlisted(*other)));
+    } else if (options_.closes_objects &&
+               (keyword(schema, "properties") || keyword(schema, "patternProperties"))) {
+      terms.push_back(properties_beyond(own, kNever));
+    }
+    if (const Json* other = keyword(schema, "unevaluatedProperties"); other && *other != true)
+      terms.push_back(properties_beyond(evaluated(at, "unevaluatedProperties"), read_unlisted(*other)));
+    if (const Json* names = keyword(schema, "propertyNames"))
+      terms.push_back(formulas_.add(PropertyNames{read_unlisted(*names)}));
+
+    for (const char* origin : {"dependencies", "dependentRequired", "dependentSchemas"}) {
+      for (const auto& [name, value] : table_in(schema, origin))
+        terms.push_back(
+            either_way(has(name), value.is_array() ? has_all(value, origin) : read(at, value), kAlways));
+    }
+    return formulas_.all_of(terms);
+  }
+
+  // The order matters, as when `reasoning` comes before `answer`. But a schema that requires its properties
+  // in another order than it lists them does not mean one, unless it is closed, as in OpenAI's strict mode.
+  Term read_order(const Json& schema, const Json& required) {
+    std::map<std::string, std::size_t> places;
+    for (const Json& name : required) places.emplace(name, places.size());
+    InOrder order;
+    std::vector<std::size_t> required_places;
+    for (const auto& [name, value] : table_in(schema, "properties")) {
+      if (!places.contains(name)) continue;
+      order.names.push_back(formulas_.name(name));
+      required_places.push_back(places[name]);
+    }
+    const bool is_closed = options_.closes_objects || (schema.contains("additionalProperties") &&
+                                                       schema["additionalProperties"] == false);
+    const bool is_meant = std::ranges::is_sorted(required_places) ||
+                          (is_closed && order.names.size() == table_in(schema, "properties").size());
+    return is_meant && order.names.size() > 1 ? formulas_.add(std::move(order)) : kAlways;
+  }
+
+  void cover_properties(const Json& schema, Covered& covered) {
+    for (const auto& [name, value] : table_in(schema, "properties"))
+      covered.names.insert(formulas_.name(name));
+    for (const auto& [pattern, value] : table_in(schema, "patternProperties"))
+      covered.patterns = formulas_.languages.union_of(covered.patterns, language_of(pattern));
+  }
+
+  // This gathers the schemas that apply to the same value as `at`: always, or under a condition too.
+  void gather_beside(Subschema at, bool conditional_too, std::set<const Json*>& found) {
+    spend_work();
+    if (!at.schema->is_object() || !found.insert(at.schema).second) return;
+    for (const auto& [name, value] : at.schema->get_ref<const Json::object_t&>()) {
+      const auto is_among = [&](std::initializer_list<std::string_view> names) {
+        return std::ranges::count(names, name) > 0;
+      };
+      if (name == "$ref" && !value.is_null()) {
+        gather_beside(references_.resolve(at, text_in(value, name)), conditional_too, found);
+      } else if (name == "allOf" ||
+                 (conditional_too && is_among({"anyOf", "oneOf", "dependencies", "dependentSchemas"}))) {
+        for (const Json& part : value) gather_beside(at.inner(part), conditional_too, found);
+      } else if (conditional_too && is_among({"if", "then", "else"})) {
+        gather_beside(at.inner(value), conditional_too, found);
+      }
+    }
+  }
+
+  // This is what the keyword `name`, which is one of the two for unevaluated parts, leaves alone.
+  Covered evaluated(Subschema at, const char* name) {
+    const auto cover = [&](bool conditional_too) {
+      std::set<const Json*> schemas;
+      gather_beside(at, conditional_too, schemas);
+      Covered covered;
+      for (const Json* schema : schemas) {
+        const bool covers_rest = schema != at.schema && keyword(*schema, name);
+        if (name == std::string_view("unevaluatedProperties")) {
+          cover_properties(*schema, covered);
+          if (covers_rest || keyword(*schema, "additionalProperties")) covered.patterns = kEveryString;
+        } else {
+          if (keyword(*schema, "contains")) fail("'{}' beside 'contains' is not supported", name);
+          const auto [first, rest] = item_schemas(*schema);
+          covered.items = std::max(covered.items, covers_rest || rest ? SIZE_MAX : first ? first->size() : 0);
+        }
+      }
+      return covered;
+    };
+    Covered covered = cover(false);
+    if (covered != cover(true))
+      fail("'{}' is not supported where it depends on which alternative holds", name);
+    return covered;
+  }
+
+  Term no_unlisted_arguments(Subschema root) {
+    std::set<const Json*> schemas;
+    gather_beside(root, true, schemas);
+    Covered listed;
+    bool has_list = root.schema->empty();
+    for (const Json* schema : schemas) {
+      for (const char* name :
+           {"additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames",
+            "minProperties", "dependencies", "dependentRequired", "const", "enum"}) {
+        if (keyword(*schema, name)) return kAlways;
+      }
+      has_list |= keyword(*schema, "properties") != nullptr;
+      cover_properties(*schema, listed);
+      if (const Json* required = keyword(*schema, "required")) {
+        for (const Json& name : *required) {
+          if (name.is_string()) listed.names.insert(formulas_.name(name.get<std::string>()));
+        }
+      }
+    }
+    return has_list ? formulas_.for_kinds(kObject, properties_beyond(listed, kNever)) : kAlways;
+  }
+
+  const SchemaOptions& options_;
+  Formulas& formulas_;
+  ValuePath& path_;
+  References references_;
+  bool references_stand_alone_;         // The older drafts ignore whatever stands beside a `$ref`.
+  std::map<const Json*, int> targets_;  // The values index `recursion_targets`.
+  std::map<std::string, Language> patterns_;
+  std::map<int, bool> is_checked_;  // A formula is false here while check_descends() is within it.
+};
+
+}  // namespace
+
+Term read_schema(const Json& document, const SchemaOptions& options, Formulas& formulas, ValuePath& path) {
+  return SchemaReader(document, options, formulas, path).read_root();
+}
+
+}  // namespace moesaic::schema

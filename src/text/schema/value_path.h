@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moesaic::schema {
+
+// The place in a value whose schema is being worked on, such as `order.lines[].price`. An exception leaves it
+// as it was where the fault lay, for the message.
+class ValuePath {
+ public:
+  static constexpr std::string_view kItem = "[]";
+  static constexpr std::string_view kUnlisted = "*";
+
+  // `step` is a property's name, or one of the two above. It must outlive this object.
+  void enter(std::string_view step) { steps_.push_back(step); }
+  template <typename Work>
+  auto within(std::string_view step, Work work) {
+    enter(step);
+    auto result = work();
+    steps_.pop_back();
+    return result;
+  }
+
+  // A long path loses its start.
+  std::string text() const {
+    constexpr std::size_t kShownSteps = 12, kShownBytes = 64;
+    const std::size_t first = steps_.size() - std::min(steps_.size(), kShownSteps);
+    std::string text = first > 0 ? ".." : "";
+    for (std::size_t step = first; step < steps_.size(); ++step) {
+      if (!text.empty() && steps_[step] != kItem) text += '.';
+      text += steps_[step].substr(0, kShownBytes);
+    }
+    return text;
+  }
+
+ private:
+  std::vector<std::string_view> steps_;
+};
+
+}  // namespace moesaic::schema
