@@ -1,8 +1,7 @@
 #include "core/work_guard.h"
 
-#include <ctime>
-
 #include "core/error.h"
+#include "core/work_checkpoint.h"
 
 namespace moesaic {
 namespace {
@@ -11,12 +10,6 @@ namespace {
 constexpr std::size_t kStepsPerClockReading = 1024;
 
 thread_local WorkGuard* current_guard = nullptr;
-
-std::chrono::nanoseconds thread_time() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
 
 // Stacks grow downwards.
 std::intptr_t stack_position() { return reinterpret_cast<std::intptr_t>(__builtin_frame_address(0)); }
@@ -51,6 +44,7 @@ std::chrono::nanoseconds WorkGuard::time_left() const { return deadline_ - threa
 
 void spend_work(std::size_t bytes) {
   if (current_guard != nullptr) current_guard->spend(bytes);
+  WorkCheckpoint::count_step();
 }
 
 }  // namespace moesaic

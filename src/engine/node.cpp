@@ -104,9 +104,8 @@ struct Node::Parts {
       hooks.is_expected = [this, number] { return lockstep->expects(number); };
       hooks.serve_others = [&runner] { runner.lend_experts(); };
     }
-    loops.emplace_back(
-        runner.sizes().limits, [&runner](const Batch& batch) { return runner.run(batch); },
-        replica.drafter.get(), std::move(hooks));
+    loops.emplace_back(runner.sizes().limits, std::bind_front(&Runner::run, &runner), replica.drafter.get(),
+                       std::move(hooks));
   }
 
   void wake(std::uint64_t round) {
@@ -124,10 +123,15 @@ struct Node::Parts {
 
   // Replicas in lockstep wait for each other, so the progress of one counts for all.
   std::vector<Watchdog::Probe> probes(Share numbers) {
-    if (lockstep || numbers.count == 1) return {{"a step", probe_of({0, numbers.count})}};
     std::vector<Watchdog::Probe> each;
-    for (int index = 0; index < numbers.count; ++index)
-      each.push_back({fmt::format("a step of replica {}", numbers.first + index), probe_of({index, 1})});
+    if (lockstep || numbers.count == 1) {
+      each.push_back({"a step", probe_of({0, numbers.count})});
+    } else {
+      for (int index = 0; index < numbers.count; ++index)
+        each.push_back({fmt::format("a step of replica {}", numbers.first + index), probe_of({index, 1})});
+    }
+    for (ServingLoop& loop : loops)
+      each.push_back({"a grammar's mask", [&loop] { return loop.masks_are_live(); }});
     return each;
   }
 

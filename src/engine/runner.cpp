@@ -92,8 +92,9 @@ Runner::Runner(Blueprint& blueprint, int replica, std::shared_ptr<comm::Hub> hub
             format_bytes(sizes_.limits.pages * page_bytes), sizes_.max_model_len);
 }
 
-std::span<SampledToken> Runner::run(const Batch& batch) {
+std::span<SampledToken> Runner::run(const Batch& batch, const std::function<void()>& before_sampling) {
   run_trunk(batch);
+  if (before_sampling) before_sampling();
   for (std::size_t done = 0; done < results_.size();) done += run_head(batch, done).size();
   return results_;
 }

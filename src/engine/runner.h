@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -34,7 +35,8 @@ class Runner {
 
   // Returns one result for each of the batch's outputs, valid until the next call of a run method. Every
   // method that returns results throws an Error instead if a mapped file has changed.
-  std::span<SampledToken> run(const Batch& batch);
+  // `before_sampling` is called between the trunk and the head, and may still change the outputs' masks.
+  std::span<SampledToken> run(const Batch& batch, const std::function<void()>& before_sampling = {});
 
   // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
   // their results. Until the next replay their logits are the first rows of `ModelPorts::logits`.

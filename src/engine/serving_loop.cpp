@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/machine.h"
+
 namespace moesaic {
 namespace {
 
@@ -17,10 +19,21 @@ constexpr std::chrono::milliseconds kReportRetryInterval{10};
 constexpr std::chrono::milliseconds kLongStep{10};
 constexpr int kSmallStepsDivisor = 8;
 
+// A step waits for masks that are due soon for this part of the last step's time, within these bounds. That
+// is the most that they cost the other sequences.
+constexpr int kMaskWaitDivisor = 4;
+constexpr std::chrono::nanoseconds kShortestMaskWait = std::chrono::milliseconds(1);
+constexpr std::chrono::nanoseconds kLongestMaskWait = std::chrono::milliseconds(10);
+// It waits for this long if it holds up nobody, which saves computing its rows again.
+constexpr std::chrono::milliseconds kLoneMaskWait{100};
+
 }  // namespace
 
 ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
-    : compute_(std::move(compute)), hooks_(std::move(hooks)), scheduler_(limits, drafter) {
+    : mask_pool_(this_machine().cores, [this] { hear_of_masks(); }),
+      compute_(std::move(compute)),
+      hooks_(std::move(hooks)),
+      scheduler_(limits, drafter, std::bind_front(&MaskPool::post, &mask_pool_)) {
   publish_load();
   publish_expert_load();
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
@@ -71,11 +84,8 @@ void ServingLoop::run(const std::stop_token& stop) {
     admit(take_inbox(stop));
     progress_.raise();
     try {
-      if (healthy_ && !scheduler_.idle()) {
-        step();
-      } else if (is_expected()) {
-        hooks_.serve_others();
-      }
+      can_step_ = healthy_ && !scheduler_.idle() && step();
+      if (!can_step_ && is_expected()) hooks_.serve_others();
     } catch (const std::exception& fault) {
       if (stop.stop_requested()) break;
       failure_ = fault.what();
@@ -91,13 +101,14 @@ void ServingLoop::run(const std::stop_token& stop) {
   busy_ = false;
 }
 
-void ServingLoop::step() {
+bool ServingLoop::step() {
   const auto start = std::chrono::steady_clock::now();
   const Batch* const small = time_for_small_steps_.count() > 0 ? scheduler_.next_small_batch() : nullptr;
   const Batch& batch = small != nullptr ? *small : scheduler_.next_batch();
   progress_.raise();
   publish_load();
-  const auto updates = scheduler_.commit(compute_(batch));
+  if (batch.tokens.empty()) return false;
+  const auto updates = scheduler_.commit(compute_(batch, [this] { await_masks(); }));
   publish_load();  // before the listeners, so that whoever hears of an end sees its pages free
   if (scheduler_.idle() || std::chrono::steady_clock::now() - expert_load_read_ >= std::chrono::seconds(1))
     publish_expert_load();
@@ -110,20 +121,38 @@ void ServingLoop::step() {
     time_for_small_steps_ = std::min(time_for_small_steps_, {});  // A debt is kept, and a surplus is not.
     if (time >= kLongStep) time_for_small_steps_ += time / kSmallStepsDivisor;
   }
+  last_step_time_ = time;
+  return true;
+}
+
+void ServingLoop::await_masks() {
+  {
+    std::unique_lock lock(mutex_);
+    wake_.wait_for(lock, kLoneMaskWait, [&] { return !scheduler_.only_lacks_masks() || has_news(); });
+    wake_.wait_for(lock, std::clamp(last_step_time_ / kMaskWaitDivisor, kShortestMaskWait, kLongestMaskWait),
+                   [&] { return !scheduler_.expects_masks(); });
+  }
+  scheduler_.apply_masks();
+}
+
+void ServingLoop::hear_of_masks() {
+  {
+    const std::lock_guard lock(mutex_);
+    masks_built_ = true;
+  }
+  wake_.notify_one();
 }
 
 // Sleeps while there is nothing to do.
 ServingLoop::Inbox ServingLoop::take_inbox(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  const auto has_work = [&] {
-    return busy_ = !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty() ||
-                   is_expected();
-  };
+  const auto has_work = [&] { return busy_ = (can_step_ && !scheduler_.idle()) || has_news(); };
   if (dropped_.empty()) {
     wake_.wait(lock, stop, has_work);
   } else {
     wake_.wait_for(lock, stop, kReportRetryInterval, has_work);
   }
+  masks_built_ = false;
   return std::exchange(inbox_, {});
 }
 

@@ -17,7 +17,7 @@ struct TaskPool::Threads {
   using Executor = asio::io_context::executor_type;
 
   void run(Priority priority) {
-    std::ignore = nice(static_cast<int>(priority));  // On Linux this acts on the calling thread.
+    lower_this_thread(priority);
     while (!context.stopped()) {
       try {
         context.run();
@@ -31,6 +31,10 @@ struct TaskPool::Threads {
   std::vector<std::jthread> threads;
   asio::executor_work_guard<Executor> work{context.get_executor()};  // It is destroyed before them.
 };
+
+void TaskPool::lower_this_thread(Priority priority) {
+  std::ignore = nice(static_cast<int>(priority));  // On Linux this acts on the calling thread.
+}
 
 TaskPool::TaskPool(int threads, Priority priority) : threads_(std::make_unique<Threads>()) {
   for (int count = 0; count < threads; ++count)

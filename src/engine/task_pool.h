@@ -16,6 +16,9 @@ class TaskPool {
   // tenth.
   enum class Priority { Normal = 0, Low = 5, Lowest = 10 };
 
+  // There is no way back, and the threads that the caller starts later inherit the priority.
+  static void lower_this_thread(Priority priority);
+
   explicit TaskPool(int threads, Priority priority = Priority::Normal);
   // Waits until every task has run and every strand has been destroyed.
   ~TaskPool();

@@ -33,7 +33,7 @@ class Drafter {
 
   // Whether it keeps something in the sequences' pages, each slot of which depends on the next token too.
   virtual bool writes_pages() const = 0;
-  // Called after every step, with a job for each of its sequences.
+  // Called after every step, with a job for each sequence that kept any of its rows.
   virtual void draft(std::span<const DraftJob> jobs) = 0;
 };
 

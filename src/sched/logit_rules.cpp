@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "sched/token_masks.h"
+
 namespace moesaic {
 namespace {
-
-constexpr std::uint32_t kEveryBit = ~std::uint32_t{0};
-
-std::uint32_t bit_of(TokenId token) { return std::uint32_t{1} << token % 32; }
 
 bool penalizes(const Penalties& penalties) {
   return penalties.repetition != 1 || penalties.presence != 0 || penalties.frequency != 0;
@@ -18,7 +16,7 @@ bool penalizes(const Penalties& penalties) {
 
 bool LogitRules::needed_by(const Request& request) {
   return penalizes(request.penalties) || !request.logit_bias.empty() || !request.allowed_tokens.empty() ||
-         !request.bad_words.empty() || request.min_tokens > 0 || request.constraint != nullptr;
+         !request.bad_words.empty() || request.min_tokens > 0;
 }
 
 LogitRules::LogitRules(const Request& request, int vocabulary_size)
@@ -34,7 +32,7 @@ LogitRules::LogitRules(const Request& request, int vocabulary_size)
     }
   }
   if (!request.allowed_tokens.empty()) allowed_.resize(mask_words(vocabulary_size));
-  for (const TokenId token : request.allowed_tokens) allowed_[token / 32] |= bit_of(token);
+  for (const TokenId token : request.allowed_tokens) allowed_[token / 32] |= mask_bit(token);
 }
 
 bool LogitRules::describe_next(Batch& batch, Batch::Output& output) {
@@ -43,23 +41,21 @@ bool LogitRules::describe_next(Batch& batch, Batch::Output& output) {
   batch.edits.insert(batch.edits.end(), edits_.begin(), edits_.end());
 
   find_bans();
-  if (bans_.empty() && allowed_.empty() && request_.constraint == nullptr) return true;
+  if (bans_.empty() && allowed_.empty()) return true;
   output.first_mask_word = batch.masks.size();
   batch.masks.resize(batch.masks.size() + mask_words(vocabulary_size_));
   const std::span<std::uint32_t> mask = std::span(batch.masks).subspan(output.first_mask_word);
-  output.request.masked = fill_mask(mask) ? 1 : 0;
+  fill_mask(mask);
+  output.request.masked = 1;
   return std::ranges::any_of(mask, std::identity{});
 }
 
-bool LogitRules::push(TokenId token) {
-  if (request_.constraint != nullptr && !request_.constraint->accept(token)) return false;
+void LogitRules::push(TokenId token) {
   reply_.push_back(token);
   if (penalized_) recount(token, 1);
-  return true;
 }
 
 void LogitRules::pop(int count) {
-  if (count > 0 && request_.constraint != nullptr) request_.constraint->take_back(count);
   for (; count > 0; --count, reply_.pop_back()) {
     if (penalized_) recount(reply_.back(), -1);
   }
@@ -95,19 +91,11 @@ void LogitRules::find_bans() {
   }
 }
 
-// Returns false if the mask allows every token.
-bool LogitRules::fill_mask(std::span<std::uint32_t> mask) {
-  const bool constrained = request_.constraint != nullptr && request_.constraint->fill_mask(mask);
-  if (!constrained) std::ranges::fill(mask, kEveryBit);
-  mask.back() &= kEveryBit >> (32 * mask.size() - vocabulary_size_);
-  std::ranges::transform(allowed_, mask, mask.begin(), std::bit_and{});
-  for (const TokenId token : bans_) mask[token / 32] &= ~bit_of(token);
-  return constrained || !allowed_.empty() || !bans_.empty();
-}
-
-bool allows(const Batch& batch, const Batch::Output& output, TokenId token) {
-  return output.request.masked == 0 ||
-         (batch.masks[output.first_mask_word + token / 32] & bit_of(token)) != 0;
+void LogitRules::fill_mask(std::span<std::uint32_t> mask) {
+  std::ranges::fill(mask, ~std::uint32_t{0});
+  clear_beyond(mask, vocabulary_size_);
+  std::ranges::copy(allowed_, mask.begin());
+  for (const TokenId token : bans_) mask[token / 32] &= ~mask_bit(token);
 }
 
 }  // namespace moesaic

@@ -12,9 +12,7 @@ namespace moesaic {
 
 // Follows one reply, and turns what its request asks of the next token into the Sample op's terms: whatever
 // bans tokens becomes a mask, and the bias and the penalties become edits. A token costs one table entry, and
-// the reply is never read again.
-//
-// Every method but the constructor passes on what the request's constraint throws.
+// the reply is never read again. The request's constraint is left to a MaskJob.
 class LogitRules {
  public:
   static bool needed_by(const Request& request);
@@ -24,8 +22,8 @@ class LogitRules {
 
   // Gives the output its edits and its mask, in the batch. Returns false if they leave no token.
   bool describe_next(Batch& batch, Batch::Output& output);
-  // Adds a token to the reply. Returns false, and changes nothing, if the constraint refuses it.
-  bool push(TokenId token);
+  // These add a token to the reply, and take the last ones off.
+  void push(TokenId token);
   void pop(int count);
 
  private:
@@ -38,7 +36,7 @@ class LogitRules {
   Tally& tally_of(TokenId token);
   void recount(TokenId token, int change);
   void find_bans();
-  bool fill_mask(std::span<std::uint32_t> mask);
+  void fill_mask(std::span<std::uint32_t> mask);
 
   const Request& request_;
   int vocabulary_size_;
@@ -49,8 +47,5 @@ class LogitRules {
   std::vector<std::uint32_t> allowed_;  // a mask of `allowed_tokens`, if there are any
   std::vector<TokenId> bans_;           // for the next token
 };
-
-// Whether the output's mask, if it has one, allows the token.
-bool allows(const Batch& batch, const Batch::Output& output, TokenId token);
 
 }  // namespace moesaic

@@ -41,7 +41,7 @@ struct Request {
   // The last token of each is banned whenever the reply so far ends with the others.
   std::vector<std::vector<TokenId>> bad_words;
   int min_tokens = 0;  // `stop_tokens` are banned until the reply is this long
-  // This request's own. From submission on, only the engine's thread uses it.
+  // This request's own. From submission on, only the engine uses it, on one thread at a time.
   std::shared_ptr<TokenConstraint> constraint;
   // What a replica on another node makes the same constraint from.
   std::shared_ptr<const ConstraintRecipe> constraint_recipe;

@@ -11,16 +11,15 @@ namespace {
 constexpr int kShortPromptDivisor = 8;
 // A small batch has at most one sequence for this many rows of the batch before it.
 constexpr int kRowsPerSmallSequence = 16;
-// Once a step has spent this long on grammars' masks, further sequences that need one sit it out.
-constexpr std::chrono::milliseconds kMaskTime{200};
 // This bounds the time that a step spends on a long queue.
 constexpr std::size_t kMaxGroupsConsidered = 1024;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter)
+Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter, MaskBuilder builder)
     : limits_(limits),
       drafter_(drafter),
+      mask_builder_(std::move(builder)),
       pages_depend_on_next_token_(drafter != nullptr && drafter->writes_pages()),
       pool_(limits.pages) {
   totals_.accepted_by_position.resize(limits.max_drafts);
@@ -29,7 +28,6 @@ Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter)
   stepping_.reserve(limits.max_sequences);
   candidates_.reserve(kMaxGroupsConsidered);
   short_prompts_.reserve(limits.max_sequences);
-  awaiting_masks_.reserve(limits.max_sequences);
   updates_.reserve(limits.max_sequences);
   draft_jobs_.reserve(limits.max_sequences);
 }
@@ -40,57 +38,46 @@ std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
   Sequence* const sequence = queue_.find(id);
   if (sequence == nullptr) return std::nullopt;
   sequence->release(pool_);
+  sequence->abandon_masks(mask_builder_);
   RequestUpdate last = sequence->empty_update();
   queue_.remove(id);
   return last;
 }
 
-const Batch& Scheduler::next_batch() {
+void Scheduler::begin_batch() {
   batch_.clear();
   stepping_.clear();
+  short_prompts_.clear();
+  for (auto& [rank, sequence] : queue_.running()) sequence.poll_masks();
+}
+
+const Batch& Scheduler::next_batch() {
+  begin_batch();
   // Pages come first, so that drafts can never push a sequence out.
   const bool room_for_more = reserve_pages();
-  short_prompts_.clear();
   if (room_for_more) make_way(false);
 
-  // Every running sequence gets at least one row, unless it needs a mask for which there is no time.
-  const auto deadline = std::chrono::steady_clock::now() + kMaskTime;
-  const auto has_time_for = [&](const Sequence& sequence) {
-    return !sequence.is_constrained() || stepping_.empty() || std::chrono::steady_clock::now() < deadline;
-  };
+  // Every running sequence gets at least one row, unless its masks hold it back.
   int later = running();
   for (Sequence* sequence : short_prompts_) schedule(*sequence, budget() - --later);
-  awaiting_masks_.clear();
   for (auto& [rank, sequence] : queue_.running()) {
     if (std::ranges::count(short_prompts_, &sequence) > 0) continue;
-    if (sequence.is_constrained() && next_chunk(sequence) == 1) {
-      awaiting_masks_.push_back(&sequence);
-    } else {
-      schedule(sequence, budget() - --later);
-    }
-  }
-  std::ranges::sort(awaiting_masks_, {},
-                    [](const Sequence* each) { return std::pair(each->last_step, each->id()); });
-  for (Sequence* sequence : awaiting_masks_) {
-    if (has_time_for(*sequence)) schedule(*sequence, budget() - --later);
+    --later;
+    if (!sequence.is_held()) schedule(sequence, budget() - later);
   }
 
   while (room_for_more && budget() > 0 && running() < limits_.max_sequences) {
     Sequence* const next = queue_.next();
-    if (next == nullptr || !has_time_for(*next) || !admit(*next)) break;
+    if (next == nullptr || !admit(*next)) break;
     schedule(*next, budget());
   }
-  // A step that ran out of time was as slow as a full one.
-  large_batch_rows_ =
-      std::chrono::steady_clock::now() < deadline ? batch_.next_row() : limits_.max_step_tokens;
+  large_batch_rows_ = batch_.next_row();
   return batch_;
 }
 
 const Batch* Scheduler::next_small_batch() {
   if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
-  batch_.clear();
-  stepping_.clear();
-  short_prompts_.clear();
+  begin_batch();
   if (reserve_pages()) make_way(true);
   const auto small = [&](const auto& entry) { return is_small(entry.second); };
   auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
@@ -101,9 +88,8 @@ const Batch* Scheduler::next_small_batch() {
   return &batch_;
 }
 
-// A grammar's masks can take far longer than the model does.
 bool Scheduler::is_small(const Sequence& sequence) const {
-  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor && !sequence.is_constrained() &&
+  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor && !sequence.is_held() &&
          queue_.runs_alone_and_first(sequence);
 }
 
@@ -203,9 +189,9 @@ int Scheduler::next_chunk(const Sequence& sequence) const {
 
 void Scheduler::schedule(Sequence& sequence, int rows) {
   const int tokens = std::min(next_chunk(sequence), rows);
+  sequence.order_masks(mask_builder_);
   sequence.add_rows(batch_, pool_, tokens, rows - tokens);
-  note_step_progress();  // A grammar may take seconds for each sequence.
-  sequence.last_step = totals_.steps;
+  note_step_progress();
   stepping_.push_back(&sequence);
   // A layer stores all rows of a step before any attends, so the pages can be shared within this step.
   publish(sequence);
@@ -213,6 +199,16 @@ void Scheduler::schedule(Sequence& sequence, int rows) {
 
 void Scheduler::publish(Sequence& sequence) {
   if (limits_.prefix_caching) sequence.publish_prefix(pool_, pages_depend_on_next_token_);
+}
+
+bool Scheduler::expects_masks() const { return std::ranges::any_of(stepping_, &Sequence::expects_masks); }
+
+bool Scheduler::only_lacks_masks() const {
+  return waiting() == 0 && std::ranges::all_of(stepping_, &Sequence::lacks_masks);
+}
+
+void Scheduler::apply_masks() {
+  for (Sequence* sequence : stepping_) sequence->apply_masks(batch_);
 }
 
 std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const SampledToken> results) {
@@ -226,7 +222,7 @@ std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const
     count(verdict);
     publish(*sequence);
     // One that has ended wants no drafts, but the drafter must still complete its pages.
-    if (drafter_ != nullptr)
+    if (drafter_ != nullptr && sequence->has_advanced())
       draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
     if (update.finish || !update.tokens.empty()) updates_.emplace_back(sequence->id(), std::move(update));
   }
@@ -234,7 +230,11 @@ std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const
 
   for (Sequence* sequence : stepping_) sequence->trim(pool_);
   for (const auto& [id, update] : updates_) {
-    if (update.finish) remove(id);
+    if (update.finish) {
+      remove(id);
+    } else {
+      queue_.find(id)->order_masks(mask_builder_);
+    }
   }
   return updates_;
 }

@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "core/memory_budget.h"
+#include "sched/token_masks.h"
 
 namespace moesaic {
 namespace {
 
 constexpr const char* kOutOfMemory = "out of memory";  // A string holds this without allocating.
 constexpr const char* kNonFiniteLogits = "the model's logits hold NaN or infinity";
+constexpr const char* kNoTokenLeft =
+    "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all";
 
 }  // namespace
 
@@ -85,7 +88,8 @@ void Sequence::share_prefix(PagePool& pool, bool next_token) {
 }
 
 void Sequence::publish_prefix(PagePool& pool, bool next_token) {
-  const int settled = std::min(computed_ + step_.tokens, next_token ? length() - 1 : length());
+  // The last token is computed again if its masks are late, and a listed page is never written.
+  const int settled = std::min(computed_ + step_.tokens, next_token || mask_job_ ? length() - 1 : length());
   try {
     for (; prefix_pages_ < settled / kPageTokens; ++prefix_pages_)
       prefix_ = pool.publish(next_page_key(next_token), pages_[prefix_pages_]);
@@ -106,6 +110,11 @@ bool Sequence::start() {
   cached_tokens_ = computed_;
   guard([&] {
     if (LogitRules::needed_by(request_)) rules_ = std::make_unique<LogitRules>(request_, vocabulary_size_);
+    if (request_.constraint && tokens_left() > 0) {
+      const MaskJob::Owner owner(request_.group, request_.group == 0 ? id_ : 0);
+      mask_job_ =
+          std::make_shared<MaskJob>(std::move(request_.constraint), owner, vocabulary_size_, max_drafts_);
+    }
     if (request_.prompt_logprobs) prompt_logprobs_.reserve(request_.prompt.size() - 1);
   });
   return true;
@@ -134,21 +143,19 @@ void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows
     }
     batch.add_token(tokens_[position], position);
   }
+  step_.first_sample = static_cast<int>(batch.outputs.size());
   if (samples && !failure_) guard([&] { add_samples(batch); });
+  step_.usable_samples = mask_job_ ? 0 : step_.samples;
 }
 
 // The rules take in each draft, so that the rows after it see it as history. The drafts end before one that
 // could not be kept, or after which nothing could follow: whether that is a fault is for a later step to
 // find.
 void Sequence::add_samples(Batch& batch) {
-  if (!add_sample(batch, batch.next_row() - 1)) {
-    return fail_with(
-        FinishReason::Unsatisfiable,
-        "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all");
-  }
+  if (!add_sample(batch, batch.next_row() - 1)) return fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
   for (const TokenId draft : drafts_) {
     if (stops_at(draft) || !allows(batch, batch.outputs.back(), draft)) return;
-    if (rules_ && !rules_->push(draft)) return;
+    if (rules_) rules_->push(draft);
     const int position = length() + step_.samples - 1;
     if (!add_sample(batch, batch.next_row())) {
       rules_->pop(1);
@@ -170,6 +177,37 @@ bool Sequence::add_sample(Batch& batch, int row) {
   return true;
 }
 
+void Sequence::order_masks(const MaskBuilder& builder) {
+  if (!mask_job_ || std::exchange(masks_ordered_, true)) return;
+  if (length() > prompt_length()) mask_job_->prepare(kept_drafts_, tokens_.back(), drafts_);
+  guard([&] { builder(mask_job_); });
+}
+
+// As with the rules, whether a draft after which nothing could follow is a fault is for a later step to find.
+void Sequence::apply_masks(Batch& batch) {
+  if (!needs_masks()) return;
+  masks_late_ = !mask_job_->done();
+  if (masks_late_) return;
+  guard([&] {
+    const int masks = std::min(step_.samples, mask_job_->count_masks(drafts_));
+    int& usable = step_.usable_samples;
+    while (usable < masks &&
+           narrow(batch, batch.outputs[step_.first_sample + usable], mask_job_->mask(usable)))
+      ++usable;
+    if (usable == 0) fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
+  });
+}
+
+void Sequence::abandon_masks(const MaskBuilder& builder) noexcept {
+  if (!mask_job_) return;
+  mask_job_->abandoned = true;
+  try {
+    builder(std::move(mask_job_));
+  } catch (const std::bad_alloc&) {
+    // The constraint has been destroyed on this thread instead.
+  }
+}
+
 RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict& verdict) {
   const std::span<const SampledToken> scores = results.first(step_.scores);
   const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
@@ -181,9 +219,13 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict&
 
   RequestUpdate update = empty_update();
   if (!failure_) {
+    if (step_.samples > 0 && step_.usable_samples == 0) {  // Its masks were late.
+      --computed_;
+      if (rules_) rules_->pop(step_.samples - 1);
+    }
     if (computed_ < length()) return update;
     update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
-    if (!samples.empty()) verdict = {step_.samples - 1, keep_samples(samples, update)};
+    if (!samples.empty()) verdict = {step_.usable_samples - 1, keep_samples(samples, update)};
   }
   drafts_.clear();
 
@@ -201,7 +243,7 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict&
 // Keeps the samples that confirm a draft, and the one after them. Returns the number of those drafts. The
 // rows after a wrong draft are no part of the reply, so it does not matter if they have failed.
 int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate& update) {
-  const int drafts = step_.samples - 1;
+  const int drafts = step_.usable_samples - 1;
   int accepted = 0;
   while (accepted < drafts && !samples[accepted].failed() && samples[accepted].token == drafts_[accepted])
     ++accepted;
@@ -216,17 +258,20 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
     }
     const SampledToken& last = samples[accepted];
     if (last.failed()) return fail_with(FinishReason::Error, kNonFiniteLogits);
-    if (rules_) rules_->pop(drafts - accepted);
-    if (rules_ && !rules_->push(last.token))
-      return fail_with(FinishReason::Unsatisfiable,
-                       "the reply's constraint refused a token that it had allowed");
+    if (rules_) {
+      rules_->pop(step_.samples - 1 - accepted);
+      rules_->push(last.token);
+    }
     keep(last);
     reserve_page_table();
   });
+  kept_drafts_ = accepted;
+  masks_ordered_ = false;
   return accepted;
 }
 
 DraftJob Sequence::draft_job(PagePool& pool, int most) {
+  drafts_.clear();
   const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, most) : 0;
   return {.tokens = tokens_,
           .pages = pages_,

@@ -8,6 +8,7 @@
 #include "sched/batch.h"
 #include "sched/drafter.h"
 #include "sched/logit_rules.h"
+#include "sched/mask_job.h"
 #include "sched/page_pool.h"
 #include "sched/request.h"
 
@@ -29,7 +30,6 @@ class Sequence {
   RequestId id() const { return id_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int computed() const { return computed_; }
-  bool is_constrained() const { return request_.constraint != nullptr; }
   // Whether the prefix cache may stand in for its prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
@@ -52,11 +52,26 @@ class Sequence {
   void add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows);
   // Takes its results off the front of `results`.
   RequestUpdate advance(std::span<const SampledToken>& results, Verdict& verdict);
-  // Describes the step that it has just taken, and gets pages for up to `most` drafts.
+  // Whether any row of the step that it has just taken counts.
+  bool has_advanced() const { return computed_ > step_.first; }
+  // Describes that step, and gets pages for up to `most` drafts.
   DraftJob draft_job(PagePool& pool, int most);
   RequestUpdate empty_update() const { return {.scheduled = scheduled_, .cached_tokens = cached_tokens_}; }
 
-  std::int64_t last_step = 0;  // The scheduler notes here when it last gave it rows.
+  // The rest concerns its constraint, and does nothing without one.
+  // Has the masks for its next samples built, unless that has been done.
+  void order_masks(const MaskBuilder& builder);
+  // Whether its samples in the current step need masks that are not built yet, and whether those are due
+  // soon.
+  bool lacks_masks() const { return needs_masks() && !mask_job_->done(); }
+  bool expects_masks() const { return lacks_masks() && !mask_job_->slow; }
+  // Gives those samples their masks. If these are late, the step keeps none of its last token's work.
+  void apply_masks(Batch& batch);
+  // Whether it has nothing to compute before masks that came late. Only poll_masks() finds that they are
+  // built.
+  bool is_held() const { return masks_late_ && computed_ == length() - 1; }
+  void poll_masks() { masks_late_ = masks_late_ && !mask_job_->done(); }
+  void abandon_masks(const MaskBuilder& builder) noexcept;
 
  private:
   struct Step {
@@ -65,10 +80,13 @@ class Sequence {
     int tokens = 0;  // without drafts
     int scores = 0;
     int samples = 0;
+    int first_sample = 0;    // index into the batch's outputs
+    int usable_samples = 0;  // the first ones, whose masks were built and left a token
   };
 
   int prompt_length() const { return static_cast<int>(request_.prompt.size()); }
   int tokens_left() const { return request_.max_tokens - (length() - prompt_length()); }
+  bool needs_masks() const { return mask_job_ && step_.samples > 0 && !failure_; }
   bool stops_at(TokenId token) const;
   PageKey next_page_key(bool next_token) const;
   int make_room_for_drafts(PagePool& pool, int most);
@@ -90,6 +108,11 @@ class Sequence {
   Step step_;
   std::optional<FinishReason> failure_;  // ends the request with the current step
   std::string error_;
+
+  std::shared_ptr<MaskJob> mask_job_;  // takes over the request's constraint when it first runs
+  bool masks_ordered_ = false;         // for the tokens as they are
+  bool masks_late_ = false;
+  int kept_drafts_ = 0;  // in the last step that sampled
 
   std::vector<PageId> pages_;
   int computed_ = 0;      // tokens whose keys and values are in the pages

@@ -89,7 +89,7 @@ TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
   const std::future<void> submitted = all_submitted.get_future();
   const std::vector<SampledToken> result(1);
   int steps = 0;
-  const auto compute = [&](const Batch&) {
+  const auto compute = [&](const Batch&, const auto&) {
     if (++steps < 3) return std::span(result);
     submitted.wait();
     fail("the device is lost");

@@ -23,13 +23,14 @@ class FailedAllocation : public testing::Test {
   const Reply out_of_memory{.finish = FinishReason::OutOfMemory, .error = "out of memory"};
   const std::vector<SampledToken> results{8};
   std::atomic<bool> counts_fail{false};
-  ServingLoop loop{{.max_sequences = 4, .max_step_tokens = 8, .pages = 8},
-                   [this](const Batch& batch) { return std::span(results).first(batch.outputs.size()); },
-                   nullptr,
-                   {.read_expert_load = [this] {
-                     if (counts_fail) throw std::bad_alloc();
-                     return ExpertCounts();
-                   }}};
+  ServingLoop loop{
+      {.max_sequences = 4, .max_step_tokens = 8, .pages = 8},
+      [this](const Batch& batch, const auto&) { return std::span(results).first(batch.outputs.size()); },
+      nullptr,
+      {.read_expert_load = [this] {
+        if (counts_fail) throw std::bad_alloc();
+        return ExpertCounts();
+      }}};
 };
 
 TEST_F(FailedAllocation, WhileARequestIsAdmittedFailsThatRequestAlone) {

@@ -22,7 +22,7 @@ struct WatchedLoop {
   explicit WatchedLoop(const std::function<void()>& work)
       : loop(
             {.max_sequences = 1, .max_step_tokens = 8, .pages = 4},
-            [this, work](const Batch&) {
+            [this, work](const Batch&, const auto&) {
               work();
               return std::span(result);
             },
@@ -85,14 +85,13 @@ TEST(Watchdog, AStuckGrammarMaskEndsTheEngineAndItsRequests) {
                 {.ended = [&](bool failed) { ended.set_value(failed); }});
   const auto constraint = std::make_shared<BlockedConstraint>();
   Submission stuck = submit(engine, {.prompt = {5}, .constraint = constraint});
-  Submission behind = submit(engine, {.prompt = {5}});
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
 
-  const Reply failure{.finish = FinishReason::Error, .error = kStallReason};
-  EXPECT_EQ(stuck.wait(), failure);
-  EXPECT_EQ(behind.wait(), failure);
+  const std::string reason = "a grammar's mask has made no progress for 1 s (--step-stall-timeout)";
+  EXPECT_EQ(stuck.wait(), (Reply{.finish = FinishReason::Error, .error = reason}));
   EXPECT_TRUE(ended.get_future().get());
   EXPECT_FALSE(engine.healthy());
-  EXPECT_EQ(engine.failure(), kStallReason);
+  EXPECT_EQ(engine.failure(), reason);
   constraint->release.set_value();
 }
 

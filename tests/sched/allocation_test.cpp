@@ -6,7 +6,7 @@
 namespace moesaic::test {
 namespace {
 
-// These share prefixes, are pre-empted, draft, score their prompts and have rules.
+// These share prefixes, are pre-empted, draft, score their prompts and have rules and constraints.
 std::vector<Request> busy_requests() {
   std::vector<Request> requests(6, request_of(40, 30));
   for (Request& request : requests) request.cache_salt = "a salt that is too long to lie in its string";
@@ -17,15 +17,19 @@ std::vector<Request> busy_requests() {
   requests[4].prompt.resize(3);
   requests[5].bad_words = {{1}};
   requests[5].allowed_tokens = {1};
+  for (const int index : {0, 2}) {
+    requests[index].constraint = std::make_shared<FakeConstraint>(
+        [](auto reply, TokenId next) { return (reply.size() + next) % 3 != 0; });
+  }
   return requests;
 }
 
 TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory) {
-  const std::vector<Request> requests = busy_requests();
   for (const int failures : {1, 1000}) {
     int out_of_memory = 0;
     bool all_failures_came = true;
     for (int first = 0; all_failures_came && !HasFailure(); ++first) {
+      const std::vector<Request> requests = busy_requests();
       Simulation simulation(
           {.max_sequences = 4, .max_step_tokens = 32, .pages = 9, .prefix_caching = true, .max_drafts = 2});
       for (RequestId id = 0; id < requests.size(); ++id) simulation.scheduler().add(id, requests[id]);

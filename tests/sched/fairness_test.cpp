@@ -1,7 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <thread>
-
 #include "sched/fake_model.h"
 
 namespace moesaic::test {
@@ -102,19 +100,28 @@ TEST(Fairness, AStreamOfShortPromptsStarvesNeitherALongOneNorAGroup) {
   }
 }
 
-TEST(Fairness, SlowGrammarsTakeTurnsWhileOtherRequestsRunInEveryStep) {
+TEST(Fairness, ALateMaskHoldsBackItsOwnSequenceAlone) {
+  constexpr RequestId kSlow = 1;
+  constexpr RequestId kQuick = 2;
   Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .pages = 64});
-  const auto slow = [](std::span<const TokenId> reply, TokenId next) {
-    if (next == kVocabulary - 1 && !reply.empty())
-      std::this_thread::sleep_for(std::chrono::milliseconds(210));
-    return next == 0;
-  };
-  for (RequestId id = 0; id < 3; ++id)
-    simulation.scheduler().add(id, {.prompt = {1}, .constraint = std::make_shared<FakeConstraint>(slow)});
-  simulation.scheduler().add(kLater, request_of(1, 9));
-  for (int step = 0; step < 4; ++step) simulation.step();
-  for (RequestId id = 0; id < 3; ++id) EXPECT_EQ(simulation.replies[id].tokens.size(), 2U);
-  EXPECT_EQ(simulation.replies[kLater].tokens.size(), 4U);
+  Request request = request_of(3, 9);
+  simulation.scheduler().add(kLater, request);
+  for (const RequestId id : {kSlow, kQuick}) {
+    request.constraint = std::make_shared<FakeConstraint>([](auto, TokenId next) { return next % 2 == 0; });
+    simulation.scheduler().add(id, request);
+  }
+  // The quick one's masks are built only while the model runs.
+  int calls = 0;
+  simulation.builds_masks = [&](MaskJob::Owner owner) { return owner.second == kQuick && calls++ % 2 == 0; };
+  EXPECT_EQ(simulation.step().tokens.size(), 9U);
+  for (int step = 1; step < 9; ++step) EXPECT_EQ(simulation.step().tokens.size(), 2U);
+  EXPECT_EQ(simulation.replies[kLater].finish, FinishReason::Length);
+  EXPECT_EQ(simulation.replies[kQuick], solo(request));
+  EXPECT_TRUE(simulation.step().tokens.empty());
+
+  simulation.builds_masks = nullptr;
+  EXPECT_EQ(simulation.run_to_end(), 9);
+  EXPECT_EQ(simulation.replies[kSlow], solo(request));
 }
 
 TEST(Fairness, NothingGivesWayToALessUrgentRequest) {

@@ -79,6 +79,7 @@ TokenId sample(Logits logits, const Batch& batch, const Batch::Output& output) {
     if ((batch.masks.at(output.first_mask_word + token / 32) >> token % 32 & 1) == 0)
       logits[token] = -INFINITY;
   }
+  EXPECT_FALSE(std::isinf(std::ranges::max(logits)));
   return best_of(logits);
 }
 
@@ -110,7 +111,6 @@ bool FakeConstraint::fill_mask(std::span<std::uint32_t> mask) {
 bool FakeConstraint::accept(TokenId token) {
   if (!rule(reply, token)) return false;
   reply.push_back(token);
-  ++accepts;
   return true;
 }
 
@@ -149,18 +149,36 @@ Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
       draft_layer_(draft_layer),
       slots_(std::size_t{kPageTokens} * limits.pages, -1),
       draft_slots_(slots_),
-      scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr) {}
+      scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr,
+                 [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
 
 void Simulation::swap_allocation_failures() {
   std::swap(allocations_until_failure, allocations_before_failure);
   std::swap(allocation_failures, failing_allocations);
 }
 
+void Simulation::build_masks() {
+  std::erase_if(mask_jobs_, [&](const std::shared_ptr<MaskJob>& job) {
+    const bool now = job->abandoned || !builds_masks || builds_masks(job->owner());
+    if (now) job->run();
+    late_masks += now ? 0 : 1;
+    return now;
+  });
+}
+
 const Batch& Simulation::step(bool small) {
   swap_allocation_failures();
+  build_masks();
+  const bool masks_are_pending = !mask_jobs_.empty();
   const Batch* const small_batch = small ? scheduler_.next_small_batch() : nullptr;
   const Batch& batch = *(batch_ = small_batch != nullptr ? small_batch : &scheduler_.next_batch());
+  build_masks();
+  scheduler_.apply_masks();
   swap_allocation_failures();
+  if (batch.tokens.empty()) {
+    EXPECT_TRUE(masks_are_pending);
+    return batch;
+  }
   small_steps += small_batch != nullptr ? 1 : 0;
   check_limits(batch, std::ssize(batch.page_tables) == scheduler_.running());
   for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
@@ -238,7 +256,6 @@ void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
 }
 
 void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
-  EXPECT_FALSE(batch.tokens.empty());
   EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
   EXPECT_LE(std::ssize(batch.page_tables), limits_.max_sequences);
   std::set<int> held;

@@ -24,7 +24,6 @@ struct FakeConstraint final : TokenConstraint {
 
   Rule rule;
   std::vector<TokenId> reply;
-  int accepts = 0;
 };
 
 struct Reply {
@@ -57,9 +56,13 @@ class Simulation final : Drafter {
   // Within the scheduler, so many allocations succeed, and then so many fail.
   int allocations_until_failure = 0;
   int allocation_failures = 0;
+  // Says whether a request's masks are built now. It is asked before each batch, and before each is sampled.
+  // Without it they all are.
+  std::function<bool(MaskJob::Owner)> builds_masks;
+  int late_masks = 0;             // times that it said no
   std::optional<TokenId> poison;  // Logits are not finite after this token.
 
-  // With `small`, it takes a small batch if there is one.
+  // With `small`, it takes a small batch if there is one. The batch is empty if all wait for their masks.
   const Batch& step(bool small = false);
   // Returns the number of steps.
   int run_to_end();
@@ -71,6 +74,7 @@ class Simulation final : Drafter {
   void draft(std::span<const DraftJob> jobs) override;
   // Turns those failures on, or off again.
   void swap_allocation_failures();
+  void build_masks();
   void run_draft_layer(std::span<const DraftJob> jobs);
   void check_limits(const Batch& batch, bool has_all_running) const;
   void record(RequestId id, const RequestUpdate& update);
@@ -79,6 +83,7 @@ class Simulation final : Drafter {
   bool draft_layer_;
   std::vector<TokenId> slots_;
   std::vector<TokenId> draft_slots_;
+  std::vector<std::shared_ptr<MaskJob>> mask_jobs_;
   Scheduler scheduler_;
   const Batch* batch_ = nullptr;
   RequestId served_ = 1000;

@@ -14,11 +14,13 @@ class Traffic {
   explicit Traffic(int seed) : random_(seed) {}
 
   int small_steps = 0;
+  int late_masks = 0;
 
   SchedulerTotals run() {
     const SchedulerLimits limits = random_limits();
     Simulation simulation(limits, one_in(2));
     simulation.guess = [this](const DraftJob& job) { return guess(job); };
+    simulation.builds_masks = [this, chances = between(1, 6)](MaskJob::Owner) { return one_in(chances); };
     for (RequestId id = 0; id < 60; ++id) {
       if (one_in(3)) add(simulation, id, limits.pages * kPageTokens);
       for (const auto& [other, request] : requests_) {
@@ -28,6 +30,7 @@ class Traffic {
     }
     small_steps = simulation.small_steps;
     simulation.run_to_end();
+    late_masks = simulation.late_masks;
     for (const auto& [id, request] : requests_) check(simulation.replies[id], id);
     // No page was lost or is still held, if the longest request can have them all.
     simulation.serve(request_of(limits.pages * kPageTokens - 1, 1));
@@ -83,12 +86,13 @@ class Traffic {
       const auto word = reply.begin() + between(0, static_cast<int>(reply.size()) - 3);
       request.bad_words.emplace_back(word, word + between(1, 3));
     }
-    if (one_in(3)) {
-      request.constraint = std::make_shared<FakeConstraint>(
-          [step = between(2, 4)](std::span<const TokenId> reply, TokenId next) {
-            return reply.size() % 3 == 0 || (reply.back() + next) % step == 0;
-          });
-    }
+  }
+
+  void add_constraint(Request& request) {
+    request.constraint = std::make_shared<FakeConstraint>(
+        [step = between(2, 4)](std::span<const TokenId> reply, TokenId next) {
+          return reply.size() % 3 == 0 || (reply.back() + next) % step == 0;
+        });
   }
 
   void add(Simulation& simulation, RequestId id, int max_length) {
@@ -99,6 +103,7 @@ class Traffic {
     if (one_in(4)) request.prompt_logprobs = 0;
     if (one_in(8)) request.cache_salt = "salt";
     if (one_in(2)) request.group = 2 + request.priority;  // A group has one priority.
+    if (one_in(3)) add_constraint(request);
     if (one_in(3)) add_rules(request);
 
     wanted_[id] = solo(request);
@@ -134,9 +139,6 @@ class Traffic {
       wanted.finish = FinishReason::Abort;
     }
     EXPECT_EQ(reply, wanted) << "request " << id;
-    if (const auto& constraint = requests_[id].constraint) {
-      EXPECT_EQ(static_cast<FakeConstraint&>(*constraint).reply, reply.tokens) << "request " << id;
-    }
   }
 
   std::mt19937 random_;
@@ -149,11 +151,13 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
   SchedulerTotals sum;
   std::int64_t accepted = 0;
   int small_steps = 0;
+  int late_masks = 0;
   for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Traffic traffic(seed);
     const SchedulerTotals totals = traffic.run();
     small_steps += traffic.small_steps;
+    late_masks += traffic.late_masks;
     sum.preemptions += totals.preemptions;
     sum.prefix_hits += totals.prefix_hits;
     for (const std::int64_t count : totals.accepted_by_position) accepted += count;
@@ -162,6 +166,7 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
   EXPECT_GT(sum.prefix_hits, 200 * kPageTokens);
   EXPECT_GT(accepted, 2000);
   EXPECT_GT(small_steps, 20);
+  EXPECT_GT(late_masks, 10'000);
 }
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {

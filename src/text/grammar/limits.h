@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstddef>
 
-// docs/tools.md states these.
+// docs/structured-output.md states these.
 namespace moesaic::grammar_limits {
 
 // Of what a request sends.
@@ -27,7 +27,7 @@ inline constexpr std::size_t kCompileStackBytes = 256 << 20;
 inline constexpr std::size_t kCacheBytes = 256 << 20;     // of whole grammars
 inline constexpr std::size_t kRuleCacheBytes = 64 << 20;  // of rules that grammars share
 
-// Of following one reply, which holds up the engine's step. A reply starts with the whole allowance, and each
+// Of following one reply, which holds up only that reply. A reply starts with the whole allowance, and each
 // mask earns some of it back.
 inline constexpr std::chrono::milliseconds kMatchAllowance{2000};
 inline constexpr std::chrono::milliseconds kMatchTimePerMask{250};

@@ -1,0 +1,68 @@
+#include "sched/mask_job.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "sched/token_masks.h"
+
+namespace moesaic {
+
+MaskJob::MaskJob(std::shared_ptr<TokenConstraint> constraint, Owner owner, int vocabulary_size,
+                 int max_drafts)
+    : constraint_(std::move(constraint)),
+      owner_(std::move(owner)),
+      vocabulary_size_(vocabulary_size),
+      masks_(max_drafts + 1) {
+  drafts_.reserve(max_drafts);
+}
+
+void MaskJob::prepare(int kept_drafts, TokenId token, std::span<const TokenId> drafts) {
+  kept_drafts_ = kept_drafts;
+  token_ = token;
+  drafts_.assign(drafts.begin(), drafts.end());
+  built_ = 0;
+  done_ = false;
+}
+
+// A sequence that was pre-empted may have other drafts by now.
+int MaskJob::count_masks(std::span<const TokenId> drafts) const {
+  if (built_ == 0) std::rethrow_exception(fault_);
+  const auto common = std::ranges::mismatch(drafts, drafts_).in1 - drafts.begin();
+  return std::min(built_, static_cast<int>(common) + 1);
+}
+
+void MaskJob::run() noexcept {
+  if (abandoned) return;
+  try {
+    if (fault_) std::rethrow_exception(fault_);
+    catch_up();
+    add_mask();
+    for (const TokenId draft : drafts_) {
+      if (!mask_allows(masks_[built_ - 1], draft) || !constraint_->accept(draft)) break;
+      ++accepted_drafts_;
+      add_mask();
+    }
+  } catch (...) {
+    fault_ = std::current_exception();
+  }
+  done_.store(true, std::memory_order_release);
+}
+
+void MaskJob::catch_up() {
+  const int wrong_drafts = std::exchange(accepted_drafts_, 0) - kept_drafts_;
+  if (wrong_drafts > 0) constraint_->take_back(wrong_drafts);
+  if (token_ && !constraint_->accept(*token_)) fail("it refused a token that it had allowed");
+}
+
+void MaskJob::add_mask() {
+  std::vector<std::uint32_t>& mask = masks_[built_];
+  mask.resize(mask_words(vocabulary_size_));
+  if (constraint_->fill_mask(mask)) {
+    clear_beyond(mask, vocabulary_size_);
+  } else {
+    mask.clear();
+  }
+  ++built_;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/token_constraint.h"
+
+namespace moesaic {
+
+// All the work of one sequence's constraint between two of its steps: taking in what the last step kept, and
+// building the masks for the next. The scheduler prepares the job, another thread runs it, and the scheduler
+// reads it once it is done.
+class MaskJob {
+ public:
+  // The choices of one API request have the same owner.
+  using Owner = std::pair<std::uint64_t, std::uint64_t>;
+
+  // It is prepared for the reply's first token.
+  MaskJob(std::shared_ptr<TokenConstraint> constraint, Owner owner, int vocabulary_size, int max_drafts);
+
+  Owner owner() const { return owner_; }
+  bool done() const { return done_.load(std::memory_order_acquire); }
+
+  // These three are for the scheduler, while the job is done.
+  // The reply has grown by the first `kept_drafts` of the earlier drafts, and then by `token`.
+  void prepare(int kept_drafts, TokenId token, std::span<const TokenId> drafts);
+  // One mask is for the next token, and one follows each of the first `drafts` that the constraint allows.
+  // Throws what the constraint threw, if that left none.
+  int count_masks(std::span<const TokenId> drafts) const;
+  // Empty if every token is allowed.
+  std::span<const std::uint32_t> mask(int index) const { return masks_[index]; }
+
+  // This is for the builder. It does nothing once the job is abandoned.
+  void run() noexcept;
+
+  // Any thread may use these.
+  std::atomic<bool> abandoned{false};
+  std::atomic<bool> slow{false};  // The builder says so if a step should not wait for the masks.
+
+ private:
+  void catch_up();
+  void add_mask();
+
+  const std::shared_ptr<TokenConstraint> constraint_;
+  const Owner owner_;
+  const int vocabulary_size_;
+  std::atomic<bool> done_{false};
+
+  int kept_drafts_ = 0;
+  std::optional<TokenId> token_;
+  std::vector<TokenId> drafts_;
+
+  int accepted_drafts_ = 0;                        // that the constraint has taken in
+  std::vector<std::vector<std::uint32_t>> masks_;  // Those beyond `built_` only keep their memory.
+  int built_ = 0;
+  std::exception_ptr fault_;  // leaves the constraint unusable
+};
+
+// Has the job run soon, and lets go of it on the thread that ran it, since destroying a constraint takes time
+// too. It may throw std::bad_alloc.
+using MaskBuilder = std::function<void(std::shared_ptr<MaskJob>)>;
+
+}  // namespace moesaic

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "sched/batch.h"
+
+// A mask has bit t % 32 of word t / 32 set if token t is allowed. One without words allows every token.
+namespace moesaic {
+
+constexpr std::uint32_t mask_bit(TokenId token) { return std::uint32_t{1} << token % 32; }
+
+inline bool mask_allows(std::span<const std::uint32_t> mask, TokenId token) {
+  return mask.empty() || (mask[token / 32] & mask_bit(token)) != 0;
+}
+
+inline void clear_beyond(std::span<std::uint32_t> mask, int vocabulary_size) {
+  mask.back() &= ~std::uint32_t{0} >> (32 * mask.size() - vocabulary_size);
+}
+
+inline bool allows(const Batch& batch, const Batch::Output& output, TokenId token) {
+  return output.request.masked == 0 ||
+         mask_allows(std::span(batch.masks).subspan(output.first_mask_word), token);
+}
+
+// Keeps the output to the tokens that `mask` allows too. If that leaves none, it returns false, and the
+// output has no mask.
+inline bool narrow(Batch& batch, Batch::Output& output, std::span<const std::uint32_t> mask) {
+  if (mask.empty()) return true;
+  if (output.request.masked == 0) {
+    output.first_mask_word = batch.masks.size();
+    batch.masks.resize(batch.masks.size() + mask.size(), ~std::uint32_t{0});
+  }
+  const std::span<std::uint32_t> own = std::span(batch.masks).subspan(output.first_mask_word, mask.size());
+  std::ranges::transform(own, mask, own.begin(), std::bit_and{});
+  output.request.masked = std::ranges::any_of(own, std::identity{}) ? 1 : 0;
+  return output.request.masked != 0;
+}
+
+}  // namespace moesaic
