@@ -5,16 +5,15 @@
 #include "core/error.h"
 
 namespace moesaic {
-namespace {
-
-constexpr int kGrammarThreads = 4;
-
-}  // namespace
 
 ReplicaHost::ReplicaHost(const std::map<int, ServingLoop*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
                          message::Sender send)
-    : tokenizer_(std::move(tokenizer)), send_(std::move(send)), compiling_(kGrammarThreads) {
+    : tokenizer_(std::move(tokenizer)), send_(std::move(send)), reading_(1) {
   if (tokenizer_) compiler_.emplace(*tokenizer_);
+  compile_queue_.emplace([this](const GrammarSpec& spec) {
+    if (!compiler_) fail("{}: the node that serves the request has no tokenizer", spec.field);
+    return compiler_->compile(spec);
+  });
   for (const auto& [number, loop] : loops) replicas_[number] = {.number = number, .loop = loop};
 }
 
@@ -24,15 +23,19 @@ void ReplicaHost::receive(message::Submit submission) {
   if (!submission.constraint) return start(replica, std::move(submission));
 
   if (submission.grammar) {
-    replica.last_grammar = std::make_shared<Compilation>(*std::exchange(submission.grammar, {}));
-    replica.last_grammar_strand = compiling_->make_strand();
+    replica.last_grammar = std::make_shared<Compilation>(
+        std::make_shared<const GrammarSpec>(*std::exchange(submission.grammar, {})));
   }
   if (!replica.last_grammar) fail("the head has sent a constraint without its grammar");
+  Compilation& compilation = *replica.last_grammar;
+  if (compilation.grammar) {
+    submission.request.constraint = compilation.grammar->start(*submission.constraint);
+    return start(replica, std::move(submission));
+  }
   replica.open[submission.id] = std::nullopt;
-  replica.last_grammar_strand(
-      [this, &replica, compilation = replica.last_grammar, waiting = std::move(submission)]() mutable {
-        constrain_and_start(replica, *compilation, std::move(waiting));
-      });
+  compilation.waiting.push_back(std::move(submission));
+  if (compilation.waiting.size() == 1)
+    reading_->post([this, &replica, shared = replica.last_grammar] { compile(replica, shared); });
 }
 
 void ReplicaHost::receive(const message::Cancel& cancellation) {
@@ -52,31 +55,45 @@ void ReplicaHost::report_loads() {
 void ReplicaHost::close() {
   {
     const std::lock_guard lock(mutex_);
-    for (auto& [number, replica] : replicas_) {
-      replica.open.clear();
-      replica.last_grammar_strand = nullptr;
-    }
+    for (auto& [number, replica] : replicas_) replica.open.clear();
   }
-  compiling_.reset();
+  reading_.reset();
+  compile_queue_.reset();
 }
 
-void ReplicaHost::constrain_and_start(Hosted& replica, Compilation& compilation, message::Submit submission) {
-  if (const std::lock_guard lock(mutex_); !replica.open.contains(submission.id)) return;
+void ReplicaHost::compile(Hosted& replica, const std::shared_ptr<Compilation>& compilation) {
+  const auto is_there = [this, &replica, compilation] {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(compilation->waiting,
+                  [&](const message::Submit& each) { return !replica.open.contains(each.id); });
+    return !compilation->waiting.empty();
+  };
+  const auto done = [this, &replica, compilation](std::shared_ptr<const Grammar> grammar,
+                                                  const std::exception_ptr& fault) {
+    start_waiting(replica, *compilation, std::move(grammar), fault);
+  };
   try {
-    if (!compiler_)
-      fail("{}: the node of data-parallel rank {} has no tokenizer", compilation.spec.field, replica.number);
-    if (!compilation.grammar && !compilation.fault)
-      compilation.grammar = compiler_->compile(compilation.spec);
-    if (!compilation.fault)
-      submission.request.constraint = compilation.grammar->start(*submission.constraint);
-  } catch (const std::exception& fault) {
-    compilation.fault = fault.what();
+    compile_queue_->add(compilation->spec, {is_there, done});
+  } catch (const std::exception&) {
+    done(nullptr, std::current_exception());
   }
+}
 
+void ReplicaHost::start_waiting(Hosted& replica, Compilation& compilation,
+                                std::shared_ptr<const Grammar> grammar, const std::exception_ptr& fault) {
   const std::lock_guard lock(mutex_);
-  if (!replica.open.contains(submission.id)) return;
-  if (!compilation.fault) return start(replica, std::move(submission));
-  send_update(replica, submission.id, {.finish = FinishReason::Error, .error = *compilation.fault});
+  compilation.grammar = std::move(grammar);
+  for (message::Submit& submission : std::exchange(compilation.waiting, {})) {
+    const RequestId id = submission.id;
+    if (!replica.open.contains(id)) continue;
+    try {
+      if (fault) std::rethrow_exception(fault);
+      submission.request.constraint = compilation.grammar->start(*submission.constraint);
+      start(replica, std::move(submission));
+    } catch (const std::exception& cause) {
+      send_update(replica, id, {.finish = FinishReason::Error, .error = cause.what()});
+    }
+  }
 }
 
 void ReplicaHost::start(Hosted& replica, message::Submit submission) {

@@ -5,7 +5,9 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <vector>
 
+#include "engine/compile_queue.h"
 #include "engine/messages.h"
 #include "engine/serving_loop.h"
 #include "engine/task_pool.h"
@@ -25,16 +27,16 @@ class ReplicaHost {
   void receive(const message::Cancel& cancellation);
   // Of the replicas whose load has changed. That is also sent before each update.
   void report_loads();
-  // Waits for the grammars that are being compiled. Nothing may be received after this, and the loops may
+  // Stops the grammars that are being compiled. Nothing may be received after this, and the loops may
   // then be destroyed, which must be before this object is.
   void close();
 
  private:
-  // One grammar for the requests that follow each other with it. Only their strand uses it.
+  // One grammar for the requests that follow each other with it.
   struct Compilation {
-    GrammarSpec spec;
+    std::shared_ptr<const GrammarSpec> spec;
     std::shared_ptr<const Grammar> grammar;
-    std::optional<std::string> fault;
+    std::vector<message::Submit> waiting;  // It is being compiled while there are any.
   };
   struct Hosted {
     int number = 0;
@@ -43,10 +45,11 @@ class ReplicaHost {
     std::unordered_map<RequestId, std::optional<RequestId>> open;
     Engine::Load reported;
     std::shared_ptr<Compilation> last_grammar;
-    TaskPool::Strand last_grammar_strand;
   };
 
-  void constrain_and_start(Hosted& replica, Compilation& compilation, message::Submit submission);
+  void compile(Hosted& replica, const std::shared_ptr<Compilation>& compilation);
+  void start_waiting(Hosted& replica, Compilation& compilation, std::shared_ptr<const Grammar> grammar,
+                     const std::exception_ptr& fault);
   // Call these three with `mutex_` held.
   void start(Hosted& replica, message::Submit submission);
   void send_update(Hosted& replica, RequestId id, RequestUpdate update);
@@ -55,7 +58,8 @@ class ReplicaHost {
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const message::Sender send_;
   std::optional<GrammarCompiler> compiler_;
-  std::optional<TaskPool> compiling_;
+  std::optional<CompileQueue> compile_queue_;
+  std::optional<TaskPool> reading_;  // Adding to that queue parses the grammar.
 
   std::mutex mutex_;  // guards the replicas, and keeps their messages in order
   std::map<int, Hosted> replicas_;

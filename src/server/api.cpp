@@ -52,6 +52,16 @@ void attempt(HttpResponder& responder, const std::shared_ptr<MemoryAccount>& acc
   }
 }
 
+// Runs `work`, and turns its Error into a refusal of the grammar's field.
+template <typename Work>
+void blame_grammar(const GrammarSpec& spec, Work work) {
+  try {
+    work();
+  } catch (const Error& fault) {
+    throw ApiError(400, fault.what(), top_level_field(spec.field));
+  }
+}
+
 std::optional<HttpResponse> describe_tokenizer(const ServedModel& model, const ServerOptions& options) {
   if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
   return tokenizer_info_reply(model);
@@ -108,7 +118,7 @@ Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metri
       admission_(options),
       small_output_(kPoolThreads),
       large_output_(kPoolThreads, TaskPool::Priority::Lowest),
-      grammars_(kPoolThreads, TaskPool::Priority::Low),
+      grammars_([this](const GrammarSpec& spec) { return compiler_.compile(spec); }),
       small_intake_(kPoolThreads),
       medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
       large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
@@ -302,25 +312,25 @@ void Api::generate(Endpoint endpoint, Call& call) {
   // A hit in the prefix cache shows in the time and the usage, and would confirm a guess at another's prompt.
   if (const auto key = keys_.find(http)) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
   if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
-  if (!request.grammar_spec || take_grammar(request, &GrammarCompiler::find))
-    return start(std::move(accepted));
-
-  grammars_.post(
-      [this, waiting = std::make_shared<Accepted>(std::move(accepted)), responder = call.responder] {
-        attempt(*responder, waiting->admitted.account, [&] {
-          take_grammar(waiting->request, &GrammarCompiler::compile);
-          start(std::move(*waiting));
-        });
-      });
+  if (const auto& spec = request.grammar_spec) {
+    blame_grammar(*spec, [&] { request.grammar = compiler_.find(*spec); });
+    if (!request.grammar) return compile_and_start(std::move(accepted));
+  }
+  start(std::move(accepted));
 }
 
-bool Api::take_grammar(GenerationRequest& request, GrammarGetter get) const {
-  try {
-    request.grammar = (compiler_.*get)(*request.grammar_spec);
-    return request.grammar != nullptr;
-  } catch (const Error& fault) {
-    throw ApiError(400, fault.what(), top_level_field(request.grammar_spec->field));
-  }
+void Api::compile_and_start(Accepted accepted) {
+  const std::shared_ptr<const GrammarSpec> spec = accepted.request.grammar_spec;
+  const std::shared_ptr<HttpResponder> responder = accepted.responder;
+  const auto done = [this, spec, responder, waiting = std::make_shared<Accepted>(std::move(accepted))](
+                        std::shared_ptr<const Grammar> grammar, const std::exception_ptr& fault) {
+    attempt(*responder, waiting->admitted.account, [&] {
+      if (fault) blame_grammar(*spec, [&] { std::rethrow_exception(fault); });
+      waiting->request.grammar = std::move(grammar);
+      start(std::move(*waiting));
+    });
+  };
+  blame_grammar(*spec, [&] { grammars_.add(spec, {[responder] { return responder->connected(); }, done}); });
 }
 
 void Api::start(Accepted accepted) {

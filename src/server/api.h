@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "engine/compile_queue.h"
 #include "engine/task_pool.h"
 #include "server/admission.h"
 #include "server/api_keys.h"
@@ -39,7 +40,6 @@ class Api {
   };
   struct Route;
   struct Accepted;
-  using GrammarGetter = decltype(&GrammarCompiler::compile);
 
   static std::span<const Route> routes();
   std::string_view path_of(const HttpRequest& request) const;
@@ -67,8 +67,7 @@ class Api {
   void completions(Call& call) { generate(Endpoint::Completions, call); }
   void chat_completions(Call& call) { generate(Endpoint::Chat, call); }
   void generate(Endpoint endpoint, Call& call);
-  // Returns whether `get` gave one.
-  bool take_grammar(GenerationRequest& request, GrammarGetter get) const;
+  void compile_and_start(Accepted accepted);
   void start(Accepted accepted);
 
   ServedModel& model_;
@@ -89,7 +88,7 @@ class Api {
   // large requests the small ones. Each feeds those above it, and so is drained before them.
   TaskPool small_output_;
   TaskPool large_output_;
-  TaskPool grammars_;
+  CompileQueue grammars_;
   TaskPool small_intake_;
   TaskPool medium_intake_;
   TaskPool large_intake_;

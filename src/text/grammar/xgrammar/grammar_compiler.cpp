@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/work_checkpoint.h"
 #include "core/work_guard.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/grammar_source.h"
@@ -56,10 +57,13 @@ std::shared_ptr<const CompiledGrammar> compile_within_limits(xgrammar::GrammarCo
   return grammar;
 }
 
-// std::thread cannot be given a stack size.
+// std::thread cannot be given a stack size. The caller's checkpoint watches the function.
 template <typename Function>
 auto call_on_large_stack(Function function) {
-  std::packaged_task task(function);
+  std::packaged_task task([&function, check = WorkCheckpoint::current_check()] {
+    const WorkCheckpoint checkpoint(check);
+    return function();
+  });
   const auto run = [](void* argument) -> void* {
     (*static_cast<decltype(task)*>(argument))();
     return nullptr;
