@@ -10,7 +10,7 @@
 
 #include "core/arithmetic.h"
 #include "core/progress.h"
-#include "quant/minifloat.h"
+#include "quant/finite.h"
 
 // The loops here have no early exit, so that the compiler vectorizes them.
 namespace moesaic {
@@ -69,45 +69,6 @@ bool all_int4(const std::vector<Byte>& values) {
   return bits < 16;
 }
 
-// The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
-std::uint64_t first_non_finite_code(Encoding encoding) {
-  switch (encoding) {
-    case Encoding::F32: return 0x7F80'0000;
-    case Encoding::Bf16: return 0x7F80;
-    case Encoding::F16: return 0x7C00;
-    case Encoding::E4M3: return kE4M3.largest_code + 1;
-    case Encoding::E5M2: return kE5M2.largest_code + 1;
-    case Encoding::E2M1:
-    case Encoding::Int8:
-    case Encoding::Int4: break;
-  }
-  return 0;
-}
-
-// Tests all the codes of a 64-bit word at once, by adding what makes those that are not finite carry into
-// their sign bits.
-bool all_finite(Encoding encoding, const std::byte* codes, std::size_t bytes) {
-  using Word = std::uint64_t;
-  const Word first_non_finite = first_non_finite_code(encoding);
-  if (first_non_finite == 0) return true;
-  const int bits = bits_of(encoding);
-  const Word ones = ~Word{0} / ((Word{1} << bits) - 1);  // the lowest bit of each code
-  const Word signs = ones << (bits - 1);
-  const Word addend = signs - ones * first_non_finite;
-
-  const std::size_t words = bytes / sizeof(Word);
-  Word tail = 0;
-  std::memcpy(&tail, codes + words * sizeof(Word), bytes % sizeof(Word));
-  Word sums = (tail & ~signs) + addend;
-#pragma GCC unroll 4
-  for (std::size_t i = 0; i < words; ++i) {
-    Word word = 0;
-    std::memcpy(&word, codes + i * sizeof(Word), sizeof(Word));
-    sums |= (word & ~signs) + addend;
-  }
-  return (sums & signs) == 0;
-}
-
 }  // namespace
 
 StoredElements::StoredElements(const Tensor& tensor, const Shape& shape, Encoding encoding, Packing packing)
@@ -145,7 +106,7 @@ void StoredElements::read(std::size_t first_row, std::size_t row_count, std::byt
     } else {
       note_progress();
     }
-    if (!all_finite(encoding_, (to != nullptr ? to : in_place() + start) + done, piece))
+    if (!all_finite(encoding_, {(to != nullptr ? to : in_place() + start) + done, piece}))
       tensor_.reject("holds NaN or infinity");
   }
 }

@@ -61,7 +61,7 @@ void run_headless(const ParallelOptions& parallel) {
 
 std::vector<FlagGroup> ServeSettings::flags() {
   std::vector<FlagGroup> groups = source.flags();
-  std::ranges::move(server_flags(server_options), std::back_inserter(groups));
+  std::ranges::move(server_flags(server_options, engine_options), std::back_inserter(groups));
   groups.insert(groups.end(), {engine_flags(engine_options), parallel_flags(engine_options.parallel),
                                refused_flags(), flags_without_effect()});
   return groups;

@@ -174,7 +174,7 @@ void read_variable(const char* name, const std::function<void(Text)>& apply) {
   }
 }
 
-FlagGroup limit_flags(ServerOptions& options) {
+FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
   const auto count = [](std::optional<std::size_t>& target) {
     return [&target](Text text) {
       if (parse_optional(text)) target = static_cast<std::size_t>(text == "0" ? 0 : parse_size(text));
@@ -187,7 +187,9 @@ FlagGroup limit_flags(ServerOptions& options) {
           {
               {"--request-memory-bytes", "SIZE",
                "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
-               [&](Text text) { options.request_memory_bytes = parse_request_memory(text); }},
+               [&](Text text) {
+                 engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
+               }},
               {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
                count(options.max_num_queued_reqs)},
               {"--max-num-queued-tokens", "SIZE",
@@ -305,14 +307,14 @@ FlagGroup log_flags(ServerOptions& options) {
 
 }  // namespace
 
-std::vector<FlagGroup> server_flags(ServerOptions& options) {
+std::vector<FlagGroup> server_flags(ServerOptions& options, EngineOptions& engine) {
   const auto of_the_port = [](FlagGroup group) {
     group.needs_a_port = true;
     return group;
   };
   return {of_the_port(listener_flags(options)),
           of_the_port(access_flags(options)),
-          of_the_port(limit_flags(options)),
+          of_the_port(limit_flags(options, engine)),
           chat_flags(options),
           reply_flags(options),
           of_the_port(log_flags(options))};

@@ -59,7 +59,8 @@ ModelNeeds needs_of(const Blueprint& blueprint, const EngineOptions& options) {
                    .page_bytes = blueprint.page_bytes,
                    .working_bytes = kProcessBytes + blueprint.threads * kThreadBytes,
                    .ranks = static_cast<int>(blueprint.shards.size()),
-                   .request_bytes = request_memory_bytes(this_machine().memory_bytes)};
+                   .request_bytes = options.request_memory_bytes.value_or(
+                       request_memory_bytes(this_machine().memory_bytes))};
   for (const Shard& shard : blueprint.shards) needs.working_bytes += shard.plan.bytes;
   const std::map<int, GpuNeeds> gpus = needs_by_gpu(blueprint.shards);
   if (gpus.empty()) return needs;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -48,6 +49,7 @@ struct EngineOptions {
   std::optional<std::int64_t> kv_cache_memory_bytes;
   // The share of a GPU's memory to take. On a CPU, only a ceiling on the share of the host's.
   double gpu_memory_utilization = 0.9;
+  std::optional<std::size_t> request_memory_bytes;  // which a cache of no given size leaves free
 
   std::string kv_cache_dtype = "auto";
 

@@ -129,10 +129,18 @@ std::string_view Api::path_of(const HttpRequest& request) const {
   return path.starts_with(options_.root_path + '/') ? path.substr(options_.root_path.size()) : path;
 }
 
+const HttpRequest::Access& Api::access_of(HttpRequest& request) const {
+  if (!request.access) {
+    const std::optional<std::size_t> key = keys_.find(request);
+    request.access = {key || needs_no_api_key(request), key};
+  }
+  return *request.access;
+}
+
 // It lists what is open, so that a new route needs a key unless someone decides otherwise.
-bool Api::is_authorized(const HttpRequest& request) const {
+bool Api::needs_no_api_key(const HttpRequest& request) const {
   const std::string_view path = path_of(request);
-  if (keys_.find(request) || path == "/health" || path == "/ping" || is_page_path(path)) return true;
+  if (path == "/health" || path == "/ping" || is_page_path(path)) return true;
   if (path != "/metrics") return keys_.empty();
   return options_.public_metrics || metrics_keys_.find(request) || (keys_.empty() && metrics_keys_.empty());
 }
@@ -145,9 +153,9 @@ const Api::Route* Api::find_route(const HttpRequest& request) const {
   return found == routes().end() ? nullptr : &*found;
 }
 
-bool Api::wants_body(const HttpRequest& request) const {
+bool Api::wants_body(HttpRequest& request) const {
   const Route* const found = find_route(request);
-  return found != nullptr && found->reads_body && is_authorized(request) &&
+  return found != nullptr && found->reads_body && access_of(request).authorized &&
          !refuse_foreign_page(options_, request);
 }
 
@@ -163,7 +171,7 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
     return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});
   }
   if (const auto refusal = refuse_foreign_page(options_, request)) return responder->send(*refusal);
-  if (!is_authorized(request)) return responder->send(unauthorized_reply());
+  if (!access_of(request).authorized) return responder->send(unauthorized_reply());
   route({std::move(request), responder});
 }
 
@@ -310,7 +318,7 @@ void Api::generate(Endpoint endpoint, Call& call) {
       .memory = MemoryLease(request_memory::of_choices(request) + request_memory::of_reply(request))};
   if (request.choice_count() > 1) request.common.group = ++last_group_;
   // A hit in the prefix cache shows in the time and the usage, and would confirm a guess at another's prompt.
-  if (const auto key = keys_.find(http)) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
+  if (const auto key = access_of(http).key) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
   if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
   if (const auto& spec = request.grammar_spec) {
     blame_grammar(*spec, [&] { request.grammar = compiler_.find(*spec); });

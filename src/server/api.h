@@ -30,7 +30,7 @@ class Api {
   Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics);
 
   // These two make an HttpHandler.
-  bool wants_body(const HttpRequest& request) const;
+  bool wants_body(HttpRequest& request) const;
   void handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder);
 
  private:
@@ -43,7 +43,8 @@ class Api {
 
   static std::span<const Route> routes();
   std::string_view path_of(const HttpRequest& request) const;
-  bool is_authorized(const HttpRequest& request) const;
+  const HttpRequest::Access& access_of(HttpRequest& request) const;
+  bool needs_no_api_key(const HttpRequest& request) const;
   const Route* find_route(const HttpRequest& request) const;
   void route(Call call);
   TaskPool& intake_for(const HttpRequest& request);

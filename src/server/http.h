@@ -29,6 +29,13 @@ struct HttpRequest {
   std::shared_ptr<MemoryAccount> account;  // null if no budget applies
   MemoryLease body_memory;
 
+  // What its API key allows. The handler notes it here, so that it hashes the key once.
+  struct Access {
+    bool authorized = false;
+    std::optional<std::size_t> key;  // its index among the server's keys
+  };
+  std::optional<Access> access;
+
   // `name` may be in any case.
   std::optional<std::string_view> header(std::string_view name) const;
 };
@@ -86,7 +93,7 @@ class HttpResponder {
 struct HttpHandler {
   // Sees each request once its headers are in. Unless it returns true, the request is handled at once, and
   // its body is never stored.
-  std::function<bool(const HttpRequest&)> wants_body;
+  std::function<bool(HttpRequest&)> wants_body;
   std::function<void(HttpRequest, std::shared_ptr<HttpResponder>)> handle;
 };
 

@@ -10,7 +10,7 @@ void moesaic::fuzz(std::string_view input) {
   static const test::ScratchFolder folder;
   EngineOptions engine;
   ServerOptions server;
-  std::vector<FlagGroup> groups = server_flags(server);
+  std::vector<FlagGroup> groups = server_flags(server, engine);
   groups.insert(groups.end(), {engine_flags(engine), refused_flags(), flags_without_effect()});
   const FlagTable table(std::move(groups));
 

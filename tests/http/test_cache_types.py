@@ -104,3 +104,12 @@ def test_the_rest_is_refused_by_name(flag):
     assert result.returncode == 2
     (line,) = result.stderr.splitlines()
     assert flag.split("=")[0] in line
+
+
+def test_the_cache_leaves_free_the_memory_that_requests_may_take():
+    def memory(request_bytes):
+        flags = ["--max-num-seqs", 65536, "--max-num-batched-tokens", 65536, "--request-memory-bytes"]
+        return json.loads(inspect(QWEN, *flags, request_bytes))["memory"]
+
+    roomy = memory("16M")
+    assert memory(roomy["machine_bytes"])["kv_cache_bytes"] < roomy["kv_cache_bytes"] / 2

@@ -8,6 +8,7 @@
 #include "backend/cpu/top_k.h"
 #include "program/random_draw.h"
 #include "program/sampling.h"
+#include "quant/finite.h"
 
 namespace moesaic::cpu {
 namespace {
@@ -199,20 +200,6 @@ class Distribution {
   const Workspace& space_;
 };
 
-// Only an exponent of all ones carries into the sign bit. Stretches of a fixed length let g++ vectorize at
-// -O2.
-bool all_finite(std::span<const float> logits) {
-  const auto carry = [](float logit) {
-    return (std::bit_cast<std::uint32_t>(logit) & 0x7F800000) + 0x00800000;
-  };
-  std::uint32_t carries = 0;
-  for (; logits.size() >= kStretch; logits = logits.subspan(kStretch)) {
-    for (int i = 0; i < kStretch; ++i) carries |= carry(logits[i]);
-  }
-  for (const float logit : logits) carries |= carry(logit);
-  return carries >> 31 == 0;
-}
-
 void apply_edits(std::span<const LogitEdit> edits, float* logits) {
   for (const LogitEdit& edit : edits) {
     const float biased = logits[edit.token] + edit.bias;
@@ -239,7 +226,7 @@ RowKernel bind_row(Binder& binder, const op::Sample& op) {
     const SampleRequest& request = *requests.row<SampleRequest>(row);
     const Workspace space(worker.scratch, vocabulary);
     const float* raw = logits.row<float>(row);
-    if (!all_finite({raw, static_cast<std::size_t>(vocabulary)})) {
+    if (!all_finite(Encoding::F32, std::as_bytes(std::span(raw, vocabulary)))) {
       *output.row<SampledToken>(row) = SampledToken::failure();
       return;
     }

@@ -1,0 +1,61 @@
+#include "quant/finite.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "quant/minifloat.h"
+
+namespace moesaic {
+namespace {
+
+// Stretches of a fixed length let g++ vectorize at -O2.
+constexpr std::size_t kFiniteStretchBytes = 1024;
+
+// The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
+std::uint64_t first_non_finite_code(Encoding encoding) {
+  switch (encoding) {
+    case Encoding::F32: return 0x7F80'0000;
+    case Encoding::Bf16: return 0x7F80;
+    case Encoding::F16: return 0x7C00;
+    case Encoding::E4M3: return kE4M3.largest_code + 1;
+    case Encoding::E5M2: return kE5M2.largest_code + 1;
+    case Encoding::E2M1:
+    case Encoding::Int8:
+    case Encoding::Int4: break;
+  }
+  return 0;
+}
+
+}  // namespace
+
+// Tests all the codes of a 64-bit word at once, by adding what makes those that are not finite carry into
+// their sign bits.
+bool all_finite(Encoding encoding, std::span<const std::byte> elements) {
+  using Word = std::uint64_t;
+  const Word first_non_finite = first_non_finite_code(encoding);
+  if (first_non_finite == 0) return true;
+  const int bits = bits_of(encoding);
+  const Word ones = ~Word{0} / ((Word{1} << bits) - 1);  // the lowest bit of each code
+  const Word signs = ones << (bits - 1);
+  const Word addend = signs - ones * first_non_finite;
+
+  const auto sum_of = [=](const std::byte* codes, std::size_t bytes) {
+    Word word = 0;
+    std::memcpy(&word, codes, bytes);
+    return (word & ~signs) + addend;
+  };
+
+  Word sums = 0;
+  for (; elements.size() >= kFiniteStretchBytes; elements = elements.subspan(kFiniteStretchBytes)) {
+    Word stretch = 0;
+    for (std::size_t at = 0; at < kFiniteStretchBytes; at += sizeof(Word))
+      stretch |= sum_of(&elements[at], sizeof(Word));
+    sums |= stretch;
+  }
+  for (std::size_t at = 0; at < elements.size(); at += sizeof(Word))
+    sums |= sum_of(&elements[at], std::min(sizeof(Word), elements.size() - at));
+  return (sums & signs) == 0;
+}
+
+}  // namespace moesaic
