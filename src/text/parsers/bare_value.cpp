@@ -96,7 +96,7 @@ std::string BareValue::other_reading() {
   if (may_be(kString)) {
     // The text may be meant as it stands, so nothing is mended but the booleans that chat templates print.
     const bool is_exact = is_json_ && (json_ == text || type_of(json_) == kBoolean);
-    return is_exact && types_.allows(key_, json_) ? json_ : "";
+    return is_exact && may_be(type_of(json_)) && types_.allows(key_, json_) ? json_ : "";
   }
   if (may_be(kBoolean) && !may_be(kNumber) && (text == "0" || text == "1"))
     return text == "1" ? "true" : "false";

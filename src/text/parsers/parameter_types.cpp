@@ -1,8 +1,10 @@
 #include "text/parsers/parameter_types.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"
@@ -69,13 +71,23 @@ StatedTypes implied_types(const SortedJson& schema) {
   return std::nullopt;
 }
 
-bool is_within_bounds(const SortedJson& number, const SortedJson& schema) {
+bool is_within_bounds(const SortedJson& value, const SortedJson& schema) {
+  const double measure = value.is_number() ? value.get<double>() : static_cast<double>(value.size());
   const auto holds = [&](const char* keyword, auto compare) {
     const SortedJson& bound = member(schema, keyword);
-    return !bound.is_number() || compare(number, bound);
+    return !bound.is_number() || compare(measure, bound.get<double>());
   };
-  return holds("minimum", std::greater_equal()) && holds("exclusiveMinimum", std::greater()) &&
-         holds("maximum", std::less_equal()) && holds("exclusiveMaximum", std::less());
+  if (value.is_array())
+    return holds("minItems", std::greater_equal()) && holds("maxItems", std::less_equal());
+  if (value.is_object())
+    return holds("minProperties", std::greater_equal()) && holds("maxProperties", std::less_equal());
+  const auto is_multiple = [](double number, double unit) {
+    return std::abs(std::remainder(number, unit)) <= 1e-9 * unit;
+  };
+  return !value.is_number() ||
+         (holds("minimum", std::greater_equal()) && holds("exclusiveMinimum", std::greater()) &&
+          holds("maximum", std::less_equal()) && holds("exclusiveMaximum", std::less()) &&
+          holds("multipleOf", is_multiple));
 }
 
 }  // namespace
@@ -125,7 +137,8 @@ class ParameterTypes::Patterns {
 // One walk through the schema, for one parameter.
 class ParameterTypes::Lookup {
  public:
-  // If there is a `candidate`, the types other than string count only where that value fits.
+  // If there is a `candidate`, a subschema allows no type unless that value fits it, as far as types,
+  // constants and bounds tell.
   Lookup(ParameterTypes& owner, const std::string& key, const SortedJson* candidate = nullptr)
       : owner_(owner), key_(key), candidate_(candidate) {}
 
@@ -156,12 +169,13 @@ class ParameterTypes::Lookup {
         if (!step()) break;
         // An alternative that says nothing of a value takes it as it is written.
         const StatedTypes found = walk(option, read);
-        options = either(options, read == &Lookup::of_value ? found.value_or(kString) : found);
+        options =
+            either(options, read == &Lookup::of_value ? found.value_or(candidate_ ? kAny : kString) : found);
       }
       types = both(types, options);
     }
     path_.pop_back();
-    return types || read != &Lookup::of_value ? types : implied_types(schema);
+    return types || candidate_ || read != &Lookup::of_value ? types : implied_types(schema);
   }
 
   const SortedJson& target(const SortedJson& reference) const {
@@ -223,13 +237,47 @@ class ParameterTypes::Lookup {
       listed = either(listed, of_constant(value));
     }
     types = both(types, listed);
-    if (candidate_ && candidate_->is_number() && !is_within_bounds(*candidate_, schema))
-      types = both(types, kAny & ~kNumber);
+    if (candidate_ && !(is_within_bounds(*candidate_, schema) && members_fit(schema))) return 0;
     return types;
   }
 
   JsonTypes of_constant(const SortedJson& value) const {
-    return !candidate_ || value.is_string() || value == *candidate_ ? types_of_constant(value) : 0;
+    return !candidate_ || value == *candidate_ ? types_of_constant(value) : 0;
+  }
+
+  bool members_fit(const SortedJson& schema) {
+    const SortedJson& value = *candidate_;
+    if (value.is_array()) {
+      const SortedJson& first = member(schema, "prefixItems");
+      for (std::size_t i = 0; i < value.size() && step(); ++i) {
+        if (!fits(value[i], first.is_array() && i < first.size() ? first[i] : member(schema, "items")))
+          return false;
+      }
+    } else if (value.is_object()) {
+      for (const SortedJson& key : member(schema, "required")) {
+        if (!step()) break;
+        if (key.is_string() && !value.contains(key.get_ref<const std::string&>())) return false;
+      }
+      const SortedJson& properties = member(schema, "properties");
+      for (const auto& item : value.items()) {
+        if (!step()) break;
+        if (properties.contains(item.key())) {
+          if (!fits(item.value(), properties[item.key()])) return false;
+        } else if (!schema.contains("patternProperties") &&
+                   !fits(item.value(), member(schema, "additionalProperties"))) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  bool fits(const SortedJson& part, const SortedJson& schema) {
+    if (schema.is_boolean()) return schema.get<bool>();
+    const SortedJson* const whole = std::exchange(candidate_, &part);
+    const JsonTypes types = walk(schema, &Lookup::of_value).value_or(kAny);
+    candidate_ = whole;
+    return (types & (part.is_number_float() ? kFraction : types_of_constant(part))) != 0;
   }
 
   ParameterTypes& owner_;
@@ -263,7 +311,7 @@ JsonTypes ParameterTypes::of(const std::string& key) {
 bool ParameterTypes::allows(const std::string& key, std::string_view json) {
   try {
     const SortedJson candidate = parse_sorted_json(json, key);
-    return (Lookup(*this, key, &candidate).run().value_or(0) & type_of(json)) != 0;
+    return (Lookup(*this, key, &candidate).run().value_or(kAny) & type_of(json)) != 0;
   } catch (const Error&) {
     return false;
   }

@@ -98,7 +98,7 @@ TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
       {"f", {{"v", "1"}}}, {"f", {{"v", 2}}}, {"g", Json::object()}};
   std::mt19937 random(3);
   for (const char* parser :
-       {"deepseek_v3", "deepseek_v31", "granite", "hermes", "kimi_k2", "llama3_json", "pangu"}) {
+       {"deepseek_v3", "deepseek_v31", "granite", "hermes", "kimi_k2", "llama3_json", "pangu", "qwen3_xml"}) {
     for (const auto& [choice, has_format] :
          {std::pair{ToolChoice::Auto, false}, {ToolChoice::Auto, true}, {ToolChoice::Required, false}}) {
       const ToolSampler sampler(parser, choice, has_format);
