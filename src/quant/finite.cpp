@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kFiniteStretchBytes = 1024;
 
 // The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
-std::uint64_t first_non_finite_code(Encoding encoding) {
+std::uint32_t first_non_finite_code(Encoding encoding) {
   switch (encoding) {
     case Encoding::F32: return 0x7F80'0000;
     case Encoding::Bf16: return 0x7F80;
@@ -29,14 +29,14 @@ std::uint64_t first_non_finite_code(Encoding encoding) {
 
 }  // namespace
 
-// Tests all the codes of a 64-bit word at once, by adding what makes those that are not finite carry into
+// Tests all the codes of a 32-bit word at once, by adding what makes those that are not finite carry into
 // their sign bits.
 bool all_finite(Encoding encoding, std::span<const std::byte> elements) {
-  using Word = std::uint64_t;
+  using Word = std::uint32_t;
   const Word first_non_finite = first_non_finite_code(encoding);
   if (first_non_finite == 0) return true;
   const int bits = bits_of(encoding);
-  const Word ones = ~Word{0} / ((Word{1} << bits) - 1);  // the lowest bit of each code
+  const Word ones = ~Word{0} / (~Word{0} >> (32 - bits));  // the lowest bit of each code
   const Word signs = ones << (bits - 1);
   const Word addend = signs - ones * first_non_finite;
 
