@@ -92,12 +92,12 @@ endfunction()
 
 # Compiles several sources as one, which parses their headers once. Unlike CMake's own unity builds this names
 # them by relative paths, so that ccache serves every build folder.
-function(add_xgrammar_batch name optimization)
+function(add_xgrammar_batch name)
   list(TRANSFORM ARGN REPLACE "(.+)" "#include \"cpp/\\1.cc\"\n" OUTPUT_VARIABLE lines)
   string(JOIN "" text ${lines})
   file(CONFIGURE OUTPUT ${xgrammar_root}/${name}.cc CONTENT "${text}")
   target_sources(xgrammar PRIVATE ${xgrammar_root}/${name}.cc)
-  set_source_files_properties(${xgrammar_root}/${name}.cc PROPERTIES COMPILE_OPTIONS ${optimization})
+  set_source_files_properties(${xgrammar_root}/${name}.cc PROPERTIES COMPILE_OPTIONS -O2)
 endfunction()
 
 # Gives `module` the sources that use XGrammar, or the one that does without.
@@ -156,9 +156,7 @@ if(MOESAIC_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(xgrammar PRIVATE --param=asan-stack=0)
 endif()
 
-add_xgrammar_batch(matching -O2 earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info testing)
-add_xgrammar_batch(building -O2 grammar_builder grammar_functor fsm fsm_builder suffix_automata support/recursion_guard)
-add_xgrammar_batch(notations -O2 grammar grammar_parser grammar_printer regex_converter structural_tag lark_converter)
-add_xgrammar_batch(schemas -O0 json_schema_converter converter_ext/cohere converter_ext/deepseek
-  converter_ext/gemma converter_ext/glm converter_ext/kimi_k3 converter_ext/minimax converter_ext/minimax_m3
-  converter_ext/qwen)
+add_xgrammar_batch(matching earley_parser grammar_compiler grammar_matcher compiled_grammar tokenizer_info testing)
+add_xgrammar_batch(building grammar_builder grammar_functor fsm fsm_builder suffix_automata support/recursion_guard)
+add_xgrammar_batch(notations grammar grammar_parser grammar_printer regex_converter structural_tag lark_converter
+  no_json_schema_converter)

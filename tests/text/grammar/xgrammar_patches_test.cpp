@@ -116,6 +116,11 @@ TEST(XGrammarPatches, RepeatsAllOfAGroup) {
   EXPECT_THAT(matching("(ab?){2,}", {"aa", "abaab", "ab", "aabb"}), ElementsAre("aa", "abaab"));
 }
 
+TEST(XGrammarPatches, RefusesASchema) {
+  EXPECT_THAT([] { new_compiler().CompileLark("start: %json {}"); },
+              ThrowsMessage<Error>(HasSubstr("a JSON schema is not supported")));
+}
+
 // In the formats below, $0 and $1 are the two holes. `filler` puts another format in their place.
 std::string structural_tag(std::string format, const std::function<std::string(int)>& filler) {
   for (std::size_t at = format.find('$'); at != std::string::npos; at = format.find('$'))
