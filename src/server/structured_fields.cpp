@@ -75,11 +75,15 @@ GrammarSpec read_spec(const Demand& demand) {
   return spec;
 }
 
-std::optional<GrammarSpec> read_format(const Field& body) {
+std::optional<GrammarSpec> read_format(const Field& body, ToolChoice choice) {
   std::vector<Demand> demands;
   add_response_format(body["response_format"], demands);
+  const std::size_t standard_demands = demands.size();
   add_structured_outputs(body["structured_outputs"], demands);
   add_keyed(body, "guided_", demands);
+  // Agents send `response_format` on every turn, so it yields to a named tool. These fields do not.
+  if (choice == ToolChoice::Named && demands.size() > standard_demands)
+    demands.back().field.reject("and `tool_choice` cannot both shape the answer");
 
   if (demands.empty()) return std::nullopt;
   if (demands.size() > 1) {
@@ -114,7 +118,7 @@ std::optional<GrammarSpec> with_tools(std::optional<GrammarSpec> format, const F
 }  // namespace
 
 std::optional<GrammarSpec> read_grammar_spec(const Field& body, ToolUse& tool_use) {
-  std::optional<GrammarSpec> spec = with_tools(read_format(body), body["tools"], tool_use);
+  std::optional<GrammarSpec> spec = with_tools(read_format(body, tool_use.choice), body["tools"], tool_use);
   if (!spec) return std::nullopt;
   const Field outputs = body["structured_outputs"];
   spec->disable_any_whitespace = outputs["disable_any_whitespace"].boolean().value_or(false);
