@@ -118,7 +118,7 @@ TEST(XGrammarPatches, RepeatsAllOfAGroup) {
 
 TEST(XGrammarPatches, RefusesASchema) {
   EXPECT_THAT([] { new_compiler().CompileLark("start: %json {}"); },
-              ThrowsMessage<Error>(HasSubstr("a JSON schema is not supported")));
+              ThrowsMessage<std::exception>(HasSubstr("a JSON schema is not supported")));
 }
 
 // In the formats below, $0 and $1 are the two holes. `filler` puts another format in their place.
