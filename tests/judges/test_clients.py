@@ -86,7 +86,7 @@ def test_finds_the_call_that_the_model_makes(client, ask):
         assert choice.finish_reason == "tool_calls"
 
 
-class Lamp(pydantic.BaseModel):
+class Lamp(pydantic.BaseModel, extra="forbid"):
     colour: Literal["red", "green"]
     lit: bool
 
@@ -108,7 +108,7 @@ def test_forces_a_call(client, ask, tool_choice, finish_reason):
         assert choice.finish_reason == finish_reason
 
 
-class Room(pydantic.BaseModel):
+class Room(pydantic.BaseModel, extra="forbid"):
     name: Annotated[str, pydantic.Field(max_length=8)]
     floor: Annotated[int, pydantic.Field(ge=-2, le=40)] | None
     lamps: Annotated[list[Lamp], pydantic.Field(min_length=1, max_length=2)]
@@ -138,8 +138,9 @@ def test_every_sample_satisfies_the_schema(client):
 
 
 def test_raises_for_a_schema_that_cannot_be_enforced(client, ask):
-    response_format = {"type": "json_schema", "json_schema": {"name": "set", "schema": {"uniqueItems": True}}}
-    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+    schema = {"type": "string", "pattern": r"^(.+)\1$"}
+    response_format = {"type": "json_schema", "json_schema": {"name": "twice", "schema": schema}}
+    with pytest.raises(openai.BadRequestError, match="pattern"):
         client.chat.completions.create(**ask("Hello", response_format=response_format))
 
 
