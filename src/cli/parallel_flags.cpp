@@ -88,9 +88,10 @@ void refuse_size_from_environment(const ParallelOptions& options) {
 
 void settle_joining(ParallelOptions& options) {
   if (options.rpc_port == 0) fail("--data-parallel-rpc-port 0: the other nodes must know the port");
-  // Unlike other variables, an empty one does not count as unset: whoever set it meant to give a secret.
-  if (const char* text = std::getenv(comm::kSecretVariable); text != nullptr && !options.secret)
-    options.secret = comm::trim_secret(text, comm::kSecretVariable);
+  std::optional<std::string> secret;
+  environment::read(
+      comm::kSecretVariable, [&](const std::string& text) { secret = text; }, environment::IfEmpty::Read);
+  if (secret && !options.secret) options.secret = comm::trim_secret(*secret, comm::kSecretVariable);
   if (const std::optional<double> seconds = environment::seconds("VLLM_ENGINE_READY_TIMEOUT_S"))
     options.ready_timeout_seconds =
         static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kLongestWait));

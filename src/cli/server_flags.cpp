@@ -9,6 +9,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "program/sampling.h"
 #include "server/field.h"
 #include "server/http.h"
@@ -41,24 +42,13 @@ Flag cors_list(const char* name, const char* what, std::vector<std::string>& tar
 // A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
 // header cannot carry white space at its ends, so that is dropped.
 std::string parse_key(std::string_view text) {
-  constexpr const char* kSpaces = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kSpaces);
-  if (first == text.npos)
-    fail("the key is empty; give one, in quotes if it is in YAML, or leave the setting out");
-  return std::string(text.substr(first, text.find_last_not_of(kSpaces) + 1 - first));
+  const std::string_view key = without_outer_spaces(text);
+  if (key.empty()) fail("the key is empty; give one, in quotes if it is in YAML, or leave the setting out");
+  return std::string(key);
 }
 
 Flag key_flag(const char* name, const char* help, std::vector<std::string>& keys) {
   return {name, "KEY", help, [&keys](Text text) { keys.push_back(parse_key(text)); }, Flag::Form::List, true};
-}
-
-void read_key_variable(const char* name, std::vector<std::string>& keys) {
-  try {
-    if (keys.empty() && environment::is_defined(name))
-      keys.push_back(parse_key(environment::value({name}).value_or("")));
-  } catch (const Error& fault) {
-    fail("{}: {}", name, fault.what());
-  }
 }
 
 int parse_max_logprobs(Text text) {
@@ -145,14 +135,17 @@ FlagGroup access_flags(ServerOptions& options) {
                  options.cors.allow_credentials),
       },
       [origins, &options] {
-        read_key_variable("VLLM_API_KEY", options.api_keys);
-        read_key_variable("MOESAIC_METRICS_API_KEY", options.metrics_api_keys);
+        for (const auto& [name, keys] : {std::pair{"VLLM_API_KEY", &options.api_keys},
+                                         std::pair{"MOESAIC_METRICS_API_KEY", &options.metrics_api_keys}}) {
+          const auto add = [list = keys](Text text) { list->push_back(parse_key(text)); };
+          if (keys->empty()) environment::read(name, add, environment::IfEmpty::Read);
+        }
         if (!options.api_keys.empty()) options.cors.allowed_origins = {"*"};
         if (*origins) options.cors.allowed_origins = **origins;
       }};
 }
 
-// As in vLLM, 0 or less sets no limit.
+// As in vLLM, 0 or less asks for no limit of its own. That on any prompt, 8,388,608 tokens, still holds.
 std::size_t parse_tokenize_limit(Text text) {
   const int limit = parse_integer(text, std::numeric_limits<int>::min());
   return limit > 0 ? static_cast<std::size_t>(limit) : SIZE_MAX;
@@ -163,15 +156,6 @@ std::size_t parse_request_memory(Text text) {
   const std::int64_t bytes = parse_size(text);
   if (bytes < kLeast) fail("expected at least 16M");
   return static_cast<std::size_t>(bytes);
-}
-
-// Applies the variable that stands in for a flag that was not given.
-void read_variable(const char* name, const std::function<void(Text)>& apply) {
-  try {
-    if (const auto value = environment::value({name})) apply(*value);
-  } catch (const Error& fault) {
-    fail("{}: {}", name, fault.what());
-  }
 }
 
 FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
@@ -200,7 +184,7 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
                limit_tokenizing},
           },
           [&options, limit_tokenizing] {
-            if (!options.max_tokenize_tokens) read_variable("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
+            if (!options.max_tokenize_tokens) environment::read("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
           }};
 }
 
@@ -301,7 +285,7 @@ FlagGroup log_flags(ServerOptions& options) {
       },
       [&options, set_level] {
         read_stats_interval(options);
-        if (!options.log_level) read_variable("VLLM_LOGGING_LEVEL", set_level);
+        if (!options.log_level) environment::read("VLLM_LOGGING_LEVEL", set_level);
       }};
 }
 

@@ -11,12 +11,22 @@
 
 namespace moesaic::environment {
 
-std::optional<std::string> value(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
-    if (text != nullptr && *text != '\0') return text;
+void read(const char* name, const std::function<void(const std::string&)>& apply, IfEmpty if_empty) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables
+  if (text == nullptr || (*text == '\0' && if_empty == IfEmpty::Skip)) return;
+  try {
+    apply(text);
+  } catch (const Error& fault) {
+    fail("{}: {}", name, fault.what());
   }
-  return std::nullopt;
+}
+
+std::optional<std::string> value(std::initializer_list<const char*> names) {
+  std::optional<std::string> found;
+  for (const char* name : names) {
+    if (!found) read(name, [&](const std::string& text) { found = text; });
+  }
+  return found;
 }
 
 bool switched_on(std::initializer_list<const char*> names) {
@@ -33,10 +43,6 @@ std::optional<double> seconds(const char* name) {
     fail("{} must be a number of seconds, not '{}'", name, *text);
   }
   return number;
-}
-
-bool is_defined(const char* name) {
-  return std::getenv(name) != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets variables
 }
 
 std::vector<std::string> names() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -15,8 +16,11 @@ bool switched_on(std::initializer_list<const char*> names);
 // Throws an Error that names the variable if it is not a number from 0 up.
 std::optional<double> seconds(const char* name);
 
-// Unlike the rest, this counts an empty variable.
-bool is_defined(const char* name);
+// Whoever sets a key or a secret to nothing meant to give one, so there an empty variable is read.
+enum class IfEmpty { Skip, Read };
+// Gives the variable's value to `apply`, if it is set. An Error from there gets the variable's name in front.
+void read(const char* name, const std::function<void(const std::string&)>& apply,
+          IfEmpty if_empty = IfEmpty::Skip);
 
 // Of all that are set, sorted.
 std::vector<std::string> names();

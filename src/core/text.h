@@ -20,4 +20,11 @@ constexpr std::string_view without_byte_order_mark(std::string_view text) {
   return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
 }
 
+// Drops spaces, tabs and line breaks from both ends.
+constexpr std::string_view without_outer_spaces(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpaces);
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+}
+
 }  // namespace moesaic

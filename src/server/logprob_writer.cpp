@@ -58,7 +58,7 @@ void LogprobWriter::add(std::span<const SampledToken> tokens) {
 void LogprobWriter::add_to_completion(TokenId token, const Json& value, const Json& top) {
   const std::string name = label(token);
   add_element(offsets_, offset_);
-  offset_ += std::ranges::count_if(name, [](char byte) { return (byte & 0xC0) != 0x80; });
+  offset_ += std::ranges::count_if(name, [](char byte) { return !utf8::is_continuation(byte); });
   add_element(values_, value);
   add_element(labels_, name);
   add_element(tops_, top);

@@ -104,10 +104,7 @@ void create_secret_file(const fs::path& file) {
 }  // namespace
 
 std::string trim_secret(std::string_view text, std::string_view source) {
-  constexpr const char* kSpaces = " \t\r\n";
-  std::string secret(without_byte_order_mark(text));
-  secret.erase(secret.find_last_not_of(kSpaces) + 1);
-  secret.erase(0, secret.find_first_not_of(kSpaces));
+  std::string secret(without_outer_spaces(without_byte_order_mark(text)));
   if (secret.empty()) fail("{} is empty", source);
   return secret;
 }

@@ -9,8 +9,6 @@ namespace {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
-bool is_continuation(unsigned char byte) { return (byte & 0xC0) == 0x80; }
-
 // Zero if no character starts with this byte.
 std::size_t size_from_lead(unsigned char lead) {
   if (lead < 0x80) return 1;

@@ -12,6 +12,8 @@ struct Character {
   std::size_t size;  // in bytes
 };
 
+constexpr bool is_continuation(unsigned char byte) { return (byte & 0xC0) == 0x80; }
+
 bool is_valid(std::string_view bytes);
 
 // `text` is valid UTF-8 and not empty.
@@ -47,7 +49,7 @@ class Assembler {
 
 // The start of the character that holds the byte at `offset`, or the end of the text.
 inline std::size_t character_start(std::string_view text, std::size_t offset) {
-  while (offset > 0 && offset < text.size() && (text[offset] & 0xC0) == 0x80) --offset;
+  while (offset > 0 && offset < text.size() && is_continuation(text[offset])) --offset;
   return std::min(offset, text.size());
 }
 
