@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/log.h"
 
 namespace moesaic {
@@ -63,7 +62,7 @@ const char* convert(const SortedJson& value, std::string& result) {
 Config::Config(std::shared_ptr<const SortedJson> object, std::string origin, std::string key_prefix)
     : object_(std::move(object)), origin_(std::move(origin)), key_prefix_(std::move(key_prefix)) {}
 
-Config Config::read(const std::filesystem::path& path) { return parse(read_file(path), path.string()); }
+Config Config::read(const std::filesystem::path& path) { return parse(read_json_text(path), path.string()); }
 
 Config Config::parse(std::string_view text, std::string origin) {
   auto object = std::make_shared<SortedJson>(parse_sorted_json(text, origin));

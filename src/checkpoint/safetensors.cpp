@@ -10,7 +10,7 @@
 #include <set>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/json.h"
 
 namespace moesaic {
 namespace {
@@ -153,7 +153,7 @@ std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
 std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path) {
   simdjson::dom::parser parser;
   simdjson::dom::object map;
-  if (parse_object(parser, read_file(path), path)["weight_map"].get(map) != simdjson::SUCCESS) {
+  if (parse_object(parser, read_json_text(path), path)["weight_map"].get(map) != simdjson::SUCCESS) {
     fail("{}: weight_map is missing", path.string());
   }
   std::set<std::string_view> names;

@@ -160,12 +160,35 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin) {
   return parse<SortedJson>(text, origin, kAnyKeys);
 }
 
+std::string read_json_text(const std::filesystem::path& path) {
+  const std::string file = read_file(path);
+  std::string text;
+  std::size_t copied = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < file.size(); ++i) {
+    if (file[i] == '"') in_string = !in_string;
+    if (in_string) {
+      if (file[i] == '\\') ++i;
+      continue;
+    }
+    for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (!std::string_view(file).substr(i).starts_with(word)) continue;
+      text.append(file, copied, i - copied).append(fmt::format(R"({{"__float__": "{}"}})", word));
+      copied = i + word.size();
+      i = copied - 1;
+      break;
+    }
+  }
+  text.append(file, copied);
+  return text;
+}
+
 Json read_json(const std::filesystem::path& path) {
-  return parse<Json>(read_file(path), path.string(), kAnyKeys);
+  return parse<Json>(read_json_text(path), path.string(), kAnyKeys);
 }
 
 SortedJson read_sorted_json(const std::filesystem::path& path) {
-  return parse_sorted_json(read_file(path), path.string());
+  return parse_sorted_json(read_json_text(path), path.string());
 }
 
 JsonFootprint json_footprint(std::string_view text, std::string_view origin) {

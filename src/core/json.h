@@ -21,6 +21,11 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin);
 Json read_json(const std::filesystem::path& path);
 SortedJson read_sorted_json(const std::filesystem::path& path);
 
+// The text of a file, as those two parse it. Python writes Infinity and NaN, which JSON lacks. Each becomes
+// an object such as {"__float__": "NaN"}, as in transformers 5, so only a reader that wants that number
+// fails.
+std::string read_json_text(const std::filesystem::path& path);
+
 // About the most memory that a value parsed from `text` takes, and the more that parsing it takes meanwhile.
 struct JsonFootprint {
   std::size_t value_bytes = 0;
