@@ -99,6 +99,12 @@ FlagGroup listener_flags(ServerOptions& options) {
                [&](Text text) {
                  options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
                }},
+              {"--sse-keep-alive-interval", "SECONDS",
+               "Send a comment on a stream that has been idle this long, so that proxies keep it (default: "
+               "0, never)",
+               [&](Text text) {
+                 options.sse_keep_alive_interval = std::chrono::seconds(parse_integer(text, 0));
+               }},
           }};
 }
 

@@ -58,8 +58,6 @@ constexpr UnusedFlag kRefused[] = {
      "--masked-token-ids=N... --watermark-config=JSON --reasoning-effort-map=JSON"},
     {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
     {"the API is served over HTTP, on a TCP port", "--grpc --uds=PATH --grpc-port=N"},
-    {"an idle stream gets no keep-alive comments, so a proxy that waits for them would close it",
-     "--sse-keep-alive-interval=0"},
     {"certificates are read once, at start-up", "--enable-ssl-refresh"},
     {"traces and replies are not recorded",
      "--otlp-traces-endpoint=URL --collect-detailed-traces=MODULE... --enable-log-outputs"},

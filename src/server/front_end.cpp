@@ -38,6 +38,7 @@ HttpLimits limits_for(const ServerOptions& options) {
   constexpr std::size_t kLeastConnections = 2048;
   HttpLimits limits{.request_memory_bytes = options.request_memory_bytes.value_or(
                         request_memory_bytes(this_machine().memory_bytes))};
+  limits.silence = options.sse_keep_alive_interval;
   limits.connections =
       std::clamp(limits.request_memory_bytes / kBudgetPerConnection, kLeastConnections, limits.connections);
   return limits;

@@ -57,7 +57,7 @@ void HttpConnection::start(bool site_is_full) {
 void HttpConnection::check_deadline(Clock::time_point now) {
   guard([&] {
     if (responder_ && responder_->aborted()) return close();
-    if (now < deadline_) return;
+    if (now < deadline_) return break_silence(now);
     if (phase_ != Phase::Receiving) return close();
     refuse(408, fmt::format("the request did not arrive within {} seconds", site_.limits.request.count()));
   });
@@ -221,7 +221,11 @@ void HttpConnection::dispatch(bool whole) {
   const auto outlet = [executor = socket_.get_executor(), weak = weak_from_this()](
                           std::vector<std::string> blocks, bool last) {
     boost::asio::post(executor, [weak, blocks = std::move(blocks), last]() mutable {
-      if (const auto self = weak.lock()) self->guard([&] { self->enqueue(std::move(blocks), last); });
+      if (const auto self = weak.lock())
+        self->guard([&] {
+          self->silent_since_ = Clock::now();
+          self->enqueue(std::move(blocks), last);
+        });
     });
   };
   // The entry leaves out the query, which may hold a secret.
@@ -265,6 +269,18 @@ void HttpConnection::enqueue(std::vector<std::string> blocks, bool last) {
   reply_complete_ = last;
   for (std::string& block : blocks) queued_bytes_ += queued_.emplace_back(std::move(block)).size();
   if (sending_.empty()) write();
+}
+
+// Deadlines are checked about once a second, so a comment goes at the check that is nearest to its time.
+void HttpConnection::break_silence(Clock::time_point now) {
+  constexpr std::chrono::milliseconds kHalfACheck{500};
+  const std::chrono::seconds limit = site_.limits.silence;
+  if (limit.count() == 0 || !silent_since_ || now + kHalfACheck < *silent_since_ + limit) return;
+  std::string comment = responder_->keep_alive_comment();
+  if (comment.empty() || reply_complete_ || !sending_.empty()) return;
+  silent_since_ = now;
+  reply_memory_->add_regardless(comment.size());
+  enqueue({std::move(comment)}, false);
 }
 
 // A long reply is copied and encrypted a part at a time, which keeps the I/O thread quick for the others.
@@ -322,6 +338,7 @@ void HttpConnection::finish_reply() {
 void HttpConnection::release_request() {
   request_ = {};
   responder_.reset();
+  silent_since_.reset();
   reply_memory_.reset();
 }
 

@@ -18,6 +18,7 @@
 namespace moesaic {
 
 class HttpConnection;
+class WireResponder;
 
 // What a server's connections have in common. Only the I/O thread touches it.
 struct HttpSite {
@@ -80,6 +81,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void refuse(int status, const std::string& reason);
   void hang_up(std::string last_bytes);
   void enqueue(std::vector<std::string> blocks, bool last);
+  void break_silence(Clock::time_point now);
   void take_next_bytes();
   void write();
   void finish_reply();
@@ -102,7 +104,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<boost::beast::http::request_parser<BudgetedBody>> parser_;
   HttpRequest request_;  // without its body, until it is dispatched
 
-  std::shared_ptr<HttpResponder> responder_;
+  std::shared_ptr<WireResponder> responder_;
+  std::optional<Clock::time_point> silent_since_;  // when the responder last passed bytes on
   bool keep_alive_ = false;
   std::shared_ptr<MemoryLease> reply_memory_;  // covers what the responder has sent and `queued_` still holds
   std::deque<std::string> queued_;             // plain text

@@ -80,6 +80,7 @@ struct ServerOptions {
   std::chrono::milliseconds log_stats_interval{10000};  // VLLM_LOG_STATS_INTERVAL, given in seconds
   // --shutdown-timeout: how long open requests may go on after SIGTERM or SIGINT.
   std::chrono::seconds shutdown_timeout{25};
+  std::chrono::seconds sse_keep_alive_interval{0};  // 0: an idle stream stays silent
 };
 
 }  // namespace moesaic

@@ -51,6 +51,7 @@ void WireResponder::send(HttpResponse response) {
 
 void WireResponder::open_stream(std::string_view content_type) {
   log_status(200);
+  streaming_ = true;
   pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
                                          framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
           false);
@@ -64,6 +65,10 @@ void WireResponder::write(std::string_view bytes) {
 
 void WireResponder::close_stream(std::string_view last_bytes) {
   pass_on(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+}
+
+std::string WireResponder::keep_alive_comment() const {
+  return streaming_ ? framing_.piece(": keep-alive\n\n") : "";
 }
 
 void WireResponder::pass_on(std::string bytes, bool last) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -39,6 +40,10 @@ class WireResponder final : public HttpResponder {
   void write(std::string_view bytes) override;
   void close_stream(std::string_view last_bytes) override;
 
+  // The bytes of a comment, which may go between any two that a stream passes on. Empty unless a stream has
+  // opened. It may be called from another thread.
+  std::string keep_alive_comment() const;
+
  private:
   void pass_on(std::string bytes, bool last);
   void log_status(int status) const;
@@ -47,6 +52,7 @@ class WireResponder final : public HttpResponder {
   Framing framing_;
   const std::string log_entry_;
   const std::shared_ptr<MemoryLease> memory_;
+  std::atomic<bool> streaming_{false};
 };
 
 }  // namespace moesaic
