@@ -36,11 +36,12 @@ moesaic_module(text/schema USES moesaic_text_regular)
 moesaic_module(text/grammar USES moesaic_text_parsers moesaic_text_schema)
 moesaic_use_xgrammar(moesaic_text_grammar)
 moesaic_module(text USES moesaic_text_jinja moesaic_text_grammar)
+moesaic_module(text/chat USES moesaic_text)
 moesaic_module(sched USES moesaic_program)
 moesaic_module(engine USES moesaic_comm moesaic_comm_cluster moesaic_models moesaic_sched moesaic_backend_cpu
   moesaic_backend_cuda moesaic_backend_reference moesaic_text_grammar Boost::headers cereal::cereal
   PkgConfig::xxhash)
-moesaic_module(server USES moesaic_engine moesaic_text Boost::headers prometheus-cpp::core
+moesaic_module(server USES moesaic_engine moesaic_text_chat Boost::headers prometheus-cpp::core
   OpenSSL::SSL)
 moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer yaml-cpp)
 moesaic_module(library USES moesaic_cli)

@@ -79,7 +79,7 @@ class LLM:
         continue_final_message: bool = False,
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
-        add_special_tokens: bool = False,
+        add_special_tokens: bool | None = None,
     ) -> list[RequestOutput]:
         """As in vLLM, reasoning and tool calls stay in the text."""
         conversations = [messages] if messages and isinstance(messages[0], Mapping) else messages

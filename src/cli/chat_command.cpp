@@ -12,8 +12,8 @@
 #include "cli/standard_streams.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "server/chat_prompt.h"
 #include "server/generation_request.h"
+#include "text/chat/conversation.h"
 
 namespace moesaic {
 namespace {
@@ -66,26 +66,28 @@ class Conversation {
 
   void clear() {
     turns_.clear();
-    if (settings_.system) turns_.push_back({"system", *settings_.system});
+    if (settings_.system) turns_.push_back({"system", {*settings_.system}});
   }
 
   // Leaves the history as it was if it throws.
   void answer(std::string message) {
-    std::vector<ChatTurn> turns = turns_;
-    turns.push_back({"user", std::move(message)});
+    std::vector<chat::Message> turns = turns_;
+    turns.push_back({"user", {std::move(message)}});
     std::string reply = generate(fit(turns));
-    turns.push_back({"assistant", std::move(reply)});
+    turns.push_back({"assistant", {std::move(reply)}});
     turns_ = std::move(turns);
   }
 
  private:
   // Drops the oldest exchanges from `turns` as far as needed, and returns the prompt for the rest.
-  std::vector<TokenId> fit(std::vector<ChatTurn>& turns) const {
+  std::vector<TokenId> fit(std::vector<chat::Message>& turns) const {
     const int first_exchange = settings_.system ? 1 : 0;
     const int wanted_room = std::clamp(context_ / kReplyShare, 1, max_tokens_);
     for (int forgotten = 0;; ++forgotten) {
-      // With special tokens, for the models whose template leaves the BOS to the tokenizer.
-      std::vector<TokenId> prompt = encode_chat(model_.tokenizer(), render_chat(model_, turns), true);
+      const auto [text, breaker] =
+          model_.prompter()->render({turns}, {.parse_control_tokens = settings_.parse_control_tokens});
+      std::vector<TokenId> prompt =
+          encode_prompt(model_.tokenizer(), text, PromptFrame::Opening, SIZE_MAX, breaker);
       if (context_ - std::ssize(prompt) < wanted_room && std::ssize(turns) > first_exchange + 1) {
         turns.erase(turns.begin() + first_exchange, turns.begin() + first_exchange + 2);
         continue;
@@ -155,7 +157,7 @@ class Conversation {
   const Terminal& terminal_;
   const int context_;
   const int max_tokens_;
-  std::vector<ChatTurn> turns_;
+  std::vector<chat::Message> turns_;
 };
 
 }  // namespace
@@ -182,6 +184,8 @@ std::vector<FlagGroup> ChatCommand::flags() {
            [this](Text text) { settings_.min_p = parse_number(text, 0, 1); }},
           {"--max-tokens", "N", "Most tokens in a reply",
            [this](Text text) { settings_.max_tokens = parse_integer(text, 1); }},
+          toggle("--parse-control-tokens", "Let control tokens that messages spell become those tokens",
+                 settings_.parse_control_tokens),
       }};
   std::vector<FlagGroup> groups = source_.flags();
   groups.insert(groups.end(), {std::move(chat), engine_flags(engine_options_)});
@@ -191,7 +195,7 @@ std::vector<FlagGroup> ChatCommand::flags() {
 void ChatCommand::run() {
   check_output();
   ServedModel model = source_.load(source_.folder(), engine_options_);
-  if (!model.chat_template()) fail("{} has no chat template; give one with --chat-template", source_.name());
+  if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
 
   Terminal terminal;
   Conversation conversation(model, settings_, terminal);

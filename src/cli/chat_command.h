@@ -17,6 +17,7 @@ struct ChatSettings {
   std::optional<int> top_k;
   std::optional<float> min_p;
   std::optional<int> max_tokens;
+  bool parse_control_tokens = false;
 };
 
 class ChatCommand final : public Command {

@@ -17,7 +17,7 @@ std::vector<std::string> find_text_faults(const std::filesystem::path& folder,
   std::vector<std::string> found;
   const Faults faults(found);
   faults.attempt([&] { Tokenizer::load(folder); });
-  faults.attempt([&] { ChatTemplate::load(folder, chat_template); });
+  faults.attempt([&] { chat::load_template(folder, chat_template); });
   // Both read tokenizer_config.json.
   if (found.size() == 2 && found[0] == found[1]) found.pop_back();
   return found;

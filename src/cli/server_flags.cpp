@@ -224,6 +224,9 @@ FlagGroup chat_flags(ServerOptions& options) {
            Flag::Form::Json},
           toggle("--trust-request-chat-template", "Let a request bring its own chat template",
                  options.trust_request_chat_template),
+          toggle("--parse-control-tokens",
+                 "Let control tokens that messages spell become those tokens, as in vLLM",
+                 options.parse_control_tokens),
       }};
 }
 

@@ -35,6 +35,7 @@ Windows cut_into_windows(std::string_view text, const Tokenizer& tokenizer, cons
   std::vector<TokenId> opening = tokenizer.encode("", true);
   opening.resize(!opening.empty() && opening.front() == tokenizer.bos() ? 1 : 0);
   std::vector<TokenId> tokens = tokenizer.encode(text, false);
+  if (!opening.empty() && !tokens.empty() && tokens.front() == opening.front()) tokens.erase(tokens.begin());
   if (options.max_tokens && std::ssize(tokens) > *options.max_tokens) tokens.resize(*options.max_tokens);
 
   Windows windows;

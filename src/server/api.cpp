@@ -275,14 +275,14 @@ HttpResponse Api::tokenized(HttpRequest request) {
   if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with `messages`");
 
   const std::size_t limit = max_tokenize_tokens();
-  const std::string text =
-      body["messages"] ? renderer_.render(body).text : *body["prompt"].required().string();
+  const bool is_chat = static_cast<bool>(body["messages"]);
+  const auto [text, breaker] =
+      is_chat ? renderer_.render(body).prompt : PromptText{*body["prompt"].required().string()};
   MemoryLease memory(text.size());
   const std::vector<TokenId> tokens =
-      body["messages"] ? encode_chat(tokenizer, text, add_special_tokens.value_or(false), limit)
-                       : tokenizer.encode_up_to(text, add_special_tokens.value_or(true), limit);
+      encode_prompt(tokenizer, text, prompt_frame(add_special_tokens, is_chat), limit, breaker);
   if (tokens.size() > limit)
-    body[body["messages"] ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
+    body[is_chat ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
   memory.add(sizeof(TokenId) * tokens.capacity());
   return tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len);
 }

@@ -4,13 +4,15 @@
 #include <nlohmann/json.hpp>
 
 #include "core/memory_budget.h"
+#include "core/text.h"
 #include "server/api_error.h"
 #include "server/tool_fields.h"
+#include "text/chat/conversation.h"
 
 namespace moesaic {
 namespace {
 
-// A request is copied into the variables, those are copied to be rendered, and the prompt comes back as text.
+// A request is copied into a conversation, that is copied to be rendered, and the prompt comes back as text.
 constexpr std::size_t kRequestCopies = 3;
 
 Field text_of_part(const Field& part) {
@@ -21,68 +23,80 @@ Field text_of_part(const Field& part) {
   part["type"].reject("must be \"text\": the model takes no other input");
 }
 
-std::string read_content(const Field& content) {
-  if (!content || content.is_string()) return content.string().value_or("");
-  if (!content.is_array()) content.reject("must be a string or an array of text parts");
-  std::string text;
-  for (std::size_t i = 0; i < content.size(); ++i) {
-    if (i > 0) text += '\n';
-    text += *text_of_part(content.at(i)).required().string();
+void read_content(const Field& content, chat::Message& message) {
+  using Form = chat::Message::Form;
+  if (content && !content.is_string() && !content.is_array())
+    content.reject("must be a string or an array of text parts");
+  if (content.is_string()) message.parts = {*content.string()};
+  message.form = !content ? Form::Null : content.is_array() && content.size() > 0 ? Form::Parts : Form::Text;
+  for (std::size_t i = 0; message.form == Form::Parts && i < content.size(); ++i) {
+    const Field part = content.at(i);
+    message.parts.push_back(*text_of_part(part).required().string());
   }
-  return text;
 }
 
-// The API carries a call's arguments as a string, and templates expect an object.
-Json read_tool_call(const Field& call, MemoryLease& memory) {
-  read_function_name(call);
-  Json result = call.json();
-  const Field arguments = call["function"]["arguments"];
-  if (arguments && !arguments.is_string()) return result;
-
-  const std::string text = arguments.string().value_or("");
+// A model may have written any arguments at all, and a later turn must not fail over them.
+void read_arguments(const Field& arguments, chat::Call& call, MemoryLease& memory) {
+  call.arguments_text = !arguments ? "" : arguments.is_string() ? *arguments.string() : arguments.text();
+  const std::string_view trimmed = without_outer_spaces(call.arguments_text);
+  if (trimmed.empty() || trimmed == "null") call.arguments_text = "{}";
   try {
-    const Field parsed = Field::parse(text.empty() ? "{}" : text, "its text");
+    const Field parsed = Field::parse(call.arguments_text, "the arguments");
     memory.add(kRequestCopies * parsed.root_bytes());
-    result["function"]["arguments"] = parsed.json();
-  } catch (const ApiError& fault) {
-    arguments.reject(fmt::format("is not usable: {}", fault.what()));
+    call.arguments = parsed.json();
+  } catch (const ApiError&) {
+    call.arguments = nullptr;
   }
-  return result;
 }
 
-Json read_message(const Field& message, MemoryLease& memory) {
-  constexpr std::string_view kReadKeys[] = {"role", "content", "tool_calls", "reasoning",
-                                            "reasoning_content"};
-  Json result = {{"role", *message["role"].required().string()},
-                 {"content", read_content(message["content"])}};
-
-  const Field calls = message["tool_calls"];
-  for (std::size_t i = 0; i < calls.size(); ++i)
-    result["tool_calls"].push_back(read_tool_call(calls.at(i), memory));
-
-  if (const auto reasoning = message[message["reasoning"] ? "reasoning" : "reasoning_content"].string()) {
-    result["reasoning"] = *reasoning;
-    result["reasoning_content"] = *reasoning;
+// `function` has the call's name and its arguments, or for one of OpenAI's custom tools its `input`.
+chat::Call read_call(const Field& function, Json fields, MemoryLease& memory) {
+  chat::Call call{.name = function.required()["name"].string().value_or(""), .fields = std::move(fields)};
+  read_arguments(function[function["input"] ? "input" : "arguments"], call, memory);
+  call.fields.erase("custom");
+  if (call.fields.contains("type")) call.fields["type"] = "function";
+  // The keys stay, since a template may print them in their order.
+  for (const char* key : {"name", "arguments"}) {
+    if (call.fields["function"].contains(key)) call.fields["function"][key] = nullptr;
   }
-  // Templates test for keys, so those that are null or hold no calls stay out.
-  auto& members = result.get_ref<Json::object_t&>();
-  for (const auto& [key, value] : message.json().items()) {
+  return call;
+}
+
+chat::Message read_message(const Field& field, MemoryLease& memory) {
+  constexpr std::string_view kReadKeys[] = {"role",    "content",   "tool_calls",       "function_call",
+                                            "refusal", "reasoning", "reasoning_content"};
+  chat::Message message{.role = *field["role"].required().string()};
+  read_content(field["content"], message);
+  if (field["audio"]) field["audio"].reject("is not supported: the model takes only text");
+  if (const std::string refusal = field["refusal"].string().value_or(""); !refusal.empty()) {
+    message.parts = {message.text().empty() ? refusal : message.text() + '\n' + refusal};
+    message.form = chat::Message::Form::Text;
+  }
+
+  const Field calls = field["tool_calls"];
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    const Field call = calls.at(i);
+    message.calls.push_back(
+        read_call(call[call["custom"] && !call["function"] ? "custom" : "function"], call.json(), memory));
+  }
+  if (const Field older = field["function_call"]; older && message.calls.empty())
+    message.calls.push_back(read_call(older, Json::object(), memory));
+
+  if (const auto reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].string())
+    message.fields = {{"reasoning", *reasoning}, {"reasoning_content", *reasoning}};
+  // Templates test for keys, so those that are null stay out.
+  auto& members = message.fields.get_ref<Json::object_t&>();
+  members.reserve(members.size() + field.json().size());
+  for (const auto& [key, value] : field.json().items()) {
     // Appended, since a search for each of thousands of keys would take quadratic time.
     if (!value.is_null() && std::ranges::count(kReadKeys, key) == 0) members.emplace_back(key, value);
   }
-  return result;
-}
-
-Json read_messages(const Field& messages, MemoryLease& memory) {
-  if (messages.required().size() == 0) messages.reject("must not be empty");
-  Json result = Json::array();
-  const Dismantler dismantler(result);
-  for (std::size_t i = 0; i < messages.size(); ++i) result.push_back(read_message(messages.at(i), memory));
-  return std::exchange(result, {});
+  return message;
 }
 
 // `source` holds a template's own keyword arguments.
 void add_arguments(const Field& source, Json& variables) {
+  variables.get_ref<Json::object_t&>().reserve(variables.size() + source.keys().size());
   for (const std::string& key : source.keys()) {
     if (key == "messages" || key == "chat_template") source[key].reject("may not be set here");
     if (key != "add_generation_prompt" && key != "continue_final_message")
@@ -90,34 +104,37 @@ void add_arguments(const Field& source, Json& variables) {
   }
 }
 
-Json read_variables(const Field& request, const Field& default_arguments, bool with_tools,
-                    MemoryLease& memory) {
-  Json variables = Json::object();
-  add_arguments(default_arguments, variables);
-
+chat::Conversation read_conversation(const Field& request, bool with_tools, MemoryLease& memory) {
+  chat::Conversation conversation;
   const Field tools = request["tools"];
-  for (std::size_t i = 0; i < tools.size(); ++i) read_function_name(tools.at(i));
-  if (with_tools && tools.size() > 0) variables["tools"] = tools.json();
+  for (std::size_t i = 0; i < tools.size(); ++i) {
+    read_function_name(tools.at(i));
+    if (!with_tools) continue;
+    const Json& tool = tools.at(i).json();
+    conversation.tools.push_back(
+        tools.at(i)["type"] ? tool : Json{{"type", "function"}, {"function", tool["function"]}});
+  }
+  if (const Field documents = request["documents"]; documents.size() > 0)
+    conversation.documents = documents.json();
+  if (const auto effort = request["reasoning_effort"].string())
+    conversation.arguments = {{"reasoning_effort", *effort}, {"enable_thinking", *effort != "none"}};
+  add_arguments(request["chat_template_kwargs"], conversation.arguments);
 
-  if (const Field documents = request["documents"]; documents.size() > 0) {
-    variables["documents"] = documents.json();
-  }
-  if (const auto effort = request["reasoning_effort"].string()) {
-    variables["reasoning_effort"] = *effort;
-    variables["enable_thinking"] = *effort != "none";
-  }
-  add_arguments(request["chat_template_kwargs"], variables);
-  variables["messages"] =
-      read_messages(request["messages"], memory);  // last, as adding a key copies the others
-  return variables;
+  const Field messages = request["messages"];
+  if (messages.required().size() == 0) messages.reject("must not be empty");
+  conversation.messages.reserve(messages.size());
+  for (std::size_t i = 0; i < messages.size(); ++i)
+    conversation.messages.push_back(read_message(messages.at(i), memory));
+  return conversation;
 }
 
 // Families of templates differ in the name, and either turns thinking on.
-std::optional<bool> read_thinking(const Json& variables) {
+std::optional<bool> read_thinking(const Json& arguments, const Json& defaults) {
   std::optional<bool> thinking;
   for (const char* name : {"enable_thinking", "thinking"}) {
-    const auto found = variables.find(name);
-    if (found != variables.end() && found->is_boolean()) thinking = thinking == true || found->get<bool>();
+    const Json& source = arguments.contains(name) ? arguments : defaults;
+    const auto found = source.find(name);
+    if (found != source.end() && found->is_boolean()) thinking = thinking == true || found->get<bool>();
   }
   return thinking;
 }
@@ -135,16 +152,6 @@ ChatOptions read_options(const Field& request) {
   return options;
 }
 
-std::string fill_template(const std::optional<ChatTemplate>& chat_template, const Json& variables,
-                          const ChatOptions& options) {
-  try {
-    if (!chat_template) fail("the model has no chat template; give one with --chat-template");
-    return chat_template->render(variables, options);
-  } catch (const Error& fault) {
-    throw ApiError(400, fmt::format("`messages` cannot be rendered: {}", fault.what()), "messages");
-  }
-}
-
 }  // namespace
 
 ChatRenderer::ChatRenderer(const ServedModel& model, const ServerOptions& options)
@@ -158,23 +165,31 @@ RenderedChat ChatRenderer::render(const Field& request) const {
   const bool hide_tools =
       options_.exclude_tools_when_tool_choice_none && request["tool_choice"].is_one_of(R"(["none"])");
   MemoryLease memory(kRequestCopies * request.root_bytes());
-  Json variables = read_variables(request, default_arguments_, !hide_tools, memory);
-  const Dismantler dismantler(variables);
-  const ChatOptions options = read_options(request);
-  const Json& last = variables["messages"].back();
-  return {.text = fill_template(choose_template(request), variables, options),
-          .thinking = read_thinking(variables),
-          .opens_turn = options.add_generation_prompt,
-          .last_turn = {last["role"].get<std::string>(), last["content"].get<std::string>()}};
+  chat::Conversation conversation = read_conversation(request, !hide_tools, memory);
+  const chat::PromptOptions options{.chat = read_options(request),
+                                    .default_arguments = &default_arguments_.json(),
+                                    .parse_control_tokens = options_.parse_control_tokens};
+  const chat::Message& last = conversation.messages.back();
+  RenderedChat rendered{.thinking = read_thinking(conversation.arguments, default_arguments_.json()),
+                        .opens_turn = options.chat.add_generation_prompt,
+                        .last_turn = {last.role, last.text()}};
+  try {
+    rendered.prompt = choose_prompter(request).render(std::move(conversation), options);
+  } catch (const chat::Unrenderable& fault) {
+    throw ApiError(400, fault.what(), top_level_field(fault.path()));
+  }
+  return rendered;
 }
 
-std::optional<ChatTemplate> ChatRenderer::choose_template(const Field& request) const {
+chat::Prompter ChatRenderer::choose_prompter(const Field& request) const {
   const Field own = request["chat_template"];
-  if (!own) return model_.chat_template();
+  if (!own && !model_.prompter())
+    throw chat::Unrenderable("messages", "the model has no chat template; give one with --chat-template");
+  if (!own) return *model_.prompter();
   if (!blank_template_) own.reject("needs the server's --trust-request-chat-template");
   const std::optional<std::string> source = own.string();
   try {
-    return blank_template_->with_source(*source);
+    return {blank_template_->with_source(*source), model_.tokenizer()};
   } catch (const Error& fault) {
     own.reject(fmt::format("is not usable as {}", fault.what()));
   }
@@ -184,30 +199,12 @@ Field read_default_template_arguments(const ServerOptions& options) {
   constexpr std::string_view kFlag = "--default-chat-template-kwargs";
   Field arguments = Field::parse(options.default_chat_template_kwargs.value_or("{}"), kFlag);
   try {
-    Json variables;
+    Json variables = Json::object();
     add_arguments(arguments, variables);
   } catch (const ApiError& fault) {
     fail("{}: {}", kFlag, fault.what());
   }
   return arguments;
-}
-
-std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turns) {
-  Json variables;
-  for (const ChatTurn& turn : turns) {
-    variables["messages"].push_back({{"role", turn.role}, {"content", turn.content}});
-  }
-  return fill_template(model.chat_template(), variables, {});
-}
-
-std::vector<TokenId> encode_chat(const Tokenizer& tokenizer, std::string_view rendered,
-                                 bool add_special_tokens, std::size_t limit) {
-  std::vector<TokenId> tokens = tokenizer.encode_up_to(rendered, add_special_tokens, limit + 1);
-  const auto bos = tokenizer.bos();
-  if (add_special_tokens && tokens.size() >= 2 && tokens[0] == bos && tokens[1] == bos) {
-    tokens.erase(tokens.begin());
-  }
-  return tokens;
 }
 
 }  // namespace moesaic

@@ -1,10 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "server/field.h"
 #include "server/options.h"
@@ -18,7 +15,7 @@ struct ChatTurn {
 };
 
 struct RenderedChat {
-  std::string text;
+  PromptText prompt;
   std::optional<bool> thinking;  // what the template was told about it
   bool opens_turn = true;        // false if the reply goes on from the last message
   ChatTurn last_turn;
@@ -35,7 +32,7 @@ class ChatRenderer {
   RenderedChat render(const Field& request) const;
 
  private:
-  std::optional<ChatTemplate> choose_template(const Field& request) const;
+  chat::Prompter choose_prompter(const Field& request) const;
 
   const ServedModel& model_;
   const ServerOptions& options_;
@@ -46,13 +43,5 @@ class ChatRenderer {
 
 // Throws an Error unless --default-chat-template-kwargs is a JSON object, or absent.
 Field read_default_template_arguments(const ServerOptions& options);
-
-// For a conversation that needs nothing but its turns. Throws an Error if the template refuses it.
-std::string render_chat(const ServedModel& model, std::span<const ChatTurn> turns);
-
-// With `add_special_tokens`, a template that writes its own BOS does not get a second. For `limit`, see
-// Tokenizer::encode_up_to().
-std::vector<TokenId> encode_chat(const Tokenizer& tokenizer, std::string_view rendered,
-                                 bool add_special_tokens, std::size_t limit = SIZE_MAX - 1);
 
 }  // namespace moesaic

@@ -58,6 +58,7 @@ struct ServerOptions {
   bool exclude_tools_when_tool_choice_none = false;
   std::optional<std::string> default_chat_template_kwargs;  // a JSON object
   bool trust_request_chat_template = false;
+  bool parse_control_tokens = false;
   std::string response_role = "assistant";
 
   std::optional<std::size_t> request_memory_bytes;  // unset: a share of the machine's

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/memory_budget.h"
-#include "server/chat_prompt.h"
 #include "server/limits.h"
 
 namespace moesaic {
@@ -26,7 +25,7 @@ PromptReader::PromptReader(const Field& body, const ServedModel& model, const Ge
       model_(model),
       request_(request),
       chat_(request.endpoint == Endpoint::Chat),
-      add_special_tokens_(body["add_special_tokens"].boolean().value_or(!chat_)),
+      frame_(prompt_frame(body["add_special_tokens"].boolean(), chat_)),
       length_field_(body[chat_ && body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"]),
       max_tokens_(length_field_.integer(request.reply.echo ? 0 : 1)),
       kept_tokens_(read_truncation()),
@@ -41,11 +40,11 @@ std::optional<std::size_t> PromptReader::read_truncation() const {
   return count;
 }
 
-Prompt PromptReader::read_chat(std::string_view rendered) const {
+Prompt PromptReader::read_chat(const PromptText& rendered) const {
   const Field messages = body_["messages"];
-  const std::string_view text = text_to_tokenize(messages, rendered);
-  return fit(messages, encode_chat(model_.tokenizer(), text, add_special_tokens_, tokenizing_limit()),
-             add_special_tokens_);
+  const std::string_view text = text_to_tokenize(messages, rendered.text);
+  return fit(messages, encode_prompt(model_.tokenizer(), text, frame_, tokenizing_limit(), rendered.breaker),
+             frame_);
 }
 
 std::vector<Prompt> PromptReader::read_batch() const {
@@ -72,12 +71,11 @@ Prompt PromptReader::read_one(const Field& field) const {
     text = field.string();
     if (text->empty()) field.reject("must not be empty");
   }
-  std::vector<TokenId> tokens = text
-                                    ? model_.tokenizer().encode_up_to(text_to_tokenize(field, *text),
-                                                                      add_special_tokens_, tokenizing_limit())
-                                    : field.token_ids(model_.info().vocabulary_size);
+  std::vector<TokenId> tokens =
+      text ? encode_prompt(model_.tokenizer(), text_to_tokenize(field, *text), frame_, tokenizing_limit())
+           : field.token_ids(model_.info().vocabulary_size);
   const bool whole = tokens.size() <= kept_tokens_.value_or(tokens.size());
-  Prompt prompt = fit(field, std::move(tokens), text && add_special_tokens_);
+  Prompt prompt = fit(field, std::move(tokens), text ? frame_ : PromptFrame::None);
   if (request_.reply.echo) {
     prompt.echo = text && whole ? std::move(*text) : model_.tokenizer().decode(prompt.tokens, false);
   }
@@ -111,25 +109,26 @@ std::string_view PromptReader::text_to_tokenize(const Field& field, std::string_
 }
 
 // As in vLLM, a BOS or EOS that the tokenizer has added stays, if there is room.
-std::vector<TokenId> PromptReader::truncate(std::span<const TokenId> tokens, bool framed) const {
+std::vector<TokenId> PromptReader::truncate(std::span<const TokenId> tokens, PromptFrame frame) const {
   const std::span<const TokenId> part =
       keeps_start_ ? tokens.first(*kept_tokens_) : tokens.last(*kept_tokens_);
   std::vector kept(part.begin(), part.end());
-  const Frame& frame = model_.tokenizer().frame();
-  if (framed && frame.before.size() + frame.after.size() <= kept.size()) {
-    std::ranges::copy(frame.before, kept.begin());
-    std::ranges::copy_backward(frame.after, kept.end());
+  const auto& [before, after] = model_.tokenizer().frame();
+  const std::size_t closing = frame == PromptFrame::Whole ? after.size() : 0;
+  if (frame != PromptFrame::None && before.size() + closing <= kept.size()) {
+    if (!keeps_start_) std::ranges::copy(before, kept.begin());
+    std::ranges::copy_backward(std::span(after).first(closing), kept.end());
   }
   return kept;
 }
 
-Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens, bool framed) const {
+Prompt PromptReader::fit(const Field& field, std::vector<TokenId> tokens, PromptFrame frame) const {
   const ModelInfo& info = model_.info();
   if (tokens.empty()) field.reject("must not be empty");
   if (kept_tokens_ && tokens.size() > *kept_tokens_) {
     if (!keeps_start_ && tokens.size() > limits::kPromptTokens)
       field.reject(fmt::format("has more than {} tokens before it is truncated", limits::kPromptTokens));
-    tokens = truncate(tokens, framed);
+    tokens = truncate(tokens, frame);
   }
   if (std::ranges::max(tokens) >= info.vocabulary_size) field.reject("has a token that the model lacks");
 

@@ -17,7 +17,7 @@ class PromptReader {
   PromptReader(const Field& body, const ServedModel& model, const GenerationRequest& request);
 
   std::vector<Prompt> read_batch() const;
-  Prompt read_chat(std::string_view rendered) const;
+  Prompt read_chat(const PromptText& rendered) const;
 
  private:
   std::optional<std::size_t> read_truncation() const;
@@ -25,16 +25,16 @@ class PromptReader {
   std::size_t tokenizing_limit() const;
   void check_total(const Field& field, std::size_t tokens) const;
   std::string_view text_to_tokenize(const Field& field, std::string_view text) const;
-  std::vector<TokenId> truncate(std::span<const TokenId> tokens, bool framed) const;
-  // The tokens are `framed` if the tokenizer has put its special ones around them.
-  Prompt fit(const Field& field, std::vector<TokenId> tokens, bool framed) const;
+  std::vector<TokenId> truncate(std::span<const TokenId> tokens, PromptFrame frame) const;
+  // `frame` is what the tokens were encoded with.
+  Prompt fit(const Field& field, std::vector<TokenId> tokens, PromptFrame frame) const;
   [[noreturn]] void overflow(const Field& field, std::string_view detail) const;
 
   const Field& body_;
   const ServedModel& model_;
   const GenerationRequest& request_;
   const bool chat_;
-  const bool add_special_tokens_;
+  const PromptFrame frame_;
   const Field length_field_;
   const std::optional<int> max_tokens_;
   const std::optional<std::size_t> kept_tokens_;

@@ -142,10 +142,10 @@ void RequestReader::read_chat(const Field& body, GenerationRequest& request) con
 
   const PromptReader reader(body, model_, request);
   RenderedChat chat = renderer_.render(body);
-  Prompt& prompt = request.prompts.emplace_back(reader.read_chat(chat.text));
+  Prompt& prompt = request.prompts.emplace_back(reader.read_chat(chat.prompt));
   prompt.reasoning = format_.reasoning(prompt.tokens, chat.opens_turn ? chat.thinking : false);
   request.reply.reasoning_tokens = format_.parses_reasoning();
-  if (request.reply.prompt_text) prompt.text = std::move(chat.text);
+  if (request.reply.prompt_text) prompt.text = chat.prompt.plain();
   request.reply.role = chat.opens_turn ? options_.response_role : chat.last_turn.role;
   if (request.reply.echo && request.reply.role == chat.last_turn.role) {
     prompt.echo = std::move(chat.last_turn.content);

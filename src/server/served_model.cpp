@@ -43,7 +43,8 @@ ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesys
 ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder) const {
   try {
     Text text{Tokenizer::load(tokenizer_folder_)};
-    text.chat_template = ChatTemplate::load(tokenizer_folder_, chat_template_source_);
+    if (const auto chat_template = chat::load_template(tokenizer_folder_, chat_template_source_))
+      text.prompter.emplace(*chat_template, *text.tokenizer);
     return text;
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.

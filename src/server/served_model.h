@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "text/chat_template.h"
+#include "text/chat/prompter.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace moesaic {
@@ -27,7 +27,8 @@ class ServedModel {
   const EngineOptions& engine_options() const { return engine_options_; }
   const ModelInfo& info() const { return engine_.info(); }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
-  const std::optional<ChatTemplate>& chat_template() const { return text_.chat_template; }
+  // Empty if the model has no chat template.
+  const std::optional<chat::Prompter>& prompter() const { return text_.prompter; }
   const std::optional<std::string>& chat_template_source() const { return chat_template_source_; }
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
@@ -41,7 +42,7 @@ class ServedModel {
  private:
   struct Text {
     std::shared_ptr<const Tokenizer> tokenizer;
-    std::optional<ChatTemplate> chat_template;
+    std::optional<chat::Prompter> prompter;
   };
   Text load_text(const std::filesystem::path& folder) const;
 

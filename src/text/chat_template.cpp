@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -103,7 +104,7 @@ Json read_special_tokens(const fs::path& folder, const Json& tokenizer_config) {
 }
 
 // As transformers does: drops null fields, and offers the reasoning under each name that templates read.
-Json normalized(const Json& message) {
+Json normalized(const Json& message, bool keep_null_content) {
   if (!message.is_object()) fail("messages: each message must be an object");
   const Json* reasoning = nullptr;
   for (const char* name : {"reasoning", "thinking", "reasoning_content"}) {
@@ -115,7 +116,8 @@ Json normalized(const Json& message) {
     result["thinking"] = member(message, "thinking").is_null() ? *reasoning : message["thinking"];
   for (const auto& field : message.get_ref<const Json::object_t&>()) {
     // The keys are known to differ, so this skips the linear search of an insertion.
-    if (!field.second.is_null() && field.first != "thinking") fields.push_back(field);
+    const bool kept = !field.second.is_null() || (keep_null_content && field.first == "content");
+    if (kept && field.first != "thinking") fields.push_back(field);
   }
   if (reasoning) result["reasoning_content"] = *reasoning;
   return result;
@@ -158,6 +160,7 @@ struct ChatTemplate::Compiled {
   std::optional<jinja::Template> standard;
   std::optional<jinja::Template> for_tools;
   Json special_tokens;
+  Sources sources;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
@@ -169,41 +172,50 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
   ChatTemplate result;
   result.compiled_ =
       std::make_shared<Compiled>(Compiled{compile(sources, "default"), compile(sources, "tool_use"),
-                                          read_special_tokens(folder, tokenizer_config)});
+                                          read_special_tokens(folder, tokenizer_config), sources});
   return result;
 }
 
 ChatTemplate ChatTemplate::with_source(const std::string& source) const {
+  const Sources sources{{"default", {source, "a template"}}};
   ChatTemplate result;
-  result.compiled_ = std::make_shared<Compiled>(Compiled{
-      compile({{"default", {source, "a template"}}}, "default"), std::nullopt, compiled_->special_tokens});
+  result.compiled_ = std::make_shared<Compiled>(
+      Compiled{compile(sources, "default"), std::nullopt, compiled_->special_tokens, sources});
   return result;
 }
 
-std::string ChatTemplate::render(const Json& variables, const ChatOptions& options) const {
+bool ChatTemplate::mentions(std::string_view text) const {
+  return std::ranges::any_of(compiled_->sources, [&](const auto& named) {
+    return named.second.text.find(text) != std::string::npos;
+  });
+}
+
+std::string ChatTemplate::render(Json variables, const ChatOptions& options) const {
+  const Dismantler dismantler(variables);
   if (!member(variables, "messages").is_array()) fail("messages: expected a list");
   const bool use_tools = compiled_->for_tools && !member(variables, "tools").is_null();
   const std::optional<jinja::Template>& chosen = use_tools ? compiled_->for_tools : compiled_->standard;
   if (!chosen) fail("the checkpoint has named chat templates, but none is named \"default\"");
 
-  Json all = variables;
-  const Dismantler dismantler(all);
+  // An object that grows copies all that it holds, so the messages stay out until it is complete.
+  Json messages = std::exchange(variables["messages"], nullptr);
   for (const auto& [name, token] : compiled_->special_tokens.get_ref<const Json::object_t&>())
-    all.emplace(name, Json(token));
-  all.emplace("tools", nullptr);
-  all.emplace("documents", nullptr);
-  all["add_generation_prompt"] = options.add_generation_prompt;
-  for (Json& message : all["messages"]) message = normalized(message);
+    variables.emplace(name, Json(token));
+  variables.emplace("tools", nullptr);
+  variables.emplace("documents", nullptr);
+  variables["add_generation_prompt"] = options.add_generation_prompt;
+  variables["messages"] = std::move(messages);
+  for (Json& message : variables["messages"]) message = normalized(message, options.keep_null_content);
 
   const std::tm now = options.now.value_or(local_time_now());
-  if (!options.continue_final_message) return chosen->render(all, now);
+  if (!options.continue_final_message) return chosen->render(variables, now, options.limits);
 
   if (options.add_generation_prompt)
     fail("continue_final_message and add_generation_prompt cannot both be true");
-  std::string& text = final_text(all["messages"]);
+  std::string& text = final_text(variables["messages"]);
   const std::string unmarked = text;
   text += kContinuationMark;
-  return cut_at_mark(chosen->render(all, now), unmarked);
+  return cut_at_mark(chosen->render(variables, now, options.limits), unmarked);
 }
 
 }  // namespace moesaic

@@ -5,8 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "core/json.h"
+#include "text/jinja/limits.h"
 
 namespace moesaic {
 
@@ -16,6 +18,9 @@ struct ChatOptions {
   bool continue_final_message = false;
   // The local time that the template's `strftime_now` sees, in place of the clock's.
   std::optional<std::tm> now;
+  // Lets the template see a `content` that is null. transformers drops every null field of a message.
+  bool keep_null_content = false;
+  jinja::Limits limits;
 };
 
 // A checkpoint's own Jinja chat template, rendered as transformers renders it.
@@ -29,10 +34,13 @@ class ChatTemplate {
   // The same special tokens with another template. It reads no file.
   ChatTemplate with_source(const std::string& source) const;
 
+  // Whether the template's source has `text` in it.
+  bool mentions(std::string_view text) const;
+
   // `variables` is an object: `messages`, and optionally `tools` and the template's own keyword arguments.
   // The tokenizer's special tokens are added. Throws an Error if the template rejects the conversation or
   // passes a limit on its work. May be called from several threads at once.
-  std::string render(const Json& variables, const ChatOptions& options) const;
+  std::string render(Json variables, const ChatOptions& options) const;
 
  private:
   struct Compiled;

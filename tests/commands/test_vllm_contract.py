@@ -100,7 +100,6 @@ def test_a_shared_beginning_means_vllms_flag(typed, words):
         "--enable-trace-replay",
         "--per-request-spec-decode-metrics summary",
         "--aux-output-config.enable_return_routed_experts true",
-        "--sse-keep-alive-interval 15",
         "--enable-scale-out",
         "--grpc-port 0",
         "--attention-config.use_non_causal true",

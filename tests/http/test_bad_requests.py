@@ -106,7 +106,7 @@ BAD_CHATS = [
     {"messages": [{"content": "Hello"}]},
     {"messages": [{"role": "user", "content": 5}]},
     {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
-    {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]},
+    {"messages": [{"role": "assistant", "tool_calls": [{"function": "f"}]}]},
     {"max_completion_tokens": 4096},
     {"top_logprobs": 1},
     {"top_logprobs": 21, "logprobs": True},
@@ -122,7 +122,6 @@ BAD_CHATS = [
     {"tool_choice": "auto", "tools": [TOOL]},
     {"tool_choice": None, "tools": [TOOL]},
     {"tool_choice": {"type": "function", "function": {"name": "g"}}, "tools": [TOOL]},
-    {"guided_regex": "a", "tool_choice": TOOL, "tools": [TOOL]},
 ]
 CASES = [(COMPLETIONS, bad) for bad in BAD_ANYWHERE + BAD_COMPLETIONS] + [
     (CHAT, bad) for bad in BAD_ANYWHERE + BAD_CHATS

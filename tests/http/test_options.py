@@ -54,11 +54,11 @@ def test_tokenizer_info(tuned, server):
 
 
 def test_a_requests_template_and_its_arguments_win(tuned):
-    own = {"chat_template": "{{ colour }} {{ enable_thinking }} {{ eos_token }}"}
-    assert rendered(tuned, **own) == "red False <|im_end|>"
+    own = {"chat_template": "{{ colour }} {{ enable_thinking }} {{ eos_token }}{{ messages[0].content }}"}
+    assert rendered(tuned, **own) == "red False <|im_end|>Hello"
     assert (
         rendered(tuned, **own, chat_template_kwargs={"colour": "tan"}, reasoning_effort="low")
-        == "tan True <|im_end|>"
+        == "tan True <|im_end|>Hello"
     )
 
 
@@ -68,6 +68,7 @@ def test_a_requests_template_and_its_arguments_win(tuned):
         ("{% if %}", "chat_template"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "messages"),
         ("{{ 'a' * 10**10 }}", "messages"),
+        ("", "messages"),
     ],
 )
 def test_a_bad_or_boundless_template(tuned, template, field):
@@ -105,6 +106,25 @@ def test_refusals_come_before_the_model_is_opened(tmp_path, flags, words):
     result = run("serve", tmp_path, "--host", HOST, "--port", 0, *flags)
     assert result.returncode != 0
     assert words in result.stderr
+
+
+@pytest.mark.parametrize("source", ["", " \n", "{# to do #}"])
+def test_a_template_that_shows_no_messages_stops_start_up(tmp_path, source):
+    (tmp_path / "chat.jinja").write_text(source)
+    result = run("serve", MODEL, "--host", HOST, "--port", 0, "--chat-template", tmp_path / "chat.jinja")
+    assert result.returncode != 0
+    assert "--chat-template: the template is empty" in result.stderr
+
+
+def test_pythons_infinity_and_nan_matter_only_where_they_are_read(edited_checkpoint):
+    odd = {"clip": [float("-inf"), float("inf"), float("nan")], "note": 'a "NaN" \\'}
+    folder = edited_checkpoint(config=odd, generation_config=odd, tokenizer_config=odd)
+    with Server(folder, "--enable-tokenizer-info-endpoint", "--sse-keep-alive-interval", 15) as started:
+        assert started.call("/tokenizer_info")["note"] == odd["note"]
+    (folder / "generation_config.json").write_text('{"temperature": Infinity}')
+    result = run("serve", folder, "--host", HOST, "--port", 0)
+    assert result.returncode != 0
+    assert "generation_config.json: temperature is" in result.stderr
 
 
 def test_more_logprobs_than_the_default_limit():

@@ -36,7 +36,6 @@ def test_chats_as_transformers_does(llm):
     results = llm.chat(
         [chat["messages"] for chat in chats],
         SamplingParams(temperature=0, max_tokens=None),
-        add_special_tokens=True,
     )
     assert [result.prompt_token_ids for result in results] == [chat["prompt_ids"] for chat in chats]
     assert [result.outputs[0].token_ids for result in results] == [chat["reply_ids"] for chat in chats]

@@ -39,6 +39,13 @@ class Client {
     return received;
   }
 
+  // Gives less if the server closes the connection or stays silent.
+  std::string read_through(std::string_view end) const {
+    std::string received;
+    for (char byte = 0; !received.ends_with(end) && recv(socket_, &byte, 1, 0) == 1;) received += byte;
+    return received;
+  }
+
   bool is_open() const {
     char byte = 0;
     return recv(socket_, &byte, 1, MSG_DONTWAIT | MSG_PEEK) != 0;
@@ -48,7 +55,8 @@ class Client {
   int socket_;
 };
 
-// Answers /quick, streams far more than a socket's buffers hold to /flood, and leaves any other path waiting.
+// Answers /quick, streams nothing to /silent and far more than a socket's buffers hold to /flood, and leaves
+// any other path waiting.
 class TestServer {
  public:
   static constexpr std::size_t kFloodBytes = 32 << 20;
@@ -72,6 +80,7 @@ class TestServer {
     if (request.path == "/abort") responder.abort();
     responder.on_interruption([this](Interruption) { disconnects_.release(); });
     if (request.path == "/quick") responder.send({});
+    if (request.path == "/silent") responder.open_stream("text/event-stream");
     if (request.path == "/flood") {
       responder.open_stream("text/plain");
       const std::string piece(kFloodBytes / 32, 'a');
@@ -99,6 +108,13 @@ TEST(HttpServer, DropsIdleSlowAndStalledClientsButNotThoseThatWaitForAReply) {
   EXPECT_TRUE(server.sees_disconnect());
   EXPECT_LT(stalled.read_until_closed().size(), TestServer::kFloodBytes);
   EXPECT_TRUE(waiting.is_open());
+}
+
+TEST(HttpServer, KeepsASilentStreamAliveWithComments) {
+  TestServer server({.silence = 1s});
+  const Client client = server.connect("GET /silent HTTP/1.1\r\n\r\n");
+  EXPECT_THAT(client.read_through("\r\n\r\n"), StartsWith("HTTP/1.1 200"));
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(client.read_through("\n\n\r\n"), "e\r\n: keep-alive\n\n\r\n");
 }
 
 TEST(HttpServer, AClientThatDoesNotReadHoldsNobodyUp) {

@@ -15,6 +15,7 @@ AddedTokenSplitter::AddedTokenSplitter(std::vector<AddedToken> tokens)
       word_character_(Pattern::regex(fmt::format("[{}]", kWordCharacters), "single_word")) {
   std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
   std::ranges::sort(tokens_, {}, &AddedToken::content);
+  for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<unsigned char>(token.content.front()));
 }
 
 // The sorted list serves as a trie: the tokens that share a prefix are neighbours, the shortest first.
@@ -32,26 +33,36 @@ const AddedToken* AddedTokenSplitter::longest_prefix_of(std::string_view text) c
   return longest;
 }
 
+bool AddedTokenSplitter::has_token_with_prefix(std::string_view text) const {
+  const auto first = std::ranges::lower_bound(
+      tokens_, text, {}, [](const AddedToken& token) { return std::string_view(token.content); });
+  return first != tokens_.end() && first->content.starts_with(text);
+}
+
 bool AddedTokenSplitter::touches_word(std::string_view before, std::string_view after) const {
   return (!before.empty() &&
           word_character_.occurs_in(before.substr(before.size() - utf8::last(before).size))) ||
          (!after.empty() && word_character_.occurs_in(after.substr(0, utf8::first(after).size)));
 }
 
-void AddedTokenSplitter::split(std::string_view text, std::vector<TokenId>& tokens,
+void AddedTokenSplitter::split(std::string_view text, std::string_view breaker, std::vector<TokenId>& tokens,
                                const std::function<void(std::string_view)>& encode_stretch) const {
   std::size_t done = 0;
   // The search goes on inside swallowed white space, where it may find more tokens. Remembering where that
   // space ends keeps the work linear.
   std::size_t space_end = 0;
   for (std::size_t position = 0; position < text.size();) {
-    const AddedToken* token = longest_prefix_of(text.substr(position));
+    const AddedToken* token =
+        may_start_with(text[position]) ? longest_prefix_of(text.substr(position)) : nullptr;
     if (!token) {
       ++position;
       continue;
     }
     std::size_t begin = position;
     std::size_t end = position += token->content.size();
+    // Only a token of one character can be found although a breaker follows its first.
+    if (!breaker.empty() && text.substr(begin + utf8::first(token->content).size).starts_with(breaker))
+      continue;
     if (token->single_word && touches_word(text.substr(0, begin), text.substr(end))) continue;
     if (token->lstrip)
       begin = begin <= done ? done : begin - utf8::trailing_space(text.substr(done, begin - done));

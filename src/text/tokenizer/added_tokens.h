@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -27,15 +28,24 @@ class AddedTokenSplitter {
   explicit AddedTokenSplitter(std::vector<AddedToken> tokens = {});
 
   // Walks `text` in order. Appends each added token to `tokens`, and gives each stretch between them, which
-  // is never empty, to `encode_stretch`.
-  void split(std::string_view text, std::vector<TokenId>& tokens,
+  // is never empty, to `encode_stretch`. For `breaker`, see Tokenizer::encode_up_to(). It stays in the
+  // stretches.
+  void split(std::string_view text, std::string_view breaker, std::vector<TokenId>& tokens,
              const std::function<void(std::string_view)>& encode_stretch) const;
 
- private:
+  bool empty() const { return tokens_.empty(); }
+  // This is a quick test that rules out most places in a text.
+  bool may_start_with(char byte) const { return first_bytes_[static_cast<unsigned char>(byte)]; }
+  // The longest token that `text` starts with, or null.
   const AddedToken* longest_prefix_of(std::string_view text) const;
+  // Whether any token starts with `text`.
+  bool has_token_with_prefix(std::string_view text) const;
+
+ private:
   bool touches_word(std::string_view before, std::string_view after) const;
 
   std::vector<AddedToken> tokens_;  // sorted by content
+  std::bitset<256> first_bytes_;    // of the tokens
   Pattern word_character_;
 };
 

@@ -26,6 +26,7 @@ class Bpe {
   Bpe(const Setting& model, Vocabulary vocabulary, const StringList& merges);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  std::optional<TokenId> unknown() const { return unknown_; }
   // Takes O(n log n) time in the length of the word.
   void encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& tokens) const;
 

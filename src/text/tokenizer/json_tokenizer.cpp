@@ -29,6 +29,7 @@ class JsonTokenizer final : public TableTokenizer {
                  .added_tokens = file.settings["added_tokens"].items()});
     bos_ = config.bos;
     eos_ = config.eos;
+    added_ = config.added_tokens;
     frame_ = Frame::read(file.settings["post_processor"]);
 
     std::vector<AddedToken> raw;
@@ -43,6 +44,8 @@ class JsonTokenizer final : public TableTokenizer {
                [&](TokenId token) { return decoder_.bytes(piece(token), /*opens_text=*/false); });
   }
 
+  std::string normalize(std::string_view text) const override { return normalizer_(text); }
+
   std::optional<std::string> opening_bytes(TokenId token) const override {
     return decoder_.bytes(piece(token), /*opens_text=*/true);
   }
@@ -53,15 +56,19 @@ class JsonTokenizer final : public TableTokenizer {
   void append_tokens(std::string_view text, Encoding& encoding) const override {
     std::vector<TokenId>& tokens = encoding.tokens;
     Bpe::Scratch scratch;
+    const std::function append = [&](std::string_view word) { bpe_.encode(word, scratch, tokens); };
     const PreTokenizer::Sink encode_word = [&](Word word) {
       encoding.stop_if_full();
-      bpe_.encode(word.text, scratch, tokens);
+      const std::size_t first = tokens.size();
+      append(word.text);
+      spell_out_added_tokens(encoding, first, bpe_.unknown(), append);
     };
-    raw_tokens_.split(text, tokens, [&](std::string_view raw) {
+    raw_tokens_.split(text, encoding.breaker, tokens, [&](std::string_view raw) {
       const std::string normal = normalizer_(raw);
-      normalized_tokens_.split(normal, tokens, [&](std::string_view stretch) {
+      normalized_tokens_.split(normal, encoding.breaker, tokens, [&](std::string_view stretch) {
         const bool opens_input = raw.data() == text.data() && stretch.data() == normal.data();
-        pre_tokenizer_.split({stretch, opens_input}, encode_word);
+        stretch = encoding.join(stretch);
+        if (!stretch.empty()) pre_tokenizer_.split({stretch, opens_input}, encode_word);
       });
     });
   }

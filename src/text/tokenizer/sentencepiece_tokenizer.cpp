@@ -36,7 +36,8 @@ class SentencePieceTokenizer final : public TableTokenizer {
     eos_ = config.eos ? config.eos : if_present(model_.eos_id());
     if (config.add_bos && bos_) frame_.before = {*bos_};
     if (config.add_eos && eos_) frame_.after = {*eos_};
-    added_tokens_ = AddedTokenSplitter(config.added_tokens);
+    added_ = config.added_tokens;
+    splitter_ = AddedTokenSplitter(added_);
 
     // The model's own control pieces are special too, but are not looked for in text unless they are added.
     std::vector<std::string_view> pieces;
@@ -50,6 +51,8 @@ class SentencePieceTokenizer final : public TableTokenizer {
     fill_table(std::move(pieces), marked, [&](TokenId token) { return bytes_of(token); });
   }
 
+  std::string normalize(std::string_view text) const override { return std::string(text); }
+
   // Whether leading spaces go, and how many, is a setting that the library shows only by decoding.
   std::optional<std::string> opening_bytes(TokenId token) const override {
     if (!is_from_model(token) || model_.IsByte(token)) return std::string(bytes(token));
@@ -62,12 +65,22 @@ class SentencePieceTokenizer final : public TableTokenizer {
  private:
   void append_tokens(std::string_view text, Encoding& encoding) const override {
     std::vector<TokenId>& tokens = encoding.tokens;
-    added_tokens_.split(text, tokens, [&](std::string_view stretch) {
+    splitter_.split(text, encoding.breaker, tokens, [&](std::string_view stretch) {
       encoding.stop_if_full();
-      const std::vector<int> ids = encode_stretch(stretch, encoding.limit - tokens.size());
+      const std::size_t first = tokens.size();
+      const std::vector<int> ids = encode_stretch(encoding.join(stretch), encoding.limit - first);
       tokens.insert(tokens.end(), ids.begin(), ids.end());
+      spell_out_added_tokens(encoding, first, model_.unk_id(),
+                             [&](std::string_view character) { append_character(character, tokens); });
       encoding.stop_if_full();
     });
+  }
+
+  // The library gives the unknown token for a byte that the model has no piece for.
+  void append_character(std::string_view character, std::vector<TokenId>& tokens) const {
+    if (const auto token = find(character)) return tokens.push_back(*token);
+    for (const unsigned char byte : character)
+      tokens.push_back(model_.PieceToId(fmt::format("<0x{:02X}>", byte)));
   }
 
   // The library takes a text whole, so ever longer starts of it are tried. Cutting a text changes only its
@@ -109,7 +122,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
   }
 
   sentencepiece::SentencePieceProcessor model_;
-  AddedTokenSplitter added_tokens_;
+  AddedTokenSplitter splitter_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/memory_budget.h"
 #include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/metaspace.h"
 
 namespace moesaic {
 namespace {
@@ -18,6 +19,35 @@ struct EncodingFull : std::exception {};
 
 void TableTokenizer::Encoding::stop_if_full() const {
   if (tokens.size() > limit) throw EncodingFull();
+}
+
+std::string_view TableTokenizer::Encoding::join(std::string_view stretch) {
+  was_broken = !breaker.empty() && stretch.find(breaker) != stretch.npos;
+  if (!was_broken) return stretch;
+  memory.cover(stretch.size());
+  return joined = replace_all(stretch, breaker, "");
+}
+
+void TableTokenizer::spell_out_added_tokens(
+    Encoding& encoding, std::size_t first, std::optional<TokenId> unknown,
+    const std::function<void(std::string_view)>& append_character) const {
+  if (encoding.breaker.empty()) return;
+  const auto is_added = [&](TokenId token) {
+    return token != unknown && (encoding.was_broken || is_special(token)) &&
+           std::ranges::binary_search(added_, token, {}, &AddedToken::id);
+  };
+  std::vector<TokenId>& tokens = encoding.tokens;
+  const auto found = std::find_if(tokens.begin() + std::ptrdiff_t(first), tokens.end(), is_added);
+  const std::vector<TokenId> rest(found, tokens.end());
+  tokens.erase(found, tokens.end());
+  for (const TokenId token : rest) {
+    if (!is_added(token)) {
+      tokens.push_back(token);
+      continue;
+    }
+    for (std::string_view text = piece(token); !text.empty(); text.remove_prefix(utf8::first(text).size))
+      append_character(text.substr(0, utf8::first(text).size));
+  }
 }
 
 void TableTokenizer::fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
@@ -34,10 +64,10 @@ void TableTokenizer::fill_table(std::vector<std::string_view> pieces, std::span<
 }
 
 std::vector<TokenId> TableTokenizer::encode_up_to(std::string_view text, bool add_special_tokens,
-                                                  std::size_t limit) const {
+                                                  std::size_t limit, std::string_view breaker) const {
   if (!utf8::is_valid(text)) fail("the text to tokenize is not valid UTF-8");
   const MemoryLease memory(kTextCopies * text.size() + 2 * sizeof(TokenId) * std::min(limit, text.size()));
-  Encoding encoding{.limit = limit};
+  Encoding encoding{.limit = limit, .breaker = breaker};
   std::vector<TokenId>& tokens = encoding.tokens;
   if (add_special_tokens) tokens = frame_.before;
   try {

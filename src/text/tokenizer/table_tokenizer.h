@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/frame.h"
 #include "text/tokenizer/string_list.h"
@@ -14,13 +15,14 @@ namespace moesaic {
 // What the tokenizers of both file formats share: a table of every token, and the frame around a text.
 class TableTokenizer : public Tokenizer {
  public:
-  std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens,
-                                    std::size_t limit) const final;
+  std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens, std::size_t limit,
+                                    std::string_view breaker) const final;
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const final;
 
   std::string_view bytes(TokenId token) const final { return has(token) ? bytes_[token] : ""; }
   std::string_view piece(TokenId token) const final { return has(token) ? pieces_[token] : ""; }
   bool is_special(TokenId token) const final { return has(token) && special_[token]; }
+  std::span<const AddedToken> added_tokens() const final { return added_; }
   int size() const final { return static_cast<int>(pieces_.size()); }
   const Frame& frame() const final { return frame_; }
   std::optional<TokenId> bos() const final { return bos_; }
@@ -32,15 +34,29 @@ class TableTokenizer : public Tokenizer {
     // Call this before more work. It leaves append_tokens() by an exception if the tokens are past the limit.
     void stop_if_full() const;
 
+    // Gives `stretch` without its breakers. The result lives until the next call.
+    std::string_view join(std::string_view stretch);
+
     std::vector<TokenId> tokens;
     std::size_t limit = 0;
+    std::string_view breaker;
+    bool was_broken = false;  // whether the latest stretch had a breaker
+    std::string joined;
+    MemoryLease memory;  // for `joined`
   };
+
+  // A vocabulary may reach an added token from plain text too, by merges or as a user-defined piece. Where
+  // the encoding has a breaker, this replaces each such token from `first` on: `append_character` is called
+  // for each of its characters. `unknown` stands for other text than its own, and stays.
+  void spell_out_added_tokens(Encoding& encoding, std::size_t first, std::optional<TokenId> unknown,
+                              const std::function<void(std::string_view)>& append_character) const;
 
   // Lists `pieces`, which is indexed by id, with `added` laid over it. `bytes_of` may ask for the piece of
   // its token, and whether it is special.
   void fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
                   const std::function<std::string(TokenId)>& bytes_of);
 
+  std::vector<AddedToken> added_;  // sorted by id
   std::optional<TokenId> bos_;
   std::optional<TokenId> eos_;
   Frame frame_;

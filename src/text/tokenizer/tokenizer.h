@@ -15,6 +15,8 @@
 
 namespace moesaic {
 
+struct AddedToken;
+
 // A checkpoint's tokenizer. Every method may be called from several threads at once.
 class Tokenizer {
  public:
@@ -28,8 +30,12 @@ class Tokenizer {
     return encode_up_to(text, add_special_tokens, SIZE_MAX);
   }
   // The same, but it stops once it has more than `limit` tokens. Those are the start of the whole result.
-  virtual std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens,
-                                            std::size_t limit) const = 0;
+  // `breaker` is a character that is no part of the text: an added token with one after its first character
+  // is encoded as plain text.
+  virtual std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens, std::size_t limit,
+                                            std::string_view breaker = {}) const = 0;
+  // The text in which added tokens that are `normalized` are looked for.
+  virtual std::string normalize(std::string_view text) const = 0;
   // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives nothing.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const = 0;
 
@@ -42,6 +48,8 @@ class Tokenizer {
   // The token as the vocabulary spells it, such as "Ġthe". Empty for an id without a token.
   virtual std::string_view piece(TokenId token) const = 0;
   virtual bool is_special(TokenId token) const = 0;
+  // By id, with the content that the checkpoint's files give.
+  virtual std::span<const AddedToken> added_tokens() const = 0;
   // One more than the largest id. A model may have more rows than this.
   virtual int size() const = 0;
   virtual const Frame& frame() const = 0;

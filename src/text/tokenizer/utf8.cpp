@@ -71,6 +71,11 @@ bool is_space(char32_t code) {
          category == UTF8PROC_CATEGORY_ZP;
 }
 
+bool is_mark(char32_t code) {
+  const auto category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
+}
+
 std::size_t leading_space(std::string_view text) {
   std::string_view rest = text;
   while (!rest.empty() && is_space(first(rest).code)) rest.remove_prefix(first(rest).size);

@@ -24,6 +24,8 @@ void append(std::string& text, char32_t code);
 
 // Unicode's White_Space property.
 bool is_space(char32_t code);
+// Whether it is a combining mark, such as an accent.
+bool is_mark(char32_t code);
 // The number of bytes of white space at either end of valid UTF-8.
 std::size_t leading_space(std::string_view text);
 std::size_t trailing_space(std::string_view text);

@@ -1,0 +1,124 @@
+#include "text/chat/prompter.h"
+
+#include <algorithm>
+
+#include "core/memory_budget.h"
+#include "text/chat/control_tokens.h"
+#include "text/chat/outline.h"
+#include "text/chat/probe.h"
+
+namespace moesaic::chat {
+namespace {
+
+// The ways to put a conversation to a template, from the most faithful to the plainest. The probe cannot
+// foresee every conversation, so the last ones ask nothing of a template but turns of plain text, and then a
+// single one.
+std::vector<Adaptations> ways_to_render(const Conversation& conversation, const TemplateNeeds& needs,
+                                        const ChatOptions& options) {
+  using enum Adaptation;
+  const auto any_in = [&](Message::Form form) {
+    return std::ranges::count(conversation.messages, form, &Message::form) > 0;
+  };
+  const Adaptations parts = any_in(Message::Form::Parts) ? Adaptations{KeepParts} : Adaptations{};
+  const Adaptations nulls = any_in(Message::Form::Null) && needs.takes_absent_content
+                                ? Adaptations{OmitNullContent}
+                                : Adaptations{};
+  std::vector<Adaptations> ways{needs.always + parts + nulls, needs.always + parts, needs.always};
+  const Adaptations plain_lists{ToolsAsText, DocumentsAsText};
+  const Adaptations plain_turns{DeveloperAsSystem, OtherRolesAsUser, OneSystemMessage,
+                                ResultsAsUser,     CallsAsText,      AlternateTurns};
+  ways.push_back(needs.if_lossy);
+  if (!conversation.documents.empty()) ways.push_back(needs.if_lossy + Adaptations{DocumentsAsText});
+  if (!conversation.tools.empty()) ways.push_back(needs.if_lossy + plain_lists);
+  ways.push_back(needs.if_lossy + plain_turns);
+  ways.push_back(ways.back() + plain_lists + Adaptations{SystemAsUser});
+  if (!options.continue_final_message) ways.push_back(ways.back() + Adaptations{OneUserMessage});
+  ways.erase(std::unique(ways.begin(), ways.end()), ways.end());
+  return ways;
+}
+
+}  // namespace
+
+class Prompter::Probed {
+ public:
+  Probed(ChatTemplate chat_template, const Tokenizer& tokenizer)
+      : template_(std::move(chat_template)),
+        needs_(probe_needs(template_, false)),
+        needs_with_tools_(probe_needs(template_, true)),
+        tool_format_(ToolFormat::of(tokenizer)),
+        control_tokens_(tokenizer, template_, probe_turn_markup(template_, needs_)) {}
+
+  PromptText render(Conversation conversation, const PromptOptions& options) const {
+    if (tool_format_.clients_list_tools && needs_with_tools_.if_lossy.has(Adaptation::ToolsAsText))
+      conversation.tools.clear();
+    std::string breaker;
+    if (!options.parse_control_tokens) {
+      breaker = choose_breaker(conversation);
+      control_tokens_.break_spellings(conversation, breaker);
+    }
+    auto [way, text] = render_whole(conversation, options);
+    if (breaker.empty()) return {std::move(text)};
+
+    PromptText prompt{unescape_breakers(std::move(text), breaker), breaker};
+    if (!control_tokens_.break_stems(conversation, breaker)) return prompt;
+    // A broken stem may be a word that the template looks for, and the text then shows it.
+    try {
+      const MemoryLease memory(3 * prompt.text.size());
+      PromptText stricter{unescape_breakers(fill(std::move(conversation), way, options), breaker), breaker};
+      if (stricter.plain() == prompt.plain()) return stricter;
+    } catch (const Error&) {  // or the template has refused it
+    }
+    return prompt;
+  }
+
+ private:
+  std::string fill(Conversation conversation, Adaptations way, const PromptOptions& options) const {
+    static const Json kNoArguments = Json::object();
+    return render_adapted(template_, std::move(conversation), way, tool_format_,
+                          options.default_arguments ? *options.default_arguments : kNoArguments,
+                          options.chat);
+  }
+
+  // Takes the first way in which the template drops nothing. If there is none, the last one's fault is
+  // thrown.
+  std::pair<Adaptations, std::string> render_whole(const Conversation& conversation,
+                                                   const PromptOptions& options) const {
+    const Outline outline(conversation);
+    std::optional<Unrenderable> fault;
+    for (const Adaptations way : ways_to_render(
+             conversation, conversation.tools.empty() ? needs_ : needs_with_tools_, options.chat)) {
+      try {
+        const std::optional<std::string> lost =
+            outline.first_lost(fill(outline.conversation(), way, options));
+        if (!lost) return {way, fill(conversation, way, options)};
+        fault.emplace(*lost, "the chat template leaves it out");
+      } catch (const Error& refusal) {
+        fault.emplace("messages", refusal.what());
+      }
+    }
+    throw Unrenderable(*fault);
+  }
+
+  const ChatTemplate template_;
+  const TemplateNeeds needs_;
+  const TemplateNeeds needs_with_tools_;
+  const ToolFormat tool_format_;
+  const ControlTokens control_tokens_;
+};
+
+Prompter::Prompter(ChatTemplate chat_template, const Tokenizer& tokenizer)
+    : probed_(std::make_shared<Probed>(std::move(chat_template), tokenizer)) {}
+
+PromptText Prompter::render(Conversation conversation, const PromptOptions& options) const {
+  return probed_->render(std::move(conversation), options);
+}
+
+std::optional<ChatTemplate> load_template(const std::filesystem::path& folder,
+                                          const std::optional<std::string>& override_source) {
+  std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder, override_source);
+  if (override_source && !chat_template->mentions("messages"))
+    fail("--chat-template: the template is empty, or never reads `messages`");
+  return chat_template;
+}
+
+}  // namespace moesaic::chat
