@@ -92,14 +92,16 @@ class LLM:
         }
         rendered = self._post("/tokenize", ({"messages": each, **settings} for each in conversations))
         tokens = [reply["tokens"] for reply in rendered]
-        return self._complete(tokens, self._detokenize(tokens), sampling_params)
+        # The reply to a new turn may open with reasoning, which a constraint and stop strings wait for.
+        fields = {"prompt_template_kwargs": dict(chat_template_kwargs or {})} if add_generation_prompt else {}
+        return self._complete(tokens, self._detokenize(tokens), sampling_params, **fields)
 
     def _complete(
-        self, prompts: Sequence[list[int]], texts: Sequence[str | None], params: Params
+        self, prompts: Sequence[list[int]], texts: Sequence[str | None], params: Params, **fields: object
     ) -> list[RequestOutput]:
         bodies = fields_for_each(params, len(prompts))
         for body, prompt in zip(bodies, prompts, strict=True):
-            body.update(prompt=prompt, return_token_ids=True, return_tokens_as_token_ids=True)
+            body.update(fields, prompt=prompt, return_token_ids=True, return_tokens_as_token_ids=True)
             if params is not None:  # the route would refuse a limit that does not fit
                 room = max(1, self.max_model_len - len(prompt))
                 body["max_tokens"] = room if body["max_tokens"] is None else min(body["max_tokens"], room)

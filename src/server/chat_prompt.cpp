@@ -181,6 +181,11 @@ RenderedChat ChatRenderer::render(const Field& request) const {
   return rendered;
 }
 
+std::optional<bool> ChatRenderer::thinking(const Field& arguments) const {
+  if (!arguments.json().is_object()) arguments.reject("must be an object");
+  return read_thinking(arguments.json(), default_arguments_.json());
+}
+
 chat::Prompter ChatRenderer::choose_prompter(const Field& request) const {
   const Field own = request["chat_template"];
   if (!own && !model_.prompter())

@@ -30,6 +30,8 @@ class ChatRenderer {
   // `request` gives `messages`, and optionally `tools`, `chat_template_kwargs` and the other fields that a
   // template sees. Throws a 400 ApiError.
   RenderedChat render(const Field& request) const;
+  // What a template is told about thinking when a request gives it these keyword arguments.
+  std::optional<bool> thinking(const Field& arguments) const;
 
  private:
   chat::Prompter choose_prompter(const Field& request) const;

@@ -126,7 +126,9 @@ GenerationRequest RequestReader::read(Endpoint endpoint, const Field& body, cons
 
 void RequestReader::read_completion(const Field& body, GenerationRequest& request) const {
   request.prompts = PromptReader(body, model_, request).read_batch();
-  for (Prompt& prompt : request.prompts) prompt.reasoning = format_.reasoning(prompt.tokens, false);
+  const Field arguments = body["prompt_template_kwargs"];
+  const std::optional<bool> thinking = arguments ? renderer_.thinking(arguments) : false;
+  for (Prompt& prompt : request.prompts) prompt.reasoning = format_.reasoning(prompt.tokens, thinking);
   if (request.reply.echo) {
     request.common.prompt_logprobs = std::max(request.reply.prompt_logprobs, request.reply.logprobs);
   }

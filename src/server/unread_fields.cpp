@@ -67,7 +67,7 @@ using NameLists = std::array<std::string_view, 3>;
 
 NameLists fields_of(std::string_view route) {
   if (route == "/v1/chat/completions") return {kGenerationFields, kTemplateFields, kChatFields};
-  if (route == "/v1/completions") return {kGenerationFields, " prompt "};
+  if (route == "/v1/completions") return {kGenerationFields, " prompt prompt_template_kwargs "};
   if (route == "/tokenize") return {kTokenizeFields, kTemplateFields};
   return {" model tokens "};
 }

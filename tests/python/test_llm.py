@@ -80,6 +80,15 @@ def test_a_constraint(llm):
     assert llm.generate("A", params)[0].outputs[0].text in {"cat", "dog"}
 
 
+def test_a_chats_constraint_waits_for_its_reasoning():
+    params = SamplingParams(
+        temperature=0, max_tokens=60, structured_outputs=StructuredOutputsParams(choice=["cat", "dog"])
+    )
+    (reply,) = LLM(MODEL, reasoning_parser="pangu").chat([{"role": "user", "content": "你是谁？"}], params)
+    reasoning, _, answer = reply.outputs[0].text.partition("[unused17]")
+    assert (reasoning, answer.strip() in {"cat", "dog"}) == ("[unused16] 用户问我是谁。", True)
+
+
 def test_a_batch_beyond_the_queue(llm):
     results = llm.generate(["a"] * 160, SamplingParams(n=128, max_tokens=1))
     assert [len(result.outputs) for result in results] == [128] * 160
