@@ -159,6 +159,9 @@ def test_each_window_opens_with_the_tokenizers_bos(tmp_path):
     (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": bos["content"]}))
     result = evaluate(folder, "--window", 11, "--max-tokens", 30)
     assert (result["windows"], result["scored_tokens"]) == (3, 30)
+    spelled = tmp_path / "spelled.txt"
+    spelled.write_text(bos["content"] + PROSE.read_text(encoding="utf-8"), encoding="utf-8")
+    assert evaluate(folder, "--window", 11, "--max-tokens", 30, text=spelled) == result
     assert "another tokenizer" in refusal(FLOAT, "--text", PROSE, "--against", folder)
 
 
