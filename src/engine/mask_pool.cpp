@@ -115,7 +115,7 @@ bool MaskPool::become_slow(Owner& owner) {
     ++slow_threads_;
     ++owner.slow_jobs;
   }
-  TaskPool::lower_this_thread(TaskPool::Priority::Lowest);
+  TaskPool::lower_this_thread(TaskPool::Priority::Low);
   return true;
 }
 

@@ -82,7 +82,7 @@ TEST_F(MaskPoolTest, EndlessMasksStarveNeitherAQuickOneNorASlowOneAndRunAtALower
   std::future<int> slow = post_work(11, std::chrono::milliseconds(6));
   ASSERT_TRUE(arrives(quick) && arrives(slow));
   EXPECT_EQ(quick.get(), niceness());
-  EXPECT_EQ(slow.get(), std::min(niceness() + 10, 19));
+  EXPECT_EQ(slow.get(), std::min(niceness() + 5, 19));
 }
 
 TEST_F(MaskPoolTest, RequestsTakeTurnsHoweverManyChoicesTheyHave) {
