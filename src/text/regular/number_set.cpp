@@ -183,7 +183,8 @@ class NumberSet::Search {
     return *taken_;
   }
 
-  bool has_zero() { return rules_.has_zero && !taken().has_double(0); }
+  // Zero has no sign, or a model that wants a negative number where there is none would write -0.
+  bool has_zero() { return !negative_ && rules_.has_zero && !taken().has_double(0); }
 
   // This also fixes the sign for the rest of the search.
   bool admits_spelling(const NumberSpelling& number) {
