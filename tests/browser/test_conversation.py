@@ -39,7 +39,7 @@ def test_reasoning_is_folded_until_asked_for(chat):
 
 def test_later_turns_carry_the_earlier_ones_until_a_new_chat(chat, proxy):
     chat.ask(WHO)
-    chat.configure(system="Be brief.", thinking="Off", bos=Keys.SPACE)
+    chat.configure(system="Be brief.", thinking="Off")
     chat.ask("Again")
     request = proxy.chats[-1]
     assert roles(request) == ["system", "user", "assistant", "user"]
@@ -50,7 +50,6 @@ def test_later_turns_carry_the_earlier_ones_until_a_new_chat(chat, proxy):
         "Again",
     ]
     assert (request["temperature"], request["max_tokens"]) == (0, 120)
-    assert request["add_special_tokens"] is True
     assert request["chat_template_kwargs"]["enable_thinking"] is False
     chat.find("#new-chat").click()
     chat.ask(WHO)

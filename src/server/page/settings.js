@@ -16,7 +16,7 @@ const EXAMPLE_TOOLS = `[{
 
 const dialog = byId("settings");
 const form = dialog.querySelector("form");
-const { system, temperature, max_tokens: maxTokens, thinking, bos, tools, example } = form.elements;
+const { system, temperature, max_tokens: maxTokens, thinking, tools, example } = form.elements;
 
 function parseTools() {
   const list = JSON.parse(tools.value.trim() || "[]");
@@ -53,7 +53,6 @@ export function requestFor(messages) {
     const on = thinking.value === "on";
     request.chat_template_kwargs = { enable_thinking: on, thinking: on };
   }
-  if (bos.checked) request.add_special_tokens = true;
   const offered = parseTools();
   if (offered.length > 0) request.tools = offered;
   return request;
