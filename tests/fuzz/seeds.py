@@ -155,6 +155,22 @@ def reply():
         yield sections(reasoning, tools, SCHEMA, text)
 
 
+def schema():
+    line = {"properties": {"sku": {"pattern": r"^(?!0)\w{2,4}$", "maxLength": 3}}, "required": ["sku"]}
+    for shape, value in [
+        ({"$defs": {"L": line}, "items": {"$ref": "#/$defs/L"}, "uniqueItems": True}, [{"sku": "a1"}]),
+        ({"oneOf": [{"multipleOf": 0.25, "exclusiveMinimum": 1e-8}, {"type": "integer"}]}, "2.5"),
+        ({"if": line, "then": {"not": {"additionalProperties": False}}, "minProperties": 1}, {"é": None}),
+        (
+            {"patternProperties": {"^a": {"format": "date"}}, "propertyNames": {"enum": ["a"]}},
+            {"a": "2024-02-29"},
+        ),
+        ({"prefixItems": [{"const": [1]}], "contains": {"$ref": "#"}, "maxItems": 3}, [[1], True]),
+    ]:
+        yield sections(shape, value)
+    yield sections(line, "<parameter=sku>\nab\n</parameter>\n")
+
+
 def handshake():
     def frame(kind, *fields):
         body = b"".join(struct.pack("<I", len(field)) + field for field in map(as_bytes, fields))
@@ -178,5 +194,5 @@ def flags():
     )
 
 
-MAKERS = (safetensors, config, tokenizer, jinja, request, reply, handshake, flags)
+MAKERS = (safetensors, config, tokenizer, jinja, request, reply, schema, handshake, flags)
 SEEDS = {make.__name__: lambda make=make: map(as_bytes, make()) for make in MAKERS}

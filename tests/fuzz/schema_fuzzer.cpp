@@ -1,0 +1,21 @@
+#include <algorithm>
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "core/json.h"
+#include "core/work_guard.h"
+#include "fuzz/fuzzing.h"
+#include "text/schema/value_matcher.h"
+
+// A JSON schema, and then a text in each notation. What the matcher calls a whole JSON value must parse.
+void moesaic::fuzz(std::string_view input) {
+  const std::string_view source = take_section(input);
+  const WorkGuard guard(std::chrono::seconds(2), 64 << 20);
+  Schema schema = Schema::compile(source, {});
+  for (const bool is_xml : {false, true}) {
+    schema.options.is_xml = is_xml;
+    ValueMatcher matcher(schema);
+    if (!std::ranges::all_of(input, [&](char byte) { return matcher.push(byte); })) continue;
+    if (matcher.is_complete() && !is_xml) require(SortedJson::accept(input));
+  }
+}
