@@ -1,11 +1,36 @@
 #include "sched/mask_job.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
 #include "sched/token_masks.h"
 
 namespace moesaic {
+namespace {
+
+// Only the differences between logits count, so the edits go to whichever side has fewer tokens.
+void discourage(std::span<const std::uint32_t> allowed, std::span<const std::uint32_t> discouraged,
+                std::vector<LogitEdit>& edits) {
+  if (discouraged.empty()) return;
+  const auto side = [&](std::size_t word, bool is_discouraged) {
+    const std::uint32_t bits = word < discouraged.size() ? discouraged[word] : 0;
+    return allowed[word] & (is_discouraged ? bits : ~bits);
+  };
+  int surplus = 0;
+  for (std::size_t word = 0; word < allowed.size(); ++word)
+    surplus += std::popcount(side(word, true)) - std::popcount(side(word, false));
+  const bool lowers = surplus <= 0;
+  for (std::size_t word = 0; word < allowed.size(); ++word) {
+    for (std::uint32_t bits = side(word, lowers); bits != 0; bits &= bits - 1) {
+      edits.push_back(
+          {.token = static_cast<TokenId>(32 * word) + std::countr_zero(bits),
+           .penalty = lowers ? TokenConstraint::kDiscouragement : -TokenConstraint::kDiscouragement});
+    }
+  }
+}
+
+}  // namespace
 
 MaskJob::MaskJob(std::shared_ptr<TokenConstraint> constraint, Owner owner, int vocabulary_size,
                  int max_drafts)
@@ -38,7 +63,7 @@ void MaskJob::run() noexcept {
     catch_up();
     add_mask();
     for (const TokenId draft : drafts_) {
-      if (!mask_allows(masks_[built_ - 1], draft) || !constraint_->accept(draft)) break;
+      if (!mask_allows(mask(built_ - 1), draft) || !constraint_->accept(draft)) break;
       ++accepted_drafts_;
       add_mask();
     }
@@ -55,12 +80,14 @@ void MaskJob::catch_up() {
 }
 
 void MaskJob::add_mask() {
-  std::vector<std::uint32_t>& mask = masks_[built_];
-  mask.resize(mask_words(vocabulary_size_));
-  if (constraint_->fill_mask(mask)) {
-    clear_beyond(mask, vocabulary_size_);
+  auto& [allowed, edits] = masks_[built_];
+  allowed.resize(mask_words(vocabulary_size_));
+  edits.clear();
+  if (constraint_->fill_mask(allowed)) {
+    clear_beyond(allowed, vocabulary_size_);
+    discourage(allowed, constraint_->discouraged(), edits);
   } else {
-    mask.clear();
+    allowed.clear();
   }
   ++built_;
 }

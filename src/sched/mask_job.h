@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/token_constraint.h"
+#include "program/sampling.h"
 
 namespace moesaic {
 
@@ -35,7 +36,9 @@ class MaskJob {
   // Throws what the constraint threw, if that left none.
   int count_masks(std::span<const TokenId> drafts) const;
   // Empty if every token is allowed.
-  std::span<const std::uint32_t> mask(int index) const { return masks_[index]; }
+  std::span<const std::uint32_t> mask(int index) const { return masks_[index].allowed; }
+  // These go with that mask. They have only a penalty, and are sorted by token.
+  std::span<const LogitEdit> edits(int index) const { return masks_[index].edits; }
 
   // This is for the builder. It does nothing once the job is abandoned.
   void run() noexcept;
@@ -45,6 +48,11 @@ class MaskJob {
   std::atomic<bool> slow{false};  // The builder says so if a step should not wait for the masks.
 
  private:
+  struct Mask {
+    std::vector<std::uint32_t> allowed;
+    std::vector<LogitEdit> edits;
+  };
+
   void catch_up();
   void add_mask();
 
@@ -57,8 +65,8 @@ class MaskJob {
   std::optional<TokenId> token_;
   std::vector<TokenId> drafts_;
 
-  int accepted_drafts_ = 0;                        // that the constraint has taken in
-  std::vector<std::vector<std::uint32_t>> masks_;  // Those beyond `built_` only keep their memory.
+  int accepted_drafts_ = 0;  // that the constraint has taken in
+  std::vector<Mask> masks_;  // Those beyond `built_` only keep their memory.
   int built_ = 0;
   std::exception_ptr fault_;  // leaves the constraint unusable
 };

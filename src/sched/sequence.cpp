@@ -191,9 +191,11 @@ void Sequence::apply_masks(Batch& batch) {
   guard([&] {
     const int masks = std::min(step_.samples, mask_job_->count_masks(drafts_));
     int& usable = step_.usable_samples;
-    while (usable < masks &&
-           narrow(batch, batch.outputs[step_.first_sample + usable], mask_job_->mask(usable)))
-      ++usable;
+    for (; usable < masks; ++usable) {
+      Batch::Output& output = batch.outputs[step_.first_sample + usable];
+      if (!narrow(batch, output, mask_job_->mask(usable))) break;
+      add_penalties(batch, output, mask_job_->edits(usable));
+    }
     if (usable == 0) fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
   });
 }

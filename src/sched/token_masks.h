@@ -39,4 +39,23 @@ inline bool narrow(Batch& batch, Batch::Output& output, std::span<const std::uin
   return output.request.masked != 0;
 }
 
+// Adds the penalties of `edits`, which are sorted by token, to the output's own edits.
+inline void add_penalties(Batch& batch, Batch::Output& output, std::span<const LogitEdit> edits) {
+  if (edits.empty()) return;
+  const std::size_t first = batch.edits.size();
+  batch.edits.insert(batch.edits.end(), edits.begin(), edits.end());
+  for (int index = 0; index < output.request.edit_count; ++index) {
+    LogitEdit own = batch.edits[output.first_edit + index];
+    const auto same = std::ranges::lower_bound(edits, own.token, {}, &LogitEdit::token);
+    if (same == edits.end() || same->token != own.token) {
+      batch.edits.push_back(own);
+    } else {
+      own.penalty += same->penalty;
+      batch.edits[first + (same - edits.begin())] = own;
+    }
+  }
+  output.first_edit = first;
+  output.request.edit_count = static_cast<std::int32_t>(batch.edits.size() - first);
+}
+
 }  // namespace moesaic

@@ -133,3 +133,20 @@ def test_every_finished_reply_satisfies_its_schema(model):
                 finished += 1
     assert served > 200
     assert finished > 4 * served
+
+
+def test_a_property_that_is_not_mentioned_comes_only_if_the_model_insists(model):
+    schema = {"type": "object", "properties": {"a": {"type": "boolean"}}, "required": ["a"]}
+
+    def reply(schema, **fields):
+        messages = [{"role": "user", "content": "Tell me about Lily."}]
+        outputs = {"json": schema}
+        answer = model.chat(
+            messages=messages, temperature=0, max_tokens=20, structured_outputs=outputs, **fields
+        )
+        return answer["choices"][0]["message"]["content"]
+
+    assert json.loads(reply(schema)).keys() == {"a"}
+    assert "," in reply(schema | {"additionalProperties": True})
+    (comma,) = model.call("/tokenize", {"prompt": ",", "add_special_tokens": False})["tokens"]
+    assert "," in reply(schema, logit_bias={comma: 40})

@@ -86,7 +86,7 @@ def test_finds_the_call_that_the_model_makes(client, ask):
         assert choice.finish_reason == "tool_calls"
 
 
-class Lamp(pydantic.BaseModel, extra="forbid"):
+class Lamp(pydantic.BaseModel):
     colour: Literal["red", "green"]
     lit: bool
 
@@ -108,7 +108,7 @@ def test_forces_a_call(client, ask, tool_choice, finish_reason):
         assert choice.finish_reason == finish_reason
 
 
-class Room(pydantic.BaseModel, extra="forbid"):
+class Room(pydantic.BaseModel):
     name: Annotated[str, pydantic.Field(max_length=8)]
     floor: Annotated[int, pydantic.Field(ge=-2, le=40)] | None
     lamps: Annotated[list[Lamp], pydantic.Field(min_length=1, max_length=2)]

@@ -57,6 +57,17 @@ bool is_banned(const Request& request, std::vector<TokenId> reply, TokenId token
   return false;
 }
 
+bool is_discouraged(const Request& request, const std::vector<TokenId>& reply, TokenId token) {
+  const auto* constraint = static_cast<const FakeConstraint*>(request.constraint.get());
+  if (!constraint || constraint->discouraged_mask.empty() ||
+      (constraint->discouraged_mask[token / 32] >> token % 32 & 1) == 0)
+    return false;
+  for (TokenId other = 0; other < kVocabulary; ++other) {
+    if (!constraint->rule(reply, other)) return true;
+  }
+  return false;
+}
+
 // In vLLM's order.
 float adjusted(const Request& request, const std::vector<TokenId>& reply, TokenId token, float logit) {
   if (is_banned(request, reply, token)) return -INFINITY;
@@ -64,7 +75,8 @@ float adjusted(const Request& request, const std::vector<TokenId>& reply, TokenI
   const auto [repetition, presence, frequency] = request.penalties;
   const auto count = static_cast<float>(std::count(reply.begin(), reply.end(), token));
   if (count > 0 || has(request.prompt, token)) logit = logit > 0 ? logit / repetition : logit * repetition;
-  return count > 0 ? logit - (frequency * count + presence) : logit;
+  if (count > 0) logit -= frequency * count + presence;
+  return is_discouraged(request, reply, token) ? logit - TokenConstraint::kDiscouragement : logit;
 }
 
 TokenId sample(Logits logits, const Batch& batch, const Batch::Output& output) {

@@ -19,10 +19,12 @@ struct FakeConstraint final : TokenConstraint {
 
   explicit FakeConstraint(Rule allows) : rule(std::move(allows)) {}
   bool fill_mask(std::span<std::uint32_t> mask) override;
+  std::span<const std::uint32_t> discouraged() const override { return discouraged_mask; }
   bool accept(TokenId token) override;
   void take_back(int count) override { reply.resize(reply.size() - count); }
 
   Rule rule;
+  std::vector<std::uint32_t> discouraged_mask;  // This goes with each mask that bans a token.
   std::vector<TokenId> reply;
 };
 

@@ -89,10 +89,14 @@ class Traffic {
   }
 
   void add_constraint(Request& request) {
-    request.constraint = std::make_shared<FakeConstraint>(
+    const auto constraint = std::make_shared<FakeConstraint>(
         [step = between(2, 4)](std::span<const TokenId> reply, TokenId next) {
           return reply.size() % 3 == 0 || (reply.back() + next) % step == 0;
         });
+    // Either side may be the smaller one.
+    if (one_in(2))
+      constraint->discouraged_mask.assign(mask_words(kVocabulary), one_in(2) ? 0x11111111 : 0x77777777);
+    request.constraint = constraint;
   }
 
   void add(Simulation& simulation, RequestId id, int max_length) {

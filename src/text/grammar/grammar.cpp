@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -29,6 +30,9 @@ class ReplyConstraint final : public TokenConstraint {
   ReplyConstraint(std::shared_ptr<const Grammar> grammar, const ConstraintOptions& options);
 
   bool fill_mask(Mask mask) override;
+  std::span<const std::uint32_t> discouraged() const override {
+    return discouraged_ ? discouraged_->words() : std::span<const std::uint32_t>();
+  }
   bool accept(TokenId token) override;
   void take_back(int count) override;
 
@@ -70,6 +74,7 @@ class ReplyConstraint final : public TokenConstraint {
   const std::string reasoning_start_;
   const std::array<std::string, 3> reasoning_ends_;  // The last is the start of a call.
   std::string start_text_;
+  std::optional<TokenMask> discouraged_;
   std::vector<Step> steps_;  // the first is for the empty reply
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
@@ -94,6 +99,7 @@ bool ReplyConstraint::fill_mask(Mask mask) {
                                                            grammar_limits::kMatchAllowance));
   matcher();  // Making it takes memory for good, whereas a mask gives back what it takes.
   charge(guard);
+  discouraged_.reset();
   bool bans_any = true;
   switch (steps_.back().place) {
     case Place::Start: fill_start_mask(mask); break;
@@ -140,6 +146,7 @@ void ReplyConstraint::fill_answer_mask(Mask mask) {
     // A tokenizer may list more tokens than the model has logits.
     TokenMask allowed(grammar_->tokens().size());
     matcher().allow_next(allowed);
+    discouraged_ = matcher().discouraged(allowed);
     std::copy_n(allowed.words().begin(), std::min(allowed.words().size(), mask.size()), mask.begin());
   }
   for (const TokenId token : end_tokens_) set_allowed(mask, token, matcher().is_complete());

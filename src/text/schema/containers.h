@@ -48,6 +48,8 @@ struct ObjectRule {
   struct Member {
     const StringSet* names;
     Options values;
+    // This is false for the names that a schema allows only by its silence, though it describes others.
+    bool is_mentioned = true;
   };
   struct Named : Member {
     std::string name;

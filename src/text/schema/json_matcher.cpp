@@ -51,6 +51,12 @@ bool JsonMatcher::is_complete() const {
          (phase_ == Phase::Separator || (phase_ == Phase::Number && JsonMatcher(*this).end_scalar()));
 }
 
+bool JsonMatcher::keep_to_mentioned() {
+  only_mentioned_ = true;
+  std::erase_if(candidates_, [](const Candidate& candidate) { return !candidate.is_mentioned; });
+  return schema_->has_unmentioned;
+}
+
 std::size_t JsonMatcher::bytes() const {
   return sizeof(Level) + sizeof(Member) + candidates_.size() * sizeof(Candidate) +
          (phase_ == Phase::String && length_ > 1 ? 0 : level_->branches.size() * sizeof(Branch));
@@ -117,10 +123,11 @@ bool JsonMatcher::expect_key() {
     const ObjectRule& rule = schema_->objects[branch.rule];
     const ObjectProgress progress = progress_of(branch);
     for (const ObjectRule::Named& member : rule.named) {
-      if (!progress.next(member).empty()) add_candidate(*member.names, false, nullptr);
+      if (!progress.next(member).empty()) add_candidate({member.names});
     }
     for (const ObjectRule::Member& member : rule.unlisted) {
-      if (!progress.next_unlisted(member).empty()) add_candidate(*member.names, true, &rule);
+      if (is_wanted(member) && !progress.next_unlisted(member).empty())
+        add_candidate({member.names, true, &rule, member.is_mentioned});
     }
   }
   sort_uniquely(candidates_);
@@ -149,7 +156,8 @@ bool JsonMatcher::end_key(const std::string& key) {
     } else {
       const auto other =
           std::ranges::find_if(rule.unlisted, [&](const auto& each) { return each.names->contains(key); });
-      if (other != rule.unlisted.end()) options = progress_of(branch).next_unlisted(*other);
+      if (other != rule.unlisted.end() && is_wanted(*other))
+        options = progress_of(branch).next_unlisted(*other);
     }
     for (const auto [node, witnesses] : options) level.branches.push_back({branch.rule, witnesses, node});
   }
@@ -296,9 +304,7 @@ bool JsonMatcher::has_new_value(const Branch& branch) const {
   return can_be_literal(branch, kNull) || can_be_literal(branch, kTrue) || can_be_literal(branch, kFalse) ||
          std::ranges::any_of(node.numbers,
                              [&](const NumberSet& set) { return set.has_other_than(numbers); }) ||
-         std::ranges::any_of(node.strings, [&](const StringSet* set) {
-           return can_start({set, set->start().state, true, nullptr});
-         });
+         std::ranges::any_of(node.strings, [&](const StringSet* set) { return can_start({set, true}); });
 }
 
 bool JsonMatcher::start_string(bool is_key) {
@@ -306,7 +312,7 @@ bool JsonMatcher::start_string(bool is_key) {
     candidates_.clear();
     for (const Branch& branch : level_->branches) {
       for (const StringSet* set : schema_->nodes[branch.node].strings)
-        add_candidate(*set, is_unique(branch), nullptr);
+        add_candidate({set, is_unique(branch)});
     }
     sort_uniquely(candidates_);
   }

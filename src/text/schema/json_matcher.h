@@ -29,6 +29,9 @@ class JsonMatcher {
   // After false, the object may only be assigned to.
   bool push(char byte);
   bool is_complete() const;
+  // From here on it takes no property that an object's schema allows only by not mentioning it. Returns false
+  // if the schema has no such object.
+  bool keep_to_mentioned();
 
   // This counts the containers that are open.
   int depth() const { return level_->depth; }
@@ -81,10 +84,11 @@ class JsonMatcher {
   // This is a set that the string being written may belong to.
   struct Candidate {
     const StringSet* set;
-    Automaton::State state;
-    bool is_new;  // The string may not be among the level's `taken`.
-    const schema::ObjectRule*
-        unlisted;  // If this is set, the string may not be one of the names that it lists.
+    bool is_new = false;  // The string may not be among the level's `taken`.
+    // If this is set, the string may not be one of the names that it lists.
+    const schema::ObjectRule* unlisted = nullptr;
+    bool is_mentioned = true;
+    Automaton::State state = set->start().state;
 
     auto operator<=>(const Candidate&) const = default;
   };
@@ -110,13 +114,16 @@ class JsonMatcher {
   bool enter(Level level, Phase phase);
 
   schema::ObjectProgress progress_of(const Branch& branch) const;
+  bool is_wanted(const schema::ObjectRule::Member& member) const {
+    return member.is_mentioned || !only_mentioned_;
+  }
   bool is_unique(const Branch& branch) const;
   bool is_taken(const Member& member) const;
   std::vector<std::string> taken_numbers(const Branch& branch) const;
   bool has_new_value(const Branch& branch) const;
   bool can_be_literal(const Branch& branch, schema::Kinds kind) const;
 
-  void add_candidate(const StringSet& set, bool is_new, const schema::ObjectRule* unlisted);
+  void add_candidate(Candidate candidate);
   template <typename Visit>
   void for_each_excluded(const Candidate& candidate, std::string_view prefix, Visit visit) const;
   // `text` gives the string's characters up to `position`.
@@ -130,6 +137,7 @@ class JsonMatcher {
   std::shared_ptr<const Level> level_;
   schema::SharedText text_;
   Phase phase_ = Phase::Value;
+  bool only_mentioned_ = false;
   int spaces_ = 0;  // since the last part
 
   // These describe the scalar or key that is being written.

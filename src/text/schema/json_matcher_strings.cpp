@@ -18,10 +18,10 @@ bool has_every_string(const StringSet& set) {
 
 }  // namespace
 
-void JsonMatcher::add_candidate(const StringSet& set, bool is_new, const schema::ObjectRule* unlisted) {
+void JsonMatcher::add_candidate(Candidate candidate) {
   spend_work();
-  Candidate candidate{&set, set.start().state, false, nullptr};
-  if (is_new && !has_every_string(set)) candidate = {&set, candidate.state, true, unlisted};
+  if (has_every_string(*candidate.set))
+    candidate = {.set = candidate.set, .is_mentioned = candidate.is_mentioned};
   if (can_start(candidate)) candidates_.push_back(candidate);
 }
 

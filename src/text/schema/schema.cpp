@@ -126,8 +126,11 @@ class SchemaBuilder {
       const auto term_of = [&](std::size_t index) {
         return names.can_witness[index] ? ~witness(index).term : kNever;
       };
-      rule.unlisted.push_back({set_of({names.names}), options_of(ValuePath::kUnlisted, names.value,
-                                                                 shape.witnesses.size(), term_of)});
+      const bool is_mentioned = names.is_covered || !shape.describes_properties;
+      schema_.has_unmentioned |= !is_mentioned;
+      rule.unlisted.push_back({set_of({names.names}),
+                               options_of(ValuePath::kUnlisted, names.value, shape.witnesses.size(), term_of),
+                               is_mentioned});
     }
     std::map<Name, int> ranks;
     for (const Name name : shape.order) ranks.emplace(name, ranks.size());

@@ -36,7 +36,8 @@ struct Schema {
   std::size_t bytes() const;
 
   SchemaOptions options;
-  std::vector<Node> nodes;  // The first is the whole value's.
+  bool has_unmentioned = false;  // This is set if an object has a member that is not mentioned.
+  std::vector<Node> nodes;       // The first is the whole value's.
   std::vector<schema::ArrayRule> arrays;
   std::vector<schema::ObjectRule> objects;
   std::vector<std::shared_ptr<const StringSet>> string_sets;  // These own what the others point to.

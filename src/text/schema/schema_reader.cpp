@@ -343,8 +343,8 @@ class SchemaReader {
     return formulas_.all_of(terms);
   }
 
+  // The atom is needed even if every value satisfies it, as it mentions the other properties.
   Term properties_beyond(const Covered& covered, Term term) {
-    if (term == kAlways) return kAlways;
     return formulas_.add(Properties{formulas_.languages.complement(covered.patterns),
                                     {covered.names.begin(), covered.names.end()},
                                     term});
@@ -373,8 +373,9 @@ class SchemaReader {
                (keyword(schema, "properties") || keyword(schema, "patternProperties"))) {
       terms.push_back(properties_beyond(own, kNever));
     }
-    if (const Json* other = keyword(schema, "unevaluatedProperties"); other && *other != true)
-      terms.push_back(properties_beyond(evaluated(at, "unevaluatedProperties"), read_unlisted(*other)));
+    if (const Json* other = keyword(schema, "unevaluatedProperties"))
+      terms.push_back(properties_beyond(*other == true ? own : evaluated(at, "unevaluatedProperties"),
+                                        read_unlisted(*other)));
     if (const Json* names = keyword(schema, "propertyNames"))
       terms.push_back(formulas_.add(PropertyNames{read_unlisted(*names)}));
 

@@ -44,6 +44,7 @@ struct ObjectShape {
   std::vector<Term> rules;        // These are Properties atoms, sorted.
   Counts count;
   std::vector<Term> witnesses;  // sorted
+  bool describes_properties = false;
   std::span<const Name> order;  // Of several orders, which might contradict each other, this is the longest.
 };
 

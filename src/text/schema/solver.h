@@ -26,6 +26,7 @@ class Solver {
   struct Unlisted {
     Language names;
     Demand value;
+    bool is_covered = false;        // This is set if an atom applies to them.
     std::vector<bool> can_witness;  // There is one for each of the shape's witnesses.
   };
 

@@ -156,11 +156,13 @@ bool Solver::apply(ObjectShape& shape, Term atom) {
     ObjectShape::Entry& named = entry(shape, property->name);
     named.value = narrowed(named.value, holds ? property->term : ~property->term);
     named.required |= !holds;
+    shape.describes_properties |= holds && property->term != kNever;
     return true;
   }
 
   const auto& many = std::get<Properties>(formula);
   for (const Name name : many.except) entry(shape, name);
+  shape.describes_properties |= holds && many.term != kNever;
   insert_sorted(holds ? shape.rules : shape.witnesses, atom);
   for (ObjectShape::Entry& named : shape.properties) {
     if (holds && applies(many, named.name)) named.value = narrowed(named.value, many.term);
@@ -180,6 +182,7 @@ std::vector<Solver::Unlisted> Solver::unlisted(const ObjectShape& shape) {
           Unlisted part = whole;
           part.names =
               languages.intersection(whole.names, is_inside ? atom.names : languages.complement(atom.names));
+          part.is_covered |= is_inside;
           if (term.is_negated()) part.can_witness.push_back(is_inside);
           if (!term.is_negated() && is_inside) part.value = narrowed(part.value, atom.term);
           if (part.names != kNoString && part.value != kNoValue) parts.push_back(std::move(part));

@@ -19,6 +19,9 @@ class TokenMask {
   void add(const TokenMask& other) {
     for (std::size_t word = 0; word < words_.size(); ++word) words_[word] |= other.words_[word];
   }
+  void remove(const TokenMask& other) {
+    for (std::size_t word = 0; word < words_.size(); ++word) words_[word] &= ~other.words_[word];
+  }
 
   std::span<std::uint32_t> words() { return words_; }
   std::span<const std::uint32_t> words() const { return words_; }

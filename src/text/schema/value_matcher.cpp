@@ -109,6 +109,12 @@ std::size_t ValueMatcher::bytes() const {
   return bytes;
 }
 
+bool ValueMatcher::keep_to_mentioned() {
+  bool may_differ = false;
+  for (Reading& reading : readings_) may_differ |= reading.json.keep_to_mentioned();
+  return may_differ;
+}
+
 std::vector<ValueMatcher> ValueMatcher::parts() const {
   std::vector<ValueMatcher> parts(readings_.size(), *this);
   for (std::size_t index = 0; index < parts.size(); ++index) parts[index].readings_ = {readings_[index]};

@@ -20,6 +20,8 @@ class ValueMatcher {
   bool push(char byte);
   bool is_complete() const;
   std::size_t bytes() const;
+  // See JsonMatcher.
+  bool keep_to_mentioned();
 
   // The texts that may follow are those that may follow one of these. The next two methods need such a part.
   std::vector<ValueMatcher> parts() const;

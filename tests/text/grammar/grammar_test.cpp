@@ -140,6 +140,30 @@ TEST_F(StructuredOutput, HonoursTheOptionsOfJson) {
   expect_language(spec, {R"({"a":1})"}, {R"({"a": 1})", R"({"b":1})"});
 }
 
+TEST_F(StructuredOutput, DiscouragesOnlyThePropertiesThatASchemaDoesNotMention) {
+  const Model& model = byte_level();
+  const auto discourages = [&](const std::string& schema, std::string_view before, std::string_view next) {
+    const auto constraint = model.start(spec_of(JsonSchema, schema));
+    for (const TokenId token : model.encode(before)) EXPECT_TRUE(constraint->accept(token));
+    const TokenId token = model.encode(next).at(0);
+    EXPECT_THAT(model.allowed(*constraint), testing::Contains(token));
+    return !constraint->discouraged().empty() &&
+           (constraint->discouraged()[token / 32] >> token % 32 & 1) != 0;
+  };
+  const std::string listed = R"({"properties": {"a": {}, "bb": {}})";
+  EXPECT_TRUE(discourages(listed + "}", R"({"a": 1, "bb": "x")", ","));
+  EXPECT_FALSE(discourages(listed + "}", R"({"a": 1, "bb": "x")", "}"));
+  EXPECT_FALSE(discourages(listed + "}", R"({"a": 1)", ","));
+  EXPECT_TRUE(discourages(listed + "}", R"({"a": 1, ")", "c"));
+  EXPECT_FALSE(discourages(listed + "}", R"({"a": 1, ")", "b"));
+  EXPECT_TRUE(discourages(listed + "}", R"({"a": 1, "b)", "\""));
+  EXPECT_FALSE(discourages(listed + "}", R"({"a": {")", "c"));
+  EXPECT_FALSE(discourages(listed + R"(, "additionalProperties": true})", R"({")", "c"));
+  EXPECT_FALSE(discourages(listed + R"(, "patternProperties": {"^c": {}}})", R"({")", "c"));
+  EXPECT_TRUE(discourages(listed + R"(, "patternProperties": {"^c": {}}})", R"({")", "d"));
+  EXPECT_FALSE(discourages(R"({"required": ["a"]})", R"({"a": 1)", ","));
+}
+
 TEST_F(StructuredOutput, ASchemaInATagMeansWhatItDoesAlone) {
   const auto tag = [](std::string_view options) {
     return spec_of(

@@ -23,7 +23,8 @@ class FramedMatcher final : public AnswerMatcher {
     remember(std::move(readings));
   }
 
-  void allow_next(TokenMask& mask) override;
+  void allow_next(TokenMask& mask) override { allow_after(steps_.back().readings, mask); }
+  std::optional<TokenMask> discouraged(const TokenMask& allowed) override;
   bool accept_token(TokenId token) override;
   bool accept_text(std::string_view text) override;
   void take_back() override;
@@ -46,6 +47,7 @@ class FramedMatcher final : public AnswerMatcher {
   void advance(Readings& readings, char byte);
   void cross_edges(Readings& readings);
   void allow_by_bytes(const TokenTrie& trie, Reading start, TokenMask& mask);
+  void allow_after(const Readings& readings, TokenMask& mask);
   bool remember(Readings readings);
 
   FrameTree frame_;
@@ -114,8 +116,7 @@ void FramedMatcher::allow_by_bytes(const TokenTrie& trie, Reading start, TokenMa
   frame_.truncate(steps_.back().frame_nodes);
 }
 
-void FramedMatcher::allow_next(TokenMask& mask) {
-  const Readings& readings = steps_.back().readings;
+void FramedMatcher::allow_after(const Readings& readings, TokenMask& mask) {
   for (const Reading& reading : readings) {
     if (!reading.value) frame_.allow_next(reading.frame, mask);
   }
@@ -131,6 +132,18 @@ void FramedMatcher::allow_next(TokenMask& mask) {
                      mask);
     }
   }
+}
+
+std::optional<TokenMask> FramedMatcher::discouraged(const TokenMask& allowed) {
+  Readings readings = steps_.back().readings;
+  bool may_differ = false;
+  for (Reading& reading : readings) may_differ |= reading.value && reading.value->keep_to_mentioned();
+  if (!may_differ) return std::nullopt;
+  TokenMask preferred(tokens_.size());
+  allow_after(readings, preferred);
+  TokenMask others = allowed;
+  others.remove(preferred);
+  return others;
 }
 
 // A frame may ask for a token by its id, so a token that lies wholly in the frame goes to XGrammar whole.
