@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -30,9 +29,7 @@ class ReplyConstraint final : public TokenConstraint {
   ReplyConstraint(std::shared_ptr<const Grammar> grammar, const ConstraintOptions& options);
 
   bool fill_mask(Mask mask) override;
-  std::span<const std::uint32_t> discouraged() const override {
-    return discouraged_ ? discouraged_->words() : std::span<const std::uint32_t>();
-  }
+  std::span<const std::uint32_t> discouraged() const override { return discouraged_; }
   bool accept(TokenId token) override;
   void take_back(int count) override;
 
@@ -74,7 +71,7 @@ class ReplyConstraint final : public TokenConstraint {
   const std::string reasoning_start_;
   const std::array<std::string, 3> reasoning_ends_;  // The last is the start of a call.
   std::string start_text_;
-  std::optional<TokenMask> discouraged_;
+  std::span<const std::uint32_t> discouraged_;
   std::vector<Step> steps_;  // the first is for the empty reply
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
@@ -99,7 +96,7 @@ bool ReplyConstraint::fill_mask(Mask mask) {
                                                            grammar_limits::kMatchAllowance));
   matcher();  // Making it takes memory for good, whereas a mask gives back what it takes.
   charge(guard);
-  discouraged_.reset();
+  discouraged_ = {};
   bool bans_any = true;
   switch (steps_.back().place) {
     case Place::Start: fill_start_mask(mask); break;
@@ -144,10 +141,9 @@ void ReplyConstraint::fill_answer_mask(Mask mask) {
   std::ranges::fill(mask, 0);
   if (steps_.back().place == Place::Answer) {
     // A tokenizer may list more tokens than the model has logits.
-    TokenMask allowed(grammar_->tokens().size());
-    matcher().allow_next(allowed);
-    discouraged_ = matcher().discouraged(allowed);
+    const auto& [allowed, discouraged] = matcher().next_tokens();
     std::copy_n(allowed.words().begin(), std::min(allowed.words().size(), mask.size()), mask.begin());
+    if (discouraged) discouraged_ = discouraged->words();
   }
   for (const TokenId token : end_tokens_) set_allowed(mask, token, matcher().is_complete());
 }

@@ -167,6 +167,29 @@ bool StringSet::has_more_than(Position position, std::int64_t count) const {
   return false;
 }
 
+bool StringSet::look_alike(Position left, Position right, std::int64_t characters) const {
+  constexpr std::size_t kMaxPairs = 32;  // Beyond this, finding out would cost more than it saves.
+  std::vector<std::pair<Automaton::State, Automaton::State>> pairs{{left.state, right.state}}, later;
+  for (std::int64_t added = 0; added <= characters && !pairs.empty(); ++added) {
+    later.clear();
+    for (const auto& [left_state, right_state] : pairs) {
+      const Position one{left_state, left.length + added}, other{right_state, right.length + added};
+      if (can_end(one) != can_end(other)) return false;
+      if (!can_end(one)) continue;
+      const auto same_edge = [&](const Automaton::Edge& first, const Automaton::Edge& second) {
+        const std::pair targets(first.target, second.target);
+        if (std::ranges::count(later, targets) == 0) later.push_back(targets);
+        return first.first == second.first && first.last == second.last && later.size() <= kMaxPairs;
+      };
+      if (is_end(one) != is_end(other) ||
+          !std::ranges::equal(language().edges(left_state), language().edges(right_state), same_edge))
+        return false;
+    }
+    pairs.swap(later);
+  }
+  return true;
+}
+
 std::optional<std::vector<std::string>> StringSet::list(std::size_t most) const {
   std::vector<std::string> strings;
   if (empty()) return strings;

@@ -43,6 +43,8 @@ class StringSet {
   bool takes_any_of(Position position, char32_t first, char32_t last) const;
   // Whether more than `count` strings of the set start so. It is exact, and quick unless the answer is close.
   bool has_more_than(Position position, std::int64_t count) const;
+  // True means that the same texts of up to `characters` can go on from both positions, and end after both.
+  bool look_alike(Position left, Position right, std::int64_t characters) const;
   // This lists the set, if it has at most `most` strings.
   std::optional<std::vector<std::string>> list(std::size_t most) const;
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "text/schema/character_reader.h"
-#include "text/schema/plain_tokens.h"
 #include "text/schema/schema.h"
 #include "text/schema/shared_list.h"
+#include "text/schema/token_index.h"
 
 namespace moesaic {
 
@@ -42,7 +42,9 @@ class JsonMatcher {
   // Whether the text stands inside a string, and between two characters.
   bool takes_plain_tokens() const { return phase_ == Phase::String && reader_.is_between_characters(); }
   // There, this adds the plain tokens that may come next to `mask`, which is empty.
-  void allow_plain(PlainTokens& plain, TokenMask& mask) const;
+  void allow_plain(const TokenIndex& tokens, TokenMask& mask) const;
+  // True means that both stand in one string, and take the same texts of up to `bytes`.
+  bool looks_like(const JsonMatcher& other, std::size_t bytes) const;
 
   // This is about the memory that a copy keeps alive beyond what the copy before it does.
   std::size_t bytes() const;

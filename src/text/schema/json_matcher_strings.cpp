@@ -3,6 +3,7 @@
 
 #include "core/work_guard.h"
 #include "text/schema/json_matcher.h"
+#include "text/schema/plain_tokens.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {
@@ -102,9 +103,27 @@ bool JsonMatcher::push_string(char byte) {
   return !candidates_.empty();
 }
 
-void JsonMatcher::allow_plain(PlainTokens& plain, TokenMask& mask) const {
+bool JsonMatcher::looks_like(const JsonMatcher& other, std::size_t bytes) const {
+  if (level_ != other.level_ || !takes_plain_tokens() || !other.takes_plain_tokens() || is_key_) return false;
+  // Within a unique item, what may follow depends on the text so far.
+  for (const Level* level = level_.get(); level != nullptr; level = level->outer.get()) {
+    if (level->kind == schema::kArray && std::ranges::any_of(level->branches, [&](const Branch& branch) {
+          return schema_->arrays[branch.rule].unique;
+        }))
+      return false;
+  }
+  return std::ranges::equal(candidates_, other.candidates_,
+                            [&](const Candidate& own, const Candidate& others) {
+                              spend_work();
+                              return own.set == others.set &&
+                                     own.set->look_alike({own.state, length_}, {others.state, other.length_},
+                                                         static_cast<std::int64_t>(bytes));
+                            });
+}
+
+void JsonMatcher::allow_plain(const TokenIndex& tokens, TokenMask& mask) const {
   for (const Candidate& candidate : candidates_)
-    plain.allow(*candidate.set, {candidate.state, length_}, mask);
+    allow_plain_tokens(tokens, *candidate.set, {candidate.state, length_}, mask);
   if (std::ranges::none_of(candidates_, &Candidate::is_new)) return;
 
   // Only a token on the way to an excluded string can have been allowed wrongly.
@@ -113,14 +132,14 @@ void JsonMatcher::allow_plain(PlainTokens& plain, TokenMask& mask) const {
   for (const Candidate& candidate : candidates_) {
     if (!candidate.is_new) continue;
     for_each_excluded(candidate, prefix, [&](std::string_view text) {
-      plain.index().all().find_prefixes(text.substr(prefix.size()), doubtful);
+      tokens.all().find_prefixes(text.substr(prefix.size()), doubtful);
     });
   }
   std::ranges::sort(doubtful);
   doubtful.erase(std::unique(doubtful.begin(), doubtful.end()), doubtful.end());
   for (const TokenId token : doubtful) {
     JsonMatcher trial = *this;
-    if (!std::ranges::all_of(plain.index().text(token), [&](char byte) { return trial.push(byte); }))
+    if (!std::ranges::all_of(tokens.text(token), [&](char byte) { return trial.push(byte); }))
       mask.remove(token);
   }
 }

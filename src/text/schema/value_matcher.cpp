@@ -115,6 +115,13 @@ bool ValueMatcher::keep_to_mentioned() {
   return may_differ;
 }
 
+bool ValueMatcher::looks_like(const ValueMatcher& other, std::size_t bytes) const {
+  return std::ranges::equal(readings_, other.readings_, [&](const Reading& own, const Reading& others) {
+    return own.markup == others.markup && own.marker == others.marker &&
+           own.json.looks_like(others.json, bytes);
+  });
+}
+
 std::vector<ValueMatcher> ValueMatcher::parts() const {
   std::vector<ValueMatcher> parts(readings_.size(), *this);
   for (std::size_t index = 0; index < parts.size(); ++index) parts[index].readings_ = {readings_[index]};
@@ -125,15 +132,14 @@ bool ValueMatcher::takes_plain_tokens() const {
   return readings_[0].markup.empty() && readings_[0].json.takes_plain_tokens();
 }
 
-void ValueMatcher::allow_plain(PlainTokens& plain, TokenMask& mask) const {
-  TokenMask allowed(plain.index().size());
-  readings_[0].json.allow_plain(plain, allowed);
+void ValueMatcher::allow_plain(const TokenIndex& tokens, TokenMask& mask) const {
+  TokenMask allowed(tokens.size());
+  readings_[0].json.allow_plain(tokens, allowed);
   for (const char markup : readings_[0].place == Place::Whole ? "" : kMarkupBytes) {
-    for (const TokenId token : plain.index().holding(markup)) {
+    for (const TokenId token : tokens.holding(markup)) {
       spend_work();
       ValueMatcher trial = *this;
-      const bool fits =
-          std::ranges::all_of(plain.index().text(token), [&](char byte) { return trial.push(byte); });
+      const bool fits = std::ranges::all_of(tokens.text(token), [&](char byte) { return trial.push(byte); });
       fits ? allowed.add(token) : allowed.remove(token);
     }
   }

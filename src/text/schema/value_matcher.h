@@ -20,14 +20,15 @@ class ValueMatcher {
   bool push(char byte);
   bool is_complete() const;
   std::size_t bytes() const;
-  // See JsonMatcher.
+  // These two are as JsonMatcher's.
   bool keep_to_mentioned();
+  bool looks_like(const ValueMatcher& other, std::size_t bytes) const;
 
   // The texts that may follow are those that may follow one of these. The next two methods need such a part.
   std::vector<ValueMatcher> parts() const;
   // Whether no plain token can end the value, so that allow_plain() settles them all.
   bool takes_plain_tokens() const;
-  void allow_plain(PlainTokens& plain, TokenMask& mask) const;
+  void allow_plain(const TokenIndex& tokens, TokenMask& mask) const;
 
  private:
   enum class Place : std::uint8_t { Whole, BetweenParameters, Name, BareString, OtherValue };

@@ -320,6 +320,7 @@ TEST_F(StructuredOutput, AMaskHoldsExactlyTheTokensThatAreAccepted) {
   };
   const GrammarSpec specs[] = {
       spec_of(JsonObject, ""),
+      spec_of(JsonSchema, R"({"type": "string", "pattern": "^[^a]{30,60}b?$", "minLength": 45})"),
       spec_of(JsonSchema,
               R"({"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 7}})"),
       spec_of(JsonSchema, R"({"type": "string", "pattern": "^[a-z 北]+[.]$", "maxLength": 40})"),

@@ -17,14 +17,13 @@ class FramedMatcher final : public AnswerMatcher {
  public:
   FramedMatcher(const xgrammar::CompiledGrammar& frame, std::span<const Schema> schemas,
                 const TokenIndex& tokens)
-      : frame_(frame), schemas_(schemas), tokens_(tokens), plain_(tokens) {
+      : frame_(frame), schemas_(schemas), tokens_(tokens) {
     Readings readings{{FrameTree::kRoot}};
     cross_edges(readings);
     remember(std::move(readings));
   }
 
-  void allow_next(TokenMask& mask) override { allow_after(steps_.back().readings, mask); }
-  std::optional<TokenMask> discouraged(const TokenMask& allowed) override;
+  const NextTokens& next_tokens() override;
   bool accept_token(TokenId token) override;
   bool accept_text(std::string_view text) override;
   void take_back() override;
@@ -47,13 +46,14 @@ class FramedMatcher final : public AnswerMatcher {
   void advance(Readings& readings, char byte);
   void cross_edges(Readings& readings);
   void allow_by_bytes(const TokenTrie& trie, Reading start, TokenMask& mask);
-  void allow_after(const Readings& readings, TokenMask& mask);
+  TokenMask tokens_after(const Readings& readings);
   bool remember(Readings readings);
 
   FrameTree frame_;
   std::span<const Schema> schemas_;
   const TokenIndex& tokens_;
-  PlainTokens plain_;
+  std::optional<NextTokens> next_tokens_;
+  Readings masked_;          // These are the readings that `next_tokens_` follow.
   std::vector<Step> steps_;  // The first is for the empty answer.
 };
 
@@ -116,7 +116,8 @@ void FramedMatcher::allow_by_bytes(const TokenTrie& trie, Reading start, TokenMa
   frame_.truncate(steps_.back().frame_nodes);
 }
 
-void FramedMatcher::allow_after(const Readings& readings, TokenMask& mask) {
+TokenMask FramedMatcher::tokens_after(const Readings& readings) {
+  TokenMask mask(tokens_.size());
   for (const Reading& reading : readings) {
     if (!reading.value) frame_.allow_next(reading.frame, mask);
   }
@@ -127,23 +128,28 @@ void FramedMatcher::allow_after(const Readings& readings, TokenMask& mask) {
     }
     for (ValueMatcher& part : reading.value->parts()) {
       const bool is_in_string = part.takes_plain_tokens();
-      if (is_in_string) part.allow_plain(plain_, mask);
+      if (is_in_string) part.allow_plain(tokens_, mask);
       allow_by_bytes(is_in_string ? tokens_.not_plain() : tokens_.all(), {reading.frame, std::move(part)},
                      mask);
     }
   }
+  return mask;
 }
 
-std::optional<TokenMask> FramedMatcher::discouraged(const TokenMask& allowed) {
+// Most of a long answer lies inside strings, where one token after another has the same mask.
+const NextTokens& FramedMatcher::next_tokens() {
   Readings readings = steps_.back().readings;
-  bool may_differ = false;
-  for (Reading& reading : readings) may_differ |= reading.value && reading.value->keep_to_mentioned();
-  if (!may_differ) return std::nullopt;
-  TokenMask preferred(tokens_.size());
-  allow_after(readings, preferred);
-  TokenMask others = allowed;
-  others.remove(preferred);
-  return others;
+  const auto look_alike = [&](const Reading& now, const Reading& before) {
+    return now.value && before.value && now.value->looks_like(*before.value, tokens_.all().height());
+  };
+  if (std::ranges::equal(readings, masked_, look_alike)) return *next_tokens_;
+
+  next_tokens_ = {tokens_after(readings)};
+  masked_ = readings;
+  bool may_discourage = false;
+  for (Reading& reading : readings) may_discourage |= reading.value && reading.value->keep_to_mentioned();
+  if (may_discourage) next_tokens_->discouraged.emplace(next_tokens_->allowed).remove(tokens_after(readings));
+  return *next_tokens_;
 }
 
 // A frame may ask for a token by its id, so a token that lies wholly in the frame goes to XGrammar whole.
