@@ -154,13 +154,21 @@ void insert_breakers(std::string& text, std::string_view breaker, Predicate brea
   if (copied > 0) text = std::move(broken.append(text, copied));
 }
 
-// Templates drop all that comes before the last end of reasoning, so one that an answer quotes must not
-// count.
-void break_later_reasoning_ends(std::string& text, std::string_view breaker) {
+// Templates drop all that comes before the last end of reasoning, so the marks that an answer quotes must not
+// count. Content opens with reasoning if it opens with the mark, or if it has only the end and the message
+// has no field for reasoning.
+void break_quoted_reasoning_marks(std::string& content, bool has_reasoning_field, std::string_view breaker) {
+  constexpr std::string_view kOpen = "<think>";
   constexpr std::string_view kEnd = "</think>";
-  if (text.find(kEnd) == text.rfind(kEnd)) return;
-  int seen = 0;
-  insert_breakers(text, breaker, [&](std::string_view rest) { return rest.starts_with(kEnd) && ++seen > 1; });
+  const std::size_t end = content.find(kEnd);
+  if (end == content.npos) return;
+  bool in_reasoning =
+      jinja::trim(content).starts_with(kOpen) || (!has_reasoning_field && content.find(kOpen) > end);
+  insert_breakers(content, breaker, [&](std::string_view rest) {
+    if (!in_reasoning) return rest.starts_with(kOpen) || rest.starts_with(kEnd);
+    in_reasoning = !rest.starts_with(kEnd);
+    return false;
+  });
 }
 
 }  // namespace
@@ -217,8 +225,12 @@ ControlTokens::ControlTokens(const Tokenizer& tokenizer, const std::vector<Added
 void ControlTokens::break_spellings(Conversation& conversation, std::string_view breaker) const {
   visit_conversation(conversation, [&](std::string& text, Place place) {
     break_text(text, place == Place::AssistantContent ? between_turns_ : all_, breaker);
-    if (place == Place::AssistantContent) break_later_reasoning_ends(text, breaker);
   });
+  for (Message& message : conversation.messages) {
+    if (message.role != "assistant") continue;
+    for (std::string& part : message.parts)
+      break_quoted_reasoning_marks(part, message.fields.contains("reasoning"), breaker);
+  }
 }
 
 void ControlTokens::break_text(std::string& text, const Spellings& spellings,

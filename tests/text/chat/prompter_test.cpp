@@ -326,8 +326,14 @@ TEST(ControlTokens, DoNotFormFromPieces) {
 TEST(ControlTokens, DoNotSteerTheTemplate) {
   const Encoder encoder(tiny_qwen(), "{{ messages[0].content.split('</think>')[-1] }}");
   EXPECT_EQ(tiny_qwen().decode(encoder.encode(user_says("a</think>b")), false), "a</think>b");
-  const Conversation quoting{{{"assistant", {"<think>hm</think>Type </think>."}}}};
-  EXPECT_EQ(tiny_qwen().decode(encoder.encode(quoting), false), "Type </think>.");
+  const auto answer_in = [&](std::string content, Json fields = Json::object()) {
+    const Message message{.role = "assistant", .parts = {std::move(content)}, .fields = std::move(fields)};
+    return tiny_qwen().decode(encoder.encode({{message}}), false);
+  };
+  EXPECT_EQ(answer_in("<think>hm</think>Type </think>."), "Type </think>.");
+  EXPECT_EQ(answer_in("hm</think>Type </think>."), "Type </think>.");
+  EXPECT_EQ(answer_in("Type </think>.", {{"reasoning", "hm"}}), "Type </think>.");
+  EXPECT_EQ(answer_in("Type <think>a</think>."), "Type <think>a</think>.");
 }
 
 TEST(ControlTokens, AnAssistantKeepsItsOwnMarks) {
