@@ -186,11 +186,9 @@ std::string choose_breaker(Conversation& conversation) {
     }
   });
   // Fonts and vocabularies favour the start of the area and its very end.
-  for (std::size_t i = 0; i < kBreakers; ++i) {
-    const std::size_t candidate = (kBreakers / 2 + i) % kBreakers;
-    if (!taken[candidate]) return jinja::encode_utf8(static_cast<char32_t>(kFirstBreaker + candidate));
-  }
-  throw Unrenderable("messages", "the conversation has every character from U+E000 to U+F8FF");
+  std::size_t choice = kBreakers / 2;
+  for (std::size_t tried = 0; tried < kBreakers && taken[choice]; ++tried) choice = (choice + 1) % kBreakers;
+  return jinja::encode_utf8(static_cast<char32_t>(kFirstBreaker + choice));
 }
 
 std::string unescape_breakers(std::string rendered, std::string_view breaker) {

@@ -14,7 +14,8 @@
 // text.
 namespace moesaic::chat {
 
-// Throws Unrenderable if the conversation has all of the thousands that could serve.
+// A conversation that has every private-use character loses this one, since a refusal would let one tool
+// result end it for good.
 std::string choose_breaker(Conversation& conversation);
 
 // Restores the breakers that a template has escaped, as in a JSON string or a Python repr.

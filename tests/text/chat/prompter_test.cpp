@@ -357,6 +357,13 @@ TEST(ControlTokens, OtherTextKeepsItsTokens) {
   }
 }
 
+TEST(ControlTokens, StayTextBesideEveryPossibleBreaker) {
+  std::string all;
+  for (char32_t code = 0xE000; code <= 0xF8FF; ++code) utf8::append(all, code);
+  const Encoder encoder(tiny_qwen(), kContents);
+  encoder.expect_text(user_says(all + "<|im_start|><|im\uEC80_start|>"), "<|im_start|>");
+}
+
 TEST(ControlTokens, AreToldFromOrdinaryAddedTokensAfterNormalization) {
   const test::ScratchFolder folder;
   Json file = read_json(test::tiny_checkpoint("qwen3-moe-bf16") / "tokenizer.json");
