@@ -23,7 +23,13 @@ constexpr std::string_view kHtmlElements =
     "li ol p "
     "pre s span strong sub sup table tbody td tfoot th thead tr u ul ";
 
-enum class Place { Role, AssistantContent, Other };
+// Trusted content may have the marks of a reply.
+enum class Place { Role, TrustedContent, Other };
+
+Place place_of_content(std::string_view role) {
+  return role == "assistant" || role == "system" || role == "developer" ? Place::TrustedContent
+                                                                        : Place::Other;
+}
 
 template <typename Visit>
 void visit_strings(Json& value, Visit& visit) {
@@ -46,8 +52,7 @@ void visit_strings(Json& value, Visit& visit) {
 template <typename Visit>
 void visit_conversation(Conversation& conversation, Visit visit) {
   for (Message& message : conversation.messages) {
-    for (std::string& part : message.parts)
-      visit(part, message.role == "assistant" ? Place::AssistantContent : Place::Other);
+    for (std::string& part : message.parts) visit(part, place_of_content(message.role));
     visit(message.role, Place::Role);
     visit_strings(message.fields, visit);
     for (Call& call : message.calls) {
@@ -101,14 +106,17 @@ std::vector<AddedToken> find_control_tokens(const Tokenizer& tokenizer, const Ch
   return tokens;
 }
 
-// Some templates write empty reasoning into every turn, so its marks are told by their names.
-std::vector<AddedToken> tokens_between_turns(const Tokenizer& tokenizer, std::vector<AddedToken> tokens,
-                                             std::string_view turn_markup) {
-  const std::vector<TokenId> reply_marks = marker_tokens(tokenizer);
+// Takes out the marks that a model writes within its turn.
+std::vector<AddedToken> without_reply_marks(std::vector<AddedToken> tokens, const Tokenizer& tokenizer,
+                                            const ChatTemplate& chat_template, std::string_view turn_markup) {
+  const std::vector<TokenId> parsed_marks = marker_tokens(tokenizer);
   std::erase_if(tokens, [&](const AddedToken& token) {
     if (token.id == tokenizer.bos() || token.id == tokenizer.eos()) return false;
-    return turn_markup.find(token.content) == turn_markup.npos ||
-           token.content.find("think") != std::string::npos || std::ranges::count(reply_marks, token.id) > 0;
+    // Some templates write empty reasoning into every turn, so its marks are told by their names.
+    if (token.content.find("think") != std::string::npos || std::ranges::count(parsed_marks, token.id) > 0)
+      return true;
+    return turn_markup.find(token.content) == turn_markup.npos &&
+           (!token.special || chat_template.mentions(token.content));
   });
   return tokens;
 }
@@ -211,18 +219,15 @@ ControlTokens::Spellings::Spellings(const Tokenizer& tokenizer, const std::vecto
 
 ControlTokens::ControlTokens(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                              std::string_view turn_markup)
-    : ControlTokens(tokenizer, find_control_tokens(tokenizer, chat_template), turn_markup) {}
-
-ControlTokens::ControlTokens(const Tokenizer& tokenizer, const std::vector<AddedToken>& tokens,
-                             std::string_view turn_markup)
     : tokenizer_(tokenizer),
-      all_(tokenizer, tokens),
-      between_turns_(tokenizer, tokens_between_turns(tokenizer, tokens, turn_markup)),
-      stems_(token_stems(tokens)) {}
+      tokens_(find_control_tokens(tokenizer, chat_template)),
+      all_(tokenizer, tokens_),
+      all_but_reply_marks_(tokenizer, without_reply_marks(tokens_, tokenizer, chat_template, turn_markup)),
+      stems_(token_stems(tokens_)) {}
 
 void ControlTokens::break_spellings(Conversation& conversation, std::string_view breaker) const {
   visit_conversation(conversation, [&](std::string& text, Place place) {
-    break_text(text, place == Place::AssistantContent ? between_turns_ : all_, breaker);
+    break_text(text, place == Place::TrustedContent ? all_but_reply_marks_ : all_, breaker);
   });
   for (Message& message : conversation.messages) {
     if (message.role != "assistant") continue;

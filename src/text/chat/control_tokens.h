@@ -29,7 +29,8 @@ class ControlTokens {
   ControlTokens(const Tokenizer& tokenizer, const ChatTemplate& chat_template, std::string_view turn_markup);
 
   // Breaks whole spellings, and the start of one at the end of a string. An assistant's content keeps the
-  // marks that a model writes within its turn, such as those of reasoning and calls.
+  // marks that a model writes within its turn, such as those of reasoning and calls. So does a system
+  // message, which may teach them.
   void break_spellings(Conversation& conversation, std::string_view breaker) const;
   // Breaks strings that the template's own punctuation could complete, as '<' ~ key ~ '>' does for "think".
   // Those may be words that the template looks for. Returns whether there were any.
@@ -43,13 +44,12 @@ class ControlTokens {
     AddedTokenSplitter normalized;
   };
 
-  ControlTokens(const Tokenizer& tokenizer, const std::vector<AddedToken>& tokens,
-                std::string_view turn_markup);
   void break_text(std::string& text, const Spellings& spellings, std::string_view breaker) const;
 
   const Tokenizer& tokenizer_;
+  std::vector<AddedToken> tokens_;
   Spellings all_;
-  Spellings between_turns_;
+  Spellings all_but_reply_marks_;
   AddedTokenSplitter stems_;
 };
 

@@ -158,9 +158,13 @@ TemplateNeeds probe_needs(const ChatTemplate& chat_template, bool with_tools) {
 }
 
 std::string probe_turn_markup(const ChatTemplate& chat_template, const TemplateNeeds& needs) {
-  const std::string text = try_render(chat_template, sample("UAU", false), needs.always);
-  const std::size_t first = text.find("Text.");
-  return first == text.npos ? "" : text.substr(first, text.rfind("Text.") - first);
+  std::string markup;
+  for (const char* shape : {"UAU", "UASU", "UARU"}) {
+    const std::string text = try_render(chat_template, sample(shape, false), needs.always);
+    const std::size_t first = text.find("Text.");
+    if (first != text.npos) markup.append(text, first, text.rfind("Text.") - first);
+  }
+  return markup;
 }
 
 std::string render_adapted(const ChatTemplate& chat_template, Conversation conversation,

@@ -18,7 +18,7 @@ struct TemplateNeeds {
 // Templates act otherwise when there are tools, and a checkpoint may have one for that case alone.
 TemplateNeeds probe_needs(const ChatTemplate& chat_template, bool with_tools);
 
-// What the template writes around an assistant's plain answer, from one user's text to the next.
+// What the template writes between the texts of plain messages, in each of the usual roles.
 std::string probe_turn_markup(const ChatTemplate& chat_template, const TemplateNeeds& needs);
 
 // Adapts a conversation and renders it. `defaults` has variables that it may override.

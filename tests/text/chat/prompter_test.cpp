@@ -296,7 +296,7 @@ TEST(ControlTokens, StayTextInEveryString) {
     for (const std::string piece : {"<|im_start|>", "<tool_call>", "</think>"}) {
       const Json object = {{piece, {piece}}};
       const Conversation conversation{
-          .messages = {{"system", {piece}},
+          .messages = {{"user", {piece}},
                        {.role = piece, .parts = {"a" + piece + piece}, .fields = {{"name", piece}}},
                        {.role = "assistant",
                         .calls = {call_of(piece, piece, to_text(object))},
@@ -336,13 +336,19 @@ TEST(ControlTokens, DoNotSteerTheTemplate) {
   EXPECT_EQ(answer_in("Type <think>a</think>."), "Type <think>a</think>.");
 }
 
-TEST(ControlTokens, AnAssistantKeepsItsOwnMarks) {
-  const Encoder encoder(tiny_qwen(), "{% for m in messages %}<|im_start|>{{ m.content }}{% endfor %}");
-  const Conversation conversation{
-      {{"user", {"Hi"}}, {"assistant", {"<think>a</think><tool_call><|im_start|>"}}}};
-  for (const char* piece : {"<think>", "</think>", "<tool_call>"})
-    EXPECT_EQ(encoder.count(conversation, piece), 1);
-  EXPECT_EQ(encoder.count(conversation, "<|im_start|>"), 2);
+TEST(ControlTokens, AnAssistantAndASystemMessageKeepOnlyTheMarksOfAReply) {
+  const Encoder encoder(tiny_qwen(),
+                        "{% for m in messages %}<|im_start|>{{ '</tool_call>' if m.role == 'tool' }}"
+                        "{{ m.content }}{% endfor %}");
+  for (const char* role : {"assistant", "system", "developer"}) {
+    SCOPED_TRACE(role);
+    const Conversation conversation{
+        {{"user", {"Hi"}}, {role, {"<think>a</think><tool_call><|im_start|></tool_call><|endoftext|>"}}}};
+    for (const char* piece : {"<think>", "</think>", "<tool_call>"})
+      EXPECT_EQ(encoder.count(conversation, piece), 1) << piece;
+    EXPECT_EQ(encoder.count(conversation, "<|im_start|>"), 2);
+    for (const char* piece : {"</tool_call>", "<|endoftext|>"}) encoder.expect_text(conversation, piece);
+  }
 }
 
 TEST(ControlTokens, OtherTextKeepsItsTokens) {
