@@ -26,7 +26,7 @@ void add_paragraph(Message& message, std::string_view paragraph) {
   text += paragraph;
 }
 
-std::string id_in(const Json& fields, const char* key) {
+std::string text_in(const Json& fields, const char* key) {
   const auto found = fields.find(key);
   if (found == fields.end()) return "";
   return found->is_string() ? found->get<std::string>() : to_text(*found);
@@ -48,10 +48,10 @@ void for_each_turn(Messages& messages, Visit visit) {
 std::vector<std::size_t> answered_calls(const Message& turn, std::span<const Message> results) {
   std::map<std::string, std::deque<std::size_t>> unanswered;
   for (std::size_t i = 0; i < turn.calls.size(); ++i)
-    unanswered[id_in(turn.calls[i].fields, "id")].push_back(i);
+    unanswered[text_in(turn.calls[i].fields, "id")].push_back(i);
   std::vector<std::size_t> indices;
   for (const Message& result : results) {
-    const auto calls = unanswered.find(id_in(result.fields, "tool_call_id"));
+    const auto calls = unanswered.find(text_in(result.fields, "tool_call_id"));
     if (calls == unanswered.end()) {
       indices.push_back(std::min(indices.size(), turn.calls.size() - 1));
       continue;
@@ -60,6 +60,14 @@ std::vector<std::size_t> answered_calls(const Message& turn, std::span<const Mes
     if (calls->second.size() > 1) calls->second.pop_front();
   }
   return indices;
+}
+
+void write_names_as_text(Messages& messages) {
+  for (Message& message : messages) {
+    if (!names_speaker(message)) continue;
+    set_text(message, text_in(message.fields, "name") + ": " + message.text());
+    message.fields.erase("name");
+  }
 }
 
 // As in vLLM, they go to the front, with blank lines between them.
@@ -262,9 +270,15 @@ ToolFormat ToolFormat::of(const Tokenizer& tokenizer) {
   return {};
 }
 
+bool names_speaker(const Message& message) {
+  return message.role != "assistant" && message.role != "tool" && message.role != "function" &&
+         !text_in(message.fields, "name").empty();
+}
+
 Conversation adapted(Conversation conversation, Adaptations adaptations, const ToolFormat& format) {
   using enum Adaptation;
   Messages& messages = conversation.messages;
+  if (adaptations.has(NamesAsText)) write_names_as_text(messages);
   if (adaptations.has(DeveloperAsSystem)) make_developer_system(messages);
   if (adaptations.has(OtherRolesAsUser)) make_other_roles_user(messages);
   if (adaptations.has(CompleteTools)) complete_tools(conversation.tools);

@@ -20,6 +20,7 @@ enum class Adaptation {
   BrokenArgumentsAsText,  // without this, they go in an object, under "raw_arguments"
 
   // These rewrite the conversation, in this order.
+  NamesAsText,  // a speaker's name opens the content
   DeveloperAsSystem,
   OtherRolesAsUser,
   CompleteTools,  // a tool gets an empty description and parameters if it has none
@@ -68,6 +69,10 @@ struct ToolFormat {
   // alone.
   bool clients_list_tools = false;
 };
+
+// Whether a message has a `name` that the model must see. A result's repeats its call's, and an assistant's
+// is the model's own: it would learn to open each reply with that.
+bool names_speaker(const Message& message);
 
 // Rewrites a conversation. No text is lost, and the work is linear.
 Conversation adapted(Conversation conversation, Adaptations adaptations, const ToolFormat& format);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "text/chat/adaptations.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic::chat {
@@ -50,6 +51,7 @@ Message Outline::outline_of(const Message& message, std::size_t index) {
   for (const std::string& part : message.parts)
     outline.parts.push_back(
         is_blank(part) ? part : add_marker({message.form == Message::Form::Parts ? Part : Content, index}));
+  if (names_speaker(message)) outline.fields["name"] = add_marker({Name, index});
   for (std::size_t i = 0; i < message.calls.size(); ++i) {
     const Call& original = message.calls[i];
     Call& call =
@@ -105,6 +107,7 @@ bool Outline::garbles_arguments(std::string_view rendered) const {
 
 std::string Outline::Piece::path() const {
   switch (kind) {
+    case Kind::Name: return fmt::format("messages[{}].name", index);
     case Kind::CallName: return fmt::format("messages[{}].tool_calls[{}]", index, call);
     case Kind::CallArguments:
       return fmt::format("messages[{}].tool_calls[{}].function.arguments", index, call);

@@ -25,7 +25,7 @@ class Outline {
 
  private:
   struct Piece {
-    enum class Kind { Content, Part, CallName, CallArguments, Tool, Document };
+    enum class Kind { Content, Part, Name, CallName, CallArguments, Tool, Document };
 
     std::string path() const;
 

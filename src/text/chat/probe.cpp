@@ -105,7 +105,7 @@ class Probe {
       Adaptations forms;
       Adaptations rewrites;
       for (std::size_t i = 0; i < candidates.size(); ++i) {
-        Adaptations& kind = candidates[i] < Adaptation::DeveloperAsSystem ? forms : rewrites;
+        Adaptations& kind = candidates[i] < Adaptation::NamesAsText ? forms : rewrites;
         if ((choice >> i & 1) != 0) kind = kind + Adaptations{candidates[i]};
       }
       const std::string text =

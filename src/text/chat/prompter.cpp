@@ -23,14 +23,17 @@ std::vector<Adaptations> ways_to_render(const Conversation& conversation, const 
   const Adaptations nulls = any_in(Message::Form::Null) && needs.takes_absent_content
                                 ? Adaptations{OmitNullContent}
                                 : Adaptations{};
-  std::vector<Adaptations> ways{needs.always + parts + nulls, needs.always + parts, needs.always};
+  const Adaptations names =
+      std::ranges::any_of(conversation.messages, names_speaker) ? Adaptations{NamesAsText} : Adaptations{};
+  const Adaptations rewrites = needs.if_lossy + names;
+  std::vector<Adaptations> ways{needs.always + parts + nulls, needs.always + parts, needs.always,
+                                needs.always + names, rewrites};
   const Adaptations plain_lists{ToolsAsText, DocumentsAsText};
   const Adaptations plain_turns{DeveloperAsSystem, OtherRolesAsUser, OneSystemMessage,
                                 ResultsAsUser,     CallsAsText,      AlternateTurns};
-  ways.push_back(needs.if_lossy);
-  if (!conversation.documents.empty()) ways.push_back(needs.if_lossy + Adaptations{DocumentsAsText});
-  if (!conversation.tools.empty()) ways.push_back(needs.if_lossy + plain_lists);
-  ways.push_back(needs.if_lossy + plain_turns);
+  if (!conversation.documents.empty()) ways.push_back(rewrites + Adaptations{DocumentsAsText});
+  if (!conversation.tools.empty()) ways.push_back(rewrites + plain_lists);
+  ways.push_back(rewrites + plain_turns);
   ways.push_back(ways.back() + plain_lists + Adaptations{SystemAsUser});
   if (!options.continue_final_message) ways.push_back(ways.back() + Adaptations{OneUserMessage});
   ways.erase(std::unique(ways.begin(), ways.end()), ways.end());

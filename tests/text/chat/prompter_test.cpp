@@ -88,8 +88,10 @@ class Talker {
   }
 
   Message said(const char* role) {
-    if (pick(5) == 0) return {role, {word(), word()}, Message::Form::Parts};
-    return {role, {word()}};
+    Message message =
+        pick(5) == 0 ? Message{role, {word(), word()}, Message::Form::Parts} : Message{role, {word()}};
+    if (message.role == "user" && pick(5) == 0) message.fields["name"] = word();
+    return message;
   }
 
   Message calling() {
@@ -231,6 +233,17 @@ TEST(Prompter, NamesWhatCannotBeRendered) {
   const Prompter prompter(template_of("{{ messages[0].role }}"), tiny_qwen());
   EXPECT_THAT(([&] { prompter.render({{{"system", {""}}, {"user", {"b"}}}}, {}); }),
               testing::ThrowsMessage<Unrenderable>(HasSubstr("`messages[1].content` cannot be rendered")));
+}
+
+TEST(Prompter, WritesTheNameOfASpeakerIfTheTemplateDoesNot) {
+  const Conversation conversation{{{.role = "user", .parts = {"Hi."}, .fields = {{"name", "Ann"}}},
+                                   {.role = "assistant", .parts = {"Yes?"}, .fields = {{"name", "Bot"}}}}};
+  const auto text_by = [&](const std::string& turn) {
+    const Prompter prompter(template_of("{% for m in messages %}" + turn + "{% endfor %}"), tiny_qwen());
+    return prompter.render(conversation, {}).plain();
+  };
+  EXPECT_EQ(text_by("[{{ m.content }}]"), "[Ann: Hi.][Yes?]");
+  EXPECT_EQ(text_by("[{{ m.name }}|{{ m.content }}]"), "[Ann|Hi.][Bot|Yes?]");
 }
 
 TEST(Prompter, PairsResultsWithTheirCallsWhenItPartsThem) {
