@@ -31,6 +31,8 @@ class JsonTokenizer final : public TableTokenizer {
     eos_ = config.eos;
     added_ = config.added_tokens;
     frame_ = Frame::read(file.settings["post_processor"]);
+    // DeepSeek's files ask for their BOS in this way alone.
+    if (frame_.before.empty() && config.add_bos.value_or(false) && bos_) frame_.before = {*bos_};
 
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;

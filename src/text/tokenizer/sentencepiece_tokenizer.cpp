@@ -34,7 +34,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
         {.size = model_.GetPieceSize(), .find = [&](std::string_view text) { return find(text); }});
     bos_ = config.bos ? config.bos : if_present(model_.bos_id());
     eos_ = config.eos ? config.eos : if_present(model_.eos_id());
-    if (config.add_bos && bos_) frame_.before = {*bos_};
+    if (config.add_bos.value_or(true) && bos_) frame_.before = {*bos_};
     if (config.add_eos && eos_) frame_.after = {*eos_};
     added_ = config.added_tokens;
     splitter_ = AddedTokenSplitter(added_);

@@ -115,8 +115,8 @@ TokenizerConfig TokenizerConfig::read(const std::filesystem::path& folder, const
 
   TokenizerConfig result{.bos = add_role(named("bos_token"), tokens),
                          .eos = add_role(named("eos_token"), tokens),
-                         .add_bos = config["add_bos_token"].flag_or(true),
                          .add_eos = config["add_eos_token"].flag_or(false)};
+  if (const Setting add_bos = config["add_bos_token"]) result.add_bos = add_bos.flag_or(false);
   for (const std::string_view role : {"unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
     add_role(named(role), tokens);
   }

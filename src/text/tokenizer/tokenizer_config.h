@@ -27,9 +27,8 @@ struct TokenizerConfig {
   std::vector<AddedToken> added_tokens;  // the file's own among them
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
-  // For tokenizer.model only: transformers 5 lets the post-processor of a tokenizer.json decide.
-  bool add_bos = true;
-  bool add_eos = false;
+  std::optional<bool> add_bos;
+  bool add_eos = false;  // for tokenizer.model only: the post-processor of a tokenizer.json decides
 };
 
 }  // namespace moesaic

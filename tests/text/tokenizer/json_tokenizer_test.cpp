@@ -179,8 +179,10 @@ TEST(TokenizerConfig, AddsAndNamesTokens) {
   EXPECT_EQ(tokenizer->decode(Ids{1, 14, 15, 13, 16}, true), "<think>");
 }
 
-TEST(TokenizerConfig, LeavesBosToThePostProcessor) {
-  EXPECT_EQ(pieces({.config = R"({"bos_token": "<s>", "add_bos_token": true})"}, "a", true), Pieces{"a"});
+TEST(TokenizerConfig, AddsABosThatThePostProcessorLacksOnlyIfAsked) {
+  EXPECT_EQ(pieces({.config = R"({"bos_token": "<s>", "add_bos_token": true})"}, "a", true),
+            (Pieces{"<s>", "a"}));
+  EXPECT_EQ(pieces({.config = R"({"bos_token": "<s>"})"}, "a", true), Pieces{"a"});
 }
 
 TEST(JsonTokenizer, NamesWhatItRefuses) {
