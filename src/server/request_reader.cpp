@@ -136,6 +136,7 @@ void RequestReader::read_completion(const Field& body, GenerationRequest& reques
 
 void RequestReader::read_chat(const Field& body, GenerationRequest& request) const {
   request.tool_use = read_tool_use(body, format_.call_format(), options_.tool_strict_level);
+  request.tool_use.streams = request.reply.stream;
   if (request.tool_use.choice == ToolChoice::Auto && !options_.enable_auto_tool_choice) {
     body["tool_choice"].reject(
         "is \"auto\", as it is by default beside `tools`, and \"auto\" tool choice requires "

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from moesaic_server import CHECKPOINTS, Server, expected, wait_until
-from replies import chat_both_ways
+from replies import chat_both_ways, joined_calls, joined_choices
 
 CHAT = "/v1/chat/completions"
 WHO = [{"role": "user", "content": "你是谁？"}]
@@ -95,13 +95,19 @@ def test_a_continued_message_is_content(pangus):
 
 def test_a_call_that_is_cut_short_does_not_look_whole(qwen):
     needed = qwen.chat(messages=PARIS, tools=[WEATHER], temperature=0)["usage"]["completion_tokens"]
-    cuts = [ask(qwen, PARIS, tools=[WEATHER], max_tokens=needed - missing) for missing in range(1, 9)]
-    assert {choice["finish_reason"] for choice in cuts} == {"length"}
-    seen = {
-        call["function"]["arguments"] for choice in cuts for call in choice["message"].get("tool_calls", [])
-    }
-    assert len(seen) > 1
-    assert all(text == '{"city": "Paris"}' or (text.startswith("{") and "}" not in text) for text in seen)
+    streamed, whole = set(), set()
+    for missing in range(1, 9):
+        body = {"messages": PARIS, "tools": [WEATHER], "temperature": 0, "max_tokens": needed - missing}
+        (choice,) = qwen.chat(**body)["choices"]
+        (joined,) = joined_choices(list(qwen.stream(CHAT, **body)))
+        assert choice["finish_reason"] == joined["finish_reason"] == "length"
+        whole |= {call["function"]["arguments"] for call in choice["message"].get("tool_calls", [])}
+        streamed |= {
+            call["function"]["arguments"] for call in joined_calls(joined["delta"].get("tool_calls", []))
+        }
+    assert whole == {'{"city": "Paris"}'}
+    assert streamed > whole
+    assert all(text.startswith("{") and "}" not in text for text in streamed - whole)
 
 
 def test_plain_completions_are_not_parsed(qwen):

@@ -106,7 +106,7 @@ void CallParser::begin_block(std::string_view opener) {
 void CallParser::end_block() {
   reader_.reset();
   const std::size_t end = end_of_broken_block();
-  if (output_.is_open() && format_.syntax != CallSyntax::Xml) input_.claimed = end;
+  if (output_.is_sent() && format_.syntax != CallSyntax::Xml) input_.claimed = end;
   output_.break_off();
   if (input_.claimed > block_start_) {
     has_calls_ = only_spaces_ = true;

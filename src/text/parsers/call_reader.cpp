@@ -50,7 +50,22 @@ void CallOutput::complete() {
   is_open_ = false;
 }
 
-ReplyDelta CallOutput::take_delta() { return std::exchange(delta_, {}); }
+void CallOutput::break_off() {
+  if (is_waiting()) {
+    delta_.tool_calls.pop_back();
+    --calls_;
+  }
+  is_open_ = false;
+}
+
+ReplyDelta CallOutput::take_delta() {
+  ReplyDelta taken = std::exchange(delta_, {});
+  if (is_waiting()) {
+    delta_.tool_calls.push_back(std::move(taken.tool_calls.back()));
+    taken.tool_calls.pop_back();
+  }
+  return taken;
+}
 
 ToolCallDelta& CallOutput::current() {
   if (delta_.tool_calls.empty()) delta_.tool_calls.push_back({.index = calls_ - 1});

@@ -52,8 +52,10 @@ class CallOutput {
   void write(std::string_view arguments);
   // Writes the closing brace, which nothing else may do.
   void complete();
-  void break_off() { is_open_ = false; }
+  void break_off();
   bool is_open() const { return is_open_; }
+  // Whether a call is open and streaming, so that its text can no longer become content.
+  bool is_sent() const { return is_open_ && use_.streams; }
 
   void add_content(std::string_view text) { delta_.content += text; }
   ReplyDelta take_delta();
@@ -65,6 +67,7 @@ class CallOutput {
   };
 
   bool is_dropped() const { return has_complete_call_ && !use_.parallel_calls; }
+  bool is_waiting() const { return is_open_ && !use_.streams && !is_dropped(); }
   ToolCallDelta& current();
 
   const ToolUse use_;

@@ -303,7 +303,7 @@ class HeadedCallReader final : public CallReader {
   Progress read_arguments() {
     const bool is_sound = arguments_.read(input_);
     arguments_.pass_on(name_, id_, output_);
-    if (output_.is_open()) input_.claimed = header_start_;
+    if (output_.is_sent()) input_.claimed = header_start_;
     if (arguments_.done()) place_ = Place::AfterArguments;
     return is_sound ? Progress::Going : Progress::Over;
   }

@@ -10,7 +10,9 @@ namespace moesaic {
 using namespace scanning;
 
 ReasoningParser::ReasoningParser(Rules rules) : rules_(std::move(rules)) {
-  if (rules_.free_calls) trial_.emplace(*std::exchange(rules_.free_calls, {}));
+  if (!rules_.free_calls) return;
+  rules_.free_calls->streams = true;  // The reasoning must end at the same place whether streamed or not.
+  trial_.emplace(*std::exchange(rules_.free_calls, {}));
 }
 
 ReasoningSplit ReasoningParser::push(std::string_view text) {

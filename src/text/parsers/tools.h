@@ -35,6 +35,8 @@ struct ToolUse {
   CallGrammar grammar = CallGrammar::None;
   std::optional<std::size_t> format;  // This is the model's entry in kCallFormats, if there is a tool parser.
   std::size_t earlier_calls = 0;      // Some models number their calls through the whole conversation.
+  bool streams =
+      true;  // If this is false, a call waits until it is whole, and one that breaks off is content.
 };
 
 }  // namespace moesaic

@@ -155,7 +155,7 @@ class XmlCallReader final : public CallReader {
     while (!is_over_ && (value_ ? read_value() : read_markup())) {
     }
     output_.write(std::exchange(json_, {}));
-    if (output_.is_open()) input_.claimed = search_ ? search_start_ : input_.at;
+    if (output_.is_sent()) input_.claimed = search_ ? search_start_ : input_.at;
     if (is_over_) input_.at = std::max(input_.at, opener_end_);
     return is_over_;
   }

@@ -386,6 +386,20 @@ TEST(ReplyParser, StreamsArgumentsAsTheyAreWritten) {
   }
 }
 
+TEST(ReplyParser, GivesABrokenCallAsContentUnlessItStreams) {
+  const std::string kimi = "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>";
+  const std::array<std::string, 3> cases[] = {
+      {"hermes", hermes("f", R"({"s": "say "hi""})"), hermes("g", "{}")},
+      {"kimi_k2", kimi + R"({"s": "a" b})", "<|tool_call_begin|>functions.g:1<|tool_call_argument_begin|>{}"},
+      {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=s>\na", block(function("g", ""))}};
+  for (const auto& [tools, broken, whole] : cases) {
+    Parsers parsers("", tools);
+    parsers.use.streams = false;
+    EXPECT_EQ(parsers.brief(broken, Ending::Cut), broken);
+    parsers.expect({{broken + whole, broken + "|g{}"}, {whole + broken, broken + "|g{}"}});
+  }
+}
+
 TEST(ReplyParser, NeverCompletesACallThatIsCutShort) {
   for (const Sample& sample : samples()) {
     const Parsers parsers("", sample.tools == "pangu" ? "" : sample.tools);
@@ -435,6 +449,16 @@ TEST(ReplyParser, GivesTheSameReplyHoweverTheTextIsDivided) {
       }
       for (const ToolCallDelta& call : whole.tool_calls)
         ASSERT_EQ(call.completes, Json::accept(call.arguments)) << text;
+
+      ToolUse unstreamed = use;
+      unstreamed.streams = false;
+      const ReplyDelta held = test::parse_reply(format, unstreamed, text, ending, [] { return 3; });
+      ASSERT_EQ(std::ssize(held.tool_calls),
+                std::ranges::count(whole.tool_calls, true, &ToolCallDelta::completes))
+          << text;
+      if (!format.parses_reasoning() && held.tool_calls.empty()) {
+        ASSERT_EQ(held.content, text);
+      }
 
       const std::size_t longest = random() % 2 ? 2 : 40;
       std::size_t end = 0;
