@@ -139,8 +139,8 @@ void serialize(Archive& archive, GrammarSpec& spec) {
 
 template <typename Archive>
 void serialize(Archive& archive, ConstraintOptions& options) {
-  auto& [end_tokens, reasoning_end, other_reasoning_end, call_start, reasoning_start] = options;
-  archive(end_tokens, reasoning_end, other_reasoning_end, call_start, reasoning_start);
+  auto& [end_tokens, reasoning_end, other_reasoning_end, call_starts, reasoning_start] = options;
+  archive(end_tokens, reasoning_end, other_reasoning_end, call_starts, reasoning_start);
 }
 
 }  // namespace moesaic

@@ -26,7 +26,7 @@ Request GenerationRequest::engine_request(std::size_t choice, const ReplyFormat&
       const ReasoningParser::Rules rules = format.reasoning_rules(prompt.reasoning, tool_use, true);
       options.reasoning_end = rules.closers[0];
       options.other_reasoning_end = rules.closers[1];
-      options.call_start = rules.call_start;
+      options.call_starts = rules.call_starts;
       if (rules.needs_opener) options.reasoning_start = rules.openers[0];
     }
     request.constraint = grammar->start(recipe.options);

@@ -28,7 +28,7 @@ Submit full_submission() {
                       .min_tokens = 1,
                       .priority = -7,
                       .cache_salt = std::string("a\0\xFF", 3)},
-          .constraint = ConstraintOptions{{2}, "</think>", "other", "<tool_call>", "<think>"},
+          .constraint = ConstraintOptions{{2}, "</think>", "other", {"<tool_call>"}, "<think>"},
           .grammar = GrammarSpec{GrammarSpec::Kind::Tools,
                                  "tools",
                                  "text",
@@ -81,7 +81,7 @@ TEST(Messages, ASubmissionArrivesWhole) {
                       tool.name, tool.parameters, tool.strict, spec.tool_use.grammar, spec.tool_use.format,
                       spec.tool_use.earlier_calls, spec.alternative.value().kind, spec.alternative->field,
                       spec.disable_any_whitespace, spec.disable_additional_properties,
-                      submit.constraint->other_reasoning_end, submit.constraint->call_start,
+                      submit.constraint->other_reasoning_end, submit.constraint->call_starts,
                       submit.constraint->reasoning_start);
   };
   EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));

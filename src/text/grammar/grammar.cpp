@@ -1,7 +1,6 @@
 #include "text/grammar/grammar.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -69,7 +68,8 @@ class ReplyConstraint final : public TokenConstraint {
   std::unique_ptr<AnswerMatcher> matcher_;
   std::vector<TokenId> end_tokens_;  // sorted
   const std::string reasoning_start_;
-  const std::array<std::string, 3> reasoning_ends_;  // The last is the start of a call.
+  std::vector<std::string> reasoning_ends_;  // the two closing markers, and then the starts of calls
+  std::string last_bytes_;                   // of those, each once
   std::string start_text_;
   std::span<const std::uint32_t> discouraged_;
   std::vector<Step> steps_;  // the first is for the empty reply
@@ -84,11 +84,15 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const Grammar> grammar, const C
     : grammar_(std::move(grammar)),
       end_tokens_(options.end_tokens),
       reasoning_start_(options.reasoning_start),
-      reasoning_ends_{options.reasoning_end, options.other_reasoning_end, options.call_start},
+      reasoning_ends_{options.reasoning_end, options.other_reasoning_end},
       steps_{{options.reasoning_end.empty() ? Place::Answer
               : reasoning_start_.empty()    ? Place::Reasoning
                                             : Place::Start}} {
   std::ranges::sort(end_tokens_);
+  reasoning_ends_.insert(reasoning_ends_.end(), options.call_starts.begin(), options.call_starts.end());
+  for (const std::string& end : reasoning_ends_) {
+    if (!end.empty() && last_bytes_.find(end.back()) == std::string::npos) last_bytes_ += end.back();
+  }
 }
 
 bool ReplyConstraint::fill_mask(Mask mask) {
@@ -131,9 +135,7 @@ bool ReplyConstraint::fill_reasoning_mask(Mask mask) {
     }
   };
   check(end_tokens_);
-  for (const std::string& marker : reasoning_ends_) {
-    if (!marker.empty()) check(grammar_->tokens().going_on_after(marker.back()));
-  }
+  for (const char byte : last_bytes_) check(grammar_->tokens().going_on_after(byte));
   return bans_any;
 }
 
@@ -197,14 +199,13 @@ bool ReplyConstraint::advance_reasoning(std::string_view added) {
   const Step last = steps_.back();
   const std::size_t written = last.place == Place::Reasoning ? last.bytes : 0;
   const std::string text = reasoning_ends_[last.marker].substr(0, written).append(added);
-  const std::array<std::string_view, 3> markers = {reasoning_ends_[0], reasoning_ends_[1],
-                                                   reasoning_ends_[2]};
-  const scanning::FoundMarker found = scanning::find_marker(text, markers);
+  const scanning::FoundMarker found = scanning::find_marker(text, reasoning_ends_);
+  const auto marker =
+      found.marker.empty() ? 0 : std::ranges::find(reasoning_ends_, found.marker) - reasoning_ends_.begin();
   if (found.is_whole) {
-    const bool starts_call = found.marker == markers.back();
+    const bool starts_call = marker >= 2;
     return begin_answer(std::string_view(text).substr(found.start + (starts_call ? 0 : found.marker.size())));
   }
-  const auto marker = found.marker.empty() ? 0 : std::ranges::find(markers, found.marker) - markers.begin();
   steps_.push_back({.place = Place::Reasoning,
                     .marker = static_cast<std::uint8_t>(marker),
                     .bytes = static_cast<std::uint32_t>(text.size() - found.start)});

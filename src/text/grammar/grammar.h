@@ -19,7 +19,7 @@ struct ConstraintOptions {
   // The text is free until the reply holds one of these. They are empty if the reply opens with its answer.
   std::string reasoning_end;
   std::string other_reasoning_end;
-  std::string call_start;  // This one is the start of the answer as well.
+  std::vector<std::string> call_starts;  // These are the start of the answer as well.
   // If this is set, the reply reasons only if it opens so, and otherwise starts its answer at once.
   std::string reasoning_start;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
+#include <vector>
 
 // Where several formats share a name, a model uses the first whose markers are tokens of its vocabulary, or
 // else the last. A marker that a format lacks is empty.
@@ -58,10 +60,19 @@ struct CallFormat {
   // These stand around all of a reply's blocks.
   std::string_view section_open = {};
   std::string_view section_close = {};
-  // This is how the model's first call begins, far enough to tell it from a marker that is only quoted.
-  std::string_view call_start = {};
+  // This follows the first marker of a call, and tells that from a marker that is only quoted.
+  std::string_view lead = {};
 
   constexpr std::array<std::string_view, 3> openers() const { return {section_open, open, other_open}; }
+
+  // These are the ways in which a reply's first call can begin under a grammar.
+  std::vector<std::string> call_starts() const {
+    if (lead.empty()) return {};
+    const std::string marker(section_open.empty() ? open : section_open);
+    std::vector<std::string> starts = {marker, marker + ' ', marker + '\n'};
+    for (std::string& start : starts) start += lead;
+    return starts;
+  }
 };
 
 constexpr CallFormat deepseek_calls(std::string_view name, CallSyntax syntax) {
@@ -72,7 +83,7 @@ constexpr CallFormat deepseek_calls(std::string_view name, CallSyntax syntax) {
           .separator = "<｜tool▁sep｜>",
           .section_open = "<｜tool▁calls▁begin｜>",
           .section_close = "<｜tool▁calls▁end｜>",
-          .call_start = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>"};
+          .lead = "<｜tool▁call▁begin｜>"};
 }
 
 constexpr CallFormat llama_calls(std::string_view name) {
@@ -80,10 +91,7 @@ constexpr CallFormat llama_calls(std::string_view name) {
 }
 
 constexpr CallFormat qwen_xml_calls(std::string_view name) {
-  return {.name = name,
-          .syntax = CallSyntax::Xml,
-          .other_open = kXmlFunction,
-          .call_start = "<tool_call>\n<function="};
+  return {.name = name, .syntax = CallSyntax::Xml, .other_open = kXmlFunction, .lead = kXmlFunction};
 }
 
 inline constexpr std::array kCallFormats = {
@@ -94,8 +102,8 @@ inline constexpr std::array kCallFormats = {
                .open = "<|tool_call|>",
                .close = {},
                .other_open = "<tool_call>",
-               .call_start = "<|tool_call|>[{"},
-    CallFormat{.name = "hermes", .syntax = CallSyntax::JsonObject, .call_start = "<tool_call>\n{\"name\":"},
+               .lead = "[{"},
+    CallFormat{.name = "hermes", .syntax = CallSyntax::JsonObject, .lead = "{\"name\":"},
     CallFormat{.name = "kimi_k2",
                .syntax = CallSyntax::IdThenJson,
                .open = "<|tool_call_begin|>",
@@ -103,19 +111,19 @@ inline constexpr std::array kCallFormats = {
                .separator = "<|tool_call_argument_begin|>",
                .section_open = "<|tool_calls_section_begin|>",
                .section_close = "<|tool_calls_section_end|>",
-               .call_start = "<|tool_calls_section_begin|><|tool_call_begin|>"},
+               .lead = "<|tool_call_begin|>"},
     llama_calls("llama3_json"),
     llama_calls("llama4_json"),
     CallFormat{.name = "pangu",
                .syntax = CallSyntax::JsonArray,
                .open = "<|tool_call_start|>",
                .close = "<|tool_call_end|>",
-               .call_start = "<|tool_call_start|>[{"},
+               .lead = "[{"},
     CallFormat{.name = "pangu",
                .syntax = CallSyntax::JsonArray,
                .open = "[unused11]",
                .close = "[unused12]",
-               .call_start = "[unused11][{"},
+               .lead = "[{"},
     qwen_xml_calls("qwen3_coder"),
     qwen_xml_calls("qwen3_xml"),
 };

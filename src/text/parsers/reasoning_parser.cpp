@@ -9,7 +9,8 @@ namespace moesaic {
 
 using namespace scanning;
 
-ReasoningParser::ReasoningParser(Rules rules) : rules_(std::move(rules)) {
+ReasoningParser::ReasoningParser(Rules rules) : rules_(std::move(rules)), ends_(rules_.call_starts) {
+  for (const std::string_view closer : rules_.closers) ends_.emplace_back(closer);
   if (!rules_.free_calls) return;
   rules_.free_calls->streams = true;  // The reasoning must end at the same place whether streamed or not.
   trial_.emplace(*std::exchange(rules_.free_calls, {}));
@@ -51,14 +52,13 @@ void ReasoningParser::pass_start(bool has_ended, ReasoningSplit& split) {
 }
 
 void ReasoningParser::pass_reasoning(ReasoningSplit& split) {
-  const FoundMarker found =
-      find_marker(held_, std::array{rules_.closers[0], rules_.closers[1], rules_.call_start});
+  const FoundMarker found = find_marker(held_, ends_);
   add_reasoning(std::string_view(held_).substr(0, found.start), split);
   held_.erase(0, found.start);
   if (!found.is_whole) return;
 
   end_reasoning(Ending::Natural, false, split);
-  if (found.marker == rules_.call_start) return;
+  if (std::ranges::count(rules_.call_starts, found.marker) > 0) return;
   // After calls that have opened the answer the marker is part of it, and its parser drops that.
   if (split.answer.empty()) {
     split.lead += found.marker;

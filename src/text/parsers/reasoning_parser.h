@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/parsers/call_parser.h"
 #include "text/parsers/formats.h"
@@ -31,8 +32,8 @@ class ReasoningParser {
     std::array<std::string_view, 2> openers;  // One of these is dropped from the start.
     std::array<std::string_view, 2> closers;
     bool needs_opener = false;  // Without one, the reply is all answer.
-    // This text ends the reasoning and opens the answer, where a grammar holds the call from there on.
-    std::string_view call_start = {};
+    // These end the reasoning and open the answer, where a grammar holds the call from there on.
+    std::vector<std::string> call_starts = {};
     // Where none does, whole calls open the answer if the model does not go on to reason and close.
     std::optional<ToolUse> free_calls = {};
   };
@@ -57,6 +58,7 @@ class ReasoningParser {
   static void release(std::string_view reasoning, ReasoningSplit& split);
 
   Rules rules_;
+  std::vector<std::string> ends_;  // the starts of calls, and the closers
   Place place_ = Place::Start;
   std::string held_;  // This may yet grow into a marker.
   std::size_t reasoning_start_ = 0;

@@ -100,14 +100,17 @@ Reasoning ReplyFormat::reasoning(std::span<const TokenId> prompt, std::optional<
 
 ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
                                                     bool is_constrained) const {
-  // Under a constraint, a reply that does not open its reasoning has started its answer.
-  ReasoningParser::Rules rules{
-      .openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
-      .closers = {reasoning_->close, reasoning_->other_close},
-      .needs_opener = reasoning == Reasoning::Expected && (is_constrained || reasoning_->needs_open)};
-  if (!tool_use.format || tool_use.choice == ToolChoice::Named) return rules;
-  if (tool_use.grammar != CallGrammar::None) rules.call_start = kCallFormats[*tool_use.format].call_start;
-  if (!is_constrained) rules.free_calls = tool_use;
+  ReasoningParser::Rules rules{.openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
+                               .closers = {reasoning_->close, reasoning_->other_close}};
+  if (tool_use.format && tool_use.choice != ToolChoice::Named) {
+    if (tool_use.grammar != CallGrammar::None)
+      rules.call_starts = kCallFormats[*tool_use.format].call_starts();
+    if (!is_constrained) rules.free_calls = tool_use;
+  }
+  // Where the answer has a shape of its own, a reply that does not open its reasoning has started that.
+  const bool holds_only_calls = tool_use.grammar == CallGrammar::AmongText && !rules.call_starts.empty();
+  rules.needs_opener =
+      reasoning == Reasoning::Expected && (reasoning_->needs_open || (is_constrained && !holds_only_calls));
   return rules;
 }
 

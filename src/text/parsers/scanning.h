@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <string_view>
 
 namespace moesaic::scanning {
@@ -42,7 +41,7 @@ struct FoundMarker {
 
 // The first of `markers` in `text`, or else the one that its longest ending may yet grow into. Empty markers
 // do not count.
-inline FoundMarker find_marker(std::string_view text, std::span<const std::string_view> markers) {
+inline FoundMarker find_marker(std::string_view text, const auto& markers) {
   for (std::size_t start = 0; start < text.size(); ++start) {
     const std::string_view rest = text.substr(start);
     for (const std::string_view marker : markers) {

@@ -33,6 +33,8 @@ class ToolSampler {
   // The result is nothing if the reply does not end.
   std::optional<std::string> write(std::mt19937& random) const {
     const CallFormat& calls = kCallFormats[*format_.call_format()];
+    const std::vector<std::string> starts = calls.call_starts();
+    const std::string start = starts.empty() ? "" : starts[random() % starts.size()];
     const std::string_view temptations[] = {"<think>",
                                             "</think>",
                                             calls.open,
@@ -40,17 +42,14 @@ class ToolSampler {
                                             calls.other_open,
                                             calls.section_open,
                                             calls.section_close,
-                                            calls.call_start,
+                                            start,
                                             R"({"name": ")",
                                             R"({"name": "h", "arguments": {}})",
                                             "<function=h></function>",
                                             "<",
                                             "[",
                                             "\n"};
-    const auto constraint = grammar_->start({.end_tokens = {*tokenizer().eos()},
-                                             .reasoning_end = "</think>",
-                                             .call_start = std::string(calls.call_start),
-                                             .reasoning_start = "<think>"});
+    const auto constraint = start_reply();
     std::string text;
     for (int step = 0; step < 200; ++step) {
       if (step > 3 && random() % 4 == 0 && constraint->accept(*tokenizer().eos())) return text;
@@ -66,11 +65,25 @@ class ToolSampler {
     return std::nullopt;
   }
 
+  bool allows(const std::string& reply) const {
+    const auto constraint = start_reply();
+    const auto accepts = [&](TokenId token) { return constraint->accept(token); };
+    return std::ranges::all_of(tokenizer().encode(reply, false), accepts) && accepts(*tokenizer().eos());
+  }
+
   ReplyDelta parse(const std::string& text) const {
     return test::parse_reply(format_, spec_.tool_use, text, Ending::Natural, [] { return 5; });
   }
 
  private:
+  std::shared_ptr<TokenConstraint> start_reply() const {
+    const ReasoningParser::Rules rules = format_.reasoning_rules(Reasoning::Expected, spec_.tool_use, true);
+    return grammar_->start({.end_tokens = {*tokenizer().eos()},
+                            .reasoning_end = "</think>",
+                            .call_starts = rules.call_starts,
+                            .reasoning_start = rules.needs_opener ? "<think>" : ""});
+  }
+
   static const Tokenizer& tokenizer() {
     static const auto loaded = Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16"));
     return *loaded;
@@ -121,6 +134,27 @@ TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
       EXPECT_GT(calls, 0) << parser;
     }
   }
+}
+
+const std::string kCall = R"({"name": "f", "arguments": {"v": 2}})";
+const std::vector<ToolCallDelta> kParsedCall = {{0, "f", R"({"v": 2})", true}};
+
+TEST(ToolGrammar, HoldsACallThatEndsTheReasoningHoweverItIsSpaced) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  for (const ToolChoice choice : {ToolChoice::Auto, ToolChoice::Required}) {
+    const ToolSampler sampler("hermes", choice, false);
+    for (const std::string start : {"<think>a<tool_call>", "<think>a<tool_call> ", "<think>a<tool_call>\n"}) {
+      EXPECT_TRUE(sampler.allows(start + kCall + "</tool_call>")) << start;
+      EXPECT_EQ(sampler.parse(start + kCall + "</tool_call>").tool_calls, kParsedCall) << start;
+      EXPECT_FALSE(sampler.allows(start + R"({"name": "f", "arguments": {"v": 3}}</tool_call>)")) << start;
+    }
+  }
+}
+
+TEST(ToolGrammar, LeavesUnopenedReasoningInItsFieldBesideStrictTools) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  EXPECT_EQ(ToolSampler("hermes", ToolChoice::Auto, false).parse("a</think>b"),
+            (ReplyDelta{.reasoning = "a", .content = "b"}));
 }
 
 }  // namespace
