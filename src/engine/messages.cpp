@@ -119,8 +119,8 @@ void serialize(Archive& archive, Tool& tool) {
 
 template <typename Archive>
 void serialize(Archive& archive, ToolUse& use) {
-  auto& [choice, tools, parallel_calls, grammar, format, earlier_calls, streams] = use;
-  archive(choice, tools, parallel_calls, grammar, format, earlier_calls, streams);
+  auto& [choice, tools, parallel_calls, grammar, format, earlier_calls, streams, reasoning_end] = use;
+  archive(choice, tools, parallel_calls, grammar, format, earlier_calls, streams, reasoning_end);
 }
 
 template <typename Archive>

@@ -147,6 +147,7 @@ void RequestReader::read_chat(const Field& body, GenerationRequest& request) con
   RenderedChat chat = renderer_.render(body);
   Prompt& prompt = request.prompts.emplace_back(reader.read_chat(chat.prompt));
   prompt.reasoning = format_.reasoning(prompt.tokens, chat.opens_turn ? chat.thinking : false);
+  if (prompt.reasoning != Reasoning::None) request.tool_use.reasoning_end = format_.reasoning_end();
   request.reply.reasoning_tokens = format_.parses_reasoning();
   if (request.reply.prompt_text) prompt.text = chat.prompt.plain();
   request.reply.role = chat.opens_turn ? options_.response_role : chat.last_turn.role;

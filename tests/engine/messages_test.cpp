@@ -29,14 +29,15 @@ Submit full_submission() {
                       .priority = -7,
                       .cache_salt = std::string("a\0\xFF", 3)},
           .constraint = ConstraintOptions{{2}, "</think>", "other", {"<tool_call>"}, "<think>"},
-          .grammar = GrammarSpec{GrammarSpec::Kind::Tools,
-                                 "tools",
-                                 "text",
-                                 {"a", ""},
-                                 {ToolChoice::Named, {{"f", "{}", true}}, false, CallGrammar::Alone, 3, 4},
-                                 {{GrammarSpec::Kind::Regex, "field"}},
-                                 true,
-                                 true}};
+          .grammar = GrammarSpec{
+              GrammarSpec::Kind::Tools,
+              "tools",
+              "text",
+              {"a", ""},
+              {ToolChoice::Named, {{"f", "{}", true}}, false, CallGrammar::Alone, 3, 4, false, "end"},
+              {{GrammarSpec::Kind::Regex, "field"}},
+              true,
+              true}};
 }
 
 Update full_update() {
@@ -79,10 +80,10 @@ TEST(Messages, ASubmissionArrivesWhole) {
                       submit.constraint.value().end_tokens, submit.constraint->reasoning_end, spec.kind,
                       spec.field, spec.text, spec.choices, spec.tool_use.choice, spec.tool_use.parallel_calls,
                       tool.name, tool.parameters, tool.strict, spec.tool_use.grammar, spec.tool_use.format,
-                      spec.tool_use.earlier_calls, spec.alternative.value().kind, spec.alternative->field,
-                      spec.disable_any_whitespace, spec.disable_additional_properties,
-                      submit.constraint->other_reasoning_end, submit.constraint->call_starts,
-                      submit.constraint->reasoning_start);
+                      spec.tool_use.earlier_calls, spec.tool_use.streams, spec.tool_use.reasoning_end,
+                      spec.alternative.value().kind, spec.alternative->field, spec.disable_any_whitespace,
+                      spec.disable_additional_properties, submit.constraint->other_reasoning_end,
+                      submit.constraint->call_starts, submit.constraint->reasoning_start);
   };
   EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));
 }

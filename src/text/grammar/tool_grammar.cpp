@@ -69,10 +69,18 @@ class ToolGrammar {
                         : several(node::any_of(std::move(options)), R"(\n?)");
   }
 
+  // A model that may not write what it has in mind after its last call would have to make up another.
+  Json calls_and_end() const {
+    std::vector<Json> parts = {calls(), node::wide_gap()};
+    if (!use_.reasoning_end.empty() && !format_.lead.empty())
+      parts.push_back(node::optional(node::sequence({node::literal(use_.reasoning_end), node::wide_gap()})));
+    return node::sequence(std::move(parts));
+  }
+
   Json calls_among_text() const {
     // Text there must not begin as a call does.
     if (format_.syntax == CallSyntax::JsonSequence)
-      return node::any_of({node::sequence({node::wide_gap(), calls()}),
+      return node::any_of({node::sequence({node::wide_gap(), calls_and_end()}),
                            node::regex(R"([ \t\r\n]*(([^ \t\r\n{<]|<[^|])[\s\S]*|<)?)")});
     Json result = {{"type", "triggered_tags"}, {"stop_after_first", !use_.parallel_calls}};
     for (CallBlock& block : blocks()) {
@@ -206,11 +214,11 @@ Json tool_format(const GrammarSpec& spec) {
   if (use.choice == ToolChoice::Named) return grammar.arguments(use.tools[0]);
   if (use.choice == ToolChoice::Required) {
     if (!use.format) return grammar.json_array();
-    return node::sequence({node::wide_gap(), node::any_of({grammar.calls(), grammar.json_array()})});
+    return node::sequence({node::wide_gap(), node::any_of({grammar.calls_and_end(), grammar.json_array()})});
   }
   if (!use.format) fail("calls under \"auto\" need --tool-call-parser");
   if (!spec.alternative) return grammar.calls_among_text();
-  Json either = node::any_of({grammar.calls(), alternative_format(spec)});
+  Json either = node::any_of({grammar.calls_and_end(), alternative_format(spec)});
   // Models leave an empty line after their reasoning, which JSON can bear.
   const GrammarSpec::Kind kind = spec.alternative->kind;
   const bool is_json = kind == GrammarSpec::Kind::JsonSchema || kind == GrammarSpec::Kind::JsonObject;

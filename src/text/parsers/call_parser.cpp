@@ -42,7 +42,8 @@ void CallParser::parse() {
 
 bool CallParser::read_start() {
   release(input_.text.size() - trim_start(input_.rest()).size());
-  const Match stray = input_.sees(reasoning_close_);
+  const ToolUse& use = output_.use();
+  const Match stray = use.grammar == CallGrammar::Alone ? Match::No : input_.sees(reasoning_close_);
   const Match opener = input_.sees(format_.openers());
   if (input_.exhausted() || stray == Match::Maybe || opener == Match::Maybe) return false;
   if (stray == Match::Yes) {
@@ -50,7 +51,6 @@ bool CallParser::read_start() {
     return true;
   }
 
-  const ToolUse& use = output_.use();
   const bool is_sequence = format_.syntax == CallSyntax::JsonSequence;
   // A grammar cannot hold a sequence of calls among text, since no marker ends it.
   const bool is_now_or_never =

@@ -117,8 +117,8 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
 std::unique_ptr<AnswerParser> ReplyFormat::answer_parser(Reasoning reasoning, const ToolUse& tool_use,
                                                          bool is_constrained) const {
   if (tool_use.choice == ToolChoice::Named) return std::make_unique<NamedCallParser>(tool_use);
-  const bool is_free_text = !is_constrained || tool_use.grammar == CallGrammar::AmongText;
-  const ReasoningFormat* const before = reasoning != Reasoning::None && is_free_text ? reasoning_ : nullptr;
+  const bool may_close_late = !is_constrained || tool_use.grammar != CallGrammar::None;
+  const ReasoningFormat* const before = reasoning != Reasoning::None && may_close_late ? reasoning_ : nullptr;
   if (tool_use.choice == ToolChoice::None && !before) return std::make_unique<PlainParser>();
   return std::make_unique<CallParser>(tool_use, before);
 }

@@ -37,7 +37,8 @@ class ReplyFormat {
   // parser. For a reply that continues a text, pass `thinking` false.
   Reasoning reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
   bool parses_reasoning() const { return reasoning_ != nullptr; }
-  // This is the value for ToolUse::format.
+  // These are the values for ToolUse. The first needs a reasoning parser.
+  std::string_view reasoning_end() const { return reasoning_->close; }
   std::optional<std::size_t> call_format() const { return call_format_; }
 
   // These are the rules by which both a reply's parser and its constraint find the answer. `reasoning` is not

@@ -37,6 +37,8 @@ struct ToolUse {
   std::size_t earlier_calls = 0;      // Some models number their calls through the whole conversation.
   bool streams =
       true;  // If this is false, a call waits until it is whole, and one that breaks off is content.
+  std::string
+      reasoning_end;  // If the reply reasons, the model may put off this marker until after its calls.
 };
 
 }  // namespace moesaic

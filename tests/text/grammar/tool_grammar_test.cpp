@@ -20,7 +20,8 @@ class ToolSampler {
          .tools = {{"f", R"({"properties": {"v": {"enum": ["1", 2]}}, "required": ["v"]})", true},
                    {"g", "", true}},
          .grammar = choice == ToolChoice::Auto && !has_format ? CallGrammar::AmongText : CallGrammar::Alone,
-         .format = format_.call_format()});
+         .format = format_.call_format(),
+         .reasoning_end = "</think>"});
     if (has_format) {
       spec_.alternative = {GrammarSpec::Kind::JsonSchema, "response_format"};
       spec_.text = R"({"const": ["<tool_call>{'name': 'h'}</tool_call>"]})";
@@ -147,6 +148,19 @@ TEST(ToolGrammar, HoldsACallThatEndsTheReasoningHoweverItIsSpaced) {
       EXPECT_TRUE(sampler.allows(start + kCall + "</tool_call>")) << start;
       EXPECT_EQ(sampler.parse(start + kCall + "</tool_call>").tool_calls, kParsedCall) << start;
       EXPECT_FALSE(sampler.allows(start + R"({"name": "f", "arguments": {"v": 3}}</tool_call>)")) << start;
+    }
+  }
+}
+
+TEST(ToolGrammar, LetsAReplyEndAfterWhatModelsWriteAfterTheirCalls) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  for (const auto& [choice, has_format] :
+       {std::pair{ToolChoice::Required, false}, {ToolChoice::Auto, true}}) {
+    const ToolSampler sampler("hermes", choice, has_format);
+    for (const char* end : {"\n", "</think>", "\n</think>\n\n"}) {
+      const std::string reply = "<think>a<tool_call>" + kCall + "</tool_call>" + end;
+      EXPECT_TRUE(sampler.allows(reply)) << reply;
+      EXPECT_EQ(sampler.parse(reply), (ReplyDelta{.reasoning = "a", .tool_calls = kParsedCall})) << reply;
     }
   }
 }
