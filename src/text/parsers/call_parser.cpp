@@ -133,7 +133,8 @@ std::size_t CallParser::end_of_broken_block() const {
 void CallParser::release(std::size_t end) {
   const std::string_view text = std::string_view(input_.text).substr(input_.claimed, end - input_.claimed);
   only_spaces_ = only_spaces_ && trim_start(text).empty();
-  if (!text.empty()) follows_quote_ = std::string_view(" `'\"").find(text.back()) != std::string_view::npos;
+  if (!text.empty())
+    follows_quote_ = std::string_view(" `'\"([>").find(text.back()) != std::string_view::npos;
   if (only_spaces_) {
     spaces_ += text;
   } else {

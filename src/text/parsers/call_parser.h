@@ -48,7 +48,7 @@ class CallParser final : public AnswerParser {
   std::unique_ptr<CallReader> reader_;  // while a block is open
   std::size_t block_start_ = 0;
   bool has_calls_ = false;
-  bool follows_quote_ = false;  // The content so far ends in a space or a quotation mark.
+  bool follows_quote_ = false;  // The content so far ends in a space, a quotation mark or a bracket.
 
   bool only_spaces_ = true;  // since the start or the last call
   std::string spaces_;       // those spaces

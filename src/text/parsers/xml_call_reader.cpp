@@ -81,7 +81,7 @@ class ValueEndSearch {
     ParameterInLine,  // the same, in the middle of a line
     OtherParameter,
     FunctionEnd,  // </function>, and text after it
-    CallEnd,      // </function> and more markup, or </tool_call> at the start of a line
+    CallEnd,      // </function> and more markup, or </tool_call> where a block would end
     CallStart,
     CallInLine,       // the start of a listed function's call, in the middle of a line
     QuotedCallStart,  // the same for another function
@@ -264,7 +264,7 @@ class XmlCallReader final : public CallReader {
       case TagKind::Unsettled: return Sign::Unsettled;
       case TagKind::Open: return call_sign(tag_after(input_, format_, tag), starts_line);
       case TagKind::Function: return call_sign(tag, starts_line);
-      case TagKind::Close: return starts_line ? Sign::CallEnd : Sign::None;
+      case TagKind::Close: return starts_line ? Sign::CallEnd : inline_close_sign(tag);
       case TagKind::Parameter: return parameter_sign(std::string(tag.name), starts_line);
       case TagKind::ParameterEnd:
       case TagKind::FunctionEnd: return closer_sign(tag, starts_line);
@@ -283,6 +283,13 @@ class XmlCallReader final : public CallReader {
     sign_end_ = function.end;
     if (starts_line) return Sign::CallStart;
     return output_.knows(function.name) ? Sign::CallInLine : Sign::QuotedCallStart;
+  }
+
+  Sign inline_close_sign(const XmlTag& tag) const {
+    const TagKind next = tag_after(input_, format_, tag).kind;
+    if (next == TagKind::Unsettled) return Sign::Unsettled;
+    const bool is_last = next == TagKind::EndOfText || next == TagKind::Open;
+    return is_last && !has_own_lines() ? Sign::CallEnd : Sign::None;
   }
 
   Sign parameter_sign(const std::string& key, bool starts_line) {

@@ -259,6 +259,8 @@ TEST(XmlCalls, AreRecoveredFromMissingMarkers) {
           {"<function=f\n< parameter = s >a</ parameter>, <parameter=n>1</parameter></function>",
            R"(|f{"s": "a", "n": 1})"},
           {unclosed + "b" + block(second), R"(|f{"s": "a\nb...|g{"s": "b"})"},
+          {"<tool_call><function=f><parameter=s>a</tool_call>" + block(second), both},
+          {block(first) + "<tool_call><function=g><parameter=s>b</tool_call>", both},
           {unclosed + "b", R"(|f{"s": "a\nb...)"},
           {"<tool_call>\n<function=f>\nNo, " + block(second),
            "<tool_call>\n<function=f>\nNo, |g{\"s\": \"b\"}"},
@@ -350,6 +352,7 @@ TEST(ReasoningParser, GivesUpCallsThatEndTheReasoning) {
           {"<think>" + call + " No.</think>b", "[" + call + " No.]b"},
           {"a</think>\n</think>b </think>", "[a]\nb </think>"},
           {"a</think>b.</think>c <think>d</think>", "[a]b.c <think>d</think>"},
+          {"a</think>(</think>) <b></think></b>", "[a](</think>) <b></think></b>"},
           {"<think>a</thi", "[a</thi]"},
           {" <thi", "[ <thi]"},
       });
