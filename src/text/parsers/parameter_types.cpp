@@ -4,11 +4,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "core/error.h"
 #include "core/work_guard.h"
+#include "text/regular/formats.h"
 #include "text/regular/regex.h"
 
 namespace moesaic {
@@ -71,12 +73,22 @@ StatedTypes implied_types(const SortedJson& schema) {
   return std::nullopt;
 }
 
+// This is what the bounds of a value's type apply to.
+double measure_of(const SortedJson& value) {
+  if (value.is_number()) return value.get<double>();
+  if (!value.is_string()) return static_cast<double>(value.size());
+  const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+  return static_cast<double>(std::ranges::count_if(value.get_ref<const std::string&>(), starts_character));
+}
+
 bool is_within_bounds(const SortedJson& value, const SortedJson& schema) {
-  const double measure = value.is_number() ? value.get<double>() : static_cast<double>(value.size());
+  const double measure = measure_of(value);
   const auto holds = [&](const char* keyword, auto compare) {
     const SortedJson& bound = member(schema, keyword);
     return !bound.is_number() || compare(measure, bound.get<double>());
   };
+  if (value.is_string())
+    return holds("minLength", std::greater_equal()) && holds("maxLength", std::less_equal());
   if (value.is_array())
     return holds("minItems", std::greater_equal()) && holds("maxItems", std::less_equal());
   if (value.is_object())
@@ -107,10 +119,10 @@ JsonTypes json_types::type_of(std::string_view json) {
 // Compiles each of a schema's patterns once. One that is unsupported or over the limits matches nothing.
 class ParameterTypes::Patterns {
  public:
-  bool matches(const std::string& pattern, const std::string& key) {
+  bool matches(const std::string& pattern, const std::string& text) {
     const auto [entry, is_new] = languages_.try_emplace(pattern);
     if (is_new && time_left_.count() > 0) entry->second = compile(pattern);
-    return entry->second.matches(key);
+    return entry->second.matches(text);
   }
 
  private:
@@ -138,7 +150,7 @@ class ParameterTypes::Patterns {
 class ParameterTypes::Lookup {
  public:
   // If there is a `candidate`, a subschema allows no type unless that value fits it, as far as types,
-  // constants and bounds tell.
+  // constants, bounds and patterns tell.
   Lookup(ParameterTypes& owner, const std::string& key, const SortedJson* candidate = nullptr)
       : owner_(owner), key_(key), candidate_(candidate) {}
 
@@ -237,7 +249,8 @@ class ParameterTypes::Lookup {
       listed = either(listed, of_constant(value));
     }
     types = both(types, listed);
-    if (candidate_ && !(is_within_bounds(*candidate_, schema) && members_fit(schema))) return 0;
+    if (candidate_ && !(is_within_bounds(*candidate_, schema) && text_fits(schema) && members_fit(schema)))
+      return 0;
     return types;
   }
 
@@ -245,9 +258,22 @@ class ParameterTypes::Lookup {
     return !candidate_ || value == *candidate_ ? types_of_constant(value) : 0;
   }
 
+  bool text_fits(const SortedJson& schema) const {
+    if (!candidate_->is_string()) return true;
+    const auto& text = candidate_->get_ref<const std::string&>();
+    const SortedJson& pattern = member(schema, "pattern");
+    const SortedJson& name = member(schema, "format");
+    const Format* const format =
+        name.is_string() ? strings_of_format(name.get_ref<const std::string&>()) : nullptr;
+    return (!format || format->strings.matches(text)) &&
+           (!pattern.is_string() || owner_.patterns_->matches(pattern.get_ref<const std::string&>(), text));
+  }
+
   bool members_fit(const SortedJson& schema) {
     const SortedJson& value = *candidate_;
     if (value.is_array()) {
+      if (member(schema, "uniqueItems") == true && std::set(value.begin(), value.end()).size() < value.size())
+        return false;
       const SortedJson& first = member(schema, "prefixItems");
       for (std::size_t i = 0; i < value.size() && step(); ++i) {
         if (!fits(value[i], first.is_array() && i < first.size() ? first[i] : member(schema, "items")))
