@@ -58,7 +58,11 @@ void blame_grammar(const GrammarSpec& spec, Work work) {
   try {
     work();
   } catch (const Error& fault) {
-    throw ApiError(400, fault.what(), top_level_field(spec.field));
+    // The message names a format that stands beside tools if that is the part at fault.
+    const std::string_view message = fault.what();
+    const bool is_format =
+        spec.alternative && message.find(spec.alternative->field) != std::string_view::npos;
+    throw ApiError(400, fault.what(), top_level_field(is_format ? spec.alternative->field : spec.field));
   }
 }
 

@@ -202,6 +202,15 @@ class TestGrammars:
         )
         assert list(json.loads(reply["message"]["content"])) == ["city"]
 
+    def test_a_refusal_blames_the_tool_or_the_format_beside_it(self, qwen):
+        broken = {"type": "object", "properties": {"city": {"pattern": "("}}}
+        tool = {"type": "function", "function": {"name": "f", "parameters": broken, "strict": True}}
+        shape = {"type": "json_schema", "json_schema": {"name": "place", "schema": broken}}
+        for field, value in ("tools", [tool]), ("response_format", shape):
+            body = {"messages": WHO, "tools": [WEATHER], "response_format": PLACE} | {field: value}
+            status, reply = qwen.exchange(CHAT, body)
+            assert (status, reply["error"]["param"]) == (400, field)
+
     def test_no_stop_lets_a_reply_escape_its_schema(self, qwen):
         first = qwen.chat(messages=WHO, temperature=0, max_tokens=4, return_token_ids=True)["choices"][0]
         (opener,) = qwen.call("/tokenize", {"prompt": "<think>"})["tokens"]
