@@ -71,6 +71,7 @@ struct CallFormat {
     const std::string marker(section_open.empty() ? open : section_open);
     std::vector<std::string> starts = {marker, marker + ' ', marker + '\n'};
     for (std::string& start : starts) start += lead;
+    if (syntax == CallSyntax::Xml) starts.push_back('\n' + std::string(kXmlFunction));
     return starts;
   }
 };

@@ -152,6 +152,14 @@ TEST(ToolGrammar, HoldsACallThatEndsTheReasoningHoweverItIsSpaced) {
   }
 }
 
+TEST(ToolGrammar, HoldsABareFunctionThatEndsTheReasoning) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const ToolSampler sampler("qwen3_xml", ToolChoice::Auto, false);
+  EXPECT_FALSE(sampler.allows("<think>a\n<function=h>\n</function>"));
+  EXPECT_EQ(sampler.parse("<think>a\n<function=g>\n</function>"),
+            (ReplyDelta{.reasoning = "a", .tool_calls = {{0, "g", "{}", true}}}));
+}
+
 TEST(ToolGrammar, LetsAReplyEndAfterWhatModelsWriteAfterTheirCalls) {
   if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
   for (const auto& [choice, has_format] :
