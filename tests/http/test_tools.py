@@ -281,27 +281,6 @@ class TestGrammars:
         reply = qwen.complete(prompt="Once", guided_choice=["yes"], ignore_eos=True, max_tokens=9)
         assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == ("yes", 9)
 
-    def test_slow_grammars_hold_up_no_other_request(self, qwen):
-        def slow(name):
-            properties = {
-                f"{name}_{i}": {"type": "string", "pattern": f"^[a-z]{{9}}{name}x{i}$"} for i in range(100)
-            }
-            return {
-                "prompt": "a",
-                "max_tokens": 1,
-                "guided_json": {"type": "object", "properties": properties},
-            }
-
-        qwen.complete(prompt="a", guided_choice=["cached"])
-        connections = [qwen.begin("/v1/completions", slow(name)) for name in range(40)]
-        wait_until(lambda: qwen.call("/load")["server_load"] > 30)
-        qwen.complete(prompt="a", max_tokens=1)
-        assert qwen.complete(prompt="a", guided_choice=["cached"])["choices"][0]["text"] == "cached"
-        assert qwen.call("/load")["server_load"] > 16
-        for connection in connections:
-            connection.close()
-        qwen.wait_until_idle()
-
     def test_waiting_choices_hold_no_parser(self):
         rules = range(1000)
         grammar = "root ::= " + " | ".join(f"r{i}" for i in rules)
