@@ -44,26 +44,25 @@ bool ArrayRule::prune(const NodeFilter& has_values) {
   for (Options& options : items) keep_options(options, has_values);
   const auto impossible = std::ranges::find_if(items, &Options::empty);
   if (impossible != items.end()) count.most = std::min(count.most, impossible - items.begin());
-  return count.least <= count.most && can_finish(0, 0);
+  return count.least <= count.most && ArrayProgress{*this}.can_finish();
 }
 
-bool ArrayRule::can_finish(std::int64_t written, Witnesses met) const {
-  if (met == witnesses) return true;
+bool ArrayProgress::can_finish() const {
+  if (met == rule.witnesses) return true;
   WitnessSearch search(met);
-  const std::int64_t enough = std::max(written, std::ssize(items)) + std::int64_t{kMaxWitnesses};
-  for (std::int64_t index = written; index < std::min(count.most, enough); ++index) {
-    search.offer(item(index), 0);
-    if (search.reaches(witnesses, 0)) return true;
+  const std::int64_t enough = std::max(written, std::ssize(rule.items)) + std::int64_t{kMaxWitnesses};
+  for (std::int64_t index = written; index < std::min(rule.count.most, enough); ++index) {
+    search.offer(rule.item(index), 0);
+    if (search.reaches(rule.witnesses, 0)) return true;
   }
   return false;
 }
 
-Options ArrayRule::next(std::int64_t written, Witnesses met) const {
+Options ArrayProgress::next() const {
   Options options;
-  if (written >= count.most) return options;
-  for (const Option& option : item(written)) {
-    if (can_finish(written + 1, met | option.witnesses))
-      options.push_back({option.node, met | option.witnesses});
+  if (written >= rule.count.most) return options;
+  for (const Option& option : rule.item(written)) {
+    if (after(option).can_finish()) options.push_back({option.node, met | option.witnesses});
   }
   return options;
 }
@@ -98,6 +97,13 @@ void ObjectProgress::add(std::string_view name) {
   if (member == nullptr) return;
   is_written_[member - rule_.named.data()] = true;
   if (member->required) missing_.erase(missing_.find(member->rank));
+}
+
+ObjectProgress ObjectProgress::after(std::string_view name, const Option& option) const {
+  ObjectProgress progress = *this;
+  progress.add(name);
+  progress.met_ |= option.witnesses;
+  return progress;
 }
 
 Options ObjectProgress::next(const ObjectRule::Named& member) const {

@@ -33,15 +33,20 @@ struct ArrayRule {
 
   // Keeps the options whose nodes have values, and returns whether an array is left.
   bool prune(const NodeFilter& has_values);
-  bool can_end(std::int64_t written, Witnesses met) const {
-    return written >= count.least && met == witnesses;
-  }
-  // These are the options for the next item after which the array can be finished. They include `met`.
-  Options next(std::int64_t written, Witnesses met) const;
-
- private:
   const Options& item(std::int64_t index) const { return items[std::min(index, std::ssize(items) - 1)]; }
-  bool can_finish(std::int64_t written, Witnesses met) const;
+};
+
+// An array under one rule, with some of its items written.
+struct ArrayProgress {
+  const ArrayRule& rule;
+  std::int64_t written = 0;
+  Witnesses met = 0;
+
+  bool can_end() const { return written >= rule.count.least && met == rule.witnesses; }
+  bool can_finish() const;
+  // These are the options for the next item after which the array can be finished. They include `met`.
+  Options next() const;
+  ArrayProgress after(const Option& option) const { return {rule, written + 1, met | option.witnesses}; }
 };
 
 struct ObjectRule {
@@ -72,7 +77,10 @@ class ObjectProgress {
  public:
   ObjectProgress(const ObjectRule& rule, Witnesses met, bool any_order);
 
+  const ObjectRule& rule() const { return rule_; }
+  std::int64_t written() const { return written_; }
   void add(std::string_view name);
+  ObjectProgress after(std::string_view name, const Option& option) const;
   bool can_end() const { return missing() == 0 && written_ >= rule_.count.least && met_ == rule_.witnesses; }
   bool can_finish() const { return can_finish(nullptr, 0, met_); }
   // These are the options for that member as the next, after which the object can be finished. They include

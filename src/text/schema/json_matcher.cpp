@@ -1,7 +1,6 @@
 #include "text/schema/json_matcher.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/json.h"
@@ -24,22 +23,6 @@ void sort_uniquely(Values& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
-void spell_integers_alike(SortedJson& value) {
-  constexpr double kLargestInteger = 9e18;
-  const double number = value.is_number_float() ? value.get<double>() : 0.5;
-  if (number == std::floor(number) && std::abs(number) < kLargestInteger)
-    value = static_cast<std::int64_t>(number);
-  if (value.is_structured()) std::for_each(value.begin(), value.end(), spell_integers_alike);
-}
-
-std::string canonical_text(Kinds kind, std::string_view spelling) {
-  if (kind == kString) return CharacterReader::decode(spelling.substr(1, spelling.size() - 2));
-  if (kind == kNumber) return canonical_number(spelling);
-  SortedJson value = parse_sorted_json(spelling, "an item");
-  spell_integers_alike(value);
-  return value.dump();
-}
-
 }  // namespace
 
 JsonMatcher::JsonMatcher(const Schema& schema)
@@ -58,8 +41,11 @@ bool JsonMatcher::keep_to_mentioned() {
 }
 
 std::size_t JsonMatcher::bytes() const {
-  return sizeof(Level) + sizeof(Member) + candidates_.size() * sizeof(Candidate) +
-         (phase_ == Phase::String && length_ > 1 ? 0 : level_->branches.size() * sizeof(Branch));
+  std::size_t bytes = sizeof(Level) + sizeof(std::string) + candidates_.size() * sizeof(Candidate);
+  if (phase_ == Phase::String && length_ > 1) return bytes;
+  for (const Branch& branch : level_->branches)
+    bytes += sizeof(branch) + (branch.twins.size() + branch.dead_ends.size()) * sizeof(void*);
+  return bytes;
 }
 
 bool JsonMatcher::push(char byte) {
@@ -109,9 +95,11 @@ bool JsonMatcher::expect_item() {
   Level level = level_->without_branches();
   for (const Branch& branch : level_->branches) {
     spend_work();
-    for (const auto [node, witnesses] : schema_->arrays[branch.rule].next(level.count, branch.witnesses)) {
-      const Branch item{branch.rule, witnesses, node};
-      if (has_new_value(item)) level.branches.push_back(item);
+    const ArrayProgress array = array_of(branch);
+    for (const Option& option : array.next()) {
+      Branch item{branch.rule, option.witnesses, option.node, branch.twins,
+                  dead_ends(*schema_, array.after(option), branch.twins)};
+      if (has_other_value(*schema_, item.node, banned(item))) level.branches.push_back(std::move(item));
     }
   }
   return enter(std::move(level), Phase::Value);
@@ -123,11 +111,11 @@ bool JsonMatcher::expect_key() {
     const ObjectRule& rule = schema_->objects[branch.rule];
     const ObjectProgress progress = progress_of(branch);
     for (const ObjectRule::Named& member : rule.named) {
-      if (!progress.next(member).empty()) add_candidate({member.names});
+      if (can_differ(*schema_, progress, member, branch.twins)) add_candidate({member.names});
     }
     for (const ObjectRule::Member& member : rule.unlisted) {
       if (is_wanted(member) && !progress.next_unlisted(member).empty())
-        add_candidate({member.names, true, &rule, member.is_mentioned});
+        add_candidate({member.names, true, nullptr, &rule, member.is_mentioned});
     }
   }
   sort_uniquely(candidates_);
@@ -135,33 +123,38 @@ bool JsonMatcher::expect_key() {
   return !candidates_.empty();
 }
 
+ArrayProgress JsonMatcher::array_of(const Branch& branch) const {
+  return {schema_->arrays[branch.rule], level_->count, branch.witnesses};
+}
+
 ObjectProgress JsonMatcher::progress_of(const Branch& branch) const {
   spend_work();
   ObjectProgress progress(schema_->objects[branch.rule], branch.witnesses, schema_->options.any_order);
-  level_->taken.any_of([&](const Member& key) {
-    progress.add(key.text);
+  level_->keys.any_of([&](const std::string& key) {
+    progress.add(key);
     return false;
   });
   return progress;
 }
 
 bool JsonMatcher::end_key(const std::string& key) {
-  if (is_taken({kString, key})) return false;
+  if (level_->keys.any_of([&](const std::string& other) { return other == key; })) return false;
   Level level = level_->without_branches();
   for (const Branch& branch : level_->branches) {
     const ObjectRule& rule = schema_->objects[branch.rule];
-    Options options;
-    if (const ObjectRule::Named* member = rule.find(key)) {
-      options = progress_of(branch).next(*member);
-    } else {
-      const auto other =
-          std::ranges::find_if(rule.unlisted, [&](const auto& each) { return each.names->contains(key); });
-      if (other != rule.unlisted.end() && is_wanted(*other))
-        options = progress_of(branch).next_unlisted(*other);
+    const ObjectRule::Named* const member = rule.find(key);
+    const auto other =
+        std::ranges::find_if(rule.unlisted, [&](const auto& each) { return each.names->contains(key); });
+    if (member == nullptr && (other == rule.unlisted.end() || !is_wanted(*other))) continue;
+    const ObjectProgress progress = progress_of(branch);
+    for (const Option& option : member ? progress.next(*member) : progress.next_unlisted(*other)) {
+      Branch value{branch.rule, option.witnesses, option.node, branch.twins};
+      if (!value.twins.empty())
+        value.dead_ends = dead_ends(*schema_, progress.after(key, option), key, value.twins);
+      if (has_other_value(*schema_, value.node, value.dead_ends)) level.branches.push_back(std::move(value));
     }
-    for (const auto [node, witnesses] : options) level.branches.push_back({branch.rule, witnesses, node});
   }
-  level.taken.push({kString, key});
+  level.keys.push(key);
   return enter(std::move(level), Phase::Colon);
 }
 
@@ -180,20 +173,22 @@ bool JsonMatcher::start_value(char byte) {
 
 // `fits` says whether the value, which ends the text, is one of a node's.
 template <typename Fits>
-bool JsonMatcher::end_value(Kinds kind, std::size_t start, Fits fits) {
+bool JsonMatcher::end_value(std::size_t start, Fits fits) {
   Level level = level_->without_branches();
   ++level.count;
-  bool is_repeated = false;
-  if (std::ranges::any_of(level_->branches, [&](const Branch& branch) { return is_unique(branch); })) {
-    Member item{kind, canonical_text(kind, text_.since(start))};
-    is_repeated = is_taken(item);
-    level.taken.push(std::move(item));
+  const bool may_be_unique =
+      std::ranges::any_of(level_->branches, [&](const Branch& branch) { return is_unique(branch); });
+  SortedJson key, value;
+  if (may_be_unique ||
+      std::ranges::any_of(level_->branches, [](const Branch& branch) { return !branch.twins.empty(); })) {
+    key = level.kind == kArray ? SortedJson(level_->count) : SortedJson(level.keys.last());
+    value = parse_sorted_json(text_.since(start), "an item");
   }
   for (const Branch& branch : level_->branches) {
-    spend_work();
-    if (!(is_repeated && is_unique(branch)) && fits(schema_->nodes[branch.node]))
-      level.branches.push_back({branch.rule, branch.witnesses, -1});
+    if (!includes(banned(branch), value) && fits(schema_->nodes[branch.node]))
+      level.branches.push_back({branch.rule, branch.witnesses, -1, having(branch.twins, key, value)});
   }
+  if (may_be_unique) level.items.push(std::move(value));
   return enter(std::move(level), Phase::Separator);
 }
 
@@ -202,9 +197,17 @@ bool JsonMatcher::open(Kinds kind) {
   for (const Branch& branch : level_->branches) {
     spend_work();
     const Schema::Node& node = schema_->nodes[branch.node];
+    const Values twins = of_kind(banned(branch), kind);
     for (const int rule : kind == kArray ? node.arrays : node.objects)
-      level.branches.push_back({rule, 0, -1});
+      level.branches.push_back({rule, 0, -1, twins});
   }
+  std::erase_if(level.branches, [&](const Branch& branch) {
+    if (branch.twins.empty()) return false;
+    return kind == kArray
+               ? !can_differ(*schema_, {schema_->arrays[branch.rule]}, branch.twins)
+               : !can_differ(*schema_, {schema_->objects[branch.rule], 0, schema_->options.any_order},
+                             branch.twins);
+  });
   return depth() < kMaxDepth && enter(std::move(level), Phase::FirstMember);
 }
 
@@ -212,12 +215,11 @@ bool JsonMatcher::close() {
   const std::shared_ptr<const Level> closed = level_;
   std::vector<int> rules;  // These are in order, as the branches are.
   for (const Branch& branch : closed->branches) {
-    if (closed->kind == kArray ? schema_->arrays[branch.rule].can_end(closed->count, branch.witnesses)
-                               : progress_of(branch).can_end())
+    if (closed->kind == kArray ? array_of(branch).can_end() : progress_of(branch).can_end())
       rules.push_back(branch.rule);
   }
   level_ = closed->outer;
-  return !rules.empty() && end_value(closed->kind, closed->start, [&](const Schema::Node& node) {
+  return !rules.empty() && end_value(closed->start, [&](const Schema::Node& node) {
     return std::ranges::any_of(closed->kind == kArray ? node.arrays : node.objects,
                                [&](int rule) { return std::ranges::binary_search(rules, rule); });
   });
@@ -226,27 +228,22 @@ bool JsonMatcher::close() {
 bool JsonMatcher::start_literal(Kinds kind) {
   literal_ = kind;
   phase_ = Phase::Literal;
-  return std::ranges::any_of(level_->branches,
-                             [&](const Branch& branch) { return can_be_literal(branch, kind); });
-}
-
-bool JsonMatcher::can_be_literal(const Branch& branch, Kinds kind) const {
-  return (schema_->nodes[branch.node].literals & kind) != 0 &&
-         !(is_unique(branch) && is_taken({kind, std::string(spelling_of(kind))}));
+  return std::ranges::any_of(level_->branches, [&](const Branch& branch) {
+    return (schema_->nodes[branch.node].literals & kind) != 0 && of_kind(banned(branch), kind).empty();
+  });
 }
 
 bool JsonMatcher::push_literal(char byte) {
   const std::string_view rest = spelling_of(literal_).substr(text_.size() - 1 - start_);
   if (byte != rest[0]) return false;
-  return rest.size() > 1 || end_value(literal_, start_, [&](const Schema::Node& node) {
-           return (node.literals & literal_) != 0;
-         });
+  return rest.size() > 1 ||
+         end_value(start_, [&](const Schema::Node& node) { return (node.literals & literal_) != 0; });
 }
 
 bool JsonMatcher::push_number() const {
   const std::string text = text_.since(start_);
   return std::ranges::any_of(level_->branches, [&](const Branch& branch) {
-    const std::vector<std::string> taken = taken_numbers(branch);
+    const std::vector<std::string> taken = number_texts(banned(branch));
     return std::ranges::any_of(schema_->nodes[branch.node].numbers, [&](const NumberSet& set) {
       spend_work();
       return set.can_start(text, taken);
@@ -259,8 +256,8 @@ bool JsonMatcher::end_number() {
   const auto fits = [&](const Schema::Node& node) {
     return std::ranges::any_of(node.numbers, [&](const NumberSet& set) { return set.contains(text); });
   };
-  // Only a whole number has a canonical text.
-  return NumberSet().contains(text) && end_value(kNumber, start_, fits);
+  // Only a whole number can be parsed.
+  return NumberSet().contains(text) && end_value(start_, fits);
 }
 
 bool JsonMatcher::end_string() {
@@ -270,8 +267,12 @@ bool JsonMatcher::end_string() {
   }
   candidates_.clear();
   if (sets.empty()) return false;
-  if (is_key_) return end_key(canonical_text(kString, text_.since(start_)));
-  return end_value(kString, start_, [&](const Schema::Node& node) {
+  if (is_key_) {
+    std::string spelling = text_.since(start_ + 1);
+    spelling.pop_back();
+    return end_key(CharacterReader::decode(spelling));
+  }
+  return end_value(start_, [&](const Schema::Node& node) {
     return std::ranges::any_of(node.strings,
                                [&](const StringSet* set) { return std::ranges::binary_search(sets, set); });
   });
@@ -281,38 +282,24 @@ bool JsonMatcher::is_unique(const Branch& branch) const {
   return level_->kind == kArray && schema_->arrays[branch.rule].unique;
 }
 
-bool JsonMatcher::is_taken(const Member& member) const {
-  spend_work();
-  return level_->taken.any_of([&](const Member& other) { return other == member; });
-}
-
-std::vector<std::string> JsonMatcher::taken_numbers(const Branch& branch) const {
-  std::vector<std::string> numbers;
-  if (!is_unique(branch)) return numbers;
-  level_->taken.any_of([&](const Member& item) {
-    if (item.kind == kNumber) numbers.push_back(item.text);
+// Where there are twins, the dead ends include the items so far.
+Values JsonMatcher::banned(const Branch& branch) const {
+  Values values = branch.dead_ends;
+  if (!branch.twins.empty() || !is_unique(branch)) return values;
+  level_->items.any_of([&](const SortedJson& item) {
+    values.push_back(&item);
     return false;
   });
-  return numbers;
-}
-
-// Whether an array or an object is new shows only at its end, so this takes it that there is one.
-bool JsonMatcher::has_new_value(const Branch& branch) const {
-  const Schema::Node& node = schema_->nodes[branch.node];
-  if (!is_unique(branch) || !node.arrays.empty() || !node.objects.empty()) return true;
-  const std::vector<std::string> numbers = taken_numbers(branch);
-  return can_be_literal(branch, kNull) || can_be_literal(branch, kTrue) || can_be_literal(branch, kFalse) ||
-         std::ranges::any_of(node.numbers,
-                             [&](const NumberSet& set) { return set.has_other_than(numbers); }) ||
-         std::ranges::any_of(node.strings, [&](const StringSet* set) { return can_start({set, true}); });
+  return values;
 }
 
 bool JsonMatcher::start_string(bool is_key) {
   if (!is_key) {
     candidates_.clear();
     for (const Branch& branch : level_->branches) {
+      const bool is_new = is_unique(branch) || !branch.dead_ends.empty();
       for (const StringSet* set : schema_->nodes[branch.node].strings)
-        add_candidate({set, is_unique(branch)});
+        add_candidate({set, is_new, is_new ? &branch : nullptr});
     }
     sort_uniquely(candidates_);
   }

@@ -11,6 +11,7 @@
 #include "text/schema/schema.h"
 #include "text/schema/shared_list.h"
 #include "text/schema/token_index.h"
+#include "text/schema/unique_items.h"
 
 namespace moesaic {
 
@@ -58,16 +59,12 @@ class JsonMatcher {
     int rule;
     schema::Witnesses witnesses;
     int node;  // While a member is being written it must be a value of this node, and otherwise this is -1.
+    // Within a unique item, these are the container's twins, and the dead ends of the member being written.
+    // They point into the `items` of an outer level.
+    schema::Values twins = {};
+    schema::Values dead_ends = {};
 
     auto operator<=>(const Branch&) const = default;
-  };
-
-  // Values that are equal for JSON Schema have the same kind and text.
-  struct Member {
-    schema::Kinds kind;
-    std::string text;
-
-    bool operator==(const Member&) const = default;
   };
 
   struct Level {
@@ -76,18 +73,20 @@ class JsonMatcher {
     schema::Kinds kind = 0;  // The outermost level, which holds the whole value, is no array and no object.
     std::size_t start = 0;   // This is the offset of its opening bracket.
     std::int64_t count = 0;
-    schema::SharedList<Member>
-        taken;                     // These are an object's keys, or the items of an array that may be unique.
-    std::vector<Branch> branches;  // sorted
+    schema::SharedList<std::string> keys;
+    schema::SharedList<SortedJson> items;  // These are kept only while the array may be unique.
+    std::vector<Branch> branches;          // sorted
 
-    Level without_branches() const { return {outer, depth, kind, start, count, taken}; }
+    Level without_branches() const { return {outer, depth, kind, start, count, keys, items}; }
   };
 
   // This is a set that the string being written may belong to.
   struct Candidate {
     const StringSet* set;
-    bool is_new = false;  // The string may not be among the level's `taken`.
-    // If this is set, the string may not be one of the names that it lists.
+    // This is set if some strings are excluded: what `branch` bans, or the keys so far and those that
+    // `unlisted` has names for.
+    bool is_new = false;
+    const Branch* branch = nullptr;
     const schema::ObjectRule* unlisted = nullptr;
     bool is_mentioned = true;
     Automaton::State state = set->start().state;
@@ -112,18 +111,17 @@ class JsonMatcher {
   bool end_string();
   bool end_number();
   template <typename Fits>
-  bool end_value(schema::Kinds kind, std::size_t start, Fits fits);
+  bool end_value(std::size_t start, Fits fits);
   bool enter(Level level, Phase phase);
 
+  schema::ArrayProgress array_of(const Branch& branch) const;
   schema::ObjectProgress progress_of(const Branch& branch) const;
   bool is_wanted(const schema::ObjectRule::Member& member) const {
     return member.is_mentioned || !only_mentioned_;
   }
   bool is_unique(const Branch& branch) const;
-  bool is_taken(const Member& member) const;
-  std::vector<std::string> taken_numbers(const Branch& branch) const;
-  bool has_new_value(const Branch& branch) const;
-  bool can_be_literal(const Branch& branch, schema::Kinds kind) const;
+  // These are the values that the member being written may not take.
+  schema::Values banned(const Branch& branch) const;
 
   void add_candidate(Candidate candidate);
   template <typename Visit>

@@ -1,5 +1,6 @@
 // This part of JsonMatcher follows the inside of a string or a key.
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "core/work_guard.h"
 #include "text/schema/json_matcher.h"
@@ -35,12 +36,16 @@ void JsonMatcher::for_each_excluded(const Candidate& candidate, std::string_view
     spend_work();
     if (text.starts_with(prefix) && candidate.set->contains(text)) visit(text);
   };
-  level_->taken.any_of([&](const Member& member) {
-    if (member.kind == schema::kString && !(candidate.unlisted && candidate.unlisted->find(member.text)))
-      offer(member.text);
+  if (candidate.branch != nullptr) {
+    for (const SortedJson* value : banned(*candidate.branch)) {
+      if (value->is_string()) offer(value->get_ref<const std::string&>());
+    }
+    return;
+  }
+  level_->keys.any_of([&](const std::string& key) {
+    if (!candidate.unlisted->find(key)) offer(key);
     return false;
   });
-  if (candidate.unlisted == nullptr) return;
   for (const auto& member : candidate.unlisted->named) offer(member.name);
 }
 
@@ -49,7 +54,8 @@ bool JsonMatcher::can_end(const Candidate& candidate, StringSet::Position positi
   if (!candidate.set->can_end(position)) return false;
   if (!candidate.is_new) return true;
   const std::int64_t most_excluded =
-      level_->count + (candidate.unlisted ? std::ssize(candidate.unlisted->named) : 0);
+      level_->count +
+      (candidate.branch ? std::ssize(candidate.branch->dead_ends) : std::ssize(candidate.unlisted->named));
   if (candidate.set->has_more_than(position, most_excluded)) return true;
   std::int64_t excluded = 0;
   for_each_excluded(candidate, text(), [&](const std::string&) { ++excluded; });

@@ -16,6 +16,7 @@ template <typename Value>
 class SharedList {
  public:
   void push(Value value) { last_ = std::make_shared<Link>(std::move(last_), std::move(value)); }
+  const Value& last() const { return last_->value; }
 
   // Visits the values from the last to the first, for as long as `visit` returns false.
   template <typename Visit>

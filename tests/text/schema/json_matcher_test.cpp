@@ -185,9 +185,37 @@ TEST(JsonMatcher, UniqueItemsAreNeverRepeated) {
       {"[11,10,9,8,7,6,5,4,3,2,1]"}, {});
   expect_values(R"({"type": "array", "items": {"type": "string"}, "uniqueItems": true})",
                 {R"(["a","aa",""])"}, {R"(["a","b","a"])"});
-  const std::string_view any = R"({"uniqueItems": true})";
-  expect_texts(Schema::compile(any, {}), any, {R"([1,true,"1",[1],{"a":1},{"a":2}])"},
-               {"[1,1.0]", "[[1],[1.0]]", R"([{"a":1,"b":2},{"b":2, "a":1}])"});
+  expect_values(R"({"uniqueItems": true})", {R"([1,true,"1",[1],{"a":1},{"a":2}])"},
+                {"[1,1.0]", "[[1],[1.0]]", R"([{"a":1,"b":2},{"b":2, "a":1}])"});
+}
+
+TEST(JsonMatcher, AContainerIsTurnedAwayFromAnEarlierItemInTime) {
+  const auto set_of = [](const std::string& items) {
+    return R"({"type": "array", "uniqueItems": true, "items": )" + items + "}";
+  };
+  const auto pair_of = [](const std::string& second) {
+    return R"({"type": "array", "prefixItems": [{"type": "integer"}, )" + second +
+           R"(], "minItems": 2, "maxItems": 2})";
+  };
+  const std::string record =
+      R"({"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "boolean"}},
+                                 "required": ["a"], "additionalProperties": false})";
+  const std::string constants = R"({"enum": [{"a": [1], "b": 2}, {"a": [3], "b": 2}]})";
+  const std::tuple<std::string, const char*, const char*> cases[] = {
+      {pair_of(R"({"type": "integer"})"), "[[1,2],[1,23],[2,2]]", "[[1,2],[1,2 "},
+      {pair_of(R"({"type": "string"})"), R"([[1,"a"],[1,"ab"]])", R"([[1,"a"],[1,"a")"},
+      {pair_of(R"({"enum": ["red", "rose"]})"), R"([[1,"red"],[1,"rose"]])", R"([[1,"red"],[1,"re)"},
+      {pair_of(R"({"type": "boolean"})"), "[[1,true],[1,false],[12,true]]", "[[1,true],[1,false],[1,"},
+      {record, R"([{"a":""},{"a":"","b":true}])", R"([{"a":"","b":true},{"b":true,"a":"")"},
+      {record, R"([{"a":"","b":true},{"a":""}])", R"([{"a":"","b":true},{"a":"","b":false},{"a":"",)"},
+      {constants, R"([{"a":[1],"b":2},{"b":2,"a":[3]}])", R"([{"a":[1],"b":2},{"b":2,"a":[1)"},
+      {constants, "[]", R"([{"a":[1],"b":2},{"b":2,"a":[3]},)"},
+      {set_of(R"({"enum": [1, 2]})"), "[[],[1,2],[2,1],[1],[2]]", "[[1,2],[1],[1"},
+  };
+  for (const auto& [items, value, stop] : cases) {
+    expect_values(set_of(items), {value}, {});
+    expect_stop(set_of(items), stop);
+  }
 }
 
 TEST(JsonMatcher, OneOfMeansExactlyOne) {
