@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/work_guard.h"
 
@@ -68,9 +69,18 @@ Options ArrayProgress::next() const {
 }
 
 bool ObjectRule::prune(const NodeFilter& has_values) {
+  for (Named& member : named) keep_options(member.values, has_values);
+  const auto is_impossible = [&](int index) { return named[index].values.empty(); };
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (Named& member : named) {
+      spend_work();
+      if (member.values.empty() || std::ranges::none_of(member.needs, is_impossible)) continue;
+      member.values.clear();
+      changed = true;
+    }
+  }
   std::int64_t possible = 0;
-  for (Named& member : named) {
-    keep_options(member.values, has_values);
+  for (const Named& member : named) {
     if (member.required && member.values.empty()) return false;
     possible += member.values.empty() ? 0 : 1;
   }
@@ -104,6 +114,15 @@ ObjectProgress ObjectProgress::after(std::string_view name, const Option& option
   progress.add(name);
   progress.met_ |= option.witnesses;
   return progress;
+}
+
+bool ObjectProgress::can_end() const {
+  const auto has_its_needs = [&](const ObjectRule::Named& member) {
+    return !is_written(member) ||
+           std::ranges::all_of(member.needs, [&](int index) { return is_written_[index]; });
+  };
+  return missing() == 0 && written_ >= rule_.count.least && met_ == rule_.witnesses &&
+         std::ranges::all_of(rule_.named, has_its_needs);
 }
 
 Options ObjectProgress::next(const ObjectRule::Named& member) const {

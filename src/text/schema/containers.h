@@ -59,7 +59,8 @@ struct ObjectRule {
   struct Named : Member {
     std::string name;
     bool required = false;
-    int rank = -1;  // Required properties that have a rank come in its order.
+    int rank = -1;                // Required properties that have a rank come in its order.
+    std::vector<int> needs = {};  // These index `named`, and must be there if this one is.
   };
 
   std::vector<Named> named;      // sorted by name
@@ -81,7 +82,7 @@ class ObjectProgress {
   std::int64_t written() const { return written_; }
   void add(std::string_view name);
   ObjectProgress after(std::string_view name, const Option& option) const;
-  bool can_end() const { return missing() == 0 && written_ >= rule_.count.least && met_ == rule_.witnesses; }
+  bool can_end() const;
   bool can_finish() const { return can_finish(nullptr, 0, met_); }
   // These are the options for that member as the next, after which the object can be finished. They include
   // the witnesses that it has already.

@@ -89,6 +89,12 @@ struct PropertyNames {
   Term term;
   auto operator<=>(const PropertyNames&) const = default;
 };
+// If the one property is there, so is the other.
+struct Dependency {
+  Name name;
+  Name needed;
+  auto operator<=>(const Dependency&) const = default;
+};
 // These required properties are written in this order. Every value satisfies it, as order is no part of a
 // value.
 struct InOrder {
@@ -97,7 +103,7 @@ struct InOrder {
 };
 
 using Formula = std::variant<AllOf, OneOf, Recursion, ForKinds, AtLeast, InLanguage, Compared, Items,
-                             UniqueItems, Property, Properties, PropertyNames, InOrder>;
+                             UniqueItems, Property, Properties, PropertyNames, Dependency, InOrder>;
 
 // The formulas of one schema. Equal ones get the same term, and references to them stay valid.
 class Formulas {
@@ -109,6 +115,7 @@ class Formulas {
   Term all_of(const std::vector<Term>& parts);
   Term any_of(std::vector<Term> parts);
   Term for_kinds(Kinds kinds, Term term) { return term == kAlways ? kAlways : add(ForKinds{kinds, term}); }
+  Term has(Name name) { return ~add(Property{name, kNever}); }
 
   Name name(const std::string& text);
   const std::string& text_of(Name name) const { return *names_[name]; }

@@ -146,6 +146,14 @@ class SchemaBuilder {
            ranks.contains(entry.name) ? ranks[entry.name] : -1});
     }
     std::ranges::sort(rule.named, {}, &ObjectRule::Named::name);
+    const auto index_of = [&](Name name) {
+      return static_cast<int>(rule.find(formulas_.text_of(name)) - rule.named.data());
+    };
+    for (const Term atom : shape.dependencies) {
+      spend_work(sizeof(int));
+      const auto [name, needed] = std::get<Dependency>(formulas_[atom]);
+      rule.named[index_of(name)].needs.push_back(index_of(needed));
+    }
     return rule;
   }
 
@@ -214,7 +222,8 @@ std::size_t Schema::bytes() const {
   }
   for (const schema::ObjectRule& rule : objects) {
     bytes += sizeof(rule);
-    for (const auto& member : rule.named) bytes += sizeof(member) + member.name.size() + of(member.values);
+    for (const auto& member : rule.named)
+      bytes += sizeof(member) + member.name.size() + member.needs.size() * sizeof(int) + of(member.values);
     for (const auto& member : rule.unlisted) bytes += sizeof(member) + of(member.values);
   }
   for (const auto& set : string_sets) bytes += set->bytes() + set->language().bytes();

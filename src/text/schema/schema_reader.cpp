@@ -196,14 +196,14 @@ class SchemaReader {
     return kinds == kEveryKind ? kAlways : formulas_.for_kinds(kEveryKind & ~kinds, kNever);
   }
   Term only(Kinds kind, Term term) { return formulas_.all_of({only(kind), formulas_.for_kinds(kind, term)}); }
-  Term has(const std::string& name) { return ~formulas_.add(Property{formulas_.name(name), kNever}); }
-  Term has_all(const Json& names, std::string_view origin) {
-    Terms terms;
-    for (const Json& name : list_in(names, origin)) {
+  Term has(const std::string& name) { return formulas_.has(formulas_.name(name)); }
+  std::vector<Name> names_in(const Json& list, std::string_view origin) {
+    std::vector<Name> names;
+    for (const Json& name : list_in(list, origin)) {
       if (!name.is_string()) malformed(origin, "a list of names");
-      terms.push_back(has(name.get<std::string>()));
+      names.push_back(formulas_.name(name.get<std::string>()));
     }
-    return formulas_.all_of(terms);
+    return names;
   }
   Term counted(std::optional<std::int64_t> least, std::optional<std::int64_t> most) {
     return formulas_.all_of({least > 0 ? formulas_.add(AtLeast{*least}) : kAlways,
@@ -360,8 +360,10 @@ class SchemaReader {
       if (const Json* required = keyword(value, "required"); required && *required == true)
         terms.push_back(has(name));
     }
-    if (const Json* names = keyword(schema, "required"); names && !names->is_boolean())
-      terms.insert(terms.end(), {has_all(*names, "required"), read_order(schema, *names)});
+    if (const Json* names = keyword(schema, "required"); names && !names->is_boolean()) {
+      for (const Name name : names_in(*names, "required")) terms.push_back(formulas_.has(name));
+      terms.push_back(read_order(schema, *names));
+    }
     for (const auto& [pattern, value] : table_in(schema, "patternProperties"))
       terms.push_back(formulas_.add(Properties{language_of(pattern), {}, read_unlisted(value)}));
 
@@ -380,9 +382,14 @@ class SchemaReader {
       terms.push_back(formulas_.add(PropertyNames{read_unlisted(*names)}));
 
     for (const char* origin : {"dependencies", "dependentRequired", "dependentSchemas"}) {
-      for (const auto& [name, value] : table_in(schema, origin))
-        terms.push_back(
-            either_way(has(name), value.is_array() ? has_all(value, origin) : read(at, value), kAlways));
+      for (const auto& [name, value] : table_in(schema, origin)) {
+        if (value.is_array()) {
+          for (const Name needed : names_in(value, origin))
+            terms.push_back(formulas_.add(Dependency{formulas_.name(name), needed}));
+        } else {
+          terms.push_back(either_way(has(name), read(at, value), kAlways));
+        }
+      }
     }
     return formulas_.all_of(terms);
   }

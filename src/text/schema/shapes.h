@@ -40,8 +40,9 @@ struct ObjectShape {
     bool required = false;
   };
 
-  std::vector<Entry> properties;  // These are sorted by name, and have the rules applied already.
-  std::vector<Term> rules;        // These are Properties atoms, sorted.
+  std::vector<Entry> properties;   // These are sorted by name, and have the rules applied already.
+  std::vector<Term> rules;         // These are Properties atoms, sorted.
+  std::vector<Term> dependencies;  // These are sorted, and their names have entries.
   Counts count;
   std::vector<Term> witnesses;  // sorted
   bool describes_properties = false;

@@ -18,7 +18,8 @@ constexpr Kinds kKindOf = std::is_same_v<Shape, StringShape>  ? kString
 template <typename Shape>
 std::size_t bytes_of(const Shape& shape) {
   if constexpr (std::is_same_v<Shape, ObjectShape>)
-    return sizeof(shape) + shape.properties.size() * sizeof(ObjectShape::Entry);
+    return sizeof(shape) + shape.properties.size() * sizeof(ObjectShape::Entry) +
+           shape.dependencies.size() * sizeof(Term);
   if constexpr (std::is_same_v<Shape, ArrayShape>) return sizeof(shape) + shape.items.size() * sizeof(Demand);
   return sizeof(shape);
 }
@@ -89,6 +90,7 @@ const std::vector<Shape>& Solver::shapes(Demand demand) {
   if (!known) {
     const Demand outer = std::exchange(solving_, demand);
     std::vector<Shape> solved = solve(Shape{}, kKindOf<Shape>, *demands_[demand].terms);
+    if constexpr (std::is_same_v<Shape, ObjectShape>) solved = settle_dependencies(std::move(solved));
     solving_ = outer;
     for (const Shape& shape : solved) spend_work(bytes_of(shape));
     known = std::move(solved);
@@ -179,6 +181,24 @@ std::vector<Shape> Solver::split(const Shape& shape, Kinds kind, Term clause) {
     }
   }
   return shapes;
+}
+
+// A matcher can always add the properties that others need, unless their number is bounded. Only then do
+// dependencies become alternatives, as each one doubles those.
+std::vector<ObjectShape> Solver::settle_dependencies(std::vector<ObjectShape> shapes) {
+  std::vector<ObjectShape> settled;
+  for (ObjectShape& shape : shapes) {
+    std::vector<Term> clauses;
+    if (shape.count.most != StringSet::kUnbounded) {
+      for (const Term atom : std::exchange(shape.dependencies, {})) {
+        const auto [name, needed] = std::get<Dependency>(formulas_[atom]);
+        const Term both = formulas_.all_of({formulas_.has(name), formulas_.has(needed)});
+        clauses.push_back(formulas_.any_of({~formulas_.has(name), both}));
+      }
+    }
+    append(settled, solve(std::move(shape), kObject, clauses));
+  }
+  return settled;
 }
 
 // This shortens the list, and keeps its union.

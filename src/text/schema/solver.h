@@ -77,6 +77,7 @@ class Solver {
   std::vector<Shape> split(const Shape& shape, Kinds kind, Term clause);
   template <typename Shape>
   void merge(std::vector<Shape>& shapes);
+  std::vector<ObjectShape> settle_dependencies(std::vector<ObjectShape> shapes);
 
   // These return false if the shape has become empty.
   bool apply(LiteralShape& shape, Term atom);

@@ -152,6 +152,14 @@ bool Solver::apply(ObjectShape& shape, Term atom) {
     const Term no_others = formulas_.add(Properties{language_of(~names->term), {}, kNever});
     return apply(shape, holds ? no_others : ~no_others);
   }
+  if (const auto* dependency = std::get_if<Dependency>(&formula)) {
+    if (!holds)
+      return apply(shape, formulas_.has(dependency->name)) &&
+             apply(shape, ~formulas_.has(dependency->needed));
+    for (const Name name : {dependency->name, dependency->needed}) entry(shape, name);
+    insert_sorted(shape.dependencies, atom);
+    return true;
+  }
   if (const auto* property = std::get_if<Property>(&formula)) {
     ObjectShape::Entry& named = entry(shape, property->name);
     named.value = narrowed(named.value, holds ? property->term : ~property->term);
@@ -229,6 +237,7 @@ bool Solver::may_have_values(const ObjectShape& shape) {
 bool Solver::includes(const ObjectShape& wider, const ObjectShape& narrower) const {
   spend_work();
   if (!wider.count.includes(narrower.count) || !std::ranges::includes(narrower.rules, wider.rules) ||
+      !std::ranges::includes(narrower.dependencies, wider.dependencies) ||
       !std::ranges::includes(narrower.witnesses, wider.witnesses))
     return false;
   auto other = narrower.properties.begin();

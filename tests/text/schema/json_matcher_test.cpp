@@ -159,6 +159,20 @@ TEST(JsonMatcher, PropertiesDependOnOthers) {
       {R"({"k":1,"a":0})", R"({"k":2})", "{}"}, {R"({"k":1})", R"({"k":2,"a":0})"});
 }
 
+TEST(JsonMatcher, ManyDependenciesDoNotMultiply) {
+  std::string pairs;
+  for (int index = 0; index < 40; ++index) pairs += fmt::format(R"("a{0}": ["b{0}"], )", index);
+  expect_values(R"({"dependentRequired": {)" + pairs + R"("b7": ["c"]}})",
+                {R"({"a1":0,"a39":0,"b39":0,"b1":0})", R"({"c":0,"a7":0,"b7":0})"},
+                {R"({"a1":0,"b2":0})", R"({"a7":0,"b7":0})"});
+  expect_stop(
+      R"({"properties": {"a": {}, "b": {}, "d": {}}, "additionalProperties": false, "dependentRequired": {"a": ["b"], "b": ["c"]}})",
+      R"({"a)");
+  expect_stop(R"({"dependentRequired": {"a": ["b"]}, "maxProperties": 2})", R"({"x":0,"a")");
+  expect_values(R"({"not": {"dependentRequired": {"a": ["b", "c"]}}})", {R"({"a":0,"b":0})"},
+                {"{}", R"({"a":0,"b":0,"c":0})"});
+}
+
 TEST(JsonMatcher, ArraysFollowTheirRules) {
   for (
       const char* source :
