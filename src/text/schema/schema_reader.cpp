@@ -67,6 +67,15 @@ bool is_draft_7_or_older(const Json& document) {
          draft->get_ref<const std::string&>().find("/draft-0") != std::string::npos;
 }
 
+// This is how an enum with titles is written. It can be too long to check each pair in the usual way.
+bool are_distinct_constants(const Json::array_t& schemas) {
+  std::set<Json> seen;
+  return std::ranges::all_of(schemas, [&](const Json& schema) {
+    const Json* const value = keyword(schema, "const");
+    return value && value->is_primitive() && !keyword(schema, "$ref") && seen.insert(*value).second;
+  });
+}
+
 // These are the properties and items that a schema has schemas for.
 struct Covered {
   std::set<Name> names;
@@ -169,7 +178,8 @@ class SchemaReader {
   Term read_combination(Subschema at, const std::string& name, const Json& value) {
     if (name == "$ref") return read_target(references_.resolve(at, text_in(value, name)));
     if (name == "allOf") return formulas_.all_of(read_each(at, value, name));
-    if (name == "anyOf") return formulas_.any_of(read_each(at, value, name));
+    if (name == "anyOf" || (name == "oneOf" && are_distinct_constants(list_in(value, name))))
+      return formulas_.any_of(read_each(at, value, name));
     if (name == "oneOf")
       return formulas_.all_of(
           {formulas_.add(OneOf{read_each(at, value, name)}), read_discriminator(*at.schema)});

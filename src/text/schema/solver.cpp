@@ -28,7 +28,7 @@ template <typename Shape>
 void append(std::vector<Shape>& shapes, std::vector<Shape> more) {
   std::ranges::move(more, std::back_inserter(shapes));
   if (shapes.size() > Solver::kMaxAlternatives) {
-    fail("its anyOf, oneOf, not, if and dependencies come to more than {} alternatives",
+    fail("its enum, anyOf, oneOf, not, if and dependencies come to more than {} alternatives",
          Solver::kMaxAlternatives);
   }
 }
@@ -174,6 +174,11 @@ std::vector<Shape> Solver::split(const Shape& shape, Kinds kind, Term clause) {
     if (clause.is_negated()) {
       for (std::size_t second = 0; second < first; ++second)
         append(shapes, solve(shape, kind, {parts[second], parts[first]}));
+    } else if constexpr (std::is_same_v<Shape, ObjectShape>) {
+      std::vector<Term> rivals = parts;
+      rivals.erase(rivals.begin() + first);
+      for (Shape& chosen : solve(shape, kind, {parts[first]}))
+        append(shapes, exclude(std::move(chosen), rivals));
     } else {
       std::vector<Term> only_first = none;
       only_first[first] = parts[first];
@@ -181,6 +186,29 @@ std::vector<Shape> Solver::split(const Shape& shape, Kinds kind, Term clause) {
     }
   }
   return shapes;
+}
+
+// The result is the part of `shape` that satisfies none of the rivals. An object can fail a rival by any one
+// of its keywords, and those ways multiply. Where they would be too many, it fails a rival just by lacking a
+// property that the rival requires and that the shape does not mention.
+std::vector<ObjectShape> Solver::exclude(ObjectShape shape, const std::vector<Term>& rivals) {
+  constexpr double kMaxWays = 1024;
+  double ways = 1;
+  std::vector<Term> exact, narrow;
+  for (const Term rival : rivals) {
+    Conjuncts conjuncts;
+    gather(rival, kObject, conjuncts);
+    if (ObjectShape both = shape; !apply_atoms(both, conjuncts)) continue;
+    ways *= static_cast<double>(conjuncts.atoms.size() + conjuncts.clauses.size());
+    const auto foreign = std::ranges::find_if(conjuncts.atoms, [&](Term atom) {
+      const auto* property = std::get_if<Property>(&formulas_[atom]);
+      return property && atom.is_negated() &&
+             !std::ranges::binary_search(shape.properties, property->name, {}, &ObjectShape::Entry::name);
+    });
+    exact.push_back(~rival);
+    narrow.push_back(foreign == conjuncts.atoms.end() ? ~rival : ~*foreign);
+  }
+  return solve(std::move(shape), kObject, ways <= kMaxWays ? exact : narrow);
 }
 
 // A matcher can always add the properties that others need, unless their number is bounded. Only then do

@@ -75,6 +75,7 @@ class Solver {
   std::vector<Shape> solve(Shape shape, Kinds kind, const std::vector<Term>& terms);
   template <typename Shape>
   std::vector<Shape> split(const Shape& shape, Kinds kind, Term clause);
+  std::vector<ObjectShape> exclude(ObjectShape shape, const std::vector<Term>& rivals);
   template <typename Shape>
   void merge(std::vector<Shape>& shapes);
   std::vector<ObjectShape> settle_dependencies(std::vector<ObjectShape> shapes);

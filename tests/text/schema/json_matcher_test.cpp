@@ -3,6 +3,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "core/work_guard.h"
 #include "text/schema/value_matcher.h"
 
 namespace moesaic {
@@ -265,6 +266,28 @@ TEST(JsonMatcher, ManyTagsAndConditionsDoNotMultiply) {
   for (const std::string& source :
        {R"({"oneOf": [)" + alternatives + "]}", R"({"allOf": [)" + conditions + "]}"})
     expect_texts(Schema::compile(source, {}), "40 tags", {R"({"k":39,"p39":0})"}, {R"({"k":39,"p38":0})"});
+}
+
+TEST(JsonMatcher, ManyAlternativesWithoutATagAreToldApartByWhatTheyRequire) {
+  std::string alternatives;
+  for (int index = 0; index < 12; ++index) {
+    alternatives += fmt::format(
+        R"({1}{{"properties": {{"a{0}": {{"type": "integer"}}, "b{0}": {{"type": "null"}}}}, "required": ["a{0}", "b{0}"]}})",
+        index, index ? "," : "");
+  }
+  expect_values(R"({"type": "object", "oneOf": [)" + alternatives + "]}",
+                {R"({"a3":1,"b3":null})", R"({"a11":1,"b11":null,"x":1})"},
+                {"{}", R"({"a3":1})", R"({"a3":1,"b3":null,"a4":1,"b4":null})"});
+}
+
+TEST(JsonMatcher, AOneOfMayListThousandsOfConstants) {
+  std::string constants;
+  for (int index = 0; index < 2000; ++index)
+    constants += fmt::format(R"({{"const": {}, "title": "t"}},)", index);
+  const WorkGuard guard(std::chrono::minutes(1), 64 << 20);
+  expect_texts(Schema::compile(R"({"oneOf": [)" + constants + R"({"const": "a"}]})", {}), "constants",
+               {"1999", R"("a")"}, {"2000"});
+  expect_values(R"({"oneOf": [{"const": 1}, {"const": 2}, {"const": 1.0}]})", {"2"}, {"1"});
 }
 
 TEST(JsonMatcher, ConstantsMayBeContainers) {
