@@ -71,7 +71,7 @@ def random_schema(rng, depth, is_negated=False):
             rng, minItems=count(0, 2), maxItems=count(1, 4), prefixItems=parts, contains=part
         )
         if rng.random() < 0.25 and not is_negated:
-            schema = {"items": random_schema(rng, 0), "uniqueItems": True}
+            schema = {"items": part(), "uniqueItems": True}
     elif kind == "object":
         schema = {"properties": {name: part() for name in names()}} | some(
             rng,
