@@ -1,8 +1,12 @@
 #include "text/schema/languages.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
+#include "core/error.h"
+#include "core/json.h"
 #include "core/work_guard.h"
+#include "text/regular/regex.h"
 
 namespace moesaic::schema {
 
@@ -15,6 +19,15 @@ Language Languages::add(Automaton automaton) {
   if (const auto known = ids_.find(&automaton); known != ids_.end()) return known->second;
   automata_.push_back(std::make_shared<const Automaton>(std::move(automaton)));
   return ids_[automata_.back().get()] = static_cast<Language>(automata_.size() - 1);
+}
+
+Language Languages::of_pattern(const std::string& pattern) {
+  if (const auto known = patterns_.find(pattern); known != patterns_.end()) return known->second;
+  try {
+    return patterns_[pattern] = add(strings_matching(pattern));
+  } catch (const Error& fault) {
+    fail("the pattern {:.100}: {}", to_text(pattern), fault.what());
+  }
 }
 
 Language Languages::complement(Language language) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,8 @@ class Languages {
   Languages();
 
   Language add(Automaton automaton);
+  // Throws an Error that quotes the pattern if it is malformed or unsupported.
+  Language of_pattern(const std::string& pattern);
   const std::shared_ptr<const Automaton>& operator[](Language language) const { return automata_[language]; }
 
   Language complement(Language language);
@@ -33,6 +36,7 @@ class Languages {
 
   std::vector<std::shared_ptr<const Automaton>> automata_;
   std::map<const Automaton*, Language, ByValue> ids_;
+  std::map<std::string, Language> patterns_;
   std::map<Language, Language> complements_;
   std::map<std::pair<Language, Language>, Language> intersections_;
 };

@@ -1,65 +1,19 @@
 #include "text/schema/schema_reader.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <set>
 
 #include "core/error.h"
 #include "core/work_guard.h"
-#include "text/regular/formats.h"
-#include "text/regular/regex.h"
-#include "text/regular/string_set.h"
+#include "text/schema/keywords.h"
 #include "text/schema/references.h"
+#include "text/schema/value_reader.h"
 
 namespace moesaic::schema {
 namespace {
 
 using Terms = std::vector<Term>;
-using Relation = Compared::Relation;
-
-// Clients write null for a keyword that they leave unset, so that counts as absent.
-const Json* keyword(const Json& schema, const char* name) {
-  const auto found = schema.find(name);
-  return found == schema.end() || found->is_null() ? nullptr : &*found;
-}
-
-[[noreturn]] void malformed(std::string_view name, std::string_view what) {
-  fail("'{}' must be {}", name, what);
-}
-
-const std::string& text_in(const Json& value, std::string_view name) {
-  if (!value.is_string()) malformed(name, "a string");
-  return value.get_ref<const std::string&>();
-}
-
-const Json::array_t& list_in(const Json& value, std::string_view name) {
-  if (!value.is_array()) malformed(name, "a list");
-  return value.get_ref<const Json::array_t&>();
-}
-
-// PHP writes an empty object as an empty list.
-const Json::object_t& table_in(const Json& schema, const char* name) {
-  static const Json::object_t kEmpty;
-  const Json* const table = keyword(schema, name);
-  if (table == nullptr || table->empty()) return kEmpty;
-  if (!table->is_object()) malformed(name, "an object");
-  return table->get_ref<const Json::object_t&>();
-}
-
-std::string number_in(const Json& value, std::string_view name) {
-  if (!value.is_number()) malformed(name, "a number");
-  return value.dump();
-}
-
-std::optional<std::int64_t> count_in(const Json& schema, const char* name) {
-  const Json* const value = keyword(schema, name);
-  if (value == nullptr) return std::nullopt;
-  const double count = value->is_number() ? value->get<double>() : -1;
-  if (count < 0 || count != std::floor(count)) malformed(name, "a whole number, 0 or more");
-  return static_cast<std::int64_t>(std::min(count, 1e15));
-}
 
 bool is_draft_7_or_older(const Json& document) {
   const Json* const draft = keyword(document, "$schema");
@@ -98,7 +52,7 @@ class SchemaReader {
     const Term term = read_target(references_.root());
     for (const Term target : formulas_.recursion_targets) check_descends(target);
     if (!options_.is_arguments) return term;
-    return formulas_.all_of({term, only(kObject), no_unlisted_arguments(references_.root())});
+    return formulas_.all_of({term, values_.only(kObject), no_unlisted_arguments(references_.root())});
   }
 
  private:
@@ -115,13 +69,7 @@ class SchemaReader {
     if (const Json* reference = keyword(schema, "$ref"); reference && references_stand_alone_)
       return read_combination(at, "$ref", *reference);
 
-    Terms terms;
-    if (const Json* type = keyword(schema, "type")) terms.push_back(read_type(*type));
-    if (const Json* values = keyword(schema, "enum"))
-      terms.push_back(one_of_values(list_in(*values, "enum")));
-    if (schema.contains("const")) terms.push_back(equal_to(schema["const"]));
-    terms.push_back(formulas_.for_kinds(kString, read_string(schema)));
-    terms.push_back(formulas_.for_kinds(kNumber, read_number(schema)));
+    Terms terms{values_.read(schema)};
     terms.push_back(formulas_.for_kinds(kArray, read_array(at)));
     terms.push_back(formulas_.for_kinds(kObject, read_object(at)));
     for (const auto& [name, value] : schema.get_ref<const Json::object_t&>()) {
@@ -202,10 +150,6 @@ class SchemaReader {
     return tag && tag->is_string() ? formulas_.for_kinds(kObject, has(tag->get<std::string>())) : kAlways;
   }
 
-  Term only(Kinds kinds) {
-    return kinds == kEveryKind ? kAlways : formulas_.for_kinds(kEveryKind & ~kinds, kNever);
-  }
-  Term only(Kinds kind, Term term) { return formulas_.all_of({only(kind), formulas_.for_kinds(kind, term)}); }
   Term has(const std::string& name) { return formulas_.has(formulas_.name(name)); }
   std::vector<Name> names_in(const Json& list, std::string_view origin) {
     std::vector<Name> names;
@@ -215,104 +159,6 @@ class SchemaReader {
     }
     return names;
   }
-  Term counted(std::optional<std::int64_t> least, std::optional<std::int64_t> most) {
-    return formulas_.all_of({least > 0 ? formulas_.add(AtLeast{*least}) : kAlways,
-                             most ? ~formulas_.add(AtLeast{*most + 1}) : kAlways});
-  }
-
-  Term read_type(const Json& type) {
-    static const std::map<std::string, Kinds> kTypes = {
-        {"null", kNull},     {"boolean", kTrue | kFalse}, {"number", kNumber}, {"integer", kNumber},
-        {"string", kString}, {"array", kArray},           {"object", kObject}};
-    if (type.is_object()) malformed("type", "a name or a list of names");
-    Kinds kinds = 0;
-    bool has_fractions = false;
-    for (const Json& each : type) {
-      const auto found = kTypes.find(text_in(each, "type"));
-      if (found == kTypes.end()) fail("the 'type' {:.60} is not one of JSON Schema's", to_text(each));
-      kinds |= found->second;
-      has_fractions |= found->first == "number";
-    }
-    if (has_fractions || (kinds & kNumber) == 0) return only(kinds);
-    return formulas_.all_of(
-        {only(kinds), formulas_.for_kinds(kNumber, formulas_.add(Compared{Relation::Integer}))});
-  }
-
-  Term one_of_values(const Json::array_t& values) {
-    std::vector<std::string> strings;
-    Terms terms;
-    for (const Json& value : values)
-      value.is_string() ? strings.push_back(value.get<std::string>()) : terms.push_back(equal_to(value));
-    if (!strings.empty()) terms.push_back(only(kString, in(Automaton::one_of(strings))));
-    return formulas_.any_of(terms);
-  }
-
-  Term equal_to(const Json& value) {
-    if (value.is_null()) return only(kNull);
-    if (value.is_boolean()) return only(value.get<bool>() ? kTrue : kFalse);
-    if (value.is_number()) return only(kNumber, formulas_.add(Compared{Relation::Equal, value.dump()}));
-    if (value.is_string()) return one_of_values({value});
-    Terms terms{counted(value.size(), value.size())};
-    std::size_t index = 0;
-    for (const auto& [name, part] : value.items()) {
-      const Term term = equal_to(part);
-      terms.push_back(
-          value.is_array()
-              ? formulas_.add(Items{index++, false, term})
-              : formulas_.all_of({formulas_.add(Property{formulas_.name(name), term}), has(name)}));
-    }
-    return only(value.is_array() ? kArray : kObject, formulas_.all_of(terms));
-  }
-
-  Term in(Automaton automaton) {
-    return formulas_.add(InLanguage{formulas_.languages.add(std::move(automaton))});
-  }
-
-  Language language_of(const std::string& pattern) {
-    if (const auto known = patterns_.find(pattern); known != patterns_.end()) return known->second;
-    try {
-      return patterns_[pattern] = formulas_.languages.add(strings_matching(pattern));
-    } catch (const Error& fault) {
-      fail("the pattern {:.100}: {}", to_text(pattern), fault.what());
-    }
-  }
-
-  Term read_string(const Json& schema) {
-    Terms terms{counted(count_in(schema, "minLength"), count_in(schema, "maxLength"))};
-    if (const Json* pattern = keyword(schema, "pattern"))
-      terms.push_back(formulas_.add(InLanguage{language_of(text_in(*pattern, "pattern"))}));
-    if (const Json* name = keyword(schema, "format")) {
-      if (const Format* format = strings_of_format(text_in(*name, "format"))) {
-        terms.push_back(in(format->strings));
-        if (format->max_length < StringSet::kUnbounded) terms.push_back(counted(0, format->max_length));
-      }
-    }
-    return formulas_.all_of(terms);
-  }
-
-  Term read_number(const Json& schema) {
-    Terms terms;
-    for (const bool is_lower : {true, false}) {
-      const char* const inclusive_name = is_lower ? "minimum" : "maximum";
-      const char* const exclusive_name = is_lower ? "exclusiveMinimum" : "exclusiveMaximum";
-      const auto add_bound = [&](const Json& bound, const char* name, bool is_inclusive) {
-        const Relation relation = is_inclusive == is_lower ? Relation::AtOrAbove : Relation::Above;
-        const Term above = formulas_.add(Compared{relation, number_in(bound, name)});
-        terms.push_back(is_lower ? above : ~above);
-      };
-      // In draft 4 the exclusive keyword is a switch for the other.
-      const Json* const exclusive = keyword(schema, exclusive_name);
-      if (exclusive && !exclusive->is_boolean()) add_bound(*exclusive, exclusive_name, false);
-      if (const Json* bound = keyword(schema, inclusive_name))
-        add_bound(*bound, inclusive_name, !exclusive || *exclusive != true);
-    }
-    if (const Json* step = keyword(schema, "multipleOf")) {
-      if (!step->is_number() || step->get<double>() <= 0) malformed("multipleOf", "a number above 0");
-      terms.push_back(formulas_.add(Compared{Relation::MultipleOf, step->dump()}));
-    }
-    return formulas_.all_of(terms);
-  }
-
   // These are the schemas of the first items, and that of the rest. Before 2020-12 they had other names.
   static std::pair<const Json*, const Json*> item_schemas(const Json& schema) {
     const Json* const items = keyword(schema, "items");
@@ -327,7 +173,7 @@ class SchemaReader {
   Term read_array(Subschema at) {
     const Json& schema = *at.schema;
     const auto read_item = [&](const Json& item) { return read_at(ValuePath::kItem, at, item); };
-    Terms terms{counted(count_in(schema, "minItems"), count_in(schema, "maxItems"))};
+    Terms terms{values_.counted(count_in(schema, "minItems"), count_in(schema, "maxItems"))};
     const auto [first, rest] = item_schemas(schema);
     std::size_t index = 0;
     if (first) {
@@ -363,7 +209,7 @@ class SchemaReader {
   Term read_object(Subschema at) {
     const Json& schema = *at.schema;
     const auto read_unlisted = [&](const Json& value) { return read_at(ValuePath::kUnlisted, at, value); };
-    Terms terms{counted(count_in(schema, "minProperties"), count_in(schema, "maxProperties"))};
+    Terms terms{values_.counted(count_in(schema, "minProperties"), count_in(schema, "maxProperties"))};
     for (const auto& [name, value] : table_in(schema, "properties")) {
       terms.push_back(formulas_.add(Property{formulas_.name(name), read_at(name, at, value)}));
       // Draft 3 marked the property itself, and people still do.
@@ -375,7 +221,8 @@ class SchemaReader {
       terms.push_back(read_order(schema, *names));
     }
     for (const auto& [pattern, value] : table_in(schema, "patternProperties"))
-      terms.push_back(formulas_.add(Properties{language_of(pattern), {}, read_unlisted(value)}));
+      terms.push_back(
+          formulas_.add(Properties{formulas_.languages.of_pattern(pattern), {}, read_unlisted(value)}));
 
     Covered own;
     cover_properties(schema, own);
@@ -427,7 +274,8 @@ class SchemaReader {
     for (const auto& [name, value] : table_in(schema, "properties"))
       covered.names.insert(formulas_.name(name));
     for (const auto& [pattern, value] : table_in(schema, "patternProperties"))
-      covered.patterns = formulas_.languages.union_of(covered.patterns, language_of(pattern));
+      covered.patterns =
+          formulas_.languages.union_of(covered.patterns, formulas_.languages.of_pattern(pattern));
   }
 
   // This gathers the schemas that apply to the same value as `at`: always, or under a condition too.
@@ -499,11 +347,11 @@ class SchemaReader {
   const SchemaOptions& options_;
   Formulas& formulas_;
   ValuePath& path_;
+  ValueReader values_{formulas_};
   References references_;
   bool references_stand_alone_;         // The older drafts ignore whatever stands beside a `$ref`.
   std::map<const Json*, int> targets_;  // The values index `recursion_targets`.
-  std::map<std::string, Language> patterns_;
-  std::map<int, bool> is_checked_;  // A formula is false here while check_descends() is within it.
+  std::map<int, bool> is_checked_;      // A formula is false here while check_descends() is within it.
 };
 
 }  // namespace
