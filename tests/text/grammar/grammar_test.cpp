@@ -201,8 +201,9 @@ TEST_F(StructuredOutput, RefusesWhatIsTooLarge) {
   expect_refusal(spec_of(Regex, repeated("a", 200'000)), "limit of 131072");
   expect_refusal(spec_of(Regex, "(((a{100}){100}){100}){100}"), "too large");
   expect_refusal(spec_of(JsonSchema, '"' + repeated("a", 1 << 20) + '"'), "limit of 1048576");
-  std::string independent = R"({"dependentRequired": {"": [])";
-  for (int pair = 0; pair < 13; ++pair) independent += fmt::format(R"(, "a{0}": ["b{0}"])", pair);
+  std::string independent = R"({"dependentSchemas": {"": {})";
+  for (int pair = 0; pair < 13; ++pair)
+    independent += fmt::format(R"(, "a{0}": {{"required": ["b{0}"]}})", pair);
   expect_refusal(spec_of(JsonSchema, independent + "}}"), "more than 4096 alternatives");
 }
 
