@@ -13,6 +13,10 @@
 // The compiled rules for arrays and objects, and whether one that has been begun can be finished.
 namespace moesaic::schema {
 
+// Containers nest at most this deep. The `depth` of a rule or a node is the least that its values take.
+inline constexpr int kMaxDepth = 100;
+inline constexpr int kTooDeep = kMaxDepth + 1;
+
 // A container may need some member of a sort, as `contains` or a negation demands. Each such need is one bit.
 using Witnesses = std::uint32_t;
 inline constexpr std::size_t kMaxWitnesses = 12;
@@ -30,6 +34,7 @@ struct ArrayRule {
   Counts count;
   Witnesses witnesses = 0;
   bool unique = false;
+  int depth = kTooDeep;
 
   // Keeps the options whose nodes have values, and returns whether an array is left.
   bool prune(const NodeFilter& has_values);
@@ -67,6 +72,7 @@ struct ObjectRule {
   std::vector<Member> unlisted;  // No name is in two of them, and those in `named` do not count.
   Counts count;
   Witnesses witnesses = 0;
+  int depth = kTooDeep;
 
   // Keeps the options whose nodes have values, and returns whether an object is left.
   bool prune(const NodeFilter& has_values);

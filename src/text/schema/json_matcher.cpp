@@ -99,7 +99,8 @@ bool JsonMatcher::expect_item() {
     for (const Option& option : array.next()) {
       Branch item{branch.rule, option.witnesses, option.node, branch.twins,
                   dead_ends(*schema_, array.after(option), branch.twins)};
-      if (has_other_value(*schema_, item.node, banned(item))) level.branches.push_back(std::move(item));
+      if (has_room(option) && has_other_value(*schema_, item.node, banned(item)))
+        level.branches.push_back(std::move(item));
     }
   }
   return enter(std::move(level), Phase::Value);
@@ -111,10 +112,11 @@ bool JsonMatcher::expect_key() {
     const ObjectRule& rule = schema_->objects[branch.rule];
     const ObjectProgress progress = progress_of(branch);
     for (const ObjectRule::Named& member : rule.named) {
-      if (can_differ(*schema_, progress, member, branch.twins)) add_candidate({member.names});
+      if (has_room(member) && can_differ(*schema_, progress, member, branch.twins))
+        add_candidate({member.names});
     }
     for (const ObjectRule::Member& member : rule.unlisted) {
-      if (is_wanted(member) && !progress.next_unlisted(member).empty())
+      if (is_wanted(member) && has_room(member) && !progress.next_unlisted(member).empty())
         add_candidate({member.names, true, nullptr, &rule, member.is_mentioned});
     }
   }
@@ -151,7 +153,8 @@ bool JsonMatcher::end_key(const std::string& key) {
       Branch value{branch.rule, option.witnesses, option.node, branch.twins};
       if (!value.twins.empty())
         value.dead_ends = dead_ends(*schema_, progress.after(key, option), key, value.twins);
-      if (has_other_value(*schema_, value.node, value.dead_ends)) level.branches.push_back(std::move(value));
+      if (has_room(option) && has_other_value(*schema_, value.node, value.dead_ends))
+        level.branches.push_back(std::move(value));
     }
   }
   level.keys.push(key);
@@ -202,13 +205,16 @@ bool JsonMatcher::open(Kinds kind) {
       level.branches.push_back({rule, 0, -1, twins});
   }
   std::erase_if(level.branches, [&](const Branch& branch) {
-    if (branch.twins.empty()) return false;
-    return kind == kArray
-               ? !can_differ(*schema_, {schema_->arrays[branch.rule]}, branch.twins)
-               : !can_differ(*schema_, {schema_->objects[branch.rule], 0, schema_->options.any_order},
-                             branch.twins);
+    if (kind == kArray) {
+      const ArrayRule& rule = schema_->arrays[branch.rule];
+      return depth() + rule.depth > kMaxDepth || !can_differ(*schema_, {rule}, branch.twins);
+    }
+    const ObjectRule& rule = schema_->objects[branch.rule];
+    return depth() + rule.depth > kMaxDepth ||
+           (!branch.twins.empty() &&
+            !can_differ(*schema_, {rule, 0, schema_->options.any_order}, branch.twins));
   });
-  return depth() < kMaxDepth && enter(std::move(level), Phase::FirstMember);
+  return enter(std::move(level), Phase::FirstMember);
 }
 
 bool JsonMatcher::close() {
@@ -276,6 +282,10 @@ bool JsonMatcher::end_string() {
     return std::ranges::any_of(node.strings,
                                [&](const StringSet* set) { return std::ranges::binary_search(sets, set); });
   });
+}
+
+bool JsonMatcher::has_room(const ObjectRule::Member& member) const {
+  return std::ranges::any_of(member.values, [&](const Option& option) { return has_room(option); });
 }
 
 bool JsonMatcher::is_unique(const Branch& branch) const {

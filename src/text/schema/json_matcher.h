@@ -22,8 +22,6 @@ namespace moesaic {
 // each of its levels lists the alternatives that are still possible there. Copies are cheap.
 class JsonMatcher {
  public:
-  static constexpr int kMaxDepth = 100;
-
   // The schema must outlive this object and its copies.
   explicit JsonMatcher(const Schema& schema);
 
@@ -119,6 +117,11 @@ class JsonMatcher {
   bool is_wanted(const schema::ObjectRule::Member& member) const {
     return member.is_mentioned || !only_mentioned_;
   }
+  // Whether a member has room to nest as deeply as it must.
+  bool has_room(const schema::Option& option) const {
+    return depth() + schema_->nodes[option.node].depth <= schema::kMaxDepth;
+  }
+  bool has_room(const schema::ObjectRule::Member& member) const;
   bool is_unique(const Branch& branch) const;
   // These are the values that the member being written may not take.
   schema::Values banned(const Branch& branch) const;

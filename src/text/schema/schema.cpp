@@ -27,7 +27,7 @@ class SchemaBuilder {
     const Demand demand = solver_.narrowed(kAnyValue, root);
     node_of(demand);
     prune();
-    if (schema_.nodes[0].empty()) {
+    if (schema_.nodes[0].depth == kTooDeep) {
       solver_.trace_failure(demand);
       fail("no value can satisfy the schema");
     }
@@ -53,7 +53,6 @@ class SchemaBuilder {
     for (const ObjectShape& shape : solver_.shapes<ObjectShape>(demand))
       node.objects.push_back(add(schema_.objects, rule_of(shape)));
     schema_.nodes[entry->second] = std::move(node);
-    finished_.push_back(entry->second);
     return entry->second;
   }
 
@@ -157,23 +156,25 @@ class SchemaBuilder {
     return rule;
   }
 
-  // A node has values if it has a scalar, or a container whose necessary members have. Children finish before
-  // their parents, so only recursion takes more than one round.
+  // A node has values if it has a scalar, or a container whose necessary members have. Each round finds the
+  // containers that can do with one more level of nesting.
   void prune() {
-    std::vector<bool> has_values(schema_.nodes.size());
-    const NodeFilter filter = [&](int node) -> bool { return has_values[node]; };
-    for (bool changed = true; std::exchange(changed, false);) {
-      for (const int index : finished_) {
-        spend_work();
-        const Schema::Node& node = schema_.nodes[index];
-        if (has_values[index]) continue;
-        has_values[index] =
-            node.literals != 0 || !node.strings.empty() || !node.numbers.empty() ||
-            std::ranges::any_of(node.arrays,
-                                [&](int rule) { return ArrayRule(schema_.arrays[rule]).prune(filter); }) ||
-            std::ranges::any_of(node.objects,
-                                [&](int rule) { return ObjectRule(schema_.objects[rule]).prune(filter); });
-        changed |= has_values[index];
+    for (Schema::Node& node : schema_.nodes)
+      node.depth = node.literals != 0 || !node.strings.empty() || !node.numbers.empty() ? 0 : kTooDeep;
+    int depth = 1;
+    const NodeFilter filter = [&](int node) { return schema_.nodes[node].depth < depth; };
+    for (bool changed = true; depth <= kMaxDepth && std::exchange(changed, false); ++depth) {
+      for (Schema::Node& node : schema_.nodes) {
+        const auto measure = [&](auto& rule) {
+          spend_work();
+          if (rule.depth != kTooDeep) return;
+          if (auto trial = rule; !trial.prune(filter)) return;
+          rule.depth = depth;
+          changed |= depth < node.depth;
+          node.depth = std::min(node.depth, depth);
+        };
+        for (const int rule : node.arrays) measure(schema_.arrays[rule]);
+        for (const int rule : node.objects) measure(schema_.objects[rule]);
       }
     }
     for (Schema::Node& node : schema_.nodes) {
@@ -187,7 +188,6 @@ class SchemaBuilder {
   Solver solver_;
   Schema& schema_;
   std::map<Demand, int> nodes_;
-  std::vector<int> finished_;
   std::set<std::shared_ptr<const StringSet>> string_sets_;
   std::map<Name, const StringSet*> name_sets_;
 };

@@ -23,10 +23,7 @@ struct Schema {
     std::vector<NumberSet> numbers;
     std::vector<int> arrays;  // These two index the schema's tables of the same names.
     std::vector<int> objects;
-
-    bool empty() const {
-      return literals == 0 && strings.empty() && numbers.empty() && arrays.empty() && objects.empty();
-    }
+    int depth = 0;
   };
 
   // Throws an Error that names the keyword and the property's path if the schema is malformed, is unsupported

@@ -75,8 +75,8 @@ TEST(JsonMatcher, TakesJsonAndNothingElse) {
                  R"({"a":1,})", "[  1]", "1,2", R"({"a":1,"a":2})", "1e999"});
   expect_values("{}", {R"({"a":[1,2]})"}, {"[ ]"}, {.max_spaces = 0});
   const Schema any = Schema::compile("true", {});
-  EXPECT_TRUE(after(any, std::string(JsonMatcher::kMaxDepth, '[')));
-  EXPECT_FALSE(after(any, std::string(JsonMatcher::kMaxDepth + 1, '[')));
+  EXPECT_TRUE(after(any, std::string(schema::kMaxDepth, '[')));
+  EXPECT_FALSE(after(any, std::string(schema::kMaxDepth + 1, '[')));
 }
 
 TEST(JsonMatcher, LengthsCountCharactersHoweverTheyAreSpelt) {
@@ -314,6 +314,17 @@ TEST(JsonMatcher, FollowsReferences) {
   expect_stop(R"({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/Endless"}],
                   "$defs": {"Endless": {"type": "array", "items": {"$ref": "#/$defs/Endless"}, "minItems": 1}}})",
               "[");
+}
+
+TEST(JsonMatcher, ARecursiveValueIsTurnedBackBeforeItNestsTooDeeply) {
+  const std::string_view tree =
+      R"({"type": "array", "items": {"type": "object", "properties": {"c": {"$ref": "#"}}, "required": ["c"]}})";
+  const std::string_view list = R"({"type": "object", "properties": {"c": {"$ref": "#"}}})";
+  std::string branches, links;
+  for (int depth = 2; depth < schema::kMaxDepth; depth += 2) branches += R"([{"c":)";
+  for (int depth = 1; depth < schema::kMaxDepth; ++depth) links += R"({"c":)";
+  expect_stop(tree, branches + "[{");
+  expect_stop(list, links + R"({"c")");
 }
 
 TEST(JsonMatcher, AFunctionTakesOnlyTheArgumentsThatItSpeaksOf) {
