@@ -22,7 +22,7 @@ void fuzz(std::string_view input) {
   const Field body = Field::parse(input, "the request body");
   const GenerationRequest request =
       reader.requests.read(body["messages"] ? Endpoint::Chat : Endpoint::Completions, body, {});
-  for (const TokenId token : request.engine_request(request.choice_count() - 1).prompt)
+  for (const TokenId token : request.engine_request(request.choice_count() - 1, reader.format).prompt)
     require(token >= 0 && token < reader.model.info().vocabulary_size);
   if (request.grammar_spec) grammar_source(*request.grammar_spec);
 }
