@@ -213,7 +213,7 @@ Schema Schema::compile(std::string_view text, const SchemaOptions& options) {
 std::size_t Schema::bytes() const {
   constexpr std::size_t kNumberSetBytes = 256;
   const auto of = [](const schema::Options& values) {
-    return sizeof(values) + values.size() * sizeof(schema::Option);
+    return sizeof(schema::Options) + values.size() * sizeof(schema::Option);
   };
   std::size_t bytes = 0;
   for (const Node& node : nodes) bytes += sizeof(node) + node.numbers.size() * kNumberSetBytes;

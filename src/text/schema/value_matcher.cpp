@@ -68,14 +68,14 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
   switch (reading.place) {
     case Place::Whole: return json.push(byte);
     case Place::BetweenParameters:
-      reading.place = Place::Name;
-      reading.markup = kParameterOpen.substr(1);
-      return byte == '<' && push_all(json, reading.has_parameter ? ",\"" : "\"");
+      reading.expect(kParameterOpen.substr(1), Place::Name);
+      return byte == '<' && push_all(json, std::exchange(reading.has_parameter, true) ? ",\"" : "\"");
     case Place::Name:
       if (byte != '>') return byte != '<' && byte != '\n' && push_escaped(json, byte);
       if (!push_all(json, "\":")) return false;
-      reading = {std::move(json), Place::OtherValue, "\n"};
-      if (Reading bare{json, Place::BareString, "\n"}; bare.json.push('"')) forks.push_back(std::move(bare));
+      reading.expect("\n", Place::OtherValue);
+      if (Reading bare{json, Place::BareString, "\n", true}; bare.json.push('"'))
+        forks.push_back(std::move(bare));
       return true;
     case Place::BareString:
       if (byte == '\n' && json.takes_plain_tokens()) {
@@ -85,7 +85,7 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
       return follow_markers(reading.marker, byte) && push_escaped(json, byte);
     case Place::OtherValue:
       if (json.depth() == 1 && byte == '\n') {
-        reading = {std::move(json), Place::BetweenParameters, kParameterClose, true};
+        reading.expect(kParameterClose, Place::BetweenParameters);
         return json.end_scalar();
       }
       if (json.depth() == 1 && std::string_view("\",} \t\r").find(byte) != std::string_view::npos)

@@ -39,6 +39,12 @@ class ValueMatcher {
     std::string_view markup = {};  // This must come before the text of `place` does.
     bool has_parameter = false;
     std::string_view marker = {};  // A value's text ends with this start of a marker.
+
+    void expect(std::string_view text, Place next) {
+      markup = text;
+      place = next;
+      marker = {};
+    }
   };
 
   bool push(Reading& reading, char byte, std::vector<Reading>& forks) const;
