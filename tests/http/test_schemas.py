@@ -98,6 +98,8 @@ def random_schema(rng, depth, is_negated=False):
 @pytest.fixture(scope="module")
 def model():
     with Server(CHECKPOINTS / "qwen3-moe-bf16", "--threads", 1) as started:
+        if "has no XGrammar" in started.log():
+            pytest.skip("this build has no XGrammar")
         yield started
 
 
