@@ -135,7 +135,7 @@ bool ReplyConstraint::fill_reasoning_mask(Mask mask) {
     }
   };
   check(end_tokens_);
-  for (const char byte : last_bytes_) check(grammar_->tokens().going_on_after(byte));
+  for (const char byte : last_bytes_) check(grammar_->tokens().holding(byte));
   return bans_any;
 }
 

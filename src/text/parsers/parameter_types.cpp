@@ -12,6 +12,7 @@
 #include "core/work_guard.h"
 #include "text/regular/formats.h"
 #include "text/regular/regex.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {
@@ -77,7 +78,7 @@ StatedTypes implied_types(const SortedJson& schema) {
 double measure_of(const SortedJson& value) {
   if (value.is_number()) return value.get<double>();
   if (!value.is_string()) return static_cast<double>(value.size());
-  const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+  const auto starts_character = [](char byte) { return !utf8::is_continuation(byte); };
   return static_cast<double>(std::ranges::count_if(value.get_ref<const std::string&>(), starts_character));
 }
 

@@ -413,6 +413,4 @@ bool NumberSet::has_other_than(std::span<const std::string> taken) const {
   return search.has_member_of_sign(false) || search.has_member_of_sign(true);
 }
 
-std::string canonical_number(std::string_view text) { return Decimal::parse(text).text(); }
-
 }  // namespace moesaic

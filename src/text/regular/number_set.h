@@ -49,7 +49,4 @@ class NumberSet {
   std::shared_ptr<const Rules> rules_;
 };
 
-// Numbers that are equal, such as 1.0 and 10e-1, have the same canonical text, which is JSON.
-std::string canonical_number(std::string_view text);
-
 }  // namespace moesaic

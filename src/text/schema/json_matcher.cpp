@@ -117,7 +117,7 @@ bool JsonMatcher::expect_key() {
     }
     for (const ObjectRule::Member& member : rule.unlisted) {
       if (is_wanted(member) && has_room(member) && !progress.next_unlisted(member).empty())
-        add_candidate({member.names, true, nullptr, &rule, member.is_mentioned});
+        add_candidate({member.names, nullptr, &rule, member.is_mentioned});
     }
   }
   sort_uniquely(candidates_);
@@ -309,7 +309,7 @@ bool JsonMatcher::start_string(bool is_key) {
     for (const Branch& branch : level_->branches) {
       const bool is_new = is_unique(branch) || !branch.dead_ends.empty();
       for (const StringSet* set : schema_->nodes[branch.node].strings)
-        add_candidate({set, is_new, is_new ? &branch : nullptr});
+        add_candidate({set, is_new ? &branch : nullptr});
     }
     sort_uniquely(candidates_);
   }

@@ -81,14 +81,14 @@ class JsonMatcher {
   // This is a set that the string being written may belong to.
   struct Candidate {
     const StringSet* set;
-    // This is set if some strings are excluded: what `branch` bans, or the keys so far and those that
-    // `unlisted` has names for.
-    bool is_new = false;
+    // At most one of these two is set. The string may then not be what `branch` bans, or else a key so far or
+    // one that `unlisted` has a name for.
     const Branch* branch = nullptr;
     const schema::ObjectRule* unlisted = nullptr;
     bool is_mentioned = true;
     Automaton::State state = set->start().state;
 
+    bool has_exclusions() const { return branch != nullptr || unlisted != nullptr; }
     auto operator<=>(const Candidate&) const = default;
   };
 

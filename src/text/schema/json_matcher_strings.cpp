@@ -52,7 +52,7 @@ void JsonMatcher::for_each_excluded(const Candidate& candidate, std::string_view
 template <typename Text>
 bool JsonMatcher::can_end(const Candidate& candidate, StringSet::Position position, Text text) const {
   if (!candidate.set->can_end(position)) return false;
-  if (!candidate.is_new) return true;
+  if (!candidate.has_exclusions()) return true;
   const std::int64_t most_excluded =
       level_->count +
       (candidate.branch ? std::ssize(candidate.branch->dead_ends) : std::ssize(candidate.unlisted->named));
@@ -70,7 +70,7 @@ bool JsonMatcher::takes_any_of(const Candidate& candidate, CharacterReader::Rang
   if (range.last < range.first ||
       !candidate.set->takes_any_of({candidate.state, length_}, range.first, range.last))
     return false;
-  if (!candidate.is_new) return true;
+  if (!candidate.has_exclusions()) return true;
   // Only as many characters can fail here as there are excluded strings.
   for (const auto& [first, last, target] : candidate.set->language().edges(candidate.state)) {
     const StringSet::Position next{target, length_ + 1};
@@ -130,13 +130,13 @@ bool JsonMatcher::looks_like(const JsonMatcher& other, std::size_t bytes) const 
 void JsonMatcher::allow_plain(const TokenIndex& tokens, TokenMask& mask) const {
   for (const Candidate& candidate : candidates_)
     allow_plain_tokens(tokens, *candidate.set, {candidate.state, length_}, mask);
-  if (std::ranges::none_of(candidates_, &Candidate::is_new)) return;
+  if (std::ranges::none_of(candidates_, &Candidate::has_exclusions)) return;
 
   // Only a token on the way to an excluded string can have been allowed wrongly.
   const std::string prefix = string_so_far();
   std::vector<TokenId> doubtful;
   for (const Candidate& candidate : candidates_) {
-    if (!candidate.is_new) continue;
+    if (!candidate.has_exclusions()) continue;
     for_each_excluded(candidate, prefix, [&](std::string_view text) {
       tokens.all().find_prefixes(text.substr(prefix.size()), doubtful);
     });

@@ -44,10 +44,6 @@ TokenIndex::TokenIndex(std::vector<std::string> texts) : texts_(std::move(texts)
     if (text.empty()) continue;
     all.push_back({bytes_of(text), token});
     is_plain(text) ? plain.push_back({characters_of(text), token}) : not_plain.push_back(all.back());
-    for (const unsigned char byte : text.substr(0, text.size() - 1)) {
-      std::vector<TokenId>& tokens = going_on_after_[byte];
-      if (tokens.empty() || tokens.back() != token) tokens.push_back(token);
-    }
     for (const unsigned char byte : text) {
       std::vector<TokenId>& tokens = holding_[byte];
       if (tokens.empty() || tokens.back() != token) tokens.push_back(token);

@@ -29,10 +29,7 @@ class TokenIndex {
   std::string_view text(TokenId token) const {
     return token >= 0 && token < size() ? std::string_view(texts_[token]) : std::string_view();
   }
-  // These are the tokens that have `byte` before their last byte.
-  std::span<const TokenId> going_on_after(char byte) const {
-    return going_on_after_[static_cast<unsigned char>(byte)];
-  }
+  // These are the tokens that have `byte` anywhere.
   std::span<const TokenId> holding(char byte) const { return holding_[static_cast<unsigned char>(byte)]; }
 
   // The symbols of these two are bytes.
@@ -50,7 +47,6 @@ class TokenIndex {
   };
 
   std::vector<std::string> texts_;
-  std::array<std::vector<TokenId>, 256> going_on_after_;
   std::array<std::vector<TokenId>, 256> holding_;
   TokenTrie all_;
   TokenTrie not_plain_;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "text/regular/decimal.h"
 #include "text/regular/samples.h"
 
 namespace moesaic {
@@ -218,7 +219,7 @@ TEST(NumberSet, KeysAndCanonicalTextsTellOnlyDifferentThingsApart) {
   const std::vector<std::pair<std::string, std::string>> texts = {
       {"10e-1", "1"},    {"-0.0", "0"},       {"-1.250E+1", "-12.5"}, {"1e3", "1000"},
       {"5e-3", "0.005"}, {"12e-9", "1.2e-8"}, {"10e99", "1e100"}};
-  for (const auto& [text, canonical] : texts) EXPECT_EQ(canonical_number(text), canonical);
+  for (const auto& [text, canonical] : texts) EXPECT_EQ(Decimal::parse(text).text(), canonical);
 }
 
 TEST(NumberSet, RefusesNumbersBeyondItsLimits) {
@@ -227,7 +228,7 @@ TEST(NumberSet, RefusesNumbersBeyondItsLimits) {
   EXPECT_THAT(error_of([] { NumberSet().multiples_of("1e-9999"); }), HasSubstr("exponent beyond 1000"));
   EXPECT_THAT(error_of([] { NumberSet().above(std::string(401, '1'), true); }),
               HasSubstr("400 significant digits"));
-  EXPECT_THAT(error_of([] { canonical_number("1e99999999999"); }), HasSubstr("usable size"));
+  EXPECT_THAT(error_of([] { Decimal::parse("1e99999999999"); }), HasSubstr("usable size"));
 }
 
 }  // namespace
