@@ -11,39 +11,52 @@ include(cmake/Module.cmake)
 include(cmake/XGrammar.cmake)
 
 # The order is the layering: a module uses only those above it (docs/architecture.md).
-moesaic_module(core USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc)
+moesaic_module(core WITH io memory threads
+  USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc Boost::headers)
 moesaic_module(quant USES moesaic_core)
-moesaic_module(program USES moesaic_quant TESTS_USE moesaic_backend_reference)
+moesaic_module(program WITH passes weights USES moesaic_quant TESTS_USE moesaic_backend_reference)
+
 moesaic_module(comm USES moesaic_program TESTS_USE moesaic_backend_reference)
-moesaic_module(comm/cluster USES moesaic_core gloo OpenSSL::SSL)
+moesaic_module(comm/net USES moesaic_core OpenSSL::SSL TESTS_USE moesaic_cluster_control)
+moesaic_module(comm/gloo USES moesaic_comm_net gloo)
 find_file(GLOO_MEMORY_HEADER gloo/common/memory.h)
 if(NOT GLOO_MEMORY_HEADER)
-  target_include_directories(moesaic_comm_cluster SYSTEM PRIVATE src/comm/cluster/missing_headers)
+  target_include_directories(moesaic_comm_gloo SYSTEM PUBLIC src/comm/gloo/missing_headers)
 endif()
+
 moesaic_module(backend/reference USES moesaic_program)
-moesaic_module(backend/cpu USES moesaic_program TESTS_USE backend_suite)
+moesaic_module(backend/cpu WITH isa ops USES moesaic_program TESTS_USE backend_suite)
 include(cmake/Cuda.cmake)
+
 moesaic_module(checkpoint/hub USES moesaic_core CURL::libcurl OpenSSL::Crypto)
-moesaic_module(checkpoint USES moesaic_program simdjson::simdjson PkgConfig::oniguruma)
+moesaic_module(checkpoint WITH dialects USES moesaic_program simdjson::simdjson PkgConfig::oniguruma)
 moesaic_module(checkpoint/writer USES moesaic_checkpoint)
 moesaic_module(layers USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
-moesaic_module(text/jinja USES moesaic_core PkgConfig::utf8proc)
+
+moesaic_module(text/jinja WITH library syntax USES moesaic_core PkgConfig::utf8proc)
 moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece)
-moesaic_module(text/regular USES moesaic_text_tokenizer Boost::headers)
+moesaic_module(text/regular USES moesaic_text_tokenizer)
 moesaic_module(text/parsers USES moesaic_text_regular TESTS_USE moesaic_text_jinja)
-moesaic_module(text/schema USES moesaic_text_regular)
+moesaic_module(text/schema WITH matching USES moesaic_text_regular)
 moesaic_module(text/grammar USES moesaic_text_parsers moesaic_text_schema)
 moesaic_use_xgrammar(moesaic_text_grammar)
 moesaic_module(text USES moesaic_text_jinja moesaic_text_grammar)
 moesaic_module(text/chat USES moesaic_text)
-moesaic_module(sched USES moesaic_program)
-moesaic_module(engine USES moesaic_comm moesaic_comm_cluster moesaic_models moesaic_sched moesaic_backend_cpu
-  moesaic_backend_cuda moesaic_backend_reference moesaic_text_grammar Boost::headers cereal::cereal
-  PkgConfig::xxhash)
-moesaic_module(server USES moesaic_engine moesaic_text_chat Boost::headers prometheus-cpp::core
-  OpenSSL::SSL)
-moesaic_module(cli USES moesaic_server moesaic_checkpoint_hub moesaic_checkpoint_writer yaml-cpp)
+
+moesaic_module(sched WITH cache USES moesaic_program)
+moesaic_module(engine WITH startup step
+  USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference)
+
+moesaic_module(cluster/control USES moesaic_comm_gloo)
+moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)
+
+moesaic_module(generate USES moesaic_cluster moesaic_text_chat)
+moesaic_module(tools WITH bench eval inspect USES moesaic_generate moesaic_checkpoint_writer CURL::libcurl)
+moesaic_module(server WITH http metrics openai web USES moesaic_generate prometheus-cpp::core OpenSSL::SSL)
+
+moesaic_module(flags WITH parser tables USES moesaic_server moesaic_checkpoint_hub yaml-cpp)
+moesaic_module(cli WITH commands USES moesaic_flags moesaic_tools)
 moesaic_module(library USES moesaic_cli)
 target_include_directories(moesaic_library PUBLIC include)
 
@@ -53,9 +66,9 @@ set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant
   src/checkpoint/writer/modelslim_layout.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # cereal 1.3 reads an enum through a reference to an integer.
-set_source_files_properties(src/engine/messages.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+set_source_files_properties(src/cluster/messages.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
-include(cmake/Page.cmake)
+include(cmake/WebUi.cmake)
 include(cmake/InstructionSets.cmake)
 
 add_executable(moesaic src/main.cpp)

@@ -48,8 +48,8 @@ test-tsan:
 
 test-nodes: all
 	@scripts/packages.sh test demo
-	@scripts/build.sh comm_cluster_test -- -DMOESAIC_TESTS=ON
-	@$(BUILD)/tests/comm_cluster_test --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
+	@scripts/build.sh cluster_control_test -- -DMOESAIC_TESTS=ON
+	@$(BUILD)/tests/cluster_control_test --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks
 
 test-portability:

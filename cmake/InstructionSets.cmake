@@ -1,11 +1,11 @@
-# Compiles `sources` over src/backend/cpu/vectors/<vectors>.h, in the namespace moesaic::cpu::<name>, and adds them
+# Compiles `sources` over src/backend/cpu/isa/vectors/<vectors>.h, in the namespace moesaic::cpu::<name>, and adds them
 # to `target`. The remaining arguments are compiler flags.
 function(moesaic_kernels target name vectors sources)
   add_library(kernels_${name} OBJECT EXCLUDE_FROM_ALL ${sources})
   set_target_properties(kernels_${name} PROPERTIES UNITY_BUILD OFF)  # their time goes into code, not headers
   target_include_directories(kernels_${name} PRIVATE src)
   target_compile_definitions(kernels_${name} PRIVATE
-    MOESAIC_ISA=${name} MOESAIC_VECTOR_HEADER="backend/cpu/vectors/${vectors}.h")
+    MOESAIC_ISA=${name} MOESAIC_VECTOR_HEADER="backend/cpu/isa/vectors/${vectors}.h")
   # Optimized in every build type, since the kernels count on inlining; but only lightly under a sanitizer, where
   # the unrolled tiles would take minutes to compile.
   set(optimization -O2)
@@ -31,7 +31,7 @@ endfunction()
 
 # A tier compiles only its own file, and its folder if it has one, with the base set's header and flags and some more.
 function(moesaic_tier name base)
-  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/tiers/${name}.cpp src/backend/cpu/tiers/${name}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/isa/extensions/${name}.cpp src/backend/cpu/isa/extensions/${name}/*.cpp)
   moesaic_kernels(moesaic_backend_cpu ${name} ${base} "${sources}" ${${base}_flags} ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE MOESAIC_BASE_ISA=${base})
 endfunction()
@@ -42,7 +42,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   moesaic_tier(avx_vnni avx2 -mavxvnni)
   moesaic_instruction_set(moesaic_backend_cpu avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
   set(avx512_vnni_flags ${avx512_flags} -mavx512vnni)
-  set(vnni_sources tiers/avx512_vnni.cpp kernels/matmul.cpp kernels/peaks.cpp)
+  set(vnni_sources isa/extensions/avx512_vnni.cpp kernels/matmul.cpp kernels/peaks.cpp)
   list(TRANSFORM vnni_sources PREPEND src/backend/cpu/)
   moesaic_kernels(moesaic_backend_cpu avx512_vnni avx512_vnni "${vnni_sources}" ${avx512_vnni_flags})
   moesaic_tier(avx512_bf16 avx512_vnni -mavx512bf16 -mavx512vbmi)

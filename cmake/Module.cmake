@@ -17,18 +17,25 @@ if(MOESAIC_TESTS)
 endif()
 
 # Builds src/<folder>/*.cpp as the library moesaic_<folder>, and tests/<folder>/*.cpp as the program
-# <folder>_test, with "/" written as "_".
+# <folder>_test, with "/" written as "_". WITH names the subfolders that belong to both.
 function(moesaic_module folder)
-  cmake_parse_arguments(PARSE_ARGV 1 module "" "" "USES;TESTS_USE")
+  cmake_parse_arguments(PARSE_ARGV 1 module "" "" "WITH;USES;TESTS_USE")
   string(REPLACE "/" "_" name ${folder})
+  list(TRANSFORM module_WITH PREPEND ${folder}/)
+  set(sources "")
+  set(test_sources "")
+  foreach(part IN LISTS folder module_WITH)
+    file(GLOB found CONFIGURE_DEPENDS src/${part}/*.cpp)
+    list(APPEND sources ${found})
+    file(GLOB found CONFIGURE_DEPENDS tests/${part}/*.cpp)
+    list(APPEND test_sources ${found})
+  endforeach()
 
-  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
   add_library(moesaic_${name} STATIC ${sources})
   target_include_directories(moesaic_${name} PUBLIC src)
   target_compile_definitions(moesaic_${name} PRIVATE MOESAIC_VERSION="${PROJECT_VERSION}")
   target_link_libraries(moesaic_${name} PUBLIC ${module_USES})
 
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/${folder}/*.cpp)
   if(MOESAIC_TESTS AND test_sources)
     add_executable(${name}_test EXCLUDE_FROM_ALL ${test_sources})
     target_link_libraries(${name}_test PRIVATE moesaic_${name} moesaic_test_support ${module_TESTS_USE})

@@ -12,8 +12,8 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "program/builder.h"
-#include "program/passes.h"
-#include "program/random_weight.h"
+#include "program/passes/passes.h"
+#include "program/weights/random_weight.h"
 
 namespace moesaic {
 namespace {

@@ -11,7 +11,7 @@
 #include "checkpoint/side_tensors.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "program/weight_views.h"
+#include "program/weights/weight_views.h"
 
 namespace moesaic {
 namespace {

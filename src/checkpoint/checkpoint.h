@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "checkpoint/dialect.h"
+#include "checkpoint/dialects/dialect.h"
 #include "checkpoint/load_options.h"
 #include "checkpoint/schemes.h"
 #include "program/ranks.h"

@@ -7,7 +7,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "core/float_type.h"
-#include "program/weight.h"
+#include "program/weights/weight.h"
 
 namespace moesaic {
 

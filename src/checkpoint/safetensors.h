@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/float_type.h"
-#include "core/mapped_file.h"
+#include "core/io/mapped_file.h"
 
 namespace moesaic {
 

@@ -7,7 +7,7 @@
 #include "checkpoint/stored_elements.h"
 #include "checkpoint/stored_grid.h"
 #include "checkpoint/tensor_store.h"
-#include "program/weight.h"
+#include "program/weights/weight.h"
 #include "quant/minifloat.h"
 
 namespace moesaic {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cli/flag.h"
+#include "flags/parser/flag.h"
 
 namespace moesaic {
 

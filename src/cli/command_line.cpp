@@ -4,19 +4,19 @@
 #include <array>
 #include <memory>
 
-#include "cli/bench_command.h"
-#include "cli/chat_command.h"
-#include "cli/configure.h"
-#include "cli/download_command.h"
-#include "cli/eval_command.h"
-#include "cli/help.h"
-#include "cli/inspect_command.h"
-#include "cli/quantize_command.h"
-#include "cli/serve_command.h"
+#include "cli/commands/bench.h"
+#include "cli/commands/chat.h"
+#include "cli/commands/download.h"
+#include "cli/commands/eval.h"
+#include "cli/commands/inspect.h"
+#include "cli/commands/quantize.h"
+#include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "flags/parser/configure.h"
+#include "flags/parser/help.h"
 
 namespace moesaic {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 #include <string>
 
-#include "engine/evaluation.h"
-#include "engine/preflight.h"
+#include "tools/eval/evaluation.h"
+#include "tools/inspect/preflight.h"
 
 // The JSON that commands write. It is gathered here because the library is slow to compile.
 namespace moesaic {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/hub.h"
+#include "comm/communicator.h"
 
 namespace moesaic::comm {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/courier.h"
-#include "comm/device_courier.h"
+#include "comm/device_exchange.h"
+#include "comm/host_exchange.h"
 #include "comm/transfers.h"
-#include "core/memory.h"
+#include "core/memory/allocation.h"
 #include "program/walk.h"
 
 namespace moesaic::comm {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "comm/communicator.h"
 #include "comm/device_link.h"
-#include "comm/hub.h"
 #include "program/backend.h"
 
 namespace moesaic::comm {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/hub.h"
+#include "comm/communicator.h"
 
 namespace moesaic::comm {
 

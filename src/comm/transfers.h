@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/census.h"
+#include "comm/dispatch_layout.h"
 #include "comm/transfer.h"
 #include "program/ops.h"
 

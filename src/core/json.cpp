@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 
 namespace moesaic {
 namespace {

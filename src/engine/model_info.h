@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "checkpoint/config.h"
-#include "engine/engine.h"
+#include "cluster/engine_client.h"
 
 namespace moesaic {
 

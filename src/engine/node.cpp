@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/drafters.h"
+#include "engine/step/drafters.h"
 #include "engine/watchdog.h"
 #include "engine/watched_network.h"
 

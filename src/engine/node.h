@@ -8,7 +8,7 @@
 
 #include "checkpoint/config.h"
 #include "comm/network.h"
-#include "engine/serving_loop.h"
+#include "engine/step/engine_core.h"
 #include "program/ranks.h"
 
 namespace moesaic {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/engine.h"
+#include "cluster/engine_client.h"
 
 namespace moesaic {
 

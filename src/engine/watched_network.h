@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "comm/network.h"
-#include "core/file_watch.h"
+#include "core/io/file_watch.h"
 
 namespace moesaic {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "layers/head_shares.h"
-#include "program/weight_views.h"
+#include "program/weights/weight_views.h"
 #include "quant/minifloat.h"
 
 namespace moesaic {

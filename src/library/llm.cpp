@@ -6,11 +6,11 @@
 #include <numeric>
 #include <thread>
 
-#include "cli/configure.h"
-#include "cli/flag.h"
-#include "cli/serve_command.h"
+#include "cli/commands/serve.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "flags/parser/configure.h"
+#include "flags/parser/flag.h"
 #include "library/local_call.h"
 #include "server/front_end.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/float_type.h"
-#include "program/page.h"
+#include "program/kv_block.h"
 
 namespace moesaic {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "program/buffer.h"
-#include "program/weight.h"
+#include "program/weights/weight.h"
 
 // What each op computes. Buffers are f32 unless a comment says otherwise. No op lets one token's row affect
 // another's, except that attention reads the earlier tokens of its own sequence from the cache.

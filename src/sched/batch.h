@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "program/sampling.h"
-#include "sched/page.h"
+#include "sched/cache/kv_block.h"
 
 namespace moesaic {
 

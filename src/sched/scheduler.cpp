@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/step_progress.h"
+#include "core/threads/step_progress.h"
 
 namespace moesaic {
 namespace {

@@ -4,7 +4,7 @@
 #include <exception>
 #include <utility>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "sched/token_masks.h"
 
 namespace moesaic {

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "sched/batch.h"
+#include "sched/cache/block_pool.h"
 #include "sched/drafter.h"
 #include "sched/logit_rules.h"
 #include "sched/mask_job.h"
-#include "sched/page_pool.h"
 #include "sched/request.h"
 
 namespace moesaic {

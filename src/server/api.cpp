@@ -4,13 +4,13 @@
 #include <cctype>
 
 #include "core/log.h"
-#include "server/cors.h"
-#include "server/generation.h"
-#include "server/limits.h"
-#include "server/page.h"
-#include "server/random_id.h"
-#include "server/request_log.h"
-#include "server/request_memory.h"
+#include "generate/generation.h"
+#include "generate/limits.h"
+#include "generate/random_id.h"
+#include "generate/request_log.h"
+#include "generate/request_memory.h"
+#include "server/http/cors.h"
+#include "server/web/web_ui.h"
 
 namespace moesaic {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/api_error.h"
 
 #include "core/log.h"
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 
 namespace moesaic {
 

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "core/text.h"
+#include "generate/limits.h"
 #include "server/api_error.h"
-#include "server/limits.h"
 
 namespace moesaic {
 namespace {

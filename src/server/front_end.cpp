@@ -9,8 +9,8 @@
 #include "core/log.h"
 #include "core/machine.h"
 #include "server/api.h"
-#include "server/stats_log.h"
-#include "server/tls.h"
+#include "server/http/tls.h"
+#include "server/metrics/stats_log.h"
 #include "text/parsers/parser_names.h"
 
 namespace moesaic {

@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "server/http_server.h"
+#include "generate/text_model.h"
+#include "server/http/http_server.h"
 #include "server/options.h"
-#include "server/served_model.h"
 
 namespace moesaic {
 

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/files.h"
-#include "core/model_files.h"
+#include "core/io/files.h"
+#include "core/io/model_files.h"
 #include "core/text.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"

@@ -8,13 +8,13 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/float_type.h"
+#include "core/io/files.h"
+#include "core/io/mapped_file.h"
 #include "core/json.h"
 #include "core/machine.h"
-#include "core/mapped_file.h"
-#include "core/memory.h"
-#include "core/thread_pool.h"
+#include "core/memory/allocation.h"
+#include "core/threads/thread_pool.h"
 #include "support/paths.h"
 
 namespace moesaic {

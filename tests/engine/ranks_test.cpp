@@ -7,9 +7,9 @@
 #include <random>
 
 #include "comm/traffic.h"
-#include "core/barrier.h"
+#include "core/threads/barrier.h"
 #include "engine/node.h"
-#include "engine/placement.h"
+#include "engine/startup/placement.h"
 #include "layers/head_shares.h"
 #include "models/registry.h"
 #include "support/paths.h"

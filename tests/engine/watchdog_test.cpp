@@ -5,8 +5,8 @@
 #include <future>
 #include <thread>
 
-#include "core/thread_pool.h"
-#include "engine/serving_loop.h"
+#include "core/threads/thread_pool.h"
+#include "engine/step/engine_core.h"
 #include "engine/watched_network.h"
 #include "support/paths.h"
 #include "support/submission.h"

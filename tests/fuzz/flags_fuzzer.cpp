@@ -1,8 +1,8 @@
-#include "cli/arguments.h"
-#include "cli/config_file.h"
-#include "cli/engine_flags.h"
-#include "cli/server_flags.h"
-#include "cli/unused_flags.h"
+#include "flags/parser/arguments.h"
+#include "flags/parser/config_file.h"
+#include "flags/tables/engine_flags.h"
+#include "flags/tables/server_flags.h"
+#include "flags/tables/unused_flags.h"
 #include "fuzz/fuzzing.h"
 
 // A command line with a word on each line, and a YAML file. None of these flags opens a file.

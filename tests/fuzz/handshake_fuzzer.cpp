@@ -1,6 +1,6 @@
-#include "comm/cluster/frame.h"
-#include "comm/cluster/membership.h"
-#include "engine/messages.h"
+#include "cluster/control/membership.h"
+#include "cluster/messages.h"
+#include "comm/net/frame.h"
 #include "fuzz/fuzzing.h"
 
 // What comes on a control connection, as the greeting or within TLS; or one message between engines.

@@ -1,5 +1,5 @@
 #include "fuzz/fuzzing.h"
-#include "server/request_reader.h"
+#include "server/openai/request_reader.h"
 #include "text/grammar/grammar_source.h"
 
 namespace moesaic {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "fuzz/fuzzing.h"
-#include "text/schema/value_matcher.h"
+#include "text/schema/matching/value_matcher.h"
 
 // A JSON schema, and then a text in each notation. What the matcher calls a whole JSON value must parse.
 void moesaic::fuzz(std::string_view input) {

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <string_view>
 
-#include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/isa/instruction_sets.h"
 
 int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "--small-signal-stack") {

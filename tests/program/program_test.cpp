@@ -9,10 +9,10 @@
 #include "backend/reference/reference_backend.h"
 #include "core/error.h"
 #include "program/builder.h"
-#include "program/passes.h"
+#include "program/passes/passes.h"
 #include "program/random_draw.h"
-#include "program/random_weight.h"
 #include "program/sampling.h"
+#include "program/weights/random_weight.h"
 
 namespace moesaic {
 namespace {

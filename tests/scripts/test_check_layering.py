@@ -18,10 +18,10 @@ def check(root, source, include):
     ("source", "include"),
     [
         ("core/log.cpp", "<vector>"),
-        ("text/jinja/parser.h", '"text/tokenizer/tokenizer.h"'),
+        ("text/jinja/syntax/parser.h", '"text/tokenizer/tokenizer.h"'),
         ("backend/cpu/kernels/matmul.h", '"backend/cpu/vector.h"'),
         ("backend/cpu/bind.cpp", '"program/ops.h"'),
-        ("engine/engine.cpp", '"backend/cpu/backend.h"'),
+        ("cluster/engine_client.cpp", '"backend/cpu/backend.h"'),
         ("main.cpp", '"cli/commands.h"'),
     ],
 )
@@ -33,7 +33,7 @@ def test_allowed(tmp_path, source, include):
     ("source", "include", "reason"),
     [
         ("core/log.h", '"quant/int8.h"', "core may not include quant"),
-        ("sched/pages.cpp", "<engine/engine.h>", "sched may not include engine"),
+        ("sched/pages.cpp", "<cluster/engine_client.h>", "sched may not include engine"),
         ("layers/mlp.cpp", '"backend/cpu/backend.h"', "only engine and cli"),
         ("server/routes.cpp", '"backend/reference/backend.h"', "only engine and cli"),
         ("backend/cpu/bind.cpp", '"backend/reference/ops.h"', "only engine and cli"),

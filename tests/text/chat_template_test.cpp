@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 #include "support/paths.h"
 
 namespace moesaic {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cpu/step.h"
+#include "backend/cpu/ops/bound_op.h"
 #include "core/error.h"
 #include "program/profile.h"
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "backend/cpu/instruction_sets.h"
-#include "core/thread_pool.h"
+#include "backend/cpu/isa/instruction_sets.h"
+#include "core/threads/thread_pool.h"
 #include "program/backend.h"
 
 namespace moesaic::cpu {

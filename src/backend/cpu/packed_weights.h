@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cpu/kernel_set.h"
-#include "core/memory.h"
-#include "core/thread_pool.h"
+#include "backend/cpu/kernels/kernel_set.h"
+#include "core/memory/allocation.h"
+#include "core/threads/thread_pool.h"
 #include "program/backend.h"
 #include "quant/tile_layout.h"
 

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "core/arithmetic.h"
-#include "core/memory.h"
-#include "core/thread_pool.h"
+#include "core/memory/allocation.h"
+#include "core/threads/thread_pool.h"
 
 namespace moesaic::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernel_set.h"
+#include "backend/cpu/kernels/kernel_set.h"
 
 namespace moesaic::cpu {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "backend/cuda/bound_list.h"
+#include "backend/cuda/bound_graph.h"
 #include "backend/cuda/kernels/memory.h"
 
 namespace moesaic::cuda {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/thread_pool.h"
+#include "core/threads/thread_pool.h"
 
 namespace moesaic::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "backend/cuda/communicator.h"
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/kernels/memory.h"
+#include "backend/cuda/nccl_communicator.h"
 #include "comm/transfer.h"
 #include "core/error.h"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "core/memory.h"
+#include "core/memory/allocation.h"
 
 namespace moesaic::cuda {
 

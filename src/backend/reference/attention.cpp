@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/step_progress.h"
+#include "core/threads/step_progress.h"
 #include "program/caches.h"
 
 namespace moesaic::reference {

@@ -1,6 +1,6 @@
 #include "backend/reference/matrix.h"
 
-#include "core/step_progress.h"
+#include "core/threads/step_progress.h"
 
 namespace moesaic::reference {
 

@@ -12,7 +12,7 @@
 #include "backend/reference/routing.h"
 #include "backend/reference/sampling.h"
 #include "core/error.h"
-#include "core/memory.h"
+#include "core/memory/allocation.h"
 #include "program/walk.h"
 
 namespace moesaic::reference {

@@ -5,7 +5,7 @@
 #include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/snapshot.h"
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 
 namespace moesaic::hub {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "checkpoint/hub/weight_index.h"
 #include "core/error.h"
+#include "core/io/model_files.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/model_files.h"
 
 namespace moesaic::hub {
 namespace {

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <string>
 
-#include "core/model_files.h"
+#include "core/io/model_files.h"
 
 namespace moesaic::hub {
 namespace {

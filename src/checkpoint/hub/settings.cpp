@@ -9,7 +9,7 @@
 
 #include "core/environment.h"
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 
 namespace moesaic::hub {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/writer/safetensors_writer.h"
-#include "program/weight.h"
+#include "program/weights/weight.h"
 
 namespace moesaic {
 

@@ -6,10 +6,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/modelslim.h"
-#include "core/files.h"
+#include "checkpoint/dialects/modelslim.h"
+#include "core/io/files.h"
+#include "core/io/model_files.h"
 #include "core/json.h"
-#include "core/model_files.h"
 
 namespace moesaic {
 namespace {

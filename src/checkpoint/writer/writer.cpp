@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <mutex>
 
-#include "checkpoint/dialect.h"
+#include "checkpoint/dialects/dialect.h"
 #include "checkpoint/side_tensors.h"
 #include "checkpoint/writer/side_files.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/progress.h"
-#include "core/thread_pool.h"
+#include "core/threads/thread_pool.h"
 
 namespace moesaic {
 namespace {

@@ -6,7 +6,7 @@
 #include <bitset>
 #include <charconv>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/jinja/unicode.h"
 #include "text/parsers/reply_format.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/chat/control_tokens.h"
 #include "text/chat/outline.h"
 #include "text/chat/probe.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/grammar/grammar.h"
 
 namespace moesaic {

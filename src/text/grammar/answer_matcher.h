@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/token.h"
-#include "text/schema/token_mask.h"
+#include "text/schema/matching/token_mask.h"
 
 namespace moesaic {
 

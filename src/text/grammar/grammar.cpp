@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/grammar/limits.h"
 #include "text/parsers/scanning.h"
 

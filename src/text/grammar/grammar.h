@@ -8,7 +8,7 @@
 #include "core/token.h"
 #include "core/token_constraint.h"
 #include "text/grammar/answer_matcher.h"
-#include "text/schema/token_index.h"
+#include "text/schema/matching/token_index.h"
 
 namespace moesaic {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 
 namespace moesaic {
 

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "text/jinja/arguments.h"
+#include "text/jinja/library/arguments.h"
 #include "text/jinja/scope.h"
-#include "text/jinja/syntax.h"
+#include "text/jinja/syntax/tree.h"
 
 namespace moesaic::jinja {
 

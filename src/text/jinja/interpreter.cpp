@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "text/jinja/evaluator.h"
-#include "text/jinja/lexer.h"
 #include "text/jinja/loop.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/syntax/lexer.h"
 
 namespace moesaic::jinja {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "text/jinja/dict.h"
-#include "text/jinja/syntax.h"
+#include "text/jinja/syntax/tree.h"
 
 namespace moesaic::jinja {
 

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "text/jinja/dict.h"
-#include "text/jinja/formatting.h"
+#include "text/jinja/library/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 

@@ -1,10 +1,10 @@
 #include "text/jinja/template.h"
 
 #include "core/error.h"
-#include "text/jinja/from_json.h"
-#include "text/jinja/globals.h"
 #include "text/jinja/interpreter.h"
-#include "text/jinja/parser.h"
+#include "text/jinja/library/from_json.h"
+#include "text/jinja/library/globals.h"
+#include "text/jinja/syntax/parser.h"
 
 namespace moesaic::jinja {
 

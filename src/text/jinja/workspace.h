@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/jinja/limits.h"
 
 namespace moesaic::jinja {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/formats.h"
 #include "text/regular/regex.h"
 #include "text/tokenizer/utf8.h"

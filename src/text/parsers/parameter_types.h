@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/json.h"
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 
 namespace moesaic {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/automaton_builder.h"
 #include "text/regular/character_set.h"
 #include "text/regular/numbering.h"

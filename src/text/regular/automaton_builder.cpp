@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/limits.h"
 
 namespace moesaic {

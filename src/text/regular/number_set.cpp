@@ -11,7 +11,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/decimal.h"
 #include "text/regular/limits.h"
 #include "text/regular/number_spelling.h"

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/limits.h"
 #include "text/tokenizer/utf8.h"
 

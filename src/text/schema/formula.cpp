@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 
 namespace moesaic::schema {
 

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/regex.h"
 
 namespace moesaic::schema {

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/schema/schema_reader.h"
 #include "text/schema/solver.h"
 

@@ -7,8 +7,8 @@
 
 #include "text/regular/number_set.h"
 #include "text/regular/string_set.h"
-#include "text/schema/containers.h"
 #include "text/schema/kinds.h"
+#include "text/schema/matching/containers.h"
 #include "text/schema/schema_options.h"
 
 namespace moesaic {

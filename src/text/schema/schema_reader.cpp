@@ -5,10 +5,10 @@
 #include <set>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/schema/keywords.h"
+#include "text/schema/matching/value_reader.h"
 #include "text/schema/references.h"
-#include "text/schema/value_reader.h"
 
 namespace moesaic::schema {
 namespace {

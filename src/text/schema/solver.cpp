@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 
 namespace moesaic::schema {
 namespace {

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/schema/solver.h"
 
 namespace moesaic::schema {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "core/token.h"
 #include "text/tokenizer/setting.h"
 #include "text/tokenizer/string_list.h"

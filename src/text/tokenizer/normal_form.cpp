@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {

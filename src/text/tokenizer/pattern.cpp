@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moesaic {

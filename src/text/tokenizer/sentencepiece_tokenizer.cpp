@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/files.h"
-#include "core/memory_budget.h"
+#include "core/io/files.h"
+#include "core/memory/memory_budget.h"
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/table_tokenizer.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/metaspace.h"
 

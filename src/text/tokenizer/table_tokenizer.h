@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/frame.h"
 #include "text/tokenizer/string_list.h"

@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "backend/cuda/communicator.h"
 #include "backend/cuda/kernels/memory.h"
+#include "backend/cuda/nccl_communicator.h"
 #include "core/error.h"
 
 // The other tests count on the emulator to notice these faults.

@@ -6,10 +6,10 @@
 #include <future>
 #include <random>
 
-#include "backend/cuda/communicator.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/nccl_communicator.h"
 #include "backend/cuda/runtime.h"
-#include "comm/device_courier.h"
+#include "comm/device_exchange.h"
 #include "core/error.h"
 
 namespace moesaic::cuda {

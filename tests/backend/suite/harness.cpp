@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "backend/reference/reference_backend.h"
-#include "program/passes.h"
-#include "program/random_weight.h"
+#include "program/passes/passes.h"
+#include "program/weights/random_weight.h"
 
 namespace moesaic::test {
 

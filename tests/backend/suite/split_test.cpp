@@ -2,7 +2,7 @@
 
 #include "backend/reference/reference_backend.h"
 #include "backend/suite/harness.h"
-#include "program/split_backend.h"
+#include "program/passes/split_backend.h"
 #include "program/walk.h"
 
 namespace moesaic::test {

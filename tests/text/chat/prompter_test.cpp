@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "core/files.h"
+#include "core/io/files.h"
 #include "support/paths.h"
 #include "text/chat/conversation.h"
 

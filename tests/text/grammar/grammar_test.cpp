@@ -3,7 +3,7 @@
 #include <random>
 
 #include "core/error.h"
-#include "core/memory_budget.h"
+#include "core/memory/memory_budget.h"
 #include "support/paths.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/grammar_compiler.h"

@@ -6,7 +6,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 
 namespace moesaic::xgrammar_patches {
 namespace {

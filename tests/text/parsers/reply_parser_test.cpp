@@ -4,7 +4,7 @@
 #include <random>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 #include "support/paths.h"
 #include "support/reply_parsing.h"
 #include "text/jinja/template.h"

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/regex.h"
 #include "text/regular/samples.h"
 

@@ -5,7 +5,7 @@
 
 #include <chrono>
 
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/regular/samples.h"
 
 namespace moesaic {

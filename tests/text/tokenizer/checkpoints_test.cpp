@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/io/files.h"
 #include "support/paths.h"
 #include "text/tokenizer/setting.h"
 #include "text/tokenizer/tokenizer.h"

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "core/files.h"
+#include "core/io/files.h"
 #include "support/paths.h"
 
 namespace moesaic {

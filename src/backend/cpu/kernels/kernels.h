@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernel_set.h"
+#include "backend/cpu/kernels/kernel_set.h"
 
 // One instruction set's members of KernelSet.
 namespace moesaic::cpu::MOESAIC_ISA {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cpu/kernel_set.h"
+#include "backend/cpu/kernels/kernel_set.h"
 
 #include MOESAIC_VECTOR_HEADER
 

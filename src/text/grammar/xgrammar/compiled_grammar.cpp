@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 #include "text/grammar/limits.h"
 #include "text/grammar/xgrammar/frame_tree.h"
-#include "text/schema/value_matcher.h"
+#include "text/schema/matching/value_matcher.h"
 
 namespace moesaic {
 namespace {

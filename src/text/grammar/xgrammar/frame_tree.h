@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "text/schema/token_mask.h"
+#include "text/schema/matching/token_mask.h"
 
 namespace moesaic {
 

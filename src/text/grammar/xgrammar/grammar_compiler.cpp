@@ -9,8 +9,8 @@
 #include <optional>
 
 #include "core/error.h"
-#include "core/work_checkpoint.h"
-#include "core/work_guard.h"
+#include "core/threads/work_checkpoint.h"
+#include "core/threads/work_guard.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/grammar_source.h"
 #include "text/grammar/limits.h"

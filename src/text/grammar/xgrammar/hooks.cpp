@@ -2,7 +2,7 @@
 #include <string>
 
 #include "core/error.h"
-#include "core/work_guard.h"
+#include "core/threads/work_guard.h"
 
 // XGrammar calls these. The last two replace its own logging, which would print users' text.
 namespace xgrammar {

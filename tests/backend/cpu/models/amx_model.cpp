@@ -34,4 +34,4 @@ struct StoredTiles {
     asm volatile("" : : "r"(&stored) : "memory");        \
   } while (false)
 
-#include "backend/cpu/tiers/amx/integers.cpp"
+#include "backend/cpu/isa/extensions/amx/integers.cpp"

@@ -1,0 +1,61 @@
+#include "backend/cpu/isa/extensions/amx/kernels.h"
+#include "backend/cpu/isa/extensions/amx/tiles.h"
+#include "backend/cpu/isa/extensions/tier.h"
+
+namespace moesaic::cpu::avx512 {
+void attend(const AttentionBlock& block);
+}
+namespace moesaic::cpu::MOESAIC_BASE_ISA {
+void matmul(const MatmulBlock& block);
+}
+
+// AMX over AVX-512 VNNI, which keeps what tiles do not suit.
+namespace moesaic::cpu::MOESAIC_ISA {
+namespace {
+
+void matmul(const MatmulBlock& block) {
+  if (!(block.int8_rows ? multiply_integers(block) : multiply_floats(block))) MOESAIC_BASE_ISA::matmul(block);
+}
+
+void attend(const AttentionBlock& block) {
+  if (!attend_in_tiles(block)) avx512::attend(block);
+}
+
+template <bool Integers, int RowParts>
+std::int64_t spin_tiles(int rounds) {
+  // Four multiplications of tiles take as long as several rounds of vectors.
+  const std::int64_t tile_rounds = rounds / 8 + 1;
+  const TilesInUse tiles(kTileRows);
+  for (std::int64_t round = 0; round < tile_rounds; ++round) {
+    if constexpr (Integers) {
+      _tile_dpbssd(0, 4, 6);
+      _tile_dpbssd(1, 4, 7);
+      _tile_dpbssd(2, 5, 6);
+      _tile_dpbssd(3, 5, 7);
+    } else {
+      _tile_dpbf16ps(0, 4, 6);
+      _tile_dpbf16ps(1, 4, 7);
+      _tile_dpbf16ps(2, 5, 6);
+      _tile_dpbf16ps(3, 5, 7);
+    }
+  }
+  return tile_rounds * kPanelRows * kStripVectors * kLanes * (Integers ? kVectorBytes : kBf16StepInputs) /
+         RowParts;
+}
+
+// A core reads weights from memory in the time that its tiles take for 160 int8 rows, and has 2 MiB of
+// second-level cache. An f32 row grows by half as it is cut into parts.
+constexpr Blockings kTileBlockings{
+    .int8 = {.bytes = 1280 << 10, .least_rows = 64, .most_rows = kMostBlockRows, .unit = kPanelRows},
+    .floats = {.bytes = 768 << 10, .least_rows = 32, .most_rows = 256, .unit = kPanelRows}};
+
+}  // namespace
+
+extern constinit const Tier kTier{.matmul = matmul,
+                                  .blockings = &kTileBlockings,
+                                  .attend = attend,
+                                  .spin_int8 = spin_tiles<true, 1>,
+                                  .spin_float = spin_tiles<false, kF32Parts>,
+                                  .spin_mx = spin_tiles<false, 1>};
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,271 @@
+#include "backend/cpu/isa/extensions/amx/kernels.h"
+#include "backend/cpu/isa/extensions/amx/tiles.h"
+#include "backend/cpu/kernels/key_block.h"
+
+// Attention on bf16 tiles, for a cache of 16 bits. A query is three parts and a softmax weight two. Both lie
+// in panels as a matmul's rows do, and the cache is unpacked into columns, a pair of vectors at a time.
+namespace moesaic::cpu::MOESAIC_ISA {
+namespace {
+
+constexpr int kWeightParts = 2;
+constexpr int kF16Parts = 2;
+constexpr int kStep = kBf16StepInputs;
+static_assert(kStep == 2 * kSquareSide && kStep == kPair && kMostQueries % kPanelRows == 0);
+
+constexpr int steps_for(int inputs) { return (inputs + kStep - 1) / kStep; }
+
+// Puts the parts of two inputs into each column's word. No part has a bit in its lower half.
+[[gnu::always_inline]] inline void store_f16_parts(Floats even, Floats odd, std::byte* to) {
+  Floats evens[kF16Parts], odds[kF16Parts];
+  cut_into_parts(even, evens);
+  cut_into_parts(odd, odds);
+  store(Unsigneds(evens[0]) >> 16 | Unsigneds(odds[0]), to);
+  store(Unsigneds(even - evens[0]) >> 16 | Unsigneds(odd - odds[0]), to + kColumnStepBytes);
+}
+
+// Some rows' parts, [panel][step][part][row][the step's inputs].
+struct RowPanels {
+  std::byte* start;
+  int parts;
+  int steps;
+  std::size_t part_bytes;
+
+  RowPanels(std::byte* memory, int rows, int row_parts, int row_steps)
+      : start(memory),
+        parts(row_parts),
+        steps(row_steps),
+        part_bytes(std::size_t{kVectorBytes} * least(rows, kPanelRows)) {}
+
+  std::size_t step_bytes() const { return parts * part_bytes; }
+  std::byte* row(std::size_t index) const {
+    return start + index / kPanelRows * steps * step_bytes() + index % kPanelRows * kVectorBytes;
+  }
+};
+
+template <CacheType Type>
+class TileAttention : KeyBlock {
+ public:
+  explicit TileAttention(const AttentionBlock& block)
+      : KeyBlock(block),
+        key_steps_(steps_for(layout_.dims[0]) + (layout_.latent ? steps_for(layout_.dims[1]) : 0)),
+        queries_(block.panels, block.query_count, kF32Parts, key_steps_),
+        weights_(queries_.row(kMostQueries), rows_, kWeightParts, kKeyBlock / kStep),
+        columns_(weights_.row(kMostQueries)),
+        tiles_(block.query_count) {
+    const int steps = key_steps_ + steps_for(layout_.dims[value_part_]);
+    const int panels = (rows_ + kPanelRows - 1) / kPanelRows;
+    // It steps as each step of columns is unpacked, and as each panel takes it.
+    plan_lookahead((panels + 1) * steps * kPageTokens / kStep);
+  }
+
+  void run() {
+    if (!block_.same_queries) stage_queries();
+    score_keys();
+    find_maxima();
+    turn_scores_into_weights(
+        steps_for(keys_) * kStep, [panels = weights_](int row, std::size_t key, Floats first, Floats second) {
+          store_row_parts<kWeightParts>(first, second, panels.row(row) + key / kStep * panels.step_bytes(),
+                                        panels.part_bytes);
+        });
+    update_summaries();
+    weigh_values();
+  }
+
+ private:
+  static constexpr int kColumnParts = Type == CacheType::F16 ? kF16Parts : 1;
+  static constexpr std::size_t kStepBytes = kColumnParts * kColumnStepBytes;
+  static constexpr std::size_t kCodeLineBytes = std::size_t{2} * kSquareSide;
+  static constexpr std::size_t kSquareBytes = kSquareSide * kCodeLineBytes;
+  // Stands in for the squares that pad a step.
+  alignas(kLineBytes) static constexpr std::byte kZeros[kSquareBytes]{};
+
+  void stage_queries() const {
+    const float* from = block_.queries;
+    for (int query = 0; query < block_.query_count; ++query) {
+      std::byte* to = queries_.row(query);
+      for (int part = 0; part < (layout_.latent ? 2 : 1); from += layout_.dims[part++]) {
+        for (int channel = 0; channel < layout_.dims[part]; channel += kStep, to += queries_.step_bytes()) {
+          const Floats second =
+              channel + kLanes < layout_.dims[part] ? load<Floats>(from + channel + kLanes) : Floats{};
+          store_row_parts<kF32Parts>(load<Floats>(from + channel), second, to, queries_.part_bytes);
+        }
+      }
+    }
+  }
+
+  const std::byte* square(int key, int part, int channel) const {
+    if (key >= keys_ || channel >= layout_.dims[part]) return kZeros;
+    return pages_[key / kPageTokens] + offset(part, channel / kSquareSide);
+  }
+
+  // Half a step of one vector's columns, from a square whose lines are the inputs. Lines past `lines` are
+  // zeros.
+  static void unpack_square(const std::byte* from, int lines, std::byte* to) {
+    const Unsigneds interleaved =
+        Unsigneds{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + 0x100000;
+    alignas(kLineBytes) std::byte masked[kSquareBytes];
+    if (lines < kSquareSide) {
+      __builtin_memset(masked, 0, kSquareBytes);
+      __builtin_memcpy(masked, from, lines > 0 ? lines * kCodeLineBytes : 0);
+      from = masked;
+    }
+#pragma GCC unroll 8
+    for (int line = 0; line < kSquareSide; line += 2, from += 2 * kCodeLineBytes, to += kPairBytes) {
+      if constexpr (Type == CacheType::F16) {
+        store_f16_parts(load_f16(from), load_f16(from + kCodeLineBytes), to);
+      } else {
+        store(_mm512_permutexvar_epi16(__m512i(interleaved), _mm512_loadu_si512(from)), to);
+      }
+    }
+  }
+
+  // A whole step of one vector's columns, from two squares whose lines are the columns.
+  static void unpack_transposed(const std::byte* first, const std::byte* second, std::byte* to) {
+    Ints lines[kColumnParts][kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i, first += kCodeLineBytes, second += kCodeLineBytes) {
+      if constexpr (Type == CacheType::F16) {
+        store_row_parts<kColumnParts>(load_f16(first), load_f16(second),
+                                      reinterpret_cast<std::byte*>(&lines[0][i]), sizeof lines[0]);
+      } else {
+        lines[0][i] =
+            Ints(_mm512_inserti64x4(_mm512_zextsi256_si512(load<__m256i>(first)), load<__m256i>(second), 1));
+      }
+    }
+#pragma GCC unroll 2
+    for (int part = 0; part < kColumnParts; ++part, to += kColumnStepBytes) {
+      transpose(lines[part]);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) store(lines[part][i], to + i * kPairBytes);
+    }
+  }
+
+  void unpack_keys(int first_key) {
+    std::byte* step = columns_;
+    for (int part = 0; part < (layout_.latent ? 2 : 1); ++part) {
+      for (int channel = 0; channel < layout_.dims[part]; channel += kStep, step += kStepBytes) {
+        lookahead_.step();
+        for (int vector = 0; vector < kStripVectors; ++vector) {
+          const std::byte* first = square(first_key + vector * kLanes, part, channel);
+          const std::byte* second = square(first_key + vector * kLanes, part, channel + kSquareSide);
+          std::byte* const to = step + vector * std::size_t{kVectorBytes};
+          if (layout_.latent) {
+            unpack_transposed(first, second, to);
+          } else {
+            unpack_square(first, kSquareSide, to);
+            unpack_square(second, kSquareSide, to + kColumnStepBytes / 2);
+          }
+        }
+      }
+    }
+  }
+
+  void unpack_values(int channel, int keys) {
+    for (int key = 0; key < steps_for(keys) * kStep; key += kSquareSide) {
+      if (key % kStep == 0) lookahead_.step();
+      std::byte* const to = columns_ + key / kStep * kStepBytes + key % kStep / 2 * kPairBytes;
+      unpack_square(square(key, value_part_, channel), keys - key, to);
+      unpack_square(square(key, value_part_, channel + kLanes), keys - key, to + kVectorBytes);
+    }
+  }
+
+  template <int RowParts>
+  void multiply(const RowPanels& panels, int first_row, int rows, int steps, void* sums,
+                std::size_t row_bytes) {
+    const auto run = [&]<typename Sums>(Sums) __attribute__((always_inline)) {
+      Operand from{panels.row(first_row), rows_ > kTileRows};
+      Operand columns{columns_, steps * kStepBytes > kMostKeptBytes};
+      Sums::clear();
+      for (int step = 0; step < steps; ++step, from.data += panels.step_bytes(), columns.data += kStepBytes) {
+        Sums::template add<RowParts, kColumnParts>(from, panels.part_bytes, columns);
+        lookahead_.step();
+      }
+      Sums::store(sums, row_bytes);
+    };
+    rows > kTileRows ? run(TileSums<true, false>{}) : run(TileSums<false, false>{});
+  }
+
+  void score_keys() {
+    int first = 0;
+    for (int key = 0; key < keys_; key += kPair) {
+      unpack_keys(key);
+      while (visible_[first] <= key) ++first;
+      for (int query = (skipped_ + first) / kPanelRows * kPanelRows; query < block_.query_count;
+           query += kPanelRows) {
+        multiply<kF32Parts>(queries_, query, block_.query_count - query, key_steps_,
+                            block_.scores + std::ptrdiff_t{query} * kKeyBlock + key,
+                            kKeyBlock * sizeof(float));
+      }
+    }
+  }
+
+  // A key that a row does not see has a weight of zero, which leaves its sums alone unless the value is
+  // infinite or NaN.
+  bool masked_values_are_finite() const {
+    constexpr std::uint16_t kExponent = Type == CacheType::F16 ? 0x7C00 : 0x7F80;
+    const __m256i exponent = _mm256_set1_epi16(kExponent);
+    for (int key = visible_[0]; key < keys_; ++key) {
+      for (int channel = 0; channel < layout_.dims[value_part_]; channel += kSquareSide) {
+        const auto codes =
+            load<__m256i>(square(key, value_part_, channel) + key % kPageTokens * kCodeLineBytes);
+        if (_mm256_cmpeq_epi16_mask(codes & exponent, exponent) != 0) return false;
+      }
+    }
+    return true;
+  }
+
+  void weigh_values() {
+    if (masked_values_are_finite()) return weigh_values(0, rows_);
+    for (int begin = 0, end = 0; begin < rows_; begin = end) {
+      while (end < rows_ && visible_[end] == visible_[begin]) ++end;
+      weigh_values(begin, end);
+    }
+  }
+
+  void weigh_values(int begin, int end) {
+    for (int channel = 0; channel < layout_.dims[value_part_]; channel += kPair) {
+      unpack_values(channel, visible_[end - 1]);
+      for (int first = begin / kPanelRows * kPanelRows; first < end; first += kPanelRows) {
+        const int last = least(first + kPanelRows, end);
+        Floats sums[kPanelRows][kStripVectors];
+        multiply<kWeightParts>(weights_, first, last - first, steps_for(visible_[last - 1]), sums,
+                               kPairBytes);
+        const int from = first < begin ? begin : first;
+        fold(from, last, channel, sums + (from - first));
+      }
+    }
+  }
+
+  void fold(int begin, int end, int channel, const Floats (*sums)[kStripVectors]) const {
+    const bool fresh = block_.fresh;
+    const std::size_t stride = block_.summary_stride / sizeof(float);
+    float* to = weighted_values(begin) + channel;
+    for (int row = begin; row < end; ++row, ++sums, to += stride) {
+      // Without the zero, other rows' keys could decide the sign of a sum that vanishes.
+      Floats left = (*sums)[0] + 0.0F;
+      Floats right = (*sums)[1] + 0.0F;
+      if (!fresh) {
+        left = fold_values(load<Floats>(to), earlier_shares_[row], left, added_shares_[row]);
+        right = fold_values(load<Floats>(to + kLanes), earlier_shares_[row], right, added_shares_[row]);
+      }
+      store(left, to);
+      store(right, to + kLanes);
+    }
+  }
+
+  const int key_steps_;
+  const RowPanels queries_;
+  const RowPanels weights_;
+  std::byte* const columns_;
+  const TilesInUse tiles_;
+};
+
+}  // namespace
+
+bool attend_in_tiles(const AttentionBlock& block) {
+  if (block.layout.type == CacheType::Bf16) TileAttention<CacheType::Bf16>(block).run();
+  if (block.layout.type == CacheType::F16) TileAttention<CacheType::F16>(block).run();
+  return block.layout.type == CacheType::Bf16 || block.layout.type == CacheType::F16;
+}
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/cpu/kernels/kernel_set.h"
+
+namespace moesaic::cpu::MOESAIC_ISA {
+
+// These return false, having done nothing, for a block that they leave to the base set.
+bool multiply_integers(const MatmulBlock& block);
+bool multiply_floats(const MatmulBlock& block);
+bool attend_in_tiles(const AttentionBlock& block);
+
+}  // namespace moesaic::cpu::MOESAIC_ISA

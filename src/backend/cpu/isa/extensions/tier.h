@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/cpu/kernels/kernel_set.h"
+
+namespace moesaic::cpu {
+
+// An instruction set that adds matrix instructions to a base set. It keeps the base's layout of weights, and
+// replaces only its matmul, and each of the others that is not null.
+struct Tier {
+  decltype(KernelSet::matmul) matmul;
+  const Blockings* blockings;
+  decltype(KernelSet::attend) attend;
+  decltype(KernelSet::spin_int8) spin_int8;
+  decltype(KernelSet::spin_float) spin_float;
+  decltype(KernelSet::spin_mx) spin_mx;
+};
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "program/kv_block.h"
+#include "quant/kv_cache.h"
+
+// What the attention kernel is given, and how the CPU back end lays out a KV cache. Only plain data.
+namespace moesaic::cpu {
+
+// Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
+// the blocks are folded from left to right.
+inline constexpr int kKeyBlock = 128;
+inline constexpr int kMostQueries = 128;  // that take a block together
+
+// A page has two parts for each KV head: its keys and then its values, or the latent vectors and then the
+// rotary keys. A part is a row of squares, and then in a scaled type each token's scale. A square has the
+// codes of the page's tokens for as many channels: [channel][token] for keys, and otherwise [token][channel].
+// Either way, a matmul finds the codes for each of its steps side by side.
+inline constexpr int kSquareSide = kPageTokens;
+
+struct CacheLayout {
+  CacheType type;
+  bool latent;
+  int dims[2];  // of each part, padded with zeros to whole squares
+  std::size_t part_bytes[2];
+};
+
+// What a query has gathered from some keys. It is followed by their weighted sum of values. That and `sum`
+// are relative to `maximum`, the largest score.
+struct alignas(64) Summary {
+  float maximum;
+  float sum;
+  int folded_keys;  // for the threads that hand it on; no kernel touches it
+};
+
+// With room for a whole number of vector pairs of values.
+constexpr std::size_t summary_bytes(std::size_t value_dim) {
+  return sizeof(Summary) + (value_dim + 31) / 32 * 32 * sizeof(float);
+}
+
+// For three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of values.
+constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
+  const std::size_t channels = layout.dims[0] + layout.dims[1] + 2 * kSquareSide;
+  return 2 * (kMostQueries * (3 * channels + 2 * kKeyBlock) + 2 * 32 * (channels + kKeyBlock));
+}
+
+// One block of a sequence's keys, and the queries that take it from the cache together.
+struct AttentionBlock {
+  int start;              // the position of its first key
+  const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
+  int query_count;
+  // [query][channel], padded like the keys, and scaled so that a key's weight is 2^score.
+  const float* queries;
+  const std::int32_t* pages;
+  const std::byte* cache;  // the KV head's place in page 0
+  std::size_t page_stride;
+  CacheLayout layout;
+  std::byte* summaries;  // one for each query, `summary_stride` apart
+  std::size_t summary_stride;
+  bool fresh;         // the block replaces the summaries, and is not folded into them
+  float* scores;      // room for [query][key of the block], for kMostQueries
+  std::byte* panels;  // of attention_panel_bytes(), for a tier's own use
+  bool same_queries;  // as in the last block, since which nothing has touched the panels
+};
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/cpu/kernels/attention_block.h"
+#include "core/float_type.h"
+#include "quant/activations.h"
+#include "quant/weight_format.h"
+
+// The boundary between portable code, which decides what to compute on which thread, and the kernels, which
+// are compiled once for each instruction set. Only plain data crosses it.
+namespace moesaic::cpu {
+
+// Weights are packed in strips two vectors wide. Each 32-bit lane holds consecutive inputs of one output, and
+// a strip is the sequence of such vector pairs along the inputs. Of eight 4-bit inputs, the first four are in
+// the low halves of the lane's bytes and the others in the high halves.
+// In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
+inline constexpr int kStripVectors = 2;
+inline constexpr int kWordBytes = 4;
+inline constexpr int kMostStreams = 4;
+
+// How a kernel reads weights that it uses once. Processors differ in what is fastest; no bit depends on it.
+struct Reading {
+  bool several_streams;  // one row takes kMostStreams strips at once, and two rows take two
+  std::size_t ahead;     // bytes to prefetch, over all streams
+};
+// On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
+inline constexpr Reading kSeveralStreams{.several_streams = true, .ahead = 2048};
+// On Zen 5 and Emerald Rapids, this decodes 6% to 11% faster than the above.
+inline constexpr Reading kOneStream{.several_streams = false, .ahead = 4096};
+
+// How many rows a matmul takes at a time. They should stay in the second-level cache while the weights stream
+// past them.
+struct Blocking {
+  std::size_t bytes;
+  int least_rows, most_rows;
+  int unit = 1;  // of rows
+};
+struct Blockings {
+  Blocking int8, floats;
+};
+inline constexpr int kMostBlockRows = 512;
+
+inline constexpr int kPanelRowPadding = 32;
+
+constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth, bool int8_rows) {
+  // The rows, if floats as three bf16 parts; and the widest strip as bf16, with some of the next.
+  return (int8_rows ? 1 : 6) * (rows + kPanelRowPadding) * depth + 64 * (depth + 128);
+}
+
+// Some rows of activations times some strips. Each output is summed in order of input, group by group, so its
+// bits do not depend on how the work was cut up.
+struct MatmulBlock {
+  WeightFormat format;
+  int depth;  // inputs
+  const std::byte* const* rows;
+  bool int8_rows;  // or else f32
+  bool mx_rows;    // f32 that has been rounded to MX blocks, and so is exactly bf16
+  int row_count;
+  std::byte* panels;  // of panel_scratch_bytes(), for a tier's own use; it may overlap `scratch`
+  bool same_rows;     // as in the last block, since which nothing has touched the panels
+  const std::byte* strips;
+  int strip_count;
+  Reading reading;
+  const std::byte* scales;  // [strip][group][lane of the strip]
+  const std::byte* zeros;   // likewise
+  const float* bias;        // [strip][lane]; may be null
+  bool gated;               // write silu(first vector) * second vector
+  std::byte* output;
+  std::size_t output_stride;
+  FloatType output_type;
+  int columns;  // outputs past this are padding, and are not written
+  // For f32 rows, room for a strip as f32, its inputs rounded up to a multiple of 8; for int8 rows, of
+  // int8_scratch_bytes(). It may be null.
+  std::byte* scratch;
+};
+
+// The most inputs of a strip that many int8 rows pass at a time.
+inline constexpr int kChunkInputs = 1024;
+
+constexpr std::size_t int8_scratch_bytes(std::size_t rows, std::size_t depth) {
+  // A chunk and its spills; and for each row its sums and totals, its codes, and as much for its spills.
+  return 64 * kChunkInputs + rows * (256 + 2 * (depth + 64));
+}
+
+inline constexpr int kMaxTileRows = 12;
+
+struct KernelSet {
+  int lanes;
+
+  // Fills one vector of each pair of a strip from up to `lanes` plain rows, padding with zeros.
+  void (*pack)(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,
+               std::byte* strip_vector);
+  void (*matmul)(const MatmulBlock& block);
+  const Blockings* blockings;
+  void (*attend)(const AttentionBlock& block);
+  // Folds the summary of the next block of keys into that of all before it.
+  void (*fold)(const Summary* next, int value_dim, Summary* total);
+
+  // These work on one row of `n` values. An output may be the first input.
+  void (*scale)(const float* x, float factor, int n, float* output);
+  void (*add)(const float* x, const float* y, int n, float* output);
+  void (*swiglu)(const float* gate, const float* up, int n, float* output);
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
+  void (*rope)(const float* x, const float* angles, int n, float* output);
+  void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);
+  // The codes of moesaic::encode_cached(). Returns the scale, if the type has one.
+  float (*encode_cached)(CacheType type, const float* x, int n, std::byte* codes);
+  // sum += weight * x, or sum = weight * x if `first`.
+  void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
+  // Ignores NaN.
+  float (*maximum)(const float* x, int n);
+  // Writes exp((x - shift) * factor) and returns its sum.
+  float (*exponentials)(const float* x, float shift, float factor, int n, float* output);
+  // Zeroes each weight whose key is NaN or below `least_key`, and returns the sum of the others. The keys may
+  // be the weights.
+  float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
+
+  // For the roofline. `bytes` is a multiple of 4096; the others return the multiply-adds that they did.
+  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, Reading reading);
+  std::int64_t (*spin_int8)(int rounds);
+  std::int64_t (*spin_float)(int rounds);
+  std::int64_t (*spin_mx)(int rounds);  // as for MX activations
+};
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,308 @@
+#include <array>
+#include <atomic>
+#include <numbers>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "backend/cpu/ops/bound_op.h"
+#include "backend/cpu/ops/kv_cache.h"
+
+namespace moesaic::cpu {
+namespace {
+
+// A unit is cut if it has more than one such share of the work, so fewer units are cut than there are shares.
+constexpr int kSharesPerThread = 2;
+constexpr int kLeastRangeBlocks = 2;  // a range's first keys are not fetched ahead
+constexpr int kHeldSummaries = 256;   // by one thread
+constexpr int kLeastUnitHeads = 16;   // with fewer, widening the keys would cost much beside using them
+static_assert(kLeastRangeBlocks * kMostQueries <= kHeldSummaries);
+
+// Some channels of every head's query.
+struct QueryPart {
+  BufferView rows;
+  int dim, padded_dim;
+};
+
+// What the two kinds of attention differ in.
+struct Shape {
+  int heads;
+  int group;  // the heads that read the same keys
+  int value_dim;
+  std::vector<QueryPart> query_parts;
+};
+
+// Shares attention out among the threads. A unit of work is a run of one sequence's tokens, and some heads
+// that read the same keys. A unit that would keep the other threads waiting is cut into ranges of key blocks.
+// A later range holds each block's summary until the ranges before it are folded, so the blocks still fold
+// from left to right.
+class AttentionStep final : public Step {
+ public:
+  template <typename Description>
+  AttentionStep(Binder& binder, const Description& op, Shape shape)
+      : kernels_(binder.kernels),
+        pool_(binder.pool),
+        shape_(std::move(shape)),
+        layout_(cache_layout(binder.plan[op.cache], op.shape)),
+        query_scale_(static_cast<float>(op.scale * std::numbers::log2e)),
+        run_tokens_(kMostQueries / std::min(shape_.group, kMostQueries)),
+        rows_(binder.plan[op.output].rows),
+        positions_(binder.view(op.positions)),
+        sequences_(binder.view(op.sequences)),
+        page_table_(binder.view(op.page_table)),
+        cache_(binder.view(op.cache)),
+        output_(binder.view(op.output)),
+        relays_(std::size_t{kSharesPerThread} * binder.threads) {
+    std::size_t floats = kKeyBlock;  // for each query: its scores, and itself
+    for (const QueryPart& part : shape_.query_parts) floats += part.padded_dim;
+    binder.need_thread_scratch(kHeldSummaries * summary_bytes(shape_.value_dim) +
+                               attention_panel_bytes(layout_) + kMostQueries * floats * sizeof(float));
+    pool_.need(kMostQueries * summary_bytes(shape_.value_dim));
+  }
+
+  void run(const Worker& worker) override;
+
+ private:
+  // Its queries are numbered by token and then by head.
+  struct Unit {
+    int first_row, rows;
+    int first_head, heads;
+  };
+
+  // Where the later ranges of a unit find its totals: null until the first range is done, and after the last.
+  struct alignas(kCacheLine) Relay {
+    std::atomic<std::byte*> totals{nullptr};
+  };
+
+  struct Run {
+    int first_row, rows;
+    int blocks;  // of keys
+
+    std::int64_t work() const { return std::int64_t{rows} * blocks; }
+  };
+
+  class Task;
+
+  int key_count(int row) const { return *positions_.row<std::int32_t>(row) + 1; }
+  int sequence(int row) const { return *sequences_.row<std::int32_t>(row); }
+  Run run_before(int end_row) const;
+  int unit_heads(int runs, int threads) const;
+
+  const KernelSet& kernels_;
+  ScratchPool& pool_;
+  const Shape shape_;
+  const CacheLayout layout_;
+  const float query_scale_;
+  const int run_tokens_;  // at most
+  const Rows rows_;
+  const BufferView positions_, sequences_, page_table_, cache_, output_;
+  std::vector<Relay> relays_;  // one for each unit that is cut
+};
+
+// One thread's work on a unit.
+class AttentionStep::Task {
+ public:
+  Task(const AttentionStep& step, const Unit& unit, std::byte* scratch)
+      : step_(step),
+        unit_(unit),
+        query_count_(unit.rows * unit.heads),
+        held_{scratch, summary_bytes(step.shape_.value_dim)},
+        panels_(held_.row(kHeldSummaries)),
+        scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(step.layout_))),
+        queries_(scores_ + std::ptrdiff_t{kMostQueries} * kKeyBlock) {
+    float* to = queries_;
+    for (int query = 0; query < query_count_; ++query) {
+      key_counts_[query] = step.key_count(row(query));
+      for (const QueryPart& part : step.shape_.query_parts) {
+        step.kernels_.scale(part.rows.row<float>(row(query)) + head(query) * part.dim, step.query_scale_,
+                            part.dim, to);
+        to = std::fill_n(to + part.dim, part.padded_dim - part.dim, 0.0F);
+      }
+    }
+  }
+
+  void run_whole() {
+    for (int start = 0; start < keys(); start += kKeyBlock) attend(start, held_, start == 0);
+    for (int query = 0; query < query_count_; ++query) write_output(query, held_);
+  }
+
+  void run_first_range(int end, Relay& relay, int thread) {
+    const BufferView totals{step_.pool_.acquire(thread), held_.stride};
+    for (int start = 0; start < end; start += kKeyBlock) attend(start, totals, start == 0);
+    for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
+    relay.totals.store(totals.data, std::memory_order_release);
+  }
+
+  // Totals are handed on query by query, so that many ranges can fold at once. The range before this one was
+  // claimed earlier, by a thread that is at work on it.
+  void run_later_range(int begin, int most_keys, Relay& relay) {
+    const int end = std::min(keys(), begin + most_keys);
+    BufferView totals{nullptr, held_.stride};
+    const auto has_come = [&](int query) {
+      if (totals.data == nullptr) totals.data = relay.totals.load(std::memory_order_acquire);
+      return totals.data != nullptr && folded_keys(query, totals).load(std::memory_order_acquire) == begin;
+    };
+    const auto held = [&](int start) {
+      return BufferView{held_.row((start - begin) / kKeyBlock * query_count_), held_.stride};
+    };
+
+    int held_end = begin;
+    for (; held_end < end && !has_come(query_count_ - 1); held_end += kKeyBlock)
+      attend(held_end, held(held_end), true);
+    for (int query = 0; query < query_count_; ++query) {
+      while (!has_come(query)) std::this_thread::yield();
+      for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyBlock) {
+        step_.kernels_.fold(held(start).row<Summary>(query), step_.shape_.value_dim,
+                            totals.row<Summary>(query));
+      }
+      if (held_end >= end) hand_on(query, totals, end);
+    }
+    if (held_end < end) {
+      for (int start = held_end; start < end; start += kKeyBlock) attend(start, totals, false);
+      for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
+    }
+    if (end < keys()) return;
+    relay.totals.store(nullptr, std::memory_order_relaxed);
+    step_.pool_.release(totals.data);
+  }
+
+ private:
+  int keys() const { return key_counts_[query_count_ - 1]; }
+  int row(int query) const { return unit_.first_row + query / unit_.heads; }
+  std::size_t head(int query) const { return unit_.first_head + query % unit_.heads; }
+
+  static std::atomic_ref<int> folded_keys(int query, BufferView totals) {
+    return std::atomic_ref(totals.row<Summary>(query)->folded_keys);
+  }
+
+  void attend(int start, BufferView summaries, bool fresh) {
+    step_.kernels_.attend({
+        .start = start,
+        .key_counts = key_counts_.data(),
+        .query_count = query_count_,
+        .queries = queries_,
+        .pages = step_.page_table_.row<std::int32_t>(step_.sequence(unit_.first_row)),
+        .cache = step_.cache_.data + unit_.first_head / step_.shape_.group * head_bytes(step_.layout_),
+        .page_stride = step_.cache_.stride,
+        .layout = step_.layout_,
+        .summaries = summaries.data,
+        .summary_stride = summaries.stride,
+        .fresh = fresh,
+        .scores = scores_,
+        .panels = panels_,
+        .same_queries = std::exchange(has_attended_, true),
+    });
+  }
+
+  // To the next range, or else to the output.
+  void hand_on(int query, BufferView totals, int end) const {
+    if (end == keys()) return write_output(query, totals);
+    folded_keys(query, totals).store(end, std::memory_order_release);
+  }
+
+  void write_output(int query, BufferView totals) const {
+    const int dim = step_.shape_.value_dim;
+    const Summary* total = totals.row<Summary>(query);
+    step_.kernels_.scale(reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
+                         step_.output_.row<float>(row(query)) + head(query) * dim);
+  }
+
+  const AttentionStep& step_;
+  const Unit unit_;
+  const int query_count_;
+  const BufferView held_;
+  std::byte* const panels_;
+  float* const scores_;
+  float* const queries_;
+  std::array<int, kMostQueries> key_counts_;
+  bool has_attended_ = false;
+};
+
+AttentionStep::Run AttentionStep::run_before(int end_row) const {
+  int first = end_row - 1;
+  while (first > 0 && end_row - first < run_tokens_ && sequence(first - 1) == sequence(first)) --first;
+  return {first, end_row - first, ceil_div(key_count(end_row - 1), kKeyBlock)};
+}
+
+// A whole group, or a part of one if that is too large or leaves threads without a unit.
+int AttentionStep::unit_heads(int runs, int threads) const {
+  const int group = shape_.group;
+  const int wanted_parts =
+      std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kLeastUnitHeads);
+  return ceil_div(group, std::max(wanted_parts, ceil_div(group, kMostQueries)));
+}
+
+// Runs are taken from the last row back: late tokens see more keys, and long tasks should come first.
+void AttentionStep::run(const Worker& worker) {
+  const int rows = rows_.count(worker.counts);
+  if (rows == 0) return;
+  int runs = 0;
+  std::int64_t work = 0;
+  for (int end = rows; end > 0; ++runs) {
+    const Run run = run_before(end);
+    work += run.work();
+    end = run.first_row;
+  }
+  const int shares = worker.threads == 1 ? 1 : kSharesPerThread * worker.threads;
+  const int heads = unit_heads(runs, worker.threads);
+  const int group = shape_.group;
+  const int group_units = ceil_div(group, heads);
+  const int units = shape_.heads / group * group_units;  // of each run
+
+  int task = claim();
+  for (int end = rows, first_task = 0, first_relay = 0; end > 0;) {
+    const Run run = run_before(end);
+    const int wanted_ranges = static_cast<int>(ceil_div(run.work() * shares, work * units));
+    const int range_blocks = wanted_ranges == 1
+                                 ? run.blocks
+                                 : std::clamp(ceil_div(run.blocks, wanted_ranges), kLeastRangeBlocks,
+                                              kHeldSummaries / (run.rows * heads));
+    const int ranges = ceil_div(run.blocks, range_blocks);
+    const int range_keys = range_blocks * kKeyBlock;
+    // The units take turns, so that few threads queue on one relay.
+    for (; task < first_task + ranges * units; task = claim()) {
+      const int unit = (task - first_task) % units;
+      const int range = (task - first_task) / units;
+      const int skipped = unit % group_units * heads;  // of its group
+      Task part(
+          *this,
+          {run.first_row, run.rows, unit / group_units * group + skipped, std::min(heads, group - skipped)},
+          worker.scratch);
+      if (ranges == 1) {
+        part.run_whole();
+      } else if (range == 0) {
+        part.run_first_range(range_keys, relays_[first_relay + unit], worker.thread);
+      } else {
+        part.run_later_range(range * range_keys, range_keys, relays_[first_relay + unit]);
+      }
+    }
+    first_task += ranges * units;
+    if (ranges > 1) first_relay += units;
+    end = run.first_row;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op) {
+  const op::HeadShape& shape = op.shape;
+  return std::make_unique<AttentionStep>(
+      binder, op,
+      Shape{shape.query_heads,
+            shape.query_heads / shape.kv_heads,
+            shape.head_dim,
+            {{binder.view(op.queries), shape.head_dim, shape.padded_dim()}}});
+}
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::LatentAttention& op) {
+  const op::LatentShape& shape = op.shape;
+  return std::make_unique<AttentionStep>(
+      binder, op,
+      Shape{shape.heads,
+            shape.heads,
+            shape.latent_dim,
+            {{binder.view(op.queries), shape.latent_dim, shape.padded_latent()},
+             {binder.view(op.rotary_queries), shape.rotary_dim, shape.padded_rotary()}}});
+}
+
+}  // namespace moesaic::cpu

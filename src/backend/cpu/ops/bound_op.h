@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "backend/cpu/kernels/kernel_set.h"
+#include "backend/cpu/ops/scratch_pool.h"
+#include "backend/cpu/packed_weights.h"
+#include "core/arithmetic.h"
+#include "core/threads/step_progress.h"
+#include "program/plan.h"
+
+namespace moesaic::cpu {
+
+// What one thread brings to a replay.
+struct Worker {
+  const RowCounts& counts;
+  int threads;
+  int thread;
+  std::byte* scratch;  // its own, cache-line aligned, and as large as any step asked for
+};
+
+// A bound op. Every thread calls run(), and they share the work out among themselves by claiming tasks, so a
+// slow core simply does fewer.
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual void run(const Worker& worker) = 0;
+  void reset() { next_task_.store(0, std::memory_order_relaxed); }
+  // The steps of a stage get different places, so that their few tasks go to different threads.
+  void set_place(int place) { place_ = place; }
+
+ protected:
+  // Where there are fewer tasks than threads, the others stay away from the counter's cache line.
+  bool takes_part(const Worker& worker, int tasks) const {
+    return tasks >= worker.threads || (worker.thread + place_) % worker.threads < tasks;
+  }
+  // One thread's claims only grow, so it can find their meaning by walking forward.
+  int claim() {
+    note_step_progress();
+    return next_task_.fetch_add(1, std::memory_order_relaxed);
+  }
+
+ private:
+  int place_ = 0;
+  alignas(kCacheLine) std::atomic<int> next_task_{0};
+};
+
+// What binding an op draws on.
+struct Binder {
+  const Plan& plan;
+  std::byte* memory;
+  const KernelSet& kernels;
+  Reading reading;
+  PackedWeights& weights;
+  ScratchPool& pool;
+  int threads;
+  std::size_t thread_scratch_bytes = 0;
+
+  BufferView view(BufferId buffer) const { return plan.view(memory, buffer); }
+  FloatType float_type(BufferId buffer) const {
+    return float_type_of(plan[buffer].format).value_or(FloatType::F32);
+  }
+  void need_thread_scratch(std::size_t bytes) {
+    thread_scratch_bytes = std::max(thread_scratch_bytes, bytes);
+  }
+};
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::LatentAttention& op);
+std::unique_ptr<Step> bind_step(Binder& binder, const op::GroupByExpert& op);
+std::unique_ptr<Step> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
+
+// A bound row-wise op. It may refer to the op that it was bound from.
+using RowKernel = std::function<void(int row, const Worker& worker)>;
+
+RowKernel bind_row(Binder& binder, const op::StoreKv& op);
+RowKernel bind_row(Binder& binder, const op::StoreLatent& op);
+RowKernel bind_row(Binder& binder, const op::Route& op);
+RowKernel bind_row(Binder& binder, const op::Combine& op);
+RowKernel bind_row(Binder& binder, const op::Sample& op);
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backend/cpu/kernels/attention_block.h"
+#include "program/ops.h"
+
+namespace moesaic::cpu {
+
+CacheLayout cache_layout(const Buffer& cache, const op::HeadShape& shape);
+CacheLayout cache_layout(const Buffer& cache, const op::LatentShape& shape);
+
+// What one KV head has in a page.
+inline std::size_t head_bytes(const CacheLayout& layout) {
+  return layout.part_bytes[0] + layout.part_bytes[1];
+}
+
+}  // namespace moesaic::cpu

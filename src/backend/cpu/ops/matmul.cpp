@@ -1,0 +1,275 @@
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "backend/cpu/ops/bound_op.h"
+
+namespace moesaic::cpu {
+namespace {
+
+constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
+// Enough for threads to finish together; more would break up the streams of weights.
+constexpr int kTasksPerThread = 8;
+constexpr int kMostSlices = 4;
+constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
+constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
+// From so many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
+constexpr int kPackedRows = 8;
+constexpr int kGoodPackedStrips = 32;
+
+// Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
+// are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
+// the other threads.
+//
+// When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
+// their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
+class MatmulStep final : public Step {
+ public:
+  MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
+             std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
+      : kernels_(binder.kernels),
+        reading_(binder.reading),
+        pool_(binder.pool),
+        matrices_(std::move(matrices)),
+        shape_(*matrices_.front()),
+        output_formats_(std::move(output_formats)),
+        int8_input_(binder.plan[input].format == RowFormat::Int8),
+        rows_(binder.plan[output].rows),
+        input_(binder.view(input)),
+        output_(binder.view(output)),
+        output_type_(binder.float_type(output)),
+        blocking_(int8_input_ ? kernels_.blockings->int8 : kernels_.blockings->floats),
+        most_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / input_.stride)) {
+    if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
+    if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
+    const std::size_t expanded =
+        round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
+    has_scratch_ = int8_input_ || expanded <= kMostExpandedBytes;
+    const std::size_t scratch =
+        int8_input_ ? int8_scratch_bytes(most_block_rows_, shape_.info().columns) : expanded;
+    const std::size_t panels = panel_scratch_bytes(most_block_rows_, shape_.info().columns, int8_input_);
+    binder.need_thread_scratch(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0));
+    if (!output_formats_.empty()) {
+      staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
+      pool_.need(most_block_rows_ * staged_stride_);
+      staging_ =
+          std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / blocking_.least_rows);
+    }
+  }
+
+  void run(const Worker& worker) override {
+    const int total_rows = rows_.count(worker.counts);
+    const int block_rows = choose_block_rows(total_rows, worker.threads);
+    const auto group_start = [&](int group) { return offsets_ != nullptr ? offsets_[group] : 0; };
+    const auto rows_in = [&](int group) {
+      return offsets_ != nullptr ? offsets_[group + 1] - offsets_[group] : total_rows;
+    };
+    const auto blocks_in = [&](int group) {
+      // Every thread goes through all the experts, so it seldom divides.
+      const int rows = rows_in(group);
+      return rows <= block_rows ? std::min(rows, 1) : ceil_div(rows, block_rows);
+    };
+    if (total_rows == 0) return;
+
+    int blocks = 0;
+    for (int group = 0; group < std::ssize(matrices_); ++group) blocks += blocks_in(group);
+    if (blocks == 0) return;
+    const Cut cut =
+        choose_cut(blocks, offsets_ != nullptr ? total_rows / blocks : total_rows, worker.threads);
+    const int block_slices = cut.parts * cut.slices;
+    const int whole_tasks = std::max(0, blocks * cut.parts - worker.threads);
+    const int tasks = whole_tasks + (blocks * cut.parts - whole_tasks) * cut.slices;
+
+    int group = 0;
+    int first_block = 0;  // of that group
+    int last_block = -1;
+    for (int task = claim(); task < tasks; task = claim()) {
+      const int slices = task < whole_tasks ? cut.slices : 1;
+      const int slice = task + std::min(task, whole_tasks) * (cut.slices - 1);
+      const int block = slice / block_slices;
+      while (block >= first_block + blocks_in(group)) first_block += blocks_in(group++);
+      const auto row_at = [&](int index) {
+        return group_start(group) + static_cast<int>(std::int64_t{rows_in(group)} * index / blocks_in(group));
+      };
+      const auto strip_at = [&](int index) {
+        const std::int64_t units = ceil_div(shape_.strip_count(), cut.unit);
+        return std::min(shape_.strip_count(), cut.unit * static_cast<int>(units * index / block_slices));
+      };
+      const Task work{group,
+                      row_at(block - first_block),
+                      row_at(block - first_block + 1),
+                      strip_at(slice % block_slices),
+                      strip_at(slice % block_slices + slices),
+                      std::exchange(last_block, block) == block};
+      if (staging_.empty()) {
+        multiply(work, {output_.row(work.first_row), output_.stride}, worker);
+      } else {
+        multiply_and_quantize(work, staging_[block], worker);
+      }
+    }
+  }
+
+ private:
+  struct Task {
+    int group;
+    int first_row, end_row;
+    int first_strip, end_strip;
+    bool same_rows;  // as this thread's last task had
+  };
+
+  // How each block's strips are shared out.
+  struct Cut {
+    int parts = 1;   // tasks
+    int slices = 1;  // smaller tasks in place of each thread's last one, so that all end together
+    int unit = 1;    // strips that stay together, since the kernel streams them at once
+  };
+
+  // A block's state while its tasks run; as it was at first, once they are done.
+  struct alignas(kCacheLine) Staging {
+    std::atomic<std::byte*> scratch{nullptr};
+    std::atomic<int> strips_done{0};
+  };
+
+  std::size_t heads(const std::optional<op::Groups>& groups) const { return groups ? 1 : matrices_.size(); }
+
+  int block_rows_near(std::size_t rows) const {
+    const int most = static_cast<int>(std::min<std::size_t>(rows, blocking_.most_rows));
+    return std::max(blocking_.least_rows, most / blocking_.unit * blocking_.unit);
+  }
+
+  // Every thread that works on a block copies all its rows. So where threads are many, a block is no higher
+  // than a thread's share of the outputs is wide.
+  int choose_block_rows(int total_rows, int threads) const {
+    if (blocking_.unit == 1) return most_block_rows_;
+    const double share = 1.0 * total_rows * shape_.strip_count() * kStripVectors * kernels_.lanes / threads;
+    return std::min(most_block_rows_, block_rows_near(static_cast<std::size_t>(std::sqrt(share))));
+  }
+
+  Cut choose_cut(int blocks, int rows_each, int threads) const {
+    if (threads == 1) return {};
+    const std::size_t bytes = shape_.strip_count() * shape_.strip_bytes();
+    const auto parts_for = [&](int tasks, std::size_t task_bytes) {
+      return static_cast<int>(std::min<std::size_t>(ceil_div(tasks, blocks), bytes / task_bytes));
+    };
+    const bool packed = int8_input_ && rows_each >= kPackedRows;
+    const std::size_t good_bytes = packed ? kGoodPackedStrips * shape_.strip_bytes() : kGoodTaskBytes;
+    const int least_tasks = packed ? kTasksPerThread / 2 * threads : threads;
+    const int wanted =
+        std::max(parts_for(kTasksPerThread * threads, good_bytes), parts_for(least_tasks, kLeastTaskBytes));
+    const int parts = std::clamp(wanted, 1, ceil_div(shape_.strip_count(), 2));
+    const int whole_units = shape_.strip_count() / parts / kMostStreams;
+    if (whole_units == 0) return {.parts = parts, .unit = 2};
+    const int slices = std::min(whole_units, static_cast<int>(bytes / parts / good_bytes));
+    return {parts, std::clamp(slices, 1, kMostSlices), kMostStreams};
+  }
+
+  void multiply(const Task& task, BufferView output, const Worker& worker) const {
+    const std::size_t head = offsets_ != nullptr ? 0 : task.group;
+    std::array<const std::byte*, kMostBlockRows> rows;
+    for (int row = task.first_row; row < task.end_row; ++row) {
+      rows[row - task.first_row] =
+          input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row) +
+          head * shape_.info().columns * sizeof(float);
+    }
+    const StripMatrix& matrix = *matrices_[task.group];
+    const int strips_at_once = shape_.tiled() ? task.end_strip - task.first_strip : 1;
+    for (int strip = task.first_strip; strip < task.end_strip; strip += strips_at_once) {
+      const int column = strip * shape_.strip_outputs();
+      kernels_.matmul({
+          .format = shape_.info().format,
+          .depth = shape_.info().columns,
+          .rows = rows.data(),
+          .int8_rows = int8_input_,
+          .mx_rows = shape_.info().activations.scaling == ActivationFormat::Scaling::Mx,
+          .row_count = task.end_row - task.first_row,
+          .panels = worker.scratch + shape_.strip_bytes(),
+          .same_rows = task.same_rows || strip > task.first_strip,
+          .strips = matrix.strip(strip, worker.scratch),
+          .strip_count = strips_at_once,
+          .reading = reading_,
+          .scales = matrix.scales(strip),
+          .zeros = matrix.zeros(strip),
+          .bias = matrix.bias(strip),
+          .gated = shape_.gated(),
+          .output = output.data + (head * shape_.info().rows + column) * size_of(output_type_),
+          .output_stride = output.stride,
+          .output_type = output_type_,
+          .columns = shape_.info().rows - column,
+          .scratch = has_scratch_ ? worker.scratch + shape_.strip_bytes() : nullptr,
+      });
+    }
+  }
+
+  void multiply_and_quantize(const Task& task, Staging& staging, const Worker& worker) {
+    std::byte* scratch = staging.scratch.load();
+    if (scratch == nullptr) {
+      std::byte* mine = pool_.acquire(worker.thread);
+      if (staging.scratch.compare_exchange_strong(scratch, mine)) {
+        scratch = mine;
+      } else {
+        pool_.release(mine);
+      }
+    }
+    const BufferView staged{scratch, staged_stride_};
+    multiply(task, staged, worker);
+    if ((staging.strips_done += task.end_strip - task.first_strip) < shape_.strip_count()) return;
+
+    const ActivationFormat& format = output_formats_[output_formats_.size() > 1 ? task.group : 0];
+    for (int row = task.first_row; row < task.end_row; ++row) {
+      kernels_.quantize(format, staged.row<float>(row - task.first_row), shape_.info().rows,
+                        output_.row(row));
+    }
+    staging.scratch = nullptr;
+    staging.strips_done = 0;
+    pool_.release(scratch);
+  }
+
+  const KernelSet& kernels_;
+  const Reading reading_;
+  ScratchPool& pool_;
+  const std::vector<const StripMatrix*> matrices_;  // one for each group
+  const StripMatrix& shape_;                        // any of them
+  const std::vector<ActivationFormat> output_formats_;
+  const bool int8_input_;
+  const Rows rows_;
+  const BufferView input_;
+  const BufferView output_;
+  const FloatType output_type_;
+  const Blocking blocking_;
+  const int most_block_rows_;
+  const std::int32_t* offsets_ = nullptr;
+  BufferView source_rows_;
+  bool has_scratch_ = false;
+  std::size_t staged_stride_ = 0;
+  std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
+};
+
+std::unique_ptr<Step> bind_plain(Binder& binder, BufferId input, BufferId output,
+                                 const std::optional<op::Groups>& groups,
+                                 const std::vector<Weight>& weights) {
+  std::vector<const StripMatrix*> matrices(weights.size());
+  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(weights[i]);
+  return std::make_unique<MatmulStep>(binder, input, output, groups, std::move(matrices),
+                                      std::vector<ActivationFormat>{});
+}
+
+}  // namespace
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op) {
+  return bind_plain(binder, op.input, op.output, op.groups, op.weights);
+}
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op) {
+  return bind_plain(binder, op.input, op.output, std::nullopt, op.weights);
+}
+
+std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op) {
+  std::vector<const StripMatrix*> matrices(op.gate.size());
+  for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
+  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
+                                      op.output_formats);
+}
+
+}  // namespace moesaic::cpu

@@ -1,0 +1,74 @@
+#include "backend/cuda/nccl_communicator.h"
+
+#include <thread>
+
+#include "core/error.h"
+
+namespace moesaic::cuda {
+namespace {
+
+void check_result(const nccl::Library& library, nccl::Result result) {
+  if (result != nccl::Result::Success && result != nccl::Result::InProgress) {
+    fail("{} failed: {}; NCCL_DEBUG=WARN tells more, and VLLM_NCCL_SO_PATH=none does without it",
+         library.name, library.get_error_string(result));
+  }
+}
+
+}  // namespace
+
+nccl::UniqueId Communicator::make_id(const nccl::Library& library) {
+  nccl::UniqueId id{};
+  check_result(library, library.get_unique_id(&id));
+  return id;
+}
+
+Communicator::Communicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
+                           std::function<void()> watch)
+    : library_(library), watch_(std::move(watch)), comm_(nullptr, library.comm_abort) {
+  nccl::Config config{.blocking = 0};
+  nccl::Comm comm = nullptr;
+  const nccl::Result result = library_.comm_init_rank_config(&comm, ranks, id, rank, &config);
+  comm_.reset(comm);
+  check_result(library_, result);
+  wait([] { return true; });
+}
+
+void Communicator::enqueue(std::span<const Message> sends, std::span<const Message> receives) {
+  if (sends.empty() && receives.empty()) return;
+  if (!comm_) fail("{} has been aborted", library_.name);
+  check_result(library_, library_.group_start());
+  // A group must be ended whatever happens in it, and its end reports the first failure.
+  for (const auto& [peer, data, bytes] : sends)
+    library_.send(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream());
+  for (const auto& [peer, data, bytes] : receives)
+    library_.recv(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream());
+  check_result(library_, library_.group_end());
+  wait([] { return true; });  // only then is the group in the stream
+}
+
+void Communicator::synchronize() {
+  wait([this] {
+    const cudaError_t status = cudaStreamQuery(stream());
+    if (status != cudaErrorNotReady) check(status, "exchanging rows with other GPUs");
+    return status == cudaSuccess;
+  });
+}
+
+void Communicator::wait(const std::function<bool()>& done) {
+  if (!comm_) fail("{} has been aborted", library_.name);
+  try {
+    while (true) {
+      nccl::Result state = nccl::Result::Success;
+      check_result(library_, library_.comm_get_async_error(comm_.get(), &state));
+      check_result(library_, state);
+      if (state == nccl::Result::Success && done()) return;
+      watch_();
+      std::this_thread::yield();
+    }
+  } catch (...) {
+    comm_.reset();
+    throw;
+  }
+}
+
+}  // namespace moesaic::cuda

@@ -1,0 +1,77 @@
+#include "checkpoint/dialects/dialect.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "checkpoint/dialects/compressed_tensors.h"
+#include "checkpoint/dialects/fp8.h"
+#include "checkpoint/dialects/modelopt.h"
+#include "checkpoint/dialects/modelslim.h"
+
+namespace moesaic {
+namespace {
+
+class FloatDialect final : public Dialect {
+ public:
+  std::string_view name() const override { return kFloatDialect; }
+  StoredMatrix matrix(const LayerTensors& layer, MatrixRole /*role*/) override { return float_matrix(layer); }
+};
+
+// Older compressed-tensors configs have such a text as "128x128". The result is empty if it is none.
+std::vector<int> parse_block_sizes(std::string_view text) {
+  const char* const end = text.data() + text.size();
+  std::vector<int> sizes(2);
+  const char* const cross = std::from_chars(text.data(), end, sizes[0]).ptr;
+  if (cross == end || *cross != 'x' || std::from_chars(cross + 1, end, sizes[1]).ptr != end) return {};
+  return sizes;
+}
+
+}  // namespace
+
+std::unique_ptr<Dialect> make_float_dialect() { return std::make_unique<FloatDialect>(); }
+
+std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, const Config& config) {
+  if (const auto description = find_modelslim_description(folder)) {
+    return make_modelslim_dialect(Config::read(*description));
+  }
+  const std::optional<Config> settings =
+      config.object(config.spelling({"quantization_config", "compression_config"}));
+  if (!settings) {
+    const std::filesystem::path file = folder / kModelOptSettings;
+    if (!std::filesystem::exists(file)) return make_float_dialect();
+    return make_modelopt_dialect(Config::read(file), "modelopt");
+  }
+
+  // Other settings without a method are a ModelSlim description placed inline.
+  const std::string method =
+      settings->keyword("quant_method", is_modelopt(*settings) ? "modelopt" : "ascend");
+  if (method == "ascend") return make_modelslim_dialect(*settings);
+  if (method == "compressed-tensors" || method == "compressed_tensors")
+    return make_compressed_tensors_dialect(*settings);
+  if (method == "fp8") return make_fp8_dialect(*settings);
+  if (method == "mxfp8" || method.starts_with("modelopt")) return make_modelopt_dialect(*settings, method);
+  settings->reject(
+      "quant_method",
+      "this format is not supported; ModelSlim, compressed-tensors, fp8, modelopt and mxfp8 are");
+}
+
+StoredMatrix float_matrix(const LayerTensors& layer) {
+  const Tensor& tensor = layer.take("weight");
+  tensor.float_type();  // first, since packed codes would also have the wrong shape
+  tensor.expect_shape(layer.shape());
+  return {float_weight(tensor), tensor.dtype};
+}
+
+BlockShape read_block_shape(const Config& settings, std::string_view key) {
+  constexpr int kLargest = 1 << 24;
+  if (!settings.has(key)) return {};
+  const std::vector<int> sizes =
+      settings.holds_text(key) ? parse_block_sizes(settings.text(key)) : settings.integers(key);
+  if (sizes.size() != 2 || std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > kLargest)
+    settings.reject(key, fmt::format("expected two sizes of 1 to {}", kLargest));
+  return {sizes[0], sizes[1]};
+}
+
+}  // namespace moesaic

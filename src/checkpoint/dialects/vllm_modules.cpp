@@ -1,0 +1,91 @@
+#include "checkpoint/dialects/vllm_modules.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string>
+#include <vector>
+
+namespace moesaic {
+namespace {
+
+struct Projection {
+  std::string_view name;
+  std::string_view fused_name;  // empty if vLLM keeps it apart
+  std::string_view linear_class;
+};
+
+constexpr std::array kProjections{
+    Projection{"q_proj", "qkv_proj", "QKVParallelLinear"},
+    Projection{"k_proj", "qkv_proj", "QKVParallelLinear"},
+    Projection{"v_proj", "qkv_proj", "QKVParallelLinear"},
+    Projection{"gate_proj", "gate_up_proj", "MergedColumnParallelLinear"},
+    Projection{"up_proj", "gate_up_proj", "MergedColumnParallelLinear"},
+    Projection{"q_a_proj", "fused_qkv_a_proj", "MergedColumnParallelLinear"},
+    Projection{"kv_a_proj_with_mqa", "fused_qkv_a_proj", "MergedColumnParallelLinear"},
+    Projection{"q_b_proj", "", "ColumnParallelLinear"},
+    Projection{"kv_b_proj", "", "ColumnParallelLinear"},
+    Projection{"o_proj", "", "RowParallelLinear"},
+    Projection{"down_proj", "", "RowParallelLinear"},
+};
+
+std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+std::string_view all_but_last_part(std::string_view name) { return name.substr(0, name.rfind('.')); }
+
+// Looks below `parent` for the projection, for the module that it is fused into, or for its own members.
+std::optional<int> find_projection(const LayerPatterns& targets, std::string_view parent,
+                                   std::string_view name) {
+  const auto find = [&](std::string_view part) {
+    return targets.find(std::string(parent).append(".").append(part));
+  };
+  const auto find_member = [&](std::string_view fused_name) {
+    std::optional<int> found;
+    for (const Projection& member : kProjections) {
+      if (!found && member.fused_name == fused_name) found = find(member.name);
+    }
+    return found;
+  };
+  if (const std::optional<int> found = find(name)) return found;
+  const auto* const own = std::ranges::find(kProjections, name, &Projection::name);
+  if (own == kProjections.end()) return find_member(name);
+  // A pattern for v_proj may match qkv_proj too, without being meant for q_proj.
+  if (own->fused_name.empty() || find_member(own->fused_name)) return std::nullopt;
+  return find(own->fused_name);
+}
+
+// The first expert, or else the stack, stands for all of a layer's experts.
+std::optional<int> find_expert(const LayerPatterns& targets, std::string_view layer) {
+  std::string_view stack = all_but_last_part(layer);
+  const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
+  if (std::ranges::all_of(last_part(stack), is_digit)) stack = all_but_last_part(stack);
+  for (const std::string& parent : {std::string(stack) + ".0", std::string(stack)}) {
+    if (const std::optional<int> found = find_projection(targets, parent, last_part(layer))) return found;
+  }
+  return targets.find(stack);
+}
+
+// The best comes first.
+std::vector<std::string_view> module_classes(std::string_view layer, MatrixRole role) {
+  if (role == MatrixRole::Embedding) return {"Embedding"};
+  if (role == MatrixRole::Head) return {"ParallelLMHead", "Linear"};
+  if (role == MatrixRole::Expert) return {"RoutedExperts", "FusedMoE", "Linear"};
+  for (const Projection& projection : kProjections) {
+    if (last_part(layer) == projection.name || last_part(layer) == projection.fused_name)
+      return {"Linear", projection.linear_class};
+  }
+  return {"Linear", "ReplicatedLinear"};
+}
+
+}  // namespace
+
+std::optional<int> find_by_module(const LayerPatterns& targets, std::string_view layer, MatrixRole role) {
+  std::optional<int> found = role == MatrixRole::Expert
+                                 ? find_expert(targets, layer)
+                                 : find_projection(targets, all_but_last_part(layer), last_part(layer));
+  for (const std::string_view name : module_classes(layer, role)) {
+    if (!found) found = targets.find_class(name);
+  }
+  return found;
+}
+
+}  // namespace moesaic

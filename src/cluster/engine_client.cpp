@@ -1,0 +1,211 @@
+#include "cluster/engine_client.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <future>
+#include <mutex>
+
+#include "cluster/dispatcher.h"
+#include "cluster/peers.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/expert_counts.h"
+#include "engine/model_info.h"
+#include "engine/node.h"
+#include "engine/request_check.h"
+#include "engine/startup/placement.h"
+#include "engine/startup/sizing.h"
+
+namespace moesaic {
+namespace {
+
+// A thread that is stuck may hold a lock that ending the requests needs. The host is told after this time
+// anyway.
+constexpr std::chrono::seconds kMostEndingTime{3};
+
+struct LocalReplica final : Replica {
+  explicit LocalReplica(ServingLoop& served) : loop(served) {}
+
+  RequestId submit(Request request, Engine::Listener listener) override {
+    return loop.submit(std::move(request), std::move(listener));
+  }
+  void cancel(RequestId id) override { loop.cancel(id); }
+  Engine::Load load() const override { return loop.load(); }
+
+  ServingLoop& loop;
+};
+
+NodeLinks links_of_a_lone_node(const EngineOptions& options) {
+  std::vector<RankLayout::Replica> replicas(options.parallel.local_replicas,
+                                            {.ranks = ranks_per_replica(options)});
+  return {.layout = RankLayout(std::move(replicas), options.parallel.expert_parallel)};
+}
+
+}  // namespace
+
+struct Engine::Parts {
+  Parts(const EngineOptions& options, EngineHost program)
+      : host(std::move(program)), dispatcher(options.seed) {}
+
+  ~Parts() {
+    if (!ended.exchange(true)) dispatcher.close(FinishReason::Abort, "");
+    if (peers) peers->leave();
+  }
+
+  void start(const std::filesystem::path& folder, const EngineOptions& options) {
+    const Config config = Config::of_model(folder, options.hf_overrides);
+    info = read_generation_defaults(folder, config, options);
+    if (options.parallel.has_other_nodes()) {
+      peers =
+          std::make_unique<Peers>(folder, config, options, host.tokenizer,
+                                  [this](bool failed, const std::string& reason) { end(failed, reason); });
+    }
+    if (options.parallel.local_replicas > 0) {
+      NodeLinks links = peers ? peers->links() : links_of_a_lone_node(options);
+      links.failed = [this](const std::string& reason) { step_failed(reason); };
+      links.file_changed = [this](const std::string& reason) { file_changed(reason); };
+      links.stalled = [this](const std::string& reason) { step_stalled(reason); };
+      node.emplace(folder, config, options, std::move(links));
+      for (int index = 0; index < options.parallel.local_replicas; ++index)
+        local.emplace_back(node->replica(index));
+    }
+    info.vocabulary_size = node ? node->vocabulary_size() : peers->vocabulary_size();
+    info.max_model_len = peers ? peers->start(node ? &*node : nullptr) : node->max_model_len();
+    if (node && info.max_model_len < node->max_model_len())
+      log::warning("The context is shortened to {} tokens, which is what another node holds",
+                   info.max_model_len);
+    open_for_requests(options);
+  }
+
+  void open_for_requests(const EngineOptions& options) {
+    std::map<int, Replica*> fed;
+    if (peers) fed = peers->replicas();
+    for (int number = options.parallel.first_replica; LocalReplica & replica : local)
+      fed[number++] = &replica;
+    if (fed.empty())
+      fail("--data-parallel-size-local 0 leaves nothing to serve, since no other node is --headless");
+    dispatcher.open(fed, choose_step_limits(options));
+  }
+
+  // The deployment may have ended first, which also fails a step. Then abandon() waits until end() has been
+  // told why, so that an orderly stop does not count as a failure.
+  void step_failed(const std::string& reason) {
+    if (peers) peers->abandon(reason);
+    end(true, reason);
+  }
+
+  void end(bool failed, const std::string& reason) {
+    if (end_requests(failed ? log::Level::Error : log::Level::Info, "Stopping", reason)) tell_host(failed);
+  }
+
+  // Other nodes cannot go on without this one's experts, and must not use what those have computed.
+  void file_changed(const std::string& reason) {
+    if (peers) return step_failed(reason);
+    end_requests(log::Level::Error, "Failing every request until a restart", reason);
+  }
+
+  void step_stalled(const std::string& reason) {
+    try {
+      if (ended) log::error("Stopping: {}", reason);
+      ending = std::async(std::launch::async, [this, reason] { step_failed(reason); });
+      ending.wait_for(kMostEndingTime);
+    } catch (const std::exception&) {
+      // Without memory or a thread, the host must still be told.
+    }
+    tell_host(true);
+  }
+
+  // Returns false if they have been ended already.
+  bool end_requests(log::Level level, std::string_view consequence, const std::string& reason) {
+    {
+      const std::lock_guard lock(failure_mutex);
+      if (ended.exchange(true)) return false;
+      failure = reason;
+    }
+    log::write(level, fmt::format("{}: {}", consequence, reason));
+    dispatcher.close(FinishReason::Error, reason);
+    return true;
+  }
+
+  void tell_host(bool failed) {
+    if (!host_told.exchange(true) && host.ended) host.ended(failed);
+  }
+
+  const EngineHost host;
+  ModelInfo info;
+  std::atomic<bool> ended{false};
+  std::atomic<bool> host_told{false};
+  std::mutex failure_mutex;
+  std::optional<std::string> failure;
+  // Each of these has threads that use those above it.
+  Dispatcher dispatcher;
+  std::unique_ptr<Peers> peers;  // if there are other nodes
+  std::future<void> ending;      // after a stall
+  std::optional<Node> node;      // unless this is a head without replicas
+  std::deque<LocalReplica> local;
+};
+
+Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
+    : parts_(std::make_unique<Parts>(options, std::move(host))) {
+  try {
+    parts_->start(folder, options);
+  } catch (const std::exception& fault) {
+    if (parts_->peers) parts_->peers->abandon(fault.what());
+    throw;
+  }
+}
+
+Engine::~Engine() = default;
+
+const ModelInfo& Engine::info() const { return parts_->info; }
+
+RequestId Engine::submit(Request request, Listener listener) {
+  check_request(request, parts_->info);
+  return parts_->dispatcher.submit(std::move(request), std::move(listener));
+}
+
+void Engine::cancel(RequestId id) { parts_->dispatcher.cancel(id); }
+
+const std::vector<int>& Engine::replicas() const { return parts_->dispatcher.replicas(); }
+
+int Engine::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
+
+Engine::Load& Engine::Load::operator+=(const Load& other) {
+  running += other.running;
+  waiting += other.waiting;
+  used_pages += other.used_pages;
+  total_pages += other.total_pages;
+  preemptions += other.preemptions;
+  steps += other.steps;
+  prefix_queries += other.prefix_queries;
+  prefix_hits += other.prefix_hits;
+  drafts += other.drafts;
+  draft_tokens += other.draft_tokens;
+  accepted_tokens += other.accepted_tokens;
+  std::ranges::transform(accepted_by_position, other.accepted_by_position, accepted_by_position.begin(),
+                         std::plus());
+  return *this;
+}
+
+Engine::Load Engine::load(int replica) const { return parts_->dispatcher.load(replica); }
+
+ExpertCounts Engine::expert_load() const {
+  ExpertCounts total = parts_->peers ? parts_->peers->expert_load() : ExpertCounts();
+  for (const LocalReplica& replica : parts_->local) add_to(total, replica.loop.expert_load());
+  return total;
+}
+
+bool Engine::healthy() const {
+  return !parts_->ended && std::ranges::all_of(parts_->local, [](const LocalReplica& replica) {
+    return replica.loop.healthy();
+  });
+}
+
+std::optional<std::string> Engine::failure() const {
+  const std::lock_guard lock(parts_->failure_mutex);
+  return parts_->failure;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "cluster/engine_client.h"
+#include "engine/expert_counts.h"
+#include "text/grammar/grammar_compiler.h"
+
+// What the engines of a deployment tell each other. All run one build, so the encoding has no versions.
+namespace moesaic::message {
+
+// To the head, before loading.
+struct Kernels {
+  std::string name;
+  std::uint64_t digest = 0;  // of their results on a fixed problem
+};
+
+// To all, after loading.
+struct Loaded {
+  int max_model_len = 0;
+};
+
+// To the other nodes that have replicas: see NodeLinks.
+struct Wake {
+  std::uint64_t round = 0;
+};
+
+// To the head, the sum over the sender's replicas. From the head, that over all but the receiver's.
+struct Experts {
+  ExpertCounts counts;
+};
+
+// These two go from the head to a headless node.
+struct Submit {
+  int replica = 0;
+  RequestId id = 0;
+  Request request;  // its constraint and the recipe stay behind
+  std::optional<ConstraintOptions> constraint;
+  // Left out if it is that of the replica's last constrained request, so that many choices send it once.
+  std::optional<GrammarSpec> grammar;
+};
+
+struct Cancel {
+  int replica = 0;
+  RequestId id = 0;
+};
+
+// And these two come back.
+struct Update {
+  RequestId id = 0;
+  RequestUpdate update;  // `scheduled` stays behind, since nodes share no clock
+  std::optional<std::chrono::nanoseconds> since_scheduled;
+};
+
+struct Load {
+  int replica = 0;
+  Engine::Load load;
+};
+
+using Any = std::variant<Kernels, Loaded, Wake, Experts, Submit, Cancel, Update, Load>;
+// Queues a message for one node.
+using Sender = std::function<void(const Any&)>;
+
+std::string encode(const Any& message);
+// Throws an Error unless `bytes` are exactly one message. No list is made longer than they are.
+Any decode(std::string_view bytes);
+
+}  // namespace moesaic::message

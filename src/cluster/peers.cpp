@@ -1,0 +1,284 @@
+#include "cluster/peers.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "cluster/agreement.h"
+#include "core/digest.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/startup/devices.h"
+#include "engine/startup/placement.h"
+#include "engine/startup/self_test.h"
+#include "engine/startup/startup_plan.h"
+#include "models/registry.h"
+#include "program/caches.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kHead = 0;
+constexpr std::chrono::milliseconds kReportInterval{250};
+constexpr std::size_t kMostBacklogBytes = std::size_t{256} << 20;
+
+template <typename... Cases>
+struct Overloads : Cases... {
+  using Cases::operator()...;
+};
+
+bool any_member(const comm::Member& /*member*/) { return true; }
+bool has_replicas(const comm::Member& member) { return member.replicas > 0; }
+
+message::Kernels try_kernels(Program program, EngineOptions options) {
+  if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
+  options.threads = 1;
+  const std::unique_ptr<Backend> backend = make_backend(options);
+  Digest digest;
+  digest.add(std::as_bytes(std::span<const float>(self_test_results(*backend, program))));
+  return {backend->name(), digest.value()};
+}
+
+comm::JoinOptions join_options(const EngineOptions& options) {
+  const ParallelOptions& parallel = options.parallel;
+  return {.address = parallel.address,
+          .port = parallel.rpc_port,
+          .head = parallel.is_head(),
+          .all_replicas = parallel.data_parallel_size,
+          .self = {.first_replica = parallel.first_replica,
+                   .replicas = parallel.local_replicas,
+                   .ranks_per_replica = parallel.local_replicas > 0 ? ranks_per_replica(options) : 1,
+                   .serves_http = !parallel.headless},
+          .secret = parallel.secret,
+          .encrypt = parallel.encrypt,
+          .patience = std::chrono::seconds(parallel.ready_timeout_seconds),
+          .silence = std::chrono::seconds(parallel.silence_timeout_seconds)};
+}
+
+}  // namespace
+
+Peers::Peers(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
+             std::shared_ptr<const Tokenizer> tokenizer, Ended ended)
+    : parallel_(options.parallel), tokenizer_(std::move(tokenizer)), ended_(std::move(ended)) {
+  std::optional<message::Kernels> kernels;
+  std::vector<TakenMatrix> matrices;
+  {
+    LoadOptions how = load_options(options);
+    how.matrices = &matrices;
+    Model model = open_model(folder, config, how);
+    vocabulary_size_ = model.vocabulary_size;
+    if (parallel_.local_replicas > 0) kernels = try_kernels(std::move(model.program), options);
+  }
+  comm::JoinOptions joining = join_options(options);
+  joining.facts = facts_to_agree_on(folder, config, options, tokenizer_.get());
+  joining.checksums = [&](const std::function<void()>& watch) {
+    checksums_ = weight_checksums(folder, config, matrices, options, watch);
+    return std::exchange(checksums_.values, {});
+  };
+  if (!parallel_.encrypt)
+    log::warning("--no-data-parallel-encryption: activations cross between nodes in the clear");
+  cluster_.emplace(joining,
+                   comm::Cluster::Listener{
+                       .received = [this](int member, const std::string& bytes) { receive(member, bytes); },
+                       .lost = [this](const std::string& reason) { end(true, reason); },
+                       .stopped = [this] { end(false, "the head has stopped the deployment"); }});
+  try {
+    compare_kernels(kernels);
+  } catch (const std::exception& fault) {
+    abandon(fault.what());
+    throw;
+  }
+}
+
+Peers::~Peers() = default;
+
+// Not one of the facts, since kernels of different names may give the same bits, and a head without replicas
+// has none.
+void Peers::compare_kernels(const std::optional<message::Kernels>& own) {
+  if (!parallel_.is_head()) return sender_to(kHead)(*own);
+  std::map<int, message::Kernels> all = collect<message::Kernels>();
+  if (own) all[kHead] = *own;
+  const auto& [first_member, first] = *all.begin();
+  for (const auto& [member, kernels] : all) {
+    if (kernels.digest == first.digest) continue;
+    fail(
+        "the {} kernels of data-parallel rank {} and the {} kernels of rank {} do not give the same bits; "
+        "give every "
+        "node the same --device, and an --isa that all of them have",
+        first.name, cluster_->members()[first_member].first_replica, kernels.name,
+        cluster_->members()[member].first_replica);
+  }
+}
+
+NodeLinks Peers::links() {
+  NodeLinks links{.network = cluster_->network()};
+  std::vector<RankLayout::Replica> replicas;
+  int node = 0;
+  for (const comm::Member& member : cluster_->members()) {
+    if (member.replicas == 0) continue;
+    if (member.first_replica == parallel_.first_replica) links.node = node;
+    replicas.insert(replicas.end(), member.replicas, {node++, member.ranks_per_replica});
+  }
+  links.layout = RankLayout(std::move(replicas), parallel_.expert_parallel);
+  links.wake_others = [this](std::uint64_t round) { send_to_others(message::Wake{round}, has_replicas); };
+  return links;
+}
+
+int Peers::start(Node* node) {
+  node_ = node;
+  // The weights were loaded from a later opening of the files, perhaps after a long wait for the other nodes.
+  if (node != nullptr) checksums_.expect_unchanged();
+  checksums_ = {};
+  if (parallel_.headless) {
+    std::map<int, ServingLoop*> loops;
+    for (int index = 0; index < parallel_.local_replicas; ++index)
+      loops[parallel_.first_replica + index] = &node->replica(index);
+    host_.emplace(loops, tokenizer_, sender_to(kHead));
+    host_->report_loads();
+  } else if (parallel_.is_head()) {
+    for (int number = 1; number < std::ssize(cluster_->members()); ++number) {
+      const comm::Member& member = cluster_->members()[number];
+      if (member.serves_http) continue;
+      for (int replica = member.first_replica; replica < member.first_replica + member.replicas; ++replica)
+        remote_.try_emplace(replica, replica, sender_to(number));
+    }
+  }
+
+  int max_model_len = node != nullptr ? node->max_model_len() : std::numeric_limits<int>::max();
+  send_to_others(message::Loaded{max_model_len}, any_member);
+  cluster_->ready();
+  for (const auto& [member, loaded] : collect<message::Loaded>())
+    max_model_len = std::min(max_model_len, loaded.max_model_len);
+
+  const std::lock_guard lock(mutex_);
+  for (Letter& letter : std::exchange(unhandled_, {})) handle(std::move(letter));
+  handling_ = true;
+  reporter_ = std::jthread([this](const std::stop_token& stop) { report(stop); });
+  return max_model_len;
+}
+
+std::map<int, Replica*> Peers::replicas() {
+  std::map<int, Replica*> replicas;
+  for (auto& [number, replica] : remote_) replicas[number] = &replica;
+  return replicas;
+}
+
+ExpertCounts Peers::expert_load() const {
+  ExpertCounts total;
+  const std::lock_guard lock(experts_mutex_);
+  for (const auto& [member, counts] : experts_) add_to(total, counts);
+  return total;
+}
+
+void Peers::abandon(const std::string& reason) { cluster_->abandon(reason); }
+
+void Peers::leave() {
+  cluster_->stop();
+  {
+    const std::lock_guard lock(mutex_);
+    handling_ = false;
+  }
+  reporter_ = {};
+  if (host_) host_->close();
+}
+
+void Peers::receive(int member, const std::string& bytes) {
+  try {
+    Letter letter{member, message::decode(bytes)};
+    const std::lock_guard lock(mutex_);
+    if (handling_) return handle(std::move(letter));
+    unhandled_.push_back(std::move(letter));
+    changed_.notify_all();
+  } catch (const std::exception& fault) {
+    end(true, fault.what());
+  }
+}
+
+void Peers::handle(Letter letter) {
+  std::visit(
+      Overloads{
+          [&](message::Wake& wake) { node_->wake(wake.round); },
+          [&](message::Submit& submission) { host_.value().receive(std::move(submission)); },
+          [&](message::Cancel& cancellation) { host_.value().receive(cancellation); },
+          [&](message::Update& arrival) { remote_.at(arrival.update.replica).receive(std::move(arrival)); },
+          [&](message::Load& report) { remote_.at(report.replica).receive(report); },
+          [&](message::Experts& experts) {
+            const std::lock_guard lock(experts_mutex_);
+            experts_[letter.member] = std::move(experts.counts);
+          },
+          [](const auto& /*collected at start-up*/) {},
+      },
+      letter.message);
+}
+
+void Peers::end(bool failed, const std::string& reason) {
+  ended_(failed, reason);
+  const std::lock_guard lock(mutex_);
+  end_reason_ = reason;
+  changed_.notify_all();
+}
+
+template <typename Message>
+std::map<int, Message> Peers::collect() {
+  std::map<int, Message> found;
+  std::unique_lock lock(mutex_);
+  // The cluster's heartbeat is this wait's deadline.
+  changed_.wait(lock, [&] {
+    for (const Letter& letter : unhandled_) {
+      if (const auto* message = std::get_if<Message>(&letter.message)) found[letter.member] = *message;
+    }
+    return end_reason_ || found.size() + 1 == cluster_->members().size();
+  });
+  if (end_reason_) throw Error(*end_reason_);
+  return found;
+}
+
+message::Sender Peers::sender_to(int member) {
+  return [this, member](const message::Any& message) {
+    if (std::holds_alternative<message::Submit>(message) && cluster_->backlog_bytes() > kMostBacklogBytes)
+      throw Overloaded("requests come faster than the link to another node takes them; try again later");
+    cluster_->send(member, message::encode(message));
+  };
+}
+
+void Peers::send_to_others(const message::Any& message, bool (*wanted)(const comm::Member&)) {
+  const std::string bytes = message::encode(message);
+  for (int member = 0; member < std::ssize(cluster_->members()); ++member) {
+    if (member != cluster_->self() && wanted(cluster_->members()[member])) cluster_->send(member, bytes);
+  }
+}
+
+// All go through the head, which tells each node that serves HTTP the sum over the others.
+std::map<int, ExpertCounts> Peers::expert_reports() const {
+  ExpertCounts own;
+  for (int index = 0; index < parallel_.local_replicas; ++index)
+    add_to(own, node_->replica(index).expert_load());
+  if (!parallel_.is_head()) return {{kHead, own}};
+
+  std::map<int, ExpertCounts> reports;
+  const std::lock_guard lock(experts_mutex_);
+  for (int member = 1; member < std::ssize(cluster_->members()); ++member) {
+    if (!cluster_->members()[member].serves_http) continue;
+    ExpertCounts& others = reports[member] = own;
+    for (const auto& [sender, counts] : experts_) {
+      if (sender != member) add_to(others, counts);
+    }
+  }
+  return reports;
+}
+
+void Peers::report(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any alarm;
+  std::map<int, ExpertCounts> reported;
+  do {
+    if (host_) host_->report_loads();
+    for (auto& [member, counts] : expert_reports()) {
+      if (counts == reported[member]) continue;
+      sender_to(member)(message::Experts{counts});
+      reported[member] = std::move(counts);
+    }
+  } while (!alarm.wait_for(lock, stop, kReportInterval, [&] { return stop.stop_requested(); }));
+}
+
+}  // namespace moesaic

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "cluster/control/cluster.h"
+#include "cluster/remote_replica.h"
+#include "cluster/replica_host.h"
+#include "cluster/weight_checksums.h"
+#include "engine/node.h"
+
+namespace moesaic {
+
+// The other nodes of a deployment, as this one's engine deals with them.
+class Peers {
+ public:
+  // Called from any thread, perhaps more than once and before the constructor has returned.
+  using Ended = std::function<void(bool failed, const std::string& reason)>;
+
+  // Checks the checkpoint, and joins. Throws an Error that names what the nodes disagree on.
+  Peers(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
+        std::shared_ptr<const Tokenizer> tokenizer, Ended ended);
+  ~Peers();
+
+  int vocabulary_size() const { return vocabulary_size_; }
+  // For this node's replicas, with `failed` left unset.
+  NodeLinks links();
+  // Returns, when all nodes have loaded, the longest context that all can hold. `node` is null on a head
+  // without replicas. It is used until leave(), and must be destroyed before this object.
+  int start(Node* node);
+
+  // On the head, those of the headless nodes, by number.
+  std::map<int, Replica*> replicas();
+  // As last reported, if this node serves HTTP.
+  ExpertCounts expert_load() const;
+
+  // These end the deployment, unless it has ended.
+  void abandon(const std::string& reason);
+  void leave();
+
+ private:
+  struct Letter {
+    int member;
+    message::Any message;
+  };
+
+  void receive(int member, const std::string& bytes);
+  void handle(Letter letter);
+  void end(bool failed, const std::string& reason);
+  // Waits for a message of this kind from every other member.
+  template <typename Message>
+  std::map<int, Message> collect();
+  void compare_kernels(const std::optional<message::Kernels>& own);
+  message::Sender sender_to(int member);
+  void send_to_others(const message::Any& message, bool (*wanted)(const comm::Member&));
+  // By the member that is to hear them.
+  std::map<int, ExpertCounts> expert_reports() const;
+  void report(const std::stop_token& stop);
+
+  const ParallelOptions parallel_;
+  const std::shared_ptr<const Tokenizer> tokenizer_;
+  const Ended ended_;
+  int vocabulary_size_ = 0;
+  WeightChecksums checksums_;  // until start()
+
+  // Set by start().
+  Node* node_ = nullptr;
+  std::map<int, RemoteReplica> remote_;
+  std::optional<ReplicaHost> host_;
+
+  std::mutex mutex_;  // guards these four, and is held while a message is handled
+  std::condition_variable changed_;
+  bool handling_ = false;  // from the end of start() until leave()
+  std::vector<Letter> unhandled_;
+  std::optional<std::string> end_reason_;
+
+  mutable std::mutex experts_mutex_;
+  std::map<int, ExpertCounts> experts_;  // by member
+
+  // These two have threads that use the rest.
+  std::optional<comm::Cluster> cluster_;
+  std::jthread reporter_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <gloo/transport/tcp/context.h>
+#include <gloo/transport/tcp/pair.h>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "comm/net/tls_stream.h"
+
+namespace moesaic::comm {
+
+// Gloo's connection to one other node, over a stream whose ends have already authenticated each other. Gloo's
+// own pair takes the first caller on its port for that node, and aborts the process on malformed bytes.
+// With `encrypt`, Gloo's headers pass through TLS as well as its payloads; without, the socket is used bare.
+class GlooPair final : public gloo::transport::tcp::Pair {
+ public:
+  // Must be called on the device's thread. The base class opens a port, and that thread would otherwise
+  // accept a caller there before this class has closed it.
+  GlooPair(gloo::transport::tcp::Context& context, gloo::transport::tcp::Device& device, int node,
+           TlsStream stream, bool encrypt);
+  ~GlooPair() override;
+
+  // These may be called from any thread. The socket stays open after Gloo has closed its own descriptor.
+  const Descriptor& socket() const { return stream_.socket(); }
+  // Empty unless wrong bytes have come.
+  std::string fault() const;
+  // While a TLS record has arrived only in part, this is a number that no other record has. Otherwise it is
+  // 0.
+  std::uint64_t unfinished_record() const { return unfinished_record_; }
+
+ private:
+  bool write(gloo::transport::tcp::Op& op) override;
+  bool read() override;
+  void handleReadWrite(int events) override;
+  void close_for(const std::string& fault);
+
+  TlsStream stream_;
+  const bool encrypt_;
+  std::uint64_t bytes_read_ = 0;
+  std::atomic<std::uint64_t> unfinished_record_ = 0;
+  mutable std::mutex fault_mutex_;
+  std::string fault_;
+};
+
+}  // namespace moesaic::comm

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "core/threads/barrier.h"
+
+namespace moesaic {
+
+class ProgressFlag;
+
+// A team of threads that run one job together. The caller is thread 0. An idle pool uses no processor time.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  // Calls `job(thread)` on every thread and waits for all. The job must not throw.
+  void run(const std::function<void(int thread)>& job);
+  // Within a job: waits until every thread has come here.
+  void synchronize() { barrier_.arrive_and_wait(); }
+
+  // Shares out the indices below `count`. The first exception stops the work and is thrown again here.
+  void for_each(std::size_t count, const std::function<void(std::size_t index, int thread)>& body);
+
+ private:
+  const int size_;
+  Barrier barrier_;
+  const std::function<void(int)>* job_ = nullptr;  // null tells the workers to leave
+  ProgressFlag* progress_ = nullptr;               // of the job's caller
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,72 @@
+#include "engine/startup/placement.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/startup/devices.h"
+
+namespace moesaic {
+
+int ranks_per_replica(const EngineOptions& options, const Machine& machine) {
+  if (options.parallel.literal_ranks) return options.parallel.tensor_parallel_size;
+  if (options.device != Device::Cpu) return ranks_on_gpus(options.parallel, gpu_count(options));
+  const int seats =
+      std::min(static_cast<int>(machine.numa_nodes.size()), options.threads.value_or(machine.cores));
+  return std::max(1, seats / std::max(1, options.parallel.local_replicas));
+}
+
+int ranks_on_gpus(const ParallelOptions& options, int gpus) {
+  return std::clamp(gpus / std::max(1, options.local_replicas), 1, options.tensor_parallel_size);
+}
+
+NodePlace lone_replica(EngineOptions options) {
+  options.parallel.local_replicas = 1;
+  return {RankLayout({{.ranks = ranks_per_replica(options)}}, options.parallel.expert_parallel)};
+}
+
+NodePlace assume_alike_nodes(EngineOptions options) {
+  ParallelOptions& parallel = options.parallel;
+  parallel.local_replicas = std::max(1, parallel.local_replicas);
+  // Nodes are cut so that one begins with this node's first replica.
+  const int shift =
+      (parallel.local_replicas - parallel.first_replica % parallel.local_replicas) % parallel.local_replicas;
+  std::vector<RankLayout::Replica> replicas;
+  for (int replica = 0; replica < parallel.data_parallel_size; ++replica)
+    replicas.push_back({(replica + shift) / parallel.local_replicas, ranks_per_replica(options)});
+  const int node = replicas[parallel.first_replica].node;
+  return {RankLayout(std::move(replicas), parallel.expert_parallel), node};
+}
+
+std::vector<Seat> seat_ranks(int ranks, int threads, const Machine& machine) {
+  const auto nodes = static_cast<int>(machine.numa_nodes.size());
+  std::vector<Seat> seats(ranks);
+  std::vector<double> cores(ranks);
+  double all_cores = 0;
+  // Whichever are more, ranks or nodes, are dealt out to the others.
+  for (int node = 0; node < nodes; ++node) {
+    const NumaNode& numa = machine.numa_nodes[node];
+    const Share tenants = ranks >= nodes ? deal(ranks, nodes, node) : Share{node * ranks / nodes, 1};
+    all_cores += numa.cores;
+    for (int rank = tenants.first; rank < tenants.end(); ++rank) {
+      cores[rank] += static_cast<double>(numa.cores) / tenants.count;
+      std::vector<int>& own = seats[rank].hardware_threads;
+      if (nodes > 1 && ranks > 1)
+        own.insert(own.end(), numa.hardware_threads.begin(), numa.hardware_threads.end());
+    }
+  }
+  double cores_so_far = 0;
+  int threads_so_far = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    cores_so_far += cores[rank];
+    const auto due = static_cast<int>(std::lround(threads * cores_so_far / all_cores));
+    threads_so_far += seats[rank].threads = std::max(1, due - threads_so_far);
+  }
+  return seats;
+}
+
+void deal_gpus(std::span<Seat> seats, int gpus) {
+  const auto ranks = static_cast<int>(seats.size());
+  for (int rank = 0; rank < ranks; ++rank) seats[rank].gpu = rank * std::min(gpus, ranks) / ranks;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,230 @@
+#include "engine/startup/self_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "backend/reference/reference_backend.h"
+#include "core/error.h"
+#include "program/builder.h"
+#include "program/caches.h"
+#include "program/passes/passes.h"
+#include "program/weights/random_weight.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kTokens = 37;
+constexpr int kExperts = 3;
+constexpr int kExpertWidth = 41;
+constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
+constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
+// Matrix instructions take only widths and groups that are whole steps of theirs, as a real model's are.
+constexpr int kWholeStep = 64;
+constexpr int kWideWidth = 3 * kWholeStep;
+constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
+constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
+
+// One weight for each format in use, with groups and static scales that suit the small problem.
+std::vector<WeightInfo> formats_in(const Program& program) {
+  std::vector<WeightInfo> formats;
+  for (const Weight& weight : program.weights()) {
+    WeightInfo info{
+        .format = weight->info().format, .activations = weight->info().activations, .has_bias = true};
+    info.format.group = std::min(info.format.group, kWholeStep);
+    info.activations.group = std::min(info.activations.group, kWholeStep);
+    info.activations.scale = 1.0F / 128;
+    info.activations.zero = 0;
+    const auto same = [&](const WeightInfo& known) {
+      return known.format == info.format && known.activations == info.activations;
+    };
+    if (std::ranges::none_of(formats, same)) formats.push_back(std::move(info));
+  }
+  return formats;
+}
+
+// Null if the program has no such op.
+template <typename Description>
+const Description* find_op(const Program& program) {
+  for (const std::vector<Op>& ops : program.lists) {
+    for (const Op& op : ops) {
+      if (const auto* found = std::get_if<Description>(&op)) return found;
+    }
+  }
+  return nullptr;
+}
+
+// Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
+class Problem {
+ public:
+  explicit Problem(const Program& model) {
+    ops_.begin_list();
+    const Value x = float_input(kWidth);
+    const Value kv = float_input(kHeads.head_dim);
+    // One sequence, whose pages are in order: a token's slot is its position.
+    positions_ = ops_.input("positions", RowDomain::Tokens, RowFormat::I32);
+    page_table_ = ops_.input("page table", RowDomain::Sequences, RowFormat::I32, kPages);
+    const Placement placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
+                              positions_, page_table_};
+
+    const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
+    check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
+    const Value cache = ops_.store_kv(kv, float_input(kHeads.head_dim), placement, kHeads, FloatType::Bf16);
+    check(fmt::format("{} attention", name_of(cache_type(model))),
+          ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
+    if (find_op<op::StoreLatent>(model) != nullptr) check_latent_attention(x, kv, placement);
+    if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
+      const WeightInfo format{.format = by_head->weights.front()->info().format};
+      const Value y =
+          ops_.head_matmul(x, {weight(format, 35, kHeads.head_dim), weight(format, 35, kHeads.head_dim)});
+      check("per-head matmul", y, 1e-5);
+    }
+    if (find_op<op::Concat>(model) != nullptr) check("concatenation", ops_.concat(kv, x), 0);
+    if (const auto* route = find_op<op::Route>(model)) check_routing(route->rule);
+
+    const Routing routing = ops_.route(float_input(kExperts), 2, {.renormalize = true});
+    const Value wide = float_input(kWideWidth);
+    for (const WeightInfo& format : formats_in(model)) {
+      check(format.format.describe() + " matmul", ops_.matmul(x, weight(format, 35, kWidth)), 1e-5);
+      check("wide " + format.format.describe() + " matmul", ops_.matmul(wide, weight(format, 35, kWideWidth)),
+            1e-5);
+      const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
+      const Value up = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
+      const Value results = ops_.grouped_matmul(ops_.swiglu(gate, up), experts(format, kWidth, kExpertWidth),
+                                                routing, FloatType::Bf16);
+      // A value on the edge between two codes may round either way, and E4M3's are an eighth apart.
+      const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
+      check(format.format.describe() + " expert", ops_.combine(results, routing), coarse ? 1e-1 : 1e-2);
+    }
+    program_ = std::move(ops_).finish();
+    set_cache_type(program_, cache_type(model));
+  }
+
+  void compare(Backend& backend, Backend& reference) const {
+    const std::unique_ptr<Executable> actual = run(backend);
+    const std::unique_ptr<Executable> expected = run(reference);
+    for (const Check& entry : checks_) {
+      float largest = 0;
+      float worst = 0;
+      for (int row = 0; row < kTokens; ++row) {
+        for (int column = 0; column < program_[entry.value].width; ++column) {
+          const float wanted = expected->view(entry.value).row<float>(row)[column];
+          const float error = std::abs(actual->view(entry.value).row<float>(row)[column] - wanted);
+          largest = std::max(largest, std::abs(wanted));
+          worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+        }
+      }
+      if (worst > entry.tolerance * largest) {
+        fail(
+            "self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}, so its answers cannot be "
+            "trusted; choose other kernels with --device or --isa",
+            backend.name(), entry.name, worst, largest);
+      }
+    }
+  }
+
+  std::vector<float> results(Backend& backend) const {
+    const std::unique_ptr<Executable> executable = run(backend);
+    std::vector<float> all;
+    for (const Check& entry : checks_) {
+      for (int row = 0; row < kTokens; ++row) {
+        const float* first = executable->view(entry.value).row<float>(row);
+        all.insert(all.end(), first, first + program_[entry.value].width);
+      }
+    }
+    return all;
+  }
+
+ private:
+  struct Check {
+    std::string name;
+    Value value;
+    double tolerance;  // as a share of the largest value
+  };
+
+  std::vector<float> values(int count) {
+    std::vector<float> result(count);
+    std::ranges::generate(result, [&] { return std::uniform_real_distribution<float>(-1, 1)(random_); });
+    return result;
+  }
+
+  Value float_input(int width) {
+    const Value input = ops_.input("input", RowDomain::Tokens, RowFormat::F32, width);
+    inputs_[input] = values(kTokens * width);
+    return input;
+  }
+
+  Weight weight(WeightInfo format, int rows, int columns) {
+    format.rows = rows;
+    format.columns = columns;
+    return random_weight(std::move(format), random_());
+  }
+
+  std::vector<Weight> experts(const WeightInfo& format, int rows, int columns) {
+    std::vector<Weight> weights(kExperts);
+    std::ranges::generate(weights, [&] { return weight(format, rows, columns); });
+    return weights;
+  }
+
+  void check(std::string name, Value value, double tolerance) {
+    checks_.push_back({std::move(name), ops_.share(value), tolerance});
+  }
+
+  void check_latent_attention(Value queries, Value latents, const Placement& placement) {
+    const Value cache =
+        ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, FloatType::Bf16);
+    const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
+    check("latent attention", ops_.latent_attention(queries, rotary_queries, cache, placement, kLatent, 1),
+          1e-5);
+  }
+
+  // The weights also show which experts were chosen.
+  void check_routing(op::RoutingRule rule) {
+    const int expert_count = 5 * rule.groups;
+    if (!rule.bias.empty()) rule.bias = values(expert_count);
+    check("routing", ops_.route(float_input(expert_count), 3, std::move(rule)).weights, 1e-5);
+  }
+
+  std::unique_ptr<Executable> run(Backend& backend) const {
+    RowCounts counts;
+    counts[RowDomain::Tokens] = kTokens;
+    counts[RowDomain::Sequences] = 1;
+    counts[RowDomain::Pages] = kPages;
+    Program program = program_;
+    if (backend.runs_fused_ops()) fuse_gated_matmuls(program);
+    std::unique_ptr<Executable> executable =
+        backend.bind(make_plan(std::move(program), counts), WeightLayout::Tiled);
+
+    for (int row = 0; row < kTokens; ++row) {
+      *executable->view(positions_).row<std::int32_t>(row) = row;
+      executable->view(page_table_).row<std::int32_t>(0)[row / kPageTokens] = row / kPageTokens;
+      for (const auto& [input, numbers] : inputs_) {
+        const std::size_t width = program_[input].width;
+        std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
+      }
+    }
+    executable->replay(ListId{}, counts);
+    return executable;
+  }
+
+  std::mt19937 random_;
+  ProgramBuilder ops_;
+  Program program_;
+  Value positions_{};
+  Value page_table_{};
+  std::map<Value, std::vector<float>> inputs_;
+  std::vector<Check> checks_;
+};
+
+}  // namespace
+
+void self_test(Backend& backend, const Program& program) {
+  Problem(program).compare(backend, *make_reference_backend());
+}
+
+std::vector<float> self_test_results(Backend& backend, const Program& program) {
+  return Problem(program).results(backend);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,195 @@
+#include "engine/startup/sizing.h"
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/memory/allocation.h"
+#include "sched/ngram_drafter.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kDefaultSequences = 256;
+constexpr int kMostStepTokens = 1 << 20;
+constexpr int kLongestContext = 1 << 24;
+constexpr int kMostPages = INT_MAX / kPageTokens;
+constexpr double kMostHostShare = 0.9;   // of what the model leaves: the system needs some too
+constexpr double kLeastHostShare = 0.1;  // for a model that leaves less than requests may take
+
+void check_range(const char* flag, std::int64_t value, std::int64_t most) {
+  if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
+}
+
+void check_length(int length, int max_positions) {
+  check_range("--max-model-len", length, kLongestContext);
+  if (length > max_positions && !environment::switched_on({"VLLM_ALLOW_LONG_MAX_MODEL_LEN"})) {
+    fail("--max-model-len {}: the checkpoint has {} positions; VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 allows more",
+         length, max_positions);
+  }
+}
+
+void check_speculation(const SpeculationOptions& speculation) {
+  check_range("--speculative-config: num_speculative_tokens", speculation.tokens, kMaxDraftTokens);
+  if (speculation.method != SpeculationOptions::Method::Ngram) return;
+  check_range("--speculative-config: prompt_lookup_max", speculation.lookup_max, kLongestLookup);
+  check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
+}
+
+struct CacheRoom {
+  std::size_t most, usual;
+};
+
+std::size_t share_of(std::size_t bytes, double share) {
+  return static_cast<std::size_t>(static_cast<double>(bytes) * share);
+}
+
+// What the host's memory has left for the cache, and how much of that the cache takes by default. The model
+// and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
+// there, or more if one whole sequence needs it. What requests share is not spare.
+CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                    int length) {
+  const std::size_t taken = needs.resident_bytes + needs.working_bytes;
+  if (taken >= memory_bytes) {
+    fail("the weights take {} and running them {} more, but this machine has {} of memory",
+         format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
+  }
+  const std::size_t ceiling = share_of(memory_bytes, options.gpu_memory_utilization);
+  if (taken >= ceiling && !options.kv_cache_memory_bytes) {
+    fail(
+        "--gpu-memory-utilization {} allows {} of this machine's {}, but the weights take {} and running "
+        "them {} more",
+        options.gpu_memory_utilization, format_bytes(ceiling), format_bytes(memory_bytes),
+        format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes));
+  }
+  const std::size_t left = memory_bytes - taken;
+  const std::size_t beside_requests = left - std::min(needs.request_bytes, left);
+  const std::size_t least = share_of(left, kLeastHostShare);
+  if (beside_requests < least && !options.kv_cache_memory_bytes) {
+    log::warning("The model leaves only {} of memory, and requests may take {} under load",
+                 format_bytes(left), format_bytes(needs.request_bytes));
+  }
+  const std::size_t spare = std::min(
+      {ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare), std::max(beside_requests, least)});
+  return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
+}
+
+// On a GPU the cache takes the rest of the share that --gpu-memory-utilization gives.
+CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
+                      std::size_t host_bytes) {
+  const std::size_t host_weights = needs.resident_bytes - std::min(needs.resident_bytes, device.weight_bytes);
+  if (host_weights >= host_bytes) {
+    fail("--cpu-moe: the experts take {}, but this machine has {} of memory", format_bytes(host_weights),
+         format_bytes(host_bytes));
+  }
+  const std::size_t taken = device.weight_bytes + device.working_bytes;
+  const std::size_t allowed =
+      options.kv_cache_memory_bytes
+          ? device.free_bytes
+          : std::min(device.free_bytes, share_of(device.total_bytes, options.gpu_memory_utilization));
+  if (taken >= allowed) {
+    fail(
+        "too little GPU memory: the weights take {} and running them {} more, but {} of {} is free and "
+        "--gpu-memory-utilization is {}{}",
+        format_bytes(device.weight_bytes), format_bytes(device.working_bytes),
+        format_bytes(device.free_bytes), format_bytes(device.total_bytes), options.gpu_memory_utilization,
+        options.cpu_moe ? "" : "; --cpu-moe leaves the experts in the host's memory");
+  }
+  return {allowed - taken, allowed - taken};
+}
+
+std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                         int length) {
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    fail("--gpu-memory-utilization {}: expected above 0, and at most 1", options.gpu_memory_utilization);
+  }
+  const CacheRoom room = needs.device ? device_room(options, needs, *needs.device, memory_bytes)
+                                      : host_room(options, needs, memory_bytes, length);
+  const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
+  if (asked && (*asked < 1 || std::cmp_greater(*asked, room.most / needs.ranks))) {
+    fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
+         room.most / needs.ranks);
+  }
+  return asked ? *asked * needs.ranks : room.usual;
+}
+
+// Sets the number of pages, and shortens a context length that was left open until one sequence fits.
+void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+               Sizes& sizes) {
+  const int length = sizes.max_model_len;
+  const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
+  auto pages = static_cast<int>(std::min(budget / needs.page_bytes, std::size_t{kMostPages}));
+  // Pages beyond what the sequences can fill only keep prefixes, so they must be asked for.
+  const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * pages_for(length);
+  if (!options.kv_cache_memory_bytes && fillable < pages) pages = static_cast<int>(fillable);
+  if (pages < pages_for(length)) {
+    const std::string shortage =
+        fmt::format("{} tokens need {} of KV cache, but {} {}", length,
+                    format_bytes(pages_for(length) * needs.page_bytes),
+                    options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
+                    format_bytes(budget));
+    if (options.max_model_len || pages == 0) fail("--max-model-len: {}", shortage);
+    sizes.max_model_len = pages * kPageTokens;
+    log::warning("Using --max-model-len {}: {}", sizes.max_model_len, shortage);
+  }
+  sizes.limits.pages = pages;
+}
+
+}  // namespace
+
+WeightLayout weight_layout(const EngineOptions& options) {
+  const char* source = options.weight_nz_mode ? "weight_nz_mode" : "VLLM_ASCEND_ENABLE_NZ";
+  const std::string mode = options.weight_nz_mode ? std::to_string(*options.weight_nz_mode)
+                                                  : environment::value({source}).value_or("1");
+  if (mode != "0" && mode != "1" && mode != "2") fail("{} is {}: expected 0, 1 or 2", source, mode);
+  return mode == "0" ? WeightLayout::Plain : WeightLayout::Tiled;
+}
+
+std::string_view describe(WeightLayout layout) {
+  return layout == WeightLayout::Tiled ? "NZ tiles" : "plain rows";
+}
+
+SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) {
+  const int step_tokens = std::clamp(options.max_num_batched_tokens, 1, kMostStepTokens);
+  const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
+  faults.attempt(
+      [&] { check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMostStepTokens); });
+  faults.attempt([&] {
+    check_range("--max-num-seqs", sequences, kMostStepTokens);
+    if (sequences > step_tokens)
+      fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
+  });
+  faults.attempt([&] {
+    if (options.long_prefill_token_threshold < 0)
+      fail("--long-prefill-token-threshold {}: expected at least 0", options.long_prefill_token_threshold);
+  });
+  if (options.speculation) faults.attempt([&] { check_speculation(*options.speculation); });
+  return {.max_sequences = std::clamp(sequences, 1, step_tokens),
+          .max_step_tokens = step_tokens,
+          .max_chunk_tokens = options.long_prefill_token_threshold,
+          .chunked_prefill = options.enable_chunked_prefill,
+          .by_priority = options.priority_scheduling,
+          .prefix_caching = options.enable_prefix_caching,
+          .max_drafts = options.speculation ? options.speculation->tokens : 0};
+}
+
+Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
+                   std::size_t memory_bytes, Faults faults) {
+  const int length = options.max_model_len.value_or(needs.max_positions);
+  Sizes sizes{std::clamp(length, 1, kLongestContext), step};
+  sizes.limits.pages = pages_for(sizes.max_model_len);
+  faults.attempt([&] { check_length(length, needs.max_positions); });
+  faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
+  faults.attempt([&] {
+    if (!step.chunked_prefill && step.max_step_tokens < sizes.max_model_len) {
+      fail("--no-enable-chunked-prefill: --max-num-batched-tokens {} is below the context length, {}",
+           step.max_step_tokens, sizes.max_model_len);
+    }
+  });
+  return sizes;
+}
+
+}  // namespace moesaic

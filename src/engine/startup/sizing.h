@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "engine/options.h"
+#include "engine/startup/faults.h"
+#include "program/backend.h"
+#include "sched/cache/kv_block.h"
+#include "sched/scheduler_limits.h"
+
+namespace moesaic {
+
+// The one reader of `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
+WeightLayout weight_layout(const EngineOptions& options);
+std::string_view describe(WeightLayout layout);
+
+struct ModelNeeds {
+  int max_positions = 0;
+  std::size_t resident_bytes = 0;      // of weights that the system cannot page out to their files
+  std::size_t page_bytes = 0;          // of KV cache, over all layers
+  std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
+  std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
+  int ranks = 1;                       // whose needs these are. --kv-cache-memory-bytes is for each
+  std::size_t request_bytes = 0;       // of the host's memory, which a cache of no given size leaves free
+};
+
+struct Sizes {
+  int max_model_len = 0;
+  SchedulerLimits limits;
+};
+
+// These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
+// listed, the sizes are then those that were asked for, as far as they make sense.
+
+// The limits of a step and the policies that fill it, with no pages yet.
+SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults = {});
+// Adds the context length and the pages.
+Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
+                   std::size_t memory_bytes, Faults faults = {});
+
+}  // namespace moesaic

@@ -1,0 +1,173 @@
+#include "engine/startup/startup_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "comm/rank_executable.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/machine.h"
+#include "engine/startup/self_test.h"
+#include "models/registry.h"
+
+namespace moesaic {
+namespace {
+
+// Allowances for the code, the tokenizer and open requests, and for a thread's scratch.
+constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
+constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
+
+std::vector<Rank> local_ranks(const NodePlace& place) {
+  const Share numbers = place.ranks.ranks_of_node(place.node);
+  std::vector<Rank> ranks;
+  for (int number = numbers.first; number < numbers.end(); ++number) ranks.push_back({place.ranks, number});
+  return ranks;
+}
+
+// What the ranks on one GPU need of it together.
+struct GpuNeeds {
+  DeviceMemory memory;
+  std::size_t page_bytes = 0;
+  int ranks = 0;
+};
+
+std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards) {
+  std::map<int, GpuNeeds> gpus;
+  for (const Shard& shard : shards) {
+    const std::optional<DeviceMemory> own =
+        shard.backend ? shard.backend->device_memory(comm::without_collectives(shard.plan)) : std::nullopt;
+    if (!own) continue;
+    GpuNeeds& gpu = gpus[shard.seat.gpu];
+    gpu.memory = {own->total_bytes, own->free_bytes, gpu.memory.weight_bytes + own->weight_bytes,
+                  gpu.memory.working_bytes + own->working_bytes};
+    gpu.page_bytes += shard.page_bytes();
+    ++gpu.ranks;
+  }
+  // If any two ranks share a GPU, no link is used.
+  for (const Shard& shard : shards) {
+    if (shard.link && gpus.size() == shards.size())
+      gpus[shard.seat.gpu].memory.working_bytes += shard.link->memory_bytes(comm::staging_bytes(shard.plan));
+  }
+  return gpus;
+}
+
+// Host memory is one pool for all of a node's ranks. Each GPU is on its own, so the cache must fit the least
+// room that one has, at the largest pages that one has.
+ModelNeeds needs_of(const Blueprint& blueprint, const EngineOptions& options) {
+  ModelNeeds needs{.max_positions = blueprint.shards.front().model.max_positions,
+                   .resident_bytes = blueprint.resident_bytes,
+                   .page_bytes = blueprint.page_bytes,
+                   .working_bytes = kProcessBytes + blueprint.threads * kThreadBytes,
+                   .ranks = static_cast<int>(blueprint.shards.size()),
+                   .request_bytes = options.request_memory_bytes.value_or(
+                       request_memory_bytes(this_machine().memory_bytes))};
+  for (const Shard& shard : blueprint.shards) needs.working_bytes += shard.plan.bytes;
+  const std::map<int, GpuNeeds> gpus = needs_by_gpu(blueprint.shards);
+  if (gpus.empty()) return needs;
+
+  const double share = options.kv_cache_memory_bytes ? 1 : options.gpu_memory_utilization;
+  const auto room = [&](const DeviceMemory& gpu) {
+    return std::min(static_cast<double>(gpu.free_bytes), static_cast<double>(gpu.total_bytes) * share) -
+           static_cast<double>(gpu.weight_bytes + gpu.working_bytes);
+  };
+  std::size_t weights_on_gpus = 0;
+  needs.page_bytes = 0;
+  for (const auto& [number, gpu] : gpus) {
+    weights_on_gpus += gpu.memory.weight_bytes;
+    if (!needs.device || room(gpu.memory) < room(*needs.device)) needs.device = gpu.memory;
+    if (gpu.page_bytes <= needs.page_bytes) continue;
+    needs.page_bytes = gpu.page_bytes;
+    needs.ranks = gpu.ranks;
+  }
+  needs.resident_bytes -= std::min(needs.resident_bytes, weights_on_gpus - needs.device->weight_bytes);
+  return needs;
+}
+
+// The ranks on a CPU all have the same kernels, whereas GPUs may be of different kinds.
+void test_kernels(const std::vector<Shard>& shards, Device device) {
+  const Shard& first = shards.front();
+  if (!first.backend) return;
+  const Program& program = first.model.program;
+  self_test(*first.backend, program);
+  if (device == Device::Cpu || shards.size() == 1) return;
+  const std::vector<float> results = self_test_results(*first.backend, program);
+  for (const Shard& shard : shards) {
+    if (!shard.backend || shard.seat.gpu == first.seat.gpu) continue;
+    if (self_test_results(*shard.backend, program) != results) {
+      fail("GPUs {} and {} do not give the same bits; choose GPUs of one kind with CUDA_VISIBLE_DEVICES",
+           first.seat.gpu, shard.seat.gpu);
+    }
+  }
+}
+
+// The CUDA kernels have no f32 cache.
+bool narrows_dtype(const EngineOptions& options) {
+  return options.dtype == FloatType::F32 && options.device == Device::Cuda;
+}
+
+}  // namespace
+
+LoadOptions load_options(const EngineOptions& options) {
+  return {
+      .quantization = options.quantization,
+      .dtype = narrows_dtype(options) ? FloatType::Bf16 : options.dtype,
+      .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp};
+}
+
+Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
+                     NodePlace where, Faults faults, std::vector<TakenMatrix>* matrices)
+    : place(std::move(where)) {
+  if (narrows_dtype(options)) {
+    log::info(
+        "--dtype float32 runs only on the CPU; the KV cache and the experts' outputs are bfloat16, which has "
+        "the same range");
+  }
+  const std::vector<Rank> ranks = local_ranks(place);
+  faults.attempt([&] { layout = weight_layout(options); });
+  if (options.device != Device::Cpu && !options.cpu_moe) layout = WeightLayout::Tiled;
+  const bool maps_weights = layout == WeightLayout::Plain;
+  std::vector<Model> models;
+  faults.attempt([&] {
+    LoadOptions how = load_options(options);
+    how.map_embeddings = maps_weights;
+    how.files = &files;
+    how.matrices = matrices;
+    how.faults = faults.list();
+    models = open_shards(folder, config, how, ranks);
+  });
+  std::vector<Seat> seats(ranks.size());
+  std::vector<std::unique_ptr<Backend>> backends(ranks.size());
+  faults.attempt([&] {
+    seats = seat_ranks(static_cast<int>(ranks.size()), thread_count(options));
+    deal_gpus(seats, gpu_count(options));
+    for (std::size_t index = 0; index < ranks.size(); ++index)
+      backends[index] = make_backend(options, seats[index]);
+    report_device_flags(options);
+  });
+  const SchedulerLimits step = choose_step_limits(options, faults);
+  if (models.empty()) return;
+
+  fused = options.fuse_experts && backends.front() && backends.front()->runs_fused_ops();
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    // The cache gets what is left, so the plan is first made without one.
+    Shard& shard =
+        shards.emplace_back(std::move(models[index]), options, step, place.ranks.replicas(), fused);
+    shard.seat = seats[index];
+    shard.backend = std::move(backends[index]);
+    // Replicas meet only in their experts.
+    const int lone_ranks = shard.model.experts.count > 0 ? 1 : place.ranks.replicas();
+    if (shard.backend && place.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.seat);
+    shard.weigh(layout, index == 0);
+    resident_bytes += shard.weight_bytes.resident;
+    page_bytes += shard.page_bytes();
+    threads += shard.seat.threads;
+  }
+  faults.attempt([&] { test_kernels(shards, options.device); });
+  sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, faults);
+  sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
+  for (Shard& shard : shards) shard.make_room(sizes);
+  // Weighing has mapped the files whose weights are used in place.
+  if (maps_weights && faults.list() == nullptr) file_watch = std::make_shared<FileWatch>(files);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,94 @@
+#include "engine/step/drafters.h"
+
+#include <algorithm>
+
+#include "sched/ngram_drafter.h"
+
+namespace moesaic {
+namespace {
+
+// Drafts with the model's own draft layer. The first pass runs it over the rows that the step kept, from the
+// trunk's states, which fills its cache and gives each sequence's first draft. Each later pass takes one row
+// for each sequence, from the layer's own last state. Those rows' slots are written again, from the trunk's
+// states, before anything relies on them.
+class MtpDrafter final : public Drafter {
+ public:
+  explicit MtpDrafter(Runner& runner) : runner_(runner) {
+    // Nothing grows in a step, where a failed allocation could not be put down to one request.
+    const SchedulerLimits& limits = runner.sizes().limits;
+    batch_.reserve(limits.max_step_tokens, limits.max_sequences);
+    state_rows_.reserve(limits.max_step_tokens);
+    asking_.reserve(limits.max_sequences);
+    answered_.reserve(limits.max_sequences);
+  }
+
+  bool writes_pages() const override { return true; }
+
+  void draft(std::span<const DraftJob> jobs) override {
+    begin_pass();
+    for (const DraftJob& job : jobs) add_kept_rows(job);
+    for (auto states = Runner::States::Trunk; !batch_.tokens.empty(); states = Runner::States::Draft) {
+      const std::span<const SampledToken> results = runner_.run_draft(batch_, states, state_rows_);
+      begin_pass();
+      for (std::size_t output = 0; output < results.size(); ++output) {
+        const DraftJob& job = *answered_[output];
+        job.drafts->push_back(results[output].token);
+        if (std::ssize(*job.drafts) < job.wanted) add_draft_row(job, static_cast<int>(output));
+      }
+    }
+  }
+
+ private:
+  void begin_pass() {
+    batch_.clear();
+    state_rows_.clear();
+    std::swap(answered_, asking_);
+    asking_.clear();
+  }
+
+  void add_kept_rows(const DraftJob& job) {
+    // The last token of a sequence that has ended without a sample has no next one.
+    const int end = std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
+    if (end <= job.first) return;
+    batch_.page_tables.push_back(job.pages);
+    for (int position = job.first; position < end; ++position) {
+      batch_.add_token(job.tokens[position + 1], position);
+      state_rows_.push_back(job.first_row + position - job.first);
+    }
+    if (job.wanted > 0) ask(job);
+  }
+
+  void add_draft_row(const DraftJob& job, int state_row) {
+    batch_.page_tables.push_back(job.pages);
+    batch_.add_token(job.drafts->back(), job.end - 1 + static_cast<int>(job.drafts->size()));
+    state_rows_.push_back(state_row);
+    ask(job);
+  }
+
+  // Samples the last row with the very draw that will verify it: where the two layers' distributions are
+  // close, so are their choices.
+  void ask(const DraftJob& job) {
+    const int position = batch_.tokens.back().position + 2;
+    batch_.outputs.push_back(
+        {batch_.next_row() - 1, {.params = job.sampling, .seed = job.seed, .position = position}});
+    asking_.push_back(&job);
+  }
+
+  Runner& runner_;
+  Batch batch_;
+  std::vector<std::int32_t> state_rows_;
+  // The job of each output of the pass that is being built, and of the one before.
+  std::vector<const DraftJob*> asking_;
+  std::vector<const DraftJob*> answered_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_drafter(Runner& runner, const EngineOptions& options) {
+  if (!options.speculation) return nullptr;
+  const SpeculationOptions& speculation = *options.speculation;
+  if (speculation.method == SpeculationOptions::Method::Mtp) return std::make_unique<MtpDrafter>(runner);
+  return std::make_unique<NgramDrafter>(speculation.lookup_min, speculation.lookup_max);
+}
+
+}  // namespace moesaic

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "flags/parser/flag.h"
+
+namespace moesaic {
+
+// One occurrence of a flag, on the command line or in a file.
+struct FlagUse {
+  const Flag* flag = nullptr;
+  std::string label;       // how messages name it
+  bool negated = false;    // it is a toggle's --no- twin
+  std::string dotted_key;  // "a.b" for --flag.a.b
+  std::vector<std::string> values;
+};
+
+// The flags of one command.
+class FlagTable {
+ public:
+  explicit FlagTable(std::vector<FlagGroup> groups);
+  FlagTable(const FlagTable&) = delete;
+  FlagTable& operator=(const FlagTable&) = delete;
+
+  const std::vector<const Flag*>& positionals() const { return positionals_; }
+  bool has_exactly(const std::string& name) const { return spellings_.contains(name); }
+
+  // A use, still without values, of the flag that `name` spells: in full or as an unambiguous prefix, with
+  // `_` for `-`, and perhaps with a dotted key. Throws an Error that names it if there is none.
+  FlagUse find(std::string_view name) const;
+
+  // Applies the uses in the order of the table; those in `given` override those in `from_file`. Throws an
+  // Error that names every flag at fault.
+  void apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file) const;
+
+ private:
+  struct Spelling {
+    const Flag* flag;
+    bool negated;
+
+    bool operator==(const Spelling&) const = default;
+  };
+  Spelling match(const std::string& name, std::string_view typed) const;
+
+  std::vector<FlagGroup> groups_;
+  std::vector<const Flag*> positionals_;
+  std::map<std::string, Spelling> spellings_;
+};
+
+}  // namespace moesaic

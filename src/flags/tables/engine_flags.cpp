@@ -1,0 +1,193 @@
+#include "flags/tables/engine_flags.h"
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "core/error.h"
+#include "flags/parser/dotted_keys.h"
+#include "flags/parser/flag_values.h"
+#include "flags/tables/parallel_flags.h"
+#include "flags/tables/speculation_flags.h"
+#include "program/caches.h"
+#include "server/field.h"
+
+namespace moesaic {
+namespace {
+
+using Text = const std::string&;
+
+int parse_count(std::string_view text) {
+  return static_cast<int>(parse_size(text, std::numeric_limits<int>::max()));
+}
+
+double parse_share(std::string_view text) {
+  const double share = parse_number(text, 0, 1);
+  if (share == 0) fail("expected more than 0");
+  return share;
+}
+
+Device parse_device(std::string_view text) {
+  parse_choice(text, "auto|cpu|cuda|npu");
+  if (text == "npu") report_no_effect("--device npu", "the model runs on the CPU");
+  return text == "cuda" ? Device::Cuda : Device::Cpu;
+}
+
+std::optional<FloatType> parse_dtype(std::string_view text) {
+  parse_choice(text, "auto|bfloat16|float16|half|float32|float");
+  if (text == "auto") return std::nullopt;
+  if (text == "bfloat16") return FloatType::Bf16;
+  return text == "float16" || text == "half" ? FloatType::F16 : FloatType::F32;
+}
+
+void override_config(const char* key, Text json, EngineOptions& options) {
+  options.hf_overrides = merge_dotted_keys({{key, json}}, options.hf_overrides.value_or("{}"));
+}
+
+void apply_additional_config(std::string_view text, EngineOptions& options) {
+  constexpr std::string_view kLayout = "weight_nz_mode";
+  constexpr std::string_view kFusions = "ascend_fusion_config";
+  constexpr std::string_view kExpertFusion = "fusion_ops_gmmswigluquant";
+
+  const Field config = Field::parse(text, "the value");
+  if (const Field training = config["rl_config"]["enabled"]; training.boolean().value_or(false)) {
+    training.reject("is not supported: a trainer cannot update the weights");
+  }
+  options.weight_nz_mode = config[kLayout].integer(0, 2);
+  for (const Field& fusion : {config[kExpertFusion], config[kFusions][kExpertFusion]}) {
+    options.fuse_experts &= fusion.boolean().value_or(true);
+  }
+
+  const auto report = [](std::string_view key) {
+    report_no_effect(fmt::format("--additional-config key {}", key), "it tunes vllm-ascend, or is unknown");
+  };
+  for (const std::string& key : config.keys()) {
+    if (key != kLayout && key != kFusions && key != kExpertFusion) report(key);
+  }
+  for (const std::string& key : config[kFusions].keys()) {
+    if (key != kExpertFusion) report(fmt::format("{}.{}", kFusions, key));
+  }
+}
+
+std::vector<Flag> model_flags(EngineOptions& options) {
+  return {
+      {"-q,--quantization", "NAME",
+       "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or fp8 "
+       "insists on that dialect (default: as stored)",
+       [&](Text text) { options.quantization = parse_optional(text); }},
+      {"--hf-overrides", "JSON", "Laid over config.json",
+       [&](Text text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::Json},
+      {"--rope-scaling", "JSON", "The same as --hf-overrides with the key rope_scaling",
+       [&](Text text) { override_config("rope_scaling", parse_json_object(text), options); },
+       Flag::Form::Json},
+      {"--rope-theta", "X", "The same as --hf-overrides with the key rope_theta",
+       [&](Text text) {
+         const double theta = parse_number(text, 1, std::numeric_limits<float>::max());
+         override_config("rope_theta", fmt::format("{}", theta), options);
+       }},
+      {"--generation-config", "SOURCE",
+       "Where sampling defaults come from: auto for the checkpoint, vllm for none, or a folder (default: "
+       "auto)",
+       [&](Text text) { options.generation_config = text; }},
+      {"--override-generation-config", "JSON", "Laid over those defaults",
+       [&](Text text) { options.override_generation_config = parse_json_object(text); }, Flag::Form::Json},
+      {"--seed", "N", "Random state for requests without a seed (default: from the system's entropy)",
+       [&](Text text) { options.seed = parse_seed(text); }},
+      {"--dtype", "TYPE",
+       "bfloat16, float16 or float32: the type of the KV cache and of the experts' outputs (default: auto, "
+       "which "
+       "is float16 for a float16 checkpoint and otherwise bfloat16)",
+       [&](Text text) { options.dtype = parse_dtype(text); }},
+  };
+}
+
+std::vector<Flag> scheduling_flags(EngineOptions& options) {
+  return {
+      {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto, or -1)",
+       [&](Text text) {
+         if (text != "auto" && text != "-1") options.max_model_len = parse_count(text);
+       }},
+      {"--max-num-seqs", "N", "Most sequences that run at once; the rest wait (default: chosen at start-up)",
+       [&](Text text) { options.max_num_seqs = parse_integer(text, 1); }},
+      {"--max-num-batched-tokens", "SIZE",
+       fmt::format("Most tokens in one step (default: {})", options.max_num_batched_tokens),
+       [&](Text text) { options.max_num_batched_tokens = parse_count(text); }},
+      toggle("--enable-chunked-prefill", "Let a prompt span several steps (default: on)",
+             options.enable_chunked_prefill),
+      {"--long-prefill-token-threshold", "N", "Most tokens of one prompt in a step (default: 0, no limit)",
+       [&](Text text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
+      {"--scheduling-policy", "fcfs|priority", "The order in which requests run (default: fcfs)",
+       [&](Text text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
+      toggle("--enable-prefix-caching", "Reuse the KV cache of a prefix that was seen before (default: on)",
+             options.enable_prefix_caching),
+      {"--step-stall-timeout", "SECONDS",
+       fmt::format("After which a step that makes no progress fails (default: {})",
+                   options.step_stall_timeout_seconds),
+       [&](Text text) { options.step_stall_timeout_seconds = parse_integer(text, 1); }},
+      {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
+       [&](Text text) {
+         if (parse_optional(text)) options.kv_cache_memory_bytes = parse_size(text);
+       }},
+      {"--kv-cache-dtype", "TYPE",
+       "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
+       "follows --dtype)",
+       [&](Text text) {
+         parse_cache_type(text);
+         options.kv_cache_dtype = text;
+       }},
+  };
+}
+
+// The default suits a GPU. On a CPU it would refuse a model that fills the host's memory, but fits.
+FlagGroup utilization_flag(EngineOptions& options) {
+  const auto given = std::make_shared<std::optional<double>>();
+  return {
+      .flags = {{"--device-memory-utilization,--gpu-memory-utilization", "X",
+                 fmt::format("The share of a GPU's memory to take (default: {}); on a CPU, only a ceiling "
+                             "(default: 1)",
+                             options.gpu_memory_utilization),
+                 [given](Text text) {
+                   if (parse_optional(text)) *given = parse_share(text);
+                 }}},
+      .finish = [given, &options] {
+        options.gpu_memory_utilization =
+            given->value_or(options.device == Device::Cpu ? 1 : options.gpu_memory_utilization);
+      }};
+}
+
+std::vector<Flag> device_flags(EngineOptions& options) {
+  return {
+      {"--device", "cpu|cuda", "Where the model runs (default: auto, which is cpu)",
+       [&](Text text) { options.device = parse_device(text); }},
+      toggle("--cpu-moe", "With cuda: keep the experts on the CPU", options.cpu_moe),
+      {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
+       [&](Text text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
+      {"--isa", "NAME", fmt::format("Instruction set of the CPU kernels (default: {})", options.isa),
+       [&](Text text) { options.isa = text; }},
+      toggle("--enforce-eager", "Dispatch the ops one at a time", options.enforce_eager),
+      toggle("--fuse-experts", "Run the experts' matmul, SwiGLU and quantization as one op (default: on)",
+             options.fuse_experts),
+      {"--additional-config", "JSON",
+       "vllm-ascend's settings, of which two act: weight_nz_mode and "
+       "ascend_fusion_config.fusion_ops_gmmswigluquant",
+       [&](Text text) { apply_additional_config(text, options); }, Flag::Form::Json},
+  };
+}
+
+}  // namespace
+
+FlagGroup engine_flags(EngineOptions& options) {
+  const FlagGroup utilization = utilization_flag(options);
+  const FlagGroup speculation = speculation_flags(options.speculation);
+  FlagGroup group{.title = "Engine", .finish = [utilization, speculation] {
+                    utilization.finish();
+                    speculation.finish();
+                  }};
+  for (const auto& part : {model_flags(options), scheduling_flags(options), utilization.flags,
+                           speculation.flags, device_flags(options), sharding_flags(options.parallel)}) {
+    std::ranges::copy(part, std::back_inserter(group.flags));
+  }
+  return group;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub/hub.h"
+#include "cli/command.h"
+#include "generate/text_model.h"
+
+namespace moesaic {
+
+// Which checkpoint a command opens, as its flags tell.
+class ModelSource {
+ public:
+  FlagGroup location_flags();
+  // Those, and the flags about prompts.
+  std::vector<FlagGroup> flags();
+
+  bool has_name() const { return !name_.empty(); }
+  // MODEL as it was typed. Throws an Error if it was not given.
+  const std::string& name() const;
+  const std::optional<std::string>& chat_template() const { return chat_template_; }
+
+  // What follows downloads what the hub's cache lacks. After this it throws an Error instead.
+  void forbid_downloads() { hub_.may_download = false; }
+  std::filesystem::path folder() const;
+  // From the same hub and cache.
+  std::filesystem::path folder_of_another(const std::string& name) const;
+  // In these, `folder` is the checkpoint's.
+  std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
+  ServedModel load(const std::filesystem::path& folder, const EngineOptions& options,
+                   std::function<void(bool failed)> ended = {}) const;
+
+ private:
+  std::string name_;
+  HubOptions hub_;
+  std::optional<std::string> tokenizer_;
+  std::optional<std::string> tokenizer_revision_;
+  std::optional<std::string> chat_template_;
+};
+
+}  // namespace moesaic

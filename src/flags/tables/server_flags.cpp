@@ -1,0 +1,316 @@
+#include "flags/tables/server_flags.h"
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+#include <memory>
+
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "flags/parser/flag_values.h"
+#include "program/sampling.h"
+#include "server/field.h"
+#include "server/http/http.h"
+#include "text/parsers/parser_names.h"
+
+namespace moesaic {
+namespace {
+
+using Text = const std::string&;
+
+constexpr int kSecondsInADay = 86400;
+
+// Unlike parse_optional(), this does not take an empty value for none: an unset variable in a script must not
+// turn TLS off.
+std::optional<std::string> parse_unless_none(Text text) {
+  return text == "None" ? std::nullopt : std::optional(text);
+}
+
+Flag text_flag(const char* name, const char* value_name, const char* help,
+               std::optional<std::string>& target) {
+  return {name, value_name, help, [&target](Text text) { target = parse_unless_none(text); }};
+}
+
+Flag cors_list(const char* name, const char* what, std::vector<std::string>& target) {
+  return {name, "JSON",
+          fmt::format(R"(CORS: a list of the {} that web pages may use (default: ["*"]))", what),
+          [&target](Text text) { target = parse_json_strings(text); }, Flag::Form::Json};
+}
+
+// A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
+// header cannot carry white space at its ends, so that is dropped.
+std::string parse_key(std::string_view text) {
+  const std::string_view key = without_outer_spaces(text);
+  if (key.empty()) fail("the key is empty; give one, in quotes if it is in YAML, or leave the setting out");
+  return std::string(key);
+}
+
+Flag key_flag(const char* name, const char* help, std::vector<std::string>& keys) {
+  return {name, "KEY", help, [&keys](Text text) { keys.push_back(parse_key(text)); }, Flag::Form::List, true};
+}
+
+int parse_max_logprobs(Text text) {
+  const int count = parse_integer(text, -1);
+  if (count >= 0 && count <= kMaxTopLogprobs) return count;
+  log::warning("--max-logprobs {} has no effect above {}: a request for more is refused", count,
+               kMaxTopLogprobs);
+  return kMaxTopLogprobs;
+}
+
+std::string parse_root_path(Text text) {
+  std::string path = parse_optional(text).value_or("");
+  while (path.ends_with('/')) path.pop_back();
+  if (!path.empty() && !path.starts_with('/')) fail("the path must start with a slash");
+  return path;
+}
+
+void apply_structured_outputs(Text text, ServerOptions& options) {
+  const Field config = Field::parse(text, "the value");
+  for (const std::string& key : config.keys()) {
+    if (key == "reasoning_parser") {
+      if (!options.reasoning_parser)
+        options.reasoning_parser = parse_optional(config[key].string().value_or(""));
+    } else if (key == "backend" || key == "disable_fallback") {
+      report_no_effect("--structured-outputs-config key " + key, "XGrammar is the only back end");
+    } else if (config[key] && !config[key].is_one_of(R"([false, ""])")) {
+      config[key].reject("is not supported");
+    }
+  }
+}
+
+FlagGroup listener_flags(ServerOptions& options) {
+  return {"Server",
+          {
+              {"--host", "ADDRESS",
+               "Where to listen (default: 127.0.0.1 without a key, and with one 0.0.0.0, every interface)",
+               [&](Text text) { options.host = parse_optional(text); }},
+              {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
+               [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
+              {"--root-path", "PATH", "A proxy's prefix; every route answers both with it and without",
+               [&](Text text) { options.root_path = parse_root_path(text); }},
+              {"--served-model-name", "NAME",
+               "Names that requests may use; replies carry the first (default: MODEL)",
+               [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
+              {"--shutdown-timeout", "SECONDS",
+               fmt::format("How long open requests may go on after SIGTERM (default: {})",
+                           options.shutdown_timeout.count()),
+               [&](Text text) {
+                 options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
+               }},
+              {"--sse-keep-alive-interval", "SECONDS",
+               "Send a comment on a stream that has been idle this long, so that proxies keep it (default: "
+               "0, never)",
+               [&](Text text) {
+                 options.sse_keep_alive_interval = std::chrono::seconds(parse_integer(text, 0));
+               }},
+          }};
+}
+
+FlagGroup access_flags(ServerOptions& options) {
+  TlsOptions& tls = options.tls;
+  const auto origins = std::make_shared<std::optional<std::vector<std::string>>>();
+  return {
+      "Access",
+      {
+          key_flag("--api-key",
+                   "Requests must bear one of these, but for /health, /ping and the page's files (default: "
+                   "VLLM_API_KEY)",
+                   options.api_keys),
+          key_flag("--metrics-api-key",
+                   "These open /metrics and nothing else (default: MOESAIC_METRICS_API_KEY)",
+                   options.metrics_api_keys),
+          toggle("--public-metrics", "Serve /metrics without a key", options.public_metrics),
+          text_flag("--ssl-certfile", "FILE", "Serve HTTPS with this PEM certificate chain", tls.certfile),
+          text_flag("--ssl-keyfile", "FILE", "Its private key (default: in the same file)", tls.keyfile),
+          text_flag("--ssl-ca-certs", "FILE", "The authorities that sign clients' certificates",
+                    tls.ca_certs),
+          {"--ssl-cert-reqs", "0|1|2",
+           "A client's certificate is not asked for, optional or required (default: 0)",
+           [&](Text text) {
+             tls.client_certificate = static_cast<TlsOptions::ClientCertificate>(parse_choice(text, "0|1|2"));
+           }},
+          text_flag("--ssl-ciphers", "LIST", "For TLS 1.2, in OpenSSL's notation", tls.ciphers),
+          {"--allowed-origins", "JSON",
+           R"(CORS: a list of the origins whose pages may call the server (default: none without a key, and ["*"] with one))",
+           [origins](Text text) { *origins = parse_json_strings(text); }, Flag::Form::Json},
+          cors_list("--allowed-methods", "methods", options.cors.allowed_methods),
+          cors_list("--allowed-headers", "headers", options.cors.allowed_headers),
+          toggle("--allow-credentials", "CORS: let web pages send credentials",
+                 options.cors.allow_credentials),
+      },
+      [origins, &options] {
+        for (const auto& [name, keys] : {std::pair{"VLLM_API_KEY", &options.api_keys},
+                                         std::pair{"MOESAIC_METRICS_API_KEY", &options.metrics_api_keys}}) {
+          const auto add = [list = keys](Text text) { list->push_back(parse_key(text)); };
+          if (keys->empty()) environment::read(name, add, environment::IfEmpty::Read);
+        }
+        if (!options.api_keys.empty()) options.cors.allowed_origins = {"*"};
+        if (*origins) options.cors.allowed_origins = **origins;
+      }};
+}
+
+// As in vLLM, 0 or less asks for no limit of its own. That on any prompt, 8,388,608 tokens, still holds.
+std::size_t parse_tokenize_limit(Text text) {
+  const int limit = parse_integer(text, std::numeric_limits<int>::min());
+  return limit > 0 ? static_cast<std::size_t>(limit) : SIZE_MAX;
+}
+
+std::size_t parse_request_memory(Text text) {
+  constexpr std::int64_t kLeast = 16 << 20;
+  const std::int64_t bytes = parse_size(text);
+  if (bytes < kLeast) fail("expected at least 16M");
+  return static_cast<std::size_t>(bytes);
+}
+
+FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
+  const auto count = [](std::optional<std::size_t>& target) {
+    return [&target](Text text) {
+      if (parse_optional(text)) target = static_cast<std::size_t>(text == "0" ? 0 : parse_size(text));
+    };
+  };
+  const auto limit_tokenizing = [&options](Text text) {
+    if (parse_optional(text)) options.max_tokenize_tokens = parse_tokenize_limit(text);
+  };
+  return {"Limits",
+          {
+              {"--request-memory-bytes", "SIZE",
+               "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
+               [&](Text text) {
+                 engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
+               }},
+              {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
+               count(options.max_num_queued_reqs)},
+              {"--max-num-queued-tokens", "SIZE",
+               "While this many prompt tokens await their first reply token, requests get a 503",
+               count(options.max_num_queued_tokens)},
+              {"--max-tokenize-tokens", "N",
+               "Most tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, or 8M)",
+               limit_tokenizing},
+          },
+          [&options, limit_tokenizing] {
+            if (!options.max_tokenize_tokens) environment::read("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
+          }};
+}
+
+FlagGroup chat_flags(ServerOptions& options) {
+  return {
+      "Reasoning and tools",
+      {
+          {"--reasoning-parser", "NAME",
+           fmt::format("Separate a reply's reasoning from its content: {}", reasoning_parser_names()),
+           [&](Text text) {
+             if (!equal_ignoring_case(text, "none")) options.reasoning_parser = parse_optional(text);
+           }},
+          {"--tool-call-parser", "NAME",
+           fmt::format("The format of the model's tool calls: {}", tool_parser_names()),
+           [&](Text text) { options.tool_call_parser = parse_optional(text); }},
+          toggle("--enable-auto-tool-choice", "Let the model choose whether to call a tool; needs a parser",
+                 options.enable_auto_tool_choice),
+          {"--tool-strict-level", "LEVEL",
+           "Hold calls to a grammar: auto (if a tool is strict), function (markup and names) or parameter "
+           "(arguments too)",
+           [&](Text text) {
+             const int level = parse_choice(parse_optional(text).value_or("auto"), "auto|function|parameter");
+             options.tool_strict_level = static_cast<ToolStrictLevel>(level);
+           }},
+          toggle("--exclude-tools-when-tool-choice-none", "Keep the tools out of the prompt in that case",
+                 options.exclude_tools_when_tool_choice_none),
+          {"--structured-outputs-config", "JSON", "Its key reasoning_parser stands for --reasoning-parser",
+           [&](Text text) { apply_structured_outputs(text, options); }, Flag::Form::Json},
+          {"--default-chat-template-kwargs", "JSON", "Variables for the chat template; a request's own win",
+           [&](Text text) { options.default_chat_template_kwargs = parse_json_object(text); },
+           Flag::Form::Json},
+          toggle("--trust-request-chat-template", "Let a request bring its own chat template",
+                 options.trust_request_chat_template),
+          toggle("--parse-control-tokens",
+                 "Let control tokens that messages spell become those tokens, as in vLLM",
+                 options.parse_control_tokens),
+      }};
+}
+
+FlagGroup reply_flags(ServerOptions& options) {
+  return {"Replies",
+          {
+              {"--response-role", "NAME",
+               fmt::format("The role of chat replies (default: {})", options.response_role),
+               [&](Text text) { options.response_role = text; }},
+              {"--max-logprobs", "N",
+               fmt::format("Most logprobs that a request may ask for each token, up to {} (default: {})",
+                           kMaxTopLogprobs, options.max_logprobs),
+               [&](Text text) { options.max_logprobs = parse_max_logprobs(text); }},
+              toggle("--enable-prompt-tokens-details", "Report cached tokens in the usage",
+                     options.enable_prompt_tokens_details),
+              toggle("--enable-force-include-usage", "Put the usage in every stream",
+                     options.enable_force_include_usage),
+              toggle("--return-tokens-as-token-ids", "Write the tokens of logprobs as token_id:N",
+                     options.return_tokens_as_token_ids),
+              toggle("--enable-request-id-headers", "Send an X-Request-Id header",
+                     options.enable_request_id_headers),
+              toggle("--enable-tokenizer-info-endpoint", "Serve /tokenizer_info",
+                     options.enable_tokenizer_info_endpoint),
+          }};
+}
+
+void read_stats_interval(ServerOptions& options) {
+  const double seconds = environment::seconds("VLLM_LOG_STATS_INTERVAL").value_or(0);
+  if (seconds == 0) return;
+  options.log_stats_interval = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(std::min<double>(seconds, kSecondsInADay)));
+}
+
+log::Level parse_log_level(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  parse_choice(text, "CRITICAL|ERROR|WARNING|INFO|DEBUG|NOTSET");
+  if (text == "CRITICAL" || text == "ERROR") return log::Level::Error;
+  return text == "WARNING" ? log::Level::Warning : log::Level::Info;
+}
+
+FlagGroup log_flags(ServerOptions& options) {
+  const auto set_level = [&options](Text text) { options.log_level = parse_log_level(text); };
+  return {
+      "Logs",
+      {
+          {"--log-level", "LEVEL",
+           "INFO, WARNING or ERROR; DEBUG is INFO, and CRITICAL is ERROR (default: VLLM_LOGGING_LEVEL, or "
+           "INFO)",
+           set_level},
+          toggle("--enable-log-requests", "Log each request's prompt and settings", options.log_requests),
+          {"--disable-log-requests", "", "Do not, which is the default",
+           [&](Text) { options.log_requests = false; }},
+          {"--max-log-len", "N", "How much of such a prompt to log (default: all)",
+           [&](Text text) {
+             if (parse_optional(text)) options.max_log_len = parse_integer(text, 0);
+           }},
+          inverse_toggle("--disable-log-stats", "Do not log the throughput periodically", options.log_stats),
+          inverse_toggle("--disable-uvicorn-access-log", "Do not log a line for each HTTP request",
+                         options.access_log),
+          {"--uvicorn-log-level", "LEVEL", "warning, error and critical do the same (default: info)",
+           [&](Text text) {
+             constexpr int kInfo = 2;
+             options.access_log &= parse_choice(text, "trace|debug|info|warning|error|critical") <= kInfo;
+           }},
+      },
+      [&options, set_level] {
+        read_stats_interval(options);
+        if (!options.log_level) environment::read("VLLM_LOGGING_LEVEL", set_level);
+      }};
+}
+
+}  // namespace
+
+std::vector<FlagGroup> server_flags(ServerOptions& options, EngineOptions& engine) {
+  const auto of_the_port = [](FlagGroup group) {
+    group.needs_a_port = true;
+    return group;
+  };
+  return {of_the_port(listener_flags(options)),
+          of_the_port(access_flags(options)),
+          of_the_port(limit_flags(options, engine)),
+          chat_flags(options),
+          reply_flags(options),
+          of_the_port(log_flags(options))};
+}
+
+}  // namespace moesaic

@@ -1,0 +1,106 @@
+#include "flags/tables/speculation_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "flags/parser/dotted_keys.h"
+#include "flags/parser/flag_values.h"
+#include "sched/ngram_drafter.h"
+#include "server/field.h"
+
+namespace moesaic {
+namespace {
+
+// vLLM's other drafters. Replies are the same without them.
+constexpr std::array<std::string_view, 9> kMissingMethods{"custom_class", "dflash",         "draft_model",
+                                                          "dspark",       "eagle",          "eagle3",
+                                                          "medusa",       "mlp_speculator", "suffix"};
+
+std::string method_of(const Field& config) {
+  if (auto method = config["method"].string()) return std::move(*method);
+  const auto model = config["model"].string();
+  if (!model) return "mtp";
+  return *model == "ngram" || *model == "[ngram]" ? "ngram" : "draft_model";
+}
+
+// Either length stands in for the other.
+void read_lookup_lengths(const Field& config, SpeculationOptions& options) {
+  const auto shortest = config["prompt_lookup_min"].integer(1, kLongestLookup);
+  const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), kLongestLookup);
+  options.lookup_min = shortest.value_or(longest.value_or(options.lookup_min));
+  options.lookup_max = longest.value_or(options.lookup_min);
+}
+
+void report_unused_keys(const Field& config, const SpeculationOptions& options) {
+  const bool ngram = options.method == SpeculationOptions::Method::Ngram;
+  for (const std::string& key : config.keys()) {
+    if (key == "method" || key == "num_speculative_tokens" || (key == "model" && !config["method"])) continue;
+    if (ngram && (key == "prompt_lookup_min" || key == "prompt_lookup_max")) continue;
+    report_no_effect("--speculative-config key " + key,
+                     ngram ? "drafts are looked up in the sequence" : "the checkpoint's own layer drafts");
+  }
+}
+
+std::optional<SpeculationOptions> read_speculation(const Field& config) {
+  const std::string method = method_of(config);
+  const int tokens = config["num_speculative_tokens"].integer(1).value_or(1);
+  if (const Field rule = config["rejection_sample_method"];
+      rule && rule.is_one_of(R"(["synthetic", "fly"])")) {
+    rule.reject("is not supported: a draft is kept only if the model would have chosen it");
+  }
+  if (std::ranges::count(kMissingMethods, method) > 0) {
+    report_no_effect("--speculative-config",
+                     fmt::format("there is no {} drafter, so speculation is off", method));
+    return std::nullopt;
+  }
+
+  SpeculationOptions options{.tokens = std::min(tokens, kMaxDraftTokens)};
+  if (method == "ngram" || method == "ngram_gpu") {
+    options.method = SpeculationOptions::Method::Ngram;
+    read_lookup_lengths(config, options);
+  } else if (method != "mtp" && !method.ends_with("_mtp")) {
+    fail("the method '{}' is not supported; mtp, any *_mtp and ngram are", method);
+  }
+  if (tokens > options.tokens) {
+    log::warning("--speculative-config: drafting {} tokens, which is the most, not {}", options.tokens,
+                 tokens);
+  }
+  report_unused_keys(config, options);
+  return options;
+}
+
+}  // namespace
+
+FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation) {
+  const auto config = std::make_shared<std::string>("{}");
+  const auto shorthand = [&](const char* name, const char* value_name, const char* key) {
+    return Flag{name, value_name, fmt::format("The same as its key {}", key), [=](const std::string& text) {
+                  if (Field::parse(*config, "the value")[key])
+                    fail("--speculative-config also gives {}", key);
+                  *config = merge_dotted_keys({{key, text}}, *config);
+                }};
+  };
+  const auto finish = [config, &speculation] {
+    const Field keys = Field::parse(*config, "the value");
+    try {
+      if (!keys.keys().empty()) speculation = read_speculation(keys);
+    } catch (const Error& fault) {
+      fail("--speculative-config: {}", fault.what());
+    }
+  };
+  return {"Speculation",
+          {
+              {"-sc,--speculative-config", "JSON",
+               R"(Draft tokens and verify them, as with {"method": "mtp", "num_speculative_tokens": 1})",
+               [config](const std::string& text) { *config = parse_json_object(text); }, Flag::Form::Json},
+              shorthand("--spec-method", "NAME", "method"),
+              shorthand("--spec-model", "NAME", "model"),
+              shorthand("--spec-tokens", "N", "num_speculative_tokens"),
+          },
+          finish};
+}
+
+}  // namespace moesaic

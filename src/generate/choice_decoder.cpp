@@ -1,0 +1,152 @@
+#include "generate/choice_decoder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace moesaic {
+namespace {
+
+// To stop at the reasoning's end would leave a constrained reply without its answer.
+std::vector<std::string> stops_at_reasoning_end(std::vector<std::string> stops,
+                                                const ChoiceParsers& parsers) {
+  if (!parsers.reasoning || parsers.constraint) return {};
+  std::erase_if(
+      stops, [&](const std::string& stop) { return stop.find(parsers.reasoning_end) == std::string::npos; });
+  return stops;
+}
+
+}  // namespace
+
+void ChoiceOutput::append(ChoiceOutput later) {
+  text += later.text;
+  if (later.parts) {
+    if (!parts) parts.emplace();
+    parts->append(std::move(*later.parts));
+  }
+  if (!later.prompt_logprobs.empty()) prompt_logprobs = std::move(later.prompt_logprobs);
+  tokens.insert(tokens.end(), later.tokens.begin(), later.tokens.end());
+  cached_tokens = later.cached_tokens;
+  reasoning_tokens += later.reasoning_tokens;
+  finish = later.finish;
+  stop_reason = std::move(later.stop_reason);
+}
+
+ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
+                             const TextOptions& options, ChoiceParsers parsers)
+    : decoder_(tokenizer, prompt, options.skip_special_tokens, options.kept_tokens),
+      parsers_(std::move(parsers)),
+      reply_stops_(stops_at_reasoning_end(options.stop_strings, parsers_), options.include_stop_in_output),
+      answer_stops_(options.stop_strings, options.include_stop_in_output),
+      // A grammar has no place for a stop token's text.
+      keeps_stop_token_(options.include_stop_in_output && !parsers_.constraint),
+      main_end_token_(options.main_end_token),
+      end_tokens_(options.end_tokens),
+      shielded_tokens_(options.min_tokens),
+      has_answer_(!parsers_.reasoning) {}
+
+std::vector<ChoiceOutput> ChoiceDecoder::decode_each(RequestUpdate update) {
+  std::vector<ChoiceOutput> outputs;
+  std::size_t next = 0;
+  do {
+    ChoiceOutput& output = outputs.emplace_back();
+    output.prompt_logprobs = std::exchange(update.prompt_logprobs, {});
+    output.cached_tokens = update.cached_tokens;
+    if (next + 1 >= update.tokens.size()) output.finish = update.finish;
+    sort(next < update.tokens.size() ? text_of(update.tokens[next], output) : "", output);
+  } while (++next < update.tokens.size() && !outputs.back().finish);
+  return outputs;
+}
+
+ChoiceOutput ChoiceDecoder::decode(RequestUpdate update) {
+  ChoiceOutput joined;
+  for (ChoiceOutput& output : decode_each(std::move(update))) joined.append(std::move(output));
+  return joined;
+}
+
+std::string ChoiceDecoder::text_of(const SampledToken& sampled, ChoiceOutput& output) {
+  output.tokens.push_back(sampled);
+  const bool is_stop_token = output.finish == FinishReason::Stop;
+  if (is_stop_token && sampled.token != main_end_token_) output.stop_reason = sampled.token;
+  if (is_stop_token && !keeps_stop_token_) return {};
+
+  std::string text = decoder_.push(sampled.token);
+  const std::size_t start = std::exchange(text_end_, text_end_ + text.size());
+  if (shielded_tokens_-- > 0) shielded_end_ = text_end_;
+  if (!has_answer_) unsorted_tokens_.emplace_back(start, text_end_);
+  return text;
+}
+
+// Each stage flushes what it holds back once the choice has an ending, and a stop string gives it one.
+void ChoiceDecoder::sort(std::string text, ChoiceOutput& output) {
+  std::optional<Ending> ending;
+  if (output.finish) {
+    text += decoder_.finish();
+    const bool is_natural = output.finish == FinishReason::Stop && !output.tokens.empty() &&
+                            std::ranges::count(end_tokens_, output.tokens[0].token) > 0;
+    ending = is_natural ? Ending::Natural : Ending::Cut;
+  }
+  ReasoningSplit split = split_reasoning(text, ending);
+  output.reasoning_tokens = count_reasoning_tokens(split.reasoning.size());
+  answer_start_ += split.lead.size();
+  const std::string answer = cut_answer(split.answer, ending);
+  output.text = std::move(split.lead) + answer;
+
+  if (const auto& stop = answer_stops_.matched() ? answer_stops_.matched() : reply_stops_.matched()) {
+    output.finish = FinishReason::Stop;
+    output.stop_reason = *stop;
+  }
+  if (!parsers_.answer) return;
+  output.parts = parsers_.answer->push(answer);
+  if (ending) output.parts->append(parsers_.answer->finish(*ending));
+  output.parts->reasoning = std::move(split.reasoning);
+}
+
+ReasoningSplit ChoiceDecoder::split_reasoning(std::string_view text, std::optional<Ending>& ending) {
+  if (!parsers_.reasoning) return {.answer = std::string(text)};
+  std::string passed =
+      reply_stops_.push(text, [&](std::size_t, std::size_t end) { return end > shielded_end_; });
+  if (reply_stops_.matched()) ending = Ending::Cut;
+  if (ending) passed += reply_stops_.finish();
+
+  ReasoningSplit split = parsers_.reasoning->push(passed);
+  if (ending) split.append(parsers_.reasoning->finish(*ending));
+  return split;
+}
+
+std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Ending>& ending) {
+  if (!has_answer_) {
+    const std::string_view words = scanning::trim_start(text);
+    answer_spaces_ += text.size() - words.size();
+    has_answer_ = !words.empty();
+    if (has_answer_) unsorted_tokens_.clear();
+  }
+  if (parsers_.constraint) parsers_.constraint->add(text);
+  std::string passed =
+      answer_stops_.push(text, [&](std::size_t cut, std::size_t end) { return may_stop_answer(cut, end); });
+  if (answer_stops_.matched()) ending = Ending::Cut;
+  if (ending) passed += answer_stops_.finish();
+  return passed;
+}
+
+// These offsets count from the answer's start.
+bool ChoiceDecoder::may_stop_answer(std::size_t cut, std::size_t end) {
+  const bool follows_reasoning = answer_start_ > 0;
+  if (answer_start_ + end <= shielded_end_ || (follows_reasoning && end <= answer_spaces_)) return false;
+  return !parsers_.constraint || parsers_.constraint->is_complete_at(cut);
+}
+
+// A token counts once the reasoning is known to hold some of its text.
+std::size_t ChoiceDecoder::count_reasoning_tokens(std::size_t added_bytes) {
+  if (added_bytes == 0) return 0;
+  reasoning_bytes_ += added_bytes;
+  const std::size_t first = parsers_.reasoning->reasoning_start();
+  std::size_t count = 0;
+  for (; !unsorted_tokens_.empty(); unsorted_tokens_.pop_front()) {
+    const auto [start, end] = unsorted_tokens_.front();
+    if (start >= first + reasoning_bytes_) break;
+    count += end > first || start == first;
+  }
+  return count;
+}
+
+}  // namespace moesaic

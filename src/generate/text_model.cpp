@@ -1,0 +1,57 @@
+#include "generate/text_model.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "models/registry.h"
+#include "text/parsers/reply_format.h"
+
+namespace moesaic {
+namespace {
+
+std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, const ModelInfo& info) {
+  std::vector<TokenId> tokens = info.eos_tokens;
+  if (const auto main = tokenizer.eos()) {
+    std::erase(tokens, *main);
+    tokens.insert(tokens.begin(), *main);
+  }
+  return tokens;
+}
+
+std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
+  std::size_t longest = 0;
+  for (TokenId token = 0; token < tokenizer.size(); ++token) {
+    longest = std::max(longest, tokenizer.piece(token).size());
+  }
+  return longest;
+}
+
+}  // namespace
+
+ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+                         const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+                         std::function<void(bool failed)> ended)
+    : engine_options_(options),
+      tokenizer_folder_(tokenizer_folder),
+      chat_template_source_(chat_template_source),
+      text_(load_text(folder)),
+      engine_(folder, options, {text_.tokenizer, std::move(ended)}),
+      end_tokens_(collect_end_tokens(tokenizer(), info())),
+      marker_tokens_(moesaic::marker_tokens(tokenizer())),
+      longest_token_bytes_(longest_piece_bytes(tokenizer())) {}
+
+ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder) const {
+  try {
+    Text text{Tokenizer::load(tokenizer_folder_)};
+    if (const auto chat_template = chat::load_template(tokenizer_folder_, chat_template_source_))
+      text.prompter.emplace(*chat_template, *text.tokenizer);
+    return text;
+  } catch (const Error&) {
+    // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
+    open_model(folder, Config::of_model(folder, engine_options_.hf_overrides),
+               {engine_options_.quantization});
+    throw;
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/engine_client.h"
+#include "text/chat/prompter.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace moesaic {
+
+// A checkpoint, loaded for text in and text out. Every method may be called from any thread.
+class ServedModel {
+ public:
+  // `chat_template_source` replaces the template in `tokenizer_folder`. For `ended`, see EngineHost.
+  ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+              const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+              std::function<void(bool failed)> ended);
+
+  Engine& engine() { return engine_; }
+  const Engine& engine() const { return engine_; }
+  const EngineOptions& engine_options() const { return engine_options_; }
+  const ModelInfo& info() const { return engine_.info(); }
+  const Tokenizer& tokenizer() const { return *text_.tokenizer; }
+  // Empty if the model has no chat template.
+  const std::optional<chat::Prompter>& prompter() const { return text_.prompter; }
+  const std::optional<std::string>& chat_template_source() const { return chat_template_source_; }
+  const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
+
+  // The tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
+  const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
+  // The special tokens that mark reasoning or tool calls, and so belong in a reply's text.
+  const std::vector<TokenId>& marker_tokens() const { return marker_tokens_; }
+  // No token stands for more text than this.
+  std::size_t longest_token_bytes() const { return longest_token_bytes_; }
+
+ private:
+  struct Text {
+    std::shared_ptr<const Tokenizer> tokenizer;
+    std::optional<chat::Prompter> prompter;
+  };
+  Text load_text(const std::filesystem::path& folder) const;
+
+  const EngineOptions engine_options_;
+  const std::filesystem::path tokenizer_folder_;
+  const std::optional<std::string> chat_template_source_;
+  Text text_;  // before the engine, whose weights may take minutes to read
+  Engine engine_;
+  std::vector<TokenId> end_tokens_;
+  std::vector<TokenId> marker_tokens_;
+  std::size_t longest_token_bytes_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/memory/memory_budget.h"
+
+// What the routes see of HTTP. Nothing here depends on the transport.
+namespace moesaic {
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
+
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // without the query
+  HttpHeaders headers;
+  std::string body;
+  std::chrono::steady_clock::time_point arrived;
+  std::shared_ptr<MemoryAccount> account;  // null if no budget applies
+  MemoryLease body_memory;
+
+  // What its API key allows. The handler notes it here, so that it hashes the key once.
+  struct Access {
+    bool authorized = false;
+    std::optional<std::size_t> key;  // its index among the server's keys
+  };
+  std::optional<Access> access;
+
+  // `name` may be in any case.
+  std::optional<std::string_view> header(std::string_view name) const;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  std::string_view content_type = "application/json";
+  HttpHeaders headers;
+  bool logged = true;                  // whether the access log has a line for it
+  std::vector<std::string> more_body;  // This follows `body`, so that a long reply need not be joined.
+};
+
+// Why a reply may not run to its end.
+enum class Interruption {
+  Disconnect,
+  Shutdown,  // the client is still there, and has a moment in which to hear of it
+};
+
+// Carries one reply back: either send(), or open_stream(), any number of write() and close_stream(). The
+// methods may be called from any thread, never block, and do nothing once the client has gone.
+class HttpResponder {
+ public:
+  virtual ~HttpResponder() = default;
+
+  // For whichever reply follows. Only the HttpHandler itself may call this.
+  virtual void add_headers(const HttpHeaders& headers) = 0;
+
+  virtual void send(HttpResponse response) = 0;
+
+  virtual void open_stream(std::string_view content_type) = 0;
+  // Throws OverBudget if the client is too far behind. The stream can still be closed.
+  virtual void write(std::string_view bytes) = 0;
+  virtual void close_stream(std::string_view last_bytes) = 0;
+
+  // Has the transport drop the client within a second. It cannot fail, so it is for when no reply can be
+  // sent.
+  void abort() { aborted_ = true; }
+  bool aborted() const { return aborted_; }
+
+  bool connected() const;
+  // Called at most once, and at once if the reply has been interrupted already. It must be quick.
+  void on_interruption(std::function<void(Interruption)> callback);
+  // For the transport.
+  void interrupt(Interruption reason);
+
+ private:
+  std::atomic<bool> aborted_{false};
+  mutable std::mutex mutex_;
+  std::optional<Interruption> interruption_;
+  std::function<void(Interruption)> on_interruption_;
+};
+
+// Both are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
+struct HttpHandler {
+  // Sees each request once its headers are in. Unless it returns true, the request is handled at once, and
+  // its body is never stored.
+  std::function<bool(HttpRequest&)> wants_body;
+  std::function<void(HttpRequest, std::shared_ptr<HttpResponder>)> handle;
+};
+
+}  // namespace moesaic

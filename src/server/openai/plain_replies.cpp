@@ -1,0 +1,146 @@
+#include "server/openai/plain_replies.h"
+
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/io/files.h"
+#include "core/json.h"
+#include "generate/text_model.h"
+
+namespace moesaic {
+namespace {
+
+// Paths and command-line arguments reach these replies, and need not be UTF-8.
+HttpResponse reply(const Json& body, int status = 200) { return {.status = status, .body = to_text(body)}; }
+
+const char* error_type(int status) {
+  switch (status) {
+    case 403: return "PermissionDeniedError";
+    case 404: return "NotFoundError";
+    case 500: return "InternalServerError";
+    case 503: return "ServiceUnavailableError";
+    default: return "BadRequestError";
+  }
+}
+
+Json with_load(Json object, const Engine::Load& load) {
+  object["running"] = load.running;
+  object["waiting"] = load.waiting;
+  object["used_pages"] = load.used_pages;
+  object["total_pages"] = load.total_pages;
+  object["preemptions"] = load.preemptions;
+  return object;
+}
+
+}  // namespace
+
+HttpResponse error_reply(const ApiError& error) {
+  const Json details = {{"message", error.what()},
+                        {"type", error_type(error.status())},
+                        {"param", error.param().empty() ? Json() : Json(error.param())},
+                        {"code", error.status()}};
+  HttpResponse refusal = reply({{"error", details}}, error.status());
+  if (error.status() == 503) refusal.headers.emplace_back("Retry-After", "1");
+  return refusal;
+}
+
+// In vLLM this error alone is a plain string.
+HttpResponse unauthorized_reply() {
+  HttpResponse refusal = reply({{"error", "Unauthorized"}}, 401);
+  refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return refusal;
+}
+
+HttpResponse version_reply() { return reply({{"version", MOESAIC_VERSION}}); }
+
+HttpResponse models_reply(const ModelCard& card, int max_model_len) {
+  Json entries = Json::array();
+  for (const std::string& name : card.names) {
+    const Json permission = {{"id", "modelperm-" + name},
+                             {"object", "model_permission"},
+                             {"created", card.created},
+                             {"allow_create_engine", false},
+                             {"allow_sampling", true},
+                             {"allow_logprobs", true},
+                             {"allow_search_indices", false},
+                             {"allow_view", true},
+                             {"allow_fine_tuning", false},
+                             {"organization", "*"},
+                             {"group", nullptr},
+                             {"is_blocking", false}};
+    // Gateways tell the dialect of a server by `owned_by`.
+    entries.push_back({{"id", name},
+                       {"object", "model"},
+                       {"created", card.created},
+                       {"owned_by", "vllm"},
+                       {"root", card.root},
+                       {"parent", nullptr},
+                       {"max_model_len", max_model_len},
+                       {"permission", Json::array({permission})}});
+  }
+  return reply({{"object", "list"}, {"data", std::move(entries)}});
+}
+
+HttpResponse load_reply(int open_requests, const ServedModel& model) {
+  Engine::Load total;
+  Json engines = Json::array();
+  for (const int replica : model.engine().replicas()) {
+    const Engine::Load load = model.engine().load(replica);
+    engines.push_back(with_load({{"engine", replica}}, load));
+    total += load;
+  }
+  Json body = with_load({{"server_load", open_requests}}, total);
+  body["engines"] = std::move(engines);
+  return reply(body);
+}
+
+HttpResponse tokenizer_info_reply(const ServedModel& model) {
+  const std::filesystem::path& folder = model.tokenizer_folder();
+  const Tokenizer& tokenizer = model.tokenizer();
+  const std::filesystem::path file = folder / "tokenizer_config.json";
+  Json info = std::filesystem::exists(file) ? read_json(file) : Json::object();
+  info.erase("vocab_file");
+  info.erase("merges_file");
+  // Older files spell a special token as an object, and clients want its text.
+  for (auto& [key, value] : info.get_ref<Json::object_t&>()) {
+    if (key.ends_with("_token") && value.contains("content")) value = Json(value["content"]);
+  }
+  if (const auto bos = tokenizer.bos()) info.emplace("bos_token", tokenizer.piece(*bos));
+  if (const auto eos = tokenizer.eos()) info.emplace("eos_token", tokenizer.piece(*eos));
+  info.emplace("tokenizer_class", "PreTrainedTokenizerFast");
+  if (const auto separate = folder / "chat_template.jinja"; std::filesystem::exists(separate)) {
+    info["chat_template"] = read_file(separate);
+  }
+  if (model.chat_template_source()) info["chat_template"] = *model.chat_template_source();
+  return reply(info);
+}
+
+HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
+                            int max_model_len) {
+  // An id takes up to 8 bytes, and escaping a piece seldom doubles it.
+  std::size_t bytes = 8 * tokens.size();
+  for (const TokenId token : with_pieces ? tokens : tokens.first(0))
+    bytes += 3 + 2 * tokenizer.piece(token).size();
+  const MemoryLease memory(bytes);
+  std::string body;
+  body.reserve(bytes);
+  fmt::format_to(std::back_inserter(body), R"({{"count":{},"max_model_len":{},"tokens":[{}],"token_strs":)",
+                 tokens.size(), max_model_len, fmt::join(tokens, ","));
+  if (!with_pieces) return {.body = std::move(body += "null}")};
+  body += '[';
+  for (const TokenId token : tokens) (body += to_text(tokenizer.piece(token))) += ',';
+  if (!tokens.empty()) body.pop_back();
+  return {.body = std::move(body += "]}")};
+}
+
+HttpResponse detokenize_reply(std::string_view text) {
+  // The text is copied, and then written with six bytes for each control character, into a string that
+  // doubles.
+  const auto controls =
+      static_cast<std::size_t>(std::ranges::count_if(text, [](unsigned char c) { return c < ' '; }));
+  const MemoryLease memory(text.size() + 2 * (text.size() + 5 * controls));
+  return reply({{"prompt", text}});
+}
+
+}  // namespace moesaic

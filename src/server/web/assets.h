@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace moesaic {
+
+struct PageFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+// The files of src/server/web/assets. cmake/WebUi.cmake writes the definition.
+std::span<const PageFile> page_files();
+
+}  // namespace moesaic

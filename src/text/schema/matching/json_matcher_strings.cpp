@@ -1,0 +1,153 @@
+// This part of JsonMatcher follows the inside of a string or a key.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/threads/work_guard.h"
+#include "text/schema/matching/json_matcher.h"
+#include "text/schema/matching/plain_tokens.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moesaic {
+namespace {
+
+using schema::CharacterReader;
+
+// Every text can go on to more of such a set's strings than can ever be excluded.
+bool has_every_string(const StringSet& set) {
+  static const Automaton kAny = Automaton::any();
+  return set.max_length() == StringSet::kUnbounded && set.language() == kAny;
+}
+
+}  // namespace
+
+void JsonMatcher::add_candidate(Candidate candidate) {
+  spend_work();
+  if (has_every_string(*candidate.set))
+    candidate = {.set = candidate.set, .is_mentioned = candidate.is_mentioned};
+  if (can_start(candidate)) candidates_.push_back(candidate);
+}
+
+std::string JsonMatcher::string_so_far() const { return CharacterReader::decode(text_.since(start_ + 1)); }
+
+// This visits, once each, the strings that start with `prefix` and that the candidate may not become.
+template <typename Visit>
+void JsonMatcher::for_each_excluded(const Candidate& candidate, std::string_view prefix, Visit visit) const {
+  const auto offer = [&](const std::string& text) {
+    spend_work();
+    if (text.starts_with(prefix) && candidate.set->contains(text)) visit(text);
+  };
+  if (candidate.branch != nullptr) {
+    for (const SortedJson* value : banned(*candidate.branch)) {
+      if (value->is_string()) offer(value->get_ref<const std::string&>());
+    }
+    return;
+  }
+  level_->keys.any_of([&](const std::string& key) {
+    if (!candidate.unlisted->find(key)) offer(key);
+    return false;
+  });
+  for (const auto& member : candidate.unlisted->named) offer(member.name);
+}
+
+template <typename Text>
+bool JsonMatcher::can_end(const Candidate& candidate, StringSet::Position position, Text text) const {
+  if (!candidate.set->can_end(position)) return false;
+  if (!candidate.has_exclusions()) return true;
+  const std::int64_t most_excluded =
+      level_->count +
+      (candidate.branch ? std::ssize(candidate.branch->dead_ends) : std::ssize(candidate.unlisted->named));
+  if (candidate.set->has_more_than(position, most_excluded)) return true;
+  std::int64_t excluded = 0;
+  for_each_excluded(candidate, text(), [&](const std::string&) { ++excluded; });
+  return candidate.set->has_more_than(position, excluded);
+}
+
+bool JsonMatcher::can_start(const Candidate& candidate) const {
+  return can_end(candidate, candidate.set->start(), [] { return std::string(); });
+}
+
+bool JsonMatcher::takes_any_of(const Candidate& candidate, CharacterReader::Range range) const {
+  if (range.last < range.first ||
+      !candidate.set->takes_any_of({candidate.state, length_}, range.first, range.last))
+    return false;
+  if (!candidate.has_exclusions()) return true;
+  // Only as many characters can fail here as there are excluded strings.
+  for (const auto& [first, last, target] : candidate.set->language().edges(candidate.state)) {
+    const StringSet::Position next{target, length_ + 1};
+    if (!candidate.set->can_end(next)) continue;
+    for (char32_t character = std::max(first, range.first); character <= std::min(last, range.last);
+         ++character) {
+      const auto text = [&] {
+        std::string longer = string_so_far();
+        utf8::append(longer, character);
+        return longer;
+      };
+      if (can_end(candidate, next, text)) return true;
+    }
+  }
+  return false;
+}
+
+bool JsonMatcher::push_string(char byte) {
+  if (byte == '"' && reader_.is_between_characters()) return end_string();
+  const CharacterReader::Outcome outcome = reader_.push(byte);
+  if (outcome == CharacterReader::Outcome::Invalid) return false;
+  if (outcome == CharacterReader::Outcome::Partial) {
+    const auto ranges = reader_.possible();
+    return std::ranges::any_of(candidates_, [&](const Candidate& candidate) {
+      return std::ranges::any_of(
+          ranges, [&](CharacterReader::Range range) { return takes_any_of(candidate, range); });
+    });
+  }
+
+  ++length_;
+  for (Candidate& candidate : candidates_)
+    candidate.state = candidate.set->language().next(candidate.state, reader_.character());
+  std::erase_if(candidates_, [&](const Candidate& candidate) {
+    return !can_end(candidate, {candidate.state, length_}, [&] { return string_so_far(); });
+  });
+  return !candidates_.empty();
+}
+
+bool JsonMatcher::looks_like(const JsonMatcher& other, std::size_t bytes) const {
+  if (level_ != other.level_ || !takes_plain_tokens() || !other.takes_plain_tokens() || is_key_) return false;
+  // Within a unique item, what may follow depends on the text so far.
+  for (const Level* level = level_.get(); level != nullptr; level = level->outer.get()) {
+    if (level->kind == schema::kArray && std::ranges::any_of(level->branches, [&](const Branch& branch) {
+          return schema_->arrays[branch.rule].unique;
+        }))
+      return false;
+  }
+  return std::ranges::equal(candidates_, other.candidates_,
+                            [&](const Candidate& own, const Candidate& others) {
+                              spend_work();
+                              return own.set == others.set &&
+                                     own.set->look_alike({own.state, length_}, {others.state, other.length_},
+                                                         static_cast<std::int64_t>(bytes));
+                            });
+}
+
+void JsonMatcher::allow_plain(const TokenIndex& tokens, TokenMask& mask) const {
+  for (const Candidate& candidate : candidates_)
+    allow_plain_tokens(tokens, *candidate.set, {candidate.state, length_}, mask);
+  if (std::ranges::none_of(candidates_, &Candidate::has_exclusions)) return;
+
+  // Only a token on the way to an excluded string can have been allowed wrongly.
+  const std::string prefix = string_so_far();
+  std::vector<TokenId> doubtful;
+  for (const Candidate& candidate : candidates_) {
+    if (!candidate.has_exclusions()) continue;
+    for_each_excluded(candidate, prefix, [&](std::string_view text) {
+      tokens.all().find_prefixes(text.substr(prefix.size()), doubtful);
+    });
+  }
+  std::ranges::sort(doubtful);
+  doubtful.erase(std::unique(doubtful.begin(), doubtful.end()), doubtful.end());
+  for (const TokenId token : doubtful) {
+    JsonMatcher trial = *this;
+    if (!std::ranges::all_of(tokens.text(token), [&](char byte) { return trial.push(byte); }))
+      mask.remove(token);
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "text/schema/matching/json_matcher.h"
+
+namespace moesaic {
+
+// Follows the text of one value in the notation that its schema's options name. XML arguments are translated
+// into JSON as they come. A bare value there may be a string or another type, and a line break may belong to
+// it or end it, so there can be a few readings at once.
+class ValueMatcher {
+ public:
+  // The schema must outlive this object and its copies.
+  explicit ValueMatcher(const Schema& schema);
+
+  // After false, the object may only be assigned to.
+  bool push(char byte);
+  bool is_complete() const;
+  std::size_t bytes() const;
+  // These two are as JsonMatcher's.
+  bool keep_to_mentioned();
+  bool looks_like(const ValueMatcher& other, std::size_t bytes) const;
+
+  // The texts that may follow are those that may follow one of these. The next two methods need such a part.
+  std::vector<ValueMatcher> parts() const;
+  // Whether no plain token can end the value, so that allow_plain() settles them all.
+  bool takes_plain_tokens() const;
+  void allow_plain(const TokenIndex& tokens, TokenMask& mask) const;
+
+ private:
+  enum class Place : std::uint8_t { Whole, BetweenParameters, Name, BareString, OtherValue };
+
+  struct Reading {
+    JsonMatcher json;
+    Place place;
+    std::string_view markup = {};  // This must come before the text of `place` does.
+    bool has_parameter = false;
+    std::string_view marker = {};  // A value's text ends with this start of a marker.
+
+    void expect(std::string_view text, Place next) {
+      markup = text;
+      place = next;
+      marker = {};
+    }
+  };
+
+  bool push(Reading& reading, char byte, std::vector<Reading>& forks) const;
+
+  std::vector<Reading> readings_;  // Those that read the value as another type come before the strings.
+};
+
+}  // namespace moesaic

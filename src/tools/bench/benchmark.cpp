@@ -1,0 +1,251 @@
+#include "tools/bench/benchmark.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+
+#include "backend/cpu/isa/instruction_sets.h"
+#include "core/error.h"
+#include "core/machine.h"
+#include "engine/step/drafters.h"
+#include "models/registry.h"
+#include "program/caches.h"
+#include "tools/bench/trial.h"
+
+namespace moesaic {
+namespace {
+
+using Outcome = BenchmarkTrial::Outcome;
+using Clock = std::chrono::steady_clock;
+
+constexpr double kEnoughSeconds = 5;  // of timing for one case
+// The peaks are measured again between cases, since the speed of a shared host drifts.
+constexpr std::chrono::seconds kPeakInterval{8};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+}
+
+void check_options(const EngineOptions& engine, const BenchmarkOptions& options) {
+  if (options.fusion_gain && !engine.fuse_experts) fail("--fusion-gain cannot go with --no-fuse-experts");
+  if (options.replay_gain && engine.enforce_eager) fail("--replay-gain cannot go with --enforce-eager");
+  if (options.profile && (engine.enforce_eager || engine.device != Device::Cpu || engine.isa == "reference"))
+    fail(
+        "--profile times the CPU back end's replays; it cannot go with --enforce-eager, --device cuda or "
+        "--isa reference");
+  if (engine.speculation && engine.speculation->method != SpeculationOptions::Method::Mtp)
+    fail("--speculative-config: only MTP can be timed, since random tokens hold no n-grams to draft from");
+}
+
+// The most tokens that a decoding sequence comes to. While the later prompts of a batch are read, the first
+// may decode a token a step; and now and then a draft is right by chance.
+int longest_decode(const EngineOptions& engine, const BenchmarkOptions& options, DecodeCase decode) {
+  const std::int64_t context = decode.context.value_or(options.decode_context);
+  const std::int64_t head_start =
+      decode.batch * (context + 1) / std::max(1, engine.max_num_batched_tokens - decode.batch) + 2;
+  const int drafts = engine.speculation ? engine.speculation->tokens : 0;
+  const std::int64_t steps = std::int64_t{options.decode_steps} * std::max(options.repeats, 1 + drafts);
+  return static_cast<int>(std::min<std::int64_t>(context + head_start + steps + drafts, INT32_MAX / 2));
+}
+
+std::vector<BenchmarkRival> load_rivals(const std::filesystem::path& folder, const Config& config,
+                                        const EngineOptions& engine, const BenchmarkOptions& options) {
+  EngineOptions unfused = engine;
+  unfused.fuse_experts = false;
+  EngineOptions eager = engine;
+  eager.enforce_eager = true;
+  EngineOptions one_rank = engine;
+  one_rank.parallel = {.literal_ranks = true};
+  std::vector<BenchmarkRival> rivals;
+  if (options.fusion_gain) rivals.push_back({&BenchmarkCase::fusion_gain, Runner(folder, config, unfused)});
+  if (options.replay_gain) rivals.push_back({&BenchmarkCase::replay_gain, Runner(folder, config, eager)});
+  if (options.ranks_gain) rivals.push_back({&BenchmarkCase::ranks_gain, Runner(folder, config, one_rank)});
+  return rivals;
+}
+
+// The two trials write over each other's pages, which changes no step's work.
+DraftStepCost compare_draft_steps(Runner& runner, const Model& whole, Drafter& drafter,
+                                  const BenchmarkOptions& options, std::mt19937& random) {
+  std::vector<double> ratios;
+  double plain_bytes = 0;
+  double drafting_bytes = 0;
+  for (int repeat = 0; repeat < options.repeats; ++repeat) {
+    BenchmarkTrial plain(runner, whole, random);
+    BenchmarkTrial drafting(runner, whole, random, {}, &drafter);
+    plain.start_decoding(1, options.decode_context);
+    drafting.start_decoding(1, options.decode_context);
+    for (int step = 0; step < options.decode_steps; ++step) {
+      const double seconds = plain.timed_step();
+      ratios.push_back(drafting.timed_step() / seconds);
+    }
+    plain_bytes += plain.take_outcome("plain").bytes();
+    drafting_bytes += drafting.take_outcome("drafting").bytes();
+  }
+  return {runner.sizes().limits.max_drafts, median(std::move(ratios)), drafting_bytes / plain_bytes};
+}
+
+CaseProfile summarize_profile(const Outcome& outcome, const std::optional<cpu::Peaks>& peaks) {
+  const Profile& profile = outcome.profile;
+  CaseProfile summary;
+  double rest = outcome.seconds - profile.waiting_seconds;
+  for (const auto& [kind, seconds] : profile.seconds) {
+    CaseProfile::Part& part = summary.parts.emplace_back();
+    part = {std::string(kind), seconds / outcome.seconds};
+    double least = 0;
+    for (const OpCost& cost : outcome.costs)
+      least += peaks && cost.kind == kind ? cost.least_seconds(*peaks) : 0;
+    if (least > 0) part.share_of_roofline = least / seconds;
+    rest -= seconds;
+  }
+  summary.parts.push_back({"waiting at barriers", profile.waiting_seconds / outcome.seconds});
+  summary.parts.push_back({"between replays", rest / outcome.seconds});
+  std::ranges::sort(summary.parts, std::greater{}, &CaseProfile::Part::share);
+  // Each layer attends once in a step.
+  const auto layer_steps = std::ranges::count(outcome.costs, kAttentionKind, &OpCost::kind);
+  summary.barriers_per_layer = static_cast<double>(profile.barriers) / static_cast<double>(layer_steps);
+  return summary;
+}
+
+// Runs the cases on one loaded model, and reads no prompt that it need not.
+class CaseTimer {
+ public:
+  CaseTimer(Runner& runner, const Model& whole, std::span<BenchmarkRival> rivals,
+            const BenchmarkOptions& options, std::mt19937& random)
+      : runner_(runner), whole_(whole), rivals_(rivals), options_(options), random_(random) {}
+
+  Outcome prefill(int tokens) {
+    return best_of_repeats([&] {
+      begin_trial();
+      trial_->prefill(tokens, options_.score_prompts);
+      return trial_->take_outcome(fmt::format("prefill {}", tokens));
+    });
+  }
+
+  // The repeats are consecutive runs of steps. `prefilled` goes on from the prompt that was timed last.
+  Outcome decode(DecodeCase decode, bool prefilled) {
+    if (!prefilled) {
+      begin_trial();
+      trial_->start_decoding(decode.batch, decode.context.value_or(options_.decode_context));
+    }
+    std::string name = fmt::format("decode, batch {}", decode.batch);
+    if (decode.context) name += fmt::format(" at {}", *decode.context);
+    return best_of_repeats([&] {
+      for (int step = 0; step < options_.decode_steps; ++step) trial_->timed_step();
+      return trial_->take_outcome(name);
+    });
+  }
+
+ private:
+  void begin_trial() {
+    trial_.emplace(runner_, whole_, random_, rivals_);
+    if (options_.profile) trial_->start_profiling();
+  }
+
+  template <typename Run>
+  Outcome best_of_repeats(Run run) {
+    Outcome best;
+    double seconds = 0;
+    for (int repeat = 0; repeat < options_.repeats && seconds < kEnoughSeconds; ++repeat) {
+      Outcome outcome = run();
+      seconds += outcome.seconds;
+      if (outcome.figures.tokens_per_second > best.figures.tokens_per_second) best = std::move(outcome);
+    }
+    for (BenchmarkRival& rival : rivals_)
+      best.figures.*rival.gain = median(std::exchange(rival.time_ratios, {})) - 1;
+    return best;
+  }
+
+  Runner& runner_;
+  const Model& whole_;
+  std::span<BenchmarkRival> rivals_;
+  const BenchmarkOptions& options_;
+  std::mt19937& random_;
+  std::optional<BenchmarkTrial> trial_;
+};
+
+// Returns the prefill cases and then the decode cases. Calls `between` before each.
+std::vector<Outcome> time_cases(CaseTimer timer, const BenchmarkOptions& options,
+                                const std::function<void()>& between) {
+  std::vector<Outcome> outcomes(options.prefill.size() + options.decode.size());
+  const std::span decoded = std::span(outcomes).subspan(options.prefill.size());
+  for (std::size_t index = 0; index < options.prefill.size(); ++index) {
+    between();
+    outcomes[index] = timer.prefill(options.prefill[index]);
+    const auto sequel = std::ranges::find_if(options.decode, [&](DecodeCase decode) {
+      return decode.batch == 1 && decode.context.value_or(options.decode_context) == options.prefill[index];
+    });
+    if (sequel != options.decode.end())
+      decoded[sequel - options.decode.begin()] = timer.decode(*sequel, true);
+  }
+  for (std::size_t index = 0; index < options.decode.size(); ++index) {
+    if (decoded[index].tokens > 0) continue;
+    between();
+    decoded[index] = timer.decode(options.decode[index], false);
+  }
+  return outcomes;
+}
+
+}  // namespace
+
+BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions engine,
+                              const BenchmarkOptions& options, const std::function<void()>& loaded) {
+  check_options(engine, options);
+  int sequences = 1;
+  int length = engine.speculation ? longest_decode(engine, options, {}) : 1;
+  for (const int tokens : options.prefill) length = std::max(length, tokens + 1);
+  for (const DecodeCase decode : options.decode) {
+    sequences = std::max(sequences, decode.batch);
+    length = std::max(length, longest_decode(engine, options, decode));
+  }
+  engine.max_num_seqs = sequences;
+  engine.max_model_len = length;
+
+  BenchmarkReport report{.processor = this_machine().processor, .threads = thread_count(engine)};
+  const Config config = Config::of_model(folder, engine.hf_overrides);
+  Runner runner(folder, config, engine);
+  // However the ranks divide it, the roofline is that of the whole model on all threads.
+  const Shard whole(open_model(folder, config, load_options(engine)), engine, runner.sizes().limits, 1,
+                    engine.fuse_experts && runner.backend().runs_fused_ops());
+  const Program& program = whole.model.program;
+  report.isa = runner.backend().name();
+  report.cache_type = name_of(cache_type(runner.model().program));
+  report.weight_bytes = program.weight_bytes();
+  report.kv_cache_bytes = program.cache_bytes_per_page() * runner.sizes().limits.pages;
+  std::vector<BenchmarkRival> rivals = load_rivals(folder, config, engine, options);
+  int pages = runner.sizes().limits.pages;
+  for (const BenchmarkRival& rival : rivals) pages = std::min(pages, rival.runner.sizes().limits.pages);
+  for (const DecodeCase decode : options.decode) {
+    if (pages / decode.batch < pages_for(longest_decode(engine, options, decode)))
+      fail("--decode-batches {}: the KV cache is too small for it", decode.batch);
+  }
+  if (loaded) loaded();
+
+  if (options.roofline && engine.device == Device::Cpu && engine.isa != "reference") report.peaks.emplace();
+  const auto raise_peaks = [&, due = Clock::time_point::min()]() mutable {
+    if (!report.peaks || Clock::now() < due) return;
+    cpu::raise_peaks(*report.peaks, *cpu::find_instruction_set(engine.isa).kernels, report.threads);
+    due = Clock::now() + kPeakInterval;
+  };
+  std::mt19937 random;
+  std::vector<Outcome> outcomes =
+      time_cases({runner, whole.model, rivals, options, random}, options, raise_peaks);
+  if (const std::unique_ptr<Drafter> drafter = make_drafter(runner, engine))
+    report.draft_step = compare_draft_steps(runner, whole.model, *drafter, options, random);
+
+  for (Outcome& outcome : outcomes) {
+    if (report.peaks) {
+      double seconds = 0;
+      for (const OpCost& cost : outcome.costs) seconds += cost.least_seconds(*report.peaks);
+      outcome.figures.roofline_tokens_per_second = outcome.tokens / seconds;
+    }
+    if (options.profile) outcome.figures.profile = summarize_profile(outcome, report.peaks);
+    report.cases.push_back(std::move(outcome.figures));
+  }
+  return report;
+}
+
+}  // namespace moesaic

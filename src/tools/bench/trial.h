@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <random>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/step/model_runner.h"
+#include "program/profile.h"
+#include "sched/scheduler.h"
+#include "tools/bench/benchmark.h"
+#include "tools/bench/roofline.h"
+
+namespace moesaic {
+
+// A copy of the model, with one optimization off, that takes the same steps.
+struct BenchmarkRival {
+  std::optional<double> BenchmarkCase::* gain;
+  Runner runner;
+  std::vector<double> time_ratios;  // of each timed step, over that of the model itself
+};
+
+// One run of one benchmark case, on random tokens.
+class BenchmarkTrial {
+ public:
+  struct Outcome {
+    BenchmarkCase figures;
+    int tokens = 0;
+    double seconds = 0;
+    std::vector<OpCost> costs;
+    Profile profile;
+
+    double bytes() const;
+  };
+
+  // Costs are those of `whole`, the model as one rank would hold it. A drafter must be its draft layer.
+  BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937& random,
+                 std::span<BenchmarkRival> rivals = {}, Drafter* drafter = nullptr);
+
+  // From now on, timed steps are profiled too.
+  void start_profiling() { profiling_ = true; }
+
+  // Times a prompt. Its sequence may then go on to decode.
+  void prefill(int tokens, bool scored);
+  // Reads the prompts of a batch, untimed.
+  void start_decoding(int batch, int context);
+  // Returns its seconds.
+  double timed_step();
+  // Of the steps that were timed since the last call.
+  Outcome take_outcome(std::string name);
+
+ private:
+  // Follows one expert layer's counters from step to step.
+  struct ExpertWatch {
+    BufferId offsets;
+    bool sees_every_token;
+    std::vector<std::int64_t> timed_load;
+  };
+
+  struct Step {
+    const Batch* batch = nullptr;
+    double seconds = 0;
+  };
+
+  TokenId random_token();
+  Request random_request(int prompt_tokens, int max_tokens);
+  Step step(bool timed);
+  std::map<BufferId, int> count_experts(const ExpertCounts& load_before);
+
+  Runner& runner_;
+  const Model& whole_;
+  std::mt19937& random_;
+  std::span<BenchmarkRival> rivals_;
+  int drafts_;
+  Scheduler scheduler_;
+  std::set<RequestId> decoding_;
+  std::vector<ExpertWatch> watches_;
+  std::vector<int> experts_used_;
+  bool profiling_ = false;
+  Outcome timed_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,58 @@
+#include "tools/eval/predictor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace moesaic {
+
+Predictor::Predictor(Blueprint blueprint)
+    : runner_(std::move(blueprint)), pages_(pages_for(runner_.sizes().max_model_len)) {
+  std::iota(pages_.begin(), pages_.end(), PageId{0});
+}
+
+void Predictor::begin(std::span<const TokenId> window) {
+  window_ = window;
+  position_ = 0;
+  batch_ = {.page_tables = {pages_}};
+  outputs_done_ = 0;
+}
+
+std::span<const Prediction> Predictor::next() {
+  predictions_.clear();
+  if (outputs_done_ == batch_.outputs.size()) {
+    if (position_ + 1 >= std::ssize(window_)) return {};
+    run_next_step();
+  }
+  const Model& model = runner_.model();
+  for (const SampledToken& scored : runner_.run_head(batch_, outputs_done_)) {
+    if (!std::isfinite(scored.logprob)) fail("the model's logits hold NaN or infinity");
+    const float* logits = runner_.view(model.ports.logits).row<float>(predictions_.size());
+    // The sampler has summed the exponentials already. The best token's logprob carries the least rounding.
+    const TokenLogprob& best = scored.top[0];
+    predictions_.push_back({.logits = {logits, static_cast<std::size_t>(model.vocabulary_size)},
+                            .logprob = scored.logprob,
+                            .best = best.token,
+                            .log_sum = double{logits[best.token]} - best.logprob});
+  }
+  outputs_done_ += predictions_.size();
+  return predictions_;
+}
+
+void Predictor::run_next_step() {
+  const int rows =
+      std::min(runner_.sizes().limits.max_step_tokens, static_cast<int>(window_.size()) - 1 - position_);
+  batch_.tokens.clear();
+  batch_.outputs.clear();
+  for (int row = 0; row < rows; ++row, ++position_) {
+    batch_.tokens.push_back(
+        {.id = window_[position_], .position = position_, .sequence = 0, .slot = position_});
+    batch_.outputs.push_back({row, {.given_token = window_[position_ + 1], .top_logprobs = 1}});
+  }
+  runner_.run_trunk(batch_);
+  outputs_done_ = 0;
+}
+
+}  // namespace moesaic

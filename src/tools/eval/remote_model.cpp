@@ -1,0 +1,111 @@
+#include "tools/eval/remote_model.h"
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+
+#include "cli/json_output.h"
+#include "core/environment.h"
+#include "core/error.h"
+#include "flags/parser/flag_values.h"
+
+namespace moesaic {
+namespace {
+
+std::string base_url(std::string url) {
+  while (url.ends_with('/')) url.pop_back();
+  return url.ends_with("/v1") ? url : url + "/v1";
+}
+
+std::string api_key(const RemoteOptions& options) {
+  if (options.api_key) return *options.api_key;
+  return environment::value({"VLLM_API_KEY", "OPENAI_API_KEY"}).value_or("");
+}
+
+template <typename Read>
+auto read_reply(const std::string& url, Read read) {
+  try {
+    return read();
+  } catch (const Error& fault) {
+    fail("{}: the reply is not shaped as vLLM's: {}", url, fault.what());
+  }
+}
+
+// `place` maps the ids of the best tokens, and of the prompt's own, to their logprobs.
+ReportedPrediction read_prediction(const Field& place, TokenId token) {
+  const auto logprob_of = [&](const std::string& id) {
+    return place[id].required()["logprob"].required().number(std::numeric_limits<float>::lowest(), 1).value();
+  };
+  ReportedPrediction prediction{.logprob = logprob_of(std::to_string(token))};
+  for (const std::string& id : place.keys()) {
+    prediction.top.push_back({parse_integer(id, 0), static_cast<float>(logprob_of(id))});
+  }
+  // To keep the prompt's token beyond the best would bias the estimate of the divergence by the text.
+  std::ranges::stable_sort(prediction.top, std::greater{}, &TokenLogprob::logprob);
+  prediction.top.resize(std::min<std::size_t>(prediction.top.size(), kRemoteAlternatives));
+  return prediction;
+}
+
+// Servers differ in how they spell spaces, and parts of characters.
+std::string letters_and_digits(std::string_view spelling) {
+  std::string kept(spelling);
+  std::erase_if(kept, [](unsigned char byte) { return std::isalnum(byte) == 0; });
+  return kept;
+}
+
+}  // namespace
+
+RemoteModel::RemoteModel(std::string url, const RemoteOptions& options, const Tokenizer& tokenizer)
+    : base_url_(base_url(std::move(url))),
+      client_(api_key(options), options.timeout),
+      tokenizer_(tokenizer),
+      name_(options.name ? *options.name : first_listed_name()) {}
+
+std::vector<ReportedPrediction> RemoteModel::predict(std::span<const TokenId> window) {
+  const std::string url = base_url_ + "/completions";
+  const Field reply = ask(url, prompt_logprobs_request(name_, window));
+  std::vector<ReportedPrediction> predictions;
+  std::vector<std::pair<TokenId, std::string>> spellings;
+  read_reply(url, [&] {
+    const Field places = reply["choices"].required().at(0)["prompt_logprobs"].required();
+    if (places.size() != window.size()) {
+      places.reject(fmt::format("has {} entries for {} tokens", places.size(), window.size()));
+    }
+    for (std::size_t index = 1; index < window.size(); ++index) {
+      const TokenId token = window[index];
+      predictions.push_back(read_prediction(places.at(index), token));
+      if (auto spelling = places.at(index)[std::to_string(token)]["decoded_token"].string()) {
+        spellings.emplace_back(token, std::move(*spelling));
+      }
+    }
+  });
+  for (const auto& [token, spelling] : spellings) check_spelling(token, spelling, url);
+  return predictions;
+}
+
+Field RemoteModel::ask(const std::string& url, const std::string& body) {
+  const JsonClient::Reply reply = client_.exchange(url, body);
+  if (reply.status != 200) {
+    const bool wants_key = reply.status == 401 || reply.status == 403;
+    fail("{}: the server refused with HTTP {}{}: {}", url, reply.status,
+         wants_key ? " (give its key in --api-key or VLLM_API_KEY)" : "", reply.body.substr(0, 400));
+  }
+  return read_reply(url, [&] { return Field::parse(reply.body, "its body"); });
+}
+
+std::string RemoteModel::first_listed_name() {
+  const std::string url = base_url_ + "/models";
+  const Field reply = ask(url);
+  return read_reply(url, [&] { return reply["data"].required().at(0)["id"].required().string().value(); });
+}
+
+void RemoteModel::check_spelling(TokenId token, const std::string& spelling, const std::string& url) const {
+  const std::string_view ours = tokenizer_.bytes(token);
+  if (tokenizer_.is_special(token) || !utf8::is_valid(ours) || spelling == tokenizer_.piece(token)) return;
+  if (letters_and_digits(spelling) != letters_and_digits(ours)) {
+    fail("{}: the server has another tokenizer: token {} is {:?} there, and {:?} here", url, token, spelling,
+         ours);
+  }
+}
+
+}  // namespace moesaic

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "text/tokenizer/tokenizer.h"
+#include "tools/eval/evaluation.h"
+
+namespace moesaic {
+
+// A UTF-8 file's text, without a byte order mark, and with "\n" for every line ending. Throws an Error for
+// another encoding and for a blank file.
+std::string read_text(const std::filesystem::path& path);
+
+struct WindowOptions {
+  int length = 512;
+  std::optional<int> max_tokens;  // taken from the text
+};
+
+// Windows that do not overlap. Each opens with BOS if the tokenizer puts one before a prompt. There are none
+// if the text is too short for one prediction.
+Windows cut_into_windows(std::string_view text, const Tokenizer& tokenizer, const WindowOptions& options);
+
+}  // namespace moesaic

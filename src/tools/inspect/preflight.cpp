@@ -1,0 +1,86 @@
+#include "tools/inspect/preflight.h"
+
+#include <algorithm>
+
+#include "core/machine.h"
+#include "engine/model_info.h"
+#include "program/caches.h"
+
+namespace moesaic {
+namespace {
+
+Forecast forecast_node(const Blueprint& blueprint) {
+  const Shard& first = blueprint.shards.front();
+  const RankLayout& layout = blueprint.place.ranks;
+  Forecast forecast{
+      .isa = first.backend ? first.backend->name() : "",
+      .threads = blueprint.threads,
+      .fused = blueprint.fused,
+      .sizes = blueprint.sizes,
+      .cache_type = std::string(name_of(cache_type(first.model.program))),
+      .cache_bytes_per_token =
+          blueprint.page_bytes / kPageTokens / layout.replicas_of_node(blueprint.place.node).count,
+      .machine_bytes = this_machine().memory_bytes,
+      .layout = layout,
+      .traffic = comm::expected_traffic(first.model.program, first.model.ports.trunk,
+                                        {layout, layout.ranks_of_node(blueprint.place.node).first})};
+  for (const Shard& shard : blueprint.shards) {
+    const RankForecast rank = forecast_rank(shard, blueprint.sizes);
+    forecast.weight_bytes += rank.weights.all;
+    forecast.resident_bytes += rank.weights.resident;
+    forecast.cache_bytes += rank.cache_bytes;
+    forecast.scratch_bytes += rank.scratch_bytes;
+  }
+  return forecast;
+}
+
+// Opening a checkpoint stops at its first bad shard, but a copy that broke off usually leaves several.
+void add_shard_faults(const std::filesystem::path& folder, std::vector<std::string>& listed) {
+  std::vector<std::string> found;
+  const Faults faults(found);
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.') || !name.ends_with(".safetensors.index.json")) continue;
+    faults.attempt([&] {
+      for (const auto& shard : read_shard_index(entry.path()))
+        faults.attempt([&] { open_safetensors(shard); });
+    });
+  }
+  for (std::string& fault : found) {
+    if (std::ranges::count(listed, fault) == 0) listed.push_back(std::move(fault));
+  }
+}
+
+}  // namespace
+
+// An embedding table is only looked up, unless it is the head too.
+WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
+  const auto is_head = [](const MatrixGroup& other) { return other.kind.role == MatrixRole::Head; };
+  const bool looked_up = group.kind.role == MatrixRole::Embedding && std::ranges::any_of(matrices, is_head);
+  return looked_up ? WeightLayout::Plain : layout;
+}
+
+Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options) {
+  Preflight preflight;
+  const Faults faults(preflight.faults);
+  faults.attempt([&] {
+    const Config config = Config::of_model(folder, options.hf_overrides);
+    faults.attempt([&] { read_generation_defaults(folder, config, options); });
+
+    std::vector<TakenMatrix> matrices;
+    const Blueprint blueprint(folder, config, options, assume_alike_nodes(options), faults, &matrices);
+    if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
+    preflight.matrices = group_matrices(matrices);
+    preflight.layout = blueprint.layout;
+    if (blueprint.shards.empty()) {
+      add_shard_faults(folder, preflight.faults);
+      return;
+    }
+    preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
+    preflight.forecast = forecast_node(blueprint);
+    preflight.forecast->ranks = forecast_ranks(folder, config, options, blueprint);
+  });
+  return preflight;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/traffic.h"
+#include "tools/inspect/matrix_groups.h"
+#include "tools/inspect/rank_forecast.h"
+
+namespace moesaic {
+
+// How the model would run. The memory is that of this node.
+struct Forecast {
+  std::string isa;  // empty if the flag is at fault
+  int threads = 0;
+  bool fused = false;
+  Sizes sizes;
+  std::string cache_type;
+
+  std::size_t weight_bytes = 0;
+  std::size_t resident_bytes = 0;  // of those, what cannot be paged out to the files
+  std::size_t cache_bytes_per_token = 0;
+  std::size_t cache_bytes = 0;  // when it is full
+  std::size_t scratch_bytes = 0;
+  std::size_t machine_bytes = 0;
+
+  // Of the whole deployment, if the other nodes are like this one.
+  RankLayout layout;
+  std::vector<RankForecast> ranks;  // one for each
+  comm::Traffic traffic;            // for each token
+
+  std::size_t needed_bytes() const { return resident_bytes + cache_bytes + scratch_bytes; }
+};
+
+// What is known of a start-up without reading a matrix. A fault may leave parts empty.
+struct Preflight {
+  std::string architecture;
+  std::string dialect;
+  std::vector<MatrixGroup> matrices;
+  WeightLayout layout = WeightLayout::Tiled;
+  std::optional<Forecast> forecast;
+  std::vector<std::string> faults;
+
+  WeightLayout layout_of(const MatrixGroup& group) const;
+};
+
+// Does all that an Engine does before it reads the matrices, and goes on after a fault.
+Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options);
+
+}  // namespace moesaic

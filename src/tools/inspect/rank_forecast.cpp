@@ -1,0 +1,62 @@
+#include "tools/inspect/rank_forecast.h"
+
+#include <map>
+#include <tuple>
+
+#include "models/registry.h"
+
+namespace moesaic {
+namespace {
+
+bool leads_node(const RankLayout& layout, int rank) {
+  return rank == layout.ranks_of_node(layout.node_of(rank)).first;
+}
+
+// Ranks of one kind hold equally much.
+auto kind_of(const RankLayout& layout, const ExpertShape& experts, int rank) {
+  return std::tuple(rank - layout.ranks_of_replica(layout.replica_of(rank)).first, leads_node(layout, rank),
+                    layout.experts_of(rank, experts.count).count,
+                    layout.expert_outputs_of(rank, experts.width).count,
+                    layout.expert_outputs_of(rank, experts.hidden_size).count);
+}
+
+}  // namespace
+
+RankForecast forecast_rank(const Shard& shard, const Sizes& sizes) {
+  const std::size_t cache_bytes = shard.page_bytes() * sizes.limits.pages;
+  return {shard.weight_bytes, cache_bytes, shard.plan.bytes - cache_bytes};
+}
+
+// Recording a rank takes a while, so only one of each kind is recorded.
+std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
+                                         const EngineOptions& options, const Blueprint& blueprint) {
+  const RankLayout& layout = blueprint.place.ranks;
+  const auto kind = [&](int rank) { return kind_of(layout, blueprint.shards.front().model.experts, rank); };
+  std::map<decltype(kind(0)), RankForecast> by_kind;
+  int local = layout.ranks_of_node(blueprint.place.node).first;
+  for (const Shard& shard : blueprint.shards) by_kind[kind(local++)] = forecast_rank(shard, blueprint.sizes);
+
+  std::vector<Rank> unknown;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    if (by_kind.try_emplace(kind(rank)).second) unknown.push_back({layout, rank});
+  }
+  if (!unknown.empty()) {
+    std::vector<std::string> repeated_faults;
+    LoadOptions how = load_options(options);
+    how.faults = &repeated_faults;
+    std::vector<Model> models = open_shards(folder, config, how, unknown);
+    for (std::size_t index = 0; index < models.size(); ++index) {
+      Shard shard(std::move(models[index]), options, blueprint.sizes.limits, layout.replicas(),
+                  blueprint.fused);
+      shard.weigh(blueprint.layout, leads_node(layout, unknown[index].number));
+      shard.make_room(blueprint.sizes);
+      by_kind[kind(unknown[index].number)] = forecast_rank(shard, blueprint.sizes);
+    }
+  }
+
+  std::vector<RankForecast> forecasts(layout.ranks());
+  for (int rank = 0; rank < layout.ranks(); ++rank) forecasts[rank] = by_kind[kind(rank)];
+  return forecasts;
+}
+
+}  // namespace moesaic

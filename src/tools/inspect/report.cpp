@@ -1,0 +1,163 @@
+#include "tools/inspect/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "cli/terminal.h"
+#include "core/memory/allocation.h"
+
+namespace moesaic {
+namespace {
+
+constexpr std::size_t kMostRanges = 6;
+constexpr std::size_t kMostGroups = 40;
+constexpr std::size_t kMostFaults = 20;
+constexpr int kMostAlikeFaults = 2;
+
+using Cells = std::vector<std::string>;
+
+std::string align(const std::vector<Cells>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Cells& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t cell = 0; cell < row.size(); ++cell)
+      widths[cell] = std::max(widths[cell], row[cell].size());
+  }
+  std::string text;
+  for (const Cells& row : rows) {
+    std::string line;
+    for (std::size_t cell = 0; cell < row.size(); ++cell)
+      line += fmt::format("{:<{}}  ", row[cell], widths[cell]);
+    text += printable(line.substr(0, line.find_last_not_of(' ') + 1)) + '\n';
+  }
+  return text;
+}
+
+// Such as "0-2,5,7-93".
+std::string ranges(const std::vector<int>& numbers) {
+  std::vector<std::string> runs;
+  for (auto first = numbers.begin(); first != numbers.end();) {
+    if (runs.size() == kMostRanges)
+      return fmt::format("{},+{} more", fmt::join(runs, ","), numbers.end() - first);
+    auto last = first;
+    while (last + 1 != numbers.end() && last[1] == *last + 1) ++last;
+    runs.push_back(last == first ? std::to_string(*first) : fmt::format("{}-{}", *first, *last));
+    first = last + 1;
+  }
+  return fmt::format("{}", fmt::join(runs, ","));
+}
+
+// "model.layers.*.mlp.experts.*.up_proj.weight" becomes "mlp.experts.{0-127}.up_proj".
+std::string short_name(const MatrixGroup& group) {
+  std::string name = group.kind.name;
+  if (!group.layers.empty()) name.erase(0, name.find('*') + 2);
+  if (!group.experts.empty()) name.replace(name.find('*'), 1, "{" + ranges(group.experts) + "}");
+  if (name.ends_with(".weight")) name.erase(name.rfind('.'));
+  return name;
+}
+
+std::string summary(const Preflight& preflight, const Forecast& forecast) {
+  const SchedulerLimits& limits = forecast.sizes.limits;
+  return align(
+      {{"Architecture", preflight.architecture},
+       {"Checkpoint", preflight.dialect},
+       {"Kernels", forecast.isa.empty() ? "-"
+                                        : fmt::format("{} on {} threads, {}", forecast.isa, forecast.threads,
+                                                      forecast.fused ? "fused" : "not fused")},
+       {"Limits", fmt::format("context of {} tokens, {} sequences, {} tokens a step",
+                              forecast.sizes.max_model_len, limits.max_sequences, limits.max_step_tokens)}});
+}
+
+std::string matrices(const Preflight& preflight) {
+  std::vector<Cells> rows{{"Layers", "Matrix", "Shape", "Stored", "In memory", "Inputs", "Layout", "Size"}};
+  const std::size_t shown = std::min(preflight.matrices.size(), kMostGroups);
+  for (const MatrixGroup& group : std::span(preflight.matrices).first(shown)) {
+    const MatrixKind& kind = group.kind;
+    Cells& row = rows.emplace_back(
+        Cells{ranges(group.layers), short_name(group), fmt::format("{}", fmt::join(kind.shape, "x"))});
+    if (kind.stored_type.empty()) {
+      row.emplace_back("at fault");
+      continue;
+    }
+    row.insert(row.end(),
+               {kind.stored_type, kind.format, kind.role == MatrixRole::Embedding ? "ids" : kind.activations,
+                std::string(describe(preflight.layout_of(group))), format_bytes(group.bytes)});
+  }
+  const std::size_t hidden = preflight.matrices.size() - shown;
+  return align(rows) + (hidden > 0 ? fmt::format("... and {} more; --json lists all\n", hidden) : "");
+}
+
+std::string memory(const Forecast& forecast) {
+  const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
+  const std::size_t per_token = forecast.cache_bytes_per_token;
+  return align(
+      {{"Weights", format_bytes(forecast.resident_bytes),
+        mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""},
+       {"KV cache", format_bytes(forecast.cache_bytes),
+        fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
+                    forecast.sizes.limits.pages * kPageTokens, forecast.cache_type, format_bytes(per_token),
+                    format_bytes(per_token * forecast.sizes.max_model_len))},
+       {"Scratch", format_bytes(forecast.scratch_bytes)},
+       {"Total", format_bytes(forecast.needed_bytes()),
+        fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))}});
+}
+
+std::string describe_ranks(const Forecast& forecast) {
+  const RankLayout& layout = forecast.layout;
+  std::vector<Cells> rows{{"Ranks", "Weights each", "Of those, experts", "KV cache", "Scratch"}};
+  std::map<Cells, std::vector<int>> alike;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const RankForecast& memory = forecast.ranks[rank];
+    alike[{format_bytes(memory.weights.all), format_bytes(memory.weights.experts),
+           format_bytes(memory.cache_bytes), format_bytes(memory.scratch_bytes)}]
+        .push_back(rank);
+  }
+  std::map<std::vector<int>, Cells> in_order;
+  for (const auto& [sizes, ranks] : alike) in_order[ranks] = sizes;
+  for (const auto& [ranks, sizes] : in_order) {
+    Cells& row = rows.emplace_back(sizes);
+    row.insert(row.begin(), ranges(ranks));
+  }
+  const auto bytes = [](double count) { return format_bytes(static_cast<std::size_t>(count)); };
+  return align({{"Deployment",
+                 fmt::format("{} ranks; replicas: {}; nodes like this one: {}; experts {}", layout.ranks(),
+                             layout.replicas(), layout.nodes(), layout.whole_experts() ? "whole" : "sliced")},
+                {"Exchanged",
+                 fmt::format("for each token, if routing is even: {} between nodes, and {} within them",
+                             bytes(forecast.traffic.between_nodes), bytes(forecast.traffic.within_nodes))}}) +
+         '\n' + align(rows);
+}
+
+// Faults that differ only in their numbers are alike. Few of each sort are shown, so that one fault in every
+// expert hides no other.
+std::string faults(const std::vector<std::string>& all) {
+  if (all.empty()) return "No faults. The numbers in the matrices have not been read.";
+  std::string text = fmt::format("Faults: {}", all.size());
+  std::map<std::string, int> alike;
+  std::size_t shown = 0;
+  for (const std::string& fault : all) {
+    std::string sort = fault;
+    std::erase_if(sort, [](char letter) { return letter >= '0' && letter <= '9'; });
+    if (++alike[sort] > kMostAlikeFaults) continue;
+    text += "\n- " + printable(fault);
+    if (++shown == kMostFaults) break;
+  }
+  if (shown < all.size()) text += fmt::format("\n... and {} more; --json lists all", all.size() - shown);
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Preflight& preflight) {
+  std::string text;
+  if (preflight.forecast) text += summary(preflight, *preflight.forecast) + '\n';
+  if (!preflight.matrices.empty()) text += matrices(preflight) + '\n';
+  if (preflight.forecast) text += memory(*preflight.forecast) + '\n';
+  if (preflight.forecast && preflight.forecast->layout.ranks() > 1)
+    text += describe_ranks(*preflight.forecast) + '\n';
+  return text + faults(preflight.faults);
+}
+
+}  // namespace moesaic

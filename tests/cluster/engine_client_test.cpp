@@ -1,0 +1,195 @@
+#include "cluster/engine_client.h"
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include "core/error.h"
+#include "engine/step/engine_core.h"
+#include "models/registry.h"
+#include "program/passes/passes.h"
+#include "program/plan.h"
+#include "support/paths.h"
+#include "support/submission.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kContext = 4096;
+
+std::filesystem::path tiny() { return test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"); }
+
+EngineOptions options() { return {.max_model_len = kContext, .max_num_seqs = 3, .threads = 1}; }
+
+Request longest_request() { return {.prompt = {5}, .max_tokens = kContext - 1}; }
+
+TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
+  Engine engine(tiny(), options());
+  const std::vector<std::pair<Request, std::string>> refusals{
+      {{}, "the prompt is empty"},
+      {{.prompt = {5, -1}}, "token id -1"},
+      {{.prompt = {engine.info().vocabulary_size}}, "outside the vocabulary"},
+      {{.prompt = {5}, .max_tokens = -1}, "max_tokens"},
+      {{.prompt = {5}, .max_tokens = kContext}, "maximum context length is 4096"},
+      {{.prompt = {5}, .max_tokens = std::numeric_limits<int>::max()}, "maximum context length"},
+      {{.prompt = {5}, .logprobs = kMaxTopLogprobs + 1}, "logprobs"},
+      {{.prompt = {5}, .prompt_logprobs = -1}, "logprobs"},
+      {{.prompt = {5}, .sampling = {.temperature = NAN}}, "temperature"},
+      {{.prompt = {5}, .sampling = {.top_p = 0}}, "top_p"},
+      {{.prompt = {5}, .penalties = {.repetition = 0}}, "repetition_penalty"},
+      {{.prompt = {5}, .penalties = {.presence = NAN}}, "presence_penalty"},
+      {{.prompt = {5}, .penalties = {.frequency = -3}}, "frequency_penalty"},
+      {{.prompt = {5}, .logit_bias = {{-1, 1}}}, "logit_bias has token id -1"},
+      {{.prompt = {5}, .logit_bias = {{engine.info().vocabulary_size, 1}}}, "logit_bias"},
+      {{.prompt = {5}, .logit_bias = {{1, INFINITY}}}, "logit_bias"},
+      {{.prompt = {5}, .allowed_tokens = {-1}}, "allowed_token_ids"},
+      {{.prompt = {5}, .allowed_tokens = {7}, .bad_words = {{7}}}, "allowed_token_ids"},
+      {{.prompt = {5}, .stop_tokens = {7}, .allowed_tokens = {7}, .min_tokens = 1}, "allowed_token_ids"},
+      {{.prompt = {5}, .bad_words = {{}}}, "bad_words"},
+      {{.prompt = {5}, .bad_words = {{1, -1}}}, "bad_words"},
+      {{.prompt = {5}, .bad_words = {std::vector<TokenId>(1 << 19)}}, "bad_words has 524288 tokens"},
+      {{.prompt = {5}, .max_tokens = 3, .min_tokens = 4}, "min_tokens"},
+      {{.prompt = {5}, .cache_salt = std::string(5000, 's')}, "cache_salt"},
+  };
+  for (const auto& refusal : refusals) {
+    EXPECT_THAT([&] { submit(engine, refusal.first); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(refusal.second)));
+  }
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 3}).wait().tokens.size(), 3U);
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 0}).wait(), Reply{.finish = FinishReason::Length});
+}
+
+// More requests than one replay of the head holds, so that each row must get its own edits and mask.
+TEST(Engine, EachRowOfAStepGetsItsOwnRules) {
+  EngineOptions wide = options();
+  wide.max_num_seqs = 40;
+  Engine engine(tiny(), wide);
+  std::vector<Submission> open;
+  for (TokenId token = 100; token < 140; ++token) {
+    Request request{.prompt = {5}, .sampling = {.temperature = 0}, .max_tokens = 12};
+    if (token % 2 == 0) {
+      request.allowed_tokens = {token, token + 50};
+      request.bad_words = {{token + 50}};
+    } else {
+      request.logit_bias = {{token, 100}};
+    }
+    open.push_back(submit(engine, request));
+  }
+  for (TokenId token = 100; token < 140; ++token) {
+    EXPECT_THAT(open[token - 100].wait().tokens,
+                testing::AllOf(testing::SizeIs(12), testing::Each(testing::Key(token))));
+  }
+}
+
+TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
+  std::promise<void> all_submitted;
+  const std::future<void> submitted = all_submitted.get_future();
+  const std::vector<SampledToken> result(1);
+  int steps = 0;
+  const auto compute = [&](const Batch&, const auto&) {
+    if (++steps < 3) return std::span(result);
+    submitted.wait();
+    fail("the device is lost");
+  };
+  ServingLoop loop({.max_sequences = 1, .max_step_tokens = 8, .pages = 4}, compute, nullptr);
+  Submission running = submit(loop, {.prompt = {5}});
+  Submission waiting = submit(loop, {.prompt = {5}});
+  EXPECT_TRUE(loop.healthy());
+  all_submitted.set_value();
+
+  const Reply failure{.finish = FinishReason::Error, .error = "the device is lost"};
+  EXPECT_EQ(running.wait(), (Reply{{{0, 0}, {0, 0}}, failure.finish, failure.error}));
+  EXPECT_FALSE(loop.healthy());
+  EXPECT_EQ(waiting.wait(), failure);
+  EXPECT_EQ(submit(loop, {.prompt = {5}}).wait(), failure);
+  EXPECT_EQ(steps, 3);
+  const Engine::Load load = loop.load();
+  EXPECT_EQ(load.running + load.waiting + load.used_pages, 0);
+}
+
+TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {
+  Engine engine(tiny(), options());
+  std::promise<RequestId> id;
+  Submission cancelled = submit(engine, longest_request(),
+                                [&engine, known = id.get_future().share()] { engine.cancel(known.get()); });
+  id.set_value(cancelled.id);
+  const Reply reply = cancelled.wait();
+  EXPECT_EQ(reply.finish, FinishReason::Abort);
+  EXPECT_EQ(reply.tokens.size(), 1U);
+
+  engine.cancel(cancelled.id);
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
+  EXPECT_EQ(engine.load(0).used_pages, 0);
+  EXPECT_TRUE(engine.healthy());
+}
+
+TEST(Engine, DestructionAbortsRunningAndWaitingRequests) {
+  std::array<Submission, 5> open{};
+  std::atomic<bool> started{false};
+  {
+    Engine engine(tiny(), options());
+    for (Submission& submission : open) {
+      submission = submit(engine, longest_request(), [&] {
+        started = true;
+        started.notify_one();
+      });
+    }
+    started.wait(false);
+  }
+  for (Submission& submission : open) EXPECT_EQ(submission.wait().finish, FinishReason::Abort);
+}
+
+TEST(Engine, RequestsFromManyThreadsGetTheBitsThatTheyGetAlone) {
+  Engine engine(tiny(), options());
+  const auto request = [](int i) {
+    return Request{
+        .prompt = std::vector<TokenId>(1 + 3 * i, 40 + i), .seed = i, .max_tokens = 8, .logprobs = 0};
+  };
+  std::array<Submission, 8> together{};
+  {
+    std::array<std::jthread, together.size()> clients;
+    for (int i = 0; i < std::ssize(clients); ++i) {
+      clients[i] = std::jthread([&, i] { together[i] = submit(engine, request(i)); });
+    }
+  }
+  std::vector<Reply> replies(together.size());
+  std::ranges::transform(together, replies.begin(), &Submission::wait);
+  for (int i = 0; i < std::ssize(replies); ++i) EXPECT_EQ(replies[i], submit(engine, request(i)).wait());
+}
+
+TEST(Engine, RequestsWithoutASeedFollowTheEnginesSeed) {
+  const auto two_replies = [](std::uint64_t seed) {
+    EngineOptions seeded = options();
+    seeded.seed = seed;
+    Engine engine(tiny(), seeded);
+    const Request request{.prompt = {5}, .sampling = {.temperature = 2}, .logprobs = 0};
+    return std::array{submit(engine, request).wait(), submit(engine, request).wait()};
+  };
+  const std::array replies = two_replies(1);
+  EXPECT_NE(replies[0], replies[1]);
+  EXPECT_EQ(replies, two_replies(1));
+  EXPECT_NE(replies, two_replies(2));
+}
+
+// Each stage ends in a barrier, which a decode step pays for in every layer.
+TEST(Engine, AQwen3MoeLayerTakesTwelveStagesWhenFused) {
+  Program program = open_model(tiny(), Config::read(tiny() / "config.json"), {}).program;
+  const auto stages_between_attentions = [&] {
+    const std::vector<Stage> stages = arrange_in_stages(program.buffers, program.lists.front());
+    const auto attends = [](const Stage& stage) {
+      return std::ranges::any_of(stage.ops,
+                                 [](const Op& op) { return std::holds_alternative<op::Attention>(op); });
+    };
+    const auto first = std::ranges::find_if(stages, attends);
+    return std::find_if(first + 1, stages.end(), attends) - first;
+  };
+  EXPECT_EQ(stages_between_attentions(), 13);
+  fuse_gated_matmuls(program);
+  EXPECT_EQ(stages_between_attentions(), 12);
+}
+
+}  // namespace
+}  // namespace moesaic

@@ -1,0 +1,145 @@
+#include "cluster/messages.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "core/error.h"
+
+namespace moesaic::message {
+namespace {
+
+// No field has its default.
+Submit full_submission() {
+  return {.replica = 3,
+          .id = RequestId{1} << 40,
+          .request = {.prompt = {1, 2, 3},
+                      .sampling = {0.7F, 0.01F, 5, 0.9F},
+                      .seed = ~std::uint64_t{0},
+                      .max_tokens = 9,
+                      .stop_tokens = {4},
+                      .logprobs = 0,
+                      .prompt_logprobs = 2,
+                      .penalties = {1.1F, 0.2F, -0.3F},
+                      .logit_bias = {{5, -1.5F}},
+                      .allowed_tokens = {6, 7},
+                      .bad_words = {{8}, {9, 10}},
+                      .min_tokens = 1,
+                      .priority = -7,
+                      .cache_salt = std::string("a\0\xFF", 3)},
+          .constraint = ConstraintOptions{{2}, "</think>", "other", {"<tool_call>"}, "<think>"},
+          .grammar = GrammarSpec{
+              GrammarSpec::Kind::Tools,
+              "tools",
+              "text",
+              {"a", ""},
+              {ToolChoice::Named, {{"f", "{}", true}}, false, CallGrammar::Alone, 3, 4, false, "end"},
+              {{GrammarSpec::Kind::Regex, "field"}},
+              true,
+              true}};
+}
+
+Update full_update() {
+  const SampledToken scored{7, -INFINITY, 3, 2, {{{1, -0.0F}, {2, -1e-40F}}}};
+  return {5,
+          {.prompt_logprobs = {scored},
+           .tokens = {{.token = 8}, scored},
+           .finish = FinishReason::Error,
+           .error = "why",
+           .cached_tokens = 16,
+           .replica = 2},
+          std::chrono::nanoseconds(12)};
+}
+
+std::vector<Any> one_of_each() {
+  return {Kernels{"avx2", 1},
+          Loaded{4096},
+          Wake{7},
+          Experts{{{1, 2}, {}}},
+          full_submission(),
+          Cancel{1, 2},
+          full_update(),
+          Load{1, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, {12, 13}}}};
+}
+
+template <typename Message>
+Message sent(const Message& message) {
+  return std::get<Message>(decode(encode(message)));
+}
+
+TEST(Messages, ASubmissionArrivesWhole) {
+  const auto fields = [](const Submit& submit) {
+    const Request& r = submit.request;
+    const GrammarSpec& spec = submit.grammar.value();
+    const Tool& tool = spec.tool_use.tools.at(0);
+    return std::tuple(submit.replica, submit.id, r.prompt, r.sampling.temperature, r.sampling.min_p,
+                      r.sampling.top_k, r.sampling.top_p, r.seed, r.max_tokens, r.stop_tokens, r.logprobs,
+                      r.prompt_logprobs, r.penalties.repetition, r.penalties.presence, r.penalties.frequency,
+                      r.logit_bias, r.allowed_tokens, r.bad_words, r.min_tokens, r.priority, r.cache_salt,
+                      submit.constraint.value().end_tokens, submit.constraint->reasoning_end, spec.kind,
+                      spec.field, spec.text, spec.choices, spec.tool_use.choice, spec.tool_use.parallel_calls,
+                      tool.name, tool.parameters, tool.strict, spec.tool_use.grammar, spec.tool_use.format,
+                      spec.tool_use.earlier_calls, spec.tool_use.streams, spec.tool_use.reasoning_end,
+                      spec.alternative.value().kind, spec.alternative->field, spec.disable_any_whitespace,
+                      spec.disable_additional_properties, submit.constraint->other_reasoning_end,
+                      submit.constraint->call_starts, submit.constraint->reasoning_start);
+  };
+  EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));
+}
+
+TEST(Messages, AnUpdateKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
+  const Update before = full_update();
+  const Update after = sent(before);
+  const auto bytes = [](const std::vector<SampledToken>& tokens) {
+    return std::string(reinterpret_cast<const char*>(tokens.data()), tokens.size() * sizeof(SampledToken));
+  };
+  const auto fields = [&](const Update& message) {
+    const RequestUpdate& update = message.update;
+    return std::tuple(message.id, bytes(update.prompt_logprobs), bytes(update.tokens), update.finish,
+                      update.error, update.cached_tokens, update.replica, message.since_scheduled);
+  };
+  EXPECT_TRUE(fields(after) == fields(before));
+  EXPECT_LT(encode(Update{.update = {.tokens = {{.token = 8}}}}).size(), 80U);
+}
+
+TEST(Messages, TheSmallOnesArriveWhole) {
+  const Load report = std::get<Load>(one_of_each().back());
+  EXPECT_TRUE(sent(report).load == report.load && sent(report).replica == 1);
+  EXPECT_EQ(sent(Experts{{{1, 2}, {}}}).counts, (ExpertCounts{{1, 2}, {}}));
+  const Kernels kernels = sent(Kernels{"avx2", 9});
+  const Cancel cancel = sent(Cancel{1, 2});
+  EXPECT_TRUE(kernels.name == "avx2" && kernels.digest == 9 && cancel.replica == 1 && cancel.id == 2);
+  EXPECT_TRUE(sent(Loaded{4096}).max_model_len == 4096 && sent(Wake{7}).round == 7);
+}
+
+TEST(Messages, OneThatIsCutShortOrGoesOnIsRefused) {
+  for (const Any& message : one_of_each()) {
+    const std::string bytes = encode(message);
+    for (std::size_t length = 0; length < bytes.size(); ++length)
+      EXPECT_THROW(decode(bytes.substr(0, length)), Error);
+    EXPECT_THROW(decode(bytes + '\0'), Error);
+  }
+}
+
+// A length taken on trust would end in std::bad_alloc or std::length_error.
+TEST(Messages, ADamagedOneIsRefusedOrIsAnotherMessage) {
+  std::mt19937 random(1);
+  int refused = 0;
+  for (const Any& message : one_of_each()) {
+    for (int trial = 0; trial < 500; ++trial) {
+      std::string bytes = encode(message);
+      bytes[random() % bytes.size()] = static_cast<char>(random());
+      try {
+        const std::string again = encode(decode(bytes));
+        EXPECT_EQ(again.size(), bytes.size());
+      } catch (const Error&) {
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GT(refused, 500);
+}
+
+}  // namespace
+}  // namespace moesaic::message

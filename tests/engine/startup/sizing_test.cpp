@@ -1,0 +1,199 @@
+#include "engine/startup/sizing.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "core/error.h"
+
+namespace moesaic {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+// A whole sequence takes 100 MiB of cache.
+constexpr ModelNeeds kNeeds{.max_positions = 100 * kPageTokens,
+                            .resident_bytes = 500 * kMiB,
+                            .page_bytes = kMiB,
+                            .working_bytes = 70 * kMiB};
+
+// Leaves `spare` MiB beside the model, under the default ceiling of nine tenths.
+std::size_t memory_with(std::size_t spare) {
+  return (kNeeds.resident_bytes + kNeeds.working_bytes + spare * kMiB) * 10 / 9 + 2;
+}
+
+Sizes sizes_for(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory,
+                Faults faults = {}) {
+  return choose_sizes(options, choose_step_limits(options, faults), needs, memory, faults);
+}
+
+auto names(const char* words) { return ThrowsMessage<Error>(HasSubstr(words)); }
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the tests run on one thread
+class Sizing : public testing::Test {
+ protected:
+  Sizing() { clear(); }
+  ~Sizing() override { clear(); }
+
+  static void set(const char* name, const char* value) { setenv(name, value, 1); }
+  static void clear() {
+    unsetenv("VLLM_ASCEND_ENABLE_NZ");
+    unsetenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN");
+  }
+};
+// NOLINTEND(concurrency-mt-unsafe)
+
+TEST_F(Sizing, TheCacheTakesHalfOfTheSpareMemory) {
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(900));
+  EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
+  EXPECT_EQ(sizes.limits.pages, 450);
+  EXPECT_EQ(sizes.limits.max_sequences, 256);
+  EXPECT_EQ(sizes.limits.max_step_tokens, 2048);
+}
+
+TEST_F(Sizing, TheCacheTakesMoreIfOneSequenceNeedsIt) {
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(180));
+  EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
+  EXPECT_EQ(sizes.limits.pages, 100);
+}
+
+TEST_F(Sizing, TheCacheLeavesTheRequestsTheirMemoryUnlessItsSizeIsGiven) {
+  ModelNeeds needs = kNeeds;
+  needs.request_bytes = 256 * kMiB;
+  const auto pages = [&](std::size_t left, std::optional<std::int64_t> bytes = {}) {
+    const std::size_t memory = needs.resident_bytes + needs.working_bytes + left * kMiB;
+    return sizes_for({.kv_cache_memory_bytes = bytes}, needs, memory).limits.pages;
+  };
+  EXPECT_EQ(pages(300), 300 - 256);
+  EXPECT_EQ(pages(556), 150);
+  EXPECT_EQ(pages(256), 25);  // a model that nearly fills the memory still starts
+  EXPECT_EQ(pages(256, 200 * kMiB), 200);
+}
+
+TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFillUnlessItsSizeIsGiven) {
+  EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 6);
+  options.kv_cache_memory_bytes = 50 * kMiB;
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 50);
+}
+
+TEST_F(Sizing, OnlyALengthThatWasLeftOpenIsShortened) {
+  const Sizes sizes = sizes_for({}, kNeeds, memory_with(90));
+  EXPECT_EQ(sizes.max_model_len, 90 * kPageTokens);
+  EXPECT_EQ(sizes.limits.pages, 90);
+  EXPECT_THAT([] { sizes_for({.max_model_len = 90 * kPageTokens + 1}, kNeeds, memory_with(90)); },
+              names("--max-model-len"));
+}
+
+TEST_F(Sizing, TheCachesSizeCanBeGiven) {
+  const auto pages = [](std::int64_t bytes) {
+    return sizes_for({.kv_cache_memory_bytes = bytes}, kNeeds, memory_with(900)).limits.pages;
+  };
+  EXPECT_EQ(pages(701 * kMiB - 1), 700);
+  EXPECT_THAT([&] { pages(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
+  EXPECT_THAT([&] { pages(1064 * kMiB); }, names("--kv-cache-memory-bytes"));
+}
+
+TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
+  const auto pages = [](double share, std::optional<std::int64_t> bytes = {}) {
+    return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = share}, kNeeds, 2560 * kMiB)
+        .limits.pages;
+  };
+  EXPECT_EQ(pages(0.25), 640 - 570);
+  EXPECT_EQ(pages(0.5), (1280 - 570) / 2);
+  EXPECT_EQ(pages(1), (2560 - 570) * 9 / 20);
+  EXPECT_THAT([&] { pages(0.125); }, names("--gpu-memory-utilization 0.125 allows 320.0 MiB"));
+  EXPECT_EQ(pages(0.125, 700 * kMiB), 700);
+  EXPECT_THAT([&] { pages(1.5); }, names("--gpu-memory-utilization 1.5"));
+}
+
+TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsShare) {
+  const auto pages = [](const EngineOptions& options, std::size_t free, std::size_t weights = 500,
+                        std::size_t host = 1) {
+    ModelNeeds needs = kNeeds;
+    needs.device = {2000 * kMiB, free * kMiB, weights * kMiB, 100 * kMiB};
+    return sizes_for(options, needs, host * kMiB).limits.pages;
+  };
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 2000), 900);
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 1000), 400);
+  EXPECT_THAT([&] { pages({.gpu_memory_utilization = 0.25}, 2000); }, names("too little GPU memory"));
+  EXPECT_EQ(pages({.kv_cache_memory_bytes = 1400 * kMiB, .gpu_memory_utilization = 0.25}, 2000), 1400);
+  EXPECT_THAT([&] { pages({.kv_cache_memory_bytes = 1401 * kMiB}, 2000); }, names("--kv-cache-memory-bytes"));
+  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
+  EXPECT_THAT([&] { pages({.cpu_moe = true}, 2000, 100, 400); },
+              names("--cpu-moe: the experts take 400.0 MiB"));
+}
+
+TEST_F(Sizing, WithoutChunksAStepMustHoldTheContext) {
+  const auto limits = [](int step) {
+    return sizes_for({.max_num_batched_tokens = step, .enable_chunked_prefill = false}, kNeeds,
+                     memory_with(900))
+        .limits;
+  };
+  EXPECT_FALSE(limits(kNeeds.max_positions).chunked_prefill);
+  EXPECT_THAT([&] { limits(kNeeds.max_positions - 1); }, names("--no-enable-chunked-prefill"));
+}
+
+TEST_F(Sizing, ThePoliciesReachTheScheduler) {
+  const SchedulerLimits limits = choose_step_limits(
+      {.long_prefill_token_threshold = 9, .priority_scheduling = true, .speculation = {{.tokens = 3}}});
+  EXPECT_TRUE(limits.by_priority && limits.prefix_caching);
+  EXPECT_EQ(limits.max_chunk_tokens, 9);
+  EXPECT_EQ(limits.max_drafts, 3);
+  EXPECT_THAT([] { choose_step_limits({.speculation = {{.tokens = kMaxDraftTokens + 1}}}); },
+              names("num_speculative_tokens"));
+  EXPECT_THAT([] { choose_step_limits({.speculation = {{SpeculationOptions::Method::Ngram, 1, 6, 5}}}); },
+              names("prompt_lookup_min"));
+}
+
+TEST_F(Sizing, WeightsMustFit) {
+  EXPECT_THAT([] { sizes_for({}, kNeeds, kNeeds.resident_bytes + kMiB); },
+              names("the weights take 500.0 MiB"));
+}
+
+TEST_F(Sizing, ALengthBeyondTheCheckpointsNeedsPermission) {
+  const auto length = [] {
+    return sizes_for({.max_model_len = kNeeds.max_positions + 1}, kNeeds, memory_with(900)).max_model_len;
+  };
+  EXPECT_THAT(length, names("VLLM_ALLOW_LONG_MAX_MODEL_LEN"));
+  set("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1");
+  EXPECT_EQ(length(), kNeeds.max_positions + 1);
+}
+
+TEST_F(Sizing, EverySequenceGetsATokenInAStep) {
+  EXPECT_EQ(sizes_for({.max_num_batched_tokens = 7}, kNeeds, memory_with(900)).limits.max_sequences, 7);
+  EXPECT_THAT([] { sizes_for({.max_num_seqs = 8, .max_num_batched_tokens = 7}, kNeeds, memory_with(900)); },
+              names("is below --max-num-seqs 8"));
+}
+
+TEST_F(Sizing, ListedFaultsLeaveRoomForOneSequence) {
+  std::vector<std::string> faults;
+  const EngineOptions options{
+      .max_model_len = 200 * kPageTokens, .max_num_seqs = 8, .max_num_batched_tokens = 7};
+  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Faults(faults)).limits.pages, 200);
+  EXPECT_THAT(faults, ElementsAre(HasSubstr("--max-num-seqs"), HasSubstr("positions"), HasSubstr("weights")));
+}
+
+TEST_F(Sizing, WeightsAreTiledUnlessTheVariableIsZero) {
+  EXPECT_EQ(weight_layout({}), WeightLayout::Tiled);
+  for (const char* value : {"", "1", "2"}) {
+    set("VLLM_ASCEND_ENABLE_NZ", value);
+    EXPECT_EQ(weight_layout({}), WeightLayout::Tiled) << value;
+  }
+  set("VLLM_ASCEND_ENABLE_NZ", "0");
+  EXPECT_EQ(weight_layout({}), WeightLayout::Plain);
+}
+
+TEST_F(Sizing, TheOptionOverridesTheVariable) {
+  set("VLLM_ASCEND_ENABLE_NZ", "true");
+  EXPECT_THAT([] { weight_layout({}); }, names("VLLM_ASCEND_ENABLE_NZ is true"));
+  EXPECT_EQ(weight_layout({.weight_nz_mode = 0}), WeightLayout::Plain);
+  EXPECT_EQ(weight_layout({.weight_nz_mode = 2}), WeightLayout::Tiled);
+  EXPECT_THAT([] { weight_layout({.weight_nz_mode = 3}); }, names("weight_nz_mode is 3"));
+}
+
+}  // namespace
+}  // namespace moesaic

@@ -1,0 +1,167 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "backend/cpu/cpu_backend.h"
+#include "core/error.h"
+#include "models/registry.h"
+#include "program/passes/passes.h"
+#include "program/sampling.h"
+#include "support/paths.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kPages = 8;
+constexpr int kMostTokens = kPages * kPageTokens;
+
+using Integers = std::vector<int>;
+
+Model open_tiny(const std::string& name, bool draft_layer) {
+  const std::filesystem::path folder = test::tiny_checkpoint(name);
+  return open_model(folder, Config::of_model(folder, {}), {.draft_layer = draft_layer});
+}
+
+SortedJson expected_of(const std::string& name) {
+  return read_sorted_json(test::tiny_checkpoint(name) / "expected.json");
+}
+
+Integers range(int count) {
+  Integers numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+// Takes one text through a model's lists. Its pages are in order, so a token's slot is its position.
+class Driver {
+ public:
+  explicit Driver(const std::string& name) : model_(open_tiny(name, true)) {
+    Program program = model_.program;
+    skip_unread_rows(program, model_.ports.trunk);
+    skip_unread_rows(program, draft().layer);
+    fuse_gated_matmuls(program);
+    program[model_.ports.placement.page_table].width = kPages;
+    counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = kMostTokens;
+    counts_[RowDomain::Sequences] = 1;
+    counts_[RowDomain::Pages] = kPages;
+    executable_ = backend_.bind(make_plan(std::move(program), counts_), WeightLayout::Tiled);
+    std::ranges::copy(range(kPages), executable_->view(model_.ports.placement.page_table).row<int>(0));
+  }
+
+  const DraftPorts& draft() const { return model_.ports.draft.value(); }
+
+  void run_trunk(const Integers& text, int first, int count) {
+    place(text, first, 0, count, {});
+    executable_->replay(model_.ports.trunk, counts_);
+  }
+
+  // Rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places on.
+  std::vector<float> run_draft(const Integers& text, int first, ListId take, const Integers& state_rows,
+                               const Integers& kept) {
+    const ModelPorts& ports = model_.ports;
+    place(text, first, 1, static_cast<int>(state_rows.size()), kept);
+    fill(draft().state_rows, state_rows);
+    fill(ports.head_rows, range(static_cast<int>(kept.size())));
+    for (std::size_t row = 0; row < kept.size(); ++row) {
+      *executable_->view(ports.sampling.requests).row<SampleRequest>(row) = {
+          .given_token = text.at(first + kept[row] + 2), .top_logprobs = 0};
+    }
+    for (const ListId list : {take, draft().layer, draft().head}) executable_->replay(list, counts_);
+    std::vector<float> logprobs;
+    for (std::size_t row = 0; row < kept.size(); ++row)
+      logprobs.push_back(executable_->view(draft().sampled).row<SampledToken>(row)->logprob);
+    return logprobs;
+  }
+
+ private:
+  void fill(Value buffer, const Integers& numbers) {
+    for (std::size_t row = 0; row < numbers.size(); ++row)
+      *executable_->view(buffer).row<int>(row) = numbers[row];
+  }
+
+  void place(const Integers& text, int first, int tokens_ahead, int count, const Integers& kept) {
+    const ModelPorts& ports = model_.ports;
+    Integers positions(count);
+    std::iota(positions.begin(), positions.end(), first);
+    fill(ports.placement.positions, positions);
+    fill(ports.placement.slots, positions);
+    const auto tokens = text.begin() + first + tokens_ahead;
+    fill(ports.tokens, Integers(tokens, tokens + count));
+    fill(ports.output_rows, kept);
+    counts_[RowDomain::Tokens] = count;
+    counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = static_cast<int>(kept.size());
+  }
+
+  Model model_;
+  RowCounts counts_;
+  cpu::CpuBackend backend_{cpu::find_instruction_set("auto"), 1};
+  std::unique_ptr<Executable> executable_;
+};
+
+class DraftLogprobs : public testing::TestWithParam<const char*> {};
+
+TEST_P(DraftLogprobs, MeetThoseOfPyTorch) {
+  const SortedJson expected = expected_of(GetParam());
+  Driver driver(GetParam());
+  double error = 0;
+  int count = 0;
+  for (const SortedJson& entry : expected["texts"]) {
+    const Integers text = entry["ids"];
+    const std::vector<float> wanted = entry["draft_logprobs"];
+    constexpr int kChunk = 41;
+    for (int first = 0; first < std::ssize(wanted); first += kChunk) {
+      const int rows = std::min(kChunk, static_cast<int>(wanted.size()) - first);
+      driver.run_trunk(text, first, rows);
+      const std::vector<float> logprobs =
+          driver.run_draft(text, first, driver.draft().take_trunk_states, range(rows), range(rows));
+      for (int row = 0; row < rows; ++row, ++count) error += std::abs(logprobs[row] - wanted[first + row]);
+    }
+  }
+  EXPECT_LE(error / count, expected["tolerance"].get<double>());
+}
+
+INSTANTIATE_TEST_SUITE_P(Pangu, DraftLogprobs, testing::Values("pangu-bf16", "pangu-w8a8"));
+
+TEST(DraftLayer, ASecondDraftStartsFromTheKeptRowThatItNames) {
+  const Integers text = expected_of("pangu-bf16")["texts"][0]["ids"];
+  constexpr int kRows = 12;
+  Driver driver("pangu-bf16");
+  const DraftPorts& draft = driver.draft();
+  driver.run_trunk(text, 0, kRows);
+  const auto second_draft = [&](const Integers& kept, ListId take, int state_row) {
+    driver.run_draft(text, 0, draft.take_trunk_states, range(kRows), kept);
+    return driver.run_draft(text, kRows, take, {state_row}, {0}).front();
+  };
+
+  const float right = second_draft({kRows - 1}, draft.take_draft_states, 0);
+  EXPECT_EQ(second_draft({2, 5, kRows - 1}, draft.take_draft_states, 2), right);
+  EXPECT_NE(second_draft({2, 5, kRows - 1}, draft.take_draft_states, 1), right);
+  EXPECT_NE(second_draft({kRows - 1}, draft.take_trunk_states, kRows - 1), right);
+}
+
+TEST(DraftLayer, SharesTheEmbeddingAndTheHeadThatItRepeats) {
+  const Model model = open_tiny("pangu-w8a8", true);
+  EXPECT_EQ(std::ranges::count(model.program.weights(), model.vocabulary_size,
+                               [](const Weight& weight) { return weight->info().rows; }),
+            2);
+}
+
+TEST(DraftLayer, CostsNothingUnlessAskedFor) {
+  const Model model = open_tiny("pangu-bf16", false);
+  EXPECT_FALSE(model.ports.draft);
+  for (const Weight& weight : model.program.weights())
+    EXPECT_THAT(weight->info().name, testing::Not(testing::HasSubstr("layers.3.")));
+  EXPECT_EQ(model.program.cache_bytes_per_page() / 3,
+            open_tiny("pangu-bf16", true).program.cache_bytes_per_page() / 4);
+}
+
+TEST(DraftLayer, IsRefusedWhereThereIsNone) {
+  EXPECT_THAT([] { open_tiny("qwen3-moe-bf16", true); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("--speculative-config")));
+}
+
+}  // namespace
+}  // namespace moesaic

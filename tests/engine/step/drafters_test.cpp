@@ -1,0 +1,121 @@
+#include "engine/step/drafters.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+
+#include "sched/scheduler.h"
+#include "support/allocation_count.h"
+#include "support/paths.h"
+
+namespace moesaic {
+namespace {
+
+constexpr int kDrafts = 3;
+
+// Verification hides a broken draft, so these tests look at the drafts themselves.
+class Mtp : public testing::Test, public Drafter {
+ protected:
+  using Drafts = std::map<std::pair<std::uint64_t, std::size_t>, std::vector<TokenId>>;  // by seed and length
+
+  // The first three share 16 tokens, and two of them many more. At this temperature the least change in the
+  // draft layer's logits soon changes a draft.
+  static Request request_for(int seed) {
+    Request request{.sampling = {.temperature = 3}, .seed = seed, .max_tokens = 40};
+    for (int i = 0; i < 36 + seed; ++i) request.prompt.push_back(300 + i * 37 % 500);
+    if (seed >= 2) request.prompt[seed == 2 ? kPageTokens : 0] = 299;
+    return request;
+  }
+
+  SchedulerTotals serve(const SchedulerLimits& with) {
+    Scheduler scheduler(with, this);
+    for (int seed = 0; seed < 4; ++seed) scheduler.add(seed, request_for(seed));
+    while (!scheduler.idle()) scheduler.commit(runner.run(scheduler.next_batch()));
+    return scheduler.totals();
+  }
+
+  bool writes_pages() const override { return drafter->writes_pages(); }
+
+  void draft(std::span<const DraftJob> jobs) override {
+    for (const DraftJob& job : jobs) job.drafts->reserve(kDrafts);
+    const std::int64_t before = allocations;
+    drafter->draft(jobs);
+    draft_allocations += allocations - before;
+    for (const DraftJob& job : jobs) {
+      EXPECT_EQ(std::ssize(*job.drafts), job.wanted);
+      if (job.wanted > 0) seen[{job.seed, job.tokens.size()}] = *job.drafts;
+      if (withhold) job.drafts->clear();
+    }
+  }
+
+  const std::filesystem::path folder = test::tiny_checkpoint("pangu-w8a8");
+  const EngineOptions options{
+      .max_model_len = 96, .max_num_seqs = 4, .speculation = {{.tokens = kDrafts}}, .threads = 1};
+  Runner runner{folder, Config::read(folder / "config.json"), options};
+  std::unique_ptr<Drafter> drafter = make_drafter(runner, options);
+  Drafts seen;
+  bool withhold = false;  // so that every length comes up
+  std::int64_t draft_allocations = 0;
+};
+
+TEST_F(Mtp, DraftsDependOnNothingButTheSequence) {
+  SchedulerLimits alone = runner.sizes().limits;
+  alone.max_sequences = 1;
+  alone.prefix_caching = false;
+  withhold = true;
+  serve(alone);
+  const Drafts wanted = std::exchange(seen, {});
+  withhold = false;
+
+  struct Case {
+    int step_tokens, pages;
+    bool caching;
+  };
+  for (const auto [step_tokens, pages, caching] :
+       {Case{256, 24, true}, Case{11, 24, false}, Case{256, 9, false}, Case{13, 8, true}}) {
+    SCOPED_TRACE(testing::Message() << step_tokens << " tokens, " << pages << " pages");
+    SchedulerLimits limits = runner.sizes().limits;
+    limits.max_step_tokens = step_tokens;
+    limits.pages = pages;
+    limits.prefix_caching = caching;
+    const SchedulerTotals totals = serve(limits);
+    EXPECT_EQ(totals.preemptions > 0, pages < 24);
+    EXPECT_EQ(totals.prefix_hits > 0, caching);
+    EXPECT_GT(totals.accepted_by_position[0], 0);
+    EXPECT_GT(seen.size(), 40U);
+    for (const auto& [place, drafts] : std::exchange(seen, {})) {
+      // A chunk that stops just short of its prompt's end drafts too.
+      if (place.second == request_for(static_cast<int>(place.first)).prompt.size()) continue;
+      std::vector<TokenId> start = wanted.at(place);
+      start.resize(drafts.size());
+      EXPECT_EQ(drafts, start) << "seed " << place.first << ", length " << place.second;
+    }
+  }
+}
+
+TEST_F(Mtp, ReplaysAllocateNothingOnceTheirSizesHaveBeenSeen) {
+  serve(runner.sizes().limits);
+  draft_allocations = 0;
+  Scheduler scheduler(runner.sizes().limits, this);
+  for (int seed = 0; seed < 2; ++seed) {
+    Request request = request_for(seed);
+    request.logprobs = 5;
+    request.penalties.presence = 1;
+    request.bad_words = {{7}};
+    scheduler.add(seed, std::move(request));
+  }
+  const std::int64_t at_start = allocations;
+  while (!scheduler.idle()) {
+    const Batch& batch = scheduler.next_batch();
+    const std::int64_t before = allocations;
+    const std::span<const SampledToken> results = runner.run(batch);
+    ASSERT_EQ(allocations, before);
+    scheduler.commit(results);
+  }
+  EXPECT_EQ(draft_allocations, 0);
+  EXPECT_GT(allocations, at_start);  // the counter works: each update is a new vector
+}
+
+}  // namespace
+}  // namespace moesaic
