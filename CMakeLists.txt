@@ -46,12 +46,13 @@ moesaic_module(text/chat USES moesaic_text)
 
 moesaic_module(sched WITH cache USES moesaic_program)
 moesaic_module(engine WITH startup step
-  USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference)
+  USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference
+  TESTS_USE moesaic_cluster)
 
 moesaic_module(cluster/control USES moesaic_comm_gloo)
 moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)
 
-moesaic_module(generate USES moesaic_cluster moesaic_text_chat)
+moesaic_module(generate USES moesaic_cluster moesaic_text_chat TESTS_USE moesaic_server)
 moesaic_module(tools WITH bench eval inspect USES moesaic_generate moesaic_checkpoint_writer CURL::libcurl)
 moesaic_module(server WITH http metrics openai web USES moesaic_generate prometheus-cpp::core OpenSSL::SSL)
 

@@ -47,7 +47,7 @@ void report(std::string_view name, int rows, const Work& work) {
 class Stack {
  public:
   Stack() {
-    ops.begin_list();
+    ops.begin_graph();
     tokens_ = ops.input("tokens", RowDomain::Tokens, RowFormat::I32);
   }
 
@@ -69,7 +69,7 @@ class Stack {
     for (int row = 0; row < counts[RowDomain::Tokens]; ++row)
       *tokens.row<std::int32_t>(row) = static_cast<int>(random() % kVocabulary);
     const auto start = std::chrono::steady_clock::now();
-    executable->replay(ListId{}, counts);
+    executable->replay(GraphId{}, counts);
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / kLayers;
   }
 
@@ -119,7 +119,7 @@ void time_experts(Backend& backend, std::string_view name, const WeightInfo& for
     const Value ups =
         ops.grouped_matmul(normed, random_experts(format, kExpertWidth, kHidden, stack.random()), routing);
     x = ops.add(
-        x, ops.combine(ops.grouped_matmul(ops.swiglu(gates, ups), down, routing, FloatType::Bf16), routing));
+        x, ops.moe_sum(ops.grouped_matmul(ops.swiglu(gates, ups), down, routing, FloatType::Bf16), routing));
     loads.push_back(routing.load);
     expert_bytes = static_cast<double>(2 * gate.front()->info().bytes() + down.front()->info().bytes());
   }
@@ -148,14 +148,15 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
   constexpr int kContext = 4096;
   constexpr int kSequences = 64;
   constexpr int kChunk = 2048;
-  constexpr int kSequencePages = kContext / kPageTokens;
+  constexpr int kSequenceKvBlocks = kContext / kKvBlockSize;
   Stack stack;
   ProgramBuilder& ops = stack.ops;
   const auto per_token = [&](const char* input) {
     return ops.input(input, RowDomain::Tokens, RowFormat::I32);
   };
-  const Placement placement{per_token("positions"), per_token("sequences"), per_token("slots"),
-                            ops.input("page table", RowDomain::Sequences, RowFormat::I32, kSequencePages)};
+  const AttentionMetadata placement{
+      per_token("positions"), per_token("sequences"), per_token("slots"),
+      ops.input("page table", RowDomain::Sequences, RowFormat::I32, kSequenceKvBlocks)};
   const int key_width = latent ? kLatent.latent_dim : kHeads.kv_heads * kHeads.head_dim;
   const Value first = stack.random_rows(key_width);
   const Value second = stack.random_rows(latent ? kLatent.rotary_dim : key_width);
@@ -172,7 +173,7 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
   RowCounts counts;
   counts[RowDomain::Tokens] = kChunk;
   counts[RowDomain::Sequences] = kSequences;
-  counts[RowDomain::Pages] = kSequences * kSequencePages;
+  counts[RowDomain::KvBlocks] = kSequences * kSequenceKvBlocks;
   stack.bind(backend, counts);
 
   const auto set = [&](Value input, int row, int value, int column = 0) {
@@ -183,8 +184,8 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
     set(placement.sequences, row, sequence);
     set(placement.slots, row, sequence * kContext + position);
   };
-  for (int page = 0; page < counts[RowDomain::Pages]; ++page)
-    set(placement.page_table, page / kSequencePages, page, page % kSequencePages);
+  for (int kv_block = 0; kv_block < counts[RowDomain::KvBlocks]; ++kv_block)
+    set(placement.block_table, kv_block / kSequenceKvBlocks, kv_block, kv_block % kSequenceKvBlocks);
   for (int slot = 0; slot < kSequences * kContext; ++slot) {
     place(slot % kChunk, slot / kContext, slot % kContext);
     if (slot % kChunk == kChunk - 1) stack.time_step(counts);
@@ -212,7 +213,7 @@ void run(std::string_view filter) {
   using Type = ActivationFormat::Type;
   using Scaling = ActivationFormat::Scaling;
   const std::unique_ptr<Backend> backend =
-      cuda::make_backend(static_cast<int>(std::thread::hardware_concurrency()), Dispatch::Replay);
+      cuda::make_backend(static_cast<int>(std::thread::hardware_concurrency()), LaunchMode::Replay);
   fmt::print(R"({{"device": "{}", "bandwidth": {:.0f}}})"
              "\n",
              backend->name(), cuda::measure_read_bandwidth());

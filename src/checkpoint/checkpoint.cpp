@@ -194,18 +194,18 @@ void Checkpoint::finish() {
   options_.matrices = nullptr;
 }
 
-Weights Weights::operator/(std::string_view part) const {
-  Weights child = *this;
+WeightScope WeightScope::operator/(std::string_view part) const {
+  WeightScope child = *this;
   if (!name_.empty()) child.name_ += '.';
   child.name_ += part;
   return child;
 }
 
-bool Weights::exists() const {
+bool WeightScope::exists() const {
   return checkpoint_->tensors_.has(name_) || checkpoint_->tensors_.has(name_ + "_packed");
 }
 
-Weight Weights::matrix(const Shape& shape, MatrixRole role, bool announced_bias) const {
+Weight WeightScope::matrix(const Shape& shape, MatrixRole role, bool announced_bias) const {
   TensorStore& tensors = checkpoint_->tensors_;
   const LayerTensors layer(tensors, name_, shape);
   const StoredMatrix stored = checkpoint_->take_matrix(layer, role);
@@ -220,7 +220,7 @@ Weight Weights::matrix(const Shape& shape, MatrixRole role, bool announced_bias)
   return stored.weight;
 }
 
-NormWeights Weights::norm(int width) const {
+NormWeights WeightScope::norm(int width) const {
   Checkpoint& checkpoint = *checkpoint_;
   // Legacy ModelSlim files repeat a smoothed norm's tensors under "module". If the two differed, each layer
   // after the norm would need its own.
@@ -238,7 +238,7 @@ NormWeights Weights::norm(int width) const {
     }
     return values;
   };
-  const auto adds = [&](const Weights& bias) {
+  const auto adds = [&](const WeightScope& bias) {
     return checkpoint.dialect_->adds_bias(checkpoint.tensors_, bias.name_);
   };
 
@@ -248,17 +248,17 @@ NormWeights Weights::norm(int width) const {
   return norm;
 }
 
-std::vector<float> Weights::floats(int count) const {
+std::vector<float> WeightScope::floats(int count) const {
   std::vector<float> values = checkpoint_->take_floats(name_, {count});
   values.resize(count);
   return values;
 }
 
-bool Weights::empty() const { return checkpoint_->tensors_.under(name_ + '.').empty(); }
+bool WeightScope::empty() const { return checkpoint_->tensors_.under(name_ + '.').empty(); }
 
-void Weights::set_aside() const { checkpoint_->tensors_.set_aside_under(name_ + '.'); }
+void WeightScope::set_aside() const { checkpoint_->tensors_.set_aside_under(name_ + '.'); }
 
-bool Weights::repeats(const Weights& original) const {
+bool WeightScope::repeats(const WeightScope& original) const {
   const TensorStore& tensors = checkpoint_->tensors_;
   const auto [entry, is_new] = checkpoint_->repeats_.try_emplace(name_ + ' ' + original.name_);
   if (!is_new) return entry->second;

@@ -27,7 +27,7 @@ class Checkpoint {
   void finish();
 
  private:
-  friend class Weights;
+  friend class WeightScope;
 
   // Runs `step`. If faults are being collected, its Error becomes one and the result is false.
   template <typename Step>
@@ -48,7 +48,7 @@ class Checkpoint {
   std::optional<TakenMatrix> witness_;
   std::set<std::string> reported_;
   std::set<std::string> stand_ins_;
-  std::map<std::string, bool> repeats_;       // what Weights::repeats() has found
+  std::map<std::string, bool> repeats_;       // what WeightScope::repeats() has found
   std::map<std::string, Weight> embeddings_;  // by name, since all ranks share them
   std::map<std::string, ActivationFormat> absorbed_inputs_;
 };
@@ -59,13 +59,13 @@ struct NormWeights {
 };
 
 // A place in a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
-class Weights {
+class WeightScope {
  public:
   // Both must outlive it.
-  Weights(Checkpoint& checkpoint, const Rank& rank) : checkpoint_(&checkpoint), rank_(&rank) {}
+  WeightScope(Checkpoint& checkpoint, const Rank& rank) : checkpoint_(&checkpoint), rank_(&rank) {}
 
-  Weights operator/(std::string_view part) const;
-  Weights operator/(int index) const { return *this / std::to_string(index); }
+  WeightScope operator/(std::string_view part) const;
+  WeightScope operator/(int index) const { return *this / std::to_string(index); }
 
   // Whether a weight has exactly this name, packed or not.
   bool exists() const;
@@ -83,7 +83,7 @@ class Weights {
   bool empty() const;
   void set_aside() const;
   // Whether they repeat those below `original`. While faults are being listed, only samples are compared.
-  bool repeats(const Weights& original) const;
+  bool repeats(const WeightScope& original) const;
 
   // The rank that the weights are for. They come whole, and unread: the layers take its shares.
   const Rank& rank() const { return *rank_; }

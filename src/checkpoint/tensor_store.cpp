@@ -15,10 +15,10 @@ namespace fs = std::filesystem;
 
 // Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
 std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs::path>& files) {
-  constexpr std::size_t kMostReaders = 64;
+  constexpr std::size_t kMaxReaders = 64;
   std::vector<std::future<std::vector<Tensor>>> headers;
   for (const fs::path& file : files) {
-    if (headers.size() >= kMostReaders) headers[headers.size() - kMostReaders].wait();
+    if (headers.size() >= kMaxReaders) headers[headers.size() - kMaxReaders].wait();
     headers.push_back(std::async(std::launch::async, open_safetensors, file));
   }
   return headers;

@@ -7,7 +7,7 @@ namespace moesaic {
 
 class Dispatcher::Outlet {
  public:
-  Outlet(Engine::Listener listener, int replica) : listener_(std::move(listener)), replica_(replica) {}
+  Outlet(EngineClient::Listener listener, int replica) : listener_(std::move(listener)), replica_(replica) {}
 
   void pass(RequestUpdate update) {
     const std::lock_guard lock(mutex_);
@@ -20,7 +20,7 @@ class Dispatcher::Outlet {
 
  private:
   std::mutex mutex_;
-  Engine::Listener listener_;
+  EngineClient::Listener listener_;
   const int replica_;
 };
 
@@ -30,13 +30,13 @@ Dispatcher::Dispatcher(std::optional<std::uint64_t> seed) {
 }
 
 void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits) {
-  std::vector<Router::Replica> room;
+  std::vector<LoadBalancer::Replica> room;
   for (const auto& [number, replica] : replicas) {
     numbers_.push_back(number);
     replicas_.push_back(replica);
-    room.push_back({limits.max_sequences, limits.prefix_caching ? replica->load().total_pages : 0});
+    room.push_back({limits.max_sequences, limits.prefix_caching ? replica->load().total_kv_blocks : 0});
   }
-  router_.emplace(room);
+  load_balancer_.emplace(room);
 }
 
 void Dispatcher::close(FinishReason reason, const std::string& error) {
@@ -48,7 +48,7 @@ void Dispatcher::close(FinishReason reason, const std::string& error) {
   for (const auto& [id, request] : ended) request.outlet->pass(last);
 }
 
-RequestId Dispatcher::submit(Request request, Engine::Listener listener) {
+RequestId Dispatcher::submit(Request request, EngineClient::Listener listener) {
   std::unique_lock lock(mutex_);
   const RequestId first_id = ++submissions_ * replicas_.size();
   if (closing_update_) {
@@ -59,7 +59,7 @@ RequestId Dispatcher::submit(Request request, Engine::Listener listener) {
   }
 
   if (!request.seed) request.seed = seeds_();
-  const Router::Assignment assignment = router_->assign(request);
+  const LoadBalancer::Assignment assignment = load_balancer_->assign(request);
   const RequestId id = first_id + assignment.replica;
   try {
     OpenRequest& open = open_[id] = {.assignment = assignment};
@@ -68,7 +68,7 @@ RequestId Dispatcher::submit(Request request, Engine::Listener listener) {
         std::move(request), [this, id](RequestUpdate update) { deliver(id, std::move(update)); });
   } catch (...) {
     open_.erase(id);
-    router_->finished(assignment);
+    load_balancer_->finished(assignment);
     throw;
   }
   return id;
@@ -80,7 +80,7 @@ void Dispatcher::cancel(RequestId id) {
     replicas_[found->second.assignment.replica]->cancel(found->second.id_on_replica);
 }
 
-Engine::Load Dispatcher::load(int replica) const {
+EngineClient::Load Dispatcher::load(int replica) const {
   return replicas_.at(std::ranges::find(numbers_, replica) - numbers_.begin())->load();
 }
 
@@ -92,9 +92,9 @@ void Dispatcher::deliver(RequestId id, RequestUpdate update) {
   // The router hears first, since a client may send its next request as soon as it has this update.
   const bool last = update.finish.has_value();
   if (last && !std::exchange(found->second.finished, true)) {
-    router_->finished(found->second.assignment);
+    load_balancer_->finished(found->second.assignment);
   } else if (!last && !update.tokens.empty()) {
-    router_->prefilled(found->second.assignment);
+    load_balancer_->prefilled(found->second.assignment);
   }
   lock.unlock();
   outlet->pass(std::move(update));

@@ -16,7 +16,7 @@
 namespace moesaic {
 
 // Seeds requests and deals them out to replicas. It keeps their listeners, so it can end them all whatever
-// has become of the replicas. Its methods are those of Engine, for requests that have been checked.
+// has become of the replicas. Its methods are those of EngineClient, for requests that have been checked.
 class Dispatcher {
  public:
   // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
@@ -28,18 +28,18 @@ class Dispatcher {
   // Ends the open requests, and all later ones at once, with this as their last update.
   void close(FinishReason reason, const std::string& error);
 
-  RequestId submit(Request request, Engine::Listener listener);
+  RequestId submit(Request request, EngineClient::Listener listener);
   void cancel(RequestId id);
   const std::vector<int>& replicas() const { return numbers_; }
   int replica_of(RequestId id) const { return numbers_[id % numbers_.size()]; }
-  Engine::Load load(int replica) const;
+  EngineClient::Load load(int replica) const;
 
  private:
   // Keeps a request's updates apart, and drops any after the last.
   class Outlet;
   struct OpenRequest {
     std::shared_ptr<Outlet> outlet;
-    Router::Assignment assignment;
+    LoadBalancer::Assignment assignment;
     RequestId id_on_replica = 0;
     bool finished = false;
   };
@@ -51,7 +51,7 @@ class Dispatcher {
   std::vector<Replica*> replicas_;
 
   std::mutex mutex_;  // guards the rest
-  std::optional<Router> router_;
+  std::optional<LoadBalancer> load_balancer_;
   std::mt19937_64 seeds_;
   std::uint64_t submissions_ = 0;
   std::unordered_map<RequestId, OpenRequest> open_;

@@ -23,18 +23,18 @@ namespace {
 
 // A thread that is stuck may hold a lock that ending the requests needs. The host is told after this time
 // anyway.
-constexpr std::chrono::seconds kMostEndingTime{3};
+constexpr std::chrono::seconds kMaxEndingTime{3};
 
 struct LocalReplica final : Replica {
-  explicit LocalReplica(ServingLoop& served) : loop(served) {}
+  explicit LocalReplica(EngineCore& served) : loop(served) {}
 
-  RequestId submit(Request request, Engine::Listener listener) override {
+  RequestId submit(Request request, EngineClient::Listener listener) override {
     return loop.submit(std::move(request), std::move(listener));
   }
   void cancel(RequestId id) override { loop.cancel(id); }
-  Engine::Load load() const override { return loop.load(); }
+  EngineClient::Load load() const override { return loop.load(); }
 
-  ServingLoop& loop;
+  EngineCore& loop;
 };
 
 NodeLinks links_of_a_lone_node(const EngineOptions& options) {
@@ -45,7 +45,7 @@ NodeLinks links_of_a_lone_node(const EngineOptions& options) {
 
 }  // namespace
 
-struct Engine::Parts {
+struct EngineClient::Parts {
   Parts(const EngineOptions& options, EngineHost program)
       : host(std::move(program)), dispatcher(options.seed) {}
 
@@ -110,7 +110,7 @@ struct Engine::Parts {
     try {
       if (ended) log::error("Stopping: {}", reason);
       ending = std::async(std::launch::async, [this, reason] { step_failed(reason); });
-      ending.wait_for(kMostEndingTime);
+      ending.wait_for(kMaxEndingTime);
     } catch (const std::exception&) {
       // Without memory or a thread, the host must still be told.
     }
@@ -147,7 +147,7 @@ struct Engine::Parts {
   std::deque<LocalReplica> local;
 };
 
-Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
+EngineClient::EngineClient(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
     : parts_(std::make_unique<Parts>(options, std::move(host))) {
   try {
     parts_->start(folder, options);
@@ -157,26 +157,26 @@ Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options
   }
 }
 
-Engine::~Engine() = default;
+EngineClient::~EngineClient() = default;
 
-const ModelInfo& Engine::info() const { return parts_->info; }
+const ModelInfo& EngineClient::info() const { return parts_->info; }
 
-RequestId Engine::submit(Request request, Listener listener) {
+RequestId EngineClient::submit(Request request, Listener listener) {
   check_request(request, parts_->info);
   return parts_->dispatcher.submit(std::move(request), std::move(listener));
 }
 
-void Engine::cancel(RequestId id) { parts_->dispatcher.cancel(id); }
+void EngineClient::cancel(RequestId id) { parts_->dispatcher.cancel(id); }
 
-const std::vector<int>& Engine::replicas() const { return parts_->dispatcher.replicas(); }
+const std::vector<int>& EngineClient::replicas() const { return parts_->dispatcher.replicas(); }
 
-int Engine::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
+int EngineClient::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
 
-Engine::Load& Engine::Load::operator+=(const Load& other) {
+EngineClient::Load& EngineClient::Load::operator+=(const Load& other) {
   running += other.running;
   waiting += other.waiting;
-  used_pages += other.used_pages;
-  total_pages += other.total_pages;
+  used_kv_blocks += other.used_kv_blocks;
+  total_kv_blocks += other.total_kv_blocks;
   preemptions += other.preemptions;
   steps += other.steps;
   prefix_queries += other.prefix_queries;
@@ -189,21 +189,21 @@ Engine::Load& Engine::Load::operator+=(const Load& other) {
   return *this;
 }
 
-Engine::Load Engine::load(int replica) const { return parts_->dispatcher.load(replica); }
+EngineClient::Load EngineClient::load(int replica) const { return parts_->dispatcher.load(replica); }
 
-ExpertCounts Engine::expert_load() const {
+ExpertCounts EngineClient::expert_load() const {
   ExpertCounts total = parts_->peers ? parts_->peers->expert_load() : ExpertCounts();
   for (const LocalReplica& replica : parts_->local) add_to(total, replica.loop.expert_load());
   return total;
 }
 
-bool Engine::healthy() const {
+bool EngineClient::healthy() const {
   return !parts_->ended && std::ranges::all_of(parts_->local, [](const LocalReplica& replica) {
     return replica.loop.healthy();
   });
 }
 
-std::optional<std::string> Engine::failure() const {
+std::optional<std::string> EngineClient::failure() const {
   const std::lock_guard lock(parts_->failure_mutex);
   return parts_->failure;
 }

@@ -30,7 +30,7 @@ struct ModelInfo {
 
 class Tokenizer;
 
-// What an Engine takes from the program around it.
+// What an EngineClient takes from the program around it.
 struct EngineHost {
   // For the grammars of requests that come from another node. All nodes must have the same, or none.
   std::shared_ptr<const Tokenizer> tokenizer;
@@ -43,7 +43,7 @@ struct EngineHost {
 
 // Runs requests in continuous batches, on the replicas that this node feeds: its own and, if it is the head,
 // those of the headless nodes. Every method may be called from any thread.
-class Engine {
+class EngineClient {
  public:
   // Called on one of the engine's threads, so it must be quick. A request's calls do not overlap. Its last,
   // and only that one, has `finish` set. It may throw only std::bad_alloc, and that call then does not count:
@@ -52,10 +52,10 @@ class Engine {
 
   // Joins the other nodes, if there are any, loads the checkpoint in `folder`, and returns once all nodes
   // have. Throws an Error that names the file, tensor, flag or node at fault.
-  Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host = {});
+  EngineClient(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host = {});
   // Aborts the open requests. With other nodes it ends the deployment. It waits for the step and the
   // grammars in progress, so a process that must not linger needs a deadline of its own.
-  ~Engine();
+  ~EngineClient();
 
   const ModelInfo& info() const;
 
@@ -72,8 +72,8 @@ class Engine {
   struct Load {
     int running = 0;
     int waiting = 0;
-    int used_pages = 0;
-    int total_pages = 0;
+    int used_kv_blocks = 0;
+    int total_kv_blocks = 0;
     // Totals since start-up.
     std::int64_t preemptions = 0;
     std::int64_t steps = 0;

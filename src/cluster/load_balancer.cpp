@@ -12,19 +12,20 @@ namespace moesaic {
 namespace {
 
 // Bounds the router's memory at about 16 MB for each replica.
-constexpr int kMostRememberedPages = 1 << 18;
+constexpr int kMaxRememberedKvBlocks = 1 << 18;
 
 }  // namespace
 
-Router::RecentPrefixes::RecentPrefixes(int pages) : capacity_(std::min(pages, kMostRememberedPages)) {}
+LoadBalancer::RecentPrefixes::RecentPrefixes(int kv_blocks)
+    : capacity_(std::min(kv_blocks, kMaxRememberedKvBlocks)) {}
 
-int Router::RecentPrefixes::pages_known(std::span<const PrefixHash> prefixes) const {
+int LoadBalancer::RecentPrefixes::kv_blocks_known(std::span<const PrefixHash> prefixes) const {
   const auto known = [&](PrefixHash prefix) { return places_.contains(prefix); };
   return static_cast<int>(std::ranges::find_if_not(prefixes, known) - prefixes.begin());
 }
 
 // As in the cache itself, the end of a prefix is forgotten before its start.
-void Router::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
+void LoadBalancer::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (auto prefix = prefixes.rbegin(); prefix != prefixes.rend(); ++prefix) {
     const auto [place, is_new] = places_.try_emplace(*prefix);
     if (!is_new) by_age_.erase(place->second);
@@ -33,39 +34,40 @@ void Router::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (; by_age_.size() > capacity_; by_age_.pop_front()) places_.erase(by_age_.front());
 }
 
-Router::Router(std::span<const Replica> replicas) {
+LoadBalancer::LoadBalancer(std::span<const Replica> replicas) {
   accounts_.reserve(replicas.size());
   for (const Replica& replica : replicas) {
-    accounts_.push_back({replica.seats, RecentPrefixes(replicas.size() > 1 ? replica.cached_pages : 0)});
+    accounts_.push_back(
+        {replica.max_running, RecentPrefixes(replicas.size() > 1 ? replica.cached_kv_blocks : 0)});
   }
 }
 
-std::vector<Router::PrefixHash> Router::prefixes_of(const Request& request) {
-  std::vector<PrefixHash> prefixes(request.prompt.size() / kPageTokens);
+std::vector<LoadBalancer::PrefixHash> LoadBalancer::prefixes_of(const Request& request) {
+  std::vector<PrefixHash> prefixes(request.prompt.size() / kKvBlockSize);
   Digest digest;
   digest.add(request.cache_salt);
-  for (std::size_t page = 0; page < prefixes.size(); ++page) {
-    digest.add(std::as_bytes(std::span(request.prompt).subspan(page * kPageTokens, kPageTokens)));
-    prefixes[page] = digest.value();
+  for (std::size_t kv_block = 0; kv_block < prefixes.size(); ++kv_block) {
+    digest.add(std::as_bytes(std::span(request.prompt).subspan(kv_block * kKvBlockSize, kKvBlockSize)));
+    prefixes[kv_block] = digest.value();
   }
   return prefixes;
 }
 
-Router::Assignment Router::assign(const Request& request) {
+LoadBalancer::Assignment LoadBalancer::assign(const Request& request) {
   const std::vector<PrefixHash> prefixes = prefixes_of(request);
   const int length = static_cast<int>(request.prompt.size());
   // Tokens that give logits are always computed: the last, or all of a prompt that is scored.
   const std::span usable =
-      std::span(prefixes).first(request.prompt_logprobs ? 0 : (length - 1) / kPageTokens);
+      std::span(prefixes).first(request.prompt_logprobs ? 0 : (length - 1) / kKvBlockSize);
 
   Assignment choice;
   std::optional<std::tuple<bool, std::int64_t, std::uint64_t>> least;
   for (int replica = 0; replica < std::ssize(accounts_); ++replica) {
     const Account& account = accounts_[replica];
-    const int uncached = length - account.prefixes.pages_known(usable) * kPageTokens;
+    const int uncached = length - account.prefixes.kv_blocks_known(usable) * kKvBlockSize;
     const std::int64_t work =
         account.prefill_tokens + uncached + std::int64_t{account.open} * kSequenceTokens;
-    const std::tuple cost(account.open >= account.seats, work, account.last_turn);
+    const std::tuple cost(account.open >= account.max_running, work, account.last_turn);
     if (least && *least <= cost) continue;
     least = cost;
     choice = {replica, uncached};
@@ -79,11 +81,11 @@ Router::Assignment Router::assign(const Request& request) {
   return choice;
 }
 
-void Router::prefilled(Assignment& assignment) {
+void LoadBalancer::prefilled(Assignment& assignment) {
   accounts_[assignment.replica].prefill_tokens -= std::exchange(assignment.prefill_tokens, 0);
 }
 
-void Router::finished(Assignment assignment) {
+void LoadBalancer::finished(Assignment assignment) {
   prefilled(assignment);
   --accounts_[assignment.replica].open;
 }

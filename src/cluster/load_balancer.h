@@ -16,21 +16,21 @@ namespace moesaic {
 // A replica with a free seat goes before any without. Among those, the one wins that would have the least
 // work: the prompt tokens that it has yet to compute, this request's uncached ones included, and
 // kSequenceTokens for each open request. A tie goes to the one that has waited longest for a request.
-class Router {
+class LoadBalancer {
  public:
   // So a cached prefix of this many tokens outweighs one more open request.
   static constexpr int kSequenceTokens = 128;
 
   struct Replica {
-    int seats = 0;         // sequences that it runs at once
-    int cached_pages = 0;  // the most that its prefix cache holds; 0 if it has none
+    int max_running = 0;       // sequences that it runs at once
+    int cached_kv_blocks = 0;  // the most that its prefix cache holds; 0 if it has none
   };
   struct Assignment {
     int replica = 0;
     int prefill_tokens = 0;  // that still count against it
   };
 
-  explicit Router(std::span<const Replica> replicas);
+  explicit LoadBalancer(std::span<const Replica> replicas);
 
   Assignment assign(const Request& request);
   // The request's prompt has been computed. May be repeated.
@@ -38,16 +38,16 @@ class Router {
   void finished(Assignment assignment);
 
  private:
-  // Names a run of whole pages from the start of a prompt. A collision only misplaces a request.
+  // Names a run of whole KV blocks from the start of a prompt. A collision only misplaces a request.
   using PrefixHash = std::size_t;
 
   // A guess at one replica's prefix cache: the prefixes of the prompts that it got last.
   class RecentPrefixes {
    public:
-    explicit RecentPrefixes(int pages);
+    explicit RecentPrefixes(int kv_blocks);
 
     // These take a prompt's prefixes, shortest first.
-    int pages_known(std::span<const PrefixHash> prefixes) const;
+    int kv_blocks_known(std::span<const PrefixHash> prefixes) const;
     void add(std::span<const PrefixHash> prefixes);
 
    private:
@@ -57,7 +57,7 @@ class Router {
   };
 
   struct Account {
-    int seats;
+    int max_running;
     RecentPrefixes prefixes;
     int open = 0;
     std::int64_t prefill_tokens = 0;

@@ -104,11 +104,11 @@ void serialize(Archive& archive, RequestUpdate& update) {
 }
 
 template <typename Archive>
-void serialize(Archive& archive, Engine::Load& load) {
-  auto& [running, waiting, used_pages, total_pages, preemptions, steps, prefix_queries, prefix_hits, drafts,
-         draft_tokens, accepted_tokens, accepted_by_position] = load;
-  archive(running, waiting, used_pages, total_pages, preemptions, steps, prefix_queries, prefix_hits, drafts,
-          draft_tokens, accepted_tokens, accepted_by_position);
+void serialize(Archive& archive, EngineClient::Load& load) {
+  auto& [running, waiting, used_kv_blocks, total_kv_blocks, preemptions, steps, prefix_queries, prefix_hits,
+         drafts, draft_tokens, accepted_tokens, accepted_by_position] = load;
+  archive(running, waiting, used_kv_blocks, total_kv_blocks, preemptions, steps, prefix_queries, prefix_hits,
+          drafts, draft_tokens, accepted_tokens, accepted_by_position);
 }
 
 template <typename Archive>

@@ -60,7 +60,7 @@ struct Update {
 
 struct Load {
   int replica = 0;
-  Engine::Load load;
+  EngineClient::Load load;
 };
 
 using Any = std::variant<Kernels, Loaded, Wake, Experts, Submit, Cancel, Update, Load>;

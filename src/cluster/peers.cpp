@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kHead = 0;
 constexpr std::chrono::milliseconds kReportInterval{250};
-constexpr std::size_t kMostBacklogBytes = std::size_t{256} << 20;
+constexpr std::size_t kMaxBacklogBytes = std::size_t{256} << 20;
 
 template <typename... Cases>
 struct Overloads : Cases... {
@@ -129,7 +129,7 @@ int Peers::start(Node* node) {
   if (node != nullptr) checksums_.expect_unchanged();
   checksums_ = {};
   if (parallel_.headless) {
-    std::map<int, ServingLoop*> loops;
+    std::map<int, EngineCore*> loops;
     for (int index = 0; index < parallel_.local_replicas; ++index)
       loops[parallel_.first_replica + index] = &node->replica(index);
     host_.emplace(loops, tokenizer_, sender_to(kHead));
@@ -234,7 +234,7 @@ std::map<int, Message> Peers::collect() {
 
 message::Sender Peers::sender_to(int member) {
   return [this, member](const message::Any& message) {
-    if (std::holds_alternative<message::Submit>(message) && cluster_->backlog_bytes() > kMostBacklogBytes)
+    if (std::holds_alternative<message::Submit>(message) && cluster_->backlog_bytes() > kMaxBacklogBytes)
       throw Overloaded("requests come faster than the link to another node takes them; try again later");
     cluster_->send(member, message::encode(message));
   };

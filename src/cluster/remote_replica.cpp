@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-RequestId RemoteReplica::submit(Request request, Engine::Listener listener) {
+RequestId RemoteReplica::submit(Request request, EngineClient::Listener listener) {
   const std::shared_ptr<const ConstraintRecipe> recipe = request.constraint_recipe;
   if (request.constraint && !recipe) fail("a constraint without its recipe cannot go to another node");
 
@@ -25,7 +25,7 @@ RequestId RemoteReplica::submit(Request request, Engine::Listener listener) {
 
 void RemoteReplica::cancel(RequestId id) { send_(message::Cancel{number_, id}); }
 
-Engine::Load RemoteReplica::load() const {
+EngineClient::Load RemoteReplica::load() const {
   const std::lock_guard lock(mutex_);
   return load_;
 }
@@ -41,7 +41,7 @@ void RemoteReplica::receive(message::Update arrival) {
   // Only this thread removes a request, so it stays in place without the lock.
   decltype(open_)::node_type finished;
   if (arrival.update.finish) finished = open_.extract(found);
-  const Engine::Listener& listener = finished ? finished.mapped().listener : request.listener;
+  const EngineClient::Listener& listener = finished ? finished.mapped().listener : request.listener;
   lock.unlock();
   listener(std::move(arrival.update));
 }

@@ -15,10 +15,10 @@ class RemoteReplica final : public Replica {
  public:
   RemoteReplica(int number, message::Sender send) : number_(number), send_(std::move(send)) {}
 
-  RequestId submit(Request request, Engine::Listener listener) override;
+  RequestId submit(Request request, EngineClient::Listener listener) override;
   void cancel(RequestId id) override;
   // As last reported.
-  Engine::Load load() const override;
+  EngineClient::Load load() const override;
 
   // These are called from one thread at a time.
   void receive(message::Update arrival);
@@ -26,7 +26,7 @@ class RemoteReplica final : public Replica {
 
  private:
   struct OpenRequest {
-    Engine::Listener listener;
+    EngineClient::Listener listener;
     std::optional<std::chrono::steady_clock::time_point> scheduled;  // by this node's clock
   };
 
@@ -37,7 +37,7 @@ class RemoteReplica final : public Replica {
   RequestId last_id_ = 0;
   std::unordered_map<RequestId, OpenRequest> open_;
   std::shared_ptr<const GrammarSpec> last_grammar_;
-  Engine::Load load_;
+  EngineClient::Load load_;
 };
 
 }  // namespace moesaic

@@ -6,7 +6,7 @@
 
 namespace moesaic {
 
-ReplicaHost::ReplicaHost(const std::map<int, ServingLoop*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
+ReplicaHost::ReplicaHost(const std::map<int, EngineCore*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
                          message::Sender send)
     : tokenizer_(std::move(tokenizer)), send_(std::move(send)), reading_(1) {
   if (tokenizer_) compiler_.emplace(*tokenizer_);
@@ -117,7 +117,7 @@ void ReplicaHost::send_update(Hosted& replica, RequestId id, RequestUpdate updat
 }
 
 void ReplicaHost::report_load(Hosted& replica) {
-  const Engine::Load load = replica.loop->load();
+  const EngineClient::Load load = replica.loop->load();
   if (std::exchange(replica.reported, load) != load) send_(message::Load{replica.number, load});
 }
 

@@ -19,7 +19,7 @@ class ReplicaHost {
  public:
   // The loops are given by their replicas' numbers. Without a tokenizer, constrained requests end with an
   // error.
-  ReplicaHost(const std::map<int, ServingLoop*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
+  ReplicaHost(const std::map<int, EngineCore*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
               message::Sender send);
 
   // These are called from one thread at a time, and return at once.
@@ -40,10 +40,10 @@ class ReplicaHost {
   };
   struct Hosted {
     int number = 0;
-    ServingLoop* loop = nullptr;
+    EngineCore* loop = nullptr;
     // From the head's ids to the loop's. A request that waits for its grammar has none yet.
     std::unordered_map<RequestId, std::optional<RequestId>> open;
-    Engine::Load reported;
+    EngineClient::Load reported;
     std::shared_ptr<Compilation> last_grammar;
   };
 

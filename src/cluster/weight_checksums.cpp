@@ -20,7 +20,7 @@ namespace {
 // A thread reads and hashes this much at a time, which stays in its cache.
 constexpr std::size_t kHashedPieceBytes = 512 << 10;
 // Each sample may cost a seek, which takes longer than reading it.
-constexpr std::size_t kMostSamples = 2048;
+constexpr std::size_t kMaxSamples = 2048;
 constexpr std::size_t kSampleBytes = 64 << 10;
 
 // Some bytes of a tensor, which get one checksum.
@@ -65,7 +65,7 @@ std::vector<Extent> common_tensors(TensorStore& store, const std::vector<TakenMa
 }
 
 void add_samples(std::vector<Extent>& extents, const std::vector<const Tensor*>& tensors) {
-  const std::size_t count = std::min(tensors.size(), kMostSamples);
+  const std::size_t count = std::min(tensors.size(), kMaxSamples);
   for (std::size_t sample = 0; sample < count; ++sample) {
     const Tensor* tensor = tensors[sample * tensors.size() / count];
     const std::size_t bytes = std::min(stored_bytes(*tensor), kSampleBytes);

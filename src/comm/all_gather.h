@@ -10,13 +10,13 @@ namespace moesaic::comm {
 
 // Gives every node all of a list, of which each has filled its own share.
 template <typename Item>
-class AllGather {
+class NodeAllGather {
  public:
-  AllGather(Hub& hub, Share (RankLayout::*share_of_node)(int) const)
-      : network_(hub.network()), own_((hub.layout().*share_of_node)(hub.node())) {
-    for (int node = 0; node < hub.layout().nodes(); ++node) {
-      const bool other = node != hub.node();
-      const int count = other ? (hub.layout().*share_of_node)(node).count : 0;
+  NodeAllGather(Communicator& communicator, IndexRange (RankLayout::*share_of_node)(int) const)
+      : network_(communicator.network()), own_((communicator.layout().*share_of_node)(communicator.node())) {
+    for (int node = 0; node < communicator.layout().nodes(); ++node) {
+      const bool other = node != communicator.node();
+      const int count = other ? (communicator.layout().*share_of_node)(node).count : 0;
       sent_bytes_.push_back(other ? own_.count * sizeof(Item) : 0);
       received_bytes_.push_back(count * sizeof(Item));
       received_.resize(received_.size() + count);
@@ -36,7 +36,7 @@ class AllGather {
 
  private:
   Network* const network_;
-  const Share own_;
+  const IndexRange own_;
   std::vector<Item> sent_, received_;
   std::vector<std::size_t> sent_bytes_, received_bytes_;
 };

@@ -4,7 +4,7 @@
 
 namespace moesaic::comm {
 
-Hub::Hub(RankLayout layout, int node, Network* network, bool spin)
+Communicator::Communicator(RankLayout layout, int node, Network* network, bool spin)
     : layout_(std::move(layout)),
       node_(node),
       local_ranks_(layout_.ranks_of_node(node)),
@@ -15,32 +15,32 @@ Hub::Hub(RankLayout layout, int node, Network* network, bool spin)
       deliveries_(layout_.ranks()),
       counts_(layout_.replicas()),
       notices_(layout_.ranks()) {
-  const Share replicas = layout_.replicas_of_node(node);
+  const IndexRange replicas = layout_.replicas_of_node(node);
   for (int replica = replicas.first; replica < replicas.end(); ++replica)
-    teams_.emplace_back(layout_.ranks_of_replica(replica).count, spin);
+    tp_groups_.emplace_back(layout_.ranks_of_replica(replica).count, spin);
 }
 
-void Hub::meet(int rank, Circle circle) {
-  if (circle == Circle::All) pass(everyone_);
-  if (circle == Circle::Replica)
-    pass(teams_[layout_.replica_of(rank) - layout_.replica_of(local_ranks_.first)]);
+void Communicator::meet(int rank, Group group) {
+  if (group == Group::All) pass(everyone_);
+  if (group == Group::Replica)
+    pass(tp_groups_[layout_.replica_of(rank) - layout_.replica_of(local_ranks_.first)]);
 }
 
-void Hub::pass(Barrier& barrier) {
+void Communicator::pass(Barrier& barrier) {
   barrier.arrive_and_wait();
   if (barrier.lifted()) fail("{}", reason_);
 }
 
-void Hub::throw_if_disbanded() const {
+void Communicator::throw_if_aborted() const {
   if (everyone_.lifted()) fail("{}", reason_);
 }
 
-void Hub::disband(const std::string& reason) {
-  std::call_once(disbanded_, [&] {
+void Communicator::abort(const std::string& reason) {
+  std::call_once(aborted_, [&] {
     reason_ = reason;
     everyone_.lift();
     replicas_.lift();
-    for (Barrier& team : teams_) team.lift();
+    for (Barrier& tp_group : tp_groups_) tp_group.lift();
   });
 }
 

@@ -16,22 +16,22 @@ namespace moesaic::comm {
 
 // Where the ranks of one node meet. They are threads of one process, so they read each other's buffers where
 // they lie.
-class Hub {
+class Communicator {
  public:
   // The ranks that an exchange involves.
-  enum class Circle { Self, Replica, All };
+  enum class Group { Self, Replica, All };
 
   // What a rank offers to the others in an exchange.
   struct alignas(kCacheLine) Offer {
     BufferView rows;
-    BufferView unrounded;  // see op::SendToExperts
+    BufferView unrounded;  // see op::MoeDispatch
   };
 
   // What has come from a rank of another node: those of its rows and bytes that this node's ranks take.
   struct Delivery {
-    std::vector<Share> rows;
+    std::vector<IndexRange> rows;
     std::vector<int> rows_before;  // for each of those stretches, how many the earlier ones have
-    Share bytes;
+    IndexRange bytes;
     BufferView data;
   };
 
@@ -39,21 +39,21 @@ class Hub {
   using Notice = std::array<std::byte, 512>;
 
   // `spin` is as for a Barrier. The network is needed only if there are other nodes.
-  Hub(RankLayout layout, int node, Network* network, bool spin);
+  Communicator(RankLayout layout, int node, Network* network, bool spin);
 
   const RankLayout& layout() const { return layout_; }
   int node() const { return node_; }
-  Share local_ranks() const { return local_ranks_; }
+  IndexRange local_ranks() const { return local_ranks_; }
   Network* network() const { return network_; }
 
   // These wait for this node's ranks in the circle, and for one thread of each of its replicas. After
   // disband() they throw an Error with its reason.
-  void meet(int rank, Circle circle);
+  void meet(int rank, Group group);
   void meet_replicas() { pass(replicas_); }
   // For when a rank will not come again. The first reason stays.
-  void disband(const std::string& reason);
+  void abort(const std::string& reason);
   // For a rank that waits somewhere else.
-  void throw_if_disbanded() const;
+  void throw_if_aborted() const;
 
   // Written before a meeting, and read after it.
   Offer& offer(int rank) { return offers_[rank - local_ranks_.first]; }
@@ -66,16 +66,16 @@ class Hub {
 
   const RankLayout layout_;
   const int node_;
-  const Share local_ranks_;
+  const IndexRange local_ranks_;
   Network* const network_;
   Barrier everyone_;
   Barrier replicas_;
-  std::deque<Barrier> teams_;  // one for each local replica
+  std::deque<Barrier> tp_groups_;  // one for each local replica
   std::vector<Offer> offers_;
   std::vector<Delivery> deliveries_;
   std::vector<RowCounts> counts_;
   std::vector<Notice> notices_;
-  std::once_flag disbanded_;
+  std::once_flag aborted_;
   std::string reason_;
 };
 

@@ -15,20 +15,22 @@ struct Introduction {
   DeviceLink::Ticket ticket;       // only from rank 0
   std::array<char, 256> obstacle;  // padded with zeros
 };
-static_assert(sizeof(Introduction) <= sizeof(Hub::Notice));
+static_assert(sizeof(Introduction) <= sizeof(Communicator::Notice));
 
 // Returns those of all ranks.
-std::vector<Introduction> introduce(Hub& hub, int rank, DeviceLink& link) {
+std::vector<Introduction> introduce(Communicator& communicator, int rank, DeviceLink& link) {
   Introduction own{.device = link.device()};
   link.obstacle().copy(own.obstacle.data(), own.obstacle.size());
   if (rank == 0 && own.obstacle.front() == '\0') own.ticket = link.issue_ticket();
-  std::memcpy(hub.notices()[rank].data(), &own, sizeof own);
-  hub.meet(rank, Hub::Circle::All);
-  if (rank == hub.local_ranks().first) AllGather<Hub::Notice>(hub, &RankLayout::ranks_of_node)(hub.notices());
-  hub.meet(rank, Hub::Circle::All);
+  std::memcpy(communicator.notices()[rank].data(), &own, sizeof own);
+  communicator.meet(rank, Communicator::Group::All);
+  if (rank == communicator.local_ranks().first)
+    NodeAllGather<Communicator::Notice>(communicator, &RankLayout::ranks_of_node)(communicator.notices());
+  communicator.meet(rank, Communicator::Group::All);
 
   std::vector<Introduction> all;
-  for (const Hub::Notice& notice : hub.notices()) std::memcpy(&all.emplace_back(), notice.data(), sizeof own);
+  for (const Communicator::Notice& notice : communicator.notices())
+    std::memcpy(&all.emplace_back(), notice.data(), sizeof own);
   return all;
 }
 
@@ -48,22 +50,23 @@ std::string first_obstacle(const std::vector<Introduction>& all) {
 
 }  // namespace
 
-std::unique_ptr<DeviceCourier> DeviceCourier::hire(Hub& hub, int rank, std::unique_ptr<DeviceLink> link,
-                                                   std::size_t staging_bytes) {
-  const std::vector<Introduction> all = introduce(hub, rank, *link);
-  const bool reports = rank == hub.local_ranks().first;
+std::unique_ptr<DeviceExchange> DeviceExchange::create(Communicator& communicator, int rank,
+                                                       std::unique_ptr<DeviceLink> link,
+                                                       std::size_t staging_bytes) {
+  const std::vector<Introduction> all = introduce(communicator, rank, *link);
+  const bool reports = rank == communicator.local_ranks().first;
   if (const std::string obstacle = first_obstacle(all); !obstacle.empty()) {
     if (reports) log::warning("Collectives pass through the host's memory, which is slow: {}", obstacle);
     return nullptr;
   }
-  link->connect(
-      {all.front().ticket, hub.layout().ranks(), rank, staging_bytes, [&hub] { hub.throw_if_disbanded(); }});
+  link->connect({all.front().ticket, communicator.layout().ranks(), rank, staging_bytes,
+                 [&communicator] { communicator.throw_if_aborted(); }});
   if (reports) log::info("{} carries the collectives between {} GPUs", link->name(), all.size());
-  return std::make_unique<DeviceCourier>(hub.layout(), rank, std::move(link));
+  return std::make_unique<DeviceExchange>(communicator.layout(), rank, std::move(link));
 }
 
-void DeviceCourier::carry(const Transfer& transfer, BufferView from, BufferView to) {
-  const Share partners = transfer.partners(layout_, rank_);
+void DeviceExchange::carry(const Transfer& transfer, BufferView from, BufferView to) {
+  const IndexRange partners = transfer.partners(layout_, rank_);
   for (int index = 0; index < partners.count; ++index) {
     going_[index].runs.clear();
     coming_[index].runs.clear();

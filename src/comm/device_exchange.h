@@ -9,14 +9,14 @@
 namespace moesaic::comm {
 
 // Carries out one rank's part of transfers, in the devices' memory.
-class DeviceCourier {
+class DeviceExchange {
  public:
   // Every rank of the deployment calls this at once, and all come to the same end: null, unless every link
   // can be used and has a device to itself. Each node logs which it is.
-  static std::unique_ptr<DeviceCourier> hire(Hub& hub, int rank, std::unique_ptr<DeviceLink> link,
-                                             std::size_t staging_bytes);
+  static std::unique_ptr<DeviceExchange> create(Communicator& communicator, int rank,
+                                                std::unique_ptr<DeviceLink> link, std::size_t staging_bytes);
 
-  DeviceCourier(const RankLayout& layout, int rank, std::unique_ptr<DeviceLink> connected)
+  DeviceExchange(const RankLayout& layout, int rank, std::unique_ptr<DeviceLink> connected)
       : layout_(layout),
         rank_(rank),
         link_(std::move(connected)),
@@ -30,7 +30,7 @@ class DeviceCourier {
   const RankLayout& layout_;
   const int rank_;
   const std::unique_ptr<DeviceLink> link_;
-  std::vector<Parcel> going_, coming_;  // kept from one transfer to the next, for their memory
+  std::vector<SendList> going_, coming_;  // kept from one transfer to the next, for their memory
 };
 
 }  // namespace moesaic::comm

@@ -10,7 +10,7 @@
 
 namespace moesaic::comm {
 
-struct Parcel;
+struct SendList;
 
 // One rank's end of a way to move bytes from device to device, past the host. Every failure is an Error.
 class DeviceLink {
@@ -31,7 +31,8 @@ class DeviceLink {
   struct Party {
     Ticket ticket;
     int ranks, rank;
-    std::size_t staging_bytes;    // for one exchange's parcels, going and coming; alike neighbours count once
+    std::size_t
+        staging_bytes;  // for one exchange's send lists, going and coming; alike neighbours count once
     std::function<void()> watch;  // called again and again during every wait, which it may end by throwing
   };
 
@@ -41,7 +42,7 @@ class DeviceLink {
 
   // Rank `first + i` takes `going[i]` out of `from`, and gives `coming[i]` to `to`. Both views are of the
   // device's memory. It returns when all has arrived. After a failure the link is of no more use.
-  virtual void exchange(int first, std::span<const Parcel> going, std::span<const Parcel> coming,
+  virtual void exchange(int first, std::span<const SendList> going, std::span<const SendList> coming,
                         BufferView from, BufferView to) = 0;
 };
 

@@ -8,18 +8,18 @@
 
 namespace moesaic::comm {
 
-void Census::begin(int experts, int top_k) {
+void DispatchLayout::begin(int experts, int top_k) {
   experts_ = experts;
   top_k_ = top_k;
   first_tokens_.assign(1, 0);
 }
 
-BufferView Census::choices() {
+BufferView DispatchLayout::choices() {
   choices_.resize(static_cast<std::size_t>(first_tokens_.back()) * top_k_);
   return {reinterpret_cast<std::byte*>(choices_.data()), top_k_ * sizeof(std::int32_t)};
 }
 
-void Census::count() {
+void DispatchLayout::count() {
   const std::size_t replicas = rank_.layout.replicas();
   first_pairs_.assign(experts_ * replicas + 1, 0);
   for (std::size_t replica = 0; replica < replicas; ++replica) {
@@ -37,26 +37,26 @@ void Census::count() {
   for (int expert = 0; expert < experts_; ++expert)
     first_home_pairs_.push_back(first_home_pairs_.back() + pairs_of(expert, home).count);
 
-  const Share own = held();
-  guests_before_.assign(1, 0);
+  const IndexRange own = held();
+  received_before_.assign(1, 0);
   for (int token = 0; token < first_tokens_.back(); ++token)
-    guests_before_.push_back(guests_before_.back() + (chose_any(token, own) ? 1 : 0));
+    received_before_.push_back(received_before_.back() + (chose_any(token, own) ? 1 : 0));
 }
 
-bool Census::chose_any(int token, Share experts) const {
+bool DispatchLayout::chose_any(int token, IndexRange experts) const {
   return std::ranges::any_of(std::span(choices_).subspan(static_cast<std::size_t>(token) * top_k_, top_k_),
                              [&](int expert) { return experts.holds(expert); });
 }
 
-Share Census::pairs_of(int expert, int replica) const {
+IndexRange DispatchLayout::pairs_of(int expert, int replica) const {
   const std::size_t index = static_cast<std::size_t>(expert) * rank_.layout.replicas() + replica;
   return {first_pairs_[index], first_pairs_[index + 1] - first_pairs_[index]};
 }
 
-int Census::guest_pairs() const { return first_pair(held().end()) - first_pair(held().first); }
+int DispatchLayout::received_pairs() const { return first_pair(held().end()) - first_pair(held().first); }
 
-void Census::group_guests(BufferView offsets, BufferView source_rows) {
-  const Share own = held();
+void DispatchLayout::group_received_tokens(BufferView offsets, BufferView source_rows) {
+  const IndexRange own = held();
   next_rows_.clear();
   for (int expert = own.first; expert <= own.end(); ++expert)
     next_rows_.push_back(first_pair(expert) - first_pair(own.first));
@@ -64,7 +64,7 @@ void Census::group_guests(BufferView offsets, BufferView source_rows) {
   for (std::size_t pair = 0; pair < choices_.size(); ++pair) {
     if (own.holds(choices_[pair]))
       *source_rows.row<std::int32_t>(next_rows_[choices_[pair] - own.first]++) =
-          guests_before_[pair / top_k_];
+          received_before_[pair / top_k_];
   }
 }
 

@@ -10,9 +10,9 @@ namespace moesaic::comm {
 
 // Which experts the tokens of all replicas have chosen in one layer, and so where each row belongs. Tokens
 // are numbered replica by replica, and pairs are sorted by expert and then by token.
-class Census {
+class DispatchLayout {
  public:
-  explicit Census(Rank rank) : rank_(std::move(rank)) {}
+  explicit DispatchLayout(Rank rank) : rank_(std::move(rank)) {}
 
   const Rank& rank() const { return rank_; }
 
@@ -23,23 +23,23 @@ class Census {
   void count();
 
   int experts() const { return experts_; }
-  Share tokens_of(int replica) const {
+  IndexRange tokens_of(int replica) const {
     return {first_tokens_[replica], first_tokens_[replica + 1] - first_tokens_[replica]};
   }
-  bool chose_any(int token, Share experts) const;
+  bool chose_any(int token, IndexRange experts) const;
   // A replica's pairs with an expert, among all pairs; and where they start among this rank's replica's own.
-  Share pairs_of(int expert, int replica) const;
+  IndexRange pairs_of(int expert, int replica) const;
   int first_home_pair(int expert) const { return first_home_pairs_[expert]; }
 
   // The tokens that this rank's experts read are its guests, and are numbered in order.
-  int guests() const { return guests_before_.back(); }
-  int guests_before(int token) const { return guests_before_[token]; }
-  int guest_pairs() const;
+  int received_tokens() const { return received_before_.back(); }
+  int received_before(int token) const { return received_before_[token]; }
+  int received_pairs() const;
   // Writes the two parts of op::Groups.
-  void group_guests(BufferView offsets, BufferView source_rows);
+  void group_received_tokens(BufferView offsets, BufferView source_rows);
 
  private:
-  Share held() const { return rank_.layout.experts_of(rank_.number, experts_); }
+  IndexRange held() const { return rank_.layout.experts_of(rank_.number, experts_); }
   int first_pair(int expert) const {
     return first_pairs_[static_cast<std::size_t>(expert) * rank_.layout.replicas()];
   }
@@ -51,7 +51,7 @@ class Census {
   std::vector<std::int32_t> choices_;
   std::vector<int> first_pairs_;  // for each expert and, within it, each replica
   std::vector<int> first_home_pairs_;
-  std::vector<int> guests_before_;
+  std::vector<int> received_before_;
   std::vector<int> next_rows_;
 };
 

@@ -15,14 +15,14 @@ namespace moesaic::comm {
 // a round. One list is chosen, and those that wanted another, or none, replay it with no rows. After a round
 // in which nobody wanted anything, nobody waits in a collective, until a replica with work calls the next
 // round.
-class Lockstep {
+class DpSync {
  public:
   // `call(round)` must lead to hear(round) on every node, this one too, and rouse the idle replicas.
-  Lockstep(Hub& hub, std::function<void(std::uint64_t round)> call);
+  DpSync(Communicator& communicator, std::function<void(std::uint64_t round)> call);
 
-  // For a replica's own thread. Returns the list that all now replay, and leaves their counts in the hub. The
-  // latest list wins, so that replicas that are drafting finish their step and catch up.
-  std::optional<ListId> agree(int replica, std::optional<ListId> wanted, const RowCounts& counts);
+  // For a replica's own thread. Returns the list that all now replay, and leaves their counts in the
+  // communicator. The latest list wins, so that replicas that are drafting finish their step and catch up.
+  std::optional<GraphId> agree(int replica, std::optional<GraphId> wanted, const RowCounts& counts);
   // Whether the others are waiting for the replica in a round, or soon will be.
   bool expects(int replica) const;
 
@@ -30,23 +30,23 @@ class Lockstep {
   void hear(std::uint64_t round);
 
  private:
-  struct Wish {
-    std::int32_t list = -1;
+  struct Proposal {
+    std::int32_t graph = -1;
     RowCounts counts;
   };
-  struct alignas(kCacheLine) Standing {
+  struct alignas(kCacheLine) Progress {
     std::uint64_t rounds = 0;  // that it has been to
     bool busy = false;         // whether anyone had work in the last
   };
 
-  void collect_wishes();
+  void collect_proposals();
 
-  Hub& hub_;
+  Communicator& communicator_;
   const std::function<void(std::uint64_t)> call_;
-  const Share local_;
-  std::vector<Wish> wishes_;  // of all replicas
-  std::vector<Standing> standings_;
-  AllGather<Wish> gather_;
+  const IndexRange local_;
+  std::vector<Proposal> proposals_;  // of all replicas
+  std::vector<Progress> progress_;
+  NodeAllGather<Proposal> gather_;
   std::int32_t chosen_ = -1;
   std::atomic<std::uint64_t> called_{0};
 };

@@ -17,7 +17,7 @@ void place(Deliveries deliveries, const std::vector<std::size_t>& node_bytes,
            std::vector<std::byte>& memory) {
   memory.resize(std::max(memory.size(), std::reduce(node_bytes.begin(), node_bytes.end())));
   std::byte* next = memory.data();
-  for (Hub::Delivery& delivery : deliveries) {
+  for (Communicator::Delivery& delivery : deliveries) {
     delivery.data.data = next;
     next += delivery.rows_before.back() * delivery.data.stride;
   }
@@ -25,45 +25,47 @@ void place(Deliveries deliveries, const std::vector<std::size_t>& node_bytes,
 
 }  // namespace
 
-void Courier::carry(const Transfer& transfer, const Hub::Offer& offer, BufferView to, const Coding* coding) {
-  const Hub::Circle circle = transfer.circle();
-  const RankLayout& layout = hub_.layout();
-  hub_.offer(rank_) = offer;
-  hub_.meet(rank_, circle);
-  if (circle == Hub::Circle::All && layout.nodes() > 1) {
-    if (rank_ == hub_.local_ranks().first) exchange_with_other_nodes(transfer, coding);
-    hub_.meet(rank_, circle);
+void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to,
+                         const Coding* coding) {
+  const Communicator::Group group = transfer.group();
+  const RankLayout& layout = communicator_.layout();
+  communicator_.offer(rank_) = offer;
+  communicator_.meet(rank_, group);
+  if (group == Communicator::Group::All && layout.nodes() > 1) {
+    if (rank_ == communicator_.local_ranks().first) exchange_with_other_nodes(transfer, coding);
+    communicator_.meet(rank_, group);
   }
 
-  const Share sources = transfer.partners(layout, rank_);
+  const IndexRange sources = transfer.partners(layout, rank_);
   for (int source = sources.first; source < sources.end(); ++source) {
-    parcel_.runs.clear();
-    transfer.describe(source, rank_, parcel_);
+    send_list_.runs.clear();
+    transfer.describe(source, rank_, send_list_);
     take_from(source, to, coding);
   }
   copies_.run(coding);
-  hub_.meet(rank_, circle);
+  communicator_.meet(rank_, group);
 }
 
-void Courier::take_from(int source, BufferView to, const Coding* coding) {
-  const Share bytes = parcel_.from_bytes;
-  for (const Parcel::Run& run : parcel_.runs) {
-    const BufferView target = from(to, run.to_row, parcel_.to_byte);
-    if (hub_.local_ranks().holds(source)) {
-      copies_.add(from(hub_.offer(source).rows, run.from_row, bytes.first), target, run.rows, bytes.count);
+void HostExchange::take_from(int source, BufferView to, const Coding* coding) {
+  const IndexRange bytes = send_list_.from_bytes;
+  for (const SendList::Run& run : send_list_.runs) {
+    const BufferView target = from(to, run.to_row, send_list_.to_byte);
+    if (communicator_.local_ranks().holds(source)) {
+      copies_.add(from(communicator_.offer(source).rows, run.from_row, bytes.first), target, run.rows,
+                  bytes.count);
       continue;
     }
-    const Hub::Delivery& delivery = hub_.deliveries()[source];
-    const auto stretch = std::ranges::upper_bound(delivery.rows, run.from_row, {}, &Share::first) - 1;
+    const Communicator::Delivery& delivery = communicator_.deliveries()[source];
+    const auto stretch = std::ranges::upper_bound(delivery.rows, run.from_row, {}, &IndexRange::first) - 1;
     const int row = delivery.rows_before[stretch - delivery.rows.begin()] + run.from_row - stretch->first;
     copies_.add(from(delivery.data, row, bytes.first - delivery.bytes.first), target, run.rows, bytes.count,
                 coding != nullptr ? Conversion::Decode : Conversion::None);
   }
 }
 
-void Courier::exchange_with_other_nodes(const Transfer& transfer, const Coding* coding) {
-  const RankLayout& layout = hub_.layout();
-  const Share local = hub_.local_ranks();
+void HostExchange::exchange_with_other_nodes(const Transfer& transfer, const Coding* coding) {
+  const RankLayout& layout = communicator_.layout();
+  const IndexRange local = communicator_.local_ranks();
   sent_bytes_.assign(layout.nodes(), 0);
   received_bytes_.assign(layout.nodes(), 0);
   outgoing_.resize(static_cast<std::size_t>(layout.nodes()) * local.count);
@@ -74,50 +76,52 @@ void Courier::exchange_with_other_nodes(const Transfer& transfer, const Coding* 
   }
   for (int source = 0; source < layout.ranks(); ++source) {
     received_bytes_[layout.node_of(source)] +=
-        gather_needs(transfer, source, hub_.node(), coding, hub_.deliveries()[source]);
+        gather_needs(transfer, source, communicator_.node(), coding, communicator_.deliveries()[source]);
   }
   place(std::span(outgoing_), sent_bytes_, sent_);
-  place(hub_.deliveries(), received_bytes_, received_);
+  place(communicator_.deliveries(), received_bytes_, received_);
 
   for (int index = 0; index < std::ssize(outgoing_); ++index)
     pack(local.first + index % local.count, outgoing_[index], coding);
   copies_.run(coding);
-  hub_.network()->all_to_all(sent_.data(), sent_bytes_, received_.data(), received_bytes_);
+  communicator_.network()->all_to_all(sent_.data(), sent_bytes_, received_.data(), received_bytes_);
 }
 
-std::size_t Courier::gather_needs(const Transfer& transfer, int source, int node, const Coding* coding,
-                                  Hub::Delivery& needs) {
-  const Share targets = hub_.layout().node_of(source) == node ? Share{} : hub_.layout().ranks_of_node(node);
+std::size_t HostExchange::gather_needs(const Transfer& transfer, int source, int node, const Coding* coding,
+                                       Communicator::Delivery& needs) {
+  const IndexRange targets = communicator_.layout().node_of(source) == node
+                                 ? IndexRange{}
+                                 : communicator_.layout().ranks_of_node(node);
   int first_byte = INT_MAX;
   int end_byte = 0;
   stretches_.clear();
   for (int target = targets.first; target < targets.end(); ++target) {
-    parcel_.runs.clear();
-    transfer.describe(source, target, parcel_);
-    for (const Parcel::Run& run : parcel_.runs) {
+    send_list_.runs.clear();
+    transfer.describe(source, target, send_list_);
+    for (const SendList::Run& run : send_list_.runs) {
       stretches_.push_back({run.from_row, run.rows});
-      first_byte = std::min(first_byte, parcel_.from_bytes.first);
-      end_byte = std::max(end_byte, parcel_.from_bytes.end());
+      first_byte = std::min(first_byte, send_list_.from_bytes.first);
+      end_byte = std::max(end_byte, send_list_.from_bytes.end());
     }
   }
 
-  std::ranges::sort(stretches_, {}, &Share::first);
+  std::ranges::sort(stretches_, {}, &IndexRange::first);
   needs.rows.clear();
-  for (const Share stretch : stretches_) {
+  for (const IndexRange stretch : stretches_) {
     if (needs.rows.empty() || stretch.first > needs.rows.back().end()) needs.rows.push_back(stretch);
-    Share& last = needs.rows.back();
+    IndexRange& last = needs.rows.back();
     last.count = std::max(last.count, stretch.end() - last.first);
   }
   needs.rows_before.assign(1, 0);
-  for (const Share stretch : needs.rows)
+  for (const IndexRange stretch : needs.rows)
     needs.rows_before.push_back(needs.rows_before.back() + stretch.count);
-  needs.bytes = stretches_.empty() ? Share{} : Share{first_byte, end_byte - first_byte};
+  needs.bytes = stretches_.empty() ? IndexRange{} : IndexRange{first_byte, end_byte - first_byte};
   needs.data.stride = coding != nullptr ? e4m3_row_bytes(coding->format, coding->width) : needs.bytes.count;
   return needs.rows_before.back() * needs.data.stride;
 }
 
-void Courier::pack(int source, const Hub::Delivery& needs, const Coding* coding) {
-  const Hub::Offer& offer = hub_.offer(source);
+void HostExchange::pack(int source, const Communicator::Delivery& needs, const Coding* coding) {
+  const Communicator::Offer& offer = communicator_.offer(source);
   for (std::size_t index = 0; index < needs.rows.size(); ++index) {
     copies_.add(
         from(coding != nullptr ? offer.unrounded : offer.rows, needs.rows[index].first, needs.bytes.first),

@@ -9,30 +9,31 @@ namespace moesaic::comm {
 
 // Carries out one rank's part of transfers, in the host's memory. A node's first rank also does the node's
 // sending and receiving, in which a row goes to another node once, however many ranks there take from it.
-class Courier {
+class HostExchange {
  public:
-  Courier(Hub& hub, int rank, Executable& threads) : hub_(hub), rank_(rank), copies_(threads) {}
+  HostExchange(Communicator& communicator, int rank, Executable& threads)
+      : communicator_(communicator), rank_(rank), copies_(threads) {}
 
   // On return `to` is filled, and nobody is reading the offer any more.
-  void carry(const Transfer& transfer, const Hub::Offer& offer, BufferView to,
+  void carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to,
              const Coding* coding = nullptr);
 
  private:
   void exchange_with_other_nodes(const Transfer& transfer, const Coding* coding);
   // Finds what a node takes from a rank, and returns how many bytes that is. It leaves `data` unplaced.
   std::size_t gather_needs(const Transfer& transfer, int source, int node, const Coding* coding,
-                           Hub::Delivery& needs);
-  void pack(int source, const Hub::Delivery& needs, const Coding* coding);
+                           Communicator::Delivery& needs);
+  void pack(int source, const Communicator::Delivery& needs, const Coding* coding);
   void take_from(int source, BufferView to, const Coding* coding);
 
-  Hub& hub_;
+  Communicator& communicator_;
   const int rank_;
   RowCopies copies_;
 
   // Kept from one transfer to the next, for their memory.
-  Parcel parcel_;
-  std::vector<Share> stretches_;
-  std::vector<Hub::Delivery> outgoing_;  // for each node and, within it, each local rank
+  SendList send_list_;
+  std::vector<IndexRange> stretches_;
+  std::vector<Communicator::Delivery> outgoing_;  // for each node and, within it, each local rank
   std::vector<std::byte> sent_, received_;
   std::vector<std::size_t> sent_bytes_, received_bytes_;
 };

@@ -14,16 +14,16 @@ namespace {
 
 // Some stages, then a collective. Either may be missing.
 struct Leg {
-  std::optional<ListId> list;
+  std::optional<GraphId> graph;
   std::optional<Op> collective;
 };
 
 // Returns the legs of each list. The buffers keep their places, since the stages keep their order.
 std::vector<std::vector<Leg>> cut_at_collectives(Plan& plan) {
   std::vector<std::vector<Leg>> legs;
-  for (std::vector<Stage>& stages : std::exchange(plan.lists, {})) {
+  for (std::vector<Stage>& stages : std::exchange(plan.graphs, {})) {
     std::vector<Leg>& own = legs.emplace_back(1);
-    const std::size_t first_piece = plan.lists.size();
+    const std::size_t first_piece = plan.graphs.size();
     for (Stage& stage : stages) {
       Leg& leg = own.back();
       const auto found = std::ranges::find_if(stage.ops, [](Op& op) { return signature(op).collective; });
@@ -35,12 +35,12 @@ std::vector<std::vector<Leg>> cut_at_collectives(Plan& plan) {
         stage.ops.erase(found);
       }
       if (!stage.ops.empty() || !stage.chains.empty()) {
-        if (!leg.list) {
-          leg.list = static_cast<ListId>(plan.lists.size());
-          if (plan.lists.size() > first_piece) plan.sequels.insert(*leg.list);
-          plan.lists.emplace_back();
+        if (!leg.graph) {
+          leg.graph = static_cast<GraphId>(plan.graphs.size());
+          if (plan.graphs.size() > first_piece) plan.sequels.insert(*leg.graph);
+          plan.graphs.emplace_back();
         }
-        plan.lists.back().push_back(std::move(stage));
+        plan.graphs.back().push_back(std::move(stage));
       }
       if (leg.collective) own.emplace_back();
     }
@@ -50,25 +50,26 @@ std::vector<std::vector<Leg>> cut_at_collectives(Plan& plan) {
 
 class RankExecutable final : public Executable {
  public:
-  RankExecutable(Backend& backend, Plan plan, WeightLayout layout, Hub& hub, int rank,
+  RankExecutable(Backend& backend, Plan plan, WeightLayout layout, Communicator& communicator, int rank,
                  std::unique_ptr<DeviceLink> link)
-      : hub_(hub),
-        device_courier_(link ? DeviceCourier::hire(hub, rank, std::move(link), staging_bytes(plan))
-                             : nullptr),
+      : communicator_(communicator),
+        device_exchange_(
+            link ? DeviceExchange::create(communicator, rank, std::move(link), staging_bytes(plan))
+                 : nullptr),
         legs_(cut_at_collectives(plan)),
         places_{.buffers = plan.buffers, .offsets = plan.offsets, .bytes = plan.bytes},
         inner_(backend.bind(std::move(plan), layout)),
-        mirror_(inner_->in_host_memory() ? PageBuffer() : PageBuffer(bytes_before_caches(places_))),
-        census_({hub.layout(), rank}),
-        courier_(hub, rank, *inner_) {}
+        mirror_(inner_->in_host_memory() ? MappedBuffer() : MappedBuffer(bytes_before_caches(places_))),
+        dispatch_({communicator.layout(), rank}),
+        host_exchange_(communicator, rank, *inner_) {}
 
   BufferView view(BufferId buffer) override { return inner_->view(buffer); }
   void record_into(Profile* profile) override { inner_->record_into(profile); }
 
-  void replay(ListId list, const RowCounts& counts) override {
+  void replay(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
-    for (const Leg& leg : legs_[static_cast<std::size_t>(list)]) {
-      if (leg.list) inner_->replay(*leg.list, counts_);
+    for (const Leg& leg : legs_[static_cast<std::size_t>(graph)]) {
+      if (leg.graph) inner_->replay(*leg.graph, counts_);
       if (leg.collective) std::visit([this](const auto& op) { run(op); }, *leg.collective);
     }
   }
@@ -76,47 +77,47 @@ class RankExecutable final : public Executable {
  private:
   void run(const auto& /*not a collective*/) {}
 
-  void run(const op::JoinColumns& op) {
+  void run(const op::AllGather& op) {
     if (rows(op.input) == 0) return;  // on every rank of the team
-    carry(ColumnJoin(census_.rank(), op, rows(op.input)), op.input, op.output);
+    carry(AllGatherTransfer(dispatch_.rank(), op, rows(op.input)), op.input, op.output);
   }
 
-  void run(const op::SendToExperts& op) {
+  void run(const op::MoeDispatch& op) {
     const Buffer& choices = places_[op.experts];
-    const int replicas = hub_.layout().replicas();
-    census_.begin(op.expert_count, choices.width);
+    const int replicas = communicator_.layout().replicas();
+    dispatch_.begin(op.expert_count, choices.width);
     for (int replica = 0; replica < replicas; ++replica)
-      census_.add_replica(choices.rows.count(replicas > 1 ? hub_.counts(replica) : counts_));
-    courier_.carry(TokenTransfer(census_, TokenTransfer::To::Everyone, row_bytes(op.experts)),
-                   {fetch(op.experts)}, census_.choices());
-    census_.count();
-    counts_[RowDomain::Guests] = census_.guests();
-    counts_[RowDomain::GuestPairs] = census_.guest_pairs();
-    census_.group_guests(on_host(op.offsets), on_host(op.source_rows));
+      dispatch_.add_replica(choices.rows.count(replicas > 1 ? communicator_.counts(replica) : counts_));
+    host_exchange_.carry(DispatchTransfer(dispatch_, DispatchTransfer::To::Everyone, row_bytes(op.experts)),
+                         {fetch(op.experts)}, dispatch_.choices());
+    dispatch_.count();
+    counts_[RowDomain::ReceivedTokens] = dispatch_.received_tokens();
+    counts_[RowDomain::ReceivedPairs] = dispatch_.received_pairs();
+    dispatch_.group_received_tokens(on_host(op.offsets), on_host(op.source_rows));
     store(op.offsets);
     store(op.source_rows);
 
-    const TokenTransfer tokens(census_, TokenTransfer::To::TheirExperts, row_bytes(op.input));
-    if (op.unrounded && hub_.layout().nodes() > 1 && !device_courier_) {
+    const DispatchTransfer tokens(dispatch_, DispatchTransfer::To::TheirExperts, row_bytes(op.input));
+    if (op.unrounded && communicator_.layout().nodes() > 1 && !device_exchange_) {
       const Coding coding{op.unrounded->format, places_[op.input].width};
-      courier_.carry(tokens, {fetch(op.input), fetch(op.unrounded->rows)}, on_host(op.output), &coding);
+      host_exchange_.carry(tokens, {fetch(op.input), fetch(op.unrounded->rows)}, on_host(op.output), &coding);
       store(op.output);
     } else {
       carry(tokens, op.input, op.output);
     }
   }
 
-  void run(const op::ReturnToTokens& op) {
+  void run(const op::MoeCombine& op) {
     const auto element_bytes = static_cast<int>(size_of(float_type_of(places_[op.output].format).value()));
-    carry(ResultReturn(census_, op.width, element_bytes), op.input, op.output);
+    carry(CombineTransfer(dispatch_, op.width, element_bytes), op.input, op.output);
   }
 
   void carry(const Transfer& transfer, BufferId from, BufferId to) {
-    if (device_courier_) {
-      device_courier_->carry(transfer, inner_->read_on_device(from, rows(from)),
-                             inner_->write_on_device(to, rows(to)));
+    if (device_exchange_) {
+      device_exchange_->carry(transfer, inner_->read_on_device(from, rows(from)),
+                              inner_->write_on_device(to, rows(to)));
     } else {
-      courier_.carry(transfer, {fetch(from)}, on_host(to));
+      host_exchange_.carry(transfer, {fetch(from)}, on_host(to));
       store(to);
     }
   }
@@ -137,15 +138,15 @@ class RankExecutable final : public Executable {
     if (mirrored(buffer)) inner_->copy_in(buffer, rows(buffer), on_host(buffer));
   }
 
-  Hub& hub_;
+  Communicator& communicator_;
   // It comes before the weights, so that no node waits for another to load. Null if the host carries all.
-  const std::unique_ptr<DeviceCourier> device_courier_;
+  const std::unique_ptr<DeviceExchange> device_exchange_;
   const std::vector<std::vector<Leg>> legs_;
   const Plan places_;  // without its lists
   const std::unique_ptr<Executable> inner_;
-  const PageBuffer mirror_;
-  Census census_;
-  Courier courier_;
+  const MappedBuffer mirror_;
+  DispatchLayout dispatch_;
+  HostExchange host_exchange_;
   RowCounts counts_;
 };
 
@@ -160,21 +161,23 @@ std::size_t staging_bytes(const Plan& plan) {
   const auto bytes = [&](BufferId buffer) { return plan[buffer].bytes(plan.capacity); };
   std::size_t most = 0;
   for_each_op(plan, [&](const Op& op) {
-    if (const auto* join = std::get_if<op::JoinColumns>(&op))
+    if (const auto* join = std::get_if<op::AllGather>(&op))
       most = std::max(most, bytes(join->input) + bytes(join->output));
-    if (const auto* results = std::get_if<op::ReturnToTokens>(&op))
+    if (const auto* results = std::get_if<op::MoeCombine>(&op))
       most = std::max(most, bytes(results->input) + bytes(results->output));
-    // A token may be in a different parcel for each of its experts.
-    if (const auto* send = std::get_if<op::SendToExperts>(&op))
+    // A token may be in a different send list for each of its experts.
+    if (const auto* send = std::get_if<op::MoeDispatch>(&op))
       most = std::max(most, bytes(send->input) * plan[send->experts].width + bytes(send->output));
   });
   return most;
 }
 
-std::unique_ptr<Executable> bind_rank(Backend& backend, Plan plan, WeightLayout layout, Hub& hub, int rank,
+std::unique_ptr<Executable> bind_rank(Backend& backend, Plan plan, WeightLayout layout,
+                                      Communicator& communicator, int rank,
                                       std::unique_ptr<DeviceLink> link) {
-  if (hub.layout().ranks() == 1) return backend.bind(std::move(plan), layout);
-  return std::make_unique<RankExecutable>(backend, std::move(plan), layout, hub, rank, std::move(link));
+  if (communicator.layout().ranks() == 1) return backend.bind(std::move(plan), layout);
+  return std::make_unique<RankExecutable>(backend, std::move(plan), layout, communicator, rank,
+                                          std::move(link));
 }
 
 }  // namespace moesaic::comm

@@ -8,14 +8,17 @@ namespace {
 class Tally {
  public:
   Tally(const Program& program, const Rank& rank)
-      : program_(program), layout_(rank.layout), team_(rank.team()), home_(layout_.node_of(rank.number)) {}
+      : program_(program),
+        layout_(rank.layout),
+        tp_group_(rank.tp_group()),
+        home_(layout_.node_of(rank.number)) {}
 
   void operator()(const auto& /*not a collective*/) {}
 
-  void operator()(const op::JoinColumns& op) {
+  void operator()(const op::AllGather& op) {
     const double row = bytes(op.output);
-    if (op.team == op::JoinColumns::Team::Replica) {
-      traffic.within_nodes += row * (team_.count - 1);
+    if (op.tp_group == op::AllGather::Group::Replica) {
+      traffic.within_nodes += row * (tp_group_.count - 1);
       return;
     }
     const double pairs = std::max(top_k_, program_[op.output].rows.copies);
@@ -23,28 +26,28 @@ class Tally {
     traffic.within_nodes += pairs * row * (layout_.ranks() - layout_.nodes()) / layout_.nodes();
   }
 
-  void operator()(const op::SendToExperts& op) {
+  void operator()(const op::MoeDispatch& op) {
     experts_ = op.expert_count;
     top_k_ = program_[op.experts].width;
     const double coded =
         op.unrounded ? static_cast<double>(e4m3_row_bytes(op.unrounded->format, program_[op.input].width))
                      : bytes(op.input);
     for (int node = 0; node < layout_.nodes(); ++node) {
-      const Share ranks = layout_.ranks_of_node(node);
+      const IndexRange ranks = layout_.ranks_of_node(node);
       if (node != home_) traffic.between_nodes += bytes(op.experts) + coded * chance_of_visit(ranks);
       for (int rank = ranks.first; node == home_ && rank < ranks.end(); ++rank) {
-        if (!team_.holds(rank))
+        if (!tp_group_.holds(rank))
           traffic.within_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit({rank, 1});
       }
     }
   }
 
-  void operator()(const op::ReturnToTokens& op) {
+  void operator()(const op::MoeCombine& op) {
     const auto element = static_cast<double>(size_of(float_type_of(program_[op.output].format).value()));
     for (int rank = 0; rank < layout_.ranks(); ++rank) {
       const double pairs = static_cast<double>(top_k_) * layout_.experts_of(rank, experts_).count / experts_;
-      const Share offered = layout_.expert_outputs_of(rank, op.width);
-      const Share own = team_.holds(rank) ? layout_.outputs_of(rank, op.width) : Share{};
+      const IndexRange offered = layout_.expert_outputs_of(rank, op.width);
+      const IndexRange own = tp_group_.holds(rank) ? layout_.outputs_of(rank, op.width) : IndexRange{};
       const int kept = std::max(0, std::min(offered.end(), own.end()) - std::max(offered.first, own.first));
       (layout_.node_of(rank) == home_ ? traffic.within_nodes : traffic.between_nodes) +=
           pairs * (offered.count - kept) * element;
@@ -57,7 +60,7 @@ class Tally {
   double bytes(BufferId buffer) const { return static_cast<double>(program_[buffer].row_bytes()); }
 
   // That at least one of a token's experts is with these ranks.
-  double chance_of_visit(Share ranks) const {
+  double chance_of_visit(IndexRange ranks) const {
     const int held =
         layout_.experts_of(ranks.end() - 1, experts_).end() - layout_.experts_of(ranks.first, experts_).first;
     double missed = 1;
@@ -68,18 +71,18 @@ class Tally {
 
   const Program& program_;
   const RankLayout& layout_;
-  const Share team_;
+  const IndexRange tp_group_;
   const int home_;
-  // Of the last SendToExperts.
+  // Of the last MoeDispatch.
   int experts_ = 0;
   int top_k_ = 0;
 };
 
 }  // namespace
 
-Traffic expected_traffic(const Program& program, ListId list, const Rank& rank) {
+Traffic expected_traffic(const Program& program, GraphId graph, const Rank& rank) {
   Tally tally(program, rank);
-  for (const Op& op : program.lists[static_cast<std::size_t>(list)]) std::visit(tally, op);
+  for (const Op& op : program.graphs[static_cast<std::size_t>(graph)]) std::visit(tally, op);
   return tally.traffic;
 }
 

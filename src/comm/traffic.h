@@ -13,6 +13,6 @@ struct Traffic {
 
 // What one token of the rank's replica causes in a replay of the list, on average if experts are chosen
 // evenly.
-Traffic expected_traffic(const Program& program, ListId list, const Rank& rank);
+Traffic expected_traffic(const Program& program, GraphId graph, const Rank& rank);
 
 }  // namespace moesaic::comm

@@ -7,18 +7,18 @@
 namespace moesaic::comm {
 
 // What one rank takes from another: the same bytes of each of some rows.
-struct Parcel {
+struct SendList {
   struct Run {
     int from_row, to_row, rows;
 
     bool operator==(const Run&) const = default;
   };
 
-  Share from_bytes;
+  IndexRange from_bytes;
   int to_byte = 0;
   std::vector<Run> runs;  // in ascending order of `from_row`
 
-  bool operator==(const Parcel&) const = default;
+  bool operator==(const SendList&) const = default;
 
   // Lengthens the last run if it can.
   void add(Run run) {
@@ -37,14 +37,14 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
 
-  virtual Hub::Circle circle() const = 0;
-  // Fills a parcel that has no runs. Only the target itself is sure to know each `to_row`.
-  virtual void describe(int source, int target, Parcel& parcel) const = 0;
+  virtual Communicator::Group group() const = 0;
+  // Fills a send list that has no runs. Only the target itself is sure to know each `to_row`.
+  virtual void describe(int source, int target, SendList& send_list) const = 0;
 
   // The ranks of the circle that `rank` is in.
-  Share partners(const RankLayout& layout, int rank) const {
-    if (circle() == Hub::Circle::Self) return {rank, 1};
-    if (circle() == Hub::Circle::Replica) return layout.ranks_of_replica(layout.replica_of(rank));
+  IndexRange partners(const RankLayout& layout, int rank) const {
+    if (group() == Communicator::Group::Self) return {rank, 1};
+    if (group() == Communicator::Group::Replica) return layout.ranks_of_replica(layout.replica_of(rank));
     return {0, layout.ranks()};
   }
 };

@@ -4,55 +4,56 @@
 
 namespace moesaic::comm {
 
-Hub::Circle ColumnJoin::circle() const {
-  return op_.team == op::JoinColumns::Team::Replica ? Hub::Circle::Replica : Hub::Circle::All;
+Communicator::Group AllGatherTransfer::group() const {
+  return op_.tp_group == op::AllGather::Group::Replica ? Communicator::Group::Replica
+                                                       : Communicator::Group::All;
 }
 
-void ColumnJoin::describe(int source, int /*target*/, Parcel& parcel) const {
-  const int place = source - (circle() == Hub::Circle::Replica ? rank_.team().first : 0);
-  const Share bytes =
-      Share{op_.starts[place], op_.starts[place + 1] - op_.starts[place]}.times(sizeof(float));
-  parcel.from_bytes = {0, bytes.count};
-  parcel.to_byte = bytes.first;
-  parcel.add({0, 0, rows_});
+void AllGatherTransfer::describe(int source, int /*target*/, SendList& send_list) const {
+  const int place = source - (group() == Communicator::Group::Replica ? rank_.tp_group().first : 0);
+  const IndexRange bytes =
+      IndexRange{op_.starts[place], op_.starts[place + 1] - op_.starts[place]}.times(sizeof(float));
+  send_list.from_bytes = {0, bytes.count};
+  send_list.to_byte = bytes.first;
+  send_list.add({0, 0, rows_});
 }
 
-Hub::Circle TokenTransfer::circle() const {
-  return census_.rank().layout.replicas() == 1 ? Hub::Circle::Self : Hub::Circle::All;
+Communicator::Group DispatchTransfer::group() const {
+  return dispatch_.rank().layout.replicas() == 1 ? Communicator::Group::Self : Communicator::Group::All;
 }
 
-void TokenTransfer::describe(int source, int target, Parcel& parcel) const {
-  const RankLayout& layout = census_.rank().layout;
+void DispatchTransfer::describe(int source, int target, SendList& send_list) const {
+  const RankLayout& layout = dispatch_.rank().layout;
   const int replica = layout.replica_of(source);
   if (source != (replica == layout.replica_of(target) ? target : layout.ranks_of_replica(replica).first))
     return;
-  const Share tokens = census_.tokens_of(replica);
-  parcel.from_bytes = {0, row_bytes_};
-  parcel.to_byte = 0;
-  if (to_ == To::Everyone) return parcel.add({0, tokens.first, tokens.count});
+  const IndexRange tokens = dispatch_.tokens_of(replica);
+  send_list.from_bytes = {0, row_bytes_};
+  send_list.to_byte = 0;
+  if (to_ == To::Everyone) return send_list.add({0, tokens.first, tokens.count});
 
-  const Share experts = layout.experts_of(target, census_.experts());
+  const IndexRange experts = layout.experts_of(target, dispatch_.experts());
   for (int token = tokens.first; token < tokens.end(); ++token) {
-    if (census_.chose_any(token, experts))
-      parcel.add({token - tokens.first, census_.guests_before(token), 1});
+    if (dispatch_.chose_any(token, experts))
+      send_list.add({token - tokens.first, dispatch_.received_before(token), 1});
   }
 }
 
-void ResultReturn::describe(int source, int target, Parcel& parcel) const {
-  const RankLayout& layout = census_.rank().layout;
-  const Share offered = layout.expert_outputs_of(source, width_);
-  const Share wanted = layout.outputs_of(target, width_);
+void CombineTransfer::describe(int source, int target, SendList& send_list) const {
+  const RankLayout& layout = dispatch_.rank().layout;
+  const IndexRange offered = layout.expert_outputs_of(source, width_);
+  const IndexRange wanted = layout.outputs_of(target, width_);
   const int first = std::max(offered.first, wanted.first);
   const int count = std::min(offered.end(), wanted.end()) - first;
   if (count <= 0) return;
-  parcel.from_bytes = Share{first - offered.first, count}.times(element_bytes_);
-  parcel.to_byte = (first - wanted.first) * element_bytes_;
+  send_list.from_bytes = IndexRange{first - offered.first, count}.times(element_bytes_);
+  send_list.to_byte = (first - wanted.first) * element_bytes_;
 
-  const Share experts = layout.experts_of(source, census_.experts());
+  const IndexRange experts = layout.experts_of(source, dispatch_.experts());
   for (int expert = experts.first; expert < experts.end(); ++expert) {
-    const Share pairs = census_.pairs_of(expert, layout.replica_of(target));
-    parcel.add({pairs.first - census_.pairs_of(experts.first, 0).first, census_.first_home_pair(expert),
-                pairs.count});
+    const IndexRange pairs = dispatch_.pairs_of(expert, layout.replica_of(target));
+    send_list.add({pairs.first - dispatch_.pairs_of(experts.first, 0).first,
+                   dispatch_.first_home_pair(expert), pairs.count});
   }
 }
 

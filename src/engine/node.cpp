@@ -19,18 +19,18 @@ namespace {
 constexpr std::uint64_t kNoRound = 0;
 constexpr std::chrono::milliseconds kFilePollInterval{250};
 
-void report_ranks(const Blueprint& blueprint, const ParallelOptions& options) {
-  const auto& [layout, node] = blueprint.place;
+void report_ranks(const StartupPlan& startup, const ParallelOptions& options) {
+  const auto& [layout, node] = startup.place;
   if (layout.ranks() == 1 && options.tensor_parallel_size == 1) return;
-  const Share replicas = layout.replicas_of_node(node);
-  const int team = layout.ranks_of_replica(replicas.first).count;
-  std::string line = fmt::format("This node runs {} rank{}", team, team == 1 ? "" : "s");
+  const IndexRange replicas = layout.replicas_of_node(node);
+  const int tp_group = layout.ranks_of_replica(replicas.first).count;
+  std::string line = fmt::format("This node runs {} rank{}", tp_group, tp_group == 1 ? "" : "s");
   if (layout.replicas() > 1)
     line += fmt::format(" a replica, and {} of the {} replicas", replicas.count, layout.replicas());
-  if (layout.ranks() > 1 && blueprint.shards.front().model.experts.count > 0)
+  if (layout.ranks() > 1 && startup.shards.front().model.experts.count > 0)
     line += fmt::format("; experts are {} {} ranks",
                         layout.whole_experts() ? "dealt out whole to" : "sliced over", layout.ranks());
-  if (team != options.tensor_parallel_size) {
+  if (tp_group != options.tensor_parallel_size) {
     line += fmt::format(
         "; that suits this machine and gives the same bits as --tensor-parallel-size {}, which "
         "--literal-ranks would keep",
@@ -52,31 +52,31 @@ long pages_read_from_disk() {
 }
 
 struct LoadedReplica {
-  std::unique_ptr<Runner> runner;
+  std::unique_ptr<ModelRunner> runner;
   std::unique_ptr<Drafter> drafter;
 };
 
 }  // namespace
 
 struct Node::Parts {
-  Parts(Blueprint blueprint, const EngineOptions& options, NodeLinks given)
+  Parts(StartupPlan startup, const EngineOptions& options, NodeLinks given)
       : links(std::move(given)),
-        file_watch(blueprint.file_watch),
+        file_watch(startup.file_watch),
         network(watch_network(links, file_watch)),
-        hub(make_hub(blueprint, network.get())) {
-    report_ranks(blueprint, options.parallel);
+        communicator(make_communicator(startup, network.get())) {
+    report_ranks(startup, options.parallel);
     // Without experts, replicas have nothing to do with each other.
-    if (links.layout.replicas() > 1 && blueprint.shards.front().model.experts.count > 0) {
-      lockstep.emplace(*hub, [this](std::uint64_t round) {
+    if (links.layout.replicas() > 1 && startup.shards.front().model.experts.count > 0) {
+      dp_sync.emplace(*communicator, [this](std::uint64_t round) {
         wake(round);
         if (links.network != nullptr) links.wake_others(round);
       });
     }
-    const Share numbers = links.layout.replicas_of_node(links.node);
-    std::vector<std::future<std::unique_ptr<Runner>>> loading;
+    const IndexRange numbers = links.layout.replicas_of_node(links.node);
+    std::vector<std::future<std::unique_ptr<ModelRunner>>> loading;
     for (int number = numbers.first; number < numbers.end(); ++number) {
       loading.push_back(std::async(std::launch::async, [&, number] {
-        return std::make_unique<Runner>(blueprint, number, hub, lockstep ? &*lockstep : nullptr);
+        return std::make_unique<ModelRunner>(startup, number, communicator, dp_sync ? &*dp_sync : nullptr);
       }));
     }
     for (auto& loaded : loading) {
@@ -91,51 +91,51 @@ struct Node::Parts {
 
   // All are told first, since one may be waiting for another.
   ~Parts() {
-    for (ServingLoop& loop : loops) loop.request_stop();
-    hub->disband("the engine is shutting down");
-    for (ServingLoop& loop : loops) loop.join();
+    for (EngineCore& loop : loops) loop.request_stop();
+    communicator->abort("the engine is shutting down");
+    for (EngineCore& loop : loops) loop.join();
   }
 
   void start(LoadedReplica& replica, int number) {
-    Runner& runner = *replica.runner;
-    ServingLoop::Hooks hooks{.read_expert_load = [&runner] { return runner.expert_load(); },
-                             .failed = [this](const std::string& reason) { fail_all(reason); }};
-    if (lockstep) {
-      hooks.is_expected = [this, number] { return lockstep->expects(number); };
-      hooks.serve_others = [&runner] { runner.lend_experts(); };
+    ModelRunner& runner = *replica.runner;
+    EngineCore::Hooks hooks{.read_expert_load = [&runner] { return runner.expert_load(); },
+                            .failed = [this](const std::string& reason) { fail_all(reason); }};
+    if (dp_sync) {
+      hooks.is_expected = [this, number] { return dp_sync->expects(number); };
+      hooks.serve_others = [&runner] { runner.run_dummy_batch(); };
     }
-    loops.emplace_back(runner.sizes().limits, std::bind_front(&Runner::run, &runner), replica.drafter.get(),
-                       std::move(hooks));
+    loops.emplace_back(runner.sizes().limits, std::bind_front(&ModelRunner::run, &runner),
+                       replica.drafter.get(), std::move(hooks));
   }
 
   void wake(std::uint64_t round) {
-    if (!lockstep) return;
+    if (!dp_sync) return;
     if (round == kNoRound) return network->hear_of_progress();
-    lockstep->hear(round);
-    for (ServingLoop& loop : loops) loop.rouse();
+    dp_sync->hear(round);
+    for (EngineCore& loop : loops) loop.wake_up();
   }
 
   void fail_all(const std::string& reason) {
-    hub->disband(reason);
+    communicator->abort(reason);
     const auto& report = file_watch && file_watch->has_failed() ? links.file_changed : links.failed;
     if (report) std::call_once(failure, report, reason);
   }
 
   // Replicas in lockstep wait for each other, so the progress of one counts for all.
-  std::vector<Watchdog::Probe> probes(Share numbers) {
+  std::vector<Watchdog::Probe> probes(IndexRange numbers) {
     std::vector<Watchdog::Probe> each;
-    if (lockstep || numbers.count == 1) {
+    if (dp_sync || numbers.count == 1) {
       each.push_back({"a step", probe_of({0, numbers.count})});
     } else {
       for (int index = 0; index < numbers.count; ++index)
         each.push_back({fmt::format("a step of replica {}", numbers.first + index), probe_of({index, 1})});
     }
-    for (ServingLoop& loop : loops)
+    for (EngineCore& loop : loops)
       each.push_back({"a grammar's mask", [&loop] { return loop.masks_are_live(); }});
     return each;
   }
 
-  std::function<bool()> probe_of(Share indices) {
+  std::function<bool()> probe_of(IndexRange indices) {
     return [this, indices, pages_read = pages_read_from_disk()]() mutable {
       bool busy = false;
       bool advanced = false;
@@ -149,15 +149,15 @@ struct Node::Parts {
         const long pages = pages_read_from_disk();
         advanced |= std::exchange(pages_read, pages) != pages;
       }
-      return network && lockstep ? network->step_advances(advanced) : advanced;
+      return network && dp_sync ? network->step_advances(advanced) : advanced;
     };
   }
 
   // The threads that are not stuck, or that come back, have nobody left to compute for.
   void give_up(const std::string& reason) {
     if (links.stalled) links.stalled(reason);
-    for (ServingLoop& loop : loops) loop.request_stop();
-    hub->disband(reason);
+    for (EngineCore& loop : loops) loop.request_stop();
+    communicator->abort(reason);
   }
 
   // Steps check the files themselves. This makes an idle node's health show a change too.
@@ -176,19 +176,19 @@ struct Node::Parts {
   const NodeLinks links;
   const std::shared_ptr<FileWatch> file_watch;    // null unless weights are mapped
   const std::unique_ptr<WatchedNetwork> network;  // null without other nodes
-  const std::shared_ptr<comm::Hub> hub;
-  std::optional<comm::Lockstep> lockstep;
+  const std::shared_ptr<comm::Communicator> communicator;
+  std::optional<comm::DpSync> dp_sync;
   std::once_flag failure;
   std::vector<LoadedReplica> replicas;
-  std::deque<ServingLoop> loops;
+  std::deque<EngineCore> loops;
   std::optional<Watchdog> watchdog;
   std::jthread file_poller;
 };
 
 Node::Node(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
            NodeLinks links) {
-  Blueprint blueprint(folder, config, options, {links.layout, links.node});
-  parts_ = std::make_unique<Parts>(std::move(blueprint), options, std::move(links));
+  StartupPlan startup(folder, config, options, {links.layout, links.node});
+  parts_ = std::make_unique<Parts>(std::move(startup), options, std::move(links));
 }
 
 Node::~Node() = default;
@@ -197,7 +197,7 @@ int Node::vocabulary_size() const { return parts_->replicas.front().runner->mode
 
 int Node::max_model_len() const { return parts_->replicas.front().runner->sizes().max_model_len; }
 
-ServingLoop& Node::replica(int index) { return parts_->loops[index]; }
+EngineCore& Node::replica(int index) { return parts_->loops[index]; }
 
 void Node::wake(std::uint64_t round) { parts_->wake(round); }
 

@@ -43,7 +43,7 @@ class Node {
   int vocabulary_size() const;
   int max_model_len() const;  // what this node's memory allows; another's may differ
   // Counted from this node's first.
-  ServingLoop& replica(int index);
+  EngineCore& replica(int index);
   // May be called from any thread.
   void wake(std::uint64_t round);
 

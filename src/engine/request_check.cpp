@@ -10,7 +10,7 @@ namespace moesaic {
 namespace {
 
 // A step goes through each of a request's lists, on the thread that serves all requests.
-constexpr std::size_t kMostListedTokens = 1 << 18;
+constexpr std::size_t kMaxListedTokens = 1 << 18;
 constexpr std::size_t kLongestSalt = 4096;
 
 void check_tokens(const char* field, std::span<const TokenId> tokens, const ModelInfo& info) {
@@ -22,8 +22,8 @@ void check_tokens(const char* field, std::span<const TokenId> tokens, const Mode
 }
 
 void check_size(const char* field, std::size_t tokens) {
-  if (tokens > kMostListedTokens)
-    fail("{} has {} tokens, and the limit is {}", field, tokens, kMostListedTokens);
+  if (tokens > kMaxListedTokens)
+    fail("{} has {} tokens, and the limit is {}", field, tokens, kMaxListedTokens);
 }
 
 void check_lengths(const Request& request, const ModelInfo& info) {

@@ -86,7 +86,7 @@ void Generation::submit() {
   }
 }
 
-Engine::Listener Generation::listener_for(std::size_t index) {
+EngineClient::Listener Generation::listener_for(std::size_t index) {
   return [this, index, owner = shared_from_this(),
           uncounted_prompt = request_.prompt_of(index).tokens.size()](RequestUpdate update) mutable {
     if (failing_) return;  // An update has been lost, so no later one may be sent.

@@ -25,7 +25,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
  public:
   // What all generations share. It must outlive them.
   struct Context {
-    ServedModel& model;
+    TextModel& model;
     const std::string& model_name;
     const ReplyFormat& format;
     Metrics& metrics;
@@ -56,7 +56,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // Ends the request from any thread, for the exception that is being handled.
   void schedule_failure() noexcept;
   void submit();
-  Engine::Listener listener_for(std::size_t index);
+  EngineClient::Listener listener_for(std::size_t index);
   void advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time);
   void write(std::size_t index, std::vector<ChoiceOutput> outputs);
   void cover_reply(std::size_t coming_bytes);

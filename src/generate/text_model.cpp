@@ -28,9 +28,9 @@ std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
 
 }  // namespace
 
-ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-                         const EngineOptions& options, const std::optional<std::string>& chat_template_source,
-                         std::function<void(bool failed)> ended)
+TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+                     const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+                     std::function<void(bool failed)> ended)
     : engine_options_(options),
       tokenizer_folder_(tokenizer_folder),
       chat_template_source_(chat_template_source),
@@ -40,7 +40,7 @@ ServedModel::ServedModel(const std::filesystem::path& folder, const std::filesys
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
       longest_token_bytes_(longest_piece_bytes(tokenizer())) {}
 
-ServedModel::Text ServedModel::load_text(const std::filesystem::path& folder) const {
+TextModel::Text TextModel::load_text(const std::filesystem::path& folder) const {
   try {
     Text text{Tokenizer::load(tokenizer_folder_)};
     if (const auto chat_template = chat::load_template(tokenizer_folder_, chat_template_source_))

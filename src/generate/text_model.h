@@ -15,15 +15,15 @@
 namespace moesaic {
 
 // A checkpoint, loaded for text in and text out. Every method may be called from any thread.
-class ServedModel {
+class TextModel {
  public:
   // `chat_template_source` replaces the template in `tokenizer_folder`. For `ended`, see EngineHost.
-  ServedModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-              const EngineOptions& options, const std::optional<std::string>& chat_template_source,
-              std::function<void(bool failed)> ended);
+  TextModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
+            const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+            std::function<void(bool failed)> ended);
 
-  Engine& engine() { return engine_; }
-  const Engine& engine() const { return engine_; }
+  EngineClient& engine() { return engine_; }
+  const EngineClient& engine() const { return engine_; }
   const EngineOptions& engine_options() const { return engine_options_; }
   const ModelInfo& info() const { return engine_.info(); }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
@@ -50,7 +50,7 @@ class ServedModel {
   const std::filesystem::path tokenizer_folder_;
   const std::optional<std::string> chat_template_source_;
   Text text_;  // before the engine, whose weights may take minutes to read
-  Engine engine_;
+  EngineClient engine_;
   std::vector<TokenId> end_tokens_;
   std::vector<TokenId> marker_tokens_;
   std::size_t longest_token_bytes_;

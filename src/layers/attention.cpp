@@ -6,9 +6,9 @@
 
 namespace moesaic {
 
-Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Value x) {
+Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config, Value x) {
   const auto [query_heads, kv_heads, head_dim] = d.heads;
-  const HeadShares own = deal_heads(query_heads, kv_heads, d.rank.team().count, d.rank.place_in_team());
+  const HeadRanges own = split_heads(query_heads, kv_heads, d.rank.tp_group().count, d.rank.tp_rank());
   const op::HeadShape shape{own.queries.count, own.kv.count, head_dim};
   // The three are stored apart, or one after the other in a `qkv_proj`.
   const auto take = [&](const char* name, int heads) {
@@ -17,7 +17,7 @@ Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Val
   };
   const Weight fused =
       (w / "qkv_proj.weight").exists() ? take("qkv_proj", query_heads + 2 * kv_heads) : nullptr;
-  const auto project = [&](const char* name, Share place, Share share) {
+  const auto project = [&](const char* name, IndexRange place, IndexRange share) {
     const Weight whole = fused ? share_of(fused, place.times(shape.head_dim)) : take(name, place.count);
     return d.ops.matmul(x, share_of(whole, share.times(shape.head_dim)));
   };
@@ -31,7 +31,7 @@ Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Val
   const Value cache = d.ops.store_kv(keys, values, d.placement(), shape, d.dtype());
   const float scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)));
   const Value mixed = d.ops.attention(queries, cache, d.placement(), shape, scale);
-  return d.linear(w / "o_proj", d.hidden_size, join_heads(d, mixed, query_heads, kv_heads, head_dim),
+  return d.linear(w / "o_proj", d.hidden_size, all_gather_heads(d, mixed, query_heads, kv_heads, head_dim),
                   config.bias);
 }
 

@@ -13,6 +13,6 @@ struct AttentionConfig {
 };
 
 // Grouped-query attention with rotary positions, over a paged cache.
-Value attention(Decoder& d, const Weights& w, const AttentionConfig& config, Value x);
+Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config, Value x);
 
 }  // namespace moesaic

@@ -28,20 +28,20 @@ void refuse_unsupported(const Config& config) {
 
 }  // namespace
 
-Weight share_of(const Weight& whole, Share rows) {
+Weight share_of(const Weight& whole, IndexRange rows) {
   return rows.count == whole->info().rows ? whole : slice_rows(whole, rows.first, rows.count);
 }
 
-Decoder::Decoder(const Config& config, const Weights& w) : Decoder(config, w, read_heads(config)) {}
+Decoder::Decoder(const Config& config, const WeightScope& w) : Decoder(config, w, read_heads(config)) {}
 
-Decoder::Decoder(const Config& config, const Weights& w, op::HeadShape rotary_heads)
+Decoder::Decoder(const Config& config, const WeightScope& w, op::HeadShape rotary_heads)
     : rank(w.rank()),
       hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),
       heads(rotary_heads),
       rope(read_rope(config, heads.head_dim)),
       norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))),
-      tied_head_(config.flag("tie_word_embeddings", false)) {
+      tied_lm_head_(config.flag("tie_word_embeddings", false)) {
   refuse_unsupported(config);
   model_.vocabulary_size = config.count("vocab_size");
   model_.max_positions = rope.max_positions;
@@ -49,31 +49,31 @@ Decoder::Decoder(const Config& config, const Weights& w, op::HeadShape rotary_he
   model_.dtype = w.options().dtype.value_or(is_f16 ? FloatType::F16 : FloatType::Bf16);
 
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
-  ModelPorts& ports = model_.ports;
-  ports.tokens = per_token("tokens");
-  // The engine widens the page table once it has settled the context length.
-  ports.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
-                     ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
-  ports.trunk = begin_pass();
+  ModelIo& io = model_.io;
+  io.tokens = per_token("tokens");
+  // The engine widens the block table once it has settled the context length.
+  io.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
+                  ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
+  io.backbone = begin_pass();
 }
 
-ListId Decoder::begin_pass() {
-  const ListId list = ops.begin_list();
+GraphId Decoder::begin_pass() {
+  const GraphId graph = ops.begin_graph();
   rope_angles_ = ops.rope_angles(placement().positions, rope.frequencies, rope.factor);
-  return list;
+  return graph;
 }
 
-Value Decoder::embed(const Weights& table) {
+Value Decoder::embed(const WeightScope& table) {
   embedding_ = (table / "weight").matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Embedding);
-  return ops.embed(model_.ports.tokens, embedding_);
+  return ops.embed(model_.io.tokens, embedding_);
 }
 
-Value Decoder::norm(const Weights& w, int width, Value x) {
+Value Decoder::norm(const WeightScope& w, int width, Value x) {
   auto [weight, bias] = w.norm(width);
   return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
 }
 
-Value Decoder::linear(const Weights& w, int outputs, Value x, bool bias) {
+Value Decoder::linear(const WeightScope& w, int outputs, Value x, bool bias) {
   return matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
 }
 
@@ -82,50 +82,51 @@ Value Decoder::matmul_share(Value x, const Weight& whole) {
 }
 
 Value Decoder::join(Value share, int width) {
-  return join(share, op::JoinColumns::Team::Replica,
-              [&](int place) { return rank.layout.outputs_of(rank.team().first + place, width); });
+  return join(share, op::AllGather::Group::Replica,
+              [&](int place) { return rank.layout.outputs_of(rank.tp_group().first + place, width); });
 }
 
-Value Decoder::join(Value share, op::JoinColumns::Team team, const std::function<Share(int)>& share_of) {
-  const int ranks = team == op::JoinColumns::Team::Replica ? rank.team().count : rank.layout.ranks();
+Value Decoder::join(Value share, op::AllGather::Group tp_group,
+                    const std::function<IndexRange(int)>& share_of) {
+  const int ranks = tp_group == op::AllGather::Group::Replica ? rank.tp_group().count : rank.layout.ranks();
   if (ranks == 1) return share;
   std::vector<int> starts{0};
   for (int place = 0; place < ranks; ++place) starts.push_back(starts.back() + share_of(place).count);
-  return ops.join_columns(share, team, std::move(starts));
+  return ops.all_gather(share, tp_group, std::move(starts));
 }
 
 Value Decoder::logits(Value states, const Weight& head) {
-  const Value rows = ops.gather_rows(model_.ports.head_rows, states);
-  return head == head_ ? join(ops.matmul(rows, head_share_), model_.vocabulary_size) : matmul(rows, head);
+  const Value rows = ops.gather_rows(model_.io.lm_head_rows, states);
+  return head == head_ ? join(ops.matmul(rows, lm_head_shard_), model_.vocabulary_size) : matmul(rows, head);
 }
 
 Value Decoder::sample(Value logits) {
-  return rank.place_in_team() == 0 ? ops.share(ops.sample(logits, model_.ports.sampling)) : Value{};
+  return rank.tp_rank() == 0 ? ops.share(ops.sample(logits, model_.io.sampling)) : Value{};
 }
 
-Model Decoder::finish(const Weights& head, Value hidden, float logit_scale) {
-  record_head(head, hidden, logit_scale);
+Model Decoder::finish(const WeightScope& head, Value hidden, float logit_scale) {
+  record_lm_head(head, hidden, logit_scale);
   return release();
 }
 
-void Decoder::record_head(const Weights& head, Value hidden, float logit_scale) {
-  ModelPorts& ports = model_.ports;
-  ports.output_rows = ops.input("output rows", RowDomain::Outputs, RowFormat::I32);
-  const Value outputs = ops.share(ops.gather_rows(ports.output_rows, hidden));
+void Decoder::record_lm_head(const WeightScope& head, Value hidden, float logit_scale) {
+  ModelIo& io = model_.io;
+  io.output_rows = ops.input("output rows", RowDomain::Outputs, RowFormat::I32);
+  const Value outputs = ops.share(ops.gather_rows(io.output_rows, hidden));
 
-  ports.head = ops.begin_list();
-  ports.head_rows = ops.input("head rows", RowDomain::HeadRows, RowFormat::I32);
-  ports.sampling = ops.sample_inputs(RowDomain::HeadRows, model_.vocabulary_size);
+  io.head = ops.begin_graph();
+  io.lm_head_rows = ops.input("head rows", RowDomain::LmHeadRows, RowFormat::I32);
+  io.sampling = ops.sample_inputs(RowDomain::LmHeadRows, model_.vocabulary_size);
   // A tied checkpoint may store the head all the same, perhaps quantized.
-  const Weights stored = head / "weight";
-  head_ = tied_head_ && !stored.exists()
+  const WeightScope stored = head / "weight";
+  head_ = tied_lm_head_ && !stored.exists()
               ? embedding_
               : stored.matrix({model_.vocabulary_size, hidden_size}, MatrixRole::Head);
-  head_share_ = share_of(head_, rank.layout.outputs_of(rank.number, model_.vocabulary_size));
+  lm_head_shard_ = share_of(head_, rank.layout.outputs_of(rank.number, model_.vocabulary_size));
   Value scores = logits(outputs, head_);
   if (logit_scale != 1) scores = ops.scale(scores, logit_scale);
-  ports.logits = ops.share(scores);
-  ports.sampled = sample(scores);
+  io.logits = ops.share(scores);
+  io.sampled = sample(scores);
 }
 
 Model Decoder::release() {

@@ -11,7 +11,7 @@ using RecordLayer = std::function<Value(int layer, Value x)>;
 
 // Decoder::finish() for a family whose checkpoints may hold draft (MTP) layers, numbered on from the others.
 // Only the first is ever run, and only if LoadOptions asks for it.
-Model finish_with_draft(Decoder& d, const Config& config, const Weights& w, Value hidden,
+Model finish_with_draft(Decoder& d, const Config& config, const WeightScope& w, Value hidden,
                         const RecordLayer& record_layer);
 
 }  // namespace moesaic

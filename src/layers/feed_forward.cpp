@@ -8,9 +8,9 @@ namespace moesaic {
 namespace {
 
 // Stored apart, or as one `gate_up_proj` with the gate's rows first.
-std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidden, MatrixRole role,
+std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
                                            bool bias = false) {
-  if (const Weights fused = w / "gate_up_proj.weight"; fused.exists()) {
+  if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
     const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role, bias);
     return {slice_rows(both, 0, width), slice_rows(both, width, width)};
   }
@@ -19,7 +19,7 @@ std::pair<Weight, Weight> load_gate_and_up(const Weights& w, int width, int hidd
 }
 
 // A stand-in is unlike the other experts, which is no further fault.
-void spread_stand_in(const Weights& w, std::vector<Weight>& experts) {
+void spread_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
   const auto stand_in =
       std::ranges::find_if(experts, [&](const Weight& weight) { return w.is_stand_in(weight); });
   if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
@@ -27,7 +27,7 @@ void spread_stand_in(const Weights& w, std::vector<Weight>& experts) {
 
 // What this rank holds of one matrix of each expert.
 std::vector<Weight> held_of(const Rank& rank, const std::vector<Weight>& experts) {
-  const Share held = rank.layout.experts_of(rank.number, static_cast<int>(experts.size()));
+  const IndexRange held = rank.layout.experts_of(rank.number, static_cast<int>(experts.size()));
   std::vector<Weight> shares;
   for (const Weight& expert : std::span(experts).subspan(held.first, held.count))
     shares.push_back(share_of(expert, rank.layout.expert_outputs_of(rank.number, expert->info().rows)));
@@ -41,7 +41,7 @@ Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& rou
   Value inner = d.ops.swiglu(gate, up);
   if (const RankLayout& layout = d.rank.layout; !layout.whole_experts()) {
     const int width = experts.gate.front()->info().rows;
-    inner = d.join(inner, op::JoinColumns::Team::AllRanks,
+    inner = d.join(inner, op::AllGather::Group::AllRanks,
                    [&](int rank) { return layout.expert_outputs_of(rank, width); });
   }
   return d.ops.grouped_matmul(inner, held_of(d.rank, experts.down), routing, d.dtype());
@@ -53,16 +53,16 @@ Value visit_experts(Decoder& d, const ExpertWeights& experts, const Routing& rou
   const int held = layout.experts_of(number, static_cast<int>(experts.gate.size())).count;
   std::vector<Weight> readers = experts.gate;
   readers.insert(readers.end(), experts.up.begin(), experts.up.end());
-  const Guests guests = d.ops.send_to_experts(x, routing, readers, held);
+  const ReceivedTokens received_tokens = d.ops.moe_dispatch(x, routing, readers, held);
   std::optional<Value> results;
-  if (held > 0) results = apply_experts(d, experts, guests.routing, guests.rows);
-  return d.ops.return_to_tokens(results, routing, d.dtype(), d.hidden_size,
-                                layout.outputs_of(number, d.hidden_size).count);
+  if (held > 0) results = apply_experts(d, experts, received_tokens.routing, received_tokens.rows);
+  return d.ops.moe_combine(results, routing, d.dtype(), d.hidden_size,
+                           layout.outputs_of(number, d.hidden_size).count);
 }
 
 }  // namespace
 
-Value mlp_share(Decoder& d, const Weights& w, int width, Value x, bool bias) {
+Value mlp_share(Decoder& d, const WeightScope& w, int width, Value x, bool bias) {
   const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense, bias);
   const Value gate = d.matmul_share(x, gate_weight);
   const Value up = d.matmul_share(x, up_weight);
@@ -81,7 +81,7 @@ ExpertsConfig read_experts_config(const Config& config, std::string_view width_k
   return experts;
 }
 
-ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConfig& config) {
+ExpertWeights load_experts(const Decoder& d, const WeightScope& w, const ExpertsConfig& config) {
   if ((w / "gate_up_proj").exists() || (w / "down_proj").exists()) {
     return load_stacked_experts(d, w / "gate_up_proj", w / "down_proj", config);
   }
@@ -98,7 +98,7 @@ ExpertWeights load_experts(const Decoder& d, const Weights& w, const ExpertsConf
   return experts;
 }
 
-ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, const Weights& down,
+ExpertWeights load_stacked_experts(const Decoder& d, const WeightScope& gate_up, const WeightScope& down,
                                    const ExpertsConfig& config) {
   const Weight inputs =
       gate_up.matrix({config.count, 2 * std::int64_t{config.width}, d.hidden_size}, MatrixRole::Expert);
@@ -112,7 +112,7 @@ ExpertWeights load_stacked_experts(const Decoder& d, const Weights& gate_up, con
   return experts;
 }
 
-Value routed_experts_share(Decoder& d, const Weights& router, const ExpertWeights& experts,
+Value routed_experts_share(Decoder& d, const WeightScope& router, const ExpertWeights& experts,
                            const ExpertsConfig& config, Value x) {
   const int held = d.rank.layout.experts_of(d.rank.number, config.count).count;
   d.note_experts({config.count, config.width, d.hidden_size, config.top_k, std::min(held, config.top_k)});
@@ -121,7 +121,7 @@ Value routed_experts_share(Decoder& d, const Weights& router, const ExpertWeight
       d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
   const Routing routing = d.ops.route(logits, config.top_k, config.routing);
   const auto run = d.rank.layout.tokens_travel() ? visit_experts : apply_experts;
-  return d.ops.combine(run(d, experts, routing, x), routing);
+  return d.ops.moe_sum(run(d, experts, routing, x), routing);
 }
 
 }  // namespace moesaic

@@ -10,11 +10,11 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMostHeads = 1 << 10;
+constexpr int kMaxHeads = 1 << 10;
 constexpr int kWidestPart = 1 << 14;
 
 // A projection's rows are, head after head, `plain` values and then the rotary ones.
-struct HeadRows {
+struct LmHeadRows {
   int heads;
   int plain;
   int rotary;
@@ -49,11 +49,11 @@ struct Projected {
   Value plain, rotated;
 };
 
-Projected project_queries(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Share heads,
-                          Value x) {
+Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config,
+                          IndexRange heads, Value x) {
   if (config.query_rank)
     x = d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
-  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
+  const LmHeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
   const int per_head = rows.plain + rows.rotary;
   const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
                            .matrix({config.shape.heads * per_head, d.ops[x].width}, MatrixRole::Dense);
@@ -63,8 +63,8 @@ Projected project_queries(Decoder& d, const Weights& w, const LatentAttentionCon
 }
 
 // Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
-Projected project_key(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
-  const HeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
+Projected project_key(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
+  const LmHeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
   const Weight projection =
       (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, config.bias);
   return {d.matmul(x, rows.plain_part(projection)),
@@ -76,7 +76,8 @@ struct UpProjections {
   std::vector<Weight> transposed_keys, values;
 };
 
-UpProjections load_up_projections(const Weights& w, const LatentAttentionConfig& config, Share heads) {
+UpProjections load_up_projections(const WeightScope& w, const LatentAttentionConfig& config,
+                                  IndexRange heads) {
   const int per_head = config.plain_dim + config.value_dim;
   const int rows = config.shape.heads * per_head;
   const Weight whole = (w / "weight").matrix({rows, config.shape.latent_dim}, MatrixRole::Absorbed);
@@ -131,7 +132,7 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
   const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
   const LatentAttentionConfig attention{
-      .shape = {.heads = at_most(kMostHeads, "num_attention_heads"),
+      .shape = {.heads = at_most(kMaxHeads, "num_attention_heads"),
                 .latent_dim =
                     at_most(kWidestPart, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
                 .rotary_dim = at_most(kWidestPart, rotary_key)},
@@ -144,8 +145,9 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   return attention;
 }
 
-Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x) {
-  const Share heads = deal_heads(config.shape.heads, 1, d.rank.team().count, d.rank.place_in_team()).queries;
+Value latent_attention(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
+  const IndexRange heads =
+      split_heads(config.shape.heads, 1, d.rank.tp_group().count, d.rank.tp_rank()).queries;
   const op::LatentShape shape{heads.count, config.shape.latent_dim, config.shape.rotary_dim};
   const Projected queries = project_queries(d, w, config, heads, x);
   const Projected key = project_key(d, w / "kv_a_proj_with_mqa", config, x);
@@ -159,8 +161,8 @@ Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig
       d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_dim));
   const Value mixed = d.ops.latent_attention(absorbed, queries.rotated, cache, d.placement(), shape, scale);
   const Value values = d.ops.head_matmul(mixed, std::move(up.values));
-  return d.linear(w / "o_proj", d.hidden_size, join_heads(d, values, config.shape.heads, 1, config.value_dim),
-                  config.bias);
+  return d.linear(w / "o_proj", d.hidden_size,
+                  all_gather_heads(d, values, config.shape.heads, 1, config.value_dim), config.bias);
 }
 
 }  // namespace moesaic

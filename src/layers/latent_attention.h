@@ -22,6 +22,6 @@ LatentAttentionConfig read_latent_attention_config(const Config& config);
 
 // Multi-head latent attention, in its absorbed form: the key half of `kv_b_proj` is applied to the queries
 // and its value half to the results, so that the cache is never expanded.
-Value latent_attention(Decoder& d, const Weights& w, const LatentAttentionConfig& config, Value x);
+Value latent_attention(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x);
 
 }  // namespace moesaic

@@ -7,42 +7,44 @@
 namespace moesaic {
 
 // The lists of a draft (MTP) layer. Its row at position p takes the state of position p and the token at p +
-// 1, and predicts the token at p + 2. It has a cache of its own, in the same pages and slots as the trunk's.
+// 1, and predicts the token at p + 2. It has a cache of its own, in the same KV blocks and slots as the
+// backbone's.
 //
 // A pass replays one of the two `take` lists, then `layer`, both with the pass's row counts, and then `head`.
-// It reads the inputs of ModelPorts, filled anew, and leaves the trunk's states as they are.
-struct DraftPorts {
-  // Each of these gives row r of the pass the state of row `state_rows[r]`: of the last trunk replay's
+// It reads the inputs of ModelIo, filled anew, and leaves the backbone's states as they are.
+struct DraftIo {
+  // Each of these gives row r of the pass the state of row `state_rows[r]`: of the last backbone replay's
   // tokens, or of the outputs that the last replay of `layer` kept. The second serves the second and later
   // drafts.
-  ListId take_trunk_states{};
-  ListId take_draft_states{};
+  GraphId take_backbone_states{};
+  GraphId take_draft_states{};
   Value state_rows{};  // one for each token
 
-  // Like the trunk, but `tokens` holds each row's next token.
-  ListId layer{};
+  // Like the backbone, but `tokens` holds each row's next token.
+  GraphId layer{};
 
-  // Like the main head, with the same `head_rows` and `sampling`, over the outputs that `layer` kept.
-  ListId head{};
+  // Like the main head, with the same `lm_head_rows` and `sampling`, over the outputs that `layer` kept.
+  GraphId head{};
   Value sampled{};  // SampledToken
 };
 
 // The buffers through which a step talks to a model's program. The inputs are i32 unless marked.
-struct ModelPorts {
-  // The trunk takes tokens to hidden states, and keeps those of `output_rows`.
-  ListId trunk{};
+struct ModelIo {
+  // The backbone takes tokens to hidden states, and keeps those of `output_rows`.
+  GraphId backbone{};
   Value tokens{};
-  Placement placement{};
+  AttentionMetadata placement{};
   Value output_rows{};
 
-  // The head takes some of those states, `head_rows`, to sampled tokens. Only a replica's first rank samples.
-  ListId head{};
-  Value head_rows{};
+  // The head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank
+  // samples.
+  GraphId head{};
+  Value lm_head_rows{};
   SampleInputs sampling{};  // see op::Sample
   Value logits{};           // f32, of the whole vocabulary
   Value sampled{};          // SampledToken
 
-  std::optional<DraftPorts> draft;  // if LoadOptions::draft_layer asked for it
+  std::optional<DraftIo> draft;  // if LoadOptions::draft_layer asked for it
 };
 
 // Of each layer of routed experts. All zero in a dense model.
@@ -57,7 +59,7 @@ struct ExpertShape {
 // One rank's shard.
 struct Model {
   Program program;
-  ModelPorts ports;
+  ModelIo io;
   int vocabulary_size = 0;
   int max_positions = 0;
   ExpertShape experts;

@@ -8,10 +8,10 @@ namespace moesaic {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr double kMostPositions = 1 << 24;  // angles are float32, which counts no further
+constexpr double kMaxPositions = 1 << 24;  // angles are float32, which counts no further
 
 void stretch_limit(Rope& rope, double positions) {
-  rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(positions, kMostPositions)));
+  rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(positions, kMaxPositions)));
 }
 
 // `share` 0 keeps the frequency, and 1 slows it by the whole factor.

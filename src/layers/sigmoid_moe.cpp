@@ -3,7 +3,7 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMostSharedExperts = 64;
+constexpr int kMaxSharedExperts = 64;
 
 op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts, bool biased) {
   if (config.text("scoring_func", "sigmoid") != "sigmoid")
@@ -28,8 +28,8 @@ op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts,
 }
 
 // Pangu stores it beside the router, and DeepSeek within it.
-std::vector<float> load_routing_bias(const Weights& w, int experts) {
-  const Weights beside = w / "e_score_correction_bias";
+std::vector<float> load_routing_bias(const WeightScope& w, int experts) {
+  const WeightScope beside = w / "e_score_correction_bias";
   return (beside.exists() ? beside : w / "gate.e_score_correction_bias").floats(experts);
 }
 
@@ -40,8 +40,8 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
   experts.routing = read_routing(config, experts, biased);
   const std::string_view shared_key = config.spelling({"n_shared_experts", "num_shared_experts"});
   const int shared = config.integer(shared_key, 0);
-  if (shared < 0 || shared > kMostSharedExperts)
-    config.reject(shared_key, "expected 0 to " + std::to_string(kMostSharedExperts));
+  if (shared < 0 || shared > kMaxSharedExperts)
+    config.reject(shared_key, "expected 0 to " + std::to_string(kMaxSharedExperts));
   return {.dense_layers = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"})),
           .sparse_step = config.count("moe_layer_freq", 1),
           .dense_width = config.count("intermediate_size"),
@@ -50,7 +50,7 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
           .experts = experts};
 }
 
-Value sigmoid_moe(Decoder& d, const Weights& w, const SigmoidMoeConfig& config, int layer, Value x) {
+Value sigmoid_moe(Decoder& d, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x) {
   if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(d, w, config.dense_width, x);
   ExpertsConfig experts = config.experts;
   if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);

@@ -18,6 +18,6 @@ struct SigmoidMoeConfig {
 // In DeepSeek's spelling or Pangu's. Experts can be in groups only if they are ranked with a bias.
 SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased);
 
-Value sigmoid_moe(Decoder& d, const Weights& w, const SigmoidMoeConfig& config, int layer, Value x);
+Value sigmoid_moe(Decoder& d, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x);
 
 }  // namespace moesaic

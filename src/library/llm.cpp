@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kWatchInterval{100};
 // Several times what a step takes, so that the scheduler always has some waiting.
-constexpr std::size_t kMostOpenCalls = 1024;
+constexpr std::size_t kMaxOpenCalls = 1024;
 
 // Callers know only LlmError.
 template <typename Work>
@@ -55,7 +55,7 @@ ServeSettings read_settings(const std::string& model, std::vector<std::string> w
   return settings;
 }
 
-ServedModel load(const ServeSettings& settings) {
+TextModel load(const ServeSettings& settings) {
   const std::filesystem::path folder = settings.source.folder();
   settings.check_sharding(folder);
   return settings.source.load(folder, settings.engine_options);
@@ -141,7 +141,7 @@ struct Llm::Parts {
         api(model, settings.server_options, {.names = settings.server_options.served_names}, metrics) {}
 
   const ServeSettings settings;
-  ServedModel model;
+  TextModel model;
   Metrics metrics;
   Api api;
 };
@@ -188,7 +188,7 @@ std::vector<std::string> Llm::post(const std::string& route, const std::vector<s
   std::deque<std::size_t> waiting(bodies.size());
   std::iota(waiting.begin(), waiting.end(), 0);
   std::map<std::size_t, LocalCall> open;
-  std::size_t most_open = kMostOpenCalls;  // fewer, while their samples would overfill the server's queue
+  std::size_t most_open = kMaxOpenCalls;  // fewer, while their samples would overfill the server's queue
   while (!waiting.empty() || !open.empty()) {
     for (; !waiting.empty() && open.size() < most_open; waiting.pop_front())
       open.try_emplace(waiting.front(), parts_->api, route, bodies[waiting.front()]);
@@ -212,7 +212,7 @@ std::vector<std::string> Llm::post(const std::string& route, const std::vector<s
       if (part->status != 200) read_reply(part->bytes);
       if (part->bytes.starts_with("data:")) throw LlmError("Llm::post() does not stream");
       replies[index] = std::move(part->bytes);
-      most_open = std::min(most_open + 1, kMostOpenCalls);
+      most_open = std::min(most_open + 1, kMaxOpenCalls);
     }
   }
   return replies;

@@ -5,13 +5,13 @@
 
 namespace moesaic::models {
 
-Model deepseek_v3(const Config& config, const Weights& w) {
+Model deepseek_v3(const Config& config, const WeightScope& w) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe = read_sigmoid_moe_config(config, /*biased=*/true);
   Decoder d(config, w, mla.rotary_heads());
 
   const auto block = [&](int i, Value x) {
-    const Weights layer = w / "model.layers" / i;
+    const WeightScope layer = w / "model.layers" / i;
     x = d.ops.add(x, latent_attention(d, layer / "self_attn", mla, d.norm(layer / "input_layernorm", x)));
     return d.ops.add(x, sigmoid_moe(d, layer / "mlp", moe, i, d.norm(layer / "post_attention_layernorm", x)));
   };

@@ -6,11 +6,11 @@
 // Each family is one file in this folder, and a line in registry.cpp.
 namespace moesaic::models {
 
-Model deepseek_v3(const Config& config, const Weights& w);
-Model granite_moe(const Config& config, const Weights& w);
-Model llama(const Config& config, const Weights& w);
-Model pangu_ultra_moe(const Config& config, const Weights& w);
-Model qwen3(const Config& config, const Weights& w);
-Model qwen3_moe(const Config& config, const Weights& w);
+Model deepseek_v3(const Config& config, const WeightScope& w);
+Model granite_moe(const Config& config, const WeightScope& w);
+Model llama(const Config& config, const WeightScope& w);
+Model pangu_ultra_moe(const Config& config, const WeightScope& w);
+Model qwen3(const Config& config, const WeightScope& w);
+Model qwen3_moe(const Config& config, const WeightScope& w);
 
 }  // namespace moesaic::models

@@ -6,7 +6,7 @@ namespace moesaic::models {
 namespace {
 
 // Under their published names, or under those that transformers 5 and llm-compressor give them.
-ExpertWeights load_granite_experts(const Decoder& d, const Weights& moe, const ExpertsConfig& config) {
+ExpertWeights load_granite_experts(const Decoder& d, const WeightScope& moe, const ExpertsConfig& config) {
   if ((moe / "experts.down_proj").exists() || (moe / "experts.0.down_proj.weight").exists()) {
     return load_experts(d, moe / "experts", config);
   }
@@ -15,7 +15,7 @@ ExpertWeights load_granite_experts(const Decoder& d, const Weights& moe, const E
 
 }  // namespace
 
-Model granite_moe(const Config& config, const Weights& w) {
+Model granite_moe(const Config& config, const WeightScope& w) {
   Decoder d(config, w);
   const auto factor = [&](const char* key) { return static_cast<float>(config.positive(key, 1)); };
   const AttentionConfig attention_config{.bias = config.flag("attention_bias", false),
@@ -27,13 +27,13 @@ Model granite_moe(const Config& config, const Weights& w) {
 
   Value x = d.ops.scale(d.embed(w / "model.embed_tokens"), factor("embedding_multiplier"));
   for (int i = 0; i < d.layer_count; ++i) {
-    const Weights layer = w / "model.layers" / i;
+    const WeightScope layer = w / "model.layers" / i;
     x = add_branch(x,
                    attention(d, layer / "self_attn", attention_config, d.norm(layer / "input_layernorm", x)));
 
-    const Weights moe = layer / "block_sparse_moe";
+    const WeightScope moe = layer / "block_sparse_moe";
     const ExpertWeights weights = load_granite_experts(d, moe, experts);
-    const Weights router = moe / ((moe / "router.weight").exists() ? "router" : "router.layer");
+    const WeightScope router = moe / ((moe / "router.weight").exists() ? "router" : "router.layer");
     x = add_branch(
         x, routed_experts(d, router, weights, experts, d.norm(layer / "post_attention_layernorm", x)));
   }

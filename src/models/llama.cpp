@@ -4,7 +4,7 @@
 
 namespace moesaic::models {
 
-Model llama(const Config& config, const Weights& w) {
+Model llama(const Config& config, const WeightScope& w) {
   Decoder d(config, w);
   const AttentionConfig attention_config{.bias = config.flag("attention_bias", false)};
   const int width = config.count("intermediate_size");
@@ -12,7 +12,7 @@ Model llama(const Config& config, const Weights& w) {
 
   Value x = d.embed(w / "model.embed_tokens");
   for (int i = 0; i < d.layer_count; ++i) {
-    const Weights layer = w / "model.layers" / i;
+    const WeightScope layer = w / "model.layers" / i;
     x = d.ops.add(x,
                   attention(d, layer / "self_attn", attention_config, d.norm(layer / "input_layernorm", x)));
     x = d.ops.add(x, mlp(d, layer / "mlp", width, d.norm(layer / "post_attention_layernorm", x), mlp_bias));

@@ -5,7 +5,7 @@
 
 namespace moesaic::models {
 
-Model pangu_ultra_moe(const Config& config, const Weights& w) {
+Model pangu_ultra_moe(const Config& config, const WeightScope& w) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe =
       read_sigmoid_moe_config(config, config.flag("router_enable_expert_bias", false));
@@ -14,7 +14,7 @@ Model pangu_ultra_moe(const Config& config, const Weights& w) {
 
   // In a sandwich, each branch has a norm after it as well as before it.
   const auto block = [&](int i, Value x) {
-    const Weights layer = w / "model.layers" / i;
+    const WeightScope layer = w / "model.layers" / i;
     const auto after = [&](const char* norm, Value y) { return sandwich ? d.norm(layer / norm, y) : y; };
     const Value attended =
         latent_attention(d, layer / "self_attn", mla, d.norm(layer / "input_layernorm", x));

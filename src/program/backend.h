@@ -20,7 +20,7 @@ class Executable {
   // view of any other shows what the last replay left, and must be asked for again after the next.
   virtual BufferView view(BufferId buffer) = 0;
   // Computes the first `counts` rows of each domain, which must be within the plan's capacity.
-  virtual void replay(ListId list, const RowCounts& counts) = 0;
+  virtual void replay(GraphId graph, const RowCounts& counts) = 0;
 
   // These move the first rows of any buffer but a cache to and from the host, at the buffer's own stride.
   virtual void copy_out(BufferId buffer, int rows, BufferView to);
@@ -42,7 +42,7 @@ enum class WeightLayout {
   Tiled,  // repacked at load into the back end's tiles
 };
 
-enum class Dispatch {
+enum class LaunchMode {
   Replay,  // a list runs as a whole, as it was bound or captured
   Eager,   // the host starts each op in turn
 };

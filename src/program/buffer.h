@@ -13,14 +13,14 @@ namespace moesaic {
 // What a buffer has one row for.
 enum class RowDomain {
   Single,
-  Tokens,     // every token of the step
-  Sequences,  // every sequence of the step
-  Outputs,    // the tokens whose next-token distribution is wanted
-  HeadRows,   // the outputs that one replay of the head covers
-  Pages,      // the KV cache
-  // No step gives these two: op::SendToExperts counts them anew in each layer.
-  Guests,      // the tokens, of any replica, that this rank's experts may read
-  GuestPairs,  // the token-expert pairs whose experts this rank holds
+  Tokens,      // every token of the step
+  Sequences,   // every sequence of the step
+  Outputs,     // the tokens whose next-token distribution is wanted
+  LmHeadRows,  // the outputs that one replay of the head covers
+  KvBlocks,    // the KV cache
+  // No step gives these two: op::MoeDispatch counts them anew in each layer.
+  ReceivedTokens,  // the tokens, of any replica, that this rank's experts may read
+  ReceivedPairs,   // the token-expert pairs whose experts this rank holds
 };
 
 // A number of rows for each domain: a program's capacity, or what one step uses of it.

@@ -57,10 +57,10 @@ void merge_if_equal(std::vector<Setting>& settings) {
 
 }  // namespace
 
-ListId ProgramBuilder::begin_list() {
-  program_.lists.emplace_back();
+GraphId ProgramBuilder::begin_graph() {
+  program_.graphs.emplace_back();
   prepared_.clear();
-  return static_cast<ListId>(program_.lists.size() - 1);
+  return static_cast<GraphId>(program_.graphs.size() - 1);
 }
 
 Value ProgramBuilder::input(std::string name, RowDomain domain, RowFormat format, int width) {
@@ -142,7 +142,8 @@ Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, c
                                      FloatType result) {
   const Rows pairs = program_[routing.source_rows].rows;
   const RowDomain domain = program_[input].rows.domain;
-  check((domain == pairs.domain || (domain == RowDomain::Guests && pairs.domain == RowDomain::GuestPairs)) &&
+  check((domain == pairs.domain ||
+         (domain == RowDomain::ReceivedTokens && pairs.domain == RowDomain::ReceivedPairs)) &&
             program_[routing.offsets].width == std::ssize(experts) + 1,
         fmt::format("grouped_matmul over {} experts", experts.size()), {input, routing.offsets});
   const WeightInfo& first = experts.front()->info();
@@ -189,12 +190,12 @@ Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
   return routing;
 }
 
-Value ProgramBuilder::combine(Value rows, const Routing& routing) {
+Value ProgramBuilder::moe_sum(Value rows, const Routing& routing) {
   check(float_type_of(program_[rows].format) && program_[rows].rows == program_[routing.source_rows].rows,
         "combine", {rows, routing.source_rows});
   const Value output =
       scratch("combine", program_[routing.weights].rows, RowFormat::F32, program_[rows].width);
-  record(op::Combine{rows, routing.pair_rows, routing.weights, output});
+  record(op::MoeSum{rows, routing.pair_rows, routing.weights, output});
   return output;
 }
 
@@ -215,46 +216,47 @@ Value ProgramBuilder::rope(Value input, Value angles) {
   return output;
 }
 
-Value ProgramBuilder::store_kv(Value keys, Value values, const Placement& placement, op::HeadShape shape,
-                               FloatType type) {
+Value ProgramBuilder::store_kv(Value keys, Value values, const AttentionMetadata& placement,
+                               op::HeadShape shape, FloatType type) {
   check(same_floats(keys, values) && program_[keys].width == shape.kv_heads * shape.head_dim &&
             program_[keys].rows == program_[placement.slots].rows,
         fmt::format("store_kv of {} heads of {} as {}", shape.kv_heads, shape.head_dim, name_of(type)),
         {keys, values, placement.slots});
-  const int page_width = 2 * kPageTokens * shape.kv_heads * shape.padded_dim();
+  const int kv_block_width = 2 * kKvBlockSize * shape.kv_heads * shape.padded_dim();
   const Value cache =
-      program_.add({"kv cache", {RowDomain::Pages}, row_format(type), page_width, BufferRole::Cache});
+      program_.add({"kv cache", {RowDomain::KvBlocks}, row_format(type), kv_block_width, BufferRole::Cache});
   record(op::StoreKv{keys, values, placement.slots, cache, shape});
   return cache;
 }
 
-Value ProgramBuilder::attention(Value queries, Value cache, const Placement& placement, op::HeadShape shape,
-                                float scale) {
+Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetadata& placement,
+                                op::HeadShape shape, float scale) {
   check(is(queries, RowFormat::F32) && program_[queries].width == shape.query_heads * shape.head_dim &&
             shape.query_heads % shape.kv_heads == 0 && program_[cache].role == BufferRole::Cache,
         fmt::format("attention of {} heads on {}", shape.query_heads, shape.kv_heads), {queries, cache});
   const Value output = scratch_like("attention", queries);
-  record(op::Attention{queries, placement.positions, placement.sequences, placement.page_table, cache, output,
-                       shape, scale});
+  record(op::Attention{queries, placement.positions, placement.sequences, placement.block_table, cache,
+                       output, shape, scale});
   return output;
 }
 
-Value ProgramBuilder::store_latent(Value latents, Value rotary_keys, const Placement& placement,
+Value ProgramBuilder::store_latent(Value latents, Value rotary_keys, const AttentionMetadata& placement,
                                    op::LatentShape shape, FloatType type) {
   check(is(latents, RowFormat::F32) && program_[latents].width == shape.latent_dim &&
             is(rotary_keys, RowFormat::F32) && program_[rotary_keys].width == shape.rotary_dim &&
             program_[latents].rows == program_[placement.slots].rows,
         fmt::format("store_latent of {} + {} as {}", shape.latent_dim, shape.rotary_dim, name_of(type)),
         {latents, rotary_keys, placement.slots});
-  const int page_width = kPageTokens * (shape.padded_latent() + shape.padded_rotary());
-  const Value cache =
-      program_.add({"latent cache", {RowDomain::Pages}, row_format(type), page_width, BufferRole::Cache});
+  const int kv_block_width = kKvBlockSize * (shape.padded_latent() + shape.padded_rotary());
+  const Value cache = program_.add(
+      {"latent cache", {RowDomain::KvBlocks}, row_format(type), kv_block_width, BufferRole::Cache});
   record(op::StoreLatent{latents, rotary_keys, placement.slots, cache, shape});
   return cache;
 }
 
 Value ProgramBuilder::latent_attention(Value queries, Value rotary_queries, Value cache,
-                                       const Placement& placement, op::LatentShape shape, float scale) {
+                                       const AttentionMetadata& placement, op::LatentShape shape,
+                                       float scale) {
   check(is(queries, RowFormat::F32) && program_[queries].width == shape.heads * shape.latent_dim &&
             is(rotary_queries, RowFormat::F32) &&
             program_[rotary_queries].width == shape.heads * shape.rotary_dim &&
@@ -262,7 +264,7 @@ Value ProgramBuilder::latent_attention(Value queries, Value rotary_queries, Valu
         fmt::format("latent_attention of {} heads", shape.heads), {queries, rotary_queries, cache});
   const Value output = scratch_like("latent_attention", queries);
   record(op::LatentAttention{queries, rotary_queries, placement.positions, placement.sequences,
-                             placement.page_table, cache, output, shape, scale});
+                             placement.block_table, cache, output, shape, scale});
   return output;
 }
 
@@ -283,47 +285,48 @@ Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
   return output;
 }
 
-Value ProgramBuilder::join_columns(Value input, op::JoinColumns::Team team, std::vector<int> starts) {
+Value ProgramBuilder::all_gather(Value input, op::AllGather::Group tp_group, std::vector<int> starts) {
   check(is(input, RowFormat::F32) && std::ranges::is_sorted(starts), "join_columns", {input});
   const Value output = scratch("join_columns", program_[input].rows, RowFormat::F32, starts.back());
-  record(op::JoinColumns{input, output, team, std::move(starts)});
+  record(op::AllGather{input, output, tp_group, std::move(starts)});
   return output;
 }
 
-Guests ProgramBuilder::send_to_experts(Value input, const Routing& routing,
-                                       const std::vector<Weight>& readers, int held) {
+ReceivedTokens ProgramBuilder::moe_dispatch(Value input, const Routing& routing,
+                                            const std::vector<Weight>& readers, int held) {
   check(program_[input].rows == program_[routing.experts].rows, "send_to_experts", {input, routing.experts});
   Preparation wanted = preparation_for(readers, input);
   const bool agreed = wanted.formats.size() == 1 && wanted.orders.size() == 1;
-  op::SendToExperts send{.experts = routing.experts,
-                         .input = agreed ? operand_for(readers, input, nullptr) : input,
-                         .expert_count = program_[routing.offsets].width - 1};
-  for (const Op& op : program_.lists.back()) {
+  op::MoeDispatch send{.experts = routing.experts,
+                       .input = agreed ? operand_for(readers, input, nullptr) : input,
+                       .expert_count = program_[routing.offsets].width - 1};
+  for (const Op& op : program_.graphs.back()) {
     const auto* rounding = std::get_if<op::Quantize>(&op);
     if (rounding != nullptr && rounding->output == send.input && is(send.input, RowFormat::F32))
       send.unrounded = {rounding->input, rounding->formats.front()};
   }
 
-  Buffer guests = program_[send.input];
-  guests.name = "guests";
-  guests.rows = {RowDomain::Guests};
-  guests.role = BufferRole::Scratch;
-  send.output = wanted.input = program_.add(std::move(guests));
+  Buffer received_tokens = program_[send.input];
+  received_tokens.name = "guests";
+  received_tokens.rows = {RowDomain::ReceivedTokens};
+  received_tokens.role = BufferRole::Scratch;
+  send.output = wanted.input = program_.add(std::move(received_tokens));
   send.offsets = scratch("guest offsets", {}, RowFormat::I32, held + 1);
-  send.source_rows = scratch("guest rows", {RowDomain::GuestPairs, 1, true}, RowFormat::I32, 1);
+  send.source_rows = scratch("guest rows", {RowDomain::ReceivedPairs, 1, true}, RowFormat::I32, 1);
   if (agreed) prepared_.emplace_back(std::move(wanted), send.output);
   record(send);
   return {send.output, {.offsets = send.offsets, .source_rows = send.source_rows}};
 }
 
-Value ProgramBuilder::return_to_tokens(std::optional<Value> results, const Routing& routing, FloatType type,
-                                       int width, int columns) {
+Value ProgramBuilder::moe_combine(std::optional<Value> results, const Routing& routing, FloatType type,
+                                  int width, int columns) {
   const RowFormat format = row_format(type);
-  const Value input = results ? *results : scratch("no results", {RowDomain::GuestPairs, 1, true}, format, 0);
-  check(is(input, format) && program_[input].rows.domain == RowDomain::GuestPairs, "return_to_tokens",
+  const Value input =
+      results ? *results : scratch("no results", {RowDomain::ReceivedPairs, 1, true}, format, 0);
+  check(is(input, format) && program_[input].rows.domain == RowDomain::ReceivedPairs, "return_to_tokens",
         {input});
   const Value output = scratch("return_to_tokens", program_[routing.source_rows].rows, format, columns);
-  record(op::ReturnToTokens{input, output, width});
+  record(op::MoeCombine{input, output, width});
   return output;
 }
 
@@ -341,7 +344,7 @@ void ProgramBuilder::record(Op op) {
     return operand.access == Access::Write && program_[*operand.buffer].width > 0;
   };
   if (uses.collective || std::ranges::any_of(uses.operands, is_result))
-    program_.lists.back().push_back(std::move(op));
+    program_.graphs.back().push_back(std::move(op));
 }
 
 ProgramBuilder::Preparation ProgramBuilder::preparation_for(const std::vector<Weight>& weights, Value input) {
@@ -405,9 +408,9 @@ Value ProgramBuilder::prepare(Preparation wanted, const Routing* routing) {
 
 void ProgramBuilder::check(bool valid, std::string_view op, std::initializer_list<Value> operands) const {
   if (valid) return;
-  std::string list;
-  for (const Value operand : operands) list += (list.empty() ? "" : ", ") + program_[operand].describe();
-  fail("{} cannot take {}", op, list);
+  std::string graph;
+  for (const Value operand : operands) graph += (graph.empty() ? "" : ", ") + program_[operand].describe();
+  fail("{} cannot take {}", op, graph);
 }
 
 bool ProgramBuilder::same_floats(Value left, Value right) const {

@@ -18,14 +18,14 @@ struct Routing {
 };
 
 // The tokens that have come to a rank's experts. Of `routing`, only `offsets` and `source_rows` are set.
-struct Guests {
+struct ReceivedTokens {
   Value rows;
   Routing routing;
 };
 
 // Where a step's tokens belong.
-struct Placement {
-  Value positions, sequences, slots, page_table;
+struct AttentionMetadata {
+  Value positions, sequences, slots, block_table;
 };
 
 // The inputs of the Sample op beside the logits.
@@ -38,7 +38,7 @@ struct SampleInputs {
 class ProgramBuilder {
  public:
   // Later ops go to a new list.
-  ListId begin_list();
+  GraphId begin_graph();
   Program finish() && { return std::move(program_); }
 
   const Buffer& operator[](Value value) const { return program_[value]; }
@@ -62,30 +62,33 @@ class ProgramBuilder {
                        FloatType result = FloatType::F32);
   Value head_matmul(Value input, std::vector<Weight> heads);
   Routing route(Value logits, int top_k, op::RoutingRule rule);
-  Value combine(Value rows, const Routing& routing);
+  Value moe_sum(Value rows, const Routing& routing);
 
   Value rope_angles(Value positions, std::vector<float> frequencies, float factor);
   Value rope(Value input, Value angles);
   // Returns the new cache that holds the keys and values.
-  Value store_kv(Value keys, Value values, const Placement& placement, op::HeadShape shape, FloatType type);
-  Value attention(Value queries, Value cache, const Placement& placement, op::HeadShape shape, float scale);
+  Value store_kv(Value keys, Value values, const AttentionMetadata& placement, op::HeadShape shape,
+                 FloatType type);
+  Value attention(Value queries, Value cache, const AttentionMetadata& placement, op::HeadShape shape,
+                  float scale);
 
-  Value store_latent(Value latents, Value rotary_keys, const Placement& placement, op::LatentShape shape,
-                     FloatType type);
-  Value latent_attention(Value queries, Value rotary_queries, Value cache, const Placement& placement,
+  Value store_latent(Value latents, Value rotary_keys, const AttentionMetadata& placement,
+                     op::LatentShape shape, FloatType type);
+  Value latent_attention(Value queries, Value rotary_queries, Value cache, const AttentionMetadata& placement,
                          op::LatentShape shape, float scale);
 
   SampleInputs sample_inputs(RowDomain domain, int vocabulary_size);
   Value sample(Value logits, const SampleInputs& inputs);
 
   // The input may be wider than `starts` allows it, and then gives its first columns.
-  Value join_columns(Value input, op::JoinColumns::Team team, std::vector<int> starts);
+  Value all_gather(Value input, op::AllGather::Group tp_group, std::vector<int> starts);
   // `readers` are the weights, of all ranks, that will multiply the input. If they agree on how it is to be
   // quantized, that is done first. `held` is the number of this rank's experts.
-  Guests send_to_experts(Value input, const Routing& routing, const std::vector<Weight>& readers, int held);
+  ReceivedTokens moe_dispatch(Value input, const Routing& routing, const std::vector<Weight>& readers,
+                              int held);
   // `results` is unset on a rank without experts. This rank gets `columns` of their `width`.
-  Value return_to_tokens(std::optional<Value> results, const Routing& routing, FloatType type, int width,
-                         int columns);
+  Value moe_combine(std::optional<Value> results, const Routing& routing, FloatType type, int width,
+                    int columns);
 
  private:
   // A matmul's input, with what each of its weights asks to have done to it.

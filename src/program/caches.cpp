@@ -28,7 +28,7 @@ void retype(Buffer& cache, CacheType type, int pairs, int first_length, int seco
   const std::size_t pair_bytes =
       cached_vector_bytes(type, first_length) + cached_vector_bytes(type, second_length);
   cache.format = kRowFormats[static_cast<std::size_t>(type)];
-  cache.width = kPageTokens * pairs * static_cast<int>(pair_bytes / code_bytes(type));
+  cache.width = kKvBlockSize * pairs * static_cast<int>(pair_bytes / code_bytes(type));
 }
 
 }  // namespace
@@ -44,8 +44,8 @@ std::optional<CacheType> parse_cache_type(std::string_view text) {
 }
 
 void set_cache_type(Program& program, CacheType type) {
-  for (const std::vector<Op>& list : program.lists) {
-    for (const Op& op : list) {
+  for (const std::vector<Op>& graph : program.graphs) {
+    for (const Op& op : graph) {
       if (const auto* store = std::get_if<op::StoreKv>(&op)) {
         const op::HeadShape& shape = store->shape;
         retype(program[store->cache], type, shape.kv_heads, shape.padded_dim(), shape.padded_dim());

@@ -2,7 +2,7 @@
 
 namespace moesaic {
 
-// Tokens in one page of the KV cache.
-inline constexpr int kPageTokens = 16;
+// Tokens in one KV block of the KV cache.
+inline constexpr int kKvBlockSize = 16;
 
 }  // namespace moesaic

@@ -45,7 +45,7 @@ Signature describe(op::StoreKv& o) {
 }
 
 Signature describe(op::Attention& o) {
-  return {{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.page_table),
+  return {{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.block_table),
            any_row(o.cache), write(o.output)}};
 }
 
@@ -55,7 +55,7 @@ Signature describe(op::StoreLatent& o) {
 
 Signature describe(op::LatentAttention& o) {
   return {{same_row(o.queries), same_row(o.rotary_queries), same_row(o.positions), same_row(o.sequences),
-           any_row(o.page_table), any_row(o.cache), write(o.output)}};
+           any_row(o.block_table), any_row(o.cache), write(o.output)}};
 }
 
 Signature describe(op::Route& o) {
@@ -66,7 +66,7 @@ Signature describe(op::GroupByExpert& o) {
   return {{any_row(o.experts), write(o.offsets), write(o.source_rows), write(o.pair_rows), write(o.load)}};
 }
 
-Signature describe(op::Combine& o) {
+Signature describe(op::MoeSum& o) {
   return row_wise({same_row(o.weights), same_row(o.pair_rows), any_row(o.rows), write(o.output)});
 }
 
@@ -79,16 +79,16 @@ Signature collective(std::vector<Operand> operands) {
   return {.operands = std::move(operands), .collective = true};
 }
 
-Signature describe(op::JoinColumns& o) { return collective({any_row(o.input), write(o.output)}); }
+Signature describe(op::AllGather& o) { return collective({any_row(o.input), write(o.output)}); }
 
-Signature describe(op::SendToExperts& o) {
+Signature describe(op::MoeDispatch& o) {
   Signature result = collective(
       {any_row(o.input), any_row(o.experts), write(o.output), write(o.offsets), write(o.source_rows)});
   if (o.unrounded) result.operands.push_back(any_row(o.unrounded->rows));
   return result;
 }
 
-Signature describe(op::ReturnToTokens& o) { return collective({any_row(o.input), write(o.output)}); }
+Signature describe(op::MoeCombine& o) { return collective({any_row(o.input), write(o.output)}); }
 
 }  // namespace
 

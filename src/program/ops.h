@@ -120,17 +120,18 @@ struct HeadShape {
   int padded_dim() const { return (head_dim + 15) / 16 * 16; }
 };
 
-// Rounds each token's keys and values into the cache. `slots` is i32: page * kPageTokens + place in the page.
+// Rounds each token's keys and values into the cache. `slots` is i32: KV block * kKvBlockSize + place in the
+// KV block.
 struct StoreKv {
   BufferId keys, values, slots, cache;
   HeadShape shape;
 };
 
 // Grouped-query attention of each row over positions 0 to its own, as the cache stores them. `sequences`
-// gives each row's line of `page_table`; they and `positions` are i32. The rows of one sequence are adjacent
+// gives each row's line of `block_table`; they and `positions` are i32. The rows of one sequence are adjacent
 // and in order of position.
 struct Attention {
-  BufferId queries, positions, sequences, page_table, cache, output;
+  BufferId queries, positions, sequences, block_table, cache, output;
   HeadShape shape;
   float scale;
 };
@@ -156,7 +157,7 @@ struct StoreLatent {
 // Like Attention. For each head, `queries` and `output` have latent_dim values and `rotary_queries` has
 // rotary_dim.
 struct LatentAttention {
-  BufferId queries, rotary_queries, positions, sequences, page_table, cache, output;
+  BufferId queries, rotary_queries, positions, sequences, block_table, cache, output;
   LatentShape shape;
   float scale;
 };
@@ -192,7 +193,7 @@ struct GroupByExpert {
 };
 
 // output = the sum, in top-k order, of weights[j] * rows[pair_rows[j]], with `rows` of any float type.
-struct Combine {
+struct MoeSum {
   BufferId rows, pair_rows, weights, output;
 };
 
@@ -207,17 +208,17 @@ struct Sample {
 // same order, and no back end sees them: see comm/rank_executable.h.
 
 // output = the inputs of a team's ranks, side by side.
-struct JoinColumns {
-  enum class Team { Replica, AllRanks };
+struct AllGather {
+  enum class Group { Replica, AllRanks };
 
   BufferId input, output;
-  Team team;
+  Group tp_group;
   std::vector<int> starts;  // the first column of each rank of the team, and then the output's width
 };
 
 // Takes each token's row of `input` to the ranks that hold its `experts` (i32), where it becomes a row of
 // `output`. `offsets` and `source_rows` are then as in Groups, for the experts that this rank holds.
-struct SendToExperts {
+struct MoeDispatch {
   // E4M3 rows are held as f32, so they travel between nodes as codes made from what they were rounded from.
   struct Unrounded {
     BufferId rows;
@@ -229,9 +230,9 @@ struct SendToExperts {
   std::optional<Unrounded> unrounded;
 };
 
-// Takes the results for the last SendToExperts home. `output` gets this rank's columns of a row for each of
+// Takes the results for the last MoeDispatch home. `output` gets this rank's columns of a row for each of
 // its replica's own pairs, in the order of GroupByExpert.
-struct ReturnToTokens {
+struct MoeCombine {
   BufferId input, output;
   int width;  // of a whole result
 };
@@ -240,11 +241,11 @@ struct ReturnToTokens {
 
 namespace moesaic {
 
-using Op = std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::Concat, op::RmsNorm, op::Permute,
-                        op::Quantize, op::Matmul, op::HeadMatmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles,
-                        op::Rope, op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
-                        op::GroupByExpert, op::Combine, op::Sample, op::JoinColumns, op::SendToExperts,
-                        op::ReturnToTokens>;
+using Op =
+    std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::Concat, op::RmsNorm, op::Permute,
+                 op::Quantize, op::Matmul, op::HeadMatmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles,
+                 op::Rope, op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
+                 op::GroupByExpert, op::MoeSum, op::Sample, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

@@ -9,8 +9,8 @@ namespace moesaic {
 
 Plan make_plan(Program program, const RowCounts& capacity) {
   Plan plan{.buffers = std::move(program.buffers), .capacity = capacity};
-  for (std::vector<Op>& ops : program.lists)
-    plan.lists.push_back(arrange_in_stages(plan.buffers, std::move(ops)));
+  for (std::vector<Op>& ops : program.graphs)
+    plan.graphs.push_back(arrange_in_stages(plan.buffers, std::move(ops)));
   place_buffers(plan);
   return plan;
 }

@@ -24,12 +24,12 @@ struct Stage {
 struct Plan {
   std::vector<Buffer> buffers;
   RowCounts capacity;
-  std::vector<std::vector<Stage>> lists;
+  std::vector<std::vector<Stage>> graphs;
   std::vector<std::size_t> offsets;  // of each buffer, in one block of `bytes`
   std::size_t bytes = 0;
 
   // These two are for lists that have been cut into pieces.
-  std::set<ListId> sequels;     // replayed only after the list before them, with the host's inputs unchanged
+  std::set<GraphId> sequels;    // replayed only after the list before them, with the host's inputs unchanged
   std::set<BufferId> received;  // written by no op, but by Executable::copy_in() or write_on_device()
 
   const Buffer& operator[](BufferId id) const { return buffers[static_cast<std::size_t>(id)]; }

@@ -11,8 +11,8 @@ BufferId Program::add(Buffer buffer) {
 
 std::vector<Weight> Program::weights() const {
   DistinctWeights distinct;
-  for (const std::vector<Op>& list : lists) {
-    for (const Op& op : list) distinct.add(op);
+  for (const std::vector<Op>& graph : graphs) {
+    for (const Op& op : graph) distinct.add(op);
   }
   return distinct.in_order();
 }
@@ -23,7 +23,7 @@ std::size_t Program::weight_bytes() const {
   return bytes;
 }
 
-std::size_t Program::cache_bytes_per_page() const {
+std::size_t Program::cache_bytes_per_kv_block() const {
   std::size_t bytes = 0;
   for (const Buffer& buffer : buffers) {
     if (buffer.role == BufferRole::Cache) bytes += buffer.stride();

@@ -12,7 +12,7 @@ constexpr int kOutputUnit = 32;
 
 }  // namespace
 
-Share deal(int total, int parts, int part, int unit) {
+IndexRange split_evenly(int total, int parts, int part, int unit) {
   const std::int64_t units = ceil_div(total, unit);
   // Rounding up gives the first part something whenever there is anything.
   const auto start = [&](int index) {
@@ -21,7 +21,9 @@ Share deal(int total, int parts, int part, int unit) {
   return {start(part), start(part + 1) - start(part)};
 }
 
-Share deal_outputs(int total, int parts, int part) { return deal(total, parts, part, kOutputUnit); }
+IndexRange split_outputs(int total, int parts, int part) {
+  return split_evenly(total, parts, part, kOutputUnit);
+}
 
 RankLayout::RankLayout(std::vector<Replica> replicas, bool whole_experts)
     : replicas_(std::move(replicas)), whole_experts_(whole_experts) {
@@ -31,28 +33,28 @@ RankLayout::RankLayout(std::vector<Replica> replicas, bool whole_experts)
   }
 }
 
-Share RankLayout::replicas_of_node(int node) const {
+IndexRange RankLayout::replicas_of_node(int node) const {
   const auto found = std::ranges::equal_range(replicas_, node, {}, &Replica::node);
   return {static_cast<int>(found.begin() - replicas_.begin()), static_cast<int>(found.size())};
 }
 
-Share RankLayout::ranks_of_node(int node) const {
-  const Share replicas = replicas_of_node(node);
+IndexRange RankLayout::ranks_of_node(int node) const {
+  const IndexRange replicas = replicas_of_node(node);
   const int first = first_ranks_[replicas.first];
   return {first, ranks_of_replica(replicas.end() - 1).end() - first};
 }
 
-Share RankLayout::experts_of(int rank, int experts) const {
-  return whole_experts_ ? deal(experts, ranks(), rank) : Share{0, experts};
+IndexRange RankLayout::experts_of(int rank, int experts) const {
+  return whole_experts_ ? split_evenly(experts, ranks(), rank) : IndexRange{0, experts};
 }
 
-Share RankLayout::expert_outputs_of(int rank, int outputs) const {
-  return whole_experts_ ? Share{0, outputs} : deal_outputs(outputs, ranks(), rank);
+IndexRange RankLayout::expert_outputs_of(int rank, int outputs) const {
+  return whole_experts_ ? IndexRange{0, outputs} : split_outputs(outputs, ranks(), rank);
 }
 
-Share RankLayout::outputs_of(int rank, int outputs) const {
-  const Share team = ranks_of_replica(replica_of(rank));
-  return deal_outputs(outputs, team.count, rank - team.first);
+IndexRange RankLayout::outputs_of(int rank, int outputs) const {
+  const IndexRange tp_group = ranks_of_replica(replica_of(rank));
+  return split_outputs(outputs, tp_group.count, rank - tp_group.first);
 }
 
 }  // namespace moesaic

@@ -5,21 +5,21 @@
 namespace moesaic {
 
 // A rank's part of some rows, columns, heads or experts. It may be empty.
-struct Share {
+struct IndexRange {
   int first = 0;
   int count = 0;
 
   int end() const { return first + count; }
   // The same share, of parts of which each item has `parts`.
-  Share times(int parts) const { return {first * parts, count * parts}; }
+  IndexRange times(int parts) const { return {first * parts, count * parts}; }
   bool holds(int index) const { return index >= first && index < end(); }
-  bool operator==(const Share&) const = default;
+  bool operator==(const IndexRange&) const = default;
 };
 
 // Part `part` of `total`, cut at multiples of `unit` into `parts` that are as even as they can be.
-Share deal(int total, int parts, int part, int unit = 1);
+IndexRange split_evenly(int total, int parts, int part, int unit = 1);
 // Likewise for a matmul's outputs, so that no kernel's tile and no block of scales is cut.
-Share deal_outputs(int total, int parts, int part);
+IndexRange split_outputs(int total, int parts, int part);
 
 // All the ranks of a deployment. They are numbered replica by replica, and the replicas node by node.
 class RankLayout {
@@ -42,15 +42,15 @@ class RankLayout {
 
   int replica_of(int rank) const { return replica_of_[rank]; }
   int node_of(int rank) const { return replicas_[replica_of(rank)].node; }
-  Share ranks_of_replica(int replica) const { return {first_ranks_[replica], replicas_[replica].ranks}; }
-  Share replicas_of_node(int node) const;
-  Share ranks_of_node(int node) const;
+  IndexRange ranks_of_replica(int replica) const { return {first_ranks_[replica], replicas_[replica].ranks}; }
+  IndexRange replicas_of_node(int node) const;
+  IndexRange ranks_of_node(int node) const;
 
   // The experts of which a rank holds all or a slice, and its outputs of each of their matrices.
-  Share experts_of(int rank, int experts) const;
-  Share expert_outputs_of(int rank, int outputs) const;
+  IndexRange experts_of(int rank, int experts) const;
+  IndexRange expert_outputs_of(int rank, int outputs) const;
   // Its outputs of a matrix that each replica has a copy of.
-  Share outputs_of(int rank, int outputs) const;
+  IndexRange outputs_of(int rank, int outputs) const;
 
  private:
   std::vector<Replica> replicas_;
@@ -64,8 +64,8 @@ struct Rank {
   RankLayout layout;
   int number = 0;
 
-  Share team() const { return layout.ranks_of_replica(layout.replica_of(number)); }
-  int place_in_team() const { return number - team().first; }
+  IndexRange tp_group() const { return layout.ranks_of_replica(layout.replica_of(number)); }
+  int tp_rank() const { return number - tp_group().first; }
 };
 
 }  // namespace moesaic

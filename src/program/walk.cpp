@@ -10,7 +10,7 @@ void for_each_op(const Stage& stage, const std::function<void(const Op&)>& visit
 }
 
 void for_each_op(const Plan& plan, const std::function<void(const Op&)>& visit) {
-  for (const std::vector<Stage>& stages : plan.lists) {
+  for (const std::vector<Stage>& stages : plan.graphs) {
     for (const Stage& stage : stages) for_each_op(stage, visit);
   }
 }

@@ -28,14 +28,14 @@ struct Fit {
 };
 
 Fit fit_codes(std::span<const std::int16_t> fixed, std::int16_t reach) {
-  constexpr std::size_t kMostTerms = 8192;  // of up to 2^17 each, in an int32
-  constexpr int kFractionBits = 7;          // of 2^14 * 512 >> 16
+  constexpr std::size_t kMaxTerms = 8192;  // of up to 2^17 each, in an int32
+  constexpr int kFractionBits = 7;         // of 2^14 * 512 >> 16
   std::int64_t products = 0;
   std::int64_t squares = 0;
-  for (std::size_t start = 0; start < fixed.size(); start += kMostTerms) {
+  for (std::size_t start = 0; start < fixed.size(); start += kMaxTerms) {
     std::int32_t some_products = 0;
     std::int32_t some_squares = 0;
-    for (const std::int16_t value : fixed.subspan(start, std::min(kMostTerms, fixed.size() - start))) {
+    for (const std::int16_t value : fixed.subspan(start, std::min(kMaxTerms, fixed.size() - start))) {
       const auto steps = static_cast<std::int16_t>(value * reach >> 16);
       const auto nearest = static_cast<std::int16_t>(
           static_cast<std::int16_t>(steps + (1 << (kFractionBits - 1))) >> kFractionBits);

@@ -17,8 +17,8 @@ struct Batch {
   struct Token {
     TokenId id;
     std::int32_t position;
-    std::int32_t sequence;  // index into `page_tables`
-    std::int32_t slot;      // page * kPageTokens + place in the page
+    std::int32_t sequence;  // index into `block_tables`
+    std::int32_t slot;      // KV block * kKvBlockSize + place in the KV block
   };
   struct Output {
     std::int32_t row;  // index into `tokens`
@@ -29,7 +29,7 @@ struct Batch {
   };
 
   std::vector<Token> tokens;
-  std::vector<std::span<const PageId>> page_tables;
+  std::vector<std::span<const KvBlockId>> block_tables;
   std::vector<Output> outputs;
   std::vector<LogitEdit> edits;
   std::vector<std::uint32_t> masks;  // each of mask_words(), with a bit set for each token that is allowed
@@ -37,22 +37,22 @@ struct Batch {
   void reserve(int rows, int sequences) {
     tokens.reserve(rows);
     outputs.reserve(rows);
-    page_tables.reserve(sequences);
+    block_tables.reserve(sequences);
   }
 
   // Keeps the memory, for the next step.
   void clear() {
     tokens.clear();
-    page_tables.clear();
+    block_tables.clear();
     outputs.clear();
     edits.clear();
     masks.clear();
   }
 
-  // Adds a token to the sequence whose page table came last.
+  // Adds a token to the sequence whose block table came last.
   void add_token(TokenId id, int position) {
-    const int slot = page_tables.back()[position / kPageTokens] * kPageTokens + position % kPageTokens;
-    tokens.push_back({id, position, static_cast<std::int32_t>(page_tables.size() - 1), slot});
+    const int slot = block_tables.back()[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
+    tokens.push_back({id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot});
   }
 
   std::int32_t next_row() const { return static_cast<std::int32_t>(tokens.size()); }

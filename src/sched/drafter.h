@@ -11,8 +11,8 @@ namespace moesaic {
 
 // One sequence of a step, as the step left it.
 struct DraftJob {
-  std::span<const TokenId> tokens;  // those just sampled included
-  std::span<const PageId> pages;    // with room for the drafts
+  std::span<const TokenId> tokens;       // those just sampled included
+  std::span<const KvBlockId> kv_blocks;  // with room for the drafts
   // The step computed positions `first` up to `end` for good, in the rows from `first_row` on.
   int first = 0;
   int end = 0;
@@ -31,8 +31,8 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Whether it keeps something in the sequences' pages, each slot of which depends on the next token too.
-  virtual bool writes_pages() const = 0;
+  // Whether it keeps something in the sequences' KV blocks, each slot of which depends on the next token too.
+  virtual bool writes_kv_cache() const = 0;
   // Called after every step, with a job for each sequence that kept any of its rows.
   virtual void draft(std::span<const DraftJob> jobs) = 0;
 };

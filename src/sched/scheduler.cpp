@@ -20,8 +20,8 @@ Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter, MaskBuilde
     : limits_(limits),
       drafter_(drafter),
       mask_builder_(std::move(builder)),
-      pages_depend_on_next_token_(drafter != nullptr && drafter->writes_pages()),
-      pool_(limits.pages) {
+      kv_depends_on_next_token_(drafter != nullptr && drafter->writes_kv_cache()),
+      pool_(limits.kv_blocks) {
   totals_.accepted_by_position.resize(limits.max_drafts);
   // These never grow in a step, where a failed allocation could not be put down to one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
@@ -54,7 +54,7 @@ void Scheduler::begin_batch() {
 const Batch& Scheduler::next_batch() {
   begin_batch();
   // Pages come first, so that drafts can never push a sequence out.
-  const bool room_for_more = reserve_pages();
+  const bool room_for_more = reserve_kv_blocks();
   if (room_for_more) make_way(false);
 
   // Every running sequence gets at least one row, unless its masks hold it back.
@@ -78,7 +78,7 @@ const Batch& Scheduler::next_batch() {
 const Batch* Scheduler::next_small_batch() {
   if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
   begin_batch();
-  if (reserve_pages()) make_way(true);
+  if (reserve_kv_blocks()) make_way(true);
   const auto small = [&](const auto& entry) { return is_small(entry.second); };
   auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
   if (later == 0 || later == running() || later * kRowsPerSmallSequence > large_batch_rows_) return nullptr;
@@ -94,7 +94,7 @@ bool Scheduler::is_small(const Sequence& sequence) const {
 }
 
 // Returns false if a sequence had to give way.
-bool Scheduler::reserve_pages() {
+bool Scheduler::reserve_kv_blocks() {
   const std::int64_t preemptions_before = totals_.preemptions;
   for (auto next = queue_.running().begin(); next != queue_.running().end();) {
     if (next->second.reserve(pool_)) {
@@ -123,7 +123,7 @@ void Scheduler::make_way(bool step_is_full) {
   for (const auto& [rank, sequence] : queue_.running()) tokens += next_chunk(sequence);
   int short_tokens = limits_.chunked_prefill ? limits_.max_step_tokens / kShortPromptDivisor : 0;
   int due = 0;
-  int due_pages = 0;
+  int due_kv_blocks = 0;
   queue_.next_of_each_group(kMaxGroupsConsidered, candidates_);
   for (Sequence* sequence : candidates_) {
     const bool is_due = due == 0 || tokens < limits_.max_step_tokens;
@@ -131,35 +131,36 @@ void Scheduler::make_way(bool step_is_full) {
     const bool goes_ahead = tokens > limits_.max_step_tokens && sequence->length() <= short_tokens &&
                             queue_.running_in_group_of(*sequence) == 0;
     if (!goes_ahead && !is_due) continue;
-    const int pages = pages_to_admit(*sequence, due_pages);
-    if (!make_room(*sequence, due + 1, due_pages + pages)) break;
+    const int kv_blocks = kv_blocks_to_admit(*sequence, due_kv_blocks);
+    if (!make_room(*sequence, due + 1, due_kv_blocks + kv_blocks)) break;
     if (goes_ahead && admit(*sequence)) {
       short_prompts_.push_back(sequence);
       short_tokens -= sequence->length();
     } else {
       ++due;
-      due_pages += pages;
+      due_kv_blocks += kv_blocks;
     }
   }
 }
 
-// The pages that running sequences hold already do not count. Looking for those takes time, so it is done
+// The KV blocks that running sequences hold already do not count. Looking for those takes time, so it is done
 // only if the difference could pre-empt one.
-int Scheduler::pages_to_admit(Sequence& waiting, int due_pages) {
-  const int pages = pages_for(waiting.length());
+int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
+  const int kv_blocks = kv_blocks_for(waiting.length());
   const int used = pool_.used();
-  if (!limits_.prefix_caching || used + due_pages + pages <= pool_.total() || !queue_.yielding_to(waiting))
-    return pages;
-  waiting.share_prefix(pool_, pages_depend_on_next_token_);
-  const int held_already = waiting.computed() / kPageTokens - (pool_.used() - used);
+  if (!limits_.prefix_caching || used + due_kv_blocks + kv_blocks <= pool_.total() ||
+      !queue_.yielding_to(waiting))
+    return kv_blocks;
+  waiting.share_prefix(pool_, kv_depends_on_next_token_);
+  const int held_already = waiting.computed() / kKvBlockSize - (pool_.used() - used);
   waiting.release(pool_);
-  return pages - held_already;
+  return kv_blocks - held_already;
 }
 
-// Pre-empts what must give way to `waiting`, until that many more sequences and pages fit. Returns whether
-// they do.
-bool Scheduler::make_room(const Sequence& waiting, int sequences, int pages) {
-  while (running() + sequences > limits_.max_sequences || pool_.used() + pages > pool_.total()) {
+// Pre-empts what must give way to `waiting`, until that many more sequences and KV blocks fit. Returns
+// whether they do.
+bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks) {
+  while (running() + sequences > limits_.max_sequences || pool_.used() + kv_blocks > pool_.total()) {
     Sequence* const yielding = queue_.yielding_to(waiting);
     if (yielding == nullptr) return false;
     preempt(*yielding);
@@ -168,7 +169,7 @@ bool Scheduler::make_room(const Sequence& waiting, int sequences, int pages) {
 }
 
 bool Scheduler::admit(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.share_prefix(pool_, pages_depend_on_next_token_);
+  if (limits_.prefix_caching) sequence.share_prefix(pool_, kv_depends_on_next_token_);
   const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= budget();
   if (!fits || !sequence.reserve(pool_)) {
     sequence.release(pool_);
@@ -193,12 +194,12 @@ void Scheduler::schedule(Sequence& sequence, int rows) {
   sequence.add_rows(batch_, pool_, tokens, rows - tokens);
   note_step_progress();
   stepping_.push_back(&sequence);
-  // A layer stores all rows of a step before any attends, so the pages can be shared within this step.
+  // A layer stores all rows of a step before any attends, so the KV blocks can be shared within this step.
   publish(sequence);
 }
 
 void Scheduler::publish(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.publish_prefix(pool_, pages_depend_on_next_token_);
+  if (limits_.prefix_caching) sequence.publish_prefix(pool_, kv_depends_on_next_token_);
 }
 
 bool Scheduler::expects_masks() const { return std::ranges::any_of(stepping_, &Sequence::expects_masks); }
@@ -216,12 +217,12 @@ std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const
   updates_.clear();
   draft_jobs_.clear();
   for (Sequence* sequence : stepping_) {
-    Verdict verdict;
-    RequestUpdate update = sequence->advance(results, verdict);
+    Acceptance acceptance;
+    RequestUpdate update = sequence->advance(results, acceptance);
     note_step_progress();
-    count(verdict);
+    count(acceptance);
     publish(*sequence);
-    // One that has ended wants no drafts, but the drafter must still complete its pages.
+    // One that has ended wants no drafts, but the drafter must still complete its KV blocks.
     if (drafter_ != nullptr && sequence->has_advanced())
       draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
     if (update.finish || !update.tokens.empty()) updates_.emplace_back(sequence->id(), std::move(update));
@@ -239,10 +240,10 @@ std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const
   return updates_;
 }
 
-void Scheduler::count(const Verdict& verdict) {
-  if (verdict.drafts > 0) ++totals_.drafts;
-  totals_.draft_tokens += verdict.drafts;
-  for (int position = 0; position < verdict.accepted; ++position) ++totals_.accepted_by_position[position];
+void Scheduler::count(const Acceptance& acceptance) {
+  if (acceptance.drafts > 0) ++totals_.drafts;
+  totals_.draft_tokens += acceptance.drafts;
+  for (int position = 0; position < acceptance.accepted; ++position) ++totals_.accepted_by_position[position];
 }
 
 }  // namespace moesaic

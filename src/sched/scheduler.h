@@ -22,8 +22,8 @@ struct SchedulerTotals {
 };
 
 // Continuous batching: decides which sequences run in a step, and how much of it each gets. FairQueue gives
-// the order. When pages run out, or a group has far more than its share, a running sequence gives up its own
-// pages and waits, to be computed again from its tokens.
+// the order. When KV blocks run out, or a group has far more than its share, a running sequence gives up its
+// own KV blocks and waits, to be computed again from its tokens.
 //
 // A constraint's masks are built elsewhere, while the model computes its sequence's rows. If they are not
 // there when the step samples, that sequence gets no token, and sits out the steps until they are.
@@ -59,29 +59,29 @@ class Scheduler {
 
   int running() const { return static_cast<int>(queue_.running().size()); }
   int waiting() const { return static_cast<int>(queue_.size()) - running(); }
-  const PagePool& pages() const { return pool_; }
+  const BlockPool& kv_blocks() const { return pool_; }
   const SchedulerTotals& totals() const { return totals_; }
 
  private:
   int budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
   void begin_batch();
-  bool reserve_pages();
+  bool reserve_kv_blocks();
   void preempt(Sequence& sequence);
   void make_way(bool step_is_full);
   bool is_small(const Sequence& sequence) const;
-  int pages_to_admit(Sequence& waiting, int due_pages);
-  bool make_room(const Sequence& waiting, int sequences, int pages);
+  int kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks);
+  bool make_room(const Sequence& waiting, int sequences, int kv_blocks);
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);
   void publish(Sequence& sequence);
-  void count(const Verdict& verdict);
+  void count(const Acceptance& acceptance);
 
   SchedulerLimits limits_;
   Drafter* drafter_;
   MaskBuilder mask_builder_;
-  bool pages_depend_on_next_token_;
-  PagePool pool_;
+  bool kv_depends_on_next_token_;
+  BlockPool pool_;
   FairQueue queue_;
   Batch batch_;
   int large_batch_rows_ = 0;         // of the last from next_batch()

@@ -5,7 +5,7 @@ namespace moesaic {
 struct SchedulerLimits {
   int max_sequences = 0;  // at most `max_step_tokens`
   int max_step_tokens = 0;
-  int pages = 0;  // enough for the longest request on its own
+  int kv_blocks = 0;  // enough for the longest request on its own
   int vocabulary_size = 0;
 
   int max_chunk_tokens = 0;  // of one prompt in one step; 0 sets no limit

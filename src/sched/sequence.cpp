@@ -25,13 +25,13 @@ Sequence::Sequence(RequestId id, Request request, int vocabulary_size, int max_d
       tokens_(request_.prompt) {
   std::ranges::sort(request_.stop_tokens);
   drafts_.reserve(max_drafts);
-  reserve_page_table();
+  reserve_block_table();
 }
 
 // The table has room for the next step's tokens and drafts ahead of time, so that the pool never allocates.
-void Sequence::reserve_page_table() {
-  const auto pages = static_cast<std::size_t>(pages_for(length() + 2 * max_drafts_ + 1));
-  if (pages > pages_.capacity()) pages_.reserve(pages + pages / 2);
+void Sequence::reserve_block_table() {
+  const auto kv_blocks = static_cast<std::size_t>(kv_blocks_for(length() + 2 * max_drafts_ + 1));
+  if (kv_blocks > kv_blocks_.capacity()) kv_blocks_.reserve(kv_blocks + kv_blocks / 2);
 }
 
 // A failed allocation, or what the request's constraint throws, ends this request alone.
@@ -62,45 +62,45 @@ bool Sequence::stops_at(TokenId token) const {
   return std::ranges::binary_search(request_.stop_tokens, token);
 }
 
-PageKey Sequence::next_page_key(bool next_token) const {
-  const int first = prefix_pages_ * kPageTokens;
-  PageKey key{.before = prefix_};
-  std::copy_n(tokens_.begin() + first, kPageTokens, key.tokens.begin());
-  if (next_token) key.next_token = tokens_[first + kPageTokens];
+KvBlockKey Sequence::next_kv_block_key(bool next_token) const {
+  const int first = prefix_kv_blocks_ * kKvBlockSize;
+  KvBlockKey key{.before = prefix_};
+  std::copy_n(tokens_.begin() + first, kKvBlockSize, key.tokens.begin());
+  if (next_token) key.next_token = tokens_[first + kKvBlockSize];
   if (first == 0) key.salt = request_.cache_salt;
   return key;
 }
 
-void Sequence::share_prefix(PagePool& pool, bool next_token) {
+void Sequence::share_prefix(BlockPool& pool, bool next_token) {
   // Rows that give logits must be computed: the last, and those whose next prompt token is yet to be scored.
   const bool scoring = request_.prompt_logprobs && scored_ < prompt_length() - 1;
-  const int most = (scoring ? scored_ : length() - 1) / kPageTokens;
+  const int most = (scoring ? scored_ : length() - 1) / kKvBlockSize;
   try {
-    for (; prefix_pages_ < most; ++prefix_pages_) {
-      const std::optional<PrefixId> longer = pool.share(pages_, next_page_key(next_token));
+    for (; prefix_kv_blocks_ < most; ++prefix_kv_blocks_) {
+      const std::optional<PrefixId> longer = pool.share(kv_blocks_, next_kv_block_key(next_token));
       if (!longer) break;
       prefix_ = *longer;
     }
   } catch (const std::bad_alloc&) {
-    // The pages that were not looked up are computed instead.
+    // The KV blocks that were not looked up are computed instead.
   }
-  computed_ = prefix_pages_ * kPageTokens;
+  computed_ = prefix_kv_blocks_ * kKvBlockSize;
 }
 
-void Sequence::publish_prefix(PagePool& pool, bool next_token) {
-  // The last token is computed again if its masks are late, and a listed page is never written.
+void Sequence::publish_prefix(BlockPool& pool, bool next_token) {
+  // The last token is computed again if its masks are late, and a listed KV block is never written.
   const int settled = std::min(computed_ + step_.tokens, next_token || mask_job_ ? length() - 1 : length());
   try {
-    for (; prefix_pages_ < settled / kPageTokens; ++prefix_pages_)
-      prefix_ = pool.publish(next_page_key(next_token), pages_[prefix_pages_]);
+    for (; prefix_kv_blocks_ < settled / kKvBlockSize; ++prefix_kv_blocks_)
+      prefix_ = pool.publish(next_kv_block_key(next_token), kv_blocks_[prefix_kv_blocks_]);
   } catch (const std::bad_alloc&) {
     // A later step offers the rest.
   }
 }
 
-void Sequence::release(PagePool& pool) {
-  pool.shrink(pages_, 0);
-  computed_ = prefix_pages_ = 0;
+void Sequence::release(BlockPool& pool) {
+  pool.shrink(kv_blocks_, 0);
+  computed_ = prefix_kv_blocks_ = 0;
   prefix_ = 0;
 }
 
@@ -121,19 +121,19 @@ bool Sequence::start() {
 }
 
 // The last token of a reply is never fed back, so it needs no draft.
-int Sequence::make_room_for_drafts(PagePool& pool, int most) {
+int Sequence::make_room_for_drafts(BlockPool& pool, int most) {
   int drafts = std::max(0, std::min(most, tokens_left() - 1));
-  while (drafts > 0 && !pool.grow(pages_, length() + drafts)) --drafts;
+  while (drafts > 0 && !pool.grow(kv_blocks_, length() + drafts)) --drafts;
   return drafts;
 }
 
-void Sequence::add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows) {
+void Sequence::add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows) {
   step_ = {.first = computed_, .first_row = batch.next_row(), .tokens = tokens};
   const bool samples = computed_ + tokens == length() && tokens_left() > 0;
   drafts_.resize(samples ? make_room_for_drafts(pool, std::min(static_cast<int>(drafts_.size()), spare_rows))
                          : 0);
 
-  batch.page_tables.emplace_back(pages_);
+  batch.block_tables.emplace_back(kv_blocks_);
   for (int position = computed_; position < computed_ + tokens; ++position) {
     if (request_.prompt_logprobs && position >= scored_ && position + 1 < prompt_length()) {
       batch.outputs.push_back(
@@ -210,7 +210,7 @@ void Sequence::abandon_masks(const MaskBuilder& builder) noexcept {
   }
 }
 
-RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict& verdict) {
+RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Acceptance& acceptance) {
   const std::span<const SampledToken> scores = results.first(step_.scores);
   const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
   results = results.subspan(scores.size() + samples.size());
@@ -227,7 +227,7 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Verdict&
     }
     if (computed_ < length()) return update;
     update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
-    if (!samples.empty()) verdict = {step_.usable_samples - 1, keep_samples(samples, update)};
+    if (!samples.empty()) acceptance = {step_.usable_samples - 1, keep_samples(samples, update)};
   }
   drafts_.clear();
 
@@ -265,18 +265,18 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
       rules_->push(last.token);
     }
     keep(last);
-    reserve_page_table();
+    reserve_block_table();
   });
   kept_drafts_ = accepted;
   masks_ordered_ = false;
   return accepted;
 }
 
-DraftJob Sequence::draft_job(PagePool& pool, int most) {
+DraftJob Sequence::draft_job(BlockPool& pool, int most) {
   drafts_.clear();
   const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, most) : 0;
   return {.tokens = tokens_,
-          .pages = pages_,
+          .kv_blocks = kv_blocks_,
           .first = step_.first,
           .end = computed_,
           .first_row = step_.first_row,

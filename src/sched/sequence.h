@@ -15,12 +15,12 @@
 namespace moesaic {
 
 // What a step made of one sequence's drafts.
-struct Verdict {
+struct Acceptance {
   int drafts = 0;
   int accepted = 0;
 };
 
-// One request in the scheduler: its tokens, its pages, and its rows in a step.
+// One request in the scheduler: its tokens, its KV blocks, and its rows in a step.
 class Sequence {
  public:
   Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts);
@@ -33,29 +33,29 @@ class Sequence {
   // Whether the prefix cache may stand in for its prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
-  // Takes the cached pages that hold the start of its tokens. With `next_token`, a page matches only if the
-  // token after it does.
-  void share_prefix(PagePool& pool, bool next_token);
-  // Offers the pages that are full, or will be once the current step has run.
-  void publish_prefix(PagePool& pool, bool next_token);
-  // Gets pages for all of its tokens, or returns false.
-  bool reserve(PagePool& pool) { return pool.grow(pages_, length()); }
-  // Lets go of the pages beyond those.
-  void trim(PagePool& pool) { pool.shrink(pages_, length()); }
-  // Lets go of all pages, and so of what was computed.
-  void release(PagePool& pool);
+  // Takes the cached KV blocks that hold the start of its tokens. With `next_token`, a KV block matches only
+  // if the token after it does.
+  void share_prefix(BlockPool& pool, bool next_token);
+  // Offers the KV blocks that are full, or will be once the current step has run.
+  void publish_prefix(BlockPool& pool, bool next_token);
+  // Gets KV blocks for all of its tokens, or returns false.
+  bool reserve(BlockPool& pool) { return pool.grow(kv_blocks_, length()); }
+  // Lets go of the KV blocks beyond those.
+  void trim(BlockPool& pool) { pool.shrink(kv_blocks_, length()); }
+  // Lets go of all KV blocks, and so of what was computed.
+  void release(BlockPool& pool);
   // Notes that it is about to run, and returns whether for the first time.
   bool start();
 
   // Adds its next `tokens` tokens to the batch. If they are its last, drafts follow in up to `spare_rows`
   // rows.
-  void add_rows(Batch& batch, PagePool& pool, int tokens, int spare_rows);
+  void add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows);
   // Takes its results off the front of `results`.
-  RequestUpdate advance(std::span<const SampledToken>& results, Verdict& verdict);
+  RequestUpdate advance(std::span<const SampledToken>& results, Acceptance& acceptance);
   // Whether any row of the step that it has just taken counts.
   bool has_advanced() const { return computed_ > step_.first; }
-  // Describes that step, and gets pages for up to `most` drafts.
-  DraftJob draft_job(PagePool& pool, int most);
+  // Describes that step, and gets KV blocks for up to `most` drafts.
+  DraftJob draft_job(BlockPool& pool, int most);
   RequestUpdate empty_update() const { return {.scheduled = scheduled_, .cached_tokens = cached_tokens_}; }
 
   // The rest concerns its constraint, and does nothing without one.
@@ -88,15 +88,15 @@ class Sequence {
   int tokens_left() const { return request_.max_tokens - (length() - prompt_length()); }
   bool needs_masks() const { return mask_job_ && step_.samples > 0 && !failure_; }
   bool stops_at(TokenId token) const;
-  PageKey next_page_key(bool next_token) const;
-  int make_room_for_drafts(PagePool& pool, int most);
+  KvBlockKey next_kv_block_key(bool next_token) const;
+  int make_room_for_drafts(BlockPool& pool, int most);
   void add_samples(Batch& batch);
   bool add_sample(Batch& batch, int row);
   int keep_samples(std::span<const SampledToken> samples, RequestUpdate& update);
   template <typename Work>
   void guard(Work work);
   void fail_with(FinishReason reason, std::string_view error, std::string_view detail = {}) noexcept;
-  void reserve_page_table();
+  void reserve_block_table();
 
   RequestId id_;
   Request request_;
@@ -114,9 +114,9 @@ class Sequence {
   bool masks_late_ = false;
   int kept_drafts_ = 0;  // in the last step that sampled
 
-  std::vector<PageId> pages_;
-  int computed_ = 0;      // tokens whose keys and values are in the pages
-  int prefix_pages_ = 0;  // the first pages, which the prefix cache knows as `prefix_`
+  std::vector<KvBlockId> kv_blocks_;
+  int computed_ = 0;          // tokens whose keys and values are in the KV blocks
+  int prefix_kv_blocks_ = 0;  // the first KV blocks, which the prefix cache knows as `prefix_`
   PrefixId prefix_ = 0;
 
   std::vector<SampledToken> prompt_logprobs_;  // until they are sent

@@ -66,7 +66,7 @@ void blame_grammar(const GrammarSpec& spec, Work work) {
   }
 }
 
-std::optional<HttpResponse> describe_tokenizer(const ServedModel& model, const ServerOptions& options) {
+std::optional<HttpResponse> describe_tokenizer(const TextModel& model, const ServerOptions& options) {
   if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
   return tokenizer_info_reply(model);
 }
@@ -106,7 +106,7 @@ std::span<const Api::Route> Api::routes() {
   return kRoutes;
 }
 
-Api::Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics)
+Api::Api(TextModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics)
     : model_(model),
       options_(options),
       card_(std::move(card)),
@@ -144,7 +144,7 @@ const HttpRequest::Access& Api::access_of(HttpRequest& request) const {
 // It lists what is open, so that a new route needs a key unless someone decides otherwise.
 bool Api::needs_no_api_key(const HttpRequest& request) const {
   const std::string_view path = path_of(request);
-  if (path == "/health" || path == "/ping" || is_page_path(path)) return true;
+  if (path == "/health" || path == "/ping" || is_web_ui_path(path)) return true;
   if (path != "/metrics") return keys_.empty();
   return options_.public_metrics || metrics_keys_.find(request) || (keys_.empty() && metrics_keys_.empty());
 }
@@ -160,7 +160,7 @@ const Api::Route* Api::find_route(const HttpRequest& request) const {
 bool Api::wants_body(HttpRequest& request) const {
   const Route* const found = find_route(request);
   return found != nullptr && found->reads_body && access_of(request).authorized &&
-         !refuse_foreign_page(options_, request);
+         !refuse_foreign_origin(options_, request);
 }
 
 void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder) {
@@ -174,7 +174,7 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
     // The page's relative addresses need the slash.
     return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});
   }
-  if (const auto refusal = refuse_foreign_page(options_, request)) return responder->send(*refusal);
+  if (const auto refusal = refuse_foreign_origin(options_, request)) return responder->send(*refusal);
   if (!access_of(request).authorized) return responder->send(unauthorized_reply());
   route({std::move(request), responder});
 }
@@ -194,7 +194,7 @@ void Api::route(Call call) {
   for (const Route& candidate : routes()) {
     if (candidate.path == path) allowed.append(allowed.empty() ? "" : ", ").append(candidate.method);
   }
-  if (const auto file = page_reply(path)) {
+  if (const auto file = web_ui_reply(path)) {
     if (call.request.method == "GET" || call.request.method == "HEAD") return call.responder->send(*file);
     allowed = "GET";
   }
@@ -240,13 +240,13 @@ void Api::load(Call& call) { call.responder->send(load_reply(admission_.open_req
 void Api::metrics(Call& call) {
   call.responder->send({.body = metrics_.text(),
                         .content_type = "text/plain; version=0.0.4; charset=utf-8",
-                        .logged = !is_page_poll(call.request)});
+                        .logged = !is_web_ui_poll(call.request)});
 }
 
 void Api::expert_load(Call& call) {
   check_engine();
   HttpResponse reply = expert_load_reply(model_.engine().expert_load());
-  reply.logged = !is_page_poll(call.request);
+  reply.logged = !is_web_ui_poll(call.request);
   call.responder->send(reply);
 }
 

@@ -27,7 +27,7 @@ namespace moesaic {
 class Api {
  public:
   // The references must outlive this object.
-  Api(ServedModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics);
+  Api(TextModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics);
 
   // These two make an HttpHandler.
   bool wants_body(HttpRequest& request) const;
@@ -71,7 +71,7 @@ class Api {
   void compile_and_start(Accepted accepted);
   void start(Accepted accepted);
 
-  ServedModel& model_;
+  TextModel& model_;
   const ServerOptions& options_;
   const ModelCard card_;
   Metrics& metrics_;

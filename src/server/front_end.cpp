@@ -69,7 +69,7 @@ FrontEnd::FrontEnd(ServerOptions options, std::string root)
   raise_descriptor_limit();
 }
 
-void FrontEnd::serve(ServedModel& model) {
+void FrontEnd::serve(TextModel& model) {
   const std::string& name = options_.served_names.front();
   Metrics metrics(model, name);
   Api api(model, options_, {.names = options_.served_names, .root = root_, .created = std::time(nullptr)},

@@ -19,7 +19,7 @@ class FrontEnd {
   FrontEnd(ServerOptions options, std::string root);
 
   // Returns after SIGINT, SIGTERM or stop().
-  void serve(ServedModel& model);
+  void serve(TextModel& model);
   // Gives the open requests a moment to send what they have. May be called from any thread.
   void stop() { server_.stop(); }
 

@@ -9,16 +9,16 @@ namespace {
 
 // It never answers by itself, like one that is stuck in the network.
 struct SilentReplica final : Replica {
-  RequestId submit(Request request, Engine::Listener listener) override {
+  RequestId submit(Request request, EngineClient::Listener listener) override {
     seeds.push_back(request.seed.value());
     listeners.push_back(std::move(listener));
     return listeners.size() + 100;
   }
   void cancel(RequestId id) override { cancelled.push_back(id); }
-  Engine::Load load() const override { return {}; }
+  EngineClient::Load load() const override { return {}; }
 
   std::vector<std::uint64_t> seeds;
-  std::vector<Engine::Listener> listeners;
+  std::vector<EngineClient::Listener> listeners;
   std::vector<RequestId> cancelled;
 };
 

@@ -26,8 +26,8 @@ EngineOptions options() { return {.max_model_len = kContext, .max_num_seqs = 3, 
 
 Request longest_request() { return {.prompt = {5}, .max_tokens = kContext - 1}; }
 
-TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
-  Engine engine(tiny(), options());
+TEST(EngineClient, RefusesRequestsThatItCannotServeAndGoesOn) {
+  EngineClient engine(tiny(), options());
   const std::vector<std::pair<Request, std::string>> refusals{
       {{}, "the prompt is empty"},
       {{.prompt = {5, -1}}, "token id -1"},
@@ -63,10 +63,10 @@ TEST(Engine, RefusesRequestsThatItCannotServeAndGoesOn) {
 }
 
 // More requests than one replay of the head holds, so that each row must get its own edits and mask.
-TEST(Engine, EachRowOfAStepGetsItsOwnRules) {
+TEST(EngineClient, EachRowOfAStepGetsItsOwnRules) {
   EngineOptions wide = options();
   wide.max_num_seqs = 40;
-  Engine engine(tiny(), wide);
+  EngineClient engine(tiny(), wide);
   std::vector<Submission> open;
   for (TokenId token = 100; token < 140; ++token) {
     Request request{.prompt = {5}, .sampling = {.temperature = 0}, .max_tokens = 12};
@@ -84,7 +84,7 @@ TEST(Engine, EachRowOfAStepGetsItsOwnRules) {
   }
 }
 
-TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
+TEST(EngineClient, AFailedStepEndsEveryRequestThenAndLater) {
   std::promise<void> all_submitted;
   const std::future<void> submitted = all_submitted.get_future();
   const std::vector<SampledToken> result(1);
@@ -94,7 +94,7 @@ TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
     submitted.wait();
     fail("the device is lost");
   };
-  ServingLoop loop({.max_sequences = 1, .max_step_tokens = 8, .pages = 4}, compute, nullptr);
+  EngineCore loop({.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 4}, compute, nullptr);
   Submission running = submit(loop, {.prompt = {5}});
   Submission waiting = submit(loop, {.prompt = {5}});
   EXPECT_TRUE(loop.healthy());
@@ -106,12 +106,12 @@ TEST(Engine, AFailedStepEndsEveryRequestThenAndLater) {
   EXPECT_EQ(waiting.wait(), failure);
   EXPECT_EQ(submit(loop, {.prompt = {5}}).wait(), failure);
   EXPECT_EQ(steps, 3);
-  const Engine::Load load = loop.load();
-  EXPECT_EQ(load.running + load.waiting + load.used_pages, 0);
+  const EngineClient::Load load = loop.load();
+  EXPECT_EQ(load.running + load.waiting + load.used_kv_blocks, 0);
 }
 
-TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {
-  Engine engine(tiny(), options());
+TEST(EngineClient, CancellingTakesEffectBeforeTheNextStep) {
+  EngineClient engine(tiny(), options());
   std::promise<RequestId> id;
   Submission cancelled = submit(engine, longest_request(),
                                 [&engine, known = id.get_future().share()] { engine.cancel(known.get()); });
@@ -122,15 +122,15 @@ TEST(Engine, CancellingTakesEffectBeforeTheNextStep) {
 
   engine.cancel(cancelled.id);
   EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
-  EXPECT_EQ(engine.load(0).used_pages, 0);
+  EXPECT_EQ(engine.load(0).used_kv_blocks, 0);
   EXPECT_TRUE(engine.healthy());
 }
 
-TEST(Engine, DestructionAbortsRunningAndWaitingRequests) {
+TEST(EngineClient, DestructionAbortsRunningAndWaitingRequests) {
   std::array<Submission, 5> open{};
   std::atomic<bool> started{false};
   {
-    Engine engine(tiny(), options());
+    EngineClient engine(tiny(), options());
     for (Submission& submission : open) {
       submission = submit(engine, longest_request(), [&] {
         started = true;
@@ -142,8 +142,8 @@ TEST(Engine, DestructionAbortsRunningAndWaitingRequests) {
   for (Submission& submission : open) EXPECT_EQ(submission.wait().finish, FinishReason::Abort);
 }
 
-TEST(Engine, RequestsFromManyThreadsGetTheBitsThatTheyGetAlone) {
-  Engine engine(tiny(), options());
+TEST(EngineClient, RequestsFromManyThreadsGetTheBitsThatTheyGetAlone) {
+  EngineClient engine(tiny(), options());
   const auto request = [](int i) {
     return Request{
         .prompt = std::vector<TokenId>(1 + 3 * i, 40 + i), .seed = i, .max_tokens = 8, .logprobs = 0};
@@ -160,11 +160,11 @@ TEST(Engine, RequestsFromManyThreadsGetTheBitsThatTheyGetAlone) {
   for (int i = 0; i < std::ssize(replies); ++i) EXPECT_EQ(replies[i], submit(engine, request(i)).wait());
 }
 
-TEST(Engine, RequestsWithoutASeedFollowTheEnginesSeed) {
+TEST(EngineClient, RequestsWithoutASeedFollowTheEnginesSeed) {
   const auto two_replies = [](std::uint64_t seed) {
     EngineOptions seeded = options();
     seeded.seed = seed;
-    Engine engine(tiny(), seeded);
+    EngineClient engine(tiny(), seeded);
     const Request request{.prompt = {5}, .sampling = {.temperature = 2}, .logprobs = 0};
     return std::array{submit(engine, request).wait(), submit(engine, request).wait()};
   };
@@ -175,10 +175,10 @@ TEST(Engine, RequestsWithoutASeedFollowTheEnginesSeed) {
 }
 
 // Each stage ends in a barrier, which a decode step pays for in every layer.
-TEST(Engine, AQwen3MoeLayerTakesTwelveStagesWhenFused) {
+TEST(EngineClient, AQwen3MoeLayerTakesTwelveStagesWhenFused) {
   Program program = open_model(tiny(), Config::read(tiny() / "config.json"), {}).program;
   const auto stages_between_attentions = [&] {
-    const std::vector<Stage> stages = arrange_in_stages(program.buffers, program.lists.front());
+    const std::vector<Stage> stages = arrange_in_stages(program.buffers, program.graphs.front());
     const auto attends = [](const Stage& stage) {
       return std::ranges::any_of(stage.ops,
                                  [](const Op& op) { return std::holds_alternative<op::Attention>(op); });

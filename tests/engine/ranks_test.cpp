@@ -90,7 +90,7 @@ class Deployment {
     wires.cut();
   }
 
-  ServingLoop& replica(int number) {
+  EngineCore& replica(int number) {
     const int node = layout_.node_of(layout_.ranks_of_replica(number).first);
     return nodes_[node]->replica(number - layout_.replicas_of_node(node).first);
   }
@@ -188,7 +188,7 @@ TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
       const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);
       const Model model = open_shards(folder, Config::of_model(folder, {}), {}, {{layout, 0}}).front();
       const double forecast =
-          comm::expected_traffic(model.program, model.ports.trunk, {layout, 0}).between_nodes;
+          comm::expected_traffic(model.program, model.io.backbone, {layout, 0}).between_nodes;
       EXPECT_NEAR(static_cast<double>(deployment.wires.bytes) / (2 * kTokens), forecast, 0.05 * forecast)
           << checkpoint;
     }
@@ -210,7 +210,7 @@ TEST(Ranks, EveryHeadIsDealtOnceAndKeepsItsKeys) {
     for (int ranks = 1; ranks < 70; ++ranks) {
       int dealt = 0;
       for (int place = 0; place < ranks; ++place) {
-        const HeadShares own = deal_heads(query_heads, kv_heads, ranks, place);
+        const HeadRanges own = split_heads(query_heads, kv_heads, ranks, place);
         ASSERT_GT(own.queries.count, 0);
         for (int head = 0; head < own.queries.count; ++head) {
           ASSERT_EQ((own.queries.first + head) / (query_heads / kv_heads),
@@ -234,7 +234,7 @@ Machine with_numa_nodes(const std::vector<int>& cores) {
   return machine;
 }
 
-TEST(Placement, AReplicaHasOneRankForEachOfItsNumaNodes) {
+TEST(AttentionMetadata, AReplicaHasOneRankForEachOfItsNumaNodes) {
   const Machine four = with_numa_nodes({8, 8, 8, 8});
   EXPECT_EQ(ranks_per_replica({}, four), 4);
   EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, four), 4);
@@ -245,7 +245,7 @@ TEST(Placement, AReplicaHasOneRankForEachOfItsNumaNodes) {
   EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, with_numa_nodes({64})), 1);
 }
 
-TEST(Placement, ARankHasAGpuToItselfWhileThereAreEnough) {
+TEST(AttentionMetadata, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(ranks_on_gpus({}, 8), 1);
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 4}, 8), 4);
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 8), 8);
@@ -254,10 +254,10 @@ TEST(Placement, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 0), 1);
 
   const auto dealt = [](int ranks, int gpus) {
-    std::vector<Seat> seats(ranks);
-    deal_gpus(seats, gpus);
+    std::vector<RankAffinity> affinities(ranks);
+    assign_gpus(affinities, gpus);
     std::string numbers;
-    for (const Seat& seat : seats) numbers += std::to_string(seat.gpu);
+    for (const RankAffinity& affinity : affinities) numbers += std::to_string(affinity.gpu);
     return numbers;
   };
   EXPECT_EQ(dealt(3, 8), "012");
@@ -265,17 +265,18 @@ TEST(Placement, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(dealt(2, 0), "00");
 }
 
-TEST(Placement, SeatsFollowTheCores) {
+TEST(AttentionMetadata, AffinityFollowsTheCores) {
   using testing::ElementsAre;
-  const auto seat = [](int threads, auto... hardware_threads) {
+  const auto affinity = [](int threads, auto... hardware_threads) {
     return testing::FieldsAre(threads, ElementsAre(hardware_threads...), 0);
   };
-  EXPECT_THAT(seat_ranks(1, 4, with_numa_nodes({2, 2})), ElementsAre(seat(4)));
-  EXPECT_THAT(seat_ranks(2, 5, with_numa_nodes({5})), ElementsAre(seat(3), seat(2)));
-  EXPECT_THAT(seat_ranks(2, 4, with_numa_nodes({3, 1})), ElementsAre(seat(3, 0, 1, 2), seat(1, 3)));
-  EXPECT_THAT(seat_ranks(2, 4, with_numa_nodes({1, 1, 1, 1})), ElementsAre(seat(2, 0, 1), seat(2, 2, 3)));
-  EXPECT_THAT(seat_ranks(4, 2, with_numa_nodes({1, 1})),
-              ElementsAre(seat(1, 0), seat(1, 0), seat(1, 1), seat(1, 1)));
+  EXPECT_THAT(assign_cores(1, 4, with_numa_nodes({2, 2})), ElementsAre(affinity(4)));
+  EXPECT_THAT(assign_cores(2, 5, with_numa_nodes({5})), ElementsAre(affinity(3), affinity(2)));
+  EXPECT_THAT(assign_cores(2, 4, with_numa_nodes({3, 1})), ElementsAre(affinity(3, 0, 1, 2), affinity(1, 3)));
+  EXPECT_THAT(assign_cores(2, 4, with_numa_nodes({1, 1, 1, 1})),
+              ElementsAre(affinity(2, 0, 1), affinity(2, 2, 3)));
+  EXPECT_THAT(assign_cores(4, 2, with_numa_nodes({1, 1})),
+              ElementsAre(affinity(1, 0), affinity(1, 0), affinity(1, 1), affinity(1, 1)));
 }
 
 }  // namespace

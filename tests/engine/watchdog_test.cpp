@@ -21,7 +21,7 @@ constexpr const char* kStallReason = "a step has made no progress for 1 s (--ste
 struct WatchedLoop {
   explicit WatchedLoop(const std::function<void()>& work)
       : loop(
-            {.max_sequences = 1, .max_step_tokens = 8, .pages = 4},
+            {.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 4},
             [this, work](const Batch&, const auto&) {
               work();
               return std::span(result);
@@ -35,7 +35,7 @@ struct WatchedLoop {
   const std::vector<SampledToken> result{1};
   std::promise<std::string> stalled;
   std::future<std::string> reason = stalled.get_future();
-  ServingLoop loop;
+  EngineCore loop;
   Watchdog watchdog;
 };
 
@@ -80,9 +80,9 @@ struct BlockedConstraint final : TokenConstraint {
 
 TEST(Watchdog, AStuckGrammarMaskEndsTheEngineAndItsRequests) {
   std::promise<bool> ended;
-  Engine engine(test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"),
-                {.max_model_len = 64, .step_stall_timeout_seconds = 1, .threads = 1},
-                {.ended = [&](bool failed) { ended.set_value(failed); }});
+  EngineClient engine(test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"),
+                      {.max_model_len = 64, .step_stall_timeout_seconds = 1, .threads = 1},
+                      {.ended = [&](bool failed) { ended.set_value(failed); }});
   const auto constraint = std::make_shared<BlockedConstraint>();
   Submission stuck = submit(engine, {.prompt = {5}, .constraint = constraint});
   EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);

@@ -7,7 +7,7 @@ namespace {
 
 struct Reader {
   const std::filesystem::path folder = test::tiny_checkpoint("qwen3-moe-w8a8-dynamic");
-  const ServedModel model{folder, folder, {.max_model_len = 1024, .threads = 1}, {}, {}};
+  const TextModel model{folder, folder, {.max_model_len = 1024, .threads = 1}, {}, {}};
   const ServerOptions options{.tool_call_parser = "hermes", .enable_auto_tool_choice = true};
   const ReplyFormat format{model.tokenizer(), "qwen3", "hermes"};
   const ChatRenderer renderer{model, options};

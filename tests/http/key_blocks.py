@@ -12,7 +12,7 @@ def kernel_constant(file: str, name: str) -> int:
 
 
 KEY_BLOCK = kernel_constant("cpu/kernels/attention_block.h", "kKeyBlock")
-PAGE_TOKENS = 16
+KV_BLOCK_SIZE = 16
 
 
 def blocks(tokens: int) -> int:

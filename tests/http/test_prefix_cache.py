@@ -1,7 +1,7 @@
 """The prefix cache saves work, and changes nothing else."""
 
 import pytest
-from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, text_of_length
+from key_blocks import KEY_BLOCK, KV_BLOCK_SIZE, blocks, text_of_length
 from moesaic_server import CHECKPOINTS, Server, expected
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
@@ -32,7 +32,7 @@ def warm(request):
 
 @pytest.mark.parametrize(
     ("cached", "blocks_read"),
-    [(3 * PAGE_TOKENS, 1), (2 * KEY_BLOCK, 3), (3 * KEY_BLOCK - PAGE_TOKENS, 4)],
+    [(3 * KV_BLOCK_SIZE, 1), (2 * KEY_BLOCK, 3), (3 * KEY_BLOCK - KV_BLOCK_SIZE, 4)],
     ids=["one block", "whole blocks", "within a block"],
 )
 def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, blocks_read):
@@ -42,9 +42,9 @@ def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, bloc
     assert ask(warm, prompt) == (first, 0)
     assert ask(warm, prompt) == (first, cached)
     longer = prompt + first["token_ids"] + TEXTS[1][1:9]
-    assert ask(warm, longer) == (cold(longer), cached + PAGE_TOKENS)
+    assert ask(warm, longer) == (cold(longer), cached + KV_BLOCK_SIZE)
     assert warm.metrics()["prefix_cache_queries_total"] == 2 * len(prompt) + len(longer)
-    assert warm.metrics()["prefix_cache_hits_total"] == 2 * cached + PAGE_TOKENS
+    assert warm.metrics()["prefix_cache_hits_total"] == 2 * cached + KV_BLOCK_SIZE
     assert warm.call("/load")["used_pages"] == 0
 
 

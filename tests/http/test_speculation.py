@@ -5,15 +5,15 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from key_blocks import KEY_BLOCK, PAGE_TOKENS, blocks, text_of_length
+from key_blocks import KEY_BLOCK, KV_BLOCK_SIZE, blocks, text_of_length
 from moesaic_server import CHECKPOINTS, Server, expected, run
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
 TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
-CONTEXT = 3 * KEY_BLOCK + PAGE_TOKENS
+CONTEXT = 3 * KEY_BLOCK + KV_BLOCK_SIZE
 FLAGS = ["--threads", 1, "--max-model-len", CONTEXT]
-PAGE_BYTES = PAGE_TOKENS * 640  # of a W8A8 or float Pangu with its draft layer
-SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // PAGE_TOKENS + 2) * PAGE_BYTES]
+PAGE_BYTES = KV_BLOCK_SIZE * 640  # of a W8A8 or float Pangu with its draft layer
+SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // KV_BLOCK_SIZE + 2) * PAGE_BYTES]
 
 VARIANTS = [
     {},

@@ -30,28 +30,28 @@ RowCounts step_counts() {
   RowCounts counts;
   counts[RowDomain::Tokens] = kTokens;
   counts[RowDomain::Outputs] = kOutputRows.size();
-  counts[RowDomain::Sequences] = counts[RowDomain::Pages] = 1;
+  counts[RowDomain::Sequences] = counts[RowDomain::KvBlocks] = 1;
   return counts;
 }
 
 template <typename Kind>
 std::vector<Kind> all(const Program& program) {
   std::vector<Kind> found;
-  for (const Op& op : program.lists.front()) {
+  for (const Op& op : program.graphs.front()) {
     if (const auto* match = std::get_if<Kind>(&op)) found.push_back(*match);
   }
   return found;
 }
 
-// A builder with the inputs of one sequence on one page, and the pieces of a decoder.
+// A builder with the inputs of one sequence on one KV block, and the pieces of a decoder.
 class Sketch : public ProgramBuilder {
  public:
-  const ListId list = begin_list();
+  const GraphId graph = begin_graph();
   const Value x = input("x", RowDomain::Tokens, RowFormat::F32, kWidth);
   const Value positions = input("positions", RowDomain::Tokens, RowFormat::I32);
   const Value output_rows = input("output rows", RowDomain::Outputs, RowFormat::I32);
-  const Placement placement{positions, input("sequences", RowDomain::Tokens, RowFormat::I32), positions,
-                            input("page table", RowDomain::Sequences, RowFormat::I32)};
+  const AttentionMetadata placement{positions, input("sequences", RowDomain::Tokens, RowFormat::I32),
+                                    positions, input("page table", RowDomain::Sequences, RowFormat::I32)};
 
   Weight weight(WeightFormat format = kInt8, int rows = kWidth) {
     const ActivationFormat activations = format == kInt8 ? kInt8PerToken : ActivationFormat{};
@@ -65,7 +65,7 @@ class Sketch : public ProgramBuilder {
   }
   Value experts(Value y, const Routing& routing) {
     const Value gate = grouped(y, routing);
-    return combine(grouped(swiglu(gate, grouped(y, routing)), routing), routing);
+    return moe_sum(grouped(swiglu(gate, grouped(y, routing)), routing), routing);
   }
   Value attend(Value queries, Value keys) {
     return attention(queries, store_kv(keys, keys, placement, kHeads, FloatType::Bf16), placement, kHeads, 1);
@@ -86,7 +86,7 @@ class Sketch : public ProgramBuilder {
     }
     for (std::size_t i = 0; i < kOutputRows.size(); ++i)
       *executable->view(output_rows).row<int>(i) = kOutputRows[i];
-    executable->replay(list, step_counts());
+    executable->replay(graph, step_counts());
 
     std::vector<std::string> rows;
     for (int id = 0; id < std::ssize(program.buffers); ++id) {
@@ -147,7 +147,7 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.grouped_matmul(s.x, {s.weight()}, routing); }, fails_with("grouped_matmul over 1"));
   const std::vector mixed{s.weight(), s.weight({}), s.weight()};
   EXPECT_THAT([&] { s.grouped_matmul(s.x, mixed, routing); }, fails_with("experts must be alike"));
-  EXPECT_THAT([&] { s.combine(s.x, routing); }, fails_with("combine cannot"));
+  EXPECT_THAT([&] { s.moe_sum(s.x, routing); }, fails_with("combine cannot"));
   EXPECT_THAT([&] { s.rope(s.x, narrow); }, fails_with("rope cannot"));
   EXPECT_THAT([&] { s.attend(s.x, narrow); }, fails_with("store_kv of 2 heads of 4"));
   EXPECT_THAT([&] { s.attend(narrow, s.x); }, fails_with("attention of 2 heads"));
@@ -179,7 +179,7 @@ TEST(Fusion, AnExpertsGateUpSwigluAndQuantizationBecomeOneOp) {
   EXPECT_EQ(gated[0].groups, matmuls[1].groups);
   EXPECT_EQ(gated[0].output, matmuls[3].input);
   EXPECT_EQ(gated[0].output_formats, std::vector{kInt8PerToken});
-  EXPECT_EQ(program.lists[0].size(), s.program().lists[0].size() - 3);
+  EXPECT_EQ(program.graphs[0].size(), s.program().graphs[0].size() - 3);
 }
 
 TEST(Fusion, LeavesTheQuantizationOfAResultThatIsAlsoWantedAsFloats) {
@@ -204,7 +204,7 @@ TEST(Fusion, LeavesWhatOneKernelCannotCompute) {
   s.swiglu(s.linear(s.x), s.linear(s.norm(s.x)));
   s.swiglu(s.matmul(s.x, s.weight({})), s.matmul(s.x, s.weight({.encoding = Encoding::Bf16})));
   s.swiglu(s.grouped(s.x, s.router(s.x)), s.grouped(s.x, s.router(s.x)));
-  EXPECT_EQ(fused(s).lists[0].size(), s.program().lists[0].size());
+  EXPECT_EQ(fused(s).graphs[0].size(), s.program().graphs[0].size());
 }
 
 TEST(SkipUnreadRows, MovesTheLastLayerOntoTheOutputRows) {
@@ -217,7 +217,7 @@ TEST(SkipUnreadRows, MovesTheLastLayerOntoTheOutputRows) {
   }
   s.keep_outputs(y);
   Program program = s.program();
-  skip_unread_rows(program, s.list);
+  skip_unread_rows(program, s.graph);
 
   std::string domains;  // of queries, keys, router, gate, up and down, for each layer
   for (const op::Matmul& matmul : all<op::Matmul>(program)) {
@@ -231,7 +231,7 @@ TEST(SkipUnreadRows, ChangesNoBitOfARandomProgram) {
   for (int seed = 0; seed < 200; ++seed) {
     const Sketch s = random_sketch(seed);
     Program program = s.program();
-    skip_unread_rows(program, s.list);
+    skip_unread_rows(program, s.graph);
     ASSERT_TRUE(s.results(program) == s.results(s.program())) << "seed " << seed;
   }
 }
@@ -291,17 +291,17 @@ TEST(Plan, RandomProgramsHaveNoRaceAndNoOverlapOfLiveBuffers) {
   for (int seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     Program program = random_sketch(seed).program();
-    if (seed % 2 == 1) skip_unread_rows(program, ListId{});
+    if (seed % 2 == 1) skip_unread_rows(program, GraphId{});
     if (seed % 4 >= 2) fuse_gated_matmuls(program);
     Plan plan = make_plan(program, step_counts());
-    const auto uses = uses_in(plan.lists[0]);
+    const auto uses = uses_in(plan.graphs[0]);
     const auto start = [&](BufferId id) { return plan.offsets[static_cast<int>(id)]; };
     const auto end = [&](BufferId id) { return start(id) + plan[id].bytes(plan.capacity); };
 
-    for (const auto& [id, list] : uses) {
-      const auto write = std::ranges::find(list, Access::Write, &Use::access);
-      for (const Use& use : list) {
-        ASSERT_TRUE(write == list.end() || &use == &*write || precedes(*write, use)) << plan[id].describe();
+    for (const auto& [id, graph] : uses) {
+      const auto write = std::ranges::find(graph, Access::Write, &Use::access);
+      for (const Use& use : graph) {
+        ASSERT_TRUE(write == graph.end() || &use == &*write || precedes(*write, use)) << plan[id].describe();
       }
       ASSERT_LE(end(id), plan.bytes);
       for (auto other = uses.upper_bound(id); other != uses.end(); ++other) {
@@ -320,18 +320,18 @@ TEST(Plan, RowWiseOpsShareOneStageAndOneBuffer) {
   const Value first = s.norm(s.x);
   const Value last = s.add(s.scale(first, 2), s.x);
   const Plan plan = make_plan(s.program(), step_counts());
-  EXPECT_EQ(plan.lists[0].size(), 1U);
+  EXPECT_EQ(plan.graphs[0].size(), 1U);
   EXPECT_EQ(plan.offsets[static_cast<int>(first)], plan.offsets[static_cast<int>(last)]);
 }
 
 TEST(Plan, RefusesAScratchValueFromAnotherList) {
   Sketch s;
   const Value hidden = s.norm(s.x);
-  s.begin_list();
+  s.begin_graph();
   s.scale(hidden, 2);
   EXPECT_THAT([&] { make_plan(s.program(), step_counts()); }, fails_with("rms_norm f32[tokens, 8] is read"));
   s.share(hidden);
-  EXPECT_EQ(make_plan(s.program(), step_counts()).lists.size(), 2U);
+  EXPECT_EQ(make_plan(s.program(), step_counts()).graphs.size(), 2U);
 }
 
 TEST(RandomDraw, NeighbouringDrawsAreUniformAndIndependent) {

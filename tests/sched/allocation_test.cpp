@@ -30,8 +30,11 @@ TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory)
     bool all_failures_came = true;
     for (int first = 0; all_failures_came && !HasFailure(); ++first) {
       const std::vector<Request> requests = busy_requests();
-      Simulation simulation(
-          {.max_sequences = 4, .max_step_tokens = 32, .pages = 9, .prefix_caching = true, .max_drafts = 2});
+      Simulation simulation({.max_sequences = 4,
+                             .max_step_tokens = 32,
+                             .kv_blocks = 9,
+                             .prefix_caching = true,
+                             .max_drafts = 2});
       for (RequestId id = 0; id < requests.size(); ++id) simulation.scheduler().add(id, requests[id]);
       simulation.guess = [](const DraftJob&) { return std::vector{1, 2}; };
       simulation.allocations_until_failure = first;

@@ -23,8 +23,8 @@ int steps_until_finished(Simulation& simulation, RequestId id) {
 
 TEST(Fairness, ALaterRequestTakesItsPlaceFromAGroupAtOnce) {
   for (const SchedulerLimits limits :
-       {SchedulerLimits{.max_sequences = 8, .max_step_tokens = 64, .pages = 64},
-        SchedulerLimits{.max_sequences = 32, .max_step_tokens = 64, .pages = 8}}) {
+       {SchedulerLimits{.max_sequences = 8, .max_step_tokens = 64, .kv_blocks = 64},
+        SchedulerLimits{.max_sequences = 32, .max_step_tokens = 64, .kv_blocks = 8}}) {
     Simulation simulation(limits);
     add_group(simulation, 1, 100, 1, 15);
     simulation.step();
@@ -37,7 +37,7 @@ TEST(Fairness, ALaterRequestTakesItsPlaceFromAGroupAtOnce) {
 }
 
 TEST(Fairness, ALaterGroupGetsAThirdOfTheBatchWithoutWaitingForAnEnd) {
-  Simulation simulation({.max_sequences = 12, .max_step_tokens = 64, .pages = 256});
+  Simulation simulation({.max_sequences = 12, .max_step_tokens = 64, .kv_blocks = 256});
   add_group(simulation, 1, 100, 1, 200);
   simulation.step();
   add_group(simulation, 2, 100, 1, 200);
@@ -47,7 +47,8 @@ TEST(Fairness, ALaterGroupGetsAThirdOfTheBatchWithoutWaitingForAnEnd) {
 }
 
 TEST(Fairness, NothingGivesWayForPagesThatWillBeShared) {
-  Simulation simulation({.max_sequences = 8, .max_step_tokens = 256, .pages = 20, .prefix_caching = true});
+  Simulation simulation(
+      {.max_sequences = 8, .max_step_tokens = 256, .kv_blocks = 20, .prefix_caching = true});
   Request request = request_of(200, 5);
   request.group = 1;
   for (RequestId id = 0; id < 4; ++id) simulation.scheduler().add(id, request);
@@ -58,7 +59,7 @@ TEST(Fairness, NothingGivesWayForPagesThatWillBeShared) {
 }
 
 TEST(Fairness, GroupsOfLongPromptsTakeTurns) {
-  Simulation simulation({.max_sequences = 4, .max_step_tokens = 32, .pages = 64});
+  Simulation simulation({.max_sequences = 4, .max_step_tokens = 32, .kv_blocks = 64});
   add_group(simulation, 1, 100, 32, 1);
   add_group(simulation, 2, 100, 32, 1);
   simulation.scheduler().add(kLater, request_of(32, 1));
@@ -67,7 +68,7 @@ TEST(Fairness, GroupsOfLongPromptsTakeTurns) {
 }
 
 TEST(Fairness, AShortPromptDoesNotWaitForTheTokensOfLongOnes) {
-  Simulation simulation({.max_sequences = 8, .max_step_tokens = 64, .pages = 256});
+  Simulation simulation({.max_sequences = 8, .max_step_tokens = 64, .kv_blocks = 256});
   for (RequestId id = 0; id < 20; ++id) simulation.scheduler().add(id, request_of(500, 1));
   simulation.step();
   simulation.scheduler().add(kLater, request_of(8, 4));
@@ -75,18 +76,18 @@ TEST(Fairness, AShortPromptDoesNotWaitForTheTokensOfLongOnes) {
 }
 
 TEST(Fairness, ASmallBatchAdmitsAndRunsOnlyTheSmallRequests) {
-  Simulation simulation({.max_sequences = 20, .max_step_tokens = 64, .pages = 256});
+  Simulation simulation({.max_sequences = 20, .max_step_tokens = 64, .kv_blocks = 256});
   add_group(simulation, 1, 100, 1, 50);
   simulation.step();
   simulation.scheduler().add(kLater, request_of(5, 3));
   for (const std::size_t rows : {5U, 1U, 1U}) EXPECT_EQ(simulation.step(true).tokens.size(), rows);
-  EXPECT_EQ(simulation.step(true).page_tables.size(), 20U);
+  EXPECT_EQ(simulation.step(true).block_tables.size(), 20U);
   EXPECT_EQ(simulation.replies[kLater], solo(request_of(5, 3)));
 }
 
 TEST(Fairness, AStreamOfShortPromptsStarvesNeitherALongOneNorAGroup) {
   for (const int max_sequences : {1, 2, 16}) {
-    Simulation simulation({.max_sequences = max_sequences, .max_step_tokens = 64, .pages = 16});
+    Simulation simulation({.max_sequences = max_sequences, .max_step_tokens = 64, .kv_blocks = 16});
     simulation.scheduler().add(0, request_of(1, 5));
     simulation.step();
     simulation.scheduler().add(kLater, request_of(250, 1));
@@ -103,7 +104,7 @@ TEST(Fairness, AStreamOfShortPromptsStarvesNeitherALongOneNorAGroup) {
 TEST(Fairness, ALateMaskHoldsBackItsOwnSequenceAlone) {
   constexpr RequestId kSlow = 1;
   constexpr RequestId kQuick = 2;
-  Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .pages = 64});
+  Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .kv_blocks = 64});
   Request request = request_of(3, 9);
   simulation.scheduler().add(kLater, request);
   for (const RequestId id : {kSlow, kQuick}) {
@@ -125,7 +126,7 @@ TEST(Fairness, ALateMaskHoldsBackItsOwnSequenceAlone) {
 }
 
 TEST(Fairness, NothingGivesWayToALessUrgentRequest) {
-  Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .pages = 64, .by_priority = true});
+  Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .kv_blocks = 64, .by_priority = true});
   add_group(simulation, 1, 4, 1, 20);
   simulation.scheduler().add(kLater, {.prompt = {1}, .max_tokens = 1, .priority = 1});
   EXPECT_EQ(steps_until_finished(simulation, kLater), 21);

@@ -95,9 +95,9 @@ TokenId sample(Logits logits, const Batch& batch, const Batch::Output& output) {
   return best_of(logits);
 }
 
-int slot_of(std::span<const PageId> pages, int position) {
-  EXPECT_LT(position / kPageTokens, std::ssize(pages));
-  return pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
+int slot_of(std::span<const KvBlockId> kv_blocks, int position) {
+  EXPECT_LT(position / kKvBlockSize, std::ssize(kv_blocks));
+  return kv_blocks[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
 }
 
 SchedulerLimits with_vocabulary(SchedulerLimits limits) {
@@ -159,7 +159,7 @@ Request request_of(int prompt_length, int max_tokens, TokenId first) {
 Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
     : limits_(with_vocabulary(limits)),
       draft_layer_(draft_layer),
-      slots_(std::size_t{kPageTokens} * limits.pages, -1),
+      slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
       draft_slots_(slots_),
       scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr,
                  [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
@@ -192,14 +192,14 @@ const Batch& Simulation::step(bool small) {
     return batch;
   }
   small_steps += small_batch != nullptr ? 1 : 0;
-  check_limits(batch, std::ssize(batch.page_tables) == scheduler_.running());
+  check_limits(batch, std::ssize(batch.block_tables) == scheduler_.running());
   for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
   std::vector<SampledToken> results;
   for (const Batch::Output& output : batch.outputs) {
     const Batch::Token& token = batch.tokens.at(output.row);
     std::vector<TokenId> context(token.position + 1);
     for (int at = 0; at <= token.position; ++at)
-      context[at] = slots_.at(slot_of(batch.page_tables.at(token.sequence), at));
+      context[at] = slots_.at(slot_of(batch.block_tables.at(token.sequence), at));
     if (poison && has(context, *poison)) {
       results.push_back(SampledToken::failure());
     } else if (output.request.given_token >= 0) {
@@ -214,7 +214,7 @@ const Batch& Simulation::step(bool small) {
   swap_allocation_failures();
   for (const auto& [id, update] : updates) record(id, update);
   if (scheduler_.idle()) {
-    EXPECT_EQ(scheduler_.pages().used(), 0);
+    EXPECT_EQ(scheduler_.kv_blocks().used(), 0);
   }
   return batch;
 }
@@ -254,30 +254,32 @@ void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
   };
   for (const DraftJob& job : jobs) {
     for (int at = job.first; at < end_of(job); ++at) {
-      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.pages, at));
-      draft_slots_.at(slot_of(job.pages, at)) = job.tokens[at + 1];
+      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.kv_blocks, at));
+      draft_slots_.at(slot_of(job.kv_blocks, at)) = job.tokens[at + 1];
     }
     for (int later = 0; later < job.wanted - 1; ++later)
-      draft_slots_.at(slot_of(job.pages, job.end + later)) = -1;
+      draft_slots_.at(slot_of(job.kv_blocks, job.end + later)) = -1;
   }
   for (const DraftJob& job : jobs) {
     int right = 0;
-    while (right < end_of(job) && draft_slots_[slot_of(job.pages, right)] == job.tokens[right + 1]) ++right;
+    while (right < end_of(job) && draft_slots_[slot_of(job.kv_blocks, right)] == job.tokens[right + 1])
+      ++right;
     EXPECT_EQ(right, end_of(job));
   }
 }
 
 void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
   EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
-  EXPECT_LE(std::ssize(batch.page_tables), limits_.max_sequences);
+  EXPECT_LE(std::ssize(batch.block_tables), limits_.max_sequences);
   std::set<int> held;
-  for (const std::span<const PageId> table : batch.page_tables) {
-    for (const PageId page : table) EXPECT_TRUE(held.insert(page).second || limits_.prefix_caching) << page;
+  for (const std::span<const KvBlockId> table : batch.block_tables) {
+    for (const KvBlockId kv_block : table)
+      EXPECT_TRUE(held.insert(kv_block).second || limits_.prefix_caching) << kv_block;
   }
   if (has_all_running) {
-    EXPECT_EQ(std::ssize(held), scheduler_.pages().used());
+    EXPECT_EQ(std::ssize(held), scheduler_.kv_blocks().used());
   }
-  EXPECT_LE(scheduler_.pages().used() + scheduler_.pages().resting(), limits_.pages);
+  EXPECT_LE(scheduler_.kv_blocks().used() + scheduler_.kv_blocks().resting(), limits_.kv_blocks);
   std::set<int> written;
   for (const Batch::Token& token : batch.tokens) EXPECT_TRUE(written.insert(token.slot).second);
   EXPECT_TRUE(std::ranges::is_sorted(

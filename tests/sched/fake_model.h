@@ -43,10 +43,10 @@ Reply solo(const Request& request);
 Request request_of(int prompt_length, int max_tokens, TokenId first = 0);
 
 // Drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads each context
-// from the pages, as a kernel would, and checks each batch against the limits.
+// from the KV blocks, as a kernel would, and checks each batch against the limits.
 class Simulation final : Drafter {
  public:
-  // With `draft_layer`, the drafter keeps each position's next token in the pages, and checks them.
+  // With `draft_layer`, the drafter keeps each position's next token in the KV blocks, and checks them.
   explicit Simulation(SchedulerLimits limits, bool draft_layer = false);
 
   Scheduler& scheduler() { return scheduler_; }
@@ -72,7 +72,7 @@ class Simulation final : Drafter {
   int serve(const Request& request);
 
  private:
-  bool writes_pages() const override { return draft_layer_; }
+  bool writes_kv_cache() const override { return draft_layer_; }
   void draft(std::span<const DraftJob> jobs) override;
   // Turns those failures on, or off again.
   void swap_allocation_failures();

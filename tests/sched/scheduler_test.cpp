@@ -22,7 +22,7 @@ class Traffic {
     simulation.guess = [this](const DraftJob& job) { return guess(job); };
     simulation.builds_masks = [this, chances = between(1, 6)](MaskJob::Owner) { return one_in(chances); };
     for (RequestId id = 0; id < 60; ++id) {
-      if (one_in(3)) add(simulation, id, limits.pages * kPageTokens);
+      if (one_in(3)) add(simulation, id, limits.kv_blocks * kKvBlockSize);
       for (const auto& [other, request] : requests_) {
         if (one_in(100)) cancel(simulation, other);
       }
@@ -32,8 +32,8 @@ class Traffic {
     simulation.run_to_end();
     late_masks = simulation.late_masks;
     for (const auto& [id, request] : requests_) check(simulation.replies[id], id);
-    // No page was lost or is still held, if the longest request can have them all.
-    simulation.serve(request_of(limits.pages * kPageTokens - 1, 1));
+    // No KV block was lost or is still held, if the longest request can have them all.
+    simulation.serve(request_of(limits.kv_blocks * kKvBlockSize - 1, 1));
     return simulation.scheduler().totals();
   }
 
@@ -49,10 +49,10 @@ class Traffic {
   }
 
   SchedulerLimits random_limits() {
-    SchedulerLimits limits{.max_sequences = between(1, 6), .pages = between(1, 7)};
+    SchedulerLimits limits{.max_sequences = between(1, 6), .kv_blocks = between(1, 7)};
     limits.chunked_prefill = !one_in(5);
     limits.max_step_tokens =
-        limits.chunked_prefill ? limits.max_sequences + between(0, 40) : limits.pages * kPageTokens;
+        limits.chunked_prefill ? limits.max_sequences + between(0, 40) : limits.kv_blocks * kKvBlockSize;
     limits.max_chunk_tokens = one_in(3) ? between(1, 20) : 0;
     limits.by_priority = one_in(2);
     limits.prefix_caching = !one_in(4);
@@ -65,7 +65,7 @@ class Traffic {
     std::vector<TokenId> prompt = tokens(length);
     if (sequences_.empty()) return prompt;
     const std::vector<TokenId>& earlier = sequences_[between(0, static_cast<int>(sequences_.size()) - 1)];
-    const int common = one_in(2) ? length : between(0, 3) * kPageTokens;
+    const int common = one_in(2) ? length : between(0, 3) * kKvBlockSize;
     std::copy_n(earlier.begin(), std::min({common, length, static_cast<int>(earlier.size())}),
                 prompt.begin());
     return prompt;
@@ -167,14 +167,14 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
     for (const std::int64_t count : totals.accepted_by_position) accepted += count;
   }
   EXPECT_GT(sum.preemptions, 200);
-  EXPECT_GT(sum.prefix_hits, 200 * kPageTokens);
+  EXPECT_GT(sum.prefix_hits, 200 * kKvBlockSize);
   EXPECT_GT(accepted, 2000);
   EXPECT_GT(small_steps, 20);
   EXPECT_GT(late_masks, 10'000);
 }
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 16, .pages = 6});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 16, .kv_blocks = 6});
   const std::array requests{request_of(8, 60), request_of(3, 60)};
   simulation.scheduler().add(0, requests[0]);
   simulation.scheduler().add(1, requests[1]);
@@ -187,7 +187,7 @@ TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
 }
 
 TEST(Scheduler, ALongPromptDoesNotStallAnOlderReply) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 8, .pages = 16});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 8, .kv_blocks = 16});
   simulation.scheduler().add(0, request_of(2, 30));
   simulation.scheduler().add(1, request_of(200, 1));
   for (int step = 0; step < 10; ++step) simulation.step();
@@ -195,7 +195,7 @@ TEST(Scheduler, ALongPromptDoesNotStallAnOlderReply) {
 }
 
 TEST(Scheduler, TheThresholdLetsAShortPromptPassALongOne) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 16, .max_chunk_tokens = 20});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 16, .max_chunk_tokens = 20});
   simulation.scheduler().add(0, request_of(200, 1));
   simulation.scheduler().add(1, request_of(5, 1));
   EXPECT_EQ(simulation.step().tokens.size(), 25U);
@@ -204,7 +204,8 @@ TEST(Scheduler, TheThresholdLetsAShortPromptPassALongOne) {
 }
 
 TEST(Scheduler, WithoutChunksAPromptWaitsForAStepWithRoom) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4, .chunked_prefill = false});
+  Simulation simulation(
+      {.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 4, .chunked_prefill = false});
   simulation.scheduler().add(0, request_of(20, 5));
   simulation.scheduler().add(1, request_of(20, 5));
   EXPECT_EQ(simulation.step().tokens.size(), 20U);
@@ -213,7 +214,8 @@ TEST(Scheduler, WithoutChunksAPromptWaitsForAStepWithRoom) {
 
 TEST(Scheduler, TheLowestPriorityValueGoesFirstOnlyUnderThatPolicy) {
   for (const bool by_priority : {false, true}) {
-    Simulation simulation({.max_sequences = 1, .max_step_tokens = 8, .pages = 1, .by_priority = by_priority});
+    Simulation simulation(
+        {.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 1, .by_priority = by_priority});
     const std::array priorities{3, -1, 0, -1};
     for (RequestId id = 0; id < priorities.size(); ++id) {
       simulation.scheduler().add(
@@ -226,7 +228,7 @@ TEST(Scheduler, TheLowestPriorityValueGoesFirstOnlyUnderThatPolicy) {
 }
 
 TEST(Scheduler, TheLeastUrgentSequenceGivesWayEvenIfItIsOlder) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 2, .by_priority = true});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 2, .by_priority = true});
   simulation.scheduler().add(0, {.prompt = {1}, .max_tokens = 30, .priority = 1});
   simulation.step();
   simulation.scheduler().add(1, {.prompt = {2}, .max_tokens = 30});
@@ -236,7 +238,7 @@ TEST(Scheduler, TheLeastUrgentSequenceGivesWayEvenIfItIsOlder) {
 }
 
 TEST(Scheduler, OnlyARequestThatHasRunHasATimeOfScheduling) {
-  Simulation simulation({.max_sequences = 1, .max_step_tokens = 8, .pages = 4});
+  Simulation simulation({.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 4});
   simulation.scheduler().add(0, request_of(20, 1));
   simulation.scheduler().add(1, request_of(20, 1));
   const auto before = std::chrono::steady_clock::now();
@@ -249,7 +251,7 @@ TEST(Scheduler, OnlyARequestThatHasRunHasATimeOfScheduling) {
 }
 
 TEST(Scheduler, ARequestWithoutRulesHasNoEditsAndNoMask) {
-  Simulation simulation({.max_sequences = 1, .max_step_tokens = 8, .pages = 1});
+  Simulation simulation({.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 1});
   simulation.scheduler().add(0, {.prompt = {1}, .max_tokens = 3, .stop_tokens = {2}});
   const Batch& batch = simulation.step();
   EXPECT_TRUE(batch.edits.empty() && batch.masks.empty());
@@ -262,7 +264,7 @@ TEST(Scheduler, AConstraintThatThrowsOrLeavesNoTokenEndsOnlyItsOwnRequest) {
         return reply.size() < 3 ? true : throw std::runtime_error("lost");
       }};
   for (const FakeConstraint::Rule& rule : rules) {
-    Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4});
+    Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 4});
     Request request = request_of(5, 10);
     simulation.scheduler().add(1, request);
     const Reply whole = solo(request);
@@ -276,7 +278,7 @@ TEST(Scheduler, AConstraintThatThrowsOrLeavesNoTokenEndsOnlyItsOwnRequest) {
 }
 
 TEST(Scheduler, AFailedAllocationEndsOnlyItsOwnRequest) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 4});
   Request request = request_of(5, 10);
   simulation.scheduler().add(1, request);
   request.constraint =
@@ -292,7 +294,7 @@ TEST(Scheduler, NonFiniteLogitsEndTheirRequestButNotIfTheyFollowAWrongDraft) {
   const Reply whole = solo(request);
   TokenId unused = 5;
   while (std::ranges::count(whole.tokens, unused) > 0) ++unused;
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .pages = 4, .max_drafts = 2});
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 4, .max_drafts = 2});
   simulation.poison = unused;
   simulation.guess = [&](const DraftJob&) { return std::vector{unused, unused}; };
   simulation.scheduler().add(0, {.prompt = {1, unused, 2}, .max_tokens = 0, .prompt_logprobs = 0});

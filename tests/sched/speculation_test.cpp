@@ -23,7 +23,7 @@ TEST(Speculation, AnAcceptedRunEndsAtTheStopTokenOrTheLimitWhicheverIsFirst) {
     ASSERT_EQ(std::ranges::find(run, run[stop_at]) - run.begin(), stop_at);
     Request request = request_of(5, 5);
     request.stop_tokens = {run[stop_at]};
-    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .pages = 1, .max_drafts = 5});
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .kv_blocks = 1, .max_drafts = 5});
     simulation.guess = guesses(request, run);
     simulation.scheduler().add(0, request);
     EXPECT_EQ(simulation.run_to_end(), 2);
@@ -35,11 +35,12 @@ TEST(Speculation, AnAcceptedRunEndsAtTheStopTokenOrTheLimitWhicheverIsFirst) {
 TEST(Speculation, DraftsShortenAtTheContextLimit) {
   for (int prompt_length = 59; prompt_length < 64; ++prompt_length) {
     const Request request = request_of(prompt_length, 64 - prompt_length);
-    // Spare pages, so that only the request's own limit can stop the drafts.
-    Simulation simulation({.max_sequences = 1, .max_step_tokens = 128, .pages = 8, .max_drafts = 3}, true);
+    // Spare KV blocks, so that only the request's own limit can stop the drafts.
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 128, .kv_blocks = 8, .max_drafts = 3},
+                          true);
     simulation.guess = [&](const DraftJob& job) {
       EXPECT_EQ(job.wanted, 62 - prompt_length);
-      EXPECT_EQ(job.pages.size(), 4U);
+      EXPECT_EQ(job.kv_blocks.size(), 4U);
       return guesses(request, solo(request).tokens)(job);
     };
     simulation.scheduler().add(0, request);
@@ -51,9 +52,9 @@ TEST(Speculation, DraftsShortenAtTheContextLimit) {
 }
 
 TEST(Speculation, DraftsNeverPushASequenceOut) {
-  Simulation simulation({.max_sequences = 2, .max_step_tokens = 64, .pages = 3, .max_drafts = 5}, true);
+  Simulation simulation({.max_sequences = 2, .max_step_tokens = 64, .kv_blocks = 3, .max_drafts = 5}, true);
   simulation.guess = [](const DraftJob& job) { return std::vector(job.wanted, 0); };
-  // The first wants the last page for drafts just as the second needs it for a token.
+  // The first wants the last KV block for drafts just as the second needs it for a token.
   simulation.scheduler().add(0, request_of(13, 9));
   simulation.scheduler().add(1, request_of(16, 2));
   simulation.run_to_end();
@@ -78,7 +79,7 @@ TEST(Speculation, AConstraintKeepsItsPlaceWhenItStartsWithinAnAcceptedRun) {
   for (const auto& [third, verified, accepted] :
        {std::tuple(wanted.tokens[3], 3, 3), std::tuple(unlikely, 3, 2), std::tuple(kOpening, 2, 2)}) {
     request.constraint = std::make_shared<FakeConstraint>(rule);
-    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .pages = 1, .max_drafts = 3});
+    Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .kv_blocks = 1, .max_drafts = 3});
     simulation.guess = [marker, third = third](const DraftJob&) {
       return std::vector{marker, kOpening, third};
     };

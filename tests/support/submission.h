@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "sched/request.h"
 
-// Requests to an Engine or a ServingLoop, and their replies.
+// Requests to an EngineClient or a EngineCore, and their replies.
 namespace moesaic {
 
 // It only turns a hang into a failure.

@@ -12,7 +12,7 @@ namespace moesaic::cpu {
 namespace {
 
 template <typename Description>
-std::unique_ptr<Step> bind_if_whole(Binder& binder, const Description& op) {
+std::unique_ptr<BoundOp> bind_if_whole(Binder& binder, const Description& op) {
   if constexpr (requires { bind_step(binder, op); }) {
     return bind_step(binder, op);
   } else {
@@ -23,7 +23,7 @@ std::unique_ptr<Step> bind_if_whole(Binder& binder, const Description& op) {
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Plan plan, WeightLayout layout, const KernelSet& kernels, Reading reading,
-                ThreadPool& threads, Dispatch dispatch)
+                ThreadPool& threads, LaunchMode dispatch)
       : plan_(std::move(plan)),
         threads_(threads),
         dispatch_(dispatch),
@@ -31,7 +31,7 @@ class CpuExecutable final : public Executable {
         weights_(kernels, layout),
         pool_(threads.size()) {
     Binder binder{plan_, memory_.data(), kernels, reading, weights_, pool_, threads.size()};
-    for (const std::vector<Stage>& stages : plan_.lists) lists_.emplace_back(stages.size());
+    for (const std::vector<Stage>& stages : plan_.graphs) lists_.emplace_back(stages.size());
     // Matmuls come first, so that an embedding finds the tied head that already holds its table.
     for_each_stage([&](const Stage& stage, Steps& steps) {
       for (const Op& op : stage.ops) {
@@ -41,7 +41,7 @@ class CpuExecutable final : public Executable {
     });
     for_each_stage([&](const Stage& stage, Steps& steps) {
       for (const RowChain& chain : stage.chains) {
-        const std::size_t length = dispatch == Dispatch::Eager ? 1 : chain.ops.size();
+        const std::size_t length = dispatch == LaunchMode::Eager ? 1 : chain.ops.size();
         for (std::size_t first = 0; first < chain.ops.size(); first += length) {
           const std::span ops(&chain.ops[first], length);
           steps.push_back({bind_chain(binder, chain.rows, ops), kind_of(ops)});
@@ -52,7 +52,7 @@ class CpuExecutable final : public Executable {
 
     pool_.allocate();
     scratch_stride_ = round_up(binder.thread_scratch_bytes, kCacheLine);
-    scratch_ = PageBuffer(scratch_stride_ * threads.size());
+    scratch_ = MappedBuffer(scratch_stride_ * threads.size());
     weights_.load(threads);
   }
 
@@ -66,11 +66,11 @@ class CpuExecutable final : public Executable {
 
   void record_into(Profile* profile) override { profile_ = profile; }
 
-  void replay(ListId list, const RowCounts& counts) override {
-    const std::vector<Steps>& stages = lists_[static_cast<std::size_t>(list)];
+  void replay(GraphId graph, const RowCounts& counts) override {
+    const std::vector<Steps>& stages = lists_[static_cast<std::size_t>(graph)];
     counts_ = counts;
     if (stages.empty()) return;
-    if (dispatch_ == Dispatch::Eager) return start_each(stages);
+    if (dispatch_ == LaunchMode::Eager) return start_each(stages);
     if (profile_ != nullptr) return walk_and_time(stages);
     // These jobs capture no more than two pointers, which std::function holds without allocating.
     threads_.run([this, &stages](int thread) { walk(stages, thread, [](std::string_view) {}); });
@@ -78,18 +78,18 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  struct BoundOp {
-    std::unique_ptr<Step> step;
+  struct TimedOp {
+    std::unique_ptr<BoundOp> step;
     std::string_view kind;
   };
-  using Steps = std::vector<BoundOp>;  // of one stage
+  using Steps = std::vector<TimedOp>;  // of one stage
 
   Worker worker(int thread) const {
     return {counts_, threads_.size(), thread, scratch_.data() + thread * scratch_stride_};
   }
 
   static void reset(const Steps& steps) {
-    for (const BoundOp& op : steps) op.step->reset();
+    for (const TimedOp& op : steps) op.step->reset();
   }
 
   // Calls `ended` with each op's kind, and with none after a barrier. Every stage but the last is reset on
@@ -102,7 +102,7 @@ class CpuExecutable final : public Executable {
         if (thread == threads_.size() / 2) reset(stages[stage - 1]);
         ended(std::string_view());
       }
-      for (const BoundOp& op : stages[stage]) {
+      for (const TimedOp& op : stages[stage]) {
         op.step->run(worker(thread));
         ended(op.kind);
       }
@@ -132,26 +132,26 @@ class CpuExecutable final : public Executable {
 
   void start_each(const std::vector<Steps>& stages) {
     for (const Steps& steps : stages) {
-      for (const BoundOp& op : steps) threads_.run([this, &op](int thread) { op.step->run(worker(thread)); });
+      for (const TimedOp& op : steps) threads_.run([this, &op](int thread) { op.step->run(worker(thread)); });
       reset(steps);
     }
   }
 
   template <typename Visit>
   void for_each_stage(Visit visit) {
-    for (std::size_t list = 0; list < lists_.size(); ++list) {
-      for (std::size_t stage = 0; stage < lists_[list].size(); ++stage)
-        visit(plan_.lists[list][stage], lists_[list][stage]);
+    for (std::size_t graph = 0; graph < lists_.size(); ++graph) {
+      for (std::size_t stage = 0; stage < lists_[graph].size(); ++stage)
+        visit(plan_.graphs[graph][stage], lists_[graph][stage]);
     }
   }
 
   const Plan plan_;
   ThreadPool& threads_;
-  const Dispatch dispatch_;
-  PageBuffer memory_;
+  const LaunchMode dispatch_;
+  MappedBuffer memory_;
   PackedWeights weights_;
   ScratchPool pool_;
-  PageBuffer scratch_;
+  MappedBuffer scratch_;
   std::size_t scratch_stride_ = 0;
   std::vector<std::vector<Steps>> lists_;
   RowCounts counts_;

@@ -13,7 +13,7 @@ namespace moesaic::cpu {
 // Dispatch::Eager they instead return to the caller after each op.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const InstructionSet& instruction_set, int threads, Dispatch dispatch = Dispatch::Replay,
+  CpuBackend(const InstructionSet& instruction_set, int threads, LaunchMode dispatch = LaunchMode::Replay,
              Reading reading = fastest_reading())
       : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch), reading_(reading) {}
 
@@ -24,7 +24,7 @@ class CpuBackend final : public Backend {
  private:
   InstructionSet instruction_set_;
   ThreadPool threads_;
-  Dispatch dispatch_;
+  LaunchMode dispatch_;
   Reading reading_;
 };
 

@@ -39,7 +39,7 @@ double best_rate(ThreadPool& pool, int trials, Work work) {
 void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads) {
   ThreadPool pool(threads);
   const std::size_t share = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
-  const PageBuffer memory(share * threads);
+  const MappedBuffer memory(share * threads);
   pool.run([&](int thread) { std::memset(memory.data() + thread * share, 1, share); });
   const auto raise = [&](double& peak, int trials, auto work) {
     peak = std::max(peak, best_rate(pool, trials, work));

@@ -20,9 +20,9 @@ std::size_t scratch_for(const Plan& plan, const Description& op) {
 template <typename Description>
 Launch bind_attention(Binder& binder, const Description& op, DeviceRows rotary_queries) {
   AttentionArguments a = shapes_of(op);
-  if (a.layout.padded[0] > kMostValueDim || (a.latent && a.layout.token_width() > kMostKeyDim)) {
-    fail("--device cuda: attention takes values of up to {} channels and keys of up to {}", kMostValueDim,
-         kMostKeyDim);
+  if (a.layout.padded[0] > kMaxValueDim || (a.latent && a.layout.token_width() > kMaxKeyDim)) {
+    fail("--device cuda: attention takes values of up to {} channels and keys of up to {}", kMaxValueDim,
+         kMaxKeyDim);
   }
   const Rows rows = binder.plan[op.output].rows;
   a.rows = binder.live(rows);
@@ -30,12 +30,12 @@ Launch bind_attention(Binder& binder, const Description& op, DeviceRows rotary_q
   a.queries[1] = rotary_queries;
   a.positions = binder.rows(op.positions);
   a.sequences = binder.rows(op.sequences);
-  a.page_table = binder.rows(op.page_table);
+  a.block_table = binder.rows(op.block_table);
   a.cache = binder.rows(op.cache);
   a.output = binder.rows(op.output);
   a.scale = op.scale;
   a.partials = reinterpret_cast<float*>(binder.take_scratch(scratch_for(binder.plan, op)));
-  a.arrivals = binder.constant(std::vector<int>(kMostSharedTiles));
+  a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
   return [=](const RowCounts& most, cudaStream_t stream) {
     return launch_attention(a, rows.count(most), stream);
   };

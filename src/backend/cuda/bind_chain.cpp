@@ -93,8 +93,8 @@ row::Op lower(Binder& b, const op::Route& o) {
                     rule.groups_kept};
 }
 
-row::Op lower(Binder& b, const op::Combine& o) {
-  return row::Combine{b.rows(o.rows), b.rows(o.pair_rows), b.rows(o.weights), b.rows(o.output)};
+row::Op lower(Binder& b, const op::MoeSum& o) {
+  return row::MoeSum{b.rows(o.rows), b.rows(o.pair_rows), b.rows(o.weights), b.rows(o.output)};
 }
 
 // Gathers a chain's ops into as few kernels as will hold them.
@@ -105,7 +105,7 @@ class ChainBinder {
   template <typename Description>
   void operator()(const Description& op) {
     if constexpr (requires { lower(binder_, op); }) {
-      if (pending_.length == row::kMostChainOps) flush();
+      if (pending_.length == row::kMaxChainOps) flush();
       pending_.ops[pending_.length++] = lower(binder_, op);
       for (const auto& operand : operands_of(op))
         pending_.widest = std::max(pending_.widest, width_of(operand.first));

@@ -5,7 +5,7 @@
 namespace moesaic::cuda {
 namespace {
 
-constexpr int kMostGridRows = 65535;
+constexpr int kMaxGridRows = 65535;
 
 // What the three matmul ops have in common.
 struct Product {
@@ -65,7 +65,7 @@ Launch bind_product(Binder& binder, const Product& product) {
   const Rows output_rows = plan[product.output].rows;
   const int most_rows = output_rows.count(plan.capacity);
   const int experts = product.groups ? static_cast<int>(product.weights.size()) : 0;
-  if (most_row_tiles(most_rows, experts, kBusyTileRows) > kMostGridRows) {
+  if (most_row_tiles(most_rows, experts, kBusyTileRows) > kMaxGridRows) {
     fail("--max-num-batched-tokens: {} tokens in a step may give a matmul {} rows, too many for a GPU",
          plan.capacity[RowDomain::Tokens], most_rows);
   }

@@ -51,7 +51,7 @@ std::vector<Launch> bind_stage(Binder& binder, const Stage& stage) {
 
 std::size_t scratch_bytes(const Plan& plan) {
   std::size_t most = 0;
-  for (const std::vector<Stage>& stages : plan.lists) {
+  for (const std::vector<Stage>& stages : plan.graphs) {
     for (const Stage& stage : stages) {
       std::size_t bytes = 0;
       const auto add = [&](const auto& description) {

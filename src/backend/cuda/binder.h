@@ -32,7 +32,7 @@ class Binder {
   DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
   LiveRows live(const Rows& of) const { return buffers_.live(of); }
   // A sequel finds on the device the inputs that the lists before it have fetched.
-  void begin_list(bool sequel) {
+  void begin_graph(bool sequel) {
     if (!sequel) fetched_.clear();
   }
   // Those that the list must fetch for the ops that were bound since the last call.

@@ -7,7 +7,7 @@
 
 namespace moesaic::cuda {
 
-BoundList::BoundList(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages)
+BoundGraph::BoundGraph(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages)
     : capacity_(binder.plan.capacity), stages_(1) {
   for (const Stage& stage : stages) {
     stages_.push_back(bind_stage(binder, stage));
@@ -23,7 +23,7 @@ BoundList::BoundList(Binder& binder, DeviceBuffers& buffers, const std::vector<S
   stages_.front().push_back(bind_fetch(binder, buffers));
 }
 
-Launch BoundList::bind_fetch(Binder& binder, DeviceBuffers& buffers) const {
+Launch BoundGraph::bind_fetch(Binder& binder, DeviceBuffers& buffers) const {
   std::vector<Input> inputs;
   for (const BufferId id : binder.take_inputs()) {
     const Buffer& buffer = binder.plan[id];
@@ -42,13 +42,13 @@ Launch BoundList::bind_fetch(Binder& binder, DeviceBuffers& buffers) const {
   };
 }
 
-int BoundList::bucket_of(const RowCounts& counts) const {
+int BoundGraph::bucket_of(const RowCounts& counts) const {
   int rows = 1;
   for (const RowDomain domain : domains_) rows = std::max(rows, counts[domain]);
   return static_cast<int>(std::bit_width(static_cast<unsigned>(rows - 1)));
 }
 
-RowCounts BoundList::most_in(int bucket) const {
+RowCounts BoundGraph::most_in(int bucket) const {
   RowCounts most;
   for (int index = 0; index < kRowDomains; ++index) {
     const auto domain = static_cast<RowDomain>(index);
@@ -57,7 +57,7 @@ RowCounts BoundList::most_in(int bucket) const {
   return most;
 }
 
-void BoundList::enqueue(const RowCounts& most, const Streams& streams, bool branch) const {
+void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool branch) const {
   constexpr std::string_view kDoing = "launching a kernel";
   for (const std::vector<Launch>& launches : stages_) {
     const std::size_t branches =
@@ -76,16 +76,16 @@ void BoundList::enqueue(const RowCounts& most, const Streams& streams, bool bran
   }
 }
 
-void BoundList::capture_graphs(const Streams& streams, int most) {
+void BoundGraph::capture_graphs(const Streams& streams, int most) {
   for (int bucket = 0; bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
-    graphs_.push_back(capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
+    cuda_graphs_.push_back(capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
   }
 }
 
-void BoundList::launch(const RowCounts& counts, const Streams& streams) const {
+void BoundGraph::launch(const RowCounts& counts, const Streams& streams) const {
   const int bucket = bucket_of(counts);
-  if (bucket >= std::ssize(graphs_)) return enqueue(most_in(bucket), streams, false);
-  check(cudaGraphLaunch(graphs_[bucket].get(), streams.main.get()), "launching a graph");
+  if (bucket >= std::ssize(cuda_graphs_)) return enqueue(most_in(bucket), streams, false);
+  check(cudaGraphLaunch(cuda_graphs_[bucket].get(), streams.main.get()), "launching a graph");
 }
 
 }  // namespace moesaic::cuda

@@ -22,9 +22,9 @@ struct Streams {
 
 // One list of a plan, as kernel launches. Unless dispatch is eager, they are captured once for each bucket of
 // row counts: the powers of two.
-class BoundList {
+class BoundGraph {
  public:
-  BoundList(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages);
+  BoundGraph(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages);
 
   // For the smallest buckets, if there are more than `most`. The others are launched kernel by kernel.
   void capture_graphs(const Streams& streams, int most);
@@ -45,7 +45,7 @@ class BoundList {
   std::set<RowDomain> domains_;
   std::vector<BufferId> results_;
   std::vector<std::vector<Launch>> stages_;
-  std::vector<Graph> graphs_;
+  std::vector<CudaGraph> cuda_graphs_;
 };
 
 }  // namespace moesaic::cuda

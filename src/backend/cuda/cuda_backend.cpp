@@ -13,12 +13,12 @@ namespace {
 // An allowance for graphs, constants and the kernels' own code.
 constexpr std::size_t kOverheadBytes = std::size_t{512} << 20;
 // A rank's plan has some five lists for each layer. Their large steps gain least from graphs, and go without.
-constexpr int kMostGraphs = 4096;
+constexpr int kMaxGraphs = 4096;
 
 class CudaExecutable final : public Executable {
  public:
   // The device must be in use.
-  CudaExecutable(Plan plan, int device, int threads, Dispatch dispatch)
+  CudaExecutable(Plan plan, int device, int threads, LaunchMode dispatch)
       : device_(device),
         plan_(std::move(plan)),
         weights_(plan_),
@@ -26,15 +26,15 @@ class CudaExecutable final : public Executable {
         scratch_(allocate_on_device(scratch_bytes(plan_))),
         unread_rows_(plan_.buffers.size()) {
     Binder binder(plan_, buffers_, weights_, scratch_.get(), constants_);
-    for (const std::vector<Stage>& stages : plan_.lists) {
-      binder.begin_list(plan_.sequels.contains(static_cast<ListId>(lists_.size())));
+    for (const std::vector<Stage>& stages : plan_.graphs) {
+      binder.begin_graph(plan_.sequels.contains(static_cast<GraphId>(lists_.size())));
       lists_.emplace_back(binder, buffers_, stages);
     }
     weights_.load(device, threads);
     check(cudaStreamSynchronize(nullptr), "loading weights");
-    if (dispatch == Dispatch::Eager) return;
-    for (BoundList& list : lists_)
-      list.capture_graphs(streams_, kMostGraphs / static_cast<int>(lists_.size()));
+    if (dispatch == LaunchMode::Eager) return;
+    for (BoundGraph& graph : lists_)
+      graph.capture_graphs(streams_, kMaxGraphs / static_cast<int>(lists_.size()));
   }
 
   ~CudaExecutable() override { cudaSetDevice(device_); }  // for the members
@@ -47,13 +47,13 @@ class CudaExecutable final : public Executable {
     return copy;
   }
 
-  void replay(ListId id, const RowCounts& counts) override {
+  void replay(GraphId id, const RowCounts& counts) override {
     use_device(device_);
-    const BoundList& list = lists_[static_cast<std::size_t>(id)];
+    const BoundGraph& graph = lists_[static_cast<std::size_t>(id)];
     for (int domain = 0; domain < kRowDomains; ++domain)
       buffers_.host_counts()[domain] = counts[static_cast<RowDomain>(domain)];
-    list.launch(counts, streams_);
-    for (const BufferId result : list.results()) unread_rows(result) = plan_[result].rows.count(counts);
+    graph.launch(counts, streams_);
+    for (const BufferId result : graph.results()) unread_rows(result) = plan_[result].rows.count(counts);
     check(cudaStreamSynchronize(streams_.main.get()), "running a step");
   }
 
@@ -96,13 +96,13 @@ class CudaExecutable final : public Executable {
   DeviceBuffers buffers_;
   DeviceBlock scratch_;
   std::vector<DeviceBlock> constants_;
-  std::vector<BoundList> lists_;
+  std::vector<BoundGraph> lists_;
   std::vector<int> unread_rows_;  // of each buffer: those that are newer than the host's copy
 };
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, int threads, Dispatch dispatch)
+  CudaBackend(int device, int threads, LaunchMode dispatch)
       : device_(device), model_(open_device(device).name), threads_(threads), dispatch_(dispatch) {}
 
   std::string name() const override { return "CUDA (" + model_ + ")"; }
@@ -126,7 +126,7 @@ class CudaBackend final : public Backend {
   const int device_;
   const std::string model_;
   const int threads_;
-  const Dispatch dispatch_;
+  const LaunchMode dispatch_;
 };
 
 }  // namespace
@@ -136,7 +136,7 @@ int device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::unique_ptr<Backend> make_backend(int threads, Dispatch dispatch, int device) {
+std::unique_ptr<Backend> make_backend(int threads, LaunchMode dispatch, int device) {
   return std::make_unique<CudaBackend>(device, threads, dispatch);
 }
 

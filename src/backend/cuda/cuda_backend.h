@@ -13,7 +13,7 @@ namespace moesaic::cuda {
 int device_count();
 
 // `threads` tile the weights as they are loaded. Any thread may use these two and what they make.
-std::unique_ptr<Backend> make_backend(int threads, Dispatch dispatch, int device = 0);
+std::unique_ptr<Backend> make_backend(int threads, LaunchMode dispatch, int device = 0);
 std::unique_ptr<comm::DeviceLink> make_link(int device);
 
 // Of the first GPU, in bytes a second.

@@ -15,7 +15,7 @@ inline constexpr int kLeastVersion = 21700;  // 2.17.0
 
 enum class Result : int { Success = 0, InProgress = 7 };
 enum class DataType : int { Uint8 = 1 };
-using Comm = struct Communicator*;
+using Comm = struct NcclCommunicator*;
 
 struct UniqueId {
   std::array<char, 128> bytes;

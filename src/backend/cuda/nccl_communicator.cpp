@@ -16,14 +16,14 @@ void check_result(const nccl::Library& library, nccl::Result result) {
 
 }  // namespace
 
-nccl::UniqueId Communicator::make_id(const nccl::Library& library) {
+nccl::UniqueId NcclCommunicator::make_id(const nccl::Library& library) {
   nccl::UniqueId id{};
   check_result(library, library.get_unique_id(&id));
   return id;
 }
 
-Communicator::Communicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
-                           std::function<void()> watch)
+NcclCommunicator::NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
+                                   std::function<void()> watch)
     : library_(library), watch_(std::move(watch)), comm_(nullptr, library.comm_abort) {
   nccl::Config config{.blocking = 0};
   nccl::Comm comm = nullptr;
@@ -33,7 +33,7 @@ Communicator::Communicator(const nccl::Library& library, nccl::UniqueId id, int 
   wait([] { return true; });
 }
 
-void Communicator::enqueue(std::span<const Message> sends, std::span<const Message> receives) {
+void NcclCommunicator::enqueue(std::span<const Message> sends, std::span<const Message> receives) {
   if (sends.empty() && receives.empty()) return;
   if (!comm_) fail("{} has been aborted", library_.name);
   check_result(library_, library_.group_start());
@@ -46,7 +46,7 @@ void Communicator::enqueue(std::span<const Message> sends, std::span<const Messa
   wait([] { return true; });  // only then is the group in the stream
 }
 
-void Communicator::synchronize() {
+void NcclCommunicator::synchronize() {
   wait([this] {
     const cudaError_t status = cudaStreamQuery(stream());
     if (status != cudaErrorNotReady) check(status, "exchanging rows with other GPUs");
@@ -54,7 +54,7 @@ void Communicator::synchronize() {
   });
 }
 
-void Communicator::wait(const std::function<bool()>& done) {
+void NcclCommunicator::wait(const std::function<bool()>& done) {
   if (!comm_) fail("{} has been aborted", library_.name);
   try {
     while (true) {

@@ -10,7 +10,7 @@ namespace moesaic::cuda {
 
 // One rank's NCCL communicator, with a stream. None of its calls blocks inside NCCL: every wait is a loop
 // that calls `watch`. If that throws, or NCCL fails, the communicator is aborted, which ends its kernels.
-class Communicator {
+class NcclCommunicator {
  public:
   struct Message {
     int peer;
@@ -21,8 +21,8 @@ class Communicator {
   static nccl::UniqueId make_id(const nccl::Library& library);
 
   // On the current device. Returns when all ranks have come.
-  Communicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
-               std::function<void()> watch);
+  NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
+                   std::function<void()> watch);
 
   cudaStream_t stream() const { return stream_.get(); }
   // Puts them into the stream as one group, so their order cannot make ranks wait for each other.
@@ -37,7 +37,7 @@ class Communicator {
   const std::function<void()> watch_;
   const Stream stream_ = make_stream();
   // Unlike ncclCommDestroy, aborting does not wait for ranks that may be gone.
-  std::unique_ptr<nccl::Communicator, decltype(nccl::Functions::comm_abort)> comm_;
+  std::unique_ptr<nccl::NcclCommunicator, decltype(nccl::Functions::comm_abort)> comm_;
 };
 
 }  // namespace moesaic::cuda

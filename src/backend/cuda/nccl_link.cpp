@@ -13,32 +13,32 @@
 namespace moesaic::cuda {
 namespace {
 
-using comm::Parcel;
-using Message = Communicator::Message;
+using comm::SendList;
+using Message = NcclCommunicator::Message;
 
 // An allowance for NCCL's own buffers and code.
 constexpr std::size_t kLibraryBytes = std::size_t{1} << 30;
 constexpr std::size_t kMessageAlignment = sizeof(uint4);
 constexpr std::chrono::seconds kConnectionTime{300};
 
-// A message is a parcel's rows in order, with nothing between them.
-std::size_t message_bytes(const Parcel& parcel) {
+// A message is a send list's rows in order, with nothing between them.
+std::size_t message_bytes(const SendList& send_list) {
   std::size_t rows = 0;
-  for (const Parcel::Run& run : parcel.runs) rows += run.rows;
-  return rows * parcel.from_bytes.count;
+  for (const SendList::Run& run : send_list.runs) rows += run.rows;
+  return rows * send_list.from_bytes.count;
 }
 
-bool lies_as_a_message(const Parcel& parcel, BufferView rows) {
-  return parcel.runs.size() == 1 &&
-         (parcel.runs.front().rows == 1 || std::cmp_equal(parcel.from_bytes.count, rows.stride));
+bool lies_as_a_message(const SendList& send_list, BufferView rows) {
+  return send_list.runs.size() == 1 &&
+         (send_list.runs.front().rows == 1 || std::cmp_equal(send_list.from_bytes.count, rows.stride));
 }
 
-BufferView source_of(const Parcel& parcel, const Parcel::Run& run, BufferView from) {
-  return {from.row(run.from_row) + parcel.from_bytes.first, from.stride};
+BufferView source_of(const SendList& send_list, const SendList::Run& run, BufferView from) {
+  return {from.row(run.from_row) + send_list.from_bytes.first, from.stride};
 }
 
-BufferView target_of(const Parcel& parcel, const Parcel::Run& run, BufferView to) {
-  return {to.row(run.to_row) + parcel.to_byte, to.stride};
+BufferView target_of(const SendList& send_list, const SendList::Run& run, BufferView to) {
+  return {to.row(run.to_row) + send_list.to_byte, to.stride};
 }
 
 class NcclLink final : public comm::DeviceLink {
@@ -55,7 +55,7 @@ class NcclLink final : public comm::DeviceLink {
 
   Ticket issue_ticket() override {
     use_device(device_);
-    return Communicator::make_id(library_).bytes;
+    return NcclCommunicator::make_id(library_).bytes;
   }
 
   void connect(Party party) override {
@@ -75,7 +75,7 @@ class NcclLink final : public comm::DeviceLink {
     deadline_.reset();
   }
 
-  void exchange(int first, std::span<const Parcel> going, std::span<const Parcel> coming, BufferView from,
+  void exchange(int first, std::span<const SendList> going, std::span<const SendList> coming, BufferView from,
                 BufferView to) override {
     use_device(device_);
     staged_ = 0;
@@ -83,13 +83,13 @@ class NcclLink final : public comm::DeviceLink {
     receives_.clear();
     packing_.clear();
     unpacking_.clear();
-    const Parcel* last_sent = nullptr;
+    const SendList* last_sent = nullptr;
     for (int index = 0; index < std::ssize(going); ++index) {
       const int peer = first + index;
-      const Parcel& out = going[index];
-      const Parcel& in = coming[index];
+      const SendList& out = going[index];
+      const SendList& in = coming[index];
       if (peer == rank_) {
-        for (const Parcel::Run& run : in.runs)
+        for (const SendList::Run& run : in.runs)
           packing_.push_back(
               {source_of(in, run, from), target_of(in, run, to), run.rows, in.from_bytes.count});
         continue;
@@ -134,28 +134,28 @@ class NcclLink final : public comm::DeviceLink {
   }
 
   // These two return where the message lies, and note the moves that it needs.
-  std::byte* pack(const Parcel& parcel, BufferView from) {
-    if (lies_as_a_message(parcel, from)) return source_of(parcel, parcel.runs.front(), from).data;
-    return stage(parcel, [&](const Parcel::Run& run, BufferView staged) {
-      packing_.push_back({source_of(parcel, run, from), staged, run.rows, parcel.from_bytes.count});
+  std::byte* pack(const SendList& send_list, BufferView from) {
+    if (lies_as_a_message(send_list, from)) return source_of(send_list, send_list.runs.front(), from).data;
+    return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
+      packing_.push_back({source_of(send_list, run, from), staged, run.rows, send_list.from_bytes.count});
     });
   }
 
-  std::byte* unpack(const Parcel& parcel, BufferView to) {
-    if (lies_as_a_message(parcel, to)) return target_of(parcel, parcel.runs.front(), to).data;
-    return stage(parcel, [&](const Parcel::Run& run, BufferView staged) {
-      unpacking_.push_back({staged, target_of(parcel, run, to), run.rows, parcel.from_bytes.count});
+  std::byte* unpack(const SendList& send_list, BufferView to) {
+    if (lies_as_a_message(send_list, to)) return target_of(send_list, send_list.runs.front(), to).data;
+    return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
+      unpacking_.push_back({staged, target_of(send_list, run, to), run.rows, send_list.from_bytes.count});
     });
   }
 
   // Finds the message a place, and calls `visit(run, its part of that)`.
   template <typename Visit>
-  std::byte* stage(const Parcel& parcel, Visit visit) {
+  std::byte* stage(const SendList& send_list, Visit visit) {
     std::byte* const message = staging_.get() + staged_;
-    staged_ += round_up(message_bytes(parcel), kMessageAlignment);
+    staged_ += round_up(message_bytes(send_list), kMessageAlignment);
     if (staged_ > staging_bytes_) fail("a collective outgrew its {} bytes of staging memory", staging_bytes_);
-    BufferView next{message, static_cast<std::size_t>(parcel.from_bytes.count)};
-    for (const Parcel::Run& run : parcel.runs) {
+    BufferView next{message, static_cast<std::size_t>(send_list.from_bytes.count)};
+    for (const SendList::Run& run : send_list.runs) {
       visit(run, next);
       next.data = next.row(run.rows);
     }
@@ -169,7 +169,7 @@ class NcclLink final : public comm::DeviceLink {
   std::optional<std::chrono::steady_clock::time_point> deadline_;  // while connecting
   DeviceBlock staging_;
   std::size_t staging_bytes_ = 0;
-  std::optional<Communicator> communicator_;
+  std::optional<NcclCommunicator> communicator_;
 
   // Of one exchange.
   std::size_t staged_ = 0;

@@ -60,7 +60,7 @@ Event make_event() {
   return Event(event);
 }
 
-Graph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "capturing a graph");
   enqueue();
   cudaGraph_t description = nullptr;
@@ -68,7 +68,7 @@ Graph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
   const Owned<cudaGraph_t, cudaGraphDestroy> owner(description);
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiateWithFlags(&graph, description, 0), "preparing a graph");
-  Graph result(graph);
+  CudaGraph result(graph);
   check(cudaGraphUpload(graph, stream), "preparing a graph");
   return result;
 }

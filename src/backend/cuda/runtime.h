@@ -31,7 +31,7 @@ using DeviceBlock = Owned<std::byte*, cudaFree>;
 using PinnedBlock = Owned<std::byte*, cudaFreeHost>;  // host memory that kernels can read at the same address
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+using CudaGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // Its contents are arbitrary.
 DeviceBlock allocate_on_device(std::size_t bytes);
@@ -41,6 +41,6 @@ Stream make_stream();
 Event make_event();
 // Of the work that `enqueue` gives to the stream. Other threads may use the device meanwhile, but for
 // cudaDeviceSynchronize.
-Graph capture(cudaStream_t stream, const std::function<void()>& enqueue);
+CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue);
 
 }  // namespace moesaic::cuda

@@ -9,23 +9,23 @@
 
 namespace moesaic::reference {
 
-Cache::Cache(const Buffer& buffer, BufferView pages, int first_length, int second_length)
+Cache::Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length)
     : type_(cache_type(buffer)),
-      pages_(pages),
+      kv_blocks_(kv_blocks),
       first_length_(first_length),
       second_length_(second_length),
-      token_bytes_(buffer.row_bytes() / kPageTokens) {}
+      token_bytes_(buffer.row_bytes() / kKvBlockSize) {}
 
 void Cache::store(int slot, int pair, std::span<const float> first, std::span<const float> second) const {
   encode_cached(type_, first, place(slot, pair));
   encode_cached(type_, second, place(slot, pair) + cached_vector_bytes(type_, first_length_));
 }
 
-std::vector<std::vector<float>> Cache::read(const std::int32_t* page_numbers, int count, int pair) const {
+std::vector<std::vector<float>> Cache::read(const std::int32_t* kv_block_ids, int count, int pair) const {
   std::vector<std::vector<float>> tokens(count, std::vector<float>(first_length_ + second_length_));
   for (int position = 0; position < count; ++position) {
     const std::byte* from =
-        place(page_numbers[position / kPageTokens] * kPageTokens + position % kPageTokens, pair);
+        place(kv_block_ids[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize, pair);
     const std::span<float> to = tokens[position];
     decode_cached(type_, from, to.first(first_length_));
     decode_cached(type_, from + cached_vector_bytes(type_, first_length_), to.last(second_length_));
@@ -36,7 +36,7 @@ std::vector<std::vector<float>> Cache::read(const std::int32_t* page_numbers, in
 std::byte* Cache::place(int slot, int pair) const {
   const std::size_t pair_bytes =
       cached_vector_bytes(type_, first_length_) + cached_vector_bytes(type_, second_length_);
-  return pages_.row(slot / kPageTokens) + slot % kPageTokens * token_bytes_ + pair * pair_bytes;
+  return kv_blocks_.row(slot / kKvBlockSize) + slot % kKvBlockSize * token_bytes_ + pair * pair_bytes;
 }
 
 void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,

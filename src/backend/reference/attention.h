@@ -9,21 +9,21 @@
 
 namespace moesaic::reference {
 
-// A page holds its tokens one after another, and a token has some pairs of vectors: a key and a value for
+// A KV block holds its tokens one after another, and a token has some pairs of vectors: a key and a value for
 // each KV head, or a latent vector and a rotary key.
 class Cache {
  public:
-  Cache(const Buffer& buffer, BufferView pages, int first_length, int second_length);
+  Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length);
 
   void store(int slot, int pair, std::span<const float> first, std::span<const float> second) const;
   // The two vectors, joined, of each of a sequence's first `count` tokens.
-  std::vector<std::vector<float>> read(const std::int32_t* page_numbers, int count, int pair) const;
+  std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int count, int pair) const;
 
  private:
   std::byte* place(int slot, int pair) const;
 
   CacheType type_;
-  BufferView pages_;
+  BufferView kv_blocks_;
   std::size_t first_length_, second_length_;
   std::size_t token_bytes_;
 };

@@ -31,9 +31,9 @@ class Interpreter final : public Executable {
 
   bool in_host_memory() const override { return true; }
 
-  void replay(ListId list, const RowCounts& counts) override {
+  void replay(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
-    for (const Stage& stage : plan_.lists[static_cast<std::size_t>(list)]) {
+    for (const Stage& stage : plan_.graphs[static_cast<std::size_t>(graph)]) {
       for_each_op(stage,
                   [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
     }
@@ -220,7 +220,7 @@ class Interpreter final : public Executable {
   template <typename Description>
   std::vector<std::vector<float>> visible_tokens(const Description& o, int row, int kv_head) {
     return cache(o.cache, o.shape)
-        .read(ints(o.page_table, *ints(o.sequences, row)), *ints(o.positions, row) + 1, kv_head);
+        .read(ints(o.block_table, *ints(o.sequences, row)), *ints(o.positions, row) + 1, kv_head);
   }
 
   void run(const op::StoreKv& o) {
@@ -286,7 +286,7 @@ class Interpreter final : public Executable {
     }
   }
 
-  void run(const op::Combine& o) {
+  void run(const op::MoeSum& o) {
     fill(o.output, [&](int row, int column) {
       double sum = 0;
       for (int place = 0; place < width(o.weights); ++place) {
@@ -305,7 +305,7 @@ class Interpreter final : public Executable {
   }
 
   Plan plan_;
-  PageBuffer memory_;
+  MappedBuffer memory_;
   std::map<Weight, Matrix> matrices_;
   RowCounts counts_;
 };

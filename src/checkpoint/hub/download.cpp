@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostConnections = 8;  // as many as huggingface_hub opens
+constexpr std::size_t kMaxConnections = 8;  // as many as huggingface_hub opens
 
 void create_folders(const Download& item) {
   for (const fs::path& path : {item.whole, item.link.value_or(item.whole), item.partial, item.lock}) {
@@ -56,7 +56,7 @@ void run_on_connections(Client& client, std::size_t count,
 
   std::vector<std::jthread> helpers;
   attempt([&] {
-    while (helpers.size() + 1 < std::min(count, kMostConnections)) helpers.emplace_back(attempt, help);
+    while (helpers.size() + 1 < std::min(count, kMaxConnections)) helpers.emplace_back(attempt, help);
     take_jobs(client);
   });
   helpers.clear();

@@ -15,8 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kMostAdvisedPauses = 10;
-constexpr int kMostGuessedPauses = 5;
+constexpr int kMaxAdvisedPauses = 10;
+constexpr int kMaxGuessedPauses = 5;
 constexpr std::chrono::seconds kLongestGuess = 8s;
 constexpr double kLongestAdvice = 1e9;  // seconds, which the clock's nanoseconds can still hold
 
@@ -72,7 +72,7 @@ std::optional<std::string> Pacer::pause(std::optional<std::chrono::seconds> advi
   const Clock::duration added = now + wait - std::max(now, paused_until_);
   if (added <= 0s) return std::nullopt;
 
-  if (begins && pauses_ >= (advised ? kMostAdvisedPauses : kMostGuessedPauses)) {
+  if (begins && pauses_ >= (advised ? kMaxAdvisedPauses : kMaxGuessedPauses)) {
     fail("{}, and its rate limit has outlasted {} waits; run the command again later", refusal, pauses_);
   }
   if (paused_for_ + added > patience_) {

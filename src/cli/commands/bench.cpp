@@ -13,7 +13,7 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMostTokens = 1 << 20;
+constexpr int kMaxTokens = 1 << 20;
 constexpr int kLargestBatch = 1024;
 
 template <typename Parse>
@@ -25,7 +25,7 @@ auto parse_list(const std::string& text, Parse parse) {
   return values;
 }
 
-int parse_tokens(const std::string& text) { return parse_integer(text, 1, kMostTokens); }
+int parse_tokens(const std::string& text) { return parse_integer(text, 1, kMaxTokens); }
 
 DecodeCase parse_decode_case(const std::string& text) {
   const std::size_t at = text.find('@');
@@ -134,9 +134,9 @@ std::vector<FlagGroup> BenchCommand::flags() {
            [this](Text text) { decode_ = parse_list(text, parse_decode_case); }},
           {"--decode-context", "N",
            fmt::format("Tokens before decoding starts (default: {})", options_.decode_context),
-           [this](Text text) { options_.decode_context = parse_integer(text, 1, kMostTokens); }},
+           [this](Text text) { options_.decode_context = parse_integer(text, 1, kMaxTokens); }},
           {"--decode-steps", "N", fmt::format("Steps to time (default: {})", options_.decode_steps),
-           [this](Text text) { options_.decode_steps = parse_integer(text, 1, kMostTokens); }},
+           [this](Text text) { options_.decode_steps = parse_integer(text, 1, kMaxTokens); }},
           {"--repeats", "N",
            fmt::format("The most runs of each case; the best is reported (default: {})", options_.repeats),
            [this](Text text) { options_.repeats = parse_integer(text, 1); }},

@@ -54,7 +54,7 @@ class ReplyFailed : public std::runtime_error {
 
 class Conversation {
  public:
-  Conversation(ServedModel& model, const ChatSettings& settings, const Terminal& terminal)
+  Conversation(TextModel& model, const ChatSettings& settings, const Terminal& terminal)
       : model_(model),
         settings_(settings),
         terminal_(terminal),
@@ -152,7 +152,7 @@ class Conversation {
     return std::move(reply.text);
   }
 
-  ServedModel& model_;
+  TextModel& model_;
   const ChatSettings& settings_;
   const Terminal& terminal_;
   const int context_;
@@ -194,7 +194,7 @@ std::vector<FlagGroup> ChatCommand::flags() {
 
 void ChatCommand::run() {
   check_output();
-  ServedModel model = source_.load(source_.folder(), engine_options_);
+  TextModel model = source_.load(source_.folder(), engine_options_);
   if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
 
   Terminal terminal;

@@ -94,7 +94,7 @@ void ServeCommand::run() {
     front_end ? front_end->stop() : stop_headless();
   };
   try {
-    ServedModel model = source.load(folder, engine_options, ended);
+    TextModel model = source.load(folder, engine_options, ended);
     report_variables_without_effect();
     front_end ? front_end->serve(model) : run_headless(engine_options.parallel);
     if (status.load() == EXIT_FAILURE) exit_now(EXIT_FAILURE);

@@ -21,7 +21,7 @@ constexpr std::size_t kArenaChunk = 256 * kMiB;
 
 void Unmap::operator()(void* start) const { munmap(start, bytes); }
 
-PageBuffer::PageBuffer(std::size_t bytes) : size_(bytes) {
+MappedBuffer::MappedBuffer(std::size_t bytes) : size_(bytes) {
   std::size_t mapped = bytes + kHugePage;  // room to align the start
   void* start =
       mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

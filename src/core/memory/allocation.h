@@ -13,10 +13,10 @@ struct Unmap {
 };
 
 // Zeroed memory, on huge pages where the system allows. A page takes no memory until it is touched.
-class PageBuffer {
+class MappedBuffer {
  public:
-  PageBuffer() = default;
-  explicit PageBuffer(std::size_t bytes);
+  MappedBuffer() = default;
+  explicit MappedBuffer(std::size_t bytes);
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
@@ -34,7 +34,7 @@ class Arena {
   std::byte* allocate(std::size_t bytes);
 
  private:
-  std::vector<PageBuffer> chunks_;
+  std::vector<MappedBuffer> chunks_;
   std::size_t used_ = 0;  // of the last chunk
 };
 

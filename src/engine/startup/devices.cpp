@@ -30,23 +30,24 @@ int gpu_count(const EngineOptions& options) {
   return options.device == Device::Cpu ? 0 : cuda::device_count();
 }
 
-std::unique_ptr<Backend> make_backend(const EngineOptions& options, const Seat& seat) {
-  const ThreadBinding binding(seat.hardware_threads);  // which the back end's threads inherit
-  const Dispatch dispatch = options.enforce_eager ? Dispatch::Eager : Dispatch::Replay;
+std::unique_ptr<Backend> make_backend(const EngineOptions& options, const RankAffinity& affinity) {
+  const ThreadBinding binding(affinity.hardware_threads);  // which the back end's threads inherit
+  const LaunchMode dispatch = options.enforce_eager ? LaunchMode::Eager : LaunchMode::Replay;
   const auto on_cpu = [&]() -> std::unique_ptr<Backend> {
     if (options.isa == "reference") return make_reference_backend();
-    return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(options.isa), seat.threads, dispatch);
+    return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(options.isa), affinity.threads,
+                                             dispatch);
   };
   if (options.device == Device::Cpu) return on_cpu();
-  std::unique_ptr<Backend> gpu = cuda::make_backend(seat.threads, dispatch, seat.gpu);
+  std::unique_ptr<Backend> gpu = cuda::make_backend(affinity.threads, dispatch, affinity.gpu);
   return options.cpu_moe ? make_split_backend(std::move(gpu), on_cpu()) : std::move(gpu);
 }
 
-std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const Seat& seat) {
+std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const RankAffinity& affinity) {
   if (options.device == Device::Cpu || !may_use_nccl(options.parallel)) return nullptr;
   // NCCL's ports check no secret, so they stay on loopback unless another node has to reach them.
   if (!options.parallel.shares_the_model()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-  return cuda::make_link(seat.gpu);
+  return cuda::make_link(affinity.gpu);
 }
 
 void report_device_flags(const EngineOptions& options) {

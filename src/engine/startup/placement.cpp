@@ -10,9 +10,9 @@ namespace moesaic {
 int ranks_per_replica(const EngineOptions& options, const Machine& machine) {
   if (options.parallel.literal_ranks) return options.parallel.tensor_parallel_size;
   if (options.device != Device::Cpu) return ranks_on_gpus(options.parallel, gpu_count(options));
-  const int seats =
+  const int affinities =
       std::min(static_cast<int>(machine.numa_nodes.size()), options.threads.value_or(machine.cores));
-  return std::max(1, seats / std::max(1, options.parallel.local_replicas));
+  return std::max(1, affinities / std::max(1, options.parallel.local_replicas));
 }
 
 int ranks_on_gpus(const ParallelOptions& options, int gpus) {
@@ -37,19 +37,20 @@ NodePlace assume_alike_nodes(EngineOptions options) {
   return {RankLayout(std::move(replicas), parallel.expert_parallel), node};
 }
 
-std::vector<Seat> seat_ranks(int ranks, int threads, const Machine& machine) {
+std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& machine) {
   const auto nodes = static_cast<int>(machine.numa_nodes.size());
-  std::vector<Seat> seats(ranks);
+  std::vector<RankAffinity> affinities(ranks);
   std::vector<double> cores(ranks);
   double all_cores = 0;
   // Whichever are more, ranks or nodes, are dealt out to the others.
   for (int node = 0; node < nodes; ++node) {
     const NumaNode& numa = machine.numa_nodes[node];
-    const Share tenants = ranks >= nodes ? deal(ranks, nodes, node) : Share{node * ranks / nodes, 1};
+    const IndexRange tenants =
+        ranks >= nodes ? split_evenly(ranks, nodes, node) : IndexRange{node * ranks / nodes, 1};
     all_cores += numa.cores;
     for (int rank = tenants.first; rank < tenants.end(); ++rank) {
       cores[rank] += static_cast<double>(numa.cores) / tenants.count;
-      std::vector<int>& own = seats[rank].hardware_threads;
+      std::vector<int>& own = affinities[rank].hardware_threads;
       if (nodes > 1 && ranks > 1)
         own.insert(own.end(), numa.hardware_threads.begin(), numa.hardware_threads.end());
     }
@@ -59,14 +60,14 @@ std::vector<Seat> seat_ranks(int ranks, int threads, const Machine& machine) {
   for (int rank = 0; rank < ranks; ++rank) {
     cores_so_far += cores[rank];
     const auto due = static_cast<int>(std::lround(threads * cores_so_far / all_cores));
-    threads_so_far += seats[rank].threads = std::max(1, due - threads_so_far);
+    threads_so_far += affinities[rank].threads = std::max(1, due - threads_so_far);
   }
-  return seats;
+  return affinities;
 }
 
-void deal_gpus(std::span<Seat> seats, int gpus) {
-  const auto ranks = static_cast<int>(seats.size());
-  for (int rank = 0; rank < ranks; ++rank) seats[rank].gpu = rank * std::min(gpus, ranks) / ranks;
+void assign_gpus(std::span<RankAffinity> affinities, int gpus) {
+  const auto ranks = static_cast<int>(affinities.size());
+  for (int rank = 0; rank < ranks; ++rank) affinities[rank].gpu = rank * std::min(gpus, ranks) / ranks;
 }
 
 }  // namespace moesaic

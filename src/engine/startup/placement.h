@@ -27,15 +27,15 @@ NodePlace lone_replica(EngineOptions options);
 NodePlace assume_alike_nodes(EngineOptions options);
 
 // Where a rank runs.
-struct Seat {
+struct RankAffinity {
   int threads = 1;
   std::vector<int> hardware_threads;  // empty if it may run anywhere
   int gpu = 0;                        // with --device cuda: counted among the visible ones
 };
 
 // Shares the machine's NUMA nodes and `threads` among its ranks. Each gets at least one thread.
-std::vector<Seat> seat_ranks(int ranks, int threads, const Machine& machine = this_machine());
+std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& machine = this_machine());
 // Gives each seat a GPU of its own. If there are too few, neighbours share one.
-void deal_gpus(std::span<Seat> seats, int gpus);
+void assign_gpus(std::span<RankAffinity> affinities, int gpus);
 
 }  // namespace moesaic

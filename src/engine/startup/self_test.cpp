@@ -24,7 +24,7 @@ constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 constexpr int kWholeStep = 64;
 constexpr int kWideWidth = 3 * kWholeStep;
 constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
-constexpr int kPages = (kTokens + kPageTokens - 1) / kPageTokens;
+constexpr int kKvBlocks = (kTokens + kKvBlockSize - 1) / kKvBlockSize;
 
 // One weight for each format in use, with groups and static scales that suit the small problem.
 std::vector<WeightInfo> formats_in(const Program& program) {
@@ -47,7 +47,7 @@ std::vector<WeightInfo> formats_in(const Program& program) {
 // Null if the program has no such op.
 template <typename Description>
 const Description* find_op(const Program& program) {
-  for (const std::vector<Op>& ops : program.lists) {
+  for (const std::vector<Op>& ops : program.graphs) {
     for (const Op& op : ops) {
       if (const auto* found = std::get_if<Description>(&op)) return found;
     }
@@ -59,14 +59,14 @@ const Description* find_op(const Program& program) {
 class Problem {
  public:
   explicit Problem(const Program& model) {
-    ops_.begin_list();
+    ops_.begin_graph();
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
-    // One sequence, whose pages are in order: a token's slot is its position.
+    // One sequence, whose KV blocks are in order: a token's slot is its position.
     positions_ = ops_.input("positions", RowDomain::Tokens, RowFormat::I32);
-    page_table_ = ops_.input("page table", RowDomain::Sequences, RowFormat::I32, kPages);
-    const Placement placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
-                              positions_, page_table_};
+    block_table_ = ops_.input("page table", RowDomain::Sequences, RowFormat::I32, kKvBlocks);
+    const AttentionMetadata placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
+                                      positions_, block_table_};
 
     const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
@@ -95,7 +95,7 @@ class Problem {
                                                 routing, FloatType::Bf16);
       // A value on the edge between two codes may round either way, and E4M3's are an eighth apart.
       const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
-      check(format.format.describe() + " expert", ops_.combine(results, routing), coarse ? 1e-1 : 1e-2);
+      check(format.format.describe() + " expert", ops_.moe_sum(results, routing), coarse ? 1e-1 : 1e-2);
     }
     program_ = std::move(ops_).finish();
     set_cache_type(program_, cache_type(model));
@@ -171,7 +171,7 @@ class Problem {
     checks_.push_back({std::move(name), ops_.share(value), tolerance});
   }
 
-  void check_latent_attention(Value queries, Value latents, const Placement& placement) {
+  void check_latent_attention(Value queries, Value latents, const AttentionMetadata& placement) {
     const Value cache =
         ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, FloatType::Bf16);
     const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
@@ -190,7 +190,7 @@ class Problem {
     RowCounts counts;
     counts[RowDomain::Tokens] = kTokens;
     counts[RowDomain::Sequences] = 1;
-    counts[RowDomain::Pages] = kPages;
+    counts[RowDomain::KvBlocks] = kKvBlocks;
     Program program = program_;
     if (backend.runs_fused_ops()) fuse_gated_matmuls(program);
     std::unique_ptr<Executable> executable =
@@ -198,13 +198,13 @@ class Problem {
 
     for (int row = 0; row < kTokens; ++row) {
       *executable->view(positions_).row<std::int32_t>(row) = row;
-      executable->view(page_table_).row<std::int32_t>(0)[row / kPageTokens] = row / kPageTokens;
+      executable->view(block_table_).row<std::int32_t>(0)[row / kKvBlockSize] = row / kKvBlockSize;
       for (const auto& [input, numbers] : inputs_) {
         const std::size_t width = program_[input].width;
         std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
       }
     }
-    executable->replay(ListId{}, counts);
+    executable->replay(GraphId{}, counts);
     return executable;
   }
 
@@ -212,7 +212,7 @@ class Problem {
   ProgramBuilder ops_;
   Program program_;
   Value positions_{};
-  Value page_table_{};
+  Value block_table_{};
   std::map<Value, std::vector<float>> inputs_;
   std::vector<Check> checks_;
 };

@@ -11,7 +11,7 @@ namespace moesaic {
 namespace {
 
 // Bounds the logits' memory. At this many rows the head is limited by arithmetic, so more would gain little.
-constexpr int kHeadRows = 32;
+constexpr int kLmHeadRows = 32;
 
 }  // namespace
 
@@ -20,26 +20,27 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
     : model(std::move(recorded)) {
   Program& program = model.program;
   if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
-  skip_unread_rows(program, model.ports.trunk);
-  if (model.ports.draft) skip_unread_rows(program, model.ports.draft->layer);
+  skip_unread_rows(program, model.io.backbone);
+  if (model.io.draft) skip_unread_rows(program, model.io.draft->layer);
   if (fused) fuse_gated_matmuls(program);
 
   RowCounts capacity;
   capacity[RowDomain::Tokens] = capacity[RowDomain::Outputs] = step.max_step_tokens;
   capacity[RowDomain::Sequences] = step.max_sequences;
-  capacity[RowDomain::HeadRows] = kHeadRows;
-  const std::int64_t guests = std::int64_t{step.max_step_tokens} * replicas;
-  if (guests * model.experts.top_k > INT32_MAX / 2)
+  capacity[RowDomain::LmHeadRows] = kLmHeadRows;
+  const std::int64_t received_tokens = std::int64_t{step.max_step_tokens} * replicas;
+  if (received_tokens * model.experts.top_k > INT32_MAX / 2)
     fail("--max-num-batched-tokens {} is too many for {} replicas", step.max_step_tokens, replicas);
-  capacity[RowDomain::Guests] = static_cast<int>(guests);
-  capacity[RowDomain::GuestPairs] = static_cast<int>(guests * model.experts.most_pairs_of_a_token);
+  capacity[RowDomain::ReceivedTokens] = static_cast<int>(received_tokens);
+  capacity[RowDomain::ReceivedPairs] =
+      static_cast<int>(received_tokens * model.experts.most_pairs_of_a_token);
   plan = make_plan(program, capacity);
 }
 
 void Shard::make_room(const Sizes& sizes) {
-  plan.capacity[RowDomain::Pages] = sizes.limits.pages;
-  plan.buffers[static_cast<std::size_t>(model.ports.placement.page_table)].width =
-      pages_for(sizes.max_model_len);
+  plan.capacity[RowDomain::KvBlocks] = sizes.limits.kv_blocks;
+  plan.buffers[static_cast<std::size_t>(model.io.placement.block_table)].width =
+      kv_blocks_for(sizes.max_model_len);
   place_buffers(plan);
 }
 

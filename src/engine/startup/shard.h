@@ -23,12 +23,12 @@ struct Shard {
   void weigh(WeightLayout layout, bool first_of_node);
   // Gives the plan its cache, once that has a size.
   void make_room(const Sizes& sizes);
-  std::size_t page_bytes() const { return model.program.cache_bytes_per_page(); }  // over all layers
+  std::size_t kv_block_bytes() const { return model.program.cache_bytes_per_kv_block(); }  // over all layers
 
   Model model;
   Plan plan;
   WeightBytes weight_bytes;
-  Seat seat;
+  RankAffinity affinity;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<comm::DeviceLink> link;  // if it is one of several ranks on GPUs
 };

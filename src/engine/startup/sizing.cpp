@@ -14,10 +14,10 @@ namespace moesaic {
 namespace {
 
 constexpr int kDefaultSequences = 256;
-constexpr int kMostStepTokens = 1 << 20;
+constexpr int kMaxStepTokens = 1 << 20;
 constexpr int kLongestContext = 1 << 24;
-constexpr int kMostPages = INT_MAX / kPageTokens;
-constexpr double kMostHostShare = 0.9;   // of what the model leaves: the system needs some too
+constexpr int kMaxKvBlocks = INT_MAX / kKvBlockSize;
+constexpr double kMaxHostShare = 0.9;    // of what the model leaves: the system needs some too
 constexpr double kLeastHostShare = 0.1;  // for a model that leaves less than requests may take
 
 void check_range(const char* flag, std::int64_t value, std::int64_t most) {
@@ -73,8 +73,8 @@ CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::
                  format_bytes(left), format_bytes(needs.request_bytes));
   }
   const std::size_t spare = std::min(
-      {ceiling - std::min(taken, ceiling), share_of(left, kMostHostShare), std::max(beside_requests, least)});
-  return {left, std::clamp(pages_for(length) * needs.page_bytes, spare / 2, spare)};
+      {ceiling - std::min(taken, ceiling), share_of(left, kMaxHostShare), std::max(beside_requests, least)});
+  return {left, std::clamp(kv_blocks_for(length) * needs.kv_block_bytes, spare / 2, spare)};
 }
 
 // On a GPU the cache takes the rest of the share that --gpu-memory-utilization gives.
@@ -116,26 +116,26 @@ std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, 
   return asked ? *asked * needs.ranks : room.usual;
 }
 
-// Sets the number of pages, and shortens a context length that was left open until one sequence fits.
+// Sets the number of KV blocks, and shortens a context length that was left open until one sequence fits.
 void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                Sizes& sizes) {
   const int length = sizes.max_model_len;
   const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
-  auto pages = static_cast<int>(std::min(budget / needs.page_bytes, std::size_t{kMostPages}));
+  auto kv_blocks = static_cast<int>(std::min(budget / needs.kv_block_bytes, std::size_t{kMaxKvBlocks}));
   // Pages beyond what the sequences can fill only keep prefixes, so they must be asked for.
-  const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * pages_for(length);
-  if (!options.kv_cache_memory_bytes && fillable < pages) pages = static_cast<int>(fillable);
-  if (pages < pages_for(length)) {
+  const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * kv_blocks_for(length);
+  if (!options.kv_cache_memory_bytes && fillable < kv_blocks) kv_blocks = static_cast<int>(fillable);
+  if (kv_blocks < kv_blocks_for(length)) {
     const std::string shortage =
         fmt::format("{} tokens need {} of KV cache, but {} {}", length,
-                    format_bytes(pages_for(length) * needs.page_bytes),
+                    format_bytes(kv_blocks_for(length) * needs.kv_block_bytes),
                     options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
                     format_bytes(budget));
-    if (options.max_model_len || pages == 0) fail("--max-model-len: {}", shortage);
-    sizes.max_model_len = pages * kPageTokens;
+    if (options.max_model_len || kv_blocks == 0) fail("--max-model-len: {}", shortage);
+    sizes.max_model_len = kv_blocks * kKvBlockSize;
     log::warning("Using --max-model-len {}: {}", sizes.max_model_len, shortage);
   }
-  sizes.limits.pages = pages;
+  sizes.limits.kv_blocks = kv_blocks;
 }
 
 }  // namespace
@@ -153,12 +153,12 @@ std::string_view describe(WeightLayout layout) {
 }
 
 SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) {
-  const int step_tokens = std::clamp(options.max_num_batched_tokens, 1, kMostStepTokens);
+  const int step_tokens = std::clamp(options.max_num_batched_tokens, 1, kMaxStepTokens);
   const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
   faults.attempt(
-      [&] { check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMostStepTokens); });
+      [&] { check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens); });
   faults.attempt([&] {
-    check_range("--max-num-seqs", sequences, kMostStepTokens);
+    check_range("--max-num-seqs", sequences, kMaxStepTokens);
     if (sequences > step_tokens)
       fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
   });
@@ -180,7 +180,7 @@ Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, co
                    std::size_t memory_bytes, Faults faults) {
   const int length = options.max_model_len.value_or(needs.max_positions);
   Sizes sizes{std::clamp(length, 1, kLongestContext), step};
-  sizes.limits.pages = pages_for(sizes.max_model_len);
+  sizes.limits.kv_blocks = kv_blocks_for(sizes.max_model_len);
   faults.attempt([&] { check_length(length, needs.max_positions); });
   faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
   faults.attempt([&] {

@@ -18,7 +18,7 @@ std::string_view describe(WeightLayout layout);
 struct ModelNeeds {
   int max_positions = 0;
   std::size_t resident_bytes = 0;      // of weights that the system cannot page out to their files
-  std::size_t page_bytes = 0;          // of KV cache, over all layers
+  std::size_t kv_block_bytes = 0;      // of KV cache, over all layers
   std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
   std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
   int ranks = 1;                       // whose needs these are. --kv-cache-memory-bytes is for each
@@ -33,9 +33,9 @@ struct Sizes {
 // These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
 // listed, the sizes are then those that were asked for, as far as they make sense.
 
-// The limits of a step and the policies that fill it, with no pages yet.
+// The limits of a step and the policies that fill it, with no KV blocks yet.
 SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults = {});
-// Adds the context length and the pages.
+// Adds the context length and the KV blocks.
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
                    std::size_t memory_bytes, Faults faults = {});
 

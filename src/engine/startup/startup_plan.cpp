@@ -18,7 +18,7 @@ constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
 constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
 
 std::vector<Rank> local_ranks(const NodePlace& place) {
-  const Share numbers = place.ranks.ranks_of_node(place.node);
+  const IndexRange numbers = place.ranks.ranks_of_node(place.node);
   std::vector<Rank> ranks;
   for (int number = numbers.first; number < numbers.end(); ++number) ranks.push_back({place.ranks, number});
   return ranks;
@@ -27,7 +27,7 @@ std::vector<Rank> local_ranks(const NodePlace& place) {
 // What the ranks on one GPU need of it together.
 struct GpuNeeds {
   DeviceMemory memory;
-  std::size_t page_bytes = 0;
+  std::size_t kv_block_bytes = 0;
   int ranks = 0;
 };
 
@@ -37,32 +37,33 @@ std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards) {
     const std::optional<DeviceMemory> own =
         shard.backend ? shard.backend->device_memory(comm::without_collectives(shard.plan)) : std::nullopt;
     if (!own) continue;
-    GpuNeeds& gpu = gpus[shard.seat.gpu];
+    GpuNeeds& gpu = gpus[shard.affinity.gpu];
     gpu.memory = {own->total_bytes, own->free_bytes, gpu.memory.weight_bytes + own->weight_bytes,
                   gpu.memory.working_bytes + own->working_bytes};
-    gpu.page_bytes += shard.page_bytes();
+    gpu.kv_block_bytes += shard.kv_block_bytes();
     ++gpu.ranks;
   }
   // If any two ranks share a GPU, no link is used.
   for (const Shard& shard : shards) {
     if (shard.link && gpus.size() == shards.size())
-      gpus[shard.seat.gpu].memory.working_bytes += shard.link->memory_bytes(comm::staging_bytes(shard.plan));
+      gpus[shard.affinity.gpu].memory.working_bytes +=
+          shard.link->memory_bytes(comm::staging_bytes(shard.plan));
   }
   return gpus;
 }
 
 // Host memory is one pool for all of a node's ranks. Each GPU is on its own, so the cache must fit the least
-// room that one has, at the largest pages that one has.
-ModelNeeds needs_of(const Blueprint& blueprint, const EngineOptions& options) {
-  ModelNeeds needs{.max_positions = blueprint.shards.front().model.max_positions,
-                   .resident_bytes = blueprint.resident_bytes,
-                   .page_bytes = blueprint.page_bytes,
-                   .working_bytes = kProcessBytes + blueprint.threads * kThreadBytes,
-                   .ranks = static_cast<int>(blueprint.shards.size()),
+// room that one has, at the largest KV blocks that one has.
+ModelNeeds needs_of(const StartupPlan& startup, const EngineOptions& options) {
+  ModelNeeds needs{.max_positions = startup.shards.front().model.max_positions,
+                   .resident_bytes = startup.resident_bytes,
+                   .kv_block_bytes = startup.kv_block_bytes,
+                   .working_bytes = kProcessBytes + startup.threads * kThreadBytes,
+                   .ranks = static_cast<int>(startup.shards.size()),
                    .request_bytes = options.request_memory_bytes.value_or(
                        request_memory_bytes(this_machine().memory_bytes))};
-  for (const Shard& shard : blueprint.shards) needs.working_bytes += shard.plan.bytes;
-  const std::map<int, GpuNeeds> gpus = needs_by_gpu(blueprint.shards);
+  for (const Shard& shard : startup.shards) needs.working_bytes += shard.plan.bytes;
+  const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards);
   if (gpus.empty()) return needs;
 
   const double share = options.kv_cache_memory_bytes ? 1 : options.gpu_memory_utilization;
@@ -71,12 +72,12 @@ ModelNeeds needs_of(const Blueprint& blueprint, const EngineOptions& options) {
            static_cast<double>(gpu.weight_bytes + gpu.working_bytes);
   };
   std::size_t weights_on_gpus = 0;
-  needs.page_bytes = 0;
+  needs.kv_block_bytes = 0;
   for (const auto& [number, gpu] : gpus) {
     weights_on_gpus += gpu.memory.weight_bytes;
     if (!needs.device || room(gpu.memory) < room(*needs.device)) needs.device = gpu.memory;
-    if (gpu.page_bytes <= needs.page_bytes) continue;
-    needs.page_bytes = gpu.page_bytes;
+    if (gpu.kv_block_bytes <= needs.kv_block_bytes) continue;
+    needs.kv_block_bytes = gpu.kv_block_bytes;
     needs.ranks = gpu.ranks;
   }
   needs.resident_bytes -= std::min(needs.resident_bytes, weights_on_gpus - needs.device->weight_bytes);
@@ -92,10 +93,10 @@ void test_kernels(const std::vector<Shard>& shards, Device device) {
   if (device == Device::Cpu || shards.size() == 1) return;
   const std::vector<float> results = self_test_results(*first.backend, program);
   for (const Shard& shard : shards) {
-    if (!shard.backend || shard.seat.gpu == first.seat.gpu) continue;
+    if (!shard.backend || shard.affinity.gpu == first.affinity.gpu) continue;
     if (self_test_results(*shard.backend, program) != results) {
       fail("GPUs {} and {} do not give the same bits; choose GPUs of one kind with CUDA_VISIBLE_DEVICES",
-           first.seat.gpu, shard.seat.gpu);
+           first.affinity.gpu, shard.affinity.gpu);
     }
   }
 }
@@ -114,8 +115,9 @@ LoadOptions load_options(const EngineOptions& options) {
       .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp};
 }
 
-Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-                     NodePlace where, Faults faults, std::vector<TakenMatrix>* matrices)
+StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& config,
+                         const EngineOptions& options, NodePlace where, Faults faults,
+                         std::vector<TakenMatrix>* matrices)
     : place(std::move(where)) {
   if (narrows_dtype(options)) {
     log::info(
@@ -135,13 +137,13 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
     how.faults = faults.list();
     models = open_shards(folder, config, how, ranks);
   });
-  std::vector<Seat> seats(ranks.size());
+  std::vector<RankAffinity> affinities(ranks.size());
   std::vector<std::unique_ptr<Backend>> backends(ranks.size());
   faults.attempt([&] {
-    seats = seat_ranks(static_cast<int>(ranks.size()), thread_count(options));
-    deal_gpus(seats, gpu_count(options));
+    affinities = assign_cores(static_cast<int>(ranks.size()), thread_count(options));
+    assign_gpus(affinities, gpu_count(options));
     for (std::size_t index = 0; index < ranks.size(); ++index)
-      backends[index] = make_backend(options, seats[index]);
+      backends[index] = make_backend(options, affinities[index]);
     report_device_flags(options);
   });
   const SchedulerLimits step = choose_step_limits(options, faults);
@@ -152,15 +154,15 @@ Blueprint::Blueprint(const std::filesystem::path& folder, const Config& config, 
     // The cache gets what is left, so the plan is first made without one.
     Shard& shard =
         shards.emplace_back(std::move(models[index]), options, step, place.ranks.replicas(), fused);
-    shard.seat = seats[index];
+    shard.affinity = affinities[index];
     shard.backend = std::move(backends[index]);
     // Replicas meet only in their experts.
     const int lone_ranks = shard.model.experts.count > 0 ? 1 : place.ranks.replicas();
-    if (shard.backend && place.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.seat);
+    if (shard.backend && place.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.affinity);
     shard.weigh(layout, index == 0);
     resident_bytes += shard.weight_bytes.resident;
-    page_bytes += shard.page_bytes();
-    threads += shard.seat.threads;
+    kv_block_bytes += shard.kv_block_bytes();
+    threads += shard.affinity.threads;
   }
   faults.attempt([&] { test_kernels(shards, options.device); });
   sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, faults);

@@ -15,13 +15,13 @@ namespace moesaic {
 LoadOptions load_options(const EngineOptions& options);
 
 // All that start-up settles for one node before it reads a matrix.
-struct Blueprint {
+struct StartupPlan {
   // If the faults are listed, not thrown, a part that one has spoilt is left as it is here. Without shards
   // there are no sizes.
-  Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-            NodePlace where, Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
-  Blueprint(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
-      : Blueprint(folder, config, options, lone_replica(options)) {}
+  StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
+              NodePlace where, Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
+  StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
+      : StartupPlan(folder, config, options, lone_replica(options)) {}
 
   NodePlace place;
   std::vector<Shard> shards;  // of this node's ranks
@@ -29,7 +29,7 @@ struct Blueprint {
   WeightLayout layout = WeightLayout::Tiled;
   bool fused = false;
   std::size_t resident_bytes = 0;  // of weights
-  std::size_t page_bytes = 0;      // of KV cache, over all layers and shards
+  std::size_t kv_block_bytes = 0;  // of KV cache, over all layers and shards
   Sizes sizes;                     // of each replica
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::shared_ptr<FileWatch> file_watch;  // null unless steps will read from the files

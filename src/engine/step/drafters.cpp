@@ -8,12 +8,12 @@ namespace moesaic {
 namespace {
 
 // Drafts with the model's own draft layer. The first pass runs it over the rows that the step kept, from the
-// trunk's states, which fills its cache and gives each sequence's first draft. Each later pass takes one row
-// for each sequence, from the layer's own last state. Those rows' slots are written again, from the trunk's
-// states, before anything relies on them.
+// backbone's states, which fills its cache and gives each sequence's first draft. Each later pass takes one
+// row for each sequence, from the layer's own last state. Those rows' slots are written again, from the
+// backbone's states, before anything relies on them.
 class MtpDrafter final : public Drafter {
  public:
-  explicit MtpDrafter(Runner& runner) : runner_(runner) {
+  explicit MtpDrafter(ModelRunner& runner) : runner_(runner) {
     // Nothing grows in a step, where a failed allocation could not be put down to one request.
     const SchedulerLimits& limits = runner.sizes().limits;
     batch_.reserve(limits.max_step_tokens, limits.max_sequences);
@@ -22,12 +22,13 @@ class MtpDrafter final : public Drafter {
     answered_.reserve(limits.max_sequences);
   }
 
-  bool writes_pages() const override { return true; }
+  bool writes_kv_cache() const override { return true; }
 
   void draft(std::span<const DraftJob> jobs) override {
     begin_pass();
     for (const DraftJob& job : jobs) add_kept_rows(job);
-    for (auto states = Runner::States::Trunk; !batch_.tokens.empty(); states = Runner::States::Draft) {
+    for (auto states = ModelRunner::States::Backbone; !batch_.tokens.empty();
+         states = ModelRunner::States::Draft) {
       const std::span<const SampledToken> results = runner_.run_draft(batch_, states, state_rows_);
       begin_pass();
       for (std::size_t output = 0; output < results.size(); ++output) {
@@ -50,7 +51,7 @@ class MtpDrafter final : public Drafter {
     // The last token of a sequence that has ended without a sample has no next one.
     const int end = std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
     if (end <= job.first) return;
-    batch_.page_tables.push_back(job.pages);
+    batch_.block_tables.push_back(job.kv_blocks);
     for (int position = job.first; position < end; ++position) {
       batch_.add_token(job.tokens[position + 1], position);
       state_rows_.push_back(job.first_row + position - job.first);
@@ -59,7 +60,7 @@ class MtpDrafter final : public Drafter {
   }
 
   void add_draft_row(const DraftJob& job, int state_row) {
-    batch_.page_tables.push_back(job.pages);
+    batch_.block_tables.push_back(job.kv_blocks);
     batch_.add_token(job.drafts->back(), job.end - 1 + static_cast<int>(job.drafts->size()));
     state_rows_.push_back(state_row);
     ask(job);
@@ -74,7 +75,7 @@ class MtpDrafter final : public Drafter {
     asking_.push_back(&job);
   }
 
-  Runner& runner_;
+  ModelRunner& runner_;
   Batch batch_;
   std::vector<std::int32_t> state_rows_;
   // The job of each output of the pass that is being built, and of the one before.
@@ -84,7 +85,7 @@ class MtpDrafter final : public Drafter {
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_drafter(Runner& runner, const EngineOptions& options) {
+std::unique_ptr<Drafter> make_drafter(ModelRunner& runner, const EngineOptions& options) {
   if (!options.speculation) return nullptr;
   const SpeculationOptions& speculation = *options.speculation;
   if (speculation.method == SpeculationOptions::Method::Mtp) return std::make_unique<MtpDrafter>(runner);

@@ -29,7 +29,7 @@ constexpr std::chrono::milliseconds kLoneMaskWait{100};
 
 }  // namespace
 
-ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
+EngineCore::EngineCore(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks)
     : mask_pool_(this_machine().cores, [this] { hear_of_masks(); }),
       compute_(std::move(compute)),
       hooks_(std::move(hooks)),
@@ -39,7 +39,7 @@ ServingLoop::ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
-RequestId ServingLoop::submit(Request request, Engine::Listener listener) {
+RequestId EngineCore::submit(Request request, EngineClient::Listener listener) {
   const std::lock_guard lock(mutex_);
   inbox_.arrivals.emplace(++last_id_, OpenRequest{std::move(request), std::move(listener)});
   ++load_.waiting;
@@ -47,7 +47,7 @@ RequestId ServingLoop::submit(Request request, Engine::Listener listener) {
   return last_id_;
 }
 
-void ServingLoop::cancel(RequestId id) {
+void EngineCore::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
   try {
     inbox_.cancellations.push_back(id);
@@ -57,28 +57,28 @@ void ServingLoop::cancel(RequestId id) {
   wake();
 }
 
-Engine::Load ServingLoop::load() const {
+EngineClient::Load EngineCore::load() const {
   const std::lock_guard lock(mutex_);
   return load_;
 }
 
-ExpertCounts ServingLoop::expert_load() const {
+ExpertCounts EngineCore::expert_load() const {
   const std::lock_guard lock(mutex_);
   return expert_load_;
 }
 
-void ServingLoop::rouse() {
+void EngineCore::wake_up() {
   const std::lock_guard lock(mutex_);
   wake();
 }
 
 // The caller holds the mutex.
-void ServingLoop::wake() {
+void EngineCore::wake() {
   busy_ = true;
   wake_.notify_one();
 }
 
-void ServingLoop::run(const std::stop_token& stop) {
+void EngineCore::run(const std::stop_token& stop) {
   ProgressFlag::of_this_thread = &progress_;
   while (!stop.stop_requested()) {
     admit(take_inbox(stop));
@@ -101,7 +101,7 @@ void ServingLoop::run(const std::stop_token& stop) {
   busy_ = false;
 }
 
-bool ServingLoop::step() {
+bool EngineCore::step() {
   const auto start = std::chrono::steady_clock::now();
   const Batch* const small = time_for_small_steps_.count() > 0 ? scheduler_.next_small_batch() : nullptr;
   const Batch& batch = small != nullptr ? *small : scheduler_.next_batch();
@@ -109,7 +109,7 @@ bool ServingLoop::step() {
   publish_load();
   if (batch.tokens.empty()) return false;
   const auto updates = scheduler_.commit(compute_(batch, [this] { await_masks(); }));
-  publish_load();  // before the listeners, so that whoever hears of an end sees its pages free
+  publish_load();  // before the listeners, so that whoever hears of an end sees its KV blocks free
   if (scheduler_.idle() || std::chrono::steady_clock::now() - expert_load_read_ >= std::chrono::seconds(1))
     publish_expert_load();
   for (auto& [id, update] : updates) deliver(id, std::move(update));
@@ -125,7 +125,7 @@ bool ServingLoop::step() {
   return true;
 }
 
-void ServingLoop::await_masks() {
+void EngineCore::await_masks() {
   {
     std::unique_lock lock(mutex_);
     wake_.wait_for(lock, kLoneMaskWait, [&] { return !scheduler_.only_lacks_masks() || has_news(); });
@@ -135,7 +135,7 @@ void ServingLoop::await_masks() {
   scheduler_.apply_masks();
 }
 
-void ServingLoop::hear_of_masks() {
+void EngineCore::hear_of_masks() {
   {
     const std::lock_guard lock(mutex_);
     masks_built_ = true;
@@ -144,7 +144,7 @@ void ServingLoop::hear_of_masks() {
 }
 
 // Sleeps while there is nothing to do.
-ServingLoop::Inbox ServingLoop::take_inbox(const std::stop_token& stop) {
+EngineCore::Inbox EngineCore::take_inbox(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   const auto has_work = [&] { return busy_ = (can_step_ && !scheduler_.idle()) || has_news(); };
   if (dropped_.empty()) {
@@ -156,7 +156,7 @@ ServingLoop::Inbox ServingLoop::take_inbox(const std::stop_token& stop) {
   return std::exchange(inbox_, {});
 }
 
-void ServingLoop::admit(Inbox inbox) {
+void EngineCore::admit(Inbox inbox) {
   while (!inbox.arrivals.empty()) {
     auto& [id, arrival] = *open_.insert(inbox.arrivals.extract(inbox.arrivals.begin())).position;
     try {
@@ -171,7 +171,7 @@ void ServingLoop::admit(Inbox inbox) {
   }
 }
 
-void ServingLoop::deliver(RequestId id, RequestUpdate update) {
+void EngineCore::deliver(RequestId id, RequestUpdate update) {
   const bool last = update.finish.has_value();
   try {
     open_.at(id).listener(std::move(update));
@@ -182,7 +182,7 @@ void ServingLoop::deliver(RequestId id, RequestUpdate update) {
   progress_.raise();
 }
 
-void ServingLoop::end(RequestId id, FinishReason reason) {
+void EngineCore::end(RequestId id, FinishReason reason) {
   RequestUpdate update;
   try {
     update = scheduler_.remove(id).value_or(RequestUpdate{});
@@ -196,17 +196,17 @@ void ServingLoop::end(RequestId id, FinishReason reason) {
   deliver(id, std::move(update));
 }
 
-void ServingLoop::end_all(FinishReason reason) {
+void EngineCore::end_all(FinishReason reason) {
   while (!open_.empty()) end(open_.begin()->first, reason);
 }
 
-void ServingLoop::drop(RequestId id) {
+void EngineCore::drop(RequestId id) {
   dropped_.insert(open_.extract(id));
   scheduler_.remove(id);
   publish_load();
 }
 
-void ServingLoop::report_dropped() {
+void EngineCore::report_dropped() {
   std::erase_if(dropped_, [](const auto& entry) {
     try {
       entry.second.listener({.finish = FinishReason::OutOfMemory, .error = kOutOfMemory});
@@ -217,7 +217,7 @@ void ServingLoop::report_dropped() {
   });
 }
 
-void ServingLoop::publish_expert_load() {
+void EngineCore::publish_expert_load() {
   if (!hooks_.read_expert_load) return;
   ExpertCounts load;
   try {
@@ -230,14 +230,14 @@ void ServingLoop::publish_expert_load() {
   expert_load_.swap(load);
 }
 
-void ServingLoop::publish_load() {
+void EngineCore::publish_load() {
   const SchedulerTotals& totals = scheduler_.totals();
   const std::vector<std::int64_t>& accepted = totals.accepted_by_position;
   const std::lock_guard lock(mutex_);
   load_ = {.running = scheduler_.running(),
            .waiting = scheduler_.waiting() + static_cast<int>(inbox_.arrivals.size()),
-           .used_pages = scheduler_.pages().used(),
-           .total_pages = scheduler_.pages().total(),
+           .used_kv_blocks = scheduler_.kv_blocks().used(),
+           .total_kv_blocks = scheduler_.kv_blocks().total(),
            .preemptions = totals.preemptions,
            .steps = totals.steps,
            .prefix_queries = totals.prefix_queries,

@@ -16,9 +16,9 @@
 namespace moesaic {
 
 // The engine's thread: takes requests in, steps the scheduler, and hands the updates out. Its methods are
-// those of Engine, for requests that have been checked and given a seed. An allocation that fails while
+// those of EngineClient, for requests that have been checked and given a seed. An allocation that fails while
 // a request is admitted, told or ended fails that request alone.
-class ServingLoop {
+class EngineCore {
  public:
   // Returns one result for each of the batch's outputs. It calls `before_sampling` as late as it can, since
   // that gives the outputs their grammars' masks.
@@ -34,11 +34,11 @@ class ServingLoop {
     std::function<void()> serve_others;
   };
 
-  ServingLoop(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks = {});
+  EngineCore(const SchedulerLimits& limits, Compute compute, Drafter* drafter, Hooks hooks = {});
 
-  RequestId submit(Request request, Engine::Listener listener);
+  RequestId submit(Request request, EngineClient::Listener listener);
   void cancel(RequestId id);
-  Engine::Load load() const;
+  EngineClient::Load load() const;
   ExpertCounts expert_load() const;
   bool healthy() const { return healthy_; }
 
@@ -50,7 +50,7 @@ class ServingLoop {
   bool masks_are_live() { return mask_pool_.is_live(); }
 
   // Makes a sleeping loop ask `is_expected` again.
-  void rouse();
+  void wake_up();
   // What the destructor does, in two parts. A step that fails between them is no fault.
   void request_stop() { thread_.request_stop(); }
   void join() { thread_.join(); }
@@ -58,7 +58,7 @@ class ServingLoop {
  private:
   struct OpenRequest {
     std::optional<Request> request;  // until the scheduler has it
-    Engine::Listener listener;
+    EngineClient::Listener listener;
   };
   // submit() allocates a request's node, which then moves from map to map without another allocation.
   using Requests = std::map<RequestId, OpenRequest>;
@@ -96,7 +96,7 @@ class ServingLoop {
   std::condition_variable_any wake_;
   Inbox inbox_;
   bool masks_built_ = false;  // since the inbox was last taken
-  Engine::Load load_;
+  EngineClient::Load load_;
   ExpertCounts expert_load_;
   RequestId last_id_ = 0;
 

@@ -14,19 +14,19 @@ namespace {
 // job's turn is as long.
 constexpr std::chrono::milliseconds kMaskSlice{2};
 constexpr int kLeastQuickThreads = 2;
-constexpr int kMostQuickThreads = 8;
+constexpr int kMaxQuickThreads = 8;
 // These count the slow threads that wait for a turn. A job that was slow last time does not start beyond the
 // first limit. Beyond the second, one that turns out to be slow stays among the quick ones.
 constexpr int kParkedThreads = 16;
-constexpr int kMostParkedThreads = 64;
+constexpr int kMaxParkedThreads = 64;
 
 }  // namespace
 
 MaskPool::MaskPool(int cores, std::function<void()> built)
-    : most_quick_threads_(std::clamp(cores, kLeastQuickThreads, kMostQuickThreads)),
+    : most_quick_threads_(std::clamp(cores, kLeastQuickThreads, kMaxQuickThreads)),
       slow_turns_(std::max(1, cores / 2)),
       built_(std::move(built)),
-      turns_(slow_turns_, slow_turns_ + kMostParkedThreads) {}
+      turns_(slow_turns_, slow_turns_ + kMaxParkedThreads) {}
 
 MaskPool::~MaskPool() {
   std::unique_lock lock(mutex_);
@@ -111,7 +111,7 @@ bool MaskPool::run(MaskJob& job, Owner& owner) {
 bool MaskPool::become_slow(Owner& owner) {
   {
     const std::lock_guard lock(mutex_);
-    if (slow_threads_ == slow_turns_ + kMostParkedThreads || !start_thread()) return false;
+    if (slow_threads_ == slow_turns_ + kMaxParkedThreads || !start_thread()) return false;
     ++slow_threads_;
     ++owner.slow_jobs;
   }

@@ -17,14 +17,16 @@ namespace moesaic {
 
 // One replica of a loaded model. It computes batches, allocating nothing, and knows nothing of requests. The
 // caller's thread leads its first rank, and a thread of its own each of the others.
-class Runner {
+class ModelRunner {
  public:
-  // These read the weights of a replica that has no others beside it. The blueprint must be free of faults.
-  explicit Runner(Blueprint blueprint);
-  Runner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
-      : Runner(Blueprint(folder, config, options)) {}
-  // Takes the replica's shards out of the blueprint. `lockstep` is null if replicas need not keep in step.
-  Runner(Blueprint& blueprint, int replica, std::shared_ptr<comm::Hub> hub, comm::Lockstep* lockstep);
+  // These read the weights of a replica that has no others beside it. The start-up plan must be free of
+  // faults.
+  explicit ModelRunner(StartupPlan startup);
+  ModelRunner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
+      : ModelRunner(StartupPlan(folder, config, options)) {}
+  // Takes the replica's shards out of the start-up plan. `dp_sync` is null if replicas need not keep in step.
+  ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm::Communicator> communicator,
+              comm::DpSync* dp_sync);
 
   const Sizes& sizes() const { return sizes_; }
   // These are those of the first rank.
@@ -35,17 +37,17 @@ class Runner {
 
   // Returns one result for each of the batch's outputs, valid until the next call of a run method. Every
   // method that returns results throws an Error instead if a mapped file has changed.
-  // `before_sampling` is called between the trunk and the head, and may still change the outputs' masks.
+  // `before_sampling` is called between the backbone and the head, and may still change the outputs' masks.
   std::span<SampledToken> run(const Batch& batch, const std::function<void()>& before_sampling = {});
 
   // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
-  // their results. Until the next replay their logits are the first rows of `ModelPorts::logits`.
-  void run_trunk(const Batch& batch);
-  std::span<const SampledToken> run_head(const Batch& batch, std::size_t first);
+  // their results. Until the next replay their logits are the first rows of `ModelIo::logits`.
+  void run_backbone(const Batch& batch);
+  std::span<const SampledToken> run_lm_head(const Batch& batch, std::size_t first);
 
   enum class States {
-    Trunk,  // of the tokens of the last run()
-    Draft,  // of the outputs of the last run_draft()
+    Backbone,  // of the tokens of the last run()
+    Draft,     // of the outputs of the last run_draft()
   };
   // Like run(), on the model's draft layer. Row r of the batch has the token after its position, and takes
   // state `state_rows[r]`.
@@ -53,7 +55,7 @@ class Runner {
                                     std::span<const std::int32_t> state_rows);
 
   // For when the lockstep expects this replica and it has no work: its experts serve the others for one pass.
-  void lend_experts() { await_turn(std::nullopt, {}); }
+  void run_dummy_batch() { await_turn(std::nullopt, {}); }
 
   // For each layer with experts, how many of this replica's tokens each has had.
   ExpertCounts expert_load();
@@ -61,30 +63,30 @@ class Runner {
  private:
   struct LoadedRank {
     Model model;
-    Seat seat;
+    RankAffinity affinity;
     std::unique_ptr<Backend> backend;
     std::unique_ptr<Executable> executable;
   };
 
   template <typename Job>
   void on_each_rank(const Job& job);
-  void await_turn(std::optional<ListId> list, const RowCounts& counts);
+  void await_turn(std::optional<GraphId> graph, const RowCounts& counts);
   RowCounts begin_pass(const Batch& batch);
   std::span<const SampledToken> sample(bool draft, const Batch& batch, std::size_t first);
 
   const Sizes sizes_;
   const int replica_;
-  const std::shared_ptr<comm::Hub> hub_;
-  comm::Lockstep* const lockstep_;
+  const std::shared_ptr<comm::Communicator> communicator_;
+  comm::DpSync* const dp_sync_;
   const std::shared_ptr<FileWatch> file_watch_;  // may be null
-  std::size_t head_rows_ = 0;
+  std::size_t lm_head_rows_ = 0;
   std::vector<LoadedRank> ranks_;
   std::vector<std::exception_ptr> failures_;  // one for each rank
   std::unique_ptr<ThreadPool> leaders_;
   std::vector<SampledToken> results_;
 };
 
-// The hub for a blueprint's node.
-std::shared_ptr<comm::Hub> make_hub(const Blueprint& blueprint, comm::Network* network);
+// The hub for a start-up plan's node.
+std::shared_ptr<comm::Communicator> make_communicator(const StartupPlan& startup, comm::Network* network);
 
 }  // namespace moesaic

@@ -7,6 +7,9 @@
 
 namespace moesaic {
 
+// A flag's value as it was typed.
+using FlagText = const std::string&;
+
 // One row of a command's flag table, which drives parsing, --help and the reference page.
 struct Flag {
   enum class Form {

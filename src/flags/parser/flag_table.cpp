@@ -12,7 +12,7 @@
 namespace moesaic {
 namespace {
 
-constexpr std::size_t kMostCandidatesShown = 6;
+constexpr std::size_t kMaxCandidatesShown = 6;
 
 // These flags are moesaic's own or an older vLLM's, and share a beginning with exactly one flag of vLLM 0.36.
 // That beginning means vLLM's flag, as it does there.
@@ -106,8 +106,8 @@ FlagTable::Spelling FlagTable::match(const std::string& name, std::string_view t
     });
   }
   if (meanings.size() == 1) return meanings.front();
-  if (candidates.size() > kMostCandidatesShown) {
-    candidates.resize(kMostCandidatesShown);
+  if (candidates.size() > kMaxCandidatesShown) {
+    candidates.resize(kMaxCandidatesShown);
     candidates.emplace_back("and more");
   }
   fail("{} is ambiguous: it begins {}", typed, fmt::join(candidates, ", "));

@@ -15,8 +15,6 @@
 namespace moesaic {
 namespace {
 
-using Text = const std::string&;
-
 int parse_count(std::string_view text) {
   return static_cast<int>(parse_size(text, std::numeric_limits<int>::max()));
 }
@@ -40,7 +38,7 @@ std::optional<FloatType> parse_dtype(std::string_view text) {
   return text == "float16" || text == "half" ? FloatType::F16 : FloatType::F32;
 }
 
-void override_config(const char* key, Text json, EngineOptions& options) {
+void override_config(const char* key, FlagText json, EngineOptions& options) {
   options.hf_overrides = merge_dotted_keys({{key, json}}, options.hf_overrides.value_or("{}"));
 }
 
@@ -74,64 +72,65 @@ std::vector<Flag> model_flags(EngineOptions& options) {
       {"-q,--quantization", "NAME",
        "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or fp8 "
        "insists on that dialect (default: as stored)",
-       [&](Text text) { options.quantization = parse_optional(text); }},
+       [&](FlagText text) { options.quantization = parse_optional(text); }},
       {"--hf-overrides", "JSON", "Laid over config.json",
-       [&](Text text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::Json},
+       [&](FlagText text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::Json},
       {"--rope-scaling", "JSON", "The same as --hf-overrides with the key rope_scaling",
-       [&](Text text) { override_config("rope_scaling", parse_json_object(text), options); },
+       [&](FlagText text) { override_config("rope_scaling", parse_json_object(text), options); },
        Flag::Form::Json},
       {"--rope-theta", "X", "The same as --hf-overrides with the key rope_theta",
-       [&](Text text) {
+       [&](FlagText text) {
          const double theta = parse_number(text, 1, std::numeric_limits<float>::max());
          override_config("rope_theta", fmt::format("{}", theta), options);
        }},
       {"--generation-config", "SOURCE",
        "Where sampling defaults come from: auto for the checkpoint, vllm for none, or a folder (default: "
        "auto)",
-       [&](Text text) { options.generation_config = text; }},
+       [&](FlagText text) { options.generation_config = text; }},
       {"--override-generation-config", "JSON", "Laid over those defaults",
-       [&](Text text) { options.override_generation_config = parse_json_object(text); }, Flag::Form::Json},
+       [&](FlagText text) { options.override_generation_config = parse_json_object(text); },
+       Flag::Form::Json},
       {"--seed", "N", "Random state for requests without a seed (default: from the system's entropy)",
-       [&](Text text) { options.seed = parse_seed(text); }},
+       [&](FlagText text) { options.seed = parse_seed(text); }},
       {"--dtype", "TYPE",
        "bfloat16, float16 or float32: the type of the KV cache and of the experts' outputs (default: auto, "
        "which "
        "is float16 for a float16 checkpoint and otherwise bfloat16)",
-       [&](Text text) { options.dtype = parse_dtype(text); }},
+       [&](FlagText text) { options.dtype = parse_dtype(text); }},
   };
 }
 
 std::vector<Flag> scheduling_flags(EngineOptions& options) {
   return {
       {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto, or -1)",
-       [&](Text text) {
+       [&](FlagText text) {
          if (text != "auto" && text != "-1") options.max_model_len = parse_count(text);
        }},
       {"--max-num-seqs", "N", "Most sequences that run at once; the rest wait (default: chosen at start-up)",
-       [&](Text text) { options.max_num_seqs = parse_integer(text, 1); }},
+       [&](FlagText text) { options.max_num_seqs = parse_integer(text, 1); }},
       {"--max-num-batched-tokens", "SIZE",
        fmt::format("Most tokens in one step (default: {})", options.max_num_batched_tokens),
-       [&](Text text) { options.max_num_batched_tokens = parse_count(text); }},
+       [&](FlagText text) { options.max_num_batched_tokens = parse_count(text); }},
       toggle("--enable-chunked-prefill", "Let a prompt span several steps (default: on)",
              options.enable_chunked_prefill),
       {"--long-prefill-token-threshold", "N", "Most tokens of one prompt in a step (default: 0, no limit)",
-       [&](Text text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
+       [&](FlagText text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
       {"--scheduling-policy", "fcfs|priority", "The order in which requests run (default: fcfs)",
-       [&](Text text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
+       [&](FlagText text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
       toggle("--enable-prefix-caching", "Reuse the KV cache of a prefix that was seen before (default: on)",
              options.enable_prefix_caching),
       {"--step-stall-timeout", "SECONDS",
        fmt::format("After which a step that makes no progress fails (default: {})",
                    options.step_stall_timeout_seconds),
-       [&](Text text) { options.step_stall_timeout_seconds = parse_integer(text, 1); }},
+       [&](FlagText text) { options.step_stall_timeout_seconds = parse_integer(text, 1); }},
       {"--kv-cache-memory-bytes", "SIZE", "Size of the KV cache, such as 4G (default: chosen at start-up)",
-       [&](Text text) {
+       [&](FlagText text) {
          if (parse_optional(text)) options.kv_cache_memory_bytes = parse_size(text);
        }},
       {"--kv-cache-dtype", "TYPE",
        "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
        "follows --dtype)",
-       [&](Text text) {
+       [&](FlagText text) {
          parse_cache_type(text);
          options.kv_cache_dtype = text;
        }},
@@ -146,7 +145,7 @@ FlagGroup utilization_flag(EngineOptions& options) {
                  fmt::format("The share of a GPU's memory to take (default: {}); on a CPU, only a ceiling "
                              "(default: 1)",
                              options.gpu_memory_utilization),
-                 [given](Text text) {
+                 [given](FlagText text) {
                    if (parse_optional(text)) *given = parse_share(text);
                  }}},
       .finish = [given, &options] {
@@ -158,19 +157,19 @@ FlagGroup utilization_flag(EngineOptions& options) {
 std::vector<Flag> device_flags(EngineOptions& options) {
   return {
       {"--device", "cpu|cuda", "Where the model runs (default: auto, which is cpu)",
-       [&](Text text) { options.device = parse_device(text); }},
+       [&](FlagText text) { options.device = parse_device(text); }},
       toggle("--cpu-moe", "With cuda: keep the experts on the CPU", options.cpu_moe),
       {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
-       [&](Text text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
+       [&](FlagText text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
       {"--isa", "NAME", fmt::format("Instruction set of the CPU kernels (default: {})", options.isa),
-       [&](Text text) { options.isa = text; }},
+       [&](FlagText text) { options.isa = text; }},
       toggle("--enforce-eager", "Dispatch the ops one at a time", options.enforce_eager),
       toggle("--fuse-experts", "Run the experts' matmul, SwiGLU and quantization as one op (default: on)",
              options.fuse_experts),
       {"--additional-config", "JSON",
        "vllm-ascend's settings, of which two act: weight_nz_mode and "
        "ascend_fusion_config.fusion_ops_gmmswigluquant",
-       [&](Text text) { apply_additional_config(text, options); }, Flag::Form::Json},
+       [&](FlagText text) { apply_additional_config(text, options); }, Flag::Form::Json},
   };
 }
 

@@ -15,18 +15,17 @@ std::string read_chat_template(const std::string& file_or_source) {
 }  // namespace
 
 FlagGroup ModelSource::location_flags() {
-  using Text = const std::string&;
   return {
       "Model",
       {
           {"MODEL,--model", "PATH_OR_ID", "A checkpoint folder, or an id on the hub",
-           [this](Text text) { name_ = text; }},
+           [this](FlagText text) { name_ = text; }},
           {"--revision", "NAME", "Branch, tag or commit of that id (default: main; on ModelScope, master)",
-           [this](Text text) { hub_.revision = parse_optional(text); }},
+           [this](FlagText text) { hub_.revision = parse_optional(text); }},
           {"--download-dir", "PATH", "The hub's cache (default: the standard one)",
-           [this](Text text) { hub_.cache = parse_optional(text); }},
+           [this](FlagText text) { hub_.cache = parse_optional(text); }},
           {"--hf-token", "TOKEN", "For Hugging Face (default: HF_TOKEN, or the saved one)",
-           [this](Text text) {
+           [this](FlagText text) {
              // In vLLM, true asks for the saved token.
              if (text != "true" && text != "True") hub_.huggingface_token = parse_optional(text);
            },
@@ -35,22 +34,21 @@ FlagGroup ModelSource::location_flags() {
 }
 
 std::vector<FlagGroup> ModelSource::flags() {
-  using Text = const std::string&;
   FlagGroup prompts{
       "Prompts",
       {
           {"--tokenizer", "PATH_OR_ID",
            "Where the tokenizer and its chat template come from (default: MODEL)",
-           [this](Text text) { tokenizer_ = parse_optional(text); }},
+           [this](FlagText text) { tokenizer_ = parse_optional(text); }},
           {"--tokenizer-revision", "NAME", "Branch, tag or commit of that id",
-           [this](Text text) { tokenizer_revision_ = parse_optional(text); }},
+           [this](FlagText text) { tokenizer_revision_ = parse_optional(text); }},
           {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the tokenizer's",
-           [this](Text text) {
+           [this](FlagText text) {
              if (text != "None") chat_template_ = read_chat_template(text);
            }},
       }};
   FlagGroup code{.title = "Reported as having no effect",
-                 .flags = {{"--trust-remote-code", "", "a checkpoint's code is never run", [](Text) {},
+                 .flags = {{"--trust-remote-code", "", "a checkpoint's code is never run", [](FlagText) {},
                             Flag::Form::Toggle}},
                  .verdict = FlagGroup::Verdict::NoEffect};
   return {location_flags(), std::move(prompts), std::move(code)};
@@ -81,9 +79,9 @@ std::filesystem::path ModelSource::tokenizer_folder(const std::filesystem::path&
   }
 }
 
-ServedModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options,
-                              std::function<void(bool failed)> ended) const {
-  return ServedModel(folder, tokenizer_folder(folder), options, chat_template_, std::move(ended));
+TextModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options,
+                            std::function<void(bool failed)> ended) const {
+  return TextModel(folder, tokenizer_folder(folder), options, chat_template_, std::move(ended));
 }
 
 }  // namespace moesaic

@@ -29,8 +29,8 @@ class ModelSource {
   std::filesystem::path folder_of_another(const std::string& name) const;
   // In these, `folder` is the checkpoint's.
   std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
-  ServedModel load(const std::filesystem::path& folder, const EngineOptions& options,
-                   std::function<void(bool failed)> ended = {}) const;
+  TextModel load(const std::filesystem::path& folder, const EngineOptions& options,
+                 std::function<void(bool failed)> ended = {}) const;
 
  private:
   std::string name_;

@@ -16,7 +16,7 @@
 namespace moesaic {
 namespace {
 
-constexpr int kMostRanks = 4096;
+constexpr int kMaxRanks = 4096;
 constexpr int kLongestWait = 30 * 24 * 3600;  // in seconds
 
 // The flags that together say which ranks are this node's.
@@ -102,7 +102,7 @@ void settle_joining(ParallelOptions& options) {
 std::vector<Flag> sharding_flags(ParallelOptions& options) {
   return {
       {"-tp,--tensor-parallel-size", "N", "Shards of each replica; must divide the query heads (default: 1)",
-       [&](const std::string& text) { options.tensor_parallel_size = parse_integer(text, 1, kMostRanks); }},
+       [&](const std::string& text) { options.tensor_parallel_size = parse_integer(text, 1, kMaxRanks); }},
       toggle("-ep,--enable-expert-parallel", "Deal out whole experts, not slices of each",
              options.expert_parallel),
       toggle("--literal-ranks", "Run that many shards, whatever the number of NUMA nodes or GPUs",
@@ -111,10 +111,9 @@ std::vector<Flag> sharding_flags(ParallelOptions& options) {
 }
 
 FlagGroup parallel_flags(ParallelOptions& options) {
-  using Text = const std::string&;
   const auto given = std::make_shared<RankFlags>();
   const auto count = [](auto& target, int least) {
-    return [&target, least](Text text) { target = parse_integer(text, least, kMostRanks); };
+    return [&target, least](FlagText text) { target = parse_integer(text, least, kMaxRanks); };
   };
   return {
       "Data parallelism",
@@ -133,22 +132,22 @@ FlagGroup parallel_flags(ParallelOptions& options) {
                  given->hybrid_balancer),
           {"-dpa,--data-parallel-address", "ADDRESS",
            fmt::format("The node of rank 0 (default: {})", options.address),
-           [&](Text text) { options.address = text; }},
+           [&](FlagText text) { options.address = text; }},
           {"-dpp,--data-parallel-rpc-port", "N",
            fmt::format("Its port for other nodes (default: {})", options.rpc_port),
-           [&](Text text) { options.rpc_port = parse_integer(text, 0, 65535); }},
+           [&](FlagText text) { options.rpc_port = parse_integer(text, 0, 65535); }},
           {comm::kSecretFlag, "FILE",
            fmt::format(
                "Holds the secret that all nodes share (default: {}, or else a file that the head creates)",
                comm::kSecretVariable),
-           [&](Text text) { options.secret = comm::trim_secret(read_file(text), text); }},
+           [&](FlagText text) { options.secret = comm::trim_secret(read_file(text), text); }},
           toggle("--data-parallel-encryption", "Encrypt activations between nodes (default: on)",
                  options.encrypt),
           {"--data-parallel-silence-timeout", "SECONDS",
            fmt::format("After which a silent node counts as lost (default: {})",
                        options.silence_timeout_seconds),
-           [&](Text text) { options.silence_timeout_seconds = parse_integer(text, 1, kLongestWait); }},
-          {"--headless", "", "Open no HTTP port", [&](Text) { options.headless = true; }},
+           [&](FlagText text) { options.silence_timeout_seconds = parse_integer(text, 1, kLongestWait); }},
+          {"--headless", "", "Open no HTTP port", [&](FlagText) { options.headless = true; }},
           {"-asc,--api-server-count", "N", "0 means --headless; more has no effect",
            count(given->api_servers, 0)},
       },

@@ -18,25 +18,23 @@
 namespace moesaic {
 namespace {
 
-using Text = const std::string&;
-
 constexpr int kSecondsInADay = 86400;
 
 // Unlike parse_optional(), this does not take an empty value for none: an unset variable in a script must not
 // turn TLS off.
-std::optional<std::string> parse_unless_none(Text text) {
+std::optional<std::string> parse_unless_none(FlagText text) {
   return text == "None" ? std::nullopt : std::optional(text);
 }
 
 Flag text_flag(const char* name, const char* value_name, const char* help,
                std::optional<std::string>& target) {
-  return {name, value_name, help, [&target](Text text) { target = parse_unless_none(text); }};
+  return {name, value_name, help, [&target](FlagText text) { target = parse_unless_none(text); }};
 }
 
 Flag cors_list(const char* name, const char* what, std::vector<std::string>& target) {
   return {name, "JSON",
           fmt::format(R"(CORS: a list of the {} that web pages may use (default: ["*"]))", what),
-          [&target](Text text) { target = parse_json_strings(text); }, Flag::Form::Json};
+          [&target](FlagText text) { target = parse_json_strings(text); }, Flag::Form::Json};
 }
 
 // A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
@@ -48,10 +46,11 @@ std::string parse_key(std::string_view text) {
 }
 
 Flag key_flag(const char* name, const char* help, std::vector<std::string>& keys) {
-  return {name, "KEY", help, [&keys](Text text) { keys.push_back(parse_key(text)); }, Flag::Form::List, true};
+  return {name, "KEY", help, [&keys](FlagText text) { keys.push_back(parse_key(text)); }, Flag::Form::List,
+          true};
 }
 
-int parse_max_logprobs(Text text) {
+int parse_max_logprobs(FlagText text) {
   const int count = parse_integer(text, -1);
   if (count >= 0 && count <= kMaxTopLogprobs) return count;
   log::warning("--max-logprobs {} has no effect above {}: a request for more is refused", count,
@@ -59,14 +58,14 @@ int parse_max_logprobs(Text text) {
   return kMaxTopLogprobs;
 }
 
-std::string parse_root_path(Text text) {
+std::string parse_root_path(FlagText text) {
   std::string path = parse_optional(text).value_or("");
   while (path.ends_with('/')) path.pop_back();
   if (!path.empty() && !path.starts_with('/')) fail("the path must start with a slash");
   return path;
 }
 
-void apply_structured_outputs(Text text, ServerOptions& options) {
+void apply_structured_outputs(FlagText text, ServerOptions& options) {
   const Field config = Field::parse(text, "the value");
   for (const std::string& key : config.keys()) {
     if (key == "reasoning_parser") {
@@ -85,24 +84,24 @@ FlagGroup listener_flags(ServerOptions& options) {
           {
               {"--host", "ADDRESS",
                "Where to listen (default: 127.0.0.1 without a key, and with one 0.0.0.0, every interface)",
-               [&](Text text) { options.host = parse_optional(text); }},
+               [&](FlagText text) { options.host = parse_optional(text); }},
               {"--port", "N", fmt::format("0 picks a free port (default: {})", options.port),
-               [&](Text text) { options.port = parse_integer(text, 0, 65535); }},
+               [&](FlagText text) { options.port = parse_integer(text, 0, 65535); }},
               {"--root-path", "PATH", "A proxy's prefix; every route answers both with it and without",
-               [&](Text text) { options.root_path = parse_root_path(text); }},
+               [&](FlagText text) { options.root_path = parse_root_path(text); }},
               {"--served-model-name", "NAME",
                "Names that requests may use; replies carry the first (default: MODEL)",
-               [&](Text text) { options.served_names.push_back(text); }, Flag::Form::List},
+               [&](FlagText text) { options.served_names.push_back(text); }, Flag::Form::List},
               {"--shutdown-timeout", "SECONDS",
                fmt::format("How long open requests may go on after SIGTERM (default: {})",
                            options.shutdown_timeout.count()),
-               [&](Text text) {
+               [&](FlagText text) {
                  options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
                }},
               {"--sse-keep-alive-interval", "SECONDS",
                "Send a comment on a stream that has been idle this long, so that proxies keep it (default: "
                "0, never)",
-               [&](Text text) {
+               [&](FlagText text) {
                  options.sse_keep_alive_interval = std::chrono::seconds(parse_integer(text, 0));
                }},
           }};
@@ -128,13 +127,13 @@ FlagGroup access_flags(ServerOptions& options) {
                     tls.ca_certs),
           {"--ssl-cert-reqs", "0|1|2",
            "A client's certificate is not asked for, optional or required (default: 0)",
-           [&](Text text) {
+           [&](FlagText text) {
              tls.client_certificate = static_cast<TlsOptions::ClientCertificate>(parse_choice(text, "0|1|2"));
            }},
           text_flag("--ssl-ciphers", "LIST", "For TLS 1.2, in OpenSSL's notation", tls.ciphers),
           {"--allowed-origins", "JSON",
            R"(CORS: a list of the origins whose pages may call the server (default: none without a key, and ["*"] with one))",
-           [origins](Text text) { *origins = parse_json_strings(text); }, Flag::Form::Json},
+           [origins](FlagText text) { *origins = parse_json_strings(text); }, Flag::Form::Json},
           cors_list("--allowed-methods", "methods", options.cors.allowed_methods),
           cors_list("--allowed-headers", "headers", options.cors.allowed_headers),
           toggle("--allow-credentials", "CORS: let web pages send credentials",
@@ -143,7 +142,7 @@ FlagGroup access_flags(ServerOptions& options) {
       [origins, &options] {
         for (const auto& [name, keys] : {std::pair{"VLLM_API_KEY", &options.api_keys},
                                          std::pair{"MOESAIC_METRICS_API_KEY", &options.metrics_api_keys}}) {
-          const auto add = [list = keys](Text text) { list->push_back(parse_key(text)); };
+          const auto add = [list = keys](FlagText text) { list->push_back(parse_key(text)); };
           if (keys->empty()) environment::read(name, add, environment::IfEmpty::Read);
         }
         if (!options.api_keys.empty()) options.cors.allowed_origins = {"*"};
@@ -152,12 +151,12 @@ FlagGroup access_flags(ServerOptions& options) {
 }
 
 // As in vLLM, 0 or less asks for no limit of its own. That on any prompt, 8,388,608 tokens, still holds.
-std::size_t parse_tokenize_limit(Text text) {
+std::size_t parse_tokenize_limit(FlagText text) {
   const int limit = parse_integer(text, std::numeric_limits<int>::min());
   return limit > 0 ? static_cast<std::size_t>(limit) : SIZE_MAX;
 }
 
-std::size_t parse_request_memory(Text text) {
+std::size_t parse_request_memory(FlagText text) {
   constexpr std::int64_t kLeast = 16 << 20;
   const std::int64_t bytes = parse_size(text);
   if (bytes < kLeast) fail("expected at least 16M");
@@ -166,18 +165,18 @@ std::size_t parse_request_memory(Text text) {
 
 FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
   const auto count = [](std::optional<std::size_t>& target) {
-    return [&target](Text text) {
+    return [&target](FlagText text) {
       if (parse_optional(text)) target = static_cast<std::size_t>(text == "0" ? 0 : parse_size(text));
     };
   };
-  const auto limit_tokenizing = [&options](Text text) {
+  const auto limit_tokenizing = [&options](FlagText text) {
     if (parse_optional(text)) options.max_tokenize_tokens = parse_tokenize_limit(text);
   };
   return {"Limits",
           {
               {"--request-memory-bytes", "SIZE",
                "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
-               [&](Text text) {
+               [&](FlagText text) {
                  engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
                }},
               {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
@@ -200,27 +199,27 @@ FlagGroup chat_flags(ServerOptions& options) {
       {
           {"--reasoning-parser", "NAME",
            fmt::format("Separate a reply's reasoning from its content: {}", reasoning_parser_names()),
-           [&](Text text) {
+           [&](FlagText text) {
              if (!equal_ignoring_case(text, "none")) options.reasoning_parser = parse_optional(text);
            }},
           {"--tool-call-parser", "NAME",
            fmt::format("The format of the model's tool calls: {}", tool_parser_names()),
-           [&](Text text) { options.tool_call_parser = parse_optional(text); }},
+           [&](FlagText text) { options.tool_call_parser = parse_optional(text); }},
           toggle("--enable-auto-tool-choice", "Let the model choose whether to call a tool; needs a parser",
                  options.enable_auto_tool_choice),
           {"--tool-strict-level", "LEVEL",
            "Hold calls to a grammar: auto (if a tool is strict), function (markup and names) or parameter "
            "(arguments too)",
-           [&](Text text) {
+           [&](FlagText text) {
              const int level = parse_choice(parse_optional(text).value_or("auto"), "auto|function|parameter");
              options.tool_strict_level = static_cast<ToolStrictLevel>(level);
            }},
           toggle("--exclude-tools-when-tool-choice-none", "Keep the tools out of the prompt in that case",
                  options.exclude_tools_when_tool_choice_none),
           {"--structured-outputs-config", "JSON", "Its key reasoning_parser stands for --reasoning-parser",
-           [&](Text text) { apply_structured_outputs(text, options); }, Flag::Form::Json},
+           [&](FlagText text) { apply_structured_outputs(text, options); }, Flag::Form::Json},
           {"--default-chat-template-kwargs", "JSON", "Variables for the chat template; a request's own win",
-           [&](Text text) { options.default_chat_template_kwargs = parse_json_object(text); },
+           [&](FlagText text) { options.default_chat_template_kwargs = parse_json_object(text); },
            Flag::Form::Json},
           toggle("--trust-request-chat-template", "Let a request bring its own chat template",
                  options.trust_request_chat_template),
@@ -235,11 +234,11 @@ FlagGroup reply_flags(ServerOptions& options) {
           {
               {"--response-role", "NAME",
                fmt::format("The role of chat replies (default: {})", options.response_role),
-               [&](Text text) { options.response_role = text; }},
+               [&](FlagText text) { options.response_role = text; }},
               {"--max-logprobs", "N",
                fmt::format("Most logprobs that a request may ask for each token, up to {} (default: {})",
                            kMaxTopLogprobs, options.max_logprobs),
-               [&](Text text) { options.max_logprobs = parse_max_logprobs(text); }},
+               [&](FlagText text) { options.max_logprobs = parse_max_logprobs(text); }},
               toggle("--enable-prompt-tokens-details", "Report cached tokens in the usage",
                      options.enable_prompt_tokens_details),
               toggle("--enable-force-include-usage", "Put the usage in every stream",
@@ -268,7 +267,7 @@ log::Level parse_log_level(std::string text) {
 }
 
 FlagGroup log_flags(ServerOptions& options) {
-  const auto set_level = [&options](Text text) { options.log_level = parse_log_level(text); };
+  const auto set_level = [&options](FlagText text) { options.log_level = parse_log_level(text); };
   return {
       "Logs",
       {
@@ -278,16 +277,16 @@ FlagGroup log_flags(ServerOptions& options) {
            set_level},
           toggle("--enable-log-requests", "Log each request's prompt and settings", options.log_requests),
           {"--disable-log-requests", "", "Do not, which is the default",
-           [&](Text) { options.log_requests = false; }},
+           [&](FlagText) { options.log_requests = false; }},
           {"--max-log-len", "N", "How much of such a prompt to log (default: all)",
-           [&](Text text) {
+           [&](FlagText text) {
              if (parse_optional(text)) options.max_log_len = parse_integer(text, 0);
            }},
           inverse_toggle("--disable-log-stats", "Do not log the throughput periodically", options.log_stats),
           inverse_toggle("--disable-uvicorn-access-log", "Do not log a line for each HTTP request",
                          options.access_log),
           {"--uvicorn-log-level", "LEVEL", "warning, error and critical do the same (default: info)",
-           [&](Text text) {
+           [&](FlagText text) {
              constexpr int kInfo = 2;
              options.access_log &= parse_choice(text, "trace|debug|info|warning|error|critical") <= kInfo;
            }},

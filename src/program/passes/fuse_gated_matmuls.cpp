@@ -72,7 +72,7 @@ class Fusion {
 }  // namespace
 
 void fuse_gated_matmuls(Program& program) {
-  for (std::vector<Op>& ops : program.lists) Fusion(program, ops).apply();
+  for (std::vector<Op>& ops : program.graphs) Fusion(program, ops).apply();
 }
 
 }  // namespace moesaic

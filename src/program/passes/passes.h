@@ -11,6 +11,6 @@ void fuse_gated_matmuls(Program& program);
 
 // If the list ends by gathering the rows that are wanted, moves that gather up to where the last keys and
 // values have been computed. The rest of the last layer then runs on the wanted rows alone.
-void skip_unread_rows(Program& program, ListId list);
+void skip_unread_rows(Program& program, GraphId graph);
 
 }  // namespace moesaic

@@ -7,7 +7,7 @@ namespace moesaic {
 namespace {
 
 // Memory that one buffer holds from one stage to another, or several that overwrite each other in place.
-struct Tenancy {
+struct LiveRange {
   std::vector<BufferId> buffers;
   std::size_t bytes = 0;
   std::size_t first_stage = 0;
@@ -26,7 +26,7 @@ void walk(std::vector<Stage>& stages, Visit visit) {
   }
 }
 
-std::vector<Tenancy> find_tenancies(const Plan& plan, std::vector<Stage>& stages) {
+std::vector<LiveRange> find_tenancies(const Plan& plan, std::vector<Stage>& stages) {
   struct LastUse {
     const BufferId* operand = nullptr;
     std::size_t stage = 0;
@@ -43,7 +43,7 @@ std::vector<Tenancy> find_tenancies(const Plan& plan, std::vector<Stage>& stages
     }
   });
 
-  std::vector<Tenancy> tenancies;
+  std::vector<LiveRange> tenancies;
   std::map<BufferId, std::size_t> tenancy_of;
   walk(stages, [&](const Signature& uses, std::size_t stage, const RowChain* /*chain*/) {
     const BufferId* first = uses.operands.front().buffer;
@@ -63,8 +63,8 @@ std::vector<Tenancy> find_tenancies(const Plan& plan, std::vector<Stage>& stages
 }
 
 // Largest first, each at the lowest offset that is free while it lives. Returns the bytes used.
-std::size_t pack(std::vector<Tenancy>& tenancies) {
-  std::ranges::stable_sort(tenancies, std::greater{}, &Tenancy::bytes);
+std::size_t pack(std::vector<LiveRange>& tenancies) {
+  std::ranges::stable_sort(tenancies, std::greater{}, &LiveRange::bytes);
   std::size_t end = 0;
   for (auto next = tenancies.begin(); next != tenancies.end(); ++next) {
     std::multimap<std::size_t, std::size_t> taken;  // offset to size
@@ -88,10 +88,10 @@ void place_buffers(Plan& plan) {
   plan.offsets.assign(plan.buffers.size(), 0);
   plan.bytes = 0;
   // Lists never run at the same time, so their scratch buffers all start from the beginning.
-  for (std::vector<Stage>& stages : plan.lists) {
-    std::vector<Tenancy> tenancies = find_tenancies(plan, stages);
+  for (std::vector<Stage>& stages : plan.graphs) {
+    std::vector<LiveRange> tenancies = find_tenancies(plan, stages);
     plan.bytes = std::max(plan.bytes, pack(tenancies));
-    for (const Tenancy& tenancy : tenancies) {
+    for (const LiveRange& tenancy : tenancies) {
       for (const BufferId id : tenancy.buffers) plan.offsets[static_cast<std::size_t>(id)] = tenancy.offset;
     }
   }

@@ -54,8 +54,8 @@ std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, Ro
 
 }  // namespace
 
-void skip_unread_rows(Program& program, ListId list) {
-  std::vector<Op>& ops = program[list];
+void skip_unread_rows(Program& program, GraphId graph) {
+  std::vector<Op>& ops = program[graph];
   if (ops.empty() || !std::holds_alternative<op::GatherRows>(ops.back())) return;
   const op::GatherRows last = std::get<op::GatherRows>(ops.back());
   const RowDomain all_rows = program[last.input].rows.domain;

@@ -26,7 +26,7 @@ Stage part_of(const Plan& plan, Stage stage, Side side) {
 // Stages that one side runs without a break.
 struct Turn {
   Side side;
-  ListId list;                     // in that side's plan
+  GraphId graph;                   // in that side's plan
   std::vector<BufferId> borrowed;  // buffers from outside the list, which the main side keeps
   std::vector<BufferId> handover;  // what it computes for the other side
 };
@@ -37,8 +37,8 @@ struct Division {
   explicit Division(const Plan& whole) {
     for (Plan& plan : plans) plan = {whole.buffers, whole.capacity, {}, whole.offsets, whole.bytes};
     plans[kMain].received = whole.received;
-    for (const std::vector<Stage>& stages : whole.lists) {
-      if (!whole.sequels.contains(static_cast<ListId>(turns.size()))) under_way_ = {};
+    for (const std::vector<Stage>& stages : whole.graphs) {
+      if (!whole.sequels.contains(static_cast<GraphId>(turns.size()))) under_way_ = {};
       turns.emplace_back();
       // In a chain, the main side's ops may follow the experts' sum, but never the other way round.
       for (const Stage& stage : stages) {
@@ -58,12 +58,12 @@ struct Division {
  private:
   void add(Side side, Stage stage) {
     if (stage.ops.empty() && stage.chains.empty()) return;
-    std::vector<Turn>& list = turns.back();
-    std::vector<std::vector<Stage>>& own = plans[side].lists;
-    if (list.empty() || list.back().side != side) {
-      list.push_back({side, static_cast<ListId>(own.size())});
+    std::vector<Turn>& graph = turns.back();
+    std::vector<std::vector<Stage>>& own = plans[side].graphs;
+    if (graph.empty() || graph.back().side != side) {
+      graph.push_back({side, static_cast<GraphId>(own.size())});
       own.emplace_back();
-      if (std::exchange(under_way_[side], true)) plans[side].sequels.insert(list.back().list);
+      if (std::exchange(under_way_[side], true)) plans[side].sequels.insert(graph.back().graph);
     }
     for_each_op(stage, [&](const Op& op) {
       for (const auto& [buffer, access] : operands_of(op)) note(side, buffer, access);
@@ -113,16 +113,16 @@ class SplitExecutable final : public Executable {
     return sides_[kMain]->write_on_device(buffer, rows);
   }
 
-  void replay(ListId list, const RowCounts& counts) override {
+  void replay(GraphId graph, const RowCounts& counts) override {
     const auto move = [&](Side from, BufferId buffer) {
       const int rows = buffers_[static_cast<std::size_t>(buffer)].rows.count(counts);
       const BufferView host = sides_[kExperts]->view(buffer);
       from == kMain ? sides_[kMain]->copy_out(buffer, rows, host)
                     : sides_[kMain]->copy_in(buffer, rows, host);
     };
-    for (const Turn& turn : turns_[static_cast<std::size_t>(list)]) {
+    for (const Turn& turn : turns_[static_cast<std::size_t>(graph)]) {
       for (const BufferId buffer : turn.borrowed) move(kMain, buffer);
-      sides_[turn.side]->replay(turn.list, counts);
+      sides_[turn.side]->replay(turn.graph, counts);
       for (const BufferId buffer : turn.handover) move(turn.side, buffer);
     }
   }

@@ -69,7 +69,7 @@ class HeldInMemory final : public WeightSource {
 
   std::byte* memory() const {
     const std::lock_guard lock(mutex_);
-    if (memory_.data() == nullptr) memory_ = PageBuffer(info().rows * info().row_bytes());
+    if (memory_.data() == nullptr) memory_ = MappedBuffer(info().rows * info().row_bytes());
     return memory_.data();
   }
 
@@ -87,7 +87,7 @@ class HeldInMemory final : public WeightSource {
   const int chunk_rows_;
   mutable std::vector<Chunk> chunks_;
   mutable std::mutex mutex_;  // guards the reservation of the memory
-  mutable PageBuffer memory_;
+  mutable MappedBuffer memory_;
 };
 
 class Transposed final : public WeightSource {

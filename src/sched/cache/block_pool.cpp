@@ -4,55 +4,55 @@
 
 namespace moesaic {
 
-bool PagePool::grow(std::vector<PageId>& pages, int tokens) {
-  const int wanted = pages_for(tokens);
-  if (wanted - std::ssize(pages) > total_ - used()) return false;
-  while (std::ssize(pages) < wanted) {
-    pages.push_back(take_unheld());
-    holders_[pages.back()] = 1;
+bool BlockPool::grow(std::vector<KvBlockId>& kv_blocks, int tokens) {
+  const int wanted = kv_blocks_for(tokens);
+  if (wanted - std::ssize(kv_blocks) > total_ - used()) return false;
+  while (std::ssize(kv_blocks) < wanted) {
+    kv_blocks.push_back(take_unheld());
+    holders_[kv_blocks.back()] = 1;
   }
   return true;
 }
 
-void PagePool::shrink(std::vector<PageId>& pages, int tokens) {
-  for (; std::ssize(pages) > pages_for(tokens); pages.pop_back()) {
-    const PageId page = pages.back();
-    if (--holders_[page] > 0) continue;
-    if (cache_.knows(page)) {
-      cache_.rest(page);
+void BlockPool::shrink(std::vector<KvBlockId>& kv_blocks, int tokens) {
+  for (; std::ssize(kv_blocks) > kv_blocks_for(tokens); kv_blocks.pop_back()) {
+    const KvBlockId kv_block = kv_blocks.back();
+    if (--holders_[kv_block] > 0) continue;
+    if (cache_.knows(kv_block)) {
+      cache_.rest(kv_block);
     } else {
-      freed_.push_back(page);
+      freed_.push_back(kv_block);
     }
   }
 }
 
-// Of two equal pages, one that is held stays listed: a resting one could be evicted before the pages that
-// follow it, which would then be out of reach.
-PrefixId PagePool::publish(PageKey key, PageId page) {
+// Of two equal KV blocks, one that is held stays listed: a resting one could be evicted before the KV blocks
+// that follow it, which would then be out of reach.
+PrefixId BlockPool::publish(KvBlockKey key, KvBlockId kv_block) {
   const auto twin = cache_.find(key);
-  if (twin && holders_[twin->page] > 0) return twin->prefix;
-  const PrefixId prefix = cache_.add(std::move(key), page);
-  if (twin) freed_.push_back(twin->page);
+  if (twin && holders_[twin->kv_block] > 0) return twin->prefix;
+  const PrefixId prefix = cache_.add(std::move(key), kv_block);
+  if (twin) freed_.push_back(twin->kv_block);
   return prefix;
 }
 
-std::optional<PrefixId> PagePool::share(std::vector<PageId>& pages, const PageKey& key) {
+std::optional<PrefixId> BlockPool::share(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key) {
   const auto found = cache_.find(key);
   if (!found) return std::nullopt;
-  if (holders_[found->page]++ == 0) cache_.wake(found->page);
-  pages.push_back(found->page);
+  if (holders_[found->kv_block]++ == 0) cache_.wake(found->kv_block);
+  kv_blocks.push_back(found->kv_block);
   return found->prefix;
 }
 
-PageId PagePool::take_unheld() {
+KvBlockId BlockPool::take_unheld() {
   if (!freed_.empty()) {
-    const PageId page = freed_.back();
+    const KvBlockId kv_block = freed_.back();
     freed_.pop_back();
-    return page;
+    return kv_block;
   }
   if (std::ssize(holders_) == total_) return cache_.evict();
   holders_.push_back(0);
-  return static_cast<PageId>(holders_.size() - 1);
+  return static_cast<KvBlockId>(holders_.size() - 1);
 }
 
 }  // namespace moesaic

@@ -7,38 +7,39 @@
 
 namespace moesaic {
 
-// The pages of the KV cache. Each is held by some sequences, or rests in the prefix cache, or is free. Freed
-// pages are reused before new ones, so the memory that the cache has touched is the most that it ever filled
-// at once; resting pages go last.
-class PagePool {
+// The KV blocks of the KV cache. Each is held by some sequences, or rests in the prefix cache, or is free.
+// Freed KV blocks are reused before new ones, so the memory that the cache has touched is the most that it
+// ever filled at once; resting KV blocks go last.
+class BlockPool {
  public:
-  explicit PagePool(int pages) : total_(pages) {
-    holders_.reserve(pages);
-    freed_.reserve(pages);
+  explicit BlockPool(int kv_blocks) : total_(kv_blocks) {
+    holders_.reserve(kv_blocks);
+    freed_.reserve(kv_blocks);
   }
 
   int total() const { return total_; }
   int used() const { return static_cast<int>(holders_.size() - freed_.size()) - resting(); }
   int resting() const { return cache_.resting(); }
 
-  // Grows a sequence's pages to hold this many tokens. Changes nothing, and returns false, if too few are
+  // Grows a sequence's KV blocks to hold this many tokens. Changes nothing, and returns false, if too few are
   // left.
-  bool grow(std::vector<PageId>& pages, int tokens);
-  // Lets go of the pages that this many tokens do not need, the last first, so that it is evicted first.
+  bool grow(std::vector<KvBlockId>& kv_blocks, int tokens);
+  // Lets go of the KV blocks that this many tokens do not need, the last first, so that it is evicted first.
   // It never allocates.
-  void shrink(std::vector<PageId>& pages, int tokens);
+  void shrink(std::vector<KvBlockId>& kv_blocks, int tokens);
 
-  // Offers a page to other sequences. Once the current step has run it must be full, and never change again.
-  PrefixId publish(PageKey key, PageId page);
-  // Appends the page that was published with this key, if it is still there.
-  std::optional<PrefixId> share(std::vector<PageId>& pages, const PageKey& key);
+  // Offers a KV block to other sequences. Once the current step has run it must be full, and never change
+  // again.
+  PrefixId publish(KvBlockKey key, KvBlockId kv_block);
+  // Appends the KV block that was published with this key, if it is still there.
+  std::optional<PrefixId> share(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key);
 
  private:
-  PageId take_unheld();
+  KvBlockId take_unheld();
 
   int total_;
-  std::vector<int> holders_;  // of each page that has ever been used
-  std::vector<PageId> freed_;
+  std::vector<int> holders_;  // of each KV block that has ever been used
+  std::vector<KvBlockId> freed_;
   PrefixCache cache_;
 };
 

@@ -7,8 +7,8 @@
 
 namespace moesaic {
 
-using PageId = std::int32_t;
+using KvBlockId = std::int32_t;
 
-constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
+constexpr int kv_blocks_for(int tokens) { return ceil_div(tokens, kKvBlockSize); }
 
 }  // namespace moesaic

@@ -4,40 +4,43 @@
 
 namespace moesaic {
 
-std::optional<PrefixCache::Entry> PrefixCache::find(const PageKey& key) const {
+std::optional<PrefixCache::Entry> PrefixCache::find(const KvBlockKey& key) const {
   const auto entry = entries_.find(key);
   if (entry == entries_.end()) return std::nullopt;
   return entry->second;
 }
 
-PrefixId PrefixCache::add(PageKey key, PageId page) {
-  std::list<PageId> node{page};
-  Place& place = places_[page];
+PrefixId PrefixCache::add(KvBlockKey key, KvBlockId kv_block) {
+  std::list<KvBlockId> node{kv_block};
+  Place& place = places_[kv_block];
   try {
-    place.entry = entries_.try_emplace(std::move(key), Entry{++last_prefix_, page}).first;
+    place.entry = entries_.try_emplace(std::move(key), Entry{++last_prefix_, kv_block}).first;
   } catch (const std::bad_alloc&) {
-    places_.erase(page);
+    places_.erase(kv_block);
     throw;
   }
   place.node = node.begin();
   held_.splice(held_.end(), node);
-  if (const PageId replaced = std::exchange(place.entry->second.page, page); replaced != page) {
+  if (const KvBlockId replaced = std::exchange(place.entry->second.kv_block, kv_block);
+      replaced != kv_block) {
     resting_.erase(places_.at(replaced).node);
     places_.erase(replaced);
   }
   return place.entry->second.prefix;
 }
 
-void PrefixCache::rest(PageId page) { resting_.splice(resting_.end(), held_, places_.at(page).node); }
+void PrefixCache::rest(KvBlockId kv_block) {
+  resting_.splice(resting_.end(), held_, places_.at(kv_block).node);
+}
 
-void PrefixCache::wake(PageId page) { held_.splice(held_.end(), resting_, places_.at(page).node); }
+void PrefixCache::wake(KvBlockId kv_block) { held_.splice(held_.end(), resting_, places_.at(kv_block).node); }
 
-PageId PrefixCache::evict() {
-  const PageId page = resting_.front();
+KvBlockId PrefixCache::evict() {
+  const KvBlockId kv_block = resting_.front();
   resting_.pop_front();
-  entries_.erase(places_.at(page).entry);
-  places_.erase(page);
-  return page;
+  entries_.erase(places_.at(kv_block).entry);
+  places_.erase(kv_block);
+  return kv_block;
 }
 
 }  // namespace moesaic

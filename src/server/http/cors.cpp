@@ -69,7 +69,7 @@ std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const Htt
   return consent;
 }
 
-std::optional<HttpResponse> refuse_foreign_page(const ServerOptions& options, const HttpRequest& request) {
+std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request) {
   const auto origin = request.header("Origin");
   if (options.host || !options.api_keys.empty() || !origin) return std::nullopt;
   if (is_loopback(*origin) || allows(options.cors.allowed_origins, *origin)) return std::nullopt;

@@ -17,6 +17,6 @@ std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const Htt
 // The refusal, if `request` comes from a web page elsewhere and the server relies on being reachable only
 // from this machine. A browser asks first before it lets a page call another origin, but not once the page's
 // own name has been pointed at this machine, which is called DNS rebinding.
-std::optional<HttpResponse> refuse_foreign_page(const ServerOptions& options, const HttpRequest& request);
+std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request);
 
 }  // namespace moesaic

@@ -27,27 +27,27 @@ void respell_bound(std::string& line) {
 
 }  // namespace
 
-void MetricsPage::gauge(std::string_view name, std::string_view help, double value) {
+void Exposition::gauge(std::string_view name, std::string_view help, double value) {
   add(name, help, MetricType::Gauge, {.label = {{"model_name", model_name_}}, .gauge = {value}});
 }
 
-void MetricsPage::counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels) {
+void Exposition::counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels) {
   labels.push_back({"model_name", model_name_});
   add(name, help, MetricType::Counter, {.label = std::move(labels), .counter = {static_cast<double>(value)}});
 }
 
-void MetricsPage::histogram(std::string_view name, std::string_view help,
-                            const prometheus::Histogram& values) {
+void Exposition::histogram(std::string_view name, std::string_view help,
+                           const prometheus::Histogram& values) {
   ClientMetric series = values.Collect();
   series.label.push_back({"model_name", model_name_});
   add(name, help, MetricType::Histogram, std::move(series));
 }
 
-void MetricsPage::info(std::string_view name, std::string_view help, Labels settings) {
+void Exposition::info(std::string_view name, std::string_view help, Labels settings) {
   add(name, help, MetricType::Gauge, {.label = std::move(settings), .gauge = {1}});
 }
 
-void MetricsPage::add(std::string_view name, std::string_view help, MetricType type, ClientMetric series) {
+void Exposition::add(std::string_view name, std::string_view help, MetricType type, ClientMetric series) {
   std::string full_name = fmt::format("vllm:{}", name);
   auto family = std::ranges::find(families_, full_name, &prometheus::MetricFamily::name);
   if (family == families_.end()) {
@@ -59,7 +59,7 @@ void MetricsPage::add(std::string_view name, std::string_view help, MetricType t
   family->metric.push_back(std::move(series));
 }
 
-std::string MetricsPage::text() const {
+std::string Exposition::text() const {
   std::istringstream lines(prometheus::TextSerializer().Serialize(families_));
   std::string page;
   for (std::string line; std::getline(lines, line);) {

@@ -11,11 +11,11 @@
 namespace moesaic {
 
 // One reply of /metrics. Gives each series vLLM's prefix and common labels.
-class MetricsPage {
+class Exposition {
  public:
   using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-  explicit MetricsPage(std::string model_name) : model_name_(std::move(model_name)) {}
+  explicit Exposition(std::string model_name) : model_name_(std::move(model_name)) {}
 
   // The data-parallel rank that labels the series which follow.
   void select_engine(int replica) { engine_ = std::to_string(replica); }

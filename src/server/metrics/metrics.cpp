@@ -51,13 +51,13 @@ double seconds(std::chrono::steady_clock::duration time) {
 // In the order of FinishReason.
 constexpr std::array kFinishReasons{"stop", "length", "abort", "error"};
 
-void add_engine_load(MetricsPage& page, const Engine::Load& load) {
+void add_engine_load(Exposition& page, const EngineClient::Load& load) {
   page.gauge("num_requests_running", "Sequences in the running batch.", load.running);
   page.gauge("num_requests_waiting", "Sequences waiting to run.", load.waiting);
   page.counter("num_preemptions_total", "Sequences that gave up their KV cache.", load.preemptions);
   for (const char* name : {"kv_cache_usage_perc", "gpu_cache_usage_perc"}) {
     page.gauge(name, "Share of the KV cache in use, from 0 to 1.",
-               static_cast<double>(load.used_pages) / load.total_pages);
+               static_cast<double>(load.used_kv_blocks) / load.total_kv_blocks);
   }
   for (const char* name : {"prefix_cache_queries_total", "gpu_prefix_cache_queries_total"}) {
     page.counter(name, "Prompt tokens looked up in the prefix cache.", load.prefix_queries);
@@ -67,7 +67,7 @@ void add_engine_load(MetricsPage& page, const Engine::Load& load) {
   }
 }
 
-void add_speculation(MetricsPage& page, const Engine::Load& load, int draft_tokens) {
+void add_speculation(Exposition& page, const EngineClient::Load& load, int draft_tokens) {
   page.counter("spec_decode_num_drafts_total", "Drafts verified.", load.drafts);
   page.counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.", load.draft_tokens);
   page.counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.", load.accepted_tokens);
@@ -77,13 +77,13 @@ void add_speculation(MetricsPage& page, const Engine::Load& load, int draft_toke
   }
 }
 
-void add_cache_settings(MetricsPage& page, const Engine::Load& load, const EngineOptions& options) {
+void add_cache_settings(Exposition& page, const EngineClient::Load& load, const EngineOptions& options) {
   page.info("cache_config_info", "Settings of the KV cache.",
-            {{"block_size", std::to_string(kPageTokens)},
+            {{"block_size", std::to_string(kKvBlockSize)},
              {"cache_dtype", options.kv_cache_dtype},
              {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
              {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
-             {"num_gpu_blocks", std::to_string(load.total_pages)}});
+             {"num_gpu_blocks", std::to_string(load.total_kv_blocks)}});
 }
 
 }  // namespace
@@ -120,7 +120,7 @@ struct Metrics::Series {
   std::size_t open_step_tokens = 0;
 };
 
-Metrics::Metrics(const ServedModel& model, const std::string& model_name)
+Metrics::Metrics(const TextModel& model, const std::string& model_name)
     : model_(model), model_name_(model_name) {
   for (const int replica : model.engine().replicas())
     series_[replica].reset(new Series{.context = model.info().max_model_len});
@@ -181,14 +181,14 @@ Metrics::TokenTotals Metrics::token_totals(int replica) const {
 }
 
 std::string Metrics::text() {
-  MetricsPage page(model_name_);
+  Exposition page(model_name_);
   for (const int replica : model_.engine().replicas()) add_replica(page, replica);
   return page.text();
 }
 
-void Metrics::add_replica(MetricsPage& page, int replica) {
+void Metrics::add_replica(Exposition& page, int replica) {
   Series& series = *series_.at(replica);
-  const Engine::Load load = model_.engine().load(replica);
+  const EngineClient::Load load = model_.engine().load(replica);
   const EngineOptions& options = model_.engine_options();
   if (const std::lock_guard lock(series.step_mutex); load.running == 0) series.close_step();
 

@@ -12,7 +12,7 @@
 
 namespace moesaic {
 
-class MetricsPage;
+class Exposition;
 
 // How far one choice has come. vLLM's metrics count each choice as a request.
 struct ChoiceProgress {
@@ -34,7 +34,7 @@ struct ChoiceProgress {
 class Metrics {
  public:
   // `model` must outlive this object.
-  Metrics(const ServedModel& model, const std::string& model_name);
+  Metrics(const TextModel& model, const std::string& model_name);
   ~Metrics();
 
   // Must be called from a listener of the engine, as it sums the calls that one step makes.
@@ -57,9 +57,9 @@ class Metrics {
  private:
   struct Series;
 
-  void add_replica(MetricsPage& page, int replica);
+  void add_replica(Exposition& page, int replica);
 
-  const ServedModel& model_;
+  const TextModel& model_;
   const std::string model_name_;
   std::map<int, std::unique_ptr<Series>> series_;  // by replica
 };

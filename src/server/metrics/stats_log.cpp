@@ -13,7 +13,7 @@ namespace {
 struct Snapshot {
   std::chrono::steady_clock::time_point time;
   Metrics::TokenTotals tokens;
-  Engine::Load load;
+  EngineClient::Load load;
 };
 
 double percent(std::int64_t part, std::int64_t whole) {
@@ -24,7 +24,7 @@ void report(int replica, const Snapshot& before, const Snapshot& now) {
   const double seconds = std::chrono::duration<double>(now.time - before.time).count();
   const auto prompt = static_cast<double>(now.tokens.prompt - before.tokens.prompt);
   const auto generated = static_cast<double>(now.tokens.generated - before.tokens.generated);
-  const Engine::Load& load = now.load;
+  const EngineClient::Load& load = now.load;
   if (prompt + generated == 0 && load.running + load.waiting == 0) return;
 
   std::string line = fmt::format(
@@ -32,7 +32,7 @@ void report(int replica, const Snapshot& before, const Snapshot& now) {
       "Running: {} reqs, "
       "Waiting: {} reqs, GPU KV cache usage: {:.1f}%, Prefix cache hit rate: {:.1f}%",
       replica, prompt / seconds, generated / seconds, load.running, load.waiting,
-      percent(load.used_pages, load.total_pages), percent(load.prefix_hits, load.prefix_queries));
+      percent(load.used_kv_blocks, load.total_kv_blocks), percent(load.prefix_hits, load.prefix_queries));
   if (const std::int64_t drafted = load.draft_tokens - before.load.draft_tokens; drafted > 0) {
     line += fmt::format(", Avg Draft acceptance rate: {:.1f}%",
                         percent(load.accepted_tokens - before.load.accepted_tokens, drafted));
@@ -42,7 +42,7 @@ void report(int replica, const Snapshot& before, const Snapshot& now) {
 
 }  // namespace
 
-StatsLog::StatsLog(const Metrics& metrics, const Engine& engine, std::chrono::milliseconds interval) {
+StatsLog::StatsLog(const Metrics& metrics, const EngineClient& engine, std::chrono::milliseconds interval) {
   const auto snapshot = [&metrics, &engine] {
     std::map<int, Snapshot> all;
     for (const int replica : engine.replicas())

@@ -12,7 +12,7 @@ namespace moesaic {
 class StatsLog {
  public:
   // `metrics` and `engine` must outlive this object.
-  StatsLog(const Metrics& metrics, const Engine& engine, std::chrono::milliseconds interval);
+  StatsLog(const Metrics& metrics, const EngineClient& engine, std::chrono::milliseconds interval);
 
  private:
   std::jthread thread_;

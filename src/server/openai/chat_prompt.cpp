@@ -154,7 +154,7 @@ ChatOptions read_options(const Field& request) {
 
 }  // namespace
 
-ChatRenderer::ChatRenderer(const ServedModel& model, const ServerOptions& options)
+ChatRenderer::ChatRenderer(const TextModel& model, const ServerOptions& options)
     : model_(model),
       options_(options),
       default_arguments_(read_default_template_arguments(options)),

@@ -25,7 +25,7 @@ struct RenderedChat {
 class ChatRenderer {
  public:
   // The arguments must outlive this object.
-  ChatRenderer(const ServedModel& model, const ServerOptions& options);
+  ChatRenderer(const TextModel& model, const ServerOptions& options);
 
   // `request` gives `messages`, and optionally `tools`, `chat_template_kwargs` and the other fields that a
   // template sees. Throws a 400 ApiError.
@@ -36,7 +36,7 @@ class ChatRenderer {
  private:
   chat::Prompter choose_prompter(const Field& request) const;
 
-  const ServedModel& model_;
+  const TextModel& model_;
   const ServerOptions& options_;
   const Field default_arguments_;
   // This has the tokenizer's special tokens, as they were at start-up, for the templates that requests bring.

@@ -24,11 +24,11 @@ const char* error_type(int status) {
   }
 }
 
-Json with_load(Json object, const Engine::Load& load) {
+Json with_load(Json object, const EngineClient::Load& load) {
   object["running"] = load.running;
   object["waiting"] = load.waiting;
-  object["used_pages"] = load.used_pages;
-  object["total_pages"] = load.total_pages;
+  object["used_pages"] = load.used_kv_blocks;
+  object["total_pages"] = load.total_kv_blocks;
   object["preemptions"] = load.preemptions;
   return object;
 }
@@ -82,11 +82,11 @@ HttpResponse models_reply(const ModelCard& card, int max_model_len) {
   return reply({{"object", "list"}, {"data", std::move(entries)}});
 }
 
-HttpResponse load_reply(int open_requests, const ServedModel& model) {
-  Engine::Load total;
+HttpResponse load_reply(int open_requests, const TextModel& model) {
+  EngineClient::Load total;
   Json engines = Json::array();
   for (const int replica : model.engine().replicas()) {
-    const Engine::Load load = model.engine().load(replica);
+    const EngineClient::Load load = model.engine().load(replica);
     engines.push_back(with_load({{"engine", replica}}, load));
     total += load;
   }
@@ -95,7 +95,7 @@ HttpResponse load_reply(int open_requests, const ServedModel& model) {
   return reply(body);
 }
 
-HttpResponse tokenizer_info_reply(const ServedModel& model) {
+HttpResponse tokenizer_info_reply(const TextModel& model) {
   const std::filesystem::path& folder = model.tokenizer_folder();
   const Tokenizer& tokenizer = model.tokenizer();
   const std::filesystem::path file = folder / "tokenizer_config.json";

@@ -13,7 +13,7 @@
 // The replies of every route that does not generate.
 namespace moesaic {
 
-class ServedModel;
+class TextModel;
 class Tokenizer;
 
 // How the model is listed and addressed.
@@ -27,9 +27,9 @@ HttpResponse error_reply(const ApiError& error);
 HttpResponse unauthorized_reply();
 HttpResponse version_reply();
 HttpResponse models_reply(const ModelCard& card, int max_model_len);
-HttpResponse load_reply(int open_requests, const ServedModel& model);
+HttpResponse load_reply(int open_requests, const TextModel& model);
 // Reads the tokenizer's files again.
-HttpResponse tokenizer_info_reply(const ServedModel& model);
+HttpResponse tokenizer_info_reply(const TextModel& model);
 HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
                             int max_model_len);
 HttpResponse detokenize_reply(std::string_view text);

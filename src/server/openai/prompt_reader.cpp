@@ -20,7 +20,7 @@ bool read_keeps_start(const Field& side) {
 
 }  // namespace
 
-PromptReader::PromptReader(const Field& body, const ServedModel& model, const GenerationRequest& request)
+PromptReader::PromptReader(const Field& body, const TextModel& model, const GenerationRequest& request)
     : body_(body),
       model_(model),
       request_(request),

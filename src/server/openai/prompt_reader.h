@@ -14,7 +14,7 @@ namespace moesaic {
 class PromptReader {
  public:
   // Of `request`, the endpoint, the samples, `min_tokens` and the reply's options must have been read.
-  PromptReader(const Field& body, const ServedModel& model, const GenerationRequest& request);
+  PromptReader(const Field& body, const TextModel& model, const GenerationRequest& request);
 
   std::vector<Prompt> read_batch() const;
   Prompt read_chat(const PromptText& rendered) const;
@@ -31,7 +31,7 @@ class PromptReader {
   [[noreturn]] void overflow(const Field& field, std::string_view detail) const;
 
   const Field& body_;
-  const ServedModel& model_;
+  const TextModel& model_;
   const GenerationRequest& request_;
   const bool chat_;
   const PromptFrame frame_;

@@ -14,7 +14,7 @@ namespace moesaic {
 class RequestReader {
  public:
   // The arguments must outlive this object.
-  RequestReader(const ServedModel& model, const ServerOptions& options, const ChatRenderer& renderer,
+  RequestReader(const TextModel& model, const ServerOptions& options, const ChatRenderer& renderer,
                 const ReplyFormat& format)
       : model_(model), options_(options), renderer_(renderer), format_(format) {}
 
@@ -25,7 +25,7 @@ class RequestReader {
   void read_completion(const Field& body, GenerationRequest& request) const;
   void read_chat(const Field& body, GenerationRequest& request) const;
 
-  const ServedModel& model_;
+  const TextModel& model_;
   const ServerOptions& options_;
   const ChatRenderer& renderer_;
   const ReplyFormat& format_;

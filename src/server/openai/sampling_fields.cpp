@@ -69,7 +69,7 @@ std::vector<TokenId> read_allowed_tokens(const Field& field, int vocabulary_size
 }
 
 // A word is banned as it stands, and also after a space, which may change its tokens.
-std::vector<std::vector<TokenId>> read_bad_words(const Field& field, const ServedModel& model) {
+std::vector<std::vector<TokenId>> read_bad_words(const Field& field, const TextModel& model) {
   if (field.size() > limits::kBadWords)
     field.reject(fmt::format("has more than {} words", limits::kBadWords));
   std::vector<std::vector<TokenId>> spellings;
@@ -110,7 +110,7 @@ std::vector<std::string> read_stop_strings(const Field& stop) {
   return strings;
 }
 
-void read_stopping(const Field& body, const ServedModel& model, GenerationRequest& request) {
+void read_stopping(const Field& body, const TextModel& model, GenerationRequest& request) {
   const Field ids = body["stop_token_ids"];
   if (ids.size() > limits::kStops) ids.reject(fmt::format("has more than {} ids", limits::kStops));
   std::vector<TokenId>& stop_tokens = request.common.stop_tokens;
@@ -132,7 +132,7 @@ void read_stopping(const Field& body, const ServedModel& model, GenerationReques
 
 }  // namespace
 
-void read_sampling_fields(const Field& body, const ServedModel& model, GenerationRequest& request) {
+void read_sampling_fields(const Field& body, const TextModel& model, GenerationRequest& request) {
   const ModelInfo& info = model.info();
   Request& common = request.common;
   common.sampling = read_params(body, info);

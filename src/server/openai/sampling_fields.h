@@ -8,6 +8,6 @@ namespace moesaic {
 
 // Reads the fields that steer the choice of tokens and end the reply into `request.common` and
 // `request.text`. Throws a 400 ApiError that names the field at fault.
-void read_sampling_fields(const Field& body, const ServedModel& model, GenerationRequest& request);
+void read_sampling_fields(const Field& body, const TextModel& model, GenerationRequest& request);
 
 }  // namespace moesaic

@@ -5,12 +5,12 @@
 
 namespace moesaic {
 
-struct PageFile {
+struct WebAsset {
   std::string_view name;
   std::string_view text;
 };
 
 // The files of src/server/web/assets. cmake/WebUi.cmake writes the definition.
-std::span<const PageFile> page_files();
+std::span<const WebAsset> web_assets();
 
 }  // namespace moesaic

@@ -25,21 +25,21 @@ std::string_view media_type(std::string_view name) {
   return "text/html; charset=utf-8";
 }
 
-const PageFile* find_page_file(std::string_view path) {
+const WebAsset* find_web_asset(std::string_view path) {
   // The page's relative addresses would not resolve from within the folder.
   if (path != "/" && (!path.starts_with(kFolder) || path.ends_with(".html"))) return nullptr;
-  const std::span<const PageFile> files = page_files();
+  const std::span<const WebAsset> files = web_assets();
   const auto file =
-      std::ranges::find(files, path == "/" ? "index.html" : path.substr(kFolder.size()), &PageFile::name);
+      std::ranges::find(files, path == "/" ? "index.html" : path.substr(kFolder.size()), &WebAsset::name);
   return file == files.end() ? nullptr : &*file;
 }
 
 }  // namespace
 
-bool is_page_path(std::string_view path) { return find_page_file(path) != nullptr; }
+bool is_web_ui_path(std::string_view path) { return find_web_asset(path) != nullptr; }
 
-std::optional<HttpResponse> page_reply(std::string_view path) {
-  const PageFile* const file = find_page_file(path);
+std::optional<HttpResponse> web_ui_reply(std::string_view path) {
+  const WebAsset* const file = find_web_asset(path);
   if (file == nullptr) return std::nullopt;
   return HttpResponse{.body = std::string(file->text),
                       .content_type = media_type(file->name),
@@ -52,6 +52,6 @@ HttpResponse expert_load_reply(std::span<const std::vector<std::int64_t>> layers
   return {.body = fmt::format(R"({{"layers": {}}})", layers)};
 }
 
-bool is_page_poll(const HttpRequest& request) { return request.header("X-Page-Poll").has_value(); }
+bool is_web_ui_poll(const HttpRequest& request) { return request.header("X-Page-Poll").has_value(); }
 
 }  // namespace moesaic

@@ -61,14 +61,17 @@ std::vector<BenchmarkRival> load_rivals(const std::filesystem::path& folder, con
   EngineOptions one_rank = engine;
   one_rank.parallel = {.literal_ranks = true};
   std::vector<BenchmarkRival> rivals;
-  if (options.fusion_gain) rivals.push_back({&BenchmarkCase::fusion_gain, Runner(folder, config, unfused)});
-  if (options.replay_gain) rivals.push_back({&BenchmarkCase::replay_gain, Runner(folder, config, eager)});
-  if (options.ranks_gain) rivals.push_back({&BenchmarkCase::ranks_gain, Runner(folder, config, one_rank)});
+  if (options.fusion_gain)
+    rivals.push_back({&BenchmarkCase::fusion_gain, ModelRunner(folder, config, unfused)});
+  if (options.replay_gain)
+    rivals.push_back({&BenchmarkCase::replay_gain, ModelRunner(folder, config, eager)});
+  if (options.ranks_gain)
+    rivals.push_back({&BenchmarkCase::ranks_gain, ModelRunner(folder, config, one_rank)});
   return rivals;
 }
 
-// The two trials write over each other's pages, which changes no step's work.
-DraftStepCost compare_draft_steps(Runner& runner, const Model& whole, Drafter& drafter,
+// The two trials write over each other's KV blocks, which changes no step's work.
+DraftStepCost compare_draft_steps(ModelRunner& runner, const Model& whole, Drafter& drafter,
                                   const BenchmarkOptions& options, std::mt19937& random) {
   std::vector<double> ratios;
   double plain_bytes = 0;
@@ -113,7 +116,7 @@ CaseProfile summarize_profile(const Outcome& outcome, const std::optional<cpu::P
 // Runs the cases on one loaded model, and reads no prompt that it need not.
 class CaseTimer {
  public:
-  CaseTimer(Runner& runner, const Model& whole, std::span<BenchmarkRival> rivals,
+  CaseTimer(ModelRunner& runner, const Model& whole, std::span<BenchmarkRival> rivals,
             const BenchmarkOptions& options, std::mt19937& random)
       : runner_(runner), whole_(whole), rivals_(rivals), options_(options), random_(random) {}
 
@@ -159,7 +162,7 @@ class CaseTimer {
     return best;
   }
 
-  Runner& runner_;
+  ModelRunner& runner_;
   const Model& whole_;
   std::span<BenchmarkRival> rivals_;
   const BenchmarkOptions& options_;
@@ -206,7 +209,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
 
   BenchmarkReport report{.processor = this_machine().processor, .threads = thread_count(engine)};
   const Config config = Config::of_model(folder, engine.hf_overrides);
-  Runner runner(folder, config, engine);
+  ModelRunner runner(folder, config, engine);
   // However the ranks divide it, the roofline is that of the whole model on all threads.
   const Shard whole(open_model(folder, config, load_options(engine)), engine, runner.sizes().limits, 1,
                     engine.fuse_experts && runner.backend().runs_fused_ops());
@@ -214,12 +217,13 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   report.isa = runner.backend().name();
   report.cache_type = name_of(cache_type(runner.model().program));
   report.weight_bytes = program.weight_bytes();
-  report.kv_cache_bytes = program.cache_bytes_per_page() * runner.sizes().limits.pages;
+  report.kv_cache_bytes = program.cache_bytes_per_kv_block() * runner.sizes().limits.kv_blocks;
   std::vector<BenchmarkRival> rivals = load_rivals(folder, config, engine, options);
-  int pages = runner.sizes().limits.pages;
-  for (const BenchmarkRival& rival : rivals) pages = std::min(pages, rival.runner.sizes().limits.pages);
+  int kv_blocks = runner.sizes().limits.kv_blocks;
+  for (const BenchmarkRival& rival : rivals)
+    kv_blocks = std::min(kv_blocks, rival.runner.sizes().limits.kv_blocks);
   for (const DecodeCase decode : options.decode) {
-    if (pages / decode.batch < pages_for(longest_decode(engine, options, decode)))
+    if (kv_blocks / decode.batch < kv_blocks_for(longest_decode(engine, options, decode)))
       fail("--decode-batches {}: the KV cache is too small for it", decode.batch);
   }
   if (loaded) loaded();

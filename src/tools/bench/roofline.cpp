@@ -12,7 +12,7 @@ class StepCost {
   StepCost(const Program& program, const Batch& batch, const std::map<BufferId, int>& experts_used)
       : program_(program), batch_(batch), experts_used_(experts_used) {
     counts_[RowDomain::Tokens] = static_cast<int>(batch.tokens.size());
-    counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = static_cast<int>(batch.outputs.size());
+    counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = static_cast<int>(batch.outputs.size());
   }
 
   OpCost operator()(const op::Matmul& o) const {
@@ -47,7 +47,7 @@ class StepCost {
     }
     double keys = 0;
     for (const auto& [sequence, count] : keys_by_sequence) keys += count;
-    const double bytes = keys * static_cast<double>(program_[cache].row_bytes()) / kPageTokens;
+    const double bytes = keys * static_cast<double>(program_[cache].row_bytes()) / kKvBlockSize;
     return {.cache_bytes = bytes, .float_macs = pairs * macs_per_pair};
   }
 
@@ -78,12 +78,12 @@ double OpCost::least_seconds(const cpu::Peaks& peaks) const {
                   int8_macs / peaks.int8_macs + mx_macs / peaks.mx_macs + float_macs / peaks.float_macs);
 }
 
-std::vector<OpCost> step_costs(const Program& program, std::initializer_list<ListId> lists,
+std::vector<OpCost> step_costs(const Program& program, std::initializer_list<GraphId> graphs,
                                const Batch& batch, const std::map<BufferId, int>& experts_used) {
   const StepCost cost(program, batch, experts_used);
   std::vector<OpCost> costs;
-  for (const ListId list : lists) {
-    for (const Op& op : program.lists[static_cast<std::size_t>(list)])
+  for (const GraphId graph : graphs) {
+    for (const Op& op : program.graphs[static_cast<std::size_t>(graph)])
       costs.emplace_back(std::visit(cost, op)).kind = kind_of(op);
   }
   return costs;

@@ -25,7 +25,7 @@ struct OpCost {
 
 // For each op of the lists. `experts_used` counts the experts that had rows, for each grouping's buffer of
 // offsets. A batch of one token needs no counts, since its experts are all different.
-std::vector<OpCost> step_costs(const Program& program, std::initializer_list<ListId> lists,
+std::vector<OpCost> step_costs(const Program& program, std::initializer_list<GraphId> graphs,
                                const Batch& batch, const std::map<BufferId, int>& experts_used);
 
 }  // namespace moesaic

@@ -28,7 +28,7 @@ double BenchmarkTrial::Outcome::bytes() const {
   return total;
 }
 
-BenchmarkTrial::BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937& random,
+BenchmarkTrial::BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt19937& random,
                                std::span<BenchmarkRival> rivals, Drafter* drafter)
     : runner_(runner),
       whole_(whole),
@@ -37,7 +37,7 @@ BenchmarkTrial::BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937&
       drafts_(drafter != nullptr ? runner.sizes().limits.max_drafts : 0),
       scheduler_(with_drafts(runner.sizes().limits, drafts_), drafter) {
   const Program& program = whole.program;
-  for (const Op& op : program.lists[static_cast<std::size_t>(whole.ports.trunk)]) {
+  for (const Op& op : program.graphs[static_cast<std::size_t>(whole.io.backbone)]) {
     if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
       const std::vector<std::int64_t> zeros(program[grouping->offsets].width - 1);
       watches_.push_back(
@@ -67,16 +67,16 @@ double BenchmarkTrial::timed_step() {
   timed_.seconds += seconds;
   timed_.tokens += static_cast<int>(batch->tokens.size());
 
-  const ModelPorts& ports = whole_.ports;
-  const auto add_costs = [&](ListId body, ListId head, const Batch& rows,
+  const ModelIo& io = whole_.io;
+  const auto add_costs = [&](GraphId body, GraphId head, const Batch& rows,
                              const std::map<BufferId, int>& experts) {
     std::ranges::copy(step_costs(whole_.program, {body, head}, rows, experts),
                       std::back_inserter(timed_.costs));
   };
-  add_costs(ports.trunk, ports.head, *batch, count_experts(load_before));
+  add_costs(io.backbone, io.head, *batch, count_experts(load_before));
   // With no draft accepted, each pass of the draft layer has one token.
   for (int pass = 0; pass < drafts_; ++pass) {
-    const DraftPorts& draft = ports.draft.value();
+    const DraftIo& draft = io.draft.value();
     add_costs(draft.layer, draft.head, {.tokens = {batch->tokens.front()}, .outputs = {{.row = 0}}}, {});
   }
   return seconds;

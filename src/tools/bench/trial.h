@@ -18,7 +18,7 @@ namespace moesaic {
 // A copy of the model, with one optimization off, that takes the same steps.
 struct BenchmarkRival {
   std::optional<double> BenchmarkCase::* gain;
-  Runner runner;
+  ModelRunner runner;
   std::vector<double> time_ratios;  // of each timed step, over that of the model itself
 };
 
@@ -36,7 +36,7 @@ class BenchmarkTrial {
   };
 
   // Costs are those of `whole`, the model as one rank would hold it. A drafter must be its draft layer.
-  BenchmarkTrial(Runner& runner, const Model& whole, std::mt19937& random,
+  BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt19937& random,
                  std::span<BenchmarkRival> rivals = {}, Drafter* drafter = nullptr);
 
   // From now on, timed steps are profiled too.
@@ -69,7 +69,7 @@ class BenchmarkTrial {
   Step step(bool timed);
   std::map<BufferId, int> count_experts(const ExpertCounts& load_before);
 
-  Runner& runner_;
+  ModelRunner& runner_;
   const Model& whole_;
   std::mt19937& random_;
   std::span<BenchmarkRival> rivals_;

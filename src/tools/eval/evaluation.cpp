@@ -106,25 +106,25 @@ bool is_best(TokenId token, const ReportedPrediction& report) {
          entry->logprob == std::ranges::max(report.top, {}, &TokenLogprob::logprob).logprob;
 }
 
-int vocabulary_size(const Blueprint& blueprint) { return blueprint.sizes.limits.vocabulary_size; }
+int vocabulary_size(const StartupPlan& startup) { return startup.sizes.limits.vocabulary_size; }
 
-Blueprint plan_for(const std::filesystem::path& folder, EngineOptions options, const Windows& windows) {
+StartupPlan plan_for(const std::filesystem::path& folder, EngineOptions options, const Windows& windows) {
   if (!options.max_num_seqs) options.max_num_seqs = 1;
-  Blueprint blueprint(folder, Config::of_model(folder, options.hf_overrides), options);
-  if (std::ssize(windows.front()) > blueprint.sizes.max_model_len) {
+  StartupPlan startup(folder, Config::of_model(folder, options.hf_overrides), options);
+  if (std::ssize(windows.front()) > startup.sizes.max_model_len) {
     fail("--window: {} tokens do not fit the context length of {}, which is {}", windows.front().size(),
-         folder.string(), blueprint.sizes.max_model_len);
+         folder.string(), startup.sizes.max_model_len);
   }
   for (const std::vector<TokenId>& window : windows) {
-    if (const TokenId largest = std::ranges::max(window); largest >= vocabulary_size(blueprint)) {
+    if (const TokenId largest = std::ranges::max(window); largest >= vocabulary_size(startup)) {
       fail("{}: the tokenizer gives token {}, but vocab_size is {}", folder.string(), largest,
-           vocabulary_size(blueprint));
+           vocabulary_size(startup));
     }
   }
-  return blueprint;
+  return startup;
 }
 
-void check_comparable(const Blueprint& ours, const Blueprint& other) {
+void check_comparable(const StartupPlan& ours, const StartupPlan& other) {
   if (vocabulary_size(ours) != vocabulary_size(other)) {
     fail("--against: its vocabulary has {} tokens, but MODEL's has {}", vocabulary_size(other),
          vocabulary_size(ours));
@@ -159,11 +159,11 @@ Evaluation evaluate_against_model(const std::filesystem::path& folder, const Eng
   const EngineOptions as_stored{.max_model_len = options.max_model_len,
                                 .max_num_batched_tokens = options.max_num_batched_tokens,
                                 .threads = options.threads};
-  Blueprint our_blueprint = plan_for(folder, options, windows);
-  Blueprint other_blueprint = plan_for(other_folder, as_stored, windows);
-  check_comparable(our_blueprint, other_blueprint);
-  Predictor model(std::move(our_blueprint));
-  Predictor other_model(std::move(other_blueprint));
+  StartupPlan our_startup = plan_for(folder, options, windows);
+  StartupPlan other_startup = plan_for(other_folder, as_stored, windows);
+  check_comparable(our_startup, other_startup);
+  Predictor model(std::move(our_startup));
+  Predictor other_model(std::move(other_startup));
 
   ThreadPool threads(thread_count(options));
   std::vector<double> divergences;

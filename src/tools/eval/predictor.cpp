@@ -8,15 +8,15 @@
 
 namespace moesaic {
 
-Predictor::Predictor(Blueprint blueprint)
-    : runner_(std::move(blueprint)), pages_(pages_for(runner_.sizes().max_model_len)) {
-  std::iota(pages_.begin(), pages_.end(), PageId{0});
+Predictor::Predictor(StartupPlan startup)
+    : runner_(std::move(startup)), kv_blocks_(kv_blocks_for(runner_.sizes().max_model_len)) {
+  std::iota(kv_blocks_.begin(), kv_blocks_.end(), KvBlockId{0});
 }
 
 void Predictor::begin(std::span<const TokenId> window) {
   window_ = window;
   position_ = 0;
-  batch_ = {.page_tables = {pages_}};
+  batch_ = {.block_tables = {kv_blocks_}};
   outputs_done_ = 0;
 }
 
@@ -27,9 +27,9 @@ std::span<const Prediction> Predictor::next() {
     run_next_step();
   }
   const Model& model = runner_.model();
-  for (const SampledToken& scored : runner_.run_head(batch_, outputs_done_)) {
+  for (const SampledToken& scored : runner_.run_lm_head(batch_, outputs_done_)) {
     if (!std::isfinite(scored.logprob)) fail("the model's logits hold NaN or infinity");
-    const float* logits = runner_.view(model.ports.logits).row<float>(predictions_.size());
+    const float* logits = runner_.view(model.io.logits).row<float>(predictions_.size());
     // The sampler has summed the exponentials already. The best token's logprob carries the least rounding.
     const TokenLogprob& best = scored.top[0];
     predictions_.push_back({.logits = {logits, static_cast<std::size_t>(model.vocabulary_size)},
@@ -51,7 +51,7 @@ void Predictor::run_next_step() {
         {.id = window_[position_], .position = position_, .sequence = 0, .slot = position_});
     batch_.outputs.push_back({row, {.given_token = window_[position_ + 1], .top_logprobs = 1}});
   }
-  runner_.run_trunk(batch_);
+  runner_.run_backbone(batch_);
   outputs_done_ = 0;
 }
 

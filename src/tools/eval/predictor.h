@@ -21,7 +21,7 @@ struct Prediction {
 // logits of a whole window are never held.
 class Predictor {
  public:
-  explicit Predictor(Blueprint blueprint);
+  explicit Predictor(StartupPlan startup);
 
   // The window must fit the context length, and last until it has been read to its end.
   void begin(std::span<const TokenId> window);
@@ -32,8 +32,8 @@ class Predictor {
  private:
   void run_next_step();
 
-  Runner runner_;
-  std::vector<PageId> pages_;  // in order, so that a token's slot is its position
+  ModelRunner runner_;
+  std::vector<KvBlockId> kv_blocks_;  // in order, so that a token's slot is its position
   std::span<const TokenId> window_;
   int position_ = 0;  // of the first token that no step has taken
   Batch batch_;

@@ -9,23 +9,23 @@
 namespace moesaic {
 namespace {
 
-Forecast forecast_node(const Blueprint& blueprint) {
-  const Shard& first = blueprint.shards.front();
-  const RankLayout& layout = blueprint.place.ranks;
+Forecast forecast_node(const StartupPlan& startup) {
+  const Shard& first = startup.shards.front();
+  const RankLayout& layout = startup.place.ranks;
   Forecast forecast{
       .isa = first.backend ? first.backend->name() : "",
-      .threads = blueprint.threads,
-      .fused = blueprint.fused,
-      .sizes = blueprint.sizes,
+      .threads = startup.threads,
+      .fused = startup.fused,
+      .sizes = startup.sizes,
       .cache_type = std::string(name_of(cache_type(first.model.program))),
       .cache_bytes_per_token =
-          blueprint.page_bytes / kPageTokens / layout.replicas_of_node(blueprint.place.node).count,
+          startup.kv_block_bytes / kKvBlockSize / layout.replicas_of_node(startup.place.node).count,
       .machine_bytes = this_machine().memory_bytes,
       .layout = layout,
-      .traffic = comm::expected_traffic(first.model.program, first.model.ports.trunk,
-                                        {layout, layout.ranks_of_node(blueprint.place.node).first})};
-  for (const Shard& shard : blueprint.shards) {
-    const RankForecast rank = forecast_rank(shard, blueprint.sizes);
+      .traffic = comm::expected_traffic(first.model.program, first.model.io.backbone,
+                                        {layout, layout.ranks_of_node(startup.place.node).first})};
+  for (const Shard& shard : startup.shards) {
+    const RankForecast rank = forecast_rank(shard, startup.sizes);
     forecast.weight_bytes += rank.weights.all;
     forecast.resident_bytes += rank.weights.resident;
     forecast.cache_bytes += rank.cache_bytes;
@@ -68,17 +68,17 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
     faults.attempt([&] { read_generation_defaults(folder, config, options); });
 
     std::vector<TakenMatrix> matrices;
-    const Blueprint blueprint(folder, config, options, assume_alike_nodes(options), faults, &matrices);
+    const StartupPlan startup(folder, config, options, assume_alike_nodes(options), faults, &matrices);
     if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
     preflight.matrices = group_matrices(matrices);
-    preflight.layout = blueprint.layout;
-    if (blueprint.shards.empty()) {
+    preflight.layout = startup.layout;
+    if (startup.shards.empty()) {
       add_shard_faults(folder, preflight.faults);
       return;
     }
     preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
-    preflight.forecast = forecast_node(blueprint);
-    preflight.forecast->ranks = forecast_ranks(folder, config, options, blueprint);
+    preflight.forecast = forecast_node(startup);
+    preflight.forecast->ranks = forecast_ranks(folder, config, options, startup);
   });
   return preflight;
 }

@@ -46,7 +46,7 @@ struct Preflight {
   WeightLayout layout_of(const MatrixGroup& group) const;
 };
 
-// Does all that an Engine does before it reads the matrices, and goes on after a fault.
+// Does all that an EngineClient does before it reads the matrices, and goes on after a fault.
 Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options);
 
 }  // namespace moesaic

@@ -23,18 +23,18 @@ auto kind_of(const RankLayout& layout, const ExpertShape& experts, int rank) {
 }  // namespace
 
 RankForecast forecast_rank(const Shard& shard, const Sizes& sizes) {
-  const std::size_t cache_bytes = shard.page_bytes() * sizes.limits.pages;
+  const std::size_t cache_bytes = shard.kv_block_bytes() * sizes.limits.kv_blocks;
   return {shard.weight_bytes, cache_bytes, shard.plan.bytes - cache_bytes};
 }
 
 // Recording a rank takes a while, so only one of each kind is recorded.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
-                                         const EngineOptions& options, const Blueprint& blueprint) {
-  const RankLayout& layout = blueprint.place.ranks;
-  const auto kind = [&](int rank) { return kind_of(layout, blueprint.shards.front().model.experts, rank); };
+                                         const EngineOptions& options, const StartupPlan& startup) {
+  const RankLayout& layout = startup.place.ranks;
+  const auto kind = [&](int rank) { return kind_of(layout, startup.shards.front().model.experts, rank); };
   std::map<decltype(kind(0)), RankForecast> by_kind;
-  int local = layout.ranks_of_node(blueprint.place.node).first;
-  for (const Shard& shard : blueprint.shards) by_kind[kind(local++)] = forecast_rank(shard, blueprint.sizes);
+  int local = layout.ranks_of_node(startup.place.node).first;
+  for (const Shard& shard : startup.shards) by_kind[kind(local++)] = forecast_rank(shard, startup.sizes);
 
   std::vector<Rank> unknown;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
@@ -46,11 +46,10 @@ std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, co
     how.faults = &repeated_faults;
     std::vector<Model> models = open_shards(folder, config, how, unknown);
     for (std::size_t index = 0; index < models.size(); ++index) {
-      Shard shard(std::move(models[index]), options, blueprint.sizes.limits, layout.replicas(),
-                  blueprint.fused);
-      shard.weigh(blueprint.layout, leads_node(layout, unknown[index].number));
-      shard.make_room(blueprint.sizes);
-      by_kind[kind(unknown[index].number)] = forecast_rank(shard, blueprint.sizes);
+      Shard shard(std::move(models[index]), options, startup.sizes.limits, layout.replicas(), startup.fused);
+      shard.weigh(startup.layout, leads_node(layout, unknown[index].number));
+      shard.make_room(startup.sizes);
+      by_kind[kind(unknown[index].number)] = forecast_rank(shard, startup.sizes);
     }
   }
 

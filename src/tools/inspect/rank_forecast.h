@@ -13,8 +13,8 @@ struct RankForecast {
 
 RankForecast forecast_rank(const Shard& shard, const Sizes& sizes);
 
-// For every rank of the blueprint's deployment, those of other nodes too.
+// For every rank of the start-up plan's deployment, those of other nodes too.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
-                                         const EngineOptions& options, const Blueprint& blueprint);
+                                         const EngineOptions& options, const StartupPlan& startup);
 
 }  // namespace moesaic

@@ -11,10 +11,10 @@
 namespace moesaic {
 namespace {
 
-constexpr std::size_t kMostRanges = 6;
-constexpr std::size_t kMostGroups = 40;
-constexpr std::size_t kMostFaults = 20;
-constexpr int kMostAlikeFaults = 2;
+constexpr std::size_t kMaxRanges = 6;
+constexpr std::size_t kMaxGroups = 40;
+constexpr std::size_t kMaxFaults = 20;
+constexpr int kMaxAlikeFaults = 2;
 
 using Cells = std::vector<std::string>;
 
@@ -39,7 +39,7 @@ std::string align(const std::vector<Cells>& rows) {
 std::string ranges(const std::vector<int>& numbers) {
   std::vector<std::string> runs;
   for (auto first = numbers.begin(); first != numbers.end();) {
-    if (runs.size() == kMostRanges)
+    if (runs.size() == kMaxRanges)
       return fmt::format("{},+{} more", fmt::join(runs, ","), numbers.end() - first);
     auto last = first;
     while (last + 1 != numbers.end() && last[1] == *last + 1) ++last;
@@ -72,7 +72,7 @@ std::string summary(const Preflight& preflight, const Forecast& forecast) {
 
 std::string matrices(const Preflight& preflight) {
   std::vector<Cells> rows{{"Layers", "Matrix", "Shape", "Stored", "In memory", "Inputs", "Layout", "Size"}};
-  const std::size_t shown = std::min(preflight.matrices.size(), kMostGroups);
+  const std::size_t shown = std::min(preflight.matrices.size(), kMaxGroups);
   for (const MatrixGroup& group : std::span(preflight.matrices).first(shown)) {
     const MatrixKind& kind = group.kind;
     Cells& row = rows.emplace_back(
@@ -97,8 +97,8 @@ std::string memory(const Forecast& forecast) {
         mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""},
        {"KV cache", format_bytes(forecast.cache_bytes),
         fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
-                    forecast.sizes.limits.pages * kPageTokens, forecast.cache_type, format_bytes(per_token),
-                    format_bytes(per_token * forecast.sizes.max_model_len))},
+                    forecast.sizes.limits.kv_blocks * kKvBlockSize, forecast.cache_type,
+                    format_bytes(per_token), format_bytes(per_token * forecast.sizes.max_model_len))},
        {"Scratch", format_bytes(forecast.scratch_bytes)},
        {"Total", format_bytes(forecast.needed_bytes()),
         fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))}});
@@ -140,9 +140,9 @@ std::string faults(const std::vector<std::string>& all) {
   for (const std::string& fault : all) {
     std::string sort = fault;
     std::erase_if(sort, [](char letter) { return letter >= '0' && letter <= '9'; });
-    if (++alike[sort] > kMostAlikeFaults) continue;
+    if (++alike[sort] > kMaxAlikeFaults) continue;
     text += "\n- " + printable(fault);
-    if (++shown == kMostFaults) break;
+    if (++shown == kMaxFaults) break;
   }
   if (shown < all.size()) text += fmt::format("\n... and {} more; --json lists all", all.size() - shown);
   return text;

@@ -22,12 +22,13 @@ Value record_model(Problem& problem) {
   const WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
 
   problem.counts[RowDomain::Sequences] = 1;
-  problem.counts[RowDomain::Pages] = 2;
+  problem.counts[RowDomain::KvBlocks] = 2;
   std::vector<std::int32_t> numbers(kTokens);
   std::iota(numbers.begin(), numbers.end(), 0);
   const Value positions = problem.input(RowFormat::I32, 1, numbers);
-  const Placement placement{positions, problem.input(RowFormat::I32, 1, std::vector<std::int32_t>(kTokens)),
-                            positions, problem.input(RowFormat::I32, 2, numbers, RowDomain::Sequences)};
+  const AttentionMetadata placement{
+      positions, problem.input(RowFormat::I32, 1, std::vector<std::int32_t>(kTokens)), positions,
+      problem.input(RowFormat::I32, 2, numbers, RowDomain::Sequences)};
 
   Value x = ops.embed(positions, problem.weight(bf16, kWidth, kWidth));
   x = ops.rope(ops.rms_norm(x, problem.uniform(kWidth), 1e-6F),
@@ -45,7 +46,7 @@ Value record_model(Problem& problem) {
     return ops.grouped_matmul(input, weights(4, w8a8, kWidth), routing);
   };
   const Value gate = experts(x);
-  x = ops.concat(x, ops.add(ops.combine(experts(ops.swiglu(gate, experts(x))), routing), x));
+  x = ops.concat(x, ops.add(ops.moe_sum(experts(ops.swiglu(gate, experts(x))), routing), x));
 
   SampleInputs inputs = ops.sample_inputs(RowDomain::Tokens, 2 * kWidth);
   const SampleRequest request{.params = {.top_k = 40, .top_p = 0.9F}, .top_logprobs = 3};
@@ -57,11 +58,11 @@ TEST_P(EveryBackend, NotEvenTheFirstReplayAllocates) {
   Problem problem(kTokens);
   const Value result = record_model(problem);
   for (const WeightLayout layout : {WeightLayout::Tiled, WeightLayout::Plain}) {
-    const std::unique_ptr<Backend> backend = GetParam().make(3, Dispatch::Replay);
+    const std::unique_ptr<Backend> backend = GetParam().make(3, LaunchMode::Replay);
     const std::int64_t unbound = allocations;
     const std::unique_ptr<Executable> executable = problem.bind(*backend, result, {.layout = layout});
     const std::int64_t bound = allocations;
-    executable->replay(ListId{}, problem.counts);
+    executable->replay(GraphId{}, problem.counts);
     EXPECT_EQ(allocations - bound, 0);
     EXPECT_GT(bound, unbound) << "allocations are not being counted";
     EXPECT_EQ(executable->view(result).row<SampledToken>(kTokens - 1)->top_count, 3);

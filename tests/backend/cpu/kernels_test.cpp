@@ -43,7 +43,7 @@ std::string absence(const cpu::InstructionSet& set) {
 }
 
 Candidate candidate_for(const cpu::InstructionSet& set, cpu::Reading reading = cpu::fastest_reading()) {
-  const auto make = [set, reading](int threads, Dispatch dispatch) {
+  const auto make = [set, reading](int threads, LaunchMode dispatch) {
     return std::make_unique<cpu::CpuBackend>(set, threads, dispatch, reading);
   };
   return {std::string(set.name), make, absence(set)};
@@ -108,7 +108,7 @@ TEST_P(EveryInstructionSet, NoBitDependsOnHowManyRowsABlockHas) {
            WeightInfo{.format = {Encoding::Bf16}},
        }) {
     SCOPED_TRACE(describe(format));
-    Problem problem(cpu::kMostBlockRows + 19);
+    Problem problem(cpu::kMaxBlockRows + 19);
     const Value y = problem.ops.matmul(problem.floats(64), problem.weight(format, 530, 64));
     const Output alone = problem.on(candidate, y);
     EXPECT_TRUE(close(alone, problem.on_reference(y), 1e-5));

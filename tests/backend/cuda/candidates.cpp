@@ -7,12 +7,13 @@
 namespace moesaic::test {
 
 std::vector<Candidate> candidates() {
-  Candidate gpu{.name = "cuda",
-                .make = [](int threads, Dispatch dispatch) { return cuda::make_backend(threads, dispatch); },
-                .runs_scaled_caches = false};
+  Candidate gpu{
+      .name = "cuda",
+      .make = [](int threads, LaunchMode dispatch) { return cuda::make_backend(threads, dispatch); },
+      .runs_scaled_caches = false};
   if (std::getenv("MOESAIC_NEEDS_GPU") != nullptr) return {gpu};  // so that its lack fails the tests
   try {
-    gpu.make(1, Dispatch::Replay);
+    gpu.make(1, LaunchMode::Replay);
   } catch (const Error& refusal) {
     gpu.absence = refusal.what();
   }

@@ -12,33 +12,33 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
   constexpr int kWidth = 16;
   constexpr op::HeadShape kShape{1, 1, kWidth};
   ProgramBuilder ops;
-  ops.begin_list();
+  ops.begin_graph();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, kWidth);
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
-  const Placement placement{per_token("positions"), per_token("sequences"), per_token("slots"),
-                            ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
+  const AttentionMetadata placement{per_token("positions"), per_token("sequences"), per_token("slots"),
+                                    ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
   const Value y = ops.share(
       ops.attention(x, ops.store_kv(x, x, placement, kShape, FloatType::Bf16), placement, kShape, 1));
   RowCounts counts;
-  counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = counts[RowDomain::Pages] = 4;
+  counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = counts[RowDomain::KvBlocks] = 4;
   const Plan plan = make_plan(std::move(ops).finish(), counts);
 
-  for (const Dispatch dispatch : {Dispatch::Replay, Dispatch::Eager}) {
+  for (const LaunchMode dispatch : {LaunchMode::Replay, LaunchMode::Eager}) {
     const std::unique_ptr<Backend> backend = GetParam().make(1, dispatch);
     const std::unique_ptr<Executable> executable = backend->bind(plan, WeightLayout::Tiled);
     const auto set = [&](Value input, int row, int value) {
       *executable->view(input).row<std::int32_t>(row) = value;
     };
-    const auto step = [&](const std::vector<int>& pages, int position, float value) {
-      for (int row = 0; row < std::ssize(pages); ++row) {
+    const auto step = [&](const std::vector<int>& kv_blocks, int position, float value) {
+      for (int row = 0; row < std::ssize(kv_blocks); ++row) {
         set(placement.positions, row, position);
         set(placement.sequences, row, row);
-        set(placement.page_table, row, pages[row]);
-        set(placement.slots, row, pages[row] * kPageTokens + position);
+        set(placement.block_table, row, kv_blocks[row]);
+        set(placement.slots, row, kv_blocks[row] * kKvBlockSize + position);
         std::fill_n(executable->view(x).row<float>(row), kWidth, value);
       }
-      counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = static_cast<int>(pages.size());
-      executable->replay(ListId{}, counts);
+      counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = static_cast<int>(kv_blocks.size());
+      executable->replay(GraphId{}, counts);
     };
     step({0, 1, 2, 3}, 0, NAN);
     step({3}, 0, 2);

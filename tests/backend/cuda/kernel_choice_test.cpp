@@ -55,7 +55,7 @@ TEST_P(EveryBackend, TheWideMatmulEqualsTheStreamingOne) {
 class LongContext {
  public:
   static constexpr int kLength = 17 * 128 + 70;  // so that two strands have a second block
-  static constexpr int kMostQueries = 300;
+  static constexpr int kMaxQueries = 300;
   static constexpr op::LatentShape kShape{2, 144, 8};
 
   explicit LongContext(Backend& backend) {
@@ -68,17 +68,17 @@ class LongContext {
       return randoms.emplace_back(ops.input("floats", domain, RowFormat::F32, width));
     };
     counts_[RowDomain::Tokens] = kLength;
-    counts_[RowDomain::Outputs] = kMostQueries;
+    counts_[RowDomain::Outputs] = kMaxQueries;
     counts_[RowDomain::Sequences] = 1;
-    counts_[RowDomain::Pages] = kLength / kPageTokens + 1;
+    counts_[RowDomain::KvBlocks] = kLength / kKvBlockSize + 1;
 
-    const ListId store = ops.begin_list();
+    const GraphId store = ops.begin_graph();
     placement_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
-                  ints(RowDomain::Sequences, counts_[RowDomain::Pages])};
+                  ints(RowDomain::Sequences, counts_[RowDomain::KvBlocks])};
     const Value latents = floats(RowDomain::Tokens, kShape.latent_dim);
     const Value cache = ops.store_latent(latents, floats(RowDomain::Tokens, kShape.rotary_dim), placement_,
                                          kShape, FloatType::Bf16);
-    attend_ = ops.begin_list();
+    attend_ = ops.begin_graph();
     const Value queries = floats(RowDomain::Outputs, kShape.heads * kShape.latent_dim);
     output_ =
         ops.share(ops.latent_attention(queries, floats(RowDomain::Outputs, kShape.heads * kShape.rotary_dim),
@@ -93,8 +93,8 @@ class LongContext {
     }
     for (int slot = 0; slot < kLength; ++slot)
       *executable_->view(placement_.slots).row<std::int32_t>(slot) = slot;
-    auto* pages = executable_->view(placement_.page_table).row<std::int32_t>(0);
-    std::iota(pages, pages + counts_[RowDomain::Pages], 0);
+    auto* kv_blocks = executable_->view(placement_.block_table).row<std::int32_t>(0);
+    std::iota(kv_blocks, kv_blocks + counts_[RowDomain::KvBlocks], 0);
     executable_->replay(store, counts_);
   }
 
@@ -115,20 +115,20 @@ class LongContext {
  private:
   Program program_;
   RowCounts counts_;
-  Placement placement_{};
-  ListId attend_{};
+  AttentionMetadata placement_{};
+  GraphId attend_{};
   Value output_{};
   std::unique_ptr<Executable> executable_;
 };
 
 TEST_P(EveryBackend, OneBlockFoldsTheStrandsOfKeysAsSeveralDo) {
   const std::vector<int> positions{LongContext::kLength - 1, 2047, 2048, 300, 5};
-  const std::unique_ptr<Backend> backend = GetParam().make(1, Dispatch::Replay);
+  const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
   const std::unique_ptr<Backend> reference = make_reference_backend();
   LongContext context(*backend);
   const Output shared = context.attend(positions, 5);
   EXPECT_TRUE(close(shared, LongContext(*reference).attend(positions, 5), 1e-5));
-  EXPECT_TRUE(same_bits(context.attend(positions, LongContext::kMostQueries), shared));
+  EXPECT_TRUE(same_bits(context.attend(positions, LongContext::kMaxQueries), shared));
 }
 
 TEST_P(EveryBackend, SamplesFromATrueVocabulary) {

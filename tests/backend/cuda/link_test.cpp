@@ -44,18 +44,18 @@ class RandomTransfer final : public comm::Transfer {
  public:
   explicit RandomTransfer(int seed) : seed_(seed) {}
 
-  comm::Hub::Circle circle() const override { return comm::Hub::Circle::All; }
-  void describe(int source, int target, comm::Parcel& parcel) const override {
+  comm::Communicator::Group group() const override { return comm::Communicator::Group::All; }
+  void describe(int source, int target, comm::SendList& send_list) const override {
     std::mt19937 random(4 * seed_ + 2 * source + target);
     const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
     const int unit = std::array{1, 4, 16, kStride}[below(4)];
     const int units = kStride / unit;
     const int count = 1 + below(units);
-    parcel.from_bytes = Share{below(units - count + 1), count}.times(unit);
-    parcel.to_byte = below(units - count + 1) * unit;
+    send_list.from_bytes = IndexRange{below(units - count + 1), count}.times(unit);
+    send_list.to_byte = below(units - count + 1) * unit;
     const int step = 1 + below(2);
     const int rows = std::array{0, 1, 7, kRows / 2}[below(4)];
-    for (int row = 0; row < rows; ++row) parcel.add({row * step, source * kRows / 2 + row, 1});
+    for (int row = 0; row < rows; ++row) send_list.add({row * step, source * kRows / 2 + row, 1});
   }
 
  private:
@@ -73,12 +73,13 @@ std::vector<std::byte> result_of(const comm::Transfer& transfer, int target) {
   std::vector<std::byte> result(kBytes);
   for (const int source : {0, 1}) {
     const std::vector<std::byte> rows = rows_of(source);
-    comm::Parcel parcel;
-    transfer.describe(source, target, parcel);
-    for (const auto& [from_row, to_row, count] : parcel.runs) {
+    comm::SendList send_list;
+    transfer.describe(source, target, send_list);
+    for (const auto& [from_row, to_row, count] : send_list.runs) {
       for (int row = 0; row < count; ++row) {
-        std::memcpy(&result[(to_row + row) * kStride + parcel.to_byte],
-                    &rows[(from_row + row) * kStride + parcel.from_bytes.first], parcel.from_bytes.count);
+        std::memcpy(&result[(to_row + row) * kStride + send_list.to_byte],
+                    &rows[(from_row + row) * kStride + send_list.from_bytes.first],
+                    send_list.from_bytes.count);
       }
     }
   }
@@ -110,8 +111,8 @@ class TwoGpus : public testing::Test {
   void SetUp() override {
     if (device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
     for (const int node : {0, 1}) {
-      hubs.emplace_back(RankLayout({{0, 1}, {1, 1}}, false), node,
-                        &wires_.emplace_back(meeting_, sent_, node), false);
+      communicators.emplace_back(RankLayout({{0, 1}, {1, 1}}, false), node,
+                                 &wires_.emplace_back(meeting_, sent_, node), false);
       links[node] = make_link(node);
     }
     if (!links[0]->obstacle().empty()) GTEST_SKIP() << links[0]->obstacle();
@@ -123,15 +124,16 @@ class TwoGpus : public testing::Test {
     other.get();
   }
 
-  void hire() {
+  void create() {
     on_both([&](int rank) {
-      couriers[rank] = comm::DeviceCourier::hire(hubs[rank], rank, std::move(links[rank]), kBytes);
+      exchanges[rank] =
+          comm::DeviceExchange::create(communicators[rank], rank, std::move(links[rank]), kBytes);
     });
   }
 
-  std::deque<comm::Hub> hubs;
+  std::deque<comm::Communicator> communicators;
   std::array<std::unique_ptr<comm::DeviceLink>, 2> links;
-  std::array<std::unique_ptr<comm::DeviceCourier>, 2> couriers;
+  std::array<std::unique_ptr<comm::DeviceExchange>, 2> exchanges;
 
  private:
   std::barrier<> meeting_{2};
@@ -139,9 +141,9 @@ class TwoGpus : public testing::Test {
   std::deque<Wire> wires_;
 };
 
-TEST_F(TwoGpus, MoveJustTheBytesOfEachParcel) {
-  hire();
-  ASSERT_TRUE(couriers[0] && couriers[1]);
+TEST_F(TwoGpus, MoveJustTheBytesOfEachSendList) {
+  create();
+  ASSERT_TRUE(exchanges[0] && exchanges[1]);
   on_both([&](int rank) {
     use_device(rank);
     const DeviceBlock from = allocate_on_device(kBytes);
@@ -150,7 +152,7 @@ TEST_F(TwoGpus, MoveJustTheBytesOfEachParcel) {
     for (int seed = 0; seed < 40; ++seed) {
       check(cudaMemset(to.get(), 0, kBytes), "testing");
       check(cudaStreamSynchronize(nullptr), "testing");
-      couriers[rank]->carry(RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
+      exchanges[rank]->carry(RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
       std::vector<std::byte> result(kBytes);
       check(cudaMemcpy(result.data(), to.get(), kBytes, cudaMemcpyDeviceToHost), "testing");
       EXPECT_TRUE(result == result_of(RandomTransfer(seed), rank)) << "seed " << seed << ", rank " << rank;
@@ -162,32 +164,32 @@ TEST_F(TwoGpus, AreNotLinkedIfOneNodeLacksTheLibrary) {
   setenv("VLLM_NCCL_SO_PATH", "none", 1);
   links[1] = make_link(1);
   unsetenv("VLLM_NCCL_SO_PATH");
-  hire();
-  EXPECT_FALSE(couriers[0] || couriers[1]);
+  create();
+  EXPECT_FALSE(exchanges[0] || exchanges[1]);
 }
 
 TEST_F(TwoGpus, AreNotLinkedIfBothNodesTakeTheSame) {
   links[1] = make_link(0);
-  hire();
-  EXPECT_FALSE(couriers[0] || couriers[1]);
+  create();
+  EXPECT_FALSE(exchanges[0] || exchanges[1]);
 }
 
 TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheHubDisbands) {
   struct OneRowEach final : comm::Transfer {
-    comm::Hub::Circle circle() const override { return comm::Hub::Circle::All; }
-    void describe(int source, int /*target*/, comm::Parcel& parcel) const override {
-      parcel = {{0, kStride}, 0, {{2, source, 1}}};
+    comm::Communicator::Group group() const override { return comm::Communicator::Group::All; }
+    void describe(int source, int /*target*/, comm::SendList& send_list) const override {
+      send_list = {{0, kStride}, 0, {{2, source, 1}}};
     }
   };
-  hire();
-  ASSERT_TRUE(couriers[0]);
+  create();
+  ASSERT_TRUE(exchanges[0]);
   std::future<void> waiting = std::async(std::launch::async, [&] {
     use_device(0);
     const DeviceBlock rows = allocate_on_device(kBytes);
-    couriers[0]->carry(OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
+    exchanges[0]->carry(OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
   });
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
-  hubs[0].disband("rank 1 is gone");
+  communicators[0].abort("rank 1 is gone");
   try {
     waiting.get();
     ADD_FAILURE() << "the transfer ended without rank 1";

@@ -35,15 +35,15 @@ std::vector<CacheType> cache_types(const Candidate& candidate) {
   return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};
 }
 
-// The sequences lie on shuffled pages.
+// The sequences lie on shuffled KV blocks.
 class AttentionProblem : public Problem {
  public:
   explicit AttentionProblem(const Case& wanted)
       : Problem(std::accumulate(wanted.lengths.begin(), wanted.lengths.end(), 0)), case_(wanted) {
     cache_type = case_.type;
-    const Placement placement = place_sequences();
+    const AttentionMetadata placement = place_sequences();
     counts[RowDomain::Outputs] = static_cast<int>(case_.attending.size());
-    Placement readers = placement;
+    AttentionMetadata readers = placement;
     readers.positions = attending_rows(placement.positions);
     readers.sequences = attending_rows(placement.sequences);
 
@@ -65,26 +65,26 @@ class AttentionProblem : public Problem {
   Value result;
 
  private:
-  Placement place_sequences() {
+  AttentionMetadata place_sequences() {
     const std::vector<int>& lengths = case_.lengths;
-    const int width = ceil_div(std::ranges::max(lengths), kPageTokens);
-    std::vector<std::int32_t> pages(lengths.size() * width);
-    std::iota(pages.begin(), pages.end(), 0);
-    std::ranges::shuffle(pages, random);
+    const int width = ceil_div(std::ranges::max(lengths), kKvBlockSize);
+    std::vector<std::int32_t> kv_blocks(lengths.size() * width);
+    std::iota(kv_blocks.begin(), kv_blocks.end(), 0);
+    std::ranges::shuffle(kv_blocks, random);
     counts[RowDomain::Sequences] = static_cast<int>(lengths.size());
-    counts[RowDomain::Pages] = static_cast<int>(pages.size());
+    counts[RowDomain::KvBlocks] = static_cast<int>(kv_blocks.size());
 
     std::vector<std::int32_t> positions, sequences, slots;
     for (int sequence = 0; sequence < std::ssize(lengths); ++sequence) {
       for (int position = 0; position < lengths[sequence]; ++position) {
         positions.push_back(position);
         sequences.push_back(sequence);
-        slots.push_back(pages[sequence * width + position / kPageTokens] * kPageTokens +
-                        position % kPageTokens);
+        slots.push_back(kv_blocks[sequence * width + position / kKvBlockSize] * kKvBlockSize +
+                        position % kKvBlockSize);
       }
     }
     return {input(RowFormat::I32, 1, positions), input(RowFormat::I32, 1, sequences),
-            input(RowFormat::I32, 1, slots), input(RowFormat::I32, width, pages, RowDomain::Sequences)};
+            input(RowFormat::I32, 1, slots), input(RowFormat::I32, width, kv_blocks, RowDomain::Sequences)};
   }
 
   Value attending_rows(Value all) {

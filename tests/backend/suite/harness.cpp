@@ -11,7 +11,7 @@ namespace moesaic::test {
 
 Problem::Problem(int tokens, std::uint32_t seed) : random(seed) {
   counts[RowDomain::Tokens] = tokens;
-  ops.begin_list();
+  ops.begin_graph();
 }
 
 std::vector<float> Problem::uniform(int count, float bound) {
@@ -39,7 +39,7 @@ Output Problem::on(const Candidate& candidate, Value result, const Setting& sett
 }
 
 Output Problem::row_by_row(const Candidate& candidate, Value result) const {
-  return run(*candidate.make(1, Dispatch::Replay), result, {}, 1);
+  return run(*candidate.make(1, LaunchMode::Replay), result, {}, 1);
 }
 
 std::unique_ptr<Executable> Problem::bind(Backend& backend, Value result, const Setting& setting) const {
@@ -71,8 +71,8 @@ Output Problem::run(Backend& backend, Value result, const Setting& setting, int 
   step[RowDomain::Tokens] = rows_at_once;
   for (int first = 0; first < counts[RowDomain::Tokens]; first += rows_at_once) {
     if (first > 0) write_inputs(*executable, first, step);
-    executable->replay(ListId{}, step);
-    if (first == 0) executable->replay(ListId{}, step);
+    executable->replay(GraphId{}, step);
+    if (first == 0) executable->replay(GraphId{}, step);
     for (int row = 0; row < output.buffer.rows.count(step); ++row) {
       const std::byte* start = executable->view(result).row(row);
       output.rows.emplace_back(start, start + output.buffer.row_bytes());

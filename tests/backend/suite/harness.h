@@ -33,13 +33,13 @@ struct Setting {
   int threads = 1;
   WeightLayout layout = WeightLayout::Tiled;
   bool fuse = true;
-  Dispatch dispatch = Dispatch::Replay;
+  LaunchMode dispatch = LaunchMode::Replay;
 };
 
 // A back end for the suite to judge.
 struct Candidate {
   std::string name;
-  std::function<std::unique_ptr<Backend>(int threads, Dispatch)> make;
+  std::function<std::unique_ptr<Backend>(int threads, LaunchMode)> make;
   std::string absence;  // why it cannot run here, if it cannot
   bool runs_scaled_caches = true;
 

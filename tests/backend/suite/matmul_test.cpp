@@ -11,7 +11,7 @@ namespace {
 // Summing k float32 terms errs by about sqrt(k) * 2^-24 of their size. A lone output can be much smaller than
 // its terms, so the shapes below always have several.
 constexpr double kSumRounding = 1e-5;
-constexpr int kMostTileRows = 12;  // of any CPU kernel
+constexpr int kMaxTileRows = 12;  // of any CPU kernel
 
 void expect_same_bits_in_every_setting(const Problem& problem, const Candidate& candidate, Value result,
                                        const Output& usual) {
@@ -30,7 +30,7 @@ Value expert_layer(Problem& problem, const Routing& routing, int experts, int hi
   const Value x = problem.floats(hidden);
   const Value gate = problem.ops.grouped_matmul(x, weights(width, hidden), routing);
   const Value up = problem.ops.grouped_matmul(x, weights(width, hidden), routing);
-  return problem.ops.combine(
+  return problem.ops.moe_sum(
       problem.ops.grouped_matmul(problem.ops.swiglu(gate, up), weights(hidden, width), routing), routing);
 }
 
@@ -60,7 +60,7 @@ TEST_P(EveryBackend, MatmulMatchesTheReferenceInEveryFormatAndShape) {
 
 TEST_P(EveryBackend, MatmulGivesTheSameBitsAtEveryRowCount) {
   for (const WeightInfo& format : every_format()) {
-    for (int tokens = 2; tokens <= kMostTileRows; ++tokens) {
+    for (int tokens = 2; tokens <= kMaxTileRows; ++tokens) {
       Problem problem(tokens, tokens);
       const int inputs = problem.between(1, 70);
       const Value y =
@@ -169,7 +169,7 @@ TEST_P(EveryBackend, EagerDispatchGivesTheSameBitsAsReplay) {
   const Output replayed = problem.on(GetParam(), y);
   for (const int threads : {1, 3})
     EXPECT_TRUE(
-        same_bits(problem.on(GetParam(), y, {.threads = threads, .dispatch = Dispatch::Eager}), replayed));
+        same_bits(problem.on(GetParam(), y, {.threads = threads, .dispatch = LaunchMode::Eager}), replayed));
 }
 
 TEST_P(EveryBackend, ThreadsShareOneBusyExpert) {

@@ -20,7 +20,7 @@ TEST_P(EveryBackend, RowOpsMatchTheReferenceAtAnyWidth) {
     const Value rotated = ops.rope(normed, ops.rope_angles(positions, problem.uniform(width / 2), 1.1F));
     const Value y = ops.swiglu(problem.floats(3 * width, 100), rotated);
     const Output actual = problem.on(GetParam(), y, {.threads = 2});
-    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = 3, .dispatch = Dispatch::Eager}), actual));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = 3, .dispatch = LaunchMode::Eager}), actual));
     EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-6)) << width;
   }
 }
@@ -69,7 +69,7 @@ std::vector<float> hard_activations(Problem& problem, int rows, int width) {
 
 // The buffer that the program's first op quantizes into.
 Value quantized_input(ProgramBuilder ops) {
-  return std::get<op::Quantize>(std::move(ops).finish().lists.front().front()).output;
+  return std::get<op::Quantize>(std::move(ops).finish().graphs.front().front()).output;
 }
 
 TEST_P(EveryBackend, ActivationsAreRoundedToTheBit) {

@@ -27,7 +27,7 @@ Value two_layers(Problem& problem, const WeightInfo& format) {
     const Value gate = ops.grouped_matmul(normed, experts(24, kHidden), routing);
     const Value up = ops.grouped_matmul(normed, experts(24, kHidden), routing);
     const Value routed =
-        ops.combine(ops.grouped_matmul(ops.swiglu(gate, up), experts(kHidden, 24), routing), routing);
+        ops.moe_sum(ops.grouped_matmul(ops.swiglu(gate, up), experts(kHidden, 24), routing), routing);
     const Value inner = ops.matmul(normed, problem.weight(format, 24, kHidden));
     x = ops.add(x,
                 ops.add(routed, ops.matmul(ops.swiglu(inner, inner), problem.weight(format, kHidden, 24))));
@@ -56,7 +56,7 @@ TEST_P(EveryBackend, LeavesTheRoutedExpertsAndNothingElseToAnother) {
   Problem problem(7);
   const Value y = two_layers(problem, {.format = {Encoding::Bf16}});
   std::size_t weights = 0;
-  const Candidate split{"split", [&](int threads, Dispatch dispatch) {
+  const Candidate split{"split", [&](int threads, LaunchMode dispatch) {
                           return make_split_backend(GetParam().make(threads, dispatch),
                                                     std::make_unique<CountingBackend>(weights));
                         }};
@@ -65,9 +65,9 @@ TEST_P(EveryBackend, LeavesTheRoutedExpertsAndNothingElseToAnother) {
 }
 
 TEST_P(EveryBackend, TwoOfAKindGiveTheBitsOfOne) {
-  if (GetParam().make(1, Dispatch::Replay)->device_memory({}))
+  if (GetParam().make(1, LaunchMode::Replay)->device_memory({}))
     GTEST_SKIP() << "the experts' back end must use the host's memory";
-  const Candidate split{"split", [&](int threads, Dispatch dispatch) {
+  const Candidate split{"split", [&](int threads, LaunchMode dispatch) {
                           return make_split_backend(GetParam().make(threads, dispatch),
                                                     GetParam().make(threads, dispatch));
                         }};

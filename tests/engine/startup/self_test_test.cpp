@@ -18,7 +18,7 @@ const cpu::KernelSet& sound() { return *cpu::find_instruction_set("auto").kernel
 
 void self_test_with(const cpu::KernelSet& kernels, CacheType cache_type = CacheType::Bf16) {
   ProgramBuilder ops;
-  ops.begin_list();
+  ops.begin_graph();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, 8);
   const Value slots = ops.input("slots", RowDomain::Tokens, RowFormat::I32);
   ops.store_latent(x, x, {.slots = slots}, {1, 8, 8}, FloatType::Bf16);
@@ -60,7 +60,7 @@ TEST(SelfTest, TellsApartSetsThatDifferOnlyInTheirMxKernel) {
     if (set.name != "avx512-bf16" || !set.supported()) continue;
     const ActivationFormat mx{ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, 32};
     ProgramBuilder ops;
-    ops.begin_list();
+    ops.begin_graph();
     ops.matmul(ops.input("x", RowDomain::Tokens, RowFormat::F32, 64),
                random_weight({"w", {Encoding::E4M3, ScaleType::E8M0, ScaleType::None, 32}, 8, 64, mx}, 0));
     const Program program = std::move(ops).finish();
@@ -80,7 +80,7 @@ TEST(SelfTest, TriesTheRoundingOfActivationsInUse) {
   };
   const auto test_with = [&](Encoding encoding, const ActivationFormat& activations) {
     ProgramBuilder ops;
-    ops.begin_list();
+    ops.begin_graph();
     ops.matmul(ops.input("x", RowDomain::Tokens, RowFormat::F32, 64),
                random_weight({"w", {encoding, ScaleType::F32}, 8, 64, activations}, 0));
     cpu::CpuBackend backend({"tested", &kernels}, 1);

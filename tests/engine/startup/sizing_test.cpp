@@ -15,9 +15,9 @@ using testing::ThrowsMessage;
 
 constexpr std::size_t kMiB = std::size_t{1} << 20;
 // A whole sequence takes 100 MiB of cache.
-constexpr ModelNeeds kNeeds{.max_positions = 100 * kPageTokens,
+constexpr ModelNeeds kNeeds{.max_positions = 100 * kKvBlockSize,
                             .resident_bytes = 500 * kMiB,
-                            .page_bytes = kMiB,
+                            .kv_block_bytes = kMiB,
                             .working_bytes = 70 * kMiB};
 
 // Leaves `spare` MiB beside the model, under the default ceiling of nine tenths.
@@ -49,7 +49,7 @@ class Sizing : public testing::Test {
 TEST_F(Sizing, TheCacheTakesHalfOfTheSpareMemory) {
   const Sizes sizes = sizes_for({}, kNeeds, memory_with(900));
   EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
-  EXPECT_EQ(sizes.limits.pages, 450);
+  EXPECT_EQ(sizes.limits.kv_blocks, 450);
   EXPECT_EQ(sizes.limits.max_sequences, 256);
   EXPECT_EQ(sizes.limits.max_step_tokens, 2048);
 }
@@ -57,73 +57,74 @@ TEST_F(Sizing, TheCacheTakesHalfOfTheSpareMemory) {
 TEST_F(Sizing, TheCacheTakesMoreIfOneSequenceNeedsIt) {
   const Sizes sizes = sizes_for({}, kNeeds, memory_with(180));
   EXPECT_EQ(sizes.max_model_len, kNeeds.max_positions);
-  EXPECT_EQ(sizes.limits.pages, 100);
+  EXPECT_EQ(sizes.limits.kv_blocks, 100);
 }
 
 TEST_F(Sizing, TheCacheLeavesTheRequestsTheirMemoryUnlessItsSizeIsGiven) {
   ModelNeeds needs = kNeeds;
   needs.request_bytes = 256 * kMiB;
-  const auto pages = [&](std::size_t left, std::optional<std::int64_t> bytes = {}) {
+  const auto kv_blocks = [&](std::size_t left, std::optional<std::int64_t> bytes = {}) {
     const std::size_t memory = needs.resident_bytes + needs.working_bytes + left * kMiB;
-    return sizes_for({.kv_cache_memory_bytes = bytes}, needs, memory).limits.pages;
+    return sizes_for({.kv_cache_memory_bytes = bytes}, needs, memory).limits.kv_blocks;
   };
-  EXPECT_EQ(pages(300), 300 - 256);
-  EXPECT_EQ(pages(556), 150);
-  EXPECT_EQ(pages(256), 25);  // a model that nearly fills the memory still starts
-  EXPECT_EQ(pages(256, 200 * kMiB), 200);
+  EXPECT_EQ(kv_blocks(300), 300 - 256);
+  EXPECT_EQ(kv_blocks(556), 150);
+  EXPECT_EQ(kv_blocks(256), 25);  // a model that nearly fills the memory still starts
+  EXPECT_EQ(kv_blocks(256, 200 * kMiB), 200);
 }
 
 TEST_F(Sizing, TheCacheIsNoLargerThanItsSequencesCanFillUnlessItsSizeIsGiven) {
-  EngineOptions options{.max_model_len = kPageTokens + 1, .max_num_seqs = 3};
-  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 6);
+  EngineOptions options{.max_model_len = kKvBlockSize + 1, .max_num_seqs = 3};
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.kv_blocks, 6);
   options.kv_cache_memory_bytes = 50 * kMiB;
-  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.pages, 50);
+  EXPECT_EQ(sizes_for(options, kNeeds, memory_with(900)).limits.kv_blocks, 50);
 }
 
 TEST_F(Sizing, OnlyALengthThatWasLeftOpenIsShortened) {
   const Sizes sizes = sizes_for({}, kNeeds, memory_with(90));
-  EXPECT_EQ(sizes.max_model_len, 90 * kPageTokens);
-  EXPECT_EQ(sizes.limits.pages, 90);
-  EXPECT_THAT([] { sizes_for({.max_model_len = 90 * kPageTokens + 1}, kNeeds, memory_with(90)); },
+  EXPECT_EQ(sizes.max_model_len, 90 * kKvBlockSize);
+  EXPECT_EQ(sizes.limits.kv_blocks, 90);
+  EXPECT_THAT([] { sizes_for({.max_model_len = 90 * kKvBlockSize + 1}, kNeeds, memory_with(90)); },
               names("--max-model-len"));
 }
 
 TEST_F(Sizing, TheCachesSizeCanBeGiven) {
-  const auto pages = [](std::int64_t bytes) {
-    return sizes_for({.kv_cache_memory_bytes = bytes}, kNeeds, memory_with(900)).limits.pages;
+  const auto kv_blocks = [](std::int64_t bytes) {
+    return sizes_for({.kv_cache_memory_bytes = bytes}, kNeeds, memory_with(900)).limits.kv_blocks;
   };
-  EXPECT_EQ(pages(701 * kMiB - 1), 700);
-  EXPECT_THAT([&] { pages(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
-  EXPECT_THAT([&] { pages(1064 * kMiB); }, names("--kv-cache-memory-bytes"));
+  EXPECT_EQ(kv_blocks(701 * kMiB - 1), 700);
+  EXPECT_THAT([&] { kv_blocks(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
+  EXPECT_THAT([&] { kv_blocks(1064 * kMiB); }, names("--kv-cache-memory-bytes"));
 }
 
 TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
-  const auto pages = [](double share, std::optional<std::int64_t> bytes = {}) {
+  const auto kv_blocks = [](double share, std::optional<std::int64_t> bytes = {}) {
     return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = share}, kNeeds, 2560 * kMiB)
-        .limits.pages;
+        .limits.kv_blocks;
   };
-  EXPECT_EQ(pages(0.25), 640 - 570);
-  EXPECT_EQ(pages(0.5), (1280 - 570) / 2);
-  EXPECT_EQ(pages(1), (2560 - 570) * 9 / 20);
-  EXPECT_THAT([&] { pages(0.125); }, names("--gpu-memory-utilization 0.125 allows 320.0 MiB"));
-  EXPECT_EQ(pages(0.125, 700 * kMiB), 700);
-  EXPECT_THAT([&] { pages(1.5); }, names("--gpu-memory-utilization 1.5"));
+  EXPECT_EQ(kv_blocks(0.25), 640 - 570);
+  EXPECT_EQ(kv_blocks(0.5), (1280 - 570) / 2);
+  EXPECT_EQ(kv_blocks(1), (2560 - 570) * 9 / 20);
+  EXPECT_THAT([&] { kv_blocks(0.125); }, names("--gpu-memory-utilization 0.125 allows 320.0 MiB"));
+  EXPECT_EQ(kv_blocks(0.125, 700 * kMiB), 700);
+  EXPECT_THAT([&] { kv_blocks(1.5); }, names("--gpu-memory-utilization 1.5"));
 }
 
 TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsShare) {
-  const auto pages = [](const EngineOptions& options, std::size_t free, std::size_t weights = 500,
-                        std::size_t host = 1) {
+  const auto kv_blocks = [](const EngineOptions& options, std::size_t free, std::size_t weights = 500,
+                            std::size_t host = 1) {
     ModelNeeds needs = kNeeds;
     needs.device = {2000 * kMiB, free * kMiB, weights * kMiB, 100 * kMiB};
-    return sizes_for(options, needs, host * kMiB).limits.pages;
+    return sizes_for(options, needs, host * kMiB).limits.kv_blocks;
   };
-  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 2000), 900);
-  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75}, 1000), 400);
-  EXPECT_THAT([&] { pages({.gpu_memory_utilization = 0.25}, 2000); }, names("too little GPU memory"));
-  EXPECT_EQ(pages({.kv_cache_memory_bytes = 1400 * kMiB, .gpu_memory_utilization = 0.25}, 2000), 1400);
-  EXPECT_THAT([&] { pages({.kv_cache_memory_bytes = 1401 * kMiB}, 2000); }, names("--kv-cache-memory-bytes"));
-  EXPECT_EQ(pages({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
-  EXPECT_THAT([&] { pages({.cpu_moe = true}, 2000, 100, 400); },
+  EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75}, 2000), 900);
+  EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75}, 1000), 400);
+  EXPECT_THAT([&] { kv_blocks({.gpu_memory_utilization = 0.25}, 2000); }, names("too little GPU memory"));
+  EXPECT_EQ(kv_blocks({.kv_cache_memory_bytes = 1400 * kMiB, .gpu_memory_utilization = 0.25}, 2000), 1400);
+  EXPECT_THAT([&] { kv_blocks({.kv_cache_memory_bytes = 1401 * kMiB}, 2000); },
+              names("--kv-cache-memory-bytes"));
+  EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
+  EXPECT_THAT([&] { kv_blocks({.cpu_moe = true}, 2000, 100, 400); },
               names("--cpu-moe: the experts take 400.0 MiB"));
 }
 
@@ -172,8 +173,8 @@ TEST_F(Sizing, EverySequenceGetsATokenInAStep) {
 TEST_F(Sizing, ListedFaultsLeaveRoomForOneSequence) {
   std::vector<std::string> faults;
   const EngineOptions options{
-      .max_model_len = 200 * kPageTokens, .max_num_seqs = 8, .max_num_batched_tokens = 7};
-  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Faults(faults)).limits.pages, 200);
+      .max_model_len = 200 * kKvBlockSize, .max_num_seqs = 8, .max_num_batched_tokens = 7};
+  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Faults(faults)).limits.kv_blocks, 200);
   EXPECT_THAT(faults, ElementsAre(HasSubstr("--max-num-seqs"), HasSubstr("positions"), HasSubstr("weights")));
 }
 

@@ -15,8 +15,8 @@
 namespace moesaic {
 namespace {
 
-constexpr int kPages = 8;
-constexpr int kMostTokens = kPages * kPageTokens;
+constexpr int kKvBlocks = 8;
+constexpr int kMaxTokens = kKvBlocks * kKvBlockSize;
 
 using Integers = std::vector<int>;
 
@@ -35,41 +35,41 @@ Integers range(int count) {
   return numbers;
 }
 
-// Takes one text through a model's lists. Its pages are in order, so a token's slot is its position.
+// Takes one text through a model's lists. Its KV blocks are in order, so a token's slot is its position.
 class Driver {
  public:
   explicit Driver(const std::string& name) : model_(open_tiny(name, true)) {
     Program program = model_.program;
-    skip_unread_rows(program, model_.ports.trunk);
+    skip_unread_rows(program, model_.io.backbone);
     skip_unread_rows(program, draft().layer);
     fuse_gated_matmuls(program);
-    program[model_.ports.placement.page_table].width = kPages;
-    counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = kMostTokens;
+    program[model_.io.placement.block_table].width = kKvBlocks;
+    counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = kMaxTokens;
     counts_[RowDomain::Sequences] = 1;
-    counts_[RowDomain::Pages] = kPages;
+    counts_[RowDomain::KvBlocks] = kKvBlocks;
     executable_ = backend_.bind(make_plan(std::move(program), counts_), WeightLayout::Tiled);
-    std::ranges::copy(range(kPages), executable_->view(model_.ports.placement.page_table).row<int>(0));
+    std::ranges::copy(range(kKvBlocks), executable_->view(model_.io.placement.block_table).row<int>(0));
   }
 
-  const DraftPorts& draft() const { return model_.ports.draft.value(); }
+  const DraftIo& draft() const { return model_.io.draft.value(); }
 
-  void run_trunk(const Integers& text, int first, int count) {
+  void run_backbone(const Integers& text, int first, int count) {
     place(text, first, 0, count, {});
-    executable_->replay(model_.ports.trunk, counts_);
+    executable_->replay(model_.io.backbone, counts_);
   }
 
   // Rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places on.
-  std::vector<float> run_draft(const Integers& text, int first, ListId take, const Integers& state_rows,
+  std::vector<float> run_draft(const Integers& text, int first, GraphId take, const Integers& state_rows,
                                const Integers& kept) {
-    const ModelPorts& ports = model_.ports;
+    const ModelIo& io = model_.io;
     place(text, first, 1, static_cast<int>(state_rows.size()), kept);
     fill(draft().state_rows, state_rows);
-    fill(ports.head_rows, range(static_cast<int>(kept.size())));
+    fill(io.lm_head_rows, range(static_cast<int>(kept.size())));
     for (std::size_t row = 0; row < kept.size(); ++row) {
-      *executable_->view(ports.sampling.requests).row<SampleRequest>(row) = {
+      *executable_->view(io.sampling.requests).row<SampleRequest>(row) = {
           .given_token = text.at(first + kept[row] + 2), .top_logprobs = 0};
     }
-    for (const ListId list : {take, draft().layer, draft().head}) executable_->replay(list, counts_);
+    for (const GraphId graph : {take, draft().layer, draft().head}) executable_->replay(graph, counts_);
     std::vector<float> logprobs;
     for (std::size_t row = 0; row < kept.size(); ++row)
       logprobs.push_back(executable_->view(draft().sampled).row<SampledToken>(row)->logprob);
@@ -83,16 +83,16 @@ class Driver {
   }
 
   void place(const Integers& text, int first, int tokens_ahead, int count, const Integers& kept) {
-    const ModelPorts& ports = model_.ports;
+    const ModelIo& io = model_.io;
     Integers positions(count);
     std::iota(positions.begin(), positions.end(), first);
-    fill(ports.placement.positions, positions);
-    fill(ports.placement.slots, positions);
+    fill(io.placement.positions, positions);
+    fill(io.placement.slots, positions);
     const auto tokens = text.begin() + first + tokens_ahead;
-    fill(ports.tokens, Integers(tokens, tokens + count));
-    fill(ports.output_rows, kept);
+    fill(io.tokens, Integers(tokens, tokens + count));
+    fill(io.output_rows, kept);
     counts_[RowDomain::Tokens] = count;
-    counts_[RowDomain::Outputs] = counts_[RowDomain::HeadRows] = static_cast<int>(kept.size());
+    counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = static_cast<int>(kept.size());
   }
 
   Model model_;
@@ -114,9 +114,9 @@ TEST_P(DraftLogprobs, MeetThoseOfPyTorch) {
     constexpr int kChunk = 41;
     for (int first = 0; first < std::ssize(wanted); first += kChunk) {
       const int rows = std::min(kChunk, static_cast<int>(wanted.size()) - first);
-      driver.run_trunk(text, first, rows);
+      driver.run_backbone(text, first, rows);
       const std::vector<float> logprobs =
-          driver.run_draft(text, first, driver.draft().take_trunk_states, range(rows), range(rows));
+          driver.run_draft(text, first, driver.draft().take_backbone_states, range(rows), range(rows));
       for (int row = 0; row < rows; ++row, ++count) error += std::abs(logprobs[row] - wanted[first + row]);
     }
   }
@@ -129,17 +129,17 @@ TEST(DraftLayer, ASecondDraftStartsFromTheKeptRowThatItNames) {
   const Integers text = expected_of("pangu-bf16")["texts"][0]["ids"];
   constexpr int kRows = 12;
   Driver driver("pangu-bf16");
-  const DraftPorts& draft = driver.draft();
-  driver.run_trunk(text, 0, kRows);
-  const auto second_draft = [&](const Integers& kept, ListId take, int state_row) {
-    driver.run_draft(text, 0, draft.take_trunk_states, range(kRows), kept);
+  const DraftIo& draft = driver.draft();
+  driver.run_backbone(text, 0, kRows);
+  const auto second_draft = [&](const Integers& kept, GraphId take, int state_row) {
+    driver.run_draft(text, 0, draft.take_backbone_states, range(kRows), kept);
     return driver.run_draft(text, kRows, take, {state_row}, {0}).front();
   };
 
   const float right = second_draft({kRows - 1}, draft.take_draft_states, 0);
   EXPECT_EQ(second_draft({2, 5, kRows - 1}, draft.take_draft_states, 2), right);
   EXPECT_NE(second_draft({2, 5, kRows - 1}, draft.take_draft_states, 1), right);
-  EXPECT_NE(second_draft({kRows - 1}, draft.take_trunk_states, kRows - 1), right);
+  EXPECT_NE(second_draft({kRows - 1}, draft.take_backbone_states, kRows - 1), right);
 }
 
 TEST(DraftLayer, SharesTheEmbeddingAndTheHeadThatItRepeats) {
@@ -151,11 +151,11 @@ TEST(DraftLayer, SharesTheEmbeddingAndTheHeadThatItRepeats) {
 
 TEST(DraftLayer, CostsNothingUnlessAskedFor) {
   const Model model = open_tiny("pangu-bf16", false);
-  EXPECT_FALSE(model.ports.draft);
+  EXPECT_FALSE(model.io.draft);
   for (const Weight& weight : model.program.weights())
     EXPECT_THAT(weight->info().name, testing::Not(testing::HasSubstr("layers.3.")));
-  EXPECT_EQ(model.program.cache_bytes_per_page() / 3,
-            open_tiny("pangu-bf16", true).program.cache_bytes_per_page() / 4);
+  EXPECT_EQ(model.program.cache_bytes_per_kv_block() / 3,
+            open_tiny("pangu-bf16", true).program.cache_bytes_per_kv_block() / 4);
 }
 
 TEST(DraftLayer, IsRefusedWhereThereIsNone) {

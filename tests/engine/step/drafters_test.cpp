@@ -24,7 +24,7 @@ class Mtp : public testing::Test, public Drafter {
   static Request request_for(int seed) {
     Request request{.sampling = {.temperature = 3}, .seed = seed, .max_tokens = 40};
     for (int i = 0; i < 36 + seed; ++i) request.prompt.push_back(300 + i * 37 % 500);
-    if (seed >= 2) request.prompt[seed == 2 ? kPageTokens : 0] = 299;
+    if (seed >= 2) request.prompt[seed == 2 ? kKvBlockSize : 0] = 299;
     return request;
   }
 
@@ -35,7 +35,7 @@ class Mtp : public testing::Test, public Drafter {
     return scheduler.totals();
   }
 
-  bool writes_pages() const override { return drafter->writes_pages(); }
+  bool writes_kv_cache() const override { return drafter->writes_kv_cache(); }
 
   void draft(std::span<const DraftJob> jobs) override {
     for (const DraftJob& job : jobs) job.drafts->reserve(kDrafts);
@@ -52,7 +52,7 @@ class Mtp : public testing::Test, public Drafter {
   const std::filesystem::path folder = test::tiny_checkpoint("pangu-w8a8");
   const EngineOptions options{
       .max_model_len = 96, .max_num_seqs = 4, .speculation = {{.tokens = kDrafts}}, .threads = 1};
-  Runner runner{folder, Config::read(folder / "config.json"), options};
+  ModelRunner runner{folder, Config::read(folder / "config.json"), options};
   std::unique_ptr<Drafter> drafter = make_drafter(runner, options);
   Drafts seen;
   bool withhold = false;  // so that every length comes up
@@ -69,18 +69,18 @@ TEST_F(Mtp, DraftsDependOnNothingButTheSequence) {
   withhold = false;
 
   struct Case {
-    int step_tokens, pages;
+    int step_tokens, kv_blocks;
     bool caching;
   };
-  for (const auto [step_tokens, pages, caching] :
+  for (const auto [step_tokens, kv_blocks, caching] :
        {Case{256, 24, true}, Case{11, 24, false}, Case{256, 9, false}, Case{13, 8, true}}) {
-    SCOPED_TRACE(testing::Message() << step_tokens << " tokens, " << pages << " pages");
+    SCOPED_TRACE(testing::Message() << step_tokens << " tokens, " << kv_blocks << " pages");
     SchedulerLimits limits = runner.sizes().limits;
     limits.max_step_tokens = step_tokens;
-    limits.pages = pages;
+    limits.kv_blocks = kv_blocks;
     limits.prefix_caching = caching;
     const SchedulerTotals totals = serve(limits);
-    EXPECT_EQ(totals.preemptions > 0, pages < 24);
+    EXPECT_EQ(totals.preemptions > 0, kv_blocks < 24);
     EXPECT_EQ(totals.prefix_hits > 0, caching);
     EXPECT_GT(totals.accepted_by_position[0], 0);
     EXPECT_GT(seen.size(), 40U);

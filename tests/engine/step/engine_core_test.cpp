@@ -16,15 +16,15 @@ class FailedAllocation : public testing::Test {
   void expect_that_the_loop_goes_on() {
     EXPECT_EQ(submit(loop, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
     EXPECT_TRUE(loop.healthy());
-    const Engine::Load load = loop.load();
-    EXPECT_EQ(load.running + load.waiting + load.used_pages, 0);
+    const EngineClient::Load load = loop.load();
+    EXPECT_EQ(load.running + load.waiting + load.used_kv_blocks, 0);
   }
 
   const Reply out_of_memory{.finish = FinishReason::OutOfMemory, .error = "out of memory"};
   const std::vector<SampledToken> results{8};
   std::atomic<bool> counts_fail{false};
-  ServingLoop loop{
-      {.max_sequences = 4, .max_step_tokens = 8, .pages = 8},
+  EngineCore loop{
+      {.max_sequences = 4, .max_step_tokens = 8, .kv_blocks = 8},
       [this](const Batch& batch, const auto&) { return std::span(results).first(batch.outputs.size()); },
       nullptr,
       {.read_expert_load = [this] {

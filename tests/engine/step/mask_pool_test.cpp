@@ -100,7 +100,7 @@ TEST_F(MaskPoolTest, RequestsTakeTurnsHoweverManyChoicesTheyHave) {
   EXPECT_THAT(order, testing::ElementsAre(3, 4, 5, 3, 4, 3));
 }
 
-Engine small_engine(std::optional<SpeculationOptions> speculation = {}) {
+EngineClient small_engine(std::optional<SpeculationOptions> speculation = {}) {
   return {test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"),
           {.max_model_len = 64, .speculation = speculation, .threads = 1}};
 }
@@ -109,7 +109,7 @@ TEST(LateMasks, HoldBackNoOtherRequestAndStopWhenTheirsIsCancelled) {
   std::promise<void> started;
   std::promise<std::thread::id> destroyed;
   std::thread::id engine_thread;
-  Engine engine = small_engine();
+  EngineClient engine = small_engine();
   std::shared_ptr<void> sentinel(nullptr, [&](void*) { destroyed.set_value(std::this_thread::get_id()); });
   Request request{.prompt = {5}};
   request.constraint = working([&started, sentinel = std::move(sentinel)] {
@@ -135,7 +135,7 @@ TEST(LateMasks, DoNotOutlastTheEngine) {
   std::promise<void> started;
   Submission endless;
   {
-    Engine engine = small_engine();
+    EngineClient engine = small_engine();
     endless = submit(engine, {.prompt = {5}, .constraint = working([&] {
                                                started.set_value();
                                                work_until_stopped();
@@ -153,12 +153,13 @@ TEST(LateMasks, ChangeNoBitOfAReply) {
                    .logprobs = 0,
                    .constraint = working(std::move(work))};
   };
-  Engine alone = small_engine();
+  EngineClient alone = small_engine();
   const Reply wanted = submit(alone, request([] {})).wait();
   ASSERT_EQ(wanted.tokens.size(), 14U);
 
   // Each mask waits until another request has had two more tokens.
-  Engine engine = small_engine({{.method = SpeculationOptions::Method::Ngram, .tokens = 2, .lookup_min = 1}});
+  EngineClient engine =
+      small_engine({{.method = SpeculationOptions::Method::Ngram, .tokens = 2, .lookup_min = 1}});
   const auto wait_for_steps = [&] { submit(engine, {.prompt = {7}, .max_tokens = 2}).wait(); };
   EXPECT_EQ(submit(engine, request(wait_for_steps)).wait(), wanted);
 }

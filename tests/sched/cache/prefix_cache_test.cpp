@@ -5,10 +5,10 @@
 namespace moesaic::test {
 namespace {
 
-SchedulerLimits caching(int pages, int drafts = 0) {
+SchedulerLimits caching(int kv_blocks, int drafts = 0) {
   return {.max_sequences = 4,
           .max_step_tokens = 256,
-          .pages = pages,
+          .kv_blocks = kv_blocks,
           .prefix_caching = true,
           .max_drafts = drafts};
 }
@@ -67,7 +67,7 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefixFirst) {
   simulation.serve(first);
   simulation.serve(second);
   simulation.serve(first);
-  simulation.serve(request_of(33, 1, 2));  // two pages are free, and it needs three
+  simulation.serve(request_of(33, 1, 2));  // two KV blocks are free, and it needs three
   EXPECT_EQ(simulation.serve(first), 32);
   EXPECT_EQ(simulation.serve(second), 16);
 }
@@ -94,21 +94,21 @@ TEST(PrefixCache, WithADraftLayerAPageIsSharedOnlyIfTheTokenAfterItIsTheSame) {
 }
 
 TEST(PrefixCache, KeepsNothingWhenItIsOff) {
-  Simulation simulation({.max_sequences = 1, .max_step_tokens = 64, .pages = 8});
+  Simulation simulation({.max_sequences = 1, .max_step_tokens = 64, .kv_blocks = 8});
   simulation.serve(request_of(40, 2));
   EXPECT_EQ(simulation.serve(request_of(40, 2)), 0);
-  EXPECT_EQ(simulation.scheduler().pages().resting(), 0);
+  EXPECT_EQ(simulation.scheduler().kv_blocks().resting(), 0);
   EXPECT_EQ(simulation.scheduler().totals().prefix_queries, 0);
 }
 
-TEST(PagePool, RefusesWithoutChangeAndReusesFreedPagesFirst) {
-  PagePool pool(4);
-  std::vector<PageId> first;
-  std::vector<PageId> second;
-  ASSERT_TRUE(pool.grow(first, kPageTokens + 1));
-  EXPECT_FALSE(pool.grow(second, 2 * kPageTokens + 1));
+TEST(BlockPool, RefusesWithoutChangeAndReusesFreedPagesFirst) {
+  BlockPool pool(4);
+  std::vector<KvBlockId> first;
+  std::vector<KvBlockId> second;
+  ASSERT_TRUE(pool.grow(first, kKvBlockSize + 1));
+  EXPECT_FALSE(pool.grow(second, 2 * kKvBlockSize + 1));
   EXPECT_TRUE(second.empty());
-  pool.shrink(first, kPageTokens);
+  pool.shrink(first, kKvBlockSize);
   ASSERT_TRUE(pool.grow(second, 1));
   EXPECT_EQ(second, std::vector{1});
   EXPECT_EQ(pool.used(), 2);

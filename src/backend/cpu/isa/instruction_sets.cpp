@@ -18,14 +18,14 @@ namespace moesaic::cpu {
 // clang-format off
 namespace portable { extern const KernelSet kKernels; }
 namespace avx2 { extern const KernelSet kKernels; }
-namespace avx_vnni { extern const Tier kTier; }
+namespace avx_vnni { extern const IsaExtension kExtension; }
 namespace avx512 { extern const KernelSet kKernels; }
-namespace avx512_vnni { extern const Tier kTier; }
-namespace avx512_bf16 { extern const Tier kTier; }
-namespace amx { extern const Tier kTier; }
+namespace avx512_vnni { extern const IsaExtension kExtension; }
+namespace avx512_bf16 { extern const IsaExtension kExtension; }
+namespace amx { extern const IsaExtension kExtension; }
 namespace neon { extern const KernelSet kKernels; }
-namespace neon_dot { extern const Tier kTier; }
-namespace neon_i8mm { extern const Tier kTier; }
+namespace neon_dot { extern const IsaExtension kExtension; }
+namespace neon_i8mm { extern const IsaExtension kExtension; }
 // clang-format on
 
 namespace {
@@ -35,17 +35,17 @@ void replace(Pointer& entry, Pointer added) {
   if (added != nullptr) entry = added;
 }
 
-template <const KernelSet& Base, const Tier&... Added>
+template <const KernelSet& Base, const IsaExtension&... Added>
 const KernelSet* extended() {
   static const KernelSet kernels = [] {
     KernelSet merged = Base;
-    for (const Tier* tier : {&Added...}) {
-      merged.matmul = tier->matmul;
-      replace(merged.blockings, tier->blockings);
-      replace(merged.attend, tier->attend);
-      replace(merged.spin_int8, tier->spin_int8);
-      replace(merged.spin_float, tier->spin_float);
-      replace(merged.spin_mx, tier->spin_mx);
+    for (const IsaExtension* extension : {&Added...}) {
+      merged.matmul = extension->matmul;
+      replace(merged.blockings, extension->blockings);
+      replace(merged.attend, extension->attend);
+      replace(merged.spin_int8, extension->spin_int8);
+      replace(merged.spin_float, extension->spin_float);
+      replace(merged.spin_mx, extension->spin_mx);
     }
     return merged;
   }();
@@ -75,13 +75,13 @@ std::vector<InstructionSet> detect() {
   const bool has_amx = has_vbmi && __builtin_cpu_supports("amx-tile") && __builtin_cpu_supports("amx-int8") &&
                        __builtin_cpu_supports("amx-bf16");
   return {
-      {"amx", extended<avx512::kKernels, avx512_vnni::kTier, amx::kTier>(),
+      {"amx", extended<avx512::kKernels, avx512_vnni::kExtension, amx::kExtension>(),
        has_amx ? request_tiles() : needs(false)},
-      {"avx512-bf16", extended<avx512::kKernels, avx512_vnni::kTier, avx512_bf16::kTier>(),
+      {"avx512-bf16", extended<avx512::kKernels, avx512_vnni::kExtension, avx512_bf16::kExtension>(),
        needs(has_vbmi && __builtin_cpu_supports("avx512bf16"))},
-      {"avx512-vnni", extended<avx512::kKernels, avx512_vnni::kTier>(), needs(has_vnni)},
+      {"avx512-vnni", extended<avx512::kKernels, avx512_vnni::kExtension>(), needs(has_vnni)},
       {"avx512", &avx512::kKernels, needs(has_avx512)},
-      {"avx-vnni", extended<avx2::kKernels, avx_vnni::kTier>(),
+      {"avx-vnni", extended<avx2::kKernels, avx_vnni::kExtension>(),
        needs(has_avx2 && __builtin_cpu_supports("avxvnni"))},
       {"avx2", &avx2::kKernels, needs(has_avx2)},
       {"portable", &portable::kKernels},
@@ -94,8 +94,8 @@ std::vector<InstructionSet> detect() {
   const bool has_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   const bool has_i8mm = has_dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
   return {
-      {"neon-i8mm", extended<neon::kKernels, neon_i8mm::kTier>(), needs(has_i8mm)},
-      {"neon-dot", extended<neon::kKernels, neon_dot::kTier>(), needs(has_dot)},
+      {"neon-i8mm", extended<neon::kKernels, neon_i8mm::kExtension>(), needs(has_i8mm)},
+      {"neon-dot", extended<neon::kKernels, neon_dot::kExtension>(), needs(has_dot)},
       {"portable", &portable::kKernels},
   };
 }

@@ -33,10 +33,10 @@ class Attention : KeyBlock {
   }
 
  private:
-  // Of this key and the next ones in its page.
+  // Of this key and the next ones in its KV block.
   const float* scales(int part, int key) const {
-    const std::byte* all = pages_[key / kPageTokens] + offset(part, layout_.dims[part] / kSquareSide);
-    return reinterpret_cast<const float*>(all) + key % kPageTokens;
+    const std::byte* all = kv_blocks_[key / kKvBlockSize] + offset(part, layout_.dims[part] / kSquareSide);
+    return reinterpret_cast<const float*>(all) + key % kKvBlockSize;
   }
 
   // Calls `body(product, the first keys of its two vectors)` for each panel of these channels of the keys.
@@ -58,7 +58,7 @@ class Attention : KeyBlock {
 
   void score_keys() {
     const auto place = [&](int key) -> std::size_t {
-      return pages_[key / kPageTokens] - block_.cache + offset(0, 0, 0, key % kPageTokens);
+      return kv_blocks_[key / kKvBlockSize] - block_.cache + offset(0, 0, 0, key % kKvBlockSize);
     };
     for (int channel = 0; channel < layout_.dims[0]; channel += kPanelSteps) {
       const int squares = least(kPanelSteps, layout_.dims[0] - channel) / kSquareSide;
@@ -77,7 +77,7 @@ class Attention : KeyBlock {
       const int depth = least(kPanelSteps, layout_.dims[part] - channel);
       const auto widen = [&](int key, float* to) {
         const std::byte* codes =
-            pages_[key / kPageTokens] + offset(part, channel / kSquareSide, key % kPageTokens);
+            kv_blocks_[key / kKvBlockSize] + offset(part, channel / kSquareSide, key % kKvBlockSize);
         widen_transposed(layout_.type, codes, depth, scales(part, key), to);
       };
       for_each_key_panel(part * layout_.dims[0] + channel, depth,
@@ -108,7 +108,7 @@ class Attention : KeyBlock {
     Product product{.rows = rows_,
                     .scalars = scores(0),
                     .scalar_stride = kKeyBlock,
-                    .depths = visible_[0] == pages_for(keys_) * kPageTokens ? nullptr : visible_,
+                    .depths = visible_[0] == kv_blocks_for(keys_) * kKvBlockSize ? nullptr : visible_,
                     .depth = keys_,
                     .output = weighted_values(0),
                     .output_stride = block_.summary_stride / sizeof(float),
@@ -116,8 +116,8 @@ class Attention : KeyBlock {
                     .shares = {earlier_shares_, added_shares_}};
     for (int left = 0; left < dim; left += kPair, product.output += kPair) {
       const int right = left + kLanes < dim ? left + kLanes : left;
-      widen_and_multiply(product, layout_.type, {pages_, pages_for(keys_), place(left), place(right)}, panel_,
-                         lookahead_);
+      widen_and_multiply(product, layout_.type, {kv_blocks_, kv_blocks_for(keys_), place(left), place(right)},
+                         panel_, lookahead_);
     }
   }
 

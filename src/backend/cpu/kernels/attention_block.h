@@ -12,13 +12,13 @@ namespace moesaic::cpu {
 // Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
 // the blocks are folded from left to right.
 inline constexpr int kKeyBlock = 128;
-inline constexpr int kMostQueries = 128;  // that take a block together
+inline constexpr int kMaxQueries = 128;  // that take a block together
 
-// A page has two parts for each KV head: its keys and then its values, or the latent vectors and then the
+// A KV block has two parts for each KV head: its keys and then its values, or the latent vectors and then the
 // rotary keys. A part is a row of squares, and then in a scaled type each token's scale. A square has the
-// codes of the page's tokens for as many channels: [channel][token] for keys, and otherwise [token][channel].
-// Either way, a matmul finds the codes for each of its steps side by side.
-inline constexpr int kSquareSide = kPageTokens;
+// codes of the KV block's tokens for as many channels: [channel][token] for keys, and otherwise
+// [token][channel]. Either way, a matmul finds the codes for each of its steps side by side.
+inline constexpr int kSquareSide = kKvBlockSize;
 
 struct CacheLayout {
   CacheType type;
@@ -43,7 +43,7 @@ constexpr std::size_t summary_bytes(std::size_t value_dim) {
 // For three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of values.
 constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
   const std::size_t channels = layout.dims[0] + layout.dims[1] + 2 * kSquareSide;
-  return 2 * (kMostQueries * (3 * channels + 2 * kKeyBlock) + 2 * 32 * (channels + kKeyBlock));
+  return 2 * (kMaxQueries * (3 * channels + 2 * kKeyBlock) + 2 * 32 * (channels + kKeyBlock));
 }
 
 // One block of a sequence's keys, and the queries that take it from the cache together.
@@ -53,14 +53,14 @@ struct AttentionBlock {
   int query_count;
   // [query][channel], padded like the keys, and scaled so that a key's weight is 2^score.
   const float* queries;
-  const std::int32_t* pages;
-  const std::byte* cache;  // the KV head's place in page 0
-  std::size_t page_stride;
+  const std::int32_t* kv_blocks;
+  const std::byte* cache;  // the KV head's place in KV block 0
+  std::size_t kv_block_stride;
   CacheLayout layout;
   std::byte* summaries;  // one for each query, `summary_stride` apart
   std::size_t summary_stride;
   bool fresh;         // the block replaces the summaries, and is not folded into them
-  float* scores;      // room for [query][key of the block], for kMostQueries
+  float* scores;      // room for [query][key of the block], for kMaxQueries
   std::byte* panels;  // of attention_panel_bytes(), for a tier's own use
   bool same_queries;  // as in the last block, since which nothing has touched the panels
 };

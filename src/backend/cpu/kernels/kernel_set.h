@@ -18,11 +18,11 @@ namespace moesaic::cpu {
 // In a gated strip the first vector holds gate outputs, and the second the matching up outputs.
 inline constexpr int kStripVectors = 2;
 inline constexpr int kWordBytes = 4;
-inline constexpr int kMostStreams = 4;
+inline constexpr int kMaxStreams = 4;
 
 // How a kernel reads weights that it uses once. Processors differ in what is fastest; no bit depends on it.
 struct Reading {
-  bool several_streams;  // one row takes kMostStreams strips at once, and two rows take two
+  bool several_streams;  // one row takes kMaxStreams strips at once, and two rows take two
   std::size_t ahead;     // bytes to prefetch, over all streams
 };
 // On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
@@ -40,7 +40,7 @@ struct Blocking {
 struct Blockings {
   Blocking int8, floats;
 };
-inline constexpr int kMostBlockRows = 512;
+inline constexpr int kMaxBlockRows = 512;
 
 inline constexpr int kPanelRowPadding = 32;
 

@@ -5,10 +5,10 @@
 // What every attention kernel does around its two matmuls: finding a block's keys, the softmax, and folding.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-inline constexpr int kBlockPages = kKeyBlock / kPageTokens;
+inline constexpr int kKvBlocksPerKeyBlock = kKeyBlock / kKvBlockSize;
 static_assert(kSquareSide % kLanes == 0 && kKeyBlock % kPair == 0);
 
-constexpr int pages_for(int keys) { return (keys + kPageTokens - 1) / kPageTokens; }
+constexpr int kv_blocks_for(int keys) { return (keys + kKvBlockSize - 1) / kKvBlockSize; }
 
 // 2^x for x <= 0, within 3 ulp. Exactly 1 at 0, and exactly 0 below -126.5.
 inline Floats exp2(Floats x) {
@@ -47,7 +47,7 @@ class KeyBlock {
     for (int row = 0; row < rows_; ++row)
       visible_[row] = least(kKeyBlock, block.key_counts[skipped_ + row] - block.start);
     keys_ = visible_[rows_ - 1];
-    for (int i = 0; i < pages_for(keys_); ++i) pages_[i] = page(block.start / kPageTokens + i);
+    for (int i = 0; i < kv_blocks_for(keys_); ++i) kv_blocks_[i] = kv_block(block.start / kKvBlockSize + i);
   }
 
   float* scores(std::size_t row) const { return block_.scores + (skipped_ + row) * kKeyBlock; }
@@ -56,7 +56,7 @@ class KeyBlock {
   }
   float* weighted_values(int row) const { return reinterpret_cast<float*>(&summary(row) + 1); }
 
-  // The offset in a page of a square's line: a channel's of keys, and otherwise a token's.
+  // The offset in a KV block of a square's line: a channel's of keys, and otherwise a token's.
   std::size_t offset(int part, int square, int line = 0, int column = 0) const {
     return part * layout_.part_bytes[0] +
            ((square * kSquareSide + line) * kSquareSide + column) * code_bytes_;
@@ -64,18 +64,19 @@ class KeyBlock {
 
   // This block's values, unless they are its keys; then the next block's keys. A sequence's first block
   // has its own keys to fetch as well, and so goes at twice the pace.
-  void plan_lookahead(std::size_t steps_per_page) {
+  void plan_lookahead(std::size_t steps_per_kv_block) {
     const bool first = block_.start == 0;
     const std::byte** end = regions_;
-    for (int i = 1; i < pages_for(keys_) && first; ++i) *end++ = pages_[i];
-    for (int i = 0; i < pages_for(keys_) && !layout_.latent; ++i) *end++ = pages_[i] + offset(1, 0);
-    const int next = block_.start / kPageTokens + kBlockPages;
-    const int last = least(next + kBlockPages, pages_for(block_.key_counts[block_.query_count - 1]));
-    for (int index = next; index < last; ++index) *end++ = page(index);
+    for (int i = 1; i < kv_blocks_for(keys_) && first; ++i) *end++ = kv_blocks_[i];
+    for (int i = 0; i < kv_blocks_for(keys_) && !layout_.latent; ++i) *end++ = kv_blocks_[i] + offset(1, 0);
+    const int next = block_.start / kKvBlockSize + kKvBlocksPerKeyBlock;
+    const int last =
+        least(next + kKvBlocksPerKeyBlock, kv_blocks_for(block_.key_counts[block_.query_count - 1]));
+    for (int index = next; index < last; ++index) *end++ = kv_block(index);
 
-    const std::size_t page_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
-    const std::size_t lines = (page_bytes / kLineBytes + steps_per_page - 1) / steps_per_page;
-    lookahead_ = {regions_, end, layout_.latent ? page_bytes : layout_.part_bytes[0],
+    const std::size_t kv_block_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
+    const std::size_t lines = (kv_block_bytes / kLineBytes + steps_per_kv_block - 1) / steps_per_kv_block;
+    lookahead_ = {regions_, end, layout_.latent ? kv_block_bytes : layout_.part_bytes[0],
                   (first ? 2 : 1) * lines * kLineBytes};
   }
 
@@ -141,17 +142,19 @@ class KeyBlock {
   const int value_part_ = layout_.latent ? 0 : 1;
   int skipped_ = 0;  // the queries with no key here; the others are the rows
   int rows_;
-  int keys_;                   // that any row sees
-  int visible_[kMostQueries];  // that each row sees
-  const std::byte* pages_[kBlockPages];
+  int keys_;                  // that any row sees
+  int visible_[kMaxQueries];  // that each row sees
+  const std::byte* kv_blocks_[kKvBlocksPerKeyBlock];
   Lookahead lookahead_;
-  float earlier_shares_[kMostQueries], added_shares_[kMostQueries];
+  float earlier_shares_[kMaxQueries], added_shares_[kMaxQueries];
 
  private:
-  const std::byte* page(int index) const { return block_.cache + block_.pages[index] * block_.page_stride; }
+  const std::byte* kv_block(int index) const {
+    return block_.cache + block_.kv_blocks[index] * block_.kv_block_stride;
+  }
 
-  const std::byte* regions_[3 * kBlockPages];
-  float maxima_[kMostQueries], sums_[kMostQueries];
+  const std::byte* regions_[3 * kKvBlocksPerKeyBlock];
+  float maxima_[kMaxQueries], sums_[kMaxQueries];
 };
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -6,7 +6,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
 // With this few rows a tile takes two strips, for more independent sums and more reads in flight.
-constexpr int kMostWideRows = 2;
+constexpr int kMaxWideRows = 2;
 constexpr int kLeastExpandedRows = 13;
 // With fewer, preparing the weights and the rows for ShortSums takes longer than it saves.
 constexpr int kLeastShortRows = 9;
@@ -78,10 +78,10 @@ void multiply(const MatmulBlock& block, float factor = 1) {
   const std::size_t bytes = strip_bytes<Product>(block);
   int first = 0;
   if constexpr (Product::kOutrunsMemory) {
-    if (block.reading.several_streams) first = run_wide_tiles<Product, 1, kMostStreams>(block, first, factor);
+    if (block.reading.several_streams) first = run_wide_tiles<Product, 1, kMaxStreams>(block, first, factor);
   }
   if (block.reading.several_streams || !Product::kOutrunsMemory)
-    first = run_wide_tiles<Product, kMostWideRows, 2>(block, first, factor);
+    first = run_wide_tiles<Product, kMaxWideRows, 2>(block, first, factor);
   for (int strip = first; strip < block.strip_count; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
     run_strip<Product>(block, strip, weights, factor, weights + bytes, bytes);

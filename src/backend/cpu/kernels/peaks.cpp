@@ -7,10 +7,10 @@ namespace moesaic::cpu::MOESAIC_ISA {
 std::int32_t read_memory(const std::byte* start, std::size_t bytes, Reading reading) {
   Ints seen{};
   if (reading.several_streams) {
-    const std::size_t length = bytes / kMostStreams;
+    const std::size_t length = bytes / kMaxStreams;
     for (std::size_t offset = 0; offset < length; offset += kVectorBytes) {
 #pragma GCC unroll 4
-      for (int stream = 0; stream < kMostStreams; ++stream)
+      for (int stream = 0; stream < kMaxStreams; ++stream)
         seen |= load<Ints>(start + stream * length + offset);
     }
   } else {

@@ -135,7 +135,7 @@ class ShortSums {
   int choose_run() const {
     constexpr int kSampledInputs = 512;
     constexpr int kGoodLoad = 54;  // the mean total of one sign in a sum, of the 128 that it may have
-    constexpr int kMostLoad = 64;
+    constexpr int kMaxLoad = 64;
     const int inputs = least(kSampledInputs, block_.depth) / kVectorBytes * kVectorBytes;
     Ints positive{};
     Ints negative{};
@@ -150,7 +150,7 @@ class ShortSums {
     for (int run = kLongestRun; run > 2; run /= 2) {
       if (run * total <= kGoodLoad * pairs) return run;
     }
-    return 2 * total <= kMostLoad * pairs ? 2 : 0;
+    return 2 * total <= kMaxLoad * pairs ? 2 : 0;
   }
 
   template <typename Body>

@@ -16,7 +16,7 @@ constexpr int kSharesPerThread = 2;
 constexpr int kLeastRangeBlocks = 2;  // a range's first keys are not fetched ahead
 constexpr int kHeldSummaries = 256;   // by one thread
 constexpr int kLeastUnitHeads = 16;   // with fewer, widening the keys would cost much beside using them
-static_assert(kLeastRangeBlocks * kMostQueries <= kHeldSummaries);
+static_assert(kLeastRangeBlocks * kMaxQueries <= kHeldSummaries);
 
 // Some channels of every head's query.
 struct QueryPart {
@@ -36,7 +36,7 @@ struct Shape {
 // that read the same keys. A unit that would keep the other threads waiting is cut into ranges of key blocks.
 // A later range holds each block's summary until the ranges before it are folded, so the blocks still fold
 // from left to right.
-class AttentionStep final : public Step {
+class AttentionStep final : public BoundOp {
  public:
   template <typename Description>
   AttentionStep(Binder& binder, const Description& op, Shape shape)
@@ -45,19 +45,19 @@ class AttentionStep final : public Step {
         shape_(std::move(shape)),
         layout_(cache_layout(binder.plan[op.cache], op.shape)),
         query_scale_(static_cast<float>(op.scale * std::numbers::log2e)),
-        run_tokens_(kMostQueries / std::min(shape_.group, kMostQueries)),
+        run_tokens_(kMaxQueries / std::min(shape_.group, kMaxQueries)),
         rows_(binder.plan[op.output].rows),
         positions_(binder.view(op.positions)),
         sequences_(binder.view(op.sequences)),
-        page_table_(binder.view(op.page_table)),
+        block_table_(binder.view(op.block_table)),
         cache_(binder.view(op.cache)),
         output_(binder.view(op.output)),
         relays_(std::size_t{kSharesPerThread} * binder.threads) {
     std::size_t floats = kKeyBlock;  // for each query: its scores, and itself
     for (const QueryPart& part : shape_.query_parts) floats += part.padded_dim;
     binder.need_thread_scratch(kHeldSummaries * summary_bytes(shape_.value_dim) +
-                               attention_panel_bytes(layout_) + kMostQueries * floats * sizeof(float));
-    pool_.need(kMostQueries * summary_bytes(shape_.value_dim));
+                               attention_panel_bytes(layout_) + kMaxQueries * floats * sizeof(float));
+    pool_.need(kMaxQueries * summary_bytes(shape_.value_dim));
   }
 
   void run(const Worker& worker) override;
@@ -95,7 +95,7 @@ class AttentionStep final : public Step {
   const float query_scale_;
   const int run_tokens_;  // at most
   const Rows rows_;
-  const BufferView positions_, sequences_, page_table_, cache_, output_;
+  const BufferView positions_, sequences_, block_table_, cache_, output_;
   std::vector<Relay> relays_;  // one for each unit that is cut
 };
 
@@ -109,7 +109,7 @@ class AttentionStep::Task {
         held_{scratch, summary_bytes(step.shape_.value_dim)},
         panels_(held_.row(kHeldSummaries)),
         scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(step.layout_))),
-        queries_(scores_ + std::ptrdiff_t{kMostQueries} * kKeyBlock) {
+        queries_(scores_ + std::ptrdiff_t{kMaxQueries} * kKeyBlock) {
     float* to = queries_;
     for (int query = 0; query < query_count_; ++query) {
       key_counts_[query] = step.key_count(row(query));
@@ -181,9 +181,9 @@ class AttentionStep::Task {
         .key_counts = key_counts_.data(),
         .query_count = query_count_,
         .queries = queries_,
-        .pages = step_.page_table_.row<std::int32_t>(step_.sequence(unit_.first_row)),
+        .kv_blocks = step_.block_table_.row<std::int32_t>(step_.sequence(unit_.first_row)),
         .cache = step_.cache_.data + unit_.first_head / step_.shape_.group * head_bytes(step_.layout_),
-        .page_stride = step_.cache_.stride,
+        .kv_block_stride = step_.cache_.stride,
         .layout = step_.layout_,
         .summaries = summaries.data,
         .summary_stride = summaries.stride,
@@ -214,7 +214,7 @@ class AttentionStep::Task {
   std::byte* const panels_;
   float* const scores_;
   float* const queries_;
-  std::array<int, kMostQueries> key_counts_;
+  std::array<int, kMaxQueries> key_counts_;
   bool has_attended_ = false;
 };
 
@@ -229,7 +229,7 @@ int AttentionStep::unit_heads(int runs, int threads) const {
   const int group = shape_.group;
   const int wanted_parts =
       std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kLeastUnitHeads);
-  return ceil_div(group, std::max(wanted_parts, ceil_div(group, kMostQueries)));
+  return ceil_div(group, std::max(wanted_parts, ceil_div(group, kMaxQueries)));
 }
 
 // Runs are taken from the last row back: late tokens see more keys, and long tasks should come first.
@@ -284,7 +284,7 @@ void AttentionStep::run(const Worker& worker) {
 
 }  // namespace
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Attention& op) {
   const op::HeadShape& shape = op.shape;
   return std::make_unique<AttentionStep>(
       binder, op,
@@ -294,7 +294,7 @@ std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op) {
             {{binder.view(op.queries), shape.head_dim, shape.padded_dim()}}});
 }
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::LatentAttention& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::LatentAttention& op) {
   const op::LatentShape& shape = op.shape;
   return std::make_unique<AttentionStep>(
       binder, op,

@@ -26,9 +26,9 @@ struct Worker {
 
 // A bound op. Every thread calls run(), and they share the work out among themselves by claiming tasks, so a
 // slow core simply does fewer.
-class Step {
+class BoundOp {
  public:
-  virtual ~Step() = default;
+  virtual ~BoundOp() = default;
   virtual void run(const Worker& worker) = 0;
   void reset() { next_task_.store(0, std::memory_order_relaxed); }
   // The steps of a stage get different places, so that their few tasks go to different threads.
@@ -70,13 +70,13 @@ struct Binder {
   }
 };
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const op::Attention& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const op::LatentAttention& op);
-std::unique_ptr<Step> bind_step(Binder& binder, const op::GroupByExpert& op);
-std::unique_ptr<Step> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Matmul& op);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GatedMatmul& op);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::HeadMatmul& op);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Attention& op);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::LatentAttention& op);
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GroupByExpert& op);
+std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 
 // A bound row-wise op. It may refer to the op that it was bound from.
 using RowKernel = std::function<void(int row, const Worker& worker)>;
@@ -84,7 +84,7 @@ using RowKernel = std::function<void(int row, const Worker& worker)>;
 RowKernel bind_row(Binder& binder, const op::StoreKv& op);
 RowKernel bind_row(Binder& binder, const op::StoreLatent& op);
 RowKernel bind_row(Binder& binder, const op::Route& op);
-RowKernel bind_row(Binder& binder, const op::Combine& op);
+RowKernel bind_row(Binder& binder, const op::MoeSum& op);
 RowKernel bind_row(Binder& binder, const op::Sample& op);
 
 }  // namespace moesaic::cpu

@@ -14,8 +14,8 @@ CacheLayout layout_of(const Buffer& cache, bool latent, int first_dim, int secon
   return {type,
           latent,
           {first_dim, second_dim},
-          {kPageTokens * cached_vector_bytes(type, first_dim),
-           kPageTokens * cached_vector_bytes(type, second_dim)}};
+          {kKvBlockSize * cached_vector_bytes(type, first_dim),
+           kKvBlockSize * cached_vector_bytes(type, second_dim)}};
 }
 
 // The rows that go into one part of the cache, with `dim` values for each KV head.
@@ -44,8 +44,8 @@ RowKernel bind_store(Binder& binder, const Description& op, int kv_heads, std::a
   const BufferView cache = binder.view(op.cache);
   return [&kernels = binder.kernels, layout, kv_heads, sources, slots, cache](int row, const Worker& worker) {
     const int slot = *slots.row<std::int32_t>(row);
-    const std::size_t token = slot % kPageTokens;
-    std::byte* part = cache.row(slot / kPageTokens);
+    const std::size_t token = slot % kKvBlockSize;
+    std::byte* part = cache.row(slot / kKvBlockSize);
     for (std::size_t head = 0; head < static_cast<std::size_t>(kv_heads); ++head) {
       for (const int index : {0, 1}) {
         const Source& source = sources[index];
@@ -56,7 +56,7 @@ RowKernel bind_store(Binder& binder, const Description& op, int kv_heads, std::a
             layout.type, source.rows.row<float>(row) + head * source.dim, source.dim, worker.scratch);
         if (is_scaled(layout.type)) {
           spread<1>(worker.scratch, padded, token, by_channel, part);
-          std::memcpy(part + padded * kPageTokens + token * sizeof scale, &scale, sizeof scale);
+          std::memcpy(part + padded * kKvBlockSize + token * sizeof scale, &scale, sizeof scale);
         } else if (layout.type == CacheType::F32) {
           spread<4>(worker.scratch, padded, token, by_channel, part);
         } else {

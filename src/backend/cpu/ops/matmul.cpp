@@ -9,10 +9,10 @@
 namespace moesaic::cpu {
 namespace {
 
-constexpr std::size_t kMostExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
+constexpr std::size_t kMaxExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
 // Enough for threads to finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
-constexpr int kMostSlices = 4;
+constexpr int kMaxSlices = 4;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
 constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
 // From so many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
@@ -25,7 +25,7 @@ constexpr int kGoodPackedStrips = 32;
 //
 // When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
 // their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
-class MatmulStep final : public Step {
+class MatmulStep final : public BoundOp {
  public:
   MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
              std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
@@ -46,7 +46,7 @@ class MatmulStep final : public Step {
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
         round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
-    has_scratch_ = int8_input_ || expanded <= kMostExpandedBytes;
+    has_scratch_ = int8_input_ || expanded <= kMaxExpandedBytes;
     const std::size_t scratch =
         int8_input_ ? int8_scratch_bytes(most_block_rows_, shape_.info().columns) : expanded;
     const std::size_t panels = panel_scratch_bytes(most_block_rows_, shape_.info().columns, int8_input_);
@@ -159,15 +159,15 @@ class MatmulStep final : public Step {
     const int wanted =
         std::max(parts_for(kTasksPerThread * threads, good_bytes), parts_for(least_tasks, kLeastTaskBytes));
     const int parts = std::clamp(wanted, 1, ceil_div(shape_.strip_count(), 2));
-    const int whole_units = shape_.strip_count() / parts / kMostStreams;
+    const int whole_units = shape_.strip_count() / parts / kMaxStreams;
     if (whole_units == 0) return {.parts = parts, .unit = 2};
     const int slices = std::min(whole_units, static_cast<int>(bytes / parts / good_bytes));
-    return {parts, std::clamp(slices, 1, kMostSlices), kMostStreams};
+    return {parts, std::clamp(slices, 1, kMaxSlices), kMaxStreams};
   }
 
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
     const std::size_t head = offsets_ != nullptr ? 0 : task.group;
-    std::array<const std::byte*, kMostBlockRows> rows;
+    std::array<const std::byte*, kMaxBlockRows> rows;
     for (int row = task.first_row; row < task.end_row; ++row) {
       rows[row - task.first_row] =
           input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row) +
@@ -246,9 +246,9 @@ class MatmulStep final : public Step {
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };
 
-std::unique_ptr<Step> bind_plain(Binder& binder, BufferId input, BufferId output,
-                                 const std::optional<op::Groups>& groups,
-                                 const std::vector<Weight>& weights) {
+std::unique_ptr<BoundOp> bind_plain(Binder& binder, BufferId input, BufferId output,
+                                    const std::optional<op::Groups>& groups,
+                                    const std::vector<Weight>& weights) {
   std::vector<const StripMatrix*> matrices(weights.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(weights[i]);
   return std::make_unique<MatmulStep>(binder, input, output, groups, std::move(matrices),
@@ -257,15 +257,15 @@ std::unique_ptr<Step> bind_plain(Binder& binder, BufferId input, BufferId output
 
 }  // namespace
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::Matmul& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Matmul& op) {
   return bind_plain(binder, op.input, op.output, op.groups, op.weights);
 }
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::HeadMatmul& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::HeadMatmul& op) {
   return bind_plain(binder, op.input, op.output, std::nullopt, op.weights);
 }
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::GatedMatmul& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GatedMatmul& op) {
   std::vector<const StripMatrix*> matrices(op.gate.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
   return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),

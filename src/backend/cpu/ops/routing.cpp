@@ -12,7 +12,7 @@ namespace {
 
 // A counting sort by one thread: a few nanoseconds a pair, against the millions of multiply-adds that each
 // costs.
-class GroupByExpertStep final : public Step {
+class GroupByExpertStep final : public BoundOp {
  public:
   GroupByExpertStep(Binder& binder, const op::GroupByExpert& op)
       : rows_(binder.plan[op.experts].rows),
@@ -126,13 +126,13 @@ class Router {
 
 }  // namespace
 
-std::unique_ptr<Step> bind_step(Binder& binder, const op::GroupByExpert& op) {
+std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GroupByExpert& op) {
   return std::make_unique<GroupByExpertStep>(binder, op);
 }
 
 RowKernel bind_row(Binder& binder, const op::Route& op) { return Router(binder, op); }
 
-RowKernel bind_row(Binder& binder, const op::Combine& op) {
+RowKernel bind_row(Binder& binder, const op::MoeSum& op) {
   return
       [&kernels = binder.kernels, top_k = binder.plan[op.weights].width, width = binder.plan[op.output].width,
        type = binder.float_type(op.rows), rows = binder.view(op.rows), pair_rows = binder.view(op.pair_rows),

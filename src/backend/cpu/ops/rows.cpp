@@ -130,7 +130,7 @@ RowKernel bind_if_row_wise(Binder& binder, const Description& op) {
   }
 }
 
-class RowChainStep final : public Step {
+class RowChainStep final : public BoundOp {
  public:
   RowChainStep(Binder& binder, Rows rows, std::span<const Op> ops) : rows_(rows) {
     for (const Op& op : ops) {
@@ -140,10 +140,10 @@ class RowChainStep final : public Step {
   }
 
   void run(const Worker& worker) override {
-    // Up to a page of tokens, so that in a long prompt two threads seldom store into one line of the KV
+    // Up to a KV block of tokens, so that in a long prompt two threads seldom store into one line of the KV
     // cache.
     const int rows = rows_.count(worker.counts);
-    const int task_rows = std::clamp(rows / (4 * worker.threads), 1, kPageTokens);
+    const int task_rows = std::clamp(rows / (4 * worker.threads), 1, kKvBlockSize);
     if (!takes_part(worker, rows)) return;
     for (int first = claim() * task_rows; first < rows; first = claim() * task_rows) {
       for (int row = first; row < std::min(rows, first + task_rows); ++row) {
@@ -159,7 +159,7 @@ class RowChainStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops) {
+std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops) {
   return std::make_unique<RowChainStep>(binder, rows, ops);
 }
 

@@ -21,7 +21,7 @@ class ScratchPool {
     block_bytes_ = std::max(block_bytes_, round_up(block_bytes, kCacheLine));
   }
   // After the last need().
-  void allocate() { memory_ = PageBuffer(slots_.size() * block_bytes_); }
+  void allocate() { memory_ = MappedBuffer(slots_.size() * block_bytes_); }
 
   std::byte* acquire(int thread) {
     std::size_t index = std::size_t{2} * thread;
@@ -40,7 +40,7 @@ class ScratchPool {
 
   std::vector<Slot> slots_;
   std::size_t block_bytes_ = 0;
-  PageBuffer memory_;
+  MappedBuffer memory_;
 };
 
 }  // namespace moesaic::cpu

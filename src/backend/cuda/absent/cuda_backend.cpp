@@ -13,7 +13,7 @@ namespace {
 
 int device_count() { return 0; }
 
-std::unique_ptr<Backend> make_backend(int /*threads*/, Dispatch /*dispatch*/, int /*device*/) { refuse(); }
+std::unique_ptr<Backend> make_backend(int /*threads*/, LaunchMode /*dispatch*/, int /*device*/) { refuse(); }
 
 std::unique_ptr<comm::DeviceLink> make_link(int /*device*/) { refuse(); }
 

@@ -17,8 +17,8 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileHeads = 16;
-constexpr int kBlockPages = 8;
-constexpr int kBlockKeys = kBlockPages * kPageTokens;
+constexpr int kKvBlocksPerKeyBlock = 8;
+constexpr int kBlockKeys = kKvBlocksPerKeyBlock * kKvBlockSize;
 constexpr int kWarpKeyTiles = kBlockKeys / kWarps / 8;
 constexpr int kStrands = 16;
 // Lane 4g + t loads channels 8t to 8t + 7 of a stretch, from key g of 8.
@@ -77,7 +77,7 @@ __host__ __device__ int row_tiles(const AttentionArguments& a) { return a.layout
 using Operand = uint4[kFloatTerms][kWarpSize];
 
 struct SharedState {
-  Operand probabilities[kBlockPages];
+  Operand probabilities[kKvBlocksPerKeyBlock];
   float largest[kWarps][kTileHeads];
   float weight[kWarps][kTileHeads];
 };
@@ -104,7 +104,7 @@ class Tile {
         kv_head_(tile / group_tiles(a)),
         first_head_(tile % group_tiles(a) * kTileHeads),
         keys_(*a.positions.row<std::int32_t>(row) + 1),
-        pages_(a.page_table.row<std::int32_t>(*a.sequences.row<std::int32_t>(row))),
+        kv_blocks_(a.block_table.row<std::int32_t>(*a.sequences.row<std::int32_t>(row))),
         shared_(shared),
         queries_(reinterpret_cast<Operand*>(dynamic_shared_memory())) {}
 
@@ -126,12 +126,12 @@ class Tile {
     Result result;
     for (int first = strand * kBlockKeys; first < keys_; first += kStrands * kBlockKeys) {
       // One load serves the warp, in place of a dependent one before every key.
-      const int key = first + lane_index() % kBlockPages * kPageTokens;
-      const int page = key < keys_ ? pages_[key / kPageTokens] : 0;
+      const int key = first + lane_index() % kKvBlocksPerKeyBlock * kKvBlockSize;
+      const int kv_block = key < keys_ ? kv_blocks_[key / kKvBlockSize] : 0;
       float scores[kWarpKeyTiles][4] = {};
-      score(first, page, scores);
+      score(first, kv_block, scores);
       share_probabilities(scores, result);
-      add_values(first, page, result);
+      add_values(first, kv_block, result);
     }
     return result;
   }
@@ -158,13 +158,13 @@ class Tile {
     return a_.queries[part].template row<float>(row_)[head(half) * a_.layout.dims[part] + channel];
   }
 
-  // This lane's channels of key g of a tile of 8, or null if it is masked. Lane i holds the block's page i
-  // % 8.
-  __device__ const std::uint16_t* key_start(int first, int lane_page, int tile) const {
-    const int page = __shfl_sync(kAllLanes, lane_page, tile / 2);
+  // This lane's channels of key g of a tile of 8, or null if it is masked. Lane i holds the block's KV block
+  // i % 8.
+  __device__ const std::uint16_t* key_start(int first, int lane_kv_block, int tile) const {
+    const int kv_block = __shfl_sync(kAllLanes, lane_kv_block, tile / 2);
     const int key = 8 * tile + g_;
-    return first + key < keys_ ? a_.cache.template row<std::uint16_t>(page) +
-                                     a_.layout.offset(kv_head_, key % kPageTokens) + t_ * 8
+    return first + key < keys_ ? a_.cache.template row<std::uint16_t>(kv_block) +
+                                     a_.layout.offset(kv_head_, key % kKvBlockSize) + t_ * 8
                                : nullptr;
   }
 
@@ -174,11 +174,11 @@ class Tile {
   }
 
   // Each warp takes a quarter of the keys.
-  __device__ void score(int first, int page, float (&scores)[kWarpKeyTiles][4]) const {
+  __device__ void score(int first, int kv_block, float (&scores)[kWarpKeyTiles][4]) const {
     const int first_tile = warp_index() * kWarpKeyTiles;
     const std::uint16_t* starts[kWarpKeyTiles];
 #pragma unroll
-    for (int n = 0; n < kWarpKeyTiles; ++n) starts[n] = key_start(first, page, first_tile + n);
+    for (int n = 0; n < kWarpKeyTiles; ++n) starts[n] = key_start(first, kv_block, first_tile + n);
 
     constexpr int kBatch = 2;  // stretches whose loads are in flight together
     const int stretches = first + 8 * first_tile < keys_ ? key_stretches(a_) : 0;
@@ -251,28 +251,28 @@ class Tile {
   }
 
   // Each warp takes a quarter of the channels.
-  __device__ void add_values(int first, int page, Result& result) const {
+  __device__ void add_values(int first, int kv_block, Result& result) const {
     const int first_stretch = warp_index() * kStretches;
     const int width = a_.layout.padded[0];
     if (first_stretch * kStretch >= width) return;
-    constexpr int kBatch = 4 / kStretches;  // pages whose loads are in flight together
-    for (int base = 0; base < kBlockPages && first + base * kPageTokens < keys_; base += kBatch) {
+    constexpr int kBatch = 4 / kStretches;  // KV blocks whose loads are in flight together
+    for (int base = 0; base < kKvBlocksPerKeyBlock && first + base * kKvBlockSize < keys_; base += kBatch) {
       uint4 values[2 * kBatch][kStretches];
 #pragma unroll
       for (int tile = 0; tile < 2 * kBatch; ++tile) {
-        const std::uint16_t* start = key_start(first, page, 2 * base + tile);
+        const std::uint16_t* start = key_start(first, kv_block, 2 * base + tile);
 #pragma unroll
         for (int s = 0; s < kStretches; ++s)
           values[tile][s] = load_stretch(start, a_.latent ? 0 : width, first_stretch + s, width);
       }
 #pragma unroll
       for (int p = 0; p < kBatch; ++p)
-        add_page(shared_.probabilities[base + p], values[2 * p], values[2 * p + 1], result);
+        add_kv_block(shared_.probabilities[base + p], values[2 * p], values[2 * p + 1], result);
     }
   }
 
-  __device__ static void add_page(const Operand& probabilities, const uint4 (&early)[kStretches],
-                                  const uint4 (&late)[kStretches], Result& result) {
+  __device__ static void add_kv_block(const Operand& probabilities, const uint4 (&early)[kStretches],
+                                      const uint4 (&late)[kStretches], Result& result) {
     uint4 terms[kFloatTerms];
 #pragma unroll
     for (int term = 0; term < kFloatTerms; ++term) terms[term] = probabilities[term][lane_index()];
@@ -292,7 +292,7 @@ class Tile {
   const int g_ = lane_index() / 4;
   const int t_ = lane_index() % 4;
   const int row_, kv_head_, first_head_, keys_;
-  const std::int32_t* const pages_;
+  const std::int32_t* const kv_blocks_;
   SharedState& shared_;
   Operand* const queries_;
 };
@@ -344,20 +344,20 @@ bool has_wide_values(const AttentionArguments& a) { return a.layout.padded[0] > 
 
 template <typename Half>
 cudaError_t launch_for(const AttentionArguments& a, int rows, cudaStream_t stream) {
-  static_assert(kMostValueDim == 4 * kWarps * kStretch);
+  static_assert(kMaxValueDim == 4 * kWarps * kStretch);
   const auto kernel = has_wide_values(a) ? attention<Half, 4> : attention<Half, 1>;
   const cudaError_t status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                  2 * kMostKeyDim / kStretch * sizeof(Operand));
+                                                  2 * kMaxKeyDim / kStretch * sizeof(Operand));
   if (status != cudaSuccess) return status;
   const int tiles = rows * row_tiles(a);
-  return launch(kernel, dim3(tiles, tiles <= kMostSharedTiles ? kStrands : 1), kThreads, a, stream,
+  return launch(kernel, dim3(tiles, tiles <= kMaxSharedTiles ? kStrands : 1), kThreads, a, stream,
                 2 * key_stretches(a) * sizeof(Operand));
 }
 
 }  // namespace
 
 std::size_t attention_scratch_bytes(const AttentionArguments& arguments, int rows) {
-  const std::size_t tiles = std::min(rows * row_tiles(arguments), kMostSharedTiles);
+  const std::size_t tiles = std::min(rows * row_tiles(arguments), kMaxSharedTiles);
   return tiles * kStrands * kThreads * sizeof(float) *
          (has_wide_values(arguments) ? Partial<4>::kFloats : Partial<1>::kFloats);
 }

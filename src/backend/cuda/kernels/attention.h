@@ -4,8 +4,8 @@
 
 namespace moesaic::cuda {
 
-// A page is [KV head][token][channel]. A token's channels are two parts, each padded to a multiple of 16: its
-// key and its value, or its latent vector and its rotary key.
+// A KV block is [KV head][token][channel]. A token's channels are two parts, each padded to a multiple of 16:
+// its key and its value, or its latent vector and its rotary key.
 struct CacheLayout {
   int kv_heads = 0;
   int dims[2] = {};
@@ -13,7 +13,7 @@ struct CacheLayout {
 
   __host__ __device__ int token_width() const { return padded[0] + padded[1]; }
   __host__ __device__ int offset(int kv_head, int place) const {
-    return (kv_head * kPageTokens + place) * token_width();
+    return (kv_head * kKvBlockSize + place) * token_width();
   }
 };
 
@@ -21,20 +21,20 @@ struct CacheLayout {
 struct AttentionArguments {
   LiveRows rows;
   DeviceRows queries[2];  // for the two parts, if `latent`
-  DeviceRows positions, sequences, page_table, cache, output;
+  DeviceRows positions, sequences, block_table, cache, output;
   CacheLayout layout;
   bool latent = false;  // the key is both parts, and the value the first
   int group_heads = 0;  // query heads that read one KV head
   float scale = 1;
-  // For steps in which several blocks share a row's keys: attention_scratch_bytes(), and kMostSharedTiles
+  // For steps in which several blocks share a row's keys: attention_scratch_bytes(), and kMaxSharedTiles
   // zeros.
   float* partials = nullptr;
   int* arrivals = nullptr;
 };
 
-inline constexpr int kMostValueDim = 512;
-inline constexpr int kMostKeyDim = 768;
-inline constexpr int kMostSharedTiles = 256;
+inline constexpr int kMaxValueDim = 512;
+inline constexpr int kMaxKeyDim = 768;
+inline constexpr int kMaxSharedTiles = 256;
 
 // `rows` is the most that any step can have. It reads only the arguments' shapes.
 std::size_t attention_scratch_bytes(const AttentionArguments& arguments, int rows);

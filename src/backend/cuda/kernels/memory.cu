@@ -81,7 +81,7 @@ cudaError_t launch_fetch(const FetchArguments& arguments, std::size_t vectors, c
 
 cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream) {
   constexpr std::size_t kBlockBytes = 4 * sizeof(uint4) * kCopyThreads;
-  constexpr std::size_t kMostBlocks = 256;
+  constexpr std::size_t kMaxBlocks = 256;
   for (std::size_t first = 0; first < moves.size(); first += MoveBatch::kMost) {
     const std::size_t count = std::min(moves.size() - first, MoveBatch::kMost);
     MoveBatch batch{};
@@ -90,7 +90,7 @@ cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream) {
       const Move& move = batch.moves[i] = moves[first + i];
       blocks = std::max(blocks, static_cast<std::size_t>(move.rows) * move.bytes / kBlockBytes);
     }
-    const dim3 grid(static_cast<unsigned>(std::min(blocks, kMostBlocks)), static_cast<unsigned>(count));
+    const dim3 grid(static_cast<unsigned>(std::min(blocks, kMaxBlocks)), static_cast<unsigned>(count));
     if (const cudaError_t status = launch(move_rows, grid, kCopyThreads, batch, stream);
         status != cudaSuccess)
       return status;

@@ -9,7 +9,7 @@
 namespace moesaic::cuda::row {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 // Columns that a thread loads before it stores any. An op may work in place, so the compiler cannot do this
 // itself.
 constexpr int kBatch = 4;
@@ -171,13 +171,13 @@ __device__ void run(const Store& o, int row) {
                                            : 0;
       },
       [&](int i, float value) {
-        store_float(o.cache.format, o.cache.row(slot / kPageTokens),
-                    layout.offset(i / width, slot % kPageTokens) + i % width, value);
+        store_float(o.cache.format, o.cache.row(slot / kKvBlockSize),
+                    layout.offset(i / width, slot % kKvBlockSize) + i % width, value);
       });
 }
 
 // Four neighbouring columns at a time.
-__device__ void run(const Combine& o, int row) {
+__device__ void run(const MoeSum& o, int row) {
   const auto sum_with = [&](auto load) {
     for (int quad = Block::rank(); 4 * quad < o.output.width; quad += Block::size()) {
       float4 sum{0, 0, 0, 0};
@@ -214,7 +214,7 @@ __device__ void run_any(const Op& op, int row, std::uint32_t* shared, std::index
   ((op.index() == kIndex ? run(*std::get_if<kIndex>(&op), row, shared) : void()), ...);
 }
 
-__global__ void __launch_bounds__(kMostThreads) row_chain(const __grid_constant__ Chain chain) {
+__global__ void __launch_bounds__(kMaxThreads) row_chain(const __grid_constant__ Chain chain) {
   __shared__ std::uint32_t shared[kSharedWords];
   const int row = static_cast<int>(blockIdx.x);
   if (row >= chain.rows.count()) return;
@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(kMostThreads) row_chain(const __grid_constant_
 
 cudaError_t launch_chain(const Chain& chain, int rows, cudaStream_t stream) {
   // With few rows, only a row's own threads can hide the latency of memory.
-  const int most = rows <= 128 ? kMostThreads : kMostThreads / 4;
+  const int most = rows <= 128 ? kMaxThreads : kMaxThreads / 4;
   return launch(row_chain, dim3(rows), std::min(round_up(ceil_div(chain.widest, kBatch), kWarpSize), most),
                 chain, stream);
 }

@@ -80,24 +80,24 @@ struct Route {
   int groups, groups_kept;
 };
 
-struct Combine {
+struct MoeSum {
   DeviceRows rows, pair_rows, weights, output;
 };
 
 using Op = std::variant<Embed, Gather, Scale, Add, SwiGlu, Concat, RmsNorm, Permute, Quantize, RopeAngles,
-                        Rope, Store, Route, Combine>;
+                        Rope, Store, Route, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
 inline constexpr int kNormPiece = 128;
 // Words of shared memory: one for each piece of a row, or for each expert and each group of them.
 inline constexpr int kSharedWords = 4096;
-inline constexpr int kMostChainOps = 8;
+inline constexpr int kMaxChainOps = 8;
 
 struct Chain {
   LiveRows rows;
   int widest = 0;  // of its rows
   int length = 0;
-  Op ops[kMostChainOps];
+  Op ops[kMaxChainOps];
 };
 
 cudaError_t launch_chain(const Chain& chain, int rows, cudaStream_t stream);

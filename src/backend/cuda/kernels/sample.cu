@@ -16,7 +16,7 @@ namespace {
 using Key = unsigned long long;   // orders tokens by logit, and then the lower id first
 using Mass = unsigned long long;  // the best token has 2^31
 
-constexpr int kMostSampleThreads = 1024;
+constexpr int kMaxSampleThreads = 1024;
 constexpr Key kIdMask = (Key{1} << kTokenIdBits) - 1;
 constexpr int kKeyBits = 32 + kTokenIdBits;
 constexpr int kDigitBits = 11;
@@ -180,7 +180,7 @@ __device__ void report_logprobs(const Logits& logits, int token, int alternative
   }
 }
 
-__global__ void __launch_bounds__(kMostSampleThreads) sample(const __grid_constant__ SampleArguments a) {
+__global__ void __launch_bounds__(kMaxSampleThreads) sample(const __grid_constant__ SampleArguments a) {
   const int row = static_cast<int>(blockIdx.x);
   if (row >= a.rows.count()) return;
   const SampleRequest request = *a.requests.row<SampleRequest>(row);
@@ -205,7 +205,7 @@ __global__ void __launch_bounds__(kMostSampleThreads) sample(const __grid_consta
 
 cudaError_t launch_sample(const SampleArguments& arguments, int rows, cudaStream_t stream) {
   const int threads =
-      std::clamp(round_up(arguments.logits.width / 16, kWarpSize), 2 * kWarpSize, kMostSampleThreads);
+      std::clamp(round_up(arguments.logits.width / 16, kWarpSize), 2 * kWarpSize, kMaxSampleThreads);
   return launch(sample, dim3(rows), threads, arguments, stream);
 }
 

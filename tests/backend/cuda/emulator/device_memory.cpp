@@ -23,9 +23,9 @@ struct Arena {
 };
 
 std::byte* const addresses = static_cast<std::byte*>(
-    mmap(nullptr, kMostDevices* kMemoryBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    mmap(nullptr, kMaxDevices* kMemoryBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 std::mutex mutex;
-std::array<Arena, kMostDevices> arenas;
+std::array<Arena, kMaxDevices> arenas;
 int accessible = 0;
 
 std::byte* start_of(int device) { return addresses + device * kMemoryBytes; }
@@ -42,7 +42,7 @@ int owner_of(const void* address) {
   const std::size_t device =
       (reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(addresses)) /
       kMemoryBytes;
-  return device < kMostDevices ? static_cast<int>(device) : -1;
+  return device < kMaxDevices ? static_cast<int>(device) : -1;
 }
 
 MemoryAccess::MemoryAccess(int device) : lock_(mutex), device_(device) {

@@ -5,7 +5,7 @@
 
 namespace emulator {
 
-inline constexpr int kMostDevices = 4;
+inline constexpr int kMaxDevices = 4;
 inline constexpr std::size_t kMemoryBytes = std::size_t{8} << 30;  // of each
 
 // The device whose memory this is, or -1 for the host's.

@@ -32,7 +32,7 @@ struct Device {
   std::mutex mutex;
   std::map<emulator::Kernel, std::size_t> shared_bytes;
 };
-std::array<Device, emulator::kMostDevices> devices;
+std::array<Device, emulator::kMaxDevices> devices;
 
 // A null stream is the current device's own.
 template <typename... Resources>
@@ -115,7 +115,7 @@ const char* cudaGetErrorString(cudaError_t status) {
 
 // Of CUDA_VISIBLE_DEVICES, only the number of entries matters.
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = emulator::kMostDevices;
+  *count = emulator::kMaxDevices;
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"))
     *count = std::min(*count, 1 + static_cast<int>(std::ranges::count(std::string_view(visible), ',')));
   return cudaSuccess;

@@ -46,16 +46,16 @@ std::int64_t spin_tiles(int rounds) {
 // A core reads weights from memory in the time that its tiles take for 160 int8 rows, and has 2 MiB of
 // second-level cache. An f32 row grows by half as it is cut into parts.
 constexpr Blockings kTileBlockings{
-    .int8 = {.bytes = 1280 << 10, .least_rows = 64, .most_rows = kMostBlockRows, .unit = kPanelRows},
+    .int8 = {.bytes = 1280 << 10, .least_rows = 64, .most_rows = kMaxBlockRows, .unit = kPanelRows},
     .floats = {.bytes = 768 << 10, .least_rows = 32, .most_rows = 256, .unit = kPanelRows}};
 
 }  // namespace
 
-extern constinit const Tier kTier{.matmul = matmul,
-                                  .blockings = &kTileBlockings,
-                                  .attend = attend,
-                                  .spin_int8 = spin_tiles<true, 1>,
-                                  .spin_float = spin_tiles<false, kF32Parts>,
-                                  .spin_mx = spin_tiles<false, 1>};
+extern constinit const IsaExtension kExtension{.matmul = matmul,
+                                               .blockings = &kTileBlockings,
+                                               .attend = attend,
+                                               .spin_int8 = spin_tiles<true, 1>,
+                                               .spin_float = spin_tiles<false, kF32Parts>,
+                                               .spin_mx = spin_tiles<false, 1>};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

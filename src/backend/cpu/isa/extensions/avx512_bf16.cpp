@@ -13,7 +13,7 @@ template <typename Pairs>
 struct Bf16Dot {
   using Sum = Floats;
   static constexpr int kRowUnit = 1;
-  static constexpr int kMostRows = 8;  // the other registers go to the tables and the decoding
+  static constexpr int kMaxRows = 8;  // the other registers go to the tables and the decoding
   static constexpr int kLeastRows = 1;
   static constexpr int kStepInputs = 2 * kLanes;
   static constexpr int kStepBytes = kVectorBytes;
@@ -64,6 +64,6 @@ std::int64_t spin_bf16(int rounds) { return spin<kFloatTileRows, Floats>(rounds,
 
 }  // namespace
 
-constinit const Tier kTier{.matmul = multiply_mx, .spin_mx = spin_bf16};
+constinit const IsaExtension kExtension{.matmul = multiply_mx, .spin_mx = spin_bf16};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

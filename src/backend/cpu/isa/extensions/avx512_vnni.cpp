@@ -4,6 +4,6 @@
 // VNNI over AVX-512. The base set's own matmul suits it, and is compiled again over vectors/avx512_vnni.h.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-extern constinit const Tier kTier{.matmul = matmul, .spin_int8 = spin_int8};
+extern constinit const IsaExtension kExtension{.matmul = matmul, .spin_int8 = spin_int8};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

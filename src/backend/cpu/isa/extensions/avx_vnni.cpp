@@ -11,7 +11,7 @@ Ints dpbusd(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
 template <int Bits>
 struct Vnni : IntegerKernel<Bits, 32> {
   // Ten sums hide the instruction's latency. With twelve, g++ 12 spills one.
-  static constexpr int kMostRows = 5;
+  static constexpr int kMaxRows = 5;
   // Flipping the top bit of an 8-bit weight adds 128, and makes it unsigned.
   static constexpr int kOffset = Bits == 4 ? 8 : 128;
   static constexpr auto kFlip = static_cast<std::int32_t>(Bits == 4 ? 0 : 0x80808080);
@@ -42,6 +42,6 @@ std::int64_t spin_vnni(int rounds) { return spin<6, Ints>(rounds, dpbusd) * kVec
 
 }  // namespace
 
-constinit const Tier kTier{.matmul = multiply_integers_in_panels<Vnni>, .spin_int8 = spin_vnni};
+constinit const IsaExtension kExtension{.matmul = multiply_integers_in_panels<Vnni>, .spin_int8 = spin_vnni};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

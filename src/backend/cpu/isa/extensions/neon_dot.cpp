@@ -12,7 +12,7 @@ Ints sdot_by_element(Ints sum, Ints weights, Ints codes) {
 template <int Bits>
 struct Sdot : IntegerKernel<Bits, 16> {
   // Each row takes two registers for its sums and one for its codes.
-  static constexpr int kMostRows = 8;
+  static constexpr int kMaxRows = 8;
 
   // One quad at a time for all rows, which keeps the additions to one sum far apart.
   template <int Index, int Rows>
@@ -46,6 +46,6 @@ struct Sdot : IntegerKernel<Bits, 16> {
 }  // namespace
 
 // The base set's peak is that of sdot already.
-constinit const Tier kTier{.matmul = multiply_integers_in_panels<Sdot>};
+constinit const IsaExtension kExtension{.matmul = multiply_integers_in_panels<Sdot>};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -14,7 +14,7 @@ Ints smmla(Ints sum, Ints rows, Ints outputs) {
 template <int Bits>
 struct Smmla : IntegerKernel<Bits, 8> {
   static constexpr int kRowUnit = 2;
-  static constexpr int kMostRows = 12;
+  static constexpr int kMaxRows = 12;
   static constexpr int kOutputPairs = kStripVectors * kLanes / 2;
 
   template <int Rows>
@@ -52,11 +52,12 @@ struct Smmla : IntegerKernel<Bits, 8> {
 };
 
 std::int64_t spin_smmla(int rounds) {
-  return spin<Smmla<8>::kMostRows, Ints>(rounds, smmla) * 2 * kVectorBytes;
+  return spin<Smmla<8>::kMaxRows, Ints>(rounds, smmla) * 2 * kVectorBytes;
 }
 
 }  // namespace
 
-constinit const Tier kTier{.matmul = multiply_integers_in_panels<Smmla>, .spin_int8 = spin_smmla};
+constinit const IsaExtension kExtension{.matmul = multiply_integers_in_panels<Smmla>,
+                                        .spin_int8 = spin_smmla};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -12,7 +12,7 @@ void matmul(const MatmulBlock& block);
 // into panels, each [step][row][the step's inputs]. A tier's kernel then sums one group of inputs for a panel
 // and a strip:
 //   Sum                   Ints or Floats
-//   kRowUnit, kMostRows   a panel has a multiple of the first; rows that pad it hold anything
+//   kRowUnit, kMaxRows   a panel has a multiple of the first; rows that pad it hold anything
 //   kLeastRows            the base set takes a block with fewer
 //   kStepInputs           it takes a weight whose width and groups are multiples of this, and of 32
 //   kStepBytes            of one row in a panel
@@ -21,7 +21,7 @@ void matmul(const MatmulBlock& block);
 //   sum(cursor, steps, sums)
 namespace moesaic::cpu::MOESAIC_ISA {
 
-extern const Tier kTier;
+extern const IsaExtension kExtension;
 
 // Where a kernel stands in a panel and a strip.
 struct Cursor {
@@ -86,7 +86,7 @@ class Panels {
       : block_(block),
         steps_(block.depth / Kernel::kStepInputs),
         units_((block.row_count + Kernel::kRowUnit - 1) / Kernel::kRowUnit),
-        count_((units_ + kMostUnits - 1) / kMostUnits) {
+        count_((units_ + kMaxUnits - 1) / kMaxUnits) {
     for (int panel = 0; panel < count_ && !block.same_rows; ++panel) {
       const int first = first_row(panel);
       const int rows = first_row(panel + 1) - first;
@@ -111,7 +111,7 @@ class Panels {
       for (int panel = 0; panel < count_; ++panel) {
         const int first = first_row(panel);
         const Cursor cursor{start(first), weights, ahead + bytes * panel / count_, prefetch_step};
-        with_count<kMostUnits>((first_row(panel + 1) - first) / Kernel::kRowUnit, [&](auto units) {
+        with_count<kMaxUnits>((first_row(panel + 1) - first) / Kernel::kRowUnit, [&](auto units) {
           run<units.kValue * Kernel::kRowUnit>(block_, strip, first, cursor);
         });
       }
@@ -119,7 +119,7 @@ class Panels {
   }
 
  private:
-  static constexpr int kMostUnits = Kernel::kMostRows / Kernel::kRowUnit;
+  static constexpr int kMaxUnits = Kernel::kMaxRows / Kernel::kRowUnit;
   static_assert(kPanelRowPadding % Kernel::kRowUnit == 0 &&
                     Kernel::kStepBytes <= Kernel::kStepInputs * (requires { Kernel::kOffset; } ? 1 : 6),
                 "as panel_scratch_bytes() allows");

@@ -6,7 +6,7 @@ namespace moesaic::cpu {
 
 // An instruction set that adds matrix instructions to a base set. It keeps the base's layout of weights, and
 // replaces only its matmul, and each of the others that is not null.
-struct Tier {
+struct IsaExtension {
   decltype(KernelSet::matmul) matmul;
   const Blockings* blockings;
   decltype(KernelSet::attend) attend;

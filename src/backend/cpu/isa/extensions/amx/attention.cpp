@@ -10,7 +10,7 @@ namespace {
 constexpr int kWeightParts = 2;
 constexpr int kF16Parts = 2;
 constexpr int kStep = kBf16StepInputs;
-static_assert(kStep == 2 * kSquareSide && kStep == kPair && kMostQueries % kPanelRows == 0);
+static_assert(kStep == 2 * kSquareSide && kStep == kPair && kMaxQueries % kPanelRows == 0);
 
 constexpr int steps_for(int inputs) { return (inputs + kStep - 1) / kStep; }
 
@@ -49,13 +49,13 @@ class TileAttention : KeyBlock {
       : KeyBlock(block),
         key_steps_(steps_for(layout_.dims[0]) + (layout_.latent ? steps_for(layout_.dims[1]) : 0)),
         queries_(block.panels, block.query_count, kF32Parts, key_steps_),
-        weights_(queries_.row(kMostQueries), rows_, kWeightParts, kKeyBlock / kStep),
-        columns_(weights_.row(kMostQueries)),
+        weights_(queries_.row(kMaxQueries), rows_, kWeightParts, kKeyBlock / kStep),
+        columns_(weights_.row(kMaxQueries)),
         tiles_(block.query_count) {
     const int steps = key_steps_ + steps_for(layout_.dims[value_part_]);
     const int panels = (rows_ + kPanelRows - 1) / kPanelRows;
     // It steps as each step of columns is unpacked, and as each panel takes it.
-    plan_lookahead((panels + 1) * steps * kPageTokens / kStep);
+    plan_lookahead((panels + 1) * steps * kKvBlockSize / kStep);
   }
 
   void run() {
@@ -95,7 +95,7 @@ class TileAttention : KeyBlock {
 
   const std::byte* square(int key, int part, int channel) const {
     if (key >= keys_ || channel >= layout_.dims[part]) return kZeros;
-    return pages_[key / kPageTokens] + offset(part, channel / kSquareSide);
+    return kv_blocks_[key / kKvBlockSize] + offset(part, channel / kSquareSide);
   }
 
   // Half a step of one vector's columns, from a square whose lines are the inputs. Lines past `lines` are
@@ -174,7 +174,7 @@ class TileAttention : KeyBlock {
                 std::size_t row_bytes) {
     const auto run = [&]<typename Sums>(Sums) __attribute__((always_inline)) {
       Operand from{panels.row(first_row), rows_ > kTileRows};
-      Operand columns{columns_, steps * kStepBytes > kMostKeptBytes};
+      Operand columns{columns_, steps * kStepBytes > kMaxKeptBytes};
       Sums::clear();
       for (int step = 0; step < steps; ++step, from.data += panels.step_bytes(), columns.data += kStepBytes) {
         Sums::template add<RowParts, kColumnParts>(from, panels.part_bytes, columns);
@@ -207,7 +207,7 @@ class TileAttention : KeyBlock {
     for (int key = visible_[0]; key < keys_; ++key) {
       for (int channel = 0; channel < layout_.dims[value_part_]; channel += kSquareSide) {
         const auto codes =
-            load<__m256i>(square(key, value_part_, channel) + key % kPageTokens * kCodeLineBytes);
+            load<__m256i>(square(key, value_part_, channel) + key % kKvBlockSize * kCodeLineBytes);
         if (_mm256_cmpeq_epi16_mask(codes & exponent, exponent) != 0) return false;
       }
     }

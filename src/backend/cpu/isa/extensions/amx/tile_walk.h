@@ -120,9 +120,9 @@ class TileWalk {
     const std::size_t bytes = steps_ * kPackedStepBytes;
     const std::byte* const weights = block_.strips + strip * bytes;
     if (panels_ == 1) return {weights + block_.reading.ahead, 1, bytes, kUnpacks ? 0 : kPackedStepBytes};
-    const std::size_t gap = bytes / kMostStreams;
-    return {weights + bytes + gap * panel / panels_, kMostStreams, gap,
-            (kPackedStepBytes / kMostStreams + panels_ - 1) / panels_};
+    const std::size_t gap = bytes / kMaxStreams;
+    return {weights + bytes + gap * panel / panels_, kMaxStreams, gap,
+            (kPackedStepBytes / kMaxStreams + panels_ - 1) / panels_};
   }
 
   // Returns where the next strip's columns start.
@@ -130,8 +130,8 @@ class TileWalk {
   const std::byte* multiply_panel(int strip, int first, const std::byte* columns) {
     using Sums = TileSums<Tall, Kernel::kIntegers>;
     const int count = least(kPanelRows, block_.row_count - first);
-    Operand rows{block_.panels + first / kPanelRows * panel_bytes_, panels_ * panel_bytes_ > kMostKeptBytes};
-    const bool columns_streamed = panels_ == 1 ? !kUnpacks : steps_ * kColumnStepBytes > kMostKeptBytes;
+    Operand rows{block_.panels + first / kPanelRows * panel_bytes_, panels_ * panel_bytes_ > kMaxKeptBytes};
+    const bool columns_streamed = panels_ == 1 ? !kUnpacks : steps_ * kColumnStepBytes > kMaxKeptBytes;
     PacedFetch weights = weights_to_fetch(strip, first / kPanelRows);
     // A store that misses the cache holds up the tiles' next loads.
     const std::size_t output_bytes =
