@@ -18,11 +18,14 @@ ROWS = (
     ("text",),
     ("sched",),
     ("engine",),
+    ("cluster",),
+    ("generate",),
+    ("tools",),
     ("server",),
-    ("cli",),
-    ("library",),
+    ("flags",),
+    ("library", "cli"),
 )
-BACK_END_USERS = ("engine", "cli")
+BACK_END_USERS = ("engine",)
 
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
@@ -43,7 +46,7 @@ def objection(layer: str, header: PurePosixPath, quoted: bool) -> str | None:
         return None
     if target.startswith("backend/") and layer not in BACK_END_USERS:
         return f"only {' and '.join(BACK_END_USERS)} may include a back end"
-    if ROW_OF[target] > ROW_OF[layer]:
+    if ROW_OF[target] >= ROW_OF[layer]:
         return f"{layer} may not include {target}, which comes later in the layering"
     return None
 
