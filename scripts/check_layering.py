@@ -1,7 +1,8 @@
-"""Holds the #include lines under src/ to the layering in docs/architecture.md."""
+"""Holds the folders under src/ to the layering and the size that docs/architecture.md states."""
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -25,7 +26,9 @@ ROWS = (
     ("flags",),
     ("library", "cli"),
 )
-BACK_END_USERS = ("engine",)
+BACK_END_USER = "engine"
+# A unit is a source file with its header.
+MAX_UNITS = 20
 
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
@@ -44,11 +47,18 @@ def objection(layer: str, header: PurePosixPath, quoted: bool) -> str | None:
         return "name the project's headers by their path from src/, and others in <>"
     if target is None or target == layer:
         return None
-    if target.startswith("backend/") and layer not in BACK_END_USERS:
-        return f"only {' and '.join(BACK_END_USERS)} may include a back end"
+    if target.startswith("backend/") and layer != BACK_END_USER:
+        return f"only {BACK_END_USER} may include a back end"
     if ROW_OF[target] >= ROW_OF[layer]:
-        return f"{layer} may not include {target}, which comes later in the layering"
+        return f"{layer} may not include {target}, which is not above it in the layering"
     return None
+
+
+def crowded_folders(root: Path) -> Iterator[str]:
+    units = {path.with_suffix("") for path in root.rglob("*") if path.is_file()}
+    for folder, count in sorted(Counter(unit.parent for unit in units).items()):
+        if count > MAX_UNITS:
+            yield f"{folder}: {count} units, where at most {MAX_UNITS} are allowed; group them by job"
 
 
 def violations(root: Path) -> Iterator[str]:
@@ -69,9 +79,9 @@ def main() -> None:
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "src")
     if not root.is_dir():
         sys.exit(f"{root}: no such folder")
-    if found := list(violations(root)):
+    if found := [*violations(root), *crowded_folders(root)]:
         sys.exit("\n".join(found))
-    print(f"The includes under {root} keep to the layering.")
+    print(f"The folders under {root} keep to the layering.")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def check(root, source, include):
         ("text/jinja/syntax/parser.h", '"text/tokenizer/tokenizer.h"'),
         ("backend/cpu/kernels/matmul.h", '"backend/cpu/vector.h"'),
         ("backend/cpu/bind.cpp", '"program/ops.h"'),
-        ("cluster/engine_client.cpp", '"backend/cpu/backend.h"'),
+        ("engine/startup/devices.cpp", '"backend/cpu/backend.h"'),
+        ("server/openai/chat.cpp", '"generate/generator.h"'),
+        ("library/llm.cpp", '"flags/parser/flag.h"'),
         ("main.cpp", '"cli/commands.h"'),
     ],
 )
@@ -33,10 +35,17 @@ def test_allowed(tmp_path, source, include):
     ("source", "include", "reason"),
     [
         ("core/log.h", '"quant/int8.h"', "core may not include quant"),
-        ("sched/pages.cpp", "<cluster/engine_client.h>", "sched may not include engine"),
-        ("layers/mlp.cpp", '"backend/cpu/backend.h"', "only engine and cli"),
-        ("server/routes.cpp", '"backend/reference/backend.h"', "only engine and cli"),
-        ("backend/cpu/bind.cpp", '"backend/reference/ops.h"', "only engine and cli"),
+        ("sched/scheduler.cpp", "<engine/options.h>", "sched may not include engine"),
+        ("engine/replica.h", '"cluster/dispatcher.h"', "engine may not include cluster"),
+        ("cluster/peers.h", '"generate/generator.h"', "cluster may not include generate"),
+        ("generate/generator.h", '"server/http/http.h"', "generate may not include server"),
+        ("tools/eval/report.h", '"flags/parser/flag.h"', "tools may not include flags"),
+        ("flags/parser/flag.h", '"cli/terminal.h"', "flags may not include cli"),
+        ("library/llm.cpp", '"cli/command.h"', "library may not include cli"),
+        ("cli/command.h", '"library/llm.h"', "cli may not include library"),
+        ("layers/mlp.cpp", '"backend/cpu/backend.h"', "only engine"),
+        ("server/routes.cpp", '"backend/reference/backend.h"', "only engine"),
+        ("backend/cpu/bind.cpp", '"backend/reference/ops.h"', "only engine"),
         ("core/log.cpp", '"core/../cli/flags.h"', "path from src/"),
         ("core/log.cpp", '"support/paths.h"', "path from src/"),
     ],
@@ -52,3 +61,15 @@ def test_a_new_folder_must_be_given_a_row(tmp_path):
     result = check(tmp_path, "utils/strings.h", "<string>")
     assert result.returncode == 1
     assert "has no row" in result.stderr
+
+
+def test_a_folder_holds_at_most_20_units(tmp_path):
+    (tmp_path / "core").mkdir()
+    for number in range(20):
+        (tmp_path / f"core/unit_{number}.cpp").touch()
+    assert check(tmp_path, "core/unit_0.h", "<string>").returncode == 0
+    assert check(tmp_path, "core/io/one_more.h", "<string>").returncode == 0
+
+    result = check(tmp_path, "core/one_more.h", "<string>")
+    assert result.returncode == 1
+    assert "core: 21 units" in result.stderr
