@@ -1,7 +1,5 @@
 // Requests to the server. Paths are relative to the page, and so keep a proxy's prefix.
 
-import { readEvents } from "./event_stream.js";
-
 const POLL_TIMEOUT_MS = 10_000;
 // One origin may have several servers, under different prefixes.
 const KEY_SLOT = `moesaic key for ${location.pathname}`;
@@ -58,6 +56,25 @@ export const getMetrics = async () => (await poll("metrics")).text();
 export const getExpertLoad = async () => (await (await poll("v1/expert_load")).json()).layers;
 
 export const getModel = async () => (await (await poll("v1/models")).json()).data[0];
+
+/**
+ * Yields the data of each server-sent event, which this server writes on one line. A broken stream simply
+ * ends. The browser's EventSource is of no use here, since it can send neither a POST nor a key.
+ */
+async function* readEvents(body) {
+  const prefix = "data:";
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done) return;
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines) {
+      if (line.startsWith(prefix)) yield line.slice(prefix.length).trim();
+    }
+  }
+}
 
 /** Yields the chunks of a chat completion, and throws unless the stream reaches its proper end. */
 export async function* streamChat(fields, signal) {
