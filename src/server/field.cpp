@@ -183,8 +183,4 @@ void Field::reject(std::string_view problem) const {
   throw ApiError(400, fmt::format("`{}` {}", path_, problem), top_level_field(path_));
 }
 
-std::string top_level_field(std::string_view path) {
-  return std::string(path.substr(0, path.find_first_of(".[")));
-}
-
 }  // namespace moesaic
