@@ -12,7 +12,7 @@
 #include "checkpoint/dialects/dialect.h"
 #include "checkpoint/load_options.h"
 #include "checkpoint/schemes.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic {
 

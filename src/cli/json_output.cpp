@@ -13,7 +13,7 @@ std::string dump(const Json& json, int indent) { return to_text(json, indent); }
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json deployment(const Forecast& forecast) {
-  const RankLayout& layout = forecast.layout;
+  const ParallelLayout& layout = forecast.layout;
   Json ranks = Json::array();
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     const RankForecast& memory = forecast.ranks[rank];
@@ -24,7 +24,7 @@ Json deployment(const Forecast& forecast) {
                      {"kv_cache_bytes", memory.cache_bytes},
                      {"scratch_bytes", memory.scratch_bytes}});
   }
-  return {{"whole_experts", layout.whole_experts()},
+  return {{"whole_experts", layout.expert_parallel()},
           {"ranks", ranks},
           {"bytes_per_token_between_nodes", forecast.traffic.between_nodes},
           {"bytes_per_token_within_nodes", forecast.traffic.within_nodes}};

@@ -15,7 +15,7 @@
 #include "engine/model_info.h"
 #include "engine/node.h"
 #include "engine/request_check.h"
-#include "engine/startup/placement.h"
+#include "engine/startup/affinity.h"
 #include "engine/startup/sizing.h"
 
 namespace moesaic {
@@ -38,9 +38,9 @@ struct LocalReplica final : Replica {
 };
 
 NodeLinks links_of_a_lone_node(const EngineOptions& options) {
-  std::vector<RankLayout::Replica> replicas(options.parallel.local_replicas,
-                                            {.ranks = ranks_per_replica(options)});
-  return {.layout = RankLayout(std::move(replicas), options.parallel.expert_parallel)};
+  std::vector<ParallelLayout::Replica> replicas(options.parallel.local_replicas,
+                                                {.ranks = ranks_per_replica(options)});
+  return {.layout = ParallelLayout(std::move(replicas), options.parallel.expert_parallel)};
 }
 
 }  // namespace

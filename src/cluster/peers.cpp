@@ -7,8 +7,8 @@
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/startup/affinity.h"
 #include "engine/startup/devices.h"
-#include "engine/startup/placement.h"
 #include "engine/startup/self_test.h"
 #include "engine/startup/startup_plan.h"
 #include "models/registry.h"
@@ -111,14 +111,14 @@ void Peers::compare_kernels(const std::optional<message::Kernels>& own) {
 
 NodeLinks Peers::links() {
   NodeLinks links{.network = cluster_->network()};
-  std::vector<RankLayout::Replica> replicas;
+  std::vector<ParallelLayout::Replica> replicas;
   int node = 0;
   for (const comm::Member& member : cluster_->members()) {
     if (member.replicas == 0) continue;
     if (member.first_replica == parallel_.first_replica) links.node = node;
     replicas.insert(replicas.end(), member.replicas, {node++, member.ranks_per_replica});
   }
-  links.layout = RankLayout(std::move(replicas), parallel_.expert_parallel);
+  links.layout = ParallelLayout(std::move(replicas), parallel_.expert_parallel);
   links.wake_others = [this](std::uint64_t round) { send_to_others(message::Wake{round}, has_replicas); };
   return links;
 }

@@ -43,12 +43,12 @@ bool describes_inputs(std::string_view part) { return part.starts_with("input_")
 
 // A whole expert lies on one node, and a draft layer that takes no matrix lies on none.
 std::vector<Extent> common_tensors(TensorStore& store, const std::vector<TakenMatrix>& matrices,
-                                   bool whole_experts) {
+                                   bool expert_parallel) {
   std::set<std::string_view> used_layers{""};
   std::set<std::string_view> held_alone;
   for (const TakenMatrix& matrix : matrices) {
     used_layers.insert(numbered_layer(matrix.name));
-    if (!whole_experts || matrix.role != MatrixRole::Expert) continue;
+    if (!expert_parallel || matrix.role != MatrixRole::Expert) continue;
     held_alone.insert(matrix.name);
     const std::string prefix = LayerTensors(store, matrix.name, matrix.shape).name_of("");
     for (const Tensor* tensor : store.under(prefix)) {

@@ -12,7 +12,7 @@ namespace moesaic::comm {
 template <typename Item>
 class NodeAllGather {
  public:
-  NodeAllGather(Communicator& communicator, IndexRange (RankLayout::*share_of_node)(int) const)
+  NodeAllGather(Communicator& communicator, IndexRange (ParallelLayout::*share_of_node)(int) const)
       : network_(communicator.network()), own_((communicator.layout().*share_of_node)(communicator.node())) {
     for (int node = 0; node < communicator.layout().nodes(); ++node) {
       const bool other = node != communicator.node();

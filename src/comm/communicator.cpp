@@ -4,7 +4,7 @@
 
 namespace moesaic::comm {
 
-Communicator::Communicator(RankLayout layout, int node, Network* network, bool spin)
+Communicator::Communicator(ParallelLayout layout, int node, Network* network, bool spin)
     : layout_(std::move(layout)),
       node_(node),
       local_ranks_(layout_.ranks_of_node(node)),

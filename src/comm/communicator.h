@@ -10,7 +10,7 @@
 #include "comm/network.h"
 #include "core/threads/barrier.h"
 #include "program/buffer.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic::comm {
 
@@ -39,9 +39,9 @@ class Communicator {
   using Notice = std::array<std::byte, 512>;
 
   // `spin` is as for a Barrier. The network is needed only if there are other nodes.
-  Communicator(RankLayout layout, int node, Network* network, bool spin);
+  Communicator(ParallelLayout layout, int node, Network* network, bool spin);
 
-  const RankLayout& layout() const { return layout_; }
+  const ParallelLayout& layout() const { return layout_; }
   int node() const { return node_; }
   IndexRange local_ranks() const { return local_ranks_; }
   Network* network() const { return network_; }
@@ -64,7 +64,7 @@ class Communicator {
  private:
   void pass(Barrier& barrier);
 
-  const RankLayout layout_;
+  const ParallelLayout layout_;
   const int node_;
   const IndexRange local_ranks_;
   Network* const network_;

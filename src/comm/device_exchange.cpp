@@ -25,7 +25,7 @@ std::vector<Introduction> introduce(Communicator& communicator, int rank, Device
   std::memcpy(communicator.notices()[rank].data(), &own, sizeof own);
   communicator.meet(rank, Communicator::Group::All);
   if (rank == communicator.local_ranks().first)
-    NodeAllGather<Communicator::Notice>(communicator, &RankLayout::ranks_of_node)(communicator.notices());
+    NodeAllGather<Communicator::Notice>(communicator, &ParallelLayout::ranks_of_node)(communicator.notices());
   communicator.meet(rank, Communicator::Group::All);
 
   std::vector<Introduction> all;

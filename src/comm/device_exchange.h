@@ -16,7 +16,7 @@ class DeviceExchange {
   static std::unique_ptr<DeviceExchange> create(Communicator& communicator, int rank,
                                                 std::unique_ptr<DeviceLink> link, std::size_t staging_bytes);
 
-  DeviceExchange(const RankLayout& layout, int rank, std::unique_ptr<DeviceLink> connected)
+  DeviceExchange(const ParallelLayout& layout, int rank, std::unique_ptr<DeviceLink> connected)
       : layout_(layout),
         rank_(rank),
         link_(std::move(connected)),
@@ -27,7 +27,7 @@ class DeviceExchange {
   void carry(const Transfer& transfer, BufferView from, BufferView to);
 
  private:
-  const RankLayout& layout_;
+  const ParallelLayout& layout_;
   const int rank_;
   const std::unique_ptr<DeviceLink> link_;
   std::vector<SendList> going_, coming_;  // kept from one transfer to the next, for their memory

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "program/buffer.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic::comm {
 

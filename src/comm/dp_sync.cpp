@@ -10,9 +10,10 @@ DpSync::DpSync(Communicator& communicator, std::function<void(std::uint64_t)> ca
       local_(communicator.layout().replicas_of_node(communicator.node())),
       proposals_(communicator.layout().replicas()),
       progress_(local_.count),
-      gather_(communicator, &RankLayout::replicas_of_node) {}
+      gather_(communicator, &ParallelLayout::replicas_of_node) {}
 
-std::optional<GraphId> DpSync::agree(int replica, std::optional<GraphId> wanted, const RowCounts& counts) {
+std::optional<GraphId> DpSync::coordinate(int replica, std::optional<GraphId> wanted,
+                                          const RowCounts& counts) {
   Progress& standing = progress_[replica - local_.first];
   if (!expects(replica)) call_(standing.rounds + 1);
   proposals_[replica] = {wanted ? static_cast<std::int32_t>(*wanted) : -1, counts};
@@ -29,7 +30,7 @@ bool DpSync::expects(int replica) const {
   return standing.busy || called_ > standing.rounds;
 }
 
-void DpSync::hear(std::uint64_t round) {
+void DpSync::note_round(std::uint64_t round) {
   std::uint64_t known = called_;
   while (known < round && !called_.compare_exchange_weak(known, round)) {
   }

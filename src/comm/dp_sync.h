@@ -22,12 +22,12 @@ class DpSync {
 
   // For a replica's own thread. Returns the list that all now replay, and leaves their counts in the
   // communicator. The latest list wins, so that replicas that are drafting finish their step and catch up.
-  std::optional<GraphId> agree(int replica, std::optional<GraphId> wanted, const RowCounts& counts);
+  std::optional<GraphId> coordinate(int replica, std::optional<GraphId> wanted, const RowCounts& counts);
   // Whether the others are waiting for the replica in a round, or soon will be.
   bool expects(int replica) const;
 
   // For any thread.
-  void hear(std::uint64_t round);
+  void note_round(std::uint64_t round);
 
  private:
   struct Proposal {

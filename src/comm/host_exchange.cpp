@@ -28,7 +28,7 @@ void place(Deliveries deliveries, const std::vector<std::size_t>& node_bytes,
 void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to,
                          const Coding* coding) {
   const Communicator::Group group = transfer.group();
-  const RankLayout& layout = communicator_.layout();
+  const ParallelLayout& layout = communicator_.layout();
   communicator_.offer(rank_) = offer;
   communicator_.meet(rank_, group);
   if (group == Communicator::Group::All && layout.nodes() > 1) {
@@ -64,7 +64,7 @@ void HostExchange::take_from(int source, BufferView to, const Coding* coding) {
 }
 
 void HostExchange::exchange_with_other_nodes(const Transfer& transfer, const Coding* coding) {
-  const RankLayout& layout = communicator_.layout();
+  const ParallelLayout& layout = communicator_.layout();
   const IndexRange local = communicator_.local_ranks();
   sent_bytes_.assign(layout.nodes(), 0);
   received_bytes_.assign(layout.nodes(), 0);

@@ -70,7 +70,7 @@ class Tally {
   }
 
   const Program& program_;
-  const RankLayout& layout_;
+  const ParallelLayout& layout_;
   const IndexRange tp_group_;
   const int home_;
   // Of the last MoeDispatch.

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "program/parallel_layout.h"
 #include "program/program.h"
-#include "program/ranks.h"
 
 namespace moesaic::comm {
 

@@ -42,7 +42,7 @@ class Transfer {
   virtual void describe(int source, int target, SendList& send_list) const = 0;
 
   // The ranks of the circle that `rank` is in.
-  IndexRange partners(const RankLayout& layout, int rank) const {
+  IndexRange partners(const ParallelLayout& layout, int rank) const {
     if (group() == Communicator::Group::Self) return {rank, 1};
     if (group() == Communicator::Group::Replica) return layout.ranks_of_replica(layout.replica_of(rank));
     return {0, layout.ranks()};

@@ -23,7 +23,7 @@ Communicator::Group DispatchTransfer::group() const {
 }
 
 void DispatchTransfer::describe(int source, int target, SendList& send_list) const {
-  const RankLayout& layout = dispatch_.rank().layout;
+  const ParallelLayout& layout = dispatch_.rank().layout;
   const int replica = layout.replica_of(source);
   if (source != (replica == layout.replica_of(target) ? target : layout.ranks_of_replica(replica).first))
     return;
@@ -40,7 +40,7 @@ void DispatchTransfer::describe(int source, int target, SendList& send_list) con
 }
 
 void CombineTransfer::describe(int source, int target, SendList& send_list) const {
-  const RankLayout& layout = dispatch_.rank().layout;
+  const ParallelLayout& layout = dispatch_.rank().layout;
   const IndexRange offered = layout.expert_outputs_of(source, width_);
   const IndexRange wanted = layout.outputs_of(target, width_);
   const int first = std::max(offered.first, wanted.first);

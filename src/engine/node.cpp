@@ -20,7 +20,7 @@ constexpr std::uint64_t kNoRound = 0;
 constexpr std::chrono::milliseconds kFilePollInterval{250};
 
 void report_ranks(const StartupPlan& startup, const ParallelOptions& options) {
-  const auto& [layout, node] = startup.place;
+  const auto& [layout, node] = startup.node_layout;
   if (layout.ranks() == 1 && options.tensor_parallel_size == 1) return;
   const IndexRange replicas = layout.replicas_of_node(node);
   const int tp_group = layout.ranks_of_replica(replicas.first).count;
@@ -29,7 +29,7 @@ void report_ranks(const StartupPlan& startup, const ParallelOptions& options) {
     line += fmt::format(" a replica, and {} of the {} replicas", replicas.count, layout.replicas());
   if (layout.ranks() > 1 && startup.shards.front().model.experts.count > 0)
     line += fmt::format("; experts are {} {} ranks",
-                        layout.whole_experts() ? "dealt out whole to" : "sliced over", layout.ranks());
+                        layout.expert_parallel() ? "dealt out whole to" : "sliced over", layout.ranks());
   if (tp_group != options.tensor_parallel_size) {
     line += fmt::format(
         "; that suits this machine and gives the same bits as --tensor-parallel-size {}, which "
@@ -111,7 +111,7 @@ struct Node::Parts {
   void wake(std::uint64_t round) {
     if (!dp_sync) return;
     if (round == kNoRound) return network->hear_of_progress();
-    dp_sync->hear(round);
+    dp_sync->note_round(round);
     for (EngineCore& loop : loops) loop.wake_up();
   }
 

@@ -9,13 +9,13 @@
 #include "checkpoint/config.h"
 #include "comm/network.h"
 #include "engine/step/engine_core.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic {
 
 // A node's place among others.
 struct NodeLinks {
-  RankLayout layout;
+  ParallelLayout layout;
   int node = 0;
   comm::Network* network = nullptr;  // if there are other nodes
   // Must lead to Node::wake(round) on every other node, and return at once. Round 0 calls for no round: it

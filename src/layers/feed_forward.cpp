@@ -39,7 +39,7 @@ Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& rou
   const Value gate = d.ops.grouped_matmul(x, held_of(d.rank, experts.gate), routing);
   const Value up = d.ops.grouped_matmul(x, held_of(d.rank, experts.up), routing);
   Value inner = d.ops.swiglu(gate, up);
-  if (const RankLayout& layout = d.rank.layout; !layout.whole_experts()) {
+  if (const ParallelLayout& layout = d.rank.layout; !layout.expert_parallel()) {
     const int width = experts.gate.front()->info().rows;
     inner = d.join(inner, op::AllGather::Group::AllRanks,
                    [&](int rank) { return layout.expert_outputs_of(rank, width); });
@@ -120,7 +120,7 @@ Value routed_experts_share(Decoder& d, const WeightScope& router, const ExpertWe
   const Value logits =
       d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
   const Routing routing = d.ops.route(logits, config.top_k, config.routing);
-  const auto run = d.rank.layout.tokens_travel() ? visit_experts : apply_experts;
+  const auto run = d.rank.layout.dispatches_tokens() ? visit_experts : apply_experts;
   return d.ops.moe_sum(run(d, experts, routing, x), routing);
 }
 

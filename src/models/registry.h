@@ -6,7 +6,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/load_options.h"
 #include "layers/model.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic {
 

@@ -9,7 +9,7 @@
 #include "comm/traffic.h"
 #include "core/threads/barrier.h"
 #include "engine/node.h"
-#include "engine/startup/placement.h"
+#include "engine/startup/affinity.h"
 #include "layers/head_shares.h"
 #include "models/registry.h"
 #include "support/paths.h"
@@ -69,7 +69,7 @@ class Wires {
 
 class Deployment {
  public:
-  Deployment(const std::string& checkpoint, const EngineOptions& options, const RankLayout& layout)
+  Deployment(const std::string& checkpoint, const EngineOptions& options, const ParallelLayout& layout)
       : wires(layout.nodes()), layout_(layout), nodes_(layout.nodes()) {
     const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);
     for (int node = 0; node < layout.nodes(); ++node) {
@@ -108,7 +108,7 @@ class Deployment {
   Wires wires;
 
  private:
-  RankLayout layout_;
+  ParallelLayout layout_;
   std::vector<std::unique_ptr<Node>> nodes_;
 };
 
@@ -126,11 +126,11 @@ std::vector<Request> random_requests(std::mt19937& random, int count, int longes
 }
 
 // Replicas of unlike sizes, which need not divide anything.
-RankLayout random_layout(std::mt19937& random, int replicas, bool whole_experts) {
-  std::vector<RankLayout::Replica> all;
+ParallelLayout random_layout(std::mt19937& random, int replicas, bool expert_parallel) {
+  std::vector<ParallelLayout::Replica> all;
   for (int node = 0; std::ssize(all) < replicas; node += static_cast<int>(random() % 3 != 0))
     all.push_back({node, 1 + static_cast<int>(random() % 5)});
-  return {all, whole_experts};
+  return {all, expert_parallel};
 }
 
 EngineOptions small_steps() {
@@ -155,8 +155,8 @@ TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
 
   for (const bool whole : {false, true}) {
     // The first has more ranks than heads, and than experts.
-    for (const RankLayout& layout :
-         {RankLayout({{0, 19}}, whole), random_layout(random, 2, whole), random_layout(random, 4, whole)}) {
+    for (const ParallelLayout& layout : {ParallelLayout({{0, 19}}, whole), random_layout(random, 2, whole),
+                                         random_layout(random, 4, whole)}) {
       options.fuse_experts = random() % 3 != 0;
       options.threads = 1 + 2 * static_cast<int>(random() % 2) * layout.ranks_of_node(0).count % 7;
       EXPECT_EQ(Deployment(checkpoint, options, layout).answer(requests, random), expected)
@@ -176,7 +176,7 @@ TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
   for (const char* checkpoint : {"qwen3-moe-w8a8-dynamic", "qwen3-moe-mxfp8"}) {
     for (const bool whole : {false, true}) {
       std::mt19937 random(1);
-      const RankLayout layout({{0, 2}, {1, 2}}, whole);
+      const ParallelLayout layout({{0, 2}, {1, 2}}, whole);
       EngineOptions options = small_steps();
       options.max_num_batched_tokens = kTokens + 1;
       Request request{.prompt = std::vector<TokenId>(kTokens), .max_tokens = 1, .prompt_logprobs = 0};
@@ -196,7 +196,8 @@ TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
 }
 
 TEST(Ranks, ABrokenLinkFailsTheRequestsOfEveryReplica) {
-  Deployment deployment("qwen3-moe-w8a8-dynamic", small_steps(), RankLayout({{0, 2}, {0, 1}, {1, 2}}, true));
+  Deployment deployment("qwen3-moe-w8a8-dynamic", small_steps(),
+                        ParallelLayout({{0, 2}, {0, 1}, {1, 2}}, true));
   std::vector<Submission> open;
   open.push_back(
       submit(deployment.replica(1), {.prompt = {5}, .max_tokens = 250}, [&] { deployment.wires.cut(); }));

@@ -12,11 +12,11 @@ namespace moesaic::cuda {
 struct Streams {
   struct Branch {
     Stream stream = make_stream();
-    Event done = make_event();
+    CudaEvent done = make_event();
   };
 
   Stream main = make_stream();
-  Event fork = make_event();
+  CudaEvent fork = make_event();
   std::array<Branch, 3> branches;
 };
 

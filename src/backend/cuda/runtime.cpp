@@ -54,10 +54,10 @@ Stream make_stream() {
   return Stream(stream);
 }
 
-Event make_event() {
+CudaEvent make_event() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-  return Event(event);
+  return CudaEvent(event);
 }
 
 CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {

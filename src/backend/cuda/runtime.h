@@ -30,7 +30,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<Handle, kRe
 using DeviceBlock = Owned<std::byte*, cudaFree>;
 using PinnedBlock = Owned<std::byte*, cudaFreeHost>;  // host memory that kernels can read at the same address
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using CudaEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 using CudaGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // Its contents are arbitrary.
@@ -38,7 +38,7 @@ DeviceBlock allocate_on_device(std::size_t bytes);
 // It is zeroed.
 PinnedBlock allocate_pinned(std::size_t bytes);
 Stream make_stream();
-Event make_event();
+CudaEvent make_event();
 // Of the work that `enqueue` gives to the stream. Other threads may use the device meanwhile, but for
 // cudaDeviceSynchronize.
 CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue);

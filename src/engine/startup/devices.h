@@ -4,7 +4,7 @@
 
 #include "comm/device_link.h"
 #include "engine/options.h"
-#include "engine/startup/placement.h"
+#include "engine/startup/affinity.h"
 #include "program/backend.h"
 
 namespace moesaic {

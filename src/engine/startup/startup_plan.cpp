@@ -17,10 +17,11 @@ namespace {
 constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
 constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
 
-std::vector<Rank> local_ranks(const NodePlace& place) {
-  const IndexRange numbers = place.ranks.ranks_of_node(place.node);
+std::vector<Rank> local_ranks(const NodeLayout& node_layout) {
+  const IndexRange numbers = node_layout.ranks.ranks_of_node(node_layout.node);
   std::vector<Rank> ranks;
-  for (int number = numbers.first; number < numbers.end(); ++number) ranks.push_back({place.ranks, number});
+  for (int number = numbers.first; number < numbers.end(); ++number)
+    ranks.push_back({node_layout.ranks, number});
   return ranks;
 }
 
@@ -116,15 +117,15 @@ LoadOptions load_options(const EngineOptions& options) {
 }
 
 StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& config,
-                         const EngineOptions& options, NodePlace where, Faults faults,
+                         const EngineOptions& options, NodeLayout where, Faults faults,
                          std::vector<TakenMatrix>* matrices)
-    : place(std::move(where)) {
+    : node_layout(std::move(where)) {
   if (narrows_dtype(options)) {
     log::info(
         "--dtype float32 runs only on the CPU; the KV cache and the experts' outputs are bfloat16, which has "
         "the same range");
   }
-  const std::vector<Rank> ranks = local_ranks(place);
+  const std::vector<Rank> ranks = local_ranks(node_layout);
   faults.attempt([&] { layout = weight_layout(options); });
   if (options.device != Device::Cpu && !options.cpu_moe) layout = WeightLayout::Tiled;
   const bool maps_weights = layout == WeightLayout::Plain;
@@ -153,12 +154,13 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
   for (std::size_t index = 0; index < ranks.size(); ++index) {
     // The cache gets what is left, so the plan is first made without one.
     Shard& shard =
-        shards.emplace_back(std::move(models[index]), options, step, place.ranks.replicas(), fused);
+        shards.emplace_back(std::move(models[index]), options, step, node_layout.ranks.replicas(), fused);
     shard.affinity = affinities[index];
     shard.backend = std::move(backends[index]);
     // Replicas meet only in their experts.
-    const int lone_ranks = shard.model.experts.count > 0 ? 1 : place.ranks.replicas();
-    if (shard.backend && place.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.affinity);
+    const int lone_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
+    if (shard.backend && node_layout.ranks.ranks() > lone_ranks)
+      shard.link = make_link(options, shard.affinity);
     shard.weigh(layout, index == 0);
     resident_bytes += shard.weight_bytes.resident;
     kv_block_bytes += shard.kv_block_bytes();
@@ -168,7 +170,7 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
   sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, faults);
   sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
   for (Shard& shard : shards) shard.make_room(sizes);
-  // Weighing has mapped the files whose weights are used in place.
+  // Weighing has mapped the files whose weights are used in node_layout.
   if (maps_weights && faults.list() == nullptr) file_watch = std::make_shared<FileWatch>(files);
 }
 

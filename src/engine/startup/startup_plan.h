@@ -19,11 +19,11 @@ struct StartupPlan {
   // If the faults are listed, not thrown, a part that one has spoilt is left as it is here. Without shards
   // there are no sizes.
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-              NodePlace where, Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
+              NodeLayout where, Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
-      : StartupPlan(folder, config, options, lone_replica(options)) {}
+      : StartupPlan(folder, config, options, single_replica_layout(options)) {}
 
-  NodePlace place;
+  NodeLayout node_layout;
   std::vector<Shard> shards;  // of this node's ranks
   int threads = 0;            // of them all
   WeightLayout layout = WeightLayout::Tiled;

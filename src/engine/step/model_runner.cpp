@@ -148,7 +148,7 @@ ExpertCounts ModelRunner::expert_load() {
 // one.
 void ModelRunner::await_turn(std::optional<GraphId> graph, const RowCounts& counts) {
   while (dp_sync_ != nullptr) {
-    const std::optional<GraphId> chosen = dp_sync_->agree(replica_, graph, counts);
+    const std::optional<GraphId> chosen = dp_sync_->coordinate(replica_, graph, counts);
     if (chosen == graph) return;
     on_each_rank([&](LoadedRank& rank) { rank.executable->replay(*chosen, {}); });
     if (!graph) return;
@@ -194,7 +194,7 @@ std::span<const SampledToken> ModelRunner::sample(bool draft, const Batch& batch
 }
 
 std::shared_ptr<comm::Communicator> make_communicator(const StartupPlan& startup, comm::Network* network) {
-  return std::make_shared<comm::Communicator>(startup.place.ranks, startup.place.node, network,
+  return std::make_shared<comm::Communicator>(startup.node_layout.ranks, startup.node_layout.node, network,
                                               startup.threads <= this_machine().hardware_threads);
 }
 

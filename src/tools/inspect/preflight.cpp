@@ -11,7 +11,7 @@ namespace {
 
 Forecast forecast_node(const StartupPlan& startup) {
   const Shard& first = startup.shards.front();
-  const RankLayout& layout = startup.place.ranks;
+  const ParallelLayout& layout = startup.node_layout.ranks;
   Forecast forecast{
       .isa = first.backend ? first.backend->name() : "",
       .threads = startup.threads,
@@ -19,11 +19,11 @@ Forecast forecast_node(const StartupPlan& startup) {
       .sizes = startup.sizes,
       .cache_type = std::string(name_of(cache_type(first.model.program))),
       .cache_bytes_per_token =
-          startup.kv_block_bytes / kKvBlockSize / layout.replicas_of_node(startup.place.node).count,
+          startup.kv_block_bytes / kKvBlockSize / layout.replicas_of_node(startup.node_layout.node).count,
       .machine_bytes = this_machine().memory_bytes,
       .layout = layout,
       .traffic = comm::expected_traffic(first.model.program, first.model.io.backbone,
-                                        {layout, layout.ranks_of_node(startup.place.node).first})};
+                                        {layout, layout.ranks_of_node(startup.node_layout.node).first})};
   for (const Shard& shard : startup.shards) {
     const RankForecast rank = forecast_rank(shard, startup.sizes);
     forecast.weight_bytes += rank.weights.all;
@@ -68,7 +68,7 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
     faults.attempt([&] { read_generation_defaults(folder, config, options); });
 
     std::vector<TakenMatrix> matrices;
-    const StartupPlan startup(folder, config, options, assume_alike_nodes(options), faults, &matrices);
+    const StartupPlan startup(folder, config, options, assume_identical_nodes(options), faults, &matrices);
     if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
     preflight.matrices = group_matrices(matrices);
     preflight.layout = startup.layout;

@@ -27,7 +27,7 @@ struct Forecast {
   std::size_t machine_bytes = 0;
 
   // Of the whole deployment, if the other nodes are like this one.
-  RankLayout layout;
+  ParallelLayout layout;
   std::vector<RankForecast> ranks;  // one for each
   comm::Traffic traffic;            // for each token
 

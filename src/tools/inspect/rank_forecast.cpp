@@ -8,12 +8,12 @@
 namespace moesaic {
 namespace {
 
-bool leads_node(const RankLayout& layout, int rank) {
+bool leads_node(const ParallelLayout& layout, int rank) {
   return rank == layout.ranks_of_node(layout.node_of(rank)).first;
 }
 
 // Ranks of one kind hold equally much.
-auto kind_of(const RankLayout& layout, const ExpertShape& experts, int rank) {
+auto kind_of(const ParallelLayout& layout, const ExpertShape& experts, int rank) {
   return std::tuple(rank - layout.ranks_of_replica(layout.replica_of(rank)).first, leads_node(layout, rank),
                     layout.experts_of(rank, experts.count).count,
                     layout.expert_outputs_of(rank, experts.width).count,
@@ -30,10 +30,10 @@ RankForecast forecast_rank(const Shard& shard, const Sizes& sizes) {
 // Recording a rank takes a while, so only one of each kind is recorded.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
                                          const EngineOptions& options, const StartupPlan& startup) {
-  const RankLayout& layout = startup.place.ranks;
+  const ParallelLayout& layout = startup.node_layout.ranks;
   const auto kind = [&](int rank) { return kind_of(layout, startup.shards.front().model.experts, rank); };
   std::map<decltype(kind(0)), RankForecast> by_kind;
-  int local = layout.ranks_of_node(startup.place.node).first;
+  int local = layout.ranks_of_node(startup.node_layout.node).first;
   for (const Shard& shard : startup.shards) by_kind[kind(local++)] = forecast_rank(shard, startup.sizes);
 
   std::vector<Rank> unknown;

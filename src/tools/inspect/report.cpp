@@ -105,7 +105,7 @@ std::string memory(const Forecast& forecast) {
 }
 
 std::string describe_ranks(const Forecast& forecast) {
-  const RankLayout& layout = forecast.layout;
+  const ParallelLayout& layout = forecast.layout;
   std::vector<Cells> rows{{"Ranks", "Weights each", "Of those, experts", "KV cache", "Scratch"}};
   std::map<Cells, std::vector<int>> alike;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
@@ -121,9 +121,9 @@ std::string describe_ranks(const Forecast& forecast) {
     row.insert(row.begin(), ranges(ranks));
   }
   const auto bytes = [](double count) { return format_bytes(static_cast<std::size_t>(count)); };
-  return align({{"Deployment",
-                 fmt::format("{} ranks; replicas: {}; nodes like this one: {}; experts {}", layout.ranks(),
-                             layout.replicas(), layout.nodes(), layout.whole_experts() ? "whole" : "sliced")},
+  return align({{"Deployment", fmt::format("{} ranks; replicas: {}; nodes like this one: {}; experts {}",
+                                           layout.ranks(), layout.replicas(), layout.nodes(),
+                                           layout.expert_parallel() ? "whole" : "sliced")},
                 {"Exchanged",
                  fmt::format("for each token, if routing is even: {} between nodes, and {} within them",
                              bytes(forecast.traffic.between_nodes), bytes(forecast.traffic.within_nodes))}}) +

@@ -111,7 +111,7 @@ class TwoGpus : public testing::Test {
   void SetUp() override {
     if (device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
     for (const int node : {0, 1}) {
-      communicators.emplace_back(RankLayout({{0, 1}, {1, 1}}, false), node,
+      communicators.emplace_back(ParallelLayout({{0, 1}, {1, 1}}, false), node,
                                  &wires_.emplace_back(meeting_, sent_, node), false);
       links[node] = make_link(node);
     }

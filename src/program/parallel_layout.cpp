@@ -1,4 +1,4 @@
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -25,34 +25,34 @@ IndexRange split_outputs(int total, int parts, int part) {
   return split_evenly(total, parts, part, kOutputUnit);
 }
 
-RankLayout::RankLayout(std::vector<Replica> replicas, bool whole_experts)
-    : replicas_(std::move(replicas)), whole_experts_(whole_experts) {
+ParallelLayout::ParallelLayout(std::vector<Replica> replicas, bool expert_parallel)
+    : replicas_(std::move(replicas)), expert_parallel_(expert_parallel) {
   for (int replica = 0; replica < this->replicas(); ++replica) {
     first_ranks_.push_back(ranks());
     replica_of_.insert(replica_of_.end(), replicas_[replica].ranks, replica);
   }
 }
 
-IndexRange RankLayout::replicas_of_node(int node) const {
+IndexRange ParallelLayout::replicas_of_node(int node) const {
   const auto found = std::ranges::equal_range(replicas_, node, {}, &Replica::node);
   return {static_cast<int>(found.begin() - replicas_.begin()), static_cast<int>(found.size())};
 }
 
-IndexRange RankLayout::ranks_of_node(int node) const {
+IndexRange ParallelLayout::ranks_of_node(int node) const {
   const IndexRange replicas = replicas_of_node(node);
   const int first = first_ranks_[replicas.first];
   return {first, ranks_of_replica(replicas.end() - 1).end() - first};
 }
 
-IndexRange RankLayout::experts_of(int rank, int experts) const {
-  return whole_experts_ ? split_evenly(experts, ranks(), rank) : IndexRange{0, experts};
+IndexRange ParallelLayout::experts_of(int rank, int experts) const {
+  return expert_parallel_ ? split_evenly(experts, ranks(), rank) : IndexRange{0, experts};
 }
 
-IndexRange RankLayout::expert_outputs_of(int rank, int outputs) const {
-  return whole_experts_ ? IndexRange{0, outputs} : split_outputs(outputs, ranks(), rank);
+IndexRange ParallelLayout::expert_outputs_of(int rank, int outputs) const {
+  return expert_parallel_ ? IndexRange{0, outputs} : split_outputs(outputs, ranks(), rank);
 }
 
-IndexRange RankLayout::outputs_of(int rank, int outputs) const {
+IndexRange ParallelLayout::outputs_of(int rank, int outputs) const {
   const IndexRange tp_group = ranks_of_replica(replica_of(rank));
   return split_outputs(outputs, tp_group.count, rank - tp_group.first);
 }

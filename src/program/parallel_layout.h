@@ -22,23 +22,23 @@ IndexRange split_evenly(int total, int parts, int part, int unit = 1);
 IndexRange split_outputs(int total, int parts, int part);
 
 // All the ranks of a deployment. They are numbered replica by replica, and the replicas node by node.
-class RankLayout {
+class ParallelLayout {
  public:
   struct Replica {
     int node = 0;  // counting only nodes that have replicas
     int ranks = 1;
   };
 
-  RankLayout() : RankLayout({Replica{}}, false) {}
-  RankLayout(std::vector<Replica> replicas, bool whole_experts);
+  ParallelLayout() : ParallelLayout({Replica{}}, false) {}
+  ParallelLayout(std::vector<Replica> replicas, bool expert_parallel);
 
   int ranks() const { return static_cast<int>(replica_of_.size()); }
   int replicas() const { return static_cast<int>(replicas_.size()); }
   int nodes() const { return replicas_.back().node + 1; }
   // Whether each rank holds some experts whole, and not a slice of each.
-  bool whole_experts() const { return whole_experts_; }
+  bool expert_parallel() const { return expert_parallel_; }
   // Whether tokens are sent to their experts. If not, each rank has all tokens and a slice of all experts.
-  bool tokens_travel() const { return replicas() > 1 || (whole_experts_ && ranks() > 1); }
+  bool dispatches_tokens() const { return replicas() > 1 || (expert_parallel_ && ranks() > 1); }
 
   int replica_of(int rank) const { return replica_of_[rank]; }
   int node_of(int rank) const { return replicas_[replica_of(rank)].node; }
@@ -54,14 +54,14 @@ class RankLayout {
 
  private:
   std::vector<Replica> replicas_;
-  bool whole_experts_;
+  bool expert_parallel_;
   std::vector<int> first_ranks_;
   std::vector<int> replica_of_;
 };
 
 // One rank, and where it stands.
 struct Rank {
-  RankLayout layout;
+  ParallelLayout layout;
   int number = 0;
 
   IndexRange tp_group() const { return layout.ranks_of_replica(layout.replica_of(number)); }

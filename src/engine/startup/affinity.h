@@ -5,7 +5,7 @@
 
 #include "core/machine.h"
 #include "engine/options.h"
-#include "program/ranks.h"
+#include "program/parallel_layout.h"
 
 namespace moesaic {
 
@@ -16,15 +16,15 @@ int ranks_per_replica(const EngineOptions& options, const Machine& machine = thi
 int ranks_on_gpus(const ParallelOptions& options, int gpus);
 
 // A deployment's ranks, and which node this is.
-struct NodePlace {
-  RankLayout ranks;
+struct NodeLayout {
+  ParallelLayout ranks;
   int node = 0;
 };
 
 // One replica alone on this machine.
-NodePlace lone_replica(EngineOptions options);
+NodeLayout single_replica_layout(EngineOptions options);
 // The deployment that the options describe, if the other nodes are like this one.
-NodePlace assume_alike_nodes(EngineOptions options);
+NodeLayout assume_identical_nodes(EngineOptions options);
 
 // Where a rank runs.
 struct RankAffinity {

@@ -1,4 +1,4 @@
-#include "engine/startup/placement.h"
+#include "engine/startup/affinity.h"
 
 #include <algorithm>
 #include <cmath>
@@ -19,22 +19,22 @@ int ranks_on_gpus(const ParallelOptions& options, int gpus) {
   return std::clamp(gpus / std::max(1, options.local_replicas), 1, options.tensor_parallel_size);
 }
 
-NodePlace lone_replica(EngineOptions options) {
+NodeLayout single_replica_layout(EngineOptions options) {
   options.parallel.local_replicas = 1;
-  return {RankLayout({{.ranks = ranks_per_replica(options)}}, options.parallel.expert_parallel)};
+  return {ParallelLayout({{.ranks = ranks_per_replica(options)}}, options.parallel.expert_parallel)};
 }
 
-NodePlace assume_alike_nodes(EngineOptions options) {
+NodeLayout assume_identical_nodes(EngineOptions options) {
   ParallelOptions& parallel = options.parallel;
   parallel.local_replicas = std::max(1, parallel.local_replicas);
   // Nodes are cut so that one begins with this node's first replica.
   const int shift =
       (parallel.local_replicas - parallel.first_replica % parallel.local_replicas) % parallel.local_replicas;
-  std::vector<RankLayout::Replica> replicas;
+  std::vector<ParallelLayout::Replica> replicas;
   for (int replica = 0; replica < parallel.data_parallel_size; ++replica)
     replicas.push_back({(replica + shift) / parallel.local_replicas, ranks_per_replica(options)});
   const int node = replicas[parallel.first_replica].node;
-  return {RankLayout(std::move(replicas), parallel.expert_parallel), node};
+  return {ParallelLayout(std::move(replicas), parallel.expert_parallel), node};
 }
 
 std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& machine) {
