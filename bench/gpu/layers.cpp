@@ -69,7 +69,7 @@ class Stack {
     for (int row = 0; row < counts[RowDomain::Tokens]; ++row)
       *tokens.row<std::int32_t>(row) = static_cast<int>(random() % kVocabulary);
     const auto start = std::chrono::steady_clock::now();
-    executable->replay(GraphId{}, counts);
+    executable->launch(GraphId{}, counts).wait();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / kLayers;
   }
 

@@ -66,12 +66,13 @@ class RankExecutable final : public Executable {
   BufferView view(BufferId buffer) override { return inner_->view(buffer); }
   void record_into(Profile* profile) override { inner_->record_into(profile); }
 
-  void replay(GraphId graph, const RowCounts& counts) override {
+  Event launch(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
     for (const Leg& leg : legs_[static_cast<std::size_t>(graph)]) {
-      if (leg.graph) inner_->replay(*leg.graph, counts_);
+      if (leg.graph) inner_->launch(*leg.graph, counts_);
       if (leg.collective) std::visit([this](const auto& op) { run(op); }, *leg.collective);
     }
+    return {};
   }
 
  private:

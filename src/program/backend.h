@@ -11,6 +11,32 @@ namespace moesaic {
 
 struct Profile;
 
+// The end of a launch. It must not outlive its executable, and only one thread at a time may use the two.
+class Event {
+ public:
+  // A back end's record of a launch that its device may still be running.
+  class Source {
+   public:
+    virtual bool done() const = 0;
+    virtual void wait() const = 0;
+
+   protected:
+    ~Source() = default;
+  };
+
+  Event() = default;  // already complete
+  explicit Event(const Source& source) : source_(&source) {}
+
+  // Both throw an Error if the device has failed.
+  bool done() const { return source_ == nullptr || source_->done(); }
+  void wait() const {
+    if (source_ != nullptr) source_->wait();
+  }
+
+ private:
+  const Source* source_ = nullptr;
+};
+
 // A plan whose ops are bound to kernels and whose weights are loaded. It must not outlive its back end.
 class Executable {
  public:
@@ -20,7 +46,7 @@ class Executable {
   // view of any other shows what the last replay left, and must be asked for again after the next.
   virtual BufferView view(BufferId buffer) = 0;
   // Computes the first `counts` rows of each domain, which must be within the plan's capacity.
-  virtual void replay(GraphId graph, const RowCounts& counts) = 0;
+  virtual Event launch(GraphId graph, const RowCounts& counts) = 0;
 
   // These move the first rows of any buffer but a cache to and from the host, at the buffer's own stride.
   virtual void copy_out(BufferId buffer, int rows, BufferView to);

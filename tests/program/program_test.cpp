@@ -86,7 +86,7 @@ class Sketch : public ProgramBuilder {
     }
     for (std::size_t i = 0; i < kOutputRows.size(); ++i)
       *executable->view(output_rows).row<int>(i) = kOutputRows[i];
-    executable->replay(graph, step_counts());
+    executable->launch(graph, step_counts());
 
     std::vector<std::string> rows;
     for (int id = 0; id < std::ssize(program.buffers); ++id) {

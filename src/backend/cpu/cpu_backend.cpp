@@ -66,15 +66,10 @@ class CpuExecutable final : public Executable {
 
   void record_into(Profile* profile) override { profile_ = profile; }
 
-  void replay(GraphId graph, const RowCounts& counts) override {
-    const std::vector<Steps>& stages = lists_[static_cast<std::size_t>(graph)];
+  Event launch(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
-    if (stages.empty()) return;
-    if (dispatch_ == LaunchMode::Eager) return start_each(stages);
-    if (profile_ != nullptr) return walk_and_time(stages);
-    // These jobs capture no more than two pointers, which std::function holds without allocating.
-    threads_.run([this, &stages](int thread) { walk(stages, thread, [](std::string_view) {}); });
-    reset(stages.back());
+    run(lists_[static_cast<std::size_t>(graph)]);
+    return {};
   }
 
  private:
@@ -83,6 +78,15 @@ class CpuExecutable final : public Executable {
     std::string_view kind;
   };
   using Steps = std::vector<TimedOp>;  // of one stage
+
+  void run(const std::vector<Steps>& stages) {
+    if (stages.empty()) return;
+    if (dispatch_ == LaunchMode::Eager) return start_each(stages);
+    if (profile_ != nullptr) return walk_and_time(stages);
+    // These jobs capture no more than two pointers, which std::function holds without allocating.
+    threads_.run([this, &stages](int thread) { walk(stages, thread, [](std::string_view) {}); });
+    reset(stages.back());
+  }
 
   Worker worker(int thread) const {
     return {counts_, threads_.size(), thread, scratch_.data() + thread * scratch_stride_};

@@ -47,7 +47,7 @@ class CudaExecutable final : public Executable {
     return copy;
   }
 
-  void replay(GraphId id, const RowCounts& counts) override {
+  Event launch(GraphId id, const RowCounts& counts) override {
     use_device(device_);
     const BoundGraph& graph = lists_[static_cast<std::size_t>(id)];
     for (int domain = 0; domain < kRowDomains; ++domain)
@@ -55,6 +55,7 @@ class CudaExecutable final : public Executable {
     graph.launch(counts, streams_);
     for (const BufferId result : graph.results()) unread_rows(result) = plan_[result].rows.count(counts);
     check(cudaStreamSynchronize(streams_.main.get()), "running a step");
+    return {};
   }
 
   void copy_out(BufferId buffer, int rows, BufferView to) override {

@@ -31,12 +31,13 @@ class Interpreter final : public Executable {
 
   bool in_host_memory() const override { return true; }
 
-  void replay(GraphId graph, const RowCounts& counts) override {
+  Event launch(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
     for (const Stage& stage : plan_.graphs[static_cast<std::size_t>(graph)]) {
       for_each_op(stage,
                   [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
     }
+    return {};
   }
 
  private:

@@ -204,7 +204,7 @@ class Problem {
         std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
       }
     }
-    executable->replay(GraphId{}, counts);
+    executable->launch(GraphId{}, counts);
     return executable;
   }
 

@@ -106,7 +106,7 @@ void ModelRunner::run_backbone(const Batch& batch) {
   await_turn(model().io.backbone, counts);
   on_each_rank([&](LoadedRank& rank) {
     set_inputs(*rank.executable, rank.model.io, batch);
-    rank.executable->replay(rank.model.io.backbone, counts);
+    rank.executable->launch(rank.model.io.backbone, counts);
   });
 }
 
@@ -123,9 +123,9 @@ std::span<SampledToken> ModelRunner::run_draft(const Batch& batch, States states
     const DraftIo& draft = *rank.model.io.draft;
     set_inputs(executable, rank.model.io, batch);
     fill_column(executable.view(draft.state_rows), state_rows, std::identity{});
-    executable.replay(states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states,
+    executable.launch(states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states,
                       counts);
-    executable.replay(draft.layer, counts);
+    executable.launch(draft.layer, counts);
   });
   for (std::size_t done = 0; done < results_.size();) done += sample(true, batch, done).size();
   return results_;
@@ -150,7 +150,7 @@ void ModelRunner::await_turn(std::optional<GraphId> graph, const RowCounts& coun
   while (dp_sync_ != nullptr) {
     const std::optional<GraphId> chosen = dp_sync_->coordinate(replica_, graph, counts);
     if (chosen == graph) return;
-    on_each_rank([&](LoadedRank& rank) { rank.executable->replay(*chosen, {}); });
+    on_each_rank([&](LoadedRank& rank) { rank.executable->launch(*chosen, {}); });
     if (!graph) return;
   }
 }
@@ -185,7 +185,7 @@ std::span<const SampledToken> ModelRunner::sample(bool draft, const Batch& batch
     const BufferView lm_head_rows = rank.executable->view(rank.model.io.lm_head_rows);
     for (std::size_t row = 0; row < rows; ++row)
       *lm_head_rows.row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
-    rank.executable->replay(draft ? io.draft->head : io.head, counts);
+    rank.executable->launch(draft ? io.draft->head : io.head, counts);
   });
   if (file_watch_) file_watch_->check();
   const BufferView chosen = view(draft ? io.draft->sampled : io.sampled);

@@ -113,7 +113,7 @@ class SplitExecutable final : public Executable {
     return sides_[kMain]->write_on_device(buffer, rows);
   }
 
-  void replay(GraphId graph, const RowCounts& counts) override {
+  Event launch(GraphId graph, const RowCounts& counts) override {
     const auto move = [&](Side from, BufferId buffer) {
       const int rows = buffers_[static_cast<std::size_t>(buffer)].rows.count(counts);
       const BufferView host = sides_[kExperts]->view(buffer);
@@ -122,9 +122,10 @@ class SplitExecutable final : public Executable {
     };
     for (const Turn& turn : turns_[static_cast<std::size_t>(graph)]) {
       for (const BufferId buffer : turn.borrowed) move(kMain, buffer);
-      sides_[turn.side]->replay(turn.graph, counts);
+      sides_[turn.side]->launch(turn.graph, counts);
       for (const BufferId buffer : turn.handover) move(turn.side, buffer);
     }
+    return {};
   }
 
  private:

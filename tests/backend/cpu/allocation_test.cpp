@@ -62,7 +62,7 @@ TEST_P(EveryBackend, NotEvenTheFirstReplayAllocates) {
     const std::int64_t unbound = allocations;
     const std::unique_ptr<Executable> executable = problem.bind(*backend, result, {.layout = layout});
     const std::int64_t bound = allocations;
-    executable->replay(GraphId{}, problem.counts);
+    executable->launch(GraphId{}, problem.counts);
     EXPECT_EQ(allocations - bound, 0);
     EXPECT_GT(bound, unbound) << "allocations are not being counted";
     EXPECT_EQ(executable->view(result).row<SampledToken>(kTokens - 1)->top_count, 3);

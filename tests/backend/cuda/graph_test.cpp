@@ -38,7 +38,7 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
         std::fill_n(executable->view(x).row<float>(row), kWidth, value);
       }
       counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = static_cast<int>(kv_blocks.size());
-      executable->replay(GraphId{}, counts);
+      executable->launch(GraphId{}, counts);
     };
     step({0, 1, 2, 3}, 0, NAN);
     step({3}, 0, 2);

@@ -95,7 +95,7 @@ class LongContext {
       *executable_->view(placement_.slots).row<std::int32_t>(slot) = slot;
     auto* kv_blocks = executable_->view(placement_.block_table).row<std::int32_t>(0);
     std::iota(kv_blocks, kv_blocks + counts_[RowDomain::KvBlocks], 0);
-    executable_->replay(store, counts_);
+    executable_->launch(store, counts_);
   }
 
   // In a step of `rows` rows, of which the others are at position 0.
@@ -103,7 +103,7 @@ class LongContext {
     for (int row = 0; row < std::ssize(positions); ++row)
       *executable_->view(placement_.positions).row<std::int32_t>(row) = positions[row];
     counts_[RowDomain::Outputs] = rows;
-    executable_->replay(attend_, counts_);
+    executable_->launch(attend_, counts_);
     Output output{program_[output_]};
     for (int row = 0; row < std::ssize(positions); ++row) {
       const std::byte* start = executable_->view(output_).row(row);

@@ -71,8 +71,8 @@ Output Problem::run(Backend& backend, Value result, const Setting& setting, int 
   step[RowDomain::Tokens] = rows_at_once;
   for (int first = 0; first < counts[RowDomain::Tokens]; first += rows_at_once) {
     if (first > 0) write_inputs(*executable, first, step);
-    executable->replay(GraphId{}, step);
-    if (first == 0) executable->replay(GraphId{}, step);
+    executable->launch(GraphId{}, step);
+    if (first == 0) executable->launch(GraphId{}, step);
     for (int row = 0; row < output.buffer.rows.count(step); ++row) {
       const std::byte* start = executable->view(result).row(row);
       output.rows.emplace_back(start, start + output.buffer.row_bytes());

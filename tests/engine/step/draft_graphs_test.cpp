@@ -55,7 +55,7 @@ class Driver {
 
   void run_backbone(const Integers& text, int first, int count) {
     place(text, first, 0, count, {});
-    executable_->replay(model_.io.backbone, counts_);
+    executable_->launch(model_.io.backbone, counts_);
   }
 
   // Rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places on.
@@ -69,7 +69,7 @@ class Driver {
       *executable_->view(io.sampling.requests).row<SampleRequest>(row) = {
           .given_token = text.at(first + kept[row] + 2), .top_logprobs = 0};
     }
-    for (const GraphId graph : {take, draft().layer, draft().head}) executable_->replay(graph, counts_);
+    for (const GraphId graph : {take, draft().layer, draft().head}) executable_->launch(graph, counts_);
     std::vector<float> logprobs;
     for (std::size_t row = 0; row < kept.size(); ++row)
       logprobs.push_back(executable_->view(draft().sampled).row<SampledToken>(row)->logprob);
