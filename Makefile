@@ -6,7 +6,7 @@
 #   SKIP_PACKAGES  if set, no Debian package is checked or installed
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), ROUNDS, THREADS, ISA,
-#                  CASES (see docs/performance.md)
+#                  CASES (see bench/README.md)
 #   test-fuzz:     FUZZ_SECONDS for each fuzzer
 #   soak:          SOAK_SECONDS
 #   flood:         FLOOD_SECONDS for each set-up

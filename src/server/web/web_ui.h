@@ -8,7 +8,7 @@
 
 #include "server/http/http.h"
 
-// The server's side of the web page: see docs/page.md.
+// The server's side of the web page: see docs/http-api.md.
 namespace moesaic {
 
 // The page for "/", and its files for "/page/NAME".
