@@ -46,8 +46,7 @@ moesaic_module(text/chat USES moesaic_text)
 
 moesaic_module(sched WITH cache USES moesaic_program)
 moesaic_module(engine WITH startup step
-  USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference
-  TESTS_USE moesaic_cluster)
+  USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference)
 
 moesaic_module(cluster/control USES moesaic_comm_gloo)
 moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)

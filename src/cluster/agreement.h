@@ -6,9 +6,11 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "cluster/engine_client.h"
+#include "engine/options.h"
 
 namespace moesaic {
+
+class Tokenizer;
 
 // What the nodes of a deployment must have in common: the build, the checkpoint's description, the
 // tokenizer if there is one, and some flags. Names and values are written for the user who reads a refusal.

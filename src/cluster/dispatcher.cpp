@@ -1,27 +1,29 @@
 #include "cluster/dispatcher.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
+
+#include "core/threads/step_progress.h"
 
 namespace moesaic {
 
-class Dispatcher::Outlet {
+// close() may race with a replica's delivery. This keeps their calls apart, and drops any after the last.
+class Dispatcher::GuardedListener {
  public:
-  Outlet(EngineClient::Listener listener, int replica) : listener_(std::move(listener)), replica_(replica) {}
+  explicit GuardedListener(Listener listener) : listener_(std::move(listener)) {}
 
-  void pass(RequestUpdate update) {
+  void call(RequestUpdate update) {
     const std::lock_guard lock(mutex_);
     if (!listener_) return;
     const bool last = update.finish.has_value();
-    update.replica = replica_;
     listener_(std::move(update));
     if (last) listener_ = nullptr;
   }
 
  private:
   std::mutex mutex_;
-  EngineClient::Listener listener_;
-  const int replica_;
+  Listener listener_;
 };
 
 Dispatcher::Dispatcher(std::optional<std::uint64_t> seed) {
@@ -30,43 +32,56 @@ Dispatcher::Dispatcher(std::optional<std::uint64_t> seed) {
 }
 
 void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits) {
-  std::vector<LoadBalancer::Replica> room;
+  const std::lock_guard lock(mutex_);
+  std::vector<LoadBalancer::Capacity> capacities;
   for (const auto& [number, replica] : replicas) {
+    const int kv_blocks = replica->total_kv_blocks();
     numbers_.push_back(number);
     replicas_.push_back(replica);
-    room.push_back({limits.max_sequences, limits.prefix_caching ? replica->load().total_kv_blocks : 0});
+    stats_.push_back({.total_kv_blocks = kv_blocks});
+    capacities.push_back({limits.max_sequences, limits.prefix_caching ? kv_blocks : 0});
   }
-  load_balancer_.emplace(room);
+  load_balancer_.emplace(capacities);
 }
 
 void Dispatcher::close(FinishReason reason, const std::string& error) {
-  const RequestUpdate last{.finish = reason, .error = error};
+  RequestUpdate last{.finish = reason, .error = error};
   std::unique_lock lock(mutex_);
   closing_update_ = last;
-  const auto ended = std::exchange(open_, {});
+  auto ended = std::exchange(open_, {});
+  for (auto& [id, request] : ended) mark_finished(request);
   lock.unlock();
-  for (const auto& [id, request] : ended) request.outlet->pass(last);
+  for (const auto& [id, request] : ended) {
+    last.id = id;
+    last.replica = replica_of(id);
+    request.listener->call(last);
+  }
 }
 
-RequestId Dispatcher::submit(Request request, EngineClient::Listener listener) {
+RequestId Dispatcher::submit(Request request, Listener listener) {
+  const LoadBalancer::Prompt prompt = load_balancer_->hash_prompt(request);
+  const auto guarded = std::make_shared<GuardedListener>(std::move(listener));
+
   std::unique_lock lock(mutex_);
-  const RequestId first_id = ++submissions_ * replicas_.size();
+  RequestId id = ++submissions_ * replicas_.size();  // The remainder will be the replica's index.
   if (closing_update_) {
     RequestUpdate last = *closing_update_;
     lock.unlock();
-    Outlet(std::move(listener), replica_of(first_id)).pass(std::move(last));
-    return first_id;
+    last.id = id;
+    last.replica = replica_of(id);
+    guarded->call(std::move(last));
+    return id;
   }
-
   if (!request.seed) request.seed = seeds_();
-  const LoadBalancer::Assignment assignment = load_balancer_->assign(request);
-  const RequestId id = first_id + assignment.replica;
+  const LoadBalancer::Assignment assignment = load_balancer_->assign(prompt);
+  id += assignment.replica;
   try {
-    OpenRequest& open = open_[id] = {.assignment = assignment};
-    open.outlet = std::make_shared<Outlet>(std::move(listener), replica_of(id));
-    open.id_on_replica = replicas_[assignment.replica]->submit(
-        std::move(request), [this, id](RequestUpdate update) { deliver(id, std::move(update)); });
+    open_.emplace(id, OpenRequest{guarded, assignment});
+    lock.unlock();
+    replicas_[assignment.replica]->add_request(id, std::move(request));
   } catch (...) {
+    if (!lock) lock.lock();
+    if (closing_update_) return id;  // close() has ended the request meanwhile.
     open_.erase(id);
     load_balancer_->finished(assignment);
     throw;
@@ -75,33 +90,81 @@ RequestId Dispatcher::submit(Request request, EngineClient::Listener listener) {
 }
 
 void Dispatcher::cancel(RequestId id) {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = open_.find(id); found != open_.end())
-    replicas_[found->second.assignment.replica]->cancel(found->second.id_on_replica);
-}
-
-EngineClient::Load Dispatcher::load(int replica) const {
-  return replicas_.at(std::ranges::find(numbers_, replica) - numbers_.begin())->load();
-}
-
-void Dispatcher::deliver(RequestId id, RequestUpdate update) {
   std::unique_lock lock(mutex_);
   const auto found = open_.find(id);
   if (found == open_.end()) return;
-  const std::shared_ptr<Outlet> outlet = found->second.outlet;
-  // The router hears first, since a client may send its next request as soon as it has this update.
-  const bool last = update.finish.has_value();
-  if (last && !std::exchange(found->second.finished, true)) {
-    load_balancer_->finished(found->second.assignment);
-  } else if (!last && !update.tokens.empty()) {
-    load_balancer_->prefilled(found->second.assignment);
-  }
+  Replica& replica = *replicas_[found->second.assignment.replica];
   lock.unlock();
-  outlet->pass(std::move(update));
-  if (!last) return;
-  // A listener that throws is offered another last update, so the request stays until one has been taken.
-  lock.lock();
-  open_.erase(id);
+  replica.abort_request(id);
+}
+
+void Dispatcher::deliver(StepOutput& output) {
+  // The books come first, since a client may send its next request as soon as it has an update.
+  record(output);
+  auto lost = output.updates.begin();
+  for (RequestUpdate& update : output.updates) {
+    if (!notify(update)) *lost++ = {.id = update.id};
+    note_step_progress();
+  }
+  output.updates.erase(lost, output.updates.end());
+}
+
+void Dispatcher::record(StepOutput& output) {
+  const std::lock_guard lock(mutex_);
+  SchedulerStats& stats = stats_.at(index_of(output.replica));
+  if (output.stats) stats = *output.stats;
+  for (RequestUpdate& update : output.updates) {
+    const auto found = open_.find(update.id);
+    if (found == open_.end()) continue;
+    OpenRequest& request = found->second;
+    // The first time stands, since one from another node is later by however long its message took.
+    if (!request.scheduled) request.scheduled = update.scheduled;
+    update.scheduled = request.scheduled;
+    update.replica = output.replica;
+    update.step = stats.steps;
+    if (update.finish) {
+      mark_finished(request);
+    } else if (!update.tokens.empty()) {
+      load_balancer_->prefilled(request.assignment);
+    }
+  }
+}
+
+void Dispatcher::mark_finished(OpenRequest& request) {
+  if (!std::exchange(request.finished, true)) load_balancer_->finished(request.assignment);
+}
+
+bool Dispatcher::notify(RequestUpdate& update) {
+  const RequestId id = update.id;
+  const bool last = update.finish.has_value();
+  std::unique_lock lock(mutex_);
+  const auto found = open_.find(id);
+  if (found == open_.end()) return true;
+  const std::shared_ptr<GuardedListener> listener = found->second.listener;
+  lock.unlock();
+  try {
+    listener->call(std::move(update));
+  } catch (const std::bad_alloc&) {
+    return false;  // The request stays open for the last update that its replica offers next.
+  }
+  if (last) {
+    lock.lock();
+    open_.erase(id);
+  }
+  return true;
+}
+
+// A request that is still on its way to the replica's scheduler counts as waiting.
+SchedulerStats Dispatcher::stats(int replica) const {
+  const std::lock_guard lock(mutex_);
+  const std::size_t index = index_of(replica);
+  SchedulerStats stats = stats_.at(index);
+  stats.waiting = std::max(0, load_balancer_->open_requests(static_cast<int>(index)) - stats.running);
+  return stats;
+}
+
+std::size_t Dispatcher::index_of(int replica) const {
+  return std::ranges::find(numbers_, replica) - numbers_.begin();
 }
 
 }  // namespace moesaic

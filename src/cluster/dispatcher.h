@@ -1,5 +1,8 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,42 +18,52 @@
 
 namespace moesaic {
 
-// Seeds requests and deals them out to replicas. It keeps their listeners, so it can end them all whatever
-// has become of the replicas. Its methods are those of EngineClient, for requests that have been checked.
+// Gives each request its id, its seed and its replica, and hands the replicas' updates to the listeners. No
+// other object holds a listener, so it can end every request whatever has become of the replicas. Every
+// method may be called from any thread.
 class Dispatcher {
  public:
+  using Listener = std::function<void(RequestUpdate)>;  // EngineClient::Listener has the contract.
+
   // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
   explicit Dispatcher(std::optional<std::uint64_t> seed);
 
-  // Comes before all that follows but close(). The replicas are given by their numbers, and must stop calling
-  // listeners before this object is destroyed.
+  // Only close() may come before this. The keys are the replicas' data-parallel ranks.
   void open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits);
   // Ends the open requests, and all later ones at once, with this as their last update.
   void close(FinishReason reason, const std::string& error);
 
-  RequestId submit(Request request, EngineClient::Listener listener);
+  // The request must have been checked.
+  RequestId submit(Request request, Listener listener);
   void cancel(RequestId id);
+  // This is the replicas' OutputSink.
+  void deliver(StepOutput& output);
+
   const std::vector<int>& replicas() const { return numbers_; }
   int replica_of(RequestId id) const { return numbers_[id % numbers_.size()]; }
-  EngineClient::Load load(int replica) const;
+  SchedulerStats stats(int replica) const;
 
  private:
-  // Keeps a request's updates apart, and drops any after the last.
-  class Outlet;
+  class GuardedListener;
   struct OpenRequest {
-    std::shared_ptr<Outlet> outlet;
+    std::shared_ptr<GuardedListener> listener;
     LoadBalancer::Assignment assignment;
-    RequestId id_on_replica = 0;
-    bool finished = false;
+    std::optional<std::chrono::steady_clock::time_point> scheduled;
+    bool finished = false;  // as far as the load balancer knows
   };
 
-  void deliver(RequestId id, RequestUpdate update);
+  std::size_t index_of(int replica) const;
+  void record(StepOutput& output);
+  void mark_finished(OpenRequest& request);
+  // Returns false if the listener had no memory for the update.
+  bool notify(RequestUpdate& update);
 
-  // The router's replicas are places in these.
+  // These two and `stats_` are indexed as the load balancer's replicas are.
   std::vector<int> numbers_;
   std::vector<Replica*> replicas_;
 
-  std::mutex mutex_;  // guards the rest
+  mutable std::mutex mutex_;  // guards the rest; no listener or replica is called under it
+  std::vector<SchedulerStats> stats_;
   std::optional<LoadBalancer> load_balancer_;
   std::mt19937_64 seeds_;
   std::uint64_t submissions_ = 0;

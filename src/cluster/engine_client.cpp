@@ -1,9 +1,7 @@
 #include "cluster/engine_client.h"
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <deque>
 #include <future>
 #include <mutex>
 
@@ -11,8 +9,6 @@
 #include "cluster/peers.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/expert_counts.h"
-#include "engine/model_info.h"
 #include "engine/node.h"
 #include "engine/request_check.h"
 #include "engine/startup/affinity.h"
@@ -24,18 +20,6 @@ namespace {
 // A thread that is stuck may hold a lock that ending the requests needs. The host is told after this time
 // anyway.
 constexpr std::chrono::seconds kMaxEndingTime{3};
-
-struct LocalReplica final : Replica {
-  explicit LocalReplica(EngineCore& served) : loop(served) {}
-
-  RequestId submit(Request request, EngineClient::Listener listener) override {
-    return loop.submit(std::move(request), std::move(listener));
-  }
-  void cancel(RequestId id) override { loop.cancel(id); }
-  EngineClient::Load load() const override { return loop.load(); }
-
-  EngineCore& loop;
-};
 
 NodeLinks links_of_a_lone_node(const EngineOptions& options) {
   std::vector<ParallelLayout::Replica> replicas(options.parallel.local_replicas,
@@ -59,17 +43,16 @@ struct EngineClient::Parts {
     info = read_generation_defaults(folder, config, options);
     if (options.parallel.has_other_nodes()) {
       peers =
-          std::make_unique<Peers>(folder, config, options, host.tokenizer,
+          std::make_unique<Peers>(folder, config, options, host.tokenizer, to_dispatcher(),
                                   [this](bool failed, const std::string& reason) { end(failed, reason); });
     }
     if (options.parallel.local_replicas > 0) {
       NodeLinks links = peers ? peers->links() : links_of_a_lone_node(options);
+      links.output = options.parallel.headless ? to_head() : to_dispatcher();
       links.failed = [this](const std::string& reason) { step_failed(reason); };
       links.file_changed = [this](const std::string& reason) { file_changed(reason); };
       links.stalled = [this](const std::string& reason) { step_stalled(reason); };
       node.emplace(folder, config, options, std::move(links));
-      for (int index = 0; index < options.parallel.local_replicas; ++index)
-        local.emplace_back(node->replica(index));
     }
     info.vocabulary_size = node ? node->vocabulary_size() : peers->vocabulary_size();
     info.max_model_len = peers ? peers->start(node ? &*node : nullptr) : node->max_model_len();
@@ -82,11 +65,21 @@ struct EngineClient::Parts {
   void open_for_requests(const EngineOptions& options) {
     std::map<int, Replica*> fed;
     if (peers) fed = peers->replicas();
-    for (int number = options.parallel.first_replica; LocalReplica & replica : local)
-      fed[number++] = &replica;
+    if (node) fed.merge(node->replicas());
     if (fed.empty())
       fail("--data-parallel-size-local 0 leaves nothing to serve, since no other node is --headless");
     dispatcher.open(fed, choose_step_limits(options));
+    if (options.parallel.headless)
+      dispatcher.close(FinishReason::Error, "a headless node takes requests only from the head");
+  }
+
+  OutputSink to_dispatcher() {
+    return [this](StepOutput& output) { dispatcher.deliver(output); };
+  }
+
+  // The head learns of an end from the cluster. It would take the requests' errors for their own faults.
+  OutputSink to_head() {
+    return [this](StepOutput& output) { ended ? output.updates.clear() : peers->send_to_head(output); };
   }
 
   // The deployment may have ended first, which also fails a step. Then abandon() waits until end() has been
@@ -144,7 +137,6 @@ struct EngineClient::Parts {
   std::unique_ptr<Peers> peers;  // if there are other nodes
   std::future<void> ending;      // after a stall
   std::optional<Node> node;      // unless this is a head without replicas
-  std::deque<LocalReplica> local;
 };
 
 EngineClient::EngineClient(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
@@ -172,36 +164,15 @@ const std::vector<int>& EngineClient::replicas() const { return parts_->dispatch
 
 int EngineClient::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
 
-EngineClient::Load& EngineClient::Load::operator+=(const Load& other) {
-  running += other.running;
-  waiting += other.waiting;
-  used_kv_blocks += other.used_kv_blocks;
-  total_kv_blocks += other.total_kv_blocks;
-  preemptions += other.preemptions;
-  steps += other.steps;
-  prefix_queries += other.prefix_queries;
-  prefix_hits += other.prefix_hits;
-  drafts += other.drafts;
-  draft_tokens += other.draft_tokens;
-  accepted_tokens += other.accepted_tokens;
-  std::ranges::transform(accepted_by_position, other.accepted_by_position, accepted_by_position.begin(),
-                         std::plus());
-  return *this;
-}
-
-EngineClient::Load EngineClient::load(int replica) const { return parts_->dispatcher.load(replica); }
+SchedulerStats EngineClient::stats(int replica) const { return parts_->dispatcher.stats(replica); }
 
 ExpertCounts EngineClient::expert_load() const {
   ExpertCounts total = parts_->peers ? parts_->peers->expert_load() : ExpertCounts();
-  for (const LocalReplica& replica : parts_->local) add_to(total, replica.loop.expert_load());
+  if (parts_->node) add_to(total, parts_->node->expert_load());
   return total;
 }
 
-bool EngineClient::healthy() const {
-  return !parts_->ended && std::ranges::all_of(parts_->local, [](const LocalReplica& replica) {
-    return replica.loop.healthy();
-  });
-}
+bool EngineClient::healthy() const { return !parts_->ended && (!parts_->node || parts_->node->healthy()); }
 
 std::optional<std::string> EngineClient::failure() const {
   const std::lock_guard lock(parts_->failure_mutex);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -8,25 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "engine/expert_counts.h"
+#include "engine/expert_load.h"
+#include "engine/model_info.h"
 #include "engine/options.h"
 #include "sched/request.h"
+#include "sched/scheduler_stats.h"
 
 namespace moesaic {
-
-// What a front end needs to know about the loaded model.
-struct ModelInfo {
-  int vocabulary_size = 0;
-  int max_model_len = 0;
-  std::vector<TokenId> eos_tokens;  // from generation_config.json, or else config.json; may be empty
-  SamplingParams default_sampling;  // from generation_config.json
-  float default_repetition_penalty = 1;
-  float default_presence_penalty = 0;
-  float default_frequency_penalty = 0;
-  bool default_skip_special_tokens = true;
-  std::optional<int> default_max_tokens;  // for chats
-  std::optional<int> max_new_tokens;      // the operator's limit on every reply
-};
 
 class Tokenizer;
 
@@ -67,28 +54,11 @@ class EngineClient {
 
   // The data-parallel ranks that this node feeds, in ascending order.
   const std::vector<int>& replicas() const;
+  // The one that the request was sent to. The request may have finished.
   int replica_of(RequestId id) const;
 
-  struct Load {
-    int running = 0;
-    int waiting = 0;
-    int used_kv_blocks = 0;
-    int total_kv_blocks = 0;
-    // Totals since start-up.
-    std::int64_t preemptions = 0;
-    std::int64_t steps = 0;
-    std::int64_t prefix_queries = 0;  // in tokens, as are the hits
-    std::int64_t prefix_hits = 0;
-    std::int64_t drafts = 0;  // times that a sequence's step verified some
-    std::int64_t draft_tokens = 0;
-    std::int64_t accepted_tokens = 0;
-    std::array<std::int64_t, kMaxDraftTokens> accepted_by_position{};
-
-    Load& operator+=(const Load& other);
-    bool operator==(const Load&) const = default;
-  };
-  // Of one of replicas(). In a listener, it is as the step that made the update left it.
-  Load load(int replica) const;
+  // Takes one of replicas(). A listener finds them as the step that made its update left them.
+  SchedulerStats stats(int replica) const;
   // For each layer with experts, how many tokens each has had since start-up, from the replicas of all nodes.
   // At most a second old.
   ExpertCounts expert_load() const;

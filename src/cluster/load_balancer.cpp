@@ -11,7 +11,7 @@
 namespace moesaic {
 namespace {
 
-// Bounds the router's memory at about 16 MB for each replica.
+// Bounds the load balancer's memory at about 16 MB for each replica.
 constexpr int kMaxRememberedKvBlocks = 1 << 18;
 
 }  // namespace
@@ -34,37 +34,35 @@ void LoadBalancer::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (; by_age_.size() > capacity_; by_age_.pop_front()) places_.erase(by_age_.front());
 }
 
-LoadBalancer::LoadBalancer(std::span<const Replica> replicas) {
+LoadBalancer::LoadBalancer(std::span<const Capacity> replicas)
+    : follows_prefixes_(replicas.size() > 1 && std::ranges::any_of(replicas, &Capacity::cached_kv_blocks)) {
   accounts_.reserve(replicas.size());
-  for (const Replica& replica : replicas) {
-    accounts_.push_back(
-        {replica.max_running, RecentPrefixes(replicas.size() > 1 ? replica.cached_kv_blocks : 0)});
-  }
+  for (const Capacity& replica : replicas)
+    accounts_.push_back({replica.max_running, RecentPrefixes(replica.cached_kv_blocks)});
 }
 
-std::vector<LoadBalancer::PrefixHash> LoadBalancer::prefixes_of(const Request& request) {
-  std::vector<PrefixHash> prefixes(request.prompt.size() / kKvBlockSize);
+LoadBalancer::Prompt LoadBalancer::hash_prompt(const Request& request) const {
+  Prompt prompt{.length = static_cast<int>(request.prompt.size())};
+  if (!follows_prefixes_) return prompt;
+  prompt.prefixes.resize(request.prompt.size() / kKvBlockSize);
   Digest digest;
   digest.add(request.cache_salt);
-  for (std::size_t kv_block = 0; kv_block < prefixes.size(); ++kv_block) {
+  for (std::size_t kv_block = 0; kv_block < prompt.prefixes.size(); ++kv_block) {
     digest.add(std::as_bytes(std::span(request.prompt).subspan(kv_block * kKvBlockSize, kKvBlockSize)));
-    prefixes[kv_block] = digest.value();
+    prompt.prefixes[kv_block] = digest.value();
   }
-  return prefixes;
+  // Tokens that give logits are always computed: the last, or all of a prompt that is scored.
+  prompt.reusable_prefixes = request.prompt_logprobs ? 0 : (prompt.length - 1) / kKvBlockSize;
+  return prompt;
 }
 
-LoadBalancer::Assignment LoadBalancer::assign(const Request& request) {
-  const std::vector<PrefixHash> prefixes = prefixes_of(request);
-  const int length = static_cast<int>(request.prompt.size());
-  // Tokens that give logits are always computed: the last, or all of a prompt that is scored.
-  const std::span usable =
-      std::span(prefixes).first(request.prompt_logprobs ? 0 : (length - 1) / kKvBlockSize);
-
+LoadBalancer::Assignment LoadBalancer::assign(const Prompt& prompt) {
+  const std::span reusable = std::span(prompt.prefixes).first(prompt.reusable_prefixes);
   Assignment choice;
   std::optional<std::tuple<bool, std::int64_t, std::uint64_t>> least;
   for (int replica = 0; replica < std::ssize(accounts_); ++replica) {
     const Account& account = accounts_[replica];
-    const int uncached = length - account.prefixes.kv_blocks_known(usable) * kKvBlockSize;
+    const int uncached = prompt.length - account.prefixes.kv_blocks_known(reusable) * kKvBlockSize;
     const std::int64_t work =
         account.prefill_tokens + uncached + std::int64_t{account.open} * kSequenceTokens;
     const std::tuple cost(account.open >= account.max_running, work, account.last_turn);
@@ -74,7 +72,7 @@ LoadBalancer::Assignment LoadBalancer::assign(const Request& request) {
   }
 
   Account& account = accounts_[choice.replica];
-  account.prefixes.add(prefixes);
+  account.prefixes.add(prompt.prefixes);
   ++account.open;
   account.prefill_tokens += choice.prefill_tokens;
   account.last_turn = ++turns_;

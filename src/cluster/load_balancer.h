@@ -13,34 +13,43 @@ namespace moesaic {
 // Chooses the replica for each request. It keeps its own account of what it has given to each, so a burst of
 // requests is spread before any replica could report on it.
 //
-// A replica with a free seat goes before any without. Among those, the one wins that would have the least
-// work: the prompt tokens that it has yet to compute, this request's uncached ones included, and
-// kSequenceTokens for each open request. A tie goes to the one that has waited longest for a request.
+// A replica that could run the request at once goes before any that is full. Among those, the one wins that
+// would have the least work: the prompt tokens that it has yet to compute, this request's uncached ones
+// included, and kSequenceTokens for each open request. A tie goes to the one that has waited longest for a
+// request.
 class LoadBalancer {
  public:
   // So a cached prefix of this many tokens outweighs one more open request.
   static constexpr int kSequenceTokens = 128;
 
-  struct Replica {
-    int max_running = 0;       // sequences that it runs at once
-    int cached_kv_blocks = 0;  // the most that its prefix cache holds; 0 if it has none
-  };
-  struct Assignment {
-    int replica = 0;
-    int prefill_tokens = 0;  // that still count against it
-  };
-
-  explicit LoadBalancer(std::span<const Replica> replicas);
-
-  Assignment assign(const Request& request);
-  // The request's prompt has been computed. May be repeated.
-  void prefilled(Assignment& assignment);
-  void finished(Assignment assignment);
-
- private:
   // Names a run of whole KV blocks from the start of a prompt. A collision only misplaces a request.
   using PrefixHash = std::size_t;
 
+  struct Capacity {
+    int max_running = 0;       // sequences that the replica runs at once
+    int cached_kv_blocks = 0;  // the most that its prefix cache holds; 0 if it has none
+  };
+  struct Prompt {
+    int length = 0;
+    std::vector<PrefixHash> prefixes;  // shortest first; empty if no prefix could change the choice
+    int reusable_prefixes = 0;         // how many of those a cache could save computing
+  };
+  struct Assignment {
+    int replica = 0;         // an index into the capacities
+    int prefill_tokens = 0;  // that still count against the replica
+  };
+
+  explicit LoadBalancer(std::span<const Capacity> replicas);
+
+  // This reads nothing that changes, so it needs no lock.
+  Prompt hash_prompt(const Request& request) const;
+  Assignment assign(const Prompt& prompt);
+  // Notes that the request's prompt has been computed. The call may be repeated.
+  void prefilled(Assignment& assignment);
+  void finished(Assignment assignment);
+  int open_requests(int replica) const { return accounts_[replica].open; }
+
+ private:
   // A guess at one replica's prefix cache: the prefixes of the prompts that it got last.
   class RecentPrefixes {
    public:
@@ -64,8 +73,7 @@ class LoadBalancer {
     std::uint64_t last_turn = 0;
   };
 
-  static std::vector<PrefixHash> prefixes_of(const Request& request);
-
+  const bool follows_prefixes_;
   std::vector<Account> accounts_;
   std::uint64_t turns_ = 0;
 };

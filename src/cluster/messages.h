@@ -8,8 +8,8 @@
 #include <string_view>
 #include <variant>
 
-#include "cluster/engine_client.h"
-#include "engine/expert_counts.h"
+#include "engine/expert_load.h"
+#include "engine/replica.h"
 #include "text/grammar/grammar_compiler.h"
 
 // What the engines of a deployment tell each other. All run one build, so the encoding has no versions.
@@ -24,6 +24,7 @@ struct Kernels {
 // To all, after loading.
 struct Loaded {
   int max_model_len = 0;
+  int kv_blocks = 0;  // of each of the sender's replicas
 };
 
 // To the other nodes that have replicas: see NodeLinks.
@@ -51,19 +52,15 @@ struct Cancel {
   RequestId id = 0;
 };
 
-// And these two come back.
-struct Update {
-  RequestId id = 0;
-  RequestUpdate update;  // `scheduled` stays behind, since nodes share no clock
-  std::optional<std::chrono::nanoseconds> since_scheduled;
+// From a headless node to the head, once for each step of each replica.
+struct Output {
+  StepOutput output;
+  // Nodes share no clock, so the updates' times mean something only beside this one, which is the sender's
+  // too.
+  std::chrono::steady_clock::time_point sent;
 };
 
-struct Load {
-  int replica = 0;
-  EngineClient::Load load;
-};
-
-using Any = std::variant<Kernels, Loaded, Wake, Experts, Submit, Cancel, Update, Load>;
+using Any = std::variant<Kernels, Loaded, Wake, Experts, Submit, Cancel, Output>;
 // Queues a message for one node.
 using Sender = std::function<void(const Any&)>;
 

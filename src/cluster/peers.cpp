@@ -11,6 +11,7 @@
 #include "engine/startup/devices.h"
 #include "engine/startup/self_test.h"
 #include "engine/startup/startup_plan.h"
+#include "engine/watchdog.h"
 #include "models/registry.h"
 #include "program/caches.h"
 
@@ -57,8 +58,11 @@ comm::JoinOptions join_options(const EngineOptions& options) {
 }  // namespace
 
 Peers::Peers(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-             std::shared_ptr<const Tokenizer> tokenizer, Ended ended)
-    : parallel_(options.parallel), tokenizer_(std::move(tokenizer)), ended_(std::move(ended)) {
+             std::shared_ptr<const Tokenizer> tokenizer, OutputSink remote_output, Ended ended)
+    : parallel_(options.parallel),
+      tokenizer_(std::move(tokenizer)),
+      remote_output_(std::move(remote_output)),
+      ended_(std::move(ended)) {
   std::optional<message::Kernels> kernels;
   std::vector<TakenMatrix> matrices;
   {
@@ -128,32 +132,30 @@ int Peers::start(Node* node) {
   // The weights were loaded from a later opening of the files, perhaps after a long wait for the other nodes.
   if (node != nullptr) checksums_.expect_unchanged();
   checksums_ = {};
-  if (parallel_.headless) {
-    std::map<int, EngineCore*> loops;
-    for (int index = 0; index < parallel_.local_replicas; ++index)
-      loops[parallel_.first_replica + index] = &node->replica(index);
-    host_.emplace(loops, tokenizer_, sender_to(kHead));
-    host_->report_loads();
-  } else if (parallel_.is_head()) {
-    for (int number = 1; number < std::ssize(cluster_->members()); ++number) {
-      const comm::Member& member = cluster_->members()[number];
-      if (member.serves_http) continue;
-      for (int replica = member.first_replica; replica < member.first_replica + member.replicas; ++replica)
-        remote_.try_emplace(replica, replica, sender_to(number));
-    }
+  if (parallel_.headless) host_.emplace(node->replicas(), tokenizer_, sender_to(kHead));
+
+  message::Loaded own{.max_model_len = std::numeric_limits<int>::max()};
+  if (node != nullptr) own = {node->max_model_len(), node->replicas().begin()->second->total_kv_blocks()};
+  send_to_others(own, any_member);
+  cluster_->ready();
+  int max_model_len = own.max_model_len;
+  for (const auto& [member, loaded] : collect<message::Loaded>()) {
+    max_model_len = std::min(max_model_len, loaded.max_model_len);
+    if (parallel_.is_head()) add_remote_replicas(member, loaded.kv_blocks);
   }
 
-  int max_model_len = node != nullptr ? node->max_model_len() : std::numeric_limits<int>::max();
-  send_to_others(message::Loaded{max_model_len}, any_member);
-  cluster_->ready();
-  for (const auto& [member, loaded] : collect<message::Loaded>())
-    max_model_len = std::min(max_model_len, loaded.max_model_len);
-
   const std::lock_guard lock(mutex_);
-  for (Letter& letter : std::exchange(unhandled_, {})) handle(std::move(letter));
+  for (Received& received : std::exchange(unhandled_, {})) handle(std::move(received));
   handling_ = true;
-  reporter_ = std::jthread([this](const std::stop_token& stop) { report(stop); });
+  reporter_ = std::jthread([this](const std::stop_token& stop) { report_expert_load(stop); });
   return max_model_len;
+}
+
+void Peers::add_remote_replicas(int member, int kv_blocks) {
+  const comm::Member& peer = cluster_->members()[member];
+  if (peer.serves_http) return;
+  for (int replica = peer.first_replica; replica < peer.first_replica + peer.replicas; ++replica)
+    remote_.try_emplace(replica, replica, kv_blocks, sender_to(member), remote_output_);
 }
 
 std::map<int, Replica*> Peers::replicas() {
@@ -183,31 +185,30 @@ void Peers::leave() {
 
 void Peers::receive(int member, const std::string& bytes) {
   try {
-    Letter letter{member, message::decode(bytes)};
+    Received received{member, message::decode(bytes)};
     const std::lock_guard lock(mutex_);
-    if (handling_) return handle(std::move(letter));
-    unhandled_.push_back(std::move(letter));
+    if (handling_) return handle(std::move(received));
+    unhandled_.push_back(std::move(received));
     changed_.notify_all();
   } catch (const std::exception& fault) {
     end(true, fault.what());
   }
 }
 
-void Peers::handle(Letter letter) {
+void Peers::handle(Received received) {
   std::visit(
       Overloads{
           [&](message::Wake& wake) { node_->wake(wake.round); },
           [&](message::Submit& submission) { host_.value().receive(std::move(submission)); },
           [&](message::Cancel& cancellation) { host_.value().receive(cancellation); },
-          [&](message::Update& arrival) { remote_.at(arrival.update.replica).receive(std::move(arrival)); },
-          [&](message::Load& report) { remote_.at(report.replica).receive(report); },
+          [&](message::Output& arrival) { remote_.at(arrival.output.replica).receive(std::move(arrival)); },
           [&](message::Experts& experts) {
             const std::lock_guard lock(experts_mutex_);
-            experts_[letter.member] = std::move(experts.counts);
+            experts_[received.member] = std::move(experts.counts);
           },
           [](const auto& /*collected at start-up*/) {},
       },
-      letter.message);
+      received.message);
 }
 
 void Peers::end(bool failed, const std::string& reason) {
@@ -223,8 +224,8 @@ std::map<int, Message> Peers::collect() {
   std::unique_lock lock(mutex_);
   // The cluster's heartbeat is this wait's deadline.
   changed_.wait(lock, [&] {
-    for (const Letter& letter : unhandled_) {
-      if (const auto* message = std::get_if<Message>(&letter.message)) found[letter.member] = *message;
+    for (const Received& received : unhandled_) {
+      if (const auto* message = std::get_if<Message>(&received.message)) found[received.member] = *message;
     }
     return end_reason_ || found.size() + 1 == cluster_->members().size();
   });
@@ -249,9 +250,7 @@ void Peers::send_to_others(const message::Any& message, bool (*wanted)(const com
 
 // All go through the head, which tells each node that serves HTTP the sum over the others.
 std::map<int, ExpertCounts> Peers::expert_reports() const {
-  ExpertCounts own;
-  for (int index = 0; index < parallel_.local_replicas; ++index)
-    add_to(own, node_->replica(index).expert_load());
+  const ExpertCounts own = node_ != nullptr ? node_->expert_load() : ExpertCounts();
   if (!parallel_.is_head()) return {{kHead, own}};
 
   std::map<int, ExpertCounts> reports;
@@ -266,19 +265,15 @@ std::map<int, ExpertCounts> Peers::expert_reports() const {
   return reports;
 }
 
-void Peers::report(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any alarm;
+void Peers::report_expert_load(const std::stop_token& stop) {
   std::map<int, ExpertCounts> reported;
   do {
-    if (host_) host_->report_loads();
     for (auto& [member, counts] : expert_reports()) {
       if (counts == reported[member]) continue;
       sender_to(member)(message::Experts{counts});
       reported[member] = std::move(counts);
     }
-  } while (!alarm.wait_for(lock, stop, kReportInterval, [&] { return stop.stop_requested(); }));
+  } while (sleep_unless_stopped(stop, kReportInterval));
 }
 
 }  // namespace moesaic

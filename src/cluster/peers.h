@@ -25,21 +25,24 @@ class Peers {
   // Called from any thread, perhaps more than once and before the constructor has returned.
   using Ended = std::function<void(bool failed, const std::string& reason)>;
 
-  // Checks the checkpoint, and joins. Throws an Error that names what the nodes disagree on.
+  // Checks the checkpoint, and joins. Throws an Error that names what the nodes disagree on. On the head,
+  // `remote_output` gets the outputs of the headless nodes' replicas.
   Peers(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-        std::shared_ptr<const Tokenizer> tokenizer, Ended ended);
+        std::shared_ptr<const Tokenizer> tokenizer, OutputSink remote_output, Ended ended);
   ~Peers();
 
   int vocabulary_size() const { return vocabulary_size_; }
-  // For this node's replicas, with `failed` left unset.
+  // Returns the links of this node's replicas. The output and the handlers of failures are left unset.
   NodeLinks links();
   // Returns, when all nodes have loaded, the longest context that all can hold. `node` is null on a head
   // without replicas. It is used until leave(), and must be destroyed before this object.
   int start(Node* node);
 
-  // On the head, those of the headless nodes, by number.
+  // On the head, returns the replicas of the headless nodes, by their data-parallel ranks.
   std::map<int, Replica*> replicas();
-  // As last reported, if this node serves HTTP.
+  // On a headless node, this is the replicas' OutputSink.
+  void send_to_head(StepOutput& output) { host_->send_to_head(output); }
+  // On a node that serves HTTP, returns the sum over the other nodes, as last reported.
   ExpertCounts expert_load() const;
 
   // These end the deployment, unless it has ended.
@@ -47,26 +50,28 @@ class Peers {
   void leave();
 
  private:
-  struct Letter {
+  struct Received {
     int member;
     message::Any message;
   };
 
   void receive(int member, const std::string& bytes);
-  void handle(Letter letter);
+  void handle(Received received);
   void end(bool failed, const std::string& reason);
   // Waits for a message of this kind from every other member.
   template <typename Message>
   std::map<int, Message> collect();
   void compare_kernels(const std::optional<message::Kernels>& own);
+  void add_remote_replicas(int member, int kv_blocks);
   message::Sender sender_to(int member);
   void send_to_others(const message::Any& message, bool (*wanted)(const comm::Member&));
-  // By the member that is to hear them.
+  // The keys are the members that the reports are for.
   std::map<int, ExpertCounts> expert_reports() const;
-  void report(const std::stop_token& stop);
+  void report_expert_load(const std::stop_token& stop);
 
   const ParallelOptions parallel_;
   const std::shared_ptr<const Tokenizer> tokenizer_;
+  const OutputSink remote_output_;
   const Ended ended_;
   int vocabulary_size_ = 0;
   WeightChecksums checksums_;  // until start()
@@ -79,7 +84,7 @@ class Peers {
   std::mutex mutex_;  // guards these four, and is held while a message is handled
   std::condition_variable changed_;
   bool handling_ = false;  // from the end of start() until leave()
-  std::vector<Letter> unhandled_;
+  std::vector<Received> unhandled_;
   std::optional<std::string> end_reason_;
 
   mutable std::mutex experts_mutex_;

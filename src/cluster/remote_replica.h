@@ -2,42 +2,35 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <unordered_map>
+#include <utility>
 
 #include "cluster/messages.h"
 #include "engine/replica.h"
 
 namespace moesaic {
 
-// The head's view of a replica on a headless node, whose ReplicaHost answers it.
+// The head's proxy for a replica on a headless node, whose ReplicaHost answers it.
 class RemoteReplica final : public Replica {
  public:
-  RemoteReplica(int number, message::Sender send) : number_(number), send_(std::move(send)) {}
+  RemoteReplica(int number, int kv_blocks, message::Sender send, OutputSink sink)
+      : number_(number), kv_blocks_(kv_blocks), send_(std::move(send)), sink_(std::move(sink)) {}
 
-  RequestId submit(Request request, EngineClient::Listener listener) override;
-  void cancel(RequestId id) override;
-  // As last reported.
-  EngineClient::Load load() const override;
+  void add_request(RequestId id, Request request) override;
+  void abort_request(RequestId id) override { send_(message::Cancel{number_, id}); }
+  int total_kv_blocks() const override { return kv_blocks_; }
 
-  // These are called from one thread at a time.
-  void receive(message::Update arrival);
-  void receive(const message::Load& report);
+  // Passes an output on to the sink. Throws std::bad_alloc if the sink leaves an update, since the other node
+  // has gone on.
+  void receive(message::Output arrival);
 
  private:
-  struct OpenRequest {
-    EngineClient::Listener listener;
-    std::optional<std::chrono::steady_clock::time_point> scheduled;  // by this node's clock
-  };
-
   const int number_;
+  const int kv_blocks_;
   const message::Sender send_;
+  const OutputSink sink_;
 
-  mutable std::mutex mutex_;  // guards the rest
-  RequestId last_id_ = 0;
-  std::unordered_map<RequestId, OpenRequest> open_;
+  std::mutex mutex_;  // keeps `last_grammar_` in the order of the messages
   std::shared_ptr<const GrammarSpec> last_grammar_;
-  EngineClient::Load load_;
 };
 
 }  // namespace moesaic

@@ -1,59 +1,55 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "cluster/messages.h"
 #include "core/threads/task_pool.h"
-#include "engine/step/engine_core.h"
+#include "engine/replica.h"
 #include "text/grammar/compile_queue.h"
 
 namespace moesaic {
 
-// Feeds a headless node's replicas with what the head's RemoteReplicas send, and sends their updates back.
+// Feeds a headless node's replicas with what the head's RemoteReplicas send, and sends their outputs back. A
+// grammar arrives as its source, and its requests wait here while it is compiled.
 class ReplicaHost {
  public:
-  // The loops are given by their replicas' numbers. Without a tokenizer, constrained requests end with an
+  // The keys are the replicas' data-parallel ranks. Without a tokenizer, constrained requests end with an
   // error.
-  ReplicaHost(const std::map<int, EngineCore*>& loops, std::shared_ptr<const Tokenizer> tokenizer,
+  ReplicaHost(const std::map<int, Replica*>& replicas, std::shared_ptr<const Tokenizer> tokenizer,
               message::Sender send);
 
-  // These are called from one thread at a time, and return at once.
+  // These two are called from one thread at a time, and return at once.
   void receive(message::Submit submission);
   void receive(const message::Cancel& cancellation);
-  // Of the replicas whose load has changed. That is also sent before each update.
-  void report_loads();
-  // Stops the grammars that are being compiled. Nothing may be received after this, and the loops may
-  // then be destroyed, which must be before this object is.
+  // This is the replicas' OutputSink.
+  void send_to_head(StepOutput& output);
+  // Stops the grammars that are being compiled. Nothing may be received after this. The replicas may then be
+  // destroyed, and must be before this object is.
   void close();
 
  private:
-  // One grammar for the requests that follow each other with it.
+  // One grammar, for the consecutive requests that have it.
   struct Compilation {
     std::shared_ptr<const GrammarSpec> spec;
     std::shared_ptr<const Grammar> grammar;
-    std::vector<message::Submit> waiting;  // It is being compiled while there are any.
+    std::vector<message::Submit> waiting;  // The grammar is being compiled while there are any.
   };
-  struct Hosted {
-    int number = 0;
-    EngineCore* loop = nullptr;
-    // From the head's ids to the loop's. A request that waits for its grammar has none yet.
-    std::unordered_map<RequestId, std::optional<RequestId>> open;
-    EngineClient::Load reported;
+  struct HostedReplica {
+    Replica* replica = nullptr;
     std::shared_ptr<Compilation> last_grammar;
   };
 
-  void compile(Hosted& replica, const std::shared_ptr<Compilation>& compilation);
-  void start_waiting(Hosted& replica, Compilation& compilation, std::shared_ptr<const Grammar> grammar,
+  void compile(const std::shared_ptr<Compilation>& compilation);
+  void start_waiting(Compilation& compilation, std::shared_ptr<const Grammar> grammar,
                      const std::exception_ptr& fault);
-  // Call these three with `mutex_` held.
-  void start(Hosted& replica, message::Submit submission);
-  void send_update(Hosted& replica, RequestId id, RequestUpdate update);
-  void report_load(Hosted& replica);
+  void start(message::Submit submission, const Grammar* grammar);
+  void send_last_update(int replica, RequestUpdate update);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const message::Sender send_;
@@ -61,8 +57,9 @@ class ReplicaHost {
   std::optional<CompileQueue> compile_queue_;
   std::optional<TaskPool> reading_;  // Adding to that queue parses the grammar.
 
-  std::mutex mutex_;  // guards the replicas, and keeps their messages in order
-  std::map<int, Hosted> replicas_;
+  std::mutex mutex_;  // guards these two, and the compilations
+  std::map<int, HostedReplica> replicas_;
+  std::unordered_set<RequestId> awaiting_grammar_;  // A cancelled request leaves this at once.
 };
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <deque>
 #include <future>
 #include <mutex>
@@ -10,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/step/drafters.h"
+#include "engine/step/engine_core.h"
 #include "engine/watchdog.h"
 #include "engine/watched_network.h"
 
@@ -51,7 +53,7 @@ long pages_read_from_disk() {
   return usage.ru_majflt;
 }
 
-struct LoadedReplica {
+struct LoadedModel {
   std::unique_ptr<ModelRunner> runner;
   std::unique_ptr<Drafter> drafter;
 };
@@ -80,10 +82,13 @@ struct Node::Parts {
       }));
     }
     for (auto& loaded : loading) {
-      LoadedReplica& replica = replicas.emplace_back(LoadedReplica{loaded.get()});
-      replica.drafter = make_drafter(*replica.runner, options);
+      LoadedModel& model = models.emplace_back(LoadedModel{loaded.get()});
+      model.drafter = make_drafter(*model.runner, options);
     }
-    for (int index = 0; index < numbers.count; ++index) start(replicas[index], numbers.first + index);
+    for (int number = numbers.first; const auto& [runner, drafter] : models) {
+      cores.emplace_back(number++, runner->sizes().limits, *runner, drafter.get(), links.output,
+                         [this](const std::string& reason) { fail_all(reason); });
+    }
     watchdog.emplace(std::chrono::seconds(options.step_stall_timeout_seconds), probes(numbers),
                      [this](const std::string& reason) { give_up(reason); });
     if (file_watch) file_poller = std::jthread([this](const std::stop_token& stop) { poll_files(stop); });
@@ -91,28 +96,20 @@ struct Node::Parts {
 
   // All are told first, since one may be waiting for another.
   ~Parts() {
-    for (EngineCore& loop : loops) loop.request_stop();
+    request_stop();
     communicator->abort("the engine is shutting down");
-    for (EngineCore& loop : loops) loop.join();
+    for (EngineCore& core : cores) core.join();
   }
 
-  void start(LoadedReplica& replica, int number) {
-    ModelRunner& runner = *replica.runner;
-    EngineCore::Hooks hooks{.read_expert_load = [&runner] { return runner.expert_load(); },
-                            .failed = [this](const std::string& reason) { fail_all(reason); }};
-    if (dp_sync) {
-      hooks.is_expected = [this, number] { return dp_sync->expects(number); };
-      hooks.serve_others = [&runner] { runner.run_dummy_batch(); };
-    }
-    loops.emplace_back(runner.sizes().limits, std::bind_front(&ModelRunner::run, &runner),
-                       replica.drafter.get(), std::move(hooks));
+  void request_stop() {
+    for (EngineCore& core : cores) core.request_stop();
   }
 
   void wake(std::uint64_t round) {
     if (!dp_sync) return;
     if (round == kNoRound) return network->hear_of_progress();
     dp_sync->note_round(round);
-    for (EngineCore& loop : loops) loop.wake_up();
+    for (EngineCore& core : cores) core.wake_up();
   }
 
   void fail_all(const std::string& reason) {
@@ -130,8 +127,8 @@ struct Node::Parts {
       for (int index = 0; index < numbers.count; ++index)
         each.push_back({fmt::format("a step of replica {}", numbers.first + index), probe_of({index, 1})});
     }
-    for (EngineCore& loop : loops)
-      each.push_back({"a grammar's mask", [&loop] { return loop.masks_are_live(); }});
+    for (EngineCore& core : cores)
+      each.push_back({"a grammar's mask", [&core] { return core.masks_are_live(); }});
     return each;
   }
 
@@ -140,8 +137,8 @@ struct Node::Parts {
       bool busy = false;
       bool advanced = false;
       for (int index = indices.first; index < indices.end(); ++index) {
-        busy |= loops[index].busy();
-        advanced |= loops[index].take_progress();
+        busy |= cores[index].busy();
+        advanced |= cores[index].take_progress();
       }
       if (!busy) return true;
       // On mapped weights, a single task may take long to page them in from a slow disk.
@@ -156,7 +153,7 @@ struct Node::Parts {
   // The threads that are not stuck, or that come back, have nobody left to compute for.
   void give_up(const std::string& reason) {
     if (links.stalled) links.stalled(reason);
-    for (EngineCore& loop : loops) loop.request_stop();
+    request_stop();
     communicator->abort(reason);
   }
 
@@ -179,8 +176,8 @@ struct Node::Parts {
   const std::shared_ptr<comm::Communicator> communicator;
   std::optional<comm::DpSync> dp_sync;
   std::once_flag failure;
-  std::vector<LoadedReplica> replicas;
-  std::deque<EngineCore> loops;
+  std::vector<LoadedModel> models;
+  std::deque<EngineCore> cores;
   std::optional<Watchdog> watchdog;
   std::jthread file_poller;
 };
@@ -193,11 +190,26 @@ Node::Node(const std::filesystem::path& folder, const Config& config, const Engi
 
 Node::~Node() = default;
 
-int Node::vocabulary_size() const { return parts_->replicas.front().runner->model().vocabulary_size; }
+int Node::vocabulary_size() const { return parts_->models.front().runner->model().vocabulary_size; }
 
-int Node::max_model_len() const { return parts_->replicas.front().runner->sizes().max_model_len; }
+int Node::max_model_len() const { return parts_->models.front().runner->sizes().max_model_len; }
 
-EngineCore& Node::replica(int index) { return parts_->loops[index]; }
+std::map<int, Replica*> Node::replicas() {
+  std::map<int, Replica*> replicas;
+  int number = parts_->links.layout.replicas_of_node(parts_->links.node).first;
+  for (EngineCore& core : parts_->cores) replicas[number++] = &core;
+  return replicas;
+}
+
+ExpertCounts Node::expert_load() const {
+  ExpertCounts total;
+  for (const EngineCore& core : parts_->cores) add_to(total, core.expert_load());
+  return total;
+}
+
+bool Node::healthy() const { return std::ranges::all_of(parts_->cores, &EngineCore::healthy); }
+
+void Node::request_stop() { parts_->request_stop(); }
 
 void Node::wake(std::uint64_t round) { parts_->wake(round); }
 

@@ -3,21 +3,25 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
 #include "checkpoint/config.h"
 #include "comm/network.h"
-#include "engine/step/engine_core.h"
+#include "engine/expert_load.h"
+#include "engine/options.h"
+#include "engine/replica.h"
 #include "program/parallel_layout.h"
 
 namespace moesaic {
 
-// A node's place among others.
+// How a node is connected to the other nodes, and to the cluster layer above it.
 struct NodeLinks {
   ParallelLayout layout;
   int node = 0;
-  comm::Network* network = nullptr;  // if there are other nodes
+  OutputSink output;                 // shared by the node's replicas, whose calls may overlap
+  comm::Network* network = nullptr;  // null without other nodes
   // Must lead to Node::wake(round) on every other node, and return at once. Round 0 calls for no round: it
   // tells the others that this node is making progress in a long step.
   std::function<void(std::uint64_t round)> wake_others;
@@ -42,10 +46,16 @@ class Node {
 
   int vocabulary_size() const;
   int max_model_len() const;  // what this node's memory allows; another's may differ
-  // Counted from this node's first.
-  EngineCore& replica(int index);
-  // May be called from any thread.
+  // The keys are the replicas' data-parallel ranks.
+  std::map<int, Replica*> replicas();
+
+  // These may be called from any thread.
+  ExpertCounts expert_load() const;
+  bool healthy() const;  // false once a step has failed
   void wake(std::uint64_t round);
+  // Makes the replicas abort their requests and stop, and returns at once. A step that then fails is no
+  // fault.
+  void request_stop();
 
  private:
   struct Parts;

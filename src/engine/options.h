@@ -11,7 +11,6 @@
 namespace moesaic {
 
 inline constexpr int kMaxThreads = 1024;
-inline constexpr int kMaxDraftTokens = 16;
 
 // --speculative-config
 struct SpeculationOptions {

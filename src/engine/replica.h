@@ -1,18 +1,39 @@
 #pragma once
 
-#include "cluster/engine_client.h"
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "sched/request.h"
+#include "sched/scheduler_stats.h"
 
 namespace moesaic {
 
-// A data-parallel rank, on this node or another. Its methods are those of EngineClient, for requests that
-// have been checked and seeded. They return at once, and never call a listener themselves.
+// All that a replica reports of one step, as vLLM's EngineCoreOutputs does. It also sends one between steps,
+// when requests are cancelled or start to run.
+struct StepOutput {
+  int replica = 0;
+  std::vector<RequestUpdate> updates;   // at most one for each request
+  std::optional<SchedulerStats> stats;  // with the finished requests gone; unset if no scheduler took part
+};
+
+// Takes a replica's outputs, one at a time, on the replica's thread. It must be quick, and must not throw.
+// It erases the updates that it has taken, and leaves those that it had no memory for. A request that so
+// loses an update ends with FinishReason::OutOfMemory, which is offered until the sink takes it.
+using OutputSink = std::function<void(StepOutput&)>;
+
+// A data-parallel rank, on this node or another. Its methods may be called from any thread, return at once,
+// and never call the sink themselves.
 class Replica {
  public:
   virtual ~Replica() = default;
 
-  virtual RequestId submit(Request request, EngineClient::Listener listener) = 0;
-  virtual void cancel(RequestId id) = 0;
-  virtual EngineClient::Load load() const = 0;
+  // The request must have been checked, and have a seed. Its last update, and only that one, has `finish`
+  // set.
+  virtual void add_request(RequestId id, Request request) = 0;
+  // Does nothing if the request has finished.
+  virtual void abort_request(RequestId id) = 0;
+  virtual int total_kv_blocks() const = 0;
 };
 
 }  // namespace moesaic

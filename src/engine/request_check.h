@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cluster/engine_client.h"
+#include "engine/model_info.h"
+#include "sched/request.h"
 
 namespace moesaic {
 

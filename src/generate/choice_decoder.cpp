@@ -63,7 +63,7 @@ ChoiceOutput ChoiceDecoder::decode(RequestUpdate update) {
   return joined;
 }
 
-std::string ChoiceDecoder::text_of(const SampledToken& sampled, ChoiceOutput& output) {
+std::string ChoiceDecoder::text_of(const ScoredToken& sampled, ChoiceOutput& output) {
   output.tokens.push_back(sampled);
   const bool is_stop_token = output.finish == FinishReason::Stop;
   if (is_stop_token && sampled.token != main_end_token_) output.stop_reason = sampled.token;

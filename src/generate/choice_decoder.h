@@ -40,8 +40,8 @@ struct ChoiceParsers {
 struct ChoiceOutput {
   std::string text;
   std::optional<ReplyDelta> parts;  // the text sorted, if the choice has a parser for its answer
-  std::vector<SampledToken> prompt_logprobs;
-  std::vector<SampledToken> tokens;
+  std::vector<ScoredToken> prompt_logprobs;
+  std::vector<ScoredToken> tokens;
   int cached_tokens = 0;
   std::size_t reasoning_tokens = 0;  // These may have come in earlier stretches, whose text was held back.
   std::optional<FinishReason> finish;
@@ -63,7 +63,7 @@ class ChoiceDecoder {
   ChoiceOutput decode(RequestUpdate update);
 
  private:
-  std::string text_of(const SampledToken& sampled, ChoiceOutput& output);
+  std::string text_of(const ScoredToken& sampled, ChoiceOutput& output);
   void sort(std::string text, ChoiceOutput& output);
   ReasoningSplit split_reasoning(std::string_view text, std::optional<Ending>& ending);
   std::string cut_answer(std::string_view text, std::optional<Ending>& ending);

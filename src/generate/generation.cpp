@@ -92,7 +92,7 @@ EngineClient::Listener Generation::listener_for(std::size_t index) {
     if (failing_) return;  // An update has been lost, so no later one may be sent.
     try {
       if (!update.tokens.empty()) {
-        context_.metrics.count_step_tokens(update.replica,
+        context_.metrics.count_step_tokens(update.replica, update.step,
                                            std::exchange(uncounted_prompt, 0) + update.tokens.size());
       }
       const std::size_t bytes = request_memory::of_update(update);

@@ -31,9 +31,7 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Whether it keeps something in the sequences' KV blocks, each slot of which depends on the next token too.
-  virtual bool writes_kv_cache() const = 0;
-  // Called after every step, with a job for each sequence that kept any of its rows.
+  // Runs after every step, once its tokens have gone out. Each sequence that kept any of its rows has a job.
   virtual void draft(std::span<const DraftJob> jobs) = 0;
 };
 

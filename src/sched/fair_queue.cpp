@@ -29,12 +29,17 @@ Sequence* FairQueue::find(RequestId id) {
   return &(running_.contains(rank) ? running_ : group->second.waiting).at(rank);
 }
 
-void FairQueue::remove(RequestId id) {
+FairQueue::Sequences::node_type FairQueue::remove(RequestId id) {
   const auto [rank, group] = entries_.at(id);
   entries_.erase(id);
-  group->second.running -= static_cast<int>(running_.erase(rank));
-  group->second.waiting.erase(rank);
+  Sequences::node_type removed = running_.extract(rank);
+  if (removed) {
+    --group->second.running;
+  } else {
+    removed = group->second.waiting.extract(rank);
+  }
   settle(group);
+  return removed;
 }
 
 void FairQueue::start(const Sequence& sequence) {

@@ -27,7 +27,8 @@ class FairQueue {
   void add(RequestId id, Request request, const SchedulerLimits& limits);
   // Null if the request is not here.
   Sequence* find(RequestId id);
-  void remove(RequestId id);
+  // The sequence stays at its address for as long as the returned handle lives.
+  Sequences::node_type remove(RequestId id);
 
   // These move a sequence from waiting to running, and back.
   void start(const Sequence& sequence);

@@ -13,7 +13,6 @@ class NgramDrafter final : public Drafter {
  public:
   NgramDrafter(int shortest, int longest) : shortest_(shortest), longest_(longest) {}
 
-  bool writes_kv_cache() const override { return false; }
   void draft(std::span<const DraftJob> jobs) override;
 
  private:

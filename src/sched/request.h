@@ -14,6 +14,7 @@
 
 namespace moesaic {
 
+// The dispatcher gives a request its id, which names it everywhere below, on other nodes too.
 using RequestId = std::uint64_t;
 
 struct Penalties {
@@ -64,20 +65,34 @@ enum class FinishReason {
 
 constexpr bool is_failure(FinishReason reason) { return reason >= FinishReason::Error; }
 
+// The message of FinishReason::OutOfMemory. A std::string holds a text this short without allocating.
+inline constexpr const char* kOutOfMemoryMessage = "out of memory";
+
+// A token of a reply or of a scored prompt. Only `token` is meaningful unless the request asked for logprobs.
+struct ScoredToken {
+  TokenId token = 0;
+  float logprob = 0;
+  std::int32_t rank = 0;          // 1 for the most likely token
+  std::vector<TokenLogprob> top;  // the alternatives that were asked for, best first
+};
+
 // What one step added to a request.
 struct RequestUpdate {
-  // In the first update only, and only if asked for: entry i scores prompt token i + 1.
-  std::vector<SampledToken> prompt_logprobs;
-  // Only `token` is meaningful unless the request asked for logprobs.
-  std::vector<SampledToken> tokens;
+  RequestId id = 0;
+  // Only the first update has these, if they were asked for. Entry i scores prompt token i + 1.
+  std::vector<ScoredToken> prompt_logprobs;
+  std::vector<ScoredToken> tokens;
   std::optional<FinishReason> finish;  // set in the last update
-  std::string error;                   // with a failure
+  std::string error;                   // set with a failure
 
-  // In every update, once the request has been scheduled: when that first happened, and how many prompt
+  // Once the request has been scheduled, every update says when that first happened, and how many prompt
   // tokens it then found in the prefix cache.
   std::optional<std::chrono::steady_clock::time_point> scheduled;
   int cached_tokens = 0;
-  int replica = 0;  // that serves the request
+
+  // The dispatcher adds the replica that serves the request, and the number of that replica's step.
+  int replica = 0;
+  std::int64_t step = 0;
 };
 
 }  // namespace moesaic

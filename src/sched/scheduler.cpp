@@ -1,6 +1,8 @@
 #include "sched/scheduler.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <utility>
 
 #include "core/threads/step_progress.h"
 
@@ -16,13 +18,8 @@ constexpr std::size_t kMaxGroupsConsidered = 1024;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter, MaskBuilder builder)
-    : limits_(limits),
-      drafter_(drafter),
-      mask_builder_(std::move(builder)),
-      kv_depends_on_next_token_(drafter != nullptr && drafter->writes_kv_cache()),
-      pool_(limits.kv_blocks) {
-  totals_.accepted_by_position.resize(limits.max_drafts);
+Scheduler::Scheduler(const SchedulerLimits& limits, MaskBuilder builder)
+    : limits_(limits), mask_builder_(std::move(builder)), pool_(limits.kv_blocks) {
   // These never grow in a step, where a failed allocation could not be put down to one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
   stepping_.reserve(limits.max_sequences);
@@ -30,6 +27,7 @@ Scheduler::Scheduler(const SchedulerLimits& limits, Drafter* drafter, MaskBuilde
   short_prompts_.reserve(limits.max_sequences);
   updates_.reserve(limits.max_sequences);
   draft_jobs_.reserve(limits.max_sequences);
+  retired_.reserve(limits.max_sequences);
 }
 
 void Scheduler::add(RequestId id, Request request) { queue_.add(id, std::move(request), limits_); }
@@ -151,7 +149,7 @@ int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
   if (!limits_.prefix_caching || used + due_kv_blocks + kv_blocks <= pool_.total() ||
       !queue_.yielding_to(waiting))
     return kv_blocks;
-  waiting.share_prefix(pool_, kv_depends_on_next_token_);
+  waiting.share_prefix(pool_, limits_.draft_layer);
   const int held_already = waiting.computed() / kKvBlockSize - (pool_.used() - used);
   waiting.release(pool_);
   return kv_blocks - held_already;
@@ -169,7 +167,7 @@ bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks)
 }
 
 bool Scheduler::admit(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.share_prefix(pool_, kv_depends_on_next_token_);
+  if (limits_.prefix_caching) sequence.share_prefix(pool_, limits_.draft_layer);
   const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= budget();
   if (!fits || !sequence.reserve(pool_)) {
     sequence.release(pool_);
@@ -199,8 +197,10 @@ void Scheduler::schedule(Sequence& sequence, int rows) {
 }
 
 void Scheduler::publish(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.publish_prefix(pool_, kv_depends_on_next_token_);
+  if (limits_.prefix_caching) sequence.publish_prefix(pool_, limits_.draft_layer);
 }
+
+bool Scheduler::lacks_masks() const { return std::ranges::any_of(stepping_, &Sequence::lacks_masks); }
 
 bool Scheduler::expects_masks() const { return std::ranges::any_of(stepping_, &Sequence::expects_masks); }
 
@@ -212,7 +212,7 @@ void Scheduler::apply_masks() {
   for (Sequence* sequence : stepping_) sequence->apply_masks(batch_);
 }
 
-std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const SampledToken> results) {
+Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
   ++totals_.steps;
   updates_.clear();
   draft_jobs_.clear();
@@ -222,28 +222,47 @@ std::span<std::pair<RequestId, RequestUpdate>> Scheduler::commit(std::span<const
     note_step_progress();
     count(acceptance);
     publish(*sequence);
-    // One that has ended wants no drafts, but the drafter must still complete its KV blocks.
-    if (drafter_ != nullptr && sequence->has_advanced())
+    // A finished sequence wants no drafts, but a draft layer must still complete its KV blocks.
+    if (limits_.max_drafts > 0 && sequence->has_advanced())
       draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
-    if (update.finish || !update.tokens.empty()) updates_.emplace_back(sequence->id(), std::move(update));
+    if (update.finish || !update.tokens.empty()) updates_.push_back(std::move(update));
   }
-  if (drafter_ != nullptr) drafter_->draft(draft_jobs_);
+  for (const RequestUpdate& update : updates_) {
+    if (update.finish) retire(*queue_.find(update.id));
+  }
+  return {updates_, draft_jobs_};
+}
 
-  for (Sequence* sequence : stepping_) sequence->trim(pool_);
-  for (const auto& [id, update] : updates_) {
-    if (update.finish) {
-      remove(id);
-    } else {
-      queue_.find(id)->order_masks(mask_builder_);
-    }
+// The drafter can still use the released KV blocks, since none is handed out again before the next batch.
+void Scheduler::retire(Sequence& sequence) {
+  sequence.retire(pool_);
+  sequence.abandon_masks(mask_builder_);
+  std::erase(stepping_, &sequence);
+  retired_.push_back(queue_.remove(sequence.id()));
+}
+
+void Scheduler::finish_step() {
+  for (Sequence* sequence : stepping_) {
+    sequence->trim(pool_);
+    sequence->order_masks(mask_builder_);
   }
-  return updates_;
+  retired_.clear();
 }
 
 void Scheduler::count(const Acceptance& acceptance) {
   if (acceptance.drafts > 0) ++totals_.drafts;
   totals_.draft_tokens += acceptance.drafts;
+  totals_.accepted_tokens += acceptance.accepted;
   for (int position = 0; position < acceptance.accepted; ++position) ++totals_.accepted_by_position[position];
+}
+
+SchedulerStats Scheduler::stats() const {
+  SchedulerStats stats = totals_;
+  stats.running = running();
+  stats.waiting = waiting();
+  stats.used_kv_blocks = pool_.used();
+  stats.total_kv_blocks = pool_.total();
+  return stats;
 }
 
 }  // namespace moesaic

@@ -1,39 +1,35 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "sched/fair_queue.h"
 #include "sched/scheduler_limits.h"
+#include "sched/scheduler_stats.h"
 
 namespace moesaic {
 
-struct SchedulerTotals {
-  std::int64_t steps = 0;
-  std::int64_t preemptions = 0;
-  std::int64_t prefix_queries = 0;  // in prompt tokens, as are the hits
-  std::int64_t prefix_hits = 0;
-  std::int64_t drafts = 0;  // times that a sequence's step verified some
-  std::int64_t draft_tokens = 0;
-  std::vector<std::int64_t> accepted_by_position;
-};
-
-// Continuous batching: decides which sequences run in a step, and how much of it each gets. FairQueue gives
-// the order. When KV blocks run out, or a group has far more than its share, a running sequence gives up its
-// own KV blocks and waits, to be computed again from its tokens.
+// Continuous batching: decides which sequences run in a step, and how many rows each gets. It never calls a
+// model. FairQueue gives the order. When KV blocks run out, or a group has far more than its share, a running
+// sequence is pre-empted: it gives up its KV blocks and waits, to be computed again from its tokens.
 //
-// A constraint's masks are built elsewhere, while the model computes its sequence's rows. If they are not
-// there when the step samples, that sequence gets no token, and sits out the steps until they are.
+// A grammar's masks are built elsewhere, while the model computes the sequence's rows. If they are not there
+// when the step samples, that sequence gets no token, and is left out of later steps until they are.
 //
-// A step is next_batch(), apply_masks() and commit(), and nothing is added or removed within it. A failed
-// allocation in one ends the request that needed the memory, or only leaves a page out of the prefix cache.
+// A step is next_batch(), apply_masks(), commit() and finish_step(), and no request is added or removed
+// within it. A failed allocation in a step ends the request that needed the memory, or only leaves a KV block
+// out of the prefix cache.
 class Scheduler {
  public:
-  // The drafter, if any, must outlive this. Requests with a constraint need a builder.
-  explicit Scheduler(const SchedulerLimits& limits, Drafter* drafter = nullptr, MaskBuilder builder = {});
+  // Both lists are valid until finish_step().
+  struct StepResult {
+    std::span<RequestUpdate> updates;      // the caller may move from these
+    std::span<const DraftJob> draft_jobs;  // empty without speculation
+  };
+
+  // Requests with a constraint need a builder.
+  explicit Scheduler(const SchedulerLimits& limits, MaskBuilder builder = {});
 
   void add(RequestId id, Request request);
   // Returns a last update for the request, with no reason in it yet; or nothing if the request is not here.
@@ -41,26 +37,31 @@ class Scheduler {
   std::optional<RequestUpdate> remove(RequestId id);
 
   bool idle() const { return queue_.size() == 0; }
-  // It is empty if every sequence that could run is waiting for its masks. There is then no step.
+  // The batch is empty if every sequence that could run is waiting for its masks. There is then no step.
   const Batch& next_batch();
-  // This may stand in for next_batch() after a large one. It has only the small requests, which so need not
-  // wait for the large ones at every token. It is null if there are none, or too many for it to be much
-  // quicker.
+  // This may stand in for next_batch() after a large batch. It has only the small requests, which then need
+  // not wait for the large ones at every token. It is null if there are none, or too many for the step to be
+  // much quicker.
   const Batch* next_small_batch();
-  // Whether any sequence of the batch lacks masks that are due soon.
+
+  // Whether any sequence of the batch lacks its masks.
+  bool lacks_masks() const;
+  // Whether any lacks masks that are due soon.
   bool expects_masks() const;
-  // Whether all of them lack their masks, and no other waits to run. Sampling now would then serve nobody.
+  // Whether all lack their masks, and no other sequence waits to run. Sampling now would then serve nobody.
   bool only_lacks_masks() const;
   // Adds the masks that have been built by now to the batch, whose outputs may then be sampled.
   void apply_masks();
-  // Takes one result for each output of that batch, and then runs the drafter. The updates are the
-  // caller's to move from until the next call.
-  std::span<std::pair<RequestId, RequestUpdate>> commit(std::span<const SampledToken> results);
+
+  // Takes one result for each output of the batch. The requests that finish are gone when this returns.
+  StepResult commit(std::span<const SampledToken> results);
+  // Comes after the drafter has done the draft jobs, and orders the next masks, which depend on the drafts.
+  void finish_step();
 
   int running() const { return static_cast<int>(queue_.running().size()); }
   int waiting() const { return static_cast<int>(queue_.size()) - running(); }
   const BlockPool& kv_blocks() const { return pool_; }
-  const SchedulerTotals& totals() const { return totals_; }
+  SchedulerStats stats() const;
 
  private:
   int budget() const { return limits_.max_step_tokens - batch_.next_row(); }
@@ -75,12 +76,11 @@ class Scheduler {
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);
   void publish(Sequence& sequence);
+  void retire(Sequence& sequence);
   void count(const Acceptance& acceptance);
 
   SchedulerLimits limits_;
-  Drafter* drafter_;
   MaskBuilder mask_builder_;
-  bool kv_depends_on_next_token_;
   BlockPool pool_;
   FairQueue queue_;
   Batch batch_;
@@ -88,9 +88,10 @@ class Scheduler {
   std::vector<Sequence*> stepping_;  // in the order of the batch
   std::vector<Sequence*> candidates_;
   std::vector<Sequence*> short_prompts_;  // that make_way() has admitted
-  std::vector<std::pair<RequestId, RequestUpdate>> updates_;
+  std::vector<RequestUpdate> updates_;
   std::vector<DraftJob> draft_jobs_;
-  SchedulerTotals totals_;
+  std::vector<FairQueue::Sequences::node_type> retired_;  // finished, but still read by their draft jobs
+  SchedulerStats totals_;                                 // stats() adds the gauges
 };
 
 }  // namespace moesaic

@@ -2,6 +2,8 @@
 
 namespace moesaic {
 
+inline constexpr int kMaxDraftTokens = 16;
+
 struct SchedulerLimits {
   int max_sequences = 0;  // at most `max_step_tokens`
   int max_step_tokens = 0;
@@ -13,7 +15,9 @@ struct SchedulerLimits {
   bool chunked_prefill = true;
   bool by_priority = false;
   bool prefix_caching = false;
-  int max_drafts = 0;  // of one sequence in one step
+  int max_drafts = 0;  // of one sequence in one step, up to kMaxDraftTokens; 0 turns speculation off
+  // Whether a draft layer shares the KV blocks. Its entry in a slot depends on the next token too.
+  bool draft_layer = false;
 };
 
 }  // namespace moesaic

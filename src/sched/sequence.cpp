@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
 #include <utility>
 
 #include "core/memory/memory_budget.h"
@@ -10,10 +11,14 @@
 namespace moesaic {
 namespace {
 
-constexpr const char* kOutOfMemory = "out of memory";  // A string holds this without allocating.
 constexpr const char* kNonFiniteLogits = "the model's logits hold NaN or infinity";
 constexpr const char* kNoTokenLeft =
     "no token is left to choose: the constraint, allowed_token_ids, bad_words and min_tokens ban all";
+
+ScoredToken to_scored_token(const SampledToken& sampled) {
+  const auto top = sampled.top.begin();
+  return {sampled.token, sampled.logprob, sampled.rank, {top, top + sampled.top_count}};
+}
 
 }  // namespace
 
@@ -42,7 +47,7 @@ void Sequence::guard(Work work) {
   } catch (const OverBudget& refusal) {
     fail_with(refusal.fits_alone() ? FinishReason::OutOfMemory : FinishReason::Unsatisfiable, refusal.what());
   } catch (const std::bad_alloc&) {
-    fail_with(FinishReason::OutOfMemory, kOutOfMemory);
+    fail_with(FinishReason::OutOfMemory, kOutOfMemoryMessage);
   } catch (const std::exception& fault) {
     fail_with(FinishReason::Unsatisfiable, "the reply's constraint failed: ", fault.what());
   }
@@ -54,7 +59,7 @@ void Sequence::fail_with(FinishReason reason, std::string_view error, std::strin
     error_.assign(error).append(detail);
   } catch (const std::bad_alloc&) {
     failure_ = FinishReason::OutOfMemory;
-    error_ = kOutOfMemory;
+    error_ = kOutOfMemoryMessage;
   }
 }
 
@@ -215,7 +220,8 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Acceptan
   const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
   results = results.subspan(scores.size() + samples.size());
   if (std::ranges::any_of(scores, &SampledToken::failed)) fail_with(FinishReason::Error, kNonFiniteLogits);
-  if (!failure_) prompt_logprobs_.insert(prompt_logprobs_.end(), scores.begin(), scores.end());
+  if (!failure_)
+    guard([&] { std::ranges::transform(scores, std::back_inserter(prompt_logprobs_), to_scored_token); });
   scored_ += step_.scores;
   computed_ += std::exchange(step_.tokens, 0);
 
@@ -250,7 +256,7 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
   while (accepted < drafts && !samples[accepted].failed() && samples[accepted].token == drafts_[accepted])
     ++accepted;
   const auto keep = [&](const SampledToken& sampled) {
-    update.tokens.push_back(sampled);
+    update.tokens.push_back(to_scored_token(sampled));
     tokens_.push_back(sampled.token);
   };
   guard([&] {

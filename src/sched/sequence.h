@@ -44,6 +44,8 @@ class Sequence {
   void trim(BlockPool& pool) { pool.shrink(kv_blocks_, length()); }
   // Lets go of all KV blocks, and so of what was computed.
   void release(BlockPool& pool);
+  // Releases the KV blocks of a finished sequence, but keeps the block table, which its last draft job reads.
+  void retire(BlockPool& pool) const { pool.release(kv_blocks_); }
   // Notes that it is about to run, and returns whether for the first time.
   bool start();
 
@@ -56,7 +58,9 @@ class Sequence {
   bool has_advanced() const { return computed_ > step_.first; }
   // Describes that step, and gets KV blocks for up to `most` drafts.
   DraftJob draft_job(BlockPool& pool, int most);
-  RequestUpdate empty_update() const { return {.scheduled = scheduled_, .cached_tokens = cached_tokens_}; }
+  RequestUpdate empty_update() const {
+    return {.id = id_, .scheduled = scheduled_, .cached_tokens = cached_tokens_};
+  }
 
   // The rest concerns its constraint, and does nothing without one.
   // Has the masks for its next samples built, unless that has been done.
@@ -119,8 +123,8 @@ class Sequence {
   int prefix_kv_blocks_ = 0;  // the first KV blocks, which the prefix cache knows as `prefix_`
   PrefixId prefix_ = 0;
 
-  std::vector<SampledToken> prompt_logprobs_;  // until they are sent
-  int scored_ = 0;                             // positions whose next prompt token has been scored
+  std::vector<ScoredToken> prompt_logprobs_;  // until they are sent
+  int scored_ = 0;                            // positions whose next prompt token has been scored
   std::optional<std::chrono::steady_clock::time_point> scheduled_;
   int cached_tokens_ = 0;
 };

@@ -3,48 +3,94 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <new>
 
 namespace moesaic {
 namespace {
 
 // It never answers by itself, like one that is stuck in the network.
 struct SilentReplica final : Replica {
-  RequestId submit(Request request, EngineClient::Listener listener) override {
+  void add_request(RequestId id, Request request) override {
+    if (is_full) throw std::bad_alloc();
+    ids.push_back(id);
     seeds.push_back(request.seed.value());
-    listeners.push_back(std::move(listener));
-    return listeners.size() + 100;
   }
-  void cancel(RequestId id) override { cancelled.push_back(id); }
-  EngineClient::Load load() const override { return {}; }
+  void abort_request(RequestId id) override { aborted.push_back(id); }
+  int total_kv_blocks() const override { return 9; }
 
+  bool is_full = false;
+  std::vector<RequestId> ids;
   std::vector<std::uint64_t> seeds;
-  std::vector<EngineClient::Listener> listeners;
-  std::vector<RequestId> cancelled;
+  std::vector<RequestId> aborted;
 };
 
-TEST(Dispatcher, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
+class TwoReplicas : public testing::Test {
+ protected:
+  TwoReplicas() { dispatcher.open({{2, &second}, {5, &fifth}}, {.max_sequences = 4}); }
+
+  RequestId submit() {
+    return dispatcher.submit({.prompt = {1}}, [this, log = heard](RequestUpdate update) {
+      if (update.id == without_memory) throw std::bad_alloc();
+      log->push_back(std::move(update));
+    });
+  }
+
+  // Returns the updates that were left.
+  std::vector<RequestUpdate> deliver(StepOutput output) {
+    dispatcher.deliver(output);
+    return output.updates;
+  }
+
   SilentReplica second, fifth;
-  Dispatcher dispatcher(0);
-  dispatcher.open({{2, &second}, {5, &fifth}}, {.max_sequences = 4});
-  const auto heard = std::make_shared<std::vector<RequestUpdate>>();
-  const auto submit = [&] {
-    return dispatcher.submit({.prompt = {1}},
-                             [heard](RequestUpdate update) { heard->push_back(std::move(update)); });
-  };
+  Dispatcher dispatcher{0};
+  const std::shared_ptr<std::vector<RequestUpdate>> heard = std::make_shared<std::vector<RequestUpdate>>();
+  std::optional<RequestId> without_memory;
+};
+
+TEST_F(TwoReplicas, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
   const std::array ids{submit(), submit()};
   EXPECT_EQ(dispatcher.replica_of(ids[0]), 2);
   EXPECT_EQ(dispatcher.replica_of(ids[1]), 5);
+  EXPECT_EQ(fifth.ids, std::vector{ids[1]});
   dispatcher.cancel(ids[1]);
-  EXPECT_EQ(fifth.cancelled, std::vector<RequestId>{101});
-  fifth.listeners.at(0)({.finish = FinishReason::Abort});
+  EXPECT_EQ(fifth.aborted, std::vector{ids[1]});
+  deliver({5, {{.id = ids[1], .finish = FinishReason::Abort}}});
   EXPECT_EQ(heard->at(0).replica, 5);
 
   dispatcher.close(FinishReason::Error, "a node is lost");
-  second.listeners.at(0)({.finish = FinishReason::Length});
+  deliver({2, {{.id = ids[0], .finish = FinishReason::Length}}});
   submit();
   ASSERT_EQ(heard->size(), 3U);
   for (const int index : {1, 2}) EXPECT_EQ(heard->at(index).error, "a node is lost");
   EXPECT_EQ(heard.use_count(), 1);
+  EXPECT_EQ(dispatcher.stats(2).waiting, 0);
+}
+
+TEST_F(TwoReplicas, UpdatesCarryTheirStepAndTheTimeOfTheFirstSchedule) {
+  const RequestId id = submit();
+  EXPECT_EQ(dispatcher.stats(2), (SchedulerStats{.waiting = 1, .total_kv_blocks = 9}));
+  const auto first = std::chrono::steady_clock::now();
+  const SchedulerStats stats{.running = 1, .total_kv_blocks = 9, .steps = 8};
+  deliver({2, {{.id = id, .tokens = {{}}, .scheduled = first}}, SchedulerStats{.steps = 7}});
+  deliver({2, {{.id = id, .tokens = {{}}, .scheduled = first + std::chrono::seconds(1)}}, stats});
+  EXPECT_TRUE(heard->at(0).step == 7 && heard->at(1).step == 8 && heard->at(1).scheduled == first);
+  EXPECT_EQ(dispatcher.stats(2), stats);
+}
+
+TEST_F(TwoReplicas, AFailedAllocationCostsOnlyItsOwnRequest) {
+  const std::array ids{submit(), submit(), submit()};
+  without_memory = ids[0];
+  const std::vector<RequestUpdate> left = deliver(
+      {2, {{.id = ids[0], .finish = FinishReason::Length}, {.id = ids[2], .finish = FinishReason::Stop}}});
+  ASSERT_EQ(left.size(), 1U);
+  EXPECT_EQ(left[0].id, ids[0]);
+  without_memory.reset();
+  EXPECT_TRUE(deliver({2, {{.id = ids[0], .finish = FinishReason::OutOfMemory}}}).empty());
+  EXPECT_TRUE(heard->at(0).id == ids[2] && heard->at(1).finish == FinishReason::OutOfMemory);
+
+  second.is_full = true;
+  EXPECT_THROW(submit(), std::bad_alloc);
+  EXPECT_EQ(dispatcher.stats(2).waiting, 0);
 }
 
 TEST(Dispatcher, SeedsDoNotDependOnTheReplicas) {

@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "core/error.h"
-#include "engine/step/engine_core.h"
 #include "models/registry.h"
 #include "program/passes/passes.h"
 #include "program/plan.h"
@@ -84,30 +83,32 @@ TEST(EngineClient, EachRowOfAStepGetsItsOwnRules) {
   }
 }
 
-TEST(EngineClient, AFailedStepEndsEveryRequestThenAndLater) {
-  std::promise<void> all_submitted;
-  const std::future<void> submitted = all_submitted.get_future();
-  const std::vector<SampledToken> result(1);
-  int steps = 0;
-  const auto compute = [&](const Batch&, const auto&) {
-    if (++steps < 3) return std::span(result);
-    submitted.wait();
-    fail("the device is lost");
-  };
-  EngineCore loop({.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 4}, compute, nullptr);
-  Submission running = submit(loop, {.prompt = {5}});
-  Submission waiting = submit(loop, {.prompt = {5}});
-  EXPECT_TRUE(loop.healthy());
-  all_submitted.set_value();
+struct BlockedConstraint final : TokenConstraint {
+  bool fill_mask(std::span<std::uint32_t> /*mask*/) override {
+    released.wait();
+    return false;
+  }
+  bool accept(TokenId /*token*/) override { return true; }
+  void take_back(int /*count*/) override {}
 
-  const Reply failure{.finish = FinishReason::Error, .error = "the device is lost"};
-  EXPECT_EQ(running.wait(), (Reply{{{0, 0}, {0, 0}}, failure.finish, failure.error}));
-  EXPECT_FALSE(loop.healthy());
-  EXPECT_EQ(waiting.wait(), failure);
-  EXPECT_EQ(submit(loop, {.prompt = {5}}).wait(), failure);
-  EXPECT_EQ(steps, 3);
-  const EngineClient::Load load = loop.load();
-  EXPECT_EQ(load.running + load.waiting + load.used_kv_blocks, 0);
+  std::promise<void> release;
+  std::future<void> released = release.get_future();
+};
+
+TEST(EngineClient, AStuckGrammarMaskEndsTheEngineAndItsRequests) {
+  std::promise<bool> ended;
+  EngineClient engine(tiny(), {.max_model_len = 64, .step_stall_timeout_seconds = 1, .threads = 1},
+                      {.ended = [&](bool failed) { ended.set_value(failed); }});
+  const auto constraint = std::make_shared<BlockedConstraint>();
+  Submission stuck = submit(engine, {.prompt = {5}, .constraint = constraint});
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
+
+  const std::string reason = "a grammar's mask has made no progress for 1 s (--step-stall-timeout)";
+  EXPECT_EQ(stuck.wait(), (Reply{.finish = FinishReason::Error, .error = reason}));
+  EXPECT_TRUE(ended.get_future().get());
+  EXPECT_FALSE(engine.healthy());
+  EXPECT_EQ(engine.failure(), reason);
+  constraint->release.set_value();
 }
 
 TEST(EngineClient, CancellingTakesEffectBeforeTheNextStep) {
@@ -122,7 +123,7 @@ TEST(EngineClient, CancellingTakesEffectBeforeTheNextStep) {
 
   engine.cancel(cancelled.id);
   EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
-  EXPECT_EQ(engine.load(0).used_kv_blocks, 0);
+  EXPECT_EQ(engine.stats(0).used_kv_blocks, 0);
   EXPECT_TRUE(engine.healthy());
 }
 

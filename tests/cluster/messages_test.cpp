@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <random>
 
@@ -40,27 +41,24 @@ Submit full_submission() {
               true}};
 }
 
-Update full_update() {
-  const SampledToken scored{7, -INFINITY, 3, 2, {{{1, -0.0F}, {2, -1e-40F}}}};
-  return {5,
-          {.prompt_logprobs = {scored},
-           .tokens = {{.token = 8}, scored},
-           .finish = FinishReason::Error,
-           .error = "why",
-           .cached_tokens = 16,
-           .replica = 2},
-          std::chrono::nanoseconds(12)};
+Output full_output() {
+  const ScoredToken scored{7, -INFINITY, 3, {{1, -0.0F}, {2, -1e-40F}}};
+  const std::chrono::steady_clock::time_point time(std::chrono::nanoseconds(12));
+  return {{.replica = 2,
+           .updates = {{.id = 5,
+                        .prompt_logprobs = {scored},
+                        .tokens = {{.token = 8}, scored},
+                        .finish = FinishReason::Error,
+                        .error = "why",
+                        .scheduled = time,
+                        .cached_tokens = 16}},
+           .stats = SchedulerStats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, {12, 13}}},
+          time + std::chrono::seconds(1)};
 }
 
 std::vector<Any> one_of_each() {
-  return {Kernels{"avx2", 1},
-          Loaded{4096},
-          Wake{7},
-          Experts{{{1, 2}, {}}},
-          full_submission(),
-          Cancel{1, 2},
-          full_update(),
-          Load{1, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, {12, 13}}}};
+  return {Kernels{"avx2", 1}, Loaded{4096, 300}, Wake{7},      Experts{{{1, 2}, {}}},
+          full_submission(),  Cancel{1, 2},      full_output()};
 }
 
 template <typename Message>
@@ -88,29 +86,34 @@ TEST(Messages, ASubmissionArrivesWhole) {
   EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));
 }
 
-TEST(Messages, AnUpdateKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
-  const Update before = full_update();
-  const Update after = sent(before);
-  const auto bytes = [](const std::vector<SampledToken>& tokens) {
-    return std::string(reinterpret_cast<const char*>(tokens.data()), tokens.size() * sizeof(SampledToken));
+TEST(Messages, AnOutputKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
+  const auto bits = [](const std::vector<ScoredToken>& tokens) {
+    std::vector<std::int32_t> words;
+    for (const auto& [token, logprob, rank, top] : tokens) {
+      words.insert(words.end(),
+                   {token, std::bit_cast<std::int32_t>(logprob), rank, static_cast<int>(top.size())});
+      for (const TokenLogprob& other : top)
+        words.insert(words.end(), {other.token, std::bit_cast<std::int32_t>(other.logprob)});
+    }
+    return words;
   };
-  const auto fields = [&](const Update& message) {
-    const RequestUpdate& update = message.update;
-    return std::tuple(message.id, bytes(update.prompt_logprobs), bytes(update.tokens), update.finish,
-                      update.error, update.cached_tokens, update.replica, message.since_scheduled);
+  const auto fields = [&](const Output& message) {
+    const RequestUpdate& update = message.output.updates.at(0);
+    return std::tuple(message.output.replica, message.output.stats, message.sent, update.id,
+                      bits(update.prompt_logprobs), bits(update.tokens), update.finish, update.error,
+                      update.scheduled, update.cached_tokens);
   };
-  EXPECT_TRUE(fields(after) == fields(before));
-  EXPECT_LT(encode(Update{.update = {.tokens = {{.token = 8}}}}).size(), 80U);
+  EXPECT_TRUE(fields(sent(full_output())) == fields(full_output()));
+  EXPECT_LT(encode(Output{{.updates = {{.tokens = {{.token = 8}}}}}}).size(), 80U);
 }
 
 TEST(Messages, TheSmallOnesArriveWhole) {
-  const Load report = std::get<Load>(one_of_each().back());
-  EXPECT_TRUE(sent(report).load == report.load && sent(report).replica == 1);
+  const Loaded loaded = sent(Loaded{4096, 300});
   EXPECT_EQ(sent(Experts{{{1, 2}, {}}}).counts, (ExpertCounts{{1, 2}, {}}));
   const Kernels kernels = sent(Kernels{"avx2", 9});
   const Cancel cancel = sent(Cancel{1, 2});
   EXPECT_TRUE(kernels.name == "avx2" && kernels.digest == 9 && cancel.replica == 1 && cancel.id == 2);
-  EXPECT_TRUE(sent(Loaded{4096}).max_model_len == 4096 && sent(Wake{7}).round == 7);
+  EXPECT_TRUE(loaded.max_model_len == 4096 && loaded.kv_blocks == 300 && sent(Wake{7}).round == 7);
 }
 
 TEST(Messages, OneThatIsCutShortOrGoesOnIsRefused) {

@@ -9,6 +9,7 @@
 #include "comm/traffic.h"
 #include "core/threads/barrier.h"
 #include "engine/node.h"
+#include "engine/replica_client.h"
 #include "engine/startup/affinity.h"
 #include "layers/head_shares.h"
 #include "models/registry.h"
@@ -70,8 +71,9 @@ class Wires {
 class Deployment {
  public:
   Deployment(const std::string& checkpoint, const EngineOptions& options, const ParallelLayout& layout)
-      : wires(layout.nodes()), layout_(layout), nodes_(layout.nodes()) {
+      : wires(layout.nodes()), layout_(layout), clients_(layout.replicas()), nodes_(layout.nodes()) {
     const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);
+    const OutputSink output = [this](StepOutput& step) { clients_[step.replica].sink()(step); };
     for (int node = 0; node < layout.nodes(); ++node) {
       const auto wake_others = [this, node](std::uint64_t round) {
         for (int other = 0; other < std::ssize(nodes_); ++other) {
@@ -80,20 +82,18 @@ class Deployment {
       };
       nodes_[node] = std::make_unique<Node>(
           folder, Config::of_model(folder, {}), options,
-          NodeLinks{layout, node, layout.nodes() > 1 ? &wires.ends[node] : nullptr, wake_others});
+          NodeLinks{layout, node, output, layout.nodes() > 1 ? &wires.ends[node] : nullptr, wake_others});
+      for (const auto& [number, core] : nodes_[node]->replicas()) clients_[number].replica = core;
     }
   }
 
   // A node that is going must not be woken, nor wait for another.
   ~Deployment() {
-    for (int number = 0; number < layout_.replicas(); ++number) replica(number).request_stop();
+    for (const std::unique_ptr<Node>& node : nodes_) node->request_stop();
     wires.cut();
   }
 
-  EngineCore& replica(int number) {
-    const int node = layout_.node_of(layout_.ranks_of_replica(number).first);
-    return nodes_[node]->replica(number - layout_.replicas_of_node(node).first);
-  }
+  ReplicaClient& replica(int number) { return clients_[number]; }
 
   // Some replicas get several requests at once, and others none.
   std::vector<Reply> answer(const std::vector<Request>& requests, std::mt19937& random) {
@@ -109,6 +109,7 @@ class Deployment {
 
  private:
   ParallelLayout layout_;
+  std::deque<ReplicaClient> clients_;
   std::vector<std::unique_ptr<Node>> nodes_;
 };
 

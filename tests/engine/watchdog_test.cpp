@@ -6,9 +6,8 @@
 #include <thread>
 
 #include "core/threads/thread_pool.h"
-#include "engine/step/engine_core.h"
+#include "engine/fake_engine.h"
 #include "engine/watched_network.h"
-#include "support/paths.h"
 #include "support/submission.h"
 
 namespace moesaic {
@@ -20,22 +19,17 @@ constexpr const char* kStallReason = "a step has made no progress for 1 s (--ste
 // A loop whose every step does `work`, under a watchdog.
 struct WatchedLoop {
   explicit WatchedLoop(const std::function<void()>& work)
-      : loop(
-            {.max_sequences = 1, .max_step_tokens = 8, .kv_blocks = 4},
-            [this, work](const Batch&, const auto&) {
-              work();
-              return std::span(result);
-            },
-            nullptr),
-        watchdog(kStallTimeout, {{"a step", [this] { return loop.take_progress() || !loop.busy(); }}},
-                 [this](const std::string& why) { stalled.set_value(why); }) {}
+      : watchdog(kStallTimeout,
+                 {{"a step", [this] { return engine.core.take_progress() || !engine.core.busy(); }}},
+                 [this](const std::string& why) { stalled.set_value(why); }) {
+    engine.model.on_launch = work;
+  }
 
   bool has_stalled() const { return reason.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
 
-  const std::vector<SampledToken> result{1};
   std::promise<std::string> stalled;
   std::future<std::string> reason = stalled.get_future();
-  EngineCore loop;
+  FakeEngine engine{1};
   Watchdog watchdog;
 };
 
@@ -55,44 +49,15 @@ TEST(Watchdog, FiresOnABlockedStepButNotOnASlowOneOrAnIdleLoop) {
     });
   });
 
-  submit(idle.loop, {.prompt = {5}, .max_tokens = 1}).wait();
-  submit(blocked.loop, {.prompt = {5}, .max_tokens = 1});
-  submit(slow.loop, {.prompt = {5}, .max_tokens = 1}).wait();
+  submit(idle.engine, {.prompt = {5}, .max_tokens = 1}).wait();
+  submit(blocked.engine, {.prompt = {5}, .max_tokens = 1});
+  submit(slow.engine, {.prompt = {5}, .max_tokens = 1}).wait();
   blocked.reason.wait_for(kPatience);
   release.set_value();
   ASSERT_TRUE(blocked.has_stalled());
   EXPECT_EQ(blocked.reason.get(), kStallReason);
   EXPECT_FALSE(slow.has_stalled());
   EXPECT_FALSE(idle.has_stalled());
-}
-
-struct BlockedConstraint final : TokenConstraint {
-  bool fill_mask(std::span<std::uint32_t> /*mask*/) override {
-    released.wait();
-    return false;
-  }
-  bool accept(TokenId /*token*/) override { return true; }
-  void take_back(int /*count*/) override {}
-
-  std::promise<void> release;
-  std::future<void> released = release.get_future();
-};
-
-TEST(Watchdog, AStuckGrammarMaskEndsTheEngineAndItsRequests) {
-  std::promise<bool> ended;
-  EngineClient engine(test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"),
-                      {.max_model_len = 64, .step_stall_timeout_seconds = 1, .threads = 1},
-                      {.ended = [&](bool failed) { ended.set_value(failed); }});
-  const auto constraint = std::make_shared<BlockedConstraint>();
-  Submission stuck = submit(engine, {.prompt = {5}, .constraint = constraint});
-  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
-
-  const std::string reason = "a grammar's mask has made no progress for 1 s (--step-stall-timeout)";
-  EXPECT_EQ(stuck.wait(), (Reply{.finish = FinishReason::Error, .error = reason}));
-  EXPECT_TRUE(ended.get_future().get());
-  EXPECT_FALSE(engine.healthy());
-  EXPECT_EQ(engine.failure(), reason);
-  constraint->release.set_value();
 }
 
 // It runs a function in the middle of an exchange, which stands for the watchdog's ticks meanwhile.

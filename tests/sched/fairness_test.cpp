@@ -42,7 +42,7 @@ TEST(Fairness, ALaterGroupGetsAThirdOfTheBatchWithoutWaitingForAnEnd) {
   simulation.step();
   add_group(simulation, 2, 100, 1, 200);
   for (int step = 0; step < 50; ++step) simulation.step();
-  EXPECT_EQ(simulation.scheduler().totals().preemptions, 4);
+  EXPECT_EQ(simulation.scheduler().stats().preemptions, 4);
   EXPECT_FALSE(simulation.replies[2003].tokens.empty());
 }
 
@@ -55,7 +55,7 @@ TEST(Fairness, NothingGivesWayForPagesThatWillBeShared) {
   simulation.step();
   simulation.scheduler().add(kLater, request_of(200, 1));
   EXPECT_EQ(steps_until_finished(simulation, kLater), 1);
-  EXPECT_EQ(simulation.scheduler().totals().preemptions, 0);
+  EXPECT_EQ(simulation.scheduler().stats().preemptions, 0);
 }
 
 TEST(Fairness, GroupsOfLongPromptsTakeTurns) {

@@ -100,7 +100,8 @@ int slot_of(std::span<const KvBlockId> kv_blocks, int position) {
   return kv_blocks[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
 }
 
-SchedulerLimits with_vocabulary(SchedulerLimits limits) {
+SchedulerLimits for_fake_model(SchedulerLimits limits, bool draft_layer) {
+  limits.draft_layer = draft_layer && limits.max_drafts > 0;
   limits.vocabulary_size = kVocabulary;
   return limits;
 }
@@ -157,12 +158,10 @@ Request request_of(int prompt_length, int max_tokens, TokenId first) {
 }
 
 Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
-    : limits_(with_vocabulary(limits)),
-      draft_layer_(draft_layer),
+    : limits_(for_fake_model(limits, draft_layer)),
       slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
       draft_slots_(slots_),
-      scheduler_(limits_, limits.max_drafts > 0 ? this : nullptr,
-                 [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
+      scheduler_(limits_, [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
 
 void Simulation::swap_allocation_failures() {
   std::swap(allocations_until_failure, allocations_before_failure);
@@ -203,19 +202,23 @@ const Batch& Simulation::step(bool small) {
     if (poison && has(context, *poison)) {
       results.push_back(SampledToken::failure());
     } else if (output.request.given_token >= 0) {
-      results.push_back({.token = output.request.given_token, .rank = score_of(context)});
+      results.push_back({.token = output.request.given_token, .rank = score_of(context), .top_count = 1});
     } else {
       EXPECT_EQ(output.request.position, std::ssize(context));
       results.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
     }
   }
   swap_allocation_failures();
-  const auto updates = scheduler_.commit(results);
+  const auto [updates, draft_jobs] = scheduler_.commit(results);
   swap_allocation_failures();
-  for (const auto& [id, update] : updates) record(id, update);
+  for (const RequestUpdate& update : updates) record(update);
   if (scheduler_.idle()) {
     EXPECT_EQ(scheduler_.kv_blocks().used(), 0);
   }
+  draft(draft_jobs);
+  swap_allocation_failures();
+  scheduler_.finish_step();
+  swap_allocation_failures();
   return batch;
 }
 
@@ -234,8 +237,7 @@ int Simulation::serve(const Request& request) {
 }
 
 void Simulation::draft(std::span<const DraftJob> jobs) {
-  swap_allocation_failures();
-  if (draft_layer_) run_draft_layer(jobs);
+  if (limits_.draft_layer) run_draft_layer(jobs);
   for (const DraftJob& job : jobs) {
     EXPECT_TRUE(job.drafts->empty());
     EXPECT_LE(job.wanted, limits_.max_drafts);
@@ -245,7 +247,6 @@ void Simulation::draft(std::span<const DraftJob> jobs) {
     job.drafts->assign(drafts.begin(),
                        drafts.begin() + std::min<std::ptrdiff_t>(std::ssize(drafts), job.wanted));
   }
-  swap_allocation_failures();
 }
 
 void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
@@ -286,16 +287,17 @@ void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
       batch.tokens, {}, [](const Batch::Token& token) { return std::pair(token.sequence, token.position); }));
 }
 
-void Simulation::record(RequestId id, const RequestUpdate& update) {
+void Simulation::record(const RequestUpdate& update) {
+  const RequestId id = update.id;
   Reply& reply = replies[id];
   EXPECT_FALSE(reply.finish);
   EXPECT_TRUE(update.scheduled);
   EXPECT_EQ(cached_tokens.try_emplace(id, update.cached_tokens).first->second, update.cached_tokens);
   EXPECT_TRUE(update.prompt_logprobs.empty() || reply == Reply{});
   EXPECT_EQ(update.error.empty(), !is_failure(update.finish.value_or(FinishReason::Stop)));
-  for (const SampledToken& score : update.prompt_logprobs)
+  for (const ScoredToken& score : update.prompt_logprobs)
     reply.prompt_scores.emplace_back(score.token, score.rank);
-  for (const SampledToken& sampled : update.tokens) reply.tokens.push_back(sampled.token);
+  for (const ScoredToken& sampled : update.tokens) reply.tokens.push_back(sampled.token);
   reply.finish = update.finish;
 }
 

@@ -44,7 +44,7 @@ Request request_of(int prompt_length, int max_tokens, TokenId first = 0);
 
 // Drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads each context
 // from the KV blocks, as a kernel would, and checks each batch against the limits.
-class Simulation final : Drafter {
+class Simulation {
  public:
   // With `draft_layer`, the drafter keeps each position's next token in the KV blocks, and checks them.
   explicit Simulation(SchedulerLimits limits, bool draft_layer = false);
@@ -72,17 +72,15 @@ class Simulation final : Drafter {
   int serve(const Request& request);
 
  private:
-  bool writes_kv_cache() const override { return draft_layer_; }
-  void draft(std::span<const DraftJob> jobs) override;
+  void draft(std::span<const DraftJob> jobs);
   // Turns those failures on, or off again.
   void swap_allocation_failures();
   void build_masks();
   void run_draft_layer(std::span<const DraftJob> jobs);
   void check_limits(const Batch& batch, bool has_all_running) const;
-  void record(RequestId id, const RequestUpdate& update);
+  void record(const RequestUpdate& update);
 
   SchedulerLimits limits_;
-  bool draft_layer_;
   std::vector<TokenId> slots_;
   std::vector<TokenId> draft_slots_;
   std::vector<std::shared_ptr<MaskJob>> mask_jobs_;

@@ -16,7 +16,7 @@ class Traffic {
   int small_steps = 0;
   int late_masks = 0;
 
-  SchedulerTotals run() {
+  SchedulerStats run() {
     const SchedulerLimits limits = random_limits();
     Simulation simulation(limits, one_in(2));
     simulation.guess = [this](const DraftJob& job) { return guess(job); };
@@ -34,7 +34,7 @@ class Traffic {
     for (const auto& [id, request] : requests_) check(simulation.replies[id], id);
     // No KV block was lost or is still held, if the longest request can have them all.
     simulation.serve(request_of(limits.kv_blocks * kKvBlockSize - 1, 1));
-    return simulation.scheduler().totals();
+    return simulation.scheduler().stats();
   }
 
  private:
@@ -152,19 +152,19 @@ class Traffic {
 };
 
 TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
-  SchedulerTotals sum;
+  SchedulerStats sum;
   std::int64_t accepted = 0;
   int small_steps = 0;
   int late_masks = 0;
   for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Traffic traffic(seed);
-    const SchedulerTotals totals = traffic.run();
+    const SchedulerStats stats = traffic.run();
     small_steps += traffic.small_steps;
     late_masks += traffic.late_masks;
-    sum.preemptions += totals.preemptions;
-    sum.prefix_hits += totals.prefix_hits;
-    for (const std::int64_t count : totals.accepted_by_position) accepted += count;
+    sum.preemptions += stats.preemptions;
+    sum.prefix_hits += stats.prefix_hits;
+    for (const std::int64_t count : stats.accepted_by_position) accepted += count;
   }
   EXPECT_GT(sum.preemptions, 200);
   EXPECT_GT(sum.prefix_hits, 200 * kKvBlockSize);
@@ -179,7 +179,7 @@ TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
   simulation.scheduler().add(0, requests[0]);
   simulation.scheduler().add(1, requests[1]);
   for (int step = 0; step < 42; ++step) simulation.step();
-  EXPECT_EQ(simulation.scheduler().totals().preemptions, 1);
+  EXPECT_EQ(simulation.scheduler().stats().preemptions, 1);
   EXPECT_EQ(simulation.replies[1].tokens.size(), 41U);
   simulation.run_to_end();
   EXPECT_EQ(simulation.replies[0], solo(requests[0]));

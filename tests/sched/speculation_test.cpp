@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 
 #include "sched/fake_model.h"
 #include "sched/ngram_drafter.h"
@@ -58,7 +59,7 @@ TEST(Speculation, DraftsNeverPushASequenceOut) {
   simulation.scheduler().add(0, request_of(13, 9));
   simulation.scheduler().add(1, request_of(16, 2));
   simulation.run_to_end();
-  EXPECT_EQ(simulation.scheduler().totals().preemptions, 0);
+  EXPECT_EQ(simulation.scheduler().stats().preemptions, 0);
 }
 
 // As a grammar does that starts where reasoning ends: after a marker comes an opening token, and never again.
@@ -86,10 +87,12 @@ TEST(Speculation, AConstraintKeepsItsPlaceWhenItStartsWithinAnAcceptedRun) {
     simulation.scheduler().add(0, request);
     simulation.step();
     simulation.step();
-    const SchedulerTotals& totals = simulation.scheduler().totals();
-    EXPECT_EQ(totals.drafts, 1);
-    EXPECT_EQ(totals.draft_tokens, verified);
-    EXPECT_EQ(totals.accepted_by_position, (std::vector<std::int64_t>{1, 1, accepted == 3 ? 1 : 0}));
+    const SchedulerStats stats = simulation.scheduler().stats();
+    EXPECT_EQ(stats.drafts, 1);
+    EXPECT_EQ(stats.draft_tokens, verified);
+    EXPECT_EQ(stats.accepted_by_position,
+              (std::array<std::int64_t, kMaxDraftTokens>{1, 1, accepted == 3 ? 1 : 0}));
+    EXPECT_EQ(stats.accepted_tokens, accepted);
     simulation.run_to_end();
     EXPECT_EQ(simulation.replies[0], wanted);
   }

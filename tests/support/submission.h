@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "sched/request.h"
 
-// Requests to an EngineClient or a EngineCore, and their replies.
+// Requests to an EngineClient or a ReplicaClient, and their replies.
 namespace moesaic {
 
 // It only turns a hang into a failure.
@@ -37,7 +37,7 @@ Submission submit(auto& engine, Request request, const std::function<void()>& on
   const auto promise = std::make_shared<std::promise<Reply>>();
   std::future<Reply> outcome = promise->get_future();
   const auto listen = [=, reply = std::make_shared<Reply>()](const RequestUpdate& update) {
-    for (const SampledToken& sampled : update.tokens) {
+    for (const ScoredToken& sampled : update.tokens) {
       reply->tokens.emplace_back(sampled.token, sampled.logprob);
       on_token();
     }

@@ -167,13 +167,15 @@ SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) 
       fail("--long-prefill-token-threshold {}: expected at least 0", options.long_prefill_token_threshold);
   });
   if (options.speculation) faults.attempt([&] { check_speculation(*options.speculation); });
-  return {.max_sequences = std::clamp(sequences, 1, step_tokens),
-          .max_step_tokens = step_tokens,
-          .max_chunk_tokens = options.long_prefill_token_threshold,
-          .chunked_prefill = options.enable_chunked_prefill,
-          .by_priority = options.priority_scheduling,
-          .prefix_caching = options.enable_prefix_caching,
-          .max_drafts = options.speculation ? options.speculation->tokens : 0};
+  return {
+      .max_sequences = std::clamp(sequences, 1, step_tokens),
+      .max_step_tokens = step_tokens,
+      .max_chunk_tokens = options.long_prefill_token_threshold,
+      .chunked_prefill = options.enable_chunked_prefill,
+      .by_priority = options.priority_scheduling,
+      .prefix_caching = options.enable_prefix_caching,
+      .max_drafts = options.speculation ? options.speculation->tokens : 0,
+      .draft_layer = options.speculation && options.speculation->method == SpeculationOptions::Method::Mtp};
 }
 
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,

@@ -22,8 +22,6 @@ class MtpDrafter final : public Drafter {
     answered_.reserve(limits.max_sequences);
   }
 
-  bool writes_kv_cache() const override { return true; }
-
   void draft(std::span<const DraftJob> jobs) override {
     begin_pass();
     for (const DraftJob& job : jobs) add_kept_rows(job);

@@ -8,7 +8,7 @@
 namespace moesaic {
 
 // The drafter that the options ask for, or null. The runner must have been made with the same options, and
-// outlive it. Given to a Scheduler, it drafts within each commit().
+// outlive it.
 std::unique_ptr<Drafter> make_drafter(ModelRunner& runner, const EngineOptions& options);
 
 }  // namespace moesaic

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <type_traits>
 
 #include "comm/rank_executable.h"
 #include "core/log.h"
@@ -12,11 +13,12 @@
 namespace moesaic {
 namespace {
 
-// Gives each item a row of one i32.
+// Writes one field of each item to a row of its own.
 template <typename Items, typename Field>
 void fill_column(BufferView rows, const Items& items, Field field) {
+  using Element = std::remove_cvref_t<std::invoke_result_t<Field, decltype(items[0])>>;
   for (std::size_t row = 0; row < items.size(); ++row)
-    *rows.row<std::int32_t>(row) = std::invoke(field, items[row]);
+    *rows.row<Element>(row) = std::invoke(field, items[row]);
 }
 
 void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
@@ -35,7 +37,7 @@ void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
 ModelRunner::ModelRunner(StartupPlan startup)
     : ModelRunner(startup, 0, make_communicator(startup, nullptr), nullptr) {}
 
-// A rank that fails disbands the communicator, or the others would wait for it for ever.
+// A rank that fails aborts the communicator, or the others would wait for it for ever.
 template <typename Job>
 void ModelRunner::on_each_rank(const Job& job) {
   leaders_->run([this, &job](int place) {
@@ -94,41 +96,65 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
             format_bytes(sizes_.limits.kv_blocks * kv_block_bytes), sizes_.max_model_len);
 }
 
-std::span<SampledToken> ModelRunner::run(const Batch& batch, const std::function<void()>& before_sampling) {
-  run_backbone(batch);
-  if (before_sampling) before_sampling();
-  for (std::size_t done = 0; done < results_.size();) done += run_lm_head(batch, done).size();
-  return results_;
-}
-
-void ModelRunner::run_backbone(const Batch& batch) {
-  const RowCounts counts = begin_pass(batch);
-  await_turn(model().io.backbone, counts);
+void ModelRunner::launch(const Batch& batch) {
+  const RowCounts counts = begin_pass(batch, false);
+  synchronize_replicas(model().io.backbone, counts);
   on_each_rank([&](LoadedRank& rank) {
     set_inputs(*rank.executable, rank.model.io, batch);
-    rank.executable->launch(rank.model.io.backbone, counts);
+    rank.last_launch = rank.executable->launch(rank.model.io.backbone, counts);
   });
 }
 
-std::span<const SampledToken> ModelRunner::run_lm_head(const Batch& batch, std::size_t first) {
-  return sample(false, batch, first);
+bool ModelRunner::in_flight() const { return !ranks_.front().last_launch.done(); }
+
+// The chunks share the sampler's buffers, so each but the last is waited for here.
+void ModelRunner::launch_lm_head(const Batch& batch) {
+  for (std::size_t first = 0; first < batch.outputs.size(); first += lm_head_rows_) {
+    if (first > 0) wait();
+    launch_lm_head_chunk(batch, first);
+  }
+}
+
+std::span<SampledToken> ModelRunner::wait() {
+  for (const LoadedRank& rank : ranks_) rank.last_launch.wait();
+  if (pending_results_.empty()) return results_;
+  if (file_watch_) file_watch_->check();
+  const BufferView sampled = view(is_draft_pass_ ? model().io.draft->sampled : model().io.sampled);
+  for (std::size_t row = 0; row < pending_results_.size(); ++row)
+    pending_results_[row] = *sampled.row<SampledToken>(row);
+  pending_results_ = {};
+  return results_;
+}
+
+std::span<SampledToken> ModelRunner::run(const Batch& batch) {
+  launch(batch);
+  launch_lm_head(batch);
+  return wait();
+}
+
+std::span<const SampledToken> ModelRunner::run_lm_head_chunk(const Batch& batch, std::size_t first) {
+  launch_lm_head_chunk(batch, first);
+  const std::span<const SampledToken> chunk = pending_results_;
+  wait();
+  return chunk;
 }
 
 std::span<SampledToken> ModelRunner::run_draft(const Batch& batch, States states,
                                                std::span<const std::int32_t> state_rows) {
-  const RowCounts counts = begin_pass(batch);
-  await_turn(model().io.draft.value().layer, counts);
+  const RowCounts counts = begin_pass(batch, true);
+  synchronize_replicas(model().io.draft.value().layer, counts);
   on_each_rank([&](LoadedRank& rank) {
     Executable& executable = *rank.executable;
     const DraftIo& draft = *rank.model.io.draft;
     set_inputs(executable, rank.model.io, batch);
     fill_column(executable.view(draft.state_rows), state_rows, std::identity{});
-    executable.launch(states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states,
-                      counts);
-    executable.launch(draft.layer, counts);
+    const GraphId take_states =
+        states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states;
+    for (const GraphId graph : {take_states, draft.layer})
+      rank.last_launch = executable.launch(graph, counts);
   });
-  for (std::size_t done = 0; done < results_.size();) done += sample(true, batch, done).size();
-  return results_;
+  launch_lm_head(batch);
+  return wait();
 }
 
 ExpertCounts ModelRunner::expert_load() {
@@ -144,18 +170,19 @@ ExpertCounts ModelRunner::expert_load() {
   return layers;
 }
 
-// Until `graph` is chosen, goes through the passes of other replicas without rows. Without a list, through
-// one.
-void ModelRunner::await_turn(std::optional<GraphId> graph, const RowCounts& counts) {
+// Returns when the replicas have agreed to run `graph`, and until then runs what they chose, with no rows.
+// Without a graph, it returns after one such pass.
+void ModelRunner::synchronize_replicas(std::optional<GraphId> graph, const RowCounts& counts) {
   while (dp_sync_ != nullptr) {
     const std::optional<GraphId> chosen = dp_sync_->coordinate(replica_, graph, counts);
     if (chosen == graph) return;
-    on_each_rank([&](LoadedRank& rank) { rank.executable->launch(*chosen, {}); });
+    on_each_rank([&](LoadedRank& rank) { rank.executable->launch(*chosen, {}).wait(); });
     if (!graph) return;
   }
 }
 
-RowCounts ModelRunner::begin_pass(const Batch& batch) {
+RowCounts ModelRunner::begin_pass(const Batch& batch, bool is_draft) {
+  is_draft_pass_ = is_draft;
   results_.resize(batch.outputs.size());
   RowCounts counts;
   counts[RowDomain::Tokens] = static_cast<int>(batch.tokens.size());
@@ -164,33 +191,36 @@ RowCounts ModelRunner::begin_pass(const Batch& batch) {
   return counts;
 }
 
-std::span<const SampledToken> ModelRunner::sample(bool draft, const Batch& batch, std::size_t first) {
-  const ModelIo& io = model().io;
-  const std::size_t rows = std::min(lm_head_rows_, batch.outputs.size() - first);
-  for (std::size_t row = 0; row < rows; ++row) {
-    const Batch::Output& output = batch.outputs[first + row];
-    *view(io.sampling.requests).row<SampleRequest>(row) = output.request;
+// Only the first rank samples.
+void ModelRunner::set_sampler_inputs(const Batch& batch, std::span<const Batch::Output> outputs) {
+  const auto& inputs = model().io.sampling;
+  fill_column(view(inputs.requests), outputs, &Batch::Output::request);
+  for (std::size_t row = 0; row < outputs.size(); ++row) {
+    const Batch::Output& output = outputs[row];
     if (output.request.edit_count > 0) {
       std::copy_n(&batch.edits[output.first_edit], output.request.edit_count,
-                  view(io.sampling.edits).row<LogitEdit>(row));
+                  view(inputs.edits).row<LogitEdit>(row));
     }
     if (output.request.masked != 0) {
       std::copy_n(&batch.masks[output.first_mask_word], mask_words(model().vocabulary_size),
-                  view(io.sampling.masks).row<std::uint32_t>(row));
+                  view(inputs.masks).row<std::uint32_t>(row));
     }
   }
+}
+
+void ModelRunner::launch_lm_head_chunk(const Batch& batch, std::size_t first) {
+  const std::size_t rows = std::min(lm_head_rows_, batch.outputs.size() - first);
+  set_sampler_inputs(batch, std::span(batch.outputs).subspan(first, rows));
   RowCounts counts;
   counts[RowDomain::LmHeadRows] = static_cast<int>(rows);
   on_each_rank([&](LoadedRank& rank) {
-    const BufferView lm_head_rows = rank.executable->view(rank.model.io.lm_head_rows);
+    const ModelIo& io = rank.model.io;
+    const BufferView lm_head_rows = rank.executable->view(io.lm_head_rows);
     for (std::size_t row = 0; row < rows; ++row)
       *lm_head_rows.row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
-    rank.executable->launch(draft ? io.draft->head : io.head, counts);
+    rank.last_launch = rank.executable->launch(is_draft_pass_ ? io.draft->head : io.head, counts);
   });
-  if (file_watch_) file_watch_->check();
-  const BufferView chosen = view(draft ? io.draft->sampled : io.sampled);
-  for (std::size_t row = 0; row < rows; ++row) results_[first + row] = *chosen.row<SampledToken>(row);
-  return std::span(results_).subspan(first, rows);
+  pending_results_ = std::span(results_).subspan(first, rows);
 }
 
 std::shared_ptr<comm::Communicator> make_communicator(const StartupPlan& startup, comm::Network* network) {

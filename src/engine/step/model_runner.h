@@ -2,22 +2,22 @@
 
 #include <exception>
 #include <filesystem>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "comm/dp_sync.h"
 #include "core/threads/thread_pool.h"
-#include "engine/expert_counts.h"
 #include "engine/startup/startup_plan.h"
+#include "engine/step/model_executor.h"
 #include "sched/batch.h"
 
 namespace moesaic {
 
 // One replica of a loaded model. It computes batches, allocating nothing, and knows nothing of requests. The
 // caller's thread leads its first rank, and a thread of its own each of the others.
-class ModelRunner {
+class ModelRunner final : public ModelExecutor {
  public:
   // These read the weights of a replica that has no others beside it. The start-up plan must be free of
   // faults.
@@ -29,24 +29,30 @@ class ModelRunner {
               comm::DpSync* dp_sync);
 
   const Sizes& sizes() const { return sizes_; }
-  // These are those of the first rank.
+  // These four concern the first rank.
   const Model& model() const { return ranks_.front().model; }
   const Backend& backend() const { return *ranks_.front().backend; }
   BufferView view(Value shared) { return ranks_.front().executable->view(shared); }
   void record_into(Profile* profile) { ranks_.front().executable->record_into(profile); }
 
-  // Returns one result for each of the batch's outputs, valid until the next call of a run method. Every
-  // method that returns results throws an Error instead if a mapped file has changed.
-  // `before_sampling` is called between the backbone and the head, and may still change the outputs' masks.
-  std::span<SampledToken> run(const Batch& batch, const std::function<void()>& before_sampling = {});
+  // Every method that returns results throws an Error instead if a mapped file has changed.
+  void launch(const Batch& batch) override;
+  bool in_flight() const override;
+  void launch_lm_head(const Batch& batch) override;
+  std::span<SampledToken> wait() override;
 
-  // The two parts of run(). The head takes as many outputs from `first` on as one replay holds, and returns
-  // their results. Until the next replay their logits are the first rows of `ModelIo::logits`.
-  void run_backbone(const Batch& batch);
-  std::span<const SampledToken> run_lm_head(const Batch& batch, std::size_t first);
+  bool has_waiting_peers() const override { return dp_sync_ != nullptr && dp_sync_->expects(replica_); }
+  void run_dummy_batch() override { synchronize_replicas(std::nullopt, {}); }
+  ExpertCounts expert_load() override;
+
+  // A whole step, for a caller that has nothing to do meanwhile.
+  std::span<SampledToken> run(const Batch& batch);
+  // For a caller that reads logits, after launch(). It runs the lm_head on as many outputs from `first` on as
+  // one launch holds. Until the next launch, their logits are the first rows of `ModelIo::logits`.
+  std::span<const SampledToken> run_lm_head_chunk(const Batch& batch, std::size_t first);
 
   enum class States {
-    Backbone,  // of the tokens of the last run()
+    Backbone,  // of the tokens of the last launch()
     Draft,     // of the outputs of the last run_draft()
   };
   // Like run(), on the model's draft layer. Row r of the batch has the token after its position, and takes
@@ -54,25 +60,21 @@ class ModelRunner {
   std::span<SampledToken> run_draft(const Batch& batch, States states,
                                     std::span<const std::int32_t> state_rows);
 
-  // For when the lockstep expects this replica and it has no work: its experts serve the others for one pass.
-  void run_dummy_batch() { await_turn(std::nullopt, {}); }
-
-  // For each layer with experts, how many of this replica's tokens each has had.
-  ExpertCounts expert_load();
-
  private:
   struct LoadedRank {
     Model model;
     RankAffinity affinity;
     std::unique_ptr<Backend> backend;
     std::unique_ptr<Executable> executable;
+    Event last_launch;
   };
 
   template <typename Job>
   void on_each_rank(const Job& job);
-  void await_turn(std::optional<GraphId> graph, const RowCounts& counts);
-  RowCounts begin_pass(const Batch& batch);
-  std::span<const SampledToken> sample(bool draft, const Batch& batch, std::size_t first);
+  void synchronize_replicas(std::optional<GraphId> graph, const RowCounts& counts);
+  RowCounts begin_pass(const Batch& batch, bool is_draft);
+  void set_sampler_inputs(const Batch& batch, std::span<const Batch::Output> outputs);
+  void launch_lm_head_chunk(const Batch& batch, std::size_t first);
 
   const Sizes sizes_;
   const int replica_;
@@ -83,10 +85,14 @@ class ModelRunner {
   std::vector<LoadedRank> ranks_;
   std::vector<std::exception_ptr> failures_;  // one for each rank
   std::unique_ptr<ThreadPool> leaders_;
+
+  // These describe the current pass.
+  bool is_draft_pass_ = false;
   std::vector<SampledToken> results_;
+  std::span<SampledToken> pending_results_;  // the part that the lm_head's last launch is computing
 };
 
-// The hub for a start-up plan's node.
+// Makes the communicator of a start-up plan's node.
 std::shared_ptr<comm::Communicator> make_communicator(const StartupPlan& startup, comm::Network* network);
 
 }  // namespace moesaic

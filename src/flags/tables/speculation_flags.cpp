@@ -9,6 +9,7 @@
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
 #include "sched/ngram_drafter.h"
+#include "sched/scheduler_limits.h"
 #include "server/field.h"
 
 namespace moesaic {

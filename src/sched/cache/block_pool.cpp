@@ -1,5 +1,6 @@
 #include "sched/cache/block_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace moesaic {
@@ -15,8 +16,14 @@ bool BlockPool::grow(std::vector<KvBlockId>& kv_blocks, int tokens) {
 }
 
 void BlockPool::shrink(std::vector<KvBlockId>& kv_blocks, int tokens) {
-  for (; std::ssize(kv_blocks) > kv_blocks_for(tokens); kv_blocks.pop_back()) {
-    const KvBlockId kv_block = kv_blocks.back();
+  const std::size_t kept = std::min<std::size_t>(kv_blocks.size(), kv_blocks_for(tokens));
+  release(std::span(kv_blocks).subspan(kept));
+  kv_blocks.resize(kept);
+}
+
+void BlockPool::release(std::span<const KvBlockId> kv_blocks) {
+  for (std::size_t index = kv_blocks.size(); index-- > 0;) {
+    const KvBlockId kv_block = kv_blocks[index];
     if (--holders_[kv_block] > 0) continue;
     if (cache_.knows(kv_block)) {
       cache_.rest(kv_block);

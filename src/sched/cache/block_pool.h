@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "sched/cache/prefix_cache.h"
@@ -24,9 +25,11 @@ class BlockPool {
   // Grows a sequence's KV blocks to hold this many tokens. Changes nothing, and returns false, if too few are
   // left.
   bool grow(std::vector<KvBlockId>& kv_blocks, int tokens);
-  // Lets go of the KV blocks that this many tokens do not need, the last first, so that it is evicted first.
-  // It never allocates.
+  // Releases the KV blocks that this many tokens do not need, and takes them off the block table.
   void shrink(std::vector<KvBlockId>& kv_blocks, int tokens);
+  // Releases the last KV block first, so that it is evicted first. The contents stay until the next grow().
+  // This never allocates.
+  void release(std::span<const KvBlockId> kv_blocks);
 
   // Offers a KV block to other sequences. Once the current step has run it must be full, and never change
   // again.

@@ -51,7 +51,7 @@ double seconds(std::chrono::steady_clock::duration time) {
 // In the order of FinishReason.
 constexpr std::array kFinishReasons{"stop", "length", "abort", "error"};
 
-void add_engine_load(Exposition& page, const EngineClient::Load& load) {
+void add_engine_load(Exposition& page, const SchedulerStats& load) {
   page.gauge("num_requests_running", "Sequences in the running batch.", load.running);
   page.gauge("num_requests_waiting", "Sequences waiting to run.", load.waiting);
   page.counter("num_preemptions_total", "Sequences that gave up their KV cache.", load.preemptions);
@@ -67,7 +67,7 @@ void add_engine_load(Exposition& page, const EngineClient::Load& load) {
   }
 }
 
-void add_speculation(Exposition& page, const EngineClient::Load& load, int draft_tokens) {
+void add_speculation(Exposition& page, const SchedulerStats& load, int draft_tokens) {
   page.counter("spec_decode_num_drafts_total", "Drafts verified.", load.drafts);
   page.counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.", load.draft_tokens);
   page.counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.", load.accepted_tokens);
@@ -77,7 +77,7 @@ void add_speculation(Exposition& page, const EngineClient::Load& load, int draft
   }
 }
 
-void add_cache_settings(Exposition& page, const EngineClient::Load& load, const EngineOptions& options) {
+void add_cache_settings(Exposition& page, const SchedulerStats& load, const EngineOptions& options) {
   page.info("cache_config_info", "Settings of the KV cache.",
             {{"block_size", std::to_string(kKvBlockSize)},
              {"cache_dtype", options.kv_cache_dtype},
@@ -128,9 +128,8 @@ Metrics::Metrics(const TextModel& model, const std::string& model_name)
 
 Metrics::~Metrics() = default;
 
-void Metrics::count_step_tokens(int replica, std::size_t tokens) {
+void Metrics::count_step_tokens(int replica, std::int64_t step, std::size_t tokens) {
   Series& series = *series_.at(replica);
-  const std::int64_t step = model_.engine().load(replica).steps;
   const std::lock_guard lock(series.step_mutex);
   if (std::exchange(series.open_step, step) != step) series.close_step();
   series.open_step_tokens += tokens;
@@ -188,7 +187,7 @@ std::string Metrics::text() {
 
 void Metrics::add_replica(Exposition& page, int replica) {
   Series& series = *series_.at(replica);
-  const EngineClient::Load load = model_.engine().load(replica);
+  const SchedulerStats load = model_.engine().stats(replica);
   const EngineOptions& options = model_.engine_options();
   if (const std::lock_guard lock(series.step_mutex); load.running == 0) series.close_step();
 

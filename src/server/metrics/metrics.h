@@ -38,7 +38,7 @@ class Metrics {
   ~Metrics();
 
   // Must be called from a listener of the engine, as it sums the calls that one step makes.
-  void count_step_tokens(int replica, std::size_t tokens);
+  void count_step_tokens(int replica, std::int64_t step, std::size_t tokens);
   // A step that ended at `time` has added `tokens` to a choice.
   void count_output(ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time);
   void count_finish(const ChoiceProgress& choice, FinishReason reason);

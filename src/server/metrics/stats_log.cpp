@@ -13,7 +13,7 @@ namespace {
 struct Snapshot {
   std::chrono::steady_clock::time_point time;
   Metrics::TokenTotals tokens;
-  EngineClient::Load load;
+  SchedulerStats load;
 };
 
 double percent(std::int64_t part, std::int64_t whole) {
@@ -24,7 +24,7 @@ void report(int replica, const Snapshot& before, const Snapshot& now) {
   const double seconds = std::chrono::duration<double>(now.time - before.time).count();
   const auto prompt = static_cast<double>(now.tokens.prompt - before.tokens.prompt);
   const auto generated = static_cast<double>(now.tokens.generated - before.tokens.generated);
-  const EngineClient::Load& load = now.load;
+  const SchedulerStats& load = now.load;
   if (prompt + generated == 0 && load.running + load.waiting == 0) return;
 
   std::string line = fmt::format(
@@ -46,7 +46,7 @@ StatsLog::StatsLog(const Metrics& metrics, const EngineClient& engine, std::chro
   const auto snapshot = [&metrics, &engine] {
     std::map<int, Snapshot> all;
     for (const int replica : engine.replicas())
-      all[replica] = {std::chrono::steady_clock::now(), metrics.token_totals(replica), engine.load(replica)};
+      all[replica] = {std::chrono::steady_clock::now(), metrics.token_totals(replica), engine.stats(replica)};
     return all;
   };
   thread_ = std::jthread([snapshot, interval, before = snapshot()](const std::stop_token& stop) mutable {

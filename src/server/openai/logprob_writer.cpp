@@ -13,8 +13,8 @@ namespace {
 // A double holds the float exactly and is printed so that it reads back the same. JSON has no infinity.
 double logprob_value(float logprob) { return logprob > -9999.0F ? logprob : -9999.0; }
 
-std::span<const TokenLogprob> best(const SampledToken& sampled, int count) {
-  return std::span(sampled.top).first(static_cast<std::size_t>(std::min(count, sampled.top_count)));
+std::span<const TokenLogprob> best(const ScoredToken& sampled, int count) {
+  return std::span(sampled.top).first(std::min(static_cast<std::size_t>(count), sampled.top.size()));
 }
 
 void add_element(TextBlocks& elements, const Json& element) {
@@ -29,10 +29,10 @@ void take_array(TextBlocks& json, std::string_view before, TextBlocks& elements)
 
 }  // namespace
 
-void LogprobWriter::add_prompt(TokenId first, std::span<const SampledToken> scored) {
+void LogprobWriter::add_prompt(TokenId first, std::span<const ScoredToken> scored) {
   if (options_.prompt_logprobs) {
     add_element(prompt_, nullptr);
-    for (const SampledToken& sampled : scored) add_element(prompt_, prompt_entry(sampled));
+    for (const ScoredToken& sampled : scored) add_element(prompt_, prompt_entry(sampled));
   }
   if (options_.logprobs && options_.echo && !chat_) {
     add_to_completion(first, nullptr, nullptr);
@@ -40,9 +40,9 @@ void LogprobWriter::add_prompt(TokenId first, std::span<const SampledToken> scor
   }
 }
 
-void LogprobWriter::add(std::span<const SampledToken> tokens) {
+void LogprobWriter::add(std::span<const ScoredToken> tokens) {
   if (!options_.logprobs) return;
-  for (const SampledToken& sampled : tokens) {
+  for (const ScoredToken& sampled : tokens) {
     if (!chat_) {
       add_to_completion(sampled.token, logprob_value(sampled.logprob), top_by_label(sampled));
       continue;
@@ -87,7 +87,7 @@ void LogprobWriter::take_prompt_logprobs(TextBlocks& json) {
   json += "null";
 }
 
-Json LogprobWriter::prompt_entry(const SampledToken& sampled) const {
+Json LogprobWriter::prompt_entry(const ScoredToken& sampled) const {
   Json by_id = Json::object();
   const auto add_value = [&](TokenId token, float logprob, int rank) {
     by_id[std::to_string(token)] = {
@@ -121,7 +121,7 @@ Json LogprobWriter::chat_entry(TokenLogprob scored) const {
 
 // Where tokens share a label, as parts of characters do, the likeliest keeps it: evaluation harnesses take
 // the largest value here for the greedy choice.
-Json LogprobWriter::top_by_label(const SampledToken& sampled) const {
+Json LogprobWriter::top_by_label(const ScoredToken& sampled) const {
   Json top = Json::object();
   for (const TokenLogprob& other : best(sampled, *options_.logprobs)) {
     top.emplace(label(other.token), logprob_value(other.logprob));

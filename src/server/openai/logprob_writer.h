@@ -19,8 +19,8 @@ class LogprobWriter {
       : tokenizer_(tokenizer), options_(request.reply), chat_(request.endpoint == Endpoint::Chat) {}
 
   // `scored` has all of the prompt's tokens but the first.
-  void add_prompt(TokenId first, std::span<const SampledToken> scored);
-  void add(std::span<const SampledToken> tokens);
+  void add_prompt(TokenId first, std::span<const ScoredToken> scored);
+  void add(std::span<const ScoredToken> tokens);
   // This is the size of the text that it holds.
   std::size_t bytes() const;
 
@@ -33,8 +33,8 @@ class LogprobWriter {
   std::string text(TokenId token) const;
   std::string label(TokenId token) const;
   Json chat_entry(TokenLogprob scored) const;
-  Json prompt_entry(const SampledToken& sampled) const;
-  Json top_by_label(const SampledToken& sampled) const;
+  Json prompt_entry(const ScoredToken& sampled) const;
+  Json top_by_label(const ScoredToken& sampled) const;
 
   const Tokenizer& tokenizer_;
   const ReplyOptions& options_;

@@ -24,7 +24,7 @@ const char* error_type(int status) {
   }
 }
 
-Json with_load(Json object, const EngineClient::Load& load) {
+Json with_load(Json object, const SchedulerStats& load) {
   object["running"] = load.running;
   object["waiting"] = load.waiting;
   object["used_pages"] = load.used_kv_blocks;
@@ -83,12 +83,16 @@ HttpResponse models_reply(const ModelCard& card, int max_model_len) {
 }
 
 HttpResponse load_reply(int open_requests, const TextModel& model) {
-  EngineClient::Load total;
+  SchedulerStats total;
   Json engines = Json::array();
   for (const int replica : model.engine().replicas()) {
-    const EngineClient::Load load = model.engine().load(replica);
+    const SchedulerStats load = model.engine().stats(replica);
     engines.push_back(with_load({{"engine", replica}}, load));
-    total += load;
+    total.running += load.running;
+    total.waiting += load.waiting;
+    total.used_kv_blocks += load.used_kv_blocks;
+    total.total_kv_blocks += load.total_kv_blocks;
+    total.preemptions += load.preemptions;
   }
   Json body = with_load({{"server_load", open_requests}}, total);
   body["engines"] = std::move(engines);

@@ -107,7 +107,7 @@ void ReplyWriter::add(std::size_t index, ChoiceOutput output) {
   choice.bytes += bytes;
   gathered_bytes_ += bytes;
 
-  for (const SampledToken& sampled : output.tokens) choice.tokens.push_back(sampled.token);
+  for (const ScoredToken& sampled : output.tokens) choice.tokens.push_back(sampled.token);
   choice.generated.tokens += output.tokens.size();
   choice.generated.reasoning_tokens += output.reasoning_tokens;
   output.tokens.clear();

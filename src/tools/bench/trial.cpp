@@ -17,6 +17,7 @@ double seconds_for(Work work) {
 
 SchedulerLimits with_drafts(SchedulerLimits limits, int drafts) {
   limits.max_drafts = drafts;
+  limits.draft_layer = drafts > 0;
   return limits;
 }
 
@@ -34,8 +35,9 @@ BenchmarkTrial::BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt1
       whole_(whole),
       random_(random),
       rivals_(rivals),
+      drafter_(drafter),
       drafts_(drafter != nullptr ? runner.sizes().limits.max_drafts : 0),
-      scheduler_(with_drafts(runner.sizes().limits, drafts_), drafter) {
+      scheduler_(with_drafts(runner.sizes().limits, drafts_)) {
   const Program& program = whole.program;
   for (const Op& op : program.graphs[static_cast<std::size_t>(whole.io.backbone)]) {
     if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
@@ -124,7 +126,10 @@ BenchmarkTrial::Step BenchmarkTrial::step(bool timed) {
   // Synthetic weights could settle on one token, and so on one set of experts.
   for (SampledToken& sampled : results) sampled.token = random_token();
   taken.seconds += seconds_for([&] {
-    for (const auto& [id, update] : scheduler_.commit(results)) decoding_.insert(id);
+    const auto [updates, draft_jobs] = scheduler_.commit(results);
+    for (const RequestUpdate& update : updates) decoding_.insert(update.id);
+    if (drafter_ != nullptr) drafter_->draft(draft_jobs);
+    scheduler_.finish_step();
   });
   return taken;
 }

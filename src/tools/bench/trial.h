@@ -73,6 +73,7 @@ class BenchmarkTrial {
   const Model& whole_;
   std::mt19937& random_;
   std::span<BenchmarkRival> rivals_;
+  Drafter* drafter_;
   int drafts_;
   Scheduler scheduler_;
   std::set<RequestId> decoding_;

@@ -27,7 +27,7 @@ std::span<const Prediction> Predictor::next() {
     run_next_step();
   }
   const Model& model = runner_.model();
-  for (const SampledToken& scored : runner_.run_lm_head(batch_, outputs_done_)) {
+  for (const SampledToken& scored : runner_.run_lm_head_chunk(batch_, outputs_done_)) {
     if (!std::isfinite(scored.logprob)) fail("the model's logits hold NaN or infinity");
     const float* logits = runner_.view(model.io.logits).row<float>(predictions_.size());
     // The sampler has summed the exponentials already. The best token's logprob carries the least rounding.
@@ -51,7 +51,7 @@ void Predictor::run_next_step() {
         {.id = window_[position_], .position = position_, .sequence = 0, .slot = position_});
     batch_.outputs.push_back({row, {.given_token = window_[position_ + 1], .top_logprobs = 1}});
   }
-  runner_.run_backbone(batch_);
+  runner_.launch(batch_);
   outputs_done_ = 0;
 }
 

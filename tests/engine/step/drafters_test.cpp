@@ -15,7 +15,7 @@ namespace {
 constexpr int kDrafts = 3;
 
 // Verification hides a broken draft, so these tests look at the drafts themselves.
-class Mtp : public testing::Test, public Drafter {
+class Mtp : public testing::Test {
  protected:
   using Drafts = std::map<std::pair<std::uint64_t, std::size_t>, std::vector<TokenId>>;  // by seed and length
 
@@ -28,16 +28,15 @@ class Mtp : public testing::Test, public Drafter {
     return request;
   }
 
-  SchedulerTotals serve(const SchedulerLimits& with) {
-    Scheduler scheduler(with, this);
+  SchedulerStats serve(const SchedulerLimits& with) {
+    Scheduler scheduler(with);
     for (int seed = 0; seed < 4; ++seed) scheduler.add(seed, request_for(seed));
-    while (!scheduler.idle()) scheduler.commit(runner.run(scheduler.next_batch()));
-    return scheduler.totals();
+    while (!scheduler.idle()) commit_and_draft(scheduler, runner.run(scheduler.next_batch()));
+    return scheduler.stats();
   }
 
-  bool writes_kv_cache() const override { return drafter->writes_kv_cache(); }
-
-  void draft(std::span<const DraftJob> jobs) override {
+  void commit_and_draft(Scheduler& scheduler, std::span<const SampledToken> results) {
+    const std::span<const DraftJob> jobs = scheduler.commit(results).draft_jobs;
     for (const DraftJob& job : jobs) job.drafts->reserve(kDrafts);
     const std::int64_t before = allocations;
     drafter->draft(jobs);
@@ -47,6 +46,7 @@ class Mtp : public testing::Test, public Drafter {
       if (job.wanted > 0) seen[{job.seed, job.tokens.size()}] = *job.drafts;
       if (withhold) job.drafts->clear();
     }
+    scheduler.finish_step();
   }
 
   const std::filesystem::path folder = test::tiny_checkpoint("pangu-w8a8");
@@ -74,15 +74,15 @@ TEST_F(Mtp, DraftsDependOnNothingButTheSequence) {
   };
   for (const auto [step_tokens, kv_blocks, caching] :
        {Case{256, 24, true}, Case{11, 24, false}, Case{256, 9, false}, Case{13, 8, true}}) {
-    SCOPED_TRACE(testing::Message() << step_tokens << " tokens, " << kv_blocks << " pages");
+    SCOPED_TRACE(testing::Message() << step_tokens << " tokens, " << kv_blocks << " KV blocks");
     SchedulerLimits limits = runner.sizes().limits;
     limits.max_step_tokens = step_tokens;
     limits.kv_blocks = kv_blocks;
     limits.prefix_caching = caching;
-    const SchedulerTotals totals = serve(limits);
-    EXPECT_EQ(totals.preemptions > 0, kv_blocks < 24);
-    EXPECT_EQ(totals.prefix_hits > 0, caching);
-    EXPECT_GT(totals.accepted_by_position[0], 0);
+    const SchedulerStats stats = serve(limits);
+    EXPECT_EQ(stats.preemptions > 0, kv_blocks < 24);
+    EXPECT_EQ(stats.prefix_hits > 0, caching);
+    EXPECT_GT(stats.accepted_by_position[0], 0);
     EXPECT_GT(seen.size(), 40U);
     for (const auto& [place, drafts] : std::exchange(seen, {})) {
       // A chunk that stops just short of its prompt's end drafts too.
@@ -97,7 +97,7 @@ TEST_F(Mtp, DraftsDependOnNothingButTheSequence) {
 TEST_F(Mtp, ReplaysAllocateNothingOnceTheirSizesHaveBeenSeen) {
   serve(runner.sizes().limits);
   draft_allocations = 0;
-  Scheduler scheduler(runner.sizes().limits, this);
+  Scheduler scheduler(runner.sizes().limits);
   for (int seed = 0; seed < 2; ++seed) {
     Request request = request_for(seed);
     request.logprobs = 5;
@@ -111,7 +111,7 @@ TEST_F(Mtp, ReplaysAllocateNothingOnceTheirSizesHaveBeenSeen) {
     const std::int64_t before = allocations;
     const std::span<const SampledToken> results = runner.run(batch);
     ASSERT_EQ(allocations, before);
-    scheduler.commit(results);
+    commit_and_draft(scheduler, results);
   }
   EXPECT_EQ(draft_allocations, 0);
   EXPECT_GT(allocations, at_start);  // the counter works: each update is a new vector

@@ -5,32 +5,110 @@
 #include <future>
 #include <new>
 
+#include "engine/fake_engine.h"
 #include "support/allocation_failure.h"
 #include "support/submission.h"
 
 namespace moesaic {
 namespace {
 
+void expect_that_nothing_is_held(const FakeEngine& engine) {
+  const SchedulerStats stats = engine.stats();
+  EXPECT_EQ(stats.running + stats.waiting + stats.used_kv_blocks, 0);
+}
+
+TEST(EngineCore, AStepHasOneOutputAndShowsItsRequestsAsRunningFromItsStart) {
+  FakeEngine engine(4);
+  std::vector<int> running;
+  engine.model.on_launch = [&] { running.push_back(engine.stats().running); };
+  // Requests that a listener submits all arrive before the next step.
+  std::promise<std::vector<Submission>> submitted;
+  submit(engine, {.prompt = {5}, .max_tokens = 1}, [&] {
+    std::vector<Submission> three(3);
+    for (Submission& each : three) each = submit(engine, {.prompt = {5}, .max_tokens = 2});
+    submitted.set_value(std::move(three));
+  });
+  for (Submission& each : submitted.get_future().get()) EXPECT_EQ(each.wait().tokens.size(), 2U);
+  EXPECT_THAT(running, testing::ElementsAre(1, 3, 3));
+  EXPECT_EQ(engine.most_updates, 3U);
+  EXPECT_EQ(engine.stats().steps, 3);
+  expect_that_nothing_is_held(engine);
+}
+
+TEST(EngineCore, TokensGoOutBeforeDraftingStarts) {
+  // It guesses right, and notes how many tokens the client has had by then.
+  struct : Drafter {
+    void draft(std::span<const DraftJob> jobs) override {
+      sent_before_drafting.push_back(sent);
+      if (jobs.front().wanted > 0) jobs.front().drafts->push_back(0);
+    }
+    int sent = 0;
+    std::vector<int> sent_before_drafting;
+  } drafter;
+  {
+    FakeEngine engine(1, &drafter);
+    submit(engine, {.prompt = {5}, .max_tokens = 5}, [&] { ++drafter.sent; }).wait();
+    expect_that_nothing_is_held(engine);
+  }
+  EXPECT_THAT(drafter.sent_before_drafting, testing::ElementsAre(1, 3, 5));
+}
+
+TEST(EngineCore, AMaskIsInTimeIfItIsBuiltWhileTheBackboneRuns) {
+  // The mask needs the host to have polled the device several times.
+  struct GatedConstraint final : TokenConstraint {
+    bool fill_mask(std::span<std::uint32_t> /*mask*/) override {
+      gate.get_future().wait_for(kPatience);
+      return false;
+    }
+    bool accept(TokenId /*token*/) override { return true; }
+    void take_back(int /*count*/) override {}
+    std::promise<void> gate;
+  };
+  const auto constraint = std::make_shared<GatedConstraint>();
+  int polls = 0;
+  FakeEngine engine(1);
+  engine.model.is_in_flight = [&] {
+    if (++polls == 5) constraint->gate.set_value();
+    return true;
+  };
+  EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 1, .constraint = constraint}).wait().tokens.size(),
+            1U);
+  EXPECT_EQ(engine.stats().steps, 1);
+}
+
+TEST(EngineCore, AFailedStepEndsEveryRequestThenAndLater) {
+  std::promise<void> all_submitted;
+  int steps = 0;
+  FakeEngine engine(1);
+  engine.model.on_launch = [&] {
+    if (++steps < 3) return;
+    all_submitted.get_future().wait();
+    fail("the device is lost");
+  };
+  Submission running = submit(engine, {.prompt = {5}});
+  Submission waiting = submit(engine, {.prompt = {5}});
+  EXPECT_TRUE(engine.core.healthy());
+  all_submitted.set_value();
+
+  const Reply failure{.finish = FinishReason::Error, .error = "the device is lost"};
+  EXPECT_EQ(running.wait(), (Reply{{{0, 0}, {0, 0}}, failure.finish, failure.error}));
+  EXPECT_FALSE(engine.core.healthy());
+  EXPECT_EQ(waiting.wait(), failure);
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait(), failure);
+  EXPECT_EQ(steps, 3);
+  expect_that_nothing_is_held(engine);
+}
+
 class FailedAllocation : public testing::Test {
  protected:
-  void expect_that_the_loop_goes_on() {
-    EXPECT_EQ(submit(loop, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
-    EXPECT_TRUE(loop.healthy());
-    const EngineClient::Load load = loop.load();
-    EXPECT_EQ(load.running + load.waiting + load.used_kv_blocks, 0);
+  void expect_that_the_engine_goes_on() {
+    EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 2}).wait().finish, FinishReason::Length);
+    EXPECT_TRUE(engine.core.healthy());
+    expect_that_nothing_is_held(engine);
   }
 
   const Reply out_of_memory{.finish = FinishReason::OutOfMemory, .error = "out of memory"};
-  const std::vector<SampledToken> results{8};
-  std::atomic<bool> counts_fail{false};
-  EngineCore loop{
-      {.max_sequences = 4, .max_step_tokens = 8, .kv_blocks = 8},
-      [this](const Batch& batch, const auto&) { return std::span(results).first(batch.outputs.size()); },
-      nullptr,
-      {.read_expert_load = [this] {
-        if (counts_fail) throw std::bad_alloc();
-        return ExpertCounts();
-      }}};
+  FakeEngine engine{4};
 };
 
 TEST_F(FailedAllocation, WhileARequestIsAdmittedFailsThatRequestAlone) {
@@ -38,16 +116,16 @@ TEST_F(FailedAllocation, WhileARequestIsAdmittedFailsThatRequestAlone) {
   Submission next;
   std::promise<void> submitted;
   // The loop's next allocation after this listener is the scheduler's, for the first of these requests.
-  loop.submit({.prompt = {5}, .max_tokens = 1}, [&](const RequestUpdate&) {
-    refused = submit(loop, {.prompt = {5}});
-    next = submit(loop, {.prompt = {5}});
+  engine.submit({.prompt = {5}, .max_tokens = 1}, [&](const RequestUpdate&) {
+    refused = submit(engine, {.prompt = {5}});
+    next = submit(engine, {.prompt = {5}});
     submitted.set_value();
     failing_allocations = 1;
   });
   submitted.get_future().wait();
   EXPECT_EQ(refused.wait(), out_of_memory);
   EXPECT_EQ(next.wait().finish, FinishReason::Length);
-  expect_that_the_loop_goes_on();
+  expect_that_the_engine_goes_on();
 }
 
 // With one token, the update that is lost is the last. With several failures, so are reports of the loss.
@@ -55,31 +133,29 @@ TEST_F(FailedAllocation, InAListenerFailsThatRequestAloneAndIsReportedOnceThereI
   for (const int max_tokens : {1, 50}) {
     for (int failures : {1, 4}) {
       std::promise<RequestUpdate> heard;
-      loop.submit({.prompt = {5}, .max_tokens = max_tokens}, [&](RequestUpdate update) {
+      engine.submit({.prompt = {5}, .max_tokens = max_tokens}, [&](const RequestUpdate& update) {
         if (failures-- > 0) throw std::bad_alloc();
-        heard.set_value(std::move(update));
+        heard.set_value(update);
       });
-      EXPECT_EQ(submit(loop, {.prompt = {6}, .max_tokens = 2}).wait().tokens.size(), 2U);
+      EXPECT_EQ(submit(engine, {.prompt = {6}, .max_tokens = 2}).wait().tokens.size(), 2U);
       const RequestUpdate update = heard.get_future().get();
       EXPECT_EQ((Reply{.finish = update.finish.value(), .error = update.error}), out_of_memory);
       EXPECT_TRUE(update.tokens.empty());
-      expect_that_the_loop_goes_on();
+      expect_that_the_engine_goes_on();
     }
   }
 }
 
 TEST_F(FailedAllocation, WhileARequestIsCancelledStillEndsIt) {
-  counts_fail = true;
-  std::promise<RequestId> id;
+  engine.model.read_expert_load = []() -> ExpertCounts { throw std::bad_alloc(); };
   std::promise<FinishReason> reason;
-  id.set_value(loop.submit({.prompt = {5}, .max_tokens = 50},
-                           [&, known = id.get_future().share()](const RequestUpdate& update) {
-                             if (!update.finish) return loop.cancel(known.get());
-                             if (update.finish == FinishReason::Abort) throw std::bad_alloc();
-                             reason.set_value(*update.finish);
-                           }));
+  engine.submit({.prompt = {5}, .max_tokens = 50}, [&](const RequestUpdate& update) {
+    if (!update.finish) return engine.core.abort_request(update.id);
+    if (update.finish == FinishReason::Abort) throw std::bad_alloc();
+    reason.set_value(*update.finish);
+  });
   EXPECT_EQ(reason.get_future().get(), FinishReason::OutOfMemory);
-  expect_that_the_loop_goes_on();
+  expect_that_the_engine_goes_on();
 }
 
 }  // namespace

@@ -6,9 +6,10 @@
 
 #include <future>
 
-#include "cluster/engine_client.h"
 #include "core/threads/work_checkpoint.h"
 #include "core/threads/work_guard.h"
+#include "engine/node.h"
+#include "engine/replica_client.h"
 #include "support/paths.h"
 #include "support/submission.h"
 
@@ -100,16 +101,23 @@ TEST_F(MaskPoolTest, RequestsTakeTurnsHoweverManyChoicesTheyHave) {
   EXPECT_THAT(order, testing::ElementsAre(3, 4, 5, 3, 4, 3));
 }
 
-EngineClient small_engine(std::optional<SpeculationOptions> speculation = {}) {
-  return {test::tiny_checkpoint("qwen3-moe-w8a8-dynamic"),
-          {.max_model_len = 64, .speculation = speculation, .threads = 1}};
-}
+// One replica of a tiny model.
+struct SmallEngine : ReplicaClient {
+  explicit SmallEngine(std::optional<SpeculationOptions> speculation = {})
+      : node(folder, Config::of_model(folder, {}),
+             {.max_model_len = 64, .speculation = speculation, .threads = 1}, {.output = sink()}) {
+    replica = node.replicas().at(0);
+  }
+
+  const std::filesystem::path folder = test::tiny_checkpoint("qwen3-moe-w8a8-dynamic");
+  Node node;
+};
 
 TEST(LateMasks, HoldBackNoOtherRequestAndStopWhenTheirsIsCancelled) {
   std::promise<void> started;
   std::promise<std::thread::id> destroyed;
   std::thread::id engine_thread;
-  EngineClient engine = small_engine();
+  SmallEngine engine;
   std::shared_ptr<void> sentinel(nullptr, [&](void*) { destroyed.set_value(std::this_thread::get_id()); });
   Request request{.prompt = {5}};
   request.constraint = working([&started, sentinel = std::move(sentinel)] {
@@ -124,7 +132,7 @@ TEST(LateMasks, HoldBackNoOtherRequestAndStopWhenTheirsIsCancelled) {
   EXPECT_EQ(submit(engine, {.prompt = {5}, .constraint = working([] {})}).wait().finish,
             FinishReason::Length);
 
-  engine.cancel(endless.id);
+  engine.replica->abort_request(endless.id);
   EXPECT_EQ(endless.wait(), Reply{.finish = FinishReason::Abort});
   std::future<std::thread::id> destroyer = destroyed.get_future();
   ASSERT_TRUE(arrives(destroyer));
@@ -135,7 +143,7 @@ TEST(LateMasks, DoNotOutlastTheEngine) {
   std::promise<void> started;
   Submission endless;
   {
-    EngineClient engine = small_engine();
+    SmallEngine engine;
     endless = submit(engine, {.prompt = {5}, .constraint = working([&] {
                                                started.set_value();
                                                work_until_stopped();
@@ -153,13 +161,13 @@ TEST(LateMasks, ChangeNoBitOfAReply) {
                    .logprobs = 0,
                    .constraint = working(std::move(work))};
   };
-  EngineClient alone = small_engine();
+  SmallEngine alone;
   const Reply wanted = submit(alone, request([] {})).wait();
   ASSERT_EQ(wanted.tokens.size(), 14U);
 
   // Each mask waits until another request has had two more tokens.
-  EngineClient engine =
-      small_engine({{.method = SpeculationOptions::Method::Ngram, .tokens = 2, .lookup_min = 1}});
+  SmallEngine engine(
+      SpeculationOptions{.method = SpeculationOptions::Method::Ngram, .tokens = 2, .lookup_min = 1});
   const auto wait_for_steps = [&] { submit(engine, {.prompt = {7}, .max_tokens = 2}).wait(); };
   EXPECT_EQ(submit(engine, request(wait_for_steps)).wait(), wanted);
 }

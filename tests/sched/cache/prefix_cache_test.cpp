@@ -18,8 +18,8 @@ TEST(PrefixCache, GivesTheWholePagesBeforeTheLastToken) {
   EXPECT_EQ(simulation.serve(request_of(48, 1)), 0);
   EXPECT_EQ(simulation.serve(request_of(48, 1)), 32);
   EXPECT_EQ(simulation.serve(request_of(49, 1)), 48);
-  EXPECT_EQ(simulation.scheduler().totals().prefix_queries, 145);
-  EXPECT_EQ(simulation.scheduler().totals().prefix_hits, 80);
+  EXPECT_EQ(simulation.scheduler().stats().prefix_queries, 145);
+  EXPECT_EQ(simulation.scheduler().stats().prefix_hits, 80);
 }
 
 TEST(PrefixCache, HoldsTheReplyForTheNextTurn) {
@@ -56,7 +56,7 @@ TEST(PrefixCache, IsFilledButNotReadByARequestForPromptLogprobs) {
   scoring.prompt_logprobs = 0;
   EXPECT_EQ(simulation.serve(scoring), 0);
   EXPECT_EQ(simulation.serve(scoring), 0);
-  EXPECT_EQ(simulation.scheduler().totals().prefix_queries, 0);
+  EXPECT_EQ(simulation.scheduler().stats().prefix_queries, 0);
   EXPECT_EQ(simulation.serve(request_of(40, 2)), 32);
 }
 
@@ -98,7 +98,7 @@ TEST(PrefixCache, KeepsNothingWhenItIsOff) {
   simulation.serve(request_of(40, 2));
   EXPECT_EQ(simulation.serve(request_of(40, 2)), 0);
   EXPECT_EQ(simulation.scheduler().kv_blocks().resting(), 0);
-  EXPECT_EQ(simulation.scheduler().totals().prefix_queries, 0);
+  EXPECT_EQ(simulation.scheduler().stats().prefix_queries, 0);
 }
 
 TEST(BlockPool, RefusesWithoutChangeAndReusesFreedPagesFirst) {

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "sched/request.h"
+
+namespace moesaic {
+
+// Carries requests and wake-ups from any thread to the engine's, which sleeps nowhere else.
+class Inbox {
+ public:
+  // add() allocates a request's node. The node then moves from map to map, so that a request can be tracked,
+  // and ended, when memory has run out. Its value is emptied when the scheduler takes the request.
+  using Requests = std::map<RequestId, std::optional<Request>>;
+  struct Contents {
+    Requests arrivals;
+    std::vector<RequestId> aborts;
+  };
+
+  // These four are for any thread.
+  void add(RequestId id, Request request);
+  void abort(RequestId id);
+  // Says that something else has changed: a mask has been built, or other replicas have begun a step.
+  void wake_up();
+  // True from when there is news until the engine's thread sleeps again. It takes no lock.
+  bool busy() const { return busy_; }
+
+  // Sleeps until there is news or a stop request, but for no longer than `timeout` if that is set.
+  Contents take(const std::stop_token& stop, std::optional<std::chrono::milliseconds> timeout);
+  // Sleeps within a step until `done(has_news)` holds. That is asked again after each of the calls above.
+  template <typename Predicate>
+  void wait_for(std::chrono::nanoseconds timeout, Predicate done) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, timeout, [&] { return done(has_news_); });
+  }
+
+ private:
+  // The caller holds `mutex_`.
+  void announce();
+
+  std::atomic<bool> busy_{false};
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable_any changed_;
+  Contents contents_;
+  bool has_news_ = false;  // since the last take()
+};
+
+}  // namespace moesaic

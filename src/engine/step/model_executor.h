@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+
+#include "engine/expert_load.h"
+#include "sched/batch.h"
+
+namespace moesaic {
+
+// What EngineCore needs of a model. ModelRunner is the real one, and tests have a fake.
+//
+// A step is launch(), launch_lm_head() and wait(). A device works from the first call to the end of the last,
+// while the CPU back end finishes each part before its call returns. Any of them may throw, and the model is
+// then of no further use.
+class ModelExecutor {
+ public:
+  virtual ~ModelExecutor() = default;
+
+  // Starts the backbone. The masks and edits of the batch's outputs may still change.
+  virtual void launch(const Batch& batch) = 0;
+  // Whether the device is still working on what was launched.
+  virtual bool in_flight() const = 0;
+  // Fills the sampler's inputs from the same batch, and queues the lm_head and the sampler behind the
+  // backbone.
+  virtual void launch_lm_head(const Batch& batch) = 0;
+  // Returns one result for each of the batch's outputs. They are valid until the next launch.
+  virtual std::span<SampledToken> wait() = 0;
+
+  // Whether other replicas wait for this one's experts. It must then take a step, or run a dummy batch.
+  virtual bool has_waiting_peers() const = 0;
+  // Takes part in one pass of the other replicas, with no rows of its own.
+  virtual void run_dummy_batch() = 0;
+
+  // Counts only this replica's tokens. No step may be in flight.
+  virtual ExpertCounts expert_load() = 0;
+};
+
+}  // namespace moesaic

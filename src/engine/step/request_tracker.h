@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "engine/replica.h"
+#include "engine/step/inbox.h"
+#include "sched/scheduler.h"
+
+namespace moesaic {
+
+// Follows each of a replica's requests from its admission to its last update, and makes the StepOutputs.
+//
+// A request is dropped if there is no memory to admit it, or for the sink to take one of its updates. It then
+// ends with FinishReason::OutOfMemory, and no other request notices. Ending a request never needs memory.
+class RequestTracker {
+ public:
+  RequestTracker(int replica, Scheduler& scheduler, int max_sequences, OutputSink sink);
+
+  // Within a step: shows the requests that it has started or pre-empted, since the step may be long.
+  void report_running();
+  // Within a step: sends its updates.
+  void send(std::span<RequestUpdate> updates);
+
+  // These three change the scheduler's requests, so they come between steps.
+  void admit(Inbox::Contents inbox);
+  void end_dropped();
+  void end_all(FinishReason reason, std::string_view error = {});
+
+  // Whether end_dropped() is still due.
+  bool has_dropped() const { return !dropped_.empty(); }
+
+ private:
+  void end(RequestId id, FinishReason reason, std::string_view error = {});
+  void append(RequestUpdate update);
+  void flush();
+
+  Scheduler& scheduler_;
+  const OutputSink sink_;
+  StepOutput output_;  // Its list of updates never grows beyond its first capacity.
+  int reported_running_ = 0;
+
+  // Each request is in one of these.
+  Inbox::Requests open_;
+  Inbox::Requests finishing_;  // Their last updates are in `output_`.
+  Inbox::Requests dropped_;
+};
+
+}  // namespace moesaic

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+
+#include "engine/step/inbox.h"
+#include "engine/step/model_executor.h"
+#include "sched/scheduler.h"
+
+namespace moesaic {
+
+// Makes the choices of a step that depend on the clock, so that the scheduler need not. Both bound how long
+// one request may hold up the others: when small requests get a step of their own, and how long a step waits
+// for grammar masks.
+class StepPacer {
+ public:
+  explicit StepPacer(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  // Starts the step's clock, and returns the scheduler's next batch, or a small one if that is due.
+  const Batch& begin_step();
+  // Comes after the backbone's launch. Returns when the batch's masks are built, or are not worth waiting
+  // for.
+  void await_masks(Inbox& inbox, const ModelExecutor& model) const;
+  void end_step();
+
+ private:
+  Scheduler& scheduler_;
+  std::chrono::steady_clock::time_point step_start_;
+  bool step_is_small_ = false;
+  std::chrono::nanoseconds last_step_time_{0};
+  std::chrono::nanoseconds small_step_budget_{0};
+};
+
+}  // namespace moesaic

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "engine/replica.h"
+
+namespace moesaic {
+
+// Stands in for the dispatcher above one replica, to which sink() must lead. It must outlive the replica.
+class ReplicaClient {
+ public:
+  using Listener = std::function<void(const RequestUpdate&)>;
+
+  RequestId submit(Request request, Listener listener) {
+    const std::lock_guard lock(mutex_);
+    const RequestId id = listeners_.size() + 1;
+    listeners_[id] = std::move(listener);
+    replica->add_request(id, std::move(request));
+    return id;
+  }
+
+  SchedulerStats stats() const {
+    const std::lock_guard lock(mutex_);
+    return stats_;
+  }
+
+  OutputSink sink() {
+    return [this](StepOutput& output) {
+      const std::lock_guard lock(mutex_);
+      stats_ = output.stats.value();
+      most_updates = std::max(most_updates.load(), output.updates.size());
+      std::erase_if(output.updates, [this](const RequestUpdate& update) {
+        try {
+          listeners_.at(update.id)(update);
+          return true;
+        } catch (const std::bad_alloc&) {
+          return false;
+        }
+      });
+    };
+  }
+
+  Replica* replica = nullptr;
+  std::atomic<std::size_t> most_updates{0};  // of one output
+
+ private:
+  mutable std::recursive_mutex mutex_;  // A listener may submit.
+  std::map<RequestId, Listener> listeners_;
+  SchedulerStats stats_;
+};
+
+}  // namespace moesaic
