@@ -12,7 +12,8 @@ include(cmake/XGrammar.cmake)
 
 # The order is the layering: a module uses only those above it (docs/architecture.md).
 moesaic_module(core WITH io memory threads
-  USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc Boost::headers)
+  USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc PkgConfig::utf8proc
+  Boost::headers)
 moesaic_module(quant USES moesaic_core)
 moesaic_module(program WITH passes weights USES moesaic_quant TESTS_USE moesaic_backend_reference)
 
@@ -34,7 +35,7 @@ moesaic_module(checkpoint/writer USES moesaic_checkpoint)
 moesaic_module(layers USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
 
-moesaic_module(text/jinja WITH library syntax USES moesaic_core PkgConfig::utf8proc)
+moesaic_module(text/jinja WITH builtins syntax USES moesaic_core PkgConfig::utf8proc)
 moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece)
 moesaic_module(text/regular USES moesaic_text_tokenizer)
 moesaic_module(text/parsers USES moesaic_text_regular TESTS_USE moesaic_text_jinja)

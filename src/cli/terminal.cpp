@@ -12,7 +12,7 @@
 
 #include "cli/standard_streams.h"
 #include "core/error.h"
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {

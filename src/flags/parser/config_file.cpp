@@ -13,7 +13,7 @@
 #include "core/io/files.h"
 #include "core/json.h"
 #include "core/text.h"
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {

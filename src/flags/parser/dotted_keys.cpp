@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/utf8.h"
 #include "flags/parser/flag.h"
 #include "flags/parser/flag_values.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

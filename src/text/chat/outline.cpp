@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "core/utf8.h"
 #include "text/chat/adaptations.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic::chat {
 namespace {

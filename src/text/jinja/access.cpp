@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "text/jinja/builtins/builtins.h"
 #include "text/jinja/function.h"
-#include "text/jinja/library/builtins.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/unicode.h"
 

@@ -2,8 +2,8 @@
 
 #include "core/error.h"
 #include "text/jinja/access.h"
-#include "text/jinja/library/builtins.h"
-#include "text/jinja/library/globals.h"
+#include "text/jinja/builtins/builtins.h"
+#include "text/jinja/builtins/globals.h"
 #include "text/jinja/operators.h"
 
 namespace moesaic::jinja {

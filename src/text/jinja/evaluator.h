@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "text/jinja/library/arguments.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/scope.h"
 #include "text/jinja/syntax/tree.h"
 

@@ -1,8 +1,8 @@
 #include "text/jinja/loop.h"
 
 #include "core/error.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/function.h"
-#include "text/jinja/library/arguments.h"
 #include "text/jinja/operators.h"
 
 namespace moesaic::jinja {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "text/jinja/builtins/formatting.h"
 #include "text/jinja/dict.h"
-#include "text/jinja/library/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 

@@ -1,9 +1,9 @@
 #include "text/jinja/template.h"
 
 #include "core/error.h"
+#include "text/jinja/builtins/from_json.h"
+#include "text/jinja/builtins/globals.h"
 #include "text/jinja/interpreter.h"
-#include "text/jinja/library/from_json.h"
-#include "text/jinja/library/globals.h"
 #include "text/jinja/syntax/parser.h"
 
 namespace moesaic::jinja {

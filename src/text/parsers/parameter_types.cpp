@@ -10,9 +10,9 @@
 
 #include "core/error.h"
 #include "core/threads/work_guard.h"
+#include "core/utf8.h"
 #include "text/regular/formats.h"
 #include "text/regular/regex.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

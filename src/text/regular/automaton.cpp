@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "core/threads/work_guard.h"
+#include "core/utf8.h"
 #include "text/regular/automaton_builder.h"
 #include "text/regular/character_set.h"
 #include "text/regular/numbering.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

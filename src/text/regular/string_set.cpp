@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 #include "core/threads/work_guard.h"
+#include "core/utf8.h"
 #include "text/regular/limits.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

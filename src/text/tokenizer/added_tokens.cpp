@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 

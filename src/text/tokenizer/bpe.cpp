@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/tokenizer/byte_spelling.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

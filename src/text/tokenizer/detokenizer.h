@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/token.h"
+#include "core/utf8.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/memory/memory_budget.h"
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {

@@ -1,8 +1,8 @@
 #include "text/tokenizer/normalizer.h"
 
+#include "core/utf8.h"
 #include "text/tokenizer/normal_form.h"
 #include "text/tokenizer/pattern.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/memory/memory_budget.h"
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/utf8.h"
 #include "text/tokenizer/setting.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 

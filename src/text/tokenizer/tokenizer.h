@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "core/token.h"
+#include "core/utf8.h"
 #include "text/tokenizer/frame.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "text/jinja/library/builtins.h"
+#include "text/jinja/builtins/builtins.h"
 #include "text/jinja/rendering.h"
 #include "text/jinja/unicode.h"
 

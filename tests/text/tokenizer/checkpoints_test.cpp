@@ -6,10 +6,10 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
+#include "core/utf8.h"
 #include "support/paths.h"
 #include "text/tokenizer/setting.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

@@ -3,11 +3,11 @@
 #include <random>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "support/paths.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/piece_decoder.h"
 #include "text/tokenizer/pre_tokenizer.h"
-#include "text/tokenizer/utf8.h"
 
 // The expected values are what the tokenizers library gives.
 namespace moesaic {

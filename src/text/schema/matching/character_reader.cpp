@@ -5,7 +5,7 @@
 #include <charconv>
 #include <utility>
 
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic::schema {
 namespace {

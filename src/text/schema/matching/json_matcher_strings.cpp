@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/threads/work_guard.h"
+#include "core/utf8.h"
 #include "text/schema/matching/json_matcher.h"
 #include "text/schema/matching/plain_tokens.h"
-#include "text/tokenizer/utf8.h"
 
 namespace moesaic {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {

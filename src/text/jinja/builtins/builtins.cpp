@@ -1,4 +1,4 @@
-#include "text/jinja/library/builtins.h"
+#include "text/jinja/builtins/builtins.h"
 
 #include <initializer_list>
 #include <unordered_map>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "text/jinja/library/arguments.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/value.h"
 
 // Python's two format languages. A Markup pattern escapes what it takes in, and gives Markup.

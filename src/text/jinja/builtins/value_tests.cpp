@@ -1,4 +1,4 @@
-#include "text/jinja/library/builtins.h"
+#include "text/jinja/builtins/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"

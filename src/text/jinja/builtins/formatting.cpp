@@ -1,4 +1,4 @@
-#include "text/jinja/library/formatting.h"
+#include "text/jinja/builtins/formatting.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "text/jinja/library/arguments.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/value.h"
 
 namespace moesaic::jinja {

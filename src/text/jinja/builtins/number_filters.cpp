@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "text/jinja/library/builtins.h"
+#include "text/jinja/builtins/builtins.h"
 #include "text/jinja/numbers.h"
 #include "text/jinja/operators.h"
 

@@ -1,4 +1,4 @@
-#include "text/jinja/library/arguments.h"
+#include "text/jinja/builtins/arguments.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "text/tokenizer/utf8.h"
+#include "core/utf8.h"
 
 #include <utf8proc.h>
 

@@ -2,8 +2,8 @@
 
 #include "core/error.h"
 #include "text/jinja/access.h"
-#include "text/jinja/library/builtins.h"
-#include "text/jinja/library/formatting.h"
+#include "text/jinja/builtins/builtins.h"
+#include "text/jinja/builtins/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"

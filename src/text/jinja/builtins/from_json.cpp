@@ -1,4 +1,4 @@
-#include "text/jinja/library/from_json.h"
+#include "text/jinja/builtins/from_json.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,10 +1,10 @@
-#include "text/jinja/library/globals.h"
+#include "text/jinja/builtins/globals.h"
 
 #include <algorithm>
 
 #include "core/error.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/function.h"
-#include "text/jinja/library/arguments.h"
 #include "text/jinja/printing.h"
 
 namespace moesaic::jinja {
