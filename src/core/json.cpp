@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {
@@ -132,7 +133,7 @@ class OrderedBuilder final : public nlohmann::json_sax<Json> {
 
 template <typename Value>
 Value parse(std::string_view text, std::string_view origin, std::size_t max_keys) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+  if (utf8::has_utf16_mark(text)) {
     fail("{}: the text is UTF-16; JSON must be saved as UTF-8", origin);
   }
   check_limits(text, origin, max_keys);

@@ -14,12 +14,6 @@ std::optional<Number> parse_whole(std::string_view text) {
   return fault == std::errc{} && stop == text.end() ? std::optional(number) : std::nullopt;
 }
 
-// Editors on Windows put one before UTF-8.
-constexpr std::string_view without_byte_order_mark(std::string_view text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
-}
-
 // Drops spaces, tabs and line breaks from both ends.
 constexpr std::string_view without_outer_spaces(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\r\n";

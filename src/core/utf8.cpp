@@ -3,6 +3,10 @@
 #include <utf8proc.h>
 
 #include <array>
+#include <cstdint>
+#include <cstring>
+
+#include "core/error.h"
 
 namespace moesaic::utf8 {
 namespace {
@@ -36,14 +40,30 @@ utf8proc_ssize_t decode_first(std::string_view bytes, utf8proc_int32_t& code) {
 
 }  // namespace
 
-bool is_valid(std::string_view bytes) {
-  while (!bytes.empty()) {
+std::size_t valid_length(std::string_view bytes) {
+  constexpr std::uint64_t kHighBits = 0x8080808080808080;
+  std::string_view rest = bytes;
+  while (!rest.empty()) {
+    // Files of many megabytes are mostly ASCII, which is taken a word at a time.
+    std::uint64_t word = kHighBits;
+    if (rest.size() >= sizeof word) std::memcpy(&word, rest.data(), sizeof word);
+    if ((word & kHighBits) == 0) {
+      rest.remove_prefix(sizeof word);
+      continue;
+    }
     utf8proc_int32_t code;
-    const auto size = decode_first(bytes, code);
-    if (size < 0) return false;
-    bytes.remove_prefix(size);
+    const auto size = decode_first(rest, code);
+    if (size < 0) break;
+    rest.remove_prefix(size);
   }
-  return true;
+  return bytes.size() - rest.size();
+}
+
+std::size_t byte_offset(std::string_view text, std::size_t index) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (!is_continuation(text[i]) && index-- == 0) return i;
+  }
+  return text.size();
 }
 
 Character first(std::string_view text) {
@@ -58,10 +78,31 @@ Character last(std::string_view text) {
   return first(text.substr(begin));
 }
 
+char32_t pop_front(std::string_view& text) {
+  const auto [code, size] = first(text);
+  text.remove_prefix(size);
+  return code;
+}
+
+char32_t pop_back(std::string_view& text) {
+  const auto [code, size] = last(text);
+  text.remove_suffix(size);
+  return code;
+}
+
 void append(std::string& text, char32_t code) {
   std::array<utf8proc_uint8_t, 4> bytes;
   const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
   text.append(reinterpret_cast<const char*>(bytes.data()), size);
+}
+
+std::string encode(char32_t code) {
+  if (!utf8proc_codepoint_valid(static_cast<utf8proc_int32_t>(code))) {
+    fail("U+{:04X} is not a character", static_cast<std::uint32_t>(code));
+  }
+  std::string text;
+  append(text, code);
+  return text;
 }
 
 bool is_space(char32_t code) {

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/io/files.h"
 #include "core/io/model_files.h"
-#include "core/text.h"
+#include "core/utf8.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
 
@@ -76,7 +76,7 @@ std::optional<jinja::Template> compile(const Sources& sources, const std::string
   const auto found = sources.find(name);
   if (found == sources.end()) return std::nullopt;
   try {
-    return jinja::Template(without_byte_order_mark(found->second.text));
+    return jinja::Template(utf8::without_byte_order_mark(found->second.text));
   } catch (const Error& error) {
     fail("{}: {}", found->second.origin, error.what());
   }

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "core/memory/memory_budget.h"
+#include "core/utf8.h"
 #include "text/jinja/unicode.h"
 #include "text/parsers/reply_format.h"
 
@@ -73,14 +74,14 @@ bool opens_with_punctuation(std::string_view text) {
 }
 
 std::string_view after_punctuation(std::string_view text) {
-  while (opens_with_punctuation(text)) jinja::pop_front(text);
+  while (opens_with_punctuation(text)) utf8::pop_front(text);
   return text;
 }
 
 // That of "<|im_end|>" is "im_end".
 std::string_view stem_of(std::string_view spelling) {
   std::string_view stem = after_punctuation(spelling);
-  while (!stem.empty() && !jinja::is_alphanumeric(utf8::last(stem).code)) jinja::pop_back(stem);
+  while (!stem.empty() && !jinja::is_alphanumeric(utf8::last(stem).code)) utf8::pop_back(stem);
   return stem;
 }
 
@@ -140,7 +141,7 @@ bool opens_spelling(std::string_view text, const AddedTokenSplitter& spellings) 
 }
 
 bool has_spelling(std::string_view text, const AddedTokenSplitter& spellings) {
-  while (!text.empty() && !opens_spelling(text, spellings)) jinja::pop_front(text);
+  while (!text.empty() && !opens_spelling(text, spellings)) utf8::pop_front(text);
   return !text.empty();
 }
 
@@ -152,7 +153,7 @@ void insert_breakers(std::string& text, std::string_view breaker, Predicate brea
   std::size_t copied = 0;
   for (std::string_view rest = jinja::trim(text); !rest.empty();) {
     const bool breaking = breaks(rest);
-    jinja::pop_front(rest);
+    utf8::pop_front(rest);
     if (!breaking) continue;
     const auto end = static_cast<std::size_t>(rest.data() - text.data());
     memory.cover(2 * (broken.size() + text.size() - copied));
@@ -186,7 +187,7 @@ std::string choose_breaker(Conversation& conversation) {
   visit_conversation(conversation, [&](std::string_view text, Place) {
     if (!utf8::is_valid(text)) throw Unrenderable("messages", "a string is not valid UTF-8");
     while (!text.empty()) {
-      std::uint32_t code = jinja::pop_front(text);
+      std::uint32_t code = utf8::pop_front(text);
       // An escape counts too, since it could not be told from one that the template has made.
       if (code == '\\' && text.starts_with('u') && text.size() > 4)
         std::from_chars(&text[1], &text[1] + 4, code, 16);
@@ -196,7 +197,7 @@ std::string choose_breaker(Conversation& conversation) {
   // Fonts and vocabularies favour the start of the area and its very end.
   std::size_t choice = kBreakers / 2;
   for (std::size_t tried = 0; tried < kBreakers && taken[choice]; ++tried) choice = (choice + 1) % kBreakers;
-  return jinja::encode_utf8(static_cast<char32_t>(kFirstBreaker + choice));
+  return utf8::encode(static_cast<char32_t>(kFirstBreaker + choice));
 }
 
 std::string unescape_breakers(std::string rendered, std::string_view breaker) {
@@ -249,7 +250,7 @@ void ControlTokens::break_text(std::string& text, const Spellings& spellings,
   // There is no telling which characters became the spelling, so all are parted, but for a letter and its
   // accents.
   insert_breakers(text, breaker, [](std::string_view rest) {
-    return !jinja::is_space(jinja::pop_front(rest)) &&
+    return !jinja::is_space(utf8::pop_front(rest)) &&
            (rest.empty() || !utf8::is_mark(utf8::first(rest).code));
   });
 }

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "core/text.h"
+#include "core/utf8.h"
 #include "text/grammar/limits.h"
 #include "text/grammar/tool_grammar.h"
 
@@ -39,7 +39,7 @@ std::string choice_grammar(const std::vector<std::string>& choices) {
 std::string checked_text(std::string_view text) {
   check_size(text.size(), grammar_limits::kTextBytes);
   if (text.find('\0') != std::string_view::npos) fail("it holds a NUL character; write \\x00");
-  return std::string(without_byte_order_mark(text));
+  return std::string(utf8::without_byte_order_mark(text));
 }
 
 // This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes

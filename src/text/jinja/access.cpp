@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/builtins/builtins.h"
 #include "text/jinja/function.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
 namespace {
@@ -27,12 +27,12 @@ Value contiguous_part(const Value& subject, std::size_t first, std::size_t count
   if (subject.length() == text.size()) return subject.substring(text.substr(first, count));
   const std::size_t behind = subject.length() - first - count;
   if (first <= behind) {
-    text.remove_prefix(byte_offset(text, first));
-    text = text.substr(0, byte_offset(text, count));
+    text.remove_prefix(utf8::byte_offset(text, first));
+    text = text.substr(0, utf8::byte_offset(text, count));
   } else {
-    for (std::size_t i = 0; i < behind; ++i) pop_back(text);
+    for (std::size_t i = 0; i < behind; ++i) utf8::pop_back(text);
     std::string_view before = text;
-    for (std::size_t i = 0; i < count; ++i) pop_back(before);
+    for (std::size_t i = 0; i < count; ++i) utf8::pop_back(before);
     text.remove_prefix(before.size());
   }
   spend_on_text(std::min(first, behind));
@@ -47,8 +47,8 @@ Value strided(const Value& part, std::int64_t step) {
     std::string picked;
     std::string_view rest = part.text();
     for (std::int64_t i = 0; i < length; ++i) {
-      const char32_t c = step > 0 ? pop_front(rest) : pop_back(rest);
-      if (i % stride == 0) picked += encode_utf8(c);
+      const char32_t c = step > 0 ? utf8::pop_front(rest) : utf8::pop_back(rest);
+      if (i % stride == 0) picked += utf8::encode(c);
     }
     return Value(std::move(picked)).as(part.kind());
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/dict.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/unicode.h"
@@ -17,7 +18,7 @@ void write_escaped(TextBuilder& out, std::string_view text, Replacement replacem
   const char* written = text.data();
   while (!text.empty()) {
     const char* start = text.data();
-    const std::string escaped = replacement(static_cast<std::uint32_t>(pop_front(text)));
+    const std::string escaped = replacement(static_cast<std::uint32_t>(utf8::pop_front(text)));
     if (escaped.empty()) continue;
     out << std::string_view(written, start) << escaped;
     written = text.data();

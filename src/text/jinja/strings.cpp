@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
@@ -24,7 +25,7 @@ template <typename Test>
 std::string_view take_while(std::string_view& text, Side end, Test test) {
   const std::string_view whole = text;
   for (std::string_view rest = text;
-       !rest.empty() && test(end == Side::Front ? pop_front(rest) : pop_back(rest));) {
+       !rest.empty() && test(end == Side::Front ? utf8::pop_front(rest) : utf8::pop_back(rest));) {
     text = rest;
   }
   const std::size_t taken = whole.size() - text.size();
@@ -80,7 +81,7 @@ Value strip(const Value& string, const Value& characters, Side side) {
   std::u32string set;
   if (!spaces) {
     spend_steps(characters.text().size());
-    for (std::string_view rest = characters.text(); !rest.empty();) set += pop_front(rest);
+    for (std::string_view rest = characters.text(); !rest.empty();) set += utf8::pop_front(rest);
     std::sort(set.begin(), set.end());
   }
   const auto unwanted = [&](char32_t c) {
@@ -103,7 +104,7 @@ std::vector<Value> split_lines(const Value& string, bool keep_ends) {
   std::vector<Value> lines;
   for (std::string_view rest = string.text(); !rest.empty();) {
     const std::string_view line = take_while(rest, Side::Front, [](char32_t c) { return !is_line_break(c); });
-    if (!rest.empty() && pop_front(rest) == '\r' && rest.starts_with('\n')) rest.remove_prefix(1);
+    if (!rest.empty() && utf8::pop_front(rest) == '\r' && rest.starts_with('\n')) rest.remove_prefix(1);
     push_part(lines, string, keep_ends ? std::string_view(line.data(), rest.data()) : line);
   }
   return lines;
@@ -114,7 +115,7 @@ Value replace(const Value& string, std::string_view old, std::string_view replac
   std::string_view rest = string.text();
   // Empty text is found before every code point, and at the end.
   for (bool first = true; limit != 0 && (first || !rest.empty()); first = false, --limit) {
-    const std::size_t found = old.empty() ? byte_offset(rest, first ? 0 : 1) : find_text(rest, old);
+    const std::size_t found = old.empty() ? utf8::byte_offset(rest, first ? 0 : 1) : find_text(rest, old);
     if (found == npos) break;
     out << rest.substr(0, found) << replacement;
     rest.remove_prefix(found + old.size());

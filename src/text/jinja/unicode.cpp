@@ -2,18 +2,10 @@
 
 #include <utf8proc.h>
 
-#include <cstdint>
-
-#include "core/error.h"
+#include "core/utf8.h"
 
 namespace moesaic::jinja {
 namespace {
-
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
-utf8proc_ssize_t decode(std::string_view text, utf8proc_int32_t& c) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &c);
-}
 
 bool in_categories(char32_t c, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(c);
@@ -25,7 +17,7 @@ enum class Case { Lower, Upper, Title, Folded };
 // utf8proc maps one code point to one. Where Unicode maps one to several ("ß" to "SS"), so does case folding.
 void append_in_case(std::string& out, char32_t c, Case wanted) {
   if (wanted == Case::Lower) {
-    out += c == U'İ' ? "i\u0307" : encode_utf8(utf8proc_tolower(c));
+    out += c == U'İ' ? "i\u0307" : utf8::encode(utf8proc_tolower(c));
     return;
   }
   utf8proc_int32_t parts[4];
@@ -37,7 +29,7 @@ void append_in_case(std::string& out, char32_t c, Case wanted) {
   for (int i = 0; i < count; ++i) {
     if (wanted == Case::Upper) parts[i] = utf8proc_toupper(parts[i]);
     if (wanted == Case::Title && i == 0) parts[i] = utf8proc_totitle(parts[i]);
-    out += encode_utf8(parts[i]);
+    out += utf8::encode(parts[i]);
   }
 }
 
@@ -46,11 +38,11 @@ constexpr char32_t kNoCodePoint = 0x110000;
 std::string change_case(std::string_view text, Case (*choose)(char32_t c, char32_t previous)) {
   std::string out;
   for (char32_t previous = kNoCodePoint; !text.empty();) {
-    const char32_t c = pop_front(text);
+    const char32_t c = utf8::pop_front(text);
     const Case wanted = choose(c, previous);
     std::string_view rest = text;
     if (c == U'Σ' && wanted == Case::Lower && is_cased(previous) &&
-        (rest.empty() || !is_cased(pop_front(rest)))) {
+        (rest.empty() || !is_cased(utf8::pop_front(rest)))) {
       out += "ς";
     } else {
       append_in_case(out, c, wanted);
@@ -61,48 +53,6 @@ std::string change_case(std::string_view text, Case (*choose)(char32_t c, char32
 }
 
 }  // namespace
-
-bool is_valid_utf8(std::string_view text) {
-  for (utf8proc_int32_t c; !text.empty();) {
-    const utf8proc_ssize_t size = decode(text, c);
-    if (size < 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
-
-std::size_t count_code_points(std::string_view text) {
-  std::size_t count = 0;
-  for (const char byte : text) count += !is_continuation(byte);
-  return count;
-}
-
-std::size_t byte_offset(std::string_view text, std::size_t index) {
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (!is_continuation(text[i]) && index-- == 0) return i;
-  }
-  return text.size();
-}
-
-char32_t pop_front(std::string_view& text) {
-  utf8proc_int32_t c;
-  text.remove_prefix(decode(text, c));
-  return c;
-}
-
-char32_t pop_back(std::string_view& text) {
-  std::size_t start = text.size() - 1;
-  while (is_continuation(text[start])) --start;
-  std::string_view last = text.substr(start);
-  text = text.substr(0, start);
-  return pop_front(last);
-}
-
-std::string encode_utf8(char32_t c) {
-  if (!utf8proc_codepoint_valid(c)) fail("U+{:04X} is not a character", static_cast<std::uint32_t>(c));
-  utf8proc_uint8_t bytes[4];
-  return std::string(bytes, bytes + utf8proc_encode_char(c, bytes));
-}
 
 bool is_space(char32_t c) {
   return is_line_break(c) || c == '\t' || c == 0x1F || utf8proc_category(c) == UTF8PROC_CATEGORY_ZS;
@@ -133,12 +83,12 @@ bool is_printable(char32_t c) {
 }
 
 std::string_view trim_front(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_space(pop_front(rest));) text = rest;
+  for (std::string_view rest = text; !rest.empty() && is_space(utf8::pop_front(rest));) text = rest;
   return text;
 }
 
 std::string_view trim_back(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_space(pop_back(rest));) text = rest;
+  for (std::string_view rest = text; !rest.empty() && is_space(utf8::pop_back(rest));) text = rest;
   return text;
 }
 

@@ -1,23 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 
-// Code points in UTF-8, classed as Python classes them. All but `is_valid_utf8` expect valid text.
+// These class characters, and change the case of valid UTF-8, as Python's str does.
 namespace moesaic::jinja {
-
-bool is_valid_utf8(std::string_view text);
-std::size_t count_code_points(std::string_view text);
-// The byte at which code point `index` starts, or the text's size.
-std::size_t byte_offset(std::string_view text, std::size_t index);
-
-// These remove a code point from a view that is not empty.
-char32_t pop_front(std::string_view& text);
-char32_t pop_back(std::string_view& text);
-
-// Throws for a surrogate and for a number beyond Unicode.
-std::string encode_utf8(char32_t c);
 
 bool is_space(char32_t c);
 bool is_line_break(char32_t c);

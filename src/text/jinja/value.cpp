@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/dict.h"
-#include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
 namespace {
@@ -64,8 +64,7 @@ Value Value::undefined(std::string reason) { return Value(std::move(reason)).as(
 Value Value::literal(std::string text) {
   Value value;
   value.kind_ = Kind::String;
-  value.window_ = {0, static_cast<std::uint32_t>(text.size()),
-                   static_cast<std::uint32_t>(count_code_points(text))};
+  value.window_ = {0, static_cast<std::uint32_t>(text.size()), static_cast<std::uint32_t>(utf8::count(text))};
   value.storage_ = std::make_shared<TextStorage>(std::move(text));
   return value;
 }
@@ -166,7 +165,7 @@ Items Value::iterate(std::size_t limit) const {
   if (is_string()) {
     for (std::string_view rest = text(); parts.size() < count;) {
       const char* start = rest.data();
-      pop_front(rest);
+      utf8::pop_front(rest);
       parts.push_back(substring({start, rest.data()}).as(Kind::String));
     }
   } else {
@@ -193,7 +192,7 @@ Value Value::substring(std::string_view part) const {
   Value value = *this;
   value.window_ = {static_cast<std::uint32_t>(window_.offset + (part.data() - text().data())),
                    static_cast<std::uint32_t>(part.size()),
-                   static_cast<std::uint32_t>(ascii ? part.size() : count_code_points(part))};
+                   static_cast<std::uint32_t>(ascii ? part.size() : utf8::count(part))};
   return value;
 }
 

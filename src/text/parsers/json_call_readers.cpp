@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/json.h"
+#include "core/utf8.h"
 #include "text/parsers/call_reader.h"
 #include "text/parsers/json_copier.h"
 
@@ -258,7 +259,7 @@ class HeadedCallReader final : public CallReader {
     } else if (place_ == Place::Header && next == '{') {
       place_ = Place::Arguments;
       return read_header() ? Progress::Going : Progress::Over;
-    } else if (input_.at - header_start_ > kMaxHeaderBytes && (next & 0xC0) != 0x80) {
+    } else if (input_.at - header_start_ > kMaxHeaderBytes && !utf8::is_continuation(next)) {
       return Progress::Over;
     }
     ++input_.at;

@@ -78,8 +78,7 @@ StatedTypes implied_types(const SortedJson& schema) {
 double measure_of(const SortedJson& value) {
   if (value.is_number()) return value.get<double>();
   if (!value.is_string()) return static_cast<double>(value.size());
-  const auto starts_character = [](char byte) { return !utf8::is_continuation(byte); };
-  return static_cast<double>(std::ranges::count_if(value.get_ref<const std::string&>(), starts_character));
+  return static_cast<double>(utf8::count(value.get_ref<const std::string&>()));
 }
 
 bool is_within_bounds(const SortedJson& value, const SortedJson& schema) {

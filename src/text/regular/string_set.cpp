@@ -128,7 +128,7 @@ std::size_t StringSet::bytes() const {
 }
 
 bool StringSet::contains(std::string_view text) const {
-  const auto length = std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  const auto length = static_cast<std::int64_t>(utf8::count(text));
   return length >= min_length_ && length <= max_length_ && language_->matches(text);
 }
 

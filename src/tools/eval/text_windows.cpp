@@ -5,12 +5,12 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
-#include "core/text.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 
 std::string read_text(const std::filesystem::path& path) {
-  std::string bytes(without_byte_order_mark(read_file(path)));
+  std::string bytes(utf8::without_byte_order_mark(read_file(path)));
   if (bytes.find('\0') != std::string::npos) {
     fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", path.string());
   }

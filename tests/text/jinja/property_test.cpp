@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/builtins/builtins.h"
 #include "text/jinja/rendering.h"
 #include "text/jinja/unicode.h"
@@ -27,10 +28,10 @@ class Property : public testing::Test {
   // Returns whether it rendered. Any exception but Error fails the test.
   static bool renders_or_is_refused(const std::string& source) {
     try {
-      EXPECT_TRUE(is_valid_utf8(render(source, {.steps = 20'000}))) << source;
+      EXPECT_TRUE(utf8::is_valid(render(source, {.steps = 20'000}))) << source;
       return true;
     } catch (const Error& error) {
-      EXPECT_TRUE(is_valid_utf8(error.what())) << source;
+      EXPECT_TRUE(utf8::is_valid(error.what())) << source;
       EXPECT_TRUE(std::string_view(error.what()).starts_with("chat template, line ")) << source;
       return false;
     }

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/numbers.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
 namespace {
@@ -52,8 +52,7 @@ std::int64_t take_count(std::string_view& text) {
 
 std::string aligned(std::string_view prefix, std::string_view body, const Spec& spec, char default_align) {
   const char align = spec.align ? spec.align : default_align;
-  const std::int64_t missing =
-      spec.width - static_cast<std::int64_t>(prefix.size() + count_code_points(body));
+  const std::int64_t missing = spec.width - static_cast<std::int64_t>(prefix.size() + utf8::count(body));
   TextBuilder out;
   out.repeat(spec.fill, align == '>' ? missing : align == '^' ? missing / 2 : 0);
   out << prefix;
@@ -64,8 +63,8 @@ std::string aligned(std::string_view prefix, std::string_view body, const Spec& 
 }
 
 std::string format_text(std::string_view text, const Spec& spec) {
-  return aligned("", spec.precision < 0 ? text : text.substr(0, byte_offset(text, spec.precision)), spec,
-                 '<');
+  return aligned("", spec.precision < 0 ? text : text.substr(0, utf8::byte_offset(text, spec.precision)),
+                 spec, '<');
 }
 
 std::string format_runtime(const std::string& options, auto magnitude) {
@@ -102,7 +101,7 @@ std::string format_number(const Value& value, const Spec& spec) {
   if (spec.precision > kMaxNumberPrecision)
     fail("a precision passed the limit of {} digits", kMaxNumberPrecision);
   if (spec.type == 'c')
-    return aligned("", encode_utf8(std::min<std::uint64_t>(value.index(), UINT32_MAX)), spec, '>');
+    return aligned("", utf8::encode(std::min<std::uint64_t>(value.index(), UINT32_MAX)), spec, '>');
   const bool negative = std::signbit(value.number()) && !std::isnan(value.number());
   std::string prefix = negative ? "-" : is_among(spec.sign, "+ ") ? std::string{spec.sign} : "";
   std::string digits;
@@ -196,11 +195,11 @@ class PercentFormatter {
 Spec parse_spec(std::string_view text, bool for_number) {
   const std::string_view whole = text;
   Spec spec;
-  std::string_view after_fill = text.substr(byte_offset(text, 1));
+  std::string_view after_fill = text.substr(utf8::byte_offset(text, 1));
   spec.align = take_one_of(after_fill, "<>^=");
   const bool has_fill = spec.align;
   if (has_fill) {
-    spec.fill = text.substr(0, byte_offset(text, 1));
+    spec.fill = text.substr(0, utf8::byte_offset(text, 1));
     text = after_fill;
   } else {
     spec.align = take_one_of(text, "<>^=");

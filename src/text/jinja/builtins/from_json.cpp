@@ -3,15 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/dict.h"
-#include "text/jinja/unicode.h"
 
 namespace moesaic::jinja {
 namespace {
 
 // The JSON parser checks this too, but a value built in code has not been through it.
 Value checked_text(const std::string& text) {
-  if (!is_valid_utf8(text)) fail("a string is not valid UTF-8");
+  if (!utf8::is_valid(text)) fail("a string is not valid UTF-8");
   return text;
 }
 

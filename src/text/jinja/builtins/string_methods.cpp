@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins/builtins.h"
 #include "text/jinja/builtins/formatting.h"
@@ -33,7 +34,7 @@ Value find(const Value& string, const Arguments& arguments) {
   if (!region) return -1;
   const std::size_t offset =
       (from == Side::Front ? find_text : find_last_text)(region->text(), needle.text());
-  return offset == npos ? Value(-1) : Value(start + count_code_points(region->text().substr(0, offset)));
+  return offset == npos ? Value(-1) : Value(start + utf8::count(region->text().substr(0, offset)));
 }
 
 template <Side from>
@@ -163,7 +164,7 @@ template <bool (*in_class)(char32_t), bool if_empty = false>
 Value all_in_class(const Value& string) {
   spend_on_text(string.text().size());
   for (std::string_view rest = string.text(); !rest.empty();) {
-    if (!in_class(pop_front(rest))) return false;
+    if (!in_class(utf8::pop_front(rest))) return false;
   }
   return if_empty || string.truthy();
 }

@@ -1,4 +1,5 @@
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins/builtins.h"
 #include "text/jinja/builtins/formatting.h"
@@ -19,8 +20,8 @@ Value cased_text(const Value& value) {
 std::string title_words(std::string_view text) {
   std::string out;
   for (bool at_start = true; !text.empty();) {
-    const char32_t c = pop_front(text);
-    out += (at_start ? to_upper : to_lower)(encode_utf8(c));
+    const char32_t c = utf8::pop_front(text);
+    out += (at_start ? to_upper : to_lower)(utf8::encode(c));
     at_start = is_space(c) || std::u32string_view(U"-({[<").find(c) != std::u32string_view::npos;
   }
   return out;
@@ -81,7 +82,7 @@ Value wordcount(const Value& value) {
   std::size_t words = 0;
   bool in_word = false;
   for (std::string_view rest = string.text(); !rest.empty();) {
-    const char32_t c = pop_front(rest);
+    const char32_t c = utf8::pop_front(rest);
     const bool was_in_word = std::exchange(in_word, is_alphanumeric(c) || c == '_');
     words += in_word && !was_in_word;
   }

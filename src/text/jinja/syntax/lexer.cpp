@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "text/jinja/numbers.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"
@@ -80,7 +81,7 @@ std::string take_escape(std::string_view& text) {
   digits = digits.substr(0, digits.find_first_not_of(octal ? "01234567" : kHexDigits));
   if (!octal && digits.size() < wanted) fail("truncated \\{} escape in a string", first);
   text.remove_prefix(digits.size());
-  return encode_utf8(static_cast<char32_t>(*parse_integer(digits, octal ? 8 : 16)));
+  return utf8::encode(static_cast<char32_t>(*parse_integer(digits, octal ? 8 : 16)));
 }
 
 class Lexer {
@@ -199,7 +200,7 @@ class Lexer {
     std::string text;
     while (!take(rest, quote)) {
       if (rest.size() < 2) fail("a string is never closed");
-      text += take(rest, "\\") ? take_escape(rest) : encode_utf8(pop_front(rest));
+      text += take(rest, "\\") ? take_escape(rest) : utf8::encode(utf8::pop_front(rest));
     }
     emit(TokenKind::String, text);
     rest_ = rest;
@@ -242,7 +243,7 @@ class Lexer {
   bool read_name() {
     const char* start = rest_.data();
     for (std::string_view rest = rest_; !rest.empty(); rest_ = rest) {
-      const char32_t c = pop_front(rest);
+      const char32_t c = utf8::pop_front(rest);
       if (c != '_' && !is_alphanumeric(c)) break;
     }
     if (rest_.data() == start) return false;
@@ -254,7 +255,7 @@ class Lexer {
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
       if (take(rest_, pair)) return emit(TokenKind::Symbol, pair);
     }
-    const std::string_view symbol = rest_.substr(0, byte_offset(rest_, 1));
+    const std::string_view symbol = rest_.substr(0, utf8::byte_offset(rest_, 1));
     if (symbol.find_first_of("+-*/%~[](){}<>=.:|,") == npos) fail("unexpected character '{}'", symbol);
     emit(TokenKind::Symbol, symbol);
     rest_.remove_prefix(1);
@@ -273,14 +274,14 @@ class Lexer {
 std::vector<Token> tokenize(std::string_view source) {
   if (source.size() > kMaxSourceBytes)
     fail("chat template: its size passed the limit of {} bytes", kMaxSourceBytes);
-  if (!is_valid_utf8(source)) fail("chat template: the text is not valid UTF-8");
+  if (!utf8::is_valid(source)) fail("chat template: the text is not valid UTF-8");
   return Lexer(normalize_newlines(source)).run();
 }
 
 void fail_at_line(int line, std::string_view reason) {
   // A reason can quote the conversation, or be whatever the template gave to `raise_exception`.
   constexpr std::size_t kMaxReasonCodePoints = 1000;
-  std::string one_line(reason.substr(0, byte_offset(reason, kMaxReasonCodePoints)));
+  std::string one_line(reason.substr(0, utf8::byte_offset(reason, kMaxReasonCodePoints)));
   std::replace_if(one_line.begin(), one_line.end(), [](char c) { return c == '\n' || c == '\r'; }, ' ');
   fail("chat template, line {}: {}", line, one_line);
 }

@@ -44,7 +44,7 @@ CharacterReader::Outcome CharacterReader::push(unsigned char byte) {
   switch (state_) {
     case State::Between: return start(byte);
     case State::Utf8:
-      if ((byte & 0xC0) != 0x80) return Outcome::Invalid;
+      if (!utf8::is_continuation(byte)) return Outcome::Invalid;
       code_ = code_ << 6 | (byte & 0x3F);
       return units_left_ == 1 ? finish(code_) : wait(State::Utf8, units_left_ - 1);
     case State::Escape: return push_escape(byte);
