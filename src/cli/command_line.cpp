@@ -12,9 +12,9 @@
 #include "cli/commands/quantize.h"
 #include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
-#include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "flags/parser/configure.h"
 #include "flags/parser/help.h"
 

@@ -1,6 +1,5 @@
 #include "cli/terminal.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -12,6 +11,7 @@
 
 #include "cli/standard_streams.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "core/utf8.h"
 
 namespace moesaic {
@@ -68,18 +68,5 @@ void Terminal::write(std::string_view reply) const {
 }
 
 void Terminal::note(std::string_view line) const { std::cerr << printable(line, "\n") << '\n'; }
-
-std::string printable(std::string_view text, std::string_view kept) {
-  std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if ((byte >= 0x20 && byte != 0x7F) || kept.find(c) != std::string_view::npos) {
-      result += c;
-    } else {
-      result += fmt::format("\\x{:02x}", byte);
-    }
-  }
-  return result;
-}
 
 }  // namespace moesaic

@@ -28,7 +28,4 @@ class Terminal {
   bool interactive_;
 };
 
-// Spells out the control characters that a terminal would obey, apart from those in `kept`.
-std::string printable(std::string_view text, std::string_view kept = {});
-
 }  // namespace moesaic

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace moesaic {
@@ -14,11 +16,27 @@ std::optional<Number> parse_whole(std::string_view text) {
   return fault == std::errc{} && stop == text.end() ? std::optional(number) : std::nullopt;
 }
 
-// Drops spaces, tabs and line breaks from both ends.
-constexpr std::string_view without_outer_spaces(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kSpaces);
-  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+// These are the spaces of JSON, which the three trim functions drop.
+inline constexpr std::string_view kSpaces = " \t\r\n";
+
+constexpr std::string_view trim_start(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
 }
+
+constexpr std::string_view trim_end(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+constexpr std::string_view trim(std::string_view text) { return trim_end(trim_start(text)); }
+
+constexpr bool needs_json_escape(char byte) {
+  return byte == '"' || byte == '\\' || static_cast<unsigned char>(byte) < ' ';
+}
+
+// Appends one byte of a string as JSON spells it.
+void append_json_escaped(char byte, std::string& out);
+
+// Spells out the control characters that a terminal would obey, apart from those in `kept`.
+std::string printable(std::string_view text, std::string_view kept = {});
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "core/text.h"
 
 namespace moesaic {
 namespace {
@@ -115,7 +116,7 @@ ReasoningSplit ChoiceDecoder::split_reasoning(std::string_view text, std::option
 
 std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Ending>& ending) {
   if (!has_answer_) {
-    const std::string_view words = scanning::trim_start(text);
+    const std::string_view words = trim_start(text);
     answer_spaces_ += text.size() - words.size();
     has_answer_ = !words.empty();
     if (has_answer_) unsorted_tokens_.clear();

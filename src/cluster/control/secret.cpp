@@ -105,7 +105,7 @@ void create_secret_file(const fs::path& file) {
 }  // namespace
 
 std::string trim_secret(std::string_view text, std::string_view source) {
-  std::string secret(without_outer_spaces(utf8::without_byte_order_mark(text)));
+  std::string secret(trim(utf8::without_byte_order_mark(text)));
   if (secret.empty()) fail("{} is empty", source);
   return secret;
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cli/terminal.h"
 #include "core/log.h"
+#include "core/text.h"
 
 namespace moesaic {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "flags/parser/dotted_keys.h"
 
 namespace moesaic {

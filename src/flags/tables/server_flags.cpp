@@ -40,7 +40,7 @@ Flag cors_list(const char* name, const char* what, std::vector<std::string>& tar
 // A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
 // header cannot carry white space at its ends, so that is dropped.
 std::string parse_key(std::string_view text) {
-  const std::string_view key = without_outer_spaces(text);
+  const std::string_view key = trim(text);
   if (key.empty()) fail("the key is empty; give one, in quotes if it is in YAML, or leave the setting out");
   return std::string(key);
 }

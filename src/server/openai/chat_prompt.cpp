@@ -38,7 +38,7 @@ void read_content(const Field& content, chat::Message& message) {
 // A model may have written any arguments at all, and a later turn must not fail over them.
 void read_arguments(const Field& arguments, chat::Call& call, MemoryLease& memory) {
   call.arguments_text = !arguments ? "" : arguments.is_string() ? *arguments.string() : arguments.text();
-  const std::string_view trimmed = without_outer_spaces(call.arguments_text);
+  const std::string_view trimmed = trim(call.arguments_text);
   if (trimmed.empty() || trimmed == "null") call.arguments_text = "{}";
   try {
     const Field parsed = Field::parse(call.arguments_text, "the arguments");

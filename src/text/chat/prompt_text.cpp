@@ -24,7 +24,7 @@ std::vector<TokenId> encode_prompt(const Tokenizer& tokenizer, std::string_view 
 
   // A template may leave white space before the BOS that it writes.
   const auto first = std::ranges::find_if(tokens, [&](TokenId token) {
-    return token == before.front() || !without_outer_spaces(tokenizer.bytes(token)).empty();
+    return token == before.front() || !trim(tokenizer.bytes(token)).empty();
   });
   const bool has_own = !text.empty() && first != tokens.end() && *first == before.front();
   if (!has_own) tokens.insert(tokens.begin(), before.begin(), before.end());

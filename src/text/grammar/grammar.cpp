@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "core/threads/work_guard.h"
 #include "text/grammar/limits.h"
 #include "text/parsers/scanning.h"
@@ -118,9 +119,9 @@ void ReplyConstraint::fill_start_mask(Mask mask) {
     fill_answer_mask(mask);
     take_back(1);
   }
-  const std::size_t written = scanning::trim_start(before).size();
+  const std::size_t written = trim_start(before).size();
   for (TokenId token = 0; token < grammar_->tokens().size(); ++token) {
-    const std::string_view text = written > 0 ? text_of(token) : scanning::trim_start(text_of(token));
+    const std::string_view text = written > 0 ? text_of(token) : trim_start(text_of(token));
     if (text.starts_with(reasoning_start_[written])) set_allowed(mask, token, allows(token));
   }
 }
@@ -185,11 +186,10 @@ bool ReplyConstraint::advance_start(TokenId token) {
   std::string text = std::string(start_text()).append(text_of(token));
   const Match opens = scanning::opens_reasoning(text, reasoning_start_);
   if (opens == Match::No) return start_text().empty() ? advance_answer(token) : begin_answer(text);
-  if (opens == Match::Yes)
-    return advance_reasoning(scanning::trim_start(text).substr(reasoning_start_.size()));
+  if (opens == Match::Yes) return advance_reasoning(trim_start(text).substr(reasoning_start_.size()));
 
   // White space that the answer cannot begin with would leave the model no choice but to reason.
-  if (scanning::trim_start(text).empty() && !may_answer(text, false)) return false;
+  if (trim_start(text).empty() && !may_answer(text, false)) return false;
   steps_.push_back({.place = Place::Start, .bytes = static_cast<std::uint32_t>(text.size())});
   start_text_ = std::move(text);
   return true;

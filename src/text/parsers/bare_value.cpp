@@ -4,6 +4,7 @@
 #include <cctype>
 #include <utility>
 
+#include "core/text.h"
 #include "text/parsers/scanning.h"
 
 namespace moesaic {
@@ -50,7 +51,7 @@ BareValue::BareValue(ParameterTypes& types, std::string key)
 bool BareValue::push(char next, std::string& out) {
   if (reading_ == Reading::Undecided || text_.size() <= kMaxConstantBytes) text_ += next;
   if (reading_ == Reading::String) {
-    append_escaped(next, out);
+    append_json_escaped(next, out);
     return true;
   }
   is_json_ = is_json_ && (copier_.push(next, json_) || (copier_.done() && is_space(next)));
@@ -73,7 +74,7 @@ void BareValue::decide(std::string& out) {
 void BareValue::begin_string(std::string& out) {
   reading_ = Reading::String;
   out += '"';
-  for (const char c : text_) append_escaped(c, out);
+  for (const char c : text_) append_json_escaped(c, out);
 }
 
 bool BareValue::finish(std::string& out) {

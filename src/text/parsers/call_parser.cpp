@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "core/text.h"
 
 namespace moesaic {
 

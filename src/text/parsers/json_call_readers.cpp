@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "core/utf8.h"
 #include "text/parsers/call_reader.h"
 #include "text/parsers/json_copier.h"

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/text.h"
 #include "text/parsers/scanning.h"
 
 namespace moesaic {
@@ -43,22 +44,6 @@ std::string_view json_of_word(std::string_view word) {
 }
 
 }  // namespace
-
-void append_escaped(char byte, std::string& out) {
-  switch (byte) {
-    case '"': out += "\\\""; break;
-    case '\\': out += "\\\\"; break;
-    case '\n': out += "\\n"; break;
-    case '\r': out += "\\r"; break;
-    case '\t': out += "\\t"; break;
-    default:
-      if (static_cast<unsigned char>(byte) < ' ') {
-        out += fmt::format("\\u{:04x}", static_cast<int>(byte));
-      } else {
-        out += byte;
-      }
-  }
-}
 
 bool JsonCopier::push(char next, std::string& out) {
   if (quote_) {
@@ -113,7 +98,7 @@ void JsonCopier::push_in_string(char next, std::string& out) {
   if (next == '\\') {
     escape_ = next;
   } else if (next != quote_) {
-    append_escaped(next, out);
+    append_json_escaped(next, out);
   } else {
     out += '"';
     quote_ = 0;

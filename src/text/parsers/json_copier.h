@@ -39,7 +39,4 @@ class JsonCopier {
   std::size_t values_ = 0;
 };
 
-// Appends a byte of a string as JSON spells it.
-void append_escaped(char byte, std::string& out);
-
 }  // namespace moesaic

@@ -1,24 +1,13 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <string_view>
 
+#include "core/text.h"
+
 namespace moesaic::scanning {
 
-inline constexpr std::string_view kSpaces = " \t\r\n";
-
 inline bool is_space(char c) { return kSpaces.find(c) != std::string_view::npos; }
-
-inline std::string_view trim_start(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
-}
-
-inline std::string_view trim_end(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
-
-inline std::string_view trim(std::string_view text) { return trim_end(trim_start(text)); }
 
 // These remove the affix if it is there, and say whether it was.
 inline bool take_prefix(std::string_view& text, std::string_view prefix) {

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "core/text.h"
 #include "text/parsers/bare_value.h"
 #include "text/parsers/call_reader.h"
 
@@ -214,7 +215,7 @@ class XmlCallReader final : public CallReader {
   void begin_value(const XmlTag& tag) {
     if (keys_.empty()) open_call();
     json_ += keys_.empty() ? "\"" : ", \"";
-    for (const char c : tag.name) append_escaped(c, json_);
+    for (const char c : tag.name) append_json_escaped(c, json_);
     json_ += "\": ";
     value_.emplace(*types_, *keys_.emplace(tag.name).first);
     value_start_ = input_.at = tag.end;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "cli/terminal.h"
 #include "core/memory/allocation.h"
+#include "core/text.h"
 
 namespace moesaic {
 namespace {

@@ -1,10 +1,10 @@
 #include "text/schema/matching/value_matcher.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <string>
 #include <utility>
 
+#include "core/text.h"
 #include "core/threads/work_guard.h"
 
 namespace moesaic {
@@ -22,9 +22,10 @@ bool push_all(JsonMatcher& json, std::string_view text) {
 }
 
 bool push_escaped(JsonMatcher& json, char byte) {
-  if (byte == '"' || byte == '\\') return json.push('\\') && json.push(byte);
-  return static_cast<unsigned char>(byte) < ' ' ? push_all(json, fmt::format("\\u{:04x}", byte))
-                                                : json.push(byte);
+  if (!needs_json_escape(byte)) return json.push(byte);
+  std::string escape;
+  append_json_escaped(byte, escape);
+  return push_all(json, escape);
 }
 
 // Returns false if the byte finishes a marker. No marker has a second "<".
