@@ -16,7 +16,6 @@ namespace moesaic {
 namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 std::optional<std::uint64_t> dtype_bytes(const std::string& dtype) {
   static const std::map<std::string, std::uint64_t> sizes{
@@ -46,7 +45,6 @@ std::string read_header(const MappedFile& file) {
 // parser in core. The result points into `parser`.
 simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_view text,
                                    const std::filesystem::path& origin) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   simdjson::dom::object object;
   if (const simdjson::error_code fault = parser.parse(text.data(), text.size()).get(object)) {
     fail("{}: invalid JSON, or not an object: {}", origin.string(), simdjson::error_message(fault));

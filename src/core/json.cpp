@@ -162,7 +162,7 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin) {
 }
 
 std::string read_json_text(const std::filesystem::path& path) {
-  const std::string file = read_file(path);
+  const std::string file = read_text_file(path);
   std::string text;
   std::size_t copied = 0;
   bool in_string = false;

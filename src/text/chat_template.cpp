@@ -43,7 +43,7 @@ Sources sources_in_files(const fs::path& folder) {
   for (const auto& [name, file] :
        {std::pair{"default", "chat_template.jinja"}, std::pair{"tool_use", kToolTemplateFile}}) {
     const fs::path path = folder / file;
-    if (fs::exists(path)) sources[name] = {read_file(path), path.string()};
+    if (fs::exists(path)) sources[name] = {read_text_file(path), path.string()};
   }
   return sources;
 }

@@ -212,10 +212,11 @@ additional-config: '{{"weight_nz_mode": 0}}'
     [
         LAUNCH_FILE,
         "\ufeff" + LAUNCH_FILE.replace("\n", "\r\n"),
+        "# A comment\r" + LAUNCH_FILE.replace("\n", "\r"),
         LAUNCH_FILE.encode("utf-16"),
         f"---\n{LAUNCH_FILE}---\n",
     ],
-    ids=["clean", "BOM and CRLF", "UTF-16", "document marks"],
+    ids=["clean", "BOM and CRLF", "CR alone", "UTF-16", "document marks"],
 )
 def test_a_config_file_is_the_same_as_its_flags(tmp_path, content):
     flags = ["--max-num-seqs=12", "--no-fuse-experts", "--rope-scaling", json.dumps(YARN)]
@@ -242,7 +243,6 @@ ALIAS_BOMB = "hf-overrides:\n  a0: &a0 [x, x]\n" + "".join(
         ("enforce-eager: 2", "expected true or false"),
         ("seed: [1, 2]", "expected a single value"),
         ("seed: [1", "invalid YAML"),
-        ("# A comment\rseed: 1\r", "CR alone"),
         ("- seed", "expected lines such as"),
         ("seed: 1\n---\nseed: 2", "more than one"),
         ("config: other.yaml", "only one file"),

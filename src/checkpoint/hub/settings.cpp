@@ -47,7 +47,7 @@ fs::path hub_home() {
 std::string token(const fs::path& home) {
   std::string text = environment::value({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
   const fs::path file = path_variable({"HF_TOKEN_PATH"}).value_or(home / "token");
-  if (text.empty() && fs::exists(file)) text = read_file(file);
+  if (text.empty() && fs::exists(file)) text = read_text_file(file);
   return without_spaces(std::move(text));
 }
 

@@ -6,7 +6,9 @@
 #include "cli/json_output.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
+#include "core/io/files.h"
 #include "core/log.h"
+#include "core/utf8.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/engine_flags.h"
 
@@ -95,7 +97,8 @@ void EvalCommand::check_flags() const {
 
 Evaluation EvalCommand::measure() const {
   const OutputWatch watch;
-  const std::string text = read_text(text_file_);
+  const std::string text = read_text_file(text_file_);
+  if (utf8::leading_space(text) == text.size()) fail("{}: the file is empty or blank", text_file_);
   const std::filesystem::path folder = source_.folder();
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(folder);
   const Windows windows = cut_into_windows(text, *tokenizer, window_options_);

@@ -1,22 +1,77 @@
 #include "core/io/files.h"
 
+#include <algorithm>
+#include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
+#include <cstdint>
 #include <fstream>
+#include <string_view>
 #include <system_error>
 
 #include "core/error.h"
+#include "core/utf8.h"
 
 namespace moesaic {
+namespace {
 
-std::string read_file(const std::filesystem::path& path) {
+std::string read_at_most(const std::filesystem::path& path, std::size_t max_bytes) {
   std::error_code failure;
   const auto size = std::filesystem::file_size(path, failure);
   if (failure) fail("{}: {}", path.string(), failure.message());
+  if (size > max_bytes) fail("{}: the file is over {} bytes", path.string(), max_bytes);
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size))) {
     fail("{}: {}", path.string(), std::generic_category().message(errno));
   }
   return bytes;
+}
+
+// The bytes open with a byte order mark, which is converted like the rest.
+std::string utf16_to_utf8(std::string_view bytes, const std::filesystem::path& path) {
+  const std::size_t high = bytes[0] == '\xFE' ? 0 : 1;
+  std::u16string units;
+  for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    units += static_cast<char16_t>(static_cast<unsigned char>(bytes[i + high]) << 8 |
+                                   static_cast<unsigned char>(bytes[i + 1 - high]));
+  }
+  try {
+    return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+  } catch (const boost::locale::conv::conversion_error&) {
+    fail("{}: the file is not valid UTF-16; save it as UTF-8", path.string());
+  }
+}
+
+// Turns CRLF and a lone CR into LF, as Python does when it reads text.
+void normalize_line_endings(std::string& text) {
+  std::size_t kept = std::min(text.find('\r'), text.size());
+  char previous = 0;
+  for (const char byte : std::string_view(text).substr(kept)) {
+    if (byte != '\n' || previous != '\r') text[kept++] = byte == '\r' ? '\n' : byte;
+    previous = byte;
+  }
+  text.resize(kept);
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path) { return read_at_most(path, SIZE_MAX); }
+
+std::string read_text_file(const std::filesystem::path& path, const TextFileOptions& options) {
+  std::string text = read_at_most(path, options.max_bytes);
+  if (utf8::has_utf16_mark(text)) {
+    if (!options.allows_utf16) fail("{}: the text is UTF-16; save it as UTF-8", path.string());
+    text = utf16_to_utf8(text, path);
+  }
+  if (text.find('\0') != std::string::npos) {
+    fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", path.string());
+  }
+  text.erase(0, text.size() - utf8::without_byte_order_mark(text).size());
+  normalize_line_endings(text);
+  if (const std::string_view valid(text.data(), utf8::valid_length(text)); valid.size() < text.size()) {
+    fail("{}: line {} is not UTF-8; save the file as UTF-8", path.string(),
+         std::ranges::count(valid, '\n') + 1);
+  }
+  return text;
 }
 
 }  // namespace moesaic

@@ -1,11 +1,22 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <string>
 
 namespace moesaic {
 
-// Throws an Error that names the file and the system's reason.
+// Returns the file's bytes as they are. Throws an Error that names the file and the system's reason.
 std::string read_file(const std::filesystem::path& path);
+
+struct TextFileOptions {
+  std::size_t max_bytes = std::size_t{1} << 30;
+  // YAML's specification allows UTF-16 after a byte order mark, which is what Windows PowerShell writes.
+  bool allows_utf16 = false;
+};
+
+// Returns the file's text as valid UTF-8, without a byte order mark, and with "\n" for every line ending.
+// Throws an Error that names the file and the cause if it is unreadable, too large, or in another encoding.
+std::string read_text_file(const std::filesystem::path& path, const TextFileOptions& options = {});
 
 }  // namespace moesaic

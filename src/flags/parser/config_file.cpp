@@ -37,6 +37,7 @@ std::optional<Number> as_number(std::string text) {
 
 const std::string& text_of(const YAML::Node& node) {
   if (!node.IsScalar()) fail("expected a single value");
+  // yaml-cpp writes the escapes \N and \_ as lone bytes.
   if (!utf8::is_valid(node.Scalar())) fail("the text is not UTF-8");
   return node.Scalar();
 }
@@ -132,15 +133,7 @@ void refuse_endless_documents(const std::string& text) {
 }
 
 YAML::Node load(const std::filesystem::path& path) {
-  std::error_code unreadable;  // read_file() says why
-  if (std::filesystem::file_size(path, unreadable) > kMaxFileBytes && !unreadable) {
-    fail("{}: the file is over {} bytes", path.string(), kMaxFileBytes);
-  }
-  const std::string text = read_file(path);
-  // yaml-cpp would read one long line, which a leading comment hides altogether.
-  if (text.find('\r') != text.npos && text.find('\n') == text.npos) {
-    fail("{}: the lines end in CR alone; save the file with LF or CRLF", path.string());
-  }
+  const std::string text = read_text_file(path, {.max_bytes = kMaxFileBytes, .allows_utf16 = true});
   try {
     refuse_endless_documents(text);
     std::vector<YAML::Node> documents = YAML::LoadAll(text);

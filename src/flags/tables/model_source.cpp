@@ -9,7 +9,7 @@ namespace {
 
 std::string read_chat_template(const std::string& file_or_source) {
   const bool is_source = file_or_source.find_first_of("{}\n") != std::string::npos;
-  return is_source ? file_or_source : read_file(file_or_source);
+  return is_source ? file_or_source : read_text_file(file_or_source);
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ HttpResponse tokenizer_info_reply(const TextModel& model) {
   if (const auto eos = tokenizer.eos()) info.emplace("eos_token", tokenizer.piece(*eos));
   info.emplace("tokenizer_class", "PreTrainedTokenizerFast");
   if (const auto separate = folder / "chat_template.jinja"; std::filesystem::exists(separate)) {
-    info["chat_template"] = read_file(separate);
+    info["chat_template"] = read_text_file(separate);
   }
   if (model.chat_template_source()) info["chat_template"] = *model.chat_template_source();
   return reply(info);

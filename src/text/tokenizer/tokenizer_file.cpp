@@ -2,13 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <system_error>
 #include <utility>
 
 #include "core/error.h"
+#include "core/io/files.h"
 
 namespace moesaic {
 namespace {
@@ -144,10 +142,8 @@ class Reader {
 }  // namespace
 
 TokenizerFile TokenizerFile::read(const std::filesystem::path& path) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) fail("{}: {}", path.string(), std::generic_category().message(errno));
   Reader reader(path.string());
-  SortedJson::sax_parse(stream, &reader);
+  SortedJson::sax_parse(read_text_file(path), &reader);
   return std::move(reader).finish();
 }
 

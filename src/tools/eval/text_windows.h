@@ -1,17 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "text/tokenizer/tokenizer.h"
 #include "tools/eval/evaluation.h"
 
 namespace moesaic {
-
-// A UTF-8 file's text, without a byte order mark, and with "\n" for every line ending. Throws an Error for
-// another encoding and for a blank file.
-std::string read_text(const std::filesystem::path& path);
 
 struct WindowOptions {
   int length = 512;
