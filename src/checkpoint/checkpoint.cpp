@@ -75,19 +75,6 @@ bool hold_the_same(const Tensor& left, const Tensor& right, bool by_samples) {
 
 }  // namespace
 
-template <typename Step>
-bool Checkpoint::attempt(Step step) {
-  try {
-    step();
-    return true;
-  } catch (const Error& fault) {
-    if (options_.faults == nullptr) throw;
-    // One setting may be at fault for many layers.
-    if (reported_.insert(fault.what()).second) options_.faults->emplace_back(fault.what());
-    return false;
-  }
-}
-
 Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options)
     : config_(config),
       options_(std::move(options)),
@@ -113,7 +100,7 @@ void Checkpoint::sort_out_side_tensors() {
     tensors_.set_aside(tensor->name);
     if (kind == SideTensor::CacheQuantization) for_the_cache.push_back(tensor);
     if (kind == SideTensor::Transform) {
-      attempt(
+      options_.diagnostics.attempt(
           [&] { tensor->reject("transforms a layer's inputs as the model runs, which is not supported"); });
     }
   }
@@ -126,7 +113,7 @@ void Checkpoint::sort_out_side_tensors() {
 
 StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role) {
   StoredMatrix stored;
-  const bool sound = attempt([&] {
+  const bool sound = options_.diagnostics.attempt([&] {
     StoredMatrix found = dialect_->matrix(layer, role);
     if (role == MatrixRole::Embedding && !float_type_of(found.weight->info().format.encoding)) {
       fail("tensor {} is {}, but embeddings must be float", layer.weight_name(), found.type);
@@ -159,7 +146,7 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
 // Empty if the tensor is at fault.
 std::vector<float> Checkpoint::take_floats(const std::string& name, const Shape& shape) {
   std::vector<float> values;
-  attempt([&] { values = read_numbers(tensors_.take(name, shape), Numbers::Float); });
+  options_.diagnostics.attempt([&] { values = read_numbers(tensors_.take(name, shape), Numbers::Float); });
   return values;
 }
 
@@ -184,13 +171,13 @@ void Checkpoint::check_quantization_flag() const {
 }
 
 void Checkpoint::finish() {
-  attempt([&] { config_.refuse_unread_overrides(); });
-  attempt([&] { check_quantization_flag(); });
+  options_.diagnostics.attempt([&] { config_.refuse_unread_overrides(); });
+  options_.diagnostics.attempt([&] { check_quantization_flag(); });
   const std::vector<const Tensor*> leftovers = tensors_.untaken();
-  const bool only_first = options_.faults == nullptr && leftovers.size() > 1;
+  const bool only_first = !options_.diagnostics.collects() && leftovers.size() > 1;
   const std::string others = only_first ? fmt::format(", and so are {} more", leftovers.size() - 1) : "";
   for (const Tensor* tensor : leftovers)
-    attempt([&] { tensor->reject("is unexpected for this model" + others); });
+    options_.diagnostics.attempt([&] { tensor->reject("is unexpected for this model" + others); });
   options_.matrices = nullptr;
 }
 
@@ -232,7 +219,7 @@ NormWeights WeightScope::norm(int width) const {
     if (!checkpoint.tensors_.has(name)) return values;
     const std::vector<float> outer = checkpoint.take_floats(name, {width});
     if (!values.empty() && !outer.empty() && values != outer) {
-      checkpoint.attempt([&] {
+      options().diagnostics.attempt([&] {
         checkpoint.tensors_.take(twin).reject("differs from " + name + ", which is not supported");
       });
     }
@@ -262,12 +249,12 @@ bool WeightScope::repeats(const WeightScope& original) const {
   const TensorStore& tensors = checkpoint_->tensors_;
   const auto [entry, is_new] = checkpoint_->repeats_.try_emplace(name_ + ' ' + original.name_);
   if (!is_new) return entry->second;
-  return entry->second = std::ranges::equal(tensors.under(name_ + '.'), tensors.under(original.name_ + '.'),
-                                            [&](const Tensor* own, const Tensor* other) {
-                                              return own->name.substr(name_.size()) ==
-                                                         other->name.substr(original.name_.size()) &&
-                                                     hold_the_same(*own, *other, options().faults != nullptr);
-                                            });
+  return entry->second = std::ranges::equal(
+             tensors.under(name_ + '.'), tensors.under(original.name_ + '.'),
+             [&](const Tensor* own, const Tensor* other) {
+               return own->name.substr(name_.size()) == other->name.substr(original.name_.size()) &&
+                      hold_the_same(*own, *other, options().diagnostics.collects());
+             });
 }
 
 }  // namespace moesaic

@@ -29,9 +29,6 @@ class Checkpoint {
  private:
   friend class WeightScope;
 
-  // Runs `step`. If faults are being collected, its Error becomes one and the result is false.
-  template <typename Step>
-  bool attempt(Step step);
   void list_files() const;
   void sort_out_side_tensors();
   StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role);
@@ -46,7 +43,6 @@ class Checkpoint {
   // The projection that best shows how the checkpoint is quantized: the narrowest, and an expert if it can
   // be.
   std::optional<TakenMatrix> witness_;
-  std::set<std::string> reported_;
   std::set<std::string> stand_ins_;
   std::map<std::string, bool> repeats_;       // what WeightScope::repeats() has found
   std::map<std::string, Weight> embeddings_;  // by name, since all ranks share them

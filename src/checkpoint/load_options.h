@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checkpoint/safetensors.h"
+#include "core/diagnostics.h"
 #include "core/float_type.h"
 #include "program/weights/weight.h"
 
@@ -46,8 +47,8 @@ struct LoadOptions {
   std::vector<std::shared_ptr<const MappedFile>>* files = nullptr;
   // If given, it gets each matrix in the order taken.
   std::vector<TakenMatrix>* matrices = nullptr;
-  // If given, it gets the faults of single tensors, and opening goes on with stand-ins that must not be read.
-  std::vector<std::string>* faults = nullptr;
+  // If it collects the faults of single tensors, opening goes on with stand-ins that must not be read.
+  Diagnostics diagnostics;
 };
 
 }  // namespace moesaic

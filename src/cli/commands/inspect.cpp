@@ -15,11 +15,9 @@ namespace {
 std::vector<std::string> find_text_faults(const std::filesystem::path& folder,
                                           const std::optional<std::string>& chat_template) {
   std::vector<std::string> found;
-  const Faults faults(found);
-  faults.attempt([&] { Tokenizer::load(folder); });
-  faults.attempt([&] { chat::load_template(folder, chat_template); });
-  // Both read tokenizer_config.json.
-  if (found.size() == 2 && found[0] == found[1]) found.pop_back();
+  const Diagnostics diagnostics(found);
+  diagnostics.attempt([&] { Tokenizer::load(folder); });
+  diagnostics.attempt([&] { chat::load_template(folder, chat_template); });
   return found;
 }
 
@@ -28,7 +26,7 @@ Preflight inspect(const std::filesystem::path& folder, const ServeSettings& sett
   auto text_faults = std::async(std::launch::async, find_text_faults,
                                 settings.source.tokenizer_folder(folder), settings.source.chat_template());
   Preflight preflight = run_preflight(folder, settings.engine_options);
-  if (preflight.forecast) Faults(preflight.faults).attempt([&] { settings.check_sharding(folder); });
+  if (preflight.forecast) Diagnostics(preflight.faults).attempt([&] { settings.check_sharding(folder); });
   for (std::string& fault : text_faults.get()) preflight.faults.push_back(std::move(fault));
   return preflight;
 }
@@ -45,8 +43,8 @@ void InspectCommand::run() {
   check_output();
   settings_.source.forbid_downloads();
   Preflight preflight;
-  Faults(preflight.faults).attempt([&] { preflight = inspect(settings_.source.folder(), settings_); });
-  Faults(preflight.faults).attempt([&] { check_server_options(settings_.server_options); });
+  Diagnostics(preflight.faults).attempt([&] { preflight = inspect(settings_.source.folder(), settings_); });
+  Diagnostics(preflight.faults).attempt([&] { check_server_options(settings_.server_options); });
   print_output("{}\n", json_ ? to_json(preflight) : to_text(preflight));
   if (const std::size_t count = preflight.faults.size(); count > 0) {
     fail("{} fault{} would stop start-up", count, count == 1 ? "" : "s");

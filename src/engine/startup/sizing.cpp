@@ -152,21 +152,21 @@ std::string_view describe(WeightLayout layout) {
   return layout == WeightLayout::Tiled ? "NZ tiles" : "plain rows";
 }
 
-SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) {
+SchedulerLimits choose_step_limits(const EngineOptions& options, Diagnostics diagnostics) {
   const int step_tokens = std::clamp(options.max_num_batched_tokens, 1, kMaxStepTokens);
   const int sequences = options.max_num_seqs.value_or(std::min(kDefaultSequences, step_tokens));
-  faults.attempt(
+  diagnostics.attempt(
       [&] { check_range("--max-num-batched-tokens", options.max_num_batched_tokens, kMaxStepTokens); });
-  faults.attempt([&] {
+  diagnostics.attempt([&] {
     check_range("--max-num-seqs", sequences, kMaxStepTokens);
     if (sequences > step_tokens)
       fail("--max-num-batched-tokens {} is below --max-num-seqs {}", step_tokens, sequences);
   });
-  faults.attempt([&] {
+  diagnostics.attempt([&] {
     if (options.long_prefill_token_threshold < 0)
       fail("--long-prefill-token-threshold {}: expected at least 0", options.long_prefill_token_threshold);
   });
-  if (options.speculation) faults.attempt([&] { check_speculation(*options.speculation); });
+  if (options.speculation) diagnostics.attempt([&] { check_speculation(*options.speculation); });
   return {
       .max_sequences = std::clamp(sequences, 1, step_tokens),
       .max_step_tokens = step_tokens,
@@ -179,13 +179,13 @@ SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults) 
 }
 
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
-                   std::size_t memory_bytes, Faults faults) {
+                   std::size_t memory_bytes, Diagnostics diagnostics) {
   const int length = options.max_model_len.value_or(needs.max_positions);
   Sizes sizes{std::clamp(length, 1, kLongestContext), step};
   sizes.limits.kv_blocks = kv_blocks_for(sizes.max_model_len);
-  faults.attempt([&] { check_length(length, needs.max_positions); });
-  faults.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
-  faults.attempt([&] {
+  diagnostics.attempt([&] { check_length(length, needs.max_positions); });
+  diagnostics.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
+  diagnostics.attempt([&] {
     if (!step.chunked_prefill && step.max_step_tokens < sizes.max_model_len) {
       fail("--no-enable-chunked-prefill: --max-num-batched-tokens {} is below the context length, {}",
            step.max_step_tokens, sizes.max_model_len);

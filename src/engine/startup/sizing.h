@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "core/diagnostics.h"
 #include "engine/options.h"
-#include "engine/startup/faults.h"
 #include "program/backend.h"
 #include "sched/cache/kv_block.h"
 #include "sched/scheduler_limits.h"
@@ -34,9 +34,9 @@ struct Sizes {
 // listed, the sizes are then those that were asked for, as far as they make sense.
 
 // The limits of a step and the policies that fill it, with no KV blocks yet.
-SchedulerLimits choose_step_limits(const EngineOptions& options, Faults faults = {});
+SchedulerLimits choose_step_limits(const EngineOptions& options, Diagnostics diagnostics = {});
 // Adds the context length and the KV blocks.
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
-                   std::size_t memory_bytes, Faults faults = {});
+                   std::size_t memory_bytes, Diagnostics diagnostics = {});
 
 }  // namespace moesaic

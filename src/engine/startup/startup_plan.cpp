@@ -117,7 +117,7 @@ LoadOptions load_options(const EngineOptions& options) {
 }
 
 StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& config,
-                         const EngineOptions& options, NodeLayout where, Faults faults,
+                         const EngineOptions& options, NodeLayout where, Diagnostics diagnostics,
                          std::vector<TakenMatrix>* matrices)
     : node_layout(std::move(where)) {
   if (narrows_dtype(options)) {
@@ -126,28 +126,28 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
         "the same range");
   }
   const std::vector<Rank> ranks = local_ranks(node_layout);
-  faults.attempt([&] { layout = weight_layout(options); });
+  diagnostics.attempt([&] { layout = weight_layout(options); });
   if (options.device != Device::Cpu && !options.cpu_moe) layout = WeightLayout::Tiled;
   const bool maps_weights = layout == WeightLayout::Plain;
   std::vector<Model> models;
-  faults.attempt([&] {
+  diagnostics.attempt([&] {
     LoadOptions how = load_options(options);
     how.map_embeddings = maps_weights;
     how.files = &files;
     how.matrices = matrices;
-    how.faults = faults.list();
+    how.diagnostics = diagnostics;
     models = open_shards(folder, config, how, ranks);
   });
   std::vector<RankAffinity> affinities(ranks.size());
   std::vector<std::unique_ptr<Backend>> backends(ranks.size());
-  faults.attempt([&] {
+  diagnostics.attempt([&] {
     affinities = assign_cores(static_cast<int>(ranks.size()), thread_count(options));
     assign_gpus(affinities, gpu_count(options));
     for (std::size_t index = 0; index < ranks.size(); ++index)
       backends[index] = make_backend(options, affinities[index]);
     report_device_flags(options);
   });
-  const SchedulerLimits step = choose_step_limits(options, faults);
+  const SchedulerLimits step = choose_step_limits(options, diagnostics);
   if (models.empty()) return;
 
   fused = options.fuse_experts && backends.front() && backends.front()->runs_fused_ops();
@@ -166,12 +166,12 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     kv_block_bytes += shard.kv_block_bytes();
     threads += shard.affinity.threads;
   }
-  faults.attempt([&] { test_kernels(shards, options.device); });
-  sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, faults);
+  diagnostics.attempt([&] { test_kernels(shards, options.device); });
+  sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, diagnostics);
   sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
   for (Shard& shard : shards) shard.make_room(sizes);
   // Weighing has mapped the files whose weights are used in node_layout.
-  if (maps_weights && faults.list() == nullptr) file_watch = std::make_shared<FileWatch>(files);
+  if (maps_weights && !diagnostics.collects()) file_watch = std::make_shared<FileWatch>(files);
 }
 
 }  // namespace moesaic

@@ -6,8 +6,8 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/load_options.h"
+#include "core/diagnostics.h"
 #include "core/io/file_watch.h"
-#include "engine/startup/faults.h"
 #include "engine/startup/shard.h"
 
 namespace moesaic {
@@ -19,7 +19,7 @@ struct StartupPlan {
   // If the faults are listed, not thrown, a part that one has spoilt is left as it is here. Without shards
   // there are no sizes.
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-              NodeLayout where, Faults faults = {}, std::vector<TakenMatrix>* matrices = nullptr);
+              NodeLayout where, Diagnostics diagnostics = {}, std::vector<TakenMatrix>* matrices = nullptr);
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
       : StartupPlan(folder, config, options, single_replica_layout(options)) {}
 

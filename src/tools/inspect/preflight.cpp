@@ -35,19 +35,14 @@ Forecast forecast_node(const StartupPlan& startup) {
 }
 
 // Opening a checkpoint stops at its first bad shard, but a copy that broke off usually leaves several.
-void add_shard_faults(const std::filesystem::path& folder, std::vector<std::string>& listed) {
-  std::vector<std::string> found;
-  const Faults faults(found);
+void add_shard_faults(const std::filesystem::path& folder, const Diagnostics& diagnostics) {
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.') || !name.ends_with(".safetensors.index.json")) continue;
-    faults.attempt([&] {
+    diagnostics.attempt([&] {
       for (const auto& shard : read_shard_index(entry.path()))
-        faults.attempt([&] { open_safetensors(shard); });
+        diagnostics.attempt([&] { open_safetensors(shard); });
     });
-  }
-  for (std::string& fault : found) {
-    if (std::ranges::count(listed, fault) == 0) listed.push_back(std::move(fault));
   }
 }
 
@@ -62,18 +57,19 @@ WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
 
 Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options) {
   Preflight preflight;
-  const Faults faults(preflight.faults);
-  faults.attempt([&] {
+  const Diagnostics diagnostics(preflight.faults);
+  diagnostics.attempt([&] {
     const Config config = Config::of_model(folder, options.hf_overrides);
-    faults.attempt([&] { read_generation_defaults(folder, config, options); });
+    diagnostics.attempt([&] { read_generation_defaults(folder, config, options); });
 
     std::vector<TakenMatrix> matrices;
-    const StartupPlan startup(folder, config, options, assume_identical_nodes(options), faults, &matrices);
+    const StartupPlan startup(folder, config, options, assume_identical_nodes(options), diagnostics,
+                              &matrices);
     if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
     preflight.matrices = group_matrices(matrices);
     preflight.layout = startup.layout;
     if (startup.shards.empty()) {
-      add_shard_faults(folder, preflight.faults);
+      add_shard_faults(folder, diagnostics);
       return;
     }
     preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();

@@ -43,7 +43,7 @@ std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, co
   if (!unknown.empty()) {
     std::vector<std::string> repeated_faults;
     LoadOptions how = load_options(options);
-    how.faults = &repeated_faults;
+    how.diagnostics = Diagnostics(repeated_faults);
     std::vector<Model> models = open_shards(folder, config, how, unknown);
     for (std::size_t index = 0; index < models.size(); ++index) {
       Shard shard(std::move(models[index]), options, startup.sizes.limits, layout.replicas(), startup.fused);

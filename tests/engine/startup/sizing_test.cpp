@@ -26,8 +26,8 @@ std::size_t memory_with(std::size_t spare) {
 }
 
 Sizes sizes_for(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory,
-                Faults faults = {}) {
-  return choose_sizes(options, choose_step_limits(options, faults), needs, memory, faults);
+                Diagnostics diagnostics = {}) {
+  return choose_sizes(options, choose_step_limits(options, diagnostics), needs, memory, diagnostics);
 }
 
 auto names(const char* words) { return ThrowsMessage<Error>(HasSubstr(words)); }
@@ -174,7 +174,7 @@ TEST_F(Sizing, ListedFaultsLeaveRoomForOneSequence) {
   std::vector<std::string> faults;
   const EngineOptions options{
       .max_model_len = 200 * kKvBlockSize, .max_num_seqs = 8, .max_num_batched_tokens = 7};
-  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Faults(faults)).limits.kv_blocks, 200);
+  EXPECT_EQ(sizes_for(options, kNeeds, kMiB, Diagnostics(faults)).limits.kv_blocks, 200);
   EXPECT_THAT(faults, ElementsAre(HasSubstr("--max-num-seqs"), HasSubstr("positions"), HasSubstr("weights")));
 }
 
