@@ -4,7 +4,7 @@
 #include <array>
 #include <cctype>
 #include <climits>
-#include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -13,7 +13,7 @@
 namespace moesaic {
 namespace {
 
-constexpr std::string_view kOverridesFlag = "--hf-overrides";
+constexpr const char* kOverridesFlag = "--hf-overrides";
 
 // Keys that no forward pass depends on.
 constexpr std::array<std::string_view, 11> kIdleKeys{
@@ -30,98 +30,78 @@ void lift_rope_theta(SortedJson& config) {
   }
 }
 
-// Each returns what the value should have been, or null after storing it.
-const char* convert(const SortedJson& value, double& result) {
-  if (!value.is_number()) return "expected a number";
-  result = value.get<double>();
-  return nullptr;
+// Returns the value that was read at `place`, or else the fallback. Lacking both is an error.
+template <typename T>
+T value_or(const JsonView& place, std::optional<T> value, std::optional<T> fallback) {
+  if (!fallback) place.required();
+  return value ? std::move(*value) : std::move(*fallback);
 }
 
-const char* convert(const SortedJson& value, int& result) {
-  double number = 0;
-  if (convert(value, number) != nullptr || number != std::floor(number)) return "expected an integer";
-  if (std::abs(number) > INT_MAX) return "the number is too large";
-  result = static_cast<int>(number);
-  return nullptr;
-}
-
-const char* convert(const SortedJson& value, bool& result) {
-  if (!value.is_boolean()) return "expected true or false";
-  result = value.get<bool>();
-  return nullptr;
-}
-
-const char* convert(const SortedJson& value, std::string& result) {
-  if (!value.is_string()) return "expected a string";
-  result = value.get<std::string>();
-  return nullptr;
+// A lone value counts as a list of one.
+std::vector<JsonView> items_of(const JsonView& place) {
+  return place && !place.is_array() ? std::vector{place} : place.items();
 }
 
 }  // namespace
 
-Config::Config(std::shared_ptr<const SortedJson> object, std::string origin, std::string key_prefix)
-    : object_(std::move(object)), origin_(std::move(origin)), key_prefix_(std::move(key_prefix)) {}
-
-Config Config::read(const std::filesystem::path& path) { return parse(read_json_text(path), path.string()); }
+struct Config::Overrides {
+  JsonView values;                        // Errors about these name the flag, not the file.
+  std::map<std::string, bool> asked_for;  // by dotted path
+};
 
 Config Config::parse(std::string_view text, std::string origin) {
-  auto object = std::make_shared<SortedJson>(parse_sorted_json(text, origin));
-  if (!object->is_object()) fail("{}: expected a JSON object", origin);
-  return {std::move(object), std::move(origin), ""};
+  const SortedJson root = parse_sorted_json(text, origin);
+  return Config(JsonView::strict(root, std::move(origin)));
 }
 
 Config Config::of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides) {
-  Config config = read(folder / "config.json");
-  if (!overrides) return config;
-  const Config changes = parse(*overrides, std::string(kOverridesFlag));
-  auto merged = std::make_shared<SortedJson>(*config.object_);
-  lift_rope_theta(*merged);
-  config.overrides_ = std::make_shared<Overrides>();
-  for (const auto& [key, value] : changes.object_->get_ref<const SortedJson::object_t&>()) {
+  const std::filesystem::path file = folder / "config.json";
+  Config stored = read(file);
+  if (!overrides) return stored;
+
+  const auto changes = std::make_shared<Overrides>(Overrides{parse(*overrides, kOverridesFlag).object_});
+  SortedJson merged(stored.object_.json());
+  lift_rope_theta(merged);
+  for (const std::string& key : changes->values.keys()) {
     if (std::ranges::count(kIdleKeys, key) > 0) {
       log::info("{}: {} has no effect", kOverridesFlag, key);
       continue;
     }
+    const JsonView change = changes->values[key];
+    const SortedJson value(change.json());
     // The end tokens are asked for apart from the model.
-    const bool settled = (*merged)[key] == value || key == "eos_token_id";
-    config.overrides_->emplace(key, settled);
-    (*merged)[key] = value;
-    if (!key.starts_with("rope_") || !value.is_object()) continue;
-    for (const auto& setting : value.items()) config.overrides_->emplace(key + '.' + setting.key(), settled);
+    const bool settled = merged[key] == value || key == "eos_token_id";
+    changes->asked_for.emplace(key, settled);
+    merged[key] = value;
+    if (!key.starts_with("rope_") || !change.is_object()) continue;
+    for (const std::string& inner : change.keys()) changes->asked_for.emplace(change[inner].path(), settled);
   }
-  config.object_ = std::move(merged);
-  return config;
+  return Config(JsonView::strict(merged, file.string()), changes);
 }
 
 bool Config::is_overridden(std::string_view key) const {
-  return overrides_ && overrides_->contains(std::string(key_prefix_).append(key));
+  return overrides_ && overrides_->asked_for.contains(object_[key].path());
 }
 
-std::string_view Config::origin_of(std::string_view key) const {
-  return is_overridden(key) ? kOverridesFlag : std::string_view(origin_);
+JsonView Config::at(std::string_view key) const {
+  if (!is_overridden(key)) return object_[key];
+  // An overridden key's object is a view of the flag's values already.
+  JsonView place = (object_.path().empty() ? overrides_->values : object_)[key];
+  overrides_->asked_for[place.path()] = true;
+  return place;
 }
 
 void Config::refuse_unread_overrides() const {
   if (!overrides_) return;
-  for (const auto& [key, asked_for] : *overrides_) {
+  for (const auto& [key, asked_for] : overrides_->asked_for) {
     if (!asked_for) fail("{}: {} is not implemented for this model", kOverridesFlag, key);
   }
 }
 
-const SortedJson* Config::find(std::string_view key) const {
-  if (is_overridden(key)) overrides_->at(std::string(key_prefix_).append(key)) = true;
-  const auto entry = object_->find(key);
-  return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
-}
-
-bool Config::holds_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
-
 std::vector<std::string> Config::keys() const {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : object_->get_ref<const SortedJson::object_t&>()) {
-    if (!value.is_null()) names.push_back(name);
-  }
-  return names;
+  std::vector<std::string> keys = object_.keys();
+  std::erase_if(keys, [&](const std::string& key) { return !object_[key]; });
+  return keys;
 }
 
 std::string_view Config::spelling(std::initializer_list<std::string_view> keys) const {
@@ -133,41 +113,22 @@ std::string_view Config::spelling(std::initializer_list<std::string_view> keys) 
   return best;
 }
 
-template <typename T>
-T Config::get(std::string_view key, std::optional<T> fallback) const {
-  const SortedJson* value = find(key);
-  if (value == nullptr) {
-    if (!fallback) fail("{}: {}{} is missing", origin_of(key), key_prefix_, key);
-    return *fallback;
-  }
-  T result{};
-  if (const char* fault = convert(*value, result)) reject(key, fault);
-  return result;
-}
-
-template <typename T>
-std::vector<T> Config::list(std::string_view key) const {
-  std::vector<T> results;
-  if (const SortedJson* values = find(key)) {
-    for (const SortedJson& value : *values) {  // a lone value iterates as itself
-      if (const char* fault = convert(value, results.emplace_back())) reject(key, fault);
-    }
-  }
-  return results;
-}
-
 int Config::count(std::string_view key, std::optional<int> fallback) const {
-  // Above the sizes of any real model, and far enough from overflow for small multiples.
+  // This is above the sizes of any real model, and far enough from overflow for small multiples.
   constexpr int kLargest = 1 << 24;
   const int value = integer(key, fallback);
   if (value < 1 || value > kLargest) reject(key, fmt::format("expected 1 to {}", kLargest));
   return value;
 }
 
-int Config::integer(std::string_view key, std::optional<int> fallback) const { return get(key, fallback); }
+int Config::integer(std::string_view key, std::optional<int> fallback) const {
+  const JsonView place = at(key);
+  return value_or(place, place.integer(-INT_MAX), fallback);
+}
 
 double Config::number(std::string_view key, std::optional<double> fallback) const {
-  return get(key, fallback);
+  const JsonView place = at(key);
+  return value_or(place, place.number(), fallback);
 }
 
 double Config::positive(std::string_view key, std::optional<double> fallback) const {
@@ -176,10 +137,11 @@ double Config::positive(std::string_view key, std::optional<double> fallback) co
   return value;
 }
 
-bool Config::flag(std::string_view key, bool fallback) const { return get<bool>(key, fallback); }
+bool Config::flag(std::string_view key, bool fallback) const { return at(key).boolean().value_or(fallback); }
 
 std::string Config::text(std::string_view key, std::optional<std::string> fallback) const {
-  return get(key, std::move(fallback));
+  const JsonView place = at(key);
+  return value_or(place, place.string(), std::move(fallback));
 }
 
 std::string Config::keyword(std::string_view key, std::optional<std::string> fallback) const {
@@ -188,23 +150,25 @@ std::string Config::keyword(std::string_view key, std::optional<std::string> fal
   return word;
 }
 
-std::vector<int> Config::integers(std::string_view key) const { return list<int>(key); }
+std::vector<int> Config::integers(std::string_view key) const {
+  std::vector<int> values;
+  for (const JsonView& item : items_of(at(key))) values.push_back(*item.required().integer(-INT_MAX));
+  return values;
+}
 
-std::vector<std::string> Config::texts(std::string_view key) const { return list<std::string>(key); }
+std::vector<std::string> Config::texts(std::string_view key) const {
+  std::vector<std::string> values;
+  for (const JsonView& item : items_of(at(key))) values.push_back(item.required_string());
+  return values;
+}
 
 std::optional<Config> Config::object(std::string_view key) const {
-  const SortedJson* value = find(key);
-  if (value == nullptr) return std::nullopt;
-  if (!value->is_object()) reject(key, "expected an object");
-  Config nested({object_, value}, std::string(origin_of(key)), fmt::format("{}{}.", key_prefix_, key));
-  nested.overrides_ = overrides_;
-  return nested;
+  JsonView place = at(key);
+  if (!place) return std::nullopt;
+  if (!place.is_object()) place.reject("expected an object");
+  return Config(std::move(place), overrides_);
 }
 
-void Config::reject(std::string_view key, std::string_view reason) const {
-  const SortedJson* value = find(key);
-  fail("{}: {}{} is {:.120}: {}", origin_of(key), key_prefix_, key,
-       value != nullptr ? value->dump() : "absent", reason);
-}
+void Config::reject(std::string_view key, std::string_view reason) const { at(key).reject(reason); }
 
 }  // namespace moesaic

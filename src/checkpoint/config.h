@@ -2,28 +2,29 @@
 
 #include <filesystem>
 #include <initializer_list>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "core/json.h"
+#include "core/json_view.h"
 
 namespace moesaic {
 
-// A JSON object such as config.json. A null counts as absent. Every error names the file and the key.
+// The settings in a file such as config.json, by key and with defaults, after --hf-overrides. A null counts
+// as absent. Every error names the file and the key.
 class Config {
  public:
-  static Config read(const std::filesystem::path& path);
+  static Config read(const std::filesystem::path& path) { return Config(JsonView::read(path)); }
   static Config parse(std::string_view text, std::string origin);
   // The config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces the
   // file's.
   static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
 
-  bool has(std::string_view key) const { return find(key) != nullptr; }
-  bool holds_text(std::string_view key) const;
+  bool has(std::string_view key) const { return static_cast<bool>(at(key)); }
+  bool holds_text(std::string_view key) const { return at(key).is_string(); }
   std::vector<std::string> keys() const;
   // The first of these keys that is overridden, or else the first that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
@@ -48,21 +49,16 @@ class Config {
   void refuse_unread_overrides() const;
 
  private:
-  // Whether each overridden key, by its dotted name, has been asked for.
-  using Overrides = std::map<std::string, bool>;
+  struct Overrides;
 
-  Config(std::shared_ptr<const SortedJson> object, std::string origin, std::string key_prefix);
-  const SortedJson* find(std::string_view key) const;
+  explicit Config(JsonView object, std::shared_ptr<Overrides> overrides = {})
+      : object_(std::move(object)), overrides_(std::move(overrides)) {}
+
+  // Notes that the key has been asked for, if it is overridden.
+  JsonView at(std::string_view key) const;
   bool is_overridden(std::string_view key) const;
-  std::string_view origin_of(std::string_view key) const;
-  template <typename T>
-  T get(std::string_view key, std::optional<T> fallback) const;
-  template <typename T>
-  std::vector<T> list(std::string_view key) const;
 
-  std::shared_ptr<const SortedJson> object_;
-  std::string origin_;
-  std::string key_prefix_;                // of a nested object, such as "rope_scaling."
+  JsonView object_;
   std::shared_ptr<Overrides> overrides_;  // null if there are none
 };
 

@@ -5,12 +5,12 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/json_view.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/parallel_flags.h"
 #include "flags/tables/speculation_flags.h"
 #include "program/caches.h"
-#include "server/field.h"
 
 namespace moesaic {
 namespace {
@@ -47,12 +47,12 @@ void apply_additional_config(std::string_view text, EngineOptions& options) {
   constexpr std::string_view kFusions = "ascend_fusion_config";
   constexpr std::string_view kExpertFusion = "fusion_ops_gmmswigluquant";
 
-  const Field config = Field::parse(text, "the value");
-  if (const Field training = config["rl_config"]["enabled"]; training.boolean().value_or(false)) {
+  const JsonView config = JsonView::parse(text, "the value");
+  if (const JsonView training = config["rl_config"]["enabled"]; training.boolean().value_or(false)) {
     training.reject("is not supported: a trainer cannot update the weights");
   }
   options.weight_nz_mode = config[kLayout].integer(0, 2);
-  for (const Field& fusion : {config[kExpertFusion], config[kFusions][kExpertFusion]}) {
+  for (const JsonView& fusion : {config[kExpertFusion], config[kFusions][kExpertFusion]}) {
     options.fuse_experts &= fusion.boolean().value_or(true);
   }
 

@@ -5,12 +5,12 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/json_view.h"
 #include "core/log.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
 #include "sched/ngram_drafter.h"
 #include "sched/scheduler_limits.h"
-#include "server/field.h"
 
 namespace moesaic {
 namespace {
@@ -20,7 +20,7 @@ constexpr std::array<std::string_view, 9> kMissingMethods{"custom_class", "dflas
                                                           "dspark",       "eagle",          "eagle3",
                                                           "medusa",       "mlp_speculator", "suffix"};
 
-std::string method_of(const Field& config) {
+std::string method_of(const JsonView& config) {
   if (auto method = config["method"].string()) return std::move(*method);
   const auto model = config["model"].string();
   if (!model) return "mtp";
@@ -28,14 +28,14 @@ std::string method_of(const Field& config) {
 }
 
 // Either length stands in for the other.
-void read_lookup_lengths(const Field& config, SpeculationOptions& options) {
+void read_lookup_lengths(const JsonView& config, SpeculationOptions& options) {
   const auto shortest = config["prompt_lookup_min"].integer(1, kLongestLookup);
   const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), kLongestLookup);
   options.lookup_min = shortest.value_or(longest.value_or(options.lookup_min));
   options.lookup_max = longest.value_or(options.lookup_min);
 }
 
-void report_unused_keys(const Field& config, const SpeculationOptions& options) {
+void report_unused_keys(const JsonView& config, const SpeculationOptions& options) {
   const bool ngram = options.method == SpeculationOptions::Method::Ngram;
   for (const std::string& key : config.keys()) {
     if (key == "method" || key == "num_speculative_tokens" || (key == "model" && !config["method"])) continue;
@@ -45,10 +45,10 @@ void report_unused_keys(const Field& config, const SpeculationOptions& options) 
   }
 }
 
-std::optional<SpeculationOptions> read_speculation(const Field& config) {
+std::optional<SpeculationOptions> read_speculation(const JsonView& config) {
   const std::string method = method_of(config);
   const int tokens = config["num_speculative_tokens"].integer(1).value_or(1);
-  if (const Field rule = config["rejection_sample_method"];
+  if (const JsonView rule = config["rejection_sample_method"];
       rule && rule.is_one_of(R"(["synthetic", "fly"])")) {
     rule.reject("is not supported: a draft is kept only if the model would have chosen it");
   }
@@ -79,13 +79,13 @@ FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation) {
   const auto config = std::make_shared<std::string>("{}");
   const auto shorthand = [&](const char* name, const char* value_name, const char* key) {
     return Flag{name, value_name, fmt::format("The same as its key {}", key), [=](const std::string& text) {
-                  if (Field::parse(*config, "the value")[key])
+                  if (JsonView::parse(*config, "the value")[key])
                     fail("--speculative-config also gives {}", key);
                   *config = merge_dotted_keys({{key, text}}, *config);
                 }};
   };
   const auto finish = [config, &speculation] {
-    const Field keys = Field::parse(*config, "the value");
+    const JsonView keys = JsonView::parse(*config, "the value");
     try {
       if (!keys.keys().empty()) speculation = read_speculation(keys);
     } catch (const Error& fault) {

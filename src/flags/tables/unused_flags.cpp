@@ -10,9 +10,9 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/json_view.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/unused_variables.h"
-#include "server/field.h"
 
 namespace moesaic {
 namespace {
@@ -222,8 +222,8 @@ void check_json(const Flag& flag, const std::string& text) {
   const std::string json = parse_json_object(without_size_letters(text));
   if (!flag.names.ends_with("--attention-config")) return;
   // This is its only key that does more than choose kernels.
-  const Field config = Field::parse(json, "the value");
-  if (const Field both_ways = config["use_non_causal"]; both_ways.boolean().value_or(false)) {
+  const JsonView config = JsonView::parse(json, "the value");
+  if (const JsonView both_ways = config["use_non_causal"]; both_ways.boolean().value_or(false)) {
     both_ways.reject("is not supported: attention is causal");
   }
 }

@@ -17,33 +17,35 @@ namespace {
 
 constexpr std::int32_t kNone = -1;
 
-void refuse_other_models(const Setting& model) {
+void refuse_other_models(const JsonView& model) {
   // The oldest files do not name their type.
-  if ((model["type"] || !model["merges"]) && model["type"].text() != "BPE") model["type"].unsupported();
-  if (!model["vocab"] || !model["vocab"].members().empty()) model["vocab"].refuse("expected an object");
-  if (!model["merges"].is_list()) model["merges"].refuse("expected a list");
-  if (model["dropout"].number_or(0) != 0) model["dropout"].refuse("random tokenization is not supported");
+  if ((model["type"] || !model["merges"]) && model["type"].required_string() != "BPE")
+    model["type"].reject("not supported");
+  if (!model["vocab"] || !model["vocab"].keys().empty()) model["vocab"].reject("expected an object");
+  if (!model["merges"].is_array()) model["merges"].reject("expected a list");
+  if (model["dropout"].number().value_or(0) != 0)
+    model["dropout"].reject("random tokenization is not supported");
   for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (model[affix] && !model[affix].text().empty()) model[affix].unsupported();
+    if (model[affix] && !model[affix].required_string().empty()) model[affix].reject("not supported");
   }
 }
 
 }  // namespace
 
-Bpe::Bpe(const Setting& model, Vocabulary vocabulary, const StringList& merges)
+Bpe::Bpe(const JsonView& model, Vocabulary vocabulary, const StringList& merges)
     : vocabulary_(std::move(vocabulary)),
-      fuse_unknown_(model["fuse_unk"].flag_or(false)),
-      whole_words_first_(model["ignore_merges"].flag_or(false)) {
+      fuse_unknown_(model["fuse_unk"].boolean().value_or(false)),
+      whole_words_first_(model["ignore_merges"].boolean().value_or(false)) {
   refuse_other_models(model);
   index_merges(model["merges"], merges);
-  if (model["byte_fallback"].flag_or(false)) {
+  if (model["byte_fallback"].boolean().value_or(false)) {
     for (int byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary_.find(to_byte_piece(byte));
   }
   // Byte-level files may name an unknown token that they neither hold nor need.
-  if (model["unk_token"]) unknown_ = vocabulary_.find(model["unk_token"].text());
+  if (model["unk_token"]) unknown_ = vocabulary_.find(model["unk_token"].required_string());
 }
 
-void Bpe::index_merges(const Setting& setting, const StringList& merges) {
+void Bpe::index_merges(const JsonView& setting, const StringList& merges) {
   merges_.reserve(merges.size() / 2);
   std::string joined;
   for (std::size_t i = 0; i < merges.size(); i += 2) {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json_view.h"
 #include "core/memory/memory_budget.h"
 #include "core/token.h"
-#include "text/tokenizer/setting.h"
 #include "text/tokenizer/string_list.h"
 #include "text/tokenizer/vocabulary.h"
 
@@ -23,7 +23,7 @@ class Bpe {
   class Scratch;
 
   // `model` is that key of tokenizer.json. `merges` holds the left and right piece of each merge in turn.
-  Bpe(const Setting& model, Vocabulary vocabulary, const StringList& merges);
+  Bpe(const JsonView& model, Vocabulary vocabulary, const StringList& merges);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::optional<TokenId> unknown() const { return unknown_; }
@@ -53,7 +53,7 @@ class Bpe {
     auto operator<=>(const Candidate&) const = default;
   };
 
-  void index_merges(const Setting& setting, const StringList& merges);
+  void index_merges(const JsonView& setting, const StringList& merges);
   const Merge* find_merge(TokenId left, TokenId right) const;
   void spell(std::string_view word, std::vector<Symbol>& symbols) const;
   void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;

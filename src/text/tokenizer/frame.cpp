@@ -1,32 +1,33 @@
 #include "text/tokenizer/frame.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
 
-Frame read_template(const Setting& setting) {
+Frame read_template(const JsonView& setting) {
   Frame frame;
   int texts = 0;
-  for (const Setting& item : setting["single"].items()) {
+  for (const JsonView& item : setting["single"].items()) {
     if (item["Sequence"]) {
       ++texts;
       continue;
     }
-    const Setting ids = setting["special_tokens"][item["SpecialToken"]["id"].text()]["ids"];
-    if (!ids) ids.refuse("expected a list");
-    for (const Setting& id : ids.items()) (texts == 0 ? frame.before : frame.after).push_back(id.token_id());
+    const JsonView ids = setting["special_tokens"][item["SpecialToken"]["id"].required_string()]["ids"];
+    for (const JsonView& id : ids.required().items())
+      (texts == 0 ? frame.before : frame.after).push_back(read_token_id(id));
   }
-  if (texts != 1) setting["single"].refuse("expected exactly one Sequence");
+  if (texts != 1) setting["single"].reject("expected exactly one Sequence");
   return frame;
 }
 
 }  // namespace
 
-Frame Frame::read(const Setting& post_processor) {
+Frame Frame::read(const JsonView& post_processor) {
   Frame frame;
-  for (const Setting& step : post_processor.steps("processors")) {
-    const std::string& type = step["type"].text();
+  for (const JsonView& step : pipeline_steps(post_processor, "processors")) {
+    const std::string& type = step["type"].required_string();
     if (type == "ByteLevel") continue;  // it only adjusts offsets
-    if (type != "TemplateProcessing") step["type"].unsupported();
+    if (type != "TemplateProcessing") step["type"].reject("not supported");
     const Frame outer = read_template(step);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
     frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());

@@ -2,15 +2,15 @@
 
 #include <vector>
 
+#include "core/json_view.h"
 #include "core/token.h"
-#include "text/tokenizer/setting.h"
 
 namespace moesaic {
 
 // The tokens that `add_special_tokens` puts around a text.
 struct Frame {
   // From the `post_processor` of tokenizer.json.
-  static Frame read(const Setting& post_processor);
+  static Frame read(const JsonView& post_processor);
 
   std::vector<TokenId> before;
   std::vector<TokenId> after;

@@ -1,17 +1,18 @@
 #include "text/tokenizer/metaspace.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 
-Metaspace::Metaspace(const Setting& setting)
-    : mark_(setting["replacement"].character()), prepend_(read_prepend(setting)) {}
+Metaspace::Metaspace(const JsonView& setting)
+    : mark_(read_character(setting["replacement"])), prepend_(read_prepend(setting)) {}
 
-Metaspace::Prepend Metaspace::read_prepend(const Setting& setting) {
-  if (!setting["add_prefix_space"].flag_or(true)) return Prepend::Never;  // the older spelling
-  const Setting scheme = setting["prepend_scheme"];
-  if (!scheme || scheme.text() == "always") return Prepend::Always;
-  if (scheme.text() == "first") return Prepend::First;
-  if (scheme.text() == "never") return Prepend::Never;
-  scheme.unsupported();
+Metaspace::Prepend Metaspace::read_prepend(const JsonView& setting) {
+  if (!setting["add_prefix_space"].boolean().value_or(true)) return Prepend::Never;  // the older spelling
+  const JsonView scheme = setting["prepend_scheme"];
+  if (!scheme || scheme.required_string() == "always") return Prepend::Always;
+  if (scheme.required_string() == "first") return Prepend::First;
+  if (scheme.required_string() == "never") return Prepend::Never;
+  scheme.reject("not supported");
 }
 
 std::string Metaspace::mark_spaces(std::string_view text, bool opens_input) const {

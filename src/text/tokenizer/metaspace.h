@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/tokenizer/setting.h"
+#include "core/json_view.h"
 
 namespace moesaic {
 
@@ -11,7 +11,7 @@ namespace moesaic {
 // too. It is both a pre-tokenizer and a decoder.
 class Metaspace {
  public:
-  explicit Metaspace(const Setting& setting);
+  explicit Metaspace(const JsonView& setting);
 
   const std::string& mark() const { return mark_; }
   std::string mark_spaces(std::string_view text, bool opens_input) const;
@@ -19,7 +19,7 @@ class Metaspace {
 
  private:
   enum class Prepend { Always, First, Never };
-  static Prepend read_prepend(const Setting& setting);
+  static Prepend read_prepend(const JsonView& setting);
 
   std::string mark_;
   Prepend prepend_;

@@ -3,6 +3,7 @@
 #include "core/utf8.h"
 #include "text/tokenizer/normal_form.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
@@ -13,20 +14,20 @@ NormalizingStep normal_form(NormalForm form) {
   return [form](std::string_view text) { return to_normal_form(text, form); };
 }
 
-NormalizingStep prepend(const Setting& setting) {
-  return [prefix = setting["prepend"].text()](std::string_view text) {
+NormalizingStep prepend(const JsonView& setting) {
+  return [prefix = setting["prepend"].required_string()](std::string_view text) {
     return text.empty() ? std::string() : std::string(prefix).append(text);
   };
 }
 
-NormalizingStep read_replace(const Setting& setting) {
-  return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].text()](
+NormalizingStep read_replace(const JsonView& setting) {
+  return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].required_string()](
              std::string_view text) { return pattern.replace(text, content); };
 }
 
-NormalizingStep read_strip(const Setting& setting) {
-  const bool left = setting["strip_left"].flag_or(true);
-  const bool right = setting["strip_right"].flag_or(true);
+NormalizingStep read_strip(const JsonView& setting) {
+  const bool left = setting["strip_left"].boolean().value_or(true);
+  const bool right = setting["strip_right"].boolean().value_or(true);
   return [left, right](std::string_view text) {
     if (left) text.remove_prefix(utf8::leading_space(text));
     if (right) text.remove_suffix(utf8::trailing_space(text));
@@ -34,8 +35,8 @@ NormalizingStep read_strip(const Setting& setting) {
   };
 }
 
-NormalizingStep read_step(const Setting& setting) {
-  const std::string& type = setting["type"].text();
+NormalizingStep read_step(const JsonView& setting) {
+  const std::string& type = setting["type"].required_string();
   if (type == "NFC") return normal_form(NormalForm::Nfc);
   if (type == "NFD") return normal_form(NormalForm::Nfd);
   if (type == "NFKC") return normal_form(NormalForm::Nfkc);
@@ -44,13 +45,13 @@ NormalizingStep read_step(const Setting& setting) {
   if (type == "Prepend") return prepend(setting);
   if (type == "Replace") return read_replace(setting);
   if (type == "Strip") return read_strip(setting);
-  setting["type"].unsupported();
+  setting["type"].reject("not supported");
 }
 
 }  // namespace
 
-Normalizer::Normalizer(const Setting& setting) {
-  for (const Setting& step : setting.steps("normalizers")) steps_.push_back(read_step(step));
+Normalizer::Normalizer(const JsonView& setting) {
+  for (const JsonView& step : pipeline_steps(setting, "normalizers")) steps_.push_back(read_step(step));
 }
 
 std::string Normalizer::operator()(std::string_view text) const {

@@ -5,14 +5,14 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/setting.h"
+#include "core/json_view.h"
 
 namespace moesaic {
 
 // The `normalizer` of tokenizer.json: rewrites text before it is cut into words.
 class Normalizer {
  public:
-  explicit Normalizer(const Setting& setting);
+  explicit Normalizer(const JsonView& setting);
 
   std::string operator()(std::string_view text) const;
 

@@ -106,10 +106,10 @@ Pattern Pattern::literal(std::string_view text, std::string origin) {
   return {text, true, std::move(origin)};
 }
 
-Pattern Pattern::read(const Setting& setting) {
-  if (const Setting text = setting["String"]) return literal(text.text(), text.where());
-  const Setting source = setting["Regex"];
-  return regex(source.text(), source.where());
+Pattern Pattern::read(const JsonView& setting) {
+  if (const JsonView text = setting["String"]) return literal(text.required_string(), text.where());
+  const JsonView source = setting["Regex"];
+  return regex(source.required_string(), source.where());
 }
 
 void Pattern::partition(std::string_view text,

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/tokenizer/setting.h"
+#include "core/json_view.h"
 
 struct re_pattern_buffer;
 
@@ -22,7 +22,7 @@ class Pattern {
   static Pattern regex(std::string_view source, std::string origin);
   static Pattern literal(std::string_view text, std::string origin);
   // {"Regex": ...} or {"String": ...}.
-  static Pattern read(const Setting& setting);
+  static Pattern read(const JsonView& setting);
 
   // Visits every match and every stretch between matches, in order. Only a match can be empty.
   void partition(std::string_view text,

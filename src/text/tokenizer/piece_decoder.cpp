@@ -3,6 +3,7 @@
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
@@ -23,12 +24,12 @@ std::string byte_fallback(std::string_view piece, bool) {
   return byte ? std::string(1, *byte) : std::string(piece);
 }
 
-DecodingStep replace(const Setting& setting) {
-  return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].text()](
+DecodingStep replace(const JsonView& setting) {
+  return [pattern = Pattern::read(setting["pattern"]), content = setting["content"].required_string()](
              std::string_view piece, bool) { return pattern.replace(piece, content); };
 }
 
-DecodingStep metaspace(const Setting& setting) {
+DecodingStep metaspace(const JsonView& setting) {
   return [marks = Metaspace(setting)](std::string_view piece, bool opens_text) {
     return marks.restore_spaces(piece, opens_text);
   };
@@ -42,13 +43,13 @@ DecodingStep on_text_only(DecodingStep step) {
 }
 
 // Strips every piece or, once they are joined, the whole text.
-DecodingStep strip(const Setting& setting, bool joined) {
-  const double start = setting["start"].number_or(0);
-  const double stop = setting["stop"].number_or(0);
+DecodingStep strip(const JsonView& setting, bool joined) {
+  const double start = setting["start"].number().value_or(0);
+  const double stop = setting["stop"].number().value_or(0);
   if (joined && (start > 1 || stop > 0))
-    setting.refuse("only the first character of the joined text can be stripped");
-  return [content = setting["content"].character(), start, stop, joined](std::string_view piece,
-                                                                         bool opens_text) {
+    setting.reject("only the first character of the joined text can be stripped");
+  return [content = read_character(setting["content"]), start, stop, joined](std::string_view piece,
+                                                                             bool opens_text) {
     if (joined && !opens_text) return std::string(piece);
     for (int i = 0; i < start && piece.starts_with(content); ++i) piece.remove_prefix(content.size());
     for (int i = 0; i < stop && piece.ends_with(content); ++i) piece.remove_suffix(content.size());
@@ -56,27 +57,27 @@ DecodingStep strip(const Setting& setting, bool joined) {
   };
 }
 
-DecodingStep read_piecewise_step(const Setting& setting) {
-  const std::string& type = setting["type"].text();
+DecodingStep read_piecewise_step(const JsonView& setting) {
+  const std::string& type = setting["type"].required_string();
   if (type == "ByteLevel") return on_text_only(byte_level);
   if (type == "ByteFallback") return byte_fallback;
   if (type == "Replace") return on_text_only(replace(setting));
   if (type == "Metaspace") return metaspace(setting);
-  setting["type"].unsupported();
+  setting["type"].reject("not supported");
 }
 
 }  // namespace
 
-PieceDecoder::PieceDecoder(const Setting& setting) {
+PieceDecoder::PieceDecoder(const JsonView& setting) {
   if (!setting) steps_.push_back(separate_with_spaces);
   bool joined = false;
-  for (const Setting& step : setting.steps("decoders")) {
-    const std::string& type = step["type"].text();
+  for (const JsonView& step : pipeline_steps(setting, "decoders")) {
+    const std::string& type = step["type"].required_string();
     if (type == "Strip") {
       steps_.push_back(strip(step, joined));
     } else if (type != "Fuse") {
       steps_.push_back(read_piecewise_step(step));
-      if (joined) step.refuse(type + " is not supported after the pieces are joined");
+      if (joined) step["type"].reject("not supported after the pieces are joined");
     }
     if (type == "Fuse" || type == "ByteLevel") joined = true;
     if (type == "ByteFallback") replacement_ = utf8::Replacement::PerByte;

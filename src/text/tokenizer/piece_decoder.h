@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json_view.h"
 #include "core/utf8.h"
-#include "text/tokenizer/setting.h"
 
 namespace moesaic {
 
@@ -14,7 +14,7 @@ namespace moesaic {
 // the joined text is refused, unless it only strips the first character.
 class PieceDecoder {
  public:
-  explicit PieceDecoder(const Setting& setting);
+  explicit PieceDecoder(const JsonView& setting);
 
   std::string bytes(std::string_view piece, bool opens_text) const;
   utf8::Replacement replacement() const { return replacement_; }

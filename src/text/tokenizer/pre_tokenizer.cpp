@@ -8,6 +8,7 @@
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
@@ -26,14 +27,14 @@ constexpr std::size_t kMaxSteps = 256;
 // What becomes of a delimiter.
 enum class Behavior { Removed, Isolated, MergedWithPrevious, MergedWithNext, Contiguous };
 
-Behavior read_behavior(const Setting& setting) {
-  const std::string& name = setting.text();
+Behavior read_behavior(const JsonView& setting) {
+  const std::string& name = setting.required_string();
   if (name == "Removed") return Behavior::Removed;
   if (name == "Isolated") return Behavior::Isolated;
   if (name == "MergedWithPrevious") return Behavior::MergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::MergedWithNext;
   if (name == "Contiguous") return Behavior::Contiguous;
-  setting.unsupported();
+  setting.reject("not supported");
 }
 
 // Whether two neighbouring parts belong to one word.
@@ -69,37 +70,37 @@ Step split_on(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-void add_byte_level(const Setting& setting, std::vector<Step>& steps) {
-  if (setting["add_prefix_space"].flag_or(true)) {
+void add_byte_level(const JsonView& setting, std::vector<Step>& steps) {
+  if (setting["add_prefix_space"].boolean().value_or(true)) {
     steps.push_back([](Word word, const Sink& sink) {
       sink({std::string(word.text.starts_with(' ') ? "" : " ").append(word.text), word.opens_input});
     });
   }
-  if (setting["use_regex"].flag_or(true)) {
+  if (setting["use_regex"].boolean().value_or(true)) {
     steps.push_back(split_on(Pattern::regex(kGpt2Words, setting.where()), Behavior::Isolated));
   }
   steps.push_back([](Word word, const Sink& sink) { sink({to_byte_alphabet(word.text), word.opens_input}); });
 }
 
-void add_metaspace(const Setting& setting, std::vector<Step>& steps) {
+void add_metaspace(const JsonView& setting, std::vector<Step>& steps) {
   const Metaspace metaspace(setting);
   steps.push_back([metaspace](Word word, const Sink& sink) {
     sink({metaspace.mark_spaces(word.text, word.opens_input), word.opens_input});
   });
-  if (setting["split"].flag_or(true)) {
+  if (setting["split"].boolean().value_or(true)) {
     steps.push_back(split_on(Pattern::literal(metaspace.mark(), setting.where()), Behavior::MergedWithNext));
   }
 }
 
-Step read_split(const Setting& setting) {
+Step read_split(const JsonView& setting) {
   const auto regex = [&](std::string_view source) { return Pattern::regex(source, setting.where()); };
-  const std::string& type = setting["type"].text();
+  const std::string& type = setting["type"].required_string();
   if (type == "Split") {
     return split_on(Pattern::read(setting["pattern"]), read_behavior(setting["behavior"]),
-                    setting["invert"].flag_or(false));
+                    setting["invert"].boolean().value_or(false));
   }
   if (type == "Digits") {
-    const bool individual = setting["individual_digits"].flag_or(false);
+    const bool individual = setting["individual_digits"].boolean().value_or(false);
     return split_on(regex(R"(\p{N})"), individual ? Behavior::Isolated : Behavior::Contiguous);
   }
   if (type == "Punctuation") {
@@ -112,16 +113,17 @@ Step read_split(const Setting& setting) {
   }
   if (type == "WhitespaceSplit") return split_on(regex(R"(\s)"), Behavior::Removed);
   if (type == "CharDelimiterSplit") {
-    return split_on(Pattern::literal(setting["delimiter"].character(), setting.where()), Behavior::Removed);
+    return split_on(Pattern::literal(read_character(setting["delimiter"]), setting.where()),
+                    Behavior::Removed);
   }
-  setting["type"].unsupported();
+  setting["type"].reject("not supported");
 }
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const Setting& setting) {
-  for (const Setting& step : setting.steps("pretokenizers")) {
-    const std::string& type = step["type"].text();
+PreTokenizer::PreTokenizer(const JsonView& setting) {
+  for (const JsonView& step : pipeline_steps(setting, "pretokenizers")) {
+    const std::string& type = step["type"].required_string();
     if (type == "ByteLevel") {
       add_byte_level(step, steps_);
     } else if (type == "Metaspace") {
@@ -130,7 +132,7 @@ PreTokenizer::PreTokenizer(const Setting& setting) {
       steps_.push_back(read_split(step));
     }
   }
-  if (steps_.size() > kMaxSteps) setting.refuse(fmt::format("more than {} steps", kMaxSteps));
+  if (steps_.size() > kMaxSteps) setting.reject(fmt::format("more than {} steps", kMaxSteps));
 }
 
 void PreTokenizer::run_from(std::size_t step, Word word, const Sink& sink) const {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/setting.h"
+#include "core/json_view.h"
 
 namespace moesaic {
 
@@ -22,7 +22,7 @@ class PreTokenizer {
   using Sink = std::function<void(Word)>;
   using Step = std::function<void(Word, const Sink&)>;
 
-  explicit PreTokenizer(const Setting& setting);
+  explicit PreTokenizer(const JsonView& setting);
 
   void split(Word word, const Sink& sink) const { run_from(0, word, sink); }
 

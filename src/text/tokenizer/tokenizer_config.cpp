@@ -3,29 +3,37 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
 
-// A token is written as its content alone, or as an object with its flags.
-AddedToken read_token(const Setting& setting, bool special_by_default) {
-  if (setting.is_text()) return {.content = setting.text(), .special = special_by_default};
-  const bool special = setting["special"].flag_or(special_by_default);
-  return {.content = setting["content"].text(),
-          .special = special,
-          .normalized = setting["normalized"].flag_or(!special),
-          .single_word = setting["single_word"].flag_or(false),
-          .lstrip = setting["lstrip"].flag_or(false),
-          .rstrip = setting["rstrip"].flag_or(false)};
+JsonView no_file() { return JsonView::strict(SortedJson::object(), ""); }
+
+JsonView read_optional(const std::filesystem::path& file) {
+  return std::filesystem::exists(file) ? JsonView::read(file) : no_file();
 }
 
-TokenId id_from_key(std::string_view key, const Setting& entry) {
+// A token is written as its content alone, or as an object with its flags.
+AddedToken read_token(const JsonView& setting, bool special_by_default) {
+  if (setting.is_string()) return {.content = setting.required_string(), .special = special_by_default};
+  const bool special = setting["special"].boolean().value_or(special_by_default);
+  return {.content = setting["content"].required_string(),
+          .special = special,
+          .normalized = setting["normalized"].boolean().value_or(!special),
+          .single_word = setting["single_word"].boolean().value_or(false),
+          .lstrip = setting["lstrip"].boolean().value_or(false),
+          .rstrip = setting["rstrip"].boolean().value_or(false)};
+}
+
+TokenId id_from_key(std::string_view key, const JsonView& entry) {
   TokenId id = -1;
   const char* end = key.data() + key.size();
   if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > kMaxTokenId)
-    entry.refuse("the key is not a token id");
+    entry.reject("the key is not a token id");
   return id;
 }
 
@@ -49,7 +57,7 @@ class AddedTokenSet {
   }
 
   // For a token that is named without an id. An entry that exists keeps its flags.
-  AddedToken& ensure(const Setting& name) {
+  AddedToken& ensure(const JsonView& name) {
     AddedToken token = read_token(name, /*special_by_default=*/true);
     const auto known = find(token.content);
     return known ? by_id_.at(*known) : put(std::move(token), next_id_);
@@ -74,49 +82,51 @@ class AddedTokenSet {
 };
 
 // The token that plays a role such as `bos_token`, which makes it special.
-std::optional<TokenId> add_role(const Setting& name, AddedTokenSet& tokens) {
-  if (!name || (name.is_text() && name.text().empty())) return std::nullopt;
+std::optional<TokenId> add_role(const JsonView& name, AddedTokenSet& tokens) {
+  if (!name || (name.is_string() && name.required_string().empty())) return std::nullopt;
   AddedToken& token = tokens.ensure(name);
   token.special = true;
   return token.id;
 }
 
 // A list of tokens, or an object of further roles.
-void add_extras(const Setting& extras, AddedTokenSet& tokens) {
-  if (extras.is_list()) {
-    for (const Setting& name : extras.items()) tokens.ensure(name);
+void add_extras(const JsonView& extras, AddedTokenSet& tokens) {
+  if (extras.is_array()) {
+    for (const JsonView& name : extras.items()) tokens.ensure(name);
   } else {
-    for (const auto& [role, name] : extras.members()) add_role(name, tokens);
+    for (const std::string& role : extras.keys()) add_role(extras[role], tokens);
   }
 }
 
 }  // namespace
 
 TokenizerConfig TokenizerConfig::read(const std::filesystem::path& folder, const BaseVocabulary& base) {
-  const Setting config = Setting::read_optional(folder / "tokenizer_config.json");
-  if (config["split_special_tokens"].flag_or(false))
-    config["split_special_tokens"].refuse("true is not supported");
+  const JsonView config = read_optional(folder / "tokenizer_config.json");
+  if (config["split_special_tokens"].boolean().value_or(false))
+    config["split_special_tokens"].reject("not supported");
 
   // The two older files count only where the config does not list the added tokens itself.
-  const Setting listed = config["added_tokens_decoder"];
+  const JsonView listed = config["added_tokens_decoder"];
   const auto read_older = [&](std::string_view name) {
-    return listed ? Setting(nullptr, "") : Setting::read_optional(folder / name);
+    return listed ? no_file() : read_optional(folder / name);
   };
-  const Setting roles = read_older("special_tokens_map.json");
+  const JsonView roles = read_older("special_tokens_map.json");
   const auto named = [&](std::string_view key) { return roles[key] ? roles[key] : config[key]; };
 
   AddedTokenSet tokens(base);
-  for (const auto& [content, id] : read_older("added_tokens.json").members()) {
-    tokens.put({.content = content, .normalized = true}, id.token_id());
+  const JsonView ids = read_older("added_tokens.json");
+  for (const std::string& content : ids.keys()) {
+    tokens.put({.content = content, .normalized = true}, read_token_id(ids[content]));
   }
-  for (const Setting& entry : base.added_tokens) tokens.put(read_token(entry, false), entry["id"].token_id());
-  for (const auto& [key, entry] : listed.members())
-    tokens.put(read_token(entry, false), id_from_key(key, entry));
+  for (const JsonView& entry : base.added_tokens)
+    tokens.put(read_token(entry, false), read_token_id(entry["id"]));
+  for (const std::string& key : listed.keys())
+    tokens.put(read_token(listed[key], false), id_from_key(key, listed[key]));
 
   TokenizerConfig result{.bos = add_role(named("bos_token"), tokens),
                          .eos = add_role(named("eos_token"), tokens),
-                         .add_eos = config["add_eos_token"].flag_or(false)};
-  if (const Setting add_bos = config["add_bos_token"]) result.add_bos = add_bos.flag_or(false);
+                         .add_bos = config["add_bos_token"].boolean(),
+                         .add_eos = config["add_eos_token"].boolean().value_or(false)};
   for (const std::string_view role : {"unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
     add_role(named(role), tokens);
   }

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json_view.h"
 #include "core/token.h"
 #include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/setting.h"
 
 namespace moesaic {
 
@@ -16,7 +16,7 @@ namespace moesaic {
 struct BaseVocabulary {
   int size;
   std::function<std::optional<TokenId>(std::string_view piece)> find;
-  std::vector<Setting> added_tokens;
+  std::vector<JsonView> added_tokens;
 };
 
 // What transformers lays over that file: tokenizer_config.json and, in older checkpoints,

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {
@@ -17,7 +18,8 @@ class Reader {
   explicit Reader(std::string file) : file_(std::move(file)) {}
 
   TokenizerFile finish() && {
-    return {Setting(root_, file_), Vocabulary(std::move(pieces_), std::move(ids_)), std::move(merges_)};
+    return {JsonView::strict(root_, file_), Vocabulary(std::move(pieces_), std::move(ids_)),
+            std::move(merges_)};
   }
 
   bool null() { return add(nullptr); }
@@ -91,7 +93,7 @@ class Reader {
     if (place_ == Place::Vocab)
       fail("{}: model.vocab: {:?} needs a token id from 0 to {}", file_, key_, kMaxTokenId);
     if (place_ != Place::Tree) refuse_merge();
-    if (open_.empty()) return *root_ = std::move(value);
+    if (open_.empty()) return root_ = std::move(value);
     SortedJson& parent = *open_.back();
     return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
   }
@@ -127,7 +129,7 @@ class Reader {
   }
 
   std::string file_;
-  std::shared_ptr<SortedJson> root_ = std::make_shared<SortedJson>();
+  SortedJson root_;
   std::vector<SortedJson*> open_;  // the containers being read, outermost first
   std::string key_;                // the latest one, at any depth
   bool in_model_ = false;
@@ -146,5 +148,22 @@ TokenizerFile TokenizerFile::read(const std::filesystem::path& path) {
   SortedJson::sax_parse(read_text_file(path), &reader);
   return std::move(reader).finish();
 }
+
+std::vector<JsonView> pipeline_steps(const JsonView& stage, std::string_view list_key) {
+  if (!stage) return {};
+  if (stage["type"].required_string() != "Sequence") return {stage};
+  std::vector<JsonView> steps;
+  for (const JsonView& item : stage[list_key].items()) {
+    for (JsonView& step : pipeline_steps(item, list_key)) steps.push_back(std::move(step));
+  }
+  return steps;
+}
+
+std::string read_character(const JsonView& value) {
+  if (utf8::count(value.required_string()) != 1) value.reject("expected one character");
+  return value.required_string();
+}
+
+TokenId read_token_id(const JsonView& value) { return *value.required().integer(0, kMaxTokenId); }
 
 }  // namespace moesaic

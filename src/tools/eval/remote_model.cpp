@@ -32,7 +32,7 @@ auto read_reply(const std::string& url, Read read) {
 }
 
 // `place` maps the ids of the best tokens, and of the prompt's own, to their logprobs.
-ReportedPrediction read_prediction(const Field& place, TokenId token) {
+ReportedPrediction read_prediction(const JsonView& place, TokenId token) {
   const auto logprob_of = [&](const std::string& id) {
     return place[id].required()["logprob"].required().number(std::numeric_limits<float>::lowest(), 1).value();
   };
@@ -63,11 +63,11 @@ RemoteModel::RemoteModel(std::string url, const RemoteOptions& options, const To
 
 std::vector<ReportedPrediction> RemoteModel::predict(std::span<const TokenId> window) {
   const std::string url = base_url_ + "/completions";
-  const Field reply = ask(url, prompt_logprobs_request(name_, window));
+  const JsonView reply = ask(url, prompt_logprobs_request(name_, window));
   std::vector<ReportedPrediction> predictions;
   std::vector<std::pair<TokenId, std::string>> spellings;
   read_reply(url, [&] {
-    const Field places = reply["choices"].required().at(0)["prompt_logprobs"].required();
+    const JsonView places = reply["choices"].required().at(0)["prompt_logprobs"].required();
     if (places.size() != window.size()) {
       places.reject(fmt::format("has {} entries for {} tokens", places.size(), window.size()));
     }
@@ -83,19 +83,19 @@ std::vector<ReportedPrediction> RemoteModel::predict(std::span<const TokenId> wi
   return predictions;
 }
 
-Field RemoteModel::ask(const std::string& url, const std::string& body) {
+JsonView RemoteModel::ask(const std::string& url, const std::string& body) {
   const JsonClient::Reply reply = client_.exchange(url, body);
   if (reply.status != 200) {
     const bool wants_key = reply.status == 401 || reply.status == 403;
     fail("{}: the server refused with HTTP {}{}: {}", url, reply.status,
          wants_key ? " (give its key in --api-key or VLLM_API_KEY)" : "", reply.body.substr(0, 400));
   }
-  return read_reply(url, [&] { return Field::parse(reply.body, "its body"); });
+  return read_reply(url, [&] { return JsonView::parse(reply.body, "its body"); });
 }
 
 std::string RemoteModel::first_listed_name() {
   const std::string url = base_url_ + "/models";
-  const Field reply = ask(url);
+  const JsonView reply = ask(url);
   return read_reply(url, [&] { return reply["data"].required().at(0)["id"].required().string().value(); });
 }
 

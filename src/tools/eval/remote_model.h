@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "server/field.h"
+#include "core/json_view.h"
 #include "text/tokenizer/tokenizer.h"
 #include "tools/eval/evaluation.h"
 #include "tools/eval/json_client.h"
@@ -29,7 +29,7 @@ class RemoteModel {
   std::vector<ReportedPrediction> predict(std::span<const TokenId> window);
 
  private:
-  Field ask(const std::string& url, const std::string& body = {});
+  JsonView ask(const std::string& url, const std::string& body = {});
   std::string first_listed_name();
   void check_spelling(TokenId token, const std::string& spelling, const std::string& url) const;
 

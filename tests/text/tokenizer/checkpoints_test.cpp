@@ -6,10 +6,11 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
+#include "core/json_view.h"
 #include "core/utf8.h"
 #include "support/paths.h"
-#include "text/tokenizer/setting.h"
 #include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moesaic {
 namespace {
@@ -18,9 +19,9 @@ using Ids = std::vector<TokenId>;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-Ids ids_of(const Setting& list) {
+Ids ids_of(const JsonView& list) {
   Ids ids;
-  for (const Setting& id : list.items()) ids.push_back(id.token_id());
+  for (const JsonView& id : list.items()) ids.push_back(read_token_id(id));
   return ids;
 }
 
@@ -34,15 +35,15 @@ TEST_P(PublishedTokenizer, PassesItsVectors) {
   const auto folder = test::shared_data("tokenizers/" + GetParam());
   if (!folder) GTEST_SKIP() << "../shared/data is absent";
   const auto tokenizer = Tokenizer::load(*folder);
-  const auto cases = Setting::read_optional(*folder / "vectors.json")["cases"].items();
+  const auto cases = JsonView::read(*folder / "vectors.json")["cases"].items();
   ASSERT_FALSE(cases.empty());
-  for (const Setting& vector : cases) {
+  for (const JsonView& vector : cases) {
     SCOPED_TRACE(vector.where());
     const Ids ids = ids_of(vector["ids"]);
-    EXPECT_EQ(tokenizer->encode(vector["text"].text(), false), ids);
-    EXPECT_EQ(tokenizer->decode(ids, false), vector["decoded"].text());
-    if (const Setting skipped = vector["decoded_skip_special"]) {
-      EXPECT_EQ(tokenizer->decode(ids, true), skipped.text());
+    EXPECT_EQ(tokenizer->encode(vector["text"].required_string(), false), ids);
+    EXPECT_EQ(tokenizer->decode(ids, false), vector["decoded"].required_string());
+    if (const JsonView skipped = vector["decoded_skip_special"]) {
+      EXPECT_EQ(tokenizer->decode(ids, true), skipped.required_string());
     }
   }
 }
@@ -78,15 +79,15 @@ TEST_P(TinyTokenizer, StopsSoonAfterALimitWithTheStartOfTheWholeResult) {
 }
 
 TEST_P(TinyTokenizer, GivesTheExpectedIds) {
-  const Setting expected = Setting::read_optional(folder_ / "expected.json");
+  const JsonView expected = JsonView::read(folder_ / "expected.json");
   ASSERT_TRUE(expected["texts"] && expected["chats"]);
-  for (const Setting& text : expected["texts"].items()) {
-    EXPECT_EQ(tokenizer_->encode(text["text"].text(), true), ids_of(text["ids"]));
-    EXPECT_EQ(tokenizer_->decode(ids_of(text["ids"]), true), text["text"].text());
+  for (const JsonView& text : expected["texts"].items()) {
+    EXPECT_EQ(tokenizer_->encode(text["text"].required_string(), true), ids_of(text["ids"]));
+    EXPECT_EQ(tokenizer_->decode(ids_of(text["ids"]), true), text["text"].required_string());
   }
-  for (const Setting& chat : expected["chats"].items()) {
+  for (const JsonView& chat : expected["chats"].items()) {
     const Ids reply = ids_of(chat["reply_ids"]);
-    EXPECT_EQ(tokenizer_->decode(reply, false), chat["reply"].text());
+    EXPECT_EQ(tokenizer_->decode(reply, false), chat["reply"].required_string());
     EXPECT_EQ(tokenizer_->eos(), reply.back());
   }
 }

@@ -17,8 +17,8 @@ using Words = std::vector<std::string>;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-Setting setting(std::string_view json) {
-  return Setting::read_optional(test::ScratchFolder().write("component.json", json));
+JsonView setting(std::string_view json) {
+  return JsonView::read(test::ScratchFolder().write("component.json", json));
 }
 
 std::string normalize(std::string_view json, std::string_view text) {
