@@ -12,9 +12,9 @@ ReplicaHost::ReplicaHost(const std::map<int, Replica*>& replicas, std::shared_pt
                          message::Sender send)
     : tokenizer_(std::move(tokenizer)), send_(std::move(send)), reading_(1) {
   if (tokenizer_) compiler_.emplace(*tokenizer_);
-  compile_queue_.emplace([this](const GrammarSpec& spec) {
-    if (!compiler_) fail("{}: the node that serves the request has no tokenizer", spec.field);
-    return compiler_->compile(spec);
+  compile_queue_.emplace([this](const GrammarSource& source) {
+    if (!compiler_) fail("{}: the node that serves the request has no tokenizer", source.field);
+    return compiler_->compile(source);
   });
   for (const auto& [number, replica] : replicas) replicas_[number].replica = replica;
 }
@@ -78,7 +78,7 @@ void ReplicaHost::compile(const std::shared_ptr<Compilation>& compilation) {
     start_waiting(*compilation, std::move(grammar), fault);
   };
   try {
-    compile_queue_->add(compilation->spec, {is_wanted, done});
+    compile_queue_->add(grammar_source(*compilation->spec), {is_wanted, done});
   } catch (const std::exception&) {
     done(nullptr, std::current_exception());
   }

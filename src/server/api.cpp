@@ -122,7 +122,7 @@ Api::Api(TextModel& model, const ServerOptions& options, ModelCard card, Metrics
       admission_(options),
       small_output_(kPoolThreads),
       large_output_(kPoolThreads, TaskPool::Priority::Lowest),
-      grammars_([this](const GrammarSpec& spec) { return compiler_.compile(spec); }),
+      grammars_([this](const GrammarSource& source) { return compiler_.compile(source); }),
       small_intake_(kPoolThreads),
       medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
       large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
@@ -325,13 +325,15 @@ void Api::generate(Endpoint endpoint, Call& call) {
   if (const auto key = access_of(http).key) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
   if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
   if (const auto& spec = request.grammar_spec) {
-    blame_grammar(*spec, [&] { request.grammar = compiler_.find(*spec); });
-    if (!request.grammar) return compile_and_start(std::move(accepted));
+    GrammarSource source;
+    blame_grammar(*spec, [&] { source = grammar_source(*spec); });
+    request.grammar = compiler_.find(source);
+    if (!request.grammar) return compile_and_start(std::move(accepted), std::move(source));
   }
   start(std::move(accepted));
 }
 
-void Api::compile_and_start(Accepted accepted) {
+void Api::compile_and_start(Accepted accepted, GrammarSource source) {
   const std::shared_ptr<const GrammarSpec> spec = accepted.request.grammar_spec;
   const std::shared_ptr<HttpResponder> responder = accepted.responder;
   const auto done = [this, spec, responder, waiting = std::make_shared<Accepted>(std::move(accepted))](
@@ -342,7 +344,7 @@ void Api::compile_and_start(Accepted accepted) {
       start(std::move(*waiting));
     });
   };
-  blame_grammar(*spec, [&] { grammars_.add(spec, {[responder] { return responder->connected(); }, done}); });
+  grammars_.add(std::move(source), {[responder] { return responder->connected(); }, done});
 }
 
 void Api::start(Accepted accepted) {

@@ -68,7 +68,7 @@ class Api {
   void completions(Call& call) { generate(Endpoint::Completions, call); }
   void chat_completions(Call& call) { generate(Endpoint::Chat, call); }
   void generate(Endpoint endpoint, Call& call);
-  void compile_and_start(Accepted accepted);
+  void compile_and_start(Accepted accepted, GrammarSource source);
   void start(Accepted accepted);
 
   TextModel& model_;

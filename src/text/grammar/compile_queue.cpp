@@ -21,16 +21,16 @@ CompileQueue::CompileQueue(Compile compile, int threads)
   running_.reserve(threads);
 }
 
-void CompileQueue::add(std::shared_ptr<const GrammarSpec> spec, Waiter waiter) {
-  Entries::key_type key(spec->field, grammar_source(*spec));
+void CompileQueue::add(GrammarSource source, Waiter waiter) {
+  Entries::key_type key{source.field, {}};
+  key.second = std::move(source);
   std::list<Waiter> added;
   added.push_back(std::move(waiter));
   const std::lock_guard lock(mutex_);
   auto entry = entries_.find(key);
   if (entry == entries_.end()) {
     pool_.post([this] { work(); });
-    entry =
-        entries_.emplace(std::move(key), Entry{std::move(spec), MemoryAccount::current(), ++arrivals_}).first;
+    entry = entries_.emplace(std::move(key), Entry{MemoryAccount::current(), ++arrivals_}).first;
   }
   entry->second.waiters.splice(entry->second.waiters.end(), added);
 }
@@ -58,7 +58,7 @@ void CompileQueue::attempt(Entries::iterator entry) {
       due = spent + kCompileCheckInterval;
       check(entry->second, spent);
     });
-    grammar = compile_(*entry->second.spec);
+    grammar = compile_(entry->first.second);
   } catch (const WorkStopped&) {
     stopped = true;
   } catch (const std::exception&) {

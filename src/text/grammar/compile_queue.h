@@ -23,7 +23,7 @@ namespace moesaic {
 // compile that has run far longer than a waiting one gives way to it, and starts again later.
 class CompileQueue {
  public:
-  using Compile = std::function<std::shared_ptr<const Grammar>(const GrammarSpec&)>;
+  using Compile = std::function<std::shared_ptr<const Grammar>(const GrammarSource&)>;
 
   // These are called on the queue's threads, and must be quick and must not throw.
   struct Waiter {
@@ -36,19 +36,18 @@ class CompileQueue {
   // Destroying it waits until every waiter has gone or has been told.
   explicit CompileQueue(Compile compile, int threads = 4);
 
-  // A new compile is charged to the calling thread's MemoryAccount. Throws an Error if the spec is malformed.
-  void add(std::shared_ptr<const GrammarSpec> spec, Waiter waiter);
+  // A new compile is charged to the calling thread's MemoryAccount.
+  void add(GrammarSource source, Waiter waiter);
 
  private:
   struct Entry {
-    std::shared_ptr<const GrammarSpec> spec;
     std::shared_ptr<MemoryAccount> account;
     std::uint64_t arrival = 0;
     std::list<Waiter> waiters;
     std::chrono::nanoseconds spent{0};  // by its longest attempt
     bool running = false;
   };
-  // A fault's message opens with the spec's field, so that is a part of the key.
+  // A fault's message opens with the source's field, so that is a part of the key.
   using Entries = std::map<std::pair<std::string, GrammarSource>, Entry>;
 
   void work();

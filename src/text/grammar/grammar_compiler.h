@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "text/grammar/grammar.h"
-#include "text/grammar/grammar_spec.h"
+#include "text/grammar/grammar_source.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace moesaic {
@@ -18,11 +18,11 @@ class GrammarCompiler {
   // False in a build without XGrammar, which refuses every spec.
   static bool available();
 
-  // Throws an Error that opens with `spec.field` if the spec is invalid, unsupported or over a limit. May
-  // take seconds, and may be called from several threads at once.
-  std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const;
+  // Throws an Error that opens with `source.field` if the grammar is invalid, unsupported or over a limit.
+  // May take seconds, and may be called from several threads at once.
+  std::shared_ptr<const Grammar> compile(const GrammarSource& source) const;
   // The same, but quick: null unless the grammar is in the cache.
-  std::shared_ptr<const Grammar> find(const GrammarSpec& spec) const;
+  std::shared_ptr<const Grammar> find(const GrammarSource& source) const;
 
  private:
   struct State;

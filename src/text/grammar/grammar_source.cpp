@@ -46,8 +46,9 @@ std::string checked_text(std::string_view text) {
 // rules.
 std::string regex_grammar(const std::string& regex) { return "root ::= Regex(" + Json(regex).dump() + ")"; }
 
-GrammarSource written_grammar(std::string text) {
-  if (text.find("::=") != std::string::npos) return {Notation::Ebnf, std::move(text)};
+GrammarSource written_grammar(const GrammarSpec& spec) {
+  std::string text = checked_text(spec.text);
+  if (!spec.is_lark()) return {Notation::Ebnf, std::move(text)};
   // XGrammar's own reading of schemas is not built, as it passes over keywords.
   if (text.find("%json") != std::string::npos) fail("Lark's %json is not supported");
   return {Notation::Lark, std::move(text)};
@@ -58,7 +59,7 @@ Json triggered_tags(Json& tag) {
   Json format = {{"type", "triggered_tags"}, {"triggers", tag["triggers"]}};
   for (Json& structure : tag["structures"]) {
     if (!structure.contains("schema")) fail("each of the structures needs a schema");
-    structure["content"] = {{"type", "json_schema"}, {"json_schema", structure["schema"]}};
+    structure["content"] = schema_format(structure["schema"]);
     structure.erase("schema");
     format["tags"].push_back(structure);
   }
@@ -70,8 +71,6 @@ Json format_of_tag(Json tag) {
     fail("a structural tag needs a format, or structures");
   return tag.contains("format") ? tag["format"] : triggered_tags(tag);
 }
-
-Json schema_format(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
 
 // Turns a structural tag's format into a frame, with a hole in the place of each schema.
 class HoleCutter {
@@ -127,6 +126,42 @@ class HoleCutter {
   std::map<SchemaSource, int> holes_;
 };
 
+std::size_t tool_bytes(const GrammarSpec& spec) {
+  std::size_t bytes = spec.text.size();
+  for (const std::string& choice : spec.choices) bytes += choice.size();
+  for (const Tool& tool : spec.tool_use.tools) bytes += tool.name.size() + tool.parameters.size();
+  return bytes;
+}
+
+GrammarSource translate(const GrammarSpec& spec) {
+  using enum GrammarSpec::Kind;
+  using grammar_limits::kJsonSpaces, grammar_limits::kTagSpaces;
+  switch (spec.kind) {
+    case JsonSchema: return HoleCutter(spec, kJsonSpaces).cut(schema_format(parse(spec.text)));
+    case JsonObject: return HoleCutter(spec, kJsonSpaces).cut(schema_format({{"type", "object"}}));
+    case Tools:
+      check_size(tool_bytes(spec), grammar_limits::kJsonBytes);
+      return HoleCutter(spec, kJsonSpaces).cut(tool_format(spec));
+    case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
+    case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
+    case Grammar: return written_grammar(spec);
+    case StructuralTag: return HoleCutter(spec, kTagSpaces).cut(format_of_tag(parse(spec.text)));
+  }
+  fail("the kind of grammar is unknown");
+}
+
+// XGrammar's messages quote the grammar, over several lines and not always in whole characters.
+std::string one_line(std::string_view message) {
+  constexpr std::size_t kMaxMessageBytes = 1000;
+  constexpr std::string_view kCheckEnd = ") is false: ";  // after the source code of a failed check
+  if (const std::size_t end = message.find(kCheckEnd); end != std::string_view::npos)
+    message.remove_prefix(end + kCheckEnd.size());
+  std::string line;
+  utf8::Assembler(utf8::Replacement::PerCharacter).push(message.substr(0, kMaxMessageBytes), line);
+  std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
+  return line;
+}
+
 }  // namespace
 
 std::size_t GrammarSource::bytes() const {
@@ -136,18 +171,23 @@ std::size_t GrammarSource::bytes() const {
 }
 
 GrammarSource grammar_source(const GrammarSpec& spec) {
-  using enum GrammarSpec::Kind;
-  using grammar_limits::kJsonSpaces, grammar_limits::kTagSpaces;
-  switch (spec.kind) {
-    case JsonSchema: return HoleCutter(spec, kJsonSpaces).cut(schema_format(parse(spec.text)));
-    case JsonObject: return HoleCutter(spec, kJsonSpaces).cut(schema_format({{"type", "object"}}));
-    case Tools: return HoleCutter(spec, kJsonSpaces).cut(tool_format(spec));
-    case Regex: return {Notation::Ebnf, regex_grammar(checked_text(spec.text))};
-    case Choice: return {Notation::Ebnf, choice_grammar(spec.choices)};
-    case Grammar: return written_grammar(checked_text(spec.text));
-    case StructuralTag: return HoleCutter(spec, kTagSpaces).cut(format_of_tag(parse(spec.text)));
+  try {
+    GrammarSource source = translate(spec);
+    source.field = spec.field;
+    return source;
+  } catch (const std::exception&) {
+    rethrow_for_field(spec.field);
   }
-  fail("the kind of grammar is unknown");
+}
+
+void rethrow_for_field(std::string_view field) {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& fault) {
+    fail("{}: {}", field, one_line(fault.what()));
+  }
 }
 
 }  // namespace moesaic

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "text/grammar/grammar_spec.h"
@@ -26,13 +28,21 @@ struct GrammarSource {
   Notation notation;
   std::string text;
   std::vector<SchemaSource> schemas = {};
+  // This is the spec's field, which opens error messages. Comparisons ignore it.
+  std::string field = {};
 
   std::size_t bytes() const;
-  auto operator<=>(const GrammarSource&) const = default;
+  auto operator<=>(const GrammarSource& other) const {
+    return std::tie(notation, text, schemas) <=> std::tie(other.notation, other.text, other.schemas);
+  }
 };
 
-// Throws an Error, which does not name `spec.field`, if the spec is malformed, unsupported or too large. It
+// Throws an Error that opens with `spec.field` if the spec is malformed, unsupported or too large. It
 // is quick, and leaves the schemas' contents to be judged when they are compiled.
 GrammarSource grammar_source(const GrammarSpec& spec);
+
+// Call this in a handler. It turns the exception into an Error of one line that opens with `field`, unless it
+// is a failed allocation.
+[[noreturn]] void rethrow_for_field(std::string_view field);
 
 }  // namespace moesaic

@@ -30,6 +30,9 @@ struct GrammarSpec {
     return {.kind = Kind::Tools, .field = "tools", .tool_use = use};
   }
 
+  // Returns whether `text` is in Lark, as opposed to EBNF or anything else.
+  bool is_lark() const { return kind == Kind::Grammar && text.find("::=") == std::string::npos; }
+
   Kind kind = Kind::JsonObject;
   std::string field;  // the request's name for it, which opens every error message
   std::string text;

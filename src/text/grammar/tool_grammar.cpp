@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/error.h"
-#include "text/grammar/limits.h"
 #include "text/parsers/formats.h"
 
 namespace moesaic {
@@ -20,7 +19,6 @@ Json sequence(std::vector<Json> parts) { return {{"type", "sequence"}, {"element
 Json any_of(std::vector<Json> options) { return {{"type", "or"}, {"elements", std::move(options)}}; }
 Json optional(Json part) { return {{"type", "optional"}, {"content", std::move(part)}}; }
 Json star(Json part) { return {{"type", "star"}, {"content", std::move(part)}}; }
-Json schema(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
 
 // More white space would let a model spend its reply on it.
 Json gap() { return regex(R"([ \n]?)"); }
@@ -35,23 +33,27 @@ struct CallBlock {
   std::string_view end;
 };
 
+const CallFormat& call_format(const ToolUse& use) {
+  return use.format ? kCallFormats[*use.format] : kNoCallFormat;
+}
+
+Json arguments_format(const ToolUse& use, const Tool& tool) {
+  // A schema of `true` would let JSON arguments be something other than an object.
+  if (use.choice == ToolChoice::Auto && !tool.strict) {
+    return schema_format(call_format(use).syntax == CallSyntax::Xml
+                             ? Json(true)
+                             : Json{{"type", "object"}, {"additionalProperties", true}});
+  }
+  const std::string origin = fmt::format("function '{:.100}'", tool.name);
+  Json result = schema_format(tool.parameters.empty() ? Json::object() : parse_json(tool.parameters, origin));
+  result["function"] = tool.name;
+  return result;
+}
+
 class ToolGrammar {
  public:
-  explicit ToolGrammar(const ToolUse& use)
-      : use_(use), format_(use.format ? kCallFormats[*use.format] : kNoCallFormat) {}
-
-  Json arguments(const Tool& tool) const {
-    // A schema of `true` would let JSON arguments be something other than an object.
-    if (use_.choice == ToolChoice::Auto && !tool.strict) {
-      return node::schema(format_.syntax == CallSyntax::Xml
-                              ? Json(true)
-                              : Json{{"type", "object"}, {"additionalProperties", true}});
-    }
-    const std::string origin = fmt::format("function '{:.100}'", tool.name);
-    Json result =
-        node::schema(tool.parameters.empty() ? Json::object() : parse_json(tool.parameters, origin));
-    result["function"] = tool.name;
-    return result;
+  explicit ToolGrammar(const ToolUse& use) : use_(use), format_(call_format(use)) {
+    for (const Tool& tool : use.tools) arguments_.push_back(arguments_format(use, tool));
   }
 
   Json json_array() const { return node::sequence({node::literal("["), array_items(), node::literal("]")}); }
@@ -120,8 +122,7 @@ class ToolGrammar {
 
   std::vector<CallBlock> xml_blocks() const {
     constexpr std::string_view kFunctionEnd = "</function>";
-    const Json function = any_tool([&](const Tool& tool) {
-      Json parameters = arguments(tool);
+    const Json function = any_tool([&](const Tool& tool, Json parameters) {
       parameters["style"] = "qwen_xml";
       return node::sequence({node::literal(tool.name + ">\n"), std::move(parameters)});
     });
@@ -131,24 +132,25 @@ class ToolGrammar {
   }
 
   std::vector<CallBlock> headed_blocks() const {
-    const Json call = any_tool([&](const Tool& tool) { return headed_call(tool); });
+    const Json call =
+        any_tool([&](const Tool& tool, const Json& arguments) { return headed_call(tool, arguments); });
     const Json calls =
         several(node::sequence({node::literal(format_.open), call, node::literal(format_.close)}), R"(\n?)");
     return {{format_.section_open, node::sequence({node::gap(), calls, node::gap()}), format_.section_close},
             {format_.open, call, format_.close}};
   }
 
-  Json headed_call(const Tool& tool) const {
+  Json headed_call(const Tool& tool, const Json& arguments) const {
     if (format_.syntax == CallSyntax::FencedJson) {
       return node::sequence(
-          {node::literal(fmt::format("function{}{}\n```json\n", format_.separator, tool.name)),
-           arguments(tool), node::literal("\n```")});
+          {node::literal(fmt::format("function{}{}\n```json\n", format_.separator, tool.name)), arguments,
+           node::literal("\n```")});
     }
     const Json header = format_.syntax == CallSyntax::IdThenJson
                             ? node::sequence({node::literal(fmt::format("{}{}:", kCallIdPrefix, tool.name)),
                                               node::regex("[0-9]{1,6}")})
                             : node::literal(tool.name);
-    return node::sequence({header, node::literal(format_.separator), arguments(tool)});
+    return node::sequence({header, node::literal(format_.separator), arguments});
   }
 
   Json array_items() const {
@@ -159,15 +161,16 @@ class ToolGrammar {
     const std::string_view key =
         format_.syntax == CallSyntax::JsonSequence ? "(parameters|arguments)" : "arguments";
     const Json between = node::regex(fmt::format(R"(,[ \n]?"{}": ?)", key));
-    const Json call = any_tool([&](const Tool& tool) {
-      return node::sequence({node::literal(to_text(tool.name)), between, arguments(tool)});
+    const Json call = any_tool([&](const Tool& tool, const Json& arguments) {
+      return node::sequence({node::literal(to_text(tool.name)), between, arguments});
     });
     return node::sequence({node::regex(R"(\{[ \n]?"name": ?)"), call, node::regex(R"([ \n]?\})")});
   }
 
   Json any_tool(const auto& call_of) const {
     std::vector<Json> options;
-    for (const Tool& tool : use_.tools) options.push_back(call_of(tool));
+    for (std::size_t i = 0; i < arguments_.size(); ++i)
+      options.push_back(call_of(use_.tools[i], arguments_[i]));
     return node::any_of(std::move(options));
   }
 
@@ -178,6 +181,7 @@ class ToolGrammar {
 
   const ToolUse& use_;
   const CallFormat& format_;
+  std::vector<Json> arguments_;  // the format of each tool's arguments
 };
 
 Json alternative_format(const GrammarSpec& spec) {
@@ -190,33 +194,26 @@ Json alternative_format(const GrammarSpec& spec) {
     for (const std::string& choice : spec.choices) options.push_back(node::literal(choice));
     return node::any_of(std::move(options));
   }
-  Json json = node::schema(kind == JsonObject ? Json{{"type", "object"}} : parse_json(spec.text, field));
+  Json json = schema_format(kind == JsonObject ? Json{{"type", "object"}} : parse_json(spec.text, field));
   json["field"] = field;
   return json;
 }
 
-void check_tool_bytes(const GrammarSpec& spec) {
-  std::size_t bytes = spec.text.size();
-  for (const std::string& choice : spec.choices) bytes += choice.size();
-  for (const Tool& tool : spec.tool_use.tools) bytes += tool.name.size() + tool.parameters.size();
-  if (bytes > grammar_limits::kJsonBytes)
-    fail("its {} bytes are over the limit of {}", bytes, grammar_limits::kJsonBytes);
-}
-
 }  // namespace
+
+Json schema_format(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
 
 Json tool_format(const GrammarSpec& spec) {
   const ToolUse& use = spec.tool_use;
   if (use.tools.empty()) fail("there is no function to call");
-  check_tool_bytes(spec);
+  if (use.choice == ToolChoice::Named) return arguments_format(use, use.tools[0]);
+  if (use.choice != ToolChoice::Required && !use.format) fail("calls under \"auto\" need --tool-call-parser");
 
   const ToolGrammar grammar(use);
-  if (use.choice == ToolChoice::Named) return grammar.arguments(use.tools[0]);
   if (use.choice == ToolChoice::Required) {
     if (!use.format) return grammar.json_array();
     return node::sequence({node::wide_gap(), node::any_of({grammar.calls_and_end(), grammar.json_array()})});
   }
-  if (!use.format) fail("calls under \"auto\" need --tool-call-parser");
   if (!spec.alternative) return grammar.calls_among_text();
   Json either = node::any_of({grammar.calls_and_end(), alternative_format(spec)});
   // Models leave an empty line after their reasoning, which JSON can bear.
@@ -227,9 +224,7 @@ Json tool_format(const GrammarSpec& spec) {
 }
 
 bool can_stand_beside_calls(const GrammarSpec& format) {
-  const bool is_lark =
-      format.kind == GrammarSpec::Kind::Grammar && format.text.find("::=") == std::string::npos;
-  return !is_lark && format.kind != GrammarSpec::Kind::StructuralTag;
+  return !format.is_lark() && format.kind != GrammarSpec::Kind::StructuralTag;
 }
 
 }  // namespace moesaic

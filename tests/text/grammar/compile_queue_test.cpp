@@ -14,7 +14,7 @@
 namespace moesaic {
 namespace {
 
-// A compile of a regex that starts with "slow" lasts until it is released. Each ends by throwing its regex.
+// A compile of a text that starts with "slow" lasts until it is released. Each ends by throwing its text.
 class CompileQueueTest : public testing::Test {
  protected:
   struct Client {
@@ -29,7 +29,7 @@ class CompileQueueTest : public testing::Test {
 
   ~CompileQueueTest() override { released = true; }
 
-  Client& ask(const std::string& regex) {
+  Client& ask(const std::string& text) {
     Client& client = clients.emplace_back();
     const auto done = [&client](const auto& /*grammar*/, const std::exception_ptr& fault) {
       try {
@@ -38,19 +38,17 @@ class CompileQueueTest : public testing::Test {
         client.told.set_value(error.what());
       }
     };
-    queue.add(
-        std::make_shared<const GrammarSpec>(GrammarSpec{.kind = GrammarSpec::Kind::Regex, .text = regex}),
-        {[&client] { return client.is_there.load(); }, done});
+    queue.add({GrammarSource::Notation::Ebnf, text}, {[&client] { return client.is_there.load(); }, done});
     return client;
   }
 
-  std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) {
-    if (spec.text.starts_with("slow")) {
+  std::shared_ptr<const Grammar> compile(const GrammarSource& source) {
+    if (source.text.starts_with("slow")) {
       ++slow_starts;
       const std::shared_ptr<void> count_end(nullptr, [&](void*) { ++slow_ends; });
       while (!released) spend_work();
     }
-    throw Error(spec.text);
+    throw Error(source.text);
   }
 
   static bool reaches(const std::atomic<int>& count, int wanted) {
@@ -64,7 +62,7 @@ class CompileQueueTest : public testing::Test {
   std::atomic<int> slow_starts{0};
   std::atomic<int> slow_ends{0};
   std::list<Client> clients;
-  CompileQueue queue{[this](const GrammarSpec& spec) { return compile(spec); }, 2};
+  CompileQueue queue{[this](const GrammarSource& source) { return compile(source); }, 2};
 };
 
 TEST_F(CompileQueueTest, EqualCompilesAreOneWhichOutlivesItsFirstClient) {
@@ -101,14 +99,15 @@ TEST(StoppedCompile, EndsAtTheCallersCheckpointAndIsNotRemembered) {
   if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
   const auto tokenizer = Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16"));
   const GrammarCompiler compiler(*tokenizer);
-  compiler.compile({.kind = GrammarSpec::Kind::Regex, .text = "a"});  // This indexes the vocabulary.
+  compiler.compile(
+      grammar_source({.kind = GrammarSpec::Kind::Regex, .text = "a"}));  // This indexes the vocabulary.
   const GrammarSpec spec{.kind = GrammarSpec::Kind::Regex, .text = "a.{20}"};
   {
     const WorkCheckpoint checkpoint([](auto) { throw WorkStopped(); });
-    EXPECT_THROW(compiler.compile(spec), WorkStopped);
+    EXPECT_THROW(compiler.compile(grammar_source(spec)), WorkStopped);
   }
-  EXPECT_EQ(compiler.find(spec), nullptr);
-  EXPECT_NE(compiler.compile(spec), nullptr);
+  EXPECT_EQ(compiler.find(grammar_source(spec)), nullptr);
+  EXPECT_NE(compiler.compile(grammar_source(spec)), nullptr);
 }
 
 }  // namespace

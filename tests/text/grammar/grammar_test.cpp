@@ -28,7 +28,7 @@ struct Model {
 
   std::shared_ptr<TokenConstraint> start(const GrammarSpec& spec,
                                          const std::string& reasoning_end = "") const {
-    return compiler.compile(spec)->start({{end()}, reasoning_end});
+    return compiler.compile(grammar_source(spec))->start({{end()}, reasoning_end});
   }
 
   // The model has more logits than the tokenizer has tokens.
@@ -74,7 +74,7 @@ void expect_language(const GrammarSpec& spec, const Texts& matching, const Texts
 }
 
 void expect_refusal(const GrammarSpec& spec, const std::string& cause) {
-  EXPECT_THAT([&] { byte_level().compiler.compile(spec); },
+  EXPECT_THAT([&] { byte_level().compiler.compile(grammar_source(spec)); },
               ThrowsMessage<Error>(AllOf(StartsWith(spec.field + ": "), HasSubstr(cause))))
       << spec.text.substr(0, 200);
 }
@@ -238,7 +238,7 @@ TEST_F(StructuredOutput, AllowsOnlyEndTokensOnceItHasEnded) {
   const TokenId a = model.encode("a").at(0);
   const TokenId b = model.encode("b").at(0);
   const auto constraint =
-      model.compiler.compile(spec_of(Regex, "[ab]"))->start({.end_tokens = {model.end(), b}});
+      model.compiler.compile(grammar_source(spec_of(Regex, "[ab]")))->start({.end_tokens = {model.end(), b}});
   EXPECT_EQ(model.allowed(*constraint), Ids{a});
   EXPECT_FALSE(constraint->accept(model.end()));
   for (const TokenId token : {a, model.end(), b}) {
@@ -362,8 +362,10 @@ TEST_F(StructuredOutput, AMaskHoldsExactlyTheTokensThatAreAccepted) {
 }
 
 TEST_F(StructuredOutput, CachesTheGrammarsThatWereUsedLast) {
-  const auto grammar = byte_level().compiler.compile(spec_of(JsonSchema, R"({"type": "null"})"));
-  EXPECT_EQ(byte_level().compiler.compile(spec_of(JsonSchema, R"({ "type":"null" })")), grammar);
+  const auto grammar =
+      byte_level().compiler.compile(grammar_source(spec_of(JsonSchema, R"({"type": "null"})")));
+  EXPECT_EQ(byte_level().compiler.compile(grammar_source(spec_of(JsonSchema, R"({ "type":"null" })"))),
+            grammar);
 
   GrammarCache cache(250);
   const auto source = [](const char* text) { return GrammarSource{GrammarSource::Notation::Ebnf, text}; };

@@ -77,7 +77,8 @@ TEST(RealSchemas, AreAcceptedAndMeanWhatTheySay) {
       count(&Tally::schemas);
       std::shared_ptr<const moesaic::Grammar> grammar;
       try {
-        grammar = compiler.compile({GrammarSpec::Kind::JsonSchema, file.filename(), to_text(data["schema"])});
+        grammar = compiler.compile(
+            grammar_source({GrammarSpec::Kind::JsonSchema, file.filename(), to_text(data["schema"])}));
       } catch (const Error& refusal) {
         fmt::print("  refused: {}\n", refusal.what());
         continue;

@@ -27,7 +27,7 @@ class ToolSampler {
       spec_.text = R"({"const": ["<tool_call>{'name': 'h'}</tool_call>"]})";
     }
     static const GrammarCompiler compiler(tokenizer());
-    grammar_ = compiler.compile(spec_);
+    grammar_ = compiler.compile(grammar_source(spec_));
   }
 
   // The model tries to write the first of some tempting texts that the grammar lets it, or else any token.

@@ -11,10 +11,10 @@ GrammarCompiler::~GrammarCompiler() = default;
 
 bool GrammarCompiler::available() { return false; }
 
-std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec) const {
-  fail("{}: this server was built without XGrammar, so it cannot constrain a reply", spec.field);
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSource& source) const {
+  fail("{}: this server was built without XGrammar, so it cannot constrain a reply", source.field);
 }
 
-std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSpec&) const { return nullptr; }
+std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSource&) const { return nullptr; }
 
 }  // namespace moesaic

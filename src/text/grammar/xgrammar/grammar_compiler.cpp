@@ -20,8 +20,6 @@
 namespace moesaic {
 namespace {
 
-constexpr std::size_t kMaxMessageBytes = 1000;
-
 // Each token as the text that it adds to a reply, so that the kind of tokenizer does not matter. XGrammar
 // bans a token without text.
 std::vector<std::string> token_texts(const Tokenizer& tokenizer) {
@@ -86,17 +84,6 @@ void check_allows_a_reply(const Grammar& grammar, TokenId vocabulary_size) {
   if (std::ranges::max(mask) == 0) fail("no reply can match it");
 }
 
-// XGrammar's messages quote the grammar, over several lines and not always in whole characters.
-std::string one_line(std::string_view message) {
-  constexpr std::string_view kCheckEnd = ") is false: ";  // after the source code of a failed check
-  if (const std::size_t end = message.find(kCheckEnd); end != std::string_view::npos)
-    message.remove_prefix(end + kCheckEnd.size());
-  std::string line;
-  utf8::Assembler(utf8::Replacement::PerCharacter).push(message.substr(0, kMaxMessageBytes), line);
-  std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
-  return line;
-}
-
 }  // namespace
 
 struct GrammarCompiler::State {
@@ -124,32 +111,22 @@ GrammarCompiler::~GrammarCompiler() = default;
 
 bool GrammarCompiler::available() { return true; }
 
-std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec) const {
+std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSource& source) const {
+  if (auto cached = find(source)) return cached;
   try {
-    const GrammarSource source = grammar_source(spec);
-    if (auto cached = state_->cache.find(source)) return cached;
-
     xgrammar::GrammarCompiler& compiler = state_->indexed();
     MemoryLease memory;
     const auto grammar =
         call_on_large_stack([&] { return compile_within_limits(compiler, state_->tokens, source, memory); });
     check_allows_a_reply(*grammar, state_->tokenizer.size());
     return state_->cache.insert(source, grammar, grammar->bytes());
-  } catch (const std::bad_alloc&) {
-    throw;
-  } catch (const std::exception& fault) {
-    fail("{}: {}", spec.field, one_line(fault.what()));
+  } catch (const std::exception&) {
+    rethrow_for_field(source.field);
   }
 }
 
-std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSpec& spec) const {
-  try {
-    return state_->cache.find(grammar_source(spec));
-  } catch (const std::bad_alloc&) {
-    throw;
-  } catch (const std::exception& fault) {
-    fail("{}: {}", spec.field, one_line(fault.what()));
-  }
+std::shared_ptr<const Grammar> GrammarCompiler::find(const GrammarSource& source) const {
+  return state_->cache.find(source);
 }
 
 }  // namespace moesaic
