@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "flags/parser/flag.h"
@@ -16,5 +17,12 @@ class Command {
   // Throws an Error for a fault that the user can mend.
   virtual void run() = 0;
 };
+
+// Each command is a file in cli/commands.
+std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_download_command();
+std::unique_ptr<Command> make_eval_command();
+std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_quantize_command();
 
 }  // namespace moesaic

@@ -4,12 +4,8 @@
 #include <array>
 #include <memory>
 
-#include "cli/commands/bench.h"
+#include "cli/command.h"
 #include "cli/commands/chat.h"
-#include "cli/commands/download.h"
-#include "cli/commands/eval.h"
-#include "cli/commands/inspect.h"
-#include "cli/commands/quantize.h"
 #include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
@@ -38,11 +34,11 @@ struct CommandEntry {
 constexpr std::array<CommandEntry, 7> kCommands{{
     {"serve", "Serve a model over the OpenAI and vLLM HTTP API", make<ServeCommand>},
     {"chat", "Talk to a model in the terminal", make<ChatCommand>},
-    {"download", "Fetch a model into the hub's cache, and print its folder", make<DownloadCommand>},
-    {"inspect", "List a model's formats, memory and faults without loading it", make<InspectCommand>},
-    {"quantize", "Write a float model as a quantized ModelSlim checkpoint", make<QuantizeCommand>},
-    {"eval", "Measure perplexity, and the distance from another model or a server", make<EvalCommand>},
-    {"bench", "Time prefill and decode beside this machine's roofline", make<BenchCommand>},
+    {"download", "Fetch a model into the hub's cache, and print its folder", make_download_command},
+    {"inspect", "List a model's formats, memory and faults without loading it", make_inspect_command},
+    {"quantize", "Write a float model as a quantized ModelSlim checkpoint", make_quantize_command},
+    {"eval", "Measure perplexity, and the distance from another model or a server", make_eval_command},
+    {"bench", "Time prefill and decode beside this machine's roofline", make_bench_command},
 }};
 
 // Its flags are only to be read, since the command that they would write into is gone.

@@ -1,13 +1,16 @@
-#include "cli/commands/bench.h"
-
 #include <cstdlib>
-#include <nlohmann/json.hpp>
+#include <memory>
+#include <optional>
 #include <sstream>
 
+#include "cli/command.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/engine_flags.h"
+#include "flags/tables/model_source.h"
+#include "tools/bench/benchmark.h"
+#include "tools/bench/report.h"
 #include "tools/bench/synthetic_model.h"
 
 namespace moesaic {
@@ -34,125 +37,51 @@ DecodeCase parse_decode_case(const std::string& text) {
   return decode;
 }
 
-Json profile_json(const CaseProfile& profile) {
-  Json json{{"barriers_per_layer", profile.barriers_per_layer}};
-  for (const CaseProfile::Part& part : profile.parts) {
-    Json& entry = json["parts"][part.name] = {{"share", part.share}};
-    if (part.share_of_roofline) entry["share_of_roofline"] = *part.share_of_roofline;
-  }
-  return json;
-}
+class BenchCommand final : public Command {
+ public:
+  std::vector<FlagGroup> flags() override;
+  void run() override;
 
-void print_profile(const std::string& name, const CaseProfile& profile) {
-  print_output("\n{:<24}{:>10}{:>16}\n", name, "Of time", "Of roofline");
-  for (const CaseProfile::Part& part : profile.parts) {
-    print_output("  {:<22}{:>9.1f}%{:>16}\n", part.name, 100 * part.share,
-                 part.share_of_roofline ? fmt::format("{:.0f}%", 100 * *part.share_of_roofline) : "-");
-  }
-  print_output("  {:.1f} barriers a layer\n", profile.barriers_per_layer);
-}
-
-void print_json(const BenchmarkReport& report) {
-  Json json{{"processor", report.processor},       {"isa", report.isa},
-            {"threads", report.threads},           {"cache_type", report.cache_type},
-            {"weight_bytes", report.weight_bytes}, {"kv_cache_bytes", report.kv_cache_bytes}};
-  if (report.peaks) {
-    json["roofline"] = {{"read_bytes_per_second", report.peaks->read_bytes},
-                        {"int8_macs_per_second", report.peaks->int8_macs},
-                        {"float_macs_per_second", report.peaks->float_macs}};
-  }
-  for (const BenchmarkCase& result : report.cases) {
-    Json entry{{"name", result.name},
-               {"tokens_per_second", result.tokens_per_second},
-               {"weight_bytes_per_second", result.weight_bytes_per_second},
-               {"expert_count", result.expert_count},
-               {"experts_per_layer_step", result.experts_per_layer_step},
-               {"busiest_expert_share", result.busiest_expert_share}};
-    if (result.roofline_tokens_per_second)
-      entry["roofline_tokens_per_second"] = *result.roofline_tokens_per_second;
-    if (result.fusion_gain) entry["fusion_gain"] = *result.fusion_gain;
-    if (result.replay_gain) entry["replay_gain"] = *result.replay_gain;
-    if (result.ranks_gain) entry["ranks_gain"] = *result.ranks_gain;
-    if (result.profile) entry["profile"] = profile_json(*result.profile);
-    json["cases"].push_back(std::move(entry));
-  }
-  if (const auto& step = report.draft_step) {
-    json["draft_step"] = {
-        {"drafts", step->drafts}, {"time_ratio", step->time_ratio}, {"bytes_ratio", step->bytes_ratio}};
-  }
-  print_output("{}\n", json.dump(2));
-}
-
-void print_table(const BenchmarkReport& report) {
-  print_output("{}, {} threads, {} kernels, {} cache\n", report.processor, report.threads, report.isa,
-               report.cache_type);
-  if (report.peaks) {
-    print_output("Peaks: reading {:.1f} GB/s, int8 {:.0f} GMAC/s, float32 {:.0f} GMAC/s\n",
-                 report.peaks->read_bytes / 1e9, report.peaks->int8_macs / 1e9,
-                 report.peaks->float_macs / 1e9);
-  }
-  print_output("\n{:<24}{:>10}{:>16}{:>18}\n", "Case", "Tokens/s", "Of roofline", "Experts a step");
-  for (const BenchmarkCase& result : report.cases) {
-    const std::optional<double> roofline = result.roofline_tokens_per_second;
-    print_output("{:<24}{:>10.1f}{:>16}{:>18}\n", result.name, result.tokens_per_second,
-                 roofline
-                     ? fmt::format("{:.0f}% of {:.0f}", 100 * result.tokens_per_second / *roofline, *roofline)
-                     : "-",
-                 result.expert_count > 0
-                     ? fmt::format("{:.1f} of {}", result.experts_per_layer_step, result.expert_count)
-                     : "-");
-  }
-  for (const BenchmarkCase& result : report.cases) {
-    if (result.fusion_gain)
-      print_output("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
-    if (result.replay_gain)
-      print_output("Replay gains {:+.1f}% in {}\n", 100 * *result.replay_gain, result.name);
-    if (result.ranks_gain) print_output("Ranks gain {:+.1f}% in {}\n", 100 * *result.ranks_gain, result.name);
-  }
-  if (const auto& step = report.draft_step) {
-    print_output(
-        "A {}-draft step at batch 1 takes {:.2f} times as long as a plain one, and reads {:.2f} times the "
-        "bytes\n",
-        step->drafts, step->time_ratio, step->bytes_ratio);
-  }
-  for (const BenchmarkCase& result : report.cases) {
-    if (result.profile) print_profile(result.name, *result.profile);
-  }
-}
-
-}  // namespace
+ private:
+  ModelSource source_;
+  EngineOptions engine_options_;
+  BenchmarkOptions options_;
+  // If either is given, only the cases that they name are run.
+  std::vector<int> prefill_;
+  std::vector<DecodeCase> decode_;
+  bool json_ = false;
+};
 
 std::vector<FlagGroup> BenchCommand::flags() {
-  using Text = const std::string&;
   FlagGroup benchmark{
       "Benchmark",
       {
           {"--prefill", "N,...", "Prompt lengths (default: 512,4096, or none with --decode-batches)",
-           [this](Text text) { prefill_ = parse_list(text, parse_tokens); }},
+           [this](FlagText text) { prefill_ = parse_list(text, parse_tokens); }},
           {"--decode-batches", "N[@CONTEXT],...",
            "Sequences that decode together (default: 1,16,64,1@4096, or none with --prefill)",
-           [this](Text text) { decode_ = parse_list(text, parse_decode_case); }},
+           [this](FlagText text) { decode_ = parse_list(text, parse_decode_case); }},
           {"--decode-context", "N",
            fmt::format("Tokens before decoding starts (default: {})", options_.decode_context),
-           [this](Text text) { options_.decode_context = parse_integer(text, 1, kMaxTokens); }},
+           [this](FlagText text) { options_.decode_context = parse_integer(text, 1, kMaxTokens); }},
           {"--decode-steps", "N", fmt::format("Steps to time (default: {})", options_.decode_steps),
-           [this](Text text) { options_.decode_steps = parse_integer(text, 1, kMaxTokens); }},
+           [this](FlagText text) { options_.decode_steps = parse_integer(text, 1, kMaxTokens); }},
           {"--repeats", "N",
            fmt::format("The most runs of each case; the best is reported (default: {})", options_.repeats),
-           [this](Text text) { options_.repeats = parse_integer(text, 1); }},
+           [this](FlagText text) { options_.repeats = parse_integer(text, 1); }},
           {"--score-prompts", "", "Score every token of a prefill, so that none skips the last layer",
-           [this](Text) { options_.score_prompts = true; }},
+           [this](FlagText) { options_.score_prompts = true; }},
           {"--profile", "", "Show each kind of op's share of the time and of its own roofline",
-           [this](Text) { options_.profile = true; }},
+           [this](FlagText) { options_.profile = true; }},
           {"--no-roofline", "", "Do not measure the machine's peaks, which takes 1 GiB of memory",
-           [this](Text) { options_.roofline = false; }},
+           [this](FlagText) { options_.roofline = false; }},
           {"--fusion-gain", "", "Load an unfused copy too, and compare the two step by step",
-           [this](Text) { options_.fusion_gain = true; }},
+           [this](FlagText) { options_.fusion_gain = true; }},
           {"--replay-gain", "", "Load a copy that dispatches eagerly too, and compare the two step by step",
-           [this](Text) { options_.replay_gain = true; }},
+           [this](FlagText) { options_.replay_gain = true; }},
           {"--ranks-gain", "", "Load a copy on one rank too, and compare the two step by step",
-           [this](Text) { options_.ranks_gain = true; }},
-          {"--json", "", "Print JSON", [this](Text) { json_ = true; }},
+           [this](FlagText) { options_.ranks_gain = true; }},
+          {"--json", "", "Print JSON", [this](FlagText) { json_ = true; }},
       }};
   return {source_.location_flags(), std::move(benchmark), engine_flags(engine_options_)};
 }
@@ -180,7 +109,11 @@ void BenchCommand::run() {
     if (!watch) watch.emplace();
   });
   watch.reset();
-  (json_ ? print_json : print_table)(report);
+  print_output("{}\n", json_ ? to_json(report) : to_text(report));
 }
+
+}  // namespace
+
+std::unique_ptr<Command> make_bench_command() { return std::make_unique<BenchCommand>(); }
 
 }  // namespace moesaic

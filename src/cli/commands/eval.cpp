@@ -1,9 +1,10 @@
-#include "cli/commands/eval.h"
-
 #include <limits>
+#include <memory>
+#include <optional>
+#include <string>
 
 #include "checkpoint/hub/hub.h"
-#include "cli/json_output.h"
+#include "cli/command.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/io/files.h"
@@ -11,6 +12,10 @@
 #include "core/utf8.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/engine_flags.h"
+#include "flags/tables/model_source.h"
+#include "tools/eval/remote_model.h"
+#include "tools/eval/report.h"
+#include "tools/eval/text_windows.h"
 
 namespace moesaic {
 namespace {
@@ -21,54 +26,52 @@ int parse_token_count(std::string_view text) {
   return count;
 }
 
-void print_table(const Evaluation& evaluation, bool estimated_divergence) {
-  const auto row = [](std::string_view label, const std::string& value) {
-    print_output("{:<22}{}\n", label, value);
-  };
-  row("Tokens scored", fmt::format("{} in {} window{}", evaluation.scored_tokens, evaluation.windows,
-                                   evaluation.windows == 1 ? "" : "s"));
-  row("Perplexity", fmt::format("{:.4f}", evaluation.perplexity));
-  if (!evaluation.against) return;
-  const Comparison& other = *evaluation.against;
-  row("Perplexity of other", fmt::format("{:.4f} (MODEL's differs by {:+.2f}%)", other.perplexity,
-                                         100 * (evaluation.perplexity / other.perplexity - 1)));
-  row("KL divergence",
-      fmt::format("{:.6f} nats{}", other.kl_divergence,
-                  estimated_divergence ? " (an estimate from the server's top 20: a lower bound)" : ""));
-  row("Top-1 agreement", fmt::format("{:.2f}%", 100 * other.top1_agreement));
-  row("Logprob difference", fmt::format("mean {:.6f}, largest {:.6f}", other.mean_logprob_difference,
-                                        other.max_logprob_difference));
-}
+class EvalCommand final : public Command {
+ public:
+  std::vector<FlagGroup> flags() override;
+  void run() override;
 
-}  // namespace
+ private:
+  void check_flags() const;
+  Evaluation measure() const;
+
+  ModelSource source_;
+  EngineOptions engine_options_;
+  std::string text_file_;
+  WindowOptions window_options_;
+  std::optional<std::string> other_model_;
+  std::optional<std::string> url_;
+  RemoteOptions remote_options_;
+  bool json_ = false;
+};
 
 std::vector<FlagGroup> EvalCommand::flags() {
-  using Text = const std::string&;
   FlagGroup evaluation{
       "Evaluation",
       {
-          {"--text", "FILE", "The UTF-8 text to score", [this](Text text) { text_file_ = text; }},
+          {"--text", "FILE", "The UTF-8 text to score", [this](FlagText text) { text_file_ = text; }},
           {"--window", "SIZE",
            fmt::format("Tokens in each piece that is scored on its own (default: {})",
                        window_options_.length),
-           [this](Text text) { window_options_.length = parse_token_count(text); }},
+           [this](FlagText text) { window_options_.length = parse_token_count(text); }},
           {"--max-tokens", "SIZE", "Tokens to take from the start of the text (default: all)",
-           [this](Text text) { window_options_.max_tokens = parse_token_count(text); }},
+           [this](FlagText text) { window_options_.max_tokens = parse_token_count(text); }},
           {"--against", "FLOAT_MODEL", "Compare with this checkpoint, which runs as stored",
-           [this](Text text) { other_model_ = text; }},
-          {"--json", "", "Print JSON", [this](Text) { json_ = true; }},
+           [this](FlagText text) { other_model_ = text; }},
+          {"--json", "", "Print JSON", [this](FlagText) { json_ = true; }},
       }};
   FlagGroup server{
       "Against a server",
       {
-          {"--against-url", "URL", "Compare with a running vLLM server", [this](Text text) { url_ = text; }},
+          {"--against-url", "URL", "Compare with a running vLLM server",
+           [this](FlagText text) { url_ = text; }},
           {"--against-name", "NAME", "The model's name there (default: the first in /v1/models)",
-           [this](Text text) { remote_options_.name = text; }},
+           [this](FlagText text) { remote_options_.name = text; }},
           {"--api-key", "KEY", "Its key (default: VLLM_API_KEY, or else OPENAI_API_KEY)",
-           [this](Text text) { remote_options_.api_key = text; }},
+           [this](FlagText text) { remote_options_.api_key = text; }},
           {"--timeout", "SECONDS",
            fmt::format("Longest wait for each reply (default: {})", remote_options_.timeout.count()),
-           [this](Text text) {
+           [this](FlagText text) {
              remote_options_.timeout = std::chrono::seconds(parse_integer(text, 1, 86400));
            }},
       }};
@@ -78,11 +81,8 @@ std::vector<FlagGroup> EvalCommand::flags() {
 void EvalCommand::run() {
   check_flags();
   const Evaluation evaluation = measure();
-  if (json_) {
-    print_output("{}\n", to_json(evaluation, url_.has_value()));
-  } else {
-    print_table(evaluation, url_.has_value());
-  }
+  const bool estimated = url_.has_value();
+  print_output("{}\n", json_ ? to_json(evaluation, estimated) : to_text(evaluation, estimated));
 }
 
 void EvalCommand::check_flags() const {
@@ -120,5 +120,9 @@ Evaluation EvalCommand::measure() const {
   }
   return evaluate(folder, engine_options_, windows);
 }
+
+}  // namespace
+
+std::unique_ptr<Command> make_eval_command() { return std::make_unique<EvalCommand>(); }
 
 }  // namespace moesaic

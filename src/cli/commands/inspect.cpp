@@ -1,8 +1,9 @@
-#include "cli/commands/inspect.h"
-
 #include <future>
+#include <memory>
+#include <optional>
 
-#include "cli/json_output.h"
+#include "cli/command.h"
+#include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "server/front_end.h"
@@ -31,7 +32,15 @@ Preflight inspect(const std::filesystem::path& folder, const ServeSettings& sett
   return preflight;
 }
 
-}  // namespace
+class InspectCommand final : public Command {
+ public:
+  std::vector<FlagGroup> flags() override;
+  void run() override;
+
+ private:
+  ServeSettings settings_;
+  bool json_ = false;
+};
 
 std::vector<FlagGroup> InspectCommand::flags() {
   std::vector<FlagGroup> groups = settings_.flags();
@@ -50,5 +59,9 @@ void InspectCommand::run() {
     fail("{} fault{} would stop start-up", count, count == 1 ? "" : "s");
   }
 }
+
+}  // namespace
+
+std::unique_ptr<Command> make_inspect_command() { return std::make_unique<InspectCommand>(); }
 
 }  // namespace moesaic

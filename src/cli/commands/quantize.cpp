@@ -1,11 +1,14 @@
-#include "cli/commands/quantize.h"
-
 #include <atomic>
 #include <csignal>
+#include <memory>
+#include <optional>
 
+#include "checkpoint/writer/writer.h"
+#include "cli/command.h"
 #include "core/error.h"
 #include "core/machine.h"
 #include "flags/parser/flag_values.h"
+#include "flags/tables/model_source.h"
 #include "models/registry.h"
 
 namespace moesaic {
@@ -45,30 +48,43 @@ int parse_group(const std::string& text) {
   return group;
 }
 
-}  // namespace
+class QuantizeCommand final : public Command {
+ public:
+  std::vector<FlagGroup> flags() override;
+  void run() override;
+
+ private:
+  Scheme chosen_scheme() const;
+
+  ModelSource source_;
+  std::string out_;
+  std::optional<Scheme> scheme_;
+  int group_ = 0;
+  bool int4_dense_ = false;
+  WriteOptions options_;
+};
 
 std::vector<FlagGroup> QuantizeCommand::flags() {
-  using Text = const std::string&;
   options_.threads = this_machine().cores;
   FlagGroup output{
       "Output",
       {
-          {"OUT", "PATH", "A new or empty folder", [this](Text text) { out_ = text; }},
+          {"OUT", "PATH", "A new or empty folder", [this](FlagText text) { out_ = text; }},
           {"--scheme", "NAME", "One of " + scheme_names(),
-           [this](Text text) { scheme_ = parse_scheme(text); }},
+           [this](FlagText text) { scheme_ = parse_scheme(text); }},
           {.names = "--skip",
            .value_name = "PATTERN",
            .help = "Keep these layers float, as in '*.layers.0.*'; may be repeated",
-           .apply = [this](Text text) { options_.recipe.skip.push_back(text); },
+           .apply = [this](FlagText text) { options_.recipe.skip.push_back(text); },
            .form = Flag::Form::Repeated},
           {"--group-size", "N", "With w4a8: the inputs that share a scale (default: 0, a whole row)",
-           [this](Text text) { group_ = parse_group(text); }},
+           [this](FlagText text) { group_ = parse_group(text); }},
           {"--4bit-dense", "", "With w4a8: give attention and MLP weights 4 bits, not only the experts",
-           [this](Text) { int4_dense_ = true; }},
+           [this](FlagText) { int4_dense_ = true; }},
           {"--shard-size", "SIZE", "Most tensor bytes in one file (default: 4g)",
-           [this](Text text) { options_.shard_bytes = parse_size(text); }},
+           [this](FlagText text) { options_.shard_bytes = parse_size(text); }},
           {"--threads", "N", "Threads (default: the cores this process may use)",
-           [this](Text text) { options_.threads = parse_integer(text, 1, kMaxThreads); }},
+           [this](FlagText text) { options_.threads = parse_integer(text, 1, kMaxThreads); }},
       }};
   return {source_.location_flags(), std::move(output)};
 }
@@ -94,5 +110,9 @@ void QuantizeCommand::run() {
   options_.interrupted = [] { return caught_signal != 0; };
   write_quantized(model, matrices, out_, options_);
 }
+
+}  // namespace
+
+std::unique_ptr<Command> make_quantize_command() { return std::make_unique<QuantizeCommand>(); }
 
 }  // namespace moesaic

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/command.h"
 #include "engine/options.h"
+#include "flags/parser/flag.h"
 
 namespace moesaic {
 

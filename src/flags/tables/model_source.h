@@ -5,7 +5,7 @@
 #include <string>
 
 #include "checkpoint/hub/hub.h"
-#include "cli/command.h"
+#include "flags/parser/flag.h"
 #include "generate/text_model.h"
 
 namespace moesaic {

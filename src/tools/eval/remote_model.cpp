@@ -3,14 +3,26 @@
 #include <algorithm>
 #include <cctype>
 #include <limits>
+#include <nlohmann/json.hpp>
 
-#include "cli/json_output.h"
 #include "core/environment.h"
 #include "core/error.h"
-#include "flags/parser/flag_values.h"
+#include "core/text.h"
 
 namespace moesaic {
 namespace {
+
+// This many are asked for at each token of a prompt, which is what a server allows by default.
+constexpr int kRemoteAlternatives = 20;
+
+std::string prompt_logprobs_request(const std::string& model, std::span<const TokenId> prompt) {
+  // vLLM refuses a max_tokens of 0 without `echo`.
+  return to_text({{"model", model},
+                  {"prompt", std::vector(prompt.begin(), prompt.end())},
+                  {"max_tokens", 1},
+                  {"temperature", 0},
+                  {"prompt_logprobs", kRemoteAlternatives}});
+}
 
 std::string base_url(std::string url) {
   while (url.ends_with('/')) url.pop_back();
@@ -38,7 +50,9 @@ ReportedPrediction read_prediction(const JsonView& place, TokenId token) {
   };
   ReportedPrediction prediction{.logprob = logprob_of(std::to_string(token))};
   for (const std::string& id : place.keys()) {
-    prediction.top.push_back({parse_integer(id, 0), static_cast<float>(logprob_of(id))});
+    const std::optional<TokenId> other = parse_whole<TokenId>(id);
+    if (!other || *other < 0) fail("'{}' is not a token id", id);
+    prediction.top.push_back({*other, static_cast<float>(logprob_of(id))});
   }
   // To keep the prompt's token beyond the best would bias the estimate of the divergence by the text.
   std::ranges::stable_sort(prediction.top, std::greater{}, &TokenLogprob::logprob);

@@ -6,7 +6,8 @@
 
 namespace moesaic {
 
-// The report for a terminal, with long lists cut short. It has no final newline.
+// These return what `moesaic inspect` prints, without the final newline. The text cuts long lists short.
 std::string to_text(const Preflight& preflight);
+std::string to_json(const Preflight& preflight);
 
 }  // namespace moesaic

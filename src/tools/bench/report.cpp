@@ -1,0 +1,104 @@
+#include "tools/bench/report.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/json.h"
+
+namespace moesaic {
+namespace {
+
+Json profile_json(const CaseProfile& profile) {
+  Json json{{"barriers_per_layer", profile.barriers_per_layer}};
+  for (const CaseProfile::Part& part : profile.parts) {
+    Json& entry = json["parts"][part.name] = {{"share", part.share}};
+    if (part.share_of_roofline) entry["share_of_roofline"] = *part.share_of_roofline;
+  }
+  return json;
+}
+
+std::string profile_table(const std::string& name, const CaseProfile& profile) {
+  std::string text = fmt::format("\n{:<24}{:>10}{:>16}\n", name, "Of time", "Of roofline");
+  for (const CaseProfile::Part& part : profile.parts) {
+    text += fmt::format("  {:<22}{:>9.1f}%{:>16}\n", part.name, 100 * part.share,
+                        part.share_of_roofline ? fmt::format("{:.0f}%", 100 * *part.share_of_roofline) : "-");
+  }
+  text += fmt::format("  {:.1f} barriers a layer\n", profile.barriers_per_layer);
+  return text;
+}
+
+}  // namespace
+
+std::string to_json(const BenchmarkReport& report) {
+  Json json{{"processor", report.processor},       {"isa", report.isa},
+            {"threads", report.threads},           {"cache_type", report.cache_type},
+            {"weight_bytes", report.weight_bytes}, {"kv_cache_bytes", report.kv_cache_bytes}};
+  if (report.peaks) {
+    json["roofline"] = {{"read_bytes_per_second", report.peaks->read_bytes},
+                        {"int8_macs_per_second", report.peaks->int8_macs},
+                        {"float_macs_per_second", report.peaks->float_macs}};
+  }
+  for (const BenchmarkCase& result : report.cases) {
+    Json entry{{"name", result.name},
+               {"tokens_per_second", result.tokens_per_second},
+               {"weight_bytes_per_second", result.weight_bytes_per_second},
+               {"expert_count", result.expert_count},
+               {"experts_per_layer_step", result.experts_per_layer_step},
+               {"busiest_expert_share", result.busiest_expert_share}};
+    if (result.roofline_tokens_per_second)
+      entry["roofline_tokens_per_second"] = *result.roofline_tokens_per_second;
+    if (result.fusion_gain) entry["fusion_gain"] = *result.fusion_gain;
+    if (result.replay_gain) entry["replay_gain"] = *result.replay_gain;
+    if (result.ranks_gain) entry["ranks_gain"] = *result.ranks_gain;
+    if (result.profile) entry["profile"] = profile_json(*result.profile);
+    json["cases"].push_back(std::move(entry));
+  }
+  if (const auto& step = report.draft_step) {
+    json["draft_step"] = {
+        {"drafts", step->drafts}, {"time_ratio", step->time_ratio}, {"bytes_ratio", step->bytes_ratio}};
+  }
+  return to_text(json, 2);
+}
+
+std::string to_text(const BenchmarkReport& report) {
+  std::string text = fmt::format("{}, {} threads, {} kernels, {} cache\n", report.processor, report.threads,
+                                 report.isa, report.cache_type);
+  if (report.peaks) {
+    text += fmt::format("Peaks: reading {:.1f} GB/s, int8 {:.0f} GMAC/s, float32 {:.0f} GMAC/s\n",
+                        report.peaks->read_bytes / 1e9, report.peaks->int8_macs / 1e9,
+                        report.peaks->float_macs / 1e9);
+  }
+  text += fmt::format("\n{:<24}{:>10}{:>16}{:>18}\n", "Case", "Tokens/s", "Of roofline", "Experts a step");
+  for (const BenchmarkCase& result : report.cases) {
+    const std::optional<double> roofline = result.roofline_tokens_per_second;
+    text += fmt::format(
+        "{:<24}{:>10.1f}{:>16}{:>18}\n", result.name, result.tokens_per_second,
+        roofline ? fmt::format("{:.0f}% of {:.0f}", 100 * result.tokens_per_second / *roofline, *roofline)
+                 : "-",
+        result.expert_count > 0
+            ? fmt::format("{:.1f} of {}", result.experts_per_layer_step, result.expert_count)
+            : "-");
+  }
+  for (const BenchmarkCase& result : report.cases) {
+    if (result.fusion_gain)
+      text += fmt::format("Fusion gains {:+.1f}% in {}\n", 100 * *result.fusion_gain, result.name);
+    if (result.replay_gain)
+      text += fmt::format("Replay gains {:+.1f}% in {}\n", 100 * *result.replay_gain, result.name);
+    if (result.ranks_gain)
+      text += fmt::format("Ranks gain {:+.1f}% in {}\n", 100 * *result.ranks_gain, result.name);
+  }
+  if (const auto& step = report.draft_step) {
+    text += fmt::format(
+        "A {}-draft step at batch 1 takes {:.2f} times as long as a plain one, and reads {:.2f} times the "
+        "bytes\n",
+        step->drafts, step->time_ratio, step->bytes_ratio);
+  }
+  for (const BenchmarkCase& result : report.cases) {
+    if (result.profile) text += profile_table(result.name, *result.profile);
+  }
+  text.pop_back();
+  return text;
+}
+
+}  // namespace moesaic
