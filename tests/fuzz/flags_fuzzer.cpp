@@ -1,5 +1,4 @@
-#include "flags/parser/arguments.h"
-#include "flags/parser/config_file.h"
+#include "flags/parser/configure.h"
 #include "flags/tables/engine_flags.h"
 #include "flags/tables/server_flags.h"
 #include "flags/tables/unused_flags.h"

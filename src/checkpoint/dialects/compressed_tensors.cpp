@@ -1,4 +1,4 @@
-#include "checkpoint/dialects/compressed_tensors.h"
+#include "checkpoint/dialects/dialect.h"
 
 #include <algorithm>
 #include <array>

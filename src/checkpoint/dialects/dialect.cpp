@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "checkpoint/dialects/compressed_tensors.h"
-#include "checkpoint/dialects/fp8.h"
-#include "checkpoint/dialects/modelopt.h"
 #include "checkpoint/dialects/modelslim.h"
 
 namespace moesaic {

@@ -46,4 +46,24 @@ StoredMatrix float_matrix(const LayerTensors& layer);
 // From a list of rows and columns, such as [128, 128]. Whole rows if the key is absent.
 BlockShape read_block_shape(const Config& settings, std::string_view key);
 
+// What llm-compressor writes. `settings` is the config's quantization_config.
+std::unique_ptr<Dialect> make_compressed_tensors_dialect(const Config& settings);
+
+// Whether the layer has a scale or FP8 elements.
+bool has_fp8_tensors(const LayerTensors& layer);
+
+// `quant_method: fp8`: DeepSeek's blocks, or one scale for each tensor. The tensors tell which layers are
+// quantized.
+std::unique_ptr<Dialect> make_fp8_dialect(const Config& settings);
+
+// ModelOpt keeps its settings in this file, and from version 0.31 in config.json too.
+inline constexpr std::string_view kModelOptSettings = "hf_quant_config.json";
+
+// Whether settings without a `quant_method` are ModelOpt's.
+bool is_modelopt(const Config& settings);
+
+// What NVIDIA's Model Optimizer writes, and `quant_method: mxfp8`, which stores the same. A layer is
+// quantized if it has a scale or FP8 elements, so the lists of excluded layers are not needed.
+std::unique_ptr<Dialect> make_modelopt_dialect(const Config& settings, std::string_view method);
+
 }  // namespace moesaic

@@ -1,4 +1,4 @@
-#include "checkpoint/dialects/fp8.h"
+#include "checkpoint/dialects/dialect.h"
 
 namespace moesaic {
 namespace {

@@ -1,8 +1,6 @@
-#include "checkpoint/dialects/modelopt.h"
-
 #include <utility>
 
-#include "checkpoint/dialects/fp8.h"
+#include "checkpoint/dialects/dialect.h"
 
 namespace moesaic {
 namespace {

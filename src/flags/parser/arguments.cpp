@@ -1,4 +1,4 @@
-#include "flags/parser/arguments.h"
+#include "flags/parser/configure.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,4 +1,4 @@
-#include "flags/parser/config_file.h"
+#include "flags/parser/configure.h"
 
 #include <strings.h>
 #include <yaml-cpp/eventhandler.h>

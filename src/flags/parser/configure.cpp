@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "flags/parser/arguments.h"
-#include "flags/parser/config_file.h"
 
 namespace moesaic {
 

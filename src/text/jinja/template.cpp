@@ -1,12 +1,47 @@
 #include "text/jinja/template.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/error.h"
-#include "text/jinja/builtins/from_json.h"
+#include "core/utf8.h"
 #include "text/jinja/builtins/globals.h"
+#include "text/jinja/dict.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/syntax/parser.h"
 
 namespace moesaic::jinja {
+namespace {
+
+// The JSON parser checks this too, but a value built in code has not been through it.
+Value checked_text(const std::string& text) {
+  if (!utf8::is_valid(text)) fail("a string is not valid UTF-8");
+  return text;
+}
+
+// Returns what Python's `json.loads` would.
+Value from_json(const Json& json) {
+  const DepthGuard guard;
+  if (json.is_string()) return checked_text(json.get_ref<const std::string&>());
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_unsigned()) return json.get<std::uint64_t>();
+  if (json.is_number_integer()) return json.get<std::int64_t>();
+  if (json.is_number_float()) return json.get<double>();
+  if (json.is_array()) {
+    std::vector<Value> items;
+    items.reserve(json.size());
+    for (const Json& item : json) items.push_back(from_json(item));
+    return Value::list(std::move(items));
+  }
+  if (json.is_object()) {
+    Dict dict;
+    for (const auto& [key, value] : json.get_ref<const Json::object_t&>())
+      dict.set(checked_text(key), from_json(value));
+    return dict;
+  }
+  return {};
+}
+
+}  // namespace
 
 struct Template::Tree {
   Body body;

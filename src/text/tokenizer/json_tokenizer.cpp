@@ -1,5 +1,3 @@
-#include "text/tokenizer/json_tokenizer.h"
-
 #include <utility>
 
 #include "text/tokenizer/bpe.h"

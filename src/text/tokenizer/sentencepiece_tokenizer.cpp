@@ -1,5 +1,3 @@
-#include "text/tokenizer/sentencepiece_tokenizer.h"
-
 #include <sentencepiece_processor.h>
 
 #include <utility>

@@ -87,4 +87,11 @@ std::string TableTokenizer::decode(std::span<const TokenId> tokens, bool skip_sp
   return text;
 }
 
+std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
+  if (const auto file = folder / "tokenizer.json"; is_regular_file(file)) return load_json_tokenizer(file);
+  if (const auto file = folder / "tokenizer.model"; is_regular_file(file))
+    return load_sentencepiece_tokenizer(file);
+  fail("{}: there is no tokenizer.json or tokenizer.model", folder.string());
+}
+
 }  // namespace moesaic

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -71,5 +73,9 @@ class TableTokenizer : public Tokenizer {
   StringList bytes_;
   std::vector<bool> special_;
 };
+
+// These load a tokenizer.json and a tokenizer.model. The files that configure either lie beside it.
+std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file);
+std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file);
 
 }  // namespace moesaic
