@@ -18,7 +18,7 @@ moesaic_module(quant USES moesaic_core)
 moesaic_module(program WITH passes weights USES moesaic_quant TESTS_USE moesaic_backend_reference)
 
 moesaic_module(comm USES moesaic_program TESTS_USE moesaic_backend_reference)
-moesaic_module(comm/net USES moesaic_core OpenSSL::SSL TESTS_USE moesaic_cluster_control)
+moesaic_module(comm/net USES moesaic_core OpenSSL::SSL)
 moesaic_module(comm/gloo USES moesaic_comm_net gloo)
 find_file(GLOO_MEMORY_HEADER gloo/common/memory.h)
 if(NOT GLOO_MEMORY_HEADER)
@@ -49,7 +49,7 @@ moesaic_module(sched WITH cache USES moesaic_program)
 moesaic_module(engine WITH startup step
   USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference)
 
-moesaic_module(cluster/control USES moesaic_comm_gloo)
+moesaic_module(cluster/control USES moesaic_comm_gloo cereal::cereal)
 moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)
 
 moesaic_module(generate USES moesaic_cluster moesaic_text_chat TESTS_USE moesaic_server)

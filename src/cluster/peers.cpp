@@ -27,8 +27,8 @@ struct Overloads : Cases... {
   using Cases::operator()...;
 };
 
-bool any_member(const comm::Member& /*member*/) { return true; }
-bool has_replicas(const comm::Member& member) { return member.replicas > 0; }
+bool any_member(const control::Member& /*member*/) { return true; }
+bool has_replicas(const control::Member& member) { return member.replicas > 0; }
 
 message::Kernels try_kernels(Program program, EngineOptions options) {
   if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
@@ -39,7 +39,7 @@ message::Kernels try_kernels(Program program, EngineOptions options) {
   return {backend->name(), digest.value()};
 }
 
-comm::JoinOptions join_options(const EngineOptions& options) {
+control::JoinOptions join_options(const EngineOptions& options) {
   const ParallelOptions& parallel = options.parallel;
   return {.address = parallel.address,
           .port = parallel.rpc_port,
@@ -51,8 +51,8 @@ comm::JoinOptions join_options(const EngineOptions& options) {
                    .serves_http = !parallel.headless},
           .secret = parallel.secret,
           .encrypt = parallel.encrypt,
-          .patience = std::chrono::seconds(parallel.ready_timeout_seconds),
-          .silence = std::chrono::seconds(parallel.silence_timeout_seconds)};
+          .ready_timeout = std::chrono::seconds(parallel.ready_timeout_seconds),
+          .silence_timeout = std::chrono::seconds(parallel.silence_timeout_seconds)};
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
     vocabulary_size_ = model.vocabulary_size;
     if (parallel_.local_replicas > 0) kernels = try_kernels(std::move(model.program), options);
   }
-  comm::JoinOptions joining = join_options(options);
+  control::JoinOptions joining = join_options(options);
   joining.facts = facts_to_agree_on(folder, config, options, tokenizer_.get());
   joining.checksums = [&](const std::function<void()>& watch) {
     checksums_ = weight_checksums(folder, config, matrices, options, watch);
@@ -81,7 +81,7 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
   if (!parallel_.encrypt)
     log::warning("--no-data-parallel-encryption: activations cross between nodes in the clear");
   cluster_.emplace(joining,
-                   comm::Cluster::Listener{
+                   control::Cluster::Listener{
                        .received = [this](int member, const std::string& bytes) { receive(member, bytes); },
                        .lost = [this](const std::string& reason) { end(true, reason); },
                        .stopped = [this] { end(false, "the head has stopped the deployment"); }});
@@ -117,7 +117,7 @@ NodeLinks Peers::links() {
   NodeLinks links{.network = cluster_->network()};
   std::vector<ParallelLayout::Replica> replicas;
   int node = 0;
-  for (const comm::Member& member : cluster_->members()) {
+  for (const control::Member& member : cluster_->members()) {
     if (member.replicas == 0) continue;
     if (member.first_replica == parallel_.first_replica) links.node = node;
     replicas.insert(replicas.end(), member.replicas, {node++, member.ranks_per_replica});
@@ -152,7 +152,7 @@ int Peers::start(Node* node) {
 }
 
 void Peers::add_remote_replicas(int member, int kv_blocks) {
-  const comm::Member& peer = cluster_->members()[member];
+  const control::Member& peer = cluster_->members()[member];
   if (peer.serves_http) return;
   for (int replica = peer.first_replica; replica < peer.first_replica + peer.replicas; ++replica)
     remote_.try_emplace(replica, replica, kv_blocks, sender_to(member), remote_output_);
@@ -241,7 +241,7 @@ message::Sender Peers::sender_to(int member) {
   };
 }
 
-void Peers::send_to_others(const message::Any& message, bool (*wanted)(const comm::Member&)) {
+void Peers::send_to_others(const message::Any& message, bool (*wanted)(const control::Member&)) {
   const std::string bytes = message::encode(message);
   for (int member = 0; member < std::ssize(cluster_->members()); ++member) {
     if (member != cluster_->self() && wanted(cluster_->members()[member])) cluster_->send(member, bytes);

@@ -64,7 +64,7 @@ class Peers {
   void compare_kernels(const std::optional<message::Kernels>& own);
   void add_remote_replicas(int member, int kv_blocks);
   message::Sender sender_to(int member);
-  void send_to_others(const message::Any& message, bool (*wanted)(const comm::Member&));
+  void send_to_others(const message::Any& message, bool (*wanted)(const control::Member&));
   // The keys are the members that the reports are for.
   std::map<int, ExpertCounts> expert_reports() const;
   void report_expert_load(const std::stop_token& stop);
@@ -91,7 +91,7 @@ class Peers {
   std::map<int, ExpertCounts> experts_;  // by member
 
   // These two have threads that use the rest.
-  std::optional<comm::Cluster> cluster_;
+  std::optional<control::Cluster> cluster_;
   std::jthread reporter_;
 };
 

@@ -75,8 +75,8 @@ void add_samples(std::vector<Extent>& extents, const std::vector<const Tensor*>&
 }
 
 // A checksum is the hash of its pieces' hashes, so it depends on neither the threads nor the files.
-comm::NamedValues hash_extents(const std::vector<Extent>& extents, int threads,
-                               const std::function<void()>& watch) {
+control::NamedValues hash_extents(const std::vector<Extent>& extents, int threads,
+                                  const std::function<void()>& watch) {
   std::vector<std::size_t> first_pieces{0};
   for (const Extent& extent : extents)
     first_pieces.push_back(first_pieces.back() + ceil_div(extent.bytes, kHashedPieceBytes));
@@ -95,7 +95,7 @@ comm::NamedValues hash_extents(const std::vector<Extent>& extents, int threads,
     hashes[piece] = XXH3_64bits(buffer.data(), bytes);
   });
 
-  comm::NamedValues checksums;
+  control::NamedValues checksums;
   for (std::size_t index = 0; index < extents.size(); ++index) {
     const std::size_t pieces = first_pieces[index + 1] - first_pieces[index];
     const XXH64_hash_t hash = XXH3_64bits(hashes.data() + first_pieces[index], pieces * sizeof(XXH64_hash_t));

@@ -18,7 +18,7 @@ struct WeightChecksums {
   // bytes.
   void expect_unchanged() const;
 
-  comm::NamedValues values;
+  control::NamedValues values;
   std::set<std::shared_ptr<const MappedFile>> files;
 };
 

@@ -172,16 +172,23 @@ def schema():
 
 
 def handshake():
-    def frame(kind, *fields):
-        body = b"".join(struct.pack("<I", len(field)) + field for field in map(as_bytes, fields))
-        return struct.pack("<BI", kind, len(body)) + body
+    def encoded(field):
+        if isinstance(field, bool):
+            return bytes([field])
+        if isinstance(field, int):
+            return struct.pack("<i", field)
+        return struct.pack("<I", len(field)) + as_bytes(field)
 
-    member = ("1", "2", "1", "0", "192.0.2.1")
-    yield frame(0xA0, "moesaic cluster 2", bytes(32), "/secret") + frame(0xA1, "4", "1", *member, "a", "b")
-    yield frame(0xA2) + frame(0xA4, "1", *member, *member) + frame(0xA5, "7") + frame(0xA6, "k", "v")
-    yield frame(0xAA, "tensor a", "01", "tensor b", "02") + frame(0xAA, "tensor b", "03", "tensor c", "04")
+    def frame(*fields):
+        return b"\xa0" + encoded(b"".join(map(encoded, fields)))
+
+    # A packet starts with its index in control::Packet, and a list with its length.
+    member = (1, 2, 1, False, "192.0.2.1")
+    yield frame("moesaic cluster 3", bytes(32), "/secret") + frame(*member, 4, True, 1, "a", "b")
+    yield frame(0) + frame(3, 1, 2, *member, *member) + frame(4, 7, 0) + frame(5, "k", "v")
+    yield frame(2, 2, "tensor a", "01", "tensor b", "02") + frame(2, 2, "tensor b", "03", "tensor c", "04")
     for kind in range(8):
-        yield frame(0xA7, "0", "1", struct.pack("<i", kind) + bytes(12))
+        yield frame(6, 0, 1, struct.pack("<i", kind) + bytes(12))
         yield struct.pack("<i", kind) + bytes(200)
 
 

@@ -96,7 +96,7 @@ def test_a_caller_learns_no_setting(site):
     with socket.create_connection((HOST, site.rpc_port), PATIENCE) as caller:
         caller.shutdown(socket.SHUT_WR)
         said = caller.makefile("rb").read()
-    assert re.fullmatch(rb"\xa0.{8}moesaic cluster 2\x20\0\0\0.{32}\0\0\0\0", said, re.DOTALL)
+    assert re.fullmatch(rb"\xa0.{8}moesaic cluster 3\x20\0\0\0.{32}\0\0\0\0", said, re.DOTALL)
 
 
 def test_encryption_changes_no_bit(site):

@@ -6,8 +6,10 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "comm/net/link.h"
 #include "comm/net/sockets.h"
 #include "comm/network.h"
 #include "core/error.h"
@@ -16,6 +18,8 @@ namespace moesaic::comm {
 
 using namespace std::chrono_literals;
 using std::this_thread::sleep_for;
+
+inline constexpr const char* kLoopback = "127.0.0.1";
 
 inline testing::AssertionResult contains(const std::string& text, const std::string& part) {
   return testing::AssertionResult(text.find(part) != text.npos) << "'" << text << "' for '" << part << "'";
@@ -40,6 +44,24 @@ inline std::string error_of(const std::function<void()>& action) {
 inline void in_parallel(std::size_t count, const std::function<void(std::size_t)>& action) {
   std::vector<std::jthread> threads;
   for (std::size_t index = 0; index < count; ++index) threads.emplace_back(action, index);
+}
+
+inline int free_port() {
+  IoContext io;
+  return listen_on(io, kLoopback, 0).local_endpoint().port();
+}
+
+// Two links that have finished their handshake with each other. The first is the client.
+inline std::pair<Link, Link> linked_pair(IoContext& io) {
+  ListeningSocket listener = listen_on(io, kLoopback, 0);
+  Link client(dial(io, kLoopback, listener.local_endpoint().port(), 20s));
+  Link server(listener.accept(io));
+  const std::string key = random_key();
+  client.start_tls(TlsSession::Role::Client, key);
+  server.start_tls(TlsSession::Role::Server, key);
+  EXPECT_TRUE(
+      run_until(io, Clock::now() + 20s, [&] { return client.established() && server.established(); }));
+  return {std::move(client), std::move(server)};
 }
 
 // Each byte depends on its round, its sender, its receiver and its place. A third of the parts are empty.

@@ -4,28 +4,31 @@
 
 #include "cluster/control/control_loop.h"
 #include "cluster/control/membership.h"
+#include "cluster/control/protocol.h"
 #include "cluster/control/shared_state.h"
 #include "comm/gloo/gloo_mesh.h"
+#include "comm/gloo/rendezvous.h"
+#include "comm/net/sockets.h"
 #include "core/environment.h"
 #include "core/error.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
 constexpr const char* kNetworkKey = "network";
 
-// The address for Gloo. As in PyTorch, the variable may list several interfaces; the first is used.
+// Returns the address for Gloo. As in PyTorch, the variable may list several interfaces; the first is used.
 std::string mesh_host(const std::string& control_host) {
   const std::optional<std::string> names = environment::value({"GLOO_SOCKET_IFNAME"});
   if (!names) return control_host;
   try {
-    return interface_host(names->substr(0, names->find(',')), control_host);
+    return comm::interface_host(names->substr(0, names->find(',')), control_host);
   } catch (const Error& error) {
     fail("GLOO_SOCKET_IFNAME: {}", error.what());
   }
 }
 
-// Finds what it can before anyone is kept waiting.
+// Finds the faults that it can before any other node is kept waiting.
 void check(const JoinOptions& options) {
   const Member& self = options.self;
   if (options.all_replicas < 1 || options.all_replicas > kMaxReplicas) {
@@ -42,12 +45,12 @@ void check(const JoinOptions& options) {
 
 }  // namespace
 
-struct Cluster::Parts {
+struct Cluster::Parts final : comm::Rendezvous {
   Parts(const JoinOptions& options, Listener listener)
       : loop(options, std::move(listener), shared), thread([this] { loop.run(); }) {}
 
-  ~Parts() {
-    shared.end({.reason = name() + " has left", .requested = true});
+  ~Parts() override {
+    loop.end({.reason = name() + " has left", .requested = true});
     thread.join();
   }
 
@@ -56,19 +59,21 @@ struct Cluster::Parts {
     return describe(roster.members[static_cast<std::size_t>(roster.self)], roster.self == 0);
   }
 
+  void publish(const std::string& key, const std::string& value) override { loop.post(Entry{key, value}); }
+  std::string await(const std::string& key) override { return shared.await_entry(key); }
+  bool has_entry(const std::string& key) const override { return shared.has_entry(key); }
+  void throw_if_ended() override { shared.throw_if_ended(); }
+  std::string diagnose(const std::string& symptom) override {
+    shared.suspect(symptom);
+    return shared.await_end();
+  }
+
   void post_checksums(const JoinOptions& options) {
-    Frame frame{FrameKind::Checksums, {}};
-    if (options.checksums) {
-      for (auto& [name, checksum] : options.checksums([this] { shared.throw_if_ended(); })) {
-        frame.fields.push_back(std::move(name));
-        frame.fields.push_back(std::move(checksum));
-      }
-    }
-    shared.post(std::move(frame));
+    loop.post(Checksums{options.checksums ? options.checksums([this] { throw_if_ended(); }) : NamedValues{}});
   }
 
   void connect_mesh(const JoinOptions& joining) {
-    GlooMesh::Options options{.silence = joining.silence, .encrypt = joining.encrypt};
+    comm::GlooMesh::Options options{.silence_timeout = joining.silence_timeout, .encrypt = joining.encrypt};
     std::optional<std::size_t> self;
     for (int number = 0; const Member& member : roster.members) {
       if (member.replicas > 0) {
@@ -80,23 +85,23 @@ struct Cluster::Parts {
     if (options.names.size() < 2) return;
     if (self) {
       options.self = *self;
-      options.host = mesh_host(roster.local_host);
-      loop.watch(mesh.emplace(std::move(options), shared));
-      if (self == 0U) shared.publish(kNetworkKey, "");
+      options.host = mesh_host(loop.local_host());
+      loop.watch(mesh.emplace(std::move(options), *this));
+      if (self == 0U) publish(kNetworkKey, "");
     } else {
-      shared.await(kNetworkKey);
+      await(kNetworkKey);
     }
   }
 
   void end(Ending ending) {
     ending.requested = true;
-    shared.end(std::move(ending));
-    if (std::this_thread::get_id() != thread.get_id()) shared.await_farewell();
+    loop.end(std::move(ending));
+    if (std::this_thread::get_id() != thread.get_id()) shared.await_links_closed();
   }
 
   SharedState shared;
   Roster roster;
-  std::optional<GlooMesh> mesh;
+  std::optional<comm::GlooMesh> mesh;
   ControlLoop loop;
   std::thread thread;
 };
@@ -120,11 +125,11 @@ const std::vector<Member>& Cluster::members() const { return parts_->roster.memb
 
 int Cluster::self() const { return parts_->roster.self; }
 
-Network* Cluster::network() { return parts_->mesh ? &*parts_->mesh : nullptr; }
+comm::Network* Cluster::network() { return parts_->mesh ? &*parts_->mesh : nullptr; }
 
 void Cluster::ready() {
-  parts_->shared.publish(ready_key(self()), "");
-  for (int member = 0; member < std::ssize(members()); ++member) parts_->shared.await(ready_key(member));
+  parts_->publish(ready_key(self()), "");
+  for (int member = 0; member < std::ssize(members()); ++member) parts_->await(ready_key(member));
 }
 
 void Cluster::send(int member, std::string message) {
@@ -132,12 +137,10 @@ void Cluster::send(int member, std::string message) {
   if (message.size() > kMaxMessageBytes) {
     fail("a message between nodes has {} bytes; the limit is {}", message.size(), kMaxMessageBytes);
   }
-  Frame frame{FrameKind::Message, {std::to_string(self()), std::to_string(member)}};
-  frame.fields.push_back(std::move(message));
-  parts_->shared.post(std::move(frame));
+  parts_->loop.post(Envelope{self(), member, std::move(message)});
 }
 
-std::size_t Cluster::backlog_bytes() const { return parts_->shared.backlog_bytes(); }
+std::size_t Cluster::backlog_bytes() const { return parts_->loop.backlog_bytes(); }
 
 void Cluster::stop() { parts_->end({.reason = parts_->name() + " has stopped", .orderly = self() == 0}); }
 
@@ -145,4 +148,4 @@ void Cluster::abandon(const std::string& reason) {
   parts_->end({.reason = fmt::format("{} has failed: {}", parts_->name(), reason)});
 }
 
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

@@ -1,28 +1,42 @@
 #include "cluster/control/control_loop.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
+#include <boost/asio/post.hpp>
+#include <functional>
+#include <new>
+#include <utility>
+#include <variant>
 
+#include "cluster/control/handshake.h"
+#include "comm/net/frame.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/progress.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
 using namespace std::chrono_literals;
+using comm::Link;
+using comm::printable;
 
-constexpr auto kBeatInterval = 250ms;
-// A turn that takes longer means that this process was not running.
-constexpr Clock::duration kLongestTurn = 2 * kBeatInterval;
+constexpr auto kTickInterval = 250ms;
+// A longer time between two ticks means that this process was not running.
+constexpr comm::Clock::duration kLongestTick = 2 * kTickInterval;
 constexpr auto kReminderInterval = 10s;
-// For the news of a loss to overtake the broken link that it caused.
+// The news of a loss has this long to overtake the broken link that the loss caused.
 constexpr auto kDiagnosisTime = 1s;
-constexpr auto kFarewellTime = 1s;
+// At the end, the last packets have this long to leave before the listener is told, and then the other
+// members have this long to close their ends.
+constexpr auto kFlushTimeout = 100ms;
+constexpr auto kCloseTimeout = 1s;
 
-constexpr std::size_t kMaxBodyBytes = kMaxMessageBytes + 64;
+constexpr std::size_t kMaxPacketBytes = kMaxMessageBytes + 64;
 constexpr std::size_t kMaxUnsentBytes = 2 * kMaxMessageBytes;
+
+void check_turn(bool expected, std::string_view packet) {
+  if (!expected) fail("{} came out of turn", packet);
+}
 
 }  // namespace
 
@@ -31,25 +45,25 @@ std::string ready_key(int member) { return fmt::format("ready/{}", member); }
 ControlLoop::ControlLoop(JoinOptions options, Cluster::Listener listener, SharedState& shared)
     : options_(std::move(options)), listener_(std::move(listener)), shared_(shared) {
   if (options_.head) {
-    rpc_port_.emplace(open_rpc_port(options_));
+    rpc_port_ = open_rpc_port(io_, options_, std::bind_front(&ControlLoop::answer_hello, this));
     members_.push_back(options_.self);
-    members_[0].address = local_host(rpc_port_->socket());
+    members_[0].address = rpc_port_->host();
   } else {
-    Link link = call_head(options_);
-    const Member head{.replicas = 0, .address = remote_host(link.socket())};
-    peers_.push_back({head, std::move(link), now_, {}});
+    Link link = call_head(io_, options_);
+    local_host_ = link.local_host();
+    Member head{.replicas = 0, .address = link.remote_host()};
+    add_peer(std::move(head), std::move(link));
   }
+  boost::asio::post(io_, [this] { tick(); });
+  io_.restart();
 }
 
-void ControlLoop::watch(GlooMesh& mesh) {
-  mesh_ = &mesh;
-  if (shared_.ending()) mesh.interrupt();
-}
-
+// The timer is always pending, so the context stops only in end().
 void ControlLoop::run() {
-  while (!shared_.ending()) {
+  while (!io_.stopped()) {
     try {
-      turn();
+      io_.run_one();
+      note_backlog();
     } catch (const std::exception& error) {
       lose(fmt::format("the connections between the nodes failed: {}", error.what()));
     }
@@ -57,42 +71,68 @@ void ControlLoop::run() {
   finish(*shared_.ending());
 }
 
-void ControlLoop::turn() {
-  await_work();
-  for (Frame& frame : shared_.take_posted()) route(std::move(frame), options_.head);
-  std::size_t unsent_bytes = 0;
-  for (Peer& peer : peers_) {
-    listen_to(peer);
-    unsent_bytes = std::max(unsent_bytes, peer.link.unsent_bytes());
-  }
-  shared_.set_unsent_bytes(unsent_bytes);
-  if (options_.head) admit_nodes();
-  if (now_ < next_beat_) return;
-
-  next_beat_ = now_ + kBeatInterval;
-  beat();
-  check_peers();
-  check_mesh();
-  if (options_.head && !all_ready_) check_start_up();
+void ControlLoop::post(Checksums own) {
+  boost::asio::post(io_, [this, own = std::move(own)]() mutable {
+    if (!options_.head) return peers_[0]->link.send(encode(std::move(own)));
+    checksums_.emplace().add(describe(members_[0], true), own.values);
+    admit_nodes();
+  });
 }
 
-void ControlLoop::await_work() {
-  std::vector<pollfd> requests{shared_.events()};
-  for (const Peer& peer : peers_) requests.push_back(peer.link.events());
-  if (rpc_port_) rpc_port_->add_events(requests, now_);
-  await_events(requests, next_beat_ - now_);
+void ControlLoop::post(Entry entry) {
+  boost::asio::post(io_, [this, entry = std::move(entry)] { publish(entry); });
+}
 
-  const Clock::time_point time = Clock::now();
-  now_ += std::min(time - std::exchange(last_turn_, time), kLongestTurn);
+void ControlLoop::post(Envelope envelope) {
+  if (shared_.ending()) return;
+  const std::size_t bytes = envelope.message.size();
+  posted_bytes_ += bytes;
+  try {
+    boost::asio::post(io_, [this, bytes, envelope = std::move(envelope)]() mutable {
+      route(std::move(envelope));
+      note_backlog();
+      posted_bytes_ -= bytes;
+    });
+  } catch (const std::bad_alloc&) {
+    posted_bytes_ -= bytes;
+    throw;
+  }
+}
+
+void ControlLoop::end(Ending ending) {
+  if (shared_.end(std::move(ending))) io_.stop();
+}
+
+void ControlLoop::watch(comm::GlooMesh& mesh) {
+  mesh_ = &mesh;
+  if (shared_.ending()) mesh.interrupt();
+}
+
+void ControlLoop::answer_hello(Link link, std::string_view bytes) {
+  Hello hello;
+  std::optional<std::string> fault;
+  try {
+    hello = decode_hello(bytes);
+    fault = objection(options_, members_, hello);
+  } catch (const Error& error) {
+    fault = error.what();
+  }
+  if (fault) return refuse(std::move(link), printable(*fault));
+
+  link.send(encode(Welcome{}));
+  hello.member.address = link.remote_host();
+  members_.push_back(hello.member);
+  add_peer(std::move(hello.member), std::move(link));
+  last_progress_ = now_;
+}
+
+void ControlLoop::refuse(Link link, const std::string& reason) {
+  link.send(encode(Refusal{reason}));
+  rpc_port_->refuse(std::move(link), reason);
 }
 
 void ControlLoop::admit_nodes() {
-  while (std::optional<Applicant> applicant = welcome_a_node(*rpc_port_, options_, members_, now_)) {
-    members_.push_back(applicant->member);
-    peers_.push_back({applicant->member, std::move(applicant->link), now_, {}});
-    last_progress_ = now_;
-  }
-  if (self_ || !checksums_) return;
+  if (!checksums_ || shared_.ending()) return;
   compare_checksums();
   if (std::ranges::all_of(peers_, &Peer::admitted) && !missing_replicas(members_, options_.all_replicas))
     announce_roster();
@@ -100,131 +140,179 @@ void ControlLoop::admit_nodes() {
 
 // A node that is refused frees its ranks for another.
 void ControlLoop::compare_checksums() {
-  for (auto peer = peers_.begin(); peer != peers_.end();) {
-    if (const std::optional<Frame> checksums = std::exchange(peer->checksums, std::nullopt)) {
-      if (const std::optional<std::string> fault = checksums_->add(name(*peer), checksums->fields)) {
-        rpc_port_->refuse(std::move(peer->link), peer->member.address, *fault, now_);
-        members_.erase(members_.begin() + 1 + (peer - peers_.begin()));
-        peer = peers_.erase(peer);
+  for (auto place = peers_.begin(); place != peers_.end();) {
+    Peer& peer = **place;
+    if (const std::optional<Checksums> checksums = std::exchange(peer.checksums, std::nullopt)) {
+      if (const std::optional<std::string> fault = checksums_->add(name(peer), checksums->values)) {
+        refuse(std::move(peer.link), *fault);
+        members_.erase(members_.begin() + 1 + (place - peers_.begin()));
+        place = peers_.erase(place);
         continue;
       }
-      peer->admitted = true;
-      peer->link.send({FrameKind::Welcome, {}});
-      log::info("Joined by {}", name(*peer));
+      peer.admitted = true;
+      peer.link.send(encode(Welcome{}));
+      log::info("Joined by {}", name(peer));
     }
-    ++peer;
+    ++place;
   }
 }
 
 void ControlLoop::announce_roster() {
-  std::ranges::sort(peers_, {}, [](const Peer& peer) { return peer.member.first_replica; });
+  std::ranges::sort(peers_, {}, [](const auto& peer) { return peer->member.first_replica; });
   std::ranges::transform(peers_, members_.begin() + 1, &Peer::member);
-  if (!peers_.empty()) members_[0].address = local_host(peers_.back().link.socket());
+  if (!peers_.empty()) members_[0].address = peers_.back()->link.local_host();
+  for (int number = 1; const auto& peer : peers_) peer->link.send(encode(Roster{number++, members_}));
 
-  Frame roster{FrameKind::Roster, {""}};
-  for (const Member& member : members_) append_fields(roster.fields, member);
-  for (std::size_t index = 0; index < peers_.size(); ++index) {
-    roster.fields[0] = std::to_string(index + 1);
-    peers_[index].link.send(roster);
-  }
   self_ = 0;
+  local_host_ = members_[0].address;
   checksums_.reset();
   next_reminder_ = now_ + kReminderInterval;
-  shared_.set_roster({members_, 0, members_[0].address});
+  shared_.set_roster({0, members_});
+}
+
+void ControlLoop::add_peer(Member member, Link link) {
+  listen_to(*peers_.emplace_back(std::make_unique<Peer>(Peer{std::move(member), std::move(link), now_})));
 }
 
 void ControlLoop::listen_to(Peer& peer) {
-  peer.link.flush();
-  if (peer.link.receive()) peer.last_heard = now_;
+  peer.link.receive(kMaxPacketBytes, std::bind_front(&ControlLoop::on_frame, this, std::ref(peer)));
+}
+
+void ControlLoop::on_frame(Peer& peer, std::optional<std::string_view> body) {
+  if (shared_.ending()) return;
+  if (!body) return on_failure(peer);
+  listen_to(peer);
   try {
-    while (std::optional<Frame> frame = peer.link.next_frame(kMaxBodyBytes)) handle(peer, std::move(*frame));
+    std::visit([&](auto&& packet) { handle(peer, std::forward<decltype(packet)>(packet)); },
+               decode_packet(*body));
   } catch (const Error& error) {
     lose(fmt::format("{} broke the protocol: {}", name(peer), error.what()));
   }
-  if (const std::string& fault = peer.link.stream().fault(); !fault.empty())
-    lose(fmt::format("the link to {} has failed: {}", name(peer), fault));
-  if (peer.link.closed()) lose(fmt::format("{} is gone: its connection closed", name(peer)));
+  if (peer.checksums) admit_nodes();  // This may destroy the peer.
 }
 
-void ControlLoop::handle(Peer& peer, Frame frame) {
-  const bool from_head = !options_.head;
-  if (frame.kind == FrameKind::Beat) {
-    const bool advanced = std::exchange(peer.progress, frame.fields[0]) != frame.fields[0];
-    if (advanced) last_progress_ = now_;
-  } else if (frame.kind == FrameKind::Lost) {
-    lose(printable(frame.fields[0]));
-  } else if (frame.kind == FrameKind::Stop && from_head) {
-    shared_.end({.reason = fmt::format("{} has stopped", name(peer)), .orderly = true});
-  } else if (frame.kind == FrameKind::Checksums && !from_head && !peer.admitted) {
-    peer.checksums = std::move(frame);
-  } else if (frame.kind == FrameKind::Welcome && from_head && !self_) {
-    log::info("Joined the head at {}", endpoint_text(peer.member.address, options_.port));
-  } else if (frame.kind == FrameKind::Refusal && from_head && !self_) {
-    // The cluster's constructor throws this, so the listener need not be told.
-    shared_.end(
-        {.reason = fmt::format("cannot join the head at {}: {}",
-                               endpoint_text(options_.address, options_.port), printable(frame.fields[0])),
-         .requested = true});
-  } else if (frame.kind == FrameKind::Roster && from_head && !self_) {
-    members_ = parse_members(std::span(frame.fields).subspan(1));
-    self_ = parse_number(frame.fields[0], static_cast<int>(members_.size()) - 1);
-    peer.member = members_[0];
-    shared_.set_roster({members_, *self_, local_host(peer.link.socket())});
-  } else if ((frame.kind == FrameKind::Entry || frame.kind == FrameKind::Message) && self_) {
-    route(std::move(frame), from_head);
+void ControlLoop::on_failure(const Peer& peer) {
+  const auto& [kind, reason] = *peer.link.failure();
+  if (kind == Link::Failure::Kind::Closed) {
+    lose(fmt::format("{} is gone: its connection closed", name(peer)));
+  } else if (kind == Link::Failure::Kind::BadFrame) {
+    lose(fmt::format("{} broke the protocol: {}", name(peer), reason));
   } else {
-    fail("a frame of kind {:#04x} came out of turn", static_cast<int>(frame.kind));
+    lose(fmt::format("the link to {} has failed: {}", name(peer), reason));
   }
 }
 
-// Takes an entry, a message or this member's own checksums a step further.
-void ControlLoop::route(Frame frame, bool from_head) {
-  if (frame.kind == FrameKind::Checksums) {
-    if (options_.head) {
-      checksums_.emplace().add(describe(members_[0], true), frame.fields);
-    } else {
-      peers_[0].link.send(frame);
-    }
-    return;
-  }
-  if (frame.kind == FrameKind::Entry) {
-    if (options_.head || from_head) shared_.add_entry(frame.fields[0], frame.fields[1]);
-    if (options_.head || !from_head) {
-      for (Peer& peer : peers_) peer.link.send(frame);
-    }
-    return;
-  }
-  const int last = static_cast<int>(members_.size()) - 1;
-  const int sender = parse_number(frame.fields[0], last);
-  const int receiver = parse_number(frame.fields[1], last);
-  if (receiver != self_) {
-    peers_[options_.head ? static_cast<std::size_t>(receiver - 1) : 0].link.send(frame);
+void ControlLoop::handle(Peer& peer, const Welcome& /*welcome*/) {
+  check_turn(!options_.head && !self_, "a welcome");
+  log::info("Joined the head at {}", comm::endpoint_text(peer.member.address, options_.port));
+}
+
+// The cluster's constructor throws the reason, so the listener need not be told.
+void ControlLoop::handle(Peer& /*peer*/, const Refusal& refusal) {
+  check_turn(!options_.head && !self_, "a refusal");
+  end({.reason = fmt::format("cannot join the head at {}: {}",
+                             comm::endpoint_text(options_.address, options_.port), printable(refusal.reason)),
+       .requested = true});
+}
+
+void ControlLoop::handle(Peer& peer, Checksums checksums) {
+  check_turn(options_.head && !peer.admitted, "a list of checksums");
+  peer.checksums = std::move(checksums);
+}
+
+void ControlLoop::handle(Peer& peer, Roster roster) {
+  check_turn(!options_.head && !self_, "a roster");
+  members_ = roster.members;
+  self_ = roster.self;
+  peer.member = members_[0];
+  shared_.set_roster(std::move(roster));
+}
+
+void ControlLoop::handle(Peer& peer, const Heartbeat& heartbeat) {
+  if (std::exchange(peer.progress, heartbeat.progress) != heartbeat.progress) last_progress_ = now_;
+}
+
+void ControlLoop::handle(Peer& /*peer*/, const Entry& entry) {
+  check_turn(self_.has_value(), "an entry");
+  options_.head ? publish(entry) : shared_.add_entry(entry);
+}
+
+void ControlLoop::handle(Peer& /*peer*/, Envelope envelope) {
+  check_turn(self_.has_value(), "a message");
+  for (const int member : {envelope.sender, envelope.receiver})
+    check_range(member, static_cast<int>(members_.size()) - 1);
+  route(std::move(envelope));
+}
+
+void ControlLoop::handle(Peer& peer, const Stop& /*stop*/) {
+  check_turn(!options_.head, "a stop");
+  end({.reason = fmt::format("{} has stopped", name(peer)), .orderly = true});
+}
+
+void ControlLoop::handle(Peer& /*peer*/, const Lost& lost) { lose(printable(lost.reason)); }
+
+// A node sees its own entry only when the head sends it back, so all members see the entries in one order.
+void ControlLoop::publish(const Entry& entry) {
+  if (options_.head) shared_.add_entry(entry);
+  send_to_all(entry);
+}
+
+void ControlLoop::route(Envelope envelope) {
+  if (envelope.receiver != self_) {
+    Peer& next = *peers_[options_.head ? static_cast<std::size_t>(envelope.receiver - 1) : 0];
+    next.link.send(encode(std::move(envelope)));
   } else if (listener_.received && !shared_.ending()) {
-    listener_.received(sender, std::move(frame.fields[2]));
+    listener_.received(envelope.sender, std::move(envelope.message));
   }
 }
 
-void ControlLoop::beat() {
-  const std::string progress = std::to_string(progress_count());
+void ControlLoop::send_to_all(const Packet& packet) {
+  const std::string body = encode(packet);
+  for (const auto& peer : peers_) peer->link.send(body);
+}
+
+void ControlLoop::note_backlog() {
+  std::size_t most = 0;
+  for (const auto& peer : peers_) most = std::max(most, peer->link.unsent_bytes());
+  unsent_bytes_ = most;
+}
+
+void ControlLoop::tick() {
+  ticker_.expires_after(kTickInterval);
+  ticker_.async_wait([this](boost::system::error_code) { tick(); });
+  if (shared_.ending()) return;
+
+  const Clock::time_point time = Clock::now();
+  now_ += std::min(time - std::exchange(last_tick_, time), kLongestTick);
+  send_heartbeats();
+  check_peers();
+  check_mesh();
+  if (options_.head && !all_ready_) check_start_up();
+}
+
+void ControlLoop::send_heartbeats() {
+  const std::uint64_t progress = progress_count();
   if (std::exchange(own_progress_, progress) != progress) last_progress_ = now_;
-  for (Peer& peer : peers_) {
-    // Any bytes are a sign of life, so a beat need not queue behind others.
-    if (peer.link.unsent_bytes() == 0) peer.link.send({FrameKind::Beat, {progress}});
+  for (const auto& peer : peers_) {
+    // Any bytes are a sign of life, so a heartbeat need not queue behind others.
+    if (peer->link.unsent_bytes() == 0) peer->link.send(encode(Heartbeat{progress}));
   }
 }
 
 void ControlLoop::check_peers() {
-  for (const Peer& peer : peers_) {
-    if (now_ - peer.last_heard > options_.silence) {
-      lose(fmt::format("{} has been silent for {} s", name(peer), options_.silence.count()));
-    } else if (peer.link.unsent_bytes() > kMaxUnsentBytes) {
-      lose(fmt::format("{} is over {} bytes behind in reading messages", name(peer), kMaxUnsentBytes));
+  for (const auto& peer : peers_) {
+    const std::size_t bytes = peer->link.received_bytes();
+    if (std::exchange(peer->bytes_heard, bytes) != bytes) peer->last_heard = now_;
+    if (now_ - peer->last_heard > options_.silence_timeout) {
+      lose(fmt::format("{} has been silent for {} s", name(*peer), options_.silence_timeout.count()));
+    } else if (peer->link.unsent_bytes() > kMaxUnsentBytes) {
+      lose(fmt::format("{} is over {} bytes behind in reading messages", name(*peer), kMaxUnsentBytes));
     }
   }
 }
 
 void ControlLoop::check_mesh() {
-  if (GlooMesh* mesh = mesh_) {
+  if (comm::GlooMesh* mesh = mesh_) {
     if (const std::optional<std::string> link = mesh->broken_link()) shared_.suspect(*link);
     if (const std::optional<std::string> link = mesh->stalled_link(now_)) shared_.suspect(*link);
   }
@@ -241,16 +329,16 @@ void ControlLoop::check_start_up() {
   all_ready_ = awaited.empty();
   if (all_ready_) return;
 
-  const auto patience = options_.patience.count();
-  if (now_ - last_progress_ > options_.patience) {
+  const auto seconds = options_.ready_timeout.count();
+  if (now_ - last_progress_ > options_.ready_timeout) {
     const std::string& refusal = rpc_port_->last_refusal();
-    lose(missing ? fmt::format("no node came for {} within {} s{}{}", awaited, patience,
+    lose(missing ? fmt::format("no node came for {} within {} s{}{}", awaited, seconds,
                                refusal.empty() ? "" : "; ", refusal)
-                 : fmt::format("loading has made no progress for {} s on {}", patience, awaited));
+                 : fmt::format("loading has made no progress for {} s on {}", seconds, awaited));
   } else if (now_ >= next_reminder_) {
     next_reminder_ = now_ + kReminderInterval;
     log::info("Waiting for {} to {}", awaited,
-              missing ? "join at " + endpoint_text(local_host(rpc_port_->socket()), options_.port) : "load");
+              missing ? "join at " + comm::endpoint_text(rpc_port_->host(), options_.port) : "load");
   }
 }
 
@@ -263,41 +351,35 @@ std::string ControlLoop::loading_members() const {
   return names;
 }
 
-// The others are told first, since the listener may end the process.
+// The other members are told before the listener, which may end the process.
 void ControlLoop::finish(const Ending& ending) {
-  rpc_port_.reset();
-  for (Frame& frame : shared_.take_posted()) route(std::move(frame), options_.head);
-  for (Peer& peer : peers_) {
-    if (!ending.orderly) {
-      peer.link.send({FrameKind::Lost, {ending.reason}});
-    } else if (options_.head) {
-      peer.link.send({FrameKind::Stop, {}});
-    }
+  const auto await_links = [this](Clock::duration timeout, bool (*is_done)(const Link&)) {
+    comm::run_until(io_, Clock::now() + timeout, [&] {
+      return std::ranges::all_of(
+          peers_, [&](const auto& peer) { return peer->link.failure() || is_done(peer->link); });
+    });
+  };
+  if (rpc_port_) rpc_port_->close();
+  bool posts_taken = false;
+  boost::asio::post(io_, [&] { posts_taken = true; });
+  comm::run_until(io_, Clock::time_point::max(), [&] { return posts_taken; });
+
+  if (!ending.orderly) {
+    send_to_all(Lost{ending.reason});
+  } else if (options_.head) {
+    send_to_all(Stop{});
   }
+  for (const auto& peer : peers_) peer->link.shut_down();
+  await_links(kFlushTimeout, [](const Link& link) { return link.unsent_bytes() == 0; });
+
   if (!ending.requested) {
     if (ending.orderly && listener_.stopped) listener_.stopped();
     if (!ending.orderly && listener_.lost) listener_.lost(ending.reason);
   }
-  if (GlooMesh* mesh = mesh_) mesh->interrupt();
-  await_closing();
+  if (comm::GlooMesh* mesh = mesh_) mesh->interrupt();
+  await_links(kCloseTimeout, [](const Link& /*open*/) { return false; });
   peers_.clear();
-  shared_.set_farewell_said();
+  shared_.set_links_closed();
 }
 
-// To close a socket with bytes unread would reset it, and drop those that are still on their way out.
-void ControlLoop::await_closing() {
-  const Clock::time_point deadline = Clock::now() + kFarewellTime;
-  while (Clock::now() < deadline) {
-    std::vector<pollfd> requests;
-    for (Peer& peer : peers_) {
-      peer.link.flush();
-      if (peer.link.unsent_bytes() == 0) shutdown(peer.link.socket().get(), SHUT_WR);
-      peer.link.receive();
-      if (!peer.link.closed()) requests.push_back(peer.link.events());
-    }
-    if (requests.empty()) return;
-    await_events(requests, deadline - Clock::now());
-  }
-}
-
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

@@ -1,21 +1,27 @@
 #include "cluster/control/handshake.h"
 
-#include <sys/socket.h>
-
-#include <cerrno>
+#include <filesystem>
+#include <optional>
+#include <string>
 #include <thread>
+#include <utility>
+#include <variant>
 
-#include "cluster/control/membership.h"
+#include "cluster/control/protocol.h"
 #include "cluster/control/secret.h"
+#include "comm/net/frame.h"
 #include "core/error.h"
 #include "core/log.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
 using namespace std::chrono_literals;
+using comm::Clock;
+using comm::Link;
+using comm::printable;
 
-constexpr std::string_view kProtocol = "moesaic cluster 2";
+constexpr const char* kOtherVersion = "it is another version of moesaic";
 constexpr std::size_t kMaxGreetingBytes = 8 << 10;
 
 constexpr auto kDialTimeout = 3s;
@@ -27,38 +33,24 @@ struct Refused : Error {
   using Error::Error;
 };
 
-struct Greeting {
-  std::string salt;
-  std::string secret_file;  // the head's, or empty if its secret was given
-};
-
-void await_socket(pollfd request, Clock::time_point deadline) {
-  if (Clock::now() >= deadline) fail("it does not answer");
-  await_events({&request, 1}, deadline - Clock::now());
+[[noreturn]] void fail_to_answer(const Link& link) {
+  throw Error(link.failure() ? link.failure()->reason : "it does not answer");
 }
 
-// The head sends nothing more until the node has begun TLS, so this takes none of TLS's bytes.
-Greeting await_greeting(const Descriptor& socket) {
-  const Clock::time_point deadline = Clock::now() + kDialTimeout;
-  std::string bytes;
-  std::optional<ParsedFrame> parsed;
-  while (!parsed) {
-    await_socket({socket.get(), POLLIN, 0}, deadline);
-    char piece[1024];
-    const ssize_t count = recv(socket.get(), piece, sizeof(piece), 0);
-    if (count < 0 && (errno == EAGAIN || errno == EINTR)) continue;
-    if (count <= 0) fail("it closed the connection");
-    bytes.append(piece, static_cast<std::size_t>(count));
-    try {
-      parsed = parse_frame(bytes, kMaxGreetingBytes);
-    } catch (const Error&) {
-      throw Refused("what answers there is not a moesaic head");
-    }
+Greeting await_greeting(Link& link) {
+  const std::optional<std::string> body = link.await_frame(kMaxGreetingBytes, Clock::now() + kDialTimeout);
+  if (link.failure() && link.failure()->kind == Link::Failure::Kind::BadFrame)
+    throw Refused("what answers there is not a moesaic head");
+  if (!body) fail_to_answer(link);
+  Greeting greeting;
+  try {
+    greeting = decode_greeting(*body);
+  } catch (const Error&) {
+    throw Refused(kOtherVersion);
   }
-  const auto& [kind, fields] = parsed->frame;
-  if (kind != FrameKind::Greeting || fields.size() != 3 || fields[0] != kProtocol)
-    throw Refused("it is another version of moesaic");
-  return {fields[1], printable(fields[2])};
+  if (greeting.protocol != kProtocol) throw Refused(kOtherVersion);
+  greeting.secret_file = printable(greeting.secret_file);
+  return greeting;
 }
 
 // A node's secret, and its key for the head that it has reached.
@@ -77,7 +69,7 @@ class Credentials {
       throw Refused(fmt::format("{}; {}", error.what(), advice(head)));
     }
     salt_ = head.salt;
-    return key_ = secret_ ? derive_key(*secret_, head.salt) : random_key();
+    return key_ = secret_ ? derive_key(*secret_, head.salt) : comm::random_key();
   }
 
   std::string refusal(const Greeting& head) const {
@@ -102,49 +94,49 @@ class Credentials {
   std::string key_;
 };
 
-Link call_once(const JoinOptions& options, const Frame& hello, Credentials& credentials) {
-  Descriptor socket = dial(options.address, options.port, kDialTimeout);
-  const Greeting greeting = await_greeting(socket);
-  Link link(TlsStream(std::move(socket), TlsStream::Role::Client, credentials.key_for(greeting)));
+Link call_once(comm::IoContext& io, const JoinOptions& options, const std::string& hello,
+               Credentials& credentials) {
+  Link link(comm::dial(io, options.address, options.port, kDialTimeout));
+  const Greeting greeting = await_greeting(link);
+  link.start_tls(comm::TlsSession::Role::Client, credentials.key_for(greeting));
   link.send(hello);
 
-  // The head may count this node as a member from here on, so it gets a member's time.
-  for (const Clock::time_point deadline = Clock::now() + options.silence;;) {
-    link.receive();
-    link.flush();
-    if (const std::optional<Frame> reply = link.next_frame(kMaxHelloBytes)) {
-      if (reply->kind == FrameKind::Welcome) return link;
-      throw Refused(reply->kind == FrameKind::Refusal ? printable(reply->fields[0])
-                                                      : "it is another version of moesaic");
-    }
-    if (link.stream().wrong_key()) throw Refused(credentials.refusal(greeting));
-    if (!link.stream().fault().empty()) throw Refused(link.stream().fault());
-    if (link.closed()) fail("it closed the connection");
-    await_socket(link.events(), deadline);
+  // The head may count this node as a member from here on, so the node waits as long as a member would.
+  const std::optional<std::string> body =
+      link.await_frame(comm::kMaxHelloBytes, Clock::now() + options.silence_timeout);
+  if (!body) {
+    const Link::Failure failure = link.failure().value_or(Link::Failure{});
+    if (failure.kind == Link::Failure::Kind::WrongKey) throw Refused(credentials.refusal(greeting));
+    if (failure.kind == Link::Failure::Kind::Tls) throw Refused(failure.reason);
+    fail_to_answer(link);
   }
+  const Packet answer = decode_packet(*body);
+  if (const auto* refusal = std::get_if<Refusal>(&answer)) throw Refused(printable(refusal->reason));
+  if (!std::holds_alternative<Welcome>(answer)) throw Refused(kOtherVersion);
+  return link;
 }
 
 }  // namespace
 
-Link call_head(const JoinOptions& options) {
-  Frame hello{FrameKind::Hello, {}};
-  append_fields(hello.fields,
-                Application{options.self, options.all_replicas, options.encrypt, options.facts});
-  if (const std::size_t bytes = encode(hello).size(); bytes > kMaxHelloBytes)
-    fail("the settings that nodes compare take {} bytes; the limit is {}", bytes, kMaxHelloBytes);
+Link call_head(comm::IoContext& io, const JoinOptions& options) {
+  const std::string hello = encode(Hello{options.self, options.all_replicas, options.encrypt, options.facts});
+  if (hello.size() > comm::kMaxHelloBytes)
+    fail("the settings that nodes compare take {} bytes; the limit is {}", hello.size(),
+         comm::kMaxHelloBytes);
 
   Credentials credentials(options.secret);
-  const std::string head = endpoint_text(options.address, options.port);
-  const Clock::time_point deadline = Clock::now() + options.patience;
+  const std::string head = comm::endpoint_text(options.address, options.port);
+  const Clock::time_point deadline = Clock::now() + options.ready_timeout;
   for (Clock::time_point next_reminder;; std::this_thread::sleep_for(kRedialPause)) {
     try {
-      return call_once(options, hello, credentials);
+      return call_once(io, options, hello, credentials);
     } catch (const Refused& refusal) {
       fail("cannot join the head at {}: {}", head, refusal.what());
     } catch (const Error& error) {
       const Clock::time_point now = Clock::now();
       if (now >= deadline) {
-        fail("the head at {} was not reached within {} s: {}", head, options.patience.count(), error.what());
+        fail("the head at {} was not reached within {} s: {}", head, options.ready_timeout.count(),
+             error.what());
       }
       if (now < next_reminder) continue;
       log::info("Waiting for the head at {}: {}", head, error.what());
@@ -153,7 +145,8 @@ Link call_head(const JoinOptions& options) {
   }
 }
 
-Acceptor open_rpc_port(const JoinOptions& options) {
+std::unique_ptr<comm::Acceptor> open_rpc_port(comm::IoContext& io, const JoinOptions& options,
+                                              comm::Acceptor::OnArrival on_arrival) {
   std::optional<std::string> secret = options.secret;
   std::string secret_file;
   if (!secret) {
@@ -168,37 +161,18 @@ Acceptor open_rpc_port(const JoinOptions& options) {
     secret_file = file->string();
     log::info("Nodes need the secret in {} to join", secret_file);
   }
-  const std::string salt = random_key();
-  std::string key = derive_key(*secret, salt);
+  const std::string salt = comm::random_key();
+  comm::Acceptor::Options port{.name = "the rpc port",
+                               .key = derive_key(*secret, salt),
+                               .greeting = encode(Greeting{.salt = salt, .secret_file = secret_file}),
+                               .on_arrival = std::move(on_arrival)};
   try {
-    return {listen_on(options.address, options.port), std::move(key),
-            encode({FrameKind::Greeting, {std::string(kProtocol), salt, secret_file}}), "the rpc port"};
+    return std::make_unique<comm::Acceptor>(comm::listen_on(io, options.address, options.port),
+                                            std::move(port));
   } catch (const Error& error) {
     fail("cannot listen for nodes on {} (--data-parallel-address, --data-parallel-rpc-port): {}",
-         endpoint_text(options.address, options.port), error.what());
+         comm::endpoint_text(options.address, options.port), error.what());
   }
 }
 
-std::optional<Applicant> welcome_a_node(Acceptor& port, const JoinOptions& options,
-                                        std::span<const Member> members, Clock::time_point now) {
-  while (std::optional<Acceptor::Arrival> caller = port.attend(now)) {
-    Application application;
-    std::optional<std::string> fault;
-    try {
-      application = parse_application(caller->hello.fields);
-      fault = objection(options, members, application);
-    } catch (const Error& error) {
-      fault = error.what();
-    }
-    if (fault) {
-      port.refuse(std::move(caller->link), caller->host, printable(*fault), now);
-      continue;
-    }
-    caller->link.send({FrameKind::Welcome, {}});
-    application.member.address = caller->host;
-    return Applicant{std::move(application.member), std::move(caller->link)};
-  }
-  return std::nullopt;
-}
-
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

@@ -1,30 +1,20 @@
 #pragma once
 
-#include <optional>
-#include <span>
+#include <memory>
 
 #include "cluster/control/cluster.h"
 #include "comm/net/acceptor.h"
 #include "comm/net/link.h"
 
-// Both ends of a call to the rpc port. The head sends a Greeting in the clear, and all else is within TLS,
-// whose key comes from the secret. The node sends a Hello, and the head a Welcome or a Refusal. The node
-// proves first that it has the key, so a stranger who calls the head gets nothing to test guesses against.
-namespace moesaic::comm {
+// Both ends of a call to the head's rpc port, up to the Hello's answer. protocol.h has the frames.
+namespace moesaic::control {
 
-// Calls until the head has welcomed this node. Throws an Error if it refuses, or when patience runs out.
-Link call_head(const JoinOptions& options);
+// Calls until the head has welcomed this node, and runs `io` meanwhile. Throws an Error if the head refuses,
+// or at the ready timeout.
+comm::Link call_head(comm::IoContext& io, const JoinOptions& options);
 
-// Creates the secret's file if none is given. Throws an Error if it cannot do that, or cannot listen.
-Acceptor open_rpc_port(const JoinOptions& options);
+// Creates the secret's file if no secret is given. Throws an Error if it cannot do that, or cannot listen.
+std::unique_ptr<comm::Acceptor> open_rpc_port(comm::IoContext& io, const JoinOptions& options,
+                                              comm::Acceptor::OnArrival on_arrival);
 
-struct Applicant {
-  Member member;
-  Link link;
-};
-
-// Answers the port's callers, until one is welcomed as an addition to `members`. It does not block.
-std::optional<Applicant> welcome_a_node(Acceptor& port, const JoinOptions& options,
-                                        std::span<const Member> members, Clock::time_point now);
-
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

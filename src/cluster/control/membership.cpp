@@ -1,25 +1,15 @@
 #include "cluster/control/membership.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 
 #include "comm/net/frame.h"
 #include "core/error.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
-constexpr std::size_t kMemberFields = 5;
-
-Member parse_member(std::span<const std::string> fields) {
-  if (fields.size() < kMemberFields) fail("a frame ends within a member");
-  return {.first_replica = parse_number(fields[0], kMaxReplicas),
-          .replicas = parse_number(fields[1], kMaxReplicas),
-          .ranks_per_replica = parse_number(fields[2], std::numeric_limits<int>::max() / kMaxReplicas),
-          .serves_http = parse_number(fields[3], 1) == 1,
-          .address = printable(fields[4])};
-}
+using comm::printable;
 
 int end_replica(const Member& member) { return member.first_replica + member.replicas; }
 
@@ -35,7 +25,7 @@ std::string ranks_text(const Member& member) {
   return ranks_text(member.replicas, range_text(member.first_replica, end_replica(member)));
 }
 
-std::string differences(const JoinOptions& head, const Application& node) {
+std::string differences(const JoinOptions& head, const Hello& node) {
   struct Values {
     std::optional<std::string> head, node;
   };
@@ -57,48 +47,11 @@ std::string differences(const JoinOptions& head, const Application& node) {
 
 }  // namespace
 
-void append_fields(std::vector<std::string>& fields, const Member& member) {
-  for (const int number :
-       {member.first_replica, member.replicas, member.ranks_per_replica, int{member.serves_http}}) {
-    fields.push_back(std::to_string(number));
-  }
-  fields.push_back(member.address);
-}
-
-void append_fields(std::vector<std::string>& fields, const Application& application) {
-  fields.push_back(std::to_string(application.all_replicas));
-  fields.push_back(std::to_string(int{application.encrypt}));
-  append_fields(fields, application.member);
-  for (const auto& [name, value] : application.facts) {
-    fields.push_back(name);
-    fields.push_back(value);
-  }
-}
-
-std::vector<Member> parse_members(std::span<const std::string> fields) {
-  std::vector<Member> members;
-  for (; !fields.empty(); fields = fields.subspan(kMemberFields)) members.push_back(parse_member(fields));
-  return members;
-}
-
-Application parse_application(std::span<const std::string> fields) {
-  if (fields.size() < 2) fail("a frame ends before its application");
-  Application application{parse_member(fields.subspan(2)),
-                          parse_number(fields[0], kMaxReplicas),
-                          parse_number(fields[1], 1) == 1,
-                          {}};
-  for (fields = fields.subspan(2 + kMemberFields); !fields.empty(); fields = fields.subspan(2)) {
-    if (fields.size() == 1) fail("a frame ends within a fact");
-    application.facts.emplace_back(fields[0], fields[1]);
-  }
-  return application;
-}
-
 std::optional<std::string> objection(const JoinOptions& head, std::span<const Member> members,
-                                     const Application& application) {
-  if (std::string text = differences(head, application); !text.empty()) return text;
+                                     const Hello& hello) {
+  if (std::string text = differences(head, hello); !text.empty()) return text;
 
-  const Member& node = application.member;
+  const Member& node = hello.member;
   if (node.replicas == 0 || node.ranks_per_replica == 0) return "the node has no ranks";
   if (end_replica(node) > head.all_replicas) {
     return fmt::format("the node would run {}, but --data-parallel-size is {}", ranks_text(node),
@@ -116,19 +69,17 @@ std::optional<std::string> objection(const JoinOptions& head, std::span<const Me
   return std::nullopt;
 }
 
-std::optional<std::string> ChecksumTable::add(const std::string& member,
-                                              std::span<const std::string> fields) {
-  if (fields.size() % 2 != 0) return "the node has sent a name without a checksum";
+std::optional<std::string> ChecksumTable::add(const std::string& member, const NamedValues& checksums) {
   std::string first;
   std::size_t common = 0;
   std::size_t different = 0;
-  for (std::size_t index = 0; index < fields.size(); index += 2) {
-    const auto known = entries_.find(fields[index]);
-    if (known == entries_.end()) continue;
+  for (const auto& [name, checksum] : checksums) {
+    const auto known = known_.find(name);
+    if (known == known_.end()) continue;
     ++common;
-    if (known->second.checksum == fields[index + 1] || different++ > 0) continue;
-    first = fmt::format("{} differs between {} and {}", printable(fields[index]),
-                        members_[known->second.member], member);
+    if (known->second.checksum == checksum || different++ > 0) continue;
+    first =
+        fmt::format("{} differs between {} and {}", printable(name), members_[known->second.member], member);
   }
   if (different > 0) {
     return fmt::format(
@@ -136,8 +87,7 @@ std::optional<std::string> ChecksumTable::add(const std::string& member,
         "its node",
         first, different, common);
   }
-  for (std::size_t index = 0; index < fields.size(); index += 2)
-    entries_.try_emplace(fields[index], Entry{fields[index + 1], members_.size()});
+  for (const auto& [name, checksum] : checksums) known_.try_emplace(name, Known{checksum, members_.size()});
   members_.push_back(member);
   return std::nullopt;
 }
@@ -164,4 +114,4 @@ std::string describe(const Member& member, bool is_head) {
   return member.replicas == 0 ? name : fmt::format("{} ({})", name, ranks_text(member));
 }
 
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

@@ -12,14 +12,15 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "comm/net/tls_stream.h"
+#include "comm/net/tls_session.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/io/descriptor.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "core/utf8.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
 namespace fs = std::filesystem;
@@ -85,14 +86,14 @@ int make_private_folders(const fs::path& folder) {
 // renaming, and a few other file systems have the reverse.
 void create_secret_file(const fs::path& file) {
   std::string text;
-  for (const char byte : random_key()) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  for (const char byte : comm::random_key()) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   text += '\n';
 
   if (const int code = make_private_folders(file.parent_path())) fail_to("created", file, code);
   std::string draft = file.string() + ".XXXXXX";
   const Descriptor output(mkostemp(draft.data(), O_CLOEXEC));
   if (!output) fail_to("created", file, errno);
-  errno = ENOSPC;  // which a short write does not set
+  errno = ENOSPC;  // A short write sets no code.
   const bool created =
       ::write(output.get(), text.data(), text.size()) == std::ssize(text) && fsync(output.get()) == 0 &&
       (link(draft.c_str(), file.c_str()) == 0 || errno == EEXIST ||
@@ -130,7 +131,7 @@ std::optional<std::string> read_copied_secret(const fs::path& file) {
 }
 
 std::string derive_key(const std::string& secret, const std::string& salt) {
-  unsigned char key[kKeyBytes];
+  unsigned char key[comm::kKeyBytes];
   if (PKCS5_PBKDF2_HMAC(secret.data(), static_cast<int>(secret.size()),
                         reinterpret_cast<const unsigned char*>(salt.data()), static_cast<int>(salt.size()),
                         kKeyIterations, EVP_sha256(), sizeof(key), key) != 1) {
@@ -139,4 +140,4 @@ std::string derive_key(const std::string& secret, const std::string& salt) {
   return {key, key + sizeof(key)};
 }
 
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

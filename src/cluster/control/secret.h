@@ -6,7 +6,7 @@
 #include <string_view>
 
 // The secret that the nodes of a deployment share, and the file that holds it unless one is given.
-namespace moesaic::comm {
+namespace moesaic::control {
 
 inline constexpr const char* kSecretVariable = "MOESAIC_DATA_PARALLEL_SECRET";
 inline constexpr const char* kSecretFlag = "--data-parallel-secret-file";
@@ -15,16 +15,17 @@ inline constexpr const char* kSecretFlag = "--data-parallel-secret-file";
 // left.
 std::string trim_secret(std::string_view text, std::string_view source);
 
-// The file in this user's configuration folder, or nothing if the user has no such folder.
+// Returns the file in this user's configuration folder, or nothing if the user has no such folder.
 std::optional<std::filesystem::path> default_secret_file();
 
-// For the head. Of several processes that create the file at once, all get the same secret. Throws an Error
-// if the file cannot be made, is empty, or is not private to this user.
+// The head calls this. Of several processes that create the file at once, all get the same secret. Throws an
+// Error if the file cannot be made, is empty, or is not private to this user.
 std::string read_or_create_secret(const std::filesystem::path& file);
-// For a node. Returns nothing if there is no such file. A copy that has lost its mode is made private again.
+// A node calls this. It returns nothing if there is no such file. A copy that has lost its mode is made
+// private again.
 std::optional<std::string> read_copied_secret(const std::filesystem::path& file);
 
-// The key for TLS. It is slow to compute, since whoever sees a handshake can test guesses against it.
+// Returns the key for TLS. It is slow to compute, since whoever sees a handshake can test guesses against it.
 std::string derive_key(const std::string& secret, const std::string& salt);
 
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

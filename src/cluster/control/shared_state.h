@@ -5,75 +5,54 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "cluster/control/cluster.h"
-#include "comm/gloo/rendezvous.h"
-#include "comm/net/frame.h"
-#include "comm/net/sockets.h"
+#include "cluster/control/protocol.h"
 
-namespace moesaic::comm {
-
-struct Roster {
-  std::vector<Member> members;
-  int self = 0;
-  std::string local_host;  // this member's end of a control connection
-};
+namespace moesaic::control {
 
 // How a deployment ends.
 struct Ending {
   std::string reason;
-  bool orderly = false;    // the head has stopped it
-  bool requested = false;  // by this process, whose listener therefore is not told
+  bool orderly = false;    // The head has stopped it.
+  bool requested = false;  // This process has ended it, so its listener is not told.
 };
 
-// All that the cluster's thread shares with the others. They post frames and wait for news; it does the rest.
-class SharedState : public Rendezvous {
+// What the control thread has learned, for other threads to read and to wait for.
+class SharedState {
  public:
-  SharedState();
-
-  // For the other threads.
-  void post(Frame frame);
+  // These two wait, and throw an Error with the reason if the deployment ends first.
   Roster await_roster();
-  void publish(const std::string& key, const std::string& value) override;
-  std::string await(const std::string& key) override;
-  bool has_entry(const std::string& key) const override;
-  void throw_if_ended() override;
-  std::string diagnose(const std::string& symptom) override;
-  void await_farewell();
-  std::size_t backlog_bytes() const;
+  std::string await_entry(const std::string& key);
+  // Waits for the deployment to end, and returns why it did.
+  std::string await_end();
+  void await_links_closed();
 
-  // For all. Only the first call counts.
-  void end(Ending ending);
-  void suspect(const std::string& symptom);
-
-  // For the cluster's thread. The events say that something was posted, or that the end has come.
-  pollfd events() const { return {wake_.get(), POLLIN, 0}; }
-  std::vector<Frame> take_posted();
-  std::optional<Ending> ending() const;
+  bool has_entry(const std::string& key) const;
   std::optional<std::string> symptom() const;
-  void add_entry(const std::string& key, const std::string& value);
+  std::optional<Ending> ending() const;
+  void throw_if_ended() const;
+
   void set_roster(Roster roster);
-  void set_unsent_bytes(std::size_t bytes);
-  void set_farewell_said();
+  void add_entry(const Entry& entry);
+  // Notes a broken link, which becomes the reason for the end if no better one is known soon. Only the first
+  // call counts.
+  void suspect(const std::string& symptom);
+  // Returns false, and changes nothing, if the deployment has ended already.
+  bool end(Ending ending);
+  void set_links_closed();
 
  private:
-  void wake() const;
   // Returns with the mutex held.
   template <typename Condition>
-  std::unique_lock<std::mutex> await_news(Condition condition);
+  std::unique_lock<std::mutex> await_unless_ended(Condition condition);
 
-  Descriptor wake_;  // an eventfd
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Frame> posted_;
-  std::size_t posted_bytes_ = 0;
-  std::size_t unsent_bytes_ = 0;  // taken by the cluster's thread, and not yet by the slowest connection
   std::optional<Roster> roster_;
   std::map<std::string, std::string> entries_;
   std::optional<std::string> symptom_;
   std::optional<Ending> ending_;
-  bool farewell_said_ = false;
+  bool links_closed_ = false;
 };
 
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

@@ -5,7 +5,9 @@
 #include <gloo/transport/tcp/device.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,9 +15,10 @@
 #include <numeric>
 
 #include "comm/gloo/gloo_pair.h"
-#include "comm/gloo/mesh_streams.h"
+#include "comm/gloo/rendezvous.h"
 #include "comm/net/frame.h"
 #include "core/error.h"
+#include "core/io/descriptor.h"
 
 #ifdef __SANITIZE_THREAD__
 // Gloo's thread hands sockets back in a way that TSan follows only if Gloo itself is built for it.
@@ -49,7 +52,7 @@ void run_on(tcp::Device& device, std::function<void()> job) {
   struct Call final : tcp::Handler {
     void handleEvents(int /*events*/) override {
       device->unregisterDescriptor(event.get(), this);
-      std::packaged_task<void()> own = std::move(task);  // since the waiter destroys this object
+      std::packaged_task<void()> own = std::move(task);  // The waiter destroys this object.
       own();
     }
 
@@ -64,6 +67,10 @@ void run_on(tcp::Device& device, std::function<void()> job) {
   done.get();
 }
 
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof(value));
+}
+
 void keep_alive(const Descriptor& socket, std::chrono::milliseconds at_least) {
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, kProbeInterval.count());
@@ -74,8 +81,7 @@ void keep_alive(const Descriptor& socket, std::chrono::milliseconds at_least) {
 
 bool is_closed(const Descriptor& socket) {
   pollfd request{socket.get(), POLLRDHUP, 0};
-  await_events({&request, 1}, 0s);
-  return request.revents != 0;
+  return poll(&request, 1, 0) > 0;
 }
 
 std::chrono::milliseconds time_since_last_packet(const Descriptor& socket) {
@@ -86,9 +92,11 @@ std::chrono::milliseconds time_since_last_packet(const Descriptor& socket) {
 }
 
 // A live link is quiet from one probe to the next.
-std::chrono::seconds longest_quiet(std::chrono::seconds silence) { return silence + kProbeInterval; }
+std::chrono::seconds longest_quiet(std::chrono::seconds silence_timeout) {
+  return silence_timeout + kProbeInterval;
+}
 
-// Without the "[file:line] " with which Gloo starts.
+// Drops the "[file:line] " with which Gloo starts its messages.
 std::string message_of(const std::exception& error) {
   std::string_view text = error.what();
   const std::size_t end = text.find("] ");
@@ -141,19 +149,19 @@ class GlooMesh::InProgress {
 
 GlooMesh::GlooMesh(Options options, Rendezvous& rendezvous)
     : options_(std::move(options)), rendezvous_(rendezvous) {
-  std::signal(SIGPIPE, SIG_IGN);  // Gloo writes without MSG_NOSIGNAL
+  std::signal(SIGPIPE, SIG_IGN);  // Gloo writes without MSG_NOSIGNAL.
   const std::shared_ptr<tcp::Device> device = open_device(options_.host);
-  std::map<std::size_t, TlsStream> streams =
-      connect_streams(options_.names, options_.self, options_.host, rendezvous_);
+  std::map<std::size_t, Link::Released> links =
+      connect_mesh(options_.names, options_.self, options_.host, rendezvous_);
   const auto pairs = std::make_shared<tcp::Context>(device, static_cast<int>(options_.self),
                                                     static_cast<int>(options_.names.size()));
   pairs->setTimeout(kExchangeTimeout);
   run_on(*device, [&] {
-    for (auto& [node, stream] : streams) {
+    for (auto& [node, link] : links) {
       // Gloo sets no keep-alive, and misses a connection that ends in the middle of a part.
-      keep_alive(stream.socket(), 2 * longest_quiet(options_.silence));
+      keep_alive(link.socket, 2 * longest_quiet(options_.silence_timeout));
       const int number = static_cast<int>(node);
-      auto pair = std::make_unique<GlooPair>(*pairs, *device, number, std::move(stream), options_.encrypt);
+      auto pair = std::make_unique<GlooPair>(*pairs, *device, number, std::move(link), options_.encrypt);
       connections_[node].pair = pair.get();
       pairs->getPair(number) = std::move(pair);
     }
@@ -182,7 +190,7 @@ void GlooMesh::all_to_all(const std::byte* sent, std::span<const std::size_t> se
   try {
     exchange(sent, sent_bytes, received, received_bytes);
   } catch (const std::exception& error) {
-    context_->closeConnections();  // or Gloo's thread would spin on the parts that nobody takes
+    context_->closeConnections();  // Gloo's thread would spin on the parts that nobody takes.
     throw Error(rendezvous_.diagnose(broken_link().value_or(
         fmt::format("an exchange failed on {}: {}", options_.names[options_.self], message_of(error)))));
   }
@@ -197,8 +205,8 @@ std::optional<std::string> GlooMesh::broken_link() const {
     const GlooPair& pair = *connection.pair;
     if (const std::string fault = pair.fault(); !fault.empty())
       return fmt::format("{} has failed: {}", link_name(node), fault);
-    if (time_since_last_packet(pair.socket()) > longest_quiet(options_.silence))
-      return fmt::format("{} has been silent for {} s", link_name(node), options_.silence.count());
+    if (time_since_last_packet(pair.socket()) > longest_quiet(options_.silence_timeout))
+      return fmt::format("{} has been silent for {} s", link_name(node), options_.silence_timeout.count());
     if (is_closed(pair.socket())) return link_name(node) + " has closed";
   }
   return std::nullopt;
@@ -208,9 +216,9 @@ std::optional<std::string> GlooMesh::stalled_link(Clock::time_point now) {
   for (auto& [node, connection] : connections_) {
     const std::uint64_t record = connection.pair->unfinished_record();
     if (std::exchange(connection.unfinished_record, record) != record) connection.unfinished_since = now;
-    if (record != 0 && now - connection.unfinished_since > longest_quiet(options_.silence)) {
+    if (record != 0 && now - connection.unfinished_since > longest_quiet(options_.silence_timeout)) {
       return fmt::format("{} has been silent for {} s in the middle of a TLS record", link_name(node),
-                         options_.silence.count());
+                         options_.silence_timeout.count());
     }
   }
   return std::nullopt;

@@ -10,8 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "comm/gloo/rendezvous.h"
-#include "comm/net/sockets.h"
 #include "comm/network.h"
 
 namespace gloo {
@@ -24,6 +22,7 @@ class UnboundBuffer;
 namespace moesaic::comm {
 
 class GlooPair;
+class Rendezvous;
 
 // An authenticated TCP connection between every two nodes, over which Gloo exchanges.
 class GlooMesh : public Network {
@@ -31,8 +30,8 @@ class GlooMesh : public Network {
   struct Options {
     std::vector<std::string> names;  // of the nodes, for messages
     std::size_t self = 0;
-    std::string host;                  // the local address to use
-    std::chrono::seconds silence{30};  // after which a link counts as cut
+    std::string host;                          // the local address to use
+    std::chrono::seconds silence_timeout{30};  // after which a link counts as cut
     bool encrypt = true;
   };
 
@@ -48,7 +47,7 @@ class GlooMesh : public Network {
   std::optional<std::string> broken_link() const;
   // Names a link whose TLS record has stayed unfinished from call to call for the silence timeout, as it does
   // if its length was altered. Only one thread may call this.
-  std::optional<std::string> stalled_link(Clock::time_point now);
+  std::optional<std::string> stalled_link(std::chrono::steady_clock::time_point now);
   // Makes the exchange in progress fail, and all later ones.
   void interrupt();
 
@@ -56,9 +55,9 @@ class GlooMesh : public Network {
   class InProgress;
 
   struct Connection {
-    const GlooPair* pair = nullptr;  // which the context owns
+    const GlooPair* pair = nullptr;  // The context owns the pair.
     std::uint64_t unfinished_record = 0;
-    Clock::time_point unfinished_since;
+    std::chrono::steady_clock::time_point unfinished_since;
   };
 
   void exchange(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,

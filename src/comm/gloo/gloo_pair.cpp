@@ -15,8 +15,8 @@ using HeldBuffer = gloo::NonOwningPtr<tcp::UnboundBuffer>;
 
 }  // namespace
 
-GlooPair::GlooPair(tcp::Context& context, tcp::Device& device, int node, TlsStream stream, bool encrypt)
-    : Pair(&context, &device, node, context.getTimeout()), stream_(std::move(stream)), encrypt_(encrypt) {
+GlooPair::GlooPair(tcp::Context& context, tcp::Device& device, int node, Link::Released link, bool encrypt)
+    : Pair(&context, &device, node, context.getTimeout()), stream_(std::move(link)), encrypt_(encrypt) {
   const std::lock_guard lock(m_);
   sockaddr_storage address{};
   socklen_t size = sizeof(address);
@@ -24,7 +24,7 @@ GlooPair::GlooPair(tcp::Context& context, tcp::Device& device, int node, TlsStre
   peer_ = tcp::Address(address);
 
   device_->unregisterDescriptor(fd_, this);
-  dup3(socket().get(), fd_, O_CLOEXEC);  // which closes the base class's port
+  dup3(socket().get(), fd_, O_CLOEXEC);  // This closes the base class's port.
   device_->registerDescriptor(fd_, EPOLLIN, this);
   Pair::changeState(CONNECTED);
 }

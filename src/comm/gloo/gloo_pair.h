@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string>
 
-#include "comm/net/tls_stream.h"
+#include "comm/gloo/pair_stream.h"
 
 namespace moesaic::comm {
 
@@ -17,18 +17,18 @@ namespace moesaic::comm {
 // With `encrypt`, Gloo's headers pass through TLS as well as its payloads; without, the socket is used bare.
 class GlooPair final : public gloo::transport::tcp::Pair {
  public:
-  // Must be called on the device's thread. The base class opens a port, and that thread would otherwise
+  // This must be called on the device's thread. The base class opens a port, and that thread would otherwise
   // accept a caller there before this class has closed it.
   GlooPair(gloo::transport::tcp::Context& context, gloo::transport::tcp::Device& device, int node,
-           TlsStream stream, bool encrypt);
+           Link::Released link, bool encrypt);
   ~GlooPair() override;
 
   // These may be called from any thread. The socket stays open after Gloo has closed its own descriptor.
   const Descriptor& socket() const { return stream_.socket(); }
-  // Empty unless wrong bytes have come.
+  // The fault is empty unless wrong bytes have come.
   std::string fault() const;
-  // While a TLS record has arrived only in part, this is a number that no other record has. Otherwise it is
-  // 0.
+  // While a TLS record has arrived only in part, this returns a number that no other record has, and
+  // otherwise 0.
   std::uint64_t unfinished_record() const { return unfinished_record_; }
 
  private:
@@ -37,7 +37,7 @@ class GlooPair final : public gloo::transport::tcp::Pair {
   void handleReadWrite(int events) override;
   void close_for(const std::string& fault);
 
-  TlsStream stream_;
+  PairStream stream_;
   const bool encrypt_;
   std::uint64_t bytes_read_ = 0;
   std::atomic<std::uint64_t> unfinished_record_ = 0;

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <cstddef>
+#include <map>
 #include <string>
+#include <vector>
+
+#include "comm/net/link.h"
 
 namespace moesaic::comm {
 
-// What the network between nodes needs from outside itself: a store of entries that only the members see, and
-// a judge of failures. A wait throws an Error, with the reason, once the deployment has ended.
+// What the network between nodes needs from outside itself: a key-value store that only the members see, and
+// the reason for a failure. A wait throws an Error, with the reason, once the deployment has ended.
 class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
@@ -18,5 +23,12 @@ class Rendezvous {
   // `symptom` becomes the reason only if no better one is known soon.
   virtual std::string diagnose(const std::string& symptom) = 0;
 };
+
+// Connects this node to each of the others, and returns the connections by the others' numbers. Every node
+// calls this at the same time, and none returns before all the connections are idle. A node listens at `host`
+// for those after it, with a random key that only the members learn. Throws an Error if a few attempts all
+// fail.
+std::map<std::size_t, Link::Released> connect_mesh(const std::vector<std::string>& names, std::size_t self,
+                                                   const std::string& host, Rendezvous& rendezvous);
 
 }  // namespace moesaic::comm

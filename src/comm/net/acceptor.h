@@ -1,60 +1,74 @@
 #pragma once
 
+#include <boost/asio/steady_timer.hpp>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <optional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "comm/net/link.h"
+#include "comm/net/sockets.h"
 
 namespace moesaic::comm {
 
+// The limit on the first frame in each direction.
 inline constexpr std::size_t kMaxHelloBytes = 256 << 10;
 
 // A listening port, and the callers that have not yet proved that they have its key and said who they are.
-// Their number and their time are limited. Nothing here blocks.
+// Their number and their time are limited. Its io_context must not run once it is destroyed; close() ends
+// its work sooner.
 class Acceptor {
  public:
-  struct Arrival {
-    Link link;
-    std::string host;
-    Frame hello;
+  // Takes over each caller that has the key, with the first frame that it sent.
+  using OnArrival = std::function<void(Link link, std::string_view hello)>;
+
+  struct Options {
+    std::string name;  // of the port, for the log
+    std::string key;
+    std::string greeting;  // Unless it is empty, each caller gets this frame in the clear, before TLS begins.
+    OnArrival on_arrival;
   };
 
-  // `greeting` is sent to each caller in the clear, before TLS begins. `name` is the port's, for the log.
-  Acceptor(Descriptor listener, std::string key, std::string greeting, std::string name);
+  Acceptor(ListeningSocket socket, Options options);
+  Acceptor(const Acceptor&) = delete;
+  Acceptor& operator=(const Acceptor&) = delete;
 
-  const Descriptor& socket() const { return listener_; }
-  void add_events(std::vector<pollfd>& requests, Clock::time_point now) const;
-  // Attends to the callers, until one that has the key has sent a Hello.
-  std::optional<Arrival> attend(Clock::time_point now);
-  // Tells the caller and the log why, and closes the link once the caller has read that.
-  void refuse(Link link, const std::string& host, const std::string& reason, Clock::time_point now);
-  // Empty if there has been none.
+  const std::string& host() const { return host_; }
+  int port() const { return port_; }
+
+  // Logs the reason, and keeps the link until the caller has read what is queued on it.
+  void refuse(Link link, const std::string& reason);
+  // This is empty if no caller has been refused.
   const std::string& last_refusal() const { return last_refusal_; }
+  // Frees the port and drops the callers.
+  void close();
 
  private:
   struct Caller {
     Link link;
-    std::string host;
     Clock::time_point deadline;
-    bool refused = false;
   };
+  using Callers = std::list<Caller>;
 
-  void accept_callers(Clock::time_point now);
+  void accept();
+  void greet(Socket socket);
+  void hear(Callers::iterator caller, std::optional<std::string_view> hello);
+  Callers::iterator add_caller(Link link);
   void drop_a_caller();
-  std::optional<Frame> hear(Caller& caller, Clock::time_point now);
-  void note_refusal(const std::string& host, const std::string& reason, Clock::time_point now);
-  void warn(const std::string& text, Clock::time_point now);
+  void drop_late_callers();
+  void note_refusal(const std::string& host, const std::string& reason);
+  void warn(const std::string& text);
 
-  Descriptor listener_;
-  std::string key_;
-  std::string greeting_;
-  std::string name_;
-  std::list<Caller> callers_;  // oldest first
+  ListeningSocket socket_;
+  const Options options_;
+  const std::string host_;
+  const int port_;
+  boost::asio::steady_timer pause_timer_;
+  boost::asio::steady_timer deadline_timer_;
+  Callers callers_;  // oldest first
   std::string last_refusal_;
-  Clock::time_point next_accept_;
   Clock::time_point warnings_expire_;
   int warnings_ = 0;
 };

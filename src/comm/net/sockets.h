@@ -1,52 +1,38 @@
 #pragma once
 
-#include <poll.h>
-#include <sys/socket.h>
-
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
 #include <chrono>
-#include <span>
+#include <functional>
 #include <string>
-#include <utility>
 
-// Non-blocking TCP sockets. A host is a name, or an IPv4 or IPv6 address; those returned are addresses.
+// TCP between nodes, on Asio. A host is a name, or an IPv4 or IPv6 address. Everything that is made on one
+// io_context must be used by one thread at a time.
 namespace moesaic::comm {
 
 using Clock = std::chrono::steady_clock;
+using IoContext = boost::asio::io_context;
+using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, IoContext::executor_type>;
+using ListeningSocket = boost::asio::basic_socket_acceptor<boost::asio::ip::tcp, IoContext::executor_type>;
 
-// Owns a file descriptor, or -1.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
+// Runs handlers on the calling thread until `done` returns true, or returns false at the deadline. `done` is
+// asked after each handler and at least ten times a second, so it may watch other threads too.
+bool run_until(IoContext& io, Clock::time_point deadline, const std::function<bool()>& done);
 
-  int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
+// These two throw an Error with the system's reason. dial() runs the context while it waits.
+ListeningSocket listen_on(IoContext& io, const std::string& host, int port);
+Socket dial(IoContext& io, const std::string& host, int port, Clock::duration timeout_per_address);
 
- private:
-  int number_;
-};
+// Asio leaves its sockets open in the programs that this process starts.
+void close_on_exec(int descriptor);
 
-// These two throw an Error with the system's reason.
-Descriptor listen_on(const std::string& host, int port);
-Descriptor dial(const std::string& host, int port, Clock::duration timeout_per_address);
-
-std::string local_host(const Descriptor& socket);
-int local_port(const Descriptor& socket);
-std::string remote_host(const Descriptor& socket);
-// As in "10.0.0.1:80" and "[::1]:80".
+// Returns the address in digits. An IPv4 address that is mapped into IPv6 is written as IPv4.
+std::string host_of(const boost::asio::ip::tcp::endpoint& endpoint);
+// Returns "10.0.0.1:80" or "[::1]:80".
 std::string endpoint_text(const std::string& host, int port);
 
-// An address of the named network interface: `preferred` if it has that, or else one of the same family if it
-// has any. Throws an Error that lists the interfaces.
+// Returns an address of the named network interface: `preferred` if it has that, or else one of the same
+// family if it has any. Throws an Error that lists the interfaces.
 std::string interface_host(const std::string& name, const std::string& preferred);
-
-void set_option(const Descriptor& socket, int level, int name, int value);
-// May return early, with no event.
-void await_events(std::span<pollfd> requests, Clock::duration timeout);
 
 }  // namespace moesaic::comm

@@ -90,8 +90,8 @@ void settle_joining(ParallelOptions& options) {
   if (options.rpc_port == 0) fail("--data-parallel-rpc-port 0: the other nodes must know the port");
   std::optional<std::string> secret;
   environment::read(
-      comm::kSecretVariable, [&](const std::string& text) { secret = text; }, environment::IfEmpty::Read);
-  if (secret && !options.secret) options.secret = comm::trim_secret(*secret, comm::kSecretVariable);
+      control::kSecretVariable, [&](const std::string& text) { secret = text; }, environment::IfEmpty::Read);
+  if (secret && !options.secret) options.secret = control::trim_secret(*secret, control::kSecretVariable);
   if (const std::optional<double> seconds = environment::seconds("VLLM_ENGINE_READY_TIMEOUT_S"))
     options.ready_timeout_seconds =
         static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kLongestWait));
@@ -136,11 +136,11 @@ FlagGroup parallel_flags(ParallelOptions& options) {
           {"-dpp,--data-parallel-rpc-port", "N",
            fmt::format("Its port for other nodes (default: {})", options.rpc_port),
            [&](FlagText text) { options.rpc_port = parse_integer(text, 0, 65535); }},
-          {comm::kSecretFlag, "FILE",
+          {control::kSecretFlag, "FILE",
            fmt::format(
                "Holds the secret that all nodes share (default: {}, or else a file that the head creates)",
-               comm::kSecretVariable),
-           [&](FlagText text) { options.secret = comm::trim_secret(read_file(text), text); }},
+               control::kSecretVariable),
+           [&](FlagText text) { options.secret = control::trim_secret(read_file(text), text); }},
           toggle("--data-parallel-encryption", "Encrypt activations between nodes (default: on)",
                  options.encrypt),
           {"--data-parallel-silence-timeout", "SECONDS",

@@ -1,7 +1,6 @@
 #include "cluster/control/cluster.h"
 
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 
 #include <cstdlib>
 #include <deque>
@@ -11,14 +10,18 @@
 #include <thread>
 
 #include "cluster/control/handshake.h"
+#include "cluster/control/protocol.h"
+#include "comm/net/frame.h"
 #include "core/error.h"
 #include "core/progress.h"
 #include "support/cluster_helpers.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
-int free_port() { return local_port(listen_on("127.0.0.1", 0)); }
+using namespace comm;
+
+std::string framed(const std::string& body) { return frame_header(body.size()) + body; }
 
 // A member that joins on a thread of its own, and records what its listener hears.
 class Process {
@@ -44,7 +47,7 @@ class Process {
     const std::lock_guard lock(mutex_);
     return heard_;
   }
-  // Until it is released, the cluster's thread stops at the next thing that it hears.
+  // Until it is released, the control thread stops at the next thing that it hears.
   std::unique_lock<std::mutex> stall() { return std::unique_lock(mutex_); }
   std::string first_heard() {
     return eventually([&] { return !heard().empty(); }) ? heard()[0] : "nothing";
@@ -88,19 +91,20 @@ class ClusterTest : public testing::Test {
     for (Process& process : all) EXPECT_EQ(process.error(), "no error");
     return all;
   }
-  Descriptor call() const {
-    Descriptor socket;
+  Socket call() {
+    Socket socket(io);
     EXPECT_TRUE(eventually(
-        [&] { return error_of([&] { socket = dial(common.address, common.port, 5s); }) == "no error"; }));
+        [&] { return error_of([&] { socket = dial(io, common.address, common.port, 5s); }) == "no error"; }));
     return socket;
   }
 
+  IoContext io;
   JoinOptions common{.address = "127.0.0.1",
                      .port = free_port(),
                      .all_replicas = 2,
                      .facts = {{"--max-model-len", "4096"}},
                      .secret = "sesame",
-                     .patience = 30s};
+                     .ready_timeout = 30s};
 };
 
 void expect_exchanges(std::deque<Process>& all, unsigned rounds, std::size_t first = 0) {
@@ -184,7 +188,7 @@ TEST_F(ClusterTest, TheHeadMayBeGivenByName) {
 }
 
 TEST_F(ClusterTest, TheHeadMayBeGivenByIpv6) {
-  if (error_of([] { listen_on("::1", 0); }) != "no error") GTEST_SKIP() << "this machine has no IPv6";
+  if (error_of([&] { listen_on(io, "::1", 0); }) != "no error") GTEST_SKIP() << "this machine has no IPv6";
   common.address = "[::1]";
   std::deque<Process> all = deploy(2);
   EXPECT_EQ(all[1]->members()[1].address, "::1");
@@ -271,23 +275,46 @@ TEST_F(ClusterTest, TheSecretIsRequiredWithoutEncryptionToo) {
 }
 
 TEST_F(ClusterTest, ANodeRefusesAHeadThatEchoesItsHandshake) {
-  const Descriptor listener = listen_on(common.address, common.port);
+  ListeningSocket listener = listen_on(io, common.address, common.port);
+  listener.non_blocking(true);
   Process process(node(1));
-  Descriptor socket;
-  ASSERT_TRUE(
-      eventually([&] { return bool(socket = Descriptor(accept(listener.get(), nullptr, nullptr))); }));
-  std::string bytes = encode({FrameKind::Greeting, {"moesaic cluster 2", random_key(), ""}});
-  send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  bytes.resize(4096);
-  bytes.resize(recv(socket.get(), bytes.data(), bytes.size(), 0));
+  Socket socket(io);
+  boost::system::error_code fault;
+  ASSERT_TRUE(eventually([&] { return !listener.accept(socket, fault); }));
+  socket.write_some(boost::asio::buffer(framed(encode(Greeting{.salt = random_key()}))));
+  std::string bytes(4096, '\0');
+  bytes.resize(socket.read_some(boost::asio::buffer(bytes)));
   EXPECT_FALSE(contains(bytes, "sesame"));
   EXPECT_FALSE(contains(bytes, "--max-model-len"));
-  send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  socket.write_some(boost::asio::buffer(bytes));
   EXPECT_TRUE(contains(process.error(), "the TLS handshake failed"));
 }
 
-TEST_F(ClusterTest, HashingMayTakeLongerThanPatienceAndSilence) {
-  common.patience = common.silence = 1s;
+TEST_F(ClusterTest, ANodeNamesAnotherServerAndAnotherVersion) {
+  ListeningSocket listener = listen_on(io, common.address, common.port);
+  listener.non_blocking(true);
+  const auto error_after = [&](const std::string& bytes) {
+    Process process(node(1));
+    Socket socket(io);
+    boost::system::error_code fault;
+    EXPECT_TRUE(eventually([&] { return !listener.accept(socket, fault); }));
+    socket.write_some(boost::asio::buffer(bytes));
+    return std::string(process.error());
+  };
+  EXPECT_TRUE(contains(error_after("220 ready\r\n"), "what answers there is not a moesaic head"));
+  EXPECT_TRUE(contains(error_after(framed(encode(Greeting{"moesaic cluster 2"}))), "another version"));
+}
+
+TEST_F(ClusterTest, ANodeThatBreaksTheProtocolIsLost) {
+  Process process(head());
+  Link rogue = call_head(io, node(1));
+  rogue.send(encode(Stop{}));
+  EXPECT_TRUE(
+      contains(process.error(), "(data-parallel rank 1) broke the protocol: a stop came out of turn"));
+}
+
+TEST_F(ClusterTest, HashingMayTakeLongerThanBothTimeouts) {
+  common.ready_timeout = common.silence_timeout = 1s;
   common.checksums = [](const std::function<void()>& watch) {
     for (const auto end = Clock::now() + 2s; Clock::now() < end; sleep_for(20ms)) {
       watch();
@@ -307,21 +334,19 @@ TEST_F(ClusterTest, HashingStopsWhenAMemberIsLost) {
     return NamedValues{};
   };
   Process hashing(options);
-  call_head(node(1));
+  call_head(io, node(1));
   EXPECT_TRUE(contains(hashing.error(), "is gone"));
 }
 
 TEST_F(ClusterTest, StrayCallersHarmNothingBeforeOrAfterJoining) {
-  std::vector<Descriptor> strays;
+  std::vector<Socket> strays;
   const auto disturb = [&] {
     for (int idle = 0; idle < 100; ++idle) strays.push_back(call());
     for (const std::string& bytes :
          {std::string("GET / HTTP/1.1\r\n\r\n"), std::string("\x16\x03\x01\xFF\xFF"),
-          std::string("\x16\x03\x01\x01\x04\x01\xFF\xFF\xFF"), encode({FrameKind::Stop, {}}),
-          encode({FrameKind::Lost, {"no reason"}}), encode({FrameKind::Hello, {"", "", "2"}}),
-          encode({FrameKind::Hello, {"", ""}}).substr(0, 7)}) {
-      EXPECT_EQ(send(strays.emplace_back(call()).get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
-                std::ssize(bytes));
+          std::string("\x16\x03\x01\x01\x04\x01\xFF\xFF\xFF"), framed(encode(Stop{})),
+          framed(encode(Lost{"no reason"})), framed(encode(Hello{})), framed(encode(Hello{})).substr(0, 7)}) {
+      EXPECT_EQ(strays.emplace_back(call()).write_some(boost::asio::buffer(bytes)), bytes.size());
     }
     call();
   };
@@ -337,19 +362,19 @@ TEST_F(ClusterTest, StrayCallersHarmNothingBeforeOrAfterJoining) {
 
 TEST_F(ClusterTest, WaitingForAnAbsentMemberEnds) {
   common.all_replicas = 4;
-  common.patience = 1s;
+  common.ready_timeout = 1s;
   JoinOptions elsewhere = node(1);
   elsewhere.port = free_port();
   Process lonely(elsewhere), waiting(head());
-  common.patience = 30s;
+  common.ready_timeout = 30s;
   Process present(node(2));
   EXPECT_TRUE(contains(lonely.error(), "was not reached within 1 s: Connection refused"));
   EXPECT_EQ(waiting.error(), "no node came for data-parallel ranks 1, 3 within 1 s");
   EXPECT_EQ(present.error(), waiting.error());
 }
 
-TEST_F(ClusterTest, LoadingMayTakeLongerThanPatienceUntilProgressStops) {
-  common.patience = 2s;
+TEST_F(ClusterTest, LoadingMayTakeLongerThanTheReadyTimeoutUntilProgressStops) {
+  common.ready_timeout = 2s;
   std::deque<Process> all = deploy(2);
   std::jthread waiting([&] {
     EXPECT_EQ(error_of([&] { all[0]->ready(); }),
@@ -361,8 +386,8 @@ TEST_F(ClusterTest, LoadingMayTakeLongerThanPatienceUntilProgressStops) {
 }
 
 TEST_F(ClusterTest, ASlowStepIsNoDeath) {
-  common.silence = 1s;
-  common.patience = 2s;
+  common.silence_timeout = 1s;
+  common.ready_timeout = 2s;
   std::deque<Process> all = deploy(2);
   in_parallel(2, [&](std::size_t self) {
     all[self]->ready();
@@ -374,11 +399,11 @@ TEST_F(ClusterTest, ASlowStepIsNoDeath) {
 
 TEST_F(ClusterTest, ANodeThatFallsSilentWhileGlooConnectsIsLost) {
   common.all_replicas = 3;
-  common.silence = 1s;
+  common.silence_timeout = 1s;
   Process first(head()), second(node(1));
   sleep_for(300ms);
-  Link silent = call_head(node(2));
-  silent.send({FrameKind::Checksums, {}});
+  Link silent = call_head(io, node(2));
+  silent.send(encode(Checksums{}));
   for (Process* process : {&first, &second}) {
     EXPECT_EQ(process->first_heard(),
               "lost: the node at 127.0.0.1 (data-parallel rank 2) has been silent for 1 s");
@@ -388,7 +413,7 @@ TEST_F(ClusterTest, ANodeThatFallsSilentWhileGlooConnectsIsLost) {
 
 TEST_F(ClusterTest, ANodeThatDiesWhileGlooConnectsIsLost) {
   Process process(head());
-  call_head(node(1)).send({FrameKind::Checksums, {}});
+  call_head(io, node(1)).send(encode(Checksums{}));
   EXPECT_EQ(process.error(), "the node at 127.0.0.1 (data-parallel rank 1) is gone: its connection closed");
 }
 
@@ -434,4 +459,4 @@ TEST_F(ClusterTest, ANodeThatStopsOrLeavesIsLost) {
 }
 
 }  // namespace
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

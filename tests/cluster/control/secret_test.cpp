@@ -9,7 +9,7 @@
 
 #include "support/cluster_helpers.h"
 
-namespace moesaic::comm {
+namespace moesaic::control {
 namespace {
 
 namespace fs = std::filesystem;
@@ -86,4 +86,4 @@ TEST_F(SecretFile, WhatStandsInItsWayIsNamed) {
 }
 
 }  // namespace
-}  // namespace moesaic::comm
+}  // namespace moesaic::control

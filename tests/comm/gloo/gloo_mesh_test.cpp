@@ -1,18 +1,19 @@
 #include "comm/gloo/gloo_mesh.h"
 
-#include <sys/socket.h>
+#include <poll.h>
 
+#include <boost/asio/write.hpp>
 #include <future>
 #include <map>
 #include <mutex>
 
-#include "comm/net/tls_stream.h"
+#include "comm/gloo/pair_stream.h"
+#include "comm/gloo/rendezvous.h"
 #include "support/cluster_helpers.h"
 
 namespace moesaic::comm {
 namespace {
 
-constexpr const char* kLoopback = "127.0.0.1";
 const std::string kMarker = "activations of a private prompt. ";
 
 // A store that lets a test see and change each entry as it is published.
@@ -51,7 +52,7 @@ class Relay {
 
   explicit Relay(int port) : thread_([this, port](const std::stop_token& stop) { run(port, stop); }) {}
 
-  int port() const { return local_port(listener_); }
+  int port() const { return port_; }
   void edit_next_bytes(Edit edit) {
     const std::lock_guard lock(mutex_);
     edit_ = std::move(edit);
@@ -63,20 +64,21 @@ class Relay {
 
  private:
   void run(int port, const std::stop_token& stop) {
-    Descriptor ends[2];
-    eventually([&] { return bool(ends[0] = Descriptor(accept(listener_.get(), nullptr, nullptr))); });
-    ends[1] = dial(kLoopback, port, 5s);
+    Socket ends[] = {Socket(io_), Socket(io_)};
+    boost::system::error_code fault;
+    listener_.non_blocking(true);
+    eventually([&] { return !listener_.accept(ends[0], fault); });
+    ends[1] = dial(io_, kLoopback, port, 5s);
     while (!stop.stop_requested()) {
-      pollfd requests[] = {{ends[0].get(), POLLIN, 0}, {ends[1].get(), POLLIN, 0}};
-      await_events(requests, 10ms);
+      pollfd requests[] = {{ends[0].native_handle(), POLLIN, 0}, {ends[1].native_handle(), POLLIN, 0}};
+      poll(requests, 2, 10);
       for (const int from : {0, 1}) {
         if (requests[from].revents == 0) continue;
         std::string bytes(4096, '\0');
-        const ssize_t count = recv(ends[from].get(), bytes.data(), bytes.size(), 0);
-        if (count <= 0) return;
-        bytes.resize(count);
+        bytes.resize(ends[from].read_some(boost::asio::buffer(bytes), fault));
+        if (fault) return;
         if (from == 0) tap(bytes);
-        send(ends[1 - from].get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+        boost::asio::write(ends[1 - from], boost::asio::buffer(bytes), fault);
       }
     }
   }
@@ -87,7 +89,9 @@ class Relay {
     if (edit_) std::exchange(edit_, nullptr)(bytes);
   }
 
-  const Descriptor listener_ = listen_on(kLoopback, 0);
+  IoContext io_;
+  ListeningSocket listener_ = listen_on(io_, kLoopback, 0);
+  const int port_ = listener_.local_endpoint().port();
   std::mutex mutex_;
   Edit edit_;
   std::string record_;
@@ -123,7 +127,7 @@ class TwoNodes : public testing::Test {
     auto receiver = std::async(std::launch::async, error_of, [&] {
       meshes[0]->all_to_all(&nothing, none, reinterpret_cast<std::byte*>(received.data()), from_b);
     });
-    // This does the job of the cluster's thread.
+    // This does the job of the control thread.
     std::optional<std::string> fault;
     EXPECT_TRUE(eventually([&] {
       const bool ended = receiver.wait_for(0s) == std::future_status::ready;
@@ -182,18 +186,18 @@ TEST_F(TwoNodes, MalformedBytesDoNotAbortAProcessWithoutEncryption) {
 
 TEST_F(TwoNodes, StrangersWhoCallFirstTakeNobodysPlace) {
   for (const bool encrypt : {true, false}) {
-    std::vector<Descriptor> strangers;
-    std::optional<TlsStream> guesser;
+    IoContext io;
+    std::vector<Socket> strangers;
+    std::optional<Link> guesser;
     connect(encrypt, [&](const std::string& key, std::string& value) {
       EXPECT_FALSE(key.starts_with("mesh/2")) << "the nodes had to connect again";
       if (!key.ends_with("port/0")) return;
-      const auto call = [&] { return dial(kLoopback, std::stoi(value), 5s); };
+      const auto call = [&] { return dial(io, kLoopback, std::stoi(value), 5s); };
       for (std::size_t number = 0; number < 100; ++number) {
         const std::string junk(number % 2 * 100, static_cast<char>(number));
-        send(strangers.emplace_back(call()).get(), junk.data(), junk.size(), MSG_NOSIGNAL);
+        strangers.emplace_back(call()).write_some(boost::asio::buffer(junk));
       }
-      char byte = 0;
-      guesser.emplace(call(), TlsStream::Role::Client, random_key()).read({&byte, 1});
+      guesser.emplace(call()).start_tls(TlsSession::Role::Client, random_key());
     });
     EXPECT_EQ(send_marker(), kMarker);
   }
@@ -201,7 +205,7 @@ TEST_F(TwoNodes, StrangersWhoCallFirstTakeNobodysPlace) {
 
 TEST_F(TwoNodes, ConnectAgainAfterAFailureAndSeeALinkClose) {
   connect(true, [](const std::string& key, std::string& value) {
-    if (key == "mesh/1/port/0") value = std::to_string(local_port(listen_on(kLoopback, 0)));
+    if (key == "mesh/1/port/0") value = std::to_string(free_port());
   });
   EXPECT_EQ(send_marker(), kMarker);
   meshes[1].reset();
@@ -216,28 +220,26 @@ TEST_F(TwoNodes, GiveUpAlike) {
   EXPECT_EQ(errors[0], errors[1]);
 }
 
-TEST(TlsStream, GoesOnAfterItsKeyIsUpdated) {
-  int ends[2];
-  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-  const std::string key = random_key();
-  TlsStream writer(Descriptor{ends[0]}, TlsStream::Role::Client, key);
-  TlsStream reader(Descriptor{ends[1]}, TlsStream::Role::Server, key);
+TEST(PairStream, GoesOnAfterItsKeyIsUpdated) {
+  IoContext io;
+  auto [client, server] = linked_pair(io);
+  PairStream writer(std::move(client).release());
+  PairStream reader(std::move(server).release());
   char byte = 0;
-  ASSERT_TRUE(eventually([&] {
-    for (TlsStream* stream : {&writer, &reader}) stream->receive(), stream->read({&byte, 1});
-    return writer.established() && reader.established();
-  }));
   constexpr std::size_t kRecords = 1000;
   constexpr std::size_t kRecordBytes = 1 + 22;
   bool updated = false;
   for (int round = 0; round < 70; ++round) {
     for (std::size_t record = 0; record < kRecords; ++record) ASSERT_EQ(writer.write("x"), 1U);
     updated |= writer.unsent_bytes() > kRecords * kRecordBytes;
-    ASSERT_TRUE(writer.flush());
     std::size_t count = 0;
-    while (reader.receive()) {
-      while (reader.read({&byte, 1}) == 1) count += byte == 'x' ? 1 : 0;
-    }
+    ASSERT_TRUE(eventually([&] {
+      writer.flush();
+      while (reader.receive()) {
+        while (reader.read({&byte, 1}) == 1) count += byte == 'x' ? 1 : 0;
+      }
+      return count >= kRecords || reader.closed();
+    }));
     ASSERT_EQ(count, kRecords) << reader.fault();
   }
   EXPECT_TRUE(updated);
