@@ -1,72 +1,83 @@
 #include "server/metrics/exposition.h"
 
 #include <fmt/core.h>
-#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
+#include <iterator>
 
 namespace moesaic {
 namespace {
 
-using prometheus::ClientMetric;
-using prometheus::MetricType;
-
 // Dashboards match a bucket's bound as text, so it is spelt as Python's client spells it: 1.0, 0.1, 1e+06.
-void respell_bound(std::string& line) {
-  constexpr std::string_view kLabel = "le=\"";
-  if (!std::string_view(line).substr(0, line.find('{')).ends_with("_bucket")) return;
-  const std::size_t start = line.rfind(kLabel) + kLabel.size();
-  const std::size_t length = line.rfind('"') - start;
-  const double bound = std::stod(line.substr(start, length));
-  if (std::isinf(bound)) return;
+std::string bound_text(double bound) {
+  if (std::isinf(bound)) return "+Inf";
   const bool plain_integer = bound == std::trunc(bound) && bound < 1e6;
-  line.replace(start, length, plain_integer ? fmt::format("{:.1f}", bound) : fmt::format("{:g}", bound));
+  return plain_integer ? fmt::format("{:.1f}", bound) : fmt::format("{:g}", bound);
+}
+
+void append_sample(std::string& text, std::string_view name, std::string_view suffix, std::string_view labels,
+                   double value) {
+  fmt::format_to(std::back_inserter(text), "vllm:{}{}{{{}}} {}\n", name, suffix, labels,
+                 std::isnan(value) ? "NaN" : fmt::format("{:.16g}", value));
 }
 
 }  // namespace
 
 void Exposition::gauge(std::string_view name, std::string_view help, double value) {
-  add(name, help, MetricType::Gauge, {.label = {{"model_name", model_name_}}, .gauge = {value}});
+  append_sample(family_text(name, "gauge", help), name, "", label_text({{"model_name", model_name_}}), value);
 }
 
 void Exposition::counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels) {
-  labels.push_back({"model_name", model_name_});
-  add(name, help, MetricType::Counter, {.label = std::move(labels), .counter = {static_cast<double>(value)}});
+  labels.emplace_back("model_name", model_name_);
+  append_sample(family_text(name, "counter", help), name, "", label_text(std::move(labels)),
+                static_cast<double>(value));
 }
 
 void Exposition::histogram(std::string_view name, std::string_view help,
                            const prometheus::Histogram& values) {
-  ClientMetric series = values.Collect();
-  series.label.push_back({"model_name", model_name_});
-  add(name, help, MetricType::Histogram, std::move(series));
+  const auto [count, sum, buckets] = values.Collect().histogram;
+  const std::string labels = label_text({{"model_name", model_name_}});
+  std::string& text = family_text(name, "histogram", help);
+  append_sample(text, name, "_count", labels, static_cast<double>(count));
+  append_sample(text, name, "_sum", labels, sum);
+  for (const auto& bucket : buckets) {
+    append_sample(text, name, "_bucket", fmt::format("{},le=\"{}\"", labels, bound_text(bucket.upper_bound)),
+                  static_cast<double>(bucket.cumulative_count));
+  }
 }
 
 void Exposition::info(std::string_view name, std::string_view help, Labels settings) {
-  add(name, help, MetricType::Gauge, {.label = std::move(settings), .gauge = {1}});
-}
-
-void Exposition::add(std::string_view name, std::string_view help, MetricType type, ClientMetric series) {
-  std::string full_name = fmt::format("vllm:{}", name);
-  auto family = std::ranges::find(families_, full_name, &prometheus::MetricFamily::name);
-  if (family == families_.end()) {
-    family =
-        families_.insert(family, {.name = std::move(full_name), .help = std::string(help), .type = type});
-  }
-  series.label.push_back({"engine", engine_});
-  std::sort(series.label.begin(), series.label.end());
-  family->metric.push_back(std::move(series));
+  append_sample(family_text(name, "gauge", help), name, "", label_text(std::move(settings)), 1);
 }
 
 std::string Exposition::text() const {
-  std::istringstream lines(prometheus::TextSerializer().Serialize(families_));
-  std::string page;
-  for (std::string line; std::getline(lines, line);) {
-    respell_bound(line);
-    page.append(line).push_back('\n');
+  std::string whole;
+  for (const Family& family : families_) whole += family.text;
+  return whole;
+}
+
+std::string& Exposition::family_text(std::string_view name, std::string_view type, std::string_view help) {
+  const auto known = std::ranges::find(families_, name, &Family::name);
+  if (known != families_.end()) return known->text;
+  families_.push_back(
+      {std::string(name), fmt::format("# HELP vllm:{0} {1}\n# TYPE vllm:{0} {2}\n", name, help, type)});
+  return families_.back().text;
+}
+
+std::string Exposition::label_text(Labels labels) const {
+  labels.emplace_back("engine", engine_);
+  std::ranges::sort(labels);
+  std::string text;
+  for (const auto& [name, value] : labels) {
+    text += fmt::format("{}{}=\"", text.empty() ? "" : ",", name);
+    for (const char character : value) {
+      if (character == '\\' || character == '"' || character == '\n') text += '\\';
+      text += character == '\n' ? 'n' : character;
+    }
+    text += '"';
   }
-  return page;
+  return text;
 }
 
 }  // namespace moesaic
