@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "server/http/http.h"
 
 namespace moesaic {
 
@@ -24,5 +25,8 @@ class ApiError : public Error {
 
 // What to tell the client of the exception that is being handled.
 ApiError current_api_error();
+
+// The body has the shape of OpenAI and vLLM.
+HttpResponse error_reply(const ApiError& error);
 
 }  // namespace moesaic

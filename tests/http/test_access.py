@@ -234,6 +234,16 @@ def test_tls(identities, server):
         secure.wait_until_idle()
 
 
+def test_tls_connections_end_cleanly(identities):
+    with tls_server(identities) as secure:
+        assert secure.exchange(PATH, b" " * (33 << 20))[0] == 413  # The client was still sending.
+
+        with secure.socket() as connection:
+            connection.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+            assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+            assert connection.unwrap().recv(1) == b""  # unwrap() waits for the server's close_notify.
+
+
 def test_client_certificates(identities):
     with tls_server(identities, "--ssl-cert-reqs", 2, "--ssl-ca-certs", identities / "client.crt") as secure:
         with pytest.raises(ssl.SSLError, match="certificate required"):

@@ -16,8 +16,8 @@ class ApiKeys {
   explicit ApiKeys(std::span<const std::string> keys);
 
   bool empty() const { return digests_.empty(); }
-  // The index of the request's key, if that is one of these. It takes the same time however much of a key the
-  // request has right.
+  // Returns the index of the request's key, if that is one of these. It takes the same time however much of a
+  // key the request has right.
   std::optional<std::size_t> find(const HttpRequest& request) const;
 
  private:

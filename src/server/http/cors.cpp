@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/openai/plain_replies.h"
+#include "server/api_error.h"
 
 namespace moesaic {
 namespace {

@@ -8,15 +8,16 @@
 // What a browser needs to hear before it lets a page on another origin use the server.
 namespace moesaic {
 
-// The headers that any reply to `request` must carry. None unless it comes from an allowed origin.
+// Returns the headers that any reply to `request` must carry, which are none unless it comes from an allowed
+// origin.
 HttpHeaders cors_headers(const CorsOptions& options, const HttpRequest& request);
 
-// The reply to `request`, but for cors_headers(), if it is a browser's question ahead of the real one.
+// Returns the reply, without cors_headers(), if `request` is a preflight request.
 std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const HttpRequest& request);
 
-// The refusal, if `request` comes from a web page elsewhere and the server relies on being reachable only
-// from this machine. A browser asks first before it lets a page call another origin, but not once the page's
-// own name has been pointed at this machine, which is called DNS rebinding.
+// Returns a refusal if `request` comes from a web page elsewhere and the server relies on being reachable
+// only from this machine. A browser asks first before it lets a page call another origin, but not once the
+// page's own name has been pointed at this machine, which is called DNS rebinding.
 std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request);
 
 }  // namespace moesaic

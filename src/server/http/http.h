@@ -29,7 +29,7 @@ struct HttpRequest {
   std::shared_ptr<MemoryAccount> account;  // null if no budget applies
   MemoryLease body_memory;
 
-  // What its API key allows. The handler notes it here, so that it hashes the key once.
+  // The handler notes here what the API key allows, so that it hashes the key once.
   struct Access {
     bool authorized = false;
     std::optional<std::size_t> key;  // its index among the server's keys
@@ -52,7 +52,7 @@ struct HttpResponse {
 // Why a reply may not run to its end.
 enum class Interruption {
   Disconnect,
-  Shutdown,  // the client is still there, and has a moment in which to hear of it
+  Shutdown,  // The client is still there, and has a moment in which to hear of it.
 };
 
 // Carries one reply back: either send(), or open_stream(), any number of write() and close_stream(). The
@@ -61,7 +61,7 @@ class HttpResponder {
  public:
   virtual ~HttpResponder() = default;
 
-  // For whichever reply follows. Only the HttpHandler itself may call this.
+  // The headers go with whichever reply follows. Only the HttpHandler itself may call this.
   virtual void add_headers(const HttpHeaders& headers) = 0;
 
   virtual void send(HttpResponse response) = 0;
@@ -77,9 +77,10 @@ class HttpResponder {
   bool aborted() const { return aborted_; }
 
   bool connected() const;
-  // Called at most once, and at once if the reply has been interrupted already. It must be quick.
+  // The callback is called at most once, and at once if the reply has been interrupted already. It must be
+  // quick.
   void on_interruption(std::function<void(Interruption)> callback);
-  // For the transport.
+  // Only the transport calls this.
   void interrupt(Interruption reason);
 
  private:

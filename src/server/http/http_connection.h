@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -10,18 +9,20 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "server/http/budgeted_body.h"
+#include "server/http/client_stream.h"
 #include "server/http/http_server.h"
 #include "server/http/tls.h"
+#include "server/http/wire_responder.h"
 
 namespace moesaic {
 
 class HttpConnection;
-class WireResponder;
 
 // What a server's connections have in common. Only the I/O thread touches it.
-struct HttpSite {
+struct HttpServerState {
   using Connections = std::list<std::shared_ptr<HttpConnection>>;
 
   std::size_t connections() const { return busy.size() + idle.size(); }
@@ -45,15 +46,14 @@ std::string host_and_port(const boost::asio::ip::tcp::endpoint& endpoint);
 class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
   using Clock = std::chrono::steady_clock;
-  using Socket =
-      boost::asio::basic_stream_socket<boost::asio::ip::tcp, boost::asio::io_context::executor_type>;
 
-  HttpConnection(Socket socket, HttpSite& site) : socket_(std::move(socket)), site_(site) {}
+  HttpConnection(ClientStream::Socket socket, HttpServerState& server)
+      : stream_(std::move(socket)), server_(server) {}
 
-  // Joins the site. With `site_is_full`, the client only gets a 503.
-  void start(bool site_is_full);
+  // Joins the server's connections. With `server_is_full`, the client only gets a 503.
+  void start(bool server_is_full);
   void check_deadline(Clock::time_point now);
-  // For an idle connection: whether it has had its last reply, or has sent next to nothing for a while.
+  // Says whether an idle connection has had its last reply, or has sent next to nothing for a while.
   bool can_make_room(Clock::time_point now) const;
   void close_if_unused();
   void interrupt();
@@ -65,12 +65,12 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   template <typename Work>
   void guard(Work work);
   void enter(Phase phase, std::optional<std::chrono::seconds> limit);
-  void move_to(HttpSite::Connections& list, HttpSite::Connections::iterator place);
+  void move_to(HttpServerState::Connections& list, HttpServerState::Connections::iterator place);
 
   void note_activity();
   void await_request();
   void read();
-  void received(std::string_view bytes);
+  void on_read(boost::system::error_code fault, std::size_t size);
   void parse();
   void parse_some();
   void take_head();
@@ -80,38 +80,39 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void refuse(boost::system::error_code fault);
   void refuse(int status, const std::string& reason);
   void hang_up(std::string last_bytes);
-  void enqueue(std::vector<std::string> blocks, bool last);
-  void break_silence(Clock::time_point now);
+  void enqueue(ReplyBytes bytes);
+  void keep_stream_alive(Clock::time_point now);
   void take_next_bytes();
   void write();
   void finish_reply();
+  void linger();
   void release_request();
 
-  Socket socket_;
-  HttpSite& site_;
-  HttpSite::Connections* list_ = nullptr;
-  HttpSite::Connections::iterator place_;
+  ClientStream stream_;
+  HttpServerState& server_;
+  HttpServerState::Connections* list_ = nullptr;
+  HttpServerState::Connections::iterator place_;
   boost::asio::ip::tcp::endpoint client_;
-  std::optional<TlsSession> tls_;
   Phase phase_ = Phase::Idle;
   Clock::time_point deadline_;
   Clock::time_point idle_since_;
-  std::size_t body_bytes_then_ = 0;
+  std::size_t body_bytes_at_idle_since_ = 0;
 
-  std::array<char, 16 << 10> chunk_;  // the pending read's own, as parsing moves `input_`
+  std::array<char, 16 << 10> read_buffer_;  // A pending read cannot use `input_`, which parsing moves.
   bool reading_ = false;
   boost::beast::flat_buffer input_;
   std::optional<boost::beast::http::request_parser<BudgetedBody>> parser_;
-  HttpRequest request_;  // without its body, until it is dispatched
+  HttpRequest request_;  // It has no body until it is dispatched.
 
   std::shared_ptr<WireResponder> responder_;
   std::optional<Clock::time_point> silent_since_;  // when the responder last passed bytes on
   bool keep_alive_ = false;
-  std::shared_ptr<MemoryLease> reply_memory_;  // covers what the responder has sent and `queued_` still holds
-  std::deque<std::string> queued_;             // plain text
+  // The lease covers what the responder has sent and `queued_` still holds.
+  std::shared_ptr<MemoryLease> reply_memory_;
+  std::deque<std::string> queued_;
   std::size_t queued_bytes_ = 0;
-  std::size_t taken_ = 0;  // of the first in `queued_`
-  std::string sending_;    // not empty exactly while a write is pending
+  std::size_t taken_ = 0;  // bytes of the first block in `queued_`
+  std::string sending_;    // This is empty unless a write is pending.
   std::size_t sent_ = 0;
   bool reply_complete_ = false;
 };

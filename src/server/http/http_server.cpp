@@ -1,7 +1,6 @@
 #include "server/http/http_server.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -9,6 +8,7 @@
 #include <csignal>
 
 #include "core/error.h"
+#include "core/io/descriptor.h"
 #include "core/log.h"
 #include "core/memory/allocation_reserve.h"
 #include "server/http/http_connection.h"
@@ -22,8 +22,8 @@ using boost::system::error_code;
 using Clock = HttpConnection::Clock;
 
 constexpr std::chrono::seconds kDeadlineResolution{1};
-// How long the clients of requests that a shutdown interrupts have to take the news.
-constexpr std::chrono::seconds kFarewell{2};
+// The clients of requests that a shutdown interrupts have this long to read the error.
+constexpr std::chrono::seconds kInterruptGraceTime{2};
 constexpr std::chrono::milliseconds kAcceptPause{10};
 constexpr std::chrono::seconds kWarningInterval{10};
 
@@ -37,24 +37,6 @@ tcp::endpoint resolve(asio::io_context& context, const ServerOptions& options) {
   return *found.begin();
 }
 
-// A descriptor that is kept so that, when the process has no other, a client can still be told so.
-class SpareDescriptor {
- public:
-  SpareDescriptor() = default;
-  SpareDescriptor(const SpareDescriptor&) = delete;
-  SpareDescriptor& operator=(const SpareDescriptor&) = delete;
-  ~SpareDescriptor() { release(); }
-
-  void acquire() {
-    if (descriptor_ < 0) descriptor_ = open("/", O_PATH | O_CLOEXEC);
-  }
-  // Returns false if it had none.
-  bool release() { return descriptor_ >= 0 && close(std::exchange(descriptor_, -1)) == 0; }
-
- private:
-  int descriptor_ = -1;
-};
-
 bool lacks_descriptors(error_code fault) { return fault.value() == EMFILE || fault.value() == ENFILE; }
 
 }  // namespace
@@ -63,10 +45,10 @@ class HttpServer::Listener {
  public:
   Listener(const ServerOptions& options, const HttpLimits& limits)
       : shutdown_timeout_(options.shutdown_timeout),
-        site_{.limits = limits,
-              .budget = MemoryBudget(limits.request_memory_bytes),
-              .tls = TlsContext::load(options.tls),
-              .access_log = options.access_log} {
+        state_{.limits = limits,
+               .budget = MemoryBudget(limits.request_memory_bytes),
+               .tls = TlsContext::load(options.tls),
+               .access_log = options.access_log} {
     try {
       const tcp::endpoint wanted = resolve(context_, options);
       acceptor_.open(wanted.protocol());
@@ -80,20 +62,20 @@ class HttpServer::Listener {
   }
 
   const tcp::endpoint& endpoint() const { return endpoint_; }
-  bool encrypts() const { return site_.tls.has_value(); }
+  bool encrypts() const { return state_.tls.has_value(); }
 
   void listen() {
     error_code fault;
     acceptor_.listen(asio::socket_base::max_listen_connections, fault);
     if (fault) fail("cannot listen on --port {}: {}", endpoint_.port(), fault.message());
     acceptor_.non_blocking(true);
-    spare_.acquire();
+    reserve_spare_descriptor();
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
   }
 
   void run(HttpHandler handler) {
-    site_.handler = std::move(handler);
+    state_.handler = std::move(handler);
     await_signal();
     while (!context_.stopped()) {
       try {
@@ -104,13 +86,13 @@ class HttpServer::Listener {
       }
     }
 
-    signals_.clear();  // so that a further signal ends a slow shutdown
+    signals_.clear();  // A further signal now ends a slow shutdown.
     for_each_connection([](HttpConnection& connection) { connection.close(); });
   }
 
   void stop() {
     asio::post(context_, [this] {
-      if (!site_.draining) return drain(std::chrono::seconds(0));
+      if (!state_.draining) return drain(std::chrono::seconds(0));
       if (!interrupted_) interrupt();
     });
   }
@@ -119,40 +101,40 @@ class HttpServer::Listener {
   // It walks a copy, since a connection may leave its list.
   template <typename Visit>
   void for_each_connection(Visit visit) {
-    std::vector<std::shared_ptr<HttpConnection>> all(site_.busy.begin(), site_.busy.end());
-    all.insert(all.end(), site_.idle.begin(), site_.idle.end());
+    std::vector<std::shared_ptr<HttpConnection>> all(state_.busy.begin(), state_.busy.end());
+    all.insert(all.end(), state_.idle.begin(), state_.idle.end());
     for (const auto& connection : all) visit(*connection);
   }
 
   void await_signal() {
     signals_.async_wait([this](error_code, int) {
-      site_.draining ? interrupt() : drain(shutdown_timeout_);
+      state_.draining ? interrupt() : drain(shutdown_timeout_);
       await_signal();
     });
   }
 
   void drain(std::chrono::seconds timeout) {
-    site_.draining = true;
+    state_.draining = true;
     drain_deadline_ = Clock::now() + timeout;
     acceptor_.close();
     for_each_connection([](HttpConnection& connection) { connection.close_if_unused(); });
-    log::info("Shutting down; open requests ({}) have {} s to finish", site_.connections(), timeout.count());
-    if (site_.connections() == 0) return context_.stop();
+    log::info("Shutting down; open requests ({}) have {} s to finish", state_.connections(), timeout.count());
+    if (state_.connections() == 0) return context_.stop();
     if (timeout.count() == 0) interrupt();
   }
 
   void interrupt() {
     if (std::exchange(interrupted_, true)) return context_.stop();
-    drain_deadline_ = Clock::now() + kFarewell;
+    drain_deadline_ = Clock::now() + kInterruptGraceTime;
     for_each_connection([](HttpConnection& connection) { connection.interrupt(); });
   }
 
   // accept() fails for want of a descriptor even when no client waits, so it is called only when one does.
   void await_client() {
-    if (site_.draining) return;
+    if (state_.draining) return;
     acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) {
       accepting_ = false;
-      if (site_.draining) return;
+      if (state_.draining) return;
       accept() ? await_client() : pause_accepting();
     });
     accepting_ = true;
@@ -167,33 +149,39 @@ class HttpServer::Listener {
     accepting_ = true;
   }
 
+  // One descriptor is kept so that, when the process has no other, a client can still be told so.
+  void reserve_spare_descriptor() {
+    if (!spare_) spare_ = Descriptor(open("/", O_PATH | O_CLOEXEC));
+  }
+
   // Returns false if the client must wait a moment.
   bool accept() {
-    spare_.acquire();
+    reserve_spare_descriptor();
     error_code fault;
-    HttpConnection::Socket socket = acceptor_.accept(context_, fault);
+    ClientStream::Socket socket = acceptor_.accept(context_, fault);
     bool full = false;
     if (lacks_descriptors(fault)) {
       warn_of_limit("all the descriptors that the system allows (see ulimit -n)");
       if (make_room()) return true;
-      if (!spare_.release()) return false;
+      if (!spare_) return false;
+      spare_ = Descriptor();
       socket = acceptor_.accept(context_, fault);
       full = true;
     }
     if (fault) return fault == asio::error::would_block;
-    if (site_.connections() >= site_.limits.connections) {
+    if (state_.connections() >= state_.limits.connections) {
       warn_of_limit("as many connections as it takes");
-      while (site_.connections() >= site_.limits.connections && make_room()) continue;
-      full |= site_.connections() >= site_.limits.connections;
+      while (state_.connections() >= state_.limits.connections && make_room()) continue;
+      full |= state_.connections() >= state_.limits.connections;
     }
-    std::make_shared<HttpConnection>(std::move(socket), site_)->start(full);
+    std::make_shared<HttpConnection>(std::move(socket), state_)->start(full);
     return true;
   }
 
   // Closes an idle connection, if one can go.
   bool make_room() {
-    if (site_.idle.empty() || !site_.idle.front()->can_make_room(Clock::now())) return false;
-    site_.idle.front()->close();
+    if (state_.idle.empty() || !state_.idle.front()->can_make_room(Clock::now())) return false;
+    state_.idle.front()->close();
     return true;
   }
 
@@ -201,7 +189,7 @@ class HttpServer::Listener {
     if (Clock::now() < next_warning_) return;
     next_warning_ = Clock::now() + kWarningInterval;
     log::warning("With {} connections, the server has {}: idle ones are closed, or else new ones get a 503",
-                 site_.connections(), limit);
+                 state_.connections(), limit);
   }
 
   // One sweep for all deadlines spares each streamed token the resetting of a timer.
@@ -224,14 +212,14 @@ class HttpServer::Listener {
   asio::steady_timer ticker_{context_};
   asio::steady_timer accept_pause_{context_};
   tcp::endpoint endpoint_;
-  SpareDescriptor spare_;
+  Descriptor spare_;
   Clock::time_point next_warning_;
   bool ticking_ = false;
   bool accepting_ = false;
   const std::chrono::seconds shutdown_timeout_;
   Clock::time_point drain_deadline_ = Clock::time_point::max();
   bool interrupted_ = false;
-  HttpSite site_;
+  HttpServerState state_;
 };
 
 HttpServer::HttpServer(const ServerOptions& options, const HttpLimits& limits)

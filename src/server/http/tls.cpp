@@ -3,8 +3,9 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include <array>
 #include <new>
+#include <string>
+#include <string_view>
 #include <system_error>
 
 #include "core/error.h"
@@ -74,7 +75,6 @@ std::optional<TlsContext> TlsContext::load(const TlsOptions& options) {
   if (!context) throw std::bad_alloc();
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
-  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
   if (options.ciphers) {
     check(SSL_CTX_set_cipher_list(context, options.ciphers->c_str()), "--ssl-ciphers", *options.ciphers,
           "a list of ciphers");
@@ -84,39 +84,11 @@ std::optional<TlsContext> TlsContext::load(const TlsOptions& options) {
   return tls;
 }
 
-TlsSession::TlsSession(const TlsContext& context) : session_(SSL_new(context.context_.get()), SSL_free) {
-  if (!session_) throw std::bad_alloc();
-  SSL_set_bio(session_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  SSL_set_accept_state(session_.get());
-}
-
-std::optional<std::string> TlsSession::decrypt(std::string_view received) {
-  ERR_clear_error();  // the queue is the thread's, and may hold another connection's fault
-  BIO_write(SSL_get_rbio(session_.get()), received.data(), static_cast<int>(received.size()));
-  std::string text;
-  std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> record;
-  int size = 0;
-  while ((size = SSL_read(session_.get(), record.data(), record.size())) > 0)
-    text.append(record.data(), size);
-  if (SSL_get_error(session_.get(), size) != SSL_ERROR_WANT_READ) return std::nullopt;
-  return text;
-}
-
-void TlsSession::encrypt(std::string_view text) {
-  std::size_t written = 0;  // always all of it, as the output is memory
-  if (SSL_is_init_finished(session_.get())) SSL_write_ex(session_.get(), text.data(), text.size(), &written);
-}
-
-void TlsSession::end() {
-  if (SSL_is_init_finished(session_.get())) SSL_shutdown(session_.get());
-}
-
-std::string TlsSession::take_output() {
-  BIO* const output = SSL_get_wbio(session_.get());
-  std::string bytes(BIO_ctrl_pending(output), '\0');
-  std::size_t read = 0;
-  BIO_read_ex(output, bytes.data(), bytes.size(), &read);
-  return bytes;
+SSL* TlsContext::new_session() const {
+  SSL* const session = SSL_new(context_.get());
+  if (session == nullptr) throw std::bad_alloc();
+  SSL_set_accept_state(session);
+  return session;
 }
 
 }  // namespace moesaic

@@ -1,79 +1,105 @@
 #include "server/http/wire_responder.h"
 
-#include <boost/beast/http/status.hpp>
+#include <boost/beast/core/buffers_to_string.hpp>
+#include <boost/beast/http/chunk_encode.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/message.hpp>
 
 #include "core/log.h"
 
 namespace moesaic {
 namespace {
 
-std::string header_lines(const HttpHeaders& headers) {
-  std::string lines;
-  for (const auto& [name, value] : headers) lines += fmt::format("{}: {}\r\n", name, value);
-  return lines;
+namespace http = boost::beast::http;
+using boost::beast::buffers_to_string;
+
+// A body goes to the socket from the blocks in which it was made, so Beast's message holds only the head.
+using ResponseHead = http::response<http::empty_body>;
+
+void add_fields(ResponseHead& head, const HttpHeaders& headers) {
+  for (const auto& [name, value] : headers) head.insert(name, value);
+}
+
+std::string serialize_head(ResponseHead& head, const Framing& framing) {
+  add_fields(head, framing.added_headers);
+  head.keep_alive(framing.keep_alive);
+  return buffers_to_string(http::fields::writer(head, head.version(), head.result_int()).get());
 }
 
 }  // namespace
 
-std::string Framing::head(int status, std::string_view headers) const {
-  const std::string_view reason = obsolete_reason(boost::beast::http::int_to_status(status));
-  return fmt::format("HTTP/1.1 {} {}\r\n{}{}{}\r\n", status, reason, headers, added_headers,
-                     keep_alive ? "" : "Connection: close\r\n");
+std::string Framing::continue_head() {
+  ResponseHead head;
+  head.result(http::status::continue_);
+  return serialize_head(head, {.keep_alive = true});
 }
 
-std::string Framing::head_of(const HttpResponse& response) const {
+std::string Framing::whole_head(const HttpResponse& response) const {
   std::size_t length = response.body.size();
   for (const std::string& block : response.more_body) length += block.size();
-  std::string headers = fmt::format("Content-Length: {}\r\n", length);
-  if (length > 0) headers += fmt::format("Content-Type: {}\r\n", response.content_type);
-  headers += header_lines(response.headers);
-  return head(response.status, headers);
+  ResponseHead head;
+  head.result(static_cast<unsigned>(response.status));
+  head.content_length(length);
+  if (length > 0) head.set(http::field::content_type, response.content_type);
+  add_fields(head, response.headers);
+  return serialize_head(head, *this);
 }
 
-std::string Framing::piece(std::string_view bytes) const {
-  return chunked && !bytes.empty() ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes) : std::string(bytes);
+std::string Framing::stream_head(std::string_view content_type) const {
+  ResponseHead head;
+  head.set(http::field::content_type, content_type);
+  head.set(http::field::cache_control, "no-cache");
+  head.chunked(chunked);
+  return serialize_head(head, *this);
 }
+
+// An empty chunk would end the stream.
+std::string Framing::stream_part(std::string_view bytes) const {
+  if (!chunked || bytes.empty()) return std::string(bytes);
+  return buffers_to_string(http::make_chunk(boost::asio::const_buffer(bytes.data(), bytes.size())));
+}
+
+std::string Framing::stream_end() const { return chunked ? buffers_to_string(http::make_chunk_last()) : ""; }
 
 void WireResponder::add_headers(const HttpHeaders& headers) {
-  framing_.added_headers += header_lines(headers);
+  framing_.added_headers.insert(framing_.added_headers.end(), headers.begin(), headers.end());
 }
 
 void WireResponder::send(HttpResponse response) {
   if (response.logged) log_status(response.status);
-  std::vector<std::string> blocks{framing_.head_of(response)};
+  ReplyBytes bytes{.first = framing_.whole_head(response), .last = true};
   if (!framing_.omit_body) {
-    blocks.push_back(std::move(response.body));
-    std::ranges::move(response.more_body, std::back_inserter(blocks));
+    bytes.more = std::move(response.more_body);
+    bytes.more.insert(bytes.more.begin(), std::move(response.body));
   }
-  for (const std::string& block : blocks) memory_->add_regardless(block.size());
-  outlet_(std::move(blocks), true);
+  pass_on(std::move(bytes));
 }
 
 void WireResponder::open_stream(std::string_view content_type) {
   log_status(200);
   streaming_ = true;
-  pass_on(framing_.head(200, fmt::format("Content-Type: {}\r\nCache-Control: no-cache\r\n{}", content_type,
-                                         framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "")),
-          false);
+  pass_on({.first = framing_.stream_head(content_type)});
 }
 
 void WireResponder::write(std::string_view bytes) {
-  std::vector<std::string> blocks;
-  memory_->add(blocks.emplace_back(framing_.piece(bytes)).size());
-  outlet_(std::move(blocks), false);
+  std::string part = framing_.stream_part(bytes);
+  memory_->add(part.size());
+  sink_({.first = std::move(part)});
 }
 
 void WireResponder::close_stream(std::string_view last_bytes) {
-  pass_on(framing_.piece(last_bytes) + (framing_.chunked ? "0\r\n\r\n" : ""), true);
+  pass_on({.first = framing_.stream_part(last_bytes) + framing_.stream_end(), .last = true});
 }
 
 std::string WireResponder::keep_alive_comment() const {
-  return streaming_ ? framing_.piece(": keep-alive\n\n") : "";
+  return streaming_ ? framing_.stream_part(": keep-alive\n\n") : "";
 }
 
-void WireResponder::pass_on(std::string bytes, bool last) {
-  memory_->add_regardless(bytes.size());
-  outlet_({std::move(bytes)}, last);
+// Unlike write(), this is never refused by the budget.
+void WireResponder::pass_on(ReplyBytes bytes) {
+  memory_->add_regardless(bytes.first.size());
+  for (const std::string& block : bytes.more) memory_->add_regardless(block.size());
+  sink_(std::move(bytes));
 }
 
 void WireResponder::log_status(int status) const {

@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "server/http/http.h"
 
@@ -12,24 +15,35 @@ namespace moesaic {
 // How a request wants its reply to be framed.
 struct Framing {
   bool keep_alive = false;
-  bool chunked = false;
+  bool chunked = false;  // HTTP/1.0 has no chunks, so there a stream ends with its connection.
   bool omit_body = false;
-  std::string added_headers;
+  HttpHeaders added_headers;
 
-  std::string head(int status, std::string_view headers) const;
-  std::string head_of(const HttpResponse& response) const;
-  std::string piece(std::string_view bytes) const;
+  // These three return a status line and headers.
+  static std::string continue_head();
+  std::string whole_head(const HttpResponse& response) const;
+  std::string stream_head(std::string_view content_type) const;
+
+  std::string stream_part(std::string_view bytes) const;
+  std::string stream_end() const;
 };
 
-// Turns a reply into the bytes of HTTP/1.1, on the caller's thread.
+// The next bytes of a reply. A streamed token leaves `more` empty, and so allocates no list.
+struct ReplyBytes {
+  std::string first;
+  std::vector<std::string> more;
+  bool last = false;
+};
+
+// Turns a reply into the bytes of HTTP/1.1 on the caller's thread, which spares the I/O thread.
 class WireResponder final : public HttpResponder {
  public:
-  using Outlet = std::function<void(std::vector<std::string> blocks, bool last)>;
+  using Sink = std::function<void(ReplyBytes)>;
 
-  // `log_entry` lacks only the status. If it is empty, nothing is logged. Every byte that is passed on is
+  // `log_entry` lacks only the status. If it is empty, nothing is logged. Every byte that goes to the sink is
   // added to `memory`, for the receiver to remove.
-  WireResponder(Outlet outlet, Framing framing, std::string log_entry, std::shared_ptr<MemoryLease> memory)
-      : outlet_(std::move(outlet)),
+  WireResponder(Sink sink, Framing framing, std::string log_entry, std::shared_ptr<MemoryLease> memory)
+      : sink_(std::move(sink)),
         framing_(std::move(framing)),
         log_entry_(std::move(log_entry)),
         memory_(std::move(memory)) {}
@@ -40,15 +54,15 @@ class WireResponder final : public HttpResponder {
   void write(std::string_view bytes) override;
   void close_stream(std::string_view last_bytes) override;
 
-  // The bytes of a comment, which may go between any two that a stream passes on. Empty unless a stream has
-  // opened. It may be called from another thread.
+  // Returns the bytes of a comment, which may go between any two parts of a stream, or nothing unless a
+  // stream has opened. It may be called from another thread.
   std::string keep_alive_comment() const;
 
  private:
-  void pass_on(std::string bytes, bool last);
+  void pass_on(ReplyBytes bytes);
   void log_status(int status) const;
 
-  const Outlet outlet_;
+  const Sink sink_;
   Framing framing_;
   const std::string log_entry_;
   const std::shared_ptr<MemoryLease> memory_;

@@ -14,16 +14,6 @@ namespace {
 // Paths and command-line arguments reach these replies, and need not be UTF-8.
 HttpResponse reply(const Json& body, int status = 200) { return {.status = status, .body = to_text(body)}; }
 
-const char* error_type(int status) {
-  switch (status) {
-    case 403: return "PermissionDeniedError";
-    case 404: return "NotFoundError";
-    case 500: return "InternalServerError";
-    case 503: return "ServiceUnavailableError";
-    default: return "BadRequestError";
-  }
-}
-
 Json with_load(Json object, const SchedulerStats& load) {
   object["running"] = load.running;
   object["waiting"] = load.waiting;
@@ -34,16 +24,6 @@ Json with_load(Json object, const SchedulerStats& load) {
 }
 
 }  // namespace
-
-HttpResponse error_reply(const ApiError& error) {
-  const Json details = {{"message", error.what()},
-                        {"type", error_type(error.status())},
-                        {"param", error.param().empty() ? Json() : Json(error.param())},
-                        {"code", error.status()}};
-  HttpResponse refusal = reply({{"error", details}}, error.status());
-  if (error.status() == 503) refusal.headers.emplace_back("Retry-After", "1");
-  return refusal;
-}
 
 // In vLLM this error alone is a plain string.
 HttpResponse unauthorized_reply() {

@@ -23,7 +23,6 @@ struct ModelCard {
   std::int64_t created = 0;        // Unix time
 };
 
-HttpResponse error_reply(const ApiError& error);
 HttpResponse unauthorized_reply();
 HttpResponse version_reply();
 HttpResponse models_reply(const ModelCard& card, int max_model_len);
