@@ -12,7 +12,7 @@ void try_hello(std::string_view body) {
   const control::Hello hello = control::decode_hello(body);
   const std::vector members{head.self, hello.member};
   if (const auto objection = control::objection(head, std::span(members).first(1), hello)) {
-    require(comm::printable(*objection).find('\n') == std::string::npos);
+    require(comm::log_safe(*objection).find('\n') == std::string::npos);
   } else {
     control::missing_replicas(members, head.all_replicas);
   }

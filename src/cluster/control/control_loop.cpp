@@ -18,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using comm::Link;
-using comm::printable;
+using comm::log_safe;
 
 constexpr auto kTickInterval = 250ms;
 // A longer time between two ticks means that this process was not running.
@@ -117,7 +117,7 @@ void ControlLoop::answer_hello(Link link, std::string_view bytes) {
   } catch (const Error& error) {
     fault = error.what();
   }
-  if (fault) return refuse(std::move(link), printable(*fault));
+  if (fault) return refuse(std::move(link), log_safe(*fault));
 
   link.send(encode(Welcome{}));
   hello.member.address = link.remote_host();
@@ -211,7 +211,7 @@ void ControlLoop::handle(Peer& peer, const Welcome& /*welcome*/) {
 void ControlLoop::handle(Peer& /*peer*/, const Refusal& refusal) {
   check_turn(!options_.head && !self_, "a refusal");
   end({.reason = fmt::format("cannot join the head at {}: {}",
-                             comm::endpoint_text(options_.address, options_.port), printable(refusal.reason)),
+                             comm::endpoint_text(options_.address, options_.port), log_safe(refusal.reason)),
        .requested = true});
 }
 
@@ -249,7 +249,7 @@ void ControlLoop::handle(Peer& peer, const Stop& /*stop*/) {
   end({.reason = fmt::format("{} has stopped", name(peer)), .orderly = true});
 }
 
-void ControlLoop::handle(Peer& /*peer*/, const Lost& lost) { lose(printable(lost.reason)); }
+void ControlLoop::handle(Peer& /*peer*/, const Lost& lost) { lose(log_safe(lost.reason)); }
 
 // A node sees its own entry only when the head sends it back, so all members see the entries in one order.
 void ControlLoop::publish(const Entry& entry) {

@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 using comm::Clock;
 using comm::Link;
-using comm::printable;
+using comm::log_safe;
 
 constexpr const char* kOtherVersion = "it is another version of moesaic";
 constexpr std::size_t kMaxGreetingBytes = 8 << 10;
@@ -49,7 +49,7 @@ Greeting await_greeting(Link& link) {
     throw Refused(kOtherVersion);
   }
   if (greeting.protocol != kProtocol) throw Refused(kOtherVersion);
-  greeting.secret_file = printable(greeting.secret_file);
+  greeting.secret_file = log_safe(greeting.secret_file);
   return greeting;
 }
 
@@ -111,7 +111,7 @@ Link call_once(comm::IoContext& io, const JoinOptions& options, const std::strin
     fail_to_answer(link);
   }
   const Packet answer = decode_packet(*body);
-  if (const auto* refusal = std::get_if<Refusal>(&answer)) throw Refused(printable(refusal->reason));
+  if (const auto* refusal = std::get_if<Refusal>(&answer)) throw Refused(log_safe(refusal->reason));
   if (!std::holds_alternative<Welcome>(answer)) throw Refused(kOtherVersion);
   return link;
 }

@@ -9,7 +9,7 @@
 namespace moesaic::control {
 namespace {
 
-using comm::printable;
+using comm::log_safe;
 
 int end_replica(const Member& member) { return member.first_replica + member.replicas; }
 
@@ -38,9 +38,9 @@ std::string differences(const JoinOptions& head, const Hello& node) {
   std::string text;
   for (const auto& [name, values] : facts) {
     if (values.head == values.node) continue;
-    text += fmt::format("{}{} is {} on the head and {} on the node", text.empty() ? "" : "; ",
-                        printable(name), printable(values.head.value_or("not given")),
-                        printable(values.node.value_or("not given")));
+    text +=
+        fmt::format("{}{} is {} on the head and {} on the node", text.empty() ? "" : "; ", log_safe(name),
+                    log_safe(values.head.value_or("not given")), log_safe(values.node.value_or("not given")));
   }
   return text;
 }
@@ -79,7 +79,7 @@ std::optional<std::string> ChecksumTable::add(const std::string& member, const N
     ++common;
     if (known->second.checksum == checksum || different++ > 0) continue;
     first =
-        fmt::format("{} differs between {} and {}", printable(name), members_[known->second.member], member);
+        fmt::format("{} differs between {} and {}", log_safe(name), members_[known->second.member], member);
   }
   if (different > 0) {
     return fmt::format(

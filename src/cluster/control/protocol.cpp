@@ -38,7 +38,7 @@ void sanitize(Member& member) {
   check_range(member.first_replica, kMaxReplicas);
   check_range(member.replicas, kMaxReplicas);
   check_range(member.ranks_per_replica, std::numeric_limits<int>::max() / kMaxReplicas);
-  member.address = comm::printable(member.address);
+  member.address = comm::log_safe(member.address);
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ std::string message_of(const std::exception& error) {
   std::string_view text = error.what();
   const std::size_t end = text.find("] ");
   if (text.starts_with('[') && end != text.npos) text.remove_prefix(end + 2);
-  return printable(text);
+  return log_safe(text);
 }
 
 std::shared_ptr<tcp::Device> open_device(const std::string& host) {

@@ -88,7 +88,7 @@ void GlooPair::handleReadWrite(int events) {
   try {
     Pair::handleReadWrite(events);
   } catch (const std::exception& error) {
-    close_for("Gloo got malformed bytes: " + printable(error.what()));
+    close_for("Gloo got malformed bytes: " + log_safe(error.what()));
   }
 }
 

@@ -42,7 +42,7 @@ class Attempt {
     std::string first;
     for (std::size_t node = 0; node < names_.size(); ++node) {
       const std::string fault = rendezvous_.await(entry("fault", node));
-      if (first.empty()) first = printable(fault);
+      if (first.empty()) first = log_safe(fault);
     }
     return first;
   }
@@ -77,7 +77,7 @@ class Attempt {
 
   void answer(Link link, std::string_view hello) {
     const std::size_t node = parse_whole<std::size_t>(hello).value_or(0);
-    if (node <= self_ || node >= names_.size()) fail("node '{}' has called out of turn", printable(hello));
+    if (node <= self_ || node >= names_.size()) fail("node '{}' has called out of turn", log_safe(hello));
     link.send("");
     links_.insert_or_assign(node, std::move(link));
   }

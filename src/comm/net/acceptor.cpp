@@ -107,8 +107,8 @@ void Acceptor::drop_late_callers() {
 }
 
 void Acceptor::note_refusal(const std::string& host, const std::string& reason) {
-  last_refusal_ = fmt::format("a node at {} was refused: {}", host, printable(reason));
-  warn(fmt::format("Refused a node at {}: {}", host, printable(reason)));
+  last_refusal_ = fmt::format("a node at {} was refused: {}", host, log_safe(reason));
+  warn(fmt::format("Refused a node at {}: {}", host, log_safe(reason)));
 }
 
 void Acceptor::warn(const std::string& text) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace moesaic::comm {
 namespace {
@@ -29,17 +30,8 @@ std::optional<std::string_view> parse_frame(std::string_view bytes, std::size_t 
   return bytes.substr(kFrameHeaderBytes, size);
 }
 
-std::string printable(std::string_view text) {
-  std::string line;
-  for (const char character : text.substr(0, kMaxPrintedBytes)) {
-    const auto code = static_cast<unsigned char>(character);
-    if (code < 0x20 || code == 0x7F) {
-      line += fmt::format("\\x{:02x}", code);
-    } else {
-      line += character;
-    }
-  }
-  return text.size() > kMaxPrintedBytes ? line + "..." : line;
+std::string log_safe(std::string_view text) {
+  return printable(text.substr(0, kMaxPrintedBytes)) + (text.size() > kMaxPrintedBytes ? "..." : "");
 }
 
 }  // namespace moesaic::comm

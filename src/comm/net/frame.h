@@ -17,7 +17,7 @@ std::string frame_header(std::size_t body_bytes);
 // as soon as they cannot be a frame with a body of at most `max_body_bytes`.
 std::optional<std::string_view> parse_frame(std::string_view bytes, std::size_t max_body_bytes);
 
-// Makes another process's text fit for one line of a log.
-std::string printable(std::string_view text);
+// Makes another process's text printable, and short enough for one line of a log.
+std::string log_safe(std::string_view text);
 
 }  // namespace moesaic::comm

@@ -37,8 +37,8 @@ TEST(Frame, IsRefusedAsEarlyAsCanBe) {
 }
 
 TEST(Frame, TextForTheLogIsOneShortLine) {
-  EXPECT_EQ(printable("a\nb\x1b[0m é"), "a\\x0ab\\x1b[0m é");
-  EXPECT_LT(printable(std::string(100'000, 'x')).size(), 3000U);
+  EXPECT_EQ(log_safe("a\nb\x1b[0m é"), "a\\x0ab\\x1b[0m é");
+  EXPECT_LT(log_safe(std::string(100'000, 'x')).size(), 3000U);
 }
 
 }  // namespace
