@@ -28,20 +28,30 @@ struct Sampling {
   std::optional<int> top_k{};
   std::optional<std::int64_t> seed{};
   std::vector<std::string> stop{};
-  // Any other fields, as a JSON object: R"({"min_p": 0.1})". `n`, `tools` and logprobs need Llm::post().
+  // Any other fields, as a JSON object: R"({"min_p": 0.1})". A chat takes `tools` here. `n` and logprobs need
+  // Llm::post().
   std::string extra{};
+};
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // a JSON object
 };
 
 struct ChatMessage {
   std::string role;
   std::string content;
+  std::vector<ToolCall> tool_calls{};  // An assistant's message has the calls that it made.
+  std::string tool_call_id{};          // A message of the role "tool" answers this call.
 };
 
 struct Completion {
-  std::string text;
+  std::string text;  // In a chat, this is without the reasoning and the tool calls that the parsers find.
   std::string reasoning;  // of a chat, with --reasoning-parser
   std::vector<std::int32_t> tokens;
-  std::string finish_reason;  // "stop" or "length"; "abort" if a stream was stopped
+  std::string finish_reason;           // "stop", "length" or "tool_calls"; "abort" if a stream was stopped
+  std::vector<ToolCall> tool_calls{};  // In a stream, each comes whole, with the piece that ends it.
 };
 
 struct Scores {

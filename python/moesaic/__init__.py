@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from moesaic._native import LlmError
 from moesaic.llm import LLM
-from moesaic.outputs import CompletionOutput, Logprob, RequestOutput
+from moesaic.outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from moesaic.sampling_params import SamplingParams, StructuredOutputsParams
 
 __version__ = version("moesaic")
@@ -16,4 +16,5 @@ __all__ = [
     "RequestOutput",
     "SamplingParams",
     "StructuredOutputsParams",
+    "ToolCall",
 ]

@@ -1,10 +1,8 @@
-"""What a request gives, and how that is read from a reply of the completions route."""
+"""What a request gives."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-Json = dict[str, Any]
+from moesaic import _native
 
 
 @dataclass
@@ -15,15 +13,26 @@ class Logprob:
 
 
 @dataclass
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # a JSON object
+
+
+@dataclass
 class CompletionOutput:
     index: int
-    text: str
+    text: str  # as the model wrote it, with its reasoning and tool calls
     token_ids: list[int]
     finish_reason: str
     stop_reason: int | str | None
     # These two are None unless logprobs were asked for.
     cumulative_logprob: float | None
     logprobs: list[dict[int, Logprob]] | None
+    # These three are the parts of `text`, as `reasoning_parser` and `tool_call_parser` find them.
+    reasoning: str | None = None
+    content: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass
@@ -36,39 +45,36 @@ class RequestOutput:
     finished: bool = True
 
 
-def token_of(label: str) -> int:
-    return int(label.removeprefix("token_id:"))
+def read_position(entries: list[tuple[int, float, int | None, str]]) -> dict[int, Logprob]:
+    return {token: Logprob(logprob, rank, text) for token, logprob, rank, text in entries}
 
 
-def scored_tokens(reply: Json) -> Iterator[int]:
-    """Those whose texts read_reply() needs."""
-    for choice in reply["choices"]:
-        for labels in choice["logprobs"]["top_logprobs"] if choice["logprobs"] else []:
-            yield from map(token_of, labels)
-
-
-def read_choice(choice: Json, alternatives: int | None, texts: Mapping[int, str]) -> CompletionOutput:
-    def read_position(values: dict[str, float], ranked: int) -> dict[int, Logprob]:
-        return {
-            token_of(label): Logprob(value, rank if rank <= ranked else None, texts[token_of(label)])
-            for rank, (label, value) in enumerate(values.items(), start=1)
-        }
-
+def read_choice(index: int, choice: _native.ChoiceResult) -> CompletionOutput:
+    tokens, positions = choice.token_ids, choice.logprobs
     total, logprobs = None, None
-    if alternatives is not None:
-        total = sum(choice["logprobs"]["token_logprobs"])
-        logprobs = [read_position(values, alternatives) for values in choice["logprobs"]["top_logprobs"]]
-    fields = {name: choice[name] for name in ("index", "text", "token_ids", "finish_reason", "stop_reason")}
-    return CompletionOutput(**fields, cumulative_logprob=total, logprobs=logprobs)
+    if positions is not None:
+        logprobs = [read_position(entries) for entries in positions]
+        total = sum(position[token].logprob for token, position in zip(tokens, logprobs, strict=True))
+    return CompletionOutput(
+        index=index,
+        text=choice.text,
+        token_ids=tokens,
+        finish_reason=choice.finish_reason,
+        stop_reason=choice.stop_reason,
+        cumulative_logprob=total,
+        logprobs=logprobs,
+        reasoning=choice.reasoning or None,
+        content=choice.content,
+        tool_calls=[ToolCall(*call) for call in choice.tool_calls],
+    )
 
 
-def read_reply(
-    reply: Json, prompt: str | None, alternatives: int | None, texts: Mapping[int, str]
-) -> RequestOutput:
-    first = reply["choices"][0]
-    prompt_logprobs = first["prompt_logprobs"] and [
-        position and {int(token): Logprob(**fields) for token, fields in position.items()}
-        for position in first["prompt_logprobs"]
-    ]
-    outputs = [read_choice(choice, alternatives, texts) for choice in reply["choices"]]
-    return RequestOutput(reply["id"], prompt, first["prompt_token_ids"], prompt_logprobs, outputs)
+def read_result(result: _native.RequestResult, prompt: str | None) -> RequestOutput:
+    positions = result.prompt_logprobs
+    return RequestOutput(
+        request_id=result.id,
+        prompt=prompt,
+        prompt_token_ids=result.prompt_token_ids,
+        prompt_logprobs=None if positions is None else [None, *map(read_position, positions)],
+        outputs=[read_choice(index, choice) for index, choice in enumerate(result.choices)],
+    )

@@ -20,9 +20,11 @@ class Command {
 
 // Each command is a file in cli/commands.
 std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_chat_command();
 std::unique_ptr<Command> make_download_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_quantize_command();
+std::unique_ptr<Command> make_serve_command();
 
 }  // namespace moesaic

@@ -5,8 +5,6 @@
 #include <memory>
 
 #include "cli/command.h"
-#include "cli/commands/chat.h"
-#include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -20,11 +18,6 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 
-template <typename Kind>
-std::unique_ptr<Command> make() {
-  return std::make_unique<Kind>();
-}
-
 struct CommandEntry {
   const char* name;
   const char* summary;
@@ -32,8 +25,8 @@ struct CommandEntry {
 };
 
 constexpr std::array<CommandEntry, 7> kCommands{{
-    {"serve", "Serve a model over the OpenAI and vLLM HTTP API", make<ServeCommand>},
-    {"chat", "Talk to a model in the terminal", make<ChatCommand>},
+    {"serve", "Serve a model over the OpenAI and vLLM HTTP API", make_serve_command},
+    {"chat", "Talk to a model in the terminal", make_chat_command},
     {"download", "Fetch a model into the hub's cache, and print its folder", make_download_command},
     {"inspect", "List a model's formats, memory and faults without loading it", make_inspect_command},
     {"quantize", "Write a float model as a quantized ModelSlim checkpoint", make_quantize_command},

@@ -40,7 +40,6 @@ struct EngineClient::Parts {
 
   void start(const std::filesystem::path& folder, const EngineOptions& options) {
     const Config config = Config::of_model(folder, options.hf_overrides);
-    info = read_generation_defaults(folder, config, options);
     if (options.parallel.has_other_nodes()) {
       peers =
           std::make_unique<Peers>(folder, config, options, host.tokenizer, to_dispatcher(),

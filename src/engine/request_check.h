@@ -5,7 +5,8 @@
 
 namespace moesaic {
 
-// Throws an Error, which names the field as the HTTP API does, unless the model can serve the request.
+// Throws an Error if a request would take the engine outside its vocabulary, its context or its buffers. What
+// a user may ask for is judged before this, in generate/params.h.
 void check_request(const Request& request, const ModelInfo& info);
 
 }  // namespace moesaic

@@ -1,26 +1,32 @@
 #include "generate/admission.h"
 
 #include "generate/limits.h"
-#include "server/api_error.h"
+#include "generate/request_error.h"
 
 namespace moesaic {
 
 std::unique_ptr<Admission::Ticket> Admission::admit(std::size_t choices, std::size_t prompt_tokens) {
   const std::lock_guard lock(mutex_);
-  // A request must leave a quarter of its size free, so that large ones cannot shut out small ones.
-  if (choices_ + choices + choices / 4 > limits::kOpenChoices)
-    throw ApiError(503,
-                   fmt::format("the queue is full at {} choices; try again later", limits::kOpenChoices));
-  if (const auto most = options_.max_num_queued_reqs; most && choices_ + choices > *most)
-    throw ApiError(503, fmt::format("the queue is full at --max-num-queued-reqs {}; try again later", *most));
-  if (const auto most = options_.max_num_queued_tokens; most && prompt_tokens_ >= *most)
-    throw ApiError(503,
-                   fmt::format("the queue is full at --max-num-queued-tokens {}; try again later", *most));
+  if (options_.bounds_queue) check_room(choices);
   std::unique_ptr<Ticket> ticket(new Ticket(*this, choices, prompt_tokens));
   ++requests_;
   choices_ += choices;
   prompt_tokens_ += prompt_tokens;
   return ticket;
+}
+
+void Admission::check_room(std::size_t choices) const {
+  const auto refuse = [](const std::string& limit) {
+    throw RequestError(RequestError::Kind::Unavailable,
+                       fmt::format("the queue is full at {}; try again later", limit));
+  };
+  // A request must leave a quarter of its size free, so that large ones cannot shut out small ones.
+  if (choices_ + choices + choices / 4 > limits::kOpenChoices)
+    refuse(fmt::format("{} choices", limits::kOpenChoices));
+  if (const auto limit = options_.max_num_queued_reqs; limit && choices_ + choices > *limit)
+    refuse(fmt::format("--max-num-queued-reqs {}", *limit));
+  if (const auto limit = options_.max_num_queued_tokens; limit && prompt_tokens_ >= *limit)
+    refuse(fmt::format("--max-num-queued-tokens {}", *limit));
 }
 
 int Admission::open_requests() const {

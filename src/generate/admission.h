@@ -4,11 +4,11 @@
 #include <memory>
 #include <mutex>
 
-#include "server/options.h"
+#include "generate/options.h"
 
 namespace moesaic {
 
-// Counts the generation requests that are open, and bounds their queue. May be used from any thread.
+// Counts the generation requests that are open, and bounds their queue. It may be used from any thread.
 class Admission {
  public:
   // Holds a request's place until it is destroyed.
@@ -32,14 +32,16 @@ class Admission {
     std::size_t prompt_tokens_;
   };
 
-  explicit Admission(const ServerOptions& options) : options_(options) {}
+  explicit Admission(const GeneratorOptions& options) : options_(options) {}
 
-  // `prompt_tokens` is the sum over the choices. Throws a 503 ApiError if the queue has no room.
+  // `prompt_tokens` is the sum over the choices. Throws an Unavailable RequestError if the queue has no room.
   std::unique_ptr<Ticket> admit(std::size_t choices, std::size_t prompt_tokens);
   int open_requests() const;
 
  private:
-  const ServerOptions& options_;
+  void check_room(std::size_t choices) const;
+
+  const GeneratorOptions& options_;
   mutable std::mutex mutex_;
   int requests_ = 0;
   std::size_t choices_ = 0;

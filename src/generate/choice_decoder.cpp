@@ -18,26 +18,13 @@ std::vector<std::string> stops_at_reasoning_end(std::vector<std::string> stops,
 
 }  // namespace
 
-void ChoiceOutput::append(ChoiceOutput later) {
-  text += later.text;
-  if (later.parts) {
-    if (!parts) parts.emplace();
-    parts->append(std::move(*later.parts));
-  }
-  if (!later.prompt_logprobs.empty()) prompt_logprobs = std::move(later.prompt_logprobs);
-  tokens.insert(tokens.end(), later.tokens.begin(), later.tokens.end());
-  cached_tokens = later.cached_tokens;
-  reasoning_tokens += later.reasoning_tokens;
-  finish = later.finish;
-  stop_reason = std::move(later.stop_reason);
-}
-
 ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
                              const TextOptions& options, ChoiceParsers parsers)
     : decoder_(tokenizer, prompt, options.skip_special_tokens, options.kept_tokens),
       parsers_(std::move(parsers)),
       reply_stops_(stops_at_reasoning_end(options.stop_strings, parsers_), options.include_stop_in_output),
       answer_stops_(options.stop_strings, options.include_stop_in_output),
+      usage_{.prompt_tokens = prompt.size()},
       // A grammar has no place for a stop token's text.
       keeps_stop_token_(options.include_stop_in_output && !parsers_.constraint),
       main_end_token_(options.main_end_token),
@@ -45,61 +32,72 @@ ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId
       shielded_tokens_(options.min_tokens),
       has_answer_(!parsers_.reasoning) {}
 
-std::vector<ChoiceOutput> ChoiceDecoder::decode_each(RequestUpdate update) {
+std::vector<ChoiceOutput> ChoiceDecoder::decode(RequestUpdate update) {
+  usage_.cached_tokens = update.cached_tokens;
   std::vector<ChoiceOutput> outputs;
   std::size_t next = 0;
   do {
     ChoiceOutput& output = outputs.emplace_back();
     output.prompt_logprobs = std::exchange(update.prompt_logprobs, {});
-    output.cached_tokens = update.cached_tokens;
-    if (next + 1 >= update.tokens.size()) output.finish = update.finish;
-    sort(next < update.tokens.size() ? text_of(update.tokens[next], output) : "", output);
-  } while (++next < update.tokens.size() && !outputs.back().finish);
+    if (next < update.tokens.size()) output.token = std::move(update.tokens[next]);
+    const bool is_last = update.finish && next + 1 >= update.tokens.size();
+    decode_token(is_last ? std::optional(Finish{.reason = *update.finish}) : std::nullopt, output);
+  } while (++next < update.tokens.size() && !outputs.back().finish());
   return outputs;
 }
 
-ChoiceOutput ChoiceDecoder::decode(RequestUpdate update) {
-  ChoiceOutput joined;
-  for (ChoiceOutput& output : decode_each(std::move(update))) joined.append(std::move(output));
-  return joined;
+// Each stage flushes what it holds back once the choice has an ending, and a stop string gives it one.
+void ChoiceDecoder::decode_token(std::optional<Finish> finish, ChoiceOutput& output) {
+  std::string text = output.token ? text_of(output.token->token, finish) : "";
+  std::optional<Ending> ending;
+  if (finish) {
+    text += decoder_.finish();
+    const bool is_natural = finish->reason == FinishReason::Stop && output.token &&
+                            std::ranges::count(end_tokens_, output.token->token) > 0;
+    ending = is_natural ? Ending::Natural : Ending::Cut;
+  }
+  ReasoningSplit split = split_reasoning(text, ending);
+  usage_.reasoning_tokens += count_reasoning_tokens(split.reasoning.size());
+  answer_start_ += split.lead.size();
+  std::string answer = cut_answer(split.answer, ending);
+  if (const auto& stop = answer_stops_.matched() ? answer_stops_.matched() : reply_stops_.matched())
+    finish = Finish{.reason = FinishReason::Stop, .stop_reason = *stop};
+
+  output.usage = usage_;
+  output.raw_text = std::move(split.lead) + answer;
+  blocks_.add_text(BlockKind::Reasoning, std::move(split.reasoning), output.events);
+  parse_answer(std::move(answer), ending, output.events);
+  if (!finish) return;
+  // A named call is the whole answer, and its grammar lets it stop only where it is complete.
+  const bool is_named = parsers_.tool_choice == ToolChoice::Named;
+  blocks_.end_block(output.events, !is_named || finish->reason != FinishReason::Stop);
+  finish->chose_tools = blocks_.has_complete_call();
+  output.events.emplace_back(std::move(*finish));
 }
 
-std::string ChoiceDecoder::text_of(const ScoredToken& sampled, ChoiceOutput& output) {
-  output.tokens.push_back(sampled);
-  const bool is_stop_token = output.finish == FinishReason::Stop;
-  if (is_stop_token && sampled.token != main_end_token_) output.stop_reason = sampled.token;
+std::string ChoiceDecoder::text_of(TokenId token, std::optional<Finish>& finish) {
+  ++usage_.generated_tokens;
+  const bool is_stop_token = finish && finish->reason == FinishReason::Stop;
+  if (is_stop_token && token != main_end_token_) finish->stop_reason = token;
   if (is_stop_token && !keeps_stop_token_) return {};
 
-  std::string text = decoder_.push(sampled.token);
+  std::string text = decoder_.push(token);
   const std::size_t start = std::exchange(text_end_, text_end_ + text.size());
   if (shielded_tokens_-- > 0) shielded_end_ = text_end_;
   if (!has_answer_) unsorted_tokens_.emplace_back(start, text_end_);
   return text;
 }
 
-// Each stage flushes what it holds back once the choice has an ending, and a stop string gives it one.
-void ChoiceDecoder::sort(std::string text, ChoiceOutput& output) {
-  std::optional<Ending> ending;
-  if (output.finish) {
-    text += decoder_.finish();
-    const bool is_natural = output.finish == FinishReason::Stop && !output.tokens.empty() &&
-                            std::ranges::count(end_tokens_, output.tokens[0].token) > 0;
-    ending = is_natural ? Ending::Natural : Ending::Cut;
-  }
-  ReasoningSplit split = split_reasoning(text, ending);
-  output.reasoning_tokens = count_reasoning_tokens(split.reasoning.size());
-  answer_start_ += split.lead.size();
-  const std::string answer = cut_answer(split.answer, ending);
-  output.text = std::move(split.lead) + answer;
-
-  if (const auto& stop = answer_stops_.matched() ? answer_stops_.matched() : reply_stops_.matched()) {
-    output.finish = FinishReason::Stop;
-    output.stop_reason = *stop;
-  }
-  if (!parsers_.answer) return;
-  output.parts = parsers_.answer->push(answer);
-  if (ending) output.parts->append(parsers_.answer->finish(*ending));
-  output.parts->reasoning = std::move(split.reasoning);
+void ChoiceDecoder::parse_answer(std::string answer, std::optional<Ending> ending,
+                                 std::vector<ReplyEvent>& events) {
+  if (!parsers_.answer) return blocks_.add_text(BlockKind::Text, std::move(answer), events);
+  // A delta does not say whether its text came before or after its calls, unless it is for a single byte.
+  const bool seeks_calls =
+      parsers_.tool_choice == ToolChoice::Auto || parsers_.tool_choice == ToolChoice::Required;
+  const std::size_t stride = seeks_calls ? 1 : answer.size();
+  for (std::size_t at = 0; at < answer.size(); at += stride)
+    blocks_.add_answer(parsers_.answer->push(std::string_view(answer).substr(at, stride)), events);
+  if (ending) blocks_.add_answer(parsers_.answer->finish(*ending), events);
 }
 
 ReasoningSplit ChoiceDecoder::split_reasoning(std::string_view text, std::optional<Ending>& ending) {

@@ -6,13 +6,14 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
+#include "generate/events.h"
 #include "sched/request.h"
 #include "text/grammar/answer_check.h"
 #include "text/parsers/answer_parser.h"
 #include "text/parsers/reasoning_parser.h"
+#include "text/parsers/tools.h"
 #include "text/stop_strings.h"
 #include "text/tokenizer/detokenizer.h"
 
@@ -28,43 +29,29 @@ struct TextOptions {
   std::span<const TokenId> end_tokens;    // the model's own stop tokens; must outlive the decoder
 };
 
-// What follows one choice's text. Each part may be null.
+// These follow one choice's text. Each may be null.
 struct ChoiceParsers {
   std::unique_ptr<ReasoningParser> reasoning;
-  std::string reasoning_end;  // A stop string that holds this is sought in the reasoning too.
-  std::unique_ptr<AnswerParser> answer;
+  std::string reasoning_end;             // A stop string that holds this is sought in the reasoning too.
+  std::unique_ptr<AnswerParser> answer;  // Without this, the answer is all text.
+  ToolChoice tool_choice = ToolChoice::None;
   std::unique_ptr<AnswerCheck> constraint;  // A stop string counts only where this finds the answer complete.
 };
 
-// A stretch of one choice: what a token added to it, or several such joined.
-struct ChoiceOutput {
-  std::string text;
-  std::optional<ReplyDelta> parts;  // the text sorted, if the choice has a parser for its answer
-  std::vector<ScoredToken> prompt_logprobs;
-  std::vector<ScoredToken> tokens;
-  int cached_tokens = 0;
-  std::size_t reasoning_tokens = 0;  // These may have come in earlier stretches, whose text was held back.
-  std::optional<FinishReason> finish;
-  std::variant<std::monostate, std::string, TokenId> stop_reason;
-
-  void append(ChoiceOutput later);
-};
-
-// Turns the engine's updates for one request into text. A stop string finishes the choice before the engine
+// Turns the engine's updates for one choice into events. A stop string finishes the choice before the engine
 // does: the caller then cancels the request and drops its further updates.
 class ChoiceDecoder {
  public:
   ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId> prompt, const TextOptions& options,
                 ChoiceParsers parsers = {});
 
-  // One stretch for each token, so that nothing depends on how many a step brings; or one without a token.
-  std::vector<ChoiceOutput> decode_each(RequestUpdate update);
-  // Those stretches joined.
-  ChoiceOutput decode(RequestUpdate update);
+  // Returns one output for each token up to the choice's end, or a single one if the update has no token.
+  std::vector<ChoiceOutput> decode(RequestUpdate update);
 
  private:
-  std::string text_of(const ScoredToken& sampled, ChoiceOutput& output);
-  void sort(std::string text, ChoiceOutput& output);
+  void decode_token(std::optional<Finish> finish, ChoiceOutput& output);
+  std::string text_of(TokenId token, std::optional<Finish>& finish);
+  void parse_answer(std::string answer, std::optional<Ending> ending, std::vector<ReplyEvent>& events);
   ReasoningSplit split_reasoning(std::string_view text, std::optional<Ending>& ending);
   std::string cut_answer(std::string_view text, std::optional<Ending>& ending);
   bool may_stop_answer(std::size_t cut, std::size_t end);
@@ -74,6 +61,8 @@ class ChoiceDecoder {
   ChoiceParsers parsers_;
   StopStrings reply_stops_;  // those that hold the reasoning's end
   StopStrings answer_stops_;
+  BlockSequencer blocks_;
+  Usage usage_;
   bool keeps_stop_token_;
   std::optional<TokenId> main_end_token_;
   std::span<const TokenId> end_tokens_;
@@ -83,9 +72,9 @@ class ChoiceDecoder {
   int shielded_tokens_;           // still to come
   std::size_t shielded_end_ = 0;  // A stop string must end after this.
   std::size_t answer_start_ = 0;
-  std::size_t answer_spaces_ =
-      0;             // These part the answer from the reasoning, and no stop string ends in them.
-  bool has_answer_;  // beyond those spaces
+  // These spaces part the answer from the reasoning, and no stop string ends in them.
+  std::size_t answer_spaces_ = 0;
+  bool has_answer_;  // This says whether anything has followed those spaces.
 
   std::deque<std::pair<std::size_t, std::size_t>> unsorted_tokens_;  // the start and end of each
   std::size_t reasoning_bytes_ = 0;

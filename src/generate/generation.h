@@ -1,84 +1,100 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/log.h"
+#include "core/memory/memory_budget.h"
 #include "core/threads/task_pool.h"
 #include "generate/admission.h"
-#include "generate/generation_request.h"
+#include "generate/event_sink.h"
+#include "generate/prepared_request.h"
+#include "generate/stat_logger.h"
 #include "generate/text_model.h"
-#include "server/http/http.h"
-#include "server/metrics/metrics.h"
-#include "server/openai/reply_writer.h"
-#include "text/parsers/reply_format.h"
+#include "text/grammar/compile_queue.h"
+#include "text/grammar/grammar_compiler.h"
 
 namespace moesaic {
 
-// Sees one request through: submits its choices to the engine, decodes their updates and sends the reply. All
-// of that happens on `strand`. The engine's listeners own this object, so it lives until its last choice
-// ends.
+// Sees one admitted request through: it waits for the grammar, submits the choices to the engine, decodes
+// their updates and feeds the sink, all on one strand. The engine's listeners own this object, so it lives
+// until its last choice ends. The public methods may be called from any thread.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // What all generations share. It must outlive them.
+  // All generations share these, which must outlive them.
   struct Context {
     TextModel& model;
-    const std::string& model_name;
+    const GeneratorOptions& options;
     const ReplyFormat& format;
-    Metrics& metrics;
+    const GrammarCompiler& compiler;
+    CompileQueue& compile_queue;
+    StatLogger& stats;
   };
 
-  // What a request holds from when it is accepted until it ends.
+  // A request holds these from its admission to its end.
   struct Admitted {
     std::unique_ptr<Admission::Ticket> ticket;
     std::shared_ptr<MemoryAccount> account;
-    MemoryLease memory;  // request_memory::of_choices() and of_reply()
+    MemoryLease memory;
+    std::size_t prepaid_reply_bytes = 0;  // This is a part of `memory`.
   };
 
-  Generation(GenerationRequest request, const Context& context, std::shared_ptr<HttpResponder> responder,
-             TaskPool::Strand strand, Admitted admitted);
+  Generation(std::shared_ptr<const PreparedRequest> request, std::shared_ptr<EventSink> sink,
+             const Context& context, TaskPool::Strand strand, Admitted admitted);
 
-  void start();
+  // Call this once. Every fault from here on goes to the sink.
+  void start() noexcept;
+  // Ends the request because its client has gone. The sink hears nothing of that.
+  void cancel() noexcept;
+  // Ends the request, and tells the sink that the server is shutting down.
+  void shut_down() noexcept;
 
  private:
   struct Choice {
     std::optional<RequestId> running;
-    std::unique_ptr<ChoiceDecoder> decoder;  // only while it yields tokens, as thousands may be waiting
+    std::unique_ptr<ChoiceDecoder> decoder;  // It exists only while tokens come, as thousands may be waiting.
     MemoryLease memory;
     ChoiceProgress progress;
   };
 
-  // Runs `step` on the strand, unless the request has ended by then.
-  void schedule(std::function<void()> step);
-  // Ends the request from any thread, for the exception that is being handled.
-  void schedule_failure() noexcept;
+  // Runs `task` on the strand, unless the request has ended by then.
+  void schedule(std::function<void()> task);
+  // Does the same, but aborts the request if there is no memory for that.
+  template <typename Task>
+  void schedule_or_abort(Task task) noexcept;
+  void abort() noexcept;
+
+  void find_grammar();
+  void take_grammar(std::shared_ptr<const Grammar> grammar, const std::exception_ptr& fault) noexcept;
   void submit();
   EngineClient::Listener listener_for(std::size_t index);
   void advance(std::size_t index, RequestUpdate update, ChoiceProgress::Time time);
-  void write(std::size_t index, std::vector<ChoiceOutput> outputs);
+  void begin_decoding(std::size_t index);
   void cover_reply(std::size_t coming_bytes);
   void complete();
-  void interrupt(Interruption reason);
-  void abandon(const ApiError& error, FinishReason reason = FinishReason::Error);
+  void abandon(const RequestError& error, FinishReason reason = FinishReason::Error);
   // `reason` is counted for the choices that are still running.
   void end(std::string_view outcome, FinishReason reason, log::Level level = log::Level::Info);
 
-  const TaskPool::Strand strand_;  // first, so that the pool's owner waits for the other members to go
-  const GenerationRequest request_;
+  const TaskPool::Strand strand_;  // This is first, so that the pool waits for the other members to go.
+  const std::shared_ptr<const PreparedRequest> request_;
+  const std::shared_ptr<EventSink> sink_;
   const Context context_;
-  const std::shared_ptr<HttpResponder> responder_;
-  Admitted admitted_;  // Its ticket is empty once the request has ended.
-  const std::size_t prepaid_reply_bytes_;
-  MemoryLease reply_memory_;   // beyond what is prepaid
-  MemoryLease update_memory_;  // of the updates that wait for the strand
-  std::atomic<bool> failing_{false};
-  ReplyWriter writer_;
-  std::vector<Choice> choices_;
+  Admitted admitted_;                   // Its ticket is null once the request has ended.
+  MemoryLease reply_memory_;            // This covers the reply beyond what is prepaid.
+  MemoryLease update_memory_;           // This covers the updates that wait for the strand.
+  std::atomic<bool> cancelled_{false};  // Nobody waits for the grammar any more.
+  std::atomic<bool> failing_{false};    // An update has been lost, so no later one may be passed on.
+  std::atomic<bool> aborted_{false};    // The sink has been told so, and the next task ends the request.
+  std::shared_ptr<const Grammar> grammar_;
+  std::vector<Choice> choices_;  // This is empty until the choices are submitted.
   std::size_t unfinished_choices_;
-  bool stream_open_ = false;
 };
 
 }  // namespace moesaic

@@ -10,11 +10,11 @@ inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
 // The ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words, of which each choice has a copy.
 inline constexpr std::size_t kListedTokens = 8 << 20;
+inline constexpr std::size_t kTokensInList = 1 << 18;  // in logit_bias, and again in bad_words
 // Prompt tokens times alternatives, over all choices. Each takes a few hundred bytes to build the reply.
 inline constexpr std::size_t kPromptLogprobs = 4 << 20;
 // The same for the tokens that an unstreamed reply may come to, which are all kept until it ends.
 inline constexpr std::size_t kUnstreamedValues = 8 << 20;
-inline constexpr std::size_t kKeyBytes = 1024;       // in an object whose keys the client chooses
 inline constexpr std::size_t kStops = 1024;          // strings, and again token ids
 inline constexpr std::size_t kStopBytes = 64 << 10;  // of all the stop strings together
 inline constexpr std::size_t kBadWords = 4096;

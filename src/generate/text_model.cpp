@@ -9,13 +9,19 @@
 namespace moesaic {
 namespace {
 
-std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, const ModelInfo& info) {
-  std::vector<TokenId> tokens = info.eos_tokens;
+std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, std::vector<TokenId> tokens) {
   if (const auto main = tokenizer.eos()) {
     std::erase(tokens, *main);
     tokens.insert(tokens.begin(), *main);
   }
   return tokens;
+}
+
+// Applying --hf-overrides logs its idle keys, which the engine does too. Only `eos_token_id` matters here.
+Config config_for_end_tokens(const std::filesystem::path& folder, const EngineOptions& options) {
+  const auto& overrides = options.hf_overrides;
+  const bool matters = overrides && overrides->find("eos_token_id") != std::string::npos;
+  return Config::of_model(folder, matters ? overrides : std::nullopt);
 }
 
 std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
@@ -35,8 +41,9 @@ TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem:
       tokenizer_folder_(tokenizer_folder),
       chat_template_source_(chat_template_source),
       text_(load_text(folder)),
+      defaults_(read_generation_defaults(folder, config_for_end_tokens(folder, options), options)),
       engine_(folder, options, {text_.tokenizer, std::move(ended)}),
-      end_tokens_(collect_end_tokens(tokenizer(), info())),
+      end_tokens_(collect_end_tokens(tokenizer(), defaults_.eos_tokens)),
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
       longest_token_bytes_(longest_piece_bytes(tokenizer())) {}
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cluster/engine_client.h"
+#include "generate/defaults.h"
 #include "text/chat/prompter.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -26,6 +27,7 @@ class TextModel {
   const EngineClient& engine() const { return engine_; }
   const EngineOptions& engine_options() const { return engine_options_; }
   const ModelInfo& info() const { return engine_.info(); }
+  const GenerationDefaults& defaults() const { return defaults_; }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   // Empty if the model has no chat template.
   const std::optional<chat::Prompter>& prompter() const { return text_.prompter; }
@@ -49,7 +51,9 @@ class TextModel {
   const EngineOptions engine_options_;
   const std::filesystem::path tokenizer_folder_;
   const std::optional<std::string> chat_template_source_;
-  Text text_;  // before the engine, whose weights may take minutes to read
+  // These two come before the engine, whose weights may take minutes to read.
+  Text text_;
+  const GenerationDefaults defaults_;
   EngineClient engine_;
   std::vector<TokenId> end_tokens_;
   std::vector<TokenId> marker_tokens_;

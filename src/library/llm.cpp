@@ -1,25 +1,21 @@
 #include <moesaic/llm.h>
 
-#include <deque>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
-#include <thread>
+#include <utility>
 
-#include "cli/commands/serve.h"
 #include "core/json.h"
-#include "core/log.h"
-#include "flags/parser/configure.h"
-#include "flags/parser/flag.h"
-#include "library/local_call.h"
-#include "server/front_end.h"
+#include "core/utf8.h"
+#include "generate/input/chat_renderer.h"
+#include "generate/run_batch.h"
+#include "library/offline_model.h"
+#include "server/openai/tokenizer_routes.h"
 
 namespace moesaic {
 namespace {
 
-constexpr std::chrono::milliseconds kWatchInterval{100};
-// Several times what a step takes, so that the scheduler always has some waiting.
-constexpr std::size_t kMaxOpenCalls = 1024;
+constexpr std::string_view kCompletionRoute = "/v1/completions";
+constexpr std::string_view kChatRoute = "/v1/chat/completions";
 
 // Callers know only LlmError.
 template <typename Work>
@@ -28,126 +24,166 @@ auto translating_errors(Work work) {
     return work();
   } catch (const Error& fault) {
     throw LlmError(fault.what());
-  } catch (const Json::exception& fault) {  // text that is not UTF-8
-    throw LlmError(fault.what());
   }
 }
 
-ServeSettings read_settings(const std::string& model, std::vector<std::string> words) {
-  log::set_minimum_level(log::Level::Warning);
-  ServeSettings settings;
-  std::vector<FlagGroup> groups = settings.flags();
-  for (FlagGroup& group : groups) {
-    if (!group.needs_a_port) continue;
-    group.verdict = FlagGroup::Verdict::NoEffect;
-    group.finish = nullptr;
-    for (Flag& flag : group.flags) flag.help = "the library opens no port, and logs no requests";
-  }
-  words.push_back("--model=" + model);
-  configure(std::move(groups), words);
-  ServerOptions& server = settings.server_options;
-  check_server_options(server);
-  if (settings.engine_options.parallel.has_other_nodes())
-    fail("--data-parallel-size: the library runs on one node; for several, use `moesaic serve`");
-  server.api_keys.clear();
-  server.max_num_queued_reqs = server.max_num_queued_tokens = std::nullopt;
-  server.served_names.push_back(model);
-  return settings;
+std::string checked_text(std::string_view text, std::string_view name) {
+  if (!utf8::is_valid(text)) fail("{} is not UTF-8", name);
+  return std::string(text);
 }
 
-TextModel load(const ServeSettings& settings) {
-  const std::filesystem::path folder = settings.source.folder();
-  settings.check_sharding(folder);
-  return settings.source.load(folder, settings.engine_options);
-}
-
-// A reply, or an event.
-Json read_reply(std::string_view text) {
-  Json reply = Json::parse(text);
-  if (reply.contains("error")) throw LlmError(reply["error"].at("message").get<std::string>());
-  return reply;
-}
-
-Json streamed_request(const Sampling& sampling) {
-  Json body = sampling.extra.empty() ? Json::object() : parse_json(sampling.extra, "Sampling::extra");
-  if (!body.is_object()) fail("Sampling::extra must be a JSON object");
-  for (const char* name : {"n", "tools", "logprobs", "prompt_logprobs"}) {
-    if (body.contains(name))
+JsonView read_extra(const OfflineModel& offline, std::string_view route, const std::string& extra) {
+  Json fields = extra.empty() ? Json::object() : parse_json(extra, "Sampling::extra");
+  if (!fields.is_object()) fail("Sampling::extra must be a JSON object");
+  for (const std::string name : {"n", "tools", "logprobs", "prompt_logprobs"}) {
+    if (fields.contains(name) && (name != "tools" || route != kChatRoute))
       fail("Sampling::extra: a Completion has no room for `{}`; use Llm::post()", name);
   }
-  const auto set = [&](const char* name, const auto& value) {
-    if (value) body[name] = *value;
-  };
-  set("max_tokens", sampling.max_tokens);
-  set("temperature", sampling.temperature);
-  set("top_p", sampling.top_p);
-  set("top_k", sampling.top_k);
-  set("seed", sampling.seed);
-  if (!sampling.stop.empty()) body["stop"] = sampling.stop;
-  body["stream"] = true;
-  body["return_token_ids"] = true;
-  return body;
+  fields["stream"] = true;
+  return offline.reader.parse(route, to_text(fields));
 }
 
-template <typename Value>
-Value field_or_empty(const Json& object, const char* name) {
-  const auto found = object.find(name);
-  return found == object.end() || found->is_null() ? Value{} : found->get<Value>();
+void apply_sampling(const Sampling& sampling, GenerateParams& params) {
+  if (sampling.max_tokens && params.max_tokens_field == "max_tokens") params.max_tokens = sampling.max_tokens;
+  if (sampling.temperature) params.temperature = sampling.temperature;
+  if (sampling.top_p) params.top_p = sampling.top_p;
+  if (sampling.top_k) params.top_k = sampling.top_k;
+  if (sampling.seed) params.seed = sampling.seed;
+  if (!sampling.stop.empty()) params.stop.clear();
+  for (const std::string& stop : sampling.stop) params.stop.push_back(checked_text(stop, "a stop string"));
 }
 
-Completion piece_of(const Json& choice) {
-  const auto delta = field_or_empty<Json>(choice, "delta");
-  return {.text = field_or_empty<std::string>(choice, "text") + field_or_empty<std::string>(delta, "content"),
-          .reasoning = field_or_empty<std::string>(delta, "reasoning"),
-          .tokens = field_or_empty<std::vector<std::int32_t>>(choice, "token_ids"),
-          .finish_reason = field_or_empty<std::string>(choice, "finish_reason")};
+void add_message(const ChatMessage& given, Chat& chat) {
+  const auto checked = [](std::string_view text) { return checked_text(text, "a message"); };
+  chat::Message message{.role = checked(given.role), .parts = {checked(given.content)}};
+  for (const ToolCall& call : given.tool_calls) {
+    message.calls.push_back({.name = checked(call.name), .fields = {{"id", checked(call.id)}}});
+    set_call_arguments(message.calls.back(), checked(call.arguments), chat.memory);
+  }
+  if (!given.tool_call_id.empty()) message.fields["tool_call_id"] = checked(given.tool_call_id);
+  chat.conversation.messages.push_back(std::move(message));
 }
 
-Completion follow_stream(Api& api, const char* route, const Json& body, const Llm::OnPiece& on_piece) {
-  constexpr std::string_view kData = "data: ";
-  LocalCall call(api, route, body.dump());
-  Completion whole;
-  for (bool last = false; !last;) {
-    const std::optional<LocalCall::Part> part = call.take(kWatchInterval);
-    if (!part) continue;
-    if (part->status != 200) read_reply(part->bytes);
-    last = part->last;
-    for (const std::string& line : split(part->bytes, '\n')) {
-      if (line.empty() || line == "data: [DONE]") continue;
-      const Json event = read_reply(line.substr(kData.size()));
-      if (event.at("choices").empty()) continue;
-      const Completion piece = piece_of(event["choices"][0]);
-      if (piece.tokens.empty() && piece.text.empty() && piece.finish_reason.empty()) continue;
-      whole.text += piece.text;
-      whole.reasoning += piece.reasoning;
-      whole.tokens.insert(whole.tokens.end(), piece.tokens.begin(), piece.tokens.end());
-      whole.finish_reason = piece.finish_reason;
-      if (!on_piece || on_piece(piece) || !piece.finish_reason.empty()) continue;
-      whole.finish_reason = "abort";
-      return whole;
+// Gathers one choice's outputs into the pieces that a caller sees, and into their whole.
+class CompletionBuilder {
+ public:
+  CompletionBuilder(const PreparedRequest& request, const ReplyOptions& options, const Llm::OnPiece& on_piece)
+      : options_(options),
+        on_piece_(on_piece),
+        is_chat_(request.tool_use.has_value()),
+        piece_{.text = request.prompts.front().echo} {}
+
+  // Returns whether the caller wants more.
+  bool add(const ChoiceOutput& output) {
+    if (output.token) piece_.tokens.push_back(output.token->token);
+    if (is_chat_) {
+      add_events(output.events);
+    } else {
+      piece_.text += output.raw_text;
+    }
+    if (const Finish* const finish = output.finish()) {
+      piece_.finish_reason = finish->name();
+    } else if (!whole_.tokens.empty() && piece_.tokens.size() < options_.stream_interval) {
+      return true;
+    }
+    return pass_piece();
+  }
+
+  Completion take_whole() { return std::move(whole_); }
+
+ private:
+  void add_events(const std::vector<ReplyEvent>& events) {
+    for (const ReplyEvent& event : events) {
+      if (const auto* start = std::get_if<BlockStart>(&event)) {
+        call_ = {start->call_id, start->call_name, ""};
+      } else if (const auto* delta = std::get_if<BlockDelta>(&event)) {
+        if (delta->kind == BlockKind::Reasoning && options_.reasoning) piece_.reasoning += delta->text;
+        if (delta->kind == BlockKind::Text) piece_.text += delta->text;
+        if (delta->kind == BlockKind::ToolCall) call_.arguments += delta->text;
+      } else if (const auto* end = std::get_if<BlockEnd>(&event); end && end->kind == BlockKind::ToolCall) {
+        piece_.tool_calls.push_back(std::exchange(call_, {}));
+      }
     }
   }
-  return whole;
+
+  bool pass_piece() {
+    const Completion piece = std::exchange(piece_, {});
+    whole_.text += piece.text;
+    whole_.reasoning += piece.reasoning;
+    whole_.tokens.insert(whole_.tokens.end(), piece.tokens.begin(), piece.tokens.end());
+    whole_.tool_calls.insert(whole_.tool_calls.end(), piece.tool_calls.begin(), piece.tool_calls.end());
+    whole_.finish_reason = piece.finish_reason;
+    if (!on_piece_ || on_piece_(piece) || !piece.finish_reason.empty()) return true;
+    whole_.finish_reason = "abort";
+    return false;
+  }
+
+  const ReplyOptions& options_;
+  const Llm::OnPiece& on_piece_;
+  const bool is_chat_;
+  Completion piece_;
+  Completion whole_;
+  ToolCall call_;  // This is the call whose block is open.
+};
+
+Completion complete(Generator& generator, RequestReader::Settings settings, const Sampling& sampling,
+                    const Llm::OnPiece& on_piece) {
+  apply_sampling(sampling, settings.request.params);
+  settings.request.reply_cost.is_streamed = true;
+  const auto request = generator.inputs().prepare(std::move(settings.request));
+  CompletionBuilder builder(*request, settings.reply, on_piece);
+  run_request(generator, request, [&](const ChoiceOutput& output) { return builder.add(output); });
+  return builder.take_whole();
+}
+
+std::vector<std::string> post_generations(OfflineModel& offline, std::string_view route,
+                                          const std::vector<std::string>& bodies,
+                                          const std::function<void()>& watch) {
+  std::vector<std::string> replies(bodies.size());
+  std::map<std::size_t, std::unique_ptr<ReplyEncoder>> encoders;
+  const auto prepare = [&](std::size_t index) {
+    const JsonView body = offline.reader.parse(route, bodies[index]);
+    ProtocolRequest read =
+        route == kChatRoute ? offline.reader.read_chat(body) : offline.reader.read_completion(body);
+    if (read.request.reply_cost.is_streamed) fail("Llm::post() does not stream");
+    auto request = offline.generator.inputs().prepare(std::move(read.request));
+    encoders[index] = read.make_encoder(request);
+    return request;
+  };
+  const auto encode = [&](std::size_t index, std::size_t choice, ChoiceOutput output) {
+    TextBlocks no_events;
+    encoders.at(index)->add(choice, std::move(output), no_events);
+    return true;
+  };
+  const auto finish = [&](std::size_t index) {
+    replies[index] = encoders.extract(index).mapped()->finish().take_joined();
+  };
+  run_batch(offline.generator, {bodies.size(), prepare, encode, finish, [&] {
+                                  if (watch) watch();
+                                  return true;
+                                }});
+  return replies;
+}
+
+std::string post_at_once(const OfflineModel& offline, std::string_view route, std::string_view text) {
+  const ServerOptions& options = offline.settings.server_options;
+  if (route == "/tokenize")
+    return tokenize_reply(offline.reader.parse(route, text), offline.generator.inputs(), options);
+  if (route == "/detokenize")
+    return detokenize_reply(offline.reader.parse(route, text), offline.model, options);
+  if (route != "/ping") fail("there is no route {:.200} that takes a POST", route);
+  if (const auto failure = offline.model.engine().failure()) throw Error(*failure);
+  return {};
 }
 
 }  // namespace
 
-// The library is a client of the server's own routes, so both take the same fields and give the same replies.
-struct Llm::Parts {
-  explicit Parts(ServeSettings given)
-      : settings(std::move(given)),
-        model(load(settings)),
-        metrics(model, settings.source.name()),
-        api(model, settings.server_options, {.names = settings.server_options.served_names}, metrics) {}
-
-  const ServeSettings settings;
-  TextModel model;
-  Metrics metrics;
-  Api api;
+struct Llm::Parts : OfflineModel {
+  using OfflineModel::OfflineModel;
 };
 
 Llm::Llm(const std::string& model, const std::vector<std::string>& flags)
-    : parts_(translating_errors([&] { return std::make_unique<Parts>(read_settings(model, flags)); })) {}
+    : parts_(translating_errors([&] { return std::make_unique<Parts>(model, flags); })) {}
 
 Llm::Llm(Llm&& other) noexcept = default;
 Llm& Llm::operator=(Llm&& other) noexcept = default;
@@ -155,67 +191,51 @@ Llm::~Llm() = default;
 
 Completion Llm::generate(std::string_view prompt, const Sampling& sampling, const OnPiece& on_piece) const {
   return translating_errors([&] {
-    Json body = streamed_request(sampling);
-    body["prompt"] = prompt;
-    return follow_stream(parts_->api, "/v1/completions", body, on_piece);
+    auto settings =
+        parts_->reader.read_completion_settings(read_extra(*parts_, kCompletionRoute, sampling.extra));
+    settings.request.input = std::vector{Prompt{checked_text(prompt, "the prompt")}};
+    return complete(parts_->generator, std::move(settings), sampling, on_piece);
   });
 }
 
 Completion Llm::chat(const std::vector<ChatMessage>& messages, const Sampling& sampling,
                      const OnPiece& on_piece) const {
   return translating_errors([&] {
-    Json body = streamed_request(sampling);
-    Json& list = body["messages"] = Json::array();
-    for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
-    return follow_stream(parts_->api, "/v1/chat/completions", body, on_piece);
+    auto settings = parts_->reader.read_chat_settings(read_extra(*parts_, kChatRoute, sampling.extra));
+    Chat& input = std::get<Chat>(settings.request.input);
+    input.tools.streams_calls = false;
+    for (const ChatMessage& message : messages) add_message(message, input);
+    return complete(parts_->generator, std::move(settings), sampling, on_piece);
   });
 }
 
 Scores Llm::score(std::string_view text) const {
   return translating_errors([&] {
-    const Json body = {
-        {"prompt", text}, {"max_tokens", 0}, {"echo", true}, {"logprobs", 0}, {"return_token_ids", true}};
-    Json choice = Json::parse(post("/v1/completions", {body.dump()}).front()).at("choices").at(0);
-    Json& logprobs = choice.at("logprobs").at("token_logprobs");
-    logprobs.erase(0);  // the first token has none
-    return Scores{choice.at("prompt_token_ids"), logprobs};
+    const auto request =
+        parts_->generator.inputs().prepare({.input = std::vector{Prompt{checked_text(text, "the text")}},
+                                            .params = {.max_tokens = 0, .echo = true, .prompt_logprobs = 0}});
+    Scores scores{.tokens = request->prompts.front().tokens};
+    run_request(parts_->generator, request, [&](const ChoiceOutput& output) {
+      for (const ScoredToken& scored : output.prompt_logprobs)
+        scores.logprobs.push_back(static_cast<float>(logprob_value(scored.logprob)));
+      return true;
+    });
+    return scores;
   });
 }
 
 std::vector<std::string> Llm::post(const std::string& route, const std::vector<std::string>& bodies,
                                    const std::function<void()>& watch) const {
-  std::vector<std::string> replies(bodies.size());
-  std::deque<std::size_t> waiting(bodies.size());
-  std::iota(waiting.begin(), waiting.end(), 0);
-  std::map<std::size_t, LocalCall> open;
-  std::size_t most_open = kMaxOpenCalls;  // fewer, while their samples would overfill the server's queue
-  while (!waiting.empty() || !open.empty()) {
-    for (; !waiting.empty() && open.size() < most_open; waiting.pop_front())
-      open.try_emplace(waiting.front(), parts_->api, route, bodies[waiting.front()]);
-    if (watch) watch();
-    // It waits only for the oldest, but looks at all, so that a refusal is seen at once.
-    std::chrono::milliseconds patience = kWatchInterval;
-    for (auto call = open.begin(); call != open.end();) {
-      std::optional<LocalCall::Part> part = call->second.take(std::exchange(patience, {}));
-      if (!part) {
-        ++call;
-        continue;
-      }
-      const std::size_t index = call->first;
-      call = open.erase(call);
-      if (part->status == 503 && parts_->model.engine().healthy()) {
-        waiting.push_front(index);
-        most_open = std::max<std::size_t>(open.size(), 1);
-        if (open.empty()) std::this_thread::sleep_for(kWatchInterval);
-        continue;
-      }
-      if (part->status != 200) read_reply(part->bytes);
-      if (part->bytes.starts_with("data:")) throw LlmError("Llm::post() does not stream");
-      replies[index] = std::move(part->bytes);
-      most_open = std::min(most_open + 1, kMaxOpenCalls);
+  return translating_errors([&] {
+    if (route == kCompletionRoute || route == kChatRoute)
+      return post_generations(*parts_, route, bodies, watch);
+    std::vector<std::string> replies;
+    for (const std::string& body : bodies) {
+      if (watch) watch();
+      replies.push_back(post_at_once(*parts_, route, body));
     }
-  }
-  return replies;
+    return replies;
+  });
 }
 
 }  // namespace moesaic

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cctype>
 
-#include "core/log.h"
-#include "generate/generation.h"
-#include "generate/limits.h"
-#include "generate/random_id.h"
-#include "generate/request_log.h"
-#include "generate/request_memory.h"
+#include "generate/request_error.h"
+#include "server/api_error.h"
 #include "server/http/cors.h"
+#include "server/http_sink.h"
+#include "server/openai/tokenizer_routes.h"
 #include "server/web/web_ui.h"
 
 namespace moesaic {
@@ -22,7 +20,6 @@ constexpr int kHugeIntakeThreads = 1;
 constexpr std::size_t kMediumBodyBytes = 4 << 10;
 constexpr std::size_t kLargeBodyBytes = 128 << 10;
 constexpr std::size_t kHugeBodyBytes = 4 << 20;
-constexpr std::size_t kLargeReplyBytes = 1 << 20;  // in what the request takes from the memory budget
 
 // A web page can post a form or untyped bytes to any host without asking it first, but not JSON.
 void check_media_type(const HttpRequest& request) {
@@ -40,29 +37,15 @@ void attempt(HttpResponder& responder, const std::shared_ptr<MemoryAccount>& acc
     try {
       const MemoryAccount::Scope scope(account);
       if (responder.connected()) work();
-    } catch (const std::exception&) {
-      const ApiError refusal = current_api_error();
-      // The message of a refusal is not logged, since it may quote the prompt.
-      if (!refusal.param().empty()) log::info("Refused a request for its `{}`", refusal.param());
-      if (refusal.status() == 500) log::error("A request failed: {:?}", std::string_view(refusal.what()));
+    } catch (const ApiError& refusal) {
       responder.send(error_reply(refusal));
+    } catch (const std::exception&) {
+      const RequestError refusal = current_request_error();
+      log_refusal(refusal);
+      responder.send(error_reply(ApiError(refusal)));
     }
   } catch (const std::bad_alloc&) {
     responder.abort();
-  }
-}
-
-// Runs `work`, and turns its Error into a refusal of the grammar's field.
-template <typename Work>
-void blame_grammar(const GrammarSpec& spec, Work work) {
-  try {
-    work();
-  } catch (const Error& fault) {
-    // The message names a format that stands beside tools if that is the part at fault.
-    const std::string_view message = fault.what();
-    const bool is_format =
-        spec.alternative && message.find(spec.alternative->field) != std::string_view::npos;
-    throw ApiError(400, fault.what(), top_level_field(is_format ? spec.alternative->field : spec.field));
   }
 }
 
@@ -79,12 +62,6 @@ struct Api::Route {
   void (Api::*serve)(Call&);
   // The others only read counters, and are answered on the I/O thread however busy the pools are.
   bool reads_body = false;
-};
-
-struct Api::Accepted {
-  GenerationRequest request;
-  std::shared_ptr<HttpResponder> responder;
-  Generation::Admitted admitted;
 };
 
 std::span<const Api::Route> Api::routes() {
@@ -106,23 +83,16 @@ std::span<const Api::Route> Api::routes() {
   return kRoutes;
 }
 
-Api::Api(TextModel& model, const ServerOptions& options, ModelCard card, Metrics& metrics)
-    : model_(model),
+Api::Api(Generator& generator, const ServerOptions& options, ModelCard card, Metrics& metrics)
+    : generator_(generator),
+      model_(generator.inputs().model()),
       options_(options),
       card_(std::move(card)),
       metrics_(metrics),
       keys_(options.api_keys),
       metrics_keys_(options.metrics_api_keys),
-      tokenizer_info_(describe_tokenizer(model, options)),
-      format_(model.tokenizer(), options.reasoning_parser.value_or(""),
-              options.tool_call_parser.value_or("")),
-      renderer_(model, options),
-      reader_(model, options, renderer_, format_),
-      compiler_(model.tokenizer()),
-      admission_(options),
-      small_output_(kPoolThreads),
-      large_output_(kPoolThreads, TaskPool::Priority::Lowest),
-      grammars_([this](const GrammarSource& source) { return compiler_.compile(source); }),
+      tokenizer_info_(describe_tokenizer(model_, options)),
+      reader_(model_, options),
       small_intake_(kPoolThreads),
       medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
       large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
@@ -211,16 +181,11 @@ TaskPool& Api::intake_for(const HttpRequest& request) {
   return request.body.size() > kMediumBodyBytes ? medium_intake_ : small_intake_;
 }
 
-Field Api::read_body(HttpRequest& request) {
+JsonView Api::read_body(HttpRequest& request) {
   check_media_type(request);
-  Field body = Field::parse(request.body, "the request body");
+  JsonView body = reader_.parse(path_of(request), request.body);
   // The lease stays, for the copies that readers make of single fields.
   std::string().swap(request.body);
-  unknown_fields_.report(path_of(request), body);
-  const std::string name = body["model"].string().value_or("");
-  if (!name.empty() && std::ranges::find(card_.names, name) == card_.names.end()) {
-    throw ApiError(404, fmt::format("The model `{:.200}` does not exist.", name), "model");
-  }
   return body;
 }
 
@@ -235,7 +200,7 @@ void Api::health(Call& call) {
 
 void Api::version(Call& call) { call.responder->send(version_reply()); }
 
-void Api::load(Call& call) { call.responder->send(load_reply(admission_.open_requests(), model_)); }
+void Api::load(Call& call) { call.responder->send(load_reply(generator_.open_requests(), model_)); }
 
 void Api::metrics(Call& call) {
   call.responder->send({.body = metrics_.text(),
@@ -245,7 +210,7 @@ void Api::metrics(Call& call) {
 
 void Api::expert_load(Call& call) {
   check_engine();
-  HttpResponse reply = expert_load_reply(model_.engine().expert_load());
+  HttpResponse reply = expert_load_reply(model_);
   reply.logged = !is_web_ui_poll(call.request);
   call.responder->send(reply);
 }
@@ -257,106 +222,39 @@ void Api::tokenizer_info(Call& call) {
 
 void Api::models(Call& call) { call.responder->send(models_reply(card_, model_.info().max_model_len)); }
 
-std::size_t Api::max_tokenize_tokens() const {
-  return std::min(options_.max_tokenize_tokens.value_or(SIZE_MAX), limits::kPromptTokens);
-}
-
+// These two free the request's memory before they answer, since its client may send the next at once.
 void Api::tokenize(Call& call) {
-  HttpResponse reply = tokenized(std::move(call.request));
-  call.responder->send(std::move(reply));
+  std::string reply = [this](HttpRequest http) {
+    return tokenize_reply(read_body(http), generator_.inputs(), options_);
+  }(std::move(call.request));
+  call.responder->send({.body = std::move(reply)});
 }
 
 void Api::detokenize(Call& call) {
-  HttpResponse reply = detokenized(std::move(call.request));
-  call.responder->send(std::move(reply));
+  std::string reply = [this](HttpRequest http) {
+    return detokenize_reply(read_body(http), model_, options_);
+  }(std::move(call.request));
+  call.responder->send({.body = std::move(reply)});
 }
 
-HttpResponse Api::tokenized(HttpRequest request) {
-  const Field body = read_body(request);
-  const Tokenizer& tokenizer = model_.tokenizer();
-  const bool with_pieces = body["return_token_strs"].boolean().value_or(false);
-  const std::optional<bool> add_special_tokens = body["add_special_tokens"].boolean();
-  if (body["messages"] && body["prompt"]) body["prompt"].reject("cannot be given together with `messages`");
-
-  const std::size_t limit = max_tokenize_tokens();
-  const bool is_chat = static_cast<bool>(body["messages"]);
-  const auto [text, breaker] =
-      is_chat ? renderer_.render(body).prompt : PromptText{*body["prompt"].required().string()};
-  MemoryLease memory(text.size());
-  const std::vector<TokenId> tokens =
-      encode_prompt(tokenizer, text, prompt_frame(add_special_tokens, is_chat), limit, breaker);
-  if (tokens.size() > limit)
-    body[is_chat ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
-  memory.add(sizeof(TokenId) * tokens.capacity());
-  return tokenize_reply(tokens, with_pieces, tokenizer, model_.info().max_model_len);
-}
-
-HttpResponse Api::detokenized(HttpRequest request) {
-  const Field tokens = read_body(request)["tokens"].required();
-  if (tokens.size() > max_tokenize_tokens())
-    tokens.reject(fmt::format("has more than {} ids", max_tokenize_tokens()));
-  const Tokenizer& tokenizer = model_.tokenizer();
-  const std::vector<TokenId> ids =
-      tokens.token_ids(std::max(tokenizer.size(), model_.info().vocabulary_size));
-  std::size_t bytes = 0;
-  for (const TokenId id : ids) bytes += tokenizer.bytes(id).size();
-  if (bytes > limits::kDetokenizedBytes) {
-    tokens.reject(fmt::format("come to more than {} bytes", limits::kDetokenizedBytes));
-  }
-  // A byte that is no character becomes three.
-  const MemoryLease memory(3 * bytes);
-  return detokenize_reply(tokenizer.decode(ids, false));
-}
-
-void Api::generate(Endpoint endpoint, Call& call) {
+void Api::generate(Call& call, ReadRequest read) {
   // The cause may name a file, so /health, which needs no key, does not give it.
   if (const auto failure = model_.engine().failure()) throw ApiError(503, *failure);
   check_engine();
   HttpRequest http = std::move(call.request);  // Its memory is freed before a refusal is sent.
-  Accepted accepted{reader_.read(endpoint, read_body(http), http), call.responder};
+  auto [request, make_encoder] = (reader_.*read)(read_body(http), http.header("X-Request-Id"));
+  request.arrived = http.arrived;
+  request.tenant = access_of(http).key;
+  const std::shared_ptr<const PreparedRequest> prepared = generator_.inputs().prepare(std::move(request));
   http.body_memory.resize(0);
-  GenerationRequest& request = accepted.request;
-  accepted.admitted = {
-      .ticket = admission_.admit(request.choice_count(), request.prompt_tokens() * request.samples),
-      .account = http.account,
-      .memory = MemoryLease(request_memory::of_choices(request) + request_memory::of_reply(request))};
-  if (request.choice_count() > 1) request.common.group = ++last_group_;
-  // A hit in the prefix cache shows in the time and the usage, and would confirm a guess at another's prompt.
-  if (const auto key = access_of(http).key) request.common.cache_salt.insert(0, fmt::format("{}:", *key));
-  if (options_.log_requests) log_request(request, model_.tokenizer(), options_.max_log_len);
-  if (const auto& spec = request.grammar_spec) {
-    GrammarSource source;
-    blame_grammar(*spec, [&] { source = grammar_source(*spec); });
-    request.grammar = compiler_.find(source);
-    if (!request.grammar) return compile_and_start(std::move(accepted), std::move(source));
-  }
-  start(std::move(accepted));
-}
 
-void Api::compile_and_start(Accepted accepted, GrammarSource source) {
-  const std::shared_ptr<const GrammarSpec> spec = accepted.request.grammar_spec;
-  const std::shared_ptr<HttpResponder> responder = accepted.responder;
-  const auto done = [this, spec, responder, waiting = std::make_shared<Accepted>(std::move(accepted))](
-                        std::shared_ptr<const Grammar> grammar, const std::exception_ptr& fault) {
-    attempt(*responder, waiting->admitted.account, [&] {
-      if (fault) blame_grammar(*spec, [&] { std::rethrow_exception(fault); });
-      waiting->request.grammar = std::move(grammar);
-      start(std::move(*waiting));
-    });
-  };
-  grammars_.add(std::move(source), {[responder] { return responder->connected(); }, done});
-}
-
-void Api::start(Accepted accepted) {
-  const Generation::Context context{model_, card_.names.front(), format_, metrics_};
-  // The estimate of a stream leaves out its events, which grow with the choices.
-  constexpr std::size_t kManyChoices = 16;
-  const bool large =
-      accepted.admitted.memory.bytes() > kLargeReplyBytes || accepted.request.choice_count() >= kManyChoices;
-  std::make_shared<Generation>(std::move(accepted.request), context, std::move(accepted.responder),
-                               (large ? large_output_ : small_output_).make_strand(),
-                               std::move(accepted.admitted))
-      ->start();
+  const std::shared_ptr<Generation> generation = generator_.admit(
+      prepared, std::make_shared<HttpSink>(prepared, std::move(make_encoder), call.responder));
+  call.responder->on_interruption([weak = std::weak_ptr(generation)](Interruption reason) {
+    if (const auto open = weak.lock())
+      reason == Interruption::Disconnect ? open->cancel() : open->shut_down();
+  });
+  generation->start();
 }
 
 }  // namespace moesaic

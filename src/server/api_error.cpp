@@ -3,11 +3,19 @@
 #include <nlohmann/json.hpp>
 
 #include "core/json.h"
-#include "core/log.h"
-#include "core/memory/memory_budget.h"
 
 namespace moesaic {
 namespace {
+
+int status_of(RequestError::Kind kind) {
+  switch (kind) {
+    case RequestError::Kind::Invalid: return 400;
+    case RequestError::Kind::NotFound: return 404;
+    case RequestError::Kind::Unavailable: return 503;
+    case RequestError::Kind::Internal: break;
+  }
+  return 500;
+}
 
 const char* error_type(int status) {
   switch (status) {
@@ -21,22 +29,16 @@ const char* error_type(int status) {
 
 }  // namespace
 
+ApiError::ApiError(const RequestError& error)
+    : Error(error.what()), status_(status_of(error.kind())), param_(error.field()) {}
+
 ApiError current_api_error() {
   try {
     throw;
-  } catch (const ApiError& refusal) {
-    return refusal;
-  } catch (const Overloaded& refusal) {
-    return ApiError(503, refusal.what());
-  } catch (const Error& fault) {
-    return ApiError(400, fault.what());
-  } catch (const OverBudget& refusal) {
-    return ApiError(refusal.fits_alone() ? 503 : 400, refusal.what());
-  } catch (const std::bad_alloc&) {
-    log::error("A request failed, as the process is out of memory");
-    return ApiError(503, "the server is out of memory; try again later");
-  } catch (const std::exception& fault) {
-    return ApiError(500, fault.what());
+  } catch (const ApiError& error) {
+    return error;
+  } catch (const std::exception&) {
+    return ApiError(current_request_error());
   }
 }
 

@@ -1,21 +1,21 @@
 #pragma once
 
 #include <string>
-#include <utility>
 
 #include "core/error.h"
+#include "generate/request_error.h"
 #include "server/http/http.h"
 
 namespace moesaic {
 
-// Why a request is not served.
+// Says why a request is not served, with its HTTP status.
 class ApiError : public Error {
  public:
-  // `param` is the request's top-level field at fault, if there is one.
-  ApiError(int status, const std::string& message, std::string param = {})
-      : Error(message), status_(status), param_(std::move(param)) {}
+  ApiError(int status, const std::string& message) : Error(message), status_(status) {}
+  explicit ApiError(const RequestError& error);
 
   int status() const { return status_; }
+  // Returns the request's top-level field that is at fault, or the empty string.
   const std::string& param() const { return param_; }
 
  private:
@@ -23,7 +23,7 @@ class ApiError : public Error {
   std::string param_;
 };
 
-// What to tell the client of the exception that is being handled.
+// Returns what to tell the client of the exception that is being handled.
 ApiError current_api_error();
 
 // The body has the shape of OpenAI and vLLM.

@@ -8,10 +8,10 @@
 
 #include "core/log.h"
 #include "core/machine.h"
+#include "generate/generator.h"
 #include "server/api.h"
 #include "server/http/tls.h"
 #include "server/metrics/stats_log.h"
-#include "text/parsers/parser_names.h"
 
 namespace moesaic {
 namespace {
@@ -53,12 +53,7 @@ ServerOptions settle(ServerOptions options, const std::string& root) {
 }  // namespace
 
 void check_server_options(const ServerOptions& options) {
-  if (options.reasoning_parser) check_reasoning_parser(*options.reasoning_parser);
-  if (options.tool_call_parser) check_tool_parser(*options.tool_call_parser);
-  if (options.enable_auto_tool_choice && !options.tool_call_parser) {
-    fail("--enable-auto-tool-choice needs --tool-call-parser");
-  }
-  read_default_template_arguments(options);
+  check_generator_options(options.generator);
   TlsContext::load(options.tls);
 }
 
@@ -72,7 +67,8 @@ FrontEnd::FrontEnd(ServerOptions options, std::string root)
 void FrontEnd::serve(TextModel& model) {
   const std::string& name = options_.served_names.front();
   Metrics metrics(model, name);
-  Api api(model, options_, {.names = options_.served_names, .root = root_, .created = std::time(nullptr)},
+  Generator generator(model, options_.generator, &metrics);
+  Api api(generator, options_, {.names = options_.served_names, .root = root_, .created = std::time(nullptr)},
           metrics);
   std::optional<StatsLog> stats_log;
   if (options_.log_stats) stats_log.emplace(metrics, model.engine(), options_.log_stats_interval);

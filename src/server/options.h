@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/log.h"
+#include "generate/options.h"
 
 namespace moesaic {
 
@@ -29,13 +30,6 @@ struct TlsOptions {
 };
 
 // The front end's flags. Each field is the flag of the same name, unless it says otherwise.
-// What a grammar holds of the calls under `tool_choice: auto`, whether or not a tool is strict.
-enum class ToolStrictLevel {
-  Auto,       // nothing
-  Function,   // their markup and names
-  Parameter,  // their arguments too
-};
-
 struct ServerOptions {
   // Without a key, only this machine may connect unless --host says otherwise.
   std::string bound_host() const { return host.value_or(api_keys.empty() ? "127.0.0.1" : "0.0.0.0"); }
@@ -50,23 +44,11 @@ struct ServerOptions {
   CorsOptions cors;
   TlsOptions tls;  // --ssl-*
 
-  // An unknown name stops start-up before weights are read, as does auto choice without a parser.
-  std::optional<std::string> reasoning_parser;
-  std::optional<std::string> tool_call_parser;
-  bool enable_auto_tool_choice = false;
-  ToolStrictLevel tool_strict_level = ToolStrictLevel::Auto;
-  bool exclude_tools_when_tool_choice_none = false;
-  std::optional<std::string> default_chat_template_kwargs;  // a JSON object
-  bool trust_request_chat_template = false;
-  bool parse_control_tokens = false;
-  std::string response_role = "assistant";
+  GeneratorOptions generator;
 
   std::optional<std::size_t> request_memory_bytes;  // unset: a share of the machine's
-  std::optional<std::size_t> max_num_queued_reqs;
-  std::optional<std::size_t> max_num_queued_tokens;
   std::optional<std::size_t> max_tokenize_tokens;
 
-  int max_logprobs = 20;  // 0 to kMaxTopLogprobs
   bool enable_prompt_tokens_details = false;
   bool enable_force_include_usage = false;
   bool return_tokens_as_token_ids = false;
@@ -74,10 +56,8 @@ struct ServerOptions {
   bool enable_request_id_headers = false;
 
   std::optional<log::Level> log_level;
-  bool log_requests = false;       // --enable-log-requests: each request's prompt and settings
-  std::optional<int> max_log_len;  // how much of such a prompt
-  bool access_log = true;          // off with --disable-uvicorn-access-log
-  bool log_stats = true;           // off with --disable-log-stats: the periodic throughput line
+  bool access_log = true;  // off with --disable-uvicorn-access-log
+  bool log_stats = true;   // off with --disable-log-stats: the periodic throughput line
   std::chrono::milliseconds log_stats_interval{10000};  // VLLM_LOG_STATS_INTERVAL, given in seconds
   // --shutdown-timeout: how long open requests may go on after SIGTERM or SIGINT.
   std::chrono::seconds shutdown_timeout{25};

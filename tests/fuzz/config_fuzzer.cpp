@@ -1,5 +1,5 @@
-#include "engine/model_info.h"
 #include "fuzz/fuzzing.h"
+#include "generate/defaults.h"
 #include "models/registry.h"
 
 // The name of a tiny checkpoint, and for its tensors: config.json, generation_config.json, and ModelSlim's

@@ -1,4 +1,5 @@
 #include "fuzz/fuzzing.h"
+#include "generate/input/input_processor.h"
 #include "server/openai/request_reader.h"
 #include "text/grammar/grammar_source.h"
 
@@ -8,10 +9,12 @@ namespace {
 struct Reader {
   const std::filesystem::path folder = test::tiny_checkpoint("qwen3-moe-w8a8-dynamic");
   const TextModel model{folder, folder, {.max_model_len = 1024, .threads = 1}, {}, {}};
-  const ServerOptions options{.tool_call_parser = "hermes", .enable_auto_tool_choice = true};
-  const ReplyFormat format{model.tokenizer(), "qwen3", "hermes"};
-  const ChatRenderer renderer{model, options};
-  const RequestReader requests{model, options, renderer, format};
+  const ServerOptions options{
+      .served_names = {"model"},
+      .generator = {
+          .reasoning_parser = "qwen3", .tool_call_parser = "hermes", .enable_auto_tool_choice = true}};
+  const RequestReader requests{model, options};
+  const InputProcessor inputs{model, options.generator};
 };
 
 }  // namespace
@@ -19,12 +22,14 @@ struct Reader {
 // The body of a request, as far as the engine's request and the text that XGrammar would get.
 void fuzz(std::string_view input) {
   static const Reader reader;
-  const Field body = Field::parse(input, "the request body");
-  const GenerationRequest request =
-      reader.requests.read(body["messages"] ? Endpoint::Chat : Endpoint::Completions, body, {});
-  for (const TokenId token : request.engine_request(request.choice_count() - 1, reader.format).prompt)
-    require(token >= 0 && token < reader.model.info().vocabulary_size);
-  if (request.grammar_spec) grammar_source(*request.grammar_spec);
+  const JsonView body = JsonView::parse(input, "the request body");
+  ProtocolRequest read =
+      body["messages"] ? reader.requests.read_chat(body) : reader.requests.read_completion(body);
+  const auto request = reader.inputs.prepare(std::move(read.request));
+  const Request last =
+      request->engine_request(request->choice_count() - 1, reader.inputs.reply_format(), nullptr);
+  for (const TokenId token : last.prompt) require(token >= 0 && token < reader.model.info().vocabulary_size);
+  if (request->grammar_spec) grammar_source(*request->grammar_spec);
 }
 
 }  // namespace moesaic

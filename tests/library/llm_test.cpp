@@ -74,6 +74,55 @@ TEST_F(Library, GivesThreadsAndBatchesTheRepliesOfLoneCalls) {
   }
 }
 
+TEST(LibraryWithParsers, RunsAToolLoopWithTheTokensOfTheRoute) {
+  const Llm llm(kFolder, {"--max-model-len=512", "--threads=1", "--reasoning-parser=qwen3",
+                          "--tool-call-parser=hermes", "--enable-auto-tool-choice"});
+  Json body = Json::parse(R"({"tools": [{"type": "function", "function": {"name": "get_weather", "parameters":
+      {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]})");
+  const Sampling sampling{.max_tokens = 100, .temperature = 0, .extra = body.dump()};
+  std::vector<ChatMessage> messages{{"user", "What is the weather in Paris?"}};
+  std::size_t streamed_calls = 0;
+  const Completion first = llm.chat(messages, sampling, [&](const Completion& piece) {
+    streamed_calls += piece.tool_calls.size();
+    return true;
+  });
+  ASSERT_EQ(first.tool_calls.size(), 1U);
+  const ToolCall& call = first.tool_calls[0];
+  EXPECT_EQ(call.name, "get_weather");
+  EXPECT_EQ(Json::parse(call.arguments), (Json{{"city", "Paris"}}));
+  EXPECT_EQ(streamed_calls, 1U);
+  EXPECT_EQ(first.finish_reason, "tool_calls");
+  EXPECT_NE(first.reasoning, "");
+  EXPECT_THAT(first.text, testing::Not(HasSubstr("<")));
+
+  messages.insert(messages.end(), {{"assistant", "", {call}}, {"tool", "sunny", {}, call.id}});
+  const Json function = {{"name", call.name}, {"arguments", call.arguments}};
+  const Json calls = Json::array({{{"id", call.id}, {"type", "function"}, {"function", function}}});
+  body["messages"] = {{{"role", "user"}, {"content", messages[0].content}},
+                      {{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}},
+                      {{"role", "tool"}, {"content", "sunny"}, {"tool_call_id", call.id}}};
+  body.update({{"max_tokens", 100}, {"temperature", 0}, {"return_token_ids", true}});
+  const Json posted = Json::parse(llm.post("/v1/chat/completions", {body.dump()}).at(0));
+  EXPECT_EQ(Json(llm.chat(messages, sampling).tokens), posted["choices"][0]["token_ids"]);
+}
+
+TEST_F(Library, TakesOtherFieldsFromExtra) {
+  std::vector<std::size_t> sizes;
+  const Sampling sampling{
+      .max_tokens = 6, .temperature = 0, .extra = R"({"echo": true, "stream_interval": 3, "max_tokens": 2})"};
+  const Completion reply = llm.generate("Once", sampling, [&](const Completion& piece) {
+    sizes.push_back(piece.tokens.size());
+    return true;
+  });
+  EXPECT_EQ(sizes, (std::vector<std::size_t>{1, 3, 2}));
+  EXPECT_EQ(reply.text, "Once" + llm.generate("Once", {.max_tokens = 6, .temperature = 0}).text);
+}
+
+TEST_F(Library, PostsToTheTokenizersRoutes) {
+  const Json tokens = Json::parse(llm.post("/tokenize", {R"({"prompt": "Once upon"})"}).at(0))["tokens"];
+  EXPECT_EQ(llm.post("/detokenize", {Json{{"tokens", tokens}}.dump()}).at(0), R"({"prompt":"Once upon"})");
+}
+
 TEST_F(Library, NamesAFaultAndGoesOn) {
   const auto refuses = [](const char* words) { return ThrowsMessage<LlmError>(HasSubstr(words)); };
   EXPECT_THAT([&] { llm.generate("a", {.top_p = 7}); }, refuses("top_p"));

@@ -1,5 +1,6 @@
 """The installed Python module, against transformers' results and against the server."""
 
+import json
 import os
 import signal
 import statistics
@@ -87,6 +88,29 @@ def test_a_chats_constraint_waits_for_its_reasoning():
     (reply,) = LLM(MODEL, reasoning_parser="pangu").chat([{"role": "user", "content": "你是谁？"}], params)
     reasoning, _, answer = reply.outputs[0].text.partition("[unused17]")
     assert (reasoning, answer.strip() in {"cat", "dog"}) == ("[unused16] 用户问我是谁。", True)
+
+
+def test_parsed_parts_stand_beside_the_text(llm):
+    chat = next(chat for chat in KNOWN["chats"] if chat.get("tools"))
+    params = SamplingParams(temperature=0, max_tokens=None)
+    parsing = LLM(MODEL, max_model_len=512, reasoning_parser="pangu", tool_call_parser="pangu")
+    plain, parsed = (
+        model.chat(chat["messages"], params, tools=chat["tools"])[0].outputs[0] for model in (llm, parsing)
+    )
+    assert (plain.reasoning, plain.content, plain.tool_calls) == (None, plain.text, [])
+    assert (parsed.text, parsed.finish_reason) == (plain.text, "stop")
+    assert (parsed.reasoning, parsed.content) == (" I need the weather tool.", "")
+    assert [(call.name, json.loads(call.arguments)) for call in parsed.tool_calls] == [
+        ("get_weather", {"city": "北京"})
+    ]
+
+
+def test_the_progress_bar(llm, capsys):
+    llm.generate(["a", "b", "c"])
+    printed = capsys.readouterr()
+    assert (printed.out, "Processed prompts" in printed.err, "3/3" in printed.err) == ("", True, True)
+    llm.generate("a", use_tqdm=False)
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_batch_beyond_the_queue(llm):

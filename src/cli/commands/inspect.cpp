@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "cli/command.h"
-#include "cli/commands/serve.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
+#include "flags/tables/serve_settings.h"
 #include "server/front_end.h"
 #include "tools/inspect/preflight.h"
 #include "tools/inspect/report.h"

@@ -1,20 +1,17 @@
-#include "cli/commands/serve.h"
-
 #include <semaphore.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <memory>
+#include <optional>
 #include <thread>
+#include <vector>
 
-#include "checkpoint/config.h"
-#include "core/error.h"
+#include "cli/command.h"
 #include "core/log.h"
-#include "flags/tables/engine_flags.h"
-#include "flags/tables/server_flags.h"
-#include "flags/tables/unused_flags.h"
+#include "flags/tables/serve_settings.h"
 #include "flags/tables/unused_variables.h"
 #include "server/front_end.h"
 
@@ -57,23 +54,14 @@ void run_headless(const ParallelOptions& parallel) {
   while (sem_wait(&headless_stop) != 0) continue;
 }
 
-}  // namespace
+class ServeCommand final : public Command {
+ public:
+  std::vector<FlagGroup> flags() override { return settings_.flags(); }
+  void run() override;
 
-std::vector<FlagGroup> ServeSettings::flags() {
-  std::vector<FlagGroup> groups = source.flags();
-  std::ranges::move(server_flags(server_options, engine_options), std::back_inserter(groups));
-  groups.insert(groups.end(), {engine_flags(engine_options), parallel_flags(engine_options.parallel),
-                               refused_flags(), flags_without_effect()});
-  return groups;
-}
-
-void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
-  const int size = engine_options.parallel.tensor_parallel_size;
-  if (size == 1) return;
-  const Config config = Config::of_model(folder, engine_options.hf_overrides);
-  if (const int heads = config.count("num_attention_heads"); heads % size != 0)
-    fail("--tensor-parallel-size {} does not divide the checkpoint's {} query heads", size, heads);
-}
+ private:
+  ServeSettings settings_;
+};
 
 void ServeCommand::run() {
   const auto& [source, engine_options, server_options] = settings_;
@@ -84,8 +72,6 @@ void ServeCommand::run() {
   sem_init(&headless_stop, 0, 0);
   std::optional<FrontEnd> front_end;
   if (!engine_options.parallel.headless) front_end.emplace(server_options, source.name());
-  const std::filesystem::path folder = source.folder();
-  settings_.check_sharding(folder);
 
   std::atomic<std::optional<int>> status;  // set if the engine ends of itself, having logged why
   const auto ended = [&](bool failed) {
@@ -94,7 +80,7 @@ void ServeCommand::run() {
     front_end ? front_end->stop() : stop_headless();
   };
   try {
-    TextModel model = source.load(folder, engine_options, ended);
+    TextModel model = settings_.load(ended);
     report_variables_without_effect();
     front_end ? front_end->serve(model) : run_headless(engine_options.parallel);
     if (status.load() == EXIT_FAILURE) exit_now(EXIT_FAILURE);
@@ -104,5 +90,9 @@ void ServeCommand::run() {
     throw;
   }
 }
+
+}  // namespace
+
+std::unique_ptr<Command> make_serve_command() { return std::make_unique<ServeCommand>(); }
 
 }  // namespace moesaic

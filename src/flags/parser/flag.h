@@ -51,7 +51,6 @@ struct FlagGroup {
   // Called once every flag of the command has been applied, for what depends on several.
   std::function<void()> finish;
   Verdict verdict = Verdict::Honoured;
-  bool needs_a_port = false;  // so in the library it has no effect
 };
 
 void report_no_effect(std::string_view subject, std::string_view reason);

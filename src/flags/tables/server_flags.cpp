@@ -7,11 +7,11 @@
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/json_view.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "flags/parser/flag_values.h"
 #include "program/sampling.h"
-#include "server/field.h"
 #include "server/http/http.h"
 #include "text/parsers/parser_names.h"
 
@@ -65,8 +65,8 @@ std::string parse_root_path(FlagText text) {
   return path;
 }
 
-void apply_structured_outputs(FlagText text, ServerOptions& options) {
-  const Field config = Field::parse(text, "the value");
+void apply_structured_outputs(FlagText text, GeneratorOptions& options) {
+  const JsonView config = JsonView::parse(text, "the value");
   for (const std::string& key : config.keys()) {
     if (key == "reasoning_parser") {
       if (!options.reasoning_parser)
@@ -180,10 +180,10 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
                  engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
                }},
               {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
-               count(options.max_num_queued_reqs)},
+               count(options.generator.max_num_queued_reqs)},
               {"--max-num-queued-tokens", "SIZE",
                "While this many prompt tokens await their first reply token, requests get a 503",
-               count(options.max_num_queued_tokens)},
+               count(options.generator.max_num_queued_tokens)},
               {"--max-tokenize-tokens", "N",
                "Most tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, or 8M)",
                limit_tokenizing},
@@ -193,7 +193,7 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
           }};
 }
 
-FlagGroup chat_flags(ServerOptions& options) {
+FlagGroup chat_flags(GeneratorOptions& options) {
   return {
       "Reasoning and tools",
       {
@@ -233,12 +233,12 @@ FlagGroup reply_flags(ServerOptions& options) {
   return {"Replies",
           {
               {"--response-role", "NAME",
-               fmt::format("The role of chat replies (default: {})", options.response_role),
-               [&](FlagText text) { options.response_role = text; }},
+               fmt::format("The role of chat replies (default: {})", options.generator.response_role),
+               [&](FlagText text) { options.generator.response_role = text; }},
               {"--max-logprobs", "N",
                fmt::format("Most logprobs that a request may ask for each token, up to {} (default: {})",
-                           kMaxTopLogprobs, options.max_logprobs),
-               [&](FlagText text) { options.max_logprobs = parse_max_logprobs(text); }},
+                           kMaxTopLogprobs, options.generator.max_logprobs),
+               [&](FlagText text) { options.generator.max_logprobs = parse_max_logprobs(text); }},
               toggle("--enable-prompt-tokens-details", "Report cached tokens in the usage",
                      options.enable_prompt_tokens_details),
               toggle("--enable-force-include-usage", "Put the usage in every stream",
@@ -275,12 +275,13 @@ FlagGroup log_flags(ServerOptions& options) {
            "INFO, WARNING or ERROR; DEBUG is INFO, and CRITICAL is ERROR (default: VLLM_LOGGING_LEVEL, or "
            "INFO)",
            set_level},
-          toggle("--enable-log-requests", "Log each request's prompt and settings", options.log_requests),
+          toggle("--enable-log-requests", "Log each request's prompt and settings",
+                 options.generator.log_requests),
           {"--disable-log-requests", "", "Do not, which is the default",
-           [&](FlagText) { options.log_requests = false; }},
+           [&](FlagText) { options.generator.log_requests = false; }},
           {"--max-log-len", "N", "How much of such a prompt to log (default: all)",
            [&](FlagText text) {
-             if (parse_optional(text)) options.max_log_len = parse_integer(text, 0);
+             if (parse_optional(text)) options.generator.max_log_len = parse_integer(text, 0);
            }},
           inverse_toggle("--disable-log-stats", "Do not log the throughput periodically", options.log_stats),
           inverse_toggle("--disable-uvicorn-access-log", "Do not log a line for each HTTP request",
@@ -299,17 +300,20 @@ FlagGroup log_flags(ServerOptions& options) {
 
 }  // namespace
 
-std::vector<FlagGroup> server_flags(ServerOptions& options, EngineOptions& engine) {
-  const auto of_the_port = [](FlagGroup group) {
-    group.needs_a_port = true;
+std::vector<FlagGroup> server_flags(ServerOptions& options, EngineOptions& engine, Serving serving) {
+  const auto http_only = [serving](FlagGroup group) {
+    if (serving == Serving::Http) return group;
+    group.verdict = FlagGroup::Verdict::NoEffect;
+    group.finish = nullptr;
+    for (Flag& flag : group.flags) flag.help = "the library opens no port, and logs no requests";
     return group;
   };
-  return {of_the_port(listener_flags(options)),
-          of_the_port(access_flags(options)),
-          of_the_port(limit_flags(options, engine)),
-          chat_flags(options),
+  return {http_only(listener_flags(options)),
+          http_only(access_flags(options)),
+          http_only(limit_flags(options, engine)),
+          chat_flags(options.generator),
           reply_flags(options),
-          of_the_port(log_flags(options))};
+          http_only(log_flags(options))};
 }
 
 }  // namespace moesaic

@@ -51,39 +51,39 @@ double seconds(std::chrono::steady_clock::duration time) {
 // In the order of FinishReason.
 constexpr std::array kFinishReasons{"stop", "length", "abort", "error"};
 
-void add_engine_load(Exposition& page, const SchedulerStats& load) {
-  page.gauge("num_requests_running", "Sequences in the running batch.", load.running);
-  page.gauge("num_requests_waiting", "Sequences waiting to run.", load.waiting);
-  page.counter("num_preemptions_total", "Sequences that gave up their KV cache.", load.preemptions);
+void add_engine_load(Exposition& exposition, const SchedulerStats& load) {
+  exposition.gauge("num_requests_running", "Sequences in the running batch.", load.running);
+  exposition.gauge("num_requests_waiting", "Sequences waiting to run.", load.waiting);
+  exposition.counter("num_preemptions_total", "Sequences that gave up their KV cache.", load.preemptions);
   for (const char* name : {"kv_cache_usage_perc", "gpu_cache_usage_perc"}) {
-    page.gauge(name, "Share of the KV cache in use, from 0 to 1.",
-               static_cast<double>(load.used_kv_blocks) / load.total_kv_blocks);
+    exposition.gauge(name, "Share of the KV cache in use, from 0 to 1.",
+                     static_cast<double>(load.used_kv_blocks) / load.total_kv_blocks);
   }
   for (const char* name : {"prefix_cache_queries_total", "gpu_prefix_cache_queries_total"}) {
-    page.counter(name, "Prompt tokens looked up in the prefix cache.", load.prefix_queries);
+    exposition.counter(name, "Prompt tokens looked up in the prefix cache.", load.prefix_queries);
   }
   for (const char* name : {"prefix_cache_hits_total", "gpu_prefix_cache_hits_total"}) {
-    page.counter(name, "Prompt tokens found in the prefix cache.", load.prefix_hits);
+    exposition.counter(name, "Prompt tokens found in the prefix cache.", load.prefix_hits);
   }
 }
 
-void add_speculation(Exposition& page, const SchedulerStats& load, int draft_tokens) {
-  page.counter("spec_decode_num_drafts_total", "Drafts verified.", load.drafts);
-  page.counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.", load.draft_tokens);
-  page.counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.", load.accepted_tokens);
+void add_speculation(Exposition& exposition, const SchedulerStats& load, int draft_tokens) {
+  exposition.counter("spec_decode_num_drafts_total", "Drafts verified.", load.drafts);
+  exposition.counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.", load.draft_tokens);
+  exposition.counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.", load.accepted_tokens);
   for (int position = 0; position < draft_tokens; ++position) {
-    page.counter("spec_decode_num_accepted_tokens_per_pos_total", "Draft tokens accepted, by position.",
-                 load.accepted_by_position.at(position), {{"position", std::to_string(position)}});
+    exposition.counter("spec_decode_num_accepted_tokens_per_pos_total", "Draft tokens accepted, by position.",
+                       load.accepted_by_position.at(position), {{"position", std::to_string(position)}});
   }
 }
 
-void add_cache_settings(Exposition& page, const SchedulerStats& load, const EngineOptions& options) {
-  page.info("cache_config_info", "Settings of the KV cache.",
-            {{"block_size", std::to_string(kKvBlockSize)},
-             {"cache_dtype", options.kv_cache_dtype},
-             {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
-             {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
-             {"num_gpu_blocks", std::to_string(load.total_kv_blocks)}});
+void add_cache_settings(Exposition& exposition, const SchedulerStats& load, const EngineOptions& options) {
+  exposition.info("cache_config_info", "Settings of the KV cache.",
+                  {{"block_size", std::to_string(kKvBlockSize)},
+                   {"cache_dtype", options.kv_cache_dtype},
+                   {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
+                   {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
+                   {"num_gpu_blocks", std::to_string(load.total_kv_blocks)}});
 }
 
 }  // namespace
@@ -135,17 +135,14 @@ void Metrics::count_step_tokens(int replica, std::int64_t step, std::size_t toke
   series.open_step_tokens += tokens;
 }
 
-void Metrics::count_output(ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time) {
+void Metrics::count_output(const ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time) {
   Series& series = *series_.at(choice.replica);
   if (choice.first_output) {
     series.token_gap.Observe(seconds(time - choice.last_output));
   } else {
-    choice.first_output = time;
     series.first_token_time.Observe(seconds(time - choice.arrived));
     series.prompt_total += static_cast<std::int64_t>(choice.prompt_tokens);
   }
-  choice.last_output = time;
-  choice.generated_tokens += tokens;
   series.generated_total += static_cast<std::int64_t>(tokens);
 }
 
@@ -180,50 +177,54 @@ Metrics::TokenTotals Metrics::token_totals(int replica) const {
 }
 
 std::string Metrics::text() {
-  Exposition page(model_name_);
-  for (const int replica : model_.engine().replicas()) add_replica(page, replica);
-  return page.text();
+  Exposition exposition(model_name_);
+  for (const int replica : model_.engine().replicas()) add_replica(exposition, replica);
+  return exposition.text();
 }
 
-void Metrics::add_replica(Exposition& page, int replica) {
+void Metrics::add_replica(Exposition& exposition, int replica) {
   Series& series = *series_.at(replica);
   const SchedulerStats load = model_.engine().stats(replica);
   const EngineOptions& options = model_.engine_options();
   if (const std::lock_guard lock(series.step_mutex); load.running == 0) series.close_step();
 
-  page.select_engine(replica);
-  add_engine_load(page, load);
-  add_cache_settings(page, load, options);
-  if (options.speculation) add_speculation(page, load, options.speculation->tokens);
+  exposition.select_engine(replica);
+  add_engine_load(exposition, load);
+  add_cache_settings(exposition, load, options);
+  if (options.speculation) add_speculation(exposition, load, options.speculation->tokens);
 
-  page.counter("prompt_tokens_total", "Prompt tokens processed.", series.prompt_total);
-  page.counter("generation_tokens_total", "Tokens generated.", series.generated_total);
+  exposition.counter("prompt_tokens_total", "Prompt tokens processed.", series.prompt_total);
+  exposition.counter("generation_tokens_total", "Tokens generated.", series.generated_total);
   for (std::size_t reason = 0; reason < kFinishReasons.size(); ++reason) {
-    page.counter("request_success_total", "Sequences finished.", series.finished[reason],
-                 {{"finished_reason", kFinishReasons[reason]}});
+    exposition.counter("request_success_total", "Sequences finished.", series.finished[reason],
+                       {{"finished_reason", kFinishReasons[reason]}});
   }
 
-  page.histogram("time_to_first_token_seconds", "From arrival to the first token.", series.first_token_time);
+  exposition.histogram("time_to_first_token_seconds", "From arrival to the first token.",
+                       series.first_token_time);
   for (const char* name : {"inter_token_latency_seconds", "time_per_output_token_seconds"}) {
-    page.histogram(name, "Between the steps of a sequence.", series.token_gap);
+    exposition.histogram(name, "Between the steps of a sequence.", series.token_gap);
   }
-  page.histogram("request_time_per_output_token_seconds",
-                 "A sequence's mean time for each token but the first.", series.mean_token_gap);
-  page.histogram("e2e_request_latency_seconds", "From arrival to the last token.", series.total_time);
-  page.histogram("request_queue_time_seconds", "From arrival to the first step.", series.queue_time);
-  page.histogram("request_prefill_time_seconds", "From the first step to the first token.",
-                 series.prefill_time);
-  page.histogram("request_decode_time_seconds", "From the first token to the last.", series.decode_time);
-  page.histogram("request_inference_time_seconds", "From the first step to the last token.",
-                 series.inference_time);
-  page.histogram("request_prompt_tokens", "Prompt tokens of a sequence.", series.prompt_tokens);
-  page.histogram("request_generation_tokens", "Tokens generated for a sequence.", series.generated_tokens);
-  page.histogram("request_max_num_generation_tokens", "Tokens generated for a prompt's longest sample.",
-                 series.most_generated_tokens);
-  page.histogram("request_params_max_tokens", "The request's max_tokens.", series.max_tokens);
-  page.histogram("request_params_n", "The request's n.", series.samples);
-  page.histogram("iteration_tokens_total",
-                 "Tokens that a step generated, and those of the prompts it completed.", series.step_tokens);
+  exposition.histogram("request_time_per_output_token_seconds",
+                       "A sequence's mean time for each token but the first.", series.mean_token_gap);
+  exposition.histogram("e2e_request_latency_seconds", "From arrival to the last token.", series.total_time);
+  exposition.histogram("request_queue_time_seconds", "From arrival to the first step.", series.queue_time);
+  exposition.histogram("request_prefill_time_seconds", "From the first step to the first token.",
+                       series.prefill_time);
+  exposition.histogram("request_decode_time_seconds", "From the first token to the last.",
+                       series.decode_time);
+  exposition.histogram("request_inference_time_seconds", "From the first step to the last token.",
+                       series.inference_time);
+  exposition.histogram("request_prompt_tokens", "Prompt tokens of a sequence.", series.prompt_tokens);
+  exposition.histogram("request_generation_tokens", "Tokens generated for a sequence.",
+                       series.generated_tokens);
+  exposition.histogram("request_max_num_generation_tokens", "Tokens generated for a prompt's longest sample.",
+                       series.most_generated_tokens);
+  exposition.histogram("request_params_max_tokens", "The request's max_tokens.", series.max_tokens);
+  exposition.histogram("request_params_n", "The request's n.", series.samples);
+  exposition.histogram("iteration_tokens_total",
+                       "Tokens that a step generated, and those of the prompts it completed.",
+                       series.step_tokens);
 }
 
 }  // namespace moesaic

@@ -1,49 +1,29 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
+#include "generate/stat_logger.h"
 #include "generate/text_model.h"
-#include "sched/request.h"
 
 namespace moesaic {
 
 class Exposition;
 
-// How far one choice has come. vLLM's metrics count each choice as a request.
-struct ChoiceProgress {
-  using Time = std::chrono::steady_clock::time_point;
-
-  Time arrived;
-  int replica = 0;
-  std::size_t prompt_tokens = 0;
-  int max_tokens = 0;
-  std::optional<Time> scheduled;
-  // Metrics::count_output() keeps the rest.
-  std::optional<Time> first_output;
-  Time last_output;
-  std::size_t generated_tokens = 0;
-};
-
 // The series of /metrics, under vLLM's names, for each replica that the engine feeds. May be used from any
 // thread.
-class Metrics {
+class Metrics final : public StatLogger {
  public:
   // `model` must outlive this object.
   Metrics(const TextModel& model, const std::string& model_name);
-  ~Metrics();
+  ~Metrics() override;
 
-  // Must be called from a listener of the engine, as it sums the calls that one step makes.
-  void count_step_tokens(int replica, std::int64_t step, std::size_t tokens);
-  // A step that ended at `time` has added `tokens` to a choice.
-  void count_output(ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time);
-  void count_finish(const ChoiceProgress& choice, FinishReason reason);
-  // All the samples of a prompt have finished. They count for the replica of the first.
-  void count_samples(int replica, int samples, std::size_t most_generated_tokens);
+  void count_step_tokens(int replica, std::int64_t step, std::size_t tokens) override;
+  void count_output(const ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time) override;
+  void count_finish(const ChoiceProgress& choice, FinishReason reason) override;
+  void count_samples(int replica, int samples, std::size_t most_generated_tokens) override;
 
   struct TokenTotals {
     std::int64_t prompt = 0;
@@ -57,7 +37,7 @@ class Metrics {
  private:
   struct Series;
 
-  void add_replica(Exposition& page, int replica);
+  void add_replica(Exposition& exposition, int replica);
 
   const TextModel& model_;
   const std::string model_name_;

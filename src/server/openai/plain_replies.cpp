@@ -100,31 +100,8 @@ HttpResponse tokenizer_info_reply(const TextModel& model) {
   return reply(info);
 }
 
-HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
-                            int max_model_len) {
-  // An id takes up to 8 bytes, and escaping a piece seldom doubles it.
-  std::size_t bytes = 8 * tokens.size();
-  for (const TokenId token : with_pieces ? tokens : tokens.first(0))
-    bytes += 3 + 2 * tokenizer.piece(token).size();
-  const MemoryLease memory(bytes);
-  std::string body;
-  body.reserve(bytes);
-  fmt::format_to(std::back_inserter(body), R"({{"count":{},"max_model_len":{},"tokens":[{}],"token_strs":)",
-                 tokens.size(), max_model_len, fmt::join(tokens, ","));
-  if (!with_pieces) return {.body = std::move(body += "null}")};
-  body += '[';
-  for (const TokenId token : tokens) (body += to_text(tokenizer.piece(token))) += ',';
-  if (!tokens.empty()) body.pop_back();
-  return {.body = std::move(body += "]}")};
-}
-
-HttpResponse detokenize_reply(std::string_view text) {
-  // The text is copied, and then written with six bytes for each control character, into a string that
-  // doubles.
-  const auto controls =
-      static_cast<std::size_t>(std::ranges::count_if(text, [](unsigned char c) { return c < ' '; }));
-  const MemoryLease memory(text.size() + 2 * (text.size() + 5 * controls));
-  return reply({{"prompt", text}});
+HttpResponse expert_load_reply(const TextModel& model) {
+  return {.body = fmt::format(R"({{"layers": {}}})", model.engine().expert_load())};
 }
 
 }  // namespace moesaic

@@ -1,20 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "core/token.h"
-#include "server/api_error.h"
 #include "server/http/http.h"
 
-// The replies of every route that does not generate.
+// These are the replies of the routes that read no body.
 namespace moesaic {
 
 class TextModel;
-class Tokenizer;
 
 // How the model is listed and addressed.
 struct ModelCard {
@@ -29,8 +24,6 @@ HttpResponse models_reply(const ModelCard& card, int max_model_len);
 HttpResponse load_reply(int open_requests, const TextModel& model);
 // Reads the tokenizer's files again.
 HttpResponse tokenizer_info_reply(const TextModel& model);
-HttpResponse tokenize_reply(std::span<const TokenId> tokens, bool with_pieces, const Tokenizer& tokenizer,
-                            int max_model_len);
-HttpResponse detokenize_reply(std::string_view text);
+HttpResponse expert_load_reply(const TextModel& model);
 
 }  // namespace moesaic

@@ -1,34 +1,48 @@
 #pragma once
 
-#include "generate/generation_request.h"
+#include <optional>
+#include <string_view>
+
+#include "core/json_view.h"
+#include "generate/request.h"
 #include "generate/text_model.h"
-#include "server/field.h"
-#include "server/http/http.h"
-#include "server/openai/chat_prompt.h"
+#include "server/openai/openai_encoder.h"
+#include "server/openai/unread_fields.h"
 #include "server/options.h"
-#include "text/parsers/reply_format.h"
+#include "server/protocol.h"
 
 namespace moesaic {
 
-// Reads the requests that generate. May be used from several threads at once.
+// Reads the bodies of OpenAI's routes, with vLLM's extra fields. Each method throws an Error that names the
+// field at fault, and may be called from several threads at once.
 class RequestReader {
  public:
-  // The arguments must outlive this object.
-  RequestReader(const TextModel& model, const ServerOptions& options, const ChatRenderer& renderer,
-                const ReplyFormat& format)
-      : model_(model), options_(options), renderer_(renderer), format_(format) {}
+  using HeaderId = std::optional<std::string_view>;  // This is X-Request-Id, which wins over `request_id`.
 
-  // Throws a 400 ApiError that names the field at fault. Leaves the grammar to be compiled.
-  GenerationRequest read(Endpoint endpoint, const Field& body, const HttpRequest& http) const;
+  // The arguments must outlive this object.
+  RequestReader(const TextModel& model, const ServerOptions& options) : model_(model), options_(options) {}
+
+  // Parses the body for any route, logs its unknown fields, and checks its `model`.
+  JsonView parse(std::string_view route, std::string_view text) const;
+
+  ProtocolRequest read_completion(const JsonView& body, HeaderId header_id = {}) const;
+  ProtocolRequest read_chat(const JsonView& body, HeaderId header_id = {}) const;
+
+  // These read all but `prompt` and `messages`, for a caller that has those in types already.
+  struct Settings {
+    GenerateRequest request;
+    ReplyOptions reply;
+  };
+  Settings read_completion_settings(const JsonView& body, HeaderId header_id = {}) const;
+  Settings read_chat_settings(const JsonView& body, HeaderId header_id = {}) const;
 
  private:
-  void read_completion(const Field& body, GenerationRequest& request) const;
-  void read_chat(const Field& body, GenerationRequest& request) const;
+  Settings read_shared_settings(const JsonView& body, std::string_view max_tokens_field) const;
+  ReplyOptions read_reply_options(const JsonView& body) const;
 
   const TextModel& model_;
   const ServerOptions& options_;
-  const ChatRenderer& renderer_;
-  const ReplyFormat& format_;
+  mutable UnknownFieldLog unknown_fields_;
 };
 
 }  // namespace moesaic

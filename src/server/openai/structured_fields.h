@@ -1,15 +1,12 @@
 #pragma once
 
-#include <optional>
-
-#include "server/field.h"
-#include "text/grammar/grammar_spec.h"
+#include "core/json_view.h"
+#include "generate/params.h"
 
 namespace moesaic {
 
-// What the answer is held to, by `response_format`, `structured_outputs`, the older guided_* fields or the
-// tools. It sets the `grammar` of `tool_use` to match. Throws a 400 ApiError if a field is malformed, or if
-// several ask for a format.
-std::optional<GrammarSpec> read_grammar_spec(const Field& body, ToolUse& tool_use);
+// Reads `response_format`, `structured_outputs` and the older guided_* fields. `names_tool` says whether
+// `tool_choice` names a function. Throws a JsonError if a field is malformed, or if several ask for a format.
+void read_structured_fields(const JsonView& body, bool names_tool, GenerateParams& params);
 
 }  // namespace moesaic

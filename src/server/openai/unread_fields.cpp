@@ -67,14 +67,14 @@ using NameLists = std::array<std::string_view, 3>;
 
 NameLists fields_of(std::string_view route) {
   if (route == "/v1/chat/completions") return {kGenerationFields, kTemplateFields, kChatFields};
-  if (route == "/v1/completions") return {kGenerationFields, " prompt prompt_template_kwargs "};
+  if (route == "/v1/completions") return {kGenerationFields, " prompt "};
   if (route == "/tokenize") return {kTokenizeFields, kTemplateFields};
   return {" model tokens "};
 }
 
-void reject_any(const Field& object, std::span<const UnsupportedField> unsupported) {
+void reject_any(const JsonView& object, std::span<const UnsupportedField> unsupported) {
   for (const auto& [name, neutral_values] : unsupported) {
-    const Field field = object[name];
+    const JsonView field = object[name];
     if (!field || field.is_one_of(neutral_values)) continue;
     const std::string_view listed = neutral_values.substr(1, neutral_values.size() - 2);
     field.reject(listed.empty() ? "is not supported"
@@ -84,7 +84,7 @@ void reject_any(const Field& object, std::span<const UnsupportedField> unsupport
 
 }  // namespace
 
-void reject_unsupported_fields(const Field& request) {
+void reject_unsupported_fields(const JsonView& request) {
   reject_any(request, kUnsupportedFields);
   reject_any(request["structured_outputs"], kUnsupportedOutputOptions);
   const int samples = request["n"].integer(0).value_or(1);
@@ -92,7 +92,7 @@ void reject_unsupported_fields(const Field& request) {
     request["best_of"].reject("is not supported above `n`");
 }
 
-void UnknownFieldLog::report(std::string_view route, const Field& request) {
+void UnknownFieldLog::report(std::string_view route, const JsonView& request) {
   report_keys(route, request, fields_of(route));
   if (!route.starts_with("/v1/")) return;
   report_keys(route, request["stream_options"], NameLists{" include_usage continuous_usage_stats "});
@@ -101,7 +101,7 @@ void UnknownFieldLog::report(std::string_view route, const Field& request) {
                         "disable_additional_properties "});
 }
 
-void UnknownFieldLog::report_keys(std::string_view route, const Field& object,
+void UnknownFieldLog::report_keys(std::string_view route, const JsonView& object,
                                   std::span<const std::string_view> known_lists) {
   for (const std::string& key : object.keys()) {
     const auto lists_key = [word = ' ' + key + ' '](std::string_view names) {
@@ -110,7 +110,7 @@ void UnknownFieldLog::report_keys(std::string_view route, const Field& object,
     if (key.find(' ') == key.npos && std::ranges::any_of(known_lists, lists_key)) continue;
     const std::lock_guard lock(mutex_);
     if (reported_.size() == kMaxReportedFields) return;
-    const Field field = object[key];
+    const JsonView field = object[key];
     const std::string name = fmt::format("{:?} of {}", fmt::format("{:.100}", field.path()), route);
     if (!field || !reported_.insert(name).second) continue;
     log::warning("The request field {} has no effect", name);

@@ -6,22 +6,22 @@
 #include <string>
 #include <string_view>
 
-#include "server/field.h"
+#include "core/json_view.h"
 
 // The fields of a request that moesaic does not act on. None passes in silence.
 namespace moesaic {
 
-// Throws a 400 ApiError for a field of vLLM's or OpenAI's that would change the reply, unless its value asks
+// Throws a JsonError for a field of vLLM's or OpenAI's that would change the reply, unless its value asks
 // for nothing.
-void reject_unsupported_fields(const Field& request);
+void reject_unsupported_fields(const JsonView& request);
 
 // Logs each other field that has no effect, the first time that it comes. May be used from any thread.
 class UnknownFieldLog {
  public:
-  void report(std::string_view route, const Field& request);
+  void report(std::string_view route, const JsonView& request);
 
  private:
-  void report_keys(std::string_view route, const Field& object,
+  void report_keys(std::string_view route, const JsonView& object,
                    std::span<const std::string_view> known_lists);
 
   std::mutex mutex_;

@@ -1,7 +1,5 @@
 #include "server/web/web_ui.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "server/web/assets.h"
@@ -46,10 +44,6 @@ std::optional<HttpResponse> web_ui_reply(std::string_view path) {
                       .headers = {{"Content-Security-Policy", kContentSecurityPolicy},
                                   {"X-Content-Type-Options", "nosniff"},
                                   {"Cache-Control", "no-cache"}}};
-}
-
-HttpResponse expert_load_reply(std::span<const std::vector<std::int64_t>> layers) {
-  return {.body = fmt::format(R"({{"layers": {}}})", layers)};
 }
 
 bool is_web_ui_poll(const HttpRequest& request) { return request.header("X-Page-Poll").has_value(); }

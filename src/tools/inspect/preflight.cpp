@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/machine.h"
-#include "engine/model_info.h"
+#include "generate/defaults.h"
 #include "program/caches.h"
 
 namespace moesaic {

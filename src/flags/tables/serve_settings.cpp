@@ -1,0 +1,38 @@
+#include "flags/tables/serve_settings.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "checkpoint/config.h"
+#include "core/error.h"
+#include "flags/tables/engine_flags.h"
+#include "flags/tables/parallel_flags.h"
+#include "flags/tables/unused_flags.h"
+
+namespace moesaic {
+
+std::vector<FlagGroup> ServeSettings::flags(Serving serving) {
+  std::vector<FlagGroup> groups = source.flags();
+  std::ranges::move(server_flags(server_options, engine_options, serving), std::back_inserter(groups));
+  groups.insert(groups.end(), {engine_flags(engine_options), parallel_flags(engine_options.parallel),
+                               refused_flags(), flags_without_effect()});
+  return groups;
+}
+
+// The engine could take uneven shares. This is vLLM's rule for the flag.
+void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
+  const int size = engine_options.parallel.tensor_parallel_size;
+  if (size == 1) return;
+  const Config config = Config::of_model(folder, engine_options.hf_overrides);
+  if (const int heads = config.count("num_attention_heads"); heads % size != 0)
+    fail("--tensor-parallel-size {} does not divide the checkpoint's {} query heads", size, heads);
+}
+
+TextModel ServeSettings::load(std::function<void(bool failed)> ended) const {
+  const std::filesystem::path folder = source.folder();
+  check_sharding(folder);
+  return source.load(folder, engine_options, std::move(ended));
+}
+
+}  // namespace moesaic

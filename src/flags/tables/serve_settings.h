@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "engine/options.h"
+#include "flags/parser/flag.h"
+#include "flags/tables/model_source.h"
+#include "flags/tables/server_flags.h"
+#include "server/options.h"
+
+namespace moesaic {
+
+// Holds what the flags of `serve` set. `inspect` and the library take the same flags.
+struct ServeSettings {
+  // The flags write into this object.
+  std::vector<FlagGroup> flags(Serving serving = Serving::Http);
+  // Throws an Error if the checkpoint in `folder` cannot be sharded as the flags ask.
+  void check_sharding(const std::filesystem::path& folder) const;
+  // Finds the checkpoint, makes that check, and loads it. For `ended`, see EngineHost.
+  TextModel load(std::function<void(bool failed)> ended = {}) const;
+
+  ModelSource source;
+  EngineOptions engine_options;
+  ServerOptions server_options;
+};
+
+}  // namespace moesaic

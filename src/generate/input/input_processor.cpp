@@ -1,0 +1,131 @@
+#include "generate/input/input_processor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "generate/input/prompt_fitter.h"
+#include "generate/input/tool_use.h"
+#include "generate/limits.h"
+#include "generate/request_error.h"
+#include "text/parsers/parser_names.h"
+
+namespace moesaic {
+namespace {
+
+void add_grammar(GenerateParams& params, PreparedRequest& prepared) {
+  std::optional<GrammarSpec> spec = std::move(params.format);
+  if (prepared.tools_steer_reply) spec = join_format_and_tools(std::move(spec), *prepared.tool_use);
+  if (!spec) return;
+  spec->disable_any_whitespace = params.disable_any_whitespace;
+  spec->disable_additional_properties = params.disable_additional_properties;
+  prepared.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
+}
+
+// Bounds what grows with the number of choices.
+void check_total_size(const PreparedRequest& request, const GenerateParams& params,
+                      std::string_view input_field) {
+  const Request& common = request.common;
+  std::size_t listed = common.stop_tokens.size() + common.logit_bias.size() + common.allowed_tokens.size();
+  for (const auto& word : common.bad_words) listed += word.size();
+  if (listed * request.choice_count() > limits::kListedTokens) {
+    reject_field(input_field, fmt::format("and `n` repeat the request's lists of tokens to more than {} ids",
+                                          limits::kListedTokens));
+  }
+
+  const std::size_t prompt_tokens = request.prompt_tokens() * request.samples;
+  if (common.prompt_logprobs && prompt_tokens * (*common.prompt_logprobs + 1) > limits::kPromptLogprobs) {
+    reject_field(params.prompt_logprobs ? "prompt_logprobs" : "logprobs",
+                 fmt::format("would give the prompts more than {} values", limits::kPromptLogprobs));
+  }
+
+  if (request.reply_cost.is_streamed) return;
+  std::size_t tokens = 0;
+  for (const PreparedPrompt& prompt : request.prompts) tokens += prompt.max_tokens;
+  if (tokens * request.samples * (common.logprobs.value_or(0) + 1) > limits::kUnstreamedValues) {
+    reject_field(
+        "max_tokens",
+        fmt::format(
+            "allows more than {} tokens and alternatives over all choices; lower it, or stream the reply",
+            limits::kUnstreamedValues));
+  }
+}
+
+}  // namespace
+
+void check_generator_options(const GeneratorOptions& options) {
+  if (options.reasoning_parser) check_reasoning_parser(*options.reasoning_parser);
+  if (options.tool_call_parser) check_tool_parser(*options.tool_call_parser);
+  if (options.enable_auto_tool_choice && !options.tool_call_parser)
+    fail("--enable-auto-tool-choice needs --tool-call-parser");
+  read_default_template_arguments(options);
+}
+
+InputProcessor::InputProcessor(const TextModel& model, const GeneratorOptions& options)
+    : model_(model),
+      options_(options),
+      reply_format_(model.tokenizer(), options.reasoning_parser.value_or(""),
+                    options.tool_call_parser.value_or("")),
+      renderer_(model, options) {}
+
+std::shared_ptr<const PreparedRequest> InputProcessor::prepare(GenerateRequest request) const {
+  GenerateParams& params = request.params;
+  PreparedRequest prepared{.id = std::move(request.id),
+                           .arrived = request.arrived,
+                           .samples = params.n,
+                           .common = resolve_sampling(params, model_, options_.max_logprobs),
+                           .text = resolve_text_options(params, model_),
+                           .reply_cost = request.reply_cost};
+  Chat* const chat = std::get_if<Chat>(&request.input);
+  if (chat) {
+    add_chat(std::move(*chat), params, prepared);
+  } else {
+    add_prompts(std::move(std::get<std::vector<Prompt>>(request.input)), params, prepared);
+  }
+  add_grammar(params, prepared);
+  check_total_size(prepared, params, chat ? "messages" : "prompt");
+
+  if (prepared.choice_count() > 1) prepared.common.group = ++last_group_;
+  if (request.tenant) prepared.common.cache_salt.insert(0, fmt::format("{}:", *request.tenant));
+  return std::make_shared<const PreparedRequest>(std::move(prepared));
+}
+
+void InputProcessor::add_prompts(std::vector<Prompt> prompts, const GenerateParams& params,
+                                 PreparedRequest& prepared) const {
+  prepared.prompts = PromptFitter(model_, params).fit_prompts(std::move(prompts));
+  for (PreparedPrompt& prompt : prepared.prompts)
+    prompt.reasoning = reply_format_.reasoning(prompt.tokens, false);
+  // An echoed prompt has logprobs if the reply has.
+  if (params.echo) prepared.common.prompt_logprobs = std::max(params.prompt_logprobs, params.logprobs);
+}
+
+void InputProcessor::add_chat(Chat chat, const GenerateParams& params, PreparedRequest& prepared) const {
+  ToolUse& tool_use = prepared.tool_use.emplace(plan_tool_use(chat, reply_format_, options_));
+  prepared.tools_steer_reply = !chat.tools.parse_only;
+  const bool keeps_text = chat.keeps_prompt_text;
+
+  RenderedChat rendered = renderer_.render(std::move(chat));
+  PreparedPrompt& prompt =
+      prepared.prompts.emplace_back(PromptFitter(model_, params).fit_chat(rendered.prompt));
+  prompt.reasoning = reply_format_.reasoning(prompt.tokens, rendered.thinking);
+  if (prompt.reasoning != Reasoning::None) tool_use.reasoning_end = reply_format_.reasoning_end();
+  if (keeps_text) prompt.text = rendered.prompt.plain();
+  if (params.echo) prompt.echo = std::move(rendered.echo);
+  prepared.role = std::move(rendered.role);
+}
+
+std::vector<TokenId> InputProcessor::tokenize(std::string_view text, std::optional<bool> add_special_tokens,
+                                              std::size_t limit) const {
+  return encode_prompt(model_.tokenizer(), text, prompt_frame(add_special_tokens, false), limit);
+}
+
+std::vector<TokenId> InputProcessor::tokenize(Chat chat, std::optional<bool> add_special_tokens,
+                                              std::size_t limit) const {
+  const PromptText prompt = renderer_.render(std::move(chat)).prompt;
+  const MemoryLease memory(prompt.text.size());
+  return encode_prompt(model_.tokenizer(), prompt.text, prompt_frame(add_special_tokens, true), limit,
+                       prompt.breaker);
+}
+
+}  // namespace moesaic

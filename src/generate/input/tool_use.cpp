@@ -1,0 +1,82 @@
+#include "generate/input/tool_use.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "generate/limits.h"
+#include "generate/request.h"
+#include "generate/request_error.h"
+#include "text/grammar/tool_grammar.h"
+
+namespace moesaic {
+namespace {
+
+void enforce_calls(const ToolOptions& given, const GeneratorOptions& options, ToolUse& use) {
+  if (use.choice == ToolChoice::Auto && !options.enable_auto_tool_choice) {
+    reject_field("tool_choice",
+                 "is \"auto\", as it is by default beside `tools`, and \"auto\" tool choice requires "
+                 "--enable-auto-tool-choice and --tool-call-parser to be set");
+  }
+  for (Tool& tool : use.tools) tool.strict |= options.tool_strict_level == ToolStrictLevel::Parameter;
+  if (use.choice == ToolChoice::Named) {
+    const auto named = std::ranges::find(use.tools, given.named, &Tool::name);
+    if (named == use.tools.end()) reject_field("tool_choice", "names a function that `tools` lacks");
+    use.tools = std::vector{*named};
+  }
+  if (use.choice != ToolChoice::Auto) {
+    use.grammar = CallGrammar::Alone;
+  } else if (options.tool_strict_level != ToolStrictLevel::Auto ||
+             std::ranges::any_of(use.tools, &Tool::strict)) {
+    use.grammar = CallGrammar::AmongText;
+  }
+}
+
+}  // namespace
+
+ToolUse plan_tool_use(const Chat& chat, const ReplyFormat& format, const GeneratorOptions& options) {
+  const ToolOptions& given = chat.tools;
+  if (given.tools.size() > limits::kTools)
+    reject_field("tools", fmt::format("has more than {} functions", limits::kTools));
+  if (given.choice == ToolChoice::None || (given.choice == ToolChoice::Auto && given.tools.empty()))
+    return {};
+  if (given.tools.empty()) reject_field("tool_choice", "needs `tools`");
+  if (given.parse_only && !format.call_format()) return {};
+
+  ToolUse use{.choice = given.choice,
+              .tools = given.tools,
+              .parallel_calls = given.parallel_calls,
+              .format = format.call_format(),
+              .streams = given.streams_calls};
+  for (const chat::Message& message : chat.conversation.messages) use.earlier_calls += message.calls.size();
+  if (!given.parse_only) enforce_calls(given, options, use);
+  return use;
+}
+
+std::optional<GrammarSpec> join_format_and_tools(std::optional<GrammarSpec> format, ToolUse& use) {
+  using Kind = GrammarSpec::Kind;
+  if (use.choice == ToolChoice::None) return format;
+  if (!format || use.choice != ToolChoice::Auto)
+    return use.grammar == CallGrammar::None ? std::nullopt : std::optional(GrammarSpec::for_tools(use));
+
+  // JSON cannot hold a call, so it stands beside the calls. The other formats can spell calls of their own,
+  // and do so unless the tools are to be enforced.
+  const bool is_json = format->kind == Kind::JsonSchema || format->kind == Kind::JsonObject;
+  if (!is_json && use.grammar == CallGrammar::None) return format;
+  if (!can_stand_beside_calls(*format)) {
+    if (std::ranges::any_of(use.tools, &Tool::strict)) {
+      reject_field("tools", fmt::format("cannot be `strict` beside `{}`, which alone shapes the answer",
+                                        format->field));
+    }
+    use.grammar = CallGrammar::None;
+    return format;
+  }
+  use.grammar = CallGrammar::Alone;
+  format->alternative = {format->kind, std::exchange(format->field, "tools")};
+  format->kind = Kind::Tools;
+  format->tool_use = use;
+  return format;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "generate/event_sink.h"
+#include "server/http/http.h"
+#include "server/protocol.h"
+
+namespace moesaic {
+
+// Sends a request's events to its HTTP client, in the encoding of any protocol.
+class HttpSink final : public EventSink {
+ public:
+  HttpSink(std::shared_ptr<const PreparedRequest> request, ProtocolRequest::MakeEncoder make_encoder,
+           std::shared_ptr<HttpResponder> responder)
+      : request_(std::move(request)),
+        make_encoder_(std::move(make_encoder)),
+        responder_(std::move(responder)) {}
+
+  void open() override;
+  void write(std::size_t choice, std::vector<ChoiceOutput> outputs) override;
+  void finish() override { ending_ = encoder_->finish(); }
+  void close() override;
+  void fail(const RequestError& error) override;
+  void abort() noexcept override { responder_->abort(); }
+  std::size_t held_bytes() const override { return encoder_->held_bytes(); }
+
+ private:
+  const std::shared_ptr<const PreparedRequest> request_;
+  const ProtocolRequest::MakeEncoder make_encoder_;
+  const std::shared_ptr<HttpResponder> responder_;
+  std::unique_ptr<ReplyEncoder> encoder_;  // open() makes it, by when its memory has been granted.
+  bool stream_open_ = false;
+  TextBlocks ending_;
+};
+
+}  // namespace moesaic

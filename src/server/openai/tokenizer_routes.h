@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "core/json_view.h"
+#include "generate/input/input_processor.h"
+#include "server/options.h"
+
+// These answer /tokenize and /detokenize with a JSON body. They throw an Error that names the field at fault.
+namespace moesaic {
+
+std::string tokenize_reply(const JsonView& body, const InputProcessor& inputs, const ServerOptions& options);
+std::string detokenize_reply(const JsonView& body, const TextModel& model, const ServerOptions& options);
+
+}  // namespace moesaic
