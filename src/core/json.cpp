@@ -26,8 +26,9 @@ constexpr std::size_t kBlockBytes = 64;
 // The lexer holds a string both raw and unescaped, in buffers that double.
 constexpr std::size_t kLexerCopies = 4;
 
-// The parser itself does not recurse, but copying and printing a value do. (Its callback could count too, but
-// makes parsing quadratic in the length of an array of objects.)
+// This pass comes before the library's parser, so that a request's memory is known before any is allocated.
+// It limits the depth too: the parser does not recurse, but copying and printing a value do. (The parser's
+// callback could count levels, but makes parsing quadratic in the length of an array of objects.)
 JsonFootprint check_limits(std::string_view text, std::string_view origin, std::size_t max_keys) {
   std::array<std::size_t, kMaxJsonDepth + 1> keys{};  // of the value that is open at each depth
   int depth = 0;
@@ -162,7 +163,8 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin) {
 }
 
 std::string read_json_text(const std::filesystem::path& path) {
-  const std::string file = read_text_file(path);
+  std::string file = read_text_file(path);
+  if (file.find("Infinity") == file.npos && file.find("NaN") == file.npos) return file;
   std::string text;
   std::size_t copied = 0;
   bool in_string = false;

@@ -165,7 +165,10 @@ std::optional<bool> JsonView::boolean() const {
 
 std::optional<int> JsonView::integer(int min, int max) const {
   const auto value = as_integer(*value_, min, max, document_->typing);
-  if (*this && !value) reject_type(fmt::format("an integer from {} to {}", min, max));
+  if (*this && !value) {
+    const bool takes_any = document_->typing == Typing::Strict && min == -std::numeric_limits<int>::max();
+    reject_type(takes_any ? "a 32-bit integer" : fmt::format("an integer from {} to {}", min, max));
+  }
   return value;
 }
 

@@ -6,7 +6,7 @@
 
 namespace moesaic {
 
-// Returns the file's bytes as they are. Throws an Error that names the file and the system's reason.
+// Returns the file's bytes as they are, for a file that is binary or is only copied. Throws an Error that names the file and the system's reason.
 std::string read_file(const std::filesystem::path& path);
 
 struct TextFileOptions {
