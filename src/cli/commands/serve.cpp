@@ -12,7 +12,7 @@
 #include "cli/command.h"
 #include "core/log.h"
 #include "flags/tables/serve_settings.h"
-#include "flags/tables/unused_variables.h"
+#include "flags/tables/unused_flags.h"
 #include "server/front_end.h"
 
 namespace moesaic {

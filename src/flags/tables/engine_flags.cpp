@@ -8,8 +8,6 @@
 #include "core/json_view.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
-#include "flags/tables/parallel_flags.h"
-#include "flags/tables/speculation_flags.h"
 #include "program/caches.h"
 
 namespace moesaic {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "engine/options.h"
 #include "flags/parser/flag.h"
 
@@ -7,5 +10,13 @@ namespace moesaic {
 
 // The flags of every command that runs the engine. They write into `options`.
 FlagGroup engine_flags(EngineOptions& options);
+
+// How one replica is cut into ranks. These are among the engine's flags.
+std::vector<Flag> sharding_flags(ParallelOptions& options);
+// Which replicas are this node's, and how it meets the others.
+FlagGroup parallel_flags(ParallelOptions& options);
+
+// --speculative-config and its shorthands.
+FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation);
 
 }  // namespace moesaic

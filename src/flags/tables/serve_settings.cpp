@@ -7,7 +7,6 @@
 #include "checkpoint/config.h"
 #include "core/error.h"
 #include "flags/tables/engine_flags.h"
-#include "flags/tables/parallel_flags.h"
 #include "flags/tables/unused_flags.h"
 
 namespace moesaic {

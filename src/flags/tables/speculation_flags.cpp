@@ -1,4 +1,4 @@
-#include "flags/tables/speculation_flags.h"
+#include "flags/tables/engine_flags.h"
 
 #include <algorithm>
 #include <array>

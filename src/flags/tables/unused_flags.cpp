@@ -12,7 +12,6 @@
 #include "core/error.h"
 #include "core/json_view.h"
 #include "flags/parser/flag_values.h"
-#include "flags/tables/unused_variables.h"
 
 namespace moesaic {
 namespace {

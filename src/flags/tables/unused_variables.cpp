@@ -1,4 +1,4 @@
-#include "flags/tables/unused_variables.h"
+#include "flags/tables/unused_flags.h"
 
 #include <fmt/format.h>
 #include <strings.h>
