@@ -56,9 +56,9 @@ moesaic_module(generate WITH input USES moesaic_cluster moesaic_text_chat)
 moesaic_module(tools WITH bench eval inspect USES moesaic_generate moesaic_checkpoint_writer CURL::libcurl)
 moesaic_module(server WITH http metrics openai web USES moesaic_generate prometheus-cpp::core OpenSSL::SSL)
 
-moesaic_module(flags WITH parser tables USES moesaic_server moesaic_checkpoint_hub yaml-cpp)
-moesaic_module(cli WITH commands USES moesaic_flags moesaic_tools)
-moesaic_module(library USES moesaic_flags)
+moesaic_module(flags WITH parser tables USES moesaic_generate moesaic_checkpoint_hub yaml-cpp)
+moesaic_module(cli WITH commands USES moesaic_flags moesaic_server moesaic_tools)
+moesaic_module(library USES moesaic_flags moesaic_server)
 target_include_directories(moesaic_library PUBLIC include)
 
 # These loops see every weight of a model that is being converted, and at -O2 g++ 12 leaves them scalar.

@@ -1,6 +1,7 @@
 #include "flags/tables/server_flags.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <cctype>
 #include <limits>
 #include <memory>
@@ -12,7 +13,6 @@
 #include "core/text.h"
 #include "flags/parser/flag_values.h"
 #include "program/sampling.h"
-#include "server/http/http.h"
 #include "text/parsers/parser_names.h"
 
 namespace moesaic {
@@ -200,7 +200,7 @@ FlagGroup chat_flags(GeneratorOptions& options) {
           {"--reasoning-parser", "NAME",
            fmt::format("Separate a reply's reasoning from its content: {}", reasoning_parser_names()),
            [&](FlagText text) {
-             if (!equal_ignoring_case(text, "none")) options.reasoning_parser = parse_optional(text);
+             if (!boost::iequals(text, "none")) options.reasoning_parser = parse_optional(text);
            }},
           {"--tool-call-parser", "NAME",
            fmt::format("The format of the model's tool calls: {}", tool_parser_names()),
