@@ -18,14 +18,14 @@ namespace {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
-constexpr std::size_t kLongestQuotation = 200;
+constexpr std::size_t kMaxQuotedBytes = 200;
 
-std::string spell(const Digest& digest) { return fmt::format("digest {:016x}", digest.value()); }
+std::string format_digest(const Digest& digest) { return fmt::format("digest {:016x}", digest.value()); }
 
 std::string digest_of(std::string_view bytes) {
   Digest digest;
   digest.add(bytes);
-  return spell(digest);
+  return format_digest(digest);
 }
 
 std::string on_or_off(bool on) { return on ? "on" : "off"; }
@@ -50,7 +50,7 @@ void add_tensors(Facts& facts, const std::filesystem::path& folder, const Config
   for (const Tensor* tensor : tensors)
     table.add(tensor->name + ' ' + tensor->dtype + to_string(tensor->shape));
   facts.emplace_back("the checkpoint's table of tensors",
-                     fmt::format("{} names, {}", tensors.size(), spell(table)));
+                     fmt::format("{} names, {}", tensors.size(), format_digest(table)));
 }
 
 // What a grammar's masks depend on.
@@ -60,7 +60,7 @@ std::string describe(const Tokenizer& tokenizer) {
     digest.add(tokenizer.bytes(token));
     if (tokenizer.is_special(token)) digest.add("special");
   }
-  return fmt::format("{} tokens, {}", tokenizer.size(), spell(digest));
+  return fmt::format("{} tokens, {}", tokenizer.size(), format_digest(digest));
 }
 
 std::string describe(const SpeculationOptions& speculation) {
@@ -93,7 +93,7 @@ void add_flags(Facts& facts, const EngineOptions& options) {
   if (options.speculation) facts.emplace_back("--speculative-config", describe(*options.speculation));
   if (options.hf_overrides) {
     const std::string text = parse_sorted_json(*options.hf_overrides, "--hf-overrides").dump();
-    facts.emplace_back("--hf-overrides", text.size() > kLongestQuotation ? digest_of(text) : text);
+    facts.emplace_back("--hf-overrides", text.size() > kMaxQuotedBytes ? digest_of(text) : text);
   }
 }
 

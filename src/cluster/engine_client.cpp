@@ -29,11 +29,11 @@ NodeLinks links_of_a_lone_node(const EngineOptions& options) {
 
 }  // namespace
 
-struct EngineClient::Parts {
-  Parts(const EngineOptions& options, EngineHost program)
+struct EngineClient::Impl {
+  Impl(const EngineOptions& options, EngineHost program)
       : host(std::move(program)), dispatcher(options.seed) {}
 
-  ~Parts() {
+  ~Impl() {
     if (!ended.exchange(true)) dispatcher.close(FinishReason::Abort, "");
     if (peers) peers->leave();
   }
@@ -62,12 +62,12 @@ struct EngineClient::Parts {
   }
 
   void open_for_requests(const EngineOptions& options) {
-    std::map<int, Replica*> fed;
-    if (peers) fed = peers->replicas();
-    if (node) fed.merge(node->replicas());
-    if (fed.empty())
+    std::map<int, Replica*> replicas;
+    if (peers) replicas = peers->replicas();
+    if (node) replicas.merge(node->replicas());
+    if (replicas.empty())
       fail("--data-parallel-size-local 0 leaves nothing to serve, since no other node is --headless");
-    dispatcher.open(fed, choose_step_limits(options));
+    dispatcher.open(replicas, choose_step_limits(options));
     if (options.parallel.headless)
       dispatcher.close(FinishReason::Error, "a headless node takes requests only from the head");
   }
@@ -139,43 +139,43 @@ struct EngineClient::Parts {
 };
 
 EngineClient::EngineClient(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)
-    : parts_(std::make_unique<Parts>(options, std::move(host))) {
+    : impl_(std::make_unique<Impl>(options, std::move(host))) {
   try {
-    parts_->start(folder, options);
+    impl_->start(folder, options);
   } catch (const std::exception& fault) {
-    if (parts_->peers) parts_->peers->abandon(fault.what());
+    if (impl_->peers) impl_->peers->abandon(fault.what());
     throw;
   }
 }
 
 EngineClient::~EngineClient() = default;
 
-const ModelInfo& EngineClient::info() const { return parts_->info; }
+const ModelInfo& EngineClient::info() const { return impl_->info; }
 
 RequestId EngineClient::submit(Request request, Listener listener) {
-  check_request(request, parts_->info);
-  return parts_->dispatcher.submit(std::move(request), std::move(listener));
+  check_request(request, impl_->info);
+  return impl_->dispatcher.submit(std::move(request), std::move(listener));
 }
 
-void EngineClient::cancel(RequestId id) { parts_->dispatcher.cancel(id); }
+void EngineClient::cancel(RequestId id) { impl_->dispatcher.cancel(id); }
 
-const std::vector<int>& EngineClient::replicas() const { return parts_->dispatcher.replicas(); }
+const std::vector<int>& EngineClient::replicas() const { return impl_->dispatcher.replicas(); }
 
-int EngineClient::replica_of(RequestId id) const { return parts_->dispatcher.replica_of(id); }
+int EngineClient::replica_of(RequestId id) const { return impl_->dispatcher.replica_of(id); }
 
-SchedulerStats EngineClient::stats(int replica) const { return parts_->dispatcher.stats(replica); }
+SchedulerStats EngineClient::stats(int replica) const { return impl_->dispatcher.stats(replica); }
 
 ExpertCounts EngineClient::expert_load() const {
-  ExpertCounts total = parts_->peers ? parts_->peers->expert_load() : ExpertCounts();
-  if (parts_->node) add_to(total, parts_->node->expert_load());
+  ExpertCounts total = impl_->peers ? impl_->peers->expert_load() : ExpertCounts();
+  if (impl_->node) add_to(total, impl_->node->expert_load());
   return total;
 }
 
-bool EngineClient::healthy() const { return !parts_->ended && (!parts_->node || parts_->node->healthy()); }
+bool EngineClient::healthy() const { return !impl_->ended && (!impl_->node || impl_->node->healthy()); }
 
 std::optional<std::string> EngineClient::failure() const {
-  const std::lock_guard lock(parts_->failure_mutex);
-  return parts_->failure;
+  const std::lock_guard lock(impl_->failure_mutex);
+  return impl_->failure;
 }
 
 }  // namespace moesaic

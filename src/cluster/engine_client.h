@@ -68,8 +68,8 @@ class EngineClient {
   std::optional<std::string> failure() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace moesaic

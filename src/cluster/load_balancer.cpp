@@ -20,18 +20,18 @@ LoadBalancer::RecentPrefixes::RecentPrefixes(int kv_blocks)
     : capacity_(std::min(kv_blocks, kMaxRememberedKvBlocks)) {}
 
 int LoadBalancer::RecentPrefixes::kv_blocks_known(std::span<const PrefixHash> prefixes) const {
-  const auto known = [&](PrefixHash prefix) { return places_.contains(prefix); };
+  const auto known = [&](PrefixHash prefix) { return positions_.contains(prefix); };
   return static_cast<int>(std::ranges::find_if_not(prefixes, known) - prefixes.begin());
 }
 
 // As in the cache itself, the end of a prefix is forgotten before its start.
 void LoadBalancer::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (auto prefix = prefixes.rbegin(); prefix != prefixes.rend(); ++prefix) {
-    const auto [place, is_new] = places_.try_emplace(*prefix);
-    if (!is_new) by_age_.erase(place->second);
-    place->second = by_age_.insert(by_age_.end(), *prefix);
+    const auto [position, is_new] = positions_.try_emplace(*prefix);
+    if (!is_new) by_age_.erase(position->second);
+    position->second = by_age_.insert(by_age_.end(), *prefix);
   }
-  for (; by_age_.size() > capacity_; by_age_.pop_front()) places_.erase(by_age_.front());
+  for (; by_age_.size() > capacity_; by_age_.pop_front()) positions_.erase(by_age_.front());
 }
 
 LoadBalancer::LoadBalancer(std::span<const Capacity> replicas)
@@ -59,15 +59,15 @@ LoadBalancer::Prompt LoadBalancer::hash_prompt(const Request& request) const {
 LoadBalancer::Assignment LoadBalancer::assign(const Prompt& prompt) {
   const std::span reusable = std::span(prompt.prefixes).first(prompt.reusable_prefixes);
   Assignment choice;
-  std::optional<std::tuple<bool, std::int64_t, std::uint64_t>> least;
+  std::optional<std::tuple<bool, std::int64_t, std::uint64_t>> min_cost;
   for (int replica = 0; replica < std::ssize(accounts_); ++replica) {
     const Account& account = accounts_[replica];
     const int uncached = prompt.length - account.prefixes.kv_blocks_known(reusable) * kKvBlockSize;
     const std::int64_t work =
         account.prefill_tokens + uncached + std::int64_t{account.open} * kSequenceTokens;
     const std::tuple cost(account.open >= account.max_running, work, account.last_turn);
-    if (least && *least <= cost) continue;
-    least = cost;
+    if (min_cost && *min_cost <= cost) continue;
+    min_cost = cost;
     choice = {replica, uncached};
   }
 

@@ -62,7 +62,7 @@ class LoadBalancer {
    private:
     std::size_t capacity_;
     std::list<PrefixHash> by_age_;  // oldest first
-    std::unordered_map<PrefixHash, std::list<PrefixHash>::iterator> places_;
+    std::unordered_map<PrefixHash, std::list<PrefixHash>::iterator> positions_;
   };
 
   struct Account {

@@ -60,8 +60,8 @@ struct LoadedModel {
 
 }  // namespace
 
-struct Node::Parts {
-  Parts(StartupPlan startup, const EngineOptions& options, NodeLinks given)
+struct Node::Impl {
+  Impl(StartupPlan startup, const EngineOptions& options, NodeLinks given)
       : links(std::move(given)),
         file_watch(startup.file_watch),
         network(watch_network(links, file_watch)),
@@ -90,12 +90,12 @@ struct Node::Parts {
                          [this](const std::string& reason) { fail_all(reason); });
     }
     watchdog.emplace(std::chrono::seconds(options.step_stall_timeout_seconds), probes(numbers),
-                     [this](const std::string& reason) { give_up(reason); });
+                     [this](const std::string& reason) { handle_stall(reason); });
     if (file_watch) file_poller = std::jthread([this](const std::stop_token& stop) { poll_files(stop); });
   }
 
   // All are told first, since one may be waiting for another.
-  ~Parts() {
+  ~Impl() {
     request_stop();
     communicator->abort("the engine is shutting down");
     for (EngineCore& core : cores) core.join();
@@ -107,7 +107,7 @@ struct Node::Parts {
 
   void wake(std::uint64_t round) {
     if (!dp_sync) return;
-    if (round == kNoRound) return network->hear_of_progress();
+    if (round == kNoRound) return network->note_remote_progress();
     dp_sync->note_round(round);
     for (EngineCore& core : cores) core.wake_up();
   }
@@ -151,7 +151,7 @@ struct Node::Parts {
   }
 
   // The threads that are not stuck, or that come back, have nobody left to compute for.
-  void give_up(const std::string& reason) {
+  void handle_stall(const std::string& reason) {
     if (links.stalled) links.stalled(reason);
     request_stop();
     communicator->abort(reason);
@@ -185,32 +185,32 @@ struct Node::Parts {
 Node::Node(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
            NodeLinks links) {
   StartupPlan startup(folder, config, options, {links.layout, links.node});
-  parts_ = std::make_unique<Parts>(std::move(startup), options, std::move(links));
+  impl_ = std::make_unique<Impl>(std::move(startup), options, std::move(links));
 }
 
 Node::~Node() = default;
 
-int Node::vocabulary_size() const { return parts_->models.front().runner->model().vocabulary_size; }
+int Node::vocabulary_size() const { return impl_->models.front().runner->model().vocabulary_size; }
 
-int Node::max_model_len() const { return parts_->models.front().runner->sizes().max_model_len; }
+int Node::max_model_len() const { return impl_->models.front().runner->sizes().max_model_len; }
 
 std::map<int, Replica*> Node::replicas() {
   std::map<int, Replica*> replicas;
-  int number = parts_->links.layout.replicas_of_node(parts_->links.node).first;
-  for (EngineCore& core : parts_->cores) replicas[number++] = &core;
+  int number = impl_->links.layout.replicas_of_node(impl_->links.node).first;
+  for (EngineCore& core : impl_->cores) replicas[number++] = &core;
   return replicas;
 }
 
 ExpertCounts Node::expert_load() const {
   ExpertCounts total;
-  for (const EngineCore& core : parts_->cores) add_to(total, core.expert_load());
+  for (const EngineCore& core : impl_->cores) add_to(total, core.expert_load());
   return total;
 }
 
-bool Node::healthy() const { return std::ranges::all_of(parts_->cores, &EngineCore::healthy); }
+bool Node::healthy() const { return std::ranges::all_of(impl_->cores, &EngineCore::healthy); }
 
-void Node::request_stop() { parts_->request_stop(); }
+void Node::request_stop() { impl_->request_stop(); }
 
-void Node::wake(std::uint64_t round) { parts_->wake(round); }
+void Node::wake(std::uint64_t round) { impl_->wake(round); }
 
 }  // namespace moesaic

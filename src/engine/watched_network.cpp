@@ -28,7 +28,7 @@ void WatchedNetwork::all_to_all(const std::byte* sent, std::span<const std::size
 // A node never passes on what it has heard, or nodes that all wait would keep each other alive.
 bool WatchedNetwork::step_advances(bool computing) {
   const std::uint64_t edges = edges_;
-  const bool heard = heard_.exchange(false);
+  const bool remote_progress = remote_progress_.exchange(false);
   if (std::exchange(seen_edges_, edges) != edges) {
     since_edge_ = {};
     return true;  // and the other nodes have seen these exchanges too
@@ -38,7 +38,7 @@ bool WatchedNetwork::step_advances(bool computing) {
   const auto allowance = kExchangeGrace + std::chrono::milliseconds(bytes_ / kSlowestBytesPerMillisecond);
   const bool advances_here = computing || (exchanging && since_edge_ <= allowance);
   if (advances_here) announce_();
-  return advances_here || (exchanging && heard);
+  return advances_here || (exchanging && remote_progress);
 }
 
 }  // namespace moesaic

@@ -15,7 +15,8 @@ namespace moesaic {
 // file leaves the node, and a wait for a node that is making progress is no stall.
 class WatchedNetwork final : public comm::Network {
  public:
-  // `files` may be null. `announce` must lead to hear_of_progress() on every other node, and return at once.
+  // `files` may be null. `announce` must lead to note_remote_progress() on every other node, and return at
+  // once.
   WatchedNetwork(comm::Network& network, std::shared_ptr<FileWatch> files, std::function<void()> announce)
       : network_(network), files_(std::move(files)), announce_(std::move(announce)) {}
 
@@ -23,7 +24,7 @@ class WatchedNetwork final : public comm::Network {
                   std::span<const std::size_t> received_bytes) override;
 
   // May be called from any thread.
-  void hear_of_progress() { heard_ = true; }
+  void note_remote_progress() { remote_progress_ = true; }
   // The watchdog calls this at each tick, saying whether this node's own threads have made progress. Returns
   // whether the step as a whole has.
   bool step_advances(bool computing);
@@ -34,7 +35,7 @@ class WatchedNetwork final : public comm::Network {
   const std::function<void()> announce_;
   std::atomic<std::uint64_t> edges_{0};  // beginnings and ends of exchanges, so it is odd during one
   std::atomic<std::size_t> bytes_{0};    // of the last exchange to begin
-  std::atomic<bool> heard_{false};
+  std::atomic<bool> remote_progress_{false};
 
   // The watchdog's thread owns these.
   std::uint64_t seen_edges_ = 0;

@@ -20,8 +20,8 @@ namespace moesaic {
 // Only add() allocates.
 class FairQueue {
  public:
-  using Rank = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
-  using Sequences = std::map<Rank, Sequence>;
+  using SortKey = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
+  using Sequences = std::map<SortKey, Sequence>;
 
   // Changes nothing if it throws.
   void add(RequestId id, Request request, const SchedulerLimits& limits);
@@ -40,47 +40,47 @@ class FairQueue {
 
   // Null if none is waiting.
   Sequence* next();
-  // Fills `sequences`, which should have room for `most`, with the first waiting sequence of each of the
+  // Fills `sequences`, which should have room for `max_count`, with the first waiting sequence of each of the
   // first groups in line that have the priority of next().
-  void next_of_each_group(std::size_t most, std::vector<Sequence*>& sequences);
+  void next_of_each_group(std::size_t max_count, std::vector<Sequence*>& sequences);
   int running_in_group_of(const Sequence& sequence) const { return group_of(sequence).running; }
   // For a running sequence: whether no other of its group runs, and none that runs has a lower priority
   // value.
   bool runs_alone_and_first(const Sequence& sequence) const;
 
   // The running sequence that is to give way first: the newest of the group with the most.
-  Sequence& last_running();
+  Sequence& next_victim();
   // The running sequence that is to give way to a waiting one, or null. Its group must have over twice as
   // many running, since pre-emption wastes work, and smaller differences even out as sequences end.
-  Sequence* yielding_to(const Sequence& waiting);
+  Sequence* victim_for(const Sequence& waiting);
 
  private:
   struct Group;
   // Whether none of the group waits; its priority; how many of it run; and its turn.
-  using Place = std::tuple<bool, std::int64_t, int, std::uint64_t>;
-  using Line = std::map<Place, Group*>;
+  using OrderKey = std::tuple<bool, std::int64_t, int, std::uint64_t>;
+  using GroupOrder = std::map<OrderKey, Group*>;
   struct Group {
     std::int64_t priority = 0;
     std::uint64_t turn = 0;
-    Line::iterator place;
+    GroupOrder::iterator position;
     Sequences waiting;
     int running = 0;
   };
   // A request without a group has one of its own, which its number of arrival names.
   using Groups = std::map<std::pair<std::uint64_t, std::uint64_t>, Group>;
   struct Entry {
-    Rank rank;
+    SortKey key;
     Groups::iterator group;
   };
 
   Group& group_of(const Sequence& sequence) const { return entries_.at(sequence.id()).group->second; }
   // Moves a group that has changed to its place in line, or drops it if it is empty.
-  void settle(Groups::iterator entry);
-  Sequence* last_running_among(std::int64_t least_priority, int least_running);
+  void reposition(Groups::iterator entry);
+  Sequence* find_victim(std::int64_t min_priority, int min_running);
 
   Sequences running_;
   Groups groups_;
-  Line line_;
+  GroupOrder group_order_;
   std::unordered_map<RequestId, Entry> entries_;
   std::uint64_t clock_ = 0;  // counts arrivals and turns
 };

@@ -22,12 +22,12 @@ bool LogitRules::needed_by(const Request& request) {
 LogitRules::LogitRules(const Request& request, int vocabulary_size)
     : request_(request), vocabulary_size_(vocabulary_size), penalized_(penalizes(request.penalties)) {
   for (const auto& [token, bias] : request.logit_bias) {
-    const Tally& tally = tally_of(token);
-    edits_[tally.edit].bias = bias;
+    const TokenState& state = state_of(token);
+    edits_[state.edit].bias = bias;
   }
   if (request.penalties.repetition != 1) {
     for (const TokenId token : request.prompt) {
-      tally_of(token).in_prompt = true;
+      state_of(token).in_prompt = true;
       recount(token, 0);
     }
   }
@@ -61,8 +61,8 @@ void LogitRules::pop(int count) {
   }
 }
 
-LogitRules::Tally& LogitRules::tally_of(TokenId token) {
-  const auto [entry, is_new] = tallies_.try_emplace(token, Tally{.edit = edits_.size()});
+LogitRules::TokenState& LogitRules::state_of(TokenId token) {
+  const auto [entry, is_new] = states_.try_emplace(token, TokenState{.edit = edits_.size()});
   if (is_new) edits_.push_back({.token = token});
   return entry->second;
 }
@@ -70,12 +70,12 @@ LogitRules::Tally& LogitRules::tally_of(TokenId token) {
 // A token that is taken back keeps its edit, which then changes nothing.
 void LogitRules::recount(TokenId token, int change) {
   const Penalties& penalties = request_.penalties;
-  Tally& tally = tally_of(token);
-  tally.in_reply += change;
-  LogitEdit& edit = edits_[tally.edit];
-  edit.repetition = tally.in_prompt || tally.in_reply > 0 ? penalties.repetition : 1;
+  TokenState& state = state_of(token);
+  state.in_reply += change;
+  LogitEdit& edit = edits_[state.edit];
+  edit.repetition = state.in_prompt || state.in_reply > 0 ? penalties.repetition : 1;
   edit.penalty =
-      tally.in_reply > 0 ? penalties.frequency * static_cast<float>(tally.in_reply) + penalties.presence : 0;
+      state.in_reply > 0 ? penalties.frequency * static_cast<float>(state.in_reply) + penalties.presence : 0;
 }
 
 void LogitRules::find_bans() {

@@ -27,13 +27,13 @@ class LogitRules {
   void pop(int count);
 
  private:
-  struct Tally {
+  struct TokenState {
     std::size_t edit = 0;  // index into `edits_`
     bool in_prompt = false;
     int in_reply = 0;
   };
 
-  Tally& tally_of(TokenId token);
+  TokenState& state_of(TokenId token);
   void recount(TokenId token, int change);
   void find_bans();
   void fill_mask(std::span<std::uint32_t> mask);
@@ -43,7 +43,7 @@ class LogitRules {
   bool penalized_;
   std::vector<TokenId> reply_;
   std::vector<LogitEdit> edits_;
-  std::unordered_map<TokenId, Tally> tallies_;
+  std::unordered_map<TokenId, TokenState> states_;
   std::vector<std::uint32_t> allowed_;  // a mask of `allowed_tokens`, if there are any
   std::vector<TokenId> bans_;           // for the next token
 };

@@ -22,7 +22,7 @@ Scheduler::Scheduler(const SchedulerLimits& limits, MaskBuilder builder)
     : limits_(limits), mask_builder_(std::move(builder)), pool_(limits.kv_blocks) {
   // These never grow in a step, where a failed allocation could not be put down to one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
-  stepping_.reserve(limits.max_sequences);
+  scheduled_sequences_.reserve(limits.max_sequences);
   candidates_.reserve(kMaxGroupsConsidered);
   short_prompts_.reserve(limits.max_sequences);
   updates_.reserve(limits.max_sequences);
@@ -44,30 +44,30 @@ std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
 
 void Scheduler::begin_batch() {
   batch_.clear();
-  stepping_.clear();
+  scheduled_sequences_.clear();
   short_prompts_.clear();
-  for (auto& [rank, sequence] : queue_.running()) sequence.poll_masks();
+  for (auto& [key, sequence] : queue_.running()) sequence.poll_masks();
 }
 
 const Batch& Scheduler::next_batch() {
   begin_batch();
   // Pages come first, so that drafts can never push a sequence out.
   const bool room_for_more = reserve_kv_blocks();
-  if (room_for_more) make_way(false);
+  if (room_for_more) prepare_admissions(false);
 
   // Every running sequence gets at least one row, unless its masks hold it back.
   int later = running();
-  for (Sequence* sequence : short_prompts_) schedule(*sequence, budget() - --later);
-  for (auto& [rank, sequence] : queue_.running()) {
+  for (Sequence* sequence : short_prompts_) schedule(*sequence, token_budget() - --later);
+  for (auto& [key, sequence] : queue_.running()) {
     if (std::ranges::count(short_prompts_, &sequence) > 0) continue;
     --later;
-    if (!sequence.is_held()) schedule(sequence, budget() - later);
+    if (!sequence.is_blocked_on_masks()) schedule(sequence, token_budget() - later);
   }
 
-  while (room_for_more && budget() > 0 && running() < limits_.max_sequences) {
+  while (room_for_more && token_budget() > 0 && running() < limits_.max_sequences) {
     Sequence* const next = queue_.next();
     if (next == nullptr || !admit(*next)) break;
-    schedule(*next, budget());
+    schedule(*next, token_budget());
   }
   large_batch_rows_ = batch_.next_row();
   return batch_;
@@ -76,19 +76,19 @@ const Batch& Scheduler::next_batch() {
 const Batch* Scheduler::next_small_batch() {
   if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
   begin_batch();
-  if (reserve_kv_blocks()) make_way(true);
+  if (reserve_kv_blocks()) prepare_admissions(true);
   const auto small = [&](const auto& entry) { return is_small(entry.second); };
   auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
   if (later == 0 || later == running() || later * kRowsPerSmallSequence > large_batch_rows_) return nullptr;
-  for (auto& [rank, sequence] : queue_.running()) {
-    if (is_small(sequence)) schedule(sequence, budget() - --later);
+  for (auto& [key, sequence] : queue_.running()) {
+    if (is_small(sequence)) schedule(sequence, token_budget() - --later);
   }
   return &batch_;
 }
 
 bool Scheduler::is_small(const Sequence& sequence) const {
-  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor && !sequence.is_held() &&
-         queue_.runs_alone_and_first(sequence);
+  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor &&
+         !sequence.is_blocked_on_masks() && queue_.runs_alone_and_first(sequence);
 }
 
 // Returns false if a sequence had to give way.
@@ -99,7 +99,7 @@ bool Scheduler::reserve_kv_blocks() {
       ++next;
       continue;
     }
-    Sequence& last = queue_.last_running();
+    Sequence& last = queue_.next_victim();
     if (&next->second == &last) ++next;
     preempt(last);
   }
@@ -115,10 +115,10 @@ void Scheduler::preempt(Sequence& sequence) {
 // Makes room for the sequences whose turn comes in this step. Then admits the short prompts that
 // would otherwise wait only for the tokens of others. Those never take the room of one that is due, so
 // nothing starves.
-void Scheduler::make_way(bool step_is_full) {
+void Scheduler::prepare_admissions(bool step_is_full) {
   if (queue_.next() == nullptr) return;
   std::int64_t tokens = step_is_full ? limits_.max_step_tokens : 0;
-  for (const auto& [rank, sequence] : queue_.running()) tokens += next_chunk(sequence);
+  for (const auto& [key, sequence] : queue_.running()) tokens += next_chunk(sequence);
   int short_tokens = limits_.chunked_prefill ? limits_.max_step_tokens / kShortPromptDivisor : 0;
   int due = 0;
   int due_kv_blocks = 0;
@@ -147,9 +147,9 @@ int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
   const int kv_blocks = kv_blocks_for(waiting.length());
   const int used = pool_.used();
   if (!limits_.prefix_caching || used + due_kv_blocks + kv_blocks <= pool_.total() ||
-      !queue_.yielding_to(waiting))
+      !queue_.victim_for(waiting))
     return kv_blocks;
-  waiting.share_prefix(pool_, limits_.draft_layer);
+  waiting.take_cached_prefix(pool_, limits_.draft_layer);
   const int held_already = waiting.computed() / kKvBlockSize - (pool_.used() - used);
   waiting.release(pool_);
   return kv_blocks - held_already;
@@ -159,16 +159,16 @@ int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
 // whether they do.
 bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks) {
   while (running() + sequences > limits_.max_sequences || pool_.used() + kv_blocks > pool_.total()) {
-    Sequence* const yielding = queue_.yielding_to(waiting);
-    if (yielding == nullptr) return false;
-    preempt(*yielding);
+    Sequence* const victim = queue_.victim_for(waiting);
+    if (victim == nullptr) return false;
+    preempt(*victim);
   }
   return true;
 }
 
 bool Scheduler::admit(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.share_prefix(pool_, limits_.draft_layer);
-  const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= budget();
+  if (limits_.prefix_caching) sequence.take_cached_prefix(pool_, limits_.draft_layer);
+  const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= token_budget();
   if (!fits || !sequence.reserve(pool_)) {
     sequence.release(pool_);
     return false;
@@ -182,46 +182,50 @@ bool Scheduler::admit(Sequence& sequence) {
 }
 
 int Scheduler::next_chunk(const Sequence& sequence) const {
-  const int rest = sequence.length() - sequence.computed();
-  return limits_.max_chunk_tokens > 0 ? std::min(rest, limits_.max_chunk_tokens) : rest;
+  const int remaining = sequence.length() - sequence.computed();
+  return limits_.max_chunk_tokens > 0 ? std::min(remaining, limits_.max_chunk_tokens) : remaining;
 }
 
 void Scheduler::schedule(Sequence& sequence, int rows) {
   const int tokens = std::min(next_chunk(sequence), rows);
-  sequence.order_masks(mask_builder_);
+  sequence.request_masks(mask_builder_);
   sequence.add_rows(batch_, pool_, tokens, rows - tokens);
   note_step_progress();
-  stepping_.push_back(&sequence);
+  scheduled_sequences_.push_back(&sequence);
   // A layer stores all rows of a step before any attends, so the KV blocks can be shared within this step.
-  publish(sequence);
+  cache_full_blocks(sequence);
 }
 
-void Scheduler::publish(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.publish_prefix(pool_, limits_.draft_layer);
+void Scheduler::cache_full_blocks(Sequence& sequence) {
+  if (limits_.prefix_caching) sequence.cache_full_blocks(pool_, limits_.draft_layer);
 }
 
-bool Scheduler::lacks_masks() const { return std::ranges::any_of(stepping_, &Sequence::lacks_masks); }
+bool Scheduler::lacks_masks() const {
+  return std::ranges::any_of(scheduled_sequences_, &Sequence::lacks_masks);
+}
 
-bool Scheduler::expects_masks() const { return std::ranges::any_of(stepping_, &Sequence::expects_masks); }
+bool Scheduler::expects_masks() const {
+  return std::ranges::any_of(scheduled_sequences_, &Sequence::expects_masks);
+}
 
 bool Scheduler::only_lacks_masks() const {
-  return waiting() == 0 && std::ranges::all_of(stepping_, &Sequence::lacks_masks);
+  return waiting() == 0 && std::ranges::all_of(scheduled_sequences_, &Sequence::lacks_masks);
 }
 
 void Scheduler::apply_masks() {
-  for (Sequence* sequence : stepping_) sequence->apply_masks(batch_);
+  for (Sequence* sequence : scheduled_sequences_) sequence->apply_masks(batch_);
 }
 
 Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
   ++totals_.steps;
   updates_.clear();
   draft_jobs_.clear();
-  for (Sequence* sequence : stepping_) {
+  for (Sequence* sequence : scheduled_sequences_) {
     Acceptance acceptance;
     RequestUpdate update = sequence->advance(results, acceptance);
     note_step_progress();
     count(acceptance);
-    publish(*sequence);
+    cache_full_blocks(*sequence);
     // A finished sequence wants no drafts, but a draft layer must still complete its KV blocks.
     if (limits_.max_drafts > 0 && sequence->has_advanced())
       draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
@@ -237,14 +241,14 @@ Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
 void Scheduler::retire(Sequence& sequence) {
   sequence.retire(pool_);
   sequence.abandon_masks(mask_builder_);
-  std::erase(stepping_, &sequence);
+  std::erase(scheduled_sequences_, &sequence);
   retired_.push_back(queue_.remove(sequence.id()));
 }
 
 void Scheduler::finish_step() {
-  for (Sequence* sequence : stepping_) {
+  for (Sequence* sequence : scheduled_sequences_) {
     sequence->trim(pool_);
-    sequence->order_masks(mask_builder_);
+    sequence->request_masks(mask_builder_);
   }
   retired_.clear();
 }

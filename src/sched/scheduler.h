@@ -64,18 +64,18 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
-  int budget() const { return limits_.max_step_tokens - batch_.next_row(); }
+  int token_budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
   void begin_batch();
   bool reserve_kv_blocks();
   void preempt(Sequence& sequence);
-  void make_way(bool step_is_full);
+  void prepare_admissions(bool step_is_full);
   bool is_small(const Sequence& sequence) const;
   int kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks);
   bool make_room(const Sequence& waiting, int sequences, int kv_blocks);
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);
-  void publish(Sequence& sequence);
+  void cache_full_blocks(Sequence& sequence);
   void retire(Sequence& sequence);
   void count(const Acceptance& acceptance);
 
@@ -84,10 +84,10 @@ class Scheduler {
   BlockPool pool_;
   FairQueue queue_;
   Batch batch_;
-  int large_batch_rows_ = 0;         // of the last from next_batch()
-  std::vector<Sequence*> stepping_;  // in the order of the batch
+  int large_batch_rows_ = 0;                    // of the last from next_batch()
+  std::vector<Sequence*> scheduled_sequences_;  // in the order of the batch
   std::vector<Sequence*> candidates_;
-  std::vector<Sequence*> short_prompts_;  // that make_way() has admitted
+  std::vector<Sequence*> short_prompts_;  // that prepare_admissions() has admitted
   std::vector<RequestUpdate> updates_;
   std::vector<DraftJob> draft_jobs_;
   std::vector<FairQueue::Sequences::node_type> retired_;  // finished, but still read by their draft jobs

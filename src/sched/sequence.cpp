@@ -76,13 +76,13 @@ KvBlockKey Sequence::next_kv_block_key(bool next_token) const {
   return key;
 }
 
-void Sequence::share_prefix(BlockPool& pool, bool next_token) {
+void Sequence::take_cached_prefix(BlockPool& pool, bool next_token) {
   // Rows that give logits must be computed: the last, and those whose next prompt token is yet to be scored.
   const bool scoring = request_.prompt_logprobs && scored_ < prompt_length() - 1;
-  const int most = (scoring ? scored_ : length() - 1) / kKvBlockSize;
+  const int limit = (scoring ? scored_ : length() - 1) / kKvBlockSize;
   try {
-    for (; prefix_kv_blocks_ < most; ++prefix_kv_blocks_) {
-      const std::optional<PrefixId> longer = pool.share(kv_blocks_, next_kv_block_key(next_token));
+    for (; prefix_kv_blocks_ < limit; ++prefix_kv_blocks_) {
+      const std::optional<PrefixId> longer = pool.take_cached(kv_blocks_, next_kv_block_key(next_token));
       if (!longer) break;
       prefix_ = *longer;
     }
@@ -92,12 +92,12 @@ void Sequence::share_prefix(BlockPool& pool, bool next_token) {
   computed_ = prefix_kv_blocks_ * kKvBlockSize;
 }
 
-void Sequence::publish_prefix(BlockPool& pool, bool next_token) {
+void Sequence::cache_full_blocks(BlockPool& pool, bool next_token) {
   // The last token is computed again if its masks are late, and a listed KV block is never written.
   const int settled = std::min(computed_ + step_.tokens, next_token || mask_job_ ? length() - 1 : length());
   try {
     for (; prefix_kv_blocks_ < settled / kKvBlockSize; ++prefix_kv_blocks_)
-      prefix_ = pool.publish(next_kv_block_key(next_token), kv_blocks_[prefix_kv_blocks_]);
+      prefix_ = pool.add_to_cache(next_kv_block_key(next_token), kv_blocks_[prefix_kv_blocks_]);
   } catch (const std::bad_alloc&) {
     // A later step offers the rest.
   }
@@ -126,8 +126,8 @@ bool Sequence::start() {
 }
 
 // The last token of a reply is never fed back, so it needs no draft.
-int Sequence::make_room_for_drafts(BlockPool& pool, int most) {
-  int drafts = std::max(0, std::min(most, tokens_left() - 1));
+int Sequence::make_room_for_drafts(BlockPool& pool, int limit) {
+  int drafts = std::max(0, std::min(limit, tokens_left() - 1));
   while (drafts > 0 && !pool.grow(kv_blocks_, length() + drafts)) --drafts;
   return drafts;
 }
@@ -182,8 +182,8 @@ bool Sequence::add_sample(Batch& batch, int row) {
   return true;
 }
 
-void Sequence::order_masks(const MaskBuilder& builder) {
-  if (!mask_job_ || std::exchange(masks_ordered_, true)) return;
+void Sequence::request_masks(const MaskBuilder& builder) {
+  if (!mask_job_ || std::exchange(masks_requested_, true)) return;
   if (length() > prompt_length()) mask_job_->prepare(kept_drafts_, tokens_.back(), drafts_);
   guard([&] { builder(mask_job_); });
 }
@@ -198,7 +198,7 @@ void Sequence::apply_masks(Batch& batch) {
     int& usable = step_.usable_samples;
     for (; usable < masks; ++usable) {
       Batch::Output& output = batch.outputs[step_.first_sample + usable];
-      if (!narrow(batch, output, mask_job_->mask(usable))) break;
+      if (!intersect_mask(batch, output, mask_job_->mask(usable))) break;
       add_penalties(batch, output, mask_job_->edits(usable));
     }
     if (usable == 0) fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
@@ -274,13 +274,13 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
     reserve_block_table();
   });
   kept_drafts_ = accepted;
-  masks_ordered_ = false;
+  masks_requested_ = false;
   return accepted;
 }
 
-DraftJob Sequence::draft_job(BlockPool& pool, int most) {
+DraftJob Sequence::draft_job(BlockPool& pool, int limit) {
   drafts_.clear();
-  const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, most) : 0;
+  const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, limit) : 0;
   return {.tokens = tokens_,
           .kv_blocks = kv_blocks_,
           .first = step_.first,

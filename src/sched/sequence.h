@@ -35,9 +35,9 @@ class Sequence {
 
   // Takes the cached KV blocks that hold the start of its tokens. With `next_token`, a KV block matches only
   // if the token after it does.
-  void share_prefix(BlockPool& pool, bool next_token);
+  void take_cached_prefix(BlockPool& pool, bool next_token);
   // Offers the KV blocks that are full, or will be once the current step has run.
-  void publish_prefix(BlockPool& pool, bool next_token);
+  void cache_full_blocks(BlockPool& pool, bool next_token);
   // Gets KV blocks for all of its tokens, or returns false.
   bool reserve(BlockPool& pool) { return pool.grow(kv_blocks_, length()); }
   // Lets go of the KV blocks beyond those.
@@ -56,15 +56,15 @@ class Sequence {
   RequestUpdate advance(std::span<const SampledToken>& results, Acceptance& acceptance);
   // Whether any row of the step that it has just taken counts.
   bool has_advanced() const { return computed_ > step_.first; }
-  // Describes that step, and gets KV blocks for up to `most` drafts.
-  DraftJob draft_job(BlockPool& pool, int most);
+  // Describes that step, and gets KV blocks for up to `limit` drafts.
+  DraftJob draft_job(BlockPool& pool, int limit);
   RequestUpdate empty_update() const {
     return {.id = id_, .scheduled = scheduled_, .cached_tokens = cached_tokens_};
   }
 
   // The rest concerns its constraint, and does nothing without one.
   // Has the masks for its next samples built, unless that has been done.
-  void order_masks(const MaskBuilder& builder);
+  void request_masks(const MaskBuilder& builder);
   // Whether its samples in the current step need masks that are not built yet, and whether those are due
   // soon.
   bool lacks_masks() const { return needs_masks() && !mask_job_->done(); }
@@ -73,7 +73,7 @@ class Sequence {
   void apply_masks(Batch& batch);
   // Whether it has nothing to compute before masks that came late. Only poll_masks() finds that they are
   // built.
-  bool is_held() const { return masks_late_ && computed_ == length() - 1; }
+  bool is_blocked_on_masks() const { return masks_late_ && computed_ == length() - 1; }
   void poll_masks() { masks_late_ = masks_late_ && !mask_job_->done(); }
   void abandon_masks(const MaskBuilder& builder) noexcept;
 
@@ -93,7 +93,7 @@ class Sequence {
   bool needs_masks() const { return mask_job_ && step_.samples > 0 && !failure_; }
   bool stops_at(TokenId token) const;
   KvBlockKey next_kv_block_key(bool next_token) const;
-  int make_room_for_drafts(BlockPool& pool, int most);
+  int make_room_for_drafts(BlockPool& pool, int limit);
   void add_samples(Batch& batch);
   bool add_sample(Batch& batch, int row);
   int keep_samples(std::span<const SampledToken> samples, RequestUpdate& update);
@@ -114,7 +114,7 @@ class Sequence {
   std::string error_;
 
   std::shared_ptr<MaskJob> mask_job_;  // takes over the request's constraint when it first runs
-  bool masks_ordered_ = false;         // for the tokens as they are
+  bool masks_requested_ = false;       // for the tokens as they are
   bool masks_late_ = false;
   int kept_drafts_ = 0;  // in the last step that sampled
 

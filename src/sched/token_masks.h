@@ -27,7 +27,7 @@ inline bool allows(const Batch& batch, const Batch::Output& output, TokenId toke
 
 // Keeps the output to the tokens that `mask` allows too. If that leaves none, it returns false, and the
 // output has no mask.
-inline bool narrow(Batch& batch, Batch::Output& output, std::span<const std::uint32_t> mask) {
+inline bool intersect_mask(Batch& batch, Batch::Output& output, std::span<const std::uint32_t> mask) {
   if (mask.empty()) return true;
   if (output.request.masked == 0) {
     output.first_mask_word = batch.masks.size();

@@ -94,7 +94,7 @@ TEST_F(NetworkWaits, AreNoStallWhileAnotherNodeMakesProgress) {
   exchange(64, [&] {
     EXPECT_LT(live_ticks(), 10);
     announcements = 0;
-    EXPECT_EQ(live_ticks([&] { watched.hear_of_progress(); }), 1000);
+    EXPECT_EQ(live_ticks([&] { watched.note_remote_progress(); }), 1000);
     EXPECT_EQ(announcements, 0);
     EXPECT_EQ(live_ticks(), 0);
   });
@@ -105,7 +105,7 @@ TEST_F(NetworkWaits, MayLastLongerForMoreBytes) {
 }
 
 TEST_F(NetworkWaits, ExcuseNoNodeThatIsStuckOutsideThem) {
-  EXPECT_EQ(live_ticks([&] { watched.hear_of_progress(); }), 0);
+  EXPECT_EQ(live_ticks([&] { watched.note_remote_progress(); }), 0);
   EXPECT_TRUE(watched.step_advances(true));
   EXPECT_EQ(announcements, 1);
 }

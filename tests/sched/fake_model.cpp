@@ -280,7 +280,7 @@ void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
   if (has_all_running) {
     EXPECT_EQ(std::ssize(held), scheduler_.kv_blocks().used());
   }
-  EXPECT_LE(scheduler_.kv_blocks().used() + scheduler_.kv_blocks().resting(), limits_.kv_blocks);
+  EXPECT_LE(scheduler_.kv_blocks().used() + scheduler_.kv_blocks().evictable(), limits_.kv_blocks);
   std::set<int> written;
   for (const Batch::Token& token : batch.tokens) EXPECT_TRUE(written.insert(token.slot).second);
   EXPECT_TRUE(std::ranges::is_sorted(

@@ -18,8 +18,8 @@ class MtpDrafter final : public Drafter {
     const SchedulerLimits& limits = runner.sizes().limits;
     batch_.reserve(limits.max_step_tokens, limits.max_sequences);
     state_rows_.reserve(limits.max_step_tokens);
-    asking_.reserve(limits.max_sequences);
-    answered_.reserve(limits.max_sequences);
+    sampling_jobs_.reserve(limits.max_sequences);
+    sampled_jobs_.reserve(limits.max_sequences);
   }
 
   void draft(std::span<const DraftJob> jobs) override {
@@ -30,7 +30,7 @@ class MtpDrafter final : public Drafter {
       const std::span<const SampledToken> results = runner_.run_draft(batch_, states, state_rows_);
       begin_pass();
       for (std::size_t output = 0; output < results.size(); ++output) {
-        const DraftJob& job = *answered_[output];
+        const DraftJob& job = *sampled_jobs_[output];
         job.drafts->push_back(results[output].token);
         if (std::ssize(*job.drafts) < job.wanted) add_draft_row(job, static_cast<int>(output));
       }
@@ -41,8 +41,8 @@ class MtpDrafter final : public Drafter {
   void begin_pass() {
     batch_.clear();
     state_rows_.clear();
-    std::swap(answered_, asking_);
-    asking_.clear();
+    std::swap(sampled_jobs_, sampling_jobs_);
+    sampling_jobs_.clear();
   }
 
   void add_kept_rows(const DraftJob& job) {
@@ -54,31 +54,31 @@ class MtpDrafter final : public Drafter {
       batch_.add_token(job.tokens[position + 1], position);
       state_rows_.push_back(job.first_row + position - job.first);
     }
-    if (job.wanted > 0) ask(job);
+    if (job.wanted > 0) add_output(job);
   }
 
   void add_draft_row(const DraftJob& job, int state_row) {
     batch_.block_tables.push_back(job.kv_blocks);
     batch_.add_token(job.drafts->back(), job.end - 1 + static_cast<int>(job.drafts->size()));
     state_rows_.push_back(state_row);
-    ask(job);
+    add_output(job);
   }
 
   // Samples the last row with the very draw that will verify it: where the two layers' distributions are
   // close, so are their choices.
-  void ask(const DraftJob& job) {
+  void add_output(const DraftJob& job) {
     const int position = batch_.tokens.back().position + 2;
     batch_.outputs.push_back(
         {batch_.next_row() - 1, {.params = job.sampling, .seed = job.seed, .position = position}});
-    asking_.push_back(&job);
+    sampling_jobs_.push_back(&job);
   }
 
   ModelRunner& runner_;
   Batch batch_;
   std::vector<std::int32_t> state_rows_;
   // The job of each output of the pass that is being built, and of the one before.
-  std::vector<const DraftJob*> asking_;
-  std::vector<const DraftJob*> answered_;
+  std::vector<const DraftJob*> sampling_jobs_;
+  std::vector<const DraftJob*> sampled_jobs_;
 };
 
 }  // namespace

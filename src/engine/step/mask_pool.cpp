@@ -13,7 +13,7 @@ namespace {
 // A job is slow once it has used this much processor time, which is about what sampling a token takes. A slow
 // job's turn is as long.
 constexpr std::chrono::milliseconds kMaskSlice{2};
-constexpr int kLeastQuickThreads = 2;
+constexpr int kMinQuickThreads = 2;
 constexpr int kMaxQuickThreads = 8;
 // These count the slow threads that wait for a turn. A job that was slow last time does not start beyond the
 // first limit. Beyond the second, one that turns out to be slow stays among the quick ones.
@@ -23,10 +23,10 @@ constexpr int kMaxParkedThreads = 64;
 }  // namespace
 
 MaskPool::MaskPool(int cores, std::function<void()> built)
-    : most_quick_threads_(std::clamp(cores, kLeastQuickThreads, kMaxQuickThreads)),
-      slow_turns_(std::max(1, cores / 2)),
+    : max_quick_threads_(std::clamp(cores, kMinQuickThreads, kMaxQuickThreads)),
+      max_running_slow_(std::max(1, cores / 2)),
       built_(std::move(built)),
-      turns_(slow_turns_, slow_turns_ + kMaxParkedThreads) {}
+      time_slicer_(max_running_slow_, max_running_slow_ + kMaxParkedThreads) {}
 
 MaskPool::~MaskPool() {
   std::unique_lock lock(mutex_);
@@ -44,7 +44,7 @@ void MaskPool::post(std::shared_ptr<MaskJob> job) {
   {
     const std::lock_guard lock(mutex_);
     const auto quick_threads = std::ssize(threads_) - slow_threads_;
-    if (quick_threads < most_quick_threads_ && !start_thread() && quick_threads == 0) throw std::bad_alloc();
+    if (quick_threads < max_quick_threads_ && !start_thread() && quick_threads == 0) throw std::bad_alloc();
     const auto owner = owners_.try_emplace(entry.mapped().job->owner()).first;
     entry.key() = std::max(round_, owner->second.next_round);
     entry.mapped().owner = owner;
@@ -96,14 +96,14 @@ bool MaskPool::run(MaskJob& job, Owner& owner) {
     if (spent < turn_end) return;
     job.slow = true;
     turn_end = spent + kMaskSlice;
-    if (slow) return turns_.pass(spent);
+    if (slow) return time_slicer_.yield(spent);
     slow = become_slow(owner);
-    if (slow) turns_.take(spent);
+    if (slow) time_slicer_.acquire(spent);
   };
   const WorkCheckpoint checkpoint(std::ref(check));  // A reference needs no allocation.
   job.run();
   job.slow = checkpoint.spent() >= kMaskSlice;
-  if (slow) turns_.end();
+  if (slow) time_slicer_.release();
   return slow;
 }
 
@@ -111,7 +111,7 @@ bool MaskPool::run(MaskJob& job, Owner& owner) {
 bool MaskPool::become_slow(Owner& owner) {
   {
     const std::lock_guard lock(mutex_);
-    if (slow_threads_ == slow_turns_ + kMaxParkedThreads || !start_thread()) return false;
+    if (slow_threads_ == max_running_slow_ + kMaxParkedThreads || !start_thread()) return false;
     ++slow_threads_;
     ++owner.slow_jobs;
   }
@@ -136,8 +136,8 @@ bool MaskPool::start_thread() {
 MaskPool::Queue::iterator MaskPool::next_job() {
   return std::ranges::find_if(queue_, [&](const auto& entry) {
     const auto& [job, owner] = entry.second;
-    return job->abandoned || (owner->second.slow_jobs < slow_turns_ &&
-                              (!job->slow || slow_threads_ < slow_turns_ + kParkedThreads));
+    return job->abandoned || (owner->second.slow_jobs < max_running_slow_ &&
+                              (!job->slow || slow_threads_ < max_running_slow_ + kParkedThreads));
   });
 }
 

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "core/threads/step_progress.h"
-#include "engine/step/turns.h"
+#include "engine/step/time_slicer.h"
 #include "sched/mask_job.h"
 
 namespace moesaic {
@@ -53,10 +53,10 @@ class MaskPool {
   Queue::iterator next_job();
   void close_job(Owners::iterator owner);
 
-  const int most_quick_threads_;
-  const int slow_turns_;
+  const int max_quick_threads_;
+  const int max_running_slow_;
   const std::function<void()> built_;
-  Turns turns_;
+  TimeSlicer time_slicer_;
   ProgressFlag progress_;
   std::atomic<int> open_jobs_{0};
 

@@ -9,8 +9,8 @@ bool BlockPool::grow(std::vector<KvBlockId>& kv_blocks, int tokens) {
   const int wanted = kv_blocks_for(tokens);
   if (wanted - std::ssize(kv_blocks) > total_ - used()) return false;
   while (std::ssize(kv_blocks) < wanted) {
-    kv_blocks.push_back(take_unheld());
-    holders_[kv_blocks.back()] = 1;
+    kv_blocks.push_back(allocate());
+    ref_counts_[kv_blocks.back()] = 1;
   }
   return true;
 }
@@ -24,42 +24,42 @@ void BlockPool::shrink(std::vector<KvBlockId>& kv_blocks, int tokens) {
 void BlockPool::release(std::span<const KvBlockId> kv_blocks) {
   for (std::size_t index = kv_blocks.size(); index-- > 0;) {
     const KvBlockId kv_block = kv_blocks[index];
-    if (--holders_[kv_block] > 0) continue;
-    if (cache_.knows(kv_block)) {
-      cache_.rest(kv_block);
+    if (--ref_counts_[kv_block] > 0) continue;
+    if (cache_.contains(kv_block)) {
+      cache_.mark_evictable(kv_block);
     } else {
-      freed_.push_back(kv_block);
+      free_.push_back(kv_block);
     }
   }
 }
 
 // Of two equal KV blocks, one that is held stays listed: a resting one could be evicted before the KV blocks
 // that follow it, which would then be out of reach.
-PrefixId BlockPool::publish(KvBlockKey key, KvBlockId kv_block) {
-  const auto twin = cache_.find(key);
-  if (twin && holders_[twin->kv_block] > 0) return twin->prefix;
+PrefixId BlockPool::add_to_cache(KvBlockKey key, KvBlockId kv_block) {
+  const auto duplicate = cache_.find(key);
+  if (duplicate && ref_counts_[duplicate->kv_block] > 0) return duplicate->prefix;
   const PrefixId prefix = cache_.add(std::move(key), kv_block);
-  if (twin) freed_.push_back(twin->kv_block);
+  if (duplicate) free_.push_back(duplicate->kv_block);
   return prefix;
 }
 
-std::optional<PrefixId> BlockPool::share(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key) {
+std::optional<PrefixId> BlockPool::take_cached(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key) {
   const auto found = cache_.find(key);
   if (!found) return std::nullopt;
-  if (holders_[found->kv_block]++ == 0) cache_.wake(found->kv_block);
+  if (ref_counts_[found->kv_block]++ == 0) cache_.pin(found->kv_block);
   kv_blocks.push_back(found->kv_block);
   return found->prefix;
 }
 
-KvBlockId BlockPool::take_unheld() {
-  if (!freed_.empty()) {
-    const KvBlockId kv_block = freed_.back();
-    freed_.pop_back();
+KvBlockId BlockPool::allocate() {
+  if (!free_.empty()) {
+    const KvBlockId kv_block = free_.back();
+    free_.pop_back();
     return kv_block;
   }
-  if (std::ssize(holders_) == total_) return cache_.evict();
-  holders_.push_back(0);
-  return static_cast<KvBlockId>(holders_.size() - 1);
+  if (std::ssize(ref_counts_) == total_) return cache_.evict();
+  ref_counts_.push_back(0);
+  return static_cast<KvBlockId>(ref_counts_.size() - 1);
 }
 
 }  // namespace moesaic

@@ -14,13 +14,13 @@ namespace moesaic {
 class BlockPool {
  public:
   explicit BlockPool(int kv_blocks) : total_(kv_blocks) {
-    holders_.reserve(kv_blocks);
-    freed_.reserve(kv_blocks);
+    ref_counts_.reserve(kv_blocks);
+    free_.reserve(kv_blocks);
   }
 
   int total() const { return total_; }
-  int used() const { return static_cast<int>(holders_.size() - freed_.size()) - resting(); }
-  int resting() const { return cache_.resting(); }
+  int used() const { return static_cast<int>(ref_counts_.size() - free_.size()) - evictable(); }
+  int evictable() const { return cache_.evictable(); }
 
   // Grows a sequence's KV blocks to hold this many tokens. Changes nothing, and returns false, if too few are
   // left.
@@ -33,16 +33,16 @@ class BlockPool {
 
   // Offers a KV block to other sequences. Once the current step has run it must be full, and never change
   // again.
-  PrefixId publish(KvBlockKey key, KvBlockId kv_block);
+  PrefixId add_to_cache(KvBlockKey key, KvBlockId kv_block);
   // Appends the KV block that was published with this key, if it is still there.
-  std::optional<PrefixId> share(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key);
+  std::optional<PrefixId> take_cached(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key);
 
  private:
-  KvBlockId take_unheld();
+  KvBlockId allocate();
 
   int total_;
-  std::vector<int> holders_;  // of each KV block that has ever been used
-  std::vector<KvBlockId> freed_;
+  std::vector<int> ref_counts_;  // of each KV block that has ever been used
+  std::vector<KvBlockId> free_;
   PrefixCache cache_;
 };
 

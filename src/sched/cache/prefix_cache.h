@@ -35,29 +35,29 @@ class PrefixCache {
   };
 
   std::optional<Entry> find(const KvBlockKey& key) const;
-  bool knows(KvBlockId kv_block) const { return places_.contains(kv_block); }
+  bool contains(KvBlockId kv_block) const { return locations_.contains(kv_block); }
   // Lists a KV block that a sequence holds. If a resting KV block has the key, the new one takes its place
   // and name. It changes nothing if it throws.
   PrefixId add(KvBlockKey key, KvBlockId kv_block);
 
   // A KV block rests from when its last holder lets go until the next takes it.
-  void rest(KvBlockId kv_block);
-  void wake(KvBlockId kv_block);
-  int resting() const { return static_cast<int>(resting_.size()); }
+  void mark_evictable(KvBlockId kv_block);
+  void pin(KvBlockId kv_block);
+  int evictable() const { return static_cast<int>(evictable_.size()); }
   // Forgets the KV block that has rested longest.
   KvBlockId evict();
 
  private:
   using Entries = std::map<KvBlockKey, Entry>;
-  struct Place {
+  struct Location {
     Entries::iterator entry;
-    std::list<KvBlockId>::iterator node;  // in `resting_` or `held_`
+    std::list<KvBlockId>::iterator node;  // in `evictable_` or `pinned_`
   };
 
   Entries entries_;
-  std::unordered_map<KvBlockId, Place> places_;
-  std::list<KvBlockId> resting_;  // longest first
-  std::list<KvBlockId> held_;     // This keeps the nodes of the others, so that rest() need not allocate.
+  std::unordered_map<KvBlockId, Location> locations_;
+  std::list<KvBlockId> evictable_;  // longest first
+  std::list<KvBlockId> pinned_;     // This keeps the nodes of the others, so that rest() need not allocate.
   PrefixId last_prefix_ = 0;
 };
 

@@ -52,22 +52,22 @@ int longest_decode(const EngineOptions& engine, const BenchmarkOptions& options,
   return static_cast<int>(std::min<std::int64_t>(context + head_start + steps + drafts, INT32_MAX / 2));
 }
 
-std::vector<BenchmarkRival> load_rivals(const std::filesystem::path& folder, const Config& config,
-                                        const EngineOptions& engine, const BenchmarkOptions& options) {
+std::vector<BenchmarkBaseline> load_baselines(const std::filesystem::path& folder, const Config& config,
+                                              const EngineOptions& engine, const BenchmarkOptions& options) {
   EngineOptions unfused = engine;
   unfused.fuse_experts = false;
   EngineOptions eager = engine;
   eager.enforce_eager = true;
   EngineOptions one_rank = engine;
   one_rank.parallel = {.literal_ranks = true};
-  std::vector<BenchmarkRival> rivals;
+  std::vector<BenchmarkBaseline> baselines;
   if (options.fusion_gain)
-    rivals.push_back({&BenchmarkCase::fusion_gain, ModelRunner(folder, config, unfused)});
+    baselines.push_back({&BenchmarkCase::fusion_gain, ModelRunner(folder, config, unfused)});
   if (options.replay_gain)
-    rivals.push_back({&BenchmarkCase::replay_gain, ModelRunner(folder, config, eager)});
+    baselines.push_back({&BenchmarkCase::replay_gain, ModelRunner(folder, config, eager)});
   if (options.ranks_gain)
-    rivals.push_back({&BenchmarkCase::ranks_gain, ModelRunner(folder, config, one_rank)});
-  return rivals;
+    baselines.push_back({&BenchmarkCase::ranks_gain, ModelRunner(folder, config, one_rank)});
+  return baselines;
 }
 
 // The two trials write over each other's KV blocks, which changes no step's work.
@@ -116,9 +116,9 @@ CaseProfile summarize_profile(const Outcome& outcome, const std::optional<cpu::P
 // Runs the cases on one loaded model, and reads no prompt that it need not.
 class CaseTimer {
  public:
-  CaseTimer(ModelRunner& runner, const Model& whole, std::span<BenchmarkRival> rivals,
+  CaseTimer(ModelRunner& runner, const Model& whole, std::span<BenchmarkBaseline> baselines,
             const BenchmarkOptions& options, std::mt19937& random)
-      : runner_(runner), whole_(whole), rivals_(rivals), options_(options), random_(random) {}
+      : runner_(runner), whole_(whole), baselines_(baselines), options_(options), random_(random) {}
 
   Outcome prefill(int tokens) {
     return best_of_repeats([&] {
@@ -144,7 +144,7 @@ class CaseTimer {
 
  private:
   void begin_trial() {
-    trial_.emplace(runner_, whole_, random_, rivals_);
+    trial_.emplace(runner_, whole_, random_, baselines_);
     if (options_.profile) trial_->start_profiling();
   }
 
@@ -157,14 +157,14 @@ class CaseTimer {
       seconds += outcome.seconds;
       if (outcome.figures.tokens_per_second > best.figures.tokens_per_second) best = std::move(outcome);
     }
-    for (BenchmarkRival& rival : rivals_)
-      best.figures.*rival.gain = median(std::exchange(rival.time_ratios, {})) - 1;
+    for (BenchmarkBaseline& baseline : baselines_)
+      best.figures.*baseline.gain = median(std::exchange(baseline.time_ratios, {})) - 1;
     return best;
   }
 
   ModelRunner& runner_;
   const Model& whole_;
-  std::span<BenchmarkRival> rivals_;
+  std::span<BenchmarkBaseline> baselines_;
   const BenchmarkOptions& options_;
   std::mt19937& random_;
   std::optional<BenchmarkTrial> trial_;
@@ -178,11 +178,11 @@ std::vector<Outcome> time_cases(CaseTimer timer, const BenchmarkOptions& options
   for (std::size_t index = 0; index < options.prefill.size(); ++index) {
     between();
     outcomes[index] = timer.prefill(options.prefill[index]);
-    const auto sequel = std::ranges::find_if(options.decode, [&](DecodeCase decode) {
+    const auto continuation = std::ranges::find_if(options.decode, [&](DecodeCase decode) {
       return decode.batch == 1 && decode.context.value_or(options.decode_context) == options.prefill[index];
     });
-    if (sequel != options.decode.end())
-      decoded[sequel - options.decode.begin()] = timer.decode(*sequel, true);
+    if (continuation != options.decode.end())
+      decoded[continuation - options.decode.begin()] = timer.decode(*continuation, true);
   }
   for (std::size_t index = 0; index < options.decode.size(); ++index) {
     if (decoded[index].tokens > 0) continue;
@@ -218,10 +218,10 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   report.cache_type = name_of(cache_type(runner.model().program));
   report.weight_bytes = program.weight_bytes();
   report.kv_cache_bytes = program.cache_bytes_per_kv_block() * runner.sizes().limits.kv_blocks;
-  std::vector<BenchmarkRival> rivals = load_rivals(folder, config, engine, options);
+  std::vector<BenchmarkBaseline> baselines = load_baselines(folder, config, engine, options);
   int kv_blocks = runner.sizes().limits.kv_blocks;
-  for (const BenchmarkRival& rival : rivals)
-    kv_blocks = std::min(kv_blocks, rival.runner.sizes().limits.kv_blocks);
+  for (const BenchmarkBaseline& baseline : baselines)
+    kv_blocks = std::min(kv_blocks, baseline.runner.sizes().limits.kv_blocks);
   for (const DecodeCase decode : options.decode) {
     if (kv_blocks / decode.batch < kv_blocks_for(longest_decode(engine, options, decode)))
       fail("--decode-batches {}: the KV cache is too small for it", decode.batch);
@@ -236,7 +236,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   };
   std::mt19937 random;
   std::vector<Outcome> outcomes =
-      time_cases({runner, whole.model, rivals, options, random}, options, raise_peaks);
+      time_cases({runner, whole.model, baselines, options, random}, options, raise_peaks);
   if (const std::unique_ptr<Drafter> drafter = make_drafter(runner, engine))
     report.draft_step = compare_draft_steps(runner, whole.model, *drafter, options, random);
 

@@ -30,11 +30,11 @@ double BenchmarkTrial::Outcome::bytes() const {
 }
 
 BenchmarkTrial::BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt19937& random,
-                               std::span<BenchmarkRival> rivals, Drafter* drafter)
+                               std::span<BenchmarkBaseline> baselines, Drafter* drafter)
     : runner_(runner),
       whole_(whole),
       random_(random),
-      rivals_(rivals),
+      baselines_(baselines),
       drafter_(drafter),
       drafts_(drafter != nullptr ? runner.sizes().limits.max_drafts : 0),
       scheduler_(with_drafts(runner.sizes().limits, drafts_)) {
@@ -42,7 +42,7 @@ BenchmarkTrial::BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt1
   for (const Op& op : program.graphs[static_cast<std::size_t>(whole.io.backbone)]) {
     if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
       const std::vector<std::int64_t> zeros(program[grouping->offsets].width - 1);
-      watches_.push_back(
+      expert_layers_.push_back(
           {grouping->offsets, program[grouping->experts].rows.domain == RowDomain::Tokens, zeros});
     }
   }
@@ -89,13 +89,13 @@ BenchmarkTrial::Outcome BenchmarkTrial::take_outcome(std::string name) {
   BenchmarkCase& measured = outcome.figures = {std::move(name), outcome.tokens / outcome.seconds};
   for (const OpCost& cost : outcome.costs)
     measured.weight_bytes_per_second += cost.weight_bytes / outcome.seconds;
-  for (ExpertWatch& watch : watches_) {
-    if (!watch.sees_every_token) continue;
-    const double pairs = std::accumulate(watch.timed_load.begin(), watch.timed_load.end(), 0.0);
-    const double busiest = static_cast<double>(std::ranges::max(watch.timed_load)) / pairs;
-    measured.expert_count = static_cast<int>(watch.timed_load.size());
+  for (ExpertLayerLoad& expert_layer : expert_layers_) {
+    if (!expert_layer.sees_every_token) continue;
+    const double pairs = std::accumulate(expert_layer.timed_load.begin(), expert_layer.timed_load.end(), 0.0);
+    const double busiest = static_cast<double>(std::ranges::max(expert_layer.timed_load)) / pairs;
+    measured.expert_count = static_cast<int>(expert_layer.timed_load.size());
     measured.busiest_expert_share = std::max(measured.busiest_expert_share, busiest);
-    std::ranges::fill(watch.timed_load, 0);
+    std::ranges::fill(expert_layer.timed_load, 0);
   }
   for (const int used : experts_used_)
     measured.experts_per_layer_step += used / static_cast<double>(experts_used_.size());
@@ -119,9 +119,9 @@ BenchmarkTrial::Step BenchmarkTrial::step(bool timed) {
   Step taken;
   std::span<SampledToken> results;
   taken.seconds = seconds_for([&] { results = runner_.run(*(taken.batch = &scheduler_.next_batch())); });
-  for (BenchmarkRival& rival : rivals_) {
-    const double seconds = seconds_for([&] { rival.runner.run(*taken.batch); });
-    if (timed) rival.time_ratios.push_back(seconds / taken.seconds);
+  for (BenchmarkBaseline& baseline : baselines_) {
+    const double seconds = seconds_for([&] { baseline.runner.run(*taken.batch); });
+    if (timed) baseline.time_ratios.push_back(seconds / taken.seconds);
   }
   // Synthetic weights could settle on one token, and so on one set of experts.
   for (SampledToken& sampled : results) sampled.token = random_token();
@@ -138,15 +138,15 @@ BenchmarkTrial::Step BenchmarkTrial::step(bool timed) {
 std::map<BufferId, int> BenchmarkTrial::count_experts(const ExpertCounts& load_before) {
   const auto load = runner_.expert_load();
   std::map<BufferId, int> by_layer;
-  for (std::size_t layer = 0; layer < watches_.size(); ++layer) {
-    ExpertWatch& watch = watches_[layer];
-    int& used = by_layer[watch.offsets];
-    for (std::size_t expert = 0; expert < watch.timed_load.size(); ++expert) {
+  for (std::size_t layer = 0; layer < expert_layers_.size(); ++layer) {
+    ExpertLayerLoad& expert_layer = expert_layers_[layer];
+    int& used = by_layer[expert_layer.offsets];
+    for (std::size_t expert = 0; expert < expert_layer.timed_load.size(); ++expert) {
       const std::int64_t rows = load[layer][expert] - load_before[layer][expert];
-      watch.timed_load[expert] += rows;
+      expert_layer.timed_load[expert] += rows;
       if (rows > 0) ++used;
     }
-    if (watch.sees_every_token) experts_used_.push_back(used);
+    if (expert_layer.sees_every_token) experts_used_.push_back(used);
   }
   return by_layer;
 }

@@ -16,7 +16,7 @@
 namespace moesaic {
 
 // A copy of the model, with one optimization off, that takes the same steps.
-struct BenchmarkRival {
+struct BenchmarkBaseline {
   std::optional<double> BenchmarkCase::* gain;
   ModelRunner runner;
   std::vector<double> time_ratios;  // of each timed step, over that of the model itself
@@ -37,7 +37,7 @@ class BenchmarkTrial {
 
   // Costs are those of `whole`, the model as one rank would hold it. A drafter must be its draft layer.
   BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt19937& random,
-                 std::span<BenchmarkRival> rivals = {}, Drafter* drafter = nullptr);
+                 std::span<BenchmarkBaseline> baselines = {}, Drafter* drafter = nullptr);
 
   // From now on, timed steps are profiled too.
   void start_profiling() { profiling_ = true; }
@@ -53,7 +53,7 @@ class BenchmarkTrial {
 
  private:
   // Follows one expert layer's counters from step to step.
-  struct ExpertWatch {
+  struct ExpertLayerLoad {
     BufferId offsets;
     bool sees_every_token;
     std::vector<std::int64_t> timed_load;
@@ -72,12 +72,12 @@ class BenchmarkTrial {
   ModelRunner& runner_;
   const Model& whole_;
   std::mt19937& random_;
-  std::span<BenchmarkRival> rivals_;
+  std::span<BenchmarkBaseline> baselines_;
   Drafter* drafter_;
   int drafts_;
   Scheduler scheduler_;
   std::set<RequestId> decoding_;
-  std::vector<ExpertWatch> watches_;
+  std::vector<ExpertLayerLoad> expert_layers_;
   std::vector<int> experts_used_;
   bool profiling_ = false;
   Outcome timed_;

@@ -97,7 +97,7 @@ TEST(PrefixCache, KeepsNothingWhenItIsOff) {
   Simulation simulation({.max_sequences = 1, .max_step_tokens = 64, .kv_blocks = 8});
   simulation.serve(request_of(40, 2));
   EXPECT_EQ(simulation.serve(request_of(40, 2)), 0);
-  EXPECT_EQ(simulation.scheduler().kv_blocks().resting(), 0);
+  EXPECT_EQ(simulation.scheduler().kv_blocks().evictable(), 0);
   EXPECT_EQ(simulation.scheduler().stats().prefix_queries, 0);
 }
 

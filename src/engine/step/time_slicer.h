@@ -10,16 +10,16 @@ namespace moesaic {
 // Lets a few of many threads run at a time. Turns go alternately to the thread that has used the least
 // processor time, so that short work is soon done, and to the one that has waited longest, so that none
 // starves.
-class Turns {
+class TimeSlicer {
  public:
-  // Nothing allocates after this, unless more than `most_threads` wait.
-  Turns(int at_once, int most_threads);
+  // Nothing allocates after this, unless more than `max_waiters` wait.
+  TimeSlicer(int max_running, int max_waiters);
 
   // Waits for a turn. `spent` is the processor time that the thread's work has used.
-  void take(std::chrono::nanoseconds spent) { wait(spent, 0); }
+  void acquire(std::chrono::nanoseconds spent) { wait(spent, 0); }
   // Ends the thread's turn, and waits for another.
-  void pass(std::chrono::nanoseconds spent) { wait(spent, 1); }
-  void end();
+  void yield(std::chrono::nanoseconds spent) { wait(spent, 1); }
+  void release();
 
  private:
   struct Waiter {
@@ -29,7 +29,7 @@ class Turns {
   };
 
   void wait(std::chrono::nanoseconds spent, int ended_turns);
-  void hand_out();
+  void grant_turns();
 
   std::mutex mutex_;
   int free_;

@@ -1,4 +1,4 @@
-#include "engine/step/turns.h"
+#include "engine/step/time_slicer.h"
 
 #include <algorithm>
 
@@ -6,30 +6,32 @@ namespace moesaic {
 namespace {
 
 // A thread then runs out of turn, since the one whose turn it is may be blocked, or waiting for this one.
-constexpr std::chrono::milliseconds kLongestWaitForATurn{500};
+constexpr std::chrono::milliseconds kMaxWaitForTurn{500};
 
 }  // namespace
 
-Turns::Turns(int at_once, int most_threads) : free_(at_once) { waiters_.reserve(most_threads); }
-
-void Turns::end() {
-  const std::lock_guard lock(mutex_);
-  ++free_;
-  hand_out();
+TimeSlicer::TimeSlicer(int max_running, int max_waiters) : free_(max_running) {
+  waiters_.reserve(max_waiters);
 }
 
-void Turns::wait(std::chrono::nanoseconds spent, int ended_turns) {
+void TimeSlicer::release() {
+  const std::lock_guard lock(mutex_);
+  ++free_;
+  grant_turns();
+}
+
+void TimeSlicer::wait(std::chrono::nanoseconds spent, int ended_turns) {
   Waiter self{spent};
   std::unique_lock lock(mutex_);
   waiters_.push_back(&self);
   free_ += ended_turns;
-  hand_out();
-  if (self.wake.wait_for(lock, kLongestWaitForATurn, [&] { return self.has_turn; })) return;
+  grant_turns();
+  if (self.wake.wait_for(lock, kMaxWaitForTurn, [&] { return self.has_turn; })) return;
   std::erase(waiters_, &self);
   --free_;
 }
 
-void Turns::hand_out() {
+void TimeSlicer::grant_turns() {
   for (; free_ > 0 && !waiters_.empty(); --free_) {
     const auto next =
         oldest_is_next_ ? waiters_.begin() : std::ranges::min_element(waiters_, {}, &Waiter::spent);
