@@ -109,7 +109,7 @@ struct EngineClient::Impl {
     tell_host(true);
   }
 
-  // Returns false if they have been ended already.
+  // Returns false if the requests have been ended already.
   bool end_requests(log::Level level, std::string_view consequence, const std::string& reason) {
     {
       const std::lock_guard lock(failure_mutex);
@@ -131,7 +131,7 @@ struct EngineClient::Impl {
   std::atomic<bool> host_told{false};
   std::mutex failure_mutex;
   std::optional<std::string> failure;
-  // Each of these has threads that use those above it.
+  // Each member below has threads that use the members above it.
   Dispatcher dispatcher;
   std::unique_ptr<Peers> peers;  // if there are other nodes
   std::future<void> ending;      // after a stall

@@ -19,7 +19,7 @@ namespace moesaic {
 // request.
 class LoadBalancer {
  public:
-  // So a cached prefix of this many tokens outweighs one more open request.
+  // A cached prefix of this many tokens outweighs one more open request.
   static constexpr int kSequenceTokens = 128;
 
   // Names a run of whole KV blocks from the start of a prompt. A collision only misplaces a request.

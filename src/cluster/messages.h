@@ -15,24 +15,24 @@
 // What the engines of a deployment tell each other. All run one build, so the encoding has no versions.
 namespace moesaic::message {
 
-// To the head, before loading.
+// Each node sends this to the head before it loads the model.
 struct Kernels {
   std::string name;
   std::uint64_t digest = 0;  // of their results on a fixed problem
 };
 
-// To all, after loading.
+// Each node sends this to all others after it has loaded the model.
 struct Loaded {
   int max_model_len = 0;
   int kv_blocks = 0;  // of each of the sender's replicas
 };
 
-// To the other nodes that have replicas: see NodeLinks.
+// A node sends this to the other nodes that have replicas: see NodeLinks::wake_others.
 struct Wake {
   std::uint64_t round = 0;
 };
 
-// To the head, the sum over the sender's replicas. From the head, that over all but the receiver's.
+// A node sends the head the sum over its own replicas. The head sends a node the sum over all others.
 struct Experts {
   ExpertCounts counts;
 };
@@ -43,7 +43,8 @@ struct Submit {
   RequestId id = 0;
   Request request;  // its constraint and the recipe stay behind
   std::optional<ConstraintOptions> constraint;
-  // Left out if it is that of the replica's last constrained request, so that many choices send it once.
+  // The grammar is left out if the replica's last constrained request had it, so that many choices send it
+  // once.
   std::optional<GrammarSpec> grammar;
 };
 
@@ -52,7 +53,7 @@ struct Cancel {
   RequestId id = 0;
 };
 
-// From a headless node to the head, once for each step of each replica.
+// A headless node sends this to the head, once for each step of each replica.
 struct Output {
   StepOutput output;
   // Nodes share no clock, so the updates' times mean something only beside this one, which is the sender's

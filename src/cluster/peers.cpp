@@ -95,8 +95,8 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
 
 Peers::~Peers() = default;
 
-// Not one of the facts, since kernels of different names may give the same bits, and a head without replicas
-// has none.
+// The kernels are not among facts_to_agree_on(), since kernels of different names may give the same bits, and
+// a head without replicas has none.
 void Peers::compare_kernels(const std::optional<message::Kernels>& own) {
   if (!parallel_.is_head()) return sender_to(kHead)(*own);
   std::map<int, message::Kernels> all = collect<message::Kernels>();
@@ -248,7 +248,7 @@ void Peers::send_to_others(const message::Any& message, bool (*wanted)(const con
   }
 }
 
-// All go through the head, which tells each node that serves HTTP the sum over the others.
+// All reports go through the head, which tells each node that serves HTTP the sum over the other nodes.
 std::map<int, ExpertCounts> Peers::expert_reports() const {
   const ExpertCounts own = node_ != nullptr ? node_->expert_load() : ExpertCounts();
   if (!parallel_.is_head()) return {{kHead, own}};

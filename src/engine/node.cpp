@@ -94,7 +94,7 @@ struct Node::Impl {
     if (file_watch) file_poller = std::jthread([this](const std::stop_token& stop) { poll_files(stop); });
   }
 
-  // All are told first, since one may be waiting for another.
+  // All replicas are told to stop before any is joined, since one may be waiting for another.
   ~Impl() {
     request_stop();
     communicator->abort("the engine is shutting down");
@@ -118,7 +118,7 @@ struct Node::Impl {
     if (report) std::call_once(failure, report, reason);
   }
 
-  // Replicas in lockstep wait for each other, so the progress of one counts for all.
+  // Replicas that share experts wait for each other, so the progress of one counts for all.
   std::vector<Watchdog::Probe> probes(IndexRange numbers) {
     std::vector<Watchdog::Probe> each;
     if (dp_sync || numbers.count == 1) {
@@ -150,7 +150,8 @@ struct Node::Impl {
     };
   }
 
-  // The threads that are not stuck, or that come back, have nobody left to compute for.
+  // The threads that are not stuck, or that recover, have nobody left to compute for, so they are stopped
+  // too.
   void handle_stall(const std::string& reason) {
     if (links.stalled) links.stalled(reason);
     request_stop();

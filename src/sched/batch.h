@@ -18,12 +18,12 @@ struct Batch {
     TokenId id;
     std::int32_t position;
     std::int32_t sequence;  // index into `block_tables`
-    std::int32_t slot;      // KV block * kKvBlockSize + place in the KV block
+    std::int32_t slot;      // KV block * kKvBlockSize + offset in the KV block
   };
   struct Output {
     std::int32_t row;  // index into `tokens`
     SampleRequest request;
-    // Where its part of `edits` and of `masks` begins, if the request says that it has one.
+    // The output's parts of `edits` and of `masks` begin here, if its request says that it has them.
     std::size_t first_edit = 0;
     std::size_t first_mask_word = 0;
   };
@@ -40,7 +40,7 @@ struct Batch {
     block_tables.reserve(sequences);
   }
 
-  // Keeps the memory, for the next step.
+  // Empties the batch, and keeps its memory for the next step.
   void clear() {
     tokens.clear();
     block_tables.clear();

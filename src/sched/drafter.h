@@ -9,20 +9,20 @@
 
 namespace moesaic {
 
-// One sequence of a step, as the step left it.
+// What a drafter needs to know of one sequence, as a step has left it.
 struct DraftJob {
-  std::span<const TokenId> tokens;       // those just sampled included
-  std::span<const KvBlockId> kv_blocks;  // with room for the drafts
-  // The step computed positions `first` up to `end` for good, in the rows from `first_row` on.
+  std::span<const TokenId> tokens;       // the prompt and the reply, with the tokens just sampled
+  std::span<const KvBlockId> kv_blocks;  // the block table, with room for the drafts
+  // The step computed and kept positions `first` up to `end`, in the batch's rows from `first_row` on.
   int first = 0;
   int end = 0;
   int first_row = 0;
 
-  // The most drafts to make. Unless it is 0, `end` is the position of the last token.
+  // The drafter makes at most this many drafts. Unless this is 0, `end` is the position of the last token.
   int wanted = 0;
   SamplingParams sampling;
   std::uint64_t seed = 0;
-  std::vector<TokenId>* drafts = nullptr;  // empty at first
+  std::vector<TokenId>* drafts = nullptr;  // where the drafts go; empty at first
 };
 
 // Guesses at the tokens that follow each sequence. The next step verifies them, and keeps a guess only if it

@@ -12,12 +12,10 @@
 
 namespace moesaic {
 
-// Holds the scheduler's sequences, and decides whose turn it is to run and to give way. The choices of one
+// Holds the scheduler's sequences, and decides which to run next and which to pre-empt. The choices of one
 // API request form a group, and groups share the batch evenly: the next to run comes from the group with the
 // fewest running, and groups with equally many take turns. So requests with one choice each run in order of
-// arrival. A lower priority value goes before all of that.
-//
-// Only add() allocates.
+// arrival. A lower priority value goes before all of that. Only add() allocates.
 class FairQueue {
  public:
   using SortKey = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
@@ -25,7 +23,7 @@ class FairQueue {
 
   // Changes nothing if it throws.
   void add(RequestId id, Request request, const SchedulerLimits& limits);
-  // Null if the request is not here.
+  // Returns null if the request is not here.
   Sequence* find(RequestId id);
   // The sequence stays at its address for as long as the returned handle lives.
   Sequences::node_type remove(RequestId id);
@@ -38,25 +36,26 @@ class FairQueue {
   Sequences& running() { return running_; }
   const Sequences& running() const { return running_; }
 
-  // Null if none is waiting.
+  // Returns the waiting sequence that is to run next, or null.
   Sequence* next();
   // Fills `sequences`, which should have room for `max_count`, with the first waiting sequence of each of the
   // first groups in line that have the priority of next().
   void next_of_each_group(std::size_t max_count, std::vector<Sequence*>& sequences);
   int running_in_group_of(const Sequence& sequence) const { return group_of(sequence).running; }
-  // For a running sequence: whether no other of its group runs, and none that runs has a lower priority
-  // value.
+  // Whether a running sequence is the only one of its group that runs, and no other that runs has a lower
+  // priority value.
   bool runs_alone_and_first(const Sequence& sequence) const;
 
-  // The running sequence that is to give way first: the newest of the group with the most.
+  // Returns the running sequence to pre-empt first, which is the newest of the group with the most running.
   Sequence& next_victim();
-  // The running sequence that is to give way to a waiting one, or null. Its group must have over twice as
-  // many running, since pre-emption wastes work, and smaller differences even out as sequences end.
+  // Returns the running sequence to pre-empt for a waiting one, or null. The victim's group must have over
+  // twice as many running, since pre-emption wastes work, and smaller differences even out as sequences end.
   Sequence* victim_for(const Sequence& waiting);
 
  private:
   struct Group;
-  // Whether none of the group waits; its priority; how many of it run; and its turn.
+  // Groups are ordered by whether none of their sequences waits, their priority, how many run, and their
+  // turn.
   using OrderKey = std::tuple<bool, std::int64_t, int, std::uint64_t>;
   using GroupOrder = std::map<OrderKey, Group*>;
   struct Group {
@@ -74,7 +73,7 @@ class FairQueue {
   };
 
   Group& group_of(const Sequence& sequence) const { return entries_.at(sequence.id()).group->second; }
-  // Moves a group that has changed to its place in line, or drops it if it is empty.
+  // Moves a group that has changed to its position in `group_order_`, or drops it if it is empty.
   void reposition(Groups::iterator entry);
   Sequence* find_victim(std::int64_t min_priority, int min_running);
 

@@ -23,7 +23,7 @@ class MaskJob {
   // The choices of one API request have the same owner.
   using Owner = std::pair<std::uint64_t, std::uint64_t>;
 
-  // It is prepared for the reply's first token.
+  // A new job is prepared for the reply's first token.
   MaskJob(std::shared_ptr<TokenConstraint> constraint, Owner owner, int vocabulary_size, int max_drafts);
 
   Owner owner() const { return owner_; }
@@ -35,12 +35,12 @@ class MaskJob {
   // One mask is for the next token, and one follows each of the first `drafts` that the constraint allows.
   // Throws what the constraint threw, if that left none.
   int count_masks(std::span<const TokenId> drafts) const;
-  // Empty if every token is allowed.
+  // The mask is empty if every token is allowed.
   std::span<const std::uint32_t> mask(int index) const { return masks_[index].allowed; }
-  // These go with that mask. They have only a penalty, and are sorted by token.
+  // Returns the edits that go with a mask. They have only a penalty, and are sorted by token.
   std::span<const LogitEdit> edits(int index) const { return masks_[index].edits; }
 
-  // This is for the builder. It does nothing once the job is abandoned.
+  // The builder calls this. It does nothing once the job is abandoned.
   void run() noexcept;
 
   // Any thread may use these.
@@ -65,14 +65,14 @@ class MaskJob {
   std::optional<TokenId> token_;
   std::vector<TokenId> drafts_;
 
-  int accepted_drafts_ = 0;  // that the constraint has taken in
-  std::vector<Mask> masks_;  // Those beyond `built_` only keep their memory.
+  int accepted_drafts_ = 0;  // how many drafts the constraint has taken in
+  std::vector<Mask> masks_;  // The masks beyond `built_` only keep their memory.
   int built_ = 0;
   std::exception_ptr fault_;  // leaves the constraint unusable
 };
 
-// Has the job run soon, and lets go of it on the thread that ran it, since destroying a constraint takes time
-// too. It may throw std::bad_alloc.
+// A MaskBuilder runs the job soon, on another thread, and drops its reference there, since destroying a
+// constraint takes time too. It may throw std::bad_alloc.
 using MaskBuilder = std::function<void(std::shared_ptr<MaskJob>)>;
 
 }  // namespace moesaic

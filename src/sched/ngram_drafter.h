@@ -16,7 +16,7 @@ class NgramDrafter final : public Drafter {
   void draft(std::span<const DraftJob> jobs) override;
 
  private:
-  // The position after that occurrence, or 0 if there is none.
+  // Returns the position after that occurrence, or 0 if there is none.
   int find_continuation(std::span<const TokenId> tokens) const;
 
   int shortest_;

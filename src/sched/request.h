@@ -39,12 +39,13 @@ struct Request {
   Penalties penalties;
   std::vector<std::pair<TokenId, float>> logit_bias;
   std::vector<TokenId> allowed_tokens;  // empty allows all
-  // The last token of each is banned whenever the reply so far ends with the others.
+  // The last token of each word is banned whenever the reply so far ends with the word's other tokens.
   std::vector<std::vector<TokenId>> bad_words;
   int min_tokens = 0;  // `stop_tokens` are banned until the reply is this long
-  // This request's own. From submission on, only the engine uses it, on one thread at a time.
+  // No other request shares the constraint. After submission only the engine uses it, on one thread at a
+  // time.
   std::shared_ptr<TokenConstraint> constraint;
-  // What a replica on another node makes the same constraint from.
+  // A replica on another node makes the same constraint from this recipe.
   std::shared_ptr<const ConstraintRecipe> constraint_recipe;
 
   std::int64_t priority = 0;  // lower goes first, under the priority policy

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxGroupsConsidered = 1024;
 
 Scheduler::Scheduler(const SchedulerLimits& limits, MaskBuilder builder)
     : limits_(limits), mask_builder_(std::move(builder)), pool_(limits.kv_blocks) {
-  // These never grow in a step, where a failed allocation could not be put down to one request.
+  // These lists never grow in a step, where a failed allocation could not be blamed on one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
   scheduled_sequences_.reserve(limits.max_sequences);
   candidates_.reserve(kMaxGroupsConsidered);
@@ -51,7 +51,7 @@ void Scheduler::begin_batch() {
 
 const Batch& Scheduler::next_batch() {
   begin_batch();
-  // Pages come first, so that drafts can never push a sequence out.
+  // KV blocks are reserved first, so that drafts can never pre-empt a sequence.
   const bool room_for_more = reserve_kv_blocks();
   if (room_for_more) prepare_admissions(false);
 
@@ -91,7 +91,7 @@ bool Scheduler::is_small(const Sequence& sequence) const {
          !sequence.is_blocked_on_masks() && queue_.runs_alone_and_first(sequence);
 }
 
-// Returns false if a sequence had to give way.
+// Returns false if a sequence had to be pre-empted.
 bool Scheduler::reserve_kv_blocks() {
   const std::int64_t preemptions_before = totals_.preemptions;
   for (auto next = queue_.running().begin(); next != queue_.running().end();) {
@@ -141,8 +141,9 @@ void Scheduler::prepare_admissions(bool step_is_full) {
   }
 }
 
-// The KV blocks that running sequences hold already do not count. Looking for those takes time, so it is done
-// only if the difference could pre-empt one.
+// Returns how many more KV blocks would be in use if `waiting` ran. Those that it would share with running
+// sequences do not count, but looking for them takes time, so that is done only if it could save a
+// pre-emption.
 int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
   const int kv_blocks = kv_blocks_for(waiting.length());
   const int used = pool_.used();
@@ -155,8 +156,8 @@ int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
   return kv_blocks - held_already;
 }
 
-// Pre-empts what must give way to `waiting`, until that many more sequences and KV blocks fit. Returns
-// whether they do.
+// Pre-empts victims for `waiting` until that many more sequences and KV blocks fit, and returns whether they
+// do.
 bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks) {
   while (running() + sequences > limits_.max_sequences || pool_.used() + kv_blocks > pool_.total()) {
     Sequence* const victim = queue_.victim_for(waiting);

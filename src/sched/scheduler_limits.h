@@ -11,7 +11,7 @@ struct SchedulerLimits {
   int vocabulary_size = 0;
 
   int max_chunk_tokens = 0;  // of one prompt in one step; 0 sets no limit
-  // If false, a prompt waits until a step has room for all of it. An empty step must have.
+  // If false, a prompt waits until a step has room for all of it, as an empty step must have.
   bool chunked_prefill = true;
   bool by_priority = false;
   bool prefix_caching = false;

@@ -93,13 +93,13 @@ void Sequence::take_cached_prefix(BlockPool& pool, bool next_token) {
 }
 
 void Sequence::cache_full_blocks(BlockPool& pool, bool next_token) {
-  // The last token is computed again if its masks are late, and a listed KV block is never written.
+  // The last token is computed again if its masks are late, and a cached KV block is never written.
   const int settled = std::min(computed_ + step_.tokens, next_token || mask_job_ ? length() - 1 : length());
   try {
     for (; prefix_kv_blocks_ < settled / kKvBlockSize; ++prefix_kv_blocks_)
       prefix_ = pool.add_to_cache(next_kv_block_key(next_token), kv_blocks_[prefix_kv_blocks_]);
   } catch (const std::bad_alloc&) {
-    // A later step offers the rest.
+    // A later step caches the rest.
   }
 }
 

@@ -14,7 +14,7 @@
 
 namespace moesaic {
 
-// What a step made of one sequence's drafts.
+// How many of one sequence's drafts a step has verified, and how many it has accepted.
 struct Acceptance {
   int drafts = 0;
   int accepted = 0;
@@ -30,49 +30,49 @@ class Sequence {
   RequestId id() const { return id_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int computed() const { return computed_; }
-  // Whether the prefix cache may stand in for its prompt.
+  // Whether cached KV blocks may save computing the prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
-  // Takes the cached KV blocks that hold the start of its tokens. With `next_token`, a KV block matches only
-  // if the token after it does.
+  // Takes the cached KV blocks that hold the start of the sequence. With `next_token`, a KV block matches
+  // only if the token after it does.
   void take_cached_prefix(BlockPool& pool, bool next_token);
-  // Offers the KV blocks that are full, or will be once the current step has run.
+  // Adds to the prefix cache the KV blocks that are full, or will be once the current step has run.
   void cache_full_blocks(BlockPool& pool, bool next_token);
-  // Gets KV blocks for all of its tokens, or returns false.
+  // Allocates KV blocks for all of the sequence's tokens, or returns false.
   bool reserve(BlockPool& pool) { return pool.grow(kv_blocks_, length()); }
-  // Lets go of the KV blocks beyond those.
+  // Releases the KV blocks that only drafts needed.
   void trim(BlockPool& pool) { pool.shrink(kv_blocks_, length()); }
-  // Lets go of all KV blocks, and so of what was computed.
+  // Releases all KV blocks, so that the sequence must be computed again.
   void release(BlockPool& pool);
   // Releases the KV blocks of a finished sequence, but keeps the block table, which its last draft job reads.
   void retire(BlockPool& pool) const { pool.release(kv_blocks_); }
-  // Notes that it is about to run, and returns whether for the first time.
+  // Notes that the sequence is about to run, and returns true the first time.
   bool start();
 
-  // Adds its next `tokens` tokens to the batch. If they are its last, drafts follow in up to `spare_rows`
-  // rows.
+  // Adds the next `tokens` tokens to the batch. If they are the sequence's last, its drafts follow in up to
+  // `spare_rows` rows.
   void add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows);
-  // Takes its results off the front of `results`.
+  // Takes the sequence's results off the front of `results`, and appends the tokens that it keeps.
   RequestUpdate advance(std::span<const SampledToken>& results, Acceptance& acceptance);
-  // Whether any row of the step that it has just taken counts.
+  // Whether the sequence has kept any row of its last step.
   bool has_advanced() const { return computed_ > step_.first; }
-  // Describes that step, and gets KV blocks for up to `limit` drafts.
+  // Describes the last step, and allocates KV blocks for up to `limit` drafts.
   DraftJob draft_job(BlockPool& pool, int limit);
   RequestUpdate empty_update() const {
     return {.id = id_, .scheduled = scheduled_, .cached_tokens = cached_tokens_};
   }
 
-  // The rest concerns its constraint, and does nothing without one.
-  // Has the masks for its next samples built, unless that has been done.
+  // The methods below concern the request's constraint, and do nothing without one. This one has the masks
+  // for the next samples built, unless they have been requested already.
   void request_masks(const MaskBuilder& builder);
-  // Whether its samples in the current step need masks that are not built yet, and whether those are due
-  // soon.
+  // These say whether the current step's samples need masks that are not built yet, and whether those masks
+  // are due soon.
   bool lacks_masks() const { return needs_masks() && !mask_job_->done(); }
   bool expects_masks() const { return lacks_masks() && !mask_job_->slow; }
-  // Gives those samples their masks. If these are late, the step keeps none of its last token's work.
+  // Gives the samples their masks. If the masks are late, the step keeps none of the last token's work.
   void apply_masks(Batch& batch);
-  // Whether it has nothing to compute before masks that came late. Only poll_masks() finds that they are
-  // built.
+  // Whether the sequence has nothing to compute until its late masks are built. Only poll_masks() notices
+  // that they are.
   bool is_blocked_on_masks() const { return masks_late_ && computed_ == length() - 1; }
   void poll_masks() { masks_late_ = masks_late_ && !mask_job_->done(); }
   void abandon_masks(const MaskBuilder& builder) noexcept;
@@ -85,7 +85,7 @@ class Sequence {
     int scores = 0;
     int samples = 0;
     int first_sample = 0;    // index into the batch's outputs
-    int usable_samples = 0;  // the first ones, whose masks were built and left a token
+    int usable_samples = 0;  // the leading samples, whose masks were built and left a token
   };
 
   int prompt_length() const { return static_cast<int>(request_.prompt.size()); }

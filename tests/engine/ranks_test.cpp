@@ -207,7 +207,7 @@ TEST(Ranks, ABrokenLinkFailsTheRequestsOfEveryReplica) {
   for (Submission& submission : open) EXPECT_EQ(submission.wait().error, "the wires are cut");
 }
 
-TEST(Ranks, EveryHeadIsDealtOnceAndKeepsItsKeys) {
+TEST(Ranks, EveryHeadIsAssignedOnceAndKeepsItsKeys) {
   for (const auto& [query_heads, kv_heads] : {std::pair{32, 4}, {64, 4}, {9, 3}, {128, 1}, {5, 5}}) {
     for (int ranks = 1; ranks < 70; ++ranks) {
       int dealt = 0;
@@ -236,7 +236,7 @@ Machine with_numa_nodes(const std::vector<int>& cores) {
   return machine;
 }
 
-TEST(AttentionMetadata, AReplicaHasOneRankForEachOfItsNumaNodes) {
+TEST(RankAffinity, AReplicaHasOneRankForEachOfItsNumaNodes) {
   const Machine four = with_numa_nodes({8, 8, 8, 8});
   EXPECT_EQ(ranks_per_replica({}, four), 4);
   EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, four), 4);
@@ -247,7 +247,7 @@ TEST(AttentionMetadata, AReplicaHasOneRankForEachOfItsNumaNodes) {
   EXPECT_EQ(ranks_per_replica({.parallel = {.tensor_parallel_size = 16}}, with_numa_nodes({64})), 1);
 }
 
-TEST(AttentionMetadata, ARankHasAGpuToItselfWhileThereAreEnough) {
+TEST(RankAffinity, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(ranks_on_gpus({}, 8), 1);
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 4}, 8), 4);
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 8), 8);
@@ -267,7 +267,7 @@ TEST(AttentionMetadata, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(dealt(2, 0), "00");
 }
 
-TEST(AttentionMetadata, AffinityFollowsTheCores) {
+TEST(RankAffinity, AffinityFollowsTheCores) {
   using testing::ElementsAre;
   const auto affinity = [](int threads, auto... hardware_threads) {
     return testing::FieldsAre(threads, ElementsAre(hardware_threads...), 0);

@@ -14,7 +14,7 @@ namespace {
 class MtpDrafter final : public Drafter {
  public:
   explicit MtpDrafter(ModelRunner& runner) : runner_(runner) {
-    // Nothing grows in a step, where a failed allocation could not be put down to one request.
+    // Nothing grows in a step, where a failed allocation could not be blamed on one request.
     const SchedulerLimits& limits = runner.sizes().limits;
     batch_.reserve(limits.max_step_tokens, limits.max_sequences);
     state_rows_.reserve(limits.max_step_tokens);
@@ -76,7 +76,7 @@ class MtpDrafter final : public Drafter {
   ModelRunner& runner_;
   Batch batch_;
   std::vector<std::int32_t> state_rows_;
-  // The job of each output of the pass that is being built, and of the one before.
+  // These give the job of each output, for the pass that is being built and for the pass before it.
   std::vector<const DraftJob*> sampling_jobs_;
   std::vector<const DraftJob*> sampled_jobs_;
 };

@@ -7,8 +7,8 @@
 
 namespace moesaic {
 
-// The drafter that the options ask for, or null. The runner must have been made with the same options, and
-// outlive it.
+// Makes the drafter that the options ask for, or returns null. The runner must have been made with the same
+// options, and must outlive the drafter.
 std::unique_ptr<Drafter> make_drafter(ModelRunner& runner, const EngineOptions& options);
 
 }  // namespace moesaic

@@ -38,7 +38,7 @@ MaskPool::~MaskPool() {
 }
 
 void MaskPool::post(std::shared_ptr<MaskJob> job) {
-  Queue added;  // It allocates before anything changes.
+  Queue added;  // The node is allocated before anything changes.
   added.emplace(0, Waiting{std::move(job)});
   Queue::node_type entry = added.extract(added.begin());
   {
@@ -107,7 +107,7 @@ bool MaskPool::run(MaskJob& job, Owner& owner) {
   return slow;
 }
 
-// A thread cannot raise its priority again, and a new one inherits it, so the other starts first.
+// A thread cannot raise its priority again, and a new thread inherits it, so the replacement starts first.
 bool MaskPool::become_slow(Owner& owner) {
   {
     const std::lock_guard lock(mutex_);

@@ -25,7 +25,7 @@ class MaskPool {
   // Waits for the jobs, so abandon them first.
   ~MaskPool();
 
-  // This is a MaskBuilder.
+  // This is the scheduler's MaskBuilder.
   void post(std::shared_ptr<MaskJob> job);
   // For a watchdog: whether there is no job, or one has made progress since the last call.
   bool is_live() { return progress_.lower() || open_jobs_ == 0; }
@@ -34,7 +34,7 @@ class MaskPool {
   struct Owner {
     std::uint64_t next_round = 0;
     int open_jobs = 0;
-    int slow_jobs = 0;  // that are running
+    int slow_jobs = 0;  // how many of the open jobs are running as slow ones
   };
   using Owners = std::map<MaskJob::Owner, Owner>;
   struct Waiting {
@@ -66,7 +66,7 @@ class MaskPool {
   Queue queue_;
   std::uint64_t round_ = 0;
   Threads threads_;
-  int slow_threads_ = 0;  // of those
+  int slow_threads_ = 0;  // how many of `threads_` have become slow
   std::thread last_ended_;
   bool closing_ = false;
 };

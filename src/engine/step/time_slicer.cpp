@@ -5,7 +5,8 @@
 namespace moesaic {
 namespace {
 
-// A thread then runs out of turn, since the one whose turn it is may be blocked, or waiting for this one.
+// After this long a thread runs out of turn, since the one whose turn it is may be blocked, or waiting for
+// it.
 constexpr std::chrono::milliseconds kMaxWaitForTurn{500};
 
 }  // namespace

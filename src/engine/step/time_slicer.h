@@ -12,7 +12,7 @@ namespace moesaic {
 // starves.
 class TimeSlicer {
  public:
-  // Nothing allocates after this, unless more than `max_waiters` wait.
+  // Nothing allocates after this, unless more than `max_waiters` threads wait.
   TimeSlicer(int max_running, int max_waiters);
 
   // Waits for a turn. `spent` is the processor time that the thread's work has used.

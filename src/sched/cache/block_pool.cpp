@@ -33,8 +33,8 @@ void BlockPool::release(std::span<const KvBlockId> kv_blocks) {
   }
 }
 
-// Of two equal KV blocks, one that is held stays listed: a resting one could be evicted before the KV blocks
-// that follow it, which would then be out of reach.
+// Of two equal KV blocks, one that is in use stays in the cache. An evictable one could be evicted before the
+// KV blocks that follow it, which would then be out of reach.
 PrefixId BlockPool::add_to_cache(KvBlockKey key, KvBlockId kv_block) {
   const auto duplicate = cache_.find(key);
   if (duplicate && ref_counts_[duplicate->kv_block] > 0) return duplicate->prefix;

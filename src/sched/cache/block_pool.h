@@ -8,9 +8,9 @@
 
 namespace moesaic {
 
-// The KV blocks of the KV cache. Each is held by some sequences, or rests in the prefix cache, or is free.
-// Freed KV blocks are reused before new ones, so the memory that the cache has touched is the most that it
-// ever filled at once; resting KV blocks go last.
+// Hands out the KV cache's blocks. Each is in use by some sequences, or evictable in the prefix cache, or
+// free. Free KV blocks are reused before untouched ones, so the cache touches no more memory than it has ever
+// filled at once. Evictable KV blocks are taken last.
 class BlockPool {
  public:
   explicit BlockPool(int kv_blocks) : total_(kv_blocks) {
@@ -31,10 +31,10 @@ class BlockPool {
   // This never allocates.
   void release(std::span<const KvBlockId> kv_blocks);
 
-  // Offers a KV block to other sequences. Once the current step has run it must be full, and never change
-  // again.
+  // Adds a KV block to the prefix cache. Once the current step has run, the KV block must be full, and never
+  // change again.
   PrefixId add_to_cache(KvBlockKey key, KvBlockId kv_block);
-  // Appends the KV block that was published with this key, if it is still there.
+  // Appends the cached KV block that has this key to the block table, if there is one.
   std::optional<PrefixId> take_cached(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key);
 
  private:

@@ -26,25 +26,25 @@ struct KvBlockKey {
   auto operator<=>(const KvBlockKey&) const = default;
 };
 
-// Finds full KV blocks by their contents, and orders those that no sequence holds by their last use.
+// Finds full KV blocks by their contents, and keeps the evictable ones in LRU order.
 class PrefixCache {
  public:
   struct Entry {
-    PrefixId prefix;  // that ends with this KV block
+    PrefixId prefix;  // the run that ends with this KV block
     KvBlockId kv_block;
   };
 
   std::optional<Entry> find(const KvBlockKey& key) const;
   bool contains(KvBlockId kv_block) const { return locations_.contains(kv_block); }
-  // Lists a KV block that a sequence holds. If a resting KV block has the key, the new one takes its place
-  // and name. It changes nothing if it throws.
+  // Adds a KV block that is in use, and so pinned. If an evictable KV block has the same key, the new one
+  // replaces it and takes its PrefixId. Nothing changes if this throws.
   PrefixId add(KvBlockKey key, KvBlockId kv_block);
 
-  // A KV block rests from when its last holder lets go until the next takes it.
+  // A KV block is evictable while no sequence uses it, and pinned otherwise.
   void mark_evictable(KvBlockId kv_block);
   void pin(KvBlockId kv_block);
   int evictable() const { return static_cast<int>(evictable_.size()); }
-  // Forgets the KV block that has rested longest.
+  // Removes the least recently used evictable KV block, and returns it.
   KvBlockId evict();
 
  private:
@@ -56,8 +56,8 @@ class PrefixCache {
 
   Entries entries_;
   std::unordered_map<KvBlockId, Location> locations_;
-  std::list<KvBlockId> evictable_;  // longest first
-  std::list<KvBlockId> pinned_;     // This keeps the nodes of the others, so that rest() need not allocate.
+  std::list<KvBlockId> evictable_;  // least recently used first
+  std::list<KvBlockId> pinned_;     // It keeps their nodes, so that mark_evictable() need not allocate.
   PrefixId last_prefix_ = 0;
 };
 

@@ -46,9 +46,9 @@ class BenchmarkTrial {
   void prefill(int tokens, bool scored);
   // Reads the prompts of a batch, untimed.
   void start_decoding(int batch, int context);
-  // Returns its seconds.
+  // Takes a step, and returns its time in seconds.
   double timed_step();
-  // Of the steps that were timed since the last call.
+  // Sums up the steps that were timed since the last call.
   Outcome take_outcome(std::string name);
 
  private:

@@ -17,16 +17,16 @@ struct Prediction {
   double logprob_of(std::size_t token) const { return logits[token] - log_sum; }
 };
 
-// Predicts each token of a window but the first. It hands out one replay of the head at a time, so that the
-// logits of a whole window are never held.
+// Predicts each token of a window but the first. It hands out one launch of the lm_head at a time, so that
+// the logits of a whole window are never held.
 class Predictor {
  public:
   explicit Predictor(StartupPlan startup);
 
   // The window must fit the context length, and last until it has been read to its end.
   void begin(std::span<const TokenId> window);
-  // The next predictions, valid until the next call; none at the end. Two predictors whose steps have the
-  // same size cut a window alike.
+  // Returns the next predictions, which are valid until the next call, or none at the end. Two predictors
+  // whose steps have the same size cut a window alike.
   std::span<const Prediction> next();
 
  private:
