@@ -5,8 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "core/arithmetic.h"
+#include "program/kv_block.h"
 #include "program/sampling.h"
-#include "sched/cache/kv_block.h"
 
 namespace moesaic {
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "program/kv_block.h"
 #include "program/sampling.h"
-#include "sched/cache/kv_block.h"
 
 namespace moesaic {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "sched/cache/kv_block.h"
+#include "program/kv_block.h"
 
 namespace moesaic {
 namespace {

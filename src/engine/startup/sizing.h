@@ -6,7 +6,7 @@
 #include "core/diagnostics.h"
 #include "engine/options.h"
 #include "program/backend.h"
-#include "sched/cache/kv_block.h"
+#include "program/kv_block.h"
 #include "sched/scheduler_limits.h"
 
 namespace moesaic {

@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "core/token.h"
-#include "sched/cache/kv_block.h"
+#include "program/kv_block.h"
 
 namespace moesaic {
 
