@@ -97,7 +97,7 @@ std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, V
     if (!*on && form != Flag::Form::Toggle) return {};
     return {*on != use.negated ? "true" : "false"};
   }
-  if (form == Flag::Form::Json) return {reader.text(node)};
+  if (form == Flag::Form::JsonText) return {reader.text(node)};
   if (node.IsSequence() && (form == Flag::Form::List || form == Flag::Form::Repeated || node.size() == 1)) {
     std::vector<std::string> values;
     for (const auto& item : node)

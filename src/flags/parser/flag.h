@@ -18,7 +18,7 @@ struct Flag {
     Toggle,    // takes none, and has a --no- twin: its value is "true" or "false"
     List,      // takes the words up to the next flag
     Repeated,  // takes one value, and every occurrence counts
-    Json,      // takes one value, which may also be built from dotted keys
+    JsonText,  // takes one value, which may also be built from dotted keys
   };
 
   std::string names;  // such as "-q,--quantization", the main one last; one without dashes is positional

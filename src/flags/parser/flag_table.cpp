@@ -123,7 +123,7 @@ FlagUse FlagTable::find(std::string_view name) const {
   if (negated) use.label = twin_of(use.label);
   if (use.label != typed) use.label += fmt::format(" ({})", typed);
   if (typed.size() < name.size()) {
-    if (flag->form != Flag::Form::Json) fail("{} takes no JSON, so it has no dotted keys", use.label);
+    if (flag->form != Flag::Form::JsonText) fail("{} takes no JSON, so it has no dotted keys", use.label);
     use.dotted_key = name.substr(typed.size() + 1);
     if (use.dotted_key.empty()) fail("{}: a key must follow the dot", use.label);
   }

@@ -72,10 +72,10 @@ std::vector<Flag> model_flags(EngineOptions& options) {
        "insists on that dialect (default: as stored)",
        [&](FlagText text) { options.quantization = parse_optional(text); }},
       {"--hf-overrides", "JSON", "Laid over config.json",
-       [&](FlagText text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::Json},
+       [&](FlagText text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::JsonText},
       {"--rope-scaling", "JSON", "The same as --hf-overrides with the key rope_scaling",
        [&](FlagText text) { override_config("rope_scaling", parse_json_object(text), options); },
-       Flag::Form::Json},
+       Flag::Form::JsonText},
       {"--rope-theta", "X", "The same as --hf-overrides with the key rope_theta",
        [&](FlagText text) {
          const double theta = parse_number(text, 1, std::numeric_limits<float>::max());
@@ -87,7 +87,7 @@ std::vector<Flag> model_flags(EngineOptions& options) {
        [&](FlagText text) { options.generation_config = text; }},
       {"--override-generation-config", "JSON", "Laid over those defaults",
        [&](FlagText text) { options.override_generation_config = parse_json_object(text); },
-       Flag::Form::Json},
+       Flag::Form::JsonText},
       {"--seed", "N", "Random state for requests without a seed (default: from the system's entropy)",
        [&](FlagText text) { options.seed = parse_seed(text); }},
       {"--dtype", "TYPE",
@@ -167,7 +167,7 @@ std::vector<Flag> device_flags(EngineOptions& options) {
       {"--additional-config", "JSON",
        "vllm-ascend's settings, of which two act: weight_nz_mode and "
        "ascend_fusion_config.fusion_ops_gmmswigluquant",
-       [&](FlagText text) { apply_additional_config(text, options); }, Flag::Form::Json},
+       [&](FlagText text) { apply_additional_config(text, options); }, Flag::Form::JsonText},
   };
 }
 

@@ -34,7 +34,7 @@ Flag text_flag(const char* name, const char* value_name, const char* help,
 Flag cors_list(const char* name, const char* what, std::vector<std::string>& target) {
   return {name, "JSON",
           fmt::format(R"(CORS: a list of the {} that web pages may use (default: ["*"]))", what),
-          [&target](FlagText text) { target = parse_json_strings(text); }, Flag::Form::Json};
+          [&target](FlagText text) { target = parse_json_strings(text); }, Flag::Form::JsonText};
 }
 
 // A script whose variable is unset gives an empty key, as does a key in YAML that begins with # or &. A
@@ -133,7 +133,7 @@ FlagGroup access_flags(ServerOptions& options) {
           text_flag("--ssl-ciphers", "LIST", "For TLS 1.2, in OpenSSL's notation", tls.ciphers),
           {"--allowed-origins", "JSON",
            R"(CORS: a list of the origins whose pages may call the server (default: none without a key, and ["*"] with one))",
-           [origins](FlagText text) { *origins = parse_json_strings(text); }, Flag::Form::Json},
+           [origins](FlagText text) { *origins = parse_json_strings(text); }, Flag::Form::JsonText},
           cors_list("--allowed-methods", "methods", options.cors.allowed_methods),
           cors_list("--allowed-headers", "headers", options.cors.allowed_headers),
           toggle("--allow-credentials", "CORS: let web pages send credentials",
@@ -217,10 +217,10 @@ FlagGroup chat_flags(GeneratorOptions& options) {
           toggle("--exclude-tools-when-tool-choice-none", "Keep the tools out of the prompt in that case",
                  options.exclude_tools_when_tool_choice_none),
           {"--structured-outputs-config", "JSON", "Its key reasoning_parser stands for --reasoning-parser",
-           [&](FlagText text) { apply_structured_outputs(text, options); }, Flag::Form::Json},
+           [&](FlagText text) { apply_structured_outputs(text, options); }, Flag::Form::JsonText},
           {"--default-chat-template-kwargs", "JSON", "Variables for the chat template; a request's own win",
            [&](FlagText text) { options.default_chat_template_kwargs = parse_json_object(text); },
-           Flag::Form::Json},
+           Flag::Form::JsonText},
           toggle("--trust-request-chat-template", "Let a request bring its own chat template",
                  options.trust_request_chat_template),
           toggle("--parse-control-tokens",

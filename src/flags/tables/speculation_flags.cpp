@@ -92,16 +92,17 @@ FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation) {
       fail("--speculative-config: {}", fault.what());
     }
   };
-  return {"Speculation",
-          {
-              {"-sc,--speculative-config", "JSON",
-               R"(Draft tokens and verify them, as with {"method": "mtp", "num_speculative_tokens": 1})",
-               [config](const std::string& text) { *config = parse_json_object(text); }, Flag::Form::Json},
-              shorthand("--spec-method", "NAME", "method"),
-              shorthand("--spec-model", "NAME", "model"),
-              shorthand("--spec-tokens", "N", "num_speculative_tokens"),
-          },
-          finish};
+  return {
+      "Speculation",
+      {
+          {"-sc,--speculative-config", "JSON",
+           R"(Draft tokens and verify them, as with {"method": "mtp", "num_speculative_tokens": 1})",
+           [config](const std::string& text) { *config = parse_json_object(text); }, Flag::Form::JsonText},
+          shorthand("--spec-method", "NAME", "method"),
+          shorthand("--spec-model", "NAME", "model"),
+          shorthand("--spec-tokens", "N", "num_speculative_tokens"),
+      },
+      finish};
 }
 
 }  // namespace moesaic

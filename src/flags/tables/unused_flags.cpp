@@ -182,7 +182,7 @@ Flag read_entry(std::string_view entry, const char* reason) {
   Flag flag{.names = parts[0], .value_name = parts.size() > 1 ? parts[1] : "", .help = reason};
   if (is_list) flag.form = Flag::Form::List;
   if (!flag.takes_value()) flag.form = Flag::Form::Toggle;
-  if (flag.value_name == "JSON" || flag.value_name == "LEVEL") flag.form = Flag::Form::Json;
+  if (flag.value_name == "JSON" || flag.value_name == "LEVEL") flag.form = Flag::Form::JsonText;
   return flag;
 }
 
@@ -235,7 +235,7 @@ void check_value(const Flag& flag, const std::string& text) {
   if (type == "X") parse_number(text, 0, std::numeric_limits<float>::max());
   if (type == "LEVEL" && text.size() == 1) {
     parse_integer(text, 0, 3);
-  } else if (flag.form == Flag::Form::Json) {
+  } else if (flag.form == Flag::Form::JsonText) {
     check_json(flag, text);
   }
 }
