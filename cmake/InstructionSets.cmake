@@ -29,8 +29,9 @@ function(moesaic_instruction_set target name)
   set(${name}_flags ${ARGN} PARENT_SCOPE)
 endfunction()
 
-# A tier compiles only its own file, and its folder if it has one, with the base set's header and flags and some more.
-function(moesaic_tier name base)
+# An ISA extension compiles only its own file, and its folder if it has one. It takes the base set's vector header and
+# flags, and the remaining arguments add to those flags.
+function(moesaic_isa_extension name base)
   file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/isa/extensions/${name}.cpp src/backend/cpu/isa/extensions/${name}/*.cpp)
   moesaic_kernels(moesaic_backend_cpu ${name} ${base} "${sources}" ${${base}_flags} ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE MOESAIC_BASE_ISA=${base})
@@ -39,14 +40,14 @@ endfunction()
 moesaic_instruction_set(moesaic_backend_cpu portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   moesaic_instruction_set(moesaic_backend_cpu avx2 -mavx2 -mfma -mf16c)
-  moesaic_tier(avx_vnni avx2 -mavxvnni)
+  moesaic_isa_extension(avx_vnni avx2 -mavxvnni)
   moesaic_instruction_set(moesaic_backend_cpu avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
   set(avx512_vnni_flags ${avx512_flags} -mavx512vnni)
   set(vnni_sources isa/extensions/avx512_vnni.cpp kernels/matmul.cpp kernels/peaks.cpp)
   list(TRANSFORM vnni_sources PREPEND src/backend/cpu/)
   moesaic_kernels(moesaic_backend_cpu avx512_vnni avx512_vnni "${vnni_sources}" ${avx512_vnni_flags})
-  moesaic_tier(avx512_bf16 avx512_vnni -mavx512bf16 -mavx512vbmi)
-  moesaic_tier(amx avx512_vnni -mamx-tile -mamx-int8 -mamx-bf16 -mavx512vbmi)
+  moesaic_isa_extension(avx512_bf16 avx512_vnni -mavx512bf16 -mavx512vbmi)
+  moesaic_isa_extension(amx avx512_vnni -mamx-tile -mamx-int8 -mamx-bf16 -mavx512vbmi)
   if(TARGET backend_cpu_test)
     moesaic_instruction_set(backend_cpu_test avx512_vnni_model -Og)  # quickest to compile
     moesaic_kernels(backend_cpu_test amx_model avx512_vnni tests/backend/cpu/models/amx_model.cpp
@@ -55,8 +56,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # Scheduling before it allocates registers, g++ hoists a tile's loads until the sums spill.
   moesaic_instruction_set(moesaic_backend_cpu neon -march=armv8.2-a+dotprod $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
-  moesaic_tier(neon_dot neon)
-  moesaic_tier(neon_i8mm neon -march=armv8.2-a+dotprod+i8mm)
+  moesaic_isa_extension(neon_dot neon)
+  moesaic_isa_extension(neon_i8mm neon -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 add_executable(list_instruction_sets EXCLUDE_FROM_ALL tests/portability/list_instruction_sets.cpp)

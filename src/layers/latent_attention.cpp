@@ -11,10 +11,10 @@ namespace moesaic {
 namespace {
 
 constexpr int kMaxHeads = 1 << 10;
-constexpr int kWidestPart = 1 << 14;
+constexpr int kMaxPartWidth = 1 << 14;
 
 // A projection's rows are, head after head, `plain` values and then the rotary ones.
-struct LmHeadRows {
+struct HeadRows {
   int heads;
   int plain;
   int rotary;
@@ -53,7 +53,7 @@ Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentio
                           IndexRange heads, Value x) {
   if (config.query_rank)
     x = d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
-  const LmHeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
+  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
   const int per_head = rows.plain + rows.rotary;
   const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
                            .matrix({config.shape.heads * per_head, d.ops[x].width}, MatrixRole::Dense);
@@ -64,7 +64,7 @@ Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentio
 
 // Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
 Projected project_key(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
-  const LmHeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
+  const HeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
   const Weight projection =
       (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, config.bias);
   return {d.matmul(x, rows.plain_part(projection)),
@@ -134,11 +134,11 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   const LatentAttentionConfig attention{
       .shape = {.heads = at_most(kMaxHeads, "num_attention_heads"),
                 .latent_dim =
-                    at_most(kWidestPart, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
-                .rotary_dim = at_most(kWidestPart, rotary_key)},
+                    at_most(kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
+                .rotary_dim = at_most(kMaxPartWidth, rotary_key)},
       .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
-      .plain_dim = at_most(kWidestPart, config.spelling({"qk_nope_head_dim", "attention_qk_dim"})),
-      .value_dim = at_most(kWidestPart, config.spelling({"v_head_dim", "attention_v_dim"})),
+      .plain_dim = at_most(kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"})),
+      .value_dim = at_most(kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
       .interleaved = config.flag("rope_interleave", true),
       .bias = config.flag("attention_bias", false)};
   if (attention.shape.rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");

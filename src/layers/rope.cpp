@@ -10,14 +10,14 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kMaxPositions = 1 << 24;  // angles are float32, which counts no further
 
-void stretch_limit(Rope& rope, double positions) {
+void extend_context(Rope& rope, double positions) {
   rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(positions, kMaxPositions)));
 }
 
-// `share` 0 keeps the frequency, and 1 slows it by the whole factor.
-void slow_down(float& frequency, double factor, double share) {
-  share = std::clamp(share, 0.0, 1.0);
-  frequency = static_cast<float>(frequency * (1 - share + share / factor));
+// `ramp` 0 keeps the frequency, and 1 slows it by the whole factor.
+void slow_down(float& frequency, double factor, double ramp) {
+  ramp = std::clamp(ramp, 0.0, 1.0);
+  frequency = static_cast<float>(frequency * (1 - ramp + ramp / factor));
 }
 
 void apply_yarn(Rope& rope, const Config& scaling, double theta) {
@@ -48,7 +48,7 @@ void apply_yarn(Rope& rope, const Config& scaling, double theta) {
       mscale != 0 && mscale_all_dim != 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1);
   rope.factor = static_cast<float>(scaling.number("attention_factor", implied));
   rope.score_factor = static_cast<float>(std::pow(magnitude(mscale_all_dim), 2));
-  stretch_limit(rope, original * factor);
+  extend_context(rope, original * factor);
 }
 
 void apply_llama3(Rope& rope, const Config& scaling) {
@@ -65,7 +65,7 @@ void apply_llama3(Rope& rope, const Config& scaling) {
 void apply_linear(Rope& rope, const Config& scaling) {
   const double factor = scaling.positive("factor");
   for (float& frequency : rope.frequencies) slow_down(frequency, factor, 1);
-  stretch_limit(rope, rope.max_positions * factor);
+  extend_context(rope, rope.max_positions * factor);
 }
 
 }  // namespace

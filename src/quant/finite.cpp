@@ -48,10 +48,10 @@ bool all_finite(Encoding encoding, std::span<const std::byte> elements) {
 
   Word sums = 0;
   for (; elements.size() >= kFiniteStretchBytes; elements = elements.subspan(kFiniteStretchBytes)) {
-    Word stretch = 0;
+    Word chunk = 0;
     for (std::size_t at = 0; at < kFiniteStretchBytes; at += sizeof(Word))
-      stretch |= sum_of(&elements[at], sizeof(Word));
-    sums |= stretch;
+      chunk |= sum_of(&elements[at], sizeof(Word));
+    sums |= chunk;
   }
   for (std::size_t at = 0; at < elements.size(); at += sizeof(Word))
     sums |= sum_of(&elements[at], std::min(sizeof(Word), elements.size() - at));

@@ -11,7 +11,7 @@ def kernel_constant(file: str, name: str) -> int:
     return int(value)
 
 
-KEY_BLOCK = kernel_constant("cpu/kernels/attention_block.h", "kKeyBlock")
+KEY_BLOCK = kernel_constant("cpu/kernels/attention_block.h", "kKeyTileSize")
 KV_BLOCK_SIZE = 16
 
 

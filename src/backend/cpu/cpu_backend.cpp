@@ -13,8 +13,8 @@ namespace {
 
 template <typename Description>
 std::unique_ptr<BoundOp> bind_if_whole(Binder& binder, const Description& op) {
-  if constexpr (requires { bind_step(binder, op); }) {
-    return bind_step(binder, op);
+  if constexpr (requires { bind_op(binder, op); }) {
+    return bind_op(binder, op);
   } else {
     fail("the CPU back end runs this op only in a row chain");
   }
@@ -22,7 +22,7 @@ std::unique_ptr<BoundOp> bind_if_whole(Binder& binder, const Description& op) {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Plan plan, WeightLayout layout, const KernelSet& kernels, Reading reading,
+  CpuExecutable(Plan plan, WeightLayout layout, const KernelSet& kernels, PrefetchPolicy prefetch,
                 ThreadPool& threads, LaunchMode dispatch)
       : plan_(std::move(plan)),
         threads_(threads),
@@ -30,7 +30,7 @@ class CpuExecutable final : public Executable {
         memory_(plan_.bytes),
         weights_(kernels, layout),
         pool_(threads.size()) {
-    Binder binder{plan_, memory_.data(), kernels, reading, weights_, pool_, threads.size()};
+    Binder binder{plan_, memory_.data(), kernels, prefetch, weights_, pool_, threads.size()};
     for (const std::vector<Stage>& stages : plan_.graphs) lists_.emplace_back(stages.size());
     // Matmuls come first, so that an embedding finds the tied head that already holds its table.
     for_each_stage([&](const Stage& stage, Steps& steps) {
@@ -165,7 +165,7 @@ class CpuExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> CpuBackend::bind(Plan plan, WeightLayout layout) {
-  return std::make_unique<CpuExecutable>(std::move(plan), layout, *instruction_set_.kernels, reading_,
+  return std::make_unique<CpuExecutable>(std::move(plan), layout, *instruction_set_.kernels, prefetch_,
                                          threads_, dispatch_);
 }
 

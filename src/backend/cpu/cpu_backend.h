@@ -14,8 +14,8 @@ namespace moesaic::cpu {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const InstructionSet& instruction_set, int threads, LaunchMode dispatch = LaunchMode::Replay,
-             Reading reading = fastest_reading())
-      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch), reading_(reading) {}
+             PrefetchPolicy prefetch = fastest_prefetch_policy())
+      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch), prefetch_(prefetch) {}
 
   std::string name() const override { return std::string(instruction_set_.name); }
   bool runs_fused_ops() const override { return true; }
@@ -25,7 +25,7 @@ class CpuBackend final : public Backend {
   InstructionSet instruction_set_;
   ThreadPool threads_;
   LaunchMode dispatch_;
-  Reading reading_;
+  PrefetchPolicy prefetch_;
 };
 
 }  // namespace moesaic::cpu

@@ -44,10 +44,10 @@ void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads) {
   const auto raise = [&](double& peak, int trials, auto work) {
     peak = std::max(peak, best_rate(pool, trials, work));
   };
-  for (const Reading reading : {kSeveralStreams, kOneStream}) {
+  for (const PrefetchPolicy prefetch : {kSeveralStreams, kOneStream}) {
     raise(peaks.read_bytes, kReadTrials, [&](int thread) {
       for (std::size_t done = 0; done < share; done += kReadPiece)
-        kernels.read_memory(memory.data() + thread * share + done, kReadPiece, reading);
+        kernels.read_memory(memory.data() + thread * share + done, kReadPiece, prefetch);
       return static_cast<std::int64_t>(share);
     });
   }

@@ -42,9 +42,10 @@ std::string absence(const cpu::InstructionSet& set) {
                          : fmt::format("{}: {}; `make test-portability` emulates it", set.name, set.obstacle);
 }
 
-Candidate candidate_for(const cpu::InstructionSet& set, cpu::Reading reading = cpu::fastest_reading()) {
-  const auto make = [set, reading](int threads, LaunchMode dispatch) {
-    return std::make_unique<cpu::CpuBackend>(set, threads, dispatch, reading);
+Candidate candidate_for(const cpu::InstructionSet& set,
+                        cpu::PrefetchPolicy prefetch = cpu::fastest_prefetch_policy()) {
+  const auto make = [set, prefetch](int threads, LaunchMode dispatch) {
+    return std::make_unique<cpu::CpuBackend>(set, threads, dispatch, prefetch);
   };
   return {std::string(set.name), make, absence(set)};
 }
@@ -233,8 +234,8 @@ TEST_P(EveryInstructionSet, MeasuringBandwidthReadsEveryWord) {
   const auto bytes = std::as_bytes(std::span(words));
   for (std::int32_t& word : words) {
     word = 7;
-    for (const cpu::Reading reading : {cpu::kOneStream, cpu::kSeveralStreams})
-      ASSERT_EQ(GetParam().kernels->read_memory(bytes.data(), bytes.size(), reading), 7);
+    for (const cpu::PrefetchPolicy prefetch : {cpu::kOneStream, cpu::kSeveralStreams})
+      ASSERT_EQ(GetParam().kernels->read_memory(bytes.data(), bytes.size(), prefetch), 7);
     word = 0;
   }
 }

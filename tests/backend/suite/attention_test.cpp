@@ -11,7 +11,7 @@
 namespace moesaic::test {
 namespace {
 
-constexpr int kKeyBlock = 128;  // of every back end
+constexpr int kKeyTileSize = 128;  // of every back end
 
 using Shape = std::variant<op::HeadShape, op::LatentShape>;
 
@@ -122,8 +122,8 @@ void expect_the_reference_in_prefill_and_decode(const Candidate& candidate, cons
 TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
-                      {{1, 2 * kKeyBlock + 3, 17}, op::HeadShape{2, 2, 8}},
-                      {{kKeyBlock + 1, 16}, op::HeadShape{3, 1, 34}, CacheType::F16},
+                      {{1, 2 * kKeyTileSize + 3, 17}, op::HeadShape{2, 2, 8}},
+                      {{kKeyTileSize + 1, 16}, op::HeadShape{3, 1, 34}, CacheType::F16},
                       {{33}, op::HeadShape{16, 2, 64}},
                       {{37}, op::HeadShape{3, 1, 128}, CacheType::F16},
                       {{5, 3}, op::HeadShape{100, 1, 6}, CacheType::F16},  // more heads than a block takes
@@ -133,7 +133,7 @@ TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
 TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
-                      {{1, kKeyBlock + 3, 17}, op::LatentShape{3, 10, 2}},
+                      {{1, kKeyTileSize + 3, 17}, op::LatentShape{3, 10, 2}},
                       {{19, 2}, op::LatentShape{5, 45, 18}, CacheType::F16},
                       {{7, 1}, op::LatentShape{19, 512, 64}},
                       {{3, 2}, op::LatentShape{133, 16, 6}, CacheType::F16},  // more heads than a block takes
@@ -143,9 +143,9 @@ TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) 
 TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName) {
   for (const CacheType type : {CacheType::Int8, CacheType::E4M3, CacheType::F32}) {
     const std::vector<Case> cases{
-        {{1, kKeyBlock + 3, 17}, op::HeadShape{4, 2, 10}, type},
+        {{1, kKeyTileSize + 3, 17}, op::HeadShape{4, 2, 10}, type},
         {{18}, op::HeadShape{2, 1, 200}, type},
-        {{2, kKeyBlock + 2}, op::LatentShape{2, 10, 2}, type},
+        {{2, kKeyTileSize + 2}, op::LatentShape{2, 10, 2}, type},
         {{18}, op::LatentShape{3, 210, 18}, type},
     };
     if (GetParam().runs_scaled_caches) {
@@ -164,7 +164,7 @@ TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName
 // A few tokens over a long context, as in decoding and in checking drafts, for which a back end may share out
 // the keys. Two of them lie on either side of a block's edge.
 TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSharedOut) {
-  constexpr int kLength = 6 * kKeyBlock + 1;
+  constexpr int kLength = 6 * kKeyTileSize + 1;
   for (const Shape& shape :
        {Shape{op::HeadShape{4, 2, 6}}, Shape{op::LatentShape{2, 7, 2}}, Shape{op::LatentShape{35, 5, 2}}}) {
     const AttentionProblem last({{kLength, 3}, shape, CacheType::Bf16, {kLength - 1}});
@@ -189,7 +189,7 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
     const int kv_heads = dice.between(1, 2);
     const int group = dice.between(1, 36);
     const int dim = dice.between(1, 40);
-    const int length = dice.between(2 * kKeyBlock, 7 * kKeyBlock);
+    const int length = dice.between(2 * kKeyTileSize, 7 * kKeyTileSize);
     Case wanted{{length},
                 seed % 2 == 0 ? Shape{op::HeadShape{kv_heads * group, kv_heads, dim}}
                               : Shape{op::LatentShape{group, dim, dice.between(1, 20)}},

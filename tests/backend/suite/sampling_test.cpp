@@ -160,10 +160,11 @@ TEST_P(EveryBackend, DrawsFollowTheFilteredDistribution) {
   }
   Problem problem(kDraws);
   const Output tokens = problem.on(GetParam(), sample(problem, 5, logits, requests));
-  std::vector<double> shares(5);
-  for (int draw = 0; draw < kDraws; ++draw) shares.at(tokens.at<SampledToken>(draw).token) += 1.0 / kDraws;
+  std::vector<double> frequencies(5);
+  for (int draw = 0; draw < kDraws; ++draw)
+    frequencies.at(tokens.at<SampledToken>(draw).token) += 1.0 / kDraws;
   for (int token = 0; token < 5; ++token) {
-    EXPECT_NEAR(shares[token], kept[token], 4 * std::sqrt(kept[token] * (1 - kept[token]) / kDraws));
+    EXPECT_NEAR(frequencies[token], kept[token], 4 * std::sqrt(kept[token] * (1 - kept[token]) / kDraws));
   }
 }
 

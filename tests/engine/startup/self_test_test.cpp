@@ -94,7 +94,7 @@ TEST(SelfTest, TriesTheRoundingOfActivationsInUse) {
 }
 
 template <bool Latent>
-void attend_slightly_off(const cpu::AttentionBlock& block) {
+void attend_slightly_off(const cpu::AttentionTile& block) {
   sound().attend(block);
   if (block.layout.latent == Latent) reinterpret_cast<cpu::Summary*>(block.summaries)->sum *= 1.001F;
 }

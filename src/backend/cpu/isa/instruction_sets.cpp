@@ -10,7 +10,7 @@
 
 #include <string>
 
-#include "backend/cpu/isa/extensions/tier.h"
+#include "backend/cpu/isa/extensions/extension.h"
 #include "core/error.h"
 
 namespace moesaic::cpu {
@@ -127,7 +127,7 @@ const InstructionSet& find_instruction_set(std::string_view name) {
   fail("--isa {}: {}; choose from {}", name, obstacle, choices);
 }
 
-Reading fastest_reading() {
+PrefetchPolicy fastest_prefetch_policy() {
 #if defined(__x86_64__)
   // g++ 12 has no name for Zen 5, which is AMD's first core with this instruction.
   if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect")) return kOneStream;

@@ -22,6 +22,6 @@ const std::vector<InstructionSet>& instruction_sets();
 const InstructionSet& find_instruction_set(std::string_view name);
 
 // For this processor, whichever set runs on it.
-Reading fastest_reading();
+PrefetchPolicy fastest_prefetch_policy();
 
 }  // namespace moesaic::cpu

@@ -1,16 +1,16 @@
 #include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/key_block.h"
+#include "backend/cpu/kernels/key_tile.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
-static_assert(kKeyBlock <= kPanelSteps);
+static_assert(kKeyTileSize <= kPanelSteps);
 
 // Two matmuls with a softmax between them. Lanes past a query's keys, or past the values' channels, get
 // meaningless sums that reach no output.
-class Attention : KeyBlock {
+class Attention : KeyTile {
  public:
-  explicit Attention(const AttentionBlock& block) : KeyBlock(block) {
+  explicit Attention(const AttentionTile& tile) : KeyTile(tile) {
     const std::size_t tiles = (rows_ + kFloatTileRows - 1) / kFloatTileRows;
     plan_lookahead(tiles * (key_dim_ + layout_.dims[value_part_]) / kPair);
   }
@@ -46,11 +46,11 @@ class Attention : KeyBlock {
     for (int key = 0; key < keys_; key += kPair) {
       while (visible_[first] <= key) ++first;
       const Product product{.rows = rows_ - first,
-                            .scalars = block_.queries + (skipped_ + first) * key_dim_ + channel,
+                            .scalars = tile_.queries + (skipped_ + first) * key_dim_ + channel,
                             .scalar_stride = key_dim_,
                             .depth = depth,
                             .output = scores(first) + key,
-                            .output_stride = kKeyBlock,
+                            .output_stride = kKeyTileSize,
                             .outcome = channel == 0 ? Product::Outcome::Replace : Product::Outcome::Continue};
       body(product, key, key + kLanes < keys_ ? key + kLanes : key);
     }
@@ -58,12 +58,12 @@ class Attention : KeyBlock {
 
   void score_keys() {
     const auto place = [&](int key) -> std::size_t {
-      return kv_blocks_[key / kKvBlockSize] - block_.cache + offset(0, 0, 0, key % kKvBlockSize);
+      return kv_blocks_[key / kKvBlockSize] - tile_.cache + offset(0, 0, 0, key % kKvBlockSize);
     };
     for (int channel = 0; channel < layout_.dims[0]; channel += kPanelSteps) {
       const int squares = least(kPanelSteps, layout_.dims[0] - channel) / kSquareSide;
       const std::byte* starts[kPanelSquares];
-      for (int i = 0; i < squares; ++i) starts[i] = block_.cache + offset(0, channel / kSquareSide + i);
+      for (int i = 0; i < squares; ++i) starts[i] = tile_.cache + offset(0, channel / kSquareSide + i);
       for_each_key_panel(channel, squares * kSquareSide, [&](const Product& product, int left, int right) {
         widen_and_multiply(product, layout_.type, {starts, squares, place(left), place(right)}, panel_,
                            lookahead_);
@@ -91,7 +91,7 @@ class Attention : KeyBlock {
 
   // A key's scale goes on its score, and a value's on its weight.
   void apply_scales(int part) const {
-    Floats factors[kKeyBlock / kLanes];
+    Floats factors[kKeyTileSize / kLanes];
     for (int key = 0; key < keys_; key += kLanes) factors[key / kLanes] = load<Floats>(scales(part, key));
     for (int row = 0; row < rows_; ++row) {
       float* at = scores(row);
@@ -107,13 +107,13 @@ class Attention : KeyBlock {
     };
     Product product{.rows = rows_,
                     .scalars = scores(0),
-                    .scalar_stride = kKeyBlock,
+                    .scalar_stride = kKeyTileSize,
                     .depths = visible_[0] == kv_blocks_for(keys_) * kKvBlockSize ? nullptr : visible_,
                     .depth = keys_,
                     .output = weighted_values(0),
-                    .output_stride = block_.summary_stride / sizeof(float),
-                    .outcome = block_.fresh ? Product::Outcome::Replace : Product::Outcome::Fold,
-                    .shares = {earlier_shares_, added_shares_}};
+                    .output_stride = tile_.summary_stride / sizeof(float),
+                    .outcome = tile_.fresh ? Product::Outcome::Replace : Product::Outcome::Fold,
+                    .rescales = {earlier_rescales_, added_rescales_}};
     for (int left = 0; left < dim; left += kPair, product.output += kPair) {
       const int right = left + kLanes < dim ? left + kLanes : left;
       widen_and_multiply(product, layout_.type, {kv_blocks_, kv_blocks_for(keys_), place(left), place(right)},
@@ -126,7 +126,7 @@ class Attention : KeyBlock {
 
 }  // namespace
 
-void attend(const AttentionBlock& block) { Attention(block).run(); }
+void attend(const AttentionTile& tile) { Attention(tile).run(); }
 
 void fold(const Summary* next, int value_dim, Summary* total) {
   const Folding folding(splat(total->maximum), splat(next->maximum));
@@ -134,8 +134,8 @@ void fold(const Summary* next, int value_dim, Summary* total) {
   const auto* added = reinterpret_cast<const float*>(next + 1);
   auto* values = reinterpret_cast<float*>(total + 1);
   for (int d = 0; d < value_dim; d += kLanes) {
-    store(fold_values(load<Floats>(values + d), folding.earlier_share[0], load<Floats>(added + d),
-                      folding.added_share[0]),
+    store(fold_values(load<Floats>(values + d), folding.earlier_rescale[0], load<Floats>(added + d),
+                      folding.added_rescale[0]),
           values + d);
   }
 }

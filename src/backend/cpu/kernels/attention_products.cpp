@@ -68,7 +68,7 @@ class Tile {
 
   [[gnu::always_inline]] void finish() {
     const std::size_t stride = product_.output_stride;
-    const Shares shares = product_.shares;
+    const Rescales rescales = product_.rescales;
     const bool fold = product_.outcome == Product::Outcome::Fold;
     float* output = product_.output + first_ * stride;
 #pragma GCC unroll 12
@@ -76,8 +76,8 @@ class Tile {
       Floats left = sums_[row][0];
       Floats right = sums_[row][1];
       if (fold) {
-        const float earlier = shares.earlier[first_ + row];
-        const float added = shares.added[first_ + row];
+        const float earlier = rescales.earlier[first_ + row];
+        const float added = rescales.added[first_ + row];
         left = fold_values(load<Floats>(output), earlier, left, added);
         right = fold_values(load<Floats>(output + kLanes), earlier, right, added);
       }

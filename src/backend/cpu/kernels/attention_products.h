@@ -38,13 +38,13 @@ struct Squares {
 };
 
 // What an earlier sum and a new one are multiplied by as they are folded.
-struct Shares {
+struct Rescales {
   const float* earlier;
   const float* added;
 };
 
-inline Floats fold_values(Floats earlier, float earlier_share, Floats added, float added_share) {
-  return fma(earlier, splat(earlier_share), added * added_share);
+inline Floats fold_values(Floats earlier, float earlier_rescale, Floats added, float added_rescale) {
+  return fma(earlier, splat(earlier_rescale), added * added_rescale);
 }
 
 // sum[row][lane] = the sum, in order of step, of scalars[row][step] * panel[step][lane]. Every row's
@@ -60,7 +60,7 @@ struct Product {
   float* output;
   std::size_t output_stride;
   Outcome outcome;
-  Shares shares;  // of each row, for Fold
+  Rescales rescales;  // of each row, for Fold
 };
 
 // Lookahead::step() is called once for each tile of rows and each square.

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cpu/kernels/attention_block.h"
+#include "backend/cpu/kernels/attention_tile.h"
 #include "core/float_type.h"
 #include "quant/activations.h"
 #include "quant/weight_format.h"
@@ -21,20 +21,20 @@ inline constexpr int kWordBytes = 4;
 inline constexpr int kMaxStreams = 4;
 
 // How a kernel reads weights that it uses once. Processors differ in what is fastest; no bit depends on it.
-struct Reading {
+struct PrefetchPolicy {
   bool several_streams;  // one row takes kMaxStreams strips at once, and two rows take two
   std::size_t ahead;     // bytes to prefetch, over all streams
 };
 // On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
-inline constexpr Reading kSeveralStreams{.several_streams = true, .ahead = 2048};
+inline constexpr PrefetchPolicy kSeveralStreams{.several_streams = true, .ahead = 2048};
 // On Zen 5 and Emerald Rapids, this decodes 6% to 11% faster than the above.
-inline constexpr Reading kOneStream{.several_streams = false, .ahead = 4096};
+inline constexpr PrefetchPolicy kOneStream{.several_streams = false, .ahead = 4096};
 
 // How many rows a matmul takes at a time. They should stay in the second-level cache while the weights stream
 // past them.
 struct Blocking {
   std::size_t bytes;
-  int least_rows, most_rows;
+  int min_rows, max_rows;
   int unit = 1;  // of rows
 };
 struct Blockings {
@@ -62,7 +62,7 @@ struct MatmulBlock {
   bool same_rows;     // as in the last block, since which nothing has touched the panels
   const std::byte* strips;
   int strip_count;
-  Reading reading;
+  PrefetchPolicy prefetch;
   const std::byte* scales;  // [strip][group][lane of the strip]
   const std::byte* zeros;   // likewise
   const float* bias;        // [strip][lane]; may be null
@@ -94,7 +94,7 @@ struct KernelSet {
                std::byte* strip_vector);
   void (*matmul)(const MatmulBlock& block);
   const Blockings* blockings;
-  void (*attend)(const AttentionBlock& block);
+  void (*attend)(const AttentionTile& tile);
   // Folds the summary of the next block of keys into that of all before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
 
@@ -118,7 +118,7 @@ struct KernelSet {
   float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
 
   // For the roofline. `bytes` is a multiple of 4096; the others return the multiply-adds that they did.
-  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, Reading reading);
+  std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, PrefetchPolicy prefetch);
   std::int64_t (*spin_int8)(int rounds);
   std::int64_t (*spin_float)(int rounds);
   std::int64_t (*spin_mx)(int rounds);  // as for MX activations

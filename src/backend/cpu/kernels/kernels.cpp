@@ -7,8 +7,8 @@ namespace moesaic::cpu::MOESAIC_ISA {
 static_assert(kInt8TileRows <= kMaxTileRows && kFloatTileRows <= kMaxTileRows);
 
 // Int8 rows always come so many at a time: preparing a strip for fewer costs more than the misses do.
-constexpr Blockings kBlockings{.int8 = {.bytes = 192 << 10, .least_rows = 96, .most_rows = 96},
-                               .floats = {.bytes = 192 << 10, .least_rows = 24, .most_rows = 96}};
+constexpr Blockings kBlockings{.int8 = {.bytes = 192 << 10, .min_rows = 96, .max_rows = 96},
+                               .floats = {.bytes = 192 << 10, .min_rows = 24, .max_rows = 96}};
 
 constinit const KernelSet kKernels{
     .lanes = kLanes,

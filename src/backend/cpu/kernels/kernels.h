@@ -8,7 +8,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 void pack(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,
           std::byte* strip_vector);
 void matmul(const MatmulBlock& block);
-void attend(const AttentionBlock& block);
+void attend(const AttentionTile& tile);
 void fold(const Summary* next, int value_dim, Summary* total);
 
 void scale(const float* x, float factor, int n, float* output);
@@ -24,7 +24,7 @@ float maximum(const float* x, int n);
 float exponentials(const float* x, float shift, float factor, int n, float* output);
 float keep_at_least(const float* keys, float least_key, int n, float* weights);
 
-std::int32_t read_memory(const std::byte* start, std::size_t bytes, Reading reading);
+std::int32_t read_memory(const std::byte* start, std::size_t bytes, PrefetchPolicy prefetch);
 std::int64_t spin_int8(int rounds);
 std::int64_t spin_float(int rounds);
 

@@ -1,5 +1,5 @@
+#include "backend/cpu/kernels/int16_accumulator.h"
 #include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/short_sums.h"
 #include "backend/cpu/kernels/strips.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
@@ -7,11 +7,11 @@ namespace {
 
 // With this few rows a tile takes two strips, for more independent sums and more reads in flight.
 constexpr int kMaxWideRows = 2;
-constexpr int kLeastExpandedRows = 13;
-// With fewer, preparing the weights and the rows for ShortSums takes longer than it saves.
-constexpr int kLeastShortRows = 9;
-constexpr int kLeastShortStrips = 256 / (kStripVectors * kLanes);
-constexpr int kLeastShortGroup = 128;
+constexpr int kMinExpandedRows = 13;
+// With fewer, preparing the weights and the rows for Int16Accumulator takes longer than it saves.
+constexpr int kMinInt16Rows = 9;
+constexpr int kMinInt16Strips = 256 / (kStripVectors * kLanes);
+constexpr int kMinInt16Group = 128;
 
 struct Tile {
   int first_row;
@@ -47,7 +47,8 @@ void run_strip(const MatmulBlock& block, int strip, const std::byte* weights, fl
   const int tiles = (block.row_count + Product::kTileRows - 1) / Product::kTileRows;
   const std::size_t steps = tiles * strip_bytes<Product>(block) / kPairBytes;
   for (int tile = 0, row = 0; tile < tiles; ++tile) {
-    const Walk walk{weights, 0, tiles == 1 ? weights + block.reading.ahead : next + next_bytes * tile / tiles,
+    const Walk walk{weights, 0,
+                    tiles == 1 ? weights + block.prefetch.ahead : next + next_bytes * tile / tiles,
                     (next_bytes + steps - 1) / steps};
     const int count = (block.row_count - row) / (tiles - tile);
     with_count<Product::kTileRows>(
@@ -58,15 +59,15 @@ void run_strip(const MatmulBlock& block, int strip, const std::byte* weights, fl
 
 // Takes few rows through as many strips from `first` on as make whole tiles, and returns the next. A tile's
 // strips come from equal parts of that range, which makes as many unbroken streams.
-template <typename Product, int MostRows, int Strips>
+template <typename Product, int MaxRows, int Strips>
 int run_wide_tiles(const MatmulBlock& block, int first, float factor) {
-  if (block.row_count > MostRows) return first;
+  if (block.row_count > MaxRows) return first;
   const std::size_t bytes = strip_bytes<Product>(block);
   const int gap = (block.strip_count - first) / Strips;
   for (int strip = first; strip < first + gap; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
-    const Walk walk{weights, gap * bytes, weights + block.reading.ahead / Strips, kPairBytes};
-    with_count<MostRows>(block.row_count, [&](auto rows) {
+    const Walk walk{weights, gap * bytes, weights + block.prefetch.ahead / Strips, kPairBytes};
+    with_count<MaxRows>(block.row_count, [&](auto rows) {
       run_tile<Product, rows.kValue, Strips>(block, {0, strip, gap, factor}, walk);
     });
   }
@@ -78,9 +79,9 @@ void multiply(const MatmulBlock& block, float factor = 1) {
   const std::size_t bytes = strip_bytes<Product>(block);
   int first = 0;
   if constexpr (Product::kOutrunsMemory) {
-    if (block.reading.several_streams) first = run_wide_tiles<Product, 1, kMaxStreams>(block, first, factor);
+    if (block.prefetch.several_streams) first = run_wide_tiles<Product, 1, kMaxStreams>(block, first, factor);
   }
-  if (block.reading.several_streams || !Product::kOutrunsMemory)
+  if (block.prefetch.several_streams || !Product::kOutrunsMemory)
     first = run_wide_tiles<Product, kMaxWideRows, 2>(block, first, factor);
   for (int strip = first; strip < block.strip_count; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
@@ -109,7 +110,7 @@ void expand(const MatmulBlock& block, int strip, const std::byte* pair) {
 // With many rows, each strip is decoded once, into the cache. The arithmetic is the same either way.
 template <typename Element>
 void multiply_float_rows(const MatmulBlock& block) {
-  if (Element::kCheap || block.row_count < kLeastExpandedRows || block.scratch == nullptr) {
+  if (Element::kCheap || block.row_count < kMinExpandedRows || block.scratch == nullptr) {
     return multiply<FloatProduct<Element>>(block, Element::kFactor);
   }
   const std::size_t bytes = strip_bytes<FloatProduct<Element>>(block);
@@ -121,23 +122,23 @@ void multiply_float_rows(const MatmulBlock& block) {
   }
 }
 
-// Returns false, having written no output, if the block or the instruction set does not suit ShortSums.
+// Returns false, having written no output, if the block or the instruction set does not suit
+// Int16Accumulator.
 template <typename Pairs>
-bool multiply_in_short_sums(const MatmulBlock& block) {
+bool multiply_in_int16(const MatmulBlock& block) {
   if constexpr (!Defined<Pairs>) {
     return false;
   } else {
     const bool four_bit = block.format.encoding == Encoding::Int4;
     const bool grouped = block.format.group != 0 && block.format.group < block.depth;
     const int chunk = grouped ? block.format.group : kChunkBytes / (kStripVectors * kLanes);
-    if (block.scratch == nullptr || block.row_count < kLeastShortRows ||
-        block.strip_count < kLeastShortStrips || chunk < kLeastShortGroup || chunk > kChunkInputs ||
-        chunk % kVectorBytes != 0) {
+    if (block.scratch == nullptr || block.row_count < kMinInt16Rows || block.strip_count < kMinInt16Strips ||
+        chunk < kMinInt16Group || chunk > kChunkInputs || chunk % kVectorBytes != 0) {
       return false;
     }
     auto* const sums = reinterpret_cast<Ints(*)[kStripVectors]>(block.scratch);
     auto* const totals = reinterpret_cast<Floats(*)[kStripVectors]>(sums + block.row_count);
-    ShortSums<Pairs> rows(block, chunk, reinterpret_cast<std::byte*>(totals + block.row_count));
+    Int16Accumulator<Pairs> rows(block, chunk, reinterpret_cast<std::byte*>(totals + block.row_count));
     if (!rows.pack()) return false;
 
     const int word_inputs = four_bit ? Int4Dot::kInputsPerWord : Int8Dot::kInputsPerWord;
@@ -152,7 +153,7 @@ bool multiply_in_short_sums(const MatmulBlock& block) {
         for (std::size_t begin = group.begin; begin < group.end; begin += chunk) {
           const int inputs = least(chunk, static_cast<int>(group.end - begin));
           const std::size_t bytes = (inputs + word_inputs - 1) / word_inputs * kPairBytes;
-          rows.add_chunk(weights, inputs, weights + chunk_bytes + block.reading.ahead, bytes, sums);
+          rows.add_chunk(weights, inputs, weights + chunk_bytes + block.prefetch.ahead, bytes, sums);
           weights += bytes;
         }
         for (int row = 0; row < block.row_count; ++row) {
@@ -168,7 +169,7 @@ bool multiply_in_short_sums(const MatmulBlock& block) {
 }
 
 void multiply_int8_rows(const MatmulBlock& block) {
-  if (multiply_in_short_sums<PairProducts>(block)) return;
+  if (multiply_in_int16<PairProducts>(block)) return;
   if (block.format.encoding == Encoding::Int4) return multiply<IntegerProduct<Int4Dot>>(block);
   for (int row = 0; row < block.row_count; ++row) {
     if (load<Int8RowHeader>(block.rows[row]).has_lowest != 0)

@@ -91,11 +91,11 @@ float maximum(const float* x, int n) {
 
 float exponentials(const float* x, float shift, float factor, int n, float* output) {
   // Summed in stretches, so that the rounding error stays small over a whole vocabulary.
-  constexpr int kStretch = 1024;
+  constexpr int kChunk = 1024;
   Floats total{};
-  for (int start = 0; start < n; start += kStretch) {
+  for (int start = 0; start < n; start += kChunk) {
     Floats sum{};
-    for_each_vector(least(kStretch, n - start), [&](int i, int count) {
+    for_each_vector(least(kChunk, n - start), [&](int i, int count) {
       const Floats e = exp((load_first(x + start + i, count, -kInfinity) - shift) * factor);
       store_first(e, count, output + start + i);
       sum += e;

@@ -12,11 +12,11 @@ namespace moesaic::cpu {
 namespace {
 
 // A unit is cut if it has more than one such share of the work, so fewer units are cut than there are shares.
-constexpr int kSharesPerThread = 2;
-constexpr int kLeastRangeBlocks = 2;  // a range's first keys are not fetched ahead
-constexpr int kHeldSummaries = 256;   // by one thread
-constexpr int kLeastUnitHeads = 16;   // with fewer, widening the keys would cost much beside using them
-static_assert(kLeastRangeBlocks * kMaxQueries <= kHeldSummaries);
+constexpr int kAttentionTasksPerThread = 2;
+constexpr int kMinSplitTiles = 2;    // a range's first keys are not fetched ahead
+constexpr int kHeldSummaries = 256;  // by one thread
+constexpr int kMinUnitHeads = 16;    // with fewer, widening the keys would cost much beside using them
+static_assert(kMinSplitTiles * kMaxQueries <= kHeldSummaries);
 
 // Some channels of every head's query.
 struct QueryPart {
@@ -36,10 +36,10 @@ struct Shape {
 // that read the same keys. A unit that would keep the other threads waiting is cut into ranges of key blocks.
 // A later range holds each block's summary until the ranges before it are folded, so the blocks still fold
 // from left to right.
-class AttentionStep final : public BoundOp {
+class BoundAttention final : public BoundOp {
  public:
   template <typename Description>
-  AttentionStep(Binder& binder, const Description& op, Shape shape)
+  BoundAttention(Binder& binder, const Description& op, Shape shape)
       : kernels_(binder.kernels),
         pool_(binder.pool),
         shape_(std::move(shape)),
@@ -52,8 +52,8 @@ class AttentionStep final : public BoundOp {
         block_table_(binder.view(op.block_table)),
         cache_(binder.view(op.cache)),
         output_(binder.view(op.output)),
-        relays_(std::size_t{kSharesPerThread} * binder.threads) {
-    std::size_t floats = kKeyBlock;  // for each query: its scores, and itself
+        relays_(std::size_t{kAttentionTasksPerThread} * binder.threads) {
+    std::size_t floats = kKeyTileSize;  // for each query: its scores, and itself
     for (const QueryPart& part : shape_.query_parts) floats += part.padded_dim;
     binder.need_thread_scratch(kHeldSummaries * summary_bytes(shape_.value_dim) +
                                attention_panel_bytes(layout_) + kMaxQueries * floats * sizeof(float));
@@ -76,9 +76,9 @@ class AttentionStep final : public BoundOp {
 
   struct Run {
     int first_row, rows;
-    int blocks;  // of keys
+    int tiles;  // of keys
 
-    std::int64_t work() const { return std::int64_t{rows} * blocks; }
+    std::int64_t work() const { return std::int64_t{rows} * tiles; }
   };
 
   class Task;
@@ -100,70 +100,69 @@ class AttentionStep final : public BoundOp {
 };
 
 // One thread's work on a unit.
-class AttentionStep::Task {
+class BoundAttention::Task {
  public:
-  Task(const AttentionStep& step, const Unit& unit, std::byte* scratch)
-      : step_(step),
+  Task(const BoundAttention& bound, const Unit& unit, std::byte* scratch)
+      : op_(bound),
         unit_(unit),
         query_count_(unit.rows * unit.heads),
-        held_{scratch, summary_bytes(step.shape_.value_dim)},
+        held_{scratch, summary_bytes(bound.shape_.value_dim)},
         panels_(held_.row(kHeldSummaries)),
-        scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(step.layout_))),
-        queries_(scores_ + std::ptrdiff_t{kMaxQueries} * kKeyBlock) {
+        scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(bound.layout_))),
+        queries_(scores_ + std::ptrdiff_t{kMaxQueries} * kKeyTileSize) {
     float* to = queries_;
     for (int query = 0; query < query_count_; ++query) {
-      key_counts_[query] = step.key_count(row(query));
-      for (const QueryPart& part : step.shape_.query_parts) {
-        step.kernels_.scale(part.rows.row<float>(row(query)) + head(query) * part.dim, step.query_scale_,
-                            part.dim, to);
+      key_counts_[query] = bound.key_count(row(query));
+      for (const QueryPart& part : bound.shape_.query_parts) {
+        bound.kernels_.scale(part.rows.row<float>(row(query)) + head(query) * part.dim, bound.query_scale_,
+                             part.dim, to);
         to = std::fill_n(to + part.dim, part.padded_dim - part.dim, 0.0F);
       }
     }
   }
 
   void run_whole() {
-    for (int start = 0; start < keys(); start += kKeyBlock) attend(start, held_, start == 0);
+    for (int start = 0; start < keys(); start += kKeyTileSize) attend(start, held_, start == 0);
     for (int query = 0; query < query_count_; ++query) write_output(query, held_);
   }
 
-  void run_first_range(int end, Relay& relay, int thread) {
-    const BufferView totals{step_.pool_.acquire(thread), held_.stride};
-    for (int start = 0; start < end; start += kKeyBlock) attend(start, totals, start == 0);
+  void run_first_split(int end, Relay& relay, int thread) {
+    const BufferView totals{op_.pool_.acquire(thread), held_.stride};
+    for (int start = 0; start < end; start += kKeyTileSize) attend(start, totals, start == 0);
     for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
     relay.totals.store(totals.data, std::memory_order_release);
   }
 
   // Totals are handed on query by query, so that many ranges can fold at once. The range before this one was
   // claimed earlier, by a thread that is at work on it.
-  void run_later_range(int begin, int most_keys, Relay& relay) {
-    const int end = std::min(keys(), begin + most_keys);
+  void run_later_split(int begin, int max_keys, Relay& relay) {
+    const int end = std::min(keys(), begin + max_keys);
     BufferView totals{nullptr, held_.stride};
     const auto has_come = [&](int query) {
       if (totals.data == nullptr) totals.data = relay.totals.load(std::memory_order_acquire);
       return totals.data != nullptr && folded_keys(query, totals).load(std::memory_order_acquire) == begin;
     };
     const auto held = [&](int start) {
-      return BufferView{held_.row((start - begin) / kKeyBlock * query_count_), held_.stride};
+      return BufferView{held_.row((start - begin) / kKeyTileSize * query_count_), held_.stride};
     };
 
     int held_end = begin;
-    for (; held_end < end && !has_come(query_count_ - 1); held_end += kKeyBlock)
+    for (; held_end < end && !has_come(query_count_ - 1); held_end += kKeyTileSize)
       attend(held_end, held(held_end), true);
     for (int query = 0; query < query_count_; ++query) {
       while (!has_come(query)) std::this_thread::yield();
-      for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyBlock) {
-        step_.kernels_.fold(held(start).row<Summary>(query), step_.shape_.value_dim,
-                            totals.row<Summary>(query));
+      for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyTileSize) {
+        op_.kernels_.fold(held(start).row<Summary>(query), op_.shape_.value_dim, totals.row<Summary>(query));
       }
       if (held_end >= end) hand_on(query, totals, end);
     }
     if (held_end < end) {
-      for (int start = held_end; start < end; start += kKeyBlock) attend(start, totals, false);
+      for (int start = held_end; start < end; start += kKeyTileSize) attend(start, totals, false);
       for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
     }
     if (end < keys()) return;
     relay.totals.store(nullptr, std::memory_order_relaxed);
-    step_.pool_.release(totals.data);
+    op_.pool_.release(totals.data);
   }
 
  private:
@@ -176,15 +175,15 @@ class AttentionStep::Task {
   }
 
   void attend(int start, BufferView summaries, bool fresh) {
-    step_.kernels_.attend({
+    op_.kernels_.attend({
         .start = start,
         .key_counts = key_counts_.data(),
         .query_count = query_count_,
         .queries = queries_,
-        .kv_blocks = step_.block_table_.row<std::int32_t>(step_.sequence(unit_.first_row)),
-        .cache = step_.cache_.data + unit_.first_head / step_.shape_.group * head_bytes(step_.layout_),
-        .kv_block_stride = step_.cache_.stride,
-        .layout = step_.layout_,
+        .kv_blocks = op_.block_table_.row<std::int32_t>(op_.sequence(unit_.first_row)),
+        .cache = op_.cache_.data + unit_.first_head / op_.shape_.group * head_bytes(op_.layout_),
+        .kv_block_stride = op_.cache_.stride,
+        .layout = op_.layout_,
         .summaries = summaries.data,
         .summary_stride = summaries.stride,
         .fresh = fresh,
@@ -201,13 +200,13 @@ class AttentionStep::Task {
   }
 
   void write_output(int query, BufferView totals) const {
-    const int dim = step_.shape_.value_dim;
+    const int dim = op_.shape_.value_dim;
     const Summary* total = totals.row<Summary>(query);
-    step_.kernels_.scale(reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
-                         step_.output_.row<float>(row(query)) + head(query) * dim);
+    op_.kernels_.scale(reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
+                       op_.output_.row<float>(row(query)) + head(query) * dim);
   }
 
-  const AttentionStep& step_;
+  const BoundAttention& op_;
   const Unit unit_;
   const int query_count_;
   const BufferView held_;
@@ -218,22 +217,21 @@ class AttentionStep::Task {
   bool has_attended_ = false;
 };
 
-AttentionStep::Run AttentionStep::run_before(int end_row) const {
+BoundAttention::Run BoundAttention::run_before(int end_row) const {
   int first = end_row - 1;
   while (first > 0 && end_row - first < run_tokens_ && sequence(first - 1) == sequence(first)) --first;
-  return {first, end_row - first, ceil_div(key_count(end_row - 1), kKeyBlock)};
+  return {first, end_row - first, ceil_div(key_count(end_row - 1), kKeyTileSize)};
 }
 
 // A whole group, or a part of one if that is too large or leaves threads without a unit.
-int AttentionStep::unit_heads(int runs, int threads) const {
+int BoundAttention::unit_heads(int runs, int threads) const {
   const int group = shape_.group;
-  const int wanted_parts =
-      std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kLeastUnitHeads);
+  const int wanted_parts = std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kMinUnitHeads);
   return ceil_div(group, std::max(wanted_parts, ceil_div(group, kMaxQueries)));
 }
 
 // Runs are taken from the last row back: late tokens see more keys, and long tasks should come first.
-void AttentionStep::run(const Worker& worker) {
+void BoundAttention::run(const Worker& worker) {
   const int rows = rows_.count(worker.counts);
   if (rows == 0) return;
   int runs = 0;
@@ -243,7 +241,7 @@ void AttentionStep::run(const Worker& worker) {
     work += run.work();
     end = run.first_row;
   }
-  const int shares = worker.threads == 1 ? 1 : kSharesPerThread * worker.threads;
+  const int target_tasks = worker.threads == 1 ? 1 : kAttentionTasksPerThread * worker.threads;
   const int heads = unit_heads(runs, worker.threads);
   const int group = shape_.group;
   const int group_units = ceil_div(group, heads);
@@ -252,41 +250,41 @@ void AttentionStep::run(const Worker& worker) {
   int task = claim();
   for (int end = rows, first_task = 0, first_relay = 0; end > 0;) {
     const Run run = run_before(end);
-    const int wanted_ranges = static_cast<int>(ceil_div(run.work() * shares, work * units));
-    const int range_blocks = wanted_ranges == 1
-                                 ? run.blocks
-                                 : std::clamp(ceil_div(run.blocks, wanted_ranges), kLeastRangeBlocks,
-                                              kHeldSummaries / (run.rows * heads));
-    const int ranges = ceil_div(run.blocks, range_blocks);
-    const int range_keys = range_blocks * kKeyBlock;
+    const int wanted_splits = static_cast<int>(ceil_div(run.work() * target_tasks, work * units));
+    const int split_tiles = wanted_splits == 1
+                                ? run.tiles
+                                : std::clamp(ceil_div(run.tiles, wanted_splits), kMinSplitTiles,
+                                             kHeldSummaries / (run.rows * heads));
+    const int splits = ceil_div(run.tiles, split_tiles);
+    const int split_keys = split_tiles * kKeyTileSize;
     // The units take turns, so that few threads queue on one relay.
-    for (; task < first_task + ranges * units; task = claim()) {
+    for (; task < first_task + splits * units; task = claim()) {
       const int unit = (task - first_task) % units;
-      const int range = (task - first_task) / units;
+      const int split = (task - first_task) / units;
       const int skipped = unit % group_units * heads;  // of its group
       Task part(
           *this,
           {run.first_row, run.rows, unit / group_units * group + skipped, std::min(heads, group - skipped)},
           worker.scratch);
-      if (ranges == 1) {
+      if (splits == 1) {
         part.run_whole();
-      } else if (range == 0) {
-        part.run_first_range(range_keys, relays_[first_relay + unit], worker.thread);
+      } else if (split == 0) {
+        part.run_first_split(split_keys, relays_[first_relay + unit], worker.thread);
       } else {
-        part.run_later_range(range * range_keys, range_keys, relays_[first_relay + unit]);
+        part.run_later_split(split * split_keys, split_keys, relays_[first_relay + unit]);
       }
     }
-    first_task += ranges * units;
-    if (ranges > 1) first_relay += units;
+    first_task += splits * units;
+    if (splits > 1) first_relay += units;
     end = run.first_row;
   }
 }
 
 }  // namespace
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Attention& op) {
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op) {
   const op::HeadShape& shape = op.shape;
-  return std::make_unique<AttentionStep>(
+  return std::make_unique<BoundAttention>(
       binder, op,
       Shape{shape.query_heads,
             shape.query_heads / shape.kv_heads,
@@ -294,9 +292,9 @@ std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Attention& op) {
             {{binder.view(op.queries), shape.head_dim, shape.padded_dim()}}});
 }
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::LatentAttention& op) {
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::LatentAttention& op) {
   const op::LatentShape& shape = op.shape;
-  return std::make_unique<AttentionStep>(
+  return std::make_unique<BoundAttention>(
       binder, op,
       Shape{shape.heads,
             shape.heads,

@@ -55,7 +55,7 @@ struct Binder {
   const Plan& plan;
   std::byte* memory;
   const KernelSet& kernels;
-  Reading reading;
+  PrefetchPolicy prefetch;
   PackedWeights& weights;
   ScratchPool& pool;
   int threads;
@@ -70,12 +70,12 @@ struct Binder {
   }
 };
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Matmul& op);
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GatedMatmul& op);
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::HeadMatmul& op);
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Attention& op);
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::LatentAttention& op);
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GroupByExpert& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Matmul& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::LatentAttention& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op);
 std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 
 // A bound row-wise op. It may refer to the op that it was bound from.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/attention_block.h"
+#include "backend/cpu/kernels/attention_tile.h"
 #include "program/ops.h"
 
 namespace moesaic::cpu {

@@ -14,7 +14,7 @@ constexpr std::size_t kMaxExpandedBytes = std::size_t{512} << 10;  // of a strip
 constexpr int kTasksPerThread = 8;
 constexpr int kMaxSlices = 4;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
-constexpr std::size_t kLeastTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
+constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
 // From so many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
 constexpr int kPackedRows = 8;
 constexpr int kGoodPackedStrips = 32;
@@ -25,12 +25,12 @@ constexpr int kGoodPackedStrips = 32;
 //
 // When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
 // their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
-class MatmulStep final : public BoundOp {
+class BoundMatmul final : public BoundOp {
  public:
-  MatmulStep(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
-             std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
+  BoundMatmul(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
+              std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
       : kernels_(binder.kernels),
-        reading_(binder.reading),
+        prefetch_(binder.prefetch),
         pool_(binder.pool),
         matrices_(std::move(matrices)),
         shape_(*matrices_.front()),
@@ -41,21 +41,21 @@ class MatmulStep final : public BoundOp {
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
         blocking_(int8_input_ ? kernels_.blockings->int8 : kernels_.blockings->floats),
-        most_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / input_.stride)) {
+        max_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / input_.stride)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
         round_up<std::size_t>(shape_.info().columns, 8) * kStripVectors * kernels_.lanes * sizeof(float);
     has_scratch_ = int8_input_ || expanded <= kMaxExpandedBytes;
     const std::size_t scratch =
-        int8_input_ ? int8_scratch_bytes(most_block_rows_, shape_.info().columns) : expanded;
-    const std::size_t panels = panel_scratch_bytes(most_block_rows_, shape_.info().columns, int8_input_);
+        int8_input_ ? int8_scratch_bytes(max_block_rows_, shape_.info().columns) : expanded;
+    const std::size_t panels = panel_scratch_bytes(max_block_rows_, shape_.info().columns, int8_input_);
     binder.need_thread_scratch(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0));
     if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
-      pool_.need(most_block_rows_ * staged_stride_);
+      pool_.need(max_block_rows_ * staged_stride_);
       staging_ =
-          std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / blocking_.least_rows);
+          std::vector<Staging>(matrices_.size() + rows_.count(binder.plan.capacity) / blocking_.min_rows);
     }
   }
 
@@ -135,16 +135,18 @@ class MatmulStep final : public BoundOp {
   std::size_t heads(const std::optional<op::Groups>& groups) const { return groups ? 1 : matrices_.size(); }
 
   int block_rows_near(std::size_t rows) const {
-    const int most = static_cast<int>(std::min<std::size_t>(rows, blocking_.most_rows));
-    return std::max(blocking_.least_rows, most / blocking_.unit * blocking_.unit);
+    const int fitting = static_cast<int>(std::min<std::size_t>(rows, blocking_.max_rows));
+    return std::max(blocking_.min_rows, fitting / blocking_.unit * blocking_.unit);
   }
 
   // Every thread that works on a block copies all its rows. So where threads are many, a block is no higher
   // than a thread's share of the outputs is wide.
   int choose_block_rows(int total_rows, int threads) const {
-    if (blocking_.unit == 1) return most_block_rows_;
-    const double share = 1.0 * total_rows * shape_.strip_count() * kStripVectors * kernels_.lanes / threads;
-    return std::min(most_block_rows_, block_rows_near(static_cast<std::size_t>(std::sqrt(share))));
+    if (blocking_.unit == 1) return max_block_rows_;
+    const double outputs_per_thread =
+        1.0 * total_rows * shape_.strip_count() * kStripVectors * kernels_.lanes / threads;
+    return std::min(max_block_rows_,
+                    block_rows_near(static_cast<std::size_t>(std::sqrt(outputs_per_thread))));
   }
 
   Cut choose_cut(int blocks, int rows_each, int threads) const {
@@ -155,9 +157,9 @@ class MatmulStep final : public BoundOp {
     };
     const bool packed = int8_input_ && rows_each >= kPackedRows;
     const std::size_t good_bytes = packed ? kGoodPackedStrips * shape_.strip_bytes() : kGoodTaskBytes;
-    const int least_tasks = packed ? kTasksPerThread / 2 * threads : threads;
+    const int min_tasks = packed ? kTasksPerThread / 2 * threads : threads;
     const int wanted =
-        std::max(parts_for(kTasksPerThread * threads, good_bytes), parts_for(least_tasks, kLeastTaskBytes));
+        std::max(parts_for(kTasksPerThread * threads, good_bytes), parts_for(min_tasks, kMinTaskBytes));
     const int parts = std::clamp(wanted, 1, ceil_div(shape_.strip_count(), 2));
     const int whole_units = shape_.strip_count() / parts / kMaxStreams;
     if (whole_units == 0) return {.parts = parts, .unit = 2};
@@ -188,7 +190,7 @@ class MatmulStep final : public BoundOp {
           .same_rows = task.same_rows || strip > task.first_strip,
           .strips = matrix.strip(strip, worker.scratch),
           .strip_count = strips_at_once,
-          .reading = reading_,
+          .prefetch = prefetch_,
           .scales = matrix.scales(strip),
           .zeros = matrix.zeros(strip),
           .bias = matrix.bias(strip),
@@ -227,7 +229,7 @@ class MatmulStep final : public BoundOp {
   }
 
   const KernelSet& kernels_;
-  const Reading reading_;
+  const PrefetchPolicy prefetch_;
   ScratchPool& pool_;
   const std::vector<const StripMatrix*> matrices_;  // one for each group
   const StripMatrix& shape_;                        // any of them
@@ -238,7 +240,7 @@ class MatmulStep final : public BoundOp {
   const BufferView output_;
   const FloatType output_type_;
   const Blocking blocking_;
-  const int most_block_rows_;
+  const int max_block_rows_;
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
   bool has_scratch_ = false;
@@ -251,25 +253,25 @@ std::unique_ptr<BoundOp> bind_plain(Binder& binder, BufferId input, BufferId out
                                     const std::vector<Weight>& weights) {
   std::vector<const StripMatrix*> matrices(weights.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(weights[i]);
-  return std::make_unique<MatmulStep>(binder, input, output, groups, std::move(matrices),
-                                      std::vector<ActivationFormat>{});
+  return std::make_unique<BoundMatmul>(binder, input, output, groups, std::move(matrices),
+                                       std::vector<ActivationFormat>{});
 }
 
 }  // namespace
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::Matmul& op) {
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Matmul& op) {
   return bind_plain(binder, op.input, op.output, op.groups, op.weights);
 }
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::HeadMatmul& op) {
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op) {
   return bind_plain(binder, op.input, op.output, std::nullopt, op.weights);
 }
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GatedMatmul& op) {
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op) {
   std::vector<const StripMatrix*> matrices(op.gate.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
-  return std::make_unique<MatmulStep>(binder, op.input, op.output, op.groups, std::move(matrices),
-                                      op.output_formats);
+  return std::make_unique<BoundMatmul>(binder, op.input, op.output, op.groups, std::move(matrices),
+                                       op.output_formats);
 }
 
 }  // namespace moesaic::cpu

@@ -12,9 +12,9 @@ namespace {
 
 // A counting sort by one thread: a few nanoseconds a pair, against the millions of multiply-adds that each
 // costs.
-class GroupByExpertStep final : public BoundOp {
+class BoundGroupByExpert final : public BoundOp {
  public:
-  GroupByExpertStep(Binder& binder, const op::GroupByExpert& op)
+  BoundGroupByExpert(Binder& binder, const op::GroupByExpert& op)
       : rows_(binder.plan[op.experts].rows),
         top_k_(binder.plan[op.experts].width),
         expert_count_(binder.plan[op.offsets].width - 1),
@@ -126,8 +126,8 @@ class Router {
 
 }  // namespace
 
-std::unique_ptr<BoundOp> bind_step(Binder& binder, const op::GroupByExpert& op) {
-  return std::make_unique<GroupByExpertStep>(binder, op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op) {
+  return std::make_unique<BoundGroupByExpert>(binder, op);
 }
 
 RowKernel bind_row(Binder& binder, const op::Route& op) { return Router(binder, op); }

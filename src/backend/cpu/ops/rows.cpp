@@ -130,9 +130,9 @@ RowKernel bind_if_row_wise(Binder& binder, const Description& op) {
   }
 }
 
-class RowChainStep final : public BoundOp {
+class BoundRowChain final : public BoundOp {
  public:
-  RowChainStep(Binder& binder, Rows rows, std::span<const Op> ops) : rows_(rows) {
+  BoundRowChain(Binder& binder, Rows rows, std::span<const Op> ops) : rows_(rows) {
     for (const Op& op : ops) {
       kernels_.push_back(
           std::visit([&](const auto& description) { return bind_if_row_wise(binder, description); }, op));
@@ -160,7 +160,7 @@ class RowChainStep final : public BoundOp {
 }  // namespace
 
 std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops) {
-  return std::make_unique<RowChainStep>(binder, rows, ops);
+  return std::make_unique<BoundRowChain>(binder, rows, ops);
 }
 
 }  // namespace moesaic::cpu

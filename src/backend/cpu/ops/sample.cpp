@@ -16,7 +16,7 @@ namespace {
 // Weights, which are at most 1, fall into buckets by their leading bits: 32 to an octave.
 constexpr int kBucketShift = 18;
 constexpr int kBuckets = (std::bit_cast<std::int32_t>(1.0F) >> kBucketShift) + 1;
-constexpr int kStretch = 256;  // tokens that a search can skip at once
+constexpr int kChunk = 256;  // tokens that a search can skip at once
 
 int bucket_of(float weight) { return std::bit_cast<std::int32_t>(weight) >> kBucketShift; }
 float floor_of(int bucket) { return std::bit_cast<float>(bucket << kBucketShift); }
@@ -24,7 +24,7 @@ float floor_of(int bucket) { return std::bit_cast<float>(bucket << kBucketShift)
 // A thread's working memory, for one row.
 struct Workspace {
   static std::size_t bytes(int vocabulary) {
-    return (kBuckets + ceil_div(vocabulary, kStretch)) * sizeof(double) +
+    return (kBuckets + ceil_div(vocabulary, kChunk)) * sizeof(double) +
            padded(vocabulary) * (2 * sizeof(float) + sizeof(TokenId));
   }
   static std::size_t padded(int vocabulary) { return round_up<std::size_t>(vocabulary, 16); }
@@ -34,12 +34,12 @@ struct Workspace {
         weights(edited + padded(vocabulary)),
         tokens(reinterpret_cast<TokenId*>(weights + padded(vocabulary))),
         buckets(reinterpret_cast<double*>(tokens + padded(vocabulary)), kBuckets),
-        stretches(buckets.data() + kBuckets, ceil_div(vocabulary, kStretch)) {}
+        chunk_sums(buckets.data() + kBuckets, ceil_div(vocabulary, kChunk)) {}
 
   float* edited;   // logits
   float* weights;  // unnormalized probabilities; 0 once a token is dropped
   TokenId* tokens;
-  std::span<double> buckets, stretches;  // sums of weights
+  std::span<double> buckets, chunk_sums;  // sums of weights
 };
 
 // One row of logits. Nothing sorts the vocabulary: each filter only finds the worst token that it keeps.
@@ -80,8 +80,7 @@ class Distribution {
   TokenId best() const {
     if (largest_ == -INFINITY) return 0;  // every token ties, with NaN too
     int first = 0;
-    while (first + kStretch < size_ && kernels_.maximum(&logits_[first], kStretch) != largest_)
-      first += kStretch;
+    while (first + kChunk < size_ && kernels_.maximum(&logits_[first], kChunk) != largest_) first += kChunk;
     return static_cast<TokenId>(std::find(logits_.begin() + first, logits_.end(), largest_) -
                                 logits_.begin());
   }
@@ -99,8 +98,8 @@ class Distribution {
     std::iota(heap.begin(), heap.end(), 0);
     std::ranges::make_heap(heap, order);
     float worst = rank_key(logits_[heap.front()]);
-    for (int first = k; first < size_; first += kStretch) {
-      const int end = std::min(size_, first + kStretch);
+    for (int first = k; first < size_; first += kChunk) {
+      const int end = std::min(size_, first + kChunk);
       if (kernels_.maximum(&logits_[first], end - first) <= worst) continue;
       for (TokenId token = first; token < end; ++token) {
         if (!(logits_[token] > worst)) continue;
@@ -116,21 +115,21 @@ class Distribution {
   // Drops the lighter tokens, and those whose weight is NaN. Sums each stretch, and returns the total.
   double keep_weights_from(float least) const {
     double total = 0;
-    for (int first = 0; first < size_; first += kStretch) {
+    for (int first = 0; first < size_; first += kChunk) {
       float* weights = space_.weights + first;
-      total += space_.stretches[first / kStretch] =
-          kernels_.keep_at_least(weights, least, std::min(kStretch, size_ - first), weights);
+      total += space_.chunk_sums[first / kChunk] =
+          kernels_.keep_at_least(weights, least, std::min(kChunk, size_ - first), weights);
     }
     return total;
   }
 
   // Visits every token of weight `least` or more, and others of their stretches.
   template <typename Visit>
-  void visit_stretches_from(double least, Visit visit) const {
+  void visit_chunks_from(double least, Visit visit) const {
     const float* const weights = space_.weights;
-    for (int first = 0; first < size_; first += kStretch) {
-      if (space_.stretches[first / kStretch] < least) continue;
-      const int end = std::min(size_, first + kStretch);
+    for (int first = 0; first < size_; first += kChunk) {
+      if (space_.chunk_sums[first / kChunk] < least) continue;
+      const int end = std::min(size_, first + kChunk);
 #pragma GCC unroll 4
       for (TokenId token = first; token < end; ++token) visit(token, weights[token]);
     }
@@ -138,21 +137,21 @@ class Distribution {
 
   // Keeps the best tokens until their weights reach that share of the total, and returns their sum. Only the
   // tokens of the bucket in which that happens need ranking.
-  double keep_nucleus(double share, double total) const {
+  double keep_nucleus(double top_p, double total) const {
     // Together, the tokens under this weight cannot make up what is cut off.
-    const double negligible = (1 - share) * total / size_;
+    const double negligible = (1 - top_p) * total / size_;
     const std::span<double> buckets = space_.buckets;
     std::ranges::fill(buckets, 0);
-    visit_stretches_from(floor_of(bucket_of(static_cast<float>(negligible))), [&](TokenId, float weight) {
+    visit_chunks_from(floor_of(bucket_of(static_cast<float>(negligible))), [&](TokenId, float weight) {
       if (const int index = bucket_of(weight); index > 0) buckets[index] += weight;
     });
-    double wanted = share * total;
+    double wanted = top_p * total;
     int bucket = kBuckets - 1;
     for (; bucket > 0 && buckets[bucket] < wanted; --bucket) wanted -= buckets[bucket];
     if (bucket == 0) return total;
 
     TokenId* end = space_.tokens;
-    visit_stretches_from(floor_of(bucket), [&](TokenId token, float weight) {
+    visit_chunks_from(floor_of(bucket), [&](TokenId token, float weight) {
       if (bucket_of(weight) == bucket) [[unlikely]]
         *end++ = token;
     });
@@ -182,11 +181,11 @@ class Distribution {
   // The token at which the weights, summed in order of id, pass `point`.
   TokenId token_at(double point) const {
     int first = 0;
-    for (; first + kStretch < size_ && space_.stretches[first / kStretch] <= point; first += kStretch)
-      point -= space_.stretches[first / kStretch];
+    for (; first + kChunk < size_ && space_.chunk_sums[first / kChunk] <= point; first += kChunk)
+      point -= space_.chunk_sums[first / kChunk];
     // A stretch's sum was rounded, so its tokens may fall just short.
     TokenId last_kept = -1;
-    for (TokenId token = first; token < std::min(size_, first + kStretch) && point >= 0; ++token) {
+    for (TokenId token = first; token < std::min(size_, first + kChunk) && point >= 0; ++token) {
       if (space_.weights[token] > 0) last_kept = token;
       point -= space_.weights[token];
     }

@@ -1,9 +1,9 @@
 #include "backend/cpu/isa/extensions/amx/kernels.h"
 #include "backend/cpu/isa/extensions/amx/tiles.h"
-#include "backend/cpu/isa/extensions/tier.h"
+#include "backend/cpu/isa/extensions/extension.h"
 
 namespace moesaic::cpu::avx512 {
-void attend(const AttentionBlock& block);
+void attend(const AttentionTile& tile);
 }
 namespace moesaic::cpu::MOESAIC_BASE_ISA {
 void matmul(const MatmulBlock& block);
@@ -17,8 +17,8 @@ void matmul(const MatmulBlock& block) {
   if (!(block.int8_rows ? multiply_integers(block) : multiply_floats(block))) MOESAIC_BASE_ISA::matmul(block);
 }
 
-void attend(const AttentionBlock& block) {
-  if (!attend_in_tiles(block)) avx512::attend(block);
+void attend(const AttentionTile& tile) {
+  if (!attend_with_amx(tile)) avx512::attend(tile);
 }
 
 template <bool Integers, int RowParts>
@@ -46,8 +46,8 @@ std::int64_t spin_tiles(int rounds) {
 // A core reads weights from memory in the time that its tiles take for 160 int8 rows, and has 2 MiB of
 // second-level cache. An f32 row grows by half as it is cut into parts.
 constexpr Blockings kTileBlockings{
-    .int8 = {.bytes = 1280 << 10, .least_rows = 64, .most_rows = kMaxBlockRows, .unit = kPanelRows},
-    .floats = {.bytes = 768 << 10, .least_rows = 32, .most_rows = 256, .unit = kPanelRows}};
+    .int8 = {.bytes = 1280 << 10, .min_rows = 64, .max_rows = kMaxBlockRows, .unit = kPanelRows},
+    .floats = {.bytes = 768 << 10, .min_rows = 32, .max_rows = 256, .unit = kPanelRows}};
 
 }  // namespace
 

@@ -14,7 +14,7 @@ struct Bf16Dot {
   using Sum = Floats;
   static constexpr int kRowUnit = 1;
   static constexpr int kMaxRows = 8;  // the other registers go to the tables and the decoding
-  static constexpr int kLeastRows = 1;
+  static constexpr int kMinRows = 1;
   static constexpr int kStepInputs = 2 * kLanes;
   static constexpr int kStepBytes = kVectorBytes;
   static constexpr int kWeightBits = Pairs::kBits;

@@ -1,4 +1,4 @@
-#include "backend/cpu/isa/extensions/tier.h"
+#include "backend/cpu/isa/extensions/extension.h"
 #include "backend/cpu/kernels/kernels.h"
 
 // VNNI over AVX-512. The base set's own matmul suits it, and is compiled again over vectors/avx512_vnni.h.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/isa/extensions/tier.h"
+#include "backend/cpu/isa/extensions/extension.h"
 #include "backend/cpu/kernels/spin.h"
 #include "backend/cpu/kernels/strips.h"
 
@@ -13,7 +13,7 @@ void matmul(const MatmulBlock& block);
 // and a strip:
 //   Sum                   Ints or Floats
 //   kRowUnit, kMaxRows   a panel has a multiple of the first; rows that pad it hold anything
-//   kLeastRows            the base set takes a block with fewer
+//   kMinRows            the base set takes a block with fewer
 //   kStepInputs           it takes a weight whose width and groups are multiples of this, and of 32
 //   kStepBytes            of one row in a panel
 //   kWeightBits           as packed
@@ -54,7 +54,7 @@ template <int Bits, int StepInputs>
 struct IntegerKernel {
   using Sum = Ints;
   static constexpr int kRowUnit = 1;
-  static constexpr int kLeastRows = 3;  // fewer wait for memory, which the base set streams better
+  static constexpr int kMinRows = 3;  // fewer wait for memory, which the base set streams better
   static constexpr int kStepInputs = StepInputs;
   static constexpr int kStepBytes = StepInputs;
   static constexpr int kWeightBits = Bits;
@@ -78,7 +78,7 @@ class Panels {
  public:
   static bool suit(const MatmulBlock& block) {
     constexpr int kMultiple = Kernel::kStepInputs > 32 ? Kernel::kStepInputs : 32;
-    return block.row_count >= Kernel::kLeastRows && block.depth % kMultiple == 0 &&
+    return block.row_count >= Kernel::kMinRows && block.depth % kMultiple == 0 &&
            block.format.group % kMultiple == 0;
   }
 
@@ -107,7 +107,7 @@ class Panels {
     const std::size_t prefetch_step = (kLineBytes + count_ - 1) / count_;
     for (int strip = 0; strip < block_.strip_count; ++strip) {
       const std::byte* weights = block_.strips + strip * bytes;
-      const std::byte* ahead = weights + (count_ == 1 ? block_.reading.ahead : bytes);
+      const std::byte* ahead = weights + (count_ == 1 ? block_.prefetch.ahead : bytes);
       for (int panel = 0; panel < count_; ++panel) {
         const int first = first_row(panel);
         const Cursor cursor{start(first), weights, ahead + bytes * panel / count_, prefetch_step};

@@ -1,6 +1,6 @@
 #include "backend/cpu/isa/extensions/amx/kernels.h"
 #include "backend/cpu/isa/extensions/amx/tiles.h"
-#include "backend/cpu/kernels/key_block.h"
+#include "backend/cpu/kernels/key_tile.h"
 
 // Attention on bf16 tiles, for a cache of 16 bits. A query is three parts and a softmax weight two. Both lie
 // in panels as a matmul's rows do, and the cache is unpacked into columns, a pair of vectors at a time.
@@ -43,15 +43,15 @@ struct RowPanels {
 };
 
 template <CacheType Type>
-class TileAttention : KeyBlock {
+class AmxAttention : KeyTile {
  public:
-  explicit TileAttention(const AttentionBlock& block)
-      : KeyBlock(block),
+  explicit AmxAttention(const AttentionTile& tile)
+      : KeyTile(tile),
         key_steps_(steps_for(layout_.dims[0]) + (layout_.latent ? steps_for(layout_.dims[1]) : 0)),
-        queries_(block.panels, block.query_count, kF32Parts, key_steps_),
-        weights_(queries_.row(kMaxQueries), rows_, kWeightParts, kKeyBlock / kStep),
+        queries_(tile.panels, tile.query_count, kF32Parts, key_steps_),
+        weights_(queries_.row(kMaxQueries), rows_, kWeightParts, kKeyTileSize / kStep),
         columns_(weights_.row(kMaxQueries)),
-        tiles_(block.query_count) {
+        tiles_(tile.query_count) {
     const int steps = key_steps_ + steps_for(layout_.dims[value_part_]);
     const int panels = (rows_ + kPanelRows - 1) / kPanelRows;
     // It steps as each step of columns is unpacked, and as each panel takes it.
@@ -59,7 +59,7 @@ class TileAttention : KeyBlock {
   }
 
   void run() {
-    if (!block_.same_queries) stage_queries();
+    if (!tile_.same_queries) stage_queries();
     score_keys();
     find_maxima();
     turn_scores_into_weights(
@@ -80,8 +80,8 @@ class TileAttention : KeyBlock {
   alignas(kLineBytes) static constexpr std::byte kZeros[kSquareBytes]{};
 
   void stage_queries() const {
-    const float* from = block_.queries;
-    for (int query = 0; query < block_.query_count; ++query) {
+    const float* from = tile_.queries;
+    for (int query = 0; query < tile_.query_count; ++query) {
       std::byte* to = queries_.row(query);
       for (int part = 0; part < (layout_.latent ? 2 : 1); from += layout_.dims[part++]) {
         for (int channel = 0; channel < layout_.dims[part]; channel += kStep, to += queries_.step_bytes()) {
@@ -190,11 +190,11 @@ class TileAttention : KeyBlock {
     for (int key = 0; key < keys_; key += kPair) {
       unpack_keys(key);
       while (visible_[first] <= key) ++first;
-      for (int query = (skipped_ + first) / kPanelRows * kPanelRows; query < block_.query_count;
+      for (int query = (skipped_ + first) / kPanelRows * kPanelRows; query < tile_.query_count;
            query += kPanelRows) {
-        multiply<kF32Parts>(queries_, query, block_.query_count - query, key_steps_,
-                            block_.scores + std::ptrdiff_t{query} * kKeyBlock + key,
-                            kKeyBlock * sizeof(float));
+        multiply<kF32Parts>(queries_, query, tile_.query_count - query, key_steps_,
+                            tile_.scores + std::ptrdiff_t{query} * kKeyTileSize + key,
+                            kKeyTileSize * sizeof(float));
       }
     }
   }
@@ -237,16 +237,16 @@ class TileAttention : KeyBlock {
   }
 
   void fold(int begin, int end, int channel, const Floats (*sums)[kStripVectors]) const {
-    const bool fresh = block_.fresh;
-    const std::size_t stride = block_.summary_stride / sizeof(float);
+    const bool fresh = tile_.fresh;
+    const std::size_t stride = tile_.summary_stride / sizeof(float);
     float* to = weighted_values(begin) + channel;
     for (int row = begin; row < end; ++row, ++sums, to += stride) {
       // Without the zero, other rows' keys could decide the sign of a sum that vanishes.
       Floats left = (*sums)[0] + 0.0F;
       Floats right = (*sums)[1] + 0.0F;
       if (!fresh) {
-        left = fold_values(load<Floats>(to), earlier_shares_[row], left, added_shares_[row]);
-        right = fold_values(load<Floats>(to + kLanes), earlier_shares_[row], right, added_shares_[row]);
+        left = fold_values(load<Floats>(to), earlier_rescales_[row], left, added_rescales_[row]);
+        right = fold_values(load<Floats>(to + kLanes), earlier_rescales_[row], right, added_rescales_[row]);
       }
       store(left, to);
       store(right, to + kLanes);
@@ -262,10 +262,10 @@ class TileAttention : KeyBlock {
 
 }  // namespace
 
-bool attend_in_tiles(const AttentionBlock& block) {
-  if (block.layout.type == CacheType::Bf16) TileAttention<CacheType::Bf16>(block).run();
-  if (block.layout.type == CacheType::F16) TileAttention<CacheType::F16>(block).run();
-  return block.layout.type == CacheType::Bf16 || block.layout.type == CacheType::F16;
+bool attend_with_amx(const AttentionTile& tile) {
+  if (tile.layout.type == CacheType::Bf16) AmxAttention<CacheType::Bf16>(tile).run();
+  if (tile.layout.type == CacheType::F16) AmxAttention<CacheType::F16>(tile).run();
+  return tile.layout.type == CacheType::Bf16 || tile.layout.type == CacheType::F16;
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -98,7 +98,7 @@ class TileWalk {
       at.group = Groups<1>(block_, at.strip, 0)[at.group.index + 1];
     const Floats scales[]{at.group.scales[0], at.group.scales[1]};
     const std::byte* const from = at.weights;
-    const std::size_t ahead = panels_ == 1 ? block_.reading.ahead : 0;  // several have fetched the strip
+    const std::size_t ahead = panels_ == 1 ? block_.prefetch.ahead : 0;  // several have fetched the strip
     std::byte* const to = at.to;
 #pragma GCC unroll 16
     for (std::size_t i = 0; i < kPackedStepBytes / kVectorBytes; ++i) {
@@ -119,7 +119,7 @@ class TileWalk {
   PacedFetch weights_to_fetch(std::size_t strip, int panel) const {
     const std::size_t bytes = steps_ * kPackedStepBytes;
     const std::byte* const weights = block_.strips + strip * bytes;
-    if (panels_ == 1) return {weights + block_.reading.ahead, 1, bytes, kUnpacks ? 0 : kPackedStepBytes};
+    if (panels_ == 1) return {weights + block_.prefetch.ahead, 1, bytes, kUnpacks ? 0 : kPackedStepBytes};
     const std::size_t gap = bytes / kMaxStreams;
     return {weights + bytes + gap * panel / panels_, kMaxStreams, gap,
             (kPackedStepBytes / kMaxStreams + panels_ - 1) / panels_};

@@ -5,8 +5,8 @@
 // What every attention kernel does around its two matmuls: finding a block's keys, the softmax, and folding.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-inline constexpr int kKvBlocksPerKeyBlock = kKeyBlock / kKvBlockSize;
-static_assert(kSquareSide % kLanes == 0 && kKeyBlock % kPair == 0);
+inline constexpr int kKvBlocksPerKeyTile = kKeyTileSize / kKvBlockSize;
+static_assert(kSquareSide % kLanes == 0 && kKeyTileSize % kPair == 0);
 
 constexpr int kv_blocks_for(int keys) { return (keys + kKvBlockSize - 1) / kKvBlockSize; }
 
@@ -26,33 +26,33 @@ inline Floats exp2(Floats x) {
 
 // How two summaries fold, for a query in each lane.
 struct Folding {
-  Floats maximum, earlier_share, added_share;
+  Floats maximum, earlier_rescale, added_rescale;
 
   Folding(Floats earlier_maximum, Floats added_maximum)
       : maximum(max(added_maximum, earlier_maximum)),
-        earlier_share(exp2(earlier_maximum - maximum)),
-        added_share(exp2(added_maximum - maximum)) {}
+        earlier_rescale(exp2(earlier_maximum - maximum)),
+        added_rescale(exp2(added_maximum - maximum)) {}
 
   void apply(int lane, float added_sum, Summary& total) const {
     total.maximum = maximum[lane];
-    total.sum = total.sum * earlier_share[lane] + added_sum * added_share[lane];
+    total.sum = total.sum * earlier_rescale[lane] + added_sum * added_rescale[lane];
   }
 };
 
-class KeyBlock {
+class KeyTile {
  protected:
-  explicit KeyBlock(const AttentionBlock& block) : block_(block), layout_(block.layout) {
-    while (block.key_counts[skipped_] <= block.start) ++skipped_;
-    rows_ = block.query_count - skipped_;
+  explicit KeyTile(const AttentionTile& tile) : tile_(tile), layout_(tile.layout) {
+    while (tile.key_counts[skipped_] <= tile.start) ++skipped_;
+    rows_ = tile.query_count - skipped_;
     for (int row = 0; row < rows_; ++row)
-      visible_[row] = least(kKeyBlock, block.key_counts[skipped_ + row] - block.start);
+      visible_[row] = least(kKeyTileSize, tile.key_counts[skipped_ + row] - tile.start);
     keys_ = visible_[rows_ - 1];
-    for (int i = 0; i < kv_blocks_for(keys_); ++i) kv_blocks_[i] = kv_block(block.start / kKvBlockSize + i);
+    for (int i = 0; i < kv_blocks_for(keys_); ++i) kv_blocks_[i] = kv_block(tile.start / kKvBlockSize + i);
   }
 
-  float* scores(std::size_t row) const { return block_.scores + (skipped_ + row) * kKeyBlock; }
+  float* scores(std::size_t row) const { return tile_.scores + (skipped_ + row) * kKeyTileSize; }
   Summary& summary(int row) const {
-    return *reinterpret_cast<Summary*>(block_.summaries + (skipped_ + row) * block_.summary_stride);
+    return *reinterpret_cast<Summary*>(tile_.summaries + (skipped_ + row) * tile_.summary_stride);
   }
   float* weighted_values(int row) const { return reinterpret_cast<float*>(&summary(row) + 1); }
 
@@ -65,13 +65,13 @@ class KeyBlock {
   // This block's values, unless they are its keys; then the next block's keys. A sequence's first block
   // has its own keys to fetch as well, and so goes at twice the pace.
   void plan_lookahead(std::size_t steps_per_kv_block) {
-    const bool first = block_.start == 0;
+    const bool first = tile_.start == 0;
     const std::byte** end = regions_;
     for (int i = 1; i < kv_blocks_for(keys_) && first; ++i) *end++ = kv_blocks_[i];
     for (int i = 0; i < kv_blocks_for(keys_) && !layout_.latent; ++i) *end++ = kv_blocks_[i] + offset(1, 0);
-    const int next = block_.start / kKvBlockSize + kKvBlocksPerKeyBlock;
+    const int next = tile_.start / kKvBlockSize + kKvBlocksPerKeyTile;
     const int last =
-        least(next + kKvBlocksPerKeyBlock, kv_blocks_for(block_.key_counts[block_.query_count - 1]));
+        least(next + kKvBlocksPerKeyTile, kv_blocks_for(tile_.key_counts[tile_.query_count - 1]));
     for (int index = next; index < last; ++index) *end++ = kv_block(index);
 
     const std::size_t kv_block_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
@@ -116,7 +116,7 @@ class KeyBlock {
 
   // All but their values, for which it leaves the shares.
   void update_summaries() {
-    if (block_.fresh) {
+    if (tile_.fresh) {
       for (int row = 0; row < rows_; ++row) {
         summary(row).maximum = maxima_[row];
         summary(row).sum = sums_[row];
@@ -128,13 +128,13 @@ class KeyBlock {
       Floats earlier{};
       for (int i = 0; i < count; ++i) earlier[i] = summary(first + i).maximum;
       const Folding folding(earlier, load_first(maxima_ + first, count));
-      store(folding.earlier_share, earlier_shares_ + first);
-      store(folding.added_share, added_shares_ + first);
+      store(folding.earlier_rescale, earlier_rescales_ + first);
+      store(folding.added_rescale, added_rescales_ + first);
       for (int i = 0; i < count; ++i) folding.apply(i, sums_[first + i], summary(first + i));
     }
   }
 
-  const AttentionBlock& block_;
+  const AttentionTile& tile_;
   const CacheLayout layout_;
   const bool scaled_ = layout_.type == CacheType::Int8 || layout_.type == CacheType::E4M3;
   const std::size_t code_bytes_ = scaled_ ? 1 : (layout_.type == CacheType::F32 ? 4 : 2);
@@ -144,16 +144,16 @@ class KeyBlock {
   int rows_;
   int keys_;                  // that any row sees
   int visible_[kMaxQueries];  // that each row sees
-  const std::byte* kv_blocks_[kKvBlocksPerKeyBlock];
+  const std::byte* kv_blocks_[kKvBlocksPerKeyTile];
   Lookahead lookahead_;
-  float earlier_shares_[kMaxQueries], added_shares_[kMaxQueries];
+  float earlier_rescales_[kMaxQueries], added_rescales_[kMaxQueries];
 
  private:
   const std::byte* kv_block(int index) const {
-    return block_.cache + block_.kv_blocks[index] * block_.kv_block_stride;
+    return tile_.cache + tile_.kv_blocks[index] * tile_.kv_block_stride;
   }
 
-  const std::byte* regions_[3 * kKvBlocksPerKeyBlock];
+  const std::byte* regions_[3 * kKvBlocksPerKeyTile];
   float maxima_[kMaxQueries], sums_[kMaxQueries];
 };
 

@@ -23,11 +23,11 @@ concept Defined = requires { sizeof(Pairs); };
 // The rows of a block, packed in the order in which tiles take them through a strip: by chunk of inputs, by
 // tile, by piece of one vector, and by row.
 template <typename Pairs>
-class ShortSums {
+class Int16Accumulator {
  public:
   using Sums = Ints[kStripVectors];
 
-  ShortSums(const MatmulBlock& block, int chunk_inputs, std::byte* scratch)
+  Int16Accumulator(const MatmulBlock& block, int chunk_inputs, std::byte* scratch)
       : block_(block),
         four_bit_(block.format.encoding == Encoding::Int4),
         chunk_inputs_(chunk_inputs),
@@ -311,8 +311,8 @@ class ShortSums {
 
 // Returns 0 for an instruction set of another kind.
 template <typename Pairs>
-std::int64_t spin_short_sums(int rounds) {
-  if constexpr (Defined<Pairs>) return ShortSums<Pairs>::spin(rounds);
+std::int64_t spin_int16(int rounds) {
+  if constexpr (Defined<Pairs>) return Int16Accumulator<Pairs>::spin(rounds);
   return 0;
 }
 

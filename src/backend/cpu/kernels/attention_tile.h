@@ -11,7 +11,7 @@ namespace moesaic::cpu {
 
 // Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
 // the blocks are folded from left to right.
-inline constexpr int kKeyBlock = 128;
+inline constexpr int kKeyTileSize = 128;
 inline constexpr int kMaxQueries = 128;  // that take a block together
 
 // A KV block has two parts for each KV head: its keys and then its values, or the latent vectors and then the
@@ -43,11 +43,11 @@ constexpr std::size_t summary_bytes(std::size_t value_dim) {
 // For three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of values.
 constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
   const std::size_t channels = layout.dims[0] + layout.dims[1] + 2 * kSquareSide;
-  return 2 * (kMaxQueries * (3 * channels + 2 * kKeyBlock) + 2 * 32 * (channels + kKeyBlock));
+  return 2 * (kMaxQueries * (3 * channels + 2 * kKeyTileSize) + 2 * 32 * (channels + kKeyTileSize));
 }
 
 // One block of a sequence's keys, and the queries that take it from the cache together.
-struct AttentionBlock {
+struct AttentionTile {
   int start;              // the position of its first key
   const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
   int query_count;
