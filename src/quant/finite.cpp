@@ -9,7 +9,7 @@
 namespace moesaic {
 namespace {
 
-// Stretches of a fixed length let g++ vectorize at -O2.
+// Chunks of a fixed length let g++ vectorize at -O2.
 constexpr std::size_t kFiniteStretchBytes = 1024;
 
 // The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.

@@ -8,7 +8,7 @@
 namespace moesaic {
 namespace {
 
-// Calls `copy(tiled offset, column, count)` for each stretch of the row that is contiguous in the layout.
+// Calls `copy(tiled offset, column, count)` for each run of the row that is contiguous in the layout.
 template <typename Copy>
 void for_each_run(const TileLayout& layout, std::size_t row, std::size_t columns, Copy copy) {
   const std::size_t run = layout.strip_rows == 1 ? columns : layout.interleave;

@@ -4,7 +4,7 @@
 
 #include "backend/suite/harness.h"
 
-// Shapes and codes that reach kernels/short_sums.h. A lone row never does, so it is the judge.
+// Shapes and codes that reach kernels/int16_accumulator.h. A lone row never does, so it is the judge.
 namespace moesaic::test {
 namespace {
 

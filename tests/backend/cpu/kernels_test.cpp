@@ -69,7 +69,7 @@ TEST_P(EveryInstructionSet, ExponentialsAreWithinTwoUlp) {
     ASSERT_NEAR(y[i], std::exp(double{x[i]}), std::exp(x[i]) * 0x1p-22) << x[i];
 }
 
-// A tier's kernels want widths that real models have, and panels of every height.
+// An ISA extension's kernels want widths that real models have, and panels of every height.
 TEST_P(EveryInstructionSet, WideMatmulsMatchTheReferenceAndOneRowAtATime) {
   const Candidate candidate = candidate_for(GetParam());
   std::uint32_t seed = 0;

@@ -15,13 +15,14 @@ struct InstructionSet {
   bool supported() const { return obstacle.empty(); }
 };
 
-// Those in this build, fastest first. The first call asks Linux for the use of AMX, if the processor has it.
+// Returns the instruction sets in this build, fastest first. The first call asks Linux for the use of AMX, if
+// the processor has it.
 const std::vector<InstructionSet>& instruction_sets();
 
 // "auto" is the fastest that is supported. Throws an Error for an unknown or unsupported name.
 const InstructionSet& find_instruction_set(std::string_view name);
 
-// For this processor, whichever set runs on it.
+// The choice depends on the processor, and not on the instruction set that runs on it.
 PrefetchPolicy fastest_prefetch_policy();
 
 }  // namespace moesaic::cpu

@@ -6,8 +6,8 @@ namespace {
 
 static_assert(kKeyTileSize <= kPanelSteps);
 
-// Two matmuls with a softmax between them. Lanes past a query's keys, or past the values' channels, get
-// meaningless sums that reach no output.
+// Attention is two matmuls with a softmax between them. Lanes past a query's keys, or past the values'
+// channels, get meaningless sums that reach no output.
 class Attention : KeyTile {
  public:
   explicit Attention(const AttentionTile& tile) : KeyTile(tile) {
@@ -33,7 +33,7 @@ class Attention : KeyTile {
   }
 
  private:
-  // Of this key and the next ones in its KV block.
+  // Returns the scales of this key and of the next ones in its KV block.
   const float* scales(int part, int key) const {
     const std::byte* all = kv_blocks_[key / kKvBlockSize] + offset(part, layout_.dims[part] / kSquareSide);
     return reinterpret_cast<const float*>(all) + key % kKvBlockSize;

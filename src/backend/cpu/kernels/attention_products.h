@@ -10,8 +10,8 @@ inline constexpr int kPair = 2 * kLanes;
 inline constexpr int kPanelSquares = 12;
 inline constexpr int kPanelSteps = kPanelSquares * kSquareSide;
 
-// Pages lie anywhere, so the hardware cannot foresee them. This fetches equally long regions a few lines at a
-// time, so that memory works for as long as the arithmetic does.
+// KV blocks lie anywhere, so the hardware cannot foresee them. This fetches equally long regions a few lines
+// at a time, so that memory works for as long as the arithmetic does.
 struct Lookahead {
   const std::byte* const* region;
   const std::byte* const* end;
@@ -37,7 +37,7 @@ struct Squares {
   std::size_t left, right;
 };
 
-// What an earlier sum and a new one are multiplied by as they are folded.
+// An earlier sum and a new one are multiplied by these factors as they are folded.
 struct Rescales {
   const float* earlier;
   const float* added;
@@ -65,7 +65,7 @@ struct Product {
 
 // Lookahead::step() is called once for each tile of rows and each square.
 void multiply(const Product& product, const float* panel, Lookahead& lookahead);
-// The same, but fills the panel on the way with the codes' values, which are not yet scaled.
+// This is multiply(), but it fills the panel on the way with the codes' values, which are not yet scaled.
 void widen_and_multiply(const Product& product, CacheType type, const Squares& squares, float* panel,
                         Lookahead& lookahead);
 // Fills one vector of each step's pair from squares that lie in a row and are [token][channel], starting at

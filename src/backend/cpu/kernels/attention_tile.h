@@ -6,13 +6,13 @@
 #include "program/kv_block.h"
 #include "quant/kv_cache.h"
 
-// What the attention kernel is given, and how the CPU back end lays out a KV cache. Only plain data.
+// This header has the attention kernel's arguments and the CPU's layout of a KV cache, as plain data.
 namespace moesaic::cpu {
 
-// Keys are taken in blocks that start at multiples of this position. Each block is summed from scratch, and
-// the blocks are folded from left to right.
+// Keys are taken in tiles that start at multiples of this position. Each tile is summed from scratch, and the
+// tiles are folded from left to right.
 inline constexpr int kKeyTileSize = 128;
-inline constexpr int kMaxQueries = 128;  // that take a block together
+inline constexpr int kMaxQueries = 128;  // that take a key tile together
 
 // A KV block has two parts for each KV head: its keys and then its values, or the latent vectors and then the
 // rotary keys. A part is a row of squares, and then in a scaled type each token's scale. A square has the
@@ -27,26 +27,27 @@ struct CacheLayout {
   std::size_t part_bytes[2];
 };
 
-// What a query has gathered from some keys. It is followed by their weighted sum of values. That and `sum`
-// are relative to `maximum`, the largest score.
+// A summary is the online softmax's state of one query over some keys. The weighted sum of their values
+// follows it in memory. That sum and `sum` are relative to `maximum`, the largest score.
 struct alignas(64) Summary {
   float maximum;
   float sum;
-  int folded_keys;  // for the threads that hand it on; no kernel touches it
+  int folded_keys;  // the threads that hand the summary on use this; no kernel does
 };
 
-// With room for a whole number of vector pairs of values.
+// The size leaves room for a whole number of vector pairs of values.
 constexpr std::size_t summary_bytes(std::size_t value_dim) {
   return sizeof(Summary) + (value_dim + 31) / 32 * 32 * sizeof(float);
 }
 
-// For three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of values.
+// The panels hold three bf16 parts of each query, two of each weight, and two of 32 keys or of 32 channels of
+// values.
 constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
   const std::size_t channels = layout.dims[0] + layout.dims[1] + 2 * kSquareSide;
   return 2 * (kMaxQueries * (3 * channels + 2 * kKeyTileSize) + 2 * 32 * (channels + kKeyTileSize));
 }
 
-// One block of a sequence's keys, and the queries that take it from the cache together.
+// One tile of a sequence's keys, and the queries that read it from the cache together.
 struct AttentionTile {
   int start;              // the position of its first key
   const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
@@ -59,10 +60,10 @@ struct AttentionTile {
   CacheLayout layout;
   std::byte* summaries;  // one for each query, `summary_stride` apart
   std::size_t summary_stride;
-  bool fresh;         // the block replaces the summaries, and is not folded into them
-  float* scores;      // room for [query][key of the block], for kMaxQueries
-  std::byte* panels;  // of attention_panel_bytes(), for a tier's own use
-  bool same_queries;  // as in the last block, since which nothing has touched the panels
+  bool fresh;         // the tile replaces the summaries, and is not folded into them
+  float* scores;      // room for [query][key of the tile], for kMaxQueries
+  std::byte* panels;  // attention_panel_bytes() for an ISA extension's use
+  bool same_queries;  // the last tile had these queries, and nothing has touched the panels since
 };
 
 }  // namespace moesaic::cpu

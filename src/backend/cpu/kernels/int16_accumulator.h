@@ -36,10 +36,10 @@ class Int16Accumulator {
         code_bytes_(static_cast<std::size_t>(block.row_count) * pieces_in(block.depth) * kVectorBytes),
         spills_(reinterpret_cast<Spill*>(codes_ + code_bytes_)) {}
 
-  // What the sums have added to each weight.
+  // The sums are taken as if this had been added to each weight.
   int offset() const { return four_bit_ ? 8 : 128; }
 
-  // False if the codes are so large that another kernel would be faster.
+  // Returns false if the codes are so large that another kernel would be faster.
   bool pack() {
     run_ = four_bit_ ? kLongestRun : choose_run();
     if (run_ == 0) return false;
@@ -61,7 +61,7 @@ class Int16Accumulator {
     return true;
   }
 
-  // Before each strip.
+  // This must be called before each strip.
   void rewind() {
     next_codes_ = codes_;
     next_spill_ = spills_;
@@ -88,7 +88,8 @@ class Int16Accumulator {
     }
   }
 
-  // The fastest that add_chunk() can go, for the roofline. Returns the multiply-adds that it did.
+  // Runs add_chunk()'s inner loop at its fastest, for the roofline, and returns the multiply-adds that it
+  // did.
   static std::int64_t spin(int rounds) {
     constexpr int kPieces = kChunkBytes / (kLanes * kPairBytes);
     Ints operands[kPieces * kLanes * kStripVectors]{};
@@ -126,12 +127,12 @@ class Int16Accumulator {
   static int pieces_in(int inputs) { return (inputs + kVectorBytes - 1) / kVectorBytes; }
   const std::byte* codes_of(int row) const { return block_.rows[row] + sizeof(Int8RowHeader); }
 
-  // For each 16-bit sum, the total of its positive codes and that of its negative ones.
+  // These give, for each 16-bit sum, the total of its positive codes and the total of its negative ones.
   static Shorts positives(Bytes codes) { return total_of(Ints(codes & (codes > 0))); }
   static Shorts negatives(Bytes codes) { return total_of(Ints(-UnsignedBytes(codes & (codes < 0)))); }
   static Shorts total_of(Ints magnitudes) { return Pairs::multiply(magnitudes, 0x01010101 + Ints{}); }
 
-  // The longest run that few words would be spilled from, or 0. The limits were measured on Zen 3.
+  // Returns the longest run that few words would be spilled from, or 0. The limits were measured on Zen 3.
   int choose_run() const {
     constexpr int kSampledInputs = 512;
     constexpr int kGoodLoad = 54;  // the mean total of one sign in a sum, of the 128 that it may have
@@ -213,7 +214,8 @@ class Int16Accumulator {
     return end;
   }
 
-  // Into the first-level cache, where every tile then finds them. Words past the last meet only zeros.
+  // Copies the weights into the first-level cache, where every tile then finds them. Words past the last meet
+  // only zeros.
   [[gnu::flatten]] void make_unsigned(const std::byte* pairs, int inputs) const {
     std::byte* to = weights_;
     const auto for_each_pair = [&](int word_inputs, auto... converters) {
@@ -303,7 +305,7 @@ class Int16Accumulator {
   std::byte* const weights_;  // of one chunk, a byte each
   std::byte* const codes_;
   const std::size_t code_bytes_;
-  Spill* const spills_;  // with as much room, and that of one more list
+  Spill* const spills_;  // has the room of the codes and of one more list
   int run_ = 0;          // in words
   std::byte* next_codes_ = nullptr;
   Spill* next_spill_ = nullptr;

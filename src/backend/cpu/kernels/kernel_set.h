@@ -20,22 +20,23 @@ inline constexpr int kStripVectors = 2;
 inline constexpr int kWordBytes = 4;
 inline constexpr int kMaxStreams = 4;
 
-// How a kernel reads weights that it uses once. Processors differ in what is fastest; no bit depends on it.
+// A policy says how a kernel reads weights that it uses once. Processors differ in which one is fastest, and
+// no bit of the results depends on it.
 struct PrefetchPolicy {
   bool several_streams;  // one row takes kMaxStreams strips at once, and two rows take two
   std::size_t ahead;     // bytes to prefetch, over all streams
 };
 // On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
 inline constexpr PrefetchPolicy kSeveralStreams{.several_streams = true, .ahead = 2048};
-// On Zen 5 and Emerald Rapids, this decodes 6% to 11% faster than the above.
+// On Zen 5 and Emerald Rapids, one stream decodes 6% to 11% faster than several.
 inline constexpr PrefetchPolicy kOneStream{.several_streams = false, .ahead = 4096};
 
-// How many rows a matmul takes at a time. They should stay in the second-level cache while the weights stream
-// past them.
+// A blocking says how many rows a matmul takes at a time. They should stay in the second-level cache while
+// the weights stream past them.
 struct Blocking {
   std::size_t bytes;
   int min_rows, max_rows;
-  int unit = 1;  // of rows
+  int unit = 1;  // a block's height is a multiple of this
 };
 struct Blockings {
   Blocking int8, floats;
@@ -45,12 +46,13 @@ inline constexpr int kMaxBlockRows = 512;
 inline constexpr int kPanelRowPadding = 32;
 
 constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth, bool int8_rows) {
-  // The rows, if floats as three bf16 parts; and the widest strip as bf16, with some of the next.
+  // The panels hold the rows (a float as three bf16 parts), and the widest strip as bf16 with some of the
+  // next.
   return (int8_rows ? 1 : 6) * (rows + kPanelRowPadding) * depth + 64 * (depth + 128);
 }
 
-// Some rows of activations times some strips. Each output is summed in order of input, group by group, so its
-// bits do not depend on how the work was cut up.
+// A block multiplies some rows of activations by some strips. Each output is summed in order of input, group
+// by group, so its bits do not depend on how the work was cut up.
 struct MatmulBlock {
   WeightFormat format;
   int depth;  // inputs
@@ -58,8 +60,8 @@ struct MatmulBlock {
   bool int8_rows;  // or else f32
   bool mx_rows;    // f32 that has been rounded to MX blocks, and so is exactly bf16
   int row_count;
-  std::byte* panels;  // of panel_scratch_bytes(), for a tier's own use; it may overlap `scratch`
-  bool same_rows;     // as in the last block, since which nothing has touched the panels
+  std::byte* panels;  // panel_scratch_bytes() for an ISA extension's use; it may overlap `scratch`
+  bool same_rows;     // the last block had these rows, and nothing has touched the panels since
   const std::byte* strips;
   int strip_count;
   PrefetchPolicy prefetch;
@@ -71,8 +73,8 @@ struct MatmulBlock {
   std::size_t output_stride;
   FloatType output_type;
   int columns;  // outputs past this are padding, and are not written
-  // For f32 rows, room for a strip as f32, its inputs rounded up to a multiple of 8; for int8 rows, of
-  // int8_scratch_bytes(). It may be null.
+  // For f32 rows, this has room for a strip as f32, with its inputs rounded up to a multiple of 8. For int8
+  // rows it has int8_scratch_bytes(). It may be null.
   std::byte* scratch;
 };
 
@@ -80,7 +82,7 @@ struct MatmulBlock {
 inline constexpr int kChunkInputs = 1024;
 
 constexpr std::size_t int8_scratch_bytes(std::size_t rows, std::size_t depth) {
-  // A chunk and its spills; and for each row its sums and totals, its codes, and as much for its spills.
+  // The scratch holds a chunk of weights and, for each row, its sums, its totals, its codes and its spills.
   return 64 * kChunkInputs + rows * (256 + 2 * (depth + 64));
 }
 
@@ -95,7 +97,7 @@ struct KernelSet {
   void (*matmul)(const MatmulBlock& block);
   const Blockings* blockings;
   void (*attend)(const AttentionTile& tile);
-  // Folds the summary of the next block of keys into that of all before it.
+  // Folds the summary of the next key tile into the summary of all tiles before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
 
   // These work on one row of `n` values. An output may be the first input.
@@ -105,11 +107,11 @@ struct KernelSet {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
   void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);
-  // The codes of moesaic::encode_cached(). Returns the scale, if the type has one.
+  // Writes the codes of moesaic::encode_cached(), and returns the scale if the type has one.
   float (*encode_cached)(CacheType type, const float* x, int n, std::byte* codes);
   // sum += weight * x, or sum = weight * x if `first`.
   void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
-  // Ignores NaN.
+  // Returns the largest value, ignoring NaN.
   float (*maximum)(const float* x, int n);
   // Writes exp((x - shift) * factor) and returns its sum.
   float (*exponentials)(const float* x, float shift, float factor, int n, float* output);
@@ -117,7 +119,8 @@ struct KernelSet {
   // be the weights.
   float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
 
-  // For the roofline. `bytes` is a multiple of 4096; the others return the multiply-adds that they did.
+  // These measure the roofline. `bytes` is a multiple of 4096, and a spin returns the multiply-adds that it
+  // did.
   std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, PrefetchPolicy prefetch);
   std::int64_t (*spin_int8)(int rounds);
   std::int64_t (*spin_float)(int rounds);

@@ -2,7 +2,8 @@
 
 #include "backend/cpu/kernels/attention_products.h"
 
-// What every attention kernel does around its two matmuls: finding a block's keys, the softmax, and folding.
+// Every attention kernel does this around its two matmuls: it finds a tile's keys, takes the softmax, and
+// folds.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kKvBlocksPerKeyTile = kKeyTileSize / kKvBlockSize;
@@ -24,7 +25,7 @@ inline Floats exp2(Floats x) {
   return series * Floats(Unsigneds(shifted) << 23);
 }
 
-// How two summaries fold, for a query in each lane.
+// A folding rescales two summaries to their common maximum. Each lane holds one query.
 struct Folding {
   Floats maximum, earlier_rescale, added_rescale;
 
@@ -56,14 +57,15 @@ class KeyTile {
   }
   float* weighted_values(int row) const { return reinterpret_cast<float*>(&summary(row) + 1); }
 
-  // The offset in a KV block of a square's line: a channel's of keys, and otherwise a token's.
+  // Returns the offset in a KV block of one line of a square. A line is a channel of keys, and otherwise a
+  // token.
   std::size_t offset(int part, int square, int line = 0, int column = 0) const {
     return part * layout_.part_bytes[0] +
            ((square * kSquareSide + line) * kSquareSide + column) * code_bytes_;
   }
 
-  // This block's values, unless they are its keys; then the next block's keys. A sequence's first block
-  // has its own keys to fetch as well, and so goes at twice the pace.
+  // Prefetches this tile's values, unless they are its keys, and then the next tile's keys. A sequence's
+  // first tile has its own keys to fetch as well, and so goes at twice the pace.
   void plan_lookahead(std::size_t steps_per_kv_block) {
     const bool first = tile_.start == 0;
     const std::byte** end = regions_;
@@ -80,7 +82,7 @@ class KeyTile {
                   (first ? 2 : 1) * lines * kLineBytes};
   }
 
-  // Also masks the rest of each row's last vector.
+  // This also masks the rest of each row's last vector.
   void find_maxima() {
     for (int row = 0; row < rows_; ++row) {
       float* const at = scores(row);
@@ -114,7 +116,7 @@ class KeyTile {
     }
   }
 
-  // All but their values, for which it leaves the shares.
+  // Updates each summary's maximum and sum, and leaves the factors by which its values must be rescaled.
   void update_summaries() {
     if (tile_.fresh) {
       for (int row = 0; row < rows_; ++row) {

@@ -8,7 +8,7 @@ namespace {
 // With this few rows a tile takes two strips, for more independent sums and more reads in flight.
 constexpr int kMaxWideRows = 2;
 constexpr int kMinExpandedRows = 13;
-// With fewer, preparing the weights and the rows for Int16Accumulator takes longer than it saves.
+// Below these sizes, preparing the weights and the rows for Int16Accumulator takes longer than it saves.
 constexpr int kMinInt16Rows = 9;
 constexpr int kMinInt16Strips = 256 / (kStripVectors * kLanes);
 constexpr int kMinInt16Group = 128;
@@ -40,7 +40,7 @@ std::size_t strip_bytes(const MatmulBlock& block) {
 }
 
 // Takes all rows through one strip. A lone tile streams the weights. Several reuse them from the cache, and
-// each fetches its share of the `next` strip, so that memory and arithmetic stay busy together.
+// each fetches its part of the `next` strip, so that memory and arithmetic stay busy together.
 template <typename Product>
 void run_strip(const MatmulBlock& block, int strip, const std::byte* weights, float factor,
                const std::byte* next, std::size_t next_bytes) {

@@ -90,7 +90,7 @@ float maximum(const float* x, int n) {
 }
 
 float exponentials(const float* x, float shift, float factor, int n, float* output) {
-  // Summed in stretches, so that the rounding error stays small over a whole vocabulary.
+  // The sum goes chunk by chunk, so that the rounding error stays small over a whole vocabulary.
   constexpr int kChunk = 1024;
   Floats total{};
   for (int start = 0; start < n; start += kChunk) {

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/products.h"
 
-// What every matmul kernel does around its sums: reading a strip's scales, and writing out its totals.
+// Every matmul kernel does this around its sums: it reads a strip's scales, and writes out its totals.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 template <FloatType Type>
@@ -30,7 +30,7 @@ void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, con
   }
 }
 
-// Writes out some rows' totals for one strip. Those of the next row are `stride` vectors on.
+// Writes out some rows' totals for one strip. The next row's totals are `stride` vectors on.
 [[gnu::noinline]] inline void finish(const MatmulBlock& block, int strip, int first_row, int rows,
                                      const Floats* totals, int stride, float factor) {
   switch (block.output_type) {

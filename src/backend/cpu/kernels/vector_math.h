@@ -77,7 +77,7 @@ inline void store_bf16(Floats v, void* to) {
   store_u16((Ints(rounded) & ~is_nan) | (is_nan & 0x7FC0), to);
 }
 
-// The first `count` values; the other lanes get `fill`.
+// Loads the first `count` values; the other lanes get `fill`.
 inline Floats load_first(const float* from, int count, float fill = 0) {
   if (count == kLanes) return load<Floats>(from);
   Floats v = splat(fill);
@@ -129,7 +129,7 @@ Lane max_lane(Vector v) {
 // Added to a float32 below 2^22 in magnitude, it leaves the nearest even integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-// Within 2 ulp. Exactly 1 at 0, and exactly 0 below -87.7; it stops growing at 88.
+// The result is within 2 ulp. It is exactly 1 at 0 and exactly 0 below -87.7, and it stops growing at 88.
 inline Floats exp(Floats x) {
   x = min(splat(88), max(splat(-88), x));
   // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.

@@ -11,9 +11,10 @@
 namespace moesaic::cpu {
 namespace {
 
-// A unit is cut if it has more than one such share of the work, so fewer units are cut than there are shares.
+// A unit is split if it has more than one task's part of the work, so fewer units are split than there are
+// tasks.
 constexpr int kAttentionTasksPerThread = 2;
-constexpr int kMinSplitTiles = 2;    // a range's first keys are not fetched ahead
+constexpr int kMinSplitTiles = 2;    // a KV split's first keys are not fetched ahead
 constexpr int kHeldSummaries = 256;  // by one thread
 constexpr int kMinUnitHeads = 16;    // with fewer, widening the keys would cost much beside using them
 static_assert(kMinSplitTiles * kMaxQueries <= kHeldSummaries);
@@ -32,10 +33,10 @@ struct Shape {
   std::vector<QueryPart> query_parts;
 };
 
-// Shares attention out among the threads. A unit of work is a run of one sequence's tokens, and some heads
-// that read the same keys. A unit that would keep the other threads waiting is cut into ranges of key blocks.
-// A later range holds each block's summary until the ranges before it are folded, so the blocks still fold
-// from left to right.
+// Divides attention among the threads. A unit of work is a run of one sequence's tokens, and some heads that
+// read the same keys. A unit that would keep the other threads waiting is cut into KV splits, each a range of
+// key tiles. A later split holds each tile's summary until the splits before it are folded, so the tiles
+// still fold from left to right.
 class BoundAttention final : public BoundOp {
  public:
   template <typename Description>
@@ -63,13 +64,14 @@ class BoundAttention final : public BoundOp {
   void run(const Worker& worker) override;
 
  private:
-  // Its queries are numbered by token and then by head.
+  // A unit's queries are numbered by token and then by head.
   struct Unit {
     int first_row, rows;
     int first_head, heads;
   };
 
-  // Where the later ranges of a unit find its totals: null until the first range is done, and after the last.
+  // A unit's later splits find its totals here. The pointer is null until the first split is done, and after
+  // the last.
   struct alignas(kCacheLine) Relay {
     std::atomic<std::byte*> totals{nullptr};
   };
@@ -96,7 +98,7 @@ class BoundAttention final : public BoundOp {
   const int run_tokens_;  // at most
   const Rows rows_;
   const BufferView positions_, sequences_, block_table_, cache_, output_;
-  std::vector<Relay> relays_;  // one for each unit that is cut
+  std::vector<Relay> relays_;  // one for each unit that is split
 };
 
 // One thread's work on a unit.
@@ -133,7 +135,7 @@ class BoundAttention::Task {
     relay.totals.store(totals.data, std::memory_order_release);
   }
 
-  // Totals are handed on query by query, so that many ranges can fold at once. The range before this one was
+  // Totals are handed on query by query, so that many splits can fold at once. The split before this one was
   // claimed earlier, by a thread that is at work on it.
   void run_later_split(int begin, int max_keys, Relay& relay) {
     const int end = std::min(keys(), begin + max_keys);
@@ -193,7 +195,7 @@ class BoundAttention::Task {
     });
   }
 
-  // To the next range, or else to the output.
+  // Passes a query's totals to the next split, or after the last split to the output.
   void hand_on(int query, BufferView totals, int end) const {
     if (end == keys()) return write_output(query, totals);
     folded_keys(query, totals).store(end, std::memory_order_release);
@@ -223,7 +225,8 @@ BoundAttention::Run BoundAttention::run_before(int end_row) const {
   return {first, end_row - first, ceil_div(key_count(end_row - 1), kKeyTileSize)};
 }
 
-// A whole group, or a part of one if that is too large or leaves threads without a unit.
+// A unit takes a whole group of heads, or a part of one if that is too large or leaves threads without a
+// unit.
 int BoundAttention::unit_heads(int runs, int threads) const {
   const int group = shape_.group;
   const int wanted_parts = std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kMinUnitHeads);

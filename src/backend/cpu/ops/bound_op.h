@@ -16,12 +16,12 @@
 
 namespace moesaic::cpu {
 
-// What one thread brings to a replay.
+// A worker is one thread of a replay.
 struct Worker {
   const RowCounts& counts;
   int threads;
   int thread;
-  std::byte* scratch;  // its own, cache-line aligned, and as large as any step asked for
+  std::byte* scratch;  // its own, cache-line aligned, and as large as any op asked for
 };
 
 // A bound op. Every thread calls run(), and they share the work out among themselves by claiming tasks, so a
@@ -31,7 +31,7 @@ class BoundOp {
   virtual ~BoundOp() = default;
   virtual void run(const Worker& worker) = 0;
   void reset() { next_task_.store(0, std::memory_order_relaxed); }
-  // The steps of a stage get different places, so that their few tasks go to different threads.
+  // The ops of a stage get different places, so that their few tasks go to different threads.
   void set_place(int place) { place_ = place; }
 
  protected:
@@ -50,7 +50,7 @@ class BoundOp {
   alignas(kCacheLine) std::atomic<int> next_task_{0};
 };
 
-// What binding an op draws on.
+// The binder has all that binding an op needs.
 struct Binder {
   const Plan& plan;
   std::byte* memory;

@@ -10,7 +10,7 @@ namespace moesaic::cpu {
 namespace {
 
 constexpr std::size_t kMaxExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
-// Enough for threads to finish together; more would break up the streams of weights.
+// This many tasks let the threads finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
 constexpr int kMaxSlices = 4;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
@@ -116,17 +116,17 @@ class BoundMatmul final : public BoundOp {
     int group;
     int first_row, end_row;
     int first_strip, end_strip;
-    bool same_rows;  // as this thread's last task had
+    bool same_rows;  // this thread's last task had the same rows
   };
 
-  // How each block's strips are shared out.
+  // A cut divides each block's strips among tasks.
   struct Cut {
     int parts = 1;   // tasks
     int slices = 1;  // smaller tasks in place of each thread's last one, so that all end together
     int unit = 1;    // strips that stay together, since the kernel streams them at once
   };
 
-  // A block's state while its tasks run; as it was at first, once they are done.
+  // This is a block's state while its tasks run. The last of them resets it.
   struct alignas(kCacheLine) Staging {
     std::atomic<std::byte*> scratch{nullptr};
     std::atomic<int> strips_done{0};
@@ -140,7 +140,7 @@ class BoundMatmul final : public BoundOp {
   }
 
   // Every thread that works on a block copies all its rows. So where threads are many, a block is no higher
-  // than a thread's share of the outputs is wide.
+  // than a thread's part of the outputs is wide.
   int choose_block_rows(int total_rows, int threads) const {
     if (blocking_.unit == 1) return max_block_rows_;
     const double outputs_per_thread =

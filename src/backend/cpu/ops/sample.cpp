@@ -91,7 +91,7 @@ class Distribution {
     return key_a > key_b || (key_a == key_b && a < b);
   }
 
-  // The k-th largest logit, from a heap of the best k so far, which most tokens never enter.
+  // Returns the k-th largest logit, from a heap of the best k so far, which most tokens never enter.
   float kth_logit(int k) const {
     const auto order = [this](TokenId a, TokenId b) { return better(a, b); };
     const std::span heap(space_.tokens, k);
@@ -112,7 +112,7 @@ class Distribution {
     return worst;
   }
 
-  // Drops the lighter tokens, and those whose weight is NaN. Sums each stretch, and returns the total.
+  // Drops the lighter tokens, and those whose weight is NaN. Sums each chunk, and returns the total.
   double keep_weights_from(float least) const {
     double total = 0;
     for (int first = 0; first < size_; first += kChunk) {
@@ -123,7 +123,7 @@ class Distribution {
     return total;
   }
 
-  // Visits every token of weight `least` or more, and others of their stretches.
+  // Visits every token of weight `least` or more, and the other tokens of their chunks.
   template <typename Visit>
   void visit_chunks_from(double least, Visit visit) const {
     const float* const weights = space_.weights;
@@ -135,7 +135,7 @@ class Distribution {
     }
   }
 
-  // Keeps the best tokens until their weights reach that share of the total, and returns their sum. Only the
+  // Keeps the best tokens until their weights reach `top_p` of the total, and returns their sum. Only the
   // tokens of the bucket in which that happens need ranking.
   double keep_nucleus(double top_p, double total) const {
     // Together, the tokens under this weight cannot make up what is cut off.
@@ -178,12 +178,12 @@ class Distribution {
     }
   }
 
-  // The token at which the weights, summed in order of id, pass `point`.
+  // Returns the token at which the weights, summed in order of id, pass `point`.
   TokenId token_at(double point) const {
     int first = 0;
     for (; first + kChunk < size_ && space_.chunk_sums[first / kChunk] <= point; first += kChunk)
       point -= space_.chunk_sums[first / kChunk];
-    // A stretch's sum was rounded, so its tokens may fall just short.
+    // A chunk's sum was rounded, so its tokens may fall just short.
     TokenId last_kept = -1;
     for (TokenId token = first; token < std::min(size_, first + kChunk) && point >= 0; ++token) {
       if (space_.weights[token] > 0) last_kept = token;

@@ -1,4 +1,4 @@
-// The AMX tier's integer kernels, with one instruction replaced. Bochs runs tdpbssd as if its bytes were
+// The AMX extension's integer kernels, with one instruction replaced. Bochs runs tdpbssd as if its bytes were
 // unsigned, so here the tiles are stored, multiplied by VNNI, and loaded again. Every other tile instruction
 // is the real one.
 #include "backend/cpu/kernels/vector_math.h"

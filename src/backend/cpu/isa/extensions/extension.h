@@ -4,8 +4,8 @@
 
 namespace moesaic::cpu {
 
-// An instruction set that adds matrix instructions to a base set. It keeps the base's layout of weights, and
-// replaces only its matmul, and each of the others that is not null.
+// An ISA extension adds matrix instructions to a base set. It keeps the base's layout of weights, and
+// replaces its matmul and each other member that is not null here.
 struct IsaExtension {
   decltype(KernelSet::matmul) matmul;
   const Blockings* blockings;

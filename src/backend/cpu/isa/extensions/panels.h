@@ -8,12 +8,12 @@ namespace moesaic::cpu::MOESAIC_BASE_ISA {
 void matmul(const MatmulBlock& block);
 }
 
-// The matmul of every tier on vectors. A block's rows lie anywhere, so they are first copied side by side
-// into panels, each [step][row][the step's inputs]. A tier's kernel then sums one group of inputs for a panel
-// and a strip:
+// This is the matmul of every ISA extension on vectors. A block's rows lie anywhere, so they are first copied
+// side by side into panels, each [step][row][the step's inputs]. An extension's kernel then sums one group of
+// inputs for a panel and a strip:
 //   Sum                   Ints or Floats
-//   kRowUnit, kMaxRows   a panel has a multiple of the first; rows that pad it hold anything
-//   kMinRows            the base set takes a block with fewer
+//   kRowUnit, kMaxRows    a panel has a multiple of the first; rows that pad it hold anything
+//   kMinRows              the base set takes a block with fewer
 //   kStepInputs           it takes a weight whose width and groups are multiples of this, and of 32
 //   kStepBytes            of one row in a panel
 //   kWeightBits           as packed
@@ -23,7 +23,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 
 extern const IsaExtension kExtension;
 
-// Where a kernel stands in a panel and a strip.
+// A cursor is a kernel's position in a panel and a strip.
 struct Cursor {
   const std::byte* panel;
   const std::byte* weights;
@@ -48,8 +48,8 @@ constexpr std::size_t packed_bytes(std::size_t inputs) {
   return inputs * Bits / (8 * kWordBytes) * kPairBytes;
 }
 
-// What the integer kernels share. Their sums are exact, so the base set gives the same bits, and any block
-// may be left to it.
+// The integer kernels derive from this. Their sums are exact, so the base set gives the same bits, and any
+// block may be left to it.
 template <int Bits, int StepInputs>
 struct IntegerKernel {
   using Sum = Ints;
@@ -100,7 +100,7 @@ class Panels {
     }
   }
 
-  // A lone panel streams the weights. Several reuse them from the cache, and each fetches its share of the
+  // A lone panel streams the weights. Several reuse them from the cache, and each fetches its part of the
   // next strip meanwhile.
   void multiply() const {
     const std::size_t bytes = packed_bytes<Kernel::kWeightBits>(block_.depth);
@@ -172,7 +172,7 @@ void multiply_in_panels(const MatmulBlock& block) {
   Panels<Kernel>(block).multiply();
 }
 
-// The matmul of a tier that has `Kernel<Bits>` for integer weights, and nothing for floats.
+// This is the matmul of an ISA extension that has `Kernel<Bits>` for integer weights, and nothing for floats.
 template <template <int> typename Kernel>
 void multiply_integers_in_panels(const MatmulBlock& block) {
   if (!block.int8_rows) return MOESAIC_BASE_ISA::matmul(block);

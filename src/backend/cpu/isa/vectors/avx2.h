@@ -88,7 +88,7 @@ inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes)
   return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
-// For kernels/short_sums.h, which a set with a 32-bit dot product has no use for.
+// kernels/int16_accumulator.h needs these. A set with a 32-bit dot product does without them.
 struct PairProducts {
   using Shorts = std::int16_t __attribute__((vector_size(32)));
 

@@ -114,7 +114,7 @@ class TileWalk {
   }
 
   // A lone panel streams the weights, unless unpacking does. Several reuse them from the cache, and each
-  // fetches its share of the next strip: in several streams, since then the processor runs ahead of each, and
+  // fetches its part of the next strip: in several streams, since then the processor runs ahead of each, and
   // waits less.
   PacedFetch weights_to_fetch(std::size_t strip, int panel) const {
     const std::size_t bytes = steps_ * kPackedStepBytes;
