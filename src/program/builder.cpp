@@ -90,17 +90,19 @@ Value ProgramBuilder::gather_rows(Value indices, Value input) {
   return output;
 }
 
-Value ProgramBuilder::scale(Value input, float factor) {
-  check(is(input, RowFormat::F32), "scale", {input});
-  const Value output = scratch_like("scale", input);
-  record(op::Scale{input, output, factor});
+Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
+  const std::string name(definition_of(kind).name);
+  check(is(input, RowFormat::F32), name, {input});
+  const Value output = scratch_like(name, input);
+  record(op::Unary{input, output, kind, parameter});
   return output;
 }
 
-Value ProgramBuilder::add(Value left, Value right) {
-  check(same_floats(left, right), "add", {left, right});
-  const Value output = scratch_like("add", left);
-  record(op::Add{left, right, output});
+Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right) {
+  const std::string name(definition_of(kind).name);
+  check(same_floats(left, right), name, {left, right});
+  const Value output = scratch_like(name, left);
+  record(op::Binary{left, right, output, kind});
   return output;
 }
 
@@ -120,13 +122,6 @@ Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float eps
         fmt::format("rms_norm of width {}", weight.size()), {input});
   const Value output = scratch_like("rms_norm", input);
   record(op::RmsNorm{input, output, std::move(weight), std::move(bias), epsilon});
-  return output;
-}
-
-Value ProgramBuilder::swiglu(Value gate, Value up) {
-  check(same_floats(gate, up), "swiglu", {gate, up});
-  const Value output = scratch_like("swiglu", gate);
-  record(op::SwiGlu{gate, up, output});
   return output;
 }
 

@@ -49,11 +49,13 @@ class ProgramBuilder {
 
   Value embed(Value tokens, Weight table);
   Value gather_rows(Value indices, Value input);
-  Value scale(Value input, float factor);
-  Value add(Value left, Value right);
+  Value unary(UnaryKind kind, Value input, float parameter = 0);
+  Value binary(BinaryKind kind, Value left, Value right);
+  Value scale(Value input, float factor) { return unary(UnaryKind::Scale, input, factor); }
+  Value add(Value left, Value right) { return binary(BinaryKind::Add, left, right); }
+  Value swiglu(Value gate, Value up) { return binary(BinaryKind::SwiGlu, gate, up); }
   Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
-  Value swiglu(Value gate, Value up);
 
   // These two first reorder and quantize the input as the weights call for.
   Value matmul(Value input, Weight weight);

@@ -27,15 +27,14 @@ Signature describe(op::Embed& o) { return row_wise({same_row(o.tokens), write(o.
 Signature describe(op::GatherRows& o) {
   return row_wise({same_row(o.indices), any_row(o.input), write(o.output)});
 }
-Signature describe(op::Scale& o) { return in_place({same_row(o.input), write(o.output)}); }
-Signature describe(op::Add& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
+Signature describe(op::Unary& o) { return in_place({same_row(o.input), write(o.output)}); }
+Signature describe(op::Binary& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::Concat& o) { return row_wise({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Permute& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Quantize& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Matmul& o) { return product(o.input, o.output, o.groups); }
 Signature describe(op::HeadMatmul& o) { return {{any_row(o.input), write(o.output)}}; }
-Signature describe(op::SwiGlu& o) { return in_place({same_row(o.gate), same_row(o.up), write(o.output)}); }
 Signature describe(op::GatedMatmul& o) { return product(o.input, o.output, o.groups); }
 Signature describe(op::RopeAngles& o) { return row_wise({same_row(o.positions), write(o.output)}); }
 Signature describe(op::Rope& o) { return in_place({same_row(o.input), same_row(o.angles), write(o.output)}); }

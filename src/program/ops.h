@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "program/buffer.h"
+#include "program/elementwise.h"
 #include "program/weights/weight.h"
 
 // What each op computes. Buffers are f32 unless a comment says otherwise. No op lets one token's row affect
@@ -22,13 +23,17 @@ struct GatherRows {
   BufferId indices, input, output;
 };
 
-struct Scale {
+// output = kind(input, parameter), element by element. Only some kinds read the parameter.
+struct Unary {
   BufferId input, output;
-  float factor;
+  UnaryKind kind;
+  float parameter;
 };
 
-struct Add {
+// output = kind(left, right), element by element.
+struct Binary {
   BufferId left, right, output;
+  BinaryKind kind;
 };
 
 // output = left's columns, then right's.
@@ -86,17 +91,13 @@ struct HeadMatmul {
   std::vector<Weight> weights;
 };
 
-// output = silu(gate) * up
-struct SwiGlu {
-  BufferId gate, up, output;
-};
-
-// Fused: two Matmul ops on one input, SwiGlu, and perhaps Quantize.
+// This fused op stands for two Matmul ops on one input, a Binary op on their results, and perhaps a Quantize.
 struct GatedMatmul {
   BufferId input, output;
   std::vector<Weight> gate, up;
   std::optional<Groups> groups;
-  std::vector<ActivationFormat> output_formats;  // those of Quantize, if any
+  BinaryKind activation;
+  std::vector<ActivationFormat> output_formats;  // empty if there is no Quantize
 };
 
 // For each frequency f, cos(position * f) * factor; then the sines likewise. `positions` is i32.
@@ -242,9 +243,9 @@ struct MoeCombine {
 namespace moesaic {
 
 using Op =
-    std::variant<op::Embed, op::GatherRows, op::Scale, op::Add, op::Concat, op::RmsNorm, op::Permute,
-                 op::Quantize, op::Matmul, op::HeadMatmul, op::SwiGlu, op::GatedMatmul, op::RopeAngles,
-                 op::Rope, op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
+    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm, op::Permute,
+                 op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul, op::RopeAngles, op::Rope,
+                 op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
                  op::GroupByExpert, op::MoeSum, op::Sample, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {

@@ -177,6 +177,7 @@ TEST(Fusion, AnExpertsGateUpSwigluAndQuantizationBecomeOneOp) {
   EXPECT_EQ(gated[0].gate, matmuls[1].weights);
   EXPECT_EQ(gated[0].up, matmuls[2].weights);
   EXPECT_EQ(gated[0].groups, matmuls[1].groups);
+  EXPECT_EQ(gated[0].activation, BinaryKind::SwiGlu);
   EXPECT_EQ(gated[0].output, matmuls[3].input);
   EXPECT_EQ(gated[0].output_formats, std::vector{kInt8PerToken});
   EXPECT_EQ(program.graphs[0].size(), s.program().graphs[0].size() - 3);
@@ -199,6 +200,7 @@ TEST(Fusion, LeavesWhatOneKernelCannotCompute) {
   Sketch s;
   const Value twice = s.linear(s.x);
   s.swiglu(twice, twice);
+  s.add(s.linear(s.x), s.linear(s.x));
   s.swiglu(s.share(s.linear(s.x)), s.linear(s.x));
   s.swiglu(s.linear(s.x), s.norm(s.x));
   s.swiglu(s.linear(s.x), s.linear(s.norm(s.x)));

@@ -23,14 +23,11 @@ row::Op lower(Binder& b, const op::Embed& o) {
 row::Op lower(Binder& b, const op::GatherRows& o) {
   return row::Gather{b.rows(o.indices), b.rows(o.input), b.rows(o.output)};
 }
-row::Op lower(Binder& b, const op::Scale& o) {
-  return row::Scale{b.rows(o.input), b.rows(o.output), o.factor};
+row::Op lower(Binder& b, const op::Unary& o) {
+  return row::Unary{b.rows(o.input), b.rows(o.output), o.kind, o.parameter};
 }
-row::Op lower(Binder& b, const op::Add& o) {
-  return row::Add{b.rows(o.left), b.rows(o.right), b.rows(o.output)};
-}
-row::Op lower(Binder& b, const op::SwiGlu& o) {
-  return row::SwiGlu{b.rows(o.gate), b.rows(o.up), b.rows(o.output)};
+row::Op lower(Binder& b, const op::Binary& o) {
+  return row::Binary{b.rows(o.left), b.rows(o.right), b.rows(o.output), o.kind};
 }
 row::Op lower(Binder& b, const op::Concat& o) {
   return row::Concat{b.rows(o.left), b.rows(o.right), b.rows(o.output)};

@@ -107,7 +107,12 @@ Launch bind_product(Binder& binder, const Product& product) {
 }  // namespace
 
 Launch bind_op(Binder& binder, const op::Matmul& op) { return bind_product(binder, product_of(op)); }
-Launch bind_op(Binder& binder, const op::GatedMatmul& op) { return bind_product(binder, product_of(op)); }
+Launch bind_op(Binder& binder, const op::GatedMatmul& op) {
+  if (op.activation != BinaryKind::SwiGlu)
+    fail("--device cuda: the gated matmul has no {} activation, only swiglu",
+         definition_of(op.activation).name);
+  return bind_product(binder, product_of(op));
+}
 Launch bind_op(Binder& binder, const op::HeadMatmul& op) { return bind_product(binder, product_of(op)); }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op) {

@@ -78,12 +78,15 @@ class Interpreter final : public Executable {
     }
   }
 
-  void run(const op::Scale& o) {
-    fill(o.output, [&](int row, int column) { return get(o.input, row, column) * o.factor; });
+  void run(const op::Unary& o) {
+    const auto value = definition_of(o.kind).value;
+    fill(o.output, [&](int row, int column) { return value(get(o.input, row, column), o.parameter); });
   }
 
-  void run(const op::Add& o) {
-    fill(o.output, [&](int row, int column) { return get(o.left, row, column) + get(o.right, row, column); });
+  void run(const op::Binary& o) {
+    const auto value = definition_of(o.kind).value;
+    fill(o.output,
+         [&](int row, int column) { return value(get(o.left, row, column), get(o.right, row, column)); });
   }
 
   void run(const op::Concat& o) {
@@ -172,13 +175,6 @@ class Interpreter final : public Executable {
         set(o.output, row, column, sum);
       }
     }
-  }
-
-  void run(const op::SwiGlu& o) {
-    fill(o.output, [&](int row, int column) {
-      const double gate = get(o.gate, row, column);
-      return gate / (1 + std::exp(-gate)) * get(o.up, row, column);
-    });
   }
 
   void run(const auto& /*fused or collective*/) { fail("the reference back end cannot run this op"); }

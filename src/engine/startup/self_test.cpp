@@ -26,7 +26,7 @@ constexpr int kWideWidth = 3 * kWholeStep;
 constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
 constexpr int kKvBlocks = (kTokens + kKvBlockSize - 1) / kKvBlockSize;
 
-// One weight for each format in use, with groups and static scales that suit the small problem.
+// Returns one weight for each format in use, with groups and static scales that suit the small problem.
 std::vector<WeightInfo> formats_in(const Program& program) {
   std::vector<WeightInfo> formats;
   for (const Weight& weight : program.weights()) {
@@ -44,7 +44,7 @@ std::vector<WeightInfo> formats_in(const Program& program) {
   return formats;
 }
 
-// Null if the program has no such op.
+// Returns null if the program has no such op.
 template <typename Description>
 const Description* find_op(const Program& program) {
   for (const std::vector<Op>& ops : program.graphs) {
@@ -97,6 +97,7 @@ class Problem {
       const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
       check(format.format.describe() + " expert", ops_.moe_sum(results, routing), coarse ? 1e-1 : 1e-2);
     }
+    check_elementwise_ops(x);
     program_ = std::move(ops_).finish();
     set_cache_type(program_, cache_type(model));
   }
@@ -140,7 +141,7 @@ class Problem {
   struct Check {
     std::string name;
     Value value;
-    double tolerance;  // as a share of the largest value
+    double tolerance;  // as a fraction of the largest value
   };
 
   std::vector<float> values(int count) {
@@ -177,6 +178,14 @@ class Problem {
     const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
     check("latent attention", ops_.latent_attention(queries, rotary_queries, cache, placement, kLatent, 1),
           1e-5);
+  }
+
+  void check_elementwise_ops(Value x) {
+    const Value y = float_input(kWidth);
+    for (const UnaryDefinition& unary : kUnaryDefinitions)
+      check(std::string(unary.name), ops_.unary(unary.kind, x, 0.7F), 1e-5);
+    for (const BinaryDefinition& binary : kBinaryDefinitions)
+      check(std::string(binary.name), ops_.binary(binary.kind, x, y), 1e-5);
   }
 
   // The weights also show which experts were chosen.

@@ -21,9 +21,9 @@ class Fusion {
 
   void apply() {
     for (Op& op : ops_) {
-      if (const auto* swiglu = std::get_if<op::SwiGlu>(&op)) {
-        if (std::optional<op::GatedMatmul> fused = fuse(*swiglu)) op = std::move(*fused);
-      }
+      const auto* activation = std::get_if<op::Binary>(&op);
+      if (activation == nullptr || !definition_of(activation->kind).fuses_with_matmuls) continue;
+      if (std::optional<op::GatedMatmul> fused = fuse(*activation)) op = std::move(*fused);
     }
     std::vector<Op> kept;
     for (std::size_t index = 0; index < ops_.size(); ++index) {
@@ -41,18 +41,19 @@ class Fusion {
     return has_one_reader(output) ? std::get_if<op::Matmul>(&ops_[writer_.at(output)]) : nullptr;
   }
 
-  std::optional<op::GatedMatmul> fuse(const op::SwiGlu& swiglu) {
-    const op::Matmul* gate = absorbable_matmul(swiglu.gate);
-    const op::Matmul* up = absorbable_matmul(swiglu.up);
+  std::optional<op::GatedMatmul> fuse(const op::Binary& activation) {
+    const op::Matmul* gate = absorbable_matmul(activation.left);
+    const op::Matmul* up = absorbable_matmul(activation.right);
     if (gate == nullptr || up == nullptr || gate->input != up->input || gate->groups != up->groups ||
         gate->weights.front()->info().format != up->weights.front()->info().format) {
       return std::nullopt;
     }
-    absorbed_[writer_[swiglu.gate]] = absorbed_[writer_[swiglu.up]] = true;
-    op::GatedMatmul fused{gate->input, swiglu.output, gate->weights, up->weights, gate->groups};
+    absorbed_[writer_[activation.left]] = absorbed_[writer_[activation.right]] = true;
+    op::GatedMatmul fused{gate->input, activation.output, gate->weights,
+                          up->weights, gate->groups,      activation.kind};
 
-    if (has_one_reader(swiglu.output)) {
-      const std::size_t reader = readers_[swiglu.output].front();
+    if (has_one_reader(activation.output)) {
+      const std::size_t reader = readers_[activation.output].front();
       if (const auto* quantize = std::get_if<op::Quantize>(&ops_[reader])) {
         fused.output = quantize->output;
         fused.output_formats = quantize->formats;

@@ -25,6 +25,23 @@ TEST_P(EveryBackend, RowOpsMatchTheReferenceAtAnyWidth) {
   }
 }
 
+// The largest inputs are beyond the range of an f32 exponential.
+TEST_P(EveryBackend, EveryElementwiseKindMatchesItsDefinition) {
+  for (const auto& [width, bound] : {std::pair{3, 1.0F}, {37, 8.0F}, {1030, 200.0F}}) {
+    Problem problem(3, width);
+    const Value x = problem.floats(width, bound);
+    const Value y = problem.floats(width, bound);
+    const auto expect_match = [&](std::string_view name, Value result) {
+      EXPECT_TRUE(close(problem.on(GetParam(), result), problem.on_reference(result), 1e-6))
+          << name << " of width " << problem.ops[result].width;
+    };
+    for (const UnaryDefinition& unary : kUnaryDefinitions)
+      expect_match(unary.name, problem.ops.unary(unary.kind, x, 0.7F));
+    for (const BinaryDefinition& binary : kBinaryDefinitions)
+      expect_match(binary.name, problem.ops.binary(binary.kind, x, y));
+  }
+}
+
 TEST_P(EveryBackend, ATiedTableIsReadFromItsTiles) {
   Problem problem(3);
   const Weight table = problem.weight({.format = {Encoding::F16}}, 50, 21);

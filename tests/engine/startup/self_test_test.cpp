@@ -93,6 +93,15 @@ TEST(SelfTest, TriesTheRoundingOfActivationsInUse) {
   EXPECT_THROW(test_with(Encoding::Int8, {.type = Int8, .int8_divisor = 127.5F}), Error);
 }
 
+TEST(SelfTest, NamesAnElementwiseKernelThatIsSlightlyOff) {
+  cpu::KernelSet kernels = sound();
+  kernels.binary = [](BinaryKind kind, const float* x, const float* y, int n, float* output) {
+    sound().binary(kind, x, y, n, output);
+    if (kind == BinaryKind::SwiGlu) output[0] += 1e-4F;
+  };
+  EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested swiglu kernel")));
+}
+
 template <bool Latent>
 void attend_slightly_off(const cpu::AttentionTile& block) {
   sound().attend(block);

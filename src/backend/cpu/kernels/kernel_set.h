@@ -8,8 +8,17 @@
 #include "quant/activations.h"
 #include "quant/weight_format.h"
 
-// The boundary between portable code, which decides what to compute on which thread, and the kernels, which
-// are compiled once for each instruction set. Only plain data crosses it.
+namespace moesaic {
+
+// program/elementwise.h defines these. It is not included, so that a new kind does not recompile every
+// kernel.
+enum class UnaryKind : int;
+enum class BinaryKind : int;
+
+}  // namespace moesaic
+
+// This is the boundary between portable code, which decides what to compute on which thread, and the kernels,
+// which are compiled once for each instruction set. Only plain data crosses it.
 namespace moesaic::cpu {
 
 // Weights are packed in strips two vectors wide. Each 32-bit lane holds consecutive inputs of one output, and
@@ -101,9 +110,8 @@ struct KernelSet {
   void (*fold)(const Summary* next, int value_dim, Summary* total);
 
   // These work on one row of `n` values. An output may be the first input.
-  void (*scale)(const float* x, float factor, int n, float* output);
-  void (*add)(const float* x, const float* y, int n, float* output);
-  void (*swiglu)(const float* gate, const float* up, int n, float* output);
+  void (*unary)(UnaryKind kind, const float* x, float parameter, int n, float* output);
+  void (*binary)(BinaryKind kind, const float* x, const float* y, int n, float* output);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
   void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);

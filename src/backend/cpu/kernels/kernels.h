@@ -11,9 +11,8 @@ void matmul(const MatmulBlock& block);
 void attend(const AttentionTile& tile);
 void fold(const Summary* next, int value_dim, Summary* total);
 
-void scale(const float* x, float factor, int n, float* output);
-void add(const float* x, const float* y, int n, float* output);
-void swiglu_row(const float* gate, const float* up, int n, float* output);
+void unary(UnaryKind kind, const float* x, float parameter, int n, float* output);
+void binary(BinaryKind kind, const float* x, const float* y, int n, float* output);
 void rms_norm(const float* x, const float* weight, float epsilon, int n, float* output);
 void rope(const float* x, const float* angles, int n, float* output);
 void quantize(const ActivationFormat& format, const float* x, int n, std::byte* output);

@@ -1,5 +1,6 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vector_math.h"
+#include "program/elementwise.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
@@ -23,21 +24,26 @@ void accumulate_as(const std::byte* x, float weight, bool first, int n, float* s
 
 }  // namespace
 
-void scale(const float* x, float factor, int n, float* output) {
-  for_each_vector(
-      n, [=](int i, int count) { store_first(load_first(x + i, count) * factor, count, output + i); });
+void unary(UnaryKind kind, const float* x, float parameter, int n, float* output) {
+  const auto apply = [=](auto formula) {
+    for_each_vector(
+        n, [=](int i, int count) { store_first(formula(load_first(x + i, count)), count, output + i); });
+  };
+  switch (kind) {
+    case UnaryKind::Scale: return apply([=](Floats v) { return v * parameter; });
+  }
 }
 
-void add(const float* x, const float* y, int n, float* output) {
-  for_each_vector(n, [=](int i, int count) {
-    store_first(load_first(x + i, count) + load_first(y + i, count), count, output + i);
-  });
-}
-
-void swiglu_row(const float* gate, const float* up, int n, float* output) {
-  for_each_vector(n, [=](int i, int count) {
-    store_first(swiglu(load_first(gate + i, count), load_first(up + i, count)), count, output + i);
-  });
+void binary(BinaryKind kind, const float* x, const float* y, int n, float* output) {
+  const auto apply = [=](auto formula) {
+    for_each_vector(n, [=](int i, int count) {
+      store_first(formula(load_first(x + i, count), load_first(y + i, count)), count, output + i);
+    });
+  };
+  switch (kind) {
+    case BinaryKind::Add: return apply([](Floats a, Floats b) { return a + b; });
+    case BinaryKind::SwiGlu: return apply([](Floats gate, Floats up) { return swiglu(gate, up); });
+  }
 }
 
 void rms_norm(const float* x, const float* weight, float epsilon, int n, float* output) {

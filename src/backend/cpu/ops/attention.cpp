@@ -116,8 +116,8 @@ class BoundAttention::Task {
     for (int query = 0; query < query_count_; ++query) {
       key_counts_[query] = bound.key_count(row(query));
       for (const QueryPart& part : bound.shape_.query_parts) {
-        bound.kernels_.scale(part.rows.row<float>(row(query)) + head(query) * part.dim, bound.query_scale_,
-                             part.dim, to);
+        bound.kernels_.unary(UnaryKind::Scale, part.rows.row<float>(row(query)) + head(query) * part.dim,
+                             bound.query_scale_, part.dim, to);
         to = std::fill_n(to + part.dim, part.padded_dim - part.dim, 0.0F);
       }
     }
@@ -204,7 +204,7 @@ class BoundAttention::Task {
   void write_output(int query, BufferView totals) const {
     const int dim = op_.shape_.value_dim;
     const Summary* total = totals.row<Summary>(query);
-    op_.kernels_.scale(reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
+    op_.kernels_.unary(UnaryKind::Scale, reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
                        op_.output_.row<float>(row(query)) + head(query) * dim);
   }
 

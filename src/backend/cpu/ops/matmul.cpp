@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/ops/bound_op.h"
+#include "core/error.h"
 
 namespace moesaic::cpu {
 namespace {
@@ -268,6 +269,8 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op) {
 }
 
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op) {
+  if (op.activation != BinaryKind::SwiGlu)
+    fail("the CPU's gated matmul has no {} activation, only swiglu", definition_of(op.activation).name);
   std::vector<const StripMatrix*> matrices(op.gate.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
   return std::make_unique<BoundMatmul>(binder, op.input, op.output, op.groups, std::move(matrices),

@@ -10,8 +10,8 @@
 namespace moesaic::cpu {
 namespace {
 
-// A counting sort by one thread: a few nanoseconds a pair, against the millions of multiply-adds that each
-// costs.
+// One thread does a counting sort. It takes a few nanoseconds a pair, against the millions of multiply-adds
+// that each costs.
 class BoundGroupByExpert final : public BoundOp {
  public:
   BoundGroupByExpert(Binder& binder, const op::GroupByExpert& op)
@@ -78,7 +78,8 @@ class Router {
       std::ranges::transform(logits, scores, rank_key);
       divisor = kernels_.exponentials(scores, scores[chosen.front()], 1, expert_count_, scores);
     } else {
-      // In double precision, since a last bit can decide between two experts once their biases are added.
+      // The sigmoid is taken in double precision, since a last bit can decide between two experts once their
+      // biases are added.
       std::ranges::transform(logits, scores,
                              [](double logit) { return static_cast<float>(1 / (1 + std::exp(-logit))); });
     }
@@ -94,7 +95,7 @@ class Router {
 
  private:
   void choose_with_bias(const float* scores, float* keys, std::span<std::int32_t> chosen) const {
-    kernels_.add(scores, rule_.bias.data(), expert_count_, keys);
+    kernels_.binary(BinaryKind::Add, scores, rule_.bias.data(), expert_count_, keys);
     if (rule_.groups == 1) return find_largest({keys, keys + expert_count_}, chosen);
 
     const int size = expert_count_ / rule_.groups;
@@ -109,7 +110,8 @@ class Router {
                                        rule_.groups_kept);
     find_largest(group_keys, kept);
 
-    // The kept groups close ranks. Masking the others would not do: a kept key may be minus infinity too.
+    // The kept groups move to the front. Masking the others would not do: a kept key may be minus infinity
+    // too.
     std::ranges::sort(kept);
     for (std::size_t place = 0; place < kept.size(); ++place)
       std::memmove(group(place).data(), group(kept[place]).data(), size * sizeof(float));

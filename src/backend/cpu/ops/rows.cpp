@@ -28,27 +28,20 @@ RowKernel bind_row(Binder& binder, const op::GatherRows& op) {
   };
 }
 
-RowKernel bind_row(Binder& binder, const op::Scale& op) {
-  return [kernel = binder.kernels.scale, factor = op.factor, width = binder.plan[op.input].width,
-          input = binder.view(op.input), output = binder.view(op.output)](int row, const Worker&) {
-    kernel(input.row<float>(row), factor, width, output.row<float>(row));
+RowKernel bind_row(Binder& binder, const op::Unary& op) {
+  return [kernel = binder.kernels.unary, kind = op.kind, parameter = op.parameter,
+          width = binder.plan[op.input].width, input = binder.view(op.input),
+          output = binder.view(op.output)](int row, const Worker&) {
+    kernel(kind, input.row<float>(row), parameter, width, output.row<float>(row));
   };
 }
 
-RowKernel bind_pairwise(Binder& binder, decltype(KernelSet::add) kernel, BufferId left, BufferId right,
-                        BufferId result) {
-  return [kernel, width = binder.plan[result].width, x = binder.view(left), y = binder.view(right),
-          output = binder.view(result)](int row, const Worker&) {
-    kernel(x.row<float>(row), y.row<float>(row), width, output.row<float>(row));
+RowKernel bind_row(Binder& binder, const op::Binary& op) {
+  return [kernel = binder.kernels.binary, kind = op.kind, width = binder.plan[op.output].width,
+          left = binder.view(op.left), right = binder.view(op.right),
+          output = binder.view(op.output)](int row, const Worker&) {
+    kernel(kind, left.row<float>(row), right.row<float>(row), width, output.row<float>(row));
   };
-}
-
-RowKernel bind_row(Binder& binder, const op::Add& op) {
-  return bind_pairwise(binder, binder.kernels.add, op.left, op.right, op.output);
-}
-
-RowKernel bind_row(Binder& binder, const op::SwiGlu& op) {
-  return bind_pairwise(binder, binder.kernels.swiglu, op.gate, op.up, op.output);
 }
 
 RowKernel bind_row(Binder& binder, const op::Concat& op) {
@@ -67,7 +60,7 @@ RowKernel bind_row(Binder& binder, const op::RmsNorm& op) {
     for (int start = 0; start < width; start += length) {
       float* normed = output.row<float>(row) + start;
       kernels.rms_norm(input.row<float>(row) + start, op.weight.data(), op.epsilon, length, normed);
-      if (!op.bias.empty()) kernels.add(normed, op.bias.data(), length, normed);
+      if (!op.bias.empty()) kernels.binary(BinaryKind::Add, normed, op.bias.data(), length, normed);
     }
   };
 }
@@ -140,8 +133,8 @@ class BoundRowChain final : public BoundOp {
   }
 
   void run(const Worker& worker) override {
-    // Up to a KV block of tokens, so that in a long prompt two threads seldom store into one line of the KV
-    // cache.
+    // A task has up to a KV block of tokens, so that in a long prompt two threads seldom store into one line
+    // of the KV cache.
     const int rows = rows_.count(worker.counts);
     const int task_rows = std::clamp(rows / (4 * worker.threads), 1, kKvBlockSize);
     if (!takes_part(worker, rows)) return;

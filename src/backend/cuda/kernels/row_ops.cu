@@ -10,8 +10,8 @@ namespace moesaic::cuda::row {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-// Columns that a thread loads before it stores any. An op may work in place, so the compiler cannot do this
-// itself.
+// A thread loads this many columns before it stores any. An op may work in place, so the compiler cannot do
+// this itself.
 constexpr int kBatch = 4;
 
 template <typename Load, typename Keep>
@@ -37,7 +37,7 @@ __device__ void fill(const DeviceRows& output, int row, Formula formula) {
 
 __device__ float at(const DeviceRows& rows, int row, int column) { return rows.row<float>(row)[column]; }
 
-// 0 if one setting serves all rows.
+// Returns the row's expert, or 0 if one setting serves all rows.
 __device__ int expert_of(const DeviceRows& offsets, int row) {
   int expert = 0;
   for (int beyond = offsets.width - 1; beyond - expert > 1;) {
@@ -63,16 +63,24 @@ __device__ void run(const Gather& o, int row) {
       [&](int i, uint4 bytes) { o.output.row<uint4>(row)[i] = bytes; });
 }
 
-__device__ void run(const Scale& o, int row) {
-  fill(o.output, row, [&](int column) { return at(o.input, row, column) * o.factor; });
+__device__ void run(const Unary& o, int row) {
+  const auto apply = [&](auto formula) {
+    fill(o.output, row, [&](int column) { return formula(at(o.input, row, column)); });
+  };
+  switch (o.kind) {
+    case UnaryKind::Scale: return apply([&](float x) { return x * o.parameter; });
+  }
 }
 
-__device__ void run(const Add& o, int row) {
-  fill(o.output, row, [&](int column) { return at(o.left, row, column) + at(o.right, row, column); });
-}
-
-__device__ void run(const SwiGlu& o, int row) {
-  fill(o.output, row, [&](int column) { return swiglu(at(o.gate, row, column), at(o.up, row, column)); });
+__device__ void run(const Binary& o, int row) {
+  const auto apply = [&](auto formula) {
+    fill(o.output, row,
+         [&](int column) { return formula(at(o.left, row, column), at(o.right, row, column)); });
+  };
+  switch (o.kind) {
+    case BinaryKind::Add: return apply([](float x, float y) { return x + y; });
+    case BinaryKind::SwiGlu: return apply([](float gate, float up) { return swiglu(gate, up); });
+  }
 }
 
 __device__ void run(const Concat& o, int row) {
@@ -82,14 +90,14 @@ __device__ void run(const Concat& o, int row) {
 }
 
 __device__ void run(const RmsNorm& o, int row, std::uint32_t* shared) {
-  const int stretch_pieces = ceil_div(o.length, int{kNormPiece});
-  const int pieces = o.input.width / o.length * stretch_pieces;
-  // Calls `visit(i, column of the stretch, column of the row)` for this lane's part of a piece.
+  const int segment_pieces = ceil_div(o.length, int{kNormPiece});
+  const int pieces = o.input.width / o.length * segment_pieces;
+  // Calls `visit(i, column of the segment, column of the row)` for this lane's part of a piece.
   const auto for_each_of = [&](int piece, auto visit) {
 #pragma unroll
     for (int i = 0; i < kNormPiece / kWarpSize; ++i) {
-      const int within = piece % stretch_pieces * kNormPiece + i * kWarpSize + lane_index();
-      if (within < o.length) visit(i, within, piece / stretch_pieces * o.length + within);
+      const int within = piece % segment_pieces * kNormPiece + i * kWarpSize + lane_index();
+      if (within < o.length) visit(i, within, piece / segment_pieces * o.length + within);
     }
   };
 
@@ -104,8 +112,8 @@ __device__ void run(const RmsNorm& o, int row, std::uint32_t* shared) {
   __syncthreads();
   for (int piece = warp_index(); piece < pieces; piece += warp_count()) {
     float squares = 0;
-    for (int i = lane_index(); i < stretch_pieces; i += kWarpSize)
-      squares += __uint_as_float(shared[piece / stretch_pieces * stretch_pieces + i]);
+    for (int i = lane_index(); i < segment_pieces; i += kWarpSize)
+      squares += __uint_as_float(shared[piece / segment_pieces * segment_pieces + i]);
     // A sum that has overflowed would make the row zero, and hide the fault from the sampler.
     const float sum = Warp::reduce(squares, Sum{});
     const float factor = sum < INFINITY ? 1 / sqrtf(sum / static_cast<float>(o.length) + o.epsilon) : NAN;
@@ -176,7 +184,7 @@ __device__ void run(const Store& o, int row) {
       });
 }
 
-// Four neighbouring columns at a time.
+// A thread sums four neighbouring columns at a time.
 __device__ void run(const MoeSum& o, int row) {
   const auto sum_with = [&](auto load) {
     for (int quad = Block::rank(); 4 * quad < o.output.width; quad += Block::size()) {
@@ -202,13 +210,13 @@ __device__ void run(const MoeSum& o, int row) {
   sum_with([&](int source, int quad) { return o.rows.row<float4>(source)[quad]; });
 }
 
-// For the ops that use no shared memory.
+// This overload serves the ops that use no shared memory.
 template <typename Description>
 __device__ void run(const Description& o, int row, std::uint32_t* /*shared*/) {
   run(o, row);
 }
 
-// std::visit, without the table of host functions.
+// This is std::visit without the table of host functions.
 template <std::size_t... kIndex>
 __device__ void run_any(const Op& op, int row, std::uint32_t* shared, std::index_sequence<kIndex...>) {
   ((op.index() == kIndex ? run(*std::get_if<kIndex>(&op), row, shared) : void()), ...);
@@ -228,9 +236,9 @@ __global__ void __launch_bounds__(kMaxThreads) row_chain(const __grid_constant__
 
 cudaError_t launch_chain(const Chain& chain, int rows, cudaStream_t stream) {
   // With few rows, only a row's own threads can hide the latency of memory.
-  const int most = rows <= 128 ? kMaxThreads : kMaxThreads / 4;
-  return launch(row_chain, dim3(rows), std::min(round_up(ceil_div(chain.widest, kBatch), kWarpSize), most),
-                chain, stream);
+  const int max_threads = rows <= 128 ? kMaxThreads : kMaxThreads / 4;
+  return launch(row_chain, dim3(rows),
+                std::min(round_up(ceil_div(chain.widest, kBatch), kWarpSize), max_threads), chain, stream);
 }
 
 }  // namespace moesaic::cuda::row

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/tiles.h"
+#include "program/elementwise.h"
 #include "quant/activations.h"
 
 // The row-wise ops of program/ops.h, with their operands on the device. One kernel takes a row through a
@@ -21,17 +22,15 @@ struct Gather {
   DeviceRows indices, input, output;
 };
 
-struct Scale {
+struct Unary {
   DeviceRows input, output;
-  float factor;
+  UnaryKind kind;
+  float parameter;
 };
 
-struct Add {
+struct Binary {
   DeviceRows left, right, output;
-};
-
-struct SwiGlu {
-  DeviceRows gate, up, output;
+  BinaryKind kind;
 };
 
 struct Concat {
@@ -84,8 +83,8 @@ struct MoeSum {
   DeviceRows rows, pair_rows, weights, output;
 };
 
-using Op = std::variant<Embed, Gather, Scale, Add, SwiGlu, Concat, RmsNorm, Permute, Quantize, RopeAngles,
-                        Rope, Store, Route, MoeSum>;
+using Op = std::variant<Embed, Gather, Unary, Binary, Concat, RmsNorm, Permute, Quantize, RopeAngles, Rope,
+                        Store, Route, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
 inline constexpr int kNormPiece = 128;

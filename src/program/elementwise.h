@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string_view>
+
+// These are the kinds of op::Unary and op::Binary. A new kind needs an enumerator and a definition here, and
+// a case in backend/cpu/kernels/rows.cpp and backend/cuda/kernels/row_ops.cu. The reference back end
+// evaluates the definitions, and the shared suite and the self-test try every one of them.
+namespace moesaic {
+
+enum class UnaryKind : int { Scale };
+enum class BinaryKind : int { Add, SwiGlu };
+
+struct UnaryDefinition {
+  UnaryKind kind;
+  std::string_view name;
+  double (*value)(double x, double parameter);
+};
+
+struct BinaryDefinition {
+  BinaryKind kind;
+  std::string_view name;
+  double (*value)(double x, double y);
+  // If this is set, fuse_gated_matmuls() makes the op the activation of a GatedMatmul, with x as the gate.
+  bool fuses_with_matmuls = false;
+};
+
+inline constexpr std::array kUnaryDefinitions{
+    UnaryDefinition{UnaryKind::Scale, "scale", [](double x, double factor) { return x * factor; }},
+};
+
+inline constexpr std::array kBinaryDefinitions{
+    BinaryDefinition{BinaryKind::Add, "add", [](double x, double y) { return x + y; }},
+    BinaryDefinition{BinaryKind::SwiGlu, "swiglu",
+                     [](double gate, double up) { return gate / (1 + std::exp(-gate)) * up; }, true},
+};
+
+// The tables may be in any order. A kind without a definition throws std::out_of_range.
+inline const UnaryDefinition& definition_of(UnaryKind kind) {
+  return kUnaryDefinitions.at(std::ranges::find(kUnaryDefinitions, kind, &UnaryDefinition::kind) -
+                              kUnaryDefinitions.begin());
+}
+
+inline const BinaryDefinition& definition_of(BinaryKind kind) {
+  return kBinaryDefinitions.at(std::ranges::find(kBinaryDefinitions, kind, &BinaryDefinition::kind) -
+                               kBinaryDefinitions.begin());
+}
+
+}  // namespace moesaic
