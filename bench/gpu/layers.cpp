@@ -28,9 +28,9 @@ constexpr int kHidden = 4096;
 constexpr int kExperts = 128;
 constexpr int kTopK = 8;
 constexpr int kExpertWidth = 1536;
-constexpr op::HeadShape kHeads{64, 4, 128};
+constexpr op::AttentionSpec kHeads{64, 4, 128, 0.1F};
 // DeepSeek-V3's and Pangu's.
-constexpr op::LatentShape kLatent{128, 512, 64};
+constexpr auto kLatent = op::AttentionSpec::latent(128, 512, 64, 0.1F);
 
 // Of one layer and step.
 struct Work {
@@ -157,18 +157,16 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
   const AttentionMetadata placement{
       per_token("positions"), per_token("sequences"), per_token("slots"),
       ops.input("page table", RowDomain::Sequences, RowFormat::I32, kSequenceKvBlocks)};
-  const int key_width = latent ? kLatent.latent_dim : kHeads.kv_heads * kHeads.head_dim;
+  const int key_width = latent ? kLatent.head_dim : kHeads.kv_heads * kHeads.head_dim;
   const Value first = stack.random_rows(key_width);
-  const Value second = stack.random_rows(latent ? kLatent.rotary_dim : key_width);
-  const Value rotary = stack.random_rows(latent ? kLatent.heads * kLatent.rotary_dim : 1);
-  Value x =
-      stack.random_rows(latent ? kLatent.heads * kLatent.latent_dim : kHeads.query_heads * kHeads.head_dim);
+  const Value second = stack.random_rows(latent ? kLatent.rotary_key_dim : key_width);
+  const Value rotary = stack.random_rows(latent ? kLatent.query_heads * kLatent.rotary_key_dim : 1);
+  Value x = stack.random_rows(latent ? kLatent.query_heads * kLatent.head_dim
+                                     : kHeads.query_heads * kHeads.head_dim);
   for (int layer = 0; layer < kLayers; ++layer) {
-    x = latent ? ops.latent_attention(x, rotary,
-                                      ops.store_latent(first, second, placement, kLatent, FloatType::Bf16),
-                                      placement, kLatent, 0.1F)
-               : ops.attention(x, ops.store_kv(first, second, placement, kHeads, FloatType::Bf16), placement,
-                               kHeads, 0.1F);
+    const op::AttentionSpec& spec = latent ? kLatent : kHeads;
+    const Value cache = ops.cache_write(first, second, placement, spec, FloatType::Bf16);
+    x = ops.attention(x, cache, placement, spec, latent ? std::optional(rotary) : std::nullopt);
   }
   RowCounts counts;
   counts[RowDomain::Tokens] = kChunk;
@@ -191,9 +189,10 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
     if (slot % kChunk == kChunk - 1) stack.time_step(counts);
   }
 
-  const double key_bytes = 2.0 * (latent ? key_width + kLatent.rotary_dim : 2 * key_width);
-  const double key_operations = latent ? 2.0 * kLatent.heads * (2 * kLatent.latent_dim + kLatent.rotary_dim)
-                                       : 4.0 * kHeads.query_heads * kHeads.head_dim;
+  const double key_bytes = 2.0 * (latent ? key_width + kLatent.rotary_key_dim : 2 * key_width);
+  const double key_operations =
+      latent ? 2.0 * kLatent.query_heads * (2 * kLatent.head_dim + kLatent.rotary_key_dim)
+             : 4.0 * kHeads.query_heads * kHeads.head_dim;
   for (int row = 0; row < kChunk; ++row) place(row, 0, row);
   report(fmt::format("{}, prefill", name), kChunk, median_of([&] {
            return Work{stack.time_step(counts), kChunk * key_bytes, key_operations * kChunk * kChunk / 2};

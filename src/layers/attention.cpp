@@ -7,9 +7,10 @@
 namespace moesaic {
 
 Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config, Value x) {
-  const auto [query_heads, kv_heads, head_dim] = d.heads;
+  const int query_heads = d.heads.query_heads, kv_heads = d.heads.kv_heads, head_dim = d.heads.head_dim;
   const HeadRanges own = split_heads(query_heads, kv_heads, d.rank.tp_group().count, d.rank.tp_rank());
-  const op::HeadShape shape{own.queries.count, own.kv.count, head_dim};
+  const op::AttentionSpec shape{own.queries.count, own.kv.count, head_dim,
+                                config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)))};
   // The three are stored apart, or one after the other in a `qkv_proj`.
   const auto take = [&](const char* name, int heads) {
     return (w / name / "weight")
@@ -28,9 +29,8 @@ Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config,
   const Value keys = rotate("k_norm", project("k_proj", {query_heads, kv_heads}, own.kv));
   const Value values = project("v_proj", {query_heads + kv_heads, kv_heads}, own.kv);
 
-  const Value cache = d.ops.store_kv(keys, values, d.placement(), shape, d.dtype());
-  const float scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)));
-  const Value mixed = d.ops.attention(queries, cache, d.placement(), shape, scale);
+  const Value cache = d.ops.cache_write(keys, values, d.placement(), shape, d.dtype());
+  const Value mixed = d.ops.attention(queries, cache, d.placement(), shape);
   return d.linear(w / "o_proj", d.hidden_size, all_gather_heads(d, mixed, query_heads, kv_heads, head_dim),
                   config.bias);
 }

@@ -5,11 +5,11 @@
 namespace moesaic {
 namespace {
 
-op::HeadShape read_heads(const Config& config) {
+op::AttentionSpec read_heads(const Config& config) {
   constexpr int kMaxQueryWidth = 1 << 24;
   const int query_heads = config.count("num_attention_heads");
-  const op::HeadShape heads{query_heads, config.count("num_key_value_heads", query_heads),
-                            config.count("head_dim", config.count("hidden_size") / query_heads)};
+  const op::AttentionSpec heads{query_heads, config.count("num_key_value_heads", query_heads),
+                                config.count("head_dim", config.count("hidden_size") / query_heads)};
   if (query_heads % heads.kv_heads != 0)
     config.reject("num_key_value_heads", "it must divide num_attention_heads");
   if (heads.head_dim > kMaxQueryWidth / query_heads)
@@ -34,7 +34,7 @@ Weight share_of(const Weight& whole, IndexRange rows) {
 
 Decoder::Decoder(const Config& config, const WeightScope& w) : Decoder(config, w, read_heads(config)) {}
 
-Decoder::Decoder(const Config& config, const WeightScope& w, op::HeadShape rotary_heads)
+Decoder::Decoder(const Config& config, const WeightScope& w, op::AttentionSpec rotary_heads)
     : rank(w.rank()),
       hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),

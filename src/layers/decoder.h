@@ -19,13 +19,13 @@ class Decoder {
  public:
   Decoder(const Config& config, const WeightScope& w);
   // For heads that are not the usual ones; `head_dim` is then the width of their rotary part.
-  Decoder(const Config& config, const WeightScope& w, op::HeadShape rotary_heads);
+  Decoder(const Config& config, const WeightScope& w, op::AttentionSpec rotary_heads);
 
   ProgramBuilder ops;
   const Rank rank;
   const int hidden_size;
   const int layer_count;
-  const op::HeadShape heads;
+  const op::AttentionSpec heads;
   const Rope rope;
 
   FloatType dtype() const { return model_.dtype; }

@@ -53,10 +53,10 @@ Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentio
                           IndexRange heads, Value x) {
   if (config.query_rank)
     x = d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
-  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_dim};
+  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_key_dim};
   const int per_head = rows.plain + rows.rotary;
   const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
-                           .matrix({config.shape.heads * per_head, d.ops[x].width}, MatrixRole::Dense);
+                           .matrix({config.shape.query_heads * per_head, d.ops[x].width}, MatrixRole::Dense);
   const Weight projection = share_of(whole, heads.times(per_head));
   return {d.ops.matmul(x, rows.plain_part(projection)),
           d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), d.rope_angles())};
@@ -64,7 +64,7 @@ Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentio
 
 // Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
 Projected project_key(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
-  const HeadRows rows{1, config.shape.latent_dim, config.shape.rotary_dim};
+  const HeadRows rows{1, config.shape.head_dim, config.shape.rotary_key_dim};
   const Weight projection =
       (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, config.bias);
   return {d.matmul(x, rows.plain_part(projection)),
@@ -79,8 +79,8 @@ struct UpProjections {
 UpProjections load_up_projections(const WeightScope& w, const LatentAttentionConfig& config,
                                   IndexRange heads) {
   const int per_head = config.plain_dim + config.value_dim;
-  const int rows = config.shape.heads * per_head;
-  const Weight whole = (w / "weight").matrix({rows, config.shape.latent_dim}, MatrixRole::Absorbed);
+  const int rows = config.shape.query_heads * per_head;
+  const Weight whole = (w / "weight").matrix({rows, config.shape.head_dim}, MatrixRole::Absorbed);
   UpProjections up;
   for (int first = heads.first * per_head; first < heads.end() * per_head; first += per_head) {
     up.transposed_keys.push_back(transpose(slice_rows(whole, first, config.plain_dim)));
@@ -132,37 +132,39 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
   const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
   const LatentAttentionConfig attention{
-      .shape = {.heads = at_most(kMaxHeads, "num_attention_heads"),
-                .latent_dim =
+      .shape = {.query_heads = at_most(kMaxHeads, "num_attention_heads"),
+                .kv_heads = 1,
+                .head_dim =
                     at_most(kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
-                .rotary_dim = at_most(kMaxPartWidth, rotary_key)},
+                .layout = op::KeyLayout::Latent,
+                .rotary_key_dim = at_most(kMaxPartWidth, rotary_key)},
       .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
       .plain_dim = at_most(kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"})),
       .value_dim = at_most(kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
       .interleaved = config.flag("rope_interleave", true),
       .bias = config.flag("attention_bias", false)};
-  if (attention.shape.rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
+  if (attention.shape.rotary_key_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
   return attention;
 }
 
 Value latent_attention(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
   const IndexRange heads =
-      split_heads(config.shape.heads, 1, d.rank.tp_group().count, d.rank.tp_rank()).queries;
-  const op::LatentShape shape{heads.count, config.shape.latent_dim, config.shape.rotary_dim};
+      split_heads(config.shape.query_heads, 1, d.rank.tp_group().count, d.rank.tp_rank()).queries;
+  op::AttentionSpec shape = config.shape;
+  shape.query_heads = heads.count;
+  shape.scale = d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_key_dim));
   const Projected queries = project_queries(d, w, config, heads, x);
   const Projected key = project_key(d, w / "kv_a_proj_with_mqa", config, x);
   const Value normed = d.norm(w / "kv_a_layernorm", key.plain);
   UpProjections up = load_up_projections(w / "kv_b_proj", config, heads);
   const Value latents = round_latents(d, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
-  const Value cache = d.ops.store_latent(latents, key.rotated, d.placement(), shape, d.dtype());
+  const Value cache = d.ops.cache_write(latents, key.rotated, d.placement(), shape, d.dtype());
 
   const Value absorbed = d.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
-  const float scale =
-      d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_dim));
-  const Value mixed = d.ops.latent_attention(absorbed, queries.rotated, cache, d.placement(), shape, scale);
+  const Value mixed = d.ops.attention(absorbed, cache, d.placement(), shape, queries.rotated);
   const Value values = d.ops.head_matmul(mixed, std::move(up.values));
   return d.linear(w / "o_proj", d.hidden_size,
-                  all_gather_heads(d, values, config.shape.heads, 1, config.value_dim), config.bias);
+                  all_gather_heads(d, values, config.shape.query_heads, 1, config.value_dim), config.bias);
 }
 
 }  // namespace moesaic

@@ -7,14 +7,14 @@
 namespace moesaic {
 
 struct LatentAttentionConfig {
-  op::LatentShape shape;
+  op::AttentionSpec shape;
   std::optional<int> query_rank;  // unset if the queries are projected in one step
   int plain_dim = 0;              // of each query and key, before the rotary part
   int value_dim = 0;
   bool interleaved = true;  // rotary pairs are channels 2j and 2j + 1
   bool bias = false;        // on q_a_proj, kv_a_proj_with_mqa and o_proj
 
-  op::HeadShape rotary_heads() const { return {shape.heads, 1, shape.rotary_dim}; }
+  op::AttentionSpec rotary_heads() const { return {shape.query_heads, 1, shape.rotary_key_dim}; }
 };
 
 // In DeepSeek's spelling or Pangu's.

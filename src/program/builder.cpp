@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "program/caches.h"
 #include "program/sampling.h"
 
 namespace moesaic {
@@ -100,7 +101,8 @@ Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
 
 Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right) {
   const std::string name(definition_of(kind).name);
-  check(same_floats(left, right), name, {left, right});
+  check(is(left, RowFormat::F32) && is_floats(right, program_[left].rows, program_[left].width), name,
+        {left, right});
   const Value output = scratch_like(name, left);
   record(op::Binary{left, right, output, kind});
   return output;
@@ -211,55 +213,33 @@ Value ProgramBuilder::rope(Value input, Value angles) {
   return output;
 }
 
-Value ProgramBuilder::store_kv(Value keys, Value values, const AttentionMetadata& placement,
-                               op::HeadShape shape, FloatType type) {
-  check(same_floats(keys, values) && program_[keys].width == shape.kv_heads * shape.head_dim &&
-            program_[keys].rows == program_[placement.slots].rows,
-        fmt::format("store_kv of {} heads of {} as {}", shape.kv_heads, shape.head_dim, name_of(type)),
-        {keys, values, placement.slots});
-  const int kv_block_width = 2 * kKvBlockSize * shape.kv_heads * shape.padded_dim();
-  const Value cache =
-      program_.add({"kv cache", {RowDomain::KvBlocks}, row_format(type), kv_block_width, BufferRole::Cache});
-  record(op::StoreKv{keys, values, placement.slots, cache, shape});
+Value ProgramBuilder::cache_write(Value first, Value second, const AttentionMetadata& metadata,
+                                  const op::AttentionSpec& spec, FloatType type) {
+  const Rows tokens = program_[metadata.slots].rows;
+  const auto [first_dim, second_dim] = spec.cached_dims();
+  check(is_floats(first, tokens, spec.kv_heads * first_dim) &&
+            is_floats(second, tokens, spec.kv_heads * second_dim),
+        fmt::format("cache_write of {} heads of {} + {} as {}", spec.kv_heads, first_dim, second_dim,
+                    name_of(type)),
+        {first, second, metadata.slots});
+  const Value cache = program_.add(cache_buffer(spec, cache_type(type)));
+  record(op::CacheWrite{{first, second}, metadata.slots, cache, spec});
   return cache;
 }
 
-Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetadata& placement,
-                                op::HeadShape shape, float scale) {
-  check(is(queries, RowFormat::F32) && program_[queries].width == shape.query_heads * shape.head_dim &&
-            shape.query_heads % shape.kv_heads == 0 && program_[cache].role == BufferRole::Cache,
-        fmt::format("attention of {} heads on {}", shape.query_heads, shape.kv_heads), {queries, cache});
+Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetadata& metadata,
+                                const op::AttentionSpec& spec, std::optional<Value> rotary_queries) {
+  const Rows rows = program_[queries].rows;
+  const std::string name = fmt::format("attention of {} heads on {}", spec.query_heads, spec.kv_heads);
+  check(is_floats(queries, rows, spec.query_heads * spec.head_dim) && spec.query_heads % spec.kv_heads == 0 &&
+            program_[cache].role == BufferRole::Cache && rotary_queries.has_value() == spec.is_latent(),
+        name, {queries, cache});
+  if (rotary_queries)
+    check(is_floats(*rotary_queries, rows, spec.query_heads * spec.rotary_key_dim), name,
+          {queries, *rotary_queries});
   const Value output = scratch_like("attention", queries);
-  record(op::Attention{queries, placement.positions, placement.sequences, placement.block_table, cache,
-                       output, shape, scale});
-  return output;
-}
-
-Value ProgramBuilder::store_latent(Value latents, Value rotary_keys, const AttentionMetadata& placement,
-                                   op::LatentShape shape, FloatType type) {
-  check(is(latents, RowFormat::F32) && program_[latents].width == shape.latent_dim &&
-            is(rotary_keys, RowFormat::F32) && program_[rotary_keys].width == shape.rotary_dim &&
-            program_[latents].rows == program_[placement.slots].rows,
-        fmt::format("store_latent of {} + {} as {}", shape.latent_dim, shape.rotary_dim, name_of(type)),
-        {latents, rotary_keys, placement.slots});
-  const int kv_block_width = kKvBlockSize * (shape.padded_latent() + shape.padded_rotary());
-  const Value cache = program_.add(
-      {"latent cache", {RowDomain::KvBlocks}, row_format(type), kv_block_width, BufferRole::Cache});
-  record(op::StoreLatent{latents, rotary_keys, placement.slots, cache, shape});
-  return cache;
-}
-
-Value ProgramBuilder::latent_attention(Value queries, Value rotary_queries, Value cache,
-                                       const AttentionMetadata& placement, op::LatentShape shape,
-                                       float scale) {
-  check(is(queries, RowFormat::F32) && program_[queries].width == shape.heads * shape.latent_dim &&
-            is(rotary_queries, RowFormat::F32) &&
-            program_[rotary_queries].width == shape.heads * shape.rotary_dim &&
-            program_[cache].role == BufferRole::Cache,
-        fmt::format("latent_attention of {} heads", shape.heads), {queries, rotary_queries, cache});
-  const Value output = scratch_like("latent_attention", queries);
-  record(op::LatentAttention{queries, rotary_queries, placement.positions, placement.sequences,
-                             placement.block_table, cache, output, shape, scale});
+  record(op::Attention{queries, rotary_queries, metadata.positions, metadata.sequences, metadata.block_table,
+                       cache, output, spec});
   return output;
 }
 
@@ -408,9 +388,8 @@ void ProgramBuilder::check(bool valid, std::string_view op, std::initializer_lis
   fail("{} cannot take {}", op, graph);
 }
 
-bool ProgramBuilder::same_floats(Value left, Value right) const {
-  return is(left, RowFormat::F32) && is(right, RowFormat::F32) &&
-         program_[left].rows == program_[right].rows && program_[left].width == program_[right].width;
+bool ProgramBuilder::is_floats(Value value, Rows rows, int width) const {
+  return is(value, RowFormat::F32) && program_[value].rows == rows && program_[value].width == width;
 }
 
 }  // namespace moesaic

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -68,16 +69,12 @@ class ProgramBuilder {
 
   Value rope_angles(Value positions, std::vector<float> frequencies, float factor);
   Value rope(Value input, Value angles);
-  // Returns the new cache that holds the keys and values.
-  Value store_kv(Value keys, Value values, const AttentionMetadata& placement, op::HeadShape shape,
-                 FloatType type);
-  Value attention(Value queries, Value cache, const AttentionMetadata& placement, op::HeadShape shape,
-                  float scale);
-
-  Value store_latent(Value latents, Value rotary_keys, const AttentionMetadata& placement,
-                     op::LatentShape shape, FloatType type);
-  Value latent_attention(Value queries, Value rotary_queries, Value cache, const AttentionMetadata& placement,
-                         op::LatentShape shape, float scale);
+  // Returns the new cache that holds the two vectors of the spec's layout: keys and values, or latent vectors
+  // and rotary keys.
+  Value cache_write(Value first, Value second, const AttentionMetadata& metadata,
+                    const op::AttentionSpec& spec, FloatType type);
+  Value attention(Value queries, Value cache, const AttentionMetadata& metadata,
+                  const op::AttentionSpec& spec, std::optional<Value> rotary_queries = std::nullopt);
 
   SampleInputs sample_inputs(RowDomain domain, int vocabulary_size);
   Value sample(Value logits, const SampleInputs& inputs);
@@ -111,7 +108,7 @@ class ProgramBuilder {
   // Throws an Error that names the op and prints its operands, unless `valid`.
   void check(bool valid, std::string_view op, std::initializer_list<Value> operands) const;
   bool is(Value value, RowFormat format) const { return program_[value].format == format; }
-  bool same_floats(Value left, Value right) const;
+  bool is_floats(Value value, Rows rows, int width) const;
 
   Program program_;
   // So that a value is prepared once, however many matmuls of a list read it.

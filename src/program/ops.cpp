@@ -39,22 +39,15 @@ Signature describe(op::GatedMatmul& o) { return product(o.input, o.output, o.gro
 Signature describe(op::RopeAngles& o) { return row_wise({same_row(o.positions), write(o.output)}); }
 Signature describe(op::Rope& o) { return in_place({same_row(o.input), same_row(o.angles), write(o.output)}); }
 
-Signature describe(op::StoreKv& o) {
-  return row_wise({same_row(o.keys), same_row(o.values), same_row(o.slots), write(o.cache)});
+Signature describe(op::CacheWrite& o) {
+  return row_wise({same_row(o.vectors[0]), same_row(o.vectors[1]), same_row(o.slots), write(o.cache)});
 }
 
 Signature describe(op::Attention& o) {
-  return {{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.block_table),
-           any_row(o.cache), write(o.output)}};
-}
-
-Signature describe(op::StoreLatent& o) {
-  return row_wise({same_row(o.latents), same_row(o.rotary_keys), same_row(o.slots), write(o.cache)});
-}
-
-Signature describe(op::LatentAttention& o) {
-  return {{same_row(o.queries), same_row(o.rotary_queries), same_row(o.positions), same_row(o.sequences),
-           any_row(o.block_table), any_row(o.cache), write(o.output)}};
+  Signature result{{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.block_table),
+                    any_row(o.cache), write(o.output)}};
+  if (o.rotary_queries) result.operands.push_back(same_row(*o.rotary_queries));
+  return result;
 }
 
 Signature describe(op::Route& o) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -112,55 +113,56 @@ struct Rope {
   BufferId input, angles, output;
 };
 
-struct HeadShape {
+// The cache holds two vectors for each token and KV head. The layout says what they are.
+enum class KeyLayout {
+  // The vectors are the key and the value, as in grouped-query attention (GQA).
+  GroupedQuery,
+  // The vectors are a latent vector and a rotary key, as in the absorbed form of multi-head latent attention
+  // (MLA). Together they are the key of the only KV head, and the latent vector is also its value.
+  Latent,
+};
+
+// The spec describes one layer's attention. The layer's CacheWrite and Attention have the same one.
+struct AttentionSpec {
   int query_heads = 0;
   int kv_heads = 0;
-  int head_dim = 0;
+  int head_dim = 0;  // the width of a head's query, value and output; in MLA, that is the latent width
+  float scale = 1;   // multiplies the scores before the softmax
+  KeyLayout layout = KeyLayout::GroupedQuery;
+  int rotary_key_dim = 0;  // only the latent layout has a separate rotary key
 
-  // The room that the cache gives each key and each value, so that kernels can read whole vectors.
-  int padded_dim() const { return (head_dim + 15) / 16 * 16; }
+  static constexpr AttentionSpec latent(int heads, int latent_dim, int rotary_dim, float score_scale = 1) {
+    return {heads, 1, latent_dim, score_scale, KeyLayout::Latent, rotary_dim};
+  }
+
+  bool is_latent() const { return layout == KeyLayout::Latent; }
+  // This many query heads read each KV head.
+  int group_size() const { return query_heads / kv_heads; }
+  // These are the widths of the two cached vectors, and the room that each gets so that kernels can read
+  // whole SIMD vectors.
+  std::array<int, 2> cached_dims() const { return {head_dim, is_latent() ? rotary_key_dim : head_dim}; }
+  std::array<int, 2> padded_dims() const {
+    const auto [first, second] = cached_dims();
+    return {(first + 15) / 16 * 16, (second + 15) / 16 * 16};
+  }
 };
 
-// Rounds each token's keys and values into the cache. `slots` is i32: KV block * kKvBlockSize + place in the
-// KV block.
-struct StoreKv {
-  BufferId keys, values, slots, cache;
-  HeadShape shape;
+// Rounds each token's two vectors, of every KV head, into the cache. `slots` is i32: the KV block times
+// kKvBlockSize, plus the token's offset in that block.
+struct CacheWrite {
+  std::array<BufferId, 2> vectors;
+  BufferId slots, cache;
+  AttentionSpec spec;
 };
 
-// Grouped-query attention of each row over positions 0 to its own, as the cache stores them. `sequences`
-// gives each row's line of `block_table`; they and `positions` are i32. The rows of one sequence are adjacent
-// and in order of position.
+// Each row attends to positions 0 to its own, as the cache stores them. `sequences` gives each row's line of
+// `block_table`; they and `positions` are i32. The rows of one sequence are adjacent and in order of
+// position.
 struct Attention {
-  BufferId queries, positions, sequences, block_table, cache, output;
-  HeadShape shape;
-  float scale;
-};
-
-// Multi-head latent attention in its absorbed form: all heads share one key for each token, a latent vector
-// followed by a rotary one, and the latent vector is also the value.
-struct LatentShape {
-  int heads = 0;
-  int latent_dim = 0;
-  int rotary_dim = 0;
-
-  // The room that the cache gives each part, so that kernels can read whole vectors.
-  int padded_latent() const { return (latent_dim + 15) / 16 * 16; }
-  int padded_rotary() const { return (rotary_dim + 15) / 16 * 16; }
-};
-
-// Like StoreKv.
-struct StoreLatent {
-  BufferId latents, rotary_keys, slots, cache;
-  LatentShape shape;
-};
-
-// Like Attention. For each head, `queries` and `output` have latent_dim values and `rotary_queries` has
-// rotary_dim.
-struct LatentAttention {
-  BufferId queries, rotary_queries, positions, sequences, block_table, cache, output;
-  LatentShape shape;
-  float scale;
+  BufferId queries;
+  std::optional<BufferId> rotary_queries;  // in the latent layout, these meet the rotary keys
+  BufferId positions, sequences, block_table, cache, output;
+  AttentionSpec spec;
 };
 
 // How a token's experts are chosen and weighted.
@@ -242,11 +244,10 @@ struct MoeCombine {
 
 namespace moesaic {
 
-using Op =
-    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm, op::Permute,
-                 op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul, op::RopeAngles, op::Rope,
-                 op::StoreKv, op::Attention, op::StoreLatent, op::LatentAttention, op::Route,
-                 op::GroupByExpert, op::MoeSum, op::Sample, op::AllGather, op::MoeDispatch, op::MoeCombine>;
+using Op = std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm,
+                        op::Permute, op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul,
+                        op::RopeAngles, op::Rope, op::CacheWrite, op::Attention, op::Route, op::GroupByExpert,
+                        op::MoeSum, op::Sample, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

@@ -2,13 +2,25 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string>
+#include <utility>
 
-#include "core/float_type.h"
+#include "core/error.h"
 #include "quant/int8.h"
 #include "quant/minifloat.h"
 
 namespace moesaic {
 namespace {
+
+constexpr std::pair<std::string_view, CacheType> kSpellings[] = {
+    {"bfloat16", CacheType::Bf16},
+    {"float16", CacheType::F16},
+    {"int8", CacheType::Int8},
+    {"int8_per_token_head", CacheType::Int8},
+    {"fp8", CacheType::E4M3},
+    {"fp8_e4m3", CacheType::E4M3},
+    {"fp8_per_token_head", CacheType::E4M3},
+};
 
 FloatType float_type(CacheType type) {
   if (type == CacheType::F32) return FloatType::F32;
@@ -24,9 +36,24 @@ float quantize_to_e4m3(std::span<const float> values, std::byte* codes) {
 
 }  // namespace
 
+CacheType cache_type(FloatType type) {
+  if (type == FloatType::F32) return CacheType::F32;
+  return type == FloatType::F16 ? CacheType::F16 : CacheType::Bf16;
+}
+
 std::string_view name_of(CacheType type) {
   if (!is_scaled(type)) return name_of(float_type(type));
   return type == CacheType::Int8 ? "int8" : "fp8";
+}
+
+std::optional<CacheType> parse_cache_type(std::string_view text) {
+  if (text == "auto") return std::nullopt;
+  std::string known = "auto";
+  for (const auto& [spelling, type] : kSpellings) {
+    if (text == spelling) return type;
+    known += fmt::format(", {}", spelling);
+  }
+  fail("the KV cache cannot be of this type; expected one of {}", known);
 }
 
 void encode_cached(CacheType type, std::span<const float> values, std::byte* vector) {

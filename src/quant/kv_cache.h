@@ -1,17 +1,23 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "core/float_type.h"
+
 namespace moesaic {
 
-// How the KV cache holds a vector: one token's key or value of one head, its latent vector, or its rotary
-// key. In the 8-bit types each vector has an f32 scale of its own, so nothing depends on other tokens or
-// heads.
+// The type says how the KV cache holds a vector: one token's key or value of one head, its latent vector, or
+// its rotary key. In the 8-bit types each vector has an f32 scale of its own, so nothing depends on other
+// tokens or heads.
 enum class CacheType { Bf16, F16, Int8, E4M3, F32 };
 
+CacheType cache_type(FloatType type);
 std::string_view name_of(CacheType type);
+// Takes any of vLLM's names for a type, and returns nothing for "auto". Throws an Error that lists the names.
+std::optional<CacheType> parse_cache_type(std::string_view text);
 
 constexpr bool is_scaled(CacheType type) { return type == CacheType::Int8 || type == CacheType::E4M3; }
 constexpr std::size_t code_bytes(CacheType type) {

@@ -17,7 +17,7 @@
 namespace moesaic {
 namespace {
 
-constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 2, .head_dim = 4};
+constexpr op::AttentionSpec kHeads{.query_heads = 2, .kv_heads = 2, .head_dim = 4};
 constexpr int kWidth = 8;
 constexpr int kExperts = 3;
 constexpr int kTokens = 9;
@@ -50,8 +50,8 @@ class Sketch : public ProgramBuilder {
   const Value x = input("x", RowDomain::Tokens, RowFormat::F32, kWidth);
   const Value positions = input("positions", RowDomain::Tokens, RowFormat::I32);
   const Value output_rows = input("output rows", RowDomain::Outputs, RowFormat::I32);
-  const AttentionMetadata placement{positions, input("sequences", RowDomain::Tokens, RowFormat::I32),
-                                    positions, input("page table", RowDomain::Sequences, RowFormat::I32)};
+  const AttentionMetadata metadata{positions, input("sequences", RowDomain::Tokens, RowFormat::I32),
+                                   positions, input("block table", RowDomain::Sequences, RowFormat::I32)};
 
   Weight weight(WeightFormat format = kInt8, int rows = kWidth) {
     const ActivationFormat activations = format == kInt8 ? kInt8PerToken : ActivationFormat{};
@@ -68,7 +68,7 @@ class Sketch : public ProgramBuilder {
     return moe_sum(grouped(swiglu(gate, grouped(y, routing)), routing), routing);
   }
   Value attend(Value queries, Value keys) {
-    return attention(queries, store_kv(keys, keys, placement, kHeads, FloatType::Bf16), placement, kHeads, 1);
+    return attention(queries, cache_write(keys, keys, metadata, kHeads, FloatType::Bf16), metadata, kHeads);
   }
   Value keep_outputs(Value y) { return share(gather_rows(output_rows, y)); }
 
@@ -149,8 +149,12 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.grouped_matmul(s.x, mixed, routing); }, fails_with("experts must be alike"));
   EXPECT_THAT([&] { s.moe_sum(s.x, routing); }, fails_with("combine cannot"));
   EXPECT_THAT([&] { s.rope(s.x, narrow); }, fails_with("rope cannot"));
-  EXPECT_THAT([&] { s.attend(s.x, narrow); }, fails_with("store_kv of 2 heads of 4"));
+  EXPECT_THAT([&] { s.attend(s.x, narrow); }, fails_with("cache_write of 2 heads of 4"));
   EXPECT_THAT([&] { s.attend(narrow, s.x); }, fails_with("attention of 2 heads"));
+  const auto latent = op::AttentionSpec::latent(1, kWidth, 2);
+  const Value cache = s.cache_write(s.x, s.x, s.metadata, kHeads, FloatType::Bf16);
+  EXPECT_THAT([&] { s.attention(s.x, cache, s.metadata, latent); }, fails_with("attention of 1 heads"));
+  EXPECT_THAT([&] { s.attention(s.x, cache, s.metadata, latent, narrow); }, fails_with("narrow f32"));
   EXPECT_THAT([&] { s.sample(s.x, {s.positions, s.positions, s.positions}); }, fails_with("sample cannot"));
 }
 

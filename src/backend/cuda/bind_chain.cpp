@@ -58,22 +58,12 @@ row::Op lower(Binder& b, const op::RopeAngles& o) {
   return row::RopeAngles{b.rows(o.positions), b.rows(o.output), b.constant(o.frequencies), o.factor};
 }
 
-void need_16_bits(const Buffer& cache) {
-  if (cache_type(cache) == CacheType::F32) fail("--device cuda: --dtype float32 runs only on the CPU");
-  if (is_scaled(cache_type(cache)))
-    fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(cache_type(cache)));
-}
-
-row::Op lower(Binder& b, const op::StoreKv& o) {
-  need_16_bits(b.plan[o.cache]);
-  return row::Store{
-      {b.rows(o.keys), b.rows(o.values)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
-}
-
-row::Op lower(Binder& b, const op::StoreLatent& o) {
-  need_16_bits(b.plan[o.cache]);
-  return row::Store{
-      {b.rows(o.latents), b.rows(o.rotary_keys)}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.shape)};
+row::Op lower(Binder& b, const op::CacheWrite& o) {
+  const CacheType type = cache_type(b.plan[o.cache]);
+  if (type == CacheType::F32) fail("--device cuda: --dtype float32 runs only on the CPU");
+  if (is_scaled(type)) fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(type));
+  return row::CacheWrite{
+      {b.rows(o.vectors[0]), b.rows(o.vectors[1])}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.spec)};
 }
 
 row::Op lower(Binder& b, const op::Route& o) {

@@ -15,7 +15,7 @@ namespace moesaic::cuda {
 // Enqueues a bound op's kernels, with grids for steps of up to `most` rows.
 using Launch = std::function<cudaError_t(const RowCounts& most, cudaStream_t stream)>;
 
-// What binding an op draws on.
+// The binder has all that binding an op needs.
 class Binder {
  public:
   // `constants` gets the memory that the launches will need.
@@ -28,7 +28,7 @@ class Binder {
 
   DeviceRows rows(BufferId buffer);
   DeviceRows rows(const std::optional<BufferId>& buffer) { return buffer ? rows(*buffer) : DeviceRows{}; }
-  // For an input of which a kernel reads little: it stays in the host's memory.
+  // An input of which a kernel reads little can stay in the host's memory.
   DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
   LiveRows live(const Rows& of) const { return buffers_.live(of); }
   // A sequel finds on the device the inputs that the lists before it have fetched.
@@ -38,7 +38,7 @@ class Binder {
   // Those that the list must fetch for the ops that were bound since the last call.
   std::vector<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
 
-  // A copy on the device, or null if there are no values.
+  // Returns a copy on the device, or null if there are no values.
   template <typename T>
   T* constant(const std::vector<T>& values) {
     return reinterpret_cast<T*>(copy_to_device(std::as_bytes(std::span(values))));
@@ -64,15 +64,14 @@ class Binder {
 
 // Binding throws an Error for a shape beyond the kernels' limits.
 std::vector<Launch> bind_stage(Binder& binder, const Stage& stage);
-// The most that one stage takes.
+// Returns the most scratch memory that one stage takes.
 std::size_t scratch_bytes(const Plan& plan);
 
-// The parts of those two.
+// bind_stage() and scratch_bytes() call these for each op.
 Launch bind_op(Binder& binder, const op::Matmul& op);
 Launch bind_op(Binder& binder, const op::GatedMatmul& op);
 Launch bind_op(Binder& binder, const op::HeadMatmul& op);
 Launch bind_op(Binder& binder, const op::Attention& op);
-Launch bind_op(Binder& binder, const op::LatentAttention& op);
 Launch bind_op(Binder& binder, const op::GroupByExpert& op);
 Launch bind_chain(Binder& binder, const RowChain& chain);
 
@@ -80,10 +79,8 @@ std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::GatedMatmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::HeadMatmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::Attention& op);
-std::size_t scratch_bytes(const Plan& plan, const op::LatentAttention& op);
 std::size_t scratch_bytes(const Plan& plan, const op::Sample& op);
 
-CacheLayout cache_layout(const op::HeadShape& shape);
-CacheLayout cache_layout(const op::LatentShape& shape);
+CacheLayout cache_layout(const op::AttentionSpec& spec);
 
 }  // namespace moesaic::cuda

@@ -16,7 +16,7 @@ class Cache {
   Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length);
 
   void store(int slot, int pair, std::span<const float> first, std::span<const float> second) const;
-  // The two vectors, joined, of each of a sequence's first `count` tokens.
+  // Returns the two vectors, joined, of each of a sequence's first `count` tokens.
   std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int count, int pair) const;
 
  private:
@@ -28,7 +28,8 @@ class Cache {
   std::size_t token_bytes_;
 };
 
-// One head of one row. A token's key is its first channels, and its value is those from `value_start`.
+// Computes one head of one row. A token's key is its first channels, and its value is those from
+// `value_start`.
 void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,
             int value_start, std::span<float> output);
 

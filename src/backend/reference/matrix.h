@@ -14,7 +14,7 @@ class Matrix {
   Matrix(const WeightSource& source, WeightLayout layout);
 
   const WeightInfo& info() const { return info_; }
-  // The elements less their zero points, not yet scaled.
+  // Returns the elements less their zero points, not yet scaled.
   std::vector<float> row(int index) const;
   float scale(int row, int group) const {
     return block_.scales.empty() ? 1 : block_.scales[row * info_.groups() + group];

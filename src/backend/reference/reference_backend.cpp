@@ -44,11 +44,8 @@ class Interpreter final : public Executable {
   int rows(BufferId buffer) const { return plan_[buffer].rows.count(counts_); }
   int width(BufferId buffer) const { return plan_[buffer].width; }
   std::int32_t* ints(BufferId buffer, int row) { return view(buffer).row<std::int32_t>(row); }
-  std::span<float> floats(BufferId buffer, int row) {
-    return {view(buffer).row<float>(row), static_cast<std::size_t>(width(buffer))};
-  }
 
-  // These two serve a buffer of any float type.
+  // These serve a buffer of any float type.
   float get(BufferId buffer, int row, int column) {
     const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
     return load_float(type, view(buffer).row(row) + column * size_of(type));
@@ -56,6 +53,17 @@ class Interpreter final : public Executable {
   void set(BufferId buffer, int row, int column, double value) {
     const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
     store_float(type, static_cast<float>(value), view(buffer).row(row) + column * size_of(type));
+  }
+
+  std::vector<float> floats(BufferId buffer, int row, int first, int count) {
+    const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
+    std::vector<float> values(count);
+    load_floats(type, view(buffer).row(row) + first * size_of(type), values.size(), values.data());
+    return values;
+  }
+  std::vector<float> floats(BufferId buffer, int row) { return floats(buffer, row, 0, width(buffer)); }
+  void set_floats(BufferId buffer, int row, int first, std::span<const float> values) {
+    for (const float value : values) set(buffer, row, first++, value);
   }
 
   template <typename Formula>
@@ -67,7 +75,7 @@ class Interpreter final : public Executable {
 
   void run(const op::Embed& o) {
     for (int row = 0; row < rows(o.output); ++row) {
-      std::ranges::copy(matrices_.at(o.table).row(*ints(o.tokens, row)), floats(o.output, row).begin());
+      set_floats(o.output, row, 0, matrices_.at(o.table).row(*ints(o.tokens, row)));
     }
   }
 
@@ -100,7 +108,7 @@ class Interpreter final : public Executable {
     const int length = static_cast<int>(o.weight.size());
     for (int row = 0; row < rows(o.output); ++row) {
       for (int start = 0; start < width(o.output); start += length) {
-        const std::span<const float> x = floats(o.input, row).subspan(start, length);
+        const std::vector<float> x = floats(o.input, row, start, length);
         double squares = 0;
         for (const double value : x) squares += value * value;
         const double root =
@@ -203,68 +211,52 @@ class Interpreter final : public Executable {
     }
   }
 
-  std::span<float> stretch(BufferId buffer, int row, std::size_t index, std::size_t length) {
-    return floats(buffer, row).subspan(index * length, length);
+  Cache cache(BufferId buffer, const op::AttentionSpec& spec) {
+    return {plan_[buffer], view(buffer), spec.cached_dims()[0], spec.cached_dims()[1]};
   }
 
-  Cache cache(BufferId buffer, const op::HeadShape& shape) {
-    return {plan_[buffer], view(buffer), shape.head_dim, shape.head_dim};
-  }
-  Cache cache(BufferId buffer, const op::LatentShape& shape) {
-    return {plan_[buffer], view(buffer), shape.latent_dim, shape.rotary_dim};
-  }
-
-  template <typename Description>
-  std::vector<std::vector<float>> visible_tokens(const Description& o, int row, int kv_head) {
-    return cache(o.cache, o.shape)
-        .read(ints(o.block_table, *ints(o.sequences, row)), *ints(o.positions, row) + 1, kv_head);
-  }
-
-  void run(const op::StoreKv& o) {
-    const int dim = o.shape.head_dim;
-    for (int row = 0; row < rows(o.keys); ++row) {
-      for (int head = 0; head < o.shape.kv_heads; ++head) {
-        cache(o.cache, o.shape)
-            .store(*ints(o.slots, row), head, stretch(o.keys, row, head, dim),
-                   stretch(o.values, row, head, dim));
+  void run(const op::CacheWrite& o) {
+    const auto [first_dim, second_dim] = o.spec.cached_dims();
+    for (int row = 0; row < rows(o.slots); ++row) {
+      for (int head = 0; head < o.spec.kv_heads; ++head) {
+        cache(o.cache, o.spec)
+            .store(*ints(o.slots, row), head, floats(o.vectors[0], row, head * first_dim, first_dim),
+                   floats(o.vectors[1], row, head * second_dim, second_dim));
       }
     }
+  }
+
+  std::vector<float> query_of(const op::Attention& o, int row, int head) {
+    std::vector<float> query = floats(o.queries, row, head * o.spec.head_dim, o.spec.head_dim);
+    if (o.rotary_queries) {
+      const int dim = o.spec.rotary_key_dim;
+      std::ranges::copy(floats(*o.rotary_queries, row, head * dim, dim), std::back_inserter(query));
+    }
+    return query;
   }
 
   void run(const op::Attention& o) {
-    const int dim = o.shape.head_dim;
-    const int group = o.shape.query_heads / o.shape.kv_heads;
+    const int dim = o.spec.head_dim;
+    const int group = o.spec.group_size();
+    std::vector<float> result(dim);
     for (int row = 0; row < rows(o.output); ++row) {
-      for (int kv_head = 0; kv_head < o.shape.kv_heads; ++kv_head) {
-        const auto tokens = visible_tokens(o, row, kv_head);
-        for (int head = kv_head * group; head < (kv_head + 1) * group; ++head)
-          attend(stretch(o.queries, row, head, dim), o.scale, tokens, dim, stretch(o.output, row, head, dim));
-      }
-    }
-  }
-
-  void run(const op::StoreLatent& o) {
-    for (int row = 0; row < rows(o.latents); ++row)
-      cache(o.cache, o.shape)
-          .store(*ints(o.slots, row), 0, floats(o.latents, row), floats(o.rotary_keys, row));
-  }
-
-  void run(const op::LatentAttention& o) {
-    for (int row = 0; row < rows(o.output); ++row) {
-      const auto tokens = visible_tokens(o, row, 0);
-      for (int head = 0; head < o.shape.heads; ++head) {
-        std::vector<float> query;
-        std::ranges::copy(stretch(o.queries, row, head, o.shape.latent_dim), std::back_inserter(query));
-        std::ranges::copy(stretch(o.rotary_queries, row, head, o.shape.rotary_dim),
-                          std::back_inserter(query));
-        attend(query, o.scale, tokens, 0, stretch(o.output, row, head, o.shape.latent_dim));
+      const std::int32_t* kv_blocks = ints(o.block_table, *ints(o.sequences, row));
+      for (int kv_head = 0; kv_head < o.spec.kv_heads; ++kv_head) {
+        const auto tokens = cache(o.cache, o.spec).read(kv_blocks, *ints(o.positions, row) + 1, kv_head);
+        for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+          attend(query_of(o, row, head), o.spec.scale, tokens, o.spec.is_latent() ? 0 : dim, result);
+          set_floats(o.output, row, head * dim, result);
+        }
       }
     }
   }
 
   void run(const op::Route& o) {
-    for (int row = 0; row < rows(o.logits); ++row)
-      route(o.rule, floats(o.logits, row), ints(o.experts, row), floats(o.weights, row));
+    std::vector<float> weights(width(o.weights));
+    for (int row = 0; row < rows(o.logits); ++row) {
+      route(o.rule, floats(o.logits, row), ints(o.experts, row), weights);
+      set_floats(o.weights, row, 0, weights);
+    }
   }
 
   void run(const op::GroupByExpert& o) {

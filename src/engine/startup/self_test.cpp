@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "backend/reference/reference_backend.h"
 #include "core/error.h"
@@ -18,12 +19,12 @@ namespace {
 constexpr int kTokens = 37;
 constexpr int kExperts = 3;
 constexpr int kExpertWidth = 41;
-constexpr op::HeadShape kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
+constexpr op::AttentionSpec kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 // Matrix instructions take only widths and groups that are whole steps of theirs, as a real model's are.
 constexpr int kWholeStep = 64;
 constexpr int kWideWidth = 3 * kWholeStep;
-constexpr op::LatentShape kLatent{.heads = 2, .latent_dim = kHeads.head_dim, .rotary_dim = 6};
+constexpr auto kLatent = op::AttentionSpec::latent(2, kHeads.head_dim, 6);
 constexpr int kKvBlocks = (kTokens + kKvBlockSize - 1) / kKvBlockSize;
 
 // Returns one weight for each format in use, with groups and static scales that suit the small problem.
@@ -55,6 +56,13 @@ const Description* find_op(const Program& program) {
   return nullptr;
 }
 
+bool has_latent_cache(const Program& program) {
+  return std::ranges::any_of(program.graphs | std::views::join, [](const Op& op) {
+    const auto* write = std::get_if<op::CacheWrite>(&op);
+    return write != nullptr && write->spec.is_latent();
+  });
+}
+
 // Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
 class Problem {
  public:
@@ -64,16 +72,16 @@ class Problem {
     const Value kv = float_input(kHeads.head_dim);
     // One sequence, whose KV blocks are in order: a token's slot is its position.
     positions_ = ops_.input("positions", RowDomain::Tokens, RowFormat::I32);
-    block_table_ = ops_.input("page table", RowDomain::Sequences, RowFormat::I32, kKvBlocks);
-    const AttentionMetadata placement{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
-                                      positions_, block_table_};
+    block_table_ = ops_.input("block table", RowDomain::Sequences, RowFormat::I32, kKvBlocks);
+    const AttentionMetadata metadata{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),
+                                     positions_, block_table_};
 
     const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
-    const Value cache = ops_.store_kv(kv, float_input(kHeads.head_dim), placement, kHeads, FloatType::Bf16);
-    check(fmt::format("{} attention", name_of(cache_type(model))),
-          ops_.attention(x, cache, placement, kHeads, 1), 1e-5);
-    if (find_op<op::StoreLatent>(model) != nullptr) check_latent_attention(x, kv, placement);
+    const Value cache = ops_.cache_write(kv, float_input(kHeads.head_dim), metadata, kHeads, FloatType::Bf16);
+    check(fmt::format("{} attention", name_of(cache_type(model))), ops_.attention(x, cache, metadata, kHeads),
+          1e-5);
+    if (has_latent_cache(model)) check_latent_attention(x, kv, metadata);
     if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
       const WeightInfo format{.format = by_head->weights.front()->info().format};
       const Value y =
@@ -172,12 +180,11 @@ class Problem {
     checks_.push_back({std::move(name), ops_.share(value), tolerance});
   }
 
-  void check_latent_attention(Value queries, Value latents, const AttentionMetadata& placement) {
+  void check_latent_attention(Value queries, Value latents, const AttentionMetadata& metadata) {
     const Value cache =
-        ops_.store_latent(latents, float_input(kLatent.rotary_dim), placement, kLatent, FloatType::Bf16);
-    const Value rotary_queries = float_input(kLatent.heads * kLatent.rotary_dim);
-    check("latent attention", ops_.latent_attention(queries, rotary_queries, cache, placement, kLatent, 1),
-          1e-5);
+        ops_.cache_write(latents, float_input(kLatent.rotary_key_dim), metadata, kLatent, FloatType::Bf16);
+    const Value rotary_queries = float_input(kLatent.query_heads * kLatent.rotary_key_dim);
+    check("latent attention", ops_.attention(queries, cache, metadata, kLatent, rotary_queries), 1e-5);
   }
 
   void check_elementwise_ops(Value x) {

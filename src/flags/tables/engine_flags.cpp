@@ -8,7 +8,7 @@
 #include "core/json_view.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
-#include "program/caches.h"
+#include "quant/kv_cache.h"
 
 namespace moesaic {
 namespace {

@@ -27,30 +27,24 @@ class StepCost {
   }
 
   OpCost operator()(const op::Attention& o) const {
-    return attention(o.cache, o.output, 2 * program_[o.output].width);
-  }
-  OpCost operator()(const op::LatentAttention& o) const {
-    return attention(o.cache, o.output, o.shape.heads * (2 * o.shape.latent_dim + o.shape.rotary_dim));
-  }
-
-  OpCost operator()(const auto& /*light op*/) const { return {}; }
-
- private:
-  OpCost attention(BufferId cache, BufferId output, int macs_per_pair) const {
-    const bool all_tokens = program_[output].rows.domain == RowDomain::Tokens;
+    const bool all_tokens = program_[o.output].rows.domain == RowDomain::Tokens;
     double pairs = 0;  // of a token and a key
     std::map<int, int> keys_by_sequence;
-    for (int row = 0; row < program_[output].rows.count(counts_); ++row) {
+    for (int row = 0; row < program_[o.output].rows.count(counts_); ++row) {
       const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];
       pairs += token.position + 1;
       keys_by_sequence[token.sequence] = token.position + 1;
     }
     double keys = 0;
     for (const auto& [sequence, count] : keys_by_sequence) keys += count;
-    const double bytes = keys * static_cast<double>(program_[cache].row_bytes()) / kKvBlockSize;
+    const double bytes = keys * static_cast<double>(program_[o.cache].row_bytes()) / kKvBlockSize;
+    const int macs_per_pair = o.spec.query_heads * (2 * o.spec.head_dim + o.spec.rotary_key_dim);
     return {.cache_bytes = bytes, .float_macs = pairs * macs_per_pair};
   }
 
+  OpCost operator()(const auto& /*light op*/) const { return {}; }
+
+ private:
   OpCost product(const WeightInfo& weight, int matrices, BufferId output,
                  const std::optional<op::Groups>& groups) const {
     const double rows = program_[output].rows.count(counts_);

@@ -26,18 +26,20 @@ Value record_model(Problem& problem) {
   std::vector<std::int32_t> numbers(kTokens);
   std::iota(numbers.begin(), numbers.end(), 0);
   const Value positions = problem.input(RowFormat::I32, 1, numbers);
-  const AttentionMetadata placement{
+  const AttentionMetadata metadata{
       positions, problem.input(RowFormat::I32, 1, std::vector<std::int32_t>(kTokens)), positions,
       problem.input(RowFormat::I32, 2, numbers, RowDomain::Sequences)};
 
   Value x = ops.embed(positions, problem.weight(bf16, kWidth, kWidth));
   x = ops.rope(ops.rms_norm(x, problem.uniform(kWidth), 1e-6F),
                ops.rope_angles(positions, problem.uniform(4), 1));
-  const op::HeadShape heads{2, 2, kWidth / 2};
-  x = ops.attention(x, ops.store_kv(x, x, placement, heads, FloatType::Bf16), placement, heads, 1);
-  const op::LatentShape latent{1, kWidth, kWidth};
-  x = ops.latent_attention(x, x, ops.store_latent(x, x, placement, latent, FloatType::F16), placement, latent,
-                           1);
+  const op::AttentionSpec heads{2, 2, kWidth / 2};
+  x = ops.attention(x, ops.cache_write(x, x, metadata, heads, FloatType::Bf16), metadata, heads);
+  const auto latent = op::AttentionSpec::latent(1, kWidth, kWidth);
+  x = ops.attention(x, ops.cache_write(x, x, metadata, latent, FloatType::F16), metadata, latent, x);
+  x = ops.matmul(x, problem.weight({.format = {Encoding::E4M3, ScaleType::F32},
+                                    .activations = {ActivationFormat::Type::E4M3}},
+                                   kWidth, kWidth));
   x = ops.head_matmul(x, weights(2, bf16, kWidth / 2));
 
   const Routing routing =

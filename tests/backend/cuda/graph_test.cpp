@@ -10,7 +10,7 @@ namespace {
 // live slot.
 TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
   constexpr int kWidth = 16;
-  constexpr op::HeadShape kShape{1, 1, kWidth};
+  constexpr op::AttentionSpec kShape{1, 1, kWidth};
   ProgramBuilder ops;
   ops.begin_graph();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, kWidth);
@@ -18,7 +18,7 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
   const AttentionMetadata placement{per_token("positions"), per_token("sequences"), per_token("slots"),
                                     ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
   const Value y = ops.share(
-      ops.attention(x, ops.store_kv(x, x, placement, kShape, FloatType::Bf16), placement, kShape, 1));
+      ops.attention(x, ops.cache_write(x, x, placement, kShape, FloatType::Bf16), placement, kShape));
   RowCounts counts;
   counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = counts[RowDomain::KvBlocks] = 4;
   const Plan plan = make_plan(std::move(ops).finish(), counts);

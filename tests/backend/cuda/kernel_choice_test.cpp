@@ -56,7 +56,7 @@ class LongContext {
  public:
   static constexpr int kLength = 17 * 128 + 70;  // so that two strands have a second block
   static constexpr int kMaxQueries = 300;
-  static constexpr op::LatentShape kShape{2, 144, 8};
+  static constexpr auto kShape = op::AttentionSpec::latent(2, 144, 8, 0.7F);
 
   explicit LongContext(Backend& backend) {
     ProgramBuilder ops;
@@ -75,14 +75,13 @@ class LongContext {
     const GraphId store = ops.begin_graph();
     placement_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
                   ints(RowDomain::Sequences, counts_[RowDomain::KvBlocks])};
-    const Value latents = floats(RowDomain::Tokens, kShape.latent_dim);
-    const Value cache = ops.store_latent(latents, floats(RowDomain::Tokens, kShape.rotary_dim), placement_,
-                                         kShape, FloatType::Bf16);
+    const Value latents = floats(RowDomain::Tokens, kShape.head_dim);
+    const Value cache = ops.cache_write(latents, floats(RowDomain::Tokens, kShape.rotary_key_dim), placement_,
+                                        kShape, FloatType::Bf16);
     attend_ = ops.begin_graph();
-    const Value queries = floats(RowDomain::Outputs, kShape.heads * kShape.latent_dim);
-    output_ =
-        ops.share(ops.latent_attention(queries, floats(RowDomain::Outputs, kShape.heads * kShape.rotary_dim),
-                                       cache, placement_, kShape, 0.7F));
+    const Value queries = floats(RowDomain::Outputs, kShape.query_heads * kShape.head_dim);
+    const Value rotary_queries = floats(RowDomain::Outputs, kShape.query_heads * kShape.rotary_key_dim);
+    output_ = ops.share(ops.attention(queries, cache, placement_, kShape, rotary_queries));
     program_ = std::move(ops).finish();
     executable_ = backend.bind(make_plan(program_, counts_), WeightLayout::Tiled);
 

@@ -13,11 +13,18 @@ namespace {
 
 constexpr int kKeyTileSize = 128;  // of every back end
 
-using Shape = std::variant<op::HeadShape, op::LatentShape>;
+op::AttentionSpec gqa(int query_heads, int kv_heads, int head_dim) {
+  return {query_heads, kv_heads, head_dim, 0.5F};
+}
+
+op::AttentionSpec mla(int heads, int latent_dim, int rotary_dim) {
+  return op::AttentionSpec::latent(heads, latent_dim, rotary_dim,
+                                   2 / std::sqrt(static_cast<float>(latent_dim)));
+}
 
 struct Case {
   std::vector<int> lengths;  // of whole sequences
-  Shape shape;
+  op::AttentionSpec spec;
   CacheType type = CacheType::Bf16;
   std::vector<std::int32_t> attending;  // the only tokens that attend; all do if it is empty
   int poisoned_token = -1;              // all that it stores is NaN
@@ -41,25 +48,20 @@ class AttentionProblem : public Problem {
   explicit AttentionProblem(const Case& wanted)
       : Problem(std::accumulate(wanted.lengths.begin(), wanted.lengths.end(), 0)), case_(wanted) {
     cache_type = case_.type;
-    const AttentionMetadata placement = place_sequences();
+    const AttentionMetadata metadata = place_sequences();
     counts[RowDomain::Outputs] = static_cast<int>(case_.attending.size());
-    AttentionMetadata readers = placement;
-    readers.positions = attending_rows(placement.positions);
-    readers.sequences = attending_rows(placement.sequences);
+    AttentionMetadata readers = metadata;
+    readers.positions = attending_rows(metadata.positions);
+    readers.sequences = attending_rows(metadata.sequences);
 
-    if (const auto* heads = std::get_if<op::HeadShape>(&case_.shape)) {
-      const Value keys = stored(heads->kv_heads * heads->head_dim);
-      const Value cache = ops.store_kv(keys, stored(ops[keys].width), placement, *heads, FloatType::Bf16);
-      result = ops.attention(queries(heads->query_heads * heads->head_dim), cache, readers, *heads, 0.5F);
-      return;
-    }
-    const auto shape = std::get<op::LatentShape>(case_.shape);
-    const Value latents = stored(shape.latent_dim);
-    const Value cache =
-        ops.store_latent(latents, stored(shape.rotary_dim), placement, shape, FloatType::Bf16);
-    const Value latent_queries = queries(shape.heads * shape.latent_dim);
-    result = ops.latent_attention(latent_queries, queries(shape.heads * shape.rotary_dim), cache, readers,
-                                  shape, 2 / std::sqrt(static_cast<float>(shape.latent_dim)));
+    const op::AttentionSpec& spec = case_.spec;
+    const Value first = stored(spec.kv_heads * spec.cached_dims()[0]);
+    const Value second = stored(spec.kv_heads * spec.cached_dims()[1]);
+    const Value cache = ops.cache_write(first, second, metadata, spec, FloatType::Bf16);
+    const Value main_queries = queries(spec.query_heads * spec.head_dim);
+    std::optional<Value> rotary_queries;
+    if (spec.is_latent()) rotary_queries = queries(spec.query_heads * spec.rotary_key_dim);
+    result = ops.attention(main_queries, cache, readers, spec, rotary_queries);
   }
 
   Value result;
@@ -122,31 +124,31 @@ void expect_the_reference_in_prefill_and_decode(const Candidate& candidate, cons
 TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
-                      {{1, 2 * kKeyTileSize + 3, 17}, op::HeadShape{2, 2, 8}},
-                      {{kKeyTileSize + 1, 16}, op::HeadShape{3, 1, 34}, CacheType::F16},
-                      {{33}, op::HeadShape{16, 2, 64}},
-                      {{37}, op::HeadShape{3, 1, 128}, CacheType::F16},
-                      {{5, 3}, op::HeadShape{100, 1, 6}, CacheType::F16},  // more heads than a block takes
+                      {{1, 2 * kKeyTileSize + 3, 17}, gqa(2, 2, 8)},
+                      {{kKeyTileSize + 1, 16}, gqa(3, 1, 34), CacheType::F16},
+                      {{33}, gqa(16, 2, 64)},
+                      {{37}, gqa(3, 1, 128), CacheType::F16},
+                      {{5, 3}, gqa(100, 1, 6), CacheType::F16},  // more heads than a key tile takes
                   });
 }
 
 TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
   expect_the_reference_in_prefill_and_decode(
       GetParam(), {
-                      {{1, kKeyTileSize + 3, 17}, op::LatentShape{3, 10, 2}},
-                      {{19, 2}, op::LatentShape{5, 45, 18}, CacheType::F16},
-                      {{7, 1}, op::LatentShape{19, 512, 64}},
-                      {{3, 2}, op::LatentShape{133, 16, 6}, CacheType::F16},  // more heads than a block takes
+                      {{1, kKeyTileSize + 3, 17}, mla(3, 10, 2)},
+                      {{19, 2}, mla(5, 45, 18), CacheType::F16},
+                      {{7, 1}, mla(19, 512, 64)},
+                      {{3, 2}, mla(133, 16, 6), CacheType::F16},  // more heads than a key tile takes
                   });
 }
 
 TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName) {
   for (const CacheType type : {CacheType::Int8, CacheType::E4M3, CacheType::F32}) {
     const std::vector<Case> cases{
-        {{1, kKeyTileSize + 3, 17}, op::HeadShape{4, 2, 10}, type},
-        {{18}, op::HeadShape{2, 1, 200}, type},
-        {{2, kKeyTileSize + 2}, op::LatentShape{2, 10, 2}, type},
-        {{18}, op::LatentShape{3, 210, 18}, type},
+        {{1, kKeyTileSize + 3, 17}, gqa(4, 2, 10), type},
+        {{18}, gqa(2, 1, 200), type},
+        {{2, kKeyTileSize + 2}, mla(2, 10, 2), type},
+        {{18}, mla(3, 210, 18), type},
     };
     if (GetParam().runs_scaled_caches) {
       expect_the_reference_in_prefill_and_decode(GetParam(), cases);
@@ -161,15 +163,14 @@ TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName
   }
 }
 
-// A few tokens over a long context, as in decoding and in checking drafts, for which a back end may share out
-// the keys. Two of them lie on either side of a block's edge.
-TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSharedOut) {
+// A few tokens over a long context, as in decoding and in checking drafts, for which a back end may split
+// the keys. Two of them lie on either side of a key tile's edge.
+TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSplit) {
   constexpr int kLength = 6 * kKeyTileSize + 1;
-  for (const Shape& shape :
-       {Shape{op::HeadShape{4, 2, 6}}, Shape{op::LatentShape{2, 7, 2}}, Shape{op::LatentShape{35, 5, 2}}}) {
-    const AttentionProblem last({{kLength, 3}, shape, CacheType::Bf16, {kLength - 1}});
+  for (const op::AttentionSpec& spec : {gqa(4, 2, 6), mla(2, 7, 2), mla(35, 5, 2)}) {
+    const AttentionProblem last({{kLength, 3}, spec, CacheType::Bf16, {kLength - 1}});
     const AttentionProblem several(
-        {{kLength, 3}, shape, CacheType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
+        {{kLength, 3}, spec, CacheType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
     const Output alone = last.on(GetParam(), last.result);
     const Output together = several.on(GetParam(), several.result);
     EXPECT_TRUE(close(together, several.on_reference(several.result), 1e-5));
@@ -191,8 +192,7 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
     const int dim = dice.between(1, 40);
     const int length = dice.between(2 * kKeyTileSize, 7 * kKeyTileSize);
     Case wanted{{length},
-                seed % 2 == 0 ? Shape{op::HeadShape{kv_heads * group, kv_heads, dim}}
-                              : Shape{op::LatentShape{group, dim, dice.between(1, 20)}},
+                seed % 2 == 0 ? gqa(kv_heads * group, kv_heads, dim) : mla(group, dim, dice.between(1, 20)),
                 types[seed / 2 % types.size()]};
     for (int token = dice.between(0, 200); token < length; token += dice.between(1, length / 2))
       wanted.attending.push_back(token);
@@ -209,11 +209,11 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
 
 TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
-  for (const Shape& shape : {Shape{op::HeadShape{1, 1, 16}}, Shape{op::LatentShape{2, 12, 4}}}) {
+  for (const op::AttentionSpec& spec : {gqa(1, 1, 16), mla(2, 12, 4)}) {
     for (const CacheType type : cache_types(GetParam())) {
-      const AttentionProblem clean({{40}, shape, type});
+      const AttentionProblem clean({{40}, spec, type});
       const AttentionProblem poisoned(
-          {.lengths = {40}, .shape = shape, .type = type, .poisoned_token = kPoisoned});
+          {.lengths = {40}, .spec = spec, .type = type, .poisoned_token = kPoisoned});
       Output expected = clean.on(GetParam(), clean.result);
       Output actual = poisoned.on(GetParam(), poisoned.result);
       EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned)));
@@ -226,10 +226,9 @@ TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
 
 // A sequence's first token gets back its own value, as the cache holds it.
 TEST_P(EveryBackend, TheCacheNarrowsToNearestEven) {
-  for (const Shape& shape : {Shape{op::HeadShape{1, 1, 37}}, Shape{op::LatentShape{1, 37, 20}}}) {
+  for (const op::AttentionSpec& spec : {gqa(1, 1, 37), mla(1, 37, 20)}) {
     for (const CacheType type : cache_types(GetParam())) {
-      const AttentionProblem problem(
-          {.lengths = {1, 1, 1}, .shape = shape, .type = type, .hard_values = true});
+      const AttentionProblem problem({.lengths = {1, 1, 1}, .spec = spec, .type = type, .hard_values = true});
       EXPECT_TRUE(close(problem.on(GetParam(), problem.result), problem.on_reference(problem.result), 0));
     }
   }

@@ -21,7 +21,7 @@ void self_test_with(const cpu::KernelSet& kernels, CacheType cache_type = CacheT
   ops.begin_graph();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, 8);
   const Value slots = ops.input("slots", RowDomain::Tokens, RowFormat::I32);
-  ops.store_latent(x, x, {.slots = slots}, {1, 8, 8}, FloatType::Bf16);
+  ops.cache_write(x, x, {.slots = slots}, op::AttentionSpec::latent(1, 8, 8), FloatType::Bf16);
   ops.head_matmul(ops.concat(x, x), {random_weight({"head", {Encoding::Bf16}, 8, 16}, 0)});
   ops.route(x, 2, {op::RoutingRule::Scoring::Sigmoid, true, 2.5F, std::vector<float>(8), 4, 2});
   ops.matmul(x, random_weight({"w", {Encoding::Int8, ScaleType::F32}, 8, 8, kInt8PerToken}, 0));

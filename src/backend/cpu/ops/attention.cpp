@@ -19,18 +19,10 @@ constexpr int kHeldSummaries = 256;  // by one thread
 constexpr int kMinUnitHeads = 16;    // with fewer, widening the keys would cost much beside using them
 static_assert(kMinSplitTiles * kMaxQueries <= kHeldSummaries);
 
-// Some channels of every head's query.
+// A part holds some channels of every head's query. MLA has a second part, for the rotary keys.
 struct QueryPart {
   BufferView rows;
   int dim, padded_dim;
-};
-
-// What the two kinds of attention differ in.
-struct Shape {
-  int heads;
-  int group;  // the heads that read the same keys
-  int value_dim;
-  std::vector<QueryPart> query_parts;
 };
 
 // Divides attention among the threads. A unit of work is a run of one sequence's tokens, and some heads that
@@ -39,14 +31,13 @@ struct Shape {
 // still fold from left to right.
 class BoundAttention final : public BoundOp {
  public:
-  template <typename Description>
-  BoundAttention(Binder& binder, const Description& op, Shape shape)
+  BoundAttention(Binder& binder, const op::Attention& op)
       : kernels_(binder.kernels),
         pool_(binder.pool),
-        shape_(std::move(shape)),
-        layout_(cache_layout(binder.plan[op.cache], op.shape)),
-        query_scale_(static_cast<float>(op.scale * std::numbers::log2e)),
-        run_tokens_(kMaxQueries / std::min(shape_.group, kMaxQueries)),
+        spec_(op.spec),
+        layout_(cache_layout(binder.plan[op.cache], spec_)),
+        query_scale_(static_cast<float>(spec_.scale * std::numbers::log2e)),
+        run_tokens_(kMaxQueries / std::min(spec_.group_size(), kMaxQueries)),
         rows_(binder.plan[op.output].rows),
         positions_(binder.view(op.positions)),
         sequences_(binder.view(op.sequences)),
@@ -54,11 +45,14 @@ class BoundAttention final : public BoundOp {
         cache_(binder.view(op.cache)),
         output_(binder.view(op.output)),
         relays_(std::size_t{kAttentionTasksPerThread} * binder.threads) {
+    query_parts_.push_back({binder.view(op.queries), spec_.head_dim, layout_.dims[0]});
+    if (op.rotary_queries)
+      query_parts_.push_back({binder.view(*op.rotary_queries), spec_.rotary_key_dim, layout_.dims[1]});
     std::size_t floats = kKeyTileSize;  // for each query: its scores, and itself
-    for (const QueryPart& part : shape_.query_parts) floats += part.padded_dim;
-    binder.need_thread_scratch(kHeldSummaries * summary_bytes(shape_.value_dim) +
+    for (const QueryPart& part : query_parts_) floats += part.padded_dim;
+    binder.need_thread_scratch(kHeldSummaries * summary_bytes(spec_.head_dim) +
                                attention_panel_bytes(layout_) + kMaxQueries * floats * sizeof(float));
-    pool_.need(kMaxQueries * summary_bytes(shape_.value_dim));
+    pool_.need(kMaxQueries * summary_bytes(spec_.head_dim));
   }
 
   void run(const Worker& worker) override;
@@ -92,12 +86,13 @@ class BoundAttention final : public BoundOp {
 
   const KernelSet& kernels_;
   ScratchPool& pool_;
-  const Shape shape_;
+  const op::AttentionSpec spec_;
   const CacheLayout layout_;
   const float query_scale_;
   const int run_tokens_;  // at most
   const Rows rows_;
   const BufferView positions_, sequences_, block_table_, cache_, output_;
+  std::vector<QueryPart> query_parts_;
   std::vector<Relay> relays_;  // one for each unit that is split
 };
 
@@ -108,14 +103,14 @@ class BoundAttention::Task {
       : op_(bound),
         unit_(unit),
         query_count_(unit.rows * unit.heads),
-        held_{scratch, summary_bytes(bound.shape_.value_dim)},
+        held_{scratch, summary_bytes(bound.spec_.head_dim)},
         panels_(held_.row(kHeldSummaries)),
         scores_(reinterpret_cast<float*>(panels_ + attention_panel_bytes(bound.layout_))),
         queries_(scores_ + std::ptrdiff_t{kMaxQueries} * kKeyTileSize) {
     float* to = queries_;
     for (int query = 0; query < query_count_; ++query) {
       key_counts_[query] = bound.key_count(row(query));
-      for (const QueryPart& part : bound.shape_.query_parts) {
+      for (const QueryPart& part : bound.query_parts_) {
         bound.kernels_.unary(UnaryKind::Scale, part.rows.row<float>(row(query)) + head(query) * part.dim,
                              bound.query_scale_, part.dim, to);
         to = std::fill_n(to + part.dim, part.padded_dim - part.dim, 0.0F);
@@ -154,7 +149,7 @@ class BoundAttention::Task {
     for (int query = 0; query < query_count_; ++query) {
       while (!has_come(query)) std::this_thread::yield();
       for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyTileSize) {
-        op_.kernels_.fold(held(start).row<Summary>(query), op_.shape_.value_dim, totals.row<Summary>(query));
+        op_.kernels_.fold(held(start).row<Summary>(query), op_.spec_.head_dim, totals.row<Summary>(query));
       }
       if (held_end >= end) hand_on(query, totals, end);
     }
@@ -183,7 +178,7 @@ class BoundAttention::Task {
         .query_count = query_count_,
         .queries = queries_,
         .kv_blocks = op_.block_table_.row<std::int32_t>(op_.sequence(unit_.first_row)),
-        .cache = op_.cache_.data + unit_.first_head / op_.shape_.group * head_bytes(op_.layout_),
+        .cache = op_.cache_.data + unit_.first_head / op_.spec_.group_size() * head_bytes(op_.layout_),
         .kv_block_stride = op_.cache_.stride,
         .layout = op_.layout_,
         .summaries = summaries.data,
@@ -202,7 +197,7 @@ class BoundAttention::Task {
   }
 
   void write_output(int query, BufferView totals) const {
-    const int dim = op_.shape_.value_dim;
+    const int dim = op_.spec_.head_dim;
     const Summary* total = totals.row<Summary>(query);
     op_.kernels_.unary(UnaryKind::Scale, reinterpret_cast<const float*>(total + 1), 1 / total->sum, dim,
                        op_.output_.row<float>(row(query)) + head(query) * dim);
@@ -228,8 +223,9 @@ BoundAttention::Run BoundAttention::run_before(int end_row) const {
 // A unit takes a whole group of heads, or a part of one if that is too large or leaves threads without a
 // unit.
 int BoundAttention::unit_heads(int runs, int threads) const {
-  const int group = shape_.group;
-  const int wanted_parts = std::min(ceil_div(threads, runs * (shape_.heads / group)), group / kMinUnitHeads);
+  const int group = spec_.group_size();
+  const int wanted_parts =
+      std::min(ceil_div(threads, runs * (spec_.query_heads / group)), group / kMinUnitHeads);
   return ceil_div(group, std::max(wanted_parts, ceil_div(group, kMaxQueries)));
 }
 
@@ -246,9 +242,9 @@ void BoundAttention::run(const Worker& worker) {
   }
   const int target_tasks = worker.threads == 1 ? 1 : kAttentionTasksPerThread * worker.threads;
   const int heads = unit_heads(runs, worker.threads);
-  const int group = shape_.group;
+  const int group = spec_.group_size();
   const int group_units = ceil_div(group, heads);
-  const int units = shape_.heads / group * group_units;  // of each run
+  const int units = spec_.query_heads / group * group_units;  // of each run
 
   int task = claim();
   for (int end = rows, first_task = 0, first_relay = 0; end > 0;) {
@@ -286,24 +282,7 @@ void BoundAttention::run(const Worker& worker) {
 }  // namespace
 
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op) {
-  const op::HeadShape& shape = op.shape;
-  return std::make_unique<BoundAttention>(
-      binder, op,
-      Shape{shape.query_heads,
-            shape.query_heads / shape.kv_heads,
-            shape.head_dim,
-            {{binder.view(op.queries), shape.head_dim, shape.padded_dim()}}});
-}
-
-std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::LatentAttention& op) {
-  const op::LatentShape& shape = op.shape;
-  return std::make_unique<BoundAttention>(
-      binder, op,
-      Shape{shape.heads,
-            shape.heads,
-            shape.latent_dim,
-            {{binder.view(op.queries), shape.latent_dim, shape.padded_latent()},
-             {binder.view(op.rotary_queries), shape.rotary_dim, shape.padded_rotary()}}});
+  return std::make_unique<BoundAttention>(binder, op);
 }
 
 }  // namespace moesaic::cpu

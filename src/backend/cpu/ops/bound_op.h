@@ -74,15 +74,13 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Matmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op);
-std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::LatentAttention& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op);
 std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 
 // A bound row-wise op. It may refer to the op that it was bound from.
 using RowKernel = std::function<void(int row, const Worker& worker)>;
 
-RowKernel bind_row(Binder& binder, const op::StoreKv& op);
-RowKernel bind_row(Binder& binder, const op::StoreLatent& op);
+RowKernel bind_row(Binder& binder, const op::CacheWrite& op);
 RowKernel bind_row(Binder& binder, const op::Route& op);
 RowKernel bind_row(Binder& binder, const op::MoeSum& op);
 RowKernel bind_row(Binder& binder, const op::Sample& op);

@@ -9,21 +9,6 @@
 namespace moesaic::cpu {
 namespace {
 
-CacheLayout layout_of(const Buffer& cache, bool latent, int first_dim, int second_dim) {
-  const CacheType type = cache_type(cache);
-  return {type,
-          latent,
-          {first_dim, second_dim},
-          {kKvBlockSize * cached_vector_bytes(type, first_dim),
-           kKvBlockSize * cached_vector_bytes(type, second_dim)}};
-}
-
-// The rows that go into one part of the cache, with `dim` values for each KV head.
-struct Source {
-  BufferView rows;
-  int dim;
-};
-
 // Puts a token's codes into the squares of a part.
 template <std::size_t CodeBytes>
 void spread(const std::byte* codes, std::size_t dim, std::size_t token, bool by_channel, std::byte* part) {
@@ -36,24 +21,36 @@ void spread(const std::byte* codes, std::size_t dim, std::size_t token, bool by_
     std::memcpy(part + (d + token) * kSquareSide * CodeBytes, codes + d * CodeBytes, kSquareSide * CodeBytes);
 }
 
-template <typename Description>
-RowKernel bind_store(Binder& binder, const Description& op, int kv_heads, std::array<Source, 2> sources) {
-  const CacheLayout layout = cache_layout(binder.plan[op.cache], op.shape);
+}  // namespace
+
+CacheLayout cache_layout(const Buffer& cache, const op::AttentionSpec& spec) {
+  const CacheType type = cache_type(cache);
+  const auto [first_dim, second_dim] = spec.padded_dims();
+  return {type,
+          spec.is_latent(),
+          {first_dim, second_dim},
+          {kKvBlockSize * cached_vector_bytes(type, first_dim),
+           kKvBlockSize * cached_vector_bytes(type, second_dim)}};
+}
+
+RowKernel bind_row(Binder& binder, const op::CacheWrite& op) {
+  const CacheLayout layout = cache_layout(binder.plan[op.cache], op.spec);
+  const std::array vectors{binder.view(op.vectors[0]), binder.view(op.vectors[1])};
   binder.need_thread_scratch(std::max(layout.dims[0], layout.dims[1]) * code_bytes(layout.type));
   const BufferView slots = binder.view(op.slots);
   const BufferView cache = binder.view(op.cache);
-  return [&kernels = binder.kernels, layout, kv_heads, sources, slots, cache](int row, const Worker& worker) {
+  return [&kernels = binder.kernels, layout, kv_heads = op.spec.kv_heads, dims = op.spec.cached_dims(),
+          vectors, slots, cache](int row, const Worker& worker) {
     const int slot = *slots.row<std::int32_t>(row);
     const std::size_t token = slot % kKvBlockSize;
     std::byte* part = cache.row(slot / kKvBlockSize);
     for (std::size_t head = 0; head < static_cast<std::size_t>(kv_heads); ++head) {
       for (const int index : {0, 1}) {
-        const Source& source = sources[index];
         const std::size_t padded = layout.dims[index];
         const bool by_channel = index == 0 && !layout.latent;
         std::memset(worker.scratch, 0, padded * code_bytes(layout.type));
         const float scale = kernels.encode_cached(
-            layout.type, source.rows.row<float>(row) + head * source.dim, source.dim, worker.scratch);
+            layout.type, vectors[index].row<float>(row) + head * dims[index], dims[index], worker.scratch);
         if (is_scaled(layout.type)) {
           spread<1>(worker.scratch, padded, token, by_channel, part);
           std::memcpy(part + padded * kKvBlockSize + token * sizeof scale, &scale, sizeof scale);
@@ -66,28 +63,6 @@ RowKernel bind_store(Binder& binder, const Description& op, int kv_heads, std::a
       }
     }
   };
-}
-
-}  // namespace
-
-CacheLayout cache_layout(const Buffer& cache, const op::HeadShape& shape) {
-  return layout_of(cache, false, shape.padded_dim(), shape.padded_dim());
-}
-
-CacheLayout cache_layout(const Buffer& cache, const op::LatentShape& shape) {
-  return layout_of(cache, true, shape.padded_latent(), shape.padded_rotary());
-}
-
-RowKernel bind_row(Binder& binder, const op::StoreKv& op) {
-  const int dim = op.shape.head_dim;
-  return bind_store(binder, op, op.shape.kv_heads,
-                    {{{binder.view(op.keys), dim}, {binder.view(op.values), dim}}});
-}
-
-RowKernel bind_row(Binder& binder, const op::StoreLatent& op) {
-  return bind_store(
-      binder, op, 1,
-      {{{binder.view(op.latents), op.shape.latent_dim}, {binder.view(op.rotary_keys), op.shape.rotary_dim}}});
 }
 
 }  // namespace moesaic::cpu

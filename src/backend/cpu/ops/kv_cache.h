@@ -5,10 +5,9 @@
 
 namespace moesaic::cpu {
 
-CacheLayout cache_layout(const Buffer& cache, const op::HeadShape& shape);
-CacheLayout cache_layout(const Buffer& cache, const op::LatentShape& shape);
+CacheLayout cache_layout(const Buffer& cache, const op::AttentionSpec& spec);
 
-// What one KV head has in a KV block.
+// One KV head has this many bytes in a KV block.
 inline std::size_t head_bytes(const CacheLayout& layout) {
   return layout.part_bytes[0] + layout.part_bytes[1];
 }

@@ -165,8 +165,8 @@ __device__ void run(const Rope& o, int row) {
       });
 }
 
-// It writes the padding too, which attention reads.
-__device__ void run(const Store& o, int row) {
+// This writes the padding too, which attention reads.
+__device__ void run(const CacheWrite& o, int row) {
   const CacheLayout& layout = o.layout;
   const int slot = *o.slots.row<std::int32_t>(row);
   const int width = layout.token_width();

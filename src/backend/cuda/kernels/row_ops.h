@@ -65,8 +65,7 @@ struct Rope {
   DeviceRows input, angles, output;
 };
 
-// StoreKv and StoreLatent.
-struct Store {
+struct CacheWrite {
   DeviceRows parts[2], slots, cache;
   CacheLayout layout;
 };
@@ -84,17 +83,18 @@ struct MoeSum {
 };
 
 using Op = std::variant<Embed, Gather, Unary, Binary, Concat, RmsNorm, Permute, Quantize, RopeAngles, Rope,
-                        Store, Route, MoeSum>;
+                        CacheWrite, Route, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
 inline constexpr int kNormPiece = 128;
-// Words of shared memory: one for each piece of a row, or for each expert and each group of them.
+// A block has this many words of shared memory. A norm takes one for each piece of a row, and routing takes
+// one for each expert and each group of experts.
 inline constexpr int kSharedWords = 4096;
 inline constexpr int kMaxChainOps = 8;
 
 struct Chain {
   LiveRows rows;
-  int widest = 0;  // of its rows
+  int widest = 0;  // the width of its widest row
   int length = 0;
   Op ops[kMaxChainOps];
 };
