@@ -24,7 +24,6 @@ class Communicator {
   // What a rank offers to the others in an exchange.
   struct alignas(kCacheLine) Offer {
     BufferView rows;
-    BufferView unrounded;  // see op::MoeDispatch
   };
 
   // What has come from a rank of another node: those of its rows and bytes that this node's ranks take.

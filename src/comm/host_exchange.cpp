@@ -7,8 +7,6 @@
 namespace moesaic::comm {
 namespace {
 
-using Conversion = RowCopies::Conversion;
-
 BufferView from(BufferView view, int row, int byte) { return {view.row(row) + byte, view.stride}; }
 
 // Lays the deliveries one after another, and makes room for them.
@@ -25,14 +23,13 @@ void place(Deliveries deliveries, const std::vector<std::size_t>& node_bytes,
 
 }  // namespace
 
-void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to,
-                         const Coding* coding) {
+void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to) {
   const Communicator::Group group = transfer.group();
   const ParallelLayout& layout = communicator_.layout();
   communicator_.offer(rank_) = offer;
   communicator_.meet(rank_, group);
   if (group == Communicator::Group::All && layout.nodes() > 1) {
-    if (rank_ == communicator_.local_ranks().first) exchange_with_other_nodes(transfer, coding);
+    if (rank_ == communicator_.local_ranks().first) exchange_with_other_nodes(transfer);
     communicator_.meet(rank_, group);
   }
 
@@ -40,13 +37,13 @@ void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& of
   for (int source = sources.first; source < sources.end(); ++source) {
     send_list_.runs.clear();
     transfer.describe(source, rank_, send_list_);
-    take_from(source, to, coding);
+    take_from(source, to);
   }
-  copies_.run(coding);
+  copies_.run();
   communicator_.meet(rank_, group);
 }
 
-void HostExchange::take_from(int source, BufferView to, const Coding* coding) {
+void HostExchange::take_from(int source, BufferView to) {
   const IndexRange bytes = send_list_.from_bytes;
   for (const SendList::Run& run : send_list_.runs) {
     const BufferView target = from(to, run.to_row, send_list_.to_byte);
@@ -58,12 +55,11 @@ void HostExchange::take_from(int source, BufferView to, const Coding* coding) {
     const Communicator::Delivery& delivery = communicator_.deliveries()[source];
     const auto stretch = std::ranges::upper_bound(delivery.rows, run.from_row, {}, &IndexRange::first) - 1;
     const int row = delivery.rows_before[stretch - delivery.rows.begin()] + run.from_row - stretch->first;
-    copies_.add(from(delivery.data, row, bytes.first - delivery.bytes.first), target, run.rows, bytes.count,
-                coding != nullptr ? Conversion::Decode : Conversion::None);
+    copies_.add(from(delivery.data, row, bytes.first - delivery.bytes.first), target, run.rows, bytes.count);
   }
 }
 
-void HostExchange::exchange_with_other_nodes(const Transfer& transfer, const Coding* coding) {
+void HostExchange::exchange_with_other_nodes(const Transfer& transfer) {
   const ParallelLayout& layout = communicator_.layout();
   const IndexRange local = communicator_.local_ranks();
   sent_bytes_.assign(layout.nodes(), 0);
@@ -71,23 +67,22 @@ void HostExchange::exchange_with_other_nodes(const Transfer& transfer, const Cod
   outgoing_.resize(static_cast<std::size_t>(layout.nodes()) * local.count);
   for (int index = 0; index < std::ssize(outgoing_); ++index) {
     const int node = index / local.count;
-    sent_bytes_[node] +=
-        gather_needs(transfer, local.first + index % local.count, node, coding, outgoing_[index]);
+    sent_bytes_[node] += gather_needs(transfer, local.first + index % local.count, node, outgoing_[index]);
   }
   for (int source = 0; source < layout.ranks(); ++source) {
     received_bytes_[layout.node_of(source)] +=
-        gather_needs(transfer, source, communicator_.node(), coding, communicator_.deliveries()[source]);
+        gather_needs(transfer, source, communicator_.node(), communicator_.deliveries()[source]);
   }
   place(std::span(outgoing_), sent_bytes_, sent_);
   place(communicator_.deliveries(), received_bytes_, received_);
 
   for (int index = 0; index < std::ssize(outgoing_); ++index)
-    pack(local.first + index % local.count, outgoing_[index], coding);
-  copies_.run(coding);
+    pack(local.first + index % local.count, outgoing_[index]);
+  copies_.run();
   communicator_.network()->all_to_all(sent_.data(), sent_bytes_, received_.data(), received_bytes_);
 }
 
-std::size_t HostExchange::gather_needs(const Transfer& transfer, int source, int node, const Coding* coding,
+std::size_t HostExchange::gather_needs(const Transfer& transfer, int source, int node,
                                        Communicator::Delivery& needs) {
   const IndexRange targets = communicator_.layout().node_of(source) == node
                                  ? IndexRange{}
@@ -116,17 +111,15 @@ std::size_t HostExchange::gather_needs(const Transfer& transfer, int source, int
   for (const IndexRange stretch : needs.rows)
     needs.rows_before.push_back(needs.rows_before.back() + stretch.count);
   needs.bytes = stretches_.empty() ? IndexRange{} : IndexRange{first_byte, end_byte - first_byte};
-  needs.data.stride = coding != nullptr ? e4m3_row_bytes(coding->format, coding->width) : needs.bytes.count;
+  needs.data.stride = needs.bytes.count;
   return needs.rows_before.back() * needs.data.stride;
 }
 
-void HostExchange::pack(int source, const Communicator::Delivery& needs, const Coding* coding) {
+void HostExchange::pack(int source, const Communicator::Delivery& needs) {
   const Communicator::Offer& offer = communicator_.offer(source);
   for (std::size_t index = 0; index < needs.rows.size(); ++index) {
-    copies_.add(
-        from(coding != nullptr ? offer.unrounded : offer.rows, needs.rows[index].first, needs.bytes.first),
-        from(needs.data, needs.rows_before[index], 0), needs.rows[index].count, needs.bytes.count,
-        coding != nullptr ? Conversion::Encode : Conversion::None);
+    copies_.add(from(offer.rows, needs.rows[index].first, needs.bytes.first),
+                from(needs.data, needs.rows_before[index], 0), needs.rows[index].count, needs.bytes.count);
   }
 }
 

@@ -15,16 +15,14 @@ class HostExchange {
       : communicator_(communicator), rank_(rank), copies_(threads) {}
 
   // On return `to` is filled, and nobody is reading the offer any more.
-  void carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to,
-             const Coding* coding = nullptr);
+  void carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to);
 
  private:
-  void exchange_with_other_nodes(const Transfer& transfer, const Coding* coding);
+  void exchange_with_other_nodes(const Transfer& transfer);
   // Finds what a node takes from a rank, and returns how many bytes that is. It leaves `data` unplaced.
-  std::size_t gather_needs(const Transfer& transfer, int source, int node, const Coding* coding,
-                           Communicator::Delivery& needs);
-  void pack(int source, const Communicator::Delivery& needs, const Coding* coding);
-  void take_from(int source, BufferView to, const Coding* coding);
+  std::size_t gather_needs(const Transfer& transfer, int source, int node, Communicator::Delivery& needs);
+  void pack(int source, const Communicator::Delivery& needs);
+  void take_from(int source, BufferView to);
 
   Communicator& communicator_;
   const int rank_;

@@ -99,13 +99,7 @@ class RankExecutable final : public Executable {
     store(op.source_rows);
 
     const DispatchTransfer tokens(dispatch_, DispatchTransfer::To::TheirExperts, row_bytes(op.input));
-    if (op.unrounded && communicator_.layout().nodes() > 1 && !device_exchange_) {
-      const Coding coding{op.unrounded->format, places_[op.input].width};
-      host_exchange_.carry(tokens, {fetch(op.input), fetch(op.unrounded->rows)}, on_host(op.output), &coding);
-      store(op.output);
-    } else {
-      carry(tokens, op.input, op.output);
-    }
+    carry(tokens, op.input, op.output);
   }
 
   void run(const op::MoeCombine& op) {

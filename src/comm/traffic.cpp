@@ -29,12 +29,10 @@ class Tally {
   void operator()(const op::MoeDispatch& op) {
     experts_ = op.expert_count;
     top_k_ = program_[op.experts].width;
-    const double coded =
-        op.unrounded ? static_cast<double>(e4m3_row_bytes(op.unrounded->format, program_[op.input].width))
-                     : bytes(op.input);
     for (int node = 0; node < layout_.nodes(); ++node) {
       const IndexRange ranks = layout_.ranks_of_node(node);
-      if (node != home_) traffic.between_nodes += bytes(op.experts) + coded * chance_of_visit(ranks);
+      if (node != home_)
+        traffic.between_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit(ranks);
       for (int rank = ranks.first; node == home_ && rank < ranks.end(); ++rank) {
         if (!tp_group_.holds(rank))
           traffic.within_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit({rank, 1});

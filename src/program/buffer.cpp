@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
-#include "quant/activations.h"
 
 namespace moesaic {
 
@@ -30,6 +29,7 @@ std::optional<FloatType> float_type_of(RowFormat format) {
 std::size_t Buffer::row_bytes() const {
   if (const std::optional<FloatType> type = float_type_of(format)) return width * size_of(*type);
   if (format == RowFormat::Int8) return int8_row_bytes(width, group);
+  if (format == RowFormat::Fp8) return fp8_row_bytes(fp8_layout());
   return width * (format == RowFormat::I32 ? sizeof(std::int32_t) : 1);
 }
 
@@ -41,7 +41,8 @@ std::size_t Buffer::stride() const {
 }
 
 std::string Buffer::describe() const {
-  constexpr std::array kFormats{"f32", "bf16", "f16", "i32", "int8", "bytes", "scaled int8", "scaled e4m3"};
+  constexpr std::array kFormats{"f32", "bf16",  "f16",         "i32",        "int8",
+                                "fp8", "bytes", "scaled int8", "scaled e4m3"};
   constexpr std::array kDomains{"1",         "tokens", "sequences", "outputs",
                                 "head rows", "pages",  "guests",    "guest pairs"};
   return fmt::format("{} {}[{}{}, {}]", name, kFormats[static_cast<std::size_t>(format)],

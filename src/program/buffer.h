@@ -7,6 +7,7 @@
 
 #include "core/float_type.h"
 #include "program/kv_block.h"
+#include "quant/activations.h"
 
 namespace moesaic {
 
@@ -48,9 +49,11 @@ enum class RowFormat {
   Bf16,
   F16,
   I32,
-  Int8,   // laid out as in quant/activations.h
+  // These two hold codes and their scales, laid out as in quant/activations.h.
+  Int8,
+  Fp8,
   Bytes,  // a struct that the op names
-  // Only of caches, whose width then counts bytes: see quant/kv_cache.h.
+  // Only caches have these two, and their width then counts bytes: see quant/kv_cache.h.
   ScaledInt8,
   ScaledE4M3,
 };
@@ -72,8 +75,10 @@ struct Buffer {
   RowFormat format = RowFormat::F32;
   int width = 0;
   BufferRole role = BufferRole::Scratch;
-  int group = 0;  // of an int8 row's sums
+  int group = 0;             // of an int8 row's sums, or of an FP8 row's scales
+  bool e8m0_scales = false;  // of an FP8 row
 
+  Fp8Layout fp8_layout() const { return {width, group, e8m0_scales}; }
   std::size_t row_bytes() const;
   // Rows are whole cache lines apart, so that threads writing neighbouring rows share none.
   std::size_t stride() const;

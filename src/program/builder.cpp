@@ -275,17 +275,9 @@ ReceivedTokens ProgramBuilder::moe_dispatch(Value input, const Routing& routing,
   op::MoeDispatch send{.experts = routing.experts,
                        .input = agreed ? operand_for(readers, input, nullptr) : input,
                        .expert_count = program_[routing.offsets].width - 1};
-  for (const Op& op : program_.graphs.back()) {
-    const auto* rounding = std::get_if<op::Quantize>(&op);
-    if (rounding != nullptr && rounding->output == send.input && is(send.input, RowFormat::F32))
-      send.unrounded = {rounding->input, rounding->formats.front()};
-  }
 
-  Buffer received_tokens = program_[send.input];
-  received_tokens.name = "guests";
-  received_tokens.rows = {RowDomain::ReceivedTokens};
-  received_tokens.role = BufferRole::Scratch;
-  send.output = wanted.input = program_.add(std::move(received_tokens));
+  send.output = wanted.input = scratch_like("received tokens", send.input);
+  program_[send.output].rows = {RowDomain::ReceivedTokens};
   send.offsets = scratch("guest offsets", {}, RowFormat::I32, held + 1);
   send.source_rows = scratch("guest rows", {RowDomain::ReceivedPairs, 1, true}, RowFormat::I32, 1);
   if (agreed) prepared_.emplace_back(std::move(wanted), send.output);
@@ -310,7 +302,10 @@ Value ProgramBuilder::scratch(std::string name, Rows rows, RowFormat format, int
 }
 
 Value ProgramBuilder::scratch_like(std::string name, Value model) {
-  return scratch(std::move(name), program_[model].rows, program_[model].format, program_[model].width);
+  Buffer buffer = program_[model];
+  buffer.name = std::move(name);
+  buffer.role = BufferRole::Scratch;
+  return program_.add(std::move(buffer));
 }
 
 void ProgramBuilder::record(Op op) {
@@ -373,10 +368,10 @@ Value ProgramBuilder::prepare(Preparation wanted, const Routing* routing) {
   const ActivationFormat format = wanted.formats.front();
   if (format.type == ActivationFormat::Type::Float) return x;
   const Value quantized = scratch_like("quantize", x);
-  if (format.type == ActivationFormat::Type::Int8) {
-    program_[quantized].format = RowFormat::Int8;
-    program_[quantized].group = format.group;
-  }
+  Buffer& codes = program_[quantized];
+  codes.format = format.type == ActivationFormat::Type::Int8 ? RowFormat::Int8 : RowFormat::Fp8;
+  codes.group = format.group;
+  codes.e8m0_scales = format.scaling == ActivationFormat::Scaling::Mx;
   record(op::Quantize{x, quantized, std::move(wanted.formats), format_offsets});
   return quantized;
 }

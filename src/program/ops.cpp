@@ -74,10 +74,8 @@ Signature collective(std::vector<Operand> operands) {
 Signature describe(op::AllGather& o) { return collective({any_row(o.input), write(o.output)}); }
 
 Signature describe(op::MoeDispatch& o) {
-  Signature result = collective(
+  return collective(
       {any_row(o.input), any_row(o.experts), write(o.output), write(o.offsets), write(o.source_rows)});
-  if (o.unrounded) result.operands.push_back(any_row(o.unrounded->rows));
-  return result;
 }
 
 Signature describe(op::MoeCombine& o) { return collective({any_row(o.input), write(o.output)}); }

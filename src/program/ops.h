@@ -61,7 +61,7 @@ struct Permute {
   std::optional<BufferId> offsets;
 };
 
-// See quantize_activations().
+// The output has int8 or FP8 rows: see quantize_activations().
 struct Quantize {
   BufferId input, output;
   std::vector<ActivationFormat> formats;
@@ -78,7 +78,8 @@ struct Groups {
 };
 
 // output = input * weight^T + bias, rounded to the output's float type. Each group of inputs is summed on its
-// own, exactly if the input is int8; the sum is multiplied by the token's scale and then by the weight's.
+// own, exactly if the input is int8; the sum is multiplied by the token's scale and then by the weight's. An
+// FP8 input counts as the f32 values that it decodes to.
 struct Matmul {
   BufferId input, output;
   std::vector<Weight> weights;  // one, or one for each expert
@@ -222,15 +223,8 @@ struct AllGather {
 // Takes each token's row of `input` to the ranks that hold its `experts` (i32), where it becomes a row of
 // `output`. `offsets` and `source_rows` are then as in Groups, for the experts that this rank holds.
 struct MoeDispatch {
-  // E4M3 rows are held as f32, so they travel between nodes as codes made from what they were rounded from.
-  struct Unrounded {
-    BufferId rows;
-    ActivationFormat format;
-  };
-
   BufferId experts, input, output, offsets, source_rows;
   int expert_count;
-  std::optional<Unrounded> unrounded;
 };
 
 // Takes the results for the last MoeDispatch home. `output` gets this rank's columns of a row for each of

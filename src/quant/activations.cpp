@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "core/arithmetic.h"
+#include "core/float_type.h"
 #include "quant/int8.h"
 #include "quant/minifloat.h"
 
@@ -57,19 +56,24 @@ void quantize_to_int8(const ActivationFormat& format, std::span<const float> val
   });
 }
 
-std::uint8_t e4m3_code(float value, float scale) { return scale == 0 ? 0 : kE4M3.encode(value / scale); }
-
-std::size_t scale_bytes(const ActivationFormat& format) {
-  return format.scaling == Scaling::Mx ? 1 : sizeof(float);
-}
-
-void round_to_e4m3(const ActivationFormat& format, std::span<const float> values, float* rounded) {
+void quantize_to_fp8(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
+  std::byte* scales = row + values.size();
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
-    const float scale = scale_of(format, values.subspan(start, length));
-    for (std::size_t i = start; i < start + length; ++i)
-      rounded[i] = kE4M3.decode(e4m3_code(values[i], scale)) * scale;
+    const std::span<const float> group = values.subspan(start, length);
+    const float scale = scale_of(format, group);
+    const bool usable = scale != 0 && std::isfinite(scale);
+    std::ranges::transform(group, row + start,
+                           [&](float value) { return std::byte{kE4M3.encode(usable ? value / scale : 0)}; });
+    if (format.scaling == Scaling::Mx) {
+      *scales++ = std::byte{mx_code_of(format.exponent, group)};
+    } else {
+      store_float(FloatType::F32, scale, scales);
+      scales += sizeof scale;
+    }
   });
 }
+
+std::size_t scale_bytes(const Fp8Layout& layout) { return layout.e8m0_scales ? 1 : sizeof(float); }
 
 }  // namespace
 
@@ -90,46 +94,31 @@ std::size_t int8_row_bytes(int width, int group) {
   return sizeof(Int8RowHeader) + round_up(width, kInt8RowPadding) + groups * sizeof(std::int32_t);
 }
 
+Fp8Layout fp8_layout(const ActivationFormat& format, int width) {
+  return {width, format.group, format.scaling == Scaling::Mx};
+}
+
+std::size_t fp8_row_bytes(const Fp8Layout& layout) {
+  return layout.width + (layout.group == 0 ? 1 : ceil_div(layout.width, layout.group)) * scale_bytes(layout);
+}
+
+void decode_fp8_row(const Fp8Layout& layout, const std::byte* row, float* values) {
+  const std::byte* scales = row + layout.width;
+  for_each_group(layout.width, layout.group, [&](std::size_t start, std::size_t length) {
+    const float scale = layout.e8m0_scales ? decode_e8m0(std::to_integer<std::uint8_t>(*scales))
+                                           : load_float(FloatType::F32, scales);
+    scales += scale_bytes(layout);
+    for (std::size_t i = start; i < start + length; ++i)
+      values[i] = kE4M3.decode(std::to_integer<std::uint8_t>(row[i])) * scale;
+  });
+}
+
 void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
   if (format.type == ActivationFormat::Type::Int8) {
     quantize_to_int8(format, values, row);
   } else {
-    round_to_e4m3(format, values, reinterpret_cast<float*>(row));
+    quantize_to_fp8(format, values, row);
   }
-}
-
-std::size_t e4m3_row_bytes(const ActivationFormat& format, int width) {
-  return width + (format.group == 0 ? 1 : ceil_div(width, format.group)) * scale_bytes(format);
-}
-
-void encode_e4m3_row(const ActivationFormat& format, std::span<const float> values, std::byte* row) {
-  std::byte* scales = row + values.size();
-  for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
-    const float scale = scale_of(format, values.subspan(start, length));
-    for (std::size_t i = start; i < start + length; ++i) row[i] = std::byte{e4m3_code(values[i], scale)};
-    if (format.scaling == Scaling::Mx) {
-      *scales = std::byte{mx_code_of(format.exponent, values.subspan(start, length))};
-    } else {
-      std::memcpy(scales, &scale, sizeof scale);
-    }
-    scales += scale_bytes(format);
-  });
-}
-
-void decode_e4m3_row(const ActivationFormat& format, const std::byte* row, std::span<float> rounded) {
-  static const std::array<float, 256> values = [] {
-    std::array<float, 256> table{};
-    for (int code = 0; code < 256; ++code) table[code] = kE4M3.decode(static_cast<std::uint8_t>(code));
-    return table;
-  }();
-  const std::byte* scales = row + rounded.size();
-  for_each_group(rounded.size(), format.group, [&](std::size_t start, std::size_t length) {
-    float scale = decode_e8m0(std::to_integer<std::uint8_t>(*scales));
-    if (format.scaling != Scaling::Mx) std::memcpy(&scale, scales, sizeof scale);
-    scales += scale_bytes(format);
-    for (std::size_t i = start; i < start + length; ++i)
-      rounded[i] = values[std::to_integer<int>(row[i])] * scale;
-  });
 }
 
 }  // namespace moesaic

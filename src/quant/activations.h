@@ -7,8 +7,8 @@
 
 namespace moesaic {
 
-// How the E8M0 scale of a block of E4M3 values follows from its largest magnitude. The scale's code is the
-// exponent field of that magnitude as an f32, less 8, because E4M3's largest value is 1.75 * 2^8.
+// A rule says how the E8M0 scale of a block of E4M3 values follows from its largest magnitude. The scale's
+// code is the exponent field of that magnitude as an f32, less 8, because E4M3's largest value is 1.75 * 2^8.
 struct ExponentRule {
   std::int32_t carry = 0;  // is first added to the f32's bits, so that a large mantissa raises the exponent
   int least_code = 0;
@@ -25,7 +25,7 @@ inline constexpr ExponentRule kCeilExponent{.carry = 0x1FFFFF};
 // DeepSeek's ue8m0 does the same to a magnitude of at least 1e-4, whose scale is 2^-22.
 inline constexpr ExponentRule kUe8m0Exponent{.carry = kCeilExponent.carry, .least_code = 127 - 22};
 
-// How a layer's input is rounded before it meets the weights. No scale ever spans two tokens.
+// The format says how a layer's input is rounded before it meets the weights. No scale ever spans two tokens.
 struct ActivationFormat {
   enum class Type { Float, Int8, E4M3 };
   enum class Scaling {
@@ -36,15 +36,15 @@ struct ActivationFormat {
 
   Type type = Type::Float;
   Scaling scaling = Scaling::Dynamic;
-  // E4M3: the inputs that share a scale. Int8: those whose codes are summed together, which the builder sets
-  // to the weight's group. 0 is the whole row.
+  // In E4M3, this many inputs have one scale. In int8, this many codes are summed together, and the builder
+  // sets it to the weight's group. 0 is the whole row.
   int group = 0;
   float scale = 1;
   float zero = 0;  // only with Int8
   ExponentRule exponent;
   float int8_divisor = 127;  // compressed-tensors has 127.5, and so reaches the code -128
 
-  // Such as "int8 per token".
+  // Returns a text such as "int8 per token".
   std::string describe() const;
   bool operator==(const ActivationFormat&) const = default;
 };
@@ -62,14 +62,20 @@ inline constexpr int kInt8RowPadding = 8;
 
 std::size_t int8_row_bytes(int width, int group);
 
-// Writes an int8 row, or for E4M3 the rounded values times their scales as f32. Ties go to even. In every
-// format, a group with NaN or infinity gets a scale that is not finite, so that saturation cannot hide it.
-void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row);
+// An FP8 row is `width` E4M3 codes and then, unaligned, the scale of each group. A value is its code times
+// its group's scale. Like an int8 row, it is self-contained.
+struct Fp8Layout {
+  int width = 0;
+  int group = 0;             // this many values have one scale; 0 is the whole row
+  bool e8m0_scales = false;  // each scale is one E8M0 byte, as MX scaling has it, and not an f32
+};
 
-// For E4M3 only: a row as codes, then each group's scale, in a byte if it is MX. Decoding gives exactly what
-// quantize_activations() does.
-std::size_t e4m3_row_bytes(const ActivationFormat& format, int width);
-void encode_e4m3_row(const ActivationFormat& format, std::span<const float> values, std::byte* row);
-void decode_e4m3_row(const ActivationFormat& format, const std::byte* row, std::span<float> rounded);
+Fp8Layout fp8_layout(const ActivationFormat& format, int width);
+std::size_t fp8_row_bytes(const Fp8Layout& layout);
+void decode_fp8_row(const Fp8Layout& layout, const std::byte* row, float* values);
+
+// Writes an int8 row or an FP8 row. Ties go to even. In every format, a group with NaN or infinity gets codes
+// of zero and a scale that is not finite, so that saturation cannot hide it.
+void quantize_activations(const ActivationFormat& format, std::span<const float> values, std::byte* row);
 
 }  // namespace moesaic

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/arithmetic.h"
+#include "core/float_type.h"
 #include "quant/activations.h"
 #include "quant/int4.h"
 #include "quant/int8.h"
@@ -35,6 +36,18 @@ struct Int8Row {
     std::memcpy(sums.data(), &row[sums_start], row.size() - sums_start);
   }
 };
+
+std::vector<std::byte> fp8_row(const ActivationFormat& format, const Floats& values) {
+  std::vector<std::byte> row(fp8_row_bytes(fp8_layout(format, static_cast<int>(values.size()))));
+  quantize_activations(format, values, row.data());
+  return row;
+}
+
+Floats round_to_fp8(const ActivationFormat& format, Floats values) {
+  const std::vector<std::byte> row = fp8_row(format, values);
+  decode_fp8_row(fp8_layout(format, static_cast<int>(values.size())), row.data(), values.data());
+  return values;
+}
 
 TEST(DynamicInt8, RoundsTiesToEvenAndSumsEachGroup) {
   const Int8Row row({.type = ActivationFormat::Type::Int8, .group = 8}, {254, -127, 1, 3, 5, 0, 0, 0, -6});
@@ -81,10 +94,8 @@ TEST(MxActivations, EachBlockHasItsOwnScaleAndTiesGoToEven) {
   expected.resize(kMxBlock);
   values.insert(values.end(), {1, -0.5, 0.3, 0.001});
   expected.insert(expected.end(), {1, -0.5, 0.3125, 0x1p-10});
-  Floats rounded(values.size());
-  quantize_activations({ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock}, values,
-                       reinterpret_cast<std::byte*>(rounded.data()));
-  EXPECT_EQ(rounded, expected);
+  EXPECT_EQ(round_to_fp8({ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock}, values),
+            expected);
 }
 
 // The exponents were computed by msmodelslim 26.1, compressed-tensors 0.21, ModelOpt 0.49 (with which vLLM
@@ -112,8 +123,7 @@ TEST(MxActivations, EachRuleGivesTheExponentsOfItsTool) {
     for (const ExponentRule rule : {kFloorExponent, kEvenExponent, kCeilExponent, kUe8m0Exponent}) {
       const ActivationFormat format{
           ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock, 1, 0, rule};
-      std::vector<std::byte> row(e4m3_row_bytes(format, 2));
-      encode_e4m3_row(format, Floats{largest / 3, -largest}, row.data());
+      const std::vector<std::byte> row = fp8_row(format, {largest / 3, -largest});
       exponents.push_back(std::to_integer<int>(row.back()) - 127);
     }
     EXPECT_EQ(exponents, expected) << largest;
@@ -122,10 +132,9 @@ TEST(MxActivations, EachRuleGivesTheExponentsOfItsTool) {
 
 // The values are those of fake_quantize() in compressed-tensors 0.21, with its MXFP8 preset.
 TEST(MxActivations, CompressedTensorsDoesNotSaturate) {
-  Floats rounded(5);
-  quantize_activations(
+  const Floats rounded = round_to_fp8(
       {ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, kMxBlock, 1, 0, kEvenExponent},
-      Floats{500, -17, 19, 1, 0.001}, reinterpret_cast<std::byte*>(rounded.data()));
+      Floats{500, -17, 19, 1, 0.001});
   EXPECT_THAT(rounded, ElementsAre(512, -16, 20, 1, 0));
 }
 
@@ -238,15 +247,20 @@ TEST(Activations, CodedE4M3RowsDecodeToTheRoundedValues) {
     for (const int width : {1, 32, 77, 300}) {
       Floats values = draw(random, width, 40);
       std::fill_n(values.begin(), width / 2, 0.0F);
-      Floats rounded(width), decoded(width);
-      quantize_activations(format, values, reinterpret_cast<std::byte*>(rounded.data()));
-      std::vector<std::byte> row(e4m3_row_bytes(format, width));
-      encode_e4m3_row(format, values, row.data());
-      decode_e4m3_row(format, row.data(), decoded);
-      EXPECT_EQ(decoded, rounded) << format.describe();
+      const Floats decoded = round_to_fp8(format, values);
+      const std::vector<std::byte> row = fp8_row(format, values);
+      for (int i = 0; i < width; ++i) {
+        const int index = group == 0 ? 0 : i / group;
+        const float scale = scaling == Scaling::Mx
+                                ? decode_e8m0(std::to_integer<std::uint8_t>(row.at(width + index)))
+                                : load_float(FloatType::F32, &row.at(width + 4 * index));
+        const std::uint8_t code = scale == 0 ? 0 : kE4M3.encode(values[i] / scale);
+        ASSERT_EQ(std::to_integer<int>(row[i]), code) << format.describe() << ", " << i;
+        ASSERT_EQ(decoded[i], kE4M3.decode(code) * scale) << format.describe() << ", " << i;
+      }
     }
   }
-  EXPECT_EQ(e4m3_row_bytes({ActivationFormat::Type::E4M3, Scaling::Mx, 32}, 4096), 4096U + 128);
+  EXPECT_EQ(fp8_row_bytes(fp8_layout({ActivationFormat::Type::E4M3, Scaling::Mx, 32}, 4096)), 4096U + 128);
 }
 
 TEST(Int4Search, LongRowsAtTheExtremeDoNotOverflow) {

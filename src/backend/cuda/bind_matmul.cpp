@@ -96,7 +96,9 @@ Launch bind_product(Binder& binder, const Product& product) {
     };
   }
 
-  const SplitArguments split{binder.live(input_rows), a.shape, a.heads, staging.terms, a.input, split_rows};
+  const SplitArguments split{
+      binder.live(input_rows),         a.shape, a.heads, staging.terms, a.input, split_rows,
+      plan[product.input].fp8_layout()};
   a.input = split_rows;
   return [=](const RowCounts& most, cudaStream_t stream) {
     const cudaError_t status = launch_split(split, input_rows.count(most), stream);

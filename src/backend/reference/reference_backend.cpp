@@ -138,20 +138,35 @@ class Interpreter final : public Executable {
     }
   }
 
-  // Of an input row and `weights`, which is row `output` of the matrix.
-  float dot(BufferId input, int row, const Matrix& matrix, int output, const std::vector<float>& weights) {
-    const bool int8 = plan_[input].format == RowFormat::Int8;
-    const float* values = view(input).row<float>(row);
-    const auto* header = view(input).row<Int8RowHeader>(row);
-    const auto* codes = reinterpret_cast<const std::int8_t*>(header + 1);
-    const int length = matrix.info().format.group == 0 ? width(input) : matrix.info().format.group;
+  // An int8 row keeps its scale apart from its codes, whose sums are exact. Any other row has the scale 1.
+  struct MatmulInput {
+    std::vector<float> values;
+    float scale = 1;
+  };
+
+  MatmulInput matmul_input(BufferId buffer, int row) {
+    if (plan_[buffer].format == RowFormat::Int8) {
+      const auto* header = view(buffer).row<Int8RowHeader>(row);
+      const auto* codes = reinterpret_cast<const std::int8_t*>(header + 1);
+      return {{codes, codes + width(buffer)}, header->scale};
+    }
+    if (plan_[buffer].format != RowFormat::Fp8) return {floats(buffer, row)};
+    std::vector<float> values(width(buffer));
+    decode_fp8_row(plan_[buffer].fp8_layout(), view(buffer).row(row), values.data());
+    return {std::move(values)};
+  }
+
+  // Multiplies an input row by `weights`, which is row `output` of the matrix.
+  static float dot(const MatmulInput& input, const Matrix& matrix, int output,
+                   const std::vector<float>& weights) {
+    const int columns = matrix.info().columns;
+    const int length = matrix.info().format.group == 0 ? columns : matrix.info().format.group;
     double total = 0;
-    for (int start = 0; start < width(input); start += length) {
+    for (int start = 0; start < columns; start += length) {
       double sum = 0;
-      for (int k = start; k < std::min(start + length, width(input)); ++k) {
-        sum += double{int8 ? static_cast<float>(codes[k]) : values[k]} * weights[k];
-      }
-      total += static_cast<float>(sum) * (int8 ? header->scale : 1) * matrix.scale(output, start / length);
+      for (int k = start; k < std::min(start + length, columns); ++k)
+        sum += double{input.values[k]} * weights[k];
+      total += static_cast<float>(sum) * input.scale * matrix.scale(output, start / length);
     }
     return static_cast<float>(total) + matrix.bias(output);
   }
@@ -160,13 +175,16 @@ class Interpreter final : public Executable {
     for (std::size_t group = 0; group < o.weights.size(); ++group) {
       const int begin = o.groups ? ints(o.groups->offsets, 0)[group] : 0;
       const int end = o.groups ? ints(o.groups->offsets, 0)[group + 1] : rows(o.output);
+      std::vector<MatmulInput> inputs;
+      for (int row = begin; row < end; ++row) {
+        const int source = o.groups && o.groups->source_rows ? *ints(*o.groups->source_rows, row) : row;
+        inputs.push_back(matmul_input(o.input, source));
+      }
       const Matrix& matrix = matrices_.at(o.weights[group]);
       for (int column = 0; column < width(o.output) && begin < end; ++column) {
         const std::vector<float> weights = matrix.row(column);
-        for (int row = begin; row < end; ++row) {
-          const int source = o.groups && o.groups->source_rows ? *ints(*o.groups->source_rows, row) : row;
-          set(o.output, row, column, dot(o.input, source, matrix, column, weights));
-        }
+        for (int row = begin; row < end; ++row)
+          set(o.output, row, column, dot(inputs[row - begin], matrix, column, weights));
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backend/suite/harness.h"
+#include "quant/minifloat.h"
 
 namespace moesaic::test {
 namespace {
@@ -89,6 +90,17 @@ Value quantized_input(ProgramBuilder ops) {
   return std::get<op::Quantize>(std::move(ops).finish().graphs.front().front()).output;
 }
 
+// Back ends differ in the bits of an f32 scale that is NaN.
+std::vector<std::byte> with_one_nan(const Buffer& buffer, std::vector<std::byte> row) {
+  if (buffer.e8m0_scales) return row;
+  const bool fp8 = buffer.format == RowFormat::Fp8;
+  const std::size_t end = fp8 ? row.size() : sizeof(float);
+  for (std::size_t at = fp8 ? buffer.width : 0; at < end; at += sizeof(float)) {
+    if (std::isnan(load_float(FloatType::F32, &row[at]))) store_float(FloatType::F32, NAN, &row[at]);
+  }
+  return row;
+}
+
 TEST_P(EveryBackend, ActivationsAreRoundedToTheBit) {
   constexpr int kRows = 20;
   std::uint32_t seed = 0;
@@ -103,17 +115,37 @@ TEST_P(EveryBackend, ActivationsAreRoundedToTheBit) {
       const Output actual = problem.on(GetParam(), rounded);
       const Output expected = problem.on_reference(rounded);
       for (int row = 0; row < kRows; ++row) {
-        for (std::size_t word = 0; word < expected.buffer.row_bytes() / sizeof(float); ++word) {
-          const bool is_float = expected.buffer.format == RowFormat::F32 || word == 0;
-          if (is_float && std::isnan(expected.at<float>(row, word)) &&
-              std::isnan(actual.at<float>(row, word)))
-            continue;
-          ASSERT_EQ(actual.at<std::uint32_t>(row, word), expected.at<std::uint32_t>(row, word))
-              << describe(format) << ", width " << width << ", row " << row << ", word " << word;
-        }
+        ASSERT_EQ(with_one_nan(actual.buffer, actual.rows[row]),
+                  with_one_nan(expected.buffer, expected.rows[row]))
+            << describe(format) << ", width " << width << ", row " << row;
       }
     }
   }
+}
+
+// The weight is the identity, so the results are the values that the matmul read.
+TEST_P(EveryBackend, AMatmulReadsEveryFp8CodeExactly) {
+  std::vector<float> values;
+  for (int code = 0; code < 256; ++code) {
+    if (const float value = kE4M3.decode(static_cast<std::uint8_t>(code)); !std::isnan(value))
+      values.push_back(value / 4);
+  }
+  const int width = static_cast<int>(values.size());
+  const WeightInfo info{.format = {Encoding::E4M3, ScaleType::F32},
+                        .rows = width,
+                        .columns = width,
+                        .activations = {ActivationFormat::Type::E4M3}};
+  WeightBlock identity;
+  identity.resize(info, width);
+  std::ranges::fill(identity.scales, 1);
+  for (std::size_t at = 0; at < identity.elements.size(); at += width + 1)
+    identity.elements[at] = std::byte{kE4M3.encode(1)};
+  Problem problem(1);
+  const Value y =
+      problem.ops.matmul(problem.input(RowFormat::F32, width, values), make_weight(info, identity));
+  const Output output = problem.on(GetParam(), y);
+  for (int column = 0; column < width; ++column)
+    EXPECT_EQ(output.at<float>(0, column), values[column]) << column;
 }
 
 // Saturating it would turn an overflow into a plausible number, and so into wrong text.

@@ -67,7 +67,7 @@ struct MatmulBlock {
   int depth;  // inputs
   const std::byte* const* rows;
   bool int8_rows;  // or else f32
-  bool mx_rows;    // f32 that has been rounded to MX blocks, and so is exactly bf16
+  bool mx_rows;    // the f32 values were decoded from MX blocks, and so are exactly bf16
   int row_count;
   std::byte* panels;  // panel_scratch_bytes() for an ISA extension's use; it may overlap `scratch`
   bool same_rows;     // the last block had these rows, and nothing has touched the panels since
@@ -115,6 +115,7 @@ struct KernelSet {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
   void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);
+  void (*decode_fp8)(const Fp8Layout& layout, const std::byte* row, float* values);
   // Writes the codes of moesaic::encode_cached(), and returns the scale if the type has one.
   float (*encode_cached)(CacheType type, const float* x, int n, std::byte* codes);
   // sum += weight * x, or sum = weight * x if `first`.

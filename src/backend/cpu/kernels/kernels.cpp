@@ -22,6 +22,7 @@ constinit const KernelSet kKernels{
     .rms_norm = rms_norm,
     .rope = rope,
     .quantize = quantize,
+    .decode_fp8 = decode_fp8,
     .encode_cached = encode_cached,
     .accumulate = accumulate,
     .maximum = maximum,

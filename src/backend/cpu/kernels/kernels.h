@@ -16,6 +16,7 @@ void binary(BinaryKind kind, const float* x, const float* y, int n, float* outpu
 void rms_norm(const float* x, const float* weight, float epsilon, int n, float* output);
 void rope(const float* x, const float* angles, int n, float* output);
 void quantize(const ActivationFormat& format, const float* x, int n, std::byte* output);
+void decode_fp8(const Fp8Layout& layout, const std::byte* row, float* values);
 void narrow(const float* x, int n, FloatType type, std::byte* output);
 float encode_cached(CacheType type, const float* x, int n, std::byte* codes);
 void accumulate(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);

@@ -2,7 +2,7 @@
 #include "backend/cpu/kernels/vector_math.h"
 #include "quant/int8.h"
 
-// To the bit what quantize_activations() gives.
+// These kernels give the bits of the scalar codecs in quant/activations.h and quant/kv_cache.h.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
@@ -20,6 +20,9 @@ float largest_magnitude(const float* x, int n) {
   return __builtin_bit_cast(float, max_lane<std::int32_t>(largest));
 }
 
+// The code for NaN gives infinity. Its group's codes are zero, so their values are NaN all the same.
+float e8m0_value(std::uint32_t code) { return code > 0 ? __builtin_bit_cast(float, code << 23) : 0x1p-127F; }
+
 float scale_of(const ActivationFormat& format, const float* x, int n, float divisor) {
   const float largest = largest_magnitude(x, n);
   if (format.scaling == Scaling::Dynamic) return largest / divisor;
@@ -28,7 +31,7 @@ float scale_of(const ActivationFormat& format, const float* x, int n, float divi
   if (format.scaling == Scaling::Static) return format.scale;
   const int wanted = ((bits + format.exponent.carry) >> 23) - 8;
   const int code = wanted > format.exponent.least_code ? wanted : format.exponent.least_code;
-  return code > 0 ? __builtin_bit_cast(float, code << 23) : 0x1p-127F;
+  return e8m0_value(code);
 }
 
 void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std::byte* output) {
@@ -59,31 +62,49 @@ void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std
   store(Int8RowHeader{scale, max_lane<std::int32_t>(lowest & 1)}, output);
 }
 
-Floats round_to_e4m3(Floats v) {
-  const Ints sign = Ints(v) & INT32_MIN;
-  const Floats magnitude = min(splat(kLargestE4M3), Floats(Ints(v) ^ sign));
-  // Adding 2^20 times the leading bit leaves three bits after it. Subnormals have the spacing of 2^-6.
-  const Floats rounder = max(Floats(Ints(magnitude) & kExponentBits), splat(0x1p-6F)) * 0x1p20F;
-  return Floats(Ints(magnitude + rounder - rounder) | sign);
+// An f32's exponent field is this much larger than that of an E4M3 code of the same value.
+constexpr std::int32_t kE4M3Rebias = 127 - 7;
+
+// The values must be finite. Neither this nor e4m3_values() makes a subnormal f32, which is slow on Intel's
+// cores.
+Ints e4m3_codes(Floats v) {
+  const Floats magnitude = min(splat(kLargestE4M3), Floats(Ints(v) & INT32_MAX));
+  // Adding 2^20 times the leading bit counts the magnitude in eighths of that bit. Subnormals have the
+  // spacing of 2^-6.
+  const Floats leading = max(Floats(Ints(magnitude) & kExponentBits), splat(0x1p-6F));
+  const Floats rounder = leading * 0x1p20F;
+  const Ints eighths = Ints(magnitude + rounder) - Ints(rounder);
+  return (Ints(v) >> 24 & ~0x7F) | ((Ints(leading) >> 20) - 8 * (kE4M3Rebias + 1) + eighths);
 }
 
-void quantize_to_e4m3(const ActivationFormat& format, const float* x, int n, float* output) {
+// The codes are sign-extended, and none is NaN.
+Floats e4m3_values(Ints codes) {
+  const auto normal = Floats(((codes & 0x7F) << 20) + (kE4M3Rebias << 23));
+  // A subnormal code has no leading one. The second operand takes it out, and is the smaller only for those
+  // codes.
+  const Floats magnitude = min(normal, normal + normal - 0x1p-6F);
+  return Floats(Ints(magnitude) | (codes & INT32_MIN));
+}
+
+void quantize_to_fp8(const ActivationFormat& format, const float* x, int n, std::byte* output) {
   const int group = format.group == 0 ? n : format.group;
+  std::byte* scales = output + n;
   for (int start = 0; start < n; start += group) {
     const int length = least(group, n - start);
     const float scale = scale_of(format, x + start, length, kLargestE4M3);
+    const bool usable = scale != 0 && __builtin_isfinite(scale);
     for_each_vector(length, [&](int i, int count) {
-      const Floats rounded =
-          scale == 0 ? Floats{} : round_to_e4m3(load_first(x + start + i, count) / scale) * scale;
-      store_first(rounded, count, output + start + i);
+      std::byte narrowed[kLanes];
+      store_i8(usable ? e4m3_codes(load_first(x + start + i, count) / scale) : Ints{}, narrowed);
+      __builtin_memcpy(output + start + i, narrowed, count);
     });
+    if (format.scaling == Scaling::Mx) {
+      *scales++ = static_cast<std::byte>(__builtin_bit_cast(std::uint32_t, scale) >> 23);
+    } else {
+      store(scale, scales);
+      scales += sizeof scale;
+    }
   }
-}
-
-// With the bias of a float32's exponent taken out, an E4M3 value shows its code, even if it is subnormal.
-Ints e4m3_codes(Floats v) {
-  const auto bits = Ints(round_to_e4m3(v) * 0x1p-120F);
-  return (bits >> 24 & ~0x7F) | (bits >> 20 & 0x7F);
 }
 
 }  // namespace
@@ -92,7 +113,22 @@ void quantize(const ActivationFormat& format, const float* x, int n, std::byte* 
   if (format.type == ActivationFormat::Type::Int8) {
     quantize_to_int8(format, x, n, output);
   } else {
-    quantize_to_e4m3(format, x, n, reinterpret_cast<float*>(output));
+    quantize_to_fp8(format, x, n, output);
+  }
+}
+
+void decode_fp8(const Fp8Layout& layout, const std::byte* row, float* values) {
+  const int n = layout.width;
+  const int group = layout.group == 0 ? n : layout.group;
+  const bool e8m0 = layout.e8m0_scales;
+  const std::byte* scales = row + n;
+  for (int start = 0; start < n; start += group, scales += e8m0 ? 1 : sizeof(float)) {
+    const float scale = e8m0 ? e8m0_value(load<std::uint8_t>(scales)) : load<float>(scales);
+    for_each_vector(least(group, n - start), [=](int i, int count) {
+      std::byte codes[kLanes]{};
+      __builtin_memcpy(codes, row + start + i, count);
+      store_first(e4m3_values(load_i8(codes)) * scale, count, values + start + i);
+    });
   }
 }
 

@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,12 +21,25 @@ constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;  // if a thread wou
 constexpr int kPackedRows = 8;
 constexpr int kGoodPackedStrips = 32;
 
+std::optional<Fp8Layout> fp8_layout_of(const Buffer& input) {
+  return input.format == RowFormat::Fp8 ? std::optional(input.fp8_layout()) : std::nullopt;
+}
+
+// A kernel walks several rows side by side. A multiple of 2 KiB apart, they would compete for two sets of L1.
+std::size_t decoded_stride(int width) {
+  const std::size_t bytes = round_up(width * sizeof(float), kCacheLine);
+  return bytes % 2048 == 0 ? bytes + kCacheLine : bytes;
+}
+
 // Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
 // are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
 // the other threads.
 //
 // When a GatedMatmul quantizes its result, a strip cannot know its rows' maxima. The tasks of a block leave
 // their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
+//
+// The kernels multiply int8 or f32 rows. A thread decodes a block of FP8 rows into its own scratch, once for
+// all the tasks that it takes of that block.
 class BoundMatmul final : public BoundOp {
  public:
   BoundMatmul(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
@@ -37,12 +51,14 @@ class BoundMatmul final : public BoundOp {
         shape_(*matrices_.front()),
         output_formats_(std::move(output_formats)),
         int8_input_(binder.plan[input].format == RowFormat::Int8),
+        fp8_input_(fp8_layout_of(binder.plan[input])),
         rows_(binder.plan[output].rows),
         input_(binder.view(input)),
+        kernel_stride_(fp8_input_ ? decoded_stride(fp8_input_->width) : input_.stride),
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
         blocking_(int8_input_ ? kernels_.blockings->int8 : kernels_.blockings->floats),
-        max_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / input_.stride)) {
+        max_block_rows_(block_rows_near(blocking_.bytes * heads(groups) / kernel_stride_)) {
     if (groups) offsets_ = binder.view(groups->offsets).row<std::int32_t>(0);
     if (groups && groups->source_rows) source_rows_ = binder.view(*groups->source_rows);
     const std::size_t expanded =
@@ -51,7 +67,9 @@ class BoundMatmul final : public BoundOp {
     const std::size_t scratch =
         int8_input_ ? int8_scratch_bytes(max_block_rows_, shape_.info().columns) : expanded;
     const std::size_t panels = panel_scratch_bytes(max_block_rows_, shape_.info().columns, int8_input_);
-    binder.need_thread_scratch(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0));
+    decoded_offset_ =
+        round_up(shape_.strip_bytes() + std::max(panels, has_scratch_ ? scratch : 0), kCacheLine);
+    binder.need_thread_scratch(decoded_offset_ + (fp8_input_ ? max_block_rows_ * kernel_stride_ : 0));
     if (!output_formats_.empty()) {
       staged_stride_ = round_up(shape_.info().rows * sizeof(float), kCacheLine) + kCacheLine;
       pool_.need(max_block_rows_ * staged_stride_);
@@ -168,14 +186,22 @@ class BoundMatmul final : public BoundOp {
     return {parts, std::clamp(slices, 1, kMaxSlices), kMaxStreams};
   }
 
+  // Returns the input of an output row, in the form that the kernel reads.
+  const std::byte* kernel_row(const Task& task, int row, const Worker& worker) const {
+    const std::byte* stored =
+        input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row);
+    if (!fp8_input_) return stored;
+    std::byte* decoded = worker.scratch + decoded_offset_ + (row - task.first_row) * kernel_stride_;
+    if (!task.same_rows) kernels_.decode_fp8(*fp8_input_, stored, reinterpret_cast<float*>(decoded));
+    return decoded;
+  }
+
   void multiply(const Task& task, BufferView output, const Worker& worker) const {
     const std::size_t head = offsets_ != nullptr ? 0 : task.group;
     std::array<const std::byte*, kMaxBlockRows> rows;
-    for (int row = task.first_row; row < task.end_row; ++row) {
+    for (int row = task.first_row; row < task.end_row; ++row)
       rows[row - task.first_row] =
-          input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row) +
-          head * shape_.info().columns * sizeof(float);
-    }
+          kernel_row(task, row, worker) + head * shape_.info().columns * sizeof(float);
     const StripMatrix& matrix = *matrices_[task.group];
     const int strips_at_once = shape_.tiled() ? task.end_strip - task.first_strip : 1;
     for (int strip = task.first_strip; strip < task.end_strip; strip += strips_at_once) {
@@ -236,8 +262,10 @@ class BoundMatmul final : public BoundOp {
   const StripMatrix& shape_;                        // any of them
   const std::vector<ActivationFormat> output_formats_;
   const bool int8_input_;
+  const std::optional<Fp8Layout> fp8_input_;
   const Rows rows_;
   const BufferView input_;
+  const std::size_t kernel_stride_;  // of the rows that the kernel reads
   const BufferView output_;
   const FloatType output_type_;
   const Blocking blocking_;
@@ -245,6 +273,7 @@ class BoundMatmul final : public BoundOp {
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
   bool has_scratch_ = false;
+  std::size_t decoded_offset_ = 0;  // of the decoded FP8 rows, in a thread's scratch
   std::size_t staged_stride_ = 0;
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };

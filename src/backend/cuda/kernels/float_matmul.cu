@@ -1,3 +1,4 @@
+#include "backend/cuda/kernels/quantize.cuh"
 #include "backend/cuda/kernels/streaming_matmul.cuh"
 
 namespace moesaic::cuda {
@@ -22,10 +23,13 @@ __global__ void split_rows(const __grid_constant__ SplitArguments a) {
   const StepSpan span = a.shape.span(unit / kStepUnits);
   const int first = span.first + unit % kStepUnits * kUnitInputs;
 
-  const float* from = a.input.row<float>(row) + head * a.shape.columns + first;
+  const auto load = [&](int column) {
+    if (a.input.format == RowFormat::Fp8) return load_fp8(a.fp8, a.input.row(row), column);
+    return a.input.row<float>(row)[head * a.shape.columns + column];
+  };
   float x[kUnitInputs];
 #pragma unroll
-  for (int i = 0; i < kUnitInputs; ++i) x[i] = first + i < span.end ? from[i] : 0;
+  for (int i = 0; i < kUnitInputs; ++i) x[i] = first + i < span.end ? load(first + i) : 0;
   for (int term = 0; term < a.terms; ++term) {
     float parts[kUnitInputs];
 #pragma unroll

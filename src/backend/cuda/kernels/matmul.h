@@ -35,6 +35,7 @@ struct SplitArguments {
   int heads = 1;
   int terms = 0;
   DeviceRows input, output;
+  Fp8Layout fp8;  // of the input, if its rows are FP8
 };
 
 // A row tile has at least this many rows, unless there are so few that the grid is small in any case.

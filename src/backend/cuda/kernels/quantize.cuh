@@ -5,7 +5,7 @@
 #include "backend/cuda/kernels/tiles.h"
 #include "quant/activations.h"
 
-// quantize_activations(), to the bit, by a team of any size.
+// These give the bits of quantize_activations() and decode_fp8_row(), with any number of threads.
 namespace moesaic::cuda {
 
 struct UnitValues {
@@ -36,13 +36,18 @@ __device__ float largest_magnitude(const float* values, int width) {
   return __uint_as_float(Team::reduce(largest, Largest{}));
 }
 
+// The code for NaN gives infinity. Its group's codes are zero, so their values are NaN all the same.
+__device__ inline float e8m0_value(std::uint32_t code) {
+  return code > 0 ? __uint_as_float(code << 23) : 0x1p-127F;
+}
+
 __device__ inline float scale_of(const ActivationFormat& format, float largest, float divisor) {
   if (format.scaling == ActivationFormat::Scaling::Dynamic) return largest / divisor;
   const auto bits = static_cast<int>(__float_as_uint(largest));
   if (bits >> 23 == 0xFF) return NAN;
   if (format.scaling == ActivationFormat::Scaling::Static) return format.scale;
   const int code = std::max(((bits + format.exponent.carry) >> 23) - 8, format.exponent.least_code);
-  return code > 0 ? __uint_as_float(code << 23) : 0x1p-127F;
+  return e8m0_value(code);
 }
 
 template <typename Team>
@@ -93,37 +98,70 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
   }
 }
 
-// Ties go to even, and magnitudes saturate at 448.
-__device__ inline float nearest_e4m3(float value) {
+// An f32's exponent field is this much larger than that of an E4M3 code of the same value.
+inline constexpr std::uint32_t kE4M3Rebias = 127 - 7;
+
+// The value must be finite. Ties go to even, and magnitudes saturate at 448.
+__device__ inline std::uint32_t e4m3_code(float value) {
   const float magnitude = fminf(fabsf(value), 448.0F);
-  // Adding 2^20 times the value's binade leaves three bits of its mantissa. Subnormals share the first
-  // binade's spacing.
-  const float rounder = __uint_as_float(__float_as_uint(fmaxf(magnitude, 0x1p-6F)) & 0x7F800000) * 0x1p20F;
-  return value != value ? value : copysignf(magnitude + rounder - rounder, value);
+  // Adding 2^20 times the leading bit counts the magnitude in eighths of that bit. Subnormals have the
+  // spacing of 2^-6.
+  const std::uint32_t leading = __float_as_uint(fmaxf(magnitude, 0x1p-6F)) & 0x7F800000;
+  const float rounder = __uint_as_float(leading) * 0x1p20F;
+  const std::uint32_t eighths = __float_as_uint(magnitude + rounder) - __float_as_uint(rounder);
+  return (__float_as_uint(value) >> 24 & 0x80) | ((leading >> 20) - 8 * (kE4M3Rebias + 1) + eighths);
 }
 
+__device__ inline float e4m3_value(std::uint32_t code) {
+  const float normal = __uint_as_float(((code & 0x7F) << 20) + (kE4M3Rebias << 23));
+  // A subnormal code has no leading one. The second operand takes it out, and is the smaller only for those
+  // codes.
+  const float magnitude = fminf(normal, normal + normal - 0x1p-6F);
+  return __uint_as_float(__float_as_uint(magnitude) | (code & 0x80) << 24);
+}
+
+// Returns one value of an FP8 row. Its scale is unaligned, and so is read byte by byte.
+__device__ inline float load_fp8(const Fp8Layout& layout, const std::byte* row, int column) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(row);
+  const int group = layout.group == 0 ? 0 : column / layout.group;
+  if (layout.e8m0_scales) return e4m3_value(bytes[column]) * e8m0_value(bytes[layout.width + group]);
+  std::uint32_t scale = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) scale |= std::uint32_t{bytes[layout.width + 4 * group + i]} << 8 * i;
+  return e4m3_value(bytes[column]) * __uint_as_float(scale);
+}
+
+// Writes the codes and the scale of group number `group` of an FP8 row.
 template <typename Team>
-__device__ void round_group_to_e4m3(const ActivationFormat& format, const float* __restrict__ values,
-                                    int length, float* __restrict__ rounded) {
+__device__ void quantize_group_to_fp8(const ActivationFormat& format, const float* __restrict__ values,
+                                      int width, int group, std::uint8_t* __restrict__ row) {
+  const int first = group * format.group;
+  const int end = format.group == 0 ? width : std::min(first + format.group, width);
   std::uint32_t largest = 0;
 #pragma unroll 4
-  for (int i = Team::rank(); i < length; i += Team::size())
+  for (int i = first + Team::rank(); i < end; i += Team::size())
     largest = std::max(largest, magnitude_bits(values[i]));
   const float scale = scale_of(format, __uint_as_float(Team::reduce(largest, Largest{})), 448);
+  const bool usable = scale != 0 && fabsf(scale) < INFINITY;
 #pragma unroll 4
-  for (int i = Team::rank(); i < length; i += Team::size())
-    rounded[i] = scale == 0 ? 0 : nearest_e4m3(values[i] / scale) * scale;
+  for (int i = first + Team::rank(); i < end; i += Team::size())
+    row[i] = static_cast<std::uint8_t>(usable ? e4m3_code(values[i] / scale) : 0);
+
+  const std::uint32_t bits = __float_as_uint(scale);
+  if (format.scaling == ActivationFormat::Scaling::Mx) {
+    if (Team::rank() == 0) row[width + group] = static_cast<std::uint8_t>(bits >> 23);
+  } else if (Team::rank() < 4) {
+    row[width + 4 * group + Team::rank()] = static_cast<std::uint8_t>(bits >> 8 * Team::rank());
+  }
 }
 
 template <typename Team>
 __device__ void quantize_row(const ActivationFormat& format, const float* values, int width, std::byte* row) {
   if (format.type == ActivationFormat::Type::Int8) return quantize_to_int8<Team>(format, values, width, row);
-  auto* rounded = reinterpret_cast<float*>(row);
-  if (format.group == 0) return round_group_to_e4m3<Team>(format, values, width, rounded);
-  for (int first = Team::rank() / kWarpSize * format.group; first < width;
-       first += Team::size() / kWarpSize * format.group) {
-    round_group_to_e4m3<Warp>(format, values + first, std::min(format.group, width - first), rounded + first);
-  }
+  auto* bytes = reinterpret_cast<std::uint8_t*>(row);
+  if (format.group == 0) return quantize_group_to_fp8<Team>(format, values, width, 0, bytes);
+  for (int group = Team::rank() / kWarpSize; group * format.group < width; group += Team::size() / kWarpSize)
+    quantize_group_to_fp8<Warp>(format, values, width, group, bytes);
 }
 
 }  // namespace moesaic::cuda
