@@ -97,7 +97,8 @@ Value Decoder::join(Value share, op::AllGather::Group tp_group,
 
 Value Decoder::logits(Value states, const Weight& head) {
   const Value rows = ops.gather_rows(model_.io.lm_head_rows, states);
-  return head == head_ ? join(ops.matmul(rows, lm_head_shard_), model_.vocabulary_size) : matmul(rows, head);
+  return head == head_ ? join(ops.matmul(rows, lm_head_shard_, FloatType::F32), model_.vocabulary_size)
+                       : matmul(rows, head);
 }
 
 Value Decoder::sample(Value logits) {

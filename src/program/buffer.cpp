@@ -2,11 +2,44 @@
 
 #include <fmt/core.h>
 
-#include <cstdint>
+#include <string_view>
 
 #include "core/arithmetic.h"
 
 namespace moesaic {
+namespace {
+
+std::string_view name_of(RowFormat format) {
+  switch (format) {
+    case RowFormat::Float: return "float";
+    case RowFormat::F32: return "f32";
+    case RowFormat::Bf16: return "bf16";
+    case RowFormat::F16: return "f16";
+    case RowFormat::I32: return "i32";
+    case RowFormat::Int8: return "int8";
+    case RowFormat::Fp8: return "fp8";
+    case RowFormat::ScaledInt8: return "scaled int8";
+    case RowFormat::ScaledE4M3: return "scaled e4m3";
+    case RowFormat::Bytes: break;
+  }
+  return "bytes";
+}
+
+std::string_view name_of(RowDomain domain) {
+  switch (domain) {
+    case RowDomain::Tokens: return "tokens";
+    case RowDomain::Sequences: return "sequences";
+    case RowDomain::Outputs: return "outputs";
+    case RowDomain::LmHeadRows: return "lm_head rows";
+    case RowDomain::KvBlocks: return "KV blocks";
+    case RowDomain::ReceivedTokens: return "received tokens";
+    case RowDomain::ReceivedPairs: return "received pairs";
+    case RowDomain::Single: break;
+  }
+  return "1";
+}
+
+}  // namespace
 
 RowFormat row_format(FloatType type) {
   switch (type) {
@@ -30,7 +63,7 @@ std::size_t Buffer::row_bytes() const {
   if (const std::optional<FloatType> type = float_type_of(format)) return width * size_of(*type);
   if (format == RowFormat::Int8) return int8_row_bytes(width, group);
   if (format == RowFormat::Fp8) return fp8_row_bytes(fp8_layout());
-  return width * (format == RowFormat::I32 ? sizeof(std::int32_t) : 1);
+  return width * (format == RowFormat::I32 || format == RowFormat::Float ? 4 : 1);
 }
 
 std::size_t Buffer::stride() const {
@@ -41,12 +74,7 @@ std::size_t Buffer::stride() const {
 }
 
 std::string Buffer::describe() const {
-  constexpr std::array kFormats{"f32", "bf16",  "f16",         "i32",        "int8",
-                                "fp8", "bytes", "scaled int8", "scaled e4m3"};
-  constexpr std::array kDomains{"1",         "tokens", "sequences", "outputs",
-                                "head rows", "pages",  "guests",    "guest pairs"};
-  return fmt::format("{} {}[{}{}, {}]", name, kFormats[static_cast<std::size_t>(format)],
-                     kDomains[static_cast<std::size_t>(rows.domain)],
+  return fmt::format("{} {}[{}{}, {}]", name, name_of(format), name_of(rows.domain),
                      rows.copies == 1 ? "" : fmt::format(" x {}", rows.copies), width);
 }
 

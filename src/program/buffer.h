@@ -11,13 +11,13 @@
 
 namespace moesaic {
 
-// What a buffer has one row for.
+// The domain says what a buffer has one row for.
 enum class RowDomain {
   Single,
   Tokens,      // every token of the step
   Sequences,   // every sequence of the step
   Outputs,     // the tokens whose next-token distribution is wanted
-  LmHeadRows,  // the outputs that one replay of the head covers
+  LmHeadRows,  // the outputs that one replay of the lm_head covers
   KvBlocks,    // the KV cache
   // No step gives these two: op::MoeDispatch counts them anew in each layer.
   ReceivedTokens,  // the tokens, of any replica, that this rank's experts may read
@@ -45,6 +45,9 @@ struct Rows {
 };
 
 enum class RowFormat {
+  // The back end chooses the type of such rows, with assign_types(). Until then they count as f32, the
+  // widest.
+  Float,
   F32,
   Bf16,
   F16,
@@ -62,7 +65,7 @@ RowFormat row_format(FloatType type);
 std::optional<FloatType> float_type_of(RowFormat format);
 
 enum class BufferRole {
-  Scratch,  // lives within one replay of one list, and shares memory with others
+  Scratch,  // lives within one replay of one graph, and shares memory with others
   Shared,   // zero at first; keeps its contents, and the host may read and write it between replays
   Cache,    // keeps its contents, in a layout that only the back end knows
 };
@@ -83,7 +86,7 @@ struct Buffer {
   // Rows are whole cache lines apart, so that threads writing neighbouring rows share none.
   std::size_t stride() const;
   std::size_t bytes(const RowCounts& capacity) const { return rows.count(capacity) * stride(); }
-  // Such as "q_proj f32[tokens, 4096]".
+  // Returns a text such as "q_proj f32[tokens, 4096]".
   std::string describe() const;
 };
 

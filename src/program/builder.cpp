@@ -12,7 +12,7 @@
 namespace moesaic {
 namespace {
 
-// The widest int8 product that cannot overflow an int32.
+// An int8 product with no more columns than this cannot overflow an int32.
 constexpr int kMaxInt8Columns = INT32_MAX / (128 * 128);
 
 void check_format(const WeightInfo& weight) {
@@ -50,6 +50,8 @@ bool can_route(const op::RoutingRule& rule, int top_k, int experts) {
   return top_k >= 1 && top_k <= rule.groups_kept * group_size && (rule.groups == 1 || group_size >= 2);
 }
 
+RowFormat result_format(std::optional<FloatType> type) { return type ? row_format(*type) : RowFormat::Float; }
+
 // Leaves one setting if all are the same.
 template <typename Setting>
 void merge_if_equal(std::vector<Setting>& settings) {
@@ -78,7 +80,7 @@ Value ProgramBuilder::embed(Value tokens, Weight table) {
   const WeightInfo& info = table->info();
   if (!float_type_of(info.format.encoding))
     fail("tensor {} is quantized, but embeddings must be float", info.name);
-  const Value output = scratch(info.name, program_[tokens].rows, RowFormat::F32, info.columns);
+  const Value output = scratch(info.name, program_[tokens].rows, RowFormat::Float, info.columns);
   record(op::Embed{tokens, output, std::move(table)});
   return output;
 }
@@ -93,7 +95,7 @@ Value ProgramBuilder::gather_rows(Value indices, Value input) {
 
 Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
   const std::string name(definition_of(kind).name);
-  check(is(input, RowFormat::F32), name, {input});
+  check(is_float(input), name, {input});
   const Value output = scratch_like(name, input);
   record(op::Unary{input, output, kind, parameter});
   return output;
@@ -101,25 +103,24 @@ Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
 
 Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right) {
   const std::string name(definition_of(kind).name);
-  check(is(left, RowFormat::F32) && is_floats(right, program_[left].rows, program_[left].width), name,
-        {left, right});
+  check(is_float(left) && is_float(right, program_[left].rows, program_[left].width), name, {left, right});
   const Value output = scratch_like(name, left);
   record(op::Binary{left, right, output, kind});
   return output;
 }
 
 Value ProgramBuilder::concat(Value left, Value right) {
-  check(is(left, RowFormat::F32) && is(right, RowFormat::F32) && program_[left].rows == program_[right].rows,
-        "concat", {left, right});
+  check(is_float(left) && is_float(right) && program_[left].rows == program_[right].rows, "concat",
+        {left, right});
   const Value output =
-      scratch("concat", program_[left].rows, RowFormat::F32, program_[left].width + program_[right].width);
+      scratch("concat", program_[left].rows, RowFormat::Float, program_[left].width + program_[right].width);
   record(op::Concat{left, right, output});
   return output;
 }
 
 Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float epsilon,
                                std::vector<float> bias) {
-  check(is(input, RowFormat::F32) && !weight.empty() && program_[input].width % weight.size() == 0 &&
+  check(is_float(input) && !weight.empty() && program_[input].width % weight.size() == 0 &&
             (bias.empty() || bias.size() == weight.size()),
         fmt::format("rms_norm of width {}", weight.size()), {input});
   const Value output = scratch_like("rms_norm", input);
@@ -127,16 +128,16 @@ Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float eps
   return output;
 }
 
-Value ProgramBuilder::matmul(Value input, Weight weight) {
+Value ProgramBuilder::matmul(Value input, Weight weight, std::optional<FloatType> result) {
   const Value operand = operand_for({weight}, input, nullptr);
   const Value output =
-      scratch(weight->info().name, program_[input].rows, RowFormat::F32, weight->info().rows);
+      scratch(weight->info().name, program_[input].rows, result_format(result), weight->info().rows);
   record(op::Matmul{operand, output, {std::move(weight)}, std::nullopt});
   return output;
 }
 
 Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
-                                     FloatType result) {
+                                     std::optional<FloatType> result) {
   const Rows pairs = program_[routing.source_rows].rows;
   const RowDomain domain = program_[input].rows.domain;
   check((domain == pairs.domain ||
@@ -148,7 +149,7 @@ Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, c
   const Value operand = operand_for(experts, input, &routing);
   op::Groups groups{routing.offsets};
   if (!program_[operand].rows.by_expert) groups.source_rows = routing.source_rows;
-  const Value output = scratch(first.name, pairs, row_format(result), first.rows);
+  const Value output = scratch(first.name, pairs, result_format(result), first.rows);
   record(op::Matmul{operand, output, std::move(experts), groups});
   return output;
 }
@@ -157,12 +158,12 @@ Value ProgramBuilder::head_matmul(Value input, std::vector<Weight> heads) {
   const WeightInfo& first = heads.front()->info();
   const int count = static_cast<int>(heads.size());
   for (const Weight& head : heads) check_alike(head->info(), first);
-  check(is(input, RowFormat::F32) && program_[input].width == count * first.columns &&
+  check(is_float(input) && program_[input].width == count * first.columns &&
             float_type_of(first.format.encoding) && !first.has_bias,
         fmt::format("head_matmul by {} of {} {} [{}, {}]", count, first.name, first.format.describe(),
                     first.rows, first.columns),
         {input});
-  const Value output = scratch(first.name, program_[input].rows, RowFormat::F32, count * first.rows);
+  const Value output = scratch(first.name, program_[input].rows, RowFormat::Float, count * first.rows);
   record(op::HeadMatmul{input, output, std::move(heads)});
   return output;
 }
@@ -170,8 +171,8 @@ Value ProgramBuilder::head_matmul(Value input, std::vector<Weight> heads) {
 Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
   const Rows tokens = program_[logits].rows;
   const int expert_count = program_[logits].width;
-  check(is(logits, RowFormat::F32) && can_route(rule, top_k, expert_count),
-        fmt::format("route to {} experts", top_k), {logits});
+  check(is_float(logits) && can_route(rule, top_k, expert_count), fmt::format("route to {} experts", top_k),
+        {logits});
   const Routing routing{
       .experts = scratch("experts", tokens, RowFormat::I32, top_k),
       .weights = scratch("expert weights", tokens, RowFormat::F32, top_k),
@@ -188,10 +189,11 @@ Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
 }
 
 Value ProgramBuilder::moe_sum(Value rows, const Routing& routing) {
-  check(float_type_of(program_[rows].format) && program_[rows].rows == program_[routing.source_rows].rows,
-        "combine", {rows, routing.source_rows});
+  check((is_float(rows) || float_type_of(program_[rows].format)) &&
+            program_[rows].rows == program_[routing.source_rows].rows,
+        "moe_sum", {rows, routing.source_rows});
   const Value output =
-      scratch("combine", program_[routing.weights].rows, RowFormat::F32, program_[rows].width);
+      scratch("moe_sum", program_[routing.weights].rows, RowFormat::Float, program_[rows].width);
   record(op::MoeSum{rows, routing.pair_rows, routing.weights, output});
   return output;
 }
@@ -205,7 +207,7 @@ Value ProgramBuilder::rope_angles(Value positions, std::vector<float> frequencie
 }
 
 Value ProgramBuilder::rope(Value input, Value angles) {
-  check(is(input, RowFormat::F32) && program_[input].rows == program_[angles].rows &&
+  check(is_float(input) && program_[input].rows == program_[angles].rows &&
             program_[input].width % program_[angles].width == 0,
         "rope", {input, angles});
   const Value output = scratch_like("rope", input);
@@ -217,8 +219,8 @@ Value ProgramBuilder::cache_write(Value first, Value second, const AttentionMeta
                                   const op::AttentionSpec& spec, FloatType type) {
   const Rows tokens = program_[metadata.slots].rows;
   const auto [first_dim, second_dim] = spec.cached_dims();
-  check(is_floats(first, tokens, spec.kv_heads * first_dim) &&
-            is_floats(second, tokens, spec.kv_heads * second_dim),
+  check(is_float(first, tokens, spec.kv_heads * first_dim) &&
+            is_float(second, tokens, spec.kv_heads * second_dim),
         fmt::format("cache_write of {} heads of {} + {} as {}", spec.kv_heads, first_dim, second_dim,
                     name_of(type)),
         {first, second, metadata.slots});
@@ -231,13 +233,13 @@ Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetad
                                 const op::AttentionSpec& spec, std::optional<Value> rotary_queries) {
   const Rows rows = program_[queries].rows;
   const std::string name = fmt::format("attention of {} heads on {}", spec.query_heads, spec.kv_heads);
-  check(is_floats(queries, rows, spec.query_heads * spec.head_dim) && spec.query_heads % spec.kv_heads == 0 &&
+  check(is_float(queries, rows, spec.query_heads * spec.head_dim) && spec.query_heads % spec.kv_heads == 0 &&
             program_[cache].role == BufferRole::Cache && rotary_queries.has_value() == spec.is_latent(),
         name, {queries, cache});
   if (rotary_queries)
-    check(is_floats(*rotary_queries, rows, spec.query_heads * spec.rotary_key_dim), name,
+    check(is_float(*rotary_queries, rows, spec.query_heads * spec.rotary_key_dim), name,
           {queries, *rotary_queries});
-  const Value output = scratch_like("attention", queries);
+  const Value output = scratch("attention", rows, RowFormat::Float, program_[queries].width);
   record(op::Attention{queries, rotary_queries, metadata.positions, metadata.sequences, metadata.block_table,
                        cache, output, spec});
   return output;
@@ -250,8 +252,7 @@ SampleInputs ProgramBuilder::sample_inputs(RowDomain domain, int vocabulary_size
 }
 
 Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
-  check(is(logits, RowFormat::F32) && is(inputs.requests, RowFormat::Bytes) &&
-            is(inputs.edits, RowFormat::Bytes) &&
+  check(is_float(logits) && is(inputs.requests, RowFormat::Bytes) && is(inputs.edits, RowFormat::Bytes) &&
             program_[inputs.masks].width == ceil_div(program_[logits].width, 32) &&
             program_[logits].rows == program_[inputs.requests].rows,
         "sample", {logits, inputs.requests, inputs.masks});
@@ -261,28 +262,28 @@ Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
 }
 
 Value ProgramBuilder::all_gather(Value input, op::AllGather::Group tp_group, std::vector<int> starts) {
-  check(is(input, RowFormat::F32) && std::ranges::is_sorted(starts), "join_columns", {input});
-  const Value output = scratch("join_columns", program_[input].rows, RowFormat::F32, starts.back());
+  check(is_float(input) && std::ranges::is_sorted(starts), "all_gather", {input});
+  const Value output = scratch("all_gather", program_[input].rows, program_[input].format, starts.back());
   record(op::AllGather{input, output, tp_group, std::move(starts)});
   return output;
 }
 
 ReceivedTokens ProgramBuilder::moe_dispatch(Value input, const Routing& routing,
                                             const std::vector<Weight>& readers, int held) {
-  check(program_[input].rows == program_[routing.experts].rows, "send_to_experts", {input, routing.experts});
+  check(program_[input].rows == program_[routing.experts].rows, "moe_dispatch", {input, routing.experts});
   Preparation wanted = preparation_for(readers, input);
   const bool agreed = wanted.formats.size() == 1 && wanted.orders.size() == 1;
-  op::MoeDispatch send{.experts = routing.experts,
-                       .input = agreed ? operand_for(readers, input, nullptr) : input,
-                       .expert_count = program_[routing.offsets].width - 1};
+  op::MoeDispatch dispatch{.experts = routing.experts,
+                           .input = agreed ? operand_for(readers, input, nullptr) : input,
+                           .expert_count = program_[routing.offsets].width - 1};
 
-  send.output = wanted.input = scratch_like("received tokens", send.input);
-  program_[send.output].rows = {RowDomain::ReceivedTokens};
-  send.offsets = scratch("guest offsets", {}, RowFormat::I32, held + 1);
-  send.source_rows = scratch("guest rows", {RowDomain::ReceivedPairs, 1, true}, RowFormat::I32, 1);
-  if (agreed) prepared_.emplace_back(std::move(wanted), send.output);
-  record(send);
-  return {send.output, {.offsets = send.offsets, .source_rows = send.source_rows}};
+  dispatch.output = wanted.input = scratch_like("received tokens", dispatch.input);
+  program_[dispatch.output].rows = {RowDomain::ReceivedTokens};
+  dispatch.offsets = scratch("received offsets", {}, RowFormat::I32, held + 1);
+  dispatch.source_rows = scratch("received rows", {RowDomain::ReceivedPairs, 1, true}, RowFormat::I32, 1);
+  if (agreed) prepared_.emplace_back(std::move(wanted), dispatch.output);
+  record(dispatch);
+  return {dispatch.output, {.offsets = dispatch.offsets, .source_rows = dispatch.source_rows}};
 }
 
 Value ProgramBuilder::moe_combine(std::optional<Value> results, const Routing& routing, FloatType type,
@@ -290,9 +291,8 @@ Value ProgramBuilder::moe_combine(std::optional<Value> results, const Routing& r
   const RowFormat format = row_format(type);
   const Value input =
       results ? *results : scratch("no results", {RowDomain::ReceivedPairs, 1, true}, format, 0);
-  check(is(input, format) && program_[input].rows.domain == RowDomain::ReceivedPairs, "return_to_tokens",
-        {input});
-  const Value output = scratch("return_to_tokens", program_[routing.source_rows].rows, format, columns);
+  check(is(input, format) && program_[input].rows.domain == RowDomain::ReceivedPairs, "moe_combine", {input});
+  const Value output = scratch("moe_combine", program_[routing.source_rows].rows, format, columns);
   record(op::MoeCombine{input, output, width});
   return output;
 }
@@ -335,7 +335,7 @@ Value ProgramBuilder::operand_for(const std::vector<Weight>& weights, Value inpu
   check_format(first);
   Preparation wanted = preparation_for(weights, input);
   const auto known = std::ranges::find(prepared_, wanted, &decltype(prepared_)::value_type::first);
-  check((known != prepared_.end() || is(input, RowFormat::F32)) && program_[input].width == first.columns,
+  check((known != prepared_.end() || is_float(input)) && program_[input].width == first.columns,
         fmt::format("matmul by {} [{}, {}]", first.name, first.rows, first.columns), {input});
   if (known != prepared_.end()) return known->second;
 
@@ -378,13 +378,19 @@ Value ProgramBuilder::prepare(Preparation wanted, const Routing* routing) {
 
 void ProgramBuilder::check(bool valid, std::string_view op, std::initializer_list<Value> operands) const {
   if (valid) return;
-  std::string graph;
-  for (const Value operand : operands) graph += (graph.empty() ? "" : ", ") + program_[operand].describe();
-  fail("{} cannot take {}", op, graph);
+  std::string described;
+  for (const Value operand : operands)
+    described += (described.empty() ? "" : ", ") + program_[operand].describe();
+  fail("{} cannot take {}", op, described);
 }
 
-bool ProgramBuilder::is_floats(Value value, Rows rows, int width) const {
-  return is(value, RowFormat::F32) && program_[value].rows == rows && program_[value].width == width;
+// No op takes the 16-bit rows of the experts' outputs but MoeSum and the ops that only copy.
+bool ProgramBuilder::is_float(Value value) const {
+  return is(value, RowFormat::Float) || is(value, RowFormat::F32);
+}
+
+bool ProgramBuilder::is_float(Value value, Rows rows, int width) const {
+  return is_float(value) && program_[value].rows == rows && program_[value].width == width;
 }
 
 }  // namespace moesaic

@@ -9,43 +9,48 @@
 
 namespace moesaic {
 
-// A buffer, as the result of an op.
+// A value is a buffer, seen as the result of an op.
 using Value = BufferId;
 
-// The experts that each token chose, and the pairs sorted by expert.
+// A routing has the experts that each token chose, and the token-expert pairs sorted by expert.
 struct Routing {
   Value experts, weights;
   Value offsets, source_rows, pair_rows, load;
 };
 
-// The tokens that have come to a rank's experts. Of `routing`, only `offsets` and `source_rows` are set.
+// These are the tokens that have come to a rank's experts. Of `routing`, only `offsets` and `source_rows` are
+// set.
 struct ReceivedTokens {
   Value rows;
   Routing routing;
 };
 
-// Where a step's tokens belong.
+// The metadata places a step's tokens in their sequences and in the KV cache.
 struct AttentionMetadata {
   Value positions, sequences, slots, block_table;
 };
 
-// The inputs of the Sample op beside the logits.
+// The Sample op takes these beside the logits.
 struct SampleInputs {
   Value requests, edits, masks;
 };
 
-// Records ops, checking each against its operands. See ops.h for what they compute. A rank's share of a value
-// may have no columns, and an op with such a result is left out.
+// The builder records ops, and checks each against its operands. ops.h says what they compute. A rank's shard
+// of a value may have no columns, and an op with such a result is left out.
+//
+// A result is just "float", and the back end chooses its type. Only a type that is part of the model's
+// definition or of the host's interface is named. An op that works in place, or only copies, keeps the type
+// of its first operand.
 class ProgramBuilder {
  public:
-  // Later ops go to a new list.
+  // Later ops go to a new graph.
   GraphId begin_graph();
   Program finish() && { return std::move(program_); }
 
   const Buffer& operator[](Value value) const { return program_[value]; }
 
   Value input(std::string name, RowDomain domain, RowFormat format, int width = 1);
-  // Lets the host and later lists read the value.
+  // Lets the host and later graphs read the value.
   Value share(Value value);
 
   Value embed(Value tokens, Weight table);
@@ -58,11 +63,11 @@ class ProgramBuilder {
   Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
 
-  // These two first reorder and quantize the input as the weights call for.
-  Value matmul(Value input, Weight weight);
+  // These two first reorder and quantize the input as the weights call for. `result` fixes the result's type.
+  Value matmul(Value input, Weight weight, std::optional<FloatType> result = std::nullopt);
   // `input` has a row for each token, or for each sorted pair; the result has one for each sorted pair.
   Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
-                       FloatType result = FloatType::F32);
+                       std::optional<FloatType> result = std::nullopt);
   Value head_matmul(Value input, std::vector<Weight> heads);
   Routing route(Value logits, int top_k, op::RoutingRule rule);
   Value moe_sum(Value rows, const Routing& routing);
@@ -90,7 +95,7 @@ class ProgramBuilder {
                     int columns);
 
  private:
-  // A matmul's input, with what each of its weights asks to have done to it.
+  // A preparation is a matmul's input, with the reordering and rounding that each of its weights needs.
   struct Preparation {
     Value input;
     std::vector<ActivationFormat> formats;
@@ -108,10 +113,11 @@ class ProgramBuilder {
   // Throws an Error that names the op and prints its operands, unless `valid`.
   void check(bool valid, std::string_view op, std::initializer_list<Value> operands) const;
   bool is(Value value, RowFormat format) const { return program_[value].format == format; }
-  bool is_floats(Value value, Rows rows, int width) const;
+  bool is_float(Value value) const;
+  bool is_float(Value value, Rows rows, int width) const;
 
   Program program_;
-  // So that a value is prepared once, however many matmuls of a list read it.
+  // This memo lets a value be prepared once, however many matmuls of a graph read it.
   std::vector<std::pair<Preparation, Value>> prepared_;
 };
 

@@ -9,8 +9,9 @@
 #include "program/elementwise.h"
 #include "program/weights/weight.h"
 
-// What each op computes. Buffers are f32 unless a comment says otherwise. No op lets one token's row affect
-// another's, except that attention reads the earlier tokens of its own sequence from the cache.
+// This header says what each op computes. A buffer holds floats unless a comment says otherwise, and a result
+// is rounded to its buffer's type. No op lets one token's row affect another's, except that attention reads
+// the earlier tokens of its own sequence from the cache.
 namespace moesaic::op {
 
 // output = table[token], with `tokens` i32.
@@ -42,7 +43,7 @@ struct Concat {
   BufferId left, right, output;
 };
 
-// output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each stretch of a row that is as long
+// output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each segment of a row that is as long
 // as the weight. It is NaN if the sum of the squares passes the range of f32.
 struct RmsNorm {
   BufferId input, output;
@@ -68,7 +69,7 @@ struct Quantize {
   std::optional<BufferId> offsets;
 };
 
-// Which rows of a grouped matmul belong to which expert.
+// The groups say which rows of a grouped matmul belong to which expert.
 struct Groups {
   BufferId offsets;  // i32: expert e has output rows offsets[e] up to offsets[e + 1]
   // i32: the input row of each output row. Unset if the input is already in the output's order.
@@ -86,7 +87,7 @@ struct Matmul {
   std::optional<Groups> groups;
 };
 
-// A row has one stretch for each head: output stretch h = input stretch h * weights[h]^T. The weights are
+// A row has one segment for each head: output segment h = input segment h * weights[h]^T. The weights are
 // alike, float, and without bias.
 struct HeadMatmul {
   BufferId input, output;
@@ -102,7 +103,8 @@ struct GatedMatmul {
   std::vector<ActivationFormat> output_formats;  // empty if there is no Quantize
 };
 
-// For each frequency f, cos(position * f) * factor; then the sines likewise. `positions` is i32.
+// A row of `output` (f32) has cos(position * f) * factor for each frequency f, and then the sines likewise.
+// `positions` is i32.
 struct RopeAngles {
   BufferId positions, output;
   std::vector<float> frequencies;
@@ -166,24 +168,24 @@ struct Attention {
   AttentionSpec spec;
 };
 
-// How a token's experts are chosen and weighted.
+// The rule says how a token's experts are chosen and weighted.
 struct RoutingRule {
   enum class Scoring { Softmax, Sigmoid };
 
   Scoring scoring = Scoring::Softmax;
   bool renormalize = false;  // divides the chosen experts' scores by their sum (plus 1e-20)
   float scale = 1;           // multiplies the weights last
-  // Only with Sigmoid. If there is a bias, experts are ranked by score + bias in f32, and not by their
-  // logits.
+  // Only Sigmoid may have a bias. If there is one, experts are ranked by score + bias in f32, and not by
+  // their logits.
   std::vector<float> bias;
-  // Only with a bias. The experts form this many equal groups of neighbours, each ranked by the f32 sum of
-  // its best two; outside the best `groups_kept`, none is chosen.
+  // Only a rule with a bias may have groups. The experts form this many equal groups of neighbours, each
+  // ranked by the f32 sum of its best two; outside the best `groups_kept`, none is chosen.
   int groups = 1;
   int groups_kept = 1;
 };
 
-// `experts` (i32) gets the chosen ids, best first, and `weights` their weights. In every ranking the lower id
-// wins a tie, and NaN counts as minus infinity.
+// `experts` (i32) gets the chosen ids, best first, and `weights` (f32) their weights. In every ranking the
+// lower id wins a tie, and NaN counts as minus infinity.
 struct Route {
   BufferId logits, experts, weights;
   RoutingRule rule;
@@ -211,13 +213,13 @@ struct Sample {
 // The rest are collectives. They move bytes between ranks and never add. Every rank must come to them in the
 // same order, and no back end sees them: see comm/rank_executable.h.
 
-// output = the inputs of a team's ranks, side by side.
+// output = the inputs of a group's ranks, side by side.
 struct AllGather {
   enum class Group { Replica, AllRanks };
 
   BufferId input, output;
   Group tp_group;
-  std::vector<int> starts;  // the first column of each rank of the team, and then the output's width
+  std::vector<int> starts;  // the first column of each rank of the group, and then the output's width
 };
 
 // Takes each token's row of `input` to the ranks that hold its `experts` (i32), where it becomes a row of
@@ -254,10 +256,10 @@ struct Operand {
   Access access;
 };
 
-// How an op uses its buffers: all that most passes need to know about it.
+// The signature says how an op uses its buffers, which is all that most passes need to know about it.
 struct Signature {
   std::vector<Operand> operands;
-  // Light work that is done one row at a time, over the rows of the first operand.
+  // A row-wise op is light work that is done one row at a time, over the rows of the first operand.
   bool row_wise = false;
   // The output may overwrite the first operand.
   bool in_place = false;

@@ -4,10 +4,12 @@
 #include <map>
 
 #include "core/error.h"
+#include "program/passes/passes.h"
 
 namespace moesaic {
 
 Plan make_plan(Program program, const RowCounts& capacity) {
+  assign_types(program, FloatType::F32);
   Plan plan{.buffers = std::move(program.buffers), .capacity = capacity};
   for (std::vector<Op>& ops : program.graphs)
     plan.graphs.push_back(arrange_in_stages(plan.buffers, std::move(ops)));

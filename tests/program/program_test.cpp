@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <random>
 
@@ -74,7 +75,7 @@ class Sketch : public ProgramBuilder {
 
   Program program() const { return ProgramBuilder(*this).finish(); }
 
-  // The bytes of every shared f32 buffer, after one step on the reference back end.
+  // The bytes of every shared buffer of floats, after one step on the reference back end.
   std::vector<std::string> results(const Program& program) const {
     const std::unique_ptr<Backend> backend = make_reference_backend();
     const auto executable = backend->bind(make_plan(program, step_counts()), WeightLayout::Plain);
@@ -91,7 +92,8 @@ class Sketch : public ProgramBuilder {
     std::vector<std::string> rows;
     for (int id = 0; id < std::ssize(program.buffers); ++id) {
       const Buffer& buffer = program.buffers[id];
-      if (buffer.role != BufferRole::Shared || buffer.format != RowFormat::F32) continue;
+      const bool floats = buffer.format == RowFormat::Float || float_type_of(buffer.format);
+      if (buffer.role != BufferRole::Shared || !floats) continue;
       for (int row = 0; row < buffer.rows.count(step_counts()); ++row) {
         rows.emplace_back(executable->view(BufferId{id}).row<char>(row), buffer.row_bytes());
       }
@@ -147,7 +149,7 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.grouped_matmul(s.x, {s.weight()}, routing); }, fails_with("grouped_matmul over 1"));
   const std::vector mixed{s.weight(), s.weight({}), s.weight()};
   EXPECT_THAT([&] { s.grouped_matmul(s.x, mixed, routing); }, fails_with("experts must be alike"));
-  EXPECT_THAT([&] { s.moe_sum(s.x, routing); }, fails_with("combine cannot"));
+  EXPECT_THAT([&] { s.moe_sum(s.x, routing); }, fails_with("moe_sum cannot"));
   EXPECT_THAT([&] { s.rope(s.x, narrow); }, fails_with("rope cannot"));
   EXPECT_THAT([&] { s.attend(s.x, narrow); }, fails_with("cache_write of 2 heads of 4"));
   EXPECT_THAT([&] { s.attend(narrow, s.x); }, fails_with("attention of 2 heads"));
@@ -211,6 +213,67 @@ TEST(Fusion, LeavesWhatOneKernelCannotCompute) {
   s.swiglu(s.matmul(s.x, s.weight({})), s.matmul(s.x, s.weight({.encoding = Encoding::Bf16})));
   s.swiglu(s.grouped(s.x, s.router(s.x)), s.grouped(s.x, s.router(s.x)));
   EXPECT_EQ(fused(s).graphs[0].size(), s.program().graphs[0].size());
+}
+
+// The host's f32 input passes through a decoder layer, in which every kind of float op takes part.
+struct TypedLayer {
+  Sketch s;
+  Value angles, cache, expert_outputs, hidden, logits;
+  Routing routing;
+
+  TypedLayer() {
+    const auto linear = [&](Value y) { return s.matmul(y, s.weight({})); };
+    Value y = s.add(linear(s.x), s.embed(s.positions, s.weight({}, kTokens)));
+    angles = s.rope_angles(s.positions, {1, 0.1F}, 1);
+    const Value keys = s.rope(s.norm(y), angles);
+    cache = s.cache_write(keys, y, s.metadata, kHeads, FloatType::F16);
+    y = s.add(y, s.attention(s.scale(keys, 0.5F), cache, s.metadata, kHeads));
+    routing = s.route(s.matmul(s.x, s.weight({}, kExperts), FloatType::F32), 2, {});
+    const Value inner = s.swiglu(s.grouped(y, routing), s.grouped(y, routing));
+    expert_outputs = s.grouped_matmul(inner, {s.weight(), s.weight(), s.weight()}, routing, FloatType::F16);
+    hidden = s.keep_outputs(s.norm(s.add(y, s.moe_sum(expert_outputs, routing))));
+    logits = s.share(s.scale(s.matmul(hidden, s.weight({}), FloatType::F32), 2));
+  }
+
+  Program typed(FloatType type) const {
+    Program program = s.program();
+    assign_types(program, type);
+    return program;
+  }
+
+  std::vector<float> logits_in(FloatType type) const {
+    const std::vector<std::string> rows = s.results(typed(type));
+    std::vector<float> values(kOutputRows.size() * kWidth);
+    for (std::size_t row = 0; row < kOutputRows.size(); ++row)
+      std::memcpy(&values[row * kWidth], rows[rows.size() - kOutputRows.size() + row].data(),
+                  kWidth * sizeof(float));
+    return values;
+  }
+};
+
+TEST(AssignTypes, NarrowsOnlyWhatNeitherTheModelNorTheHostGaveAType) {
+  const TypedLayer layer;
+  EXPECT_EQ(layer.s[layer.hidden].format, RowFormat::Float);
+  const Program program = layer.typed(FloatType::Bf16);
+  EXPECT_EQ(std::ranges::count(program.buffers, RowFormat::Float, &Buffer::format), 0);
+  EXPECT_EQ(program[layer.hidden].format, RowFormat::Bf16);
+  for (const Value value : {layer.s.x, layer.angles, layer.routing.weights, layer.logits})
+    EXPECT_EQ(program[value].format, RowFormat::F32) << program[value].name;
+  for (const Value value : {layer.cache, layer.expert_outputs})
+    EXPECT_EQ(program[value].format, RowFormat::F16) << program[value].name;
+}
+
+// A rounding errs by up to 2^-8 in bf16 and 2^-11 in f16, and may move an int8 code by one. A dozen lie on
+// the way to the logits, so the bound is a few times that of the coarser kind.
+TEST(AssignTypes, TheReferenceBackEndComputesIn16Bits) {
+  const TypedLayer layer;
+  const std::vector<float> exact = layer.logits_in(FloatType::F32);
+  const float largest = std::abs(std::ranges::max(exact, {}, [](float value) { return std::abs(value); }));
+  for (const FloatType type : {FloatType::Bf16, FloatType::F16}) {
+    const std::vector<float> narrow = layer.logits_in(type);
+    EXPECT_NE(narrow, exact) << name_of(type);
+    EXPECT_THAT(narrow, testing::Pointwise(testing::FloatNear(0x1p-5F * largest), exact)) << name_of(type);
+  }
 }
 
 TEST(SkipUnreadRows, MovesTheLastLayerOntoTheOutputRows) {
@@ -330,7 +393,7 @@ TEST(Plan, RowWiseOpsShareOneStageAndOneBuffer) {
   EXPECT_EQ(plan.offsets[static_cast<int>(first)], plan.offsets[static_cast<int>(last)]);
 }
 
-TEST(Plan, RefusesAScratchValueFromAnotherList) {
+TEST(Plan, RefusesAScratchValueFromAnotherGraph) {
   Sketch s;
   const Value hidden = s.norm(s.x);
   s.begin_graph();

@@ -2,15 +2,20 @@
 
 #include "program/program.h"
 
-// Rewrites of a program. None changes a bit of its results.
+// These passes rewrite a program.
 namespace moesaic {
 
-// Replaces the gate and up matmuls of each SwiGLU, the SwiGLU itself, and the quantization of its result
-// with one GatedMatmul.
+// Gives this type to every buffer of RowFormat::Float. Every back end runs it first, with the type that it
+// computes in. A buffer that the model or the host gave a type keeps it.
+void assign_types(Program& program, FloatType type);
+
+// Replaces a gated activation, its gate and up matmuls, and the quantization of its result with one
+// GatedMatmul. In f32 this changes no bit.
 void fuse_gated_matmuls(Program& program);
 
-// If the list ends by gathering the rows that are wanted, moves that gather up to where the last keys and
-// values have been computed. The rest of the last layer then runs on the wanted rows alone.
+// If the graph ends by gathering the rows that are wanted, moves that gather up to where the last keys and
+// values have been computed. The rest of the last layer then runs on the wanted rows alone, which changes no
+// bit.
 void skip_unread_rows(Program& program, GraphId graph);
 
 }  // namespace moesaic
