@@ -2,36 +2,49 @@
 
 #include <cmath>
 
-#include "layers/head_shares.h"
-
 namespace moesaic {
 
-Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config, Value x) {
-  const int query_heads = d.heads.query_heads, kv_heads = d.heads.kv_heads, head_dim = d.heads.head_dim;
-  const HeadRanges own = split_heads(query_heads, kv_heads, d.rank.tp_group().count, d.rank.tp_rank());
-  const op::AttentionSpec shape{own.queries.count, own.kv.count, head_dim,
-                                config.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)))};
-  // The three are stored apart, or one after the other in a `qkv_proj`.
-  const auto take = [&](const char* name, int heads) {
-    return (w / name / "weight")
-        .matrix({heads * shape.head_dim, d.ops[x].width}, MatrixRole::Dense, config.bias);
+AttentionConfig read_attention_config(const Config& config) {
+  constexpr int kMaxQueryWidth = 1 << 24;
+  const int query_heads = config.count("num_attention_heads");
+  const int kv_heads = config.count("num_key_value_heads", query_heads);
+  const int head_dim = config.count("head_dim", config.count("hidden_size") / query_heads);
+  if (query_heads % kv_heads != 0) config.reject("num_key_value_heads", "it must divide num_attention_heads");
+  if (head_dim > kMaxQueryWidth / query_heads) config.reject("head_dim", "too large for this many heads");
+  if (config.flag("use_sliding_window", false) && config.has("sliding_window"))
+    config.reject("use_sliding_window", "sliding-window attention is not supported");
+  return {.spec = {query_heads, kv_heads, head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
+          .rope = read_rope(config, head_dim),
+          .bias = config.flag("attention_bias", false)};
+}
+
+Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x) {
+  const int query_heads = config.spec.query_heads;
+  const int kv_heads = config.spec.kv_heads;
+  const int head_dim = config.spec.head_dim;
+  const HeadRanges own = m.tp.heads(config.spec);
+
+  // The three projections are stored apart, or one after the other in a `qkv_proj`.
+  const auto load = [&](const char* name, int heads) {
+    return (w / name / "weight").matrix({heads * head_dim, m.ops[x].width}, MatrixRole::Dense, config.bias);
   };
   const Weight fused =
-      (w / "qkv_proj.weight").exists() ? take("qkv_proj", query_heads + 2 * kv_heads) : nullptr;
-  const auto project = [&](const char* name, IndexRange place, IndexRange share) {
-    const Weight whole = fused ? share_of(fused, place.times(shape.head_dim)) : take(name, place.count);
-    return d.ops.matmul(x, share_of(whole, share.times(shape.head_dim)));
+      (w / "qkv_proj.weight").exists() ? load("qkv_proj", query_heads + 2 * kv_heads) : nullptr;
+  const auto project = [&](const char* name, IndexRange in_fused, IndexRange own_heads) {
+    const Weight whole = fused ? shard_of(fused, in_fused.times(head_dim)) : load(name, in_fused.count);
+    return m.ops.matmul(x, shard_of(whole, own_heads.times(head_dim)));
   };
   const auto rotate = [&](const char* norm, Value y) {
-    return d.ops.rope(config.head_norms ? d.norm(w / norm, shape.head_dim, y) : y, d.rope_angles());
+    return m.rotate(config.head_norms ? m.norm(w / norm, head_dim, y) : y, config.rope);
   };
   const Value queries = rotate("q_norm", project("q_proj", {0, query_heads}, own.queries));
   const Value keys = rotate("k_norm", project("k_proj", {query_heads, kv_heads}, own.kv));
   const Value values = project("v_proj", {query_heads + kv_heads, kv_heads}, own.kv);
 
-  const Value cache = d.ops.cache_write(keys, values, d.placement(), shape, d.dtype());
-  const Value mixed = d.ops.attention(queries, cache, d.placement(), shape);
-  return d.linear(w / "o_proj", d.hidden_size, all_gather_heads(d, mixed, query_heads, kv_heads, head_dim),
+  const op::AttentionSpec spec = own.narrow(config.spec);
+  const Value cache = m.ops.cache_write(keys, values, m.io.placement, spec, m.dtype);
+  const Value attended = m.ops.attention(queries, cache, m.io.placement, spec);
+  return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(attended, config.spec, head_dim),
                   config.bias);
 }
 

@@ -1,18 +1,21 @@
 #pragma once
 
-#include <optional>
-
-#include "layers/decoder.h"
+#include "layers/model_builder.h"
 
 namespace moesaic {
 
+// Each layer may have a config of its own.
 struct AttentionConfig {
-  bool bias = false;           // on all four projections
-  bool head_norms = false;     // on each head's query and key, before they are rotated
-  std::optional<float> scale;  // of the scores; by default 1 / sqrt(head_dim)
+  op::AttentionSpec spec;  // with the heads of all ranks
+  Rope rope;
+  bool bias = false;        // all four projections have one
+  bool head_norms = false;  // each head's query and key are normed before they are rotated
 };
 
-// Grouped-query attention with rotary positions, over a paged cache.
-Value attention(Decoder& d, const WeightScope& w, const AttentionConfig& config, Value x);
+// The scale is 1 / sqrt(head_dim), and there are no head norms.
+AttentionConfig read_attention_config(const Config& config);
+
+// Records grouped-query attention with rotary positions, over a paged cache.
+Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x);
 
 }  // namespace moesaic

@@ -2,16 +2,16 @@
 
 #include <functional>
 
-#include "layers/decoder.h"
+#include "layers/model_builder.h"
 
 namespace moesaic {
 
 // Records the decoder layer of this number.
 using RecordLayer = std::function<Value(int layer, Value x)>;
 
-// Decoder::finish() for a family whose checkpoints may hold draft (MTP) layers, numbered on from the others.
-// Only the first is ever run, and only if LoadOptions asks for it.
-Model finish_with_draft(Decoder& d, const Config& config, const WeightScope& w, Value hidden,
+// This is finish_with_lm_head() for a family whose checkpoints may hold draft (MTP) layers, numbered on from
+// the others. Only the first is ever run, and only if LoadOptions asks for it.
+Model finish_with_draft(ModelBuilder& m, const Config& config, const WeightScope& w, Value hidden,
                         const RecordLayer& record_layer);
 
 }  // namespace moesaic

@@ -2,12 +2,19 @@
 
 #include <algorithm>
 #include <span>
+#include <string>
 #include <utility>
 
 namespace moesaic {
 namespace {
 
-// Stored apart, or as one `gate_up_proj` with the gate's rows first.
+BinaryKind read_activation(const Config& config) {
+  const std::string name = config.text("hidden_act", "silu");
+  if (name != "silu" && name != "swish") config.reject("hidden_act", "only silu is supported");
+  return BinaryKind::SwiGlu;
+}
+
+// The two are stored apart, or as one `gate_up_proj` with the gate's rows first.
 std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
                                            bool bias = false) {
   if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
@@ -25,49 +32,58 @@ void spread_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
   if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
 }
 
-// What this rank holds of one matrix of each expert.
-std::vector<Weight> held_of(const Rank& rank, const std::vector<Weight>& experts) {
+// Returns what this rank holds of one matrix of each expert.
+std::vector<Weight> local_shards(const Rank& rank, const std::vector<Weight>& experts) {
   const IndexRange held = rank.layout.experts_of(rank.number, static_cast<int>(experts.size()));
-  std::vector<Weight> shares;
+  std::vector<Weight> shards;
   for (const Weight& expert : std::span(experts).subspan(held.first, held.count))
-    shares.push_back(share_of(expert, rank.layout.expert_outputs_of(rank.number, expert->info().rows)));
-  return shares;
+    shards.push_back(shard_of(expert, rank.layout.expert_outputs_of(rank.number, expert->info().rows)));
+  return shards;
 }
 
-// The results are rounded to --dtype and not yet weighted: the form in which they can travel.
-Value apply_experts(Decoder& d, const ExpertWeights& experts, const Routing& routing, Value x) {
-  const Value gate = d.ops.grouped_matmul(x, held_of(d.rank, experts.gate), routing);
-  const Value up = d.ops.grouped_matmul(x, held_of(d.rank, experts.up), routing);
-  Value inner = d.ops.swiglu(gate, up);
-  if (const ParallelLayout& layout = d.rank.layout; !layout.expert_parallel()) {
+// The results are rounded to --dtype and not yet weighted, which is the form in which ranks exchange them.
+Value apply_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind activation,
+                    const Routing& routing, Value x) {
+  const Value gate = m.ops.grouped_matmul(x, local_shards(m.tp.rank, experts.gate), routing);
+  const Value up = m.ops.grouped_matmul(x, local_shards(m.tp.rank, experts.up), routing);
+  Value inner = m.ops.binary(activation, gate, up);
+  if (const ParallelLayout& layout = m.tp.rank.layout; !layout.expert_parallel()) {
     const int width = experts.gate.front()->info().rows;
-    inner = d.join(inner, op::AllGather::Group::AllRanks,
-                   [&](int rank) { return layout.expert_outputs_of(rank, width); });
+    inner = m.tp.all_gather(inner, op::AllGather::Group::AllRanks,
+                            [&](int rank) { return layout.expert_outputs_of(rank, width).count; });
   }
-  return d.ops.grouped_matmul(inner, held_of(d.rank, experts.down), routing, d.dtype());
+  return m.ops.grouped_matmul(inner, local_shards(m.tp.rank, experts.down), routing, m.dtype);
 }
 
-// For when a token's experts may lie with a rank that does not have the token, or that has all their outputs.
-Value visit_experts(Decoder& d, const ExpertWeights& experts, const Routing& routing, Value x) {
-  const auto& [layout, number] = d.rank;
+// Under expert or data parallelism, tokens are dispatched to the ranks that hold their experts, and the
+// results are combined back.
+Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind activation,
+                          const Routing& routing, Value x) {
+  const auto& [layout, number] = m.tp.rank;
   const int held = layout.experts_of(number, static_cast<int>(experts.gate.size())).count;
   std::vector<Weight> readers = experts.gate;
   readers.insert(readers.end(), experts.up.begin(), experts.up.end());
-  const ReceivedTokens received_tokens = d.ops.moe_dispatch(x, routing, readers, held);
+  const ReceivedTokens received_tokens = m.ops.moe_dispatch(x, routing, readers, held);
   std::optional<Value> results;
-  if (held > 0) results = apply_experts(d, experts, received_tokens.routing, received_tokens.rows);
-  return d.ops.moe_combine(results, routing, d.dtype(), d.hidden_size,
-                           layout.outputs_of(number, d.hidden_size).count);
+  if (held > 0)
+    results = apply_experts(m, experts, activation, received_tokens.routing, received_tokens.rows);
+  return m.ops.moe_combine(results, routing, m.dtype, m.hidden_size,
+                           layout.outputs_of(number, m.hidden_size).count);
 }
 
 }  // namespace
 
-Value mlp_share(Decoder& d, const WeightScope& w, int width, Value x, bool bias) {
-  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, d.hidden_size, MatrixRole::Dense, bias);
-  const Value gate = d.matmul_share(x, gate_weight);
-  const Value up = d.matmul_share(x, up_weight);
-  const Weight down = (w / "down_proj.weight").matrix({d.hidden_size, width}, MatrixRole::Dense, bias);
-  return d.matmul_share(d.join(d.ops.swiglu(gate, up), width), down);
+MlpConfig read_mlp_config(const Config& config, bool bias) {
+  return {.width = config.count("intermediate_size"), .activation = read_activation(config), .bias = bias};
+}
+
+Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x) {
+  const auto [width, activation, bias] = config;
+  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, m.hidden_size, MatrixRole::Dense, bias);
+  const Value gate = m.tp.matmul_shard(x, gate_weight);
+  const Value up = m.tp.matmul_shard(x, up_weight);
+  const Weight down = (w / "down_proj.weight").matrix({m.hidden_size, width}, MatrixRole::Dense, bias);
+  return m.tp.matmul_shard(m.tp.all_gather(m.ops.binary(activation, gate, up), width), down);
 }
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key) {
@@ -75,53 +91,55 @@ ExpertsConfig read_experts_config(const Config& config, std::string_view width_k
       config.spelling({"num_experts", "num_local_experts", "n_routed_experts", "num_routed_experts"});
   const ExpertsConfig experts{.count = config.count(count_key),
                               .width = config.count(width_key),
-                              .top_k = config.count("num_experts_per_tok")};
+                              .top_k = config.count("num_experts_per_tok"),
+                              .activation = read_activation(config)};
   if (experts.top_k > experts.count)
     config.reject("num_experts_per_tok", "there are fewer experts than that");
   return experts;
 }
 
-ExpertWeights load_experts(const Decoder& d, const WeightScope& w, const ExpertsConfig& config) {
+ExpertWeights load_experts(const ModelBuilder& m, const WeightScope& w, const ExpertsConfig& config) {
   if ((w / "gate_up_proj").exists() || (w / "down_proj").exists()) {
-    return load_stacked_experts(d, w / "gate_up_proj", w / "down_proj", config);
+    return load_stacked_experts(m, w / "gate_up_proj", w / "down_proj", config);
   }
   ExpertWeights experts;
   for (int expert = 0; expert < config.count; ++expert) {
-    auto [gate, up] = load_gate_and_up(w / expert, config.width, d.hidden_size, MatrixRole::Expert);
+    auto [gate, up] = load_gate_and_up(w / expert, config.width, m.hidden_size, MatrixRole::Expert);
     experts.gate.push_back(std::move(gate));
     experts.up.push_back(std::move(up));
     experts.down.push_back(
-        (w / expert / "down_proj.weight").matrix({d.hidden_size, config.width}, MatrixRole::Expert));
+        (w / expert / "down_proj.weight").matrix({m.hidden_size, config.width}, MatrixRole::Expert));
   }
   for (std::vector<Weight>* projection : {&experts.gate, &experts.up, &experts.down})
     spread_stand_in(w, *projection);
   return experts;
 }
 
-ExpertWeights load_stacked_experts(const Decoder& d, const WeightScope& gate_up, const WeightScope& down,
+ExpertWeights load_stacked_experts(const ModelBuilder& m, const WeightScope& gate_up, const WeightScope& down,
                                    const ExpertsConfig& config) {
   const Weight inputs =
-      gate_up.matrix({config.count, 2 * std::int64_t{config.width}, d.hidden_size}, MatrixRole::Expert);
-  const Weight outputs = down.matrix({config.count, d.hidden_size, config.width}, MatrixRole::Expert);
+      gate_up.matrix({config.count, 2 * std::int64_t{config.width}, m.hidden_size}, MatrixRole::Expert);
+  const Weight outputs = down.matrix({config.count, m.hidden_size, config.width}, MatrixRole::Expert);
   ExpertWeights experts;
   for (int expert = 0; expert < config.count; ++expert) {
     experts.gate.push_back(slice_rows(inputs, 2 * expert * config.width, config.width));
     experts.up.push_back(slice_rows(inputs, (2 * expert + 1) * config.width, config.width));
-    experts.down.push_back(slice_rows(outputs, expert * d.hidden_size, d.hidden_size));
+    experts.down.push_back(slice_rows(outputs, expert * m.hidden_size, m.hidden_size));
   }
   return experts;
 }
 
-Value routed_experts_share(Decoder& d, const WeightScope& router, const ExpertWeights& experts,
+Value routed_experts_shard(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,
                            const ExpertsConfig& config, Value x) {
-  const int held = d.rank.layout.experts_of(d.rank.number, config.count).count;
-  d.note_experts({config.count, config.width, d.hidden_size, config.top_k, std::min(held, config.top_k)});
-  // The router is too small to be worth splitting.
-  const Value logits =
-      d.ops.matmul(x, (router / "weight").matrix({config.count, d.hidden_size}, MatrixRole::Router));
-  const Routing routing = d.ops.route(logits, config.top_k, config.routing);
-  const auto run = d.rank.layout.dispatches_tokens() ? visit_experts : apply_experts;
-  return d.ops.moe_sum(run(d, experts, routing, x), routing);
+  const int held = m.tp.rank.layout.experts_of(m.tp.rank.number, config.count).count;
+  m.note_experts({config.count, config.width, m.hidden_size, config.top_k, std::min(held, config.top_k)});
+  // The router is too small to be worth splitting. Its logits are f32, since a last bit can decide between
+  // two experts.
+  const Value logits = m.ops.matmul(
+      x, (router / "weight").matrix({config.count, m.hidden_size}, MatrixRole::Router), FloatType::F32);
+  const Routing routing = m.ops.route(logits, config.top_k, config.routing);
+  const auto run = m.tp.rank.layout.dispatches_tokens() ? dispatch_to_experts : apply_experts;
+  return m.ops.moe_sum(run(m, experts, config.activation, routing, x), routing);
 }
 
 }  // namespace moesaic

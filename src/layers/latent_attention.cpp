@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "layers/head_shares.h"
 #include "program/weights/weight_views.h"
 #include "quant/minifloat.h"
 
@@ -26,8 +25,8 @@ struct HeadRows {
     return select(projection, plain, [](int channel) { return channel; });
   }
 
-  // In the order that op::Rope pairs them. Queries and keys are reordered alike, so their product is the
-  // same.
+  // Returns the rotary rows in the order in which op::Rope pairs them. Queries and keys are reordered alike,
+  // so their product is the same.
   Weight rotary_part(const Weight& projection, bool interleaved) const {
     const int pairs = rotary / 2;
     return select(projection, rotary, [&](int channel) {
@@ -49,29 +48,29 @@ struct Projected {
   Value plain, rotated;
 };
 
-Projected project_queries(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config,
+Projected project_queries(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config,
                           IndexRange heads, Value x) {
   if (config.query_rank)
-    x = d.norm(w / "q_a_layernorm", d.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
-  const HeadRows rows{heads.count, config.plain_dim, config.shape.rotary_key_dim};
+    x = m.norm(w / "q_a_layernorm", m.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
+  const HeadRows rows{heads.count, config.plain_dim, config.spec.rotary_key_dim};
   const int per_head = rows.plain + rows.rotary;
   const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
-                           .matrix({config.shape.query_heads * per_head, d.ops[x].width}, MatrixRole::Dense);
-  const Weight projection = share_of(whole, heads.times(per_head));
-  return {d.ops.matmul(x, rows.plain_part(projection)),
-          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), d.rope_angles())};
+                           .matrix({config.spec.query_heads * per_head, m.ops[x].width}, MatrixRole::Dense);
+  const Weight projection = shard_of(whole, heads.times(per_head));
+  return {m.ops.matmul(x, rows.plain_part(projection)),
+          m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope)};
 }
 
 // Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
-Projected project_key(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
-  const HeadRows rows{1, config.shape.head_dim, config.shape.rotary_key_dim};
+Projected project_key(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
+  const HeadRows rows{1, config.spec.head_dim, config.spec.rotary_key_dim};
   const Weight projection =
-      (w / "weight").matrix({rows.count(), d.ops[x].width}, MatrixRole::Dense, config.bias);
-  return {d.matmul(x, rows.plain_part(projection)),
-          d.ops.rope(d.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), d.rope_angles())};
+      (w / "weight").matrix({rows.count(), m.ops[x].width}, MatrixRole::Dense, config.bias);
+  return {m.tp.matmul(x, rows.plain_part(projection)),
+          m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope)};
 }
 
-// For each head.
+// These are the two halves of kv_b_proj, with one matrix for each of the rank's heads.
 struct UpProjections {
   std::vector<Weight> transposed_keys, values;
 };
@@ -79,8 +78,8 @@ struct UpProjections {
 UpProjections load_up_projections(const WeightScope& w, const LatentAttentionConfig& config,
                                   IndexRange heads) {
   const int per_head = config.plain_dim + config.value_dim;
-  const int rows = config.shape.query_heads * per_head;
-  const Weight whole = (w / "weight").matrix({rows, config.shape.head_dim}, MatrixRole::Absorbed);
+  const int rows = config.spec.query_heads * per_head;
+  const Weight whole = (w / "weight").matrix({rows, config.spec.head_dim}, MatrixRole::Absorbed);
   UpProjections up;
   for (int first = heads.first * per_head; first < heads.end() * per_head; first += per_head) {
     up.transposed_keys.push_back(transpose(slice_rows(whole, first, config.plain_dim)));
@@ -91,9 +90,9 @@ UpProjections load_up_projections(const WeightScope& w, const LatentAttentionCon
 
 // kv_b_proj is absorbed, so it never meets the latents. If its format rounds its inputs, they are rounded
 // before they are cached, by an identity matrix that takes inputs of that format.
-Value round_latents(Decoder& d, const ActivationFormat& format, Value latents) {
+Value round_latents(ModelBuilder& m, const ActivationFormat& format, Value latents) {
   if (format.type == ActivationFormat::Type::Float) return latents;
-  const int width = d.ops[latents].width;
+  const int width = m.ops[latents].width;
   const bool integers = format.type == ActivationFormat::Type::Int8;
   WeightInfo info{.name = "rounded latents",
                   .format = {integers ? Encoding::Int8 : Encoding::E4M3, ScaleType::F32},
@@ -107,10 +106,10 @@ Value round_latents(Decoder& d, const ActivationFormat& format, Value latents) {
   for (std::size_t at = 0; at < identity.elements.size(); at += width + 1) identity.elements[at] = one;
   std::ranges::fill(identity.scales, 1);
   std::ranges::fill(identity.bias, -format.zero * format.scale);
-  return d.ops.matmul(latents, make_weight(std::move(info), std::move(identity)));
+  return m.ops.matmul(latents, make_weight(std::move(info), std::move(identity)));
 }
 
-// Settings of later models that share this attention's tensors.
+// Later models have this attention's tensors, with settings that change what it computes.
 void refuse_unsupported_latents(const Config& config) {
   if (config.has("index_topk")) config.reject("index_topk", "sparse attention is not supported");
   if (config.has("llama_4_scaling")) config.reject("llama_4_scaling", "scaling by position is not supported");
@@ -124,47 +123,44 @@ void refuse_unsupported_latents(const Config& config) {
 
 LatentAttentionConfig read_latent_attention_config(const Config& config) {
   refuse_unsupported_latents(config);
-  const auto at_most = [&](int most, std::string_view key) {
+  const auto at_most = [&](int limit, std::string_view key) {
     const int count = config.count(key);
-    if (count > most) config.reject(key, "expected at most " + std::to_string(most));
+    if (count > limit) config.reject(key, "expected at most " + std::to_string(limit));
     return count;
   };
   const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
   const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
-  const LatentAttentionConfig attention{
-      .shape = {.query_heads = at_most(kMaxHeads, "num_attention_heads"),
-                .kv_heads = 1,
-                .head_dim =
-                    at_most(kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"})),
-                .layout = op::KeyLayout::Latent,
-                .rotary_key_dim = at_most(kMaxPartWidth, rotary_key)},
-      .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
-      .plain_dim = at_most(kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"})),
-      .value_dim = at_most(kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
-      .interleaved = config.flag("rope_interleave", true),
-      .bias = config.flag("attention_bias", false)};
-  if (attention.shape.rotary_key_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
-  return attention;
+  const int heads = at_most(kMaxHeads, "num_attention_heads");
+  const int latent_dim = at_most(kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"}));
+  const int rotary_dim = at_most(kMaxPartWidth, rotary_key);
+  const int plain_dim = at_most(kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"}));
+  if (rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
+  Rope rope = read_rope(config, rotary_dim);
+  const float scale = rope.score_factor / std::sqrt(static_cast<float>(plain_dim + rotary_dim));
+  return {.spec = op::AttentionSpec::latent(heads, latent_dim, rotary_dim, scale),
+          .rope = std::move(rope),
+          .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
+          .plain_dim = plain_dim,
+          .value_dim = at_most(kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
+          .interleaved = config.flag("rope_interleave", true),
+          .bias = config.flag("attention_bias", false)};
 }
 
-Value latent_attention(Decoder& d, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
-  const IndexRange heads =
-      split_heads(config.shape.query_heads, 1, d.rank.tp_group().count, d.rank.tp_rank()).queries;
-  op::AttentionSpec shape = config.shape;
-  shape.query_heads = heads.count;
-  shape.scale = d.rope.score_factor / std::sqrt(static_cast<float>(config.plain_dim + shape.rotary_key_dim));
-  const Projected queries = project_queries(d, w, config, heads, x);
-  const Projected key = project_key(d, w / "kv_a_proj_with_mqa", config, x);
-  const Value normed = d.norm(w / "kv_a_layernorm", key.plain);
-  UpProjections up = load_up_projections(w / "kv_b_proj", config, heads);
-  const Value latents = round_latents(d, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
-  const Value cache = d.ops.cache_write(latents, key.rotated, d.placement(), shape, d.dtype());
+Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
+  const HeadRanges own = m.tp.heads(config.spec);
+  const Projected queries = project_queries(m, w, config, own.queries, x);
+  const Projected key = project_key(m, w / "kv_a_proj_with_mqa", config, x);
+  const Value normed = m.norm(w / "kv_a_layernorm", key.plain);
+  UpProjections up = load_up_projections(w / "kv_b_proj", config, own.queries);
+  const Value latents = round_latents(m, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
 
-  const Value absorbed = d.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
-  const Value mixed = d.ops.attention(absorbed, cache, d.placement(), shape, queries.rotated);
-  const Value values = d.ops.head_matmul(mixed, std::move(up.values));
-  return d.linear(w / "o_proj", d.hidden_size,
-                  all_gather_heads(d, values, config.shape.query_heads, 1, config.value_dim), config.bias);
+  const op::AttentionSpec spec = own.narrow(config.spec);
+  const Value cache = m.ops.cache_write(latents, key.rotated, m.io.placement, spec, m.dtype);
+  const Value absorbed = m.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
+  const Value attended = m.ops.attention(absorbed, cache, m.io.placement, spec, queries.rotated);
+  const Value values = m.ops.head_matmul(attended, std::move(up.values));
+  return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(values, config.spec, config.value_dim),
+                  config.bias);
 }
 
 }  // namespace moesaic

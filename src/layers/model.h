@@ -6,12 +6,12 @@
 
 namespace moesaic {
 
-// The lists of a draft (MTP) layer. Its row at position p takes the state of position p and the token at p +
-// 1, and predicts the token at p + 2. It has a cache of its own, in the same KV blocks and slots as the
-// backbone's.
+// These are the graphs of a draft (MTP) layer. Its row at position p takes the state of position p and the
+// token at p + 1, and predicts the token at p + 2. It has a cache of its own, in the same KV blocks and slots
+// as the backbone's.
 //
-// A pass replays one of the two `take` lists, then `layer`, both with the pass's row counts, and then `head`.
-// It reads the inputs of ModelIo, filled anew, and leaves the backbone's states as they are.
+// A pass replays one of the two `take` graphs, then `layer`, both with the pass's row counts, and then
+// `lm_head`. It reads the inputs of ModelIo, filled anew, and leaves the backbone's states as they are.
 struct DraftIo {
   // Each of these gives row r of the pass the state of row `state_rows[r]`: of the last backbone replay's
   // tokens, or of the outputs that the last replay of `layer` kept. The second serves the second and later
@@ -20,15 +20,16 @@ struct DraftIo {
   GraphId take_draft_states{};
   Value state_rows{};  // one for each token
 
-  // Like the backbone, but `tokens` holds each row's next token.
+  // This graph is like the backbone, but `tokens` holds each row's next token.
   GraphId layer{};
 
-  // Like the main head, with the same `lm_head_rows` and `sampling`, over the outputs that `layer` kept.
+  // This graph is like the main lm_head, with the same `lm_head_rows` and `sampling`, over the outputs that
+  // `layer` kept.
   GraphId head{};
   Value sampled{};  // SampledToken
 };
 
-// The buffers through which a step talks to a model's program. The inputs are i32 unless marked.
+// A step talks to a model's program through these buffers. The inputs are i32 unless marked.
 struct ModelIo {
   // The backbone takes tokens to hidden states, and keeps those of `output_rows`.
   GraphId backbone{};
@@ -36,7 +37,7 @@ struct ModelIo {
   AttentionMetadata placement{};
   Value output_rows{};
 
-  // The head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank
+  // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank
   // samples.
   GraphId head{};
   Value lm_head_rows{};
@@ -47,7 +48,7 @@ struct ModelIo {
   std::optional<DraftIo> draft;  // if LoadOptions::draft_layer asked for it
 };
 
-// Of each layer of routed experts. All zero in a dense model.
+// Every layer of routed experts has this shape. It is all zero in a dense model.
 struct ExpertShape {
   int count = 0;
   int width = 0;
@@ -56,7 +57,7 @@ struct ExpertShape {
   int most_pairs_of_a_token = 0;  // on this rank
 };
 
-// One rank's shard.
+// This is one rank's shard of a model.
 struct Model {
   Program program;
   ModelIo io;

@@ -14,7 +14,7 @@ void extend_context(Rope& rope, double positions) {
   rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(positions, kMaxPositions)));
 }
 
-// `ramp` 0 keeps the frequency, and 1 slows it by the whole factor.
+// A `ramp` of 0 keeps the frequency, and 1 slows it by the whole factor.
 void slow_down(float& frequency, double factor, double ramp) {
   ramp = std::clamp(ramp, 0.0, 1.0);
   frequency = static_cast<float>(frequency * (1 - ramp + ramp / factor));
@@ -24,7 +24,7 @@ void apply_yarn(Rope& rope, const Config& scaling, double theta) {
   const double original = scaling.count("original_max_position_embeddings", rope.max_positions);
   const double factor = scaling.positive("factor", rope.max_positions / original);
   const double dim = 2.0 * static_cast<double>(rope.frequencies.size());
-  // The pair of channels that makes this many turns over the original context.
+  // Returns the pair of channels that makes this many turns over the original context.
   const auto pair_turning = [&](double turns) {
     return dim * std::log(original / (kTurn * turns)) / (2 * std::log(theta));
   };
@@ -84,7 +84,8 @@ Rope read_rope(const Config& config, int head_dim) {
   if (head_dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
 
   Rope rope{.max_positions = config.count("max_position_embeddings")};
-  // In float32 like transformers: at long contexts, the last bit of a frequency shows in the angle.
+  // This is computed in float32, as transformers does: at long contexts, the last bit of a frequency shows in
+  // the angle.
   for (int channel = 0; channel < head_dim; channel += 2) {
     rope.frequencies.push_back(
         1 / std::pow(static_cast<float>(theta), static_cast<float>(channel) / static_cast<float>(head_dim)));

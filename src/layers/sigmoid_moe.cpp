@@ -27,7 +27,7 @@ op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts,
           .groups_kept = kept};
 }
 
-// Pangu stores it beside the router, and DeepSeek within it.
+// Pangu stores the bias beside the router, and DeepSeek within it.
 std::vector<float> load_routing_bias(const WeightScope& w, int experts) {
   const WeightScope beside = w / "e_score_correction_bias";
   return (beside.exists() ? beside : w / "gate.e_score_correction_bias").floats(experts);
@@ -44,20 +44,19 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
     config.reject(shared_key, "expected 0 to " + std::to_string(kMaxSharedExperts));
   return {.dense_layers = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"})),
           .sparse_step = config.count("moe_layer_freq", 1),
-          .dense_width = config.count("intermediate_size"),
-          .shared_width = shared * experts.width,
+          .dense = read_mlp_config(config),
+          .shared = {shared * experts.width, experts.activation},
           .biased = biased,
           .experts = experts};
 }
 
-Value sigmoid_moe(Decoder& d, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x) {
-  if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(d, w, config.dense_width, x);
+Value sigmoid_moe(ModelBuilder& m, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x) {
+  if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(m, w, config.dense, x);
   ExpertsConfig experts = config.experts;
   if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);
-  Value sum = routed_experts_share(d, w / "gate", load_experts(d, w / "experts", experts), experts, x);
-  if (config.shared_width > 0)
-    sum = d.ops.add(sum, mlp_share(d, w / "shared_experts", config.shared_width, x));
-  return d.join(sum, d.hidden_size);
+  Value sum = routed_experts_shard(m, w / "gate", load_experts(m, w / "experts", experts), experts, x);
+  if (config.shared.width > 0) sum = m.ops.add(sum, mlp_shard(m, w / "shared_experts", config.shared, x));
+  return m.tp.all_gather(sum, m.hidden_size);
 }
 
 }  // namespace moesaic

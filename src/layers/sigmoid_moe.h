@@ -4,20 +4,20 @@
 
 namespace moesaic {
 
-// The feed-forward blocks of DeepSeek-V3 and its relatives: a few dense ones, and then experts that are
+// DeepSeek-V3 and its relatives have a few dense feed-forward blocks, and then experts that are
 // routed by sigmoid scores, beside a shared expert.
 struct SigmoidMoeConfig {
   int dense_layers = 0;
   int sparse_step = 1;  // of the later layers, those whose number it divides have experts
-  int dense_width = 0;
-  int shared_width = 0;  // 0 if there is no shared expert
-  bool biased = false;   // experts are ranked with an `e_score_correction_bias`
+  MlpConfig dense;
+  MlpConfig shared;     // its width is 0 if there is no shared expert
+  bool biased = false;  // experts are ranked with an `e_score_correction_bias`
   ExpertsConfig experts;
 };
 
-// In DeepSeek's spelling or Pangu's. Experts can be in groups only if they are ranked with a bias.
+// Reads DeepSeek's spelling or Pangu's. Experts can be in groups only if they are ranked with a bias.
 SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased);
 
-Value sigmoid_moe(Decoder& d, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x);
+Value sigmoid_moe(ModelBuilder& m, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x);
 
 }  // namespace moesaic

@@ -8,17 +8,17 @@ namespace moesaic::models {
 Model deepseek_v3(const Config& config, const WeightScope& w) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe = read_sigmoid_moe_config(config, /*biased=*/true);
-  Decoder d(config, w, mla.rotary_heads());
+  ModelBuilder m(config, w);
 
   const auto block = [&](int i, Value x) {
     const WeightScope layer = w / "model.layers" / i;
-    x = d.ops.add(x, latent_attention(d, layer / "self_attn", mla, d.norm(layer / "input_layernorm", x)));
-    return d.ops.add(x, sigmoid_moe(d, layer / "mlp", moe, i, d.norm(layer / "post_attention_layernorm", x)));
+    x = m.ops.add(x, latent_attention(m, layer / "self_attn", mla, m.norm(layer / "input_layernorm", x)));
+    return m.ops.add(x, sigmoid_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
   };
 
-  Value x = d.embed(w / "model.embed_tokens");
-  for (int i = 0; i < d.layer_count; ++i) x = block(i, x);
-  return finish_with_draft(d, config, w, d.norm(w / "model.norm", x), block);
+  Value x = m.embed(w / "model.embed_tokens");
+  for (int i = 0; i < m.layer_count; ++i) x = block(i, x);
+  return finish_with_draft(m, config, w, m.norm(w / "model.norm", x), block);
 }
 
 }  // namespace moesaic::models

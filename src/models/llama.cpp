@@ -1,23 +1,22 @@
 #include "layers/attention.h"
 #include "layers/feed_forward.h"
+#include "layers/lm_head.h"
 #include "models/families.h"
 
 namespace moesaic::models {
 
 Model llama(const Config& config, const WeightScope& w) {
-  Decoder d(config, w);
-  const AttentionConfig attention_config{.bias = config.flag("attention_bias", false)};
-  const int width = config.count("intermediate_size");
-  const bool mlp_bias = config.flag("mlp_bias", false);
+  const AttentionConfig gqa = read_attention_config(config);
+  const MlpConfig dense = read_mlp_config(config, config.flag("mlp_bias", false));
+  ModelBuilder m(config, w);
 
-  Value x = d.embed(w / "model.embed_tokens");
-  for (int i = 0; i < d.layer_count; ++i) {
+  Value x = m.embed(w / "model.embed_tokens");
+  for (int i = 0; i < m.layer_count; ++i) {
     const WeightScope layer = w / "model.layers" / i;
-    x = d.ops.add(x,
-                  attention(d, layer / "self_attn", attention_config, d.norm(layer / "input_layernorm", x)));
-    x = d.ops.add(x, mlp(d, layer / "mlp", width, d.norm(layer / "post_attention_layernorm", x), mlp_bias));
+    x = m.ops.add(x, attention(m, layer / "self_attn", gqa, m.norm(layer / "input_layernorm", x)));
+    x = m.ops.add(x, mlp(m, layer / "mlp", dense, m.norm(layer / "post_attention_layernorm", x)));
   }
-  return d.finish(w / "lm_head", d.norm(w / "model.norm", x));
+  return finish_with_lm_head(m, w / "lm_head", m.norm(w / "model.norm", x));
 }
 
 }  // namespace moesaic::models

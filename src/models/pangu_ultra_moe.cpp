@@ -10,22 +10,22 @@ Model pangu_ultra_moe(const Config& config, const WeightScope& w) {
   const SigmoidMoeConfig moe =
       read_sigmoid_moe_config(config, config.flag("router_enable_expert_bias", false));
   const bool sandwich = config.flag("sandwich_norm", false);
-  Decoder d(config, w, mla.rotary_heads());
+  ModelBuilder m(config, w);
 
   // In a sandwich, each branch has a norm after it as well as before it.
   const auto block = [&](int i, Value x) {
     const WeightScope layer = w / "model.layers" / i;
-    const auto after = [&](const char* norm, Value y) { return sandwich ? d.norm(layer / norm, y) : y; };
+    const auto after = [&](const char* norm, Value y) { return sandwich ? m.norm(layer / norm, y) : y; };
     const Value attended =
-        latent_attention(d, layer / "self_attn", mla, d.norm(layer / "input_layernorm", x));
-    x = d.ops.add(x, after("post_attention_layernorm", attended));
-    const Value normed = d.norm(layer / (sandwich ? "pre_mlp_layernorm" : "post_attention_layernorm"), x);
-    return d.ops.add(x, after("post_mlp_layernorm", sigmoid_moe(d, layer / "mlp", moe, i, normed)));
+        latent_attention(m, layer / "self_attn", mla, m.norm(layer / "input_layernorm", x));
+    x = m.ops.add(x, after("post_attention_layernorm", attended));
+    const Value normed = m.norm(layer / (sandwich ? "pre_mlp_layernorm" : "post_attention_layernorm"), x);
+    return m.ops.add(x, after("post_mlp_layernorm", sigmoid_moe(m, layer / "mlp", moe, i, normed)));
   };
 
-  Value x = d.embed(w / "model.embed_tokens");
-  for (int i = 0; i < d.layer_count; ++i) x = block(i, x);
-  return finish_with_draft(d, config, w, d.norm(w / "model.norm", x), block);
+  Value x = m.embed(w / "model.embed_tokens");
+  for (int i = 0; i < m.layer_count; ++i) x = block(i, x);
+  return finish_with_draft(m, config, w, m.norm(w / "model.norm", x), block);
 }
 
 }  // namespace moesaic::models

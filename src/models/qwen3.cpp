@@ -2,32 +2,33 @@
 
 #include "layers/attention.h"
 #include "layers/feed_forward.h"
+#include "layers/lm_head.h"
 #include "models/families.h"
 
 namespace moesaic::models {
 namespace {
 
-// `feed_forward(decoder, layer number, weights, x)` is all that differs between the dense and the MoE models.
+// The dense and the MoE models differ only in `feed_forward(m, layer number, weights, x)`.
 template <typename FeedForward>
 Model decoder(const Config& config, const WeightScope& w, FeedForward feed_forward) {
-  Decoder d(config, w);
-  const AttentionConfig attention_config{.bias = config.flag("attention_bias", false), .head_norms = true};
+  AttentionConfig gqa = read_attention_config(config);
+  gqa.head_norms = true;
+  ModelBuilder m(config, w);
 
-  Value x = d.embed(w / "model.embed_tokens");
-  for (int i = 0; i < d.layer_count; ++i) {
+  Value x = m.embed(w / "model.embed_tokens");
+  for (int i = 0; i < m.layer_count; ++i) {
     const WeightScope layer = w / "model.layers" / i;
-    x = d.ops.add(x,
-                  attention(d, layer / "self_attn", attention_config, d.norm(layer / "input_layernorm", x)));
-    x = d.ops.add(x, feed_forward(d, i, layer / "mlp", d.norm(layer / "post_attention_layernorm", x)));
+    x = m.ops.add(x, attention(m, layer / "self_attn", gqa, m.norm(layer / "input_layernorm", x)));
+    x = m.ops.add(x, feed_forward(m, i, layer / "mlp", m.norm(layer / "post_attention_layernorm", x)));
   }
-  return d.finish(w / "lm_head", d.norm(w / "model.norm", x));
+  return finish_with_lm_head(m, w / "lm_head", m.norm(w / "model.norm", x));
 }
 
 }  // namespace
 
 Model qwen3(const Config& config, const WeightScope& w) {
-  return decoder(config, w, [&](Decoder& d, int /*layer*/, const WeightScope& block, Value x) {
-    return mlp(d, block, config.count("intermediate_size"), x);
+  return decoder(config, w, [&](ModelBuilder& m, int /*layer*/, const WeightScope& block, Value x) {
+    return mlp(m, block, read_mlp_config(config), x);
   });
 }
 
@@ -37,11 +38,11 @@ Model qwen3_moe(const Config& config, const WeightScope& w) {
   const int sparse_step = config.count("decoder_sparse_step", 1);
   const std::vector<int> dense_layers = config.integers("mlp_only_layers");
 
-  return decoder(config, w, [&](Decoder& d, int layer, const WeightScope& block, Value x) {
+  return decoder(config, w, [&](ModelBuilder& m, int layer, const WeightScope& block, Value x) {
     if ((layer + 1) % sparse_step != 0 || std::ranges::count(dense_layers, layer) > 0) {
-      return mlp(d, block, config.count("intermediate_size"), x);
+      return mlp(m, block, read_mlp_config(config), x);
     }
-    return routed_experts(d, block / "gate", load_experts(d, block / "experts", experts), experts, x);
+    return routed_experts(m, block / "gate", load_experts(m, block / "experts", experts), experts, x);
   });
 }
 

@@ -14,7 +14,7 @@ namespace moesaic {
 // The matrices are not read yet.
 std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
                                const LoadOptions& options, const std::vector<Rank>& ranks);
-// The same for a lone rank.
+// This does the same for a lone rank.
 Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options);
 
 }  // namespace moesaic

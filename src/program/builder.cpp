@@ -93,6 +93,15 @@ Value ProgramBuilder::gather_rows(Value indices, Value input) {
   return output;
 }
 
+void ProgramBuilder::gather_rows_into(Value indices, Value input, Value output) {
+  const Buffer& target = program_[output];
+  check(is(indices, RowFormat::I32) && target.role == BufferRole::Shared &&
+            target.rows == program_[indices].rows && is(input, target.format) &&
+            program_[input].width == target.width,
+        "gather_rows_into", {indices, input, output});
+  record(op::GatherRows{indices, input, output});
+}
+
 Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
   const std::string name(definition_of(kind).name);
   check(is_float(input), name, {input});
@@ -198,11 +207,17 @@ Value ProgramBuilder::moe_sum(Value rows, const Routing& routing) {
   return output;
 }
 
-Value ProgramBuilder::rope_angles(Value positions, std::vector<float> frequencies, float factor) {
+Value ProgramBuilder::rope_angles(Value positions, const std::vector<float>& frequencies, float factor) {
   check(is(positions, RowFormat::I32) && !frequencies.empty(), "rope_angles", {positions});
+  for (const Op& op : program_.graphs.back()) {
+    const auto* known = std::get_if<op::RopeAngles>(&op);
+    if (known != nullptr && known->positions == positions && known->frequencies == frequencies &&
+        known->factor == factor)
+      return known->output;
+  }
   const Value output = scratch("rope_angles", program_[positions].rows, RowFormat::F32,
                                2 * static_cast<int>(frequencies.size()));
-  record(op::RopeAngles{positions, output, std::move(frequencies), factor});
+  record(op::RopeAngles{positions, output, frequencies, factor});
   return output;
 }
 

@@ -55,6 +55,9 @@ class ProgramBuilder {
 
   Value embed(Value tokens, Weight table);
   Value gather_rows(Value indices, Value input);
+  // Writes into a shared value that an earlier graph also writes, so that a later graph can take its input
+  // from either.
+  void gather_rows_into(Value indices, Value input, Value output);
   Value unary(UnaryKind kind, Value input, float parameter = 0);
   Value binary(BinaryKind kind, Value left, Value right);
   Value scale(Value input, float factor) { return unary(UnaryKind::Scale, input, factor); }
@@ -72,7 +75,8 @@ class ProgramBuilder {
   Routing route(Value logits, int top_k, op::RoutingRule rule);
   Value moe_sum(Value rows, const Routing& routing);
 
-  Value rope_angles(Value positions, std::vector<float> frequencies, float factor);
+  // A graph computes equal angles once, however many layers ask for them.
+  Value rope_angles(Value positions, const std::vector<float>& frequencies, float factor);
   Value rope(Value input, Value angles);
   // Returns the new cache that holds the two vectors of the spec's layout: keys and values, or latent vectors
   // and rotary keys.

@@ -11,7 +11,7 @@
 #include "engine/node.h"
 #include "engine/replica_client.h"
 #include "engine/startup/affinity.h"
-#include "layers/head_shares.h"
+#include "layers/tensor_parallel.h"
 #include "models/registry.h"
 #include "support/paths.h"
 #include "support/submission.h"

@@ -144,6 +144,7 @@ TEST(Builder, RefusalsNameTheOpAndItsOperands) {
   EXPECT_THAT([&] { s.norm(narrow); }, fails_with("rms_norm of width 8"));
   EXPECT_THAT([&] { s.linear(narrow); }, fails_with("matmul by w [8, 8]"));
   EXPECT_THAT([&] { s.gather_rows(s.x, s.x); }, fails_with("gather_rows cannot"));
+  EXPECT_THAT([&] { s.gather_rows_into(s.positions, s.x, narrow); }, fails_with("gather_rows_into cannot"));
   EXPECT_THAT([&] { s.embed(s.positions, s.weight()); }, fails_with("tensor w is quantized"));
   EXPECT_THAT([&] { s.route(narrow, 4, {.renormalize = true}); }, fails_with("route to 4 experts"));
   EXPECT_THAT([&] { s.grouped_matmul(s.x, {s.weight()}, routing); }, fails_with("grouped_matmul over 1"));
@@ -165,6 +166,16 @@ TEST(Builder, QuantizesAValueOnceForAllItsMatmuls) {
   s.linear(s.x);
   s.grouped(s.x, s.router(s.x));
   EXPECT_EQ(all<op::Quantize>(s.program()).size(), 1U);
+}
+
+TEST(Builder, ComputesEqualRotaryAnglesOnceInEachGraph) {
+  Sketch s;
+  const Value angles = s.rope_angles(s.positions, {1, 0.1F}, 1);
+  EXPECT_EQ(s.rope_angles(s.positions, {1, 0.1F}, 1), angles);
+  EXPECT_NE(s.rope_angles(s.positions, {1, 0.2F}, 1), angles);
+  EXPECT_NE(s.rope_angles(s.positions, {1, 0.1F}, 2), angles);
+  s.begin_graph();
+  EXPECT_NE(s.rope_angles(s.positions, {1, 0.1F}, 1), angles);
 }
 
 Program fused(const Sketch& sketch) {

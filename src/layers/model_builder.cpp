@@ -1,0 +1,60 @@
+#include "layers/model_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace moesaic {
+namespace {
+
+FloatType read_dtype(const Config& config, const LoadOptions& options) {
+  const bool is_f16 = config.text(config.spelling({"dtype", "torch_dtype"}), "") == "float16";
+  return options.dtype.value_or(is_f16 ? FloatType::F16 : FloatType::Bf16);
+}
+
+}  // namespace
+
+ModelBuilder::ModelBuilder(const Config& config, const WeightScope& w)
+    : tp(ops, w.rank()),
+      hidden_size(config.count("hidden_size")),
+      layer_count(config.count("num_hidden_layers")),
+      vocabulary_size(config.count("vocab_size")),
+      ties_embeddings(config.flag("tie_word_embeddings", false)),
+      dtype(read_dtype(config, w.options())),
+      norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))) {
+  const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
+  io.tokens = per_token("tokens");
+  // The engine widens the block table once it has settled the context length.
+  io.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
+                  ops.input("block table", RowDomain::Sequences, RowFormat::I32)};
+  io.backbone = ops.begin_graph();
+}
+
+Value ModelBuilder::embed(const WeightScope& table) {
+  embedding_ = (table / "weight").matrix({vocabulary_size, hidden_size}, MatrixRole::Embedding);
+  return ops.embed(io.tokens, embedding_);
+}
+
+Value ModelBuilder::norm(const WeightScope& w, int width, Value x) {
+  auto [weight, bias] = w.norm(width);
+  return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
+}
+
+Value ModelBuilder::linear(const WeightScope& w, int outputs, Value x, bool bias) {
+  return tp.matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
+}
+
+Value ModelBuilder::rotate(Value x, const Rope& rope) {
+  max_positions_ = std::max(max_positions_, rope.max_positions);
+  return ops.rope(x, ops.rope_angles(io.placement.positions, rope.frequencies, rope.factor));
+}
+
+Model ModelBuilder::finish() {
+  return {.program = std::move(ops).finish(),
+          .io = io,
+          .vocabulary_size = vocabulary_size,
+          .max_positions = max_positions_,
+          .experts = experts_,
+          .dtype = dtype};
+}
+
+}  // namespace moesaic

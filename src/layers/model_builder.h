@@ -1,0 +1,49 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "layers/model.h"
+#include "layers/rope.h"
+#include "layers/tensor_parallel.h"
+
+namespace moesaic {
+
+// The builder records one rank's shard of a decoder-only model. It has the settings that all families spell
+// alike, a step's inputs, and the smallest layers. It starts in the backbone's graph.
+class ModelBuilder {
+ public:
+  ModelBuilder(const Config& config, const WeightScope& w);
+  ModelBuilder(const ModelBuilder&) = delete;
+  ModelBuilder& operator=(const ModelBuilder&) = delete;
+
+  ProgramBuilder ops;
+  TensorParallel tp;
+  ModelIo io;
+  const int hidden_size;
+  const int layer_count;
+  const int vocabulary_size;
+  const bool ties_embeddings;  // the lm_head is the embedding, unless the checkpoint stores one
+  const FloatType dtype;       // of the KV cache, and of the experts' outputs
+
+  // Embeds the step's tokens. embedding() then returns the table.
+  Value embed(const WeightScope& table);
+  const Weight& embedding() const { return embedding_; }
+  // These apply an RMS norm to whole rows, or to each segment of `width` channels.
+  Value norm(const WeightScope& w, Value x) { return norm(w, ops[x].width, x); }
+  Value norm(const WeightScope& w, int width, Value x);
+  Value linear(const WeightScope& w, int outputs, Value x, bool bias = false);
+  // Rotates each head by its token's position. The model's context is the longest that one of its rotary
+  // embeddings allows.
+  Value rotate(Value x, const Rope& rope);
+
+  void note_experts(const ExpertShape& shape) { experts_ = shape; }
+  // Nothing may be recorded afterwards.
+  Model finish();
+
+ private:
+  const float norm_epsilon_;
+  Weight embedding_;
+  int max_positions_ = 0;
+  ExpertShape experts_;
+};
+
+}  // namespace moesaic
