@@ -42,8 +42,8 @@ Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& co
   const Value values = project("v_proj", {query_heads + kv_heads, kv_heads}, own.kv);
 
   const op::AttentionSpec spec = own.narrow(config.spec);
-  const Value cache = m.ops.cache_write(keys, values, m.io.placement, spec, m.dtype);
-  const Value attended = m.ops.attention(queries, cache, m.io.placement, spec);
+  const Value cache = m.ops.cache_write(keys, values, m.io.attention, spec, m.dtype);
+  const Value attended = m.ops.attention(queries, cache, m.io.attention, spec);
   return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(attended, config.spec, head_dim),
                   config.bias);
 }

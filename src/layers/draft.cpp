@@ -71,7 +71,7 @@ Model finish_with_draft(ModelBuilder& m, const Config& config, const WeightScope
   const Value results = draft_layer(m, w, m.layer_count, states, record_layer);
   const Value kept = m.ops.share(m.ops.gather_rows(m.io.output_rows, results));
 
-  draft.head = m.ops.begin_graph();
+  draft.lm_head = m.ops.begin_graph();
   const LmHead lm_head = draft_lm_head(m, w, m.layer_count, main_lm_head);
   draft.sampled = lm_head.sample(lm_head.logits(kept));
 

@@ -155,9 +155,9 @@ Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttent
   const Value latents = round_latents(m, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
 
   const op::AttentionSpec spec = own.narrow(config.spec);
-  const Value cache = m.ops.cache_write(latents, key.rotated, m.io.placement, spec, m.dtype);
+  const Value cache = m.ops.cache_write(latents, key.rotated, m.io.attention, spec, m.dtype);
   const Value absorbed = m.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
-  const Value attended = m.ops.attention(absorbed, cache, m.io.placement, spec, queries.rotated);
+  const Value attended = m.ops.attention(absorbed, cache, m.io.attention, spec, queries.rotated);
   const Value values = m.ops.head_matmul(attended, std::move(up.values));
   return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(values, config.spec, config.value_dim),
                   config.bias);

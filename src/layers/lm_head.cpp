@@ -25,7 +25,7 @@ LmHead record_lm_head(ModelBuilder& m, const WeightScope& w, Value hidden, float
   io.output_rows = m.ops.input("output rows", RowDomain::Outputs, RowFormat::I32);
   const Value outputs = m.ops.share(m.ops.gather_rows(io.output_rows, hidden));
 
-  io.head = m.ops.begin_graph();
+  io.lm_head = m.ops.begin_graph();
   io.lm_head_rows = m.ops.input("lm_head rows", RowDomain::LmHeadRows, RowFormat::I32);
   io.sampling = m.ops.sample_inputs(RowDomain::LmHeadRows, m.vocabulary_size);
   LmHead lm_head(m, load_lm_head(m, w / "weight"));

@@ -25,7 +25,7 @@ struct DraftIo {
 
   // This graph is like the main lm_head, with the same `lm_head_rows` and `sampling`, over the outputs that
   // `layer` kept.
-  GraphId head{};
+  GraphId lm_head{};
   Value sampled{};  // SampledToken
 };
 
@@ -34,12 +34,12 @@ struct ModelIo {
   // The backbone takes tokens to hidden states, and keeps those of `output_rows`.
   GraphId backbone{};
   Value tokens{};
-  AttentionMetadata placement{};
+  AttentionMetadata attention{};
   Value output_rows{};
 
   // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank
   // samples.
-  GraphId head{};
+  GraphId lm_head{};
   Value lm_head_rows{};
   SampleInputs sampling{};  // see op::Sample
   Value logits{};           // f32, of the whole vocabulary

@@ -24,7 +24,7 @@ ModelBuilder::ModelBuilder(const Config& config, const WeightScope& w)
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   io.tokens = per_token("tokens");
   // The engine widens the block table once it has settled the context length.
-  io.placement = {per_token("positions"), per_token("sequences"), per_token("slots"),
+  io.attention = {per_token("positions"), per_token("sequences"), per_token("slots"),
                   ops.input("block table", RowDomain::Sequences, RowFormat::I32)};
   io.backbone = ops.begin_graph();
 }
@@ -45,7 +45,7 @@ Value ModelBuilder::linear(const WeightScope& w, int outputs, Value x, bool bias
 
 Value ModelBuilder::rotate(Value x, const Rope& rope) {
   max_positions_ = std::max(max_positions_, rope.max_positions);
-  return ops.rope(x, ops.rope_angles(io.placement.positions, rope.frequencies, rope.factor));
+  return ops.rope(x, ops.rope_angles(io.attention.positions, rope.frequencies, rope.factor));
 }
 
 Model ModelBuilder::finish() {

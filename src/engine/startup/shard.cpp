@@ -39,7 +39,7 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
 
 void Shard::make_room(const Sizes& sizes) {
   plan.capacity[RowDomain::KvBlocks] = sizes.limits.kv_blocks;
-  plan.buffers[static_cast<std::size_t>(model.io.placement.block_table)].width =
+  plan.buffers[static_cast<std::size_t>(model.io.attention.block_table)].width =
       kv_blocks_for(sizes.max_model_len);
   place_buffers(plan);
 }

@@ -23,11 +23,11 @@ void fill_column(BufferView rows, const Items& items, Field field) {
 
 void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
   fill_column(executable.view(io.tokens), batch.tokens, &Batch::Token::id);
-  fill_column(executable.view(io.placement.positions), batch.tokens, &Batch::Token::position);
-  fill_column(executable.view(io.placement.sequences), batch.tokens, &Batch::Token::sequence);
-  fill_column(executable.view(io.placement.slots), batch.tokens, &Batch::Token::slot);
+  fill_column(executable.view(io.attention.positions), batch.tokens, &Batch::Token::position);
+  fill_column(executable.view(io.attention.sequences), batch.tokens, &Batch::Token::sequence);
+  fill_column(executable.view(io.attention.slots), batch.tokens, &Batch::Token::slot);
   fill_column(executable.view(io.output_rows), batch.outputs, &Batch::Output::row);
-  const BufferView block_tables = executable.view(io.placement.block_table);
+  const BufferView block_tables = executable.view(io.attention.block_table);
   for (std::size_t sequence = 0; sequence < batch.block_tables.size(); ++sequence)
     std::ranges::copy(batch.block_tables[sequence], block_tables.row<KvBlockId>(sequence));
 }
@@ -218,7 +218,7 @@ void ModelRunner::launch_lm_head_chunk(const Batch& batch, std::size_t first) {
     const BufferView lm_head_rows = rank.executable->view(io.lm_head_rows);
     for (std::size_t row = 0; row < rows; ++row)
       *lm_head_rows.row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
-    rank.last_launch = rank.executable->launch(is_draft_pass_ ? io.draft->head : io.head, counts);
+    rank.last_launch = rank.executable->launch(is_draft_pass_ ? io.draft->lm_head : io.lm_head, counts);
   });
   pending_results_ = std::span(results_).subspan(first, rows);
 }

@@ -75,11 +75,11 @@ double BenchmarkTrial::timed_step() {
     std::ranges::copy(step_costs(whole_.program, {body, head}, rows, experts),
                       std::back_inserter(timed_.costs));
   };
-  add_costs(io.backbone, io.head, *batch, count_experts(load_before));
+  add_costs(io.backbone, io.lm_head, *batch, count_experts(load_before));
   // With no draft accepted, each pass of the draft layer has one token.
   for (int pass = 0; pass < drafts_; ++pass) {
     const DraftIo& draft = io.draft.value();
-    add_costs(draft.layer, draft.head, {.tokens = {batch->tokens.front()}, .outputs = {{.row = 0}}}, {});
+    add_costs(draft.layer, draft.lm_head, {.tokens = {batch->tokens.front()}, .outputs = {{.row = 0}}}, {});
   }
   return seconds;
 }

@@ -43,12 +43,12 @@ class Driver {
     skip_unread_rows(program, model_.io.backbone);
     skip_unread_rows(program, draft().layer);
     fuse_gated_matmuls(program);
-    program[model_.io.placement.block_table].width = kKvBlocks;
+    program[model_.io.attention.block_table].width = kKvBlocks;
     counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = kMaxTokens;
     counts_[RowDomain::Sequences] = 1;
     counts_[RowDomain::KvBlocks] = kKvBlocks;
     executable_ = backend_.bind(make_plan(std::move(program), counts_), WeightLayout::Tiled);
-    std::ranges::copy(range(kKvBlocks), executable_->view(model_.io.placement.block_table).row<int>(0));
+    std::ranges::copy(range(kKvBlocks), executable_->view(model_.io.attention.block_table).row<int>(0));
   }
 
   const DraftIo& draft() const { return model_.io.draft.value(); }
@@ -86,8 +86,8 @@ class Driver {
     const ModelIo& io = model_.io;
     Integers positions(count);
     std::iota(positions.begin(), positions.end(), first);
-    fill(io.placement.positions, positions);
-    fill(io.placement.slots, positions);
+    fill(io.attention.positions, positions);
+    fill(io.attention.slots, positions);
     const auto tokens = text.begin() + first + tokens_ahead;
     fill(io.tokens, Integers(tokens, tokens + count));
     fill(io.output_rows, kept);
