@@ -10,7 +10,7 @@
 // evaluates the definitions, and the shared suite and the self-test try every one of them.
 namespace moesaic {
 
-enum class UnaryKind : int { Scale };
+enum class UnaryKind : int { Scale, Sigmoid };
 enum class BinaryKind : int { Add, SwiGlu };
 
 struct UnaryDefinition {
@@ -29,6 +29,8 @@ struct BinaryDefinition {
 
 inline constexpr std::array kUnaryDefinitions{
     UnaryDefinition{UnaryKind::Scale, "scale", [](double x, double factor) { return x * factor; }},
+    UnaryDefinition{UnaryKind::Sigmoid, "sigmoid",
+                    [](double x, double /*unused*/) { return 1 / (1 + std::exp(-x)); }},
 };
 
 inline constexpr std::array kBinaryDefinitions{

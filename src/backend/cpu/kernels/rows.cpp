@@ -31,6 +31,7 @@ void unary(UnaryKind kind, const float* x, float parameter, int n, float* output
   };
   switch (kind) {
     case UnaryKind::Scale: return apply([=](Floats v) { return v * parameter; });
+    case UnaryKind::Sigmoid: return apply([](Floats v) { return 1.0F / (1.0F + exp(-v)); });
   }
 }
 

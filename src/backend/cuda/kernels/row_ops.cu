@@ -69,6 +69,7 @@ __device__ void run(const Unary& o, int row) {
   };
   switch (o.kind) {
     case UnaryKind::Scale: return apply([&](float x) { return x * o.parameter; });
+    case UnaryKind::Sigmoid: return apply([](float x) { return 1 / (1 + expf(-x)); });
   }
 }
 
