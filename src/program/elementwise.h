@@ -11,7 +11,7 @@
 namespace moesaic {
 
 enum class UnaryKind : int { Scale, Sigmoid };
-enum class BinaryKind : int { Add, SwiGlu };
+enum class BinaryKind : int { Add, Multiply, SwiGlu };
 
 struct UnaryDefinition {
   UnaryKind kind;
@@ -35,6 +35,7 @@ inline constexpr std::array kUnaryDefinitions{
 
 inline constexpr std::array kBinaryDefinitions{
     BinaryDefinition{BinaryKind::Add, "add", [](double x, double y) { return x + y; }},
+    BinaryDefinition{BinaryKind::Multiply, "multiply", [](double x, double y) { return x * y; }},
     BinaryDefinition{BinaryKind::SwiGlu, "swiglu",
                      [](double gate, double up) { return gate / (1 + std::exp(-gate)) * up; }, true},
 };

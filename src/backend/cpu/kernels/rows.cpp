@@ -43,6 +43,7 @@ void binary(BinaryKind kind, const float* x, const float* y, int n, float* outpu
   };
   switch (kind) {
     case BinaryKind::Add: return apply([](Floats a, Floats b) { return a + b; });
+    case BinaryKind::Multiply: return apply([](Floats a, Floats b) { return a * b; });
     case BinaryKind::SwiGlu: return apply([](Floats gate, Floats up) { return swiglu(gate, up); });
   }
 }

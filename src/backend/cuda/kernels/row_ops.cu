@@ -80,6 +80,7 @@ __device__ void run(const Binary& o, int row) {
   };
   switch (o.kind) {
     case BinaryKind::Add: return apply([](float x, float y) { return x + y; });
+    case BinaryKind::Multiply: return apply([](float x, float y) { return x * y; });
     case BinaryKind::SwiGlu: return apply([](float gate, float up) { return swiglu(gate, up); });
   }
 }
