@@ -8,20 +8,20 @@
 namespace moesaic::test {
 namespace {
 
-constexpr int kOutputs = 260;
-constexpr int kInputs = 1100;  // a chunk, two pieces and a part of one
+constexpr int kWeightRows = 260;
+constexpr int kWeightColumns = 1100;  // a chunk, two pieces and a part of one
 
 TEST_P(EveryBackend, Int8SumsOverManyRowsAreExactWhateverTheCodes) {
   // A scale of 1 makes the inputs the codes. Outputs whose weights are all the largest are the first to
   // overflow a 16-bit sum.
   const WeightInfo info{.format = {Encoding::Int8, ScaleType::F32},
-                        .rows = kOutputs,
-                        .columns = kInputs,
+                        .rows = kWeightRows,
+                        .columns = kWeightColumns,
                         .activations = {ActivationFormat::Type::Int8, ActivationFormat::Scaling::Static}};
   std::mt19937 random;
-  WeightBlock block{.scales = std::vector<float>(kOutputs, 1)};
-  for (int i = 0; i < kOutputs * kInputs; ++i)
-    block.elements.push_back(static_cast<std::byte>(i / kInputs % 3 == 0 ? 127 : random()));
+  WeightBlock block{.scales = std::vector<float>(kWeightRows, 1)};
+  for (int i = 0; i < kWeightRows * kWeightColumns; ++i)
+    block.elements.push_back(static_cast<std::byte>(i / kWeightColumns % 3 == 0 ? 127 : random()));
   const Weight weight = make_weight(info, block);
 
   struct Codes {
@@ -31,14 +31,14 @@ TEST_P(EveryBackend, Int8SumsOverManyRowsAreExactWhateverTheCodes) {
   };
   for (const auto [tokens, deviation, late_deviation] :
        {Codes{9, 4, 14}, {10, 13, 22}, {11, 34, 34}, {12, 2, 200}, {9, 200, 200}}) {
-    std::vector<float> codes(static_cast<std::size_t>(tokens) * kInputs);
+    std::vector<float> codes(static_cast<std::size_t>(tokens) * kWeightColumns);
     for (std::size_t i = 0; i < codes.size(); ++i) {
       const bool outlier = random() % 200 == 0;
-      const float spread = outlier ? 500 : (i % kInputs < 512 ? deviation : late_deviation);
+      const float spread = outlier ? 500 : (i % kWeightColumns < 512 ? deviation : late_deviation);
       codes[i] = std::round(std::normal_distribution<float>(0, spread)(random));
     }
     Problem problem(tokens);
-    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kInputs, codes), weight);
+    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kWeightColumns, codes), weight);
     EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.row_by_row(GetParam(), y))) << deviation;
   }
 }
@@ -49,11 +49,12 @@ TEST_P(EveryBackend, IntegerGroupsOverManyRowsGiveTheBitsOfOneRow) {
         {.encoding = Encoding::Int4, .scales = ScaleType::F32, .zeros = ScaleType::I8, .group = 128},
         {.encoding = Encoding::Int8, .scales = ScaleType::F32, .group = 256}}) {
     Problem problem(13);
-    std::vector<float> x = problem.uniform(13 * kInputs);
+    std::vector<float> x = problem.uniform(13 * kWeightColumns);
     std::ranges::transform(x, x.begin(), [](float value) { return std::pow(value, 7.0F); });  // mostly small
     std::fill_n(x.begin(), 64, 1.0F);
-    const Weight weight = problem.weight({.format = format, .activations = kInt8PerToken}, kOutputs, kInputs);
-    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kInputs, x), weight);
+    const Weight weight =
+        problem.weight({.format = format, .activations = kInt8PerToken}, kWeightRows, kWeightColumns);
+    const Value y = problem.ops.matmul(problem.input(RowFormat::F32, kWeightColumns, x), weight);
     EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.row_by_row(GetParam(), y))) << format.group;
   }
 }
