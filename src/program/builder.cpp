@@ -30,7 +30,7 @@ void check_format(const WeightInfo& weight) {
     fail("tensor {} has over {} inputs", weight.name, kMaxInt8Columns);
 }
 
-// Only static scales and the order of inputs may differ.
+// The experts of a layer may differ only in their static scales and their order of inputs.
 void check_alike(const WeightInfo& expert, const WeightInfo& first) {
   const auto describe = [](const WeightInfo& weight) {
     return fmt::format("{} [{}, {}] on {} activations", weight.format.describe(), weight.rows, weight.columns,

@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// Whether none of the elements is NaN or infinite.
+// Returns whether none of the elements is NaN or infinite.
 bool all_finite(Encoding encoding, std::span<const std::byte> elements);
 
 }  // namespace moesaic

@@ -10,7 +10,7 @@ namespace {
 constexpr int kFloatBias = 127;
 constexpr int kFloatMantissaBits = 23;
 
-// Of a normal number; -127 for zero and subnormals.
+// Returns the exponent of a normal number, or -127 for zero and subnormals.
 int exponent_of(float value) {
   return (std::bit_cast<std::int32_t>(value) >> kFloatMantissaBits & 0xFF) - kFloatBias;
 }
@@ -19,7 +19,7 @@ float power_of_two(int exponent) {
   return std::bit_cast<float>((exponent + kFloatBias) << kFloatMantissaBits);
 }
 
-// That of the least normal value.
+// Returns the exponent of the least normal value.
 int least_exponent(const Minifloat& type) { return 2 - (1 << (type.exponent_bits - 1)); }
 
 int sign_bit(const Minifloat& type) { return 1 << (type.exponent_bits + type.mantissa_bits); }

@@ -7,7 +7,8 @@
 
 namespace moesaic {
 
-// How scales or zero points are held in memory. A reader picks the narrowest that holds its file's exactly.
+// The type says how scales or zero points are held in memory. A reader picks the narrowest that holds its
+// file's exactly.
 enum class ScaleType { None, F32, Bf16, F16, E8M0, I8 };
 
 std::size_t size_of(ScaleType type);

@@ -70,7 +70,7 @@ class Problem {
     ops_.begin_graph();
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
-    // One sequence, whose KV blocks are in order: a token's slot is its position.
+    // There is one sequence, whose KV blocks are in order, so a token's slot is its position.
     positions_ = ops_.input("positions", RowDomain::Tokens, RowFormat::I32);
     block_table_ = ops_.input("block table", RowDomain::Sequences, RowFormat::I32, kKvBlocks);
     const AttentionMetadata metadata{positions_, ops_.input("sequences", RowDomain::Tokens, RowFormat::I32),

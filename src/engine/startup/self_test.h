@@ -11,7 +11,7 @@ namespace moesaic {
 // that names the first whose result differs from the reference back end's. Takes a few milliseconds.
 void self_test(Backend& backend, const Program& program);
 
-// What `backend` computes on those problems, by which back ends that give different bits are told apart.
+// Returns what `backend` computes on those problems. It tells apart back ends that give different bits.
 std::vector<float> self_test_results(Backend& backend, const Program& program);
 
 }  // namespace moesaic

@@ -8,7 +8,8 @@
 namespace moesaic {
 namespace {
 
-// Whether the op fills a cache, shares a value with a row for each token, or picks rows by their numbers.
+// An op needs all rows if it fills a cache, writes a shared value with a row for each token, or picks rows by
+// their numbers.
 bool needs_all_rows(const Program& program, Op& op, RowDomain all_rows) {
   if (const auto* gather = std::get_if<op::GatherRows>(&op)) {
     // The numbers in a routing follow the rows that were routed, however few.

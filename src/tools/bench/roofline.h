@@ -10,7 +10,8 @@
 
 namespace moesaic {
 
-// What a matmul or attention cannot avoid: reading its weights or cache once, and its multiply-adds.
+// The cost is what a matmul or attention cannot avoid: reading its weights or cache once, and its
+// multiply-adds.
 struct OpCost {
   double weight_bytes = 0;
   double cache_bytes = 0;
@@ -19,12 +20,12 @@ struct OpCost {
   double float_macs = 0;
   std::string_view kind;
 
-  // The longer of the time for reading and the time for arithmetic.
+  // Returns the longer of the time for reading and the time for arithmetic.
   double least_seconds(const cpu::Peaks& peaks) const;
 };
 
-// For each op of the lists. `experts_used` counts the experts that had rows, for each grouping's buffer of
-// offsets. A batch of one token needs no counts, since its experts are all different.
+// Returns the cost of each op of the graphs. `experts_used` counts the experts that had rows, for each
+// grouping's buffer of offsets. A batch of one token needs no counts, since its experts are all different.
 std::vector<OpCost> step_costs(const Program& program, std::initializer_list<GraphId> graphs,
                                const Batch& batch, const std::map<BufferId, int>& experts_used);
 

@@ -96,7 +96,7 @@ class BoundAttention final : public BoundOp {
   std::vector<Relay> relays_;  // one for each unit that is split
 };
 
-// One thread's work on a unit.
+// A task is one thread's work on a unit.
 class BoundAttention::Task {
  public:
   Task(const BoundAttention& bound, const Unit& unit, std::byte* scratch)

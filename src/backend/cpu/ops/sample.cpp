@@ -42,7 +42,8 @@ struct Workspace {
   std::span<double> buckets, chunk_sums;  // sums of weights
 };
 
-// One row of logits. Nothing sorts the vocabulary: each filter only finds the worst token that it keeps.
+// A distribution is one row of logits. Nothing sorts the vocabulary: each filter only finds the worst token
+// that it keeps.
 class Distribution {
  public:
   Distribution(const KernelSet& kernels, const float* logits, int size, const Workspace& space)

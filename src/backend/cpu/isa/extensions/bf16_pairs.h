@@ -14,7 +14,7 @@ inline Ints in_pair_order(Floats first, Floats second) {
   return Ints(_mm512_permutex2var_epi16(__m512i(first), _mm512_loadu_si512(kPicks), __m512i(second)));
 }
 
-// Of a code without its sign.
+// Returns the bf16 bits of a code without its sign.
 constexpr std::uint16_t bf16_bits(int code, int exponent_bits, int mantissa_bits) {
   const int exponent = code >> mantissa_bits;
   const int mantissa = code % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);

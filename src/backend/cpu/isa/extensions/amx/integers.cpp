@@ -32,7 +32,7 @@ struct Int4Tiles : IntegerTiles<4> {
   }
 };
 
-// With fewer, VNNI is as fast or faster.
+// With fewer rows than this, VNNI is as fast or faster.
 constexpr int kLeastInt8Rows = 5;
 constexpr int kLeastInt4Rows = 9;
 

@@ -67,7 +67,7 @@ class TileWalk {
   // In steps. A tile cannot load what has only just been stored.
   static constexpr int kUnpackedAhead = 2;
 
-  // How far the weights have been unpacked.
+  // This records how far the weights have been unpacked.
   struct Unpacking {
     const std::byte* weights;
     std::byte* to;

@@ -15,7 +15,7 @@ inline constexpr int kPanelRows = 2 * kTileRows;
 inline constexpr std::size_t kColumnStepBytes = kTileRows * kPairBytes;  // of one part
 inline constexpr int kBf16StepInputs = kVectorBytes / 2;
 inline constexpr int kF32Parts = 3;
-// What stays in the first-level cache while the other operand streams past.
+// This much of one operand stays in the first-level cache while the other operand streams past.
 inline constexpr std::size_t kMaxKeptBytes = std::size_t{32} << 10;
 
 // g++ 12 does not know that the intrinsics that load tiles and their shapes read this memory, and would drop
