@@ -1,7 +1,7 @@
 """The prefix cache saves work, and changes nothing else."""
 
 import pytest
-from key_blocks import KEY_BLOCK, KV_BLOCK_SIZE, blocks, text_of_length
+from key_tiles import KEY_TILE, KV_BLOCK_SIZE, text_of_length, tiles
 from moesaic_server import CHECKPOINTS, Server, expected
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
@@ -31,14 +31,14 @@ def warm(request):
 
 
 @pytest.mark.parametrize(
-    ("cached", "blocks_read"),
-    [(3 * KV_BLOCK_SIZE, 1), (2 * KEY_BLOCK, 3), (3 * KEY_BLOCK - KV_BLOCK_SIZE, 4)],
-    ids=["one block", "whole blocks", "within a block"],
+    ("cached", "tiles_read"),
+    [(3 * KV_BLOCK_SIZE, 1), (2 * KEY_TILE, 3), (3 * KEY_TILE - KV_BLOCK_SIZE, 4)],
+    ids=["one tile", "whole tiles", "within a tile"],
 )
-def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, blocks_read):
+def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, tiles_read):
     prompt = text_of_length(MODEL.name, cached + 1)
     first = cold(prompt)
-    assert blocks(len(prompt + first["token_ids"])) == blocks_read
+    assert tiles(len(prompt + first["token_ids"])) == tiles_read
     assert ask(warm, prompt) == (first, 0)
     assert ask(warm, prompt) == (first, cached)
     longer = prompt + first["token_ids"] + TEXTS[1][1:9]

@@ -3,14 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from key_blocks import KEY_BLOCK, KV_BLOCK_SIZE, blocks, text_of_length
+from key_tiles import KEY_TILE, KV_BLOCK_SIZE, text_of_length, tiles
 from moesaic_server import CHECKPOINTS, Server
 
 PAGE_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
 
 # Prompts end on either side of a page's end and of a block's, and two replies run into a new block.
-LENGTHS = [1, 15, 16, 17, KEY_BLOCK - 10, KEY_BLOCK, 2 * KEY_BLOCK + 1, 3 * KEY_BLOCK - 10]
-CONTEXT = 3 * KEY_BLOCK + KV_BLOCK_SIZE
+LENGTHS = [1, 15, 16, 17, KEY_TILE - 10, KEY_TILE, 2 * KEY_TILE + 1, 3 * KEY_TILE - 10]
+CONTEXT = 3 * KEY_TILE + KV_BLOCK_SIZE
 REQUESTS = [
     {
         "prompt": text_of_length("qwen3-moe-bf16", length, index),
@@ -42,7 +42,7 @@ def alone(checkpoint):
     with Server(checkpoint, "--threads", 1, "--no-enable-prefix-caching") as server:
         replies = [server.complete(**request) for request in REQUESTS]
     longest = replies[-1]["usage"]
-    assert (blocks(longest["prompt_tokens"]), blocks(longest["total_tokens"])) == (3, 4)
+    assert (tiles(longest["prompt_tokens"]), tiles(longest["total_tokens"])) == (3, 4)
     return [reply["choices"] for reply in replies]
 
 
@@ -79,7 +79,7 @@ def test_from_a_warm_prefix_cache(checkpoint, alone):
         together(server)
         replies = [server.complete(**request) for request in REQUESTS]
     assert [reply["choices"] for reply in replies] == alone
-    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 3 * KEY_BLOCK - KV_BLOCK_SIZE
+    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 3 * KEY_TILE - KV_BLOCK_SIZE
 
 
 def test_in_a_crowd(checkpoint, alone):
@@ -95,9 +95,9 @@ def test_in_a_crowd(checkpoint, alone):
     "flags", ["--max-num-batched-tokens 32", "", "--max-num-batched-tokens 100 --no-enable-prefix-caching"]
 )
 def test_after_preemption(checkpoint, alone, flags):
-    """The cache admits two copies of the request of three blocks, and lacks one page for their replies."""
-    long = LENGTHS.index(2 * KEY_BLOCK + 1)
-    pages = 2 * (2 * KEY_BLOCK // KV_BLOCK_SIZE + 1) + 1
+    """The cache admits two copies of the request of three key tiles, and lacks one page for their replies."""
+    long = LENGTHS.index(2 * KEY_TILE + 1)
+    pages = 2 * (2 * KEY_TILE // KV_BLOCK_SIZE + 1) + 1
     sizes = ["--max-model-len", CONTEXT, "--kv-cache-memory-bytes", pages * PAGE_BYTES[checkpoint.name]]
     with Server(checkpoint, *sizes, "--threads", 1, "--max-num-seqs", 32, *flags.split()) as server:
         assert server.call("/load")["total_pages"] == pages

@@ -5,12 +5,12 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from key_blocks import KEY_BLOCK, KV_BLOCK_SIZE, blocks, text_of_length
+from key_tiles import KEY_TILE, KV_BLOCK_SIZE, text_of_length, tiles
 from moesaic_server import CHECKPOINTS, Server, expected, run
 
 MODEL = CHECKPOINTS / "pangu-w8a8"
 TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
-CONTEXT = 3 * KEY_BLOCK + KV_BLOCK_SIZE
+CONTEXT = 3 * KEY_TILE + KV_BLOCK_SIZE
 FLAGS = ["--threads", 1, "--max-model-len", CONTEXT]
 PAGE_BYTES = KV_BLOCK_SIZE * 640  # of a W8A8 or float Pangu with its draft layer
 SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // KV_BLOCK_SIZE + 2) * PAGE_BYTES]
@@ -45,7 +45,7 @@ REQUESTS += [
 ]
 # These run into the second, third and fourth block of keys, so that drafts are verified across its start.
 CROSSING = [
-    {"prompt": text_of_length(MODEL.name, count * KEY_BLOCK - 6, count), "max_tokens": 20, "ignore_eos": True}
+    {"prompt": text_of_length(MODEL.name, count * KEY_TILE - 6, count), "max_tokens": 20, "ignore_eos": True}
     | {"logprobs": 3, "return_token_ids": True}
     | sampling
     for count in (1, 2, 3)
@@ -74,7 +74,7 @@ def plain():
     with Server(MODEL, *FLAGS, "--max-num-seqs", 1, "--no-enable-prefix-caching") as server:
         replies = together(server, REQUESTS)
     usages = [usage for _, usage in replies[-len(CROSSING) :]]
-    spans = {(blocks(usage["prompt_tokens"]), blocks(usage["total_tokens"])) for usage in usages}
+    spans = {(tiles(usage["prompt_tokens"]), tiles(usage["total_tokens"])) for usage in usages}
     assert spans == {(1, 2), (2, 3), (3, 4)}
     return replies
 

@@ -1,4 +1,4 @@
-"""Attention folds its keys in blocks, so a test of a reply's bits must reach past several of them."""
+"""Attention folds its keys in tiles, so a test of a reply's bits must reach past several of them."""
 
 import re
 from itertools import chain, cycle, islice
@@ -11,12 +11,12 @@ def kernel_constant(file: str, name: str) -> int:
     return int(value)
 
 
-KEY_BLOCK = kernel_constant("cpu/kernels/attention_block.h", "kKeyTileSize")
+KEY_TILE = kernel_constant("cpu/kernels/attention_tile.h", "kKeyTileSize")
 KV_BLOCK_SIZE = 16
 
 
-def blocks(tokens: int) -> int:
-    return -(-tokens // KEY_BLOCK)
+def tiles(tokens: int) -> int:
+    return -(-tokens // KEY_TILE)
 
 
 def text_of_length(checkpoint: str, length: int, first: int = 0) -> list[int]:
