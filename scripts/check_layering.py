@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+DEVICE_TRAITS = "backend/device.h"
 # A folder includes only from itself and the rows above its own.
 ROWS = (
     ("core",),
     ("quant",),
     ("program",),
     ("comm",),
+    (DEVICE_TRAITS,),
     ("backend/reference", "backend/cpu", "backend/cuda"),
     ("checkpoint",),
     ("layers",),
@@ -47,7 +49,7 @@ def objection(layer: str, header: PurePosixPath, quoted: bool) -> str | None:
         return "name the project's headers by their path from src/, and others in <>"
     if target is None or target == layer:
         return None
-    if target.startswith("backend/") and layer != BACK_END_USER:
+    if target.startswith("backend/") and target != DEVICE_TRAITS and layer != BACK_END_USER:
         return f"only {BACK_END_USER} may include a back end"
     if ROW_OF[target] >= ROW_OF[layer]:
         return f"{layer} may not include {target}, which is not above it in the layering"

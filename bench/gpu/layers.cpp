@@ -12,7 +12,6 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "program/builder.h"
-#include "program/passes/passes.h"
 #include "program/weights/random_weight.h"
 
 namespace moesaic {
@@ -58,9 +57,7 @@ class Stack {
   }
 
   void bind(Backend& backend, const RowCounts& capacity, bool fuse = true) {
-    Program program = std::move(ops).finish();
-    if (fuse) fuse_gated_matmuls(program);
-    executable = backend.bind(make_plan(std::move(program), capacity), WeightLayout::Tiled);
+    executable = backend.compile(std::move(ops).finish(), capacity, {.fuse = fuse}).load();
   }
 
   // On fresh tokens, as the host sees it, for each layer.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <deque>
 #include <mutex>
 #include <span>
@@ -8,34 +9,30 @@
 #include <vector>
 
 #include "comm/network.h"
+#include "core/arithmetic.h"
 #include "core/threads/barrier.h"
 #include "program/buffer.h"
 #include "program/parallel_layout.h"
 
 namespace moesaic::comm {
 
-// Where the ranks of one node meet. They are threads of one process, so they read each other's buffers where
-// they lie.
+// The barriers and shared state of one node's ranks. They are threads of one process, so they read each
+// other's buffers where they lie.
 class Communicator {
  public:
-  // The ranks that an exchange involves.
+  // The ranks that take part in a collective: one alone, its tensor-parallel group, or all.
   enum class Group { Self, Replica, All };
 
-  // What a rank offers to the others in an exchange.
-  struct alignas(kCacheLine) Offer {
-    BufferView rows;
-  };
-
-  // What has come from a rank of another node: those of its rows and bytes that this node's ranks take.
-  struct Delivery {
-    std::vector<IndexRange> rows;
-    std::vector<int> rows_before;  // for each of those stretches, how many the earlier ones have
-    IndexRange bytes;
+  // The rows and bytes of one rank's buffer that the ranks of another node need, packed for the network.
+  struct PackedRows {
+    std::vector<IndexRange> rows;  // ascending ranges of the source buffer's rows
+    std::vector<int> first_rows;   // the packed row at which each range starts, and then their total
+    IndexRange bytes;              // of each row
     BufferView data;
   };
 
-  // What a rank tells all others at start-up: see device_courier.cpp.
-  using Notice = std::array<std::byte, 512>;
+  // What a rank tells all others while the device links connect: see device_exchange.cpp.
+  using BootstrapData = std::array<std::byte, 512>;
 
   // `spin` is as for a Barrier. The network is needed only if there are other nodes.
   Communicator(ParallelLayout layout, int node, Network* network, bool spin);
@@ -45,35 +42,39 @@ class Communicator {
   IndexRange local_ranks() const { return local_ranks_; }
   Network* network() const { return network_; }
 
-  // These wait for this node's ranks in the circle, and for one thread of each of its replicas. After
-  // disband() they throw an Error with its reason.
-  void meet(int rank, Group group);
-  void meet_replicas() { pass(replicas_); }
-  // For when a rank will not come again. The first reason stays.
+  // Waits for those ranks of the group that are on this node. After abort(), both barriers throw an Error.
+  void barrier(int rank, Group group);
+  // Waits for one thread of each of this node's replicas.
+  void replica_barrier() { wait_at(replicas_); }
+  // Ends every wait, now and later, since a rank will not come again. The first reason stays.
   void abort(const std::string& reason);
-  // For a rank that waits somewhere else.
+  // Lets a rank that waits somewhere else notice an abort.
   void throw_if_aborted() const;
 
-  // Written before a meeting, and read after it.
-  Offer& offer(int rank) { return offers_[rank - local_ranks_.first]; }
-  std::span<Delivery> deliveries() { return deliveries_; }     // one for each rank
-  RowCounts& counts(int replica) { return counts_[replica]; }  // of the pass that all are in
-  std::span<Notice> notices() { return notices_; }             // one for each rank
+  // Each of these is written before a barrier, and read after it.
+  BufferView& send_buffer(int rank) { return send_buffers_[rank - local_ranks_.first].view; }
+  std::span<PackedRows> received_rows() { return received_rows_; }       // by source rank
+  RowCounts& counts(int replica) { return counts_[replica]; }            // of the pass that all are in
+  std::span<BootstrapData> bootstrap_data() { return bootstrap_data_; }  // by rank
 
  private:
-  void pass(Barrier& barrier);
+  struct alignas(kCacheLine) SendBuffer {
+    BufferView view;
+  };
+
+  void wait_at(Barrier& barrier);
 
   const ParallelLayout layout_;
   const int node_;
   const IndexRange local_ranks_;
   Network* const network_;
-  Barrier everyone_;
+  Barrier all_ranks_;
   Barrier replicas_;
   std::deque<Barrier> tp_groups_;  // one for each local replica
-  std::vector<Offer> offers_;
-  std::vector<Delivery> deliveries_;
+  std::vector<SendBuffer> send_buffers_;
+  std::vector<PackedRows> received_rows_;
   std::vector<RowCounts> counts_;
-  std::vector<Notice> notices_;
+  std::vector<BootstrapData> bootstrap_data_;
   std::once_flag aborted_;
   std::string reason_;
 };

@@ -4,41 +4,42 @@
 #include <cstring>
 #include <map>
 
-#include "comm/all_gather.h"
+#include "comm/node_all_gather.h"
 #include "core/log.h"
 
 namespace moesaic::comm {
 namespace {
 
-struct Introduction {
+struct LinkInfo {
   DeviceLink::DeviceId device;
-  DeviceLink::Ticket ticket;       // only from rank 0
+  DeviceLink::UniqueId id;         // only from rank 0
   std::array<char, 256> obstacle;  // padded with zeros
 };
-static_assert(sizeof(Introduction) <= sizeof(Communicator::Notice));
+static_assert(sizeof(LinkInfo) <= sizeof(Communicator::BootstrapData));
 
-// Returns those of all ranks.
-std::vector<Introduction> introduce(Communicator& communicator, int rank, DeviceLink& link) {
-  Introduction own{.device = link.device()};
+// Returns what every rank of the deployment says of its link.
+std::vector<LinkInfo> gather_link_info(Communicator& communicator, int rank, DeviceLink& link) {
+  LinkInfo own{.device = link.device()};
   link.obstacle().copy(own.obstacle.data(), own.obstacle.size());
-  if (rank == 0 && own.obstacle.front() == '\0') own.ticket = link.issue_ticket();
-  std::memcpy(communicator.notices()[rank].data(), &own, sizeof own);
-  communicator.meet(rank, Communicator::Group::All);
+  if (rank == 0 && own.obstacle.front() == '\0') own.id = link.make_unique_id();
+  std::memcpy(communicator.bootstrap_data()[rank].data(), &own, sizeof own);
+  communicator.barrier(rank, Communicator::Group::All);
   if (rank == communicator.local_ranks().first)
-    NodeAllGather<Communicator::Notice>(communicator, &ParallelLayout::ranks_of_node)(communicator.notices());
-  communicator.meet(rank, Communicator::Group::All);
+    NodeAllGather<Communicator::BootstrapData>(communicator,
+                                               &ParallelLayout::ranks_of_node)(communicator.bootstrap_data());
+  communicator.barrier(rank, Communicator::Group::All);
 
-  std::vector<Introduction> all;
-  for (const Communicator::Notice& notice : communicator.notices())
-    std::memcpy(&all.emplace_back(), notice.data(), sizeof own);
+  std::vector<LinkInfo> all;
+  for (const Communicator::BootstrapData& data : communicator.bootstrap_data())
+    std::memcpy(&all.emplace_back(), data.data(), sizeof own);
   return all;
 }
 
-std::string first_obstacle(const std::vector<Introduction>& all) {
-  std::map<DeviceLink::DeviceId, int> tenants;
+std::string first_obstacle(const std::vector<LinkInfo>& all) {
+  std::map<DeviceLink::DeviceId, int> users;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
-    if (const auto [tenant, alone] = tenants.emplace(all[rank].device, rank); !alone)
-      return fmt::format("ranks {} and {} share a GPU (see CUDA_VISIBLE_DEVICES)", tenant->second, rank);
+    if (const auto [user, alone] = users.emplace(all[rank].device, rank); !alone)
+      return fmt::format("ranks {} and {} share a GPU (see CUDA_VISIBLE_DEVICES)", user->second, rank);
   }
   for (int rank = 0; rank < std::ssize(all); ++rank) {
     const auto& text = all[rank].obstacle;
@@ -53,28 +54,28 @@ std::string first_obstacle(const std::vector<Introduction>& all) {
 std::unique_ptr<DeviceExchange> DeviceExchange::create(Communicator& communicator, int rank,
                                                        std::unique_ptr<DeviceLink> link,
                                                        std::size_t staging_bytes) {
-  const std::vector<Introduction> all = introduce(communicator, rank, *link);
+  const std::vector<LinkInfo> all = gather_link_info(communicator, rank, *link);
   const bool reports = rank == communicator.local_ranks().first;
   if (const std::string obstacle = first_obstacle(all); !obstacle.empty()) {
     if (reports) log::warning("Collectives pass through the host's memory, which is slow: {}", obstacle);
     return nullptr;
   }
-  link->connect({all.front().ticket, communicator.layout().ranks(), rank, staging_bytes,
+  link->connect({all.front().id, communicator.layout().ranks(), rank, staging_bytes,
                  [&communicator] { communicator.throw_if_aborted(); }});
   if (reports) log::info("{} carries the collectives between {} GPUs", link->name(), all.size());
   return std::make_unique<DeviceExchange>(communicator.layout(), rank, std::move(link));
 }
 
-void DeviceExchange::carry(const Transfer& transfer, BufferView from, BufferView to) {
-  const IndexRange partners = transfer.partners(layout_, rank_);
-  for (int index = 0; index < partners.count; ++index) {
-    going_[index].runs.clear();
-    coming_[index].runs.clear();
-    transfer.describe(rank_, partners.first + index, going_[index]);
-    transfer.describe(partners.first + index, rank_, coming_[index]);
+void DeviceExchange::run(const Transfer& transfer, BufferView from, BufferView to) {
+  const IndexRange peers = transfer.ranks(layout_, rank_);
+  for (int index = 0; index < peers.count; ++index) {
+    sends_[index].runs.clear();
+    receives_[index].runs.clear();
+    transfer.describe(rank_, peers.first + index, sends_[index]);
+    transfer.describe(peers.first + index, rank_, receives_[index]);
   }
-  link_->exchange(partners.first, std::span(going_).first(partners.count),
-                  std::span(coming_).first(partners.count), from, to);
+  link_->exchange(peers.first, std::span(sends_).first(peers.count), std::span(receives_).first(peers.count),
+                  from, to);
 }
 
 }  // namespace moesaic::comm

@@ -8,11 +8,11 @@
 
 namespace moesaic::comm {
 
-// Carries out one rank's part of transfers, in the devices' memory.
+// Runs one rank's part of transfers in device memory, over a DeviceLink.
 class DeviceExchange {
  public:
-  // Every rank of the deployment calls this at once, and all come to the same end: null, unless every link
-  // can be used and has a device to itself. Each node logs which it is.
+  // Every rank of the deployment calls this at once, and all get the same outcome: null, unless every link
+  // can be used and has a device to itself. Each node logs the outcome.
   static std::unique_ptr<DeviceExchange> create(Communicator& communicator, int rank,
                                                 std::unique_ptr<DeviceLink> link, std::size_t staging_bytes);
 
@@ -20,17 +20,17 @@ class DeviceExchange {
       : layout_(layout),
         rank_(rank),
         link_(std::move(connected)),
-        going_(layout.ranks()),
-        coming_(layout.ranks()) {}
+        sends_(layout.ranks()),
+        receives_(layout.ranks()) {}
 
-  // On return `to` is filled, and nobody is reading `from` any more.
-  void carry(const Transfer& transfer, BufferView from, BufferView to);
+  // On return `to` is filled, and no rank is reading `from` any more.
+  void run(const Transfer& transfer, BufferView from, BufferView to);
 
  private:
   const ParallelLayout& layout_;
   const int rank_;
   const std::unique_ptr<DeviceLink> link_;
-  std::vector<SendList> going_, coming_;  // kept from one transfer to the next, for their memory
+  std::vector<SendList> sends_, receives_;  // are kept, so that a step does not allocate
 };
 
 }  // namespace moesaic::comm

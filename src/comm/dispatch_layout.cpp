@@ -32,10 +32,10 @@ void DispatchLayout::count() {
   }
   std::partial_sum(first_pairs_.begin(), first_pairs_.end(), first_pairs_.begin());
 
-  const int home = rank_.layout.replica_of(rank_.number);
-  first_home_pairs_.assign(1, 0);
+  const int own_replica = rank_.layout.replica_of(rank_.number);
+  first_local_pairs_.assign(1, 0);
   for (int expert = 0; expert < experts_; ++expert)
-    first_home_pairs_.push_back(first_home_pairs_.back() + pairs_of(expert, home).count);
+    first_local_pairs_.push_back(first_local_pairs_.back() + pairs_of(expert, own_replica).count);
 
   const IndexRange own = held();
   received_before_.assign(1, 0);

@@ -16,7 +16,7 @@ class DispatchLayout {
 
   const Rank& rank() const { return rank_; }
 
-  // In this order: begin, add each replica's number of tokens, fill choices(), and count.
+  // The caller must begin(), add each replica's number of tokens, fill choices(), and count(), in that order.
   void begin(int experts, int top_k);
   void add_replica(int tokens) { first_tokens_.push_back(first_tokens_.back() + tokens); }
   BufferView choices();  // a row of top_k i32 for each token
@@ -27,11 +27,12 @@ class DispatchLayout {
     return {first_tokens_[replica], first_tokens_[replica + 1] - first_tokens_[replica]};
   }
   bool chose_any(int token, IndexRange experts) const;
-  // A replica's pairs with an expert, among all pairs; and where they start among this rank's replica's own.
+  // Where a replica's pairs with an expert lie among the pairs of all replicas.
   IndexRange pairs_of(int expert, int replica) const;
-  int first_home_pair(int expert) const { return first_home_pairs_[expert]; }
+  // Where an expert's pairs start among the pairs of this rank's own replica.
+  int first_local_pair(int expert) const { return first_local_pairs_[expert]; }
 
-  // The tokens that this rank's experts read are its guests, and are numbered in order.
+  // This rank receives the tokens that its experts read, and numbers them in order.
   int received_tokens() const { return received_before_.back(); }
   int received_before(int token) const { return received_before_[token]; }
   int received_pairs() const;
@@ -50,7 +51,7 @@ class DispatchLayout {
   std::vector<int> first_tokens_;
   std::vector<std::int32_t> choices_;
   std::vector<int> first_pairs_;  // for each expert and, within it, each replica
-  std::vector<int> first_home_pairs_;
+  std::vector<int> first_local_pairs_;
   std::vector<int> received_before_;
   std::vector<int> next_rows_;
 };

@@ -4,9 +4,9 @@
 
 namespace moesaic::comm {
 
-DpSync::DpSync(Communicator& communicator, std::function<void(std::uint64_t)> call)
+DpSync::DpSync(Communicator& communicator, std::function<void(std::uint64_t)> call_round)
     : communicator_(communicator),
-      call_(std::move(call)),
+      call_round_(std::move(call_round)),
       local_(communicator.layout().replicas_of_node(communicator.node())),
       proposals_(communicator.layout().replicas()),
       progress_(local_.count),
@@ -14,20 +14,20 @@ DpSync::DpSync(Communicator& communicator, std::function<void(std::uint64_t)> ca
 
 std::optional<GraphId> DpSync::coordinate(int replica, std::optional<GraphId> wanted,
                                           const RowCounts& counts) {
-  Progress& standing = progress_[replica - local_.first];
-  if (!expects(replica)) call_(standing.rounds + 1);
+  Progress& progress = progress_[replica - local_.first];
+  if (!expects(replica)) call_round_(progress.rounds + 1);
   proposals_[replica] = {wanted ? static_cast<std::int32_t>(*wanted) : -1, counts};
-  communicator_.meet_replicas();
+  communicator_.replica_barrier();
   if (replica == local_.first) collect_proposals();
-  communicator_.meet_replicas();
-  ++standing.rounds;
-  standing.busy = chosen_ >= 0;
-  return standing.busy ? std::optional(static_cast<GraphId>(chosen_)) : std::nullopt;
+  communicator_.replica_barrier();
+  ++progress.rounds;
+  progress.busy = chosen_ >= 0;
+  return progress.busy ? std::optional(static_cast<GraphId>(chosen_)) : std::nullopt;
 }
 
 bool DpSync::expects(int replica) const {
-  const Progress& standing = progress_[replica - local_.first];
-  return standing.busy || called_ > standing.rounds;
+  const Progress& progress = progress_[replica - local_.first];
+  return progress.busy || called_ > progress.rounds;
 }
 
 void DpSync::note_round(std::uint64_t round) {

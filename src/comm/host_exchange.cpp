@@ -2,60 +2,64 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
 #include <numeric>
+#include <span>
 
 namespace moesaic::comm {
 namespace {
 
-BufferView from(BufferView view, int row, int byte) { return {view.row(row) + byte, view.stride}; }
+// One thread copies this much in about the time that it takes to call the others.
+constexpr int kCopyTaskBytes = 32 << 10;
 
-// Lays the deliveries one after another, and makes room for them.
-template <typename Deliveries>
-void place(Deliveries deliveries, const std::vector<std::size_t>& node_bytes,
+BufferView subview(BufferView view, int row, int byte) { return {view.row(row) + byte, view.stride}; }
+
+// Grows the memory if need be, and lays the packed rows in it one after another.
+void place(std::span<Communicator::PackedRows> all, const std::vector<std::size_t>& node_bytes,
            std::vector<std::byte>& memory) {
   memory.resize(std::max(memory.size(), std::reduce(node_bytes.begin(), node_bytes.end())));
   std::byte* next = memory.data();
-  for (Communicator::Delivery& delivery : deliveries) {
-    delivery.data.data = next;
-    next += delivery.rows_before.back() * delivery.data.stride;
+  for (Communicator::PackedRows& packed : all) {
+    packed.data.data = next;
+    next += packed.first_rows.back() * packed.data.stride;
   }
 }
 
 }  // namespace
 
-void HostExchange::carry(const Transfer& transfer, const Communicator::Offer& offer, BufferView to) {
+void HostExchange::run(const Transfer& transfer, BufferView from, BufferView to) {
   const Communicator::Group group = transfer.group();
   const ParallelLayout& layout = communicator_.layout();
-  communicator_.offer(rank_) = offer;
-  communicator_.meet(rank_, group);
+  communicator_.send_buffer(rank_) = from;
+  communicator_.barrier(rank_, group);
   if (group == Communicator::Group::All && layout.nodes() > 1) {
     if (rank_ == communicator_.local_ranks().first) exchange_with_other_nodes(transfer);
-    communicator_.meet(rank_, group);
+    communicator_.barrier(rank_, group);
   }
 
-  const IndexRange sources = transfer.partners(layout, rank_);
+  const IndexRange sources = transfer.ranks(layout, rank_);
   for (int source = sources.first; source < sources.end(); ++source) {
     send_list_.runs.clear();
     transfer.describe(source, rank_, send_list_);
-    take_from(source, to);
+    receive_from(source, to);
   }
-  copies_.run();
-  communicator_.meet(rank_, group);
+  run_copies();
+  communicator_.barrier(rank_, group);
 }
 
-void HostExchange::take_from(int source, BufferView to) {
+void HostExchange::receive_from(int source, BufferView to) {
   const IndexRange bytes = send_list_.from_bytes;
   for (const SendList::Run& run : send_list_.runs) {
-    const BufferView target = from(to, run.to_row, send_list_.to_byte);
+    BufferView from;
     if (communicator_.local_ranks().holds(source)) {
-      copies_.add(from(communicator_.offer(source).rows, run.from_row, bytes.first), target, run.rows,
-                  bytes.count);
-      continue;
+      from = subview(communicator_.send_buffer(source), run.from_row, bytes.first);
+    } else {
+      const PackedRows& packed = communicator_.received_rows()[source];
+      const auto range = std::ranges::upper_bound(packed.rows, run.from_row, {}, &IndexRange::first) - 1;
+      const int row = packed.first_rows[range - packed.rows.begin()] + run.from_row - range->first;
+      from = subview(packed.data, row, bytes.first - packed.bytes.first);
     }
-    const Communicator::Delivery& delivery = communicator_.deliveries()[source];
-    const auto stretch = std::ranges::upper_bound(delivery.rows, run.from_row, {}, &IndexRange::first) - 1;
-    const int row = delivery.rows_before[stretch - delivery.rows.begin()] + run.from_row - stretch->first;
-    copies_.add(from(delivery.data, row, bytes.first - delivery.bytes.first), target, run.rows, bytes.count);
+    add_copy({from, subview(to, run.to_row, send_list_.to_byte), run.rows, bytes.count});
   }
 }
 
@@ -67,60 +71,85 @@ void HostExchange::exchange_with_other_nodes(const Transfer& transfer) {
   outgoing_.resize(static_cast<std::size_t>(layout.nodes()) * local.count);
   for (int index = 0; index < std::ssize(outgoing_); ++index) {
     const int node = index / local.count;
-    sent_bytes_[node] += gather_needs(transfer, local.first + index % local.count, node, outgoing_[index]);
+    sent_bytes_[node] +=
+        find_needed_rows(transfer, local.first + index % local.count, node, outgoing_[index]);
   }
   for (int source = 0; source < layout.ranks(); ++source) {
     received_bytes_[layout.node_of(source)] +=
-        gather_needs(transfer, source, communicator_.node(), communicator_.deliveries()[source]);
+        find_needed_rows(transfer, source, communicator_.node(), communicator_.received_rows()[source]);
   }
-  place(std::span(outgoing_), sent_bytes_, sent_);
-  place(communicator_.deliveries(), received_bytes_, received_);
+  place(outgoing_, sent_bytes_, sent_);
+  place(communicator_.received_rows(), received_bytes_, received_);
 
   for (int index = 0; index < std::ssize(outgoing_); ++index)
     pack(local.first + index % local.count, outgoing_[index]);
-  copies_.run();
+  run_copies();
   communicator_.network()->all_to_all(sent_.data(), sent_bytes_, received_.data(), received_bytes_);
 }
 
-std::size_t HostExchange::gather_needs(const Transfer& transfer, int source, int node,
-                                       Communicator::Delivery& needs) {
+std::size_t HostExchange::find_needed_rows(const Transfer& transfer, int source, int node,
+                                           PackedRows& needed) {
   const IndexRange targets = communicator_.layout().node_of(source) == node
                                  ? IndexRange{}
                                  : communicator_.layout().ranks_of_node(node);
   int first_byte = INT_MAX;
   int end_byte = 0;
-  stretches_.clear();
+  row_ranges_.clear();
   for (int target = targets.first; target < targets.end(); ++target) {
     send_list_.runs.clear();
     transfer.describe(source, target, send_list_);
     for (const SendList::Run& run : send_list_.runs) {
-      stretches_.push_back({run.from_row, run.rows});
+      row_ranges_.push_back({run.from_row, run.rows});
       first_byte = std::min(first_byte, send_list_.from_bytes.first);
       end_byte = std::max(end_byte, send_list_.from_bytes.end());
     }
   }
 
-  std::ranges::sort(stretches_, {}, &IndexRange::first);
-  needs.rows.clear();
-  for (const IndexRange stretch : stretches_) {
-    if (needs.rows.empty() || stretch.first > needs.rows.back().end()) needs.rows.push_back(stretch);
-    IndexRange& last = needs.rows.back();
-    last.count = std::max(last.count, stretch.end() - last.first);
+  std::ranges::sort(row_ranges_, {}, &IndexRange::first);
+  needed.rows.clear();
+  for (const IndexRange range : row_ranges_) {
+    if (needed.rows.empty() || range.first > needed.rows.back().end()) needed.rows.push_back(range);
+    IndexRange& last = needed.rows.back();
+    last.count = std::max(last.count, range.end() - last.first);
   }
-  needs.rows_before.assign(1, 0);
-  for (const IndexRange stretch : needs.rows)
-    needs.rows_before.push_back(needs.rows_before.back() + stretch.count);
-  needs.bytes = stretches_.empty() ? IndexRange{} : IndexRange{first_byte, end_byte - first_byte};
-  needs.data.stride = needs.bytes.count;
-  return needs.rows_before.back() * needs.data.stride;
+  needed.first_rows.assign(1, 0);
+  for (const IndexRange range : needed.rows)
+    needed.first_rows.push_back(needed.first_rows.back() + range.count);
+  needed.bytes = row_ranges_.empty() ? IndexRange{} : IndexRange{first_byte, end_byte - first_byte};
+  needed.data.stride = needed.bytes.count;
+  return needed.first_rows.back() * needed.data.stride;
 }
 
-void HostExchange::pack(int source, const Communicator::Delivery& needs) {
-  const Communicator::Offer& offer = communicator_.offer(source);
-  for (std::size_t index = 0; index < needs.rows.size(); ++index) {
-    copies_.add(from(offer.rows, needs.rows[index].first, needs.bytes.first),
-                from(needs.data, needs.rows_before[index], 0), needs.rows[index].count, needs.bytes.count);
+void HostExchange::pack(int source, const PackedRows& needed) {
+  for (std::size_t index = 0; index < needed.rows.size(); ++index) {
+    add_copy({subview(communicator_.send_buffer(source), needed.rows[index].first, needed.bytes.first),
+              subview(needed.data, needed.first_rows[index], 0), needed.rows[index].count,
+              needed.bytes.count});
   }
+}
+
+// Cuts the copy into tasks for the threads.
+void HostExchange::add_copy(const Copy& copy) {
+  const int task_rows = std::max(1, kCopyTaskBytes / copy.bytes);
+  for (int row = 0; row < copy.rows; row += task_rows) {
+    copies_.push_back({subview(copy.from, row, 0), subview(copy.to, row, 0),
+                       std::min(task_rows, copy.rows - row), copy.bytes});
+  }
+  copy_bytes_ += static_cast<std::size_t>(copy.rows) * copy.bytes;
+}
+
+void HostExchange::run_copies() {
+  const auto run_copy = [this](std::size_t index, int /*thread*/) {
+    const Copy& copy = copies_[index];
+    for (int row = 0; row < copy.rows; ++row) std::memcpy(copy.to.row(row), copy.from.row(row), copy.bytes);
+  };
+  if (threads_ != nullptr && copy_bytes_ > 2 * std::size_t{kCopyTaskBytes}) {
+    threads_->for_each(copies_.size(), run_copy);
+  } else {
+    for (std::size_t index = 0; index < copies_.size(); ++index) run_copy(index, 0);
+  }
+  copies_.clear();
+  copy_bytes_ = 0;
 }
 
 }  // namespace moesaic::comm

@@ -5,13 +5,13 @@
 namespace moesaic::comm {
 namespace {
 
-class Tally {
+class TrafficCounter {
  public:
-  Tally(const Program& program, const Rank& rank)
+  TrafficCounter(const Program& program, const Rank& rank)
       : program_(program),
         layout_(rank.layout),
         tp_group_(rank.tp_group()),
-        home_(layout_.node_of(rank.number)) {}
+        node_(layout_.node_of(rank.number)) {}
 
   void operator()(const auto& /*not a collective*/) {}
 
@@ -31,11 +31,11 @@ class Tally {
     top_k_ = program_[op.experts].width;
     for (int node = 0; node < layout_.nodes(); ++node) {
       const IndexRange ranks = layout_.ranks_of_node(node);
-      if (node != home_)
-        traffic.between_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit(ranks);
-      for (int rank = ranks.first; node == home_ && rank < ranks.end(); ++rank) {
+      if (node != node_)
+        traffic.between_nodes += bytes(op.experts) + bytes(op.input) * chance_of_dispatch(ranks);
+      for (int rank = ranks.first; node == node_ && rank < ranks.end(); ++rank) {
         if (!tp_group_.holds(rank))
-          traffic.within_nodes += bytes(op.experts) + bytes(op.input) * chance_of_visit({rank, 1});
+          traffic.within_nodes += bytes(op.experts) + bytes(op.input) * chance_of_dispatch({rank, 1});
       }
     }
   }
@@ -44,11 +44,12 @@ class Tally {
     const auto element = static_cast<double>(size_of(float_type_of(program_[op.output].format).value()));
     for (int rank = 0; rank < layout_.ranks(); ++rank) {
       const double pairs = static_cast<double>(top_k_) * layout_.experts_of(rank, experts_).count / experts_;
-      const IndexRange offered = layout_.expert_outputs_of(rank, op.width);
+      const IndexRange held_columns = layout_.expert_outputs_of(rank, op.width);
       const IndexRange own = tp_group_.holds(rank) ? layout_.outputs_of(rank, op.width) : IndexRange{};
-      const int kept = std::max(0, std::min(offered.end(), own.end()) - std::max(offered.first, own.first));
-      (layout_.node_of(rank) == home_ ? traffic.within_nodes : traffic.between_nodes) +=
-          pairs * (offered.count - kept) * element;
+      const int kept =
+          std::max(0, std::min(held_columns.end(), own.end()) - std::max(held_columns.first, own.first));
+      (layout_.node_of(rank) == node_ ? traffic.within_nodes : traffic.between_nodes) +=
+          pairs * (held_columns.count - kept) * element;
     }
   }
 
@@ -57,8 +58,8 @@ class Tally {
  private:
   double bytes(BufferId buffer) const { return static_cast<double>(program_[buffer].row_bytes()); }
 
-  // That at least one of a token's experts is with these ranks.
-  double chance_of_visit(IndexRange ranks) const {
+  // The probability that at least one of a token's experts is with these ranks.
+  double chance_of_dispatch(IndexRange ranks) const {
     const int held =
         layout_.experts_of(ranks.end() - 1, experts_).end() - layout_.experts_of(ranks.first, experts_).first;
     double missed = 1;
@@ -70,8 +71,8 @@ class Tally {
   const Program& program_;
   const ParallelLayout& layout_;
   const IndexRange tp_group_;
-  const int home_;
-  // Of the last MoeDispatch.
+  const int node_;
+  // These are taken from the last MoeDispatch.
   int experts_ = 0;
   int top_k_ = 0;
 };
@@ -79,9 +80,9 @@ class Tally {
 }  // namespace
 
 Traffic expected_traffic(const Program& program, GraphId graph, const Rank& rank) {
-  Tally tally(program, rank);
-  for (const Op& op : program.graphs[static_cast<std::size_t>(graph)]) std::visit(tally, op);
-  return tally.traffic;
+  TrafficCounter counter(program, rank);
+  for (const Op& op : program.graphs[static_cast<std::size_t>(graph)]) std::visit(counter, op);
+  return counter.traffic;
 }
 
 }  // namespace moesaic::comm

@@ -11,8 +11,8 @@ struct Traffic {
   double within_nodes = 0;   // from the buffers of the node's other ranks
 };
 
-// What one token of the rank's replica causes in a replay of the list, on average if experts are chosen
-// evenly.
+// The mean traffic that one token of the rank's replica causes in a launch of the graph, if experts are
+// chosen evenly.
 Traffic expected_traffic(const Program& program, GraphId graph, const Rank& rank);
 
 }  // namespace moesaic::comm

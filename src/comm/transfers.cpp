@@ -10,9 +10,9 @@ Communicator::Group AllGatherTransfer::group() const {
 }
 
 void AllGatherTransfer::describe(int source, int /*target*/, SendList& send_list) const {
-  const int place = source - (group() == Communicator::Group::Replica ? rank_.tp_group().first : 0);
+  const int index = source - (group() == Communicator::Group::Replica ? rank_.tp_group().first : 0);
   const IndexRange bytes =
-      IndexRange{op_.starts[place], op_.starts[place + 1] - op_.starts[place]}.times(sizeof(float));
+      IndexRange{op_.starts[index], op_.starts[index + 1] - op_.starts[index]}.times(element_bytes_);
   send_list.from_bytes = {0, bytes.count};
   send_list.to_byte = bytes.first;
   send_list.add({0, 0, rows_});
@@ -30,7 +30,7 @@ void DispatchTransfer::describe(int source, int target, SendList& send_list) con
   const IndexRange tokens = dispatch_.tokens_of(replica);
   send_list.from_bytes = {0, row_bytes_};
   send_list.to_byte = 0;
-  if (to_ == To::Everyone) return send_list.add({0, tokens.first, tokens.count});
+  if (to_ == To::AllRanks) return send_list.add({0, tokens.first, tokens.count});
 
   const IndexRange experts = layout.experts_of(target, dispatch_.experts());
   for (int token = tokens.first; token < tokens.end(); ++token) {
@@ -41,19 +41,19 @@ void DispatchTransfer::describe(int source, int target, SendList& send_list) con
 
 void CombineTransfer::describe(int source, int target, SendList& send_list) const {
   const ParallelLayout& layout = dispatch_.rank().layout;
-  const IndexRange offered = layout.expert_outputs_of(source, width_);
+  const IndexRange held = layout.expert_outputs_of(source, width_);
   const IndexRange wanted = layout.outputs_of(target, width_);
-  const int first = std::max(offered.first, wanted.first);
-  const int count = std::min(offered.end(), wanted.end()) - first;
+  const int first = std::max(held.first, wanted.first);
+  const int count = std::min(held.end(), wanted.end()) - first;
   if (count <= 0) return;
-  send_list.from_bytes = IndexRange{first - offered.first, count}.times(element_bytes_);
+  send_list.from_bytes = IndexRange{first - held.first, count}.times(element_bytes_);
   send_list.to_byte = (first - wanted.first) * element_bytes_;
 
   const IndexRange experts = layout.experts_of(source, dispatch_.experts());
   for (int expert = experts.first; expert < experts.end(); ++expert) {
     const IndexRange pairs = dispatch_.pairs_of(expert, layout.replica_of(target));
     send_list.add({pairs.first - dispatch_.pairs_of(experts.first, 0).first,
-                   dispatch_.first_home_pair(expert), pairs.count});
+                   dispatch_.first_local_pair(expert), pairs.count});
   }
 }
 

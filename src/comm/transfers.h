@@ -4,13 +4,13 @@
 #include "comm/transfer.h"
 #include "program/ops.h"
 
-// The transfers that make up the collectives in program/ops.h. They refer to what they were made from.
+// The transfers that make up the collectives in program/ops.h. Each keeps references to its arguments.
 namespace moesaic::comm {
 
 class AllGatherTransfer final : public Transfer {
  public:
-  AllGatherTransfer(const Rank& rank, const op::AllGather& op, int rows)
-      : rank_(rank), op_(op), rows_(rows) {}
+  AllGatherTransfer(const Rank& rank, const op::AllGather& op, int rows, int element_bytes)
+      : rank_(rank), op_(op), rows_(rows), element_bytes_(element_bytes) {}
 
   Communicator::Group group() const override;
   void describe(int source, int target, SendList& send_list) const override;
@@ -19,13 +19,14 @@ class AllGatherTransfer final : public Transfer {
   const Rank& rank_;
   const op::AllGather& op_;
   int rows_;
+  int element_bytes_;
 };
 
-// Rows that every rank of a replica has, one for each of its tokens, go to other ranks. A rank takes its own
-// replica's from itself, and another's from that one's first rank.
+// Sends a row for each token to other ranks. Every rank of a replica has that replica's rows, so a rank takes
+// its own replica's from itself, and another replica's from that one's first rank.
 class DispatchTransfer final : public Transfer {
  public:
-  enum class To { Everyone, TheirExperts };
+  enum class To { AllRanks, TheirExperts };
 
   DispatchTransfer(const DispatchLayout& dispatch, To to, int row_bytes)
       : dispatch_(dispatch), to_(to), row_bytes_(row_bytes) {}
@@ -39,6 +40,7 @@ class DispatchTransfer final : public Transfer {
   int row_bytes_;
 };
 
+// Returns the experts' results to the ranks of each token's replica, each of which takes its own columns.
 class CombineTransfer final : public Transfer {
  public:
   CombineTransfer(const DispatchLayout& dispatch, int width, int element_bytes)

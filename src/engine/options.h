@@ -47,8 +47,6 @@ struct SpeculationOptions {
   int lookup_max = 5;
 };
 
-enum class Device { Cpu, Cuda };
-
 // Each field is the command-line flag of the same name. An unset one is chosen at start-up.
 struct EngineOptions {
   // "w8a8" quantizes float linear layers while loading; "ascend" insists on a ModelSlim checkpoint.
@@ -77,7 +75,7 @@ struct EngineOptions {
   std::string kv_cache_dtype = "auto";
 
   ParallelOptions parallel;
-  Device device = Device::Cpu;
+  std::string device = "cpu";  // a name from the registry in engine/startup/devices.h
   bool cpu_moe = false;
   std::optional<int> threads;
   std::string isa = "auto";

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "program/plan.h"
+#include "program/program.h"
 
+// What every back end offers: compile a program, load it, launch its graphs, and wait for them.
 namespace moesaic {
 
-struct Profile;
+class Profiler;
+class ThreadPool;
 
 // The end of a launch. It must not outlive its executable, and only one thread at a time may use the two.
 class Event {
@@ -37,30 +40,35 @@ class Event {
   const Source* source_ = nullptr;
 };
 
-// A plan whose ops are bound to kernels and whose weights are loaded. It must not outlive its back end.
+// Reaches the operands of an op::GraphBreak where they lie in a device's own memory.
+class DeviceAccess {
+ public:
+  // These enqueue a copy of a buffer's first rows, in order with the launches. The host must leave its rows
+  // alone until the next synchronize().
+  virtual void download(BufferId buffer, int rows, BufferView to) = 0;
+  virtual void upload(BufferId buffer, int rows, BufferView from) = 0;
+  // Waits for all launches and copies so far.
+  virtual void synchronize() = 0;
+  // The device's address of the buffer, to be used between synchronize() and the next launch.
+  virtual BufferView device_view(BufferId buffer) const = 0;
+
+ protected:
+  ~DeviceAccess() = default;
+};
+
+// A compiled program whose weights are loaded. It must not outlive its back end.
 class Executable {
  public:
   virtual ~Executable() = default;
 
-  // A shared buffer, in host memory. The host may write one that no op writes, and what it wrote stays. The
-  // view of any other shows what the last replay left, and must be asked for again after the next.
+  // Returns a shared buffer in host memory, once no unfinished launch needs it. The host may write a buffer
+  // that no op writes, and what it wrote stays. A view must be asked for again after each launch.
   virtual BufferView view(BufferId buffer) = 0;
-  // Computes the first `counts` rows of each domain, which must be within the plan's capacity.
+  // Starts the graph on the first `counts` rows of each domain, which must be within the capacity. Launches
+  // run in order. A back end that computes on the host's threads returns a complete event.
   virtual Event launch(GraphId graph, const RowCounts& counts) = 0;
-
-  // These move the first rows of any buffer but a cache to and from the host, at the buffer's own stride.
-  virtual void copy_out(BufferId buffer, int rows, BufferView to);
-  virtual void copy_in(BufferId buffer, int rows, BufferView from);
-  // If so, view() serves for any buffer but a cache, and the host may write to it between replays.
-  virtual bool in_host_memory() const { return false; }
-  // For a back end that has DeviceMemory: where those rows lie in it, to be read or written there before the
-  // next replay. Any other throws an Error.
-  virtual BufferView read_on_device(BufferId buffer, int rows);
-  virtual BufferView write_on_device(BufferId buffer, int rows);
-  // Shares the indices below `count` among the threads that replay. The body must not throw.
-  virtual void share_out(std::size_t count, const std::function<void(std::size_t index)>& body);
-  // Until it is called again with null, replays add to the profile. A back end that cannot tell adds nothing.
-  virtual void record_into(Profile* /*profile*/) {}
+  // Null if the buffers are in host memory. Then view() also reaches the operands of a graph break.
+  virtual DeviceAccess* device() = 0;
 };
 
 enum class WeightLayout {
@@ -69,16 +77,32 @@ enum class WeightLayout {
 };
 
 enum class LaunchMode {
-  Replay,  // a list runs as a whole, as it was bound or captured
+  Replay,  // a graph runs as a whole, as it was bound or captured
   Eager,   // the host starts each op in turn
 };
 
-// The memory of a back end that does not compute in the host's.
+struct CompileOptions {
+  WeightLayout layout = WeightLayout::Tiled;
+  bool fuse = true;  // allows fused ops, if the back end has any
+};
+
+// The memory of a device that does not compute in the host's.
 struct DeviceMemory {
   std::size_t total_bytes = 0;
   std::size_t free_bytes = 0;
-  std::size_t weight_bytes = 0;   // what a plan's weights would take of it
-  std::size_t working_bytes = 0;  // and its buffers and the kernels' scratch
+  std::size_t weight_bytes = 0;   // that a program's weights would take
+  std::size_t working_bytes = 0;  // that its buffers and the kernels' scratch would take
+};
+
+// What a back end has made of a program, before it allocates a buffer or reads a weight.
+struct CompiledProgram {
+  Program program;  // as the back end's passes left it; buffers and graphs keep their ids
+  bool fused = false;
+  std::size_t buffer_bytes = 0;  // caches included
+  std::optional<DeviceMemory> device_memory;
+  // Allocates the buffers and reads the weights. It may be called once, and throws an Error for an op that
+  // the back end cannot run or a weight that it cannot read.
+  std::function<std::unique_ptr<Executable>()> load;
 };
 
 class Backend {
@@ -87,10 +111,14 @@ class Backend {
 
   // Such as "avx2".
   virtual std::string name() const = 0;
-  virtual bool runs_fused_ops() const = 0;
-  virtual std::optional<DeviceMemory> device_memory(const Plan& /*plan*/) const { return std::nullopt; }
-  // Throws an Error for an op that the back end cannot run, or a weight that it cannot read.
-  virtual std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) = 0;
+  // Runs the back end's own passes, for steps of up to `capacity` rows.
+  virtual CompiledProgram compile(Program program, const RowCounts& capacity,
+                                  const CompileOptions& options) = 0;
+
+  // The host threads that run its graphs, which are idle between launches. Null if it has none.
+  virtual ThreadPool* thread_pool() { return nullptr; }
+  // Null if the back end cannot time its ops.
+  virtual Profiler* profiler() { return nullptr; }
 };
 
 }  // namespace moesaic

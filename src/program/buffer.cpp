@@ -66,12 +66,7 @@ std::size_t Buffer::row_bytes() const {
   return width * (format == RowFormat::I32 || format == RowFormat::Float ? 4 : 1);
 }
 
-std::size_t Buffer::stride() const {
-  const std::size_t bytes = round_up(row_bytes(), kCacheLine);
-  // A kernel walks several rows side by side. A multiple of 2 KiB apart, they would compete for two sets of
-  // L1.
-  return role != BufferRole::Cache && bytes % 2048 == 0 ? bytes + kCacheLine : bytes;
-}
+std::size_t Buffer::stride() const { return round_up(row_bytes(), kCacheLine); }
 
 std::string Buffer::describe() const {
   return fmt::format("{} {}[{}{}, {}]", name, name_of(format), name_of(rows.domain),

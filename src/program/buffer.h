@@ -83,7 +83,8 @@ struct Buffer {
 
   Fp8Layout fp8_layout() const { return {width, group, e8m0_scales}; }
   std::size_t row_bytes() const;
-  // Rows are whole cache lines apart, so that threads writing neighbouring rows share none.
+  // Rows are whole cache lines apart, so that threads writing neighbouring rows share none. A back end may
+  // pad them further, so kernels take their strides from views.
   std::size_t stride() const;
   std::size_t bytes(const RowCounts& capacity) const { return rows.count(capacity) * stride(); }
   // Returns a text such as "q_proj f32[tokens, 4096]".

@@ -67,6 +67,14 @@ Signature describe(op::Sample& o) {
       {same_row(o.logits), same_row(o.requests), same_row(o.edits), same_row(o.masks), write(o.output)});
 }
 
+// The writes come first, since the host may read what it has just written.
+Signature describe(op::GraphBreak& o) {
+  Signature result;
+  for (BufferId& buffer : o.writes) result.operands.push_back(write(buffer));
+  for (BufferId& buffer : o.reads) result.operands.push_back(any_row(buffer));
+  return result;
+}
+
 Signature collective(std::vector<Operand> operands) {
   return {.operands = std::move(operands), .collective = true};
 }

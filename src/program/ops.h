@@ -210,8 +210,14 @@ struct Sample {
   BufferId logits, requests, edits, masks, output;
 };
 
+// Ends a graph that the next graph continues, where the partition pass has cut a program. The host reads
+// `reads` and writes `writes` before it launches the next, and scratch buffers keep their contents.
+struct GraphBreak {
+  std::vector<BufferId> reads, writes;
+};
+
 // The rest are collectives. They move bytes between ranks and never add. Every rank must come to them in the
-// same order, and no back end sees them: see comm/rank_executable.h.
+// same order, and no back end sees them: see passes/partition.h.
 
 // output = the inputs of a group's ranks, side by side.
 struct AllGather {
@@ -240,10 +246,11 @@ struct MoeCombine {
 
 namespace moesaic {
 
-using Op = std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm,
-                        op::Permute, op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul,
-                        op::RopeAngles, op::Rope, op::CacheWrite, op::Attention, op::Route, op::GroupByExpert,
-                        op::MoeSum, op::Sample, op::AllGather, op::MoeDispatch, op::MoeCombine>;
+using Op =
+    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm, op::Permute,
+                 op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul, op::RopeAngles, op::Rope,
+                 op::CacheWrite, op::Attention, op::Route, op::GroupByExpert, op::MoeSum, op::Sample,
+                 op::GraphBreak, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

@@ -4,24 +4,26 @@
 
 namespace moesaic {
 
-// A rank's part of some rows, columns, heads or experts. It may be empty.
+// A rank's shard of some rows, columns, heads or experts. It may be empty.
 struct IndexRange {
   int first = 0;
   int count = 0;
 
   int end() const { return first + count; }
-  // The same share, of parts of which each item has `parts`.
+  // Converts a range of items to the range of their parts, if each item has `parts` of them.
   IndexRange times(int parts) const { return {first * parts, count * parts}; }
   bool holds(int index) const { return index >= first && index < end(); }
   bool operator==(const IndexRange&) const = default;
 };
 
-// Part `part` of `total`, cut at multiples of `unit` into `parts` that are as even as they can be.
+// Splits `total` at multiples of `unit` into `parts` that are as even as they can be, and returns one.
 IndexRange split_evenly(int total, int parts, int part, int unit = 1);
-// Likewise for a matmul's outputs, so that no kernel's tile and no block of scales is cut.
+// Splits a matmul's outputs in the same way, so that no kernel's tile and no block of scales is cut.
 IndexRange split_outputs(int total, int parts, int part);
 
-// All the ranks of a deployment. They are numbered replica by replica, and the replicas node by node.
+// The tensor-, expert- and data-parallel layout of a deployment. A replica is one data-parallel (DP) rank,
+// and its ranks form a tensor-parallel (TP) group. Ranks are numbered replica by replica, and replicas node
+// by node. The routed experts always span all ranks.
 class ParallelLayout {
  public:
   struct Replica {
@@ -35,9 +37,9 @@ class ParallelLayout {
   int ranks() const { return static_cast<int>(replica_of_.size()); }
   int replicas() const { return static_cast<int>(replicas_.size()); }
   int nodes() const { return replicas_.back().node + 1; }
-  // Whether each rank holds some experts whole, and not a slice of each.
+  // With expert parallelism (EP), each rank holds some of the experts. Without, it holds a TP shard of each.
   bool expert_parallel() const { return expert_parallel_; }
-  // Whether tokens are sent to their experts. If not, each rank has all tokens and a slice of all experts.
+  // Whether an MoE layer needs dispatch and combine. If not, every rank already has every token.
   bool dispatches_tokens() const { return replicas() > 1 || (expert_parallel_ && ranks() > 1); }
 
   int replica_of(int rank) const { return replica_of_[rank]; }
@@ -46,10 +48,11 @@ class ParallelLayout {
   IndexRange replicas_of_node(int node) const;
   IndexRange ranks_of_node(int node) const;
 
-  // The experts of which a rank holds all or a slice, and its outputs of each of their matrices.
+  // The experts that a rank holds, entirely or in part.
   IndexRange experts_of(int rank, int experts) const;
+  // The rank's outputs of each matrix of those experts.
   IndexRange expert_outputs_of(int rank, int outputs) const;
-  // Its outputs of a matrix that each replica has a copy of.
+  // The rank's outputs of a matrix that is sharded over its TP group.
   IndexRange outputs_of(int rank, int outputs) const;
 
  private:
@@ -59,7 +62,7 @@ class ParallelLayout {
   std::vector<int> replica_of_;
 };
 
-// One rank, and where it stands.
+// One rank of a layout.
 struct Rank {
   ParallelLayout layout;
   int number = 0;

@@ -24,8 +24,8 @@ struct Kind {
 
 std::string_view kind_of(const Op& op) { return std::visit(Kind{}, op); }
 
-std::string_view kind_of(std::span<const Op> chain) {
-  for (const Op& op : chain) {
+std::string_view kind_of(std::span<const Op> ops) {
+  for (const Op& op : ops) {
     if (kind_of(op) != kRowOpsKind) return kind_of(op);
   }
   return kRowOpsKind;

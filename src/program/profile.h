@@ -9,13 +9,32 @@
 
 namespace moesaic {
 
-// Where the time of some replays went.
+// Where the time of some launches went. Times are means over the threads.
 struct Profile {
-  // By kind_of() an op, as the mean over the threads.
-  std::map<std::string_view, double> seconds;
-  // Likewise, waiting for other threads.
-  double waiting_seconds = 0;
+  std::map<std::string_view, double> seconds;  // by kind_of() an op
+  double waiting_seconds = 0;                  // for other threads
   std::int64_t barriers = 0;
+};
+
+// The best rates, per second, that a back end's kernels can reach on this machine.
+struct Peaks {
+  double read_bytes = 0;
+  double int8_macs = 0;  // exact multiply-adds, by the instructions that the kernels use
+  double float_macs = 0;
+  double mx_macs = 0;  // on MX activations, for which an instruction set may have something faster
+};
+
+// A back end's means of measuring itself, for `moesaic bench`.
+class Profiler {
+ public:
+  // Launches add to the profile until this is called again with null.
+  virtual void record_into(Profile* profile) = 0;
+  // Measures each peak on this many threads, and keeps it if it is higher. It takes about a second, and 1 GiB
+  // of memory meanwhile.
+  virtual void raise_peaks(Peaks& peaks, int threads) const = 0;
+
+ protected:
+  ~Profiler() = default;
 };
 
 inline constexpr std::string_view kAttentionKind = "attention";
@@ -23,7 +42,7 @@ inline constexpr std::string_view kRowOpsKind = "row ops";
 
 // Such as "expert gate and up". The text is static.
 std::string_view kind_of(const Op& op);
-// A chain is timed as a whole, under the first of its ops that has a kind of its own.
-std::string_view kind_of(std::span<const Op> chain);
+// Ops that are timed together count under the first that has a kind of its own.
+std::string_view kind_of(std::span<const Op> ops);
 
 }  // namespace moesaic

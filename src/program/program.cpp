@@ -1,6 +1,7 @@
 #include "program/program.h"
 
-#include "program/walk.h"
+#include <algorithm>
+#include <unordered_set>
 
 namespace moesaic {
 
@@ -10,11 +11,16 @@ BufferId Program::add(Buffer buffer) {
 }
 
 std::vector<Weight> Program::weights() const {
-  DistinctWeights distinct;
+  std::vector<Weight> distinct;
+  std::unordered_set<Weight> seen;
   for (const std::vector<Op>& graph : graphs) {
-    for (const Op& op : graph) distinct.add(op);
+    for (const Op& op : graph) {
+      for (Weight& weight : weights_of(op)) {
+        if (seen.insert(weight).second) distinct.push_back(std::move(weight));
+      }
+    }
   }
-  return distinct.in_order();
+  return distinct;
 }
 
 std::size_t Program::weight_bytes() const {
@@ -29,6 +35,18 @@ std::size_t Program::cache_bytes_per_kv_block() const {
     if (buffer.role == BufferRole::Cache) bytes += buffer.stride();
   }
   return bytes;
+}
+
+bool Program::is_expert_op(const Op& op) const {
+  return std::ranges::any_of(operands_of(op),
+                             [&](const auto& operand) { return (*this)[operand.first].rows.by_expert; });
+}
+
+std::vector<std::pair<BufferId, Access>> operands_of(Op op) {
+  std::vector<std::pair<BufferId, Access>> operands;
+  for (const Operand& operand : signature(op).operands)
+    operands.emplace_back(*operand.buffer, operand.access);
+  return operands;
 }
 
 }  // namespace moesaic

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "program/buffer.h"
@@ -10,8 +12,8 @@ namespace moesaic {
 
 enum class GraphId : int {};
 
-// Flat lists of ops over shared buffers: recorded once, and replayed for every step. Each buffer is written
-// by at most one op of a list.
+// Graphs over a common set of buffers, recorded once and launched for every step. A graph is a sequence of
+// ops, of which at most one writes each buffer.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<std::vector<Op>> graphs;
@@ -21,10 +23,20 @@ struct Program {
   const Buffer& operator[](BufferId id) const { return buffers[static_cast<std::size_t>(id)]; }
   std::vector<Op>& operator[](GraphId id) { return graphs[static_cast<std::size_t>(id)]; }
 
-  // Each once, in order of first use.
+  // Returns each weight once, in order of first use.
   std::vector<Weight> weights() const;
   std::size_t weight_bytes() const;
   std::size_t cache_bytes_per_kv_block() const;
+  // Whether the op belongs to the routed experts: it reads or writes rows that are sorted by expert.
+  bool is_expert_op(const Op& op) const;
 };
+
+// Whether the next graph continues this one: see op::GraphBreak.
+inline bool ends_in_break(const std::vector<Op>& graph) {
+  return !graph.empty() && std::holds_alternative<op::GraphBreak>(graph.back());
+}
+
+// The operands of signature(), for callers that do not rewire the op.
+std::vector<std::pair<BufferId, Access>> operands_of(Op op);
 
 }  // namespace moesaic

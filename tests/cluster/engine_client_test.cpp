@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "models/registry.h"
 #include "program/passes/passes.h"
-#include "program/plan.h"
+#include "program/passes/stages.h"
 #include "support/paths.h"
 #include "support/submission.h"
 

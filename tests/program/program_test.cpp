@@ -10,7 +10,9 @@
 #include "backend/reference/reference_backend.h"
 #include "core/error.h"
 #include "program/builder.h"
+#include "program/partitioned_backend.h"
 #include "program/passes/passes.h"
+#include "program/passes/stages.h"
 #include "program/random_draw.h"
 #include "program/sampling.h"
 #include "program/weights/random_weight.h"
@@ -76,9 +78,9 @@ class Sketch : public ProgramBuilder {
   Program program() const { return ProgramBuilder(*this).finish(); }
 
   // The bytes of every shared buffer of floats, after one step on the reference back end.
-  std::vector<std::string> results(const Program& program) const {
-    const std::unique_ptr<Backend> backend = make_reference_backend();
-    const auto executable = backend->bind(make_plan(program, step_counts()), WeightLayout::Plain);
+  std::vector<std::string> results(const Program& program,
+                                   std::unique_ptr<Backend> backend = make_reference_backend()) const {
+    const auto executable = backend->compile(program, step_counts(), {WeightLayout::Plain}).load();
     for (int row = 0; row < kTokens; ++row) {
       *executable->view(positions).row<int>(row) = row;
       for (int column = 0; column < kWidth; ++column) {
@@ -316,6 +318,11 @@ TEST(SkipUnreadRows, ChangesNoBitOfARandomProgram) {
   }
 }
 
+Plan make_plan(Program program) {
+  assign_types(program, FloatType::F32);
+  return plan_in_stages(std::move(program), step_counts(), unpadded_stride);
+}
+
 // One op's use of one buffer.
 struct Use {
   int op;  // counted through the stages
@@ -359,7 +366,7 @@ bool may_reuse(const Plan& plan, const std::map<BufferId, std::vector<Use>>& use
                BufferId late) {
   const Use& write = uses.at(late).front();
   const bool aligned = plan.offsets[static_cast<int>(early)] == plan.offsets[static_cast<int>(late)] &&
-                       plan[early].stride() == plan[late].stride();
+                       plan.strides[static_cast<int>(early)] == plan.strides[static_cast<int>(late)];
   return plan[early].role == BufferRole::Scratch && plan[late].role == BufferRole::Scratch &&
          std::ranges::all_of(uses.at(early), [&](const Use& use) {
            return precedes(use, write) && (use.stage < write.stage || aligned);
@@ -373,10 +380,10 @@ TEST(Plan, RandomProgramsHaveNoRaceAndNoOverlapOfLiveBuffers) {
     Program program = random_sketch(seed).program();
     if (seed % 2 == 1) skip_unread_rows(program, GraphId{});
     if (seed % 4 >= 2) fuse_gated_matmuls(program);
-    Plan plan = make_plan(program, step_counts());
+    Plan plan = make_plan(program);
     const auto uses = uses_in(plan.graphs[0]);
     const auto start = [&](BufferId id) { return plan.offsets[static_cast<int>(id)]; };
-    const auto end = [&](BufferId id) { return start(id) + plan[id].bytes(plan.capacity); };
+    const auto end = [&](BufferId id) { return start(id) + plan.bytes_of(id); };
 
     for (const auto& [id, graph] : uses) {
       const auto write = std::ranges::find(graph, Access::Write, &Use::access);
@@ -399,7 +406,7 @@ TEST(Plan, RowWiseOpsShareOneStageAndOneBuffer) {
   Sketch s;
   const Value first = s.norm(s.x);
   const Value last = s.add(s.scale(first, 2), s.x);
-  const Plan plan = make_plan(s.program(), step_counts());
+  const Plan plan = make_plan(s.program());
   EXPECT_EQ(plan.graphs[0].size(), 1U);
   EXPECT_EQ(plan.offsets[static_cast<int>(first)], plan.offsets[static_cast<int>(last)]);
 }
@@ -409,9 +416,51 @@ TEST(Plan, RefusesAScratchValueFromAnotherGraph) {
   const Value hidden = s.norm(s.x);
   s.begin_graph();
   s.scale(hidden, 2);
-  EXPECT_THAT([&] { make_plan(s.program(), step_counts()); }, fails_with("rms_norm f32[tokens, 8] is read"));
+  EXPECT_THAT([&] { make_plan(s.program()); }, fails_with("rms_norm f32[tokens, 8] is read"));
   s.share(hidden);
-  EXPECT_EQ(make_plan(s.program(), step_counts()).graphs.size(), 2U);
+  EXPECT_EQ(make_plan(s.program()).graphs.size(), 2U);
+}
+
+TEST(Partition, OffloadingTheExpertsChangesNoBitOfARandomProgram) {
+  for (int seed = 0; seed < 100; ++seed) {
+    const Sketch s = random_sketch(seed);
+    auto split = std::make_unique<PartitionedBackend>(make_reference_backend(), make_reference_backend());
+    ASSERT_TRUE(s.results(s.program(), std::move(split)) == s.results(s.program())) << "seed " << seed;
+  }
+}
+
+TEST(Partition, PutsOpsWhereTheyDelayNoCollective) {
+  Sketch s;
+  const auto gather = [&](Value y) { return s.all_gather(y, op::AllGather::Group::Replica, {0, kWidth}); };
+  const Value first = gather(s.norm(s.x));
+  const Value independent = s.scale(s.x, 2);
+  const Value second = gather(independent);
+  const Value deeper = s.linear(independent);
+  const Value last = s.add(s.add(first, second), deeper);
+  const Partition parts = partition(s.program(), false);
+
+  const std::vector<Segment>& segments = parts.segments.at(0);
+  ASSERT_EQ(segments.size(), 3U);
+  EXPECT_EQ(std::get<op::AllGather>(segments[0].collective.value()).output, first);
+  EXPECT_EQ(std::get<op::AllGather>(segments[1].collective.value()).output, second);
+  EXPECT_FALSE(segments[2].collective);
+  const std::vector<std::vector<Op>>& graphs = parts.programs.at(0).graphs;
+  EXPECT_EQ(std::get<op::Unary>(graphs.at(0).at(1)).output, independent);
+  EXPECT_THAT(std::get<op::GraphBreak>(graphs.at(1).at(0)),
+              testing::FieldsAre(std::vector{independent}, std::vector{second}));
+  EXPECT_EQ(graphs.at(1).size(), 1U);
+  EXPECT_EQ(std::get<op::Matmul>(graphs.at(2).at(0)).output, deeper);
+  EXPECT_EQ(std::get<op::Binary>(graphs.at(2).back()).output, last);
+}
+
+TEST(Partition, AValueThatALaterSegmentReadsIsNotFusedAway) {
+  Sketch s;
+  const Value gate = s.linear(s.x);
+  const Value inner = s.swiglu(gate, s.linear(s.x));
+  s.add(gate, s.all_gather(inner, op::AllGather::Group::Replica, {0, kWidth}));
+  Program program = partition(s.program(), false).programs.at(0);
+  fuse_gated_matmuls(program);
+  EXPECT_TRUE(all<op::GatedMatmul>(program).empty());
 }
 
 TEST(RandomDraw, NeighbouringDrawsAreUniformAndIndependent) {

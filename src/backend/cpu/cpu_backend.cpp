@@ -1,119 +1,125 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <chrono>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "backend/cpu/ops/bound_op.h"
+#include "backend/cpu/peaks.h"
 #include "core/error.h"
-#include "program/profile.h"
+#include "program/passes/passes.h"
+#include "program/passes/stages.h"
 
 namespace moesaic::cpu {
 namespace {
 
-template <typename Description>
-std::unique_ptr<BoundOp> bind_if_whole(Binder& binder, const Description& op) {
-  if constexpr (requires { bind_op(binder, op); }) {
-    return bind_op(binder, op);
-  } else {
-    fail("the CPU back end runs this op only in a row chain");
-  }
+// A kernel walks several rows side by side. If they were a multiple of 2 KiB apart, they would compete for
+// two sets of L1.
+std::size_t padded_stride(const Buffer& buffer) {
+  const std::size_t stride = buffer.stride();
+  return buffer.role != BufferRole::Cache && stride % 2048 == 0 ? stride + kCacheLine : stride;
 }
 
-class CpuExecutable final : public Executable {
+std::unique_ptr<BoundOp> bind_outside_chain(Binder& binder, const Op& op) {
+  return std::visit(
+      [&](const auto& description) -> std::unique_ptr<BoundOp> {
+        if constexpr (requires { bind_op(binder, description); }) {
+          return bind_op(binder, description);
+        } else {
+          fail("the CPU back end runs this op only in a row chain");
+        }
+      },
+      op);
+}
+
+}  // namespace
+
+class CpuBackend::CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Plan plan, WeightLayout layout, const KernelSet& kernels, PrefetchPolicy prefetch,
-                ThreadPool& threads, LaunchMode dispatch)
-      : plan_(std::move(plan)),
-        threads_(threads),
-        dispatch_(dispatch),
+  CpuExecutable(CpuBackend& backend, Plan plan, WeightLayout layout)
+      : backend_(backend),
+        threads_(backend.threads_),
+        plan_(std::move(plan)),
         memory_(plan_.bytes),
-        weights_(kernels, layout),
-        pool_(threads.size()) {
-    Binder binder{plan_, memory_.data(), kernels, prefetch, weights_, pool_, threads.size()};
-    for (const std::vector<Stage>& stages : plan_.graphs) lists_.emplace_back(stages.size());
-    // Matmuls come first, so that an embedding finds the tied head that already holds its table.
-    for_each_stage([&](const Stage& stage, Steps& steps) {
-      for (const Op& op : stage.ops) {
-        const auto bind = [&](const auto& description) { return bind_if_whole(binder, description); };
-        steps.push_back({std::visit(bind, op), kind_of(op)});
-      }
+        weights_(*backend.instruction_set_.kernels, layout),
+        pool_(threads_.size()) {
+    Binder binder{plan_, memory_.data(), *backend.instruction_set_.kernels, backend.prefetch_, weights_,
+                  pool_, threads_.size()};
+    for (const std::vector<Stage>& stages : plan_.graphs) graphs_.emplace_back(stages.size());
+    // Matmuls come first, so that an embedding finds the tied lm_head that already holds its table.
+    for_each_stage([&](const Stage& stage, BoundStage& bound) {
+      for (const Op& op : stage.ops) bound.push_back({bind_outside_chain(binder, op), kind_of(op)});
     });
-    for_each_stage([&](const Stage& stage, Steps& steps) {
+    for_each_stage([&](const Stage& stage, BoundStage& bound) {
       for (const RowChain& chain : stage.chains) {
-        const std::size_t length = dispatch == LaunchMode::Eager ? 1 : chain.ops.size();
+        const std::size_t length = backend.mode_ == LaunchMode::Eager ? 1 : chain.ops.size();
         for (std::size_t first = 0; first < chain.ops.size(); first += length) {
           const std::span ops(&chain.ops[first], length);
-          steps.push_back({bind_chain(binder, chain.rows, ops), kind_of(ops)});
-          steps.back().step->set_place(static_cast<int>(steps.size()) - 1);
+          bound.push_back({bind_chain(binder, chain.rows, ops), kind_of(ops)});
+          bound.back().op->set_place(static_cast<int>(bound.size()) - 1);
         }
       }
     });
 
     pool_.allocate();
     scratch_stride_ = round_up(binder.thread_scratch_bytes, kCacheLine);
-    scratch_ = MappedBuffer(scratch_stride_ * threads.size());
-    weights_.load(threads);
+    scratch_ = MappedBuffer(scratch_stride_ * threads_.size());
+    weights_.load(threads_);
   }
 
   BufferView view(BufferId buffer) override { return plan_.view(memory_.data(), buffer); }
-
-  bool in_host_memory() const override { return true; }
-
-  void share_out(std::size_t count, const std::function<void(std::size_t)>& body) override {
-    threads_.for_each(count, [&body](std::size_t index, int /*thread*/) { body(index); });
-  }
-
-  void record_into(Profile* profile) override { profile_ = profile; }
+  DeviceAccess* device() override { return nullptr; }
 
   Event launch(GraphId graph, const RowCounts& counts) override {
+    const std::vector<BoundStage>& stages = graphs_[static_cast<std::size_t>(graph)];
+    if (stages.empty()) return {};
     counts_ = counts;
-    run(lists_[static_cast<std::size_t>(graph)]);
+    if (backend_.mode_ == LaunchMode::Eager) {
+      run_eagerly(stages);
+    } else if (backend_.profile_ != nullptr) {
+      run_and_time(stages, *backend_.profile_);
+    } else {
+      // The job captures no more than two pointers, which std::function holds without allocating.
+      threads_.run([this, &stages](int thread) { walk(stages, thread, [](std::string_view) {}); });
+      reset(stages.back());
+    }
     return {};
   }
 
  private:
-  struct TimedOp {
-    std::unique_ptr<BoundOp> step;
-    std::string_view kind;
+  struct LabelledOp {
+    std::unique_ptr<BoundOp> op;
+    std::string_view kind;  // for the profile
   };
-  using Steps = std::vector<TimedOp>;  // of one stage
-
-  void run(const std::vector<Steps>& stages) {
-    if (stages.empty()) return;
-    if (dispatch_ == LaunchMode::Eager) return start_each(stages);
-    if (profile_ != nullptr) return walk_and_time(stages);
-    // These jobs capture no more than two pointers, which std::function holds without allocating.
-    threads_.run([this, &stages](int thread) { walk(stages, thread, [](std::string_view) {}); });
-    reset(stages.back());
-  }
+  using BoundStage = std::vector<LabelledOp>;
 
   Worker worker(int thread) const {
     return {counts_, threads_.size(), thread, scratch_.data() + thread * scratch_stride_};
   }
 
-  static void reset(const Steps& steps) {
-    for (const TimedOp& op : steps) op.step->reset();
+  static void reset(const BoundStage& stage) {
+    for (const LabelledOp& entry : stage) entry.op->reset();
   }
 
   // Calls `ended` with each op's kind, and with none after a barrier. Every stage but the last is reset on
-  // the way, by the thread that the next is least likely to need.
+  // the way, by the thread that the next stage is least likely to need.
   template <typename Ended>
-  void walk(const std::vector<Steps>& stages, int thread, Ended ended) {
+  void walk(const std::vector<BoundStage>& stages, int thread, Ended ended) {
     for (std::size_t stage = 0; stage < stages.size(); ++stage) {
       if (stage > 0) {
         threads_.synchronize();
         if (thread == threads_.size() / 2) reset(stages[stage - 1]);
         ended(std::string_view());
       }
-      for (const TimedOp& op : stages[stage]) {
-        op.step->run(worker(thread));
-        ended(op.kind);
+      for (const LabelledOp& entry : stages[stage]) {
+        entry.op->run(worker(thread));
+        ended(entry.kind);
       }
     }
   }
 
-  void walk_and_time(const std::vector<Steps>& stages) {
+  void run_and_time(const std::vector<BoundStage>& stages, Profile& profile) {
     using Clock = std::chrono::steady_clock;
     std::vector<Profile> profiles(threads_.size());
     threads_.run([&](int thread) {
@@ -128,45 +134,65 @@ class CpuExecutable final : public Executable {
     });
     reset(stages.back());
     for (const Profile& own : profiles) {
-      for (const auto& [kind, seconds] : own.seconds) profile_->seconds[kind] += seconds / threads_.size();
-      profile_->waiting_seconds += own.waiting_seconds / threads_.size();
+      for (const auto& [kind, seconds] : own.seconds) profile.seconds[kind] += seconds / threads_.size();
+      profile.waiting_seconds += own.waiting_seconds / threads_.size();
     }
-    profile_->barriers += std::ssize(stages) + 1;  // a job also starts and ends with one
+    profile.barriers += std::ssize(stages) + 1;  // a job also starts and ends with one
   }
 
-  void start_each(const std::vector<Steps>& stages) {
-    for (const Steps& steps : stages) {
-      for (const TimedOp& op : steps) threads_.run([this, &op](int thread) { op.step->run(worker(thread)); });
-      reset(steps);
+  void run_eagerly(const std::vector<BoundStage>& stages) {
+    for (const BoundStage& stage : stages) {
+      for (const LabelledOp& entry : stage)
+        threads_.run([this, &entry](int thread) { entry.op->run(worker(thread)); });
+      reset(stage);
     }
   }
 
   template <typename Visit>
   void for_each_stage(Visit visit) {
-    for (std::size_t graph = 0; graph < lists_.size(); ++graph) {
-      for (std::size_t stage = 0; stage < lists_[graph].size(); ++stage)
-        visit(plan_.graphs[graph][stage], lists_[graph][stage]);
+    for (std::size_t graph = 0; graph < graphs_.size(); ++graph) {
+      for (std::size_t stage = 0; stage < graphs_[graph].size(); ++stage)
+        visit(plan_.graphs[graph][stage], graphs_[graph][stage]);
     }
   }
 
-  const Plan plan_;
+  const CpuBackend& backend_;
   ThreadPool& threads_;
-  const LaunchMode dispatch_;
+  const Plan plan_;
   MappedBuffer memory_;
   PackedWeights weights_;
   ScratchPool pool_;
   MappedBuffer scratch_;
   std::size_t scratch_stride_ = 0;
-  std::vector<std::vector<Steps>> lists_;
+  std::vector<std::vector<BoundStage>> graphs_;
   RowCounts counts_;
-  Profile* profile_ = nullptr;
 };
 
-}  // namespace
+CompiledProgram CpuBackend::compile(Program program, const RowCounts& capacity,
+                                    const CompileOptions& options) {
+  assign_types(program, FloatType::F32);
+  if (options.fuse) fuse_gated_matmuls(program);
+  Plan plan = plan_in_stages(program, capacity, padded_stride);
 
-std::unique_ptr<Executable> CpuBackend::bind(Plan plan, WeightLayout layout) {
-  return std::make_unique<CpuExecutable>(std::move(plan), layout, *instruction_set_.kernels, prefetch_,
-                                         threads_, dispatch_);
+  CompiledProgram compiled{.program = std::move(program), .fused = options.fuse, .buffer_bytes = plan.bytes};
+  compiled.load = [this, plan = std::move(plan), layout = options.layout]() mutable {
+    return std::make_unique<CpuExecutable>(*this, std::move(plan), layout);
+  };
+  return compiled;
 }
+
+void CpuBackend::raise_peaks(Peaks& peaks, int threads) const {
+  cpu::raise_peaks(peaks, *instruction_set_.kernels, threads);
+}
+
+constinit const Device kDevice{
+    .name = "cpu",
+    .is_host = true,
+    .has_f32_cache = true,
+    .lm_head_rows = 32,  // at which the lm_head is limited by arithmetic, so more would gain little
+    .make_backend = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+      return std::make_unique<CpuBackend>(find_instruction_set(options.isa), options.threads,
+                                          options.launch_mode);
+    }};
 
 }  // namespace moesaic::cpu

@@ -4,28 +4,38 @@
 #include <string>
 
 #include "backend/cpu/isa/instruction_sets.h"
+#include "backend/device.h"
 #include "core/threads/thread_pool.h"
-#include "program/backend.h"
+#include "program/profile.h"
 
 namespace moesaic::cpu {
 
-// The threads of a pool walk a list together, and meet at a barrier after each stage. With
-// Dispatch::Eager they instead return to the caller after each op.
-class CpuBackend final : public Backend {
+extern const Device kDevice;
+
+// The threads of a pool walk through a graph together, with a barrier after each stage. With
+// LaunchMode::Eager they instead return to the caller after each op.
+class CpuBackend final : public Backend, private Profiler {
  public:
-  CpuBackend(const InstructionSet& instruction_set, int threads, LaunchMode dispatch = LaunchMode::Replay,
+  CpuBackend(const InstructionSet& instruction_set, int threads, LaunchMode mode = LaunchMode::Replay,
              PrefetchPolicy prefetch = fastest_prefetch_policy())
-      : instruction_set_(instruction_set), threads_(threads), dispatch_(dispatch), prefetch_(prefetch) {}
+      : instruction_set_(instruction_set), threads_(threads), mode_(mode), prefetch_(prefetch) {}
 
   std::string name() const override { return std::string(instruction_set_.name); }
-  bool runs_fused_ops() const override { return true; }
-  std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) override;
+  CompiledProgram compile(Program program, const RowCounts& capacity, const CompileOptions& options) override;
+  ThreadPool* thread_pool() override { return &threads_; }
+  Profiler* profiler() override { return this; }
 
  private:
-  InstructionSet instruction_set_;
+  class CpuExecutable;
+
+  void record_into(Profile* profile) override { profile_ = profile; }
+  void raise_peaks(Peaks& peaks, int threads) const override;
+
+  const InstructionSet instruction_set_;
   ThreadPool threads_;
-  LaunchMode dispatch_;
-  PrefetchPolicy prefetch_;
+  const LaunchMode mode_;
+  const PrefetchPolicy prefetch_;
+  Profile* profile_ = nullptr;
 };
 
 }  // namespace moesaic::cpu

@@ -8,7 +8,7 @@
 namespace moesaic::cpu {
 namespace {
 
-// Small enough for a piece to stay in the cache between being read and being packed.
+// This is small enough for a piece to stay in the cache between being read and being packed.
 constexpr std::size_t kLoadPieceBytes = std::size_t{256} << 10;
 
 }  // namespace

@@ -27,12 +27,12 @@ class StripMatrix {
   bool tiled() const { return tiles_ != nullptr; }
   int strip_count() const { return strip_count_; }
   std::size_t strip_bytes() const { return strip_bytes_; }
-  // Outputs that one strip yields.
+  // The outputs that one strip yields.
   int strip_outputs() const { return gated_ ? kernels_.lanes : kStripVectors * kernels_.lanes; }
 
   // If the matrix is tiled, the later strips follow this one. If not, it is packed into `scratch`.
   const std::byte* strip(int index, std::byte* scratch) const;
-  // From that strip on, as MatmulBlock wants them; null if the weight has none.
+  // These give the values from that strip on, as MatmulBlock wants them, or null if the weight has none.
   const std::byte* scales(int strip) const { return scales_.at(strip); }
   const std::byte* zeros(int strip) const { return zeros_.at(strip); }
   const float* bias(int strip) const { return reinterpret_cast<const float*>(bias_.at(strip)); }
@@ -47,7 +47,7 @@ class StripMatrix {
     int first;
     int count;
   };
-  // Some numbers for each row, as [strip][number][lane].
+  // Holds some numbers for each row, laid out as [strip][number][lane].
   struct LaneValues {
     ScaleType type = ScaleType::None;
     std::size_t strip_bytes = 0;
@@ -69,7 +69,7 @@ class StripMatrix {
   LaneValues scales_, zeros_, bias_;
   std::byte* tiles_ = nullptr;
   std::array<const std::byte*, kStripVectors> plain_{};  // the sources' rows, if not tiled
-  std::array<std::byte*, kStripVectors> copies_{};  // the same, for a source that cannot be used in place
+  std::array<std::byte*, kStripVectors> copies_{};  // their copies, for a source that cannot be used in place
 };
 
 // All the weights of an executable. Memory is reserved as they are added, and filled by load().
@@ -78,7 +78,7 @@ class PackedWeights {
   PackedWeights(const KernelSet& kernels, WeightLayout layout) : kernels_(kernels), layout_(layout) {}
 
   const StripMatrix& add(const Weight& weight, const Weight& up = nullptr);
-  // For looking up rows. A table that a matmul has added too, as a tied head is, is not held twice.
+  // Adds a table whose rows are looked up. If a matmul has added it too, as a tied lm_head, it is held once.
   const StripMatrix& add_table(const Weight& table);
 
   void load(ThreadPool& threads);

@@ -14,9 +14,10 @@ namespace {
 
 constexpr int kReadTrials = 8;
 constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
-// No power of two, which would put the streams within a piece on the same cache sets and memory banks.
+// This is no power of two, which would put the streams within a piece on the same cache sets and memory
+// banks.
 constexpr std::size_t kReadPiece = std::size_t{389} * 4096;
-// Short and many, so that some are undisturbed even on a shared host.
+// The trials are short and many, so that some are undisturbed even on a shared host.
 constexpr int kSpinTrials = 100;
 constexpr int kSpinRounds = 500'000;
 
@@ -38,17 +39,17 @@ double best_rate(ThreadPool& pool, int trials, Work work) {
 
 void raise_peaks(Peaks& peaks, const KernelSet& kernels, int threads) {
   ThreadPool pool(threads);
-  const std::size_t share = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
-  const MappedBuffer memory(share * threads);
-  pool.run([&](int thread) { std::memset(memory.data() + thread * share, 1, share); });
+  const std::size_t thread_bytes = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
+  const MappedBuffer memory(thread_bytes * threads);
+  pool.run([&](int thread) { std::memset(memory.data() + thread * thread_bytes, 1, thread_bytes); });
   const auto raise = [&](double& peak, int trials, auto work) {
     peak = std::max(peak, best_rate(pool, trials, work));
   };
   for (const PrefetchPolicy prefetch : {kSeveralStreams, kOneStream}) {
     raise(peaks.read_bytes, kReadTrials, [&](int thread) {
-      for (std::size_t done = 0; done < share; done += kReadPiece)
-        kernels.read_memory(memory.data() + thread * share + done, kReadPiece, prefetch);
-      return static_cast<std::int64_t>(share);
+      for (std::size_t done = 0; done < thread_bytes; done += kReadPiece)
+        kernels.read_memory(memory.data() + thread * thread_bytes + done, kReadPiece, prefetch);
+      return static_cast<std::int64_t>(thread_bytes);
     });
   }
   raise(peaks.int8_macs, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); });

@@ -58,7 +58,10 @@ std::size_t scratch_bytes(const Plan& plan) {
         if constexpr (requires { scratch_bytes(plan, description); })
           bytes += scratch_bytes(plan, description);
       };
-      for_each_op(stage, [&](const Op& op) { std::visit(add, op); });
+      for (const Op& op : stage.ops) std::visit(add, op);
+      for (const RowChain& chain : stage.chains) {
+        for (const Op& op : chain.ops) std::visit(add, op);
+      }
       most = std::max(most, bytes);
     }
   }

@@ -31,9 +31,9 @@ class Binder {
   // An input of which a kernel reads little can stay in the host's memory.
   DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
   LiveRows live(const Rows& of) const { return buffers_.live(of); }
-  // A sequel finds on the device the inputs that the lists before it have fetched.
-  void begin_graph(bool sequel) {
-    if (!sequel) fetched_.clear();
+  // A graph that continues another finds on the device the inputs that were fetched before the break.
+  void begin_graph(bool continues) {
+    if (!continues) fetched_.clear();
   }
   // Those that the list must fetch for the ops that were bound since the last call.
   std::vector<BufferId> take_inputs() { return std::exchange(inputs_, {}); }

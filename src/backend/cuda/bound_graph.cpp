@@ -2,37 +2,58 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
+#include <variant>
 
 #include "backend/cuda/kernels/memory.h"
 
 namespace moesaic::cuda {
 
-BoundGraph::BoundGraph(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages)
-    : capacity_(binder.plan.capacity), stages_(1) {
-  for (const Stage& stage : stages) {
-    stages_.push_back(bind_stage(binder, stage));
-    for_each_op(stage, [&](const Op& op) {
-      for (const auto& [id, access] : operands_of(op)) {
-        const Buffer& buffer = binder.plan[id];
-        if (access == Access::SameRow || (access == Access::Write && buffer.role != BufferRole::Cache))
-          domains_.insert(buffer.rows.domain);
-        if (access == Access::Write && buffer.role == BufferRole::Shared) results_.push_back(id);
-      }
-    });
+BoundGraph::BoundGraph(Binder& binder, const DeviceBuffers& buffers, const Program& program, GraphId id)
+    : capacity_(binder.plan.capacity), host_counts_(buffers.host_counts(id)) {
+  const auto index = static_cast<std::size_t>(id);
+  const std::vector<Op>& ops = program.graphs[index];
+  for (const Op& op : ops) note_operands(op, buffers, binder.plan);
+
+  binder.begin_graph(index > 0 && ends_in_break(program.graphs[index - 1]));
+  for (const Stage& stage : binder.plan.graphs[index]) stages_.push_back(bind_stage(binder, stage));
+  // The host reads a break's operands from device memory, so those that are inputs must be fetched too.
+  if (ends_in_break(ops)) {
+    for (const BufferId buffer : std::get<op::GraphBreak>(ops.back()).reads) binder.rows(buffer);
   }
-  stages_.front().push_back(bind_fetch(binder, buffers));
+  if (const std::vector<BufferId> inputs = binder.take_inputs(); has_kernels() || !inputs.empty())
+    stages_.insert(stages_.begin(), {bind_fetch(binder, buffers, inputs)});
 }
 
-Launch BoundGraph::bind_fetch(Binder& binder, DeviceBuffers& buffers) const {
+void BoundGraph::note_operands(const Op& op, const DeviceBuffers& buffers, const MemoryPlan& plan) {
+  for (const auto& [id, access] : operands_of(op)) {
+    const Buffer& buffer = plan[id];
+    const bool written = access == Access::Write;
+    const bool sets_grid = access == Access::SameRow || (written && buffer.role != BufferRole::Cache);
+    if (sets_grid && !std::holds_alternative<op::GraphBreak>(op)) domains_.insert(buffer.rows.domain);
+
+    if (buffers.is_input(id)) {
+      if (std::ranges::count(pinned_buffers_, id) == 0) pinned_buffers_.push_back(id);
+    } else if (written && buffer.role == BufferRole::Shared) {
+      // The host always wants the sampled tokens, and so gets them without a second wait.
+      const bool sampled = std::holds_alternative<op::Sample>(op);
+      if (sampled) downloads_.push_back({buffer.rows, buffers.on_device(id), buffers.on_host(id)});
+      (sampled ? pinned_buffers_ : results_).push_back(id);
+    }
+  }
+}
+
+Launch BoundGraph::bind_fetch(Binder& binder, const DeviceBuffers& buffers,
+                              const std::vector<BufferId>& ids) const {
   std::vector<Input> inputs;
-  for (const BufferId id : binder.take_inputs()) {
+  for (const BufferId id : ids) {
     const Buffer& buffer = binder.plan[id];
     inputs.push_back({buffers.on_host(id).data, buffers.on_device(id),
                       static_cast<int>(ceil_div(buffer.row_bytes(), sizeof(uint4))),
                       static_cast<int>(buffer.rows.domain), buffer.rows.copies});
   }
-  const FetchArguments arguments{buffers.host_counts(), buffers.device_counts(), binder.constant(inputs),
-                                 static_cast<int>(inputs.size())};
+  const FetchArguments arguments{reinterpret_cast<const int*>(host_counts_), buffers.device_counts(),
+                                 binder.constant(inputs), static_cast<int>(inputs.size())};
   return [=](const RowCounts& most, cudaStream_t stream) {
     std::size_t vectors = 0;
     for (const Input& input : inputs)
@@ -76,16 +97,42 @@ void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool bra
   }
 }
 
-void BoundGraph::capture_graphs(const Streams& streams, int most) {
-  for (int bucket = 0; bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
-    cuda_graphs_.push_back(capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
+void BoundGraph::capture(const Streams& streams, int most) {
+  for (int bucket = 0; has_kernels() && bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
+    cuda_graphs_.push_back(
+        cuda::capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
   }
 }
 
-void BoundGraph::launch(const RowCounts& counts, const Streams& streams) const {
-  const int bucket = bucket_of(counts);
-  if (bucket >= std::ssize(cuda_graphs_)) return enqueue(most_in(bucket), streams, false);
-  check(cudaGraphLaunch(cuda_graphs_[bucket].get(), streams.main.get()), "launching a graph");
+void BoundGraph::launch(const RowCounts& counts, const Streams& streams) {
+  const cudaStream_t stream = streams.main.get();
+  if (has_kernels()) {
+    wait();  // since the previous launch may still read the counts
+    *host_counts_ = counts;
+    if (const int bucket = bucket_of(counts); bucket < std::ssize(cuda_graphs_)) {
+      check(cudaGraphLaunch(cuda_graphs_[bucket].get(), stream), "launching a graph");
+    } else {
+      enqueue(most_in(bucket), streams, false);
+    }
+  }
+  for (const auto& [rows, from, to] : downloads_) {
+    check(
+        cudaMemcpyAsync(to.data, from.data, rows.count(counts) * from.stride, cudaMemcpyDeviceToHost, stream),
+        "copying a buffer");
+  }
+  check(cudaEventRecord(end_.get(), stream), "launching a graph");
+  in_flight_ = true;
+}
+
+bool BoundGraph::done() const {
+  if (in_flight_ && cudaEventQuery(end_.get()) == cudaErrorNotReady) return false;
+  wait();  // which reports a failure
+  return true;
+}
+
+void BoundGraph::wait() const {
+  if (in_flight_) check(cudaEventSynchronize(end_.get()), "running a step");
+  in_flight_ = false;
 }
 
 }  // namespace moesaic::cuda

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "backend/cuda/binder.h"
+#include "program/backend.h"
 
 namespace moesaic::cuda {
 
-// The stream that a plan runs on, and others on which a graph's independent launches branch off it.
+// The stream that a program runs on, and others on which a CUDA graph's independent kernels branch off it.
 struct Streams {
   struct Branch {
     Stream stream = make_stream();
@@ -20,32 +21,48 @@ struct Streams {
   std::array<Branch, 3> branches;
 };
 
-// One list of a plan, as kernel launches. Unless dispatch is eager, they are captured once for each bucket of
-// row counts: the powers of two.
-class BoundGraph {
+// One graph of a program, as kernel launches, and the event that ends its latest launch. Unless launches are
+// eager, the kernels are captured as one CUDA graph for each bucket of row counts: the powers of two.
+class BoundGraph final : public Event::Source {
  public:
-  BoundGraph(Binder& binder, DeviceBuffers& buffers, const std::vector<Stage>& stages);
+  BoundGraph(Binder& binder, const DeviceBuffers& buffers, const Program& program, GraphId id);
 
-  // For the smallest buckets, if there are more than `most`. The others are launched kernel by kernel.
-  void capture_graphs(const Streams& streams, int most);
-  // Only enqueues the work. The buffers' host counts must be `counts`.
-  void launch(const RowCounts& counts, const Streams& streams) const;
+  bool has_kernels() const { return !stages_.empty(); }
+  // Captures the smallest buckets, if there are more than `most`. The others are launched kernel by kernel.
+  void capture(const Streams& streams, int most);
+  // Waits for this graph's previous launch, and then only enqueues the work.
+  void launch(const RowCounts& counts, const Streams& streams);
 
-  // The shared buffers that it writes.
+  bool done() const override;
+  void wait() const override;
+
+  // The buffers whose pinned copies a launch uses: it reads the inputs, and downloads the sampled tokens.
+  const std::vector<BufferId>& pinned_buffers() const { return pinned_buffers_; }
+  // The other shared buffers that a launch, or the break after it, writes. They stay on the device.
   const std::vector<BufferId>& results() const { return results_; }
 
  private:
-  Launch bind_fetch(Binder& binder, DeviceBuffers& buffers) const;
-  // Bucket b serves steps in which no domain that the list writes has over 2^b rows.
+  struct Download {
+    Rows rows;
+    DeviceRows from, to;
+  };
+
+  void note_operands(const Op& op, const DeviceBuffers& buffers, const MemoryPlan& plan);
+  Launch bind_fetch(Binder& binder, const DeviceBuffers& buffers, const std::vector<BufferId>& ids) const;
+  // Bucket b serves steps in which no domain that the graph writes has over 2^b rows.
   int bucket_of(const RowCounts& counts) const;
   RowCounts most_in(int bucket) const;
   void enqueue(const RowCounts& most, const Streams& streams, bool branch) const;
 
   RowCounts capacity_;
+  RowCounts* host_counts_;
   std::set<RowDomain> domains_;
-  std::vector<BufferId> results_;
+  std::vector<BufferId> pinned_buffers_, results_;
+  std::vector<Download> downloads_;
   std::vector<std::vector<Launch>> stages_;
   std::vector<CudaGraph> cuda_graphs_;
+  CudaEvent end_ = make_event();
+  mutable bool in_flight_ = false;
 };
 
 }  // namespace moesaic::cuda

@@ -3,91 +3,113 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
+#include <deque>
+#include <utility>
+#include <vector>
 
 #include "backend/cuda/bound_graph.h"
 #include "backend/cuda/kernels/memory.h"
+#include "program/passes/passes.h"
+#include "program/passes/stages.h"
 
 namespace moesaic::cuda {
 namespace {
 
 // An allowance for graphs, constants and the kernels' own code.
 constexpr std::size_t kOverheadBytes = std::size_t{512} << 20;
-// A rank's plan has some five lists for each layer. Their large steps gain least from graphs, and go without.
-constexpr int kMaxGraphs = 4096;
+// A rank's program has some five segments for each layer. Their large steps gain least from CUDA graphs, and
+// go without.
+constexpr int kMaxCudaGraphs = 4096;
 
-class CudaExecutable final : public Executable {
+class CudaExecutable final : public Executable, private DeviceAccess {
  public:
   // The device must be in use.
-  CudaExecutable(Plan plan, int device, int threads, LaunchMode dispatch)
+  CudaExecutable(const Program& program, Plan plan, int device, int threads, LaunchMode mode)
       : device_(device),
         plan_(std::move(plan)),
         weights_(plan_),
-        buffers_(plan_),
+        buffers_(program, plan_),
         scratch_(allocate_on_device(scratch_bytes(plan_))),
-        unread_rows_(plan_.buffers.size()) {
+        host_copies_(plan_.buffers.size()) {
     Binder binder(plan_, buffers_, weights_, scratch_.get(), constants_);
-    for (const std::vector<Stage>& stages : plan_.graphs) {
-      binder.begin_graph(plan_.sequels.contains(static_cast<GraphId>(lists_.size())));
-      lists_.emplace_back(binder, buffers_, stages);
-    }
+    for (int id = 0; id < std::ssize(program.graphs); ++id)
+      graphs_.emplace_back(binder, buffers_, program, static_cast<GraphId>(id));
     weights_.load(device, threads);
     check(cudaStreamSynchronize(nullptr), "loading weights");
-    if (dispatch == LaunchMode::Eager) return;
-    for (BoundGraph& graph : lists_)
-      graph.capture_graphs(streams_, kMaxGraphs / static_cast<int>(lists_.size()));
+    if (mode == LaunchMode::Eager) return;
+    const auto captured = static_cast<int>(std::ranges::count_if(graphs_, &BoundGraph::has_kernels));
+    for (BoundGraph& graph : graphs_) graph.capture(streams_, kMaxCudaGraphs / std::max(1, captured));
   }
 
-  ~CudaExecutable() override { cudaSetDevice(device_); }  // for the members
+  // The members are released on this device, once no launch uses them.
+  ~CudaExecutable() override {
+    cudaSetDevice(device_);
+    cudaStreamSynchronize(streams_.main.get());
+  }
 
-  // A result crosses the bus only if the host asks for it.
   BufferView view(BufferId buffer) override {
     const DeviceRows rows = buffers_.on_host(buffer);
-    const BufferView copy{rows.data, rows.stride};
-    if (const int unread = std::exchange(unread_rows(buffer), 0); unread > 0) copy_out(buffer, unread, copy);
-    return copy;
+    const BufferView pinned{rows.data, rows.stride};
+    HostCopy& copy = host_copy(buffer);
+    if (copy.last_user != nullptr) copy.last_user->wait();
+    if (const int stale_rows = std::exchange(copy.stale_rows, 0); stale_rows > 0) {
+      download(buffer, stale_rows, pinned);
+      synchronize();
+    }
+    return pinned;
   }
 
   Event launch(GraphId id, const RowCounts& counts) override {
     use_device(device_);
-    const BoundGraph& graph = lists_[static_cast<std::size_t>(id)];
-    for (int domain = 0; domain < kRowDomains; ++domain)
-      buffers_.host_counts()[domain] = counts[static_cast<RowDomain>(domain)];
+    BoundGraph& graph = graphs_[static_cast<std::size_t>(id)];
     graph.launch(counts, streams_);
-    for (const BufferId result : graph.results()) unread_rows(result) = plan_[result].rows.count(counts);
-    check(cudaStreamSynchronize(streams_.main.get()), "running a step");
-    return {};
+    for (const BufferId buffer : graph.pinned_buffers()) host_copy(buffer).last_user = &graph;
+    for (const BufferId buffer : graph.results())
+      host_copy(buffer).stale_rows = plan_[buffer].rows.count(counts);
+    return Event(graph);
   }
 
-  void copy_out(BufferId buffer, int rows, BufferView to) override {
-    if (buffers_.is_input(buffer)) return Executable::copy_out(buffer, rows, to);
-    copy(to.data, buffers_.on_device(buffer).data, rows * to.stride, cudaMemcpyDeviceToHost);
-  }
-
-  void copy_in(BufferId buffer, int rows, BufferView from) override {
-    if (buffers_.is_input(buffer)) return Executable::copy_in(buffer, rows, from);
-    copy(write_on_device(buffer, rows).data, from.data, rows * from.stride, cudaMemcpyHostToDevice);
-  }
-
-  BufferView read_on_device(BufferId buffer, int /*rows*/) override { return original(buffer); }
-  BufferView write_on_device(BufferId buffer, int rows) override {
-    if (!buffers_.is_input(buffer)) unread_rows(buffer) = rows;
-    return original(buffer);
-  }
+  DeviceAccess* device() override { return this; }
 
  private:
-  int& unread_rows(BufferId buffer) { return unread_rows_[static_cast<std::size_t>(buffer)]; }
+  // The state of a shared buffer's pinned copy.
+  struct HostCopy {
+    const BoundGraph* last_user = nullptr;  // the host must wait for this graph before it touches the copy
+    int stale_rows = 0;                     // a result crosses the bus only if the host asks for it
+  };
 
-  // That of an input is the pinned copy, which the device can reach too.
-  BufferView original(BufferId buffer) const {
-    const DeviceRows rows = buffers_.is_input(buffer) ? buffers_.on_host(buffer) : buffers_.on_device(buffer);
+  HostCopy& host_copy(BufferId buffer) { return host_copies_[static_cast<std::size_t>(buffer)]; }
+
+  void download(BufferId buffer, int rows, BufferView to) override {
+    copy_rows(device_view(buffer), to, rows, plan_[buffer].row_bytes(), cudaMemcpyDeviceToHost);
+  }
+
+  void upload(BufferId buffer, int rows, BufferView from) override {
+    copy_rows(from, device_view(buffer), rows, plan_[buffer].row_bytes(), cudaMemcpyHostToDevice);
+  }
+
+  void synchronize() override {
+    use_device(device_);
+    check(cudaStreamSynchronize(streams_.main.get()), "running a step");
+  }
+
+  BufferView device_view(BufferId buffer) const override {
+    const DeviceRows rows = buffers_.on_device(buffer);
     return {rows.data, rows.stride};
   }
 
-  void copy(std::byte* to, const std::byte* from, std::size_t bytes, cudaMemcpyKind direction) const {
-    if (bytes == 0) return;
+  void copy_rows(BufferView from, BufferView to, int rows, std::size_t row_bytes,
+                 cudaMemcpyKind direction) const {
+    if (rows == 0 || row_bytes == 0) return;
     use_device(device_);
-    check(cudaMemcpyAsync(to, from, bytes, direction, streams_.main.get()), "copying a buffer");
-    check(cudaStreamSynchronize(streams_.main.get()), "copying a buffer");
+    const cudaStream_t stream = streams_.main.get();
+    // One flat copy is much faster than many short rows.
+    check(from.stride == to.stride
+              ? cudaMemcpyAsync(to.data, from.data, rows * from.stride, direction, stream)
+              : cudaMemcpy2DAsync(to.data, to.stride, from.data, from.stride, row_bytes, rows, direction,
+                                  stream),
+          "copying a buffer");
   }
 
   const int device_;
@@ -97,19 +119,37 @@ class CudaExecutable final : public Executable {
   DeviceBuffers buffers_;
   DeviceBlock scratch_;
   std::vector<DeviceBlock> constants_;
-  std::vector<BoundGraph> lists_;
-  std::vector<int> unread_rows_;  // of each buffer: those that are newer than the host's copy
+  std::deque<BoundGraph> graphs_;
+  std::vector<HostCopy> host_copies_;  // by buffer
 };
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, int threads, LaunchMode dispatch)
-      : device_(device), model_(open_device(device).name), threads_(threads), dispatch_(dispatch) {}
+  CudaBackend(int device, int threads, LaunchMode mode)
+      : device_(device), model_(open_device(device).name), threads_(threads), mode_(mode) {}
 
   std::string name() const override { return "CUDA (" + model_ + ")"; }
-  bool runs_fused_ops() const override { return true; }
 
-  std::optional<DeviceMemory> device_memory(const Plan& plan) const override {
+  // The weights have to be copied in any case, so they are tiled on the way whatever layout is asked for.
+  CompiledProgram compile(Program program, const RowCounts& capacity,
+                          const CompileOptions& options) override {
+    assign_types(program, FloatType::F32);
+    if (options.fuse) fuse_gated_matmuls(program);
+    Plan plan = plan_in_stages(program, capacity, unpadded_stride);
+
+    CompiledProgram compiled{.program = program,
+                             .fused = options.fuse,
+                             .buffer_bytes = plan.bytes,
+                             .device_memory = memory_for(plan)};
+    compiled.load = [this, program = std::move(program), plan = std::move(plan)]() mutable {
+      use_device(device_);
+      return std::make_unique<CudaExecutable>(program, std::move(plan), device_, threads_, mode_);
+    };
+    return compiled;
+  }
+
+ private:
+  DeviceMemory memory_for(const Plan& plan) const {
     DeviceMemory memory{.weight_bytes = DeviceWeights::bytes_for(plan),
                         .working_bytes = plan.bytes + scratch_bytes(plan) + kOverheadBytes};
     use_device(device_);
@@ -117,28 +157,36 @@ class CudaBackend final : public Backend {
     return memory;
   }
 
-  // The weights have to be copied in any case, so they are always tiled on the way.
-  std::unique_ptr<Executable> bind(Plan plan, WeightLayout /*layout*/) override {
-    use_device(device_);
-    return std::make_unique<CudaExecutable>(std::move(plan), device_, threads_, dispatch_);
-  }
-
- private:
   const int device_;
   const std::string model_;
   const int threads_;
-  const LaunchMode dispatch_;
+  const LaunchMode mode_;
 };
 
 }  // namespace
+
+constinit const Device kDevice{.name = "cuda",
+                               .lm_head_rows = 32,
+                               .count = device_count,
+                               .make_backend =
+                                   [](const BackendOptions& options) {
+                                     return make_backend(options.threads, options.launch_mode, options.index);
+                                   },
+                               .make_link =
+                                   [](int index, bool between_nodes) {
+                                     // NCCL's ports check no secret, so they stay on loopback unless another
+                                     // node has to reach them.
+                                     if (!between_nodes) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+                                     return make_link(index);
+                                   }};
 
 int device_count() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::unique_ptr<Backend> make_backend(int threads, LaunchMode dispatch, int device) {
-  return std::make_unique<CudaBackend>(device, threads, dispatch);
+std::unique_ptr<Backend> make_backend(int threads, LaunchMode mode, int device) {
+  return std::make_unique<CudaBackend>(device, threads, mode);
 }
 
 double measure_read_bandwidth() {

@@ -2,24 +2,24 @@
 
 namespace moesaic::cuda {
 
-DeviceBuffers::DeviceBuffers(const Plan& plan)
+DeviceBuffers::DeviceBuffers(const Program& program, const MemoryPlan& plan)
     : plan_(plan),
-      written_(plan.received),
       memory_(allocate_on_device(plan.bytes)),
       device_counts_(allocate_on_device(sizeof(RowCounts))),
-      host_counts_(allocate_pinned(sizeof(RowCounts))) {
-  for_each_op(plan, [&](const Op& op) {
-    for (const auto& [buffer, access] : operands_of(op)) {
-      if (access == Access::Write) written_.insert(buffer);
+      host_counts_(allocate_pinned(program.graphs.size() * sizeof(RowCounts))) {
+  for (const std::vector<Op>& graph : program.graphs) {
+    for (const Op& op : graph) {
+      for (const auto& [buffer, access] : operands_of(op)) {
+        if (access == Access::Write) written_.insert(buffer);
+      }
     }
-  });
+  }
   for (std::size_t index = 0; index < plan.buffers.size(); ++index) {
-    const Buffer& buffer = plan.buffers[index];
-    if (buffer.role != BufferRole::Shared) continue;
-    check(cudaMemset(memory_.get() + plan.offsets[index], 0, buffer.bytes(plan.capacity)),
-          "clearing buffers");
+    const auto id = static_cast<BufferId>(index);
+    if (plan[id].role != BufferRole::Shared) continue;
+    check(cudaMemset(memory_.get() + plan.offsets[index], 0, plan.bytes_of(id)), "clearing buffers");
     // Pinning may wait for every GPU, so it must not happen once another rank's may be waiting for this one.
-    host_copies_[static_cast<BufferId>(index)] = allocate_pinned(buffer.bytes(plan.capacity));
+    host_copies_[id] = allocate_pinned(plan.bytes_of(id));
   }
 }
 

@@ -108,7 +108,7 @@ TileShape shape_of(const Weight& weight) {
 
 std::size_t DeviceWeights::bytes_for(const Plan& plan) {
   std::size_t total = 0;
-  for (const Weight& weight : weights_of(plan)) {
+  for (const Weight& weight : plan.weights) {
     place(weight, [&](std::size_t bytes) {
       total += bytes;
       return nullptr;
@@ -118,7 +118,7 @@ std::size_t DeviceWeights::bytes_for(const Plan& plan) {
 }
 
 DeviceWeights::DeviceWeights(const Plan& plan)
-    : weights_(weights_of(plan)), memory_(allocate_on_device(bytes_for(plan))) {
+    : weights_(plan.weights), memory_(allocate_on_device(bytes_for(plan))) {
   std::byte* next = memory_.get();
   for (const Weight& weight : weights_)
     matrices_[weight] = place(weight, [&](std::size_t bytes) { return std::exchange(next, next + bytes); });

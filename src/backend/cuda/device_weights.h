@@ -5,7 +5,7 @@
 
 #include "backend/cuda/kernels/tiles.h"
 #include "backend/cuda/runtime.h"
-#include "program/walk.h"
+#include "program/passes/stages.h"
 
 namespace moesaic::cuda {
 

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <string>
 
-// The little of NCCL's interface that is used. The library is loaded at run time, so the build needs nothing
-// of it; where nccl.h is installed, a test holds these declarations against it.
+// The small part of NCCL's interface that is used. The library is loaded at run time, so the build needs
+// nothing of it; where nccl.h is installed, a test holds these declarations against it.
 namespace moesaic::cuda::nccl {
 
 inline constexpr int kLeastVersion = 21700;  // 2.17.0
@@ -21,7 +21,7 @@ struct UniqueId {
   std::array<char, 128> bytes;
 };
 
-// As it was in the least version. A later one gives its further fields their defaults.
+// This is ncclConfig_t as it was in kLeastVersion. A later version gives its further fields their defaults.
 struct Config {
   static constexpr int kUnset = INT_MIN;
 

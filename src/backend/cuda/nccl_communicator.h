@@ -20,17 +20,17 @@ class NcclCommunicator {
 
   static nccl::UniqueId make_id(const nccl::Library& library);
 
-  // On the current device. Returns when all ranks have come.
+  // Connects the current device, and returns when all ranks have come.
   NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
                    std::function<void()> watch);
 
   cudaStream_t stream() const { return stream_.get(); }
-  // Puts them into the stream as one group, so their order cannot make ranks wait for each other.
+  // Puts the messages into the stream as one group, so their order cannot make ranks wait for each other.
   void enqueue(std::span<const Message> sends, std::span<const Message> receives);
   void synchronize();
 
  private:
-  // Until NCCL has no call in progress, and then until `done()`.
+  // Waits until NCCL has no call in progress, and then until `done()`.
   void wait(const std::function<bool()>& done);
 
   const nccl::Library& library_;

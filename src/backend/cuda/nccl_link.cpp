@@ -16,7 +16,7 @@ namespace {
 using comm::SendList;
 using Message = NcclCommunicator::Message;
 
-// An allowance for NCCL's own buffers and code.
+// This is an allowance for NCCL's own buffers and code.
 constexpr std::size_t kLibraryBytes = std::size_t{1} << 30;
 constexpr std::size_t kMessageAlignment = sizeof(uint4);
 constexpr std::chrono::seconds kConnectionTime{300};
@@ -28,7 +28,7 @@ std::size_t message_bytes(const SendList& send_list) {
   return rows * send_list.from_bytes.count;
 }
 
-bool lies_as_a_message(const SendList& send_list, BufferView rows) {
+bool is_contiguous(const SendList& send_list, BufferView rows) {
   return send_list.runs.size() == 1 &&
          (send_list.runs.front().rows == 1 || std::cmp_equal(send_list.from_bytes.count, rows.stride));
 }
@@ -44,7 +44,7 @@ BufferView target_of(const SendList& send_list, const SendList::Run& run, Buffer
 class NcclLink final : public comm::DeviceLink {
  public:
   explicit NcclLink(int device) : device_(device), id_(std::bit_cast<DeviceId>(open_device(device).uuid)) {}
-  ~NcclLink() override { cudaSetDevice(device_); }  // for the members
+  ~NcclLink() override { cudaSetDevice(device_); }  // on which the members are released
 
   std::string name() const override { return library_.name; }
   DeviceId device() const override { return id_; }
@@ -53,30 +53,30 @@ class NcclLink final : public comm::DeviceLink {
     return library_.obstacle.empty() ? staging_bytes + kLibraryBytes : 0;
   }
 
-  Ticket issue_ticket() override {
+  UniqueId make_unique_id() override {
     use_device(device_);
     return NcclCommunicator::make_id(library_).bytes;
   }
 
-  void connect(Party party) override {
+  void connect(ConnectOptions options) override {
     use_device(device_);
-    rank_ = party.rank;
-    staging_bytes_ = party.staging_bytes + 2 * kMessageAlignment * party.ranks;
+    rank_ = options.rank;
+    staging_bytes_ = options.staging_bytes + 2 * kMessageAlignment * options.ranks;
     staging_ = allocate_on_device(staging_bytes_);
     deadline_ = std::chrono::steady_clock::now() + kConnectionTime;
-    communicator_.emplace(library_, nccl::UniqueId{party.ticket}, party.ranks, rank_,
-                          [this, watch = party.watch] {
+    communicator_.emplace(library_, nccl::UniqueId{options.id}, options.ranks, rank_,
+                          [this, watch = options.watch] {
                             watch();
                             if (deadline_ && std::chrono::steady_clock::now() > *deadline_)
                               fail("{} did not connect the GPUs in {} s; see NCCL_SOCKET_IFNAME", name(),
                                    kConnectionTime.count());
                           });
-    greet(party.ranks);
+    warm_up(options.ranks);
     deadline_.reset();
   }
 
-  void exchange(int first, std::span<const SendList> going, std::span<const SendList> coming, BufferView from,
-                BufferView to) override {
+  void exchange(int first, std::span<const SendList> sends, std::span<const SendList> receives,
+                BufferView from, BufferView to) override {
     use_device(device_);
     staged_ = 0;
     sends_.clear();
@@ -84,10 +84,10 @@ class NcclLink final : public comm::DeviceLink {
     packing_.clear();
     unpacking_.clear();
     const SendList* last_sent = nullptr;
-    for (int index = 0; index < std::ssize(going); ++index) {
+    for (int index = 0; index < std::ssize(sends); ++index) {
       const int peer = first + index;
-      const SendList& out = going[index];
-      const SendList& in = coming[index];
+      const SendList& out = sends[index];
+      const SendList& in = receives[index];
       if (peer == rank_) {
         for (const SendList::Run& run : in.runs)
           packing_.push_back(
@@ -110,7 +110,7 @@ class NcclLink final : public comm::DeviceLink {
  private:
   // NCCL joins two ranks, and takes memory for that, when they first exchange something. So all do it now,
   // which also shows that bytes arrive.
-  void greet(int ranks) {
+  void warm_up(int ranks) {
     std::vector<int> numbers(ranks, -1);
     numbers[rank_] = rank_;
     auto* const slots = reinterpret_cast<int*>(staging_.get());
@@ -135,20 +135,20 @@ class NcclLink final : public comm::DeviceLink {
 
   // These two return where the message lies, and note the moves that it needs.
   std::byte* pack(const SendList& send_list, BufferView from) {
-    if (lies_as_a_message(send_list, from)) return source_of(send_list, send_list.runs.front(), from).data;
+    if (is_contiguous(send_list, from)) return source_of(send_list, send_list.runs.front(), from).data;
     return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
       packing_.push_back({source_of(send_list, run, from), staged, run.rows, send_list.from_bytes.count});
     });
   }
 
   std::byte* unpack(const SendList& send_list, BufferView to) {
-    if (lies_as_a_message(send_list, to)) return target_of(send_list, send_list.runs.front(), to).data;
+    if (is_contiguous(send_list, to)) return target_of(send_list, send_list.runs.front(), to).data;
     return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
       unpacking_.push_back({staged, target_of(send_list, run, to), run.rows, send_list.from_bytes.count});
     });
   }
 
-  // Finds the message a place, and calls `visit(run, its part of that)`.
+  // Reserves staging memory for the message, and calls `visit(run, the run's part of that memory)`.
   template <typename Visit>
   std::byte* stage(const SendList& send_list, Visit visit) {
     std::byte* const message = staging_.get() + staged_;
@@ -171,7 +171,7 @@ class NcclLink final : public comm::DeviceLink {
   std::size_t staging_bytes_ = 0;
   std::optional<NcclCommunicator> communicator_;
 
-  // Of one exchange.
+  // These belong to the exchange that is running.
   std::size_t staged_ = 0;
   std::vector<Message> sends_, receives_;
   std::vector<Move> packing_, unpacking_;

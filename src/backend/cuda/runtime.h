@@ -33,14 +33,14 @@ using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using CudaEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 using CudaGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-// Its contents are arbitrary.
+// The block's contents are arbitrary.
 DeviceBlock allocate_on_device(std::size_t bytes);
-// It is zeroed.
+// The block is zeroed.
 PinnedBlock allocate_pinned(std::size_t bytes);
 Stream make_stream();
 CudaEvent make_event();
-// Of the work that `enqueue` gives to the stream. Other threads may use the device meanwhile, but for
-// cudaDeviceSynchronize.
+// Captures the work that `enqueue` gives to the stream. Other threads may use the device meanwhile, except
+// through cudaDeviceSynchronize.
 CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue);
 
 }  // namespace moesaic::cuda

@@ -13,30 +13,26 @@
 #include "backend/reference/sampling.h"
 #include "core/error.h"
 #include "core/memory/allocation.h"
-#include "program/walk.h"
+#include "program/passes/passes.h"
+#include "program/passes/plan_memory.h"
 
 namespace moesaic::reference {
 namespace {
 
 class Interpreter final : public Executable {
  public:
-  Interpreter(Plan plan, WeightLayout layout) : plan_(std::move(plan)), memory_(plan_.bytes) {
-    for_each_op(plan_, [&](const Op& op) {
-      if (std::holds_alternative<op::GatedMatmul>(op)) fail("the reference back end runs no fused ops");
-      for (const Weight& weight : weights_of(op)) matrices_.try_emplace(weight, *weight, layout);
-    });
+  Interpreter(Program program, MemoryPlan plan, WeightLayout layout)
+      : program_(std::move(program)), plan_(std::move(plan)), memory_(plan_.bytes) {
+    for (const Weight& weight : program_.weights()) matrices_.try_emplace(weight, *weight, layout);
   }
 
   BufferView view(BufferId buffer) override { return plan_.view(memory_.data(), buffer); }
-
-  bool in_host_memory() const override { return true; }
+  DeviceAccess* device() override { return nullptr; }
 
   Event launch(GraphId graph, const RowCounts& counts) override {
     counts_ = counts;
-    for (const Stage& stage : plan_.graphs[static_cast<std::size_t>(graph)]) {
-      for_each_op(stage,
-                  [&](const Op& op) { std::visit([&](const auto& alternative) { run(alternative); }, op); });
-    }
+    for (const Op& op : program_.graphs[static_cast<std::size_t>(graph)])
+      std::visit([&](const auto& alternative) { run(alternative); }, op);
     return {};
   }
 
@@ -203,6 +199,7 @@ class Interpreter final : public Executable {
     }
   }
 
+  void run(const op::GraphBreak& /*for the host*/) {}
   void run(const auto& /*fused or collective*/) { fail("the reference back end cannot run this op"); }
 
   void run(const op::RopeAngles& o) {
@@ -311,7 +308,8 @@ class Interpreter final : public Executable {
     }
   }
 
-  Plan plan_;
+  const Program program_;
+  const MemoryPlan plan_;
   MappedBuffer memory_;
   std::map<Weight, Matrix> matrices_;
   RowCounts counts_;
@@ -320,9 +318,19 @@ class Interpreter final : public Executable {
 class ReferenceBackend final : public Backend {
  public:
   std::string name() const override { return "reference"; }
-  bool runs_fused_ops() const override { return false; }
-  std::unique_ptr<Executable> bind(Plan plan, WeightLayout layout) override {
-    return std::make_unique<Interpreter>(std::move(plan), layout);
+
+  // It fuses nothing, and runs the ops in their recorded order.
+  CompiledProgram compile(Program program, const RowCounts& capacity,
+                          const CompileOptions& options) override {
+    assign_types(program, FloatType::F32);
+    MemoryPlan plan = plan_memory(program, capacity, unpadded_stride);
+
+    CompiledProgram compiled{.program = program, .buffer_bytes = plan.bytes};
+    compiled.load = [program = std::move(program), plan = std::move(plan),
+                     layout = options.layout]() mutable {
+      return std::make_unique<Interpreter>(std::move(program), std::move(plan), layout);
+    };
+    return compiled;
   }
 };
 

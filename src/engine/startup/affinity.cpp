@@ -9,10 +9,11 @@ namespace moesaic {
 
 int ranks_per_replica(const EngineOptions& options, const Machine& machine) {
   if (options.parallel.literal_ranks) return options.parallel.tensor_parallel_size;
-  if (options.device != Device::Cpu) return ranks_on_gpus(options.parallel, gpu_count(options));
-  const int affinities =
+  if (const Device& device = device_of(options); !device.is_host)
+    return ranks_on_gpus(options.parallel, device.count());
+  const int node_ranks =
       std::min(static_cast<int>(machine.numa_nodes.size()), options.threads.value_or(machine.cores));
-  return std::max(1, affinities / std::max(1, options.parallel.local_replicas));
+  return std::max(1, node_ranks / std::max(1, options.parallel.local_replicas));
 }
 
 int ranks_on_gpus(const ParallelOptions& options, int gpus) {
@@ -42,14 +43,14 @@ std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& ma
   std::vector<RankAffinity> affinities(ranks);
   std::vector<double> cores(ranks);
   double all_cores = 0;
-  // Whichever are more, ranks or nodes, are dealt out to the others.
+  // Whichever are more, ranks or NUMA nodes, are divided among the others.
   for (int node = 0; node < nodes; ++node) {
     const NumaNode& numa = machine.numa_nodes[node];
-    const IndexRange tenants =
+    const IndexRange on_node =
         ranks >= nodes ? split_evenly(ranks, nodes, node) : IndexRange{node * ranks / nodes, 1};
     all_cores += numa.cores;
-    for (int rank = tenants.first; rank < tenants.end(); ++rank) {
-      cores[rank] += static_cast<double>(numa.cores) / tenants.count;
+    for (int rank = on_node.first; rank < on_node.end(); ++rank) {
+      cores[rank] += static_cast<double>(numa.cores) / on_node.count;
       std::vector<int>& own = affinities[rank].hardware_threads;
       if (nodes > 1 && ranks > 1)
         own.insert(own.end(), numa.hardware_threads.begin(), numa.hardware_threads.end());

@@ -12,7 +12,7 @@ namespace moesaic {
 // How many tensor-parallel ranks each of this node's replicas has. The bits do not depend on it, so unless
 // --literal-ranks is given it is what suits the machine: one for each NUMA node, or ranks_on_gpus().
 int ranks_per_replica(const EngineOptions& options, const Machine& machine = this_machine());
-// As many as were asked for, if there is a GPU for each.
+// Returns as many ranks as were asked for, or as there are GPUs for.
 int ranks_on_gpus(const ParallelOptions& options, int gpus);
 
 // A deployment's ranks, and which node this is.
@@ -21,21 +21,21 @@ struct NodeLayout {
   int node = 0;
 };
 
-// One replica alone on this machine.
+// The layout of one replica that is alone on this machine.
 NodeLayout single_replica_layout(EngineOptions options);
-// The deployment that the options describe, if the other nodes are like this one.
+// The layout that the options describe, if the other nodes are like this one.
 NodeLayout assume_identical_nodes(EngineOptions options);
 
 // Where a rank runs.
 struct RankAffinity {
   int threads = 1;
   std::vector<int> hardware_threads;  // empty if it may run anywhere
-  int gpu = 0;                        // with --device cuda: counted among the visible ones
+  int gpu = 0;                        // counted among the visible ones; unused on the CPU
 };
 
-// Shares the machine's NUMA nodes and `threads` among its ranks. Each gets at least one thread.
+// Divides the machine's NUMA nodes and `threads` among its ranks. Each gets at least one thread.
 std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& machine = this_machine());
-// Gives each seat a GPU of its own. If there are too few, neighbours share one.
+// Gives each rank a GPU of its own. If there are too few, neighbours share one.
 void assign_gpus(std::span<RankAffinity> affinities, int gpus);
 
 }  // namespace moesaic

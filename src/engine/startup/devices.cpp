@@ -1,7 +1,7 @@
 #include "engine/startup/devices.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <array>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -10,15 +10,27 @@
 #include "core/log.h"
 #include "core/machine.h"
 #include "engine/startup/sizing.h"
-#include "program/passes/split_backend.h"
 
 namespace moesaic {
 namespace {
 
-// NCCL cannot encrypt.
-bool may_use_nccl(const ParallelOptions& options) { return !options.shares_the_model() || !options.encrypt; }
+constexpr std::array kDevices{
+    &cpu::kDevice,
+    &cuda::kDevice,
+};
+
+// A device link cannot encrypt.
+bool may_use_link(const ParallelOptions& options) { return !options.shares_the_model() || !options.encrypt; }
 
 }  // namespace
+
+std::span<const Device* const> devices() { return kDevices; }
+
+const Device& device_of(const EngineOptions& options) {
+  const auto found = std::ranges::find(kDevices, options.device, &Device::name);
+  if (found == kDevices.end()) fail("--device {}: there is no such device", options.device);
+  return **found;
+}
 
 int thread_count(const EngineOptions& options) {
   const int threads = options.threads.value_or(std::min(this_machine().cores, kMaxThreads));
@@ -26,39 +38,37 @@ int thread_count(const EngineOptions& options) {
   return threads;
 }
 
-int gpu_count(const EngineOptions& options) {
-  return options.device == Device::Cpu ? 0 : cuda::device_count();
-}
-
-std::unique_ptr<Backend> make_backend(const EngineOptions& options, const RankAffinity& affinity) {
+std::unique_ptr<PartitionedBackend> make_backend(const EngineOptions& options, const RankAffinity& affinity) {
   const ThreadBinding binding(affinity.hardware_threads);  // which the back end's threads inherit
-  const LaunchMode dispatch = options.enforce_eager ? LaunchMode::Eager : LaunchMode::Replay;
-  const auto on_cpu = [&]() -> std::unique_ptr<Backend> {
-    if (options.isa == "reference") return make_reference_backend();
-    return std::make_unique<cpu::CpuBackend>(cpu::find_instruction_set(options.isa), affinity.threads,
-                                             dispatch);
+  const auto make = [&](const Device& device) {
+    if (device.is_host && options.isa == "reference") return make_reference_backend();
+    return device.make_backend({.index = affinity.gpu,
+                                .threads = affinity.threads,
+                                .launch_mode = options.enforce_eager ? LaunchMode::Eager : LaunchMode::Replay,
+                                .isa = options.isa});
   };
-  if (options.device == Device::Cpu) return on_cpu();
-  std::unique_ptr<Backend> gpu = cuda::make_backend(affinity.threads, dispatch, affinity.gpu);
-  return options.cpu_moe ? make_split_backend(std::move(gpu), on_cpu()) : std::move(gpu);
+  const Device& device = device_of(options);
+  std::unique_ptr<Backend> main = make(device);
+  std::unique_ptr<Backend> experts = options.cpu_moe && !device.is_host ? make(*kDevices.front()) : nullptr;
+  return std::make_unique<PartitionedBackend>(std::move(main), std::move(experts));
 }
 
 std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const RankAffinity& affinity) {
-  if (options.device == Device::Cpu || !may_use_nccl(options.parallel)) return nullptr;
-  // NCCL's ports check no secret, so they stay on loopback unless another node has to reach them.
-  if (!options.parallel.shares_the_model()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-  return cuda::make_link(affinity.gpu);
+  const Device& device = device_of(options);
+  if (device.make_link == nullptr || !may_use_link(options.parallel)) return nullptr;
+  return device.make_link(affinity.gpu, options.parallel.shares_the_model());
 }
 
 void report_device_flags(const EngineOptions& options) {
-  if (options.device == Device::Cpu && options.cpu_moe)
+  const Device& device = device_of(options);
+  if (device.is_host && options.cpu_moe)
     log::warning("--cpu-moe has no effect: without --device cuda, everything runs on the CPU");
-  if (options.device != Device::Cpu && !may_use_nccl(options.parallel)) {
+  if (device.make_link != nullptr && !may_use_link(options.parallel)) {
     log::warning(
         "Collectives pass through the host's memory, which is slow, since NCCL cannot encrypt; on a trusted "
         "network, give every node --no-data-parallel-encryption");
   }
-  if (options.device == Device::Cpu || options.cpu_moe) return;
+  if (device.is_host || options.cpu_moe) return;
   if (options.isa != "auto") log::warning("--isa has no effect on a GPU");
   if (weight_layout(options) == WeightLayout::Plain)
     log::warning("weight_nz_mode or VLLM_ASCEND_ENABLE_NZ 0 has no effect: a GPU's weights are always tiled");

@@ -10,7 +10,6 @@
 #include "core/error.h"
 #include "program/builder.h"
 #include "program/caches.h"
-#include "program/passes/passes.h"
 #include "program/weights/random_weight.h"
 
 namespace moesaic {
@@ -207,10 +206,7 @@ class Problem {
     counts[RowDomain::Tokens] = kTokens;
     counts[RowDomain::Sequences] = 1;
     counts[RowDomain::KvBlocks] = kKvBlocks;
-    Program program = program_;
-    if (backend.runs_fused_ops()) fuse_gated_matmuls(program);
-    std::unique_ptr<Executable> executable =
-        backend.bind(make_plan(std::move(program), counts), WeightLayout::Tiled);
+    std::unique_ptr<Executable> executable = backend.compile(program_, counts, {}).load();
 
     for (int row = 0; row < kTokens; ++row) {
       *executable->view(positions_).row<std::int32_t>(row) = row;

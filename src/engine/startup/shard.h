@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 
+#include "comm/communicator.h"
 #include "engine/startup/devices.h"
 #include "engine/startup/sizing.h"
 #include "layers/model.h"
@@ -10,26 +12,36 @@ namespace moesaic {
 
 struct WeightBytes {
   std::size_t all = 0;
-  std::size_t resident = 0;  // of those, what the system cannot page out to the files
-  std::size_t experts = 0;   // and what routed experts take
+  std::size_t resident = 0;  // the part that the system cannot page out to the files
+  std::size_t experts = 0;   // the part that routed experts take
 };
 
-// One rank's part of a model, planned but not loaded.
+// One rank's part of a model, and the devices that will run it.
 struct Shard {
-  // Applies the passes, and plans for steps of this size.
-  Shard(Model recorded, const EngineOptions& options, const SchedulerLimits& step, int replicas, bool fused);
+  // Applies the passes that suit every device, and sets the capacity for steps of this size. The KV cache is
+  // empty until set_cache_size().
+  Shard(Model recorded, const EngineOptions& options, const SchedulerLimits& step, int replicas,
+        const CompileOptions& how);
 
-  // A node's ranks all look tokens up in one table, which counts for the first.
-  void weigh(WeightLayout layout, bool first_of_node);
-  // Gives the plan its cache, once that has a size.
-  void make_room(const Sizes& sizes);
+  void set_cache_size(const Sizes& sizes);
   std::size_t kv_block_bytes() const { return model.program.cache_bytes_per_kv_block(); }  // over all layers
+  // Sets `weight_bytes`. A node's ranks all look tokens up in one embedding table, which counts for the
+  // first.
+  void count_weight_bytes(bool first_of_node);
+
+  // Reads no weight, and so also serves to ask what the shard would take on any back end.
+  CompiledProgram compile_on(Backend& target) const {
+    return target.compile(model.program, capacity, compile_options);
+  }
+  // Joins the other ranks' collectives, and then reads the weights. The result needs `backend`.
+  std::unique_ptr<Executable> load(comm::Communicator& communicator, int rank);
 
   Model model;
-  Plan plan;
+  RowCounts capacity;
+  CompileOptions compile_options;
   WeightBytes weight_bytes;
   RankAffinity affinity;
-  std::unique_ptr<Backend> backend;
+  std::unique_ptr<PartitionedBackend> backend;
   std::unique_ptr<comm::DeviceLink> link;  // if it is one of several ranks on GPUs
 };
 

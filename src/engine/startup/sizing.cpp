@@ -17,8 +17,8 @@ constexpr int kDefaultSequences = 256;
 constexpr int kMaxStepTokens = 1 << 20;
 constexpr int kLongestContext = 1 << 24;
 constexpr int kMaxKvBlocks = INT_MAX / kKvBlockSize;
-constexpr double kMaxHostShare = 0.9;    // of what the model leaves: the system needs some too
-constexpr double kLeastHostShare = 0.1;  // for a model that leaves less than requests may take
+constexpr double kMaxHostFraction = 0.9;  // of what the model leaves: the system needs some too
+constexpr double kMinHostFraction = 0.1;  // for a model that leaves less than requests may take
 
 void check_range(const char* flag, std::int64_t value, std::int64_t most) {
   if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
@@ -39,25 +39,26 @@ void check_speculation(const SpeculationOptions& speculation) {
   check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
 }
 
-struct CacheRoom {
+// The bytes that a KV cache may take if it is asked to, and that it takes by default.
+struct CacheBudget {
   std::size_t most, usual;
 };
 
-std::size_t share_of(std::size_t bytes, double share) {
-  return static_cast<std::size_t>(static_cast<double>(bytes) * share);
+std::size_t fraction_of(std::size_t bytes, double fraction) {
+  return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
 }
 
-// What the host's memory has left for the cache, and how much of that the cache takes by default. The model
-// and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
-// there, or more if one whole sequence needs it. What requests share is not spare.
-CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                    int length) {
+// Finds what the host's memory has left for the cache, and how much of that the cache takes by default. The
+// model and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
+// there, or more if one whole sequence needs it. The memory set aside for requests is not spare.
+CacheBudget host_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                        int length) {
   const std::size_t taken = needs.resident_bytes + needs.working_bytes;
   if (taken >= memory_bytes) {
     fail("the weights take {} and running them {} more, but this machine has {} of memory",
          format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
   }
-  const std::size_t ceiling = share_of(memory_bytes, options.gpu_memory_utilization);
+  const std::size_t ceiling = fraction_of(memory_bytes, options.gpu_memory_utilization);
   if (taken >= ceiling && !options.kv_cache_memory_bytes) {
     fail(
         "--gpu-memory-utilization {} allows {} of this machine's {}, but the weights take {} and running "
@@ -67,19 +68,19 @@ CacheRoom host_room(const EngineOptions& options, const ModelNeeds& needs, std::
   }
   const std::size_t left = memory_bytes - taken;
   const std::size_t beside_requests = left - std::min(needs.request_bytes, left);
-  const std::size_t least = share_of(left, kLeastHostShare);
+  const std::size_t least = fraction_of(left, kMinHostFraction);
   if (beside_requests < least && !options.kv_cache_memory_bytes) {
     log::warning("The model leaves only {} of memory, and requests may take {} under load",
                  format_bytes(left), format_bytes(needs.request_bytes));
   }
-  const std::size_t spare = std::min(
-      {ceiling - std::min(taken, ceiling), share_of(left, kMaxHostShare), std::max(beside_requests, least)});
+  const std::size_t spare = std::min({ceiling - std::min(taken, ceiling), fraction_of(left, kMaxHostFraction),
+                                      std::max(beside_requests, least)});
   return {left, std::clamp(kv_blocks_for(length) * needs.kv_block_bytes, spare / 2, spare)};
 }
 
-// On a GPU the cache takes the rest of the share that --gpu-memory-utilization gives.
-CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
-                      std::size_t host_bytes) {
+// On a GPU the cache takes the rest of the fraction that --gpu-memory-utilization gives.
+CacheBudget device_budget(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
+                          std::size_t host_bytes) {
   const std::size_t host_weights = needs.resident_bytes - std::min(needs.resident_bytes, device.weight_bytes);
   if (host_weights >= host_bytes) {
     fail("--cpu-moe: the experts take {}, but this machine has {} of memory", format_bytes(host_weights),
@@ -89,7 +90,7 @@ CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, con
   const std::size_t allowed =
       options.kv_cache_memory_bytes
           ? device.free_bytes
-          : std::min(device.free_bytes, share_of(device.total_bytes, options.gpu_memory_utilization));
+          : std::min(device.free_bytes, fraction_of(device.total_bytes, options.gpu_memory_utilization));
   if (taken >= allowed) {
     fail(
         "too little GPU memory: the weights take {} and running them {} more, but {} of {} is free and "
@@ -101,28 +102,28 @@ CacheRoom device_room(const EngineOptions& options, const ModelNeeds& needs, con
   return {allowed - taken, allowed - taken};
 }
 
-std::size_t cache_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                         int length) {
+std::size_t cache_bytes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
+                        int length) {
   if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
     fail("--gpu-memory-utilization {}: expected above 0, and at most 1", options.gpu_memory_utilization);
   }
-  const CacheRoom room = needs.device ? device_room(options, needs, *needs.device, memory_bytes)
-                                      : host_room(options, needs, memory_bytes, length);
+  const CacheBudget budget = needs.device ? device_budget(options, needs, *needs.device, memory_bytes)
+                                          : host_budget(options, needs, memory_bytes, length);
   const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
-  if (asked && (*asked < 1 || std::cmp_greater(*asked, room.most / needs.ranks))) {
+  if (asked && (*asked < 1 || std::cmp_greater(*asked, budget.most / needs.ranks))) {
     fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
-         room.most / needs.ranks);
+         budget.most / needs.ranks);
   }
-  return asked ? *asked * needs.ranks : room.usual;
+  return asked ? *asked * needs.ranks : budget.usual;
 }
 
 // Sets the number of KV blocks, and shortens a context length that was left open until one sequence fits.
 void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
                Sizes& sizes) {
   const int length = sizes.max_model_len;
-  const std::size_t budget = cache_budget(options, needs, memory_bytes, length);
+  const std::size_t budget = cache_bytes(options, needs, memory_bytes, length);
   auto kv_blocks = static_cast<int>(std::min(budget / needs.kv_block_bytes, std::size_t{kMaxKvBlocks}));
-  // Pages beyond what the sequences can fill only keep prefixes, so they must be asked for.
+  // KV blocks beyond what the sequences can fill only keep prefixes, so they must be asked for.
   const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * kv_blocks_for(length);
   if (!options.kv_cache_memory_bytes && fillable < kv_blocks) kv_blocks = static_cast<int>(fillable);
   if (kv_blocks < kv_blocks_for(length)) {

@@ -11,7 +11,7 @@
 
 namespace moesaic {
 
-// The one reader of `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
+// This is the only reader of `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
 WeightLayout weight_layout(const EngineOptions& options);
 std::string_view describe(WeightLayout layout);
 
@@ -21,7 +21,7 @@ struct ModelNeeds {
   std::size_t kv_block_bytes = 0;      // of KV cache, over all layers
   std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
   std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
-  int ranks = 1;                       // whose needs these are. --kv-cache-memory-bytes is for each
+  int ranks = 1;                       // that these needs cover; --kv-cache-memory-bytes is for each
   std::size_t request_bytes = 0;       // of the host's memory, which a cache of no given size leaves free
 };
 
@@ -33,7 +33,7 @@ struct Sizes {
 // These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
 // listed, the sizes are then those that were asked for, as far as they make sense.
 
-// The limits of a step and the policies that fill it, with no KV blocks yet.
+// Chooses the limits of a step and the policies that fill it, with no KV blocks yet.
 SchedulerLimits choose_step_limits(const EngineOptions& options, Diagnostics diagnostics = {});
 // Adds the context length and the KV blocks.
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,

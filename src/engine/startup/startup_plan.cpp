@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
-#include "comm/rank_executable.h"
+#include "comm/collectives.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/machine.h"
@@ -13,7 +14,7 @@
 namespace moesaic {
 namespace {
 
-// Allowances for the code, the tokenizer and open requests, and for a thread's scratch.
+// These are allowances for the code, the tokenizer and open requests, and for a thread's scratch.
 constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
 constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
 
@@ -32,11 +33,18 @@ struct GpuNeeds {
   int ranks = 0;
 };
 
-std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards) {
+// What a shard takes beside its KV cache, as its back end has compiled it.
+struct ShardNeeds {
+  std::size_t buffer_bytes = 0;
+  std::optional<DeviceMemory> device;
+  std::size_t link_bytes = 0;
+};
+
+std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards, const std::vector<ShardNeeds>& each) {
   std::map<int, GpuNeeds> gpus;
-  for (const Shard& shard : shards) {
-    const std::optional<DeviceMemory> own =
-        shard.backend ? shard.backend->device_memory(comm::without_collectives(shard.plan)) : std::nullopt;
+  for (std::size_t index = 0; index < shards.size(); ++index) {
+    const Shard& shard = shards[index];
+    const std::optional<DeviceMemory>& own = each[index].device;
     if (!own) continue;
     GpuNeeds& gpu = gpus[shard.affinity.gpu];
     gpu.memory = {own->total_bytes, own->free_bytes, gpu.memory.weight_bytes + own->weight_bytes,
@@ -45,17 +53,16 @@ std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards) {
     ++gpu.ranks;
   }
   // If any two ranks share a GPU, no link is used.
-  for (const Shard& shard : shards) {
-    if (shard.link && gpus.size() == shards.size())
-      gpus[shard.affinity.gpu].memory.working_bytes +=
-          shard.link->memory_bytes(comm::staging_bytes(shard.plan));
-  }
+  if (gpus.size() < shards.size()) return gpus;
+  for (std::size_t index = 0; index < shards.size(); ++index)
+    gpus[shards[index].affinity.gpu].memory.working_bytes += each[index].link_bytes;
   return gpus;
 }
 
 // Host memory is one pool for all of a node's ranks. Each GPU is on its own, so the cache must fit the least
 // room that one has, at the largest KV blocks that one has.
-ModelNeeds needs_of(const StartupPlan& startup, const EngineOptions& options) {
+ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& each,
+                    const EngineOptions& options) {
   ModelNeeds needs{.max_positions = startup.shards.front().model.max_positions,
                    .resident_bytes = startup.resident_bytes,
                    .kv_block_bytes = startup.kv_block_bytes,
@@ -63,8 +70,8 @@ ModelNeeds needs_of(const StartupPlan& startup, const EngineOptions& options) {
                    .ranks = static_cast<int>(startup.shards.size()),
                    .request_bytes = options.request_memory_bytes.value_or(
                        request_memory_bytes(this_machine().memory_bytes))};
-  for (const Shard& shard : startup.shards) needs.working_bytes += shard.plan.bytes;
-  const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards);
+  for (const ShardNeeds& shard : each) needs.working_bytes += shard.buffer_bytes;
+  const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards, each);
   if (gpus.empty()) return needs;
 
   const double share = options.kv_cache_memory_bytes ? 1 : options.gpu_memory_utilization;
@@ -86,15 +93,14 @@ ModelNeeds needs_of(const StartupPlan& startup, const EngineOptions& options) {
 }
 
 // The ranks on a CPU all have the same kernels, whereas GPUs may be of different kinds.
-void test_kernels(const std::vector<Shard>& shards, Device device) {
+void test_kernels(const std::vector<Shard>& shards, const Device& device) {
   const Shard& first = shards.front();
-  if (!first.backend) return;
   const Program& program = first.model.program;
   self_test(*first.backend, program);
-  if (device == Device::Cpu || shards.size() == 1) return;
+  if (device.is_host || shards.size() == 1) return;
   const std::vector<float> results = self_test_results(*first.backend, program);
   for (const Shard& shard : shards) {
-    if (!shard.backend || shard.affinity.gpu == first.affinity.gpu) continue;
+    if (shard.affinity.gpu == first.affinity.gpu) continue;
     if (self_test_results(*shard.backend, program) != results) {
       fail("GPUs {} and {} do not give the same bits; choose GPUs of one kind with CUDA_VISIBLE_DEVICES",
            first.affinity.gpu, shard.affinity.gpu);
@@ -102,9 +108,8 @@ void test_kernels(const std::vector<Shard>& shards, Device device) {
   }
 }
 
-// The CUDA kernels have no f32 cache.
 bool narrows_dtype(const EngineOptions& options) {
-  return options.dtype == FloatType::F32 && options.device == Device::Cuda;
+  return options.dtype == FloatType::F32 && !device_of(options).has_f32_cache;
 }
 
 }  // namespace
@@ -125,9 +130,10 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
         "--dtype float32 runs only on the CPU; the KV cache and the experts' outputs are bfloat16, which has "
         "the same range");
   }
+  const Device& device = device_of(options);
   const std::vector<Rank> ranks = local_ranks(node_layout);
   diagnostics.attempt([&] { layout = weight_layout(options); });
-  if (options.device != Device::Cpu && !options.cpu_moe) layout = WeightLayout::Tiled;
+  if (!device.is_host && !options.cpu_moe) layout = WeightLayout::Tiled;
   const bool maps_weights = layout == WeightLayout::Plain;
   std::vector<Model> models;
   diagnostics.attempt([&] {
@@ -139,38 +145,46 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     models = open_shards(folder, config, how, ranks);
   });
   std::vector<RankAffinity> affinities(ranks.size());
-  std::vector<std::unique_ptr<Backend>> backends(ranks.size());
+  std::vector<std::unique_ptr<PartitionedBackend>> backends(ranks.size());
   diagnostics.attempt([&] {
     affinities = assign_cores(static_cast<int>(ranks.size()), thread_count(options));
-    assign_gpus(affinities, gpu_count(options));
+    assign_gpus(affinities, device.count());
     for (std::size_t index = 0; index < ranks.size(); ++index)
       backends[index] = make_backend(options, affinities[index]);
+    has_device = true;
     report_device_flags(options);
   });
   const SchedulerLimits step = choose_step_limits(options, diagnostics);
   if (models.empty()) return;
 
-  fused = options.fuse_experts && backends.front() && backends.front()->runs_fused_ops();
+  const CompileOptions compile_options{.layout = layout, .fuse = options.fuse_experts && has_device};
+  std::vector<ShardNeeds> shard_needs;
   for (std::size_t index = 0; index < ranks.size(); ++index) {
-    // The cache gets what is left, so the plan is first made without one.
-    Shard& shard =
-        shards.emplace_back(std::move(models[index]), options, step, node_layout.ranks.replicas(), fused);
+    Shard& shard = shards.emplace_back(std::move(models[index]), options, step, node_layout.ranks.replicas(),
+                                       compile_options);
     shard.affinity = affinities[index];
-    shard.backend = std::move(backends[index]);
-    // Replicas meet only in their experts.
+    shard.backend = has_device ? std::move(backends[index]) : make_backend({});
+    // Replicas exchange data only in their MoE layers.
     const int lone_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
-    if (shard.backend && node_layout.ranks.ranks() > lone_ranks)
-      shard.link = make_link(options, shard.affinity);
-    shard.weigh(layout, index == 0);
+    if (has_device && node_layout.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.affinity);
+    shard.count_weight_bytes(index == 0);
     resident_bytes += shard.weight_bytes.resident;
     kv_block_bytes += shard.kv_block_bytes();
     threads += shard.affinity.threads;
+
+    // The cache gets the memory that is left, so the shard is first compiled without one.
+    const CompiledProgram compiled = shard.compile_on(*shard.backend);
+    fused = compiled.fused;
+    shard_needs.push_back(
+        {compiled.buffer_bytes, compiled.device_memory,
+         shard.link ? shard.link->memory_bytes(comm::staging_bytes(compiled.program, shard.capacity)) : 0});
   }
-  diagnostics.attempt([&] { test_kernels(shards, options.device); });
-  sizes = choose_sizes(options, step, needs_of(*this, options), this_machine().memory_bytes, diagnostics);
+  if (has_device) diagnostics.attempt([&] { test_kernels(shards, device); });
+  sizes = choose_sizes(options, step, needs_of(*this, shard_needs, options), this_machine().memory_bytes,
+                       diagnostics);
   sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
-  for (Shard& shard : shards) shard.make_room(sizes);
-  // Weighing has mapped the files whose weights are used in node_layout.
+  for (Shard& shard : shards) shard.set_cache_size(sizes);
+  // Counting their bytes has mapped the files whose weights are used in place.
   if (maps_weights && !diagnostics.collects()) file_watch = std::make_shared<FileWatch>(files);
 }
 

@@ -16,7 +16,7 @@ LoadOptions load_options(const EngineOptions& options);
 
 // All that start-up settles for one node before it reads a matrix.
 struct StartupPlan {
-  // If the faults are listed, not thrown, a part that one has spoilt is left as it is here. Without shards
+  // If faults are collected and not thrown, a member that one has spoilt keeps its default. Without shards
   // there are no sizes.
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
               NodeLayout where, Diagnostics diagnostics = {}, std::vector<TakenMatrix>* matrices = nullptr);
@@ -25,7 +25,9 @@ struct StartupPlan {
 
   NodeLayout node_layout;
   std::vector<Shard> shards;  // of this node's ranks
-  int threads = 0;            // of them all
+  int threads = 0;            // of all those ranks
+  // If not, the shards have the CPU's back end in place of the one that was asked for.
+  bool has_device = false;
   WeightLayout layout = WeightLayout::Tiled;
   bool fused = false;
   std::size_t resident_bytes = 0;  // of weights

@@ -5,7 +5,6 @@
 #include <functional>
 #include <type_traits>
 
-#include "comm/rank_executable.h"
 #include "core/log.h"
 #include "core/memory/allocation.h"
 #include "program/caches.h"
@@ -65,7 +64,7 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   const IndexRange tp_group = communicator_->layout().ranks_of_replica(replica);
   const std::span<Shard> shards =
       std::span(startup.shards).subspan(tp_group.first - communicator_->local_ranks().first, tp_group.count);
-  lm_head_rows_ = shards.front().plan.capacity[RowDomain::LmHeadRows];
+  lm_head_rows_ = shards.front().capacity[RowDomain::LmHeadRows];
   std::size_t weight_bytes = 0;
   std::size_t kv_block_bytes = 0;
   int threads = 0;
@@ -73,14 +72,16 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
     weight_bytes += shard.weight_bytes.all;
     kv_block_bytes += shard.kv_block_bytes();
     threads += shard.affinity.threads;
-    ranks_.push_back({std::move(shard.model), shard.affinity, std::move(shard.backend)});
+    ranks_.push_back({.affinity = shard.affinity});
   }
   failures_.resize(tp_group.count);
   leaders_ = std::make_unique<ThreadPool>(tp_group.count);
   on_each_rank([&](LoadedRank& rank) {
     const auto place = static_cast<int>(&rank - ranks_.data());
-    rank.executable = comm::bind_rank(*rank.backend, std::move(shards[place].plan), startup.layout,
-                                      *communicator_, tp_group.first + place, std::move(shards[place].link));
+    Shard& shard = shards[place];
+    rank.executable = shard.load(*communicator_, tp_group.first + place);
+    rank.backend = std::move(shard.backend);
+    rank.model = std::move(shard.model);
   });
   for (const std::shared_ptr<const MappedFile>& file : startup.files) file->expect_unchanged();
   if (file_watch_) file_watch_->check();

@@ -11,6 +11,7 @@
 #include "core/threads/thread_pool.h"
 #include "engine/startup/startup_plan.h"
 #include "engine/step/model_executor.h"
+#include "program/profile.h"
 #include "sched/batch.h"
 
 namespace moesaic {
@@ -31,9 +32,11 @@ class ModelRunner final : public ModelExecutor {
   const Sizes& sizes() const { return sizes_; }
   // These four concern the first rank.
   const Model& model() const { return ranks_.front().model; }
-  const Backend& backend() const { return *ranks_.front().backend; }
+  Backend& backend() const { return *ranks_.front().backend; }
   BufferView view(Value shared) { return ranks_.front().executable->view(shared); }
-  void record_into(Profile* profile) { ranks_.front().executable->record_into(profile); }
+  void record_into(Profile* profile) {
+    if (Profiler* const profiler = backend().profiler()) profiler->record_into(profile);
+  }
 
   // Every method that returns results throws an Error instead if a mapped file has changed.
   void launch(const Batch& batch) override;

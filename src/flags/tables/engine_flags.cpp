@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/json_view.h"
+#include "engine/startup/devices.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
 #include "quant/kv_cache.h"
@@ -23,10 +24,18 @@ double parse_share(std::string_view text) {
   return share;
 }
 
-Device parse_device(std::string_view text) {
-  parse_choice(text, "auto|cpu|cuda|npu");
+// Such as "cpu|cuda".
+std::string device_choices() {
+  std::string choices;
+  for (const Device* device : devices())
+    choices += fmt::format("{}{}", choices.empty() ? "" : "|", device->name);
+  return choices;
+}
+
+std::string parse_device(std::string_view text) {
+  parse_choice(text, fmt::format("auto|{}|npu", device_choices()));
   if (text == "npu") report_no_effect("--device npu", "the model runs on the CPU");
-  return text == "cuda" ? Device::Cuda : Device::Cpu;
+  return std::string(text == "auto" || text == "npu" ? devices().front()->name : text);
 }
 
 std::optional<FloatType> parse_dtype(std::string_view text) {
@@ -148,13 +157,13 @@ FlagGroup utilization_flag(EngineOptions& options) {
                  }}},
       .finish = [given, &options] {
         options.gpu_memory_utilization =
-            given->value_or(options.device == Device::Cpu ? 1 : options.gpu_memory_utilization);
+            given->value_or(device_of(options).is_host ? 1 : options.gpu_memory_utilization);
       }};
 }
 
 std::vector<Flag> device_flags(EngineOptions& options) {
   return {
-      {"--device", "cpu|cuda", "Where the model runs (default: auto, which is cpu)",
+      {"--device", device_choices(), "Where the model runs (default: auto, which is cpu)",
        [&](FlagText text) { options.device = parse_device(text); }},
       toggle("--cpu-moe", "With cuda: keep the experts on the CPU", options.cpu_moe),
       {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",

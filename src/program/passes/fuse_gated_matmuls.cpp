@@ -7,14 +7,12 @@ namespace {
 
 class Fusion {
  public:
-  Fusion(const Program& program, std::vector<Op>& ops) : program_(program), ops_(ops), absorbed_(ops.size()) {
+  // `reads` counts each buffer's readers in all graphs, since scratch buffers live across a graph break.
+  Fusion(const Program& program, const std::map<BufferId, int>& reads, std::vector<Op>& ops)
+      : program_(program), reads_(reads), ops_(ops), absorbed_(ops.size()) {
     for (std::size_t index = 0; index < ops.size(); ++index) {
       for (const Operand& operand : signature(ops[index]).operands) {
-        if (operand.access == Access::Write) {
-          writer_[*operand.buffer] = index;
-        } else {
-          readers_[*operand.buffer].push_back(index);
-        }
+        (operand.access == Access::Write ? writer_ : reader_)[*operand.buffer] = index;
       }
     }
   }
@@ -33,12 +31,14 @@ class Fusion {
   }
 
  private:
-  bool has_one_reader(BufferId buffer) {
-    return program_[buffer].role == BufferRole::Scratch && readers_[buffer].size() == 1;
+  // Whether the buffer only takes a value from one op of this graph to another.
+  bool is_private(BufferId buffer) const {
+    return program_[buffer].role == BufferRole::Scratch && writer_.contains(buffer) &&
+           reader_.contains(buffer) && reads_.at(buffer) == 1;
   }
 
   const op::Matmul* absorbable_matmul(BufferId output) {
-    return has_one_reader(output) ? std::get_if<op::Matmul>(&ops_[writer_.at(output)]) : nullptr;
+    return is_private(output) ? std::get_if<op::Matmul>(&ops_[writer_.at(output)]) : nullptr;
   }
 
   std::optional<op::GatedMatmul> fuse(const op::Binary& activation) {
@@ -52,8 +52,8 @@ class Fusion {
     op::GatedMatmul fused{gate->input, activation.output, gate->weights,
                           up->weights, gate->groups,      activation.kind};
 
-    if (has_one_reader(activation.output)) {
-      const std::size_t reader = readers_[activation.output].front();
+    if (is_private(activation.output)) {
+      const std::size_t reader = reader_[activation.output];
       if (const auto* quantize = std::get_if<op::Quantize>(&ops_[reader])) {
         fused.output = quantize->output;
         fused.output_formats = quantize->formats;
@@ -64,16 +64,23 @@ class Fusion {
   }
 
   const Program& program_;
+  const std::map<BufferId, int>& reads_;
   std::vector<Op>& ops_;
   std::vector<bool> absorbed_;
-  std::map<BufferId, std::size_t> writer_;
-  std::map<BufferId, std::vector<std::size_t>> readers_;
+  std::map<BufferId, std::size_t> writer_, reader_;
 };
 
 }  // namespace
 
 void fuse_gated_matmuls(Program& program) {
-  for (std::vector<Op>& ops : program.graphs) Fusion(program, ops).apply();
+  std::map<BufferId, int> reads;
+  for (std::vector<Op>& ops : program.graphs) {
+    for (Op& op : ops) {
+      for (const Operand& operand : signature(op).operands)
+        reads[*operand.buffer] += operand.access == Access::Write ? 0 : 1;
+    }
+  }
+  for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops).apply();
 }
 
 }  // namespace moesaic

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <utility>
 
-#include "backend/cpu/isa/instruction_sets.h"
 #include "core/error.h"
 #include "core/machine.h"
 #include "engine/step/drafters.h"
@@ -33,7 +32,7 @@ double median(std::vector<double> values) {
 void check_options(const EngineOptions& engine, const BenchmarkOptions& options) {
   if (options.fusion_gain && !engine.fuse_experts) fail("--fusion-gain cannot go with --no-fuse-experts");
   if (options.replay_gain && engine.enforce_eager) fail("--replay-gain cannot go with --enforce-eager");
-  if (options.profile && (engine.enforce_eager || engine.device != Device::Cpu || engine.isa == "reference"))
+  if (options.profile && (engine.enforce_eager || !device_of(engine).is_host || engine.isa == "reference"))
     fail(
         "--profile times the CPU back end's replays; it cannot go with --enforce-eager, --device cuda or "
         "--isa reference");
@@ -91,7 +90,7 @@ DraftStepCost compare_draft_steps(ModelRunner& runner, const Model& whole, Draft
   return {runner.sizes().limits.max_drafts, median(std::move(ratios)), drafting_bytes / plain_bytes};
 }
 
-CaseProfile summarize_profile(const Outcome& outcome, const std::optional<cpu::Peaks>& peaks) {
+CaseProfile summarize_profile(const Outcome& outcome, const std::optional<Peaks>& peaks) {
   const Profile& profile = outcome.profile;
   CaseProfile summary;
   double rest = outcome.seconds - profile.waiting_seconds;
@@ -211,8 +210,9 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   const Config config = Config::of_model(folder, engine.hf_overrides);
   ModelRunner runner(folder, config, engine);
   // However the ranks divide it, the roofline is that of the whole model on all threads.
-  const Shard whole(open_model(folder, config, load_options(engine)), engine, runner.sizes().limits, 1,
-                    engine.fuse_experts && runner.backend().runs_fused_ops());
+  Shard whole(open_model(folder, config, load_options(engine)), engine, runner.sizes().limits, 1,
+              {.fuse = engine.fuse_experts});
+  whole.model.program = whole.compile_on(runner.backend()).program;
   const Program& program = whole.model.program;
   report.isa = runner.backend().name();
   report.cache_type = name_of(cache_type(runner.model().program));
@@ -228,10 +228,11 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   }
   if (loaded) loaded();
 
-  if (options.roofline && engine.device == Device::Cpu && engine.isa != "reference") report.peaks.emplace();
+  const Profiler* const profiler = runner.backend().profiler();
+  if (options.roofline && profiler != nullptr) report.peaks.emplace();
   const auto raise_peaks = [&, due = Clock::time_point::min()]() mutable {
     if (!report.peaks || Clock::now() < due) return;
-    cpu::raise_peaks(*report.peaks, *cpu::find_instruction_set(engine.isa).kernels, report.threads);
+    profiler->raise_peaks(*report.peaks, report.threads);
     due = Clock::now() + kPeakInterval;
   };
   std::mt19937 random;

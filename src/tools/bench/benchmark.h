@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/cpu/peaks.h"
 #include "engine/options.h"
+#include "program/profile.h"
 
 namespace moesaic {
 
@@ -76,7 +76,7 @@ struct BenchmarkReport {
   std::string cache_type;
   std::size_t weight_bytes = 0;
   std::size_t kv_cache_bytes = 0;
-  std::optional<cpu::Peaks> peaks;
+  std::optional<Peaks> peaks;
   std::vector<BenchmarkCase> cases;
   std::optional<DraftStepCost> draft_step;  // with --speculative-config, which the cases do not use
 };

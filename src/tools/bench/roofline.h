@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/cpu/peaks.h"
+#include "program/profile.h"
 #include "program/program.h"
 #include "sched/batch.h"
 
@@ -21,7 +21,7 @@ struct OpCost {
   std::string_view kind;
 
   // Returns the longer of the time for reading and the time for arithmetic.
-  double least_seconds(const cpu::Peaks& peaks) const;
+  double least_seconds(const Peaks& peaks) const;
 };
 
 // Returns the cost of each op of the graphs. `experts_used` counts the experts that had rows, for each

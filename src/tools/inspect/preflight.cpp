@@ -12,8 +12,9 @@ namespace {
 Forecast forecast_node(const StartupPlan& startup) {
   const Shard& first = startup.shards.front();
   const ParallelLayout& layout = startup.node_layout.ranks;
+  const Program program = first.compile_on(*first.backend).program;
   Forecast forecast{
-      .isa = first.backend ? first.backend->name() : "",
+      .isa = startup.has_device ? first.backend->name() : "",
       .threads = startup.threads,
       .fused = startup.fused,
       .sizes = startup.sizes,
@@ -22,10 +23,10 @@ Forecast forecast_node(const StartupPlan& startup) {
           startup.kv_block_bytes / kKvBlockSize / layout.replicas_of_node(startup.node_layout.node).count,
       .machine_bytes = this_machine().memory_bytes,
       .layout = layout,
-      .traffic = comm::expected_traffic(first.model.program, first.model.io.backbone,
+      .traffic = comm::expected_traffic(program, first.model.io.backbone,
                                         {layout, layout.ranks_of_node(startup.node_layout.node).first})};
   for (const Shard& shard : startup.shards) {
-    const RankForecast rank = forecast_rank(shard, startup.sizes);
+    const RankForecast rank = forecast_rank(shard, *shard.backend);
     forecast.weight_bytes += rank.weights.all;
     forecast.resident_bytes += rank.weights.resident;
     forecast.cache_bytes += rank.cache_bytes;
@@ -48,7 +49,7 @@ void add_shard_faults(const std::filesystem::path& folder, const Diagnostics& di
 
 }  // namespace
 
-// An embedding table is only looked up, unless it is the head too.
+// An embedding table is only looked up, unless it is the lm_head too.
 WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
   const auto is_head = [](const MatrixGroup& other) { return other.kind.role == MatrixRole::Head; };
   const bool looked_up = group.kind.role == MatrixRole::Embedding && std::ranges::any_of(matrices, is_head);

@@ -20,13 +20,13 @@ struct Forecast {
   std::string cache_type;
 
   std::size_t weight_bytes = 0;
-  std::size_t resident_bytes = 0;  // of those, what cannot be paged out to the files
+  std::size_t resident_bytes = 0;  // the part that cannot be paged out to the files
   std::size_t cache_bytes_per_token = 0;
   std::size_t cache_bytes = 0;  // when it is full
   std::size_t scratch_bytes = 0;
   std::size_t machine_bytes = 0;
 
-  // Of the whole deployment, if the other nodes are like this one.
+  // These describe the whole deployment, if the other nodes are like this one.
   ParallelLayout layout;
   std::vector<RankForecast> ranks;  // one for each
   comm::Traffic traffic;            // for each token

@@ -22,19 +22,20 @@ auto kind_of(const ParallelLayout& layout, const ExpertShape& experts, int rank)
 
 }  // namespace
 
-RankForecast forecast_rank(const Shard& shard, const Sizes& sizes) {
-  const std::size_t cache_bytes = shard.kv_block_bytes() * sizes.limits.kv_blocks;
-  return {shard.weight_bytes, cache_bytes, shard.plan.bytes - cache_bytes};
+RankForecast forecast_rank(const Shard& shard, Backend& backend) {
+  const std::size_t cache_bytes = shard.kv_block_bytes() * shard.capacity[RowDomain::KvBlocks];
+  return {shard.weight_bytes, cache_bytes, shard.compile_on(backend).buffer_bytes - cache_bytes};
 }
 
 // Recording a rank takes a while, so only one of each kind is recorded.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
                                          const EngineOptions& options, const StartupPlan& startup) {
   const ParallelLayout& layout = startup.node_layout.ranks;
-  const auto kind = [&](int rank) { return kind_of(layout, startup.shards.front().model.experts, rank); };
+  const Shard& first = startup.shards.front();
+  const auto kind = [&](int rank) { return kind_of(layout, first.model.experts, rank); };
   std::map<decltype(kind(0)), RankForecast> by_kind;
   int local = layout.ranks_of_node(startup.node_layout.node).first;
-  for (const Shard& shard : startup.shards) by_kind[kind(local++)] = forecast_rank(shard, startup.sizes);
+  for (const Shard& shard : startup.shards) by_kind[kind(local++)] = forecast_rank(shard, *shard.backend);
 
   std::vector<Rank> unknown;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
@@ -46,10 +47,11 @@ std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, co
     how.diagnostics = Diagnostics(repeated_faults);
     std::vector<Model> models = open_shards(folder, config, how, unknown);
     for (std::size_t index = 0; index < models.size(); ++index) {
-      Shard shard(std::move(models[index]), options, startup.sizes.limits, layout.replicas(), startup.fused);
-      shard.weigh(startup.layout, leads_node(layout, unknown[index].number));
-      shard.make_room(startup.sizes);
-      by_kind[kind(unknown[index].number)] = forecast_rank(shard, startup.sizes);
+      Shard shard(std::move(models[index]), options, startup.sizes.limits, layout.replicas(),
+                  first.compile_options);
+      shard.count_weight_bytes(leads_node(layout, unknown[index].number));
+      shard.set_cache_size(startup.sizes);
+      by_kind[kind(unknown[index].number)] = forecast_rank(shard, *first.backend);
     }
   }
 

@@ -11,9 +11,10 @@ struct RankForecast {
   std::size_t scratch_bytes = 0;
 };
 
-RankForecast forecast_rank(const Shard& shard, const Sizes& sizes);
+// The shard's cache must have its size.
+RankForecast forecast_rank(const Shard& shard, Backend& backend);
 
-// For every rank of the start-up plan's deployment, those of other nodes too.
+// Forecasts every rank of the deployment. Those of other nodes are taken to have this node's back end.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
                                          const EngineOptions& options, const StartupPlan& startup);
 

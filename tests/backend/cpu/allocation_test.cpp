@@ -62,7 +62,7 @@ TEST_P(EveryBackend, NotEvenTheFirstReplayAllocates) {
   for (const WeightLayout layout : {WeightLayout::Tiled, WeightLayout::Plain}) {
     const std::unique_ptr<Backend> backend = GetParam().make(3, LaunchMode::Replay);
     const std::int64_t unbound = allocations;
-    const std::unique_ptr<Executable> executable = problem.bind(*backend, result, {.layout = layout});
+    const std::unique_ptr<Executable> executable = problem.load(*backend, result, {.layout = layout});
     const std::int64_t bound = allocations;
     executable->launch(GraphId{}, problem.counts);
     EXPECT_EQ(allocations - bound, 0);

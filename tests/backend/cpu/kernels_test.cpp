@@ -44,8 +44,8 @@ std::string absence(const cpu::InstructionSet& set) {
 
 Candidate candidate_for(const cpu::InstructionSet& set,
                         cpu::PrefetchPolicy prefetch = cpu::fastest_prefetch_policy()) {
-  const auto make = [set, prefetch](int threads, LaunchMode dispatch) {
-    return std::make_unique<cpu::CpuBackend>(set, threads, dispatch, prefetch);
+  const auto make = [set, prefetch](int threads, LaunchMode mode) {
+    return std::make_unique<cpu::CpuBackend>(set, threads, mode, prefetch);
   };
   return {std::string(set.name), make, absence(set)};
 }

@@ -7,10 +7,9 @@
 namespace moesaic::test {
 
 std::vector<Candidate> candidates() {
-  Candidate gpu{
-      .name = "cuda",
-      .make = [](int threads, LaunchMode dispatch) { return cuda::make_backend(threads, dispatch); },
-      .runs_scaled_caches = false};
+  Candidate gpu{.name = "cuda",
+                .make = [](int threads, LaunchMode mode) { return cuda::make_backend(threads, mode); },
+                .runs_scaled_caches = false};
   if (std::getenv("MOESAIC_NEEDS_GPU") != nullptr) return {gpu};  // so that its lack fails the tests
   try {
     gpu.make(1, LaunchMode::Replay);

@@ -34,13 +34,13 @@ TEST(EmulatorDeathTest, NoticesTheWrongDevice) {
 TEST(Emulator, NoticesMessagesThatDifferInSize) {
   const nccl::Library library = nccl::load();
   ASSERT_EQ(library.obstacle, "");
-  const nccl::UniqueId id = Communicator::make_id(library);
+  const nccl::UniqueId id = NcclCommunicator::make_id(library);
   const auto exchange = [&](int rank) {
     use_device(rank);
     const DeviceBlock block = allocate_on_device(32);
-    Communicator communicator(library, id, 2, rank, [] {});
-    const Communicator::Message sent{1 - rank, block.get(), 8};
-    const Communicator::Message received{1 - rank, block.get() + 16, 4};
+    NcclCommunicator communicator(library, id, 2, rank, [] {});
+    const NcclCommunicator::Message sent{1 - rank, block.get(), 8};
+    const NcclCommunicator::Message received{1 - rank, block.get() + 16, 4};
     communicator.enqueue({&sent, 1}, {&received, 1});
     communicator.synchronize();
   };

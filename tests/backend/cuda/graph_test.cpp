@@ -21,11 +21,12 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
       ops.attention(x, ops.cache_write(x, x, placement, kShape, FloatType::Bf16), placement, kShape));
   RowCounts counts;
   counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = counts[RowDomain::KvBlocks] = 4;
-  const Plan plan = make_plan(std::move(ops).finish(), counts);
+  const Program program = std::move(ops).finish();
+  const RowCounts capacity = counts;
 
-  for (const LaunchMode dispatch : {LaunchMode::Replay, LaunchMode::Eager}) {
-    const std::unique_ptr<Backend> backend = GetParam().make(1, dispatch);
-    const std::unique_ptr<Executable> executable = backend->bind(plan, WeightLayout::Tiled);
+  for (const LaunchMode mode : {LaunchMode::Replay, LaunchMode::Eager}) {
+    const std::unique_ptr<Backend> backend = GetParam().make(1, mode);
+    const std::unique_ptr<Executable> executable = backend->compile(program, capacity, {}).load();
     const auto set = [&](Value input, int row, int value) {
       *executable->view(input).row<std::int32_t>(row) = value;
     };

@@ -42,7 +42,7 @@ TEST_P(EveryBackend, TheWideMatmulEqualsTheStreamingOne) {
     const Value x = problem.floats(261);
     const Value gate = problem.ops.grouped_matmul(x, experts(133, 261), routing);
     const Value up = problem.ops.grouped_matmul(x, experts(133, 261), routing);
-    const Value y = problem.ops.combine(
+    const Value y = problem.ops.moe_sum(
         problem.ops.grouped_matmul(problem.ops.swiglu(gate, up), experts(261, 133), routing, FloatType::Bf16),
         routing);
     const Output together = problem.on(GetParam(), y);
@@ -83,7 +83,7 @@ class LongContext {
     const Value rotary_queries = floats(RowDomain::Outputs, kShape.query_heads * kShape.rotary_key_dim);
     output_ = ops.share(ops.attention(queries, cache, placement_, kShape, rotary_queries));
     program_ = std::move(ops).finish();
-    executable_ = backend.bind(make_plan(program_, counts_), WeightLayout::Tiled);
+    executable_ = backend.compile(program_, counts_, {}).load();
 
     Problem source(1);
     for (const Value input : randoms) {

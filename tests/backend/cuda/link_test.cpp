@@ -92,12 +92,12 @@ TEST(OneGpu, SendsToItself) {
   if (device_count() < 1) GTEST_SKIP() << "it needs a GPU";
   if (!library.obstacle.empty()) GTEST_SKIP() << library.obstacle;
   use_device(0);
-  Communicator communicator(library, Communicator::make_id(library), 1, 0, [] {});
+  NcclCommunicator communicator(library, NcclCommunicator::make_id(library), 1, 0, [] {});
   const DeviceBlock from = allocate_on_device(kBytes);
   const DeviceBlock to = allocate_on_device(kBytes);
   check(cudaMemcpy(from.get(), rows_of(0).data(), kBytes, cudaMemcpyHostToDevice), "testing");
-  const Communicator::Message sent[] = {{0, from.get(), kBytes}};
-  const Communicator::Message received[] = {{0, to.get(), kBytes}};
+  const NcclCommunicator::Message sent[] = {{0, from.get(), kBytes}};
+  const NcclCommunicator::Message received[] = {{0, to.get(), kBytes}};
   communicator.enqueue(sent, received);
   communicator.synchronize();
   std::vector<std::byte> result(kBytes);
@@ -152,7 +152,7 @@ TEST_F(TwoGpus, MoveJustTheBytesOfEachSendList) {
     for (int seed = 0; seed < 40; ++seed) {
       check(cudaMemset(to.get(), 0, kBytes), "testing");
       check(cudaStreamSynchronize(nullptr), "testing");
-      exchanges[rank]->carry(RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
+      exchanges[rank]->run(RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
       std::vector<std::byte> result(kBytes);
       check(cudaMemcpy(result.data(), to.get(), kBytes, cudaMemcpyDeviceToHost), "testing");
       EXPECT_TRUE(result == result_of(RandomTransfer(seed), rank)) << "seed " << seed << ", rank " << rank;
@@ -174,7 +174,7 @@ TEST_F(TwoGpus, AreNotLinkedIfBothNodesTakeTheSame) {
   EXPECT_FALSE(exchanges[0] || exchanges[1]);
 }
 
-TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheHubDisbands) {
+TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheCommunicatorAborts) {
   struct OneRowEach final : comm::Transfer {
     comm::Communicator::Group group() const override { return comm::Communicator::Group::All; }
     void describe(int source, int /*target*/, comm::SendList& send_list) const override {
@@ -186,7 +186,7 @@ TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheHubDisbands) {
   std::future<void> waiting = std::async(std::launch::async, [&] {
     use_device(0);
     const DeviceBlock rows = allocate_on_device(kBytes);
-    exchanges[0]->carry(OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
+    exchanges[0]->run(OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
   });
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
   communicators[0].abort("rank 1 is gone");

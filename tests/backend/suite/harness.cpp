@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "backend/reference/reference_backend.h"
-#include "program/passes/passes.h"
 #include "program/weights/random_weight.h"
 
 namespace moesaic::test {
@@ -35,20 +34,21 @@ Output Problem::on_reference(Value result, WeightLayout layout) const {
 }
 
 Output Problem::on(const Candidate& candidate, Value result, const Setting& setting) const {
-  return run(*candidate.make(setting.threads, setting.dispatch), result, setting, counts[RowDomain::Tokens]);
+  return run(*candidate.make(setting.threads, setting.launch_mode), result, setting,
+             counts[RowDomain::Tokens]);
 }
 
 Output Problem::row_by_row(const Candidate& candidate, Value result) const {
   return run(*candidate.make(1, LaunchMode::Replay), result, {}, 1);
 }
 
-std::unique_ptr<Executable> Problem::bind(Backend& backend, Value result, const Setting& setting) const {
+std::unique_ptr<Executable> Problem::load(Backend& backend, Value result, const Setting& setting) const {
   ProgramBuilder copy = ops;
   copy.share(result);
   Program program = std::move(copy).finish();
   if (cache_type) set_cache_type(program, *cache_type);
-  if (setting.fuse) fuse_gated_matmuls(program);
-  std::unique_ptr<Executable> executable = backend.bind(make_plan(program, counts), setting.layout);
+  std::unique_ptr<Executable> executable =
+      backend.compile(std::move(program), counts, {setting.layout, setting.fuse}).load();
   write_inputs(*executable, 0, counts);
   return executable;
 }
@@ -65,7 +65,7 @@ void Problem::write_inputs(Executable& executable, int first_token, const RowCou
 }
 
 Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
-  const std::unique_ptr<Executable> executable = bind(backend, result, setting);
+  const std::unique_ptr<Executable> executable = load(backend, result, setting);
   Output output{ops[result]};
   RowCounts step = counts;
   step[RowDomain::Tokens] = rows_at_once;
@@ -131,7 +131,7 @@ std::vector<float> halfway_values() {
           0x3p-25F,      1e-7F};
 }
 
-testing::AssertionResult close(const Output& actual, const Output& expected, double share) {
+testing::AssertionResult close(const Output& actual, const Output& expected, double fraction) {
   double largest = 0;
   for (std::size_t row = 0; row < expected.rows.size(); ++row) {
     for (int i = 0; i < expected.buffer.width; ++i)
@@ -141,7 +141,7 @@ testing::AssertionResult close(const Output& actual, const Output& expected, dou
     return testing::AssertionFailure() << "all expected values are zero, which proves nothing";
   for (std::size_t row = 0; row < expected.rows.size(); ++row) {
     for (int i = 0; i < expected.buffer.width; ++i) {
-      if (std::abs(actual.at<float>(row, i) - expected.at<float>(row, i)) <= share * largest) continue;
+      if (std::abs(actual.at<float>(row, i) - expected.at<float>(row, i)) <= fraction * largest) continue;
       return testing::AssertionFailure()
              << "[" << row << ", " << i << "] is " << actual.at<float>(row, i) << ", not "
              << expected.at<float>(row, i) << "; the largest is " << largest;

@@ -33,7 +33,7 @@ struct Setting {
   int threads = 1;
   WeightLayout layout = WeightLayout::Tiled;
   bool fuse = true;
-  LaunchMode dispatch = LaunchMode::Replay;
+  LaunchMode launch_mode = LaunchMode::Replay;
 };
 
 // A back end for the suite to judge.
@@ -58,7 +58,7 @@ std::string name_of_case(const testing::TestParamInfo<Named>& test) {
   return name;
 }
 
-// A one-list program with its inputs, to be run on several back ends.
+// A program of one graph with its inputs, to be run on several back ends.
 class Problem {
  public:
   explicit Problem(int tokens, std::uint32_t seed = 1);
@@ -70,7 +70,7 @@ class Problem {
 
   int between(int least, int most) { return std::uniform_int_distribution<int>(least, most)(random); }
   std::vector<float> uniform(int count, float bound = 1);
-  // Random values within +-bound.
+  // Returns an input of random values within +-bound.
   Value floats(int width, float bound = 1);
   // `values` holds the rows one after another.
   template <typename T>
@@ -83,13 +83,13 @@ class Problem {
   }
   Weight weight(WeightInfo format, int rows, int columns);
 
-  // Each replays the list twice, so that state left by the first replay would show.
+  // Each launches the graph twice, so that state left by the first launch would show.
   Output on_reference(Value result, WeightLayout layout = WeightLayout::Tiled) const;
   Output on(const Candidate& candidate, Value result, const Setting& setting = {}) const;
-  // The same, but giving the back end one token at a time.
+  // This one gives the back end one token at a time.
   Output row_by_row(const Candidate& candidate, Value result) const;
-  // Bound, and with the inputs in place.
-  std::unique_ptr<Executable> bind(Backend& backend, Value result, const Setting& setting) const;
+  // Compiles and loads the program, and writes its inputs.
+  std::unique_ptr<Executable> load(Backend& backend, Value result, const Setting& setting) const;
 
  private:
   void write_inputs(Executable& executable, int first_token, const RowCounts& step) const;
@@ -105,8 +105,8 @@ std::string describe(const WeightInfo& format);
 // Values that lie halfway between two of bf16 or of f16, or just beside, and others that narrow badly.
 std::vector<float> halfway_values();
 
-// Each f32 within `share` of the largest expected magnitude.
-testing::AssertionResult close(const Output& actual, const Output& expected, double share);
+// Checks that each f32 is within `fraction` of the largest expected magnitude.
+testing::AssertionResult close(const Output& actual, const Output& expected, double fraction);
 testing::AssertionResult same_bits(const Output& actual, const Output& expected);
 
 class EveryBackend : public testing::TestWithParam<Candidate> {

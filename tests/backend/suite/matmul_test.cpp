@@ -168,8 +168,8 @@ TEST_P(EveryBackend, EagerDispatchGivesTheSameBitsAsReplay) {
       problem.ops.rms_norm(problem.ops.add(mixed, problem.floats(45)), problem.uniform(45), 1e-6F);
   const Output replayed = problem.on(GetParam(), y);
   for (const int threads : {1, 3})
-    EXPECT_TRUE(
-        same_bits(problem.on(GetParam(), y, {.threads = threads, .dispatch = LaunchMode::Eager}), replayed));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = threads, .launch_mode = LaunchMode::Eager}),
+                          replayed));
 }
 
 TEST_P(EveryBackend, ThreadsShareOneBusyExpert) {

@@ -21,7 +21,8 @@ TEST_P(EveryBackend, RowOpsMatchTheReferenceAtAnyWidth) {
     const Value rotated = ops.rope(normed, ops.rope_angles(positions, problem.uniform(width / 2), 1.1F));
     const Value y = ops.swiglu(problem.floats(3 * width, 100), rotated);
     const Output actual = problem.on(GetParam(), y, {.threads = 2});
-    EXPECT_TRUE(same_bits(problem.on(GetParam(), y, {.threads = 3, .dispatch = LaunchMode::Eager}), actual));
+    EXPECT_TRUE(
+        same_bits(problem.on(GetParam(), y, {.threads = 3, .launch_mode = LaunchMode::Eager}), actual));
     EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-6)) << width;
   }
 }

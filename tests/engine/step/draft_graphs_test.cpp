@@ -42,12 +42,11 @@ class Driver {
     Program program = model_.program;
     skip_unread_rows(program, model_.io.backbone);
     skip_unread_rows(program, draft().layer);
-    fuse_gated_matmuls(program);
     program[model_.io.attention.block_table].width = kKvBlocks;
     counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = kMaxTokens;
     counts_[RowDomain::Sequences] = 1;
     counts_[RowDomain::KvBlocks] = kKvBlocks;
-    executable_ = backend_.bind(make_plan(std::move(program), counts_), WeightLayout::Tiled);
+    executable_ = backend_.compile(std::move(program), counts_, {}).load();
     std::ranges::copy(range(kKvBlocks), executable_->view(model_.io.attention.block_table).row<int>(0));
   }
 

@@ -12,7 +12,7 @@
 #include "backend/cpu/packed_weights.h"
 #include "core/arithmetic.h"
 #include "core/threads/step_progress.h"
-#include "program/plan.h"
+#include "program/passes/stages.h"
 
 namespace moesaic::cpu {
 

@@ -120,7 +120,9 @@ enum {
   cudaFuncAttributeMaxDynamicSharedMemorySize
 };
 
-// Work is done at once and in the order of its launch, unless a stream is held up: see emulator::enqueue().
+// A stream does its work in order. A kernel runs at once, unless the stream is held up (see
+// emulator::enqueue()). Graphs and copies run only when something waits for the stream, so that a missing
+// wait shows.
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;
 using cudaGraph_t = struct EmulatedGraph*;
@@ -156,6 +158,9 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph);
 cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
                             cudaStream_t stream);
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_stride, const void* from, std::size_t from_stride,
+                              std::size_t row_bytes, std::size_t rows, cudaMemcpyKind direction,
+                              cudaStream_t stream);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaDeviceSynchronize();
@@ -167,6 +172,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, int flag
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventQuery(cudaEvent_t event);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
 
 inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGraphDestroy(graph); }
 

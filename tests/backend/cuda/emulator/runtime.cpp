@@ -64,6 +64,8 @@ struct EmulatedStream {
 
 struct EmulatedEvent {
   int device = current;
+  EmulatedStream* stream = nullptr;
+  int pending = 0;  // records that the stream has not reached
 };
 
 struct EmulatedGraph {
@@ -82,6 +84,13 @@ cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt
     cudaStreamQuery(stream);
   }
   return cudaSuccess;
+}
+
+// Enqueues work without starting the stream.
+static cudaError_t defer(cudaStream_t stream, std::function<bool()> attempt) {
+  if (stream == nullptr || capturing != nullptr) return emulator::enqueue(stream, std::move(attempt));
+  stream->work.push_back(std::move(attempt));
+  return check_device(stream);
 }
 
 cudaError_t emulator::allow_shared_bytes(Kernel kernel, int bytes) {
@@ -183,12 +192,22 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind direction,
                             cudaStream_t stream) {
+  return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, direction, stream);
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_stride, const void* from, std::size_t from_stride,
+                              std::size_t row_bytes, std::size_t rows, cudaMemcpyKind direction,
+                              cudaStream_t stream) {
+  if (row_bytes > to_stride || row_bytes > from_stride) return cudaErrorInvalidValue;
   const bool inwards = direction == cudaMemcpyHostToDevice;
   if (owner_of(inwards ? to : from) != current || owner_of(inwards ? from : to) >= 0)
     return cudaErrorInvalidDevice;
-  return emulator::enqueue(stream, [=] {
+  return defer(stream, [=] {
     const MemoryAccess access(current);
-    std::memcpy(to, from, bytes);
+    for (std::size_t row = 0; row < rows; ++row) {
+      std::memcpy(static_cast<std::byte*>(to) + row * to_stride,
+                  static_cast<const std::byte*>(from) + row * from_stride, row_bytes);
+    }
     return true;
   });
 }
@@ -222,7 +241,29 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int /*flags*/) {
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return release(event); }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return check_device(event, stream); }
+// A captured graph runs its branches in turn, and so needs no events.
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (capturing != nullptr || check_device(event, stream) != cudaSuccess) return check_device(event, stream);
+  event->stream = stream;
+  ++event->pending;
+  return defer(stream, [event] {
+    --event->pending;
+    return true;
+  });
+}
+
+// Runs the stream up to the event and no further. Any device may be the current one.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const int callers = std::exchange(current, event->device);
+  while (event->pending > 0 && event->stream->work.front()()) event->stream->work.pop_front();
+  current = callers;
+  return event->pending == 0 ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  while (cudaEventQuery(event) == cudaErrorNotReady) std::this_thread::yield();
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int /*mode*/) {
   ++devices[current].captures;
@@ -247,7 +288,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   if (check_device(graph, stream) != cudaSuccess) return cudaErrorInvalidDevice;
-  for (const std::function<bool()>& launch : graph->launches) emulator::enqueue(stream, std::cref(launch));
+  for (const std::function<bool()>& launch : graph->launches) defer(stream, std::cref(launch));
   return cudaSuccess;
 }
 

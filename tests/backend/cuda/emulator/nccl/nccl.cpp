@@ -66,7 +66,7 @@ void copy(void* to, const void* from, std::size_t bytes) {
 
 }  // namespace
 
-struct moesaic::cuda::nccl::Communicator {
+struct moesaic::cuda::nccl::NcclCommunicator {
   Clique& clique;
   int ranks, rank, device;
   bool failed = false;
@@ -137,7 +137,8 @@ Result ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank, Conf
   Clique& clique = cliques[number - 1];
   if (!clique.devices.insert(current_device()).second || !clique.ranks.insert(rank).second)
     return kInvalidUsage;
-  const auto made = std::make_shared<Communicator>(Communicator{clique, ranks, rank, current_device()});
+  const auto made =
+      std::make_shared<NcclCommunicator>(NcclCommunicator{clique, ranks, rank, current_device()});
   communicators.push_back(made);
   *comm = made.get();
   return Result::InProgress;
@@ -175,7 +176,7 @@ Result ncclGroupEnd() {
   if (!ended.open || !ended.sound) return kInvalidUsage;
   if (ended.operations.empty()) return Result::Success;
   const std::lock_guard lock(mutex);
-  Communicator& comm = *ended.comm;
+  NcclCommunicator& comm = *ended.comm;
   if (comm.failed || !comm.ready()) return kInvalidUsage;
   comm.waiting = std::move(ended);
   return Result::InProgress;

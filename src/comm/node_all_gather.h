@@ -8,15 +8,15 @@
 
 namespace moesaic::comm {
 
-// Gives every node all of a list, of which each has filled its own share.
+// An all-gather between nodes, over an array of which each node has filled its own range.
 template <typename Item>
 class NodeAllGather {
  public:
-  NodeAllGather(Communicator& communicator, IndexRange (ParallelLayout::*share_of_node)(int) const)
-      : network_(communicator.network()), own_((communicator.layout().*share_of_node)(communicator.node())) {
+  NodeAllGather(Communicator& communicator, IndexRange (ParallelLayout::*range_of_node)(int) const)
+      : network_(communicator.network()), own_((communicator.layout().*range_of_node)(communicator.node())) {
     for (int node = 0; node < communicator.layout().nodes(); ++node) {
       const bool other = node != communicator.node();
-      const int count = other ? (communicator.layout().*share_of_node)(node).count : 0;
+      const int count = other ? (communicator.layout().*range_of_node)(node).count : 0;
       sent_bytes_.push_back(other ? own_.count * sizeof(Item) : 0);
       received_bytes_.push_back(count * sizeof(Item));
       received_.resize(received_.size() + count);
