@@ -1,0 +1,26 @@
+"""Each layer refuses, by its key, a setting that would change what it computes."""
+
+import json
+
+import pytest
+from latent_models import deepseek
+from moesaic_server import run
+from tensor_files import tiny_model
+
+
+@pytest.mark.parametrize(
+    ("family", "edits", "key"),
+    [
+        (tiny_model, {"hidden_act": "gelu"}, "hidden_act"),
+        (deepseek, {"hidden_act": "gelu"}, "hidden_act"),
+        (tiny_model, {"architectures": ["LlamaForCausalLM"], "hidden_act": "gelu"}, "hidden_act"),
+        (tiny_model, {"use_sliding_window": True, "sliding_window": 64}, "use_sliding_window"),
+        (tiny_model, {"num_key_value_heads": 1000}, "num_key_value_heads"),
+        (deepseek, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+    ],
+)
+def test_a_layer_refuses_a_setting_by_its_key(tmp_path, family, edits, key):
+    model = family()
+    model.config |= edits
+    (fault,) = json.loads(run("inspect", model.write(tmp_path), "--json").stdout)["faults"]
+    assert f"config.json: {key} is" in fault
