@@ -1,9 +1,13 @@
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
 
 #include "backend/suite/harness.h"
+#include "core/error.h"
+#include "program/passes/passes.h"
 
 namespace moesaic::test {
 namespace {
@@ -157,6 +161,19 @@ TEST_P(EveryBackend, ExpertLayerMatchesTheReferenceFusedOrNot) {
     EXPECT_TRUE(close(actual, problem.on_reference(y), expert_tolerance(format)));
     expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
   }
+}
+
+TEST_P(EveryBackend, AGatedMatmulWithAnActivationThatTheKernelLacksIsRefused) {
+  Problem problem(1);
+  const Value x = problem.floats(8);
+  const Value gate = problem.ops.matmul(x, problem.weight({}, 8, 8));
+  problem.ops.share(problem.ops.swiglu(gate, problem.ops.matmul(x, problem.weight({}, 8, 8))));
+  Program program = std::move(problem.ops).finish();
+  fuse_gated_matmuls(program);
+  std::get<op::GatedMatmul>(program.graphs.front().front()).activation = BinaryKind::Multiply;
+  const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
+  EXPECT_THAT([&] { backend->compile(program, problem.counts, {}).load(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("no multiply activation")));
 }
 
 TEST_P(EveryBackend, EagerDispatchGivesTheSameBitsAsReplay) {
