@@ -14,11 +14,8 @@
 namespace moesaic::cpu {
 namespace {
 
-// A kernel walks several rows side by side. If they were a multiple of 2 KiB apart, they would compete for
-// two sets of L1.
 std::size_t padded_stride(const Buffer& buffer) {
-  const std::size_t stride = buffer.stride();
-  return buffer.role != BufferRole::Cache && stride % 2048 == 0 ? stride + kCacheLine : stride;
+  return buffer.role == BufferRole::Cache ? buffer.stride() : row_stride(buffer.row_bytes());
 }
 
 std::unique_ptr<BoundOp> bind_outside_chain(Binder& binder, const Op& op) {

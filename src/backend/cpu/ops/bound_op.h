@@ -16,6 +16,13 @@
 
 namespace moesaic::cpu {
 
+// Returns the distance between rows of this size. A kernel walks several rows side by side, and if they were
+// a multiple of 2 KiB apart, they would compete for two sets of L1.
+inline std::size_t row_stride(std::size_t row_bytes) {
+  const std::size_t stride = round_up(row_bytes, kCacheLine);
+  return stride % 2048 == 0 ? stride + kCacheLine : stride;
+}
+
 // A worker is one thread of a replay.
 struct Worker {
   const RowCounts& counts;

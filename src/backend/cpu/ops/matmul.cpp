@@ -25,12 +25,6 @@ std::optional<Fp8Layout> fp8_layout_of(const Buffer& input) {
   return input.format == RowFormat::Fp8 ? std::optional(input.fp8_layout()) : std::nullopt;
 }
 
-// A kernel walks several rows side by side. A multiple of 2 KiB apart, they would compete for two sets of L1.
-std::size_t decoded_stride(int width) {
-  const std::size_t bytes = round_up(width * sizeof(float), kCacheLine);
-  return bytes % 2048 == 0 ? bytes + kCacheLine : bytes;
-}
-
 // Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
 // are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
 // the other threads.
@@ -54,7 +48,7 @@ class BoundMatmul final : public BoundOp {
         fp8_input_(fp8_layout_of(binder.plan[input])),
         rows_(binder.plan[output].rows),
         input_(binder.view(input)),
-        kernel_stride_(fp8_input_ ? decoded_stride(fp8_input_->width) : input_.stride),
+        kernel_stride_(fp8_input_ ? row_stride(fp8_input_->width * sizeof(float)) : input_.stride),
         output_(binder.view(output)),
         output_type_(binder.float_type(output)),
         blocking_(int8_input_ ? kernels_.blockings->int8 : kernels_.blockings->floats),
