@@ -10,13 +10,17 @@
 #include <vector>
 
 #include "generate/generator.h"
+#include "generate/request_memory.h"
 
 namespace moesaic {
 namespace {
 
 constexpr std::chrono::milliseconds kWatchInterval{50};
-// This is many times what a step takes, so that the schedulers always have some choices waiting.
+// No request starts while the open ones reach either limit. The first is many times what a step takes, so
+// that the schedulers always have choices waiting. The second bounds the memory of long prompts and token
+// lists.
 constexpr std::size_t kBatchWindowChoices = 4096;
+constexpr std::size_t kBatchWindowBytes = 512 << 20;
 
 // Carries what the sinks hear to the thread that runs the batch.
 class BatchInbox {
@@ -88,23 +92,33 @@ class OpenRequests {
   }
 
   bool empty() const { return requests_.empty(); }
-  std::size_t choices() const { return choices_; }
+  bool has_room() const { return choices_ < kBatchWindowChoices && bytes_ < kBatchWindowBytes; }
 
-  void start(std::size_t index, std::size_t choices, const std::shared_ptr<Generation>& generation) {
-    requests_.emplace(index, Open{generation, choices});
-    choices_ += choices;
+  void start(std::size_t index, const PreparedRequest& request,
+             const std::shared_ptr<Generation>& generation) {
+    const Open& added =
+        requests_[index] = {generation, request.choice_count(), request_memory::of_choices(request)};
+    choices_ += added.choices;
+    bytes_ += added.bytes;
     generation->start();
   }
-  void close(std::size_t index) { choices_ -= requests_.extract(index).mapped().choices; }
+
+  void close(std::size_t index) {
+    const auto closed = requests_.extract(index);
+    choices_ -= closed.mapped().choices;
+    bytes_ -= closed.mapped().bytes;
+  }
 
  private:
   struct Open {
     std::shared_ptr<Generation> generation;
-    std::size_t choices;
+    std::size_t choices = 0;
+    std::size_t bytes = 0;
   };
 
   std::map<std::size_t, Open> requests_;
   std::size_t choices_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace
@@ -114,11 +128,10 @@ void run_batch(Generator& generator, const RequestBatch& batch) {
   OpenRequests open;
   std::chrono::steady_clock::time_point watch_due;
   for (std::size_t next = 0; next < batch.size || !open.empty();) {
-    const bool starts_one = next < batch.size && open.choices() < kBatchWindowChoices;
+    const bool starts_one = next < batch.size && open.has_room();
     if (starts_one) {
       const std::shared_ptr<const PreparedRequest> request = batch.request(next);
-      open.start(next, request->choice_count(),
-                 generator.admit(request, std::make_shared<BatchSink>(inbox, next)));
+      open.start(next, *request, generator.admit(request, std::make_shared<BatchSink>(inbox, next)));
       ++next;
     }
     for (BatchInbox::Step& step : inbox->take(starts_one ? std::chrono::milliseconds(0) : kWatchInterval)) {
@@ -128,11 +141,10 @@ void run_batch(Generator& generator, const RequestBatch& batch) {
       if (!step.outputs.empty()) continue;
       open.close(step.index);
       if (batch.on_finished) batch.on_finished(step.index);
-      watch_due = {};
     }
-    if (const auto now = std::chrono::steady_clock::now(); batch.watch && now >= watch_due) {
-      watch_due = now + kWatchInterval;
+    if (batch.watch && std::chrono::steady_clock::now() >= watch_due) {
       if (!batch.watch()) return;
+      watch_due = std::chrono::steady_clock::now() + kWatchInterval;
     }
   }
 }

@@ -11,17 +11,17 @@ namespace moesaic {
 
 class Generator;
 
-// Describes requests for run_batch(), which makes all these calls on its caller's thread.
+// Describes requests for run_batch(), which calls these functions on its caller's thread.
 struct RequestBatch {
   std::size_t size = 1;
-  // This is asked for each request in turn, once there is room for it.
+  // Returns each request in turn, once there is room for it.
   std::function<std::shared_ptr<const PreparedRequest>(std::size_t index)> request;
-  // This returns whether the batch is to go on.
+  // Returns whether the batch is to go on.
   std::function<bool(std::size_t index, std::size_t choice, ChoiceOutput output)> on_output;
-  // This is optional, and follows a request's last output.
+  // The last two functions are optional. `on_finished` follows a request's last output.
   std::function<void(std::size_t index)> on_finished;
-  // This is optional, and returns whether the batch is to go on. It is called many times a second, and after
-  // requests finish.
+  // Returns whether the batch is to go on. It is called about 20 times a second and no more, since it may
+  // have to wait for Python's GIL.
   std::function<bool()> watch;
 };
 

@@ -84,6 +84,7 @@ std::vector<RequestResult> run_all(OfflineModel& offline, const std::vector<std:
     return true;
   };
   run_batch(offline.generator, {bodies.size(), prepare, gather, [&](std::size_t) { ++finished; }, watch});
+  progress(finished);
   return results;
 }
 

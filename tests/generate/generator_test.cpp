@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <future>
 
@@ -148,6 +150,25 @@ TEST_F(Generating, ABatchEndsEachRequestAfterItsLastOutput) {
                         .on_output = hear,
                         .on_finished = [&](std::size_t index) { heard[index] += "end"; }});
   EXPECT_THAT(heard, testing::ElementsAre("12.end", "123.end"));
+}
+
+TEST_F(Generating, ABatchOfLargeRequestsKeepsFewOpen) {
+  PreparedRequest large = *prepare({.max_tokens = 4, .ignore_eos = true});
+  large.prompts[0].echo.resize(64 << 20);
+  const auto request = std::make_shared<const PreparedRequest>(std::move(large));
+  Generator unbounded(model(), {.bounds_queue = false, .log_outcomes = false});
+  int open = 0;
+  int max_open = 0;
+  run_batch(unbounded, {.size = 40,
+                        .request =
+                            [&](std::size_t) {
+                              max_open = std::max(max_open, ++open);
+                              return std::shared_ptr(request);
+                            },
+                        .on_output = [](std::size_t, std::size_t, const ChoiceOutput&) { return true; },
+                        .on_finished = [&](std::size_t) { --open; }});
+  EXPECT_LE(max_open, 8);
+  EXPECT_EQ(open, 0);
 }
 
 }  // namespace

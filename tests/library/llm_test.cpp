@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <moesaic/llm.h>
 
+#include <chrono>
 #include <future>
 #include <nlohmann/json.hpp>
 
@@ -136,8 +137,18 @@ TEST_F(Library, NamesAFaultAndGoesOn) {
   EXPECT_EQ(llm.generate("Once", kGreedy).finish_reason, "length");
 }
 
+// A watch may be slow, so a call for each finished request would throttle the batch.
+TEST_F(Library, PacesTheWatchByTimeAndNotByRequests) {
+  const std::vector<std::string> bodies(200, R"({"prompt": "a", "max_tokens": 1})");
+  std::vector<std::chrono::steady_clock::time_point> calls;
+  llm.post("/v1/completions", bodies, [&] { calls.push_back(std::chrono::steady_clock::now()); });
+  ASSERT_FALSE(calls.empty());
+  for (std::size_t i = 1; i < calls.size(); ++i)
+    EXPECT_GE(calls[i] - calls[i - 1], std::chrono::milliseconds(50));
+}
+
 TEST_F(Library, CancelsABatchWhoseWatchThrows) {
-  const std::vector<std::string> bodies(50, R"({"prompt": "a", "max_tokens": 500, "ignore_eos": true})");
+  const std::vector<std::string> bodies(2000, R"({"prompt": "a", "max_tokens": 500, "ignore_eos": true})");
   int calls = 0;
   const auto watch = [&] {
     if (++calls == 2) throw std::domain_error("interrupted");
