@@ -101,7 +101,12 @@ class CompletionBuilder {
         if (delta->kind == BlockKind::Text) piece_.text += delta->text;
         if (delta->kind == BlockKind::ToolCall) call_.arguments += delta->text;
       } else if (const auto* end = std::get_if<BlockEnd>(&event); end && end->kind == BlockKind::ToolCall) {
-        piece_.tool_calls.push_back(std::exchange(call_, {}));
+        // Only a call that `tool_choice` names can break off here, since the parser holds back the others.
+        if (end->broke_off) {
+          piece_.text += call_.arguments;
+        } else {
+          piece_.tool_calls.push_back(std::exchange(call_, {}));
+        }
       }
     }
   }

@@ -107,6 +107,16 @@ TEST(LibraryWithParsers, RunsAToolLoopWithTheTokensOfTheRoute) {
   EXPECT_EQ(Json(llm.chat(messages, sampling).tokens), posted["choices"][0]["token_ids"]);
 }
 
+TEST_F(Library, GivesANamedCallThatIsCutOffAsText) {
+  const std::string extra =
+      R"({"tool_choice": {"function": {"name": "f"}}, "tools": [{"function": {"name": "f",
+      "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]})";
+  const Completion reply = llm.chat({{"user", "Hello"}}, {.max_tokens = 2, .temperature = 0, .extra = extra});
+  EXPECT_EQ(reply.finish_reason, "length");
+  EXPECT_TRUE(reply.tool_calls.empty());
+  EXPECT_THAT(reply.text, testing::StartsWith("{"));
+}
+
 TEST_F(Library, TakesOtherFieldsFromExtra) {
   std::vector<std::size_t> sizes;
   const Sampling sampling{
