@@ -134,9 +134,10 @@ void run_batch(Generator& generator, const RequestBatch& batch) {
       open.start(next, *request, generator.admit(request, std::make_shared<BatchSink>(inbox, next)));
       ++next;
     }
-    for (BatchInbox::Step& step : inbox->take(starts_one ? std::chrono::milliseconds(0) : kWatchInterval)) {
-      for (ChoiceOutput& output : step.outputs) {
-        if (!batch.on_output(step.index, step.choice, std::move(output))) return;
+    for (const BatchInbox::Step& step :
+         inbox->take(starts_one ? std::chrono::milliseconds(0) : kWatchInterval)) {
+      for (const ChoiceOutput& output : step.outputs) {
+        if (!batch.on_output(step.index, step.choice, output)) return;
       }
       if (!step.outputs.empty()) continue;
       open.close(step.index);

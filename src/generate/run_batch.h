@@ -17,7 +17,7 @@ struct RequestBatch {
   // Returns each request in turn, once there is room for it.
   std::function<std::shared_ptr<const PreparedRequest>(std::size_t index)> request;
   // Returns whether the batch is to go on.
-  std::function<bool(std::size_t index, std::size_t choice, ChoiceOutput output)> on_output;
+  std::function<bool(std::size_t index, std::size_t choice, const ChoiceOutput& output)> on_output;
   // The last two functions are optional. `on_finished` follows a request's last output.
   std::function<void(std::size_t index)> on_finished;
   // Returns whether the batch is to go on. It is called about 20 times a second and no more, since it may

@@ -155,9 +155,9 @@ std::vector<std::string> post_generations(OfflineModel& offline, std::string_vie
     encoders[index] = read.make_encoder(request);
     return request;
   };
-  const auto encode = [&](std::size_t index, std::size_t choice, ChoiceOutput output) {
+  const auto encode = [&](std::size_t index, std::size_t choice, const ChoiceOutput& output) {
     TextBlocks no_events;
-    encoders.at(index)->add(choice, std::move(output), no_events);
+    encoders.at(index)->add(choice, output, no_events);
     return true;
   };
   const auto finish = [&](std::size_t index) {

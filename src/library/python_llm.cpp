@@ -33,16 +33,16 @@ RequestResult begin_result(const PreparedRequest& request, const Tokenizer& toke
   return result;
 }
 
-void add_event(const ReplyEvent& event, ChoiceResult& choice) {
-  if (const auto* start = std::get_if<BlockStart>(&event); start && start->kind == BlockKind::ToolCall) {
-    choice.tool_calls.emplace_back(start->call_id, start->call_name, "");
-  } else if (const auto* delta = std::get_if<BlockDelta>(&event)) {
-    switch (delta->kind) {
-      case BlockKind::Reasoning: choice.reasoning += delta->text; break;
-      case BlockKind::Text: choice.content += delta->text; break;
-      case BlockKind::ToolCall: std::get<2>(choice.tool_calls.back()) += delta->text; break;
-    }
-  } else if (const auto* finish = std::get_if<Finish>(&event)) {
+// A call comes whole, within one output.
+void add_events(const ChoiceOutput& output, ChoiceResult& choice) {
+  BlockJoiner joiner;
+  joiner.add(output.events);
+  const ReplyDelta parts = joiner.take();
+  choice.reasoning += parts.reasoning;
+  choice.content += parts.content;
+  for (const ToolCallDelta& call : parts.tool_calls)
+    choice.tool_calls.emplace_back(call.id, call.name, call.arguments);
+  if (const Finish* const finish = output.finish()) {
     choice.finish_reason = Finish{.reason = finish->reason}.name();  // vLLM's `LLM` never says "tool_calls".
     choice.stop_reason = finish->stop_reason;
   }
@@ -56,7 +56,7 @@ void add_output(const ChoiceOutput& output, std::size_t index, const Tokenizer& 
   }
   ChoiceResult& choice = result.choices[index];
   choice.text += output.raw_text;
-  for (const ReplyEvent& event : output.events) add_event(event, choice);
+  add_events(output, choice);
   if (!output.token) return;
   choice.token_ids.push_back(output.token->token);
   if (choice.logprobs) choice.logprobs->push_back(logprobs_of(*output.token, false, tokenizer));

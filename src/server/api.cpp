@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
+#include <vector>
 
+#include "generate/event_sink.h"
 #include "generate/request_error.h"
 #include "server/api_error.h"
 #include "server/http/cors.h"
-#include "server/http_sink.h"
 #include "server/openai/tokenizer_routes.h"
 #include "server/web/web_ui.h"
 
@@ -53,6 +55,53 @@ std::optional<HttpResponse> describe_tokenizer(const TextModel& model, const Ser
   if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
   return tokenizer_info_reply(model);
 }
+
+// Sends a request's events to its HTTP client, in the encoding of any protocol.
+class HttpSink final : public EventSink {
+ public:
+  HttpSink(std::shared_ptr<const PreparedRequest> request, ProtocolRequest::MakeEncoder make_encoder,
+           std::shared_ptr<HttpResponder> responder)
+      : request_(std::move(request)),
+        make_encoder_(std::move(make_encoder)),
+        responder_(std::move(responder)) {}
+
+  // The encoder is made only here, once the request has been granted its memory.
+  void open() override {
+    encoder_ = make_encoder_(request_);
+    if (!request_->reply_cost.is_streamed) return;
+    responder_->open_stream("text/event-stream; charset=utf-8");
+    stream_open_ = true;
+  }
+
+  void write(std::size_t choice, std::vector<ChoiceOutput> outputs) override {
+    TextBlocks events;
+    for (const ChoiceOutput& output : outputs) encoder_->add(choice, output, events);
+    if (!events.empty()) responder_->write(events.take_joined());
+  }
+
+  void finish() override { ending_ = encoder_->finish(); }
+
+  void close() override {
+    if (stream_open_) return responder_->close_stream(ending_.take_joined());
+    responder_->send({.more_body = ending_.take_blocks()});
+  }
+
+  void fail(const RequestError& error) override {
+    if (stream_open_) return responder_->close_stream(encoder_->failure_events(error));
+    responder_->send(error_reply(ApiError(error)));
+  }
+
+  void abort() noexcept override { responder_->abort(); }
+  std::size_t held_bytes() const override { return encoder_->held_bytes(); }
+
+ private:
+  const std::shared_ptr<const PreparedRequest> request_;
+  const ProtocolRequest::MakeEncoder make_encoder_;
+  const std::shared_ptr<HttpResponder> responder_;
+  std::unique_ptr<ReplyEncoder> encoder_;
+  bool stream_open_ = false;
+  TextBlocks ending_;
+};
 
 }  // namespace
 

@@ -32,16 +32,6 @@ const char* error_type(int status) {
 ApiError::ApiError(const RequestError& error)
     : Error(error.what()), status_(status_of(error.kind())), param_(error.field()) {}
 
-ApiError current_api_error() {
-  try {
-    throw;
-  } catch (const ApiError& error) {
-    return error;
-  } catch (const std::exception&) {
-    return ApiError(current_request_error());
-  }
-}
-
 HttpResponse error_reply(const ApiError& error) {
   const Json details = {{"message", error.what()},
                         {"type", error_type(error.status())},

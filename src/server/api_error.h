@@ -23,9 +23,6 @@ class ApiError : public Error {
   std::string param_;
 };
 
-// Returns what to tell the client of the exception that is being handled.
-ApiError current_api_error();
-
 // The body has the shape of OpenAI and vLLM.
 HttpResponse error_reply(const ApiError& error);
 

@@ -20,7 +20,7 @@ class ReplyEncoder {
   virtual ~ReplyEncoder() = default;
 
   // Takes a choice's next output. For a stream, it appends the events that are due to `stream`.
-  virtual void add(std::size_t choice, ChoiceOutput output, TextBlocks& stream) = 0;
+  virtual void add(std::size_t choice, const ChoiceOutput& output, TextBlocks& stream) = 0;
   // Returns about how many bytes the outputs that it has taken and not yet written will come to.
   virtual std::size_t held_bytes() const = 0;
   // Returns the whole body, or the events that end the stream.

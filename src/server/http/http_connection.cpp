@@ -3,6 +3,7 @@
 #include <boost/asio/post.hpp>
 
 #include "core/log.h"
+#include "generate/request_error.h"
 #include "server/api_error.h"
 
 namespace moesaic {
@@ -149,7 +150,7 @@ void HttpConnection::parse() {
   } catch (const std::bad_alloc&) {
     if (phase_ != Phase::Receiving) throw;
     parser_.reset();
-    const ApiError refusal = current_api_error();
+    const ApiError refusal(current_request_error());
     refuse(refusal.status(), refusal.what());
   }
 }

@@ -65,7 +65,7 @@ ReplyCost OpenAiEncoder::shared_cost(const ReplyOptions& options, std::size_t lo
           .prompt_token_bytes = id_bytes + (options.prompt_logprobs.value_or(-1) + 1) * kPromptLogprobBytes};
 }
 
-void OpenAiEncoder::add(std::size_t index, ChoiceOutput output, TextBlocks& stream) {
+void OpenAiEncoder::add(std::size_t index, const ChoiceOutput& output, TextBlocks& stream) {
   Choice& choice = choices_[index];
   const bool is_first = !std::exchange(choice.has_output, true);
   std::size_t bytes = gather(index, output, is_first) + kTextCopies * output.raw_text.size();

@@ -37,7 +37,7 @@ struct ReplyOptions {
 // Logprobs are kept as JSON text, which takes a fraction of the memory of a JSON value.
 class OpenAiEncoder : public ReplyEncoder {
  public:
-  void add(std::size_t index, ChoiceOutput output, TextBlocks& stream) final;
+  void add(std::size_t index, const ChoiceOutput& output, TextBlocks& stream) final;
   std::size_t held_bytes() const final { return held_bytes_; }
   TextBlocks finish() final;
   std::string failure_events(const RequestError& error) const final;

@@ -47,18 +47,14 @@ constexpr UnsupportedField kUnsupportedOutputOptions[] = {
 // The fields that are read, with a space on both sides of each name.
 constexpr std::string_view kGenerationFields =
     " model n best_of max_tokens min_tokens temperature top_p top_k min_p seed repetition_penalty "
-    "presence_penalty "
-    "frequency_penalty logit_bias allowed_token_ids bad_words stop stop_token_ids ignore_eos "
-    "include_stop_str_in_output "
-    "skip_special_tokens add_special_tokens truncate_prompt_tokens truncation_side response_format "
-    "structured_outputs "
-    "structural_tag guided_json guided_regex guided_choice guided_grammar logprobs prompt_logprobs echo "
-    "return_token_ids return_tokens_as_token_ids stream stream_options stream_interval priority cache_salt "
-    "request_id ";
+    "presence_penalty frequency_penalty logit_bias allowed_token_ids bad_words stop stop_token_ids "
+    "ignore_eos include_stop_str_in_output skip_special_tokens add_special_tokens truncate_prompt_tokens "
+    "truncation_side response_format structured_outputs structural_tag guided_json guided_regex "
+    "guided_choice guided_grammar logprobs prompt_logprobs echo return_token_ids return_tokens_as_token_ids "
+    "stream stream_options stream_interval priority cache_salt request_id ";
 constexpr std::string_view kTemplateFields =
     " messages tools tool_choice documents chat_template chat_template_kwargs reasoning_effort "
-    "add_generation_prompt "
-    "continue_final_message ";
+    "add_generation_prompt continue_final_message ";
 constexpr std::string_view kChatFields =
     " max_completion_tokens top_logprobs parallel_tool_calls include_reasoning return_prompt_text ";
 constexpr std::string_view kTokenizeFields = " model prompt add_special_tokens return_token_strs ";
