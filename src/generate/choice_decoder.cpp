@@ -29,7 +29,7 @@ ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId
       keeps_stop_token_(options.include_stop_in_output && !parsers_.constraint),
       main_end_token_(options.main_end_token),
       end_tokens_(options.end_tokens),
-      shielded_tokens_(options.min_tokens),
+      min_tokens_left_(options.min_tokens),
       has_answer_(!parsers_.reasoning) {}
 
 std::vector<ChoiceOutput> ChoiceDecoder::decode(RequestUpdate update) {
@@ -83,8 +83,8 @@ std::string ChoiceDecoder::text_of(TokenId token, std::optional<Finish>& finish)
 
   std::string text = decoder_.push(token);
   const std::size_t start = std::exchange(text_end_, text_end_ + text.size());
-  if (shielded_tokens_-- > 0) shielded_end_ = text_end_;
-  if (!has_answer_) unsorted_tokens_.emplace_back(start, text_end_);
+  if (min_tokens_left_-- > 0) min_tokens_end_ = text_end_;
+  if (!has_answer_) unclassified_tokens_.emplace_back(start, text_end_);
   return text;
 }
 
@@ -102,12 +102,12 @@ void ChoiceDecoder::parse_answer(std::string answer, std::optional<Ending> endin
 
 ReasoningSplit ChoiceDecoder::split_reasoning(std::string_view text, std::optional<Ending>& ending) {
   if (!parsers_.reasoning) return {.answer = std::string(text)};
-  std::string passed =
-      reply_stops_.push(text, [&](std::size_t, std::size_t end) { return end > shielded_end_; });
+  std::string released =
+      reply_stops_.push(text, [&](std::size_t, std::size_t end) { return end > min_tokens_end_; });
   if (reply_stops_.matched()) ending = Ending::Cut;
-  if (ending) passed += reply_stops_.finish();
+  if (ending) released += reply_stops_.finish();
 
-  ReasoningSplit split = parsers_.reasoning->push(passed);
+  ReasoningSplit split = parsers_.reasoning->push(released);
   if (ending) split.append(parsers_.reasoning->finish(*ending));
   return split;
 }
@@ -117,20 +117,20 @@ std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Endin
     const std::string_view words = trim_start(text);
     answer_spaces_ += text.size() - words.size();
     has_answer_ = !words.empty();
-    if (has_answer_) unsorted_tokens_.clear();
+    if (has_answer_) unclassified_tokens_.clear();
   }
   if (parsers_.constraint) parsers_.constraint->add(text);
-  std::string passed =
+  std::string released =
       answer_stops_.push(text, [&](std::size_t cut, std::size_t end) { return may_stop_answer(cut, end); });
   if (answer_stops_.matched()) ending = Ending::Cut;
-  if (ending) passed += answer_stops_.finish();
-  return passed;
+  if (ending) released += answer_stops_.finish();
+  return released;
 }
 
 // These offsets count from the answer's start.
 bool ChoiceDecoder::may_stop_answer(std::size_t cut, std::size_t end) {
   const bool follows_reasoning = answer_start_ > 0;
-  if (answer_start_ + end <= shielded_end_ || (follows_reasoning && end <= answer_spaces_)) return false;
+  if (answer_start_ + end <= min_tokens_end_ || (follows_reasoning && end <= answer_spaces_)) return false;
   return !parsers_.constraint || parsers_.constraint->is_complete_at(cut);
 }
 
@@ -140,8 +140,8 @@ std::size_t ChoiceDecoder::count_reasoning_tokens(std::size_t added_bytes) {
   reasoning_bytes_ += added_bytes;
   const std::size_t first = parsers_.reasoning->reasoning_start();
   std::size_t count = 0;
-  for (; !unsorted_tokens_.empty(); unsorted_tokens_.pop_front()) {
-    const auto [start, end] = unsorted_tokens_.front();
+  for (; !unclassified_tokens_.empty(); unclassified_tokens_.pop_front()) {
+    const auto [start, end] = unclassified_tokens_.front();
     if (start >= first + reasoning_bytes_) break;
     count += end > first || start == first;
   }

@@ -69,14 +69,14 @@ class ChoiceDecoder {
 
   // Offsets count the bytes of the reply's whole text.
   std::size_t text_end_ = 0;
-  int shielded_tokens_;           // still to come
-  std::size_t shielded_end_ = 0;  // A stop string must end after this.
+  int min_tokens_left_;             // still to come
+  std::size_t min_tokens_end_ = 0;  // A stop string must end after this.
   std::size_t answer_start_ = 0;
   // These spaces part the answer from the reasoning, and no stop string ends in them.
   std::size_t answer_spaces_ = 0;
   bool has_answer_;  // This says whether anything has followed those spaces.
 
-  std::deque<std::pair<std::size_t, std::size_t>> unsorted_tokens_;  // the start and end of each
+  std::deque<std::pair<std::size_t, std::size_t>> unclassified_tokens_;  // the start and end of each
   std::size_t reasoning_bytes_ = 0;
 };
 

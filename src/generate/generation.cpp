@@ -21,7 +21,7 @@ RequestError error_of(const RequestUpdate& failed) {
 }
 
 // Throws the fault of compiling `spec`, as an error of the field that asked for the grammar.
-[[noreturn]] void blame_grammar(const GrammarSpec& spec, const std::exception_ptr& fault) {
+[[noreturn]] void throw_grammar_error(const GrammarSpec& spec, const std::exception_ptr& fault) {
   try {
     std::rethrow_exception(fault);
   } catch (const Error& error) {
@@ -110,7 +110,7 @@ void Generation::find_grammar() {
 void Generation::take_grammar(std::shared_ptr<const Grammar> grammar,
                               const std::exception_ptr& fault) noexcept {
   schedule_or_abort([this, grammar = std::move(grammar), fault] {
-    if (fault) blame_grammar(*request_->grammar_spec, fault);
+    if (fault) throw_grammar_error(*request_->grammar_spec, fault);
     grammar_ = grammar;
     submit();
   });

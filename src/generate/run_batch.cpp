@@ -42,10 +42,10 @@ class BatchInbox {
   }
 
   // Throws a failure once the steps before it have been taken.
-  std::vector<Step> take(std::chrono::milliseconds patience) {
+  std::vector<Step> take(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
-    if (patience.count() > 0)
-      changed_.wait_for(lock, patience, [this] { return !steps_.empty() || failure_ || aborted_; });
+    if (timeout.count() > 0)
+      changed_.wait_for(lock, timeout, [this] { return !steps_.empty() || failure_ || aborted_; });
     if (steps_.empty() && failure_) throw RequestError(*failure_);
     if (aborted_) throw std::bad_alloc();
     return std::exchange(steps_, {});

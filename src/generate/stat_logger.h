@@ -35,7 +35,7 @@ class StatLogger {
                             ChoiceProgress::Time /*time*/) {}
   virtual void count_finish(const ChoiceProgress& /*choice*/, FinishReason /*reason*/) {}
   // All the samples of a prompt have finished. They count for the replica of the first.
-  virtual void count_samples(int /*replica*/, int /*samples*/, std::size_t /*most_generated_tokens*/) {}
+  virtual void count_samples(int /*replica*/, int /*samples*/, std::size_t /*max_generated_tokens*/) {}
 };
 
 }  // namespace moesaic

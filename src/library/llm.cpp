@@ -86,7 +86,7 @@ class CompletionBuilder {
     } else if (!whole_.tokens.empty() && piece_.tokens.size() < options_.stream_interval) {
       return true;
     }
-    return pass_piece();
+    return emit_piece();
   }
 
   Completion take_whole() { return std::move(whole_); }
@@ -111,7 +111,7 @@ class CompletionBuilder {
     }
   }
 
-  bool pass_piece() {
+  bool emit_piece() {
     const Completion piece = std::exchange(piece_, {});
     whole_.text += piece.text;
     whole_.reasoning += piece.reasoning;

@@ -188,7 +188,8 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
     const auto given = request.header("X-Request-Id");
     responder->add_headers({{"X-Request-Id", given ? std::string(*given) : random_id()}});
   }
-  if (const auto consent = cors_preflight(options_.cors, request)) return responder->send(*consent);
+  if (const auto allowed_reply = cors_preflight(options_.cors, request))
+    return responder->send(*allowed_reply);
   if (!options_.root_path.empty() && request.path == options_.root_path) {
     // The page's relative addresses need the slash.
     return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});

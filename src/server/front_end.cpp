@@ -35,16 +35,16 @@ void return_large_blocks_to_the_system() {
 HttpLimits limits_for(const ServerOptions& options) {
   // A connection's buffers are outside the budget, so their number is bounded in proportion to it.
   constexpr std::size_t kBudgetPerConnection = 128 << 10;
-  constexpr std::size_t kLeastConnections = 2048;
+  constexpr std::size_t kMinConnections = 2048;
   HttpLimits limits{.request_memory_bytes = options.request_memory_bytes.value_or(
                         request_memory_bytes(this_machine().memory_bytes))};
   limits.silence = options.sse_keep_alive_interval;
   limits.connections =
-      std::clamp(limits.request_memory_bytes / kBudgetPerConnection, kLeastConnections, limits.connections);
+      std::clamp(limits.request_memory_bytes / kBudgetPerConnection, kMinConnections, limits.connections);
   return limits;
 }
 
-ServerOptions settle(ServerOptions options, const std::string& root) {
+ServerOptions checked_options(ServerOptions options, const std::string& root) {
   check_server_options(options);
   if (options.served_names.empty()) options.served_names.push_back(root);
   return options;
@@ -59,7 +59,7 @@ void check_server_options(const ServerOptions& options) {
 
 FrontEnd::FrontEnd(ServerOptions options, std::string root)
     : root_(std::move(root)),
-      options_(settle(std::move(options), root_)),
+      options_(checked_options(std::move(options), root_)),
       server_(options_, limits_for(options_)) {
   raise_descriptor_limit();
 }

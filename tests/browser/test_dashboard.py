@@ -15,16 +15,16 @@ def metrics_of(*engines):
     lines = []
     for number, series in enumerate(engines):
         for name, value in series.items():
-            if name == "pages":
+            if name == "blocks":
                 lines.append(f'vllm:cache_config_info{{engine="{number}",num_gpu_blocks="{value}"}} 1')
             else:
                 lines.append(f'vllm:{name}{{engine="{number}",model_name="m"}} {value}')
     return 200, "\n".join(lines)
 
 
-def engine(pages, use, first_tokens=(0, 0), drafts=(0, 0)):
+def engine(blocks, use, first_tokens=(0, 0), drafts=(0, 0)):
     return {
-        "pages": pages,
+        "blocks": blocks,
         "kv_cache_usage_perc": use,
         "num_requests_running": 2,
         "num_requests_waiting": 1,
@@ -72,7 +72,7 @@ def test_figures_are_summed_over_engines(page, proxy):
     proxy.canned["/metrics"] = metrics_of(engine(100, 0.5), engine(300, 0.1))
     page.open(proxy.url)
     page.wait_for("#requests", "4 running, 2 waiting")
-    assert page.texts("#kv-use :is(strong, .note)") == ["20", "80 pages in use"]
+    assert page.texts("#kv-use :is(strong, .note)") == ["20", "80 blocks in use"]
 
     proxy.canned["/metrics"] = metrics_of(
         engine(100, 0, (0.1, 1), (9, 10)), engine(300, 0, (0.9, 3), (6, 30))

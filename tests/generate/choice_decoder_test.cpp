@@ -185,9 +185,9 @@ TEST(ChoiceDecoder, CountsTheTokensOfReasoningWithoutItsMarkersOrCalls) {
     EXPECT_EQ(decode_with_reasoning(text).usage.reasoning_tokens, 4U) << text;
 }
 
-// The first stop string to end after `shielded` characters, by the definition.
-std::string cut_by_search(const std::string& text, const std::string& stop, std::size_t shielded) {
-  return text.substr(0, text.find(stop, shielded + 1 - std::min(stop.size(), shielded + 1)));
+// The first stop string to end after `min_length` characters, by the definition.
+std::string cut_by_search(const std::string& text, const std::string& stop, std::size_t min_length) {
+  return text.substr(0, text.find(stop, min_length + 1 - std::min(stop.size(), min_length + 1)));
 }
 
 TEST(ChoiceDecoder, StopStringsAndMinTokensIgnoreHowTokensFallIntoSteps) {

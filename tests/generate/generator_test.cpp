@@ -137,9 +137,9 @@ TEST_F(Generating, ASinkThatThrowsFailsItsRequest) {
 }
 
 TEST_F(Generating, ABatchEndsEachRequestAfterItsLastOutput) {
-  std::string heard[2];
-  const auto hear = [&](std::size_t index, std::size_t, const ChoiceOutput& output) {
-    heard[index] += std::to_string(output.usage.generated_tokens) + (output.finish() ? "." : "");
+  std::string received[2];
+  const auto record = [&](std::size_t index, std::size_t, const ChoiceOutput& output) {
+    received[index] += std::to_string(output.usage.generated_tokens) + (output.finish() ? "." : "");
     return true;
   };
   run_batch(generator, {.size = 2,
@@ -147,9 +147,9 @@ TEST_F(Generating, ABatchEndsEachRequestAfterItsLastOutput) {
                             [&](std::size_t index) {
                               return prepare({.max_tokens = 2 + static_cast<int>(index), .ignore_eos = true});
                             },
-                        .on_output = hear,
-                        .on_finished = [&](std::size_t index) { heard[index] += "end"; }});
-  EXPECT_THAT(heard, testing::ElementsAre("12.end", "123.end"));
+                        .on_output = record,
+                        .on_finished = [&](std::size_t index) { received[index] += "end"; }});
+  EXPECT_THAT(received, testing::ElementsAre("12.end", "123.end"));
 }
 
 TEST_F(Generating, ABatchOfLargeRequestsKeepsFewOpen) {

@@ -6,7 +6,7 @@ import pytest
 from key_tiles import KEY_TILE, KV_BLOCK_SIZE, text_of_length, tiles
 from moesaic_server import CHECKPOINTS, Server
 
-PAGE_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
+KV_BLOCK_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
 
 # Prompts end on either side of a page's end and of a block's, and two replies run into a new block.
 LENGTHS = [1, 15, 16, 17, KEY_TILE - 10, KEY_TILE, 2 * KEY_TILE + 1, 3 * KEY_TILE - 10]
@@ -32,7 +32,7 @@ def together(server):
         return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
 
 
-@pytest.fixture(scope="module", params=PAGE_BYTES)
+@pytest.fixture(scope="module", params=KV_BLOCK_BYTES)
 def checkpoint(request):
     return CHECKPOINTS / request.param
 
@@ -97,10 +97,10 @@ def test_in_a_crowd(checkpoint, alone):
 def test_after_preemption(checkpoint, alone, flags):
     """The cache admits two copies of the request of three key tiles, and lacks one page for their replies."""
     long = LENGTHS.index(2 * KEY_TILE + 1)
-    pages = 2 * (2 * KEY_TILE // KV_BLOCK_SIZE + 1) + 1
-    sizes = ["--max-model-len", CONTEXT, "--kv-cache-memory-bytes", pages * PAGE_BYTES[checkpoint.name]]
+    blocks = 2 * (2 * KEY_TILE // KV_BLOCK_SIZE + 1) + 1
+    sizes = ["--max-model-len", CONTEXT, "--kv-cache-memory-bytes", blocks * KV_BLOCK_BYTES[checkpoint.name]]
     with Server(checkpoint, *sizes, "--threads", 1, "--max-num-seqs", 32, *flags.split()) as server:
-        assert server.call("/load")["total_pages"] == pages
+        assert server.call("/load")["total_pages"] == blocks
         # Copies that share their prompt's pages, or have few, must be many to outgrow the cache.
         for index in (0, 1, 2, 3, long):
             request, (wanted,) = REQUESTS[index], alone[index]

@@ -139,7 +139,7 @@ def test_a_failed_allocation_fails_one_request():
 
 
 @pytest.mark.parametrize(
-    "flags", [["--max-num-seqs", 8], ["--kv-cache-memory-bytes", "4M"]], ids=["sequences", "pages"]
+    "flags", [["--max-num-seqs", 8], ["--kv-cache-memory-bytes", "4M"]], ids=["sequences", "kv_blocks"]
 )
 def test_a_request_with_many_choices_gives_way_to_later_ones(flags):
     with Server(MODEL, *flags, "--threads", 1) as own:

@@ -12,8 +12,8 @@ MODEL = CHECKPOINTS / "pangu-w8a8"
 TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
 CONTEXT = 3 * KEY_TILE + KV_BLOCK_SIZE
 FLAGS = ["--threads", 1, "--max-model-len", CONTEXT]
-PAGE_BYTES = KV_BLOCK_SIZE * 640  # of a W8A8 or float Pangu with its draft layer
-SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // KV_BLOCK_SIZE + 2) * PAGE_BYTES]
+KV_BLOCK_BYTES = KV_BLOCK_SIZE * 640  # of a W8A8 or float Pangu with its draft layer
+SMALL_CACHE = ["--kv-cache-memory-bytes", (CONTEXT // KV_BLOCK_SIZE + 2) * KV_BLOCK_BYTES]
 
 VARIANTS = [
     {},
@@ -107,7 +107,7 @@ def test_acceptance_is_near_the_references(name, crowded):
     """
     wanted = expected(name)
     prompts = [text["ids"][:12] for text in wanted["texts"]]
-    flags = ["--kv-cache-memory-bytes", 8 * PAGE_BYTES, "--max-num-batched-tokens", 16] if crowded else []
+    flags = ["--kv-cache-memory-bytes", 8 * KV_BLOCK_BYTES, "--max-num-batched-tokens", 16] if crowded else []
     with Server(
         CHECKPOINTS / name, "--threads", 1, "--max-model-len", 96, *drafting("mtp", 1), *flags
     ) as server:

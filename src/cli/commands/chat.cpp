@@ -23,7 +23,7 @@ namespace moesaic {
 namespace {
 
 // Old turns are forgotten until the reply has this share of the context, or all that it may use.
-constexpr int kReplyShare = 4;
+constexpr int kReplyRoomDivisor = 4;
 
 // This is not an Error, which in a terminal would only cost the user one message.
 class ReplyFailed : public std::runtime_error {
@@ -57,7 +57,7 @@ class ChatSession {
     const TextModel& model = generator_.inputs().model();
     const int context = model.info().max_model_len;
     const int wanted_room =
-        model.defaults().reply_tokens(params_.max_tokens, std::max(context / kReplyShare, 1));
+        model.defaults().reply_tokens(params_.max_tokens, std::max(context / kReplyRoomDivisor, 1));
     const auto count_tokens = [&] { return std::ssize(generator_.inputs().tokenize(Chat{{turns}})); };
     int forgotten = 0;
     std::ptrdiff_t tokens = count_tokens();

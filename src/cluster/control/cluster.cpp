@@ -36,7 +36,7 @@ void check(const JoinOptions& options) {
   }
   if (self.first_replica < 0 || self.replicas < (options.head ? 0 : 1) ||
       self.replicas > options.all_replicas - self.first_replica) {
-    fail("{} data-parallel ranks from rank {} are no share of --data-parallel-size {}", self.replicas,
+    fail("{} data-parallel ranks from rank {} do not fit in --data-parallel-size {}", self.replicas,
          self.first_replica, options.all_replicas);
   }
   if (options.head && self.first_replica != 0) fail("the head must start at data-parallel rank 0");

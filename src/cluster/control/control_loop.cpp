@@ -22,7 +22,7 @@ using comm::log_safe;
 
 constexpr auto kTickInterval = 250ms;
 // A longer time between two ticks means that this process was not running.
-constexpr comm::Clock::duration kLongestTick = 2 * kTickInterval;
+constexpr comm::Clock::duration kMaxTickGap = 2 * kTickInterval;
 constexpr auto kReminderInterval = 10s;
 // The news of a loss has this long to overtake the broken link that the loss caused.
 constexpr auto kDiagnosisTime = 1s;
@@ -272,9 +272,9 @@ void ControlLoop::send_to_all(const Packet& packet) {
 }
 
 void ControlLoop::note_backlog() {
-  std::size_t most = 0;
-  for (const auto& peer : peers_) most = std::max(most, peer->link.unsent_bytes());
-  unsent_bytes_ = most;
+  std::size_t max_bytes = 0;
+  for (const auto& peer : peers_) max_bytes = std::max(max_bytes, peer->link.unsent_bytes());
+  unsent_bytes_ = max_bytes;
 }
 
 void ControlLoop::tick() {
@@ -283,7 +283,7 @@ void ControlLoop::tick() {
   if (shared_.ending()) return;
 
   const Clock::time_point time = Clock::now();
-  now_ += std::min(time - std::exchange(last_tick_, time), kLongestTick);
+  now_ += std::min(time - std::exchange(last_tick_, time), kMaxTickGap);
   send_heartbeats();
   check_peers();
   check_mesh();

@@ -63,10 +63,10 @@ void Acceptor::greet(Socket socket) {
   if (callers_.size() >= kMaxCallers) drop_a_caller();
   const auto caller = add_caller(Link(std::move(socket)));
   caller->link.start_tls(TlsSession::Role::Server, options_.key);
-  caller->link.receive(kMaxHelloBytes, std::bind_front(&Acceptor::hear, this, caller));
+  caller->link.receive(kMaxHelloBytes, std::bind_front(&Acceptor::on_hello, this, caller));
 }
 
-void Acceptor::hear(Callers::iterator caller, std::optional<std::string_view> hello) {
+void Acceptor::on_hello(Callers::iterator caller, std::optional<std::string_view> hello) {
   Link link = std::move(caller->link);
   callers_.erase(caller);
   if (hello) return options_.on_arrival(std::move(link), *hello);

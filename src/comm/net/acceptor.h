@@ -54,7 +54,7 @@ class Acceptor {
 
   void accept();
   void greet(Socket socket);
-  void hear(Callers::iterator caller, std::optional<std::string_view> hello);
+  void on_hello(Callers::iterator caller, std::optional<std::string_view> hello);
   Callers::iterator add_caller(Link link);
   void drop_a_caller();
   void drop_late_callers();

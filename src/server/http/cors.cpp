@@ -63,10 +63,11 @@ std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const Htt
   if (!allows(options.allowed_methods, *method)) return refusal("method", "--allowed-methods");
   if (!allows_headers(options, names)) return refusal("headers", "--allowed-headers");
 
-  HttpResponse consent{.headers = {{"Access-Control-Allow-Methods", std::string(*method)},
-                                   {"Access-Control-Max-Age", std::to_string(kPreflightLifetimeSeconds)}}};
-  if (!names.empty()) consent.headers.emplace_back("Access-Control-Allow-Headers", names);
-  return consent;
+  HttpResponse allowed_reply{
+      .headers = {{"Access-Control-Allow-Methods", std::string(*method)},
+                  {"Access-Control-Max-Age", std::to_string(kPreflightLifetimeSeconds)}}};
+  if (!names.empty()) allowed_reply.headers.emplace_back("Access-Control-Allow-Headers", names);
+  return allowed_reply;
 }
 
 std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request) {

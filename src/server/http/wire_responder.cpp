@@ -72,13 +72,13 @@ void WireResponder::send(HttpResponse response) {
     bytes.more = std::move(response.more_body);
     bytes.more.insert(bytes.more.begin(), std::move(response.body));
   }
-  pass_on(std::move(bytes));
+  send_unrefused(std::move(bytes));
 }
 
 void WireResponder::open_stream(std::string_view content_type) {
   log_status(200);
   streaming_ = true;
-  pass_on({.first = framing_.stream_head(content_type)});
+  send_unrefused({.first = framing_.stream_head(content_type)});
 }
 
 void WireResponder::write(std::string_view bytes) {
@@ -88,7 +88,7 @@ void WireResponder::write(std::string_view bytes) {
 }
 
 void WireResponder::close_stream(std::string_view last_bytes) {
-  pass_on({.first = framing_.stream_part(last_bytes) + framing_.stream_end(), .last = true});
+  send_unrefused({.first = framing_.stream_part(last_bytes) + framing_.stream_end(), .last = true});
 }
 
 std::string WireResponder::keep_alive_comment() const {
@@ -96,7 +96,7 @@ std::string WireResponder::keep_alive_comment() const {
 }
 
 // Unlike write(), this is never refused by the budget.
-void WireResponder::pass_on(ReplyBytes bytes) {
+void WireResponder::send_unrefused(ReplyBytes bytes) {
   memory_->add_regardless(bytes.first.size());
   for (const std::string& block : bytes.more) memory_->add_regardless(block.size());
   sink_(std::move(bytes));

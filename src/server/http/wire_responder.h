@@ -59,7 +59,7 @@ class WireResponder final : public HttpResponder {
   std::string keep_alive_comment() const;
 
  private:
-  void pass_on(ReplyBytes bytes);
+  void send_unrefused(ReplyBytes bytes);
   void log_status(int status) const;
 
   const Sink sink_;

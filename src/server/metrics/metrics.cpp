@@ -110,7 +110,7 @@ struct Metrics::Series {
   Histogram inference_time{request_time_bounds()};
   Histogram prompt_tokens{count_bounds(context)};
   Histogram generated_tokens{count_bounds(context)};
-  Histogram most_generated_tokens{count_bounds(context)};
+  Histogram max_generated_tokens{count_bounds(context)};
   Histogram max_tokens{count_bounds(context)};
   Histogram samples{count_bounds(20)};
   Histogram step_tokens{step_token_bounds()};
@@ -165,10 +165,10 @@ void Metrics::count_finish(const ChoiceProgress& choice, FinishReason reason) {
   series.max_tokens.Observe(choice.max_tokens);
 }
 
-void Metrics::count_samples(int replica, int samples, std::size_t most_generated_tokens) {
+void Metrics::count_samples(int replica, int samples, std::size_t max_generated_tokens) {
   Series& series = *series_.at(replica);
   series.samples.Observe(samples);
-  series.most_generated_tokens.Observe(static_cast<double>(most_generated_tokens));
+  series.max_generated_tokens.Observe(static_cast<double>(max_generated_tokens));
 }
 
 Metrics::TokenTotals Metrics::token_totals(int replica) const {
@@ -219,7 +219,7 @@ void Metrics::add_replica(Exposition& exposition, int replica) {
   exposition.histogram("request_generation_tokens", "Tokens generated for a sequence.",
                        series.generated_tokens);
   exposition.histogram("request_max_num_generation_tokens", "Tokens generated for a prompt's longest sample.",
-                       series.most_generated_tokens);
+                       series.max_generated_tokens);
   exposition.histogram("request_params_max_tokens", "The request's max_tokens.", series.max_tokens);
   exposition.histogram("request_params_n", "The request's n.", series.samples);
   exposition.histogram("iteration_tokens_total",

@@ -23,7 +23,7 @@ class Metrics final : public StatLogger {
   void count_step_tokens(int replica, std::int64_t step, std::size_t tokens) override;
   void count_output(const ChoiceProgress& choice, std::size_t tokens, ChoiceProgress::Time time) override;
   void count_finish(const ChoiceProgress& choice, FinishReason reason) override;
-  void count_samples(int replica, int samples, std::size_t most_generated_tokens) override;
+  void count_samples(int replica, int samples, std::size_t max_generated_tokens) override;
 
   struct TokenTotals {
     std::int64_t prompt = 0;

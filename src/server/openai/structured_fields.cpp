@@ -10,55 +10,55 @@ namespace {
 
 using Kind = GrammarSpec::Kind;
 
-struct Demand {
+struct FormatField {
   JsonView field;
   Kind kind;
 };
 
-void add_response_format(const JsonView& format, std::vector<Demand>& demands) {
+void add_response_format(const JsonView& format, std::vector<FormatField>& formats) {
   if (!format) return;
   const std::string type = *format["type"].required().string();
   if (type == "json_object") {
-    demands.push_back({format, Kind::JsonObject});
+    formats.push_back({format, Kind::JsonObject});
   } else if (type == "json_schema") {
-    demands.push_back({format["json_schema"].required()["schema"].required(), Kind::JsonSchema});
+    formats.push_back({format["json_schema"].required()["schema"].required(), Kind::JsonSchema});
   } else if (type == "structural_tag") {
-    demands.push_back({format, Kind::StructuralTag});
+    formats.push_back({format, Kind::StructuralTag});
   } else if (type != "text") {
     format["type"].reject(R"(must be "text", "json_object", "json_schema" or "structural_tag")");
   }
 }
 
 // `prefix` opens the keys that have one in the older spelling.
-void add_keyed(const JsonView& object, const std::string& prefix, std::vector<Demand>& demands) {
+void add_keyed(const JsonView& object, const std::string& prefix, std::vector<FormatField>& formats) {
   for (const auto& [key, kind] : {std::pair{prefix + "json", Kind::JsonSchema},
                                   {prefix + "regex", Kind::Regex},
                                   {prefix + "choice", Kind::Choice},
                                   {prefix + "grammar", Kind::Grammar},
                                   {"structural_tag", Kind::StructuralTag}}) {
-    if (const JsonView field = object[key]) demands.push_back({field, kind});
+    if (const JsonView field = object[key]) formats.push_back({field, kind});
   }
 }
 
-void add_structured_outputs(const JsonView& outputs, std::vector<Demand>& demands) {
-  const std::size_t before = demands.size();
-  add_keyed(outputs, "", demands);
+void add_structured_outputs(const JsonView& outputs, std::vector<FormatField>& formats) {
+  const std::size_t before = formats.size();
+  add_keyed(outputs, "", formats);
   if (outputs["json_object"].boolean().value_or(false))
-    demands.push_back({outputs["json_object"], Kind::JsonObject});
+    formats.push_back({outputs["json_object"], Kind::JsonObject});
 
   // A misspelt key must not pass for free text.
   const auto asks = [&](const std::string& key) {
     return outputs[key] && !outputs[key].is_one_of("[false]");
   };
-  if (demands.size() == before && std::ranges::any_of(outputs.keys(), asks)) {
+  if (formats.size() == before && std::ranges::any_of(outputs.keys(), asks)) {
     outputs.reject("must have one of json, json_object, regex, choice, grammar and structural_tag");
   }
 }
 
-GrammarSpec read_spec(const Demand& demand) {
-  const JsonView& field = demand.field;
-  GrammarSpec spec{.kind = demand.kind, .field = field.path()};
-  switch (demand.kind) {
+GrammarSpec read_spec(const FormatField& asked) {
+  const JsonView& field = asked.field;
+  GrammarSpec spec{.kind = asked.kind, .field = field.path()};
+  switch (asked.kind) {
     case Kind::JsonSchema:
     case Kind::StructuralTag: spec.text = field.is_string() ? *field.string() : field.text(); break;
     case Kind::Regex:
@@ -74,20 +74,20 @@ GrammarSpec read_spec(const Demand& demand) {
 }
 
 std::optional<GrammarSpec> read_format(const JsonView& body, bool names_tool) {
-  std::vector<Demand> demands;
-  add_response_format(body["response_format"], demands);
-  const std::size_t standard_demands = demands.size();
-  add_structured_outputs(body["structured_outputs"], demands);
-  add_keyed(body, "guided_", demands);
+  std::vector<FormatField> formats;
+  add_response_format(body["response_format"], formats);
+  const std::size_t standard_formats = formats.size();
+  add_structured_outputs(body["structured_outputs"], formats);
+  add_keyed(body, "guided_", formats);
   // Agents send `response_format` on every turn, so it yields to a named tool. These fields do not.
-  if (names_tool && demands.size() > standard_demands)
-    demands.back().field.reject("and `tool_choice` cannot both shape the answer");
+  if (names_tool && formats.size() > standard_formats)
+    formats.back().field.reject("and `tool_choice` cannot both shape the answer");
 
-  if (demands.empty()) return std::nullopt;
-  if (demands.size() > 1) {
-    demands[1].field.reject(fmt::format("and `{}` cannot both shape the answer", demands[0].field.path()));
+  if (formats.empty()) return std::nullopt;
+  if (formats.size() > 1) {
+    formats[1].field.reject(fmt::format("and `{}` cannot both shape the answer", formats[0].field.path()));
   }
-  return read_spec(demands[0]);
+  return read_spec(formats[0]);
 }
 
 }  // namespace

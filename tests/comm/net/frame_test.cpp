@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::size_t kLimit = 1000;
 
-std::string random_bytes(std::mt19937& random, std::size_t most) {
-  std::string bytes(random() % (most + 1), '\0');
+std::string random_bytes(std::mt19937& random, std::size_t max_size) {
+  std::string bytes(random() % (max_size + 1), '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
   return bytes;
 }

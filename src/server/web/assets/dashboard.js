@@ -21,13 +21,13 @@ const plots = {
 
 function show(time, totals, rates) {
   const { promptRate, generationRate, firstTokenMs, acceptedPercent } = rates;
-  const { usedPages, totalPages, firstTokens, draftTokens } = totals;
+  const { usedBlocks, totalBlocks, firstTokens, draftTokens } = totals;
   const drafted = Number.isFinite(draftTokens)
     ? `${counted(draftTokens, "token")} drafted`
     : "No speculation";
   plots.throughput.add(time, generationRate, `Prompts: ${approximate(promptRate || 0)} tokens/s`);
   plots.firstToken.add(time, firstTokenMs, `${counted(firstTokens, "request")} in all`);
-  plots.cache.add(time, (100 * usedPages) / totalPages, `${counted(usedPages, "page")} in use`);
+  plots.cache.add(time, (100 * usedBlocks) / totalBlocks, `${counted(usedBlocks, "block")} in use`);
   plots.drafts.add(time, acceptedPercent, drafted);
   setText(byId("requests"), `${totals.running} running, ${totals.waiting} waiting`);
   byId("plots").classList.remove("stale");

@@ -19,15 +19,15 @@ function parse(text) {
 /** Shares do not add up: each engine's counts by the size of its cache. */
 function cacheUse(metrics) {
   const caches = metrics.get("cache_config_info") ?? [];
-  const pagesOf = new Map(caches.map(({ labels }) => [labels.engine, Number(labels.num_gpu_blocks)]));
+  const blocksOf = new Map(caches.map(({ labels }) => [labels.engine, Number(labels.num_gpu_blocks)]));
   let used = 0;
   let total = 0;
   for (const { labels, value } of metrics.get("kv_cache_usage_perc") ?? []) {
-    const pages = pagesOf.get(labels.engine) ?? 0;
-    used += value * pages;
-    total += pages;
+    const blocks = blocksOf.get(labels.engine) ?? 0;
+    used += value * blocks;
+    total += blocks;
   }
-  return { usedPages: Math.round(used), totalPages: total };
+  return { usedBlocks: Math.round(used), totalBlocks: total };
 }
 
 /** The server's gauges and counters, summed over its engines. One that it lacks is NaN. */

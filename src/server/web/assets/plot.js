@@ -12,19 +12,19 @@ function roundUp(value) {
   return scale * [1, 2, 5, 10].find((digit) => digit * scale >= value);
 }
 
-/** The stretches of points between those that have no value. */
-function stretches(points) {
+/** The segments of points between those that have no value. */
+function segments(points) {
   const found = [[]];
   for (const point of points) {
     if (Number.isFinite(point.y)) found.at(-1).push(point);
     else found.push([]);
   }
-  return found.filter((stretch) => stretch.length > 0);
+  return found.filter((segment) => segment.length > 0);
 }
 
-const outline = (stretch) => `M${stretch.map(({ x, y }) => `${x.toFixed(2)} ${y.toFixed(2)}`).join("L")}h0`;
+const outline = (segment) => `M${segment.map(({ x, y }) => `${x.toFixed(2)} ${y.toFixed(2)}`).join("L")}h0`;
 
-const areaUnder = (stretch) => `${outline(stretch)}V${SIDE}H${stretch[0].x.toFixed(2)}Z`;
+const areaUnder = (segment) => `${outline(segment)}V${SIDE}H${segment[0].x.toFixed(2)}Z`;
 
 export class Plot {
   #samples = [];
@@ -65,7 +65,7 @@ export class Plot {
       x: SIDE * (1 - (now - time) / HISTORY_MS),
       y: SIDE * (1 - value / top),
     }));
-    const joined = stretches(points);
+    const joined = segments(points);
     const lines = this.#dots ? joined.flat().map((point) => [point]) : joined;
     this.element.querySelector(".line").setAttribute("d", lines.map(outline).join(""));
     this.element.querySelector(".area").setAttribute("d", lines.map(areaUnder).join(""));
