@@ -14,7 +14,7 @@
 // moesaic as a library. All text is UTF-8.
 namespace moesaic {
 
-// Its message names the file, flag or field at fault.
+// An error's message names the file, flag or field at fault.
 class MOESAIC_API LlmError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -28,8 +28,8 @@ struct Sampling {
   std::optional<int> top_k{};
   std::optional<std::int64_t> seed{};
   std::vector<std::string> stop{};
-  // Any other fields, as a JSON object: R"({"min_p": 0.1})". A chat takes `tools` here. `n` and logprobs need
-  // Llm::post().
+  // `extra` is a JSON object of any other fields: R"({"min_p": 0.1})". A chat takes `tools` here. `n` and
+  // logprobs need Llm::post().
   std::string extra{};
 };
 
@@ -47,20 +47,20 @@ struct ChatMessage {
 };
 
 struct Completion {
-  std::string text;  // In a chat, this is without the reasoning and the tool calls that the parsers find.
+  std::string text;       // A chat's text lacks the reasoning and the tool calls that the parsers find.
   std::string reasoning;  // of a chat, with --reasoning-parser
   std::vector<std::int32_t> tokens;
   std::string finish_reason;           // "stop", "length" or "tool_calls"; "abort" if a stream was stopped
-  std::vector<ToolCall> tool_calls{};  // In a stream, each comes whole, with the piece that ends it.
+  std::vector<ToolCall> tool_calls{};  // In a stream, a call comes whole, with the piece that ends it.
 };
 
 struct Scores {
   std::vector<std::int32_t> tokens;
-  std::vector<float> logprobs;  // entry i is that of token i + 1, given those before it
+  std::vector<float> logprobs;  // Entry i is the logprob of token i + 1, given the tokens before it.
 };
 
 // A loaded model. Calls from several threads are batched together, and each gets the bits that it would get
-// alone, or from `moesaic serve`. Any may throw an LlmError, after which the model still works.
+// alone, or from `moesaic serve`. Any call may throw an LlmError, after which the model still works.
 class MOESAIC_API Llm {
  public:
   // Gets each piece of a reply on the calling thread, and returns whether to go on.
@@ -73,7 +73,7 @@ class MOESAIC_API Llm {
   Llm& operator=(Llm&& other) noexcept;
   ~Llm();
 
-  // With `on_piece`, these two stream. Either way they return the whole.
+  // generate() and chat() stream to `on_piece` if it is given. Either way they return the whole reply.
   Completion generate(std::string_view prompt, const Sampling& sampling = {},
                       const OnPiece& on_piece = {}) const;
   Completion chat(const std::vector<ChatMessage>& messages, const Sampling& sampling = {},

@@ -11,7 +11,7 @@ from moesaic.outputs import RequestOutput, read_result
 from moesaic.sampling_params import SamplingParams
 
 Json = dict[str, Any]
-# Text, or {"prompt": text}, or {"prompt_token_ids": ids}.
+# A prompt is text, or {"prompt": text}, or {"prompt_token_ids": ids}.
 Prompt = str | Mapping[str, Any]
 Conversation = Sequence[Mapping[str, Any]]
 # None takes the defaults in the checkpoint's generation_config.json.
@@ -36,7 +36,7 @@ def as_flags(arguments: Mapping[str, object]) -> Iterator[str]:
 def as_json(body: Json) -> str:
     if body.get("logit_bias"):
         body = body | {"logit_bias": {int(token): bias for token, bias in body["logit_bias"].items()}}
-    return json.dumps(body, default=lambda array: array.tolist())  # of numpy or torch
+    return json.dumps(body, default=lambda array: array.tolist())  # numpy and torch arrays become lists.
 
 
 def run_batch(

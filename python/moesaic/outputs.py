@@ -1,4 +1,4 @@
-"""What a request gives."""
+"""The results of a request."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from moesaic import _native
 @dataclass
 class Logprob:
     logprob: float
-    rank: int | None  # from 1; None for a drawn token that is not among the alternatives
+    rank: int | None  # Ranks count from 1. A sampled token that is not among the alternatives has none.
     decoded_token: str
 
 
@@ -26,10 +26,10 @@ class CompletionOutput:
     token_ids: list[int]
     finish_reason: str
     stop_reason: int | str | None
-    # These two are None unless logprobs were asked for.
+    # Both logprob fields are None unless logprobs were asked for.
     cumulative_logprob: float | None
     logprobs: list[dict[int, Logprob]] | None
-    # These three are the parts of `text`, as `reasoning_parser` and `tool_call_parser` find them.
+    # The last three fields are the parts of `text`, as `reasoning_parser` and `tool_call_parser` find them.
     reasoning: str | None = None
     content: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
@@ -38,9 +38,9 @@ class CompletionOutput:
 @dataclass
 class RequestOutput:
     request_id: str
-    prompt: str | None  # None if it was given as tokens
+    prompt: str | None  # A prompt that was given as tokens has no text.
     prompt_token_ids: list[int]
-    prompt_logprobs: list[dict[int, Logprob] | None] | None  # the first token has none
+    prompt_logprobs: list[dict[int, Logprob] | None] | None  # The first token has None.
     outputs: list[CompletionOutput]
     finished: bool = True
 

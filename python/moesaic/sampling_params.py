@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(kw_only=True)
 class StructuredOutputsParams:
-    """Set one of them."""
+    """Set exactly one field."""
 
     json: str | dict[str, Any] | None = None
     regex: str | None = None
@@ -27,7 +27,7 @@ class SamplingParams:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
-    max_tokens: int | None = 16  # at most; None allows the rest of the context
+    max_tokens: int | None = 16  # None allows the rest of the context.
     min_tokens: int = 0
     stop: str | list[str] | None = None
     stop_token_ids: list[int] | None = None

@@ -18,7 +18,7 @@ class Admission {
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
 
-    // These take one of its choices out of the counts, as it gives its first token and as it ends.
+    // prefilled() uncounts a choice's prompt at its first token, and finished() uncounts the choice.
     void prefilled(std::size_t prompt_tokens);
     void finished();
 

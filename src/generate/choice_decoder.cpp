@@ -7,7 +7,7 @@
 namespace moesaic {
 namespace {
 
-// To stop at the reasoning's end would leave a constrained reply without its answer.
+// A constrained reply gets none, since a stop at the reasoning's end would leave it without its answer.
 std::vector<std::string> stops_at_reasoning_end(std::vector<std::string> stops,
                                                 const ChoiceParsers& parsers) {
   if (!parsers.reasoning || parsers.constraint) return {};
@@ -91,7 +91,8 @@ std::string ChoiceDecoder::text_of(TokenId token, std::optional<Finish>& finish)
 void ChoiceDecoder::parse_answer(std::string answer, std::optional<Ending> ending,
                                  std::vector<ReplyEvent>& events) {
   if (!parsers_.answer) return blocks_.add_text(BlockKind::Text, std::move(answer), events);
-  // A delta does not say whether its text came before or after its calls, unless it is for a single byte.
+  // A delta does not say whether its text came before or after its calls, so a parser that seeks calls gets
+  // one byte at a time. It resumes where it stopped, so the time stays linear.
   const bool seeks_calls =
       parsers_.tool_choice == ToolChoice::Auto || parsers_.tool_choice == ToolChoice::Required;
   const std::size_t stride = seeks_calls ? 1 : answer.size();
@@ -127,7 +128,7 @@ std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Endin
   return released;
 }
 
-// These offsets count from the answer's start.
+// `cut` and `end` count from the answer's start.
 bool ChoiceDecoder::may_stop_answer(std::size_t cut, std::size_t end) {
   const bool follows_reasoning = answer_start_ > 0;
   if (answer_start_ + end <= min_tokens_end_ || (follows_reasoning && end <= answer_spaces_)) return false;

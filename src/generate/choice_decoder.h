@@ -19,23 +19,24 @@
 
 namespace moesaic {
 
+// The spans must outlive the decoder.
 struct TextOptions {
   std::vector<std::string> stop_strings;
-  int min_tokens = 0;                   // a stop string counts only if it ends in a later token
-  bool include_stop_in_output = false;  // the stop string, or the stop token's text
+  int min_tokens = 0;                   // A stop string counts only if it ends in a later token.
+  bool include_stop_in_output = false;  // The text keeps the stop string or the stop token.
   bool skip_special_tokens = true;
-  std::span<const TokenId> kept_tokens;   // special, but never skipped; must outlive the decoder
-  std::optional<TokenId> main_end_token;  // the one stop token that is not reported as a stop reason
-  std::span<const TokenId> end_tokens;    // the model's own stop tokens; must outlive the decoder
+  std::span<const TokenId> kept_tokens;   // These special tokens are never skipped.
+  std::optional<TokenId> main_end_token;  // This stop token is not reported as a stop reason.
+  std::span<const TokenId> end_tokens;    // the model's own stop tokens
 };
 
-// These follow one choice's text. Each may be null.
+// The parsers of one choice's text. Any of the pointers may be null.
 struct ChoiceParsers {
   std::unique_ptr<ReasoningParser> reasoning;
-  std::string reasoning_end;             // A stop string that holds this is sought in the reasoning too.
-  std::unique_ptr<AnswerParser> answer;  // Without this, the answer is all text.
+  std::string reasoning_end;  // A stop string that holds this marker is sought in the reasoning too.
+  std::unique_ptr<AnswerParser> answer;  // Without an answer parser, the answer is all text.
   ToolChoice tool_choice = ToolChoice::None;
-  std::unique_ptr<AnswerCheck> constraint;  // A stop string counts only where this finds the answer complete.
+  std::unique_ptr<AnswerCheck> constraint;  // A stop string counts only where the answer is complete.
 };
 
 // Turns the engine's updates for one choice into events. A stop string finishes the choice before the engine
@@ -59,7 +60,7 @@ class ChoiceDecoder {
 
   Detokenizer decoder_;
   ChoiceParsers parsers_;
-  StopStrings reply_stops_;  // those that hold the reasoning's end
+  StopStrings reply_stops_;  // the stop strings that hold the reasoning's end
   StopStrings answer_stops_;
   BlockSequencer blocks_;
   Usage usage_;
@@ -69,14 +70,15 @@ class ChoiceDecoder {
 
   // Offsets count the bytes of the reply's whole text.
   std::size_t text_end_ = 0;
-  int min_tokens_left_;             // still to come
-  std::size_t min_tokens_end_ = 0;  // A stop string must end after this.
+  int min_tokens_left_;
+  std::size_t min_tokens_end_ = 0;  // A stop string must end after this offset.
   std::size_t answer_start_ = 0;
-  // These spaces part the answer from the reasoning, and no stop string ends in them.
+  // No stop string may end in the white space between the reasoning and the answer.
   std::size_t answer_spaces_ = 0;
-  bool has_answer_;  // This says whether anything has followed those spaces.
+  bool has_answer_;  // The answer has begun once anything follows that white space.
 
-  std::deque<std::pair<std::size_t, std::size_t>> unclassified_tokens_;  // the start and end of each
+  // The queue has the start and end offsets of each token that may yet turn out to be reasoning.
+  std::deque<std::pair<std::size_t, std::size_t>> unclassified_tokens_;
   std::size_t reasoning_bytes_ = 0;
 };
 

@@ -31,7 +31,7 @@ void read_number(const Config& settings, const NumberRange& range, float& value)
   settings.reject(range.name, expected);
 }
 
-// Lays the settings over the defaults so far. Its end tokens add to the checkpoint's, without which replies
+// Overrides the defaults with `settings`. End tokens are added to the checkpoint's, without which replies
 // would not end.
 void apply_settings(const Config& settings, GenerationDefaults& defaults) {
   read_number(settings, param_ranges::kTemperature, defaults.sampling.temperature);

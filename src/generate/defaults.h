@@ -10,19 +10,19 @@
 
 namespace moesaic {
 
-// What a request gets for the parameters that it leaves unset.
+// The values of the parameters that a request leaves unset.
 struct GenerationDefaults {
-  static constexpr int kCompletionTokens = 16;  // This is `max_tokens` for a prompt that is not a chat.
+  static constexpr int kCompletionTokens = 16;  // the default `max_tokens` outside a chat
 
-  // Returns the most tokens that a reply may have, if the context has `room` for so many.
+  // Returns the limit on a reply's tokens, if the context has `room` tokens left.
   int reply_tokens(std::optional<int> max_tokens, int room) const;
 
-  std::vector<TokenId> eos_tokens;  // These come from generation_config.json, or else from config.json.
+  std::vector<TokenId> eos_tokens;  // from generation_config.json, or else from config.json
   SamplingParams sampling;
   Penalties penalties;
   bool skip_special_tokens = true;
-  std::optional<int> chat_tokens;     // This is `max_tokens` for a chat.
-  std::optional<int> max_new_tokens;  // This is the operator's limit on every reply.
+  std::optional<int> chat_tokens;     // the default `max_tokens` of a chat
+  std::optional<int> max_new_tokens;  // the operator's limit on every reply
 };
 
 // Reads the checkpoint's generation_config.json, and applies --generation-config and

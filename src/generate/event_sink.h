@@ -27,10 +27,10 @@ class EventSink {
   // The request has given back its memory and its place in the queue, so its client may now be told.
   virtual void close() = 0;
   virtual void fail(const RequestError& error) = 0;
-  // There is no memory even to fail. This alone may come from any thread, and at any time.
+  // There is not even the memory to call fail(). Only this call may come from any thread, and at any time.
   virtual void abort() noexcept = 0;
 
-  // Returns the size of what it has kept of the outputs, which is charged to the request.
+  // Returns the bytes that the sink has kept of the outputs, which are charged to the request.
   virtual std::size_t held_bytes() const { return 0; }
 };
 

@@ -22,27 +22,27 @@ enum class BlockKind { Reasoning, Text, ToolCall };
 
 struct BlockStart {
   BlockKind kind;
-  // Only a tool call has these.
+  // Only a tool call has an id and a name.
   std::string call_id;
   std::string call_name;
 };
 
 struct BlockDelta {
   BlockKind kind;
-  std::string text;  // This is never empty. For a tool call it is a piece of the arguments' JSON.
+  std::string text;  // A delta's text is never empty. For a tool call it is a piece of the arguments' JSON.
 };
 
 struct BlockEnd {
   BlockKind kind;
-  bool broke_off = false;  // This is true for a tool call whose arguments are unfinished.
+  bool broke_off = false;  // The block is a tool call whose arguments are unfinished.
 };
 
 struct Finish {
   // Returns the `finish_reason` of OpenAI and vLLM.
   const char* name() const;
 
-  FinishReason reason = FinishReason::Stop;  // It is never a failure, which is a RequestError instead.
-  // This is the stop string or stop token. The model's main end token is not reported.
+  FinishReason reason = FinishReason::Stop;  // A failure comes as a RequestError instead.
+  // The stop reason is the stop string or stop token, unless that is the model's main end token.
   std::variant<std::monostate, std::string, TokenId> stop_reason;
   bool chose_tools = false;  // The model has finished a call to a tool that the request did not name.
 };
@@ -56,17 +56,17 @@ struct Usage {
   std::size_t reasoning_tokens = 0;  // of those generated
 };
 
-// What one token adds to a choice. Nothing in it depends on how many tokens a step brings. Text that may yet
-// grow into a marker or a stop string comes with a later token.
+// A ChoiceOutput is what one token adds to a choice. It does not depend on how many tokens a step brings.
+// Text that may yet grow into a marker or a stop string comes with a later token.
 struct ChoiceOutput {
   // Returns null unless this is the choice's last output.
   const Finish* finish() const { return events.empty() ? nullptr : std::get_if<Finish>(&events.back()); }
 
   std::optional<ScoredToken> token;  // A choice that ends without a token has one output without it.
   std::vector<ReplyEvent> events;
-  std::string raw_text;                      // This is the text as the model wrote it, with its markers.
+  std::string raw_text;                      // the text as the model wrote it, with its markers
   std::vector<ScoredToken> prompt_logprobs;  // In the first output, entry i scores prompt token i + 1.
-  Usage usage;                               // This counts the whole choice so far.
+  Usage usage;                               // of the whole choice so far
 };
 
 // Turns what the parsers find in one choice into ordered events, which it appends to `events`.

@@ -11,7 +11,7 @@
 namespace moesaic {
 namespace {
 
-// However full the budget is, a request that is under way may grow by this much in each of its parts.
+// However full the budget is, a running request's reply and its waiting updates may each take this much.
 constexpr std::size_t kAssuredBytes = 512 << 10;
 
 RequestError error_of(const RequestUpdate& failed) {
@@ -97,7 +97,7 @@ void Generation::shut_down() noexcept {
   });
 }
 
-// This reads the whole spec, so it runs on the caller's thread, where it cannot hold up a stream.
+// The lookup reads the whole spec, so it runs on the caller's thread, where it cannot hold up a stream.
 void Generation::find_grammar() {
   const MemoryAccount::Scope scope(admitted_.account);
   GrammarSource source = grammar_source(*request_->grammar_spec);

@@ -22,12 +22,12 @@
 
 namespace moesaic {
 
-// Sees one admitted request through: it waits for the grammar, submits the choices to the engine, decodes
-// their updates and feeds the sink, all on one strand. The engine's listeners own this object, so it lives
-// until its last choice ends. The public methods may be called from any thread.
+// Runs one admitted request: it waits for the grammar, submits the choices to the engine, decodes their
+// updates and feeds the sink, all on one strand. The engine's listeners own this object, so it lives until
+// its last choice ends. The public methods may be called from any thread.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // All generations share these, which must outlive them.
+  // All generations share one context, whose objects must outlive them.
   struct Context {
     TextModel& model;
     const GeneratorOptions& options;
@@ -37,12 +37,12 @@ class Generation : public std::enable_shared_from_this<Generation> {
     StatLogger& stats;
   };
 
-  // A request holds these from its admission to its end.
+  // A request holds its ticket and its memory from its admission to its end.
   struct Admitted {
     std::unique_ptr<Admission::Ticket> ticket;
     std::shared_ptr<MemoryAccount> account;
     MemoryLease memory;
-    std::size_t prepaid_reply_bytes = 0;  // This is a part of `memory`.
+    std::size_t prepaid_reply_bytes = 0;  // included in `memory`
   };
 
   Generation(std::shared_ptr<const PreparedRequest> request, std::shared_ptr<EventSink> sink,
@@ -58,14 +58,15 @@ class Generation : public std::enable_shared_from_this<Generation> {
  private:
   struct Choice {
     std::optional<RequestId> running;
-    std::unique_ptr<ChoiceDecoder> decoder;  // It exists only while tokens come, as thousands may be waiting.
+    // The decoder exists only while tokens come, since thousands of choices may be waiting.
+    std::unique_ptr<ChoiceDecoder> decoder;
     MemoryLease memory;
     ChoiceProgress progress;
   };
 
   // Runs `task` on the strand, unless the request has ended by then.
   void schedule(std::function<void()> task);
-  // Does the same, but aborts the request if there is no memory for that.
+  // Calls schedule(), and aborts the request if there is no memory for that.
   template <typename Task>
   void schedule_or_abort(Task task) noexcept;
   void abort() noexcept;
@@ -79,21 +80,22 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void cover_reply(std::size_t coming_bytes);
   void complete();
   void abandon(const RequestError& error, FinishReason reason = FinishReason::Error);
-  // `reason` is counted for the choices that are still running.
+  // The metrics count `reason` for the choices that are still running.
   void end(std::string_view outcome, FinishReason reason, log::Level level = log::Level::Info);
 
-  const TaskPool::Strand strand_;  // This is first, so that the pool waits for the other members to go.
+  // The strand is destroyed last, so that its pool waits for the other members to go.
+  const TaskPool::Strand strand_;
   const std::shared_ptr<const PreparedRequest> request_;
   const std::shared_ptr<EventSink> sink_;
   const Context context_;
-  Admitted admitted_;                   // Its ticket is null once the request has ended.
-  MemoryLease reply_memory_;            // This covers the reply beyond what is prepaid.
-  MemoryLease update_memory_;           // This covers the updates that wait for the strand.
+  Admitted admitted_;                   // The ticket is null once the request has ended.
+  MemoryLease reply_memory_;            // for the reply beyond what is prepaid
+  MemoryLease update_memory_;           // for the updates that wait for the strand
   std::atomic<bool> cancelled_{false};  // Nobody waits for the grammar any more.
   std::atomic<bool> failing_{false};    // An update has been lost, so no later one may be passed on.
-  std::atomic<bool> aborted_{false};    // The sink has been told so, and the next task ends the request.
+  std::atomic<bool> aborted_{false};    // The sink has been aborted, and the next task ends the request.
   std::shared_ptr<const Grammar> grammar_;
-  std::vector<Choice> choices_;  // This is empty until the choices are submitted.
+  std::vector<Choice> choices_;  // The list is empty until submit() runs.
   std::size_t unfinished_choices_;
 };
 

@@ -11,8 +11,8 @@ namespace {
 
 // These threads sleep nearly always. A pool has several, so that one request does not delay the rest.
 constexpr int kOutputThreads = 4;
-// A request is large if it takes this much of the memory budget. The estimate for a stream leaves out its
-// events, which grow with the choices, so those count too.
+// A request is large if it takes this much of the memory budget, or has many choices: the estimate for a
+// stream leaves out its events, which grow with the choices.
 constexpr std::size_t kLargeRequestBytes = 1 << 20;
 constexpr std::size_t kManyChoices = 16;
 

@@ -2,18 +2,20 @@
 
 #include <cstddef>
 
-// What one request may ask for. HttpLimits covers the connection, and docs/http-api.md lists both.
+// These limits bound one request. HttpLimits covers the connection, and docs/http-api.md lists both.
 namespace moesaic::limits {
 
 inline constexpr int kSamples = 128;                   // `n`
 inline constexpr std::size_t kChoices = 4096;          // prompts times `n`
 inline constexpr std::size_t kPromptTokens = 8 << 20;  // over all choices
-// The ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words, of which each choice has a copy.
+// Each choice has its own copy of the ids in stop_token_ids, logit_bias, allowed_token_ids and bad_words. The
+// limit is on all the copies together.
 inline constexpr std::size_t kListedTokens = 8 << 20;
 inline constexpr std::size_t kTokensInList = 1 << 18;  // in logit_bias, and again in bad_words
-// Prompt tokens times alternatives, over all choices. Each takes a few hundred bytes to build the reply.
+// Prompt logprobs are counted as prompt tokens times alternatives, over all choices. Each takes a few hundred
+// bytes in the reply.
 inline constexpr std::size_t kPromptLogprobs = 4 << 20;
-// The same for the tokens that an unstreamed reply may come to, which are all kept until it ends.
+// An unstreamed reply keeps all its tokens and their alternatives until it ends, so they are limited too.
 inline constexpr std::size_t kUnstreamedValues = 8 << 20;
 inline constexpr std::size_t kStops = 1024;          // strings, and again token ids
 inline constexpr std::size_t kStopBytes = 64 << 10;  // of all the stop strings together
@@ -24,7 +26,7 @@ inline constexpr std::size_t kRequestIdBytes = 256;
 inline constexpr std::size_t kCacheSaltBytes = 1024;
 inline constexpr std::size_t kDetokenizedBytes = 32 << 20;
 
-// Choices that are running or waiting, over all requests.
+// The server holds up to this many running and waiting choices, over all requests.
 inline constexpr std::size_t kOpenChoices = 16384;
 
 }  // namespace moesaic::limits

@@ -26,14 +26,14 @@ struct GeneratorOptions {
   std::string response_role = "assistant";
   int max_logprobs = 20;  // 0 to kMaxTopLogprobs
 
-  // This is false for callers that wait for their replies, since run_batch() paces those itself.
+  // The library and `moesaic chat` have no queue limit, since run_batch() paces their requests.
   bool bounds_queue = true;
   std::optional<std::size_t> max_num_queued_reqs;
   std::optional<std::size_t> max_num_queued_tokens;
 
-  bool log_outcomes = true;        // This logs a line as each request ends. It has no flag.
+  bool log_outcomes = true;        // Each request logs a line as it ends. No flag sets this.
   bool log_requests = false;       // --enable-log-requests: each request's prompt and settings
-  std::optional<int> max_log_len;  // how much of such a prompt
+  std::optional<int> max_log_len;  // in characters of a logged prompt
 };
 
 }  // namespace moesaic

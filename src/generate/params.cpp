@@ -37,7 +37,7 @@ void check_ranges(const GenerateParams& params, const ModelInfo& info, int max_l
     reject_field("cache_salt", fmt::format("must have 1 to {} bytes", limits::kCacheSaltBytes));
 }
 
-// A step goes through each of a request's lists, on the thread that serves all requests.
+// The lists are limited because each step reads them, on the thread that serves all requests.
 void check_list_size(std::string_view field, std::size_t tokens) {
   if (tokens > limits::kTokensInList)
     fail("{} has {} tokens, and the limit is {}", field, tokens, limits::kTokensInList);
@@ -91,7 +91,7 @@ std::vector<std::vector<TokenId>> resolve_bad_words(std::span<const std::string>
     spellings.push_back(bare);
     if (spaced != bare) spellings.push_back(spaced);
   }
-  // The model cannot write these anyway.
+  // The model cannot write a token beyond its vocabulary, so such a word needs no ban.
   std::erase_if(spellings, [&](const std::vector<TokenId>& tokens) {
     return std::ranges::max(tokens) >= model.info().vocabulary_size;
   });

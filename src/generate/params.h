@@ -32,8 +32,9 @@ struct GenerateParams {
   std::vector<std::string> bad_words;
 
   std::optional<int> max_tokens;
-  std::string_view max_tokens_field = "max_tokens";  // Errors call it by this name, which must be a literal.
-  bool clips_max_tokens = false;  // If this is false, a `max_tokens` that does not fit is refused.
+  // Errors call `max_tokens` by this name, which must be a literal.
+  std::string_view max_tokens_field = "max_tokens";
+  bool clips_max_tokens = false;  // Without clipping, a `max_tokens` that does not fit is refused.
   int min_tokens = 0;
   std::vector<std::string> stop;
   std::vector<TokenId> stop_token_ids;
@@ -46,11 +47,12 @@ struct GenerateParams {
   bool truncation_keeps_start = false;
   bool echo = false;  // The reply opens with the prompt, or in a chat with the message that it continues.
 
-  // These two count the alternatives to report beside each token.
+  // Both logprob fields count the alternatives to report beside each token.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
 
-  std::optional<GrammarSpec> format;  // The answer is held to this. The next two apply to tool calls as well.
+  // `format` constrains the answer. The two switches below apply to tool calls as well.
+  std::optional<GrammarSpec> format;
   bool disable_any_whitespace = false;
   bool disable_additional_properties = false;
 
@@ -58,11 +60,11 @@ struct GenerateParams {
   std::optional<std::string> cache_salt;
 };
 
-// The values that a parameter may take. Requests, generation_config.json and flags are all held to these.
+// A range has the values that a parameter may take, in requests, generation_config.json and flags alike.
 struct NumberRange {
   static constexpr double kUnbounded = std::numeric_limits<float>::max();
 
-  // This is false for NaN.
+  // No range contains NaN.
   bool contains(double value) const { return (excludes_min ? value > min : value >= min) && value <= max; }
   // Throws a RequestError unless the value is unset or in range.
   void check(std::optional<double> value) const;
@@ -110,10 +112,10 @@ struct Request;
 struct TextOptions;
 class TextModel;
 
-// Checks the parameters, and lays them over the model's defaults. The result lacks what depends on the
-// prompt. Throws a RequestError that names the field at fault.
+// Checks the parameters, and fills in the model's defaults. The result lacks what depends on the prompt.
+// Throws a RequestError that names the field at fault.
 Request resolve_sampling(const GenerateParams& params, const TextModel& model, int max_logprobs);
-// Does the same for the parameters that act on the reply's text.
+// Checks and completes the parameters that act on the reply's text, as resolve_sampling() does the others.
 TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model);
 
 }  // namespace moesaic

@@ -19,8 +19,8 @@ namespace moesaic {
 struct PreparedPrompt {
   std::vector<TokenId> tokens;
   int max_tokens = 0;
-  std::string echo;  // The reply is to open with this, which its events leave out.
-  std::string text;  // This is what the chat template made, if the request asked to keep it.
+  std::string echo;  // The reply opens with the echo, which its events leave out.
+  std::string text;  // the rendered chat, if the request asked to keep it
   Reasoning reasoning = Reasoning::None;
 };
 
@@ -29,10 +29,10 @@ struct PreparedPrompt {
 struct PreparedRequest {
   std::size_t choice_count() const { return prompts.size() * samples; }
   const PreparedPrompt& prompt_of(std::size_t choice) const { return prompts[choice / samples]; }
-  // Each prompt counts once.
+  // Counts each prompt once, however many samples it has.
   std::size_t prompt_tokens() const;
 
-  // In these two, `grammar` is `grammar_spec` compiled, or null if there is none.
+  // `grammar` is the compiled `grammar_spec`, or null if the request has none.
   Request engine_request(std::size_t choice, const ReplyFormat& format, const Grammar* grammar) const;
   ChoiceParsers parsers(std::size_t choice, const ReplyFormat& format,
                         std::shared_ptr<const Grammar> grammar) const;
@@ -41,12 +41,13 @@ struct PreparedRequest {
   std::chrono::steady_clock::time_point arrived;
   std::vector<PreparedPrompt> prompts;
   int samples = 1;
-  Request common;  // This is the engine's request, without the prompt, its length limit and the constraint.
+  // All choices start from this engine request, which lacks the prompt, its length limit and the constraint.
+  Request common;
   TextOptions text;
   ReplyCost reply_cost;
   std::shared_ptr<const GrammarSpec> grammar_spec;
 
-  // Only a chat has these.
+  // Only a chat has a role and a tool use.
   std::string role;  // of the reply
   std::optional<ToolUse> tool_use;
   bool tools_steer_reply = false;  // See ToolOptions::parse_only.

@@ -15,13 +15,13 @@
 #include "text/chat_template.h"
 #include "text/parsers/tools.h"
 
-// What a client asks of the generation layer, in whichever protocol it came. All text must be UTF-8.
+// These types say what a client asks of the generation layer, in any protocol. All text must be UTF-8.
 namespace moesaic {
 
 // A text to continue, or its tokens.
 struct Prompt {
   std::variant<std::string, std::vector<TokenId>> content;
-  std::string field = "prompt";  // Errors call it by this name, such as prompt[2].
+  std::string field = "prompt";  // Errors call the prompt by this name, such as prompt[2].
 };
 
 // The tools that a reply may call. The chat template sees them in Conversation::tools.
@@ -30,9 +30,9 @@ struct ToolOptions {
   ToolChoice choice = ToolChoice::Auto;
   std::string named;  // ToolChoice::Named calls this tool.
   bool parallel_calls = true;
-  // If this is false, a call's events wait until the call is whole, and one that breaks off is text.
+  // Without streaming, a call's events wait until the call is whole, and a call that breaks off is text.
   bool streams_calls = false;
-  // If this is true, calls are found if there is a tool parser, but the tools never steer or stop the reply.
+  // With `parse_only`, a tool parser still finds calls, but the tools never steer or stop the reply.
   bool parse_only = false;
 };
 
@@ -40,14 +40,15 @@ struct ToolOptions {
 struct Chat {
   chat::Conversation conversation;
   ChatOptions options;
-  std::optional<std::string> chat_template;  // This replaces the model's, if the operator allows that.
+  // A request's template replaces the model's, if the operator allows that.
+  std::optional<std::string> chat_template;
   ToolOptions tools;
-  bool keeps_prompt_text = false;  // This fills PreparedPrompt::text.
-  MemoryLease memory;              // This covers the conversation and its copies until it is rendered.
+  bool keeps_prompt_text = false;  // in PreparedPrompt::text
+  MemoryLease memory;              // for the conversation and its copies, until it is rendered
 };
 
 struct GenerateRequest {
-  std::string id;  // It names the request in the log.
+  std::string id;  // The id names the request in the log.
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
   std::variant<std::vector<Prompt>, Chat> input;
   GenerateParams params;
@@ -55,7 +56,7 @@ struct GenerateRequest {
   // would confirm a guess at another's prompt.
   std::optional<std::size_t> tenant;
   ReplyCost reply_cost;
-  MemoryLease memory;  // This covers the prompts' token ids until they are prepared.
+  MemoryLease memory;  // for the prompts' token ids, until they are prepared
 };
 
 }  // namespace moesaic

@@ -14,9 +14,10 @@ constexpr int kPrepaidTokens = 64;
 // The scheduler, the dispatcher and the reply each keep a record of a choice.
 constexpr std::size_t kChoiceBytes = 2560;
 constexpr std::size_t kVectorBytes = 64;
-// A token that is penalized or biased has an entry in a hash table, and an edit here and in the batch.
+// A penalized or biased token has an entry in a hash table, and a logit edit in its sequence and in the
+// batch.
 constexpr std::size_t kEditBytes = 96;
-// A stop string is kept twice, with a table of 8 bytes for each of its own.
+// A stop string is kept twice, and its search table has 8 bytes for each of the string's bytes.
 constexpr std::size_t kStopBytesPerByte = 10;
 
 // The request has one copy of the tools, and each running choice's parser has another.

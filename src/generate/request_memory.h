@@ -16,23 +16,23 @@ struct ReplyCost {
   bool repeats_prompt = false;  // Each sample reports on its prompt, and not only the first.
 };
 
-// These estimate the bytes that a request takes from the memory budget after it has been prepared.
+// These functions estimate the bytes that a prepared request takes from the memory budget.
 namespace request_memory {
 
-// The blocks of a reply are not all full, and an event is copied as it is sent.
+// A reply counts twice, since its blocks are not all full and an event is copied as it is sent.
 inline constexpr std::size_t kReplyCopies = 2;
 
-// This is what its choices hold from their submission to their end.
+// Returns what a request's choices hold from their submission to their end.
 std::size_t of_choices(const PreparedRequest& request);
-// This is what one more choice holds once it runs.
+// Returns what a choice holds in addition while it runs.
 std::size_t of_running_choice(const PreparedRequest& request, const PreparedPrompt& prompt);
-// This is what an update holds while it waits between the engine and the decoder.
+// Returns what an update holds while it waits between the engine and the decoder.
 std::size_t of_update(const RequestUpdate& update);
-// This is what an update adds to the encoded reply.
+// Returns what an update adds to the encoded reply.
 std::size_t of_encoded_update(const ReplyCost& cost, const RequestUpdate& update);
-// This is set aside for the reply before it starts, so that a request that cannot fit is refused at once.
-// `max_tokens` is often the whole context, so a reply that may end earlier pays for its later tokens as they
-// come.
+// Returns what is set aside for the reply before it starts, so that a request that cannot fit is refused at
+// once. `max_tokens` is often the whole context, so a reply that may end earlier pays for its later tokens as
+// they come.
 std::size_t of_reply(const PreparedRequest& request);
 
 }  // namespace request_memory

@@ -22,13 +22,13 @@ constexpr std::chrono::milliseconds kWatchInterval{50};
 constexpr std::size_t kBatchWindowChoices = 4096;
 constexpr std::size_t kBatchWindowBytes = 512 << 20;
 
-// Carries what the sinks hear to the thread that runs the batch.
+// Carries the sinks' events to the thread that runs the batch.
 class BatchInbox {
  public:
   struct Step {
     std::size_t index = 0;
     std::size_t choice = 0;
-    std::vector<ChoiceOutput> outputs;  // This is empty once the request has closed.
+    std::vector<ChoiceOutput> outputs;  // A step without outputs says that the request has closed.
   };
 
   void add(Step step) {

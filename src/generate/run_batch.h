@@ -29,7 +29,7 @@ struct RequestBatch {
 // fails, or a callback throws or says to stop, the rest are cancelled. A failure is thrown as a RequestError.
 void run_batch(Generator& generator, const RequestBatch& batch);
 
-// Does the same for one request of one choice.
+// Runs one request of one choice, as run_batch() does.
 void run_request(Generator& generator, const std::shared_ptr<const PreparedRequest>& request,
                  const std::function<bool(const ChoiceOutput&)>& on_output, std::function<bool()> watch = {});
 

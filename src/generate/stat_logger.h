@@ -23,7 +23,7 @@ struct ChoiceProgress {
   std::size_t generated_tokens = 0;
 };
 
-// Hears how requests fare, for metrics. It is called from several threads at once. This class ignores all.
+// Receives the progress of requests, for metrics, from several threads at once. The base class ignores it.
 class StatLogger {
  public:
   virtual ~StatLogger() = default;

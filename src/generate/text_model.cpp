@@ -17,7 +17,8 @@ std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, std::vector<
   return tokens;
 }
 
-// Applying --hf-overrides logs its idle keys, which the engine does too. Only `eos_token_id` matters here.
+// Applying --hf-overrides logs the keys that have no effect, as the engine does too. To avoid logging them
+// twice, the overrides apply here only if they name `eos_token_id`.
 Config config_for_end_tokens(const std::filesystem::path& folder, const EngineOptions& options) {
   const auto& overrides = options.hf_overrides;
   const bool matters = overrides && overrides->find("eos_token_id") != std::string::npos;

@@ -29,14 +29,14 @@ class TextModel {
   const ModelInfo& info() const { return engine_.info(); }
   const GenerationDefaults& defaults() const { return defaults_; }
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
-  // Empty if the model has no chat template.
+  // The prompter is empty if the model has no chat template.
   const std::optional<chat::Prompter>& prompter() const { return text_.prompter; }
   const std::optional<std::string>& chat_template_source() const { return chat_template_source_; }
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
-  // The tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
+  // Returns the tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
-  // The special tokens that mark reasoning or tool calls, and so belong in a reply's text.
+  // Returns the special tokens that mark reasoning or tool calls, and so belong in a reply's text.
   const std::vector<TokenId>& marker_tokens() const { return marker_tokens_; }
   // No token stands for more text than this.
   std::size_t longest_token_bytes() const { return longest_token_bytes_; }
@@ -51,7 +51,7 @@ class TextModel {
   const EngineOptions engine_options_;
   const std::filesystem::path tokenizer_folder_;
   const std::optional<std::string> chat_template_source_;
-  // These two come before the engine, whose weights may take minutes to read.
+  // The text and the defaults load before the engine, whose weights may take minutes to read.
   Text text_;
   const GenerationDefaults defaults_;
   EngineClient engine_;

@@ -128,7 +128,7 @@ class CompletionBuilder {
   const bool is_chat_;
   Completion piece_;
   Completion whole_;
-  ToolCall call_;  // This is the call whose block is open.
+  ToolCall call_;  // the call whose block is open
 };
 
 Completion complete(Generator& generator, RequestReader::Settings settings, const Sampling& sampling,

@@ -18,7 +18,7 @@ struct OfflineModel {
   const ServeSettings settings;
   TextModel model;
   Generator generator;
-  const RequestReader reader;  // This reads the fields that callers give as JSON.
+  const RequestReader reader;  // The reader is for the fields that callers give as JSON.
 };
 
 }  // namespace moesaic

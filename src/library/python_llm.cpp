@@ -9,7 +9,7 @@
 namespace moesaic::python {
 namespace {
 
-// A prompt token has its true rank. A drawn one has a rank only among the alternatives.
+// A prompt token has its true rank. A sampled token has a rank only if it is among the alternatives.
 PositionLogprobs logprobs_of(const ScoredToken& scored, bool is_in_prompt, const Tokenizer& tokenizer) {
   PositionLogprobs entries;
   const auto add = [&](TokenId token, float logprob, std::optional<int> rank) {

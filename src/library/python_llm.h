@@ -11,7 +11,7 @@
 
 #include "core/token.h"
 
-// This is the native half of the Python module, which python/bindings.cpp exposes. It is not installed.
+// The native half of the Python module, which python/bindings.cpp exposes. This header is not installed.
 namespace moesaic {
 
 struct OfflineModel;
@@ -22,7 +22,7 @@ namespace python {
 using PositionLogprobs = std::vector<std::tuple<TokenId, double, std::optional<int>, std::string>>;
 
 struct ChoiceResult {
-  std::string text;  // This is as the model wrote it. The next three are its parts.
+  std::string text;  // `text` is as the model wrote it, and the next three fields are its parts.
   std::string reasoning;
   std::string content;
   std::vector<std::tuple<std::string, std::string, std::string>> tool_calls;  // id, name and arguments
@@ -34,7 +34,7 @@ struct ChoiceResult {
 
 struct RequestResult {
   std::string id;
-  std::optional<std::string> prompt;  // A chat has this: the text of its tokens.
+  std::optional<std::string> prompt;  // Only a chat has a prompt here: the text of its tokens.
   std::vector<TokenId> prompt_token_ids;
   std::optional<std::vector<PositionLogprobs>> prompt_logprobs;  // The first token has no entry.
   std::vector<ChoiceResult> choices;
@@ -43,7 +43,8 @@ struct RequestResult {
 // Every method throws an Error that names the flag or field at fault.
 class Llm {
  public:
-  // This hears how many requests have finished, many times a second. It may throw to end the batch.
+  // Receives the number of finished requests, many times a second and at the end. It may throw to end the
+  // batch.
   using Progress = std::function<void(std::size_t finished)>;
 
   Llm(const std::string& model, const std::vector<std::string>& flags);

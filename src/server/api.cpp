@@ -109,7 +109,7 @@ struct Api::Route {
   std::string_view method;
   std::string_view path;
   void (Api::*serve)(Call&);
-  // The others only read counters, and are answered on the I/O thread however busy the pools are.
+  // A route without a body only reads counters, and is answered on the I/O thread however busy the pools are.
   bool reads_body = false;
 };
 
@@ -160,7 +160,7 @@ const HttpRequest::Access& Api::access_of(HttpRequest& request) const {
   return *request.access;
 }
 
-// It lists what is open, so that a new route needs a key unless someone decides otherwise.
+// The open routes are listed, so that a new route needs a key unless someone decides otherwise.
 bool Api::needs_no_api_key(const HttpRequest& request) const {
   const std::string_view path = path_of(request);
   if (path == "/health" || path == "/ping" || is_web_ui_path(path)) return true;
@@ -191,7 +191,7 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
   if (const auto allowed_reply = cors_preflight(options_.cors, request))
     return responder->send(*allowed_reply);
   if (!options_.root_path.empty() && request.path == options_.root_path) {
-    // The page's relative addresses need the slash.
+    // The web page's relative addresses need the slash.
     return responder->send({.status = 307, .headers = {{"Location", request.path + '/'}}});
   }
   if (const auto refusal = refuse_foreign_origin(options_, request)) return responder->send(*refusal);
@@ -272,7 +272,8 @@ void Api::tokenizer_info(Call& call) {
 
 void Api::models(Call& call) { call.responder->send(models_reply(card_, model_.info().max_model_len)); }
 
-// These two free the request's memory before they answer, since its client may send the next at once.
+// The tokenizer's routes free the request's memory before they answer, since the client may send its next
+// request at once.
 void Api::tokenize(Call& call) {
   std::string reply = [this](HttpRequest http) {
     return tokenize_reply(read_body(http), generator_.inputs(), options_);
@@ -291,7 +292,7 @@ void Api::generate(Call& call, ReadRequest read) {
   // The cause may name a file, so /health, which needs no key, does not give it.
   if (const auto failure = model_.engine().failure()) throw ApiError(503, *failure);
   check_engine();
-  HttpRequest http = std::move(call.request);  // Its memory is freed before a refusal is sent.
+  HttpRequest http = std::move(call.request);  // The request's memory is freed before a refusal is sent.
   auto [request, make_encoder] = (reader_.*read)(read_body(http), http.header("X-Request-Id"));
   request.arrived = http.arrived;
   request.tenant = access_of(http).key;

@@ -24,7 +24,7 @@ class Api {
   // The references must outlive this object.
   Api(Generator& generator, const ServerOptions& options, ModelCard card, Metrics& metrics);
 
-  // These two make an HttpHandler.
+  // wants_body() and handle() make an HttpHandler.
   bool wants_body(HttpRequest& request) const;
   void handle(HttpRequest request, const std::shared_ptr<HttpResponder>& responder);
 

@@ -23,7 +23,7 @@ class ApiError : public Error {
   std::string param_;
 };
 
-// The body has the shape of OpenAI and vLLM.
+// Returns an error whose body has the shape that OpenAI and vLLM use.
 HttpResponse error_reply(const ApiError& error);
 
 }  // namespace moesaic

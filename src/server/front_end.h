@@ -11,8 +11,8 @@ namespace moesaic {
 // Throws an Error that names the flag at fault. Reads the TLS files, and opens no port.
 void check_server_options(const ServerOptions& options);
 
-// The whole of `serve` but the model. Make it before the weights are read, so that a bad flag or a busy port
-// is reported at once.
+// The front end is all of `serve` but the model. Make it before the weights are read, so that a bad flag or a
+// busy port is reported at once.
 class FrontEnd {
  public:
   // `root` is MODEL as it was typed.
@@ -20,7 +20,7 @@ class FrontEnd {
 
   // Returns after SIGINT, SIGTERM or stop().
   void serve(TextModel& model);
-  // Gives the open requests a moment to send what they have. May be called from any thread.
+  // Gives the open requests a moment to send what they have. Any thread may call this.
   void stop() { server_.stop(); }
 
  private:

@@ -10,7 +10,7 @@
 
 namespace moesaic {
 
-// Which web pages may read replies. "*" in a list allows anything.
+// Says which web pages may read replies. "*" in a list allows anything.
 struct CorsOptions {
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_methods{"*"};
@@ -18,12 +18,12 @@ struct CorsOptions {
   bool allow_credentials = false;
 };
 
-// PEM files. A certificate turns TLS on, and anything else here without one stops start-up.
+// The files are PEM. A certificate turns TLS on, and any other field without one stops start-up.
 struct TlsOptions {
   enum class ClientCertificate { None, Optional, Required };  // --ssl-cert-reqs 0, 1 and 2
 
   std::optional<std::string> certfile;
-  std::optional<std::string> keyfile;  // unset: the key is in `certfile`
+  std::optional<std::string> keyfile;  // If no file is given, the key is in `certfile`.
   std::optional<std::string> ca_certs;
   std::optional<std::string> ciphers;  // in OpenSSL's notation, for TLS 1.2
   ClientCertificate client_certificate = ClientCertificate::None;
@@ -36,9 +36,9 @@ struct ServerOptions {
 
   std::optional<std::string> host;
   int port = 8000;
-  std::string root_path;                      // empty, or like "/llm"
-  std::vector<std::string> served_names;      // --served-model-name; empty: MODEL as it was typed
-  std::vector<std::string> api_keys;          // --api-key, or else VLLM_API_KEY; empty: no key is needed
+  std::string root_path;                  // empty, or like "/llm"
+  std::vector<std::string> served_names;  // --served-model-name; the default is MODEL as it was typed
+  std::vector<std::string> api_keys;      // --api-key, or else VLLM_API_KEY. Without any, no key is needed.
   std::vector<std::string> metrics_api_keys;  // --metrics-api-key: these open /metrics alone
   bool public_metrics = false;
   CorsOptions cors;
@@ -46,7 +46,7 @@ struct ServerOptions {
 
   GeneratorOptions generator;
 
-  std::optional<std::size_t> request_memory_bytes;  // unset: a share of the machine's
+  std::optional<std::size_t> request_memory_bytes;  // The default is a fraction of the machine's memory.
   std::optional<std::size_t> max_tokenize_tokens;
 
   bool enable_prompt_tokens_details = false;
@@ -61,7 +61,7 @@ struct ServerOptions {
   std::chrono::milliseconds log_stats_interval{10000};  // VLLM_LOG_STATS_INTERVAL, given in seconds
   // --shutdown-timeout: how long open requests may go on after SIGTERM or SIGINT.
   std::chrono::seconds shutdown_timeout{25};
-  std::chrono::seconds sse_keep_alive_interval{0};  // 0: an idle stream stays silent
+  std::chrono::seconds sse_keep_alive_interval{0};  // With 0, an idle stream stays silent.
 };
 
 }  // namespace moesaic

@@ -21,7 +21,7 @@ class ReplyEncoder {
 
   // Takes a choice's next output. For a stream, it appends the events that are due to `stream`.
   virtual void add(std::size_t choice, const ChoiceOutput& output, TextBlocks& stream) = 0;
-  // Returns about how many bytes the outputs that it has taken and not yet written will come to.
+  // Estimates the encoded size of the outputs that have been added and not yet written.
   virtual std::size_t held_bytes() const = 0;
   // Returns the whole body, or the events that end the stream.
   virtual TextBlocks finish() = 0;

@@ -15,10 +15,10 @@ class TextBlocks {
   bool empty() const { return size_ == 0; }
 
   TextBlocks& operator+=(std::string_view text);
-  // Moves `later` to the end of this, and leaves it empty.
+  // Moves `later` to the end of this text, and leaves `later` empty.
   void splice(TextBlocks& later);
 
-  // These two leave it empty.
+  // Taking the text leaves this object empty.
   std::vector<std::string> take_blocks();
   std::string take_joined();
 

@@ -38,7 +38,7 @@ def page(browser):
 
 @pytest.fixture(scope="session")
 def qwen():
-    """Its context is so long that a reply which ignores the end token outlasts any test."""
+    """The context is so long that a reply which ignores the end token outlasts any test."""
     flags = ["--reasoning-parser", "qwen3", "--tool-call-parser", "hermes", "--enable-auto-tool-choice"]
     flags += ["--served-model-name", "tiny", "--max-model-len", 100_000, "--threads", 1]
     model = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"

@@ -30,7 +30,7 @@ class Page:
         return self.browser.execute_script(f"return {expression}")
 
     def texts(self, selector):
-        """Of the elements that are shown."""
+        """Returns the texts of the elements that are shown."""
         script = """return [...document.querySelectorAll(arguments[0])]
             .filter((element) => element.checkVisibility()).map((element) => element.innerText)"""
         return self.browser.execute_script(script, selector)

@@ -7,7 +7,7 @@ import pytest
 from moesaic_server import CHECKPOINTS, Server, wait_until
 from selenium.webdriver import ActionChains, Keys
 
-# Of the bundled style sheet's light and dark schemes.
+# The colours are those of the bundled style sheet's light and dark schemes.
 IDLE, EVEN, HOT, DARK_HOT = [241, 244, 239], [124, 196, 182], [18, 58, 86], [243, 234, 166]
 
 
@@ -40,7 +40,7 @@ def expert_load(layers):
 
 
 def colour_at(page, down, across):
-    """Both are shares of the heat map's size."""
+    """Both coordinates are fractions of the heat map's size."""
     script = """const canvas = document.getElementById('heat-map');
         const [x, y] = [arguments[1] * canvas.width, arguments[0] * canvas.height];
         const copy = new OffscreenCanvas(1, 1).getContext('2d');

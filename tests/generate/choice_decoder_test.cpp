@@ -185,7 +185,7 @@ TEST(ChoiceDecoder, CountsTheTokensOfReasoningWithoutItsMarkersOrCalls) {
     EXPECT_EQ(decode_with_reasoning(text).usage.reasoning_tokens, 4U) << text;
 }
 
-// The first stop string to end after `min_length` characters, by the definition.
+// Cuts `text` at the first stop string that ends after `min_length` characters, by a plain search.
 std::string cut_by_search(const std::string& text, const std::string& stop, std::size_t min_length) {
   return text.substr(0, text.find(stop, min_length + 1 - std::min(stop.size(), min_length + 1)));
 }

@@ -21,7 +21,7 @@ BINARY = Path(os.environ.get("MOESAIC_BIN", ROOT / "build" / "moesaic"))
 CHECKPOINTS = ROOT / "tests" / "checkpoints"
 HOST = "127.0.0.1"
 
-# Seconds. It only turns a hang into a failure, so it is far above what anything takes.
+# The timeout, in seconds, only turns a hang into a failure, so it is far above what anything takes.
 PATIENCE = 120
 
 
@@ -30,7 +30,7 @@ def expected(checkpoint: str) -> dict[str, Any]:
 
 
 def environment(**variables: str) -> dict[str, str]:
-    """This process's environment, without the settings that would steer the server."""
+    """Returns this process's environment, without the settings that would steer the server."""
     return {k: v for k, v in os.environ.items() if not k.startswith("VLLM_")} | variables
 
 
@@ -161,7 +161,7 @@ class Server:
         return connection
 
     def exchange(self, path: str, body: Any = None, headers: dict[str, str] | None = None) -> tuple[int, Any]:
-        """The status and JSON reply of a POST, or of a GET if there is no body."""
+        """Returns the status and JSON reply of a POST, or of a GET if there is no body."""
         if body is None:
             connection = self.connect()
             connection.request("GET", path, headers=headers or {})
@@ -185,7 +185,7 @@ class Server:
         return self.call("/v1/chat/completions", body)
 
     def stream(self, path: str, **body: Any) -> Iterator[Any]:
-        """The events of a streamed reply, whose framing is checked on the way."""
+        """Returns the events of a streamed reply, whose framing is checked on the way."""
         connection = self.begin(path, body | {"stream": True})
         try:
             response = connection.getresponse()
@@ -210,7 +210,7 @@ class Server:
             connection.close()
 
     def metrics(self) -> dict[str, float]:
-        """Each series of /metrics, without its prefix, summed over its labels."""
+        """Returns each series of /metrics, without its prefix, summed over its labels."""
         totals: dict[str, float] = defaultdict(float)
         for name, value in re.findall(r"^vllm:(\w+){.*} (\S+)$", self.metrics_page(), re.MULTILINE):
             totals[name] += float(value)

@@ -33,7 +33,7 @@ def joined_calls(deltas: list[Any]) -> list[Any]:
 
 
 def chat_both_ways(server: Any, **body: Any) -> Any:
-    """The whole reply's choice, which the streamed one must equal. Calls lose their random ids."""
+    """Returns the whole reply's choice, which the streamed one must equal. Calls lose their random ids."""
     (whole,) = server.chat(**body)["choices"]
     (streamed,) = joined_choices(list(server.stream("/v1/chat/completions", **body)))
     message, delta = whole["message"], streamed.pop("delta")

@@ -22,7 +22,7 @@ def copy(tmp_path, name="qwen3-moe-bf16"):
 
 
 def scramble(file):
-    """Overwrites it in place, and restores its times."""
+    """Overwrites the file in place, and restores its times."""
     before = file.stat()
     with file.open("r+b") as stream:
         stream.write(random.Random(0).randbytes(before.st_size))
@@ -39,7 +39,7 @@ def choices(server):
 
 def assert_fails_by_name(server):
     status, reply = server.exchange("/v1/completions", ASK)
-    assert status in (500, 503)  # The first is for the request whose step noticed the change.
+    assert status in (500, 503)  # The request whose step noticed the change gets the 500.
     assert "model.safetensors" in reply["error"]["message"]
 
 

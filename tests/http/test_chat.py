@@ -12,7 +12,7 @@ WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters":
 
 
 def rendered(server, **body):
-    """The prompt for a conversation, on which chat and /tokenize must agree."""
+    """Returns the prompt for a conversation, on which chat and /tokenize must agree."""
     tokens = server.call("/tokenize", body)["tokens"]
     reply = server.chat(**body, max_tokens=1, tool_choice="none", return_token_ids=True)
     assert reply["prompt_token_ids"] == tokens

@@ -8,7 +8,7 @@ from moesaic_server import CHECKPOINTS, Server, wait_until
 
 PATH = "/v1/completions"
 SHORT = {"prompt": "Once", "temperature": 0, "max_tokens": 4}
-# These would run for hours, so the server only falls idle by cancelling them.
+# These requests would run for hours, so the server only falls idle by cancelling them.
 ENDLESS_DECODE = {"prompt": ["Once"] * 32, "n": 128, "max_tokens": 2000, "ignore_eos": True}
 ENDLESS_PREFILL = {"prompt": [[token] * 4000 for token in range(16)], "n": 128, "max_tokens": 1}
 
@@ -132,7 +132,7 @@ def test_health_and_metrics_answer_during_one_long_step():
 def test_a_thousand_open_streams(narrow):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # These go first, so that all the streams are open at once.
+    # These requests go first, so that all the streams are open at once.
     blocker = narrow.begin(PATH, ENDLESS_DECODE | {"priority": -1})
     wait_until(lambda: narrow.call("/load")["waiting"] >= 4094)
     body = {"prompt": [300], "temperature": 0, "max_tokens": 2}

@@ -17,7 +17,7 @@ def test_slow_compiles_let_a_quick_one_pass_and_end_with_their_clients(server):
     if status == 400 and "without XGrammar" in reply["error"]["message"]:
         pytest.skip("this build has no XGrammar")
 
-    # These are more than there are threads, and each would run until it passed the limit on time.
+    # There are more grammars than threads, and each would compile until it exceeded the time limit.
     slow = [constrained(".?" * (3000 + number)) for number in range(5)]
     with ExitStack() as clients:
         for body in slow * 2:

@@ -13,7 +13,7 @@ SHORT = HELLO | {"max_tokens": 8}
 
 
 def lengths(server):
-    """These are for a completion and a chat, without max_tokens and with 40."""
+    """The requests are a completion and a chat, each without max_tokens and with 40."""
     calls = [(COMPLETIONS, ONCE), (CHAT, HELLO)]
     replies = [server.call(path, body | limit) for path, body in calls for limit in ({}, {"max_tokens": 40})]
     return [reply["usage"]["completion_tokens"] for reply in replies]

@@ -11,7 +11,7 @@ TEXTS = [text["ids"] for text in expected(MODEL.name)["texts"]]
 
 
 def ask(server, prompt, **fields):
-    """The choice, and the number of cached tokens."""
+    """Returns the choice, and the number of cached tokens."""
     body = {"max_tokens": 20, "seed": 1, "logprobs": 3, "ignore_eos": True, "return_token_ids": True}
     reply = server.complete(prompt=prompt, **body | fields)
     return reply["choices"][0], (reply["usage"]["prompt_tokens_details"] or {}).get("cached_tokens", 0)
@@ -35,7 +35,7 @@ def warm(request):
     [(3 * KV_BLOCK_SIZE, 1), (2 * KEY_TILE, 3), (3 * KEY_TILE - KV_BLOCK_SIZE, 4)],
     ids=["one tile", "whole tiles", "within a tile"],
 )
-def test_a_second_request_and_the_next_turn_reuse_pages(cold, warm, cached, tiles_read):
+def test_a_second_request_and_the_next_turn_reuse_kv_blocks(cold, warm, cached, tiles_read):
     prompt = text_of_length(MODEL.name, cached + 1)
     first = cold(prompt)
     assert tiles(len(prompt + first["token_ids"])) == tiles_read
@@ -54,7 +54,7 @@ def test_salts_keep_requests_apart_and_prompt_logprobs_are_always_computed(cold,
     assert ask(warm, prompt, prompt_logprobs=1) == (cold(prompt, prompt_logprobs=1), 0)
 
 
-def test_with_mtp_prompts_that_part_just_after_a_page_do_not_share_it(cold):
+def test_with_mtp_prompts_that_part_just_after_a_kv_block_do_not_share_it(cold):
     first, second = TEXTS[0][:30], TEXTS[0][:16] + TEXTS[1][20:34]
     assert first[16] != second[16]
     with Server(MODEL, *FLAGS, *MTP) as server:

@@ -8,7 +8,7 @@ from moesaic_server import CHECKPOINTS, Server
 
 KV_BLOCK_BYTES = {"qwen3-moe-bf16": 16 * 768, "qwen3-moe-w8a8-dynamic": 16 * 768, "pangu-w8a8": 16 * 480}
 
-# Prompts end on either side of a page's end and of a block's, and two replies run into a new block.
+# Prompts end on either side of a KV block's end and of a key tile's, and two replies run into a new tile.
 LENGTHS = [1, 15, 16, 17, KEY_TILE - 10, KEY_TILE, 2 * KEY_TILE + 1, 3 * KEY_TILE - 10]
 CONTEXT = 3 * KEY_TILE + KV_BLOCK_SIZE
 REQUESTS = [
@@ -95,13 +95,13 @@ def test_in_a_crowd(checkpoint, alone):
     "flags", ["--max-num-batched-tokens 32", "", "--max-num-batched-tokens 100 --no-enable-prefix-caching"]
 )
 def test_after_preemption(checkpoint, alone, flags):
-    """The cache admits two copies of the request of three key tiles, and lacks one page for their replies."""
+    """The cache admits two copies of the request of three key tiles, but their replies lack one block."""
     long = LENGTHS.index(2 * KEY_TILE + 1)
     blocks = 2 * (2 * KEY_TILE // KV_BLOCK_SIZE + 1) + 1
     sizes = ["--max-model-len", CONTEXT, "--kv-cache-memory-bytes", blocks * KV_BLOCK_BYTES[checkpoint.name]]
     with Server(checkpoint, *sizes, "--threads", 1, "--max-num-seqs", 32, *flags.split()) as server:
         assert server.call("/load")["total_pages"] == blocks
-        # Copies that share their prompt's pages, or have few, must be many to outgrow the cache.
+        # Copies that share their prompt's KV blocks, or have few, must be many to outgrow the cache.
         for index in (0, 1, 2, 3, long):
             request, (wanted,) = REQUESTS[index], alone[index]
             copies = 3 if index == long and "--no-enable-prefix-caching" in flags else 32

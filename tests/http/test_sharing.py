@@ -71,7 +71,7 @@ def test_a_stream_that_is_not_read_ends_when_its_backlog_passes_the_budget(fruga
 
 
 def test_a_reply_that_may_end_early_is_not_charged_for_the_whole_context():
-    """For all of its 4,000 tokens it would need more than the 12 MiB that one request may have."""
+    """With all 4,000 tokens, the reply would need more than the 12 MiB that one request may have."""
     with Server(MODEL, "--request-memory-bytes", "16M") as own:
         body = {"messages": HELLO, "logprobs": True, "top_logprobs": 20, "temperature": 0}
         assert own.chat(**body, stop=[" ", "e"])["choices"][0]["finish_reason"] == "stop"
@@ -90,7 +90,7 @@ def test_announcing_a_body_holds_no_memory(frugal):
 
 @pytest.mark.parametrize("name", ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"])
 def test_tokenizing_stops_at_the_limit(name):
-    """Tokenizing all of the long word would pass the memory budget."""
+    """Tokenizing all of the long word would exceed the memory budget."""
     words, word = "Once upon a tíme " * 2000, "b" * 300_000
     flags = ["--request-memory-bytes", "16M", "--max-tokenize-tokens", 1000]
     with Server(CHECKPOINTS / name, *flags) as own:
@@ -108,7 +108,7 @@ def test_tokenizing_stops_at_the_limit(name):
 
 
 def test_the_choices_of_a_wide_schema_take_little_memory(frugal):
-    """Each could start with any of the keys, and has its own matcher."""
+    """Each choice could start with any of the keys, and has its own matcher."""
     properties = {f"key{number}": {"type": "string", "maxLength": 100} for number in range(200)}
     schema = {"type": "object", "properties": properties}
     reply = frugal.chat(messages=HELLO, n=16, max_tokens=10, guided_json=schema)
@@ -173,7 +173,7 @@ def test_without_descriptors_a_client_gets_a_503_until_idle_ones_make_room():
     with Server(MODEL, limits={resource.RLIMIT_NOFILE: 48}) as own, ExitStack() as stack:
         stream = stack.enter_context(closing(own.begin(COMPLETIONS, ENDLESS))).getresponse()
         idle = [stack.enter_context(own.socket()) for _ in range(60)]
-        # The last is refused, unless this machine is so slow that the first have been idle for a second.
+        # The last connection is refused, unless the machine is so slow that others have idled a second.
         answered, _, _ = select.select([idle[0], idle[-1]], [], [], PATIENCE)
         assert answered[0].recv(12) == (b"" if answered[0] is idle[0] else b"HTTP/1.1 503")
         own.wait_for_log("ulimit -n")
@@ -188,7 +188,7 @@ def test_a_log_that_nobody_reads_holds_nothing_up():
 
     def fill_the_log():
         with closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as connection:
-            # It is logged, with 12 KiB for each prompt, and then refused for its regex.
+            # The request is logged, with 12 KiB for each prompt, and then refused for its regex.
             body = json.dumps({"prompt": ["\x01" * 3000] * 100, "guided_regex": "("})
             for _ in range(6):
                 connection.request("POST", COMPLETIONS, body)

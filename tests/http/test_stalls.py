@@ -18,7 +18,7 @@ PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 0x4206, 0x4207, 0x40000000
 
 
 def computing_threads(front, server, count):
-    """The threads of `server` that work most for a long prompt, in the order in which they were started."""
+    """Returns the threads of `server` that work most on a long prompt, oldest first."""
 
     def ticks():
         tasks = Path(f"/proc/{server.process.pid}/task").iterdir()

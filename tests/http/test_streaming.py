@@ -15,7 +15,7 @@ USAGE = {"include_usage": True}
         {"prompt": ["Once upon", "Tom"], "n": 2, "seed": 3, "logprobs": 2, "echo": True},
         {"prompt": "Once upon a time", "max_tokens": 0, "echo": True, "logprobs": 1, "prompt_logprobs": 0},
         {"prompt": "Once upon a time", "temperature": 0, "stop": ["was a lit", "there is"]},
-        # So hot that it yields stray bytes.
+        # The temperature is so high that replies have stray bytes.
         {"prompt": "Once", "temperature": 100, "seed": 1, "max_tokens": 64, "logprobs": 0},
     ],
 )

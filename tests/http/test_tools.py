@@ -34,7 +34,7 @@ def qwen():
 
 @pytest.fixture(scope="module")
 def pangus():
-    """Without speculation and with it."""
+    """Runs each test without speculation and with it."""
     flags = ["--reasoning-parser", "pangu", "--tool-call-parser", "pangu", "--enable-auto-tool-choice"]
     speculation = ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 3}']
     model = CHECKPOINTS / "pangu-w8a8"
@@ -167,7 +167,7 @@ class TestGrammars:
         required = ask(qwen, WHO, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
         assert calls(required) in [[("get_weather", {"city": city})] for city in ("Paris", "北京")]
         assert (required["finish_reason"], bool(required["message"]["reasoning"])) == ("tool_calls", True)
-        for target in qwen, server:  # these need no parser
+        for target in qwen, server:  # These choices need no parser.
             named = ask(target, PARIS, tools=[WEATHER, CLOCK], tool_choice=CLOCK)
             assert (calls(named), named["finish_reason"]) == ([("get_time", {})], "stop")
 

@@ -22,10 +22,10 @@
 namespace moesaic {
 namespace {
 
-// Old turns are forgotten until the reply has this share of the context, or all that it may use.
+// Old turns are forgotten until the reply has a quarter of the context, or all that it may use.
 constexpr int kReplyRoomDivisor = 4;
 
-// This is not an Error, which in a terminal would only cost the user one message.
+// A failed engine ends the program, so this is no Error, which in a terminal only costs the user one message.
 class ReplyFailed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -102,7 +102,7 @@ class ChatSession {
   Generator& generator_;
   const GenerateParams& params_;
   const Terminal& terminal_;
-  const int first_exchange_;  // This is its index in `turns_`, after the system message.
+  const int first_exchange_;  // The exchanges start at this index in `turns_`, after the system message.
   std::vector<chat::Message> turns_;
 };
 

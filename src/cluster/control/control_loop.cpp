@@ -24,7 +24,7 @@ constexpr auto kTickInterval = 250ms;
 // A longer time between two ticks means that this process was not running.
 constexpr comm::Clock::duration kMaxTickGap = 2 * kTickInterval;
 constexpr auto kReminderInterval = 10s;
-// The news of a loss has this long to overtake the broken link that the loss caused.
+// A loss also breaks links. Its news has this long to arrive before a broken link is given as the reason.
 constexpr auto kDiagnosisTime = 1s;
 // At the end, the last packets have this long to leave before the listener is told, and then the other
 // members have this long to close their ends.

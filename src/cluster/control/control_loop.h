@@ -35,7 +35,7 @@ class ControlLoop {
   // Returns when the deployment has ended and the links are closed.
   void run();
 
-  // Any thread may call the rest. What it posts before end() is sent before the links close.
+  // Any thread may call the methods below. What is posted before end() is sent before the links close.
   void post(Checksums own);
   void post(Entry entry);
   void post(Envelope envelope);
@@ -44,7 +44,7 @@ class ControlLoop {
   // The mesh must outlive run().
   void watch(comm::GlooMesh& mesh);
   std::size_t backlog_bytes() const { return posted_bytes_ + unsent_bytes_; }
-  // This is this member's end of a control link. It is fixed by the time that the roster is known.
+  // Returns this member's address on its control links. It is fixed by the time that the roster is known.
   const std::string& local_host() const { return local_host_; }
 
  private:
@@ -56,8 +56,8 @@ class ControlLoop {
     Clock::time_point last_heard;
     std::size_t bytes_heard = 0;  // the link's count at `last_heard`
     std::optional<std::uint64_t> progress;
-    std::optional<Checksums> checksums;  // The head keeps them until it has compared them,
-    bool admitted = false;               // and then sets this.
+    std::optional<Checksums> checksums;  // The head keeps a node's checksums until it has compared them.
+    bool admitted = false;               // The node's checksums agree with the others'.
   };
 
   // The head admits nodes.
@@ -107,13 +107,13 @@ class ControlLoop {
 
   comm::IoContext io_{1};
   boost::asio::steady_timer ticker_{io_};
-  // Only the head has these two. The table exists once the head's own checksums are in it.
+  // Only the head has the port and the table. The table exists once the head's own checksums are in it.
   std::unique_ptr<comm::Acceptor> rpc_port_;
   std::optional<ChecksumTable> checksums_;
   // A node's one peer is the head. Once all have joined, the head has member n at index n - 1.
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Member> members_;  // The head's list grows as nodes join.
-  std::optional<int> self_;      // This is set once all have joined.
+  std::optional<int> self_;      // The member's number is known once all have joined.
   std::string local_host_;
 
   // This clock stands still while the process is frozen, so that it blames nobody for that time when it

@@ -6,7 +6,8 @@
 #include "comm/net/acceptor.h"
 #include "comm/net/link.h"
 
-// Both ends of a call to the head's rpc port, up to the Hello's answer. protocol.h has the frames.
+// These functions are the two ends of a call to the head's rpc port, up to the answer to the Hello.
+// protocol.h has the frames.
 namespace moesaic::control {
 
 // Calls until the head has welcomed this node, and runs `io` meanwhile. Throws an Error if the head refuses,

@@ -10,7 +10,7 @@
 #include "cluster/control/cluster.h"
 #include "cluster/control/protocol.h"
 
-// Who may join a deployment, and how members are named in messages. Nothing here does I/O.
+// These functions decide who may join a deployment, and name members in messages. None does I/O.
 namespace moesaic::control {
 
 // Says why the head cannot add the node to `members`, of which the head is the first. It names every fact
@@ -21,8 +21,8 @@ std::optional<std::string> objection(const JoinOptions& head, std::span<const Me
 // The checksums of the members that have been admitted.
 class ChecksumTable {
  public:
-  // If a checksum differs from an earlier member's, this adds none, and says which. `member` is as describe()
-  // gives it.
+  // Adds a member's checksums, or else adds none and says which differs from an earlier member's. `member` is
+  // as describe() gives it.
   std::optional<std::string> add(const std::string& member, const NamedValues& checksums);
 
  private:

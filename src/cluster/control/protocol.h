@@ -8,16 +8,17 @@
 
 #include "cluster/control/cluster.h"
 
-// What the frames of a control link hold, in the encoding of wire.h. The head sends a Greeting in the clear,
-// and all else is within TLS, whose key comes from the secret. The node sends a Hello, and from then on both
-// send Packets. The node proves first that it has the key, so a stranger who calls the head gets nothing to
-// test guesses against.
+// The frames of a control link hold these types, in the encoding of wire.h. The head sends a Greeting in the
+// clear, and all else is within TLS, whose key comes from the secret. The node sends a Hello, and from then
+// on both send Packets. The node proves first that it has the key, so a stranger who calls the head gets
+// nothing to test guesses against.
 namespace moesaic::control {
 
 inline constexpr std::string_view kProtocol = "moesaic cluster 3";
 inline constexpr int kMaxReplicas = 4096;
 
-// Every release lays this out alike, so that each can tell that another differs.
+// The greeting has the same layout in every release, so that a node can tell that the head is another
+// version.
 struct Greeting {
   std::string protocol{kProtocol};
   std::string salt;         // for the key
@@ -32,7 +33,7 @@ struct Hello {
   NamedValues facts;
 };
 
-// The head answers a Hello with one of these two, and later the node's Checksums too.
+// The head answers a Hello, and later the node's Checksums, with a Welcome or a Refusal.
 struct Welcome {};
 struct Refusal {
   std::string reason;
@@ -42,7 +43,7 @@ struct Checksums {
   NamedValues values;
 };
 
-// The head sends this once every replica has a member.
+// The head sends the roster once every replica has a member.
 struct Roster {
   int self = 0;  // the receiver's index in `members`
   std::vector<Member> members;
@@ -65,7 +66,7 @@ struct Envelope {
   std::string message;
 };
 
-// These two end the deployment. Only the head sends Stop.
+// Stop and Lost end the deployment. Only the head sends Stop.
 struct Stop {};
 struct Lost {
   std::string reason;
@@ -77,7 +78,7 @@ std::string encode(const Greeting& greeting);
 std::string encode(const Hello& hello);
 std::string encode(const Packet& packet);
 
-// These throw an Error for bytes that encode() could not have made of a value within its ranges.
+// The decoders throw an Error for bytes that encode() could not have made of a value within its ranges.
 Greeting decode_greeting(std::string_view bytes);
 Hello decode_hello(std::string_view bytes);
 Packet decode_packet(std::string_view bytes);

@@ -10,17 +10,17 @@
 
 namespace moesaic::control {
 
-// How a deployment ends.
+// Says how a deployment ends.
 struct Ending {
   std::string reason;
   bool orderly = false;    // The head has stopped it.
   bool requested = false;  // This process has ended it, so its listener is not told.
 };
 
-// What the control thread has learned, for other threads to read and to wait for.
+// Holds what the control thread has learned, for other threads to read and to wait for.
 class SharedState {
  public:
-  // These two wait, and throw an Error with the reason if the deployment ends first.
+  // Both waits throw an Error with the reason if the deployment ends first.
   Roster await_roster();
   std::string await_entry(const std::string& key);
   // Waits for the deployment to end, and returns why it did.

@@ -31,7 +31,7 @@ class GlooMesh : public Network {
     std::vector<std::string> names;  // of the nodes, for messages
     std::size_t self = 0;
     std::string host;                          // the local address to use
-    std::chrono::seconds silence_timeout{30};  // after which a link counts as cut
+    std::chrono::seconds silence_timeout{30};  // A link that is silent this long counts as cut.
     bool encrypt = true;
   };
 
@@ -41,7 +41,8 @@ class GlooMesh : public Network {
   void all_to_all(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
                   std::span<const std::size_t> received_bytes) override;
 
-  // These may be called during an exchange, from another thread.
+  // The methods below may be called during an exchange, from another thread.
+
   // Names a link that is closed, cut or tampered with. The kernels at its ends keep it alive, however slow
   // the processes are.
   std::optional<std::string> broken_link() const;

@@ -17,18 +17,18 @@ namespace moesaic::comm {
 // With `encrypt`, Gloo's headers pass through TLS as well as its payloads; without, the socket is used bare.
 class GlooPair final : public gloo::transport::tcp::Pair {
  public:
-  // This must be called on the device's thread. The base class opens a port, and that thread would otherwise
-  // accept a caller there before this class has closed it.
+  // The constructor must run on the device's thread. The base class opens a port, and that thread would
+  // otherwise accept a caller there before this class has closed it.
   GlooPair(gloo::transport::tcp::Context& context, gloo::transport::tcp::Device& device, int node,
            Link::Released link, bool encrypt);
   ~GlooPair() override;
 
-  // These may be called from any thread. The socket stays open after Gloo has closed its own descriptor.
+  // Any thread may call the three methods below. The socket stays open after Gloo has closed its own
+  // descriptor.
   const Descriptor& socket() const { return stream_.socket(); }
   // The fault is empty unless wrong bytes have come.
   std::string fault() const;
-  // While a TLS record has arrived only in part, this returns a number that no other record has, and
-  // otherwise 0.
+  // Returns a number that identifies a TLS record which has arrived only in part, or 0 if there is none.
   std::uint64_t unfinished_record() const { return unfinished_record_; }
 
  private:

@@ -16,7 +16,8 @@ namespace {
 constexpr int kAttempts = 3;
 constexpr std::chrono::seconds kConnectTimeout{5};
 
-// One try at the mesh. A caller sends its number in a frame, and the callee answers with an empty frame.
+// One attempt to connect the mesh. A caller sends its number in a frame, and the callee answers with an empty
+// frame.
 class Attempt {
  public:
   Attempt(int number, const std::vector<std::string>& names, std::size_t self, Rendezvous& rendezvous)
@@ -36,7 +37,7 @@ class Attempt {
     }
   }
 
-  // Returns the same on every node, which is empty if none has a fault.
+  // Returns the fault of the first node that has one, or the empty string. Every node gets the same result.
   std::string first_fault(const std::string& own_fault) {
     rendezvous_.publish(entry("fault", self_), own_fault);
     std::string first;

@@ -9,8 +9,8 @@
 
 namespace moesaic::comm {
 
-// What the network between nodes needs from outside itself: a key-value store that only the members see, and
-// the reason for a failure. A wait throws an Error, with the reason, once the deployment has ended.
+// Gives the network between nodes a key-value store that only the members see, and the reason for a failure.
+// A wait throws an Error, with the reason, once the deployment has ended.
 class Rendezvous {
  public:
   virtual ~Rendezvous() = default;

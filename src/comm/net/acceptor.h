@@ -13,7 +13,7 @@
 
 namespace moesaic::comm {
 
-// The limit on the first frame in each direction.
+// The first frame in each direction is limited to this size.
 inline constexpr std::size_t kMaxHelloBytes = 256 << 10;
 
 // A listening port, and the callers that have not yet proved that they have its key and said who they are.
@@ -40,7 +40,7 @@ class Acceptor {
 
   // Logs the reason, and keeps the link until the caller has read what is queued on it.
   void refuse(Link link, const std::string& reason);
-  // This is empty if no caller has been refused.
+  // The reason is empty if no caller has been refused.
   const std::string& last_refusal() const { return last_refusal_; }
   // Frees the port and drops the callers.
   void close();

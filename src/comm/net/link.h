@@ -17,7 +17,7 @@ namespace moesaic::comm {
 // runs. Destroying it closes the socket, and no callback comes after that.
 class Link {
  public:
-  // Why no more frames will come.
+  // Says why no more frames will come.
   struct Failure {
     enum class Kind { Closed, WrongKey, Tls, BadFrame };
 

@@ -32,7 +32,7 @@ std::vector<tcp::endpoint> resolve(IoContext& io, std::string host, int port) {
   error_code fault;
   const auto found =
       tcp::resolver(io).resolve(host, std::to_string(port), tcp::resolver::numeric_service, fault);
-  // The C library's words for these two are the ones that users know from other programs.
+  // Users know the C library's messages for these two faults from other programs.
   if (fault == asio::error::host_not_found) throw Error(gai_strerror(EAI_NONAME));
   if (fault == asio::error::host_not_found_try_again) throw Error(gai_strerror(EAI_AGAIN));
   if (fault) throw Error(fault.message());

@@ -19,7 +19,7 @@ using ListeningSocket = boost::asio::basic_socket_acceptor<boost::asio::ip::tcp,
 // asked after each handler and at least ten times a second, so it may watch other threads too.
 bool run_until(IoContext& io, Clock::time_point deadline, const std::function<bool()>& done);
 
-// These two throw an Error with the system's reason. dial() runs the context while it waits.
+// listen_on() and dial() throw an Error with the system's reason. dial() runs the context while it waits.
 ListeningSocket listen_on(IoContext& io, const std::string& host, int port);
 Socket dial(IoContext& io, const std::string& host, int port, Clock::duration timeout_per_address);
 

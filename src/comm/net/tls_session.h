@@ -9,7 +9,7 @@ struct ssl_st;
 namespace moesaic::comm {
 
 inline constexpr std::size_t kKeyBytes = 32;
-inline constexpr std::size_t kTlsRecordBytes = 16 << 10;  // the most plain text in one record
+inline constexpr std::size_t kTlsRecordBytes = 16 << 10;  // the maximum plain text in one record
 
 std::string random_key();
 
@@ -33,7 +33,7 @@ class TlsSession {
   std::size_t records_ = 0;  // written with the present key
 };
 
-// These two interpret one of OpenSSL's error codes. `established` says whether the handshake had ended.
+// Both functions interpret one of OpenSSL's error codes. `established` says whether the handshake had ended.
 std::string describe_tls_fault(unsigned long code, bool established);
 bool is_wrong_key(unsigned long handshake_code);
 

@@ -17,10 +17,10 @@ class TextModel;
 
 struct RenderedChat {
   PromptText prompt;
-  // This is what the template was told about thinking. It is false if the reply continues a message.
+  // `thinking` is what the template was told about thinking, or false if the reply continues a message.
   std::optional<bool> thinking;
   std::string role;  // of the reply
-  std::string echo;  // This is the last message's text, if that has the reply's role.
+  std::string echo;  // the last message's text, if that message has the reply's role
 };
 
 // Puts conversations through the model's chat template. It may be used from several threads at once.
@@ -38,7 +38,8 @@ class ChatRenderer {
   const TextModel& model_;
   const GeneratorOptions& options_;
   const JsonView default_arguments_;
-  // This has the tokenizer's special tokens, as they were at start-up, for the templates that requests bring.
+  // The blank template keeps the special tokens as they were at start-up, for the templates that requests
+  // bring.
   const std::optional<ChatTemplate> blank_template_;
 };
 
@@ -50,10 +51,10 @@ inline constexpr std::size_t kConversationCopies = 3;
 // all, and a later turn must not fail over it.
 void set_call_arguments(chat::Call& call, std::string text, MemoryLease& memory);
 
-// Lays the keyword arguments in `source` over `arguments`. Throws a JsonError for one that may not be set.
+// Copies the keyword arguments in `source` into `arguments`. Throws a JsonError for one that may not be set.
 void add_template_arguments(const JsonView& source, Json& arguments);
 
-// Throws an Error unless --default-chat-template-kwargs is such an object, or absent.
+// Parses --default-chat-template-kwargs. Throws an Error for anything that add_template_arguments() refuses.
 JsonView read_default_template_arguments(const GeneratorOptions& options);
 
 }  // namespace moesaic

@@ -30,8 +30,8 @@ class InputProcessor {
   // Throws an Error, which current_request_error() classifies.
   std::shared_ptr<const PreparedRequest> prepare(GenerateRequest request) const;
 
-  // These return the tokens of a prompt, whether or not it fits the context. They stop once they have more
-  // than `limit`.
+  // Both overloads return the tokens of a prompt, whether or not it fits the context. They stop once they
+  // have more than `limit`.
   std::vector<TokenId> tokenize(std::string_view text, std::optional<bool> add_special_tokens = {},
                                 std::size_t limit = SIZE_MAX) const;
   std::vector<TokenId> tokenize(Chat chat, std::optional<bool> add_special_tokens = {},

@@ -65,7 +65,7 @@ PreparedPrompt PromptFitter::fit_prompt(Prompt prompt) const {
   return fitted;
 }
 
-// This does no more work than the context calls for. It refuses a text that cannot fit, and cuts off what
+// Tokenizes no more than the context calls for: it refuses a text that cannot fit, and cuts off what
 // truncation is sure to drop. The spare tokens keep that cut from changing the tokens that stay.
 std::vector<TokenId> PromptFitter::tokenize(std::string_view field, std::string_view text, PromptFrame frame,
                                             std::string_view breaker) const {

@@ -36,7 +36,7 @@ class PromptFitter {
 
   const TextModel& model_;
   const GenerateParams& params_;
-  const std::optional<std::size_t> kept_tokens_;  // by truncation
+  const std::optional<std::size_t> kept_tokens_;  // Truncation keeps this many tokens.
 };
 
 }  // namespace moesaic

@@ -7,7 +7,7 @@
 #include "text/parsers/reply_format.h"
 #include "text/parsers/tools.h"
 
-// These decide how a reply's tool calls are found and enforced. They throw a RequestError.
+// These functions decide how a reply's tool calls are found and enforced. They throw a RequestError.
 namespace moesaic {
 
 struct Chat;

@@ -18,7 +18,7 @@ struct BudgetedBody {
     void check_room(std::size_t bytes) const { account->check_room(kRoomPerByte * bytes); }
 
     std::shared_ptr<MemoryAccount> account;
-    std::size_t limit = 0;  // in bytes: the announced length, or else the most that is allowed
+    std::size_t limit = 0;  // in bytes: the announced length, or else the maximum
     MemoryLease memory;
     std::string text;
   };

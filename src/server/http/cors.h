@@ -5,7 +5,7 @@
 #include "server/http/http.h"
 #include "server/options.h"
 
-// What a browser needs to hear before it lets a page on another origin use the server.
+// These functions implement CORS, which lets a web page on another origin use the server.
 namespace moesaic {
 
 // Returns the headers that any reply to `request` must carry, which are none unless it comes from an allowed

@@ -13,7 +13,7 @@
 
 #include "core/memory/memory_budget.h"
 
-// What the routes see of HTTP. Nothing here depends on the transport.
+// The routes see HTTP through these types, which do not depend on the transport.
 namespace moesaic {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
@@ -26,7 +26,7 @@ struct HttpRequest {
   HttpHeaders headers;
   std::string body;
   std::chrono::steady_clock::time_point arrived;
-  std::shared_ptr<MemoryAccount> account;  // null if no budget applies
+  std::shared_ptr<MemoryAccount> account;  // The account is null if no budget applies.
   MemoryLease body_memory;
 
   // The handler notes here what the API key allows, so that it hashes the key once.
@@ -45,11 +45,11 @@ struct HttpResponse {
   std::string body;
   std::string_view content_type = "application/json";
   HttpHeaders headers;
-  bool logged = true;                  // whether the access log has a line for it
-  std::vector<std::string> more_body;  // This follows `body`, so that a long reply need not be joined.
+  bool logged = true;                  // The access log gets a line for the reply.
+  std::vector<std::string> more_body;  // These blocks follow `body`, so that a long reply need not be joined.
 };
 
-// Why a reply may not run to its end.
+// Says why a reply may not run to its end.
 enum class Interruption {
   Disconnect,
   Shutdown,  // The client is still there, and has a moment in which to hear of it.
@@ -90,7 +90,7 @@ class HttpResponder {
   std::function<void(Interruption)> on_interruption_;
 };
 
-// Both are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
+// Both functions are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
 struct HttpHandler {
   // Sees each request once its headers are in. Unless it returns true, the request is handled at once, and
   // its body is never stored.

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kMinIdleTime{1};
 constexpr std::size_t kActivityBytes = 16 << 10;
 constexpr std::size_t kSpareConnectionDivisor = 64;
 constexpr std::size_t kWriteBytes = 64 << 10;
-// The budget never refuses a stream this much of a backlog, which a client that reads along stays under.
+// The budget always grants a stream this much unread output. A client that keeps reading stays under it.
 constexpr std::size_t kAssuredUnreadBytes = 256 << 10;
 
 }  // namespace
@@ -216,7 +216,7 @@ void HttpConnection::dispatch(bool whole) {
   request.arrived = Clock::now();
   parser_.reset();
 
-  // This takes bytes from any thread to the I/O thread.
+  // The sink carries bytes from any thread to the I/O thread.
   const auto sink = [executor = stream_.socket().get_executor(), weak = weak_from_this()](ReplyBytes bytes) {
     boost::asio::post(executor, [weak, bytes = std::move(bytes)]() mutable {
       if (const auto self = weak.lock())

@@ -21,7 +21,7 @@ namespace moesaic {
 
 class HttpConnection;
 
-// What a server's connections have in common. Only the I/O thread touches it.
+// The state that a server's connections share. Only the I/O thread touches it.
 struct HttpServerState {
   using Connections = std::list<std::shared_ptr<HttpConnection>>;
 
@@ -102,7 +102,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   bool reading_ = false;
   boost::beast::flat_buffer input_;
   std::optional<boost::beast::http::request_parser<BudgetedBody>> parser_;
-  HttpRequest request_;  // It has no body until it is dispatched.
+  HttpRequest request_;  // The request has no body until it is dispatched.
 
   std::shared_ptr<WireResponder> responder_;
   std::optional<Clock::time_point> silent_since_;  // when the responder last passed bytes on
@@ -112,7 +112,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::deque<std::string> queued_;
   std::size_t queued_bytes_ = 0;
   std::size_t taken_ = 0;  // bytes of the first block in `queued_`
-  std::string sending_;    // This is empty unless a write is pending.
+  std::string sending_;    // The buffer is empty unless a write is pending.
   std::size_t sent_ = 0;
   bool reply_complete_ = false;
 };

@@ -98,7 +98,7 @@ class HttpServer::Listener {
   }
 
  private:
-  // It walks a copy, since a connection may leave its list.
+  // The lists are copied, since a visit may take a connection out of its list.
   template <typename Visit>
   void for_each_connection(Visit visit) {
     std::vector<std::shared_ptr<HttpConnection>> all(state_.busy.begin(), state_.busy.end());

@@ -38,8 +38,7 @@ class HttpServer {
   // Serves on the calling thread until one of those signals, then frees the port and lets the open requests
   // finish. A second signal, or the end of `shutdown_timeout`, interrupts them.
   void run(HttpHandler handler);
-  // Ends run(), now or when it comes, as a signal does with no `shutdown_timeout`. May be called from any
-  // thread.
+  // Ends run(), now or once it starts, as a signal does with no `shutdown_timeout`. Any thread may call this.
   void stop();
 
  private:

@@ -95,7 +95,7 @@ std::string WireResponder::keep_alive_comment() const {
   return streaming_ ? framing_.stream_part(": keep-alive\n\n") : "";
 }
 
-// Unlike write(), this is never refused by the budget.
+// Unlike the bytes of write(), these are never refused by the budget.
 void WireResponder::send_unrefused(ReplyBytes bytes) {
   memory_->add_regardless(bytes.first.size());
   for (const std::string& block : bytes.more) memory_->add_regardless(block.size());

@@ -12,14 +12,14 @@
 
 namespace moesaic {
 
-// How a request wants its reply to be framed.
+// Says how a request wants its reply to be framed.
 struct Framing {
   bool keep_alive = false;
   bool chunked = false;  // HTTP/1.0 has no chunks, so there a stream ends with its connection.
   bool omit_body = false;
   HttpHeaders added_headers;
 
-  // These three return a status line and headers.
+  // A head is a status line and headers.
   static std::string continue_head();
   std::string whole_head(const HttpResponse& response) const;
   std::string stream_head(std::string_view content_type) const;

@@ -17,7 +17,7 @@ namespace {
 using prometheus::Histogram;
 using Bounds = Histogram::BucketBoundaries;
 
-// These are vLLM's bounds, which dashboards select by value.
+// The buckets have vLLM's bounds, which dashboards select by value.
 Bounds first_token_bounds() {
   return {.001, .005, .01, .02, .04, .06, .08, .1, .25, .5,  .75,
           1,    2.5,  5,   7.5, 10,  20,  40,  80, 160, 640, 2560};
@@ -33,7 +33,7 @@ Bounds request_time_bounds() {
 
 Bounds step_token_bounds() { return {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384}; }
 
-// 1, 2, 5, 10, 20, 50 and so on.
+// Returns 1, 2, 5, 10, 20, 50 and so on.
 Bounds count_bounds(int largest) {
   Bounds bounds;
   for (double scale = 1; scale <= largest; scale *= 10) {
@@ -48,7 +48,7 @@ double seconds(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
-// In the order of FinishReason.
+// The labels are in the order of FinishReason.
 constexpr std::array kFinishReasons{"stop", "length", "abort", "error"};
 
 void add_engine_load(Exposition& exposition, const SchedulerStats& load) {
@@ -89,7 +89,7 @@ void add_cache_settings(Exposition& exposition, const SchedulerStats& load, cons
 }  // namespace
 
 struct Metrics::Series {
-  // Call with `step_mutex` held.
+  // The caller must hold `step_mutex`.
   void close_step() {
     if (open_step_tokens > 0) step_tokens.Observe(static_cast<double>(std::exchange(open_step_tokens, 0)));
   }

@@ -12,8 +12,8 @@ namespace moesaic {
 
 class Exposition;
 
-// The series of /metrics, under vLLM's names, for each replica that the engine feeds. May be used from any
-// thread.
+// Keeps the series of /metrics, under vLLM's names, for each replica that the engine feeds. Any thread may
+// use it.
 class Metrics final : public StatLogger {
  public:
   // `model` must outlive this object.
@@ -31,7 +31,7 @@ class Metrics final : public StatLogger {
   };
   TokenTotals token_totals(int replica) const;
 
-  // In Prometheus's text format.
+  // Returns all series in Prometheus's text format.
   std::string text();
 
  private:

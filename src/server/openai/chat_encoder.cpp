@@ -97,8 +97,7 @@ Json ChatEncoder::delta(const ReplyDelta& parts) const {
   return json;
 }
 
-// This adds only the parts that are there. Older clients read `reasoning_content`, and newer ones
-// `reasoning`.
+// Adds only the parts that are not empty. Older clients read `reasoning_content`, and newer ones `reasoning`.
 void ChatEncoder::add_parts(const ReplyDelta& parts, Json& target) const {
   if (!parts.content.empty()) target["content"] = parts.content;
   if (!parts.reasoning.empty() && options_.reasoning) {

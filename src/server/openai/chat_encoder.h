@@ -20,7 +20,7 @@ class ChatEncoder final : public OpenAiEncoder {
  private:
   struct Gathered {
     BlockJoiner blocks;
-    TextBlocks logprobs;  // This holds the elements of `logprobs.content`.
+    TextBlocks logprobs;  // the elements of `logprobs.content`
   };
 
   std::size_t gather(std::size_t index, const ChoiceOutput& output, bool is_first) override;

@@ -72,7 +72,7 @@ chat::Message read_message(const JsonView& field, MemoryLease& memory) {
   auto& members = message.fields.get_ref<Json::object_t&>();
   members.reserve(members.size() + field.json().size());
   for (const auto& [key, value] : field.json().items()) {
-    // Appended, since a search for each of thousands of keys would take quadratic time.
+    // Members are appended, since a search for each of thousands of keys would take quadratic time.
     if (!value.is_null() && std::ranges::count(kReadKeys, key) == 0) members.emplace_back(key, value);
   }
   return message;

@@ -3,7 +3,7 @@
 #include "core/json_view.h"
 #include "generate/request.h"
 
-// These read the fields that make a chat. They throw a JsonError that names the field at fault.
+// These functions read the fields of a chat. They throw a JsonError that names the field at fault.
 namespace moesaic {
 
 // Reads all that the chat template sees besides the messages: `tools`, `chat_template_kwargs` and so on. Of

@@ -20,7 +20,7 @@ class CompletionEncoder final : public OpenAiEncoder {
  private:
   struct Gathered {
     std::string text;
-    // These hold the elements of the four arrays in `logprobs`.
+    // The four arrays of `logprobs` are kept as the JSON text of their elements.
     TextBlocks offsets, values, labels, alternatives;
     std::size_t offset = 0;  // in characters
   };
@@ -30,7 +30,7 @@ class CompletionEncoder final : public OpenAiEncoder {
   void take_logprobs(std::size_t index, TextBlocks& json) override;
   void extend_first_choice(std::size_t index, TextBlocks& json) override { write_prompt_fields(index, json); }
 
-  // These two return the bytes that they add.
+  // Both functions return the number of bytes that they add.
   std::size_t add_logprob(const ScoredToken& scored, Gathered& gathered) const;
   std::size_t add_position(TokenId token, const Json& value, const Json& alternatives,
                            Gathered& gathered) const;

@@ -17,7 +17,7 @@ constexpr std::string_view kEventStart = "data: ";
 constexpr std::string_view kEventEnd = "\n\n";
 constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
 
-// These are usual sizes in JSON, for estimates.
+// Estimates use these typical sizes in JSON.
 constexpr std::size_t kChoiceKeysBytes = 256;
 constexpr std::size_t kTokenTextBytes = 12;
 constexpr std::size_t kTokenIdBytes = 7;

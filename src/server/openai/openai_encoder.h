@@ -16,7 +16,7 @@ namespace moesaic {
 // Says what a reply holds beside the text, and how it is sent.
 struct ReplyOptions {
   std::string model_name;
-  // These two count the alternatives to each token.
+  // Both logprob fields count the alternatives to each token.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
   bool echo = false;
@@ -25,14 +25,14 @@ struct ReplyOptions {
   bool cached_tokens = false;
   bool reasoning_tokens = false;
   bool stream = false;
-  std::size_t stream_interval = 1;  // An event has so many tokens, unless it is a choice's first or last.
+  std::size_t stream_interval = 1;  // An event has this many tokens, unless it is a choice's first or last.
   bool prompt_text = false;
   bool final_usage = false;
   bool continuous_usage = false;
   bool reasoning = true;
 };
 
-// This is what the replies of completions and chats share: the envelope, the choices, the usage and the
+// Encodes what the replies of completions and chats share: the envelope, the choices, the usage and the
 // stream. A whole reply and its events come from the same code, so the joined events equal the whole.
 // Logprobs are kept as JSON text, which takes a fraction of the memory of a JSON value.
 class OpenAiEncoder : public ReplyEncoder {
@@ -50,11 +50,12 @@ class OpenAiEncoder : public ReplyEncoder {
   // Keeps the text and the logprobs of an output. Returns the size of the JSON that it has added, without the
   // text.
   virtual std::size_t gather(std::size_t index, const ChoiceOutput& output, bool is_first) = 0;
-  // These two write what has been gathered of a choice, and forget it. The second is called only if the
-  // request asks for logprobs.
+  // take_text() and take_logprobs() write what has been gathered of a choice, and forget it. The second is
+  // called only if the request asks for logprobs.
   virtual void take_text(std::size_t index, bool is_first, Json& choice) = 0;
   virtual void take_logprobs(std::size_t index, TextBlocks& json) = 0;
-  // These add events before a choice's first, keys to its first object, and keys to a whole reply.
+  // A subclass may add events before a choice's first, keys to a choice's first object, and keys to a whole
+  // reply.
   virtual void write_opening_events(std::size_t /*index*/, TextBlocks& /*stream*/) {}
   virtual void extend_first_choice(std::size_t /*index*/, TextBlocks& /*json*/) {}
   virtual void extend_whole_reply(TextBlocks& /*json*/) {}
@@ -64,7 +65,8 @@ class OpenAiEncoder : public ReplyEncoder {
   // Keeps the prompt's logprobs until write_prompt_fields(). Returns the size of those fields.
   std::size_t gather_prompt(std::size_t index, std::span<const ScoredToken> scored);
   void write_prompt_fields(std::size_t index, TextBlocks& json);
-  // The caller writes the choice and the closing bracket of `choices` between these two.
+  // Between open_event() and close_event(), the caller writes the choice and the closing bracket of
+  // `choices`.
   void open_event(TextBlocks& stream) const;
   void close_event(std::size_t index, TextBlocks& stream) const;
   // Returns how logprobs name a token.
@@ -90,21 +92,21 @@ class OpenAiEncoder : public ReplyEncoder {
   Usage total_usage() const;
   std::string usage_json(const Usage& usage) const;
 
-  const std::string envelope_;  // The reply and each event begin with this, up to the first choice.
+  const std::string envelope_;  // The reply and each event begin with the envelope, up to the first choice.
   std::vector<Choice> choices_;
   std::size_t held_bytes_ = 0;
 };
 
-// JSON has no infinity, so this gives -9999 for it. A double is printed so that it reads back as the float.
+// Returns -9999 for minus infinity, which JSON lacks. A double is printed so that it reads back as the float.
 double logprob_value(float logprob);
 // Returns the text of a lone token, in which a part of a character becomes U+FFFD.
 std::string token_text(const Tokenizer& tokenizer, TokenId token);
 // Returns at most `count` of a token's alternatives.
 std::span<const TokenLogprob> best_alternatives(const ScoredToken& scored, int count);
 
-// `elements` holds an array's elements between commas. Returns the bytes that this adds to it.
+// Appends to `elements`, which holds an array's elements between commas. Returns the number of bytes added.
 std::size_t add_element(TextBlocks& elements, const Json& element);
-// Appends `before` and that array to `json`, and leaves `elements` empty.
+// Appends `before` and the array of `elements` to `json`, and leaves `elements` empty.
 void take_array(TextBlocks& json, std::string_view before, TextBlocks& elements);
 
 }  // namespace moesaic

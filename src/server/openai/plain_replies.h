@@ -6,14 +6,14 @@
 
 #include "server/http/http.h"
 
-// These are the replies of the routes that read no body.
+// These functions make the replies of the routes that read no body.
 namespace moesaic {
 
 class TextModel;
 
-// How the model is listed and addressed.
+// Says how the model is listed and addressed.
 struct ModelCard {
-  std::vector<std::string> names;  // requests may use any; replies carry the first
+  std::vector<std::string> names;  // Requests may use any name, and replies carry the first.
   std::string root;                // MODEL as it was typed
   std::int64_t created = 0;        // Unix time
 };

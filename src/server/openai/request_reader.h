@@ -17,7 +17,7 @@ namespace moesaic {
 // field at fault, and may be called from several threads at once.
 class RequestReader {
  public:
-  using HeaderId = std::optional<std::string_view>;  // This is X-Request-Id, which wins over `request_id`.
+  using HeaderId = std::optional<std::string_view>;  // The header X-Request-Id wins over `request_id`.
 
   // The arguments must outlive this object.
   RequestReader(const TextModel& model, const ServerOptions& options) : model_(model), options_(options) {}
@@ -28,7 +28,7 @@ class RequestReader {
   ProtocolRequest read_completion(const JsonView& body, HeaderId header_id = {}) const;
   ProtocolRequest read_chat(const JsonView& body, HeaderId header_id = {}) const;
 
-  // These read all but `prompt` and `messages`, for a caller that has those in types already.
+  // The settings are all fields but `prompt` and `messages`, which the C++ library has in typed form already.
   struct Settings {
     GenerateRequest request;
     ReplyOptions reply;

@@ -29,7 +29,7 @@ void add_response_format(const JsonView& format, std::vector<FormatField>& forma
   }
 }
 
-// `prefix` opens the keys that have one in the older spelling.
+// `prefix` is "guided_" for the older spelling, in which `structural_tag` alone has no prefix.
 void add_keyed(const JsonView& object, const std::string& prefix, std::vector<FormatField>& formats) {
   for (const auto& [key, kind] : {std::pair{prefix + "json", Kind::JsonSchema},
                                   {prefix + "regex", Kind::Regex},
@@ -46,7 +46,7 @@ void add_structured_outputs(const JsonView& outputs, std::vector<FormatField>& f
   if (outputs["json_object"].boolean().value_or(false))
     formats.push_back({outputs["json_object"], Kind::JsonObject});
 
-  // A misspelt key must not pass for free text.
+  // A misspelt key must not be taken for a request for free text.
   const auto asks = [&](const std::string& key) {
     return outputs[key] && !outputs[key].is_one_of("[false]");
   };
@@ -79,7 +79,7 @@ std::optional<GrammarSpec> read_format(const JsonView& body, bool names_tool) {
   const std::size_t standard_formats = formats.size();
   add_structured_outputs(body["structured_outputs"], formats);
   add_keyed(body, "guided_", formats);
-  // Agents send `response_format` on every turn, so it yields to a named tool. These fields do not.
+  // Agents send `response_format` on every turn, so it yields to a named tool. The other fields do not.
   if (names_tool && formats.size() > standard_formats)
     formats.back().field.reject("and `tool_choice` cannot both shape the answer");
 

@@ -73,7 +73,7 @@ std::string detokenize_reply(const JsonView& body, const TextModel& model, const
   if (bytes > limits::kDetokenizedBytes)
     field.reject(fmt::format("come to more than {} bytes", limits::kDetokenizedBytes));
 
-  // A byte that is no character becomes three.
+  // An invalid byte becomes U+FFFD, which has three bytes.
   MemoryLease memory(3 * bytes);
   const std::string text = tokenizer.decode(tokens, false);
   // The text is copied, and then written with six bytes for each control character, into a string that

@@ -6,7 +6,8 @@
 #include "generate/input/input_processor.h"
 #include "server/options.h"
 
-// These answer /tokenize and /detokenize with a JSON body. They throw an Error that names the field at fault.
+// These functions return the JSON bodies of /tokenize and /detokenize. They throw an Error that names the
+// field at fault.
 namespace moesaic {
 
 std::string tokenize_reply(const JsonView& body, const InputProcessor& inputs, const ServerOptions& options);

@@ -17,7 +17,7 @@ struct UnsupportedField {
 };
 
 constexpr UnsupportedField kUnsupportedFields[] = {
-    // These are vLLM's.
+    // vLLM's fields
     {"use_beam_search", "[false]"},
     {"prompt_embeds", "[]"},
     {"kv_transfer_params", "[{}]"},
@@ -29,7 +29,7 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"watermarking", "[false]"},
     {"return_weight_versions", "[false]"},
     {"guided_whitespace_pattern", "[]"},
-    // These are OpenAI's.
+    // OpenAI's fields
     {"suffix", R"([""])"},
     {"functions", "[[]]"},
     {"function_call", R"(["none", "auto"])"},
@@ -44,7 +44,7 @@ constexpr UnsupportedField kUnsupportedOutputOptions[] = {
     {"whitespace_pattern", "[]"},
 };
 
-// The fields that are read, with a space on both sides of each name.
+// These lists name the fields that are read, with a space on both sides of each name.
 constexpr std::string_view kGenerationFields =
     " model n best_of max_tokens min_tokens temperature top_p top_k min_p seed repetition_penalty "
     "presence_penalty frequency_penalty logit_bias allowed_token_ids bad_words stop stop_token_ids "

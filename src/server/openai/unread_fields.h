@@ -8,14 +8,14 @@
 
 #include "core/json_view.h"
 
-// The fields of a request that moesaic does not act on. None passes in silence.
+// A request's field that moesaic does not act on is either refused or logged.
 namespace moesaic {
 
 // Throws a JsonError for a field of vLLM's or OpenAI's that would change the reply, unless its value asks
 // for nothing.
 void reject_unsupported_fields(const JsonView& request);
 
-// Logs each other field that has no effect, the first time that it comes. May be used from any thread.
+// Logs each other field that has no effect, the first time that it comes. Any thread may use it.
 class UnknownFieldLog {
  public:
   void report(std::string_view route, const JsonView& request);

@@ -10,7 +10,7 @@ struct WebAsset {
   std::string_view text;
 };
 
-// The files of src/server/web/assets. cmake/WebUi.cmake writes the definition.
+// Returns the files of src/server/web/assets. cmake/WebUi.cmake writes the definition.
 std::span<const WebAsset> web_assets();
 
 }  // namespace moesaic

@@ -8,11 +8,11 @@
 // The server's side of the web page: see docs/http-api.md.
 namespace moesaic {
 
-// The page for "/", and its files for "/page/NAME".
+// Returns the web page for "/", and its files for "/page/NAME".
 std::optional<HttpResponse> web_ui_reply(std::string_view path);
 bool is_web_ui_path(std::string_view path);
 
-// Whether this is one of the requests that an open page repeats every second or two.
+// Says whether the request is one that an open web page repeats every second or two.
 bool is_web_ui_poll(const HttpRequest& request);
 
 }  // namespace moesaic

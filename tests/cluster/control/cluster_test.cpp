@@ -82,7 +82,7 @@ class ClusterTest : public testing::Test {
     options.head = true;
     return options;
   }
-  // With a replica each, but for a head without.
+  // Each member has one replica, though the head may have none.
   std::deque<Process> deploy(int replicas, int on_head = 1) {
     common.all_replicas = replicas;
     std::deque<Process> all;
@@ -157,7 +157,7 @@ TEST_F(ClusterTest, CountsWhatASlowMemberHasYetToTake) {
   EXPECT_TRUE(eventually([&] { return all[0]->backlog_bytes() == 0; }));
 }
 
-// It takes over 4 GiB of memory, so only `make test-nodes` runs it.
+// The test takes over 4 GiB of memory, so only `make test-nodes` runs it.
 TEST_F(ClusterTest, DISABLED_APartMayBeOver2GiB) {
   constexpr std::size_t kWords = (std::size_t{1} << 28) + 1000;
   std::deque<Process> all = deploy(2);
@@ -444,7 +444,7 @@ TEST_F(ClusterTest, TheHeadStopsTheOthersAfterItsLastMessage) {
   EXPECT_TRUE(all[0].heard().empty());
   EXPECT_EQ(all[1].heard(), std::vector<std::string>{"stopped"});
   EXPECT_EQ(all[2].heard(), (std::vector<std::string>{"0: goodbye", "stopped"}));
-  deploy(2);  // the port is free at once
+  deploy(2);  // The port is free at once.
 }
 
 TEST_F(ClusterTest, ANodeThatStopsOrLeavesIsLost) {

@@ -127,7 +127,7 @@ class TwoNodes : public testing::Test {
     auto receiver = std::async(std::launch::async, error_of, [&] {
       meshes[0]->all_to_all(&nothing, none, reinterpret_cast<std::byte*>(received.data()), from_b);
     });
-    // This does the job of the control thread.
+    // The test checks the link here, as the control thread would.
     std::optional<std::string> fault;
     EXPECT_TRUE(eventually([&] {
       const bool ended = receiver.wait_for(0s) == std::future_status::ready;
@@ -179,7 +179,7 @@ TEST_F(TwoNodes, AReplayedExchangeEndsTheLink) {
 
 TEST_F(TwoNodes, MalformedBytesDoNotAbortAProcessWithoutEncryption) {
   connect_through_a_relay(false);
-  // This is the header of a part that nobody has asked for.
+  // These bytes are the header of a part that nobody has asked for.
   relay->edit_next_bytes([](std::string& bytes) { bytes.at(8) = 1, bytes.at(16) = 7; });
   EXPECT_TRUE(contains(send_marker(), "Gloo got malformed bytes"));
 }

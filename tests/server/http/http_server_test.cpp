@@ -9,7 +9,7 @@
 #include <semaphore>
 #include <thread>
 
-// The limits that are too large or too slow to reach through the real program.
+// These tests cover the limits that are too large or too slow to reach through the real program.
 namespace moesaic {
 namespace {
 
@@ -39,7 +39,7 @@ class Client {
     return received;
   }
 
-  // Gives less if the server closes the connection or stays silent.
+  // Returns fewer bytes if the server closes the connection or stays silent.
   std::string read_through(std::string_view end) const {
     std::string received;
     for (char byte = 0; !received.ends_with(end) && recv(socket_, &byte, 1, 0) == 1;) received += byte;

@@ -11,7 +11,7 @@ import * as transcript from "./transcript.js";
 
 /** The messages before the last reply, and that reply, whose form depends on what follows it. */
 let conversation = { earlier: [], reply: null, view: null };
-/** Set while a reply streams. */
+/** This variable is set only while a reply streams. */
 let aborter = null;
 
 const showError = (text) => setText(byId("chat-error"), text);

@@ -51,5 +51,5 @@ export function restoreDraft(text) {
   box.value = box.value ? `${text}\n${box.value}` : text;
 }
 
-/** Whether the focus waits here with nothing typed, so that moving it interrupts nobody. */
+/** Says whether the focus waits here with nothing typed, so that moving it interrupts nobody. */
 export const isIdle = () => document.activeElement === box && !box.value;

@@ -94,7 +94,7 @@ export class HeatMap {
 
   #draw() {
     const canvas = this.#canvas;
-    // At least a pixel for each cell, so that none is dropped on a narrow screen.
+    // Each cell gets at least a pixel, so that none is dropped on a narrow screen.
     canvas.width = Math.max(canvas.clientWidth * devicePixelRatio, this.#columns);
     canvas.height = Math.max(canvas.clientHeight * devicePixelRatio, this.#rows);
     const [width, height] = [canvas.width / this.#columns, canvas.height / this.#rows];

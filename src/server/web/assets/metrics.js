@@ -1,4 +1,4 @@
-// From the text of /metrics to the figures that the page plots.
+// Turns the text of /metrics into the figures that the page plots.
 
 const SERIES = /^vllm:(\w+)\{(.*)\} (\S+)$/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
@@ -16,7 +16,7 @@ function parse(text) {
   return metrics;
 }
 
-/** Shares do not add up: each engine's counts by the size of its cache. */
+/** Fractions do not add up, so each engine's is weighted by the size of its cache. */
 function cacheUse(metrics) {
   const caches = metrics.get("cache_config_info") ?? [];
   const blocksOf = new Map(caches.map(({ labels }) => [labels.engine, Number(labels.num_gpu_blocks)]));
@@ -30,7 +30,7 @@ function cacheUse(metrics) {
   return { usedBlocks: Math.round(used), totalBlocks: total };
 }
 
-/** The server's gauges and counters, summed over its engines. One that it lacks is NaN. */
+/** Sums the server's gauges and counters over its engines. A missing one is NaN. */
 export function readTotals(text) {
   const metrics = parse(text);
   const sum = (name) => metrics.get(name)?.reduce((total, { value }) => total + value, 0) ?? NaN;
@@ -47,7 +47,7 @@ export function readTotals(text) {
   };
 }
 
-/** What happened between two readings. A figure is NaN if it had no events, or after a restart. */
+/** Returns the rates between two readings. A figure is NaN if it had no events, or after a restart. */
 export function ratesBetween(before, after, seconds) {
   const growth = (name) => (after[name] >= before[name] ? after[name] - before[name] : NaN);
   return {

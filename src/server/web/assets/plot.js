@@ -6,13 +6,13 @@ import { approximate } from "./format.js";
 const HISTORY_MS = 120_000;
 const SIDE = 100; // of the drawing's viewBox
 
-/** The least of 1, 2, 5, 10, 20 and so on that is at least `value`. */
+/** Returns the smallest of 1, 2, 5, 10, 20 and so on that is at least `value`. */
 function roundUp(value) {
   const scale = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return scale * [1, 2, 5, 10].find((digit) => digit * scale >= value);
 }
 
-/** The segments of points between those that have no value. */
+/** Splits the points into segments, at those that have no value. */
 function segments(points) {
   const found = [[]];
   for (const point of points) {

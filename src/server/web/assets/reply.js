@@ -23,12 +23,12 @@ export class Reply {
     return !this.content && !this.reasoning && this.calls.length === 0 && !this.finishReason;
   }
 
-  /** Those of a reply that was cut short may be incomplete. */
+  /** The calls of a reply that was cut short may be incomplete. */
   get awaitsResults() {
     return this.calls.length > 0 && this.finishReason === "tool_calls";
   }
 
-  /** As a message of a later request. Templates expect each call to have a result. */
+  /** Returns the reply as a message of a later request. Templates expect each call to have a result. */
   message({ answered }) {
     return {
       role: "assistant",

@@ -11,7 +11,7 @@ const heatMap = new HeatMap(byId("heat-map"), byId("heat-cursor"), describe);
 
 let readings = []; // of the recent past, oldest first
 let counts = []; // by layer and expert, for the chosen period
-let loads = []; // the same, as multiples of the layer's mean
+let loads = []; // the counts, as multiples of the layer's mean
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -20,7 +20,7 @@ function relativeToMean(layer) {
   return layer.map((count) => (count > 0 ? count / mean : 0));
 }
 
-/** False after a restart, when the counts begin anew and may be another model's. */
+/** Returns false after a restart, when the counts begin anew and may be another model's. */
 const continues = (before, after) =>
   before.length === after.length &&
   after.every((layer, l) => layer.length === before[l].length && sum(layer) >= sum(before[l]));
