@@ -7,7 +7,7 @@ import pytest
 from moesaic_server import CHECKPOINTS, ROOT, Server, run, wait_until
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
-SOURCES = ROOT / "src" / "server" / "page"
+SOURCES = ROOT / "src" / "server" / "web" / "assets"
 MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
 KEY = {"Authorization": "Bearer secret"}
 POLL = {"X-Page-Poll": "1"}
