@@ -31,7 +31,7 @@ class Wires {
       // Copies, since a cut lets this node go and free its buffers while another still reads.
       sent_.assign(sent, sent + std::reduce(sent_bytes.begin(), sent_bytes.end()));
       sent_bytes_.assign(sent_bytes.begin(), sent_bytes.end());
-      wires_.meet();
+      wires_.barrier();
       for (std::size_t node = 0; node < received_bytes.size(); ++node) {
         const End& other = wires_.ends[node];
         EXPECT_EQ(other.sent_bytes_[node_], received_bytes[node]);
@@ -40,7 +40,7 @@ class Wires {
                                std::min(received_bytes[node], other.sent_bytes_[node_]), received);
         wires_.bytes += received_bytes[node];
       }
-      wires_.meet();
+      wires_.barrier();
     }
 
    private:
@@ -60,7 +60,7 @@ class Wires {
   std::atomic<std::size_t> bytes{0};
 
  private:
-  void meet() {
+  void barrier() {
     barrier_.arrive_and_wait();
     if (barrier_.lifted()) fail("the wires are cut");
   }
@@ -154,15 +154,16 @@ TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
   const std::vector<Reply> expected = Deployment(checkpoint, options, {}).answer(requests, random);
   ASSERT_EQ(expected.front().finish, FinishReason::Length);
 
-  for (const bool whole : {false, true}) {
+  for (const bool expert_parallel : {false, true}) {
     // The first has more ranks than heads, and than experts.
-    for (const ParallelLayout& layout : {ParallelLayout({{0, 19}}, whole), random_layout(random, 2, whole),
-                                         random_layout(random, 4, whole)}) {
+    for (const ParallelLayout& layout :
+         {ParallelLayout({{0, 19}}, expert_parallel), random_layout(random, 2, expert_parallel),
+          random_layout(random, 4, expert_parallel)}) {
       options.fuse_experts = random() % 3 != 0;
       options.threads = 1 + 2 * static_cast<int>(random() % 2) * layout.ranks_of_node(0).count % 7;
       EXPECT_EQ(Deployment(checkpoint, options, layout).answer(requests, random), expected)
           << layout.ranks() << " ranks on " << layout.nodes() << " nodes, experts "
-          << (whole ? "whole" : "sliced");
+          << (expert_parallel ? "EP" : "TP");
     }
   }
 }
@@ -175,9 +176,9 @@ INSTANTIATE_TEST_SUITE_P(Ranks, AnyLayout,
 TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
   constexpr int kTokens = 200;
   for (const char* checkpoint : {"qwen3-moe-w8a8-dynamic", "qwen3-moe-mxfp8"}) {
-    for (const bool whole : {false, true}) {
+    for (const bool expert_parallel : {false, true}) {
       std::mt19937 random(1);
-      const ParallelLayout layout({{0, 2}, {1, 2}}, whole);
+      const ParallelLayout layout({{0, 2}, {1, 2}}, expert_parallel);
       EngineOptions options = small_steps();
       options.max_num_batched_tokens = kTokens + 1;
       Request request{.prompt = std::vector<TokenId>(kTokens), .max_tokens = 1, .prompt_logprobs = 0};
@@ -210,7 +211,7 @@ TEST(Ranks, ABrokenLinkFailsTheRequestsOfEveryReplica) {
 TEST(Ranks, EveryHeadIsAssignedOnceAndKeepsItsKeys) {
   for (const auto& [query_heads, kv_heads] : {std::pair{32, 4}, {64, 4}, {9, 3}, {128, 1}, {5, 5}}) {
     for (int ranks = 1; ranks < 70; ++ranks) {
-      int dealt = 0;
+      int assigned = 0;
       for (int place = 0; place < ranks; ++place) {
         const HeadRanges own = split_heads(query_heads, kv_heads, ranks, place);
         ASSERT_GT(own.queries.count, 0);
@@ -219,9 +220,9 @@ TEST(Ranks, EveryHeadIsAssignedOnceAndKeepsItsKeys) {
                     own.kv.first + head / (own.queries.count / own.kv.count));
         }
         if (own.spare) continue;
-        ASSERT_EQ(own.queries.first, std::exchange(dealt, own.queries.end()));
+        ASSERT_EQ(own.queries.first, std::exchange(assigned, own.queries.end()));
       }
-      ASSERT_EQ(dealt, query_heads);
+      ASSERT_EQ(assigned, query_heads);
     }
   }
 }
@@ -255,16 +256,16 @@ TEST(RankAffinity, ARankHasAGpuToItselfWhileThereAreEnough) {
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16, .local_replicas = 4}, 2), 1);
   EXPECT_EQ(ranks_on_gpus({.tensor_parallel_size = 16}, 0), 1);
 
-  const auto dealt = [](int ranks, int gpus) {
+  const auto assigned = [](int ranks, int gpus) {
     std::vector<RankAffinity> affinities(ranks);
     assign_gpus(affinities, gpus);
     std::string numbers;
     for (const RankAffinity& affinity : affinities) numbers += std::to_string(affinity.gpu);
     return numbers;
   };
-  EXPECT_EQ(dealt(3, 8), "012");
-  EXPECT_EQ(dealt(5, 2), "00011");
-  EXPECT_EQ(dealt(2, 0), "00");
+  EXPECT_EQ(assigned(3, 8), "012");
+  EXPECT_EQ(assigned(5, 2), "00011");
+  EXPECT_EQ(assigned(2, 0), "00");
 }
 
 TEST(RankAffinity, AffinityFollowsTheCores) {

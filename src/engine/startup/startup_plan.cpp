@@ -74,9 +74,9 @@ ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& e
   const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards, each);
   if (gpus.empty()) return needs;
 
-  const double share = options.kv_cache_memory_bytes ? 1 : options.gpu_memory_utilization;
+  const double fraction = options.kv_cache_memory_bytes ? 1 : options.gpu_memory_utilization;
   const auto room = [&](const DeviceMemory& gpu) {
-    return std::min(static_cast<double>(gpu.free_bytes), static_cast<double>(gpu.total_bytes) * share) -
+    return std::min(static_cast<double>(gpu.free_bytes), static_cast<double>(gpu.total_bytes) * fraction) -
            static_cast<double>(gpu.weight_bytes + gpu.working_bytes);
   };
   std::size_t weights_on_gpus = 0;
@@ -165,8 +165,9 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     shard.affinity = affinities[index];
     shard.backend = has_device ? std::move(backends[index]) : make_backend({});
     // Replicas exchange data only in their MoE layers.
-    const int lone_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
-    if (has_device && node_layout.ranks.ranks() > lone_ranks) shard.link = make_link(options, shard.affinity);
+    const int unconnected_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
+    if (has_device && node_layout.ranks.ranks() > unconnected_ranks)
+      shard.link = make_link(options, shard.affinity);
     shard.count_weight_bytes(index == 0);
     resident_bytes += shard.weight_bytes.resident;
     kv_block_bytes += shard.kv_block_bytes();
