@@ -68,7 +68,7 @@ class Driver {
       *executable_->view(io.sampling.requests).row<SampleRequest>(row) = {
           .given_token = text.at(first + kept[row] + 2), .top_logprobs = 0};
     }
-    for (const GraphId graph : {take, draft().layer, draft().head}) executable_->launch(graph, counts_);
+    for (const GraphId graph : {take, draft().layer, draft().lm_head}) executable_->launch(graph, counts_);
     std::vector<float> logprobs;
     for (std::size_t row = 0; row < kept.size(); ++row)
       logprobs.push_back(executable_->view(draft().sampled).row<SampledToken>(row)->logprob);
