@@ -37,8 +37,9 @@ T value_or(const JsonView& place, std::optional<T> value, std::optional<T> fallb
   return value ? std::move(*value) : std::move(*fallback);
 }
 
-// A lone value counts as a list of one.
+// A lone value counts as a list of one, and an empty object as an empty list.
 std::vector<JsonView> items_of(const JsonView& place) {
+  if (place.is_object() && place.keys().empty()) return {};
   return place && !place.is_array() ? std::vector{place} : place.items();
 }
 

@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/utf8.h"
 
 namespace moesaic {
 namespace {
@@ -133,7 +134,7 @@ std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);
   const std::string text = read_header(*file);
   simdjson::dom::parser parser;
-  const simdjson::dom::object header = parse_object(parser, text, path);
+  const simdjson::dom::object header = parse_object(parser, utf8::without_byte_order_mark(text), path);
 
   std::vector<Tensor> tensors;
   std::size_t end = 0;

@@ -179,6 +179,7 @@ def test_a_mark_and_line_endings_change_nothing(tmp_path, mark, ending):
         ("Some text".encode("utf-16"), "UTF-16"),
         ("Some text".encode("utf-16-be"), "UTF-16"),
         ("One\r\nCafé".encode("cp1252"), "line 2 is not UTF-8"),
+        (b"Some\0text", "NUL bytes"),
         (b"", "empty"),
         (b"\xef\xbb\xbf \r\n", "blank"),
         (b"a", "too short"),

@@ -214,9 +214,11 @@ additional-config: '{{"weight_nz_mode": 0}}'
         "\ufeff" + LAUNCH_FILE.replace("\n", "\r\n"),
         "# A comment\r" + LAUNCH_FILE.replace("\n", "\r"),
         LAUNCH_FILE.encode("utf-16"),
+        LAUNCH_FILE.encode("utf-16-le"),
+        "# 启动参数\n".encode("gbk") + LAUNCH_FILE.encode(),
         f"---\n{LAUNCH_FILE}---\n",
     ],
-    ids=["clean", "BOM and CRLF", "CR alone", "UTF-16", "document marks"],
+    ids=["clean", "BOM and CRLF", "CR alone", "UTF-16", "unmarked UTF-16", "GBK comment", "document marks"],
 )
 def test_a_config_file_is_the_same_as_its_flags(tmp_path, content):
     flags = ["--max-num-seqs=12", "--no-fuse-experts", "--rope-scaling", json.dumps(YARN)]

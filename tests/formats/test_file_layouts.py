@@ -1,5 +1,6 @@
 """However a tool lays out the same weights, in files or in its config, they open and give the same bits."""
 
+import codecs
 import json
 from functools import cache
 
@@ -109,6 +110,19 @@ def test_the_index_decides(plain, tmp_path):
     }
     model.tensors = zeroed(model.tensors)
     assert scored(model, tmp_path) == plain("float")
+
+
+def test_oddities_that_do_no_harm(tmp_path):
+    model = tiny_model()
+    model.config |= {"mlp_only_layers": {}, "unread": [float("nan"), float("-inf"), "\0\r"]}
+    model.write(tmp_path)
+    with (tmp_path / "config.json").open("ab") as config:
+        config.write(bytes(16))
+    (tmp_path / "chat_template.jinja").write_bytes(b"{{ messages[0].content }}\0\r")
+    weights = (tmp_path / "model.safetensors").read_bytes()
+    header_bytes = int.from_bytes(weights[:8], "little") + len(codecs.BOM_UTF8)
+    (tmp_path / "model.safetensors").write_bytes(header_bytes.to_bytes(8, "little") + codecs.BOM_UTF8 + weights[8:])
+    assert faults_of(tmp_path) == []
 
 
 def test_two_copies_with_no_index_are_refused(tmp_path):

@@ -1,3 +1,4 @@
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -97,7 +98,9 @@ void EvalCommand::check_flags() const {
 
 Evaluation EvalCommand::measure() const {
   const OutputWatch watch;
-  const std::string text = read_text_file(text_file_);
+  const std::string text = read_text_file(text_file_, {.max_bytes = SIZE_MAX});
+  if (text.find('\0') != text.npos)
+    fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", text_file_);
   if (utf8::leading_space(text) == text.size()) fail("{}: the file is empty or blank", text_file_);
   const std::filesystem::path folder = source_.folder();
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(folder);

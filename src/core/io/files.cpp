@@ -26,9 +26,12 @@ std::string read_at_most(const std::filesystem::path& path, std::size_t max_byte
   return bytes;
 }
 
-// The bytes open with a byte order mark, which is converted like the rest.
+// UTF-16 without a byte order mark has a NUL in its first ASCII character. A later NUL is just a character.
+bool opens_with_nul(std::string_view bytes) { return bytes.substr(0, 2).find('\0') != bytes.npos; }
+
+// A byte order mark is converted like any other character.
 std::string utf16_to_utf8(std::string_view bytes, const std::filesystem::path& path) {
-  const std::size_t high = bytes[0] == '\xFE' ? 0 : 1;
+  const std::size_t high = bytes[0] == '\xFE' || bytes[0] == '\0' ? 0 : 1;
   std::u16string units;
   for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
     units += static_cast<char16_t>(static_cast<unsigned char>(bytes[i + high]) << 8 |
@@ -58,15 +61,14 @@ std::string read_file(const std::filesystem::path& path) { return read_at_most(p
 
 std::string read_text_file(const std::filesystem::path& path, const TextFileOptions& options) {
   std::string text = read_at_most(path, options.max_bytes);
-  if (utf8::has_utf16_mark(text)) {
+  if (utf8::has_utf16_mark(text) || opens_with_nul(text)) {
     if (!options.allows_utf16) fail("{}: the text is UTF-16; save it as UTF-8", path.string());
     text = utf16_to_utf8(text, path);
   }
-  if (text.find('\0') != std::string::npos) {
-    fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", path.string());
-  }
   text.erase(0, text.size() - utf8::without_byte_order_mark(text).size());
+  if (opens_with_nul(text)) fail("{}: the text is UTF-32; save it as UTF-8", path.string());
   normalize_line_endings(text);
+  if (!options.checks_utf8) return text;
   if (const std::string_view valid(text.data(), utf8::valid_length(text)); valid.size() < text.size()) {
     fail("{}: line {} is not UTF-8; save the file as UTF-8", path.string(),
          std::ranges::count(valid, '\n') + 1);

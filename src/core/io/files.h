@@ -6,13 +6,16 @@
 
 namespace moesaic {
 
-// Returns the file's bytes as they are, for a file that is binary or is only copied. Throws an Error that names the file and the system's reason.
+// Returns the file's bytes as they are, for a file that is binary or is only copied. Throws an Error that
+// names the file and the system's reason.
 std::string read_file(const std::filesystem::path& path);
 
 struct TextFileOptions {
   std::size_t max_bytes = std::size_t{1} << 30;
-  // YAML's specification allows UTF-16 after a byte order mark, which is what Windows PowerShell writes.
+  // YAML's specification allows UTF-16, which is what Windows PowerShell writes.
   bool allows_utf16 = false;
+  // A reader that checks its own values turns this off, so that a comment may be in any 8-bit encoding.
+  bool checks_utf8 = true;
 };
 
 // Returns the file's text as valid UTF-8, without a byte order mark, and with "\n" for every line ending.

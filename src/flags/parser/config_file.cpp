@@ -37,7 +37,6 @@ std::optional<Number> as_number(std::string text) {
 
 const std::string& text_of(const YAML::Node& node) {
   if (!node.IsScalar()) fail("expected a single value");
-  // yaml-cpp writes the escapes \N and \_ as lone bytes.
   if (!utf8::is_valid(node.Scalar())) fail("the text is not UTF-8");
   return node.Scalar();
 }
@@ -133,7 +132,8 @@ void refuse_endless_documents(const std::string& text) {
 }
 
 YAML::Node load(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path, {.max_bytes = kMaxFileBytes, .allows_utf16 = true});
+  const std::string text =
+      read_text_file(path, {.max_bytes = kMaxFileBytes, .allows_utf16 = true, .checks_utf8 = false});
   try {
     refuse_endless_documents(text);
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
