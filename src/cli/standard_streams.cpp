@@ -81,15 +81,14 @@ void finish_output() {
 
 OutputWatch::OutputWatch() {
   check_output();
-  stop_ = eventfd(0, EFD_CLOEXEC);
-  if (stop_ < 0) fail("cannot watch standard output: {}", std::generic_category().message(errno));
-  watcher_ = std::thread(watch_reader_until, stop_);
+  stop_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+  if (!stop_) fail("cannot watch standard output: {}", std::generic_category().message(errno));
+  watcher_ = std::thread(watch_reader_until, stop_.get());
 }
 
 OutputWatch::~OutputWatch() {
-  eventfd_write(stop_, 1);
+  eventfd_write(stop_.get(), 1);
   watcher_.join();
-  close(stop_);
 }
 
 }  // namespace moesaic

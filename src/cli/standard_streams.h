@@ -7,6 +7,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/io/descriptor.h"
+
 // Every result goes to standard output through here, so that none is lost in silence.
 namespace moesaic {
 
@@ -43,7 +45,7 @@ class OutputWatch {
   OutputWatch& operator=(const OutputWatch&) = delete;
 
  private:
-  int stop_;  // an eventfd
+  Descriptor stop_;  // an eventfd
   std::thread watcher_;
 };
 

@@ -16,35 +16,33 @@ namespace moesaic::hub {
 AppendFile::AppendFile(std::filesystem::path path)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) fail_with_errno();
+  if (!descriptor_) fail_with_errno();
 }
-
-AppendFile::~AppendFile() { close(descriptor_); }
 
 std::uint64_t AppendFile::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) fail_with_errno();
+  if (fstat(descriptor_.get(), &status) != 0) fail_with_errno();
   return static_cast<std::uint64_t>(status.st_size);
 }
 
 void AppendFile::append(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t written = write(descriptor_.get(), bytes.data(), bytes.size());
     if (written < 0) fail_with_errno();
     bytes.remove_prefix(static_cast<std::size_t>(written));
   }
 }
 
 void AppendFile::clear() {
-  if (ftruncate(descriptor_, 0) != 0) fail_with_errno();
+  if (ftruncate(descriptor_.get(), 0) != 0) fail_with_errno();
 }
 
 void AppendFile::flush_to_disk() {
-  if (fdatasync(descriptor_) != 0) fail_with_errno();
+  if (fdatasync(descriptor_.get()) != 0) fail_with_errno();
 }
 
 bool AppendFile::try_lock() {
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK) fail_with_errno();
   return false;
 }

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "core/io/descriptor.h"
+
 namespace moesaic::hub {
 
 // An open file, created if missing, that grows at its end. Faults are Errors with the path and the system's
@@ -11,9 +13,6 @@ namespace moesaic::hub {
 class AppendFile {
  public:
   explicit AppendFile(std::filesystem::path path);
-  ~AppendFile();
-  AppendFile(const AppendFile&) = delete;
-  AppendFile& operator=(const AppendFile&) = delete;
 
   std::uint64_t size() const;
   void append(std::string_view bytes);
@@ -28,7 +27,7 @@ class AppendFile {
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace moesaic::hub

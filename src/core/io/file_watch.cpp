@@ -41,19 +41,15 @@ FileWatch::FileWatch(std::span<const std::shared_ptr<const MappedFile>> files) {
     if (file->is_mapped())
       watched_.push_back({file, file->status_when_opened(), is_on_tmpfs(file->descriptor())});
   }
-  inotify_ = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  inotify_ = Descriptor(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   for (Watched& entry : watched_) {
     const int descriptor = entry.file->descriptor();
     // By now the file's own path may name another file.
-    entry.watch = inotify_add_watch(inotify_, fmt::format("/proc/self/fd/{}", descriptor).c_str(),
+    entry.watch = inotify_add_watch(inotify_.get(), fmt::format("/proc/self/fd/{}", descriptor).c_str(),
                                     IN_MODIFY | IN_CLOSE_WRITE | kAttributeEvents);
     // A write through a mapping moves the mtime only if its page is clean, which this makes them all.
     if (is_open_for_writing(descriptor)) fdatasync(descriptor);
   }
-}
-
-FileWatch::~FileWatch() {
-  if (inotify_ >= 0) close(inotify_);
 }
 
 void FileWatch::check() {
@@ -97,7 +93,7 @@ void FileWatch::look() {
 
 void FileWatch::read_events() {
   std::array<char, 4096> buffer;
-  for (ssize_t bytes = 0; (bytes = read(inotify_, buffer.data(), buffer.size())) > 0;) {
+  for (ssize_t bytes = 0; (bytes = read(inotify_.get(), buffer.data(), buffer.size())) > 0;) {
     inotify_event event{};
     for (std::size_t at = 0; std::cmp_less(at, bytes); at += sizeof event + event.len) {
       std::memcpy(&event, &buffer[at], sizeof event);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/io/descriptor.h"
 #include "core/io/mapped_file.h"
 
 namespace moesaic {
@@ -19,9 +20,6 @@ class FileWatch {
  public:
   // Watches those of the files that are mapped by now.
   explicit FileWatch(std::span<const std::shared_ptr<const MappedFile>> files);
-  ~FileWatch();
-  FileWatch(const FileWatch&) = delete;
-  FileWatch& operator=(const FileWatch&) = delete;
 
   // If this returns, what was read from the files before the call was as when they were opened. If not, it
   // throws an Error that names the file, and so does every later call.
@@ -46,7 +44,7 @@ class FileWatch {
 
   mutable std::mutex mutex_;
   std::vector<Watched> watched_;
-  int inotify_ = -1;  // if the system grants none, every FileChange::CtimeOnly counts as a write
+  Descriptor inotify_;  // if the system grants none, every FileChange::CtimeOnly counts as a write
   std::optional<std::string> failure_;
 };
 

@@ -40,23 +40,16 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code failure;  // this also refuses a folder, and a pipe, on which open() would wait
   if (std::filesystem::file_size(path_, failure) == 0) fail("{}: the file is empty", path_.string());
   if (failure) fail_on(path_, failure.value());
-  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ < 0) fail_on(path_, errno);
+  descriptor_ = Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat file{};
-  if (fstat(descriptor_, &file) != 0) {
-    const int code = errno;
-    close(descriptor_);
-    fail_on(path_, code);
-  }
+  if (!descriptor_ || fstat(descriptor(), &file) != 0) fail_on(path_, errno);
   opened_ = status_of(file);
 }
-
-MappedFile::~MappedFile() { close(descriptor_); }
 
 const std::byte* MappedFile::data() const {
   const std::lock_guard lock(mutex_);
   try {
-    if (!mapping_) mapping_.emplace(descriptor_, size());
+    if (!mapping_) mapping_.emplace(descriptor(), size());
   } catch (const std::system_error& fault) {
     fail_on(path_, fault.code().value());
   }
@@ -70,7 +63,7 @@ bool MappedFile::is_mapped() const {
 
 void MappedFile::read(std::size_t offset, std::size_t bytes, void* to) const {
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t count = pread(descriptor_, static_cast<std::byte*>(to) + done, bytes - done,
+    const ssize_t count = pread(descriptor(), static_cast<std::byte*>(to) + done, bytes - done,
                                 static_cast<off_t>(offset + done));
     if (count == 0) fail("{}: the file is truncated", path_.string());
     if (count > 0) {
@@ -92,7 +85,7 @@ void MappedFile::expect_unchanged() const {
 
 bool MappedFile::is_at_its_path() const {
   struct stat file{};
-  return fstat(descriptor_, &file) == 0 && is_at(path_, file);
+  return fstat(descriptor(), &file) == 0 && is_at(path_, file);
 }
 
 FileChange MappedFile::change_since(FileStatus& known) const {
@@ -111,7 +104,7 @@ FileChange MappedFile::change_since(FileStatus& known) const {
 
 FileChange MappedFile::compare(const FileStatus& known, FileStatus& now) const {
   struct stat file{};
-  if (fstat(descriptor_, &file) != 0) fail_on(path_, errno);
+  if (fstat(descriptor(), &file) != 0) fail_on(path_, errno);
   now = status_of(file);
   if (now.size != known.size || now.mtime != known.mtime) return FileChange::Contents;
   if (now.ctime == known.ctime) return FileChange::None;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "core/io/descriptor.h"
 #include "core/io/guarded_mapping.h"
 
 namespace moesaic {
@@ -32,13 +33,10 @@ enum class FileChange {
 class MappedFile {
  public:
   explicit MappedFile(std::filesystem::path path);
-  ~MappedFile();
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   std::size_t size() const { return opened_.size; }
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
 
   // The first call maps the file. The bytes then follow whatever is done to it, so their user needs a
   // FileWatch.
@@ -60,7 +58,7 @@ class MappedFile {
   FileChange compare(const FileStatus& known, FileStatus& now) const;
 
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   FileStatus opened_;
   mutable std::mutex mutex_;  // guards the mapping
   mutable std::optional<GuardedMapping> mapping_;
