@@ -36,8 +36,8 @@ def render_chat(port: int, messages: int) -> None:
 
 
 def connect(port: int, count: int) -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     with ExitStack() as stack:
         for _ in range(count):
             connection = stack.enter_context(socket.create_connection((HOST, port)))

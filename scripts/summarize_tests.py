@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-MOST_NAMES = 5  # for one reason
+MAX_NAMES = 5  # for one reason
 
 
 def summarize(folder: Path) -> str:
@@ -26,9 +26,9 @@ def summarize(folder: Path) -> str:
 
     lines = []
     for reason, names in skipped.items():
-        lines += [f"Skipped: {reason}", *(f"  {name}" for name in names[:MOST_NAMES])]
-        if len(names) > MOST_NAMES:
-            lines.append(f"  and {len(names) - MOST_NAMES} more, which the reports in {folder} name")
+        lines += [f"Skipped: {reason}", *(f"  {name}" for name in names[:MAX_NAMES])]
+        if len(names) > MAX_NAMES:
+            lines.append(f"  and {len(names) - MAX_NAMES} more, which the reports in {folder} name")
     skip_count = sum(map(len, skipped.values()))
     return "\n".join([*lines, f"{counts['passed']} passed, {counts['failed']} failed, {skip_count} skipped"])
 

@@ -38,7 +38,7 @@ Weight stand_in(const std::string& name, const Shape& shape) {
   return make_weight({name, {Encoding::Bf16}, static_cast<int>(rows), static_cast<int>(shape.back())}, {});
 }
 
-bool is_better_witness(const TakenMatrix& matrix, const std::optional<TakenMatrix>& best) {
+bool is_better_sample(const TakenMatrix& matrix, const std::optional<TakenMatrix>& best) {
   const auto rank = [](const TakenMatrix& candidate) {
     return std::pair(bits_of(candidate.weight->info().format.encoding), candidate.role != MatrixRole::Expert);
   };
@@ -113,7 +113,7 @@ void Checkpoint::sort_out_side_tensors() {
 
 StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role) {
   StoredMatrix stored;
-  const bool sound = options_.diagnostics.attempt([&] {
+  const bool is_valid = options_.diagnostics.attempt([&] {
     StoredMatrix found = dialect_->matrix(layer, role);
     if (role == MatrixRole::Embedding && !float_type_of(found.weight->info().format.encoding)) {
       fail("tensor {} is {}, but embeddings must be float", layer.weight_name(), found.type);
@@ -131,14 +131,14 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
     }
     stored = std::move(found);
   });
-  if (!sound) {
+  if (!is_valid) {
     layer.set_all_aside();
     stand_ins_.insert(layer.weight_name());
     stored = {.weight = stand_in(layer.weight_name(), layer.shape()), .includes_bias = true};
   }
   TakenMatrix taken{layer.weight_name(), layer.shape(), role,
                     stored.weight,       stored.type,   std::string(dialect_->name())};
-  if (sound && is_better_witness(taken, witness_)) witness_ = taken;
+  if (is_valid && is_better_sample(taken, sample_matrix_)) sample_matrix_ = taken;
   if (options_.matrices != nullptr) options_.matrices->push_back(std::move(taken));
   return stored;
 }
@@ -153,19 +153,19 @@ std::vector<float> Checkpoint::take_floats(const std::string& name, const Shape&
 void Checkpoint::check_quantization_flag() const {
   const bool is_float = dialect_->name() == kFloatDialect;
   const std::optional<std::string>& flag = options_.quantization;
-  if (is_float && scheme_ && witness_ && witness_->role != MatrixRole::Expert &&
+  if (is_float && scheme_ && sample_matrix_ && sample_matrix_->role != MatrixRole::Expert &&
       scheme_->dense != scheme_->experts) {
     log::warning(
         "--quantization {} narrows only experts, and this model has none; see `moesaic quantize "
         "--4bit-dense`",
         *flag);
   }
-  if (!flag || !witness_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
-  if (scheme_ && follows_scheme(*witness_, *scheme_)) {
+  if (!flag || !sample_matrix_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
+  if (scheme_ && follows_scheme(*sample_matrix_, *scheme_)) {
     log::info("--quantization {} has no effect: the checkpoint is already quantized in that way", *flag);
   } else if (!scheme_ || stand_ins_.empty()) {  // or else the true witness may be a stand-in
     fail("--quantization {} is at odds with this {} checkpoint, whose tensor {} is {}; {}", *flag,
-         dialect_->name(), witness_->name, witness_->stored_type,
+         dialect_->name(), sample_matrix_->name, sample_matrix_->stored_type,
          is_float ? "these quantize it while loading: " + scheme_names() : "leave the flag out");
   }
 }
@@ -213,14 +213,14 @@ NormWeights WeightScope::norm(int width) const {
   // after the norm would need its own.
   const auto take = [&](const char* part) {
     const std::string name = (*this / part).name_;
-    const std::string twin = (*this / "module" / part).name_;
-    if (!checkpoint.tensors_.has(twin)) return checkpoint.take_floats(name, {width});
-    std::vector<float> values = checkpoint.take_floats(twin, {width});
+    const std::string inner_name = (*this / "module" / part).name_;
+    if (!checkpoint.tensors_.has(inner_name)) return checkpoint.take_floats(name, {width});
+    std::vector<float> values = checkpoint.take_floats(inner_name, {width});
     if (!checkpoint.tensors_.has(name)) return values;
     const std::vector<float> outer = checkpoint.take_floats(name, {width});
     if (!values.empty() && !outer.empty() && values != outer) {
       options().diagnostics.attempt([&] {
-        checkpoint.tensors_.take(twin).reject("differs from " + name + ", which is not supported");
+        checkpoint.tensors_.take(inner_name).reject("differs from " + name + ", which is not supported");
       });
     }
     return values;

@@ -42,7 +42,7 @@ class Checkpoint {
   TensorStore tensors_;
   // The projection that best shows how the checkpoint is quantized: the narrowest, and an expert if it can
   // be.
-  std::optional<TakenMatrix> witness_;
+  std::optional<TakenMatrix> sample_matrix_;
   std::set<std::string> stand_ins_;
   std::map<std::string, bool> repeats_;       // what WeightScope::repeats() has found
   std::map<std::string, Weight> embeddings_;  // by name, since all ranks share them

@@ -116,9 +116,9 @@ std::string_view Config::spelling(std::initializer_list<std::string_view> keys) 
 
 int Config::count(std::string_view key, std::optional<int> fallback) const {
   // This is above the sizes of any real model, and far enough from overflow for small multiples.
-  constexpr int kLargest = 1 << 24;
+  constexpr int kMaxSize = 1 << 24;
   const int value = integer(key, fallback);
-  if (value < 1 || value > kLargest) reject(key, fmt::format("expected 1 to {}", kLargest));
+  if (value < 1 || value > kMaxSize) reject(key, fmt::format("expected 1 to {}", kMaxSize));
   return value;
 }
 

@@ -37,7 +37,7 @@ def test_ranks_do_the_work_of_one(experts):
         assert bytes_per_token(shared) == pytest.approx(bytes_per_token(whole))
 
 
-def test_a_case_may_pass_the_positions_of_the_checkpoint():
+def test_a_case_may_exceed_the_positions_of_the_checkpoint():
     overrides = ["--hf-overrides", '{"max_position_embeddings": 32}']
     assert report(MODEL, *overrides)["cases"][0]["name"] == "prefill 64"
 

@@ -294,9 +294,9 @@ def test_every_refused_flag_is_named_with_a_reason():
 
 
 def test_the_reference_page_is_what_the_flag_table_prints():
-    page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
     renew = "sed -i '/^## Flags$/,$d' docs/cli.md && build/moesaic --flag-reference >> docs/cli.md"
-    assert page[page.index("## Flags\n") :] == run("--flag-reference").stdout, f"renew it with: {renew}"
+    assert manual[manual.index("## Flags\n") :] == run("--flag-reference").stdout, f"renew it with: {renew}"
 
 
 def test_cuda_without_a_gpu_stops_with_one_line():

@@ -12,17 +12,17 @@ LINES = (ROOT / "tests" / "data" / "vllm-0.36-flags.txt").read_text(encoding="ut
 VLLM_FLAGS = [(kind, names) for kind, *names in (line.split() for line in LINES if not line.startswith("#"))]
 
 
-def twin(name):
+def negation(name):
     return "--no-" + name.removeprefix("--")
 
 
 def vllm_spellings():
-    """Each long name, with what it takes and the flag or twin that it means."""
+    """Each long name, with what it takes and the flag or negation that it means."""
     for kind, names in VLLM_FLAGS:
         for name in (name for name in names if name.startswith("--")):
             yield name, kind, names[0]
             if kind == "toggle":
-                yield twin(name), kind, twin(names[0])
+                yield negation(name), kind, negation(names[0])
 
 
 @cache

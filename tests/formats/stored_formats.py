@@ -1,4 +1,4 @@
-"""The tiny model in every format, each with a float twin that holds the same weights."""
+"""The tiny model in every format, each with a float reference that holds the same weights."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -20,7 +20,7 @@ from layer_writers import (
 from moesaic_server import Server, expected
 from tensor_files import floats, tiny_model
 
-# Bounds on the mean logprob error against the twin, by what the activations are rounded to. With float ones,
+# Bounds on the mean logprob error against the reference, by what the activations are rounded to. With float ones,
 # only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and static int8
 # takes coarser steps than dynamic.
 EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
@@ -55,27 +55,27 @@ class Format:
     header: dict = field(default_factory=dict)
 
     def quantize(self, model=None):
-        """The checkpoint, and its twin."""
-        twin = deepcopy(model) if model else tiny_model()
+        """The checkpoint, and its reference."""
+        reference = deepcopy(model) if model else tiny_model()
         tensors, types = {}, {}
-        for name, tensor in twin.tensors.items():
+        for name, tensor in reference.tensors.items():
             layer, _, part = name.rpartition(".")
             chosen = part == "weight" and layer.endswith(("_proj", "_linear", "_mqa")) and self.choose(layer)
             if not chosen:
                 tensors[name], types[name] = tensor, "FLOAT"
                 continue
             kind, write = chosen
-            if kind in ("W8A8", "W8A8_MIX") and f"{layer}.bias" in twin.tensors:
-                write = partial(write, bias=twin.tensors[f"{layer}.bias"].values())
+            if kind in ("W8A8", "W8A8_MIX") and f"{layer}.bias" in reference.tensors:
+                write = partial(write, bias=reference.tensors[f"{layer}.bias"].values())
             parts, meaning = write(tensor.values())
-            twin.tensors[name] = floats(meaning)
+            reference.tensors[name] = floats(meaning)
             for part, stored in parts.items():
                 tensors[f"{layer}.{part}"], types[f"{layer}.{part}"] = stored, kind
         if self.settings:
-            config = twin.config | {"quantization_config": deepcopy(self.settings)}
-            return replace(twin, tensors=tensors, config=config), twin
+            config = reference.config | {"quantization_config": deepcopy(self.settings)}
+            return replace(reference, tensors=tensors, config=config), reference
         described = {"description": types | self.header, "stem": "quant_model_weights"}
-        return replace(twin, tensors=tensors, config=dict(twin.config), **described), twin
+        return replace(reference, tensors=tensors, config=dict(reference.config), **described), reference
 
 
 def slim(bound, kind, write, *, legacy=False, **options):

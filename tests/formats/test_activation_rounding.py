@@ -95,11 +95,11 @@ def test_the_inputs_of_a_quantized_kv_b_proj_are_rounded(tmp_path):
     stored = integers(0, 8, None, STATIC, static=True)
     every_layer = stored.choose
     stored.choose = lambda layer: layer.endswith("kv_b_proj") and every_layer(layer)
-    checkpoint, twin = stored.quantize(pangu())
+    checkpoint, reference = stored.quantize(pangu())
     for name in checkpoint.tensors:
         if name.endswith("input_scale"):
             checkpoint.tensors[name] = floats([1024])
             checkpoint.tensors[name.replace("scale", "zero_point")] = Tensor("I8", [-9])
-            twin.tensors[name.replace("input_scale", "weight")].items[:] = 0
+            reference.tensors[name.replace("input_scale", "weight")].items[:] = 0
     rounded = scores_of(checkpoint, tmp_path / "quantized", prompts=PANGU_PROMPTS)
-    assert np.array_equal(rounded, scores_of(twin, tmp_path / "twin", prompts=PANGU_PROMPTS))
+    assert np.array_equal(rounded, scores_of(reference, tmp_path / "reference", prompts=PANGU_PROMPTS))

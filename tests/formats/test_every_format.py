@@ -1,4 +1,4 @@
-"""Each format gives the logprobs of its float twin, and the same bits however it is run."""
+"""Each format gives the logprobs of its float reference, and the same bits however it is run."""
 
 import pytest
 from stored_formats import FORMATS, PROMPTS, mean_error, scores, scores_of, serve
@@ -13,15 +13,15 @@ def generate(server, prompts):
 
 @pytest.fixture(scope="module", params=FORMATS)
 def case(request, tmp_path_factory):
-    checkpoint, twin = FORMATS[request.param].quantize()
+    checkpoint, reference = FORMATS[request.param].quantize()
     folder = checkpoint.write(tmp_path_factory.mktemp("quantized"))
     with serve(folder) as server:
-        yield FORMATS[request.param], folder, twin, server
+        yield FORMATS[request.param], folder, reference, server
 
 
-def test_against_its_float_twin(case, tmp_path):
-    stored, _, twin, server = case
-    error = mean_error(scores(server), scores_of(twin, tmp_path))
+def test_against_its_float_reference(case, tmp_path):
+    stored, _, reference, server = case
+    error = mean_error(scores(server), scores_of(reference, tmp_path))
     print(f"mean error {error:.5f}")
     assert error <= stored.bound
 

@@ -18,27 +18,27 @@ def transformers_5():
     return model
 
 
-def stretched():
+def deepseek_with_yarn():
     model = deepseek()
     model.config["rope_scaling"] = YARN | {"mscale": 1, "mscale_all_dim": 1}
     return model
 
 
 @pytest.mark.parametrize(
-    ("family", "overrides", "twin", "edits"),
+    ("family", "overrides", "reference", "edits"),
     [
         (tiny_model, {"rope_parameters": YARN}, tiny_model, {"rope_scaling": YARN}),
         (transformers_5, {"rope_parameters": YARN}, tiny_model, {"rope_scaling": YARN}),
         (transformers_5, {"rope_theta": 500}, tiny_model, {"rope_theta": 500}),
-        (stretched, {"rope_parameters": YARN}, deepseek, {"rope_scaling": YARN}),
-        (stretched, {"rope_scaling": None}, deepseek, {}),
+        (deepseek_with_yarn, {"rope_parameters": YARN}, deepseek, {"rope_scaling": YARN}),
+        (deepseek_with_yarn, {"rope_scaling": None}, deepseek, {}),
         (pangu, {"num_experts_per_tok": 2, "use_cache": False}, pangu, {"num_experts_per_tok": 2}),
     ],
 )
-def test_an_override_acts_like_an_edit(tmp_path, family, overrides, twin, edits):
+def test_an_override_acts_like_an_edit(tmp_path, family, overrides, reference, edits):
     overridden = scores_of(family(), tmp_path, "--hf-overrides", json.dumps(overrides))
     assert not np.array_equal(overridden, scores_of(family(), tmp_path))
-    edited = twin()
+    edited = reference()
     edited.config |= edits
     assert np.array_equal(overridden, scores_of(edited, tmp_path))
 

@@ -46,8 +46,8 @@ def test_cache_quantization_is_set_aside_with_one_notice(plain_scores, tmp_path)
         assert server.log().count("4 tensors that would quantize it are set aside") == 1
 
 
-def shifted(twin):
-    """Norms shift their outputs; given the twin's weights, the biases of the next layers undo that."""
+def shifted(reference):
+    """Norms shift their outputs; given the reference's weights, the biases of the next layers undo that."""
     model = tiny_model()
     shift = np.random.default_rng(0).normal(0, 0.5, 128)
     consumers = {
@@ -57,7 +57,7 @@ def shifted(twin):
     }
     for norm, (prefix, endings) in consumers.items():
         model.tensors[f"{norm}.bias"] = floats(-shift)
-        for name, weight in twin.tensors.items():
+        for name, weight in reference.tensors.items():
             layer = name.removesuffix(".weight")
             if layer.startswith(prefix) and layer.endswith(endings):
                 model.tensors[f"{layer}.bias"] = floats(weight.values() @ shift)
@@ -66,9 +66,9 @@ def shifted(twin):
 
 @pytest.mark.parametrize("name", ["W8A16", "W8A8", "W8A8 legacy", "W8A8_MIX"])
 def test_biases_left_by_smoothing(tmp_path, name):
-    twin = FORMATS[name].quantize()[1]
-    wanted = scores_of(twin, tmp_path / "twin")
-    checkpoint = FORMATS[name].quantize(shifted(twin))[0]
+    reference = FORMATS[name].quantize()[1]
+    wanted = scores_of(reference, tmp_path / "reference")
+    checkpoint = FORMATS[name].quantize(shifted(reference))[0]
     if "legacy" in name:
         for part in ("weight", "bias"):
             checkpoint.tensors[f"model.norm.module.{part}"] = checkpoint.tensors[f"model.norm.{part}"]
@@ -108,8 +108,8 @@ PUBLISHED_NAMES = ("input_linear.weight", "output_linear.weight", "router.layer.
     "name", ["W4A8 grouped", "W4A16 grouped", "W4A16_MXFP4", "float block", "fp8 tensor"]
 )
 def test_stacked_experts(tmp_path, name):
-    checkpoint, twin = FORMATS[name].quantize(as_granite(tiny_model(), PUBLISHED_NAMES))
-    error = mean_error(scores_of(checkpoint, tmp_path / "quantized"), scores_of(twin, tmp_path / "twin"))
+    checkpoint, reference = FORMATS[name].quantize(as_granite(tiny_model(), PUBLISHED_NAMES))
+    error = mean_error(scores_of(checkpoint, tmp_path / "quantized"), scores_of(reference, tmp_path / "reference"))
     assert error <= FORMATS[name].bound
 
 
@@ -150,9 +150,9 @@ def test_the_writers_agree_with_worked_examples():
 
 
 def test_the_bounds_would_catch_swapped_nibbles(tmp_path):
-    checkpoint, twin = FORMATS["W4A8"].quantize()
+    checkpoint, reference = FORMATS["W4A8"].quantize()
     tensor = checkpoint.tensors[f"{LAYER}.self_attn.v_proj.weight"]
     codes = tensor.items.view("u1")
     tensor.items = (codes << 4 | codes >> 4).view("i1")
-    error = mean_error(scores_of(checkpoint, tmp_path / "swapped"), scores_of(twin, tmp_path / "twin"))
+    error = mean_error(scores_of(checkpoint, tmp_path / "swapped"), scores_of(reference, tmp_path / "reference"))
     assert error > 2 * max(each.bound for each in FORMATS.values())

@@ -62,12 +62,12 @@ StoredMatrix float_matrix(const LayerTensors& layer) {
 }
 
 BlockShape read_block_shape(const Config& settings, std::string_view key) {
-  constexpr int kLargest = 1 << 24;
+  constexpr int kMaxSize = 1 << 24;
   if (!settings.has(key)) return {};
   const std::vector<int> sizes =
       settings.holds_text(key) ? parse_block_sizes(settings.text(key)) : settings.integers(key);
-  if (sizes.size() != 2 || std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > kLargest)
-    settings.reject(key, fmt::format("expected two sizes of 1 to {}", kLargest));
+  if (sizes.size() != 2 || std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > kMaxSize)
+    settings.reject(key, fmt::format("expected two sizes of 1 to {}", kMaxSize));
   return {sizes[0], sizes[1]};
 }
 

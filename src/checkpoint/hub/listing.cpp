@@ -183,13 +183,14 @@ bool has_file(const std::vector<RemoteFile>& files, std::string_view name) {
 }
 
 // Lists each subfolder in which one of these weight files should be.
-void list_homes(Client& client, const Wanted& wanted, const std::set<std::string>& names, Listing& listing) {
+void list_subfolders(Client& client, const Wanted& wanted, const std::set<std::string>& names,
+                     Listing& listing) {
   std::set<std::string> seen{""};
   for (const std::string& name : names) {
-    const std::string home = std::filesystem::path(name).parent_path();
-    if (has_file(listing.weights, name) || !seen.insert(home).second) continue;
+    const std::string subfolder = std::filesystem::path(name).parent_path();
+    if (has_file(listing.weights, name) || !seen.insert(subfolder).second) continue;
     try {
-      list_folder(client, wanted, home, listing);
+      list_folder(client, wanted, subfolder, listing);
     } catch (const NotFound&) {
       // The caller names the file, if it is needed.
     }
@@ -233,7 +234,7 @@ std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Li
   const IndexedWeights indexed = read_indexes(folder, top_level);
   std::set<std::string> named = indexed.needed;
   named.insert(indexed.if_present.begin(), indexed.if_present.end());
-  list_homes(client, wanted, named, listing);
+  list_subfolders(client, wanted, named, listing);
   for (const std::string& name : indexed.needed) {
     if (!has_file(listing.weights, name)) {
       fail("{}: its index names {}, which is not among its .safetensors files", wanted.model, name);

@@ -12,7 +12,7 @@
 namespace moesaic::hub {
 namespace {
 
-constexpr std::size_t kLongestIdPart = 96;
+constexpr std::size_t kMaxIdPartBytes = 96;
 
 constexpr std::array kTokenizerFiles = {
     "config.json",       "tokenizer.json",          "tokenizer.model",     "tokenizer_config.json",
@@ -32,7 +32,7 @@ bool has_control_character(std::string_view text) {
 }
 
 bool is_id_part(std::string_view part) {
-  return !part.empty() && part.size() <= kLongestIdPart && is_word_character(part.front()) &&
+  return !part.empty() && part.size() <= kMaxIdPartBytes && is_word_character(part.front()) &&
          is_word_character(part.back()) && !contains(part, "--") && !contains(part, "..") &&
          std::ranges::all_of(part, [](char c) { return is_word_character(c) || c == '-' || c == '.'; });
 }

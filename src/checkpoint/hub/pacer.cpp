@@ -17,8 +17,8 @@ using namespace std::chrono_literals;
 
 constexpr int kMaxAdvisedPauses = 10;
 constexpr int kMaxGuessedPauses = 5;
-constexpr std::chrono::seconds kLongestGuess = 8s;
-constexpr double kLongestAdvice = 1e9;  // seconds, which the clock's nanoseconds can still hold
+constexpr std::chrono::seconds kMaxGuessedWait = 8s;
+constexpr double kMaxAdvisedWait = 1e9;  // seconds, which the clock's nanoseconds can still hold
 
 std::optional<double> read_seconds(std::string_view text) {
   const auto seconds = parse_whole<double>(text);
@@ -58,7 +58,7 @@ std::optional<std::chrono::seconds> advised_wait(const RetryHeaders& headers) {
   const std::optional<double> seconds =
       std::max(read_retry_after(headers), read_rate_limit(headers.rate_limit));
   if (!seconds) return std::nullopt;
-  return std::chrono::seconds(std::lround(std::ceil(std::clamp(*seconds, 1.0, kLongestAdvice))));
+  return std::chrono::seconds(std::lround(std::ceil(std::clamp(*seconds, 1.0, kMaxAdvisedWait))));
 }
 
 std::optional<std::string> Pacer::pause(std::optional<std::chrono::seconds> advised,
@@ -68,7 +68,7 @@ std::optional<std::string> Pacer::pause(std::optional<std::chrono::seconds> advi
   // Requests that were sent together are refused together, which counts as one pause.
   const bool begins = now >= paused_until_;
   if (!begins && !advised) return std::nullopt;
-  const std::chrono::seconds wait = advised.value_or(std::min(kLongestGuess, 1s * (1 << pauses_)));
+  const std::chrono::seconds wait = advised.value_or(std::min(kMaxGuessedWait, 1s * (1 << pauses_)));
   const Clock::duration added = now + wait - std::max(now, paused_until_);
   if (added <= 0s) return std::nullopt;
 
@@ -95,9 +95,9 @@ void Pacer::note_arrival() {
   paused_for_ = {};
 }
 
-void Pacer::wait(std::chrono::milliseconds least) {
+void Pacer::wait(std::chrono::milliseconds min_wait) {
   std::unique_lock lock(mutex_);
-  const Clock::time_point earliest = Clock::now() + least;
+  const Clock::time_point earliest = Clock::now() + min_wait;
   const auto end = [&] { return std::max(earliest, paused_until_); };
   while (!stopped_ && Clock::now() < end()) woken_.wait_until(lock, end());
   if (stopped_) throw Stopped();

@@ -40,8 +40,8 @@ class Pacer {
   // Something has arrived, so the bounds count afresh.
   void note_arrival();
 
-  // This waits for the end of the pause, and at least for `least`.
-  void wait(std::chrono::milliseconds least = {});
+  // This waits for the end of the pause, and at least for `min_wait`.
+  void wait(std::chrono::milliseconds min_wait = {});
   void stop();
   bool stopped() const { return stopped_; }
 

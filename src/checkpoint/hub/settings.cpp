@@ -18,12 +18,12 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kDefaultTimeout{10};
 // Users write "never" as a huge number, which libcurl would reject.
-constexpr std::chrono::seconds kLongestTimeout = std::chrono::hours(1);
+constexpr std::chrono::seconds kMaxTimeout = std::chrono::hours(1);
 
 std::chrono::seconds timeout(const char* name) {
   const double seconds = environment::seconds(name).value_or(0);
   if (seconds == 0) return kDefaultTimeout;
-  return std::chrono::seconds(static_cast<long>(std::clamp<double>(seconds, 1, kLongestTimeout.count())));
+  return std::chrono::seconds(static_cast<long>(std::clamp<double>(seconds, 1, kMaxTimeout.count())));
 }
 
 fs::path user_home() {

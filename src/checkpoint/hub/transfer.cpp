@@ -19,7 +19,7 @@ constexpr std::chrono::minutes kLockPatience{10};
 constexpr std::chrono::milliseconds kLockPollInterval{200};
 // Hugging Face serves a larger file only by its Xet protocol. A mirror may serve it, so it is still asked
 // for.
-constexpr std::uint64_t kLargestHttpFile = 50'000'000'000;
+constexpr std::uint64_t kMaxHttpFileBytes = 50'000'000'000;
 
 std::uint64_t size_or_zero(const fs::path& path) {
   std::error_code missing;
@@ -53,7 +53,7 @@ void wait_for_lock(AppendFile& lock, const Download& item, Pacer& pacer, Downloa
 [[noreturn]] void fail_as_refused(const Reply& reply, const std::string& subject, const RemoteFile& file,
                                   const Settings& settings) {
   const bool about_access = reply.status == 401 || reply.error_code == "GatedRepo";
-  if (settings.hub == Hub::HuggingFace && file.size > kLargestHttpFile && !about_access) {
+  if (settings.hub == Hub::HuggingFace && file.size > kMaxHttpFileBytes && !about_access) {
     fail(
         "{} has {}, and the hub serves a file over 50 GB only through Xet ({}): fetch the model with "
         "`hf download`, whose cache is shared",

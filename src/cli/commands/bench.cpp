@@ -17,7 +17,7 @@ namespace moesaic {
 namespace {
 
 constexpr int kMaxTokens = 1 << 20;
-constexpr int kLargestBatch = 1024;
+constexpr int kMaxBatchSize = 1024;
 
 template <typename Parse>
 auto parse_list(const std::string& text, Parse parse) {
@@ -32,7 +32,7 @@ int parse_tokens(const std::string& text) { return parse_integer(text, 1, kMaxTo
 
 DecodeCase parse_decode_case(const std::string& text) {
   const std::size_t at = text.find('@');
-  DecodeCase decode{parse_integer(text.substr(0, at), 1, kLargestBatch)};
+  DecodeCase decode{parse_integer(text.substr(0, at), 1, kMaxBatchSize)};
   if (at != std::string::npos) decode.context = parse_tokens(text.substr(at + 1));
   return decode;
 }
@@ -98,7 +98,7 @@ void BenchCommand::run() {
   }
   check_output();
   // Open files outlive their names, so the folder can go early, and an interrupted run leaves nothing.
-  std::optional<BenchModel> built_in;
+  std::optional<SyntheticModel> built_in;
   if (!source_.has_name()) built_in.emplace(engine_options_.hf_overrides);
   // The watch may end the process, so it starts once there is no folder to remove.
   std::optional<OutputWatch> watch;

@@ -14,7 +14,7 @@
 namespace moesaic {
 namespace {
 
-constexpr int kLargestGroup = 1 << 20;
+constexpr int kMaxGroupSize = 1 << 20;
 
 std::atomic<int> caught_signal = 0;
 
@@ -43,7 +43,7 @@ Scheme parse_scheme(const std::string& text) {
 }
 
 int parse_group(const std::string& text) {
-  const int group = parse_integer(text, 0, kLargestGroup);
+  const int group = parse_integer(text, 0, kMaxGroupSize);
   if (group % kInt8RowPadding != 0) fail("expected a multiple of {}, not {}", kInt8RowPadding, group);
   return group;
 }

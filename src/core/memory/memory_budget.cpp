@@ -9,13 +9,13 @@
 namespace moesaic {
 namespace {
 
-constexpr double kLargestShare = 0.75;
+constexpr double kMaxFraction = 0.75;
 
 thread_local const std::shared_ptr<MemoryAccount>* current_account = nullptr;
 
 }  // namespace
 
-OverBudget::OverBudget(bool fits_alone, std::size_t most_bytes) : fits_alone_(fits_alone) {
+OverBudget::OverBudget(bool fits_alone, std::size_t max_bytes) : fits_alone_(fits_alone) {
   const std::size_t room = message_.size() - 1;
   if (fits_alone) {
     fmt::format_to_n(message_.data(), room, "other requests hold the server's memory; try again later");
@@ -24,7 +24,7 @@ OverBudget::OverBudget(bool fits_alone, std::size_t most_bytes) : fits_alone_(fi
         message_.data(), room,
         "the request needs more than the {} MiB of memory that --request-memory-bytes allows one "
         "request; send less, ask for less, or stream the reply",
-        most_bytes >> 20);
+        max_bytes >> 20);
   }
 }
 
@@ -64,9 +64,9 @@ void MemoryAccount::check(std::size_t held) const {
   const MemoryBudget::Totals& totals = *budget_.totals_;
   const auto limit = static_cast<double>(totals.limit);
   const double free = std::max(0.0, limit - static_cast<double>(totals.used - held_));
-  const auto most_alone = static_cast<std::size_t>(kLargestShare * limit);
-  if (static_cast<double>(held) > kLargestShare * free * (free / limit))
-    throw OverBudget(held <= most_alone, most_alone);
+  const auto max_alone = static_cast<std::size_t>(kMaxFraction * limit);
+  if (static_cast<double>(held) > kMaxFraction * free * (free / limit))
+    throw OverBudget(held <= max_alone, max_alone);
 }
 
 void MemoryAccount::charge(std::size_t bytes, bool regardless) {

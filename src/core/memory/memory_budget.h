@@ -14,7 +14,7 @@ namespace moesaic {
 // that turns an Error into a message about the input.
 class OverBudget : public std::bad_alloc {
  public:
-  OverBudget(bool fits_alone, std::size_t most_bytes);
+  OverBudget(bool fits_alone, std::size_t max_bytes);
 
   const char* what() const noexcept override { return message_.data(); }
   // Whether the request would have had the memory on an idle server.

@@ -41,8 +41,8 @@ void Barrier::arrive_and_wait() {
     if (released()) return;
     relax();
   }
-  const auto bedtime = std::chrono::steady_clock::now() + kYieldTime;
-  while (std::chrono::steady_clock::now() < bedtime) {
+  const auto deadline = std::chrono::steady_clock::now() + kYieldTime;
+  while (std::chrono::steady_clock::now() < deadline) {
     if (released()) return;
     std::this_thread::yield();
   }

@@ -39,7 +39,7 @@ constexpr std::string_view kYieldingFlags[] = {
     "--swap-space",
 };
 
-std::string twin_of(const std::string& name) { return "--no-" + name.substr(2); }
+std::string negation_of(const std::string& name) { return "--no-" + name.substr(2); }
 
 std::vector<FlagUse> uses_of(const Flag& flag, std::vector<FlagUse> uses) {
   std::erase_if(uses, [&](const FlagUse& use) { return use.flag != &flag; });
@@ -83,7 +83,7 @@ FlagTable::FlagTable(std::vector<FlagGroup> groups) : groups_(std::move(groups))
           continue;
         }
         add(name, {&flag, false});
-        if (flag.form == Flag::Form::Toggle && name.starts_with("--")) add(twin_of(name), {&flag, true});
+        if (flag.form == Flag::Form::Toggle && name.starts_with("--")) add(negation_of(name), {&flag, true});
       }
     }
   }
@@ -120,7 +120,7 @@ FlagUse FlagTable::find(std::string_view name) const {
   const auto [flag, negated] = match(dashed, typed);
 
   FlagUse use{.flag = flag, .label = split(flag->names, ',').back(), .negated = negated};
-  if (negated) use.label = twin_of(use.label);
+  if (negated) use.label = negation_of(use.label);
   if (use.label != typed) use.label += fmt::format(" ({})", typed);
   if (typed.size() < name.size()) {
     if (flag->form != Flag::Form::JsonText) fail("{} takes no JSON, so it has no dotted keys", use.label);

@@ -18,10 +18,10 @@ int parse_count(std::string_view text) {
   return static_cast<int>(parse_size(text, std::numeric_limits<int>::max()));
 }
 
-double parse_share(std::string_view text) {
-  const double share = parse_number(text, 0, 1);
-  if (share == 0) fail("expected more than 0");
-  return share;
+double parse_fraction(std::string_view text) {
+  const double fraction = parse_number(text, 0, 1);
+  if (fraction == 0) fail("expected more than 0");
+  return fraction;
 }
 
 // Such as "cpu|cuda".
@@ -153,7 +153,7 @@ FlagGroup utilization_flag(EngineOptions& options) {
                              "(default: 1)",
                              options.gpu_memory_utilization),
                  [given](FlagText text) {
-                   if (parse_optional(text)) *given = parse_share(text);
+                   if (parse_optional(text)) *given = parse_fraction(text);
                  }}},
       .finish = [given, &options] {
         options.gpu_memory_utilization =

@@ -17,7 +17,7 @@ namespace moesaic {
 namespace {
 
 constexpr int kMaxRanks = 4096;
-constexpr int kLongestWait = 30 * 24 * 3600;  // in seconds
+constexpr int kMaxWaitSeconds = 30 * 24 * 3600;  // in seconds
 
 // The flags that together say which ranks are this node's.
 struct RankFlags {
@@ -94,7 +94,7 @@ void settle_joining(ParallelOptions& options) {
   if (secret && !options.secret) options.secret = control::trim_secret(*secret, control::kSecretVariable);
   if (const std::optional<double> seconds = environment::seconds("VLLM_ENGINE_READY_TIMEOUT_S"))
     options.ready_timeout_seconds =
-        static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kLongestWait));
+        static_cast<int>(std::clamp<double>(std::ceil(*seconds), 1, kMaxWaitSeconds));
 }
 
 }  // namespace
@@ -112,8 +112,8 @@ std::vector<Flag> sharding_flags(ParallelOptions& options) {
 
 FlagGroup parallel_flags(ParallelOptions& options) {
   const auto given = std::make_shared<RankFlags>();
-  const auto count = [](auto& target, int least) {
-    return [&target, least](FlagText text) { target = parse_integer(text, least, kMaxRanks); };
+  const auto count = [](auto& target, int min) {
+    return [&target, min](FlagText text) { target = parse_integer(text, min, kMaxRanks); };
   };
   return {
       "Data parallelism",
@@ -146,7 +146,7 @@ FlagGroup parallel_flags(ParallelOptions& options) {
           {"--data-parallel-silence-timeout", "SECONDS",
            fmt::format("After which a silent node counts as lost (default: {})",
                        options.silence_timeout_seconds),
-           [&](FlagText text) { options.silence_timeout_seconds = parse_integer(text, 1, kLongestWait); }},
+           [&](FlagText text) { options.silence_timeout_seconds = parse_integer(text, 1, kMaxWaitSeconds); }},
           {"--headless", "", "Open no HTTP port", [&](FlagText) { options.headless = true; }},
           {"-asc,--api-server-count", "N", "0 means --headless; more has no effect",
            count(given->api_servers, 0)},

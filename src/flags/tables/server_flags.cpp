@@ -157,9 +157,9 @@ std::size_t parse_tokenize_limit(FlagText text) {
 }
 
 std::size_t parse_request_memory(FlagText text) {
-  constexpr std::int64_t kLeast = 16 << 20;
+  constexpr std::int64_t kMinBytes = 16 << 20;
   const std::int64_t bytes = parse_size(text);
-  if (bytes < kLeast) fail("expected at least 16M");
+  if (bytes < kMinBytes) fail("expected at least 16M");
   return static_cast<std::size_t>(bytes);
 }
 

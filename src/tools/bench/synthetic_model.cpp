@@ -150,7 +150,7 @@ void write_model(const std::filesystem::path& path, const std::optional<std::str
 
 }  // namespace
 
-BenchModel::BenchModel(const std::optional<std::string>& overrides) {
+SyntheticModel::SyntheticModel(const std::optional<std::string>& overrides) {
   std::error_code fault;
   std::string root = std::filesystem::temp_directory_path(fault) / "moesaic-bench-XXXXXX";
   if (!fault && mkdtemp(root.data()) == nullptr) fault.assign(errno, std::generic_category());
@@ -165,9 +165,9 @@ BenchModel::BenchModel(const std::optional<std::string>& overrides) {
   }
 }
 
-BenchModel::~BenchModel() { remove(); }
+SyntheticModel::~SyntheticModel() { remove(); }
 
-void BenchModel::remove() const {
+void SyntheticModel::remove() const {
   std::error_code ignored;
   std::filesystem::remove_all(folder_.parent_path(), ignored);
 }
