@@ -60,7 +60,7 @@ def test_a_wait_past_the_bound_is_not_begun(any_user, seconds):
     any_user.hub.faults[WEIGHTS] = [lambda _: limit(seconds)]
     line = any_user.refusal()
     assert WEIGHTS in line
-    assert "would pass the bound of 900 s" in line
+    assert "would exceed the bound of 900 s" in line
 
 
 def test_a_limit_that_never_lifts_ends_the_command(user, hub):

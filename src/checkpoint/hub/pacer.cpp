@@ -77,7 +77,7 @@ std::optional<std::string> Pacer::pause(std::optional<std::chrono::seconds> advi
   }
   if (paused_for_ + added > patience_) {
     fail(
-        "{}, and a wait of {} s for its rate limit would pass the bound of {} s in all; run the command "
+        "{}, and a wait of {} s for its rate limit would exceed the bound of {} s in all; run the command "
         "again later",
         refusal, wait.count(), patience_.count());
   }

@@ -30,10 +30,10 @@ void WorkGuard::spend(std::size_t bytes) {
     fail("the grammar is too complex: it recurses too deeply");
   bytes_ += bytes;
   if (bytes_ > max_bytes_)
-    fail("the grammar is too complex: it passes the limit of {} MiB", max_bytes_ >> 20);
+    fail("the grammar is too complex: it exceeds the limit of {} MiB", max_bytes_ >> 20);
   if (memory_ != nullptr) memory_->cover(bytes_);
   if (++steps_ % kStepsPerClockReading == 0 && time_left().count() < 0)
-    fail("the grammar is too complex: it passes the limit on processor time");
+    fail("the grammar is too complex: it exceeds the limit on processor time");
 }
 
 void WorkGuard::warn(const std::string& message) {

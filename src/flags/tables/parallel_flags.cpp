@@ -103,7 +103,7 @@ std::vector<Flag> sharding_flags(ParallelOptions& options) {
   return {
       {"-tp,--tensor-parallel-size", "N", "Shards of each replica; must divide the query heads (default: 1)",
        [&](const std::string& text) { options.tensor_parallel_size = parse_integer(text, 1, kMaxRanks); }},
-      toggle("-ep,--enable-expert-parallel", "Deal out whole experts, not slices of each",
+      toggle("-ep,--enable-expert-parallel", "Give each rank whole experts, not a slice of every expert",
              options.expert_parallel),
       toggle("--literal-ranks", "Run that many shards, whatever the number of NUMA nodes or GPUs",
              options.literal_ranks),

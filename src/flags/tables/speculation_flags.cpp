@@ -66,7 +66,7 @@ std::optional<SpeculationOptions> read_speculation(const JsonView& config) {
     fail("the method '{}' is not supported; mtp, any *_mtp and ngram are", method);
   }
   if (tokens > options.tokens) {
-    log::warning("--speculative-config: drafting {} tokens, which is the most, not {}", options.tokens,
+    log::warning("--speculative-config: drafting {} tokens, which is the maximum, not {}", options.tokens,
                  tokens);
   }
   report_unused_keys(config, options);

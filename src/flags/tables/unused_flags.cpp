@@ -91,7 +91,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--cohere-is-reasoning-model --cohere-format=NAME"},
     {"--reasoning-parser alone decides that", "--enable-reasoning"},
     {"XGrammar is the only back end", "--guided-decoding-backend=NAME --guided-decoding-disable-fallback"},
-    {"the KV cache has its own pages, sized by --kv-cache-memory-bytes, and is never swapped out",
+    {"the KV cache has its own blocks, sized by --kv-cache-memory-bytes, and is never swapped out",
      "--block-size=N --num-gpu-blocks-override=N --swap-space=X --preemption-mode=MODE "
      "--kv-offloading-size=X --kv-offloading-backend=NAME --prefix-caching-hash-algo=NAME "
      "--prefix-match-unit=N --disable-hybrid-kv-cache-manager --kv-sharing-fast-prefill "
