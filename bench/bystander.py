@@ -1,4 +1,4 @@
-"""What one user's grammar costs another: `python3 -m bench.bystander build/moesaic`.
+"""Measures what one user's grammar costs another: `python3 -m bench.bystander build/moesaic`.
 
 A bystander streams plain tokens from a tiny model with Qwen3's vocabulary. Its longest gap between two
 tokens beside 16 constrained samples is divided by that beside 16 plain ones. Each kind of request is
@@ -49,7 +49,7 @@ GRAMMARS: dict[str, Callable[[int], object]] = {
 
 
 def write_model(folder: Path, tokenizer: Path) -> None:
-    """The tiny model with the real vocabulary, and a head of zeros so that all tokens are as likely."""
+    """Writes the tiny model with the real vocabulary. Its lm_head of zeros makes all tokens as likely."""
     config = json.loads((TINY_MODEL / "config.json").read_bytes())
     (folder / "config.json").write_text(json.dumps(config | {"vocab_size": VOCABULARY}))
     shutil.copy(tokenizer / "tokenizer.json", folder)
@@ -84,7 +84,7 @@ def note_tokens(port: int, times: list[float]) -> None:
 
 
 def time_round(port: int, times: list[float], grammar: object) -> tuple[float, float]:
-    """The bystander's longest gap in milliseconds, and the samples' tokens per second, by their events."""
+    """Returns the bystander's longest gap in milliseconds, and the samples' events per second."""
     fields = {"prompt": "x", "max_tokens": 14, "n": SAMPLES, "seed": 1, "stream": True}
     start = end = time.perf_counter()
     deadline = math.inf  # until the first token, so that compiling does not use up the time

@@ -1,4 +1,4 @@
-"""The cases in which moesaic is compared with the peer, and their targets."""
+"""Defines the cases in which moesaic is compared with the peer, and their targets."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        """As `moesaic bench` has it."""
+        """Returns the name that `moesaic bench` gives the case."""
         if not self.batch:
             return f"prefill {self.context}"
         return f"decode, batch {self.batch}" + (
@@ -26,7 +26,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Group:
-    """Cases that one load of a model serves."""
+    """One load of a model serves all the cases of a group."""
 
     title: str
     weight_format: str

@@ -9,7 +9,7 @@ from bench.report import figure
 
 WIDTH, LEFT, TRACK = 720, 190, 400  # pixels: the chart, where its bars start, and a bar at the roofline
 BAR, ROW, HEADING = 11, 32, 26
-# Each has a contrast of at least 3 to 1 with both white and near-black.
+# Each colour has a contrast of at least 3 to 1 with both white and near-black.
 OURS, PEERS, INK = "#2f7fe0", "#c9781a", "#767f8a"
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from bench.random_weights import MX_BLOCK, MXFP8, RandomWeights, Tensors
 
 INDEX_NAME = "quant_model_weights.safetensors.index.json"
-# Large beside the layers' outputs, so that routing follows the token and spreads evenly over the experts.
+# Embeddings outweigh the layers' outputs, so that routing follows the token and spreads over the experts.
 EMBEDDING_DEVIATION = 4.0
 
 

@@ -38,7 +38,7 @@ def bandwidth(groups: Iterable[Report]) -> float:
 
 
 def ratio_of_medians(engine: Sequence[Report], peer: Sequence[Report], case: Case) -> float | None:
-    """Against the peer's variant with the highest median."""
+    """Compares with the peer's variant with the highest median."""
     rivals = [
         median(float(run["speeds"][case.name]) for run in peer if run["variant"] == variant)
         for variant in {run["variant"] for run in peer}

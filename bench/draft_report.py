@@ -1,4 +1,4 @@
-"""What replay and drafts gain on the latent-attention layer, and what drafts would in the whole model."""
+"""Reports what replay and drafts gain on one MLA layer, and what drafts would gain in the whole model."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -9,7 +9,7 @@ from bench.report import Report
 
 
 def full_bytes_ratio() -> float:
-    """What a one-draft step of the whole model reads in W8A8, over what a plain step reads."""
+    """Returns what a one-draft step of the whole model reads in W8A8, over what a plain step reads."""
     attention = sum(rows * columns for rows, columns in m.PROJECTIONS.values())
     attention += 2 * m.KV_B_SHAPE[0] * m.KV_B_SHAPE[1]
     attention += 2 * (m.LATENT + m.ROTARY_WIDTH) * m.DRAFT_CONTEXT

@@ -1,4 +1,4 @@
-"""What formats, fusion and tiled weights gain: boils their rounds down, and lays them out as text."""
+"""Summarizes what formats, fusion and tiled weights gain, and lays that out as text."""
 
 from collections.abc import Mapping, Sequence
 from statistics import median

@@ -61,7 +61,7 @@ class GgufCopy:
             return np.stack([shard.get_tensor(name) for name in names])
 
     def _q8_0(self, layers: list[str]) -> NDArray[np.uint8]:
-        """[layer, row, the bytes of that row's blocks]"""
+        """Returns an array of [layer, row, the bytes of that row's blocks]."""
         codes = self._read([f"{layer}.weight" for layer in layers])
         grouped = codes.reshape(*codes.shape[:2], -1, BLOCK_LENGTH)
         blocks = np.empty(grouped.shape[:3], Q8_0_BLOCK)

@@ -1,4 +1,4 @@
-"""What ten times the usual size costs, on a model so small that everything else shows."""
+"""Measures what ten times the usual size costs, on a model so small that everything else shows."""
 
 import os
 import resource
@@ -45,7 +45,7 @@ def connect(port: int, count: int) -> None:
             connection.recv(4096)
 
 
-# Each with its usual size.
+# Each case comes with its usual size.
 JOBS: dict[str, tuple[Callable[[int, int], None], int]] = {
     "Words to tokenize": (tokenize, 100_000),
     "Prompt tokens to serve": (complete, 4000),

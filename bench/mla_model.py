@@ -43,7 +43,7 @@ CONFIG = {
     "rms_norm_eps": m.NORM_EPSILON,
 }
 
-# GGUF's names, and the checkpoint's. The deepseek2 layer has no norm after a branch.
+# These map GGUF's names to the checkpoint's. The deepseek2 layer has no norm after a branch.
 GGUF_FLOATS = {
     "attn_norm": "input_layernorm",
     "attn_q_a_norm": "self_attn.q_a_layernorm",

@@ -1,4 +1,4 @@
-"""The latent-attention case: one expert layer of openPangu-Ultra-MoE-718B's size, and its draft layer."""
+"""Defines the MLA case: one expert layer of openPangu-Ultra-MoE-718B's size, and its draft layer."""
 
 HIDDEN = 7680
 HEADS = 128
@@ -17,7 +17,7 @@ MAX_POSITIONS = 131072
 ROPE_THETA = 25.6e6
 NORM_EPSILON = 1e-5
 
-# The whole model, for what is derived.
+# These sizes of the whole model serve the derived figures.
 FULL_DENSE_LAYERS = 3
 FULL_EXPERT_LAYERS = 58
 FULL_EXPERTS = 256
@@ -27,7 +27,7 @@ ACCEPTANCE = 0.85
 DRAFT_CONTEXT = 512
 DRAFT_STEPS = 64
 
-# The quantized projections of attention, as rows and columns.
+# These are the quantized projections of attention, as rows and columns.
 PROJECTIONS = {
     "q_a_proj": (QUERY_RANK, HIDDEN),
     "q_b_proj": (HEADS * (PLAIN_WIDTH + ROTARY_WIDTH), QUERY_RANK),

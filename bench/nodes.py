@@ -19,7 +19,7 @@ from bench.server import HOST, Node, post, started, stream
 SEQUENCES = 64
 STEPS = 4
 ENCRYPTION_ROUNDS = 9
-# The sequences of each case, and the tokens in each one's prompt and reply.
+# Each case gives its number of sequences, and the tokens in each one's prompt and reply.
 ENCRYPTION_CASES = {
     w.PREFILL: (1, w.PREFILL_TOKENS, 1),
     w.DECODE_ALONE: (1, 1, w.DECODE_STEPS),
@@ -29,7 +29,7 @@ LOOPBACK_BYTES = Path("/sys/class/net/lo/statistics/tx_bytes")
 
 
 def resident_bytes(node: Node) -> int:
-    """Without the embeddings, which stay in the mapped file."""
+    """The count leaves out the embeddings, which stay in the mapped file."""
     status = Path(f"/proc/{node.process.pid}/status").read_text()
     return 1024 * int(re.findall(r"RssAnon:\s+(\d+) kB", status)[0])
 
@@ -84,7 +84,7 @@ def measure(binary: Path, model: Path, vocabulary: int, count: int) -> Report:
     (alone,) = inspect(*sizes)["ranks"]
     return {
         "nodes": count,
-        # At most, since a node's buffers for the exchanges count as experts.
+        # This is an upper bound, since a node's buffers for the exchanges count as experts.
         "expert_share": 1 - saved / alone["expert_bytes"],
         "bytes_per_token": sent / (SEQUENCES * STEPS),
         "forecast_bytes_per_token": inspect(*sizes, *layout_flags(count))["bytes_per_token_between_nodes"],
@@ -100,7 +100,7 @@ def tokens_per_second(port: int, case: str, seed: int) -> float:
 
 
 def measure_encryption(binary: Path, model: Path) -> Report:
-    """Tokens per second of each case in each round, on two nodes. The two settings take turns to go first."""
+    """Returns each case's tokens per second in each round, on two nodes. The settings take turns to lead."""
     sizes = ["--max-model-len=1024", "--max-num-batched-tokens=2048", "--kv-cache-memory-bytes=256M"]
     settings = {"on": "--data-parallel-encryption", "off": "--no-data-parallel-encryption"}
     speeds: Report = {case: {name: [] for name in settings} for case in ENCRYPTION_CASES}

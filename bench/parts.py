@@ -1,4 +1,4 @@
-"""The parts of the benchmark. In each the engines take turns, since a machine's speed drifts."""
+"""Defines the parts of the benchmark. In each the engines take turns, since a machine's speed drifts."""
 
 import json
 import random
@@ -66,7 +66,7 @@ class Setup:
         return written_once(self.folder / "pangu-w8a8", mla_model.write_checkpoint)
 
     def peer_variants(self, peer: Peer, group: Group) -> list[PeerVariant]:
-        """Its formats of the group's width, all made from the W8A8 checkpoint."""
+        """Returns the peer's formats of the group's width, all made from the W8A8 checkpoint."""
 
         def write_q8_0(path: Path) -> None:
             if group.latent:
@@ -129,7 +129,7 @@ def compare_with_http(setup: Setup) -> Iterator[Report]:
 def measure_gains(setup: Setup) -> Report:
     engine = setup.engine
     checkpoints = {name: setup.qwen_checkpoint(name) for name in qwen_model.TYPES}
-    # A run of its own, since measuring bandwidth takes a large buffer.
+    # This needs a run of its own, since measuring bandwidth takes a large buffer.
     note("Measuring peak memory")
     memory_run = engine.measure(checkpoints[DEFAULT.weight_format], DEFAULT, roofline=False, repeats=1)
 
@@ -248,7 +248,7 @@ def measure_growth(setup: Setup) -> Report:
     return {"rows": rows}
 
 
-# What runs only when it is named: how to measure each, and how to lay its summary out.
+# These parts run only when named. Each has a function that measures and one that lays its summary out.
 STUDIES = {
     "gains": (measure_gains, gains_report.render),
     "drafts": (measure_drafts, draft_report.render),

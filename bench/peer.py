@@ -38,7 +38,7 @@ def find_programs(path: Path) -> Path:
 
 
 def parse_timings(log: str, batch: int, contexts: Sequence[int]) -> list[Timing]:
-    """One for each context, from the shim's lines. They are read from the end, past any warm-up."""
+    """Returns a timing for each context. The shim's lines are read from the end, to skip any warm-up."""
     calls = [(int(n), float(s)) for n, s in re.findall(rf"{SHIM_PREFIX} (\d+) tokens in (\S+) s", log)]
     if not calls:
         raise BenchError(
@@ -58,7 +58,7 @@ def parse_timings(log: str, batch: int, contexts: Sequence[int]) -> list[Timing]
 
 
 def speed_of(case: Case, timings: Sequence[Timing]) -> float:
-    """As `moesaic bench` takes it: the best prompt, or the best run of steps after one prompt."""
+    """Measures as `moesaic bench` does: the best prompt, or the best run of steps after one prompt."""
     if not case.batch:
         return case.context / min(timing.prompt_seconds for timing in timings)
     steps = timings[-1].step_seconds
@@ -74,7 +74,7 @@ def prompts_for(cases: Sequence[Case]) -> list[int]:
 
 
 class Peer:
-    """Its programs' help texts tell which flags and types this peer knows."""
+    """The programs' help texts tell which flags and types this peer knows."""
 
     def __init__(self, path: Path) -> None:
         self._programs = find_programs(path)

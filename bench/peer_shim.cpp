@@ -15,7 +15,7 @@
 #include <span>
 #include <vector>
 
-// llama_batch, passed by value. It opens alike in every version, and is nowhere longer than this.
+// This mirrors llama_batch, which is passed by value. It opens alike in every version, and is never longer.
 struct Batch {
   std::int32_t token_count;
   std::int32_t* tokens;

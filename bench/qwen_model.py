@@ -49,7 +49,7 @@ class Types:
 
 TYPES = {"W8A8": Types(W8A8, W8A8), "W4A8": Types(W4A8, W8A8), "MXFP8": Types(MXFP8, MXFP8)}
 
-# The true vocabulary on next to no model, whose steps are all sampling and serving.
+# This model is little but the true vocabulary, so its steps are all sampling and serving.
 HOLLOW_CONFIG = CONFIG | {
     "vocab_size": w.FULL_VOCABULARY,
     **dict.fromkeys(("hidden_size", "head_dim", "moe_intermediate_size"), 8),
@@ -57,7 +57,7 @@ HOLLOW_CONFIG = CONFIG | {
     **dict.fromkeys(("num_experts", "num_experts_per_tok"), 2),
 }
 
-# One layer of Qwen3-235B-A22B's shape.
+# This is one layer of Qwen3-235B-A22B's shape.
 LARGE_CONFIG = CONFIG | {
     "num_hidden_layers": 1,
     "hidden_size": 4096,
@@ -65,7 +65,7 @@ LARGE_CONFIG = CONFIG | {
     "moe_intermediate_size": 1536,
 }
 
-# GGUF's names, and the checkpoint's.
+# These map GGUF's names to the checkpoint's.
 GGUF_FLOATS = {
     "attn_norm": "input_layernorm",
     "attn_q_norm": "self_attn.q_norm",

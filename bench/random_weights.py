@@ -1,4 +1,4 @@
-"""Gaussian weights in each ModelSlim type, made far more cheaply than by drawing billions of numbers."""
+"""Makes Gaussian weights in each ModelSlim type, far more cheaply than by drawing billions of numbers."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ MX_BLOCK = 32
 
 
 class RowPool:
-    """Quantized rows of one length. A weight's rows are rotations of these."""
+    """Holds quantized rows of one length. A weight's rows are rotations of these."""
 
     def __init__(self, random: np.random.Generator, kind: str, columns: int) -> None:
         rows = random.standard_normal((POOL_ROWS, columns), dtype=np.float32) * WEIGHT_DEVIATION

@@ -1,4 +1,4 @@
-"""What the reports share: reading the engine's results, and laying out tables."""
+"""Reads the engine's results and lays out tables, for all the reports."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

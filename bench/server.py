@@ -60,7 +60,7 @@ def stream(port: int, route: str, fields: Mapping[str, object]) -> Reply:
 
 
 def fastest_run(arrivals: Sequence[tuple[float, int]], batch: int) -> float:
-    """The best speed over runs of steps. `arrivals` has the time and the sequence of each token."""
+    """Returns the best speed over runs of steps. `arrivals` has the time and the sequence of each token."""
     started: set[int] = set()
     times = []  # while the whole batch decodes
     for moment, sequence in arrivals:
@@ -73,7 +73,7 @@ def fastest_run(arrivals: Sequence[tuple[float, int]], batch: int) -> float:
 
 
 def time_case(port: int, case: Case, draws: random.Random) -> float:
-    """Tokens per second, as a client sees them. Sampled tokens are near random, as in `moesaic bench`."""
+    """Returns tokens per second at the client. Sampled tokens are near random, as in `moesaic bench`."""
 
     def prompt() -> list[int]:
         return draws.choices(range(w.VOCABULARY), k=case.context)
@@ -87,7 +87,7 @@ def time_case(port: int, case: Case, draws: random.Random) -> float:
         **dict.fromkeys(("ignore_eos", "stream", "return_token_ids"), True),
     }
     with posted(port, "/v1/completions", fields) as response:
-        # Raw, and parsed afterwards, since the client shares the server's cores. Chunks end between events.
+        # Parsing comes later, since the client shares the server's cores. Chunks end between events.
         pieces = [(0.0, b"")]
         while b"data: [DONE]" not in pieces[-1][1]:
             piece = response.fp.read1(1 << 20)

@@ -1,4 +1,4 @@
-"""What serving over HTTP adds to the model's own work, and what the prefix cache saves."""
+"""Reports what serving over HTTP adds to the model's own work, and what the prefix cache saves."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,7 +17,7 @@ class ServingRound:
 
 
 def full_step_bytes() -> int:
-    """What a decode step of Qwen3-30B-A3B reads in W8A8, if its head has 8 bits and its context is short."""
+    """Returns what a W8A8 decode step of Qwen3-30B-A3B reads, with an 8-bit lm_head and a short context."""
     attention = 2 * w.HIDDEN * w.HEAD_WIDTH * (w.HEADS + w.KV_HEADS)
     router = 2 * w.EXPERTS * w.HIDDEN
     experts = w.EXPERTS_PER_TOKEN * 3 * w.HIDDEN * w.EXPERT_WIDTH

@@ -1,4 +1,4 @@
-"""A byte-level BPE tokenizer of any size, which splits text as Qwen3's does. Its words are made up."""
+"""Makes a byte-level BPE tokenizer of any size, which splits text as Qwen3's does. Its words are made up."""
 
 import json
 from itertools import count, islice, product
@@ -23,7 +23,7 @@ def byte_spellings() -> list[str]:
 
 
 def words(vocabulary: int) -> list[str]:
-    """After a space, each is one token."""
+    """Each word is one token when it follows a space."""
     spellings = (letters for length in count(1) for letters in product(ascii_lowercase, repeat=length))
     return ["".join(letters) for letters in islice(spellings, vocabulary - 256 - len(MARKS))]
 

@@ -1,4 +1,4 @@
-"""What both engines run: four layers of Qwen3-30B-A3B's shape, and the sizes of the cases."""
+"""Defines what both engines run: four layers of Qwen3-30B-A3B's shape, and the sizes of the cases."""
 
 LAYERS = 4
 HIDDEN = 2048
@@ -22,7 +22,7 @@ DECODE_CONTEXT = 128
 DECODE_STEPS = 32
 REPEATS = 3  # within one process; the best counts
 
-# Through HTTP.
+# These cases run through HTTP.
 CACHED_PROMPT_TOKENS = 2000
 REPLY_TOKENS = 256
 FULL_LAYERS = 48

@@ -8,7 +8,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-add_link_options(LINKER:--build-id)  # by which nodes compare their builds
+add_link_options(LINKER:--build-id)  # Nodes compare their builds by this id.
 
 # A module's sources are compiled in batches, which parses their headers once and makes a cold build three times as
 # quick. So two files of one module cannot give a private name two meanings.
@@ -29,7 +29,7 @@ add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  # As on x86-64, so that text is handled alike. The notes concern g++ before version 10.
+  # char is signed as on x86-64, so that text is handled alike. The ABI notes concern g++ before version 10.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsigned-char;-Wno-psabi>")
 endif()
 if(MOESAIC_WERROR)

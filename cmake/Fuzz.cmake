@@ -1,4 +1,4 @@
-# A libFuzzer program for each tests/fuzz/*_fuzzer.cpp, in a build that is instrumented for it (scripts/fuzz.sh).
+# An instrumented build (scripts/fuzz.sh) makes a libFuzzer program of each tests/fuzz/*_fuzzer.cpp.
 # Other builds only compile them, for the linter and -Werror.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*_fuzzer.cpp)
 if(NOT MOESAIC_SANITIZE MATCHES fuzzer)

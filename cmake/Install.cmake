@@ -1,4 +1,4 @@
-# The shared library, what `cmake --install` installs, and the Debian package of the same.
+# Defines the shared library, what `cmake --install` installs, and the Debian package of the same.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 

@@ -10,7 +10,7 @@ if(MOESAIC_TESTS)
   target_compile_definitions(moesaic_test_support PRIVATE MOESAIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(moesaic_test_support PUBLIC GTest::gmock GTest::gtest_main)
 
-  # The tests that hold a back end against the reference. Each back end's test program links them.
+  # These tests hold a back end against the reference. Each back end's test program links them.
   file(GLOB suite_sources CONFIGURE_DEPENDS tests/backend/suite/*.cpp)
   add_library(backend_suite OBJECT EXCLUDE_FROM_ALL ${suite_sources})
   target_link_libraries(backend_suite PUBLIC moesaic_backend_reference moesaic_test_support)

@@ -1,4 +1,4 @@
-# What pip builds: the Python module, and the program as its command.
+# Defines what pip builds: the Python module, and the program as its command.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind REQUIRED CONFIG)
 set(CMAKE_UNITY_BUILD OFF)  # for nanobind's own sources

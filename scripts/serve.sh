@@ -14,7 +14,7 @@ by_default() {
   [[ " ${ARGS:-} " == *" $1"[\ =]* ]] || arguments+=("$1" "$2")
 }
 
-# Of a folder or a model on the hub. One that cannot be had counts as float, and the server says what is wrong.
+# The model is a folder or a hub id. One that cannot be had counts as float; the server then says why.
 is_float() {
   local folder=$1 revision=()
   [[ " ${ARGS:-}" =~ \ --revision[\ =]([^ ]+) ]] && revision=(--revision "${BASH_REMATCH[1]}")

@@ -16,7 +16,7 @@
 namespace moesaic {
 namespace {
 
-// vLLM's names for the dialects. Its "mxfp8" is also a scheme.
+// These are vLLM's names for the dialects. Its "mxfp8" is also a scheme.
 constexpr std::array<std::string_view, 5> kMethods{"ascend", "compressed-tensors", "fp8", "modelopt",
                                                    "modelopt_mxfp8"};
 
@@ -30,7 +30,7 @@ std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& f
   return scheme;
 }
 
-// A float weight with no numbers.
+// Returns a float weight that has a shape but no values.
 Weight stand_in(const std::string& name, const Shape& shape) {
   std::int64_t rows = 1;
   for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) rows *= shape[axis];
@@ -143,7 +143,7 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
   return stored;
 }
 
-// Empty if the tensor is at fault.
+// Returns no values if the tensor is at fault.
 std::vector<float> Checkpoint::take_floats(const std::string& name, const Shape& shape) {
   std::vector<float> values;
   options_.diagnostics.attempt([&] { values = read_numbers(tensors_.take(name, shape), Numbers::Float); });
@@ -163,7 +163,7 @@ void Checkpoint::check_quantization_flag() const {
   if (!flag || !sample_matrix_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
   if (scheme_ && follows_scheme(*sample_matrix_, *scheme_)) {
     log::info("--quantization {} has no effect: the checkpoint is already quantized in that way", *flag);
-  } else if (!scheme_ || stand_ins_.empty()) {  // or else the true witness may be a stand-in
+  } else if (!scheme_ || stand_ins_.empty()) {  // A stand-in may be hiding a better sample.
     fail("--quantization {} is at odds with this {} checkpoint, whose tensor {} is {}; {}", *flag,
          dialect_->name(), sample_matrix_->name, sample_matrix_->stored_type,
          is_float ? "these quantize it while loading: " + scheme_names() : "leave the flag out");

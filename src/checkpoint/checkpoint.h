@@ -16,13 +16,13 @@
 
 namespace moesaic {
 
-// A folder's tensors, read in the dialect that it was written in. Opening it reads only headers.
+// Holds a folder's tensors, read in the dialect that it was written in. Opening it reads only headers.
 class Checkpoint {
  public:
   Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options);
 
-  // For when a model has taken what it needs. It is a fault if `--quantization` is at odds with what was
-  // found, or if a tensor or an overridden key is left over: ignoring one could give fluent, wrong text.
+  // Call this when a model has taken what it needs. It is a fault if `--quantization` is at odds with what
+  // was found, or if a tensor or an overridden key is left over: ignoring one could give fluent, wrong text.
   // The model may then take the same again, for another rank.
   void finish();
 
@@ -40,12 +40,12 @@ class Checkpoint {
   std::optional<Scheme> scheme_;
   std::unique_ptr<Dialect> dialect_;
   TensorStore tensors_;
-  // The projection that best shows how the checkpoint is quantized: the narrowest, and an expert if it can
-  // be.
+  // This projection best shows how the checkpoint is quantized: it is the narrowest, and an expert if
+  // possible.
   std::optional<TakenMatrix> sample_matrix_;
   std::set<std::string> stand_ins_;
-  std::map<std::string, bool> repeats_;       // what WeightScope::repeats() has found
-  std::map<std::string, Weight> embeddings_;  // by name, since all ranks share them
+  std::map<std::string, bool> repeats_;       // This caches the results of WeightScope::repeats().
+  std::map<std::string, Weight> embeddings_;  // All ranks share these, by name.
   std::map<std::string, ActivationFormat> absorbed_inputs_;
 };
 
@@ -54,39 +54,41 @@ struct NormWeights {
   std::vector<float> bias;  // empty if there is none
 };
 
-// A place in a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
+// A WeightScope is a prefix of a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
 class WeightScope {
  public:
-  // Both must outlive it.
+  // The checkpoint and the rank must outlive the scope.
   WeightScope(Checkpoint& checkpoint, const Rank& rank) : checkpoint_(&checkpoint), rank_(&rank) {}
 
   WeightScope operator/(std::string_view part) const;
   WeightScope operator/(int index) const { return *this / std::to_string(index); }
 
-  // Whether a weight has exactly this name, packed or not.
+  // Returns whether a weight has exactly this name, packed or not.
   bool exists() const;
   // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
   // comes with its layer's bias if the config announces one, or if the quantizer added one.
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
-  // How the checkpoint rounds the inputs of the Absorbed matrix of this name, once it has been taken.
+  // Returns how the checkpoint rounds the inputs of the Absorbed matrix of this name, once it has been taken.
   ActivationFormat absorbed_inputs() const { return checkpoint_->absorbed_inputs_[name_]; }
   // Takes the tensors of the norm of this name.
   NormWeights norm(int width) const;
   // Takes the vector of this name.
   std::vector<float> floats(int count) const;
 
-  // These are about all the tensors below this place.
+  // empty() and set_aside() apply to all the tensors under this prefix.
   bool empty() const;
   void set_aside() const;
-  // Whether they repeat those below `original`. While faults are being listed, only samples are compared.
+  // Returns whether the tensors under this prefix equal those under `original`. While faults are being
+  // listed, only samples are compared.
   bool repeats(const WeightScope& original) const;
 
-  // The rank that the weights are for. They come whole, and unread: the layers take its shares.
+  // Returns the rank that the weights are for. They come whole and unread, and the layers slice out that
+  // rank's shard.
   const Rank& rank() const { return *rank_; }
   const LoadOptions& options() const { return checkpoint_->options_; }
   const Dialect& dialect() const { return *checkpoint_->dialect_; }
 
-  // Whether the weight, or what it is a slice of, was at fault.
+  // Returns whether the weight, or what it is a slice of, was at fault.
   bool is_stand_in(const Weight& weight) const {
     return checkpoint_->stand_ins_.contains(weight->info().name);
   }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kOverridesFlag = "--hf-overrides";
 
-// Keys that no forward pass depends on.
+// No forward pass depends on these keys.
 constexpr std::array<std::string_view, 11> kIdleKeys{
     "_name_or_path", "attention_dropout",    "auto_map",     "bos_token_id",         "initializer_range",
     "max_model_len", "output_router_logits", "pad_token_id", "router_aux_loss_coef", "transformers_version",

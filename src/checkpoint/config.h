@@ -13,20 +13,20 @@
 
 namespace moesaic {
 
-// The settings in a file such as config.json, by key and with defaults, after --hf-overrides. A null counts
-// as absent. Every error names the file and the key.
+// Reads the settings in a file such as config.json, by key and with defaults, after --hf-overrides. A null
+// counts as absent. Every error names the file and the key.
 class Config {
  public:
   static Config read(const std::filesystem::path& path) { return Config(JsonView::read(path)); }
   static Config parse(std::string_view text, std::string origin);
-  // The config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces the
-  // file's.
+  // Reads the config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces
+  // the file's.
   static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
 
   bool has(std::string_view key) const { return static_cast<bool>(at(key)); }
   bool holds_text(std::string_view key) const { return at(key).is_string(); }
   std::vector<std::string> keys() const;
-  // The first of these keys that is overridden, or else the first that is present, or else the first.
+  // Returns the first of these keys that is overridden, or else the first that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
 
   // Without a fallback, an absent key is an error.
@@ -36,7 +36,7 @@ class Config {
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string> fallback = {}) const;
-  // The text in lower case, for a name that may be written in any case.
+  // Returns the text in lower case, for a name that may be written in any case.
   std::string keyword(std::string_view key, std::optional<std::string> fallback = {}) const;
   // These take a list or a lone value, and are empty if the key is absent.
   std::vector<int> integers(std::string_view key) const;
@@ -45,7 +45,7 @@ class Config {
 
   // Throws an Error with the key, its value and `reason`.
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
-  // For when a model has been read: throws an Error for an override that nothing asked for.
+  // Call this when a model has been read. It throws an Error for an override that nothing asked for.
   void refuse_unread_overrides() const;
 
  private:
@@ -54,7 +54,7 @@ class Config {
   explicit Config(JsonView object, std::shared_ptr<Overrides> overrides = {})
       : object_(std::move(object)), overrides_(std::move(overrides)) {}
 
-  // Notes that the key has been asked for, if it is overridden.
+  // Returns the key's value. If the key is overridden, this notes that it has been asked for.
   JsonView at(std::string_view key) const;
   bool is_overridden(std::string_view key) const;
 

@@ -16,10 +16,10 @@ namespace moesaic {
 
 using Shape = std::vector<std::int64_t>;
 
-// Such as "[2048, 768]".
+// Returns a text such as "[2048, 768]".
 std::string to_string(const Shape& shape);
 
-// A tensor in a safetensors file, which has been checked to hold all of it.
+// Describes a tensor in a safetensors file, which has been checked to hold all of it.
 struct Tensor {
   std::string name;
   std::string dtype;  // as the file spells it: "BF16", "I8", ...
@@ -29,7 +29,7 @@ struct Tensor {
 
   std::size_t size() const;
   std::size_t element_bytes() const;
-  // These throw an Error unless it is so.
+  // These throw an Error if the tensor has another dtype or shape.
   void expect_dtype(std::initializer_list<std::string_view> choices) const;
   void expect_shape(const Shape& wanted) const;
   // Throws an Error unless the dtype is F32, BF16 or F16.
@@ -42,7 +42,7 @@ struct Tensor {
 // Reads only the header.
 std::vector<Tensor> open_safetensors(const std::filesystem::path& path);
 
-// The files that a `*.safetensors.index.json` names, each once.
+// Returns the files that a `*.safetensors.index.json` names, each once.
 std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path);
 
 }  // namespace moesaic

@@ -8,21 +8,21 @@
 
 namespace moesaic {
 
-// A way to quantize a float model, while loading it or for writing it out. Routers, embeddings and the head
-// stay float.
+// A scheme is a way to quantize a float model, while loading it or for writing it out. Routers, embeddings
+// and the lm_head stay float.
 struct Scheme {
   std::string_view name;
-  Encoding dense;  // these two are Int8, Int4, or E4M3 in MX blocks
+  Encoding dense;  // Each encoding is Int8, Int4, or E4M3 in MX blocks.
   Encoding experts;
   int int4_group = 0;  // as in WeightFormat
 };
 
-// Each of these gives only what today's vllm-ascend loads.
+// Every named scheme writes only formats that today's vllm-ascend loads.
 std::optional<Scheme> find_scheme(std::string_view name);
-// Separated by commas.
+// Returns the schemes' names, separated by commas.
 std::string scheme_names();
 
-// A weight that quantizes `floats` as it is read; or `floats` itself, if the scheme leaves it alone.
+// Returns a weight that quantizes `floats` as it is read; or `floats` itself, if the scheme leaves it alone.
 Weight apply_scheme(const Scheme& scheme, Weight floats, MatrixRole role);
 
 }  // namespace moesaic

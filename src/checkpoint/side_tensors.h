@@ -5,11 +5,11 @@
 
 namespace moesaic {
 
-// A tensor that belongs to no layer that a model describes, but whose purpose is known.
+// A side tensor belongs to no layer that a model describes, but its purpose is known.
 enum class SideTensor {
   Unneeded,
-  CacheQuantization,  // the weights do not depend on it, so a float cache is valid
-  Transform,          // of activations; ignoring it would give wrong output
+  CacheQuantization,  // The weights do not depend on it, so a float cache is valid.
+  Transform,          // It transforms activations, so ignoring it would give wrong output.
 };
 
 std::optional<SideTensor> classify_side_tensor(std::string_view name);

@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// How a file lays out the elements of a weight [rows, columns]. Of two in a byte, the earlier is the low
+// Says how a file lays out the elements of a weight [rows, columns]. Of two in a byte, the earlier is the low
 // half.
 enum class Packing {
   Plain,        // as Encoding says
@@ -17,7 +17,7 @@ enum class Packing {
   Words,        // int4 + 8 or int8 + 128, in I32 [rows, as many as the columns fill]
 };
 
-// A tensor that holds the elements of a weight, and their conversion to the form that Encoding describes.
+// Wraps a tensor that holds the elements of a weight, and converts them to the form that Encoding describes.
 class StoredElements {
  public:
   // Throws an Error unless the tensor's dtype and shape are those of a weight of `shape`, stored in this way.
@@ -28,9 +28,10 @@ class StoredElements {
   int rows() const { return rows_; }
   int columns() const { return columns_; }
 
-  // Null if the elements need converting. Otherwise it maps the file.
+  // Maps the file and returns the elements in it, or returns null if they need converting.
   const std::byte* in_place() const;
-  // Throws an Error for a code that is no number. With a null `to`, it only checks those that are in place.
+  // Throws an Error for a code that is NaN or infinite. With a null `to`, it only checks those that are in
+  // place.
   void read(std::size_t first_row, std::size_t row_count, std::byte* to) const;
 
  private:
@@ -45,7 +46,7 @@ class StoredElements {
   std::size_t stored_row_bytes_;
 };
 
-// E5M2 if the tensor says so, or else E4M3.
+// Returns E5M2 if the tensor says so, or else E4M3.
 Encoding fp8_encoding(const Tensor& tensor);
 
 }  // namespace moesaic

@@ -27,7 +27,7 @@ void check_dtype(const Tensor& tensor, Numbers numbers) {
   }
 }
 
-// 0 unless rows are packed into words.
+// Returns 0 unless rows are packed into words.
 int packed_bits(Numbers numbers) {
   if (numbers == Numbers::Int4RowWords) return 4;
   return numbers == Numbers::Int8RowWords ? 8 : 0;

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// What the items of a tensor mean.
+// Says what the items of a tensor mean.
 enum class Numbers {
   Float,         // BF16, F16 or F32
   FloatOrBits,   // those, or I64 with the bits of an F32 in its low half
@@ -19,13 +19,14 @@ enum class Numbers {
   Int8RowWords,  // value + 128, with four rows in each I32
 };
 
-// A block of a weight that shares a number. 0 is a whole row, and blocks at the edges may be partial.
+// The weights in a block share one scale or zero point. A width of 0 means a whole row, and blocks at the
+// edges may be partial.
 struct BlockShape {
   int rows = 1;
   int columns = 0;
 };
 
-// A tensor with one number, such as a scale or a zero point, for each block of a weight.
+// Wraps a tensor with one number, such as a scale or a zero point, for each block of a weight.
 class StoredGrid {
  public:
   // Throws an Error unless the dtype fits and the tensor covers a weight of `shape`. Where blocks are whole
@@ -33,7 +34,7 @@ class StoredGrid {
   StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape, BlockShape block = {});
 
   const Tensor& tensor() const { return tensor_; }
-  // The narrowest type that holds the numbers exactly.
+  // Returns the narrowest type that holds the numbers exactly.
   ScaleType type() const;
 
   // Gives each row its own copy of its blocks' numbers. Throws an Error if one is NaN or infinite.
@@ -45,14 +46,15 @@ class StoredGrid {
 
   Tensor tensor_;
   Numbers numbers_;
-  std::size_t matrix_rows_;  // of one expert in a stack; blocks start afresh with each
-  std::size_t line_rows_;    // the weight's rows that one row of the tensor serves
+  // These are the rows of one expert in a stack. Blocks start afresh with each expert.
+  std::size_t matrix_rows_;
+  std::size_t line_rows_;  // the weight's rows that one row of the tensor serves
   std::size_t line_length_ = 1;
 };
 
-// Throws an Error if one is NaN or infinite.
+// Throws an Error if any is NaN or infinite.
 std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers);
-// The one value of a tensor, which a stack of experts may repeat.
+// Returns the one value of a tensor, which a stack of experts may repeat.
 float read_scalar(const Tensor& tensor, Numbers numbers);
 
 }  // namespace moesaic

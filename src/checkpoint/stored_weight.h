@@ -12,7 +12,7 @@
 
 namespace moesaic {
 
-// The tensors that make up one linear layer. They are named by what follows the layer's name: "weight",
+// Finds the tensors that make up one linear layer. They are named by what follows the layer's name: "weight",
 // "weight_scale", "bias". A stack that is itself named as a weight, `down_proj`, has `down_proj_scale` and
 // `down_proj_bias`.
 class LayerTensors {
@@ -30,9 +30,9 @@ class LayerTensors {
   StoredGrid grid(std::string_view part, Numbers numbers = Numbers::Float, BlockShape block = {}) const {
     return {take(part), numbers, shape_, block};
   }
-  // "input_scale", which static activations are divided by.
+  // Reads "input_scale", which static activations are divided by.
   float input_scale() const;
-  // For those of `parts` that exist, and that nothing depends on.
+  // Counts those of `parts` that exist as taken, because nothing depends on them.
   void set_aside(std::initializer_list<std::string_view> parts) const;
   void set_all_aside() const;
 
@@ -42,16 +42,16 @@ class LayerTensors {
   Shape shape_;
 };
 
-// What a dialect found of a layer. weight = (element - zero point) * scale * row scale.
+// Holds what a dialect found of a layer. weight = (element - zero point) * scale * row scale.
 struct WeightParts {
   StoredElements elements;
   int group = 0;  // of `scales` and `zeros`, as in WeightFormat
   std::optional<StoredGrid> scales, zeros, row_scales;
-  // Zero points that a symmetric format writes all the same. They are checked, and not kept.
+  // A symmetric format may write zero points all the same. They are checked, and not kept.
   std::optional<StoredGrid> null_zeros;
   ActivationFormat activations;
-  // A bias in steps of `scales`, which then include the activations' scale. Without one, a bias is worked out
-  // that makes up for the activations' zero point.
+  // This bias is in steps of `scales`, which then include the activations' scale. Without one, a bias is
+  // worked out that makes up for the activations' zero point.
   std::optional<StoredGrid> integer_bias;
   std::vector<std::int32_t> input_order;  // as in WeightInfo; the elements are in the natural order
 };
@@ -59,9 +59,9 @@ struct WeightParts {
 Weight stored_weight(std::string name, WeightParts parts);
 
 Weight float_weight(const Tensor& tensor);
-// The layer's "weight", as E4M3 or E5M2.
+// Takes the layer's "weight", as E4M3 or E5M2.
 StoredElements fp8_elements(const LayerTensors& layer);
-// Elements with an E8M0 "weight_scale" for each 32, as all dialects store them.
+// Pairs the elements with an E8M0 "weight_scale" for each 32 of them, as all dialects store MX formats.
 WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations);
 
 inline constexpr ActivationFormat kE4M3PerToken{.type = ActivationFormat::Type::E4M3};

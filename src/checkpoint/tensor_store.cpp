@@ -47,7 +47,7 @@ TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : fol
 }
 
 void TensorStore::add_main_files(const std::vector<fs::path>& files, const std::optional<fs::path>& index) {
-  std::optional<Config> weight_map;  // is read only if a tensor is in two files
+  std::optional<Config> weight_map;  // The map is read only if a tensor is in two files.
   for (auto& header : read_headers(files)) {
     for (Tensor& tensor : header.get()) {
       Tensor& slot = tensors_[tensor.name].tensor;

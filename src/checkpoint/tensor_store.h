@@ -11,7 +11,7 @@
 
 namespace moesaic {
 
-// The tensors in a folder's safetensors files, and a record of those that have been taken.
+// Holds the tensors in a folder's safetensors files, and records which have been taken.
 class TensorStore {
  public:
   // A folder may hold several sets of files; find_weight_files() says how `preferred_stem` chooses.
@@ -24,7 +24,7 @@ class TensorStore {
   // These count tensors as taken, if they exist.
   void set_aside(const std::string& name);
   void set_aside_under(const std::string& prefix);
-  // These are in the order of their names.
+  // These return tensors in the order of their names.
   std::vector<const Tensor*> under(const std::string& prefix) const;
   std::vector<const Tensor*> untaken() const;
 

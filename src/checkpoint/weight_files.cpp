@@ -20,12 +20,12 @@ bool has_stem(const fs::path& file, std::string_view stem) {
   return file.filename().string().starts_with(stem);
 }
 
-// Weights and indexes, in the order of their names.
+// Returns the weight files and indexes, in the order of their names.
 std::vector<fs::path> list_candidates(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path& file = entry.path();
-    // macOS leaves a hidden "._" twin of each file on a foreign disk.
+    // macOS leaves a hidden "._" file beside each file on a foreign disk.
     if (!has_stem(file, ".") && (file.extension() == ".safetensors" || is_index(file))) files.push_back(file);
   }
   // Mistral's second copy of the weights, and a LoRA adapter, have other names for their tensors.

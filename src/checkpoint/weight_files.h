@@ -7,10 +7,10 @@
 
 namespace moesaic {
 
-// The safetensors files of a folder that may hold a checkpoint's tensors.
+// Lists the safetensors files of a folder that may hold a checkpoint's tensors.
 struct WeightFiles {
   std::vector<std::filesystem::path> main;
-  std::optional<std::filesystem::path> index;  // that lists `main`
+  std::optional<std::filesystem::path> index;  // This index lists `main`.
   // These lie beside the main files, and only their tensors tell whether they add to them.
   std::vector<std::filesystem::path> others;
 };

@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// A word after `moesaic`.
+// A command is what the first word after `moesaic` selects.
 class Command {
  public:
   virtual ~Command() = default;

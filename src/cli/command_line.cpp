@@ -34,7 +34,7 @@ constexpr std::array<CommandEntry, 7> kCommands{{
     {"bench", "Time prefill and decode beside this machine's roofline", make_bench_command},
 }};
 
-// Its flags are only to be read, since the command that they would write into is gone.
+// The result's flags must not be applied, since the command that they would write into is gone.
 CommandHelp help_for(const CommandEntry& entry) {
   return {entry.name, entry.summary, with_config_flag(entry.make()->flags())};
 }
@@ -49,8 +49,8 @@ bool asks_for_help(std::string_view word) {
   return word == "-h" || word == "--help" || word.starts_with("--help=");
 }
 
-// The command to run, with its flags applied; or null if the arguments only asked for some text, which is
-// printed.
+// Returns the command to run, with its flags applied; or null if the arguments only asked for some text,
+// which is printed.
 std::unique_ptr<Command> interpret(std::span<const std::string> arguments) {
   if (arguments.empty()) fail("a command is required, as in `moesaic serve MODEL`; see --help");
   const std::string& first = arguments.front();

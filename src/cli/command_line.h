@@ -5,7 +5,8 @@
 
 namespace moesaic {
 
-// Runs the command that `arguments` name, and returns the exit status. They exclude the program's own name.
+// Runs the command that `arguments` name, and returns the exit status. The arguments exclude the program's
+// own name.
 int run_command_line(const std::vector<std::string>& arguments);
 
 }  // namespace moesaic

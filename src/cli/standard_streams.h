@@ -30,13 +30,13 @@ void print_output(fmt::format_string<Args...> format, Args&&... args) {
   write_output(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// This writes nothing, and throws OutputLost if a write is already sure to fail.
+// Writes nothing, and throws OutputLost if a write is already sure to fail.
 void check_output();
-// This throws OutputLost for a fault that a file system reports only on closing, as NFS does.
+// Throws OutputLost for a fault that a file system reports only on closing, as NFS does.
 void finish_output();
 
-// This guards long work whose result is still to be written. It calls check_output(), and while it lives it
-// ends the process, with a line and status 1, as soon as the output's reader has gone.
+// Guards long work whose result is still to be written. It calls check_output(), and while it lives it ends
+// the process, with a line and status 1, as soon as the output's reader has gone.
 class OutputWatch {
  public:
   OutputWatch();

@@ -6,18 +6,18 @@
 
 namespace moesaic {
 
-// The standard streams of a chat. Only replies go to standard output. When the input is a terminal there are
-// prompts, and Ctrl-C sets a flag instead of ending the process.
+// Wraps the standard streams of a chat. Only replies go to standard output. When the input is a terminal
+// there are prompts, and Ctrl-C sets a flag instead of ending the process.
 class Terminal {
  public:
   Terminal();
 
   bool interactive() const { return interactive_; }
 
-  // The next message, as valid UTF-8; nothing at the end of the input. A line that ends in a backslash goes
-  // on.
+  // Returns the next message as valid UTF-8, or nothing at the end of the input. A line that ends in a
+  // backslash is continued.
   std::optional<std::string> read_message();
-  // Whether Ctrl-C has been pressed since the last message was read.
+  // Returns whether Ctrl-C has been pressed since the last message was read.
   bool interrupted() const;
 
   // Throws OutputLost if standard output does not take the text.

@@ -8,14 +8,14 @@
 
 #include "core/arithmetic.h"
 
-// The linker's name for the ELF header of whatever it is making.
+// The linker defines this symbol as the ELF header of the program or library that it makes.
 extern "C" const ElfW(Ehdr) kOwnElfHeader asm("__ehdr_start") __attribute__((visibility("hidden")));
 
 namespace moesaic {
 
 std::string build_id() {
   const auto* start = reinterpret_cast<const unsigned char*>(&kOwnElfHeader);
-  asm("" : "+r"(start));  // or the compiler holds what follows to the header's own bounds
+  asm("" : "+r"(start));  // This stops the compiler from assuming that reads stay within the header.
   const auto* segments = reinterpret_cast<const ElfW(Phdr)*>(start + kOwnElfHeader.e_phoff);
   const std::span all(segments, kOwnElfHeader.e_phnum);
   const std::size_t origin = std::ranges::find(all, ElfW(Word){PT_LOAD}, &ElfW(Phdr)::p_type)->p_vaddr;

@@ -4,7 +4,8 @@
 
 namespace moesaic {
 
-// The linker's digest of the program or library that holds this code, in hexadecimal. Stripping keeps it.
+// Returns the linker's build id of the program or library that holds this code, in hexadecimal. Stripping
+// keeps it.
 std::string build_id();
 
 }  // namespace moesaic

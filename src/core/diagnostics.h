@@ -27,7 +27,7 @@ class Diagnostics {
     try {
       step();
       return true;
-    } catch (const std::runtime_error& fault) {  // an Error, or the file system's refusal
+    } catch (const std::runtime_error& fault) {  // This includes the file system's errors.
       if (!collects()) throw;
       if (listed_->emplace(fault.what()).second) list_->emplace_back(fault.what());
       return false;

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// A hash of a series of pieces. It tells data apart within one build, and is no defence against an attacker.
+// Hashes a series of pieces. It tells data apart within one build, and is no defence against an attacker.
 class Digest {
  public:
   void add(std::string_view piece) {

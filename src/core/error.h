@@ -8,13 +8,14 @@
 
 namespace moesaic {
 
-// A fault that the user can mend. Its message is one line that names the file, tensor, flag or field.
+// An Error is a fault that the user can mend. Its message is one line that names the file, tensor, flag or
+// field.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// A refusal that may not hold a moment later.
+// The server is too busy now, so the same request may succeed later.
 class Overloaded : public Error {
  public:
   using Error::Error;

@@ -62,7 +62,7 @@ void store_float(FloatType type, float value, std::byte* to) {
 }
 
 void load_floats(FloatType type, const std::byte* from, std::size_t count, float* to) {
-  if (type == FloatType::Bf16) {  // on its own, so that the common case is vectorized
+  if (type == FloatType::Bf16) {  // A separate loop lets the common case be vectorized.
     for (std::size_t i = 0; i < count; ++i) to[i] = load_bf16(from + 2 * i);
     return;
   }

@@ -2,7 +2,8 @@
 
 namespace moesaic {
 
-// IEEE binary16, for conversions alone. On Arm, g++ 12 knows the standard's name only in C.
+// Half is IEEE binary16, and is used only for conversions. On Arm, g++ 12 knows the standard's name only in
+// C.
 #ifdef __aarch64__
 using Half = __fp16;
 #else

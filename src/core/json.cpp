@@ -30,11 +30,11 @@ constexpr std::size_t kLexerCopies = 4;
 // It limits the depth too: the parser does not recurse, but copying and printing a value do. (The parser's
 // callback could count levels, but makes parsing quadratic in the length of an array of objects.)
 JsonFootprint check_limits(std::string_view text, std::string_view origin, std::size_t max_keys) {
-  std::array<std::size_t, kMaxJsonDepth + 1> keys{};  // of the value that is open at each depth
+  std::array<std::size_t, kMaxJsonDepth + 1> keys{};  // This counts the keys of the open value at each depth.
   int depth = 0;
   bool in_string = false;
   std::size_t value_bytes = 0;
-  std::size_t run_start = 0;  // of the text since the last quote, which the lexer may hold at once
+  std::size_t run_start = 0;  // A run is the text since the last quote, which the lexer may hold at once.
   std::size_t longest_run = 0;
   const auto end_run = [&](std::size_t end) {
     if (in_string) value_bytes += kBlockBytes + end - run_start;
@@ -83,7 +83,7 @@ class OrderedBuilder final : public nlohmann::json_sax<Json> {
   bool number_unsigned(std::uint64_t value) override { return add(value); }
   bool number_float(double value, const std::string&) override { return add(value); }
   bool string(std::string& value) override { return add(value); }
-  bool binary(binary_t&) override { return false; }  // text has none
+  bool binary(binary_t&) override { return false; }  // JSON text has no binary values.
 
   bool start_array(std::size_t) override { return open(); }
   bool end_array() override { return add(close().values); }
@@ -129,7 +129,7 @@ class OrderedBuilder final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  std::vector<Container> open_{1};  // the first takes the root
+  std::vector<Container> open_{1};  // The first container receives the root.
 };
 
 template <typename Value>

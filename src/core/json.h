@@ -5,12 +5,13 @@
 #include <string>
 #include <string_view>
 
-// Only the declarations: a source file that looks inside a value includes <nlohmann/json.hpp> itself.
+// This header only declares the JSON types. A source file that looks inside a value includes
+// <nlohmann/json.hpp> itself.
 namespace moesaic {
 
-// Keeps key order, as chat templates need. Finding a key is linear, so parse_json() limits their number.
+// Json keeps key order, as chat templates need. Finding a key is linear, so parse_json() limits their number.
 using Json = nlohmann::ordered_json;
-// For objects with many thousands of keys, such as tensor tables and vocabularies.
+// SortedJson is for objects with many thousands of keys, such as tensor tables and vocabularies.
 using SortedJson = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 128;
@@ -21,12 +22,13 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view origin);
 Json read_json(const std::filesystem::path& path);
 SortedJson read_sorted_json(const std::filesystem::path& path);
 
-// The text of a file, as those two parse it. Python writes Infinity and NaN, which JSON lacks. Each becomes
-// an object such as {"__float__": "NaN"}, as in transformers 5, so only a reader that wants that number
-// fails.
+// Returns a file's text as read_json() parses it. Python writes Infinity and NaN, which JSON lacks. Each
+// becomes an object such as {"__float__": "NaN"}, as in transformers 5, so only a reader that wants that
+// number fails.
 std::string read_json_text(const std::filesystem::path& path);
 
-// About the most memory that a value parsed from `text` takes, and the more that parsing it takes meanwhile.
+// Estimates an upper bound on the memory that a parsed value takes, and on the extra memory that parsing
+// needs.
 struct JsonFootprint {
   std::size_t value_bytes = 0;
   std::size_t parser_bytes = 0;
@@ -50,7 +52,7 @@ class Dismantler {
   Json& value_;
 };
 
-// Bytes that are not UTF-8 become U+FFFD. A negative `indent` gives one line.
+// In the result, bytes that are not UTF-8 become U+FFFD. A negative `indent` gives one line.
 std::string to_text(const Json& value, int indent = -1);
 
 }  // namespace moesaic

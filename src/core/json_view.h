@@ -32,8 +32,9 @@ class JsonError : public Error {
 // Returns the first key of a path: `messages` for messages[0].role.
 std::string top_level_field(std::string_view path);
 
-// A value in a JSON document that knows its own path, and keeps the document alive. Null counts as absent,
-// and the optional getters then return nothing. Any other mismatch throws a JsonError. The root is an object.
+// A JsonView is a value in a JSON document that knows its own path, and keeps the document alive. Null counts
+// as absent, and the optional getters then return nothing. Any other mismatch throws a JsonError. The root is
+// an object.
 //
 //   - A lax view reads what a person or a client sent, with vLLM's typing: "64" is 64, and "true" and 1 are
 //     true. Keys keep their order. An error reads: `top_k` must be an integer from 0 to 100

@@ -22,7 +22,7 @@ constexpr std::size_t kMaxQueuedBytes = std::size_t{4} << 20;
 constexpr std::chrono::milliseconds kLineWait{50};
 constexpr std::chrono::seconds kFlushWait{1};
 
-// It is never destroyed, since threads may log while the process exits.
+// The sink is never destroyed, since threads may log while the process exits.
 spdlog::sinks::sink& standard_error() {
   static spdlog::sinks::sink* const sink = [] {
     auto* created = new spdlog::sinks::stderr_color_sink_mt();
@@ -92,7 +92,7 @@ class LineQueue {
   std::mutex mutex_;
   std::condition_variable pushed_;
   std::condition_variable wrote_;
-  std::deque<spdlog::details::log_msg_buffer> lines_;  // the first may be being written
+  std::deque<spdlog::details::log_msg_buffer> lines_;  // The writer may be using the first line.
   std::size_t bytes_ = 0;
   std::uint64_t written_ = 0;
   std::uint64_t dropped_ = 0;

@@ -5,7 +5,8 @@
 #include <string_view>
 #include <utility>
 
-// Lines on standard error. This header keeps spdlog, which is slow to compile, in one source file.
+// The log writes lines to standard error. This header keeps spdlog, which is slow to compile, in one source
+// file.
 namespace moesaic::log {
 
 enum class Level { Info, Warning, Error };
@@ -13,10 +14,10 @@ enum class Level { Info, Warning, Error };
 void write(Level level, std::string_view message);
 void set_minimum_level(Level level);
 
-// From here on a thread of its own writes the lines, so that a reader that stalls holds nobody up. While
-// 4 MiB of them wait, further ones are dropped and counted. Call it at most once.
+// After this call a background thread writes the lines, so that a reader that stalls holds nobody up. While 4
+// MiB of them wait, further ones are dropped and counted. Call it at most once.
 void write_in_background();
-// Waits up to a second for those lines, and returns whether all are written. exit() does this by itself.
+// Waits up to a second for the queued lines, and returns whether all are written. exit() does this by itself.
 bool flush();
 
 template <typename... Args>

@@ -11,7 +11,7 @@
 
 namespace moesaic {
 
-// The tightest limits that this process's control groups set, version 1 or 2.
+// Holds the tightest limits that this process's control groups set, version 1 or 2.
 struct CgroupLimits {
   std::optional<double> cpus;
   std::optional<std::size_t> memory_bytes;
@@ -20,31 +20,31 @@ struct CgroupLimits {
 // `root` stands for "/", under which proc/self/cgroup and sys/fs/cgroup are read.
 CgroupLimits read_cgroup_limits(const std::filesystem::path& root = "/");
 
-// Processors that share their nearest memory.
+// A NUMA node is a set of processors that share their nearest memory.
 struct NumaNode {
   int cores = 1;
   std::vector<int> hardware_threads;  // as the system numbers them
 };
 
-// What this process may use of the machine.
+// Describes what this process may use of the machine.
 struct Machine {
   std::string processor;
   int cores = 1;             // physical cores in the affinity mask, within the CPU quota
   int hardware_threads = 1;  // in the affinity mask
-  // The least of the machine's memory, the cgroup's limit, RLIMIT_DATA and RLIMIT_AS.
+  // This is the minimum of the machine's memory, the cgroup's limit, RLIMIT_DATA and RLIMIT_AS.
   std::size_t memory_bytes = 0;
-  std::vector<NumaNode> numa_nodes;  // at least one
+  std::vector<NumaNode> numa_nodes;  // There is at least one.
 };
 
 const Machine& this_machine();
 
-// The memory that all open requests share, and that the KV cache leaves free: an eighth of the machine's,
-// but at least 256 MiB and at most 2 GiB.
+// Returns the memory that all open requests share, and that the KV cache leaves free: an eighth of the
+// machine's, but at least 256 MiB and at most 2 GiB.
 std::size_t request_memory_bytes(std::size_t machine_bytes);
 
-// Keeps the calling thread to some hardware threads while it lives. The threads that it starts meanwhile stay
-// there, and so does the memory that they first touch. With none, or where the system refuses, it does
-// nothing.
+// Pins the calling thread to some hardware threads while this object lives. The threads that it starts
+// meanwhile stay there, and so does the memory that they first touch. With an empty list, or where the system
+// refuses, it does nothing.
 class ThreadBinding {
  public:
   explicit ThreadBinding(std::span<const int> hardware_threads);

@@ -6,16 +6,16 @@
 
 namespace moesaic {
 
-// In decimal units, as hubs and disks count: "269.1 MB".
+// Uses decimal units, as model hubs and disks do: "269.1 MB".
 std::string format_file_size(std::uint64_t bytes);
 
-// A count for the whole process, which grows as weight files are read. It tells a slow
-// start-up from one that is stuck.
+// One count for the whole process grows as weight files are read. It tells a slow start-up from one that is
+// stuck.
 void note_progress();
 std::uint64_t progress_count();
 
-// The progress of one job, on standard error: a bar on a terminal, and elsewhere a log line now and then.
-// A job that ends quickly shows nothing.
+// Shows the progress of one job, on standard error: a bar on a terminal, and elsewhere a log line now and
+// then. A job that ends quickly shows nothing.
 class Progress {
  public:
   Progress(std::string label, std::uint64_t total, bool visible);

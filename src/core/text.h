@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// Nothing unless all of `text` is one number that fits.
+// Returns nothing unless all of `text` is one number that fits.
 template <typename Number>
 std::optional<Number> parse_whole(std::string_view text) {
   Number number{};

@@ -18,7 +18,7 @@ class TokenConstraint {
   // Sets bit t % 32 of word t / 32 if token t is allowed, and clears it if not. Returns false, perhaps having
   // written nothing, if every token is.
   virtual bool fill_mask(std::span<std::uint32_t> mask) = 0;
-  // These are the tokens of the last mask that the reply should take only if the model insists. They have the
+  // Returns the tokens of the last mask that the reply should take only if the model insists. They have the
   // mask's layout, in any number of words.
   virtual std::span<const std::uint32_t> discouraged() const { return {}; }
   // Returns false, and stays as it was, if the token is not allowed.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
-// Zero if no character starts with this byte.
+// Returns zero if no character starts with this byte.
 std::size_t size_from_lead(unsigned char lead) {
   if (lead < 0x80) return 1;
   if (lead < 0xC2 || lead > 0xF4) return 0;
@@ -33,7 +33,7 @@ bool continues(std::string_view unfinished, unsigned char byte) {
   }
 }
 
-// The size of the first character, or a negative number if there is none.
+// Returns the size of the first character, or a negative number if there is none.
 utf8proc_ssize_t decode_first(std::string_view bytes, utf8proc_int32_t& code) {
   return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &code);
 }

@@ -43,7 +43,7 @@ inline std::size_t character_start(std::string_view text, std::size_t offset) {
   return std::min(offset, text.size());
 }
 
-// In these four, the text must not be empty.
+// For first(), last() and the two pops, the text must not be empty.
 Character first(std::string_view text);
 Character last(std::string_view text);
 char32_t pop_front(std::string_view& text);
@@ -61,7 +61,7 @@ bool is_mark(char32_t code);
 std::size_t leading_space(std::string_view text);
 std::size_t trailing_space(std::string_view text);
 
-// How many U+FFFD stand for a character that breaks off: byte-level tokenizers write one, and those with
+// Says how many U+FFFD stand for a character that breaks off: byte-level tokenizers write one, and those with
 // byte fallback one for each byte.
 enum class Replacement { PerCharacter, PerByte };
 

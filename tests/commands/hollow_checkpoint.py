@@ -51,7 +51,7 @@ PANGU = {
 }
 ITEM_BYTES = {"I8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4}
 
-# Name, dtype, shape, and the type in the description.
+# An entry has a name, a dtype, a shape, and the type in the description.
 Tensor = tuple[str, str, list[int], str]
 Linear = Callable[[str, int, int], Iterator[Tensor]]
 
@@ -91,7 +91,7 @@ def qwen_layer(prefix: str, expert_width: int) -> Iterator[Tensor]:
 
 
 def latent_layer(number: int, config: dict, linear: Linear) -> Iterator[Tensor]:
-    """Of Pangu, or of DeepSeek-V3 and its kin. Their heads are of one size."""
+    """The model is Pangu, or DeepSeek-V3 or its kin. Their heads are of one size."""
     prefix, hidden, heads = f"model.layers.{number}", config["hidden_size"], config["num_attention_heads"]
     sandwich = ("pre_mlp", "post_mlp") if config.get("sandwich_norm") else ()
     for name in ("input", "post_attention", *sandwich):

@@ -38,7 +38,7 @@ def tokens(servers):
 
 
 def predictions(server, windows, top=20):
-    """For each scored token: its logprob, and the best tokens' logprobs by id, best first."""
+    """Gives each scored token's logprob, and the best tokens' logprobs by id, best first."""
     choices = server.complete(prompt=windows, max_tokens=1, prompt_logprobs=top)["choices"]
     for window, choice in zip(windows, choices, strict=True):
         for token, place in zip(window[1:], choice["prompt_logprobs"][1:], strict=True):
@@ -47,7 +47,7 @@ def predictions(server, windows, top=20):
 
 
 def distribution(server, context):
-    """The logprob of every token of the vocabulary after `context`."""
+    """Returns the logprob of every token of the vocabulary after `context`."""
     logprobs = []
     for first in range(0, VOCABULARY, 128):
         windows = [[*context, token] for token in range(first, first + 128)]

@@ -261,7 +261,7 @@ def test_a_bad_config_file_is_explained(tmp_path, content, words):
 
 
 def reference_section(title):
-    """Each flag under that heading, as its long name and the name of its value."""
+    """Returns each flag under that heading, as its long name and the name of its value."""
     section = run("--flag-reference").stdout.split(f"\n### {title}")[1].split("\n### ")[0]
     flags = re.findall(r"`(?:-\w+, )?--(?:\[no-\])?([\w-]+) ?([^`]*?)(?:\.\.\.)?`", section)
     assert len(flags) > 30

@@ -17,7 +17,7 @@ def negation(name):
 
 
 def vllm_spellings():
-    """Each long name, with what it takes and the flag or negation that it means."""
+    """Yields each long name, with what it takes and the flag or negation that it means."""
     for kind, names in VLLM_FLAGS:
         for name in (name for name in names if name.startswith("--")):
             yield name, kind, names[0]
@@ -27,7 +27,7 @@ def vllm_spellings():
 
 @cache
 def kinds_in_the_reference():
-    """What each name of `serve` takes. The reference prints a flag only under one of the three verdicts."""
+    """Returns what each flag of `serve` takes. The reference prints each under one of the three verdicts."""
     kinds = {}
     for section in run("--flag-reference").stdout.split("\n### ")[1:]:
         if "`serve`" not in section.splitlines()[2]:

@@ -16,7 +16,7 @@ def spread(grid, w, rows, columns):
 
 
 def round_to_integers(w, bits, group=None, *, asymmetric=False, dtype="F32"):
-    """The codes, the scales, the zero points, and their meaning. The lowest code does occur."""
+    """Returns the codes, the scales, the zero points, and their meaning. The lowest code does occur."""
     half = 1 << bits - 1
     maxima = block_maxima(w, 1, group)
     scales = floats(maxima / (half - (2 if asymmetric else 0)), dtype)
@@ -40,7 +40,7 @@ def pack_words(codes, bits):
 
 
 def static_input(w, largest_code):
-    """A scale and a zero point that suit the tiny model. Each expert's down_proj gets its own."""
+    """Returns a scale and a zero point that suit the tiny model. Each expert's down_proj gets its own."""
     own = int(np.abs(w).sum() * 1000) % 4 if w.shape[-2:] == (128, 64) else 0
     return np.float32((16 + own) / largest_code), -9 + 5 * own
 

@@ -20,9 +20,9 @@ from layer_writers import (
 from moesaic_server import Server, expected
 from tensor_files import floats, tiny_model
 
-# Bounds on the mean logprob error against the reference, by what the activations are rounded to. With float ones,
-# only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and static int8
-# takes coarser steps than dynamic.
+# These bound the mean logprob error against the reference, by what the activations are rounded to. With float
+# activations, only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and
+# static int8 takes coarser steps than dynamic.
 EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
@@ -49,13 +49,13 @@ def mean_error(left, right):
 @dataclass
 class Format:
     bound: float
-    # From a layer's name to its type and its writer, or to None if it stays float.
+    # This maps a layer's name to its type and its writer, or to None if it stays float.
     choose: Callable
     settings: dict | None = None  # the quantization_config, if it is not ModelSlim
     header: dict = field(default_factory=dict)
 
     def quantize(self, model=None):
-        """The checkpoint, and its reference."""
+        """Returns the checkpoint and its float reference."""
         reference = deepcopy(model) if model else tiny_model()
         tensors, types = {}, {}
         for name, tensor in reference.tensors.items():
@@ -154,7 +154,7 @@ def by_target():
 PER_TOKEN = eight_bits("int", "token", dynamic=True)
 STATIC = eight_bits("int", "tensor", dynamic=False, symmetric=False)
 MX_GROUPS = eight_bits("float", "group", group_size=32, scale_dtype="torch.uint8")
-# Blocks that leave partial ones at both edges.
+# These blocks leave partial ones at both edges.
 BLOCKS = {"rows": 48, "columns": 40}
 
 FORMATS = {

@@ -46,7 +46,7 @@ class Minifloat:
         self.sign = 1 << exponent_bits + mantissa_bits
 
     def round(self, x):
-        """The nearest codes, and their values."""
+        """Returns the nearest codes, and their values."""
         index = np.searchsorted((self.values[1:] + self.values[:-1]) / 2, np.abs(x))
         return index + self.sign * (x < 0), np.copysign(self.values[index], x)
 

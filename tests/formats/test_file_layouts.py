@@ -98,7 +98,7 @@ def test_another_copy_does_not_stand_in_for_a_missing_tensor(tmp_path):
 
 
 def test_the_index_decides(plain, tmp_path):
-    """It names files in a subfolder and which of two copies counts. Stale files and indexes lie beside it."""
+    """The index names files in a subfolder, and which of two copies counts. Stale files lie beside it."""
     model = tiny_model()
     layer = take_out(model, "model.layers.1")
     files = {"weights/a.safetensors": model.tensors, "weights/b.safetensors": layer}
@@ -121,7 +121,9 @@ def test_oddities_that_do_no_harm(tmp_path):
     (tmp_path / "chat_template.jinja").write_bytes(b"{{ messages[0].content }}\0\r")
     weights = (tmp_path / "model.safetensors").read_bytes()
     header_bytes = int.from_bytes(weights[:8], "little") + len(codecs.BOM_UTF8)
-    (tmp_path / "model.safetensors").write_bytes(header_bytes.to_bytes(8, "little") + codecs.BOM_UTF8 + weights[8:])
+    (tmp_path / "model.safetensors").write_bytes(
+        header_bytes.to_bytes(8, "little") + codecs.BOM_UTF8 + weights[8:]
+    )
     assert faults_of(tmp_path) == []
 
 

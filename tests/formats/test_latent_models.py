@@ -31,7 +31,7 @@ def error_from_reference(checkpoint, reference, folder):
     return mean_error(scored(checkpoint, folder / "quantized"), scored(reference, folder / "reference"))
 
 
-# One for each way in which elements, scales, zero points and biases are stored. The others differ in names.
+# These cover each way to store elements, scales, zero points and biases. Other formats differ only in names.
 DISTINCT_FORMATS = [
     "W8A8", "W8A8_DYNAMIC", "W8A16", "W4A8", "W4A8 legacy", "W4A16", "W4A16 grouped", "W8A8_MXFP8",
     "W4A16_MXFP4", "types by layer", "packed int4 static", "packed int4 g_idx", "float static", "float block",

@@ -109,7 +109,9 @@ PUBLISHED_NAMES = ("input_linear.weight", "output_linear.weight", "router.layer.
 )
 def test_stacked_experts(tmp_path, name):
     checkpoint, reference = FORMATS[name].quantize(as_granite(tiny_model(), PUBLISHED_NAMES))
-    error = mean_error(scores_of(checkpoint, tmp_path / "quantized"), scores_of(reference, tmp_path / "reference"))
+    error = mean_error(
+        scores_of(checkpoint, tmp_path / "quantized"), scores_of(reference, tmp_path / "reference")
+    )
     assert error <= FORMATS[name].bound
 
 
@@ -138,7 +140,7 @@ def test_a_quantization_flag_that_agrees(tmp_path, name, flag, notice):
 
 
 def test_the_writers_agree_with_worked_examples():
-    """They are the readers' only specification here, so they are held to values worked out by hand."""
+    """The writers are the readers' only specification, so they are held to values worked out by hand."""
     assert pair_rows(np.array([[-3, 7], [5, -8]])).tolist() == [[0x5D, 0x87]]
     assert pack_words(np.array([-8, -1, 0, 1, 7, 3, -4, 2]), 4).tolist() == [0xA4BF9870]
     assert floats([0.001]).items.view("<u4").tolist() == [981668463]
@@ -154,5 +156,7 @@ def test_the_bounds_would_catch_swapped_nibbles(tmp_path):
     tensor = checkpoint.tensors[f"{LAYER}.self_attn.v_proj.weight"]
     codes = tensor.items.view("u1")
     tensor.items = (codes << 4 | codes >> 4).view("i1")
-    error = mean_error(scores_of(checkpoint, tmp_path / "swapped"), scores_of(reference, tmp_path / "reference"))
+    error = mean_error(
+        scores_of(checkpoint, tmp_path / "swapped"), scores_of(reference, tmp_path / "reference")
+    )
     assert error > 2 * max(each.bound for each in FORMATS.values())

@@ -56,7 +56,7 @@ class User:
         return Path(output.removesuffix("\n"))
 
     def refusal(self, *arguments: str, **variables: str) -> str:
-        """The last line of a download that must fail."""
+        """Returns the last line of a download that must fail."""
         process = self.start(*arguments, **variables)
         assert self.finish(process) == ""
         assert process.returncode == 1, self.log

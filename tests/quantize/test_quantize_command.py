@@ -18,7 +18,7 @@ def contents(folder):
 
 
 def refusal(tmp_path, *arguments):
-    """The one line of a run that fails, and changes nothing in `tmp_path`."""
+    """Returns the one line of a run that fails, and changes nothing in `tmp_path`."""
     before = contents(tmp_path)
     result = run("quantize", *arguments)
     assert result.returncode in (1, 2)

@@ -10,7 +10,7 @@
 namespace moesaic {
 namespace {
 
-// A way to store weights of one type and width.
+// A Format is a way to store weights of one type and width.
 struct Format {
   std::string_view name;
   std::string_view type;
@@ -35,7 +35,7 @@ constexpr std::array kFormats{
            "weight_packed"},
 };
 
-// What an entry of config_groups asks for.
+// Holds what an entry of config_groups asks for.
 struct Rule {
   Format format;
   BlockShape block;
@@ -57,7 +57,7 @@ bool has_mx_scales(const Config& arguments) {
          arguments.text("scale_dtype", "").ends_with("uint8");
 }
 
-// `owner` is the settings that name the format.
+// `owner` is the object whose "format" key applies.
 Format read_format(const Config& owner, const Config& weights) {
   const std::string type = weights.keyword("type", "int");
   const int bits = weights.count("num_bits", 8);
@@ -106,7 +106,8 @@ ActivationFormat read_activations(const Config& inputs) {
       format.scaling = ActivationFormat::Scaling::Mx;
       format.exponent = kEvenExponent;
     }
-  } else if (strategy != "token" && strategy != "tensor") {  // no scale may span a batch, so these are one
+    // No scale may span a batch, so "tensor" means "token".
+  } else if (strategy != "token" && strategy != "tensor") {
     inputs.reject("strategy", "expected token or tensor, or group for FP8");
   } else if (format.type == Int8) {
     format.int8_divisor = 127.5F;  // half of the range from -128 to 127
@@ -142,12 +143,12 @@ StoredGrid take_zero_points(const LayerTensors& layer, const Rule& rule) {
   return {zeros, zeros.dtype == "I32" ? packed : Numbers::Int8, layer.shape(), rule.block};
 }
 
-// The inputs sorted by their group; empty if they already are.
+// Returns the input columns sorted by their group, or nothing if they are already in that order.
 std::vector<std::int32_t> take_input_order(const LayerTensors& layer, int group) {
   const Tensor& tensor = layer.take("weight_g_idx");
   tensor.expect_shape({layer.shape().back()});
   const std::vector<float> groups = read_numbers(tensor, Numbers::Int32);
-  if (std::ranges::count(groups, -1.0F) == std::ssize(groups)) return {};  // never calibrated
+  if (std::ranges::count(groups, -1.0F) == std::ssize(groups)) return {};  // The layer was never calibrated.
 
   const std::size_t width = group != 0 ? group : groups.size();
   std::vector<std::size_t> filled(groups.size());
@@ -232,7 +233,8 @@ class CompressedTensorsDialect final : public Dialect {
   }
 
  private:
-  // A group's rule is read once a layer needs it: one for attention's inputs, say, never is.
+  // A group's rule is read only when a layer needs it. A rule for attention's inputs, for example, is never
+  // read.
   struct Group {
     Config settings;
     std::optional<Rule> rule;
@@ -251,7 +253,7 @@ class CompressedTensorsDialect final : public Dialect {
   Config settings_;
   std::vector<Group> groups_;
   LayerPatterns ignored_;
-  LayerPatterns targets_;  // to indices of `groups_`
+  LayerPatterns targets_;  // The values are indices into `groups_`.
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ class FloatDialect final : public Dialect {
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole /*role*/) override { return float_matrix(layer); }
 };
 
-// Older compressed-tensors configs have such a text as "128x128". The result is empty if it is none.
+// Older compressed-tensors configs have a text such as "128x128". The result is empty for any other form.
 std::vector<int> parse_block_sizes(std::string_view text) {
   const char* const end = text.data() + text.size();
   std::vector<int> sizes(2);
@@ -56,7 +56,7 @@ std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, con
 
 StoredMatrix float_matrix(const LayerTensors& layer) {
   const Tensor& tensor = layer.take("weight");
-  tensor.float_type();  // first, since packed codes would also have the wrong shape
+  tensor.float_type();  // The dtype is checked first, since packed codes also have the wrong shape.
   tensor.expect_shape(layer.shape());
   return {float_weight(tensor), tensor.dtype};
 }

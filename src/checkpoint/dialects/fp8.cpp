@@ -24,7 +24,7 @@ class Fp8Dialect final : public Dialect {
 
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
     if (!has_fp8_tensors(layer)) return float_matrix(layer);
-    // Under either name it multiplies.
+    // Under either name, the scale multiplies the codes.
     const bool inverse = layer.has("weight_scale_inv") || (block_.columns != 0 && !layer.has("weight_scale"));
     WeightParts parts{.elements = fp8_elements(layer), .group = block_.columns};
     const Tensor& scales = layer.take(inverse ? "weight_scale_inv" : "weight_scale");

@@ -10,14 +10,15 @@ struct re_pattern_buffer;
 
 namespace moesaic {
 
-// A compressed-tensors list of targets, or of layers to ignore. An entry is a layer's name, a class such as
-// "Linear", or "re:" and a Python regex that is anchored at the start only.
+// Holds a compressed-tensors list of targets, or of layers to ignore. An entry is a layer's name, a class
+// such as "Linear", or "re:" and a Python regex that is anchored at the start only.
 class LayerPatterns {
  public:
   // Throws an Error for a bad regex. A later entry replaces an equal one.
   void add(const std::string& entry, int value);
 
-  // The value of the best entry. Names come before regexes, and those are tried in alphabetical order.
+  // Returns the value of the best entry. Names come before regexes, and those are tried in alphabetical
+  // order.
   std::optional<int> find(std::string_view name) const;
   std::optional<int> find_class(std::string_view name) const;
 

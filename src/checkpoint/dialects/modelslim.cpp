@@ -15,6 +15,7 @@ struct LayerReader {
   const Config& description;
   MatrixRole role;
 
+  // The layer's `bias` is skipped, because `quant_bias` already includes it.
   WeightParts w8a8() const {
     const StoredElements elements = int8_elements();
     const Tensor& offset = layer.take("input_offset");
@@ -29,7 +30,8 @@ struct LayerReader {
             .integer_bias = layer.grid("quant_bias", Numbers::Int32)};
   }
 
-  // Its static half is for the decode nodes of a disaggregated deployment.
+  // The static half of W8A8_MIX is skipped, because only the decode nodes of a disaggregated deployment use
+  // it.
   WeightParts w8a8_mix() const {
     layer.set_aside({"input_scale", "input_offset", "deq_scale", "quant_bias"});
     return w8a8_dynamic();
@@ -110,7 +112,7 @@ struct LayerReader {
   WeightParts weight_only(StoredElements elements) const {
     WeightParts parts = scaled(std::move(elements));
     parts.zeros = offsets(parts.group);
-    // Those of groups and of experts are too many to read while opening.
+    // Zero points that are all 0 are dropped. Groups and experts have too many to read while opening.
     if (parts.group == 0 && role != MatrixRole::Expert) {
       const std::vector<float> zeros = read_numbers(parts.zeros->tensor(), Numbers::Float);
       if (std::ranges::count(zeros, 0.0F) == std::ssize(zeros)) parts.zeros.reset();

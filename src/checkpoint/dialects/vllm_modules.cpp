@@ -64,7 +64,7 @@ std::optional<int> find_expert(const LayerPatterns& targets, std::string_view la
   return targets.find(stack);
 }
 
-// The best comes first.
+// Returns the classes that could name the layer, with the best match first.
 std::vector<std::string_view> module_classes(std::string_view layer, MatrixRole role) {
   if (role == MatrixRole::Embedding) return {"Embedding"};
   if (role == MatrixRole::Head) return {"ParallelLMHead", "Linear"};

@@ -8,8 +8,8 @@
 
 namespace moesaic {
 
-// The value of the target that covers a layer which no target names. A config that was written for vLLM may
-// name vLLM's fused modules. Failing that, a class of vLLM's or of transformers' decides.
+// Returns the value of the target that covers a layer which no target names. A config that was written for
+// vLLM may name vLLM's fused modules. Failing that, a class of vLLM's or of transformers' decides.
 std::optional<int> find_by_module(const LayerPatterns& targets, std::string_view layer, MatrixRole role);
 
 }  // namespace moesaic

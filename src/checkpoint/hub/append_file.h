@@ -8,8 +8,8 @@
 
 namespace moesaic::hub {
 
-// An open file, created if missing, that grows at its end. Faults are Errors with the path and the system's
-// reason.
+// Opens a file for appending, and creates it if it is missing. Faults are Errors with the path and the
+// system's reason.
 class AppendFile {
  public:
   explicit AppendFile(std::filesystem::path path);
@@ -19,8 +19,8 @@ class AppendFile {
   void clear();
   void flush_to_disk();
 
-  // Takes the flock() that Python's filelock takes, until this object ends. False if another process holds
-  // it.
+  // Takes the flock() that Python's filelock takes, until this object ends. Returns false if another process
+  // holds it.
   bool try_lock();
 
  private:

@@ -53,7 +53,7 @@ std::vector<Download> ModelCache::missing_files(const std::string& commit,
 }
 
 void ModelCache::record(const std::string& revision, const std::string& commit) const {
-  if (commit_of(revision) == commit) return;  // which also lets a full cache be read-only
+  if (commit_of(revision) == commit) return;  // So a complete cache may be read-only.
   const fs::path ref = folder_ / "refs" / revision;
   const fs::path draft = folder_ / fmt::format("ref.{}.incomplete", getpid());
   fs::create_directories(ref.parent_path());

@@ -9,7 +9,7 @@
 
 namespace moesaic::hub {
 
-// One model's part of the cache that huggingface_hub keeps:
+// Manages one model's part of the cache that huggingface_hub keeps:
 //
 //   models--OWNER--NAME/blobs/HASH              a file's bytes; HASH.incomplete while they arrive
 //   models--OWNER--NAME/snapshots/COMMIT/FILE   a symbolic link to ../../blobs/HASH
@@ -20,7 +20,7 @@ class ModelCache {
   ModelCache(const std::filesystem::path& root, const std::string& model);
 
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
-  // The snapshot last recorded for `revision`, if it is complete.
+  // Returns the snapshot last recorded for `revision`, if it is complete.
   std::optional<std::filesystem::path> complete_snapshot(const std::string& revision,
                                                          Contents contents) const;
 

@@ -8,7 +8,8 @@
 namespace moesaic::hub {
 namespace {
 
-// Holds however patient the HF_HUB_*_TIMEOUT variables are, so that a machine with no network finds out soon.
+// This timeout holds whatever the HF_HUB_*_TIMEOUT variables say, so that a machine with no network finds out
+// soon.
 constexpr std::chrono::seconds kConnectTimeout{5};
 constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr long kMaxRedirects = 10;

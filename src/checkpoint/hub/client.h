@@ -27,10 +27,12 @@ struct Reply {
   std::string fault() const;
 };
 
-// HTTP requests to one hub, over a connection that is kept between them. A client belongs to one thread.
+// Sends HTTP requests to one hub, over a connection that is kept between them. A client belongs to one
+// thread.
 class Client {
  public:
-  // Takes the body of a successful reply, piece by piece, with each piece's position in the whole file.
+  // A sink takes the body of a successful reply, piece by piece, with each piece's position in the whole
+  // file.
   using Sink = std::function<void(std::uint64_t position, std::string_view bytes)>;
 
   Client(const Settings& settings, Pacer& pacer);
@@ -39,10 +41,9 @@ class Client {
   // first while the pacer is paused, and throws Stopped once it is stopped.
   Reply get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence, const Sink& sink);
 
-  // This is Pacer::pause() for a reply that is a rate limit. `subject` is the model or file that was asked
-  // for.
+  // Calls Pacer::pause() for a reply that is a rate limit. `subject` is the model or file that was asked for.
   std::optional<std::string> pause(const Reply& reply, const std::string& subject);
-  // Sleeps before another attempt, the longer the more have failed in a row.
+  // Sleeps before another attempt, for twice as long after each consecutive failure.
   void back_off(int failures);
 
   const Settings& settings() const { return settings_; }

@@ -12,7 +12,7 @@ CurlHandle::CurlHandle(std::chrono::seconds connect_timeout, const std::string& 
   set(CURLOPT_PROTOCOLS_STR, "http,https");
   set(CURLOPT_CONNECTTIMEOUT, long{connect_timeout.count()});
   set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_QUICK_EXIT, 1L);  // or a time-out would still wait for a stuck name lookup
+  set(CURLOPT_QUICK_EXIT, 1L);  // Otherwise a timeout would still wait for a stuck name lookup.
   set(CURLOPT_ERRORBUFFER, detail_.data());
   if (!bearer_token.empty()) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

@@ -9,7 +9,7 @@
 
 namespace moesaic::hub {
 
-// A libcurl handle for HTTP and HTTPS, which keeps its connection between requests.
+// Owns a libcurl handle for HTTP and HTTPS, which keeps its connection between requests.
 class CurlHandle {
  public:
   // An empty token is not sent. libcurl withholds it, and a Cookie header, once a redirect changes the host,
@@ -26,7 +26,7 @@ class CurlHandle {
 
   CURLcode perform() { return curl_easy_perform(curl_.get()); }
 
-  // These tell of the latest request.
+  // These describe the latest request.
   std::string explain(CURLcode code) const;
   long status() const;
   std::string header(const char* name) const;  // empty if the reply has none

@@ -10,13 +10,13 @@
 
 namespace moesaic::hub {
 
-// A file to fetch, and its places in a cache.
+// Describes a file to fetch, and its places in a cache.
 struct Download {
   RemoteFile file;
-  std::filesystem::path lock;                 // under flock() while the others are written
-  std::filesystem::path partial;              // its bytes while they arrive
-  std::filesystem::path whole;                // their name once size and hash are right
-  std::optional<std::filesystem::path> link;  // a symbolic link to make to `whole`
+  std::filesystem::path lock;     // This file is locked with flock() while the others are written.
+  std::filesystem::path partial;  // This file holds the bytes while they arrive.
+  std::filesystem::path whole;    // The file gets this name once its size and hash are right.
+  std::optional<std::filesystem::path> link;  // This symbolic link will point to `whole`.
 };
 
 // Fetches the files, several at once. A failure leaves what has arrived in place, for the next run to resume.

@@ -11,7 +11,7 @@
 
 namespace moesaic::hub {
 
-// One progress line for files that arrive on several threads.
+// Shows one progress line for files that arrive on several threads.
 class DownloadProgress {
  public:
   DownloadProgress(std::string label, std::uint64_t total, std::uint64_t held, bool visible)
@@ -25,7 +25,7 @@ class DownloadProgress {
     if (arrived > 0) progress_.advance(arrived, held_);
   }
 
-  // This logs a line without running into the bar.
+  // Logs a line without running into the bar.
   void say(log::Level level, std::string_view line) {
     const std::lock_guard lock(mutex_);
     progress_.erase_bar();

@@ -37,8 +37,8 @@ fs::path from_huggingface(const hub::Settings& settings, const hub::Wanted& want
   hub::download(client, wanted.model, cache.missing_files(listing.commit, listing.indexes));
   const std::vector<hub::RemoteFile> files = hub::remaining_files(client, wanted, listing, snapshot);
   hub::download(client, wanted.model, cache.missing_files(listing.commit, files));
-  // Only now, so that an update that breaks off leaves the earlier snapshot in use, as does one without
-  // weights.
+  // The revision is recorded last, so that an update that breaks off leaves the earlier snapshot in use. A
+  // download of only the tokenizer leaves it in use too.
   if (wanted.contents == hub::Contents::Model ||
       !cache.complete_snapshot(wanted.revision, hub::Contents::Model)) {
     cache.record(wanted.revision, listing.commit);

@@ -16,7 +16,7 @@ namespace {
 constexpr int kAttempts = 3;
 constexpr int kMaxPages = 100;  // of 1000 entries each
 constexpr std::size_t kMaxPageBytes = std::size_t{64} << 20;
-constexpr std::size_t kModelScopeEntries = 3000;  // at which it silently cuts a listing off
+constexpr std::size_t kModelScopeEntries = 3000;  // ModelScope silently cuts a listing off here.
 
 class NotFound : public Error {
  public:
@@ -67,7 +67,7 @@ std::string escape_path(std::string_view path) {
   return escape_path(path.substr(0, slash)) + '/' + escape(path.substr(slash + 1));
 }
 
-// The list that a file of this name belongs in, or null if serving cannot need it.
+// Returns the list that a file of this name belongs in, or null if serving cannot need it.
 std::vector<RemoteFile>* place_for(const std::string& name, Contents contents, Listing& listing) {
   if (is_weight_file(name)) return contents == Contents::Model ? &listing.weights : nullptr;
   if (!is_needed_file(name, contents)) return nullptr;
@@ -140,7 +140,7 @@ void list_modelscope(Client& client, const Wanted& wanted, const std::string& fo
   const std::string path = fmt::format("{}/files?{}&Recursive=False{}{}", repository, revision,
                                        folder.empty() ? "" : "&Root=", escape(folder));
   const SortedJson reply = fetch_page(client, path, subject_of(wanted)).content;
-  // It may refuse with HTTP 200.
+  // ModelScope may refuse with HTTP 200.
   if (reply.at("Code") != 200) {
     fail("{} refuses {}: {:.200}", client.settings().endpoint, subject_of(wanted),
          reply.value("Message", ""));
@@ -162,7 +162,7 @@ void list_modelscope(Client& client, const Wanted& wanted, const std::string& fo
   }
 }
 
-// Gives the errors of JSON that has the wrong shape the hub's name.
+// Runs `read`, and turns a fault in the shape of the JSON into an Error that names the hub.
 template <typename Read>
 void read_hub(const Client& client, const Wanted& wanted, Read read) {
   try {

@@ -20,10 +20,10 @@ struct RemoteFile {
   std::string name;
   std::uint64_t size = 0;
   std::string hash;      // a SHA-256, or a git blob id
-  std::string url_path;  // from the hub's endpoint
+  std::string url_path;  // relative to the hub's endpoint
 };
 
-// The files of a repository that serving may need, as of one commit.
+// Lists the files of a repository that serving may need, as of one commit.
 struct Listing {
   std::string commit;               // empty on ModelScope
   std::vector<RemoteFile> indexes;  // these decide which of the weights are needed
@@ -33,11 +33,12 @@ struct Listing {
 
 Listing fetch_listing(Client& client, const Wanted& wanted);
 
-// The files to fetch once the listing's indexes are in `folder`. This lists the subfolders that they name.
+// Returns the files to fetch once the listing's indexes are in `folder`. This lists the subfolders that they
+// name.
 std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Listing listing,
                                         const std::filesystem::path& folder);
 
-// One line for a reply that was not a success. `subject` is the model or file that was asked for.
+// Returns one line for a reply that was not a success. `subject` is the model or file that was asked for.
 std::string explain_failure(const Reply& reply, const std::string& subject, const Settings& settings);
 
 }  // namespace moesaic::hub

@@ -11,7 +11,7 @@ namespace moesaic::hub {
 
 inline constexpr const char* kModelScopeBranch = "master";
 
-// One revision of a model in the cache that the modelscope client keeps. Its files are plain ones, in
+// Manages one revision of a model in the cache that the modelscope client keeps. Its files are plain ones, in
 //
 //   models/OWNER--NAME/snapshots/REVISION   since version 1.38
 //   [hub/][models/]OWNER/NAME               before, with "___" for each "." of NAME
@@ -22,19 +22,21 @@ class ModelScopeCache {
   ModelScopeCache(const std::filesystem::path& root, const std::string& model, const std::string& revision);
 
   std::optional<std::filesystem::path> complete_folder(Contents contents) const;
-  // Where a download goes: the folder that has been begun, if there is one.
+  // Returns the folder that a download goes to. An earlier, unfinished folder is preferred.
   const std::filesystem::path& folder() const { return folder_; }
   // Downloads what that folder lacks.
   void fill(Client& client, const Wanted& wanted) const;
 
  private:
-  // What it lacks of these. Removes its files that differ, so that two commits never mix.
+  // Returns the downloads for those of `files` that the folder lacks. Removes its files that differ, so that
+  // two commits never mix.
   std::vector<Download> make_way_for(const std::vector<RemoteFile>& files) const;
 
   std::vector<std::filesystem::path> candidates_;
   std::filesystem::path folder_;
   std::filesystem::path scratch_;  // for locks and partial files
-  // Exists while weights are missing. Their names alone do not tell, where some files are not numbered.
+  // This file exists while weights are missing. Their names alone do not tell, where some files are not
+  // numbered.
   std::filesystem::path unfinished_mark_;
 };
 

@@ -14,10 +14,10 @@ bool is_revision(std::string_view text);  // a branch, a tag, a commit, or a ref
 bool is_hash(std::string_view text, std::size_t digits);
 bool is_inner_path(std::string_view text);  // relative, and with no part that is empty, "." or ".."
 
-// What is wanted of a repository. A model includes its tokenizer.
+// Says what is wanted of a repository. A model includes its tokenizer.
 enum class Contents { Model, Tokenizer };
 
-// Whether serving reads this file of a repository, unless an index names other weights.
+// Returns whether serving reads this file of a repository, unless an index names other weights.
 bool is_needed_file(std::string_view path, Contents contents);
 bool is_weight_file(std::string_view path);  // in any folder
 bool is_weight_index(std::string_view path);

@@ -14,14 +14,14 @@ namespace moesaic::hub {
 // counts requests in windows of 5 minutes.
 inline constexpr std::chrono::seconds kRateLimitPatience = std::chrono::minutes(15);
 
-// The headers in which a busy hub says when to come back. Any of them may be empty.
+// In these headers a busy hub says when to come back. Any of them may be empty.
 struct RetryHeaders {
   std::string retry_after;  // seconds, or an HTTP date
   std::string rate_limit;   // such as `"api";r=0;t=55`: no request remains for 55 seconds
   std::string date;         // the hub's own clock
 };
 
-// The longer of the waits that the headers ask for, if they ask for any.
+// Returns the longer of the waits that the headers ask for, if they ask for any.
 std::optional<std::chrono::seconds> advised_wait(const RetryHeaders& headers);
 
 // A waiting thread throws this once the pacer is stopped.
@@ -34,13 +34,13 @@ class Pacer {
   explicit Pacer(std::chrono::seconds patience = kRateLimitPatience) : patience_(patience) {}
 
   // Holds back every request for the advised time, or without advice for longer each time. Returns a line for
-  // the log, unless a pause already covers that time. Throws an Error past the bounds. Both texts open with
-  // `refusal`.
+  // the log, unless a pause already covers that time. Throws an Error if the waits would exceed their limits.
+  // Both texts open with `refusal`.
   std::optional<std::string> pause(std::optional<std::chrono::seconds> advised, std::string_view refusal);
-  // Something has arrived, so the bounds count afresh.
+  // Something has arrived, so the limits on waiting start again.
   void note_arrival();
 
-  // This waits for the end of the pause, and at least for `min_wait`.
+  // Waits for the end of the pause, and for at least `min_wait`.
   void wait(std::chrono::milliseconds min_wait = {});
   void stop();
   bool stopped() const { return stopped_; }

@@ -16,11 +16,11 @@ struct Settings {
   std::string ca_bundle;  // empty for the system's
   bool offline = false;
   bool show_progress = true;
-  // How long the hub may stay silent before a request counts as failed.
+  // A request counts as failed once the hub has been silent for this long.
   std::chrono::seconds listing_timeout{};
   std::chrono::seconds download_timeout{};
 
-  // For messages.
+  // These return the names of the variables that error messages suggest.
   const char* token_variable() const { return hub == Hub::ModelScope ? "MODELSCOPE_API_TOKEN" : "HF_TOKEN"; }
   const char* cache_variable() const { return hub == Hub::ModelScope ? "MODELSCOPE_CACHE" : "HF_HOME"; }
 };
@@ -29,7 +29,7 @@ struct Settings {
 // VLLM_USE_MODELSCOPE, the endpoint, cache and token are those of the modelscope client.
 Settings settings_from_environment();
 
-// For a token, which is often pasted with a newline, and goes into a header.
+// Removes all white space from a token, which is often pasted with a newline, and goes into a header.
 std::string without_spaces(std::string token);
 
 }  // namespace moesaic::hub

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// 3 for "model-00001-of-00003.safetensors", and 1 for a file that is not a shard.
+// Returns 3 for "model-00001-of-00003.safetensors", and 1 for a file that is not a shard.
 int shard_count(const std::string& name) {
   constexpr std::string_view kMark = "-of-";
   int count = 1;

@@ -7,11 +7,11 @@
 
 namespace moesaic::hub {
 
-// False if the file is missing.
+// Returns false if the file is missing.
 bool has_size(const std::filesystem::path& file, std::uint64_t size);
 
-// Whether a cache's folder has a tokenizer and, for a model, a config and all of its weights. Other clients
-// fetch single files, so the folder's existence says little.
+// Returns whether a cache's folder has a tokenizer and, for a model, a config and all of its weights. Other
+// clients fetch single files, so the folder's existence says little.
 bool is_complete(const std::filesystem::path& folder, Contents contents);
 
 }  // namespace moesaic::hub

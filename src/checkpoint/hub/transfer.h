@@ -8,7 +8,7 @@
 
 namespace moesaic::hub {
 
-// How much of the file an earlier run, or another process, has left on the disk.
+// Returns how much of the file an earlier run, or another process, has left on the disk.
 std::uint64_t bytes_held(const Download& item);
 
 // Each of these takes the file's lock first. `counted` is what `progress` already counts of the file.

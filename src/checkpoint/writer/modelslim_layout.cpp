@@ -82,7 +82,7 @@ Bytes second_scales(const WeightInfo& info, const WeightBlock& block) {
   return to_bytes(seconds);
 }
 
-// 8 times the sum of the dequantized weights in each slice of each row.
+// Returns 8 times the sum of the dequantized weights in each slice of each row.
 Bytes scale_bias(const WeightInfo& info, const WeightBlock& block, int slices) {
   std::vector<std::int8_t> codes(2 * block.elements.size());
   for (std::size_t i = 0; const std::byte pair : block.elements) {
@@ -112,7 +112,7 @@ class Layer {
     return {weight_name_, std::move(dtype), element_bytes, shape_};
   }
 
-  // With `width` values for each row of the weight.
+  // Describes a tensor with `width` values for each row of the weight.
   TensorHeader companion(std::string_view leaf, std::int64_t width, std::string dtype = "F32",
                          std::size_t element_bytes = sizeof(float)) const {
     Shape shape = shape_;

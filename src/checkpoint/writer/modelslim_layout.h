@@ -13,10 +13,11 @@ namespace moesaic {
 inline constexpr std::string_view kFloatType = "FLOAT";
 inline constexpr std::string_view kW4A8Type = "W4A8_DYNAMIC";
 
-// One of the tensors that stand for a weight on disk. Every pair of the weight's rows fills an equal stretch.
+// Describes one of the tensors that stand for a weight on disk. Every pair of the weight's rows fills the
+// same number of its bytes.
 struct TensorLayout {
   TensorHeader header;
-  // The stretch for some rows, which must be whole pairs if they hold int4.
+  // This returns the tensor's bytes for some rows, which must be whole pairs if they hold int4.
   std::function<std::vector<std::byte>(const WeightInfo&, const WeightBlock&)> encode;
 };
 
@@ -26,8 +27,8 @@ struct WeightLayout {
   std::vector<TensorLayout> tensors;
 };
 
-// How ModelSlim 1.0.0 stores a float weight, or one from apply_scheme. Throws an Error for a shape that the
-// layout cannot hold.
+// Returns how ModelSlim 1.0.0 stores a float weight, or one from apply_scheme. Throws an Error for a shape
+// that the layout cannot hold.
 WeightLayout modelslim_layout(const std::string& name, const Shape& shape, Weight weight);
 
 }  // namespace moesaic

@@ -44,7 +44,7 @@ OutputFolder::~OutputFolder() {
   std::error_code ignored;
   for (const fs::path& file : half_published_) fs::remove_all(file, ignored);
   fs::remove_all(staging_, ignored);
-  if (created_) rmdir(path_.c_str());  // which spares a folder that holds files
+  if (created_) rmdir(path_.c_str());  // rmdir() spares a folder that holds files.
 }
 
 void OutputFolder::add_folder(const std::string& name) const {

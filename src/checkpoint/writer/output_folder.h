@@ -9,13 +9,13 @@
 
 namespace moesaic {
 
-// A checkpoint's folder that gets all of its files or none. They are written in a subfolder, and not in a
-// sibling, because the folder may be a mount point. Faults are Errors with the path and the system's reason.
+// The output folder gets all of its files or none. They are written in a subfolder, and not in a sibling,
+// because the folder may be a mount point. Faults are Errors with the path and the system's reason.
 class OutputFolder {
  public:
   // `path` must be an empty folder, or a new name in an existing one.
   explicit OutputFolder(std::filesystem::path path);
-  // Unless published, leaves `path` as it was found.
+  // Leaves `path` as it was found, unless the files were published.
   ~OutputFolder();
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;

@@ -11,7 +11,7 @@
 namespace moesaic {
 namespace {
 
-// The two sides of a layer name's last dot.
+// These return the two sides of a layer name's last dot.
 std::string parent_of(const std::string& layer) { return layer.substr(0, layer.rfind('.')); }
 std::string leaf_of(const std::string& layer) { return layer.substr(layer.rfind('.') + 1); }
 
@@ -40,7 +40,7 @@ void unfuse(const TakenMatrix& matrix, std::vector<TakenMatrix>& unfused) {
   }
 }
 
-// The module in which vLLM holds a matrix. All members of one must have the same type.
+// Returns the module in which vLLM holds a matrix. All members of one must have the same type.
 std::string fused_module_of(const TakenMatrix& matrix) {
   std::string layer = layer_of(matrix.name);
   const std::string parent = parent_of(layer);

@@ -9,7 +9,7 @@ namespace moesaic {
 
 struct Recipe {
   Scheme scheme;
-  // Shell patterns for the names of layers that stay float, such as "*.down_proj".
+  // These shell patterns name the layers that stay float, such as "*.down_proj".
   std::vector<std::string> skip;
 };
 
@@ -21,10 +21,11 @@ std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<Ta
 // Appends a norm or a bias, under the names that match apply_recipe's.
 void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused);
 
-// Where the result of apply_recipe is not what its user may expect, such as what vllm-ascend does not load.
+// Returns warnings where the result of apply_recipe is not what its user may expect, such as what vllm-ascend
+// does not load.
 std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices);
 
-// A tensor's name without ".weight".
+// Returns a tensor's name without ".weight".
 std::string layer_of(const std::string& tensor);
 
 }  // namespace moesaic

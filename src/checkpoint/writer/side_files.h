@@ -7,14 +7,14 @@
 #include "checkpoint/writer/modelslim_layout.h"
 #include "checkpoint/writer/output_folder.h"
 
-// A ModelSlim checkpoint's files, but for the weights.
+// These functions write a ModelSlim checkpoint's files other than the weights.
 namespace moesaic {
 
 inline const std::string kConfigFile = "config.json";
 
 void write_description(const std::vector<WeightLayout>& layouts, const OutputFolder& out);
 
-// The config, and whichever tokenizer, template, generation, code and licence files the model has.
+// Copies the config, and whichever tokenizer, template, generation, code and licence files the model has.
 void copy_side_files(const std::filesystem::path& model, const OutputFolder& out);
 
 }  // namespace moesaic

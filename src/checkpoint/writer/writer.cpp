@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// About how many weights a thread holds at a time.
+// A thread holds about this many weights at a time.
 constexpr int kWeightsPerChunk = 1 << 19;
 
 void check_outside(const fs::path& model, const fs::path& out) {
@@ -28,7 +28,7 @@ void check_outside(const fs::path& model, const fs::path& out) {
   }
 }
 
-// Norms and biases: whatever the model needs besides its matrices.
+// Returns the norms and biases, which are all that the model needs besides its matrices.
 std::vector<Tensor> find_vectors(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
   TensorStore store(model, make_float_dialect()->file_stem());
   for (const TakenMatrix& matrix : matrices) store.set_aside(matrix.name);

@@ -13,7 +13,7 @@ struct WriteOptions {
   Recipe recipe;
   std::uint64_t shard_bytes = 4'000'000'000;
   int threads = 1;
-  // Asked often, from any thread. Once it says yes, the work ends with an Error.
+  // This is called often, from any thread. Once it returns true, the work ends with an Error.
   std::function<bool()> interrupted;
 };
 

@@ -87,7 +87,7 @@ std::vector<FlagGroup> BenchCommand::flags() {
 }
 
 void BenchCommand::run() {
-  // Random tokens take the same time past the positions that the model was trained on.
+  // Random tokens take the same time beyond the positions that the model was trained on.
   setenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1", 1);
   if (engine_options_.max_model_len || engine_options_.max_num_seqs) {
     fail("--max-model-len and --max-num-seqs follow from the cases; use --prefill and --decode-batches");

@@ -29,8 +29,8 @@ void exit_when_signalled() {
   std::_Exit(status);
 }
 
-// For a process that may be stuck in loading, in a step or in the network. It leaves the front end the time
-// that it gives to clients.
+// Ends a process that may be stuck in loading, in a step or in the network. The delay leaves the front end
+// the time that it gives to clients.
 void exit_soon(int status) {
   try {
     std::thread([status] {
@@ -42,7 +42,7 @@ void exit_soon(int status) {
   }
 }
 
-// A semaphore, since a signal handler may post to one.
+// This is a semaphore, since a signal handler may post to one.
 sem_t headless_stop;
 
 void stop_headless(int /*signal*/ = 0) { sem_post(&headless_stop); }
@@ -73,7 +73,7 @@ void ServeCommand::run() {
   std::optional<FrontEnd> front_end;
   if (!engine_options.parallel.headless) front_end.emplace(server_options, source.name());
 
-  std::atomic<std::optional<int>> status;  // set if the engine ends of itself, having logged why
+  std::atomic<std::optional<int>> status;  // This is set if the engine ends by itself, having logged why.
   const auto ended = [&](bool failed) {
     status = failed ? EXIT_FAILURE : EXIT_SUCCESS;
     exit_soon(*status.load());

@@ -13,12 +13,12 @@
 
 namespace moesaic {
 
-// Notices when the bytes of mapped files may have changed. It lets pass what leaves them alone: deleting,
+// Notices when the bytes of mapped files may have changed. It ignores what leaves them alone: deleting,
 // renaming, linking, chmod and chown. Timestamps show a write as it begins, inotify shows one whose mtime was
 // restored, and a test for writers shows one through a mapping. Every method may be called from any thread.
 class FileWatch {
  public:
-  // Watches those of the files that are mapped by now.
+  // Watches only the files that are already mapped.
   explicit FileWatch(std::span<const std::shared_ptr<const MappedFile>> files);
 
   // If this returns, what was read from the files before the call was as when they were opened. If not, it
@@ -30,13 +30,13 @@ class FileWatch {
   struct Watched {
     std::shared_ptr<const MappedFile> file;
     FileStatus status;
-    bool in_memory = false;  // on tmpfs, where a write through a mapping may move no timestamp
-    int watch = -1;          // inotify's number for the file
-    // These are as the last check found them.
+    bool in_memory = false;  // On tmpfs, a write through a mapping may move no timestamp.
+    int watch = -1;          // inotify's watch descriptor
+    // The last check set the fields below.
     FileChange change = FileChange::None;
     bool has_writer = false;
     std::uint32_t events = 0;
-    std::uint32_t earlier_events = 0;  // of the check before it
+    std::uint32_t earlier_events = 0;  // The check before the last one saw these.
   };
 
   void look();
@@ -44,7 +44,7 @@ class FileWatch {
 
   mutable std::mutex mutex_;
   std::vector<Watched> watched_;
-  Descriptor inotify_;  // if the system grants none, every FileChange::CtimeOnly counts as a write
+  Descriptor inotify_;  // Without inotify, every FileChange::CtimeOnly counts as a write.
   std::optional<std::string> failure_;
 };
 

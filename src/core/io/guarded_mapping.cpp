@@ -13,7 +13,7 @@ namespace moesaic {
 
 // The signal handler walks a list of these without a lock, so they are reused and never freed.
 struct MappedRange {
-  std::atomic<void*> start{nullptr};  // null while the entry is free
+  std::atomic<void*> start{nullptr};  // The start is null while the entry is free.
   std::atomic<std::size_t> bytes{0};
   std::atomic<bool> faulted{false};
   MappedRange* next = nullptr;
@@ -39,7 +39,7 @@ bool replace_with_zeros(const void* address) {
 // On return the instruction that faulted runs again, and either reads a zero or meets the earlier action.
 void on_bus_error(int number, siginfo_t* info, void* /*context*/) {
   const int interrupted_errno = errno;
-  const bool is_fault = info->si_code > 0;  // and not a signal that a process has sent
+  const bool is_fault = info->si_code > 0;  // Otherwise a process sent the signal.
   if (!is_fault || !replace_with_zeros(info->si_addr)) {
     sigaction(number, &earlier_bus_action, nullptr);
     if (!is_fault) raise(number);

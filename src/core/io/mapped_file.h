@@ -12,7 +12,7 @@
 
 namespace moesaic {
 
-// What the system says of a file at one moment.
+// Holds what fstat() said of a file at one moment.
 struct FileStatus {
   std::size_t size = 0;
   std::array<std::int64_t, 2> mtime{};  // seconds and nanoseconds
@@ -21,7 +21,7 @@ struct FileStatus {
   bool at_its_path = true;
 };
 
-// How a file differs from an earlier status. Every write moves the ctime, which no program can set back.
+// Says how a file differs from an earlier status. Every write moves the ctime, which no program can set back.
 enum class FileChange {
   None,
   Attributes,  // the ctime has moved, and so have the attributes or the name
@@ -47,11 +47,11 @@ class MappedFile {
   // if the file has changed since it was opened.
   void read(std::size_t offset, std::size_t bytes, void* to) const;
   void expect_unchanged() const;
-  // Whether opening the path again would give this file.
+  // Returns whether opening the path again would give this file.
   bool is_at_its_path() const;
 
   const FileStatus& status_when_opened() const { return opened_; }
-  // Also brings `known` up to date.
+  // Returns how the file differs from `known`, and brings `known` up to date.
   FileChange change_since(FileStatus& known) const;
 
  private:

@@ -12,7 +12,7 @@ struct Unmap {
   void operator()(void* start) const;
 };
 
-// Zeroed memory, on huge pages where the system allows. A page takes no memory until it is touched.
+// Owns zeroed memory, on huge pages where the system allows. A page takes no memory until it is touched.
 class MappedBuffer {
  public:
   MappedBuffer() = default;
@@ -35,10 +35,10 @@ class Arena {
 
  private:
   std::vector<MappedBuffer> chunks_;
-  std::size_t used_ = 0;  // of the last chunk
+  std::size_t used_ = 0;  // bytes used in the last chunk
 };
 
-// Such as "1.50 GiB".
+// Returns a text such as "1.50 GiB".
 std::string format_bytes(std::size_t bytes);
 
 }  // namespace moesaic

@@ -11,7 +11,7 @@
 namespace moesaic {
 namespace {
 
-// Its pages are never touched, so it counts against the process's limits and takes no memory.
+// The block's pages are never touched, so it counts against the process's limits and takes no memory.
 class ReservedBlock {
  public:
   void refill() {
@@ -34,7 +34,7 @@ class ReservedBlock {
 ReservedBlock reserve_for_anyone;
 ReservedBlock last_reserve;
 
-// A request's own work can take a bad_alloc, so it must not use up the last block.
+// A request's own work can survive a bad_alloc, so it must not use up the last block.
 void spend_reserve() {
   const bool can_fail = MemoryAccount::current() != nullptr && std::uncaught_exceptions() == 0;
   if (!reserve_for_anyone.spend() && (can_fail || !last_reserve.spend())) throw std::bad_alloc();

@@ -6,18 +6,18 @@
 #include <memory>
 #include <new>
 
-// The memory that all requests share. Whatever is about to allocate in proportion to a client's input takes a
-// lease on its request's account first.
+// All requests share one memory budget. Whatever is about to allocate in proportion to a client's input takes
+// a lease on its request's account first.
 namespace moesaic {
 
-// The budget's refusal. It is a bad_alloc so that it passes, as a failed allocation does, through the code
-// that turns an Error into a message about the input.
+// The budget throws this to refuse memory. It is a bad_alloc so that it passes, as a failed allocation does,
+// through the code that turns an Error into a message about the input.
 class OverBudget : public std::bad_alloc {
  public:
   OverBudget(bool fits_alone, std::size_t max_bytes);
 
   const char* what() const noexcept override { return message_.data(); }
-  // Whether the request would have had the memory on an idle server.
+  // Returns whether the request would have had the memory on an idle server.
   bool fits_alone() const { return fits_alone_; }
 
  private:
@@ -27,9 +27,9 @@ class OverBudget : public std::bad_alloc {
 
 class MemoryAccount;
 
-// An account may hold three quarters of what the others leave free, times the share of the budget that this
-// is. So one request can have three quarters of the budget, and n requests of any sizes leave about 4 / (3n +
-// 13) of it for smaller ones. Copies share one budget, and any thread may use it.
+// If the other accounts leave `free` of the `limit` bytes, an account may hold 3/4 * free * (free / limit).
+// So one request can have three quarters of the budget, and n requests of any sizes leave about 4 / (3n + 13)
+// of it for smaller ones. Copies share one budget, and any thread may use it.
 class MemoryBudget {
  public:
   explicit MemoryBudget(std::size_t bytes);
@@ -43,10 +43,10 @@ class MemoryBudget {
   std::shared_ptr<Totals> totals_;
 };
 
-// What one request holds of a budget.
+// Counts the bytes of a budget that one request holds.
 class MemoryAccount {
  public:
-  // Makes an account the calling thread's while it lives. The account may be null.
+  // Sets the calling thread's current account while the scope lives. The account may be null.
   class Scope {
    public:
     explicit Scope(const std::shared_ptr<MemoryAccount>& account);
@@ -61,7 +61,7 @@ class MemoryAccount {
 
   explicit MemoryAccount(MemoryBudget budget) : budget_(std::move(budget)) {}
 
-  // Null outside any scope.
+  // Returns the calling thread's account, or null outside any scope.
   static std::shared_ptr<MemoryAccount> current();
 
   // Throws OverBudget if the other accounts leave no room for this one to grow to about that size.
@@ -77,7 +77,7 @@ class MemoryAccount {
   std::size_t held_ = 0;  // guarded by the budget's mutex
 };
 
-// Bytes that are charged to an account until this is destroyed. Without an account, nothing is ever refused.
+// A lease charges bytes to an account until it is destroyed. Without an account, nothing is ever refused.
 class MemoryLease {
  public:
   // These two charge the calling thread's account.
@@ -92,14 +92,15 @@ class MemoryLease {
 
   std::size_t bytes() const { return bytes_; }
 
-  // These three may be called from several threads at once. The first throws OverBudget.
+  // Several threads may call add(), add_regardless() and remove() at once. Only add() throws OverBudget.
   void add(std::size_t bytes) { take(bytes, bytes_ + bytes <= assured_bytes_); }
-  // This is for memory that has been allocated already.
+  // Charges memory that has been allocated already, and so never refuses.
   void add_regardless(std::size_t bytes) { take(bytes, true); }
   void remove(std::size_t bytes);
 
   void resize(std::size_t bytes) { bytes > bytes_ ? add(bytes - bytes_) : remove(bytes_ - bytes); }
-  // Makes sure of `bytes`, with a quarter more, so that small steps seldom reach the budget's mutex.
+  // Grows the lease to `bytes` plus a quarter if it holds less than `bytes`, so that small steps seldom reach
+  // the budget's mutex.
   void cover(std::size_t bytes) {
     if (bytes > bytes_) resize(bytes + bytes / 4);
   }

@@ -6,8 +6,8 @@
 namespace moesaic {
 namespace {
 
-constexpr int kSpins = 500;  // some ten microseconds
-// Long enough to bridge the gap between two steps, so that a busy engine never sleeps.
+constexpr int kSpins = 500;  // about ten microseconds
+// This is long enough to bridge the gap between two steps, so that a busy engine never sleeps.
 constexpr std::chrono::microseconds kYieldTime{1000};
 
 void relax() {

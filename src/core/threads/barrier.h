@@ -7,15 +7,15 @@
 
 namespace moesaic {
 
-// A reusable barrier. std::barrier sleeps almost at once, and waking costs more than most ops of a decode
-// step take; this one spins, then yields, and only then sleeps.
+// This barrier is reusable. std::barrier sleeps almost at once, and waking costs more than most ops of a
+// decode step take; this one spins, then yields, and only then sleeps.
 class Barrier {
  public:
-  // Without `spin`, for threads that outnumber the processors, a waiter gives way at once.
+  // Without `spin`, a waiter yields at once, which suits threads that outnumber the processors.
   Barrier(int threads, bool spin) : threads_(threads), spin_(spin) {}
 
   void arrive_and_wait();
-  // Lets all through, now and from now on, for when one of the threads will never come.
+  // Releases every present and future waiter. Call it when one of the threads will never arrive.
   void lift();
   bool lifted() const { return lifted_.load(); }
 

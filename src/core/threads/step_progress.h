@@ -10,13 +10,13 @@ namespace moesaic {
 // has lowered it, so in between its cache line stays shared, and a note costs two loads.
 class ProgressFlag {
  public:
-  // The flag that this thread raises, or null. A ThreadPool's workers take that of its caller.
+  // Each thread raises its own flag, which may be null. A ThreadPool's workers use their caller's flag.
   static inline thread_local ProgressFlag* of_this_thread = nullptr;
 
   void raise() {
     if (!raised_.load(std::memory_order_relaxed)) raised_.store(true, std::memory_order_relaxed);
   }
-  // Returns whether it was raised.
+  // Returns whether the flag was raised.
   bool lower() { return raised_.exchange(false, std::memory_order_relaxed); }
 
  private:

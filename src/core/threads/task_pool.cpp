@@ -29,7 +29,7 @@ struct TaskPool::Threads {
 
   asio::io_context context;
   std::vector<std::jthread> threads;
-  asio::executor_work_guard<Executor> work{context.get_executor()};  // It is destroyed before them.
+  asio::executor_work_guard<Executor> work{context.get_executor()};  // It must end before the threads join.
 };
 
 void TaskPool::lower_this_thread(Priority priority) {
@@ -50,7 +50,8 @@ void TaskPool::post(Task task) { asio::post(threads_->context, std::move(task));
 
 TaskPool::Strand TaskPool::make_strand() {
   struct Tracked {
-    asio::executor_work_guard<Threads::Executor> work;  // first, so that the pool outlives `strand`
+    // The guard comes first, so that the pool outlives `strand`.
+    asio::executor_work_guard<Threads::Executor> work;
     asio::strand<Threads::Executor> strand;
 
     void operator()(Task task) const { asio::post(strand, std::move(task)); }

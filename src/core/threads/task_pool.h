@@ -5,18 +5,18 @@
 
 namespace moesaic {
 
-// Threads for the work that must stay off the threads that do I/O or step the model.
+// A TaskPool runs the work that must stay off the threads that do I/O or step the model.
 class TaskPool {
  public:
-  using Task = std::function<void()>;  // must not throw
-  // Runs the tasks it is given one at a time, in order. May be called from any thread.
+  using Task = std::function<void()>;  // A task must not throw.
+  // An Asio strand runs its tasks one at a time, in order. It may be called from any thread.
   using Strand = std::function<void(Task)>;
 
   // The values are niceness. On a core that it shares with the model, a thread gets a half, a quarter or a
   // tenth.
   enum class Priority { Normal = 0, Low = 5, Lowest = 10 };
 
-  // There is no way back, and the threads that the caller starts later inherit the priority.
+  // The priority cannot be raised again, and the threads that the caller starts later inherit it.
   static void lower_this_thread(Priority priority);
 
   explicit TaskPool(int threads, Priority priority = Priority::Normal);

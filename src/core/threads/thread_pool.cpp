@@ -13,7 +13,8 @@ namespace moesaic {
 
 ThreadPool::ThreadPool(int threads)
     : size_(threads), barrier_(threads, threads <= this_machine().hardware_threads) {
-  // Workers stay away from the barrier until all exist, or a failure to start one would strand the others.
+  // Workers stay away from the barrier until all exist, or a failure to start one would leave the others
+  // waiting.
   std::promise<bool> complete;
   const std::shared_future<bool> all_started = complete.get_future();
   try {

@@ -6,23 +6,24 @@
 
 namespace moesaic {
 
-// The processor time that the calling thread has used.
+// Returns the processor time that the calling thread has used.
 std::chrono::nanoseconds thread_time();
 
-// What a checkpoint throws to stop the work. It is no std::exception, so that it passes through the code that
-// turns faults into messages.
+// A WorkCheckpoint throws this to stop the work. It is no std::exception, so that it passes through the code
+// that turns faults into messages.
 struct WorkStopped {};
 
 // Lets whoever runs the work on a grammar pause it or stop it. While this lives, its thread calls `check`
 // after every so many calls of spend_work(), and so must hold no lock there that other work needs.
 class WorkCheckpoint {
  public:
-  // It is given the processor time spent so far. It may block, or throw WorkStopped.
+  // A check is given the processor time spent so far. It may block, or throw WorkStopped.
   using Check = std::function<void(std::chrono::nanoseconds spent)>;
 
-  // That of the calling thread, for another that goes on with its work. It may be empty.
+  // Returns the calling thread's check, which may be empty, so that another thread can continue the work
+  // under it.
   static Check current_check();
-  // For spend_work().
+  // Only spend_work() calls this.
   static void count_step();
 
   explicit WorkCheckpoint(Check check);

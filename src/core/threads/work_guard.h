@@ -10,14 +10,14 @@
 namespace moesaic {
 
 // Limits the work on a user's grammar that this thread does while the guard lives. The code at work reports
-// its steps to spend_work(). The step that passes a limit throws an Error, which leaves the object at work
+// its steps to spend_work(). The step that exceeds a limit throws an Error, which leaves the object at work
 // unusable.
 class WorkGuard {
  public:
   // A step that finds this much stack used fails. ASan cannot follow an exception through more than 64 MiB.
   static constexpr std::size_t kRecursionBytes = 56 << 20;
 
-  // The calling thread's guard, or null.
+  // Returns the calling thread's guard, or null.
   static WorkGuard* current();
 
   // `memory`, if it is given, is made to cover the bytes that the steps report.
@@ -32,9 +32,10 @@ class WorkGuard {
 
   std::chrono::nanoseconds time_left() const;
   std::size_t steps() const { return steps_; }
-  // This is what matchers have added to their tables and histories, whether or not they took it back.
+  // Returns the bytes that matchers have added to their tables and histories, whether or not they took it
+  // back.
   std::size_t kept_bytes() const { return kept_bytes_; }
-  // The first warning. XGrammar warns where it ignores part of a grammar.
+  // Returns the first warning. XGrammar warns where it ignores part of a grammar.
   const std::string& warning() const { return warning_; }
 
  private:

@@ -66,9 +66,10 @@ void place_positionals(const FlagTable& table, std::span<const std::string> loos
 }  // namespace
 
 std::vector<FlagUse> read_arguments(const FlagTable& table, std::span<const std::string> words) {
-  // What the shell leaves of a script whose last line ends in a backslash.
+  // The shell leaves a lone backslash if a script's last line ends in one.
   if (!words.empty() && words.back() == "\\") words = words.first(words.size() - 1);
-  // There the shell has ended the command at its first line, so the rest of its flags are missing.
+  // In a script with CRLF line endings the shell has ended the command at its first line, so the rest of its
+  // flags are missing.
   if (!words.empty() && words.back().ends_with('\r')) {
     fail("the last argument ends in a carriage return: save the launch script with LF line endings");
   }

@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
 
-// As PyYAML, which unlike yaml-cpp takes y and n for text.
+// This follows PyYAML, which unlike yaml-cpp takes y and n for text.
 std::optional<bool> as_boolean(const YAML::Node& node) {
   bool value = false;
   if (node.IsScalar() && node.Scalar().size() > 1 && YAML::convert<bool>::decode(node, value)) return value;
@@ -57,7 +57,7 @@ class ValueReader {
 
   Json scalar(const YAML::Node& node) {
     const std::string& text = spend_on(text_of(node));
-    if (node.Tag() != "?") return text;  // it is quoted
+    if (node.Tag() != "?") return text;  // The scalar is quoted.
     if (const auto boolean = as_boolean(node)) return *boolean;
     if (const auto integer = as_number<std::int64_t>(text)) return *integer;
     if (const auto number = as_number<double>(text)) return *number;
@@ -85,7 +85,7 @@ class ValueReader {
   std::size_t bytes_ = 0;
 };
 
-// Empty if the entry asks for nothing.
+// Returns no values if the entry asks for nothing.
 std::vector<std::string> values_of(const FlagUse& use, const YAML::Node& node, ValueReader& reader) {
   const Flag::Form form = use.flag->form;
   if (use.flag->empty_counts && !node.IsScalar() && node.size() == 0) return {""};

@@ -6,14 +6,14 @@
 
 namespace moesaic {
 
-// --flag.a.b VALUE, or --flag.a.b+ X,Y
+// A dotted key is typed as --flag.a.b VALUE, or --flag.a.b+ X,Y
 struct DottedKey {
   std::string path;  // "a.b" or "a.b+"
   std::string value;
 };
 
-// The JSON object that the keys of one flag build on `base`. A value is read as JSON, else as a size, else as
-// text. Objects merge and lists join; otherwise a later value replaces an earlier one.
+// Returns the JSON object that the keys of one flag build on `base`. A value is read as JSON, else as a size,
+// else as text. Objects merge and lists join; otherwise a later value replaces an earlier one.
 std::string merge_dotted_keys(const std::vector<DottedKey>& keys, std::string_view base = "{}");
 
 }  // namespace moesaic

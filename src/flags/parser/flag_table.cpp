@@ -132,7 +132,7 @@ FlagUse FlagTable::find(std::string_view name) const {
 
 void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file) const {
   std::vector<std::string> faults;
-  std::vector<std::string> warnings;  // held back, like the next, so that a refusal stands alone
+  std::vector<std::string> warnings;  // Both lists are logged last, so that a refusal stands alone.
   std::vector<FlagUse> without_effect;
   for (const FlagGroup& group : groups_) {
     for (const Flag& flag : group.flags) {

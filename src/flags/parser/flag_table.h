@@ -9,16 +9,16 @@
 
 namespace moesaic {
 
-// One occurrence of a flag, on the command line or in a file.
+// A FlagUse is one occurrence of a flag, on the command line or in a file.
 struct FlagUse {
   const Flag* flag = nullptr;
   std::string label;       // how messages name it
-  bool negated = false;    // it is a toggle's --no- twin
+  bool negated = false;    // The toggle was given in its --no- form.
   std::string dotted_key;  // "a.b" for --flag.a.b
   std::vector<std::string> values;
 };
 
-// The flags of one command.
+// Holds the flags of one command.
 class FlagTable {
  public:
   explicit FlagTable(std::vector<FlagGroup> groups);
@@ -28,8 +28,8 @@ class FlagTable {
   const std::vector<const Flag*>& positionals() const { return positionals_; }
   bool has_exactly(const std::string& name) const { return spellings_.contains(name); }
 
-  // A use, still without values, of the flag that `name` spells: in full or as an unambiguous prefix, with
-  // `_` for `-`, and perhaps with a dotted key. Throws an Error that names it if there is none.
+  // Returns a use, still without values, of the flag that `name` spells: in full or as an unambiguous prefix,
+  // with `_` for `-`, and perhaps with a dotted key. Throws an Error that names it if there is none.
   FlagUse find(std::string_view name) const;
 
   // Applies the uses in the order of the table; those in `given` override those in `from_file`. Throws an

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kLineWidth = 110;
 constexpr std::size_t kHelpColumn = 40;
 
-// Such as "-q, --quantization NAME".
+// Returns a text such as "-q, --quantization NAME".
 std::string synopsis(const Flag& flag) {
   std::vector<std::string> names = split(flag.names, ',');
   for (std::string& name : names) {
@@ -21,7 +21,7 @@ std::string synopsis(const Flag& flag) {
                      flag.form == Flag::Form::List ? "..." : "");
 }
 
-// Neighbouring flags with the same help.
+// Neighbouring flags with the same help share one row.
 struct HelpRow {
   std::vector<std::string> synopses;
   std::string help;

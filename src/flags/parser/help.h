@@ -13,11 +13,11 @@ struct CommandHelp {
   std::vector<FlagGroup> groups;
 };
 
-// `moesaic --help`
+// Returns what `moesaic --help` prints.
 std::string program_help(const std::vector<CommandHelp>& commands);
-// `moesaic COMMAND --help`
+// Returns what `moesaic COMMAND --help` prints.
 std::string command_help(const CommandHelp& command);
-// The last section of docs/cli.md, in which a group that several commands take appears once.
+// Returns the last section of docs/cli.md, in which a group that several commands take appears once.
 std::string flag_reference(const std::vector<CommandHelp>& commands);
 
 }  // namespace moesaic

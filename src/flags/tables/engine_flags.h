@@ -8,15 +8,15 @@
 
 namespace moesaic {
 
-// The flags of every command that runs the engine. They write into `options`.
+// Returns the flags of every command that runs the engine. They write into `options`.
 FlagGroup engine_flags(EngineOptions& options);
 
-// How one replica is cut into ranks. These are among the engine's flags.
+// These flags say how one replica is cut into ranks. They are among the engine's flags.
 std::vector<Flag> sharding_flags(ParallelOptions& options);
-// Which replicas are this node's, and how it meets the others.
+// These flags say which replicas are this node's, and how it meets the others.
 FlagGroup parallel_flags(ParallelOptions& options);
 
-// --speculative-config and its shorthands.
+// Returns --speculative-config and its shorthands.
 FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation);
 
 }  // namespace moesaic

@@ -12,24 +12,25 @@
 
 namespace moesaic {
 
-// Which checkpoint a command opens, as its flags tell.
+// Finds which checkpoint a command opens, as its flags tell.
 class ModelSource {
  public:
   FlagGroup location_flags();
-  // Those, and the flags about prompts.
+  // Returns location_flags() and the flags about prompts.
   std::vector<FlagGroup> flags();
 
   bool has_name() const { return !name_.empty(); }
-  // MODEL as it was typed. Throws an Error if it was not given.
+  // Returns MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
   const std::optional<std::string>& chat_template() const { return chat_template_; }
 
-  // What follows downloads what the hub's cache lacks. After this it throws an Error instead.
+  // The methods below download what the hub's cache lacks. After forbid_downloads() they throw an Error
+  // instead.
   void forbid_downloads() { hub_.may_download = false; }
   std::filesystem::path folder() const;
-  // From the same hub and cache.
+  // Finds another model on the same hub and in the same cache.
   std::filesystem::path folder_of_another(const std::string& name) const;
-  // In these, `folder` is the checkpoint's.
+  // In the next two, `folder` holds the checkpoint.
   std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
   TextModel load(const std::filesystem::path& folder, const EngineOptions& options,
                  std::function<void(bool failed)> ended = {}) const;

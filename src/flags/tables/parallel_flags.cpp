@@ -19,7 +19,7 @@ namespace {
 constexpr int kMaxRanks = 4096;
 constexpr int kMaxWaitSeconds = 30 * 24 * 3600;  // in seconds
 
-// The flags that together say which ranks are this node's.
+// These flags together say which ranks are this node's.
 struct RankFlags {
   std::optional<int> size_local;
   std::optional<int> start_rank;

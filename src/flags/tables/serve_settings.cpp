@@ -19,7 +19,7 @@ std::vector<FlagGroup> ServeSettings::flags(Serving serving) {
   return groups;
 }
 
-// The engine could take uneven shares. This is vLLM's rule for the flag.
+// The engine could take uneven shards, but this is vLLM's rule for the flag.
 void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
   const int size = engine_options.parallel.tensor_parallel_size;
   if (size == 1) return;

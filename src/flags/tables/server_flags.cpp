@@ -150,7 +150,7 @@ FlagGroup access_flags(ServerOptions& options) {
       }};
 }
 
-// As in vLLM, 0 or less asks for no limit of its own. That on any prompt, 8,388,608 tokens, still holds.
+// As in vLLM, 0 or less asks for no limit of its own. The limit on any prompt, 8,388,608 tokens, still holds.
 std::size_t parse_tokenize_limit(FlagText text) {
   const int limit = parse_integer(text, std::numeric_limits<int>::min());
   return limit > 0 ? static_cast<std::size_t>(limit) : SIZE_MAX;

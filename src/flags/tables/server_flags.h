@@ -11,7 +11,7 @@ namespace moesaic {
 // In the library, the flags about the port and its requests are reported as having no effect.
 enum class Serving { Http, Library };
 
-// The front end's flags, and the variables that go with them. They write into `options`.
+// Returns the front end's flags, and the variables that go with them. They write into `options`.
 std::vector<FlagGroup> server_flags(ServerOptions& options, EngineOptions& engine,
                                     Serving serving = Serving::Http);
 

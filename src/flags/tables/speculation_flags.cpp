@@ -15,7 +15,7 @@
 namespace moesaic {
 namespace {
 
-// vLLM's other drafters. Replies are the same without them.
+// These are vLLM's other drafters. Replies are the same without them.
 constexpr std::array<std::string_view, 9> kMissingMethods{"custom_class", "dflash",         "draft_model",
                                                           "dspark",       "eagle",          "eagle3",
                                                           "medusa",       "mlp_speculator", "suffix"};

@@ -174,7 +174,7 @@ bool lists_choices(const Flag& flag) {
   return flag.takes_value() && std::isupper(static_cast<unsigned char>(flag.value_name.front())) == 0;
 }
 
-// Without `apply`.
+// Returns the entry's flag, whose `apply` is not yet set.
 Flag read_entry(std::string_view entry, const char* reason) {
   const bool is_list = entry.ends_with("...");
   if (is_list) entry.remove_suffix(3);
@@ -220,7 +220,7 @@ std::string without_size_letters(std::string_view json) {
 void check_json(const Flag& flag, const std::string& text) {
   const std::string json = parse_json_object(without_size_letters(text));
   if (!flag.names.ends_with("--attention-config")) return;
-  // This is its only key that does more than choose kernels.
+  // use_non_causal is the flag's only key that does more than choose kernels.
   const JsonView config = JsonView::parse(json, "the value");
   if (const JsonView both_ways = config["use_non_causal"]; both_ways.boolean().value_or(false)) {
     both_ways.reject("is not supported: attention is causal");

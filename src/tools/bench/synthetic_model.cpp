@@ -31,13 +31,14 @@ constexpr std::string_view kConfig = R"({
 })";
 
 constexpr float kWeightDeviation = 0.02F;
-// Large beside the layers' outputs, so that routing follows the token and spreads evenly over the experts.
+// The embeddings are large beside the layers' outputs, so that routing follows the token and spreads evenly
+// over the experts.
 constexpr float kEmbeddingDeviation = 4;
 constexpr float kCodeDeviation = 35;  // as in a Gaussian row whose largest value is 127
 constexpr std::size_t kPoolElements = std::size_t{1} << 20;
 constexpr std::size_t kPieceElements = kPoolElements / 4;
 
-// Elements that tensors are cut from, which is far quicker than drawing billions.
+// Tensors are cut from a pool of random elements, which is far quicker than drawing billions.
 struct Pool {
   Pool(const char* type, std::size_t size, const std::function<void(std::byte*)>& draw)
       : dtype(type), element_bytes(size), bytes(kPoolElements * size) {

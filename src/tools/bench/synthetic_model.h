@@ -6,8 +6,9 @@
 
 namespace moesaic {
 
-// What `moesaic bench` times when it is given no model: four layers of Qwen3-30B-A3B's shape, with random
-// W8A8 weights. It is a checkpoint of 2.6 GB in the temporary folder, for as long as this object lives.
+// `moesaic bench` times this model when it is given no model: four layers of Qwen3-30B-A3B's shape, with
+// random W8A8 weights. It is a checkpoint of 2.6 GB in the temporary folder, for as long as this object
+// lives.
 class SyntheticModel {
  public:
   // The tensors follow the sizes in `overrides`, the JSON object of --hf-overrides.

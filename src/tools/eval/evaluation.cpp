@@ -47,7 +47,8 @@ class Tally {
     Evaluation evaluation{windows_done_, tokens_, std::exp(-mean(logprobs_))};
     if (compared_) {
       evaluation.against = {.perplexity = std::exp(-mean(other_logprobs_)),
-                            .kl_divergence = std::max(0.0, mean(divergences_)),  // rounding can go below
+                            // Rounding can make it negative.
+                            .kl_divergence = std::max(0.0, mean(divergences_)),
                             .top1_agreement = mean(agreements_),
                             .mean_logprob_difference = mean(differences_),
                             .max_logprob_difference = largest_difference_};
@@ -94,7 +95,7 @@ double divergence(const ReportedPrediction& other, const Prediction& ours) {
     other_rest -= probability;
     our_rest -= std::exp(ours.logprob_of(token));
   }
-  constexpr double kRounding = 1e-7;  // a smaller rest is lost in float32 logprobs
+  constexpr double kRounding = 1e-7;  // A smaller remainder is lost in float32 logprobs.
   other_rest = std::max(other_rest, kRounding);
   return sum + other_rest * std::log(other_rest / std::max(our_rest, kRounding));
 }

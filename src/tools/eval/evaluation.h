@@ -12,11 +12,11 @@
 
 namespace moesaic {
 
-// Pieces of a text, each scored with no context but itself. There is at least one; each has two tokens or
-// more, and none is longer than the first.
+// Windows are pieces of a text, each scored with no context but itself. There is at least one; each has two
+// tokens or more, and none is longer than the first.
 using Windows = std::vector<std::vector<TokenId>>;
 
-// How another model differs. Logprobs are those of the text's own tokens, and all are in nats.
+// Says how another model differs. Logprobs are those of the text's own tokens, and all are in nats.
 struct Comparison {
   double perplexity = 0;
   double kl_divergence = 0;  // the mean of KL(other || model)
@@ -32,12 +32,12 @@ struct Evaluation {
   std::optional<Comparison> against;
 };
 
-// What a server tells of its distribution for one token.
+// Holds what a server tells of its distribution for one token.
 struct ReportedPrediction {
   double logprob = 0;
   std::vector<TokenLogprob> top;  // not empty, and in any order
 };
-// Gives one for each token of a window but the first.
+// A reporter returns one prediction for each token of a window but the first.
 using Reporter = std::function<std::vector<ReportedPrediction>(std::span<const TokenId> window)>;
 
 Evaluation evaluate(const std::filesystem::path& folder, const EngineOptions& options,

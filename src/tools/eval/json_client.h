@@ -19,7 +19,8 @@ class JsonClient {
   // An empty key is not sent. `timeout` is for each whole exchange.
   JsonClient(const std::string& api_key, std::chrono::seconds timeout);
 
-  // A POST, or a GET if `body` is empty. Throws an Error that opens with the URL if no whole reply comes.
+  // Sends a POST, or a GET if `body` is empty. Throws an Error that opens with the URL if no whole reply
+  // comes.
   Reply exchange(const std::string& url, const std::string& body = {});
 
  private:

@@ -7,12 +7,12 @@
 
 namespace moesaic {
 
-// A model's distribution for one token of a text, given the tokens before it.
+// Holds a model's distribution for one token of a text, given the tokens before it.
 struct Prediction {
   std::span<const float> logits;
-  float logprob = 0;   // of the token that the text has
+  float logprob = 0;   // the logprob of the text's own token
   TokenId best = 0;    // the most likely token
-  double log_sum = 0;  // of the logits' exponentials
+  double log_sum = 0;  // the log-sum-exp of the logits
 
   double logprob_of(std::size_t token) const { return logits[token] - log_sum; }
 };
@@ -35,7 +35,7 @@ class Predictor {
   ModelRunner runner_;
   std::vector<KvBlockId> kv_blocks_;  // in order, so that a token's slot is its position
   std::span<const TokenId> window_;
-  int position_ = 0;  // of the first token that no step has taken
+  int position_ = 0;  // The next step starts at this position.
   Batch batch_;
   std::size_t outputs_done_ = 0;
   std::vector<Prediction> predictions_;

@@ -12,7 +12,7 @@
 namespace moesaic {
 namespace {
 
-// This many are asked for at each token of a prompt, which is what a server allows by default.
+// This many logprobs are asked for at each token of a prompt, which is what a server allows by default.
 constexpr int kRemoteAlternatives = 20;
 
 std::string prompt_logprobs_request(const std::string& model, std::span<const TokenId> prompt) {
@@ -54,7 +54,8 @@ ReportedPrediction read_prediction(const JsonView& place, TokenId token) {
     if (!other || *other < 0) fail("'{}' is not a token id", id);
     prediction.top.push_back({*other, static_cast<float>(logprob_of(id))});
   }
-  // To keep the prompt's token beyond the best would bias the estimate of the divergence by the text.
+  // The prompt's own token is dropped unless it is among the best, or the text would bias the estimate of the
+  // divergence.
   std::ranges::stable_sort(prediction.top, std::greater{}, &TokenLogprob::logprob);
   prediction.top.resize(std::min<std::size_t>(prediction.top.size(), kRemoteAlternatives));
   return prediction;

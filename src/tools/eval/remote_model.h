@@ -12,14 +12,14 @@
 namespace moesaic {
 
 struct RemoteOptions {
-  std::optional<std::string> name;     // or else the first that the server lists
-  std::optional<std::string> api_key;  // or else VLLM_API_KEY, or else OPENAI_API_KEY
+  std::optional<std::string> name;     // The default is the first that the server lists.
+  std::optional<std::string> api_key;  // The default is VLLM_API_KEY, or else OPENAI_API_KEY.
   std::chrono::seconds timeout{600};
 
   bool operator==(const RemoteOptions&) const = default;
 };
 
-// A model on a server that speaks vLLM's API. Every Error opens with the URL that was asked.
+// Queries a model on a server that speaks vLLM's API. Every Error opens with the URL that was asked.
 class RemoteModel {
  public:
   // `url` may end in /v1. The tokenizer is the one that the server is expected to have.

@@ -13,8 +13,8 @@ struct WindowOptions {
   std::optional<int> max_tokens;  // taken from the text
 };
 
-// Windows that do not overlap. Each opens with BOS if the tokenizer puts one before a prompt. There are none
-// if the text is too short for one prediction.
+// Returns windows that do not overlap. Each opens with BOS if the tokenizer puts one before a prompt. There
+// are none if the text is too short for one prediction.
 Windows cut_into_windows(std::string_view text, const Tokenizer& tokenizer, const WindowOptions& options);
 
 }  // namespace moesaic

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// What matrices have in common if they differ only in their layer and expert.
+// Holds what matrices have in common if they differ only in their layer and expert.
 struct MatrixKind {
   std::string name;  // with "*" for those two numbers
   MatrixRole role{};
@@ -20,15 +20,15 @@ struct MatrixKind {
   auto operator<=>(const MatrixKind&) const = default;
 };
 
-// The matrices of one kind in each of these experts of each of these layers.
+// A group holds the matrices of one kind in each of these experts of each of these layers.
 struct MatrixGroup {
   MatrixKind kind;
   std::vector<int> layers;   // empty outside the layers
   std::vector<int> experts;  // empty unless each expert has a tensor of its own
-  std::size_t bytes = 0;     // of all together
+  std::size_t bytes = 0;     // the group's total
 };
 
-// In order of first appearance.
+// Returns the groups in order of first appearance.
 std::vector<MatrixGroup> group_matrices(const std::vector<TakenMatrix>& matrices);
 
 }  // namespace moesaic

@@ -35,7 +35,7 @@ std::string align(const std::vector<Cells>& rows) {
   return text;
 }
 
-// Such as "0-2,5,7-93".
+// Returns a text such as "0-2,5,7-93".
 std::string ranges(const std::vector<int>& numbers) {
   std::vector<std::string> runs;
   for (auto first = numbers.begin(); first != numbers.end();) {

@@ -9,7 +9,7 @@
 namespace moesaic {
 namespace {
 
-// Empty if the lease is granted, and otherwise whether the refusal says that it would fit alone.
+// Returns nothing if the lease is granted, and otherwise whether the refusal says that it would fit alone.
 std::optional<bool> refusal_of(MemoryLease& lease, std::size_t bytes) {
   try {
     lease.add(bytes);
