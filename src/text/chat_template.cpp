@@ -19,12 +19,12 @@ namespace fs = std::filesystem;
 
 struct Source {
   std::string text;
-  std::string origin;  // for messages
+  std::string origin;  // The origin opens error messages.
 };
-// By the template's name.
+// The key is the template's name.
 using Sources = std::map<std::string, Source>;
 
-// Empty if the file is absent.
+// Returns an empty object if the file is absent.
 Json read_object(const fs::path& path) {
   if (!fs::exists(path)) return Json::object();
   Json object = read_json(path);
@@ -32,7 +32,7 @@ Json read_object(const fs::path& path) {
   return object;
 }
 
-// Null if absent, and if `object` is no object.
+// Returns JSON null if the key is absent, or if `object` is not an object.
 const Json& member(const Json& object, const char* key) {
   static const Json null;
   return object.contains(key) ? object[key] : null;
@@ -92,7 +92,7 @@ void add_special_tokens(Json& tokens, const Json& object) {
 
 Json read_special_tokens(const fs::path& folder, const Json& tokenizer_config) {
   const Json token_map = read_object(folder / "special_tokens_map.json");
-  // The map is the older file, and has the last word only beside a config from before `added_tokens_decoder`.
+  // special_tokens_map.json is the older file. It wins only if the config predates `added_tokens_decoder`.
   const bool map_wins = !tokenizer_config.contains("added_tokens_decoder");
   Json tokens = Json::object();
   for (const Json* file :
@@ -103,7 +103,7 @@ Json read_special_tokens(const fs::path& folder, const Json& tokenizer_config) {
   return tokens;
 }
 
-// As transformers does: drops null fields, and offers the reasoning under each name that templates read.
+// Drops null fields and offers the reasoning under each name that templates read, as transformers does.
 Json normalized(const Json& message, bool keep_null_content) {
   if (!message.is_object()) fail("messages: each message must be an object");
   const Json* reasoning = nullptr;
@@ -123,11 +123,11 @@ Json normalized(const Json& message, bool keep_null_content) {
   return result;
 }
 
-// To continue a message, transformers appends this to it, renders, and cuts the prompt there. Its final
-// space shows whether the template trims messages.
+// To continue a message, transformers appends this tag, renders, and cuts the prompt at the tag. The tag's
+// final space shows whether the template trims messages.
 constexpr std::string_view kContinuationMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-// The final message's content, or the last of its parts that has text.
+// Returns the final message's content, or the last of its parts that has text.
 std::string& final_text(Json& messages) {
   if (messages.empty()) fail("continue_final_message: there is no message to continue");
   Json& content = messages.back()["content"];

@@ -14,32 +14,32 @@ namespace moesaic {
 
 struct ChatOptions {
   bool add_generation_prompt = true;
-  // Leaves the last message open, so that the model continues it.
+  // If true, the last message stays open, so that the model continues it.
   bool continue_final_message = false;
-  // The local time that the template's `strftime_now` sees, in place of the clock's.
+  // If set, the template's `strftime_now` sees this local time in place of the clock's.
   std::optional<std::tm> now;
-  // Lets the template see a `content` that is null. transformers drops every null field of a message.
+  // If true, the template sees a `content` that is null. transformers drops every null field of a message.
   bool keep_null_content = false;
   jinja::Limits limits;
 };
 
-// A checkpoint's own Jinja chat template, rendered as transformers renders it.
+// A ChatTemplate is a checkpoint's own Jinja chat template, rendered as transformers renders it.
 class ChatTemplate {
  public:
-  // Takes the first of chat_template.jinja, chat_template.json and tokenizer_config.json that has a template,
-  // and is empty if none has. `override_source` replaces the checkpoint's own.
+  // Reads the first of chat_template.jinja, chat_template.json and tokenizer_config.json that has a template,
+  // and returns nullopt if none has. `override_source` replaces the checkpoint's own template.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& override_source = {});
 
-  // The same special tokens with another template. It reads no file.
+  // Returns another template with the same special tokens. It reads no file.
   ChatTemplate with_source(const std::string& source) const;
 
-  // Whether the template's source has `text` in it.
+  // Returns whether the template's source has `text` in it.
   bool mentions(std::string_view text) const;
 
   // `variables` is an object: `messages`, and optionally `tools` and the template's own keyword arguments.
   // The tokenizer's special tokens are added. Throws an Error if the template rejects the conversation or
-  // passes a limit on its work. May be called from several threads at once.
+  // exceeds a limit on its work. It may be called from several threads at once.
   std::string render(Json variables, const ChatOptions& options) const;
 
  private:

@@ -9,26 +9,26 @@
 
 namespace moesaic {
 
-// Cuts a stream of text at the stop string that ends first; of several that end together, the one listed
-// first. The outcome does not depend on how the text is divided.
+// StopStrings cuts a stream of text at the stop string that ends first. Of several that end together, the one
+// listed first wins. The outcome does not depend on how the text is divided.
 class StopStrings {
  public:
-  // Says whether a match counts. It gets the offsets in the whole text at which it would be cut, and at which
-  // the match ends.
+  // A MatchFilter says whether a match counts. It gets the offsets in the whole text at which the text would
+  // be cut, and at which the match ends.
   using Judge = std::function<bool(std::size_t cut, std::size_t end)>;
 
   // Throws an Error for an empty string. `include_match` cuts after the match instead of before it.
   StopStrings(std::vector<std::string> stops, bool include_match);
 
-  // The text that is safe to emit: all but an ending that may yet grow into a stop string. Nothing once
-  // there is a match.
+  // Returns the text that is safe to emit: all but a suffix that may yet grow into a stop string. After a
+  // match, it returns nothing.
   std::string push(std::string_view text, const Judge& counts = nullptr);
-  // What was held back.
+  // Returns what was held back.
   std::string finish();
   const std::optional<std::string>& matched() const { return matched_; }
 
  private:
-  // A Knuth-Morris-Pratt search.
+  // Each stop string has its own Knuth-Morris-Pratt search.
   struct Search {
     explicit Search(std::string text);
     std::size_t extend(std::size_t length, char next) const;
@@ -41,7 +41,7 @@ class StopStrings {
   std::vector<Search> searches_;
   bool include_match_;
   std::string held_;
-  std::size_t offset_ = 0;  // of the end of the text so far
+  std::size_t offset_ = 0;  // This is the length of the text so far.
   std::optional<std::string> matched_;
 };
 

@@ -2,8 +2,8 @@
 #include "generate/defaults.h"
 #include "models/registry.h"
 
-// The name of a tiny checkpoint, and for its tensors: config.json, generation_config.json, and ModelSlim's
-// description, if any.
+// The input is the name of a tiny checkpoint, and the files for its tensors: config.json,
+// generation_config.json, and ModelSlim's description, if any.
 void moesaic::fuzz(std::string_view input) {
   const std::string_view name = take_section(input);
   if (name != "qwen3-moe-bf16" && name != "qwen3-moe-w4a8" && name != "pangu-w8a8") return;

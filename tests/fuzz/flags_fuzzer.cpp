@@ -4,7 +4,7 @@
 #include "flags/tables/unused_flags.h"
 #include "fuzz/fuzzing.h"
 
-// A command line with a word on each line, and a YAML file. None of these flags opens a file.
+// The input is a command line with a word on each line, and a YAML file. None of these flags opens a file.
 void moesaic::fuzz(std::string_view input) {
   static const test::ScratchFolder folder;
   EngineOptions engine;

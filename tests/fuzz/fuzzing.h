@@ -8,8 +8,8 @@
 #include "core/log.h"
 #include "support/paths.h"
 
-// For the one source file of a fuzzer, which defines fuzz(). An Error is a proper refusal. Any other
-// exception, a sanitizer's report, a broken property, a hang or too much memory is a finding.
+// Each fuzzer's one source file includes this header, and defines fuzz(). An Error is a proper refusal. Any
+// other exception, a sanitizer's report, a broken property, a hang or too much memory is a finding.
 namespace moesaic {
 
 void fuzz(std::string_view input);
@@ -26,7 +26,7 @@ inline void require(bool property) {
   if (!property) std::abort();
 }
 
-// So that one refusal does not hide what follows it.
+// Ignores an Error, so that one refusal does not hide what follows it.
 template <typename Step>
 void tolerate(Step step) {
   try {

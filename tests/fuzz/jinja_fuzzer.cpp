@@ -3,7 +3,8 @@
 #include "fuzz/fuzzing.h"
 #include "text/jinja/template.h"
 
-// A template, on a fixed conversation. The limits are low, so that they are reached often and soon.
+// The input is a template, which renders a fixed conversation. The limits are low, so that they are reached
+// often and soon.
 void moesaic::fuzz(std::string_view input) {
   static const Json variables = Json::parse(R"({
     "add_generation_prompt": true, "bos_token": "<s>", "eos_token": "</s>",

@@ -1,8 +1,8 @@
 #include "fuzz/fuzzing.h"
 #include "support/reply_parsing.h"
 
-// The names of a reasoning parser and a tool parser, a tool's schema, and what a model wrote. That must come
-// out the same whole as in pieces, and never throw.
+// The input is the names of a reasoning parser and a tool parser, a tool's schema, and what a model wrote.
+// The reply must parse the same whole as in pieces, and never throw.
 void moesaic::fuzz(std::string_view input) {
   static const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(test::tiny_checkpoint("pangu-w8a8"));
   const std::string_view reasoning = take_section(input);

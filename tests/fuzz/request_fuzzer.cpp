@@ -19,7 +19,8 @@ struct Reader {
 
 }  // namespace
 
-// The body of a request, as far as the engine's request and the text that XGrammar would get.
+// The input is the body of a request, which is processed as far as the engine's request and the text that
+// XGrammar would get.
 void fuzz(std::string_view input) {
   static const Reader reader;
   const JsonView body = JsonView::parse(input, "the request body");

@@ -1,7 +1,7 @@
 #include "checkpoint/safetensors.h"
 #include "fuzz/fuzzing.h"
 
-// A file of tensors, or an index of such files.
+// The input is a safetensors file, or an index of such files.
 void moesaic::fuzz(std::string_view input) {
   static const test::ScratchFolder folder;
   const std::filesystem::path path = folder.write("input", input);

@@ -7,7 +7,8 @@
 #include "fuzz/fuzzing.h"
 #include "text/schema/matching/value_matcher.h"
 
-// A JSON schema, and then a text in each notation. What the matcher calls a whole JSON value must parse.
+// The input is a JSON schema, and then a text in each notation. What the matcher calls a whole JSON value
+// must parse.
 void moesaic::fuzz(std::string_view input) {
   const std::string_view source = take_section(input);
   const WorkGuard guard(std::chrono::seconds(2), 64 << 20);

@@ -2,7 +2,7 @@
 #include "text/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
-// A text, tokenizer_config.json, and tokenizer.json or tokenizer.model.
+// The input is a text, tokenizer_config.json, and tokenizer.json or tokenizer.model.
 void moesaic::fuzz(std::string_view input) {
   const test::ScratchFolder folder;
   const std::string_view text = take_section(input);

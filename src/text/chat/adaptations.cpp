@@ -43,8 +43,8 @@ void for_each_turn(Messages& messages, Visit visit) {
   }
 }
 
-// For each result, the index of the call that it answers: the next one with its id, or else the one in its
-// place.
+// Returns, for each result, the index of the call that it answers: the next call with its id, or else the
+// call at the same position.
 std::vector<std::size_t> answered_calls(const Message& turn, std::span<const Message> results) {
   std::map<std::string, std::deque<std::size_t>> unanswered;
   for (std::size_t i = 0; i < turn.calls.size(); ++i)
@@ -70,7 +70,7 @@ void write_names_as_text(Messages& messages) {
   }
 }
 
-// As in vLLM, they go to the front, with blank lines between them.
+// As in vLLM, system messages move to the front and are joined by blank lines.
 void merge_system_messages(Messages& messages) {
   const auto others = std::ranges::stable_partition(
       messages, [](const Message& message) { return message.role == "system"; });
@@ -93,7 +93,7 @@ void make_developer_system(Messages& messages) {
 void make_other_roles_user(Messages& messages) {
   constexpr std::string_view kUsualRoles[] = {"system", "developer", "user", "assistant", "tool"};
   for (Message& message : messages) {
-    if (message.role == "function") message.role = "tool";  // OpenAI's older name
+    if (message.role == "function") message.role = "tool";  // This is OpenAI's older name for the role.
     if (std::ranges::count(kUsualRoles, message.role) > 0) continue;
     set_text(message, std::exchange(message.role, "user") + ": " + message.text());
   }
@@ -127,7 +127,7 @@ void make_system_user(Messages& messages) {
   messages.erase(messages.begin());
 }
 
-// An id depends only on what comes before it, so a longer conversation keeps the same start.
+// An id depends only on what comes before it, so a longer conversation keeps the same prefix.
 void number_calls(Messages& messages) {
   std::size_t count = 0;
   const auto next_id = [&] { return fmt::format("c{:08}", count++); };
@@ -184,7 +184,7 @@ void write_calls_as_text(Message& message, const ToolFormat& format) {
   add_paragraph(message, fmt::format("{}{}{}", format.open, calls, format.close));
 }
 
-// Templates that insist on this want the user first, and do not count calls and their results.
+// Templates that insist on alternating roles want the user first, and do not count calls and their results.
 void alternate_turns(Messages& messages) {
   const auto counts = [](const Message& message) {
     return (message.role == "user" || message.role == "assistant") && message.calls.empty();

@@ -9,33 +9,33 @@
 
 namespace moesaic::chat {
 
-// The ways in which a conversation can be put to a template.
+// An Adaptation is one change that makes a conversation fit a chat template.
 enum class Adaptation {
-  // These choose the form of a field. By default content is a string, and arguments are an object.
-  KeepParts,        // content that came in parts stays so
-  ContentAsParts,   // all content goes in parts
-  OmitNullContent,  // beside calls, content that came as null is left out, as transformers does
-  NullContent,      // beside calls, empty content is null
+  // The first group chooses the form of a field. By default, content is a string and arguments are an object.
+  KeepParts,        // Content that came in parts stays in parts.
+  ContentAsParts,   // All content becomes a list of parts.
+  OmitNullContent,  // Null content beside calls is left out, as transformers does.
+  NullContent,      // Empty content beside calls becomes null.
   ArgumentsAsText,
-  BrokenArgumentsAsText,  // without this, they go in an object, under "raw_arguments"
+  BrokenArgumentsAsText,  // Otherwise, arguments that are not a JSON object go under "raw_arguments".
 
-  // These rewrite the conversation, in this order.
-  NamesAsText,  // a speaker's name opens the content
+  // The second group rewrites the conversation, in this order.
+  NamesAsText,  // A speaker's name opens the content.
   DeveloperAsSystem,
   OtherRolesAsUser,
-  CompleteTools,  // a tool gets an empty description and parameters if it has none
+  CompleteTools,  // A tool gets an empty description and parameters if it has none.
   ToolsAsText,
   DocumentsAsText,
   OneSystemMessage,
   SystemAsUser,
-  NumberCalls,         // ids become nine letters and digits
-  StrayResultsAsUser,  // for results that follow no call
+  NumberCalls,         // Call ids become nine letters and digits.
+  StrayResultsAsUser,  // A tool result that follows no call becomes a user message.
   OneCallPerTurn,
-  ContentBeforeCalls,  // in a turn of its own
+  ContentBeforeCalls,  // Content beside calls gets a turn of its own.
   ResultsAsUser,
   CallsAsText,
   AlternateTurns,
-  OneUserMessage,  // all but the system message become a transcript
+  OneUserMessage,  // All messages but the system message become one transcript.
   kCount
 };
 
@@ -56,28 +56,28 @@ class Adaptations {
   std::bitset<static_cast<std::size_t>(Adaptation::kCount)> bits_;
 };
 
-// How a family of models deals with tools where its template does not.
+// A ToolFormat says how a model family writes tool calls, for templates that do not render them.
 struct ToolFormat {
-  // The family is told by its added tokens.
+  // Recognizes the family by its added tokens.
   static ToolFormat of(const Tokenizer& tokenizer);
 
-  // These surround a call that is written into an assistant's content.
+  // These markers surround a call that is written into an assistant's content.
   std::string_view open = "<tool_call>\n";
   std::string_view close = "\n</tool_call>";
-  bool around_list = false;  // whether one pair holds all of a turn's calls, as a JSON array
-  // Whether clients describe the tools in the system message themselves, and send `tools` for the parser
-  // alone.
+  bool around_list = false;  // If true, one pair of markers holds all of a turn's calls, as a JSON array.
+  // If true, clients describe the tools in the system message themselves, and send `tools` only for the
+  // parser.
   bool clients_list_tools = false;
 };
 
-// Whether a message has a `name` that the model must see. A result's repeats its call's, and an assistant's
-// is the model's own: it would learn to open each reply with that.
+// Returns whether a message has a `name` that the model must see. A tool result's name only repeats its
+// call's. An assistant's name is the model's own, and the model would learn to open each reply with it.
 bool names_speaker(const Message& message);
 
 // Rewrites a conversation. No text is lost, and the work is linear.
 Conversation adapted(Conversation conversation, Adaptations adaptations, const ToolFormat& format);
 
-// The variables of a chat template: `defaults`, which is an object, with the conversation laid over it.
+// Returns the variables for a chat template: the object `defaults`, overridden by the conversation.
 Json template_variables(Conversation conversation, Adaptations adaptations, const Json& defaults);
 
 }  // namespace moesaic::chat

@@ -18,13 +18,13 @@ namespace {
 constexpr char32_t kFirstBreaker = 0xE000;
 constexpr std::size_t kBreakers = 0x1900;
 
-// Some vocabularies, such as Gemma's, add these as ordinary text.
+// Some vocabularies, such as Gemma's, have these HTML tags as added tokens that are ordinary text.
 constexpr std::string_view kHtmlElements =
     " a b blockquote body br caption code div em footer h1 h2 h3 h4 h5 h6 head header hr html i iframe img "
     "li ol p "
     "pre s span strong sub sup table tbody td tfoot th thead tr u ul ";
 
-// Trusted content may have the marks of a reply.
+// Trusted content may contain the markers of reasoning and calls.
 enum class Place { Role, TrustedContent, Other };
 
 Place place_of_content(std::string_view role) {
@@ -38,7 +38,7 @@ void visit_strings(Json& value, Visit& visit) {
   if (!value.is_structured()) return;
   for (Json& element : value) visit_strings(element, visit);
   if (!value.is_object()) return;
-  // Keys are constant, so the object is made anew.
+  // Keys are const, so the object is rebuilt.
   Json::object_t members;
   members.reserve(value.size());
   for (auto& [old_key, member] : value.get_ref<Json::object_t&>()) {
@@ -78,7 +78,7 @@ std::string_view after_punctuation(std::string_view text) {
   return text;
 }
 
-// That of "<|im_end|>" is "im_end".
+// The stem of "<|im_end|>" is "im_end".
 std::string_view stem_of(std::string_view spelling) {
   std::string_view stem = after_punctuation(spelling);
   while (!stem.empty() && !jinja::is_alphanumeric(utf8::last(stem).code)) utf8::pop_back(stem);
@@ -107,13 +107,13 @@ std::vector<AddedToken> find_control_tokens(const Tokenizer& tokenizer, const Ch
   return tokens;
 }
 
-// Takes out the marks that a model writes within its turn.
+// Removes the markers that a model writes within its turn.
 std::vector<AddedToken> without_reply_marks(std::vector<AddedToken> tokens, const Tokenizer& tokenizer,
                                             const ChatTemplate& chat_template, std::string_view turn_markup) {
   const std::vector<TokenId> parsed_marks = marker_tokens(tokenizer);
   std::erase_if(tokens, [&](const AddedToken& token) {
     if (token.id == tokenizer.bos() || token.id == tokenizer.eos()) return false;
-    // Some templates write empty reasoning into every turn, so its marks are told by their names.
+    // Some templates write empty reasoning into every turn, so reasoning markers are recognized by name.
     if (token.content.find("think") != std::string::npos || std::ranges::count(parsed_marks, token.id) > 0)
       return true;
     return turn_markup.find(token.content) == turn_markup.npos &&
@@ -133,7 +133,7 @@ std::vector<AddedToken> token_stems(std::vector<AddedToken> tokens) {
   return tokens;
 }
 
-// Whether `text`, which ends where a string does, opens with a spelling or could once more text follows it.
+// Returns whether `text`, the tail of a string, starts with a spelling or could do so once more text follows.
 bool opens_spelling(std::string_view text, const AddedTokenSplitter& spellings) {
   if (!spellings.may_start_with(text.front())) return false;
   return spellings.longest_prefix_of(text) ||
@@ -163,9 +163,9 @@ void insert_breakers(std::string& text, std::string_view breaker, Predicate brea
   if (copied > 0) text = std::move(broken.append(text, copied));
 }
 
-// Templates drop all that comes before the last end of reasoning, so the marks that an answer quotes must not
-// count. Content opens with reasoning if it opens with the mark, or if it has only the end and the message
-// has no field for reasoning.
+// Templates drop everything before the last </think>, so markers that an answer only quotes must be broken.
+// Content opens with real reasoning if it starts with <think>, or if it has only </think> and the message has
+// no reasoning field.
 void break_quoted_reasoning_marks(std::string& content, bool has_reasoning_field, std::string_view breaker) {
   constexpr std::string_view kOpen = "<think>";
   constexpr std::string_view kEnd = "</think>";
@@ -206,7 +206,7 @@ std::string unescape_breakers(std::string rendered, std::string_view breaker) {
   std::size_t copied = 0;
   for (auto found = rendered.find(escape); found != rendered.npos; found = rendered.find(escape, copied)) {
     restored.append(rendered, copied, found - copied);
-    while (restored.ends_with('\\')) restored.pop_back();  // each further escaping has doubled the backslash
+    while (restored.ends_with('\\')) restored.pop_back();  // Each further escaping has doubled the backslash.
     restored += breaker;
     copied = found + escape.size();
   }
@@ -247,8 +247,8 @@ void ControlTokens::break_text(std::string& text, const Spellings& spellings,
   const MemoryLease memory(2 * trimmed.size());
   const std::string normal = tokenizer_.normalize(trimmed);
   if (normal == trimmed || !has_spelling(normal, spellings.normalized)) return;
-  // There is no telling which characters became the spelling, so all are parted, but for a letter and its
-  // accents.
+  // We cannot tell which characters were normalized into the spelling, so a breaker goes between all of them,
+  // except between a letter and its accents.
   insert_breakers(text, breaker, [](std::string_view rest) {
     return !jinja::is_space(utf8::pop_front(rest)) &&
            (rest.empty() || !utf8::is_mark(utf8::first(rest).code));

@@ -9,31 +9,31 @@
 #include "text/tokenizer/tokenizer.h"
 
 // A client's text must not become the tokens that steer a model. So before a conversation is rendered, each
-// spelling of one gets a breaker after its first character: a character that the conversation does not have.
-// The template then does not recognize the spelling, and the tokenizer drops the breaker and encodes plain
-// text.
+// spelling of a control token gets a "breaker" after its first character. The breaker is a character that the
+// conversation does not contain. The template then does not recognize the spelling, and the tokenizer drops
+// the breaker and encodes plain text.
 namespace moesaic::chat {
 
-// A conversation that has every private-use character loses this one, since a refusal would let one tool
-// result end it for good.
+// Returns the breaker. A conversation that has every private-use character loses the chosen one, since a
+// refusal would let one tool result end the conversation for good.
 std::string choose_breaker(Conversation& conversation);
 
 // Restores the breakers that a template has escaped, as in a JSON string or a Python repr.
 std::string unescape_breakers(std::string rendered, std::string_view breaker);
 
-// The added tokens that are special or look like markup. The others, such as runs of spaces, are ordinary
-// text.
+// Control tokens are the added tokens that are special or look like markup. Other added tokens, such as runs
+// of spaces, are ordinary text.
 class ControlTokens {
  public:
   // `tokenizer` must outlive this object. For `turn_markup`, see probe_turn_markup().
   ControlTokens(const Tokenizer& tokenizer, const ChatTemplate& chat_template, std::string_view turn_markup);
 
-  // Breaks whole spellings, and the start of one at the end of a string. An assistant's content keeps the
-  // marks that a model writes within its turn, such as those of reasoning and calls. So does a system
-  // message, which may teach them.
+  // Breaks whole spellings, and a spelling's prefix at the end of a string. An assistant's content keeps the
+  // markers that a model writes within its turn, such as the markers of reasoning and calls. A system message
+  // keeps them too, because it may teach them.
   void break_spellings(Conversation& conversation, std::string_view breaker) const;
   // Breaks strings that the template's own punctuation could complete, as '<' ~ key ~ '>' does for "think".
-  // Those may be words that the template looks for. Returns whether there were any.
+  // Such strings may also be words that the template looks for. Returns whether it broke any.
   bool break_stems(Conversation& conversation, std::string_view breaker) const;
 
  private:

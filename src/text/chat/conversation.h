@@ -9,19 +9,19 @@
 
 namespace moesaic::chat {
 
-// A call that the assistant made earlier.
+// A Call is a tool call that the assistant made earlier.
 struct Call {
   std::string name;
-  std::string arguments_text;    // as the model wrote them, which need not be JSON
-  Json arguments;                // null unless that text is a JSON object
-  Json fields = Json::object();  // the call as the client laid it out, with its `id`
+  std::string arguments_text;    // This is what the model wrote, which need not be JSON.
+  Json arguments;                // The arguments are null unless `arguments_text` is a JSON object.
+  Json fields = Json::object();  // This is the call as the client sent it, with its `id`.
 };
 
 struct Message {
-  // How the client gave the content.
+  // Form records how the client gave the content.
   enum class Form { Text, Parts, Null };
 
-  // This joins the parts by newlines.
+  // Returns the parts, joined by newlines.
   std::string text() const {
     std::string joined;
     for (const std::string& part : parts) joined.append(&part == parts.data() ? "" : "\n").append(part);
@@ -32,24 +32,25 @@ struct Message {
   std::vector<std::string> parts;
   Form form = Form::Text;
   std::vector<Call> calls;
-  Json fields = Json::object();  // all others, such as `name`, `tool_call_id` and `reasoning`
+  // This holds the other fields, such as `name`, `tool_call_id` and `reasoning`.
+  Json fields = Json::object();
 };
 
-// What a client says, in whichever protocol it came.
+// A Conversation is the input of a chat request, independent of the API that it came through.
 struct Conversation {
   std::vector<Message> messages;
-  Json tools = Json::array();  // each is {"type": "function", "function": {"name": ...}}
+  Json tools = Json::array();  // Each is {"type": "function", "function": {"name": ...}}.
   Json documents = Json::array();
-  Json arguments = Json::object();  // the template's own keyword arguments
+  Json arguments = Json::object();  // This holds the request's chat_template_kwargs.
 };
 
-// Something that a conversation says cannot be put into the prompt.
+// This error means that some part of a conversation cannot be put into the prompt.
 class Unrenderable : public Error {
  public:
   Unrenderable(const std::string& path, std::string_view reason)
       : Error(fmt::format("`{}` cannot be rendered: {}", path, reason)), path_(path) {}
 
-  // This is the field at fault, such as messages[2].content.
+  // Returns the field at fault, such as messages[2].content.
   const std::string& path() const { return path_; }
 
  private:

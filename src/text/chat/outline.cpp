@@ -11,13 +11,13 @@
 namespace moesaic::chat {
 namespace {
 
-// A marker is this and then its number. Digits survive every escape and change of case.
+// A marker is this prefix and then its number. Digits survive every escape and change of case.
 constexpr std::string_view kMarkerStart = "90817263";
 constexpr std::size_t kMarkerDigits = 8;
 
 bool is_blank(std::string_view text) { return utf8::leading_space(text) == text.size(); }
 
-// Returns whether there were any.
+// Replaces every string in `value` by `text`, and returns whether it found any.
 bool replace_strings(Json& value, const std::string& text) {
   if (value.is_string()) value = text;
   if (!value.is_structured()) return value.is_string();

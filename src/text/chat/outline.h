@@ -9,18 +9,18 @@
 
 namespace moesaic::chat {
 
-// A conversation of the same shape as another, with a short, unique marker in place of each thing that it
-// says. Rendering it shows what a template would drop, however the template trims or escapes text.
+// An Outline is a copy of a conversation with a short, unique marker in place of each piece of text.
+// Rendering it shows what a template would drop, however the template trims or escapes text.
 class Outline {
  public:
   explicit Outline(const Conversation& original);
 
   const Conversation& conversation() const { return conversation_; }
 
-  // The first field of the original, such as messages[2].content, whose marker is not in `rendered`. A part
-  // of content that is printed as a Python or JSON object does not count either.
+  // Returns the path of the first field, such as messages[2].content, whose marker is not in `rendered`. A
+  // content part that is printed as a Python or JSON object counts as lost too.
   std::optional<std::string> first_lost(std::string_view rendered) const;
-  // Whether `rendered` has a call's arguments as a Python dict, or encoded twice.
+  // Returns whether `rendered` has a call's arguments as a Python dict, or encoded twice.
   bool garbles_arguments(std::string_view rendered) const;
 
  private:
@@ -30,8 +30,8 @@ class Outline {
     std::string path() const;
 
     Kind kind;
-    std::size_t index;     // of its message, tool or document
-    std::size_t call = 0;  // within the message
+    std::size_t index;     // This indexes the messages, tools or documents.
+    std::size_t call = 0;  // This indexes the message's calls.
   };
 
   std::string add_marker(Piece piece);

@@ -15,7 +15,7 @@ namespace {
 constexpr jinja::Limits kProbeLimits{.steps = 100'000, .string_bytes = 4 << 20};
 
 // Each letter of `shape` is a message: System, Developer, User, Assistant, a Call, Text beside a call, a Pair
-// of calls, a tool's Result, or one in an unknown role, X.
+// of calls, a tool's Result, or X for an unknown role.
 Conversation sample(std::string_view shape, bool with_tools) {
   Conversation conversation;
   int calls = 0;
@@ -52,7 +52,7 @@ Conversation sample(std::string_view shape, bool with_tools) {
   return conversation;
 }
 
-// Empty if the template refuses.
+// Returns an empty string if the template refuses.
 std::string try_render(const ChatTemplate& chat_template, Conversation conversation,
                        Adaptations adaptations) {
   try {
@@ -97,8 +97,8 @@ class Probe {
     if (always) needs_.always = needs_.always + adaptations;
   }
 
-  // Adopts the least of `candidates`, which go from mild to drastic, under which the conversation is whole.
-  // Returns whether there is such a choice.
+  // Adopts the mildest subset of `candidates` under which the whole conversation is rendered, and returns
+  // whether there is one. The candidates go from mild to drastic.
   bool settle(const Conversation& conversation, const std::vector<Adaptation>& candidates) {
     const Outline outline(conversation);
     for (unsigned choice = 0; choice < 1U << candidates.size(); ++choice) {

@@ -10,9 +10,9 @@
 namespace moesaic::chat {
 namespace {
 
-// The ways to put a conversation to a template, from the most faithful to the plainest. The probe cannot
-// foresee every conversation, so the last ones ask nothing of a template but turns of plain text, and then a
-// single one.
+// Returns the sets of adaptations to try, from the most faithful to the plainest. The probe cannot foresee
+// every conversation, so the last sets need only turns of plain text from a template, and finally a single
+// turn.
 std::vector<Adaptations> ways_to_render(const Conversation& conversation, const TemplateNeeds& needs,
                                         const ChatOptions& options) {
   using enum Adaptation;
@@ -64,12 +64,13 @@ class Prompter::Probed {
 
     PromptText prompt{unescape_breakers(std::move(text), breaker), breaker};
     if (!control_tokens_.break_stems(conversation, breaker)) return prompt;
-    // A broken stem may be a word that the template looks for, and the text then shows it.
+    // A broken stem may be a word that the template looks for. The text then changes, and the first prompt
+    // stands.
     try {
       const MemoryLease memory(3 * prompt.text.size());
       PromptText stricter{unescape_breakers(fill(std::move(conversation), way, options), breaker), breaker};
       if (stricter.plain() == prompt.plain()) return stricter;
-    } catch (const Error&) {  // or the template has refused it
+    } catch (const Error&) {  // The first prompt also stands if the template refuses.
     }
     return prompt;
   }
@@ -82,8 +83,8 @@ class Prompter::Probed {
                           options.chat);
   }
 
-  // Takes the first way in which the template drops nothing. If there is none, the last one's fault is
-  // thrown.
+  // Renders with the first set of adaptations under which the template drops nothing. If there is none, it
+  // throws the last attempt's error.
   std::pair<Adaptations, std::string> render_whole(const Conversation& conversation,
                                                    const PromptOptions& options) const {
     const Outline outline(conversation);

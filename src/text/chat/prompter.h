@@ -14,19 +14,19 @@ struct Conversation;
 
 struct PromptOptions {
   ChatOptions chat;
-  const Json* default_arguments = nullptr;  // the operator's variables for the template, as an object
-  bool parse_control_tokens = false;        // whether those that a conversation spells become tokens
+  const Json* default_arguments = nullptr;  // This object holds the operator's template variables.
+  bool parse_control_tokens = false;  // If true, control tokens that a conversation spells out become tokens.
 };
 
-// Makes prompts in which all that a conversation says is there, and is text. It may be used from several
-// threads at once.
+// A Prompter renders conversations so that nothing in them is lost and nothing becomes a control token. It
+// may be used from several threads at once.
 class Prompter {
  public:
   // Probes the template. `tokenizer` must outlive this object.
   Prompter(ChatTemplate chat_template, const Tokenizer& tokenizer);
 
-  // A conversation that the template renders whole gets transformers' text. Any other is adapted as little as
-  // will do, or else this throws Unrenderable.
+  // A conversation that the template renders whole gets the same text as in transformers. Any other is
+  // adapted as little as possible. Throws Unrenderable if no adaptation helps.
   PromptText render(Conversation conversation, const PromptOptions& options) const;
 
  private:
@@ -34,7 +34,7 @@ class Prompter {
   std::shared_ptr<const Probed> probed_;
 };
 
-// This is ChatTemplate::load(), but it also refuses an `override_source` that could render no conversation.
+// Calls ChatTemplate::load(), and also refuses an `override_source` that could render no conversation.
 std::optional<ChatTemplate> load_template(const std::filesystem::path& folder,
                                           const std::optional<std::string>& override_source);
 

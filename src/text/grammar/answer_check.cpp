@@ -18,7 +18,7 @@ bool AnswerCheck::is_complete_at(std::size_t size) {
   const std::size_t added = size - std::exchange(matched_bytes_, size);
   fits_ = added == 0 || matcher_->accept_text(std::string_view(unmatched_).substr(0, added));
   unmatched_.erase(0, added);
-  memory_.cover(2 * (kept_bytes_ += guard.kept_bytes()));  // The matcher's vectors double.
+  memory_.cover(2 * (kept_bytes_ += guard.kept_bytes()));  // The matcher's vectors grow by doubling.
   return fits_ && matcher_->is_complete();
 }
 

@@ -10,15 +10,15 @@
 
 namespace moesaic {
 
-// Tells where the text of a constrained answer may be cut and still fit its grammar. It does no matching
-// until it is asked, which is seldom.
+// An AnswerCheck tells where the text of a constrained answer may be cut and still fit its grammar. It does
+// no matching until it is asked, which is seldom.
 class AnswerCheck {
  public:
   explicit AnswerCheck(std::shared_ptr<const Grammar> grammar);
 
   void add(std::string_view text) { unmatched_ += text; }
-  // Whether the first `size` bytes are a whole answer. It says no to a size below one that it was asked
-  // before.
+  // Returns whether the first `size` bytes are a whole answer. It returns false for a size below that of an
+  // earlier call.
   bool is_complete_at(std::size_t size);
 
  private:

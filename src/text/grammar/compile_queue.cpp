@@ -8,8 +8,9 @@
 namespace moesaic {
 namespace {
 
-// These are processor time. A compile gives way once it has run for the first attempt's time, plus so many
-// times as long as the waiting one has. The work that is lost is thus a fraction of the work that follows.
+// All times here are CPU time. A compile is preempted once it has run for kFirstAttempt plus kAttemptGrowth
+// times as long as the waiting compile has. The work that is lost is thus a fraction of the work that
+// follows.
 constexpr std::chrono::milliseconds kFirstAttempt{25};
 constexpr int kAttemptGrowth = 4;
 constexpr std::chrono::milliseconds kCompileCheckInterval{5};
@@ -75,7 +76,7 @@ void CompileQueue::attempt(Entries::iterator entry) {
   for (; !waiters.empty(); waiters.pop_front()) waiters.front().done(grammar, fault);
 }
 
-// Only the compile that started last gives way, which loses the least work and lets the others finish.
+// Only the compile that started last is preempted, which loses the least work and lets the others finish.
 void CompileQueue::check(Entry& entry, std::chrono::nanoseconds spent) {
   const std::lock_guard lock(mutex_);
   for (auto& [key, each] : entries_)

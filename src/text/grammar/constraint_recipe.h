@@ -6,9 +6,9 @@
 
 namespace moesaic {
 
-// All that a reply's constraint is made from, beside the tokenizer.
+// A ConstraintRecipe holds everything but the tokenizer that is needed to build a reply's constraint.
 struct ConstraintRecipe {
-  std::shared_ptr<const GrammarSpec> spec;  // shared by a request's choices, as it may be large
+  std::shared_ptr<const GrammarSpec> spec;  // A request's choices share the spec, as it may be large.
   ConstraintOptions options;
 };
 

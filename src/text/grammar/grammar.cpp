@@ -22,8 +22,8 @@ void set_allowed(Mask mask, TokenId token, bool allowed) {
   mask[token / 32] = allowed ? mask[token / 32] | bit : mask[token / 32] & ~bit;
 }
 
-// Follows a reply through its reasoning, its answer and the end tokens after it. The grammar sees only the
-// answer.
+// A ReplyConstraint follows a reply through its reasoning, its answer and the end tokens after it. The
+// grammar sees only the answer.
 class ReplyConstraint final : public TokenConstraint {
  public:
   ReplyConstraint(std::shared_ptr<const Grammar> grammar, const ConstraintOptions& options);
@@ -37,19 +37,21 @@ class ReplyConstraint final : public TokenConstraint {
   // At the Start the text may yet open the reasoning or the answer, and the matcher has seen none of it.
   enum class Place : std::uint8_t { Start, Reasoning, Answer, Ended };
 
-  // Where the reply stands after a token.
+  // A Step is the reply's state after a token.
   struct Step {
     Place place;
     bool moved_matcher = false;
-    std::uint8_t marker = 0;  // This indexes the one of `reasoning_ends_` that the reasoning may be writing.
-    std::uint32_t bytes = 0;  // This many of that are written, or at the Start this many of `start_text_`.
+    // This indexes the marker in `reasoning_ends_` that the reply may be in the middle of.
+    std::uint8_t marker = 0;
+    // This counts the marker's bytes so far, or at the Start the valid bytes of `start_text_`.
+    std::uint32_t bytes = 0;
   };
 
   AnswerMatcher& matcher() { return *(matcher_ ? matcher_ : matcher_ = grammar_->matcher()); }
   std::string_view text_of(TokenId token) const { return grammar_->tokens().text(token); }
   bool is_end(TokenId token) const { return std::ranges::binary_search(end_tokens_, token); }
 
-  // The matcher's vectors double.
+  // The matcher's vectors grow by doubling.
   void charge(const WorkGuard& guard) { parser_memory_.cover(2 * (kept_bytes_ += guard.kept_bytes())); }
   void fill_start_mask(Mask mask);
   bool fill_reasoning_mask(Mask mask);
@@ -60,20 +62,22 @@ class ReplyConstraint final : public TokenConstraint {
   bool advance_reasoning(std::string_view added);
   bool advance_answer(TokenId token);
   bool begin_answer(std::string_view text);
-  // Whether the answer may begin with `text`, and if `is_all` end there too.
+  // Returns whether the answer may begin with `text` and, if `is_all`, also end there.
   bool may_answer(std::string_view text, bool is_all);
   std::string_view start_text() const { return std::string_view(start_text_).substr(0, steps_.back().bytes); }
 
   std::shared_ptr<const Grammar> grammar_;
-  // Made at first use, under a WorkGuard: it can be large, and thousands of replies may be waiting.
+  // The matcher is made at first use, under a WorkGuard: it can be large, and thousands of replies may be
+  // waiting.
   std::unique_ptr<AnswerMatcher> matcher_;
   std::vector<TokenId> end_tokens_;  // sorted
   const std::string reasoning_start_;
-  std::vector<std::string> reasoning_ends_;  // the two closing markers, and then the starts of calls
-  std::string last_bytes_;                   // of those, each once
+  // The two closing markers come first, and then the starts of calls.
+  std::vector<std::string> reasoning_ends_;
+  std::string last_bytes_;  // This holds the last byte of each of those markers, without repeats.
   std::string start_text_;
   std::span<const std::uint32_t> discouraged_;
-  std::vector<Step> steps_;  // the first is for the empty reply
+  std::vector<Step> steps_;  // The first step is for the empty reply.
 
   std::chrono::nanoseconds allowance_ = grammar_limits::kMatchAllowance;
   std::size_t parser_steps_ = 0;
@@ -99,7 +103,7 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const Grammar> grammar, const C
 bool ReplyConstraint::fill_mask(Mask mask) {
   const WorkGuard guard(std::min<std::chrono::nanoseconds>(allowance_ + grammar_limits::kMatchTimePerMask,
                                                            grammar_limits::kMatchAllowance));
-  matcher();  // Making it takes memory for good, whereas a mask gives back what it takes.
+  matcher();  // Making the matcher takes memory for good, whereas a mask gives back what it takes.
   charge(guard);
   discouraged_ = {};
   bool bans_any = true;

@@ -8,20 +8,21 @@
 
 namespace moesaic {
 
-// Compiles grammars, and caches the most recently used.
+// A GrammarCompiler compiles grammars, and caches the most recently used ones.
 class GrammarCompiler {
  public:
-  // Cheap: the vocabulary is indexed at first use. `tokenizer` must outlive this object and its constraints.
+  // Construction is cheap, because the vocabulary is indexed at first use. `tokenizer` must outlive this
+  // object and its constraints.
   explicit GrammarCompiler(const Tokenizer& tokenizer);
   ~GrammarCompiler();
 
-  // False in a build without XGrammar, which refuses every spec.
+  // Returns false in a build without XGrammar, which refuses every spec.
   static bool available();
 
-  // Throws an Error that opens with `source.field` if the grammar is invalid, unsupported or over a limit.
-  // May take seconds, and may be called from several threads at once.
+  // Throws an Error that opens with `source.field` if the grammar is invalid, unsupported or over a limit. It
+  // may take seconds, and may be called from several threads at once.
   std::shared_ptr<const Grammar> compile(const GrammarSource& source) const;
-  // The same, but quick: null unless the grammar is in the cache.
+  // Returns the grammar if it is in the cache, or else null. It never compiles.
   std::shared_ptr<const Grammar> find(const GrammarSource& source) const;
 
  private:

@@ -30,7 +30,7 @@ std::string choice_grammar(const std::vector<std::string>& choices) {
   for (const std::string& choice : choices) {
     if (choice.find('\0') != std::string::npos) fail("a choice cannot hold a NUL character");
     grammar += &choice == choices.data() ? " " : " | ";
-    grammar += Json(choice).dump();  // EBNF has JSON's escapes
+    grammar += Json(choice).dump();  // EBNF has JSON's escapes.
   }
   check_size(grammar.size(), grammar_limits::kJsonBytes);
   return grammar;
@@ -42,14 +42,14 @@ std::string checked_text(std::string_view text) {
   return std::string(utf8::without_byte_order_mark(text));
 }
 
-// This macro makes an automaton, whose masks are all known ahead. XGrammar's own entry for a regex makes
-// rules.
+// XGrammar's Regex() macro makes an automaton, whose masks are all precomputed. Its CompileRegex() would make
+// grammar rules instead.
 std::string regex_grammar(const std::string& regex) { return "root ::= Regex(" + Json(regex).dump() + ")"; }
 
 GrammarSource written_grammar(const GrammarSpec& spec) {
   std::string text = checked_text(spec.text);
   if (!spec.is_lark()) return {Notation::Ebnf, std::move(text)};
-  // XGrammar's own reading of schemas is not built, as it passes over keywords.
+  // XGrammar's own schema converter is not built, because it ignores some keywords.
   if (text.find("%json") != std::string::npos) fail("Lark's %json is not supported");
   return {Notation::Lark, std::move(text)};
 }
@@ -72,7 +72,7 @@ Json format_of_tag(Json tag) {
   return tag.contains("format") ? tag["format"] : triggered_tags(tag);
 }
 
-// Turns a structural tag's format into a frame, with a hole in the place of each schema.
+// A HoleCutter turns a structural tag's format into a frame, with a hole in the place of each schema.
 class HoleCutter {
  public:
   HoleCutter(const GrammarSpec& spec, int max_spaces)
@@ -91,7 +91,7 @@ class HoleCutter {
  private:
   void cut_within(Json& format) {
     if (format.is_string())
-      checked_text(format.get_ref<const std::string&>());  // It may be a regex or a grammar.
+      checked_text(format.get_ref<const std::string&>());  // The string may be a regex or a grammar.
     if (format.contains("json_schema")) {
       const int hole = holes_.try_emplace(read_schema(format), holes_.size()).first->second;
       format = {{"type", "token"}, {"token", kFirstHoleToken + hole}};
@@ -100,7 +100,7 @@ class HoleCutter {
     }
   }
 
-  // The keys "function" and "field" are ours: tool_format() says by them whose schema this is.
+  // The keys "function" and "field" are moesaic's own: tool_format() uses them to say whose schema this is.
   SchemaSource read_schema(Json& format) const {
     SchemaSource source{to_text(format["json_schema"]), defaults_};
     const Json style = format["type"] == "qwen_xml_parameter" ? Json("qwen_xml") : format["style"];
@@ -153,7 +153,8 @@ GrammarSource translate(const GrammarSpec& spec) {
 // XGrammar's messages quote the grammar, over several lines and not always in whole characters.
 std::string one_line(std::string_view message) {
   constexpr std::size_t kMaxMessageBytes = 1000;
-  constexpr std::string_view kCheckEnd = ") is false: ";  // after the source code of a failed check
+  // This text follows the source code of a failed check.
+  constexpr std::string_view kCheckEnd = ") is false: ";
   if (const std::size_t end = message.find(kCheckEnd); end != std::string_view::npos)
     message.remove_prefix(end + kCheckEnd.size());
   std::string line;

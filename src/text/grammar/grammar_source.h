@@ -10,18 +10,23 @@
 
 namespace moesaic {
 
-// In a structural tag, the token kFirstHoleToken + i is a hole, which a value of schema i fills.
+// A "hole" is the place in a structural tag where a JSON value goes, and the "frame" is the rest of the tag.
+// The token kFirstHoleToken + i is the hole for schema i.
+//
+// XGrammar follows only the frame, and moesaic's own matcher follows the values. A grammar cannot say that
+// items are unique, and a URL of up to 2,083 characters would take XGrammar tens of thousands of states, each
+// with a table over the vocabulary.
 inline constexpr int kFirstHoleToken = 1 << 24;
 
 struct SchemaSource {
   std::string text;
   SchemaOptions options;
-  std::string label;  // If it is not empty, it opens the messages about this schema.
+  std::string label;  // A label that is not empty opens the error messages about this schema.
 
   auto operator<=>(const SchemaSource&) const = default;
 };
 
-// A grammar in one of the notations that XGrammar reads, with the schemas of its holes.
+// A GrammarSource is a grammar in one of the notations that XGrammar reads, with the schemas of its holes.
 struct GrammarSource {
   enum class Notation { Ebnf, Lark, StructuralTag };
 
@@ -37,12 +42,12 @@ struct GrammarSource {
   }
 };
 
-// Throws an Error that opens with `spec.field` if the spec is malformed, unsupported or too large. It
-// is quick, and leaves the schemas' contents to be judged when they are compiled.
+// Throws an Error that opens with `spec.field` if the spec is malformed, unsupported or too large. It is
+// quick, because the schemas' contents are checked only when they are compiled.
 GrammarSource grammar_source(const GrammarSpec& spec);
 
-// Call this in a handler. It turns the exception into an Error of one line that opens with `field`, unless it
-// is a failed allocation.
+// Call this in a catch block. It turns the exception into a one-line Error that opens with `field`, unless
+// the exception is std::bad_alloc.
 [[noreturn]] void rethrow_for_field(std::string_view field);
 
 }  // namespace moesaic

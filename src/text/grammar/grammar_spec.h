@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// What a request wants its answer to look like.
+// A GrammarSpec is the structured output that a request asks for.
 struct GrammarSpec {
   enum class Kind {
     JsonSchema,     // `text` is the schema
@@ -20,7 +20,8 @@ struct GrammarSpec {
     Tools,          // the calls that `tool_use` allows, requires or names
   };
 
-  // This is a format that the answer may have instead of calls. It uses the spec's `text` or `choices`.
+  // An Alternative is a format that the answer may have instead of calls. It uses the spec's `text` or
+  // `choices`.
   struct Alternative {
     Kind kind;
     std::string field;
@@ -34,13 +35,13 @@ struct GrammarSpec {
   bool is_lark() const { return kind == Kind::Grammar && text.find("::=") == std::string::npos; }
 
   Kind kind = Kind::JsonObject;
-  std::string field;  // the request's name for it, which opens every error message
+  std::string field;  // This names the request's field, and opens every error message.
   std::string text;
   std::vector<std::string> choices;
   ToolUse tool_use;
   std::optional<Alternative> alternative;
 
-  // These two are options of `structured_outputs`, and apply to JSON.
+  // These two flags are options of `structured_outputs`, and apply to JSON.
   bool disable_any_whitespace = false;
   bool disable_additional_properties = false;
 };

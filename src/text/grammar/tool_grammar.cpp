@@ -26,7 +26,7 @@ Json wide_gap() { return regex(R"([ \n]?\n?)"); }
 
 }  // namespace node
 
-// A block of calls in a model's own format.
+// A CallBlock is a block of calls in a model's own format.
 struct CallBlock {
   std::string_view begin;
   Json content;
@@ -58,7 +58,7 @@ class ToolGrammar {
 
   Json json_array() const { return node::sequence({node::literal("["), array_items(), node::literal("]")}); }
 
-  // This is one call or more in the model's own format, and no text.
+  // Allows one or more calls in the model's own format, and no text.
   Json calls() const {
     if (format_.syntax == CallSyntax::JsonSequence)
       return node::sequence({node::optional(node::literal(format_.open)), several(json_call(), "; ?")});
@@ -71,7 +71,8 @@ class ToolGrammar {
                         : several(node::any_of(std::move(options)), R"(\n?)");
   }
 
-  // A model that may not write what it has in mind after its last call would have to make up another.
+  // Allows what models usually write after their last call. A model that was denied it would have to make up
+  // another call.
   Json calls_and_end() const {
     std::vector<Json> parts = {calls(), node::wide_gap()};
     if (!use_.reasoning_end.empty() && !format_.lead.empty())
@@ -80,7 +81,7 @@ class ToolGrammar {
   }
 
   Json calls_among_text() const {
-    // Text there must not begin as a call does.
+    // In this syntax a call needs no marker, so plain text must not begin as a call does.
     if (format_.syntax == CallSyntax::JsonSequence)
       return node::any_of({node::sequence({node::wide_gap(), calls_and_end()}),
                            node::regex(R"([ \t\r\n]*(([^ \t\r\n{<]|<[^|])[\s\S]*|<)?)")});
@@ -96,7 +97,7 @@ class ToolGrammar {
   }
 
  private:
-  // There is a block for each marker at which the parser looks for calls.
+  // Returns a block for each marker at which the parser looks for calls.
   std::vector<CallBlock> blocks() const {
     switch (format_.syntax) {
       case CallSyntax::JsonObject:
@@ -216,7 +217,7 @@ Json tool_format(const GrammarSpec& spec) {
   }
   if (!spec.alternative) return grammar.calls_among_text();
   Json either = node::any_of({grammar.calls_and_end(), alternative_format(spec)});
-  // Models leave an empty line after their reasoning, which JSON can bear.
+  // Models leave an empty line after their reasoning, which is harmless before JSON.
   const GrammarSpec::Kind kind = spec.alternative->kind;
   const bool is_json = kind == GrammarSpec::Kind::JsonSchema || kind == GrammarSpec::Kind::JsonObject;
   return is_json && !spec.disable_any_whitespace ? node::sequence({node::wide_gap(), std::move(either)})

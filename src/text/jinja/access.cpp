@@ -20,7 +20,7 @@ bool is_mutating_method(const Value& subject, std::string_view name) {
          among({"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"});
 }
 
-// `count` code points or items from `first`, sharing the subject's storage.
+// Returns `count` code points or items from `first`. The result shares the subject's storage.
 Value contiguous_part(const Value& subject, std::size_t first, std::size_t count) {
   if (!subject.is_string()) return subject.subarray(first, count);
   std::string_view text = subject.text();
@@ -39,7 +39,7 @@ Value contiguous_part(const Value& subject, std::size_t first, std::size_t count
   return subject.substring(text);
 }
 
-// Every `step`-th code point or item, from the back if `step` is negative.
+// Returns every `step`-th code point or item, from the back if `step` is negative.
 Value strided(const Value& part, std::int64_t step) {
   const std::int64_t length = part.length(), stride = std::abs(step);
   if (part.is_string()) {
@@ -110,7 +110,7 @@ Value get_slice(const Value& subject, const Value& start, const Value& stop, con
   const std::int64_t stride = step.is(Kind::None) ? 1 : step.index();
   if (stride == 0) fail("slice step cannot be zero");
 
-  // Going backwards, a bound stands for the gap behind its item, not the one before it.
+  // With a negative step, a bound stands for the gap after its item, not the gap before it.
   const std::int64_t length = subject.length();
   const auto gap = [&](const Value& bound, std::int64_t fallback) {
     if (bound.is(Kind::None)) return fallback;

@@ -9,17 +9,17 @@
 
 namespace moesaic::jinja {
 
-// Python's dict: keys of any hashable kind, in the order of their first insertion.
+// A Dict is Python's dict: its keys are of any hashable kind, and keep the order of their first insertion.
 class Dict {
  public:
   struct Entry {
     Value key;
     Value value;
   };
-  // With its share of the index.
+  // This includes the entry's part of the hash index.
   static constexpr std::size_t kBytesPerEntry = 2 * sizeof(Entry);
 
-  // Null if absent.
+  // Both return null if the key is absent.
   const Value* find(const Value& key) const;
   const Value* find_name(std::string_view name) const;
   // Returns whether the key is new.

@@ -40,7 +40,7 @@ Value Evaluator::dispatch(const Expression& expression, Scope& scope) {
   }
 }
 
-// The kinds that start from the value of their first operand.
+// Evaluates the kinds of expression that start from the value of their first operand.
 Value Evaluator::apply(const Expression& expression, Scope& scope) {
   using enum ExpressionKind;
   Value first = evaluate(expression.operands[0], scope);
@@ -56,7 +56,7 @@ Value Evaluator::apply(const Expression& expression, Scope& scope) {
     case And: return first.truthy() ? second() : first;
     case Or: return first.truthy() ? first : second();
     case Arithmetic: return expression.arithmetic(first, second());
-    default: return first;  // a Relation or an argument, which its parent interprets
+    default: return first;  // This is a Relation or an argument, which its parent interprets.
   }
 }
 

@@ -8,10 +8,11 @@
 
 namespace moesaic::jinja {
 
-// Computes expressions.
+// An Evaluator computes the values of expressions.
 class Evaluator {
  public:
-  // `globals` holds what no scope does. `line` follows the work, and after an Error is where that was thrown.
+  // `globals` holds the names that no scope has. `line` tracks the current line, so after an Error it is the
+  // line at fault.
   Evaluator(const Dict& globals, int& line) : globals_(globals), line_(line) {}
 
   Value evaluate(const Expression& expression, Scope& scope);

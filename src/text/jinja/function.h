@@ -8,7 +8,7 @@
 
 namespace moesaic::jinja {
 
-// Native code as a value: a global function, or a method together with its subject.
+// A Function is native code as a value: a global function, or a method together with its subject.
 class Function final : public Object {
  public:
   using Body = std::function<Value(const Arguments&)>;

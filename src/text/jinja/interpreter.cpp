@@ -11,7 +11,7 @@
 namespace moesaic::jinja {
 namespace {
 
-// Runs statements.
+// An Interpreter runs statements.
 class Interpreter {
  public:
   explicit Interpreter(const Dict& globals) : evaluator_(globals, line_) {}

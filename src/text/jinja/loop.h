@@ -9,21 +9,21 @@
 
 namespace moesaic::jinja {
 
-// The `loop` variable, which also drives its loop.
+// A Loop is the `loop` variable, which also drives its loop.
 class Loop final : public Object {
  public:
-  // The `if` of a `for` tag. As in Jinja it runs no earlier than it must, since the body may change its
-  // answer.
+  // A Condition is the `if` of a `for` tag. As in Jinja it runs as late as possible, since the body may
+  // change its answer.
   using Condition = std::function<bool(const Value& item)>;
-  // Renders the loop for other items, one level deeper.
+  // A Recursion renders the loop for other items, one level deeper.
   using Recursion = std::function<Value(const Value& iterable)>;
 
   // Either function may be empty.
   Loop(Items source, Condition condition, Recursion recursion, int depth);
 
-  // Empty when the items are used up.
+  // Returns nullopt when the items are used up.
   std::optional<Value> advance();
-  // Lets go of the items and the functions, as the object itself lasts until the render ends.
+  // Releases the items and the functions, as the object itself lasts until the render ends.
   void finish() { state_.reset(); }
 
   std::string_view type_name() const override { return "LoopContext"; }
@@ -43,14 +43,14 @@ class Loop final : public Object {
   };
 
   State& state();
-  // The item of the iteration `index`, or null if there are fewer.
+  // Returns the item of iteration `index`, or null if there are fewer iterations.
   const Value* item(std::size_t index);
   std::size_t length();
   Value cycle(const Arguments& arguments) const;
   Value changed(const Arguments& arguments);
 
   std::unique_ptr<State> state_;
-  std::size_t started_ = 0;  // iterations, the present one included
+  std::size_t started_ = 0;  // This counts iterations, the present one included.
   int depth_;
 };
 

@@ -12,14 +12,15 @@ namespace {
 
 constexpr int kMaxBase = 36;
 
-// `kMaxBase` for what is no digit in any base.
+// Returns kMaxBase for a character that is not a digit in any base.
 int digit_value(char c) {
   if (c >= '0' && c <= '9') return c - '0';
   const char lower = c | 0x20;
   return lower >= 'a' && lower <= 'z' ? lower - 'a' + 10 : kMaxBase;
 }
 
-// Drops the underscores that stand between two digits. Any other stays, and spoils the number.
+// Drops the underscores that stand between two digits. Any other underscore stays, and makes the number
+// invalid.
 std::string without_separators(std::string_view text, std::int64_t base) {
   std::string out;
   for (std::size_t i = 0; i < text.size(); ++i) {

@@ -5,10 +5,11 @@
 
 #include "text/jinja/value.h"
 
-// Python's `int` and `float` conversions.
+// These functions are Python's `int` and `float` conversions.
 namespace moesaic::jinja {
 
-// Empty where Python raises ValueError. A `base` of zero is taken from the prefix ("0x"), or is ten.
+// The parsers return nullopt where Python raises ValueError. A `base` of zero means that the prefix ("0x")
+// decides, or else ten.
 std::optional<Integer> parse_integer(std::string_view text, std::int64_t base);
 std::optional<double> parse_float(std::string_view text);
 

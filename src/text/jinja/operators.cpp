@@ -53,7 +53,7 @@ Value repeat(const Value& sequence, std::int64_t count) {
   }
   const auto items = sequence.items();
   if (items.empty() || count < 0) count = 0;
-  check_list_size(count);  // first, so that the product cannot overflow
+  check_list_size(count);  // This check comes first, so that the product cannot overflow.
   check_list_size(count * items.size());
   std::vector<Value> repeated;
   while (count-- > 0) repeated.insert(repeated.end(), items.begin(), items.end());
@@ -104,7 +104,7 @@ std::partial_ordering compare(const Value& a, const Value& b) {
   if (a.is_number() && b.is_number()) return a.number() <=> b.number();
   if (a.is_string() && b.is_string()) {
     spend_on_text(std::min(a.text().size(), b.text().size()));
-    return a.text() <=> b.text();  // UTF-8 sorts as its code points do
+    return a.text() <=> b.text();  // UTF-8 sorts as its code points do.
   }
   if (!both_lists_or_both_tuples(a, b)) fail_operands("a comparison", a, b);
   const auto left = a.items(), right = b.items();

@@ -4,7 +4,7 @@
 
 #include "text/jinja/value.h"
 
-// Python's operators.
+// These functions are Python's operators.
 namespace moesaic::jinja {
 
 bool equal(const Value& a, const Value& b);
@@ -24,11 +24,11 @@ Value subtract(const Value& a, const Value& b);
 Value multiply(const Value& a, const Value& b);
 Value divide(const Value& a, const Value& b);
 Value floor_divide(const Value& a, const Value& b);
-// Formats, if `a` is a string.
+// If `a` is a string, this is % formatting.
 Value modulo(const Value& a, const Value& b);
 Value power(const Value& a, const Value& b);
 Value negate(const Value& a);
-// Jinja's `~`.
+// This is Jinja's `~`.
 Value concatenate(const Value& a, const Value& b);
 
 }  // namespace moesaic::jinja

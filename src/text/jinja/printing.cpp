@@ -26,7 +26,7 @@ void write_escaped(TextBuilder& out, std::string_view text, Replacement replacem
   out << std::string_view(written, text.data());
 }
 
-// The escapes that Python's strings and JSON's have in common.
+// Returns the escape that Python's strings and JSON's have in common for `c`, or an empty string.
 std::string backslash_escape(std::uint32_t c, char quote) {
   switch (c) {
     case '\n': return "\\n";
@@ -75,7 +75,7 @@ void write_dict(TextBuilder& out, const Dict& dict) {
   out << "}";
 }
 
-// A range keeps only its items, so this is the simplest call that gives them.
+// A range keeps only its items, so this prints the simplest call that gives them.
 std::string range_repr(std::span<const Value> items) {
   if (items.empty()) return "range(0, 0)";
   const Integer first = items.front().integer(), last = items.back().integer();
@@ -85,7 +85,7 @@ std::string range_repr(std::span<const Value> items) {
 }
 
 void write_repr(TextBuilder& out, const Value& value) {
-  const DepthGuard guard;  // a namespace can hold itself
+  const DepthGuard guard;  // A namespace can hold itself.
   switch (value.kind()) {
     case Kind::Undefined: out << "Undefined"; break;
     case Kind::None: out << "None"; break;

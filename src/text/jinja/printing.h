@@ -5,13 +5,13 @@
 
 #include "text/jinja/value.h"
 
-// Values as Python prints them.
+// These functions print values as Python does.
 namespace moesaic::jinja {
 
-// `str(value)`, except that Markup stays Markup.
+// Returns `str(value)`, except that Markup stays Markup.
 Value stringify(const Value& value);
 std::string repr(const Value& value);
-// Markup, with HTML's special characters escaped unless the value was Markup already.
+// Returns Markup, with HTML's special characters escaped unless the value was Markup already.
 Value escape(const Value& value);
 
 struct JsonStyle {
@@ -22,7 +22,7 @@ struct JsonStyle {
   std::string key_separator;
 };
 
-// `json.dumps`.
+// Returns what `json.dumps` would.
 std::string dump_json(const Value& value, const JsonStyle& style);
 
 }  // namespace moesaic::jinja

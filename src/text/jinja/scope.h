@@ -9,13 +9,13 @@
 
 namespace moesaic::jinja {
 
-// The variables of the template, a loop's iteration, a macro call or a block. Shared, as a macro keeps the
-// scope that it was defined in. The names are views into the syntax tree.
+// A Scope holds the variables of the template, a loop iteration, a macro call or a block. Scopes are shared,
+// because a macro keeps the scope that it was defined in. The names are views into the syntax tree.
 class Scope {
  public:
   explicit Scope(std::shared_ptr<Scope> parent) : parent_(std::move(parent)) { memory_.add(sizeof(Scope)); }
 
-  // Looks in the enclosing scopes too. Null if absent.
+  // Looks in the enclosing scopes too, and returns null if the name is absent.
   const Value* find(std::string_view name) {
     for (Scope* scope = this; scope; scope = scope->parent_.get()) {
       if (const Value* value = scope->find_here(name)) return value;
@@ -34,7 +34,7 @@ class Scope {
 
  private:
   Value* find_here(std::string_view name) {
-    // Free for the few short names of a real template.
+    // The search costs no step for the few short names of a real template.
     constexpr std::size_t kNameBytesPerStep = 256;
     spend_steps(variables_.size() * (name.size() + kBytesPerStep) / kNameBytesPerStep);
     for (auto& [known, value] : variables_) {

@@ -126,7 +126,7 @@ Value replace(const Value& string, std::string_view old, std::string_view replac
 Value pad(const Value& string, std::int64_t width, std::string_view fill, Side side) {
   const std::int64_t missing = width - static_cast<std::int64_t>(string.length());
   if (missing <= 0) return string;
-  // Python puts the odd one in front if the width is odd.
+  // Python puts the extra fill character in front if the width is odd.
   const std::int64_t in_front = side == Side::Both    ? missing / 2 + (missing & width & 1)
                                 : side == Side::Front ? missing
                                                       : 0;

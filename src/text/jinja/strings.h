@@ -7,13 +7,13 @@
 
 #include "text/jinja/value.h"
 
-// The algorithms of Python's `str` that methods, filters and operators share. All take linear time, and those
-// that return values keep Markup as Markup. A negative `limit` is no limit.
+// These are the algorithms of Python's `str` that methods, filters and operators share. All take linear time,
+// and Markup stays Markup. A negative `limit` means no limit.
 namespace moesaic::jinja {
 
 inline constexpr std::size_t npos = std::string_view::npos;
 
-// Byte offsets, or npos.
+// Both return a byte offset, or npos.
 std::size_t find_text(std::string_view text, std::string_view needle);
 std::size_t find_last_text(std::string_view text, std::string_view needle);
 
@@ -29,7 +29,7 @@ Value replace(const Value& string, std::string_view old, std::string_view replac
 Value pad(const Value& string, std::int64_t width, std::string_view fill, Side side);
 // `change` is one of the case mappings of unicode.h.
 Value with_case(const Value& string, std::string (*change)(std::string_view));
-// Whether the text has cased letters, all of the class `wanted`.
+// Returns whether the text has cased letters, and all of them are of the class `wanted`.
 bool has_only_case(std::string_view text, bool (*wanted)(char32_t));
 
 }  // namespace moesaic::jinja

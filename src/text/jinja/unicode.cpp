@@ -14,7 +14,8 @@ bool in_categories(char32_t c, utf8proc_category_t first, utf8proc_category_t la
 
 enum class Case { Lower, Upper, Title, Folded };
 
-// utf8proc maps one code point to one. Where Unicode maps one to several ("ß" to "SS"), so does case folding.
+// utf8proc's case mappings are one to one. Where Unicode maps one code point to several ("ß" to "SS"), its
+// case folding supplies them.
 void append_in_case(std::string& out, char32_t c, Case wanted) {
   if (wanted == Case::Lower) {
     out += c == U'İ' ? "i\u0307" : utf8::encode(utf8proc_tolower(c));
@@ -33,7 +34,7 @@ void append_in_case(std::string& out, char32_t c, Case wanted) {
   }
 }
 
-// `choose` sees a code point and the one before it, which is absent at the start.
+// `choose` sees a code point and the one before it, which is kNoCodePoint at the start.
 constexpr char32_t kNoCodePoint = 0x110000;
 std::string change_case(std::string_view text, Case (*choose)(char32_t c, char32_t previous)) {
   std::string out;
@@ -65,7 +66,7 @@ bool is_line_break(char32_t c) {
 bool is_letter(char32_t c) { return in_categories(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO); }
 bool is_decimal(char32_t c) { return utf8proc_category(c) == UTF8PROC_CATEGORY_ND; }
 
-// Besides the decimals, those such as "²" and "①" that are one decimal in another form.
+// Digits are the decimals, and characters such as "²" and "①" that are one decimal in another form.
 bool is_digit(char32_t c) {
   if (utf8proc_category(c) != UTF8PROC_CATEGORY_NO) return is_decimal(c);
   utf8proc_int32_t plain;

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// These class characters, and change the case of valid UTF-8, as Python's str does.
+// These functions classify characters, and change the case of valid UTF-8, as Python's str does.
 namespace moesaic::jinja {
 
 bool is_space(char32_t c);

@@ -9,7 +9,7 @@
 namespace moesaic::jinja {
 namespace {
 
-// A shared pointer's control block, the fields of a Storage and the allocator's own headers.
+// This covers a shared pointer's control block, the fields of a Storage and the allocator's own headers.
 constexpr std::size_t kStorageBytes = 128;
 
 int checked_nesting(int nesting) {
@@ -22,8 +22,8 @@ int checked_nesting(int nesting) {
 struct Value::Storage {
   Reservation memory;
   int nesting = 0;
-  // Whether `extended` may append in place, within the capacity, behind all existing windows. Never true of a
-  // literal, which renders on other threads share.
+  // If true, extended() may append in place, within the capacity and after all existing windows. A literal is
+  // never growable, because renders on other threads share it.
   bool growable = false;
 };
 
@@ -36,7 +36,7 @@ struct Value::TextStorage : Storage {
 
 struct Value::ArrayStorage : Storage {
   std::vector<Value> items;
-  std::size_t consumed = 0;  // of a generator
+  std::size_t consumed = 0;  // A generator has yielded this many items.
 };
 
 struct Value::DictStorage : Storage {
@@ -263,7 +263,7 @@ TextBuilder& TextBuilder::operator<<(std::string_view text) {
 
 void TextBuilder::repeat(std::string_view text, std::int64_t count) {
   if (text.empty() || count <= 0) return;
-  check_string_size(count);  // first, so that the product cannot overflow
+  check_string_size(count);  // This check comes first, so that the product cannot overflow.
   const std::size_t bytes = text.size() * count;
   check_string_size(text_.size() + bytes);
   spend_on_text(bytes);

@@ -14,7 +14,8 @@
 
 namespace moesaic::jinja {
 
-// Python's integers have no bound. These hold every integer that JSON input can, and overflow is an Error.
+// Python's integers have no bound. This type holds every integer that JSON input can, and overflow is an
+// Error.
 using Integer = __int128;
 
 // The order matters: Value's `is_` functions test ranges of it.
@@ -25,7 +26,8 @@ enum class Kind : std::uint8_t {
   Int,
   Float,
   String,
-  Markup,  // a string marked safe, which escapes HTML in the plain strings that it is combined with
+  // Markup is a string marked safe, which escapes HTML in the plain strings that it is combined with.
+  Markup,
   List,
   Tuple,
   Group,  // the (grouper, list) tuple of `groupby`
@@ -33,7 +35,7 @@ enum class Kind : std::uint8_t {
   DictKeys,
   DictValues,
   DictItems,
-  Generator,  // always true, without a length, and used up by iteration
+  Generator,  // A generator is always true, has no length, and is used up by iteration.
   Dict,
   Object,
 };
@@ -42,7 +44,8 @@ struct Arguments;
 class Dict;
 class Items;
 
-// A Python value. Strings, arrays and dicts are immutable, and copies and slices share their storage.
+// A Value is a Python value. Strings, arrays and dicts are immutable, and copies and slices share their
+// storage.
 class Value {
  public:
   Value() = default;  // None
@@ -58,7 +61,7 @@ class Value {
 
   // `reason` is the message of the Error that most uses of the value throw.
   static Value undefined(std::string reason);
-  // A string of the template's source: the one kind of value with storage that needs no workspace.
+  // Makes a string of the template's source. It is the only value with storage that needs no workspace.
   static Value literal(std::string text);
   static Value array(Kind kind, std::vector<Value> items);
   static Value list(std::vector<Value> items) { return array(Kind::List, std::move(items)); }
@@ -76,28 +79,28 @@ class Value {
   bool is_iterable() const { return is(Kind::Undefined) || is_between(Kind::String, Kind::Dict); }
   std::string_view type_name() const;
 
-  // These throw for a value of another kind.
+  // These getters throw for a value of another kind.
   Integer integer() const;
-  // An integer, clamped far beyond any size so that sums of a few cannot overflow.
+  // Returns an integer, clamped far beyond any size so that sums of a few cannot overflow.
   std::int64_t index() const;
   double number() const;
   std::string_view text() const;
   std::span<const Value> items() const;
   const Dict& dict() const;
-  // Null for a value of another kind.
+  // Returns null for a value of another kind.
   Object* object() const { return is(Kind::Object) ? object_ : nullptr; }
 
   void require_defined() const;
   bool truthy() const;
-  // In code points, for a string.
+  // A string's length is in code points.
   std::size_t length() const;
-  // A generator gives up no more than `limit` items; other kinds may give more.
+  // A generator yields no more than `limit` items; other kinds may yield more.
   Items iterate(std::size_t limit = SIZE_MAX) const;
   // Iterates, and throws unless there are `count` items.
   Items unpack(std::size_t count) const;
   bool shares_storage_with(const Value& other) const { return storage_ == other.storage_; }
 
-  // The same content as another kind of string, or another kind of array.
+  // Returns the same content as another kind of string, or another kind of array.
   Value as(Kind kind) const;
   // `part` is a view into `text()`.
   Value substring(std::string_view part) const;
@@ -112,7 +115,7 @@ class Value {
   struct ArrayStorage;
   struct DictStorage;
 
-  // The part of the storage that this value sees, in bytes or items.
+  // A Window is the part of the storage that this value sees, in bytes or items.
   struct Window {
     std::uint32_t offset;
     std::uint32_t size;
@@ -135,7 +138,7 @@ class Value {
   std::shared_ptr<Storage> storage_;
 };
 
-// What iterating over a value yields. Keeps the items alive.
+// Items holds what iterating over a value yields, and keeps the items alive.
 class Items {
  public:
   Items() = default;
@@ -152,7 +155,8 @@ class Items {
   std::span<const Value> items_;
 };
 
-// A value with identity or behaviour: a namespace, a macro, `loop`, a function. Made by `Workspace::make`.
+// An Object is a value with identity or behaviour: a namespace, a macro, `loop` or a function.
+// Workspace::make() makes it.
 class Object {
  public:
   Object() { memory_.add(kTypicalBytes); }
@@ -171,7 +175,7 @@ class Object {
   static constexpr std::size_t kTypicalBytes = 256;
 };
 
-// A string under construction, held to the workspace's limits.
+// A TextBuilder builds a string within the workspace's limits.
 class TextBuilder {
  public:
   TextBuilder& operator<<(std::string_view text);

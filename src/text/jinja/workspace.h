@@ -13,9 +13,8 @@ namespace moesaic::jinja {
 
 class Object;
 
-// Meters one render and owns its objects. While it lives it is the thread's current workspace, so that an
-// operation on values cannot be written in a way that escapes the meter. No value made under it may outlive
-// it.
+// A Workspace meters one render and owns its objects. While it lives it is the thread's current workspace, so
+// that no operation on values can escape the meter. No value made under it may outlive it.
 class Workspace {
  public:
   explicit Workspace(const Limits& limits);
@@ -43,18 +42,18 @@ class Workspace {
   std::int64_t steps_ = 0;
   int depth_ = 0;
   std::size_t memory_bytes_ = 0;
-  MemoryLease lease_;  // follows the peak of `memory_bytes_`
+  MemoryLease lease_;  // The lease follows the peak of `memory_bytes_`.
   std::vector<std::unique_ptr<Object>> objects_;
 };
 
-// Each of these throws an Error that states the limit passed.
+// Each of these throws an Error that states the limit that was exceeded.
 void spend_steps(std::size_t steps);
 inline void spend_on_text(std::size_t bytes) { spend_steps(1 + bytes / kBytesPerStep); }
 void check_string_size(std::size_t bytes);
 void check_list_size(std::size_t items);
 
-// Memory counted against the current workspace until this is destroyed. A template's constants are made
-// outside any workspace, and count against none.
+// A Reservation counts memory against the current workspace until it is destroyed. A template's constants are
+// made outside any workspace, and count against none.
 class Reservation {
  public:
   Reservation();
@@ -69,7 +68,7 @@ class Reservation {
   std::size_t bytes_ = 0;
 };
 
-// One level of recursion, which is also one step.
+// A DepthGuard counts one level of recursion, which is also one step.
 class DepthGuard {
  public:
   DepthGuard();

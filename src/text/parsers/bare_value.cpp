@@ -13,7 +13,7 @@ namespace {
 using namespace scanning;
 using namespace json_types;
 
-// An array or object streams from this length. A shorter one that breaks can still become a string.
+// An array or object streams once it is this long. A shorter one that is malformed can still become a string.
 constexpr std::size_t kHeldContainerBytes = 64;
 // A longer value is not taken for one of the constants that tell a schema's alternatives apart.
 constexpr std::size_t kMaxConstantBytes = 256;
@@ -29,7 +29,7 @@ std::string respelled_number(std::string_view text) {
   return number += text;
 }
 
-// The JSON for a scalar that the schema needs and the model has misspelled, or nothing.
+// Returns the JSON for a scalar that the schema needs and the model has misspelled, or an empty string.
 std::string misspelled_scalar(std::string_view text, JsonTypes allowed) {
   std::string word(text);
   for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -95,7 +95,7 @@ std::string BareValue::other_reading() {
   const std::string_view text = trim(text_);
   is_json_ = is_json_ && copier_.finish(json_);
   if (may_be(kString)) {
-    // The text may be meant as it stands, so nothing is mended but the booleans that chat templates print.
+    // The text may be meant as it stands, so nothing is repaired but the booleans that chat templates print.
     const bool is_exact = is_json_ && (json_ == text || type_of(json_) == kBoolean);
     return is_exact && may_be(type_of(json_)) && types_.allows(key_, json_) ? json_ : "";
   }

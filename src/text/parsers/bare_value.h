@@ -8,14 +8,15 @@
 
 namespace moesaic {
 
-// Turns a value that is written without quotes into JSON, as it comes. Only the schema can tell 7 from "7".
-// What cannot be read as any type that the schema allows becomes a string.
+// A BareValue streams a value that is written without quotes into JSON. Only the schema can tell 7 from "7".
+// Text that cannot be read as any type that the schema allows becomes a string.
 class BareValue {
  public:
   // `types` must outlive this object.
   BareValue(ParameterTypes& types, std::string key);
 
-  // These two append the JSON that is settled. They return false if a value that is under way breaks.
+  // Both methods append the JSON that is settled. They return false if a value that has begun to stream turns
+  // out malformed.
   bool push(char next, std::string& out);
   bool finish(std::string& out);
 
@@ -25,16 +26,16 @@ class BareValue {
   bool may_be(JsonTypes types) const { return (allowed_ & types) != 0; }
   void decide(std::string& out);
   void begin_string(std::string& out);
-  // The JSON of the whole text, or nothing if it is a string.
+  // Returns the JSON of the whole text, or an empty string if the text is to be read as a string.
   std::string other_reading();
 
   ParameterTypes& types_;
   const std::string key_;
   const JsonTypes allowed_;
   Reading reading_ = Reading::Undecided;
-  std::string text_;  // This is all of the text while undecided, and later its start.
+  std::string text_;  // This holds all of the text while undecided, and later only its start.
   JsonCopier copier_;
-  bool is_json_ = true;  // so far
+  bool is_json_ = true;  // The text so far is the start of a JSON value.
   std::string json_;
 };
 

@@ -53,7 +53,7 @@ bool CallParser::read_start() {
   }
 
   const bool is_sequence = format_.syntax == CallSyntax::JsonSequence;
-  // A grammar cannot hold a sequence of calls among text, since no marker ends it.
+  // A grammar cannot enforce a sequence of calls among text, since no marker ends the sequence.
   const bool is_now_or_never =
       use.grammar == CallGrammar::Alone || (use.grammar != CallGrammar::None && is_sequence);
   place_ = opener == Match::No && is_now_or_never ? Place::Content : Place::Text;

@@ -9,9 +9,9 @@
 
 namespace moesaic {
 
-// Finds blocks of tool calls in an answer, and hands each to the reader of its syntax. Whatever is no call is
-// content, byte for byte, and the search goes on after it. White space that stands alone beside a call is
-// dropped.
+// A CallParser finds blocks of tool calls in an answer, and hands each to the reader of its syntax. Whatever
+// is not a call is content, byte for byte, and the search goes on after it. White space that stands alone
+// beside a call is dropped.
 class CallParser final : public AnswerParser {
  public:
   // Models sometimes close their reasoning twice, or only after their calls. So the closing marker of
@@ -29,29 +29,30 @@ class CallParser final : public AnswerParser {
   };
 
   void parse();
-  // These two return false when they need more text.
+  // Both methods return false when they need more text.
   bool read_start();
   bool read_text();
   void begin_block(std::string_view opener);
   void end_block();
   std::size_t end_of_broken_block() const;
-  // Gives out as content the text from the last claim to `end`.
+  // Emits as content the text from `input_.claimed` to `end`.
   void release(std::size_t end);
 
   CallOutput output_;
   const CallFormat& format_;
-  // Both are emptied once the content quotes the first, as the second then belongs to that.
+  // Both markers are emptied once the content quotes the opening one, as the closing one then belongs to the
+  // quotation.
   std::string_view reasoning_open_;
   std::string_view reasoning_close_;
   CallInput input_;
   Place place_ = Place::Start;
-  std::unique_ptr<CallReader> reader_;  // while a block is open
+  std::unique_ptr<CallReader> reader_;  // The reader is null unless a block is open.
   std::size_t block_start_ = 0;
   bool has_calls_ = false;
   bool follows_quote_ = false;  // The content so far ends in a space, a quotation mark or a bracket.
 
-  bool only_spaces_ = true;  // since the start or the last call
-  std::string spaces_;       // those spaces
+  bool only_spaces_ = true;  // Only white space has come since the start or the last call.
+  std::string spaces_;       // This holds that white space.
 };
 
 }  // namespace moesaic

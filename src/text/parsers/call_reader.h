@@ -16,11 +16,13 @@
 
 namespace moesaic {
 
-// The text of an answer that has not been given out, and a place in it. Offsets hold while a block is read.
+// A CallInput holds the text of an answer that has not been emitted, and a position in it. Offsets stay valid
+// while a block is read.
 struct CallInput {
   std::string text;
   std::size_t at = 0;
-  std::size_t claimed = 0;  // The text before this is calls and their markup. What follows may be content.
+  // The text before this offset is calls and their markup. What follows may be content.
+  std::size_t claimed = 0;
   std::optional<Ending> ending;
   std::size_t reread_bytes = 0;  // This counts what readers have gone back over, in the whole answer.
 
@@ -29,32 +31,32 @@ struct CallInput {
   std::string_view rest() const { return std::string_view(text).substr(at); }
   void claim() { claimed = at; }
 
-  // Whether one of `markers` comes next. It is never Maybe once the text has ended.
+  // Returns whether one of `markers` comes next. The result is never Maybe once the text has ended.
   scanning::Match sees(std::span<const std::string_view> markers) const;
   scanning::Match sees(std::string_view marker) const { return sees({&marker, 1}); }
 };
 
-// Numbers an answer's calls, and gathers them with its content for the next delta.
+// A CallOutput numbers an answer's calls, and gathers them with its content for the next delta.
 class CallOutput {
  public:
   explicit CallOutput(ToolUse use);
 
   const ToolUse& use() const { return use_; }
   bool knows(std::string_view name) const { return tools_.contains(name); }
-  // Whether `name` is a tool's, or at least has the shape of one.
+  // Returns whether `name` is a listed tool's name, or at least looks like a name.
   bool may_be_name(std::string_view name) const;
-  // A function that the request does not list has a schema that says nothing.
+  // A function that the request does not list gets an empty schema.
   ParameterTypes& types_of(std::string_view name);
 
   // A client cannot take a call back, so a reader opens one only when it has seen more than a mention. A
-  // call's first arguments hold the opening brace, since clients take empty ones for a whole call.
+  // call's first delta includes the opening brace, since clients take empty arguments for a whole call.
   void open(std::string_view name, std::string_view id = {});
   void write(std::string_view arguments);
   // Writes the closing brace, which nothing else may do.
   void complete();
   void break_off();
   bool is_open() const { return is_open_; }
-  // Whether a call is open and streaming, so that its text can no longer become content.
+  // Returns whether a call is open and streaming, so that its text can no longer become content.
   bool is_sent() const { return is_open_ && use_.streams; }
 
   void add_content(std::string_view text) { delta_.content += text; }
@@ -63,7 +65,7 @@ class CallOutput {
  private:
   struct KnownTool {
     std::string_view parameters;
-    std::unique_ptr<ParameterTypes> types;  // made at first use
+    std::unique_ptr<ParameterTypes> types;  // The types are made at first use.
   };
 
   bool is_dropped() const { return has_complete_call_ && !use_.parallel_calls; }
@@ -79,19 +81,19 @@ class CallOutput {
   bool has_complete_call_ = false;
 };
 
-// Reads one block of calls, from the end of the marker that opens it.
+// A CallReader reads one block of calls, from the end of the marker that opens it.
 class CallReader {
  public:
   struct Block {
     const CallFormat& format;
-    std::string_view opener;  // This is empty for calls that open an answer without a marker.
+    std::string_view opener;  // The opener is empty for calls that start an answer without a marker.
     CallInput& input;
     CallOutput& output;
   };
 
   virtual ~CallReader() = default;
 
-  // Goes on as far as the text allows, and returns whether the block is over, as it must be once the text has
+  // Reads as far as the text allows, and returns whether the block is over, as it must be once the text has
   // ended. A call that is still open then has broken off, and the text that is not claimed is content.
   virtual bool read() = 0;
 };
@@ -100,7 +102,8 @@ std::unique_ptr<CallReader> json_call_reader(const CallReader::Block& block);
 std::unique_ptr<CallReader> headed_call_reader(const CallReader::Block& block);
 std::unique_ptr<CallReader> xml_call_reader(const CallReader::Block& block);
 
-// The id of an answer's call, for a model that numbers its calls. It is empty for any other model.
+// Returns the id of an answer's call for a model that numbers its calls, and an empty string for any other
+// model.
 std::string numbered_call_id(const ToolUse& use, std::string_view name, int index);
 
 }  // namespace moesaic

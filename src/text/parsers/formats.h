@@ -35,12 +35,12 @@ inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "qwen3"},
 };
 
-// What stands between the markers of a block. Each syntax has a reader (call_reader.h) and a grammar
-// (text/grammar/tool_grammar.cpp).
+// A CallSyntax says what stands between the markers of a block. Each syntax has a reader (call_reader.h) and
+// a grammar (text/grammar/tool_grammar.cpp).
 enum class CallSyntax {
   JsonObject,    // {"name": N, "arguments": {...}}
-  JsonArray,     // an array of those
-  JsonSequence,  // those between semicolons; at the answer's start they need no marker
+  JsonArray,     // an array of such objects
+  JsonSequence,  // such objects between semicolons; at the answer's start they need no marker
   NameThenJson,  // N, the separator, {...}
   IdThenJson,    // functions.N:0, the separator, {...}
   FencedJson,    // function, the separator, N, a newline, and the arguments in a Markdown fence
@@ -57,15 +57,15 @@ struct CallFormat {
   std::string_view close = "</tool_call>";
   std::string_view other_open = {};
   std::string_view separator = {};
-  // These stand around all of a reply's blocks.
+  // The section markers enclose all of a reply's blocks.
   std::string_view section_open = {};
   std::string_view section_close = {};
-  // This follows the first marker of a call, and tells that from a marker that is only quoted.
+  // The lead follows the first marker of a call, and distinguishes a real marker from a quoted one.
   std::string_view lead = {};
 
   constexpr std::array<std::string_view, 3> openers() const { return {section_open, open, other_open}; }
 
-  // These are the ways in which a reply's first call can begin under a grammar.
+  // Returns the ways in which a reply's first call can begin under a grammar.
   std::vector<std::string> call_starts() const {
     if (lead.empty()) return {};
     const std::string marker(section_open.empty() ? open : section_open);
@@ -129,7 +129,7 @@ inline constexpr std::array kCallFormats = {
     qwen_xml_calls("qwen3_xml"),
 };
 
-// This stands in where the server has no tool parser, or the request no tools.
+// This format applies when the server has no tool parser, or the request has no tools.
 inline constexpr CallFormat kNoCallFormat{.syntax = CallSyntax::JsonArray, .open = {}, .close = {}};
 
 }  // namespace moesaic

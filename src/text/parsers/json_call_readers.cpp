@@ -1,4 +1,4 @@
-// The readers of calls whose arguments are JSON.
+// This file has the readers of calls whose arguments are JSON.
 
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -14,11 +14,11 @@ namespace {
 
 using namespace scanning;
 
-// Copies a call's arguments, and passes them on from the start of their first value, once the name is known.
-// It keeps the closing brace back.
+// An ArgumentStream copies a call's arguments. It emits them once the name is known and their first value has
+// started, but keeps the closing brace back.
 class ArgumentStream {
  public:
-  // Reads until the object is done, the text runs out, or the object breaks, for which it returns false.
+  // Reads until the object is done or the text runs out. Returns false if the object is malformed.
   bool read(CallInput& input) {
     for (; !input.exhausted() && !copier_.done(); ++input.at) {
       if (!copier_.push(input.next(), held_)) return false;
@@ -27,7 +27,7 @@ class ArgumentStream {
     return true;
   }
 
-  // Takes the arguments from a text that is to hold the object and no more.
+  // Reads the arguments from a text that must hold the object and nothing more.
   bool read_whole(std::string_view text) {
     CallInput input{.text = std::string(trim(text))};
     return input.text.starts_with('{') && read(input) && done() && input.exhausted();
@@ -64,8 +64,8 @@ enum class Progress { Going, Waiting, Over };
 
 Progress wait_or_end(Match match) { return match == Match::Maybe ? Progress::Waiting : Progress::Over; }
 
-// Reads objects like {"name": N, "arguments": {...}}, alone, in a row or in an array, whichever the format
-// calls for, since models mix these up.
+// A JsonCallReader reads objects like {"name": N, "arguments": {...}}. It takes them alone, in a row or in an
+// array, whatever the format calls for, since models mix these up.
 class JsonCallReader final : public CallReader {
  public:
   explicit JsonCallReader(const Block& block)
@@ -90,7 +90,7 @@ class JsonCallReader final : public CallReader {
     ArgumentStream arguments;
     bool has_arguments = false;
     bool has_other_members = false;
-    std::string key;  // of the member that is being read
+    std::string key;  // This is the key of the member that is being read.
   };
 
   Progress step() {
@@ -219,11 +219,11 @@ class JsonCallReader final : public CallReader {
   bool in_array_ = false;
   bool is_fenced_ = false;
   Call call_;
-  JsonCopier copier_;  // for a key, or a value other than the arguments
+  JsonCopier copier_;  // This copies keys, and values other than the arguments.
   std::string copied_;
 };
 
-// Reads one call whose name stands in a header before its arguments.
+// A HeadedCallReader reads one call whose name stands in a header before its arguments.
 class HeadedCallReader final : public CallReader {
  public:
   explicit HeadedCallReader(const Block& block)
@@ -244,7 +244,7 @@ class HeadedCallReader final : public CallReader {
  private:
   enum class Place { Section, Header, Arguments, AfterArguments };
 
-  // A marker that is only quoted holds back no more than this of the text after it.
+  // A marker that is only quoted holds back at most this much of the text after it.
   static constexpr std::size_t kMaxHeaderBytes = 512;
 
   Progress step() {

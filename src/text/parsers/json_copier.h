@@ -5,18 +5,18 @@
 
 namespace moesaic {
 
-// Copies one JSON value as it is written, byte by byte, so that numbers, repeated keys and white space stay
-// as they are. It mends only what has one meaning: Python's strings, tuples, True, False and None, a trailing
-// comma, and in a string a raw control character or a backslash that escapes nothing.
+// A JsonCopier copies one JSON value as it is written, byte by byte, so that numbers, repeated keys and white
+// space stay as they are. It repairs only what has one meaning: Python's strings, tuples, True, False and
+// None, a trailing comma, and in a string a raw control character or a backslash that escapes nothing.
 class JsonCopier {
  public:
-  // Returns false if `next` is no part of the value, which is then either done or broken.
+  // Returns false if `next` is not part of the value, which is then either done or malformed.
   bool push(char next, std::string& out);
   // Ends a number or a word at the end of the text, and returns done().
   bool finish(std::string& out);
 
   bool done() const { return place_ == Place::Done; }
-  // Whether a value has begun inside the outermost one.
+  // Returns whether a value has begun inside the outermost one.
   bool has_inner_value() const { return values_ > 1; }
 
  private:
@@ -31,10 +31,10 @@ class JsonCopier {
   void end_value() { place_ = closers_.empty() ? Place::Done : Place::CommaOrClose; }
 
   Place place_ = Place::Value;
-  std::string closers_;  // of the open containers, innermost last
+  std::string closers_;  // These are the open containers' closing brackets, innermost last.
   std::string comma_;    // A comma, and the white space after it, wait for the next member.
   std::string word_;     // an unfinished number or literal
-  char quote_ = 0;       // of the open string
+  char quote_ = 0;       // This is the open string's quote, or zero outside a string.
   std::string escape_;   // an unfinished escape, from its backslash
   std::size_t values_ = 0;
 };

@@ -19,10 +19,10 @@ namespace {
 
 using namespace json_types;
 
-// This is nothing where a schema does not speak of the matter.
+// The value is nullopt where a schema says nothing about types.
 using StatedTypes = std::optional<JsonTypes>;
 
-// These bound the work of one lookup. A step is a subschema, a pattern or a member of an enum.
+// These limits bound the work of one lookup. A step is a subschema, a pattern or a member of an enum.
 constexpr int kMaxLookupSteps = 10'000;
 constexpr std::size_t kMaxLookupDepth = 64;
 
@@ -74,7 +74,7 @@ StatedTypes implied_types(const SortedJson& schema) {
   return std::nullopt;
 }
 
-// This is what the bounds of a value's type apply to.
+// Returns the quantity that bounds apply to: a number's value, or else the length.
 double measure_of(const SortedJson& value) {
   if (value.is_number()) return value.get<double>();
   if (!value.is_string()) return static_cast<double>(value.size());
@@ -116,7 +116,8 @@ JsonTypes json_types::type_of(std::string_view json) {
   }
 }
 
-// Compiles each of a schema's patterns once. One that is unsupported or over the limits matches nothing.
+// Patterns compiles each of a schema's patterns once. A pattern that is unsupported or over the limits
+// matches nothing.
 class ParameterTypes::Patterns {
  public:
   bool matches(const std::string& pattern, const std::string& text) {
@@ -146,7 +147,7 @@ class ParameterTypes::Patterns {
   MemoryLease memory_;
 };
 
-// One walk through the schema, for one parameter.
+// A Lookup is one walk through the schema, for one parameter.
 class ParameterTypes::Lookup {
  public:
   // If there is a `candidate`, a subschema allows no type unless that value fits it, as far as types,
@@ -221,7 +222,8 @@ class ParameterTypes::Lookup {
     return walk(others, &Lookup::of_value);
   }
 
-  // This finds the alternatives of a discriminated union that the call has not chosen.
+  // Returns whether `properties` belong to an alternative of a discriminated union that the call has not
+  // chosen.
   bool rules_out_given_strings(const SortedJson& properties) {
     if (path_.size() == 1) return false;
     for (const auto& [key, value] : owner_.strings_) {
@@ -309,7 +311,7 @@ class ParameterTypes::Lookup {
   ParameterTypes& owner_;
   const std::string& key_;
   const SortedJson* candidate_;
-  std::vector<std::pair<const SortedJson*, Reading>> path_;  // A reference back into this is a cycle.
+  std::vector<std::pair<const SortedJson*, Reading>> path_;  // A reference back into this path is a cycle.
   int steps_ = 0;
   bool saw_properties_ = false;
   bool has_place_ = false;
@@ -323,7 +325,7 @@ ParameterTypes::ParameterTypes(std::string_view schema)
     memory_.add(footprint.value_bytes + footprint.parser_bytes);
     *schema_ = parse_sorted_json(schema, "parameters");
   } catch (const Error&) {
-    // What is not JSON says nothing.
+    // A schema that is not valid JSON counts as empty.
   }
 }
 

@@ -24,8 +24,9 @@ JsonTypes type_of(std::string_view json);
 
 }  // namespace json_types
 
-// Tells which types a function's schema allows for each parameter, through references and combinations. It
-// never refuses a schema: a part that it cannot follow, or that is past its bound on work, says nothing.
+// ParameterTypes tells which types a function's schema allows for each parameter, through references and
+// combinations. It never refuses a schema: it ignores a part that it cannot follow, or that exceeds its bound
+// on work.
 class ParameterTypes {
  public:
   explicit ParameterTypes(std::string_view schema);
@@ -37,9 +38,9 @@ class ParameterTypes {
 
   // A parameter of which the schema says nothing is a string.
   JsonTypes of(const std::string& key);
-  // Whether a value that is no string fits the parameter.
+  // Returns whether a value that is not a string fits the parameter.
   bool allows(const std::string& key, std::string_view json);
-  // Whether the schema has a place for this parameter, or else lists none at all.
+  // Returns whether the schema describes this parameter, or else lists no parameters at all.
   bool expects(const std::string& key);
 
  private:

@@ -5,7 +5,7 @@
 
 namespace moesaic {
 
-// The values of --reasoning-parser and --tool-call-parser, between commas.
+// These return the values of --reasoning-parser and --tool-call-parser, separated by commas.
 std::string reasoning_parser_names();
 std::string tool_parser_names();
 

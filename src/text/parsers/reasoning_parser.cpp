@@ -59,7 +59,7 @@ void ReasoningParser::pass_reasoning(ReasoningSplit& split) {
 
   end_reasoning(Ending::Natural, false, split);
   if (std::ranges::count(rules_.call_starts, found.marker) > 0) return;
-  // After calls that have opened the answer the marker is part of it, and its parser drops that.
+  // After calls that have opened the answer, the marker is part of the answer, whose parser drops it.
   if (split.answer.empty()) {
     split.lead += found.marker;
     held_.erase(0, found.marker.size());

@@ -6,17 +6,19 @@
 namespace moesaic {
 
 struct ToolCallDelta {
-  int index = 0;          // counts the reply's calls from 0
-  std::string name;       // whole in a call's first delta, and empty in later ones
+  int index = 0;          // A reply's calls are numbered from 0.
+  std::string name;       // The name is whole in a call's first delta, and empty in later ones.
   std::string arguments;  // a piece of JSON text
-  // The arguments end here, as a JSON object. Those of a call that breaks off never get their closing brace.
+  // If true, the arguments end here as a JSON object. The arguments of a call that breaks off never get their
+  // closing brace.
   bool completes = false;
-  std::string id;  // This comes with the name, if the model's format has ids.
+  std::string id;  // The id comes with the name, if the model's format has ids.
 
   bool operator==(const ToolCallDelta&) const = default;
 };
 
-// A stretch of a reply, sorted into its parts. All of a reply's deltas, appended, are the whole reply.
+// A ReplyDelta is a piece of a reply, separated into its parts. All of a reply's deltas, appended, are the
+// whole reply.
 struct ReplyDelta {
   std::string reasoning;
   std::string content;

@@ -19,7 +19,7 @@ class PlainParser final : public AnswerParser {
   ReplyDelta finish(Ending) override { return {}; }
 };
 
-// A grammar holds the answer to the function's arguments, so they can stream as they come.
+// A grammar constrains the answer to the function's arguments, so they can stream as they come.
 class NamedCallParser final : public AnswerParser {
  public:
   explicit NamedCallParser(const ToolUse& use)
@@ -86,7 +86,7 @@ Reasoning ReplyFormat::reasoning(std::span<const TokenId> prompt, std::optional<
     const std::string_view piece = tokenizer_->piece(token);
     if (piece == reasoning_->open || piece == reasoning_->close) return false;
     return tokenizer_->is_special(token) ||
-           piece == "<｜Assistant｜>";  // which DeepSeek does not call special
+           piece == "<｜Assistant｜>";  // DeepSeek does not mark this token as special.
   };
   const auto turn_start = std::find_if(prompt.rbegin(), prompt.rend(), starts_turn).base();
   const std::string turn = tokenizer_->decode({turn_start, prompt.end()}, false);
@@ -107,7 +107,7 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
       rules.call_starts = kCallFormats[*tool_use.format].call_starts();
     if (!is_constrained) rules.free_calls = tool_use;
   }
-  // Where the answer has a shape of its own, a reply that does not open its reasoning has started that.
+  // If the answer is constrained, a reply that does not open its reasoning has started the answer.
   const bool holds_only_calls = tool_use.grammar == CallGrammar::AmongText && !rules.call_starts.empty();
   rules.needs_opener =
       reasoning == Reasoning::Expected && (reasoning_->needs_open || (is_constrained && !holds_only_calls));

@@ -14,38 +14,38 @@
 
 namespace moesaic {
 
-// Whether a reply opens with reasoning, as far as its prompt tells.
+// Reasoning says whether a reply opens with reasoning, as far as its prompt tells.
 enum class Reasoning {
   None,
-  Expected,  // The reply is to open it.
-  Open,      // The prompt has opened it.
+  Expected,  // The reply is expected to open the reasoning.
+  Open,      // The prompt has opened the reasoning.
 };
 
-// The special tokens that mark reasoning or tool calls in any known format. They are part of a reply's text
-// even under skip_special_tokens, and with no parser set: give them to Detokenizer.
+// Returns the special tokens that mark reasoning or tool calls in any known format. They are part of a
+// reply's text even under skip_special_tokens, and with no parser set: give them to Detokenizer.
 std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer);
 
-// How the served model writes reasoning and tool calls. Its methods may be called from several threads at
-// once.
+// A ReplyFormat knows how the served model writes reasoning and tool calls. Its methods may be called from
+// several threads at once.
 class ReplyFormat {
  public:
   // An empty name means no parser; an unknown one is an Error. `tokenizer` must outlive this object.
   ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_parser, std::string_view tool_parser);
 
-  // A marker in the prompt's last turn decides; failing that `thinking`, the template's argument
-  // `enable_thinking` or `thinking`; failing that the parser's default. It is None without a reasoning
-  // parser. For a reply that continues a text, pass `thinking` false.
+  // A marker in the prompt's last turn decides. Next comes `thinking`, which is the template's argument
+  // `enable_thinking` or `thinking`, and last the parser's default. The result is None without a reasoning
+  // parser. For a reply that continues a text, pass false for `thinking`.
   Reasoning reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
   bool parses_reasoning() const { return reasoning_ != nullptr; }
-  // These are the values for ToolUse. The first needs a reasoning parser.
+  // These getters supply ToolUse's fields. reasoning_end() needs a reasoning parser.
   std::string_view reasoning_end() const { return reasoning_->close; }
   std::optional<std::size_t> call_format() const { return call_format_; }
 
-  // These are the rules by which both a reply's parser and its constraint find the answer. `reasoning` is not
-  // None.
+  // Returns the rules by which both a reply's parser and its constraint find the answer. `reasoning` must not
+  // be None.
   ReasoningParser::Rules reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
                                          bool is_constrained) const;
-  // Required and Named need no tool parser, but the grammar of GrammarSpec::for_tools.
+  // Required and Named need no tool parser, but they need the grammar of GrammarSpec::for_tools().
   std::unique_ptr<AnswerParser> answer_parser(Reasoning reasoning, const ToolUse& tool_use,
                                               bool is_constrained) const;
 

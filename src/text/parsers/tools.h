@@ -9,36 +9,36 @@ namespace moesaic {
 
 struct Tool {
   std::string name;
-  std::string parameters;  // a JSON schema, as text; empty if the function takes none
-  bool strict = false;     // A grammar holds its arguments to the schema under ToolChoice::Auto too.
+  std::string parameters;  // This is a JSON schema as text, or empty if the function takes no arguments.
+  bool strict = false;     // If true, a grammar enforces the schema under ToolChoice::Auto too.
 };
 
 enum class ToolChoice {
   None,
-  Auto,      // calls are sought in the model's own format
-  Required,  // the answer is held to calls, in that format or as a JSON array
-  Named,     // the answer is held to the arguments of the only tool listed
+  Auto,      // The parser looks for calls in the model's own format.
+  Required,  // The answer must be calls, in the model's format or as a JSON array.
+  Named,     // The answer must be the arguments of the only tool listed.
 };
 
-// Where a grammar lets calls stand. The parser then takes nothing for a call that the grammar did not hold.
+// CallGrammar says where a grammar allows calls. The parser then accepts only the calls that the grammar
+// enforced.
 enum class CallGrammar {
   None,
   AmongText,
   Alone,  // The answer is calls from its start, or else has none.
 };
 
-// What a request says about tools.
+// ToolUse is what a request says about tools.
 struct ToolUse {
   ToolChoice choice = ToolChoice::None;
   std::vector<Tool> tools;
-  bool parallel_calls = true;  // false keeps only the first call
+  bool parallel_calls = true;  // If false, only the first call is kept.
   CallGrammar grammar = CallGrammar::None;
-  std::optional<std::size_t> format;  // This is the model's entry in kCallFormats, if there is a tool parser.
+  std::optional<std::size_t> format;  // This indexes kCallFormats, if there is a tool parser.
   std::size_t earlier_calls = 0;      // Some models number their calls through the whole conversation.
-  bool streams =
-      true;  // If this is false, a call waits until it is whole, and one that breaks off is content.
-  std::string
-      reasoning_end;  // If the reply reasons, the model may put off this marker until after its calls.
+  bool streams = true;  // If false, a call is held until it is whole, and one that breaks off is content.
+  // If the reply reasons, the model may put off this marker until after its calls.
+  std::string reasoning_end;
 };
 
 }  // namespace moesaic

@@ -1,5 +1,6 @@
-// The reader of calls in Qwen3-Coder's XML. Nothing in a value is escaped, so a tag there is either quoted or
-// the sign that the value's own closing tag is missing, and only the text after it can tell which.
+// This file has the reader of calls in Qwen3-Coder's XML. Nothing in a value is escaped, so a tag there is
+// either quoted or the sign that the value's own closing tag is missing. Only the text after it can tell
+// which.
 
 #include <set>
 #include <utility>
@@ -23,7 +24,7 @@ struct XmlTag {
 };
 using TagKind = XmlTag::Kind;
 
-// These bound how far a reader looks ahead from one place.
+// These limits bound how far a reader looks ahead from one place.
 constexpr std::size_t kMaxTagBytes = 512;
 constexpr std::size_t kMaxGapBytes = 64;
 // Once this much of an answer has been read twice, a value ends at the first place where it can.
@@ -64,28 +65,28 @@ XmlTag tag_after(const CallInput& input, const CallFormat& format, const XmlTag&
   return spaces == kMaxGapBytes ? XmlTag{TagKind::Text} : tag_at(input, format, tag.end + spaces);
 }
 
-// Finds where a value ends, from the first tag in it that may be its end.
+// A ValueEndSearch finds where a value ends, from the first tag in it that may be its end.
 class ValueEndSearch {
  public:
   struct End {
     std::size_t at;
-    bool is_clean = true;  // If it is not, the next call has cut the value short.
+    bool is_clean = true;  // If false, the next call has cut the value short.
   };
 
-  // What a tag in a value is, by its surroundings.
+  // A Sign classifies a tag in a value by its surroundings.
   enum class Sign {
     None,
     Unsettled,
     Closer,           // </parameter>, and more markup after it
     DoubtfulCloser,   // </parameter>, and text after it
     NextParameter,    // a parameter that the call still lacks
-    ParameterInLine,  // the same, in the middle of a line
+    ParameterInLine,  // such a parameter in the middle of a line
     OtherParameter,
     FunctionEnd,  // </function>, and text after it
     CallEnd,      // </function> and more markup, or </tool_call> where a block would end
     CallStart,
     CallInLine,       // the start of a listed function's call, in the middle of a line
-    QuotedCallStart,  // the same for another function
+    QuotedCallStart,  // the start of an unlisted function's call, in the middle of a line
   };
 
   // Returns the end, once it is certain.
@@ -102,7 +103,7 @@ class ValueEndSearch {
     return std::nullopt;
   }
 
-  // This is for a value that has no certain end.
+  // Returns the likeliest end of a value that has no certain end.
   std::optional<End> best_guess() const {
     const bool is_doubtful_first = doubtful_ && !has_closer_ && (!likely_ || doubtful_->at < likely_->at);
     return is_doubtful_first ? doubtful_ : likely_ ? likely_ : inside_call_;
@@ -132,7 +133,7 @@ class ValueEndSearch {
     return std::nullopt;
   }
 
-  int open_calls_ = 0;  // These are quoted in the value, or else follow it.
+  int open_calls_ = 0;  // These calls are quoted in the value, or else follow it.
   bool in_quoted_parameter_ = false;
   bool has_closer_ = false;  // `likely_` is a closing tag.
   std::optional<End> likely_;
@@ -140,7 +141,7 @@ class ValueEndSearch {
   std::optional<End> inside_call_;
 };
 
-// Reads one function.
+// An XmlCallReader reads one <function=...> element.
 class XmlCallReader final : public CallReader {
  public:
   explicit XmlCallReader(const Block& block)
@@ -254,7 +255,7 @@ class XmlCallReader final : public CallReader {
   Sign read_sign() {
     const bool starts_line = input_.text[input_.at - 1] == '\n';
     if (output_.use().grammar != CallGrammar::None) {
-      // The grammar keeps this tag out of bare strings, and JSON has no line break inside its own.
+      // The grammar keeps </parameter> out of bare strings, and a JSON string has no raw line break.
       const Match closer = starts_line ? input_.sees("</parameter>") : Match::No;
       return closer == Match::Yes ? Sign::Closer : closer == Match::No ? Sign::None : Sign::Unsettled;
     }
@@ -330,16 +331,16 @@ class XmlCallReader final : public CallReader {
   const std::size_t opener_end_;
   bool is_over_ = false;
   std::string name_;
-  ParameterTypes* types_ = nullptr;  // This is set along with the name.
+  ParameterTypes* types_ = nullptr;  // The types are null until the function's name is read.
   std::set<std::string> keys_;
   std::string json_;  // the arguments that are not yet written
 
   std::optional<BareValue> value_;
   std::size_t value_start_ = 0;
   bool holds_newline_ = false;
-  std::optional<ValueEndSearch> search_;  // The value's text waits while this is there.
+  std::optional<ValueEndSearch> search_;  // The value's text is held back while a search is open.
   std::size_t search_start_ = 0;
-  std::size_t sign_end_ = 0;  // of the last sign that was read
+  std::size_t sign_end_ = 0;  // The last sign that was read ends here.
 };
 
 }  // namespace

@@ -12,14 +12,14 @@
 namespace moesaic {
 namespace {
 
-// Walks through the characters in order, over the edges of one state.
+// An EdgeCursor walks through the characters in order, over the edges of one state.
 class EdgeCursor {
  public:
   EdgeCursor(const Automaton& automaton, Automaton::State state) {
     if (state != Automaton::kDead) rest_ = automaton.edges(state);
   }
 
-  // This gives the longest range from `first` whose characters have one target, which may be kDead.
+  // Returns the longest range from `first` whose characters have one target, which may be kDead.
   Automaton::Edge from(char32_t first) {
     while (!rest_.empty() && rest_[0].last < first) rest_ = rest_.subspan(1);
     if (rest_.empty()) return {first, CharacterSet::kLast, Automaton::kDead};
@@ -31,7 +31,8 @@ class EdgeCursor {
   std::span<const Automaton::Edge> rest_;
 };
 
-// `keeps` says whether a string belongs, from whether each language has it. It keeps none that neither has.
+// `keeps` says whether a string is in the result, given whether each language has it. keeps(false, false)
+// must be false.
 Automaton product(const Automaton& left, const Automaton& right, bool (*keeps)(bool, bool)) {
   constexpr Automaton::State kDead = Automaton::kDead;
   const bool needs_left = !keeps(false, true);

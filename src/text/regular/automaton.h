@@ -9,9 +9,9 @@
 
 namespace moesaic {
 
-// A regular language over Unicode's scalar values, as a minimal deterministic automaton. Every state can
-// reach one that accepts, and equal languages compare equal. Whatever builds one reports to spend_work(), and
-// throws an Error if it passes the limit on states.
+// An Automaton is a regular language over Unicode scalar values, stored as a minimal DFA. Every state can
+// reach an accepting state, and equal languages compare equal. Whatever builds one reports to spend_work(),
+// and throws an Error if it exceeds the limit on states.
 class Automaton {
  public:
   using State = std::int32_t;
@@ -25,12 +25,12 @@ class Automaton {
     auto operator<=>(const Edge&) const = default;
   };
 
-  // The language has no string.
+  // Makes the empty language.
   Automaton() = default;
   static Automaton any();
   // The texts are valid UTF-8.
   static Automaton one_of(std::span<const std::string> texts);
-  // A negative `most` sets no limit.
+  // A negative `max` sets no limit.
   static Automaton of_length(std::int64_t least, std::int64_t most);
 
   Automaton operator~() const;
@@ -41,9 +41,9 @@ class Automaton {
   bool empty() const { return accepts_.empty(); }
   int states() const { return static_cast<int>(accepts_.size()); }
   std::size_t bytes() const;
-  // This is kDead for the empty language.
+  // Returns kDead for the empty language.
   State start() const { return empty() ? kDead : 0; }
-  // These three take a state that is not kDead. The edges are in order, do not overlap, and hold no
+  // The next three methods take a state that is not kDead. The edges are sorted, do not overlap, and hold no
   // surrogate.
   std::span<const Edge> edges(State state) const {
     return {edges_.data() + first_edges_[state], edges_.data() + first_edges_[state + 1]};
@@ -56,16 +56,17 @@ class Automaton {
  private:
   friend class AutomatonBuilder;
 
-  // States are numbered breadth first, so that a language has one spelling.
+  // States are numbered breadth first, so that a language has one representation.
   std::vector<std::uint8_t> accepts_;
-  std::vector<std::uint32_t> first_edges_;  // for each state, and then the number of edges
+  std::vector<std::uint32_t> first_edges_;  // This has an entry for each state, and then the number of edges.
   std::vector<Edge> edges_;
 };
 
 inline Automaton::State Automaton::next(State state, char32_t character) const {
   const std::span<const Edge> all = edges(state);
   if (all.empty()) return kDead;
-  // This binary search compiles to conditional moves, as the characters of a vocabulary defy prediction.
+  // This binary search compiles to conditional moves, because branches on a vocabulary's characters are
+  // unpredictable.
   const Edge* edge = all.data();
   for (std::size_t count = all.size(); count > 1; count -= count / 2)
     edge += edge[count / 2].first <= character ? count / 2 : 0;

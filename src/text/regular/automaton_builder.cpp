@@ -12,12 +12,13 @@
 namespace moesaic {
 namespace {
 
-// This is what a state costs until its automaton is minimized, and an edge likewise.
+// A state and an edge cost this much memory until their automaton is minimized.
 constexpr std::size_t kDraftStateBytes = 64;
 constexpr std::size_t kDraftEdgeBytes = 2 * sizeof(Automaton::Edge);
 
-// Sorts the states that can reach one that accepts into blocks of equivalent states. It is Hopcroft's
-// algorithm, for sets of characters as in D'Antoni and Veanes, "Minimization of Symbolic Automata" (2014).
+// A StatePartition groups the states that can reach an accepting state into blocks of equivalent states. It
+// uses Hopcroft's algorithm, for sets of characters as in D'Antoni and Veanes, "Minimization of Symbolic
+// Automata" (2014).
 class StatePartition {
  public:
   using State = Automaton::State;
@@ -48,13 +49,13 @@ class StatePartition {
   };
   struct Place {
     int block;
-    int index;  // in members_
+    int index;  // index into members_
   };
   struct Block {
     int begin;
     int end;
   };
-  // These are the characters that lead from one state into the splitter.
+  // A Signature lists the characters that lead from one state into the splitter.
   using Signature = std::span<const Arrival>;
 
   void reverse_edges(const Automaton& automaton) {
@@ -146,7 +147,7 @@ class StatePartition {
   std::vector<std::uint32_t> first_arrivals_;
   std::vector<Arrival> arrivals_;
   std::vector<Place> places_;
-  std::vector<State> members_;  // block by block
+  std::vector<State> members_;  // The states are grouped by block.
   std::vector<Block> blocks_;
   std::vector<Arrival> entering_;
   std::vector<Signature> signatures_;  // parts of entering_

@@ -4,7 +4,7 @@
 
 namespace moesaic {
 
-// Takes any deterministic automaton, state by state from its start, and gives the minimal one.
+// An AutomatonBuilder takes any DFA, state by state from its start, and minimizes it.
 class AutomatonBuilder {
  public:
   AutomatonBuilder() { draft_.first_edges_.push_back(0); }

@@ -10,7 +10,7 @@ namespace {
 
 using CasePairs = std::vector<std::pair<char32_t, char32_t>>;
 
-// These are all ordered pairs of characters with the same simple case folding.
+// Returns all ordered pairs of characters with the same simple case folding.
 const CasePairs& case_pairs() {
   static const CasePairs pairs = [] {
     CasePairs result;

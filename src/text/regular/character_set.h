@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// A set of Unicode's scalar values, which are the code points other than surrogates.
+// A CharacterSet is a set of Unicode's scalar values, which are the code points other than surrogates.
 class CharacterSet {
  public:
   struct Range {
@@ -23,14 +23,14 @@ class CharacterSet {
   // The ranges may overlap, and come in any order.
   explicit CharacterSet(std::vector<Range> ranges);
   static const CharacterSet& all();
-  // This takes a general category, a script or a binary property, such as Lu, Greek or Emoji.
+  // `name` is a general category, a script or a binary property, such as Lu, Greek or Emoji.
   static std::optional<CharacterSet> of_property(std::string_view name);
 
   CharacterSet operator~() const { return all() - *this; }
   CharacterSet operator&(const CharacterSet& other) const;
   CharacterSet operator-(const CharacterSet& other) const;
   auto operator<=>(const CharacterSet&) const = default;
-  // This adds the characters that differ from a member only in case.
+  // Returns the set with the characters added that differ from a member only in case.
   CharacterSet in_any_case() const;
 
   bool empty() const { return ranges_.empty(); }

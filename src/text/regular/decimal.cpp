@@ -20,7 +20,7 @@ constexpr int kMaxWrittenExponent = 100'000'000;
 
 }  // namespace
 
-// These are two numbers as integers, in units of the power of ten at `place`.
+// Scaled holds two numbers as integers, in units of 10^place.
 struct Decimal::Scaled {
   Scaled(const Decimal& left_number, const Decimal& right_number)
       : place(std::min(left_number.last_place_, right_number.last_place_)),

@@ -6,35 +6,35 @@
 
 namespace moesaic {
 
-// An exact decimal number. A digit's place is its power of ten.
+// A Decimal is an exact decimal number. A digit's "place" is its power of ten.
 class Decimal {
  public:
   Decimal() = default;
-  // The last of `digits` has this place.
+  // `last_place` is the place of the last of `digits`.
   Decimal(std::string digits, int last_place, bool negative = false);
   // Throws an Error unless `text` is a JSON number.
   static Decimal parse(std::string_view text);
-  // This is the shortest decimal that reads as `value`, which is finite.
+  // Returns the shortest decimal that reads as `value`, which is finite.
   static Decimal of(double value);
   static Decimal power_of_ten(int place) { return {"1", place}; }
 
   // Equal numbers have the same text, which is JSON.
   std::string text() const;
-  // This is the nearest double, which may be zero or infinite.
+  // Returns the nearest double, which may be zero or infinite.
   double rounded() const;
 
   bool is_zero() const { return digits_.empty(); }
   bool is_negative() const { return negative_; }
-  // These are the places of the first and the last digit other than 0.
+  // These return the places of the first and the last nonzero digit.
   int first_place() const { return last_place_ + static_cast<int>(digits_.size()) - 1; }
   int last_place() const { return last_place_; }
 
   bool operator==(const Decimal&) const = default;
   std::strong_ordering operator<=>(const Decimal& other) const;
   Decimal operator-() const { return {digits_, last_place_, !negative_}; }
-  // This multiplies by a power of ten.
+  // Multiplies by a power of ten.
   Decimal shifted(int places) const { return {digits_, last_place_ + places, negative_}; }
-  // This is the least multiple of the power of ten at `place` that is greater than this number.
+  // Returns the smallest multiple of 10^place that is greater than this number.
   Decimal next_at(int place) const;
 
   // The functions below take numbers that are not negative, and steps that are positive.
@@ -45,7 +45,7 @@ class Decimal {
  private:
   struct Scaled;
 
-  std::string digits_;  // with no 0 at either end
+  std::string digits_;  // The digits have no 0 at either end.
   int last_place_ = 0;
   bool negative_ = false;
 };

@@ -13,10 +13,11 @@
 namespace moesaic {
 namespace {
 
-// Each of these functions gives a pattern that can be part of a sequence.
+// Each of these functions returns a pattern that can be part of a sequence.
 namespace format_patterns {
 
-// RFC 3339, without the year 0000, leap seconds and a lower-case T or Z, which common readers refuse.
+// Dates and times follow RFC 3339, without the year 0000, leap seconds and a lower-case T or Z, which common
+// readers refuse.
 std::string date() {
   const std::string by_four = "(0[48]|[2468][048]|[13579][26])";
   return R"(((?!0000)\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)" +
@@ -35,7 +36,7 @@ std::string duration() {
 
 std::string ipv4() { return fmt::format(R"({0}(\.{0}){{3}})", R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))"); }
 
-// RFC 3986, section 3.2.2.
+// The pattern follows RFC 3986, section 3.2.2.
 std::string ipv6() {
   const std::string group = "[0-9A-Fa-f]{1,4}";
   const std::string last_two = fmt::format("({0}:{0}|{1})", group, ipv4());
@@ -70,13 +71,14 @@ std::string idn_hostname() {
                      joined(bidirectional, "{0,3}"));
 }
 
-// RFC 5321's mailbox, without the quoted names, address literals and undotted domains that validators refuse.
+// The pattern is RFC 5321's mailbox, without the quoted names, address literals and undotted domains that
+// validators refuse.
 std::string email(std::string_view more_letters, const std::string& domain) {
   return fmt::format(R"((?=[^@]{{1,64}}@){0}(\.{0})*@(?=.*\.){1})",
                      fmt::format(R"([-\w!#$%&'*+/=?^`{{|}}~{}]+)", more_letters), domain);
 }
 
-// RFC 3987's ucschar and iprivate.
+// Returns RFC 3987's ucschar and iprivate.
 std::string iri_letters() {
   std::string result = R"(\u00A0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{E1000}-\u{EFFFD})";
   for (int plane = 1; plane <= 13; ++plane)
@@ -85,7 +87,7 @@ std::string iri_letters() {
 }
 constexpr std::string_view kPrivateUse = R"(\uE000-\uF8FF\u{F0000}-\u{FFFFD}\u{100000}-\u{10FFFD})";
 
-// RFC 3986, and RFC 3987 for an IRI.
+// A URI follows RFC 3986, and an IRI follows RFC 3987.
 std::string uri(bool is_iri, bool may_be_relative) {
   const std::string plain = R"(-\w.~!$&'()*+,;=)";
   const std::string letters = is_iri ? iri_letters() : "";
@@ -100,7 +102,7 @@ std::string uri(bool is_iri, bool may_be_relative) {
                      one_of(":@/?"));
 }
 
-// RFC 6570, without the operators that it reserves.
+// The pattern follows RFC 6570, without the operators that it reserves.
 std::string uri_template() {
   const std::string variable = R"(\w(\.?\w)*(:[1-9]\d{0,2}|\*)?)";
   return fmt::format(R"(([!#$&-;=?-\[\]_a-z~{0}{1}]|%[0-9A-Fa-f]{{2}}|\{{[+#./;?&]?{2}(,{2})*\}})*)",
@@ -113,15 +115,15 @@ std::string uuid(std::string_view version, std::string_view variant) {
 
 std::string json_pointer() { return "(/([^/~]|~[01])*)*"; }
 
-// Two digits, of which the second is greater by `gap` at least, with `between` between them.
+// Matches two digits with `between` between them. The second digit is greater by at least `gap`.
 std::string rising_digits(int gap, std::string_view between) {
   std::string result;
   for (int low = 0; low + gap <= 9; ++low) result += fmt::format("|{}{}[{}-9]", low, between, low + gap);
   return "(" + result.substr(1) + ")";
 }
 
-// Regular expressions are no regular language. These are the ones that JavaScript and Python both take, with
-// groups nested up to four deep, and with ranges and counts that are plainly in order.
+// Regular expressions are not a regular language. This pattern matches the ones that JavaScript and Python
+// both accept, with groups nested up to four deep, and with ranges and counts that are plainly in order.
 std::string regex() {
   const std::string escape = R"(\\([dDsSwWfnrtv]|[ -/:-@\[-`{-~]|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}))";
   const std::string range = fmt::format("({}|a-[a-z]|[a-m]-[m-z]|[a-z]-z|A-[A-Z]|[A-M]-[M-Z]|[A-Z]-Z|[ !]-~)",
@@ -164,7 +166,7 @@ std::optional<FormatDefinition> format_definition(std::string_view name) {
     return Definition{patterns::uri(name.starts_with("iri"), name.ends_with("reference"))};
   if (name == "uri-template") return Definition{patterns::uri_template()};
   if (name == "uuid") return Definition{patterns::uuid("[0-9A-Fa-f]", "[0-9A-Fa-f]")};
-  if (name.size() == 5 && name >= "uuid1" && name <= "uuid8")  // pydantic's names
+  if (name.size() == 5 && name >= "uuid1" && name <= "uuid8")  // These are pydantic's names.
     return Definition{patterns::uuid(name.substr(4), "[89ABab]")};
   if (name == "json-pointer") return Definition{patterns::json_pointer()};
   // Python's jsonschema refuses a count of levels in which a digit follows a 0.
@@ -177,7 +179,7 @@ std::optional<FormatDefinition> format_definition(std::string_view name) {
 
 const Format* strings_of_format(std::string_view name) {
   static std::mutex mutex;
-  // It is never destroyed, as other threads may still be following a format while the process exits.
+  // The map is never destroyed, as other threads may still be using a format while the process exits.
   static auto& formats = *new std::map<std::string, Format, std::less<>>;
   {
     const std::lock_guard lock(mutex);

@@ -10,12 +10,12 @@ namespace moesaic {
 
 struct Format {
   Automaton strings;
-  // In characters. As part of the automaton, this bound would multiply its states.
+  // The bound is in characters. As part of the automaton, it would multiply the states.
   std::int64_t max_length = StringSet::kUnbounded;
 };
 
-// The strings of JSON Schema's `format` of this name, or null if it is only an annotation. Each is built
-// once, and lives for ever.
+// Returns the strings of JSON Schema's `format` of this name, or null if the format is only an annotation.
+// Each is built once, and is never destroyed.
 const Format* strings_of_format(std::string_view name);
 
 }  // namespace moesaic

@@ -19,9 +19,9 @@
 namespace moesaic {
 namespace {
 
-constexpr int kDoubleDigits = DBL_DECIMAL_DIG;  // These 17 tell every double from its neighbours.
-constexpr int kDigitsInAll = 25;                // JavaScript writes up to six zeros before them.
-constexpr double kFirstSparseDouble = 0x1p53;   // From here on, some integers are no doubles.
+constexpr int kDoubleDigits = DBL_DECIMAL_DIG;  // Seventeen digits tell every double from its neighbours.
+constexpr int kDigitsInAll = 25;                // JavaScript writes up to six zeros before those digits.
+constexpr double kFirstSparseDouble = 0x1p53;   // From here on, some integers are not doubles.
 constexpr double kLastFractionalDouble = 0x1p52 - 0.5;
 
 Decimal beyond_doubles() { return Decimal::power_of_ten(DBL_MAX_10_EXP + 1); }
@@ -47,7 +47,7 @@ Decimal double_above(const Decimal& number) {
   return std::isinf(next) ? beyond_doubles() : Decimal::of(next);
 }
 
-// Numbers that are left out one by one, in the order of their doubles.
+// LeftOutNumbers holds individually excluded numbers, sorted by their doubles.
 class LeftOutNumbers {
  public:
   LeftOutNumbers() = default;
@@ -92,7 +92,8 @@ class LeftOutNumbers {
   std::vector<Entry> entries_;
 };
 
-// The members other than zero that are spelled in one way: as plain integers, or so as to be read as doubles.
+// A NumberLattice holds the nonzero members that are spelled in one way: as plain integers, or so as to be
+// read as doubles. A number's "size" is its absolute value.
 struct NumberLattice {
   struct Sizes {
     Decimal least;
@@ -103,7 +104,7 @@ struct NumberLattice {
     sizes.fill({Decimal::of(least), Decimal::of(DBL_MAX)});
   }
 
-  // This keeps the numbers from `bound` up, or, if they are `mirrored`, from its negative down.
+  // Keeps the numbers from `bound` up or, if `mirrored`, from -bound down.
   void keep_from(const Decimal& bound, bool mirrored) {
     sizes[mirrored].least = std::max(sizes[mirrored].least, bound);
     sizes[!mirrored].most = std::min(sizes[!mirrored].most, -bound);
@@ -124,7 +125,7 @@ struct NumberLattice {
     return result;
   }
 
-  std::array<Sizes, 2> sizes;  // of the positive members, and of the negative ones
+  std::array<Sizes, 2> sizes;  // [0] is for the positive members, and [1] for the negative ones.
   std::optional<Decimal> step;
 };
 
@@ -146,7 +147,7 @@ struct NumberSet::Rules {
   LeftOutNumbers left_out;
 };
 
-// Answers one question about the members that are not taken.
+// A Search answers one question about the members that are not taken.
 class NumberSet::Search {
  public:
   Search(const Rules& rules, std::span<const std::string> taken) : rules_(rules), taken_texts_(taken) {}
@@ -186,7 +187,7 @@ class NumberSet::Search {
   // Zero has no sign, or a model that wants a negative number where there is none would write -0.
   bool has_zero() { return !negative_ && rules_.has_zero && !taken().has_double(0); }
 
-  // This also fixes the sign for the rest of the search.
+  // Also fixes the sign for the rest of the search.
   bool admits_spelling(const NumberSpelling& number) {
     negative_ = number.negative;
     if (number.is_plain_integer()) return true;
@@ -223,7 +224,8 @@ class NumberSet::Search {
       const int lowest = std::max(exponents.least, least.first_place());
       for (int exponent = std::min(exponents.most, most.first_place()); exponent >= lowest; --exponent) {
         const Decimal size = mantissa.shifted(exponent);
-        if (lattice.step && !size.is_multiple_of(*lattice.step)) break;  // Nor is a tenth of it.
+        // Then a tenth of it is not a multiple either.
+        if (lattice.step && !size.is_multiple_of(*lattice.step)) break;
         if (has_size(lattice, size)) return true;
       }
     }
@@ -279,7 +281,7 @@ class NumberSet::Search {
     return false;
   }
 
-  // Nothing that decides membership near these numbers has a digit beyond this place.
+  // Returns a place beyond which nothing that decides membership near these numbers has a digit.
   int finest_place(std::initializer_list<const Decimal*> numbers) const {
     int place = INT_MAX;
     for (const Decimal* number : numbers)
@@ -297,8 +299,8 @@ class NumberSet::Search {
     return rules_.left_out.has_integer(integer) || taken().has_integer(integer);
   }
 
-  // A double that is left out leaves a gap between its two neighbours. If `size` is in one, this is where to
-  // look next.
+  // A double that is left out leaves a gap between its two neighbours. If `size` is in such a gap, this
+  // returns where to look next.
   std::optional<Decimal> end_of_gap(const NumberLattice& lattice, const Decimal& size) {
     const bool bans_whole_doubles = rules_.bans_integers && !lattice.step;
     if (&lattice != &rules_.doubles ||

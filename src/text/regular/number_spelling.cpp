@@ -58,7 +58,7 @@ std::vector<NumberSpelling::Exponents> NumberSpelling::possible_exponents() cons
   if (exponent_sign.empty() && exponent_digits.empty()) return {{INT_MIN, INT_MAX}};
   std::vector<Exponents> result;
   int written = exponent();
-  int added = 0;  // the most that further digits add
+  int added = 0;  // Further digits add at most this much.
   for (std::size_t digits = exponent_digits.size(); digits <= kExponentDigits; ++digits) {
     result.push_back(exponent_sign == "-" ? Exponents{written - added, written}
                                           : Exponents{written, written + added});

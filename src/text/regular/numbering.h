@@ -8,7 +8,8 @@
 
 namespace moesaic {
 
-// Numbers values from 0 in the order that they are first seen. References to them stay valid.
+// A Numbering gives values ids from 0, in the order that they are first seen. References to the values stay
+// valid.
 template <typename Value>
 class Numbering {
  public:

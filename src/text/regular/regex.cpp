@@ -15,8 +15,9 @@ namespace {
 // set.
 using LookbehindBits = std::uint64_t;
 
-// Takes Brzozowski's derivative at one place in a text: what must hold after the next character, for a term
-// to hold before it. At the end of the text there is no character, and the derivative is true or false.
+// A Derivative takes Brzozowski's derivative at one place in a text: what must hold after the next character,
+// for a term to hold before it. At the end of the text there is no character, and the derivative is true or
+// false.
 class Derivative {
  public:
   using Id = RegexTerms::Id;
@@ -56,7 +57,8 @@ class Derivative {
     return bits;
   }
 
-  // These are the candidates that no set consulted so far tells from the character, and so have its results.
+  // Returns the candidates that behave like the character in every set consulted so far, and so have the same
+  // derivative.
   CharacterSet alike(CharacterSet candidates) {
     std::ranges::sort(consulted_);
     consulted_.erase(std::unique(consulted_.begin(), consulted_.end()), consulted_.end());
@@ -73,10 +75,11 @@ class Derivative {
   static constexpr Id kFalse = RegexTerms::kFalse;
   static constexpr Id kTrue = RegexTerms::kTrue;
 
-  // Both are conditions on the text after the character.
+  // Both fields are conditions on the text after the character.
   struct Outcome {
-    Id consumed;  // for the node to match a text that starts with the character, and for what follows to hold
-    Id passed;    // for the node to match the empty text before the character
+    // If this holds, the node matches a text that starts with the character, and what follows holds.
+    Id consumed;
+    Id passed;  // If this holds, the node matches the empty text before the character.
   };
 
   bool is_in(std::int32_t set) {
@@ -142,7 +145,7 @@ class Derivative {
     Outcome outcome = matched(body, terms_.repeat_then(body, std::max(least - 1, 0), most_left, next));
     if (least == 0) return {outcome.consumed, kTrue};
     if (least > 1 && outcome.passed != kFalse) {
-      // Empty matches can make up the least count before the character is consumed.
+      // Empty matches can make up the minimum count before the character is consumed.
       const Id after_empty = matched(body, terms_.repeat_then(body, 0, most_left, next)).consumed;
       outcome.consumed = terms_.either(outcome.consumed, terms_.both(outcome.passed, after_empty));
     }
@@ -153,8 +156,8 @@ class Derivative {
   RegexTerms& terms_;
   LookbehindBits behind_;
   std::optional<char32_t> character_;
-  std::vector<std::pair<bool, std::int32_t>>
-      consulted_;  // whether the character is outside a set, and the set
+  // Each pair is whether the character is outside a set, and the set.
+  std::vector<std::pair<bool, std::int32_t>> consulted_;
 };
 
 // A state of the search is what the matches that have begun still need, with what lookbehind knows.
@@ -178,7 +181,8 @@ class SearchAutomaton {
     Id derivative;
     LookbehindBits behind;
   };
-  // A new match may begin at every place, and does the same wherever lookbehind knows the same.
+  // A new match may begin at every place. Its Beginning depends only on the lookbehind bits, and is computed
+  // once for each.
   struct Beginning {
     bool matches_at_end;
     std::vector<Move> moves;

@@ -6,8 +6,8 @@
 
 namespace moesaic {
 
-// The strings in which JavaScript's regular expression finds a match, anywhere. Throws an Error that names
-// what is malformed or unsupported.
+// Returns the strings in which the JavaScript regular expression finds a match, anywhere. Throws an Error
+// that names what is malformed or unsupported.
 Automaton strings_matching(std::string_view pattern);
 
 }  // namespace moesaic

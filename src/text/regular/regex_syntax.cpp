@@ -78,7 +78,7 @@ class RegexParser {
     return std::exchange(rest_, rest_.substr(size + 1)).substr(0, size);
   }
 
-  // This takes from `least` to `most` digits, or nothing. A number that is too large becomes kNoLimit.
+  // Takes from `min` to `max` digits, or nothing. A number that is too large becomes kNoLimit.
   std::optional<std::int32_t> take_number(int base, std::size_t least, std::size_t most) {
     const std::string_view text = rest_.substr(0, most);
     std::uint32_t number = RegexTree::kNoLimit;
@@ -253,8 +253,8 @@ class RegexParser {
     }
   }
 
-  // In JavaScript, a ']' at the start of a class closes it. Python's []a] shows by a ']' that is then left
-  // over.
+  // In JavaScript, a ']' at the start of a class closes it. Python's []a] is recognized by the ']' that would
+  // then be left over.
   bool starts_with_literal_bracket() const {
     if (!rest_.starts_with(']')) return false;
     std::size_t i = 1;
@@ -295,7 +295,7 @@ class RegexParser {
 
   std::optional<CharacterSet> take_posix_class() {
     if (!rest_.starts_with("[:")) return std::nullopt;
-    if (take("[:punct:]")) return set_of_ranges(U"!/:@[`{~");  // Unicode's has no symbols.
+    if (take("[:punct:]")) return set_of_ranges(U"!/:@[`{~");  // Unicode's class lacks the symbols.
     for (const std::string_view name : {"alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph",
                                         "lower", "print", "space", "upper", "word", "xdigit"}) {
       if (take(fmt::format("[:{}:]", name)))
@@ -304,12 +304,12 @@ class RegexParser {
     return std::nullopt;
   }
 
-  // This reads what follows a backslash.
+  // Reads what follows a backslash.
   ClassItem escape() {
     if (rest_.empty()) fail("a backslash ends the pattern");
     if (const auto code = take_number(8, 1, next_is_one_of("0123") ? 3 : 2))
       return static_cast<char32_t>(*code);
-    // These have a meaning in other dialects, and whoever writes one does not mean the letter.
+    // These escapes have a meaning in other dialects, and whoever writes one does not mean the letter.
     if (next_is_one_of("GHKNQRXh")) fail("the escape '\\{}' is not supported", rest_[0]);
     const char32_t letter = take_character();
     switch (letter) {
@@ -340,7 +340,7 @@ class RegexParser {
     return letter % 32;
   }
 
-  // This takes so many hexadecimal digits, or any number of them in braces.
+  // Takes `digits` hexadecimal digits, or any number of them in braces.
   std::optional<char32_t> take_code(std::size_t digits) {
     const bool has_braces = take("{");
     const auto code = has_braces ? take_number(16, 1, rest_.size()) : take_number(16, digits, digits);

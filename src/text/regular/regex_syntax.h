@@ -8,7 +8,8 @@
 
 namespace moesaic {
 
-// A parsed pattern. Groups leave no trace, and anchors and word boundaries are written as lookaround.
+// A RegexTree is a parsed pattern. Groups leave no trace, and anchors and word boundaries are written as
+// lookaround.
 struct RegexTree {
   using NodeId = std::int32_t;
   static constexpr std::int32_t kNoLimit = INT32_MAX;
@@ -17,10 +18,10 @@ struct RegexTree {
 
   struct Node {
     Kind kind;
-    // A Sequence has two: its head, and the rest. A Repeat and a Lookahead have one.
+    // A Sequence has two children: its head, and the rest. A Repeat and a Lookahead have one.
     std::vector<NodeId> children;
     std::int32_t set = 0;  // an index in `sets` for a Character, and in `sets_behind` for a Lookbehind
-    bool negated = false;  // of lookaround
+    bool negated = false;  // Only a lookaround can be negated.
     std::int32_t least = 0;
     std::int32_t most = 0;
   };

@@ -32,7 +32,7 @@ RegexTerms::Id RegexTerms::number_of(Term term) {
   const std::size_t bytes = 2 * sizeof(term) + term.parts.capacity() * sizeof(Id);
   const Id count = terms_.size();
   const Id id = terms_.number_of(std::move(term));
-  // A word that is kept counts as a step, so that the limit bounds memory too.
+  // Each stored word of memory counts as a step, so that the limit bounds memory too.
   spend(id == count ? bytes / sizeof(Id) : 1);
   if (id == count) spend_work(bytes);
   return id;
@@ -136,7 +136,7 @@ RegexTerms::Id RegexTerms::then(RegexTree::NodeId node, Id next) {
 RegexTerms::Id RegexTerms::repeat_then(RegexTree::NodeId node, std::int32_t least, std::int32_t most,
                                        Id next) {
   if (most == 0 || (next == kTrue && least == 0)) return next;
-  // Where anything may follow, only the least count matters.
+  // Where anything may follow, only the minimum count matters.
   if (next == kTrue) most = RegexTree::kNoLimit;
   return number_of({Kind::Then, node, next, least, most});
 }

@@ -20,7 +20,7 @@ class RegexTerms {
   enum class Kind : std::uint8_t {
     Any,    // One of the parts holds. None of them is an Any.
     All,    // Each of the parts holds. None of them is an Any or an All.
-    Then,   // The node matches from `least` to `most` times, and then `next` holds.
+    Then,   // The node matches from `min` to `max` times, and then `next` holds.
     Holds,  // `next` holds. A lookahead is wrapped in this, so that its choices do not multiply the others.
     Fails,  // `next` does not hold.
   };
@@ -31,7 +31,7 @@ class RegexTerms {
     Id next = kFalse;
     std::int32_t least = 0;
     std::int32_t most = 0;
-    std::vector<Id> parts;  // in order
+    std::vector<Id> parts;  // sorted
 
     bool operator==(const Term&) const = default;
     friend std::size_t hash_value(const Term& term);

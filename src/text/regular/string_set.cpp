@@ -27,7 +27,7 @@ void spend_length_steps(std::int64_t& spent, std::int64_t steps) {
 
 }  // namespace
 
-// For each state, this has the states with an edge to it, each once.
+// Predecessors lists, for each state, the distinct states with an edge to it.
 class StringSet::Predecessors {
  public:
   explicit Predecessors(const Automaton& automaton) : starts_(automaton.states() + 1) {
@@ -143,8 +143,8 @@ bool StringSet::takes_any_of(Position position, char32_t first, char32_t last) c
 
 bool StringSet::has_more_than(Position position, std::int64_t count) const {
   if (count < 1 || (max_length_ == kUnbounded && reaches_[position.state].longest == kEndless)) return true;
-  // These are the numbers of prefixes of one length that can end, by state. Each stands for a string at
-  // least.
+  // The map counts, by state, the prefixes of one length that can end. Each prefix stands for at least one
+  // string.
   std::map<Automaton::State, std::int64_t> prefixes = {{position.state, 1}};
   for (std::int64_t length = position.length, spent = 0; !prefixes.empty(); ++length) {
     for (const auto& [state, number] : prefixes)
@@ -199,7 +199,7 @@ std::optional<std::vector<std::string>> StringSet::list(std::size_t most) const 
   struct Step {
     Position position;
     std::size_t prefix_bytes;
-    char32_t character;  // which follows the prefix, and leads to the position
+    char32_t character;  // The character follows the prefix, and leads to the position.
   };
   std::string text;
   for (std::vector<Step> stack = {{start(), 0, 0}}; !stack.empty();) {

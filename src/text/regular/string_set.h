@@ -11,13 +11,13 @@
 
 namespace moesaic {
 
-// The strings of a language whose length, in characters, lies between two bounds. The length is counted
-// beside the automaton, as their product would have states for every length.
+// A StringSet holds the strings of a language whose length, in characters, lies between two bounds. The
+// length is counted beside the automaton, as their product would have states for every length.
 class StringSet {
  public:
   static constexpr std::int64_t kUnbounded = INT64_MAX / 2;
 
-  // This is where a string's first characters lead.
+  // A Position is where a string's first characters lead.
   struct Position {
     Automaton::State state;
     std::int64_t length;
@@ -28,30 +28,33 @@ class StringSet {
   const Automaton& language() const { return *language_; }
   std::int64_t min_length() const { return min_length_; }
   std::int64_t max_length() const { return max_length_; }
-  std::size_t bytes() const;  // without the language's
+  std::size_t bytes() const;  // The count excludes the automaton.
   bool empty() const { return !can_end(start()); }
   bool contains(std::string_view text) const;
 
   Position start() const { return {language_->start(), 0}; }
-  // Whether some string of the set starts so. The state may be kDead. It is exact, and takes constant time.
+  // Returns whether some string of the set goes through this position. The state may be kDead. The answer is
+  // exact, and takes constant time.
   bool can_end(Position position) const;
   // The methods below take a position that can end.
   bool is_end(Position position) const {
     return position.length >= min_length_ && language_->accepts(position.state);
   }
-  // Whether some character from `first` to `last` leads to a position that can end.
+  // Returns whether some character from `first` to `last` leads to a position that can end.
   bool takes_any_of(Position position, char32_t first, char32_t last) const;
-  // Whether more than `count` strings of the set start so. It is exact, and quick unless the answer is close.
+  // Returns whether more than `count` strings of the set go through this position. It is exact, and quick
+  // unless the answer is close.
   bool has_more_than(Position position, std::int64_t count) const;
-  // True means that the same texts of up to `characters` can go on from both positions, and end after both.
+  // If this returns true, the same texts of up to `characters` can continue from both positions, and end
+  // after both. False proves nothing.
   bool look_alike(Position left, Position right, std::int64_t characters) const;
-  // This lists the set, if it has at most `most` strings.
+  // Lists the set, if it has at most `max` strings.
   std::optional<std::vector<std::string>> list(std::size_t most) const;
 
  private:
   class Predecessors;
 
-  // These are the lengths of the texts that lead from a state to one that accepts.
+  // A Reach bounds the lengths of the texts that lead from a state to an accepting state.
   struct Reach {
     std::int32_t shortest;
     std::int32_t longest;
@@ -66,9 +69,9 @@ class StringSet {
   std::int64_t min_length_;
   std::int64_t max_length_;
   std::vector<Reach> reaches_;
-  // Row i has the states that can end when i characters are lacking to min_length_. Each row follows from the
-  // one before, so the rows come to repeat: the last is followed by row first_repeated_row_. There are none
-  // if the bounds are too far apart for the lengths of the language to skip them.
+  // Row i has the states that can end when the text is i characters short of min_length_. Each row follows
+  // from the one before, so the rows come to repeat: the last is followed by row first_repeated_row_. There
+  // are no rows if the bounds are too far apart for the lengths of the language to skip them.
   std::vector<std::vector<bool>> rows_;
   std::int64_t first_repeated_row_ = 0;
 };

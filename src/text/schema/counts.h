@@ -6,7 +6,7 @@
 
 namespace moesaic::schema {
 
-// These are inclusive bounds on a number of characters, items or properties.
+// Counts holds inclusive bounds on a number of characters, items or properties.
 struct Counts {
   std::int64_t least = 0;
   std::int64_t most = StringSet::kUnbounded;

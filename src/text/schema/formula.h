@@ -9,13 +9,13 @@
 #include "text/schema/kinds.h"
 #include "text/schema/languages.h"
 
-// A schema as a formula of logic. Its atoms are few, and each can be negated, so `not`, `oneOf` and `if` need
-// nothing of their own further on.
+// These types express a schema as a formula of logic. Its atoms are few, and each can be negated, so the
+// solver needs no special cases for `not`, `oneOf` and `if`.
 namespace moesaic::schema {
 
-// This is a formula or its negation.
+// A Term is a formula or its negation.
 struct Term {
-  std::int32_t code;  // This is twice the formula's index, and one more if it is negated.
+  std::int32_t code;  // The code is twice the formula's index, plus one if it is negated.
 
   bool is_negated() const { return code % 2 != 0; }
   Term operator~() const { return {code ^ 1}; }
@@ -25,7 +25,7 @@ struct Term {
 inline constexpr Term kAlways{0};
 inline constexpr Term kNever{1};
 
-using Name = int;  // This stands for a property's name.
+using Name = int;  // A Name is an interned property name.
 
 struct AllOf {
   std::vector<Term> parts;
@@ -35,12 +35,13 @@ struct OneOf {
   std::vector<Term> parts;
   auto operator<=>(const OneOf&) const = default;
 };
-// This stands for a schema that was still being read when something in it referred to it.
+// A Recursion stands for a schema that was still being read when something in it referred to it.
 struct Recursion {
   int target;
   auto operator<=>(const Recursion&) const = default;
 };
-// A value of one of these kinds satisfies `term`. The atoms below occur only inside one, for their own kind.
+// A value of one of these kinds satisfies `term`. The atoms below occur only inside a ForKinds for their own
+// kind.
 struct ForKinds {
   Kinds kinds;
   Term term;
@@ -89,14 +90,14 @@ struct PropertyNames {
   Term term;
   auto operator<=>(const PropertyNames&) const = default;
 };
-// If the one property is there, so is the other.
+// If the property `name` is there, so is `needed`.
 struct Dependency {
   Name name;
   Name needed;
   auto operator<=>(const Dependency&) const = default;
 };
-// These required properties are written in this order. Every value satisfies it, as order is no part of a
-// value.
+// These required properties are written in this order. Every value satisfies the atom, as order is not part
+// of a value.
 struct InOrder {
   std::vector<Name> names;
   auto operator<=>(const InOrder&) const = default;
@@ -105,7 +106,8 @@ struct InOrder {
 using Formula = std::variant<AllOf, OneOf, Recursion, ForKinds, AtLeast, InLanguage, Compared, Items,
                              UniqueItems, Property, Properties, PropertyNames, Dependency, InOrder>;
 
-// The formulas of one schema. Equal ones get the same term, and references to them stay valid.
+// Formulas interns the formulas of one schema. Equal ones get the same term, and references to them stay
+// valid.
 class Formulas {
  public:
   Formulas();

@@ -15,7 +15,8 @@ using Language = int;
 inline constexpr Language kEveryString = 0;
 inline constexpr Language kNoString = 1;
 
-// The regular languages of one schema. It remembers each operation, since alternatives repeat them.
+// Languages interns the regular languages of one schema. It memoizes each operation, since alternatives
+// repeat them.
 class Languages {
  public:
   Languages();

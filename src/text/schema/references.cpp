@@ -17,12 +17,12 @@ std::string_view text_member(const Json& schema, const char* key) {
                                                      : std::string_view();
 }
 
-// Draft 4 calls it `id`.
+// Draft 4 calls the keyword `id`.
 std::string_view id_of(const Json& schema) {
   return text_member(schema, schema.contains("$id") ? "$id" : "id");
 }
 
-// The parts before and after the "#".
+// Returns the parts before and after the "#".
 std::pair<std::string_view, std::string_view> split_uri(std::string_view uri) {
   const std::size_t hash = uri.find('#');
   return {uri.substr(0, hash), hash == uri.npos ? "" : uri.substr(hash + 1)};
@@ -73,7 +73,8 @@ void References::index(Subschema place) {
   }
 }
 
-// Either of a reference and an id may be relative. They match if one ends the other, and no second id does.
+// A reference and an id may each be relative. They match if one is a suffix of the other, and no second id
+// matches.
 const Json* References::find_resource(std::string_view uri) const {
   if (const auto exact = resources_.find(uri); exact != resources_.end()) return exact->second;
   const auto ends = [](std::string_view whole, std::string_view relative) {

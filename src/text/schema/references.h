@@ -10,13 +10,14 @@ namespace moesaic::schema {
 
 struct Subschema {
   const Json* schema;
-  const Json* resource;  // This is the nearest schema around it, or itself, that has an id; or else the root.
+  // This is the nearest enclosing schema (or this one) that has an id, or else the root.
+  const Json* resource;
 
-  // `child` lies directly within this one.
+  // `child` lies directly within this schema.
   Subschema inner(const Json& child) const;
 };
 
-// Finds what `$ref` points to within one document. Nothing is ever fetched.
+// References finds what `$ref` points to within one document. Nothing is ever fetched.
 class References {
  public:
   explicit References(const Json& root) : root_{&root, &root} {}
@@ -32,7 +33,7 @@ class References {
 
   Subschema root_;
   bool is_indexed_ = false;
-  std::map<std::string, const Json*, std::less<>> resources_;  // by id
+  std::map<std::string, const Json*, std::less<>> resources_;  // The key is the id.
   std::multimap<std::string, Subschema> anchors_;
 };
 

@@ -17,7 +17,8 @@ namespace {
 // Names of a class this small get an entry each, so that counting them is exact.
 constexpr std::size_t kMaxEnumeratedNames = 64;
 
-// Makes a node of each demand that can be reached from the root's, and then drops what no value satisfies.
+// A SchemaBuilder makes a node of each demand that can be reached from the root's, and then drops what no
+// value satisfies.
 class SchemaBuilder {
  public:
   SchemaBuilder(Formulas& formulas, ValuePath& path, Schema& schema)
@@ -156,8 +157,8 @@ class SchemaBuilder {
     return rule;
   }
 
-  // A node has values if it has a scalar, or a container whose necessary members have. Each round finds the
-  // containers that can do with one more level of nesting.
+  // A node has values if it has a scalar, or a container whose required members have values. Each round finds
+  // the containers that need one more level of nesting.
   void prune() {
     for (Schema::Node& node : schema_.nodes)
       node.depth = node.literals != 0 || !node.strings.empty() || !node.numbers.empty() ? 0 : kTooDeep;

@@ -13,15 +13,16 @@
 
 namespace moesaic {
 
-// A JSON schema, compiled for JsonMatcher. It holds only alternatives that some value satisfies, so that a
-// text that follows one can be finished. It does not depend on a vocabulary, and threads may share it.
+// A Schema is a JSON schema, compiled for JsonMatcher. It holds only alternatives that some value satisfies,
+// so that a text that follows one can be finished. It does not depend on a vocabulary, and threads may share
+// it.
 struct Schema {
-  // These are the alternatives for one value.
+  // A Node lists the alternatives for one value.
   struct Node {
     schema::Kinds literals = 0;
     std::vector<const StringSet*> strings;
     std::vector<NumberSet> numbers;
-    std::vector<int> arrays;  // These two index the schema's tables of the same names.
+    std::vector<int> arrays;  // `arrays` and `objects` index the schema's tables of the same names.
     std::vector<int> objects;
     int depth = 0;
   };
@@ -33,11 +34,12 @@ struct Schema {
   std::size_t bytes() const;
 
   SchemaOptions options;
-  bool has_unmentioned = false;  // This is set if an object has a member that is not mentioned.
-  std::vector<Node> nodes;       // The first is the whole value's.
+  bool has_unmentioned = false;  // This is true if any object allows a property that it does not mention.
+  std::vector<Node> nodes;       // The first node is for the whole value.
   std::vector<schema::ArrayRule> arrays;
   std::vector<schema::ObjectRule> objects;
-  std::vector<std::shared_ptr<const StringSet>> string_sets;  // These own what the others point to.
+  // This owns the sets that nodes and rules point to.
+  std::vector<std::shared_ptr<const StringSet>> string_sets;
 };
 
 }  // namespace moesaic

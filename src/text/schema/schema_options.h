@@ -4,18 +4,20 @@
 
 namespace moesaic {
 
-// How a JSON schema is read, and how its values are written.
+// SchemaOptions says how a JSON schema is read, and how its values are written. Under any options, properties
+// that a schema does not mention are discouraged, because models otherwise add whatever they can think of.
 struct SchemaOptions {
-  // The value is an object of a function's arguments. It has only those that the schema lists, unless the
-  // schema speaks of others.
+  // If true, the value is an object of a function's arguments. It has only the arguments that the schema
+  // lists, unless the schema speaks of others.
   bool is_arguments = false;
-  // Every schema with `properties` or `patternProperties` has `additionalProperties` false by default.
+  // If true, every schema with `properties` or `patternProperties` has `additionalProperties` false by
+  // default.
   bool closes_objects = false;
-  // Without this, required properties keep their listed order, and come before any that is not listed.
+  // If false, required properties keep their listed order, and come before any that is not listed.
   bool any_order = false;
   // This much white space may stand between two parts. More would let a model spend its reply on it.
   int max_spaces = 1;
-  // The object's properties are written as `<parameter=K>`, V and `</parameter>`, on a line each.
+  // If true, the object's properties are written as `<parameter=K>`, V and `</parameter>`, on a line each.
   bool is_xml = false;
 
   auto operator<=>(const SchemaOptions&) const = default;

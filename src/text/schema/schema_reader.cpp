@@ -21,7 +21,8 @@ bool is_draft_7_or_older(const Json& document) {
          draft->get_ref<const std::string&>().find("/draft-0") != std::string::npos;
 }
 
-// This is how an enum with titles is written. It can be too long to check each pair in the usual way.
+// A oneOf of constants is how an enum with titles is written. It can be too long to check each pair in the
+// usual way.
 bool are_distinct_constants(const Json::array_t& schemas) {
   std::set<Json> seen;
   return std::ranges::all_of(schemas, [&](const Json& schema) {
@@ -30,7 +31,7 @@ bool are_distinct_constants(const Json::array_t& schemas) {
   });
 }
 
-// These are the properties and items that a schema has schemas for.
+// Covered lists the properties and items that a schema has subschemas for.
 struct Covered {
   std::set<Name> names;
   Language patterns = kNoString;
@@ -103,7 +104,7 @@ class SchemaReader {
     return formulas_.recursion_targets[index];
   }
 
-  // A schema may refer to itself only for a part of its value, or no value could ever be judged.
+  // A schema may refer to itself only for a part of its value, or validation would never end.
   void check_descends(Term term) {
     spend_work();
     const auto [entry, is_new] = is_checked_.try_emplace(term.code / 2, false);
@@ -159,7 +160,8 @@ class SchemaReader {
     }
     return names;
   }
-  // These are the schemas of the first items, and that of the rest. Before 2020-12 they had other names.
+  // Returns the schemas of the first items, and the schema of the rest. Before 2020-12 their keywords had
+  // other names.
   static std::pair<const Json*, const Json*> item_schemas(const Json& schema) {
     const Json* const items = keyword(schema, "items");
     if (items && items->is_array()) return {items, keyword(schema, "additionalItems")};
@@ -251,8 +253,8 @@ class SchemaReader {
     return formulas_.all_of(terms);
   }
 
-  // The order matters, as when `reasoning` comes before `answer`. But a schema that requires its properties
-  // in another order than it lists them does not mean one, unless it is closed, as in OpenAI's strict mode.
+  // The order matters, as when `reasoning` comes before `answer`. But if `required` and `properties` disagree
+  // on the order, the schema does not mean to set one, unless it is closed, as in OpenAI's strict mode.
   Term read_order(const Json& schema, const Json& required) {
     std::map<std::string, std::size_t> places;
     for (const Json& name : required) places.emplace(name, places.size());
@@ -278,7 +280,8 @@ class SchemaReader {
           formulas_.languages.union_of(covered.patterns, formulas_.languages.of_pattern(pattern));
   }
 
-  // This gathers the schemas that apply to the same value as `at`: always, or under a condition too.
+  // Gathers the schemas that always apply to the same value as `at` and, with `conditional_too`, those that
+  // apply under a condition.
   void gather_beside(Subschema at, bool conditional_too, std::set<const Json*>& found) {
     spend_work();
     if (!at.schema->is_object() || !found.insert(at.schema).second) return;
@@ -297,7 +300,7 @@ class SchemaReader {
     }
   }
 
-  // This is what the keyword `name`, which is one of the two for unevaluated parts, leaves alone.
+  // Returns what the keyword `name`, which is unevaluatedItems or unevaluatedProperties, does not apply to.
   Covered evaluated(Subschema at, const char* name) {
     const auto cover = [&](bool conditional_too) {
       std::set<const Json*> schemas;
@@ -351,7 +354,7 @@ class SchemaReader {
   References references_;
   bool references_stand_alone_;         // The older drafts ignore whatever stands beside a `$ref`.
   std::map<const Json*, int> targets_;  // The values index `recursion_targets`.
-  std::map<int, bool> is_checked_;      // A formula is false here while check_descends() is within it.
+  std::map<int, bool> is_checked_;      // A formula maps to false while check_descends() is within it.
 };
 
 }  // namespace

@@ -7,8 +7,8 @@
 
 namespace moesaic::schema {
 
-// The meaning of a JSON schema of any draft from 4 to 2020-12. Unknown keywords are annotations. For one that
-// is malformed or unsupported it throws an Error that names it, and `path` says where it stands.
+// Translates a JSON schema of any draft from 4 to 2020-12 into a formula. Unknown keywords are annotations. A
+// malformed or unsupported keyword throws an Error that names it, and `path` says where it stands.
 Term read_schema(const Json& document, const SchemaOptions& options, Formulas& formulas, ValuePath& path);
 
 }  // namespace moesaic::schema

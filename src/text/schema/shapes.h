@@ -12,12 +12,12 @@
 // A shape is a set of values of one kind that atoms describe together, with no alternatives at its own level.
 namespace moesaic::schema {
 
-// This stands for the values that satisfy several terms at once.
+// A Demand stands for the values that satisfy several terms at once.
 using Demand = int;
 inline constexpr Demand kAnyValue = 0;
 inline constexpr Demand kNoValue = 1;
 
-// This is null, true or false.
+// A literal is null, true or false.
 struct LiteralShape {};
 
 struct StringShape {
@@ -25,9 +25,10 @@ struct StringShape {
   Counts count;
 };
 
-// In the two below, a witness is a negated Items or Properties atom: some member must break it.
+// In the two shapes below, a witness is a negated Items or Properties atom: some member must violate the
+// atom.
 struct ArrayShape {
-  std::vector<Demand> items{kAnyValue};  // The last holds for all further items.
+  std::vector<Demand> items{kAnyValue};  // The last entry applies to all further items.
   Counts count;
   std::optional<bool> unique;
   std::vector<Term> witnesses;  // sorted
@@ -40,9 +41,9 @@ struct ObjectShape {
     bool required = false;
   };
 
-  std::vector<Entry> properties;   // These are sorted by name, and have the rules applied already.
-  std::vector<Term> rules;         // These are Properties atoms, sorted.
-  std::vector<Term> dependencies;  // These are sorted, and their names have entries.
+  std::vector<Entry> properties;   // The entries are sorted by name, and have the rules applied already.
+  std::vector<Term> rules;         // The rules are Properties atoms, sorted.
+  std::vector<Term> dependencies;  // The dependencies are sorted, and their names have entries.
   Counts count;
   std::vector<Term> witnesses;  // sorted
   bool describes_properties = false;

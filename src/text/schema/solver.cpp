@@ -133,7 +133,7 @@ bool Solver::apply_atoms(Shape& shape, const Conjuncts& conjuncts) {
   return conjuncts.atoms.empty() || may_have_values(shape);
 }
 
-// The result is the part of `shape` that satisfies all the terms. Atoms go first, as they prune the clauses.
+// Returns the part of `shape` that satisfies all the terms. Atoms go first, as they prune the clauses.
 template <typename Shape>
 std::vector<Shape> Solver::solve(Shape shape, Kinds kind, const std::vector<Term>& terms) {
   Conjuncts conjuncts;
@@ -188,9 +188,9 @@ std::vector<Shape> Solver::split(const Shape& shape, Kinds kind, Term clause) {
   return shapes;
 }
 
-// The result is the part of `shape` that satisfies none of the rivals. An object can fail a rival by any one
-// of its keywords, and those ways multiply. Where they would be too many, it fails a rival just by lacking a
-// property that the rival requires and that the shape does not mention.
+// Returns the part of `shape` that satisfies none of the rivals, which are the other alternatives of a oneOf.
+// An object can fail a rival by any one of its keywords, and those ways multiply. Beyond kMaxWays, the object
+// simply omits the first property that each rival requires and that the shape does not mention.
 std::vector<ObjectShape> Solver::exclude(ObjectShape shape, const std::vector<Term>& rivals) {
   constexpr double kMaxWays = 1024;
   double ways = 1;
@@ -212,7 +212,7 @@ std::vector<ObjectShape> Solver::exclude(ObjectShape shape, const std::vector<Te
 }
 
 // A matcher can always add the properties that others need, unless their number is bounded. Only then do
-// dependencies become alternatives, as each one doubles those.
+// dependencies become alternatives, as each dependency doubles the alternatives.
 std::vector<ObjectShape> Solver::settle_dependencies(std::vector<ObjectShape> shapes) {
   std::vector<ObjectShape> settled;
   for (ObjectShape& shape : shapes) {
@@ -229,7 +229,7 @@ std::vector<ObjectShape> Solver::settle_dependencies(std::vector<ObjectShape> sh
   return settled;
 }
 
-// This shortens the list, and keeps its union.
+// Shortens the list without changing its union.
 template <typename Shape>
 void Solver::merge(std::vector<Shape>& shapes) {
   if (shapes.size() < 2) return;

@@ -15,27 +15,27 @@
 
 namespace moesaic::schema {
 
-// Turns formulas into lists of shapes, one level of a value at a time. It drops the shapes that it can see
-// are empty, which is what keeps `oneOf` small. Through recursion or counts, some that it keeps are empty
-// too.
+// The Solver turns formulas into lists of shapes, one level of a value at a time. It drops the shapes that it
+// can see are empty, which is what keeps `oneOf` small. Because of recursion or counts, some that it keeps
+// are empty too.
 class Solver {
  public:
   static constexpr std::size_t kMaxAlternatives = 4096;  // for one kind of one value
 
-  // These are the names that an object's shape has no entry for, in a class that its atoms treat alike.
+  // Unlisted is a class of names that an object's shape has no entry for, and that its atoms treat alike.
   struct Unlisted {
     Language names;
     Demand value;
-    bool is_covered = false;        // This is set if an atom applies to them.
-    std::vector<bool> can_witness;  // There is one for each of the shape's witnesses.
+    bool is_covered = false;        // This is true if an atom applies to the names.
+    std::vector<bool> can_witness;  // Each of the shape's witnesses has an entry.
   };
 
   Solver(Formulas& formulas, ValuePath& path);
 
   Demand narrowed(Demand demand, Term term);
-  // False is certain.
+  // False means that no value meets the demand. True proves nothing.
   bool may_be_met(Demand demand);
-  // Enters, on the path, the required properties through which a demand that cannot be met fails.
+  // Appends to the path the required properties that make a demand impossible.
   void trace_failure(Demand demand);
 
   Kinds literals(Demand demand);
@@ -46,7 +46,7 @@ class Solver {
   const std::shared_ptr<const StringSet>& strings_of(const StringShape& shape);
   std::vector<Unlisted> unlisted(const ObjectShape& shape);
   bool applies(const Properties& atom, Name name) const;
-  // This adds an entry for the name, if there is none yet.
+  // Adds an entry for the name, if there is none yet.
   ObjectShape::Entry& entry(ObjectShape& shape, Name name);
 
  private:
@@ -54,16 +54,16 @@ class Solver {
   using Known = std::optional<std::vector<Shape>>;
 
   struct DemandState {
-    const std::vector<Term>* terms;  // These are sorted, and are its key in `demand_ids_`.
+    const std::vector<Term>* terms;  // The terms are sorted, and are the demand's key in `demand_ids_`.
     std::tuple<Known<StringShape>, Known<NumberSet>, Known<ArrayShape>, Known<ObjectShape>> shapes;
     std::optional<bool> may_be_met;
     std::optional<ObjectShape::Entry> failed_property;
   };
 
-  // This is a conjunction, flattened for one kind of value.
+  // Conjuncts is a conjunction, flattened for one kind of value.
   struct Conjuncts {
     std::vector<Term> atoms;
-    std::vector<Term> clauses;  // These have alternatives.
+    std::vector<Term> clauses;  // Each clause has alternatives.
     std::set<Term> seen;
     bool is_false = false;
   };
@@ -92,7 +92,7 @@ class Solver {
   bool may_have_values(const ArrayShape& shape);
   bool may_have_values(const ObjectShape& shape);
 
-  // True is certain.
+  // True means that `wider` includes `narrower`. False proves nothing.
   bool includes(Demand wider, Demand narrower) const;
   bool includes(const ArrayShape& wider, const ArrayShape& narrower) const;
   bool includes(const ObjectShape& wider, const ObjectShape& narrower) const;

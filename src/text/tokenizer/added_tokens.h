@@ -11,41 +11,41 @@
 
 namespace moesaic {
 
-// A token that is found in the text as it is written, before any word is formed.
+// An AddedToken is a token that is found in the text as it is written, before any word is formed.
 struct AddedToken {
   std::string content;
   TokenId id = 0;
   bool special = false;
-  bool normalized = false;   // looked for after the normalizer has run
-  bool single_word = false;  // does not count next to a word character
-  bool lstrip = false;       // swallows the white space before it
-  bool rstrip = false;       // and after it
+  bool normalized = false;   // The token is looked for after the normalizer has run.
+  bool single_word = false;  // The token does not match next to a word character.
+  bool lstrip = false;       // The token swallows the white space before it.
+  bool rstrip = false;       // The token swallows the white space after it.
 };
 
-// Cuts added tokens out of a text: the leftmost first, and the longest of those that start together.
+// An AddedTokenSplitter cuts added tokens out of a text: the leftmost first, and the longest of those that
+// start together.
 class AddedTokenSplitter {
  public:
   explicit AddedTokenSplitter(std::vector<AddedToken> tokens = {});
 
-  // Walks `text` in order. Appends each added token to `tokens`, and gives each stretch between them, which
-  // is never empty, to `encode_stretch`. For `breaker`, see Tokenizer::encode_up_to(). It stays in the
-  // stretches.
+  // Walks `text` in order. Appends each added token to `tokens`, and gives each segment between them, which
+  // is never empty, to `encode_segment`. Breakers stay in the segments; see Tokenizer::encode_up_to().
   void split(std::string_view text, std::string_view breaker, std::vector<TokenId>& tokens,
              const std::function<void(std::string_view)>& encode_stretch) const;
 
   bool empty() const { return tokens_.empty(); }
-  // This is a quick test that rules out most places in a text.
+  // This quick test rules out most places in a text.
   bool may_start_with(char byte) const { return first_bytes_[static_cast<unsigned char>(byte)]; }
-  // The longest token that `text` starts with, or null.
+  // Returns the longest token that `text` starts with, or null.
   const AddedToken* longest_prefix_of(std::string_view text) const;
-  // Whether any token starts with `text`.
+  // Returns whether any token starts with `text`.
   bool has_token_with_prefix(std::string_view text) const;
 
  private:
   bool touches_word(std::string_view before, std::string_view after) const;
 
   std::vector<AddedToken> tokens_;  // sorted by content
-  std::bitset<256> first_bytes_;    // of the tokens
+  std::bitset<256> first_bytes_;    // A bit is set for each byte that starts a token.
   Pattern word_character_;
 };
 

@@ -15,11 +15,11 @@
 
 namespace moesaic {
 
-// Byte-pair encoding: a word starts as one token per character, and the best-ranked pair of neighbours
+// In byte-pair encoding, a word starts as one token per character. The best-ranked pair of neighbours then
 // merges, leftmost first, until none can.
 class Bpe {
  public:
-  // Working memory that one thread reuses from word to word.
+  // Scratch is working memory that one thread reuses from word to word.
   class Scratch;
 
   // `model` is that key of tokenizer.json. `merges` holds the left and right piece of each merge in turn.
@@ -38,17 +38,17 @@ class Bpe {
     TokenId result;
   };
 
-  // A node in a doubly linked list over a word.
+  // A Symbol is a node in a doubly linked list over a word.
   struct Symbol {
     TokenId token;
     std::int32_t previous;
     std::int32_t next;
   };
 
-  // A merge that was possible when it was queued.
+  // A Candidate is a merge that was possible when it was queued.
   struct Candidate {
     std::int32_t rank;
-    std::int32_t position;  // of its left symbol
+    std::int32_t position;  // This is the position of the left symbol.
     TokenId result;
     auto operator<=>(const Candidate&) const = default;
   };
@@ -61,7 +61,7 @@ class Bpe {
   Vocabulary vocabulary_;
   std::vector<Merge> merges_;               // sorted by left token, then right
   std::vector<std::uint32_t> first_merge_;  // [token]: where the merges with it on the left begin
-  std::array<std::optional<TokenId>, 256> byte_tokens_;  // all empty without byte fallback
+  std::array<std::optional<TokenId>, 256> byte_tokens_;  // All entries are empty without byte fallback.
   std::optional<TokenId> unknown_;
   bool fuse_unknown_;
   bool whole_words_first_;

@@ -4,12 +4,12 @@
 #include <string>
 #include <string_view>
 
-// The two ways in which vocabularies write bytes that need not be text.
+// Vocabularies have two ways to write bytes that need not be text.
 namespace moesaic {
 
 // GPT-2's alphabet has one printable character for each byte: a space is "Ġ".
 std::string to_byte_alphabet(std::string_view bytes);
-// Empty if `piece` has a character outside the alphabet.
+// Returns nullopt if `piece` has a character outside the alphabet.
 std::optional<std::string> from_byte_alphabet(std::string_view piece);
 
 // Byte fallback has one piece for each byte: a line feed is "<0x0A>".

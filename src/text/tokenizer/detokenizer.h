@@ -9,8 +9,8 @@
 
 namespace moesaic {
 
-// Turns tokens into valid UTF-8, one at a time, never splitting a character. Bytes that cannot form one
-// become U+FFFD. Whole and streamed decoding both run on it, so they agree.
+// A Detokenizer turns tokens into valid UTF-8, one at a time, and never splits a character. Bytes that cannot
+// form one become U+FFFD. Whole and streamed decoding both use it, so they agree.
 class Detokenizer {
  public:
   // `context` yields no text. It only decides whether the next token opens the text, where a
@@ -19,9 +19,9 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> context, bool skip_special_tokens,
               std::span<const TokenId> kept_tokens = {});
 
-  // The characters that `token` completes.
+  // Returns the characters that `token` completes.
   std::string push(TokenId token);
-  // U+FFFD if the text ends inside a character.
+  // Returns U+FFFD if the text ends inside a character.
   std::string finish();
 
  private:

@@ -26,7 +26,7 @@ Frame Frame::read(const JsonView& post_processor) {
   Frame frame;
   for (const JsonView& step : pipeline_steps(post_processor, "processors")) {
     const std::string& type = step["type"].required_string();
-    if (type == "ByteLevel") continue;  // it only adjusts offsets
+    if (type == "ByteLevel") continue;  // This step only adjusts offsets.
     if (type != "TemplateProcessing") step["type"].reject("not supported");
     const Frame outer = read_template(step);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());

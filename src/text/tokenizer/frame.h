@@ -7,9 +7,9 @@
 
 namespace moesaic {
 
-// The tokens that `add_special_tokens` puts around a text.
+// A Frame holds the tokens that `add_special_tokens` puts around a text.
 struct Frame {
-  // From the `post_processor` of tokenizer.json.
+  // Reads the `post_processor` of tokenizer.json.
   static Frame read(const JsonView& post_processor);
 
   std::vector<TokenId> before;

@@ -11,8 +11,11 @@
 namespace moesaic {
 namespace {
 
-// The pipeline of the tokenizers library:
-// added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> BPE -> frame.
+// A JsonTokenizer runs the pipeline of the tokenizers library: added tokens -> normalizer -> normalized added
+// tokens -> pre-tokenizer -> BPE -> frame.
+//
+// It follows tokenizer.json as written, as that library does. transformers 5 rebuilds some pipelines from the
+// class name, and so splits SmolLM2's digits differently in rare cases.
 class JsonTokenizer final : public TableTokenizer {
  public:
   JsonTokenizer(TokenizerFile file, const std::filesystem::path& folder)

@@ -7,7 +7,8 @@ Metaspace::Metaspace(const JsonView& setting)
     : mark_(read_character(setting["replacement"])), prepend_(read_prepend(setting)) {}
 
 Metaspace::Prepend Metaspace::read_prepend(const JsonView& setting) {
-  if (!setting["add_prefix_space"].boolean().value_or(true)) return Prepend::Never;  // the older spelling
+  // This is the older spelling.
+  if (!setting["add_prefix_space"].boolean().value_or(true)) return Prepend::Never;
   const JsonView scheme = setting["prepend_scheme"];
   if (!scheme || scheme.required_string() == "always") return Prepend::Always;
   if (scheme.required_string() == "first") return Prepend::First;

@@ -7,8 +7,8 @@
 
 namespace moesaic {
 
-// SentencePiece's way of writing a space as a visible mark, usually "▁", and of giving the first word one
-// too. It is both a pre-tokenizer and a decoder.
+// Metaspace is SentencePiece's way of writing a space as a visible mark, usually "▁", and of giving the first
+// word one too. It is both a pre-tokenizer and a decoder.
 class Metaspace {
  public:
   explicit Metaspace(const JsonView& setting);

@@ -20,7 +20,7 @@ Codes decompose(std::string_view text, bool compatible, MemoryLease& memory) {
   constexpr std::size_t kBytesPerCode = 3 * sizeof(utf8proc_int32_t);
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
-  std::array<utf8proc_int32_t, 18> parts;  // the longest decomposition is that of U+FDFA
+  std::array<utf8proc_int32_t, 18> parts;  // U+FDFA has the longest decomposition.
   Codes codes;
   memory.cover(text.size() * kBytesPerCode);
   codes.reserve(text.size());
@@ -82,7 +82,7 @@ std::string to_lowercase(std::string_view text) {
     const auto [code, size] = utf8::first(text);
     text.remove_prefix(size);
     utf8::append(lower, utf8proc_tolower(code));
-    if (code == U'İ') lower += "\u0307";  // the one letter whose lower case is two characters
+    if (code == U'İ') lower += "\u0307";  // Only this letter has a lower case of two characters.
   }
   return lower;
 }

@@ -9,7 +9,7 @@ enum class NormalForm { Nfc, Nfd, Nfkc, Nfkd };
 
 // `text` is valid UTF-8.
 std::string to_normal_form(std::string_view text, NormalForm form);
-// Character by character, with no regard to context: a final "Σ" becomes "σ".
+// Converts character by character, with no regard to context: a final "Σ" becomes "σ".
 std::string to_lowercase(std::string_view text);
 
 }  // namespace moesaic

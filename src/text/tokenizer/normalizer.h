@@ -9,7 +9,7 @@
 
 namespace moesaic {
 
-// The `normalizer` of tokenizer.json: rewrites text before it is cut into words.
+// A Normalizer is the `normalizer` of tokenizer.json. It rewrites text before the text is cut into words.
 class Normalizer {
  public:
   explicit Normalizer(const JsonView& setting);

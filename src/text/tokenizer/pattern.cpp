@@ -13,15 +13,15 @@
 namespace moesaic {
 namespace {
 
-// Real patterns step back over a long run of letters or spaces a few times, which Oniguruma's fixed limit
+// Real patterns backtrack over a long run of letters or spaces a few times, which Oniguruma's fixed limit
 // would not allow for. A limit that grows with the text still stops a pattern that is exponential.
 constexpr unsigned long kBaseRetries = 10'000'000;
 constexpr unsigned long kRetriesPerByte = 16;
 
 // Oniguruma pushes an entry on its stack for each character of a run. A search starts with a limit that no
-// ordinary word reaches, and pays for more.
+// ordinary word reaches, and charges the memory budget for more.
 constexpr unsigned kFirstStackEntries = 4096;
-constexpr std::size_t kStackEntryBytes = 96;  // with the slack that the stack's doubling leaves
+constexpr std::size_t kStackEntryBytes = 96;  // This includes the slack that the stack's doubling leaves.
 
 const OnigUChar* as_bytes(const char* text) { return reinterpret_cast<const OnigUChar*>(text); }
 
@@ -45,7 +45,7 @@ struct Match {
   std::size_t end;
 };
 
-// The working memory of searches in one text.
+// A Search holds the working memory of searches in one text.
 class Search {
  public:
   Search(OnigRegex regex, std::string_view text, std::string_view origin)

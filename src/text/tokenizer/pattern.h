@@ -12,19 +12,20 @@ struct re_pattern_buffer;
 
 namespace moesaic {
 
-// What `\w` means to the tokenizers library outside Oniguruma, written for the inside of a character class.
+// This is what `\w` means to the tokenizers library outside Oniguruma, written for the inside of a character
+// class.
 inline constexpr std::string_view kWordCharacters = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D})";
 
-// Something to search valid UTF-8 for. Copies are cheap, and threads may share one.
+// A Pattern is a regex or a literal to search valid UTF-8 for. Copies are cheap, and threads may share one.
 class Pattern {
  public:
   // Errors open with `origin`.
   static Pattern regex(std::string_view source, std::string origin);
   static Pattern literal(std::string_view text, std::string origin);
-  // {"Regex": ...} or {"String": ...}.
+  // Reads {"Regex": ...} or {"String": ...}.
   static Pattern read(const JsonView& setting);
 
-  // Visits every match and every stretch between matches, in order. Only a match can be empty.
+  // Visits every match and every segment between matches, in order. Only a match can be empty.
   void partition(std::string_view text,
                  const std::function<void(std::string_view, bool is_match)>& visit) const;
   std::string replace(std::string_view text, std::string_view replacement) const;

@@ -10,8 +10,8 @@
 
 namespace moesaic {
 
-// The `decoder` of tokenizer.json, as a function of one piece. Streaming needs that, so a step that looks at
-// the joined text is refused, unless it only strips the first character.
+// A PieceDecoder is the `decoder` of tokenizer.json, as a function of one piece. Streaming needs that, so a
+// step that looks at the joined text is refused, unless it only strips the first character.
 class PieceDecoder {
  public:
   explicit PieceDecoder(const JsonView& setting);

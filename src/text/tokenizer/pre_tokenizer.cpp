@@ -18,13 +18,13 @@ using Step = PreTokenizer::Step;
 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-// Unicode's punctuation, and ASCII's symbols as well.
+// The class has Unicode's punctuation, and ASCII's symbols as well.
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 // Each step calls the next, so this bounds the depth of the stack.
 constexpr std::size_t kMaxSteps = 256;
 
-// What becomes of a delimiter.
+// Behavior says what becomes of a delimiter.
 enum class Behavior { Removed, Isolated, MergedWithPrevious, MergedWithNext, Contiguous };
 
 Behavior read_behavior(const JsonView& setting) {
@@ -37,7 +37,7 @@ Behavior read_behavior(const JsonView& setting) {
   setting.reject("not supported");
 }
 
-// Whether two neighbouring parts belong to one word.
+// Returns whether two neighbouring parts belong to one word.
 bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
   switch (behavior) {
     case Behavior::MergedWithPrevious: return !left_is_delimiter && right_is_delimiter;

@@ -9,13 +9,13 @@
 
 namespace moesaic {
 
-// A stretch of text that no token reaches out of. It is never empty.
+// A Word is a segment of text that no token crosses the ends of. It is never empty.
 struct Word {
   std::string_view text;
   bool opens_input;
 };
 
-// The `pre_tokenizer` of tokenizer.json: cuts text into words, and may respell them.
+// A PreTokenizer is the `pre_tokenizer` of tokenizer.json. It cuts text into words, and may respell them.
 class PreTokenizer {
  public:
   // The word's text lives only for the call.

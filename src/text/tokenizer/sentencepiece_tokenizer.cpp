@@ -20,7 +20,7 @@ constexpr std::size_t kLibraryBytesPerByte = 160;
 // SentencePiece gives -1 for a token that the model does not have.
 std::optional<TokenId> if_present(int id) { return id < 0 ? std::nullopt : std::optional(id); }
 
-// Text is cut at added tokens, and each stretch goes through SentencePiece alone.
+// Text is cut at added tokens, and each segment goes through SentencePiece alone.
 class SentencePieceTokenizer final : public TableTokenizer {
  public:
   explicit SentencePieceTokenizer(const std::filesystem::path& file) {
@@ -51,7 +51,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
 
   std::string normalize(std::string_view text) const override { return std::string(text); }
 
-  // Whether leading spaces go, and how many, is a setting that the library shows only by decoding.
+  // Whether leading spaces are dropped, and how many, is a setting that the library shows only by decoding.
   std::optional<std::string> opening_bytes(TokenId token) const override {
     if (!is_from_model(token) || model_.IsByte(token)) return std::string(bytes(token));
     if (model_.DecodeIds({token, token}).empty()) return std::nullopt;
@@ -81,7 +81,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
       tokens.push_back(model_.PieceToId(fmt::format("<0x{:02X}>", byte)));
   }
 
-  // The library takes a text whole, so ever longer starts of it are tried. Cutting a text changes only its
+  // The library encodes only whole texts, so this tries ever longer prefixes. Cutting a text changes only its
   // last few tokens, and those are dropped.
   std::vector<int> encode_stretch(std::string_view text, std::size_t limit) const {
     constexpr std::size_t kUnsettledTokens = 256;
@@ -107,7 +107,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
 
   bool is_control(TokenId token) const { return model_.IsControl(token) || model_.IsUnknown(token); }
 
-  // False for a token that is written out as it stands.
+  // Returns false for a token that is written out as it stands.
   bool is_from_model(TokenId token) const {
     return token >= 0 && token < model_.GetPieceSize() && !is_special(token) && !is_control(token) &&
            piece(token) == model_.IdToPiece(token);

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// Many short strings in one allocation, at four bytes each beyond their text.
+// A StringList keeps many short strings in one allocation, at four bytes each beyond their text.
 class StringList {
  public:
   void push_back(std::string_view text) {

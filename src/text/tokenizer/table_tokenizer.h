@@ -14,7 +14,8 @@
 
 namespace moesaic {
 
-// What the tokenizers of both file formats share: a table of every token, and the frame around a text.
+// TableTokenizer has what the tokenizers of both file formats share: a table of every token, and the frame
+// around a text.
 class TableTokenizer : public Tokenizer {
  public:
   std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens, std::size_t limit,
@@ -31,30 +32,31 @@ class TableTokenizer : public Tokenizer {
   std::optional<TokenId> eos() const final { return eos_; }
 
  protected:
-  // The tokens of a text so far.
+  // An Encoding holds the tokens of a text so far.
   struct Encoding {
-    // Call this before more work. It leaves append_tokens() by an exception if the tokens are past the limit.
+    // Call this before more work. It leaves append_tokens() by an exception if the tokens exceed the limit.
     void stop_if_full() const;
 
-    // Gives `stretch` without its breakers. The result lives until the next call.
+    // Returns `segment` without its breakers. The result lives until the next call.
     std::string_view join(std::string_view stretch);
 
     std::vector<TokenId> tokens;
     std::size_t limit = 0;
     std::string_view breaker;
-    bool was_broken = false;  // whether the latest stretch had a breaker
+    bool was_broken = false;  // The latest segment had a breaker.
     std::string joined;
-    MemoryLease memory;  // for `joined`
+    MemoryLease memory;  // The lease covers `joined`.
   };
 
-  // A vocabulary may reach an added token from plain text too, by merges or as a user-defined piece. Where
-  // the encoding has a breaker, this replaces each such token from `first` on: `append_character` is called
-  // for each of its characters. `unknown` stands for other text than its own, and stays.
+  // A vocabulary may reach an added token from plain text too, by merges or as a user-defined piece. If the
+  // encoding has a breaker, this replaces each such token from `first` on, by calling `append_character` for
+  // each of its characters. The `unknown` token stays, because it stands for other text than its own
+  // spelling.
   void spell_out_added_tokens(Encoding& encoding, std::size_t first, std::optional<TokenId> unknown,
                               const std::function<void(std::string_view)>& append_character) const;
 
-  // Lists `pieces`, which is indexed by id, with `added` laid over it. `bytes_of` may ask for the piece of
-  // its token, and whether it is special.
+  // Fills the table with `pieces`, which is indexed by id, overridden by `added`. `bytes_of` may ask for the
+  // piece of its token, and whether it is special.
   void fill_table(std::vector<std::string_view> pieces, std::span<const AddedToken> added,
                   const std::function<std::string(TokenId)>& bytes_of);
 

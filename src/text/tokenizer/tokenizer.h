@@ -17,7 +17,8 @@ namespace moesaic {
 
 struct AddedToken;
 
-// A checkpoint's tokenizer. Every method may be called from several threads at once.
+// A Tokenizer converts between a checkpoint's text and token ids. Every method may be called from several
+// threads at once.
 class Tokenizer {
  public:
   // Reads tokenizer.json, or else tokenizer.model, with the files that configure them.
@@ -29,28 +30,30 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const {
     return encode_up_to(text, add_special_tokens, SIZE_MAX);
   }
-  // The same, but it stops once it has more than `limit` tokens. Those are the start of the whole result.
-  // `breaker` is a character that is no part of the text: an added token with one after its first character
-  // is encoded as plain text.
+  // Works like encode(), but stops once it has more than `limit` tokens, which are a prefix of the whole
+  // result. `breaker` is a character that is dropped from the text: an added token with a breaker after its
+  // first character is encoded as plain text.
   virtual std::vector<TokenId> encode_up_to(std::string_view text, bool add_special_tokens, std::size_t limit,
                                             std::string_view breaker = {}) const = 0;
-  // The text in which added tokens that are `normalized` are looked for.
+  // Returns the text in which added tokens that are `normalized` are looked for.
   virtual std::string normalize(std::string_view text) const = 0;
-  // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives nothing.
+  // The result is always valid UTF-8: bytes that form no character become U+FFFD. An id without a token gives
+  // nothing.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const = 0;
 
-  // What the token adds in the middle of a text. It may be part of a character.
+  // Returns what the token adds in the middle of a text. It may be part of a character.
   virtual std::string_view bytes(TokenId token) const = 0;
-  // What it adds as the first token, where a SentencePiece-style token loses its leading space. No value if
-  // the token is dropped there, so that the next one is the first.
+  // Returns what the token adds at the start of a text, where a SentencePiece-style token loses its leading
+  // space. Returns nullopt if the token is dropped there, so that the next one is the first.
   virtual std::optional<std::string> opening_bytes(TokenId token) const = 0;
   virtual utf8::Replacement replacement() const = 0;
-  // The token as the vocabulary spells it, such as "Ġthe". Empty for an id without a token.
+  // Returns the token as the vocabulary spells it, such as "Ġthe", or an empty string for an id without a
+  // token.
   virtual std::string_view piece(TokenId token) const = 0;
   virtual bool is_special(TokenId token) const = 0;
-  // By id, with the content that the checkpoint's files give.
+  // The tokens are sorted by id, and have the content that the checkpoint's files give.
   virtual std::span<const AddedToken> added_tokens() const = 0;
-  // One more than the largest id. A model may have more rows than this.
+  // Returns one more than the largest id. A model may have more rows than this.
   virtual int size() const = 0;
   virtual const Frame& frame() const = 0;
   virtual std::optional<TokenId> bos() const = 0;

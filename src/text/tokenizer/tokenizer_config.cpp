@@ -37,7 +37,8 @@ TokenId id_from_key(std::string_view key, const JsonView& entry) {
   return id;
 }
 
-// Gathers added tokens from every file. A later entry for the same content or id replaces an earlier one.
+// An AddedTokenSet gathers added tokens from every file. A later entry for the same content or id replaces an
+// earlier one.
 class AddedTokenSet {
  public:
   explicit AddedTokenSet(const BaseVocabulary& base) : base_(base), next_id_(base.size) {}
@@ -56,7 +57,7 @@ class AddedTokenSet {
     return by_id_[id] = std::move(token);
   }
 
-  // For a token that is named without an id. An entry that exists keeps its flags.
+  // Adds a token that is named without an id. An entry that exists keeps its flags.
   AddedToken& ensure(const JsonView& name) {
     AddedToken token = read_token(name, /*special_by_default=*/true);
     const auto known = find(token.content);
@@ -81,7 +82,7 @@ class AddedTokenSet {
   TokenId next_id_;
 };
 
-// The token that plays a role such as `bos_token`, which makes it special.
+// Adds the token that plays a role such as `bos_token`, which makes it special.
 std::optional<TokenId> add_role(const JsonView& name, AddedTokenSet& tokens) {
   if (!name || (name.is_string() && name.required_string().empty())) return std::nullopt;
   AddedToken& token = tokens.ensure(name);
@@ -89,7 +90,7 @@ std::optional<TokenId> add_role(const JsonView& name, AddedTokenSet& tokens) {
   return token.id;
 }
 
-// A list of tokens, or an object of further roles.
+// `extras` is a list of tokens, or an object of further roles.
 void add_extras(const JsonView& extras, AddedTokenSet& tokens) {
   if (extras.is_array()) {
     for (const JsonView& name : extras.items()) tokens.ensure(name);

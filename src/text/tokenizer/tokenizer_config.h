@@ -12,23 +12,23 @@
 
 namespace moesaic {
 
-// What the tokenizer's own file brings.
+// A BaseVocabulary is what tokenizer.json or tokenizer.model itself defines.
 struct BaseVocabulary {
   int size;
   std::function<std::optional<TokenId>(std::string_view piece)> find;
   std::vector<JsonView> added_tokens;
 };
 
-// What transformers lays over that file: tokenizer_config.json and, in older checkpoints,
-// special_tokens_map.json and added_tokens.json. Each of them may be absent.
+// A TokenizerConfig is what transformers applies on top of that file: tokenizer_config.json and, in older
+// checkpoints, special_tokens_map.json and added_tokens.json. Each of them may be absent.
 struct TokenizerConfig {
   static TokenizerConfig read(const std::filesystem::path& folder, const BaseVocabulary& base);
 
-  std::vector<AddedToken> added_tokens;  // the file's own among them
+  std::vector<AddedToken> added_tokens;  // The list includes the base vocabulary's added tokens.
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
   std::optional<bool> add_bos;
-  bool add_eos = false;  // for tokenizer.model only: the post-processor of a tokenizer.json decides
+  bool add_eos = false;  // Only tokenizer.model uses this; in tokenizer.json the post-processor decides.
 };
 
 }  // namespace moesaic

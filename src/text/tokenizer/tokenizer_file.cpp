@@ -12,7 +12,7 @@
 namespace moesaic {
 namespace {
 
-// Takes the parser's events. It builds a JSON tree, but diverts what is inside the two tables.
+// The Reader takes the SAX parser's events. It builds a JSON tree, but diverts what is inside the two tables.
 class Reader {
  public:
   explicit Reader(std::string file) : file_(std::move(file)) {}
@@ -26,7 +26,7 @@ class Reader {
   bool boolean(bool value) { return add(value); }
   bool number_integer(std::int64_t value) { return add(value); }
   bool number_float(double value, const std::string&) { return add(value); }
-  bool binary(SortedJson::binary_t&) { return false; }  // JSON text has none
+  bool binary(SortedJson::binary_t&) { return false; }  // JSON text has no binary values.
 
   bool number_unsigned(std::uint64_t value) {
     if (place_ != Place::Vocab || value > kMaxTokenId) return add(value);
@@ -114,7 +114,7 @@ class Reader {
     return true;
   }
 
-  // The older spelling of a merge: "left right".
+  // Older files spell a merge as one string: "left right".
   void add_joined_merge(std::string_view merge) {
     if (merge.starts_with("#version")) return;
     const auto space = merge.find(' ');
@@ -131,7 +131,7 @@ class Reader {
   std::string file_;
   SortedJson root_;
   std::vector<SortedJson*> open_;  // the containers being read, outermost first
-  std::string key_;                // the latest one, at any depth
+  std::string key_;                // This is the latest key, at any depth.
   bool in_model_ = false;
   Place place_ = Place::Tree;
 

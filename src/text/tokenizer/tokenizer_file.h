@@ -15,11 +15,12 @@ namespace moesaic {
 // tokens.
 inline constexpr TokenId kMaxTokenId = (1 << 22) - 1;
 
-// tokenizer.json. Its two long tables never become JSON values, which would take many times the memory.
+// A TokenizerFile is a parsed tokenizer.json. Its two long tables never become JSON values, which would take
+// many times the memory.
 struct TokenizerFile {
   static TokenizerFile read(const std::filesystem::path& path);
 
-  JsonView settings;  // everything else: `model.vocab` and `model.merges` are empty here
+  JsonView settings;  // This has everything else; `model.vocab` and `model.merges` are empty here.
   Vocabulary vocabulary;
   StringList merges;  // the left and right piece of each merge in turn, best first
 };

@@ -11,20 +11,20 @@
 
 namespace moesaic {
 
-// Finds the id of a piece, in a fraction of the memory of a std::unordered_map.
+// A Vocabulary finds the id of a piece, in a fraction of the memory of a std::unordered_map.
 class Vocabulary {
  public:
   // pieces[i] has the id ids[i].
   Vocabulary(StringList pieces, std::vector<TokenId> ids);
 
   std::optional<TokenId> find(std::string_view piece) const;
-  // Views into this object, empty for an unused id.
+  // Returns views into this object. An unused id has an empty view.
   std::vector<std::string_view> pieces_by_id() const;
 
  private:
   static constexpr std::uint32_t kFree = ~std::uint32_t{0};
 
-  // The slot that holds `piece`, or else the free one that would.
+  // Returns the slot that holds `piece`, or else the free one that would.
   std::size_t slot_of(std::string_view piece) const;
 
   StringList pieces_;

@@ -36,12 +36,12 @@ Call call_of(std::string id, std::string name, std::string arguments) {
           {{"id", std::move(id)}, {"type", "function"}}};
 }
 
-// Makes conversations in which each piece of text is a word of its own.
+// A Talker makes conversations in which each piece of text is a word of its own.
 class Talker {
  public:
   explicit Talker(unsigned seed) : random_(seed) {}
 
-  // A system message or two, and then questions, each with rounds of calls and results.
+  // Returns a system message or two, and then questions, each with rounds of calls and results.
   Conversation ordinary() {
     Conversation conversation = with_lists();
     std::vector<Message>& messages = conversation.messages;
@@ -121,7 +121,7 @@ void expect_nothing_lost(const ChatTemplate& chat_template) {
     std::string text;
     ASSERT_NO_THROW(text = prompter.render(seed % 2 ? talker.disorderly() : talker.ordinary(), {}).plain());
     for (const std::string& word : talker.words()) ASSERT_THAT(text, HasSubstr(word));
-    // These would be a Python dict, and arguments that are encoded twice.
+    // These texts would come from a Python dict, or from arguments that are encoded twice.
     ASSERT_THAT(text, Not(HasSubstr("{'q': 'w")));
     ASSERT_THAT(text, Not(HasSubstr("'text': ")));
     ASSERT_THAT(text, Not(HasSubstr(R"(x\"})")));
@@ -170,7 +170,7 @@ TEST(Prompter, LosesNothingWithTheDefaultModelsTemplate) {
     expect_nothing_lost(ChatTemplate::load(folder).value());
 }
 
-// Also lists what a whole rendering of it must have.
+// Also lists in `said` the texts that a whole rendering must contain.
 Conversation conversation_from(Json variables, std::vector<std::string>& said) {
   Conversation conversation;
   for (Json fields : variables["messages"]) {
@@ -272,7 +272,7 @@ TEST(Prompter, FollowsPangusOwnWayWithTools) {
       R"([unused9]系统：Use f.[unused10][unused9]助手：[unused11][{"name": "f", "arguments": {}}][unused12][unused10][unused9]助手：)");
 }
 
-// Puts conversations through one template and tokenizer.
+// An Encoder puts conversations through one template and tokenizer.
 class Encoder {
  public:
   Encoder(const Tokenizer& tokenizer, const std::string& source)
@@ -283,7 +283,7 @@ class Encoder {
     return encode_prompt(tokenizer_, prompt.text, PromptFrame::None, SIZE_MAX, prompt.breaker);
   }
 
-  // How many of the prompt's tokens are `piece`.
+  // Returns how many of the prompt's tokens are `piece`.
   auto count(const Conversation& conversation, std::string_view piece, bool allow = false) const {
     return std::ranges::count(encode(conversation, allow), piece,
                               [&](TokenId token) { return tokenizer_.piece(token); });

@@ -309,7 +309,7 @@ TEST_F(StructuredOutput, AcceptsWhatItsMaskAllowsAndForgetsWhatIsTakenBack) {
   }
 }
 
-// A mask takes short cuts that accepting a token does not, so each judges the other.
+// A mask takes short cuts that accepting a token does not, so each checks the other.
 TEST_F(StructuredOutput, AMaskHoldsExactlyTheTokensThatAreAccepted) {
   const auto in_tag = [](std::string_view style, std::string_view schema) {
     return spec_of(

@@ -1,5 +1,6 @@
-// Holds structured output against the schemas and instances of guidance-ai/jsonschemabench, whose folder
-// maskbench/data is named by MOESAIC_JSONSCHEMABENCH. MOESAIC_SCHEMAS_PER_SET changes the size of the sample.
+// This test checks structured output against the schemas and instances of guidance-ai/jsonschemabench, whose
+// folder maskbench/data is named by MOESAIC_JSONSCHEMABENCH. MOESAIC_SCHEMAS_PER_SET changes the size of the
+// sample.
 #include <gtest/gtest.h>
 
 #include <cstdlib>

@@ -10,7 +10,7 @@
 namespace moesaic {
 namespace {
 
-// Writes random replies under the grammar of some tools, with reasoning on, and parses them.
+// A ToolSampler writes random replies under the grammar of some tools, with reasoning on, and parses them.
 class ToolSampler {
  public:
   ToolSampler(std::string_view parser, ToolChoice choice, bool has_format)

@@ -160,7 +160,7 @@ TEST(XGrammarHoles, LeaveOtherIdsOutsideTheVocabularyRefused) {
   EXPECT_THAT([] { matcher_with_holes(hole_format(-1)); }, ThrowsMessage<Error>(HasSubstr("vocabulary")));
 }
 
-// The judge has the bytes 1 and 2, which no token holds, in place of the holes.
+// The reference matcher has the bytes 1 and 2, which no token holds, in place of the holes.
 void expect_alike(GrammarMatcher& matcher, GrammarMatcher& judge, const std::string& text,
                   int& holes_passed) {
   ASSERT_EQ(matcher.IsCompleted(), judge.IsCompleted()) << text;
@@ -177,7 +177,7 @@ void expect_alike(GrammarMatcher& matcher, GrammarMatcher& judge, const std::str
   for (const char next : std::string_view("a<>,\1\2")) {
     const bool is_hole = next <= 2;
     const int hole = kHole + next - 1;
-    // Free text would take the judge's bytes anywhere.
+    // Free text would accept the reference's bytes anywhere.
     if (is_hole && !std::ranges::binary_search(holes, hole)) {
       ASSERT_FALSE(matcher.AcceptHole(hole)) << text;
       if (tokens.size() > kVocabulary.size() / 2) continue;

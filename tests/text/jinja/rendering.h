@@ -12,7 +12,7 @@ namespace moesaic::jinja::test {
 //   s = 'héllo😀'   xs = [3, 1, 2]   d = {'b': 1, 'a': 2}   big = 2 ** 64 - 1   f = 1e-07
 //   users = [{'name': 'c', 'age': 3}, {'name': 'b', 'age': 1}, {'name': 'a', 'age': 3}]
 std::string render(std::string_view source, const Limits& limits = {});
-// The message of the Error that rendering throws, or "no error".
+// Returns the message of the Error that rendering throws, or "no error".
 std::string error_of(std::string_view source, const Limits& limits = {});
 
 struct Case {

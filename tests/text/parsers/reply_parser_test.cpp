@@ -51,7 +51,7 @@ struct Parsers {
     return whole;
   }
 
-  // This is the reply in one line: [reasoning] content, and each call, with dots if it is not complete.
+  // Returns the reply in one line: [reasoning] content, and each call, with dots if it is not complete.
   std::string brief(std::string_view text, Ending ending = Ending::Natural) const {
     const ReplyDelta reply = parse(text, ending);
     std::string line = (reply.reasoning.empty() ? "" : "[" + reply.reasoning + "]") + reply.content;
@@ -79,7 +79,7 @@ std::string function(const std::string& name, const std::string& parameters) {
   return "<function=" + name + ">\n" + parameters + "</function>";
 }
 
-// Each sample calls f with these, which look like markup, and then g with none.
+// Each sample calls f with these arguments, which look like markup, and then g with none.
 const std::string kArguments = R"({"s": "北京 \"</tool_call>[unused12]```", "n": 2})";
 
 struct Sample {
@@ -427,7 +427,7 @@ std::size_t character_start(std::string_view text, std::size_t position) {
   return std::min(position, text.size());
 }
 
-// Cuts `text` short, or replaces stretches of it with stretches of `donor`.
+// Cuts `text` short, or replaces segments of it with segments of `donor`.
 std::string mangled(std::string text, std::string_view donor, std::mt19937& random) {
   const auto stretch = [&](std::string_view of, std::size_t longest) {
     const std::size_t start = character_start(of, random() % (of.size() + 1));
@@ -484,7 +484,7 @@ TEST(ReplyParser, GivesTheSameReplyHoweverTheTextIsDivided) {
   }
 }
 
-// Time quadratic in these lengths would pass the suite's time limit.
+// Time quadratic in these lengths would exceed the suite's time limit.
 TEST(ReplyParser, ReadsLongTextsWholeAndInSmallPieces) {
   const std::array<std::string, 4> cases[] = {
       {"qwen3", "hermes", "", "  "},

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kNumberCharacters = "0123456789.eE+-";
 
-// A set of hundredths, with the same rules in integers.
+// A SmallSet is a NumberSet of hundredths, with its members worked out in integers.
 struct SmallSet {
   explicit SmallSet(std::mt19937& random) {
     const auto draw = [&](std::initializer_list<int> values) {
@@ -47,7 +47,7 @@ struct SmallSet {
     }
   }
 
-  // This has every spelling with at most `zeros` zeros at the end of its fraction.
+  // Returns every spelling with at most `zeros` zeros at the end of its fraction.
   std::set<std::string> spellings(int zeros) const {
     std::set<std::string> result;
     const auto add = [&](const std::string& whole, std::string fraction, const std::string& exponent) {
@@ -101,7 +101,7 @@ TEST(NumberSet, AgreesWithEverySpellingOfItsMembers) {
   }
 }
 
-// This writes characters for as long as it may, and repeats one often, as a model in a rut does.
+// Writes characters for as long as it may, and repeats one often, as a model in a rut does.
 std::string written_to_the_end(const NumberSet& set, std::mt19937& random) {
   const char favourite = "0095"[random() % 4];
   const unsigned rut = random() % 2 == 0 ? 2 : 50;

@@ -9,7 +9,7 @@
 
 namespace moesaic {
 
-// These are all texts of at most so many of the letters, the shorter first.
+// Returns all texts of at most `max` of the letters, the shorter first.
 inline std::vector<std::string> all_texts(const std::vector<std::string>& letters, int most) {
   std::vector<std::string> texts = {""};
   for (std::size_t begin = 0; most > 0; --most) {

@@ -16,14 +16,14 @@ using Pieces = std::vector<std::string>;
 std::unique_ptr<Tokenizer> byte_level() { return Tokenizer::load(test::tiny_checkpoint("qwen3-moe-bf16")); }
 
 std::unique_ptr<Tokenizer> sentencepiece() {
-  const char* add_dummy_prefix = "\x1A\x02\x18\x01";  // a protobuf field that overrides the model's own
+  const char* add_dummy_prefix = "\x1A\x02\x18\x01";  // This protobuf field overrides the model's own.
   const test::ScratchFolder folder;
   folder.write("tokenizer.model",
                read_file(test::tiny_checkpoint("pangu-bf16") / "tokenizer.model") + add_dummy_prefix);
   return Tokenizer::load(folder.path());
 }
 
-// What each token gives, and then what finishing gives.
+// Returns what each token gives, and then what finishing gives.
 Pieces stream(const Tokenizer& tokenizer, const Ids& prompt, const Ids& reply,
               bool skip_special_tokens = true) {
   Detokenizer decoder(tokenizer, prompt, skip_special_tokens);

@@ -15,7 +15,8 @@ using Pieces = std::vector<std::string>;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// A small SentencePiece-style tokenizer. `model` and `rest` are further keys, each followed by a comma.
+// Files describes a small SentencePiece-style tokenizer. `model` and `rest` are further keys, each followed
+// by a comma.
 struct Files {
   std::string model;
   std::string rest;

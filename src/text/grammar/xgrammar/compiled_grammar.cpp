@@ -30,9 +30,9 @@ class FramedMatcher final : public AnswerMatcher {
   bool is_complete() override;
 
  private:
-  // This is one way to divide the text so far into frame and values.
+  // A Reading is one way to divide the text so far into frame and values.
   struct Reading {
-    FrameTree::Node frame;  // Inside a value, the frame stands after its hole already.
+    FrameTree::Node frame;  // Inside a value, the frame has already moved past the value's hole.
     std::optional<ValueMatcher> value = {};
     bool is_spelling_token = false;  // The frame has taken each byte of the current token so far.
   };
@@ -53,8 +53,8 @@ class FramedMatcher final : public AnswerMatcher {
   std::span<const Schema> schemas_;
   const TokenIndex& tokens_;
   std::optional<NextTokens> next_tokens_;
-  Readings masked_;          // These are the readings that `next_tokens_` follow.
-  std::vector<Step> steps_;  // The first is for the empty answer.
+  Readings masked_;          // `next_tokens_` was computed for these readings.
+  std::vector<Step> steps_;  // The first step is for the empty answer.
 };
 
 void FramedMatcher::advance(Readings& readings, char byte) {
@@ -74,7 +74,7 @@ void FramedMatcher::advance(Readings& readings, char byte) {
   readings.erase(readings.begin() + kept, readings.end());
 }
 
-// This adds the readings in which a value starts or ends just here.
+// Adds the readings in which a value starts or ends just here.
 void FramedMatcher::cross_edges(Readings& readings) {
   for (std::size_t index = 0; index < readings.size() && !schemas_.empty(); ++index) {
     if (readings.size() > grammar_limits::kReadings)
@@ -94,7 +94,7 @@ void FramedMatcher::cross_edges(Readings& readings) {
   }
 }
 
-// This tries those of the trie's tokens that the mask lacks.
+// Tries, byte by byte, the trie's tokens that are not yet in the mask.
 void FramedMatcher::allow_by_bytes(const TokenTrie& trie, Reading start, TokenMask& mask) {
   const std::vector<TokenTrie::Node>& nodes = trie.nodes();
   std::vector<Readings> after_bytes{{std::move(start)}};

@@ -15,10 +15,10 @@ namespace moesaic {
 xgrammar::TokenizerInfo xgrammar_vocabulary(const TokenIndex& tokens);
 
 // XGrammar follows the frame of an answer. Wherever the frame has a hole, a ValueMatcher follows the JSON
-// that fills it. The frame of a plain JSON answer is one hole, and that of a regex has none.
+// that fills it. A plain JSON answer's frame is one hole, and a regex's frame has none.
 class CompiledGrammar final : public Grammar {
  public:
-  // This compiles the schemas, and throws an Error that opens with the label of one that is at fault.
+  // Compiles the schemas. An Error opens with the label of the schema at fault.
   CompiledGrammar(std::shared_ptr<const TokenIndex> tokens, xgrammar::CompiledGrammar frame,
                   std::span<const SchemaSource> schemas);
 
@@ -27,7 +27,7 @@ class CompiledGrammar final : public Grammar {
 
  private:
   xgrammar::CompiledGrammar frame_;
-  std::vector<Schema> schemas_;  // There is one for each hole.
+  std::vector<Schema> schemas_;  // Each hole has one schema.
 };
 
 }  // namespace moesaic

@@ -71,7 +71,7 @@ void FrameTree::allow_next(Node node, TokenMask& mask) {
   mask.add(allowed);
 }
 
-// A node's children are younger than it is, so the path is in order.
+// A node's children have larger ids than it has, so the path is sorted.
 void FrameTree::truncate(std::size_t size) {
   roll_back_to(std::ranges::lower_bound(path_, static_cast<Node>(size)) - path_.begin() - 1);
   nodes_.resize(size);

@@ -11,8 +11,9 @@
 
 namespace moesaic {
 
-// The ways through an answer's frame that have been tried, as a tree of moves. XGrammar's matcher costs its
-// whole history to copy, so there is only one, which rolls back and replays to get from one node to another.
+// A FrameTree records the paths through an answer's frame that have been tried, as a tree of moves. Copying
+// XGrammar's matcher copies its whole history, so the tree has only one matcher, which rolls back and redoes
+// moves to get from one node to another.
 class FrameTree {
  public:
   using Node = int;
@@ -20,21 +21,21 @@ class FrameTree {
 
   struct Move {
     enum class Kind : std::uint8_t { Byte, Token, Hole } kind;
-    int value;  // A hole's is its index.
+    int value;  // the byte, the token id or the hole's index
   };
 
   explicit FrameTree(const xgrammar::CompiledGrammar& grammar);
 
-  // This adds a node, unless the frame cannot go on so.
+  // Adds a node, unless the frame rejects the move.
   std::optional<Node> after(Node node, Move move);
   bool is_complete(Node node) const { return nodes_[node].is_complete; }
-  // These are the indices of the holes that may come next.
+  // Returns the indices of the holes that may come next.
   std::vector<int> holes(Node node);
-  // This adds the tokens that may come next and lie wholly in the frame.
+  // Adds the tokens that may come next and lie wholly in the frame.
   void allow_next(Node node, TokenMask& mask);
 
   std::size_t size() const { return nodes_.size(); }
-  // This forgets the nodes that were added since size() was `size`.
+  // Forgets the nodes that were added since size() was `size`.
   void truncate(std::size_t size);
 
  private:
@@ -52,7 +53,7 @@ class FrameTree {
   xgrammar::GrammarMatcher matcher_;
   int vocabulary_size_;
   std::vector<Entry> nodes_;
-  std::vector<Node> path_{kRoot};  // These lead to where the matcher stands.
+  std::vector<Node> path_{kRoot};  // These nodes lead from the root to the matcher's position.
 };
 
 }  // namespace moesaic

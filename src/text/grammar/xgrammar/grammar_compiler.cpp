@@ -20,7 +20,7 @@
 namespace moesaic {
 namespace {
 
-// Each token as the text that it adds to a reply, so that the kind of tokenizer does not matter. XGrammar
+// Returns the text that each token adds to a reply, so that the kind of tokenizer does not matter. XGrammar
 // bans a token without text.
 std::vector<std::string> token_texts(const Tokenizer& tokenizer) {
   std::vector<std::string> texts(tokenizer.size());
@@ -49,13 +49,13 @@ std::shared_ptr<const CompiledGrammar> compile_within_limits(xgrammar::GrammarCo
   auto grammar =
       std::make_shared<const CompiledGrammar>(tokens, compile_source(compiler, source), source.schemas);
   if (const std::string& warning = guard.warning(); !warning.empty()) {
-    // Its last words would suggest that the request is served regardless.
+    // The end of XGrammar's warning would suggest that the request is served regardless.
     fail("XGrammar cannot enforce it all: {}", warning.substr(0, warning.find("; ignoring")));
   }
   return grammar;
 }
 
-// std::thread cannot be given a stack size. The caller's checkpoint watches the function.
+// std::thread cannot be given a stack size. The caller's WorkCheckpoint also applies to the function.
 template <typename Function>
 auto call_on_large_stack(Function function) {
   std::packaged_task task([&function, check = WorkCheckpoint::current_check()] {
@@ -91,7 +91,8 @@ struct GrammarCompiler::State {
 
   xgrammar::GrammarCompiler& indexed() {
     const std::lock_guard lock(indexing);
-    // One thread, since a WorkGuard watches only its own. A third of the memory given goes to the rule cache.
+    // XGrammar gets one thread, since a WorkGuard watches only its own thread. XGrammar gives a third of its
+    // memory limit to the rule cache.
     if (!compiler) {
       tokens = std::make_shared<const TokenIndex>(token_texts(tokenizer));
       compiler.emplace(xgrammar_vocabulary(*tokens), 1, true, 3 * grammar_limits::kRuleCacheBytes);

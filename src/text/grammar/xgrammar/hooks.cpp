@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/threads/work_guard.h"
 
-// XGrammar calls these. The last two replace its own logging, which would print users' text.
+// XGrammar calls these hooks. The last two replace its own logging, which would print users' text.
 namespace xgrammar {
 
 void SpendWork(std::size_t bytes) { moesaic::spend_work(bytes); }

@@ -13,19 +13,18 @@ namespace moesaic::jinja {
 
 struct Parameter {
   std::string_view name;
-  std::optional<Value> fallback;  // absent if the argument is required
+  std::optional<Value> fallback;  // A required parameter has no fallback.
 };
 
 inline const Value kNone{};
 
-// The arguments of one call.
 struct Arguments {
-  std::string_view callee;  // for messages
+  std::string_view callee;  // The name is only for error messages.
   std::vector<Value> positional;
   Dict named;
 
-  // Matches them to parameters as Python does: `auto [old, count] = arguments.bind({{"old"}, {"count",
-  // -1}})`.
+  // Matches the arguments to parameters as Python does: `auto [old, count] = arguments.bind({{"old"},
+  // {"count", -1}})`.
   template <std::size_t N>
   std::array<Value, N> bind(const Parameter (&parameters)[N]) const {
     std::array<Value, N> values;

@@ -29,7 +29,7 @@ class Index {
 }  // namespace
 
 Value Builtin::operator()(const Value& subject, const Arguments& arguments) const {
-  const DepthGuard guard;  // `map` can be made to apply itself
+  const DepthGuard guard;  // `map` can be made to apply itself.
   if (with_arguments_) return with_arguments_(subject, arguments);
   arguments.expect_none();
   return plain_(subject);

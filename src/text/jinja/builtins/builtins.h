@@ -8,7 +8,8 @@
 
 namespace moesaic::jinja {
 
-// A filter, a test or a method: a named function of one subject and, for some, further arguments.
+// A Builtin is a filter, a test or a method: a named function of one subject and, for some, further
+// arguments.
 class Builtin {
  public:
   using Plain = Value (*)(const Value& subject);
@@ -26,7 +27,7 @@ class Builtin {
   WithArguments with_arguments_ = nullptr;
 };
 
-// Null if there is none.
+// These return null for an unknown name.
 const Builtin* find_filter(std::string_view name);
 const Builtin* find_test(std::string_view name);
 const Builtin* find_method(const Value& subject, std::string_view name);
@@ -41,7 +42,7 @@ std::span<const Builtin> number_filters();
 std::span<const Builtin> collection_filters();
 std::span<const Builtin> value_tests();
 std::span<const Builtin> string_methods();
-// In collection_methods.cpp.
+// These two tables are in collection_methods.cpp.
 std::span<const Builtin> dict_methods();
 std::span<const Builtin> list_methods();
 

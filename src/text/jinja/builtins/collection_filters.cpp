@@ -14,7 +14,8 @@ namespace {
 
 Value generator(std::vector<Value> items) { return Value::array(Kind::Generator, std::move(items)); }
 
-// A filter's `attribute` argument: None for the item itself, an index, or a path such as "function.name".
+// A Path is a filter's `attribute` argument: None for the item itself, an index, or a path such as
+// "function.name".
 class Path {
  public:
   explicit Path(const Value& attribute, Value fallback = kNone) : fallback_(std::move(fallback)) {
@@ -159,7 +160,7 @@ Value join_items(const Value& value, const Arguments& arguments) {
   return out.take();
 }
 
-// The arguments for the filter or test whose name is the positional argument `position`.
+// Returns the arguments for the filter or test whose name is the positional argument `position`.
 Arguments arguments_after(const Arguments& arguments, std::size_t position) {
   spend_steps(arguments.positional.size() + arguments.named.size());
   return {.callee = arguments.positional[position].text(),

@@ -6,7 +6,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 
-// Only the methods that change nothing: the sandbox refuses the others.
+// This file has only the methods that change nothing, because the sandbox refuses the others.
 namespace moesaic::jinja {
 namespace {
 

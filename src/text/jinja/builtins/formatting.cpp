@@ -13,10 +13,10 @@
 namespace moesaic::jinja {
 namespace {
 
-// A float has no further digits to show.
+// A float has no digits to show beyond this precision.
 constexpr std::int64_t kMaxNumberPrecision = 1100;
 
-// How to write one field. A zero stands for an option that was not given.
+// A Spec says how to write one field. A zero stands for an option that was not given.
 struct Spec {
   std::string fill = " ";
   char align = 0;  // one of "<>^", or '=' to pad between sign and digits
@@ -77,7 +77,8 @@ std::string float_digits(double magnitude, const Spec& spec) {
   if (spec.type == '%') return fmt::format("{:.{}f}%", magnitude * 100, precision);
   if (spec.type)
     return format_runtime(fmt::format("{}.{}{}", spec.alternate ? "#" : "", precision, spec.type), magnitude);
-  // As 'g', but a whole number keeps ".0" if the precision allows that digit, and takes an exponent if not.
+  // This works like 'g', but a whole number keeps ".0" if the precision allows that digit, and takes an
+  // exponent if not.
   std::string digits = fmt::format("{:.{}g}", magnitude, precision);
   if (digits.find_first_of(".en") != digits.npos) return digits;
   if (std::ssize(digits) < precision) return digits + ".0";

@@ -89,7 +89,7 @@ Value raise_exception(const Arguments& arguments) {
 
 Value format_time(const std::tm& time, const Value& format) {
   constexpr std::size_t kMaxBytes = 4096;
-  // Python fills these in itself: microseconds, and the zone, of which `datetime.now()` has none.
+  // Python fills in two things itself: microseconds, and the time zone, which `datetime.now()` lacks.
   std::string pattern;
   spend_steps(format.text().size());
   for (std::string_view rest = format.text(); !rest.empty();) {

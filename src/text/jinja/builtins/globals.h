@@ -9,7 +9,7 @@
 
 namespace moesaic::jinja {
 
-// The one thing that a template can change: `{% set ns.name = value %}`.
+// A Namespace is the one value that a template can change: `{% set ns.name = value %}`.
 class Namespace final : public Object {
  public:
   void set(std::string_view name, Value value);
@@ -22,7 +22,8 @@ class Namespace final : public Object {
   Dict attributes_;
 };
 
-// The functions that Jinja and transformers give every template. `now` is what `strftime_now` formats.
+// Returns the functions that Jinja and transformers give every template. `now` is what `strftime_now`
+// formats.
 Dict global_functions(const std::tm& now);
 
 }  // namespace moesaic::jinja

@@ -12,10 +12,11 @@
 namespace moesaic::jinja {
 namespace {
 
-// The arguments of a method such as `find(needle, start, end)`.
+// A Search holds the arguments of a method such as `find(needle, start, end)`.
 struct Search {
   Value needle;
-  std::optional<Value> region;  // absent if `start` is beyond the string, where even "" is not found
+  // The region is absent if `start` is beyond the string, where even "" is not found.
+  std::optional<Value> region;
   std::int64_t start;
 };
 
@@ -128,7 +129,7 @@ Value expandtabs(const Value& string, const Arguments& arguments) {
   return Value(out.take()).as(string.kind());
 }
 
-// What Markup takes in, it escapes.
+// Markup escapes the plain strings that are inserted into it.
 Value taken_into(const Value& string, const Value& part) {
   return string.is(Kind::Markup) ? escape(part) : part;
 }

@@ -49,7 +49,7 @@ Value format(const Value& value, const Arguments& arguments) {
   return format_with_percent(stringify(value), arguments.named);
 }
 
-// A string, or a number of spaces.
+// `width` is a string, or a number of spaces.
 Value indentation(const Value& width) { return width.is_string() ? width : multiply(" ", width); }
 
 Value indent(const Value& value, const Arguments& arguments) {
@@ -130,7 +130,7 @@ Value xmlattr(const Value& value, const Arguments& arguments) {
   return out.take();
 }
 
-// transformers' own, which unlike Jinja's neither sorts keys nor escapes HTML.
+// This is transformers' tojson, which unlike Jinja's neither sorts keys nor escapes HTML.
 Value tojson(const Value& value, const Arguments& arguments) {
   const auto [ensure_ascii, width, separators, sort_keys] = arguments.bind(
       {{"ensure_ascii", false}, {"indent", kNone}, {"separators", kNone}, {"sort_keys", false}});

@@ -4,7 +4,7 @@
 #include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"
 
-// What may follow `is`.
+// This file has the tests that may follow `is`.
 namespace moesaic::jinja {
 namespace {
 

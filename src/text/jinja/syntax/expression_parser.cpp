@@ -146,7 +146,7 @@ Expression ExpressionParser::product() {
   return arithmetic(&ExpressionParser::exponentiation, kOperators);
 }
 
-// Unlike Python's, it groups from the left, and binds less tightly than a sign.
+// Unlike in Python, `**` groups from the left, and binds less tightly than a sign.
 Expression ExpressionParser::exponentiation() {
   static constexpr Operator kOperators[] = {{"**", power}};
   return arithmetic(&ExpressionParser::filtered, kOperators);

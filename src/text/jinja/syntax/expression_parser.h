@@ -9,18 +9,18 @@
 
 namespace moesaic::jinja {
 
-// Recursive descent, with one function for each of Jinja's levels of precedence.
+// This parser uses recursive descent, with one function for each of Jinja's levels of precedence.
 class ExpressionParser {
  public:
   explicit ExpressionParser(TokenStream& tokens) : tokens_(tokens) {}
 
   Expression expression();
-  // One expression, or several with commas between them, which make a tuple.
+  // Parses one expression, or several with commas between them, which make a tuple.
   Expression expressions() { return sequence_of(&ExpressionParser::expression); }
-  // The same, but stopping at `if`, which belongs to the enclosing tag.
+  // Works like expressions(), but stops at `if`, which belongs to the enclosing tag.
   Expression expressions_before_if() { return sequence_of(&ExpressionParser::disjunction); }
   Expression target() { return sequence_of(&ExpressionParser::single_target); }
-  // `name(arguments)`, applied to `subject`.
+  // Parses `name(arguments)`, applied to `subject`.
   Expression filter(Expression subject);
 
  private:
@@ -30,7 +30,7 @@ class ExpressionParser {
   Expression sequence_of(Level item);
   Expression single_target();
 
-  // From the loosest binding to the tightest.
+  // The levels go from the loosest binding to the tightest.
   Expression disjunction();
   Expression conjunction();
   Expression negation();

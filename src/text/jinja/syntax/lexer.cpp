@@ -31,7 +31,7 @@ bool take(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-// The '-' or '+' that may follow an opening delimiter, else zero.
+// Takes the '-' or '+' that may follow an opening delimiter, or else returns zero.
 char take_sign(std::string_view& text) { return take(text, "-") ? '-' : take(text, "+") ? '+' : 0; }
 
 // Takes a closing delimiter, with the white space that it swallows.

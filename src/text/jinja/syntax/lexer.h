@@ -13,7 +13,7 @@ enum class TokenKind { Text, OutputBegin, OutputEnd, TagBegin, TagEnd, Name, Sym
 struct Token {
   TokenKind kind;
   int line;
-  std::string text;  // a string's has its escapes resolved
+  std::string text;  // A string's escapes are already resolved.
   Value number;
 };
 

@@ -12,7 +12,7 @@ class Parser {
  public:
   explicit Parser(std::string_view source) : tokens_(tokenize(source)) {}
 
-  // Stops at the name of a tag in `endings`, or with none at the end of the template.
+  // Parses up to the name of a tag in `endings`, or to the end of the template if `endings` is empty.
   Body statements(std::initializer_list<std::string_view> endings) {
     const TokenStream::Nesting nesting(tokens_);
     Body body;

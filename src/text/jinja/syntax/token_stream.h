@@ -10,10 +10,10 @@
 
 namespace moesaic::jinja {
 
-// The parsers' place among the tokens. A `word` is a name or a symbol.
+// A TokenStream is the parsers' position among the tokens. A `word` is a name or a symbol.
 class TokenStream {
  public:
-  // One level of the parsers' recursion.
+  // A Nesting guards one level of the parsers' recursion.
   class Nesting {
    public:
     explicit Nesting(TokenStream& stream) : depth_(stream.depth_) {
@@ -63,7 +63,7 @@ class TokenStream {
   const std::string& expect_name() { return expect(TokenKind::Name, "a name"); }
 
   std::size_t position() const { return position_; }
-  // Whether a token from `first` up to the present one is the variable `name`.
+  // Returns whether a token from `first` up to the present one is the variable `name`.
   bool mentioned_since(std::size_t first, std::string_view name) const {
     for (std::size_t i = first; i < position_; ++i) {
       if (tokens_[i].kind == TokenKind::Name && tokens_[i].text == name && tokens_[i - 1].text != ".")

@@ -7,7 +7,7 @@
 
 #include "text/jinja/value.h"
 
-// The tree that a template is parsed into.
+// A template is parsed into a tree of these types.
 namespace moesaic::jinja {
 
 // Each kind's comment lists its operands.
@@ -34,7 +34,7 @@ enum class ExpressionKind {
   Conditional,  // value, condition, and maybe the alternative
   BlockText,    // none: the rendered body, as the subject of a block's filters
 
-  // Only as arguments, each with one operand.
+  // The last three kinds occur only as arguments, and have one operand each.
   NamedArgument,  // name=value
   SpreadList,     // *value
   SpreadDict,     // **value
@@ -45,7 +45,7 @@ struct Expression {
   int line;
   int height = 1;
   std::vector<Expression> operands;
-  std::string name;  // of a Variable, Attribute, Filter, Test or NamedArgument
+  std::string name;  // A Variable, Attribute, Filter, Test or NamedArgument has a name.
   Value constant;
   Value (*arithmetic)(const Value&, const Value&) = nullptr;
   bool (*relation)(const Value&, const Value&) = nullptr;
@@ -82,14 +82,14 @@ struct Set {
   Expression value;
 };
 
-// `{% set target | filters %}`, or without a target `{% filter filters %}`.
+// A Capture is `{% set target | filters %}` or, without a target, `{% filter filters %}`.
 struct Capture {
   std::optional<Expression> target;
   Expression filters;
   Body body;
 };
 
-// Also `{% generation %}`, which without assistant masks is just a scope.
+// With also stands for `{% generation %}`, which without assistant masks is just a scope.
 struct With {
   std::vector<Set> bindings;
   Body body;
@@ -103,7 +103,7 @@ struct MacroDefinition {
   std::string name;
   std::vector<Parameter> parameters;
   Body body;
-  // A macro accepts these only if its body mentions them.
+  // A macro accepts `varargs`, `kwargs` and `caller` only if its body mentions them.
   bool takes_varargs = false;
   bool takes_kwargs = false;
   bool takes_caller = false;
@@ -114,7 +114,7 @@ struct CallBlock {
   MacroDefinition caller;
 };
 
-// As a statement, `{% break %}` or `{% continue %}`. Also how any statement ended.
+// A Flow says how a statement ended. As a statement of its own, it is `{% break %}` or `{% continue %}`.
 enum class Flow { Next, Break, Continue };
 
 struct Statement {

@@ -7,27 +7,28 @@
 
 namespace moesaic::schema {
 
-// Reads the characters inside a JSON string byte by byte, through UTF-8 and escapes. It takes no lone
-// surrogate, and no \u escape of printable ASCII, which would only give a model a second way into each name.
+// A CharacterReader decodes the inside of a JSON string byte by byte, through UTF-8 and escapes. It rejects a
+// lone surrogate, and a \u escape of printable ASCII, which would only give a model a second way to spell
+// each name.
 class CharacterReader {
  public:
   enum class Outcome { Invalid, Partial, Character };
 
-  // This is empty if `last` is below `first`.
+  // A Range is empty if `last` is below `first`.
   struct Range {
     char32_t first = 1;
     char32_t last = 0;
   };
 
-  // The caller deals with the closing quote.
+  // The caller handles the closing quote.
   Outcome push(unsigned char byte);
   bool is_between_characters() const { return state_ == State::Between; }
-  // This is valid after Outcome::Character.
+  // The result is valid after Outcome::Character.
   char32_t character() const { return code_; }
-  // After Outcome::Partial, these are the characters that the bytes may still become.
+  // After Outcome::Partial, this returns the characters that the bytes may still become.
   std::array<Range, 7> possible() const;
 
-  // The whole characters of `spelling`, as UTF-8.
+  // Returns the whole characters of `spelling`, as UTF-8.
   static std::string decode(std::string_view spelling);
 
  private:
@@ -40,7 +41,7 @@ class CharacterReader {
   Outcome wait(State state, int units_left = 0);
 
   State state_ = State::Between;
-  std::uint8_t units_left_ = 0;  // These are continuation bytes or hexadecimal digits.
+  std::uint8_t units_left_ = 0;  // This counts continuation bytes or hexadecimal digits.
   std::uint8_t utf8_bytes_ = 0;
   char16_t high_surrogate_ = 0;
   char32_t code_ = 0;

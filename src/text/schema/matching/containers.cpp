@@ -14,7 +14,7 @@ void keep_options(Options& options, const NodeFilter& has_values) {
   std::erase_if(options, [&](const Option& option) { return !has_values(option.node); });
 }
 
-// This finds how few further members make a container have all its witnesses.
+// A WitnessSearch finds the fewest further members that give a container all its witnesses.
 class WitnessSearch {
  public:
   explicit WitnessSearch(Witnesses met) : fewest_{{met, 0}} {}

@@ -10,18 +10,20 @@
 #include "text/regular/string_set.h"
 #include "text/schema/counts.h"
 
-// The compiled rules for arrays and objects, and whether one that has been begun can be finished.
+// This file has the compiled rules for arrays and objects, and decides whether a partly written container can
+// be finished.
 namespace moesaic::schema {
 
-// Containers nest at most this deep. The `depth` of a rule or a node is the least that its values take.
+// Containers nest at most this deep. The `depth` of a rule or a node is the minimum nesting of its values.
 inline constexpr int kMaxDepth = 100;
 inline constexpr int kTooDeep = kMaxDepth + 1;
 
-// A container may need some member of a sort, as `contains` or a negation demands. Each such need is one bit.
+// `contains` or a negation may demand that a container has some member of a certain sort. Such a member is a
+// "witness", and each demand is one bit.
 using Witnesses = std::uint32_t;
 inline constexpr std::size_t kMaxWitnesses = 12;
 
-// A member may be a value of this node, and then is these witnesses.
+// An Option says that a member may be a value of `node`, and then counts as these witnesses.
 struct Option {
   int node;
   Witnesses witnesses = 0;
@@ -30,7 +32,7 @@ using Options = std::vector<Option>;
 using NodeFilter = std::function<bool(int node)>;
 
 struct ArrayRule {
-  std::vector<Options> items;  // The last holds for all further items.
+  std::vector<Options> items;  // The last entry applies to all further items.
   Counts count;
   Witnesses witnesses = 0;
   bool unique = false;
@@ -41,7 +43,7 @@ struct ArrayRule {
   const Options& item(std::int64_t index) const { return items[std::min(index, std::ssize(items) - 1)]; }
 };
 
-// An array under one rule, with some of its items written.
+// An ArrayProgress is an array under one rule, with some of its items written.
 struct ArrayProgress {
   const ArrayRule& rule;
   std::int64_t written = 0;
@@ -49,7 +51,8 @@ struct ArrayProgress {
 
   bool can_end() const { return written >= rule.count.least && met == rule.witnesses; }
   bool can_finish() const;
-  // These are the options for the next item after which the array can be finished. They include `met`.
+  // Returns the options for the next item after which the array can be finished. Their witnesses include
+  // `met`.
   Options next() const;
   ArrayProgress after(const Option& option) const { return {rule, written + 1, met | option.witnesses}; }
 };
@@ -58,18 +61,19 @@ struct ObjectRule {
   struct Member {
     const StringSet* names;
     Options values;
-    // This is false for the names that a schema allows only by its silence, though it describes others.
+    // A name is not mentioned if the schema describes other properties, and allows this one only by its
+    // silence.
     bool is_mentioned = true;
   };
   struct Named : Member {
     std::string name;
     bool required = false;
     int rank = -1;                // Required properties that have a rank come in its order.
-    std::vector<int> needs = {};  // These index `named`, and must be there if this one is.
+    std::vector<int> needs = {};  // These indices in `named` must be present if this property is.
   };
 
   std::vector<Named> named;      // sorted by name
-  std::vector<Member> unlisted;  // No name is in two of them, and those in `named` do not count.
+  std::vector<Member> unlisted;  // The members' name sets are disjoint, and names in `named` do not count.
   Counts count;
   Witnesses witnesses = 0;
   int depth = kTooDeep;
@@ -79,7 +83,7 @@ struct ObjectRule {
   const Named* find(std::string_view name) const;
 };
 
-// An object under one rule, with some of its properties written.
+// An ObjectProgress is an object under one rule, with some of its properties written.
 class ObjectProgress {
  public:
   ObjectProgress(const ObjectRule& rule, Witnesses met, bool any_order);
@@ -90,8 +94,8 @@ class ObjectProgress {
   ObjectProgress after(std::string_view name, const Option& option) const;
   bool can_end() const;
   bool can_finish() const { return can_finish(nullptr, 0, met_); }
-  // These are the options for that member as the next, after which the object can be finished. They include
-  // the witnesses that it has already.
+  // These return the options for `member` as the next property, after which the object can be finished. Their
+  // witnesses include the ones that the object has already.
   Options next(const ObjectRule::Named& member) const;
   Options next_unlisted(const ObjectRule::Member& member) const;
 
@@ -99,7 +103,7 @@ class ObjectProgress {
   bool is_written(const ObjectRule::Named& member) const { return is_written_[&member - rule_.named.data()]; }
   std::int64_t missing() const { return std::ssize(missing_); }
   Options finishing(const Options& values, const ObjectRule::Named* member) const;
-  // This supposes `more` further properties, of which `member` is one if it is not null.
+  // Assumes `more` further properties, of which `member` is one if it is not null.
   bool can_finish(const ObjectRule::Named* member, int more, Witnesses met) const;
 
   const ObjectRule& rule_;

@@ -219,7 +219,7 @@ bool JsonMatcher::open(Kinds kind) {
 
 bool JsonMatcher::close() {
   const std::shared_ptr<const Level> closed = level_;
-  std::vector<int> rules;  // These are in order, as the branches are.
+  std::vector<int> rules;  // The rules are sorted, as the branches are.
   for (const Branch& branch : closed->branches) {
     if (closed->kind == kArray ? array_of(branch).can_end() : progress_of(branch).can_end())
       rules.push_back(branch.rule);
@@ -262,7 +262,7 @@ bool JsonMatcher::end_number() {
   const auto fits = [&](const Schema::Node& node) {
     return std::ranges::any_of(node.numbers, [&](const NumberSet& set) { return set.contains(text); });
   };
-  // Only a whole number can be parsed.
+  // Only a complete number can be parsed.
   return NumberSet().contains(text) && end_value(start_, fits);
 }
 
@@ -292,7 +292,7 @@ bool JsonMatcher::is_unique(const Branch& branch) const {
   return level_->kind == kArray && schema_->arrays[branch.rule].unique;
 }
 
-// Where there are twins, the dead ends include the items so far.
+// Where there are duplicates, the dead ends already include the items so far.
 Values JsonMatcher::banned(const Branch& branch) const {
   Values values = branch.dead_ends;
   if (!branch.twins.empty() || !is_unique(branch)) return values;

@@ -15,8 +15,8 @@
 
 namespace moesaic {
 
-// Follows the JSON text of one value byte by byte, and takes only what can still become a value of its
-// schema.
+// A JsonMatcher follows the JSON text of one value byte by byte, and accepts only what can still become a
+// value of its schema.
 //
 // All alternatives of a schema open and close their containers at the same bytes. So there is one stack, and
 // each of its levels lists the alternatives that are still possible there. Copies are cheap.
@@ -25,40 +25,40 @@ class JsonMatcher {
   // The schema must outlive this object and its copies.
   explicit JsonMatcher(const Schema& schema);
 
-  // After false, the object may only be assigned to.
+  // Once push() has returned false, the object may only be assigned to.
   bool push(char byte);
   bool is_complete() const;
-  // From here on it takes no property that an object's schema allows only by not mentioning it. Returns false
-  // if the schema has no such object.
+  // Makes the matcher reject, from here on, the properties that a schema allows only by not mentioning them.
+  // Returns false if the schema has no such object.
   bool keep_to_mentioned();
 
-  // This counts the containers that are open.
+  // Returns the number of open containers.
   int depth() const { return level_->depth; }
   // Ends a number that is being written. Returns whether the text then stands just after a member or the
   // value.
   bool end_scalar();
 
-  // Whether the text stands inside a string, and between two characters.
+  // Returns whether the text stands inside a string, and between two characters.
   bool takes_plain_tokens() const { return phase_ == Phase::String && reader_.is_between_characters(); }
-  // There, this adds the plain tokens that may come next to `mask`, which is empty.
+  // Adds the plain tokens that may come next to `mask`, which is empty. takes_plain_tokens() must hold.
   void allow_plain(const TokenIndex& tokens, TokenMask& mask) const;
-  // True means that both stand in one string, and take the same texts of up to `bytes`.
+  // If this returns true, both matchers stand in the same string, and accept the same texts of up to `bytes`.
   bool looks_like(const JsonMatcher& other, std::size_t bytes) const;
 
-  // This is about the memory that a copy keeps alive beyond what the copy before it does.
+  // Estimates the memory that this copy keeps alive beyond what the copy before it does.
   std::size_t bytes() const;
 
  private:
-  // Each of the first five is named for what must come next.
+  // Each of the first five phases is named for what must come next.
   enum class Phase : std::uint8_t { FirstMember, Key, Colon, Value, Separator, String, Number, Literal };
 
-  // This is an alternative for a container that is still possible.
+  // A Branch is an alternative for a container that is still possible.
   struct Branch {
     int rule;
     schema::Witnesses witnesses;
-    int node;  // While a member is being written it must be a value of this node, and otherwise this is -1.
-    // Within a unique item, these are the container's twins, and the dead ends of the member being written.
-    // They point into the `items` of an outer level.
+    int node;  // The member being written must be a value of this node. Between members the node is -1.
+    // Within a unique item, these are the container's duplicates (see unique_items.h), and the values that
+    // the member being written may not take. They point into the `items` of an outer level.
     schema::Values twins = {};
     schema::Values dead_ends = {};
 
@@ -68,21 +68,22 @@ class JsonMatcher {
   struct Level {
     std::shared_ptr<const Level> outer;
     int depth = 0;
-    schema::Kinds kind = 0;  // The outermost level, which holds the whole value, is no array and no object.
-    std::size_t start = 0;   // This is the offset of its opening bracket.
+    // The outermost level, which holds the whole value, is neither an array nor an object.
+    schema::Kinds kind = 0;
+    std::size_t start = 0;  // This is the offset of the opening bracket.
     std::int64_t count = 0;
     schema::SharedList<std::string> keys;
-    schema::SharedList<SortedJson> items;  // These are kept only while the array may be unique.
+    schema::SharedList<SortedJson> items;  // Items are kept only while the array may be unique.
     std::vector<Branch> branches;          // sorted
 
     Level without_branches() const { return {outer, depth, kind, start, count, keys, items}; }
   };
 
-  // This is a set that the string being written may belong to.
+  // A Candidate is a set that the string being written may belong to.
   struct Candidate {
     const StringSet* set;
-    // At most one of these two is set. The string may then not be what `branch` bans, or else a key so far or
-    // one that `unlisted` has a name for.
+    // At most one of these two is set. With `branch`, the string may not be a value that the branch bans.
+    // With `unlisted`, it may be neither an earlier key nor one of that rule's named properties.
     const Branch* branch = nullptr;
     const schema::ObjectRule* unlisted = nullptr;
     bool is_mentioned = true;
@@ -117,13 +118,13 @@ class JsonMatcher {
   bool is_wanted(const schema::ObjectRule::Member& member) const {
     return member.is_mentioned || !only_mentioned_;
   }
-  // Whether a member has room to nest as deeply as it must.
+  // Returns whether a member has room to nest as deeply as it must.
   bool has_room(const schema::Option& option) const {
     return depth() + schema_->nodes[option.node].depth <= schema::kMaxDepth;
   }
   bool has_room(const schema::ObjectRule::Member& member) const;
   bool is_unique(const Branch& branch) const;
-  // These are the values that the member being written may not take.
+  // Returns the values that the member being written may not take.
   schema::Values banned(const Branch& branch) const;
 
   void add_candidate(Candidate candidate);
@@ -141,9 +142,9 @@ class JsonMatcher {
   schema::SharedText text_;
   Phase phase_ = Phase::Value;
   bool only_mentioned_ = false;
-  int spaces_ = 0;  // since the last part
+  int spaces_ = 0;  // This counts the white space since the last part.
 
-  // These describe the scalar or key that is being written.
+  // The remaining fields describe the scalar or key that is being written.
   std::size_t start_ = 0;
   schema::Kinds literal_ = 0;
   bool is_key_ = false;

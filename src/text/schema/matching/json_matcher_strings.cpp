@@ -15,10 +15,11 @@ namespace {
 
 using schema::CharacterReader;
 
-// A pattern that reaches more states with one length of text is walked.
+// If texts of one length reach more states than this, the token trie is walked instead.
 constexpr std::size_t kMaxFreeStates = 16;
 
-// The result is n if every plain text of at most n characters may follow, and no longer one that a token has.
+// Returns n if the plain tokens that may follow are exactly those of at most n characters, and nullopt if
+// length alone does not decide.
 std::optional<std::int64_t> free_characters(const TokenIndex& tokens, const StringSet& set,
                                             StringSet::Position position) {
   const auto longest = static_cast<std::int64_t>(tokens.plain().height());
@@ -62,7 +63,7 @@ void allow_plain_tokens(const TokenIndex& tokens, const StringSet& set, StringSe
   });
 }
 
-// Every text can go on to more of such a set's strings than can ever be excluded.
+// In such a set, every prefix leads to more strings than can ever be excluded.
 bool has_every_string(const StringSet& set) {
   static const Automaton kAny = Automaton::any();
   return set.max_length() == StringSet::kUnbounded && set.language() == kAny;
@@ -79,7 +80,7 @@ void JsonMatcher::add_candidate(Candidate candidate) {
 
 std::string JsonMatcher::string_so_far() const { return CharacterReader::decode(text_.since(start_ + 1)); }
 
-// This visits, once each, the strings that start with `prefix` and that the candidate may not become.
+// Visits, once each, the strings that start with `prefix` and that the candidate may not become.
 template <typename Visit>
 void JsonMatcher::for_each_excluded(const Candidate& candidate, std::string_view prefix, Visit visit) const {
   const auto offer = [&](const std::string& text) {

@@ -11,7 +11,8 @@
 // copies.
 namespace moesaic::schema {
 
-// A list that only grows, and whose copies share what they had in common. One thread at a time may use them.
+// A SharedList only grows, and its copies share their common prefix. Only one thread at a time may use the
+// copies.
 template <typename Value>
 class SharedList {
  public:
@@ -29,7 +30,7 @@ class SharedList {
  private:
   struct Link {
     Link(std::shared_ptr<Link> earlier, Value added) : before(std::move(earlier)), value(std::move(added)) {}
-    // A long list would otherwise be destroyed by as deep a recursion.
+    // A long list would otherwise be destroyed by a recursion as deep as the list is long.
     ~Link() {
       while (before.use_count() == 1) before = std::move(before->before);
     }

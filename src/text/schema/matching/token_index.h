@@ -12,15 +12,15 @@
 
 namespace moesaic {
 
-// A vocabulary, arranged for making masks. A token is plain if it is whole characters, none of which JSON
-// escapes or a pattern's "." leaves out. Nearly all tokens are, and none can leave the string that it starts
-// in.
+// A TokenIndex arranges a vocabulary for making masks. A token is "plain" if it is whole characters, none of
+// which JSON escapes or a pattern's "." leaves out. Nearly all tokens are plain, and a plain token cannot
+// leave the string that it starts in.
 class TokenIndex {
  public:
   // `texts` has the bytes that each token adds to a reply. A token without any is never allowed.
   explicit TokenIndex(std::vector<std::string> texts);
 
-  // This counts the characters from `first` to `last` that a plain token may have.
+  // Counts the characters from `first` to `last` that a plain token may have.
   static std::size_t plain_characters(char32_t first, char32_t last);
 
   int size() const { return static_cast<int>(texts_.size()); }
@@ -29,15 +29,15 @@ class TokenIndex {
   std::string_view text(TokenId token) const {
     return token >= 0 && token < size() ? std::string_view(texts_[token]) : std::string_view();
   }
-  // These are the tokens that have `byte` anywhere.
+  // Returns the tokens that have `byte` anywhere.
   std::span<const TokenId> holding(char byte) const { return holding_[static_cast<unsigned char>(byte)]; }
 
-  // The symbols of these two are bytes.
+  // The symbols of these two tries are bytes.
   const TokenTrie& all() const { return all_; }
   const TokenTrie& not_plain() const { return not_plain_; }
-  // The symbols of this one are characters.
+  // The symbols of this trie are characters.
   const TokenTrie& plain() const { return plain_; }
-  // These are the plain tokens of at most `characters`.
+  // Returns the plain tokens of at most `characters`.
   const TokenMask& plain_within(std::int64_t characters) const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// A set of tokens. Token t is bit t % 32 of word t / 32.
+// A TokenMask is a set of tokens. Token t is bit t % 32 of word t / 32.
 class TokenMask {
  public:
   explicit TokenMask(int vocabulary_size) : words_((vocabulary_size + 31) / 32) {}

@@ -6,7 +6,7 @@ namespace moesaic {
 
 TokenTrie::TokenTrie(std::vector<Entry> entries) {
   std::ranges::sort(entries, {}, &Entry::symbols);
-  std::vector<std::size_t> path;  // These are the nodes of the entry before.
+  std::vector<std::size_t> path;  // The path holds the nodes of the previous entry.
   const auto close_path = [&](std::size_t kept) {
     for (; path.size() > kept; path.pop_back()) nodes_[path.back()].end = nodes_.size();
   };

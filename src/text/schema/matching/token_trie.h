@@ -9,20 +9,20 @@
 
 namespace moesaic {
 
-// Tokens by their spelling. The nodes lie in preorder, so that a walk reads memory forwards and leaves out a
-// subtree with one jump.
+// A TokenTrie indexes tokens by their spelling. The nodes lie in preorder, so that a walk reads memory
+// forwards and skips a subtree with one jump.
 class TokenTrie {
  public:
   struct Entry {
-    std::u32string symbols;  // There is at least one.
+    std::u32string symbols;  // An entry has at least one symbol.
     TokenId token;
   };
 
   struct Node {
     char32_t symbol;
-    std::uint32_t depth;  // This counts the symbols before this one.
-    std::uint32_t end;    // This is the index of the first node after its subtree.
-    TokenId token;        // The token that ends here, or -1. Tokens that are spelt alike have a node each.
+    std::uint32_t depth;  // The depth counts the symbols before this one.
+    std::uint32_t end;    // This is the index of the first node after the subtree.
+    TokenId token;  // This is the token that ends here, or -1. Tokens that are spelt alike have a node each.
   };
 
   TokenTrie() = default;
@@ -32,14 +32,14 @@ class TokenTrie {
   // No token has more symbols than this.
   std::size_t height() const { return height_; }
 
-  // Calls `enter` for each node whose ancestors it has all returned true for, in preorder.
+  // Calls `enter` for each node in preorder, and skips a node's subtree if `enter` returns false.
   template <typename Enter>
   void walk(Enter enter) const {
     for (std::size_t next = 0; next < nodes_.size();)
       next = enter(nodes_[next]) ? next + 1 : nodes_[next].end;
   }
 
-  // This adds the tokens that are a start of `bytes`, or all of it. The symbols must be bytes.
+  // Adds the tokens that are a prefix of `bytes`, or all of it. The symbols must be bytes.
   void find_prefixes(std::string_view bytes, std::vector<TokenId>& tokens) const;
 
  private:

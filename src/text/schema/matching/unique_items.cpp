@@ -122,7 +122,8 @@ bool can_differ(const Schema& schema, const ObjectProgress& object, const Object
                 const Values& twins) {
   return std::ranges::any_of(object.next(member), [&](const Option& option) {
     if (twins.empty()) return true;
-    // A value that no twin has there usually settles it, and saves a look at each twin's other properties.
+    // A value that no duplicate has there usually settles it, and saves a look at each duplicate's other
+    // properties.
     Values seen;
     for (const auto& [value, group] : group_by(member.name, twins)) seen.push_back(value);
     return has_other_value(schema, option.node, seen) ||
@@ -133,7 +134,7 @@ bool can_differ(const Schema& schema, const ObjectProgress& object, const Object
 
 Values dead_ends(const Schema& schema, const ArrayProgress& array, const Values& twins) {
   if (twins.empty()) return {};
-  // The items so far are the first of any twin.
+  // The items so far are a prefix of every duplicate.
   Values dead;
   for (std::int64_t index = 0; array.rule.unique && index < array.written - 1; ++index)
     dead.push_back(&(*twins[0])[index]);

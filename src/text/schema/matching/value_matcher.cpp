@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kParameterOpen = "<parameter=";
 constexpr std::string_view kParameterClose = "</parameter>\n";
-// A parser could take these for the end of a value, so none may hold them.
+// A parser could take these markers for the end of a value, so no value may contain them.
 constexpr std::string_view kXmlMarkers[] = {"</parameter>", kParameterOpen, "</function>", "</tool_call>"};
 // Every token that could finish a marker or a name has one of these bytes.
 constexpr std::string_view kMarkupBytes = "<=>";

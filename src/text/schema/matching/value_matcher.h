@@ -8,25 +8,26 @@
 
 namespace moesaic {
 
-// Follows the text of one value in the notation that its schema's options name. XML arguments are translated
-// into JSON as they come. A bare value there may be a string or another type, and a line break may belong to
-// it or end it, so there can be a few readings at once.
+// A ValueMatcher follows the text of one value in the notation that its schema's options name. XML arguments
+// are translated into JSON as they come. A bare value there may be a string or another type, and a line break
+// may belong to it or end it, so there can be a few readings at once.
 class ValueMatcher {
  public:
   // The schema must outlive this object and its copies.
   explicit ValueMatcher(const Schema& schema);
 
-  // After false, the object may only be assigned to.
+  // Once push() has returned false, the object may only be assigned to.
   bool push(char byte);
   bool is_complete() const;
   std::size_t bytes() const;
-  // These two are as JsonMatcher's.
+  // These two methods mean the same as in JsonMatcher.
   bool keep_to_mentioned();
   bool looks_like(const ValueMatcher& other, std::size_t bytes) const;
 
-  // The texts that may follow are those that may follow one of these. The next two methods need such a part.
+  // Returns one matcher for each reading; a text may follow if any of them accepts it. The next two methods
+  // must be called on such a part.
   std::vector<ValueMatcher> parts() const;
-  // Whether no plain token can end the value, so that allow_plain() settles them all.
+  // Returns whether no plain token can end the value, so that allow_plain() settles them all.
   bool takes_plain_tokens() const;
   void allow_plain(const TokenIndex& tokens, TokenMask& mask) const;
 
@@ -36,9 +37,9 @@ class ValueMatcher {
   struct Reading {
     JsonMatcher json;
     Place place;
-    std::string_view markup = {};  // This must come before the text of `place` does.
+    std::string_view markup = {};  // This markup must come before the text of `place` does.
     bool has_parameter = false;
-    std::string_view marker = {};  // A value's text ends with this start of a marker.
+    std::string_view marker = {};  // The value's text so far ends with this prefix of a marker.
 
     void expect(std::string_view text, Place next) {
       markup = text;
@@ -49,7 +50,8 @@ class ValueMatcher {
 
   bool push(Reading& reading, char byte, std::vector<Reading>& forks) const;
 
-  std::vector<Reading> readings_;  // Those that read the value as another type come before the strings.
+  // Readings of the value as another type come before readings of it as a string.
+  std::vector<Reading> readings_;
 };
 
 }  // namespace moesaic

@@ -6,14 +6,14 @@
 
 namespace moesaic::schema {
 
-// The place in a value whose schema is being worked on, such as `order.lines[].price`. An exception leaves it
-// as it was where the fault lay, for the message.
+// A ValuePath is the place in a value whose schema is being compiled, such as `order.lines[].price`. An
+// exception leaves the path at the error's place, for the message.
 class ValuePath {
  public:
   static constexpr std::string_view kItem = "[]";
   static constexpr std::string_view kUnlisted = "*";
 
-  // `step` is a property's name, or one of the two above. It must outlive this object.
+  // `step` is a property's name, kItem or kUnlisted. It must outlive this object.
   void enter(std::string_view step) { steps_.push_back(step); }
   template <typename Work>
   auto within(std::string_view step, Work work) {

@@ -104,7 +104,7 @@ Term ValueReader::read_number(const Json& schema) {
       const Term above = formulas_.add(Compared{relation, number_in(bound, name)});
       terms.push_back(is_lower ? above : ~above);
     };
-    // In draft 4 the exclusive keyword is a switch for the other.
+    // In draft 4 the exclusive keyword is a boolean that modifies the inclusive one.
     const Json* const exclusive = keyword(schema, exclusive_name);
     if (exclusive && !exclusive->is_boolean()) add_bound(*exclusive, exclusive_name, false);
     if (const Json* bound = keyword(schema, inclusive_name))

@@ -9,7 +9,8 @@
 
 namespace moesaic::schema {
 
-// Reads the keywords that hold no further schema: `type`, `enum`, `const`, and those for strings and numbers.
+// A ValueReader reads the keywords that hold no further schema: `type`, `enum`, `const`, and those for
+// strings and numbers.
 class ValueReader {
  public:
   explicit ValueReader(Formulas& formulas) : formulas_(formulas) {}
