@@ -21,7 +21,7 @@ StopStrings::StopStrings(std::vector<std::string> stops, bool include_match) : i
   for (std::string& stop : stops) searches_.emplace_back(std::move(stop));
 }
 
-std::string StopStrings::push(std::string_view text, const Judge& counts) {
+std::string StopStrings::push(std::string_view text, const MatchFilter& counts) {
   if (matched_) return {};
   for (const char next : text) {
     held_ += next;

@@ -15,14 +15,14 @@ class StopStrings {
  public:
   // A MatchFilter says whether a match counts. It gets the offsets in the whole text at which the text would
   // be cut, and at which the match ends.
-  using Judge = std::function<bool(std::size_t cut, std::size_t end)>;
+  using MatchFilter = std::function<bool(std::size_t cut, std::size_t end)>;
 
   // Throws an Error for an empty string. `include_match` cuts after the match instead of before it.
   StopStrings(std::vector<std::string> stops, bool include_match);
 
   // Returns the text that is safe to emit: all but a suffix that may yet grow into a stop string. After a
   // match, it returns nothing.
-  std::string push(std::string_view text, const Judge& counts = nullptr);
+  std::string push(std::string_view text, const MatchFilter& counts = nullptr);
   // Returns what was held back.
   std::string finish();
   const std::optional<std::string>& matched() const { return matched_; }

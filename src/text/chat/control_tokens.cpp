@@ -108,13 +108,14 @@ std::vector<AddedToken> find_control_tokens(const Tokenizer& tokenizer, const Ch
 }
 
 // Removes the markers that a model writes within its turn.
-std::vector<AddedToken> without_reply_marks(std::vector<AddedToken> tokens, const Tokenizer& tokenizer,
-                                            const ChatTemplate& chat_template, std::string_view turn_markup) {
-  const std::vector<TokenId> parsed_marks = marker_tokens(tokenizer);
+std::vector<AddedToken> without_reply_markers(std::vector<AddedToken> tokens, const Tokenizer& tokenizer,
+                                              const ChatTemplate& chat_template,
+                                              std::string_view turn_markup) {
+  const std::vector<TokenId> parsed_markers = marker_tokens(tokenizer);
   std::erase_if(tokens, [&](const AddedToken& token) {
     if (token.id == tokenizer.bos() || token.id == tokenizer.eos()) return false;
     // Some templates write empty reasoning into every turn, so reasoning markers are recognized by name.
-    if (token.content.find("think") != std::string::npos || std::ranges::count(parsed_marks, token.id) > 0)
+    if (token.content.find("think") != std::string::npos || std::ranges::count(parsed_markers, token.id) > 0)
       return true;
     return turn_markup.find(token.content) == turn_markup.npos &&
            (!token.special || chat_template.mentions(token.content));
@@ -166,7 +167,8 @@ void insert_breakers(std::string& text, std::string_view breaker, Predicate brea
 // Templates drop everything before the last </think>, so markers that an answer only quotes must be broken.
 // Content opens with real reasoning if it starts with <think>, or if it has only </think> and the message has
 // no reasoning field.
-void break_quoted_reasoning_marks(std::string& content, bool has_reasoning_field, std::string_view breaker) {
+void break_quoted_reasoning_markers(std::string& content, bool has_reasoning_field,
+                                    std::string_view breaker) {
   constexpr std::string_view kOpen = "<think>";
   constexpr std::string_view kEnd = "</think>";
   const std::size_t end = content.find(kEnd);
@@ -223,17 +225,18 @@ ControlTokens::ControlTokens(const Tokenizer& tokenizer, const ChatTemplate& cha
     : tokenizer_(tokenizer),
       tokens_(find_control_tokens(tokenizer, chat_template)),
       all_(tokenizer, tokens_),
-      all_but_reply_marks_(tokenizer, without_reply_marks(tokens_, tokenizer, chat_template, turn_markup)),
+      all_but_reply_markers_(tokenizer,
+                             without_reply_markers(tokens_, tokenizer, chat_template, turn_markup)),
       stems_(token_stems(tokens_)) {}
 
 void ControlTokens::break_spellings(Conversation& conversation, std::string_view breaker) const {
   visit_conversation(conversation, [&](std::string& text, Place place) {
-    break_text(text, place == Place::TrustedContent ? all_but_reply_marks_ : all_, breaker);
+    break_text(text, place == Place::TrustedContent ? all_but_reply_markers_ : all_, breaker);
   });
   for (Message& message : conversation.messages) {
     if (message.role != "assistant") continue;
     for (std::string& part : message.parts)
-      break_quoted_reasoning_marks(part, message.fields.contains("reasoning"), breaker);
+      break_quoted_reasoning_markers(part, message.fields.contains("reasoning"), breaker);
   }
 }
 

@@ -49,7 +49,7 @@ class ControlTokens {
   const Tokenizer& tokenizer_;
   std::vector<AddedToken> tokens_;
   Spellings all_;
-  Spellings all_but_reply_marks_;
+  Spellings all_but_reply_markers_;
   AddedTokenSplitter stems_;
 };
 

@@ -92,13 +92,13 @@ Automaton Automaton::one_of(std::span<const std::string> texts) {
   return builder.minimized();
 }
 
-Automaton Automaton::of_length(std::int64_t least, std::int64_t most) {
-  if (most >= 0 && most < least) return {};
-  const std::int64_t last = most < 0 ? std::max<std::int64_t>(least, 0) : most;
+Automaton Automaton::of_length(std::int64_t min, std::int64_t max) {
+  if (max >= 0 && max < min) return {};
+  const std::int64_t last = max < 0 ? std::max<std::int64_t>(min, 0) : max;
   AutomatonBuilder builder;
   for (std::int64_t length = 0; length <= last; ++length) {
-    builder.add_state(length >= least);
-    if (length == most) break;
+    builder.add_state(length >= min);
+    if (length == max) break;
     for (const CharacterSet::Range& range : CharacterSet::all().ranges())
       builder.add_edge({range.first, range.last, static_cast<State>(std::min(length + 1, last))});
   }

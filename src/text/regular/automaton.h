@@ -31,7 +31,7 @@ class Automaton {
   // The texts are valid UTF-8.
   static Automaton one_of(std::span<const std::string> texts);
   // A negative `max` sets no limit.
-  static Automaton of_length(std::int64_t least, std::int64_t most);
+  static Automaton of_length(std::int64_t min, std::int64_t max);
 
   Automaton operator~() const;
   friend Automaton operator&(const Automaton& left, const Automaton& right);

@@ -48,8 +48,8 @@ std::string ipv6() {
   return result + ")";
 }
 
-std::string label(std::string_view letters, int most) {
-  return fmt::format("[0-9{0}]([-0-9{0}]{{0,{1}}}[0-9{0}])?", letters, most - 2);
+std::string label(std::string_view letters, int max) {
+  return fmt::format("[0-9{0}]([-0-9{0}]{{0,{1}}}[0-9{0}])?", letters, max - 2);
 }
 
 std::string hostname() { return fmt::format(R"({0}(\.{0})*)", label("A-Za-z", 63)); }

@@ -96,22 +96,22 @@ class LeftOutNumbers {
 // read as doubles. A number's "size" is its absolute value.
 struct NumberLattice {
   struct Sizes {
-    Decimal least;
-    Decimal most;  // inclusive
+    Decimal min;
+    Decimal max;  // inclusive
   };
 
-  NumberLattice(double least, std::optional<Decimal> first_step) : step(std::move(first_step)) {
-    sizes.fill({Decimal::of(least), Decimal::of(DBL_MAX)});
+  NumberLattice(double min, std::optional<Decimal> first_step) : step(std::move(first_step)) {
+    sizes.fill({Decimal::of(min), Decimal::of(DBL_MAX)});
   }
 
   // Keeps the numbers from `bound` up or, if `mirrored`, from -bound down.
   void keep_from(const Decimal& bound, bool mirrored) {
-    sizes[mirrored].least = std::max(sizes[mirrored].least, bound);
-    sizes[!mirrored].most = std::min(sizes[!mirrored].most, -bound);
+    sizes[mirrored].min = std::max(sizes[mirrored].min, bound);
+    sizes[!mirrored].max = std::min(sizes[!mirrored].max, -bound);
   }
 
-  void keep_up_to_size(const Decimal& most) {
-    for (Sizes& side : sizes) side.most = std::min(side.most, most);
+  void keep_up_to_size(const Decimal& max) {
+    for (Sizes& side : sizes) side.max = std::min(side.max, max);
   }
 
   void keep_multiples_of(const Decimal& other) {
@@ -120,8 +120,8 @@ struct NumberLattice {
 
   std::string key() const {
     std::string result = step ? step->text() : "";
-    for (const auto& [least, most] : sizes)
-      result += least > most ? "[]" : fmt::format("[{},{}]", least.text(), most.text());
+    for (const auto& [min, max] : sizes)
+      result += min > max ? "[]" : fmt::format("[{},{}]", min.text(), max.text());
     return result;
   }
 
@@ -217,12 +217,12 @@ class NumberSet::Search {
 
   bool can_end_with_exponent(const NumberSpelling& number) {
     const NumberLattice& lattice = rules_.doubles;
-    const auto& [least, most] = lattice.sizes[negative_];
-    if (least > most) return false;
+    const auto& [min, max] = lattice.sizes[negative_];
+    if (min > max) return false;
     const Decimal mantissa = number.mantissa();
     for (const NumberSpelling::Exponents& exponents : number.possible_exponents()) {
-      const int lowest = std::max(exponents.least, least.first_place());
-      for (int exponent = std::min(exponents.most, most.first_place()); exponent >= lowest; --exponent) {
+      const int lowest = std::max(exponents.min, min.first_place());
+      for (int exponent = std::min(exponents.max, max.first_place()); exponent >= lowest; --exponent) {
         const Decimal size = mantissa.shifted(exponent);
         // Then a tenth of it is not a multiple either.
         if (lattice.step && !size.is_multiple_of(*lattice.step)) break;
@@ -233,18 +233,18 @@ class NumberSet::Search {
   }
 
   bool has_shifted_size_in(const NumberLattice& lattice, const Decimal& from, const Decimal& end,
-                           int least_shift) {
-    const auto& [least, most] = lattice.sizes[negative_];
-    if (least > most) return false;
-    least_shift = std::max(least_shift, least.first_place() - from.first_place());
-    int shift = most.first_place() - from.first_place();
+                           int min_shift) {
+    const auto& [min, max] = lattice.sizes[negative_];
+    if (min > max) return false;
+    min_shift = std::max(min_shift, min.first_place() - from.first_place());
+    int shift = max.first_place() - from.first_place();
     // A range that is a hundred steps wide nearly always has a member, and its numbers are far shorter.
     if (lattice.step) {
       const int near = std::max(
-          least_shift + 1, lattice.step->first_place() + 3 - std::min(from.last_place(), end.last_place()));
+          min_shift + 1, lattice.step->first_place() + 3 - std::min(from.last_place(), end.last_place()));
       if (near < shift && has_size_in(lattice, from.shifted(near), end.shifted(near))) return true;
     }
-    for (; shift >= least_shift; --shift) {
+    for (; shift >= min_shift; --shift) {
       const Decimal shifted_from = from.shifted(shift);
       const Decimal shifted_end = end.shifted(shift);
       if (has_size_in(lattice, shifted_from, shifted_end)) return true;
@@ -257,23 +257,23 @@ class NumberSet::Search {
   bool has_size(const NumberLattice& lattice, const Decimal& size) {
     spend_work();
     if (size.is_zero()) return has_zero();
-    const auto& [least, most] = lattice.sizes[negative_];
-    return least <= size && size <= most && (!lattice.step || size.is_multiple_of(*lattice.step)) &&
+    const auto& [min, max] = lattice.sizes[negative_];
+    return min <= size && size <= max && (!lattice.step || size.is_multiple_of(*lattice.step)) &&
            !is_banned(lattice, size) && !end_of_gap(lattice, size);
   }
 
   // `end` is exclusive.
   bool has_size_in(const NumberLattice& lattice, const Decimal& from, const Decimal& end) {
-    const auto& [least, most] = lattice.sizes[negative_];
-    for (Decimal size = std::max(from, least); size <= most;) {
+    const auto& [min, max] = lattice.sizes[negative_];
+    for (Decimal size = std::max(from, min); size <= max;) {
       spend_work();
       if (lattice.step) size = size.rounded_up_to(*lattice.step);
-      if (size >= end || size > most) break;
+      if (size >= end || size > max) break;
       if (std::optional<Decimal> next = end_of_gap(lattice, size)) {
         size = *std::move(next);
       } else if (is_banned(lattice, size)) {
         size =
-            size.next_at(lattice.step ? lattice.step->last_place() : finest_place({&size, &end, &most}) - 1);
+            size.next_at(lattice.step ? lattice.step->last_place() : finest_place({&size, &end, &max}) - 1);
       } else {
         return true;
       }

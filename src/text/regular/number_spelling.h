@@ -11,8 +11,8 @@ namespace moesaic {
 // A NumberSpelling holds the parts of a number that is being written, as views of its text.
 struct NumberSpelling {
   struct Exponents {
-    int least;
-    int most;
+    int min;
+    int max;
   };
 
   // Returns nullopt unless `text` is the start of a number as NumberSet spells them.

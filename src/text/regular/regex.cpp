@@ -42,7 +42,7 @@ class Derivative {
         return result;
       }
       case RegexTerms::Kind::Then: {
-        const Outcome outcome = repeated(term.node, term.least, term.most, term.next);
+        const Outcome outcome = repeated(term.node, term.min, term.max, term.next);
         if (outcome.passed == kFalse) return outcome.consumed;
         return terms_.either(outcome.consumed, terms_.both(outcome.passed, of(term.next)));
       }
@@ -96,7 +96,7 @@ class Derivative {
       case RegexTree::Kind::Character: return {is_in(node.set) ? next : kFalse, kFalse};
       case RegexTree::Kind::Sequence: return in_sequence(id, next);
       case RegexTree::Kind::Choice: return chosen(node.children, next);
-      case RegexTree::Kind::Repeat: return repeated(node.children[0], node.least, node.most, next);
+      case RegexTree::Kind::Repeat: return repeated(node.children[0], node.min, node.max, next);
       case RegexTree::Kind::Lookahead: {
         const Outcome body = matched(node.children[0], kTrue);
         return {kFalse, terms_.lookahead(terms_.either(body.consumed, body.passed), node.negated)};
@@ -139,14 +139,14 @@ class Derivative {
     return {terms_.any_of(std::move(consumed)), terms_.any_of(std::move(passed))};
   }
 
-  Outcome repeated(RegexTree::NodeId body, std::int32_t least, std::int32_t most, Id next) {
-    if (most == 0 || fails_at_once(body)) return {kFalse, least == 0 ? kTrue : kFalse};
-    const std::int32_t most_left = most == RegexTree::kNoLimit ? most : most - 1;
-    Outcome outcome = matched(body, terms_.repeat_then(body, std::max(least - 1, 0), most_left, next));
-    if (least == 0) return {outcome.consumed, kTrue};
-    if (least > 1 && outcome.passed != kFalse) {
+  Outcome repeated(RegexTree::NodeId body, std::int32_t min, std::int32_t max, Id next) {
+    if (max == 0 || fails_at_once(body)) return {kFalse, min == 0 ? kTrue : kFalse};
+    const std::int32_t max_left = max == RegexTree::kNoLimit ? max : max - 1;
+    Outcome outcome = matched(body, terms_.repeat_then(body, std::max(min - 1, 0), max_left, next));
+    if (min == 0) return {outcome.consumed, kTrue};
+    if (min > 1 && outcome.passed != kFalse) {
       // Empty matches can make up the minimum count before the character is consumed.
-      const Id after_empty = matched(body, terms_.repeat_then(body, 0, most_left, next)).consumed;
+      const Id after_empty = matched(body, terms_.repeat_then(body, 0, max_left, next)).consumed;
       outcome.consumed = terms_.either(outcome.consumed, terms_.both(outcome.passed, after_empty));
     }
     return outcome;

@@ -52,8 +52,8 @@ class RegexParser {
     bool dot_all = false;
   };
   struct Counts {
-    std::int32_t least;
-    std::int32_t most;
+    std::int32_t min;
+    std::int32_t max;
   };
 
   bool take(std::string_view text) {
@@ -79,11 +79,11 @@ class RegexParser {
   }
 
   // Takes from `min` to `max` digits, or nothing. A number that is too large becomes kNoLimit.
-  std::optional<std::int32_t> take_number(int base, std::size_t least, std::size_t most) {
-    const std::string_view text = rest_.substr(0, most);
+  std::optional<std::int32_t> take_number(int base, std::size_t min, std::size_t max) {
+    const std::string_view text = rest_.substr(0, max);
     std::uint32_t number = RegexTree::kNoLimit;
     const std::size_t size = std::from_chars(text.begin(), text.end(), number, base).ptr - text.begin();
-    if (size < least) return std::nullopt;
+    if (size < min) return std::nullopt;
     rest_.remove_prefix(size);
     return std::min<std::uint32_t>(number, RegexTree::kNoLimit);
   }
@@ -159,9 +159,9 @@ class RegexParser {
     if (take("?")) return Counts{0, 1};
     const std::string_view before = rest_;
     if (!take("{")) return std::nullopt;
-    const auto least = take_number(10, 1, rest_.size());
-    const auto most = take(",") ? take_number(10, 1, rest_.size()) : least;
-    if ((least || most) && take("}")) return Counts{least.value_or(0), most.value_or(RegexTree::kNoLimit)};
+    const auto min = take_number(10, 1, rest_.size());
+    const auto max = take(",") ? take_number(10, 1, rest_.size()) : min;
+    if ((min || max) && take("}")) return Counts{min.value_or(0), max.value_or(RegexTree::kNoLimit)};
     rest_ = before;
     return std::nullopt;
   }
@@ -169,11 +169,10 @@ class RegexParser {
   NodeId quantified(NodeId body) {
     const std::optional<Counts> counts = take_quantifier();
     if (!counts) return body;
-    if (counts->least > counts->most)
-      fail("the counts {{{},{}}} are out of order", counts->least, counts->most);
+    if (counts->min > counts->max) fail("the counts {{{},{}}} are out of order", counts->min, counts->max);
     if (take("+")) fail("possessive quantifiers are not supported");
     take("?");  // A lazy quantifier changes which match is found, and not whether there is one.
-    return add({.kind = Kind::Repeat, .children = {body}, .least = counts->least, .most = counts->most});
+    return add({.kind = Kind::Repeat, .children = {body}, .min = counts->min, .max = counts->max});
   }
 
   NodeId atom(int depth) {

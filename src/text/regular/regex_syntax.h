@@ -22,8 +22,8 @@ struct RegexTree {
     std::vector<NodeId> children;
     std::int32_t set = 0;  // an index in `sets` for a Character, and in `sets_behind` for a Lookbehind
     bool negated = false;  // Only a lookaround can be negated.
-    std::int32_t least = 0;
-    std::int32_t most = 0;
+    std::int32_t min = 0;
+    std::int32_t max = 0;
   };
 
   std::vector<Node> nodes;

@@ -11,7 +11,7 @@
 namespace moesaic {
 
 std::size_t hash_value(const RegexTerms::Term& term) {
-  std::size_t hash = boost::hash_value(std::tie(term.kind, term.node, term.next, term.least, term.most));
+  std::size_t hash = boost::hash_value(std::tie(term.kind, term.node, term.next, term.min, term.max));
   boost::hash_range(hash, term.parts.begin(), term.parts.end());
   return hash;
 }
@@ -56,25 +56,25 @@ void RegexTerms::append_parts(Kind kind, Id id, std::vector<Id>& parts) const {
 // x{1,3}k | x{4,6}k is x{1,6}k. Without this, a search for a.{0,60}$ would have 2^60 states to minimize.
 void RegexTerms::merge_counts(std::vector<Id>& threads) {
   std::ranges::sort(threads, {},
-                    [&](Id id) { return std::tie(terms_[id].node, terms_[id].next, terms_[id].least); });
+                    [&](Id id) { return std::tie(terms_[id].node, terms_[id].next, terms_[id].min); });
   std::size_t kept = 0;
   for (std::size_t i = 0; i < threads.size();) {
     const Id id = threads[i];
     const Term& first = terms_[id];
-    std::int32_t most = first.most;
+    std::int32_t max = first.max;
     for (++i; i < threads.size(); ++i) {
       const Term& other = terms_[threads[i]];
-      if (other.node != first.node || other.next != first.next || other.least - 1 > most) break;
-      most = std::max(most, other.most);
+      if (other.node != first.node || other.next != first.next || other.min - 1 > max) break;
+      max = std::max(max, other.max);
     }
-    threads[kept++] = most == first.most ? id : repeat_then(first.node, first.least, most, first.next);
+    threads[kept++] = max == first.max ? id : repeat_then(first.node, first.min, max, first.next);
   }
   threads.resize(kept);
 }
 
 // xj | xk is x(j|k), which lets the counts of a repeated group merge while the match is inside it.
 void RegexTerms::merge_heads(std::vector<Id>& threads) {
-  const auto head = [&](Id id) { return std::tie(terms_[id].node, terms_[id].least, terms_[id].most); };
+  const auto head = [&](Id id) { return std::tie(terms_[id].node, terms_[id].min, terms_[id].max); };
   std::ranges::sort(threads, {}, head);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < threads.size();) {
@@ -83,7 +83,7 @@ void RegexTerms::merge_heads(std::vector<Id>& threads) {
     for (; i < threads.size() && head(threads[i]) == head(id); ++i) nexts.push_back(terms_[threads[i]].next);
     if (const Term& first = terms_[id]; !nexts.empty()) {
       nexts.push_back(first.next);
-      id = repeat_then(first.node, first.least, first.most, any_of(std::move(nexts)));
+      id = repeat_then(first.node, first.min, first.max, any_of(std::move(nexts)));
     }
     threads[kept++] = id;
   }
@@ -129,16 +129,15 @@ RegexTerms::Id RegexTerms::then(RegexTree::NodeId node, Id next) {
   const RegexTree::Node& syntax = tree_.nodes[node];
   if (syntax.kind == RegexTree::Kind::Empty) return next;
   if (syntax.kind == RegexTree::Kind::Repeat)
-    return repeat_then(syntax.children[0], syntax.least, syntax.most, next);
+    return repeat_then(syntax.children[0], syntax.min, syntax.max, next);
   return repeat_then(node, 1, 1, next);
 }
 
-RegexTerms::Id RegexTerms::repeat_then(RegexTree::NodeId node, std::int32_t least, std::int32_t most,
-                                       Id next) {
-  if (most == 0 || (next == kTrue && least == 0)) return next;
+RegexTerms::Id RegexTerms::repeat_then(RegexTree::NodeId node, std::int32_t min, std::int32_t max, Id next) {
+  if (max == 0 || (next == kTrue && min == 0)) return next;
   // Where anything may follow, only the minimum count matters.
-  if (next == kTrue) most = RegexTree::kNoLimit;
-  return number_of({Kind::Then, node, next, least, most});
+  if (next == kTrue) max = RegexTree::kNoLimit;
+  return number_of({Kind::Then, node, next, min, max});
 }
 
 RegexTerms::Id RegexTerms::lookahead(Id condition, bool negated) {

@@ -29,8 +29,8 @@ class RegexTerms {
     Kind kind;
     RegexTree::NodeId node = 0;
     Id next = kFalse;
-    std::int32_t least = 0;
-    std::int32_t most = 0;
+    std::int32_t min = 0;
+    std::int32_t max = 0;
     std::vector<Id> parts;  // sorted
 
     bool operator==(const Term&) const = default;
@@ -45,7 +45,7 @@ class RegexTerms {
   Id either(Id left, Id right);
   Id both(Id left, Id right);
   Id then(RegexTree::NodeId node, Id next);
-  Id repeat_then(RegexTree::NodeId node, std::int32_t least, std::int32_t most, Id next);
+  Id repeat_then(RegexTree::NodeId node, std::int32_t min, std::int32_t max, Id next);
   Id lookahead(Id condition, bool negated);
 
   // Counts work on the pattern against the limit, and reports it.

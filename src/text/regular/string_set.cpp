@@ -190,10 +190,10 @@ bool StringSet::look_alike(Position left, Position right, std::int64_t character
   return true;
 }
 
-std::optional<std::vector<std::string>> StringSet::list(std::size_t most) const {
+std::optional<std::vector<std::string>> StringSet::list(std::size_t max) const {
   std::vector<std::string> strings;
   if (empty()) return strings;
-  if (has_more_than(start(), static_cast<std::int64_t>(std::min<std::size_t>(most, kUnbounded))))
+  if (has_more_than(start(), static_cast<std::int64_t>(std::min<std::size_t>(max, kUnbounded))))
     return std::nullopt;
 
   struct Step {

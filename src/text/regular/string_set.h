@@ -49,7 +49,7 @@ class StringSet {
   // after both. False proves nothing.
   bool look_alike(Position left, Position right, std::int64_t characters) const;
   // Lists the set, if it has at most `max` strings.
-  std::optional<std::vector<std::string>> list(std::size_t most) const;
+  std::optional<std::vector<std::string>> list(std::size_t max) const;
 
  private:
   class Predecessors;

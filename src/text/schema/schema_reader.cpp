@@ -185,10 +185,10 @@ class SchemaReader {
     if (rest) terms.push_back(items_from(index, read_item(*rest)));
 
     if (const Json* wanted = keyword(schema, "contains")) {
-      const std::int64_t least = count_in(schema, "minContains").value_or(1);
-      if (least > 1) fail("'minContains' above 1 is not supported");
+      const std::int64_t min = count_in(schema, "minContains").value_or(1);
+      if (min > 1) fail("'minContains' above 1 is not supported");
       if (count_in(schema, "maxContains")) fail("'maxContains' is not supported");
-      if (least == 1) terms.push_back(~items_from(0, ~read_item(*wanted)));
+      if (min == 1) terms.push_back(~items_from(0, ~read_item(*wanted)));
     }
     if (const Json* unique = keyword(schema, "uniqueItems")) {
       if (!unique->is_boolean()) malformed("uniqueItems", "true or false");

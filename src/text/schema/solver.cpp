@@ -217,7 +217,7 @@ std::vector<ObjectShape> Solver::settle_dependencies(std::vector<ObjectShape> sh
   std::vector<ObjectShape> settled;
   for (ObjectShape& shape : shapes) {
     std::vector<Term> clauses;
-    if (shape.count.most != StringSet::kUnbounded) {
+    if (shape.count.max != StringSet::kUnbounded) {
       for (const Term atom : std::exchange(shape.dependencies, {})) {
         const auto [name, needed] = std::get<Dependency>(formulas_[atom]);
         const Term both = formulas_.all_of({formulas_.has(name), formulas_.has(needed)});

@@ -12,9 +12,9 @@ namespace {
 // The patterns of one object divide the names into at most this many classes.
 constexpr std::size_t kMaxNameClasses = 256;
 
-bool apply_count(Counts& count, std::int64_t least, bool is_negated) {
-  is_negated ? count.most = std::min(count.most, least - 1) : count.least = std::max(count.least, least);
-  return count.least <= count.most;
+bool apply_count(Counts& count, std::int64_t min, bool is_negated) {
+  is_negated ? count.max = std::min(count.max, min - 1) : count.min = std::max(count.min, min);
+  return count.min <= count.max;
 }
 
 void insert_sorted(std::vector<Term>& terms, Term term) {
@@ -39,8 +39,8 @@ bool Solver::apply(StringShape& shape, Term atom) {
 const std::shared_ptr<const StringSet>& Solver::strings_of(const StringShape& shape) {
   std::shared_ptr<const StringSet>& set = string_sets_[{shape.language, shape.count}];
   if (!set)
-    set = std::make_shared<const StringSet>(formulas_.languages[shape.language], shape.count.least,
-                                            shape.count.most);
+    set = std::make_shared<const StringSet>(formulas_.languages[shape.language], shape.count.min,
+                                            shape.count.max);
   return set;
 }
 
@@ -48,8 +48,8 @@ Language Solver::language_of(Term term) {
   Languages& languages = formulas_.languages;
   Language all = kNoString;
   for (const auto& [language, count] : shapes<StringShape>(narrowed(kAnyValue, term))) {
-    const Language lengths = languages.add(
-        Automaton::of_length(count.least, count.most == StringSet::kUnbounded ? -1 : count.most));
+    const Language lengths =
+        languages.add(Automaton::of_length(count.min, count.max == StringSet::kUnbounded ? -1 : count.max));
     all = languages.union_of(all, languages.intersection(language, lengths));
   }
   return all;
@@ -102,10 +102,10 @@ bool Solver::may_have_values(const ArrayShape& shape) {
   const auto first = [&](std::int64_t count) {
     return std::span(shape.items).first(std::min(count, std::ssize(shape.items)));
   };
-  if (!std::ranges::all_of(first(shape.count.least), may_hold)) return false;
+  if (!std::ranges::all_of(first(shape.count.min), may_hold)) return false;
   return std::ranges::all_of(shape.witnesses, [&](Term witness) {
     const Items& atom = std::get<Items>(formulas_[witness]);
-    return std::ranges::any_of(first(shape.count.most).subspan(atom.index),
+    return std::ranges::any_of(first(shape.count.max).subspan(atom.index),
                                [&](Demand item) { return may_hold(narrowed(item, ~atom.term)); });
   });
 }
@@ -216,7 +216,7 @@ bool Solver::may_have_values(const ObjectShape& shape) {
     if (!demands_[solving_].failed_property) demands_[solving_].failed_property = named;
     return false;
   }
-  if (required > shape.count.most) return false;
+  if (required > shape.count.max) return false;
   if (shape.witnesses.empty()) return true;
 
   const std::vector<Unlisted> classes = unlisted(shape);

@@ -46,7 +46,7 @@ bool AddedTokenSplitter::touches_word(std::string_view before, std::string_view 
 }
 
 void AddedTokenSplitter::split(std::string_view text, std::string_view breaker, std::vector<TokenId>& tokens,
-                               const std::function<void(std::string_view)>& encode_stretch) const {
+                               const std::function<void(std::string_view)>& encode_segment) const {
   std::size_t done = 0;
   // The search goes on inside swallowed white space, where it may find more tokens. Remembering where that
   // space ends keeps the work linear.
@@ -70,11 +70,11 @@ void AddedTokenSplitter::split(std::string_view text, std::string_view breaker, 
       end = std::max(end, space_end);
       space_end = end += utf8::leading_space(text.substr(end));
     }
-    if (done < begin) encode_stretch(text.substr(done, begin - done));
+    if (done < begin) encode_segment(text.substr(done, begin - done));
     if (begin < end) tokens.push_back(token->id);
     done = end;
   }
-  if (done < text.size()) encode_stretch(text.substr(done));
+  if (done < text.size()) encode_segment(text.substr(done));
 }
 
 }  // namespace moesaic

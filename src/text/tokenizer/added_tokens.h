@@ -31,7 +31,7 @@ class AddedTokenSplitter {
   // Walks `text` in order. Appends each added token to `tokens`, and gives each segment between them, which
   // is never empty, to `encode_segment`. Breakers stay in the segments; see Tokenizer::encode_up_to().
   void split(std::string_view text, std::string_view breaker, std::vector<TokenId>& tokens,
-             const std::function<void(std::string_view)>& encode_stretch) const;
+             const std::function<void(std::string_view)>& encode_segment) const;
 
   bool empty() const { return tokens_.empty(); }
   // This quick test rules out most places in a text.

@@ -68,10 +68,10 @@ class JsonTokenizer final : public TableTokenizer {
     };
     raw_tokens_.split(text, encoding.breaker, tokens, [&](std::string_view raw) {
       const std::string normal = normalizer_(raw);
-      normalized_tokens_.split(normal, encoding.breaker, tokens, [&](std::string_view stretch) {
-        const bool opens_input = raw.data() == text.data() && stretch.data() == normal.data();
-        stretch = encoding.join(stretch);
-        if (!stretch.empty()) pre_tokenizer_.split({stretch, opens_input}, encode_word);
+      normalized_tokens_.split(normal, encoding.breaker, tokens, [&](std::string_view segment) {
+        const bool opens_input = raw.data() == text.data() && segment.data() == normal.data();
+        segment = encoding.join(segment);
+        if (!segment.empty()) pre_tokenizer_.split({segment, opens_input}, encode_word);
       });
     });
   }

@@ -63,10 +63,10 @@ class SentencePieceTokenizer final : public TableTokenizer {
  private:
   void append_tokens(std::string_view text, Encoding& encoding) const override {
     std::vector<TokenId>& tokens = encoding.tokens;
-    splitter_.split(text, encoding.breaker, tokens, [&](std::string_view stretch) {
+    splitter_.split(text, encoding.breaker, tokens, [&](std::string_view segment) {
       encoding.stop_if_full();
       const std::size_t first = tokens.size();
-      const std::vector<int> ids = encode_stretch(encoding.join(stretch), encoding.limit - first);
+      const std::vector<int> ids = encode_segment(encoding.join(segment), encoding.limit - first);
       tokens.insert(tokens.end(), ids.begin(), ids.end());
       spell_out_added_tokens(encoding, first, model_.unk_id(),
                              [&](std::string_view character) { append_character(character, tokens); });
@@ -83,7 +83,7 @@ class SentencePieceTokenizer final : public TableTokenizer {
 
   // The library encodes only whole texts, so this tries ever longer prefixes. Cutting a text changes only its
   // last few tokens, and those are dropped.
-  std::vector<int> encode_stretch(std::string_view text, std::size_t limit) const {
+  std::vector<int> encode_segment(std::string_view text, std::size_t limit) const {
     constexpr std::size_t kUnsettledTokens = 256;
     constexpr std::size_t kAmpleBytesPerToken = 8;
     const std::size_t enough_tokens = std::min(limit, text.size()) + 1 + kUnsettledTokens;

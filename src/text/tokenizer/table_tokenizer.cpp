@@ -21,11 +21,11 @@ void TableTokenizer::Encoding::stop_if_full() const {
   if (tokens.size() > limit) throw EncodingFull();
 }
 
-std::string_view TableTokenizer::Encoding::join(std::string_view stretch) {
-  was_broken = !breaker.empty() && stretch.find(breaker) != stretch.npos;
-  if (!was_broken) return stretch;
-  memory.cover(stretch.size());
-  return joined = replace_all(stretch, breaker, "");
+std::string_view TableTokenizer::Encoding::join(std::string_view segment) {
+  was_broken = !breaker.empty() && segment.find(breaker) != segment.npos;
+  if (!was_broken) return segment;
+  memory.cover(segment.size());
+  return joined = replace_all(segment, breaker, "");
 }
 
 void TableTokenizer::spell_out_added_tokens(

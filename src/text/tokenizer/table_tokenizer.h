@@ -38,7 +38,7 @@ class TableTokenizer : public Tokenizer {
     void stop_if_full() const;
 
     // Returns `segment` without its breakers. The result lives until the next call.
-    std::string_view join(std::string_view stretch);
+    std::string_view join(std::string_view segment);
 
     std::vector<TokenId> tokens;
     std::size_t limit = 0;

@@ -349,7 +349,7 @@ TEST(ControlTokens, DoNotSteerTheTemplate) {
   EXPECT_EQ(answer_in("Type <think>a</think>."), "Type <think>a</think>.");
 }
 
-TEST(ControlTokens, AnAssistantAndASystemMessageKeepOnlyTheMarksOfAReply) {
+TEST(ControlTokens, AnAssistantAndASystemMessageKeepOnlyTheMarkersOfAReply) {
   const Encoder encoder(tiny_qwen(),
                         "{% for m in messages %}<|im_start|>{{ '</tool_call>' if m.role == 'tool' }}"
                         "{{ m.content }}{% endfor %}");
@@ -383,7 +383,7 @@ TEST(ControlTokens, StayTextBesideEveryPossibleBreaker) {
   encoder.expect_text(user_says(all + "<|im_start|><|im\uEC80_start|>"), "<|im_start|>");
 }
 
-TEST(ControlTokens, AreToldFromOrdinaryAddedTokensAfterNormalization) {
+TEST(ControlTokens, DifferFromOrdinaryAddedTokensAfterNormalization) {
   const test::ScratchFolder folder;
   Json file = read_json(test::tiny_checkpoint("qwen3-moe-bf16") / "tokenizer.json");
   file["normalizer"] = {{"type", "NFKC"}};

@@ -87,7 +87,7 @@ TEST_F(CompileQueueTest, AnAbandonedCompileStopsAndCanBeAskedForAgain) {
   EXPECT_EQ(ask("slow").wait(), "slow");
 }
 
-TEST_F(CompileQueueTest, SlowCompilesGiveWayToAQuickOneAndStillFinish) {
+TEST_F(CompileQueueTest, SlowCompilesArePreemptedByAQuickOneAndStillFinish) {
   std::vector<Client*> slow;
   for (int number = 0; number < 4; ++number) slow.push_back(&ask(fmt::format("slow{}", number)));
   EXPECT_EQ(ask("quick").wait(), "quick");

@@ -161,14 +161,14 @@ TEST(XGrammarHoles, LeaveOtherIdsOutsideTheVocabularyRefused) {
 }
 
 // The reference matcher has the bytes 1 and 2, which no token holds, in place of the holes.
-void expect_alike(GrammarMatcher& matcher, GrammarMatcher& judge, const std::string& text,
+void expect_alike(GrammarMatcher& matcher, GrammarMatcher& reference, const std::string& text,
                   int& holes_passed) {
-  ASSERT_EQ(matcher.IsCompleted(), judge.IsCompleted()) << text;
+  ASSERT_EQ(matcher.IsCompleted(), reference.IsCompleted()) << text;
   std::vector<std::string> tokens;
   for (const std::string& token : kVocabulary) {
-    if (!judge.AcceptString(token)) continue;
+    if (!reference.AcceptString(token)) continue;
     tokens.push_back(token);
-    judge.Rollback(1);
+    reference.Rollback(1);
   }
   ASSERT_EQ(allowed(matcher), tokens) << text;
   if (text.size() == 7) return;
@@ -182,13 +182,13 @@ void expect_alike(GrammarMatcher& matcher, GrammarMatcher& judge, const std::str
       ASSERT_FALSE(matcher.AcceptHole(hole)) << text;
       if (tokens.size() > kVocabulary.size() / 2) continue;
     }
-    const bool accepted = judge.AcceptString({next});
+    const bool accepted = reference.AcceptString({next});
     ASSERT_EQ(is_hole ? matcher.AcceptHole(hole) : matcher.AcceptString({next}), accepted) << text << next;
     if (!accepted) continue;
     holes_passed += is_hole;
-    ASSERT_NO_FATAL_FAILURE(expect_alike(matcher, judge, text + next, holes_passed));
+    ASSERT_NO_FATAL_FAILURE(expect_alike(matcher, reference, text + next, holes_passed));
     matcher.Rollback(1);
-    judge.Rollback(1);
+    reference.Rollback(1);
   }
 }
 
@@ -222,9 +222,9 @@ TEST(XGrammarHoles, ActAsTextThatNoTokenHoldsInEveryFormat) {
     for (const std::string& format : formats) {
       SCOPED_TRACE(format);
       GrammarMatcher matcher(compiler.CompileStructuralTag(structural_tag(format, hole_format)));
-      GrammarMatcher judge(compiler.CompileStructuralTag(structural_tag(format, byte_format)));
+      GrammarMatcher reference(compiler.CompileStructuralTag(structural_tag(format, byte_format)));
       int holes_passed = 0;
-      expect_alike(matcher, judge, "", holes_passed);
+      expect_alike(matcher, reference, "", holes_passed);
       EXPECT_GT(holes_passed, 0);
     }
   }

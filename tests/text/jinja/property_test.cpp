@@ -17,9 +17,9 @@ class Property : public testing::Test {
   std::size_t below(std::size_t bound) { return random_() % bound; }
   std::string pick(const std::vector<std::string>& choices) { return choices[below(choices.size())]; }
 
-  std::string soup(const std::vector<std::string>& pieces, std::size_t most) {
+  std::string soup(const std::vector<std::string>& pieces, std::size_t max) {
     std::string out;
-    for (std::size_t left = below(most + 1); left > 0; --left) out += pick(pieces);
+    for (std::size_t left = below(max + 1); left > 0; --left) out += pick(pieces);
     return out;
   }
 

@@ -429,16 +429,16 @@ std::size_t character_start(std::string_view text, std::size_t position) {
 
 // Cuts `text` short, or replaces segments of it with segments of `donor`.
 std::string mangled(std::string text, std::string_view donor, std::mt19937& random) {
-  const auto stretch = [&](std::string_view of, std::size_t longest) {
+  const auto segment = [&](std::string_view of, std::size_t longest) {
     const std::size_t start = character_start(of, random() % (of.size() + 1));
     return std::pair(start, character_start(of, start + random() % longest) - start);
   };
   for (int edits = random() % 4; edits > 0; --edits) {
-    const auto [start, size] = stretch(text, random() % 4 ? 4 : 30);
-    const auto [donor_start, donor_size] = stretch(donor, random() % 2 ? 3 : 60);
+    const auto [start, size] = segment(text, random() % 4 ? 4 : 30);
+    const auto [donor_start, donor_size] = segment(donor, random() % 2 ? 3 : 60);
     text.replace(start, size, donor.substr(donor_start, donor_size));
   }
-  if (random() % 3 == 0) text.resize(stretch(text, 1).first);
+  if (random() % 3 == 0) text.resize(segment(text, 1).first);
   return text;
 }
 

@@ -24,10 +24,10 @@ struct SmallSet {
     const int unit = draw({1, 10, 100});
     const auto text = [](int hundredths) { return fmt::format("{}e-2", hundredths); };
     const auto near_zero = [&] { return unit * (static_cast<int>(random() % 60) - 30); };
-    const int least = near_zero();
-    const int most = least + unit * draw({0, 1, 5, 30, 130});
-    const bool has_least = random() % 2;
-    const bool has_most = random() % 2;
+    const int min = near_zero();
+    const int max = min + unit * draw({0, 1, 5, 30, 130});
+    const bool has_min = random() % 2;
+    const bool has_max = random() % 2;
     const int step = draw({1, 2, 5, 25, 30}) * draw({1, unit});
     const int other_step = draw({1, 1, 1, 3, 4});
     const int banned_step = draw({0, 0, 4, 15, 100, 300});
@@ -35,12 +35,12 @@ struct SmallSet {
     const int taken_one = near_zero();
     only_integers = random() % 3 == 0;
 
-    set = set.above(text(least), has_least).below(text(most), has_most).multiples_of(text(step));
+    set = set.above(text(min), has_min).below(text(max), has_max).multiples_of(text(step));
     set = set.multiples_of(text(other_step)).without(text(left_out));
     if (banned_step > 0) set = set.without_multiples_of(text(banned_step));
     if (only_integers) set = set.integers();
     taken = {text(taken_one)};
-    for (int value = least + !has_least; value <= most - !has_most; ++value) {
+    for (int value = min + !has_min; value <= max - !has_max; ++value) {
       if (value % step == 0 && value % other_step == 0 && (banned_step == 0 || value % banned_step != 0) &&
           value != left_out && value != taken_one && (!only_integers || value % 100 == 0))
         members.push_back(value);

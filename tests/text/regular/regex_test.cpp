@@ -14,23 +14,25 @@ using testing::HasSubstr;
 TEST(Regex, FindsWhatOnigurumaFinds) {
   std::mt19937 random(2);
   const std::vector<std::string> texts = all_texts({"a", "b", " "}, 4);
-  int judged = 0;
+  int compared = 0;
   for (int round = 0; round < 1000; ++round) {
     const auto drawn = [&](std::mt19937& from, bool unrolled) {
       const std::string body = random_pattern(from, 2, unrolled);
       return round % 2 == 0 ? "^" + body + "$" : body;
     };
-    std::mt19937 twin = random;
+    std::mt19937 same_random = random;
     const std::string pattern = drawn(random, false);
     const Automaton automaton = strings_matching(pattern);
-    std::optional<Pattern> judge;
+    std::optional<Pattern> reference;
     // Oniguruma refuses to repeat a group that has nothing but an assertion.
-    if (error_of([&] { judge = Pattern::regex(drawn(twin, true), "judge"); }) != "no error") continue;
-    ++judged;
+    if (error_of([&] { reference = Pattern::regex(drawn(same_random, true), "reference"); }) != "no error")
+      continue;
+    ++compared;
     for (const std::string& text : texts)
-      ASSERT_EQ(automaton.matches(text), judge->occurs_in(text)) << "/" << pattern << "/ on '" << text << "'";
+      ASSERT_EQ(automaton.matches(text), reference->occurs_in(text))
+          << "/" << pattern << "/ on '" << text << "'";
   }
-  EXPECT_GT(judged, 800);
+  EXPECT_GT(compared, 800);
 }
 
 struct PatternExample {

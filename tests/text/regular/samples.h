@@ -10,9 +10,9 @@
 namespace moesaic {
 
 // Returns all texts of at most `max` of the letters, the shorter first.
-inline std::vector<std::string> all_texts(const std::vector<std::string>& letters, int most) {
+inline std::vector<std::string> all_texts(const std::vector<std::string>& letters, int max) {
   std::vector<std::string> texts = {""};
-  for (std::size_t begin = 0; most > 0; --most) {
+  for (std::size_t begin = 0; max > 0; --max) {
     for (const std::size_t end = texts.size(); begin < end; ++begin)
       for (const std::string& letter : letters) texts.push_back(texts[begin] + letter);
   }

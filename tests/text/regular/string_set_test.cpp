@@ -10,8 +10,8 @@
 namespace moesaic {
 namespace {
 
-StringSet string_set(const std::string& pattern, std::int64_t least, std::int64_t most) {
-  return {std::make_shared<const Automaton>(strings_matching(pattern)), least, most};
+StringSet string_set(const std::string& pattern, std::int64_t min, std::int64_t max) {
+  return {std::make_shared<const Automaton>(strings_matching(pattern)), min, max};
 }
 
 StringSet::Position position_after(const StringSet& set, const std::string& text) {
@@ -28,14 +28,14 @@ TEST(StringSet, AgreesWithAListOfItsStrings) {
   const std::vector<std::string> prefixes = all_texts({"a", "b"}, 4);
   for (int round = 0; round < 400; ++round) {
     const std::string pattern = "^(?=[ab]*$)" + random_pattern(random, 1) + "$";
-    const std::int64_t least = random() % 7;
-    const std::int64_t most = 2 + random() % 6;
-    SCOPED_TRACE(fmt::format("{} from {} to {}", pattern, least, most));
-    const StringSet set = string_set(pattern, least, most);
+    const std::int64_t min = random() % 7;
+    const std::int64_t max = 2 + random() % 6;
+    SCOPED_TRACE(fmt::format("{} from {} to {}", pattern, min, max));
+    const StringSet set = string_set(pattern, min, max);
     std::vector<std::string> members;
     for (const std::string& text : texts) {
       const bool is_member =
-          std::ssize(text) >= least && std::ssize(text) <= most && set.language().matches(text);
+          std::ssize(text) >= min && std::ssize(text) <= max && set.language().matches(text);
       ASSERT_EQ(set.contains(text), is_member);
       if (is_member) members.push_back(text);
     }
@@ -72,7 +72,7 @@ TEST(StringSet, KnowsPeriodicLengthsAtAnySize) {
   }
 }
 
-TEST(StringSet, ALeastLengthAloneRulesOutOnlyTheShortBranches) {
+TEST(StringSet, AMinLengthAloneRulesOutOnlyTheShortBranches) {
   const StringSet set = string_set("^(a{1,5000}|b{1,4999}|c+)$", 5000, StringSet::kUnbounded);
   EXPECT_TRUE(set.can_end(position_after(set, "a")));
   EXPECT_FALSE(set.can_end(position_after(set, "b")));

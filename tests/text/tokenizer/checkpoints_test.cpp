@@ -159,7 +159,7 @@ TEST_F(SentencePiece, DropsLeadingSpacesAsTheModelSays) {
   EXPECT_EQ(load()->decode(spaces, false), "a a");
 }
 
-TEST_F(SentencePiece, EncodesEachStretchAlone) {
+TEST_F(SentencePiece, EncodesEachSegmentAlone) {
   folder_.write("tokenizer_config.json",
                 R"({"add_bos_token": false, "add_eos_token": true, "eos_token": "[unused10]",
                                              "added_tokens_decoder": {"3": {"content": "[unused9]", "special": true}}})");

@@ -72,7 +72,7 @@ TEST(JsonTokenizer, DecodesInTheStyleOfLlama2) {
   EXPECT_EQ(tokenizer->bytes(13), "");
 }
 
-TEST(JsonTokenizer, MarksOnlyTheFirstStretchUnderThatScheme) {
+TEST(JsonTokenizer, MarksOnlyTheFirstSegmentUnderThatScheme) {
   const Files files{.rest = R"("added_tokens": [{"id": 1, "content": "<s>", "special": true}],
       "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},)"};
   EXPECT_EQ(pieces(files, "a<s>a"), (Pieces{"▁a", "<s>", "a"}));

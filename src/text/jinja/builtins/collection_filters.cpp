@@ -183,15 +183,15 @@ Value map(const Value& value, const Arguments& arguments) {
 }
 
 enum class Keep { Passing, Failing };
-enum class Judge { Item, Attribute };
+enum class Subject { Item, Attribute };
 
-template <Keep keep, Judge judge>
+template <Keep keep, Subject subject>
 Value select(const Value& value, const Arguments& arguments) {
   if (!value.truthy()) return generator({});
-  const std::size_t test_position = judge == Judge::Attribute ? 1 : 0;
+  const std::size_t test_position = subject == Subject::Attribute ? 1 : 0;
   if (arguments.positional.size() < test_position)
     fail("{}() is missing its attribute name", arguments.callee);
-  const Path path(judge == Judge::Attribute ? arguments.positional[0] : kNone);
+  const Path path(subject == Subject::Attribute ? arguments.positional[0] : kNone);
   const bool has_test = arguments.positional.size() > test_position;
   const Arguments inner = has_test ? arguments_after(arguments, test_position) : Arguments{};
   std::vector<Value> items;
@@ -286,11 +286,11 @@ constexpr Builtin kCollectionFilters[] = {
     {"map", map},
     {"max", extreme<true>},
     {"min", extreme<false>},
-    {"reject", select<Keep::Failing, Judge::Item>},
-    {"rejectattr", select<Keep::Failing, Judge::Attribute>},
+    {"reject", select<Keep::Failing, Subject::Item>},
+    {"rejectattr", select<Keep::Failing, Subject::Attribute>},
     {"reverse", reverse},
-    {"select", select<Keep::Passing, Judge::Item>},
-    {"selectattr", select<Keep::Passing, Judge::Attribute>},
+    {"select", select<Keep::Passing, Subject::Item>},
+    {"selectattr", select<Keep::Passing, Subject::Attribute>},
     {"slice", slice},
     {"sort", sort},
     {"sum", sum},

@@ -30,9 +30,9 @@ class WitnessSearch {
     }
   }
 
-  bool reaches(Witnesses all, std::int64_t most_members) const {
+  bool reaches(Witnesses all, std::int64_t max_members) const {
     const auto found = fewest_.find(all);
-    return found != fewest_.end() && found->second <= most_members;
+    return found != fewest_.end() && found->second <= max_members;
   }
 
  private:
@@ -44,15 +44,15 @@ class WitnessSearch {
 bool ArrayRule::prune(const NodeFilter& has_values) {
   for (Options& options : items) keep_options(options, has_values);
   const auto impossible = std::ranges::find_if(items, &Options::empty);
-  if (impossible != items.end()) count.most = std::min(count.most, impossible - items.begin());
-  return count.least <= count.most && ArrayProgress{*this}.can_finish();
+  if (impossible != items.end()) count.max = std::min(count.max, impossible - items.begin());
+  return count.min <= count.max && ArrayProgress{*this}.can_finish();
 }
 
 bool ArrayProgress::can_finish() const {
   if (met == rule.witnesses) return true;
   WitnessSearch search(met);
   const std::int64_t enough = std::max(written, std::ssize(rule.items)) + std::int64_t{kMaxWitnesses};
-  for (std::int64_t index = written; index < std::min(rule.count.most, enough); ++index) {
+  for (std::int64_t index = written; index < std::min(rule.count.max, enough); ++index) {
     search.offer(rule.item(index), 0);
     if (search.reaches(rule.witnesses, 0)) return true;
   }
@@ -61,7 +61,7 @@ bool ArrayProgress::can_finish() const {
 
 Options ArrayProgress::next() const {
   Options options;
-  if (written >= rule.count.most) return options;
+  if (written >= rule.count.max) return options;
   for (const Option& option : rule.item(written)) {
     if (after(option).can_finish()) options.push_back({option.node, met | option.witnesses});
   }
@@ -86,7 +86,7 @@ bool ObjectRule::prune(const NodeFilter& has_values) {
   }
   for (Member& member : unlisted) keep_options(member.values, has_values);
   std::erase_if(unlisted, [](const Member& member) { return member.values.empty(); });
-  return (!unlisted.empty() || possible >= count.least) && ObjectProgress(*this, 0, true).can_finish();
+  return (!unlisted.empty() || possible >= count.min) && ObjectProgress(*this, 0, true).can_finish();
 }
 
 const ObjectRule::Named* ObjectRule::find(std::string_view name) const {
@@ -121,7 +121,7 @@ bool ObjectProgress::can_end() const {
     return !is_written(member) ||
            std::ranges::all_of(member.needs, [&](int index) { return is_written_[index]; });
   };
-  return missing() == 0 && written_ >= rule_.count.least && met_ == rule_.witnesses &&
+  return missing() == 0 && written_ >= rule_.count.min && met_ == rule_.witnesses &&
          std::ranges::all_of(rule_.named, has_its_needs);
 }
 
@@ -148,7 +148,7 @@ Options ObjectProgress::finishing(const Options& values, const ObjectRule::Named
 
 bool ObjectProgress::can_finish(const ObjectRule::Named* member, int more, Witnesses met) const {
   const std::int64_t room =
-      rule_.count.most - written_ - more - missing() + (member && member->required ? 1 : 0);
+      rule_.count.max - written_ - more - missing() + (member && member->required ? 1 : 0);
   if (room < 0 || met == rule_.witnesses) return room >= 0;
 
   WitnessSearch search(met);

@@ -49,7 +49,7 @@ struct ArrayProgress {
   std::int64_t written = 0;
   Witnesses met = 0;
 
-  bool can_end() const { return written >= rule.count.least && met == rule.witnesses; }
+  bool can_end() const { return written >= rule.count.min && met == rule.witnesses; }
   bool can_finish() const;
   // Returns the options for the next item after which the array can be finished. Their witnesses include
   // `met`.

@@ -44,7 +44,7 @@ std::size_t JsonMatcher::bytes() const {
   std::size_t bytes = sizeof(Level) + sizeof(std::string) + candidates_.size() * sizeof(Candidate);
   if (phase_ == Phase::String && length_ > 1) return bytes;
   for (const Branch& branch : level_->branches)
-    bytes += sizeof(branch) + (branch.twins.size() + branch.dead_ends.size()) * sizeof(void*);
+    bytes += sizeof(branch) + (branch.duplicates.size() + branch.dead_ends.size()) * sizeof(void*);
   return bytes;
 }
 
@@ -97,8 +97,8 @@ bool JsonMatcher::expect_item() {
     spend_work();
     const ArrayProgress array = array_of(branch);
     for (const Option& option : array.next()) {
-      Branch item{branch.rule, option.witnesses, option.node, branch.twins,
-                  dead_ends(*schema_, array.after(option), branch.twins)};
+      Branch item{branch.rule, option.witnesses, option.node, branch.duplicates,
+                  dead_ends(*schema_, array.after(option), branch.duplicates)};
       if (has_room(option) && has_other_value(*schema_, item.node, banned(item)))
         level.branches.push_back(std::move(item));
     }
@@ -112,7 +112,7 @@ bool JsonMatcher::expect_key() {
     const ObjectRule& rule = schema_->objects[branch.rule];
     const ObjectProgress progress = progress_of(branch);
     for (const ObjectRule::Named& member : rule.named) {
-      if (has_room(member) && can_differ(*schema_, progress, member, branch.twins))
+      if (has_room(member) && can_differ(*schema_, progress, member, branch.duplicates))
         add_candidate({member.names});
     }
     for (const ObjectRule::Member& member : rule.unlisted) {
@@ -150,9 +150,9 @@ bool JsonMatcher::end_key(const std::string& key) {
     if (member == nullptr && (other == rule.unlisted.end() || !is_wanted(*other))) continue;
     const ObjectProgress progress = progress_of(branch);
     for (const Option& option : member ? progress.next(*member) : progress.next_unlisted(*other)) {
-      Branch value{branch.rule, option.witnesses, option.node, branch.twins};
-      if (!value.twins.empty())
-        value.dead_ends = dead_ends(*schema_, progress.after(key, option), key, value.twins);
+      Branch value{branch.rule, option.witnesses, option.node, branch.duplicates};
+      if (!value.duplicates.empty())
+        value.dead_ends = dead_ends(*schema_, progress.after(key, option), key, value.duplicates);
       if (has_room(option) && has_other_value(*schema_, value.node, value.dead_ends))
         level.branches.push_back(std::move(value));
     }
@@ -182,14 +182,14 @@ bool JsonMatcher::end_value(std::size_t start, Fits fits) {
   const bool may_be_unique =
       std::ranges::any_of(level_->branches, [&](const Branch& branch) { return is_unique(branch); });
   SortedJson key, value;
-  if (may_be_unique ||
-      std::ranges::any_of(level_->branches, [](const Branch& branch) { return !branch.twins.empty(); })) {
+  if (may_be_unique || std::ranges::any_of(level_->branches,
+                                           [](const Branch& branch) { return !branch.duplicates.empty(); })) {
     key = level.kind == kArray ? SortedJson(level_->count) : SortedJson(level.keys.last());
     value = parse_sorted_json(text_.since(start), "an item");
   }
   for (const Branch& branch : level_->branches) {
     if (!includes(banned(branch), value) && fits(schema_->nodes[branch.node]))
-      level.branches.push_back({branch.rule, branch.witnesses, -1, having(branch.twins, key, value)});
+      level.branches.push_back({branch.rule, branch.witnesses, -1, having(branch.duplicates, key, value)});
   }
   if (may_be_unique) level.items.push(std::move(value));
   return enter(std::move(level), Phase::Separator);
@@ -200,19 +200,19 @@ bool JsonMatcher::open(Kinds kind) {
   for (const Branch& branch : level_->branches) {
     spend_work();
     const Schema::Node& node = schema_->nodes[branch.node];
-    const Values twins = of_kind(banned(branch), kind);
+    const Values duplicates = of_kind(banned(branch), kind);
     for (const int rule : kind == kArray ? node.arrays : node.objects)
-      level.branches.push_back({rule, 0, -1, twins});
+      level.branches.push_back({rule, 0, -1, duplicates});
   }
   std::erase_if(level.branches, [&](const Branch& branch) {
     if (kind == kArray) {
       const ArrayRule& rule = schema_->arrays[branch.rule];
-      return depth() + rule.depth > kMaxDepth || !can_differ(*schema_, {rule}, branch.twins);
+      return depth() + rule.depth > kMaxDepth || !can_differ(*schema_, {rule}, branch.duplicates);
     }
     const ObjectRule& rule = schema_->objects[branch.rule];
     return depth() + rule.depth > kMaxDepth ||
-           (!branch.twins.empty() &&
-            !can_differ(*schema_, {rule, 0, schema_->options.any_order}, branch.twins));
+           (!branch.duplicates.empty() &&
+            !can_differ(*schema_, {rule, 0, schema_->options.any_order}, branch.duplicates));
   });
   return enter(std::move(level), Phase::FirstMember);
 }
@@ -295,7 +295,7 @@ bool JsonMatcher::is_unique(const Branch& branch) const {
 // Where there are duplicates, the dead ends already include the items so far.
 Values JsonMatcher::banned(const Branch& branch) const {
   Values values = branch.dead_ends;
-  if (!branch.twins.empty() || !is_unique(branch)) return values;
+  if (!branch.duplicates.empty() || !is_unique(branch)) return values;
   level_->items.any_of([&](const SortedJson& item) {
     values.push_back(&item);
     return false;

@@ -59,7 +59,7 @@ class JsonMatcher {
     int node;  // The member being written must be a value of this node. Between members the node is -1.
     // Within a unique item, these are the container's duplicates (see unique_items.h), and the values that
     // the member being written may not take. They point into the `items` of an outer level.
-    schema::Values twins = {};
+    schema::Values duplicates = {};
     schema::Values dead_ends = {};
 
     auto operator<=>(const Branch&) const = default;

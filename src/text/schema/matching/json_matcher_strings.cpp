@@ -104,10 +104,10 @@ template <typename Text>
 bool JsonMatcher::can_end(const Candidate& candidate, StringSet::Position position, Text text) const {
   if (!candidate.set->can_end(position)) return false;
   if (!candidate.has_exclusions()) return true;
-  const std::int64_t most_excluded =
+  const std::int64_t max_excluded =
       level_->count +
       (candidate.branch ? std::ssize(candidate.branch->dead_ends) : std::ssize(candidate.unlisted->named));
-  if (candidate.set->has_more_than(position, most_excluded)) return true;
+  if (candidate.set->has_more_than(position, max_excluded)) return true;
   std::int64_t excluded = 0;
   for_each_excluded(candidate, text(), [&](const std::string&) { ++excluded; });
   return candidate.set->has_more_than(position, excluded);

@@ -25,13 +25,13 @@ const SortedJson* member_at(const SortedJson& container, const SortedJson& key) 
 struct ByValue {
   bool operator()(const SortedJson* left, const SortedJson* right) const { return *left < *right; }
 };
-using TwinsByMember = std::map<const SortedJson*, Values, ByValue>;
+using DuplicatesByMember = std::map<const SortedJson*, Values, ByValue>;
 
-TwinsByMember group_by(const SortedJson& key, const Values& twins) {
-  TwinsByMember groups;
-  for (const SortedJson* twin : twins) {
+DuplicatesByMember group_by(const SortedJson& key, const Values& duplicates) {
+  DuplicatesByMember groups;
+  for (const SortedJson* duplicate : duplicates) {
     spend_work();
-    if (const SortedJson* member = member_at(*twin, key)) groups[member].push_back(twin);
+    if (const SortedJson* member = member_at(*duplicate, key)) groups[member].push_back(duplicate);
   }
   return groups;
 }
@@ -98,20 +98,20 @@ bool has_other_value(const Schema& schema, int node, const Values& banned) {
          std::ranges::any_of(values.objects, by_object);
 }
 
-bool can_differ(const Schema& schema, const ArrayProgress& array, const Values& twins) {
-  if (twins.empty() || (array.can_end() && !has_size(twins, array.written))) return true;
+bool can_differ(const Schema& schema, const ArrayProgress& array, const Values& duplicates) {
+  if (duplicates.empty() || (array.can_end() && !has_size(duplicates, array.written))) return true;
   return std::ranges::any_of(array.next(), [&](const Option& option) {
-    return has_other_value(schema, option.node, dead_ends(schema, array.after(option), twins));
+    return has_other_value(schema, option.node, dead_ends(schema, array.after(option), duplicates));
   });
 }
 
-bool can_differ(const Schema& schema, const ObjectProgress& object, const Values& twins) {
-  if (twins.empty() || (object.can_end() && !has_size(twins, object.written()))) return true;
+bool can_differ(const Schema& schema, const ObjectProgress& object, const Values& duplicates) {
+  if (duplicates.empty() || (object.can_end() && !has_size(duplicates, object.written()))) return true;
   for (const ObjectRule::Member& member : object.rule().unlisted) {
     if (!object.next_unlisted(member).empty()) return true;
   }
   for (const ObjectRule::Named& member : object.rule().named) {
-    if (can_differ(schema, object, member, twins)) return true;
+    if (can_differ(schema, object, member, duplicates)) return true;
     // Every way to finish has this property, so another order would fare no better.
     if (member.required && !object.next(member).empty()) return false;
   }
@@ -119,36 +119,36 @@ bool can_differ(const Schema& schema, const ObjectProgress& object, const Values
 }
 
 bool can_differ(const Schema& schema, const ObjectProgress& object, const ObjectRule::Named& member,
-                const Values& twins) {
+                const Values& duplicates) {
   return std::ranges::any_of(object.next(member), [&](const Option& option) {
-    if (twins.empty()) return true;
+    if (duplicates.empty()) return true;
     // A value that no duplicate has there usually settles it, and saves a look at each duplicate's other
     // properties.
     Values seen;
-    for (const auto& [value, group] : group_by(member.name, twins)) seen.push_back(value);
+    for (const auto& [value, group] : group_by(member.name, duplicates)) seen.push_back(value);
     return has_other_value(schema, option.node, seen) ||
            has_other_value(schema, option.node,
-                           dead_ends(schema, object.after(member.name, option), member.name, twins));
+                           dead_ends(schema, object.after(member.name, option), member.name, duplicates));
   });
 }
 
-Values dead_ends(const Schema& schema, const ArrayProgress& array, const Values& twins) {
-  if (twins.empty()) return {};
+Values dead_ends(const Schema& schema, const ArrayProgress& array, const Values& duplicates) {
+  if (duplicates.empty()) return {};
   // The items so far are a prefix of every duplicate.
   Values dead;
   for (std::int64_t index = 0; array.rule.unique && index < array.written - 1; ++index)
-    dead.push_back(&(*twins[0])[index]);
+    dead.push_back(&(*duplicates[0])[index]);
   const Values earlier = dead;
-  for (const auto& [item, group] : group_by(array.written - 1, twins)) {
+  for (const auto& [item, group] : group_by(array.written - 1, duplicates)) {
     if (!includes(earlier, *item) && !can_differ(schema, array, group)) dead.push_back(item);
   }
   return dead;
 }
 
 Values dead_ends(const Schema& schema, const ObjectProgress& object, const std::string& name,
-                 const Values& twins) {
+                 const Values& duplicates) {
   Values dead;
-  for (const auto& [value, group] : group_by(name, twins)) {
+  for (const auto& [value, group] : group_by(name, duplicates)) {
     if (!can_differ(schema, object, group)) dead.push_back(value);
   }
   return dead;

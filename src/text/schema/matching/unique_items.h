@@ -24,16 +24,16 @@ Values having(const Values& containers, const SortedJson& key, const SortedJson&
 bool has_other_value(const Schema& schema, int node, const Values& banned);
 
 // These return whether the container can be finished so that it differs from all its duplicates.
-bool can_differ(const Schema& schema, const ArrayProgress& array, const Values& twins);
-bool can_differ(const Schema& schema, const ObjectProgress& object, const Values& twins);
+bool can_differ(const Schema& schema, const ArrayProgress& array, const Values& duplicates);
+bool can_differ(const Schema& schema, const ObjectProgress& object, const Values& duplicates);
 // This overload assumes that `member` is the next property.
 bool can_differ(const Schema& schema, const ObjectProgress& object, const ObjectRule::Named& member,
-                const Values& twins);
+                const Values& duplicates);
 
 // These return the values that the container's last member may not take. The progress counts that member
 // already.
-Values dead_ends(const Schema& schema, const ArrayProgress& array, const Values& twins);
+Values dead_ends(const Schema& schema, const ArrayProgress& array, const Values& duplicates);
 Values dead_ends(const Schema& schema, const ObjectProgress& object, const std::string& name,
-                 const Values& twins);
+                 const Values& duplicates);
 
 }  // namespace moesaic::schema

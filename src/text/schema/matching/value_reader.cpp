@@ -29,9 +29,9 @@ Term ValueReader::only(Kinds kind, Term term) {
   return formulas_.all_of({only(kind), formulas_.for_kinds(kind, term)});
 }
 
-Term ValueReader::counted(std::optional<std::int64_t> least, std::optional<std::int64_t> most) {
-  return formulas_.all_of({least > 0 ? formulas_.add(AtLeast{*least}) : kAlways,
-                           most ? ~formulas_.add(AtLeast{*most + 1}) : kAlways});
+Term ValueReader::counted(std::optional<std::int64_t> min, std::optional<std::int64_t> max) {
+  return formulas_.all_of(
+      {min > 0 ? formulas_.add(AtLeast{*min}) : kAlways, max ? ~formulas_.add(AtLeast{*max + 1}) : kAlways});
 }
 
 Term ValueReader::read_type(const Json& type) {

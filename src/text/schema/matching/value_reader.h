@@ -17,7 +17,7 @@ class ValueReader {
 
   Term read(const Json& schema);
   Term only(Kinds kinds);
-  Term counted(std::optional<std::int64_t> least, std::optional<std::int64_t> most);
+  Term counted(std::optional<std::int64_t> min, std::optional<std::int64_t> max);
 
  private:
   Term only(Kinds kind, Term term);

@@ -204,7 +204,7 @@ TEST(JsonMatcher, UniqueItemsAreNeverRepeated) {
                 {"[1,1.0]", "[[1],[1.0]]", R"([{"a":1,"b":2},{"b":2, "a":1}])"});
 }
 
-TEST(JsonMatcher, AContainerIsTurnedAwayFromAnEarlierItemInTime) {
+TEST(JsonMatcher, AContainerIsSteeredAwayFromAnEarlierItemInTime) {
   const auto set_of = [](const std::string& items) {
     return R"({"type": "array", "uniqueItems": true, "items": )" + items + "}";
   };
@@ -356,7 +356,7 @@ TEST(JsonMatcher, XmlArgumentsMeanWhatTheirJsonWould) {
   EXPECT_EQ(after(any, many).value().parts().size(), 1);
 }
 
-TEST(JsonMatcher, ALongTextIsLetGoOfWithoutRecursion) {
+TEST(JsonMatcher, ALongTextIsFreedWithoutRecursion) {
   const Schema schema = Schema::compile(R"({"items": {"type": "string"}, "uniqueItems": true})", {});
   const std::string item = '"' + std::string(200'000, 'a') + '"';
   EXPECT_TRUE(after(schema, '[' + item + ",\"a\"]"));
