@@ -7,8 +7,8 @@
 #include "core/error.h"
 #include "core/threads/work_guard.h"
 #include "text/schema/keywords.h"
-#include "text/schema/matching/value_reader.h"
 #include "text/schema/references.h"
+#include "text/schema/value_reader.h"
 
 namespace moesaic::schema {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "core/json.h"
 #include "text/schema/formula.h"
-#include "text/schema/matching/value_path.h"
 #include "text/schema/schema_options.h"
+#include "text/schema/value_path.h"
 
 namespace moesaic::schema {
 

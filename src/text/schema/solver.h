@@ -10,8 +10,8 @@
 
 #include "text/regular/string_set.h"
 #include "text/schema/formula.h"
-#include "text/schema/matching/value_path.h"
 #include "text/schema/shapes.h"
+#include "text/schema/value_path.h"
 
 namespace moesaic::schema {
 

@@ -1,4 +1,4 @@
-#include "text/schema/matching/value_reader.h"
+#include "text/schema/value_reader.h"
 
 #include <map>
 #include <utility>
