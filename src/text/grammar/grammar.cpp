@@ -161,7 +161,7 @@ bool ReplyConstraint::accept(TokenId token) {
   allowance_ = guard.time_left();
   parser_steps_ += guard.steps();
   if (parser_steps_ > grammar_limits::kMatchSteps)
-    fail("the grammar is too complex: the reply passes the limit of {} parser steps",
+    fail("the grammar is too complex: the reply exceeds the limit of {} parser steps",
          grammar_limits::kMatchSteps);
   charge(guard);
   return accepted;

@@ -119,7 +119,7 @@ Arguments Evaluator::arguments(const Expression& call, Scope& scope) {
       result.positional.push_back(std::move(value));
     }
     if (result.positional.size() + result.named.size() > kMaxArguments) {
-      fail("a call passed the limit of {} arguments", kMaxArguments);
+      fail("a call exceeded the limit of {} arguments", kMaxArguments);
     }
   }
   return result;

@@ -56,7 +56,7 @@ std::optional<Integer> parse_integer(std::string_view text, std::int64_t base) {
     overflowed |= __builtin_mul_overflow(number, base, &number) ||
                   __builtin_add_overflow(number, digit_value(c), &number);
   }
-  if (overflowed) fail("an integer passed the limit of 128 bits");
+  if (overflowed) fail("an integer exceeded the limit of 128 bits");
   return negative ? -number : number;
 }
 

@@ -25,7 +25,7 @@ bool both_integers(std::string_view symbol, const Value& a, const Value& b) {
 }
 
 void check_overflow(bool overflowed) {
-  if (overflowed) fail("an integer passed the limit of 128 bits");
+  if (overflowed) fail("an integer exceeded the limit of 128 bits");
 }
 
 void check_divisor(const Value& divisor) {

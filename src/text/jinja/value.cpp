@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kStorageBytes = 128;
 
 int checked_nesting(int nesting) {
-  if (nesting > kMaxValueNesting) fail("lists and dicts passed the limit of {} levels", kMaxValueNesting);
+  if (nesting > kMaxValueNesting) fail("lists and dicts exceeded the limit of {} levels", kMaxValueNesting);
   return nesting;
 }
 

@@ -157,7 +157,7 @@ class StatePartition {
 
 void AutomatonBuilder::add_state(bool accepts) {
   if (draft_.accepts_.size() == regular_limits::kStates)
-    fail("the strings are too complex: their automaton passes the limit of {} states",
+    fail("the strings are too complex: their automaton exceeds the limit of {} states",
          regular_limits::kStates);
   const std::size_t edges_before = draft_.empty() ? 0 : draft_.edges(draft_.states() - 1).size();
   spend_work(kDraftStateBytes + edges_before * kDraftEdgeBytes);
@@ -173,7 +173,8 @@ void AutomatonBuilder::add_edge(Automaton::Edge edge) {
     return;
   }
   if (edges.size() == regular_limits::kEdges)
-    fail("the strings are too complex: their automaton passes the limit of {} edges", regular_limits::kEdges);
+    fail("the strings are too complex: their automaton exceeds the limit of {} edges",
+         regular_limits::kEdges);
   edges.push_back(edge);
   ++draft_.first_edges_.back();
 }

@@ -25,7 +25,7 @@ void RegexTerms::spend(std::size_t steps) {
   spend_work();
   steps_ += static_cast<std::int64_t>(steps);
   if (steps_ > regular_limits::kPatternSteps)
-    fail("the pattern is too complex: it passes the limit of {} steps", regular_limits::kPatternSteps);
+    fail("the pattern is too complex: it exceeds the limit of {} steps", regular_limits::kPatternSteps);
 }
 
 RegexTerms::Id RegexTerms::number_of(Term term) {

@@ -21,7 +21,7 @@ constexpr std::int64_t kStepsPerLength = 128;
 void spend_length_steps(std::int64_t& spent, std::int64_t steps) {
   spent += kStepsPerLength + steps;
   if (spent > regular_limits::kLengthSteps)
-    fail("the strings are too complex: fitting them to their length passes the limit of {} steps",
+    fail("the strings are too complex: fitting them to their length exceeds the limit of {} steps",
          regular_limits::kLengthSteps);
 }
 

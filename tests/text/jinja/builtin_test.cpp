@@ -135,7 +135,7 @@ TEST(Globals, RenderAsInJinja2) {
 TEST(Globals, RejectMisuse) {
   expect_errors({
       {"{{ raise_exception('no') }}", "no"},
-      {"{{ range(100001) }}", "a range passed the limit of 100000 items"},
+      {"{{ range(100001) }}", "a range exceeded the limit of 100000 items"},
       {"{{ range(1.5) }}", "expected an integer, not 'float'"},
   });
 }

@@ -35,7 +35,7 @@ TEST(Errors, AreOneShortLine) {
 }
 
 TEST(Limits, SourceMustBeShortValidText) {
-  EXPECT_THAT(error_of(std::string(kMaxSourceBytes + 1, 'a')), HasSubstr("size passed the limit"));
+  EXPECT_THAT(error_of(std::string(kMaxSourceBytes + 1, 'a')), HasSubstr("size exceeded the limit"));
   EXPECT_THAT(error_of("a\xFF"), HasSubstr("not valid UTF-8"));
   EXPECT_THAT(error_of("{{ '\\ud800' }}"), HasSubstr("U+D800 is not a character"));
 }
@@ -43,10 +43,10 @@ TEST(Limits, SourceMustBeShortValidText) {
 TEST(Limits, BoundTheNestingOfSyntax) {
   for (const char* opening :
        {"(", "[", "{1:", "not ", "-", "f(", "xs[", "1 if 1 else ", "1|d(", "1 is eq ["}) {
-    EXPECT_THAT(error_of("{{ " + repeated(opening, 5000) + "1 }}"), HasSubstr("nesting passed")) << opening;
+    EXPECT_THAT(error_of("{{ " + repeated(opening, 5000) + "1 }}"), HasSubstr("nesting exceeded")) << opening;
   }
-  EXPECT_THAT(error_of(repeated("{% if 1 %}", 5000)), HasSubstr("nesting passed"));
-  EXPECT_THAT(error_of("{% set " + repeated("(", 5000)), HasSubstr("nesting passed"));
+  EXPECT_THAT(error_of(repeated("{% if 1 %}", 5000)), HasSubstr("nesting exceeded"));
+  EXPECT_THAT(error_of("{% set " + repeated("(", 5000)), HasSubstr("nesting exceeded"));
   for (const char* link : {"+1", "|abs", ".a", "()", "[0]", " or 1", " if 1"}) {
     EXPECT_THAT(error_of("{{ s" + repeated(link, 5000) + " }}"), HasSubstr("chained operations")) << link;
   }
@@ -61,7 +61,7 @@ TEST(Limits, BoundRecursion) {
            "{% for x in xs recursive %}{{ loop(xs) }}{% endfor %}",
            "{% set ns = namespace() %}{% set ns.me = ns %}{{ ns }}",
        }) {
-    EXPECT_THAT(error_of(source), HasSubstr("recursion passed the limit")) << source;
+    EXPECT_THAT(error_of(source), HasSubstr("recursion exceeded the limit")) << source;
   }
   EXPECT_EQ(
       render("{% macro m(n) %}{% if n %}{{ m(n - 1) }}{% else %}end{% endif %}{% endmacro %}{{ m(300) }}"),
@@ -70,7 +70,8 @@ TEST(Limits, BoundRecursion) {
 
 TEST(Limits, BoundTheNestingOfValues) {
   for (const char* next : {"[ns.x]", "{'a': ns.x}", "[1] + [ns.x]", "ns.x + [ns.x]"}) {
-    EXPECT_THAT(error_of(iterated("[]", next, 1000)), HasSubstr("lists and dicts passed the limit")) << next;
+    EXPECT_THAT(error_of(iterated("[]", next, 1000)), HasSubstr("lists and dicts exceeded the limit"))
+        << next;
   }
 }
 
@@ -97,17 +98,17 @@ TEST(Limits, BoundSizesBeforeAllocating) {
   for (const std::string expression :
        {"'ab' * big", "s.center(big)", "'%*s' % (big, s)", "'{:99999999999999999999}'.format(1)",
         "s|indent(big)", "xs|tojson(indent=big)", "'\\t'.expandtabs(big)"}) {
-    EXPECT_THAT(error_of("{{ " + expression + " }}"), HasSubstr("a string or the output passed"))
+    EXPECT_THAT(error_of("{{ " + expression + " }}"), HasSubstr("a string or the output exceeded"))
         << expression;
   }
   for (const std::string expression : {"xs * big", "xs|slice(big)", "xs|batch(big, 0)"}) {
-    EXPECT_THAT(error_of("{{ " + expression + " }}"), HasSubstr("a list passed")) << expression;
+    EXPECT_THAT(error_of("{{ " + expression + " }}"), HasSubstr("a list exceeded")) << expression;
   }
-  expect_errors({{"{{ range(big) }}", "a range passed"}});
+  expect_errors({{"{{ range(big) }}", "a range exceeded"}});
   EXPECT_THAT(error_of("{{ 9 ** big }}"), HasSubstr("128 bits"));
-  EXPECT_THAT(error_of("{{ '%.9999f' % 1 }}"), HasSubstr("a precision passed"));
-  EXPECT_THAT(error_of("{{ ''.format(*range(5000)) }}"), HasSubstr("a call passed"));
-  EXPECT_THAT(error_of("{{ strftime_now('%9999Y') }}"), HasSubstr("strftime_now() passed"));
+  EXPECT_THAT(error_of("{{ '%.9999f' % 1 }}"), HasSubstr("a precision exceeded"));
+  EXPECT_THAT(error_of("{{ ''.format(*range(5000)) }}"), HasSubstr("a call exceeded"));
+  EXPECT_THAT(error_of("{{ strftime_now('%9999Y') }}"), HasSubstr("strftime_now() exceeded"));
 }
 
 TEST(Limits, BoundGrowth) {

@@ -100,7 +100,7 @@ std::string grouped(std::string_view digits, const Spec& spec) {
 
 std::string format_number(const Value& value, const Spec& spec) {
   if (spec.precision > kMaxNumberPrecision)
-    fail("a precision passed the limit of {} digits", kMaxNumberPrecision);
+    fail("a precision exceeded the limit of {} digits", kMaxNumberPrecision);
   if (spec.type == 'c')
     return aligned("", utf8::encode(std::min<std::uint64_t>(value.index(), UINT32_MAX)), spec, '>');
   const bool negative = std::signbit(value.number()) && !std::isnan(value.number());

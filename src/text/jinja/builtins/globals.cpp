@@ -77,7 +77,7 @@ Value make_range(const Arguments& arguments) {
   if (step == 0) fail("range() step must not be zero");
   const std::size_t count = std::max<std::int64_t>((stop - start + step + (step > 0 ? -1 : 1)) / step, 0);
   const std::size_t limit = Workspace::current().limits().range_items;
-  if (count > limit) fail("a range passed the limit of {} items", limit);
+  if (count > limit) fail("a range exceeded the limit of {} items", limit);
   std::vector<Value> items(count);
   for (std::int64_t i = 0; i < std::ssize(items); ++i) items[i] = start + i * step;
   return Value::array(Kind::Range, std::move(items));
@@ -100,7 +100,7 @@ Value format_time(const std::tm& time, const Value& format) {
   // The leading space tells an empty result from one that did not fit.
   char text[kMaxBytes];
   const std::size_t size = std::strftime(text, sizeof text, (" " + pattern).c_str(), &time);
-  if (size == 0) fail("strftime_now() passed the limit of {} bytes", kMaxBytes);
+  if (size == 0) fail("strftime_now() exceeded the limit of {} bytes", kMaxBytes);
   return std::string_view(text + 1, size - 1);
 }
 

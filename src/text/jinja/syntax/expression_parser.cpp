@@ -37,7 +37,7 @@ void ExpressionParser::attach(Expression& parent, Expression operand) const {
   parent.height = std::max(parent.height, operand.height + 1);
   if (parent.height > kMaxExpressionHeight) {
     tokens_.fail(
-        fmt::format("an expression passed the limit of {} chained operations", kMaxExpressionHeight));
+        fmt::format("an expression exceeded the limit of {} chained operations", kMaxExpressionHeight));
   }
   parent.operands.push_back(std::move(operand));
 }

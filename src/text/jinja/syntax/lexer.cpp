@@ -273,7 +273,7 @@ class Lexer {
 
 std::vector<Token> tokenize(std::string_view source) {
   if (source.size() > kMaxSourceBytes)
-    fail("chat template: its size passed the limit of {} bytes", kMaxSourceBytes);
+    fail("chat template: its size exceeded the limit of {} bytes", kMaxSourceBytes);
   if (!utf8::is_valid(source)) fail("chat template: the text is not valid UTF-8");
   return Lexer(normalize_newlines(source)).run();
 }

@@ -18,7 +18,7 @@ class TokenStream {
    public:
     explicit Nesting(TokenStream& stream) : depth_(stream.depth_) {
       if (++depth_ > kMaxSyntaxNesting)
-        stream.fail(fmt::format("nesting passed the limit of {} levels", kMaxSyntaxNesting));
+        stream.fail(fmt::format("nesting exceeded the limit of {} levels", kMaxSyntaxNesting));
     }
     ~Nesting() { --depth_; }
 
