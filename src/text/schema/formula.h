@@ -22,6 +22,8 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
+using Terms = std::vector<Term>;
+
 inline constexpr Term kAlways{0};
 inline constexpr Term kNever{1};
 

@@ -13,8 +13,6 @@
 namespace moesaic::schema {
 namespace {
 
-using Terms = std::vector<Term>;
-
 bool is_draft_7_or_older(const Json& document) {
   const Json* const draft = keyword(document, "$schema");
   return draft && draft->is_string() &&

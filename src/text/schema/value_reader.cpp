@@ -9,7 +9,6 @@
 
 namespace moesaic::schema {
 
-using Terms = std::vector<Term>;
 using Relation = Compared::Relation;
 
 Term ValueReader::read(const Json& schema) {
