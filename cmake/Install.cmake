@@ -10,8 +10,8 @@ target_link_libraries(libmoesaic PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,moesaic_li
 target_link_options(libmoesaic PRIVATE LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map,--no-undefined)
 target_include_directories(libmoesaic INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(libmoesaic INTERFACE cxx_std_17)
-set_target_properties(libmoesaic PROPERTIES OUTPUT_NAME moesaic EXPORT_NAME moesaic VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# SOVERSION goes up whenever a struct in include/ changes, so that no program loads a library of another layout.
+set_target_properties(libmoesaic PROPERTIES OUTPUT_NAME moesaic EXPORT_NAME moesaic SOVERSION 1)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moesaic)
 write_basic_package_version_file(moesaic-config-version.cmake COMPATIBILITY SameMajorVersion)
@@ -21,7 +21,8 @@ install(EXPORT moesaic-config NAMESPACE moesaic:: DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/moesaic-config-version.cmake DESTINATION ${package_folder})
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES packaging/moesaic.service DESTINATION lib/systemd/system)
-install(FILES README.md LICENSE packaging/config.yaml TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE packaging/config.yaml TYPE DOC)
+install(FILES bench/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/bench)
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 if(TARGET xgrammar)
   install(FILES ${xgrammar_root}/LICENSE ${xgrammar_root}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR}/xgrammar)

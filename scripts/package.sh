@@ -31,7 +31,8 @@ make_tarball() {
   if compgen -G "$BUILD/xgrammar-*/NOTICE" >/dev/null; then
     cat "$BUILD"/xgrammar-*/{NOTICE,LICENSE} >"$root/licenses/xgrammar"
   fi
-  cp -r README.md LICENSE docs packaging/{moesaic.service,config.yaml} "$root"
+  cp -r README.md CHANGELOG.md LICENSE docs packaging/{moesaic.service,config.yaml} "$root"
+  cp --parents bench/README.md "$root"
   tar --create --gzip --owner 0 --group 0 --file "$packages/$name.tar.gz" --directory "$stage" "$name"
 }
 
