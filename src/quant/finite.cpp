@@ -10,7 +10,7 @@ namespace moesaic {
 namespace {
 
 // Chunks of a fixed length let g++ vectorize at -O2.
-constexpr std::size_t kFiniteStretchBytes = 1024;
+constexpr std::size_t kFiniteChunkBytes = 1024;
 
 // The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
 std::uint32_t first_non_finite_code(Encoding encoding) {
@@ -47,9 +47,9 @@ bool all_finite(Encoding encoding, std::span<const std::byte> elements) {
   };
 
   Word sums = 0;
-  for (; elements.size() >= kFiniteStretchBytes; elements = elements.subspan(kFiniteStretchBytes)) {
+  for (; elements.size() >= kFiniteChunkBytes; elements = elements.subspan(kFiniteChunkBytes)) {
     Word chunk = 0;
-    for (std::size_t at = 0; at < kFiniteStretchBytes; at += sizeof(Word))
+    for (std::size_t at = 0; at < kFiniteChunkBytes; at += sizeof(Word))
       chunk |= sum_of(&elements[at], sizeof(Word));
     sums |= chunk;
   }

@@ -20,7 +20,7 @@ float power_of_two(int exponent) {
 }
 
 // Returns the exponent of the least normal value.
-int least_exponent(const Minifloat& type) { return 2 - (1 << (type.exponent_bits - 1)); }
+int min_exponent(const Minifloat& type) { return 2 - (1 << (type.exponent_bits - 1)); }
 
 int sign_bit(const Minifloat& type) { return 1 << (type.exponent_bits + type.mantissa_bits); }
 
@@ -31,7 +31,7 @@ float Minifloat::decode(std::uint8_t code) const {
   const int binade =
       std::max((magnitude >> mantissa_bits) - 1, 0);  // subnormals share the first one's spacing
   const int steps = magnitude - (binade << mantissa_bits);
-  float value = static_cast<float>(steps) * power_of_two(least_exponent(*this) + binade - mantissa_bits);
+  float value = static_cast<float>(steps) * power_of_two(min_exponent(*this) + binade - mantissa_bits);
   if (magnitude > largest_code) value = has_infinity && magnitude == largest_code + 1 ? INFINITY : NAN;
   return (code & sign_bit(*this)) != 0 ? -value : value;
 }
@@ -40,12 +40,12 @@ std::uint8_t Minifloat::encode(float value, Ties ties) const {
   const int sign = std::signbit(value) ? sign_bit(*this) : 0;
   if (std::isnan(value)) return sign | (sign_bit(*this) - 1);
   const float magnitude = std::min(std::abs(value), 0x1p20F);
-  const int exponent = std::max(exponent_of(magnitude), least_exponent(*this));
+  const int exponent = std::max(exponent_of(magnitude), min_exponent(*this));
   const float exact_steps = magnitude * power_of_two(mantissa_bits - exponent);
   int steps = static_cast<int>(exact_steps);
   const float rest = exact_steps - static_cast<float>(steps);
   if (rest > 0.5F || (rest == 0.5F && (ties == Ties::AwayFromZero || steps % 2 != 0))) ++steps;
-  return sign | std::min<int>(((exponent - least_exponent(*this)) << mantissa_bits) + steps, largest_code);
+  return sign | std::min<int>(((exponent - min_exponent(*this)) << mantissa_bits) + steps, largest_code);
 }
 
 float decode_e8m0(std::uint8_t code) {

@@ -15,14 +15,14 @@ namespace {
 std::byte encode(float value) {
   constexpr int kDroppedBits = 23 - kE4M3.mantissa_bits;
   constexpr int kBiasGap = (127 - 7) << kE4M3.mantissa_bits;
-  constexpr int kLeastNormalCode = 1 << kE4M3.mantissa_bits;
-  constexpr float kLeastSubnormal = 0x1p-9F;
+  constexpr int kMinNormalCode = 1 << kE4M3.mantissa_bits;
+  constexpr float kMinSubnormal = 0x1p-9F;
 
   const float magnitude = std::abs(value);
   const int rounded_bits = (std::bit_cast<int>(magnitude) + (1 << (kDroppedBits - 1))) >> kDroppedBits;
   const int as_normal = std::min<int>(rounded_bits - kBiasGap, kE4M3.largest_code);
-  const int half_steps = static_cast<int>(magnitude * (2 / kLeastSubnormal));
-  const int as_subnormal = std::min((half_steps + 1) >> 1, kLeastNormalCode);
+  const int half_steps = static_cast<int>(magnitude * (2 / kMinSubnormal));
+  const int as_subnormal = std::min((half_steps + 1) >> 1, kMinNormalCode);
   // Each of the two is the larger in its own range.
   return static_cast<std::byte>(std::max(as_normal, as_subnormal) | (std::bit_cast<int>(value) >> 24 & 0x80));
 }

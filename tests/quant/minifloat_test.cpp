@@ -20,7 +20,7 @@ struct Row {
   const char* name;
   Minifloat type;
   int bias;
-  float largest, least_normal, least_subnormal;
+  float largest, min_normal, min_subnormal;
 
   int sign_bit() const { return 1 << (type.exponent_bits + type.mantissa_bits); }
 };
@@ -36,8 +36,8 @@ INSTANTIATE_TEST_SUITE_P(Ocp, EveryMinifloat,
 TEST_P(EveryMinifloat, HasTheLimitsOfTheSpecification) {
   const Row& row = GetParam();
   EXPECT_EQ(row.type.largest(), row.largest);
-  EXPECT_EQ(row.type.decode(1 << row.type.mantissa_bits), row.least_normal);
-  EXPECT_EQ(row.type.decode(1), row.least_subnormal);
+  EXPECT_EQ(row.type.decode(1 << row.type.mantissa_bits), row.min_normal);
+  EXPECT_EQ(row.type.decode(1), row.min_subnormal);
 }
 
 TEST_P(EveryMinifloat, EveryFiniteCodeHasTheValueOfItsFieldsAndRoundTrips) {

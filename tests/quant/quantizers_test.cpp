@@ -208,7 +208,7 @@ TEST(Int4Search, ComesWithinTwoPercentOfAnExhaustiveSearch) {
   std::mt19937 random(2);
   for (const std::size_t count : {32, 128, 1024}) {
     double found = 0;
-    double least = 0;
+    double optimum = 0;
     for (int trial = 0; trial < 20; ++trial) {
       const Floats values = draw(random, count, 6);
       found += rounding_error(values, Int4Row(values).scales[0]);
@@ -216,9 +216,9 @@ TEST(Int4Search, ComesWithinTwoPercentOfAnExhaustiveSearch) {
       double best = INFINITY;
       for (float reach = 4; reach < 32; reach *= 1.01F)
         best = std::min(best, rounding_error(values, largest / reach));
-      least += best;
+      optimum += best;
     }
-    EXPECT_LT(found, 1.02 * least) << count;
+    EXPECT_LT(found, 1.02 * optimum) << count;
   }
 }
 

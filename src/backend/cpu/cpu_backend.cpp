@@ -54,7 +54,7 @@ class CpuBackend::CpuExecutable final : public Executable {
         for (std::size_t first = 0; first < chain.ops.size(); first += length) {
           const std::span ops(&chain.ops[first], length);
           bound.push_back({bind_chain(binder, chain.rows, ops), kind_of(ops)});
-          bound.back().op->set_place(static_cast<int>(bound.size()) - 1);
+          bound.back().op->set_thread_offset(static_cast<int>(bound.size()) - 1);
         }
       }
     });

@@ -99,7 +99,7 @@ CaseProfile summarize_profile(const Outcome& outcome, const std::optional<Peaks>
     part = {std::string(kind), seconds / outcome.seconds};
     double least = 0;
     for (const OpCost& cost : outcome.costs)
-      least += peaks && cost.kind == kind ? cost.least_seconds(*peaks) : 0;
+      least += peaks && cost.kind == kind ? cost.min_seconds(*peaks) : 0;
     if (least > 0) part.share_of_roofline = least / seconds;
     rest -= seconds;
   }
@@ -244,7 +244,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   for (Outcome& outcome : outcomes) {
     if (report.peaks) {
       double seconds = 0;
-      for (const OpCost& cost : outcome.costs) seconds += cost.least_seconds(*report.peaks);
+      for (const OpCost& cost : outcome.costs) seconds += cost.min_seconds(*report.peaks);
       outcome.figures.roofline_tokens_per_second = outcome.tokens / seconds;
     }
     if (options.profile) outcome.figures.profile = summarize_profile(outcome, report.peaks);

@@ -67,7 +67,7 @@ class StepCost {
 
 }  // namespace
 
-double OpCost::least_seconds(const Peaks& peaks) const {
+double OpCost::min_seconds(const Peaks& peaks) const {
   return std::max((weight_bytes + cache_bytes) / peaks.read_bytes,
                   int8_macs / peaks.int8_macs + mx_macs / peaks.mx_macs + float_macs / peaks.float_macs);
 }

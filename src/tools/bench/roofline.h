@@ -21,7 +21,7 @@ struct OpCost {
   std::string_view kind;
 
   // Returns the longer of the time for reading and the time for arithmetic.
-  double least_seconds(const Peaks& peaks) const;
+  double min_seconds(const Peaks& peaks) const;
 };
 
 // Returns the cost of each op of the graphs. `experts_used` counts the experts that had rows, for each

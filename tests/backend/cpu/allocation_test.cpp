@@ -56,7 +56,7 @@ Value record_model(Problem& problem) {
   return ops.sample(x, inputs);
 }
 
-TEST_P(EveryBackend, NotEvenTheFirstReplayAllocates) {
+TEST_P(EveryBackend, NotEvenTheFirstLaunchAllocates) {
   Problem problem(kTokens);
   const Value result = record_model(problem);
   for (const WeightLayout layout : {WeightLayout::Tiled, WeightLayout::Plain}) {

@@ -137,7 +137,7 @@ TEST_P(EveryInstructionSet, TinyMxScalesGiveTinyResults) {
   }
 }
 
-TEST_P(EveryInstructionSet, NoBitDependsOnHowTheWeightsAreRead) {
+TEST_P(EveryInstructionSet, NoBitDependsOnThePrefetchPolicy) {
   std::uint32_t seed = 0;
   for (const WeightInfo& format : every_format()) {
     for (const int tokens : {1, 2}) {

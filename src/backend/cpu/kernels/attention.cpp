@@ -61,7 +61,7 @@ class Attention : KeyTile {
       return kv_blocks_[key / kKvBlockSize] - tile_.cache + offset(0, 0, 0, key % kKvBlockSize);
     };
     for (int channel = 0; channel < layout_.dims[0]; channel += kPanelSteps) {
-      const int squares = least(kPanelSteps, layout_.dims[0] - channel) / kSquareSide;
+      const int squares = min(kPanelSteps, layout_.dims[0] - channel) / kSquareSide;
       const std::byte* starts[kPanelSquares];
       for (int i = 0; i < squares; ++i) starts[i] = tile_.cache + offset(0, channel / kSquareSide + i);
       for_each_key_panel(channel, squares * kSquareSide, [&](const Product& product, int left, int right) {
@@ -74,7 +74,7 @@ class Attention : KeyTile {
 
   void score_latent_part(int part) {
     for (int channel = 0; channel < layout_.dims[part]; channel += kPanelSteps) {
-      const int depth = least(kPanelSteps, layout_.dims[part] - channel);
+      const int depth = min(kPanelSteps, layout_.dims[part] - channel);
       const auto widen = [&](int key, float* to) {
         const std::byte* codes =
             kv_blocks_[key / kKvBlockSize] + offset(part, channel / kSquareSide, key % kKvBlockSize);

@@ -147,11 +147,11 @@ void widen(const Squares& squares, float* panel) {
 }
 
 // The fewest tiles that cover the rows are of nearly equal size, and this is the least.
-int least_tile(int rows) { return rows / ((rows + kFloatTileRows - 1) / kFloatTileRows); }
+int min_tile_rows(int rows) { return rows / ((rows + kFloatTileRows - 1) / kFloatTileRows); }
 
 void multiply_from(int first, const Product& product, const float* panel, Lookahead& lookahead) {
   while (first < product.rows) {
-    const int size = least_tile(product.rows - first);
+    const int size = min_tile_rows(product.rows - first);
     with_count<kFloatTileRows>(
         size, [&](auto rows) { multiply_tile<rows.kValue>(product, first, panel, lookahead); });
     first += size;
@@ -166,7 +166,7 @@ void multiply(const Product& product, const float* panel, Lookahead& lookahead) 
 
 void widen_and_multiply(const Product& product, CacheType type, const Squares& squares, float* panel,
                         Lookahead& lookahead) {
-  const int first_rows = product.depths == nullptr ? least_tile(product.rows) : 0;
+  const int first_rows = product.depths == nullptr ? min_tile_rows(product.rows) : 0;
   with_codes(type, [&]<typename Code>(Code) {
     if (first_rows == 0) return widen<Code>(squares, panel);
     with_count<kFloatTileRows>(first_rows, [&](auto rows) {

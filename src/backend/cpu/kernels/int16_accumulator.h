@@ -45,9 +45,9 @@ class Int16Accumulator {
     if (run_ == 0) return false;
     rewind();
     for (int begin = 0; begin < block_.depth; begin += chunk_inputs_) {
-      const int inputs = least(chunk_inputs_, block_.depth - begin);
+      const int inputs = min(chunk_inputs_, block_.depth - begin);
       for (int first = 0; first < block_.row_count; first += kTileRows) {
-        const int rows = least(kTileRows, block_.row_count - first);
+        const int rows = min(kTileRows, block_.row_count - first);
         for (int row = 0; row < rows; ++row) {
           with_run([&](auto run) {
             pack_row<run.kValue>(codes_of(first + row) + begin, inputs, next_codes_ + row * kVectorBytes,
@@ -75,7 +75,7 @@ class Int16Accumulator {
     const int steps = pieces * ((block_.row_count + kTileRows - 1) / kTileRows);
     Ahead ahead{later, static_cast<int>((later_bytes / kLineBytes + steps - 1) / steps)};
     for (int first = 0; first < block_.row_count; first += kTileRows) {
-      const int count = least(kTileRows, block_.row_count - first);
+      const int count = min(kTileRows, block_.row_count - first);
       with_run([&](auto run) {
         with_count<kTileRows>(count, [&](auto rows) {
           add_tile<run.kValue, rows.kValue>(weights_, next_codes_, pieces, ahead, sums + first);
@@ -137,7 +137,7 @@ class Int16Accumulator {
     constexpr int kSampledInputs = 512;
     constexpr int kGoodLoad = 54;  // the mean total of one sign in a sum, of the 128 that it may have
     constexpr int kMaxLoad = 64;
-    const int inputs = least(kSampledInputs, block_.depth) / kVectorBytes * kVectorBytes;
+    const int inputs = min(kSampledInputs, block_.depth) / kVectorBytes * kVectorBytes;
     Ints positive{};
     Ints negative{};
     for (int row = 0; row < block_.row_count; ++row) {
@@ -146,7 +146,7 @@ class Int16Accumulator {
         negative += Pairs::widen(negatives(load<Bytes>(codes_of(row) + input)));
       }
     }
-    const int total = -least(-sum_lanes<std::int32_t>(positive), -sum_lanes<std::int32_t>(negative));
+    const int total = -min(-sum_lanes<std::int32_t>(positive), -sum_lanes<std::int32_t>(negative));
     const int pairs = block_.row_count * inputs / 2;
     for (int run = kLongestRun; run > 2; run /= 2) {
       if (run * total <= kGoodLoad * pairs) return run;

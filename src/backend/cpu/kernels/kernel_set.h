@@ -124,9 +124,9 @@ struct KernelSet {
   float (*maximum)(const float* x, int n);
   // Writes exp((x - shift) * factor) and returns its sum.
   float (*exponentials)(const float* x, float shift, float factor, int n, float* output);
-  // Zeroes each weight whose key is NaN or below `least_key`, and returns the sum of the others. The keys may
+  // Zeroes each weight whose key is NaN or below `min_key`, and returns the sum of the others. The keys may
   // be the weights.
-  float (*keep_at_least)(const float* keys, float least_key, int n, float* weights);
+  float (*keep_at_least)(const float* keys, float min_key, int n, float* weights);
 
   // These measure the roofline. `bytes` is a multiple of 4096, and a spin returns the multiply-adds that it
   // did.

@@ -22,7 +22,7 @@ float encode_cached(CacheType type, const float* x, int n, std::byte* codes);
 void accumulate(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
 float maximum(const float* x, int n);
 float exponentials(const float* x, float shift, float factor, int n, float* output);
-float keep_at_least(const float* keys, float least_key, int n, float* weights);
+float keep_at_least(const float* keys, float min_key, int n, float* weights);
 
 std::int32_t read_memory(const std::byte* start, std::size_t bytes, PrefetchPolicy prefetch);
 std::int64_t spin_int8(int rounds);

@@ -46,7 +46,7 @@ class KeyTile {
     while (tile.key_counts[skipped_] <= tile.start) ++skipped_;
     rows_ = tile.query_count - skipped_;
     for (int row = 0; row < rows_; ++row)
-      visible_[row] = least(kKeyTileSize, tile.key_counts[skipped_ + row] - tile.start);
+      visible_[row] = min(kKeyTileSize, tile.key_counts[skipped_ + row] - tile.start);
     keys_ = visible_[rows_ - 1];
     for (int i = 0; i < kv_blocks_for(keys_); ++i) kv_blocks_[i] = kv_block(tile.start / kKvBlockSize + i);
   }
@@ -72,8 +72,7 @@ class KeyTile {
     for (int i = 1; i < kv_blocks_for(keys_) && first; ++i) *end++ = kv_blocks_[i];
     for (int i = 0; i < kv_blocks_for(keys_) && !layout_.latent; ++i) *end++ = kv_blocks_[i] + offset(1, 0);
     const int next = tile_.start / kKvBlockSize + kKvBlocksPerKeyTile;
-    const int last =
-        least(next + kKvBlocksPerKeyTile, kv_blocks_for(tile_.key_counts[tile_.query_count - 1]));
+    const int last = min(next + kKvBlocksPerKeyTile, kv_blocks_for(tile_.key_counts[tile_.query_count - 1]));
     for (int index = next; index < last; ++index) *end++ = kv_block(index);
 
     const std::size_t kv_block_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
@@ -126,7 +125,7 @@ class KeyTile {
       return;
     }
     for (int first = 0; first < rows_; first += kLanes) {
-      const int count = least(kLanes, rows_ - first);
+      const int count = min(kLanes, rows_ - first);
       Floats earlier{};
       for (int i = 0; i < count; ++i) earlier[i] = summary(first + i).maximum;
       const Folding folding(earlier, load_first(maxima_ + first, count));

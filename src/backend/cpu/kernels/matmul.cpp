@@ -78,10 +78,10 @@ template <typename Product>
 void multiply(const MatmulBlock& block, float factor = 1) {
   const std::size_t bytes = strip_bytes<Product>(block);
   int first = 0;
-  if constexpr (Product::kOutrunsMemory) {
+  if constexpr (Product::kMemoryBound) {
     if (block.prefetch.several_streams) first = run_wide_tiles<Product, 1, kMaxStreams>(block, first, factor);
   }
-  if (block.prefetch.several_streams || !Product::kOutrunsMemory)
+  if (block.prefetch.several_streams || !Product::kMemoryBound)
     first = run_wide_tiles<Product, kMaxWideRows, 2>(block, first, factor);
   for (int strip = first; strip < block.strip_count; ++strip) {
     const std::byte* weights = block.strips + strip * bytes;
@@ -151,7 +151,7 @@ bool multiply_in_int16(const MatmulBlock& block) {
       for (int index = 0; index < groups.count(); ++index) {
         const Group<kStripVectors> group = groups[index];
         for (std::size_t begin = group.begin; begin < group.end; begin += chunk) {
-          const int inputs = least(chunk, static_cast<int>(group.end - begin));
+          const int inputs = min(chunk, static_cast<int>(group.end - begin));
           const std::size_t bytes = (inputs + word_inputs - 1) / word_inputs * kPairBytes;
           rows.add_chunk(weights, inputs, weights + chunk_bytes + block.prefetch.ahead, bytes, sums);
           weights += bytes;

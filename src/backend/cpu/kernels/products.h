@@ -88,7 +88,7 @@ template <int Vectors>
 template <typename Dot>
 struct IntegerProduct {
   static constexpr int kTileRows = kInt8TileRows;
-  static constexpr bool kOutrunsMemory = true;  // with one row
+  static constexpr bool kMemoryBound = true;  // with one row
   static constexpr int kInputsPerWord = Dot::kInputsPerWord;
 
   template <int Rows, int Vectors>
@@ -119,8 +119,8 @@ struct IntegerProduct {
 template <typename Element>
 struct FloatProduct {
   // A costly decoder needs the registers of the last rows.
-  static constexpr int kTileRows = Element::kCheap ? kFloatTileRows : least(kFloatTileRows, 4);
-  static constexpr bool kOutrunsMemory = Element::kCheap;
+  static constexpr int kTileRows = Element::kCheap ? kFloatTileRows : min(kFloatTileRows, 4);
+  static constexpr bool kMemoryBound = Element::kCheap;
   static constexpr int kInputsPerWord = Element::kInputsPerWord;
 
   template <bool Lifted>

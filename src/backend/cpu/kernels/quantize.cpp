@@ -46,7 +46,7 @@ void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std
   const int group = format.group == 0 ? n : format.group;
   for (int start = 0; start < n; start += group, group_sum += sizeof(std::int32_t)) {
     Ints sums{};
-    for_each_vector(least(group, n - start), [&](int i, int count) {
+    for_each_vector(min(group, n - start), [&](int i, int count) {
       const Floats exact = load_first(x + start + i, count) / scale + zero;
       const Floats shifted = min(max(exact, splat(-128)), splat(127)) + kRounder;
       Ints rounded = (Ints(shifted) - Ints(splat(kRounder))) & keep;
@@ -90,7 +90,7 @@ void quantize_to_fp8(const ActivationFormat& format, const float* x, int n, std:
   const int group = format.group == 0 ? n : format.group;
   std::byte* scales = output + n;
   for (int start = 0; start < n; start += group) {
-    const int length = least(group, n - start);
+    const int length = min(group, n - start);
     const float scale = scale_of(format, x + start, length, kLargestE4M3);
     const bool usable = scale != 0 && __builtin_isfinite(scale);
     for_each_vector(length, [&](int i, int count) {
@@ -124,7 +124,7 @@ void decode_fp8(const Fp8Layout& layout, const std::byte* row, float* values) {
   const std::byte* scales = row + n;
   for (int start = 0; start < n; start += group, scales += e8m0 ? 1 : sizeof(float)) {
     const float scale = e8m0 ? e8m0_value(load<std::uint8_t>(scales)) : load<float>(scales);
-    for_each_vector(least(group, n - start), [=](int i, int count) {
+    for_each_vector(min(group, n - start), [=](int i, int count) {
       std::byte codes[kLanes]{};
       __builtin_memcpy(codes, row + start + i, count);
       store_first(e4m3_values(load_i8(codes)) * scale, count, values + start + i);

@@ -103,7 +103,7 @@ float exponentials(const float* x, float shift, float factor, int n, float* outp
   Floats total{};
   for (int start = 0; start < n; start += kChunk) {
     Floats sum{};
-    for_each_vector(least(kChunk, n - start), [&](int i, int count) {
+    for_each_vector(min(kChunk, n - start), [&](int i, int count) {
       const Floats e = exp((load_first(x + start + i, count, -kInfinity) - shift) * factor);
       store_first(e, count, output + start + i);
       sum += e;
@@ -113,11 +113,10 @@ float exponentials(const float* x, float shift, float factor, int n, float* outp
   return sum_lanes<float>(total);
 }
 
-float keep_at_least(const float* keys, float least_key, int n, float* weights) {
+float keep_at_least(const float* keys, float min_key, int n, float* weights) {
   Floats sum{};
   for_each_vector(n, [&](int i, int count) {
-    const auto kept =
-        Floats(Ints(load_first(weights + i, count)) & (load_first(keys + i, count) >= least_key));
+    const auto kept = Floats(Ints(load_first(weights + i, count)) & (load_first(keys + i, count) >= min_key));
     store_first(kept, count, weights + i);
     sum += kept;
   });

@@ -6,8 +6,8 @@ namespace moesaic::cpu::MOESAIC_ISA {
 
 // For the roofline: rounds of Rows x 2 independent multiply-adds whose operands never leave the first-level
 // cache. Returns how often it called `step(sum, weights, activations)`.
-template <int Rows, typename Vector, typename BoundOp>
-[[gnu::always_inline]] inline std::int64_t spin(int rounds, BoundOp step) {
+template <int Rows, typename Vector, typename Step>
+[[gnu::always_inline]] inline std::int64_t spin(int rounds, Step step) {
   Vector sums[Rows][2];
   clear(sums);
   Vector operands[Rows + 2]{};

@@ -22,9 +22,9 @@ void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, con
       first += load<Floats>(bias + lane);
       second += load<Floats>(bias + lane + kLanes);
     }
-    store_first<Type>(gated ? swiglu(first, second) : first, least(count, kLanes), output);
+    store_first<Type>(gated ? swiglu(first, second) : first, min(count, kLanes), output);
     if (!gated && count > kLanes)
-      store_first<Type>(second, least(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
+      store_first<Type>(second, min(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
     // Rows are far apart, so the processor does not see this coming.
     __builtin_prefetch(output + 2 * kPairBytes, 1);
   }
@@ -60,7 +60,7 @@ class Groups {
     Group<Strips * kStripVectors> group;
     group.index = index;
     group.begin = index * length_;
-    group.end = least(block_.depth, (index + 1) * length_);
+    group.end = min(block_.depth, (index + 1) * length_);
 #pragma GCC unroll 8
     for (int v = 0; v < Strips * kStripVectors; ++v) {
       group.scales[v] = splat(1);

@@ -19,7 +19,7 @@ inline constexpr int kVectorBytes = sizeof(Ints);
 inline constexpr std::size_t kPairBytes = std::size_t{kStripVectors} * kVectorBytes;
 inline constexpr float kInfinity = __builtin_inff();
 
-constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int min(int a, int b) { return a < b ? a : b; }
 
 template <FloatType Type>
 inline constexpr int kTypeBytes = Type == FloatType::F32 ? 4 : 2;

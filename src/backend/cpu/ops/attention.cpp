@@ -126,7 +126,7 @@ class BoundAttention::Task {
   void run_first_split(int end, Relay& relay, int thread) {
     const BufferView totals{op_.pool_.acquire(thread), held_.stride};
     for (int start = 0; start < end; start += kKeyTileSize) attend(start, totals, start == 0);
-    for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
+    for (int query = 0; query < query_count_; ++query) hand_over(query, totals, end);
     relay.totals.store(totals.data, std::memory_order_release);
   }
 
@@ -135,7 +135,7 @@ class BoundAttention::Task {
   void run_later_split(int begin, int max_keys, Relay& relay) {
     const int end = std::min(keys(), begin + max_keys);
     BufferView totals{nullptr, held_.stride};
-    const auto has_come = [&](int query) {
+    const auto has_arrived = [&](int query) {
       if (totals.data == nullptr) totals.data = relay.totals.load(std::memory_order_acquire);
       return totals.data != nullptr && folded_keys(query, totals).load(std::memory_order_acquire) == begin;
     };
@@ -144,18 +144,18 @@ class BoundAttention::Task {
     };
 
     int held_end = begin;
-    for (; held_end < end && !has_come(query_count_ - 1); held_end += kKeyTileSize)
+    for (; held_end < end && !has_arrived(query_count_ - 1); held_end += kKeyTileSize)
       attend(held_end, held(held_end), true);
     for (int query = 0; query < query_count_; ++query) {
-      while (!has_come(query)) std::this_thread::yield();
+      while (!has_arrived(query)) std::this_thread::yield();
       for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyTileSize) {
         op_.kernels_.fold(held(start).row<Summary>(query), op_.spec_.head_dim, totals.row<Summary>(query));
       }
-      if (held_end >= end) hand_on(query, totals, end);
+      if (held_end >= end) hand_over(query, totals, end);
     }
     if (held_end < end) {
       for (int start = held_end; start < end; start += kKeyTileSize) attend(start, totals, false);
-      for (int query = 0; query < query_count_; ++query) hand_on(query, totals, end);
+      for (int query = 0; query < query_count_; ++query) hand_over(query, totals, end);
     }
     if (end < keys()) return;
     relay.totals.store(nullptr, std::memory_order_relaxed);
@@ -191,7 +191,7 @@ class BoundAttention::Task {
   }
 
   // Passes a query's totals to the next split, or after the last split to the output.
-  void hand_on(int query, BufferView totals, int end) const {
+  void hand_over(int query, BufferView totals, int end) const {
     if (end == keys()) return write_output(query, totals);
     folded_keys(query, totals).store(end, std::memory_order_release);
   }

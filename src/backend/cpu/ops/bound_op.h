@@ -39,12 +39,12 @@ class BoundOp {
   virtual void run(const Worker& worker) = 0;
   void reset() { next_task_.store(0, std::memory_order_relaxed); }
   // The ops of a stage get different places, so that their few tasks go to different threads.
-  void set_place(int place) { place_ = place; }
+  void set_thread_offset(int offset) { thread_offset_ = offset; }
 
  protected:
   // Where there are fewer tasks than threads, the others stay away from the counter's cache line.
   bool takes_part(const Worker& worker, int tasks) const {
-    return tasks >= worker.threads || (worker.thread + place_) % worker.threads < tasks;
+    return tasks >= worker.threads || (worker.thread + thread_offset_) % worker.threads < tasks;
   }
   // One thread's claims only grow, so it can find their meaning by walking forward.
   int claim() {
@@ -53,7 +53,7 @@ class BoundOp {
   }
 
  private:
-  int place_ = 0;
+  int thread_offset_ = 0;
   alignas(kCacheLine) std::atomic<int> next_task_{0};
 };
 

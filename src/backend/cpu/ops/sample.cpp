@@ -114,22 +114,22 @@ class Distribution {
   }
 
   // Drops the lighter tokens, and those whose weight is NaN. Sums each chunk, and returns the total.
-  double keep_weights_from(float least) const {
+  double keep_weights_from(float min_weight) const {
     double total = 0;
     for (int first = 0; first < size_; first += kChunk) {
       float* weights = space_.weights + first;
       total += space_.chunk_sums[first / kChunk] =
-          kernels_.keep_at_least(weights, least, std::min(kChunk, size_ - first), weights);
+          kernels_.keep_at_least(weights, min_weight, std::min(kChunk, size_ - first), weights);
     }
     return total;
   }
 
-  // Visits every token of weight `least` or more, and the other tokens of their chunks.
+  // Visits every token of weight `min_weight` or more, and the other tokens of their chunks.
   template <typename Visit>
-  void visit_chunks_from(double least, Visit visit) const {
+  void visit_chunks_from(double min_weight, Visit visit) const {
     const float* const weights = space_.weights;
     for (int first = 0; first < size_; first += kChunk) {
-      if (space_.chunk_sums[first / kChunk] < least) continue;
+      if (space_.chunk_sums[first / kChunk] < min_weight) continue;
       const int end = std::min(size_, first + kChunk);
 #pragma GCC unroll 4
       for (TokenId token = first; token < end; ++token) visit(token, weights[token]);

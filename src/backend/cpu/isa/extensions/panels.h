@@ -91,7 +91,7 @@ class Panels {
       const int first = first_row(panel);
       const int rows = first_row(panel + 1) - first;
       const int steps = steps_;
-      for (int row = 0; row < least(rows, block.row_count - first); ++row) {
+      for (int row = 0; row < min(rows, block.row_count - first); ++row) {
         const std::byte* from = block.rows[first + row];
         std::byte* to = start(first) + row * Kernel::kStepBytes;
         for (int step = 0; step < steps; ++step, to += rows * Kernel::kStepBytes)
@@ -129,14 +129,14 @@ class Panels {
 
   template <int Rows>
   [[gnu::noinline]] static void run(const MatmulBlock& block, int strip, int first, Cursor cursor) {
-    const int rows = Kernel::kRowUnit == 1 ? Rows : least(Rows, block.row_count - first);
+    const int rows = Kernel::kRowUnit == 1 ? Rows : min(Rows, block.row_count - first);
     const Groups<1> groups(block, strip, 0);
     Floats totals[Rows][kStripVectors];
     clear(totals);
     const int length = block.format.group == 0 ? block.depth : block.format.group;
     for (int index = 0; index < groups.count(); ++index) {
       alignas(kLineBytes) typename Kernel::Sum sums[Rows][kStripVectors];
-      Kernel::sum(cursor, least(length, block.depth - index * length) / Kernel::kStepInputs, sums);
+      Kernel::sum(cursor, min(length, block.depth - index * length) / Kernel::kStepInputs, sums);
       // Loaded only now, so that the sums have had all the registers.
       const Group<kStripVectors> group = groups[index];
 #pragma GCC unroll 12

@@ -34,7 +34,7 @@ struct RowPanels {
       : start(memory),
         parts(row_parts),
         steps(row_steps),
-        part_bytes(std::size_t{kVectorBytes} * least(rows, kPanelRows)) {}
+        part_bytes(std::size_t{kVectorBytes} * min(rows, kPanelRows)) {}
 
   std::size_t step_bytes() const { return parts * part_bytes; }
   std::byte* row(std::size_t index) const {
@@ -226,7 +226,7 @@ class AmxAttention : KeyTile {
     for (int channel = 0; channel < layout_.dims[value_part_]; channel += kPair) {
       unpack_values(channel, visible_[end - 1]);
       for (int first = begin / kPanelRows * kPanelRows; first < end; first += kPanelRows) {
-        const int last = least(first + kPanelRows, end);
+        const int last = min(first + kPanelRows, end);
         Floats sums[kPanelRows][kStripVectors];
         multiply<kWeightParts>(weights_, first, last - first, steps_for(visible_[last - 1]), sums,
                                kPairBytes);

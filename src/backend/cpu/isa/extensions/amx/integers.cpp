@@ -33,15 +33,15 @@ struct Int4Tiles : IntegerTiles<4> {
 };
 
 // With fewer rows than this, VNNI is as fast or faster.
-constexpr int kLeastInt8Rows = 5;
-constexpr int kLeastInt4Rows = 9;
+constexpr int kMinInt8Rows = 5;
+constexpr int kMinInt4Rows = 9;
 
 }  // namespace
 
 bool multiply_integers(const MatmulBlock& block) {
   if (block.format.encoding == Encoding::Int4)
-    return block.row_count >= kLeastInt4Rows && multiply_in_tiles<Int4Tiles>(block);
-  return block.row_count >= kLeastInt8Rows && multiply_in_tiles<IntegerTiles<8>>(block);
+    return block.row_count >= kMinInt4Rows && multiply_in_tiles<Int4Tiles>(block);
+  return block.row_count >= kMinInt8Rows && multiply_in_tiles<IntegerTiles<8>>(block);
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

@@ -39,7 +39,7 @@ class TileWalk {
         summed_(as_summed(block)),
         steps_(block.depth / Kernel::kStepInputs),
         panels_((block.row_count + kPanelRows - 1) / kPanelRows),
-        part_bytes_(std::size_t{kVectorBytes} * least(kPanelRows, block.row_count)),
+        part_bytes_(std::size_t{kVectorBytes} * min(kPanelRows, block.row_count)),
         panel_bytes_(part_bytes_ * Kernel::kRowParts * steps_),
         ring_(block.panels + panels_ * panel_bytes_),
         ring_end_(ring_ + (kUnpackedAhead + (panels_ == 1 ? 1 : steps_)) * kColumnStepBytes),
@@ -129,7 +129,7 @@ class TileWalk {
   template <bool Tall>
   const std::byte* multiply_panel(int strip, int first, const std::byte* columns) {
     using Sums = TileSums<Tall, Kernel::kIntegers>;
-    const int count = least(kPanelRows, block_.row_count - first);
+    const int count = min(kPanelRows, block_.row_count - first);
     Operand rows{block_.panels + first / kPanelRows * panel_bytes_, panels_ * panel_bytes_ > kMaxKeptBytes};
     const bool columns_streamed = panels_ == 1 ? !kUnpacks : steps_ * kColumnStepBytes > kMaxKeptBytes;
     PacedFetch weights = weights_to_fetch(strip, first / kPanelRows);
@@ -148,7 +148,7 @@ class TileWalk {
       for (std::size_t input = group.begin; input < group.end; input += Kernel::kStepInputs) {
         Sums::template add<Kernel::kRowParts, 1>(rows, part_bytes_, {columns, columns_streamed});
         weights.step();
-        for (const int end = least(count, fetched_outputs + outputs_per_step); fetched_outputs < end;
+        for (const int end = min(count, fetched_outputs + outputs_per_step); fetched_outputs < end;
              ++fetched_outputs) {
           __builtin_prefetch(outputs + fetched_outputs * block_.output_stride, 1);
           __builtin_prefetch(outputs + fetched_outputs * block_.output_stride + output_bytes - 1, 1);

@@ -37,7 +37,7 @@ class TilesInUse {
     static_assert(sizeof shapes == 64);
     for (int tile = 0; tile < 8; ++tile) {
       shapes.row_bytes[tile] = kVectorBytes;
-      shapes.rows[tile] = tile < 6 ? least(rows, kTileRows) : kTileRows;
+      shapes.rows[tile] = tile < 6 ? min(rows, kTileRows) : kTileRows;
     }
     complete_stores(&shapes);
     _tile_loadconfig(&shapes);
