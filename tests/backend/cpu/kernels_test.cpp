@@ -117,6 +117,47 @@ TEST_P(EveryInstructionSet, NoBitDependsOnHowManyRowsABlockHas) {
   }
 }
 
+// A thread decodes FP8 rows once for consecutive tasks with the same tokens, even if their experts differ.
+TEST_P(EveryInstructionSet, ExpertsWithTheSameTokensReuseTheDecodedRows) {
+  constexpr int kExperts = 6;
+  constexpr int kInputs = 64;
+  static int decoded_rows;
+  static decltype(cpu::KernelSet::decode_fp8) decode;
+  decode = GetParam().kernels->decode_fp8;
+  cpu::KernelSet counting = *GetParam().kernels;
+  counting.decode_fp8 = [](const Fp8Layout& layout, const std::byte* row, float* values) {
+    ++decoded_rows;
+    decode(layout, row, values);
+  };
+  const WeightInfo format{.format = {Encoding::E4M3, ScaleType::E8M0, ScaleType::None, 32},
+                          .activations = {ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx, 32}};
+  struct Case {
+    std::vector<std::vector<int>> experts_of_token;
+    int decoded_rows;
+  };
+  // In the last case, experts 1 and 2 have as many rows and the same first token, but another second one.
+  for (const auto& [experts_of_token, expected] :
+       {Case{{{0, 2, 3, 5}}, 1}, Case{{{0, 1}, {2, 3}}, 2}, Case{{{1, 2}, {0, 1}, {2, 3}}, 6}}) {
+    const int tokens = static_cast<int>(experts_of_token.size());
+    Problem problem(tokens);
+    std::vector<float> logits(experts_of_token.size() * kExperts);
+    for (int token = 0; token < tokens; ++token) {
+      for (const int expert : experts_of_token[token]) logits[token * kExperts + expert] = 1;
+    }
+    const Routing routing = problem.ops.route(problem.input(RowFormat::F32, kExperts, logits),
+                                              static_cast<int>(experts_of_token.front().size()), {});
+    std::vector<Weight> weights(kExperts);
+    for (Weight& weight : weights) weight = problem.weight(format, 40, kInputs);
+    const Value y =
+        problem.ops.moe_sum(problem.ops.grouped_matmul(problem.floats(kInputs), weights, routing), routing);
+    EXPECT_TRUE(close(problem.on(candidate_for(GetParam()), y), problem.on_reference(y), 1e-5)) << tokens;
+    cpu::CpuBackend backend({GetParam().name, &counting}, 1);
+    decoded_rows = 0;
+    problem.load(backend, y, {})->launch(GraphId{}, problem.counts);
+    EXPECT_EQ(decoded_rows, expected) << tokens;
+  }
+}
+
 // Tiles add an MX scale to their weights' exponents, which must not wrap around.
 TEST_P(EveryInstructionSet, TinyMxScalesGiveTinyResults) {
   constexpr int kOutputs = 40;

@@ -33,7 +33,7 @@ std::optional<Fp8Layout> fp8_layout_of(const Buffer& input) {
 // their SwiGLU values in a block of pooled scratch, and the last to finish quantizes the rows from there.
 //
 // The kernels multiply int8 or f32 rows. A thread decodes a block of FP8 rows into its own scratch, once for
-// all the tasks that it takes of that block.
+// all its consecutive tasks that have those rows.
 class BoundMatmul final : public BoundOp {
  public:
   BoundMatmul(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
@@ -97,7 +97,7 @@ class BoundMatmul final : public BoundOp {
 
     int group = 0;
     int first_block = 0;  // of that group
-    int last_block = -1;
+    Task last{};
     for (int task = claim(); task < tasks; task = claim()) {
       const int slices = task < whole_tasks ? cut.slices : 1;
       const int slice = task + std::min(task, whole_tasks) * (cut.slices - 1);
@@ -110,12 +110,10 @@ class BoundMatmul final : public BoundOp {
         const std::int64_t units = ceil_div(shape_.strip_count(), cut.unit);
         return std::min(shape_.strip_count(), cut.unit * static_cast<int>(units * index / block_slices));
       };
-      const Task work{group,
-                      row_at(block - first_block),
-                      row_at(block - first_block + 1),
-                      strip_at(slice % block_slices),
-                      strip_at(slice % block_slices + slices),
-                      std::exchange(last_block, block) == block};
+      Task work{group, row_at(block - first_block), row_at(block - first_block + 1),
+                strip_at(slice % block_slices), strip_at(slice % block_slices + slices)};
+      work.same_rows = have_same_inputs(work, last);
+      last = work;
       if (staging_.empty()) {
         multiply(work, {output_.row(work.first_row), output_.stride}, worker);
       } else {
@@ -129,7 +127,7 @@ class BoundMatmul final : public BoundOp {
     int group;
     int first_row, end_row;
     int first_strip, end_strip;
-    bool same_rows;  // this thread's last task had the same rows
+    bool same_rows = false;  // this thread's last task had the same input rows
   };
 
   // A cut divides each block's strips among tasks.
@@ -180,10 +178,25 @@ class BoundMatmul final : public BoundOp {
     return {parts, std::clamp(slices, 1, kMaxSlices), kMaxStreams};
   }
 
+  int source_row(int row) const {
+    return source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row;
+  }
+
+  // Different experts can have the same inputs, as all do in a batch of one token. Heads never have, because
+  // each reads its own columns.
+  bool have_same_inputs(const Task& a, const Task& b) const {
+    if (a.end_row - a.first_row != b.end_row - b.first_row) return false;
+    if (a.group == b.group) return a.first_row == b.first_row;
+    if (source_rows_.data == nullptr) return false;
+    for (int i = 0; i < a.end_row - a.first_row; ++i) {
+      if (source_row(a.first_row + i) != source_row(b.first_row + i)) return false;
+    }
+    return true;
+  }
+
   // Returns the input of an output row, in the form that the kernel reads.
   const std::byte* kernel_row(const Task& task, int row, const Worker& worker) const {
-    const std::byte* stored =
-        input_.row(source_rows_.data != nullptr ? *source_rows_.row<std::int32_t>(row) : row);
+    const std::byte* stored = input_.row(source_row(row));
     if (!fp8_input_) return stored;
     std::byte* decoded = worker.scratch + decoded_offset_ + (row - task.first_row) * kernel_stride_;
     if (!task.same_rows) kernels_.decode_fp8(*fp8_input_, stored, reinterpret_cast<float*>(decoded));
