@@ -8,9 +8,9 @@
 namespace moesaic {
 
 // A rule says how the E8M0 scale of a block of E4M3 values follows from its largest magnitude. The scale's
-// code is the exponent field of that magnitude as an f32, less 8, because E4M3's largest value is 1.75 * 2^8.
+// code is the exponent field of that magnitude as an f32, minus 8, as E4M3's largest value is 1.75 * 2^8.
 struct ExponentRule {
-  std::int32_t carry = 0;  // is first added to the f32's bits, so that a large mantissa raises the exponent
+  std::int32_t carry = 0;  // added to the f32's bits first, so that a large mantissa raises the exponent
   int least_code = 0;
 
   bool operator==(const ExponentRule&) const = default;

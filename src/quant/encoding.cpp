@@ -13,7 +13,7 @@ struct Traits {
   std::string_view name;
   int bits;
   std::optional<FloatType> float_type;
-  float (*decode)(std::uint8_t code);  // of the others
+  float (*decode)(std::uint8_t code);  // only for an encoding with no float_type
 };
 
 const Traits& traits_of(Encoding encoding) {

@@ -8,14 +8,15 @@
 
 namespace moesaic {
 
-// The bits of one element of a weight. Of two 4-bit elements in a byte, the earlier is in the low half.
+// An encoding gives the bits of one element of a weight. Of two 4-bit elements in a byte, the earlier is in
+// the low half.
 enum class Encoding {
   F32,
   Bf16,
   F16,
   Int8,
   Int4,  // stored as value + 8
-  E4M3,  // these three are in minifloat.h
+  E4M3,  // minifloat.h defines this and the next two
   E5M2,
   E2M1,
 };
@@ -28,7 +29,7 @@ bool is_integer(Encoding encoding);
 Encoding float_encoding(FloatType type);
 std::optional<FloatType> float_type_of(Encoding encoding);
 
-// The values of the first `count` elements, before any scale or zero point.
+// Writes the values of the first `count` elements, before any scale or zero point.
 void decode_elements(Encoding encoding, const std::byte* elements, std::size_t count, float* values);
 
 }  // namespace moesaic

@@ -12,7 +12,8 @@ namespace {
 // Chunks of a fixed length let g++ vectorize at -O2.
 constexpr std::size_t kFiniteChunkBytes = 1024;
 
-// The least code without its sign bit that is NaN or infinite, as all above it are. 0 if there is none.
+// Returns the smallest code, without its sign bit, that is NaN or infinite, or 0 if none is. All larger codes
+// are not finite either.
 std::uint32_t first_non_finite_code(Encoding encoding) {
   switch (encoding) {
     case Encoding::F32: return 0x7F80'0000;

@@ -20,7 +20,7 @@ constexpr int kReachUnit = 512;
 constexpr std::array kCoarseReaches{7, 8, 10, 12, 15, 19};
 constexpr std::array kFineDivisors{8, 16, 32};  // the best reach moves by these fractions of itself, in turn
 
-// Least squares, for the codes that one reach gives.
+// A fit is the least-squares scale for the codes that one reach gives.
 struct Fit {
   int reach = 0;
   double scale = 0;
@@ -28,8 +28,8 @@ struct Fit {
 };
 
 Fit fit_codes(std::span<const std::int16_t> fixed, std::int16_t reach) {
-  constexpr std::size_t kMaxTerms = 8192;  // of up to 2^17 each, in an int32
-  constexpr int kFractionBits = 7;         // of 2^14 * 512 >> 16
+  constexpr std::size_t kMaxTerms = 8192;  // this many terms of up to 2^17 fit in an int32
+  constexpr int kFractionBits = 7;         // 2^14 * 512 >> 16 is 2^7
   std::int64_t products = 0;
   std::int64_t squares = 0;
   for (std::size_t start = 0; start < fixed.size(); start += kMaxTerms) {

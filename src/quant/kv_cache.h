@@ -29,7 +29,8 @@ constexpr std::size_t cached_vector_bytes(CacheType type, std::size_t length) {
 }
 
 // Writes the codes, rounded to nearest even, and then any scale: the largest magnitude over the largest code.
-// Where that is no normal number the codes are zero, so NaN or infinity anywhere makes the whole vector NaN.
+// If the scale is not a normal number the codes are zero, so NaN or infinity anywhere makes the whole vector
+// NaN.
 void encode_cached(CacheType type, std::span<const float> values, std::byte* vector);
 void decode_cached(CacheType type, const std::byte* vector, std::span<float> values);
 

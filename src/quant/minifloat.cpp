@@ -19,7 +19,7 @@ float power_of_two(int exponent) {
   return std::bit_cast<float>((exponent + kFloatBias) << kFloatMantissaBits);
 }
 
-// Returns the exponent of the least normal value.
+// Returns the exponent of the smallest normal value.
 int min_exponent(const Minifloat& type) { return 2 - (1 << (type.exponent_bits - 1)); }
 
 int sign_bit(const Minifloat& type) { return 1 << (type.exponent_bits + type.mantissa_bits); }
@@ -28,8 +28,8 @@ int sign_bit(const Minifloat& type) { return 1 << (type.exponent_bits + type.man
 
 float Minifloat::decode(std::uint8_t code) const {
   const int magnitude = code & (sign_bit(*this) - 1);
-  const int binade =
-      std::max((magnitude >> mantissa_bits) - 1, 0);  // subnormals share the first one's spacing
+  // Subnormals have the spacing of the first binade.
+  const int binade = std::max((magnitude >> mantissa_bits) - 1, 0);
   const int steps = magnitude - (binade << mantissa_bits);
   float value = static_cast<float>(steps) * power_of_two(min_exponent(*this) + binade - mantissa_bits);
   if (magnitude > largest_code) value = has_infinity && magnitude == largest_code + 1 ? INFINITY : NAN;

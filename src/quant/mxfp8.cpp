@@ -11,7 +11,8 @@
 namespace moesaic::mxfp8 {
 namespace {
 
-// kE4M3.encode(value, Ties::AwayFromZero) for magnitudes below 512, without a branch, so that it vectorizes.
+// Equals kE4M3.encode(value, Ties::AwayFromZero) for magnitudes below 512. It has no branch, so it
+// vectorizes.
 std::byte encode(float value) {
   constexpr int kDroppedBits = 23 - kE4M3.mantissa_bits;
   constexpr int kBiasGap = (127 - 7) << kE4M3.mantissa_bits;
@@ -23,7 +24,7 @@ std::byte encode(float value) {
   const int as_normal = std::min<int>(rounded_bits - kBiasGap, kE4M3.largest_code);
   const int half_steps = static_cast<int>(magnitude * (2 / kMinSubnormal));
   const int as_subnormal = std::min((half_steps + 1) >> 1, kMinNormalCode);
-  // Each of the two is the larger in its own range.
+  // Each of the two codes is the larger in its own range.
   return static_cast<std::byte>(std::max(as_normal, as_subnormal) | (std::bit_cast<int>(value) >> 24 & 0x80));
 }
 

@@ -21,12 +21,12 @@ struct WeightFormat {
   Encoding encoding = Encoding::F32;
   ScaleType scales = ScaleType::None;
   ScaleType zeros = ScaleType::None;  // only with integer elements
-  // Neighbouring inputs of a row that share a scale and a zero point: a multiple of 8, or 0 for the whole
+  // This many neighbouring inputs share a scale and a zero point. It is a multiple of 8, or 0 for the whole
   // row. The last group may be short.
   int group = 0;
 
   int group_count(int columns) const;
-  // Such as "int4 in groups of 128 with zero points".
+  // Returns a text such as "int4 in groups of 128 with zero points".
   std::string describe() const;
   bool operator==(const WeightFormat&) const = default;
 };

@@ -24,7 +24,7 @@ def assert_suite_passed(output):
 
 
 def on_arm(processor, program, *arguments):
-    """Under qemu-user."""
+    """Runs a cross-compiled test program under qemu-user, and returns what it prints."""
     command = [
         "qemu-aarch64",
         "-cpu",
@@ -59,7 +59,7 @@ def on_bochs(processor, script, folder):
         speaker: enabled=0
         log: bochs.txt
     """)
-    # It comes from a later Debian, with a C library of its own.
+    # Bochs comes from a later Debian, with a C library of its own.
     loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", f"{libraries}:{libraries}/pulseaudio"]
     result = subprocess.run(
         [*loader, bochs / "bin" / "bochs-bin", "-q", "-f", "bochsrc"],

@@ -1,4 +1,8 @@
-"""The cross-compiled kernels, on three generations of Arm."""
+"""Runs the cross-compiled kernels on three generations of Arm.
+
+qemu-user shows nothing of Arm's weaker memory order, so threads must share data only through C++ atomics
+and locks.
+"""
 
 import pytest
 from emulators import assert_suite_passed, on_arm, suite_filter

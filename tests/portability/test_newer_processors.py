@@ -1,4 +1,4 @@
-"""The kernels for later x86 processors, as the build compiled them, in a Linux that Bochs boots."""
+"""Runs the kernels for later x86 processors, as the build compiled them, in a Linux that Bochs boots."""
 
 import pytest
 from emulators import assert_suite_passed, on_bochs, suite_filter

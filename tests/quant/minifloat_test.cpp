@@ -91,7 +91,7 @@ TEST(E8m0, EveryCodeIsAPowerOfTwoAndRoundTrips) {
   EXPECT_TRUE(std::isnan(decode_e8m0(0xFF)));
 }
 
-// The scale's code, then the elements'.
+// Returns the scale's code, and then the elements' codes.
 std::vector<int> mx_block(const Minifloat& type, Ties ties, const std::vector<float>& values) {
   std::vector<int> codes{mx_scale_code(largest_magnitude(values), type)};
   for (const float value : values) codes.push_back(type.encode(value / decode_e8m0(codes.front()), ties));

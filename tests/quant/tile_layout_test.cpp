@@ -35,7 +35,7 @@ TEST(FractalNz, WorkedExample) {
   }
 }
 
-// Element `index`, half a byte at a time.
+// Copies element `index`, half a byte at a time.
 void copy_element(Encoding encoding, const Bytes& from, std::size_t index, Bytes& to, std::size_t target) {
   const std::size_t halves = bits_of(encoding) / 4;
   for (std::size_t half = 0; half < halves; ++half) {

@@ -186,7 +186,7 @@ constinit const Device kDevice{
     .name = "cpu",
     .is_host = true,
     .has_f32_cache = true,
-    .lm_head_rows = 32,  // at which the lm_head is limited by arithmetic, so more would gain little
+    .lm_head_rows = 32,  // the lm_head is compute-bound by then, so more would gain little
     .make_backend = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
       return std::make_unique<CpuBackend>(find_instruction_set(options.isa), options.threads,
                                           options.launch_mode);

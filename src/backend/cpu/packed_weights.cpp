@@ -8,7 +8,7 @@
 namespace moesaic::cpu {
 namespace {
 
-// This is small enough for a piece to stay in the cache between being read and being packed.
+// A piece is small enough to stay in the cache between being read and being packed.
 constexpr std::size_t kLoadPieceBytes = std::size_t{256} << 10;
 
 }  // namespace

@@ -14,9 +14,8 @@
 
 namespace moesaic::cpu {
 
-// A weight as the matmul kernel wants it, in the strips that kernel_set.h describes: those of one matrix, or
-// the gated strips of two. Either they were packed at load, or each is packed from plain rows when it is
-// used.
+// A strip matrix holds one weight, or a gate and an up weight, in the strips that kernel_set.h describes. The
+// strips are either packed at load, or packed from plain rows each time they are used.
 class StripMatrix {
  public:
   // `up` is null unless the strips are gated.
@@ -27,10 +26,11 @@ class StripMatrix {
   bool tiled() const { return tiles_ != nullptr; }
   int strip_count() const { return strip_count_; }
   std::size_t strip_bytes() const { return strip_bytes_; }
-  // The outputs that one strip yields.
+  // Returns the number of outputs that one strip yields.
   int strip_outputs() const { return gated_ ? kernels_.lanes : kStripVectors * kernels_.lanes; }
 
-  // If the matrix is tiled, the later strips follow this one. If not, it is packed into `scratch`.
+  // In a tiled matrix, the later strips follow the returned one. Otherwise the strip is packed into
+  // `scratch`.
   const std::byte* strip(int index, std::byte* scratch) const;
   // These give the values from that strip on, as MatmulBlock wants them, or null if the weight has none.
   const std::byte* scales(int strip) const { return scales_.at(strip); }
@@ -47,7 +47,7 @@ class StripMatrix {
     int first;
     int count;
   };
-  // Holds some numbers for each row, laid out as [strip][number][lane].
+  // Lane values are the rows' scales, zero points or biases, laid out as [strip][number][lane].
   struct LaneValues {
     ScaleType type = ScaleType::None;
     std::size_t strip_bytes = 0;
@@ -57,12 +57,12 @@ class StripMatrix {
   };
 
   void pack(const std::byte* rows, int row_count, int vector, std::byte* strip) const;
-  // The rows of its source that fill one of a strip's vectors.
+  // Returns the source's rows that fill one of a strip's vectors.
   RowRange rows_of(int strip, int vector) const;
 
   const KernelSet& kernels_;
   bool gated_;
-  std::array<Weight, kStripVectors> sources_;  // for each vector of a strip
+  std::array<Weight, kStripVectors> sources_;  // one for each vector of a strip
   TileLayout layout_;
   int strip_count_;
   std::size_t strip_bytes_;
@@ -72,7 +72,8 @@ class StripMatrix {
   std::array<std::byte*, kStripVectors> copies_{};  // their copies, for a source that cannot be used in place
 };
 
-// All the weights of an executable. Memory is reserved as they are added, and filled by load().
+// This class owns all the weights of an executable. Memory is reserved as they are added, and filled by
+// load().
 class PackedWeights {
  public:
   PackedWeights(const KernelSet& kernels, WeightLayout layout) : kernels_(kernels), layout_(layout) {}

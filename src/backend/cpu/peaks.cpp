@@ -14,8 +14,8 @@ namespace {
 
 constexpr int kReadTrials = 8;
 constexpr std::size_t kReadBytes = std::size_t{1} << 30;  // well past any cache
-// This is no power of two, which would put the streams within a piece on the same cache sets and memory
-// banks.
+// The piece size is not a power of two, which would put the streams within a piece on the same cache sets and
+// memory banks.
 constexpr std::size_t kReadPiece = std::size_t{389} * 4096;
 // The trials are short and many, so that some are undisturbed even on a shared host.
 constexpr int kSpinTrials = 100;

@@ -28,7 +28,7 @@ class StepCost {
 
   OpCost operator()(const op::Attention& o) const {
     const bool all_tokens = program_[o.output].rows.domain == RowDomain::Tokens;
-    double pairs = 0;  // of a token and a key
+    double pairs = 0;  // (token, key) pairs
     std::map<int, int> keys_by_sequence;
     for (int row = 0; row < program_[o.output].rows.count(counts_); ++row) {
       const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];

@@ -10,7 +10,7 @@ namespace {
 constexpr int kTokens = 20;
 constexpr int kWidth = 32;
 
-// Both kinds of attention, an expert layer and sampling, for one sequence.
+// Records both kinds of attention, an expert layer and sampling, for one sequence.
 Value record_model(Problem& problem) {
   ProgramBuilder& ops = problem.ops;
   const auto weights = [&](int count, const WeightInfo& format, int size) {

@@ -4,7 +4,8 @@
 
 #include "backend/suite/harness.h"
 
-// Shapes and codes that reach kernels/int16_accumulator.h. A lone row never does, so it is the judge.
+// These shapes and codes reach kernels/int16_accumulator.h. A lone row never does, so it gives the expected
+// bits.
 namespace moesaic::test {
 namespace {
 

@@ -184,7 +184,7 @@ TEST_P(EveryInstructionSet, NoBitDependsOnThePrefetchPolicy) {
     for (const int tokens : {1, 2}) {
       SCOPED_TRACE(fmt::format("{}, {} tokens", describe(format), tokens));
       Problem problem(tokens, ++seed);
-      // Enough strips for a tile of each width, and one left over.
+      // There are enough strips for a tile of each width, and one left over.
       const int outputs = 7 * cpu::kStripVectors * GetParam().kernels->lanes;
       const Value y = problem.ops.matmul(problem.floats(128), problem.weight(format, outputs, 128));
       EXPECT_TRUE(same_bits(problem.on(candidate_for(GetParam(), cpu::kOneStream), y),
@@ -214,7 +214,7 @@ TEST_P(EveryInstructionSet, ManyRowsSumEveryPairOfCodesExactly) {
   }
 }
 
-// Their signs apart, these codes are as varied as can be. Bochs multiplies no others correctly in tiles.
+// The codes are random but never negative, because Bochs multiplies negative codes wrongly in tiles.
 TEST_P(EveryInstructionSet, SumsOfPositiveCodesAreExact) {
   constexpr int kInputs = 192;
   constexpr int kOutputs = 70;

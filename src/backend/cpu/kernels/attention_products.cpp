@@ -29,7 +29,7 @@ void with_codes(CacheType type, Body body) {
   }
 }
 
-// The sums of some of a product's rows, in registers.
+// A tile holds the sums of some of a product's rows in registers.
 template <int Rows>
 class Tile {
  public:
@@ -113,7 +113,8 @@ template <int Rows>
   tile.finish();
 }
 
-// The first tile of a product whose rows take all steps. Widening hides behind its arithmetic.
+// Multiplies the first tile of a product whose rows take all steps, and fills the panel meanwhile, so that
+// the arithmetic hides the widening.
 template <int Rows, typename Code>
 [[gnu::noinline]] void multiply_widening(const Product& product, const Squares& squares, float* panel,
                                          Lookahead& lookahead) {
@@ -146,7 +147,7 @@ void widen(const Squares& squares, float* panel) {
   }
 }
 
-// The fewest tiles that cover the rows are of nearly equal size, and this is the least.
+// Divides the rows evenly among as few tiles as possible, and returns the height of the smallest.
 int min_tile_rows(int rows) { return rows / ((rows + kFloatTileRows - 1) / kFloatTileRows); }
 
 void multiply_from(int first, const Product& product, const float* panel, Lookahead& lookahead) {

@@ -2,16 +2,17 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-// The matmuls of attention. Their second operand is a panel: a pair of f32 vectors for each step of the sum,
-// widened from the cache, and small enough to stay in the first-level cache while all queries use it.
+// These are the matmuls of attention. Their second operand is a panel: a pair of f32 vectors for each step of
+// the sum, widened from the cache, and small enough to stay in the first-level cache while all queries use
+// it.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kPair = 2 * kLanes;
 inline constexpr int kPanelSquares = 12;
 inline constexpr int kPanelSteps = kPanelSquares * kSquareSide;
 
-// KV blocks lie anywhere, so the hardware cannot foresee them. This fetches equally long regions a few lines
-// at a time, so that memory works for as long as the arithmetic does.
+// KV blocks lie anywhere, so the hardware cannot foresee them. A lookahead prefetches equally long regions a
+// few lines at a time, so that memory works for as long as the arithmetic does.
 struct Lookahead {
   const std::byte* const* region;
   const std::byte* const* end;
@@ -30,7 +31,8 @@ struct Lookahead {
   }
 };
 
-// A panel as the cache holds it. In each square, the first step's vectors are `left` and `right` bytes on.
+// Squares locate a panel's codes in the KV cache. In each square, the first step's vectors are `left` and
+// `right` bytes on.
 struct Squares {
   const std::byte* const* starts;
   int count;
@@ -50,7 +52,7 @@ inline Floats fold_values(Floats earlier, float earlier_rescale, Floats added, f
 // sum[row][lane] = the sum, in order of step, of scalars[row][step] * panel[step][lane]. Every row's
 // arithmetic is its own: a tile only lets several rows share each load.
 struct Product {
-  enum class Outcome { Replace, Continue, Fold };  // of what the output held
+  enum class Outcome { Replace, Continue, Fold };  // what happens to the output's old values
 
   int rows;
   const float* scalars;
@@ -60,12 +62,12 @@ struct Product {
   float* output;
   std::size_t output_stride;
   Outcome outcome;
-  Rescales rescales;  // of each row, for Fold
+  Rescales rescales;  // one pair for each row; only Fold reads them
 };
 
 // Lookahead::step() is called once for each tile of rows and each square.
 void multiply(const Product& product, const float* panel, Lookahead& lookahead);
-// This is multiply(), but it fills the panel on the way with the codes' values, which are not yet scaled.
+// Works like multiply(), but also fills the panel with the codes' values, which are not yet scaled.
 void widen_and_multiply(const Product& product, CacheType type, const Squares& squares, float* panel,
                         Lookahead& lookahead);
 // Fills one vector of each step's pair from squares that lie in a row and are [token][channel], starting at

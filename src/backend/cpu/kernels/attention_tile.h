@@ -9,10 +9,10 @@
 // This header has the attention kernel's arguments and the CPU's layout of a KV cache, as plain data.
 namespace moesaic::cpu {
 
-// Keys are taken in tiles that start at multiples of this position. Each tile is summed from scratch, and the
+// Keys are taken in tiles that start at multiples of kKeyTileSize. Each tile is summed from scratch, and the
 // tiles are folded from left to right.
 inline constexpr int kKeyTileSize = 128;
-inline constexpr int kMaxQueries = 128;  // that take a key tile together
+inline constexpr int kMaxQueries = 128;  // queries that read a key tile together
 
 // A KV block has two parts for each KV head: its keys and then its values, or the latent vectors and then the
 // rotary keys. A part is a row of squares, and then in a scaled type each token's scale. A square has the
@@ -23,7 +23,7 @@ inline constexpr int kSquareSide = kKvBlockSize;
 struct CacheLayout {
   CacheType type;
   bool latent;
-  int dims[2];  // of each part, padded with zeros to whole squares
+  int dims[2];  // each part's channels, padded with zeros to whole squares
   std::size_t part_bytes[2];
 };
 
@@ -32,7 +32,7 @@ struct CacheLayout {
 struct alignas(64) Summary {
   float maximum;
   float sum;
-  int folded_keys;  // the threads that hand the summary on use this; no kernel does
+  int folded_keys;  // the threads that hand the summary over use this; no kernel does
 };
 
 // The size leaves room for a whole number of vector pairs of values.
@@ -47,12 +47,12 @@ constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
   return 2 * (kMaxQueries * (3 * channels + 2 * kKeyTileSize) + 2 * 32 * (channels + kKeyTileSize));
 }
 
-// One tile of a sequence's keys, and the queries that read it from the cache together.
+// An attention tile is one tile of a sequence's keys, and the queries that read it from the cache together.
 struct AttentionTile {
   int start;              // the position of its first key
-  const int* key_counts;  // of each query, never decreasing; a query with no key here is left alone
+  const int* key_counts;  // one per query, never decreasing; a query with no key here is skipped
   int query_count;
-  // [query][channel], padded like the keys, and scaled so that a key's weight is 2^score.
+  // The queries are [query][channel], padded like the keys, and scaled so that a key's weight is 2^score.
   const float* queries;
   const std::int32_t* kv_blocks;
   const std::byte* cache;  // the KV head's place in KV block 0

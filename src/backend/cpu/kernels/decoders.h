@@ -10,10 +10,11 @@ namespace moesaic::cpu::MOESAIC_ISA {
 struct Decoder {
   static constexpr bool kHasZero = false;
   static constexpr int kOffset = 0;
-  // Powers of two. The lift may go on the activations instead, and the factor goes on the result.
+  // The lift and the factor are powers of two. The lift may go on the activations instead, and the factor
+  // goes on the result.
   static constexpr float kLift = 1;
   static constexpr float kFactor = 1;
-  // Decoding costs so little that it can be done again for each tile of rows.
+  // A cheap decoder costs so little that it can run again for each tile of rows.
   static constexpr bool kCheap = false;
 };
 

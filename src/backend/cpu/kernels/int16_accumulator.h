@@ -2,7 +2,8 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-// Exact int8 products for an instruction set whose only byte multiply gives 16-bit sums of two products.
+// This header computes exact int8 products on an instruction set whose only byte multiply gives 16-bit sums
+// of two products.
 //
 // Widening each such sum to 32 bits, and keeping it clear of saturation, costs three more instructions. Here
 // a run of several words is instead summed in 16 bits, and widened once. The weights are made unsigned, up to
@@ -11,17 +12,17 @@
 // spilled. Codes scaled by a row's maximum are mostly small, so few are. The sums are the same either way.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-// A vector header defines this if its instruction set is of that kind; see avx2.h.
+// A vector header defines PairProducts if its instruction set has only that multiply; see avx2.h.
 struct PairProducts;
 
-// So many bytes of a strip stay in the first-level cache while the rows pass.
+// This many bytes of a strip stay in the first-level cache while all rows are multiplied by them.
 inline constexpr int kChunkBytes = 16 << 10;
 
 template <typename Pairs>
 concept Defined = requires { sizeof(Pairs); };
 
-// The rows of a block, packed in the order in which tiles take them through a strip: by chunk of inputs, by
-// tile, by piece of one vector, and by row.
+// The accumulator packs the rows of a block in the order in which tiles take them through a strip: by chunk
+// of inputs, by tile, by piece of one vector, and by row.
 template <typename Pairs>
 class Int16Accumulator {
  public:
@@ -36,7 +37,7 @@ class Int16Accumulator {
         code_bytes_(static_cast<std::size_t>(block.row_count) * pieces_in(block.depth) * kVectorBytes),
         spills_(reinterpret_cast<Spill*>(codes_ + code_bytes_)) {}
 
-  // The sums are taken as if this had been added to each weight.
+  // The sums are taken as if this offset had been added to each weight.
   int offset() const { return four_bit_ ? 8 : 128; }
 
   // Returns false if the codes are so large that another kernel would be faster.
@@ -61,7 +62,7 @@ class Int16Accumulator {
     return true;
   }
 
-  // This must be called before each strip.
+  // Call rewind() before each strip.
   void rewind() {
     next_codes_ = codes_;
     next_spill_ = spills_;
@@ -112,15 +113,15 @@ class Int16Accumulator {
   static constexpr int kLongestRun = 8;
   static_assert(kLongestRun * 2 * 15 * 128 <= INT16_MAX, "a run of 4-bit weights must need no spills");
 
-  // Weights to prefetch, and how many lines of them for each piece.
+  // Ahead names the weights to prefetch, and how many cache lines to fetch for each piece.
   struct Ahead {
     const std::byte* next;
     int lines;
   };
 
-  // Each row of a chunk has a list of these, whose first holds only the number of the others.
+  // Each row of a chunk has a list of spills. The first entry holds only the number of the others.
   struct Spill {
-    std::uint32_t place;  // of its weights, in bytes
+    std::uint32_t place;  // the byte offset of the word's weights
     std::uint32_t codes;
   };
 
@@ -302,7 +303,7 @@ class Int16Accumulator {
   const MatmulBlock& block_;
   const bool four_bit_;
   const int chunk_inputs_;
-  std::byte* const weights_;  // of one chunk, a byte each
+  std::byte* const weights_;  // one chunk's weights, a byte each
   std::byte* const codes_;
   const std::size_t code_bytes_;
   Spill* const spills_;  // has the room of the codes and of one more list
@@ -311,7 +312,7 @@ class Int16Accumulator {
   Spill* next_spill_ = nullptr;
 };
 
-// Returns 0 for an instruction set of another kind.
+// Returns 0 if the instruction set has no PairProducts.
 template <typename Pairs>
 std::int64_t spin_int16(int rounds) {
   if constexpr (Defined<Pairs>) return Int16Accumulator<Pairs>::spin(rounds);

@@ -75,19 +75,19 @@ struct MatmulBlock {
   int strip_count;
   PrefetchPolicy prefetch;
   const std::byte* scales;  // [strip][group][lane of the strip]
-  const std::byte* zeros;   // likewise
+  const std::byte* zeros;   // laid out like `scales`
   const float* bias;        // [strip][lane]; may be null
   bool gated;               // write silu(first vector) * second vector
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
   int columns;  // outputs past this are padding, and are not written
-  // For f32 rows, this has room for a strip as f32, with its inputs rounded up to a multiple of 8. For int8
-  // rows it has int8_scratch_bytes(). It may be null.
+  // For f32 rows, the scratch has room for a strip as f32, with its inputs rounded up to a multiple of 8. For
+  // int8 rows it has int8_scratch_bytes(). It may be null.
   std::byte* scratch;
 };
 
-// The most inputs of a strip that many int8 rows pass at a time.
+// Int16Accumulator multiplies its rows by at most this many inputs of a strip at a time.
 inline constexpr int kChunkInputs = 1024;
 
 constexpr std::size_t int8_scratch_bytes(std::size_t rows, std::size_t depth) {
@@ -109,7 +109,7 @@ struct KernelSet {
   // Folds the summary of the next key tile into the summary of all tiles before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
 
-  // These work on one row of `n` values. An output may be the first input.
+  // The next kernels work on one row of `n` values. An output may be the first input.
   void (*unary)(UnaryKind kind, const float* x, float parameter, int n, float* output);
   void (*binary)(BinaryKind kind, const float* x, const float* y, int n, float* output);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
@@ -118,7 +118,7 @@ struct KernelSet {
   void (*decode_fp8)(const Fp8Layout& layout, const std::byte* row, float* values);
   // Writes the codes of moesaic::encode_cached(), and returns the scale if the type has one.
   float (*encode_cached)(CacheType type, const float* x, int n, std::byte* codes);
-  // sum += weight * x, or sum = weight * x if `first`.
+  // Computes sum += weight * x, or sum = weight * x if `first`.
   void (*accumulate)(const std::byte* x, FloatType type, float weight, bool first, int n, float* sum);
   // Returns the largest value, ignoring NaN.
   float (*maximum)(const float* x, int n);
@@ -128,12 +128,12 @@ struct KernelSet {
   // be the weights.
   float (*keep_at_least)(const float* keys, float min_key, int n, float* weights);
 
-  // These measure the roofline. `bytes` is a multiple of 4096, and a spin returns the multiply-adds that it
-  // did.
+  // The remaining kernels measure the roofline. `bytes` is a multiple of 4096, and a spin returns the
+  // multiply-adds that it did.
   std::int32_t (*read_memory)(const std::byte* start, std::size_t bytes, PrefetchPolicy prefetch);
   std::int64_t (*spin_int8)(int rounds);
   std::int64_t (*spin_float)(int rounds);
-  std::int64_t (*spin_mx)(int rounds);  // as for MX activations
+  std::int64_t (*spin_mx)(int rounds);  // uses the instruction that multiplies MX activations
 };
 
 }  // namespace moesaic::cpu

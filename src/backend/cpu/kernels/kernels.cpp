@@ -6,7 +6,8 @@ namespace moesaic::cpu::MOESAIC_ISA {
 
 static_assert(kInt8TileRows <= kMaxTileRows && kFloatTileRows <= kMaxTileRows);
 
-// Int8 rows always come so many at a time: preparing a strip for fewer costs more than the misses do.
+// An int8 block always has the maximum height, because preparing a strip for fewer rows costs more than the
+// cache misses do.
 constexpr Blockings kBlockings{.int8 = {.bytes = 192 << 10, .min_rows = 96, .max_rows = 96},
                                .floats = {.bytes = 192 << 10, .min_rows = 24, .max_rows = 96}};
 

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/kernel_set.h"
 
-// One instruction set's members of KernelSet.
+// These functions are one instruction set's members of KernelSet, which documents them.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 void pack(const std::byte* rows, int row_count, std::size_t row_bytes, bool four_bit,

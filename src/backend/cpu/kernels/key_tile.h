@@ -2,8 +2,8 @@
 
 #include "backend/cpu/kernels/attention_products.h"
 
-// Every attention kernel does this around its two matmuls: it finds a tile's keys, takes the softmax, and
-// folds.
+// KeyTile does what every attention kernel needs around its two matmuls: it finds a tile's keys, takes the
+// softmax, and folds the summaries.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kKvBlocksPerKeyTile = kKeyTileSize / kKvBlockSize;
@@ -11,12 +11,12 @@ static_assert(kSquareSide % kLanes == 0 && kKeyTileSize % kPair == 0);
 
 constexpr int kv_blocks_for(int keys) { return (keys + kKvBlockSize - 1) / kKvBlockSize; }
 
-// 2^x for x <= 0, within 3 ulp. Exactly 1 at 0, and exactly 0 below -126.5.
+// Returns 2^x for x <= 0, within 3 ulp. The result is exactly 1 at 0, and exactly 0 below -126.5.
 inline Floats exp2(Floats x) {
   x = max(splat(-127), x);
   const Floats shifted = x + (kRounder + 127);
   const Floats r = x - (shifted - (kRounder + 127));
-  // The polynomial with the least relative error from -1/2 to 1/2.
+  // This minimax polynomial has the smallest relative error from -1/2 to 1/2.
   Floats series = fma(splat(0x1.5bba12p-10F), r, splat(0x1.3cea88p-7F));
   series = fma(series, r, splat(0x1.c6b752p-5F));
   series = fma(series, r, splat(0x1.ebf9bcp-3F));
@@ -81,7 +81,7 @@ class KeyTile {
                   (first ? 2 : 1) * lines * kLineBytes};
   }
 
-  // This also masks the rest of each row's last vector.
+  // Finds each row's largest score, and masks the rest of each row's last vector.
   void find_maxima() {
     for (int row = 0; row < rows_; ++row) {
       float* const at = scores(row);
@@ -143,8 +143,8 @@ class KeyTile {
   const int value_part_ = layout_.latent ? 0 : 1;
   int skipped_ = 0;  // the queries with no key here; the others are the rows
   int rows_;
-  int keys_;                  // that any row sees
-  int visible_[kMaxQueries];  // that each row sees
+  int keys_;                  // the keys that any row sees
+  int visible_[kMaxQueries];  // the keys that each row sees
   const std::byte* kv_blocks_[kKvBlocksPerKeyTile];
   Lookahead lookahead_;
   float earlier_rescales_[kMaxQueries], added_rescales_[kMaxQueries];

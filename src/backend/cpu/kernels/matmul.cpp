@@ -17,7 +17,7 @@ struct Tile {
   int first_row;
   int strip;
   int strip_gap;
-  float factor;  // on the totals
+  float factor;  // multiplies the totals
 };
 
 template <typename Product, int Rows, int Strips>

@@ -2,14 +2,14 @@
 
 #include "backend/cpu/kernels/decoders.h"
 
-// The compute types. Each sums one group of inputs for a tile of Rows rows and Vectors vectors of outputs,
-// with the sums in registers throughout, and adds the scaled result to the tile's totals.
+// A product, integer or float, sums one group of inputs for a tile of Rows rows and Vectors vectors of
+// outputs, with the sums in registers throughout, and adds the scaled result to the tile's totals.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-// The strips of a tile, as it walks along them.
+// A walk is a tile's position in its strips.
 struct Walk {
-  const std::byte* pair;  // of the first strip
-  std::size_t gap;        // from one strip of the tile to the next
+  const std::byte* pair;  // the next pair of vectors in the first strip
+  std::size_t gap;        // bytes from one strip of the tile to the next
   const std::byte* prefetch;
   std::size_t prefetch_step;
 
@@ -37,7 +37,7 @@ struct Group {
   Floats zeros[Vectors];
 };
 
-// Each of these multiplies a word of weights by the int8 codes of as many inputs.
+// Each dot multiplies a word of weights by the int8 codes of as many inputs.
 struct Int8Dot {
   static constexpr int kInputsPerWord = 4;
   static constexpr int kOffset = kWeightOffset;
@@ -47,7 +47,7 @@ struct Int8Dot {
   }
 };
 
-// For rows in which a code is -128. Slower on some processors, and just as exact.
+// This dot is for rows in which a code is -128. It is slower on some processors, and just as exact.
 struct FullRangeInt8Dot : Int8Dot {
   static Ints prepare(Unsigneds words) { return Ints(words); }
   static Ints add(Ints sum, Ints weights, const std::byte* codes) {
@@ -88,7 +88,7 @@ template <int Vectors>
 template <typename Dot>
 struct IntegerProduct {
   static constexpr int kTileRows = kInt8TileRows;
-  static constexpr bool kMemoryBound = true;  // with one row
+  static constexpr bool kMemoryBound = true;  // when there is one row
   static constexpr int kInputsPerWord = Dot::kInputsPerWord;
 
   template <int Rows, int Vectors>
@@ -135,7 +135,8 @@ struct FloatProduct {
                                                std::size_t word_start, int input,
                                                const Floats (&zeros)[Vectors],
                                                Floats (&sums)[Rows][Vectors]) {
-    // The lift goes on whichever are fewer. It is exact, so the products are the same.
+    // The lift multiplies the weights or the activations, whichever are fewer. It is exact, so the products
+    // are the same.
     constexpr bool kLiftWeights = Vectors <= Rows;
     Floats weights[Vectors];
 #pragma GCC unroll 8

@@ -65,8 +65,8 @@ void quantize_to_int8(const ActivationFormat& format, const float* x, int n, std
 // An f32's exponent field is this much larger than that of an E4M3 code of the same value.
 constexpr std::int32_t kE4M3Rebias = 127 - 7;
 
-// The values must be finite. Neither this nor e4m3_values() makes a subnormal f32, which is slow on Intel's
-// cores.
+// The values must be finite. Neither this function nor e4m3_values() makes a subnormal f32, which is slow on
+// Intel's cores.
 Ints e4m3_codes(Floats v) {
   const Floats magnitude = min(splat(kLargestE4M3), Floats(Ints(v) & INT32_MAX));
   // Adding 2^20 times the leading bit counts the magnitude in eighths of that bit. Subnormals have the

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/products.h"
 
-// Every matmul kernel does this around its sums: it reads a strip's scales, and writes out its totals.
+// Every matmul kernel uses these helpers to read a strip's scales and to write out its totals.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 template <FloatType Type>
@@ -25,7 +25,7 @@ void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, con
     store_first<Type>(gated ? swiglu(first, second) : first, min(count, kLanes), output);
     if (!gated && count > kLanes)
       store_first<Type>(second, min(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
-    // Rows are far apart, so the processor does not see this coming.
+    // Rows are far apart, so the hardware prefetcher would miss the later stores.
     __builtin_prefetch(output + 2 * kPairBytes, 1);
   }
 }
@@ -43,7 +43,7 @@ void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, con
   }
 }
 
-// The scales and zero points of each group, for Strips strips that are `gap` apart.
+// This class loads the scales and zero points of each group, for Strips strips that are `gap` apart.
 template <int Strips>
 class Groups {
  public:

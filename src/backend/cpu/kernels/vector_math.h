@@ -126,7 +126,7 @@ Lane max_lane(Vector v) {
   return reduce<Lane>(v, [](auto a, auto b) { return a > b ? a : b; });
 }
 
-// Added to a float32 below 2^22 in magnitude, it leaves the nearest even integer in the low bits.
+// Adding kRounder to a float32 below 2^22 in magnitude leaves the nearest even integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
 // The result is within 2 ulp. It is exactly 1 at 0 and exactly 0 below -87.7, and it stops growing at 88.

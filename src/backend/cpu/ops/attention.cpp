@@ -15,8 +15,8 @@ namespace {
 // tasks.
 constexpr int kAttentionTasksPerThread = 2;
 constexpr int kMinSplitTiles = 2;    // a KV split's first keys are not fetched ahead
-constexpr int kHeldSummaries = 256;  // by one thread
-constexpr int kMinUnitHeads = 16;    // with fewer, widening the keys would cost much beside using them
+constexpr int kHeldSummaries = 256;  // per thread
+constexpr int kMinUnitHeads = 16;    // fewer would not repay widening the keys
 static_assert(kMinSplitTiles * kMaxQueries <= kHeldSummaries);
 
 // A part holds some channels of every head's query. MLA has a second part, for the rotary keys.
@@ -72,7 +72,7 @@ class BoundAttention final : public BoundOp {
 
   struct Run {
     int first_row, rows;
-    int tiles;  // of keys
+    int tiles;  // key tiles
 
     std::int64_t work() const { return std::int64_t{rows} * tiles; }
   };
@@ -89,7 +89,7 @@ class BoundAttention final : public BoundOp {
   const op::AttentionSpec spec_;
   const CacheLayout layout_;
   const float query_scale_;
-  const int run_tokens_;  // at most
+  const int run_tokens_;  // the longest run
   const Rows rows_;
   const BufferView positions_, sequences_, block_table_, cache_, output_;
   std::vector<QueryPart> query_parts_;
@@ -130,8 +130,8 @@ class BoundAttention::Task {
     relay.totals.store(totals.data, std::memory_order_release);
   }
 
-  // Totals are handed on query by query, so that many splits can fold at once. The split before this one was
-  // claimed earlier, by a thread that is at work on it.
+  // Totals are handed over query by query, so that many splits can fold at once. The split before this one
+  // was claimed earlier, by a thread that is at work on it.
   void run_later_split(int begin, int max_keys, Relay& relay) {
     const int end = std::min(keys(), begin + max_keys);
     BufferView totals{nullptr, held_.stride};
@@ -244,7 +244,7 @@ void BoundAttention::run(const Worker& worker) {
   const int heads = unit_heads(runs, worker.threads);
   const int group = spec_.group_size();
   const int group_units = ceil_div(group, heads);
-  const int units = spec_.query_heads / group * group_units;  // of each run
+  const int units = spec_.query_heads / group * group_units;  // per run
 
   int task = claim();
   for (int end = rows, first_task = 0, first_relay = 0; end > 0;) {
@@ -260,7 +260,7 @@ void BoundAttention::run(const Worker& worker) {
     for (; task < first_task + splits * units; task = claim()) {
       const int unit = (task - first_task) % units;
       const int split = (task - first_task) / units;
-      const int skipped = unit % group_units * heads;  // of its group
+      const int skipped = unit % group_units * heads;  // the group's heads before this unit
       Task part(
           *this,
           {run.first_row, run.rows, unit / group_units * group + skipped, std::min(heads, group - skipped)},

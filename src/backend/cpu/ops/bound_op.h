@@ -23,22 +23,22 @@ inline std::size_t row_stride(std::size_t row_bytes) {
   return stride % 2048 == 0 ? stride + kCacheLine : stride;
 }
 
-// A worker is one thread of a replay.
+// A worker is one thread of a launch.
 struct Worker {
   const RowCounts& counts;
   int threads;
   int thread;
-  std::byte* scratch;  // its own, cache-line aligned, and as large as any op asked for
+  std::byte* scratch;  // private to the thread, cache-line aligned, and as large as any op asked for
 };
 
-// A bound op. Every thread calls run(), and they share the work out among themselves by claiming tasks, so a
-// slow core simply does fewer.
+// A bound op is an op with its buffers and kernels resolved. Every thread calls run() and claims tasks until
+// none is left, so a slow core simply does fewer.
 class BoundOp {
  public:
   virtual ~BoundOp() = default;
   virtual void run(const Worker& worker) = 0;
   void reset() { next_task_.store(0, std::memory_order_relaxed); }
-  // The ops of a stage get different places, so that their few tasks go to different threads.
+  // The ops of a stage get different offsets, so that their few tasks go to different threads.
   void set_thread_offset(int offset) { thread_offset_ = offset; }
 
  protected:
@@ -46,7 +46,8 @@ class BoundOp {
   bool takes_part(const Worker& worker, int tasks) const {
     return tasks >= worker.threads || (worker.thread + thread_offset_) % worker.threads < tasks;
   }
-  // One thread's claims only grow, so it can find their meaning by walking forward.
+  // Returns the next task's number. A thread's numbers only grow, so it can find each task by walking forward
+  // from its last.
   int claim() {
     note_step_progress();
     return next_task_.fetch_add(1, std::memory_order_relaxed);
@@ -84,7 +85,7 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op);
 std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 
-// A bound row-wise op. It may refer to the op that it was bound from.
+// A row kernel is a bound row-wise op. It may refer to the op that it was bound from.
 using RowKernel = std::function<void(int row, const Worker& worker)>;
 
 RowKernel bind_row(Binder& binder, const op::CacheWrite& op);

@@ -11,13 +11,13 @@
 namespace moesaic::cpu {
 namespace {
 
-constexpr std::size_t kMaxExpandedBytes = std::size_t{512} << 10;  // of a strip decoded to f32
+constexpr std::size_t kMaxExpandedBytes = std::size_t{512} << 10;  // the limit for a strip decoded to f32
 // This many tasks let the threads finish together; more would break up the streams of weights.
 constexpr int kTasksPerThread = 8;
 constexpr int kMaxSlices = 4;
 constexpr std::size_t kGoodTaskBytes = std::size_t{256} << 10;
-constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;  // if a thread would otherwise have nothing
-// From so many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
+constexpr std::size_t kMinTaskBytes = std::size_t{32} << 10;  // applies if a thread would otherwise idle
+// From this many rows on, a kernel first packs them, which takes as long as multiplying them by a few strips.
 constexpr int kPackedRows = 8;
 constexpr int kGoodPackedStrips = 32;
 
@@ -96,7 +96,7 @@ class BoundMatmul final : public BoundOp {
     const int tasks = whole_tasks + (blocks * cut.parts - whole_tasks) * cut.slices;
 
     int group = 0;
-    int first_block = 0;  // of that group
+    int first_block = 0;  // the group's first block
     Task last{};
     for (int task = claim(); task < tasks; task = claim()) {
       const int slices = task < whole_tasks ? cut.slices : 1;
@@ -132,12 +132,12 @@ class BoundMatmul final : public BoundOp {
 
   // A cut divides each block's strips among tasks.
   struct Cut {
-    int parts = 1;   // tasks
+    int parts = 1;   // tasks per block
     int slices = 1;  // smaller tasks in place of each thread's last one, so that all end together
     int unit = 1;    // strips that stay together, since the kernel streams them at once
   };
 
-  // This is a block's state while its tasks run. The last of them resets it.
+  // Staging is a block's state while its tasks run. The last task resets it.
   struct alignas(kCacheLine) Staging {
     std::atomic<std::byte*> scratch{nullptr};
     std::atomic<int> strips_done{0};
@@ -266,13 +266,13 @@ class BoundMatmul final : public BoundOp {
   const PrefetchPolicy prefetch_;
   ScratchPool& pool_;
   const std::vector<const StripMatrix*> matrices_;  // one for each group
-  const StripMatrix& shape_;                        // any of them
+  const StripMatrix& shape_;                        // the first matrix; all have its shape
   const std::vector<ActivationFormat> output_formats_;
   const bool int8_input_;
   const std::optional<Fp8Layout> fp8_input_;
   const Rows rows_;
   const BufferView input_;
-  const std::size_t kernel_stride_;  // of the rows that the kernel reads
+  const std::size_t kernel_stride_;  // bytes between the rows that the kernel reads
   const BufferView output_;
   const FloatType output_type_;
   const Blocking blocking_;
@@ -280,7 +280,7 @@ class BoundMatmul final : public BoundOp {
   const std::int32_t* offsets_ = nullptr;
   BufferView source_rows_;
   bool has_scratch_ = false;
-  std::size_t decoded_offset_ = 0;  // of the decoded FP8 rows, in a thread's scratch
+  std::size_t decoded_offset_ = 0;  // where decoded FP8 rows start in a thread's scratch
   std::size_t staged_stride_ = 0;
   std::vector<Staging> staging_;  // one for each block; empty unless the output is quantized
 };

@@ -10,8 +10,8 @@
 namespace moesaic::cpu {
 namespace {
 
-// One thread does a counting sort. It takes a few nanoseconds a pair, against the millions of multiply-adds
-// that each costs.
+// One thread does a counting sort. It takes a few nanoseconds for each (token, expert) pair, whose matmuls
+// cost millions of multiply-adds.
 class BoundGroupByExpert final : public BoundOp {
  public:
   BoundGroupByExpert(Binder& binder, const op::GroupByExpert& op)

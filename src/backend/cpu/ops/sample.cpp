@@ -21,7 +21,7 @@ constexpr int kChunk = 256;  // tokens that a search can skip at once
 int bucket_of(float weight) { return std::bit_cast<std::int32_t>(weight) >> kBucketShift; }
 float floor_of(int bucket) { return std::bit_cast<float>(bucket << kBucketShift); }
 
-// A thread's working memory, for one row.
+// A workspace is a thread's memory for sampling one row.
 struct Workspace {
   static std::size_t bytes(int vocabulary) {
     return (kBuckets + ceil_div(vocabulary, kChunk)) * sizeof(double) +
@@ -36,7 +36,7 @@ struct Workspace {
         buckets(reinterpret_cast<double*>(tokens + padded(vocabulary)), kBuckets),
         chunk_sums(buckets.data() + kBuckets, ceil_div(vocabulary, kChunk)) {}
 
-  float* edited;   // logits
+  float* edited;   // the logits after penalties, biases and masks
   float* weights;  // unnormalized probabilities; 0 once a token is dropped
   TokenId* tokens;
   std::span<double> buckets, chunk_sums;  // sums of weights
@@ -179,7 +179,7 @@ class Distribution {
     }
   }
 
-  // Returns the token at which the weights, summed in order of id, pass `point`.
+  // Returns the token at which the weights, summed in order of id, exceed `point`.
   TokenId token_at(double point) const {
     int first = 0;
     for (; first + kChunk < size_ && space_.chunk_sums[first / kChunk] <= point; first += kChunk)

@@ -10,8 +10,8 @@
 
 namespace moesaic::cpu {
 
-// Equal blocks of scratch that several threads fill together. A thread gets its own two if they are free, so
-// that they stay in its cache.
+// The pool holds equal blocks of scratch that several threads fill together. A thread gets its own two if
+// they are free, so that they stay in its cache.
 class ScratchPool {
  public:
   // A thread may hold a block that it is filling, and another that it took in a race and gives back.
@@ -20,7 +20,7 @@ class ScratchPool {
   void need(std::size_t block_bytes) {
     block_bytes_ = std::max(block_bytes_, round_up(block_bytes, kCacheLine));
   }
-  // After the last need().
+  // Call allocate() after the last need().
   void allocate() { memory_ = MappedBuffer(slots_.size() * block_bytes_); }
 
   std::byte* acquire(int thread) {

@@ -1,6 +1,6 @@
-// The AMX extension's integer kernels, with one instruction replaced. Bochs runs tdpbssd as if its bytes were
-// unsigned, so here the tiles are stored, multiplied by VNNI, and loaded again. Every other tile instruction
-// is the real one.
+// This file compiles the AMX extension's integer kernels with one instruction replaced. Bochs runs tdpbssd as
+// if its bytes were unsigned, so here the tiles are stored, multiplied by VNNI, and loaded again. Every other
+// tile instruction is the real one.
 #include "backend/cpu/kernels/vector_math.h"
 
 namespace moesaic::cpu::MOESAIC_ISA {
@@ -12,7 +12,7 @@ struct StoredTiles {
     for (int row = 0; row < kLanes; ++row) {
       for (int word = 0; word < kLanes; ++word) {
         const Ints codes = rows[row][word] + Ints{};
-        // The second product is that of dot4's offset alone.
+        // The second product cancels dot4's offset.
         sums[row] = dot4_any(sums[row], weights[word], codes) - dot4_any(Ints{}, Ints{}, codes);
       }
     }

@@ -9,7 +9,8 @@ namespace moesaic::cpu::MOESAIC_BASE_ISA {
 void matmul(const MatmulBlock& block);
 }
 
-// AMX over AVX-512 VNNI, which keeps what tiles do not suit.
+// This extension adds AMX to AVX-512 VNNI, which still runs the blocks that do not suit tiles. It does not
+// use vdpbf16ps, because Intel's cores run that no faster than two FMAs.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 

@@ -1,9 +1,10 @@
 #include "backend/cpu/isa/extensions/bf16_pairs.h"
 #include "backend/cpu/isa/extensions/panels.h"
 
-// dpbf16ps over AVX-512 VNNI, for FP8 and FP4 weights on MX activations. Both are bf16 numbers already, so
-// nothing is rounded on the way in, and the sums are f32. Their order is not the base set's, so these kernels
-// take every row count.
+// This extension adds vdpbf16ps to AVX-512 VNNI, for FP8 and FP4 weights on MX activations. Both are bf16
+// numbers already, so nothing is rounded on the way in, and the sums are f32. Their order is not the base
+// set's, so these kernels take every row count. The instruction treats numbers below 2^-126 as zero. Other
+// activations would need three bf16 parts, which costs more than the instruction gains.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 

@@ -1,6 +1,6 @@
 #include "backend/cpu/isa/extensions/panels.h"
 
-// AVX-VNNI over AVX2: one instruction for the four of an exact int8 dot product.
+// This extension adds AVX-VNNI to AVX2. An exact int8 dot product then takes one instruction instead of four.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 

@@ -2,11 +2,12 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-// FP8 and FP4 weights as bf16, which holds them exactly, by AVX-512 VBMI. A lane holds two inputs. They come
-// out of a word of weights most cheaply as (0, 2), (1, 3), (4, 6), (5, 7), and the rows follow suit.
+// These helpers use AVX-512 VBMI to convert FP8 and FP4 weights to bf16, which holds them exactly. A lane
+// holds two inputs. They come out of a word of weights most cheaply as (0, 2), (1, 3), (4, 6), (5, 7), so the
+// rows' inputs are put in that order too.
 namespace moesaic::cpu::MOESAIC_ISA {
 
-// The upper halves of 32 floats, in that order.
+// Returns the upper halves of 32 floats, in the order of the weights' pairs.
 inline Ints in_pair_order(Floats first, Floats second) {
   static constexpr std::uint16_t kPicks[2 * kLanes]{1,  5,  3,  7,  9,  13, 11, 15, 17, 21, 19,
                                                     23, 25, 29, 27, 31, 33, 37, 35, 39, 41, 45,
@@ -58,7 +59,7 @@ struct Fp8Pairs {
 struct Fp4Pairs {
   static constexpr int kBits = 4;
 
-  // Twice over, since the look-up reads a fifth bit.
+  // The table holds its 16 values twice, since the look-up reads a fifth bit.
   static constexpr auto kTable = [] {
     struct {
       alignas(kVectorBytes) std::uint16_t values[2 * kLanes];

@@ -5,7 +5,8 @@
 namespace moesaic::cpu {
 
 // An ISA extension adds matrix instructions to a base set. It keeps the base's layout of weights, and
-// replaces its matmul and each other member that is not null here.
+// replaces its matmul and each other member that is not null here. The row counts from which an extension
+// takes over were measured for AMX, and only estimated for the others.
 struct IsaExtension {
   decltype(KernelSet::matmul) matmul;
   const Blockings* blockings;

@@ -1,6 +1,6 @@
 #include "backend/cpu/isa/extensions/panels.h"
 
-// sdot by element: one load of a row's codes serves eight dot products.
+// This extension uses sdot by element, so that one load of a row's codes serves eight dot products.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
@@ -14,7 +14,7 @@ struct Sdot : IntegerKernel<Bits, 16> {
   // Each row takes two registers for its sums and one for its codes.
   static constexpr int kMaxRows = 8;
 
-  // One quad at a time for all rows, which keeps the additions to one sum far apart.
+  // All rows take one quad before the next, which keeps the additions to one sum far apart.
   template <int Index, int Rows>
   [[gnu::always_inline]] static void add_quad(const std::byte* weights, const Ints (&codes)[Rows],
                                               Ints (&sums)[Rows][kStripVectors]) {
@@ -45,7 +45,7 @@ struct Sdot : IntegerKernel<Bits, 16> {
 
 }  // namespace
 
-// The base set's peak is that of sdot already.
+// The base set already measures its int8 peak with sdot.
 constinit const IsaExtension kExtension{.matmul = multiply_integers_in_panels<Sdot>};
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

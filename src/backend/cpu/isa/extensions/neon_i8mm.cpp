@@ -1,6 +1,8 @@
 #include "backend/cpu/isa/extensions/panels.h"
 
-// smmla multiplies two rows by two outputs over eight inputs: twice the work of sdot.
+// This extension uses smmla, which multiplies two rows by two outputs over eight inputs: twice the work of
+// sdot. It does not use bfdot, which does not round to nearest, and whose conversion to bf16 flushes
+// subnormals.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 

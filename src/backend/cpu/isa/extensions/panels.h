@@ -12,11 +12,11 @@ void matmul(const MatmulBlock& block);
 // side by side into panels, each [step][row][the step's inputs]. An extension's kernel then sums one group of
 // inputs for a panel and a strip:
 //   Sum                   Ints or Floats
-//   kRowUnit, kMaxRows    a panel has a multiple of the first; rows that pad it hold anything
-//   kMinRows              the base set takes a block with fewer
-//   kStepInputs           it takes a weight whose width and groups are multiples of this, and of 32
-//   kStepBytes            of one row in a panel
-//   kWeightBits           as packed
+//   kRowUnit, kMaxRows    a panel's height is a multiple of kRowUnit; padding rows hold anything
+//   kMinRows              the base set takes a block with fewer rows
+//   kStepInputs           a weight's width and groups must be multiples of this, and of 32
+//   kStepBytes            the bytes of one row's step in a panel
+//   kWeightBits           the bits of a packed weight
 //   stage(row, step, to)  copies one step of a row
 //   sum(cursor, steps, sums)
 namespace moesaic::cpu::MOESAIC_ISA {
@@ -28,7 +28,7 @@ struct Cursor {
   const std::byte* panel;
   const std::byte* weights;
   const std::byte* prefetch;
-  std::size_t prefetch_step;  // for each line of weights
+  std::size_t prefetch_step;  // bytes for each cache line of weights
 
   template <int PanelBytes, int WeightBytes>
   [[gnu::always_inline]] void advance() {
@@ -48,13 +48,13 @@ constexpr std::size_t packed_bytes(std::size_t inputs) {
   return inputs * Bits / (8 * kWordBytes) * kPairBytes;
 }
 
-// The integer kernels derive from this. Their sums are exact, so the base set gives the same bits, and any
-// block may be left to it.
+// The integer kernels derive from IntegerKernel. Their sums are exact, so the base set gives the same bits,
+// and any block may be left to it.
 template <int Bits, int StepInputs>
 struct IntegerKernel {
   using Sum = Ints;
   static constexpr int kRowUnit = 1;
-  static constexpr int kMinRows = 3;  // fewer wait for memory, which the base set streams better
+  static constexpr int kMinRows = 3;  // fewer are memory-bound, and the base set streams better
   static constexpr int kStepInputs = StepInputs;
   static constexpr int kStepBytes = StepInputs;
   static constexpr int kWeightBits = Bits;
@@ -64,7 +64,7 @@ struct IntegerKernel {
     __builtin_memcpy(to, row + sizeof(Int8RowHeader) + step * kStepBytes, kStepBytes);
   }
 
-  // Inputs 4 * `index` and the next three of one vector's outputs, a byte each.
+  // Returns inputs 4 * `index` and the next three of one vector's outputs, a byte each.
   [[gnu::always_inline]] static Ints quad(const std::byte* weights, int index, int vector) {
     using EachByte = std::uint8_t __attribute__((vector_size(kVectorBytes)));
     const auto bytes = load<EachByte>(weights + index * Bits / 8 * kPairBytes + vector * kVectorBytes);
@@ -137,7 +137,7 @@ class Panels {
     for (int index = 0; index < groups.count(); ++index) {
       alignas(kLineBytes) typename Kernel::Sum sums[Rows][kStripVectors];
       Kernel::sum(cursor, min(length, block.depth - index * length) / Kernel::kStepInputs, sums);
-      // Loaded only now, so that the sums have had all the registers.
+      // The scales are loaded only now, so that the sums have had all the registers.
       const Group<kStripVectors> group = groups[index];
 #pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
@@ -162,7 +162,7 @@ class Panels {
 
   const MatmulBlock& block_;
   const int steps_;
-  const int units_;  // of rows
+  const int units_;  // units of kRowUnit rows
   const int count_;
 };
 

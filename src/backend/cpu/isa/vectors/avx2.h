@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-// AVX2 with FMA and F16C. scalar_model.h says what each function means.
+// These vectors use AVX2 with FMA and F16C. scalar_model.h says what each function means.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kLanes = 8;
@@ -59,7 +59,7 @@ inline Floats low_f16(Ints v) {
 
 // maddubs multiplies unsigned by signed bytes, and saturates each sum of two products. With the weights'
 // magnitudes (up to 128) on one side and the activations (within +-127) given the weights' signs on the
-// other, no sum passes 32512 and -128 is never negated.
+// other, no sum exceeds 32512 and -128 is never negated.
 inline constexpr int kWeightOffset = 0;
 
 struct Int8Weights {
@@ -88,7 +88,7 @@ inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes)
   return sum + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
-// kernels/int16_accumulator.h needs these. A set with a 32-bit dot product does without them.
+// kernels/int16_accumulator.h needs PairProducts. A set with a 32-bit dot product does not define it.
 struct PairProducts {
   using Shorts = std::int16_t __attribute__((vector_size(32)));
 
@@ -107,7 +107,7 @@ struct PairProducts {
   }
   // Each 32-bit lane gets the sum of its halves.
   static Ints widen(Shorts v) { return Ints(_mm256_madd_epi16(__m256i(v), _mm256_set1_epi16(1))); }
-  // Gives each word the halves' totals over its run of so many words.
+  // Gives each word the halves' totals over its run of `Run` words.
   template <int Run>
   static Shorts sum_runs(Shorts v) {
     v += Shorts(_mm256_shuffle_epi32(__m256i(v), 0b10'11'00'01));

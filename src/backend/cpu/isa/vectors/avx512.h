@@ -2,7 +2,7 @@
 
 #include "backend/cpu/isa/vectors/avx512_common.h"
 
-// AVX-512 without VNNI. Its int8 products are those of avx2.h, where the reasons are.
+// These vectors use AVX-512 without VNNI. Their int8 products work as in avx2.h, which explains them.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kInt8TileRows = 8;

@@ -11,7 +11,8 @@
 
 #include <cstdint>
 
-// AVX-512 F, BW, DQ and VL, less the int8 products. scalar_model.h says what each function means.
+// These vectors use AVX-512 F, BW, DQ and VL; the including header adds the int8 products. scalar_model.h
+// says what each function means.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kLanes = 16;

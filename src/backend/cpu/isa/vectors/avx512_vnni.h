@@ -2,7 +2,7 @@
 
 #include "backend/cpu/isa/vectors/avx512_common.h"
 
-// AVX-512 with VNNI.
+// These vectors use AVX-512 with VNNI.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kInt8TileRows = 10;

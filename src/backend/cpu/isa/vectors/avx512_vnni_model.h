@@ -1,7 +1,7 @@
 #pragma once
 
-// The scalar model of avx512_vnni.h. It takes the kernels down the same paths, to the same bits, on a machine
-// that lacks the instructions.
+// This is the scalar model of avx512_vnni.h. It takes the kernels down the same paths, to the same bits, on a
+// machine that lacks the instructions.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kLanes = 16;

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-// Arm's NEON with the dot product. scalar_model.h says what each function means.
+// These vectors use Arm's NEON with the dot product. scalar_model.h says what each function means.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kLanes = 4;

@@ -1,6 +1,6 @@
 #pragma once
 
-// For any processor: correct, not fast.
+// These vectors are slow, but run on any processor.
 namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kLanes = 4;

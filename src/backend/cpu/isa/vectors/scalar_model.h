@@ -4,8 +4,8 @@
 
 #include "core/half.h"
 
-// What a vector header must provide, written lane by lane; arithmetic, comparisons and shifts come with the
-// compiler's vector types. The header that includes this one first defines:
+// This header defines, lane by lane, what a vector header must provide; arithmetic, comparisons and shifts
+// come with the compiler's vector types. The header that includes this one first defines:
 //   kLanes                         32-bit lanes in a vector: 4, 8 or 16
 //   kInt8TileRows, kFloatTileRows  rows whose sums over two vectors fit in the registers
 //   kWeightOffset                  what dot4 adds to each weight: 0 or 128
@@ -26,7 +26,7 @@ inline Floats fma(Floats a, Floats b, Floats c) {
   return kFusedMultiplyAdd ? fused_multiply_add(a, b, c) : a * b + c;
 }
 
-// Both give `b` where either is NaN.
+// max() and min() give `b` where either is NaN.
 [[gnu::noinline]] inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 [[gnu::noinline]] inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 
@@ -61,7 +61,7 @@ inline void store_i8(Ints v, void* to) {
   __builtin_memcpy(to, &bytes, sizeof bytes);
 }
 
-// The f16 in the low half of each lane.
+// Returns the f16 in the low half of each lane.
 [[gnu::noinline]] inline Floats low_f16(Ints v) {
   Floats result{};
   for (int i = 0; i < kLanes; ++i) result[i] = __builtin_bit_cast(Half, static_cast<std::uint16_t>(v[i]));
@@ -76,7 +76,7 @@ inline Floats load_f16(const void* from) { return low_f16(load_u16(from)); }
   store_u16(bits, to);
 }
 
-// Whatever is worth computing once from a vector of weights that several rows will use.
+// Int8Weights holds whatever is worth computing once from a vector of weights that several rows will use.
 using Int8Weights = Ints;
 
 inline Int8Weights prepare_int8(Ints codes) { return codes; }
@@ -103,7 +103,7 @@ inline Ints dot4_any(Ints sum, Ints weights, Ints codes) {
   return dot_bytes(sum, weights, kWeightOffset, codes);
 }
 
-// Likewise for twice four weights from 0 to 15, with no offset, and any activations.
+// Adds to each lane the dot product of eight weights from 0 to 15, with no offset, and any eight activations.
 inline Ints dot8(Ints sum, Ints low, Ints high, Ints low_codes, Ints high_codes) {
   return dot_bytes(dot_bytes(sum, low, 0, low_codes), high, 0, high_codes);
 }

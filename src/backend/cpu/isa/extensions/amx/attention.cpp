@@ -2,8 +2,9 @@
 #include "backend/cpu/isa/extensions/amx/tiles.h"
 #include "backend/cpu/kernels/key_tile.h"
 
-// Attention on bf16 tiles, for a cache of 16 bits. A query is three parts and a softmax weight two. Both lie
-// in panels as a matmul's rows do, and the cache is unpacked into columns, a pair of vectors at a time.
+// This kernel runs attention on bf16 tiles for a 16-bit KV cache; an 8-bit cache stays on the vector kernels.
+// A query is three bf16 parts, and a softmax weight is two, which keep 17 bits. Both lie in panels as a
+// matmul's rows do, and the cache is unpacked into columns, a pair of vectors at a time.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
@@ -23,7 +24,7 @@ constexpr int steps_for(int inputs) { return (inputs + kStep - 1) / kStep; }
   store(Unsigneds(even - evens[0]) >> 16 | Unsigneds(odd - odds[0]), to + kColumnStepBytes);
 }
 
-// Some rows' parts, [panel][step][part][row][the step's inputs].
+// Row panels hold some rows' parts as [panel][step][part][row][the step's inputs].
 struct RowPanels {
   std::byte* start;
   int parts;
@@ -54,7 +55,7 @@ class AmxAttention : KeyTile {
         tiles_(tile.query_count) {
     const int steps = key_steps_ + steps_for(layout_.dims[value_part_]);
     const int panels = (rows_ + kPanelRows - 1) / kPanelRows;
-    // It steps as each step of columns is unpacked, and as each panel takes it.
+    // The lookahead advances when a step of columns is unpacked, and again when each panel multiplies it.
     plan_lookahead((panels + 1) * steps * kKvBlockSize / kStep);
   }
 
@@ -76,7 +77,7 @@ class AmxAttention : KeyTile {
   static constexpr std::size_t kStepBytes = kColumnParts * kColumnStepBytes;
   static constexpr std::size_t kCodeLineBytes = std::size_t{2} * kSquareSide;
   static constexpr std::size_t kSquareBytes = kSquareSide * kCodeLineBytes;
-  // Stands in for the squares that pad a step.
+  // These zeros stand in for the squares that pad a step.
   alignas(kLineBytes) static constexpr std::byte kZeros[kSquareBytes]{};
 
   void stage_queries() const {
@@ -98,8 +99,8 @@ class AmxAttention : KeyTile {
     return kv_blocks_[key / kKvBlockSize] + offset(part, channel / kSquareSide);
   }
 
-  // Half a step of one vector's columns, from a square whose lines are the inputs. Lines past `lines` are
-  // zeros.
+  // Unpacks half a step of one vector's columns, from a square whose lines are the inputs. Lines past `lines`
+  // are zeros.
   static void unpack_square(const std::byte* from, int lines, std::byte* to) {
     const Unsigneds interleaved =
         Unsigneds{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + 0x100000;
@@ -119,7 +120,7 @@ class AmxAttention : KeyTile {
     }
   }
 
-  // A whole step of one vector's columns, from two squares whose lines are the columns.
+  // Unpacks a whole step of one vector's columns, from two squares whose lines are the columns.
   static void unpack_transposed(const std::byte* first, const std::byte* second, std::byte* to) {
     Ints lines[kColumnParts][kLanes];
 #pragma GCC unroll 16

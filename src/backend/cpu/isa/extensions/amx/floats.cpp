@@ -2,10 +2,10 @@
 #include "backend/cpu/isa/extensions/amx/tile_walk.h"
 #include "backend/cpu/isa/extensions/bf16_pairs.h"
 
-// Bf16, FP8 and FP4 weights on bf16 tiles. Nothing is rounded on the way in: an f32 activation is three
-// parts, and an MX one is one. The order of the sums is not the base set's, so what a weight's format and
-// shape allow here, these kernels take at every row count. That rules out f16 and integer weights, whose
-// unpacking would halve the speed of a single row.
+// These kernels multiply bf16, FP8 and FP4 weights on bf16 tiles. Nothing is rounded on the way in: an f32
+// activation is three parts, and an MX activation is one part. The order of the sums is not the base set's,
+// so a weight whose format and shape suit these kernels uses them at every row count. That rules out f16 and
+// integer weights, whose unpacking would halve the speed of a single row.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 
@@ -31,7 +31,7 @@ struct FloatTiles {
 };
 
 // An MX weight's scale is a power of two, and is added to the weight's exponent, so that the sums run on from
-// block to block. Under a scale so small that the exponent could run out, the weights count as zero.
+// block to block. Under a scale below 2^-110 the exponent could underflow, so the weights count as zero.
 class PowerOfTwo {
  public:
   explicit PowerOfTwo(Floats scale) {

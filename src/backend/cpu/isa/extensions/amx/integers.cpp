@@ -1,7 +1,8 @@
 #include "backend/cpu/isa/extensions/amx/kernels.h"
 #include "backend/cpu/isa/extensions/amx/tile_walk.h"
 
-// Int8 rows on tiles. The sums are exact, so the base set gives the same bits, and may take any block.
+// These kernels multiply int8 rows on tiles. The sums are exact, so the base set gives the same bits, and may
+// take any block.
 namespace moesaic::cpu::MOESAIC_ISA {
 namespace {
 

@@ -4,7 +4,7 @@
 
 namespace moesaic::cpu::MOESAIC_ISA {
 
-// These return false, having done nothing, for a block that they leave to the base set.
+// These kernels return false, having done nothing, for a block that they leave to the base set.
 bool multiply_integers(const MatmulBlock& block);
 bool multiply_floats(const MatmulBlock& block);
 bool attend_with_amx(const AttentionTile& tile);

@@ -3,12 +3,13 @@
 #include "backend/cpu/isa/extensions/amx/tiles.h"
 #include "backend/cpu/kernels/strips.h"
 
-// The matmul on tiles. Rows are first copied into panels, each [step][part][row][the step's inputs]. Weights
-// that tiles cannot take as they are get unpacked a step at a time, while the tiles work. A kernel has:
-//   kIntegers                  or else bf16
+// TileWalk is the matmul on AMX tiles. Rows are first copied into panels, each [step][part][row][the step's
+// inputs]. Weights that tiles cannot take as they are get unpacked a step at a time, while the tiles work. A
+// kernel has:
+//   kIntegers                  whether the tiles hold int8 rather than bf16
 //   kRowParts, kStepInputs, kWeightBits
 //   stage(row, step, to, part_bytes)
-//   unpack(packed, to, scale)  one vector, to the same vector of the next pairs; absent if not needed
+//   unpack(packed, to, scale)  spreads one vector over the next pairs; it is absent if not needed
 //   add(block, row, group, sums, totals)
 //   kScalesUnpacked            unpack() applies the scales, and add() must not
 namespace moesaic::cpu::MOESAIC_ISA {
@@ -64,10 +65,10 @@ class TileWalk {
   static constexpr bool kUnpacks = requires { Kernel::unpack; };
   static constexpr std::size_t kPackedStepBytes =
       Kernel::kStepInputs * Kernel::kWeightBits / 8 * kStripVectors * kLanes;
-  // In steps. A tile cannot load what has only just been stored.
+  // Unpacking runs this many steps ahead, because a tile cannot load what has only just been stored.
   static constexpr int kUnpackedAhead = 2;
 
-  // This records how far the weights have been unpacked.
+  // Unpacking records how far the weights have been unpacked.
   struct Unpacking {
     const std::byte* weights;
     std::byte* to;
@@ -175,9 +176,9 @@ class TileWalk {
   const MatmulBlock summed_;  // with only the scales that go on the sums
   const int steps_;
   const int panels_;
-  const std::size_t part_bytes_;  // of a panel's step
+  const std::size_t part_bytes_;  // one part of a panel's step
   const std::size_t panel_bytes_;
-  // Unpacked steps: a few for a lone panel, and otherwise a strip's.
+  // The ring holds unpacked steps: a few for a lone panel, and otherwise a whole strip's.
   std::byte* const ring_;
   const std::byte* const ring_end_;
   const TilesInUse tiles_;

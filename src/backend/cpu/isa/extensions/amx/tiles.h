@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-// AMX's tiles, as all its kernels use them. Tiles 0 to 3 hold the sums of two by two blocks, 4 and 5 the
+// All AMX kernels use the tiles in the same way. Tiles 0 to 3 hold the sums of two by two blocks, 4 and 5 the
 // rows, and 6 and 7 the columns; the intrinsics take only literals. A step takes a vector's worth of each
 // row, and 16 pairs of vectors of the columns, which is how a strip of int8 or bf16 weights lies already.
 //
@@ -12,7 +12,7 @@ namespace moesaic::cpu::MOESAIC_ISA {
 
 inline constexpr int kTileRows = 16;
 inline constexpr int kPanelRows = 2 * kTileRows;
-inline constexpr std::size_t kColumnStepBytes = kTileRows * kPairBytes;  // of one part
+inline constexpr std::size_t kColumnStepBytes = kTileRows * kPairBytes;  // for one part
 inline constexpr int kBf16StepInputs = kVectorBytes / 2;
 inline constexpr int kF32Parts = 3;
 // This much of one operand stays in the first-level cache while the other operand streams past.
@@ -26,7 +26,7 @@ inline void complete_stores(const void* memory) { asm volatile("" : : "r"(memory
 // switch need not save them, and the core may sleep deeply.
 class TilesInUse {
  public:
-  // Lower tiles are quicker to load and store.
+  // Tiles with fewer rows are quicker to load and store.
   explicit TilesInUse(int rows) {
     struct alignas(64) {
       std::uint8_t palette = 1;
@@ -59,7 +59,7 @@ template <int Parts>
   }
 }
 
-// The upper halves of 32 floats, in order: a row's step.
+// Returns the upper halves of 32 floats, in order, which make one step of a row.
 inline Ints side_by_side(Floats first, Floats second) {
   const Unsigneds picks = Unsigneds{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x30001;
   return Ints(_mm512_permutex2var_epi16(__m512i(first), __m512i(picks), __m512i(second)));
@@ -79,10 +79,10 @@ template <int Parts, auto Arrange = side_by_side>
     store(Arrange(firsts[part], seconds[part]), to + part * part_bytes);
 }
 
-// An operand of a step. Its parts follow each other.
+// An operand is a step's rows or columns. Its parts follow each other in memory.
 struct Operand {
   const std::byte* data;
-  bool streamed;  // past the first-level cache, so that the other may stay there
+  bool streamed;  // loads bypass the first-level cache, so that the other operand may stay there
 };
 
 #define MOESAIC_LOAD_TILE(TILE, OPERAND, OFFSET, STRIDE)         \
@@ -98,7 +98,7 @@ struct Operand {
     _tile_dpbf16ps(SUMS, ROWS, COLUMNS);            \
   }
 
-// The sums of a panel of rows, one tile high or two, by a pair of vectors of columns.
+// TileSums multiplies a panel of rows, one tile high or two, by a pair of vectors of columns.
 template <bool Tall, bool Integers>
 struct TileSums {
   [[gnu::always_inline]] static void clear() {
@@ -110,7 +110,7 @@ struct TileSums {
     }
   }
 
-  // It leaves out the products that are smaller than a row's last part.
+  // The sum leaves out the products that are smaller than a row's last part.
   template <int RowParts, int ColumnParts>
   [[gnu::always_inline]] static void add(Operand rows, std::size_t row_part_bytes, Operand columns) {
     static_assert(ColumnParts <= RowParts);
