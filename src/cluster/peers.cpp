@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <new>
 
 #include "cluster/agreement.h"
 #include "core/digest.h"
@@ -19,7 +20,7 @@ namespace moesaic {
 namespace {
 
 constexpr int kHead = 0;
-constexpr std::chrono::milliseconds kReportInterval{250};
+constexpr std::chrono::milliseconds kWorkInterval{250};
 constexpr std::size_t kMaxBacklogBytes = std::size_t{256} << 20;
 
 template <typename... Cases>
@@ -147,7 +148,7 @@ int Peers::start(Node* node) {
   const std::lock_guard lock(mutex_);
   for (Received& received : std::exchange(unhandled_, {})) handle(std::move(received));
   handling_ = true;
-  reporter_ = std::jthread([this](const std::stop_token& stop) { report_expert_load(stop); });
+  periodic_worker_ = std::jthread([this](const std::stop_token& stop) { run_periodic_work(stop); });
   return max_model_len;
 }
 
@@ -179,7 +180,7 @@ void Peers::leave() {
     const std::lock_guard lock(mutex_);
     handling_ = false;
   }
-  reporter_ = {};
+  periodic_worker_ = {};
   if (host_) host_->close();
 }
 
@@ -265,15 +266,25 @@ std::map<int, ExpertCounts> Peers::expert_reports() const {
   return reports;
 }
 
-void Peers::report_expert_load(const std::stop_token& stop) {
+void Peers::run_periodic_work(const std::stop_token& stop) {
   std::map<int, ExpertCounts> reported;
   do {
-    for (auto& [member, counts] : expert_reports()) {
-      if (counts == reported[member]) continue;
-      sender_to(member)(message::Experts{counts});
-      reported[member] = std::move(counts);
+    try {
+      end_dropped_requests();
+      for (auto& [member, counts] : expert_reports()) {
+        if (counts == reported[member]) continue;
+        sender_to(member)(message::Experts{counts});
+        reported[member] = std::move(counts);
+      }
+    } catch (const std::bad_alloc&) {
+      continue;  // The next round does what is left.
     }
-  } while (sleep_unless_stopped(stop, kReportInterval));
+  } while (sleep_unless_stopped(stop, kWorkInterval));
+}
+
+void Peers::end_dropped_requests() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [number, replica] : remote_) replica.end_dropped();
 }
 
 }  // namespace moesaic

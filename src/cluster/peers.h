@@ -67,7 +67,9 @@ class Peers {
   void send_to_others(const message::Any& message, bool (*wanted)(const control::Member&));
   // The keys are the members that the reports are for.
   std::map<int, ExpertCounts> expert_reports() const;
-  void report_expert_load(const std::stop_token& stop);
+  // Reports the expert load, and ends the remote requests that were dropped, until it is stopped.
+  void run_periodic_work(const std::stop_token& stop);
+  void end_dropped_requests();
 
   const ParallelOptions parallel_;
   const std::shared_ptr<const Tokenizer> tokenizer_;
@@ -92,7 +94,7 @@ class Peers {
 
   // These two have threads that use the rest.
   std::optional<control::Cluster> cluster_;
-  std::jthread reporter_;
+  std::jthread periodic_worker_;
 };
 
 }  // namespace moesaic

@@ -1,7 +1,7 @@
 #include "cluster/remote_replica.h"
 
 #include <chrono>
-#include <new>
+#include <vector>
 
 #include "core/error.h"
 #include "text/grammar/constraint_recipe.h"
@@ -23,11 +23,25 @@ void RemoteReplica::add_request(RequestId id, Request request) {
 
 void RemoteReplica::receive(message::Output arrival) {
   const auto clock_offset = std::chrono::steady_clock::now() - arrival.sent;
-  for (RequestUpdate& update : arrival.output.updates) {
+  std::vector<RequestUpdate>& updates = arrival.output.updates;
+  std::erase_if(updates, [&](const RequestUpdate& update) { return dropped_.contains(update.id); });
+  for (RequestUpdate& update : updates) {
     if (update.scheduled) *update.scheduled += clock_offset;
   }
   sink_(arrival.output);
-  if (!arrival.output.updates.empty()) throw std::bad_alloc();
+  for (const RequestUpdate& lost : updates) {
+    dropped_.insert(lost.id);
+    abort_request(lost.id);
+  }
+}
+
+void RemoteReplica::end_dropped() {
+  std::erase_if(dropped_, [&](RequestId id) {
+    StepOutput output{number_,
+                      {{.id = id, .finish = FinishReason::OutOfMemory, .error = kOutOfMemoryMessage}}};
+    sink_(output);
+    return output.updates.empty();
+  });
 }
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "cluster/messages.h"
@@ -19,15 +20,19 @@ class RemoteReplica final : public Replica {
   void abort_request(RequestId id) override { send_(message::Cancel{number_, id}); }
   int total_kv_blocks() const override { return kv_blocks_; }
 
-  // Passes an output on to the sink. Throws std::bad_alloc if the sink leaves an update, since the other node
-  // has gone on.
+  // Calls of receive() and end_dropped() must not overlap.
+  // Gives an output to the sink. A request whose update the sink leaves is dropped: it is aborted on the
+  // other node, and its later updates are discarded.
   void receive(message::Output arrival);
+  // Offers the sink FinishReason::OutOfMemory for each dropped request that has not taken it yet.
+  void end_dropped();
 
  private:
   const int number_;
   const int kv_blocks_;
   const message::Sender send_;
   const OutputSink sink_;
+  std::set<RequestId> dropped_;
 
   std::mutex mutex_;  // keeps `last_grammar_` in the order of the messages
   std::shared_ptr<const GrammarSpec> last_grammar_;

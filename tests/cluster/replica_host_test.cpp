@@ -44,5 +44,32 @@ TEST(RemoteReplica, MovesTimesToThisNodesClock) {
   EXPECT_TRUE(before - kAge <= scheduled && scheduled <= Clock::now() - kAge);
 }
 
+TEST(RemoteReplica, AnUpdateThatTheSinkLeavesEndsOnlyItsOwnRequest) {
+  std::vector<RequestId> aborted;
+  std::vector<std::pair<RequestId, std::optional<FinishReason>>> taken;
+  RequestId without_memory = 2;
+  RemoteReplica replica(
+      1, 9, [&](const message::Any& message) { aborted.push_back(std::get<message::Cancel>(message).id); },
+      [&](StepOutput& output) {
+        EXPECT_EQ(output.replica, 1);
+        std::erase_if(output.updates, [&](const RequestUpdate& update) {
+          if (update.id != without_memory) taken.emplace_back(update.id, update.finish);
+          return update.id != without_memory;
+        });
+      });
+  replica.receive({{1, {{.id = 2}, {.id = 3}}}});
+  EXPECT_THAT(aborted, testing::ElementsAre(2U));
+  replica.end_dropped();
+
+  // The reply has a gap, so it must not go on when there is memory again.
+  without_memory = 0;
+  replica.receive(
+      {{1, {{.id = 2, .finish = FinishReason::Length}, {.id = 3, .finish = FinishReason::Stop}}}});
+  replica.end_dropped();
+  replica.end_dropped();
+  EXPECT_EQ(taken,
+            (decltype(taken){{3, std::nullopt}, {3, FinishReason::Stop}, {2, FinishReason::OutOfMemory}}));
+}
+
 }  // namespace
 }  // namespace moesaic
