@@ -21,6 +21,16 @@ class Dispatcher::GuardedListener {
     if (last) listener_ = nullptr;
   }
 
+  // Returns false if the listener had no memory for the update.
+  bool offer(RequestUpdate update) {
+    try {
+      call(std::move(update));
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }
+
  private:
   std::mutex mutex_;
   Listener listener_;
@@ -45,16 +55,20 @@ void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLi
 }
 
 void Dispatcher::close(FinishReason reason, const std::string& error) {
-  RequestUpdate last{.finish = reason, .error = error};
   std::unique_lock lock(mutex_);
-  closing_update_ = last;
+  closing_update_ = {.finish = reason, .error = error};
   auto ended = std::exchange(open_, {});
   for (auto& [id, request] : ended) mark_finished(request);
   lock.unlock();
   for (const auto& [id, request] : ended) {
-    last.id = id;
-    last.replica = replica_of(id);
-    request.listener->call(last);
+    const int replica = numbers_[request.assignment.replica];
+    try {
+      request.listener->call({.id = id, .finish = reason, .error = error, .replica = replica});
+    } catch (const std::bad_alloc&) {
+      // No thread is left to offer this later, so the listener gets only one more chance.
+      request.listener->offer(
+          {.id = id, .finish = FinishReason::OutOfMemory, .error = kOutOfMemoryMessage, .replica = replica});
+    }
   }
 }
 
@@ -142,11 +156,8 @@ bool Dispatcher::notify(RequestUpdate& update) {
   if (found == open_.end()) return true;
   const std::shared_ptr<GuardedListener> listener = found->second.listener;
   lock.unlock();
-  try {
-    listener->call(std::move(update));
-  } catch (const std::bad_alloc&) {
-    return false;  // The request stays open for the last update that its replica offers next.
-  }
+  // A request that loses an update stays open for the last one, which its replica offers next.
+  if (!listener->offer(std::move(update))) return false;
   if (last) {
     lock.lock();
     open_.erase(id);

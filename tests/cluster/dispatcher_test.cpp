@@ -93,6 +93,19 @@ TEST_F(TwoReplicas, AFailedAllocationCostsOnlyItsOwnRequest) {
   EXPECT_EQ(dispatcher.stats(2).waiting, 0);
 }
 
+TEST_F(TwoReplicas, ClosingGoesOnPastListenersThatHaveNoMemory) {
+  std::vector<FinishReason> offered;
+  for (int request = 0; request < 2; ++request) {
+    dispatcher.submit({.prompt = {1}}, [&](const RequestUpdate& update) {
+      offered.push_back(update.finish.value());
+      throw std::bad_alloc();
+    });
+  }
+  dispatcher.close(FinishReason::Error, "a node is lost");
+  EXPECT_EQ(offered, (std::vector{FinishReason::Error, FinishReason::OutOfMemory, FinishReason::Error,
+                                  FinishReason::OutOfMemory}));
+}
+
 TEST(Dispatcher, SeedsDoNotDependOnTheReplicas) {
   SilentReplica alone, even, odd;
   Dispatcher one(7), two(7);
