@@ -27,9 +27,13 @@ int LoadBalancer::RecentPrefixes::kv_blocks_known(std::span<const PrefixHash> pr
 // As in the cache itself, the end of a prefix is forgotten before its start.
 void LoadBalancer::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (auto prefix = prefixes.rbegin(); prefix != prefixes.rend(); ++prefix) {
-    const auto [position, is_new] = positions_.try_emplace(*prefix);
-    if (!is_new) by_age_.erase(position->second);
-    position->second = by_age_.insert(by_age_.end(), *prefix);
+    if (const auto known = positions_.find(*prefix); known != positions_.end()) {
+      by_age_.splice(by_age_.end(), by_age_, known->second);
+      continue;
+    }
+    std::list<PrefixHash> added{*prefix};  // A failed allocation must leave both containers in agreement.
+    positions_.emplace(*prefix, added.begin());
+    by_age_.splice(by_age_.end(), added);
   }
   for (; by_age_.size() > capacity_; by_age_.pop_front()) positions_.erase(by_age_.front());
 }

@@ -3,10 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <new>
 #include <numeric>
 #include <random>
 
 #include "program/kv_block.h"
+#include "support/allocation_count.h"
 
 namespace moesaic {
 namespace {
@@ -93,6 +95,20 @@ TEST(LoadBalancer, ACachedPrefixGivesWayToLoadAndToFreeRoom) {
   };
   EXPECT_EQ(open_until_it_spills(kRoomy, 5 * LoadBalancer::kSequenceTokens + 1), 5);
   EXPECT_EQ(open_until_it_spills(3, 10000), 3);
+}
+
+TEST(LoadBalancer, SurvivesAFailedAllocationAnywhereInAnAssignment) {
+  const Request request = story(0, 3 * kKvBlockSize + 1);
+  for (int successes = 0; successes < 6; ++successes) {
+    LoadBalancer balancer = balancer_of(2);
+    const LoadBalancer::Prompt prompt = balancer.hash_prompt(request);
+    allocations_before_failure = successes;
+    failing_allocations = 1;
+    EXPECT_THROW(balancer.assign(prompt), std::bad_alloc);
+    EXPECT_EQ(balancer.open_requests(0), 0);
+    EXPECT_EQ(serve(balancer, request).replica, 0);
+    EXPECT_EQ(serve(balancer, request).prefill_tokens, 1);
+  }
 }
 
 TEST(LoadBalancer, EveryConversationStaysWhereItBegan) {
