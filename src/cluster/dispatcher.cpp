@@ -72,35 +72,35 @@ void Dispatcher::close(FinishReason reason, const std::string& error) {
   }
 }
 
-RequestId Dispatcher::submit(Request request, Listener listener) {
+RequestHandle Dispatcher::submit(Request request, Listener listener) {
   const LoadBalancer::Prompt prompt = load_balancer_->hash_prompt(request);
   const auto guarded = std::make_shared<GuardedListener>(std::move(listener));
 
   std::unique_lock lock(mutex_);
-  RequestId id = ++submissions_ * replicas_.size();  // The remainder will be the replica's index.
+  const RequestId id = ++last_id_;
   if (closing_update_) {
     RequestUpdate last = *closing_update_;
     lock.unlock();
     last.id = id;
-    last.replica = replica_of(id);
+    last.replica = numbers_.front();
     guarded->call(std::move(last));
-    return id;
+    return {id, numbers_.front()};
   }
   if (!request.seed) request.seed = seeds_();
   const LoadBalancer::Assignment assignment = load_balancer_->assign(prompt);
-  id += assignment.replica;
+  const RequestHandle handle{id, numbers_[assignment.replica]};
   try {
     open_.emplace(id, OpenRequest{guarded, assignment});
     lock.unlock();
     replicas_[assignment.replica]->add_request(id, std::move(request));
   } catch (...) {
     if (!lock) lock.lock();
-    if (closing_update_) return id;  // close() has ended the request meanwhile.
+    if (closing_update_) return handle;  // close() has ended the request meanwhile.
     open_.erase(id);
     load_balancer_->finished(assignment);
     throw;
   }
-  return id;
+  return handle;
 }
 
 void Dispatcher::cancel(RequestId id) {

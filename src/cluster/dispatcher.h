@@ -34,13 +34,12 @@ class Dispatcher {
   void close(FinishReason reason, const std::string& error);
 
   // The request must have been checked.
-  RequestId submit(Request request, Listener listener);
+  RequestHandle submit(Request request, Listener listener);
   void cancel(RequestId id);
   // This is the replicas' OutputSink.
   void deliver(StepOutput& output);
 
   const std::vector<int>& replicas() const { return numbers_; }
-  int replica_of(RequestId id) const { return numbers_[id % numbers_.size()]; }
   SchedulerStats stats(int replica) const;
 
  private:
@@ -66,7 +65,7 @@ class Dispatcher {
   std::vector<SchedulerStats> stats_;
   std::optional<LoadBalancer> load_balancer_;
   std::mt19937_64 seeds_;
-  std::uint64_t submissions_ = 0;
+  RequestId last_id_ = 0;
   std::unordered_map<RequestId, OpenRequest> open_;
   std::optional<RequestUpdate> closing_update_;
 };

@@ -152,7 +152,7 @@ EngineClient::~EngineClient() = default;
 
 const ModelInfo& EngineClient::info() const { return impl_->info; }
 
-RequestId EngineClient::submit(Request request, Listener listener) {
+RequestHandle EngineClient::submit(Request request, Listener listener) {
   check_request(request, impl_->info);
   return impl_->dispatcher.submit(std::move(request), std::move(listener));
 }
@@ -160,8 +160,6 @@ RequestId EngineClient::submit(Request request, Listener listener) {
 void EngineClient::cancel(RequestId id) { impl_->dispatcher.cancel(id); }
 
 const std::vector<int>& EngineClient::replicas() const { return impl_->dispatcher.replicas(); }
-
-int EngineClient::replica_of(RequestId id) const { return impl_->dispatcher.replica_of(id); }
 
 SchedulerStats EngineClient::stats(int replica) const { return impl_->dispatcher.stats(replica); }
 

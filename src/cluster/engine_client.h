@@ -10,6 +10,7 @@
 #include "engine/expert_load.h"
 #include "engine/model_info.h"
 #include "engine/options.h"
+#include "engine/replica.h"
 #include "sched/request.h"
 #include "sched/scheduler_stats.h"
 
@@ -47,15 +48,13 @@ class EngineClient {
   const ModelInfo& info() const;
 
   // Throws an Error that names the field at fault. Every request that is accepted can be served.
-  RequestId submit(Request request, Listener listener);
+  RequestHandle submit(Request request, Listener listener);
   // Takes effect before the next step, or on another node once it is told. Does nothing if the request has
   // finished.
   void cancel(RequestId id);
 
   // The data-parallel ranks that this node feeds, in ascending order.
   const std::vector<int>& replicas() const;
-  // The one that the request was sent to. The request may have finished.
-  int replica_of(RequestId id) const;
 
   // Takes one of replicas(). A listener finds them as the step that made its update left them.
   SchedulerStats stats(int replica) const;

@@ -9,6 +9,12 @@
 
 namespace moesaic {
 
+// Identifies a request that has been added, and the replica that it was sent to.
+struct RequestHandle {
+  RequestId id = 0;
+  int replica = 0;  // a data-parallel rank
+};
+
 // All that a replica reports of one step, as vLLM's EngineCoreOutputs does. It also sends one between steps,
 // when requests are cancelled or start to run.
 struct StepOutput {

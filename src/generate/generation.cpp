@@ -124,9 +124,10 @@ void Generation::submit() {
     Choice& choice = choices_[index];
     choice.progress = {
         .arrived = request_->arrived, .prompt_tokens = prompt.tokens.size(), .max_tokens = prompt.max_tokens};
-    choice.running =
+    const RequestHandle handle =
         engine.submit(request_->engine_request(index, context_.format, grammar_.get()), listener_for(index));
-    choice.progress.replica = engine.replica_of(*choice.running);
+    choice.running = handle.id;
+    choice.progress.replica = handle.replica;
   }
   sink_->open();
 }

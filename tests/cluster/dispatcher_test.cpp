@@ -29,10 +29,13 @@ class TwoReplicas : public testing::Test {
   TwoReplicas() { dispatcher.open({{2, &second}, {5, &fifth}}, {.max_sequences = 4}); }
 
   RequestId submit() {
-    return dispatcher.submit({.prompt = {1}}, [this, log = heard](RequestUpdate update) {
+    const auto listen = [this, log = heard](RequestUpdate update) {
       if (update.id == without_memory) throw std::bad_alloc();
       log->push_back(std::move(update));
-    });
+    };
+    const RequestHandle handle = dispatcher.submit({.prompt = {1}}, listen);
+    chosen_replicas.push_back(handle.replica);
+    return handle.id;
   }
 
   // Returns the updates that were left.
@@ -45,12 +48,12 @@ class TwoReplicas : public testing::Test {
   Dispatcher dispatcher{0};
   const std::shared_ptr<std::vector<RequestUpdate>> heard = std::make_shared<std::vector<RequestUpdate>>();
   std::optional<RequestId> without_memory;
+  std::vector<int> chosen_replicas;
 };
 
 TEST_F(TwoReplicas, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
   const std::array ids{submit(), submit()};
-  EXPECT_EQ(dispatcher.replica_of(ids[0]), 2);
-  EXPECT_EQ(dispatcher.replica_of(ids[1]), 5);
+  EXPECT_EQ(chosen_replicas, (std::vector{2, 5}));
   EXPECT_EQ(fifth.ids, std::vector{ids[1]});
   dispatcher.cancel(ids[1]);
   EXPECT_EQ(fifth.aborted, std::vector{ids[1]});

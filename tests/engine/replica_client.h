@@ -18,12 +18,12 @@ class ReplicaClient {
  public:
   using Listener = std::function<void(const RequestUpdate&)>;
 
-  RequestId submit(Request request, Listener listener) {
+  RequestHandle submit(Request request, Listener listener) {
     const std::lock_guard lock(mutex_);
     const RequestId id = listeners_.size() + 1;
     listeners_[id] = std::move(listener);
     replica->add_request(id, std::move(request));
-    return id;
+    return {.id = id};
   }
 
   SchedulerStats stats() const {
