@@ -4,13 +4,13 @@
 #include <chrono>
 #include <future>
 #include <mutex>
+#include <span>
 
 #include "cluster/dispatcher.h"
 #include "cluster/peers.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/node.h"
-#include "engine/request_check.h"
 #include "engine/startup/affinity.h"
 #include "engine/startup/sizing.h"
 
@@ -20,6 +20,38 @@ namespace {
 // A thread that is stuck may hold a lock that ending the requests needs. The host is told after this time
 // anyway.
 constexpr std::chrono::seconds kMaxEndingTime{3};
+
+// These checks keep a request within the engine's vocabulary, context and buffers. The limits on what a user
+// may ask for are checked earlier, in generate/params.h.
+void check_tokens(const char* field, std::span<const TokenId> tokens, const ModelInfo& info) {
+  for (const TokenId token : tokens) {
+    if (token < 0 || token >= info.vocabulary_size) {
+      fail("{} has token id {}, outside the vocabulary of {}", field, token, info.vocabulary_size);
+    }
+  }
+}
+
+void check_lengths(const Request& request, const ModelInfo& info) {
+  if (request.prompt.empty()) fail("the prompt is empty");
+  if (request.max_tokens < 0) fail("max_tokens is negative");
+  if (std::ssize(request.prompt) + request.max_tokens > info.max_model_len) {
+    fail("this model's maximum context length is {} tokens, but the prompt has {} and max_tokens is {}",
+         info.max_model_len, request.prompt.size(), request.max_tokens);
+  }
+  for (const std::optional<int> count : {request.logprobs, request.prompt_logprobs}) {
+    if (count && (*count < 0 || *count > kMaxTopLogprobs)) fail("logprobs must be 0 to {}", kMaxTopLogprobs);
+  }
+}
+
+void check_token_ids(const Request& request, const ModelInfo& info) {
+  check_tokens("the prompt", request.prompt, info);
+  check_tokens("allowed_token_ids", request.allowed_tokens, info);
+  for (const auto& [token, bias] : request.logit_bias) check_tokens("logit_bias", {&token, 1}, info);
+  for (const std::vector<TokenId>& word : request.bad_words) {
+    if (word.empty()) fail("bad_words has a word of no tokens");
+    check_tokens("bad_words", word, info);
+  }
+}
 
 NodeLinks links_of_a_lone_node(const EngineOptions& options) {
   std::vector<ParallelLayout::Replica> replicas(options.parallel.local_replicas,
@@ -153,7 +185,8 @@ EngineClient::~EngineClient() = default;
 const ModelInfo& EngineClient::info() const { return impl_->info; }
 
 RequestHandle EngineClient::submit(Request request, Listener listener) {
-  check_request(request, impl_->info);
+  check_lengths(request, impl_->info);
+  check_token_ids(request, impl_->info);
   return impl_->dispatcher.submit(std::move(request), std::move(listener));
 }
 

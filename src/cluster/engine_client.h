@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "engine/expert_load.h"
-#include "engine/model_info.h"
 #include "engine/options.h"
 #include "engine/replica.h"
 #include "sched/request.h"
@@ -17,6 +16,12 @@
 namespace moesaic {
 
 class Tokenizer;
+
+// These sizes of the loaded model bound a request.
+struct ModelInfo {
+  int vocabulary_size = 0;
+  int max_model_len = 0;
+};
 
 // What an EngineClient takes from the program around it.
 struct EngineHost {
