@@ -47,8 +47,7 @@ void Predictor::run_next_step() {
   batch_.tokens.clear();
   batch_.outputs.clear();
   for (int row = 0; row < rows; ++row, ++position_) {
-    batch_.tokens.push_back(
-        {.id = window_[position_], .position = position_, .sequence = 0, .slot = position_});
+    batch_.add_token(window_[position_], position_);
     batch_.outputs.push_back({row, {.given_token = window_[position_ + 1], .top_logprobs = 1}});
   }
   runner_.launch(batch_);
