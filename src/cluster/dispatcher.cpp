@@ -72,7 +72,7 @@ void Dispatcher::close(FinishReason reason, const std::string& error) {
   }
 }
 
-RequestHandle Dispatcher::submit(Request request, Listener listener) {
+RequestHandle Dispatcher::add_request(Request request, Listener listener) {
   const LoadBalancer::Prompt prompt = load_balancer_->hash_prompt(request);
   const auto guarded = std::make_shared<GuardedListener>(std::move(listener));
 
@@ -103,7 +103,7 @@ RequestHandle Dispatcher::submit(Request request, Listener listener) {
   return handle;
 }
 
-void Dispatcher::cancel(RequestId id) {
+void Dispatcher::abort_request(RequestId id) {
   std::unique_lock lock(mutex_);
   const auto found = open_.find(id);
   if (found == open_.end()) return;

@@ -34,8 +34,8 @@ class Dispatcher {
   void close(FinishReason reason, const std::string& error);
 
   // The request must have been checked.
-  RequestHandle submit(Request request, Listener listener);
-  void cancel(RequestId id);
+  RequestHandle add_request(Request request, Listener listener);
+  void abort_request(RequestId id);
   // This is the replicas' OutputSink.
   void deliver(StepOutput& output);
 

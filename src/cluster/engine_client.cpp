@@ -184,13 +184,13 @@ EngineClient::~EngineClient() = default;
 
 const ModelInfo& EngineClient::info() const { return impl_->info; }
 
-RequestHandle EngineClient::submit(Request request, Listener listener) {
+RequestHandle EngineClient::add_request(Request request, Listener listener) {
   check_lengths(request, impl_->info);
   check_token_ids(request, impl_->info);
-  return impl_->dispatcher.submit(std::move(request), std::move(listener));
+  return impl_->dispatcher.add_request(std::move(request), std::move(listener));
 }
 
-void EngineClient::cancel(RequestId id) { impl_->dispatcher.cancel(id); }
+void EngineClient::abort_request(RequestId id) { impl_->dispatcher.abort_request(id); }
 
 const std::vector<int>& EngineClient::replicas() const { return impl_->dispatcher.replicas(); }
 

@@ -53,10 +53,10 @@ class EngineClient {
   const ModelInfo& info() const;
 
   // Throws an Error that names the field at fault. Every request that is accepted can be served.
-  RequestHandle submit(Request request, Listener listener);
+  RequestHandle add_request(Request request, Listener listener);
   // Takes effect before the next step, or on another node once it is told. Does nothing if the request has
   // finished.
-  void cancel(RequestId id);
+  void abort_request(RequestId id);
 
   // The data-parallel ranks that this node feeds, in ascending order.
   const std::vector<int>& replicas() const;

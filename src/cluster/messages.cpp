@@ -99,10 +99,10 @@ void serialize(auto& archive, Kernels& kernels) { archive(kernels.name, kernels.
 void serialize(auto& archive, Loaded& loaded) { archive(loaded.max_model_len, loaded.kv_blocks); }
 void serialize(auto& archive, Wake& wake) { archive(wake.round); }
 void serialize(auto& archive, Experts& experts) { archive(experts.counts); }
-void serialize(auto& archive, Cancel& cancel) { archive(cancel.replica, cancel.id); }
+void serialize(auto& archive, AbortRequest& aborted) { archive(aborted.replica, aborted.id); }
 void serialize(auto& archive, Output& output) { archive(output.output, output.sent); }
-void serialize(auto& archive, Submit& submit) {
-  archive(submit.replica, submit.id, submit.request, submit.constraint, submit.grammar);
+void serialize(auto& archive, AddRequest& added) {
+  archive(added.replica, added.id, added.request, added.constraint, added.grammar);
 }
 
 std::string encode(const Any& message) { return wire::encode(message); }

@@ -38,7 +38,7 @@ struct Experts {
 };
 
 // These two go from the head to a headless node.
-struct Submit {
+struct AddRequest {
   int replica = 0;
   RequestId id = 0;
   Request request;  // its constraint and the recipe stay behind
@@ -48,7 +48,7 @@ struct Submit {
   std::optional<GrammarSpec> grammar;
 };
 
-struct Cancel {
+struct AbortRequest {
   int replica = 0;
   RequestId id = 0;
 };
@@ -61,7 +61,7 @@ struct Output {
   std::chrono::steady_clock::time_point sent;
 };
 
-using Any = std::variant<Kernels, Loaded, Wake, Experts, Submit, Cancel, Output>;
+using Any = std::variant<Kernels, Loaded, Wake, Experts, AddRequest, AbortRequest, Output>;
 // Queues a message for one node.
 using Sender = std::function<void(const Any&)>;
 

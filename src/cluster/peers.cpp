@@ -200,8 +200,8 @@ void Peers::handle(Received received) {
   std::visit(
       Overloads{
           [&](message::Wake& wake) { node_->wake(wake.round); },
-          [&](message::Submit& submission) { host_.value().receive(std::move(submission)); },
-          [&](message::Cancel& cancellation) { host_.value().receive(cancellation); },
+          [&](message::AddRequest& added) { host_.value().receive(std::move(added)); },
+          [&](message::AbortRequest& aborted) { host_.value().receive(aborted); },
           [&](message::Output& arrival) { remote_.at(arrival.output.replica).receive(std::move(arrival)); },
           [&](message::Experts& experts) {
             const std::lock_guard lock(experts_mutex_);
@@ -236,7 +236,7 @@ std::map<int, Message> Peers::collect() {
 
 message::Sender Peers::sender_to(int member) {
   return [this, member](const message::Any& message) {
-    if (std::holds_alternative<message::Submit>(message) && cluster_->backlog_bytes() > kMaxBacklogBytes)
+    if (std::holds_alternative<message::AddRequest>(message) && cluster_->backlog_bytes() > kMaxBacklogBytes)
       throw Overloaded("requests come faster than the link to another node takes them; try again later");
     cluster_->send(member, message::encode(message));
   };

@@ -11,13 +11,13 @@ namespace moesaic {
 void RemoteReplica::add_request(RequestId id, Request request) {
   const std::shared_ptr<const ConstraintRecipe> recipe = request.constraint_recipe;
   if (request.constraint && !recipe) fail("a constraint without its recipe cannot go to another node");
-  message::Submit submission{.replica = number_, .id = id, .request = std::move(request)};
-  if (!recipe) return send_(std::move(submission));
+  message::AddRequest added{.replica = number_, .id = id, .request = std::move(request)};
+  if (!recipe) return send_(std::move(added));
 
-  submission.constraint = recipe->options;
+  added.constraint = recipe->options;
   const std::lock_guard lock(mutex_);
-  if (recipe->spec != last_grammar_) submission.grammar = *recipe->spec;
-  send_(std::move(submission));
+  if (recipe->spec != last_grammar_) added.grammar = *recipe->spec;
+  send_(std::move(added));
   last_grammar_ = recipe->spec;
 }
 

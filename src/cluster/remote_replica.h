@@ -17,7 +17,7 @@ class RemoteReplica final : public Replica {
       : number_(number), kv_blocks_(kv_blocks), send_(std::move(send)), sink_(std::move(sink)) {}
 
   void add_request(RequestId id, Request request) override;
-  void abort_request(RequestId id) override { send_(message::Cancel{number_, id}); }
+  void abort_request(RequestId id) override { send_(message::AbortRequest{number_, id}); }
   int total_kv_blocks() const override { return kv_blocks_; }
 
   // Calls of receive() and end_dropped() must not overlap.

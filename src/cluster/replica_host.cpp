@@ -19,24 +19,24 @@ ReplicaHost::ReplicaHost(const std::map<int, Replica*>& replicas, std::shared_pt
   for (const auto& [number, replica] : replicas) replicas_[number].replica = replica;
 }
 
-void ReplicaHost::receive(message::Submit submission) {
+void ReplicaHost::receive(message::AddRequest added) {
   const std::lock_guard lock(mutex_);
-  if (!submission.constraint) return start(std::move(submission), nullptr);
+  if (!added.constraint) return start(std::move(added), nullptr);
 
-  std::shared_ptr<Compilation>& compilation = replicas_.at(submission.replica).last_grammar;
-  if (submission.grammar) {
-    compilation = std::make_shared<Compilation>(
-        std::make_shared<const GrammarSpec>(*std::exchange(submission.grammar, {})));
+  std::shared_ptr<Compilation>& compilation = replicas_.at(added.replica).last_grammar;
+  if (added.grammar) {
+    compilation =
+        std::make_shared<Compilation>(std::make_shared<const GrammarSpec>(*std::exchange(added.grammar, {})));
   }
   if (!compilation) fail("the head has sent a constraint without its grammar");
-  if (compilation->grammar) return start(std::move(submission), compilation->grammar.get());
-  awaiting_grammar_.insert(submission.id);
-  compilation->waiting.push_back(std::move(submission));
+  if (compilation->grammar) return start(std::move(added), compilation->grammar.get());
+  awaiting_grammar_.insert(added.id);
+  compilation->waiting.push_back(std::move(added));
   if (compilation->waiting.size() == 1) reading_->post([this, compilation] { compile(compilation); });
 }
 
-void ReplicaHost::receive(const message::Cancel& cancellation) {
-  const auto [replica, id] = cancellation;
+void ReplicaHost::receive(const message::AbortRequest& aborted) {
+  const auto [replica, id] = aborted;
   const std::lock_guard lock(mutex_);
   if (awaiting_grammar_.erase(id) == 0) return replicas_.at(replica).replica->abort_request(id);
   send_last_update(replica, {.id = id, .finish = FinishReason::Abort});
@@ -70,7 +70,7 @@ void ReplicaHost::compile(const std::shared_ptr<Compilation>& compilation) {
   const auto is_wanted = [this, compilation] {
     const std::lock_guard lock(mutex_);
     std::erase_if(compilation->waiting,
-                  [&](const message::Submit& each) { return !awaiting_grammar_.contains(each.id); });
+                  [&](const message::AddRequest& each) { return !awaiting_grammar_.contains(each.id); });
     return !compilation->waiting.empty();
   };
   const auto done = [this, compilation](std::shared_ptr<const Grammar> grammar,
@@ -88,22 +88,22 @@ void ReplicaHost::start_waiting(Compilation& compilation, std::shared_ptr<const 
                                 const std::exception_ptr& fault) {
   const std::lock_guard lock(mutex_);
   compilation.grammar = std::move(grammar);
-  for (message::Submit& submission : std::exchange(compilation.waiting, {})) {
-    const int replica = submission.replica;
-    const RequestId id = submission.id;
+  for (message::AddRequest& added : std::exchange(compilation.waiting, {})) {
+    const int replica = added.replica;
+    const RequestId id = added.id;
     if (awaiting_grammar_.erase(id) == 0) continue;
     try {
       if (fault) std::rethrow_exception(fault);
-      start(std::move(submission), compilation.grammar.get());
+      start(std::move(added), compilation.grammar.get());
     } catch (const std::exception& cause) {
       send_last_update(replica, {.id = id, .finish = FinishReason::Error, .error = cause.what()});
     }
   }
 }
 
-void ReplicaHost::start(message::Submit submission, const Grammar* grammar) {
-  if (grammar != nullptr) submission.request.constraint = grammar->start(*submission.constraint);
-  replicas_.at(submission.replica).replica->add_request(submission.id, std::move(submission.request));
+void ReplicaHost::start(message::AddRequest added, const Grammar* grammar) {
+  if (grammar != nullptr) added.request.constraint = grammar->start(*added.constraint);
+  replicas_.at(added.replica).replica->add_request(added.id, std::move(added.request));
 }
 
 // Ends a request that never reached its replica.

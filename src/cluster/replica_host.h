@@ -25,8 +25,8 @@ class ReplicaHost {
               message::Sender send);
 
   // These two are called from one thread at a time, and return at once.
-  void receive(message::Submit submission);
-  void receive(const message::Cancel& cancellation);
+  void receive(message::AddRequest added);
+  void receive(const message::AbortRequest& aborted);
   // This is the replicas' OutputSink.
   void send_to_head(StepOutput& output);
   // Stops the grammars that are being compiled. Nothing may be received after this. The replicas may then be
@@ -38,7 +38,7 @@ class ReplicaHost {
   struct Compilation {
     std::shared_ptr<const GrammarSpec> spec;
     std::shared_ptr<const Grammar> grammar;
-    std::vector<message::Submit> waiting;  // The grammar is being compiled while there are any.
+    std::vector<message::AddRequest> waiting;  // The grammar is being compiled while there are any.
   };
   struct HostedReplica {
     Replica* replica = nullptr;
@@ -48,7 +48,7 @@ class ReplicaHost {
   void compile(const std::shared_ptr<Compilation>& compilation);
   void start_waiting(Compilation& compilation, std::shared_ptr<const Grammar> grammar,
                      const std::exception_ptr& fault);
-  void start(message::Submit submission, const Grammar* grammar);
+  void start(message::AddRequest added, const Grammar* grammar);
   void send_last_update(int replica, RequestUpdate update);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;

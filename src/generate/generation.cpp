@@ -124,8 +124,8 @@ void Generation::submit() {
     Choice& choice = choices_[index];
     choice.progress = {
         .arrived = request_->arrived, .prompt_tokens = prompt.tokens.size(), .max_tokens = prompt.max_tokens};
-    const RequestHandle handle =
-        engine.submit(request_->engine_request(index, context_.format, grammar_.get()), listener_for(index));
+    const RequestHandle handle = engine.add_request(
+        request_->engine_request(index, context_.format, grammar_.get()), listener_for(index));
     choice.running = handle.id;
     choice.progress.replica = handle.replica;
   }
@@ -173,7 +173,7 @@ void Generation::advance(std::size_t index, RequestUpdate update, ChoiceProgress
   progress.last_output = time;
 
   if (const Finish* const finish = outputs.back().finish()) {
-    if (!engine_finished) context_.model.engine().cancel(*choice.running);
+    if (!engine_finished) context_.model.engine().abort_request(*choice.running);
     context_.stats.count_finish(progress, finish->reason);
     choice = {.progress = progress};
     admitted_.ticket->finished();
@@ -225,7 +225,7 @@ void Generation::end(std::string_view outcome, FinishReason reason, log::Level l
   for (Choice& choice : choices_) {
     generated_tokens += choice.progress.generated_tokens;
     if (!choice.running) continue;
-    context_.model.engine().cancel(*choice.running);
+    context_.model.engine().abort_request(*choice.running);
     context_.stats.count_finish(choice.progress, reason);
     choice.running.reset();
   }

@@ -33,7 +33,7 @@ class TwoReplicas : public testing::Test {
       if (update.id == without_memory) throw std::bad_alloc();
       log->push_back(std::move(update));
     };
-    const RequestHandle handle = dispatcher.submit({.prompt = {1}}, listen);
+    const RequestHandle handle = dispatcher.add_request({.prompt = {1}}, listen);
     chosen_replicas.push_back(handle.replica);
     return handle.id;
   }
@@ -55,7 +55,7 @@ TEST_F(TwoReplicas, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
   const std::array ids{submit(), submit()};
   EXPECT_EQ(chosen_replicas, (std::vector{2, 5}));
   EXPECT_EQ(fifth.ids, std::vector{ids[1]});
-  dispatcher.cancel(ids[1]);
+  dispatcher.abort_request(ids[1]);
   EXPECT_EQ(fifth.aborted, std::vector{ids[1]});
   deliver({5, {{.id = ids[1], .finish = FinishReason::Abort}}});
   EXPECT_EQ(heard->at(0).replica, 5);
@@ -99,7 +99,7 @@ TEST_F(TwoReplicas, AFailedAllocationCostsOnlyItsOwnRequest) {
 TEST_F(TwoReplicas, ClosingGoesOnPastListenersThatHaveNoMemory) {
   std::vector<FinishReason> offered;
   for (int request = 0; request < 2; ++request) {
-    dispatcher.submit({.prompt = {1}}, [&](const RequestUpdate& update) {
+    dispatcher.add_request({.prompt = {1}}, [&](const RequestUpdate& update) {
       offered.push_back(update.finish.value());
       throw std::bad_alloc();
     });
@@ -114,7 +114,8 @@ TEST(Dispatcher, SeedsDoNotDependOnTheReplicas) {
   Dispatcher one(7), two(7);
   one.open({{0, &alone}}, {});
   two.open({{0, &even}, {1, &odd}}, {});
-  for (Dispatcher* dispatcher : {&one, &one, &two, &two}) dispatcher->submit({.prompt = {1}}, [](auto) {});
+  for (Dispatcher* dispatcher : {&one, &one, &two, &two})
+    dispatcher->add_request({.prompt = {1}}, [](auto) {});
   EXPECT_EQ(alone.seeds, (std::vector{even.seeds.at(0), odd.seeds.at(0)}));
   EXPECT_NE(alone.seeds[0], alone.seeds[1]);
 }

@@ -100,17 +100,18 @@ TEST(EngineClient, AStuckGrammarMaskEndsTheEngineAndItsRequests) {
   constraint->release.set_value();
 }
 
-TEST(EngineClient, CancellingTakesEffectBeforeTheNextStep) {
+TEST(EngineClient, AnAbortTakesEffectBeforeTheNextStep) {
   EngineClient engine(tiny(), options());
   std::promise<RequestId> id;
-  Submission cancelled = submit(engine, longest_request(),
-                                [&engine, known = id.get_future().share()] { engine.cancel(known.get()); });
-  id.set_value(cancelled.id);
-  const Reply reply = cancelled.wait();
+  Submission aborted = submit(engine, longest_request(), [&engine, known = id.get_future().share()] {
+    engine.abort_request(known.get());
+  });
+  id.set_value(aborted.id);
+  const Reply reply = aborted.wait();
   EXPECT_EQ(reply.finish, FinishReason::Abort);
   EXPECT_EQ(reply.tokens.size(), 1U);
 
-  engine.cancel(cancelled.id);
+  engine.abort_request(aborted.id);
   EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
   EXPECT_EQ(engine.stats(0).used_kv_blocks, 0);
   EXPECT_TRUE(engine.healthy());

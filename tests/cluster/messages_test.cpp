@@ -12,7 +12,7 @@ namespace moesaic::message {
 namespace {
 
 // No field has its default.
-Submit full_submission() {
+AddRequest full_add_request() {
   return {.replica = 3,
           .id = RequestId{1} << 40,
           .request = {.prompt = {1, 2, 3},
@@ -57,8 +57,8 @@ Output full_output() {
 }
 
 std::vector<Any> one_of_each() {
-  return {Kernels{"avx2", 1}, Loaded{4096, 300}, Wake{7},      Experts{{{1, 2}, {}}},
-          full_submission(),  Cancel{1, 2},      full_output()};
+  return {Kernels{"avx2", 1}, Loaded{4096, 300},  Wake{7},      Experts{{{1, 2}, {}}},
+          full_add_request(), AbortRequest{1, 2}, full_output()};
 }
 
 template <typename Message>
@@ -66,24 +66,24 @@ Message sent(const Message& message) {
   return std::get<Message>(decode(encode(message)));
 }
 
-TEST(Messages, ASubmissionArrivesWhole) {
-  const auto fields = [](const Submit& submit) {
-    const Request& r = submit.request;
-    const GrammarSpec& spec = submit.grammar.value();
+TEST(Messages, ARequestArrivesWhole) {
+  const auto fields = [](const AddRequest& added) {
+    const Request& r = added.request;
+    const GrammarSpec& spec = added.grammar.value();
     const Tool& tool = spec.tool_use.tools.at(0);
-    return std::tuple(submit.replica, submit.id, r.prompt, r.sampling.temperature, r.sampling.min_p,
+    return std::tuple(added.replica, added.id, r.prompt, r.sampling.temperature, r.sampling.min_p,
                       r.sampling.top_k, r.sampling.top_p, r.seed, r.max_tokens, r.stop_tokens, r.logprobs,
                       r.prompt_logprobs, r.penalties.repetition, r.penalties.presence, r.penalties.frequency,
                       r.logit_bias, r.allowed_tokens, r.bad_words, r.min_tokens, r.priority, r.cache_salt,
-                      submit.constraint.value().end_tokens, submit.constraint->reasoning_end, spec.kind,
+                      added.constraint.value().end_tokens, added.constraint->reasoning_end, spec.kind,
                       spec.field, spec.text, spec.choices, spec.tool_use.choice, spec.tool_use.parallel_calls,
                       tool.name, tool.parameters, tool.strict, spec.tool_use.grammar, spec.tool_use.format,
                       spec.tool_use.earlier_calls, spec.tool_use.streams, spec.tool_use.reasoning_end,
                       spec.alternative.value().kind, spec.alternative->field, spec.disable_any_whitespace,
-                      spec.disable_additional_properties, submit.constraint->other_reasoning_end,
-                      submit.constraint->call_starts, submit.constraint->reasoning_start);
+                      spec.disable_additional_properties, added.constraint->other_reasoning_end,
+                      added.constraint->call_starts, added.constraint->reasoning_start);
   };
-  EXPECT_TRUE(fields(sent(full_submission())) == fields(full_submission()));
+  EXPECT_TRUE(fields(sent(full_add_request())) == fields(full_add_request()));
 }
 
 TEST(Messages, AnOutputKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
@@ -111,8 +111,8 @@ TEST(Messages, TheSmallOnesArriveWhole) {
   const Loaded loaded = sent(Loaded{4096, 300});
   EXPECT_EQ(sent(Experts{{{1, 2}, {}}}).counts, (ExpertCounts{{1, 2}, {}}));
   const Kernels kernels = sent(Kernels{"avx2", 9});
-  const Cancel cancel = sent(Cancel{1, 2});
-  EXPECT_TRUE(kernels.name == "avx2" && kernels.digest == 9 && cancel.replica == 1 && cancel.id == 2);
+  const AbortRequest aborted = sent(AbortRequest{1, 2});
+  EXPECT_TRUE(kernels.name == "avx2" && kernels.digest == 9 && aborted.replica == 1 && aborted.id == 2);
   EXPECT_TRUE(loaded.max_model_len == 4096 && loaded.kv_blocks == 300 && sent(Wake{7}).round == 7);
 }
 

@@ -49,7 +49,8 @@ TEST(RemoteReplica, AnUpdateThatTheSinkLeavesEndsOnlyItsOwnRequest) {
   std::vector<std::pair<RequestId, std::optional<FinishReason>>> taken;
   RequestId without_memory = 2;
   RemoteReplica replica(
-      1, 9, [&](const message::Any& message) { aborted.push_back(std::get<message::Cancel>(message).id); },
+      1, 9,
+      [&](const message::Any& message) { aborted.push_back(std::get<message::AbortRequest>(message).id); },
       [&](StepOutput& output) {
         EXPECT_EQ(output.replica, 1);
         std::erase_if(output.updates, [&](const RequestUpdate& update) {

@@ -18,7 +18,7 @@ class ReplicaClient {
  public:
   using Listener = std::function<void(const RequestUpdate&)>;
 
-  RequestHandle submit(Request request, Listener listener) {
+  RequestHandle add_request(Request request, Listener listener) {
     const std::lock_guard lock(mutex_);
     const RequestId id = listeners_.size() + 1;
     listeners_[id] = std::move(listener);
@@ -35,7 +35,7 @@ class ReplicaClient {
     return [this](StepOutput& output) {
       const std::lock_guard lock(mutex_);
       stats_ = output.stats.value();
-      most_updates = std::max(most_updates.load(), output.updates.size());
+      max_updates = std::max(max_updates.load(), output.updates.size());
       std::erase_if(output.updates, [this](const RequestUpdate& update) {
         try {
           listeners_.at(update.id)(update);
@@ -48,7 +48,7 @@ class ReplicaClient {
   }
 
   Replica* replica = nullptr;
-  std::atomic<std::size_t> most_updates{0};  // of one output
+  std::atomic<std::size_t> max_updates{0};  // of one output
 
  private:
   mutable std::recursive_mutex mutex_;  // A listener may submit.

@@ -43,7 +43,7 @@ Submission submit(auto& engine, Request request, const std::function<void()>& on
     }
     if (update.finish) promise->set_value({reply->tokens, *update.finish, update.error});
   };
-  return {engine.submit(std::move(request), listen).id, std::move(outcome)};
+  return {engine.add_request(std::move(request), listen).id, std::move(outcome)};
 }
 
 }  // namespace moesaic

@@ -30,7 +30,7 @@ TEST(EngineCore, AStepHasOneOutputAndShowsItsRequestsAsRunningFromItsStart) {
   });
   for (Submission& each : submitted.get_future().get()) EXPECT_EQ(each.wait().tokens.size(), 2U);
   EXPECT_THAT(running, testing::ElementsAre(1, 3, 3));
-  EXPECT_EQ(engine.most_updates, 3U);
+  EXPECT_EQ(engine.max_updates, 3U);
   EXPECT_EQ(engine.stats().steps, 3);
   expect_that_nothing_is_held(engine);
 }
@@ -116,7 +116,7 @@ TEST_F(FailedAllocation, WhileARequestIsAdmittedFailsThatRequestAlone) {
   Submission next;
   std::promise<void> submitted;
   // The loop's next allocation after this listener is the scheduler's, for the first of these requests.
-  engine.submit({.prompt = {5}, .max_tokens = 1}, [&](const RequestUpdate&) {
+  engine.add_request({.prompt = {5}, .max_tokens = 1}, [&](const RequestUpdate&) {
     refused = submit(engine, {.prompt = {5}});
     next = submit(engine, {.prompt = {5}});
     submitted.set_value();
@@ -133,7 +133,7 @@ TEST_F(FailedAllocation, InAListenerFailsThatRequestAloneAndIsReportedOnceThereI
   for (const int max_tokens : {1, 50}) {
     for (int failures : {1, 4}) {
       std::promise<RequestUpdate> heard;
-      engine.submit({.prompt = {5}, .max_tokens = max_tokens}, [&](const RequestUpdate& update) {
+      engine.add_request({.prompt = {5}, .max_tokens = max_tokens}, [&](const RequestUpdate& update) {
         if (failures-- > 0) throw std::bad_alloc();
         heard.set_value(update);
       });
@@ -146,10 +146,10 @@ TEST_F(FailedAllocation, InAListenerFailsThatRequestAloneAndIsReportedOnceThereI
   }
 }
 
-TEST_F(FailedAllocation, WhileARequestIsCancelledStillEndsIt) {
+TEST_F(FailedAllocation, WhileARequestIsAbortedStillEndsIt) {
   engine.model.read_expert_load = []() -> ExpertCounts { throw std::bad_alloc(); };
   std::promise<FinishReason> reason;
-  engine.submit({.prompt = {5}, .max_tokens = 50}, [&](const RequestUpdate& update) {
+  engine.add_request({.prompt = {5}, .max_tokens = 50}, [&](const RequestUpdate& update) {
     if (!update.finish) return engine.core.abort_request(update.id);
     if (update.finish == FinishReason::Abort) throw std::bad_alloc();
     reason.set_value(*update.finish);

@@ -113,7 +113,7 @@ struct SmallEngine : ReplicaClient {
   Node node;
 };
 
-TEST(LateMasks, HoldBackNoOtherRequestAndStopWhenTheirsIsCancelled) {
+TEST(LateMasks, HoldBackNoOtherRequestAndStopWhenTheirsIsAborted) {
   std::promise<void> started;
   std::promise<std::thread::id> destroyed;
   std::thread::id engine_thread;
