@@ -100,15 +100,15 @@ Sequence* FairQueue::victim_for(const Sequence& waiting) {
 }
 
 Sequence* FairQueue::find_victim(std::int64_t min_priority, int min_running) {
-  Sequence* last = nullptr;
+  Sequence* victim = nullptr;
   std::pair worst(min_priority, min_running);
   for (auto& [key, sequence] : running_) {
     const Group& group = group_of(sequence);
     if (group.running < min_running || std::pair(group.priority, group.running) < worst) continue;
     worst = {group.priority, group.running};
-    last = &sequence;
+    victim = &sequence;
   }
-  return last;
+  return victim;
 }
 
 }  // namespace moesaic

@@ -17,10 +17,11 @@ void NgramDrafter::draft(std::span<const DraftJob> jobs) {
 int NgramDrafter::find_continuation(std::span<const TokenId> tokens) const {
   const auto length = static_cast<int>(tokens.size());
   int best_end = 0;
-  int best_match = shortest_ - 1;
-  for (int end = length - 1; best_match < std::min(longest_, end); --end) {
+  int best_match = min_length_ - 1;
+  for (int end = length - 1; best_match < std::min(max_length_, end); --end) {
     int match = 0;
-    while (match < std::min(longest_, end) && tokens[end - 1 - match] == tokens[length - 1 - match]) ++match;
+    while (match < std::min(max_length_, end) && tokens[end - 1 - match] == tokens[length - 1 - match])
+      ++match;
     if (match > best_match) {
       best_match = match;
       best_end = end;

@@ -5,13 +5,13 @@
 namespace moesaic {
 
 // A search may compare this many tokens at each position of the sequence.
-inline constexpr int kLongestLookup = 256;
+inline constexpr int kMaxNgramLookup = 256;
 
 // Finds the longest ending of a sequence that occurs earlier in it, and guesses that what followed its latest
 // occurrence follows again.
 class NgramDrafter final : public Drafter {
  public:
-  NgramDrafter(int shortest, int longest) : shortest_(shortest), longest_(longest) {}
+  NgramDrafter(int min_length, int max_length) : min_length_(min_length), max_length_(max_length) {}
 
   void draft(std::span<const DraftJob> jobs) override;
 
@@ -19,8 +19,8 @@ class NgramDrafter final : public Drafter {
   // Returns the position after that occurrence, or 0 if there is none.
   int find_continuation(std::span<const TokenId> tokens) const;
 
-  int shortest_;
-  int longest_;
+  int min_length_;
+  int max_length_;
 };
 
 }  // namespace moesaic

@@ -99,9 +99,9 @@ bool Scheduler::reserve_kv_blocks() {
       ++next;
       continue;
     }
-    Sequence& last = queue_.next_victim();
-    if (&next->second == &last) ++next;
-    preempt(last);
+    Sequence& victim = queue_.next_victim();
+    if (&next->second == &victim) ++next;
+    preempt(victim);
   }
   return totals_.preemptions == preemptions_before;
 }

@@ -128,7 +128,7 @@ TEST(LoadBalancer, EveryConversationStaysWhereItBegan) {
   }
 }
 
-TEST(LoadBalancer, NoRequestWaitsBesideFreeRoomAndNoWorkIsLeftOnTheBooks) {
+TEST(LoadBalancer, NoRequestWaitsBesideFreeRoomAndNoWorkStaysCounted) {
   for (unsigned seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
     const int replicas = 1 + seed % 6;

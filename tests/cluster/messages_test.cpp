@@ -107,7 +107,7 @@ TEST(Messages, AnOutputKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
   EXPECT_LT(encode(Output{{.updates = {{.tokens = {{.token = 8}}}}}}).size(), 80U);
 }
 
-TEST(Messages, TheSmallOnesArriveWhole) {
+TEST(Messages, SmallMessagesArriveWhole) {
   const Loaded loaded = sent(Loaded{4096, 300});
   EXPECT_EQ(sent(Experts{{{1, 2}, {}}}).counts, (ExpertCounts{{1, 2}, {}}));
   const Kernels kernels = sent(Kernels{"avx2", 9});
@@ -116,7 +116,7 @@ TEST(Messages, TheSmallOnesArriveWhole) {
   EXPECT_TRUE(loaded.max_model_len == 4096 && loaded.kv_blocks == 300 && sent(Wake{7}).round == 7);
 }
 
-TEST(Messages, OneThatIsCutShortOrGoesOnIsRefused) {
+TEST(Messages, AMessageThatIsCutShortOrGoesOnIsRefused) {
   for (const Any& message : one_of_each()) {
     const std::string bytes = encode(message);
     for (std::size_t length = 0; length < bytes.size(); ++length)
@@ -126,7 +126,7 @@ TEST(Messages, OneThatIsCutShortOrGoesOnIsRefused) {
 }
 
 // A length taken on trust would end in std::bad_alloc or std::length_error.
-TEST(Messages, ADamagedOneIsRefusedOrIsAnotherMessage) {
+TEST(Messages, ADamagedMessageIsRefusedOrIsAnotherMessage) {
   std::mt19937 random(1);
   int refused = 0;
   for (const Any& message : one_of_each()) {

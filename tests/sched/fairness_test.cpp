@@ -46,7 +46,7 @@ TEST(Fairness, ALaterGroupGetsAThirdOfTheBatchWithoutWaitingForAnEnd) {
   EXPECT_FALSE(simulation.replies[2003].tokens.empty());
 }
 
-TEST(Fairness, NothingGivesWayForPagesThatWillBeShared) {
+TEST(Fairness, NothingIsPreemptedForKvBlocksThatWillBeShared) {
   Simulation simulation(
       {.max_sequences = 8, .max_step_tokens = 256, .kv_blocks = 20, .prefix_caching = true});
   Request request = request_of(200, 5);
@@ -125,7 +125,7 @@ TEST(Fairness, ALateMaskHoldsBackItsOwnSequenceAlone) {
   EXPECT_EQ(simulation.replies[kSlow], solo(request));
 }
 
-TEST(Fairness, NothingGivesWayToALessUrgentRequest) {
+TEST(Fairness, NothingIsPreemptedForALessUrgentRequest) {
   Simulation simulation({.max_sequences = 4, .max_step_tokens = 64, .kv_blocks = 64, .by_priority = true});
   add_group(simulation, 1, 4, 1, 20);
   simulation.scheduler().add(kLater, {.prompt = {1}, .max_tokens = 1, .priority = 1});

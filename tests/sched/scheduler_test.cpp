@@ -38,10 +38,10 @@ class Traffic {
   }
 
  private:
-  int between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
+  int between(int min, int max) { return std::uniform_int_distribution(min, max)(random_); }
   bool one_in(int chances) { return between(1, chances) == 1; }
   TokenId token() { return between(0, kVocabulary - 1); }
-  float eighths(int least, int most) { return static_cast<float>(between(least, most)) / 8; }
+  float eighths(int min, int max) { return static_cast<float>(between(min, max)) / 8; }
   std::vector<TokenId> tokens(int count) {
     std::vector<TokenId> drawn(count);
     for (TokenId& each : drawn) each = token();
@@ -194,7 +194,7 @@ TEST(Scheduler, ALongPromptDoesNotStallAnOlderReply) {
   EXPECT_EQ(simulation.replies[0].tokens.size(), 10U);
 }
 
-TEST(Scheduler, TheThresholdLetsAShortPromptPassALongOne) {
+TEST(Scheduler, TheThresholdLetsAShortPromptOvertakeALongOne) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 16, .max_chunk_tokens = 20});
   simulation.scheduler().add(0, request_of(200, 1));
   simulation.scheduler().add(1, request_of(5, 1));
@@ -227,7 +227,7 @@ TEST(Scheduler, TheLowestPriorityValueGoesFirstOnlyUnderThatPolicy) {
   }
 }
 
-TEST(Scheduler, TheLeastUrgentSequenceGivesWayEvenIfItIsOlder) {
+TEST(Scheduler, TheLeastUrgentSequenceIsPreemptedEvenIfItIsOlder) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 32, .kv_blocks = 2, .by_priority = true});
   simulation.scheduler().add(0, {.prompt = {1}, .max_tokens = 30, .priority = 1});
   simulation.step();

@@ -52,7 +52,7 @@ TEST(Speculation, DraftsShortenAtTheContextLimit) {
   }
 }
 
-TEST(Speculation, DraftsNeverPushASequenceOut) {
+TEST(Speculation, DraftsNeverPreemptASequence) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 64, .kv_blocks = 3, .max_drafts = 5}, true);
   simulation.guess = [](const DraftJob& job) { return std::vector(job.wanted, 0); };
   // The first wants the last KV block for drafts just as the second needs it for a token.

@@ -35,7 +35,7 @@ void check_length(int length, int max_positions) {
 void check_speculation(const SpeculationOptions& speculation) {
   check_range("--speculative-config: num_speculative_tokens", speculation.tokens, kMaxDraftTokens);
   if (speculation.method != SpeculationOptions::Method::Ngram) return;
-  check_range("--speculative-config: prompt_lookup_max", speculation.lookup_max, kLongestLookup);
+  check_range("--speculative-config: prompt_lookup_max", speculation.lookup_max, kMaxNgramLookup);
   check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
 }
 

@@ -39,12 +39,12 @@ ModelRunner::ModelRunner(StartupPlan startup)
 // A rank that fails aborts the communicator, or the others would wait for it for ever.
 template <typename Job>
 void ModelRunner::on_each_rank(const Job& job) {
-  leaders_->run([this, &job](int place) {
+  leaders_->run([this, &job](int tp_rank) {
     try {
-      const ThreadBinding binding(ranks_[place].affinity.hardware_threads);
-      job(ranks_[place]);
+      const ThreadBinding binding(ranks_[tp_rank].affinity.hardware_threads);
+      job(ranks_[tp_rank]);
     } catch (const std::exception& fault) {
-      failures_[place] = std::current_exception();
+      failures_[tp_rank] = std::current_exception();
       communicator_->abort(fault.what());
     }
   });
@@ -77,9 +77,9 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   failures_.resize(tp_group.count);
   leaders_ = std::make_unique<ThreadPool>(tp_group.count);
   on_each_rank([&](LoadedRank& rank) {
-    const auto place = static_cast<int>(&rank - ranks_.data());
-    Shard& shard = shards[place];
-    rank.executable = shard.load(*communicator_, tp_group.first + place);
+    const auto tp_rank = static_cast<int>(&rank - ranks_.data());
+    Shard& shard = shards[tp_rank];
+    rank.executable = shard.load(*communicator_, tp_group.first + tp_rank);
     rank.backend = std::move(shard.backend);
     rank.model = std::move(shard.model);
   });

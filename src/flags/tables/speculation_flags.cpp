@@ -29,8 +29,8 @@ std::string method_of(const JsonView& config) {
 
 // Either length stands in for the other.
 void read_lookup_lengths(const JsonView& config, SpeculationOptions& options) {
-  const auto shortest = config["prompt_lookup_min"].integer(1, kLongestLookup);
-  const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), kLongestLookup);
+  const auto shortest = config["prompt_lookup_min"].integer(1, kMaxNgramLookup);
+  const auto longest = config["prompt_lookup_max"].integer(shortest.value_or(1), kMaxNgramLookup);
   options.lookup_min = shortest.value_or(longest.value_or(options.lookup_min));
   options.lookup_max = longest.value_or(options.lookup_min);
 }

@@ -93,18 +93,18 @@ DraftStepCost compare_draft_steps(ModelRunner& runner, const Model& whole, Draft
 CaseProfile summarize_profile(const Outcome& outcome, const std::optional<Peaks>& peaks) {
   const Profile& profile = outcome.profile;
   CaseProfile summary;
-  double rest = outcome.seconds - profile.waiting_seconds;
+  double other_seconds = outcome.seconds - profile.waiting_seconds;
   for (const auto& [kind, seconds] : profile.seconds) {
     CaseProfile::Part& part = summary.parts.emplace_back();
     part = {std::string(kind), seconds / outcome.seconds};
-    double least = 0;
+    double min_seconds = 0;
     for (const OpCost& cost : outcome.costs)
-      least += peaks && cost.kind == kind ? cost.min_seconds(*peaks) : 0;
-    if (least > 0) part.share_of_roofline = least / seconds;
-    rest -= seconds;
+      min_seconds += peaks && cost.kind == kind ? cost.min_seconds(*peaks) : 0;
+    if (min_seconds > 0) part.share_of_roofline = min_seconds / seconds;
+    other_seconds -= seconds;
   }
   summary.parts.push_back({"waiting at barriers", profile.waiting_seconds / outcome.seconds});
-  summary.parts.push_back({"between replays", rest / outcome.seconds});
+  summary.parts.push_back({"between replays", other_seconds / outcome.seconds});
   std::ranges::sort(summary.parts, std::greater{}, &CaseProfile::Part::share);
   // Each layer attends once in a step.
   const auto layer_steps = std::ranges::count(outcome.costs, kAttentionKind, &OpCost::kind);

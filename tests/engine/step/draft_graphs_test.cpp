@@ -102,7 +102,7 @@ class Driver {
 
 class DraftLogprobs : public testing::TestWithParam<const char*> {};
 
-TEST_P(DraftLogprobs, MeetThoseOfPyTorch) {
+TEST_P(DraftLogprobs, MatchPyTorch) {
   const SortedJson expected = expected_of(GetParam());
   Driver driver(GetParam());
   double error = 0;
@@ -141,7 +141,7 @@ TEST(DraftLayer, ASecondDraftStartsFromTheKeptRowThatItNames) {
   EXPECT_NE(second_draft({kRows - 1}, draft.take_backbone_states, kRows - 1), right);
 }
 
-TEST(DraftLayer, SharesTheEmbeddingAndTheHeadThatItRepeats) {
+TEST(DraftLayer, SharesTheEmbeddingAndTheLmHeadThatItRepeats) {
   const Model model = open_tiny("pangu-w8a8", true);
   EXPECT_EQ(std::ranges::count(model.program.weights(), model.vocabulary_size,
                                [](const Weight& weight) { return weight->info().rows; }),

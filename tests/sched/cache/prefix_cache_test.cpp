@@ -13,7 +13,7 @@ SchedulerLimits caching(int kv_blocks, int drafts = 0) {
           .max_drafts = drafts};
 }
 
-TEST(PrefixCache, GivesTheWholePagesBeforeTheLastToken) {
+TEST(PrefixCache, GivesTheWholeKvBlocksBeforeTheLastToken) {
   Simulation simulation(caching(16));
   EXPECT_EQ(simulation.serve(request_of(48, 1)), 0);
   EXPECT_EQ(simulation.serve(request_of(48, 1)), 32);
@@ -30,7 +30,7 @@ TEST(PrefixCache, HoldsTheReplyForTheNextTurn) {
   EXPECT_EQ(simulation.serve(request), 32);
 }
 
-TEST(PrefixCache, EqualPagesAfterDifferentStartsAreNotShared) {
+TEST(PrefixCache, EqualKvBlocksAfterDifferentStartsAreNotShared) {
   Simulation simulation(caching(16));
   Request request = request_of(40, 2);
   simulation.serve(request);
@@ -81,7 +81,7 @@ TEST(PrefixCache, CopiesOfAPromptShareItWithinOneStep) {
   for (RequestId id = 0; id < 4; ++id) EXPECT_EQ(simulation.replies[id], solo(request));
 }
 
-TEST(PrefixCache, WithADraftLayerAPageIsSharedOnlyIfTheTokenAfterItIsTheSame) {
+TEST(PrefixCache, WithADraftLayerAKvBlockIsSharedOnlyIfTheTokenAfterItIsTheSame) {
   for (const bool draft_layer : {false, true}) {
     Simulation simulation(caching(16, 2), draft_layer);
     Request request = request_of(20, 4);
@@ -101,7 +101,7 @@ TEST(PrefixCache, KeepsNothingWhenItIsOff) {
   EXPECT_EQ(simulation.scheduler().stats().prefix_queries, 0);
 }
 
-TEST(BlockPool, RefusesWithoutChangeAndReusesFreedPagesFirst) {
+TEST(BlockPool, RefusesWithoutChangeAndReusesFreedKvBlocksFirst) {
   BlockPool pool(4);
   std::vector<KvBlockId> first;
   std::vector<KvBlockId> second;
