@@ -31,7 +31,7 @@ void report_ranks(const StartupPlan& startup, const ParallelOptions& options) {
     line += fmt::format(" a replica, and {} of the {} replicas", replicas.count, layout.replicas());
   if (layout.ranks() > 1 && startup.shards.front().model.experts.count > 0)
     line += fmt::format("; experts are {} {} ranks",
-                        layout.expert_parallel() ? "dealt out whole to" : "sliced over", layout.ranks());
+                        layout.expert_parallel() ? "distributed whole over" : "sliced over", layout.ranks());
   if (tp_group != options.tensor_parallel_size) {
     line += fmt::format(
         "; that suits this machine and gives the same bits as --tensor-parallel-size {}, which "

@@ -34,7 +34,7 @@ def one_rank():
     ("flags", "topology", "words"),
     [
         ((), TWO_NODES, "runs 2 ranks; experts are sliced over 2 ranks; .* --tensor-parallel-size 1,"),
-        (("-tp", 8, "-ep"), TWO_NODES, "runs 2 ranks; experts are dealt out whole .* --literal-ranks"),
+        (("-tp", 8, "-ep"), TWO_NODES, "runs 2 ranks; experts are distributed whole .* --literal-ranks"),
         (("-tp", 8), ONE_NODE, "runs 1 rank; .* --tensor-parallel-size 8,"),
         (("-tp", 8, "-dp", 2), TWO_NODES, "runs 1 rank a replica, and 2 of the 2 replicas"),
         (("-tp", 4, "--literal-ranks"), TWO_NODES, "runs 4 ranks; experts are sliced over 4 ranks$"),
