@@ -53,7 +53,7 @@ void add_tensors(Facts& facts, const std::filesystem::path& folder, const Config
                      fmt::format("{} names, {}", tensors.size(), format_digest(table)));
 }
 
-// What a grammar's masks depend on.
+// The digest covers all that a grammar's masks depend on.
 std::string describe(const Tokenizer& tokenizer) {
   Digest digest;
   for (TokenId token = 0; token < tokenizer.size(); ++token) {

@@ -12,7 +12,7 @@ namespace moesaic {
 
 class Tokenizer;
 
-// What the nodes of a deployment must have in common: the build, the checkpoint's description, the
+// Returns what the nodes of a deployment must have in common: the build, the checkpoint's description, the
 // tokenizer if there is one, and some flags. Names and values are written for the user who reads a refusal.
 std::vector<std::pair<std::string, std::string>> facts_to_agree_on(const std::filesystem::path& folder,
                                                                    const Config& config,

@@ -8,7 +8,8 @@
 
 namespace moesaic {
 
-// close() may race with a replica's delivery. This keeps their calls apart, and drops any after the last.
+// close() may race with a replica's delivery. This class serializes their calls of a listener, and drops any
+// call after the last update.
 class Dispatcher::GuardedListener {
  public:
   explicit GuardedListener(Listener listener) : listener_(std::move(listener)) {}
@@ -113,7 +114,8 @@ void Dispatcher::abort_request(RequestId id) {
 }
 
 void Dispatcher::deliver(StepOutput& output) {
-  // The books come first, since a client may send its next request as soon as it has an update.
+  // The stats and the load balancer are updated first, since a client may send its next request as soon as it
+  // has an update.
   record(output);
   auto lost = output.updates.begin();
   for (RequestUpdate& update : output.updates) {
@@ -131,7 +133,7 @@ void Dispatcher::record(StepOutput& output) {
     const auto found = open_.find(update.id);
     if (found == open_.end()) continue;
     OpenRequest& request = found->second;
-    // The first time stands, since one from another node is later by however long its message took.
+    // The first reported time is kept, since a time from another node shifts with each message's delay.
     if (!request.scheduled) request.scheduled = update.scheduled;
     update.scheduled = request.scheduled;
     update.replica = output.replica;

@@ -18,9 +18,9 @@
 
 namespace moesaic {
 
-// Gives each request its id, its seed and its replica, and hands the replicas' updates to the listeners. No
-// other object holds a listener, so it can end every request whatever has become of the replicas. Every
-// method may be called from any thread.
+// The Dispatcher gives each request its id, its seed and its replica, and hands the replicas' updates to the
+// listeners. No other object holds a listener, so it can end every request whatever has become of the
+// replicas. Every method may be called from any thread.
 class Dispatcher {
  public:
   using Listener = std::function<void(RequestUpdate)>;  // EngineClient::Listener has the contract.
@@ -28,9 +28,9 @@ class Dispatcher {
   // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
   explicit Dispatcher(std::optional<std::uint64_t> seed);
 
-  // Only close() may come before this. The keys are the replicas' data-parallel ranks.
+  // Only close() may be called before open(). The keys are the replicas' data-parallel ranks.
   void open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits);
-  // Ends the open requests, and all later ones at once, with this as their last update.
+  // Ends the open requests, and all later ones at once, with this reason and error in their last update.
   void close(FinishReason reason, const std::string& error);
 
   // The request must have been checked.

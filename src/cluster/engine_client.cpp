@@ -108,7 +108,8 @@ struct EngineClient::Impl {
     return [this](StepOutput& output) { dispatcher.deliver(output); };
   }
 
-  // The head learns of an end from the cluster. It would take the requests' errors for their own faults.
+  // Once this node has ended, its updates are discarded. The head learns why from the cluster, and would
+  // otherwise blame the requests for their errors.
   OutputSink to_head() {
     return [this](StepOutput& output) { ended ? output.updates.clear() : peers->send_to_head(output); };
   }
@@ -165,9 +166,9 @@ struct EngineClient::Impl {
   std::optional<std::string> failure;
   // Each member below has threads that use the members above it.
   Dispatcher dispatcher;
-  std::unique_ptr<Peers> peers;  // if there are other nodes
-  std::future<void> ending;      // after a stall
-  std::optional<Node> node;      // unless this is a head without replicas
+  std::unique_ptr<Peers> peers;  // set if there are other nodes
+  std::future<void> ending;      // set after a stall
+  std::optional<Node> node;      // set unless this is a head without replicas
 };
 
 EngineClient::EngineClient(const std::filesystem::path& folder, const EngineOptions& options, EngineHost host)

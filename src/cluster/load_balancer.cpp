@@ -11,7 +11,7 @@
 namespace moesaic {
 namespace {
 
-// Bounds the load balancer's memory at about 16 MB for each replica.
+// This bounds the load balancer's memory at about 16 MB for each replica.
 constexpr int kMaxRememberedKvBlocks = 1 << 18;
 
 }  // namespace

@@ -10,11 +10,11 @@
 
 namespace moesaic {
 
-// Chooses the replica for each request. It keeps its own account of what it has given to each, so a burst of
-// requests is spread before any replica could report on it.
+// The LoadBalancer chooses the replica for each request. It keeps its own account of what it has given to
+// each, so a burst of requests is spread before any replica could report on it.
 //
-// A replica that could run the request at once goes before any that is full. Among those, the one wins that
-// would have the least work: the prompt tokens that it has yet to compute, this request's uncached ones
+// A replica that could run the request at once goes before any that is full. Among equals, the replica that
+// would have the least work wins: the prompt tokens that it has yet to compute, this request's uncached ones
 // included, and kSequenceTokens for each open request. A tie goes to the one that has waited longest for a
 // request.
 class LoadBalancer {
@@ -22,21 +22,22 @@ class LoadBalancer {
   // A cached prefix of this many tokens outweighs one more open request.
   static constexpr int kSequenceTokens = 128;
 
-  // Names a run of whole KV blocks from the start of a prompt. A collision only misplaces a request.
+  // A PrefixHash names a run of whole KV blocks from the start of a prompt. A collision only misplaces a
+  // request.
   using PrefixHash = std::size_t;
 
   struct Capacity {
     int max_running = 0;       // sequences that the replica runs at once
-    int cached_kv_blocks = 0;  // the most that its prefix cache holds; 0 if it has none
+    int cached_kv_blocks = 0;  // the capacity of its prefix cache; 0 if it has none
   };
   struct Prompt {
     int length = 0;
     std::vector<PrefixHash> prefixes;  // shortest first; empty if no prefix could change the choice
-    int reusable_prefixes = 0;         // how many of those a cache could save computing
+    int reusable_prefixes = 0;         // how many of `prefixes` a cache could save computing
   };
   struct Assignment {
     int replica = 0;         // an index into the capacities
-    int prefill_tokens = 0;  // that still count against the replica
+    int prefill_tokens = 0;  // tokens that still count against the replica
   };
 
   explicit LoadBalancer(std::span<const Capacity> replicas);
@@ -50,7 +51,7 @@ class LoadBalancer {
   int open_requests(int replica) const { return accounts_[replica].open; }
 
  private:
-  // A guess at one replica's prefix cache: the prefixes of the prompts that it got last.
+  // This class estimates one replica's prefix cache from the prompts that the replica got last.
   class RecentPrefixes {
    public:
     explicit RecentPrefixes(int kv_blocks);

@@ -12,7 +12,8 @@
 #include "engine/replica.h"
 #include "text/grammar/grammar_compiler.h"
 
-// What the engines of a deployment tell each other. All run one build, so the encoding has no versions.
+// The engines of a deployment exchange these messages. All nodes run one build, so the encoding has no
+// versions.
 namespace moesaic::message {
 
 // Each node sends this to the head before it loads the model.
@@ -56,13 +57,13 @@ struct AbortRequest {
 // A headless node sends this to the head, once for each step of each replica.
 struct Output {
   StepOutput output;
-  // Nodes share no clock, so the updates' times mean something only beside this one, which is the sender's
-  // too.
+  // Nodes share no clock, so the receiver converts the updates' times by their distance from `sent`, which is
+  // on the sender's clock too.
   std::chrono::steady_clock::time_point sent;
 };
 
 using Any = std::variant<Kernels, Loaded, Wake, Experts, AddRequest, AbortRequest, Output>;
-// Queues a message for one node.
+// A Sender queues a message for one node.
 using Sender = std::function<void(const Any&)>;
 
 std::string encode(const Any& message);

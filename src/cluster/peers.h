@@ -19,10 +19,10 @@
 
 namespace moesaic {
 
-// The other nodes of a deployment, as this one's engine deals with them.
+// Peers connects this node's engine to the other nodes of a deployment.
 class Peers {
  public:
-  // Called from any thread, perhaps more than once and before the constructor has returned.
+  // An Ended is called from any thread, perhaps more than once and before the constructor has returned.
   using Ended = std::function<void(bool failed, const std::string& reason)>;
 
   // Checks the checkpoint, and joins. Throws an Error that names what the nodes disagree on. On the head,
@@ -78,7 +78,7 @@ class Peers {
   int vocabulary_size_ = 0;
   WeightChecksums checksums_;  // until start()
 
-  // Set by start().
+  // start() sets these three.
   Node* node_ = nullptr;
   std::map<int, RemoteReplica> remote_;
   std::optional<ReplicaHost> host_;

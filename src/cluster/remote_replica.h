@@ -10,7 +10,7 @@
 
 namespace moesaic {
 
-// The head's proxy for a replica on a headless node, whose ReplicaHost answers it.
+// A RemoteReplica is the head's proxy for a replica on a headless node, whose ReplicaHost answers it.
 class RemoteReplica final : public Replica {
  public:
   RemoteReplica(int number, int kv_blocks, message::Sender send, OutputSink sink)

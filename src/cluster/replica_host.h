@@ -15,8 +15,8 @@
 
 namespace moesaic {
 
-// Feeds a headless node's replicas with what the head's RemoteReplicas send, and sends their outputs back. A
-// grammar arrives as its source, and its requests wait here while it is compiled.
+// A ReplicaHost feeds a headless node's replicas with what the head's RemoteReplicas send, and sends their
+// outputs back. A grammar arrives as its source, and its requests wait here while it is compiled.
 class ReplicaHost {
  public:
   // The keys are the replicas' data-parallel ranks. Without a tokenizer, constrained requests end with an
@@ -34,7 +34,7 @@ class ReplicaHost {
   void close();
 
  private:
-  // One grammar, for the consecutive requests that have it.
+  // Consecutive requests that have the same grammar share one Compilation.
   struct Compilation {
     std::shared_ptr<const GrammarSpec> spec;
     std::shared_ptr<const Grammar> grammar;
@@ -55,11 +55,11 @@ class ReplicaHost {
   const message::Sender send_;
   std::optional<GrammarCompiler> compiler_;
   std::optional<CompileQueue> compile_queue_;
-  std::optional<TaskPool> reading_;  // Adding to that queue parses the grammar.
+  std::optional<TaskPool> reading_;  // This thread parses a grammar and adds it to `compile_queue_`.
 
   std::mutex mutex_;  // guards these two, and the compilations
   std::map<int, HostedReplica> replicas_;
-  std::unordered_set<RequestId> awaiting_grammar_;  // A cancelled request leaves this at once.
+  std::unordered_set<RequestId> awaiting_grammar_;  // An aborted request leaves this at once.
 };
 
 }  // namespace moesaic

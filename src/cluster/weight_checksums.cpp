@@ -23,7 +23,7 @@ constexpr std::size_t kHashedPieceBytes = 512 << 10;
 constexpr std::size_t kMaxSamples = 2048;
 constexpr std::size_t kSampleBytes = 64 << 10;
 
-// Some bytes of a tensor, which get one checksum.
+// An Extent is a byte range of a tensor, and gets one checksum.
 struct Extent {
   std::string name;
   const Tensor* tensor;
@@ -32,7 +32,7 @@ struct Extent {
 
 std::size_t stored_bytes(const Tensor& tensor) { return tensor.size() * tensor.element_bytes(); }
 
-// As in "model.layers.3.", or empty for a tensor outside the numbered layers.
+// Returns a prefix such as "model.layers.3.", or an empty one for a tensor outside the numbered layers.
 std::string_view numbered_layer(std::string_view name) {
   constexpr std::string_view kLayers = "model.layers.";
   return name.starts_with(kLayers) ? name.substr(0, name.find('.', kLayers.size()) + 1) : "";

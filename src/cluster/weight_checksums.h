@@ -22,9 +22,9 @@ struct WeightChecksums {
   std::set<std::shared_ptr<const MappedFile>> files;
 };
 
-// The checksums by which nodes compare their copies of a checkpoint. Every tensor that this node and another
-// both use is hashed whole. Samples of all tensors follow, which tell checkpoints apart that differ only in
-// the rest. `matrices` are those that the whole model takes. `watch` is called often, and may throw.
+// Returns the checksums by which nodes compare their copies of a checkpoint. Every tensor that this node and
+// another both use is hashed whole. Samples of all tensors follow, which tell checkpoints apart that differ
+// only in the rest. `matrices` are those that the whole model takes. `watch` is called often, and may throw.
 WeightChecksums weight_checksums(const std::filesystem::path& folder, const Config& config,
                                  const std::vector<TakenMatrix>& matrices, const EngineOptions& options,
                                  const std::function<void()>& watch);

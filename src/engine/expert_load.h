@@ -8,19 +8,20 @@
 
 namespace moesaic {
 
-// For each layer with experts, how many tokens each expert has had. It is empty if nothing has been counted.
+// Element [layer][expert] counts the tokens routed to that expert. Only layers with experts appear, and the
+// list is empty if nothing has been counted.
 using ExpertCounts = std::vector<std::vector<std::int64_t>>;
 
 void add_to(ExpertCounts& total, const ExpertCounts& part);
 
-// A copy of a model's expert counts that any thread may read. Only the engine's thread may read the model's
-// own, between steps.
+// This is a copy of a model's expert counts that any thread may read. Only the engine's thread may read the
+// model's own, between steps.
 class ExpertLoadSnapshot {
  public:
   explicit ExpertLoadSnapshot(std::function<ExpertCounts()> read);
 
-  // For the engine's thread. A busy engine reads the counts only once a second, since they may be on a
-  // device.
+  // Only the engine's thread may call this. A busy engine reads the counts only once a second, since they may
+  // be on a device.
   void refresh(bool idle);
   ExpertCounts get() const;
 

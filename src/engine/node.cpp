@@ -172,8 +172,8 @@ struct Node::Impl {
   }
 
   const NodeLinks links;
-  const std::shared_ptr<FileWatch> file_watch;    // null unless weights are mapped
-  const std::unique_ptr<WatchedNetwork> network;  // null without other nodes
+  const std::shared_ptr<FileWatch> file_watch;    // set only if weights are mapped
+  const std::unique_ptr<WatchedNetwork> network;  // set only if there are other nodes
   const std::shared_ptr<comm::Communicator> communicator;
   std::optional<comm::DpSync> dp_sync;
   std::once_flag failure;

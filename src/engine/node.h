@@ -16,25 +16,26 @@
 
 namespace moesaic {
 
-// How a node is connected to the other nodes, and to the cluster layer above it.
+// NodeLinks connects a node to the other nodes, and to the cluster layer above it.
 struct NodeLinks {
   ParallelLayout layout;
   int node = 0;
   OutputSink output;                 // shared by the node's replicas, whose calls may overlap
-  comm::Network* network = nullptr;  // null without other nodes
-  // Must lead to Node::wake(round) on every other node, and return at once. Round 0 calls for no round: it
-  // tells the others that this node is making progress in a long step.
+  comm::Network* network = nullptr;  // The network is null if there are no other nodes.
+  // `wake_others` must cause Node::wake(round) on every other node, and return at once. Round 0 starts no DP
+  // synchronization: it only tells the others that this node is making progress in a long step.
   std::function<void(std::uint64_t round)> wake_others;
-  // Called once, on a replica's thread, if a step fails. No replica of this node steps again.
+  // `failed` is called once, on a replica's thread, if a step fails. No replica of this node steps again.
   std::function<void(const std::string& reason)> failed;
-  // Called in place of `failed`, on any thread, if a file whose weights are used in place has changed.
+  // `file_changed` is called in place of `failed`, on any thread, if a file whose weights are used in place
+  // has changed.
   std::function<void(const std::string& reason)> file_changed;
-  // Called at most once, on the watchdog's thread, if a step makes no progress. It may come after `failed`,
-  // and while the destructor waits for that step.
+  // `stalled` is called at most once, on the watchdog's thread, if a step makes no progress. It may come
+  // after `failed`, and while the destructor waits for that step.
   std::function<void(const std::string& reason)> stalled;
 };
 
-// This process's replicas, loaded and stepping. Experts span all replicas, so one that is idle still takes
+// A Node loads and runs this process's replicas. Experts span all replicas, so an idle replica still takes
 // part in the steps of the others.
 class Node {
  public:

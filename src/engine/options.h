@@ -11,38 +11,38 @@ namespace moesaic {
 
 inline constexpr int kMaxThreads = 1024;
 
-// The deployment that a launch line describes, and this node's part in it. A replica is a data-parallel rank:
-// a scheduler, a cache, and a copy of attention that its tensor-parallel ranks share.
+// ParallelOptions describes a launch line's deployment, and this node's part in it. A replica is a
+// data-parallel rank: a scheduler, a cache, and a copy of attention that its tensor-parallel ranks share.
 struct ParallelOptions {
   int tensor_parallel_size = 1;
   bool literal_ranks = false;  // otherwise a replica on CPUs has one rank for each of its NUMA nodes
   bool expert_parallel = false;
   int data_parallel_size = 1;
-  // This node's replicas.
+  // This node runs `local_replicas` replicas, numbered from `first_replica`.
   int first_replica = 0;
   int local_replicas = 1;
-  bool headless = false;  // it opens no HTTP port
-  // Where the head is met.
+  bool headless = false;  // A headless node opens no HTTP port.
+  // The other nodes connect to the head at this address and port.
   std::string address = "127.0.0.1";
   int rpc_port = 29550;
-  std::optional<std::string> secret;  // that every node must have; by default, the head puts one in a file
-  bool encrypt = true;                // the activations that cross between nodes
+  std::optional<std::string> secret;  // Every node needs it. By default, the head puts one in a file.
+  bool encrypt = true;                // applies to the activations that cross between nodes
   int ready_timeout_seconds = 600;    // for a node that has not come, or whose loading makes no progress
-  int silence_timeout_seconds = 30;   // after which a node counts as lost
+  int silence_timeout_seconds = 30;   // A node that is silent for this long counts as lost.
 
   bool is_head() const { return !headless && first_replica == 0; }
   bool has_other_nodes() const { return headless || local_replicas < data_parallel_size; }
-  // Whether this node and another both have replicas.
+  // Returns whether this node and another both have replicas.
   bool shares_the_model() const { return local_replicas > 0 && local_replicas < data_parallel_size; }
 };
 
-// --speculative-config
+// These are the fields of --speculative-config.
 struct SpeculationOptions {
   enum class Method { Mtp, Ngram };
 
   Method method = Method::Mtp;
   int tokens = 1;  // drafted for each step
-  // Ngram: the lengths of the endings of a sequence that are looked for earlier in it.
+  // The ngram method looks for earlier occurrences of a sequence's suffixes of these lengths.
   int lookup_min = 5;
   int lookup_max = 5;
 };
@@ -65,12 +65,13 @@ struct EngineOptions {
   bool enable_prefix_caching = true;
   bool priority_scheduling = false;  // --scheduling-policy priority
   std::optional<SpeculationOptions> speculation;
-  int step_stall_timeout_seconds = 60;  // for which a step may make no progress
+  int step_stall_timeout_seconds = 60;  // A step may make no progress for this long.
 
   std::optional<std::int64_t> kv_cache_memory_bytes;
-  // The share of a GPU's memory to take. On a CPU, only a ceiling on the share of the host's.
+  // The engine takes this fraction of a GPU's memory. On a CPU, it is only a ceiling on the fraction of the
+  // host's memory.
   double gpu_memory_utilization = 0.9;
-  std::optional<std::size_t> request_memory_bytes;  // which a cache of no given size leaves free
+  std::optional<std::size_t> request_memory_bytes;  // An automatically sized KV cache leaves this much free.
 
   std::string kv_cache_dtype = "auto";
 

@@ -9,27 +9,28 @@
 
 namespace moesaic {
 
-// Identifies a request that has been added, and the replica that it was sent to.
+// A RequestHandle identifies a request that has been added, and the replica that it was sent to.
 struct RequestHandle {
   RequestId id = 0;
   int replica = 0;  // a data-parallel rank
 };
 
-// All that a replica reports of one step, as vLLM's EngineCoreOutputs does. It also sends one between steps,
-// when requests are cancelled or start to run.
+// A StepOutput holds all that a replica reports of one step, as vLLM's EngineCoreOutputs does. A replica also
+// sends one between steps, when requests are aborted or start to run.
 struct StepOutput {
   int replica = 0;
   std::vector<RequestUpdate> updates;   // at most one for each request
   std::optional<SchedulerStats> stats;  // with the finished requests gone; unset if no scheduler took part
 };
 
-// Takes a replica's outputs, one at a time, on the replica's thread. It must be quick, and must not throw.
-// It erases the updates that it has taken, and leaves those that it had no memory for. A request that so
-// loses an update ends with FinishReason::OutOfMemory, which is offered until the sink takes it.
+// An OutputSink takes a replica's outputs, one at a time, on the replica's thread. It must be quick, and must
+// not throw. It erases the updates that it has taken, and leaves those that it had no memory for. A request
+// that loses an update in this way ends with FinishReason::OutOfMemory, which is offered until the sink takes
+// it.
 using OutputSink = std::function<void(StepOutput&)>;
 
-// A data-parallel rank, on this node or another. Its methods may be called from any thread, return at once,
-// and never call the sink themselves.
+// A Replica is a data-parallel rank, on this node or another. Its methods may be called from any thread,
+// return at once, and never call the sink themselves.
 class Replica {
  public:
   virtual ~Replica() = default;

@@ -11,15 +11,16 @@ namespace moesaic {
 // Waits for the interval. Returns false, at once, when a stop is requested.
 bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds interval);
 
-// A thread that notices when a step makes no progress. It counts its own ticks and not the clock's time, so a
-// process that was frozen as a whole has not stalled.
+// A Watchdog is a thread that notices when a step makes no progress. It counts its own ticks and not the
+// clock's time, so a process that was frozen as a whole has not stalled.
 class Watchdog {
  public:
   static constexpr std::chrono::milliseconds kTick{250};
 
   struct Probe {
-    std::string subject;  // such as "a step"
-    // Called at each tick. Returns true if there is no work, or if some was done since the last call.
+    std::string subject;  // starts the message, as in "a step"
+    // `is_live` is called at each tick. It returns true if there is no work, or if some was done since the
+    // last call.
     std::function<bool()> is_live;
   };
 

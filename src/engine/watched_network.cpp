@@ -9,7 +9,7 @@ namespace moesaic {
 namespace {
 
 // Bytes on their way cannot be observed, so an exchange counts as progress for as long as a link of 100 kB/s
-// would need. The further time lets a node that is stuck notice first, and so be named as the cause.
+// would need. The grace time lets a node that is stuck notice first, and so be named as the cause.
 constexpr std::size_t kSlowestBytesPerMillisecond = 100;
 constexpr std::chrono::milliseconds kExchangeGrace{1000};
 
@@ -25,13 +25,13 @@ void WatchedNetwork::all_to_all(const std::byte* sent, std::span<const std::size
   ++edges_;
 }
 
-// A node never passes on what it has heard, or nodes that all wait would keep each other alive.
+// A node never forwards the progress of other nodes, or nodes that all wait would keep each other alive.
 bool WatchedNetwork::step_advances(bool computing) {
   const std::uint64_t edges = edges_;
   const bool remote_progress = remote_progress_.exchange(false);
   if (std::exchange(seen_edges_, edges) != edges) {
     since_edge_ = {};
-    return true;  // and the other nodes have seen these exchanges too
+    return true;  // The other nodes have seen these exchanges too, so nothing is announced.
   }
   since_edge_ += Watchdog::kTick;
   const bool exchanging = edges % 2 != 0;

@@ -13,7 +13,7 @@ namespace moesaic {
 
 constexpr int mask_words(int vocabulary_size) { return ceil_div(vocabulary_size, 32); }
 
-// The work of one step. A sequence's tokens are adjacent and in order.
+// A Batch is the work of one step. A sequence's tokens are adjacent and in order.
 struct Batch {
   struct Token {
     TokenId id;
@@ -24,7 +24,7 @@ struct Batch {
   struct Output {
     std::int32_t row;  // index into `tokens`
     SampleRequest request;
-    // The output's parts of `edits` and of `masks` begin here, if its request says that it has them.
+    // These index `edits` and `masks`, and count only if `request` has edits or is masked.
     std::size_t first_edit = 0;
     std::size_t first_mask_word = 0;
   };
@@ -33,7 +33,7 @@ struct Batch {
   std::vector<std::span<const KvBlockId>> block_tables;
   std::vector<Output> outputs;
   std::vector<LogitEdit> edits;
-  std::vector<std::uint32_t> masks;  // each of mask_words(), with a bit set for each token that is allowed
+  std::vector<std::uint32_t> masks;  // Each has mask_words() words; see token_masks.h.
 
   void reserve(int rows, int sequences) {
     tokens.reserve(rows);

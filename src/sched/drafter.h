@@ -9,7 +9,8 @@
 
 namespace moesaic {
 
-// What a drafter needs to know of one sequence, as a step has left it.
+// A DraftJob describes one sequence as a step has left it. Its spans are valid until
+// Scheduler::finish_step(), even if the request has finished.
 struct DraftJob {
   std::span<const TokenId> tokens;       // the prompt and the reply, with the tokens just sampled
   std::span<const KvBlockId> kv_blocks;  // the block table, with room for the drafts
@@ -18,15 +19,15 @@ struct DraftJob {
   int end = 0;
   int first_row = 0;
 
-  // The drafter makes at most this many drafts. Unless this is 0, `end` is the position of the last token.
+  // The drafter makes at most `wanted` drafts. Unless `wanted` is 0, `end` is the position of the last token.
   int wanted = 0;
   SamplingParams sampling;
   std::uint64_t seed = 0;
-  std::vector<TokenId>* drafts = nullptr;  // where the drafts go; empty at first
+  std::vector<TokenId>* drafts = nullptr;  // The drafter appends to this list, which starts empty.
 };
 
-// Guesses at the tokens that follow each sequence. The next step verifies them, and keeps a guess only if it
-// is the token that would have been sampled anyway.
+// A Drafter proposes the tokens that follow each sequence, for speculative decoding. The next step verifies
+// them, and keeps a draft only if it is the token that would have been sampled anyway.
 class Drafter {
  public:
   virtual ~Drafter() = default;

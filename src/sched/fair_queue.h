@@ -12,10 +12,10 @@
 
 namespace moesaic {
 
-// Holds the scheduler's sequences, and decides which to run next and which to pre-empt. The choices of one
-// API request form a group, and groups share the batch evenly: the next to run comes from the group with the
-// fewest running, and groups with equally many take turns. So requests with one choice each run in order of
-// arrival. A lower priority value goes before all of that. Only add() allocates.
+// A FairQueue holds the scheduler's sequences, and decides which to run next and which to pre-empt. The
+// choices of one API request form a group, and groups share the batch evenly: the next to run comes from the
+// group with the fewest running, and groups with equally many take turns. So requests with one choice each
+// run in order of arrival. A lower priority value goes before all of that. Only add() allocates.
 class FairQueue {
  public:
   using SortKey = std::pair<std::int64_t, std::uint64_t>;  // priority, and number of arrival
@@ -42,8 +42,8 @@ class FairQueue {
   // first groups in line that have the priority of next().
   void next_of_each_group(std::size_t max_count, std::vector<Sequence*>& sequences);
   int running_in_group_of(const Sequence& sequence) const { return group_of(sequence).running; }
-  // Whether a running sequence is the only one of its group that runs, and no other that runs has a lower
-  // priority value.
+  // Returns whether a running sequence is the only one of its group that runs, and no other that runs has a
+  // lower priority value.
   bool runs_alone_and_first(const Sequence& sequence) const;
 
   // Returns the running sequence to pre-empt first, which is the newest of the group with the most running.

@@ -10,14 +10,15 @@
 
 namespace moesaic {
 
-// Follows one reply, and turns what its request asks of the next token into the Sample op's terms: whatever
-// bans tokens becomes a mask, and the bias and the penalties become edits. A token costs one table entry, and
-// the reply is never read again. The request's constraint is left to a MaskJob.
+// LogitRules does the job of vLLM's logits processors for one reply. It turns the request's sampling fields
+// into inputs of the Sample op: whatever bans tokens becomes a mask, and the bias and the penalties become
+// edits. A token costs one table entry, and the reply is never read again. The request's constraint is left
+// to a MaskJob.
 class LogitRules {
  public:
   static bool needed_by(const Request& request);
 
-  // The request must be valid, and outlive this.
+  // The request must be valid, and outlive this object.
   LogitRules(const Request& request, int vocabulary_size);
 
   // Gives the output its edits and its mask, in the batch. Returns false if they leave no token.

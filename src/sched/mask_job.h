@@ -15,9 +15,9 @@
 
 namespace moesaic {
 
-// All the work of one sequence's constraint between two of its steps: taking in what the last step kept, and
-// building the masks for the next. The scheduler prepares the job, another thread runs it, and the scheduler
-// reads it once it is done.
+// A MaskJob is all the work of one sequence's constraint between two of its steps: accepting the tokens that
+// the last step kept, and building the masks for the next. The scheduler prepares the job, another thread
+// runs it, and the scheduler reads it once it is done.
 class MaskJob {
  public:
   // The choices of one API request have the same owner.
@@ -29,11 +29,12 @@ class MaskJob {
   Owner owner() const { return owner_; }
   bool done() const { return done_.load(std::memory_order_acquire); }
 
-  // These three are for the scheduler, while the job is done.
-  // The reply has grown by the first `kept_drafts` of the earlier drafts, and then by `token`.
+  // The scheduler may call the next four methods only while done() is true.
+  // prepare() says that the reply has grown by the first `kept_drafts` of the earlier drafts, and then by
+  // `token`.
   void prepare(int kept_drafts, TokenId token, std::span<const TokenId> drafts);
-  // One mask is for the next token, and one follows each of the first `drafts` that the constraint allows.
-  // Throws what the constraint threw, if that left none.
+  // Returns the number of usable masks: one for the next token, and one after each leading draft that the
+  // constraint allows. Rethrows the constraint's exception if no mask was built.
   int count_masks(std::span<const TokenId> drafts) const;
   // The mask is empty if every token is allowed.
   std::span<const std::uint32_t> mask(int index) const { return masks_[index].allowed; }
@@ -45,7 +46,7 @@ class MaskJob {
 
   // Any thread may use these.
   std::atomic<bool> abandoned{false};
-  std::atomic<bool> slow{false};  // The builder says so if a step should not wait for the masks.
+  std::atomic<bool> slow{false};  // The builder sets this if a step should not wait for the masks.
 
  private:
   struct Mask {
@@ -65,10 +66,10 @@ class MaskJob {
   std::optional<TokenId> token_;
   std::vector<TokenId> drafts_;
 
-  int accepted_drafts_ = 0;  // how many drafts the constraint has taken in
+  int accepted_drafts_ = 0;  // how many drafts the constraint has accepted
   std::vector<Mask> masks_;  // The masks beyond `built_` only keep their memory.
   int built_ = 0;
-  std::exception_ptr fault_;  // leaves the constraint unusable
+  std::exception_ptr fault_;  // After an exception the constraint is unusable.
 };
 
 // A MaskBuilder runs the job soon, on another thread, and drops its reference there, since destroying a

@@ -8,7 +8,7 @@ void NgramDrafter::draft(std::span<const DraftJob> jobs) {
   for (const DraftJob& job : jobs) {
     const int start = job.wanted > 0 ? find_continuation(job.tokens) : 0;
     if (start == 0) continue;
-    // A continuation that reaches the end of the sequence goes round again.
+    // A continuation that reaches the end of the sequence repeats from its start.
     const std::span<const TokenId> period = job.tokens.subspan(start);
     for (int draft = 0; draft < job.wanted; ++draft) job.drafts->push_back(period[draft % period.size()]);
   }

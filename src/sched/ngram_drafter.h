@@ -7,8 +7,8 @@ namespace moesaic {
 // A search may compare this many tokens at each position of the sequence.
 inline constexpr int kMaxNgramLookup = 256;
 
-// Finds the longest ending of a sequence that occurs earlier in it, and guesses that what followed its latest
-// occurrence follows again.
+// This drafter finds the longest suffix of a sequence that occurs earlier in it, and proposes that what
+// followed its latest occurrence follows again.
 class NgramDrafter final : public Drafter {
  public:
   NgramDrafter(int min_length, int max_length) : min_length_(min_length), max_length_(max_length) {}

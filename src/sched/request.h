@@ -19,31 +19,31 @@ using RequestId = std::uint64_t;
 
 struct Penalties {
   float repetition = 1;  // on tokens of the prompt and the reply
-  float presence = 0;    // these two on tokens of the reply
-  float frequency = 0;
+  float presence = 0;    // on tokens of the reply
+  float frequency = 0;   // on tokens of the reply
 };
 
 struct ConstraintRecipe;  // text/grammar/constraint_recipe.h
 
-// One continuation of one prompt.
+// A Request asks for one continuation of one prompt.
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
-  std::optional<std::uint64_t> seed;  // unset: the engine draws one
+  std::optional<std::uint64_t> seed;  // The dispatcher draws a seed if this is unset.
   int max_tokens = 16;                // 0 only scores the prompt
   std::vector<TokenId> stop_tokens;   // every token that ends the reply, the model's EOS included
-  // How many alternatives to report beside each generated token, and beside each prompt token.
+  // These are the numbers of alternatives to report beside each generated token and each prompt token.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
 
   Penalties penalties;
   std::vector<std::pair<TokenId, float>> logit_bias;
-  std::vector<TokenId> allowed_tokens;  // empty allows all
+  std::vector<TokenId> allowed_tokens;  // An empty list allows every token.
   // The last token of each word is banned whenever the reply so far ends with the word's other tokens.
   std::vector<std::vector<TokenId>> bad_words;
   int min_tokens = 0;  // `stop_tokens` are banned until the reply is this long
-  // No other request shares the constraint. After submission only the engine uses it, on one thread at a
-  // time.
+  // No other request shares the constraint. Once the request is added, only the engine uses it, on one thread
+  // at a time.
   std::shared_ptr<TokenConstraint> constraint;
   // A replica on another node makes the same constraint from this recipe.
   std::shared_ptr<const ConstraintRecipe> constraint_recipe;
@@ -57,19 +57,20 @@ struct Request {
 enum class FinishReason {
   Stop,    // the last token is one of `stop_tokens`
   Length,  // `max_tokens` was reached
-  Abort,   // cancelled, or the engine shut down
+  Abort,   // the request was aborted, or the engine shut down
   // These three are failures, which come with a message.
   Error,          // the engine is at fault
-  Unsatisfiable,  // the request's own fields leave no token to choose, or its constraint passes a limit
+  Unsatisfiable,  // the request's own fields leave no token to choose, or its constraint exceeds a limit
   OutOfMemory,
 };
 
 constexpr bool is_failure(FinishReason reason) { return reason >= FinishReason::Error; }
 
-// The message of FinishReason::OutOfMemory. A std::string holds a text this short without allocating.
+// This is the message of FinishReason::OutOfMemory. A std::string holds a text this short without allocating.
 inline constexpr const char* kOutOfMemoryMessage = "out of memory";
 
-// A token of a reply or of a scored prompt. Only `token` is meaningful unless the request asked for logprobs.
+// A ScoredToken is a token of a reply or of a scored prompt. Only `token` is meaningful unless the request
+// asked for logprobs.
 struct ScoredToken {
   TokenId token = 0;
   float logprob = 0;
@@ -77,10 +78,10 @@ struct ScoredToken {
   std::vector<TokenLogprob> top;  // the alternatives that were asked for, best first
 };
 
-// What one step added to a request.
+// A RequestUpdate holds what one step added to a request.
 struct RequestUpdate {
   RequestId id = 0;
-  // Only the first update has these, if they were asked for. Entry i scores prompt token i + 1.
+  // Only the first update has the prompt's logprobs. Entry i scores prompt token i + 1.
   std::vector<ScoredToken> prompt_logprobs;
   std::vector<ScoredToken> tokens;
   std::optional<FinishReason> finish;  // set in the last update

@@ -9,7 +9,7 @@
 namespace moesaic {
 namespace {
 
-// Short prompts may take this part of a step that longer ones would fill.
+// Short prompts may take 1/kShortPromptDivisor of a step that longer ones would fill.
 constexpr int kShortPromptDivisor = 8;
 // A small batch has at most one sequence for this many rows of the batch before it.
 constexpr int kRowsPerSmallSequence = 16;
@@ -113,8 +113,8 @@ void Scheduler::preempt(Sequence& sequence) {
 }
 
 // Makes room for the sequences whose turn comes in this step. Then admits the short prompts that
-// would otherwise wait only for the tokens of others. Those never take the room of one that is due, so
-// nothing starves.
+// would otherwise wait only for the tokens of others. The short prompts never take the room of a sequence
+// that is due, so nothing starves.
 void Scheduler::prepare_admissions(bool step_is_full) {
   if (queue_.next() == nullptr) return;
   std::int64_t tokens = step_is_full ? limits_.max_step_tokens : 0;
@@ -141,8 +141,8 @@ void Scheduler::prepare_admissions(bool step_is_full) {
   }
 }
 
-// Returns how many more KV blocks would be in use if `waiting` ran. Those that it would share with running
-// sequences do not count, but looking for them takes time, so that is done only if it could save a
+// Returns how many more KV blocks would be in use if `waiting` ran. KV blocks that it would share with
+// running sequences do not count, but looking for them takes time, so that is done only if it could save a
 // pre-emption.
 int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
   const int kv_blocks = kv_blocks_for(waiting.length());

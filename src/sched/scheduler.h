@@ -10,9 +10,10 @@
 
 namespace moesaic {
 
-// Continuous batching: decides which sequences run in a step, and how many rows each gets. It never calls a
-// model. FairQueue gives the order. When KV blocks run out, or a group has far more than its share, a running
-// sequence is pre-empted: it gives up its KV blocks and waits, to be computed again from its tokens.
+// The Scheduler does continuous batching: it decides which sequences run in a step, and how many rows each
+// gets. It never calls a model. FairQueue gives the order. When KV blocks run out, or a group has far more
+// running sequences than another, a running sequence is pre-empted: it gives up its KV blocks and waits, to
+// be computed again from its tokens.
 //
 // A grammar's masks are built elsewhere, while the model computes the sequence's rows. If they are not there
 // when the step samples, that sequence gets no token, and is left out of later steps until they are.
@@ -32,30 +33,31 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits, MaskBuilder builder = {});
 
   void add(RequestId id, Request request);
-  // Returns a last update for the request, with no reason in it yet; or nothing if the request is not here.
+  // Returns a last update for the request, with `finish` still unset, or nothing if the request is not here.
   // It never throws.
   std::optional<RequestUpdate> remove(RequestId id);
 
   bool idle() const { return queue_.size() == 0; }
   // The batch is empty if every sequence that could run is waiting for its masks. There is then no step.
   const Batch& next_batch();
-  // This may stand in for next_batch() after a large batch. It has only the small requests, which then need
-  // not wait for the large ones at every token. It is null if there are none, or too many for the step to be
-  // much quicker.
+  // After a large batch, this may replace next_batch(). Its batch has only the small requests, which then
+  // need not wait for the large ones at every token. Returns null if there are no small requests, or too many
+  // for the step to be much quicker.
   const Batch* next_small_batch();
 
-  // Whether any sequence of the batch lacks its masks.
+  // Returns whether any sequence of the batch lacks its masks.
   bool lacks_masks() const;
-  // Whether any lacks masks that are due soon.
+  // Returns whether any sequence of the batch lacks masks that are due soon.
   bool expects_masks() const;
-  // Whether all lack their masks, and no other sequence waits to run. Sampling now would then serve nobody.
+  // Returns whether every sequence of the batch lacks its masks, and no other sequence waits to run. Sampling
+  // now would then serve nobody.
   bool only_lacks_masks() const;
   // Adds the masks that have been built by now to the batch, whose outputs may then be sampled.
   void apply_masks();
 
   // Takes one result for each output of the batch. The requests that finish are gone when this returns.
   StepResult commit(std::span<const SampledToken> results);
-  // Comes after the drafter has done the draft jobs, and orders the next masks, which depend on the drafts.
+  // Call this after the drafter has run. It requests the next masks, which depend on the drafts.
   void finish_step();
 
   int running() const { return static_cast<int>(queue_.running().size()); }
@@ -84,10 +86,10 @@ class Scheduler {
   BlockPool pool_;
   FairQueue queue_;
   Batch batch_;
-  int large_batch_rows_ = 0;                    // of the last from next_batch()
+  int large_batch_rows_ = 0;                    // of the last next_batch()
   std::vector<Sequence*> scheduled_sequences_;  // in the order of the batch
   std::vector<Sequence*> candidates_;
-  std::vector<Sequence*> short_prompts_;  // that prepare_admissions() has admitted
+  std::vector<Sequence*> short_prompts_;  // admitted by prepare_admissions()
   std::vector<RequestUpdate> updates_;
   std::vector<DraftJob> draft_jobs_;
   std::vector<FairQueue::Sequences::node_type> retired_;  // finished, but still read by their draft jobs

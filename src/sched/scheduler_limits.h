@@ -16,7 +16,8 @@ struct SchedulerLimits {
   bool by_priority = false;
   bool prefix_caching = false;
   int max_drafts = 0;  // of one sequence in one step, up to kMaxDraftTokens; 0 turns speculation off
-  // Whether a draft layer shares the KV blocks. Its entry in a slot depends on the next token too.
+  // This is true if a draft layer shares the KV blocks. That layer's entry in a slot depends on the next
+  // token too.
   bool draft_layer = false;
 };
 

@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// One replica's gauges and counters, which /metrics, /load and the log report.
+// These are one replica's gauges and counters, which /metrics, /load and the log report.
 struct SchedulerStats {
   int running = 0;
   int waiting = 0;

@@ -153,9 +153,9 @@ void Sequence::add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_row
   step_.usable_samples = mask_job_ ? 0 : step_.samples;
 }
 
-// The rules take in each draft, so that the rows after it see it as history. The drafts end before one that
-// could not be kept, or after which nothing could follow: whether that is a fault is for a later step to
-// find.
+// Each draft is pushed to the rules, so that the rows after it see it as history. The drafts end before the
+// first that is a stop token, is banned, or leaves no token to follow it. If the model then samples that
+// token, a later step reports the dead end.
 void Sequence::add_samples(Batch& batch) {
   if (!add_sample(batch, batch.next_row() - 1)) return fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
   for (const TokenId draft : drafts_) {
@@ -188,7 +188,7 @@ void Sequence::request_masks(const MaskBuilder& builder) {
   guard([&] { builder(mask_job_); });
 }
 
-// As with the rules, whether a draft after which nothing could follow is a fault is for a later step to find.
+// As in add_samples(), a draft that leaves no token to follow it only ends the drafts, and is no failure.
 void Sequence::apply_masks(Batch& batch) {
   if (!needs_masks()) return;
   masks_late_ = !mask_job_->done();

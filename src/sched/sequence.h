@@ -14,13 +14,13 @@
 
 namespace moesaic {
 
-// How many of one sequence's drafts a step has verified, and how many it has accepted.
+// An Acceptance counts the drafts of one sequence that a step has verified, and those that it has accepted.
 struct Acceptance {
   int drafts = 0;
   int accepted = 0;
 };
 
-// One request in the scheduler: its tokens, its KV blocks, and its rows in a step.
+// A Sequence is one request in the scheduler: its tokens, its KV blocks, and its rows in a step.
 class Sequence {
  public:
   Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts);
@@ -30,7 +30,7 @@ class Sequence {
   RequestId id() const { return id_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int computed() const { return computed_; }
-  // Whether cached KV blocks may save computing the prompt.
+  // Returns whether cached KV blocks may save computing the prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
   // Takes the cached KV blocks that hold the start of the sequence. With `next_token`, a KV block matches
@@ -54,7 +54,7 @@ class Sequence {
   void add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows);
   // Takes the sequence's results off the front of `results`, and appends the tokens that it keeps.
   RequestUpdate advance(std::span<const SampledToken>& results, Acceptance& acceptance);
-  // Whether the sequence has kept any row of its last step.
+  // Returns whether the sequence has kept any row of its last step.
   bool has_advanced() const { return computed_ > step_.first; }
   // Describes the last step, and allocates KV blocks for up to `limit` drafts.
   DraftJob draft_job(BlockPool& pool, int limit);
@@ -62,8 +62,8 @@ class Sequence {
     return {.id = id_, .scheduled = scheduled_, .cached_tokens = cached_tokens_};
   }
 
-  // The methods below concern the request's constraint, and do nothing without one. This one has the masks
-  // for the next samples built, unless they have been requested already.
+  // The methods below concern the request's constraint, and do nothing without one. request_masks() asks the
+  // builder for the next samples' masks, unless it has been asked already.
   void request_masks(const MaskBuilder& builder);
   // These say whether the current step's samples need masks that are not built yet, and whether those masks
   // are due soon.
@@ -71,8 +71,8 @@ class Sequence {
   bool expects_masks() const { return lacks_masks() && !mask_job_->slow; }
   // Gives the samples their masks. If the masks are late, the step keeps none of the last token's work.
   void apply_masks(Batch& batch);
-  // Whether the sequence has nothing to compute until its late masks are built. Only poll_masks() notices
-  // that they are.
+  // Returns whether the sequence has nothing to compute until its late masks are built. Only poll_masks()
+  // notices that they are.
   bool is_blocked_on_masks() const { return masks_late_ && computed_ == length() - 1; }
   void poll_masks() { masks_late_ = masks_late_ && !mask_job_->done(); }
   void abandon_masks(const MaskBuilder& builder) noexcept;
@@ -106,7 +106,7 @@ class Sequence {
   Request request_;
   int vocabulary_size_;
   int max_drafts_;
-  std::unique_ptr<LogitRules> rules_;  // null if the request has none, and until it first runs
+  std::unique_ptr<LogitRules> rules_;  // made when a request that has rules first runs
   std::vector<TokenId> tokens_;        // the prompt, and then what was generated
   std::vector<TokenId> drafts_;
   Step step_;
@@ -114,7 +114,7 @@ class Sequence {
   std::string error_;
 
   std::shared_ptr<MaskJob> mask_job_;  // takes over the request's constraint when it first runs
-  bool masks_requested_ = false;       // for the tokens as they are
+  bool masks_requested_ = false;       // since `tokens_` last grew
   bool masks_late_ = false;
   int kept_drafts_ = 0;  // in the last step that sampled
 

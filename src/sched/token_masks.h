@@ -7,7 +7,7 @@
 
 #include "sched/batch.h"
 
-// A mask has bit t % 32 of word t / 32 set if token t is allowed. One without words allows every token.
+// A mask has bit t % 32 of word t / 32 set if token t is allowed. An empty mask allows every token.
 namespace moesaic {
 
 constexpr std::uint32_t mask_bit(TokenId token) { return std::uint32_t{1} << token % 32; }
@@ -25,7 +25,7 @@ inline bool allows(const Batch& batch, const Batch::Output& output, TokenId toke
          mask_allows(std::span(batch.masks).subspan(output.first_mask_word), token);
 }
 
-// Keeps the output to the tokens that `mask` allows too. If that leaves none, it returns false, and the
+// Restricts the output to the tokens that `mask` also allows. If that leaves none, it returns false, and the
 // output has no mask.
 inline bool intersect_mask(Batch& batch, Batch::Output& output, std::span<const std::uint32_t> mask) {
   if (mask.empty()) return true;

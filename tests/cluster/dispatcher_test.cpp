@@ -8,7 +8,7 @@
 namespace moesaic {
 namespace {
 
-// It never answers by itself, like one that is stuck in the network.
+// This replica never answers by itself, like one that is stuck in the network.
 struct SilentReplica final : Replica {
   void add_request(RequestId id, Request request) override {
     if (is_full) throw std::bad_alloc();

@@ -50,7 +50,7 @@ TEST(EngineClient, RefusesRequestsThatItCannotServeAndGoesOn) {
   EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 0}).wait(), Reply{.finish = FinishReason::Length});
 }
 
-// More requests than one replay of the head holds, so that each row must get its own edits and mask.
+// There are more requests than one launch of the lm_head holds, and each row must get its own edits and mask.
 TEST(EngineClient, EachRowOfAStepGetsItsOwnRules) {
   EngineOptions wide = options();
   wide.max_num_seqs = 40;

@@ -10,7 +10,7 @@
 
 namespace moesaic {
 
-// A model that always samples token 0. A test sets the functions before it submits anything.
+// This model always samples token 0. A test sets the functions before it submits anything.
 struct FakeModel final : ModelExecutor {
   void launch(const Batch& /*batch*/) override { on_launch(); }
   bool in_flight() const override { return is_in_flight(); }
@@ -27,7 +27,7 @@ struct FakeModel final : ModelExecutor {
   std::size_t outputs = 0;
 };
 
-// An EngineCore over a FakeModel, which takes requests as an EngineClient does.
+// A FakeEngine is an EngineCore over a FakeModel. It takes requests as an EngineClient does.
 struct FakeEngine : ReplicaClient {
   explicit FakeEngine(int max_sequences, Drafter* drafter = nullptr)
       : core(0,

@@ -19,7 +19,7 @@
 namespace moesaic {
 namespace {
 
-// Links nodes that are all in this process, and holds them to their counts.
+// This network links nodes that are all in this process, and checks their byte counts.
 class Wires {
  public:
   class End final : public comm::Network {
@@ -28,7 +28,7 @@ class Wires {
 
     void all_to_all(const std::byte* sent, std::span<const std::size_t> sent_bytes, std::byte* received,
                     std::span<const std::size_t> received_bytes) override {
-      // Copies, since a cut lets this node go and free its buffers while another still reads.
+      // The data is copied, since after a cut this node may free its buffers while another still reads.
       sent_.assign(sent, sent + std::reduce(sent_bytes.begin(), sent_bytes.end()));
       sent_bytes_.assign(sent_bytes.begin(), sent_bytes.end());
       wires_.barrier();
@@ -126,7 +126,7 @@ std::vector<Request> random_requests(std::mt19937& random, int count, int longes
   return requests;
 }
 
-// Replicas of unlike sizes, which need not divide anything.
+// The replicas have different sizes, which need not divide anything.
 ParallelLayout random_layout(std::mt19937& random, int replicas, bool expert_parallel) {
   std::vector<ParallelLayout::Replica> all;
   for (int node = 0; std::ssize(all) < replicas; node += static_cast<int>(random() % 3 != 0))
@@ -155,7 +155,7 @@ TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
   ASSERT_EQ(expected.front().finish, FinishReason::Length);
 
   for (const bool expert_parallel : {false, true}) {
-    // The first has more ranks than heads, and than experts.
+    // The first layout has more ranks than heads, and than experts.
     for (const ParallelLayout& layout :
          {ParallelLayout({{0, 19}}, expert_parallel), random_layout(random, 2, expert_parallel),
           random_layout(random, 4, expert_parallel)}) {
@@ -184,7 +184,7 @@ TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
       Request request{.prompt = std::vector<TokenId>(kTokens), .max_tokens = 1, .prompt_logprobs = 0};
       for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % 500);
       Deployment deployment(checkpoint, options, layout);
-      // With both as the home, it does not matter if one node's experts are chosen more often.
+      // Each node is the home in turn, so it does not matter if one node's experts are chosen more often.
       for (const int home : {0, 1}) submit(deployment.replica(home), request).wait();
 
       const std::filesystem::path folder = test::tiny_checkpoint(checkpoint);

@@ -13,7 +13,8 @@
 
 namespace moesaic {
 
-// Stands in for the dispatcher above one replica, to which sink() must lead. It must outlive the replica.
+// This class stands in for the dispatcher above one replica, to which sink() must lead. It must outlive the
+// replica.
 class ReplicaClient {
  public:
   using Listener = std::function<void(const RequestUpdate&)>;

@@ -16,7 +16,7 @@ namespace {
 constexpr std::chrono::seconds kStallTimeout{1};
 constexpr const char* kStallReason = "a step has made no progress for 1 s (--step-stall-timeout)";
 
-// A loop whose every step does `work`, under a watchdog.
+// This loop does `work` in every step, under a watchdog.
 struct WatchedLoop {
   explicit WatchedLoop(const std::function<void()>& work)
       : watchdog(kStallTimeout,
@@ -33,7 +33,7 @@ struct WatchedLoop {
   Watchdog watchdog;
 };
 
-// The three run side by side, since each takes longer than the timeout.
+// The three loops run side by side, since each takes longer than the timeout.
 TEST(Watchdog, FiresOnABlockedStepButNotOnASlowOneOrAnIdleLoop) {
   std::promise<void> release;
   WatchedLoop blocked([released = release.get_future().share()] { released.wait(); });
@@ -60,7 +60,7 @@ TEST(Watchdog, FiresOnABlockedStepButNotOnASlowOneOrAnIdleLoop) {
   EXPECT_FALSE(idle.has_stalled());
 }
 
-// It runs a function in the middle of an exchange, which stands for the watchdog's ticks meanwhile.
+// This network runs a function in the middle of an exchange, which stands for the watchdog's ticks meanwhile.
 class NetworkWaits : public testing::Test, public comm::Network {
  protected:
   void exchange(std::size_t bytes, std::function<void()> meanwhile) {

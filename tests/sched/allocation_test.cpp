@@ -6,7 +6,7 @@
 namespace moesaic::test {
 namespace {
 
-// These share prefixes, are pre-empted, draft, score their prompts and have rules and constraints.
+// These requests share prefixes, are pre-empted, draft, score their prompts and have rules and constraints.
 std::vector<Request> busy_requests() {
   std::vector<Request> requests(6, request_of(40, 30));
   for (Request& request : requests) request.cache_salt = "a salt that is too long to lie in its string";

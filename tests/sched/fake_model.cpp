@@ -24,10 +24,10 @@ std::uint64_t hash_of(std::span<const TokenId> context, std::uint64_t hash) {
   return hash;
 }
 
-// What stands for a prompt token's logprob.
+// Returns the fake logprob of a prompt token.
 int score_of(std::span<const TokenId> context) { return static_cast<int>(hash_of(context, 0) >> 40); }
 
-// From -2 to 2, so that each penalty changes the winner now and then.
+// Logits lie between -2 and 2, so that each penalty changes the winner now and then.
 Logits logits_of(std::span<const TokenId> context, std::uint64_t seed) {
   const std::uint64_t hash = hash_of(context, seed);
   Logits logits{};
@@ -68,7 +68,7 @@ bool is_discouraged(const Request& request, const std::vector<TokenId>& reply, T
   return false;
 }
 
-// In vLLM's order.
+// The rules apply in vLLM's order.
 float adjusted(const Request& request, const std::vector<TokenId>& reply, TokenId token, float logit) {
   if (is_banned(request, reply, token)) return -INFINITY;
   for (const auto& [biased, bias] : request.logit_bias) logit += biased == token ? bias : 0;
@@ -108,7 +108,8 @@ SchedulerLimits for_fake_model(SchedulerLimits limits, bool draft_layer) {
 
 }  // namespace
 
-// Like a real one, it may leave any bits beyond the vocabulary, and anything at all if it allows every token.
+// Like a real constraint, this one may leave any bits beyond the vocabulary, and anything at all if it allows
+// every token.
 bool FakeConstraint::fill_mask(std::span<std::uint32_t> mask) {
   std::ranges::fill(mask, ~0U);
   bool bans = false;

@@ -10,10 +10,10 @@
 
 namespace moesaic::test {
 
-// More than one word of a mask, and not a whole number of them.
+// The vocabulary fills more than one word of a mask, and not a whole number of words.
 inline constexpr int kVocabulary = 37;
 
-// Allows what a rule says of the reply so far.
+// This constraint allows what a rule says of the reply so far.
 struct FakeConstraint final : TokenConstraint {
   using Rule = std::function<bool(std::span<const TokenId> reply, TokenId next)>;
 
@@ -36,14 +36,15 @@ struct Reply {
   bool operator==(const Reply&) const = default;
 };
 
-// What the request must get from the fake model, worked out from scratch for each token, with no scheduler.
+// Returns what the request must get from the fake model, worked out from scratch for each token, with no
+// scheduler.
 Reply solo(const Request& request);
 
-// Its prompt counts up from `first`.
+// The request's prompt counts up from `first`.
 Request request_of(int prompt_length, int max_tokens, TokenId first = 0);
 
-// Drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads each context
-// from the KV blocks, as a kernel would, and checks each batch against the limits.
+// A simulation drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads
+// each context from the KV blocks, as a kernel would, and checks each batch against the limits.
 class Simulation {
  public:
   // With `draft_layer`, the drafter keeps each position's next token in the KV blocks, and checks them.
@@ -59,9 +60,9 @@ class Simulation {
   int allocations_until_failure = 0;
   int allocation_failures = 0;
   // Says whether a request's masks are built now. It is asked before each batch, and before each is sampled.
-  // Without it they all are.
+  // If it is unset, all masks are built.
   std::function<bool(MaskJob::Owner)> builds_masks;
-  int late_masks = 0;             // times that it said no
+  int late_masks = 0;             // how often that function returned false
   std::optional<TokenId> poison;  // Logits are not finite after this token.
 
   // With `small`, it takes a small batch if there is one. The batch is empty if all wait for their masks.

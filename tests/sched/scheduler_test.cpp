@@ -8,7 +8,7 @@
 namespace moesaic::test {
 namespace {
 
-// Random limits, requests, cancellations and drafts, on a small pool.
+// This class makes random limits, requests, aborts and drafts, on a small pool.
 class Traffic {
  public:
   explicit Traffic(int seed) : random_(seed) {}
@@ -60,7 +60,7 @@ class Traffic {
     return limits;
   }
 
-  // It starts as some earlier sequence does, so that prefixes are shared up to every length.
+  // The prompt starts as some earlier sequence does, so that prefixes are shared up to every length.
   std::vector<TokenId> random_prompt(int length) {
     std::vector<TokenId> prompt = tokens(length);
     if (sequences_.empty()) return prompt;
@@ -79,7 +79,7 @@ class Traffic {
       request.logit_bias = {{between(0, 9), eighths(-16, 16)}, {between(10, 36), eighths(0, 16)}};
     if (one_in(3)) request.allowed_tokens = tokens(between(1, 9));
     if (one_in(3)) request.min_tokens = between(0, request.max_tokens);
-    // Words that the reply would otherwise have.
+    // The bad words are ones that the reply would otherwise have.
     for (int words = between(0, 2); words > 0; --words) {
       const std::vector<TokenId> reply = solo(request).tokens;
       if (reply.size() < 4) break;

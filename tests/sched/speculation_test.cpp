@@ -36,7 +36,7 @@ TEST(Speculation, AnAcceptedRunEndsAtTheStopTokenOrTheLimitWhicheverIsFirst) {
 TEST(Speculation, DraftsShortenAtTheContextLimit) {
   for (int prompt_length = 59; prompt_length < 64; ++prompt_length) {
     const Request request = request_of(prompt_length, 64 - prompt_length);
-    // Spare KV blocks, so that only the request's own limit can stop the drafts.
+    // There are spare KV blocks, so that only the request's own limit can stop the drafts.
     Simulation simulation({.max_sequences = 1, .max_step_tokens = 128, .kv_blocks = 8, .max_drafts = 3},
                           true);
     simulation.guess = [&](const DraftJob& job) {
@@ -55,14 +55,15 @@ TEST(Speculation, DraftsShortenAtTheContextLimit) {
 TEST(Speculation, DraftsNeverPreemptASequence) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 64, .kv_blocks = 3, .max_drafts = 5}, true);
   simulation.guess = [](const DraftJob& job) { return std::vector(job.wanted, 0); };
-  // The first wants the last KV block for drafts just as the second needs it for a token.
+  // The first request wants the last KV block for drafts just as the second needs it for a token.
   simulation.scheduler().add(0, request_of(13, 9));
   simulation.scheduler().add(1, request_of(16, 2));
   simulation.run_to_end();
   EXPECT_EQ(simulation.scheduler().stats().preemptions, 0);
 }
 
-// As a grammar does that starts where reasoning ends: after a marker comes an opening token, and never again.
+// This constraint acts like a grammar that starts where reasoning ends: after a marker comes an opening
+// token, and never again.
 TEST(Speculation, AConstraintKeepsItsPlaceWhenItStartsWithinAnAcceptedRun) {
   Request request = request_of(5, 8);
   const TokenId marker = solo(request).tokens[1];

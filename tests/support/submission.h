@@ -8,10 +8,10 @@
 #include "core/error.h"
 #include "sched/request.h"
 
-// Requests to an EngineClient or a ReplicaClient, and their replies.
+// These helpers send requests to an EngineClient or a ReplicaClient, and collect the replies.
 namespace moesaic {
 
-// It only turns a hang into a failure.
+// This timeout only turns a hang into a failure.
 inline constexpr std::chrono::minutes kPatience{2};
 
 struct Reply {

@@ -7,10 +7,10 @@
 namespace moesaic {
 namespace {
 
-// Drafts with the model's own draft layer. The first pass runs it over the rows that the step kept, from the
-// backbone's states, which fills its cache and gives each sequence's first draft. Each later pass takes one
-// row for each sequence, from the layer's own last state. Those rows' slots are written again, from the
-// backbone's states, before anything relies on them.
+// This drafter uses the model's own draft layer (MTP). The first pass runs it over the rows that the step
+// kept, from the backbone's states, which fills its cache and gives each sequence's first draft. Each later
+// pass takes one row for each sequence, from the layer's own last state. Those rows' slots are written again,
+// from the backbone's states, before anything relies on them.
 class MtpDrafter final : public Drafter {
  public:
   explicit MtpDrafter(ModelRunner& runner) : runner_(runner) {
@@ -64,8 +64,8 @@ class MtpDrafter final : public Drafter {
     add_output(job);
   }
 
-  // Samples the last row with the very draw that will verify it: where the two layers' distributions are
-  // close, so are their choices.
+  // Samples the last row with the random draw that will verify the draft, so that the draft layer and the
+  // backbone mostly choose the same token where their distributions are close.
   void add_output(const DraftJob& job) {
     const int position = batch_.tokens.back().position + 2;
     batch_.outputs.push_back(

@@ -21,11 +21,12 @@
 
 namespace moesaic {
 
-// A replica on this node: the serving loop, on a thread of its own, which is called the engine's thread.
+// An EngineCore is a replica on this node. It runs the serving loop on a thread of its own, which is called
+// the engine's thread.
 class EngineCore final : public Replica {
  public:
-  // Called once, on the engine's thread, if a step fails. Every request then ends with that reason, later
-  // ones too.
+  // The handler is called once, on the engine's thread, if a step fails. Every request then ends with that
+  // reason, later ones too.
   using FailureHandler = std::function<void(const std::string& reason)>;
 
   // The model and the drafter must outlive this object. The drafter is null without speculation.
@@ -45,11 +46,10 @@ class EngineCore final : public Replica {
   bool busy() const { return inbox_.busy() && !stopped_; }
   // Returns whether the engine's thread, or a pool that works for it, has done any work since the last call.
   bool take_progress() { return progress_.lower(); }
-  // Returns the same for the threads that build masks, but true too while they have no work.
+  // Returns whether the threads that build masks have no work, or have done some since the last call.
   bool masks_are_live() { return mask_pool_.is_live(); }
 
-  // These are the destructor's two halves, and abort the open requests. A step that fails between them is no
-  // fault.
+  // Stopping aborts the open requests. A step that fails after request_stop() is not reported as a failure.
   void request_stop() { thread_.request_stop(); }
   void join() { thread_.join(); }
 
@@ -80,7 +80,7 @@ class EngineCore final : public Replica {
   StepPacer pacer_;
   RequestTracker requests_;
 
-  std::jthread thread_;  // It comes last, so that it stops before anything else is destroyed.
+  std::jthread thread_;  // The thread comes last, so that it stops before the rest is destroyed.
 };
 
 }  // namespace moesaic

@@ -13,7 +13,7 @@
 
 namespace moesaic {
 
-// Carries requests and wake-ups from any thread to the engine's, which sleeps nowhere else.
+// An Inbox carries requests and wake-ups from any thread to the engine's thread, which sleeps nowhere else.
 class Inbox {
  public:
   // add() allocates a request's node. The node then moves from map to map, so that a request can be tracked,
@@ -24,17 +24,18 @@ class Inbox {
     std::vector<RequestId> aborts;
   };
 
-  // These four are for any thread.
+  // Any thread may call the next four methods.
   void add(RequestId id, Request request);
   void abort(RequestId id);
   // Says that something else has changed: a mask has been built, or other replicas have begun a step.
   void wake_up();
-  // True from when there is news until the engine's thread sleeps again. It takes no lock.
+  // Returns true from when there is news until the engine's thread sleeps again. It takes no lock.
   bool busy() const { return busy_; }
 
   // Sleeps until there is news or a stop request, but for no longer than `timeout` if that is set.
   Contents take(const std::stop_token& stop, std::optional<std::chrono::milliseconds> timeout);
-  // Sleeps within a step until `done(has_news)` holds. That is asked again after each of the calls above.
+  // Sleeps within a step until `done(has_news)` holds. The predicate runs again after each add(), abort() and
+  // wake_up().
   template <typename Predicate>
   void wait_for(std::chrono::nanoseconds timeout, Predicate done) {
     std::unique_lock lock(mutex_);

@@ -15,8 +15,8 @@ namespace {
 constexpr std::chrono::milliseconds kMaskSlice{2};
 constexpr int kMinQuickThreads = 2;
 constexpr int kMaxQuickThreads = 8;
-// These count the slow threads that wait for a turn. A job that was slow last time does not start beyond the
-// first limit. Beyond the second, one that turns out to be slow stays among the quick ones.
+// These limit the slow threads that wait for a turn. A job that was slow last time does not start beyond the
+// first limit. Beyond the second, a job that turns out to be slow keeps its quick thread.
 constexpr int kParkedThreads = 16;
 constexpr int kMaxParkedThreads = 64;
 
@@ -132,7 +132,7 @@ bool MaskPool::start_thread() {
   }
 }
 
-// An owner's jobs wait while it has as many slow ones as can run at once.
+// An owner's jobs wait while it has as many slow jobs as can run at once.
 MaskPool::Queue::iterator MaskPool::next_job() {
   return std::ranges::find_if(queue_, [&](const auto& entry) {
     const auto& [job, owner] = entry.second;

@@ -14,10 +14,10 @@
 
 namespace moesaic {
 
-// The threads that build grammars' masks while the model runs. Requests take turns, however many choices each
-// has. A job starts on one of a few threads of the model's own priority. If it turns out to be slow, its
-// thread leaves those: it starts another in its place, lowers its own priority, takes turns with the other
-// slow ones, and ends with the job. So a slow mask holds up neither a quick one nor the model.
+// A MaskPool holds the threads that build grammars' masks while the model runs. Requests take turns, however
+// many choices each has. A job starts on one of a few threads of the model's own priority. If it turns out to
+// be slow, its thread starts a replacement, lowers its own priority, takes turns with the other slow threads,
+// and ends with the job. So a slow mask holds up neither a quick one nor the model.
 class MaskPool {
  public:
   // `built` is called after each job, on its thread. No thread starts before the first job.
@@ -27,7 +27,7 @@ class MaskPool {
 
   // This is the scheduler's MaskBuilder.
   void post(std::shared_ptr<MaskJob> job);
-  // For a watchdog: whether there is no job, or one has made progress since the last call.
+  // Returns, for a watchdog, whether there is no job, or one has made progress since the last call.
   bool is_live() { return progress_.lower() || open_jobs_ == 0; }
 
  private:

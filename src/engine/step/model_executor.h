@@ -7,7 +7,7 @@
 
 namespace moesaic {
 
-// What EngineCore needs of a model. ModelRunner is the real one, and tests have a fake.
+// A ModelExecutor is what EngineCore needs of a model. ModelRunner is the real one, and tests have a fake.
 //
 // A step is launch(), launch_lm_head() and wait(). A device works from the first call to the end of the last,
 // while the CPU back end finishes each part before its call returns. Any of them may throw, and the model is
@@ -18,7 +18,7 @@ class ModelExecutor {
 
   // Starts the backbone. The masks and edits of the batch's outputs may still change.
   virtual void launch(const Batch& batch) = 0;
-  // Whether the device is still working on what was launched.
+  // Returns whether the device is still working on what was launched.
   virtual bool in_flight() const = 0;
   // Fills the sampler's inputs from the same batch, and queues the lm_head and the sampler behind the
   // backbone.
@@ -26,7 +26,8 @@ class ModelExecutor {
   // Returns one result for each of the batch's outputs. They are valid until the next launch.
   virtual std::span<SampledToken> wait() = 0;
 
-  // Whether other replicas wait for this one's experts. It must then take a step, or run a dummy batch.
+  // Returns whether other replicas wait for this replica's experts. It must then take a step, or run a dummy
+  // batch.
   virtual bool has_waiting_peers() const = 0;
   // Takes part in one pass of the other replicas, with no rows of its own.
   virtual void run_dummy_batch() = 0;

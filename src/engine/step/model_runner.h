@@ -16,11 +16,12 @@
 
 namespace moesaic {
 
-// One replica of a loaded model. It computes batches, allocating nothing, and knows nothing of requests. The
-// caller's thread leads its first rank, and a thread of its own each of the others.
+// A ModelRunner holds one replica of a loaded model. It computes batches, allocating nothing, and knows
+// nothing of requests. The caller's thread drives the first tensor-parallel rank, and each other rank has a
+// thread of its own.
 class ModelRunner final : public ModelExecutor {
  public:
-  // These read the weights of a replica that has no others beside it. The start-up plan must be free of
+  // These two constructors load a deployment's only replica. The start-up plan must be free of
   // faults.
   explicit ModelRunner(StartupPlan startup);
   ModelRunner(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
@@ -48,18 +49,18 @@ class ModelRunner final : public ModelExecutor {
   void run_dummy_batch() override { synchronize_replicas(std::nullopt, {}); }
   ExpertCounts expert_load() override;
 
-  // A whole step, for a caller that has nothing to do meanwhile.
+  // Runs a whole step, for a caller that has nothing to do meanwhile.
   std::span<SampledToken> run(const Batch& batch);
-  // For a caller that reads logits, after launch(). It runs the lm_head on as many outputs from `first` on as
-  // one launch holds. Until the next launch, their logits are the first rows of `ModelIo::logits`.
+  // After launch(), runs the lm_head on as many outputs from `first` on as one launch holds. Until the next
+  // launch, their logits are the first rows of `ModelIo::logits`.
   std::span<const SampledToken> run_lm_head_chunk(const Batch& batch, std::size_t first);
 
   enum class States {
     Backbone,  // of the tokens of the last launch()
     Draft,     // of the outputs of the last run_draft()
   };
-  // Like run(), on the model's draft layer. Row r of the batch has the token after its position, and takes
-  // state `state_rows[r]`.
+  // Runs a whole pass of the model's draft layer. Row r of the batch has the token after its position, and
+  // takes state `state_rows[r]`.
   std::span<SampledToken> run_draft(const Batch& batch, States states,
                                     std::span<const std::int32_t> state_rows);
 
@@ -83,7 +84,7 @@ class ModelRunner final : public ModelExecutor {
   const int replica_;
   const std::shared_ptr<comm::Communicator> communicator_;
   comm::DpSync* const dp_sync_;
-  const std::shared_ptr<FileWatch> file_watch_;  // may be null
+  const std::shared_ptr<FileWatch> file_watch_;  // set only if weights are mapped
   std::size_t lm_head_rows_ = 0;
   std::vector<LoadedRank> ranks_;
   std::vector<std::exception_ptr> failures_;  // one for each rank

@@ -9,7 +9,8 @@
 
 namespace moesaic {
 
-// Follows each of a replica's requests from its admission to its last update, and makes the StepOutputs.
+// A RequestTracker follows each of a replica's requests from its admission to its last update, and makes the
+// StepOutputs.
 //
 // A request is dropped if there is no memory to admit it, or for the sink to take one of its updates. It then
 // ends with FinishReason::OutOfMemory, and no other request notices. Ending a request never needs memory.
@@ -17,9 +18,10 @@ class RequestTracker {
  public:
   RequestTracker(int replica, Scheduler& scheduler, int max_sequences, OutputSink sink);
 
-  // Within a step: shows the requests that it has started or pre-empted, since the step may be long.
+  // Sends the stats at the start of a step if the number of running requests has changed, since the step may
+  // be long.
   void report_running();
-  // Within a step: sends its updates.
+  // Sends a step's updates.
   void send(std::span<RequestUpdate> updates);
 
   // These three change the scheduler's requests, so they come between steps.
@@ -27,7 +29,7 @@ class RequestTracker {
   void end_dropped();
   void end_all(FinishReason reason, std::string_view error = {});
 
-  // Whether end_dropped() is still due.
+  // Returns whether end_dropped() has work to do.
   bool has_dropped() const { return !dropped_.empty(); }
 
  private:

@@ -5,15 +5,15 @@
 namespace moesaic {
 namespace {
 
-// After a step that is long enough to be felt, small requests may have steps of their own for this part of
-// its time. That bounds what they cost the others.
+// After a step that is long enough to be felt, small requests may have steps of their own for
+// 1/kSmallStepsDivisor of its time. That bounds what they cost the others.
 constexpr std::chrono::milliseconds kLongStep{10};
 constexpr int kSmallStepsDivisor = 8;
 
-// A device cannot wake the engine's thread, which so asks this often whether the backbone has finished.
+// A device cannot wake the engine's thread, so that thread asks this often whether the backbone has finished.
 constexpr std::chrono::microseconds kDevicePollInterval{200};
-// After the backbone, a step waits for masks that are due soon for this part of the last step's time, within
-// these bounds. That is the most that they cost the other sequences.
+// After the backbone, a step waits for masks that are due soon for 1/kMaskWaitDivisor of the last step's
+// time, within these bounds. That bounds what the masks cost the other sequences.
 constexpr int kMaskWaitDivisor = 4;
 constexpr std::chrono::nanoseconds kMinMaskWait = std::chrono::milliseconds(1);
 constexpr std::chrono::nanoseconds kMaxMaskWait = std::chrono::milliseconds(10);

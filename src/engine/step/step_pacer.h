@@ -8,17 +8,17 @@
 
 namespace moesaic {
 
-// Makes the choices of a step that depend on the clock, so that the scheduler need not. Both bound how long
-// one request may hold up the others: when small requests get a step of their own, and how long a step waits
-// for grammar masks.
+// A StepPacer makes the two choices of a step that depend on the clock, so that the scheduler need not. Both
+// bound how long one request may hold up the others: when small requests get a step of their own, and how
+// long a step waits for grammar masks.
 class StepPacer {
  public:
   explicit StepPacer(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   // Starts the step's clock, and returns the scheduler's next batch, or a small one if that is due.
   const Batch& begin_step();
-  // Comes after the backbone's launch. Returns when the batch's masks are built, or are not worth waiting
-  // for.
+  // Call this after the backbone's launch. It returns when the batch's masks are built, or are not worth
+  // waiting for.
   void await_masks(Inbox& inbox, const ModelExecutor& model) const;
   void end_step();
 

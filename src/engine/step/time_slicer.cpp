@@ -5,8 +5,8 @@
 namespace moesaic {
 namespace {
 
-// After this long a thread runs out of turn, since the one whose turn it is may be blocked, or waiting for
-// it.
+// After this long a thread runs without a turn, since the thread that has the turn may be blocked, or waiting
+// for this one.
 constexpr std::chrono::milliseconds kMaxWaitForTurn{500};
 
 }  // namespace

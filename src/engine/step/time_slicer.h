@@ -7,8 +7,8 @@
 
 namespace moesaic {
 
-// Lets a few of many threads run at a time. Turns go alternately to the thread that has used the least
-// processor time, so that short work is soon done, and to the one that has waited longest, so that none
+// A TimeSlicer lets a few of many threads run at a time. Turns go alternately to the thread that has used the
+// least processor time, so that short work is soon done, and to the one that has waited longest, so that none
 // starves.
 class TimeSlicer {
  public:

@@ -8,9 +8,9 @@
 
 namespace moesaic {
 
-// Hands out the KV cache's blocks. Each is in use by some sequences, or evictable in the prefix cache, or
-// free. Free KV blocks are reused before untouched ones, so the cache touches no more memory than it has ever
-// filled at once. Evictable KV blocks are taken last.
+// A BlockPool hands out the KV cache's blocks. Each is in use by some sequences, or evictable in the prefix
+// cache, or free. Free KV blocks are reused before untouched ones, so the cache touches no more memory than
+// it has ever filled at once. Evictable KV blocks are taken last.
 class BlockPool {
  public:
   explicit BlockPool(int kv_blocks) : total_(kv_blocks) {

@@ -13,20 +13,22 @@
 
 namespace moesaic {
 
-// Names a run of whole KV blocks from the start of a sequence. No name is used twice, and 0 is the empty run.
+// A PrefixId names a run of whole KV blocks from the start of a sequence. No id is used twice, and 0 is the
+// empty run.
 using PrefixId = std::uint64_t;
 
-// All that the contents of a full KV block depend on. Keys are compared whole, so no two can collide.
+// A key holds all that the contents of a full KV block depend on. Keys are compared whole, so no two can
+// collide.
 struct KvBlockKey {
   PrefixId before = 0;
   std::array<TokenId, kKvBlockSize> tokens{};
-  TokenId next_token = -1;  // if a draft layer shares the KV block
-  std::string salt;         // of a sequence's first KV block
+  TokenId next_token = -1;  // set if a draft layer shares the KV block
+  std::string salt;         // set only for a sequence's first KV block
 
   auto operator<=>(const KvBlockKey&) const = default;
 };
 
-// Finds full KV blocks by their contents, and keeps the evictable ones in LRU order.
+// A PrefixCache finds full KV blocks by their contents, and keeps the evictable ones in LRU order.
 class PrefixCache {
  public:
   struct Entry {
@@ -57,7 +59,7 @@ class PrefixCache {
   Entries entries_;
   std::unordered_map<KvBlockId, Location> locations_;
   std::list<KvBlockId> evictable_;  // least recently used first
-  std::list<KvBlockId> pinned_;     // It keeps their nodes, so that mark_evictable() need not allocate.
+  std::list<KvBlockId> pinned_;     // Pinned KV blocks keep a node, so mark_evictable() never allocates.
   PrefixId last_prefix_ = 0;
 };
 

@@ -40,8 +40,8 @@ void check_options(const EngineOptions& engine, const BenchmarkOptions& options)
     fail("--speculative-config: only MTP can be timed, since random tokens hold no n-grams to draft from");
 }
 
-// The most tokens that a decoding sequence comes to. While the later prompts of a batch are read, the first
-// may decode a token a step; and now and then a draft is right by chance.
+// Returns the maximum length that a decoding sequence reaches. While the later prompts of a batch are read,
+// the first may decode a token a step; and now and then a draft is right by chance.
 int longest_decode(const EngineOptions& engine, const BenchmarkOptions& options, DecodeCase decode) {
   const std::int64_t context = decode.context.value_or(options.decode_context);
   const std::int64_t head_start =
@@ -112,7 +112,7 @@ CaseProfile summarize_profile(const Outcome& outcome, const std::optional<Peaks>
   return summary;
 }
 
-// Runs the cases on one loaded model, and reads no prompt that it need not.
+// A CaseTimer runs the cases on one loaded model, and avoids prefilling where it can.
 class CaseTimer {
  public:
   CaseTimer(ModelRunner& runner, const Model& whole, std::span<BenchmarkBaseline> baselines,
@@ -127,7 +127,8 @@ class CaseTimer {
     });
   }
 
-  // The repeats are consecutive runs of steps. `prefilled` goes on from the prompt that was timed last.
+  // The repeats are consecutive runs of steps. With `prefilled`, decoding continues from the prompt that was
+  // timed last.
   Outcome decode(DecodeCase decode, bool prefilled) {
     if (!prefilled) {
       begin_trial();

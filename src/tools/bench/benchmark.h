@@ -23,18 +23,18 @@ struct BenchmarkOptions {
   std::vector<DecodeCase> decode{{1}, {16}, {64}, {1, 4096}};
   int decode_context = 128;
   int decode_steps = 32;
-  // Every token of a prefill is scored, and so goes through the last layer and the head.
+  // With this, every token of a prefill is scored, and so goes through the last layer and the lm_head.
   bool score_prompts = false;
   bool profile = false;
   bool roofline = true;  // only a CPU has one
-  // Each loads a copy, unfused, eager or on one rank, and gives it every step. Gains this small are lost in
-  // the drift between runs.
+  // Each of these three loads a baseline copy of the model (unfused, eager, or on one rank) and runs every
+  // step on it too, since gains this small are lost in the drift between separate runs.
   bool fusion_gain = false;
   bool replay_gain = false;
   bool ranks_gain = false;
 };
 
-// Where a case's time went.
+// A CaseProfile says where a case's time went.
 struct CaseProfile {
   struct Part {
     std::string name;
@@ -43,7 +43,7 @@ struct CaseProfile {
   };
 
   std::vector<Part> parts;        // the largest first
-  double barriers_per_layer = 0;  // in a step, with those of the head shared out
+  double barriers_per_layer = 0;  // in a step; the lm_head's are averaged over the layers
 };
 
 struct BenchmarkCase {
@@ -52,17 +52,17 @@ struct BenchmarkCase {
   double weight_bytes_per_second = 0;
   std::optional<double> roofline_tokens_per_second;
   std::optional<double> fusion_gain;  // the median over all steps of unfused time / fused time - 1
-  std::optional<double> replay_gain;  // likewise, of eager and replayed steps
-  std::optional<double> ranks_gain;   // and of one rank and several
-  // How routing spread, over the layers that saw every token. All zero for a dense model.
+  std::optional<double> replay_gain;  // the same median, of eager time / replayed time - 1
+  std::optional<double> ranks_gain;   // the same median, of one rank's time / all ranks' time - 1
+  // These three show how routing spread, over the layers that saw every token. They are 0 for a dense model.
   int expert_count = 0;
   double experts_per_layer_step = 0;
   double busiest_expert_share = 0;  // of a layer's token-expert pairs, in the layer where it is highest
   std::optional<CaseProfile> profile;
 };
 
-// A step at batch 1 that verifies drafts and makes the next ones, over a step without drafts. The two take
-// turns. Drafts are hardly ever right, since the tokens are random.
+// These are the ratios of a step at batch 1 that verifies drafts and makes the next ones, to a step without
+// drafts. The two kinds of step alternate. Drafts are hardly ever right, since the tokens are random.
 struct DraftStepCost {
   int drafts = 0;
   double time_ratio = 0;   // the median

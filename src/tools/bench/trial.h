@@ -15,14 +15,14 @@
 
 namespace moesaic {
 
-// A copy of the model, with one optimization off, that takes the same steps.
+// A baseline is a copy of the model, with one optimization off, that takes the same steps.
 struct BenchmarkBaseline {
   std::optional<double> BenchmarkCase::* gain;
   ModelRunner runner;
-  std::vector<double> time_ratios;  // of each timed step, over that of the model itself
+  std::vector<double> time_ratios;  // the baseline's time / the model's time, for each timed step
 };
 
-// One run of one benchmark case, on random tokens.
+// A trial is one run of one benchmark case, on random tokens.
 class BenchmarkTrial {
  public:
   struct Outcome {
@@ -35,7 +35,8 @@ class BenchmarkTrial {
     double bytes() const;
   };
 
-  // Costs are those of `whole`, the model as one rank would hold it. A drafter must be its draft layer.
+  // Costs are computed for `whole`, the model as one rank would hold it. A drafter must use the model's draft
+  // layer.
   BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt19937& random,
                  std::span<BenchmarkBaseline> baselines = {}, Drafter* drafter = nullptr);
 
@@ -44,7 +45,7 @@ class BenchmarkTrial {
 
   // Times a prompt. Its sequence may then go on to decode.
   void prefill(int tokens, bool scored);
-  // Reads the prompts of a batch, untimed.
+  // Prefills the prompts of a batch, untimed.
   void start_decoding(int batch, int context);
   // Takes a step, and returns its time in seconds.
   double timed_step();
@@ -52,7 +53,7 @@ class BenchmarkTrial {
   Outcome take_outcome(std::string name);
 
  private:
-  // Follows one expert layer's counters from step to step.
+  // This follows one expert layer's counters from step to step.
   struct ExpertLayerLoad {
     BufferId offsets;
     bool sees_every_token;

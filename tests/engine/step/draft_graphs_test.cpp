@@ -35,7 +35,8 @@ Integers range(int count) {
   return numbers;
 }
 
-// Takes one text through a model's lists. Its KV blocks are in order, so a token's slot is its position.
+// This class takes one text through a model's graphs. Its KV blocks are in order, so a token's slot is its
+// position.
 class Driver {
  public:
   explicit Driver(const std::string& name) : model_(open_tiny(name, true)) {
@@ -57,7 +58,8 @@ class Driver {
     executable_->launch(model_.io.backbone, counts_);
   }
 
-  // Rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places on.
+  // Runs rows at positions from `first` on. Returns, for each of `kept`, the logprob of the token two places
+  // on.
   std::vector<float> run_draft(const Integers& text, int first, GraphId take, const Integers& state_rows,
                                const Integers& kept) {
     const ModelIo& io = model_.io;

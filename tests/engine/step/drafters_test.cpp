@@ -19,8 +19,8 @@ class Mtp : public testing::Test {
  protected:
   using Drafts = std::map<std::pair<std::uint64_t, std::size_t>, std::vector<TokenId>>;  // by seed and length
 
-  // The first three share 16 tokens, and two of them many more. At this temperature the least change in the
-  // draft layer's logits soon changes a draft.
+  // The first three prompts share 16 tokens, and two of them many more. At this temperature the smallest
+  // change in the draft layer's logits soon changes a draft.
   static Request request_for(int seed) {
     Request request{.sampling = {.temperature = 3}, .seed = seed, .max_tokens = 40};
     for (int i = 0; i < 36 + seed; ++i) request.prompt.push_back(300 + i * 37 % 500);
@@ -55,7 +55,7 @@ class Mtp : public testing::Test {
   ModelRunner runner{folder, Config::read(folder / "config.json"), options};
   std::unique_ptr<Drafter> drafter = make_drafter(runner, options);
   Drafts seen;
-  bool withhold = false;  // so that every length comes up
+  bool withhold = false;  // With drafts withheld, every length comes up.
   std::int64_t draft_allocations = 0;
 };
 

@@ -36,7 +36,7 @@ TEST(EngineCore, AStepHasOneOutputAndShowsItsRequestsAsRunningFromItsStart) {
 }
 
 TEST(EngineCore, TokensGoOutBeforeDraftingStarts) {
-  // It guesses right, and notes how many tokens the client has had by then.
+  // This drafter guesses right, and notes how many tokens the client has had by then.
   struct : Drafter {
     void draft(std::span<const DraftJob> jobs) override {
       sent_before_drafting.push_back(sent);

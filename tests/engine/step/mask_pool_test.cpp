@@ -16,7 +16,7 @@
 namespace moesaic {
 namespace {
 
-// It allows every third token, and calls `work` for each mask.
+// This constraint allows every third token, and calls `work` for each mask.
 struct WorkingConstraint final : TokenConstraint {
   explicit WorkingConstraint(std::function<void()> each_mask) : work(std::move(each_mask)) {}
 
@@ -101,7 +101,7 @@ TEST_F(MaskPoolTest, RequestsTakeTurnsHoweverManyChoicesTheyHave) {
   EXPECT_THAT(order, testing::ElementsAre(3, 4, 5, 3, 4, 3));
 }
 
-// One replica of a tiny model.
+// This is one replica of a tiny model.
 struct SmallEngine : ReplicaClient {
   explicit SmallEngine(std::optional<SpeculationOptions> speculation = {})
       : node(folder, Config::of_model(folder, {}),
