@@ -75,10 +75,10 @@ def test_a_scored_prompt_takes_more_experts_of_the_last_layer():
 def test_latent_attention_and_draft_steps_are_counted_by_their_bytes():
     model = CHECKPOINTS / "pangu-bf16"
     attention = 64 * 128 + 512 * 64 + 80 * 128 + 512 * 64 + 128 * 256
-    expert, router, head = 3 * 32 * 128, 32 * 128, 1024 * 128
+    expert, router, lm_head = 3 * 32 * 128, 32 * 128, 1024 * 128
     sparse = attention + router + 5 * expert
-    plain = 2 * (attention + 3 * 256 * 128 + 2 * sparse + head)
-    draft_pass = 2 * (128 * 256 + sparse + head)
+    plain = 2 * (attention + 3 * 256 * 128 + 2 * sparse + lm_head)
+    draft_pass = 2 * (128 * 256 + sparse + lm_head)
 
     for drafts in (1, 3):
         config = json.dumps({"method": "mtp", "num_speculative_tokens": drafts})

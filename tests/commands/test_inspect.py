@@ -158,7 +158,7 @@ def test_a_hub_id_is_read_from_the_cache_alone(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("experts", [(), ("--enable-expert-parallel",)], ids=["sliced", "whole"])
-def test_ranks_share_the_weights_out(experts):
+def test_ranks_partition_the_weights(experts):
     whole = inspect(QUANTIZED)
     (alone,) = whole["deployment"]["ranks"]
     two = inspect(QUANTIZED, "-dp", 2, "-dpl", 1, "-tp", 4, *experts)

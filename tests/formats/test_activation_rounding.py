@@ -47,7 +47,7 @@ BLOCKS = partial(fp8, rows=128, columns=128, scale_name="weight_scale_inv")
         ("int8", partial(compressed_integers, bits=8), 1, "127.5", "127"),
     ],
 )
-def test_a_quantized_head_against_numpy(tmp_path, name, write, size, rule, wrong_rule):
+def test_a_quantized_lm_head_against_numpy(tmp_path, name, write, size, rule, wrong_rule):
     """The layers add nothing, so the logits are one matmul of a normed embedding, whose scale is `size`."""
     model = tiny_model()
     for key, tensor in model.tensors.items():

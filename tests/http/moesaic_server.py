@@ -199,7 +199,7 @@ class Server:
         finally:
             connection.close()
 
-    def metrics_page(self) -> str:
+    def metrics_text(self) -> str:
         connection = self.connect()
         try:
             connection.request("GET", "/metrics", headers=self.metrics_headers)
@@ -212,7 +212,7 @@ class Server:
     def metrics(self) -> dict[str, float]:
         """Returns each series of /metrics, without its prefix, summed over its labels."""
         totals: dict[str, float] = defaultdict(float)
-        for name, value in re.findall(r"^vllm:(\w+){.*} (\S+)$", self.metrics_page(), re.MULTILINE):
+        for name, value in re.findall(r"^vllm:(\w+){.*} (\S+)$", self.metrics_text(), re.MULTILINE):
             totals[name] += float(value)
         return dict(totals)
 

@@ -96,7 +96,7 @@ def test_a_client_that_is_still_sending_gets_its_413(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("body", [ENDLESS_PREFILL, ENDLESS_DECODE], ids=["prefill", "decode"])
-def test_a_disconnect_frees_the_pages(narrow, body, stream):
+def test_a_disconnect_frees_the_kv_blocks(narrow, body, stream):
     connection = narrow.begin(PATH, body | {"stream": stream})
     wait_until(lambda: narrow.call("/load")["used_pages"] > 2)
     assert narrow.call("/load")["server_load"] == 1
@@ -130,8 +130,8 @@ def test_health_and_metrics_answer_during_one_long_step():
 
 
 def test_a_thousand_open_streams(narrow):
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     # These requests go first, so that all the streams are open at once.
     blocker = narrow.begin(PATH, ENDLESS_DECODE | {"priority": -1})
     wait_until(lambda: narrow.call("/load")["waiting"] >= 4094)

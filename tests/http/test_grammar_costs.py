@@ -12,7 +12,7 @@ def constrained(regex):
     return {"prompt": "a", "max_tokens": 8, "temperature": 0, "structured_outputs": {"regex": regex}}
 
 
-def test_slow_compiles_let_a_quick_one_pass_and_end_with_their_clients(server):
+def test_slow_compiles_let_a_quick_one_overtake_and_end_with_their_clients(server):
     status, reply = server.exchange(COMPLETIONS, constrained("a"))
     if status == 400 and "without XGrammar" in reply["error"]["message"]:
         pytest.skip("this build has no XGrammar")

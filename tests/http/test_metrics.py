@@ -15,24 +15,26 @@ request_generation_tokens request_max_num_generation_tokens request_params_max_t
 iteration_tokens_total"""
 
 
-def bounds(page, name):
-    return " ".join(re.findall(rf'^vllm:{name}_bucket.*le="([^"]*)"}} ', page, re.MULTILINE))
+def bounds(exposition, name):
+    return " ".join(re.findall(rf'^vllm:{name}_bucket.*le="([^"]*)"}} ', exposition, re.MULTILINE))
 
 
 def test_every_series_starts_at_zero():
     with Server(MODEL, "--served-model-name", 'a "b"\\\n,le=', "--max-model-len", 600) as server:
-        page, values = server.metrics_page(), server.metrics()
+        exposition, values = server.metrics_text(), server.metrics()
     assert values.pop("cache_config_info") == 1
     parts = [f"{name}_{part}" for name in HISTOGRAMS.split() for part in ("bucket", "sum", "count")]
     assert values == dict.fromkeys(SCALARS.split() + parts, 0)
 
-    assert r'vllm:num_requests_running{engine="0",model_name="a \"b\"\\\n,le="} 0' in page
+    assert r'vllm:num_requests_running{engine="0",model_name="a \"b\"\\\n,le="} 0' in exposition
     assert re.search(
-        r'cache_config_info{block_size="16",.*caching="True",engine="0",.*num_gpu_blocks="\d+"}', page
+        r'cache_config_info{block_size="16",.*caching="True",engine="0",.*num_gpu_blocks="\d+"}', exposition
     )
-    assert bounds(page, "request_prompt_tokens") == "1.0 2.0 5.0 10.0 20.0 50.0 100.0 200.0 500.0 +Inf"
-    assert bounds(page, "inter_token_latency_seconds").startswith("0.01 0.025 0.05 0.075 0.1 0.15 0.2 0.3 ")
-    types = re.findall(r"^# TYPE (\S+)", page, re.MULTILINE)
+    assert bounds(exposition, "request_prompt_tokens") == "1.0 2.0 5.0 10.0 20.0 50.0 100.0 200.0 500.0 +Inf"
+    assert bounds(exposition, "inter_token_latency_seconds").startswith(
+        "0.01 0.025 0.05 0.075 0.1 0.15 0.2 0.3 "
+    )
+    types = re.findall(r"^# TYPE (\S+)", exposition, re.MULTILINE)
     assert len(types) == len(set(types))
 
 
@@ -70,7 +72,7 @@ def test_counts_follow_the_requests():
         server.wait_for_log("tokens/s, Running: 128 reqs, Waiting: 0 reqs")
         endless.close()
         server.wait_until_idle()
-        finished = dict(re.findall(r'finished_reason="(\w+)".* (\d+)', server.metrics_page()))
+        finished = dict(re.findall(r'finished_reason="(\w+)".* (\d+)', server.metrics_text()))
         assert finished == {"stop": "2", "length": "3", "abort": "128", "error": "0"}
 
 
@@ -78,7 +80,7 @@ def test_speculation_counters():
     flags = ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 2}']
     with Server(CHECKPOINTS / "pangu-w8a8", *flags) as server:
         server.complete(prompt="Once upon a time", temperature=0, max_tokens=32, ignore_eos=True)
-        page, values = server.metrics_page(), server.metrics()
+        exposition, values = server.metrics_text(), server.metrics()
     accepted = values["spec_decode_num_accepted_tokens_total"]
     assert (
         0
@@ -87,7 +89,7 @@ def test_speculation_counters():
         <= 2 * values["spec_decode_num_drafts_total"]
     )
     assert values["spec_decode_num_accepted_tokens_per_pos_total"] == accepted
-    assert re.findall(r'position="(\d+)"', page) == ["0", "1"]
+    assert re.findall(r'position="(\d+)"', exposition) == ["0", "1"]
     assert values["generation_tokens_total"] == 32
 
 

@@ -62,7 +62,7 @@ def test_a_large_request_gets_a_503_while_another_holds_the_memory_and_a_small_o
     wait_until(lambda: frugal.exchange(CHAT, scored)[0] == 200)
 
 
-def test_a_stream_that_is_not_read_ends_when_its_backlog_passes_the_budget(frugal):
+def test_a_stream_that_is_not_read_ends_when_its_backlog_exceeds_the_budget(frugal):
     with closing(frugal.begin(CHAT, SCORED | {"n": 64, "max_tokens": 4000, "stream": True})) as unread:
         frugal.wait_for_log("stream the reply")
         *_, failure, done, _ = unread.getresponse().read().split(b"\n\n")

@@ -89,7 +89,7 @@ def plain():
         drafting("mtp", 2) + SMALL_CACHE,
         drafting("ngram", 4, prompt_lookup_min=1, prompt_lookup_max=3),
     ],
-    ids=["one draft", "eager", "chunks", "most drafts", "small cache", "ngram"],
+    ids=["one draft", "eager", "chunks", "max drafts", "small cache", "ngram"],
 )
 def test_replies_keep_their_bits(plain, flags):
     with Server(MODEL, *FLAGS, *flags) as server:
@@ -120,7 +120,7 @@ def test_later_drafts_follow_from_the_earlier_ones():
     """Given the state of another position, the layer gets under half of its later drafts right."""
     with Server(MODEL, *FLAGS, *drafting("mtp", 3)) as server:
         server.complete(prompt=[text[:12] for text in TEXTS], max_tokens=64, temperature=0, ignore_eos=True)
-        counts = re.findall(r"^vllm:\w+_per_pos_total{.*} (\S+)$", server.metrics_page(), re.MULTILINE)
+        counts = re.findall(r"^vllm:\w+_per_pos_total{.*} (\S+)$", server.metrics_text(), re.MULTILINE)
     first, second, third = map(float, counts)
     assert second / first > 0.6
     assert third / second > 0.6

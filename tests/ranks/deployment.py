@@ -37,7 +37,7 @@ def head_and_headless(*replicas: int) -> list[list[object]]:
 
 
 def by_engine(server: Server, series: str) -> dict[int, float]:
-    lines = re.findall(rf'^vllm:{series}{{.*engine="(\d+)".*}} (\S+)$', server.metrics_page(), re.MULTILINE)
+    lines = re.findall(rf'^vllm:{series}{{.*engine="(\d+)".*}} (\S+)$', server.metrics_text(), re.MULTILINE)
     return {int(engine): float(value) for engine, value in lines}
 
 

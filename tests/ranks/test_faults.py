@@ -84,7 +84,7 @@ def check_fails(node, deadline, *words):
     assert any(all(word in line for word in words) for line in errors), node.log()
 
 
-def strike(site, nodes, fault, victim):
+def inject(site, nodes, fault, victim):
     """Returns the time by which the survivors must have exited."""
     if fault == "partition":
         site.machines[victim].set_links("down")
@@ -126,7 +126,7 @@ def test_on_loopback(fault, victim):
     with Site([Loopback()] * 2) as site:
         nodes = site.serve(MODEL, *WATCHFUL)
         requests = open_endless_requests(nodes[0])
-        check_outcome(site, nodes, fault, victim, strike(site, nodes, fault, victim), requests)
+        check_outcome(site, nodes, fault, victim, inject(site, nodes, fault, victim), requests)
 
 
 @pytest.mark.nodes
@@ -137,12 +137,12 @@ class TestEveryFault:
         with star(3) as machines, Site(machines) as site:
             nodes = [site.start(number, MODEL, *WATCHFUL) for number in range(2)]
             nodes[1].wait_for_log("Joined the head")
-            check_outcome(site, nodes, fault, victim, strike(site, nodes, fault, victim))
+            check_outcome(site, nodes, fault, victim, inject(site, nodes, fault, victim))
 
     def test_while_loading(self, site, heavy_model, fault, victim):
         nodes = site.start_all(heavy_model, *WATCHFUL)
         wait_until(lambda: nodes[victim].resident_bytes() > 150 * MIB)
-        check_outcome(site, nodes, fault, victim, strike(site, nodes, fault, victim))
+        check_outcome(site, nodes, fault, victim, inject(site, nodes, fault, victim))
         assert "Joined" in nodes[0].log()
         assert STARTED not in nodes[0].log()
 
@@ -150,20 +150,20 @@ class TestEveryFault:
         nodes = site.serve(MODEL, *WATCHFUL)
         nodes[0].complete(prompt="Once", max_tokens=2)
         assert health(nodes[0]) == 200
-        check_outcome(site, nodes, fault, victim, strike(site, nodes, fault, victim))
+        check_outcome(site, nodes, fault, victim, inject(site, nodes, fault, victim))
         assert health(nodes[0]) != 200
 
     def test_in_mid_stream(self, site, fault, victim):
         nodes = site.serve(MODEL, *WATCHFUL)
         requests = open_endless_requests(nodes[0])
-        check_outcome(site, nodes, fault, victim, strike(site, nodes, fault, victim), requests)
+        check_outcome(site, nodes, fault, victim, inject(site, nodes, fault, victim), requests)
 
     def test_during_an_exchange_of_32_mib(self, site, wide_model, fault, victim):
         nodes = site.serve(wide_model, *WATCHFUL, *LONG_STEPS)
         carried = slow_down(site, "40mbit")
         request = nodes[0].begin(PATH, LONG_PROMPT)
         wait_until(lambda: max(carried()) > 4 * MIB)
-        deadline = strike(site, nodes, fault, victim)
+        deadline = inject(site, nodes, fault, victim)
         assert max(carried()) < 24 * MIB
         check_outcome(site, nodes, fault, victim, deadline, [request])
 
@@ -211,7 +211,7 @@ def test_the_head_tells_a_third_node_who_was_lost(fault):
     with star(3) as machines, Site(machines) as site:
         nodes = site.serve(MODEL, *WATCHFUL)
         requests = open_endless_requests(nodes[0])
-        check_outcome(site, nodes, fault, 2, strike(site, nodes, fault, 2), requests)
+        check_outcome(site, nodes, fault, 2, inject(site, nodes, fault, 2), requests)
 
 
 @pytest.mark.nodes
@@ -220,7 +220,7 @@ def test_a_short_outage_only_delays_a_request(site, fault):
     nodes = site.serve(MODEL)
     request = {"prompt": "Once", "max_tokens": 16, "temperature": 0}
     before = nodes[0].complete(**request)["choices"]
-    strike(site, nodes, fault, 1)
+    inject(site, nodes, fault, 1)
     delayed = nodes[0].begin(PATH, request)
     time.sleep(3)
     nodes[1].process.send_signal(signal.SIGCONT)

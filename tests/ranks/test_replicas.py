@@ -117,12 +117,12 @@ def test_the_head_reports_for_every_replica():
     variables = {"VLLM_LOG_STATS_INTERVAL": "0.05"}
     with Deployment(PANGU, *MTP, "-ep", nodes=head_and_headless(1, 2), env=variables) as deployment:
         head = deployment.head
-        page = head.metrics_page()
+        exposition = head.metrics_text()
         series = [
-            set(re.findall(rf'^(\S+?){{.*engine="{engine}"', page, re.MULTILINE)) for engine in range(3)
+            set(re.findall(rf'^(\S+?){{.*engine="{engine}"', exposition, re.MULTILINE)) for engine in range(3)
         ]
         assert series[0] == series[1] == series[2]
-        assert len(re.findall("^# TYPE vllm:num_requests_running", page, re.MULTILINE)) == 1
+        assert len(re.findall("^# TYPE vllm:num_requests_running", exposition, re.MULTILINE)) == 1
 
         start = time.monotonic()
         head.complete(prompt=[[5, 6, 7]] * 3, max_tokens=10, temperature=0, ignore_eos=True)
