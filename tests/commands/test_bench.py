@@ -29,7 +29,7 @@ def bytes_per_token(case):
 
 @pytest.mark.parametrize("experts", [[], ["--enable-expert-parallel"]], ids=["sliced", "whole"])
 def test_ranks_do_the_work_of_one(experts):
-    one = report(MODEL, "--repeats", 1)["cases"]  # or the fastest would decide which tokens count
+    one = report(MODEL, "--repeats", 1)["cases"]  # With more repeats, the fastest one's tokens count.
     two = report(MODEL, "--repeats", 1, "-tp", 2, "--literal-ranks", "--ranks-gain", *experts)["cases"]
     for whole, shared in zip(one, two, strict=True):
         assert shared["ranks_gain"] > -1

@@ -40,7 +40,7 @@ def config_file(folder, content):
 def test_any_spelling_gives_the_same_settings(seed, tmp_path):
     draw = random.Random(seed)
     length, sequences, step = draw.randint(1, 4) * 1000, draw.randint(1, 64), draw.randint(1, 4) * 1024
-    settings = [  # the name, its shortest unambiguous prefix, and equal values
+    settings = [  # A case has the name, its shortest unambiguous prefix, and equal values.
         ("max-model-len", "max-m", [length, f"{length // 1000}k", f"{length / 1e6}m"]),
         ("max-num-seqs", "max-num-se", [sequences]),
         ("max-num-batched-tokens", "max-num-b", [step, f"{step // 1024}K"]),

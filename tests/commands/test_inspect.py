@@ -53,7 +53,7 @@ def huge(tmp_path, request):
     folder.mkdir()
     getattr(request, "param", hollow.write_qwen)(folder)
     yield folder
-    shutil.rmtree(folder)  # a tool that archives old test folders would fill in the holes
+    shutil.rmtree(folder)  # A tool that archives old test folders would fill in the holes.
 
 
 def test_a_sound_checkpoint():
@@ -210,7 +210,7 @@ def test_the_full_size_pangu_with_and_without_its_draft_layer(huge):
     assert plain["memory"]["kv_cache_bytes_per_token"] == 61 * 576 * 2
     assert drafting["memory"]["kv_cache_bytes_per_token"] == 62 * 576 * 2
     assert plain["memory"]["weight_bytes"] == pytest.approx(719.1e9, rel=0.01)
-    # The draft layer's 12.4 billion weights, without its copies of the embedding and the head.
+    # The draft layer has 12.4 billion weights, without its copies of the embedding and the lm_head.
     assert drafting["memory"]["weight_bytes"] - plain["memory"]["weight_bytes"] == pytest.approx(
         12.4e9, rel=0.02
     )

@@ -118,7 +118,7 @@ def eight_bits(kind, strategy, **more):
 
 
 def by_layer(layer):
-    """One block's experts in int4, one's in int8 and one's float; gate and up differ in the second."""
+    """One layer's experts are int4, one's int8 and one's float; gate and up differ in the second."""
     if "self_attn" in layer:
         return ("W8A16", slim_integers) if "q_proj" in layer else ("W8A8_DYNAMIC", slim_integers)
     if "layers.0." in layer:

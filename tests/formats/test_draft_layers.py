@@ -1,4 +1,4 @@
-"""Verification hides a misread draft layer, so these look at the share of its drafts that is accepted."""
+"""Verification hides a misread draft layer, so these tests look at its acceptance rate."""
 
 from dataclasses import replace
 

@@ -22,7 +22,7 @@ def scored(checkpoint, folder):
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
-    """The scores of a format in its usual layout."""
+    """Returns the scores of a format in its usual layout."""
     return cache(
         lambda name: scored(
             tiny_model() if name == "float" else quantized(name), tmp_path_factory.mktemp("plain")

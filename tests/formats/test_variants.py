@@ -76,7 +76,7 @@ def test_biases_left_by_smoothing(tmp_path, name):
 
 
 def as_granite(model, names):
-    """The tiny model without its norms on heads, and with stacked experts."""
+    """Returns the tiny model without its norms on heads, and with stacked experts."""
     gate_up, down, router = names
     tensors = {
         name: tensor for name, tensor in model.tensors.items() if "mlp" not in name and "_norm" not in name

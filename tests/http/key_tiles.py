@@ -20,6 +20,6 @@ def tiles(tokens: int) -> int:
 
 
 def text_of_length(checkpoint: str, length: int, first: int = 0) -> list[int]:
-    """The checkpoint's sample texts in a row, from number `first` on, for as long as it takes."""
+    """Joins the checkpoint's sample texts, from number `first` on, until they reach the length."""
     texts = [text["ids"] for text in expected(checkpoint)["texts"]]
     return list(islice(chain.from_iterable(islice(cycle(texts), first, None)), length))

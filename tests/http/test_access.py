@@ -27,7 +27,7 @@ def guarded():
 
 @pytest.fixture(scope="module")
 def identities(tmp_path_factory):
-    """Self-signed certificates and their keys, for "server" and "client"."""
+    """Makes self-signed certificates and their keys, for "server" and "client"."""
     folder = tmp_path_factory.mktemp("tls")
     for name in "server", "client":
         command = (
@@ -221,7 +221,7 @@ def test_tls(identities, server):
         large = {"tokens": [300] * 200_000}
         assert secure.call("/detokenize", large) == server.call("/detokenize", large)
 
-        # A reply that ends with its connection needs TLS's own goodbye, or it counts as cut short.
+        # A reply that ends with its connection needs TLS's close_notify, or it counts as cut short.
         with secure.socket() as connection, connection.makefile("rb") as replies:
             connection.sendall(b"GET /health HTTP/1.1\r\n\r\nGET /version HTTP/1.0\r\n\r\n")
             assert replies.read().count(b"HTTP/1.1 200") == 2

@@ -9,12 +9,12 @@ from moesaic_server import CHECKPOINTS, Server, expected, run
 
 QWEN = CHECKPOINTS / "qwen3-moe-bf16"
 PANGU = CHECKPOINTS / "pangu-bf16"
-# A token's vectors in all layers, and their values with padding. The draft layer adds a third to Pangu's.
+# These count a token's vectors in all layers, and their padded values. A draft layer adds a third to Pangu's.
 VECTORS = {QWEN: 12, PANGU: 6}
 VALUES = {QWEN: 384, PANGU: 240}
 CONTEXT = 176
 TEXTS = [text["ids"] for text in expected(QWEN.name)["texts"]]
-# The longest crosses from one block of keys into the next as it is decoded.
+# The longest request crosses from one key tile into the next as it is decoded.
 REQUESTS = [
     {"prompt": (text * 2)[:length], "max_tokens": 20, "ignore_eos": True, "logprobs": 2, "echo": length < 20}
     | ({"temperature": 0} if length % 2 else {"seed": length})

@@ -43,7 +43,7 @@ REQUESTS += [
     }
     for left in range(1, 6)
 ]
-# These run into the second, third and fourth block of keys, so that drafts are verified across its start.
+# These run into the second, third and fourth key tile, so that drafts are verified across a tile's start.
 CROSSING = [
     {"prompt": text_of_length(MODEL.name, count * KEY_TILE - 6, count), "max_tokens": 20, "ignore_eos": True}
     | {"logprobs": 3, "return_token_ids": True}

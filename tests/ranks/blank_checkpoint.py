@@ -13,7 +13,7 @@ TINY = CHECKPOINTS / "qwen3-moe-bf16"
 HIDDEN = 8192
 HEAD = 32
 LAYERS = 2
-EXPERTS = 2  # every token takes both, so with a node for each it always travels
+EXPERTS = 2  # Every token takes both experts, so with one on each node it always travels.
 
 
 def shapes(vocabulary: int, intermediate: int) -> dict[str, list[int]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from moesaic_server import HOST, PATIENCE, Server
 
-# PanguUltraMoE's launch line for two nodes, as vllm-ascend's users write it.
+# This is PanguUltraMoE's launch line for two nodes, as vllm-ascend's users write it.
 PANGU_LINE = """--host 0.0.0.0 --port 8000 --data-parallel-size 2 --data-parallel-size-local 1
   --data-parallel-address {address} --data-parallel-rpc-port 13389 --tensor-parallel-size 16 --seed 1024
   --enable-expert-parallel --served-model-name pangu --max-model-len 4096 --max-num-batched-tokens 256
@@ -29,7 +29,7 @@ def free_port() -> int:
 
 
 def head_and_headless(*replicas: int) -> list[list[object]]:
-    """The flags of nodes with so many replicas each."""
+    """Returns the flags of nodes that have these numbers of replicas."""
     nodes: list[list[object]] = [["-dp", sum(replicas), "-dpl", count] for count in replicas]
     for number in range(1, len(nodes)):
         nodes[number] += ["--headless", "-dpr", sum(replicas[:number])]
@@ -42,7 +42,7 @@ def by_engine(server: Server, series: str) -> dict[int, float]:
 
 
 class Deployment:
-    """One `moesaic serve MODEL FLAGS` for each of `nodes`, which lists their own flags, the head's first.
+    """Runs `moesaic serve MODEL FLAGS` for each of `nodes`, which lists their own flags, the head's first.
 
     The head starts last. All get free ports on loopback, whatever the flags say. Leaving a `with` block stops
     the head, and checks that every node then exits with 0.

@@ -70,7 +70,7 @@ class Machine:
         other.run(f"ip route add default via {self.address}")
 
     def forward(self, on: bool) -> None:
-        """Whether the machines that are connected to this one reach each other."""
+        """Sets whether the machines that are connected to this one reach each other."""
         with self.entered():
             Path("/proc/sys/net/ipv4/ip_forward").write_text(str(int(on)))
 
@@ -79,18 +79,18 @@ class Machine:
             self.run(f"ip link set dev {interface} {state}")
 
     def throttle(self, rate: str) -> None:
-        """Of what it sends, as in "80mbit"."""
+        """Limits what this machine sends to a rate such as "80mbit"."""
         for interface in self.interfaces:
             self.run(f"tc qdisc replace dev {interface} root tbf rate {rate} burst 4kb limit 1mb")
 
     def traffic(self) -> list[int]:
-        """The bytes that its first interface has received and sent."""
+        """Returns the bytes that this machine's first interface has received and sent."""
         counts = json.loads(self.run("ip -json -statistics link show dev eth0"))[0]["stats64"]
         return [counts["rx"]["bytes"], counts["tx"]["bytes"]]
 
 
 class Loopback:
-    """This machine, for the tests that need no link to cut."""
+    """Stands for the real machine, in the tests that need no link to cut."""
 
     address = HOST
 

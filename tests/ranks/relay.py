@@ -11,7 +11,7 @@ from moesaic_server import HOST
 class Relay:
     """Records what passes, and flips a bit in the next large piece from the head once `tamper` is set."""
 
-    LARGE = 200  # bytes, which a heartbeat never has
+    LARGE = 200  # bytes; every heartbeat is smaller
 
     def __init__(self, rpc_port: int) -> None:
         self.record = bytearray()

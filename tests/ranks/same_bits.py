@@ -1,4 +1,4 @@
-"""Holds a deployment's tokens and logprobs against those of one rank."""
+"""Compares a deployment's tokens and logprobs with those of one rank."""
 
 import json
 import random
@@ -15,7 +15,7 @@ PROMPT_AND_REPLY_LENGTHS = [(3, 24), (150, 6), (1, 2), (40, 12), (290, 3), (17, 
 
 
 def requests() -> list[dict[str, Any]]:
-    """Greedy and seeded in turn. Every third also scores its prompt."""
+    """The requests are greedy and seeded in turn. Every third also scores its prompt."""
     draw = random.Random(0)
     return [
         {"prompt": draw.choices(range(3, 1000), k=prompt), "max_tokens": reply, "ignore_eos": True}
@@ -28,7 +28,7 @@ def requests() -> list[dict[str, Any]]:
 
 @cache
 def one_rank(model: Path) -> list[Any]:
-    """Each request alone, in whole prompts, without drafts."""
+    """Returns one rank's replies, with each request alone, no chunked prefill and no drafts."""
     with Server(model) as server:
         return [server.complete(**request)["choices"] for request in requests()]
 
@@ -36,7 +36,7 @@ def one_rank(model: Path) -> list[Any]:
 def check_same_bits(server: Server, model: Path, replicas: int, drafts: bool) -> None:
     wanted = one_rank(model)
     assert server.complete(**requests()[0])["choices"] == wanted[0]  # while all other replicas idle
-    # A short request may end before the next comes, and leave a replica without any. Then they go again.
+    # A short request may end before the next comes, and leave a replica without any. Then all are sent again.
     for attempt in range(10):
         salted = [request | {"cache_salt": str(attempt)} for request in requests()]
         connections = [server.begin("/v1/completions", request) for request in salted]

@@ -20,11 +20,11 @@ STARTED = "Application startup complete."
 
 SILENCE = 3
 WATCHFUL = ["--data-parallel-silence-timeout", SILENCE]
-# The seconds that docs/deployment.md promises.
+# These are the times, in seconds, that docs/deployment.md promises.
 TIME_TO_EXIT = {"kill": 10, "freeze": SILENCE + 5, "partition": SILENCE + 5}
 
 ENDLESS = {"prompt": "Once", "n": 64, "max_tokens": 4000, "ignore_eos": True}
-# In one step, and at two bytes or more for each of a row's 8192 values, that is at least 32 MiB.
+# This prompt takes one step. With two bytes or more for each of a row's 8192 values, it sends 32 MiB or more.
 LONG_PROMPT = {"prompt": [5] * 2048, "max_tokens": 1}
 LONG_STEPS = ["--max-num-batched-tokens", 2048, "--max-num-seqs", 2]
 
@@ -53,7 +53,7 @@ def health(head):
 
 
 def open_endless_requests(head):
-    """Several, so that every replica has some. Each stream has begun."""
+    """Opens several requests, so that every replica has some. Each stream has begun."""
     whole = head.begin(PATH, ENDLESS)
     streams = [head.begin(PATH, ENDLESS | {"prompt": f"{n}", "stream": True}).getresponse() for n in range(2)]
     for stream in streams:

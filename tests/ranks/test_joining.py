@@ -169,7 +169,7 @@ def test_a_signal_ends_the_wait(number):
 
 
 def add_second_link(machines):
-    """Returns the environment that selects it. Its addresses are 198.51.100.1 and 198.51.100.2."""
+    """Returns the environment that selects the new link. Its ends are 198.51.100.1 and 198.51.100.2."""
     machines[0].lay_cable("fast0", machines[1], "fast0")
     for number, machine in enumerate(machines, start=1):
         machine.run(f"ip address add 198.51.100.{number}/24 dev fast0")

@@ -8,7 +8,7 @@ from deployment import MTP, PANGU_SECOND_NODE, Deployment, head_and_headless, pa
 from moesaic_server import CHECKPOINTS, run
 from same_bits import SHORT_STEPS, check_same_bits
 
-# The tensor-parallel size, and the replicas of each process.
+# A layout gives the tensor-parallel size, and the replicas of each process.
 LAYOUTS = {
     "tp2": (2, [1]),
     "tp4": (4, [1]),
@@ -38,7 +38,7 @@ QUICK = {
 def cases(*axes):
     for case in itertools.product(*axes):
         name = "-".join(case)
-        if not (name.startswith("qwen") and name.endswith("mtp")):  # it has no draft layer
+        if not (name.startswith("qwen") and name.endswith("mtp")):  # Qwen has no draft layer.
             yield pytest.param(*case, id=name, marks=[] if name in QUICK else pytest.mark.nodes)
 
 

@@ -28,7 +28,7 @@ def alone():
 
 @pytest.fixture(scope="module")
 def front_end():
-    """A head without replicas, so that every request is remote."""
+    """This head has no replicas, so that every request is remote."""
     flags = [*PARSERS, "--enable-prompt-tokens-details"]
     with Deployment(QWEN, *flags, nodes=head_and_headless(0, 2, 1)) as deployment:
         yield deployment.head

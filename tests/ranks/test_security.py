@@ -21,7 +21,7 @@ REQUEST = {"prompt": ["Once upon a time"] * 2, "max_tokens": 8, "temperature": 0
 
 @pytest.fixture
 def site(monkeypatch, tmp_path):
-    """Its nodes are given no secret, and share a home folder."""
+    """The site's nodes are given no secret, and share a home folder."""
     monkeypatch.delenv(SECRET)
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -37,7 +37,7 @@ def last_words(node):
 
 def test_a_node_that_starts_first_finds_the_file_that_the_head_creates(site, tmp_path):
     file = tmp_path / ".config" / FILE
-    relay = site.enter_context(Relay(site.rpc_port))  # which answers before the head does
+    relay = site.enter_context(Relay(site.rpc_port))  # It answers before the head does.
     node = site.start(1, MODEL, "-dpp", relay.port)
     node.wait_for_log("Waiting for the head")
     assert not file.parent.exists()
