@@ -1,5 +1,5 @@
 #include "backend/cuda/binder.h"
-#include "backend/cuda/kernels/matmul.h"
+#include "backend/cuda/kernels/matmul/matmul.h"
 #include "core/error.h"
 
 namespace moesaic::cuda {

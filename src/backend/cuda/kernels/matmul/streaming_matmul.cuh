@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/launch.cuh"
-#include "backend/cuda/kernels/products.cuh"
+#include "backend/cuda/kernels/matmul/products.cuh"
 
 // The matmul that serves every format, and is built to run at the speed of memory. A warp takes a few strips
 // and a slice of their inputs, loads a whole chunk of weights at once, and gets its activations from L1.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels/row_tiles.cuh"
+#include "backend/cuda/kernels/matmul/row_tiles.cuh"
 
 // The two compute types. Each turns a unit of weights and a unit of activations into operands, and multiplies
 // them.

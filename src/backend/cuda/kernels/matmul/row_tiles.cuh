@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/kernels/decoders.cuh"
-#include "backend/cuda/kernels/matmul.h"
+#include "backend/cuda/kernels/matmul/decoders.cuh"
+#include "backend/cuda/kernels/matmul/matmul.h"
 #include "backend/cuda/kernels/quantize.cuh"
 
 // What the matmul kernels share: which rows and weights a block has, and what becomes of its sums.

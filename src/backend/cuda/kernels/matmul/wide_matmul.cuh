@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/launch.cuh"
-#include "backend/cuda/kernels/products.cuh"
+#include "backend/cuda/kernels/matmul/products.cuh"
 
 // The matmul for many rows, where the tensor cores are the limit. Each weight meets up to 128 tokens, which
 // the block's warps share through shared memory, and the next chunk of both is on its way while one is

@@ -1,5 +1,5 @@
+#include "backend/cuda/kernels/matmul/streaming_matmul.cuh"
 #include "backend/cuda/kernels/quantize.cuh"
-#include "backend/cuda/kernels/streaming_matmul.cuh"
 
 namespace moesaic::cuda {
 namespace {
