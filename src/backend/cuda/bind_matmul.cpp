@@ -29,9 +29,9 @@ struct Staging {
   Staging(const Plan& plan, const Product& product) {
     const Weight& weight = product.weights.front();
     if (plan[product.input].format != RowFormat::Int8) {
-      terms = terms_for(weight->info().activations);
+      parts = bf16_parts_for(weight->info().activations);
       split = {"", plan[product.input].rows, RowFormat::Bf16,
-               product.heads * terms * shape_of(weight).steps() * kStepInputs};
+               product.heads * parts * shape_of(weight).steps() * kStepInputs};
     }
     if (product.quantizes())
       unquantized = {"", plan[product.output].rows, RowFormat::F32, weight->info().rows};
@@ -41,7 +41,7 @@ struct Staging {
     return split.bytes(plan.capacity) + unquantized.bytes(plan.capacity);
   }
 
-  int terms = 0;
+  int parts = 0;
   Buffer split, unquantized;
 };
 
@@ -77,7 +77,7 @@ Launch bind_product(Binder& binder, const Product& product) {
                     .heads = product.heads,
                     .gated = product.gated != nullptr,
                     .input = binder.rows(product.input),
-                    .input_terms = staging.terms,
+                    .input_parts = staging.parts,
                     .output = binder.rows(product.output)};
   if (product.groups) {
     a.offsets = binder.rows(product.groups->offsets);
@@ -90,14 +90,14 @@ Launch bind_product(Binder& binder, const Product& product) {
     a.format_by_expert = product.gated->output_formats.size() > 1;
     a.arrivals = binder.constant(std::vector<int>(most_row_tiles(most_rows, experts)));
   }
-  if (staging.terms == 0) {
+  if (staging.parts == 0) {
     return [=](const RowCounts& most, cudaStream_t stream) {
       return launch_integer_matmul(a, output_rows.count(most), stream);
     };
   }
 
   const SplitArguments split{
-      binder.live(input_rows),         a.shape, a.heads, staging.terms, a.input, split_rows,
+      binder.live(input_rows),         a.shape, a.heads, staging.parts, a.input, split_rows,
       plan[product.input].fp8_layout()};
   a.input = split_rows;
   return [=](const RowCounts& most, cudaStream_t stream) {

@@ -11,13 +11,13 @@ namespace {
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
-// Of the first `octets` of a weight.
+// Of the first `weight_tiles` of a weight.
 struct PartBytes {
-  PartBytes(const Weight& weight, const TileShape& shape, std::size_t octets)
-      : elements(octets * shape.octet_bytes()),
-        scales(octets * kOctetRows * shape.groups * shape.scale_bytes),
-        zeros(octets * kOctetRows * shape.groups * shape.zero_bytes),
-        bias(weight->info().has_bias ? octets * kOctetRows * sizeof(float) : 0) {}
+  PartBytes(const Weight& weight, const TileShape& shape, std::size_t weight_tiles)
+      : elements(weight_tiles * shape.weight_tile_bytes()),
+        scales(weight_tiles * kWeightTileRows * shape.groups * shape.scale_bytes),
+        zeros(weight_tiles * kWeightTileRows * shape.groups * shape.zero_bytes),
+        bias(weight->info().has_bias ? weight_tiles * kWeightTileRows * sizeof(float) : 0) {}
 
   std::size_t elements, scales, zeros, bias;
 };
@@ -26,7 +26,7 @@ struct PartBytes {
 template <typename Take>
 TiledMatrix place(const Weight& weight, Take take) {
   const TileShape shape = shape_of(weight);
-  const PartBytes bytes(weight, shape, shape.octets());
+  const PartBytes bytes(weight, shape, shape.weight_tiles());
   const auto part = [&](std::size_t size) -> std::byte* {
     return size == 0 ? nullptr : take(round_up(size, kAlignment));
   };
@@ -52,15 +52,16 @@ void tile_row(const TileShape& shape, int row, const std::byte* from, std::byte*
   }
 }
 
-// Takes some octets of a weight from its source to the device.
+// Takes some weight tiles of a weight from its source to the device.
 class Loader {
  public:
-  void load(const Weight& weight, const TiledMatrix& matrix, int first_octet, int octets) {
+  void load(const Weight& weight, const TiledMatrix& matrix, int first_weight_tile, int weight_tiles) {
     const TileShape shape = shape_of(weight);
-    const int rows = std::min(octets * kOctetRows, shape.rows - first_octet * kOctetRows);
-    const PartBytes before(weight, shape, first_octet);
-    const PartBytes own(weight, shape, octets);
-    block_.read(*weight, first_octet * kOctetRows, rows);
+    const int rows =
+        std::min(weight_tiles * kWeightTileRows, shape.rows - first_weight_tile * kWeightTileRows);
+    const PartBytes before(weight, shape, first_weight_tile);
+    const PartBytes own(weight, shape, weight_tiles);
+    block_.read(*weight, first_weight_tile * kWeightTileRows, rows);
 
     tiles_.assign(own.elements, {});
     const auto tile = shape.bits == 4    ? tile_row<4>
@@ -127,20 +128,20 @@ DeviceWeights::DeviceWeights(const Plan& plan)
 void DeviceWeights::load(int device, int threads) {
   struct Piece {
     const Weight* weight;
-    int first_octet, octets;
+    int first_weight_tile, weight_tiles;
   };
   std::vector<Piece> pieces;
   for (const Weight& weight : weights_) {
     const TileShape shape = shape_of(weight);
-    const auto octets = static_cast<int>(ceil_div(kPieceBytes, shape.octet_bytes()));
-    for (int first = 0; first < shape.octets(); first += octets)
-      pieces.push_back({&weight, first, std::min(octets, shape.octets() - first)});
+    const auto weight_tiles = static_cast<int>(ceil_div(kPieceBytes, shape.weight_tile_bytes()));
+    for (int first = 0; first < shape.weight_tiles(); first += weight_tiles)
+      pieces.push_back({&weight, first, std::min(weight_tiles, shape.weight_tiles() - first)});
   }
   std::vector<Loader> loaders(threads);
   ThreadPool(threads).for_each(pieces.size(), [&](std::size_t index, int thread) {
-    const auto [weight, first_octet, octets] = pieces[index];
+    const auto [weight, first_weight_tile, weight_tiles] = pieces[index];
     use_device(device);
-    loaders[thread].load(*weight, matrices_.at(*weight), first_octet, octets);
+    loaders[thread].load(*weight, matrices_.at(*weight), first_weight_tile, weight_tiles);
   });
 }
 

@@ -74,7 +74,7 @@ __host__ __device__ int group_tiles(const AttentionArguments& a) {
 __host__ __device__ int row_tiles(const AttentionArguments& a) { return a.layout.kv_heads * group_tiles(a); }
 
 // The left operands, as the tensor cores take them: [term][lane] for each 16 channels or keys.
-using Operand = uint4[kFloatTerms][kWarpSize];
+using Operand = uint4[kFloatParts][kWarpSize];
 
 struct SharedState {
   Operand probabilities[kKvBlocksPerKeyBlock];
@@ -86,10 +86,10 @@ struct SharedState {
 template <typename Half>
 __device__ void store_terms(float (&pairs)[4][2], Operand& operand) {
 #pragma unroll
-  for (int term = 0; term < kFloatTerms; ++term) {
+  for (int term = 0; term < kFloatParts; ++term) {
     operand[term][lane_index()] = {
-        take_term<Half>(pairs[0][0], pairs[0][1]), take_term<Half>(pairs[1][0], pairs[1][1]),
-        take_term<Half>(pairs[2][0], pairs[2][1]), take_term<Half>(pairs[3][0], pairs[3][1])};
+        take_part<Half>(pairs[0][0], pairs[0][1]), take_part<Half>(pairs[1][0], pairs[1][1]),
+        take_part<Half>(pairs[2][0], pairs[2][1]), take_part<Half>(pairs[3][0], pairs[3][1])};
   }
 }
 
@@ -190,8 +190,8 @@ class Tile {
       // Tensor cores truncate their sums, so each batch starts from zero.
       float sums[kWarpKeyTiles][4] = {};
 #pragma unroll
-      for (int i = 0; i < kBatch * 2 * kFloatTerms; ++i) {
-        const int term = kFloatTerms - 1 - i / (2 * kBatch);
+      for (int i = 0; i < kBatch * 2 * kFloatParts; ++i) {
+        const int term = kFloatParts - 1 - i / (2 * kBatch);
         const int b = i / 2 % kBatch;
         const uint4 queries = queries_[2 * std::min(base + b, stretches - 1) + i % 2][term][lane_index()];
 #pragma unroll
@@ -273,9 +273,9 @@ class Tile {
 
   __device__ static void add_kv_block(const Operand& probabilities, const uint4 (&early)[kStretches],
                                       const uint4 (&late)[kStretches], Result& result) {
-    uint4 terms[kFloatTerms];
+    uint4 terms[kFloatParts];
 #pragma unroll
-    for (int term = 0; term < kFloatTerms; ++term) terms[term] = probabilities[term][lane_index()];
+    for (int term = 0; term < kFloatParts; ++term) terms[term] = probabilities[term][lane_index()];
 #pragma unroll
     for (int s = 0; s < kStretches; ++s) {
       const uint2 columns[4] = {{transpose_8x8(early[s].x), transpose_8x8(late[s].x)},
@@ -283,7 +283,7 @@ class Tile {
                                 {transpose_8x8(early[s].z), transpose_8x8(late[s].z)},
                                 {transpose_8x8(early[s].w), transpose_8x8(late[s].w)}};
 #pragma unroll
-      for (int i = 0; i < 4 * kFloatTerms; ++i)
+      for (int i = 0; i < 4 * kFloatParts; ++i)
         Half::mma(result.values[4 * s + i % 4], terms[i / 4], columns[i % 4]);
     }
   }

@@ -25,11 +25,11 @@ struct F16 {
 };
 
 // Tensor cores multiply 16-bit floats, so an f32 goes in as a sum of this many, which is exact in bf16.
-inline constexpr int kFloatTerms = 3;
+inline constexpr int kFloatParts = 3;
 
-// Returns the next term of two values, and leaves what remains of them.
+// Returns the next part of two values, and leaves what remains of them.
 template <typename Half>
-__device__ std::uint32_t take_term(float& low, float& high) {
+__device__ std::uint32_t take_part(float& low, float& high) {
   const std::uint32_t pair = Half::pair(low, high);
   low -= Half::low(pair);
   high -= Half::high(pair);

@@ -7,16 +7,16 @@ namespace {
 
 constexpr int kGroupingWarps = 4;
 
-// A block for each expert, whose warps take equal stretches of the pairs. It counts the pairs that sort
+// A block for each expert, whose warps take equal shares of the pairs. It counts the pairs that sort
 // before its own, so no block waits for another.
 __global__ void group_by_expert(const __grid_constant__ GroupingArguments a) {
   __shared__ int own_of_warp[kGroupingWarps];
   const int expert = static_cast<int>(blockIdx.x);
   const int top_k = a.experts.width;
   const int pairs = a.rows.count() * top_k;
-  const int stretch = (pairs + kGroupingWarps - 1) / kGroupingWarps;
-  const int begin = warp_index() * stretch;
-  const int end = std::min(begin + stretch, pairs);
+  const int share = (pairs + kGroupingWarps - 1) / kGroupingWarps;
+  const int begin = warp_index() * share;
+  const int end = std::min(begin + share, pairs);
   const auto expert_of = [&](int pair) { return a.experts.row<std::int32_t>(pair / top_k)[pair % top_k]; };
 
   int before = 0;

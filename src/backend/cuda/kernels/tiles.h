@@ -9,18 +9,18 @@
 // The layout of weights on the device. It is the order in which the lanes of a warp feed the tensor cores, so
 // a weight goes from memory to its register in one coalesced 16-byte load, and never through shared memory.
 //
-// A unit is 8 neighbouring inputs of a row, a step is 4 units, and a chunk is 4 steps. An octet is 8 rows. Of
-// each step of an octet, lane 4g + t holds unit t of row g. A matrix is stored as
-// [octet][chunk][vector][lane][16 bytes], where a lane's vectors hold its four units of the chunk in order.
-// Scales and zero points are [octet][group][row]. Every group of inputs starts a new step, and padding is
-// zero.
+// A unit is 8 neighbouring inputs of a row, a step is 4 units, and a chunk is 4 steps. A weight tile is 8
+// rows. Of each step of a weight tile, lane 4g + t holds unit t of row g. A matrix is stored as [weight
+// tile][chunk][vector][lane][16 bytes], where a lane's vectors hold its four units of the chunk in order.
+// Scales and zero points are [weight tile][group][row]. Every group of inputs starts a new step, and padding
+// is zero.
 namespace moesaic::cuda {
 
 inline constexpr int kUnitInputs = 8;
 inline constexpr int kStepUnits = 4;
 inline constexpr int kStepInputs = kUnitInputs * kStepUnits;
 inline constexpr int kChunkSteps = 4;
-inline constexpr int kOctetRows = 8;
+inline constexpr int kWeightTileRows = 8;
 inline constexpr int kVectorBytes = 16;
 
 // The inputs that one step covers.
@@ -54,9 +54,9 @@ struct TileShape {
   int chunks = 0;
   int scale_bytes = 0, zero_bytes = 0;
 
-  __host__ __device__ int octets() const { return (rows + kOctetRows - 1) / kOctetRows; }
+  __host__ __device__ int weight_tiles() const { return (rows + kWeightTileRows - 1) / kWeightTileRows; }
   __host__ __device__ int steps() const { return chunks * kChunkSteps; }
-  __host__ __device__ std::size_t octet_bytes() const {
+  __host__ __device__ std::size_t weight_tile_bytes() const {
     return static_cast<std::size_t>(steps()) * kWarpSize * bits;
   }
 
@@ -73,14 +73,14 @@ struct TileShape {
   __host__ __device__ std::size_t offset(int row, int unit, int byte) const {
     const int step = unit / kStepUnits;
     const int in_lane = step * bits + byte;
-    const int lane = row % kOctetRows * kStepUnits + unit % kStepUnits;
-    return row / kOctetRows * octet_bytes() +
+    const int lane = row % kWeightTileRows * kStepUnits + unit % kStepUnits;
+    return row / kWeightTileRows * weight_tile_bytes() +
            static_cast<std::size_t>(in_lane / kVectorBytes * kWarpSize + lane) * kVectorBytes +
            in_lane % kVectorBytes;
   }
 
   __host__ __device__ int scale_index(int row, int group) const {
-    return (row / kOctetRows * groups + group) * kOctetRows + row % kOctetRows;
+    return (row / kWeightTileRows * groups + group) * kWeightTileRows + row % kWeightTileRows;
   }
 };
 

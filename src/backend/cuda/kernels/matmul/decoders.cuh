@@ -5,52 +5,52 @@
 
 // One small type for each element encoding. It takes the kBits / 4 words of a unit, and gives
 // - to_int8(), if it is an integer: the unit's 8 codes, in the order into which reorder() puts activations;
-// - to_bf16(): elements 2i and 2i + 1, exactly, as the sum of kTerms pairs.
+// - to_bf16(): elements 2i and 2i + 1, exactly, as the sum of kParts pairs.
 namespace moesaic::cuda {
 
 __device__ constexpr std::uint32_t twice(std::uint32_t half) { return half << 16 | half; }
 
 struct Bf16Decoder {
-  static constexpr int kBits = 16, kTerms = 1;
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
-    terms[0] = words[i];
+  static constexpr int kBits = 16, kParts = 1;
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
+    parts[0] = words[i];
   }
 };
 
-template <int kTerms>
-__device__ void split_into_bf16(float low, float high, std::uint32_t (&terms)[kTerms]) {
+template <int kParts>
+__device__ void split_into_bf16(float low, float high, std::uint32_t (&parts)[kParts]) {
 #pragma unroll
-  for (std::uint32_t& term : terms) term = take_term<Bf16>(low, high);
+  for (std::uint32_t& part : parts) part = take_part<Bf16>(low, high);
 }
 
 struct F16Decoder {
-  static constexpr int kBits = 16, kTerms = 2;
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
-    split_into_bf16(F16::low(words[i]), F16::high(words[i]), terms);
+  static constexpr int kBits = 16, kParts = 2;
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
+    split_into_bf16(F16::low(words[i]), F16::high(words[i]), parts);
   }
 };
 
 struct F32Decoder {
-  static constexpr int kBits = 32, kTerms = kFloatTerms;
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
-    split_into_bf16(__uint_as_float(words[2 * i]), __uint_as_float(words[2 * i + 1]), terms);
+  static constexpr int kBits = 32, kParts = kFloatParts;
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
+    split_into_bf16(__uint_as_float(words[2 * i]), __uint_as_float(words[2 * i + 1]), parts);
   }
 };
 
 struct Int8Decoder {
-  static constexpr int kBits = 8, kTerms = 1;
+  static constexpr int kBits = 8, kParts = 1;
   __device__ static uint2 reorder(uint2 codes) { return codes; }
   __device__ static uint2 to_int8(const std::uint32_t* words) { return {words[0], words[1]}; }
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
     // With the low seven bits as its mantissa, 128 becomes 128 + them; the sign bit takes 128 more away.
     const std::uint32_t bytes = __byte_perm(words[i / 2], 0, i % 2 == 0 ? 0x4140 : 0x4342);
-    terms[0] = fma_bf16_pairs((bytes & twice(0x80)) | twice(0x4300), twice(0xBF80),
+    parts[0] = fma_bf16_pairs((bytes & twice(0x80)) | twice(0x4300), twice(0xBF80),
                               (bytes & twice(0x7F)) | twice(0x4300));
   }
 };
 
 struct Int4Decoder {
-  static constexpr int kBits = 4, kTerms = 1;
+  static constexpr int kBits = 4, kParts = 1;
   // The even elements, and then the odd ones.
   __device__ static uint2 reorder(uint2 codes) {
     return {__byte_perm(codes.x, codes.y, 0x6420), __byte_perm(codes.x, codes.y, 0x7531)};
@@ -61,9 +61,9 @@ struct Int4Decoder {
     };
     return {less_eight(words[0]), less_eight(words[0] >> 4)};
   }
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
     const std::uint32_t nibbles = __byte_perm(words[0], words[0] >> 4, 0x0400 + i * 0x0101) & twice(0xF);
-    terms[0] =
+    parts[0] =
         fma_bf16_pairs(nibbles | twice(0x4300), twice(0x3F80), twice(0xC308));  // (128 + nibble) * 1 - 136
   }
 };
@@ -72,8 +72,8 @@ struct Int4Decoder {
 // exponent's bias.
 template <int kExponentBits, int kMantissaBits>
 struct MinifloatDecoder {
-  static constexpr int kBits = 1 + kExponentBits + kMantissaBits, kTerms = 1;
-  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&terms)[kTerms]) {
+  static constexpr int kBits = 1 + kExponentBits + kMantissaBits, kParts = 1;
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
     constexpr std::uint32_t kMagnitude = 0x8000 - (0x10000 >> kBits);
     constexpr std::uint32_t kFactor = (2 * 127 - ((1 << (kExponentBits - 1)) - 1)) << 7;
     const std::uint32_t at_top =
@@ -81,7 +81,7 @@ struct MinifloatDecoder {
                    : __byte_perm(words[0] << 4, words[0], 0x4000 + i * 0x1010);
     const std::uint32_t moved =
         (at_top & twice(0x8000)) | (at_top & twice(kMagnitude)) >> (8 - kExponentBits);
-    terms[0] = fma_bf16_pairs(moved, twice(kFactor), twice(0x8000));
+    parts[0] = fma_bf16_pairs(moved, twice(kFactor), twice(0x8000));
   }
 };
 

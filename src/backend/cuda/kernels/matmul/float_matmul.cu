@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kSplitThreads = 128;
 
-// Truncated, so that it cannot overflow. An infinity is left for the last term, which meets only a weight's
+// Truncated, so that it cannot overflow. An infinity is left for the last part, which meets only a weight's
 // first.
 __device__ float leading_part(float value) {
   return fabsf(value) < INFINITY ? __uint_as_float(__float_as_uint(value) & 0xFFFF0000) : 0;
@@ -30,24 +30,24 @@ __global__ void split_rows(const __grid_constant__ SplitArguments a) {
   float x[kUnitInputs];
 #pragma unroll
   for (int i = 0; i < kUnitInputs; ++i) x[i] = first + i < span.end ? load(first + i) : 0;
-  for (int term = 0; term < a.terms; ++term) {
-    float parts[kUnitInputs];
+  for (int part = 0; part < a.parts; ++part) {
+    float values[kUnitInputs];
 #pragma unroll
     for (int i = 0; i < kUnitInputs; ++i) {
-      parts[i] = term == a.terms - 1 ? x[i] : leading_part(x[i]);
-      x[i] -= parts[i];
+      values[i] = part == a.parts - 1 ? x[i] : leading_part(x[i]);
+      x[i] -= values[i];
     }
-    a.output.row<uint4>(row)[(head * a.terms + term) * head_units + unit] = {
-        to_bf16_pair(parts[0], parts[1]), to_bf16_pair(parts[2], parts[3]), to_bf16_pair(parts[4], parts[5]),
-        to_bf16_pair(parts[6], parts[7])};
+    a.output.row<uint4>(row)[(head * a.parts + part) * head_units + unit] = {
+        to_bf16_pair(values[0], values[1]), to_bf16_pair(values[2], values[3]),
+        to_bf16_pair(values[4], values[5]), to_bf16_pair(values[6], values[7])};
   }
 }
 
 }  // namespace
 
 // An E4M3 code times a power of two is a bf16.
-int terms_for(const ActivationFormat& format) {
-  return format.scaling == ActivationFormat::Scaling::Mx ? 1 : kFloatTerms;
+int bf16_parts_for(const ActivationFormat& format) {
+  return format.scaling == ActivationFormat::Scaling::Mx ? 1 : kFloatParts;
 }
 
 cudaError_t launch_split(const SplitArguments& arguments, int rows, cudaStream_t stream) {

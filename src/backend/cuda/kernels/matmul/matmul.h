@@ -16,7 +16,7 @@ struct MatmulArguments {
 
   // Int8 rows; or what launch_split() has made of float ones.
   DeviceRows input;
-  int input_terms = 0;              // 0 for int8
+  int input_parts = 0;              // 0 for int8
   DeviceRows offsets, source_rows;  // as in op::Groups
   DeviceRows output;
 
@@ -28,12 +28,12 @@ struct MatmulArguments {
   int* arrivals = nullptr;
 };
 
-// Lays float rows out for the tensor cores: for each head and then each term, the bf16 values of all steps.
+// Lays float rows out for the tensor cores: for each head and then each part, the bf16 values of all steps.
 struct SplitArguments {
   LiveRows rows;
   TileShape shape;
   int heads = 1;
-  int terms = 0;
+  int parts = 0;
   DeviceRows input, output;
   Fp8Layout fp8;  // of the input, if its rows are FP8
 };
@@ -41,8 +41,8 @@ struct SplitArguments {
 // A row tile has at least this many rows, unless there are so few that the grid is small in any case.
 inline constexpr int kBusyTileRows = 32;
 
-// How many bf16 terms hold any value that has been rounded in this way.
-int terms_for(const ActivationFormat& format);
+// How many bf16 parts hold any value that has been rounded in this way.
+int bf16_parts_for(const ActivationFormat& format);
 // `experts` is 0 for a matmul that is not grouped.
 int most_row_tiles(int rows, int experts, int tile_rows = 8);
 

@@ -41,23 +41,23 @@ struct IntegerProduct {
   }
 };
 
-// Any weights on float activations, both as sums of bf16 terms, whose products are exact.
+// Any weights on float activations, both as sums of bf16 parts, whose products are exact.
 template <typename ElementDecoder>
 struct FloatProduct {
   using Decoder = ElementDecoder;
   using Accumulator = float;
   struct Weights {
-    uint4 halves[Decoder::kTerms][2];  // of the step's inputs
+    uint4 halves[Decoder::kParts][2];  // of the step's inputs
   };
   struct Inputs {
-    uint4 terms[kFloatTerms];
+    uint4 parts[kFloatParts];
   };
   static constexpr bool kExact = false;
   static constexpr bool kHasZeros =
       std::is_same_v<Decoder, Int8Decoder> || std::is_same_v<Decoder, Int4Decoder>;
 
   __device__ static const std::byte* row_start(const MatmulArguments& a, const std::byte* row) {
-    const int units = static_cast<int>(blockIdx.z) * a.input_terms * a.shape.steps() * kStepUnits +
+    const int units = static_cast<int>(blockIdx.z) * a.input_parts * a.shape.steps() * kStepUnits +
                       lane_index() % kStepUnits;
     return row + units * sizeof(uint4);
   }
@@ -66,9 +66,9 @@ struct FloatProduct {
                                   const StepSpan& /*span*/) {
     Inputs x{};
 #pragma unroll
-    for (int term = 0; term < kFloatTerms; ++term) {
-      if (term < a.input_terms)
-        x.terms[term] = reinterpret_cast<const uint4*>(start)[(term * a.shape.steps() + step) * kStepUnits];
+    for (int part = 0; part < kFloatParts; ++part) {
+      if (part < a.input_parts)
+        x.parts[part] = reinterpret_cast<const uint4*>(start)[(part * a.shape.steps() + step) * kStepUnits];
     }
     return x;
   }
@@ -77,12 +77,12 @@ struct FloatProduct {
     Weights w;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      std::uint32_t pairs[4][Decoder::kTerms];
+      std::uint32_t pairs[4][Decoder::kParts];
 #pragma unroll
       for (int i = 0; i < 4; ++i) Decoder::to_bf16(i % 2 == 0 ? upper : lower, 2 * half + i / 2, pairs[i]);
 #pragma unroll
-      for (int term = 0; term < Decoder::kTerms; ++term)
-        w.halves[term][half] = {pairs[0][term], pairs[1][term], pairs[2][term], pairs[3][term]};
+      for (int part = 0; part < Decoder::kParts; ++part)
+        w.halves[part][half] = {pairs[0][part], pairs[1][part], pairs[2][part], pairs[3][part]};
     }
     return w;
   }
@@ -95,16 +95,16 @@ struct FloatProduct {
     return w;
   }
 
-  // Products of two small terms are below f32's precision, and are left out.
+  // Products of two small parts are below f32's precision, and are left out.
   __device__ static void multiply(const MatmulArguments& a, float (&sums)[4], const Weights& w,
                                   const Inputs& x) {
 #pragma unroll
-    for (int term = 0; term < kFloatTerms; ++term) {
-      if (term >= a.input_terms) break;
+    for (int part = 0; part < kFloatParts; ++part) {
+      if (part >= a.input_parts) break;
 #pragma unroll
-      for (int i = 0; i < Decoder::kTerms && i + term < kFloatTerms; ++i) {
-        mma_bf16(sums, w.halves[i][0], {x.terms[term].x, x.terms[term].y});
-        mma_bf16(sums, w.halves[i][1], {x.terms[term].z, x.terms[term].w});
+      for (int i = 0; i < Decoder::kParts && i + part < kFloatParts; ++i) {
+        mma_bf16(sums, w.halves[i][0], {x.parts[part].x, x.parts[part].y});
+        mma_bf16(sums, w.halves[i][1], {x.parts[part].z, x.parts[part].w});
       }
     }
   }

@@ -7,15 +7,15 @@
 // What the matmul kernels share: which rows and weights a block has, and what becomes of its sums.
 //
 // Weights are the 16-row operand of the tensor cores and tokens the 8-column one, since an expert seldom has
-// many. A strip is those 16 rows: two neighbouring octets, or an octet of gate and the same of up.
+// many. A strip is those 16 rows: two neighbouring weight tiles, or a weight tile of gate and the same of up.
 namespace moesaic::cuda {
 
 inline constexpr int kMatmulWarps = 8;
-inline constexpr int kStripRows = 2 * kOctetRows;
+inline constexpr int kStripRows = 2 * kWeightTileRows;
 inline constexpr int kTileTokens = 8;
 
 inline int strip_count(const MatmulArguments& a) {
-  return a.gated ? a.shape.octets() : ceil_div(a.shape.octets(), 2);
+  return a.gated ? a.shape.weight_tiles() : ceil_div(a.shape.weight_tiles(), 2);
 }
 inline int expert_count(const MatmulArguments& a) {
   return a.offsets.data != nullptr ? a.offsets.width - 1 : 0;
@@ -69,32 +69,34 @@ __device__ inline const std::byte* input_row(const MatmulArguments& a, const Row
   return a.input.row(a.source_rows.data != nullptr ? *a.source_rows.row<std::int32_t>(sorted) : sorted);
 }
 
-struct Octet {
+struct WeightTile {
   const TiledMatrix& matrix;
   int index;
 };
 
-// Octets past the matrix's end likewise repeat its last.
-__device__ inline Octet octet_of(const MatmulArguments& a, const RowTile& tile, int strip, int half) {
+// Weight tiles past the matrix's end likewise repeat its last.
+__device__ inline WeightTile weight_tile_of(const MatmulArguments& a, const RowTile& tile, int strip,
+                                            int half) {
   return {a.matrices[a.gated ? 2 * tile.matrix + half : tile.matrix],
-          std::min(a.gated ? strip : 2 * strip + half, a.shape.octets() - 1)};
+          std::min(a.gated ? strip : 2 * strip + half, a.shape.weight_tiles() - 1)};
 }
 
-// The part of a chunk that this lane holds, of one octet.
+// The part of a chunk that this lane holds, of one weight tile.
 template <typename Decoder>
 struct LaneChunk {
   static constexpr int kVectors = kChunkSteps * Decoder::kBits / kVectorBytes;
   std::uint32_t words[4 * kVectors];
 
-  __device__ static const uint4* start(const TileShape& shape, const Octet& octet) {
-    return reinterpret_cast<const uint4*>(octet.matrix.elements + octet.index * shape.octet_bytes()) +
+  __device__ static const uint4* start(const TileShape& shape, const WeightTile& weight_tile) {
+    return reinterpret_cast<const uint4*>(weight_tile.matrix.elements +
+                                          weight_tile.index * shape.weight_tile_bytes()) +
            lane_index();
   }
 
-  __device__ void load(const uint4* octet_start, int chunk) {
+  __device__ void load(const uint4* weight_tile_start, int chunk) {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
-      const uint4 vector = load_streaming(octet_start + (chunk * kVectors + i) * kWarpSize);
+      const uint4 vector = load_streaming(weight_tile_start + (chunk * kVectors + i) * kWarpSize);
       words[4 * i] = vector.x;
       words[4 * i + 1] = vector.y;
       words[4 * i + 2] = vector.z;
@@ -126,7 +128,7 @@ struct Column {
 };
 
 __device__ inline float token_scale_of(const MatmulArguments& a, const std::byte* input) {
-  return a.input_terms == 0 ? reinterpret_cast<const Int8RowHeader*>(input)->scale : 1;
+  return a.input_parts == 0 ? reinterpret_cast<const Int8RowHeader*>(input)->scale : 1;
 }
 
 // Where a block writes its values.

@@ -28,11 +28,11 @@ class SliceSums {
       : a_(a), tokens_(tile.count) {
 #pragma unroll
     for (int i = 0; i < 2 * kStrips; ++i) {
-      const Octet octet = octet_of(a, tile, first_strip + i / 2, i % 2);
-      elements_[i] = Chunk::start(a.shape, octet);
-      first_scale_[i] = a.shape.scale_index(octet.index * kOctetRows + lane_row(), 0);
-      scales_[i % 2] = octet.matrix.scales;
-      zeros_[i % 2] = octet.matrix.zeros;
+      const WeightTile weight_tile = weight_tile_of(a, tile, first_strip + i / 2, i % 2);
+      elements_[i] = Chunk::start(a.shape, weight_tile);
+      first_scale_[i] = a.shape.scale_index(weight_tile.index * kWeightTileRows + lane_row(), 0);
+      scales_[i % 2] = weight_tile.matrix.scales;
+      zeros_[i % 2] = weight_tile.matrix.zeros;
     }
 #pragma unroll
     for (int t = 0; t < kTiles; ++t)
@@ -69,7 +69,7 @@ class SliceSums {
   __device__ void for_each_total(Visit visit) const {
     for_each_sum([&](int s, int t, int c) {
       const int token = t * kTileTokens + lane_index() % 4 * 2 + c % 2;
-      const int row = s * kStripRows + c / 2 * kOctetRows + lane_row();
+      const int row = s * kStripRows + c / 2 * kWeightTileRows + lane_row();
       if constexpr (Product::kExact) {
         visit(token, row, sums_[s][t][c]);
       } else {
@@ -83,8 +83,8 @@ class SliceSums {
   using Accumulator = typename Product::Accumulator;
 
   __device__ static int lane_row() { return lane_index() / kStepUnits; }
-  __device__ int scale_index(int octet, const StepSpan& span) const {
-    return first_scale_[octet] + span.group * kOctetRows;
+  __device__ int scale_index(int weight_tile, const StepSpan& span) const {
+    return first_scale_[weight_tile] + span.group * kWeightTileRows;
   }
   __device__ bool has_zeros() const { return Product::kHasZeros && a_.shape.zero_bytes != 0; }
 
@@ -154,19 +154,19 @@ class SliceSums {
 template <typename Total, typename Totals>
 __device__ void write_outputs(const MatmulArguments& a, const RowTile& tile, int first_strip, int strips,
                               Totals total) {
-  const int strip_columns = a.gated ? kOctetRows : kStripRows;
+  const int strip_columns = a.gated ? kWeightTileRows : kStripRows;
   const int columns = strips * strip_columns;
   const int i = Block::rank() % columns;
   const int column = first_strip * strip_columns + i;
   if (column >= a.shape.rows || Block::rank() / columns >= tile.count) return;
-  const Column<Total> first(a.shape, octet_of(a, tile, 0, 0).matrix, column);
-  const Column<Total> second(a.shape, octet_of(a, tile, 0, 1).matrix, column);
-  const int place = a.gated ? i / kOctetRows * kStripRows + i % kOctetRows : i;
+  const Column<Total> first(a.shape, weight_tile_of(a, tile, 0, 0).matrix, column);
+  const Column<Total> second(a.shape, weight_tile_of(a, tile, 0, 1).matrix, column);
+  const int place = a.gated ? i / kWeightTileRows * kStripRows + i % kWeightTileRows : i;
   const DeviceRows& to = value_rows(a);
   for (int row = Block::rank() / columns; row < tile.count; row += Block::size() / columns) {
     const float token_scale = token_scale_of(a, input_row(a, tile, row));
     float value = first(total(row, place), token_scale);
-    if (a.gated) value = swiglu(value, second(total(row, place + kOctetRows), token_scale));
+    if (a.gated) value = swiglu(value, second(total(row, place + kWeightTileRows), token_scale));
     store_float(to.format, to.row(tile.first + row), static_cast<int>(blockIdx.z) * a.shape.rows + column,
                 value);
   }

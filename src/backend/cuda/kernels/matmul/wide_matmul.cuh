@@ -72,11 +72,11 @@ __device__ inline void write_sums(const MatmulArguments& a, const RowTile& tile,
   const DeviceRows& to = value_rows(a);
 #pragma unroll
   for (int s = 0; s < kWideStrips; ++s) {
-    const int column = (first_strip + s) * (a.gated ? kOctetRows : kStripRows) + lane_index() / 4;
-    const int lower_column = a.gated ? column : column + kOctetRows;
+    const int column = (first_strip + s) * (a.gated ? kWeightTileRows : kStripRows) + lane_index() / 4;
+    const int lower_column = a.gated ? column : column + kWeightTileRows;
     if (column >= a.shape.rows) return;
-    const Column<int> upper(a.shape, octet_of(a, tile, 0, 0).matrix, column);
-    const Column<int> lower(a.shape, octet_of(a, tile, 0, 1).matrix,
+    const Column<int> upper(a.shape, weight_tile_of(a, tile, 0, 0).matrix, column);
+    const Column<int> lower(a.shape, weight_tile_of(a, tile, 0, 1).matrix,
                             std::min(lower_column, a.shape.rows - 1));
 #pragma unroll
     for (int i = 0; i < 2 * kWideTiles; ++i) {
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kMatmulWarps* kWarpSize, 1)
   LaneChunk<Decoder> next[2 * kWideStrips];
 #pragma unroll
   for (int i = 0; i < 2 * kWideStrips; ++i) {
-    elements[i] = LaneChunk<Decoder>::start(a.shape, octet_of(a, tile, first_strip + i / 2, i % 2));
+    elements[i] = LaneChunk<Decoder>::start(a.shape, weight_tile_of(a, tile, first_strip + i / 2, i % 2));
     next[i].load(elements[i], 0);
   }
   if (Block::rank() < tile.count) rows[Block::rank()] = input_row(a, tile, Block::rank());
