@@ -115,6 +115,8 @@ class Backend {
   virtual CompiledProgram compile(Program program, const RowCounts& capacity,
                                   const CompileOptions& options) = 0;
 
+  // This is true if attention rounds its queries and softmax weights to the KV cache's 16-bit type.
+  virtual bool rounds_attention() const { return false; }
   // The host threads that run its graphs, which are idle between launches. Null if it has none.
   virtual ThreadPool* thread_pool() { return nullptr; }
   // Null if the back end cannot time its ops.

@@ -24,6 +24,7 @@ class PartitionedBackend final : public Backend {
   std::string name() const override;
   // If the program is cut, the result shows its graphs as they were recorded, over the compiled buffers.
   CompiledProgram compile(Program program, const RowCounts& capacity, const CompileOptions& options) override;
+  bool rounds_attention() const override { return backends_[kMainDevice]->rounds_attention(); }
   ThreadPool* thread_pool() override { return backends_.back()->thread_pool(); }
   Profiler* profiler() override { return backends_[kMainDevice]->profiler(); }
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
-from key_tiles import KEY_TILE, KV_BLOCK_SIZE, kernel_constant, text_of_length, tiles
+from key_tiles import KV_BLOCK_SIZE, kernel_constant, text_of_length
 from moesaic_server import BINARY, CHECKPOINTS, Server, expected, run
 
 hardware = pytest.mark.hardware
@@ -14,11 +14,10 @@ QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
 OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
 # Small enough for the emulator, and for several servers on one GPU.
 SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
-# A GPU deals the blocks of keys to strands, so a strand folds two blocks only past this many.
-STRANDS = kernel_constant("cuda/kernels/attention.cu", "kStrands")
-assert kernel_constant("cuda/kernels/attention.cu", "kKvBlocksPerKeyBlock") * KV_BLOCK_SIZE == KEY_TILE
+# A GPU splits the keys in spans of this many. The op suite reaches the lengths at which a split has several.
+SPAN = kernel_constant("cuda/kernels/attention.h", "kSpanKeys")
 SHORT_LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
-LONG_LENGTHS = [KEY_TILE - 10, 3 * KEY_TILE - 10, STRANDS * KEY_TILE - 10, (STRANDS + 1) * KEY_TILE + 24]
+LONG_LENGTHS = [SPAN // 4 - 10, SPAN - 10, 4 * SPAN - 10, 4 * SPAN + 152]
 
 
 def serve(checkpoint, *flags, env=None):
@@ -87,12 +86,7 @@ def alone(request):
     requests = requests_for(request.param)
     with serve(request.param, "--no-enable-prefix-caching") as server:
         replies = [server.complete(**body) for body in requests]
-    assert [tiles(reply["usage"]["total_tokens"]) for reply in replies[-4:]] == [
-        2,
-        4,
-        STRANDS + 1,
-        STRANDS + 2,
-    ]
+    assert [-(-reply["usage"]["total_tokens"] // SPAN) for reply in replies[-4:]] == [1, 2, 5, 5]
     return request.param, requests, [reply["choices"] for reply in replies]
 
 
@@ -127,11 +121,11 @@ def test_same_bits_after_preemption(alone):
 
 @hardware
 @pytest.mark.parametrize("checkpoint", QUANTIZED)
-def test_same_bits_after_preemption_past_the_strands(checkpoint):
+def test_same_bits_after_preemption_past_several_kv_splits(checkpoint):
     """The cache holds two copies of the prompt, but not their replies."""
     with serve(checkpoint, "--kv-cache-memory-bytes", "3500K", "--no-enable-prefix-caching") as server:
         prompt = text_of_length(checkpoint, (server.call("/load")["total_pages"] // 2 - 3) * KV_BLOCK_SIZE)
-        assert tiles(len(prompt)) > STRANDS
+        assert len(prompt) > 4 * SPAN
         body = {"max_tokens": 8 * KV_BLOCK_SIZE, "ignore_eos": True, "temperature": 0, "logprobs": 1}
         (wanted,) = server.complete(prompt=prompt, **body)["choices"]
         assert server.complete(prompt=[prompt] * 2, **body)["choices"] == [wanted, wanted | {"index": 1}]

@@ -36,7 +36,7 @@ Launch bind_op(Binder& binder, const op::Attention& op) {
   a.cache = binder.rows(op.cache);
   a.output = binder.rows(op.output);
   a.scale = op.spec.scale;
-  a.partials = reinterpret_cast<float*>(binder.take_scratch(scratch_bytes(binder.plan, op)));
+  a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
   a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
   return [=](const RowCounts& most, cudaStream_t stream) {
     return launch_attention(a, rows.count(most), stream);

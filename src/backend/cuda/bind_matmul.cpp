@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kMaxGridRows = 65535;
 
-// What the three matmul ops have in common.
+// A product is what the three matmul ops have in common.
 struct Product {
   BufferId input, output;
   const std::vector<Weight>& weights;
@@ -24,7 +24,7 @@ Product product_of(const op::HeadMatmul& op) {
   return {op.input, op.output, op.weights, {}, static_cast<int>(op.weights.size())};
 }
 
-// The scratch rows of a product. One that it does without has no width.
+// These are the scratch rows of a product. A buffer that it does not need has no width.
 struct Staging {
   Staging(const Plan& plan, const Product& product) {
     const Weight& weight = product.weights.front();

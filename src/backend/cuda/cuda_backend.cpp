@@ -129,6 +129,7 @@ class CudaBackend final : public Backend {
       : device_(device), model_(open_device(device).name), threads_(threads), mode_(mode) {}
 
   std::string name() const override { return "CUDA (" + model_ + ")"; }
+  bool rounds_attention() const override { return true; }
 
   // The weights have to be copied in any case, so they are tiled on the way whatever layout is asked for.
   CompiledProgram compile(Program program, const RowCounts& capacity,

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
-// Of the first `weight_tiles` of a weight.
+// These are the sizes of a weight's first `weight_tiles`.
 struct PartBytes {
   PartBytes(const Weight& weight, const TileShape& shape, std::size_t weight_tiles)
       : elements(weight_tiles * shape.weight_tile_bytes()),
@@ -52,7 +52,7 @@ void tile_row(const TileShape& shape, int row, const std::byte* from, std::byte*
   }
 }
 
-// Takes some weight tiles of a weight from its source to the device.
+// A loader takes some of a weight's tiles from its source to the device.
 class Loader {
  public:
   void load(const Weight& weight, const TiledMatrix& matrix, int first_weight_tile, int weight_tiles) {

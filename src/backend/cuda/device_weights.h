@@ -11,12 +11,12 @@ namespace moesaic::cuda {
 
 TileShape shape_of(const Weight& weight);
 
-// A plan's weights, each once, in the layout of kernels/tiles.h and at their stored width.
+// This holds a plan's weights, each once, in the layout of kernels/tiles.h and at their stored width.
 class DeviceWeights {
  public:
   static std::size_t bytes_for(const Plan& plan);
 
-  // Only finds them places.
+  // The constructor only finds the weights their places.
   explicit DeviceWeights(const Plan& plan);
   // Each thread holds a few MiB of a weight at a time. The copies may still be in the default stream.
   void load(int device, int threads);

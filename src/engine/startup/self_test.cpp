@@ -24,6 +24,8 @@ constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 constexpr int kWholeStep = 64;
 constexpr int kWideWidth = 3 * kWholeStep;
 constexpr auto kLatent = op::AttentionSpec::latent(2, kHeads.head_dim, 6);
+// A model that computes in bf16 rounds its scores and its outputs by up to half of this each.
+constexpr double kBf16Spacing = 0x1p-7;
 constexpr int kKvBlocks = (kTokens + kKvBlockSize - 1) / kKvBlockSize;
 
 // Returns one weight for each format in use, with groups and static scales that suit the small problem.
@@ -65,7 +67,8 @@ bool has_latent_cache(const Program& program) {
 // Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
 class Problem {
  public:
-  explicit Problem(const Program& model) {
+  Problem(const Program& model, const Backend& backend)
+      : attention_tolerance_(backend.rounds_attention() ? kBf16Spacing : 1e-5) {
     ops_.begin_graph();
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
@@ -79,7 +82,7 @@ class Problem {
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
     const Value cache = ops_.cache_write(kv, float_input(kHeads.head_dim), metadata, kHeads, FloatType::Bf16);
     check(fmt::format("{} attention", name_of(cache_type(model))), ops_.attention(x, cache, metadata, kHeads),
-          1e-5);
+          attention_tolerance_);
     if (has_latent_cache(model)) check_latent_attention(x, kv, metadata);
     if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
       const WeightInfo format{.format = by_head->weights.front()->info().format};
@@ -183,7 +186,8 @@ class Problem {
     const Value cache =
         ops_.cache_write(latents, float_input(kLatent.rotary_key_dim), metadata, kLatent, FloatType::Bf16);
     const Value rotary_queries = float_input(kLatent.query_heads * kLatent.rotary_key_dim);
-    check("latent attention", ops_.attention(queries, cache, metadata, kLatent, rotary_queries), 1e-5);
+    check("latent attention", ops_.attention(queries, cache, metadata, kLatent, rotary_queries),
+          attention_tolerance_);
   }
 
   void check_elementwise_ops(Value x) {
@@ -220,6 +224,7 @@ class Problem {
     return executable;
   }
 
+  const double attention_tolerance_;
   std::mt19937 random_;
   ProgramBuilder ops_;
   Program program_;
@@ -232,11 +237,11 @@ class Problem {
 }  // namespace
 
 void self_test(Backend& backend, const Program& program) {
-  Problem(program).compare(backend, *make_reference_backend());
+  Problem(program, backend).compare(backend, *make_reference_backend());
 }
 
 std::vector<float> self_test_results(Backend& backend, const Program& program) {
-  return Problem(program).results(backend);
+  return Problem(program, backend).results(backend);
 }
 
 }  // namespace moesaic

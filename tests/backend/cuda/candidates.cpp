@@ -9,7 +9,8 @@ namespace moesaic::test {
 std::vector<Candidate> candidates() {
   Candidate gpu{.name = "cuda",
                 .make = [](int threads, LaunchMode mode) { return cuda::make_backend(threads, mode); },
-                .runs_scaled_caches = false};
+                .runs_scaled_caches = false,
+                .rounds_attention = true};
   if (std::getenv("MOESAIC_NEEDS_GPU") != nullptr) return {gpu};  // so that its lack fails the tests
   try {
     gpu.make(1, LaunchMode::Replay);

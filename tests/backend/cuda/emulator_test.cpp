@@ -8,6 +8,9 @@
 
 // The other tests count on the emulator to notice these faults.
 #ifdef MOESAIC_EMULATED_CUDA
+#include "backend/cuda/kernels/instructions.cuh"
+#include "backend/cuda/kernels/launch.cuh"
+
 namespace moesaic::cuda {
 namespace {
 
@@ -29,6 +32,29 @@ TEST(EmulatorDeathTest, NoticesTheWrongDevice) {
   EXPECT_EXIT(copy_a_byte(block.get(), nullptr), testing::KilledBySignal(SIGSEGV), "");
   EXPECT_DEATH(block.reset(), "released on device 0");
   use_device(1);
+}
+
+// Copies values 0 and 1, and then writes what shared memory holds after each wait.
+__global__ void watch_copies(uint4* values) {
+  if (threadIdx.x != 0) return;
+  auto* staged = reinterpret_cast<uint4*>(dynamic_shared_memory());
+  for (int i = 0; i < 2; ++i) {
+    staged[i] = values[i];
+    start_copy(reinterpret_cast<std::byte*>(staged + i), reinterpret_cast<std::byte*>(values + i));
+    commit_copies();
+  }
+  wait_for_copies<1>();
+  values[2] = {staged[0].x, staged[1].x, 0, 0};
+  wait_for_copies<0>();
+  values[2].z = staged[1].x;
+}
+
+TEST(Emulator, ACopyArrivesOnlyWhenItIsWaitedFor) {
+  uint4 values[3] = {{7, 0, 0, 0}, {8, 0, 0, 0}, {}};
+  ASSERT_EQ(launch(watch_copies, dim3(1), kWarpSize, &values[0], nullptr, 2 * sizeof(uint4)), cudaSuccess);
+  EXPECT_EQ(values[2].x, 7U);
+  EXPECT_EQ(values[2].y, ~0U);
+  EXPECT_EQ(values[2].z, 8U);
 }
 
 TEST(Emulator, NoticesMessagesThatDifferInSize) {

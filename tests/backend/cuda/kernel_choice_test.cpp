@@ -1,9 +1,13 @@
-// Shapes that are large enough to reach each way in which the GPU divides its work.
+// These shapes are large enough to reach each way in which the GPU divides its work.
+
+#include <cuda_runtime.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
+#include "backend/cuda/kernels/attention.h"
 #include "backend/reference/reference_backend.h"
 #include "backend/suite/harness.h"
 #include "program/sampling.h"
@@ -25,8 +29,8 @@ TEST_P(EveryBackend, LongRowsAreSlicedAlikeAtAnyRowCount) {
   }
 }
 
-TEST_P(EveryBackend, TheWideMatmulEqualsTheStreamingOne) {
-  constexpr int kTokens = 150;
+TEST_P(EveryBackend, TheTiledMatmulEqualsTheStreamingOne) {
+  constexpr int kTokens = 170;
   constexpr int kExperts = 24;
   for (const WeightInfo& format : {kW8A8, kW4A8}) {
     Problem problem(kTokens);
@@ -51,14 +55,37 @@ TEST_P(EveryBackend, TheWideMatmulEqualsTheStreamingOne) {
   }
 }
 
-// One list stores a long sequence. Another attends to some of its positions.
+// The outputs are so many that each multiprocessor gets several blocks, whose warps then do their slices in
+// turn.
+TEST_P(EveryBackend, AWarpThatDoesAllSlicesEqualsSeveralThatShareThem) {
+  constexpr int kTokens = 33;
+  constexpr int kInputs = 12 * 128 - 5;
+  int multiprocessors = 0;
+  ASSERT_EQ(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0), cudaSuccess);
+  const WeightInfo format{.format = {Encoding::Int8, ScaleType::F32, ScaleType::None, 64},
+                          .activations = kInt8PerToken};
+  Problem problem(kTokens);
+  const Value y = problem.ops.matmul(problem.floats(kInputs),
+                                     problem.weight(format, 256 * multiprocessors - 250, kInputs));
+  const Output together = problem.on(GetParam(), y);
+  EXPECT_TRUE(close(together, problem.on_reference(y), 1e-5));
+  const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
+  const std::unique_ptr<Executable> executable = problem.load(*backend, y, {});
+  RowCounts one_token;
+  one_token[RowDomain::Tokens] = 1;
+  executable->launch(GraphId{}, one_token).wait();
+  EXPECT_TRUE(
+      std::ranges::equal(std::span(executable->view(y).row(0), together.rows[0].size()), together.rows[0]));
+}
+
+// One graph stores a long sequence. Another attends to some of its positions.
 class LongContext {
  public:
-  static constexpr int kLength = 17 * 128 + 70;  // so that two strands have a second block
-  static constexpr int kMaxQueries = 300;
-  static constexpr auto kShape = op::AttentionSpec::latent(2, 144, 8, 0.7F);
+  static constexpr int kRound = cuda::kKvSplits * cuda::kSpanKeys;
+  static constexpr int kLength = kRound + cuda::kSpanKeys + 70;  // so that two KV splits have a second span
+  static constexpr int kMaxQueries = cuda::kMaxSharedTiles + 44;
 
-  explicit LongContext(Backend& backend) {
+  LongContext(Backend& backend, const op::AttentionSpec& spec) {
     ProgramBuilder ops;
     const auto ints = [&](RowDomain domain, int width = 1) {
       return ops.input("ints", domain, RowFormat::I32, width);
@@ -75,20 +102,22 @@ class LongContext {
     const GraphId store = ops.begin_graph();
     placement_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
                   ints(RowDomain::Sequences, counts_[RowDomain::KvBlocks])};
-    const Value latents = floats(RowDomain::Tokens, kShape.head_dim);
-    const Value cache = ops.cache_write(latents, floats(RowDomain::Tokens, kShape.rotary_key_dim), placement_,
-                                        kShape, FloatType::Bf16);
+    const Value first = floats(RowDomain::Tokens, spec.cached_dims()[0]);
+    const Value second = floats(RowDomain::Tokens, spec.cached_dims()[1]);
+    const Value cache = ops.cache_write(first, second, placement_, spec, FloatType::Bf16);
     attend_ = ops.begin_graph();
-    const Value queries = floats(RowDomain::Outputs, kShape.query_heads * kShape.head_dim);
-    const Value rotary_queries = floats(RowDomain::Outputs, kShape.query_heads * kShape.rotary_key_dim);
-    output_ = ops.share(ops.attention(queries, cache, placement_, kShape, rotary_queries));
+    const Value queries = floats(RowDomain::Outputs, spec.query_heads * spec.head_dim);
+    std::optional<Value> rotary_queries;
+    if (spec.is_latent()) rotary_queries = floats(RowDomain::Outputs, spec.query_heads * spec.rotary_key_dim);
+    output_ = ops.share(ops.attention(queries, cache, placement_, spec, rotary_queries));
     program_ = std::move(ops).finish();
     executable_ = backend.compile(program_, counts_, {}).load();
 
     Problem source(1);
     for (const Value input : randoms) {
       for (int row = 0; row < program_[input].rows.count(counts_); ++row)
-        std::ranges::copy(source.uniform(program_[input].width), executable_->view(input).row<float>(row));
+        std::ranges::copy(rounded_to(FloatType::Bf16, source.uniform(program_[input].width)),
+                          executable_->view(input).row<float>(row));
     }
     for (int slot = 0; slot < kLength; ++slot)
       *executable_->view(placement_.slots).row<std::int32_t>(slot) = slot;
@@ -97,7 +126,7 @@ class LongContext {
     executable_->launch(store, counts_);
   }
 
-  // In a step of `rows` rows, of which the others are at position 0.
+  // The step has `rows` rows, of which the others are at position 0.
   Output attend(const std::vector<int>& positions, int rows) {
     for (int row = 0; row < std::ssize(positions); ++row)
       *executable_->view(placement_.positions).row<std::int32_t>(row) = positions[row];
@@ -120,15 +149,51 @@ class LongContext {
   std::unique_ptr<Executable> executable_;
 };
 
-TEST_P(EveryBackend, OneBlockFoldsTheStrandsOfKeysAsSeveralDo) {
-  const std::vector<int> positions{LongContext::kLength - 1, 2047, 2048, 300, 5};
+// With few rows each KV split has its own block, with more a block has several, and with many a block has all
+// of them for a tile of tokens.
+TEST_P(EveryBackend, OneBlockFoldsTheKvSplitsAsSeveralDo) {
+  const std::vector<int> positions{LongContext::kLength - 1, cuda::kSpanKeys - 1, cuda::kSpanKeys,
+                                   LongContext::kRound, 5};
   const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
   const std::unique_ptr<Backend> reference = make_reference_backend();
-  LongContext context(*backend);
-  const Output shared = context.attend(positions, 5);
-  EXPECT_TRUE(close(shared, LongContext(*reference).attend(positions, 5), 1e-5));
-  EXPECT_TRUE(same_bits(context.attend(positions, LongContext::kMaxQueries), shared));
+  for (const op::AttentionSpec& spec :
+       {op::AttentionSpec::latent(2, 40, 8, 0.7F), op::AttentionSpec{2, 1, 128, 0.7F}}) {
+    LongContext context(*backend, spec);
+    const Output shared = context.attend(positions, 5);
+    // The softmax weights are rounded to bf16.
+    EXPECT_TRUE(close(shared, LongContext(*reference, spec).attend(positions, 5), 0x1p-8));
+    EXPECT_TRUE(same_bits(context.attend(positions, 70), shared));
+    EXPECT_TRUE(same_bits(context.attend(positions, LongContext::kMaxQueries), shared));
+  }
 }
+
+#ifdef MOESAIC_EMULATED_CUDA
+// These are the limits of an RTX 4090 and an H100, which give pipelines other depths than an A100's does.
+TEST_P(EveryBackend, TheSizeOfSharedMemoryChangesNoBit) {
+  constexpr int kTokens = 40;
+  constexpr op::AttentionSpec kSpec{8, 8, 128, 0.1F};
+  Problem problem(kTokens);
+  problem.counts[RowDomain::Sequences] = 1;
+  problem.counts[RowDomain::KvBlocks] = 5;
+  std::vector<std::int32_t> positions(kTokens);
+  std::iota(positions.begin(), positions.end(), 0);
+  const Value slots = problem.input(RowFormat::I32, 1, positions);
+  const AttentionMetadata metadata{
+      slots, problem.input(RowFormat::I32, 1, std::vector<std::int32_t>(kTokens)), slots,
+      problem.input(RowFormat::I32, 3, std::vector{0, 1, 2}, RowDomain::Sequences)};
+  const Value x = problem.floats(kSpec.query_heads * kSpec.head_dim);
+  const Value attended = problem.ops.attention(
+      x, problem.ops.cache_write(x, x, metadata, kSpec, FloatType::Bf16), metadata, kSpec);
+  const Value y =
+      problem.ops.matmul(attended, problem.weight(kW8A8, 300, kSpec.query_heads * kSpec.head_dim));
+  const Output usual = problem.on(GetParam(), y);
+  for (const int kibibytes : {99, 227}) {
+    const int before = std::exchange(emulator::block_shared_bytes, kibibytes << 10);
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), y), usual)) << kibibytes;
+    emulator::block_shared_bytes = before;
+  }
+}
+#endif
 
 TEST_P(EveryBackend, SamplesFromATrueVocabulary) {
   constexpr int kVocabulary = 151936;

@@ -19,7 +19,7 @@ constexpr int kRows = 400;  // enough for more runs than one launch moves
 constexpr int kStride = 64;
 constexpr std::size_t kBytes = std::size_t{kRows} * kStride;
 
-// Between two nodes in one process.
+// This connects two nodes in one process.
 class Wire final : public comm::Network {
  public:
   Wire(std::barrier<>& meeting, std::array<const std::byte*, 2>& sent, int node)
@@ -39,7 +39,7 @@ class Wire final : public comm::Network {
   int node_;
 };
 
-// Each source fills its own half of the target's rows, from odd or whole stretches of bytes.
+// Each source fills its own half of the target's rows, from aligned or unaligned ranges of bytes.
 class RandomTransfer final : public comm::Transfer {
  public:
   explicit RandomTransfer(int seed) : seed_(seed) {}
@@ -86,7 +86,7 @@ std::vector<std::byte> result_of(const comm::Transfer& transfer, int target) {
   return result;
 }
 
-// All of NCCL's calls that one GPU can try.
+// This makes every NCCL call that one GPU can try.
 TEST(OneGpu, SendsToItself) {
   const nccl::Library library = nccl::load();
   if (device_count() < 1) GTEST_SKIP() << "it needs a GPU";
@@ -105,7 +105,7 @@ TEST(OneGpu, SendsToItself) {
   EXPECT_TRUE(result == rows_of(0));
 }
 
-// Two nodes of one rank each.
+// There are two nodes of one rank each.
 class TwoGpus : public testing::Test {
  protected:
   void SetUp() override {

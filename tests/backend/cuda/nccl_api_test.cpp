@@ -9,7 +9,7 @@
 namespace moesaic::cuda::nccl {
 namespace {
 
-// NCCL's own name for one of our types.
+// This maps one of our types to NCCL's own.
 template <typename T>
 struct Theirs : std::type_identity<T> {};
 template <>

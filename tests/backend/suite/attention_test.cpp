@@ -29,6 +29,7 @@ struct Case {
   std::vector<std::int32_t> attending;  // the only tokens that attend; all do if it is empty
   int poisoned_token = -1;              // all that it stores is NaN
   bool hard_values = false;  // the first values are those that are hardest to round, and the last zero
+  std::optional<FloatType> query_type;  // to which the queries are rounded beforehand
 };
 
 // The first makes the scale 1, so that the others lie between two codes, or on a subnormal one.
@@ -64,6 +65,17 @@ class AttentionProblem : public Problem {
     result = ops.attention(main_queries, cache, readers, spec, rotary_queries);
   }
 
+  // For a back end that rounds, the reference gets rounded queries. What remains is the rounding of the
+  // softmax weights, which moves an output no further than storing it in that type would.
+  testing::AssertionResult matches_the_reference(const Candidate& candidate, const Output& output) const {
+    if (!candidate.rounds_attention) return close(output, on_reference(result), 1e-5);
+    const bool is_f16 = case_.type == CacheType::F16;
+    Case rounded = case_;
+    rounded.query_type = is_f16 ? FloatType::F16 : FloatType::Bf16;
+    const AttentionProblem twin(rounded);
+    return close(output, twin.on_reference(twin.result), is_f16 ? 0x1p-11 : 0x1p-8);
+  }
+
   Value result;
 
  private:
@@ -94,7 +106,11 @@ class AttentionProblem : public Problem {
     return ops.gather_rows(input(RowFormat::I32, 1, case_.attending, RowDomain::Outputs), all);
   }
 
-  Value queries(int width) { return attending_rows(floats(width, 4)); }
+  Value queries(int width) {
+    const std::vector<float> values = uniform(counts[RowDomain::Tokens] * width, 4);
+    return attending_rows(
+        input(RowFormat::F32, width, rounded_to(case_.query_type.value_or(FloatType::F32), values)));
+  }
 
   Value stored(int width) {
     std::vector<float> values = uniform(counts[RowDomain::Tokens] * width);
@@ -115,7 +131,7 @@ void expect_the_reference_in_prefill_and_decode(const Candidate& candidate, cons
     SCOPED_TRACE(&wanted - cases.data());
     const AttentionProblem problem(wanted);
     const Output prefill = problem.on(candidate, problem.result);
-    EXPECT_TRUE(close(prefill, problem.on_reference(problem.result), 1e-5));
+    EXPECT_TRUE(problem.matches_the_reference(candidate, prefill));
     EXPECT_TRUE(same_bits(problem.row_by_row(candidate, problem.result), prefill));
     EXPECT_TRUE(same_bits(problem.on(candidate, problem.result, {.threads = 3}), prefill));
   }
@@ -128,6 +144,7 @@ TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
                       {{kKeyTileSize + 1, 16}, gqa(3, 1, 34), CacheType::F16},
                       {{33}, gqa(16, 2, 64)},
                       {{37}, gqa(3, 1, 128), CacheType::F16},
+                      {{1, 67, 1, 9}, gqa(12, 4, 128)},          // enough rows for a GPU to tile the tokens
                       {{5, 3}, gqa(100, 1, 6), CacheType::F16},  // more heads than a key tile takes
                   });
 }
@@ -138,6 +155,7 @@ TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) 
                       {{1, kKeyTileSize + 3, 17}, mla(3, 10, 2)},
                       {{19, 2}, mla(5, 45, 18), CacheType::F16},
                       {{7, 1}, mla(19, 512, 64)},
+                      {{35, 18}, mla(70, 40, 8)},
                       {{3, 2}, mla(133, 16, 6), CacheType::F16},  // more heads than a key tile takes
                   });
 }
@@ -173,7 +191,7 @@ TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSplit) {
         {{kLength, 3}, spec, CacheType::Bf16, {kLength - 2, kLength - 1, kLength + 2}});
     const Output alone = last.on(GetParam(), last.result);
     const Output together = several.on(GetParam(), several.result);
-    EXPECT_TRUE(close(together, several.on_reference(several.result), 1e-5));
+    EXPECT_TRUE(several.matches_the_reference(GetParam(), together));
     EXPECT_EQ(together.rows[1], alone.rows[0]);
     for (const int threads : {2, 7}) {
       EXPECT_TRUE(same_bits(last.on(GetParam(), last.result, {.threads = threads}), alone));
@@ -199,7 +217,7 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
 
     const AttentionProblem problem(wanted);
     const Output output = problem.on(GetParam(), problem.result);
-    EXPECT_TRUE(close(output, problem.on_reference(problem.result), 1e-5));
+    EXPECT_TRUE(problem.matches_the_reference(GetParam(), output));
     EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = dice.between(2, 9)}), output));
     wanted.attending = {wanted.attending.front()};
     const AttentionProblem alone(wanted);
@@ -209,7 +227,7 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
 
 TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
-  for (const op::AttentionSpec& spec : {gqa(1, 1, 16), mla(2, 12, 4)}) {
+  for (const op::AttentionSpec& spec : {gqa(1, 1, 16), gqa(14, 7, 4), mla(2, 12, 4)}) {
     for (const CacheType type : cache_types(GetParam())) {
       const AttentionProblem clean({{40}, spec, type});
       const AttentionProblem poisoned(

@@ -121,6 +121,15 @@ std::string describe(const WeightInfo& format) {
   return format.format.describe() + " on " + format.activations.describe();
 }
 
+std::vector<float> rounded_to(FloatType type, std::vector<float> values) {
+  for (float& value : values) {
+    std::byte narrow[sizeof value];
+    store_float(type, value, narrow);
+    value = load_float(type, narrow);
+  }
+  return values;
+}
+
 std::vector<float> halfway_values() {
   return {0.0F,          -0.0F,
           1 + 0x1p-8F,   1 + 0x3p-8F,

@@ -42,6 +42,7 @@ struct Candidate {
   std::function<std::unique_ptr<Backend>(int threads, LaunchMode)> make;
   std::string absence;  // why it cannot run here, if it cannot
   bool runs_scaled_caches = true;
+  bool rounds_attention = false;  // as Backend::rounds_attention()
 
   friend std::ostream& operator<<(std::ostream& out, const Candidate& candidate) {
     return out << candidate.name;
@@ -101,6 +102,8 @@ class Problem {
 // Every way in which a checkpoint can pair weights and activations, without a shape.
 std::vector<WeightInfo> every_format();
 std::string describe(const WeightInfo& format);
+
+std::vector<float> rounded_to(FloatType type, std::vector<float> values);
 
 // Values that lie halfway between two of bf16 or of f16, or just beside, and others that narrow badly.
 std::vector<float> halfway_values();

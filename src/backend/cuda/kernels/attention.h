@@ -17,7 +17,7 @@ struct CacheLayout {
   }
 };
 
-// Attention and LatentAttention.
+// These are the arguments of both grouped-query and latent attention.
 struct AttentionArguments {
   LiveRows rows;
   DeviceRows queries[2];  // for the two parts, if `latent`
@@ -26,14 +26,17 @@ struct AttentionArguments {
   bool latent = false;  // the key is both parts, and the value the first
   int group_heads = 0;  // query heads that read one KV head
   float scale = 1;
-  // For steps in which several blocks share a row's keys: attention_scratch_bytes(), and kMaxSharedTiles
-  // zeros.
-  float* partials = nullptr;
-  int* arrivals = nullptr;
+  std::byte* scratch = nullptr;  // of attention_scratch_bytes()
+  int* arrivals = nullptr;       // kMaxSharedTiles zeros
 };
+
+// Keys are cut into spans at fixed positions, and span s belongs to KV split s % kKvSplits.
+inline constexpr int kSpanKeys = 512;
+inline constexpr int kKvSplits = 16;
 
 inline constexpr int kMaxValueDim = 512;
 inline constexpr int kMaxKeyDim = 768;
+// Only in a step of up to this many tiles do several thread blocks share a tile's keys.
 inline constexpr int kMaxSharedTiles = 256;
 
 // `rows` is the most that any step can have. It reads only the arguments' shapes.

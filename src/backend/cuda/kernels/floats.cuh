@@ -8,6 +8,8 @@
 
 namespace moesaic::cuda {
 
+inline constexpr int kMmaRows = 16;
+
 struct Bf16 {
   __device__ static std::uint32_t pair(float low, float high) { return to_bf16_pair(low, high); }
   __device__ static float low(std::uint32_t pair) { return __uint_as_float(pair << 16); }
@@ -36,7 +38,7 @@ __device__ std::uint32_t take_part(float& low, float& high) {
   return pair;
 }
 
-// These three serve rows of any float format.
+// These functions serve rows of any float format.
 __device__ inline float widen(RowFormat format, std::uint16_t bits) {
   return format == RowFormat::Bf16 ? Bf16::low(bits) : F16::low(bits);
 }
@@ -55,9 +57,25 @@ __device__ inline void store_float(RowFormat format, std::byte* row, int column,
   }
 }
 
+// `column` is a multiple of 8. The values may pass the row's end, into its padding.
+__device__ inline void store_eight(RowFormat format, std::byte* row, int column, const float (&x)[8]) {
+  const auto narrowed = [&]<typename Half>(Half) {
+    return uint4{Half::pair(x[0], x[1]), Half::pair(x[2], x[3]), Half::pair(x[4], x[5]),
+                 Half::pair(x[6], x[7])};
+  };
+  if (format == RowFormat::F32) {
+    float4* to = reinterpret_cast<float4*>(row) + column / 4;
+    to[0] = {x[0], x[1], x[2], x[3]};
+    to[1] = {x[4], x[5], x[6], x[7]};
+  } else {
+    reinterpret_cast<uint4*>(row)[column / 8] =
+        format == RowFormat::Bf16 ? narrowed(Bf16{}) : narrowed(F16{});
+  }
+}
+
 __device__ inline float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
 
-// An integer that orders as the value does, with NaN as minus infinity. It is never 0.
+// Returns an integer that orders as the value does, with NaN as minus infinity. It is never 0.
 __device__ inline std::uint32_t rank_key(float value) {
   const std::uint32_t bits = __float_as_uint(value != value ? -INFINITY : value + 0.0F);  // -0 becomes +0
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000;

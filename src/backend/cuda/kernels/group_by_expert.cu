@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kGroupingWarps = 4;
 
-// A block for each expert, whose warps take equal shares of the pairs. It counts the pairs that sort
+// Each expert has a block, whose warps take equal shares of the pairs. It counts the pairs that sort
 // before its own, so no block waits for another.
 __global__ void group_by_expert(const __grid_constant__ GroupingArguments a) {
   __shared__ int own_of_warp[kGroupingWarps];

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// Every line of PTX in the kernels, and all of it in sm_80. The emulator replaces this header.
+// This header has every line of PTX in the kernels, and all of it runs on sm_80. The emulator replaces it.
 //
 // In the matrix instructions, lane 4g + t of the warp holds c[0] and c[1] at row g, columns 2t and 2t + 1 of
 // a 16 x 8 result, and c[2] and c[3] at row g + 8. Its a.x and a.z belong to row g, a.y and a.w to row g + 8,
@@ -35,10 +35,34 @@ __device__ inline void mma_f16(float (&c)[4], uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// Of an 8 x 8 matrix of 16-bit values, of which lane 4g + t holds row g, columns 2t and 2t + 1.
-__device__ inline std::uint32_t transpose_8x8(std::uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
+__device__ inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+// Loads four 8 x 8 matrices of 16-bit values from shared memory. Lane 8m + r gives the address of row r of
+// matrix m, and lane 4g + t gets row g, columns 2t and 2t + 1 of each.
+__device__ inline uint4 load_matrices(const std::byte* row) {
+  uint4 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return v;
+}
+
+__device__ inline uint4 load_transposed_matrices(const std::byte* row) {
+  uint4 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return v;
+}
+
+// The result is within 2 ulp, and exactly 1 for an exponent of 0. A subnormal result becomes 0.
+__device__ inline float fast_exp2(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
 }
 
 // A pair is two 16-bit floats in a word, the earlier one in the low half. Narrowing rounds to nearest even.
@@ -60,13 +84,13 @@ __device__ inline float from_f16(std::uint16_t bits) {
   return value;
 }
 
-// a * b + c, with subnormals.
+// Computes a * b + c, and keeps subnormals.
 __device__ inline std::uint32_t fma_bf16_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
 }
 
-// For weights, which are read once and must not push the activations out of L1.
+// This load is for weights, which are read once and must not push the activations out of L1.
 __device__ inline uint4 load_streaming(const uint4* from) {
   uint4 v;
   asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
@@ -75,16 +99,22 @@ __device__ inline uint4 load_streaming(const uint4* from) {
   return v;
 }
 
-// Starts copying to shared memory, or zeroing it if the source is not `valid`.
-__device__ inline void start_copy(uint2* to, const uint2* from, bool valid) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(to))),
-               "l"(from), "r"(valid ? 8 : 0)
+// Starts filling 16 bytes of shared memory with the source's first `bytes`, and with zeros after them. Both
+// addresses are multiples of 16.
+__device__ inline void start_copy(std::byte* to, const std::byte* from, int bytes = 16) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(bytes)
                : "memory");
 }
 
-// Those of this thread.
-__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+// Makes a group of the copies that this thread has started since the last call.
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's groups but the last kPending.
+template <int kPending>
+__device__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
 
 __device__ inline std::byte* dynamic_shared_memory() {
   extern __shared__ uint4 memory[];

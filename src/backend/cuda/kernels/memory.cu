@@ -28,7 +28,7 @@ __global__ void fetch_inputs(const __grid_constant__ FetchArguments a) {
   }
 }
 
-// They travel as the kernel's arguments, which may take 4 KiB.
+// The moves travel as the kernel's arguments, which may take 4 KiB.
 struct MoveBatch {
   static constexpr std::size_t kMost = 96;
   Move moves[kMost];
@@ -46,7 +46,7 @@ __device__ void move_units(const Move& move) {
   }
 }
 
-// A row of the grid for each move.
+// Each move has a row of the grid.
 __global__ void move_rows(const __grid_constant__ MoveBatch batch) {
   const Move& move = batch.moves[blockIdx.y];
   const std::size_t offsets = reinterpret_cast<std::uintptr_t>(move.from.data) |

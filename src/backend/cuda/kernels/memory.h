@@ -4,10 +4,10 @@
 
 #include "backend/cuda/kernels/device_rows.h"
 
-// Kernels that only move bytes.
+// These kernels only move bytes.
 namespace moesaic::cuda {
 
-// One buffer that the host fills.
+// An input is a buffer that the host fills.
 struct Input {
   const std::byte* host;  // pinned
   DeviceRows device;
@@ -29,13 +29,13 @@ struct FetchArguments {
 // `vectors` is the most that one input can have in the step.
 cudaError_t launch_fetch(const FetchArguments& arguments, std::size_t vectors, cudaStream_t stream);
 
-// Some bytes of each of some rows. The views start at the first, and need no alignment.
+// A move copies the first `bytes` of each of `rows` rows. The views need no alignment.
 struct Move {
   BufferView from, to;
   int rows, bytes;
 };
 
-// None may write what another reads or writes.
+// No move may write what another reads or writes.
 cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream);
 
 // Reads `bytes`, a multiple of 64 KiB, as fast as it can.

@@ -8,7 +8,8 @@ namespace moesaic::cuda::row {
 
 __device__ inline float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
 
-// How many keys come before keys[index]. Every expert finds its own place at once, so nothing is sorted.
+// Returns how many keys come before keys[index]. Every expert finds its own place at once, so nothing is
+// sorted.
 __device__ inline int place_among(const std::uint32_t* keys, int count, int index) {
   const std::uint32_t own = keys[index];
   int place = 0;
@@ -44,7 +45,7 @@ __device__ inline void drop_groups(const Route& o, const float* logits, std::uin
   __syncthreads();
 }
 
-// By one warp.
+// One warp calls this.
 __device__ inline void weigh_experts(const Route& o, const float* logits, const std::int32_t* chosen,
                                      float* weights) {
   const float largest = logits[chosen[0]];

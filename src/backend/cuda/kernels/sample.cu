@@ -62,8 +62,8 @@ class Logits {
     return Block::reduce(best, Largest{});
   }
 
-  // The key at which the measures, summed from the best down, reach `wanted`: 1 to their total. Its last
-  // `ignored_bits` are zero.
+  // Returns the key at which the measures, summed from the best down, reach `wanted`: 1 to their total. Its
+  // last `ignored_bits` are zero.
   template <typename Measure>
   __device__ Key crossing(Measure measure, Mass wanted, int ignored_bits) const {
     // Only 32-bit atomics are quick in shared memory.
@@ -88,8 +88,8 @@ class Logits {
     return prefix << shift >> ignored_bits << ignored_bits;
   }
 
-  // The first index at which the running sum of `mass(i)` reaches `wanted`, which loses what came before.
-  // Each round narrows the range to one warp's share of it.
+  // Returns the first index at which the running sum of `mass(i)` reaches `wanted`, and subtracts the sum
+  // before it from `wanted`. Each round narrows the range to one warp's share of it.
   template <typename MassAt>
   __device__ static int find_crossing(int count, Mass& wanted, MassAt mass) {
     __shared__ Mass of_warps[kWarpSize];

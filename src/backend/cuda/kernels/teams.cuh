@@ -4,14 +4,16 @@
 
 #include "backend/cuda/kernels/device_rows.h"
 
-// Threads that work together: a warp, or a block of whole warps. All of a team must make each call.
+// A team is a warp, or a block of whole warps. All of its threads must make each call.
 namespace moesaic::cuda {
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
-__device__ inline int lane_index() { return static_cast<int>(threadIdx.x) % kWarpSize; }
-__device__ inline int warp_index() { return static_cast<int>(threadIdx.x) / kWarpSize; }
+__device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ inline int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
 __device__ inline int warp_count() { return static_cast<int>(blockDim.x) / kWarpSize; }
+
+__device__ inline bool any_lane(bool vote) { return __ballot_sync(kAllLanes, vote) != 0; }
 
 struct Sum {
   template <typename T>
@@ -32,7 +34,7 @@ struct Warp {
   __device__ static int size() { return kWarpSize; }
   __device__ static void synchronize() { __syncwarp(); }
 
-  // Over each run of kLanes lanes, in a fixed tree. Every lane gets the result.
+  // Reduces each run of kLanes lanes, in a fixed tree. Every lane gets the result.
   template <int kLanes = kWarpSize, typename T, typename Combine>
   __device__ static T reduce(T value, Combine combine) {
 #pragma unroll
@@ -41,7 +43,7 @@ struct Warp {
     return value;
   }
 
-  // The sum over this lane and those before it.
+  // Returns the sum over this lane and those before it.
   template <typename T>
   __device__ static T running_sum(T value) {
 #pragma unroll
@@ -70,8 +72,8 @@ struct Block {
     return Warp::reduce(value, combine);
   }
 
-  // True in the last of `blocks` blocks to come here, which then sees all that the others wrote before.
-  // `arrivals` is zero before the first and after the last.
+  // Returns true in the last of `blocks` blocks to come here, which then sees all that the others wrote
+  // before. `arrivals` is zero before the first and after the last.
   __device__ static bool is_last_of(int blocks, int* arrivals) {
     __shared__ bool last;
     __syncthreads();

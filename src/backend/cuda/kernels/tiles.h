@@ -6,14 +6,14 @@
 #include "core/arithmetic.h"
 #include "quant/weight_format.h"
 
-// The layout of weights on the device. It is the order in which the lanes of a warp feed the tensor cores, so
-// a weight goes from memory to its register in one coalesced 16-byte load, and never through shared memory.
+// Weights lie on the device in the order in which the lanes of a warp feed the tensor cores, so
+// a weight goes from memory to its register in one coalesced 16-byte load.
 //
 // A unit is 8 neighbouring inputs of a row, a step is 4 units, and a chunk is 4 steps. A weight tile is 8
-// rows. Of each step of a weight tile, lane 4g + t holds unit t of row g. A matrix is stored as [weight
-// tile][chunk][vector][lane][16 bytes], where a lane's vectors hold its four units of the chunk in order.
-// Scales and zero points are [weight tile][group][row]. Every group of inputs starts a new step, and padding
-// is zero.
+// rows, and of each of its steps lane 4g + t holds unit t of row g. A matrix is stored as
+// [weight tile][chunk][vector][lane][16 bytes], where a lane's vectors hold its four units of the chunk in
+// order. Scales and zero points are [weight tile][group][row]. Every group of inputs starts a new step, and
+// padding is zero.
 namespace moesaic::cuda {
 
 inline constexpr int kUnitInputs = 8;
@@ -23,7 +23,7 @@ inline constexpr int kChunkSteps = 4;
 inline constexpr int kWeightTileRows = 8;
 inline constexpr int kVectorBytes = 16;
 
-// The inputs that one step covers.
+// A span is the inputs that one step covers.
 struct StepSpan {
   int group;
   int first;
@@ -69,7 +69,7 @@ struct TileShape {
             within == group_steps - 1};
   }
 
-  // Where byte `byte` of a unit lies. Units are counted along the row's steps, padding included.
+  // Returns where byte `byte` of a unit lies. Units are counted along the row's steps, padding included.
   __host__ __device__ std::size_t offset(int row, int unit, int byte) const {
     const int step = unit / kStepUnits;
     const int in_lane = step * bits + byte;
@@ -84,7 +84,7 @@ struct TileShape {
   }
 };
 
-// What the weight does not have is null.
+// A pointer is null if the weight has no such values.
 struct TiledMatrix {
   std::byte* elements = nullptr;
   std::byte* scales = nullptr;

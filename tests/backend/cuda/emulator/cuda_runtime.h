@@ -23,6 +23,9 @@
 struct alignas(8) int2 {
   int x, y;
 };
+struct alignas(16) int4 {
+  int x, y, z, w;
+};
 struct alignas(8) uint2 {
   unsigned x, y;
 };
@@ -50,8 +53,17 @@ using Lanes = std::array<void*, 32>;
 
 // Waits for the rest of the warp. `combine` is then called once, with what each lane has brought.
 void meet_warp(void* brought, void (*combine)(const Lanes&));
-void meet_block();
+// Waits for the rest of the block, and returns whether any thread has voted.
+bool meet_block(bool vote = false);
 std::byte* dynamic_shared_memory();
+// Aborts unless this is the address of 16 aligned bytes of the dynamic shared memory.
+void require_shared_vector(const std::byte* address);
+
+// A copy spoils its destination at once and arrives only when its thread waits for it, so a kernel fails if
+// it lacks a wait, or overwrites what is still being read.
+void start_copy(std::byte* to, const std::byte* from, int bytes);
+void commit_copies();
+void wait_for_copies(int pending_groups);
 
 // Gives each lane the value of the lane that it names.
 template <typename T>
@@ -70,6 +82,7 @@ T shuffle(T value, unsigned source) {
 }  // namespace emulator
 
 inline void __syncthreads() { emulator::meet_block(); }
+inline int __syncthreads_or(int vote) { return emulator::meet_block(vote != 0) ? 1 : 0; }
 inline void __syncwarp() { emulator::shuffle(0, 0); }
 inline void __threadfence() {}
 
@@ -119,6 +132,7 @@ enum {
   cudaStreamCaptureModeThreadLocal,
   cudaFuncAttributeMaxDynamicSharedMemorySize
 };
+enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrMultiProcessorCount };
 
 // A stream does its work in order. A kernel runs at once, unless the stream is held up (see
 // emulator::enqueue()). Graphs and copies run only when something waits for the stream, so that a missing
@@ -143,6 +157,7 @@ struct cudaLaunchConfig_t {
 const char* cudaGetErrorString(cudaError_t status);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 cudaError_t cudaMalloc(void** block, std::size_t bytes);
 cudaError_t cudaFree(void* block);
@@ -180,6 +195,9 @@ inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGrap
 namespace emulator {
 
 using Kernel = void (*)();
+
+// This is the most shared memory that a block can have. An A100 has this much, and a test may change it.
+inline int block_shared_bytes = 163 << 10;
 
 cudaError_t allow_shared_bytes(Kernel kernel, int bytes);
 cudaError_t launch(const cudaLaunchConfig_t& config, Kernel kernel, std::function<void()> thread);

@@ -8,7 +8,7 @@ namespace emulator {
 inline constexpr int kMaxDevices = 4;
 inline constexpr std::size_t kMemoryBytes = std::size_t{8} << 30;  // of each
 
-// The device whose memory this is, or -1 for the host's.
+// Returns the device whose memory this is, or -1 for the host's.
 int owner_of(const void* address);
 
 // Only one device's memory is accessible at a time, so a kernel that touches another's ends in a
@@ -17,7 +17,7 @@ class MemoryAccess {
  public:
   explicit MemoryAccess(int device);
 
-  // Null if there is no room.
+  // Returns null if there is no room.
   std::byte* allocate(std::size_t bytes);
   void release(void* block);
 

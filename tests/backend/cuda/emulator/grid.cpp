@@ -5,7 +5,10 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
+#include <span>
+#include <utility>
 #include <vector>
 
 namespace emulator {
@@ -14,6 +17,7 @@ namespace {
 using boost::context::fiber;
 
 constexpr unsigned kLanes = 32;
+constexpr int kCopyBytes = 16;
 constexpr std::size_t kStackBytes = 128 << 10;
 
 enum class Waiting { ForWarp, ForBlock, ForNextKernel };
@@ -23,12 +27,21 @@ enum class Waiting { ForWarp, ForBlock, ForNextKernel };
   std::abort();
 }
 
-// Its fiber outlives kernels, since starting one costs more than most threads' work.
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  int bytes;
+  int group;
+};
+
+// A thread's fiber outlives kernels, since starting one costs more than most threads' work.
 struct Thread {
   fiber own, scheduler;
   Waiting waiting = Waiting::ForNextKernel;
   void* brought = nullptr;
   void (*combine)(const Lanes&) = nullptr;
+  std::deque<Copy> copies;  // which have yet to arrive
+  int groups = 0;           // of copies, committed so far
 
   void wait(Waiting what) {
     waiting = what;
@@ -56,7 +69,13 @@ class Multiprocessor {
   }
 
   Thread& current() { return threads_[threadIdx.x]; }
-  std::byte* shared() { return reinterpret_cast<std::byte*>(shared_.data()); }
+  std::span<std::byte> shared() { return std::as_writable_bytes(std::span(shared_)); }
+
+  bool meet_block(bool vote) {
+    votes_ |= vote;
+    current().wait(Waiting::ForBlock);
+    return last_votes_;
+  }
 
  private:
   unsigned in_turn(unsigned index, unsigned count) const { return backwards_ ? count - 1 - index : index; }
@@ -68,6 +87,8 @@ class Multiprocessor {
                          thread.scheduler = std::move(scheduler);
                          while (true) {
                            (*kernel_)();
+                           if (!thread.copies.empty()) stop("a thread ended without waiting for its copies");
+                           thread.groups = 0;
                            thread.wait(Waiting::ForNextKernel);
                          }
                        });
@@ -80,10 +101,11 @@ class Multiprocessor {
       for (unsigned i = 0; i < warps; ++i)
         at_barrier += run_warp(in_turn(i, warps) * kLanes) == Waiting::ForBlock ? 1 : 0;
       if (at_barrier != 0 && at_barrier != warps) stop("some warps ended while others wait at a barrier");
+      last_votes_ = std::exchange(votes_, false);
     }
   }
 
-  // Until it reaches a barrier or ends.
+  // Runs a warp until it reaches a barrier or ends.
   Waiting run_warp(unsigned first) {
     const Thread& leader = threads_[first];
     while (true) {
@@ -109,6 +131,7 @@ class Multiprocessor {
   const std::function<void()>* kernel_ = nullptr;
   unsigned launches_ = 0;
   bool backwards_ = false;
+  bool votes_ = false, last_votes_ = false;  // at the barrier to come, and at the one before
 };
 
 Multiprocessor& multiprocessor = *new Multiprocessor;  // its fibers never end
@@ -126,8 +149,36 @@ void meet_warp(void* brought, void (*combine)(const Lanes&)) {
   thread.wait(Waiting::ForWarp);
 }
 
-void meet_block() { multiprocessor.current().wait(Waiting::ForBlock); }
+bool meet_block(bool vote) { return multiprocessor.meet_block(vote); }
 
-std::byte* dynamic_shared_memory() { return multiprocessor.shared(); }
+std::byte* dynamic_shared_memory() { return multiprocessor.shared().data(); }
+
+void require_shared_vector(const std::byte* address) {
+  const std::span<std::byte> shared = multiprocessor.shared();
+  const auto offset =
+      reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(shared.data());
+  if (offset >= shared.size() || offset % kCopyBytes != 0)
+    stop("a vector is misaligned, or outside shared memory");
+}
+
+void start_copy(std::byte* to, const std::byte* from, int bytes) {
+  require_shared_vector(to);
+  if (reinterpret_cast<std::uintptr_t>(from) % kCopyBytes != 0) stop("a copy's source is misaligned");
+  std::memset(to, 0xFF, kCopyBytes);
+  Thread& thread = multiprocessor.current();
+  thread.copies.push_back({to, from, bytes, thread.groups});
+}
+
+void commit_copies() { ++multiprocessor.current().groups; }
+
+void wait_for_copies(int pending_groups) {
+  Thread& thread = multiprocessor.current();
+  for (; !thread.copies.empty() && thread.copies.front().group < thread.groups - pending_groups;
+       thread.copies.pop_front()) {
+    const Copy& copy = thread.copies.front();
+    std::memset(copy.to, 0, kCopyBytes);
+    std::memcpy(copy.to, copy.from, copy.bytes);
+  }
+}
 
 }  // namespace emulator

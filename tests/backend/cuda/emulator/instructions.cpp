@@ -1,5 +1,7 @@
 #include "backend/cuda/kernels/instructions.cuh"
 
+#include <cmath>
+
 #include "core/float_type.h"
 
 // The fragment layouts are those of the PTX manual's "Matrix multiply-accumulate operation using mma
@@ -76,24 +78,37 @@ void multiply_add(typename Elements::Sum (&c)[4], uint4 a, uint2 b) {
   });
 }
 
+template <bool kTransposed>
+uint4 gather_matrices(const std::byte* row) {
+  struct Slot {
+    const std::uint16_t* row;
+    std::uint16_t halves[4][2];
+  } slot{reinterpret_cast<const std::uint16_t*>(row), {}};
+  emulator::require_shared_vector(row);
+  emulator::meet_warp(&slot, [](const Lanes& lanes) {
+    for (int lane = 0; lane < 32; ++lane) {
+      for (int i = 0; i < 8; ++i) {
+        int r = lane / 4;
+        int column = lane % 4 * 2 + i % 2;
+        if (kTransposed) std::swap(r, column);
+        static_cast<Slot*>(lanes[lane])->halves[i / 2][i % 2] =
+            static_cast<Slot*>(lanes[i / 2 * 8 + r])->row[column];
+      }
+    }
+  });
+  return std::bit_cast<uint4>(slot.halves);
+}
+
 }  // namespace
 
 void mma_int8(int (&c)[4], uint4 a, uint2 b) { multiply_add<Int8Elements>(c, a, b); }
 void mma_bf16(float (&c)[4], uint4 a, uint2 b) { multiply_add<HalfElements<FloatType::Bf16>>(c, a, b); }
 void mma_f16(float (&c)[4], uint4 a, uint2 b) { multiply_add<HalfElements<FloatType::F16>>(c, a, b); }
 
-std::uint32_t transpose_8x8(std::uint32_t pair) {
-  auto halves = std::bit_cast<std::array<std::uint16_t, 2>>(pair);
-  emulator::meet_warp(halves.data(), [](const Lanes& lanes) {
-    const auto at = [&](int row, int column) -> std::uint16_t& {
-      return static_cast<std::uint16_t*>(lanes[row * 4 + column / 2])[column % 2];
-    };
-    for (int row = 0; row < 8; ++row) {
-      for (int column = 0; column < row; ++column) std::swap(at(row, column), at(column, row));
-    }
-  });
-  return std::bit_cast<std::uint32_t>(halves);
-}
+uint4 load_matrices(const std::byte* row) { return gather_matrices<false>(row); }
+uint4 load_transposed_matrices(const std::byte* row) { return gather_matrices<true>(row); }
+
+float fast_exp2(float exponent) { return exponent < -126 ? 0 : std::exp2(exponent); }
 
 std::uint32_t to_bf16_pair(float low, float high) { return narrow(FloatType::Bf16, low, high); }
 std::uint32_t to_f16_pair(float low, float high) { return narrow(FloatType::F16, low, high); }

@@ -94,6 +94,7 @@ static cudaError_t defer(cudaStream_t stream, std::function<bool()> attempt) {
 }
 
 cudaError_t emulator::allow_shared_bytes(Kernel kernel, int bytes) {
+  if (bytes > block_shared_bytes) return cudaErrorInvalidValue;
   const std::lock_guard lock(devices[current].mutex);
   devices[current].shared_bytes[kernel] = bytes;
   return cudaSuccess;
@@ -127,6 +128,12 @@ cudaError_t cudaGetDeviceCount(int* count) {
   *count = emulator::kMaxDevices;
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"))
     *count = std::min(*count, 1 + static_cast<int>(std::ranges::count(std::string_view(visible), ',')));
+  return cudaSuccess;
+}
+
+// With so few multiprocessors, small tests reach the kernels that are meant for large grids.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  *value = attribute == cudaDevAttrMultiProcessorCount ? 6 : emulator::block_shared_bytes;
   return cudaSuccess;
 }
 

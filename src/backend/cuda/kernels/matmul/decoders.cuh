@@ -3,7 +3,7 @@
 #include "backend/cuda/kernels/floats.cuh"
 #include "quant/weight_format.h"
 
-// One small type for each element encoding. It takes the kBits / 4 words of a unit, and gives
+// Each element encoding has one small decoder. It takes the kBits / 4 words of a unit, and gives
 // - to_int8(), if it is an integer: the unit's 8 codes, in the order into which reorder() puts activations;
 // - to_bf16(): elements 2i and 2i + 1, exactly, as the sum of kParts pairs.
 namespace moesaic::cuda {
@@ -51,7 +51,7 @@ struct Int8Decoder {
 
 struct Int4Decoder {
   static constexpr int kBits = 4, kParts = 1;
-  // The even elements, and then the odd ones.
+  // The even elements come first, and then the odd ones.
   __device__ static uint2 reorder(uint2 codes) {
     return {__byte_perm(codes.x, codes.y, 0x6420), __byte_perm(codes.x, codes.y, 0x7531)};
   }
@@ -91,7 +91,7 @@ __device__ inline std::uint32_t fetch_scale(const std::byte* scales, int index, 
   return reinterpret_cast<const std::uint32_t*>(scales)[index * bytes / 4];
 }
 
-// `row` is that of the index, or any number that equals it modulo 4.
+// `row` is the weight row of the scale, or any number that equals it modulo 4.
 __device__ inline float decode_scale(ScaleType type, std::uint32_t word, int row) {
   switch (type) {
     case ScaleType::F32: return __uint_as_float(word);

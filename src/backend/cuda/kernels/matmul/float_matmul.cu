@@ -6,13 +6,13 @@ namespace {
 
 constexpr int kSplitThreads = 128;
 
-// Truncated, so that it cannot overflow. An infinity is left for the last part, which meets only a weight's
-// first.
+// The part is truncated, so it cannot overflow. An infinity is left for the last part, which meets only a
+// weight's first.
 __device__ float leading_part(float value) {
   return fabsf(value) < INFINITY ? __uint_as_float(__float_as_uint(value) & 0xFFFF0000) : 0;
 }
 
-// A thread for each unit.
+// Each thread splits one unit.
 __global__ void split_rows(const __grid_constant__ SplitArguments a) {
   const int row = static_cast<int>(blockIdx.x);
   const int head_units = a.shape.steps() * kStepUnits;

@@ -1,5 +1,5 @@
 #include "backend/cuda/kernels/matmul/streaming_matmul.cuh"
-#include "backend/cuda/kernels/matmul/wide_matmul.cuh"
+#include "backend/cuda/kernels/matmul/tiled_matmul.cuh"
 
 namespace moesaic::cuda {
 namespace {
@@ -8,11 +8,7 @@ template <typename Decoder>
 cudaError_t launch_for(const MatmulArguments& a, int rows, cudaStream_t stream) {
   if (a.shape.groups > 1 || a.shape.zero_bytes != 0)
     return launch_streaming<IntegerProduct<Decoder, false>>(a, rows, stream);
-  // A wide block does all of its inputs alone, so a few of them would leave most of the GPU idle.
-  constexpr unsigned kLeastWideBlocks = 48;
-  const dim3 blocks = wide_blocks(a, rows);
-  if (usual_rows(a, rows) > 32 && blocks.x * blocks.y >= kLeastWideBlocks)
-    return launch_wide<Decoder>(a, rows, stream);
+  if (suits_tiled(a, rows)) return launch_tiled<Decoder>(a, rows, stream);
   return launch_streaming<IntegerProduct<Decoder, true>>(a, rows, stream);
 }
 

@@ -5,30 +5,30 @@
 
 namespace moesaic::cuda {
 
-// Matmul, GatedMatmul and HeadMatmul.
+// These are the arguments of Matmul, GatedMatmul and HeadMatmul.
 struct MatmulArguments {
   LiveRows rows;  // of the output
   TileShape shape;
-  // One for each expert or head. If `gated`, two: gate and up.
+  // There is one matrix for each expert or head, or if `gated` two: gate and up.
   const TiledMatrix* matrices = nullptr;
   int heads = 1;
   bool gated = false;
 
-  // Int8 rows; or what launch_split() has made of float ones.
+  // The input is int8 rows, or what launch_split() has made of float ones.
   DeviceRows input;
   int input_parts = 0;              // 0 for int8
   DeviceRows offsets, source_rows;  // as in op::Groups
   DeviceRows output;
 
-  // If the output is quantized: the formats, one or one for each expert; f32 rows to hold the values
-  // meanwhile; and a zero for each of most_row_tiles().
+  // A quantized output needs its formats (one, or one for each expert), f32 rows to hold the values
+  // meanwhile, and a zero for each of most_row_tiles().
   const ActivationFormat* output_formats = nullptr;
   bool format_by_expert = false;
   DeviceRows unquantized;
   int* arrivals = nullptr;
 };
 
-// Lays float rows out for the tensor cores: for each head and then each part, the bf16 values of all steps.
+// The bf16 split lays float rows out for the tensor cores, as [head][part][step][input].
 struct SplitArguments {
   LiveRows rows;
   TileShape shape;
@@ -41,7 +41,7 @@ struct SplitArguments {
 // A row tile has at least this many rows, unless there are so few that the grid is small in any case.
 inline constexpr int kBusyTileRows = 32;
 
-// How many bf16 parts hold any value that has been rounded in this way.
+// Returns how many bf16 parts hold any value that has been rounded in this way.
 int bf16_parts_for(const ActivationFormat& format);
 // `experts` is 0 for a matmul that is not grouped.
 int most_row_tiles(int rows, int experts, int tile_rows = 8);

@@ -2,12 +2,12 @@
 
 #include "backend/cuda/kernels/matmul/row_tiles.cuh"
 
-// The two compute types. Each turns a unit of weights and a unit of activations into operands, and multiplies
-// them.
+// There are two compute types. Each turns a unit of weights and a unit of activations into operands, and
+// multiplies them.
 namespace moesaic::cuda {
 
-// Integer weights on int8 activations, summed exactly. With kOneScale, a row of weights has one scale and no
-// zero point, so the sum may run over all inputs in any order.
+// Integer weights times int8 activations are summed exactly. With kOneScale, a row of weights has one scale
+// and no zero point, so the sum may run over all inputs in any order.
 template <typename ElementDecoder, bool kOneScale>
 struct IntegerProduct {
   using Decoder = ElementDecoder;
@@ -41,7 +41,7 @@ struct IntegerProduct {
   }
 };
 
-// Any weights on float activations, both as sums of bf16 parts, whose products are exact.
+// Any weights can meet float activations. Both go in as sums of bf16 parts, whose products are exact.
 template <typename ElementDecoder>
 struct FloatProduct {
   using Decoder = ElementDecoder;

@@ -4,10 +4,12 @@
 #include "backend/cuda/kernels/matmul/matmul.h"
 #include "backend/cuda/kernels/quantize.cuh"
 
-// What the matmul kernels share: which rows and weights a block has, and what becomes of its sums.
+// The matmul kernels share this code, which finds a block's rows and weights, and turns its sums into
+// outputs.
 //
-// Weights are the 16-row operand of the tensor cores and tokens the 8-column one, since an expert seldom has
-// many. A strip is those 16 rows: two neighbouring weight tiles, or a weight tile of gate and the same of up.
+// In the streaming kernel, weights are the tensor cores' 16-row operand, since an expert seldom has many
+// tokens. A strip is those 16 rows: two neighbouring weight tiles, or a weight tile of gate and the same of
+// up.
 namespace moesaic::cuda {
 
 inline constexpr int kMatmulWarps = 8;
@@ -26,7 +28,7 @@ inline int usual_rows(const MatmulArguments& a, int rows) {
   return expert_count(a) == 0 ? rows : std::min(rows, 2 * rows / expert_count(a));
 }
 
-// The output rows of the blocks with this blockIdx.y, which all meet one matrix.
+// A row tile is the output rows of the blocks with one blockIdx.y, which all meet one matrix.
 struct RowTile {
   int matrix = 0;
   int first = 0;
@@ -81,7 +83,7 @@ __device__ inline WeightTile weight_tile_of(const MatmulArguments& a, const RowT
           std::min(a.gated ? strip : 2 * strip + half, a.shape.weight_tiles() - 1)};
 }
 
-// The part of a chunk that this lane holds, of one weight tile.
+// This is one lane's share of a chunk of a weight tile.
 template <typename Decoder>
 struct LaneChunk {
   static constexpr int kVectors = kChunkSteps * Decoder::kBits / kVectorBytes;
@@ -131,7 +133,7 @@ __device__ inline float token_scale_of(const MatmulArguments& a, const std::byte
   return a.input_parts == 0 ? reinterpret_cast<const Int8RowHeader*>(input)->scale : 1;
 }
 
-// Where a block writes its values.
+// Returns the rows to which a block writes its values.
 __device__ inline const DeviceRows& value_rows(const MatmulArguments& a) {
   return a.output_formats != nullptr ? a.unquantized : a.output;
 }

@@ -6,7 +6,7 @@
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/matmul/products.cuh"
 
-// The matmul that serves every format, and is built to run at the speed of memory. A warp takes a few strips
+// This matmul serves every format, and is built to run at the speed of memory. A warp takes a few strips
 // and a slice of their inputs, loads a whole chunk of weights at once, and gets its activations from L1.
 // Latency is hidden by the many warps, which never wait for each other until their slices are added up.
 //
@@ -16,9 +16,12 @@ namespace moesaic::cuda {
 struct SlicedMatmul {
   MatmulArguments a;
   int slices;  // a power of two, up to kMatmulWarps
+  // This is `slices` if each has its own warp, or 1 if a warp does them all in turn. Then the block's warps
+  // have different strips, and share their activations through L1.
+  int slice_warps;
 };
 
-// One warp's sums, for kStrips strips and kTiles tiles of tokens.
+// These are one warp's sums, for kStrips strips and kTiles tiles of tokens.
 template <typename Product, int kStrips, int kTiles>
 class SliceSums {
  public:
@@ -64,16 +67,18 @@ class SliceSums {
     }
   }
 
-  // Calls `visit(token, row of the strips, total)`.
+  // Calls `visit(token, row of the strips, total)`, and starts the next slice from zero.
   template <typename Visit>
-  __device__ void for_each_total(Visit visit) const {
+  __device__ void take_totals(Visit visit) {
     for_each_sum([&](int s, int t, int c) {
       const int token = t * kTileTokens + lane_index() % 4 * 2 + c % 2;
       const int row = s * kStripRows + c / 2 * kWeightTileRows + lane_row();
       if constexpr (Product::kExact) {
         visit(token, row, sums_[s][t][c]);
+        sums_[s][t][c] = 0;
       } else {
         visit(token, row, totals_[s][t][c]);
+        totals_[s][t][c] = 0;
       }
     });
   }
@@ -182,21 +187,26 @@ __global__ void __launch_bounds__(kMatmulWarps* kWarpSize,
                                         [kWarpRows + 4];  // + 4 spreads the banks
 
   const MatmulArguments& a = arguments.a;
-  const int slices = arguments.slices;
+  const int slice_warps = arguments.slice_warps;
   const RowTile tile = find_row_tile(a, kTiles * kTileTokens);
   if (tile.count <= 0) return;
-  const int block_strips = kMatmulWarps / slices * kStrips;
+  const int block_strips = kMatmulWarps / slice_warps * kStrips;
   const int first_strip = static_cast<int>(blockIdx.x) * block_strips;
 
-  Sums sums(a, tile, first_strip + warp_index() / slices * kStrips);
-  for (int chunk = warp_index() % slices; chunk < a.shape.chunks; chunk += slices) sums.add_chunk(chunk);
-  sums.for_each_total([&](int token, int row, auto total) { totals[warp_index()][token][row] = total; });
+  Sums sums(a, tile, first_strip + warp_index() / slice_warps * kStrips);
+  for (int slice = warp_index() % slice_warps; slice < arguments.slices; slice += slice_warps) {
+    for (int chunk = slice; chunk < a.shape.chunks; chunk += arguments.slices) sums.add_chunk(chunk);
+    sums.take_totals([&](int token, int row, auto total) {
+      auto& kept = totals[warp_index()][token][row];
+      kept = slice < slice_warps ? total : kept + total;
+    });
+  }
   __syncthreads();
 
   write_outputs<typename Sums::Total>(a, tile, first_strip, block_strips, [&](int token, int row) {
-    const int first_warp = row / kWarpRows * slices;
+    const int first_warp = row / kWarpRows * slice_warps;
     typename Sums::Total total = totals[first_warp][token][row % kWarpRows];
-    for (int slice = 1; slice < slices; ++slice) total += totals[first_warp + slice][token][row % kWarpRows];
+    for (int i = 1; i < slice_warps; ++i) total += totals[first_warp + i][token][row % kWarpRows];
     return total;
   });
   quantize_finished_rows(a, tile);
@@ -205,13 +215,19 @@ __global__ void __launch_bounds__(kMatmulWarps* kWarpSize,
 template <typename Product, int kTiles>
 cudaError_t launch_streaming_tiles(const MatmulArguments& a, int rows, cudaStream_t stream) {
   constexpr int kStrips = Product::Decoder::kBits <= 8 ? 2 : 1;
-  constexpr int kLeastSliceChunks = 3;
+  constexpr int kMinSliceChunks = 3;
+  constexpr int kEnoughWaves = 2;
+  const int row_tiles = most_row_tiles(rows, expert_count(a), kTiles * kTileTokens);
+  const auto blocks = [&](int slice_warps) {
+    return dim3(ceil_div(strip_count(a), kMatmulWarps / slice_warps * kStrips), row_tiles, a.heads);
+  };
   const auto slices = static_cast<int>(
-      std::bit_floor<unsigned>(std::clamp(a.shape.chunks / kLeastSliceChunks, 1, kMatmulWarps)));
-  const dim3 blocks(ceil_div(strip_count(a), kMatmulWarps / slices * kStrips),
-                    most_row_tiles(rows, expert_count(a), kTiles * kTileTokens), a.heads);
-  return launch(streaming_matmul<Product, kStrips, kTiles>, blocks, kMatmulWarps * kWarpSize,
-                SlicedMatmul{a, slices}, stream);
+      std::bit_floor<unsigned>(std::clamp(a.shape.chunks / kMinSliceChunks, 1, kMatmulWarps)));
+  const bool in_turn = kTiles > 1 && static_cast<int>(blocks(1).x) * row_tiles * a.heads >=
+                                         kEnoughWaves * multiprocessor_count();
+  const int slice_warps = in_turn ? 1 : slices;
+  return launch(streaming_matmul<Product, kStrips, kTiles>, blocks(slice_warps), kMatmulWarps * kWarpSize,
+                SlicedMatmul{a, slices, slice_warps}, stream);
 }
 
 template <typename Product>
