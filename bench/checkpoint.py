@@ -44,11 +44,22 @@ def save_checkpoint(
         weight_map |= dict.fromkeys(tensors, file_name)
         total_size += sum(tensor.nbytes for tensor in tensors.values())
         tensors.clear()
+    save_documents(folder, config, kind, weights.types, weight_map, total_size)
 
+
+def save_documents(
+    folder: Path,
+    config: Mapping[str, object],
+    kind: str,
+    types: Mapping[str, str],
+    weight_map: Mapping[str, str],
+    total_size: int,
+) -> None:
+    """`types` has the quantized tensors, and `weight_map` the file of every tensor."""
     header = {"version": "1.0.0", "model_quant_type": kind, "group_size": MX_BLOCK if kind == MXFP8 else 0}
     documents = {
         "config.json": config,
-        "quant_model_description.json": header | dict.fromkeys(weight_map, "FLOAT") | weights.types,
+        "quant_model_description.json": header | dict.fromkeys(weight_map, "FLOAT") | dict(types),
         INDEX_NAME: {"metadata": {"total_size": total_size}, "weight_map": weight_map},
     }
     for name, document in documents.items():

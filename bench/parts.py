@@ -15,6 +15,7 @@ from bench import (
     growth,
     mla_model,
     nodes,
+    qwen_gguf,
     qwen_model,
     ranks_report,
     serving_report,
@@ -72,7 +73,7 @@ class Setup:
             if group.latent:
                 mla_model.write_gguf(self.latent_checkpoint(), path)
             else:
-                qwen_model.write_gguf(self.qwen_checkpoint("W8A8"), path)
+                qwen_gguf.write_gguf(self.qwen_checkpoint("W8A8"), path)
 
         name = "pangu" if group.latent else "qwen3-moe"
         q8_0 = written_once(self.folder / f"{name}-q8_0.gguf", write_q8_0)

@@ -1,4 +1,4 @@
-"""Writes the Qwen3-MoE models as ModelSlim checkpoints, and copies the W8A8 one for the peer."""
+"""Writes the Qwen3-MoE models as ModelSlim checkpoints."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,11 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gguf
-
 from bench import workload as w
 from bench.checkpoint import EMBEDDING_DEVIATION, mlp, norm, save_checkpoint
-from bench.gguf_copy import GgufCopy
 from bench.random_weights import MXFP8, W4A8, W8A8, RandomWeights, Tensors
 
 Config = dict[str, Any]
@@ -65,21 +62,6 @@ LARGE_CONFIG = CONFIG | {
     "moe_intermediate_size": 1536,
 }
 
-# These map GGUF's names to the checkpoint's.
-GGUF_FLOATS = {
-    "attn_norm": "input_layernorm",
-    "attn_q_norm": "self_attn.q_norm",
-    "attn_k_norm": "self_attn.k_norm",
-    "ffn_norm": "post_attention_layernorm",
-    "ffn_gate_inp": "mlp.gate",
-}
-GGUF_MATRICES = {
-    "attn_q": "self_attn.q_proj",
-    "attn_k": "self_attn.k_proj",
-    "attn_v": "self_attn.v_proj",
-    "attn_output": "self_attn.o_proj",
-}
-
 
 def layer(config: Config, weights: RandomWeights, types: Types, prefix: str) -> Tensors:
     hidden, head = config["hidden_size"], config["head_dim"]
@@ -117,28 +99,3 @@ def write_checkpoint(config: Config, weight_format: str, folder: Path) -> None:
     weights, types = RandomWeights(), TYPES[weight_format]
     shard_count = config["num_hidden_layers"] + 1
     save_checkpoint(folder, config, weights, types.others, shards(config, weights, types), shard_count)
-
-
-def describe_model(writer: gguf.GGUFWriter) -> None:
-    writer.add_block_count(w.LAYERS)
-    writer.add_embedding_length(w.HIDDEN)
-    writer.add_head_count(w.HEADS)
-    writer.add_head_count_kv(w.KV_HEADS)
-    writer.add_key_length(w.HEAD_WIDTH)
-    writer.add_value_length(w.HEAD_WIDTH)
-    writer.add_expert_count(w.EXPERTS)
-    writer.add_expert_used_count(w.EXPERTS_PER_TOKEN)
-    writer.add_expert_feed_forward_length(w.EXPERT_WIDTH)
-    writer.add_feed_forward_length(w.DENSE_WIDTH)
-    writer.add_context_length(w.MAX_POSITIONS)
-    writer.add_rope_freq_base(w.ROPE_THETA)
-    writer.add_layer_norm_rms_eps(w.NORM_EPSILON)
-    writer.add_vocab_size(w.VOCABULARY)
-
-
-def write_gguf(folder: Path, path: Path) -> None:
-    copy = GgufCopy(folder, path, "qwen3moe")
-    describe_model(copy.writer)
-    for number in range(w.LAYERS):
-        copy.add_layer(number, GGUF_FLOATS, GGUF_MATRICES, w.EXPERTS)
-    copy.finish()

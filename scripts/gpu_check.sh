@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks and times the CUDA back end on this machine's GPU, from $BUILD/gpu-bundle.tar.gz. It needs no network,
-# and of Python's packages only pytest and numpy.
+# and of Python's packages pytest, numpy, safetensors and ml_dtypes. PARTS and CASES choose what runs.
 set -euo pipefail
 
 bundle=$(mktemp -d)
@@ -12,11 +12,29 @@ for program in "$bundle"/bin/*; do
   chmod +x "$bundle/${program##*/}"
 done
 
+# The limits are in seconds, and add up to under 8 minutes.
+run_part() {
+  case $1 in
+    ops) MOESAIC_NEEDS_GPU=1 timeout 50 "$bundle/backend_cuda_test" --gtest_brief=1 ;;
+    checkpoints)
+      local workers=()
+      if python3 -c 'import xdist' 2>/dev/null; then workers=(-n 8); fi
+      MOESAIC_BIN=$bundle/moesaic timeout 120 python3 -m pytest -q --tb=short "${workers[@]}" tests/gpu
+      ;;
+    layers) timeout 130 python3 -u -m bench.gpu "$bundle" layers --cases "${CASES:-}" ;;
+    model) timeout 110 python3 -u -m bench.gpu "$bundle" model ;;
+    threads) timeout 60 python3 -u -m bench.gpu "$bundle" threads ;;
+    *) echo "PARTS: there is no part called $1." >&2 && false ;;
+  esac
+}
+
 # Each part runs even if an earlier one failed.
 failed=()
-MOESAIC_NEEDS_GPU=1 "$bundle/backend_cuda_test" --gtest_brief=1 || failed+=("op suite")
-MOESAIC_BIN=$bundle/moesaic python3 -m pytest -q tests/gpu || failed+=(checkpoints)
-python3 -m bench.gpu "$bundle/gpu_layers" || failed+=(benchmark)
+for part in ${PARTS:-ops checkpoints layers model threads}; do
+  start=$SECONDS
+  run_part "$part" || failed+=("$part")
+  echo "The part $part took $((SECONDS - start)) s."
+done
 
 if ((${#failed[@]} > 0)); then
   echo "FAILED: ${failed[*]}" >&2

@@ -1,6 +1,7 @@
-"""Qwen3-235B-A22B's expert layer without fusion, in PyTorch and Triton.
+"""The yardsticks: an expert layer without fusion, in PyTorch and Triton, and cuDNN's attention.
 
-Both baselines are replayed as CUDA graphs, and get their routing and sorting for free.
+They have Qwen3-235B-A22B's shapes, and are replayed as CUDA graphs. The expert layers get their routing and
+sorting for free. cuDNN reads keys that are already stored, and not in pages.
 """
 
 import itertools
@@ -12,9 +13,12 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 HIDDEN, EXPERTS, TOP_K, WIDTH = 4096, 128, 8, 1536
 ROUTINGS = 5
+HEADS, KV_HEADS, HEAD_DIM, CONTEXT = 64, 4, 128, 4096
 
 
 @triton.jit
@@ -138,7 +142,7 @@ class Layer:
         return routing.combine(matmul(1, swiglu(matmul(0, x, routing.sources)), routing.in_order))
 
 
-def seconds_of(step: Callable[..., torch.Tensor], *arguments: object) -> float:
+def seconds_of(step: Callable[..., object], *arguments: object) -> float:
     return (
         float(triton.testing.do_bench_cudagraph(lambda: step(*arguments), rep=5, return_mode="median")) / 1000
     )
@@ -155,25 +159,38 @@ def tilings(tokens: int) -> list[Tiling]:
     ]
 
 
-def measure(batches: tuple[int, ...]) -> dict[str, dict[int, float]]:
-    """For each baseline and batch size, the seconds that a layer takes for each expert that gets a token."""
-    layer = Layer()
-    results: dict[str, dict[int, float]] = {"Triton int8": {}, "PyTorch bf16": {}}
-    for tokens in batches:
-        x = torch.randn(tokens, HIDDEN, device="cuda", dtype=torch.bfloat16)
-        routings = [Routing(tokens) for _ in range(ROUTINGS)]
-        wanted = layer.in_bf16(x, routings[0]).float()
-        best = []
-        for tiling in tilings(tokens):
-            got = layer.in_int8(x, routings[0], tiling, routings[0].tiles(tiling.m))
-            if not (got - wanted).norm() < 0.05 * wanted.norm():
-                raise RuntimeError(f"the baselines disagree at {tiling}")
-            times = (
-                seconds_of(layer.in_int8, x, r, tiling, r.tiles(tiling.m)) / r.experts_used for r in routings
-            )
-            best.append(statistics.median(times))
-        results["Triton int8"][tokens] = min(best)
-        results["PyTorch bf16"][tokens] = statistics.median(
-            seconds_of(layer.in_bf16, x, r) / r.experts_used for r in routings
+def time_experts(layer: Layer, tokens: int) -> dict[str, float]:
+    """For each baseline, this gives the seconds that a layer takes for each expert that gets a token."""
+    x = torch.randn(tokens, HIDDEN, device="cuda", dtype=torch.bfloat16)
+    routings = [Routing(tokens) for _ in range(ROUTINGS)]
+    wanted = layer.in_bf16(x, routings[0]).float()
+
+    def in_int8(tiling: Tiling) -> float:
+        got = layer.in_int8(x, routings[0], tiling, routings[0].tiles(tiling.m))
+        if not (got - wanted).norm() < 0.05 * wanted.norm():
+            raise RuntimeError(f"the baselines disagree at {tiling}")
+        return statistics.median(
+            seconds_of(layer.in_int8, x, r, tiling, r.tiles(tiling.m)) / r.experts_used for r in routings
         )
-    return results
+
+    return {
+        "Triton int8": min(map(in_int8, tilings(tokens))),
+        "PyTorch bf16": statistics.median(seconds_of(layer.in_bf16, x, r) / r.experts_used for r in routings),
+    }
+
+
+def random_heads(batch: int, heads: int, tokens: int) -> torch.Tensor:
+    return torch.randn(batch, heads, tokens, HEAD_DIM, device="cuda", dtype=torch.bfloat16)
+
+
+def time_prefill_attention(tokens: int) -> float:
+    q, k, v = (random_heads(1, heads, tokens) for heads in (HEADS, KV_HEADS, KV_HEADS))
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return seconds_of(lambda: scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True))
+
+
+def time_decode_attention(batch: int) -> float:
+    q = random_heads(batch, KV_HEADS, HEADS // KV_HEADS)  # A group's heads are its rows.
+    caches = [[random_heads(batch, KV_HEADS, CONTEXT) for _ in "kv"] for _ in range(4)]
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return seconds_of(lambda: [scaled_dot_product_attention(q, k, v) for k, v in caches]) / len(caches)

@@ -17,21 +17,21 @@
 namespace moesaic {
 namespace {
 
-// Several layers in a row, each with its own weights, so that none is found in L2 and the graph's launch
+// A graph has several layers, each with its own weights, so that none is found in L2 and the graph's launch
 // counts little.
 constexpr int kLayers = 4;
 constexpr int kVocabulary = 4096;
 
-// Qwen3-235B-A22B's.
+// These are the shapes of Qwen3-235B-A22B.
 constexpr int kHidden = 4096;
 constexpr int kExperts = 128;
 constexpr int kTopK = 8;
 constexpr int kExpertWidth = 1536;
 constexpr op::AttentionSpec kHeads{64, 4, 128, 0.1F};
-// DeepSeek-V3's and Pangu's.
+// This is the shape of DeepSeek-V3 and Pangu.
 constexpr auto kLatent = op::AttentionSpec::latent(128, 512, 64, 0.1F);
 
-// Of one layer and step.
+// This is the work of one layer in one step.
 struct Work {
   double seconds = 0, bytes = 0, operations = 0;
 };
@@ -60,7 +60,7 @@ class Stack {
     executable = backend.compile(std::move(ops).finish(), capacity, {.fuse = fuse}).load();
   }
 
-  // On fresh tokens, as the host sees it, for each layer.
+  // Returns the seconds for each layer of a step on fresh tokens, as the host sees them.
   double time_step(const RowCounts& counts) {
     const BufferView tokens = executable->view(tokens_);
     for (int row = 0; row < counts[RowDomain::Tokens]; ++row)
@@ -78,7 +78,7 @@ class Stack {
   Value tokens_;
 };
 
-// The step whose rate is the median.
+// Returns the step whose rate is the median.
 template <typename Step>
 Work median_of(Step step) {
   std::vector<Work> steps(31);
@@ -87,7 +87,7 @@ Work median_of(Step step) {
   return steps[steps.size() / 2];
 }
 
-// Each is other rows of one random weight.
+// Each expert is different rows of one random weight.
 std::vector<Weight> random_experts(WeightInfo format, int rows, int columns, std::uint32_t seed) {
   format.rows = rows + kExperts;
   format.columns = columns;
@@ -97,11 +97,11 @@ std::vector<Weight> random_experts(WeightInfo format, int rows, int columns, std
   return experts;
 }
 
-// From the norm before the router to the residual sum.
+// The layer runs from the norm before the router to the residual sum.
 void time_experts(Backend& backend, std::string_view name, const WeightInfo& format, bool fuse) {
   Stack stack;
   ProgramBuilder& ops = stack.ops;
-  // Large beside the layers' outputs, so that routing follows the token and spreads evenly.
+  // The embeddings dwarf the layers' outputs, so routing follows the token and spreads evenly.
   Value x = ops.scale(stack.random_rows(kHidden), 1e8F);
   std::vector<Value> loads;
   double expert_bytes = 0;
@@ -140,7 +140,7 @@ void time_experts(Backend& backend, std::string_view name, const WeightInfo& for
   }
 }
 
-// Storing the step's keys, and attending to the cache.
+// The layer stores the step's keys, and attends to the cache.
 void time_attention(Backend& backend, std::string_view name, bool latent) {
   constexpr int kContext = 4096;
   constexpr int kSequences = 64;
