@@ -138,10 +138,8 @@ __device__ inline const DeviceRows& value_rows(const MatmulArguments& a) {
   return a.output_formats != nullptr ? a.unquantized : a.output;
 }
 
-// A block cannot know its rows' maxima, so the last of a row tile to finish quantizes them, out of L2.
-__device__ inline void quantize_finished_rows(const MatmulArguments& a, const RowTile& tile) {
-  if (a.output_formats == nullptr || !Block::is_last_of(static_cast<int>(gridDim.x), a.arrivals + blockIdx.y))
-    return;
+// If it were inlined in every kernel, this function would double their compile time.
+[[gnu::noinline]] __device__ inline void quantize_tile(const MatmulArguments& a, RowTile tile) {
   const ActivationFormat format = a.output_formats[a.format_by_expert ? tile.matrix : 0];
   if (tile.count == 1)
     return quantize_row<Block>(format, a.unquantized.row<float>(tile.first), a.shape.rows,
@@ -149,6 +147,12 @@ __device__ inline void quantize_finished_rows(const MatmulArguments& a, const Ro
   for (int row = tile.first + warp_index(); row < tile.first + tile.count; row += warp_count()) {
     quantize_row<Warp>(format, a.unquantized.row<float>(row), a.shape.rows, a.output.row(row));
   }
+}
+
+// A block cannot know its rows' maxima, so the last of a row tile to finish quantizes them, out of L2.
+__device__ inline void quantize_finished_rows(const MatmulArguments& a, const RowTile& tile) {
+  if (a.output_formats != nullptr && Block::is_last_of(static_cast<int>(gridDim.x), a.arrivals + blockIdx.y))
+    quantize_tile(a, tile);
 }
 
 }  // namespace moesaic::cuda
