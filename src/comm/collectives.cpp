@@ -25,11 +25,11 @@ std::size_t max_over_ops(const Program& program, BytesOf bytes_of) {
 
 // The host memory that holds the operands of any one collective.
 std::size_t host_copy_bytes(const Program& program, const RowCounts& capacity) {
-  return max_over_ops(program, [&](Op op) {
-    const Signature uses = signature(op);
+  return max_over_ops(program, [&](const Op& op) -> std::size_t {
+    if (!is_collective(op)) return 0;
     std::size_t bytes = 0;
-    for (const Operand& operand : uses.operands) bytes += program[*operand.buffer].bytes(capacity);
-    return uses.collective ? bytes : 0;
+    for (const auto& [buffer, access] : operands_of(op)) bytes += program[buffer].bytes(capacity);
+    return bytes;
   });
 }
 

@@ -328,7 +328,7 @@ void ProgramBuilder::record(Op op) {
   const auto is_result = [&](const Operand& operand) {
     return operand.access == Access::Write && program_[*operand.buffer].width > 0;
   };
-  if (uses.collective || std::ranges::any_of(uses.operands, is_result))
+  if (is_collective(op) || std::ranges::any_of(uses.operands, is_result))
     program_.graphs.back().push_back(std::move(op));
 }
 

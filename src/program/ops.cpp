@@ -75,23 +75,23 @@ Signature describe(op::GraphBreak& o) {
   return result;
 }
 
-Signature collective(std::vector<Operand> operands) {
-  return {.operands = std::move(operands), .collective = true};
-}
-
-Signature describe(op::AllGather& o) { return collective({any_row(o.input), write(o.output)}); }
+Signature describe(op::AllGather& o) { return {{any_row(o.input), write(o.output)}}; }
 
 Signature describe(op::MoeDispatch& o) {
-  return collective(
-      {any_row(o.input), any_row(o.experts), write(o.output), write(o.offsets), write(o.source_rows)});
+  return {{any_row(o.input), any_row(o.experts), write(o.output), write(o.offsets), write(o.source_rows)}};
 }
 
-Signature describe(op::MoeCombine& o) { return collective({any_row(o.input), write(o.output)}); }
+Signature describe(op::MoeCombine& o) { return {{any_row(o.input), write(o.output)}}; }
 
 }  // namespace
 
 Signature signature(Op& op) {
   return std::visit([](auto& alternative) { return describe(alternative); }, op);
+}
+
+bool is_collective(const Op& op) {
+  return std::holds_alternative<op::AllGather>(op) || std::holds_alternative<op::MoeDispatch>(op) ||
+         std::holds_alternative<op::MoeCombine>(op);
 }
 
 std::vector<Weight> weights_of(const Op& op) {

@@ -270,12 +270,12 @@ struct Signature {
   bool row_wise = false;
   // The output may overwrite the first operand.
   bool in_place = false;
-  bool collective = false;
 };
 
 // The operands point into `op`, so that a pass can rewire it.
 Signature signature(Op& op);
 
+bool is_collective(const Op& op);
 std::vector<Weight> weights_of(const Op& op);
 
 }  // namespace moesaic

@@ -2,17 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 
 namespace moesaic {
-namespace {
-
-bool has_collectives(Program& program) {
-  return std::ranges::any_of(program.graphs, [](std::vector<Op>& graph) {
-    return std::ranges::any_of(graph, [](Op& op) { return signature(op).collective; });
-  });
-}
-
-}  // namespace
 
 PartitionedBackend::PartitionedBackend(std::unique_ptr<Backend> main, std::unique_ptr<Backend> experts) {
   backends_.push_back(std::move(main));
@@ -27,7 +19,7 @@ std::string PartitionedBackend::name() const {
 CompiledProgram PartitionedBackend::compile(Program program, const RowCounts& capacity,
                                             const CompileOptions& options) {
   const bool offload_experts = backends_.size() > 1;
-  if (!offload_experts && !has_collectives(program))
+  if (!offload_experts && std::ranges::none_of(program.graphs | std::views::join, is_collective))
     return backends_[kMainDevice]->compile(std::move(program), capacity, options);
 
   Partition parts = partition(program, offload_experts);

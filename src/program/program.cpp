@@ -42,9 +42,10 @@ bool Program::is_expert_op(const Op& op) const {
                              [&](const auto& operand) { return (*this)[operand.first].rows.by_expert; });
 }
 
-std::vector<std::pair<BufferId, Access>> operands_of(Op op) {
+std::vector<std::pair<BufferId, Access>> operands_of(const Op& op) {
   std::vector<std::pair<BufferId, Access>> operands;
-  for (const Operand& operand : signature(op).operands)
+  // signature() only takes addresses. A copy of the op could be large, with an input order for each expert.
+  for (const Operand& operand : signature(const_cast<Op&>(op)).operands)
     operands.emplace_back(*operand.buffer, operand.access);
   return operands;
 }

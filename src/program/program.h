@@ -37,6 +37,6 @@ inline bool ends_in_break(const std::vector<Op>& graph) {
 }
 
 // The operands of signature(), for callers that do not rewire the op.
-std::vector<std::pair<BufferId, Access>> operands_of(Op op);
+std::vector<std::pair<BufferId, Access>> operands_of(const Op& op);
 
 }  // namespace moesaic

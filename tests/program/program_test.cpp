@@ -320,7 +320,7 @@ TEST(SkipUnreadRows, ChangesNoBitOfARandomProgram) {
 
 Plan make_plan(Program program) {
   assign_types(program, FloatType::F32);
-  return plan_in_stages(std::move(program), step_counts(), unpadded_stride);
+  return plan_in_stages(program, step_counts(), unpadded_stride);
 }
 
 // One op's use of one buffer.

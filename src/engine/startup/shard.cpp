@@ -59,11 +59,12 @@ void Shard::count_weight_bytes(bool first_of_node) {
 
 // The links connect before the weights are read, so that no node waits for another to load.
 std::unique_ptr<Executable> Shard::load(comm::Communicator& communicator, int rank) {
-  const CompiledProgram compiled = compile_on(*backend);
+  CompiledProgram compiled = compile_on(*backend);
   if (communicator.layout().ranks() > 1) {
     backend->set_collectives(comm::make_collectives(communicator, rank, compiled, capacity,
                                                     backend->thread_pool(), std::move(link)));
   }
+  compiled.program = {};  // This copy would otherwise stay in memory beside all the weights.
   return compiled.load();
 }
 

@@ -28,7 +28,7 @@ std::vector<OpNode> find_dependencies(std::vector<Op>& ops) {
   std::map<BufferId, std::size_t> writers;
   for (Op& op : ops) {
     const Signature uses = signature(op);
-    OpNode node{.row_wise = uses.row_wise, .collective = uses.collective};
+    OpNode node{.row_wise = uses.row_wise, .collective = is_collective(op)};
     for (const auto& [buffer, access] : uses.operands) {
       if (access == Access::Write) {
         writers[*buffer] = nodes.size();
@@ -118,7 +118,7 @@ class Partitioner {
         readable_from[*operand.buffer] = index;
         owner(*operand.buffer) = device;
       }
-      if (uses.collective) {
+      if (is_collective(op)) {
         groups[index].collective = std::move(op);
         after_collective = index + 1;
       } else {

@@ -34,11 +34,11 @@ std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, Ro
   for (bool changed = true; std::exchange(changed, false);) {
     bool before_full_op = false;
     for (std::size_t index = ops.size(); index-- > 0;) {
-      const Signature uses = signature(ops[index]);
-      const std::vector<Operand>& operands = uses.operands;
+      const std::vector<Operand> operands = signature(ops[index]).operands;
       before_full_op |= needs_all_rows(program, ops[index], all_rows);
       const bool drawn_in =
-          (uses.collective && before_full_op) || std::ranges::any_of(operands, [&](const Operand& operand) {
+          (is_collective(ops[index]) && before_full_op) ||
+          std::ranges::any_of(operands, [&](const Operand& operand) {
             return (operand.access == Access::Write ? needed : sorted).contains(*operand.buffer);
           });
       if (full[index] || !(drawn_in || needs_all_rows(program, ops[index], all_rows))) continue;

@@ -1,6 +1,7 @@
 #include "program/passes/stages.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -56,14 +57,16 @@ std::vector<Stage> arrange_in_stages(const std::vector<Buffer>& buffers, std::ve
   return stages;
 }
 
-Plan plan_in_stages(Program program, const RowCounts& capacity, StrideRule stride_of) {
+Plan plan_in_stages(const Program& program, const RowCounts& capacity, StrideRule stride_of) {
+  // The timelines point into the graphs and the breaks, so neither may reallocate.
   std::vector<std::vector<Stage>> graphs;
-  graphs.reserve(program.graphs.size());  // since the timelines point into it
+  graphs.reserve(program.graphs.size());
+  std::deque<Op> breaks;
   std::vector<Timeline> timelines;
-  for (std::vector<Op>& ops : program.graphs) {
+  for (const std::vector<Op>& ops : program.graphs) {
     std::vector<Stage>& stages = graphs.emplace_back(arrange_in_stages(program.buffers, ops));
     timelines.push_back(timeline_of(stages));
-    if (ends_in_break(ops)) timelines.back().push_back({&ops.back(), stages.size()});
+    if (ends_in_break(ops)) timelines.back().push_back({&breaks.emplace_back(ops.back()), stages.size()});
   }
   MemoryPlan memory = plan_memory(program.buffers, capacity, timelines, stride_of);
   return {std::move(memory), std::move(graphs), program.weights()};

@@ -29,6 +29,6 @@ struct Plan : MemoryPlan {
   std::vector<Weight> weights;  // as Program::weights() gives them
 };
 
-Plan plan_in_stages(Program program, const RowCounts& capacity, StrideRule stride_of);
+Plan plan_in_stages(const Program& program, const RowCounts& capacity, StrideRule stride_of);
 
 }  // namespace moesaic

@@ -9,9 +9,10 @@
 namespace moesaic {
 namespace {
 
-Forecast forecast_node(const StartupPlan& startup) {
+Forecast forecast_node(const StartupPlan& startup, const std::vector<RankForecast>& local) {
   const Shard& first = startup.shards.front();
   const ParallelLayout& layout = startup.node_layout.ranks;
+  // The traffic depends on the types that the back end gives the buffers.
   const Program program = first.compile_on(*first.backend).program;
   Forecast forecast{
       .isa = startup.has_device ? first.backend->name() : "",
@@ -25,8 +26,7 @@ Forecast forecast_node(const StartupPlan& startup) {
       .layout = layout,
       .traffic = comm::expected_traffic(program, first.model.io.backbone,
                                         {layout, layout.ranks_of_node(startup.node_layout.node).first})};
-  for (const Shard& shard : startup.shards) {
-    const RankForecast rank = forecast_rank(shard, *shard.backend);
+  for (const RankForecast& rank : local) {
     forecast.weight_bytes += rank.weights.all;
     forecast.resident_bytes += rank.weights.resident;
     forecast.cache_bytes += rank.cache_bytes;
@@ -74,8 +74,9 @@ Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions
       return;
     }
     preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
-    preflight.forecast = forecast_node(startup);
-    preflight.forecast->ranks = forecast_ranks(folder, config, options, startup);
+    const std::vector<RankForecast> local = forecast_local_ranks(startup);
+    preflight.forecast = forecast_node(startup, local);
+    preflight.forecast->ranks = forecast_ranks(folder, config, options, startup, local);
   });
   return preflight;
 }

@@ -20,22 +20,29 @@ auto kind_of(const ParallelLayout& layout, const ExpertShape& experts, int rank)
                     layout.expert_outputs_of(rank, experts.hidden_size).count);
 }
 
-}  // namespace
-
 RankForecast forecast_rank(const Shard& shard, Backend& backend) {
   const std::size_t cache_bytes = shard.kv_block_bytes() * shard.capacity[RowDomain::KvBlocks];
   return {shard.weight_bytes, cache_bytes, shard.compile_on(backend).buffer_bytes - cache_bytes};
 }
 
+}  // namespace
+
+std::vector<RankForecast> forecast_local_ranks(const StartupPlan& startup) {
+  std::vector<RankForecast> forecasts;
+  for (const Shard& shard : startup.shards) forecasts.push_back(forecast_rank(shard, *shard.backend));
+  return forecasts;
+}
+
 // Recording a rank takes a while, so only one of each kind is recorded.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
-                                         const EngineOptions& options, const StartupPlan& startup) {
+                                         const EngineOptions& options, const StartupPlan& startup,
+                                         const std::vector<RankForecast>& local) {
   const ParallelLayout& layout = startup.node_layout.ranks;
   const Shard& first = startup.shards.front();
   const auto kind = [&](int rank) { return kind_of(layout, first.model.experts, rank); };
   std::map<decltype(kind(0)), RankForecast> by_kind;
-  int local = layout.ranks_of_node(startup.node_layout.node).first;
-  for (const Shard& shard : startup.shards) by_kind[kind(local++)] = forecast_rank(shard, *shard.backend);
+  int next_local = layout.ranks_of_node(startup.node_layout.node).first;
+  for (const RankForecast& forecast : local) by_kind[kind(next_local++)] = forecast;
 
   std::vector<Rank> unknown;
   for (int rank = 0; rank < layout.ranks(); ++rank) {

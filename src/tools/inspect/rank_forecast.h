@@ -11,11 +11,13 @@ struct RankForecast {
   std::size_t scratch_bytes = 0;
 };
 
-// The shard's cache must have its size.
-RankForecast forecast_rank(const Shard& shard, Backend& backend);
+// Forecasts each of this node's ranks.
+std::vector<RankForecast> forecast_local_ranks(const StartupPlan& startup);
 
-// Forecasts every rank of the deployment. Those of other nodes are taken to have this node's back end.
+// Forecasts every rank of the deployment, given the `local` forecasts. The ranks of other nodes are taken to
+// have this node's back end.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
-                                         const EngineOptions& options, const StartupPlan& startup);
+                                         const EngineOptions& options, const StartupPlan& startup,
+                                         const std::vector<RankForecast>& local);
 
 }  // namespace moesaic
