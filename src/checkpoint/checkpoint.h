@@ -12,7 +12,6 @@
 #include "checkpoint/dialects/dialect.h"
 #include "checkpoint/load_options.h"
 #include "checkpoint/schemes.h"
-#include "program/parallel_layout.h"
 
 namespace moesaic {
 
@@ -57,8 +56,8 @@ struct NormWeights {
 // A WeightScope is a prefix of a checkpoint's dotted names, such as `weights / "model.layers" / 3 / "mlp"`.
 class WeightScope {
  public:
-  // The checkpoint and the rank must outlive the scope.
-  WeightScope(Checkpoint& checkpoint, const Rank& rank) : checkpoint_(&checkpoint), rank_(&rank) {}
+  // The checkpoint must outlive the scope.
+  explicit WeightScope(Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
 
   WeightScope operator/(std::string_view part) const;
   WeightScope operator/(int index) const { return *this / std::to_string(index); }
@@ -82,9 +81,6 @@ class WeightScope {
   // listed, only samples are compared.
   bool repeats(const WeightScope& original) const;
 
-  // Returns the rank that the weights are for. They come whole and unread, and the layers slice out that
-  // rank's shard.
-  const Rank& rank() const { return *rank_; }
   const LoadOptions& options() const { return checkpoint_->options_; }
   const Dialect& dialect() const { return *checkpoint_->dialect_; }
 
@@ -95,7 +91,6 @@ class WeightScope {
 
  private:
   Checkpoint* checkpoint_;
-  const Rank* rank_;
   std::string name_;
 };
 

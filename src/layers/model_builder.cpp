@@ -13,13 +13,13 @@ FloatType read_dtype(const Config& config, const LoadOptions& options) {
 
 }  // namespace
 
-ModelBuilder::ModelBuilder(const Config& config, const WeightScope& w)
-    : tp(ops, w.rank()),
+ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank)
+    : tp(ops, rank),
       hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),
       vocabulary_size(config.count("vocab_size")),
       ties_embeddings(config.flag("tie_word_embeddings", false)),
-      dtype(read_dtype(config, w.options())),
+      dtype(read_dtype(config, options)),
       norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))) {
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   io.tokens = per_token("tokens");

@@ -11,7 +11,7 @@ namespace moesaic {
 // alike, a step's inputs, and the smallest layers. It starts in the backbone's graph.
 class ModelBuilder {
  public:
-  ModelBuilder(const Config& config, const WeightScope& w);
+  ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank);
   ModelBuilder(const ModelBuilder&) = delete;
   ModelBuilder& operator=(const ModelBuilder&) = delete;
 

@@ -5,10 +5,10 @@
 
 namespace moesaic::models {
 
-Model deepseek_v3(const Config& config, const WeightScope& w) {
+Model deepseek_v3(const Config& config, const WeightScope& w, const Rank& rank) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe = read_sigmoid_moe_config(config, /*biased=*/true);
-  ModelBuilder m(config, w);
+  ModelBuilder m(config, w.options(), rank);
 
   const auto block = [&](int i, Value x) {
     const WeightScope layer = w / "model.layers" / i;

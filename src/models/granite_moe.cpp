@@ -17,12 +17,12 @@ ExpertWeights load_granite_experts(const ModelBuilder& m, const WeightScope& moe
 
 }  // namespace
 
-Model granite_moe(const Config& config, const WeightScope& w) {
+Model granite_moe(const Config& config, const WeightScope& w, const Rank& rank) {
   const auto factor = [&](const char* key) { return static_cast<float>(config.positive(key, 1)); };
   AttentionConfig gqa = read_attention_config(config);
   gqa.spec.scale = factor("attention_multiplier");
   const ExpertsConfig experts = read_experts_config(config, "intermediate_size");
-  ModelBuilder m(config, w);
+  ModelBuilder m(config, w.options(), rank);
   const auto add_branch = [&](Value x, Value branch) {
     return m.ops.add(x, m.ops.scale(branch, factor("residual_multiplier")));
   };

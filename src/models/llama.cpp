@@ -5,10 +5,10 @@
 
 namespace moesaic::models {
 
-Model llama(const Config& config, const WeightScope& w) {
+Model llama(const Config& config, const WeightScope& w, const Rank& rank) {
   const AttentionConfig gqa = read_attention_config(config);
   const MlpConfig dense = read_mlp_config(config, config.flag("mlp_bias", false));
-  ModelBuilder m(config, w);
+  ModelBuilder m(config, w.options(), rank);
 
   Value x = m.embed(w / "model.embed_tokens");
   for (int i = 0; i < m.layer_count; ++i) {

@@ -5,12 +5,12 @@
 
 namespace moesaic::models {
 
-Model pangu_ultra_moe(const Config& config, const WeightScope& w) {
+Model pangu_ultra_moe(const Config& config, const WeightScope& w, const Rank& rank) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe =
       read_sigmoid_moe_config(config, config.flag("router_enable_expert_bias", false));
   const bool sandwich = config.flag("sandwich_norm", false);
-  ModelBuilder m(config, w);
+  ModelBuilder m(config, w.options(), rank);
 
   // In a sandwich, each branch has a norm after it as well as before it.
   const auto block = [&](int i, Value x) {

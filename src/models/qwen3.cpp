@@ -10,10 +10,10 @@ namespace {
 
 // The dense and the MoE models differ only in `feed_forward(m, layer number, weights, x)`.
 template <typename FeedForward>
-Model decoder(const Config& config, const WeightScope& w, FeedForward feed_forward) {
+Model decoder(const Config& config, const WeightScope& w, const Rank& rank, FeedForward feed_forward) {
   AttentionConfig gqa = read_attention_config(config);
   gqa.head_norms = true;
-  ModelBuilder m(config, w);
+  ModelBuilder m(config, w.options(), rank);
 
   Value x = m.embed(w / "model.embed_tokens");
   for (int i = 0; i < m.layer_count; ++i) {
@@ -26,19 +26,19 @@ Model decoder(const Config& config, const WeightScope& w, FeedForward feed_forwa
 
 }  // namespace
 
-Model qwen3(const Config& config, const WeightScope& w) {
-  return decoder(config, w, [&](ModelBuilder& m, int /*layer*/, const WeightScope& block, Value x) {
+Model qwen3(const Config& config, const WeightScope& w, const Rank& rank) {
+  return decoder(config, w, rank, [&](ModelBuilder& m, int /*layer*/, const WeightScope& block, Value x) {
     return mlp(m, block, read_mlp_config(config), x);
   });
 }
 
-Model qwen3_moe(const Config& config, const WeightScope& w) {
+Model qwen3_moe(const Config& config, const WeightScope& w, const Rank& rank) {
   ExpertsConfig experts = read_experts_config(config, "moe_intermediate_size");
   experts.routing.renormalize = config.flag("norm_topk_prob", false);
   const int sparse_step = config.count("decoder_sparse_step", 1);
   const std::vector<int> dense_layers = config.integers("mlp_only_layers");
 
-  return decoder(config, w, [&](ModelBuilder& m, int layer, const WeightScope& block, Value x) {
+  return decoder(config, w, rank, [&](ModelBuilder& m, int layer, const WeightScope& block, Value x) {
     if ((layer + 1) % sparse_step != 0 || std::ranges::count(dense_layers, layer) > 0) {
       return mlp(m, block, read_mlp_config(config), x);
     }

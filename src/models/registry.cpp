@@ -12,7 +12,7 @@ namespace {
 struct Family {
   std::string_view architecture;
   std::string_view model_type;
-  Model (*build)(const Config&, const WeightScope&);
+  Model (*build)(const Config&, const WeightScope&, const Rank&);
 };
 
 constexpr std::array kFamilies{
@@ -44,7 +44,7 @@ std::vector<Model> open_shards(const std::filesystem::path& folder, const Config
   Checkpoint checkpoint(folder, config, options);
   std::vector<Model> shards;
   for (const Rank& rank : ranks) {
-    shards.push_back(family.build(config, WeightScope(checkpoint, rank)));
+    shards.push_back(family.build(config, WeightScope(checkpoint), rank));
     if (options.draft_layer && !shards.back().io.draft)
       fail("--speculative-config: {} has no draft (MTP) layer; the method ngram needs none", folder.string());
     if (shards.size() == 1) checkpoint.finish();
