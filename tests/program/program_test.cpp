@@ -117,7 +117,7 @@ Sketch random_sketch(int seed) {
   for (int step = 0; step < 16; ++step) {
     const Value a = recent();
     const Value b = recent();
-    switch (random() % 11) {
+    switch (random() % 12) {
       case 0: values.push_back(s.add(a, b)); break;
       case 1: values.push_back(s.scale(a, 0.5F)); break;
       case 2: values.push_back(s.norm(a)); break;
@@ -128,6 +128,11 @@ Sketch random_sketch(int seed) {
       case 7: routings.push_back(s.router(a)); break;
       case 8: values.push_back(s.norm(s.experts(a, routings.back()))); break;
       case 9: s.keep_outputs(a); break;
+      case 10: {
+        const Routing& routing = routings.back();
+        values.push_back(s.moe_sum(s.grouped(s.scale(s.grouped(a, routing), 0.5F), routing), routing));
+        break;
+      }
       default: s.share(a);
     }
   }
@@ -427,6 +432,51 @@ TEST(Partition, OffloadingTheExpertsChangesNoBitOfARandomProgram) {
     auto split = std::make_unique<PartitionedBackend>(make_reference_backend(), make_reference_backend());
     ASSERT_TRUE(s.results(s.program(), std::move(split)) == s.results(s.program())) << "seed " << seed;
   }
+}
+
+// These collectives run an all-gather as the scaling by 0.5 that it has replaced.
+class HalvingCollectives final : public Collectives {
+ public:
+  explicit HalvingCollectives(const Program& program) : program_(program) {}
+
+  void run(const Op& collective, Executable& executable, RowCounts& counts) override {
+    const auto& gather = std::get<op::AllGather>(collective);
+    const BufferView from = executable.view(gather.input);
+    const BufferView to = executable.view(gather.output);
+    // Other ranks may read the input at any time during a collective, so the output must not overlap it.
+    const int rows = program_[gather.input].rows.count(counts);
+    for (int row = 0; row < rows; ++row) std::fill_n(to.row<float>(row), kWidth, NAN);
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < kWidth; ++column)
+        to.row<float>(row)[column] = from.row<float>(row)[column] / 2;
+    }
+  }
+
+ private:
+  const Program& program_;
+};
+
+TEST(Partition, CuttingAtCollectivesOnEitherDeviceChangesNoBitOfARandomProgram) {
+  int expert_collectives = 0;
+  for (int seed = 0; seed < 100; ++seed) {
+    const Sketch s = random_sketch(seed);
+    Program program = s.program();
+    for (Op& op : program[s.graph]) {
+      const auto* scale = std::get_if<op::Unary>(&op);
+      if (scale == nullptr) continue;
+      op = op::AllGather{scale->input, scale->output};
+      expert_collectives += program.is_expert_op(op) ? 1 : 0;
+    }
+    const std::vector<std::string> expected = s.results(s.program());
+    for (const bool offload : {false, true}) {
+      auto backend = std::make_unique<PartitionedBackend>(make_reference_backend(),
+                                                          offload ? make_reference_backend() : nullptr);
+      backend->set_collectives(std::make_unique<HalvingCollectives>(program));
+      ASSERT_TRUE(s.results(program, std::move(backend)) == expected)
+          << "seed " << seed << ", offload " << offload;
+    }
+  }
+  EXPECT_GT(expert_collectives, 50);
 }
 
 TEST(Partition, PutsOpsWhereTheyDelayNoCollective) {
