@@ -16,11 +16,11 @@ namespace {
 // Returns the largest `bytes_of(op)` over the program's ops.
 template <typename BytesOf>
 std::size_t max_over_ops(const Program& program, BytesOf bytes_of) {
-  std::size_t most = 0;
+  std::size_t max_bytes = 0;
   for (const std::vector<Op>& graph : program.graphs) {
-    for (const Op& op : graph) most = std::max(most, bytes_of(op));
+    for (const Op& op : graph) max_bytes = std::max(max_bytes, bytes_of(op));
   }
-  return most;
+  return max_bytes;
 }
 
 // The host memory that holds the operands of any one collective.

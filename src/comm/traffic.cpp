@@ -17,7 +17,7 @@ class TrafficCounter {
 
   void operator()(const op::AllGather& op) {
     const double row = bytes(op.output);
-    if (op.tp_group == op::AllGather::Group::Replica) {
+    if (op.group == op::AllGather::Group::Replica) {
       traffic.within_nodes += row * (tp_group_.count - 1);
       return;
     }

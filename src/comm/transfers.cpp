@@ -5,8 +5,7 @@
 namespace moesaic::comm {
 
 Communicator::Group AllGatherTransfer::group() const {
-  return op_.tp_group == op::AllGather::Group::Replica ? Communicator::Group::Replica
-                                                       : Communicator::Group::All;
+  return op_.group == op::AllGather::Group::Replica ? Communicator::Group::Replica : Communicator::Group::All;
 }
 
 void AllGatherTransfer::describe(int source, int /*target*/, SendList& send_list) const {

@@ -26,7 +26,7 @@ std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int 
 }
 
 // A stand-in is unlike the other experts, which is no further fault.
-void spread_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
+void fill_with_any_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
   const auto stand_in =
       std::ranges::find_if(experts, [&](const Weight& weight) { return w.is_stand_in(weight); });
   if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
@@ -111,7 +111,7 @@ ExpertWeights load_experts(const ModelBuilder& m, const WeightScope& w, const Ex
         (w / expert / "down_proj.weight").matrix({m.hidden_size, config.width}, MatrixRole::Expert));
   }
   for (std::vector<Weight>* projection : {&experts.gate, &experts.up, &experts.down})
-    spread_stand_in(w, *projection);
+    fill_with_any_stand_in(w, *projection);
   return experts;
 }
 

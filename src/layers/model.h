@@ -54,7 +54,7 @@ struct ExpertShape {
   int width = 0;
   int hidden_size = 0;
   int top_k = 0;
-  int most_pairs_of_a_token = 0;  // on this rank
+  int max_pairs_per_token = 0;  // on this rank
 };
 
 // This is one rank's shard of a model.

@@ -276,10 +276,10 @@ Value ProgramBuilder::sample(Value logits, const SampleInputs& inputs) {
   return output;
 }
 
-Value ProgramBuilder::all_gather(Value input, op::AllGather::Group tp_group, std::vector<int> starts) {
+Value ProgramBuilder::all_gather(Value input, op::AllGather::Group group, std::vector<int> starts) {
   check(is_float(input) && std::ranges::is_sorted(starts), "all_gather", {input});
   const Value output = scratch("all_gather", program_[input].rows, program_[input].format, starts.back());
-  record(op::AllGather{input, output, tp_group, std::move(starts)});
+  record(op::AllGather{input, output, group, std::move(starts)});
   return output;
 }
 

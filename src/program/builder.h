@@ -89,7 +89,7 @@ class ProgramBuilder {
   Value sample(Value logits, const SampleInputs& inputs);
 
   // The input may be wider than `starts` allows it, and then gives its first columns.
-  Value all_gather(Value input, op::AllGather::Group tp_group, std::vector<int> starts);
+  Value all_gather(Value input, op::AllGather::Group group, std::vector<int> starts);
   // `readers` are the weights, of all ranks, that will multiply the input. If they agree on how it is to be
   // quantized, that is done first. `held` is the number of this rank's experts.
   ReceivedTokens moe_dispatch(Value input, const Routing& routing, const std::vector<Weight>& readers,

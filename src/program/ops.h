@@ -224,7 +224,7 @@ struct AllGather {
   enum class Group { Replica, AllRanks };
 
   BufferId input, output;
-  Group tp_group;
+  Group group;
   std::vector<int> starts;  // the first column of each rank of the group, and then the output's width
 };
 

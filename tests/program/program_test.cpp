@@ -390,10 +390,11 @@ TEST(Plan, RandomProgramsHaveNoRaceAndNoOverlapOfLiveBuffers) {
     const auto start = [&](BufferId id) { return plan.offsets[static_cast<int>(id)]; };
     const auto end = [&](BufferId id) { return start(id) + plan.bytes_of(id); };
 
-    for (const auto& [id, graph] : uses) {
-      const auto write = std::ranges::find(graph, Access::Write, &Use::access);
-      for (const Use& use : graph) {
-        ASSERT_TRUE(write == graph.end() || &use == &*write || precedes(*write, use)) << plan[id].describe();
+    for (const auto& [id, own_uses] : uses) {
+      const auto write = std::ranges::find(own_uses, Access::Write, &Use::access);
+      for (const Use& use : own_uses) {
+        ASSERT_TRUE(write == own_uses.end() || &use == &*write || precedes(*write, use))
+            << plan[id].describe();
       }
       ASSERT_LE(end(id), plan.bytes);
       for (auto other = uses.upper_bound(id); other != uses.end(); ++other) {

@@ -16,16 +16,16 @@ Cache::Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int s
       second_length_(second_length),
       token_bytes_(buffer.row_bytes() / kKvBlockSize) {}
 
-void Cache::store(int slot, int pair, std::span<const float> first, std::span<const float> second) const {
-  encode_cached(type_, first, place(slot, pair));
-  encode_cached(type_, second, place(slot, pair) + cached_vector_bytes(type_, first_length_));
+void Cache::store(int slot, int kv_head, std::span<const float> first, std::span<const float> second) const {
+  encode_cached(type_, first, address(slot, kv_head));
+  encode_cached(type_, second, address(slot, kv_head) + cached_vector_bytes(type_, first_length_));
 }
 
-std::vector<std::vector<float>> Cache::read(const std::int32_t* kv_block_ids, int count, int pair) const {
+std::vector<std::vector<float>> Cache::read(const std::int32_t* kv_block_ids, int count, int kv_head) const {
   std::vector<std::vector<float>> tokens(count, std::vector<float>(first_length_ + second_length_));
   for (int position = 0; position < count; ++position) {
     const std::byte* from =
-        place(kv_block_ids[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize, pair);
+        address(kv_block_ids[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize, kv_head);
     const std::span<float> to = tokens[position];
     decode_cached(type_, from, to.first(first_length_));
     decode_cached(type_, from + cached_vector_bytes(type_, first_length_), to.last(second_length_));
@@ -33,10 +33,10 @@ std::vector<std::vector<float>> Cache::read(const std::int32_t* kv_block_ids, in
   return tokens;
 }
 
-std::byte* Cache::place(int slot, int pair) const {
-  const std::size_t pair_bytes =
+std::byte* Cache::address(int slot, int kv_head) const {
+  const std::size_t head_bytes =
       cached_vector_bytes(type_, first_length_) + cached_vector_bytes(type_, second_length_);
-  return kv_blocks_.row(slot / kKvBlockSize) + slot % kKvBlockSize * token_bytes_ + pair * pair_bytes;
+  return kv_blocks_.row(slot / kKvBlockSize) + slot % kKvBlockSize * token_bytes_ + kv_head * head_bytes;
 }
 
 void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,

@@ -15,12 +15,12 @@ class Cache {
  public:
   Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length);
 
-  void store(int slot, int pair, std::span<const float> first, std::span<const float> second) const;
+  void store(int slot, int kv_head, std::span<const float> first, std::span<const float> second) const;
   // Returns the two vectors, joined, of each of a sequence's first `count` tokens.
-  std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int count, int pair) const;
+  std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int count, int kv_head) const;
 
  private:
-  std::byte* place(int slot, int pair) const;
+  std::byte* address(int slot, int kv_head) const;
 
   CacheType type_;
   BufferView kv_blocks_;

@@ -279,10 +279,10 @@ class Interpreter final : public Executable {
     ints(o.offsets, 0)[0] = 0;
     for (int expert = 0; expert + 1 < width(o.offsets); ++expert) {
       for (int row = 0; row < rows(o.experts); ++row) {
-        for (int place = 0; place < width(o.experts); ++place) {
-          if (ints(o.experts, row)[place] != expert) continue;
+        for (int choice = 0; choice < width(o.experts); ++choice) {
+          if (ints(o.experts, row)[choice] != expert) continue;
           *ints(o.source_rows, sorted) = row;
-          ints(o.pair_rows, row)[place] = sorted++;
+          ints(o.pair_rows, row)[choice] = sorted++;
           ++view(o.load).row<std::int64_t>(0)[expert];
         }
       }
@@ -293,8 +293,8 @@ class Interpreter final : public Executable {
   void run(const op::MoeSum& o) {
     fill(o.output, [&](int row, int column) {
       double sum = 0;
-      for (int place = 0; place < width(o.weights); ++place) {
-        sum += double{get(o.weights, row, place)} * get(o.rows, ints(o.pair_rows, row)[place], column);
+      for (int choice = 0; choice < width(o.weights); ++choice) {
+        sum += double{get(o.weights, row, choice)} * get(o.rows, ints(o.pair_rows, row)[choice], column);
       }
       return sum;
     });

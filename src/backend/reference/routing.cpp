@@ -49,10 +49,10 @@ void route(const op::RoutingRule& rule, std::span<const float> logits, std::int3
   const std::vector<double> scores = scores_of(rule, logits);
   const std::vector<int> order = rule.bias.empty() ? ranking(logits) : rank_with_bias(rule, scores);
   double total = 1e-20;
-  for (std::size_t place = 0; place < weights.size(); ++place) total += scores[order[place]];
-  for (std::size_t place = 0; place < weights.size(); ++place) {
-    experts[place] = order[place];
-    weights[place] = static_cast<float>(scores[order[place]] / (rule.renormalize ? total : 1) * rule.scale);
+  for (std::size_t choice = 0; choice < weights.size(); ++choice) total += scores[order[choice]];
+  for (std::size_t choice = 0; choice < weights.size(); ++choice) {
+    experts[choice] = order[choice];
+    weights[choice] = static_cast<float>(scores[order[choice]] / (rule.renormalize ? total : 1) * rule.scale);
   }
 }
 

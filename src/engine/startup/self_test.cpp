@@ -21,8 +21,8 @@ constexpr int kExpertWidth = 41;
 constexpr op::AttentionSpec kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 // Matrix instructions take only widths and groups that are whole steps of theirs, as a real model's are.
-constexpr int kWholeStep = 64;
-constexpr int kWideWidth = 3 * kWholeStep;
+constexpr int kInstructionWidth = 64;
+constexpr int kWideWidth = 3 * kInstructionWidth;
 constexpr auto kLatent = op::AttentionSpec::latent(2, kHeads.head_dim, 6);
 // A model that computes in bf16 rounds its scores and its outputs by up to half of this each.
 constexpr double kBf16Spacing = 0x1p-7;
@@ -34,8 +34,8 @@ std::vector<WeightInfo> formats_in(const Program& program) {
   for (const Weight& weight : program.weights()) {
     WeightInfo info{
         .format = weight->info().format, .activations = weight->info().activations, .has_bias = true};
-    info.format.group = std::min(info.format.group, kWholeStep);
-    info.activations.group = std::min(info.activations.group, kWholeStep);
+    info.format.group = std::min(info.format.group, kInstructionWidth);
+    info.activations.group = std::min(info.activations.group, kInstructionWidth);
     info.activations.scale = 1.0F / 128;
     info.activations.zero = 0;
     const auto same = [&](const WeightInfo& known) {

@@ -26,8 +26,7 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
   if (received_tokens * model.experts.top_k > INT32_MAX / 2)
     fail("--max-num-batched-tokens {} is too many for {} replicas", step.max_step_tokens, replicas);
   capacity[RowDomain::ReceivedTokens] = static_cast<int>(received_tokens);
-  capacity[RowDomain::ReceivedPairs] =
-      static_cast<int>(received_tokens * model.experts.most_pairs_of_a_token);
+  capacity[RowDomain::ReceivedPairs] = static_cast<int>(received_tokens * model.experts.max_pairs_per_token);
 }
 
 void Shard::set_cache_size(const Sizes& sizes) {

@@ -15,17 +15,17 @@ namespace {
 
 constexpr int kDefaultSequences = 256;
 constexpr int kMaxStepTokens = 1 << 20;
-constexpr int kLongestContext = 1 << 24;
+constexpr int kMaxModelLen = 1 << 24;
 constexpr int kMaxKvBlocks = INT_MAX / kKvBlockSize;
 constexpr double kMaxHostFraction = 0.9;  // of what the model leaves: the system needs some too
 constexpr double kMinHostFraction = 0.1;  // for a model that leaves less than requests may take
 
-void check_range(const char* flag, std::int64_t value, std::int64_t most) {
-  if (value < 1 || value > most) fail("{} {}: expected 1 to {}", flag, value, most);
+void check_range(const char* flag, std::int64_t value, std::int64_t max) {
+  if (value < 1 || value > max) fail("{} {}: expected 1 to {}", flag, value, max);
 }
 
 void check_length(int length, int max_positions) {
-  check_range("--max-model-len", length, kLongestContext);
+  check_range("--max-model-len", length, kMaxModelLen);
   if (length > max_positions && !environment::switched_on({"VLLM_ALLOW_LONG_MAX_MODEL_LEN"})) {
     fail("--max-model-len {}: the checkpoint has {} positions; VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 allows more",
          length, max_positions);
@@ -41,7 +41,7 @@ void check_speculation(const SpeculationOptions& speculation) {
 
 // The bytes that a KV cache may take if it is asked to, and that it takes by default.
 struct CacheBudget {
-  std::size_t most, usual;
+  std::size_t max_bytes, default_bytes;
 };
 
 std::size_t fraction_of(std::size_t bytes, double fraction) {
@@ -68,13 +68,13 @@ CacheBudget host_budget(const EngineOptions& options, const ModelNeeds& needs, s
   }
   const std::size_t left = memory_bytes - taken;
   const std::size_t beside_requests = left - std::min(needs.request_bytes, left);
-  const std::size_t least = fraction_of(left, kMinHostFraction);
-  if (beside_requests < least && !options.kv_cache_memory_bytes) {
+  const std::size_t min_bytes = fraction_of(left, kMinHostFraction);
+  if (beside_requests < min_bytes && !options.kv_cache_memory_bytes) {
     log::warning("The model leaves only {} of memory, and requests may take {} under load",
                  format_bytes(left), format_bytes(needs.request_bytes));
   }
   const std::size_t spare = std::min({ceiling - std::min(taken, ceiling), fraction_of(left, kMaxHostFraction),
-                                      std::max(beside_requests, least)});
+                                      std::max(beside_requests, min_bytes)});
   return {left, std::clamp(kv_blocks_for(length) * needs.kv_block_bytes, spare / 2, spare)};
 }
 
@@ -110,11 +110,11 @@ std::size_t cache_bytes(const EngineOptions& options, const ModelNeeds& needs, s
   const CacheBudget budget = needs.device ? device_budget(options, needs, *needs.device, memory_bytes)
                                           : host_budget(options, needs, memory_bytes, length);
   const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
-  if (asked && (*asked < 1 || std::cmp_greater(*asked, budget.most / needs.ranks))) {
+  if (asked && (*asked < 1 || std::cmp_greater(*asked, budget.max_bytes / needs.ranks))) {
     fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
-         budget.most / needs.ranks);
+         budget.max_bytes / needs.ranks);
   }
-  return asked ? *asked * needs.ranks : budget.usual;
+  return asked ? *asked * needs.ranks : budget.default_bytes;
 }
 
 // Sets the number of KV blocks, and shortens a context length that was left open until one sequence fits.
@@ -182,7 +182,7 @@ SchedulerLimits choose_step_limits(const EngineOptions& options, Diagnostics dia
 Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs,
                    std::size_t memory_bytes, Diagnostics diagnostics) {
   const int length = options.max_model_len.value_or(needs.max_positions);
-  Sizes sizes{std::clamp(length, 1, kLongestContext), step};
+  Sizes sizes{std::clamp(length, 1, kMaxModelLen), step};
   sizes.limits.kv_blocks = kv_blocks_for(sizes.max_model_len);
   diagnostics.attempt([&] { check_length(length, needs.max_positions); });
   diagnostics.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });

@@ -36,12 +36,12 @@ std::vector<bool> find_full_ops(const Program& program, std::vector<Op>& ops, Ro
     for (std::size_t index = ops.size(); index-- > 0;) {
       const std::vector<Operand> operands = signature(ops[index]).operands;
       before_full_op |= needs_all_rows(program, ops[index], all_rows);
-      const bool drawn_in =
+      const bool feeds_full_op =
           (is_collective(ops[index]) && before_full_op) ||
           std::ranges::any_of(operands, [&](const Operand& operand) {
             return (operand.access == Access::Write ? needed : sorted).contains(*operand.buffer);
           });
-      if (full[index] || !(drawn_in || needs_all_rows(program, ops[index], all_rows))) continue;
+      if (full[index] || !(feeds_full_op || needs_all_rows(program, ops[index], all_rows))) continue;
       full[index] = changed = true;
       const bool sorts = std::holds_alternative<op::GroupByExpert>(ops[index]);
       for (const Operand& operand : operands) {
@@ -68,10 +68,10 @@ void skip_unread_rows(Program& program, GraphId graph) {
   std::map<BufferId, BufferId> narrowed;  // from a buffer with all rows to its twin with the wanted ones
   const auto narrow = [&](BufferId buffer, bool written) {
     if (const auto known = narrowed.find(buffer); known != narrowed.end()) return known->second;
-    Buffer twin = program[buffer];
-    twin.rows.domain = wanted_rows;
-    twin.role = BufferRole::Scratch;
-    const BufferId id = buffer == last.input ? last.output : program.add(std::move(twin));
+    Buffer narrow_copy = program[buffer];
+    narrow_copy.rows.domain = wanted_rows;
+    narrow_copy.role = BufferRole::Scratch;
+    const BufferId id = buffer == last.input ? last.output : program.add(std::move(narrow_copy));
     if (!written && program[id].width > 0) rewritten.emplace_back(op::GatherRows{last.indices, buffer, id});
     return narrowed[buffer] = id;
   };

@@ -27,9 +27,7 @@ void fill_elements(Encoding encoding, std::vector<std::byte>& elements, std::mt1
 
 Weight random_weight(WeightInfo info, std::uint32_t seed) {
   std::mt19937 random(seed);
-  const auto integer = [&](int least, int most) {
-    return std::uniform_int_distribution<int>(least, most)(random);
-  };
+  const auto integer = [&](int min, int max) { return std::uniform_int_distribution<int>(min, max)(random); };
   WeightBlock block;
   block.resize(info, info.rows);
   fill_elements(info.format.encoding, block.elements, random);

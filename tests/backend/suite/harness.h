@@ -69,7 +69,7 @@ class Problem {
   std::mt19937 random;
   std::optional<CacheType> cache_type;  // instead of the recorded one
 
-  int between(int least, int most) { return std::uniform_int_distribution<int>(least, most)(random); }
+  int between(int min, int max) { return std::uniform_int_distribution<int>(min, max)(random); }
   std::vector<float> uniform(int count, float bound = 1);
   // Returns an input of random values within +-bound.
   Value floats(int width, float bound = 1);

@@ -176,7 +176,7 @@ TEST_P(EveryBackend, AGatedMatmulWithAnActivationThatTheKernelLacksIsRefused) {
               testing::ThrowsMessage<Error>(testing::HasSubstr("no multiply activation")));
 }
 
-TEST_P(EveryBackend, EagerDispatchGivesTheSameBitsAsReplay) {
+TEST_P(EveryBackend, EagerLaunchesGiveTheSameBitsAsReplay) {
   Problem problem(9);
   const Routing routing = problem.ops.route(problem.floats(6), 2, {.renormalize = true});
   WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};

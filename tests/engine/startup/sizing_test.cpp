@@ -98,8 +98,9 @@ TEST_F(Sizing, TheCachesSizeCanBeGiven) {
 }
 
 TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
-  const auto kv_blocks = [](double share, std::optional<std::int64_t> bytes = {}) {
-    return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = share}, kNeeds, 2560 * kMiB)
+  const auto kv_blocks = [](double utilization, std::optional<std::int64_t> bytes = {}) {
+    return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = utilization}, kNeeds,
+                     2560 * kMiB)
         .limits.kv_blocks;
   };
   EXPECT_EQ(kv_blocks(0.25), 640 - 570);
@@ -110,7 +111,7 @@ TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
   EXPECT_THAT([&] { kv_blocks(1.5); }, names("--gpu-memory-utilization 1.5"));
 }
 
-TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsShare) {
+TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsUtilization) {
   const auto kv_blocks = [](const EngineOptions& options, std::size_t free, std::size_t weights = 500,
                             std::size_t host = 1) {
     ModelNeeds needs = kNeeds;
