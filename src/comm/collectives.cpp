@@ -23,7 +23,7 @@ std::size_t max_over_ops(const Program& program, BytesOf bytes_of) {
   return max_bytes;
 }
 
-// The host memory that holds the operands of any one collective.
+// Returns the bytes of host memory that suffice for the operands of any one collective.
 std::size_t host_copy_bytes(const Program& program, const RowCounts& capacity) {
   return max_over_ops(program, [&](const Op& op) -> std::size_t {
     if (!is_collective(op)) return 0;
@@ -135,9 +135,9 @@ class RankCollectives final : public Collectives {
   const std::unique_ptr<DeviceExchange> device_exchange_;  // null if everything goes through the host
   HostExchange host_exchange_;
   const MappedBuffer host_copies_;
-  DispatchLayout dispatch_;  // of the last MoeDispatch
+  DispatchLayout dispatch_;  // set by the last MoeDispatch
 
-  // These belong to the collective that is running.
+  // The members below belong to the collective that is running.
   Executable* executable_ = nullptr;
   DeviceAccess* device_ = nullptr;
   RowCounts* counts_ = nullptr;

@@ -9,7 +9,7 @@
 
 namespace moesaic::comm {
 
-// The most that a DeviceLink has to pack and unpack in one of the program's collectives.
+// Returns the most bytes that a DeviceLink has to pack and unpack in one of the program's collectives.
 std::size_t staging_bytes(const Program& program, const RowCounts& capacity);
 
 // Returns one rank's part in the collectives of its compiled program. They throw an Error once the

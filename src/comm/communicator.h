@@ -16,14 +16,15 @@
 
 namespace moesaic::comm {
 
-// The barriers and shared state of one node's ranks. They are threads of one process, so they read each
-// other's buffers where they lie.
+// A Communicator holds the barriers and shared state of one node's ranks. The ranks are threads of one
+// process, so they read each other's buffers where they lie.
 class Communicator {
  public:
-  // The ranks that take part in a collective: one alone, its tensor-parallel group, or all.
+  // A collective involves one rank alone, its tensor-parallel group, or all ranks.
   enum class Group { Self, Replica, All };
 
-  // The rows and bytes of one rank's buffer that the ranks of another node need, packed for the network.
+  // PackedRows holds the rows and bytes of one rank's buffer that another node's ranks need, packed for the
+  // network.
   struct PackedRows {
     std::vector<IndexRange> rows;  // ascending ranges of the source buffer's rows
     std::vector<int> first_rows;   // the packed row at which each range starts, and then their total
@@ -31,10 +32,10 @@ class Communicator {
     BufferView data;
   };
 
-  // What a rank tells all others while the device links connect: see device_exchange.cpp.
+  // Each rank sends this data to all others while the device links connect: see device_exchange.cpp.
   using BootstrapData = std::array<std::byte, 512>;
 
-  // `spin` is as for a Barrier. The network is needed only if there are other nodes.
+  // `spin` is passed on to each Barrier. The network is needed only if there are other nodes.
   Communicator(ParallelLayout layout, int node, Network* network, bool spin);
 
   const ParallelLayout& layout() const { return layout_; }
@@ -54,7 +55,7 @@ class Communicator {
   // Each of these is written before a barrier, and read after it.
   BufferView& send_buffer(int rank) { return send_buffers_[rank - local_ranks_.first].view; }
   std::span<PackedRows> received_rows() { return received_rows_; }       // by source rank
-  RowCounts& counts(int replica) { return counts_[replica]; }            // of the pass that all are in
+  RowCounts& counts(int replica) { return counts_[replica]; }            // in the current forward pass
   std::span<BootstrapData> bootstrap_data() { return bootstrap_data_; }  // by rank
 
  private:

@@ -12,7 +12,7 @@ namespace {
 
 struct LinkInfo {
   DeviceLink::DeviceId device;
-  DeviceLink::UniqueId id;         // only from rank 0
+  DeviceLink::UniqueId id;         // set only by rank 0
   std::array<char, 256> obstacle;  // padded with zeros
 };
 static_assert(sizeof(LinkInfo) <= sizeof(Communicator::BootstrapData));

@@ -8,7 +8,7 @@
 
 namespace moesaic::comm {
 
-// Runs one rank's part of transfers in device memory, over a DeviceLink.
+// A DeviceExchange runs one rank's part of transfers in device memory, over a DeviceLink.
 class DeviceExchange {
  public:
   // Every rank of the deployment calls this at once, and all get the same outcome: null, unless every link
@@ -30,7 +30,7 @@ class DeviceExchange {
   const ParallelLayout& layout_;
   const int rank_;
   const std::unique_ptr<DeviceLink> link_;
-  std::vector<SendList> sends_, receives_;  // are kept, so that a step does not allocate
+  std::vector<SendList> sends_, receives_;  // kept, so that a step does not allocate
 };
 
 }  // namespace moesaic::comm

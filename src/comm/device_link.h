@@ -12,17 +12,18 @@ namespace moesaic::comm {
 
 struct SendList;
 
-// One rank's end of a library, such as NCCL, that moves bytes between devices without the host. Every failure
-// is an Error.
+// A DeviceLink is one rank's end of a library, such as NCCL, that moves bytes between devices without the
+// host. Every failure is an Error.
 class DeviceLink {
  public:
-  using DeviceId = std::array<char, 16>;   // is the same in every process, and differs between devices
+  using DeviceId = std::array<char, 16>;   // the same in every process, and unique to a device
   using UniqueId = std::array<char, 128>;  // lets the ends find each other
 
   struct ConnectOptions {
     UniqueId id;
     int ranks, rank;
-    // This must hold one exchange's sends and receives. Equal sends to neighbouring ranks count once.
+    // The staging memory must hold one exchange's sends and receives. Equal sends to neighbouring ranks count
+    // once.
     std::size_t staging_bytes;
     // Every wait calls this again and again, and it may end the wait by throwing.
     std::function<void()> watch;
@@ -33,9 +34,9 @@ class DeviceLink {
   // Names the library and its version, for the log.
   virtual std::string name() const = 0;
   virtual DeviceId device() const = 0;
-  // Says why the link cannot be used here, or is empty if it can.
+  // Returns why the link cannot be used here, or an empty text if it can.
   virtual std::string obstacle() const = 0;
-  // What connect() will take of the device's memory.
+  // Returns what connect() will take of the device's memory.
   virtual std::size_t memory_bytes(std::size_t staging_bytes) const = 0;
 
   // One rank makes the id, and then all connect at once.

@@ -8,8 +8,8 @@
 
 namespace moesaic::comm {
 
-// Which experts the tokens of all replicas have chosen in one layer, and so where each row belongs. Tokens
-// are numbered replica by replica, and pairs are sorted by expert and then by token.
+// A DispatchLayout records which experts the tokens of all replicas have chosen in one layer, and so where
+// each row belongs. Tokens are numbered replica by replica, and pairs are sorted by expert and then by token.
 class DispatchLayout {
  public:
   explicit DispatchLayout(Rank rank) : rank_(std::move(rank)) {}
@@ -27,9 +27,9 @@ class DispatchLayout {
     return {first_tokens_[replica], first_tokens_[replica + 1] - first_tokens_[replica]};
   }
   bool chose_any(int token, IndexRange experts) const;
-  // Where a replica's pairs with an expert lie among the pairs of all replicas.
+  // Returns where a replica's pairs with an expert lie among the pairs of all replicas.
   IndexRange pairs_of(int expert, int replica) const;
-  // Where an expert's pairs start among the pairs of this rank's own replica.
+  // Returns where an expert's pairs start among the pairs of this rank's own replica.
   int first_local_pair(int expert) const { return first_local_pairs_[expert]; }
 
   // This rank receives the tokens that its experts read, and numbers them in order.

@@ -11,10 +11,10 @@
 
 namespace moesaic::comm {
 
-// Keeps data-parallel replicas in step. A pass through MoE layers needs every replica, so before each pass
-// they all propose a graph, in a round. One graph is chosen, and a replica that proposed another, or none,
-// launches it as a dummy batch with no rows. After a round without proposals, no replica waits in a
-// collective, until one that has work calls the next round.
+// DpSync keeps data-parallel replicas in step. A forward pass through MoE layers needs every replica, so
+// before each pass they all propose a graph, in a round. One graph is chosen, and a replica that proposed
+// another, or none, launches it as a dummy batch with no rows. After a round without proposals, no replica
+// waits in a collective, until one that has work calls the next round.
 class DpSync {
  public:
   // `call_round(round)` must lead to note_round(round) on every node, this one too, and wake the idle
@@ -24,7 +24,7 @@ class DpSync {
   // A replica's own thread calls this. It returns the graph that all now launch, and leaves their row counts
   // in the communicator. The highest id wins, so that replicas that are drafting finish their step first.
   std::optional<GraphId> coordinate(int replica, std::optional<GraphId> wanted, const RowCounts& counts);
-  // Whether the others are waiting for the replica in a round, or soon will be.
+  // Returns whether the others are waiting for the replica in a round, or soon will be.
   bool expects(int replica) const;
 
   // Any thread may call this.
@@ -36,8 +36,8 @@ class DpSync {
     RowCounts counts;
   };
   struct alignas(kCacheLine) Progress {
-    std::uint64_t rounds = 0;  // that the replica has taken part in
-    bool busy = false;         // whether any replica had work in the last
+    std::uint64_t rounds = 0;  // the rounds that the replica has taken part in
+    bool busy = false;         // whether any replica had work in the last round
   };
 
   void collect_proposals();
@@ -46,7 +46,7 @@ class DpSync {
   const std::function<void(std::uint64_t)> call_round_;
   const IndexRange local_;
   std::vector<Proposal> proposals_;  // of all replicas
-  std::vector<Progress> progress_;   // of this node's
+  std::vector<Progress> progress_;   // of this node's replicas
   NodeAllGather<Proposal> gather_;
   std::int32_t chosen_ = -1;
   std::atomic<std::uint64_t> called_{0};

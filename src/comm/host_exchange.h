@@ -8,8 +8,8 @@
 
 namespace moesaic::comm {
 
-// Runs one rank's part of transfers in host memory. A node's first rank also does the node's sending and
-// receiving, in which a row goes to another node once, however many ranks there need it.
+// A HostExchange runs one rank's part of transfers in host memory. A node's first rank also does the node's
+// sending and receiving, in which a row goes to another node once, however many ranks there need it.
 class HostExchange {
  public:
   // `threads`, which may be null, help with large copies.
@@ -41,7 +41,7 @@ class HostExchange {
   const int rank_;
   ThreadPool* const threads_;
 
-  // These are kept from one transfer to the next, so that a step does not allocate.
+  // The members below are kept from one transfer to the next, so that a step does not allocate.
   std::vector<Copy> copies_;
   std::size_t copy_bytes_ = 0;
   SendList send_list_;

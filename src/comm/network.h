@@ -5,7 +5,7 @@
 
 namespace moesaic::comm {
 
-// Moves bytes between the nodes that have replicas, numbered as in ParallelLayout.
+// A Network moves bytes between the nodes that have replicas, numbered as in ParallelLayout.
 class Network {
  public:
   virtual ~Network() = default;

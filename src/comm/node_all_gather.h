@@ -8,7 +8,7 @@
 
 namespace moesaic::comm {
 
-// An all-gather between nodes, over an array of which each node has filled its own range.
+// NodeAllGather is an all-gather between nodes, over an array of which each node has filled its own range.
 template <typename Item>
 class NodeAllGather {
  public:

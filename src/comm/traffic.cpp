@@ -58,7 +58,7 @@ class TrafficCounter {
  private:
   double bytes(BufferId buffer) const { return static_cast<double>(program_[buffer].row_bytes()); }
 
-  // The probability that at least one of a token's experts is with these ranks.
+  // Returns the probability that at least one of a token's experts is with these ranks.
   double chance_of_dispatch(IndexRange ranks) const {
     const int held =
         layout_.experts_of(ranks.end() - 1, experts_).end() - layout_.experts_of(ranks.first, experts_).first;
@@ -72,7 +72,7 @@ class TrafficCounter {
   const ParallelLayout& layout_;
   const IndexRange tp_group_;
   const int node_;
-  // These are taken from the last MoeDispatch.
+  // Both counts are taken from the last MoeDispatch.
   int experts_ = 0;
   int top_k_ = 0;
 };

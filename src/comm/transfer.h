@@ -6,7 +6,7 @@
 
 namespace moesaic::comm {
 
-// What one rank sends to another: the same bytes of each of some rows.
+// A send list says what one rank sends to another: the same bytes of each of some rows.
 struct SendList {
   struct Run {
     int from_row, to_row, rows;
@@ -32,8 +32,8 @@ struct SendList {
   }
 };
 
-// Describes who sends what to whom in a collective. Every rank works this out from what all know, so no
-// counts are exchanged.
+// A Transfer describes who sends what to whom in a collective. Every rank works this out from what all know,
+// so no counts are exchanged.
 class Transfer {
  public:
   virtual ~Transfer() = default;
@@ -42,7 +42,7 @@ class Transfer {
   // Fills a send list that has no runs. Only the target itself is sure to know each `to_row`.
   virtual void describe(int source, int target, SendList& send_list) const = 0;
 
-  // The ranks of the group that `rank` is in.
+  // Returns the ranks of the group that `rank` is in.
   IndexRange ranks(const ParallelLayout& layout, int rank) const {
     if (group() == Communicator::Group::Self) return {rank, 1};
     if (group() == Communicator::Group::Replica) return layout.ranks_of_replica(layout.replica_of(rank));

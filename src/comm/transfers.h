@@ -4,7 +4,7 @@
 #include "comm/transfer.h"
 #include "program/ops.h"
 
-// The transfers that make up the collectives in program/ops.h. Each keeps references to its arguments.
+// These transfers make up the collectives in program/ops.h. Each keeps references to its arguments.
 namespace moesaic::comm {
 
 class AllGatherTransfer final : public Transfer {
@@ -22,8 +22,8 @@ class AllGatherTransfer final : public Transfer {
   int element_bytes_;
 };
 
-// Sends a row for each token to other ranks. Every rank of a replica has that replica's rows, so a rank takes
-// its own replica's from itself, and another replica's from that one's first rank.
+// A dispatch sends a row for each token to other ranks. Every rank of a replica has that replica's rows, so a
+// rank takes its own replica's from itself, and another replica's from that one's first rank.
 class DispatchTransfer final : public Transfer {
  public:
   enum class To { AllRanks, TheirExperts };
@@ -40,7 +40,8 @@ class DispatchTransfer final : public Transfer {
   int row_bytes_;
 };
 
-// Returns the experts' results to the ranks of each token's replica, each of which takes its own columns.
+// A combine returns the experts' results to the ranks of each token's replica, each of which takes its own
+// columns.
 class CombineTransfer final : public Transfer {
  public:
   CombineTransfer(const DispatchLayout& dispatch, int width, int element_bytes)

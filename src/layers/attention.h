@@ -12,7 +12,7 @@ struct AttentionConfig {
   bool head_norms = false;  // each head's query and key are normed before they are rotated
 };
 
-// The scale is 1 / sqrt(head_dim), and there are no head norms.
+// The result's scale is 1 / sqrt(head_dim), and there are no head norms.
 AttentionConfig read_attention_config(const Config& config);
 
 // Records grouped-query attention with rotary positions, over a paged cache.

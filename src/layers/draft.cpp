@@ -27,7 +27,9 @@ Weight own_or_main(const WeightScope& own, const WeightScope& main, const Weight
   return (own / "weight").matrix({main_weight->info().rows, main_weight->info().columns}, role);
 }
 
-// Takes some states and the tokens after them, and returns the states of those tokens.
+// Takes some states and the tokens after them, and returns the states of those tokens. A second draft starts
+// from that result, after shared_head.norm. vLLM zeroes the embedding at position 0 and this layer does not;
+// a draft cannot change a reply, so neither choice can.
 Value draft_layer(ModelBuilder& m, const WeightScope& w, int number, Value states,
                   const RecordLayer& record_layer) {
   const WeightScope layer = w / "model.layers" / number;

@@ -14,7 +14,7 @@ BinaryKind read_activation(const Config& config) {
   return BinaryKind::SwiGlu;
 }
 
-// The two are stored apart, or as one `gate_up_proj` with the gate's rows first.
+// The gate and up projections are stored apart, or as one `gate_up_proj` with the gate's rows first.
 std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
                                            bool bias = false) {
   if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
@@ -25,7 +25,8 @@ std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int 
           (w / "up_proj.weight").matrix({width, hidden}, role, bias)};
 }
 
-// A stand-in is unlike the other experts, which is no further fault.
+// While faults are being listed, a faulty tensor is replaced by a float stand-in. If one expert has been, all
+// become that stand-in, so that the builder does not also report that the experts differ.
 void fill_with_any_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
   const auto stand_in =
       std::ranges::find_if(experts, [&](const Weight& weight) { return w.is_stand_in(weight); });

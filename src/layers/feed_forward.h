@@ -17,7 +17,7 @@ struct MlpConfig {
 // Reads `intermediate_size` and `hidden_act`.
 MlpConfig read_mlp_config(const Config& config, bool bias = false);
 
-// These record down_proj(activation(gate_proj(x), up_proj(x))).
+// Both record down_proj(activation(gate_proj(x), up_proj(x))).
 Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x);
 inline Value mlp(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x) {
   return m.tp.all_gather(mlp_shard(m, w, config, x), m.hidden_size);
@@ -44,7 +44,7 @@ ExpertWeights load_experts(const ModelBuilder& m, const WeightScope& w, const Ex
 ExpertWeights load_stacked_experts(const ModelBuilder& m, const WeightScope& gate_up, const WeightScope& down,
                                    const ExpertsConfig& config);
 
-// These record the sum of each token's top-k experts, chosen and weighted from the router's logits.
+// Both record the sum of each token's top-k experts, chosen and weighted from the router's logits.
 Value routed_experts_shard(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,
                            const ExpertsConfig& config, Value x);
 inline Value routed_experts(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,

@@ -70,7 +70,7 @@ Projected project_key(ModelBuilder& m, const WeightScope& w, const LatentAttenti
           m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope)};
 }
 
-// These are the two halves of kv_b_proj, with one matrix for each of the rank's heads.
+// kv_b_proj has a key half and a value half, each with one matrix for each of the rank's heads.
 struct UpProjections {
   std::vector<Weight> transposed_keys, values;
 };

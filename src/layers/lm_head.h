@@ -6,8 +6,8 @@
 
 namespace moesaic {
 
-// The lm_head takes hidden states to logits and sampled tokens, in a graph of its own. It replays over a few
-// rows at a time, which bounds the memory of the logits.
+// The lm_head takes hidden states to logits and sampled tokens, in a graph of its own. It is launched on a
+// few rows at a time, which bounds the memory of the logits.
 class LmHead {
  public:
   LmHead(ModelBuilder& model, Weight whole)

@@ -6,16 +6,16 @@
 
 namespace moesaic {
 
-// These are the graphs of a draft (MTP) layer. Its row at position p takes the state of position p and the
-// token at p + 1, and predicts the token at p + 2. It has a cache of its own, in the same KV blocks and slots
-// as the backbone's.
+// DraftIo has the graphs and buffers of a draft (MTP) layer. The layer's row at position p takes the state of
+// position p and the token at p + 1, and predicts the token at p + 2. It has a cache of its own, in the same
+// KV blocks and slots as the backbone's.
 //
-// A pass replays one of the two `take` graphs, then `layer`, both with the pass's row counts, and then
+// A draft pass launches one of the two `take` graphs, then `layer`, both with the pass's row counts, and then
 // `lm_head`. It reads the inputs of ModelIo, filled anew, and leaves the backbone's states as they are.
 struct DraftIo {
-  // Each of these gives row r of the pass the state of row `state_rows[r]`: of the last backbone replay's
-  // tokens, or of the outputs that the last replay of `layer` kept. The second serves the second and later
-  // drafts.
+  // Each `take` graph gives row r of the pass the state of row `state_rows[r]`. For the first draft, that is
+  // a row of the last backbone launch's tokens. For later drafts, it is one of the outputs that the last
+  // launch of `layer` kept.
   GraphId take_backbone_states{};
   GraphId take_draft_states{};
   Value state_rows{};  // one for each token
@@ -57,7 +57,7 @@ struct ExpertShape {
   int max_pairs_per_token = 0;  // on this rank
 };
 
-// This is one rank's shard of a model.
+// A Model is one rank's shard, recorded as a program.
 struct Model {
   Program program;
   ModelIo io;

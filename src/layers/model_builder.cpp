@@ -23,7 +23,8 @@ ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, con
       norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))) {
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   io.tokens = per_token("tokens");
-  // The engine widens the block table once it has settled the context length.
+  // The context length depends on the memory that this program leaves, so Shard::set_cache_size() gives the
+  // block table its width later.
   io.attention = {per_token("positions"), per_token("sequences"), per_token("slots"),
                   ops.input("block table", RowDomain::Sequences, RowFormat::I32)};
   io.backbone = ops.begin_graph();

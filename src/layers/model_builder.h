@@ -27,7 +27,7 @@ class ModelBuilder {
   // Embeds the step's tokens. embedding() then returns the table.
   Value embed(const WeightScope& table);
   const Weight& embedding() const { return embedding_; }
-  // These apply an RMS norm to whole rows, or to each segment of `width` channels.
+  // Both apply an RMS norm to whole rows, or to each segment of `width` channels.
   Value norm(const WeightScope& w, Value x) { return norm(w, ops[x].width, x); }
   Value norm(const WeightScope& w, int width, Value x);
   Value linear(const WeightScope& w, int outputs, Value x, bool bias = false);

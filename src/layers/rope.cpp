@@ -84,8 +84,8 @@ Rope read_rope(const Config& config, int head_dim) {
   if (head_dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
 
   Rope rope{.max_positions = config.count("max_position_embeddings")};
-  // This is computed in float32, as transformers does: at long contexts, the last bit of a frequency shows in
-  // the angle.
+  // The frequencies are computed in float32, as transformers does: at long contexts, the last bit of a
+  // frequency shows in the angle.
   for (int channel = 0; channel < head_dim; channel += 2) {
     rope.frequencies.push_back(
         1 / std::pow(static_cast<float>(theta), static_cast<float>(channel) / static_cast<float>(head_dim)));

@@ -11,7 +11,7 @@ namespace moesaic {
 // Returns these rows of the weight.
 Weight shard_of(const Weight& whole, IndexRange rows);
 
-// These are the attention heads that one rank computes.
+// HeadRanges has the attention heads that one rank computes.
 struct HeadRanges {
   IndexRange queries;
   IndexRange kv;
@@ -30,9 +30,9 @@ struct HeadRanges {
 // replicated, and the ranks that hold one split its group.
 HeadRanges split_heads(int query_heads, int kv_heads, int tp_size, int tp_rank);
 
-// This records one rank's part of a replica's work. Every rank holds each token's whole hidden state, and
-// every matmul is column-parallel: it is split by its outputs, which are then all-gathered. No sum is ever
-// split, so the bits are those of one rank.
+// TensorParallel records one rank's part of a replica's work. Every rank holds each token's whole hidden
+// state, and every matmul is column-parallel: it is split by its outputs, which are then all-gathered. No sum
+// is ever split, so the bits are those of one rank.
 class TensorParallel {
  public:
   TensorParallel(ProgramBuilder& ops, Rank own) : rank(std::move(own)), ops_(ops) {}
@@ -41,7 +41,7 @@ class TensorParallel {
 
   // Returns this rank's outputs of the weight.
   Weight shard(const Weight& whole) const;
-  // The first of these gives this rank's columns of the product, and the second all columns.
+  // matmul_shard() returns this rank's columns of the product, and matmul() returns all columns.
   Value matmul_shard(Value x, const Weight& whole) { return ops_.matmul(x, shard(whole)); }
   Value matmul(Value x, const Weight& whole) {
     return all_gather(matmul_shard(x, whole), whole->info().rows);
@@ -52,7 +52,7 @@ class TensorParallel {
   // Joins columns that were cut in another way. `width_of` takes the index of a rank in the group.
   Value all_gather(Value columns, op::AllGather::Group group, const std::function<int(int)>& width_of);
 
-  // In these two, the spec has the heads of the whole layer.
+  // In both methods, the spec has the heads of the whole layer.
   HeadRanges heads(const op::AttentionSpec& spec) const;
   Value all_gather_heads(Value own_heads, const op::AttentionSpec& spec, int head_width);
 

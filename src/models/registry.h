@@ -14,7 +14,7 @@ namespace moesaic {
 // The matrices are not read yet.
 std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
                                const LoadOptions& options, const std::vector<Rank>& ranks);
-// This does the same for a lone rank.
+// Does the same for a deployment of one rank.
 Model open_model(const std::filesystem::path& folder, const Config& config, const LoadOptions& options);
 
 }  // namespace moesaic

@@ -17,14 +17,14 @@ enum class RowDomain {
   Tokens,      // every token of the step
   Sequences,   // every sequence of the step
   Outputs,     // the tokens whose next-token distribution is wanted
-  LmHeadRows,  // the outputs that one replay of the lm_head covers
+  LmHeadRows,  // the outputs that one launch of the lm_head covers
   KvBlocks,    // the KV cache
-  // No step gives these two: op::MoeDispatch counts them anew in each layer.
+  // The caller of a launch does not count the last two domains: op::MoeDispatch does, anew in each layer.
   ReceivedTokens,  // the tokens, of any replica, that this rank's experts may read
   ReceivedPairs,   // the token-expert pairs whose experts this rank holds
 };
 
-// A number of rows for each domain: a program's capacity, or what one step uses of it.
+// RowCounts has a number of rows for each domain: either a program's capacity, or what one step uses of it.
 class RowCounts {
  public:
   int& operator[](RowDomain domain) { return counts_[static_cast<std::size_t>(domain)]; }
@@ -52,11 +52,11 @@ enum class RowFormat {
   Bf16,
   F16,
   I32,
-  // These two hold codes and their scales, laid out as in quant/activations.h.
+  // Int8 and Fp8 rows hold codes and their scales, laid out as in quant/activations.h.
   Int8,
   Fp8,
   Bytes,  // a struct that the op names
-  // Only caches have these two, and their width then counts bytes: see quant/kv_cache.h.
+  // Only caches have the scaled formats, and their width then counts bytes: see quant/kv_cache.h.
   ScaledInt8,
   ScaledE4M3,
 };
@@ -65,8 +65,8 @@ RowFormat row_format(FloatType type);
 std::optional<FloatType> float_type_of(RowFormat format);
 
 enum class BufferRole {
-  Scratch,  // lives within one replay of one graph, and shares memory with others
-  Shared,   // zero at first; keeps its contents, and the host may read and write it between replays
+  Scratch,  // lives within one launch of one graph, and shares memory with others
+  Shared,   // zero at first; keeps its contents, and the host may read and write it between launches
   Cache,    // keeps its contents, in a layout that only the back end knows
 };
 
@@ -78,8 +78,8 @@ struct Buffer {
   RowFormat format = RowFormat::F32;
   int width = 0;
   BufferRole role = BufferRole::Scratch;
-  int group = 0;             // of an int8 row's sums, or of an FP8 row's scales
-  bool e8m0_scales = false;  // of an FP8 row
+  int group = 0;             // columns for each sum of an int8 row, or each scale of an FP8 row
+  bool e8m0_scales = false;  // whether an FP8 row's scales are powers of two
 
   Fp8Layout fp8_layout() const { return {width, group, e8m0_scales}; }
   std::size_t row_bytes() const;
@@ -91,7 +91,7 @@ struct Buffer {
   std::string describe() const;
 };
 
-// A buffer in host memory.
+// A view gives the address and the row stride of a buffer.
 struct BufferView {
   std::byte* data = nullptr;
   std::size_t stride = 0;

@@ -399,7 +399,8 @@ void ProgramBuilder::check(bool valid, std::string_view op, std::initializer_lis
   fail("{} cannot take {}", op, described);
 }
 
-// No op takes the 16-bit rows of the experts' outputs but MoeSum and the ops that only copy.
+// Rows that the model made 16-bit, which are the experts' outputs, do not count: only MoeSum and the ops that
+// copy take them.
 bool ProgramBuilder::is_float(Value value) const {
   return is(value, RowFormat::Float) || is(value, RowFormat::F32);
 }

@@ -18,8 +18,8 @@ struct Routing {
   Value offsets, source_rows, pair_rows, load;
 };
 
-// These are the tokens that have come to a rank's experts. Of `routing`, only `offsets` and `source_rows` are
-// set.
+// A dispatch brings these tokens to a rank's experts. In their `routing`, only `offsets` and `source_rows`
+// are set.
 struct ReceivedTokens {
   Value rows;
   Routing routing;
@@ -30,7 +30,7 @@ struct AttentionMetadata {
   Value positions, sequences, slots, block_table;
 };
 
-// The Sample op takes these beside the logits.
+// The Sample op takes these inputs beside the logits.
 struct SampleInputs {
   Value requests, edits, masks;
 };
@@ -66,7 +66,8 @@ class ProgramBuilder {
   Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
 
-  // These two first reorder and quantize the input as the weights call for. `result` fixes the result's type.
+  // matmul() and grouped_matmul() first reorder and quantize the input as the weights call for. `result`
+  // fixes the result's type.
   Value matmul(Value input, Weight weight, std::optional<FloatType> result = std::nullopt);
   // `input` has a row for each token, or for each sorted pair; the result has one for each sorted pair.
   Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <string_view>
 
-// These are the kinds of op::Unary and op::Binary. A new kind needs an enumerator and a definition here, and
-// a case in backend/cpu/kernels/rows.cpp and backend/cuda/kernels/row_ops.cu. The reference back end
-// evaluates the definitions, and the shared suite and the self-test try every one of them.
+// This header defines the kinds of op::Unary and op::Binary. A new kind needs an enumerator and a definition
+// here, and a case in backend/cpu/kernels/rows.cpp and backend/cuda/kernels/row_ops.cu. The reference back
+// end evaluates the definitions, and the shared suite and the self-test try every one of them.
 namespace moesaic {
 
 enum class UnaryKind : int { Scale, Sigmoid };

@@ -4,7 +4,7 @@
 
 namespace moesaic {
 
-// The KV cache is made of blocks of this many tokens. A sequence's block table lists the ids of its own.
+// The KV cache is made of blocks of this many tokens. A sequence's block table lists the ids of its blocks.
 inline constexpr int kKvBlockSize = 16;
 using KvBlockId = std::int32_t;
 

@@ -44,7 +44,7 @@ struct Concat {
 };
 
 // output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each segment of a row that is as long
-// as the weight. It is NaN if the sum of the squares passes the range of f32.
+// as the weight. It is NaN if the sum of the squares exceeds the range of f32.
 struct RmsNorm {
   BufferId input, output;
   std::vector<float> weight;
@@ -52,8 +52,8 @@ struct RmsNorm {
   float epsilon;
 };
 
-// The next two prepare a matmul's input. They have one setting for all rows; or, given the `offsets` of
-// Groups, one for each expert's rows.
+// Permute and Quantize prepare a matmul's input. They have one setting for all rows or, given the `offsets`
+// of Groups, one for each expert's rows.
 
 // output[c] = input[order[c]]
 struct Permute {
@@ -72,7 +72,7 @@ struct Quantize {
 // The groups say which rows of a grouped matmul belong to which expert.
 struct Groups {
   BufferId offsets;  // i32: expert e has output rows offsets[e] up to offsets[e + 1]
-  // i32: the input row of each output row. Unset if the input is already in the output's order.
+  // i32: the input row of each output row. It is unset if the input is already in the output's order.
   std::optional<BufferId> source_rows;
 
   bool operator==(const Groups&) const = default;
@@ -141,8 +141,8 @@ struct AttentionSpec {
   bool is_latent() const { return layout == KeyLayout::Latent; }
   // This many query heads read each KV head.
   int group_size() const { return query_heads / kv_heads; }
-  // These are the widths of the two cached vectors, and the room that each gets so that kernels can read
-  // whole SIMD vectors.
+  // cached_dims() returns the widths of the two cached vectors. padded_dims() returns the room that each
+  // gets, so that kernels can read whole SIMD vectors.
   std::array<int, 2> cached_dims() const { return {head_dim, is_latent() ? rotary_key_dim : head_dim}; }
   std::array<int, 2> padded_dims() const {
     const auto [first, second] = cached_dims();
@@ -158,7 +158,7 @@ struct CacheWrite {
   AttentionSpec spec;
 };
 
-// Each row attends to positions 0 to its own, as the cache stores them. `sequences` gives each row's line of
+// Each row attends to positions 0 to its own, as the cache stores them. `sequences` gives each token's row of
 // `block_table`; they and `positions` are i32. The rows of one sequence are adjacent and in order of
 // position.
 struct Attention {
@@ -216,8 +216,8 @@ struct GraphBreak {
   std::vector<BufferId> reads, writes;
 };
 
-// The rest are collectives. They move bytes between ranks and never add. Every rank must come to them in the
-// same order, and no back end sees them: see passes/partition.h.
+// The remaining ops are collectives. They move bytes between ranks and never add. Every rank must come to
+// them in the same order, and no back end sees them: see passes/partition.h.
 
 // output = the inputs of a group's ranks, side by side.
 struct AllGather {
@@ -235,11 +235,11 @@ struct MoeDispatch {
   int expert_count;
 };
 
-// Takes the results for the last MoeDispatch home. `output` gets this rank's columns of a row for each of
-// its replica's own pairs, in the order of GroupByExpert.
+// Returns the experts' results to the replicas that sent the tokens in the last MoeDispatch. `output` gets
+// this rank's columns of a row for each of its replica's own pairs, in the order of GroupByExpert.
 struct MoeCombine {
   BufferId input, output;
-  int width;  // of a whole result
+  int width;  // the columns of an expert's result, over all ranks
 };
 
 }  // namespace moesaic::op

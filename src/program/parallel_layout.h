@@ -4,7 +4,7 @@
 
 namespace moesaic {
 
-// A rank's shard of some rows, columns, heads or experts. It may be empty.
+// A range of rows, columns, heads or experts is usually one rank's shard. It may be empty.
 struct IndexRange {
   int first = 0;
   int count = 0;
@@ -21,9 +21,9 @@ IndexRange split_evenly(int total, int parts, int part, int unit = 1);
 // Splits a matmul's outputs in the same way, so that no kernel's tile and no block of scales is cut.
 IndexRange split_outputs(int total, int parts, int part);
 
-// The tensor-, expert- and data-parallel layout of a deployment. A replica is one data-parallel (DP) rank,
-// and its ranks form a tensor-parallel (TP) group. Ranks are numbered replica by replica, and replicas node
-// by node. The routed experts always span all ranks.
+// ParallelLayout describes a deployment's tensor, expert and data parallelism. A replica is one data-parallel
+// (DP) rank, and its ranks form a tensor-parallel (TP) group. Ranks are numbered replica by replica, and
+// replicas node by node. The routed experts always span all ranks.
 class ParallelLayout {
  public:
   struct Replica {
@@ -39,7 +39,7 @@ class ParallelLayout {
   int nodes() const { return replicas_.back().node + 1; }
   // With expert parallelism (EP), each rank holds some of the experts. Without, it holds a TP shard of each.
   bool expert_parallel() const { return expert_parallel_; }
-  // Whether an MoE layer needs dispatch and combine. If not, every rank already has every token.
+  // Returns whether an MoE layer needs dispatch and combine. If not, every rank already has every token.
   bool dispatches_tokens() const { return replicas() > 1 || (expert_parallel_ && ranks() > 1); }
 
   int replica_of(int rank) const { return replica_of_[rank]; }
@@ -48,11 +48,11 @@ class ParallelLayout {
   IndexRange replicas_of_node(int node) const;
   IndexRange ranks_of_node(int node) const;
 
-  // The experts that a rank holds, entirely or in part.
+  // Returns the experts that a rank holds, entirely or in part.
   IndexRange experts_of(int rank, int experts) const;
-  // The rank's outputs of each matrix of those experts.
+  // Returns the rank's outputs of each matrix of those experts.
   IndexRange expert_outputs_of(int rank, int outputs) const;
-  // The rank's outputs of a matrix that is sharded over its TP group.
+  // Returns the rank's outputs of a matrix that is sharded over its TP group.
   IndexRange outputs_of(int rank, int outputs) const;
 
  private:
@@ -62,7 +62,7 @@ class ParallelLayout {
   std::vector<int> replica_of_;
 };
 
-// One rank of a layout.
+// A Rank is one rank's number, together with the layout that gives it meaning.
 struct Rank {
   ParallelLayout layout;
   int number = 0;

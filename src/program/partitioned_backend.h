@@ -10,9 +10,9 @@
 
 namespace moesaic {
 
-// All that one rank computes with: a main back end, perhaps a second for the routed experts, and the
-// collectives. It partitions a program, has each back end compile its own segments, and loads the result as a
-// SegmentRunner. A program with nothing to cut goes to the main back end as it is.
+// A PartitionedBackend holds all that one rank computes with: a main back end, perhaps a second for the
+// routed experts, and the collectives. It partitions a program, has each back end compile its own segments,
+// and loads the result as a SegmentRunner. A program with nothing to cut goes to the main back end as it is.
 class PartitionedBackend final : public Backend {
  public:
   // `experts` may be null. Otherwise it must compute in host memory.

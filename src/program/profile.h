@@ -9,14 +9,14 @@
 
 namespace moesaic {
 
-// Where the time of some launches went. Times are means over the threads.
+// A profile shows where the time of some launches went. Times are means over the threads.
 struct Profile {
   std::map<std::string_view, double> seconds;  // by kind_of() an op
-  double waiting_seconds = 0;                  // for other threads
+  double waiting_seconds = 0;                  // spent waiting for other threads
   std::int64_t barriers = 0;
 };
 
-// The best rates, per second, that a back end's kernels can reach on this machine.
+// The peaks are the best rates, per second, that a back end's kernels can reach on this machine.
 struct Peaks {
   double read_bytes = 0;
   double int8_macs = 0;  // exact multiply-adds, by the instructions that the kernels use
@@ -24,7 +24,7 @@ struct Peaks {
   double mx_macs = 0;  // on MX activations, for which an instruction set may have something faster
 };
 
-// A back end's means of measuring itself, for `moesaic bench`.
+// A Profiler lets a back end measure itself, for `moesaic bench`.
 class Profiler {
  public:
   // Launches add to the profile until this is called again with null.
@@ -40,7 +40,7 @@ class Profiler {
 inline constexpr std::string_view kAttentionKind = "attention";
 inline constexpr std::string_view kRowOpsKind = "row ops";
 
-// Such as "expert gate and up". The text is static.
+// Returns the label under which a profile lists the op, such as "expert gate and up". The text is static.
 std::string_view kind_of(const Op& op);
 // Ops that are timed together count under the first that has a kind of its own.
 std::string_view kind_of(std::span<const Op> ops);

@@ -12,8 +12,8 @@ namespace moesaic {
 
 enum class GraphId : int {};
 
-// Graphs over a common set of buffers, recorded once and launched for every step. A graph is a sequence of
-// ops, of which at most one writes each buffer.
+// A program is some graphs over a common set of buffers. It is recorded once and launched for every step. A
+// graph is a sequence of ops, of which at most one writes each buffer.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<std::vector<Op>> graphs;
@@ -27,16 +27,16 @@ struct Program {
   std::vector<Weight> weights() const;
   std::size_t weight_bytes() const;
   std::size_t cache_bytes_per_kv_block() const;
-  // Whether the op belongs to the routed experts: it reads or writes rows that are sorted by expert.
+  // Returns whether the op belongs to the routed experts: it reads or writes rows that are sorted by expert.
   bool is_expert_op(const Op& op) const;
 };
 
-// Whether the next graph continues this one: see op::GraphBreak.
+// Returns whether the next graph continues this one: see op::GraphBreak.
 inline bool ends_in_break(const std::vector<Op>& graph) {
   return !graph.empty() && std::holds_alternative<op::GraphBreak>(graph.back());
 }
 
-// The operands of signature(), for callers that do not rewire the op.
+// Returns the operands of signature(), for callers that do not rewire the op.
 std::vector<std::pair<BufferId, Access>> operands_of(const Op& op);
 
 }  // namespace moesaic

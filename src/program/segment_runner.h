@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// One rank's part in the collectives of a program. comm/collectives.h implements it.
+// Collectives runs one rank's part in the collectives of a program. comm/collectives.h implements it.
 class Collectives {
  public:
   virtual ~Collectives() = default;
@@ -18,8 +18,8 @@ class Collectives {
   virtual void run(const Op& collective, Executable& executable, RowCounts& counts) = 0;
 };
 
-// Runs a partitioned program as if it were whole: it launches each segment on its device, and does the copies
-// and collectives in between. The experts' device must compute in host memory.
+// A SegmentRunner runs a partitioned program as if it were whole: it launches each segment on its device, and
+// does the copies and collectives in between. The experts' device must compute in host memory.
 class SegmentRunner final : public Executable {
  public:
   // `collectives` may be null if no segment has one.
@@ -30,7 +30,7 @@ class SegmentRunner final : public Executable {
   BufferView view(BufferId buffer) override;
   // Returns once the last collective has run and the last segment has been launched.
   Event launch(GraphId graph, const RowCounts& counts) override;
-  // Its caller sees no graph breaks, and so needs no access.
+  // The runner's caller sees no graph breaks, and so needs no access.
   DeviceAccess* device() override { return nullptr; }
 
  private:

@@ -46,7 +46,7 @@ std::vector<Kind> all(const Program& program) {
   return found;
 }
 
-// A builder with the inputs of one sequence on one KV block, and the pieces of a decoder.
+// A Sketch is a builder with the inputs of one sequence on one KV block, and the pieces of a decoder.
 class Sketch : public ProgramBuilder {
  public:
   const GraphId graph = begin_graph();
@@ -77,7 +77,7 @@ class Sketch : public ProgramBuilder {
 
   Program program() const { return ProgramBuilder(*this).finish(); }
 
-  // The bytes of every shared buffer of floats, after one step on the reference back end.
+  // Returns the bytes of every shared buffer of floats, after one step on the reference back end.
   std::vector<std::string> results(const Program& program,
                                    std::unique_ptr<Backend> backend = make_reference_backend()) const {
     const auto executable = backend->compile(program, step_counts(), {WeightLayout::Plain}).load();
@@ -107,7 +107,7 @@ class Sketch : public ProgramBuilder {
   std::uint32_t seed_ = 0;
 };
 
-// Ops that read any earlier values, some of which are shared, and then a gather of the outputs.
+// Records ops that read any earlier values, some of which are shared, and then a gather of the outputs.
 Sketch random_sketch(int seed) {
   std::mt19937 random(seed);
   Sketch s;
@@ -328,7 +328,7 @@ Plan make_plan(Program program) {
   return plan_in_stages(program, step_counts(), unpadded_stride);
 }
 
-// One op's use of one buffer.
+// A Use is one op's access to one buffer.
 struct Use {
   int op;  // counted through the stages
   int stage;
@@ -358,7 +358,7 @@ std::map<BufferId, std::vector<Use>> uses_in(std::vector<Stage>& stages) {
   return uses;
 }
 
-// Whether `early` is over before `late` starts, on any number of threads.
+// Returns whether `early` is over before `late` starts, on any number of threads.
 bool precedes(const Use& early, const Use& late) {
   if (early.stage != late.stage) return early.stage < late.stage;
   const bool one_row = early.chain != nullptr && early.chain == late.chain &&
@@ -366,7 +366,7 @@ bool precedes(const Use& early, const Use& late) {
   return one_row && (early.op < late.op || (early.op == late.op && early.overwritable && late.overwritable));
 }
 
-// Whether `late` may be written over `early`. Within a stage, their rows must coincide.
+// Returns whether `late` may be written over `early`. Within a stage, their rows must coincide.
 bool may_reuse(const Plan& plan, const std::map<BufferId, std::vector<Use>>& uses, BufferId early,
                BufferId late) {
   const Use& write = uses.at(late).front();

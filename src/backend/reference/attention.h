@@ -9,8 +9,8 @@
 
 namespace moesaic::reference {
 
-// A KV block holds its tokens one after another, and a token has some pairs of vectors: a key and a value for
-// each KV head, or a latent vector and a rotary key.
+// A KV block holds its tokens one after another, and a token has two vectors for each KV head: a key and a
+// value, or a latent vector and a rotary key.
 class Cache {
  public:
   Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length);

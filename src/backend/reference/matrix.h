@@ -8,7 +8,7 @@
 
 namespace moesaic::reference {
 
-// A loaded weight.
+// A Matrix is a weight that has been read and laid out.
 class Matrix {
  public:
   Matrix(const WeightSource& source, WeightLayout layout);

@@ -41,7 +41,7 @@ class Interpreter final : public Executable {
   int width(BufferId buffer) const { return plan_[buffer].width; }
   std::int32_t* ints(BufferId buffer, int row) { return view(buffer).row<std::int32_t>(row); }
 
-  // These serve a buffer of any float type.
+  // get() and set() serve a buffer of any float type.
   float get(BufferId buffer, int row, int column) {
     const FloatType type = float_type_of(plan_[buffer].format).value_or(FloatType::F32);
     return load_float(type, view(buffer).row(row) + column * size_of(type));
@@ -319,7 +319,7 @@ class ReferenceBackend final : public Backend {
  public:
   std::string name() const override { return "reference"; }
 
-  // It fuses nothing, and runs the ops in their recorded order.
+  // The reference fuses nothing, and runs the ops in their recorded order.
   CompiledProgram compile(Program program, const RowCounts& capacity,
                           const CompileOptions& options) override {
     assign_types(program, FloatType::F32);

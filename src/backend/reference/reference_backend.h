@@ -6,8 +6,8 @@
 
 namespace moesaic {
 
-// The plain ops in obvious scalar code, summing in double precision: what every other back end is held
-// against. Its tiled layout is Ascend's FRACTAL_NZ.
+// The reference back end runs the unfused ops in obvious scalar code, and sums in double precision. Every
+// other back end is tested against it. Its tiled layout is Ascend's FRACTAL_NZ.
 std::unique_ptr<Backend> make_reference_backend();
 
 }  // namespace moesaic

@@ -23,7 +23,7 @@ std::vector<double> scores_of(const op::RoutingRule& rule, std::span<const float
   return scores;
 }
 
-// The experts that may be chosen, best first.
+// Returns the experts that may be chosen, best first.
 std::vector<int> rank_with_bias(const op::RoutingRule& rule, const std::vector<double>& scores) {
   std::vector<float> keys(scores.size());
   for (std::size_t e = 0; e < keys.size(); ++e) keys[e] = static_cast<float>(scores[e]) + rule.bias[e];

@@ -7,8 +7,8 @@
 
 namespace moesaic::reference {
 
-// Indices from the largest value to the smallest. The lower index wins a tie, and NaN counts as minus
-// infinity.
+// Returns the indices in order, from the largest value to the smallest. The lower index wins a tie, and NaN
+// counts as minus infinity.
 std::vector<int> ranking(std::span<const float> values);
 
 SampledToken sample(std::span<const float> logits, const SampleRequest& request, const LogitEdit* edits,

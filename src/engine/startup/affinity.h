@@ -9,24 +9,24 @@
 
 namespace moesaic {
 
-// How many tensor-parallel ranks each of this node's replicas has. The bits do not depend on it, so unless
-// --literal-ranks is given it is what suits the machine: one for each NUMA node, or ranks_on_gpus().
+// Returns how many tensor-parallel ranks each of this node's replicas has. The bits do not depend on it, so
+// unless --literal-ranks is given it is what suits the machine: one for each NUMA node, or ranks_on_gpus().
 int ranks_per_replica(const EngineOptions& options, const Machine& machine = this_machine());
 // Returns as many ranks as were asked for, or as there are GPUs for.
 int ranks_on_gpus(const ParallelOptions& options, int gpus);
 
-// A deployment's ranks, and which node this is.
+// A NodeLayout has a deployment's ranks, and says which node this process is.
 struct NodeLayout {
   ParallelLayout ranks;
   int node = 0;
 };
 
-// The layout of one replica that is alone on this machine.
+// Returns the layout of one replica that is alone on this machine.
 NodeLayout single_replica_layout(EngineOptions options);
-// The layout that the options describe, if the other nodes are like this one.
+// Returns the layout that the options describe, if the other nodes are like this one.
 NodeLayout assume_identical_nodes(EngineOptions options);
 
-// Where a rank runs.
+// An affinity says where a rank runs.
 struct RankAffinity {
   int threads = 1;
   std::vector<int> hardware_threads;  // empty if it may run anywhere

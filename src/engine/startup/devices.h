@@ -10,12 +10,12 @@
 
 namespace moesaic {
 
-// The registry: every value of --device. The first is the host.
+// Returns the registry, which has every value of --device. The first is the host.
 std::span<const Device* const> devices();
 // Throws an Error if the options name no device of the registry.
 const Device& device_of(const EngineOptions& options);
 
-// The threads that the options ask for, or else one for each core.
+// Returns the number of threads that the options ask for, or else one for each core.
 int thread_count(const EngineOptions& options);
 
 // Makes one rank's back ends. Throws an Error that names the flag if this build or this machine cannot give

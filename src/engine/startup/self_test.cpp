@@ -20,7 +20,8 @@ constexpr int kExperts = 3;
 constexpr int kExpertWidth = 41;
 constexpr op::AttentionSpec kHeads{.query_heads = 2, .kv_heads = 1, .head_dim = 34};
 constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
-// Matrix instructions take only widths and groups that are whole steps of theirs, as a real model's are.
+// Matrix instructions take only widths and groups that are multiples of their own width, as a real model's
+// are.
 constexpr int kInstructionWidth = 64;
 constexpr int kWideWidth = 3 * kInstructionWidth;
 constexpr auto kLatent = op::AttentionSpec::latent(2, kHeads.head_dim, 6);

@@ -16,7 +16,7 @@ struct WeightBytes {
   std::size_t experts = 0;   // the part that routed experts take
 };
 
-// One rank's part of a model, and the devices that will run it.
+// A Shard is one rank's part of a model, with the devices that will run it.
 struct Shard {
   // Applies the passes that suit every device, and sets the capacity for steps of this size. The KV cache is
   // empty until set_cache_size().
@@ -42,7 +42,7 @@ struct Shard {
   WeightBytes weight_bytes;
   RankAffinity affinity;
   std::unique_ptr<PartitionedBackend> backend;
-  std::unique_ptr<comm::DeviceLink> link;  // if it is one of several ranks on GPUs
+  std::unique_ptr<comm::DeviceLink> link;  // null unless this is one of several ranks on GPUs
 };
 
 }  // namespace moesaic

@@ -39,7 +39,7 @@ void check_speculation(const SpeculationOptions& speculation) {
   check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
 }
 
-// The bytes that a KV cache may take if it is asked to, and that it takes by default.
+// A KV cache may be asked to take up to `max_bytes`, and otherwise takes `default_bytes`.
 struct CacheBudget {
   std::size_t max_bytes, default_bytes;
 };

@@ -11,7 +11,7 @@
 
 namespace moesaic {
 
-// This is the only reader of `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
+// Nothing else reads `weight_nz_mode` and VLLM_ASCEND_ENABLE_NZ.
 WeightLayout weight_layout(const EngineOptions& options);
 std::string_view describe(WeightLayout layout);
 
@@ -20,9 +20,9 @@ struct ModelNeeds {
   std::size_t resident_bytes = 0;      // of weights that the system cannot page out to their files
   std::size_t kv_block_bytes = 0;      // of KV cache, over all layers
   std::size_t working_bytes = 0;       // for activations, the tokenizer and the server
-  std::optional<DeviceMemory> device;  // if the cache is not in the host's memory
-  int ranks = 1;                       // that these needs cover; --kv-cache-memory-bytes is for each
-  std::size_t request_bytes = 0;       // of the host's memory, which a cache of no given size leaves free
+  std::optional<DeviceMemory> device;  // set if the cache is not in the host's memory
+  int ranks = 1;                  // the ranks that these needs cover; --kv-cache-memory-bytes is for each
+  std::size_t request_bytes = 0;  // host memory that a cache of no given size leaves free
 };
 
 struct Sizes {
@@ -30,8 +30,9 @@ struct Sizes {
   SchedulerLimits limits;
 };
 
-// These two settle what the options leave open. A fault names the flag which cannot be met; where faults are
-// listed, the sizes are then those that were asked for, as far as they make sense.
+// choose_step_limits() and choose_sizes() settle what the options leave open. A fault names the flag which
+// cannot be met; where faults are listed, the sizes are then those that were asked for, as far as they make
+// sense.
 
 // Chooses the limits of a step and the policies that fill it, with no KV blocks yet.
 SchedulerLimits choose_step_limits(const EngineOptions& options, Diagnostics diagnostics = {});

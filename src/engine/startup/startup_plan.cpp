@@ -14,7 +14,8 @@
 namespace moesaic {
 namespace {
 
-// These are allowances for the code, the tokenizer and open requests, and for a thread's scratch.
+// The first allowance is for the code, the tokenizer and open requests, and the second for a thread's
+// scratch.
 constexpr std::size_t kProcessBytes = std::size_t{100} << 20;
 constexpr std::size_t kThreadBytes = std::size_t{2} << 20;
 
@@ -26,14 +27,14 @@ std::vector<Rank> local_ranks(const NodeLayout& node_layout) {
   return ranks;
 }
 
-// What the ranks on one GPU need of it together.
+// GpuNeeds sums the needs of the ranks on one GPU.
 struct GpuNeeds {
   DeviceMemory memory;
   std::size_t kv_block_bytes = 0;
   int ranks = 0;
 };
 
-// What a shard takes beside its KV cache, as its back end has compiled it.
+// ShardNeeds is what a shard takes beside its KV cache, as its back end has compiled it.
 struct ShardNeeds {
   std::size_t buffer_bytes = 0;
   std::optional<DeviceMemory> device;

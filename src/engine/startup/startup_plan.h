@@ -14,7 +14,7 @@ namespace moesaic {
 
 LoadOptions load_options(const EngineOptions& options);
 
-// All that start-up settles for one node before it reads a matrix.
+// A StartupPlan holds all that start-up settles for one node before it reads a matrix.
 struct StartupPlan {
   // If faults are collected and not thrown, a member that one has spoilt keeps its default. Without shards
   // there are no sizes.
@@ -26,7 +26,7 @@ struct StartupPlan {
   NodeLayout node_layout;
   std::vector<Shard> shards;  // of this node's ranks
   int threads = 0;            // of all those ranks
-  // If not, the shards have the CPU's back end in place of the one that was asked for.
+  // If the device that was asked for could not be opened, the shards have the CPU's back end in its place.
   bool has_device = false;
   WeightLayout layout = WeightLayout::Tiled;
   bool fused = false;

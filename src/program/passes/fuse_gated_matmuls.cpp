@@ -31,7 +31,7 @@ class Fusion {
   }
 
  private:
-  // Whether the buffer only takes a value from one op of this graph to another.
+  // Returns whether the buffer only takes a value from one op of this graph to another.
   bool is_private(BufferId buffer) const {
     return program_[buffer].role == BufferRole::Scratch && writer_.contains(buffer) &&
            reader_.contains(buffer) && reads_.at(buffer) == 1;

@@ -10,7 +10,7 @@
 namespace moesaic {
 namespace {
 
-// An op's place in the dependency graph.
+// An OpNode is an op's node in the dependency graph.
 struct OpNode {
   struct Input {
     std::size_t writer;
@@ -72,7 +72,7 @@ std::vector<Op> order_around_collectives(std::vector<Op> ops) {
   return ordered;
 }
 
-// The ops of a segment that is not yet a graph.
+// An OpGroup collects the ops of a segment before they become a graph.
 struct OpGroup {
   std::size_t device;
   std::vector<Op> ops;
@@ -197,7 +197,7 @@ class Partitioner {
   const bool offload_experts_;
   Partition result_;
 
-  // These describe the original graph that is being emitted.
+  // The members below describe the original graph that is being emitted.
   std::array<bool, 2> started_{};  // whether each device has a segment yet
   std::set<BufferId> imported_;
 };

@@ -8,25 +8,25 @@
 
 namespace moesaic {
 
-// The devices that a rank's program can be divided between.
+// A rank's program can be divided between these devices.
 inline constexpr std::size_t kMainDevice = 0;
 inline constexpr std::size_t kExpertDevice = 1;  // with --cpu-moe
 
-// A part of a graph that one device runs without the host.
+// A segment is a part of a graph that one device runs without the host.
 struct Segment {
   std::size_t device = kMainDevice;
   GraphId graph{};                // in that device's program
-  std::vector<BufferId> imports;  // are copied from the other device before the launch
+  std::vector<BufferId> imports;  // buffers to copy from the other device before the launch
   std::optional<Op> collective;   // runs after the launch, on this device's buffers
 };
 
 struct Partition {
-  // One program for each device, with a graph for each of its segments. Buffers keep their ids. An
+  // Each device gets one program, with a graph for each of its segments. Buffers keep their ids. An
   // op::GraphBreak stands wherever a collective or the other device's ops were.
   std::vector<Program> programs;
-  // The segments of each original graph, in the order in which they run.
+  // Each original graph has a list of segments, in the order in which they run.
   std::vector<std::vector<Segment>> segments;
-  // For each buffer, the device whose op writes it. Inputs belong to the main device.
+  // A buffer's owner is the device whose op writes it. Inputs belong to the main device.
   std::vector<std::size_t> owners;
 };
 

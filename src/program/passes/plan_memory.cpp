@@ -10,7 +10,8 @@
 namespace moesaic {
 namespace {
 
-// Memory that one buffer holds for some time, or several that overwrite each other in place.
+// A live range is memory that is held for some time by one buffer, or by several that overwrite each other in
+// place.
 struct LiveRange {
   std::vector<BufferId> buffers;
   std::size_t bytes = 0;

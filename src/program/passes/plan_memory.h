@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-// Where a program's buffers lie in one block of memory.
+// A memory plan says where a program's buffers lie in one block of memory.
 struct MemoryPlan {
   std::vector<Buffer> buffers;
   RowCounts capacity;
@@ -24,12 +24,13 @@ struct MemoryPlan {
   }
 };
 
-// A back end's choice of the bytes from one row to the next. It is at least Buffer::stride().
+// A StrideRule returns a back end's choice of the bytes from one row to the next, which is at least
+// Buffer::stride().
 using StrideRule = std::size_t (*)(const Buffer& buffer);
 inline std::size_t unpadded_stride(const Buffer& buffer) { return buffer.stride(); }
 
-// Says when an op runs within its graph. Ops with the same `time` may run concurrently, except that those
-// with the same `chain` too take each row in turn, in the order in which they are listed.
+// A TimedOp says when an op runs within its graph. Ops with the same `time` may run concurrently, except that
+// those with the same `chain` too take each row in turn, in the order in which they are listed.
 struct TimedOp {
   static constexpr int kNoChain = -1;
 
@@ -38,7 +39,7 @@ struct TimedOp {
   int chain = kNoChain;
 };
 
-// A graph's ops, in order of time.
+// A timeline lists a graph's ops in order of time.
 using Timeline = std::vector<TimedOp>;
 
 // Lets scratch buffers share memory if their live ranges are apart, and lets ops work in place where they

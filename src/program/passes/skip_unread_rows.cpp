@@ -65,7 +65,7 @@ void skip_unread_rows(Program& program, GraphId graph) {
   const std::vector<bool> full = find_full_ops(program, ops, all_rows);
 
   std::vector<Op> rewritten;
-  std::map<BufferId, BufferId> narrowed;  // from a buffer with all rows to its twin with the wanted ones
+  std::map<BufferId, BufferId> narrowed;  // maps a buffer with all rows to one with the wanted rows
   const auto narrow = [&](BufferId buffer, bool written) {
     if (const auto known = narrowed.find(buffer); known != narrowed.end()) return known->second;
     Buffer narrow_copy = program[buffer];

@@ -4,26 +4,26 @@
 
 #include "program/passes/plan_memory.h"
 
-// An optional pass, for back ends that run independent ops side by side. The CPU puts a barrier between
-// stages, and CUDA runs each stage on parallel branches of a CUDA graph.
+// Staging is an optional pass, for back ends that run independent ops side by side. The CPU puts a barrier
+// between stages, and CUDA runs each stage on parallel branches of a CUDA graph.
 namespace moesaic {
 
-// Row-wise ops that a back end may run as one, taking each row through them from first to last.
+// A chain holds row-wise ops that a back end may run as one, taking each row through them from first to last.
 struct RowChain {
   Rows rows;
   std::vector<Op> ops;
 };
 
-// Work whose parts do not depend on each other.
+// The chains and ops of a stage do not depend on each other.
 struct Stage {
   std::vector<RowChain> chains;
-  std::vector<Op> ops;  // that are not row-wise
+  std::vector<Op> ops;  // the ops that are not row-wise
 };
 
 // Puts each op in the earliest stage that its operands allow. A graph break is no work, and is left out.
 std::vector<Stage> arrange_in_stages(const std::vector<Buffer>& buffers, std::vector<Op> ops);
 
-// A program whose ops are in stages, and whose buffers have places that suit those stages.
+// A Plan is a program whose ops are in stages, and whose buffers have offsets that suit those stages.
 struct Plan : MemoryPlan {
   std::vector<std::vector<Stage>> graphs;
   std::vector<Weight> weights;  // as Program::weights() gives them

@@ -36,7 +36,7 @@ Weight random_weight(WeightInfo info, std::uint32_t seed) {
   decode_elements(info.format.encoding, block.elements.data(), first_row.size(), first_row.data());
   const int exponent = -std::ilogb(std::max(largest_magnitude(first_row), 1.0F));
   for (float& scale : block.scales) {
-    // Few enough bits for every scale type to hold.
+    // The scale has so few bits that every scale type holds it.
     const int sixteenths = info.format.scales == ScaleType::E8M0 ? 4 << integer(0, 2) : integer(4, 16);
     scale = std::ldexp(static_cast<float>(sixteenths) / 16, exponent);
   }

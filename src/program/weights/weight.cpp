@@ -30,7 +30,7 @@ class MemoryWeight final : public WeightSource {
   WeightBlock block_;
 };
 
-// Rows of another weight, perhaps with a further bias.
+// A view gives some rows of another weight, perhaps with a further bias.
 class WeightView final : public WeightSource {
  public:
   WeightView(WeightInfo description, Weight whole, int first_row, std::vector<float> bias)

@@ -4,22 +4,22 @@
 
 #include "program/weights/weight.h"
 
-// Weights that are worked out from another as they are read.
+// These weights are worked out from another as they are read.
 namespace moesaic {
 
 // Row r is row `rows[r]` of `whole`. A read covers all that lies between the rows it wants, so neighbours
 // should lie close together.
 Weight select_rows(Weight whole, std::vector<int> rows);
 
-// A float weight without a bias, whose place is one copy in memory that all its users share. Rows get there
-// when they are first read in place, so it takes no memory if every user copies them out.
+// Takes a float weight without a bias, and makes its in_place() one copy in memory that all its users share.
+// Rows get there when they are first read in place, so it takes no memory if every user copies them out.
 Weight held_in_memory(Weight floats);
 
-// For a float weight without a bias. Every read covers the whole of it, so it should be small.
+// The weight must be float and have no bias. Every read covers the whole of it, so it should be small.
 Weight transpose(Weight floats);
 
-// A float weight as it is; any other as f16, on inputs that are neither reordered nor rounded. A bias may
-// only be the one that makes up for the inputs' zero point, and goes away with it.
+// Returns a float weight as it is, and any other as f16 on inputs that are neither reordered nor rounded. A
+// bias may only be the one that makes up for the inputs' zero point, and goes away with it.
 Weight dequantize(Weight weight);
 
 }  // namespace moesaic

@@ -35,7 +35,7 @@ Forecast forecast_node(const StartupPlan& startup, const std::vector<RankForecas
   return forecast;
 }
 
-// Opening a checkpoint stops at its first bad shard, but a copy that broke off usually leaves several.
+// Opening a checkpoint stops at its first bad file, but a copy that broke off usually leaves several.
 void add_shard_faults(const std::filesystem::path& folder, const Diagnostics& diagnostics) {
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();

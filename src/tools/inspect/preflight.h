@@ -11,7 +11,7 @@
 
 namespace moesaic {
 
-// How the model would run. The memory is that of this node.
+// A forecast says how the model would run. Its memory figures are for this node.
 struct Forecast {
   std::string isa;  // empty if the flag is at fault
   int threads = 0;
@@ -26,7 +26,7 @@ struct Forecast {
   std::size_t scratch_bytes = 0;
   std::size_t machine_bytes = 0;
 
-  // These describe the whole deployment, if the other nodes are like this one.
+  // The members below describe the whole deployment, assuming that the other nodes are like this one.
   ParallelLayout layout;
   std::vector<RankForecast> ranks;  // one for each
   comm::Traffic traffic;            // for each token
@@ -34,7 +34,7 @@ struct Forecast {
   std::size_t needed_bytes() const { return resident_bytes + cache_bytes + scratch_bytes; }
 };
 
-// What is known of a start-up without reading a matrix. A fault may leave parts empty.
+// Preflight holds what is known of a start-up without reading a matrix. A fault may leave parts empty.
 struct Preflight {
   std::string architecture;
   std::string dialect;

@@ -12,7 +12,7 @@ bool leads_node(const ParallelLayout& layout, int rank) {
   return rank == layout.ranks_of_node(layout.node_of(rank)).first;
 }
 
-// Ranks of one kind hold equally much.
+// Ranks of one kind take the same memory.
 auto kind_of(const ParallelLayout& layout, const ExpertShape& experts, int rank) {
   return std::tuple(rank - layout.ranks_of_replica(layout.replica_of(rank)).first, leads_node(layout, rank),
                     layout.experts_of(rank, experts.count).count,

@@ -4,7 +4,7 @@
 
 namespace moesaic {
 
-// The memory that a rank would take.
+// A RankForecast gives the memory that one rank would take.
 struct RankForecast {
   WeightBytes weights;
   std::size_t cache_bytes = 0;  // when it is full

@@ -32,7 +32,7 @@ struct Case {
   std::optional<FloatType> query_type;  // to which the queries are rounded beforehand
 };
 
-// The first makes the scale 1, so that the others lie between two codes, or on a subnormal one.
+// The first value makes the scale 1, so that the others lie between two codes, or on a subnormal one.
 std::vector<float> halfway_codes(CacheType type) {
   if (type == CacheType::Int8) return {-127, 0.5F, 1.5F, -2.5F, 126.5F, 0.50001F, -0.0F};
   return {-448, 17, 19, -21, 432, 17.001F, 0x1p-10F, 0x3p-10F, -0x5p-9F, 0xFp-10F, -0.0F};
@@ -181,8 +181,8 @@ TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName
   }
 }
 
-// A few tokens over a long context, as in decoding and in checking drafts, for which a back end may split
-// the keys. Two of them lie on either side of a key tile's edge.
+// A few tokens attend over a long context, as in decoding and in checking drafts, so a back end may split the
+// keys. Two of them lie on either side of a key tile's edge.
 TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSplit) {
   constexpr int kLength = 6 * kKeyTileSize + 1;
   for (const op::AttentionSpec& spec : {gqa(4, 2, 6), mla(2, 7, 2), mla(35, 5, 2)}) {

@@ -16,7 +16,7 @@
 
 namespace moesaic::test {
 
-// The bytes of a buffer's rows.
+// An Output holds the bytes of a buffer's rows.
 struct Output {
   Buffer buffer;
   std::vector<std::vector<std::byte>> rows;
@@ -36,7 +36,7 @@ struct Setting {
   LaunchMode launch_mode = LaunchMode::Replay;
 };
 
-// A back end for the suite to judge.
+// A Candidate is a back end for the suite to test.
 struct Candidate {
   std::string name;
   std::function<std::unique_ptr<Backend>(int threads, LaunchMode)> make;
@@ -59,7 +59,7 @@ std::string name_of_case(const testing::TestParamInfo<Named>& test) {
   return name;
 }
 
-// A program of one graph with its inputs, to be run on several back ends.
+// A Problem is a program of one graph with its inputs, to be run on several back ends.
 class Problem {
  public:
   explicit Problem(int tokens, std::uint32_t seed = 1);
@@ -84,10 +84,10 @@ class Problem {
   }
   Weight weight(WeightInfo format, int rows, int columns);
 
-  // Each launches the graph twice, so that state left by the first launch would show.
+  // Each of these methods launches the graph twice, so that state left by the first launch would show.
   Output on_reference(Value result, WeightLayout layout = WeightLayout::Tiled) const;
   Output on(const Candidate& candidate, Value result, const Setting& setting = {}) const;
-  // This one gives the back end one token at a time.
+  // Gives the back end one token at a time.
   Output row_by_row(const Candidate& candidate, Value result) const;
   // Compiles and loads the program, and writes its inputs.
   std::unique_ptr<Executable> load(Backend& backend, Value result, const Setting& setting) const;
@@ -99,13 +99,14 @@ class Problem {
   std::map<Value, std::vector<std::byte>> inputs_;
 };
 
-// Every way in which a checkpoint can pair weights and activations, without a shape.
+// Returns every way in which a checkpoint can pair weights and activations, without a shape.
 std::vector<WeightInfo> every_format();
 std::string describe(const WeightInfo& format);
 
 std::vector<float> rounded_to(FloatType type, std::vector<float> values);
 
-// Values that lie halfway between two of bf16 or of f16, or just beside, and others that narrow badly.
+// Returns values that lie at or just beside the midpoint of two bf16 or f16 values, and others that narrow
+// badly.
 std::vector<float> halfway_values();
 
 // Checks that each f32 is within `fraction` of the largest expected magnitude.

@@ -118,7 +118,7 @@ TEST_P(EveryBackend, Int8SumsAreExactAtTheExtremes) {
   for (const int code : codes)
     block.elements.insert(block.elements.end(), kInputs, static_cast<std::byte>(code));
 
-  // One at a time, because a row with -128 changes the kernel for its neighbours.
+  // The rows run one at a time, because a row with -128 changes the kernel for its neighbours.
   for (const int activation : codes) {
     Problem problem(1);
     const Value x =
@@ -190,7 +190,7 @@ TEST_P(EveryBackend, EagerLaunchesGiveTheSameBitsAsReplay) {
 }
 
 TEST_P(EveryBackend, ThreadsShareOneBusyExpert) {
-  // Wide enough to be cut into ranges of strips, and with rows for several blocks.
+  // The expert is wide enough to be cut into ranges of strips, and has rows for several blocks.
   constexpr int kTokens = 110;
   Problem problem(kTokens);
   std::vector<float> logits(std::size_t{kTokens} * 2);

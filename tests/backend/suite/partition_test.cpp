@@ -10,7 +10,7 @@ namespace {
 constexpr int kRoutedExperts = 5;
 constexpr int kHidden = 40;
 
-// Two layers with a shared expert, whose work falls between the routed experts' stages.
+// Records two layers with a shared expert, whose work falls between the routed experts' stages.
 Value two_layers(Problem& problem, const WeightInfo& format) {
   ProgramBuilder& ops = problem.ops;
   const auto experts = [&](int rows, int columns) {
@@ -34,7 +34,7 @@ Value two_layers(Problem& problem, const WeightInfo& format) {
   return x;
 }
 
-// The reference back end, which also counts the weights that it is given.
+// A CountingBackend is the reference back end, and also counts the weights that it is given.
 class CountingBackend final : public Backend {
  public:
   explicit CountingBackend(std::size_t& weights) : weights_(weights) {}

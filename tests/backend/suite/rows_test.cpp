@@ -62,7 +62,7 @@ TEST_P(EveryBackend, ConcatJoinsRowsOfAnyWidths) {
   }
 }
 
-// Rows of every magnitude, rows full of ties, rows whose largest value is at the edge between two
+// Returns rows of every magnitude, rows full of ties, rows whose largest value is at the edge between two
 // exponents, and rows with zeros, NaN or infinity.
 std::vector<float> hard_activations(Problem& problem, int rows, int width) {
   std::vector<float> all;
@@ -86,7 +86,7 @@ std::vector<float> hard_activations(Problem& problem, int rows, int width) {
   return all;
 }
 
-// The buffer that the program's first op quantizes into.
+// Returns the buffer that the program's first op quantizes into.
 Value quantized_input(ProgramBuilder ops) {
   return std::get<op::Quantize>(std::move(ops).finish().graphs.front().front()).output;
 }
@@ -149,7 +149,7 @@ TEST_P(EveryBackend, AMatmulReadsEveryFp8CodeExactly) {
     EXPECT_EQ(output.at<float>(0, column), values[column]) << column;
 }
 
-// Saturating it would turn an overflow into a plausible number, and so into wrong text.
+// Saturating a NaN or an infinity would turn an overflow into a plausible number, and so into wrong text.
 TEST_P(EveryBackend, NoRoundingOfActivationsHidesNanOrInfinity) {
   constexpr int kWidth = 192;
   constexpr int kOutputs = 5;

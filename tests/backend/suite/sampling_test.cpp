@@ -148,7 +148,7 @@ TEST_P(EveryBackend, TheOnlyAllowedTokenIsChosenAndToken0IfAllAreBanned) {
 
 TEST_P(EveryBackend, DrawsFollowTheFilteredDistribution) {
   constexpr int kDraws = 4000;
-  // top_k drops token 0. Of the remaining 0.95, the best three pass 0.85 of it, so top_p drops token 4.
+  // top_k drops token 0. Of the remaining 0.95, the best three exceed 0.85 of it, so top_p drops token 4.
   const std::vector<double> probabilities{0.05, 0.4, 0.15, 0.3, 0.1};
   const std::vector<double> kept{0, 0.4 / 0.85, 0.15 / 0.85, 0.3 / 0.85, 0};
   std::vector<float> logits;

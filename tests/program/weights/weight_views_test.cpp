@@ -15,7 +15,7 @@ constexpr int kColumns = 21;
 constexpr WeightFormat kGroupedInt4{
     .encoding = Encoding::Int4, .scales = ScaleType::F32, .zeros = ScaleType::F32, .group = 8};
 
-// Some rows' values, each followed by its bias if there is one.
+// Returns some rows' values, each followed by its bias if there is one.
 std::vector<std::vector<float>> values_of(const Weight& weight, int first, int count) {
   WeightBlock block;
   block.read(*weight, first, count);
