@@ -138,12 +138,12 @@ EngineOptions small_steps() {
   return {.max_model_len = 256, .max_num_seqs = 3, .max_num_batched_tokens = 24, .threads = 1};
 }
 
-struct Case {
+struct ModelCase {
   const char* checkpoint;
   int drafts;
 };
 
-class AnyLayout : public testing::TestWithParam<Case> {};
+class AnyLayout : public testing::TestWithParam<ModelCase> {};
 
 TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
   const auto [checkpoint, drafts] = GetParam();
@@ -169,9 +169,10 @@ TEST_P(AnyLayout, GivesTheBitsOfOneRank) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, AnyLayout,
-                         testing::Values(Case{"qwen3-moe-bf16", 0}, Case{"qwen3-moe-w8a8-dynamic", 0},
-                                         Case{"qwen3-moe-w4a8", 0}, Case{"qwen3-moe-mxfp8", 0},
-                                         Case{"pangu-w8a8", 0}, Case{"pangu-w8a8", 2}));
+                         testing::Values(ModelCase{"qwen3-moe-bf16", 0},
+                                         ModelCase{"qwen3-moe-w8a8-dynamic", 0},
+                                         ModelCase{"qwen3-moe-w4a8", 0}, ModelCase{"qwen3-moe-mxfp8", 0},
+                                         ModelCase{"pangu-w8a8", 0}, ModelCase{"pangu-w8a8", 2}));
 
 TEST(Ranks, TheNetworkCarriesWhatWasForecast) {
   constexpr int kTokens = 200;

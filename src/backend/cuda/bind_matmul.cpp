@@ -63,11 +63,11 @@ Launch bind_product(Binder& binder, const Product& product) {
   const Plan& plan = binder.plan;
   const Rows input_rows = plan[product.input].rows;
   const Rows output_rows = plan[product.output].rows;
-  const int most_rows = output_rows.count(plan.capacity);
+  const int max_rows = output_rows.count(plan.capacity);
   const int experts = product.groups ? static_cast<int>(product.weights.size()) : 0;
-  if (most_row_tiles(most_rows, experts, kBusyTileRows) > kMaxGridRows) {
+  if (max_row_tiles(max_rows, experts, kBusyTileRows) > kMaxGridRows) {
     fail("--max-num-batched-tokens: {} tokens in a step may give a matmul {} rows, too many for a GPU",
-         plan.capacity[RowDomain::Tokens], most_rows);
+         plan.capacity[RowDomain::Tokens], max_rows);
   }
 
   const Staging staging(plan, product);
@@ -88,7 +88,7 @@ Launch bind_product(Binder& binder, const Product& product) {
   if (product.quantizes()) {
     a.output_formats = binder.constant(product.gated->output_formats);
     a.format_by_expert = product.gated->output_formats.size() > 1;
-    a.arrivals = binder.constant(std::vector<int>(most_row_tiles(most_rows, experts)));
+    a.arrivals = binder.constant(std::vector<int>(max_row_tiles(max_rows, experts)));
   }
   if (staging.parts == 0) {
     return [=](const RowCounts& most, cudaStream_t stream) {

@@ -69,7 +69,7 @@ int BoundGraph::bucket_of(const RowCounts& counts) const {
   return static_cast<int>(std::bit_width(static_cast<unsigned>(rows - 1)));
 }
 
-RowCounts BoundGraph::most_in(int bucket) const {
+RowCounts BoundGraph::capacity_of(int bucket) const {
   RowCounts most;
   for (int index = 0; index < kRowDomains; ++index) {
     const auto domain = static_cast<RowDomain>(index);
@@ -100,7 +100,7 @@ void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool bra
 void BoundGraph::capture(const Streams& streams, int most) {
   for (int bucket = 0; has_kernels() && bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
     cuda_graphs_.push_back(
-        cuda::capture(streams.main.get(), [&] { enqueue(most_in(bucket), streams, true); }));
+        cuda::capture(streams.main.get(), [&] { enqueue(capacity_of(bucket), streams, true); }));
   }
 }
 
@@ -112,7 +112,7 @@ void BoundGraph::launch(const RowCounts& counts, const Streams& streams) {
     if (const int bucket = bucket_of(counts); bucket < std::ssize(cuda_graphs_)) {
       check(cudaGraphLaunch(cuda_graphs_[bucket].get(), stream), "launching a graph");
     } else {
-      enqueue(most_in(bucket), streams, false);
+      enqueue(capacity_of(bucket), streams, false);
     }
   }
   for (const auto& [rows, from, to] : downloads_) {

@@ -51,7 +51,7 @@ class BoundGraph final : public Event::Source {
   Launch bind_fetch(Binder& binder, const DeviceBuffers& buffers, const std::vector<BufferId>& ids) const;
   // Bucket b serves steps in which no domain that the graph writes has over 2^b rows.
   int bucket_of(const RowCounts& counts) const;
-  RowCounts most_in(int bucket) const;
+  RowCounts capacity_of(int bucket) const;
   void enqueue(const RowCounts& most, const Streams& streams, bool branch) const;
 
   RowCounts capacity_;

@@ -196,16 +196,16 @@ double measure_read_bandwidth() {
   open_device(0);
   const DeviceBlock memory = allocate_on_device(kBytes);
   check(cudaMemset(memory.get(), 0x5A, kBytes), "measuring its bandwidth");
-  double least_seconds = INFINITY;
+  double min_seconds = INFINITY;
   for (int i = 0; i < kTries; ++i) {
     check(cudaDeviceSynchronize(), "measuring its bandwidth");
     const auto start = std::chrono::steady_clock::now();
     check(launch_read(memory.get(), kBytes, nullptr), "measuring its bandwidth");
     check(cudaDeviceSynchronize(), "measuring its bandwidth");
-    least_seconds = std::min(least_seconds,
-                             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    min_seconds = std::min(min_seconds,
+                           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
-  return kBytes / least_seconds;
+  return kBytes / min_seconds;
 }
 
 }  // namespace moesaic::cuda

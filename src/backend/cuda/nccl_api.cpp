@@ -17,8 +17,7 @@ Library load_or_fail(const std::string& file) {
   if (handle == nullptr) fail("NCCL cannot be loaded: {}", dlerror());
   const auto find = [&]<typename Function>(const char* symbol, Function& function) {
     function = reinterpret_cast<Function>(dlsym(handle, symbol));
-    if (function == nullptr)
-      fail("{} has no {}: {} or later is needed", file, symbol, describe(kLeastVersion));
+    if (function == nullptr) fail("{} has no {}: {} or later is needed", file, symbol, describe(kMinVersion));
   };
   Library library{};
   find("ncclGetVersion", library.get_version);
@@ -35,8 +34,8 @@ Library load_or_fail(const std::string& file) {
   int version = 0;
   library.get_version(&version);
   library.name = describe(version);
-  if (version < kLeastVersion)
-    fail("{} is {}: {} or later is needed", file, library.name, describe(kLeastVersion));
+  if (version < kMinVersion)
+    fail("{} is {}: {} or later is needed", file, library.name, describe(kMinVersion));
   return library;
 }
 

@@ -11,7 +11,7 @@
 // nothing of it; where nccl.h is installed, a test holds these declarations against it.
 namespace moesaic::cuda::nccl {
 
-inline constexpr int kLeastVersion = 21700;  // 2.17.0
+inline constexpr int kMinVersion = 21700;  // 2.17.0
 
 enum class Result : int { Success = 0, InProgress = 7 };
 enum class DataType : int { Uint8 = 1 };
@@ -21,17 +21,17 @@ struct UniqueId {
   std::array<char, 128> bytes;
 };
 
-// This is ncclConfig_t as it was in kLeastVersion. A later version gives its further fields their defaults.
+// This is ncclConfig_t as it was in kMinVersion. A later version gives its further fields their defaults.
 struct Config {
   static constexpr int kUnset = INT_MIN;
 
   std::size_t size = sizeof(Config);
   unsigned magic = 0xCAFEBEEF;
-  unsigned version = kLeastVersion;
+  unsigned version = kMinVersion;
   int blocking = kUnset;
   int cluster_size = kUnset;
-  int least_blocks = kUnset;
-  int most_blocks = kUnset;
+  int min_blocks = kUnset;
+  int max_blocks = kUnset;
   const char* network = nullptr;
 };
 

@@ -24,7 +24,7 @@ double parse_fraction(std::string_view text) {
   return fraction;
 }
 
-// Such as "cpu|cuda".
+// Returns the names of the devices, such as "cpu|cuda".
 std::string device_choices() {
   std::string choices;
   for (const Device* device : devices())

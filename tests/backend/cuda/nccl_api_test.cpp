@@ -46,7 +46,7 @@ static_assert(static_cast<int>(Result::Success) == ncclSuccess);
 static_assert(static_cast<int>(Result::InProgress) == ncclInProgress);
 static_assert(static_cast<int>(DataType::Uint8) == ncclUint8);
 static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId));
-static_assert(kLeastVersion == NCCL_VERSION(2, 17, 0));
+static_assert(kMinVersion == NCCL_VERSION(2, 17, 0));
 
 constexpr ncclConfig_t kDefaults = NCCL_CONFIG_INITIALIZER;
 static_assert(Config{}.magic == kDefaults.magic && Config::kUnset == kDefaults.blocking);

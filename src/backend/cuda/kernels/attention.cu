@@ -4,8 +4,9 @@
 
 #include "backend/cuda/kernels/attention_tile.cuh"
 
-// A step of few rows gives each token its own tiles, and deals a tile's KV splits to several blocks. A larger
-// one puts neighbouring tokens into one tile, so that they read their keys once. The bits are the same.
+// A step of few rows gives each token its own tiles, and divides a tile's KV splits among several blocks. A
+// larger one puts neighbouring tokens into one tile, so that they read their keys once. The bits are the
+// same.
 namespace moesaic::cuda {
 namespace {
 

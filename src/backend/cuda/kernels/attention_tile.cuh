@@ -5,7 +5,7 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/floats.cuh"
 #include "backend/cuda/kernels/pipeline.cuh"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 #include "core/arithmetic.h"
 
 // Flash attention for one thread block. Its tile has a row for each pair of a token and a query head, where
@@ -111,8 +111,8 @@ class AttentionTile {
       row_keys_[r] = keys_of(std::min(lane_row(r) / heads_, tokens.count - 1));
   }
 
-  // Writes the tile's output. The splits are dealt to `blocks` blocks, of which this is number `own`, and
-  // which meet in `partials` and `arrivals`. Returns whether this thread has written a NaN.
+  // Writes the tile's output. The splits are divided among `blocks` blocks, of which this is number `own`,
+  // and which meet in `partials` and `arrivals`. Returns whether this thread has written a NaN.
   __device__ bool attend(int own, int blocks, float4* partials, int* arrivals) {
     const int splits = std::min(ceil_div(keys_, int{kSpanKeys}), int{kKvSplits});
     blocks = std::min(blocks, splits);

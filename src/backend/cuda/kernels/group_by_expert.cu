@@ -1,6 +1,6 @@
 #include "backend/cuda/kernels/group_by_expert.h"
 #include "backend/cuda/kernels/launch.cuh"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 
 namespace moesaic::cuda {
 namespace {

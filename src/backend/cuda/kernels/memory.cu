@@ -1,7 +1,7 @@
 #include "backend/cuda/kernels/instructions.cuh"
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/memory.h"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 #include "core/arithmetic.h"
 
 namespace moesaic::cuda {
@@ -30,8 +30,8 @@ __global__ void fetch_inputs(const __grid_constant__ FetchArguments a) {
 
 // The moves travel as the kernel's arguments, which may take 4 KiB.
 struct MoveBatch {
-  static constexpr std::size_t kMost = 96;
-  Move moves[kMost];
+  static constexpr std::size_t kCapacity = 96;
+  Move moves[kCapacity];
 };
 static_assert(sizeof(MoveBatch) <= 4096);
 
@@ -82,8 +82,8 @@ cudaError_t launch_fetch(const FetchArguments& arguments, std::size_t vectors, c
 cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream) {
   constexpr std::size_t kBlockBytes = 4 * sizeof(uint4) * kCopyThreads;
   constexpr std::size_t kMaxBlocks = 256;
-  for (std::size_t first = 0; first < moves.size(); first += MoveBatch::kMost) {
-    const std::size_t count = std::min(moves.size() - first, MoveBatch::kMost);
+  for (std::size_t first = 0; first < moves.size(); first += MoveBatch::kCapacity) {
+    const std::size_t count = std::min(moves.size() - first, MoveBatch::kCapacity);
     MoveBatch batch{};
     std::size_t blocks = 1;
     for (std::size_t i = 0; i < count; ++i) {

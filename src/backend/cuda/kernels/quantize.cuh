@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/floats.cuh"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 #include "backend/cuda/kernels/tiles.h"
 #include "quant/activations.h"
 
@@ -25,15 +25,16 @@ __device__ inline UnitValues load_unit(const float* row, int first, int end) {
 // Compared as integers, magnitudes keep their order and NaN is the largest.
 __device__ inline std::uint32_t magnitude_bits(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }
 
-template <typename Team>
+template <typename ThreadGroup>
 __device__ float largest_magnitude(const float* values, int width) {
   std::uint32_t largest = 0;
 #pragma unroll 4
-  for (int first = Team::rank() * kUnitInputs; first < width; first += Team::size() * kUnitInputs) {
+  for (int first = ThreadGroup::rank() * kUnitInputs; first < width;
+       first += ThreadGroup::size() * kUnitInputs) {
     for (const float value : load_unit(values, first, width).at)
       largest = std::max(largest, magnitude_bits(value));
   }
-  return __uint_as_float(Team::reduce(largest, Largest{}));
+  return __uint_as_float(ThreadGroup::reduce(largest, Largest{}));
 }
 
 // The code for NaN gives infinity. Its group's codes are zero, so their values are NaN all the same.
@@ -50,10 +51,10 @@ __device__ inline float scale_of(const ActivationFormat& format, float largest, 
   return e8m0_value(code);
 }
 
-template <typename Team>
+template <typename ThreadGroup>
 __device__ void quantize_to_int8(const ActivationFormat& format, const float* __restrict__ values, int width,
                                  std::byte* __restrict__ row) {
-  const float scale = scale_of(format, largest_magnitude<Team>(values, width), format.int8_divisor);
+  const float scale = scale_of(format, largest_magnitude<ThreadGroup>(values, width), format.int8_divisor);
   const float zero = format.zero;
   const bool usable = scale >= 0x1p-126F && scale < INFINITY;
   auto* codes = reinterpret_cast<std::int8_t*>(row + sizeof(Int8RowHeader));
@@ -61,7 +62,8 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
   int sum = 0;
   int has_lowest = 0;
 #pragma unroll 2
-  for (int first = Team::rank() * kUnitInputs; first < width; first += Team::size() * kUnitInputs) {
+  for (int first = ThreadGroup::rank() * kUnitInputs; first < width;
+       first += ThreadGroup::size() * kUnitInputs) {
     const UnitValues unit = load_unit(values, first, width);
     std::uint32_t words[2] = {};
 #pragma unroll
@@ -75,18 +77,18 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
     *reinterpret_cast<uint2*>(codes + first) = {words[0], words[1]};
   }
   if (format.scaling == ActivationFormat::Scaling::Static || format.int8_divisor > 127)
-    has_lowest = Team::reduce(has_lowest, Largest{});
-  if (Team::rank() == 0) *reinterpret_cast<Int8RowHeader*>(row) = {scale, has_lowest};
+    has_lowest = ThreadGroup::reduce(has_lowest, Largest{});
+  if (ThreadGroup::rank() == 0) *reinterpret_cast<Int8RowHeader*>(row) = {scale, has_lowest};
 
   // Only CPU kernels read the sums, when the experts are left to them.
   auto* sums = reinterpret_cast<std::int32_t*>(codes + round_up(width, int{kInt8RowPadding}));
   if (format.group == 0) {
-    sum = Team::reduce(sum, Sum{});
-    if (Team::rank() == 0) *sums = sum;
+    sum = ThreadGroup::reduce(sum, Sum{});
+    if (ThreadGroup::rank() == 0) *sums = sum;
     return;
   }
-  Team::synchronize();
-  for (int group = Team::rank(); group * format.group < width; group += Team::size()) {
+  ThreadGroup::synchronize();
+  for (int group = ThreadGroup::rank(); group * format.group < width; group += ThreadGroup::size()) {
     sum = 0;
 #pragma unroll 4
     for (int first = group * format.group; first < std::min((group + 1) * format.group, width);
@@ -132,35 +134,37 @@ __device__ inline float load_fp8(const Fp8Layout& layout, const std::byte* row, 
 }
 
 // Writes the codes and the scale of group number `group` of an FP8 row.
-template <typename Team>
+template <typename ThreadGroup>
 __device__ void quantize_group_to_fp8(const ActivationFormat& format, const float* __restrict__ values,
                                       int width, int group, std::uint8_t* __restrict__ row) {
   const int first = group * format.group;
   const int end = format.group == 0 ? width : std::min(first + format.group, width);
   std::uint32_t largest = 0;
 #pragma unroll 4
-  for (int i = first + Team::rank(); i < end; i += Team::size())
+  for (int i = first + ThreadGroup::rank(); i < end; i += ThreadGroup::size())
     largest = std::max(largest, magnitude_bits(values[i]));
-  const float scale = scale_of(format, __uint_as_float(Team::reduce(largest, Largest{})), 448);
+  const float scale = scale_of(format, __uint_as_float(ThreadGroup::reduce(largest, Largest{})), 448);
   const bool usable = scale != 0 && fabsf(scale) < INFINITY;
 #pragma unroll 4
-  for (int i = first + Team::rank(); i < end; i += Team::size())
+  for (int i = first + ThreadGroup::rank(); i < end; i += ThreadGroup::size())
     row[i] = static_cast<std::uint8_t>(usable ? e4m3_code(values[i] / scale) : 0);
 
   const std::uint32_t bits = __float_as_uint(scale);
   if (format.scaling == ActivationFormat::Scaling::Mx) {
-    if (Team::rank() == 0) row[width + group] = static_cast<std::uint8_t>(bits >> 23);
-  } else if (Team::rank() < 4) {
-    row[width + 4 * group + Team::rank()] = static_cast<std::uint8_t>(bits >> 8 * Team::rank());
+    if (ThreadGroup::rank() == 0) row[width + group] = static_cast<std::uint8_t>(bits >> 23);
+  } else if (ThreadGroup::rank() < 4) {
+    row[width + 4 * group + ThreadGroup::rank()] = static_cast<std::uint8_t>(bits >> 8 * ThreadGroup::rank());
   }
 }
 
-template <typename Team>
+template <typename ThreadGroup>
 __device__ void quantize_row(const ActivationFormat& format, const float* values, int width, std::byte* row) {
-  if (format.type == ActivationFormat::Type::Int8) return quantize_to_int8<Team>(format, values, width, row);
+  if (format.type == ActivationFormat::Type::Int8)
+    return quantize_to_int8<ThreadGroup>(format, values, width, row);
   auto* bytes = reinterpret_cast<std::uint8_t*>(row);
-  if (format.group == 0) return quantize_group_to_fp8<Team>(format, values, width, 0, bytes);
-  for (int group = Team::rank() / kWarpSize; group * format.group < width; group += Team::size() / kWarpSize)
+  if (format.group == 0) return quantize_group_to_fp8<ThreadGroup>(format, values, width, 0, bytes);
+  for (int group = ThreadGroup::rank() / kWarpSize; group * format.group < width;
+       group += ThreadGroup::size() / kWarpSize)
     quantize_group_to_fp8<Warp>(format, values, width, group, bytes);
 }
 

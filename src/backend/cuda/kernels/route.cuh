@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/floats.cuh"
 #include "backend/cuda/kernels/row_ops.h"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 
 namespace moesaic::cuda::row {
 

@@ -3,7 +3,7 @@
 #include "backend/cuda/kernels/floats.cuh"
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/sample.h"
-#include "backend/cuda/kernels/teams.cuh"
+#include "backend/cuda/kernels/thread_groups.cuh"
 #include "core/arithmetic.h"
 #include "program/random_draw.h"
 #include "program/sampling.h"

@@ -14,7 +14,7 @@ cudaError_t launch_for(const MatmulArguments& a, int rows, cudaStream_t stream) 
 
 }  // namespace
 
-int most_row_tiles(int rows, int experts, int tile_rows) {
+int max_row_tiles(int rows, int experts, int tile_rows) {
   // Each expert that has rows may leave one tile nearly empty.
   return experts == 0 ? ceil_div(rows, tile_rows) : std::min(rows, experts + rows / tile_rows);
 }

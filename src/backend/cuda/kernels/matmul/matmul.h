@@ -21,7 +21,7 @@ struct MatmulArguments {
   DeviceRows output;
 
   // A quantized output needs its formats (one, or one for each expert), f32 rows to hold the values
-  // meanwhile, and a zero for each of most_row_tiles().
+  // meanwhile, and a zero for each of max_row_tiles().
   const ActivationFormat* output_formats = nullptr;
   bool format_by_expert = false;
   DeviceRows unquantized;
@@ -44,7 +44,7 @@ inline constexpr int kBusyTileRows = 32;
 // Returns how many bf16 parts hold any value that has been rounded in this way.
 int bf16_parts_for(const ActivationFormat& format);
 // `experts` is 0 for a matmul that is not grouped.
-int most_row_tiles(int rows, int experts, int tile_rows = 8);
+int max_row_tiles(int rows, int experts, int tile_rows = 8);
 
 // In every launch, `rows` is the most that the step can have.
 cudaError_t launch_split(const SplitArguments& arguments, int rows, cudaStream_t stream);

@@ -217,7 +217,7 @@ cudaError_t launch_streaming_tiles(const MatmulArguments& a, int rows, cudaStrea
   constexpr int kStrips = Product::Decoder::kBits <= 8 ? 2 : 1;
   constexpr int kMinSliceChunks = 3;
   constexpr int kEnoughWaves = 2;
-  const int row_tiles = most_row_tiles(rows, expert_count(a), kTiles * kTileTokens);
+  const int row_tiles = max_row_tiles(rows, expert_count(a), kTiles * kTileTokens);
   const auto blocks = [&](int slice_warps) {
     return dim3(ceil_div(strip_count(a), kMatmulWarps / slice_warps * kStrips), row_tiles, a.heads);
   };

@@ -219,7 +219,7 @@ inline int tiled_rows(const MatmulArguments& a) {
 }
 
 inline dim3 tiled_blocks(const MatmulArguments& a, int rows) {
-  return dim3(ceil_div(strip_count(a), kGemmStrips), most_row_tiles(rows, expert_count(a), tiled_rows(a)));
+  return dim3(ceil_div(strip_count(a), kGemmStrips), max_row_tiles(rows, expert_count(a), tiled_rows(a)));
 }
 
 // A block does all of its inputs alone, so a few of them would leave most of the GPU idle.

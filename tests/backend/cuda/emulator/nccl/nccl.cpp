@@ -114,7 +114,7 @@ Result add_to_group(const Operation& operation, DataType type, Comm comm, cudaSt
 extern "C" {
 
 Result ncclGetVersion(int* version) {
-  *version = kLeastVersion;
+  *version = kMinVersion;
   return Result::Success;
 }
 

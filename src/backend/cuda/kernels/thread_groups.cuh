@@ -4,7 +4,7 @@
 
 #include "backend/cuda/kernels/device_rows.h"
 
-// A team is a warp, or a block of whole warps. All of its threads must make each call.
+// A thread group is a warp, or a block of whole warps. All of its threads must make each call.
 namespace moesaic::cuda {
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
