@@ -1,7 +1,7 @@
 """The yardsticks: an expert layer without fusion, in PyTorch and Triton, and cuDNN's attention.
 
 They have Qwen3-235B-A22B's shapes, and are replayed as CUDA graphs. The expert layers get their routing and
-sorting for free. cuDNN reads keys that are already stored, and not in pages.
+sorting for free. cuDNN reads keys that are already stored, and not in KV blocks.
 """
 
 import itertools

@@ -151,9 +151,9 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
   const auto per_token = [&](const char* input) {
     return ops.input(input, RowDomain::Tokens, RowFormat::I32);
   };
-  const AttentionMetadata placement{
+  const AttentionMetadata metadata{
       per_token("positions"), per_token("sequences"), per_token("slots"),
-      ops.input("page table", RowDomain::Sequences, RowFormat::I32, kSequenceKvBlocks)};
+      ops.input("block table", RowDomain::Sequences, RowFormat::I32, kSequenceKvBlocks)};
   const int key_width = latent ? kLatent.head_dim : kHeads.kv_heads * kHeads.head_dim;
   const Value first = stack.random_rows(key_width);
   const Value second = stack.random_rows(latent ? kLatent.rotary_key_dim : key_width);
@@ -162,8 +162,8 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
                                      : kHeads.query_heads * kHeads.head_dim);
   for (int layer = 0; layer < kLayers; ++layer) {
     const op::AttentionSpec& spec = latent ? kLatent : kHeads;
-    const Value cache = ops.cache_write(first, second, placement, spec, FloatType::Bf16);
-    x = ops.attention(x, cache, placement, spec, latent ? std::optional(rotary) : std::nullopt);
+    const Value cache = ops.cache_write(first, second, metadata, spec, FloatType::Bf16);
+    x = ops.attention(x, cache, metadata, spec, latent ? std::optional(rotary) : std::nullopt);
   }
   RowCounts counts;
   counts[RowDomain::Tokens] = kChunk;
@@ -175,12 +175,12 @@ void time_attention(Backend& backend, std::string_view name, bool latent) {
     stack.executable->view(input).row<std::int32_t>(row)[column] = value;
   };
   const auto place = [&](int row, int sequence, int position) {
-    set(placement.positions, row, position);
-    set(placement.sequences, row, sequence);
-    set(placement.slots, row, sequence * kContext + position);
+    set(metadata.positions, row, position);
+    set(metadata.sequences, row, sequence);
+    set(metadata.slots, row, sequence * kContext + position);
   };
   for (int kv_block = 0; kv_block < counts[RowDomain::KvBlocks]; ++kv_block)
-    set(placement.block_table, kv_block / kSequenceKvBlocks, kv_block, kv_block % kSequenceKvBlocks);
+    set(metadata.block_table, kv_block / kSequenceKvBlocks, kv_block, kv_block % kSequenceKvBlocks);
   for (int slot = 0; slot < kSequences * kContext; ++slot) {
     place(slot % kChunk, slot / kContext, slot % kContext);
     if (slot % kChunk == kChunk - 1) stack.time_step(counts);

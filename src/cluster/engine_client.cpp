@@ -54,8 +54,8 @@ void check_token_ids(const Request& request, const ModelInfo& info) {
 }
 
 NodeLinks links_of_a_lone_node(const EngineOptions& options) {
-  std::vector<ParallelLayout::Replica> replicas(options.parallel.local_replicas,
-                                                {.ranks = ranks_per_replica(options)});
+  std::vector<ParallelLayout::ReplicaSpec> replicas(options.parallel.local_replicas,
+                                                    {.ranks = ranks_per_replica(options)});
   return {.layout = ParallelLayout(std::move(replicas), options.parallel.expert_parallel)};
 }
 

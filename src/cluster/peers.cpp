@@ -119,7 +119,7 @@ void Peers::compare_kernels(const std::optional<message::Kernels>& own) {
 
 NodeLinks Peers::links() {
   NodeLinks links{.network = cluster_->network()};
-  std::vector<ParallelLayout::Replica> replicas;
+  std::vector<ParallelLayout::ReplicaSpec> replicas;
   int node = 0;
   for (const control::Member& member : cluster_->members()) {
     if (member.replicas == 0) continue;

@@ -50,7 +50,7 @@ Value apply_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind ac
   Value inner = m.ops.binary(activation, gate, up);
   if (const ParallelLayout& layout = m.tp.rank.layout; !layout.expert_parallel()) {
     const int width = experts.gate.front()->info().rows;
-    inner = m.tp.all_gather(inner, op::AllGather::Group::AllRanks,
+    inner = m.tp.all_gather(inner, op::AllGather::Group::All,
                             [&](int rank) { return layout.expert_outputs_of(rank, width).count; });
   }
   return m.ops.grouped_matmul(inner, local_shards(m.tp.rank, experts.down), routing, m.dtype);

@@ -221,7 +221,7 @@ struct GraphBreak {
 
 // output = the inputs of a group's ranks, side by side.
 struct AllGather {
-  enum class Group { Replica, AllRanks };
+  enum class Group { Replica, All };
 
   BufferId input, output;
   Group group;

@@ -25,7 +25,7 @@ IndexRange split_outputs(int total, int parts, int part) {
   return split_evenly(total, parts, part, kOutputUnit);
 }
 
-ParallelLayout::ParallelLayout(std::vector<Replica> replicas, bool expert_parallel)
+ParallelLayout::ParallelLayout(std::vector<ReplicaSpec> replicas, bool expert_parallel)
     : replicas_(std::move(replicas)), expert_parallel_(expert_parallel) {
   for (int replica = 0; replica < this->replicas(); ++replica) {
     first_ranks_.push_back(ranks());
@@ -34,7 +34,7 @@ ParallelLayout::ParallelLayout(std::vector<Replica> replicas, bool expert_parall
 }
 
 IndexRange ParallelLayout::replicas_of_node(int node) const {
-  const auto found = std::ranges::equal_range(replicas_, node, {}, &Replica::node);
+  const auto found = std::ranges::equal_range(replicas_, node, {}, &ReplicaSpec::node);
   return {static_cast<int>(found.begin() - replicas_.begin()), static_cast<int>(found.size())};
 }
 

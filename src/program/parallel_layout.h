@@ -26,13 +26,13 @@ IndexRange split_outputs(int total, int parts, int part);
 // replicas node by node. The routed experts always span all ranks.
 class ParallelLayout {
  public:
-  struct Replica {
+  struct ReplicaSpec {
     int node = 0;  // counting only nodes that have replicas
     int ranks = 1;
   };
 
-  ParallelLayout() : ParallelLayout({Replica{}}, false) {}
-  ParallelLayout(std::vector<Replica> replicas, bool expert_parallel);
+  ParallelLayout() : ParallelLayout({ReplicaSpec{}}, false) {}
+  ParallelLayout(std::vector<ReplicaSpec> replicas, bool expert_parallel);
 
   int ranks() const { return static_cast<int>(replica_of_.size()); }
   int replicas() const { return static_cast<int>(replicas_.size()); }
@@ -56,7 +56,7 @@ class ParallelLayout {
   IndexRange outputs_of(int rank, int outputs) const;
 
  private:
-  std::vector<Replica> replicas_;
+  std::vector<ReplicaSpec> replicas_;
   bool expert_parallel_;
   std::vector<int> first_ranks_;
   std::vector<int> replica_of_;

@@ -27,7 +27,7 @@ void for_each_group(std::size_t width, std::size_t group, Visit visit) {
 std::uint8_t mx_code_of(const ExponentRule& rule, std::span<const float> group) {
   const float largest = largest_magnitude(group);
   if (!std::isfinite(largest)) return 0xFF;
-  return std::max(((std::bit_cast<std::int32_t>(largest) + rule.carry) >> 23) - 8, rule.least_code);
+  return std::max(((std::bit_cast<std::int32_t>(largest) + rule.carry) >> 23) - 8, rule.min_code);
 }
 
 float scale_of(const ActivationFormat& format, std::span<const float> group) {

@@ -11,7 +11,7 @@ namespace moesaic {
 // code is the exponent field of that magnitude as an f32, minus 8, as E4M3's largest value is 1.75 * 2^8.
 struct ExponentRule {
   std::int32_t carry = 0;  // added to the f32's bits first, so that a large mantissa raises the exponent
-  int least_code = 0;
+  int min_code = 0;
 
   bool operator==(const ExponentRule&) const = default;
 };
@@ -23,7 +23,7 @@ inline constexpr ExponentRule kEvenExponent{.carry = 0x200000};
 // ModelOpt takes 2^ceil(log2(magnitude / 448)), which raises it for a mantissa above 1.75.
 inline constexpr ExponentRule kCeilExponent{.carry = 0x1FFFFF};
 // DeepSeek's ue8m0 does the same to a magnitude of at least 1e-4, whose scale is 2^-22.
-inline constexpr ExponentRule kUe8m0Exponent{.carry = kCeilExponent.carry, .least_code = 127 - 22};
+inline constexpr ExponentRule kUe8m0Exponent{.carry = kCeilExponent.carry, .min_code = 127 - 22};
 
 // The format says how a layer's input is rounded before it meets the weights. No scale ever spans two tokens.
 struct ActivationFormat {

@@ -103,9 +103,9 @@ def test_only_the_named_cases_run():
 
 
 def test_a_decode_that_goes_on_from_a_timed_prompt_counts_only_its_own_steps():
-    _, sequel, fresh = report(MODEL, "--decode-batches", "1@64,1@65")["cases"]
-    assert bytes_per_token(sequel) == pytest.approx(bytes_per_token(fresh))
-    assert sequel["experts_per_layer_step"] == pytest.approx(4)
+    _, continued, fresh = report(MODEL, "--decode-batches", "1@64,1@65")["cases"]
+    assert bytes_per_token(continued) == pytest.approx(bytes_per_token(fresh))
+    assert continued["experts_per_layer_step"] == pytest.approx(4)
 
 
 @pytest.mark.parametrize("flags", [[], ["--enable-expert-parallel"]])

@@ -128,7 +128,7 @@ std::vector<Request> random_requests(std::mt19937& random, int count, int longes
 
 // The replicas have different sizes, which need not divide anything.
 ParallelLayout random_layout(std::mt19937& random, int replicas, bool expert_parallel) {
-  std::vector<ParallelLayout::Replica> all;
+  std::vector<ParallelLayout::ReplicaSpec> all;
   for (int node = 0; std::ssize(all) < replicas; node += static_cast<int>(random() % 3 != 0))
     all.push_back({node, 1 + static_cast<int>(random() % 5)});
   return {all, expert_parallel};

@@ -105,7 +105,7 @@ def test_replies_stay_right_and_nothing_leaks():
         for spell in range(SPELLS):
             seeds = range(spell * CLIENTS, (spell + 1) * CLIENTS)
             deeds = sum(pool.map(client, seeds, [time.monotonic() + SECONDS / SPELLS] * CLIENTS), deeds)
-            server.wait_until_idle()  # with every page back
+            server.wait_until_idle()  # Every KV block is then free.
             memory.append(server.resident_bytes())
             descriptors.append(len(os.listdir(f"/proc/{server.process.pid}/fd")))  # noqa: PTH208
         totals = server.metrics()

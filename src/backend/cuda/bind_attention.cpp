@@ -38,8 +38,8 @@ Launch bind_op(Binder& binder, const op::Attention& op) {
   a.scale = op.spec.scale;
   a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
   a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
-  return [=](const RowCounts& most, cudaStream_t stream) {
-    return launch_attention(a, rows.count(most), stream);
+  return [=](const RowCounts& max_rows, cudaStream_t stream) {
+    return launch_attention(a, rows.count(max_rows), stream);
   };
 }
 

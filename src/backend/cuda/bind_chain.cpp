@@ -114,16 +114,16 @@ class ChainBinder {
                               b.rows(op.output),
                               b.rows(op.logits)};
     arguments.edited.data = b.take_scratch(scratch_bytes(b.plan, op));
-    launches_.emplace_back([arguments, rows = rows_](const RowCounts& most, cudaStream_t stream) {
-      return launch_sample(arguments, rows.count(most), stream);
+    launches_.emplace_back([arguments, rows = rows_](const RowCounts& max_rows, cudaStream_t stream) {
+      return launch_sample(arguments, rows.count(max_rows), stream);
     });
   }
 
   Launch finish() {
     flush();
-    return [launches = std::move(launches_)](const RowCounts& most, cudaStream_t stream) {
+    return [launches = std::move(launches_)](const RowCounts& max_rows, cudaStream_t stream) {
       for (const Launch& launch : launches) {
-        if (const cudaError_t status = launch(most, stream); status != cudaSuccess) return status;
+        if (const cudaError_t status = launch(max_rows, stream); status != cudaSuccess) return status;
       }
       return cudaSuccess;
     };
@@ -136,8 +136,8 @@ class ChainBinder {
 
   void flush() {
     if (pending_.length == 0) return;
-    launches_.emplace_back([chain = pending_, rows = rows_](const RowCounts& most, cudaStream_t stream) {
-      return row::launch_chain(chain, rows.count(most), stream);
+    launches_.emplace_back([chain = pending_, rows = rows_](const RowCounts& max_rows, cudaStream_t stream) {
+      return row::launch_chain(chain, rows.count(max_rows), stream);
     });
     pending_ = {binder_.live(rows_)};
   }

@@ -63,11 +63,11 @@ Launch bind_product(Binder& binder, const Product& product) {
   const Plan& plan = binder.plan;
   const Rows input_rows = plan[product.input].rows;
   const Rows output_rows = plan[product.output].rows;
-  const int max_rows = output_rows.count(plan.capacity);
+  const int row_capacity = output_rows.count(plan.capacity);
   const int experts = product.groups ? static_cast<int>(product.weights.size()) : 0;
-  if (max_row_tiles(max_rows, experts, kBusyTileRows) > kMaxGridRows) {
+  if (max_row_tiles(row_capacity, experts, kBusyTileRows) > kMaxGridRows) {
     fail("--max-num-batched-tokens: {} tokens in a step may give a matmul {} rows, too many for a GPU",
-         plan.capacity[RowDomain::Tokens], max_rows);
+         plan.capacity[RowDomain::Tokens], row_capacity);
   }
 
   const Staging staging(plan, product);
@@ -88,11 +88,11 @@ Launch bind_product(Binder& binder, const Product& product) {
   if (product.quantizes()) {
     a.output_formats = binder.constant(product.gated->output_formats);
     a.format_by_expert = product.gated->output_formats.size() > 1;
-    a.arrivals = binder.constant(std::vector<int>(max_row_tiles(max_rows, experts)));
+    a.arrivals = binder.constant(std::vector<int>(max_row_tiles(row_capacity, experts)));
   }
   if (staging.parts == 0) {
-    return [=](const RowCounts& most, cudaStream_t stream) {
-      return launch_integer_matmul(a, output_rows.count(most), stream);
+    return [=](const RowCounts& max_rows, cudaStream_t stream) {
+      return launch_integer_matmul(a, output_rows.count(max_rows), stream);
     };
   }
 
@@ -100,9 +100,9 @@ Launch bind_product(Binder& binder, const Product& product) {
       binder.live(input_rows),         a.shape, a.heads, staging.parts, a.input, split_rows,
       plan[product.input].fp8_layout()};
   a.input = split_rows;
-  return [=](const RowCounts& most, cudaStream_t stream) {
-    const cudaError_t status = launch_split(split, input_rows.count(most), stream);
-    return status != cudaSuccess ? status : launch_float_matmul(a, output_rows.count(most), stream);
+  return [=](const RowCounts& max_rows, cudaStream_t stream) {
+    const cudaError_t status = launch_split(split, input_rows.count(max_rows), stream);
+    return status != cudaSuccess ? status : launch_float_matmul(a, output_rows.count(max_rows), stream);
   };
 }
 

@@ -26,7 +26,7 @@ Launch bind_op(Binder& binder, const op::GroupByExpert& op) {
                                     binder.rows(op.source_rows),
                                     binder.rows(op.pair_rows),
                                     binder.rows(op.load)};
-  return [=](const RowCounts& /*most*/, cudaStream_t stream) {
+  return [=](const RowCounts& /*max_rows*/, cudaStream_t stream) {
     return launch_group_by_expert(arguments, stream);
   };
 }
@@ -50,7 +50,7 @@ std::vector<Launch> bind_stage(Binder& binder, const Stage& stage) {
 }
 
 std::size_t scratch_bytes(const Plan& plan) {
-  std::size_t most = 0;
+  std::size_t max_bytes = 0;
   for (const std::vector<Stage>& stages : plan.graphs) {
     for (const Stage& stage : stages) {
       std::size_t bytes = 0;
@@ -62,10 +62,10 @@ std::size_t scratch_bytes(const Plan& plan) {
       for (const RowChain& chain : stage.chains) {
         for (const Op& op : chain.ops) std::visit(add, op);
       }
-      most = std::max(most, bytes);
+      max_bytes = std::max(max_bytes, bytes);
     }
   }
-  return most;
+  return max_bytes;
 }
 
 }  // namespace moesaic::cuda

@@ -12,8 +12,8 @@
 
 namespace moesaic::cuda {
 
-// Enqueues a bound op's kernels, with grids for steps of up to `most` rows.
-using Launch = std::function<cudaError_t(const RowCounts& most, cudaStream_t stream)>;
+// Enqueues a bound op's kernels, with grids for steps of up to `max_rows` rows.
+using Launch = std::function<cudaError_t(const RowCounts& max_rows, cudaStream_t stream)>;
 
 // The binder has all that binding an op needs.
 class Binder {
@@ -35,7 +35,7 @@ class Binder {
   void begin_graph(bool continues) {
     if (!continues) fetched_.clear();
   }
-  // Those that the list must fetch for the ops that were bound since the last call.
+  // Returns the inputs that the graph must fetch for the ops that were bound since the last call.
   std::vector<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
 
   // Returns a copy on the device, or null if there are no values.

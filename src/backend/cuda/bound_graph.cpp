@@ -54,11 +54,11 @@ Launch BoundGraph::bind_fetch(Binder& binder, const DeviceBuffers& buffers,
   }
   const FetchArguments arguments{reinterpret_cast<const int*>(host_counts_), buffers.device_counts(),
                                  binder.constant(inputs), static_cast<int>(inputs.size())};
-  return [=](const RowCounts& most, cudaStream_t stream) {
+  return [=](const RowCounts& max_rows, cudaStream_t stream) {
     std::size_t vectors = 0;
     for (const Input& input : inputs)
       vectors = std::max(vectors, static_cast<std::size_t>(input.vectors) * input.copies *
-                                      most[static_cast<RowDomain>(input.domain)]);
+                                      max_rows[static_cast<RowDomain>(input.domain)]);
     return launch_fetch(arguments, vectors, stream);
   };
 }
@@ -70,15 +70,15 @@ int BoundGraph::bucket_of(const RowCounts& counts) const {
 }
 
 RowCounts BoundGraph::capacity_of(int bucket) const {
-  RowCounts most;
+  RowCounts max_rows;
   for (int index = 0; index < kRowDomains; ++index) {
     const auto domain = static_cast<RowDomain>(index);
-    most[domain] = std::clamp(capacity_[domain], 1, 1 << bucket);
+    max_rows[domain] = std::clamp(capacity_[domain], 1, 1 << bucket);
   }
-  return most;
+  return max_rows;
 }
 
-void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool branch) const {
+void BoundGraph::enqueue(const RowCounts& max_rows, const Streams& streams, bool branch) const {
   constexpr std::string_view kDoing = "launching a kernel";
   for (const std::vector<Launch>& launches : stages_) {
     const std::size_t branches =
@@ -88,7 +88,8 @@ void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool bra
       check(cudaStreamWaitEvent(streams.branches[i].stream.get(), streams.fork.get(), 0), kDoing);
     for (std::size_t i = 0; i < launches.size(); ++i) {
       const std::size_t lane = i % (branches + 1);
-      check(launches[i](most, (lane == 0 ? streams.main : streams.branches[lane - 1].stream).get()), kDoing);
+      check(launches[i](max_rows, (lane == 0 ? streams.main : streams.branches[lane - 1].stream).get()),
+            kDoing);
     }
     for (const Streams::Branch& side : std::span(streams.branches).first(branches)) {
       check(cudaEventRecord(side.done.get(), side.stream.get()), kDoing);
@@ -97,8 +98,8 @@ void BoundGraph::enqueue(const RowCounts& most, const Streams& streams, bool bra
   }
 }
 
-void BoundGraph::capture(const Streams& streams, int most) {
-  for (int bucket = 0; has_kernels() && bucket <= bucket_of(capacity_) && bucket < most; ++bucket) {
+void BoundGraph::capture(const Streams& streams, int max_buckets) {
+  for (int bucket = 0; has_kernels() && bucket <= bucket_of(capacity_) && bucket < max_buckets; ++bucket) {
     cuda_graphs_.push_back(
         cuda::capture(streams.main.get(), [&] { enqueue(capacity_of(bucket), streams, true); }));
   }

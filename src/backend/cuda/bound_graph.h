@@ -28,8 +28,8 @@ class BoundGraph final : public Event::Source {
   BoundGraph(Binder& binder, const DeviceBuffers& buffers, const Program& program, GraphId id);
 
   bool has_kernels() const { return !stages_.empty(); }
-  // Captures the smallest buckets, if there are more than `most`. The others are launched kernel by kernel.
-  void capture(const Streams& streams, int most);
+  // Captures at most `max_buckets` buckets, the smallest first. The others are launched kernel by kernel.
+  void capture(const Streams& streams, int max_buckets);
   // Waits for this graph's previous launch, and then only enqueues the work.
   void launch(const RowCounts& counts, const Streams& streams);
 
@@ -52,7 +52,7 @@ class BoundGraph final : public Event::Source {
   // Bucket b serves steps in which no domain that the graph writes has over 2^b rows.
   int bucket_of(const RowCounts& counts) const;
   RowCounts capacity_of(int bucket) const;
-  void enqueue(const RowCounts& most, const Streams& streams, bool branch) const;
+  void enqueue(const RowCounts& max_rows, const Streams& streams, bool branch) const;
 
   RowCounts capacity_;
   RowCounts* host_counts_;

@@ -31,7 +31,7 @@ NodeLayout assume_identical_nodes(EngineOptions options) {
   // Nodes are cut so that one begins with this node's first replica.
   const int shift =
       (parallel.local_replicas - parallel.first_replica % parallel.local_replicas) % parallel.local_replicas;
-  std::vector<ParallelLayout::Replica> replicas;
+  std::vector<ParallelLayout::ReplicaSpec> replicas;
   for (int replica = 0; replica < parallel.data_parallel_size; ++replica)
     replicas.push_back({(replica + shift) / parallel.local_replicas, ranks_per_replica(options)});
   const int node = replicas[parallel.first_replica].node;

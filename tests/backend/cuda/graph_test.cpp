@@ -15,10 +15,10 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
   ops.begin_graph();
   const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, kWidth);
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
-  const AttentionMetadata placement{per_token("positions"), per_token("sequences"), per_token("slots"),
-                                    ops.input("page table", RowDomain::Sequences, RowFormat::I32)};
-  const Value y = ops.share(
-      ops.attention(x, ops.cache_write(x, x, placement, kShape, FloatType::Bf16), placement, kShape));
+  const AttentionMetadata metadata{per_token("positions"), per_token("sequences"), per_token("slots"),
+                                   ops.input("block table", RowDomain::Sequences, RowFormat::I32)};
+  const Value y =
+      ops.share(ops.attention(x, ops.cache_write(x, x, metadata, kShape, FloatType::Bf16), metadata, kShape));
   RowCounts counts;
   counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = counts[RowDomain::KvBlocks] = 4;
   const Program program = std::move(ops).finish();
@@ -32,10 +32,10 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
     };
     const auto step = [&](const std::vector<int>& kv_blocks, int position, float value) {
       for (int row = 0; row < std::ssize(kv_blocks); ++row) {
-        set(placement.positions, row, position);
-        set(placement.sequences, row, row);
-        set(placement.block_table, row, kv_blocks[row]);
-        set(placement.slots, row, kv_blocks[row] * kKvBlockSize + position);
+        set(metadata.positions, row, position);
+        set(metadata.sequences, row, row);
+        set(metadata.block_table, row, kv_blocks[row]);
+        set(metadata.slots, row, kv_blocks[row] * kKvBlockSize + position);
         std::fill_n(executable->view(x).row<float>(row), kWidth, value);
       }
       counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = static_cast<int>(kv_blocks.size());

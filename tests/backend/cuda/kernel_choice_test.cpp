@@ -100,16 +100,16 @@ class LongContext {
     counts_[RowDomain::KvBlocks] = kLength / kKvBlockSize + 1;
 
     const GraphId store = ops.begin_graph();
-    placement_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
-                  ints(RowDomain::Sequences, counts_[RowDomain::KvBlocks])};
+    metadata_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
+                 ints(RowDomain::Sequences, counts_[RowDomain::KvBlocks])};
     const Value first = floats(RowDomain::Tokens, spec.cached_dims()[0]);
     const Value second = floats(RowDomain::Tokens, spec.cached_dims()[1]);
-    const Value cache = ops.cache_write(first, second, placement_, spec, FloatType::Bf16);
+    const Value cache = ops.cache_write(first, second, metadata_, spec, FloatType::Bf16);
     attend_ = ops.begin_graph();
     const Value queries = floats(RowDomain::Outputs, spec.query_heads * spec.head_dim);
     std::optional<Value> rotary_queries;
     if (spec.is_latent()) rotary_queries = floats(RowDomain::Outputs, spec.query_heads * spec.rotary_key_dim);
-    output_ = ops.share(ops.attention(queries, cache, placement_, spec, rotary_queries));
+    output_ = ops.share(ops.attention(queries, cache, metadata_, spec, rotary_queries));
     program_ = std::move(ops).finish();
     executable_ = backend.compile(program_, counts_, {}).load();
 
@@ -120,8 +120,8 @@ class LongContext {
                           executable_->view(input).row<float>(row));
     }
     for (int slot = 0; slot < kLength; ++slot)
-      *executable_->view(placement_.slots).row<std::int32_t>(slot) = slot;
-    auto* kv_blocks = executable_->view(placement_.block_table).row<std::int32_t>(0);
+      *executable_->view(metadata_.slots).row<std::int32_t>(slot) = slot;
+    auto* kv_blocks = executable_->view(metadata_.block_table).row<std::int32_t>(0);
     std::iota(kv_blocks, kv_blocks + counts_[RowDomain::KvBlocks], 0);
     executable_->launch(store, counts_);
   }
@@ -129,7 +129,7 @@ class LongContext {
   // The step has `rows` rows, of which the others are at position 0.
   Output attend(const std::vector<int>& positions, int rows) {
     for (int row = 0; row < std::ssize(positions); ++row)
-      *executable_->view(placement_.positions).row<std::int32_t>(row) = positions[row];
+      *executable_->view(metadata_.positions).row<std::int32_t>(row) = positions[row];
     counts_[RowDomain::Outputs] = rows;
     executable_->launch(attend_, counts_);
     Output output{program_[output_]};
@@ -143,7 +143,7 @@ class LongContext {
  private:
   Program program_;
   RowCounts counts_;
-  AttentionMetadata placement_{};
+  AttentionMetadata metadata_{};
   GraphId attend_{};
   Value output_{};
   std::unique_ptr<Executable> executable_;

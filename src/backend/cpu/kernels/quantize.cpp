@@ -30,7 +30,7 @@ float scale_of(const ActivationFormat& format, const float* x, int n, float divi
   if (bits >= kExponentBits) return __builtin_nanf("");
   if (format.scaling == Scaling::Static) return format.scale;
   const int wanted = ((bits + format.exponent.carry) >> 23) - 8;
-  const int code = wanted > format.exponent.least_code ? wanted : format.exponent.least_code;
+  const int code = wanted > format.exponent.min_code ? wanted : format.exponent.min_code;
   return e8m0_value(code);
 }
 

@@ -14,9 +14,9 @@ __global__ void group_by_expert(const __grid_constant__ GroupingArguments a) {
   const int expert = static_cast<int>(blockIdx.x);
   const int top_k = a.experts.width;
   const int pairs = a.rows.count() * top_k;
-  const int share = (pairs + kGroupingWarps - 1) / kGroupingWarps;
-  const int begin = warp_index() * share;
-  const int end = std::min(begin + share, pairs);
+  const int per_warp = (pairs + kGroupingWarps - 1) / kGroupingWarps;
+  const int begin = warp_index() * per_warp;
+  const int end = std::min(begin + per_warp, pairs);
   const auto expert_of = [&](int pair) { return a.experts.row<std::int32_t>(pair / top_k)[pair % top_k]; };
 
   int before = 0;

@@ -47,7 +47,7 @@ __device__ inline float scale_of(const ActivationFormat& format, float largest, 
   const auto bits = static_cast<int>(__float_as_uint(largest));
   if (bits >> 23 == 0xFF) return NAN;
   if (format.scaling == ActivationFormat::Scaling::Static) return format.scale;
-  const int code = std::max(((bits + format.exponent.carry) >> 23) - 8, format.exponent.least_code);
+  const int code = std::max(((bits + format.exponent.carry) >> 23) - 8, format.exponent.min_code);
   return e8m0_value(code);
 }
 

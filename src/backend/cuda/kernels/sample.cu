@@ -95,20 +95,20 @@ class Logits {
     __shared__ Mass of_warps[kWarpSize];
     int first = 0;
     while (count > 1) {
-      const int share = ceil_div(count, warp_count());
+      const int per_warp = ceil_div(count, warp_count());
       Mass own = 0;
 #pragma unroll 8
-      for (int i = warp_index() * share + lane_index(); i < std::min((warp_index() + 1) * share, count);
+      for (int i = warp_index() * per_warp + lane_index(); i < std::min((warp_index() + 1) * per_warp, count);
            i += kWarpSize)
         own += mass(first + i);
       own = Warp::reduce(own, Sum{});
       if (lane_index() == 0) of_warps[warp_index()] = own;
       __syncthreads();
       int warp = 0;
-      for (; (warp + 1) * share < count && of_warps[warp] < wanted; ++warp) wanted -= of_warps[warp];
+      for (; (warp + 1) * per_warp < count && of_warps[warp] < wanted; ++warp) wanted -= of_warps[warp];
       __syncthreads();
-      first += warp * share;
-      count = std::min(share, count - warp * share);
+      first += warp * per_warp;
+      count = std::min(per_warp, count - warp * per_warp);
     }
     return first;
   }
@@ -143,17 +143,17 @@ __device__ int choose(const Logits& logits, const SampleRequest& request) {
   const float largest = logits[best];
   if (params.temperature == 0 || !(fabsf(largest) < INFINITY)) return best;
 
-  Key least = 0;
+  Key min_key = 0;
   const auto mass = [&](float logit, Key key) -> Mass {
-    if (key < least) return 0;
+    if (key < min_key) return 0;
     const float weight = expf((logit - largest) / params.temperature);
     return weight >= params.min_p ? static_cast<std::uint32_t>(rintf(weight * 0x1p31F)) : 0;
   };
   if (params.top_k > 0 && params.top_k < logits.size())
-    least = logits.crossing([](float, Key) { return 1; }, params.top_k, kTokenIdBits);
+    min_key = logits.crossing([](float, Key) { return 1; }, params.top_k, kTokenIdBits);
   if (params.top_p < 1) {
     const double wanted = ceil(params.top_p * static_cast<double>(logits.sum(mass)));
-    least = logits.crossing(mass, static_cast<Mass>(wanted), 0);
+    min_key = logits.crossing(mass, static_cast<Mass>(wanted), 0);
   }
   Mass wanted = 1 + static_cast<Mass>(random_draw(request.seed, request.position) *
                                       static_cast<double>(logits.sum(mass)));
