@@ -37,6 +37,7 @@ void EngineCore::run(const std::stop_token& stop) {
       requests_.end_dropped();
     }
   } catch (const std::exception& fault) {
+    healthy_ = false;
     if (!stop.stop_requested()) fail_requests_until(stop, fault.what());
   }
   admit_requests(stop, true);
@@ -76,7 +77,6 @@ void EngineCore::admit_requests(const std::stop_token& stop, bool has_work) {
 }
 
 void EngineCore::fail_requests_until(const std::stop_token& stop, const std::string& reason) {
-  healthy_ = false;
   failed_(reason);
   do {
     requests_.end_all(FinishReason::Error, reason);

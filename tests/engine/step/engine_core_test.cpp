@@ -99,6 +99,21 @@ TEST(EngineCore, AFailedStepEndsEveryRequestThenAndLater) {
   expect_that_nothing_is_held(engine);
 }
 
+TEST(EngineCore, ADeviceThatFailsWhileTheEngineStopsIsNotAskedAgain) {
+  bool is_lost = false;
+  FakeEngine engine(1);
+  engine.model.read_expert_load = [&] {
+    if (is_lost) fail("the device is lost");
+    return ExpertCounts();
+  };
+  engine.model.on_launch = [&] {
+    engine.core.request_stop();
+    is_lost = true;
+    fail("the device is lost");
+  };
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Abort);
+}
+
 class FailedAllocation : public testing::Test {
  protected:
   void expect_that_the_engine_goes_on() {
