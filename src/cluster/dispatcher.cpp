@@ -7,6 +7,19 @@
 #include "core/threads/step_progress.h"
 
 namespace moesaic {
+namespace {
+
+// close() cannot abort the requests that it ends, since their replicas may be stuck or gone. A replica that
+// still delivers one is alive, and would otherwise decode it to its limit.
+void abort_orphan(Replica& replica, RequestId id) {
+  try {
+    replica.abort_request(id);
+  } catch (const std::bad_alloc&) {
+    // The request's next update brings another chance.
+  }
+}
+
+}  // namespace
 
 // close() may race with a replica's delivery. This class serializes their calls of a listener, and drops any
 // call after the last update.
@@ -119,7 +132,7 @@ void Dispatcher::deliver(StepOutput& output) {
   record(output);
   auto lost = output.updates.begin();
   for (RequestUpdate& update : output.updates) {
-    if (!notify(update)) *lost++ = {.id = update.id};
+    if (!notify(output.replica, update)) *lost++ = {.id = update.id};
     note_step_progress();
   }
   output.updates.erase(lost, output.updates.end());
@@ -150,12 +163,16 @@ void Dispatcher::mark_finished(OpenRequest& request) {
   if (!std::exchange(request.finished, true)) load_balancer_->finished(request.assignment);
 }
 
-bool Dispatcher::notify(RequestUpdate& update) {
+bool Dispatcher::notify(int replica, RequestUpdate& update) {
   const RequestId id = update.id;
   const bool last = update.finish.has_value();
   std::unique_lock lock(mutex_);
   const auto found = open_.find(id);
-  if (found == open_.end()) return true;
+  if (found == open_.end()) {
+    lock.unlock();
+    if (!last) abort_orphan(*replicas_[index_of(replica)], id);
+    return true;
+  }
   const std::shared_ptr<GuardedListener> listener = found->second.listener;
   lock.unlock();
   // A request that loses an update stays open for the last one, which its replica offers next.

@@ -55,7 +55,7 @@ class Dispatcher {
   void record(StepOutput& output);
   void mark_finished(OpenRequest& request);
   // Returns false if the listener had no memory for the update.
-  bool notify(RequestUpdate& update);
+  bool notify(int replica, RequestUpdate& update);
 
   // These two and `stats_` are indexed as the load balancer's replicas are.
   std::vector<int> numbers_;

@@ -1,6 +1,7 @@
 #include "cluster/replica_host.h"
 
 #include <chrono>
+#include <new>
 #include <span>
 #include <utility>
 
@@ -89,21 +90,22 @@ void ReplicaHost::start_waiting(Compilation& compilation, std::shared_ptr<const 
   const std::lock_guard lock(mutex_);
   compilation.grammar = std::move(grammar);
   for (message::AddRequest& added : std::exchange(compilation.waiting, {})) {
-    const int replica = added.replica;
-    const RequestId id = added.id;
-    if (awaiting_grammar_.erase(id) == 0) continue;
-    try {
-      if (fault) std::rethrow_exception(fault);
-      start(std::move(added), compilation.grammar.get());
-    } catch (const std::exception& cause) {
-      send_last_update(replica, {.id = id, .finish = FinishReason::Error, .error = cause.what()});
-    }
+    if (awaiting_grammar_.erase(added.id) != 0) start(std::move(added), compilation.grammar.get(), fault);
   }
 }
 
-void ReplicaHost::start(message::AddRequest added, const Grammar* grammar) {
-  if (grammar != nullptr) added.request.constraint = grammar->start(*added.constraint);
-  replicas_.at(added.replica).replica->add_request(added.id, std::move(added.request));
+void ReplicaHost::start(message::AddRequest added, const Grammar* grammar, const std::exception_ptr& fault) {
+  Replica& replica = *replicas_.at(added.replica).replica;
+  try {
+    if (fault) std::rethrow_exception(fault);
+    if (grammar != nullptr) added.request.constraint = grammar->start(*added.constraint);
+    replica.add_request(added.id, std::move(added.request));
+  } catch (const std::bad_alloc&) {
+    send_last_update(added.replica,
+                     {.id = added.id, .finish = FinishReason::OutOfMemory, .error = kOutOfMemoryMessage});
+  } catch (const std::exception& cause) {
+    send_last_update(added.replica, {.id = added.id, .finish = FinishReason::Error, .error = cause.what()});
+  }
 }
 
 // Ends a request that never reached its replica.

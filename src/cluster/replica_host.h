@@ -48,7 +48,8 @@ class ReplicaHost {
   void compile(const std::shared_ptr<Compilation>& compilation);
   void start_waiting(Compilation& compilation, std::shared_ptr<const Grammar> grammar,
                      const std::exception_ptr& fault);
-  void start(message::AddRequest added, const Grammar* grammar);
+  // A failure here, or the grammar's `fault`, ends only this request.
+  void start(message::AddRequest added, const Grammar* grammar, const std::exception_ptr& fault = nullptr);
   void send_last_update(int replica, RequestUpdate update);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;

@@ -69,6 +69,15 @@ TEST_F(TwoReplicas, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
   EXPECT_EQ(dispatcher.stats(2).waiting, 0);
 }
 
+TEST_F(TwoReplicas, AReplicaThatOutlivesTheClosingStopsDecoding) {
+  const std::array ids{submit(), submit()};
+  dispatcher.close(FinishReason::Error, "the other replica has failed");
+  EXPECT_TRUE(deliver({5, {{.id = ids[1], .tokens = {{}}}}}).empty());
+  deliver({5, {{.id = ids[1], .finish = FinishReason::Abort}}});
+  EXPECT_EQ(fifth.aborted, std::vector{ids[1]});
+  EXPECT_EQ(heard->size(), 2U);
+}
+
 TEST_F(TwoReplicas, UpdatesCarryTheirStepAndTheTimeOfTheFirstSchedule) {
   const RequestId id = submit();
   EXPECT_EQ(dispatcher.stats(2), (SchedulerStats{.waiting = 1, .total_kv_blocks = 9}));

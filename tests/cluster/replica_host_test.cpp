@@ -30,6 +30,27 @@ TEST(ReplicaHost, SendsOneMessageForAStepAndLosesOnlyAnUpdateThatDoesNotFit) {
   host.close();
 }
 
+TEST(ReplicaHost, ARequestThatItsReplicaHasNoMemoryForEndsAlone) {
+  struct : Replica {
+    void add_request(RequestId id, Request /*request*/) override {
+      if (id == 1) throw std::bad_alloc();
+      added.push_back(id);
+    }
+    void abort_request(RequestId /*id*/) override {}
+    int total_kv_blocks() const override { return 9; }
+    std::vector<RequestId> added;
+  } replica;
+  std::vector<RequestUpdate> sent;
+  ReplicaHost host({{3, &replica}}, nullptr, [&](const message::Any& message) {
+    sent.push_back(std::get<message::Output>(message).output.updates.at(0));
+  });
+  for (const RequestId id : {1, 2}) host.receive(message::AddRequest{.replica = 3, .id = id});
+  EXPECT_THAT(replica.added, testing::ElementsAre(2U));
+  ASSERT_EQ(sent.size(), 1U);
+  EXPECT_TRUE(sent[0].id == 1 && sent[0].finish == FinishReason::OutOfMemory);
+  host.close();
+}
+
 TEST(RemoteReplica, MovesTimesToThisNodesClock) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kAge{5};
