@@ -11,7 +11,7 @@ namespace {
 ReasoningParser::Rules reasoning_rules_of(const PreparedRequest& request, Reasoning reasoning,
                                           const ReplyFormat& format) {
   static const ToolUse kNoTools;
-  return format.reasoning_rules(reasoning, request.tools_steer_reply ? *request.tool_use : kNoTools,
+  return format.reasoning_rules(reasoning, request.tool_use ? *request.tool_use : kNoTools,
                                 request.grammar_spec != nullptr);
 }
 

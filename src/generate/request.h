@@ -32,7 +32,7 @@ struct ToolOptions {
   bool parallel_calls = true;
   // Without streaming, a call's events wait until the call is whole, and a call that breaks off is text.
   bool streams_calls = false;
-  // With `parse_only`, a tool parser still finds calls, but the tools never steer or stop the reply.
+  // With `parse_only`, a tool parser still finds calls, but the tools never constrain the reply.
   bool parse_only = false;
 };
 

@@ -99,6 +99,23 @@ TEST_F(Generating, RefusesTypedParametersThatAreOutOfRange) {
             kModelLength - 1);
 }
 
+TEST_F(Generating, ToolsThatDoNotConstrainTheReplyStillEndUnclosedReasoning) {
+  const GeneratorOptions options{.reasoning_parser = "qwen3", .tool_call_parser = "hermes"};
+  const InputProcessor inputs(model(), options);
+  Chat chat{.tools = {.tools = {{.name = "f", .strict = true}}, .parse_only = true}};
+  chat.conversation.messages.push_back({.role = "user", .parts = {std::string("Hello")}});
+  const auto request = inputs.prepare({.input = std::move(chat)});
+  EXPECT_EQ(request->grammar_spec, nullptr);
+
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
+  const ChoiceParsers parsers = request->parsers(0, inputs.reply_format(), nullptr);
+  ASSERT_NE(parsers.reasoning, nullptr);
+  ReasoningSplit split = parsers.reasoning->push("<think>Hm." + call);
+  split.append(parsers.reasoning->finish(Ending::Natural));
+  EXPECT_EQ(split.reasoning, "Hm.");
+  EXPECT_EQ(split.answer, call);
+}
+
 TEST_F(Generating, ASinkIsClosedOnlyAfterTheRequestHasLeftTheQueue) {
   generator.admit(prepare({.n = 2, .max_tokens = 3, .ignore_eos = true}), sink)->start();
   EXPECT_EQ(sink->wait(), "owwwwwwfc");
