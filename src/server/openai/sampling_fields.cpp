@@ -14,15 +14,12 @@ std::optional<double> read_number(const JsonView& body, const NumberRange& range
   return body[range.name].number(range.min, range.max);
 }
 
-std::map<TokenId, double> read_logit_bias(const JsonView& field, int vocabulary_size) {
+std::map<TokenId, double> read_logit_bias(const JsonView& field) {
   std::map<TokenId, double> biases;  // "7" and "07" name one token.
   for (const std::string& key : field.keys()) {
-    const TokenId token = parse_whole<TokenId>(key).value_or(-1);
-    if (token < 0 || token >= vocabulary_size) {
-      field.reject(fmt::format("has the key \"{:.20}\", which is not a token id in the vocabulary, 0 to {}",
-                               key, vocabulary_size - 1));
-    }
-    biases[token] = *field[key].required().number();
+    const std::optional<TokenId> token = parse_whole<TokenId>(key);
+    if (!token) field.reject(fmt::format("has the key \"{:.20}\", which is not a token id", key));
+    biases[*token] = *field[key].required().number();
   }
   return biases;
 }
@@ -71,7 +68,7 @@ GenerateParams read_sampling_fields(const JsonView& body, std::string_view max_t
       .repetition_penalty = read_number(body, kRepetitionPenalty),
       .presence_penalty = read_number(body, kPresencePenalty),
       .frequency_penalty = read_number(body, kFrequencyPenalty),
-      .logit_bias = read_logit_bias(body["logit_bias"], info.vocabulary_size),
+      .logit_bias = read_logit_bias(body["logit_bias"]),
       .allowed_token_ids = allowed ? std::optional(allowed.token_ids(info.vocabulary_size)) : std::nullopt,
       .bad_words = read_bad_words(body["bad_words"]),
       .max_tokens = read_integer(body, max_tokens(echo, max_tokens_field)),
