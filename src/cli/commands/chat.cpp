@@ -142,7 +142,7 @@ std::vector<FlagGroup> ChatCommand::flags() {
            [this](FlagText text) { params_.top_k = parse_integer(text, kTopK.min); }},
           {"--min-p", "X", "Drop tokens below this share of the top probability",
            [this](FlagText text) { params_.min_p = parse_in_range(text, kMinP); }},
-          {"--max-tokens", "N", "Most tokens in a reply",
+          {"--max-tokens", "N", "Maximum number of tokens in a reply",
            [this](FlagText text) { params_.max_tokens = parse_integer(text, max_tokens(false).min); }},
           toggle("--parse-control-tokens", "Let control tokens that messages spell become those tokens",
                  generator_options_.parse_control_tokens),

@@ -81,7 +81,7 @@ std::vector<FlagGroup> QuantizeCommand::flags() {
            [this](FlagText text) { group_ = parse_group(text); }},
           {"--4bit-dense", "", "With w4a8: give attention and MLP weights 4 bits, not only the experts",
            [this](FlagText) { int4_dense_ = true; }},
-          {"--shard-size", "SIZE", "Most tensor bytes in one file (default: 4g)",
+          {"--shard-size", "SIZE", "Maximum number of tensor bytes in one file (default: 4g)",
            [this](FlagText text) { options_.shard_bytes = parse_size(text); }},
           {"--threads", "N", "Threads (default: the cores this process may use)",
            [this](FlagText text) { options_.threads = parse_integer(text, 1, kMaxThreads); }},

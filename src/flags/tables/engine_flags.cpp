@@ -77,10 +77,10 @@ void apply_additional_config(std::string_view text, EngineOptions& options) {
 std::vector<Flag> model_flags(EngineOptions& options) {
   return {
       {"-q,--quantization", "NAME",
-       "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors or fp8 "
-       "insists on that dialect (default: as stored)",
+       "w8a8, w4a8 or mxfp8 quantizes a float checkpoint while loading; ascend, compressed-tensors, fp8, "
+       "modelopt or modelopt_mxfp8 requires that dialect (default: as stored)",
        [&](FlagText text) { options.quantization = parse_optional(text); }},
-      {"--hf-overrides", "JSON", "Laid over config.json",
+      {"--hf-overrides", "JSON", "Values that override those in config.json",
        [&](FlagText text) { options.hf_overrides = parse_json_object(text); }, Flag::Form::JsonText},
       {"--rope-scaling", "JSON", "The same as --hf-overrides with the key rope_scaling",
        [&](FlagText text) { override_config("rope_scaling", parse_json_object(text), options); },
@@ -94,7 +94,7 @@ std::vector<Flag> model_flags(EngineOptions& options) {
        "Where sampling defaults come from: auto for the checkpoint, vllm for none, or a folder (default: "
        "auto)",
        [&](FlagText text) { options.generation_config = text; }},
-      {"--override-generation-config", "JSON", "Laid over those defaults",
+      {"--override-generation-config", "JSON", "Values that override the sampling defaults",
        [&](FlagText text) { options.override_generation_config = parse_json_object(text); },
        Flag::Form::JsonText},
       {"--seed", "N", "Random state for requests without a seed (default: from the system's entropy)",
@@ -109,18 +109,21 @@ std::vector<Flag> model_flags(EngineOptions& options) {
 
 std::vector<Flag> scheduling_flags(EngineOptions& options) {
   return {
-      {"--max-model-len", "SIZE", "Most tokens in a prompt plus its reply (default: auto, or -1)",
+      {"--max-model-len", "SIZE",
+       "Maximum number of tokens in a prompt plus its reply (default: auto, or -1)",
        [&](FlagText text) {
          if (text != "auto" && text != "-1") options.max_model_len = parse_count(text);
        }},
-      {"--max-num-seqs", "N", "Most sequences that run at once; the rest wait (default: chosen at start-up)",
+      {"--max-num-seqs", "N",
+       "Maximum number of sequences that run at once; the rest wait (default: chosen at start-up)",
        [&](FlagText text) { options.max_num_seqs = parse_integer(text, 1); }},
       {"--max-num-batched-tokens", "SIZE",
-       fmt::format("Most tokens in one step (default: {})", options.max_num_batched_tokens),
+       fmt::format("Maximum number of tokens in one step (default: {})", options.max_num_batched_tokens),
        [&](FlagText text) { options.max_num_batched_tokens = parse_count(text); }},
       toggle("--enable-chunked-prefill", "Let a prompt span several steps (default: on)",
              options.enable_chunked_prefill),
-      {"--long-prefill-token-threshold", "N", "Most tokens of one prompt in a step (default: 0, no limit)",
+      {"--long-prefill-token-threshold", "N",
+       "Maximum number of tokens of one prompt in a step (default: 0, no limit)",
        [&](FlagText text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
       {"--scheduling-policy", "fcfs|priority", "The order in which requests run (default: fcfs)",
        [&](FlagText text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},

@@ -179,13 +179,15 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
                [&](FlagText text) {
                  engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
                }},
-              {"--max-num-queued-reqs", "N", "Most choices that may be running or waiting; more get a 503",
+              {"--max-num-queued-reqs", "N",
+               "Maximum number of choices that may be running or waiting; more get a 503",
                count(options.generator.max_num_queued_reqs)},
               {"--max-num-queued-tokens", "SIZE",
                "While this many prompt tokens await their first reply token, requests get a 503",
                count(options.generator.max_num_queued_tokens)},
               {"--max-tokenize-tokens", "N",
-               "Most tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, or 8M)",
+               "Maximum number of tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, "
+               "or 8M)",
                limit_tokenizing},
           },
           [&options, limit_tokenizing] {
@@ -236,8 +238,9 @@ FlagGroup reply_flags(ServerOptions& options) {
                fmt::format("The role of chat replies (default: {})", options.generator.response_role),
                [&](FlagText text) { options.generator.response_role = text; }},
               {"--max-logprobs", "N",
-               fmt::format("Most logprobs that a request may ask for each token, up to {} (default: {})",
-                           kMaxTopLogprobs, options.generator.max_logprobs),
+               fmt::format(
+                   "Maximum number of logprobs that a request may ask for each token, up to {} (default: {})",
+                   kMaxTopLogprobs, options.generator.max_logprobs),
                [&](FlagText text) { options.generator.max_logprobs = parse_max_logprobs(text); }},
               toggle("--enable-prompt-tokens-details", "Report cached tokens in the usage",
                      options.enable_prompt_tokens_details),
