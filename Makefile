@@ -17,7 +17,7 @@
 export BUILD = build
 
 .PHONY: all serve demo bench test test-all test-asan test-tsan test-nodes test-portability test-emulated-gpu \
-  test-judges test-browser test-fuzz test-install soak flood deb tarball wheel gpu-bundle gpu-check lint format
+  test-initializers test-judges test-browser test-fuzz test-install soak flood deb tarball wheel gpu-bundle gpu-check lint format
 # The targets share a build folder, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -38,14 +38,17 @@ bench: all
 test:
 	@scripts/test.sh
 
-test-all: test test-asan test-tsan test-nodes test-portability test-emulated-gpu test-judges test-browser test-fuzz \
-  test-install
+test-all: test test-asan test-tsan test-initializers test-nodes test-portability test-emulated-gpu test-judges \
+  test-browser test-fuzz test-install
 
 test-asan:
 	@BUILD=$(BUILD)/asan scripts/test.sh address,undefined
 
 test-tsan:
 	@BUILD=$(BUILD)/tsan scripts/test.sh thread
+
+test-initializers: all
+	@/usr/bin/python3 scripts/check_initializers.py $(BUILD) $$(scripts/jobs.sh)
 
 test-nodes: all
 	@scripts/packages.sh test demo

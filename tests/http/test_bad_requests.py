@@ -79,6 +79,7 @@ BAD_ANYWHERE = [
     {"priority": 0.5},
     {"cache_salt": ""},
     {"cache_salt": "a" * 1025},
+    {"return_token_ids": [], "stop": ["a" * 30], "logit_bias": {"5": 1}, "bad_words": ["a"]},
 ]
 BAD_COMPLETIONS = [
     {"prompt": None},

@@ -82,8 +82,12 @@ def test_min_tokens_holds_off_stop_strings(server):
 
 def test_fields_that_ban_every_token_fail_only_their_request(server):
     body = GREEDY | {"allowed_token_ids": [END], "min_tokens": 3}
+    status, reply = server.exchange("/v1/completions", body)
+    assert (status, "allowed_token_ids" in reply["error"]["message"]) == (400, True)
+    # Only the engine can tell that a grammar leaves no token.
+    body = GREEDY | {"allowed_token_ids": [0], "guided_choice": ["yes"]}
     assert server.exchange("/v1/completions", body)[0] == 400
-    assert 'failed with "' in server.log()
+    server.wait_for_log('failed with "no token is left')
     assert len(choice(server)["token_ids"]) == 16
 
 

@@ -81,7 +81,7 @@ class MemoryAccount {
 class MemoryLease {
  public:
   // These two charge the calling thread's account.
-  MemoryLease() : account_(MemoryAccount::current()) {}
+  MemoryLease() noexcept : account_(MemoryAccount::current()) {}
   explicit MemoryLease(std::size_t bytes) : MemoryLease() { add(bytes); }
   // The first `assured_bytes` are never refused, so that a flood cannot end a request that is under way.
   explicit MemoryLease(std::shared_ptr<MemoryAccount> account, std::size_t assured_bytes = 0)

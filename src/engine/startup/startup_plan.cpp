@@ -164,7 +164,7 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     Shard& shard = shards.emplace_back(std::move(models[index]), options, step, node_layout.ranks.replicas(),
                                        compile_options);
     shard.affinity = affinities[index];
-    shard.backend = has_device ? std::move(backends[index]) : make_backend({});
+    shard.backend = has_device ? std::move(backends[index]) : make_backend(EngineOptions());
     // Replicas exchange data only in their MoE layers.
     const int unconnected_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
     if (has_device && node_layout.ranks.ranks() > unconnected_ranks)

@@ -99,7 +99,8 @@ ToolChoice read_tool_choice(const JsonView& choice) {
 }  // namespace
 
 Chat read_template_fields(const JsonView& body) {
-  Chat chat{.memory = MemoryLease(kConversationCopies * body.root_bytes())};
+  Chat chat;
+  chat.memory.add(kConversationCopies * body.root_bytes());
   chat::Conversation& conversation = chat.conversation;
   const JsonView tools = body["tools"];
   for (std::size_t i = 0; i < tools.size(); ++i) {

@@ -116,8 +116,9 @@ RequestReader::Settings RequestReader::read_chat_settings(const JsonView& body, 
 RequestReader::Settings RequestReader::read_shared_settings(const JsonView& body,
                                                             std::string_view max_tokens_field) const {
   reject_unsupported_fields(body);
-  Settings settings{.request = {.params = read_sampling_fields(body, max_tokens_field, model_.info())},
-                    .reply = read_reply_options(body)};
+  Settings settings;
+  settings.request.params = read_sampling_fields(body, max_tokens_field, model_.info());
+  settings.reply = read_reply_options(body);
   settings.request.params.prompt_logprobs = settings.reply.prompt_logprobs;
   return settings;
 }

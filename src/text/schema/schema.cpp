@@ -139,11 +139,10 @@ class SchemaBuilder {
       const auto term_of = [&](std::size_t index) {
         return solver_.applies(witness(index), entry.name) ? ~witness(index).term : kNever;
       };
+      ObjectRule::Member member{only_name(entry.name),
+                                options_of(name, entry.value, shape.witnesses.size(), term_of)};
       rule.named.push_back(
-          {{only_name(entry.name), options_of(name, entry.value, shape.witnesses.size(), term_of)},
-           name,
-           entry.required,
-           ranks.contains(entry.name) ? ranks[entry.name] : -1});
+          {std::move(member), name, entry.required, ranks.contains(entry.name) ? ranks[entry.name] : -1});
     }
     std::ranges::sort(rule.named, {}, &ObjectRule::Named::name);
     const auto index_of = [&](Name name) {

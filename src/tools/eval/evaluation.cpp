@@ -157,9 +157,10 @@ Evaluation evaluate(const std::filesystem::path& folder, const EngineOptions& op
 
 Evaluation evaluate_against_model(const std::filesystem::path& folder, const EngineOptions& options,
                                   const Windows& windows, const std::filesystem::path& other_folder) {
-  const EngineOptions as_stored{.max_model_len = options.max_model_len,
-                                .max_num_batched_tokens = options.max_num_batched_tokens,
-                                .threads = options.threads};
+  EngineOptions as_stored;
+  as_stored.max_model_len = options.max_model_len;
+  as_stored.max_num_batched_tokens = options.max_num_batched_tokens;
+  as_stored.threads = options.threads;
   StartupPlan our_startup = plan_for(folder, options, windows);
   StartupPlan other_startup = plan_for(other_folder, as_stored, windows);
   check_comparable(our_startup, other_startup);
