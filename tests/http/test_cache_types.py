@@ -20,6 +20,8 @@ REQUESTS = [
     | ({"temperature": 0} if length % 2 else {"seed": length})
     for text, length in zip(TEXTS, [1, 16, 17, 50, 120, 141], strict=False)
 ]
+# This request fills the smallest cache by itself, so any two copies that overlap cause a preemption.
+LONG_REPLY = REQUESTS[1] | {"max_tokens": 150}
 EACH_CACHE = pytest.mark.parametrize("model", [QWEN, PANGU], ids=lambda model: model.name)
 
 
@@ -51,6 +53,7 @@ def test_the_same_bits_in_a_batch_in_chunks_from_the_prefix_cache_and_with_draft
     with Server(model, *flags, "--threads", 1, "--no-enable-prefix-caching") as server:
         assert f" tokens of {dtype} in " in server.log()
         alone = [server.complete(**request)["choices"] for request in REQUESTS]
+        long_reply = server.complete(**LONG_REPLY)["choices"]
 
     drafts = json.dumps({"method": "mtp" if model == PANGU else "ngram", "num_speculative_tokens": 2})
     with Server(model, *flags, "--threads", 3, "--speculative-config", drafts) as server:
@@ -62,8 +65,8 @@ def test_the_same_bits_in_a_batch_in_chunks_from_the_prefix_cache_and_with_draft
     small = ["--kv-cache-memory-bytes", CONTEXT * token_bytes(model), "--max-num-batched-tokens", 7]
     with Server(model, *flags, *small, "--threads", 1) as server:
         assert server.call("/load")["total_pages"] == CONTEXT // 16
-        choices = server.complete(**REQUESTS[1] | {"prompt": [REQUESTS[1]["prompt"]] * 12})["choices"]
-        assert [[choice | {"index": 0}] for choice in choices] == [alone[1]] * 12
+        choices = server.complete(**LONG_REPLY | {"prompt": [LONG_REPLY["prompt"]] * 12})["choices"]
+        assert [[choice | {"index": 0}] for choice in choices] == [long_reply] * 12
         assert server.call("/load")["preemptions"] > 0
         assert together(server) == alone
 
