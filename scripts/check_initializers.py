@@ -4,6 +4,7 @@ In `Outer outer{.inner = {...}, .later = may_throw()}`, even with `.inner` left 
 destructor for `inner` and one for each of its members. If `may_throw()` throws, the members are destroyed
 twice. The cure is to assign `later` in a statement of its own. This script looks for such pairs of
 destructors in the compiler's control-flow graphs, which hold only the cleanups that an exception can reach.
+For a temporary it errs on the safe side, since those cleanups stay in the graph until the statement ends.
 """
 
 import json
@@ -30,7 +31,7 @@ def find_in_graphs(lines: Iterable[str]) -> Iterator[str]:
         if line.startswith("}"):
             for member, place in destroyed.items():
                 if any(other.startswith(member + ".") for other in destroyed):
-                    yield f"{place}: the members of {member[1:]} would be destroyed twice"
+                    yield f"{place}: the members of {member[1:]} may be destroyed twice"
             addresses, destroyed = {}, {}
         elif "&" in line or "::~" in line:
             statement = LOCATION.sub("", line)

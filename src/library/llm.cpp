@@ -216,9 +216,9 @@ Completion Llm::chat(const std::vector<ChatMessage>& messages, const Sampling& s
 
 Scores Llm::score(std::string_view text) const {
   return translating_errors([&] {
-    const auto request =
-        parts_->generator.inputs().prepare({.input = std::vector{Prompt{checked_text(text, "the text")}},
-                                            .params = {.max_tokens = 0, .echo = true, .prompt_logprobs = 0}});
+    const GenerateParams params{.max_tokens = 0, .echo = true, .prompt_logprobs = 0};
+    const auto request = parts_->generator.inputs().prepare(
+        {.input = std::vector{Prompt{checked_text(text, "the text")}}, .params = params});
     Scores scores{.tokens = request->prompts.front().tokens};
     run_request(parts_->generator, request, [&](const ChoiceOutput& output) {
       for (const ScoredToken& scored : output.prompt_logprobs)

@@ -31,6 +31,12 @@ class ReplyFailed : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+Chat chat_of(const std::vector<chat::Message>& turns) {
+  Chat chat;
+  chat.conversation.messages = turns;
+  return chat;
+}
+
 class ChatSession {
  public:
   ChatSession(Generator& generator, const GenerateParams& params, const std::optional<std::string>& system,
@@ -58,7 +64,7 @@ class ChatSession {
     const int context = model.info().max_model_len;
     const int wanted_room =
         model.defaults().reply_tokens(params_.max_tokens, std::max(context / kReplyRoomDivisor, 1));
-    const auto count_tokens = [&] { return std::ssize(generator_.inputs().tokenize(Chat{{turns}})); };
+    const auto count_tokens = [&] { return std::ssize(generator_.inputs().tokenize(chat_of(turns))); };
     int forgotten = 0;
     std::ptrdiff_t tokens = count_tokens();
     for (; context - tokens < wanted_room && std::ssize(turns) > first_exchange_ + 1; ++forgotten) {
@@ -76,7 +82,7 @@ class ChatSession {
 
   std::string generate(const std::vector<chat::Message>& turns) const {
     const auto request = generator_.inputs().prepare(
-        {.input = Chat{{turns}}, .params = params_, .reply_cost = {.is_streamed = true}});
+        {.input = chat_of(turns), .params = params_, .reply_cost = {.is_streamed = true}});
     std::string reply;
     std::string note = "[Stopped.]";
     const auto goes_on = [&] { return !terminal_.interrupted(); };
