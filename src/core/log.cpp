@@ -2,7 +2,6 @@
 
 #include <spdlog/details/log_msg_buffer.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -127,7 +126,7 @@ void write_in_background() {
   // The rest of exit() would wait for the stream that the writer is stuck in.
   on_exit(
       [](int status, void*) {
-        if (!flush()) _exit(status);
+        if (!flush()) std::_Exit(status);
       },
       nullptr);
 }

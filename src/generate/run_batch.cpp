@@ -46,7 +46,9 @@ class BatchInbox {
     std::unique_lock lock(mutex_);
     if (timeout.count() > 0)
       changed_.wait_for(lock, timeout, [this] { return !steps_.empty() || failure_ || aborted_; });
-    if (steps_.empty() && failure_) throw RequestError(*failure_);
+    // A plain copy would share its message with another thread, through a count that ThreadSanitizer cannot
+    // see.
+    if (steps_.empty() && failure_) throw RequestError(failure_->kind(), failure_->what(), failure_->field());
     if (aborted_) throw std::bad_alloc();
     return std::exchange(steps_, {});
   }
