@@ -40,7 +40,7 @@ make_tarball() {
 make_wheel() {
   local venv
   venv=$(scripts/venv.sh wheel)
-  CMAKE_BUILD_PARALLEL_LEVEL=$(scripts/jobs.sh) "$venv/bin/pip" wheel --wheel-dir "$stage" \
+  CMAKE_BUILD_PARALLEL_LEVEL=$(scripts/jobs.sh) "$venv/bin/pip" wheel --no-deps --wheel-dir "$stage" \
     --config-settings "build-dir=$BUILD/wheel" .
   PATH=$venv/bin:$PATH auditwheel repair --wheel-dir "$packages" "$stage"/*.whl
 }
