@@ -53,6 +53,19 @@ simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_vi
   return object;
 }
 
+// Calls `visit` with the name of each tensor and of its file.
+void visit_weight_map(const std::filesystem::path& index, const auto& visit) {
+  simdjson::dom::parser parser;
+  simdjson::dom::object map;
+  if (parse_object(parser, read_json_text(index), index)["weight_map"].get(map) != simdjson::SUCCESS) {
+    fail("{}: weight_map is missing", index.string());
+  }
+  for (const auto [tensor, file] : map) {
+    if (!file.is_string()) fail("{}: weight_map names no file for {}", index.string(), tensor);
+    visit(tensor, file.get_string().value_unsafe());
+  }
+}
+
 Shape read_sizes(const Tensor& tensor, simdjson::dom::element entry, const char* key) {
   simdjson::dom::array list;
   if (entry[key].get(list) != simdjson::SUCCESS) tensor.reject(fmt::format("has no valid \"{}\"", key));
@@ -149,20 +162,21 @@ std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
   return tensors;
 }
 
-std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path) {
-  simdjson::dom::parser parser;
-  simdjson::dom::object map;
-  if (parse_object(parser, read_json_text(path), path)["weight_map"].get(map) != simdjson::SUCCESS) {
-    fail("{}: weight_map is missing", path.string());
-  }
-  std::set<std::string_view> names;
-  for (const auto [tensor, file] : map) {
-    if (!file.is_string()) fail("{}: weight_map names no file for {}", path.string(), tensor);
-    names.insert(file.get_string().value_unsafe());
-  }
+WeightMap read_weight_map(const std::filesystem::path& index) {
+  WeightMap map;
+  visit_weight_map(index,
+                   [&](std::string_view tensor, std::string_view file) { map[std::string(tensor)] = file; });
+  return map;
+}
+
+std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& index) {
+  std::set<std::string, std::less<>> names;
+  visit_weight_map(index, [&](std::string_view /*tensor*/, std::string_view file) {
+    if (!names.contains(file)) names.emplace(file);
+  });
   std::vector<std::filesystem::path> files;
   files.reserve(names.size());
-  for (const std::string_view name : names) files.push_back(path.parent_path() / name);
+  for (const std::string& name : names) files.push_back(index.parent_path() / name);
   return files;
 }
 

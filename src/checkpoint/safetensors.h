@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "core/float_type.h"
@@ -42,7 +43,11 @@ struct Tensor {
 // Reads only the header.
 std::vector<Tensor> open_safetensors(const std::filesystem::path& path);
 
-// Returns the files that a `*.safetensors.index.json` names, each once.
-std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& path);
+// These read a `*.safetensors.index.json`, and throw an Error that names it if it is malformed.
+// A weight map gives each tensor's file as the index spells it, relative to the index's folder.
+using WeightMap = std::unordered_map<std::string, std::string>;
+WeightMap read_weight_map(const std::filesystem::path& index);
+// Returns the path of each file once.
+std::vector<std::filesystem::path> read_shard_index(const std::filesystem::path& index);
 
 }  // namespace moesaic

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 
-#include "checkpoint/config.h"
 #include "checkpoint/weight_files.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -47,15 +46,15 @@ TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : fol
 }
 
 void TensorStore::add_main_files(const std::vector<fs::path>& files, const std::optional<fs::path>& index) {
-  std::optional<Config> weight_map;  // The map is read only if a tensor is in two files.
+  std::optional<WeightMap> weight_map;  // The map is read only if a tensor is in two files.
   for (auto& header : read_headers(files)) {
     for (Tensor& tensor : header.get()) {
       Tensor& slot = tensors_[tensor.name].tensor;
       if (slot.file) {
-        if (index && !weight_map) weight_map = Config::read(*index).object("weight_map");
-        if (!weight_map || !weight_map->has(tensor.name))
+        if (index && !weight_map) weight_map = read_weight_map(*index);
+        if (!weight_map || !weight_map->contains(tensor.name))
           tensor.reject(fmt::format("is also in {}", slot.file->path().filename().string()));
-        if (tensor.file->path() != index->parent_path() / weight_map->text(tensor.name)) continue;
+        if (tensor.file->path() != index->parent_path() / weight_map->at(tensor.name)) continue;
       }
       slot = std::move(tensor);
     }

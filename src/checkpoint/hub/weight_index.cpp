@@ -1,11 +1,10 @@
 #include "checkpoint/hub/weight_index.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "checkpoint/hub/names.h"
+#include "checkpoint/safetensors.h"
 #include "core/error.h"
-#include "core/json.h"
 
 namespace moesaic::hub {
 namespace {
@@ -14,13 +13,8 @@ constexpr std::string_view kStandardIndex = "model.safetensors.index.json";
 constexpr std::string_view kModelSlimStem = "quant_model_weight";
 
 std::set<std::string> files_named_in(const std::filesystem::path& index) {
-  const SortedJson content = read_sorted_json(index);
-  const auto map = content.find("weight_map");
-  if (map == content.end() || !map->is_object()) fail("{}: weight_map is missing", index.string());
   std::set<std::string> names;
-  for (const auto& [tensor, file] : map->items()) {
-    if (!file.is_string()) fail("{}: weight_map names no file for {}", index.string(), tensor);
-    std::string name = file.get<std::string>();
+  for (auto& [tensor, name] : read_weight_map(index)) {
     if (name.starts_with("./")) name.erase(0, 2);
     if (!is_inner_path(name)) fail("{}: {:?} is not a path inside the model's folder", index.string(), name);
     names.insert(std::move(name));
