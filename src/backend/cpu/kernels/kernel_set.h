@@ -37,7 +37,7 @@ struct PrefetchPolicy {
 };
 // On Zen 3, four streams read an eighth faster than two, and twice the distance is slower.
 inline constexpr PrefetchPolicy kSeveralStreams{.several_streams = true, .ahead = 2048};
-// On Zen 5 and Emerald Rapids, one stream decodes 6% to 11% faster than several.
+// One stream decodes 6% to 11% faster than several on Zen 5, and reads about 11% faster on Emerald Rapids.
 inline constexpr PrefetchPolicy kOneStream{.several_streams = false, .ahead = 4096};
 
 // A blocking says how many rows a matmul takes at a time. They should stay in the second-level cache while
@@ -45,7 +45,8 @@ inline constexpr PrefetchPolicy kOneStream{.several_streams = false, .ahead = 40
 struct Blocking {
   std::size_t bytes;
   int min_rows, max_rows;
-  int unit = 1;  // a block's height is a multiple of this
+  int unit = 1;              // a block's height is a multiple of this
+  bool copies_rows = false;  // Each thread that works on a block first copies all its rows into panels.
 };
 struct Blockings {
   Blocking int8, floats;

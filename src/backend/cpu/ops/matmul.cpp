@@ -150,10 +150,10 @@ class BoundMatmul final : public BoundOp {
     return std::max(blocking_.min_rows, fitting / blocking_.unit * blocking_.unit);
   }
 
-  // Every thread that works on a block copies all its rows. So where threads are many, a block is no higher
-  // than a thread's part of the outputs is wide.
+  // If every thread copies all of a block's rows, then with many threads a block is no higher than a thread's
+  // part of the outputs is wide.
   int choose_block_rows(int total_rows, int threads) const {
-    if (blocking_.unit == 1) return max_block_rows_;
+    if (!blocking_.copies_rows) return max_block_rows_;
     const double outputs_per_thread =
         1.0 * total_rows * shape_.strip_count() * kStripVectors * kernels_.lanes / threads;
     return std::min(max_block_rows_,

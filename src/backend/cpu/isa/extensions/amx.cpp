@@ -47,8 +47,12 @@ std::int64_t spin_tiles(int rounds) {
 // A core reads weights from memory in the time that its tiles take for 160 int8 rows, and has 2 MiB of
 // second-level cache. An f32 row grows by half as it is cut into parts.
 constexpr Blockings kTileBlockings{
-    .int8 = {.bytes = 1280 << 10, .min_rows = 64, .max_rows = kMaxBlockRows, .unit = kPanelRows},
-    .floats = {.bytes = 768 << 10, .min_rows = 32, .max_rows = 256, .unit = kPanelRows}};
+    .int8 = {.bytes = 1280 << 10,
+             .min_rows = 64,
+             .max_rows = kMaxBlockRows,
+             .unit = kPanelRows,
+             .copies_rows = true},
+    .floats = {.bytes = 768 << 10, .min_rows = 32, .max_rows = 256, .unit = kPanelRows, .copies_rows = true}};
 
 }  // namespace
 
