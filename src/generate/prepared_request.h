@@ -50,7 +50,6 @@ struct PreparedRequest {
   // Only a chat has a role and a tool use.
   std::string role;  // of the reply
   std::optional<ToolUse> tool_use;
-  bool tools_steer_reply = false;  // See ToolOptions::parse_only.
 };
 
 }  // namespace moesaic

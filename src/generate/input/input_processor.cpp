@@ -14,9 +14,9 @@
 namespace moesaic {
 namespace {
 
-void add_grammar(GenerateParams& params, PreparedRequest& prepared) {
+void add_grammar(GenerateParams& params, bool tools_steer_reply, PreparedRequest& prepared) {
   std::optional<GrammarSpec> spec = std::move(params.format);
-  if (prepared.tools_steer_reply) spec = join_format_and_tools(std::move(spec), *prepared.tool_use);
+  if (tools_steer_reply) spec = join_format_and_tools(std::move(spec), *prepared.tool_use);
   if (!spec) return;
   spec->disable_any_whitespace = params.disable_any_whitespace;
   spec->disable_additional_properties = params.disable_additional_properties;
@@ -78,12 +78,13 @@ std::shared_ptr<const PreparedRequest> InputProcessor::prepare(GenerateRequest r
                            .text = resolve_text_options(params, model_),
                            .reply_cost = request.reply_cost};
   Chat* const chat = std::get_if<Chat>(&request.input);
+  const bool tools_steer_reply = chat && !chat->tools.parse_only;
   if (chat) {
     add_chat(std::move(*chat), params, prepared);
   } else {
     add_prompts(std::move(std::get<std::vector<Prompt>>(request.input)), params, prepared);
   }
-  add_grammar(params, prepared);
+  add_grammar(params, tools_steer_reply, prepared);
   check_total_size(prepared, params, chat ? "messages" : "prompt");
 
   if (prepared.choice_count() > 1) prepared.common.group = ++last_group_;
@@ -102,7 +103,6 @@ void InputProcessor::add_prompts(std::vector<Prompt> prompts, const GeneratePara
 
 void InputProcessor::add_chat(Chat chat, const GenerateParams& params, PreparedRequest& prepared) const {
   ToolUse& tool_use = prepared.tool_use.emplace(plan_tool_use(chat, reply_format_, options_));
-  prepared.tools_steer_reply = !chat.tools.parse_only;
   const bool keeps_text = chat.keeps_prompt_text;
 
   RenderedChat rendered = renderer_.render(std::move(chat));
