@@ -17,7 +17,8 @@
 export BUILD = build
 
 .PHONY: all serve demo bench test test-all test-asan test-tsan test-nodes test-portability test-emulated-gpu \
-  test-initializers test-judges test-browser test-fuzz test-install soak flood deb tarball wheel gpu-bundle gpu-check lint format
+  test-initializers test-judges test-browser test-fuzz test-install soak flood deb tarball wheel gpu-bundle gpu-check \
+  lint format
 # The targets share a build folder, and each uses every core by itself.
 .NOTPARALLEL:
 

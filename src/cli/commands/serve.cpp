@@ -1,5 +1,4 @@
 #include <semaphore.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -21,7 +20,7 @@ namespace {
 // Until the front end takes the signals over, there is nothing to drain or to save, and a download resumes.
 // Without a handler, the first process of a container would not see them at all.
 void exit_when_signalled() {
-  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { _exit(0); });
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { std::_Exit(0); });
 }
 
 [[noreturn]] void exit_now(int status) {
