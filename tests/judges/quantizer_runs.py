@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import subprocess
+import tempfile
 from pathlib import Path
 
 from moesaic_server import BINARY, ROOT, Server
@@ -22,9 +23,12 @@ def make_checkpoints(tool: str, cases: list[str]) -> Path:
         return scores.exists() and scores.stat().st_mtime > script.stat().st_mtime
 
     if missing := [case for case in cases if not is_current(folder / case / "scores.json")]:
-        python = Path(os.environ["COMPRESSOR_VENV"]) / "bin" / "python"
+        python = Path(os.environ["COMPRESSOR_VENV"]).absolute() / "bin" / "python"
         environment = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "http")}
-        subprocess.run([python, script, folder, *missing], env=environment, check=True)
+        # msmodelslim leaves its calibration statistics in the working folder.
+        with tempfile.TemporaryDirectory() as scratch:
+            command = [python, script, folder.absolute(), *missing]
+            subprocess.run(command, env=environment, cwd=scratch, check=True)
     return folder
 
 
