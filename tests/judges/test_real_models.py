@@ -121,11 +121,18 @@ def test_calls_a_tool_and_uses_its_result(folder):
 @pytest.mark.parametrize("tools", [None, [WEATHER_TOOL]], ids=["plain", "tools"])
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]], ids=["bare", "system"])
 def test_tokenize_equals_apply_chat_template(w8a8_server, tokenizer, system, tools):
-    messages = [
-        *system,
+    turns = [
         {"role": "user", "content": "Is it raining in Zürich?  今天呢 🌧"},
         {"role": "assistant", "content": "Not since 10:45.\n"},
         {"role": "user", "content": " And tomorrow?"},
     ]
-    wanted = tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True)["input_ids"]
-    assert w8a8_server.call("/tokenize", {"messages": messages, "tools": tools})["tokens"] == wanted
+    served = w8a8_server.call("/tokenize", {"messages": system + turns, "tools": tools})["tokens"]
+
+    if tools and "tools" not in tokenizer.chat_template:
+        # The template would drop the tools, so the system message must list them.
+        definition = json.dumps(WEATHER_TOOL, ensure_ascii=False, separators=(",", ":"))
+        listing = f"You can call these tools:\n{definition}"
+        paragraphs = [*(message["content"] for message in system), listing]
+        system = [{"role": "system", "content": "\n\n".join(paragraphs)}]
+    wanted = tokenizer.apply_chat_template(system + turns, tools=tools, add_generation_prompt=True)
+    assert served == wanted["input_ids"]
