@@ -42,7 +42,9 @@ def on_bochs(processor, script, folder):
     """Boots Linux, with the test programs on its PATH, and returns what the shell script prints."""
     # Bochs has AMX but not XFD, the trap at its first use, without which Linux will not offer it. Told that
     # there is one, Linux grants the tiles but never saves them, so threads must not be pre-empted.
-    write_disc(script, folder, f"setcpuid={XFD}" if processor == "sapphire_rapids" else "")
+    # Without SSSE3, Linux leaves the vector registers alone when a timer makes it hash its entropy pool.
+    options = f"setcpuid={XFD} clearcpuid=ssse3" if processor == "sapphire_rapids" else ""
+    write_disc(script, folder, options)
     bochs = BUILD / "bochs" / "usr"
     libraries = bochs / "lib" / "x86_64-linux-gnu"
     (folder / "bochsrc").write_text(f"""
@@ -94,7 +96,10 @@ def write_disc(script, folder, boot_options):
         busybox mount -t devtmpfs none /dev
         busybox mount -t proc none /proc
         busybox mount -t sysfs none /sys
-        echo -1 >/proc/sys/kernel/sched_rt_runtime_us  # or Linux pre-empts even this, once a second
+        busybox mount -t debugfs none /sys/kernel/debug
+        # Linux has two ways to pre-empt even a real-time thread once a second, and these turn them off.
+        echo -1 >/proc/sys/kernel/sched_rt_runtime_us
+        for runtime in /sys/kernel/debug/sched/*_server/cpu0/runtime; do echo 0 >$runtime; done
         chrt --fifo --pid 1 $$ >/dev/null
         ({script}) >/dev/ttyS1 2>&1
         busybox reboot -f
