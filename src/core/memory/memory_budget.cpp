@@ -1,8 +1,7 @@
 #include "core/memory/memory_budget.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <cstdio>
 #include <mutex>
 #include <utility>
 
@@ -16,15 +15,15 @@ thread_local const std::shared_ptr<MemoryAccount>* current_account = nullptr;
 }  // namespace
 
 OverBudget::OverBudget(bool fits_alone, std::size_t max_bytes) : fits_alone_(fits_alone) {
-  const std::size_t room = message_.size() - 1;
+  // fmt::format_to_n does not link when clang 19 builds against the fmt 9 that g++ compiled.
   if (fits_alone) {
-    fmt::format_to_n(message_.data(), room, "other requests hold the server's memory; try again later");
+    std::snprintf(message_.data(), message_.size(),
+                  "other requests hold the server's memory; try again later");
   } else {
-    fmt::format_to_n(
-        message_.data(), room,
-        "the request needs more than the {} MiB of memory that --request-memory-bytes allows one "
-        "request; send less, ask for less, or stream the reply",
-        max_bytes >> 20);
+    std::snprintf(message_.data(), message_.size(),
+                  "the request needs more than the %zu MiB of memory that --request-memory-bytes allows one "
+                  "request; send less, ask for less, or stream the reply",
+                  max_bytes >> 20);
   }
 }
 
