@@ -35,6 +35,8 @@ struct ModelIo {
   GraphId backbone{};
   Value tokens{};
   AttentionMetadata attention{};
+  AttentionMetadata window_attention{};  // has slots and a block table of its own, for layers with a window
+  Value state_updates{};                 // StateUpdate, for recurrent layers
   Value output_rows{};
 
   // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank

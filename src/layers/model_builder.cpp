@@ -27,6 +27,9 @@ ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, con
   // block table its width later.
   io.attention = {per_token("positions"), per_token("sequences"), per_token("slots"),
                   ops.input("block table", RowDomain::Sequences, RowFormat::I32)};
+  io.window_attention = {io.attention.positions, io.attention.sequences, per_token("window slots"),
+                         ops.input("window block table", RowDomain::Sequences, RowFormat::I32)};
+  io.state_updates = ops.state_updates();
   io.backbone = ops.begin_graph();
 }
 

@@ -32,6 +32,8 @@ std::string_view name_of(RowDomain domain) {
     case RowDomain::Outputs: return "outputs";
     case RowDomain::LmHeadRows: return "lm_head rows";
     case RowDomain::KvBlocks: return "KV blocks";
+    case RowDomain::WindowBlocks: return "window blocks";
+    case RowDomain::StateSlots: return "state slots";
     case RowDomain::ReceivedTokens: return "received tokens";
     case RowDomain::ReceivedPairs: return "received pairs";
     case RowDomain::Single: break;

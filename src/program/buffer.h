@@ -14,11 +14,13 @@ namespace moesaic {
 // The domain says what a buffer has one row for.
 enum class RowDomain {
   Single,
-  Tokens,      // every token of the step
-  Sequences,   // every sequence of the step
-  Outputs,     // the tokens whose next-token distribution is wanted
-  LmHeadRows,  // the outputs that one launch of the lm_head covers
-  KvBlocks,    // the KV cache
+  Tokens,        // every token of the step
+  Sequences,     // every sequence of the step
+  Outputs,       // the tokens whose next-token distribution is wanted
+  LmHeadRows,    // the outputs that one launch of the lm_head covers
+  KvBlocks,      // the KV cache of layers that attend to a whole sequence
+  WindowBlocks,  // the KV cache of layers with a sliding window
+  StateSlots,    // the states of recurrent layers
   // The caller of a launch does not count the last two domains: op::MoeDispatch does, anew in each layer.
   ReceivedTokens,  // the tokens, of any replica, that this rank's experts may read
   ReceivedPairs,   // the token-expert pairs whose experts this rank holds
@@ -31,7 +33,7 @@ class RowCounts {
   int operator[](RowDomain domain) const { return counts_[static_cast<std::size_t>(domain)]; }
 
  private:
-  std::array<int, 8> counts_{1};
+  std::array<int, 10> counts_{1};
 };
 
 struct Rows {

@@ -110,11 +110,21 @@ Value ProgramBuilder::unary(UnaryKind kind, Value input, float parameter) {
   return output;
 }
 
-Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right) {
+Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right, float parameter) {
   const std::string name(definition_of(kind).name);
-  check(is_float(left) && is_float(right, program_[left].rows, program_[left].width), name, {left, right});
+  const int right_width = program_[right].width == 1 ? 1 : program_[left].width;
+  check(is_float(left) && is_float(right, program_[left].rows, right_width), name, {left, right});
   const Value output = scratch_like(name, left);
-  record(op::Binary{left, right, output, kind});
+  record(op::Binary{left, right, output, kind, parameter});
+  return output;
+}
+
+Value ProgramBuilder::slice(Value input, int first, int count) {
+  check(is_float(input) && first >= 0 && count >= 0 && first + count <= program_[input].width,
+        fmt::format("slice of {} columns from {}", count, first), {input});
+  if (count == program_[input].width) return input;
+  const Value output = scratch("slice", program_[input].rows, program_[input].format, count);
+  record(op::Slice{input, output, first});
   return output;
 }
 
@@ -221,12 +231,13 @@ Value ProgramBuilder::rope_angles(Value positions, const std::vector<float>& fre
   return output;
 }
 
-Value ProgramBuilder::rope(Value input, Value angles) {
-  check(is_float(input) && program_[input].rows == program_[angles].rows &&
-            program_[input].width % program_[angles].width == 0,
+Value ProgramBuilder::rope(Value input, Value angles, std::optional<int> head_dim) {
+  const int dim = head_dim.value_or(program_[angles].width);
+  check(is_float(input) && program_[input].rows == program_[angles].rows && dim >= program_[angles].width &&
+            program_[input].width % dim == 0,
         "rope", {input, angles});
   const Value output = scratch_like("rope", input);
-  record(op::Rope{input, angles, output});
+  record(op::Rope{input, angles, output, dim});
   return output;
 }
 
@@ -245,18 +256,51 @@ Value ProgramBuilder::cache_write(Value first, Value second, const AttentionMeta
 }
 
 Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetadata& metadata,
-                                const op::AttentionSpec& spec, std::optional<Value> rotary_queries) {
+                                const op::AttentionSpec& spec, std::optional<Value> rotary_queries,
+                                std::vector<float> sinks) {
   const Rows rows = program_[queries].rows;
   const std::string name = fmt::format("attention of {} heads on {}", spec.query_heads, spec.kv_heads);
   check(is_float(queries, rows, spec.query_heads * spec.head_dim) && spec.query_heads % spec.kv_heads == 0 &&
-            program_[cache].role == BufferRole::Cache && rotary_queries.has_value() == spec.is_latent(),
+            program_[cache].role == BufferRole::Cache && rotary_queries.has_value() == spec.is_latent() &&
+            spec.window >= 0 && (sinks.empty() || std::ssize(sinks) == spec.query_heads),
         name, {queries, cache});
   if (rotary_queries)
     check(is_float(*rotary_queries, rows, spec.query_heads * spec.rotary_key_dim), name,
           {queries, *rotary_queries});
   const Value output = scratch("attention", rows, RowFormat::Float, program_[queries].width);
   record(op::Attention{queries, rotary_queries, metadata.positions, metadata.sequences, metadata.block_table,
-                       cache, output, spec});
+                       cache, output, spec, std::move(sinks)});
+  return output;
+}
+
+Value ProgramBuilder::state_updates() {
+  return input("state updates", RowDomain::Sequences, RowFormat::Bytes, sizeof(StateUpdate));
+}
+
+Value ProgramBuilder::causal_conv(Value input, Value updates, std::vector<float> weights) {
+  const int channels = program_[input].width;
+  check(is_float(input) && is(updates, RowFormat::Bytes) && channels > 0 && !weights.empty() &&
+            weights.size() % channels == 0,
+        fmt::format("causal_conv with {} weights", weights.size()), {input, updates});
+  const int taps = static_cast<int>(weights.size()) / channels;
+  const Value state = program_.add(conv_state_buffer(channels, taps, 1));
+  const Value output = scratch_like("causal_conv", input);
+  record(op::CausalConv{input, updates, state, output, taps, std::move(weights)});
+  return output;
+}
+
+Value ProgramBuilder::delta_rule(Value qkv, Value a, Value b, Value updates, const op::DeltaRuleSpec& spec,
+                                 std::vector<float> decay_rates, std::vector<float> dt_biases) {
+  const Rows rows = program_[qkv].rows;
+  const int heads = spec.value_heads;
+  check(spec.key_heads > 0 && heads % spec.key_heads == 0 && is_float(qkv, rows, spec.input_width()) &&
+            is_float(a, rows, heads) && is_float(b, rows, heads) && is(updates, RowFormat::Bytes) &&
+            std::ssize(decay_rates) == heads && std::ssize(dt_biases) == heads,
+        fmt::format("delta_rule of {} heads on {}", heads, spec.key_heads), {qkv, a, b, updates});
+  const Value state = program_.add(delta_state_buffer(spec, 1));
+  const Value output = scratch("delta_rule", rows, RowFormat::Float, heads * spec.value_dim);
+  record(
+      op::DeltaRule{qkv, a, b, updates, state, output, spec, std::move(decay_rates), std::move(dt_biases)});
   return output;
 }
 

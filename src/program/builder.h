@@ -59,10 +59,11 @@ class ProgramBuilder {
   // from either.
   void gather_rows_into(Value indices, Value input, Value output);
   Value unary(UnaryKind kind, Value input, float parameter = 0);
-  Value binary(BinaryKind kind, Value left, Value right);
+  Value binary(BinaryKind kind, Value left, Value right, float parameter = 0);
   Value scale(Value input, float factor) { return unary(UnaryKind::Scale, input, factor); }
   Value add(Value left, Value right) { return binary(BinaryKind::Add, left, right); }
   Value swiglu(Value gate, Value up) { return binary(BinaryKind::SwiGlu, gate, up); }
+  Value slice(Value input, int first, int count);
   Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
 
@@ -78,13 +79,22 @@ class ProgramBuilder {
 
   // A graph computes equal angles once, however many layers ask for them.
   Value rope_angles(Value positions, const std::vector<float>& frequencies, float factor);
-  Value rope(Value input, Value angles);
+  // Without `head_dim`, a head is as wide as the angles.
+  Value rope(Value input, Value angles, std::optional<int> head_dim = std::nullopt);
   // Returns the new cache that holds the two vectors of the spec's layout: keys and values, or latent vectors
   // and rotary keys.
   Value cache_write(Value first, Value second, const AttentionMetadata& metadata,
                     const op::AttentionSpec& spec, FloatType type);
   Value attention(Value queries, Value cache, const AttentionMetadata& metadata,
-                  const op::AttentionSpec& spec, std::optional<Value> rotary_queries = std::nullopt);
+                  const op::AttentionSpec& spec, std::optional<Value> rotary_queries = std::nullopt,
+                  std::vector<float> sinks = {});
+
+  // Returns the input that the recurrent ops take as `updates`. Each of them gets a new state.
+  Value state_updates();
+  // `weights` is [tap][channel].
+  Value causal_conv(Value input, Value updates, std::vector<float> weights);
+  Value delta_rule(Value qkv, Value a, Value b, Value updates, const op::DeltaRuleSpec& spec,
+                   std::vector<float> decay_rates, std::vector<float> dt_biases);
 
   SampleInputs sample_inputs(RowDomain domain, int vocabulary_size);
   Value sample(Value logits, const SampleInputs& inputs);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.h"
+
 namespace moesaic {
 namespace {
 
@@ -16,13 +18,19 @@ constexpr CacheFormat kCacheFormats[] = {
     {CacheType::E4M3, RowFormat::ScaledE4M3},
 };
 
+int pad_state(int floats) { return round_up(floats, kStatePadding); }
+
+Buffer state_buffer(const char* name, int floats) {
+  return {.name = name, .rows = {RowDomain::StateSlots}, .width = floats, .role = BufferRole::Cache};
+}
+
 }  // namespace
 
 Buffer cache_buffer(const op::AttentionSpec& spec, CacheType type) {
   std::size_t head_bytes = 0;
   for (const int dim : spec.padded_dims()) head_bytes += cached_vector_bytes(type, dim);
   return {.name = "kv cache",
-          .rows = {RowDomain::KvBlocks},
+          .rows = {spec.window > 0 ? RowDomain::WindowBlocks : RowDomain::KvBlocks},
           .format = std::ranges::find(kCacheFormats, type, &CacheFormat::type)->format,
           .width = kKvBlockSize * spec.kv_heads * static_cast<int>(head_bytes / code_bytes(type)),
           .role = BufferRole::Cache};
@@ -42,8 +50,45 @@ CacheType cache_type(const Buffer& cache) {
 }
 
 CacheType cache_type(const Program& program) {
-  const auto cache = std::ranges::find(program.buffers, BufferRole::Cache, &Buffer::role);
+  const auto cache = std::ranges::find_if(program.buffers, [](const Buffer& buffer) {
+    return buffer.role == BufferRole::Cache && buffer.rows.domain != RowDomain::StateSlots;
+  });
   return cache == program.buffers.end() ? CacheType::Bf16 : cache_type(*cache);
+}
+
+int widest_window(const Program& program) {
+  int window = 0;
+  for (const std::vector<Op>& graph : program.graphs) {
+    for (const Op& op : graph) {
+      if (const auto* write = std::get_if<op::CacheWrite>(&op)) window = std::max(window, write->spec.window);
+    }
+  }
+  return window;
+}
+
+Buffer conv_state_buffer(int channels, int taps, int log_tokens) {
+  return state_buffer("conv state", pad_state(channels) * (taps - 1 + 2 * log_tokens));
+}
+
+Buffer delta_state_buffer(const op::DeltaRuleSpec& spec, int log_tokens) {
+  const int key = pad_state(spec.key_dim);
+  const int value = pad_state(spec.value_dim);
+  return state_buffer("delta state",
+                      spec.value_heads * (key * value + 2 * log_tokens * (key + value + kStatePadding)));
+}
+
+void set_log_tokens(Program& program, int log_tokens) {
+  for (std::vector<Op>& graph : program.graphs) {
+    for (Op& op : graph) {
+      if (auto* conv = std::get_if<op::CausalConv>(&op)) {
+        conv->log_tokens = log_tokens;
+        program[conv->state] = conv_state_buffer(program[conv->input].width, conv->taps, log_tokens);
+      } else if (auto* delta = std::get_if<op::DeltaRule>(&op)) {
+        delta->log_tokens = log_tokens;
+        program[delta->state] = delta_state_buffer(delta->spec, log_tokens);
+      }
+    }
+  }
 }
 
 }  // namespace moesaic

@@ -11,7 +11,10 @@
 namespace moesaic {
 
 enum class UnaryKind : int { Scale, Sigmoid };
-enum class BinaryKind : int { Add, Multiply, SwiGlu };
+enum class BinaryKind : int { Add, Multiply, SwiGlu, SwiGluOai };
+
+// gpt-oss multiplies the gate by this inside its sigmoid.
+inline constexpr double kSwiGluOaiAlpha = 1.702;
 
 struct UnaryDefinition {
   UnaryKind kind;
@@ -22,7 +25,7 @@ struct UnaryDefinition {
 struct BinaryDefinition {
   BinaryKind kind;
   std::string_view name;
-  double (*value)(double x, double y);
+  double (*value)(double x, double y, double parameter);
   // If this is set, fuse_gated_matmuls() makes the op the activation of a GatedMatmul, with x as the gate.
   bool fuses_with_matmuls = false;
 };
@@ -34,10 +37,18 @@ inline constexpr std::array kUnaryDefinitions{
 };
 
 inline constexpr std::array kBinaryDefinitions{
-    BinaryDefinition{BinaryKind::Add, "add", [](double x, double y) { return x + y; }},
-    BinaryDefinition{BinaryKind::Multiply, "multiply", [](double x, double y) { return x * y; }},
-    BinaryDefinition{BinaryKind::SwiGlu, "swiglu",
-                     [](double gate, double up) { return gate / (1 + std::exp(-gate)) * up; }, true},
+    BinaryDefinition{BinaryKind::Add, "add", [](double x, double y, double /*unused*/) { return x + y; }},
+    BinaryDefinition{BinaryKind::Multiply, "multiply",
+                     [](double x, double y, double /*unused*/) { return x * y; }},
+    BinaryDefinition{
+        BinaryKind::SwiGlu, "swiglu",
+        [](double gate, double up, double /*unused*/) { return gate / (1 + std::exp(-gate)) * up; }, true},
+    BinaryDefinition{BinaryKind::SwiGluOai, "swigluoai",
+                     [](double gate, double up, double limit) {
+                       gate = std::min(gate, limit);
+                       return gate / (1 + std::exp(-kSwiGluOaiAlpha * gate)) *
+                              (std::clamp(up, -limit, limit) + 1);
+                     }},
 };
 
 // The tables may be in any order. A kind without a definition throws std::out_of_range.

@@ -29,6 +29,7 @@ Signature describe(op::GatherRows& o) {
 }
 Signature describe(op::Unary& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Binary& o) { return in_place({same_row(o.left), same_row(o.right), write(o.output)}); }
+Signature describe(op::Slice& o) { return row_wise({same_row(o.input), write(o.output)}); }
 Signature describe(op::Concat& o) { return row_wise({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
 Signature describe(op::Permute& o) { return preparation(o.input, o.output, o.offsets); }
@@ -48,6 +49,14 @@ Signature describe(op::Attention& o) {
                     any_row(o.cache), write(o.output)}};
   if (o.rotary_queries) result.operands.push_back(same_row(*o.rotary_queries));
   return result;
+}
+
+Signature describe(op::CausalConv& o) {
+  return {{any_row(o.input), any_row(o.updates), write(o.state), write(o.output)}};
+}
+
+Signature describe(op::DeltaRule& o) {
+  return {{any_row(o.qkv), any_row(o.a), any_row(o.b), any_row(o.updates), write(o.state), write(o.output)}};
 }
 
 Signature describe(op::Route& o) {

@@ -7,11 +7,12 @@
 
 #include "program/buffer.h"
 #include "program/elementwise.h"
+#include "program/state_update.h"
 #include "program/weights/weight.h"
 
 // This header says what each op computes. A buffer holds floats unless a comment says otherwise, and a result
-// is rounded to its buffer's type. No op lets one token's row affect another's, except that attention reads
-// the earlier tokens of its own sequence from the cache.
+// is rounded to its buffer's type. No op lets one token's row affect another's, except that attention and
+// the recurrent ops see the earlier tokens of their own sequence.
 namespace moesaic::op {
 
 // output = table[token], with `tokens` i32.
@@ -32,10 +33,18 @@ struct Unary {
   float parameter;
 };
 
-// output = kind(left, right), element by element.
+// output = kind(left, right, parameter), element by element. Only some kinds read the parameter. If `right`
+// has one column, that serves for all of `left`'s.
 struct Binary {
   BufferId left, right, output;
   BinaryKind kind;
+  float parameter = 0;
+};
+
+// output = as many of the input's columns as it has room for, from column `first` on.
+struct Slice {
+  BufferId input, output;
+  int first;
 };
 
 // output = left's columns, then right's.
@@ -101,6 +110,7 @@ struct GatedMatmul {
   std::optional<Groups> groups;
   BinaryKind activation;
   std::vector<ActivationFormat> output_formats;  // empty if there is no Quantize
+  float activation_parameter = 0;
 };
 
 // A row of `output` (f32) has cos(position * f) * factor for each frequency f, and then the sines likewise.
@@ -111,9 +121,11 @@ struct RopeAngles {
   float factor;
 };
 
-// Rotates channels j and j + d/2 of each head by angle j, d being the width of `angles`.
+// Rotates channels j and j + d/2 of each head by angle j, d being the width of `angles`. A head's channels
+// from d on stay as they are.
 struct Rope {
   BufferId input, angles, output;
+  int head_dim;
 };
 
 // The cache holds two vectors for each token and KV head. The layout says what they are.
@@ -133,6 +145,7 @@ struct AttentionSpec {
   float scale = 1;   // multiplies the scores before the softmax
   KeyLayout layout = KeyLayout::GroupedQuery;
   int rotary_key_dim = 0;  // only the latent layout has a separate rotary key
+  int window = 0;          // A row sees this many positions, its own among them. 0 sets no limit.
 
   static constexpr AttentionSpec latent(int heads, int latent_dim, int rotary_dim, float score_scale = 1) {
     return {heads, 1, latent_dim, score_scale, KeyLayout::Latent, rotary_dim};
@@ -161,11 +174,54 @@ struct CacheWrite {
 // Each row attends to positions 0 to its own, as the cache stores them. `sequences` gives each token's row of
 // `block_table`; they and `positions` are i32. The rows of one sequence are adjacent and in order of
 // position.
+//
+// With a window, a row sees only the last of those positions. The block table still starts at position 0. For
+// a KV block that none of the sequence's rows can see, it names one that exists and may hold any bits.
 struct Attention {
   BufferId queries;
   std::optional<BufferId> rotary_queries;  // in the latent layout, these meet the rotary keys
   BufferId positions, sequences, block_table, cache, output;
   AttentionSpec spec;
+  // If there are sinks, each query head's softmax has one more logit, which is not scaled and has no value.
+  std::vector<float> sinks;
+};
+
+// The next two ops are recurrent: they run along each sequence, token by token, so that a result cannot
+// depend on how a sequence was cut into steps. `updates` has a StateUpdate for each sequence, which gives its
+// rows. `state` has a row of f32 for each state slot, whose size caches.h gives. An update has at most
+// `log_tokens` tentative rows.
+
+// output[t][c] = silu(the sum over j of weights[j][c] * input[t - (taps - 1) + j][c]), where t counts a
+// sequence's tokens and zeros precede the first. The state is the last taps - 1 inputs.
+struct CausalConv {
+  BufferId input, updates, state, output;
+  int taps;
+  std::vector<float> weights;  // [tap][channel]
+  int log_tokens = 1;
+};
+
+struct DeltaRuleSpec {
+  int key_heads = 0;
+  int value_heads = 0;  // Value head h reads the query and key of head h / group_size().
+  int key_dim = 0;
+  int value_dim = 0;
+
+  int group_size() const { return value_heads / key_heads; }
+  int input_width() const { return 2 * key_heads * key_dim + value_heads * value_dim; }
+};
+
+// Computes the gated delta rule of Gated DeltaNet. A row of `qkv` has all queries, all keys and then all
+// values, and a row of `a` or `b` has a number for each value head. Each query and key is first divided by
+// sqrt(its sum of squares + 1e-6), and a query also by sqrt(key_dim). A value head has a state S of [key_dim,
+// value_dim], and does this for each token:
+//   S = S * exp(-decay_rate * softplus(a + dt_bias))
+//   S = S + k (sigmoid(b) * (v - S^T k))^T
+//   output = S^T q
+struct DeltaRule {
+  BufferId qkv, a, b, updates, state, output;
+  DeltaRuleSpec spec;
+  std::vector<float> decay_rates, dt_biases;  // one for each value head; a rate is exp(A_log)
+  int log_tokens = 1;
 };
 
 // The rule says how a token's experts are chosen and weighted.
@@ -246,11 +302,11 @@ struct MoeCombine {
 
 namespace moesaic {
 
-using Op =
-    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Concat, op::RmsNorm, op::Permute,
-                 op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul, op::RopeAngles, op::Rope,
-                 op::CacheWrite, op::Attention, op::Route, op::GroupByExpert, op::MoeSum, op::Sample,
-                 op::GraphBreak, op::AllGather, op::MoeDispatch, op::MoeCombine>;
+using Op = std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm,
+                        op::Permute, op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul,
+                        op::RopeAngles, op::Rope, op::CacheWrite, op::Attention, op::CausalConv,
+                        op::DeltaRule, op::Route, op::GroupByExpert, op::MoeSum, op::Sample, op::GraphBreak,
+                        op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

@@ -14,6 +14,8 @@ struct Kind {
   }
   std::string_view operator()(const op::HeadMatmul& /*op*/) const { return "per-head matmul"; }
   std::string_view operator()(const op::Attention& /*op*/) const { return kAttentionKind; }
+  std::string_view operator()(const op::CausalConv& /*op*/) const { return "causal conv"; }
+  std::string_view operator()(const op::DeltaRule& /*op*/) const { return "delta rule"; }
   std::string_view operator()(const op::Route& /*op*/) const { return "routing"; }
   std::string_view operator()(const op::GroupByExpert& /*op*/) const { return "routing"; }
   std::string_view operator()(const op::Sample& /*op*/) const { return "sampling"; }

@@ -29,10 +29,10 @@ std::size_t Program::weight_bytes() const {
   return bytes;
 }
 
-std::size_t Program::cache_bytes_per_kv_block() const {
+std::size_t Program::cache_row_bytes(RowDomain domain) const {
   std::size_t bytes = 0;
   for (const Buffer& buffer : buffers) {
-    if (buffer.role == BufferRole::Cache) bytes += buffer.stride();
+    if (buffer.role == BufferRole::Cache && buffer.rows.domain == domain) bytes += buffer.stride();
   }
   return bytes;
 }

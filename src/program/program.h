@@ -26,7 +26,8 @@ struct Program {
   // Returns each weight once, in order of first use.
   std::vector<Weight> weights() const;
   std::size_t weight_bytes() const;
-  std::size_t cache_bytes_per_kv_block() const;
+  // Returns the size of one KV block, window block or state slot, over all layers.
+  std::size_t cache_row_bytes(RowDomain domain) const;
   // Returns whether the op belongs to the routed experts: it reads or writes rows that are sorted by expert.
   bool is_expert_op(const Op& op) const;
 };

@@ -27,7 +27,7 @@ row::Op lower(Binder& b, const op::Unary& o) {
   return row::Unary{b.rows(o.input), b.rows(o.output), o.kind, o.parameter};
 }
 row::Op lower(Binder& b, const op::Binary& o) {
-  return row::Binary{b.rows(o.left), b.rows(o.right), b.rows(o.output), o.kind};
+  return row::Binary{b.rows(o.left), b.rows(o.right), b.rows(o.output), o.kind, o.parameter};
 }
 row::Op lower(Binder& b, const op::Concat& o) {
   return row::Concat{b.rows(o.left), b.rows(o.right), b.rows(o.output)};

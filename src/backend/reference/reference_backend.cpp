@@ -89,8 +89,9 @@ class Interpreter final : public Executable {
 
   void run(const op::Binary& o) {
     const auto value = definition_of(o.kind).value;
-    fill(o.output,
-         [&](int row, int column) { return value(get(o.left, row, column), get(o.right, row, column)); });
+    fill(o.output, [&](int row, int column) {
+      return value(get(o.left, row, column), get(o.right, row, column % width(o.right)), o.parameter);
+    });
   }
 
   void run(const op::Concat& o) {

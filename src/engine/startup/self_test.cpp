@@ -196,7 +196,7 @@ class Problem {
     for (const UnaryDefinition& unary : kUnaryDefinitions)
       check(std::string(unary.name), ops_.unary(unary.kind, x, 0.7F), 1e-5);
     for (const BinaryDefinition& binary : kBinaryDefinitions)
-      check(std::string(binary.name), ops_.binary(binary.kind, x, y), 1e-5);
+      check(std::string(binary.name), ops_.binary(binary.kind, x, y, 0.7F), 1e-5);
   }
 
   // The weights also show which experts were chosen.

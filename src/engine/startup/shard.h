@@ -24,7 +24,9 @@ struct Shard {
         const CompileOptions& how);
 
   void set_cache_size(const Sizes& sizes);
-  std::size_t kv_block_bytes() const { return model.program.cache_bytes_per_kv_block(); }  // over all layers
+  std::size_t kv_block_bytes() const {
+    return model.program.cache_row_bytes(RowDomain::KvBlocks);
+  }  // over all layers
   // Sets `weight_bytes`. A node's ranks all look tokens up in one embedding table, which counts for the
   // first.
   void count_weight_bytes(bool first_of_node);

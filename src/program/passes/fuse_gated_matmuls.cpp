@@ -45,12 +45,14 @@ class Fusion {
     const op::Matmul* gate = absorbable_matmul(activation.left);
     const op::Matmul* up = absorbable_matmul(activation.right);
     if (gate == nullptr || up == nullptr || gate->input != up->input || gate->groups != up->groups ||
+        program_[activation.left].width != program_[activation.right].width ||
         gate->weights.front()->info().format != up->weights.front()->info().format) {
       return std::nullopt;
     }
     absorbed_[writer_[activation.left]] = absorbed_[writer_[activation.right]] = true;
     op::GatedMatmul fused{gate->input, activation.output, gate->weights,
                           up->weights, gate->groups,      activation.kind};
+    fused.activation_parameter = activation.parameter;
 
     if (is_private(activation.output)) {
       const std::size_t reader = reader_[activation.output];

@@ -218,7 +218,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   report.isa = runner.backend().name();
   report.cache_type = name_of(cache_type(runner.model().program));
   report.weight_bytes = program.weight_bytes();
-  report.kv_cache_bytes = program.cache_bytes_per_kv_block() * runner.sizes().limits.kv_blocks;
+  report.kv_cache_bytes = program.cache_row_bytes(RowDomain::KvBlocks) * runner.sizes().limits.kv_blocks;
   std::vector<BenchmarkBaseline> baselines = load_baselines(folder, config, engine, options);
   int kv_blocks = runner.sizes().limits.kv_blocks;
   for (const BenchmarkBaseline& baseline : baselines)

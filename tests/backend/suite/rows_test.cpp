@@ -40,7 +40,7 @@ TEST_P(EveryBackend, EveryElementwiseKindMatchesItsDefinition) {
     for (const UnaryDefinition& unary : kUnaryDefinitions)
       expect_match(unary.name, problem.ops.unary(unary.kind, x, 0.7F));
     for (const BinaryDefinition& binary : kBinaryDefinitions)
-      expect_match(binary.name, problem.ops.binary(binary.kind, x, y));
+      expect_match(binary.name, problem.ops.binary(binary.kind, x, y, 0.7F));
   }
 }
 

@@ -95,8 +95,9 @@ TEST(SelfTest, TriesTheRoundingOfActivationsInUse) {
 
 TEST(SelfTest, NamesAnElementwiseKernelThatIsSlightlyOff) {
   cpu::KernelSet kernels = sound();
-  kernels.binary = [](BinaryKind kind, const float* x, const float* y, int n, float* output) {
-    sound().binary(kind, x, y, n, output);
+  kernels.binary = [](BinaryKind kind, const float* x, const float* y, float parameter, int n,
+                      float* output) {
+    sound().binary(kind, x, y, parameter, n, output);
     if (kind == BinaryKind::SwiGlu) output[0] += 1e-4F;
   };
   EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested swiglu kernel")));

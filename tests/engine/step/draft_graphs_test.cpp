@@ -155,8 +155,8 @@ TEST(DraftLayer, CostsNothingUnlessAskedFor) {
   EXPECT_FALSE(model.io.draft);
   for (const Weight& weight : model.program.weights())
     EXPECT_THAT(weight->info().name, testing::Not(testing::HasSubstr("layers.3.")));
-  EXPECT_EQ(model.program.cache_bytes_per_kv_block() / 3,
-            open_tiny("pangu-bf16", true).program.cache_bytes_per_kv_block() / 4);
+  EXPECT_EQ(model.program.cache_row_bytes(RowDomain::KvBlocks) / 3,
+            open_tiny("pangu-bf16", true).program.cache_row_bytes(RowDomain::KvBlocks) / 4);
 }
 
 TEST(DraftLayer, IsRefusedWhereThereIsNone) {

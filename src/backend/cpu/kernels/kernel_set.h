@@ -112,7 +112,7 @@ struct KernelSet {
 
   // The next kernels work on one row of `n` values. An output may be the first input.
   void (*unary)(UnaryKind kind, const float* x, float parameter, int n, float* output);
-  void (*binary)(BinaryKind kind, const float* x, const float* y, int n, float* output);
+  void (*binary)(BinaryKind kind, const float* x, const float* y, float parameter, int n, float* output);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int n, float* output);
   void (*rope)(const float* x, const float* angles, int n, float* output);
   void (*quantize)(const ActivationFormat& format, const float* x, int n, std::byte* output);

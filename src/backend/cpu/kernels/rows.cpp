@@ -35,7 +35,7 @@ void unary(UnaryKind kind, const float* x, float parameter, int n, float* output
   }
 }
 
-void binary(BinaryKind kind, const float* x, const float* y, int n, float* output) {
+void binary(BinaryKind kind, const float* x, const float* y, float parameter, int n, float* output) {
   const auto apply = [=](auto formula) {
     for_each_vector(n, [=](int i, int count) {
       store_first(formula(load_first(x + i, count), load_first(y + i, count)), count, output + i);
@@ -45,6 +45,8 @@ void binary(BinaryKind kind, const float* x, const float* y, int n, float* outpu
     case BinaryKind::Add: return apply([](Floats a, Floats b) { return a + b; });
     case BinaryKind::Multiply: return apply([](Floats a, Floats b) { return a * b; });
     case BinaryKind::SwiGlu: return apply([](Floats gate, Floats up) { return swiglu(gate, up); });
+    case BinaryKind::SwiGluOai:
+      return apply([=](Floats gate, Floats up) { return swiglu_oai(gate, up, parameter); });
   }
 }
 

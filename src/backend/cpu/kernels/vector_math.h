@@ -149,4 +149,11 @@ inline Floats exp(Floats x) {
 
 inline Floats swiglu(Floats gate, Floats up) { return gate / (1.0F + exp(-gate)) * up; }
 
+// The operands of min() and max() are in the order that lets NaN through.
+inline Floats swiglu_oai(Floats gate, Floats up, float limit) {
+  const Floats bound = Floats{} + limit;
+  gate = min(bound, gate);
+  return gate / (1.0F + exp(gate * -1.702F)) * (max(-bound, min(bound, up)) + 1.0F);
+}
+
 }  // namespace moesaic::cpu::MOESAIC_ISA

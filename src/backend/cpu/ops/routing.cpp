@@ -95,7 +95,7 @@ class Router {
 
  private:
   void choose_with_bias(const float* scores, float* keys, std::span<std::int32_t> chosen) const {
-    kernels_.binary(BinaryKind::Add, scores, rule_.bias.data(), expert_count_, keys);
+    kernels_.binary(BinaryKind::Add, scores, rule_.bias.data(), 0, expert_count_, keys);
     if (rule_.groups == 1) return find_largest({keys, keys + expert_count_}, chosen);
 
     const int size = expert_count_ / rule_.groups;

@@ -37,10 +37,10 @@ RowKernel bind_row(Binder& binder, const op::Unary& op) {
 }
 
 RowKernel bind_row(Binder& binder, const op::Binary& op) {
-  return [kernel = binder.kernels.binary, kind = op.kind, width = binder.plan[op.output].width,
-          left = binder.view(op.left), right = binder.view(op.right),
+  return [kernel = binder.kernels.binary, kind = op.kind, parameter = op.parameter,
+          width = binder.plan[op.output].width, left = binder.view(op.left), right = binder.view(op.right),
           output = binder.view(op.output)](int row, const Worker&) {
-    kernel(kind, left.row<float>(row), right.row<float>(row), width, output.row<float>(row));
+    kernel(kind, left.row<float>(row), right.row<float>(row), parameter, width, output.row<float>(row));
   };
 }
 
@@ -60,7 +60,7 @@ RowKernel bind_row(Binder& binder, const op::RmsNorm& op) {
     for (int start = 0; start < width; start += length) {
       float* normed = output.row<float>(row) + start;
       kernels.rms_norm(input.row<float>(row) + start, op.weight.data(), op.epsilon, length, normed);
-      if (!op.bias.empty()) kernels.binary(BinaryKind::Add, normed, op.bias.data(), length, normed);
+      if (!op.bias.empty()) kernels.binary(BinaryKind::Add, normed, op.bias.data(), 0, length, normed);
     }
   };
 }

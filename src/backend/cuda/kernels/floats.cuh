@@ -75,6 +75,13 @@ __device__ inline void store_eight(RowFormat format, std::byte* row, int column,
 
 __device__ inline float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
 
+// The comparisons let NaN through, which fminf() and fmaxf() would not.
+__device__ inline float swiglu_oai(float gate, float up, float limit) {
+  gate = gate > limit ? limit : gate;
+  up = up > limit ? limit : up;
+  return gate / (1 + expf(-1.702F * gate)) * ((up < -limit ? -limit : up) + 1);
+}
+
 // Returns an integer that orders as the value does, with NaN as minus infinity. It is never 0.
 __device__ inline std::uint32_t rank_key(float value) {
   const std::uint32_t bits = __float_as_uint(value != value ? -INFINITY : value + 0.0F);  // -0 becomes +0

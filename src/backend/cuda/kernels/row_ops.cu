@@ -82,6 +82,8 @@ __device__ void run(const Binary& o, int row) {
     case BinaryKind::Add: return apply([](float x, float y) { return x + y; });
     case BinaryKind::Multiply: return apply([](float x, float y) { return x * y; });
     case BinaryKind::SwiGlu: return apply([](float gate, float up) { return swiglu(gate, up); });
+    case BinaryKind::SwiGluOai:
+      return apply([&](float gate, float up) { return swiglu_oai(gate, up, o.parameter); });
   }
 }
 

@@ -31,6 +31,7 @@ struct Unary {
 struct Binary {
   DeviceRows left, right, output;
   BinaryKind kind;
+  float parameter;
 };
 
 struct Concat {
