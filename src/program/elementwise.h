@@ -26,8 +26,6 @@ struct BinaryDefinition {
   BinaryKind kind;
   std::string_view name;
   double (*value)(double x, double y, double parameter);
-  // If this is set, fuse_gated_matmuls() makes the op the activation of a GatedMatmul, with x as the gate.
-  bool fuses_with_matmuls = false;
 };
 
 inline constexpr std::array kUnaryDefinitions{
@@ -42,7 +40,7 @@ inline constexpr std::array kBinaryDefinitions{
                      [](double x, double y, double /*unused*/) { return x * y; }},
     BinaryDefinition{
         BinaryKind::SwiGlu, "swiglu",
-        [](double gate, double up, double /*unused*/) { return gate / (1 + std::exp(-gate)) * up; }, true},
+        [](double gate, double up, double /*unused*/) { return gate / (1 + std::exp(-gate)) * up; }},
     BinaryDefinition{BinaryKind::SwiGluOai, "swigluoai",
                      [](double gate, double up, double limit) {
                        gate = std::min(gate, limit);

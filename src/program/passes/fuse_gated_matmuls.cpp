@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "program/passes/passes.h"
@@ -17,10 +18,10 @@ class Fusion {
     }
   }
 
-  void apply() {
+  void apply(const std::vector<BinaryKind>& kinds) {
     for (Op& op : ops_) {
       const auto* activation = std::get_if<op::Binary>(&op);
-      if (activation == nullptr || !definition_of(activation->kind).fuses_with_matmuls) continue;
+      if (activation == nullptr || std::ranges::find(kinds, activation->kind) == kinds.end()) continue;
       if (std::optional<op::GatedMatmul> fused = fuse(*activation)) op = std::move(*fused);
     }
     std::vector<Op> kept;
@@ -74,7 +75,7 @@ class Fusion {
 
 }  // namespace
 
-void fuse_gated_matmuls(Program& program) {
+void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations) {
   std::map<BufferId, int> reads;
   for (std::vector<Op>& ops : program.graphs) {
     for (Op& op : ops) {
@@ -82,7 +83,7 @@ void fuse_gated_matmuls(Program& program) {
         reads[*operand.buffer] += operand.access == Access::Write ? 0 : 1;
     }
   }
-  for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops).apply();
+  for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops).apply(activations);
 }
 
 }  // namespace moesaic

@@ -10,8 +10,8 @@ namespace moesaic {
 void assign_types(Program& program, FloatType type);
 
 // Replaces a gated activation, its gate and up matmuls, and the quantization of its result with one
-// GatedMatmul. In f32 this changes no bit.
-void fuse_gated_matmuls(Program& program);
+// GatedMatmul. In f32 this changes no bit. `activations` are those that the back end has fused kernels for.
+void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations = {BinaryKind::SwiGlu});
 
 // If the graph ends by gathering the rows that are wanted, moves that gather up to where the last keys and
 // values have been computed. The rest of the last layer then runs on the wanted rows alone, which changes no
