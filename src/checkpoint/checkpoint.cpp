@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <functional>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -17,8 +19,8 @@ namespace moesaic {
 namespace {
 
 // These are vLLM's names for the dialects. Its "mxfp8" is also a scheme.
-constexpr std::array<std::string_view, 5> kMethods{"ascend", "compressed-tensors", "fp8", "modelopt",
-                                                   "modelopt_mxfp8"};
+constexpr std::array<std::string_view, 6> kMethods{"ascend",   "compressed-tensors", "fp8",
+                                                   "modelopt", "modelopt_mxfp8",     "mxfp4"};
 
 std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& flag) {
   if (!flag) return std::nullopt;
@@ -111,13 +113,19 @@ void Checkpoint::sort_out_side_tensors() {
       for_the_cache.size(), for_the_cache.front()->name);
 }
 
-StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role) {
+StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role, StackLayout layout) {
+  const Shape& shape = layer.shape();
   StoredMatrix stored;
   const bool is_valid = options_.diagnostics.attempt([&] {
     StoredMatrix found = dialect_->matrix(layer, role);
     if (role == MatrixRole::Embedding && !float_type_of(found.weight->info().format.encoding)) {
       fail("tensor {} is {}, but embeddings must be float", layer.weight_name(), found.type);
     }
+    if (layout.biased && !found.includes_bias) {
+      const Tensor& bias = tensors_.take(layer.name_of("bias"), {shape.begin(), shape.end() - 1});
+      found.weight = with_stored_bias(found.weight, {bias, Numbers::Float, shape});
+    }
+    if (layout.interleaved) found.weight = deinterleave_rows(found.weight, static_cast<int>(shape[1]));
     if (scheme_ && dialect_->name() == kFloatDialect)
       found.weight = apply_scheme(*scheme_, found.weight, role);
     if (role == MatrixRole::Absorbed) {
@@ -134,10 +142,10 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role)
   if (!is_valid) {
     layer.set_all_aside();
     stand_ins_.insert(layer.weight_name());
-    stored = {.weight = stand_in(layer.weight_name(), layer.shape()), .includes_bias = true};
+    stored = {.weight = stand_in(layer.weight_name(), shape), .includes_bias = true};
   }
-  TakenMatrix taken{layer.weight_name(), layer.shape(), role,
-                    stored.weight,       stored.type,   std::string(dialect_->name())};
+  TakenMatrix taken{layer.weight_name(), shape,       role,
+                    stored.weight,       stored.type, std::string(dialect_->name())};
   if (is_valid && is_better_sample(taken, sample_matrix_)) sample_matrix_ = taken;
   if (options_.matrices != nullptr) options_.matrices->push_back(std::move(taken));
   return stored;
@@ -189,7 +197,13 @@ WeightScope WeightScope::operator/(std::string_view part) const {
 }
 
 bool WeightScope::exists() const {
-  return checkpoint_->tensors_.has(name_) || checkpoint_->tensors_.has(name_ + "_packed");
+  const TensorStore& tensors = checkpoint_->tensors_;
+  return tensors.has(name_) || tensors.has(name_ + "_packed") || tensors.has(name_ + "_blocks");
+}
+
+bool WeightScope::has_shape(const Shape& shape) const {
+  const Tensor* tensor = checkpoint_->tensors_.find(name_);
+  return tensor != nullptr && tensor->shape == shape;
 }
 
 Weight WeightScope::matrix(const Shape& shape, MatrixRole role, bool announced_bias) const {
@@ -204,6 +218,15 @@ Weight WeightScope::matrix(const Shape& shape, MatrixRole role, bool announced_b
     std::vector<float> bias = checkpoint_->take_floats(bias_name, {shape.begin(), shape.end() - 1});
     if (!bias.empty()) return with_bias(stored.weight, std::move(bias));
   }
+  return stored.weight;
+}
+
+Weight WeightScope::stack(const Shape& shape, StackLayout layout) const {
+  TensorStore& tensors = checkpoint_->tensors_;
+  const LayerTensors layer(tensors, name_, shape, layout.transposed);
+  layout.biased = layout.biased || dialect().adds_bias(tensors, layer.name_of("bias"));
+  const StoredMatrix stored = checkpoint_->take_matrix(layer, MatrixRole::Expert, layout);
+  if (stored.includes_bias) layer.set_aside({"bias"});
   return stored.weight;
 }
 
@@ -235,9 +258,9 @@ NormWeights WeightScope::norm(int width) const {
   return norm;
 }
 
-std::vector<float> WeightScope::floats(int count) const {
-  std::vector<float> values = checkpoint_->take_floats(name_, {count});
-  values.resize(count);
+std::vector<float> WeightScope::floats(const Shape& shape) const {
+  std::vector<float> values = checkpoint_->take_floats(name_, shape);
+  values.resize(std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{}));
   return values;
 }
 

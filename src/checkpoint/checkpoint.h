@@ -15,6 +15,13 @@
 
 namespace moesaic {
 
+// Says how a file stores a stack, which has one matrix for each expert.
+struct StackLayout {
+  bool transposed = false;   // Each matrix is [inputs, outputs].
+  bool interleaved = false;  // The outputs of two projections alternate.
+  bool biased = false;
+};
+
 // Holds a folder's tensors, read in the dialect that it was written in. Opening it reads only headers.
 class Checkpoint {
  public:
@@ -30,7 +37,7 @@ class Checkpoint {
 
   void list_files() const;
   void sort_out_side_tensors();
-  StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role);
+  StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role, StackLayout layout = {});
   std::vector<float> take_floats(const std::string& name, const Shape& shape);
   void check_quantization_flag() const;
 
@@ -64,15 +71,21 @@ class WeightScope {
 
   // Returns whether a weight has exactly this name, packed or not.
   bool exists() const;
+  // Returns whether a tensor has exactly this name and this shape.
+  bool has_shape(const Shape& shape) const;
   // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
   // comes with its layer's bias if the config announces one, or if the quantizer added one.
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
+  // Takes the stack of this name as one matrix. Whatever its layout, `shape` is [experts, outputs, inputs],
+  // and an expert's two projections come one after the other.
+  Weight stack(const Shape& shape, StackLayout layout) const;
   // Returns how the checkpoint rounds the inputs of the Absorbed matrix of this name, once it has been taken.
   ActivationFormat absorbed_inputs() const { return checkpoint_->absorbed_inputs_[name_]; }
   // Takes the tensors of the norm of this name.
   NormWeights norm(int width) const;
-  // Takes the vector of this name.
-  std::vector<float> floats(int count) const;
+  // Both take the vector, or the small tensor, of this name. The last axis varies fastest.
+  std::vector<float> floats(int count) const { return floats(Shape{count}); }
+  std::vector<float> floats(const Shape& shape) const;
 
   // empty() and set_aside() apply to all the tensors under this prefix.
   bool empty() const;

@@ -108,6 +108,11 @@ std::string to_string(const Shape& shape) {
   return "[" + list + "]";
 }
 
+Shape transposed(Shape shape) {
+  std::swap(shape[shape.size() - 2], shape.back());
+  return shape;
+}
+
 std::size_t Tensor::size() const {
   return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{});
 }

@@ -19,6 +19,8 @@ using Shape = std::vector<std::int64_t>;
 
 // Returns a text such as "[2048, 768]".
 std::string to_string(const Shape& shape);
+// Swaps the last two axes.
+Shape transposed(Shape shape);
 
 // Describes a tensor in a safetensors file, which has been checked to hold all of it.
 struct Tensor {

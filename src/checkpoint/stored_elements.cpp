@@ -6,9 +6,11 @@
 #include <climits>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "core/arithmetic.h"
+#include "core/memory/allocation.h"
 #include "core/progress.h"
 #include "quant/finite.h"
 
@@ -40,6 +42,7 @@ std::string_view stored_dtype(Encoding encoding, Packing packing) {
 }
 
 Shape stored_shape(Shape shape, Encoding encoding, Packing packing) {
+  if (packing == Packing::Transposed) return transposed(std::move(shape));
   std::int64_t& columns = shape.back();
   if (packing == Packing::Words) {
     columns = ceil_div<std::int64_t>(columns * bits_of(encoding), 32);
@@ -69,6 +72,54 @@ bool all_int4(const std::vector<Byte>& values) {
   return bits < 16;
 }
 
+// Any row of a transposed matrix is spread over all of its bytes, and a loading thread asks for a few rows at
+// a time. So each thread keeps one matrix of a stack, until it has the last row or reads another tensor.
+class HeldMatrix {
+ public:
+  static HeldMatrix& of_this_thread() {
+    thread_local HeldMatrix matrix;
+    return matrix;
+  }
+
+  // `offset` counts from the start of the file.
+  const std::byte* read(const std::shared_ptr<const MappedFile>& file, std::size_t offset, std::size_t size) {
+    if (file_.lock() == file && offset_ == offset) return bytes_.data();
+    release();
+    bytes_ = MappedBuffer(size);
+    file->read(offset, size, bytes_.data());
+    file_ = file;
+    offset_ = offset;
+    return bytes_.data();
+  }
+
+  void release() {
+    file_.reset();
+    bytes_ = {};
+  }
+
+ private:
+  std::weak_ptr<const MappedFile> file_;
+  std::size_t offset_ = 0;
+  MappedBuffer bytes_;
+};
+
+// Makes a row of `to` from each of the first `count` columns of `from`, which is [height, width]. It goes
+// band by band, so that the lines of a band stay in the cache.
+template <std::size_t kElementBytes>
+void columns_to_rows(const std::byte* from, std::size_t height, std::size_t width, std::size_t count,
+                     std::byte* to) {
+  constexpr std::size_t kBandLines = 32;
+  for (std::size_t band = 0; band < height; band += kBandLines) {
+    const std::size_t end = std::min(band + kBandLines, height);
+    for (std::size_t column = 0; column < count; ++column) {
+      for (std::size_t line = band; line < end; ++line) {
+        std::memcpy(to + (column * height + line) * kElementBytes,
+                    from + (line * width + column) * kElementBytes, kElementBytes);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 StoredElements::StoredElements(const Tensor& tensor, const Shape& shape, Encoding encoding, Packing packing)
@@ -78,7 +129,7 @@ StoredElements::StoredElements(const Tensor& tensor, const Shape& shape, Encodin
   if (packing == Packing::RowPairs && shape[shape.size() - 2] % 2 != 0) {
     tensor.reject(fmt::format("cannot hold the rows of {} in pairs", to_string(shape)));
   }
-  const std::size_t stored_columns = tensor.shape.back();
+  const std::size_t stored_columns = packing == Packing::Transposed ? columns_ : tensor.shape.back();
   const std::size_t rows = tensor.size() / stored_columns * (packing == Packing::RowPairs ? 2 : 1);
   if (rows > INT_MAX) tensor.reject("has too many rows");
   rows_ = static_cast<int>(rows);
@@ -96,6 +147,8 @@ const std::byte* StoredElements::in_place() const {
 }
 
 void StoredElements::read(std::size_t first_row, std::size_t row_count, std::byte* to) const {
+  if (packing_ == Packing::Transposed) return read_transposed(first_row, row_count, to);
+  HeldMatrix::of_this_thread().release();
   if (needs_converting()) return convert(first_row, row_count, to);
   const std::size_t start = first_row * stored_row_bytes_;
   const std::size_t bytes = row_count * stored_row_bytes_;
@@ -108,6 +161,27 @@ void StoredElements::read(std::size_t first_row, std::size_t row_count, std::byt
     }
     if (!all_finite(encoding_, {(to != nullptr ? to : in_place() + start) + done, piece}))
       tensor_.reject("holds NaN or infinity");
+  }
+}
+
+void StoredElements::read_transposed(std::size_t first_row, std::size_t row_count, std::byte* to) const {
+  const std::size_t element_bytes = tensor_.element_bytes();
+  const auto gather = element_bytes == 1   ? columns_to_rows<1>
+                      : element_bytes == 2 ? columns_to_rows<2>
+                                           : columns_to_rows<4>;
+  const std::size_t matrix_rows = tensor_.shape.back();
+  const std::size_t matrix_bytes = matrix_rows * stored_row_bytes_;
+  HeldMatrix& held = HeldMatrix::of_this_thread();
+  for (std::size_t row = first_row, end = first_row + row_count; row < end;) {
+    const std::size_t within = row % matrix_rows;
+    const std::size_t count = std::min(end - row, matrix_rows - within);
+    const std::byte* matrix =
+        held.read(tensor_.file, tensor_.offset + row / matrix_rows * matrix_bytes, matrix_bytes);
+    gather(matrix + within * element_bytes, columns_, matrix_rows, count, to);
+    if (within + count == matrix_rows) held.release();
+    if (!all_finite(encoding_, {to, count * stored_row_bytes_})) tensor_.reject("holds NaN or infinity");
+    to += count * stored_row_bytes_;
+    row += count;
   }
 }
 

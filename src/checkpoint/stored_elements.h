@@ -11,6 +11,7 @@ namespace moesaic {
 // half.
 enum class Packing {
   Plain,        // as Encoding says
+  Transposed,   // the same, of 8 bits or more, but [columns, rows] for each matrix of a stack
   CodePerByte,  // int4 in I8 [rows, columns]
   RowPairs,     // int4 in I8 [rows / 2, columns], two's complement
   ColumnPairs,  // int4 in I8 [rows, columns / 2], two's complement
@@ -36,6 +37,7 @@ class StoredElements {
 
  private:
   bool needs_converting() const;
+  void read_transposed(std::size_t first_row, std::size_t row_count, std::byte* to) const;
   void convert(std::size_t first_row, std::size_t row_count, std::byte* to) const;
 
   Tensor tensor_;

@@ -75,7 +75,8 @@ Shape without_trailing_ones(Shape shape) {
 
 }  // namespace
 
-StoredGrid::StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape, BlockShape block)
+StoredGrid::StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape, BlockShape block,
+                       bool is_transposed)
     : tensor_(tensor),
       numbers_(numbers),
       matrix_rows_(shape[shape.size() - 2]),
@@ -86,6 +87,12 @@ StoredGrid::StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape
   wanted[shape.size() - 2] = static_cast<std::int64_t>(ceil_div(matrix_rows_, line_rows_));
   wanted.back() = static_cast<std::int64_t>(line_length_);
 
+  // One number for each row has the same order either way.
+  if (is_transposed && (line_length_ > 1 || tensor.shape == transposed(wanted))) {
+    tensor.expect_shape(transposed(wanted));
+    transposed_ = line_length_ > 1;
+    return;
+  }
   const Shape found = without_trailing_ones(tensor.shape);
   if (found == without_trailing_ones(wanted)) return;
   const bool shared_by_rows = line_rows_ == 1 && block.columns == 0 && found.size() + 2 <= shape.size() &&
@@ -114,6 +121,7 @@ std::size_t StoredGrid::line_of(std::size_t row) const {
 
 void StoredGrid::read(std::size_t first_row, std::size_t row_count, float* to) const {
   if (row_count == 0) return;
+  if (transposed_) return read_transposed(first_row, row_count, to);
   const std::size_t end_row = first_row + row_count;
   const std::size_t first = line_of(first_row) * line_length_;
   const std::size_t count = (line_of(end_row - 1) + 1) * line_length_ - first;
@@ -133,6 +141,18 @@ void StoredGrid::read(std::size_t first_row, std::size_t row_count, float* to) c
   const std::vector<float> values = decode_finite(tensor_, numbers_, first, count);
   for (std::size_t row = first_row; row < end_row; ++row)
     to = std::copy_n(&values[start_of(row)], line_length_, to);
+}
+
+void StoredGrid::read_transposed(std::size_t first_row, std::size_t row_count, float* to) const {
+  const std::size_t lines = ceil_div(matrix_rows_, line_rows_);
+  const std::size_t per_matrix = lines * line_length_;
+  std::vector<float> values;
+  for (std::size_t row = first_row; row < first_row + row_count; ++row) {
+    if (row == first_row || row % matrix_rows_ == 0)
+      values = decode_finite(tensor_, numbers_, row / matrix_rows_ * per_matrix, per_matrix);
+    const std::size_t line = line_of(row) % lines;
+    for (std::size_t block = 0; block < line_length_; ++block) *to++ = values[block * lines + line];
+  }
 }
 
 std::vector<float> StoredGrid::read(std::size_t first_row, std::size_t row_count) const {

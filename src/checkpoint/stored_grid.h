@@ -30,8 +30,10 @@ struct BlockShape {
 class StoredGrid {
  public:
   // Throws an Error unless the dtype fits and the tensor covers a weight of `shape`. Where blocks are whole
-  // rows, one number may also serve a whole expert or the whole weight.
-  StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape, BlockShape block = {});
+  // rows, one number may also serve a whole expert or the whole weight. The grid of a weight that is stored
+  // transposed is transposed too.
+  StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape, BlockShape block = {},
+             bool is_transposed = false);
 
   const Tensor& tensor() const { return tensor_; }
   // Returns the narrowest type that holds the numbers exactly.
@@ -43,6 +45,7 @@ class StoredGrid {
 
  private:
   std::size_t line_of(std::size_t row) const;
+  void read_transposed(std::size_t first_row, std::size_t row_count, float* to) const;
 
   Tensor tensor_;
   Numbers numbers_;
@@ -50,6 +53,7 @@ class StoredGrid {
   std::size_t matrix_rows_;
   std::size_t line_rows_;  // the weight's rows that one row of the tensor serves
   std::size_t line_length_ = 1;
+  bool transposed_ = false;
 };
 
 // Throws an Error if any is NaN or infinite.

@@ -130,10 +130,32 @@ class StoredWeight final : public WeightSource {
   WeightParts parts_;
 };
 
+class WeightWithStoredBias final : public WeightSource {
+ public:
+  WeightWithStoredBias(WeightInfo description, Weight weight, StoredGrid bias)
+      : WeightSource(std::move(description)), weight_(std::move(weight)), bias_(std::move(bias)) {}
+
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    weight_->read(first_row, row_count, to);
+    const std::vector<float> bias = bias_.read(first_row, row_count);
+    for (int row = 0; row < row_count; ++row)
+      to.bias[row] = bias[row] + (weight_->info().has_bias ? to.bias[row] : 0);
+  }
+
+  const std::byte* in_place() const override { return weight_->in_place(); }
+
+ private:
+  Weight weight_;
+  StoredGrid bias_;
+};
+
 }  // namespace
 
-LayerTensors::LayerTensors(TensorStore& store, std::string weight_name, Shape shape)
-    : store_(store), weight_name_(std::move(weight_name)), shape_(std::move(shape)) {}
+LayerTensors::LayerTensors(TensorStore& store, std::string weight_name, Shape shape, bool is_transposed)
+    : store_(store),
+      weight_name_(std::move(weight_name)),
+      shape_(std::move(shape)),
+      transposed_(is_transposed) {}
 
 std::string_view LayerTensors::layer_name() const {
   std::string_view name = weight_name_;
@@ -145,6 +167,14 @@ std::string LayerTensors::name_of(std::string_view part) const {
   constexpr std::string_view kWeight = kWeightSuffix.substr(1);
   if (part.starts_with(kWeight)) return std::string(weight_name_).append(part.substr(kWeight.size()));
   return std::string(layer_name()).append(weight_name_.ends_with(kWeightSuffix) ? "." : "_").append(part);
+}
+
+StoredElements LayerTensors::elements(std::string_view part, Encoding encoding, Packing packing) const {
+  const Tensor& tensor = take(part);
+  if (!transposed_) return {tensor, shape_, encoding, packing};
+  if (packing != Packing::Plain || bits_of(encoding) < 8)
+    tensor.reject("is transposed, which is not supported for packed or 4-bit weights");
+  return {tensor, shape_, encoding, Packing::Transposed};
 }
 
 float LayerTensors::input_scale() const {
@@ -171,13 +201,18 @@ Weight stored_weight(std::string name, WeightParts parts) {
   return std::make_shared<StoredWeight>(std::move(name), std::move(parts));
 }
 
+Weight with_stored_bias(Weight weight, StoredGrid bias) {
+  WeightInfo info = weight->info();
+  info.has_bias = true;
+  return std::make_shared<WeightWithStoredBias>(std::move(info), std::move(weight), std::move(bias));
+}
+
 Weight float_weight(const Tensor& tensor) {
   return stored_weight(tensor.name, {{tensor, tensor.shape, float_encoding(tensor.float_type())}});
 }
 
 StoredElements fp8_elements(const LayerTensors& layer) {
-  const Tensor& codes = layer.take("weight");
-  return {codes, layer.shape(), fp8_encoding(codes)};
+  return layer.elements("weight", fp8_encoding(layer.take("weight")));
 }
 
 WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations) {

@@ -17,8 +17,9 @@ namespace moesaic {
 // `down_proj_bias`.
 class LayerTensors {
  public:
-  // The last axis of `shape` is the inputs, and the others together become the rows.
-  LayerTensors(TensorStore& store, std::string weight_name, Shape shape);
+  // The last axis of `shape` is the inputs, and the others together become the rows. If the layer is
+  // transposed, its tensors have the last two axes swapped.
+  LayerTensors(TensorStore& store, std::string weight_name, Shape shape, bool is_transposed = false);
 
   const std::string& weight_name() const { return weight_name_; }
   std::string_view layer_name() const;
@@ -28,8 +29,9 @@ class LayerTensors {
   bool has(std::string_view part) const { return store_.has(name_of(part)); }
   const Tensor& take(std::string_view part) const { return store_.take(name_of(part)); }
   StoredGrid grid(std::string_view part, Numbers numbers = Numbers::Float, BlockShape block = {}) const {
-    return {take(part), numbers, shape_, block};
+    return {take(part), numbers, shape_, block, transposed_};
   }
+  StoredElements elements(std::string_view part, Encoding encoding, Packing packing = Packing::Plain) const;
   // Reads "input_scale", which static activations are divided by.
   float input_scale() const;
   // Counts those of `parts` that exist as taken, because nothing depends on them.
@@ -40,6 +42,7 @@ class LayerTensors {
   TensorStore& store_;
   std::string weight_name_;
   Shape shape_;
+  bool transposed_;
 };
 
 // Holds what a dialect found of a layer. weight = (element - zero point) * scale * row scale.
@@ -57,6 +60,9 @@ struct WeightParts {
 };
 
 Weight stored_weight(std::string name, WeightParts parts);
+
+// Adds a bias, with a number for each row, that is read along with the rows.
+Weight with_stored_bias(Weight weight, StoredGrid bias);
 
 Weight float_weight(const Tensor& tensor);
 // Takes the layer's "weight", as E4M3 or E5M2.

@@ -82,6 +82,11 @@ void TensorStore::add_other_files(const std::vector<fs::path>& files) {
   }
 }
 
+const Tensor* TensorStore::find(const std::string& name) const {
+  const auto entry = tensors_.find(name);
+  return entry != tensors_.end() ? &entry->second.tensor : nullptr;
+}
+
 const Tensor& TensorStore::take(const std::string& name) {
   const auto entry = tensors_.find(name);
   if (entry == tensors_.end()) fail("{}: tensor {} is missing", folder_.string(), name);

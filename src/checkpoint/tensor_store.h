@@ -18,6 +18,8 @@ class TensorStore {
   TensorStore(std::filesystem::path folder, std::string_view preferred_stem);
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
+  // Returns null if the tensor is missing, and does not take it.
+  const Tensor* find(const std::string& name) const;
   // These throw an Error if the tensor is missing, or misshapen.
   const Tensor& take(const std::string& name);
   const Tensor& take(const std::string& name, const Shape& shape);

@@ -14,25 +14,6 @@ BinaryKind read_activation(const Config& config) {
   return BinaryKind::SwiGlu;
 }
 
-// The gate and up projections are stored apart, or as one `gate_up_proj` with the gate's rows first.
-std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
-                                           bool bias = false) {
-  if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
-    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role, bias);
-    return {slice_rows(both, 0, width), slice_rows(both, width, width)};
-  }
-  return {(w / "gate_proj.weight").matrix({width, hidden}, role, bias),
-          (w / "up_proj.weight").matrix({width, hidden}, role, bias)};
-}
-
-// While faults are being listed, a faulty tensor is replaced by a float stand-in. If one expert has been, all
-// become that stand-in, so that the builder does not also report that the experts differ.
-void fill_with_any_stand_in(const WeightScope& w, std::vector<Weight>& experts) {
-  const auto stand_in =
-      std::ranges::find_if(experts, [&](const Weight& weight) { return w.is_stand_in(weight); });
-  if (stand_in != experts.end()) std::ranges::fill(experts, Weight(*stand_in));
-}
-
 // Returns what this rank holds of one matrix of each expert.
 std::vector<Weight> local_shards(const Rank& rank, const std::vector<Weight>& experts) {
   const IndexRange held = rank.layout.experts_of(rank.number, static_cast<int>(experts.size()));
@@ -78,6 +59,16 @@ MlpConfig read_mlp_config(const Config& config, bool bias) {
   return {.width = config.count("intermediate_size"), .activation = read_activation(config), .bias = bias};
 }
 
+std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
+                                           bool bias) {
+  if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
+    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role, bias);
+    return {slice_rows(both, 0, width), slice_rows(both, width, width)};
+  }
+  return {(w / "gate_proj.weight").matrix({width, hidden}, role, bias),
+          (w / "up_proj.weight").matrix({width, hidden}, role, bias)};
+}
+
 Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x) {
   const auto [width, activation, bias] = config;
   const auto [gate_weight, up_weight] = load_gate_and_up(w, width, m.hidden_size, MatrixRole::Dense, bias);
@@ -96,37 +87,6 @@ ExpertsConfig read_experts_config(const Config& config, std::string_view width_k
                               .activation = read_activation(config)};
   if (experts.top_k > experts.count)
     config.reject("num_experts_per_tok", "there are fewer experts than that");
-  return experts;
-}
-
-ExpertWeights load_experts(const ModelBuilder& m, const WeightScope& w, const ExpertsConfig& config) {
-  if ((w / "gate_up_proj").exists() || (w / "down_proj").exists()) {
-    return load_stacked_experts(m, w / "gate_up_proj", w / "down_proj", config);
-  }
-  ExpertWeights experts;
-  for (int expert = 0; expert < config.count; ++expert) {
-    auto [gate, up] = load_gate_and_up(w / expert, config.width, m.hidden_size, MatrixRole::Expert);
-    experts.gate.push_back(std::move(gate));
-    experts.up.push_back(std::move(up));
-    experts.down.push_back(
-        (w / expert / "down_proj.weight").matrix({m.hidden_size, config.width}, MatrixRole::Expert));
-  }
-  for (std::vector<Weight>* projection : {&experts.gate, &experts.up, &experts.down})
-    fill_with_any_stand_in(w, *projection);
-  return experts;
-}
-
-ExpertWeights load_stacked_experts(const ModelBuilder& m, const WeightScope& gate_up, const WeightScope& down,
-                                   const ExpertsConfig& config) {
-  const Weight inputs =
-      gate_up.matrix({config.count, 2 * std::int64_t{config.width}, m.hidden_size}, MatrixRole::Expert);
-  const Weight outputs = down.matrix({config.count, m.hidden_size, config.width}, MatrixRole::Expert);
-  ExpertWeights experts;
-  for (int expert = 0; expert < config.count; ++expert) {
-    experts.gate.push_back(slice_rows(inputs, 2 * expert * config.width, config.width));
-    experts.up.push_back(slice_rows(inputs, (2 * expert + 1) * config.width, config.width));
-    experts.down.push_back(slice_rows(outputs, expert * m.hidden_size, m.hidden_size));
-  }
   return experts;
 }
 

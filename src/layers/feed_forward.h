@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "layers/model_builder.h"
@@ -17,6 +18,10 @@ struct MlpConfig {
 // Reads `intermediate_size` and `hidden_act`.
 MlpConfig read_mlp_config(const Config& config, bool bias = false);
 
+// The gate and up projections are stored apart, or as one `gate_up_proj` with the gate's rows first.
+std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
+                                           bool bias);
+
 // Both record down_proj(activation(gate_proj(x), up_proj(x))).
 Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x);
 inline Value mlp(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x) {
@@ -33,16 +38,10 @@ struct ExpertsConfig {
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key);
 
-// Each vector has one entry for each expert.
+// Each vector has one entry for each expert. expert_weights.h loads them.
 struct ExpertWeights {
   std::vector<Weight> gate, up, down;
 };
-
-// Reads `w.{e}.gate_proj`, `up_proj` and `down_proj`, or the stacked `w.gate_up_proj` and `w.down_proj`.
-ExpertWeights load_experts(const ModelBuilder& m, const WeightScope& w, const ExpertsConfig& config);
-// Reads the tensors [experts, 2 x width, hidden], gate rows first, and [experts, hidden, width].
-ExpertWeights load_stacked_experts(const ModelBuilder& m, const WeightScope& gate_up, const WeightScope& down,
-                                   const ExpertsConfig& config);
 
 // Both record the sum of each token's top-k experts, chosen and weighted from the router's logits.
 Value routed_experts_shard(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,

@@ -1,5 +1,7 @@
 #include "layers/sigmoid_moe.h"
 
+#include "layers/expert_weights.h"
+
 namespace moesaic {
 namespace {
 

@@ -1,4 +1,5 @@
 #include "layers/attention.h"
+#include "layers/expert_weights.h"
 #include "layers/feed_forward.h"
 #include "layers/lm_head.h"
 #include "models/families.h"

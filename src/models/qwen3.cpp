@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "layers/attention.h"
+#include "layers/expert_weights.h"
 #include "layers/feed_forward.h"
 #include "layers/lm_head.h"
 #include "models/families.h"

@@ -168,7 +168,7 @@ Weight take_weight(const LayerTensors& layer, const Rule& rule) {
   const Format& format = rule.format;
   const Tensor& codes = layer.take(format.tensor);
   const Encoding encoding = format.encoding == Encoding::E4M3 ? fp8_encoding(codes) : format.encoding;
-  WeightParts parts{.elements = {codes, layer.shape(), encoding, format.packing},
+  WeightParts parts{.elements = layer.elements(format.tensor, encoding, format.packing),
                     .group = rule.block.columns,
                     .scales = layer.grid("weight_scale", format.scales, rule.block),
                     .activations = rule.activations};

@@ -48,17 +48,17 @@ std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, con
   if (method == "compressed-tensors" || method == "compressed_tensors")
     return make_compressed_tensors_dialect(*settings);
   if (method == "fp8") return make_fp8_dialect(*settings);
+  if (method == "mxfp4") return make_mxfp4_dialect();
   if (method == "mxfp8" || method.starts_with("modelopt")) return make_modelopt_dialect(*settings, method);
   settings->reject(
       "quant_method",
-      "this format is not supported; ModelSlim, compressed-tensors, fp8, modelopt and mxfp8 are");
+      "this format is not supported; ModelSlim, compressed-tensors, fp8, modelopt, mxfp4 and mxfp8 are");
 }
 
 StoredMatrix float_matrix(const LayerTensors& layer) {
   const Tensor& tensor = layer.take("weight");
-  tensor.float_type();  // The dtype is checked first, since packed codes also have the wrong shape.
-  tensor.expect_shape(layer.shape());
-  return {float_weight(tensor), tensor.dtype};
+  const StoredElements elements = layer.elements("weight", float_encoding(tensor.float_type()));
+  return {stored_weight(tensor.name, {elements}), tensor.dtype};
 }
 
 BlockShape read_block_shape(const Config& settings, std::string_view key) {

@@ -57,6 +57,10 @@ bool has_fp8_tensors(const LayerTensors& layer);
 // tensors tell which layers are quantized.
 std::unique_ptr<Dialect> make_fp8_dialect(const Config& settings);
 
+// This dialect reads `quant_method: mxfp4`, which is gpt-oss's. A quantized weight is the two tensors
+// `_blocks` and `_scales`, and its inputs stay float.
+std::unique_ptr<Dialect> make_mxfp4_dialect();
+
 // ModelOpt keeps its settings in this file, and from version 0.31 in config.json too.
 inline constexpr std::string_view kModelOptSettings = "hf_quant_config.json";
 

@@ -27,9 +27,10 @@ class Fp8Dialect final : public Dialect {
     // Under either name, the scale multiplies the codes.
     const bool inverse = layer.has("weight_scale_inv") || (block_.columns != 0 && !layer.has("weight_scale"));
     WeightParts parts{.elements = fp8_elements(layer), .group = block_.columns};
-    const Tensor& scales = layer.take(inverse ? "weight_scale_inv" : "weight_scale");
-    const bool exponents = scales.dtype == "F8_E8M0" || scales.dtype == "U8";
-    parts.scales.emplace(scales, exponents ? Numbers::E8M0 : Numbers::Float, layer.shape(), block_);
+    const char* scales = inverse ? "weight_scale_inv" : "weight_scale";
+    const std::string& dtype = layer.take(scales).dtype;
+    parts.scales =
+        layer.grid(scales, dtype == "F8_E8M0" || dtype == "U8" ? Numbers::E8M0 : Numbers::Float, block_);
     // DeepSeek's own code dequantizes kv_b_proj, and does not round its inputs.
     if (role != MatrixRole::Absorbed) parts.activations = activations_;
     if (parts.activations.scaling == ActivationFormat::Scaling::Static) {

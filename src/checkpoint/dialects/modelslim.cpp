@@ -69,14 +69,13 @@ struct LayerReader {
     return layer.has(part) || description.has(layer.name_of(part));
   }
 
-  StoredElements int8_elements() const { return {layer.take("weight"), layer.shape(), Encoding::Int8}; }
-  StoredElements fp4_elements() const { return {layer.take("weight"), layer.shape(), Encoding::E2M1}; }
+  StoredElements int8_elements() const { return layer.elements("weight", Encoding::Int8); }
+  StoredElements fp4_elements() const { return layer.elements("weight", Encoding::E2M1); }
 
   // Legacy files do not pack.
   StoredElements int4_elements(Packing packing) const {
-    const Tensor& codes = layer.take("weight");
-    return {codes, layer.shape(), Encoding::Int4,
-            codes.shape == layer.shape() ? Packing::CodePerByte : packing};
+    const bool is_packed = layer.take("weight").shape != layer.shape();
+    return layer.elements("weight", Encoding::Int4, is_packed ? packing : Packing::CodePerByte);
   }
 
   // The header's group_size may be absent, or belong to other layers, so the scales' shape has the last word.

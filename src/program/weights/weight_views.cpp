@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <mutex>
 #include <numeric>
 
@@ -16,12 +17,13 @@ constexpr float kLargestF16 = 65504;
 
 class SelectedRows final : public WeightSource {
  public:
-  SelectedRows(WeightInfo description, Weight whole, std::vector<int> rows)
-      : WeightSource(std::move(description)), whole_(std::move(whole)), rows_(std::move(rows)) {}
+  SelectedRows(WeightInfo description, Weight whole, std::function<int(int)> source_row)
+      : WeightSource(std::move(description)), whole_(std::move(whole)), source_row_(std::move(source_row)) {}
 
   void read(int first_row, int row_count, const WeightRows& to) const override {
     if (row_count == 0) return;
-    const std::span wanted = std::span(rows_).subspan(first_row, row_count);
+    std::vector<int> wanted(row_count);
+    for (int row = 0; row < row_count; ++row) wanted[row] = source_row_(first_row + row);
     const auto range = std::ranges::minmax(wanted);
     const int covered = range.max - range.min + 1;
     WeightBlock block;
@@ -39,7 +41,7 @@ class SelectedRows final : public WeightSource {
 
  private:
   Weight whole_;
-  std::vector<int> rows_;
+  std::function<int(int)> source_row_;
 };
 
 class HeldInMemory final : public WeightSource {
@@ -166,7 +168,17 @@ Weight select_rows(Weight whole, std::vector<int> rows) {
     if (row < 0 || row >= info.rows) fail("tensor {} has no row {}", info.name, row);
   }
   info.rows = static_cast<int>(rows.size());
-  return std::make_shared<SelectedRows>(std::move(info), std::move(whole), std::move(rows));
+  return std::make_shared<SelectedRows>(std::move(info), std::move(whole),
+                                        [rows = std::move(rows)](int row) { return rows[row]; });
+}
+
+Weight deinterleave_rows(Weight whole, int run_rows) {
+  WeightInfo info = whole->info();
+  return std::make_shared<SelectedRows>(std::move(info), std::move(whole), [run_rows](int row) {
+    const int within = row % run_rows;
+    const int half = run_rows / 2;
+    return row - within + within % half * 2 + within / half;
+  });
 }
 
 Weight held_in_memory(Weight floats) {

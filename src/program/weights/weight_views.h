@@ -11,6 +11,9 @@ namespace moesaic {
 // should lie close together.
 Weight select_rows(Weight whole, std::vector<int> rows);
 
+// Each run of `run_rows` rows, an even number, gets its even rows first and then its odd ones.
+Weight deinterleave_rows(Weight whole, int run_rows);
+
 // Takes a float weight without a bias, and makes its in_place() one copy in memory that all its users share.
 // Rows get there when they are first read in place, so it takes no memory if every user copies them out.
 Weight held_in_memory(Weight floats);
