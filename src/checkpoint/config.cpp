@@ -14,6 +14,7 @@ namespace moesaic {
 namespace {
 
 constexpr const char* kOverridesFlag = "--hf-overrides";
+constexpr const char* kTextConfig = "text_config";
 
 // No forward pass depends on these keys.
 constexpr std::array<std::string_view, 11> kIdleKeys{
@@ -21,13 +22,33 @@ constexpr std::array<std::string_view, 11> kIdleKeys{
     "max_model_len", "output_router_logits", "pad_token_id", "router_aux_loss_coef", "transformers_version",
     "use_cache"};
 
-// transformers 5 keeps the base among the scaling's settings, where overriding either would upset the other.
-void lift_rope_theta(SortedJson& config) {
+// These keys describe the whole model, so the top level's value counts even if `text_config` has another.
+constexpr std::array<std::string_view, 4> kOuterKeys{"compression_config", "eos_token_id",
+                                                     "quantization_config", "tie_word_embeddings"};
+
+SortedJson& text_settings(SortedJson& config) {
+  return config.contains(kTextConfig) && config[kTextConfig].is_object() ? config[kTextConfig] : config;
+}
+
+// transformers 5 keeps the base and the rotated fraction among the scaling's settings, where overriding one
+// would upset the others.
+void lift_rope_settings(SortedJson& config) {
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    if (!config.contains(key) || !config[key].contains("rope_theta")) continue;
-    config["rope_theta"] = config[key]["rope_theta"];
-    config[key].erase("rope_theta");
+    for (const char* setting : {"rope_theta", "partial_rotary_factor"}) {
+      if (!config.contains(key) || !config[key].contains(setting)) continue;
+      config[setting] = config[key][setting];
+      config[key].erase(setting);
+    }
   }
+}
+
+// Moves the keys of the flag's `text_config` to its top level, and returns their names.
+std::vector<std::string> flatten(SortedJson& changes) {
+  const JsonView nested = JsonView::strict(changes, kOverridesFlag)[kTextConfig];
+  std::vector<std::string> keys = nested.keys();
+  changes.erase(kTextConfig);
+  for (const std::string& key : keys) changes[key] = SortedJson(nested[key].json());
+  return keys;
 }
 
 // Returns the value that was read at `place`, or else the fallback. Lacking both is an error.
@@ -60,24 +81,62 @@ Config Config::of_model(const std::filesystem::path& folder, const std::optional
   Config stored = read(file);
   if (!overrides) return stored;
 
-  const auto changes = std::make_shared<Overrides>(Overrides{parse(*overrides, kOverridesFlag).object_});
-  SortedJson merged(stored.object_.json());
-  lift_rope_theta(merged);
-  for (const std::string& key : changes->values.keys()) {
+  SortedJson lifted(stored.object_.json());
+  lift_rope_settings(text_settings(lifted));
+  Config config(JsonView::strict(lifted, file.string()));
+
+  SortedJson values = parse_sorted_json(*overrides, kOverridesFlag);
+  const std::vector<std::string> nested_keys = flatten(values);
+  const JsonView changes = JsonView::strict(values, kOverridesFlag);
+  std::map<std::string, bool> asked_for;
+  for (const std::string& key : changes.keys()) {
     if (std::ranges::count(kIdleKeys, key) > 0) {
       log::info("{}: {} has no effect", kOverridesFlag, key);
       continue;
     }
-    const JsonView change = changes->values[key];
-    const SortedJson value(change.json());
+    const JsonView change = changes[key];
+    SortedJson original(config.stored_at(key).json());
     // The end tokens are asked for apart from the model.
-    const bool settled = merged[key] == value || key == "eos_token_id";
-    changes->asked_for.emplace(key, settled);
-    merged[key] = value;
-    if (!key.starts_with("rope_") || !change.is_object()) continue;
-    for (const std::string& inner : change.keys()) changes->asked_for.emplace(change[inner].path(), settled);
+    const bool settled = original == values[key] || key == "eos_token_id";
+    asked_for.emplace(key, settled);
+    if (!change.is_object()) continue;
+    if (key.starts_with("rope_")) {
+      for (const std::string& inner : change.keys()) asked_for.emplace(change[inner].path(), settled);
+    }
+    if (original.is_object() && std::ranges::count(nested_keys, key) > 0) {
+      original.update(values[key], /*merge_objects=*/true);
+      values[key] = std::move(original);
+    }
   }
-  return Config(JsonView::strict(merged, file.string()), changes);
+  JsonView merged = JsonView::strict(values, kOverridesFlag);
+  config.overrides_ = std::make_shared<Overrides>(Overrides{std::move(merged), std::move(asked_for)});
+  return config;
+}
+
+Config Config::with_defaults(std::string_view json) const {
+  Config config = *this;
+  config.defaults_.push_back(parse(json, "the model's defaults").object_);
+  return config;
+}
+
+void Config::allow_only(std::string_view json) const {
+  const JsonView allowed = parse(json, "the model's fixed settings").object_;
+  for (const std::string& key : allowed.keys()) {
+    if (const JsonView place = at(key); place && place.json() != allowed[key].json())
+      place.reject(fmt::format("only {} is supported for this model", allowed[key].text()));
+  }
+}
+
+JsonView Config::stored_at(std::string_view key) const {
+  JsonView outer = object_[key];
+  if (!object_.path().empty() || key == "architectures" || key == "model_type") return outer;
+  const JsonView text = object_[kTextConfig];
+  if (outer && (!text[key] || std::ranges::count(kOuterKeys, key) > 0)) return outer;
+  const JsonView& owner = text ? text : object_;
+  for (const JsonView& defaults : defaults_) {
+    if (defaults[key] && !owner.json().contains(key)) return defaults[key];
+  }
+  return owner[key];
 }
 
 bool Config::is_overridden(std::string_view key) const {
@@ -85,7 +144,7 @@ bool Config::is_overridden(std::string_view key) const {
 }
 
 JsonView Config::at(std::string_view key) const {
-  if (!is_overridden(key)) return object_[key];
+  if (!is_overridden(key)) return stored_at(key);
   // An overridden key's object is a view of the flag's values already.
   JsonView place = (object_.path().empty() ? overrides_->values : object_)[key];
   overrides_->asked_for[place.path()] = true;

@@ -14,18 +14,25 @@
 namespace moesaic {
 
 // Reads the settings in a file such as config.json, by key and with defaults, after --hf-overrides. A null
-// counts as absent. Every error names the file and the key.
+// counts as absent. Every error names the file and the key. A multimodal model keeps its language model's
+// settings in `text_config`, and they are found as if they were at the top.
 class Config {
  public:
   static Config read(const std::filesystem::path& path) { return Config(JsonView::read(path)); }
   static Config parse(std::string_view text, std::string origin);
   // Reads the config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces
-  // the file's.
+  // the file's. As in vLLM, an object within the flag's `text_config` is merged with the file's instead.
   static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
+
+  // Returns a config that takes a key from `json`, an object, if the file does not have it even as a null.
+  // Earlier defaults take precedence.
+  Config with_defaults(std::string_view json) const;
+  // Rejects each key of `json`, an object, that is present here with another value.
+  void allow_only(std::string_view json) const;
 
   bool has(std::string_view key) const { return static_cast<bool>(at(key)); }
   bool holds_text(std::string_view key) const { return at(key).is_string(); }
-  std::vector<std::string> keys() const;
+  std::vector<std::string> keys() const;  // of the object as it is stored
   // Returns the first of these keys that is overridden, or else the first that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
 
@@ -56,10 +63,12 @@ class Config {
 
   // Returns the key's value. If the key is overridden, this notes that it has been asked for.
   JsonView at(std::string_view key) const;
+  JsonView stored_at(std::string_view key) const;
   bool is_overridden(std::string_view key) const;
 
   JsonView object_;
   std::shared_ptr<Overrides> overrides_;  // null if there are none
+  std::vector<JsonView> defaults_;
 };
 
 }  // namespace moesaic
