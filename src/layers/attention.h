@@ -1,19 +1,41 @@
 #pragma once
 
+#include "layers/layer_types.h"
 #include "layers/model_builder.h"
 
 namespace moesaic {
+
+// Queries and keys may be normed before they are rotated.
+enum class QkNorm { None, PerHead, AcrossHeads };
 
 // Each layer may have a config of its own.
 struct AttentionConfig {
   op::AttentionSpec spec;  // with the heads of all ranks
   Rope rope;
-  bool bias = false;        // all four projections have one
-  bool head_norms = false;  // each head's query and key are normed before they are rotated
+  bool qkv_bias = false;
+  bool output_bias = false;
+  QkNorm qk_norm = QkNorm::None;
+  // In q_proj, each head's query is followed by a gate, whose sigmoid multiplies the head's result.
+  bool output_gate = false;
+  bool sinks = false;  // see op::Attention
+
+  AttentionConfig with_window(int window) const {
+    AttentionConfig layer = *this;
+    layer.spec.window = window;
+    return layer;
+  }
 };
 
-// The result's scale is 1 / sqrt(head_dim), and there are no head norms.
-AttentionConfig read_attention_config(const Config& config);
+// A config that asks for one of these features is refused, unless its family has the feature.
+struct AttentionFeatures {
+  bool partial_rotary = false;
+  // With either of these, the family reads `layer_types` itself.
+  bool windows = false;
+  bool linear_layers = false;
+};
+
+// The result's scale is 1 / sqrt(head_dim), and `attention_bias` applies to all four projections.
+AttentionConfig read_attention_config(const Config& config, AttentionFeatures features = {});
 
 // Records grouped-query attention with rotary positions, over a paged cache.
 Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x);

@@ -24,11 +24,11 @@ std::vector<Weight> local_shards(const Rank& rank, const std::vector<Weight>& ex
 }
 
 // The results are rounded to --dtype and not yet weighted, which is the form in which ranks exchange them.
-Value apply_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind activation,
+Value apply_experts(ModelBuilder& m, const ExpertWeights& experts, const ExpertsConfig& config,
                     const Routing& routing, Value x) {
   const Value gate = m.ops.grouped_matmul(x, local_shards(m.tp.rank, experts.gate), routing);
   const Value up = m.ops.grouped_matmul(x, local_shards(m.tp.rank, experts.up), routing);
-  Value inner = m.ops.binary(activation, gate, up);
+  Value inner = m.ops.binary(config.activation, gate, up, config.activation_parameter);
   if (const ParallelLayout& layout = m.tp.rank.layout; !layout.expert_parallel()) {
     const int width = experts.gate.front()->info().rows;
     inner = m.tp.all_gather(inner, op::AllGather::Group::All,
@@ -39,7 +39,7 @@ Value apply_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind ac
 
 // Under expert or data parallelism, tokens are dispatched to the ranks that hold their experts, and the
 // results are combined back.
-Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryKind activation,
+Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, const ExpertsConfig& config,
                           const Routing& routing, Value x) {
   const auto& [layout, number] = m.tp.rank;
   const int held = layout.experts_of(number, static_cast<int>(experts.gate.size())).count;
@@ -47,8 +47,7 @@ Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, BinaryK
   readers.insert(readers.end(), experts.up.begin(), experts.up.end());
   const ReceivedTokens received_tokens = m.ops.moe_dispatch(x, routing, readers, held);
   std::optional<Value> results;
-  if (held > 0)
-    results = apply_experts(m, experts, activation, received_tokens.routing, received_tokens.rows);
+  if (held > 0) results = apply_experts(m, experts, config, received_tokens.routing, received_tokens.rows);
   return m.ops.moe_combine(results, routing, m.dtype, m.hidden_size,
                            layout.outputs_of(number, m.hidden_size).count);
 }
@@ -90,17 +89,22 @@ ExpertsConfig read_experts_config(const Config& config, std::string_view width_k
   return experts;
 }
 
+WeightScope block_sparse_moe(const WeightScope& layer) {
+  return layer / ((layer / "mlp").empty() ? "block_sparse_moe" : "mlp");
+}
+
 Value routed_experts_shard(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,
                            const ExpertsConfig& config, Value x) {
   const int held = m.tp.rank.layout.experts_of(m.tp.rank.number, config.count).count;
   m.note_experts({config.count, config.width, m.hidden_size, config.top_k, std::min(held, config.top_k)});
   // The router is too small to be worth splitting. Its logits are f32, since a last bit can decide between
   // two experts.
-  const Value logits = m.ops.matmul(
-      x, (router / "weight").matrix({config.count, m.hidden_size}, MatrixRole::Router), FloatType::F32);
+  const Weight weight =
+      (router / "weight").matrix({config.count, m.hidden_size}, MatrixRole::Router, config.router_bias);
+  const Value logits = m.ops.matmul(x, weight, FloatType::F32);
   const Routing routing = m.ops.route(logits, config.top_k, config.routing);
   const auto run = m.tp.rank.layout.dispatches_tokens() ? dispatch_to_experts : apply_experts;
-  return m.ops.moe_sum(run(m, experts, config.activation, routing, x), routing);
+  return m.ops.moe_sum(run(m, experts, config, routing, x), routing);
 }
 
 }  // namespace moesaic

@@ -33,10 +33,15 @@ struct ExpertsConfig {
   int width = 0;
   int top_k = 0;
   BinaryKind activation = BinaryKind::SwiGlu;
+  float activation_parameter = 0;
+  bool router_bias = false;  // is added to the logits
   op::RoutingRule routing{.renormalize = true};
 };
 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key);
+
+// Returns the MoE block of a layer of Mixtral or MiniMax, which transformers 5 may save as `mlp`.
+WeightScope block_sparse_moe(const WeightScope& layer);
 
 // Each vector has one entry for each expert. expert_weights.h loads them.
 struct ExpertWeights {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "layers/layer_types.h"
 #include "program/weights/weight_views.h"
 #include "quant/minifloat.h"
 
@@ -115,25 +116,23 @@ void refuse_unsupported_latents(const Config& config) {
   if (config.has("llama_4_scaling")) config.reject("llama_4_scaling", "scaling by position is not supported");
   if (config.integer("param_sink_number", 0) != 0)
     config.reject("param_sink_number", "attention sinks are not supported");
-  if (config.has("sliding_window") && config.flag("use_sliding_window", true))
-    config.reject("sliding_window", "sliding-window attention is not supported");
+  refuse_windows(config);
+  refuse_other_layer_types(config);
+  config.allow_only(R"({"is_causal": true})");
 }
 
 }  // namespace
 
 LatentAttentionConfig read_latent_attention_config(const Config& config) {
   refuse_unsupported_latents(config);
-  const auto at_most = [&](int limit, std::string_view key) {
-    const int count = config.count(key);
-    if (count > limit) config.reject(key, "expected at most " + std::to_string(limit));
-    return count;
-  };
   const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
   const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
-  const int heads = at_most(kMaxHeads, "num_attention_heads");
-  const int latent_dim = at_most(kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"}));
-  const int rotary_dim = at_most(kMaxPartWidth, rotary_key);
-  const int plain_dim = at_most(kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"}));
+  const int heads = count_up_to(config, kMaxHeads, "num_attention_heads");
+  const int latent_dim =
+      count_up_to(config, kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"}));
+  const int rotary_dim = count_up_to(config, kMaxPartWidth, rotary_key);
+  const int plain_dim =
+      count_up_to(config, kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"}));
   if (rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
   Rope rope = read_rope(config, rotary_dim);
   const float scale = rope.score_factor / std::sqrt(static_cast<float>(plain_dim + rotary_dim));
@@ -141,13 +140,14 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
           .rope = std::move(rope),
           .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
           .plain_dim = plain_dim,
-          .value_dim = at_most(kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
+          .value_dim = count_up_to(config, kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
           .interleaved = config.flag("rope_interleave", true),
           .bias = config.flag("attention_bias", false)};
 }
 
 Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
-  const HeadRanges own = m.tp.heads(config.spec);
+  const HeadCounts heads{config.spec.query_heads, config.spec.kv_heads};
+  const HeadRanges own = m.tp.heads(heads);
   const Projected queries = project_queries(m, w, config, own.queries, x);
   const Projected key = project_key(m, w / "kv_a_proj_with_mqa", config, x);
   const Value normed = m.norm(w / "kv_a_layernorm", key.plain);
@@ -159,7 +159,7 @@ Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttent
   const Value absorbed = m.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
   const Value attended = m.ops.attention(absorbed, cache, m.io.attention, spec, queries.rotated);
   const Value values = m.ops.head_matmul(attended, std::move(up.values));
-  return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(values, config.spec, config.value_dim),
+  return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(values, heads, config.value_dim),
                   config.bias);
 }
 

@@ -13,14 +13,22 @@ FloatType read_dtype(const Config& config, const LoadOptions& options) {
 
 }  // namespace
 
-ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank)
+int count_up_to(const Config& config, int limit, std::string_view key, std::optional<int> fallback) {
+  const int count = config.count(key, fallback);
+  if (count > limit) config.reject(key, "expected at most " + std::to_string(limit));
+  return count;
+}
+
+ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank,
+                           NormCentre norm_centre)
     : tp(ops, rank),
       hidden_size(config.count("hidden_size")),
       layer_count(config.count("num_hidden_layers")),
       vocabulary_size(config.count("vocab_size")),
       ties_embeddings(config.flag("tie_word_embeddings", false)),
       dtype(read_dtype(config, options)),
-      norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))) {
+      norm_epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))),
+      norm_centre_(norm_centre) {
   const auto per_token = [&](const char* name) { return ops.input(name, RowDomain::Tokens, RowFormat::I32); };
   io.tokens = per_token("tokens");
   // The context length depends on the memory that this program leaves, so Shard::set_cache_size() gives the
@@ -38,8 +46,11 @@ Value ModelBuilder::embed(const WeightScope& table) {
   return ops.embed(io.tokens, embedding_);
 }
 
-Value ModelBuilder::norm(const WeightScope& w, int width, Value x) {
+Value ModelBuilder::norm(const WeightScope& w, int width, Value x, NormCentre centre) {
   auto [weight, bias] = w.norm(width);
+  if (centre == NormCentre::Zero) {
+    for (float& value : weight) value += 1;
+  }
   return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
 }
 
@@ -47,9 +58,17 @@ Value ModelBuilder::linear(const WeightScope& w, int outputs, Value x, bool bias
   return tp.matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
 }
 
+Value ModelBuilder::sigmoid_gate(Value x, Value gate) {
+  return ops.binary(BinaryKind::Multiply, x, ops.unary(UnaryKind::Sigmoid, gate));
+}
+
 Value ModelBuilder::rotate(Value x, const Rope& rope) {
+  note_positions(rope);
+  return ops.rope(x, ops.rope_angles(io.attention.positions, rope.frequencies, rope.factor), rope.head_dim);
+}
+
+void ModelBuilder::note_positions(const Rope& rope) {
   max_positions_ = std::max(max_positions_, rope.max_positions);
-  return ops.rope(x, ops.rope_angles(io.attention.positions, rope.frequencies, rope.factor));
 }
 
 Model ModelBuilder::finish() {

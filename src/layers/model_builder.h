@@ -7,11 +7,18 @@
 
 namespace moesaic {
 
+// Reads a count that has a tighter bound than Config's, so that products of several cannot overflow.
+int count_up_to(const Config& config, int limit, std::string_view key, std::optional<int> fallback = {});
+
+// A norm's stored weights lie around one, or else around zero, and then 1 is added to them.
+enum class NormCentre { One, Zero };
+
 // The builder records one rank's shard of a decoder-only model. It has the settings that all families spell
 // alike, a step's inputs, and the smallest layers. It starts in the backbone's graph.
 class ModelBuilder {
  public:
-  ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank);
+  ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank,
+               NormCentre norm_centre = NormCentre::One);
   ModelBuilder(const ModelBuilder&) = delete;
   ModelBuilder& operator=(const ModelBuilder&) = delete;
 
@@ -27,20 +34,26 @@ class ModelBuilder {
   // Embeds the step's tokens. embedding() then returns the table.
   Value embed(const WeightScope& table);
   const Weight& embedding() const { return embedding_; }
-  // Both apply an RMS norm to whole rows, or to each segment of `width` channels.
+  // These apply an RMS norm to whole rows, or to each segment of `width` channels. The last is for a norm
+  // whose centre is not the model's.
   Value norm(const WeightScope& w, Value x) { return norm(w, ops[x].width, x); }
-  Value norm(const WeightScope& w, int width, Value x);
+  Value norm(const WeightScope& w, int width, Value x) { return norm(w, width, x, norm_centre_); }
+  Value norm(const WeightScope& w, int width, Value x, NormCentre centre);
   Value linear(const WeightScope& w, int outputs, Value x, bool bias = false);
-  // Rotates each head by its token's position. The model's context is the longest that one of its rotary
-  // embeddings allows.
+  // Returns x * sigmoid(gate). The gate is as wide as x, or has one column.
+  Value sigmoid_gate(Value x, Value gate);
+  // Rotates each head by its token's position, and calls note_positions().
   Value rotate(Value x, const Rope& rope);
 
+  // The model's context is the longest that one of its rotary embeddings allows.
+  void note_positions(const Rope& rope);
   void note_experts(const ExpertShape& shape) { experts_ = shape; }
   // Nothing may be recorded afterwards.
   Model finish();
 
  private:
   const float norm_epsilon_;
+  const NormCentre norm_centre_;
   Weight embedding_;
   int max_positions_ = 0;
   ExpertShape experts_;

@@ -68,29 +68,60 @@ void apply_linear(Rope& rope, const Config& scaling) {
   extend_context(rope, rope.max_positions * factor);
 }
 
+// Returns how many of a head's channels are rotated, if `place` says so.
+std::optional<int> read_rotary_dim(const Config& place, int head_dim, bool may_be_partial) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  if (!place.has(kKey)) return std::nullopt;
+  const double fraction = place.positive(kKey);
+  if (fraction == 1) return head_dim;
+  if (!may_be_partial) place.reject(kKey, "only 1 is supported for this model");
+  if (fraction > 1) place.reject(kKey, "expected at most 1");
+  return static_cast<int>(head_dim * fraction);
+}
+
+void refuse_unsupported_rope(const Config& settings) {
+  // The first two keys would hold the settings of one type of layer. vLLM reads the others.
+  for (const char* key :
+       {"full_attention", "sliding_attention", "rope_dim", "alpha", "max_trained_positions"}) {
+    if (settings.has(key)) settings.reject(key, "not supported");
+  }
+  settings.allow_only(R"({"use_fope": false})");
+  // M-RoPE gives a token three positions, and these keys say which turns which channels. For text the three
+  // are equal, so the keys are only checked.
+  settings.integers("mrope_section");
+  settings.flag("mrope_interleaved", false);
+}
+
 }  // namespace
 
-Rope read_rope(const Config& config, int head_dim) {
+Rope read_rope(const Config& config, int head_dim, bool may_be_partial) {
   // A user who adds `rope_scaling` to a file that already has `rope_parameters` means it to apply.
   const std::optional<Config> parameters = config.object("rope_parameters");
   const std::optional<Config> scaling = config.object(config.spelling({"rope_scaling", "rope_parameters"}));
   double theta = 10000;
+  int dim = head_dim;
+  std::optional<Config> source_of_dim;
   for (const std::optional<Config>& place : {std::optional(config), parameters, scaling}) {
     if (!place) continue;
     theta = place->positive("rope_theta", theta);
-    if (place->number("partial_rotary_factor", 1) != 1)
-      place->reject("partial_rotary_factor", "only 1 is supported");
+    if (const std::optional<int> rotary_dim = read_rotary_dim(*place, head_dim, may_be_partial)) {
+      dim = *rotary_dim;
+      source_of_dim = place;
+    }
   }
-  if (head_dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
+  if (dim == head_dim && dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
+  if (source_of_dim && (dim == 0 || dim % 2 != 0))
+    source_of_dim->reject("partial_rotary_factor", "it must leave a head an even number of rotary channels");
 
-  Rope rope{.max_positions = config.count("max_position_embeddings")};
+  Rope rope{.head_dim = head_dim, .max_positions = config.count("max_position_embeddings")};
   // The frequencies are computed in float32, as transformers does: at long contexts, the last bit of a
   // frequency shows in the angle.
-  for (int channel = 0; channel < head_dim; channel += 2) {
+  for (int channel = 0; channel < dim; channel += 2) {
     rope.frequencies.push_back(
-        1 / std::pow(static_cast<float>(theta), static_cast<float>(channel) / static_cast<float>(head_dim)));
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(channel) / static_cast<float>(dim)));
   }
   if (!scaling) return rope;
+  refuse_unsupported_rope(*scaling);
 
   const std::string_view type_key = scaling->spelling({"rope_type", "type"});
   const std::string type = scaling->text(type_key, "default");

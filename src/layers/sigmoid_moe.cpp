@@ -29,6 +29,25 @@ op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts,
           .groups_kept = kept};
 }
 
+// transformers 5 lists each layer's type for some models, and leaves out the draft layers, which have
+// experts.
+LayerRule read_dense_layers(const Config& config) {
+  if (config.has("mlp_layer_types")) {
+    std::vector<std::string> types = config.texts("mlp_layer_types");
+    for (const std::string& type : types) {
+      if (type != "dense" && type != "sparse") config.reject("mlp_layer_types", "expected dense or sparse");
+    }
+    if (std::ssize(types) < config.count("num_hidden_layers"))
+      config.reject("mlp_layer_types", "expected as many entries as num_hidden_layers");
+    return [types = std::move(types)](int layer) {
+      return layer < std::ssize(types) && types[layer] == "dense";
+    };
+  }
+  const int first_sparse = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"}));
+  const int sparse_step = config.count("moe_layer_freq", 1);
+  return [=](int layer) { return layer < first_sparse || layer % sparse_step != 0; };
+}
+
 // Pangu stores the bias beside the router, and DeepSeek within it.
 std::vector<float> load_routing_bias(const WeightScope& w, int experts) {
   const WeightScope beside = w / "e_score_correction_bias";
@@ -44,8 +63,7 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
   const int shared = config.integer(shared_key, 0);
   if (shared < 0 || shared > kMaxSharedExperts)
     config.reject(shared_key, "expected 0 to " + std::to_string(kMaxSharedExperts));
-  return {.dense_layers = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"})),
-          .sparse_step = config.count("moe_layer_freq", 1),
+  return {.is_dense = read_dense_layers(config),
           .dense = read_mlp_config(config),
           .shared = {shared * experts.width, experts.activation},
           .biased = biased,
@@ -53,7 +71,7 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
 }
 
 Value sigmoid_moe(ModelBuilder& m, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x) {
-  if (layer < config.dense_layers || layer % config.sparse_step != 0) return mlp(m, w, config.dense, x);
+  if (config.is_dense(layer)) return mlp(m, w, config.dense, x);
   ExpertsConfig experts = config.experts;
   if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);
   Value sum = routed_experts_shard(m, w / "gate", load_experts(m, w / "experts", experts), experts, x);

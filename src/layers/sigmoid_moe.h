@@ -1,14 +1,14 @@
 #pragma once
 
 #include "layers/feed_forward.h"
+#include "layers/layer_types.h"
 
 namespace moesaic {
 
 // DeepSeek-V3 and its relatives have a few dense feed-forward blocks, and then experts that are
 // routed by sigmoid scores, beside a shared expert.
 struct SigmoidMoeConfig {
-  int dense_layers = 0;
-  int sparse_step = 1;  // of the later layers, those whose number it divides have experts
+  LayerRule is_dense = [](int /*layer*/) { return false; };
   MlpConfig dense;
   MlpConfig shared;     // its width is 0 if there is no shared expert
   bool biased = false;  // experts are ranked with an `e_score_correction_bias`

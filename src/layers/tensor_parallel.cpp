@@ -4,10 +4,27 @@
 #include <utility>
 #include <vector>
 
+#include "program/weights/weight_views.h"
+
 namespace moesaic {
 
 Weight shard_of(const Weight& whole, IndexRange rows) {
   return rows.count == whole->info().rows ? whole : slice_rows(whole, rows.first, rows.count);
+}
+
+Weight shard_of(const Weight& whole, const std::vector<IndexRange>& rows) {
+  const auto leave_a_gap = [](IndexRange left, IndexRange right) { return left.end() != right.first; };
+  if (std::ranges::adjacent_find(rows, leave_a_gap) == rows.end())
+    return shard_of(whole, IndexRange{rows.front().first, rows.back().end() - rows.front().first});
+  std::vector<int> selected;
+  for (const IndexRange range : rows) {
+    for (int row = range.first; row < range.end(); ++row) selected.push_back(row);
+  }
+  return select_rows(whole, std::move(selected));
+}
+
+std::vector<float> shard_of(const std::vector<float>& whole, IndexRange range) {
+  return {whole.begin() + range.first, whole.begin() + range.end()};
 }
 
 HeadRanges split_heads(int query_heads, int kv_heads, int tp_size, int tp_rank) {
@@ -44,13 +61,13 @@ Value TensorParallel::all_gather(Value columns, op::AllGather::Group group,
   return ops_.all_gather(columns, group, std::move(starts));
 }
 
-HeadRanges TensorParallel::heads(const op::AttentionSpec& spec) const {
-  return split_heads(spec.query_heads, spec.kv_heads, rank.tp_group().count, rank.tp_rank());
+HeadRanges TensorParallel::heads(HeadCounts all) const {
+  return split_heads(all.queries, all.kv, rank.tp_group().count, rank.tp_rank());
 }
 
-Value TensorParallel::all_gather_heads(Value own_heads, const op::AttentionSpec& spec, int head_width) {
+Value TensorParallel::all_gather_heads(Value own_heads, HeadCounts all, int head_width) {
   return all_gather(own_heads, op::AllGather::Group::Replica, [&](int tp_rank) {
-    const HeadRanges held = split_heads(spec.query_heads, spec.kv_heads, rank.tp_group().count, tp_rank);
+    const HeadRanges held = split_heads(all.queries, all.kv, rank.tp_group().count, tp_rank);
     return held.spare ? 0 : held.queries.count * head_width;
   });
 }

@@ -2,14 +2,23 @@
 
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "program/builder.h"
 #include "program/parallel_layout.h"
 
 namespace moesaic {
 
-// Returns these rows of the weight.
+// These return some rows of a weight, one range after another, or some numbers of a vector.
 Weight shard_of(const Weight& whole, IndexRange rows);
+Weight shard_of(const Weight& whole, const std::vector<IndexRange>& rows);
+std::vector<float> shard_of(const std::vector<float>& whole, IndexRange range);
+
+// HeadCounts has the heads of a whole layer. Equal groups of query heads read each KV head.
+struct HeadCounts {
+  int queries = 0;
+  int kv = 0;
+};
 
 // HeadRanges has the attention heads that one rank computes.
 struct HeadRanges {
@@ -52,9 +61,9 @@ class TensorParallel {
   // Joins columns that were cut in another way. `width_of` takes the index of a rank in the group.
   Value all_gather(Value columns, op::AllGather::Group group, const std::function<int(int)>& width_of);
 
-  // In both methods, the spec has the heads of the whole layer.
-  HeadRanges heads(const op::AttentionSpec& spec) const;
-  Value all_gather_heads(Value own_heads, const op::AttentionSpec& spec, int head_width);
+  // Returns this rank's heads, whose results all_gather_heads() joins with those of the others.
+  HeadRanges heads(HeadCounts all) const;
+  Value all_gather_heads(Value own_heads, HeadCounts all, int head_width);
 
  private:
   ProgramBuilder& ops_;

@@ -5,20 +5,26 @@
 
 namespace moesaic::models {
 
-Model deepseek_v3(const Config& config, const WeightScope& w, const Rank& rank) {
+Model deepseek_v3(const Config& config, const WeightScope& root, const Rank& rank) {
   const LatentAttentionConfig mla = read_latent_attention_config(config);
   const SigmoidMoeConfig moe = read_sigmoid_moe_config(config, /*biased=*/true);
-  ModelBuilder m(config, w.options(), rank);
+  const LanguageModel w = find_language_model(config, root);
+  ModelBuilder m(config, root.options(), rank);
 
-  const auto block = [&](int i, Value x) {
-    const WeightScope layer = w / "model.layers" / i;
+  const auto block = [&](const WeightScope& layer, int i, Value x) {
     x = m.ops.add(x, latent_attention(m, layer / "self_attn", mla, m.norm(layer / "input_layernorm", x)));
     return m.ops.add(x, sigmoid_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
   };
 
-  Value x = m.embed(w / "model.embed_tokens");
-  for (int i = 0; i < m.layer_count; ++i) x = block(i, x);
-  return finish_with_draft(m, config, w, m.norm(w / "model.norm", x), block);
+  Value x = m.embed(w.backbone / "embed_tokens");
+  for (int i = 0; i < m.layer_count; ++i) x = block(w.backbone / "layers" / i, i, x);
+  return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
+}
+
+Model glm4_moe_lite(const Config& config, const WeightScope& root, const Rank& rank) {
+  constexpr std::string_view kDefaults = R"({"rms_norm_eps": 1e-5, "routed_scaling_factor": 1.8,
+      "first_k_dense_replace": 1, "n_shared_experts": 1})";
+  return deepseek_v3(config.with_defaults(kDefaults), root, rank);
 }
 
 }  // namespace moesaic::models

@@ -4,14 +4,29 @@
 #include "layers/model.h"
 #include "program/parallel_layout.h"
 
-// Each family is one file in this folder, and a line in registry.cpp.
+// Each family is one function, in a file of this folder that it shares with its close relatives, and a line
+// in registry.cpp.
 namespace moesaic::models {
 
-Model deepseek_v3(const Config& config, const WeightScope& w, const Rank& rank);
-Model granite_moe(const Config& config, const WeightScope& w, const Rank& rank);
-Model llama(const Config& config, const WeightScope& w, const Rank& rank);
-Model pangu_ultra_moe(const Config& config, const WeightScope& w, const Rank& rank);
-Model qwen3(const Config& config, const WeightScope& w, const Rank& rank);
-Model qwen3_moe(const Config& config, const WeightScope& w, const Rank& rank);
+using RecordModel = Model(const Config& config, const WeightScope& weights, const Rank& rank);
+
+RecordModel deepseek_v3;
+RecordModel glm4_moe;
+RecordModel glm4_moe_lite;
+RecordModel gpt_oss;
+RecordModel granite_moe;
+RecordModel llama;
+RecordModel minimax_m2;
+RecordModel mixtral;
+RecordModel pangu_ultra_moe;
+RecordModel qwen2;
+RecordModel qwen2_moe;
+RecordModel qwen3;
+RecordModel qwen3_5;
+RecordModel qwen3_5_moe;
+RecordModel qwen3_moe;
+RecordModel qwen3_next;
+RecordModel qwen3_vl;
+RecordModel qwen3_vl_moe;
 
 }  // namespace moesaic::models

@@ -12,16 +12,32 @@ namespace {
 struct Family {
   std::string_view architecture;
   std::string_view model_type;
-  Model (*build)(const Config&, const WeightScope&, const Rank&);
+  models::RecordModel* build;
 };
 
 constexpr std::array kFamilies{
     Family{"DeepseekV3ForCausalLM", "deepseek_v3", models::deepseek_v3},
+    Family{"Glm4MoeForCausalLM", "glm4_moe", models::glm4_moe},
+    Family{"Glm4MoeLiteForCausalLM", "glm4_moe_lite", models::glm4_moe_lite},
+    Family{"GptOssForCausalLM", "gpt_oss", models::gpt_oss},
     Family{"GraniteMoeForCausalLM", "granitemoe", models::granite_moe},
+    Family{"KimiK25ForConditionalGeneration", "kimi_k25", models::deepseek_v3},
+    Family{"Kimi_K25ForConditionalGeneration", "kimi_k25", models::deepseek_v3},
     Family{"LlamaForCausalLM", "llama", models::llama},
+    Family{"MiniMaxM2ForCausalLM", "minimax_m2", models::minimax_m2},
+    Family{"MixtralForCausalLM", "mixtral", models::mixtral},
     Family{"PanguUltraMoEForCausalLM", "pangu_ultra_moe", models::pangu_ultra_moe},
+    Family{"Qwen2ForCausalLM", "qwen2", models::qwen2},
+    Family{"Qwen2MoeForCausalLM", "qwen2_moe", models::qwen2_moe},
     Family{"Qwen3ForCausalLM", "qwen3", models::qwen3},
     Family{"Qwen3MoeForCausalLM", "qwen3_moe", models::qwen3_moe},
+    Family{"Qwen3NextForCausalLM", "qwen3_next", models::qwen3_next},
+    Family{"Qwen3VLForConditionalGeneration", "qwen3_vl", models::qwen3_vl},
+    Family{"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", models::qwen3_vl_moe},
+    Family{"Qwen3_5ForCausalLM", "qwen3_5_text", models::qwen3_5},
+    Family{"Qwen3_5ForConditionalGeneration", "qwen3_5", models::qwen3_5},
+    Family{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", models::qwen3_5_moe},
+    Family{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", models::qwen3_5_moe},
 };
 
 const Family& find_family(const Config& config) {

@@ -14,7 +14,7 @@ from tensor_files import tiny_model
         (tiny_model, {"hidden_act": "gelu"}, "hidden_act"),
         (deepseek, {"hidden_act": "gelu"}, "hidden_act"),
         (tiny_model, {"architectures": ["LlamaForCausalLM"], "hidden_act": "gelu"}, "hidden_act"),
-        (tiny_model, {"use_sliding_window": True, "sliding_window": 64}, "use_sliding_window"),
+        (deepseek, {"use_sliding_window": True, "sliding_window": 64}, "use_sliding_window"),
         (tiny_model, {"num_key_value_heads": 1000}, "num_key_value_heads"),
         (deepseek, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
     ],

@@ -1,0 +1,24 @@
+#include "layers/language_model.h"
+
+namespace moesaic {
+
+LanguageModel find_language_model(const Config& config, const WeightScope& root) {
+  LanguageModel found{root, root / "model", root / "lm_head"};
+  bool multimodal = config.has("vision_config");
+  // Early NVFP4 files of Kimi-K2.5 have the last of these names.
+  for (const char* nested : {"model.language_model", "language_model.model", "language_model"}) {
+    if ((root / nested / "layers").empty()) continue;
+    found.backbone = root / nested;
+    multimodal = true;
+    break;
+  }
+  if (const WeightScope nested = root / "language_model.lm_head"; !nested.empty()) found.lm_head = nested;
+  if (!multimodal) return found;
+  for (const char* part : {"visual", "vision_tower", "mm_projector"}) {
+    (root / part).set_aside();
+    (root / "model" / part).set_aside();
+  }
+  return found;
+}
+
+}  // namespace moesaic

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+namespace moesaic {
+
+// LanguageModel says where a checkpoint keeps the weights of its language model.
+struct LanguageModel {
+  WeightScope root;
+  WeightScope backbone;  // has `embed_tokens`, `layers` and `norm`
+  WeightScope lm_head;
+};
+
+// The backbone is `model`, or in a multimodal checkpoint `model.language_model` or `language_model.model`.
+// Such a checkpoint's vision tower and projector are set aside, and never read.
+LanguageModel find_language_model(const Config& config, const WeightScope& root);
+
+}  // namespace moesaic
