@@ -168,7 +168,7 @@ class CpuBackend::CpuExecutable final : public Executable {
 CompiledProgram CpuBackend::compile(Program program, const RowCounts& capacity,
                                     const CompileOptions& options) {
   assign_types(program, FloatType::F32);
-  if (options.fuse) fuse_gated_matmuls(program);
+  if (options.fuse) fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai});
   Plan plan = plan_in_stages(program, capacity, padded_stride);
 
   CompiledProgram compiled{.program = std::move(program), .fused = options.fuse, .buffer_bytes = plan.bytes};

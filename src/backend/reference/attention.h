@@ -16,8 +16,9 @@ class Cache {
   Cache(const Buffer& buffer, BufferView kv_blocks, int first_length, int second_length);
 
   void store(int slot, int kv_head, std::span<const float> first, std::span<const float> second) const;
-  // Returns the two vectors, joined, of each of a sequence's first `count` tokens.
-  std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int count, int kv_head) const;
+  // Returns the two vectors, joined, of a sequence's tokens from `begin` up to `end`.
+  std::vector<std::vector<float>> read(const std::int32_t* kv_block_ids, int begin, int end,
+                                       int kv_head) const;
 
  private:
   std::byte* address(int slot, int kv_head) const;
@@ -29,8 +30,8 @@ class Cache {
 };
 
 // Computes one head of one row. A token's key is its first channels, and its value is those from
-// `value_start`.
-void attend(std::span<const float> query, float scale, const std::vector<std::vector<float>>& tokens,
-            int value_start, std::span<float> output);
+// `value_start`. A head without a sink has minus infinity for one.
+void attend(std::span<const float> query, float scale, double sink,
+            const std::vector<std::vector<float>>& tokens, int value_start, std::span<float> output);
 
 }  // namespace moesaic::reference

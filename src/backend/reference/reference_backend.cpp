@@ -9,6 +9,7 @@
 
 #include "backend/reference/attention.h"
 #include "backend/reference/matrix.h"
+#include "backend/reference/recurrent.h"
 #include "backend/reference/routing.h"
 #include "backend/reference/sampling.h"
 #include "core/error.h"
@@ -92,6 +93,10 @@ class Interpreter final : public Executable {
     fill(o.output, [&](int row, int column) {
       return value(get(o.left, row, column), get(o.right, row, column % width(o.right)), o.parameter);
     });
+  }
+
+  void run(const op::Slice& o) {
+    fill(o.output, [&](int row, int column) { return get(o.input, row, o.first + column); });
   }
 
   void run(const op::Concat& o) {
@@ -214,7 +219,9 @@ class Interpreter final : public Executable {
   void run(const op::Rope& o) {
     const int half = width(o.angles) / 2;
     for (int row = 0; row < rows(o.output); ++row) {
-      for (int head = 0; head < width(o.input); head += 2 * half) {
+      for (int head = 0; head < width(o.input); head += o.head_dim) {
+        set_floats(o.output, row, head + 2 * half,
+                   floats(o.input, row, head + 2 * half, o.head_dim - 2 * half));
         for (int j = 0; j < half; ++j) {
           const double a = get(o.input, row, head + j);
           const double b = get(o.input, row, head + half + j);
@@ -257,14 +264,43 @@ class Interpreter final : public Executable {
     std::vector<float> result(dim);
     for (int row = 0; row < rows(o.output); ++row) {
       const std::int32_t* kv_blocks = ints(o.block_table, *ints(o.sequences, row));
+      const int end = *ints(o.positions, row) + 1;
+      const int begin = o.spec.window > 0 ? std::max(0, end - o.spec.window) : 0;
       for (int kv_head = 0; kv_head < o.spec.kv_heads; ++kv_head) {
-        const auto tokens = cache(o.cache, o.spec).read(kv_blocks, *ints(o.positions, row) + 1, kv_head);
+        const auto tokens = cache(o.cache, o.spec).read(kv_blocks, begin, end, kv_head);
         for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-          attend(query_of(o, row, head), o.spec.scale, tokens, o.spec.is_latent() ? 0 : dim, result);
+          const double sink = o.sinks.empty() ? -INFINITY : o.sinks[head];
+          attend(query_of(o, row, head), o.spec.scale, sink, tokens, o.spec.is_latent() ? 0 : dim, result);
           set_floats(o.output, row, head * dim, result);
         }
       }
     }
+  }
+
+  template <typename Recurrent, typename Inputs>
+  void run_recurrent(const Recurrent& o, Inputs inputs_of_row) {
+    for (int index = 0; index < rows(o.updates); ++index) {
+      const StateUpdate& update = *view(o.updates).template row<StateUpdate>(index);
+      std::vector<std::vector<float>> inputs(update.rows);
+      for (int i = 0; i < update.rows; ++i) inputs[i] = inputs_of_row(update.first_row + i);
+      const auto results = run_update(recurrence_of(o), update, inputs, view(o.state));
+      for (int i = 0; i < update.rows; ++i) set_floats(o.output, update.first_row + i, 0, results[i]);
+    }
+  }
+
+  void run(const op::CausalConv& o) {
+    run_recurrent(o, [&](int row) { return floats(o.input, row); });
+  }
+
+  void run(const op::DeltaRule& o) {
+    run_recurrent(o, [&](int row) {
+      std::vector<float> qkv = floats(o.qkv, row);
+      std::ranges::rotate(qkv, qkv.begin() + std::ptrdiff_t{o.spec.key_heads} * o.spec.key_dim);
+      std::vector<float> inputs = floats(o.a, row);
+      std::ranges::copy(floats(o.b, row), std::back_inserter(inputs));
+      inputs.insert(inputs.end(), qkv.begin(), qkv.end());
+      return inputs;
+    });
   }
 
   void run(const op::Route& o) {

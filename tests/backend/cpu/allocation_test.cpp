@@ -10,7 +10,7 @@ namespace {
 constexpr int kTokens = 20;
 constexpr int kWidth = 32;
 
-// Records both kinds of attention, an expert layer and sampling, for one sequence.
+// Records both kinds of attention, the recurrent ops, an expert layer and sampling, for one sequence.
 Value record_model(Problem& problem) {
   ProgramBuilder& ops = problem.ops;
   const auto weights = [&](int count, const WeightInfo& format, int size) {
@@ -37,6 +37,13 @@ Value record_model(Problem& problem) {
   x = ops.attention(x, ops.cache_write(x, x, metadata, heads, FloatType::Bf16), metadata, heads);
   const auto latent = op::AttentionSpec::latent(1, kWidth, kWidth);
   x = ops.attention(x, ops.cache_write(x, x, metadata, latent, FloatType::F16), metadata, latent, x);
+  problem.counts[RowDomain::StateSlots] = 1;
+  const StateUpdate update{.rows = kTokens, .store_count = 1, .stores = {{{kTokens - 1, 0}}}};
+  const Value updates =
+      problem.input(RowFormat::Bytes, sizeof update, std::vector{update}, RowDomain::Sequences);
+  const Value column = ops.slice(x, 3, 1);
+  x = ops.causal_conv(ops.add(x, column), updates, problem.uniform(4 * kWidth));
+  x = ops.delta_rule(ops.concat(x, x), column, column, updates, {1, 1, kWidth / 2, kWidth}, {1}, {0});
   x = ops.matmul(x, problem.weight({.format = {Encoding::E4M3, ScaleType::F32},
                                     .activations = {ActivationFormat::Type::E4M3}},
                                    kWidth, kWidth));

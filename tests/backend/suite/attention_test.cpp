@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "backend/suite/harness.h"
 #include "core/arithmetic.h"
@@ -22,6 +23,11 @@ op::AttentionSpec mla(int heads, int latent_dim, int rotary_dim) {
                                    2 / std::sqrt(static_cast<float>(latent_dim)));
 }
 
+op::AttentionSpec windowed(op::AttentionSpec spec, int window) {
+  spec.window = window;
+  return spec;
+}
+
 struct Case {
   std::vector<int> lengths;  // of whole sequences
   op::AttentionSpec spec;
@@ -30,6 +36,7 @@ struct Case {
   int poisoned_token = -1;              // all that it stores is NaN
   bool hard_values = false;  // the first values are those that are hardest to round, and the last zero
   std::optional<FloatType> query_type;  // to which the queries are rounded beforehand
+  bool sinks = false;
 };
 
 // The first value makes the scale 1, so that the others lie between two codes, or on a subnormal one.
@@ -43,12 +50,13 @@ std::vector<CacheType> cache_types(const Candidate& candidate) {
   return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};
 }
 
-// The sequences lie on shuffled KV blocks.
+// The sequences lie on shuffled KV blocks. If there is a window, a block that no row sees is full of NaN.
 class AttentionProblem : public Problem {
  public:
   explicit AttentionProblem(const Case& wanted)
       : Problem(std::accumulate(wanted.lengths.begin(), wanted.lengths.end(), 0)), case_(wanted) {
     cache_type = case_.type;
+    if (case_.poisoned_token >= 0) poisoned_tokens_.push_back(case_.poisoned_token);
     const AttentionMetadata metadata = place_sequences();
     counts[RowDomain::Outputs] = static_cast<int>(case_.attending.size());
     AttentionMetadata readers = metadata;
@@ -62,7 +70,8 @@ class AttentionProblem : public Problem {
     const Value main_queries = queries(spec.query_heads * spec.head_dim);
     std::optional<Value> rotary_queries;
     if (spec.is_latent()) rotary_queries = queries(spec.query_heads * spec.rotary_key_dim);
-    result = ops.attention(main_queries, cache, readers, spec, rotary_queries);
+    result = ops.attention(main_queries, cache, readers, spec, rotary_queries,
+                           uniform(case_.sinks ? spec.query_heads : 0, 8));
   }
 
   // For a back end that rounds, the reference gets rounded queries. What remains is the rounding of the
@@ -86,7 +95,7 @@ class AttentionProblem : public Problem {
     std::iota(kv_blocks.begin(), kv_blocks.end(), 0);
     std::ranges::shuffle(kv_blocks, random);
     counts[RowDomain::Sequences] = static_cast<int>(lengths.size());
-    counts[RowDomain::KvBlocks] = static_cast<int>(kv_blocks.size());
+    counts[RowDomain::KvBlocks] = counts[RowDomain::WindowBlocks] = static_cast<int>(kv_blocks.size());
 
     std::vector<std::int32_t> positions, sequences, slots;
     for (int sequence = 0; sequence < std::ssize(lengths); ++sequence) {
@@ -97,8 +106,22 @@ class AttentionProblem : public Problem {
                         position % kKvBlockSize);
       }
     }
+    find_unseen_tokens(positions, slots);
     return {input(RowFormat::I32, 1, positions), input(RowFormat::I32, 1, sequences),
             input(RowFormat::I32, 1, slots), input(RowFormat::I32, width, kv_blocks, RowDomain::Sequences)};
+  }
+
+  void find_unseen_tokens(const std::vector<std::int32_t>& positions,
+                          const std::vector<std::int32_t>& slots) {
+    if (case_.spec.window == 0 || case_.attending.empty()) return;
+    std::set<int> seen_blocks;
+    for (const int token : case_.attending) {
+      for (int back = 0; back < std::min(case_.spec.window, positions[token] + 1); ++back)
+        seen_blocks.insert(slots[token - back] / kKvBlockSize);
+    }
+    for (int token = 0; token < std::ssize(slots); ++token) {
+      if (!seen_blocks.contains(slots[token] / kKvBlockSize)) poisoned_tokens_.push_back(token);
+    }
   }
 
   Value attending_rows(Value all) {
@@ -114,8 +137,8 @@ class AttentionProblem : public Problem {
 
   Value stored(int width) {
     std::vector<float> values = uniform(counts[RowDomain::Tokens] * width);
-    if (case_.poisoned_token >= 0)
-      std::fill_n(values.begin() + std::ptrdiff_t{case_.poisoned_token} * width, width, NAN);
+    for (const std::ptrdiff_t token : poisoned_tokens_)
+      std::fill_n(values.begin() + token * width, width, NAN);
     if (case_.hard_values) {
       std::ranges::copy(is_scaled(case_.type) ? halfway_codes(case_.type) : halfway_values(), values.begin());
       std::fill(values.end() - width, values.end(), 0);
@@ -124,6 +147,7 @@ class AttentionProblem : public Problem {
   }
 
   const Case case_;
+  std::vector<int> poisoned_tokens_;
 };
 
 void expect_the_reference_in_prefill_and_decode(const Candidate& candidate, const std::vector<Case>& cases) {
@@ -147,6 +171,52 @@ TEST_P(EveryBackend, AttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
                       {{1, 67, 1, 9}, gqa(12, 4, 128)},          // enough rows for a GPU to tile the tokens
                       {{5, 3}, gqa(100, 1, 6), CacheType::F16},  // more heads than a key tile takes
                   });
+}
+
+TEST_P(EveryBackend, WideHeadsMatchTheReferenceAndDecodeMatchesPrefill) {
+  expect_the_reference_in_prefill_and_decode(
+      GetParam(), {{{19, 2}, gqa(16, 2, 256)}, {{18}, gqa(16, 1, 256), CacheType::F16}});
+}
+
+TEST_P(EveryBackend, WindowsAndSinksMatchTheReferenceAndDecodeMatchesPrefill) {
+  expect_the_reference_in_prefill_and_decode(
+      GetParam(),
+      {
+          {.lengths = {2 * kKeyTileSize + 19, 3}, .spec = windowed(gqa(8, 1, 64), 128), .sinks = true},
+          {.lengths = {kKeyTileSize + 9, 1}, .spec = gqa(6, 2, 10), .sinks = true},
+          {{2 * kKeyTileSize + 5, 20}, windowed(gqa(2, 2, 8), 7), CacheType::F16},
+          {{kKeyTileSize + 2}, windowed(gqa(3, 1, 6), 1)},
+          {{3 * kKeyTileSize}, windowed(gqa(2, 1, 6), kKeyTileSize + 37)},
+          {.lengths = {kKeyTileSize + 30}, .spec = windowed(mla(3, 10, 2), 24), .sinks = true},
+      });
+}
+
+// Rows attend alone and in short runs, whose windows may overlap or leave gaps.
+TEST_P(EveryBackend, AWindowReadsNoOtherBlockAndDependsOnNeitherThreadsNorOtherRows) {
+  const std::vector<CacheType> types = cache_types(GetParam());
+  for (std::uint32_t seed = 0; seed < 15; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem dice(0, seed);
+    const int kv_heads = dice.between(1, 2);
+    const int window = dice.between(1, std::array{20, 200, 5 * kKeyTileSize}[seed % 3]);
+    const int length = window + dice.between(kKeyTileSize, 3 * kKeyTileSize);
+    Case wanted{.lengths = {length},
+                .spec = windowed(gqa(kv_heads * dice.between(1, 9), kv_heads, dice.between(1, 40)), window),
+                .type = types[seed % types.size()],
+                .sinks = seed % 2 == 0};
+    for (int token = window + dice.between(0, 100); token < length && wanted.attending.size() < 12;
+         token += dice.between(0, 2) > 0 ? 1 : dice.between(2, 100)) {
+      wanted.attending.push_back(token);
+    }
+
+    const AttentionProblem problem(wanted);
+    const Output output = problem.on(GetParam(), problem.result);
+    EXPECT_TRUE(problem.matches_the_reference(GetParam(), output));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = dice.between(2, 9)}), output));
+    wanted.attending = {wanted.attending.back()};
+    const AttentionProblem alone(wanted);
+    EXPECT_EQ(alone.on(GetParam(), alone.result, {.threads = 4}).rows[0], output.rows.back());
+  }
 }
 
 TEST_P(EveryBackend, LatentAttentionMatchesTheReferenceAndDecodeMatchesPrefill) {
@@ -239,6 +309,22 @@ TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
       actual.rows.resize(kPoisoned);
       EXPECT_TRUE(same_bits(actual, expected));
     }
+  }
+}
+
+TEST_P(EveryBackend, AKeyThatHasLeftTheWindowTouchesNoSum) {
+  constexpr int kPoisoned = 5;
+  constexpr int kWindow = 19;
+  for (const CacheType type : cache_types(GetParam())) {
+    const op::AttentionSpec spec = windowed(gqa(3, 1, 16), kWindow);
+    const AttentionProblem clean({{60}, spec, type});
+    const AttentionProblem poisoned(
+        {.lengths = {60}, .spec = spec, .type = type, .poisoned_token = kPoisoned});
+    const Output expected = clean.on(GetParam(), clean.result);
+    const Output actual = poisoned.on(GetParam(), poisoned.result);
+    EXPECT_TRUE(std::isnan(actual.at<float>(kPoisoned + kWindow - 1)));
+    for (int row = kPoisoned + kWindow; row < 60; ++row)
+      ASSERT_EQ(actual.rows[row], expected.rows[row]) << row;
   }
 }
 

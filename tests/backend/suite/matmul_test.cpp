@@ -163,6 +163,27 @@ TEST_P(EveryBackend, ExpertLayerMatchesTheReferenceFusedOrNot) {
   }
 }
 
+// This is gpt-oss's expert, with a limit that some gates and ups exceed.
+TEST_P(EveryBackend, AClampedExpertWithBiasesMatchesTheReferenceFusedOrNot) {
+  for (const WeightFormat& format :
+       {WeightFormat{Encoding::Bf16}, WeightFormat{Encoding::E2M1, ScaleType::E8M0, ScaleType::None, 32}}) {
+    Problem problem(19);
+    const Routing routing = problem.ops.route(problem.floats(3), 2, {.renormalize = true});
+    const Value x = problem.floats(64);
+    const auto projection = [&] {
+      std::vector<Weight> weights(3);
+      for (Weight& weight : weights) weight = problem.weight({.format = format, .has_bias = true}, 41, 64);
+      return problem.ops.grouped_matmul(x, weights, routing);
+    };
+    const Value gate = projection();
+    const Value y =
+        problem.ops.moe_sum(problem.ops.binary(BinaryKind::SwiGluOai, gate, projection(), 0.4F), routing);
+    const Output actual = problem.on(GetParam(), y);
+    EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-5)) << format.describe();
+    expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
+  }
+}
+
 TEST_P(EveryBackend, AGatedMatmulWithAnActivationThatTheKernelLacksIsRefused) {
   Problem problem(1);
   const Value x = problem.floats(8);

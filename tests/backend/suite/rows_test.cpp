@@ -44,6 +44,49 @@ TEST_P(EveryBackend, EveryElementwiseKindMatchesItsDefinition) {
   }
 }
 
+TEST_P(EveryBackend, OneColumnServesAWholeRow) {
+  for (const int width : {2, 37, 1030}) {
+    Problem problem(3, width);
+    const Value x = problem.floats(width);
+    const Value column = problem.ops.unary(UnaryKind::Sigmoid, problem.floats(1));
+    for (const BinaryDefinition& binary : kBinaryDefinitions) {
+      const Value y = problem.ops.binary(binary.kind, problem.ops.scale(x, 2), column, 0.7F);
+      EXPECT_TRUE(close(problem.on(GetParam(), y, {.threads = 2}), problem.on_reference(y), 1e-6))
+          << binary.name << " of width " << width;
+    }
+  }
+}
+
+// The first rotation cannot overwrite its input, and the second can.
+TEST_P(EveryBackend, APartialRotationKeepsTheOtherChannels) {
+  for (const auto& [rotary_dim, head_dim] : {std::pair{2, 3}, {10, 37}, {64, 256}}) {
+    Problem problem(3, head_dim);
+    ProgramBuilder& ops = problem.ops;
+    const Value positions = problem.input(RowFormat::I32, 1, std::vector<std::int32_t>{1, 77, 4095});
+    const Value angles = ops.rope_angles(positions, problem.uniform(rotary_dim / 2), 1.1F);
+    const Value x = problem.floats(3 * head_dim);
+    const Value y = ops.scale(ops.rope(ops.rope(x, angles, head_dim), angles, head_dim), 1);
+    const Output actual = problem.on(GetParam(), y);
+    const Output input = problem.on_reference(x);
+    EXPECT_TRUE(close(actual, problem.on_reference(y), 1e-6)) << head_dim;
+    for (int column = 0; column < 3 * head_dim; ++column) {
+      EXPECT_EQ(actual.at<float>(1, column) == input.at<float>(1, column), column % head_dim >= rotary_dim)
+          << column << " of " << head_dim;
+    }
+  }
+}
+
+TEST_P(EveryBackend, SliceTakesAnyColumns) {
+  for (const auto& [first, count] : {std::pair{0, 1}, {3, 64}, {64, 512}, {599, 1}}) {
+    Problem problem(5);
+    const Value x = problem.floats(600);
+    const Value y = problem.ops.slice(x, first, count);
+    const Output actual = problem.on(GetParam(), y, {.threads = 2});
+    EXPECT_TRUE(same_bits(actual, problem.on_reference(y))) << first;
+    EXPECT_EQ(actual.at<float>(4), problem.on_reference(x).at<float>(4, first));
+  }
+}
+
 TEST_P(EveryBackend, ATiedTableIsReadFromItsTiles) {
   Problem problem(3);
   const Weight table = problem.weight({.format = {Encoding::F16}}, 50, 21);

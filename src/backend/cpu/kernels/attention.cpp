@@ -43,7 +43,7 @@ class Attention : KeyTile {
   template <typename Body>
   void for_each_key_panel(int channel, int depth, Body body) const {
     int first = 0;
-    for (int key = 0; key < keys_; key += kPair) {
+    for (int key = first_key_; key < keys_; key += kPair) {
       while (visible_[first] <= key) ++first;
       const Product product{.rows = rows_ - first,
                             .scalars = tile_.queries + (skipped_ + first) * key_dim_ + channel,
@@ -92,11 +92,13 @@ class Attention : KeyTile {
   // A key's scale goes on its score, and a value's on its weight.
   void apply_scales(int part) const {
     Floats factors[kKeyTileSize / kLanes];
-    for (int key = 0; key < keys_; key += kLanes) factors[key / kLanes] = load<Floats>(scales(part, key));
+    for (int key = first_key_; key < keys_; key += kLanes)
+      factors[key / kLanes] = load<Floats>(scales(part, key));
     for (int row = 0; row < rows_; ++row) {
-      float* at = scores(row);
+      float* at = scores(row) + first_key_;
       const int vectors = (visible_[row] + kLanes - 1) / kLanes;
-      for (int i = 0; i < vectors; ++i, at += kLanes) store(load<Floats>(at) * factors[i], at);
+      for (int i = first_key_ / kLanes; i < vectors; ++i, at += kLanes)
+        store(load<Floats>(at) * factors[i], at);
     }
   }
 
@@ -105,10 +107,12 @@ class Attention : KeyTile {
     const auto place = [&](int channel) {
       return offset(value_part_, channel / kSquareSide, 0, channel % kSquareSide);
     };
+    const bool ragged = hidden_[rows_ - 1] > 0 || visible_[0] < kv_blocks_for(keys_) * kKvBlockSize;
     Product product{.rows = rows_,
                     .scalars = scores(0),
                     .scalar_stride = kKeyTileSize,
-                    .depths = visible_[0] == kv_blocks_for(keys_) * kKvBlockSize ? nullptr : visible_,
+                    .starts = ragged ? hidden_ : nullptr,
+                    .depths = ragged ? visible_ : nullptr,
                     .depth = keys_,
                     .output = weighted_values(0),
                     .output_stride = tile_.summary_stride / sizeof(float),
@@ -116,8 +120,10 @@ class Attention : KeyTile {
                     .rescales = {earlier_rescales_, added_rescales_}};
     for (int left = 0; left < dim; left += kPair, product.output += kPair) {
       const int right = left + kLanes < dim ? left + kLanes : left;
-      widen_and_multiply(product, layout_.type, {kv_blocks_, kv_blocks_for(keys_), place(left), place(right)},
-                         panel_, lookahead_);
+      widen_and_multiply(
+          product, layout_.type,
+          {kv_blocks_, kv_blocks_for(keys_), place(left), place(right), hidden_[0] / kKvBlockSize}, panel_,
+          lookahead_);
     }
   }
 

@@ -49,6 +49,8 @@ class Tile {
     }
   }
 
+  [[gnu::always_inline]] void skip(int steps) { scalars_ += steps; }
+
   // Takes the next step, in the rows for which `wanted(row)`.
   template <typename Wanted>
   [[gnu::always_inline]] void step(Floats left, Floats right, Wanted wanted) {
@@ -98,18 +100,28 @@ template <int Rows>
 [[gnu::noinline]] void multiply_tile(const Product& product, int first, const float* panel,
                                      Lookahead& lookahead) {
   Tile<Rows> tile(product, first);
-  const int* depths = product.depths == nullptr ? nullptr : product.depths + first;
-  const int common = depths == nullptr ? product.depth : depths[0];
-  int step = 0;
-  for (; step + kSquareSide <= common; step += kSquareSide) {
+  const bool ragged = product.depths != nullptr;
+  const int* starts = ragged ? product.starts + first : nullptr;
+  const int* depths = ragged ? product.depths + first : nullptr;
+  int step = ragged ? starts[0] : 0;
+  tile.skip(step);
+  panel += std::ptrdiff_t{step} * kPair;
+  // A step that a row does not take must not touch its sum, even with a weight of zero: it may hold NaN.
+  const auto take_ragged_steps = [&](int end) __attribute__((always_inline)) {
+    for (; step < end; ++step, panel += kPair) {
+      tile.step(load<Floats>(panel), load<Floats>(panel + kLanes),
+                [&](int row) { return starts[row] <= step && step < depths[row]; });
+    }
+  };
+  if (ragged) take_ragged_steps(starts[Rows - 1]);
+  for (const int common = ragged ? depths[0] : product.depth; step + kSquareSide <= common;
+       step += kSquareSide) {
     lookahead.step();
 #pragma GCC unroll 2
     for (int i = 0; i < kSquareSide; ++i, panel += kPair)
       tile.step(load<Floats>(panel), load<Floats>(panel + kLanes));
   }
-  // A step that a row does not take must not touch its sum, even with a weight of zero: it may hold NaN.
-  for (; depths != nullptr && step < depths[Rows - 1]; ++step, panel += kPair)
-    tile.step(load<Floats>(panel), load<Floats>(panel + kLanes), [&](int row) { return step < depths[row]; });
+  if (ragged) take_ragged_steps(depths[Rows - 1]);
   tile.finish();
 }
 
@@ -119,7 +131,7 @@ template <int Rows, typename Code>
 [[gnu::noinline]] void multiply_widening(const Product& product, const Squares& squares, float* panel,
                                          Lookahead& lookahead) {
   Tile<Rows> tile(product, 0);
-  const auto [starts, count, left_offset, right_offset] = squares;
+  const auto [starts, count, left_offset, right_offset, skipped] = squares;
   for (int square = 0; square < count; ++square) {
     lookahead.step();
     const std::byte* from = starts[square];
@@ -137,8 +149,9 @@ template <int Rows, typename Code>
 
 template <typename Code>
 void widen(const Squares& squares, float* panel) {
-  const auto [starts, count, left_offset, right_offset] = squares;
-  for (int square = 0; square < count; ++square) {
+  const auto [starts, count, left_offset, right_offset, skipped] = squares;
+  panel += std::ptrdiff_t{skipped} * kSquareSide * kPair;
+  for (int square = skipped; square < count; ++square) {
     const std::byte* from = starts[square];
     for (int i = 0; i < kSquareSide; ++i, from += Code::kStepBytes, panel += kPair) {
       store(Code::decode(from + left_offset), panel);

@@ -37,6 +37,7 @@ struct Squares {
   const std::byte* const* starts;
   int count;
   std::size_t left, right;
+  int skipped = 0;  // No row takes a step of the first squares. Only a product with `starts` has any.
 };
 
 // An earlier sum and a new one are multiplied by these factors as they are folded.
@@ -57,7 +58,10 @@ struct Product {
   int rows;
   const float* scalars;
   std::size_t scalar_stride;  // in floats, like `output_stride`
-  const int* depths;          // each row's steps, never decreasing; null if all take `depth`
+  // A row takes the steps from its start up to its depth, and neither ever decreases. Both are null if all
+  // rows take the first `depth`.
+  const int* starts;
+  const int* depths;
   int depth;
   float* output;
   std::size_t output_stride;

@@ -49,8 +49,11 @@ constexpr std::size_t attention_panel_bytes(const CacheLayout& layout) {
 
 // An attention tile is one tile of a sequence's keys, and the queries that read it from the cache together.
 struct AttentionTile {
-  int start;              // the position of its first key
-  const int* key_counts;  // one per query, never decreasing; a query with no key here is skipped
+  int start;  // the position of its first key
+  // Each query sees the positions from its first key up to its key count, and neither ever decreases. A query
+  // with no key here is skipped, but some query has one.
+  const int* first_keys;
+  const int* key_counts;
   int query_count;
   // The queries are [query][channel], padded like the keys, and scaled so that a key's weight is 2^score.
   const float* queries;

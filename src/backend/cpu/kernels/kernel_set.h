@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/kernels/attention_tile.h"
+#include "backend/cpu/kernels/delta_strip.h"
 #include "core/float_type.h"
 #include "quant/activations.h"
 #include "quant/weight_format.h"
@@ -61,6 +62,9 @@ constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth, b
   return (int8_rows ? 1 : 6) * (rows + kPanelRowPadding) * depth + 64 * (depth + 128);
 }
 
+// A gated strip's output is one of these activations of its two vectors. They are those of BinaryKind.
+enum class Gating { None, SwiGlu, SwiGluOai };
+
 // A block multiplies some rows of activations by some strips. Each output is summed in order of input, group
 // by group, so its bits do not depend on how the work was cut up.
 struct MatmulBlock {
@@ -78,7 +82,8 @@ struct MatmulBlock {
   const std::byte* scales;  // [strip][group][lane of the strip]
   const std::byte* zeros;   // laid out like `scales`
   const float* bias;        // [strip][lane]; may be null
-  bool gated;               // write silu(first vector) * second vector
+  Gating gating;
+  float gating_limit;  // only SwiGluOai reads it
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
@@ -109,6 +114,11 @@ struct KernelSet {
   void (*attend)(const AttentionTile& tile);
   // Folds the summary of the next key tile into the summary of all tiles before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
+  void (*delta_rule)(const DeltaStrip& strip);
+  // Writes silu() of the sum over the taps of `n` inputs times their weights. The next tap's weights are
+  // `weight_stride` floats on.
+  void (*causal_conv)(const float* const* inputs, const float* weights, std::size_t weight_stride, int taps,
+                      int n, float* output);
 
   // The next kernels work on one row of `n` values. An output may be the first input.
   void (*unary)(UnaryKind kind, const float* x, float parameter, int n, float* output);

@@ -18,6 +18,8 @@ constinit const KernelSet kKernels{
     .blockings = &kBlockings,
     .attend = attend,
     .fold = fold,
+    .delta_rule = delta_rule,
+    .causal_conv = causal_conv,
     .unary = unary,
     .binary = binary,
     .rms_norm = rms_norm,

@@ -10,6 +10,9 @@ void pack(const std::byte* rows, int row_count, std::size_t row_bytes, bool four
 void matmul(const MatmulBlock& block);
 void attend(const AttentionTile& tile);
 void fold(const Summary* next, int value_dim, Summary* total);
+void delta_rule(const DeltaStrip& strip);
+void causal_conv(const float* const* inputs, const float* weights, std::size_t weight_stride, int taps, int n,
+                 float* output);
 
 void unary(UnaryKind kind, const float* x, float parameter, int n, float* output);
 void binary(BinaryKind kind, const float* x, const float* y, float parameter, int n, float* output);

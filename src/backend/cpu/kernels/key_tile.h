@@ -44,9 +44,12 @@ class KeyTile {
  protected:
   explicit KeyTile(const AttentionTile& tile) : tile_(tile), layout_(tile.layout) {
     while (tile.key_counts[skipped_] <= tile.start) ++skipped_;
-    rows_ = tile.query_count - skipped_;
-    for (int row = 0; row < rows_; ++row)
-      visible_[row] = min(kKeyTileSize, tile.key_counts[skipped_ + row] - tile.start);
+    int query = skipped_;
+    do {
+      hidden_[rows_] = tile.first_keys[query] - min(tile.first_keys[query], tile.start);
+      visible_[rows_++] = min(kKeyTileSize, tile.key_counts[query] - tile.start);
+    } while (++query < tile.query_count && tile.first_keys[query] < tile.start + kKeyTileSize);
+    first_key_ = hidden_[0] / kPair * kPair;
     keys_ = visible_[rows_ - 1];
     for (int i = 0; i < kv_blocks_for(keys_); ++i) kv_blocks_[i] = kv_block(tile.start / kKvBlockSize + i);
   }
@@ -67,10 +70,12 @@ class KeyTile {
   // Prefetches this tile's values, unless they are its keys, and then the next tile's keys. A sequence's
   // first tile has its own keys to fetch as well, and so goes at twice the pace.
   void plan_lookahead(std::size_t steps_per_kv_block) {
-    const bool first = tile_.start == 0;
+    const bool first = tile_.start <= tile_.first_keys[0];
+    const int seen = hidden_[0] / kKvBlockSize;
     const std::byte** end = regions_;
-    for (int i = 1; i < kv_blocks_for(keys_) && first; ++i) *end++ = kv_blocks_[i];
-    for (int i = 0; i < kv_blocks_for(keys_) && !layout_.latent; ++i) *end++ = kv_blocks_[i] + offset(1, 0);
+    for (int i = seen + 1; i < kv_blocks_for(keys_) && first; ++i) *end++ = kv_blocks_[i];
+    for (int i = seen; i < kv_blocks_for(keys_) && !layout_.latent; ++i)
+      *end++ = kv_blocks_[i] + offset(1, 0);
     const int next = tile_.start / kKvBlockSize + kKvBlocksPerKeyTile;
     const int last = min(next + kKvBlocksPerKeyTile, kv_blocks_for(tile_.key_counts[tile_.query_count - 1]));
     for (int index = next; index < last; ++index) *end++ = kv_block(index);
@@ -81,14 +86,15 @@ class KeyTile {
                   (first ? 2 : 1) * lines * kLineBytes};
   }
 
-  // Finds each row's largest score, and masks the rest of each row's last vector.
+  // Finds each row's largest score, and masks the keys before its window and the rest of its last vector.
   void find_maxima() {
     for (int row = 0; row < rows_; ++row) {
       float* const at = scores(row);
       const int keys = visible_[row];
+      for (int key = first_key_; key < hidden_[row]; ++key) at[key] = -kInfinity;
       for (int key = keys; key % kLanes != 0; ++key) at[key] = -kInfinity;
       Floats largest = splat(-kInfinity);
-      for (int key = 0; key < keys; key += kLanes) largest = max(load<Floats>(at + key), largest);
+      for (int key = first_key_; key < keys; key += kLanes) largest = max(load<Floats>(at + key), largest);
       maxima_[row] = max_lane<float>(largest);
     }
   }
@@ -102,7 +108,7 @@ class KeyTile {
       const int keys = visible_[row];
       const Floats largest = splat(maxima_[row]);
       Floats sum{};
-      int key = 0;
+      int key = first_key_;
       for (; key < keys; key += kPair) {
         const Floats first = exp2(load<Floats>(at + key) - largest);
         const Floats second =
@@ -141,10 +147,12 @@ class KeyTile {
   const std::size_t code_bytes_ = scaled_ ? 1 : (layout_.type == CacheType::F32 ? 4 : 2);
   const std::size_t key_dim_ = layout_.dims[0] + (layout_.latent ? layout_.dims[1] : 0);
   const int value_part_ = layout_.latent ? 0 : 1;
-  int skipped_ = 0;  // the queries with no key here; the others are the rows
-  int rows_;
-  int keys_;                  // the keys that any row sees
-  int visible_[kMaxQueries];  // the keys that each row sees
+  int skipped_ = 0;  // the queries whose keys end before the tile
+  int rows_ = 0;     // the queries after those that have a key here
+  // A row sees the tile's keys from `hidden_` up to `visible_`.
+  int hidden_[kMaxQueries], visible_[kMaxQueries];
+  int first_key_;  // the start of the first pair of vectors that any row sees
+  int keys_;       // the end of the keys that any row sees
   const std::byte* kv_blocks_[kKvBlocksPerKeyTile];
   Lookahead lookahead_;
   float earlier_rescales_[kMaxQueries], added_rescales_[kMaxQueries];

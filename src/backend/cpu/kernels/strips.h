@@ -9,7 +9,8 @@ template <FloatType Type>
 void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, const Floats* totals, int stride,
                float factor) {
   const int lane = strip * kStripVectors * kLanes;
-  const bool gated = block.gated;
+  const Gating gating = block.gating;
+  const bool gated = gating != Gating::None;
   const int column = gated ? strip * kLanes : lane;
   const int count = block.columns - column;
   const float* bias = block.bias;
@@ -22,7 +23,9 @@ void finish_as(const MatmulBlock& block, int strip, int first_row, int rows, con
       first += load<Floats>(bias + lane);
       second += load<Floats>(bias + lane + kLanes);
     }
-    store_first<Type>(gated ? swiglu(first, second) : first, min(count, kLanes), output);
+    if (gating == Gating::SwiGlu) first = swiglu(first, second);
+    if (gating == Gating::SwiGluOai) first = swiglu_oai(first, second, block.gating_limit);
+    store_first<Type>(first, min(count, kLanes), output);
     if (!gated && count > kLanes)
       store_first<Type>(second, min(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
     // Rows are far apart, so the hardware prefetcher would miss the later stores.

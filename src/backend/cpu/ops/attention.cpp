@@ -1,5 +1,6 @@
 #include <array>
 #include <atomic>
+#include <limits>
 #include <numbers>
 #include <thread>
 #include <utility>
@@ -35,6 +36,7 @@ class BoundAttention final : public BoundOp {
       : kernels_(binder.kernels),
         pool_(binder.pool),
         spec_(op.spec),
+        sinks_(op.sinks),
         layout_(cache_layout(binder.plan[op.cache], spec_)),
         query_scale_(static_cast<float>(spec_.scale * std::numbers::log2e)),
         run_tokens_(kMaxQueries / std::min(spec_.group_size(), kMaxQueries)),
@@ -72,7 +74,7 @@ class BoundAttention final : public BoundOp {
 
   struct Run {
     int first_row, rows;
-    int tiles;  // key tiles
+    int first_tile, tiles;  // key tiles
 
     std::int64_t work() const { return std::int64_t{rows} * tiles; }
   };
@@ -80,6 +82,7 @@ class BoundAttention final : public BoundOp {
   class Task;
 
   int key_count(int row) const { return *positions_.row<std::int32_t>(row) + 1; }
+  int first_key(int row) const { return spec_.window > 0 ? std::max(0, key_count(row) - spec_.window) : 0; }
   int sequence(int row) const { return *sequences_.row<std::int32_t>(row); }
   Run run_before(int end_row) const;
   int unit_heads(int runs, int threads) const;
@@ -87,6 +90,7 @@ class BoundAttention final : public BoundOp {
   const KernelSet& kernels_;
   ScratchPool& pool_;
   const op::AttentionSpec spec_;
+  const std::vector<float>& sinks_;
   const CacheLayout layout_;
   const float query_scale_;
   const int run_tokens_;  // the longest run
@@ -109,6 +113,7 @@ class BoundAttention::Task {
         queries_(scores_ + std::ptrdiff_t{kMaxQueries} * kKeyTileSize) {
     float* to = queries_;
     for (int query = 0; query < query_count_; ++query) {
+      first_keys_[query] = bound.first_key(row(query));
       key_counts_[query] = bound.key_count(row(query));
       for (const QueryPart& part : bound.query_parts_) {
         bound.kernels_.unary(UnaryKind::Scale, part.rows.row<float>(row(query)) + head(query) * part.dim,
@@ -119,13 +124,15 @@ class BoundAttention::Task {
   }
 
   void run_whole() {
-    for (int start = 0; start < keys(); start += kKeyTileSize) attend(start, held_, start == 0);
+    start_totals(held_);
+    for (int start = first_tile_start(0); start < keys(); start += kKeyTileSize) attend(start, held_, false);
     for (int query = 0; query < query_count_; ++query) write_output(query, held_);
   }
 
   void run_first_split(int end, Relay& relay, int thread) {
     const BufferView totals{op_.pool_.acquire(thread), held_.stride};
-    for (int start = 0; start < end; start += kKeyTileSize) attend(start, totals, start == 0);
+    start_totals(totals);
+    for (int start = first_tile_start(0); start < end; start += kKeyTileSize) attend(start, totals, false);
     for (int query = 0; query < query_count_; ++query) hand_over(query, totals, end);
     relay.totals.store(totals.data, std::memory_order_release);
   }
@@ -148,7 +155,8 @@ class BoundAttention::Task {
       attend(held_end, held(held_end), true);
     for (int query = 0; query < query_count_; ++query) {
       while (!has_arrived(query)) std::this_thread::yield();
-      for (int start = begin; start < std::min(held_end, key_counts_[query]); start += kKeyTileSize) {
+      for (int start = std::max(begin, first_tile_start(query));
+           start < std::min(held_end, key_counts_[query]); start += kKeyTileSize) {
         op_.kernels_.fold(held(start).row<Summary>(query), op_.spec_.head_dim, totals.row<Summary>(query));
       }
       if (held_end >= end) hand_over(query, totals, end);
@@ -164,6 +172,7 @@ class BoundAttention::Task {
 
  private:
   int keys() const { return key_counts_[query_count_ - 1]; }
+  int first_tile_start(int query) const { return first_keys_[query] / kKeyTileSize * kKeyTileSize; }
   int row(int query) const { return unit_.first_row + query / unit_.heads; }
   std::size_t head(int query) const { return unit_.first_head + query % unit_.heads; }
 
@@ -171,9 +180,22 @@ class BoundAttention::Task {
     return std::atomic_ref(totals.row<Summary>(query)->folded_keys);
   }
 
+  // Before its first key, a query has seen its sink, or nothing.
+  void start_totals(BufferView totals) const {
+    for (int query = 0; query < query_count_; ++query) {
+      Summary* const total = totals.row<Summary>(query);
+      std::fill_n(totals.row(query), totals.stride, std::byte{0});
+      total->maximum = std::numeric_limits<float>::lowest();
+      if (op_.sinks_.empty()) continue;
+      total->maximum = std::max(op_.sinks_[head(query)] * std::numbers::log2e_v<float>, total->maximum);
+      total->sum = 1;
+    }
+  }
+
   void attend(int start, BufferView summaries, bool fresh) {
     op_.kernels_.attend({
         .start = start,
+        .first_keys = first_keys_.data(),
         .key_counts = key_counts_.data(),
         .query_count = query_count_,
         .queries = queries_,
@@ -210,14 +232,19 @@ class BoundAttention::Task {
   std::byte* const panels_;
   float* const scores_;
   float* const queries_;
-  std::array<int, kMaxQueries> key_counts_;
+  std::array<int, kMaxQueries> first_keys_, key_counts_;
   bool has_attended_ = false;
 };
 
+// The windows of a run leave no gap, so each of its tiles has a key that some row sees.
 BoundAttention::Run BoundAttention::run_before(int end_row) const {
   int first = end_row - 1;
-  while (first > 0 && end_row - first < run_tokens_ && sequence(first - 1) == sequence(first)) --first;
-  return {first, end_row - first, ceil_div(key_count(end_row - 1), kKeyTileSize)};
+  while (first > 0 && end_row - first < run_tokens_ && sequence(first - 1) == sequence(first) &&
+         key_count(first - 1) >= first_key(first)) {
+    --first;
+  }
+  const int first_tile = first_key(first) / kKeyTileSize;
+  return {first, end_row - first, first_tile, ceil_div(key_count(end_row - 1), kKeyTileSize) - first_tile};
 }
 
 // A unit takes a whole group of heads, or a part of one if that is too large or leaves threads without a
@@ -265,12 +292,13 @@ void BoundAttention::run(const Worker& worker) {
           *this,
           {run.first_row, run.rows, unit / group_units * group + skipped, std::min(heads, group - skipped)},
           worker.scratch);
+      const int begin = run.first_tile * kKeyTileSize + split * split_keys;
       if (splits == 1) {
         part.run_whole();
       } else if (split == 0) {
-        part.run_first_split(split_keys, relays_[first_relay + unit], worker.thread);
+        part.run_first_split(begin + split_keys, relays_[first_relay + unit], worker.thread);
       } else {
-        part.run_later_split(split * split_keys, split_keys, relays_[first_relay + unit]);
+        part.run_later_split(begin, split_keys, relays_[first_relay + unit]);
       }
     }
     first_task += splits * units;

@@ -82,6 +82,8 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Matmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::CausalConv& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::DeltaRule& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op);
 std::unique_ptr<BoundOp> bind_chain(Binder& binder, Rows rows, std::span<const Op> ops);
 

@@ -25,6 +25,20 @@ std::optional<Fp8Layout> fp8_layout_of(const Buffer& input) {
   return input.format == RowFormat::Fp8 ? std::optional(input.fp8_layout()) : std::nullopt;
 }
 
+// An epilogue is what a GatedMatmul does with its products.
+struct Epilogue {
+  Gating gating = Gating::None;
+  float gating_limit = 0;
+  std::vector<ActivationFormat> output_formats;
+};
+
+Gating gating_for(BinaryKind activation) {
+  if (activation == BinaryKind::SwiGlu) return Gating::SwiGlu;
+  if (activation == BinaryKind::SwiGluOai) return Gating::SwiGluOai;
+  fail("the CPU's gated matmul has no {} activation, only swiglu and swigluoai",
+       definition_of(activation).name);
+}
+
 // Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows
 // are cut into blocks, and a task is one block times a range of strips, so that one busy expert cannot idle
 // the other threads.
@@ -37,13 +51,15 @@ std::optional<Fp8Layout> fp8_layout_of(const Buffer& input) {
 class BoundMatmul final : public BoundOp {
  public:
   BoundMatmul(Binder& binder, BufferId input, BufferId output, const std::optional<op::Groups>& groups,
-              std::vector<const StripMatrix*> matrices, std::vector<ActivationFormat> output_formats)
+              std::vector<const StripMatrix*> matrices, Epilogue epilogue = {})
       : kernels_(binder.kernels),
         prefetch_(binder.prefetch),
         pool_(binder.pool),
         matrices_(std::move(matrices)),
         shape_(*matrices_.front()),
-        output_formats_(std::move(output_formats)),
+        gating_(epilogue.gating),
+        gating_limit_(epilogue.gating_limit),
+        output_formats_(std::move(epilogue.output_formats)),
         int8_input_(binder.plan[input].format == RowFormat::Int8),
         fp8_input_(fp8_layout_of(binder.plan[input])),
         rows_(binder.plan[output].rows),
@@ -228,7 +244,8 @@ class BoundMatmul final : public BoundOp {
           .scales = matrix.scales(strip),
           .zeros = matrix.zeros(strip),
           .bias = matrix.bias(strip),
-          .gated = shape_.gated(),
+          .gating = gating_,
+          .gating_limit = gating_limit_,
           .output = output.data + (head * shape_.info().rows + column) * size_of(output_type_),
           .output_stride = output.stride,
           .output_type = output_type_,
@@ -267,6 +284,8 @@ class BoundMatmul final : public BoundOp {
   ScratchPool& pool_;
   const std::vector<const StripMatrix*> matrices_;  // one for each group
   const StripMatrix& shape_;                        // the first matrix; all have its shape
+  const Gating gating_;
+  const float gating_limit_;
   const std::vector<ActivationFormat> output_formats_;
   const bool int8_input_;
   const std::optional<Fp8Layout> fp8_input_;
@@ -290,8 +309,7 @@ std::unique_ptr<BoundOp> bind_plain(Binder& binder, BufferId input, BufferId out
                                     const std::vector<Weight>& weights) {
   std::vector<const StripMatrix*> matrices(weights.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(weights[i]);
-  return std::make_unique<BoundMatmul>(binder, input, output, groups, std::move(matrices),
-                                       std::vector<ActivationFormat>{});
+  return std::make_unique<BoundMatmul>(binder, input, output, groups, std::move(matrices));
 }
 
 }  // namespace
@@ -305,12 +323,11 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op) {
 }
 
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op) {
-  if (op.activation != BinaryKind::SwiGlu)
-    fail("the CPU's gated matmul has no {} activation, only swiglu", definition_of(op.activation).name);
+  Epilogue epilogue{gating_for(op.activation), op.activation_parameter, op.output_formats};
   std::vector<const StripMatrix*> matrices(op.gate.size());
   for (std::size_t i = 0; i < matrices.size(); ++i) matrices[i] = &binder.weights.add(op.gate[i], op.up[i]);
   return std::make_unique<BoundMatmul>(binder, op.input, op.output, op.groups, std::move(matrices),
-                                       op.output_formats);
+                                       std::move(epilogue));
 }
 
 }  // namespace moesaic::cpu

@@ -37,11 +37,24 @@ RowKernel bind_row(Binder& binder, const op::Unary& op) {
 }
 
 RowKernel bind_row(Binder& binder, const op::Binary& op) {
-  return [kernel = binder.kernels.binary, kind = op.kind, parameter = op.parameter,
-          width = binder.plan[op.output].width, left = binder.view(op.left), right = binder.view(op.right),
-          output = binder.view(op.output)](int row, const Worker&) {
-    kernel(kind, left.row<float>(row), right.row<float>(row), parameter, width, output.row<float>(row));
+  const int width = binder.plan[op.output].width;
+  const bool broadcasts = binder.plan[op.right].width < width;
+  if (broadcasts) binder.need_thread_scratch(width * sizeof(float));
+  return [kernel = binder.kernels.binary, kind = op.kind, parameter = op.parameter, width, broadcasts,
+          left = binder.view(op.left), right = binder.view(op.right),
+          output = binder.view(op.output)](int row, const Worker& worker) {
+    float* const operand = broadcasts ? reinterpret_cast<float*>(worker.scratch) : right.row<float>(row);
+    if (broadcasts) std::fill_n(operand, width, *right.row<float>(row));
+    kernel(kind, left.row<float>(row), operand, parameter, width, output.row<float>(row));
   };
+}
+
+RowKernel bind_row(Binder& binder, const op::Slice& op) {
+  return
+      [skipped = op.first * size_of(binder.float_type(op.input)), bytes = binder.plan[op.output].row_bytes(),
+       input = binder.view(op.input), output = binder.view(op.output)](int row, const Worker&) {
+        std::memcpy(output.row(row), input.row(row) + skipped, bytes);
+      };
 }
 
 RowKernel bind_row(Binder& binder, const op::Concat& op) {
@@ -105,11 +118,14 @@ RowKernel bind_row(Binder& binder, const op::RopeAngles& op) {
 }
 
 RowKernel bind_row(Binder& binder, const op::Rope& op) {
-  return [kernel = binder.kernels.rope, width = binder.plan[op.input].width,
-          head_dim = binder.plan[op.angles].width, input = binder.view(op.input),
+  return [kernel = binder.kernels.rope, width = binder.plan[op.input].width, head_dim = op.head_dim,
+          rotary_dim = binder.plan[op.angles].width, input = binder.view(op.input),
           angles = binder.view(op.angles), output = binder.view(op.output)](int row, const Worker&) {
     for (int start = 0; start < width; start += head_dim) {
-      kernel(input.row<float>(row) + start, angles.row<float>(row), head_dim, output.row<float>(row) + start);
+      const float* const from = input.row<float>(row) + start;
+      float* const to = output.row<float>(row) + start;
+      kernel(from, angles.row<float>(row), rotary_dim, to);
+      if (to != from) std::copy(from + rotary_dim, from + head_dim, to + rotary_dim);
     }
   };
 }

@@ -99,15 +99,16 @@ class AmxAttention : KeyTile {
     return kv_blocks_[key / kKvBlockSize] + offset(part, channel / kSquareSide);
   }
 
-  // Unpacks half a step of one vector's columns, from a square whose lines are the inputs. Lines past `lines`
-  // are zeros.
-  static void unpack_square(const std::byte* from, int lines, std::byte* to) {
+  // Unpacks half a step of one vector's columns, from a square whose lines are the inputs. The lines before
+  // `begin` and from `end` on are zeros.
+  static void unpack_square(const std::byte* from, int begin, int end, std::byte* to) {
     const Unsigneds interleaved =
         Unsigneds{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + 0x100000;
     alignas(kLineBytes) std::byte masked[kSquareBytes];
-    if (lines < kSquareSide) {
+    if (begin > 0 || end < kSquareSide) {
       __builtin_memset(masked, 0, kSquareBytes);
-      __builtin_memcpy(masked, from, lines > 0 ? lines * kCodeLineBytes : 0);
+      for (int line = begin > 0 ? begin : 0; line < min(end, kSquareSide); ++line)
+        __builtin_memcpy(masked + line * kCodeLineBytes, from + line * kCodeLineBytes, kCodeLineBytes);
       from = masked;
     }
 #pragma GCC unroll 8
@@ -153,31 +154,32 @@ class AmxAttention : KeyTile {
           if (layout_.latent) {
             unpack_transposed(first, second, to);
           } else {
-            unpack_square(first, kSquareSide, to);
-            unpack_square(second, kSquareSide, to + kColumnStepBytes / 2);
+            unpack_square(first, 0, kSquareSide, to);
+            unpack_square(second, 0, kSquareSide, to + kColumnStepBytes / 2);
           }
         }
       }
     }
   }
 
-  void unpack_values(int channel, int keys) {
-    for (int key = 0; key < steps_for(keys) * kStep; key += kSquareSide) {
+  void unpack_values(int channel, int begin, int end) {
+    for (int key = begin / kStep * kStep; key < steps_for(end) * kStep; key += kSquareSide) {
       if (key % kStep == 0) lookahead_.step();
       std::byte* const to = columns_ + key / kStep * kStepBytes + key % kStep / 2 * kPairBytes;
-      unpack_square(square(key, value_part_, channel), keys - key, to);
-      unpack_square(square(key, value_part_, channel + kLanes), keys - key, to + kVectorBytes);
+      unpack_square(square(key, value_part_, channel), begin - key, end - key, to);
+      unpack_square(square(key, value_part_, channel + kLanes), begin - key, end - key, to + kVectorBytes);
     }
   }
 
   template <int RowParts>
-  void multiply(const RowPanels& panels, int first_row, int rows, int steps, void* sums,
+  void multiply(const RowPanels& panels, int first_row, int rows, int first_step, int steps, void* sums,
                 std::size_t row_bytes) {
     const auto run = [&]<typename Sums>(Sums) __attribute__((always_inline)) {
-      Operand from{panels.row(first_row), rows_ > kTileRows};
-      Operand columns{columns_, steps * kStepBytes > kMaxKeptBytes};
+      Operand from{panels.row(first_row) + first_step * panels.step_bytes(), rows_ > kTileRows};
+      Operand columns{columns_ + first_step * kStepBytes, steps * kStepBytes > kMaxKeptBytes};
       Sums::clear();
-      for (int step = 0; step < steps; ++step, from.data += panels.step_bytes(), columns.data += kStepBytes) {
+      for (int step = first_step; step < steps;
+           ++step, from.data += panels.step_bytes(), columns.data += kStepBytes) {
         Sums::template add<RowParts, kColumnParts>(from, panels.part_bytes, columns);
         lookahead_.step();
       }
@@ -188,12 +190,12 @@ class AmxAttention : KeyTile {
 
   void score_keys() {
     int first = 0;
-    for (int key = 0; key < keys_; key += kPair) {
+    for (int key = first_key_; key < keys_; key += kPair) {
       unpack_keys(key);
       while (visible_[first] <= key) ++first;
-      for (int query = (skipped_ + first) / kPanelRows * kPanelRows; query < tile_.query_count;
+      for (int query = (skipped_ + first) / kPanelRows * kPanelRows; query < skipped_ + rows_;
            query += kPanelRows) {
-        multiply<kF32Parts>(queries_, query, tile_.query_count - query, key_steps_,
+        multiply<kF32Parts>(queries_, query, tile_.query_count - query, 0, key_steps_,
                             tile_.scores + std::ptrdiff_t{query} * kKeyTileSize + key,
                             kKeyTileSize * sizeof(float));
       }
@@ -202,10 +204,10 @@ class AmxAttention : KeyTile {
 
   // A key that a row does not see has a weight of zero, which leaves its sums alone unless the value is
   // infinite or NaN.
-  bool masked_values_are_finite() const {
+  bool values_are_finite(int begin, int end) const {
     constexpr std::uint16_t kExponent = Type == CacheType::F16 ? 0x7C00 : 0x7F80;
     const __m256i exponent = _mm256_set1_epi16(kExponent);
-    for (int key = visible_[0]; key < keys_; ++key) {
+    for (int key = begin; key < end; ++key) {
       for (int channel = 0; channel < layout_.dims[value_part_]; channel += kSquareSide) {
         const auto codes =
             load<__m256i>(square(key, value_part_, channel) + key % kKvBlockSize * kCodeLineBytes);
@@ -216,22 +218,23 @@ class AmxAttention : KeyTile {
   }
 
   void weigh_values() {
-    if (masked_values_are_finite()) return weigh_values(0, rows_);
+    if (values_are_finite(hidden_[0], hidden_[rows_ - 1]) && values_are_finite(visible_[0], keys_))
+      return weigh_values(0, rows_);
     for (int begin = 0, end = 0; begin < rows_; begin = end) {
-      while (end < rows_ && visible_[end] == visible_[begin]) ++end;
+      while (end < rows_ && hidden_[end] == hidden_[begin] && visible_[end] == visible_[begin]) ++end;
       weigh_values(begin, end);
     }
   }
 
   void weigh_values(int begin, int end) {
     for (int channel = 0; channel < layout_.dims[value_part_]; channel += kPair) {
-      unpack_values(channel, visible_[end - 1]);
+      unpack_values(channel, hidden_[begin], visible_[end - 1]);
       for (int first = begin / kPanelRows * kPanelRows; first < end; first += kPanelRows) {
         const int last = min(first + kPanelRows, end);
-        Floats sums[kPanelRows][kStripVectors];
-        multiply<kWeightParts>(weights_, first, last - first, steps_for(visible_[last - 1]), sums,
-                               kPairBytes);
         const int from = first < begin ? begin : first;
+        Floats sums[kPanelRows][kStripVectors];
+        multiply<kWeightParts>(weights_, first, last - first, hidden_[from] / kStep,
+                               steps_for(visible_[last - 1]), sums, kPairBytes);
         fold(from, last, channel, sums + (from - first));
       }
     }

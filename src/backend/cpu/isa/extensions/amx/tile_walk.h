@@ -135,8 +135,8 @@ class TileWalk {
     const bool columns_streamed = panels_ == 1 ? !kUnpacks : steps_ * kColumnStepBytes > kMaxKeptBytes;
     PacedFetch weights = weights_to_fetch(strip, first / kPanelRows);
     // A store that misses the cache holds up the tiles' next loads.
-    const std::size_t output_bytes =
-        (block_.gated ? kLanes : kStripVectors * kLanes) * (block_.output_type == FloatType::F32 ? 4 : 2);
+    const std::size_t output_bytes = (block_.gating != Gating::None ? kLanes : kStripVectors * kLanes) *
+                                     (block_.output_type == FloatType::F32 ? 4 : 2);
     const std::byte* const outputs = block_.output + first * block_.output_stride + strip * output_bytes;
     const int outputs_per_step = (count + steps_ - 1) / steps_;
     int fetched_outputs = 0;
