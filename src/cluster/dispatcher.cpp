@@ -62,7 +62,7 @@ void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLi
     const int kv_blocks = replica->total_kv_blocks();
     numbers_.push_back(number);
     replicas_.push_back(replica);
-    stats_.push_back({.total_kv_blocks = kv_blocks});
+    stats_.push_back({.kv_blocks = {.total = kv_blocks}});
     capacities.push_back({limits.max_sequences, limits.prefix_caching ? kv_blocks : 0});
   }
   load_balancer_.emplace(capacities);

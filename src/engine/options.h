@@ -68,6 +68,7 @@ struct EngineOptions {
   int step_stall_timeout_seconds = 60;  // A step may make no progress for this long.
 
   std::optional<std::int64_t> kv_cache_memory_bytes;
+  std::optional<std::int64_t> state_cache_memory_bytes;
   // The engine takes this fraction of a GPU's memory. On a CPU, it is only a ceiling on the fraction of the
   // host's memory.
   double gpu_memory_utilization = 0.9;

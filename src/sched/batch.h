@@ -8,18 +8,25 @@
 #include "core/arithmetic.h"
 #include "program/kv_block.h"
 #include "program/sampling.h"
+#include "program/state_update.h"
 
 namespace moesaic {
 
 constexpr int mask_words(int vocabulary_size) { return ceil_div(vocabulary_size, 32); }
+
+// These are one sequence's block tables. The second is empty if the model has no sliding window.
+struct BlockTables {
+  std::span<const KvBlockId> full, window;
+};
 
 // A Batch is the work of one step. A sequence's tokens are adjacent and in order.
 struct Batch {
   struct Token {
     TokenId id;
     std::int32_t position;
-    std::int32_t sequence;  // index into `block_tables`
-    std::int32_t slot;      // KV block * kKvBlockSize + offset in the KV block
+    std::int32_t sequence;     // index into `block_tables`
+    std::int32_t slot;         // KV block * kKvBlockSize + offset in the KV block
+    std::int32_t window_slot;  // likewise, among the window blocks
   };
   struct Output {
     std::int32_t row;  // index into `tokens`
@@ -30,7 +37,8 @@ struct Batch {
   };
 
   std::vector<Token> tokens;
-  std::vector<std::span<const KvBlockId>> block_tables;
+  std::vector<BlockTables> block_tables;
+  std::vector<StateUpdate> state_updates;  // one for each sequence, if the model has recurrent layers
   std::vector<Output> outputs;
   std::vector<LogitEdit> edits;
   std::vector<std::uint32_t> masks;  // Each has mask_words() words; see token_masks.h.
@@ -39,21 +47,27 @@ struct Batch {
     tokens.reserve(rows);
     outputs.reserve(rows);
     block_tables.reserve(sequences);
+    state_updates.reserve(sequences);
   }
 
   // Empties the batch, and keeps its memory for the next step.
   void clear() {
     tokens.clear();
     block_tables.clear();
+    state_updates.clear();
     outputs.clear();
     edits.clear();
     masks.clear();
   }
 
-  // Adds a token to the sequence whose block table came last.
+  // Adds a token to the sequence whose block tables came last.
   void add_token(TokenId id, int position) {
-    const int slot = block_tables.back()[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
-    tokens.push_back({id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot});
+    const auto slot_in = [position](std::span<const KvBlockId> table) {
+      return table.empty() ? 0 : table[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
+    };
+    const auto& [full, window] = block_tables.back();
+    tokens.push_back(
+        {id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot_in(full), slot_in(window)});
   }
 
   std::int32_t next_row() const { return static_cast<std::int32_t>(tokens.size()); }

@@ -4,16 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "program/kv_block.h"
-#include "program/sampling.h"
+#include "sched/batch.h"
 
 namespace moesaic {
 
 // A DraftJob describes one sequence as a step has left it. Its spans are valid until
 // Scheduler::finish_step(), even if the request has finished.
 struct DraftJob {
-  std::span<const TokenId> tokens;       // the prompt and the reply, with the tokens just sampled
-  std::span<const KvBlockId> kv_blocks;  // the block table, with room for the drafts
+  std::span<const TokenId> tokens;  // the prompt and the reply, with the tokens just sampled
+  BlockTables tables;               // with room for the drafts
   // The step computed and kept positions `first` up to `end`, in the batch's rows from `first_row` on.
   int first = 0;
   int end = 0;

@@ -13,7 +13,7 @@ void FairQueue::add(RequestId id, Request request, const SchedulerLimits& limits
   try {
     if (is_new) group.position = group_order_.try_emplace({true, priority, 0, group.turn}, &group).first;
     entries_.try_emplace(id, Entry{key, entry});
-    group.waiting.try_emplace(key, id, std::move(request), limits.vocabulary_size, limits.max_drafts);
+    group.waiting.try_emplace(key, id, std::move(request), limits);
   } catch (...) {
     entries_.erase(id);
     reposition(entry);

@@ -19,7 +19,7 @@ constexpr std::size_t kMaxGroupsConsidered = 1024;
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerLimits& limits, MaskBuilder builder)
-    : limits_(limits), mask_builder_(std::move(builder)), pool_(limits.kv_blocks) {
+    : limits_(limits), mask_builder_(std::move(builder)), caches_(limits) {
   // These lists never grow in a step, where a failed allocation could not be blamed on one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
   scheduled_sequences_.reserve(limits.max_sequences);
@@ -35,7 +35,7 @@ void Scheduler::add(RequestId id, Request request) { queue_.add(id, std::move(re
 std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
   Sequence* const sequence = queue_.find(id);
   if (sequence == nullptr) return std::nullopt;
-  sequence->release(pool_);
+  sequence->release(caches_);
   sequence->abandon_masks(mask_builder_);
   RequestUpdate last = sequence->empty_update();
   queue_.remove(id);
@@ -51,8 +51,8 @@ void Scheduler::begin_batch() {
 
 const Batch& Scheduler::next_batch() {
   begin_batch();
-  // KV blocks are reserved first, so that drafts can never pre-empt a sequence.
-  const bool room_for_more = reserve_kv_blocks();
+  // The caches are reserved first, so that drafts can never pre-empt a sequence.
+  const bool room_for_more = reserve_caches();
   if (room_for_more) prepare_admissions(false);
 
   // Every running sequence gets at least one row, unless its masks hold it back.
@@ -76,7 +76,7 @@ const Batch& Scheduler::next_batch() {
 const Batch* Scheduler::next_small_batch() {
   if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
   begin_batch();
-  if (reserve_kv_blocks()) prepare_admissions(true);
+  if (reserve_caches()) prepare_admissions(true);
   const auto small = [&](const auto& entry) { return is_small(entry.second); };
   auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
   if (later == 0 || later == running() || later * kRowsPerSmallSequence > large_batch_rows_) return nullptr;
@@ -92,10 +92,10 @@ bool Scheduler::is_small(const Sequence& sequence) const {
 }
 
 // Returns false if a sequence had to be pre-empted.
-bool Scheduler::reserve_kv_blocks() {
+bool Scheduler::reserve_caches() {
   const std::int64_t preemptions_before = totals_.preemptions;
   for (auto next = queue_.running().begin(); next != queue_.running().end();) {
-    if (next->second.reserve(pool_)) {
+    if (next->second.reserve(caches_)) {
       ++next;
       continue;
     }
@@ -107,7 +107,7 @@ bool Scheduler::reserve_kv_blocks() {
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  sequence.release(pool_);
+  sequence.release(caches_);
   queue_.stop(sequence);
   ++totals_.preemptions;
 }
@@ -121,7 +121,7 @@ void Scheduler::prepare_admissions(bool step_is_full) {
   for (const auto& [key, sequence] : queue_.running()) tokens += next_chunk(sequence);
   int short_tokens = limits_.chunked_prefill ? limits_.max_step_tokens / kShortPromptDivisor : 0;
   int due = 0;
-  int due_kv_blocks = 0;
+  CacheDemand due_demand;
   queue_.next_of_each_group(kMaxGroupsConsidered, candidates_);
   for (Sequence* sequence : candidates_) {
     const bool is_due = due == 0 || tokens < limits_.max_step_tokens;
@@ -129,37 +129,35 @@ void Scheduler::prepare_admissions(bool step_is_full) {
     const bool goes_ahead = tokens > limits_.max_step_tokens && sequence->length() <= short_tokens &&
                             queue_.running_in_group_of(*sequence) == 0;
     if (!goes_ahead && !is_due) continue;
-    const int kv_blocks = kv_blocks_to_admit(*sequence, due_kv_blocks);
-    if (!make_room(*sequence, due + 1, due_kv_blocks + kv_blocks)) break;
+    const CacheDemand demand = due_demand + demand_of(*sequence, due_demand);
+    if (!make_room(*sequence, due + 1, demand)) break;
     if (goes_ahead && admit(*sequence)) {
       short_prompts_.push_back(sequence);
       short_tokens -= sequence->length();
     } else {
       ++due;
-      due_kv_blocks += kv_blocks;
+      due_demand = demand;
     }
   }
 }
 
-// Returns how many more KV blocks would be in use if `waiting` ran. KV blocks that it would share with
+// Returns how much more of the caches would be in use if `waiting` ran. KV blocks that it would share with
 // running sequences do not count, but looking for them takes time, so that is done only if it could save a
 // pre-emption.
-int Scheduler::kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks) {
-  const int kv_blocks = kv_blocks_for(waiting.length());
-  const int used = pool_.used();
-  if (!limits_.prefix_caching || used + due_kv_blocks + kv_blocks <= pool_.total() ||
-      !queue_.victim_for(waiting))
-    return kv_blocks;
-  waiting.take_cached_prefix(pool_, limits_.draft_layer);
-  const int held_already = waiting.computed() / kKvBlockSize - (pool_.used() - used);
-  waiting.release(pool_);
-  return kv_blocks - held_already;
+CacheDemand Scheduler::demand_of(Sequence& waiting, const CacheDemand& due) {
+  CacheDemand demand = caches_.demand(waiting.length());
+  if (!limits_.prefix_caching || caches_.has_room(due + demand) || !queue_.victim_for(waiting)) return demand;
+  const int used = kv_blocks().used();
+  if (waiting.take_cached_prefix(caches_))
+    demand.kv_blocks -= waiting.computed() / kKvBlockSize - (kv_blocks().used() - used);
+  waiting.release(caches_);
+  return demand;
 }
 
-// Pre-empts victims for `waiting` until that many more sequences and KV blocks fit, and returns whether they
-// do.
-bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks) {
-  while (running() + sequences > limits_.max_sequences || pool_.used() + kv_blocks > pool_.total()) {
+// Pre-empts victims for `waiting` until that many more sequences fit with their demand, and returns whether
+// they do.
+bool Scheduler::make_room(const Sequence& waiting, int sequences, const CacheDemand& demand) {
+  while (running() + sequences > limits_.max_sequences || !caches_.has_room(demand)) {
     Sequence* const victim = queue_.victim_for(waiting);
     if (victim == nullptr) return false;
     preempt(*victim);
@@ -168,10 +166,10 @@ bool Scheduler::make_room(const Sequence& waiting, int sequences, int kv_blocks)
 }
 
 bool Scheduler::admit(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.take_cached_prefix(pool_, limits_.draft_layer);
+  const bool ready = sequence.take_cached_prefix(caches_);
   const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= token_budget();
-  if (!fits || !sequence.reserve(pool_)) {
-    sequence.release(pool_);
+  if (!ready || !fits || !sequence.reserve(caches_)) {
+    sequence.release(caches_);
     return false;
   }
   if (sequence.start() && limits_.prefix_caching && sequence.reads_prefix_cache()) {
@@ -190,15 +188,9 @@ int Scheduler::next_chunk(const Sequence& sequence) const {
 void Scheduler::schedule(Sequence& sequence, int rows) {
   const int tokens = std::min(next_chunk(sequence), rows);
   sequence.request_masks(mask_builder_);
-  sequence.add_rows(batch_, pool_, tokens, rows - tokens);
+  sequence.add_rows(batch_, caches_, tokens, rows - tokens);
   note_step_progress();
   scheduled_sequences_.push_back(&sequence);
-  // A layer stores all rows of a step before any attends, so the KV blocks can be shared within this step.
-  cache_full_blocks(sequence);
-}
-
-void Scheduler::cache_full_blocks(Sequence& sequence) {
-  if (limits_.prefix_caching) sequence.cache_full_blocks(pool_, limits_.draft_layer);
 }
 
 bool Scheduler::lacks_masks() const {
@@ -226,10 +218,10 @@ Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
     RequestUpdate update = sequence->advance(results, acceptance);
     note_step_progress();
     count(acceptance);
-    cache_full_blocks(*sequence);
+    sequence->publish(caches_);
     // A finished sequence wants no drafts, but a draft layer must still complete its KV blocks.
     if (limits_.max_drafts > 0 && sequence->has_advanced())
-      draft_jobs_.push_back(sequence->draft_job(pool_, update.finish ? 0 : limits_.max_drafts));
+      draft_jobs_.push_back(sequence->draft_job(caches_, update.finish ? 0 : limits_.max_drafts));
     if (update.finish || !update.tokens.empty()) updates_.push_back(std::move(update));
   }
   for (const RequestUpdate& update : updates_) {
@@ -240,7 +232,7 @@ Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
 
 // The drafter can still use the released KV blocks, since none is handed out again before the next batch.
 void Scheduler::retire(Sequence& sequence) {
-  sequence.retire(pool_);
+  sequence.retire(caches_);
   sequence.abandon_masks(mask_builder_);
   std::erase(scheduled_sequences_, &sequence);
   retired_.push_back(queue_.remove(sequence.id()));
@@ -248,7 +240,7 @@ void Scheduler::retire(Sequence& sequence) {
 
 void Scheduler::finish_step() {
   for (Sequence* sequence : scheduled_sequences_) {
-    sequence->trim(pool_);
+    sequence->commit(caches_);
     sequence->request_masks(mask_builder_);
   }
   retired_.clear();
@@ -265,8 +257,7 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = totals_;
   stats.running = running();
   stats.waiting = waiting();
-  stats.used_kv_blocks = pool_.used();
-  stats.total_kv_blocks = pool_.total();
+  caches_.report(stats);
   return stats;
 }
 

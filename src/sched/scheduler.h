@@ -11,9 +11,9 @@
 namespace moesaic {
 
 // The Scheduler does continuous batching: it decides which sequences run in a step, and how many rows each
-// gets. It never calls a model. FairQueue gives the order. When KV blocks run out, or a group has far more
-// running sequences than another, a running sequence is pre-empted: it gives up its KV blocks and waits, to
-// be computed again from its tokens.
+// gets. It never calls a model. FairQueue gives the order. When a cache runs out, or a group has far more
+// running sequences than another, a running sequence is pre-empted: it gives up its caches and waits, to
+// be computed again from the longest prefix that is then cached.
 //
 // A grammar's masks are built elsewhere, while the model computes the sequence's rows. If they are not there
 // when the step samples, that sequence gets no token, and is left out of later steps until they are.
@@ -62,28 +62,27 @@ class Scheduler {
 
   int running() const { return static_cast<int>(queue_.running().size()); }
   int waiting() const { return static_cast<int>(queue_.size()) - running(); }
-  const BlockPool& kv_blocks() const { return pool_; }
+  const BlockPool& kv_blocks() const { return caches_.kv_blocks(); }
   SchedulerStats stats() const;
 
  private:
   int token_budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
   void begin_batch();
-  bool reserve_kv_blocks();
+  bool reserve_caches();
   void preempt(Sequence& sequence);
   void prepare_admissions(bool step_is_full);
   bool is_small(const Sequence& sequence) const;
-  int kv_blocks_to_admit(Sequence& waiting, int due_kv_blocks);
-  bool make_room(const Sequence& waiting, int sequences, int kv_blocks);
+  CacheDemand demand_of(Sequence& waiting, const CacheDemand& due);
+  bool make_room(const Sequence& waiting, int sequences, const CacheDemand& demand);
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence, int rows);
-  void cache_full_blocks(Sequence& sequence);
   void retire(Sequence& sequence);
   void count(const Acceptance& acceptance);
 
   SchedulerLimits limits_;
   MaskBuilder mask_builder_;
-  BlockPool pool_;
+  CacheManager caches_;
   FairQueue queue_;
   Batch batch_;
   int large_batch_rows_ = 0;                    // of the last next_batch()

@@ -19,6 +19,11 @@ struct SchedulerLimits {
   // This is true if a draft layer shares the KV blocks. That layer's entry in a slot depends on the next
   // token too.
   bool draft_layer = false;
+
+  // The rest are 0 for a model without such layers.
+  int window = 0;         // the widest sliding window, in tokens
+  int window_blocks = 0;  // enough for the longest request on its own
+  int state_slots = 0;    // at least `max_sequences`; the others hold snapshots
 };
 
 }  // namespace moesaic

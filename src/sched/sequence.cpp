@@ -22,22 +22,21 @@ ScoredToken to_scored_token(const SampledToken& sampled) {
 
 }  // namespace
 
-Sequence::Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts)
+Sequence::Sequence(RequestId id, Request request, const SchedulerLimits& limits)
     : id_(id),
       request_(std::move(request)),
-      vocabulary_size_(vocabulary_size),
-      max_drafts_(max_drafts),
-      tokens_(request_.prompt) {
+      vocabulary_size_(limits.vocabulary_size),
+      max_drafts_(limits.max_drafts),
+      has_window_(limits.window > 0),
+      tokens_(request_.prompt),
+      cache_(prompt_length()) {
   std::ranges::sort(request_.stop_tokens);
-  drafts_.reserve(max_drafts);
-  reserve_block_table();
+  drafts_.reserve(max_drafts_);
+  reserve_block_tables();
 }
 
-// The table has room for the next step's tokens and drafts ahead of time, so that the pool never allocates.
-void Sequence::reserve_block_table() {
-  const auto kv_blocks = static_cast<std::size_t>(kv_blocks_for(length() + 2 * max_drafts_ + 1));
-  if (kv_blocks > kv_blocks_.capacity()) kv_blocks_.reserve(kv_blocks + kv_blocks / 2);
-}
+// The tables have room for the next step's tokens and drafts ahead of time.
+void Sequence::reserve_block_tables() { cache_.reserve_tables(length() + 2 * max_drafts_ + 1, has_window_); }
 
 // A failed allocation, or what the request's constraint throws, ends this request alone.
 template <typename Work>
@@ -67,46 +66,26 @@ bool Sequence::stops_at(TokenId token) const {
   return std::ranges::binary_search(request_.stop_tokens, token);
 }
 
-KvBlockKey Sequence::next_kv_block_key(bool next_token) const {
-  const int first = prefix_kv_blocks_ * kKvBlockSize;
-  KvBlockKey key{.before = prefix_};
-  std::copy_n(tokens_.begin() + first, kKvBlockSize, key.tokens.begin());
-  if (next_token) key.next_token = tokens_[first + kKvBlockSize];
-  if (first == 0) key.salt = request_.cache_salt;
-  return key;
-}
-
-void Sequence::take_cached_prefix(BlockPool& pool, bool next_token) {
+bool Sequence::take_cached_prefix(CacheManager& caches) {
   // Rows that give logits must be computed: the last, and those whose next prompt token is yet to be scored.
   const bool scoring = request_.prompt_logprobs && scored_ < prompt_length() - 1;
-  const int limit = (scoring ? scored_ : length() - 1) / kKvBlockSize;
-  try {
-    for (; prefix_kv_blocks_ < limit; ++prefix_kv_blocks_) {
-      const std::optional<PrefixId> longer = pool.take_cached(kv_blocks_, next_kv_block_key(next_token));
-      if (!longer) break;
-      prefix_ = *longer;
-    }
-  } catch (const std::bad_alloc&) {
-    // The KV blocks that were not looked up are computed instead.
-  }
-  computed_ = prefix_kv_blocks_ * kKvBlockSize;
+  const std::optional<int> cached =
+      caches.take_prefix(cache_, cache_keys(), scoring ? scored_ : length() - 1);
+  computed_ = cached.value_or(0);
+  return cached.has_value();
 }
 
-void Sequence::cache_full_blocks(BlockPool& pool, bool next_token) {
-  // The last token is computed again if its masks are late, and a cached KV block is never written.
-  const int settled = std::min(computed_ + step_.tokens, next_token || mask_job_ ? length() - 1 : length());
-  try {
-    for (; prefix_kv_blocks_ < settled / kKvBlockSize; ++prefix_kv_blocks_)
-      prefix_ = pool.add_to_cache(next_kv_block_key(next_token), kv_blocks_[prefix_kv_blocks_]);
-  } catch (const std::bad_alloc&) {
-    // A later step caches the rest.
-  }
+// A draft layer's entry depends on the next token. The last token is computed again if its masks are late,
+// and a cached block is never written.
+void Sequence::publish(CacheManager& caches) {
+  const int settled = caches.limits().draft_layer || mask_job_ ? length() - 1 : length();
+  caches.publish(cache_, cache_keys(), std::min(computed_ + step_.tokens, settled));
 }
 
-void Sequence::release(BlockPool& pool) {
-  pool.shrink(kv_blocks_, 0);
-  computed_ = prefix_kv_blocks_ = 0;
-  prefix_ = 0;
+void Sequence::release(CacheManager& caches) {
+  caches.release(cache_);
+  cache_.clear();
+  computed_ = 0;
 }
 
 bool Sequence::start() {
@@ -126,19 +105,19 @@ bool Sequence::start() {
 }
 
 // The last token of a reply is never fed back, so it needs no draft.
-int Sequence::make_room_for_drafts(BlockPool& pool, int limit) {
+int Sequence::make_room_for_drafts(CacheManager& caches, int limit) {
   int drafts = std::max(0, std::min(limit, tokens_left() - 1));
-  while (drafts > 0 && !pool.grow(kv_blocks_, length() + drafts)) --drafts;
+  while (drafts > 0 && !caches.reserve(cache_, length() + drafts)) --drafts;
   return drafts;
 }
 
-void Sequence::add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows) {
+void Sequence::add_rows(Batch& batch, CacheManager& caches, int tokens, int spare_rows) {
   step_ = {.first = computed_, .first_row = batch.next_row(), .tokens = tokens};
   const bool samples = computed_ + tokens == length() && tokens_left() > 0;
-  drafts_.resize(samples ? make_room_for_drafts(pool, std::min(static_cast<int>(drafts_.size()), spare_rows))
-                         : 0);
+  drafts_.resize(
+      samples ? make_room_for_drafts(caches, std::min(static_cast<int>(drafts_.size()), spare_rows)) : 0);
 
-  batch.block_tables.emplace_back(kv_blocks_);
+  batch.block_tables.push_back(cache_.tables());
   for (int position = computed_; position < computed_ + tokens; ++position) {
     if (request_.prompt_logprobs && position >= scored_ && position + 1 < prompt_length()) {
       batch.outputs.push_back(
@@ -151,6 +130,12 @@ void Sequence::add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_row
   step_.first_sample = static_cast<int>(batch.outputs.size());
   if (samples && !failure_) guard([&] { add_samples(batch); });
   step_.usable_samples = mask_job_ ? 0 : step_.samples;
+
+  // A layer stores all rows of a step before any attends, so the blocks can be shared within this step.
+  publish(caches);
+  const int certain = mask_job_ && samples ? tokens - 1 : tokens;
+  caches.schedule(cache_, {computed_, step_.first_row, batch.next_row() - step_.first_row, certain}, length(),
+                  batch);
 }
 
 // Each draft is pushed to the rules, so that the rows after it see it as history. The drafts end before the
@@ -271,18 +256,18 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
       rules_->push(last.token);
     }
     keep(last);
-    reserve_block_table();
+    reserve_block_tables();
   });
   kept_drafts_ = accepted;
   masks_requested_ = false;
   return accepted;
 }
 
-DraftJob Sequence::draft_job(BlockPool& pool, int limit) {
+DraftJob Sequence::draft_job(CacheManager& caches, int limit) {
   drafts_.clear();
-  const int wanted = computed_ == length() - 1 ? make_room_for_drafts(pool, limit) : 0;
+  const int wanted = computed_ == length() - 1 ? make_room_for_drafts(caches, limit) : 0;
   return {.tokens = tokens_,
-          .kv_blocks = kv_blocks_,
+          .tables = cache_.tables(),
           .first = step_.first,
           .end = computed_,
           .first_row = step_.first_row,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "sched/batch.h"
-#include "sched/cache/block_pool.h"
+#include "sched/cache/cache_manager.h"
 #include "sched/drafter.h"
 #include "sched/logit_rules.h"
 #include "sched/mask_job.h"
@@ -20,10 +20,10 @@ struct Acceptance {
   int accepted = 0;
 };
 
-// A Sequence is one request in the scheduler: its tokens, its KV blocks, and its rows in a step.
+// A Sequence is one request in the scheduler: its tokens, its caches, and its rows in a step.
 class Sequence {
  public:
-  Sequence(RequestId id, Request request, int vocabulary_size, int max_drafts);
+  Sequence(RequestId id, Request request, const SchedulerLimits& limits);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
@@ -33,31 +33,31 @@ class Sequence {
   // Returns whether cached KV blocks may save computing the prompt.
   bool reads_prefix_cache() const { return !request_.prompt_logprobs; }
 
-  // Takes the cached KV blocks that hold the start of the sequence. With `next_token`, a KV block matches
-  // only if the token after it does.
-  void take_cached_prefix(BlockPool& pool, bool next_token);
-  // Adds to the prefix cache the KV blocks that are full, or will be once the current step has run.
-  void cache_full_blocks(BlockPool& pool, bool next_token);
-  // Allocates KV blocks for all of the sequence's tokens, or returns false.
-  bool reserve(BlockPool& pool) { return pool.grow(kv_blocks_, length()); }
-  // Releases the KV blocks that only drafts needed.
-  void trim(BlockPool& pool) { pool.shrink(kv_blocks_, length()); }
-  // Releases all KV blocks, so that the sequence must be computed again.
-  void release(BlockPool& pool);
-  // Releases the KV blocks of a finished sequence, but keeps the block table, which its last draft job reads.
-  void retire(BlockPool& pool) const { pool.release(kv_blocks_); }
+  // Resumes from the longest cached prefix. Returns false if the sequence should wait a step for a longer
+  // one.
+  bool take_cached_prefix(CacheManager& caches);
+  // Adds to the prefix cache the blocks that are full, or will be once the current step has run.
+  void publish(CacheManager& caches);
+  // Makes room for all of the sequence's tokens, or returns false.
+  bool reserve(CacheManager& caches) { return caches.reserve(cache_, length()); }
+  // Gives back what only the last step and its drafts needed.
+  void commit(CacheManager& caches) { caches.commit(cache_, computed_, length()); }
+  // Gives back everything, so that the sequence must be computed again.
+  void release(CacheManager& caches);
+  // Does the same for a finished sequence, but keeps the block tables, which its last draft job reads.
+  void retire(CacheManager& caches) { caches.release(cache_); }
   // Notes that the sequence is about to run, and returns true the first time.
   bool start();
 
   // Adds the next `tokens` tokens to the batch. If they are the sequence's last, its drafts follow in up to
   // `spare_rows` rows.
-  void add_rows(Batch& batch, BlockPool& pool, int tokens, int spare_rows);
+  void add_rows(Batch& batch, CacheManager& caches, int tokens, int spare_rows);
   // Takes the sequence's results off the front of `results`, and appends the tokens that it keeps.
   RequestUpdate advance(std::span<const SampledToken>& results, Acceptance& acceptance);
   // Returns whether the sequence has kept any row of its last step.
   bool has_advanced() const { return computed_ > step_.first; }
   // Describes the last step, and allocates KV blocks for up to `limit` drafts.
-  DraftJob draft_job(BlockPool& pool, int limit);
+  DraftJob draft_job(CacheManager& caches, int limit);
   RequestUpdate empty_update() const {
     return {.id = id_, .scheduled = scheduled_, .cached_tokens = cached_tokens_};
   }
@@ -92,20 +92,21 @@ class Sequence {
   int tokens_left() const { return request_.max_tokens - (length() - prompt_length()); }
   bool needs_masks() const { return mask_job_ && step_.samples > 0 && !failure_; }
   bool stops_at(TokenId token) const;
-  KvBlockKey next_kv_block_key(bool next_token) const;
-  int make_room_for_drafts(BlockPool& pool, int limit);
+  CacheKeys cache_keys() const { return {tokens_, request_.cache_salt}; }
+  int make_room_for_drafts(CacheManager& caches, int limit);
   void add_samples(Batch& batch);
   bool add_sample(Batch& batch, int row);
   int keep_samples(std::span<const SampledToken> samples, RequestUpdate& update);
   template <typename Work>
   void guard(Work work);
   void fail_with(FinishReason reason, std::string_view error, std::string_view detail = {}) noexcept;
-  void reserve_block_table();
+  void reserve_block_tables();
 
   RequestId id_;
   Request request_;
   int vocabulary_size_;
   int max_drafts_;
+  bool has_window_;
   std::unique_ptr<LogitRules> rules_;  // made when a request that has rules first runs
   std::vector<TokenId> tokens_;        // the prompt, and then what was generated
   std::vector<TokenId> drafts_;
@@ -118,10 +119,8 @@ class Sequence {
   bool masks_late_ = false;
   int kept_drafts_ = 0;  // in the last step that sampled
 
-  std::vector<KvBlockId> kv_blocks_;
-  int computed_ = 0;          // tokens whose keys and values are in the KV blocks
-  int prefix_kv_blocks_ = 0;  // the first KV blocks, which the prefix cache knows as `prefix_`
-  PrefixId prefix_ = 0;
+  SequenceCache cache_;
+  int computed_ = 0;  // tokens that are in the caches
 
   std::vector<ScoredToken> prompt_logprobs_;  // until they are sent
   int scored_ = 0;                            // positions whose next prompt token has been scored

@@ -80,9 +80,9 @@ TEST_F(TwoReplicas, AReplicaThatOutlivesTheClosingStopsDecoding) {
 
 TEST_F(TwoReplicas, UpdatesCarryTheirStepAndTheTimeOfTheFirstSchedule) {
   const RequestId id = submit();
-  EXPECT_EQ(dispatcher.stats(2), (SchedulerStats{.waiting = 1, .total_kv_blocks = 9}));
+  EXPECT_EQ(dispatcher.stats(2), (SchedulerStats{.waiting = 1, .kv_blocks = {.total = 9}}));
   const auto first = std::chrono::steady_clock::now();
-  const SchedulerStats stats{.running = 1, .total_kv_blocks = 9, .steps = 8};
+  const SchedulerStats stats{.running = 1, .kv_blocks = {.total = 9}, .steps = 8};
   deliver({2, {{.id = id, .tokens = {{}}, .scheduled = first}}, SchedulerStats{.steps = 7}});
   deliver({2, {{.id = id, .tokens = {{}}, .scheduled = first + std::chrono::seconds(1)}}, stats});
   EXPECT_TRUE(heard->at(0).step == 7 && heard->at(1).step == 8 && heard->at(1).scheduled == first);

@@ -113,7 +113,7 @@ TEST(EngineClient, AnAbortTakesEffectBeforeTheNextStep) {
 
   engine.abort_request(aborted.id);
   EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Length);
-  EXPECT_EQ(engine.stats(0).used_kv_blocks, 0);
+  EXPECT_EQ(engine.stats(0).kv_blocks.used, 0);
   EXPECT_TRUE(engine.healthy());
 }
 

@@ -25,7 +25,8 @@ std::vector<Request> busy_requests() {
 }
 
 TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory) {
-  for (const int failures : {1, 1000}) {
+  for (const auto& [failures, all_groups] :
+       {std::pair(1, false), std::pair(1000, false), std::pair(1, true)}) {
     int out_of_memory = 0;
     bool all_failures_came = true;
     for (int first = 0; all_failures_came && !HasFailure(); ++first) {
@@ -34,7 +35,10 @@ TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory)
                              .max_step_tokens = 32,
                              .kv_blocks = 9,
                              .prefix_caching = true,
-                             .max_drafts = 2});
+                             .max_drafts = 2,
+                             .window = all_groups ? 20 : 0,
+                             .window_blocks = 9,
+                             .state_slots = all_groups ? 12 : 0});
       for (RequestId id = 0; id < requests.size(); ++id) simulation.scheduler().add(id, requests[id]);
       simulation.guess = [](const DraftJob&) { return std::vector{1, 2}; };
       simulation.allocations_until_failure = first;

@@ -14,16 +14,6 @@ namespace {
 
 using Logits = std::array<float, kVocabulary>;
 
-std::uint64_t mix(std::uint64_t hash, TokenId token) {
-  hash = (hash + token + 1) * 0x9E3779B97F4A7C15;
-  return hash ^ hash >> 29;
-}
-
-std::uint64_t hash_of(std::span<const TokenId> context, std::uint64_t hash) {
-  for (const TokenId token : context) hash = mix(hash, token);
-  return hash;
-}
-
 // Returns the fake logprob of a prompt token.
 int score_of(std::span<const TokenId> context) { return static_cast<int>(hash_of(context, 0) >> 40); }
 
@@ -95,11 +85,6 @@ TokenId sample(Logits logits, const Batch& batch, const Batch::Output& output) {
   return best_of(logits);
 }
 
-int slot_of(std::span<const KvBlockId> kv_blocks, int position) {
-  EXPECT_LT(position / kKvBlockSize, std::ssize(kv_blocks));
-  return kv_blocks[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
-}
-
 SchedulerLimits for_fake_model(SchedulerLimits limits, bool draft_layer) {
   limits.draft_layer = draft_layer && limits.max_drafts > 0;
   limits.vocabulary_size = kVocabulary;
@@ -160,8 +145,8 @@ Request request_of(int prompt_length, int max_tokens, TokenId first) {
 
 Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
     : limits_(for_fake_model(limits, draft_layer)),
-      slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
-      draft_slots_(slots_),
+      caches_(limits_),
+      draft_slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
       scheduler_(limits_, [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
 
 void Simulation::swap_allocation_failures() {
@@ -193,13 +178,10 @@ const Batch& Simulation::step(bool small) {
   }
   small_steps += small_batch != nullptr ? 1 : 0;
   check_limits(batch, std::ssize(batch.block_tables) == scheduler_.running());
-  for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
+  caches_.run(batch);
   std::vector<SampledToken> results;
   for (const Batch::Output& output : batch.outputs) {
-    const Batch::Token& token = batch.tokens.at(output.row);
-    std::vector<TokenId> context(token.position + 1);
-    for (int at = 0; at <= token.position; ++at)
-      context[at] = slots_.at(slot_of(batch.block_tables.at(token.sequence), at));
+    const std::vector<TokenId> context = caches_.context_of(batch, batch.tokens.at(output.row));
     if (poison && has(context, *poison)) {
       results.push_back(SampledToken::failure());
     } else if (output.request.given_token >= 0) {
@@ -214,7 +196,7 @@ const Batch& Simulation::step(bool small) {
   swap_allocation_failures();
   for (const RequestUpdate& update : updates) record(update);
   if (scheduler_.idle()) {
-    EXPECT_EQ(scheduler_.kv_blocks().used(), 0);
+    EXPECT_EQ(scheduler_.stats().cache_usage(), 0);
   }
   draft(draft_jobs);
   swap_allocation_failures();
@@ -256,15 +238,18 @@ void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
   };
   for (const DraftJob& job : jobs) {
     for (int at = job.first; at < end_of(job); ++at) {
-      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.kv_blocks, at));
-      draft_slots_.at(slot_of(job.kv_blocks, at)) = job.tokens[at + 1];
+      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.tables.full, at));
+      draft_slots_.at(slot_of(job.tables.full, at)) = job.tokens[at + 1];
+    }
+    if (limits_.window > 0) {
+      EXPECT_GE(std::ssize(job.tables.window), kv_blocks_for(job.end + job.wanted));
     }
     for (int later = 0; later < job.wanted - 1; ++later)
-      draft_slots_.at(slot_of(job.kv_blocks, job.end + later)) = -1;
+      draft_slots_.at(slot_of(job.tables.full, job.end + later)) = -1;
   }
   for (const DraftJob& job : jobs) {
     int right = 0;
-    while (right < end_of(job) && draft_slots_[slot_of(job.kv_blocks, right)] == job.tokens[right + 1])
+    while (right < end_of(job) && draft_slots_[slot_of(job.tables.full, right)] == job.tokens[right + 1])
       ++right;
     EXPECT_EQ(right, end_of(job));
   }
@@ -274,8 +259,8 @@ void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
   EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
   EXPECT_LE(std::ssize(batch.block_tables), limits_.max_sequences);
   std::set<int> held;
-  for (const std::span<const KvBlockId> table : batch.block_tables) {
-    for (const KvBlockId kv_block : table)
+  for (const BlockTables& tables : batch.block_tables) {
+    for (const KvBlockId kv_block : tables.full)
       EXPECT_TRUE(held.insert(kv_block).second || limits_.prefix_caching) << kv_block;
   }
   if (has_all_running) {

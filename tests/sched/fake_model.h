@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "sched/fake_caches.h"
 #include "sched/scheduler.h"
 
 namespace moesaic::test {
@@ -44,7 +45,7 @@ Reply solo(const Request& request);
 Request request_of(int prompt_length, int max_tokens, TokenId first = 0);
 
 // A simulation drives a scheduler with the fake model, whose logits are a hash of the whole context. It reads
-// each context from the KV blocks, as a kernel would, and checks each batch against the limits.
+// each context from the caches, as a kernel would, and checks each batch against the limits.
 class Simulation {
  public:
   // With `draft_layer`, the drafter keeps each position's next token in the KV blocks, and checks them.
@@ -82,7 +83,7 @@ class Simulation {
   void record(const RequestUpdate& update);
 
   SchedulerLimits limits_;
-  std::vector<TokenId> slots_;
+  FakeCaches caches_;
   std::vector<TokenId> draft_slots_;
   std::vector<std::shared_ptr<MaskJob>> mask_jobs_;
   Scheduler scheduler_;

@@ -11,7 +11,11 @@ namespace {
 // This class makes random limits, requests, aborts and drafts, on a small pool.
 class Traffic {
  public:
-  explicit Traffic(int seed) : random_(seed) {}
+  struct Layers {
+    bool windowed, recurrent;
+  };
+
+  Traffic(int seed, Layers layers) : random_(seed), layers_(layers) {}
 
   int small_steps = 0;
   int late_masks = 0;
@@ -57,6 +61,11 @@ class Traffic {
     limits.by_priority = one_in(2);
     limits.prefix_caching = !one_in(4);
     limits.max_drafts = between(0, 5);
+    if (layers_.windowed) {
+      limits.window = between(1, 40);
+      limits.window_blocks = peak_window_blocks(limits, limits.kv_blocks * kKvBlockSize) + between(0, 6);
+    }
+    if (layers_.recurrent) limits.state_slots = limits.max_sequences + between(0, 16);
     return limits;
   }
 
@@ -146,19 +155,20 @@ class Traffic {
   }
 
   std::mt19937 random_;
+  Layers layers_;
   std::map<RequestId, Request> requests_;
   std::map<RequestId, Reply> wanted_;
   std::vector<std::vector<TokenId>> sequences_;
 };
 
-TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
+void expect_solo_replies_in_random_traffic(Traffic::Layers layers) {
   SchedulerStats sum;
   std::int64_t accepted = 0;
   int small_steps = 0;
   int late_masks = 0;
-  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 400 && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Traffic traffic(seed);
+    Traffic traffic(seed, layers);
     const SchedulerStats stats = traffic.run();
     small_steps += traffic.small_steps;
     late_masks += traffic.late_masks;
@@ -172,6 +182,13 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
   EXPECT_GT(small_steps, 20);
   EXPECT_GT(late_masks, 10'000);
 }
+
+TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
+  expect_solo_replies_in_random_traffic({false, false});
+}
+TEST(Scheduler, SoDoesItWithASlidingWindow) { expect_solo_replies_in_random_traffic({true, false}); }
+TEST(Scheduler, SoDoesItWithRecurrentState) { expect_solo_replies_in_random_traffic({false, true}); }
+TEST(Scheduler, SoDoesItWithAllThreeCacheGroups) { expect_solo_replies_in_random_traffic({true, true}); }
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 16, .kv_blocks = 6});

@@ -41,7 +41,7 @@ TEST(Speculation, DraftsShortenAtTheContextLimit) {
                           true);
     simulation.guess = [&](const DraftJob& job) {
       EXPECT_EQ(job.wanted, 62 - prompt_length);
-      EXPECT_EQ(job.kv_blocks.size(), 4U);
+      EXPECT_EQ(job.tables.full.size(), 4U);
       return guesses(request, solo(request).tokens)(job);
     };
     simulation.scheduler().add(0, request);

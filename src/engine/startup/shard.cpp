@@ -16,6 +16,8 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
     : model(std::move(recorded)), compile_options(how) {
   Program& program = model.program;
   if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
+  // A token whose grammar mask comes late is taken back, like a draft.
+  set_log_tokens(program, step.max_drafts + 1);
   skip_unread_rows(program, model.io.backbone);
   if (model.io.draft) skip_unread_rows(program, model.io.draft->layer);
 
@@ -31,7 +33,17 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
 
 void Shard::set_cache_size(const Sizes& sizes) {
   capacity[RowDomain::KvBlocks] = sizes.limits.kv_blocks;
-  model.program[model.io.attention.block_table].width = kv_blocks_for(sizes.max_model_len);
+  capacity[RowDomain::WindowBlocks] = sizes.limits.window_blocks;
+  capacity[RowDomain::StateSlots] = sizes.limits.state_slots;
+  const int table_width = kv_blocks_for(sizes.max_model_len);
+  model.program[model.io.attention.block_table].width = table_width;
+  if (sizes.limits.window > 0) model.program[model.io.window_attention.block_table].width = table_width;
+}
+
+CacheRowBytes Shard::cache_row_bytes() const {
+  const Program& program = model.program;
+  return {program.cache_row_bytes(RowDomain::KvBlocks), program.cache_row_bytes(RowDomain::WindowBlocks),
+          program.cache_row_bytes(RowDomain::StateSlots)};
 }
 
 void Shard::count_weight_bytes(bool first_of_node) {

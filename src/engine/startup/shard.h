@@ -18,15 +18,13 @@ struct WeightBytes {
 
 // A Shard is one rank's part of a model, with the devices that will run it.
 struct Shard {
-  // Applies the passes that suit every device, and sets the capacity for steps of this size. The KV cache is
+  // Applies the passes that suit every device, and sets the capacity for steps of this size. The caches are
   // empty until set_cache_size().
   Shard(Model recorded, const EngineOptions& options, const SchedulerLimits& step, int replicas,
         const CompileOptions& how);
 
   void set_cache_size(const Sizes& sizes);
-  std::size_t kv_block_bytes() const {
-    return model.program.cache_row_bytes(RowDomain::KvBlocks);
-  }  // over all layers
+  CacheRowBytes cache_row_bytes() const;
   // Sets `weight_bytes`. A node's ranks all look tokens up in one embedding table, which counts for the
   // first.
   void count_weight_bytes(bool first_of_node);

@@ -1,13 +1,11 @@
 #include "engine/startup/sizing.h"
 
 #include <algorithm>
-#include <climits>
-#include <utility>
 
 #include "core/environment.h"
 #include "core/error.h"
-#include "core/log.h"
-#include "core/memory/allocation.h"
+#include "engine/startup/cache_sizing.h"
+#include "sched/cache/window_blocks.h"
 #include "sched/ngram_drafter.h"
 
 namespace moesaic {
@@ -16,9 +14,6 @@ namespace {
 constexpr int kDefaultSequences = 256;
 constexpr int kMaxStepTokens = 1 << 20;
 constexpr int kMaxModelLen = 1 << 24;
-constexpr int kMaxKvBlocks = INT_MAX / kKvBlockSize;
-constexpr double kMaxHostFraction = 0.9;  // of what the model leaves: the system needs some too
-constexpr double kMinHostFraction = 0.1;  // for a model that leaves less than requests may take
 
 void check_range(const char* flag, std::int64_t value, std::int64_t max) {
   if (value < 1 || value > max) fail("{} {}: expected 1 to {}", flag, value, max);
@@ -39,107 +34,11 @@ void check_speculation(const SpeculationOptions& speculation) {
   check_range("--speculative-config: prompt_lookup_min", speculation.lookup_min, speculation.lookup_max);
 }
 
-// A KV cache may be asked to take up to `max_bytes`, and otherwise takes `default_bytes`.
-struct CacheBudget {
-  std::size_t max_bytes, default_bytes;
-};
-
-std::size_t fraction_of(std::size_t bytes, double fraction) {
-  return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
-}
-
-// Finds what the host's memory has left for the cache, and how much of that the cache takes by default. The
-// model and the cache together stay under --gpu-memory-utilization, and the cache takes half of what is spare
-// there, or more if one whole sequence needs it. The memory set aside for requests is not spare.
-CacheBudget host_budget(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                        int length) {
-  const std::size_t taken = needs.resident_bytes + needs.working_bytes;
-  if (taken >= memory_bytes) {
-    fail("the weights take {} and running them {} more, but this machine has {} of memory",
-         format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes), format_bytes(memory_bytes));
-  }
-  const std::size_t ceiling = fraction_of(memory_bytes, options.gpu_memory_utilization);
-  if (taken >= ceiling && !options.kv_cache_memory_bytes) {
-    fail(
-        "--gpu-memory-utilization {} allows {} of this machine's {}, but the weights take {} and running "
-        "them {} more",
-        options.gpu_memory_utilization, format_bytes(ceiling), format_bytes(memory_bytes),
-        format_bytes(needs.resident_bytes), format_bytes(needs.working_bytes));
-  }
-  const std::size_t left = memory_bytes - taken;
-  const std::size_t beside_requests = left - std::min(needs.request_bytes, left);
-  const std::size_t min_bytes = fraction_of(left, kMinHostFraction);
-  if (beside_requests < min_bytes && !options.kv_cache_memory_bytes) {
-    log::warning("The model leaves only {} of memory, and requests may take {} under load",
-                 format_bytes(left), format_bytes(needs.request_bytes));
-  }
-  const std::size_t spare = std::min({ceiling - std::min(taken, ceiling), fraction_of(left, kMaxHostFraction),
-                                      std::max(beside_requests, min_bytes)});
-  return {left, std::clamp(kv_blocks_for(length) * needs.kv_block_bytes, spare / 2, spare)};
-}
-
-// On a GPU the cache takes the rest of the fraction that --gpu-memory-utilization gives.
-CacheBudget device_budget(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
-                          std::size_t host_bytes) {
-  const std::size_t host_weights = needs.resident_bytes - std::min(needs.resident_bytes, device.weight_bytes);
-  if (host_weights >= host_bytes) {
-    fail("--cpu-moe: the experts take {}, but this machine has {} of memory", format_bytes(host_weights),
-         format_bytes(host_bytes));
-  }
-  const std::size_t taken = device.weight_bytes + device.working_bytes;
-  const std::size_t allowed =
-      options.kv_cache_memory_bytes
-          ? device.free_bytes
-          : std::min(device.free_bytes, fraction_of(device.total_bytes, options.gpu_memory_utilization));
-  if (taken >= allowed) {
-    fail(
-        "too little GPU memory: the weights take {} and running them {} more, but {} of {} is free and "
-        "--gpu-memory-utilization is {}{}",
-        format_bytes(device.weight_bytes), format_bytes(device.working_bytes),
-        format_bytes(device.free_bytes), format_bytes(device.total_bytes), options.gpu_memory_utilization,
-        options.cpu_moe ? "" : "; --cpu-moe leaves the experts in the host's memory");
-  }
-  return {allowed - taken, allowed - taken};
-}
-
-std::size_t cache_bytes(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-                        int length) {
-  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
-    fail("--gpu-memory-utilization {}: expected above 0, and at most 1", options.gpu_memory_utilization);
-  }
-  const CacheBudget budget = needs.device ? device_budget(options, needs, *needs.device, memory_bytes)
-                                          : host_budget(options, needs, memory_bytes, length);
-  const std::optional<std::int64_t> asked = options.kv_cache_memory_bytes;
-  if (asked && (*asked < 1 || std::cmp_greater(*asked, budget.max_bytes / needs.ranks))) {
-    fail("--kv-cache-memory-bytes {}: expected 1 to {}, which is the memory that the model leaves", *asked,
-         budget.max_bytes / needs.ranks);
-  }
-  return asked ? *asked * needs.ranks : budget.default_bytes;
-}
-
-// Sets the number of KV blocks, and shortens a context length that was left open until one sequence fits.
-void fit_cache(const EngineOptions& options, const ModelNeeds& needs, std::size_t memory_bytes,
-               Sizes& sizes) {
-  const int length = sizes.max_model_len;
-  const std::size_t budget = cache_bytes(options, needs, memory_bytes, length);
-  auto kv_blocks = static_cast<int>(std::min(budget / needs.kv_block_bytes, std::size_t{kMaxKvBlocks}));
-  // KV blocks beyond what the sequences can fill only keep prefixes, so they must be asked for.
-  const std::int64_t fillable = std::int64_t{sizes.limits.max_sequences} * kv_blocks_for(length);
-  if (!options.kv_cache_memory_bytes && fillable < kv_blocks) kv_blocks = static_cast<int>(fillable);
-  if (kv_blocks < kv_blocks_for(length)) {
-    const std::string shortage =
-        fmt::format("{} tokens need {} of KV cache, but {} {}", length,
-                    format_bytes(kv_blocks_for(length) * needs.kv_block_bytes),
-                    options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
-                    format_bytes(budget));
-    if (options.max_model_len || kv_blocks == 0) fail("--max-model-len: {}", shortage);
-    sizes.max_model_len = kv_blocks * kKvBlockSize;
-    log::warning("Using --max-model-len {}: {}", sizes.max_model_len, shortage);
-  }
-  sizes.limits.kv_blocks = kv_blocks;
-}
-
 }  // namespace
+
+std::size_t CacheRowBytes::context_bytes(const SchedulerLimits& limits, int length) const {
+  return kv_blocks_for(length) * kv_block + peak_window_blocks(limits, length) * window_block;
+}
 
 WeightLayout weight_layout(const EngineOptions& options) {
   const char* source = options.weight_nz_mode ? "weight_nz_mode" : "VLLM_ASCEND_ENABLE_NZ";
@@ -183,9 +82,13 @@ Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, co
                    std::size_t memory_bytes, Diagnostics diagnostics) {
   const int length = options.max_model_len.value_or(needs.max_positions);
   Sizes sizes{std::clamp(length, 1, kMaxModelLen), step};
-  sizes.limits.kv_blocks = kv_blocks_for(sizes.max_model_len);
+  SchedulerLimits& limits = sizes.limits;
+  limits.window = needs.window;
+  limits.kv_blocks = kv_blocks_for(sizes.max_model_len);
+  limits.window_blocks = peak_window_blocks(limits, sizes.max_model_len);
+  limits.state_slots = needs.cache_rows.state_slot > 0 ? 1 : 0;
   diagnostics.attempt([&] { check_length(length, needs.max_positions); });
-  diagnostics.attempt([&] { fit_cache(options, needs, memory_bytes, sizes); });
+  diagnostics.attempt([&] { fit_caches(options, needs, memory_bytes, sizes); });
   diagnostics.attempt([&] {
     if (!step.chunked_prefill && step.max_step_tokens < sizes.max_model_len) {
       fail("--no-enable-chunked-prefill: --max-num-batched-tokens {} is below the context length, {}",

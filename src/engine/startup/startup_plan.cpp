@@ -10,6 +10,7 @@
 #include "core/machine.h"
 #include "engine/startup/self_test.h"
 #include "models/registry.h"
+#include "program/caches.h"
 
 namespace moesaic {
 namespace {
@@ -30,11 +31,11 @@ std::vector<Rank> local_ranks(const NodeLayout& node_layout) {
 // GpuNeeds sums the needs of the ranks on one GPU.
 struct GpuNeeds {
   DeviceMemory memory;
-  std::size_t kv_block_bytes = 0;
+  CacheRowBytes cache_rows;
   int ranks = 0;
 };
 
-// ShardNeeds is what a shard takes beside its KV cache, as its back end has compiled it.
+// ShardNeeds is what a shard takes beside its caches, as its back end has compiled it.
 struct ShardNeeds {
   std::size_t buffer_bytes = 0;
   std::optional<DeviceMemory> device;
@@ -50,7 +51,7 @@ std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards, const std
     GpuNeeds& gpu = gpus[shard.affinity.gpu];
     gpu.memory = {own->total_bytes, own->free_bytes, gpu.memory.weight_bytes + own->weight_bytes,
                   gpu.memory.working_bytes + own->working_bytes};
-    gpu.kv_block_bytes += shard.kv_block_bytes();
+    gpu.cache_rows += shard.cache_row_bytes();
     ++gpu.ranks;
   }
   // If any two ranks share a GPU, no link is used.
@@ -61,16 +62,17 @@ std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards, const std
 }
 
 // Host memory is one pool for all of a node's ranks. Each GPU is on its own, so the cache must fit the least
-// room that one has, at the largest KV blocks that one has.
+// room that one has, at the largest blocks and slots that one has.
 ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& each,
                     const EngineOptions& options) {
   ModelNeeds needs{.max_positions = startup.shards.front().model.max_positions,
                    .resident_bytes = startup.resident_bytes,
-                   .kv_block_bytes = startup.kv_block_bytes,
+                   .cache_rows = startup.cache_rows,
                    .working_bytes = kProcessBytes + startup.threads * kThreadBytes,
                    .ranks = static_cast<int>(startup.shards.size()),
                    .request_bytes = options.request_memory_bytes.value_or(
-                       request_memory_bytes(this_machine().memory_bytes))};
+                       request_memory_bytes(this_machine().memory_bytes)),
+                   .window = widest_window(startup.shards.front().model.program)};
   for (const ShardNeeds& shard : each) needs.working_bytes += shard.buffer_bytes;
   const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards, each);
   if (gpus.empty()) return needs;
@@ -81,13 +83,15 @@ ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& e
            static_cast<double>(gpu.weight_bytes + gpu.working_bytes);
   };
   std::size_t weights_on_gpus = 0;
-  needs.kv_block_bytes = 0;
+  needs.cache_rows = {};
+  needs.ranks = 1;
   for (const auto& [number, gpu] : gpus) {
     weights_on_gpus += gpu.memory.weight_bytes;
     if (!needs.device || room(gpu.memory) < room(*needs.device)) needs.device = gpu.memory;
-    if (gpu.kv_block_bytes <= needs.kv_block_bytes) continue;
-    needs.kv_block_bytes = gpu.kv_block_bytes;
-    needs.ranks = gpu.ranks;
+    for (const auto group :
+         {&CacheRowBytes::kv_block, &CacheRowBytes::window_block, &CacheRowBytes::state_slot})
+      needs.cache_rows.*group = std::max(needs.cache_rows.*group, gpu.cache_rows.*group);
+    needs.ranks = std::max(needs.ranks, gpu.ranks);
   }
   needs.resident_bytes -= std::min(needs.resident_bytes, weights_on_gpus - needs.device->weight_bytes);
   return needs;
@@ -171,7 +175,7 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
       shard.link = make_link(options, shard.affinity);
     shard.count_weight_bytes(index == 0);
     resident_bytes += shard.weight_bytes.resident;
-    kv_block_bytes += shard.kv_block_bytes();
+    cache_rows += shard.cache_row_bytes();
     threads += shard.affinity.threads;
 
     // The cache gets the memory that is left, so the shard is first compiled without one.

@@ -31,7 +31,7 @@ struct StartupPlan {
   WeightLayout layout = WeightLayout::Tiled;
   bool fused = false;
   std::size_t resident_bytes = 0;  // of weights
-  std::size_t kv_block_bytes = 0;  // of KV cache, over all layers and shards
+  CacheRowBytes cache_rows;        // over all shards
   Sizes sizes;                     // of each replica
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::shared_ptr<FileWatch> file_watch;  // null unless steps will read from the files

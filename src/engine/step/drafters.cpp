@@ -49,7 +49,7 @@ class MtpDrafter final : public Drafter {
     // The last token of a sequence that has ended without a sample has no next one.
     const int end = std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
     if (end <= job.first) return;
-    batch_.block_tables.push_back(job.kv_blocks);
+    batch_.block_tables.push_back(job.tables);
     for (int position = job.first; position < end; ++position) {
       batch_.add_token(job.tokens[position + 1], position);
       state_rows_.push_back(job.first_row + position - job.first);
@@ -58,7 +58,7 @@ class MtpDrafter final : public Drafter {
   }
 
   void add_draft_row(const DraftJob& job, int state_row) {
-    batch_.block_tables.push_back(job.kv_blocks);
+    batch_.block_tables.push_back(job.tables);
     batch_.add_token(job.drafts->back(), job.end - 1 + static_cast<int>(job.drafts->size()));
     state_rows_.push_back(state_row);
     add_output(job);

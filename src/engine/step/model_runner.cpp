@@ -20,15 +20,24 @@ void fill_column(BufferView rows, const Items& items, Field field) {
     *rows.row<Element>(row) = std::invoke(field, items[row]);
 }
 
+void fill_tables(BufferView rows, const Batch& batch, std::span<const KvBlockId> BlockTables::* table) {
+  for (std::size_t sequence = 0; sequence < batch.block_tables.size(); ++sequence)
+    std::ranges::copy(batch.block_tables[sequence].*table, rows.row<KvBlockId>(sequence));
+}
+
 void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
   fill_column(executable.view(io.tokens), batch.tokens, &Batch::Token::id);
   fill_column(executable.view(io.attention.positions), batch.tokens, &Batch::Token::position);
   fill_column(executable.view(io.attention.sequences), batch.tokens, &Batch::Token::sequence);
   fill_column(executable.view(io.attention.slots), batch.tokens, &Batch::Token::slot);
   fill_column(executable.view(io.output_rows), batch.outputs, &Batch::Output::row);
-  const BufferView block_tables = executable.view(io.attention.block_table);
-  for (std::size_t sequence = 0; sequence < batch.block_tables.size(); ++sequence)
-    std::ranges::copy(batch.block_tables[sequence], block_tables.row<KvBlockId>(sequence));
+  fill_tables(executable.view(io.attention.block_table), batch, &BlockTables::full);
+  if (!batch.block_tables.empty() && !batch.block_tables.front().window.empty()) {
+    fill_column(executable.view(io.window_attention.slots), batch.tokens, &Batch::Token::window_slot);
+    fill_tables(executable.view(io.window_attention.block_table), batch, &BlockTables::window);
+  }
+  if (!batch.state_updates.empty())
+    fill_column(executable.view(io.state_updates), batch.state_updates, std::identity{});
 }
 
 }  // namespace
@@ -66,11 +75,11 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
       std::span(startup.shards).subspan(tp_group.first - communicator_->local_ranks().first, tp_group.count);
   lm_head_rows_ = shards.front().capacity[RowDomain::LmHeadRows];
   std::size_t weight_bytes = 0;
-  std::size_t kv_block_bytes = 0;
+  CacheRowBytes cache_rows;
   int threads = 0;
   for (Shard& shard : shards) {
     weight_bytes += shard.weight_bytes.all;
-    kv_block_bytes += shard.kv_block_bytes();
+    cache_rows += shard.cache_row_bytes();
     threads += shard.affinity.threads;
     ranks_.push_back({.affinity = shard.affinity});
   }
@@ -92,9 +101,14 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   log::info("{}Loaded {} of weights in {:.1f} s: {} kernels on {} threads, {}, {}", who,
             format_bytes(weight_bytes), elapsed.count(), backend().name(), threads, describe(startup.layout),
             startup.fused ? "fused" : "not fused");
+  const SchedulerLimits& limits = sizes_.limits;
   log::info("{}KV cache: up to {} tokens of {} in {}; context length {}", who,
-            sizes_.limits.kv_blocks * kKvBlockSize, name_of(cache_type(model().program)),
-            format_bytes(sizes_.limits.kv_blocks * kv_block_bytes), sizes_.max_model_len);
+            limits.kv_blocks * kKvBlockSize, name_of(cache_type(model().program)),
+            format_bytes(cache_rows.kv_cache_bytes(limits)), sizes_.max_model_len);
+  if (limits.state_slots > 0) {
+    log::info("{}Recurrent states: {} in {}, for up to {} running sequences and for snapshots", who,
+              limits.state_slots, format_bytes(cache_rows.state_cache_bytes(limits)), limits.max_sequences);
+  }
 }
 
 void ModelRunner::launch(const Batch& batch) {

@@ -137,6 +137,11 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
        [&](FlagText text) {
          if (parse_optional(text)) options.kv_cache_memory_bytes = parse_size(text);
        }},
+      {"--state-cache-memory-bytes", "SIZE",
+       "Size of a hybrid model's recurrent states and their snapshots (default: chosen at start-up)",
+       [&](FlagText text) {
+         if (parse_optional(text)) options.state_cache_memory_bytes = parse_size(text);
+       }},
       {"--kv-cache-dtype", "TYPE",
        "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
        "follows --dtype)",

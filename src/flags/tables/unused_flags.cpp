@@ -127,7 +127,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--all2all-timeout-seconds=N --enable-hc-sp --enable-batch-sharded-sampling"},
     {"the affinity mask and CUDA_VISIBLE_DEVICES choose the processors",
      "--numa-bind --numa-bind-nodes=N... --numa-bind-cpus=CPUS... --device-ids=IDS"},
-    {"only text models are served",
+    {"only a checkpoint's text model is loaded",
      "--language-model-only --limit-mm-per-prompt=JSON --allowed-local-media-path=PATH "
      "--allowed-media-domains=DOMAIN... --enable-mm-embeds --media-io-kwargs=JSON "
      "--mm-processor-kwargs=JSON --mm-processor-cache-gb=X --mm-processor-cache-type=NAME "
@@ -139,13 +139,14 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--video-pruning-method=NAME --encoder-cache-size=N --trust-request-mm-kwargs "
      "--mm-processor-device=DEVICE --mm-device-do-normalize --mm-shm-cache-buffer-name=NAME "
      "--mm-encoder-fp8-scale-save-every-wrap"},
-    {"no supported model has state-space, linear-attention or Engram layers",
+    {"recurrent states are always float32, with one kernel and snapshots that --state-cache-memory-bytes "
+     "sizes",
      "--mamba-backend=NAME --mamba-ssu-algorithm=NAME --mamba-cache-dtype=TYPE "
      "--mamba-ssm-cache-dtype=TYPE --mamba-block-size=N --mamba-cache-mode=MODE "
      "--mamba-cache-philox-rounds=N --enable-mamba-cache-stochastic-rounding --use-replayssm "
      "--replayssm-buffer-len=N --gdn-prefill-backend=NAME --kda-prefill-backend=NAME "
-     "--kda-decode-backend=NAME --mamba-prefill-backend=NAME --enable-mamba-shared-prefix-checkpoint "
-     "--engram-config=JSON"},
+     "--kda-decode-backend=NAME --mamba-prefill-backend=NAME --enable-mamba-shared-prefix-checkpoint"},
+    {"no supported model has Engram layers", "--engram-config=JSON"},
     {"it tunes adapters, which are not loaded",
      "--max-loras=N --max-cpu-loras=N --max-lora-rank=N --lora-dtype=TYPE --lora-extra-vocab-size=N "
      "--lora-target-modules=NAME... --fully-sharded-loras --specialize-active-lora "

@@ -8,40 +8,47 @@
 
 namespace moesaic {
 
-// A BlockPool hands out the KV cache's blocks. Each is in use by some sequences, or evictable in the prefix
-// cache, or free. Free KV blocks are reused before untouched ones, so the cache touches no more memory than
-// it has ever filled at once. Evictable KV blocks are taken last.
+// A BlockPool hands out the blocks of one cache group: KV blocks, window blocks or state slots. Each is in
+// use by some sequences, or evictable in the prefix cache, or free. Free blocks are reused before untouched
+// ones, so a cache touches no more memory than it has ever filled at once. Evictable blocks are taken last.
+//
+// Only grow() and add_to_cache() may allocate memory.
 class BlockPool {
  public:
-  explicit BlockPool(int kv_blocks) : total_(kv_blocks) {
-    ref_counts_.reserve(kv_blocks);
-    free_.reserve(kv_blocks);
+  explicit BlockPool(int blocks) : total_(blocks) {
+    ref_counts_.reserve(blocks);
+    free_.reserve(blocks);
   }
 
   int total() const { return total_; }
   int used() const { return static_cast<int>(ref_counts_.size() - free_.size()) - evictable(); }
+  int available() const { return total_ - used(); }
   int evictable() const { return cache_.evictable(); }
 
-  // Grows a sequence's KV blocks to hold this many tokens. Changes nothing, and returns false, if too few are
-  // left.
-  bool grow(std::vector<KvBlockId>& kv_blocks, int tokens);
-  // Releases the KV blocks that this many tokens do not need, and takes them off the block table.
-  void shrink(std::vector<KvBlockId>& kv_blocks, int tokens);
-  // Releases the last KV block first, so that it is evicted first. The contents stay until the next grow().
-  // This never allocates.
-  void release(std::span<const KvBlockId> kv_blocks);
+  // A block must be available.
+  KvBlockId allocate();
+  // Grows a block table to this size. Changes nothing, and returns false, if too few blocks are available.
+  bool grow(std::vector<KvBlockId>& table, int size);
+  // Releases the blocks beyond this size, and takes them off the table.
+  void shrink(std::vector<KvBlockId>& table, int size);
 
-  // Adds a KV block to the prefix cache. Once the current step has run, the KV block must be full, and never
-  // change again.
-  PrefixId add_to_cache(KvBlockKey key, KvBlockId kv_block);
-  // Appends the cached KV block that has this key to the block table, if there is one.
-  std::optional<PrefixId> take_cached(std::vector<KvBlockId>& kv_blocks, const KvBlockKey& key);
+  // Adds a user to a block that is in use or evictable.
+  void retain(KvBlockId block);
+  // A released block's contents stay until it is allocated again.
+  void release(KvBlockId block, Eviction eviction = Eviction::Last);
+  // Releases the last block first, so that it is evicted first.
+  void release(std::span<const KvBlockId> blocks);
+
+  // Adds a block that is in use to the prefix cache. Once the current step has run, the block must be
+  // complete, and never change again.
+  PrefixId add_to_cache(KvBlockKey key, KvBlockId block);
+  std::optional<PrefixCache::Entry> find(const KvBlockKey& key) const { return cache_.find(key); }
+  // Frees the block that has this key, if there is one and it is evictable.
+  void discard(const KvBlockKey& key);
 
  private:
-  KvBlockId allocate();
-
   int total_;
-  std::vector<int> ref_counts_;  // of each KV block that has ever been used
+  std::vector<int> ref_counts_;  // of each block that has ever been used
   std::vector<KvBlockId> free_;
   PrefixCache cache_;
 };

@@ -29,20 +29,20 @@ PrefixId PrefixCache::add(KvBlockKey key, KvBlockId kv_block) {
   return location.entry->second.prefix;
 }
 
-void PrefixCache::mark_evictable(KvBlockId kv_block) {
-  evictable_.splice(evictable_.end(), pinned_, locations_.at(kv_block).node);
+void PrefixCache::mark_evictable(KvBlockId kv_block, Eviction eviction) {
+  evictable_.splice(eviction == Eviction::First ? evictable_.begin() : evictable_.end(), pinned_,
+                    locations_.at(kv_block).node);
 }
 
 void PrefixCache::pin(KvBlockId kv_block) {
   pinned_.splice(pinned_.end(), evictable_, locations_.at(kv_block).node);
 }
 
-KvBlockId PrefixCache::evict() {
-  const KvBlockId kv_block = evictable_.front();
-  evictable_.pop_front();
-  entries_.erase(locations_.at(kv_block).entry);
+void PrefixCache::remove(KvBlockId kv_block) {
+  const auto [entry, node] = locations_.at(kv_block);
+  evictable_.erase(node);
+  entries_.erase(entry);
   locations_.erase(kv_block);
-  return kv_block;
 }
 
 }  // namespace moesaic

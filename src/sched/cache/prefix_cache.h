@@ -28,6 +28,12 @@ struct KvBlockKey {
   auto operator<=>(const KvBlockKey&) const = default;
 };
 
+// Returns the key of a window block or a snapshot, which is known by the run that it ends.
+inline KvBlockKey key_of(PrefixId prefix) { return {.before = prefix}; }
+
+// This says where a block that no sequence uses any longer joins the queue for eviction.
+enum class Eviction { First, Last };
+
 // A PrefixCache finds full KV blocks by their contents, and keeps the evictable ones in LRU order.
 class PrefixCache {
  public:
@@ -43,11 +49,12 @@ class PrefixCache {
   PrefixId add(KvBlockKey key, KvBlockId kv_block);
 
   // A KV block is evictable while no sequence uses it, and pinned otherwise.
-  void mark_evictable(KvBlockId kv_block);
+  void mark_evictable(KvBlockId kv_block, Eviction eviction);
   void pin(KvBlockId kv_block);
   int evictable() const { return static_cast<int>(evictable_.size()); }
-  // Removes the least recently used evictable KV block, and returns it.
-  KvBlockId evict();
+  KvBlockId next_victim() const { return evictable_.front(); }
+  // The KV block must be evictable.
+  void remove(KvBlockId kv_block);
 
  private:
   using Entries = std::map<KvBlockKey, Entry>;
@@ -58,7 +65,7 @@ class PrefixCache {
 
   Entries entries_;
   std::unordered_map<KvBlockId, Location> locations_;
-  std::list<KvBlockId> evictable_;  // least recently used first
+  std::list<KvBlockId> evictable_;  // in order of eviction
   std::list<KvBlockId> pinned_;     // Pinned KV blocks keep a node, so mark_evictable() never allocates.
   PrefixId last_prefix_ = 0;
 };

@@ -24,8 +24,9 @@ void append_sample(std::string& text, std::string_view name, std::string_view su
 
 }  // namespace
 
-void Exposition::gauge(std::string_view name, std::string_view help, double value) {
-  append_sample(family_text(name, "gauge", help), name, "", label_text({{"model_name", model_name_}}), value);
+void Exposition::gauge(std::string_view name, std::string_view help, double value, Labels labels) {
+  labels.emplace_back("model_name", model_name_);
+  append_sample(family_text(name, "gauge", help), name, "", label_text(std::move(labels)), value);
 }
 
 void Exposition::counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels) {

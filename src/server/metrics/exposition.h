@@ -21,7 +21,7 @@ class Exposition {
   // Sets the data-parallel rank that labels the series which follow.
   void select_engine(int replica) { engine_ = std::to_string(replica); }
 
-  void gauge(std::string_view name, std::string_view help, double value);
+  void gauge(std::string_view name, std::string_view help, double value, Labels labels = {});
   void counter(std::string_view name, std::string_view help, std::int64_t value, Labels labels = {});
   void histogram(std::string_view name, std::string_view help, const prometheus::Histogram& values);
   // Adds a gauge of 1 that carries settings as labels, and no model name.

@@ -56,9 +56,18 @@ void add_engine_load(Exposition& exposition, const SchedulerStats& load) {
   exposition.gauge("num_requests_waiting", "Sequences waiting to run.", load.waiting);
   exposition.counter("num_preemptions_total", "Sequences that gave up their KV cache.", load.preemptions);
   for (const char* name : {"kv_cache_usage_perc", "gpu_cache_usage_perc"}) {
-    exposition.gauge(name, "Share of the KV cache in use, from 0 to 1.",
-                     static_cast<double>(load.used_kv_blocks) / load.total_kv_blocks);
+    exposition.gauge(name, "Share of the fullest cache group in use, from 0 to 1.", load.cache_usage());
   }
+  for (const auto& [group, usage] :
+       {std::pair("full", load.kv_blocks), std::pair("sliding_window", load.window_blocks),
+        std::pair("recurrent", load.state_slots)}) {
+    if (usage.total == 0) continue;
+    exposition.gauge("kv_cache_group_usage_perc", "Share of a cache group in use, from 0 to 1.",
+                     usage.share(), {{"group", group}});
+  }
+  if (load.state_slots.total > 0)
+    exposition.gauge("num_state_snapshots", "Recurrent states in the prefix cache.",
+                     static_cast<double>(load.snapshots));
   for (const char* name : {"prefix_cache_queries_total", "gpu_prefix_cache_queries_total"}) {
     exposition.counter(name, "Prompt tokens looked up in the prefix cache.", load.prefix_queries);
   }
@@ -83,7 +92,7 @@ void add_cache_settings(Exposition& exposition, const SchedulerStats& load, cons
                    {"cache_dtype", options.kv_cache_dtype},
                    {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
                    {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
-                   {"num_gpu_blocks", std::to_string(load.total_kv_blocks)}});
+                   {"num_gpu_blocks", std::to_string(load.kv_blocks.total)}});
 }
 
 }  // namespace

@@ -30,8 +30,8 @@ void report(int replica, const Snapshot& before, const Snapshot& now) {
   std::string line = fmt::format(
       "Engine {:03}: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} tokens/s, "
       "Running: {} reqs, Waiting: {} reqs, GPU KV cache usage: {:.1f}%, Prefix cache hit rate: {:.1f}%",
-      replica, prompt / seconds, generated / seconds, load.running, load.waiting,
-      percent(load.used_kv_blocks, load.total_kv_blocks), percent(load.prefix_hits, load.prefix_queries));
+      replica, prompt / seconds, generated / seconds, load.running, load.waiting, 100 * load.cache_usage(),
+      percent(load.prefix_hits, load.prefix_queries));
   if (const std::int64_t drafted = load.draft_tokens - before.load.draft_tokens; drafted > 0) {
     line += fmt::format(", Avg Draft acceptance rate: {:.1f}%",
                         percent(load.accepted_tokens - before.load.accepted_tokens, drafted));

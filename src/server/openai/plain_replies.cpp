@@ -17,8 +17,8 @@ HttpResponse reply(const Json& body, int status = 200) { return {.status = statu
 Json with_load(Json object, const SchedulerStats& load) {
   object["running"] = load.running;
   object["waiting"] = load.waiting;
-  object["used_pages"] = load.used_kv_blocks;
-  object["total_pages"] = load.total_kv_blocks;
+  object["used_pages"] = load.kv_blocks.used;
+  object["total_pages"] = load.kv_blocks.total;
   object["preemptions"] = load.preemptions;
   return object;
 }
@@ -70,8 +70,8 @@ HttpResponse load_reply(int open_requests, const TextModel& model) {
     engines.push_back(with_load({{"engine", replica}}, load));
     total.running += load.running;
     total.waiting += load.waiting;
-    total.used_kv_blocks += load.used_kv_blocks;
-    total.total_kv_blocks += load.total_kv_blocks;
+    total.kv_blocks.used += load.kv_blocks.used;
+    total.kv_blocks.total += load.kv_blocks.total;
     total.preemptions += load.preemptions;
   }
   Json body = with_load({{"server_load", open_requests}}, total);

@@ -192,6 +192,20 @@ std::vector<Outcome> time_cases(CaseTimer timer, const BenchmarkOptions& options
   return outcomes;
 }
 
+void check_caches(const SchedulerLimits& limits, const EngineOptions& engine,
+                  const BenchmarkOptions& options) {
+  for (const DecodeCase decode : options.decode) {
+    const int length = longest_decode(engine, options, decode);
+    const int window_blocks =
+        limits.window == 0 ? 0 : kv_blocks_for(std::min(length, limits.window + kKvBlockSize));
+    if (limits.kv_blocks / decode.batch < kv_blocks_for(length) ||
+        limits.window_blocks / decode.batch < window_blocks)
+      fail("--decode-batches {}: the KV cache is too small for it", decode.batch);
+    if (limits.max_sequences < decode.batch)
+      fail("--decode-batches {}: the state cache is too small for it", decode.batch);
+  }
+}
+
 }  // namespace
 
 BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions engine,
@@ -218,15 +232,11 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   report.isa = runner.backend().name();
   report.cache_type = name_of(cache_type(runner.model().program));
   report.weight_bytes = program.weight_bytes();
-  report.kv_cache_bytes = program.cache_row_bytes(RowDomain::KvBlocks) * runner.sizes().limits.kv_blocks;
+  report.kv_cache_bytes = whole.cache_row_bytes().kv_cache_bytes(runner.sizes().limits);
   std::vector<BenchmarkBaseline> baselines = load_baselines(folder, config, engine, options);
-  int kv_blocks = runner.sizes().limits.kv_blocks;
+  check_caches(runner.sizes().limits, engine, options);
   for (const BenchmarkBaseline& baseline : baselines)
-    kv_blocks = std::min(kv_blocks, baseline.runner.sizes().limits.kv_blocks);
-  for (const DecodeCase decode : options.decode) {
-    if (kv_blocks / decode.batch < kv_blocks_for(longest_decode(engine, options, decode)))
-      fail("--decode-batches {}: the KV cache is too small for it", decode.batch);
-  }
+    check_caches(baseline.runner.sizes().limits, engine, options);
   if (loaded) loaded();
 
   const Profiler* const profiler = runner.backend().profiler();

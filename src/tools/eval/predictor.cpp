@@ -2,21 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "core/error.h"
 
 namespace moesaic {
 
-Predictor::Predictor(StartupPlan startup)
-    : runner_(std::move(startup)), kv_blocks_(kv_blocks_for(runner_.sizes().max_model_len)) {
-  std::iota(kv_blocks_.begin(), kv_blocks_.end(), KvBlockId{0});
-}
+Predictor::Predictor(StartupPlan startup) : runner_(std::move(startup)), caches_(runner_.sizes().limits) {}
 
 void Predictor::begin(std::span<const TokenId> window) {
   window_ = window;
   position_ = 0;
-  batch_ = {.block_tables = {kv_blocks_}};
+  caches_.release(cache_);
+  cache_.clear();
+  batch_.clear();
   outputs_done_ = 0;
 }
 
@@ -44,8 +42,12 @@ std::span<const Prediction> Predictor::next() {
 void Predictor::run_next_step() {
   const int rows =
       std::min(runner_.sizes().limits.max_step_tokens, static_cast<int>(window_.size()) - 1 - position_);
-  batch_.tokens.clear();
-  batch_.outputs.clear();
+  const int length = static_cast<int>(window_.size());
+  caches_.commit(cache_, position_, length);
+  if (!caches_.reserve(cache_, length)) fail("the caches have no room for a window of {} tokens", length);
+  batch_.clear();
+  batch_.block_tables.push_back(cache_.tables());
+  caches_.schedule(cache_, {position_, 0, rows, rows}, length, batch_);
   for (int row = 0; row < rows; ++row, ++position_) {
     batch_.add_token(window_[position_], position_);
     batch_.outputs.push_back({row, {.given_token = window_[position_ + 1], .top_logprobs = 1}});

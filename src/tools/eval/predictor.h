@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/step/model_runner.h"
+#include "sched/cache/cache_manager.h"
 
 namespace moesaic {
 
@@ -33,7 +34,8 @@ class Predictor {
   void run_next_step();
 
   ModelRunner runner_;
-  std::vector<KvBlockId> kv_blocks_;  // in order, so that a token's slot is its position
+  CacheManager caches_;
+  SequenceCache cache_{0};
   std::span<const TokenId> window_;
   int position_ = 0;  // The next step starts at this position.
   Batch batch_;

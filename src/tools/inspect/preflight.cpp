@@ -14,14 +14,15 @@ Forecast forecast_node(const StartupPlan& startup, const std::vector<RankForecas
   const ParallelLayout& layout = startup.node_layout.ranks;
   // The traffic depends on the types that the back end gives the buffers.
   const Program program = first.compile_on(*first.backend).program;
+  const CacheRowBytes& all = startup.cache_rows;
+  const int replicas = layout.replicas_of_node(startup.node_layout.node).count;
   Forecast forecast{
       .isa = startup.has_device ? first.backend->name() : "",
       .threads = startup.threads,
       .fused = startup.fused,
       .sizes = startup.sizes,
       .cache_type = std::string(name_of(cache_type(first.model.program))),
-      .cache_bytes_per_token =
-          startup.kv_block_bytes / kKvBlockSize / layout.replicas_of_node(startup.node_layout.node).count,
+      .cache_rows = {all.kv_block / replicas, all.window_block / replicas, all.state_slot / replicas},
       .machine_bytes = this_machine().memory_bytes,
       .layout = layout,
       .traffic = comm::expected_traffic(program, first.model.io.backbone,
@@ -30,6 +31,7 @@ Forecast forecast_node(const StartupPlan& startup, const std::vector<RankForecas
     forecast.weight_bytes += rank.weights.all;
     forecast.resident_bytes += rank.weights.resident;
     forecast.cache_bytes += rank.cache_bytes;
+    forecast.state_bytes += rank.state_bytes;
     forecast.scratch_bytes += rank.scratch_bytes;
   }
   return forecast;

@@ -21,8 +21,9 @@ struct Forecast {
 
   std::size_t weight_bytes = 0;
   std::size_t resident_bytes = 0;  // the part that cannot be paged out to the files
-  std::size_t cache_bytes_per_token = 0;
-  std::size_t cache_bytes = 0;  // when it is full
+  CacheRowBytes cache_rows;        // of one replica
+  std::size_t cache_bytes = 0;     // when it is full
+  std::size_t state_bytes = 0;     // likewise
   std::size_t scratch_bytes = 0;
   std::size_t machine_bytes = 0;
 
@@ -31,7 +32,7 @@ struct Forecast {
   std::vector<RankForecast> ranks;  // one for each
   comm::Traffic traffic;            // for each token
 
-  std::size_t needed_bytes() const { return resident_bytes + cache_bytes + scratch_bytes; }
+  std::size_t needed_bytes() const { return resident_bytes + cache_bytes + state_bytes + scratch_bytes; }
 };
 
 // Preflight holds what is known of a start-up without reading a matrix. A fault may leave parts empty.

@@ -20,16 +20,20 @@ auto kind_of(const ParallelLayout& layout, const ExpertShape& experts, int rank)
                     layout.expert_outputs_of(rank, experts.hidden_size).count);
 }
 
-RankForecast forecast_rank(const Shard& shard, Backend& backend) {
-  const std::size_t cache_bytes = shard.kv_block_bytes() * shard.capacity[RowDomain::KvBlocks];
-  return {shard.weight_bytes, cache_bytes, shard.compile_on(backend).buffer_bytes - cache_bytes};
+RankForecast forecast_rank(const Shard& shard, Backend& backend, const SchedulerLimits& limits) {
+  const CacheRowBytes rows = shard.cache_row_bytes();
+  const std::size_t cache_bytes = rows.kv_cache_bytes(limits);
+  const std::size_t state_bytes = rows.state_cache_bytes(limits);
+  return {shard.weight_bytes, cache_bytes, state_bytes,
+          shard.compile_on(backend).buffer_bytes - cache_bytes - state_bytes};
 }
 
 }  // namespace
 
 std::vector<RankForecast> forecast_local_ranks(const StartupPlan& startup) {
   std::vector<RankForecast> forecasts;
-  for (const Shard& shard : startup.shards) forecasts.push_back(forecast_rank(shard, *shard.backend));
+  for (const Shard& shard : startup.shards)
+    forecasts.push_back(forecast_rank(shard, *shard.backend, startup.sizes.limits));
   return forecasts;
 }
 
@@ -58,7 +62,7 @@ std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, co
                   first.compile_options);
       shard.count_weight_bytes(leads_node(layout, unknown[index].number));
       shard.set_cache_size(startup.sizes);
-      by_kind[kind(unknown[index].number)] = forecast_rank(shard, *first.backend);
+      by_kind[kind(unknown[index].number)] = forecast_rank(shard, *first.backend, startup.sizes.limits);
     }
   }
 

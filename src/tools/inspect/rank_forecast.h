@@ -8,6 +8,7 @@ namespace moesaic {
 struct RankForecast {
   WeightBytes weights;
   std::size_t cache_bytes = 0;  // when it is full
+  std::size_t state_bytes = 0;  // likewise
   std::size_t scratch_bytes = 0;
 };
 

@@ -91,27 +91,42 @@ std::string matrices(const Preflight& preflight) {
 
 std::string memory(const Forecast& forecast) {
   const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
-  const std::size_t per_token = forecast.cache_bytes_per_token;
-  return align(
-      {{"Weights", format_bytes(forecast.resident_bytes),
-        mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""},
-       {"KV cache", format_bytes(forecast.cache_bytes),
-        fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
-                    forecast.sizes.limits.kv_blocks * kKvBlockSize, forecast.cache_type,
-                    format_bytes(per_token), format_bytes(per_token * forecast.sizes.max_model_len))},
-       {"Scratch", format_bytes(forecast.scratch_bytes)},
-       {"Total", format_bytes(forecast.needed_bytes()),
-        fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))}});
+  const SchedulerLimits& limits = forecast.sizes.limits;
+  const CacheRowBytes& cache = forecast.cache_rows;
+  std::vector<Cells> rows;
+  rows.push_back(
+      {"Weights", format_bytes(forecast.resident_bytes),
+       mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""});
+  rows.push_back({"KV cache", format_bytes(forecast.cache_bytes),
+                  fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
+                              limits.kv_blocks * kKvBlockSize, forecast.cache_type,
+                              format_bytes(cache.kv_block / kKvBlockSize),
+                              format_bytes(cache.context_bytes(limits, forecast.sizes.max_model_len)))});
+  if (limits.window > 0) {
+    rows.push_back(
+        {"", "",
+         fmt::format("and {} tokens in sliding windows of {}, {} each", limits.window_blocks * kKvBlockSize,
+                     limits.window, format_bytes(cache.window_block / kKvBlockSize))});
+  }
+  if (limits.state_slots > 0) {
+    rows.push_back({"Recurrent states", format_bytes(forecast.state_bytes),
+                    fmt::format("when full: {} of {} each, for running sequences and snapshots",
+                                limits.state_slots, format_bytes(cache.state_slot))});
+  }
+  rows.push_back({"Scratch", format_bytes(forecast.scratch_bytes)});
+  rows.push_back({"Total", format_bytes(forecast.needed_bytes()),
+                  fmt::format("of this machine's {}", format_bytes(forecast.machine_bytes))});
+  return align(rows);
 }
 
 std::string describe_ranks(const Forecast& forecast) {
   const ParallelLayout& layout = forecast.layout;
-  std::vector<Cells> rows{{"Ranks", "Weights each", "Of those, experts", "KV cache", "Scratch"}};
+  std::vector<Cells> rows{{"Ranks", "Weights each", "Of those, experts", "Caches", "Scratch"}};
   std::map<Cells, std::vector<int>> alike;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     const RankForecast& memory = forecast.ranks[rank];
     alike[{format_bytes(memory.weights.all), format_bytes(memory.weights.experts),
-           format_bytes(memory.cache_bytes), format_bytes(memory.scratch_bytes)}]
+           format_bytes(memory.cache_bytes + memory.state_bytes), format_bytes(memory.scratch_bytes)}]
         .push_back(rank);
   }
   std::map<std::vector<int>, Cells> in_order;

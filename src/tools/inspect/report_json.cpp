@@ -18,6 +18,7 @@ Json deployment(const Forecast& forecast) {
                      {"weight_bytes", memory.weights.all},
                      {"expert_bytes", memory.weights.experts},
                      {"kv_cache_bytes", memory.cache_bytes},
+                     {"state_cache_bytes", memory.state_bytes},
                      {"scratch_bytes", memory.scratch_bytes}});
   }
   return {{"whole_experts", layout.expert_parallel()},
@@ -54,11 +55,16 @@ std::string to_json(const Preflight& preflight) {
                       {"max_model_len", forecast->sizes.max_model_len},
                       {"max_num_seqs", forecast->sizes.limits.max_sequences},
                       {"max_num_batched_tokens", forecast->sizes.limits.max_step_tokens},
-                      {"cache_type", forecast->cache_type}};
+                      {"cache_type", forecast->cache_type},
+                      {"sliding_window", forecast->sizes.limits.window},
+                      {"state_slots", forecast->sizes.limits.state_slots}};
     json["memory"] = {{"weight_bytes", forecast->weight_bytes},
                       {"resident_weight_bytes", forecast->resident_bytes},
                       {"kv_cache_bytes", forecast->cache_bytes},
-                      {"kv_cache_bytes_per_token", forecast->cache_bytes_per_token},
+                      {"kv_cache_bytes_per_token", forecast->cache_rows.kv_block / kKvBlockSize},
+                      {"window_cache_bytes_per_token", forecast->cache_rows.window_block / kKvBlockSize},
+                      {"state_cache_bytes", forecast->state_bytes},
+                      {"state_bytes_per_sequence", forecast->cache_rows.state_slot},
                       {"scratch_bytes", forecast->scratch_bytes},
                       {"needed_bytes", forecast->needed_bytes()},
                       {"machine_bytes", forecast->machine_bytes}};

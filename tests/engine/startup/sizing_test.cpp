@@ -17,7 +17,7 @@ constexpr std::size_t kMiB = std::size_t{1} << 20;
 // A whole sequence takes 100 MiB of cache.
 constexpr ModelNeeds kNeeds{.max_positions = 100 * kKvBlockSize,
                             .resident_bytes = 500 * kMiB,
-                            .kv_block_bytes = kMiB,
+                            .cache_rows = {.kv_block = kMiB},
                             .working_bytes = 70 * kMiB};
 
 // Leaves `spare` MiB beside the model, under the default ceiling of nine tenths.
@@ -95,6 +95,69 @@ TEST_F(Sizing, TheCachesSizeCanBeGiven) {
   EXPECT_EQ(kv_blocks(701 * kMiB - 1), 700);
   EXPECT_THAT([&] { kv_blocks(kMiB - 1); }, names("--kv-cache-memory-bytes gives"));
   EXPECT_THAT([&] { kv_blocks(1064 * kMiB); }, names("--kv-cache-memory-bytes"));
+}
+
+// A state weighs as much as ten KV blocks.
+constexpr ModelNeeds hybrid_needs() {
+  ModelNeeds needs = kNeeds;
+  needs.cache_rows.state_slot = 10 * kMiB;
+  return needs;
+}
+
+TEST_F(Sizing, RecurrentStatesTakeHalfOfTheCachesAndBoundTheRunningSequences) {
+  const SchedulerLimits limits = sizes_for({}, hybrid_needs(), memory_with(1600)).limits;
+  EXPECT_EQ(limits.state_slots, 40);
+  EXPECT_EQ(limits.kv_blocks, 400);
+  EXPECT_EQ(limits.max_sequences, 20);
+  EXPECT_EQ(sizes_for({.max_num_seqs = 64}, hybrid_needs(), memory_with(1600)).limits.max_sequences, 30);
+  const SchedulerLimits uncached =
+      sizes_for({.max_num_seqs = 8, .enable_prefix_caching = false}, hybrid_needs(), memory_with(1600))
+          .limits;
+  EXPECT_EQ(uncached.state_slots, 8);
+  EXPECT_EQ(uncached.max_sequences, 8);
+}
+
+TEST_F(Sizing, RecurrentStatesMakeWayOnlyForALengthThatWasAskedFor) {
+  const Sizes open = sizes_for({}, hybrid_needs(), memory_with(140));
+  EXPECT_EQ(open.limits.state_slots, 7);
+  EXPECT_EQ(open.max_model_len, 70 * kKvBlockSize);
+  EXPECT_EQ(
+      sizes_for({.max_model_len = kNeeds.max_positions}, hybrid_needs(), memory_with(140)).limits.state_slots,
+      4);
+}
+
+TEST_F(Sizing, RecurrentStatesHaveABudgetOfTheirOwn) {
+  const auto limits = [](std::optional<std::int64_t> kv, std::optional<std::int64_t> states) {
+    return sizes_for({.kv_cache_memory_bytes = kv, .state_cache_memory_bytes = states}, hybrid_needs(),
+                     memory_with(900))
+        .limits;
+  };
+  EXPECT_EQ(limits(100 * kMiB, {}).kv_blocks, 100);
+  EXPECT_EQ(limits(100 * kMiB, {}).state_slots, 16);
+  EXPECT_EQ(limits({}, 700 * kMiB).state_slots, 70);
+  EXPECT_EQ(limits({}, 10 * kMiB).max_sequences, 1);
+  EXPECT_THAT([&] { limits({}, 10 * kMiB - 1); }, names("--state-cache-memory-bytes"));
+  EXPECT_THAT([&] { limits(700 * kMiB, 700 * kMiB); }, names("--state-cache-memory-bytes"));
+  EXPECT_THAT([&] { limits(1060 * kMiB, {}); }, names("recurrent state takes 10.0 MiB"));
+}
+
+TEST_F(Sizing, AWindowedLayerNeedsOnlyItsWindowAndAStepOfALongContext) {
+  ModelNeeds needs = kNeeds;
+  needs.max_positions = 1000 * kKvBlockSize;
+  needs.cache_rows.window_block = kMiB;
+  needs.window = 128;
+  const EngineOptions options{.max_num_batched_tokens = 512};
+  const Sizes tight = sizes_for(options, needs, memory_with(1041));
+  EXPECT_EQ(tight.max_model_len, needs.max_positions);
+  EXPECT_EQ(tight.limits.window_blocks, 41);
+
+  for (const std::size_t kv_block : {kMiB, std::size_t{0}}) {  // Every layer may have a window.
+    needs.cache_rows.kv_block = kv_block;
+    const SchedulerLimits roomy = sizes_for(options, needs, memory_with(8000)).limits;
+    EXPECT_LE(needs.cache_rows.kv_cache_bytes(roomy), 4000 * kMiB);
+    EXPECT_GT(needs.cache_rows.kv_cache_bytes(roomy), 3990 * kMiB);
+    EXPECT_GT(roomy.kv_blocks, 6 * roomy.window_blocks);
+  }
 }
 
 TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {

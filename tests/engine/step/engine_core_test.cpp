@@ -14,7 +14,7 @@ namespace {
 
 void expect_that_nothing_is_held(const FakeEngine& engine) {
   const SchedulerStats stats = engine.stats();
-  EXPECT_EQ(stats.running + stats.waiting + stats.used_kv_blocks, 0);
+  EXPECT_EQ(stats.running + stats.waiting + stats.kv_blocks.used, 0);
 }
 
 TEST(EngineCore, AStepHasOneOutputAndShowsItsRequestsAsRunningFromItsStart) {

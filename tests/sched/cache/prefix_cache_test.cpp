@@ -105,10 +105,10 @@ TEST(BlockPool, RefusesWithoutChangeAndReusesFreedKvBlocksFirst) {
   BlockPool pool(4);
   std::vector<KvBlockId> first;
   std::vector<KvBlockId> second;
-  ASSERT_TRUE(pool.grow(first, kKvBlockSize + 1));
-  EXPECT_FALSE(pool.grow(second, 2 * kKvBlockSize + 1));
+  ASSERT_TRUE(pool.grow(first, 2));
+  EXPECT_FALSE(pool.grow(second, 3));
   EXPECT_TRUE(second.empty());
-  pool.shrink(first, kKvBlockSize);
+  pool.shrink(first, 1);
   ASSERT_TRUE(pool.grow(second, 1));
   EXPECT_EQ(second, std::vector{1});
   EXPECT_EQ(pool.used(), 2);
