@@ -55,7 +55,7 @@ test-nodes: all
 	@scripts/packages.sh test demo
 	@scripts/build.sh cluster_control_test -- -DMOESAIC_TESTS=ON
 	@$(BUILD)/tests/cluster_control_test --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
-	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks tests/http/test_same_bits_of_families.py
 
 test-portability:
 	@scripts/test_portability.sh

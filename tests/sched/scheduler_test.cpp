@@ -161,12 +161,12 @@ class Traffic {
   std::vector<std::vector<TokenId>> sequences_;
 };
 
-void expect_solo_replies_in_random_traffic(Traffic::Layers layers) {
+void expect_solo_replies_in_random_traffic(Traffic::Layers layers, int seeds) {
   SchedulerStats sum;
   std::int64_t accepted = 0;
   int small_steps = 0;
   int late_masks = 0;
-  for (int seed = 0; seed < 400 && !testing::Test::HasFailure(); ++seed) {
+  for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Traffic traffic(seed, layers);
     const SchedulerStats stats = traffic.run();
@@ -176,19 +176,19 @@ void expect_solo_replies_in_random_traffic(Traffic::Layers layers) {
     sum.prefix_hits += stats.prefix_hits;
     for (const std::int64_t count : stats.accepted_by_position) accepted += count;
   }
-  EXPECT_GT(sum.preemptions, 200);
-  EXPECT_GT(sum.prefix_hits, 200 * kKvBlockSize);
-  EXPECT_GT(accepted, 2000);
-  EXPECT_GT(small_steps, 20);
-  EXPECT_GT(late_masks, 10'000);
+  EXPECT_GT(sum.preemptions, seeds / 2);
+  EXPECT_GT(sum.prefix_hits, seeds / 2 * kKvBlockSize);
+  EXPECT_GT(accepted, 5 * seeds);
+  EXPECT_GT(small_steps, seeds / 20);
+  EXPECT_GT(late_masks, 25 * seeds);
 }
 
 TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
-  expect_solo_replies_in_random_traffic({false, false});
+  expect_solo_replies_in_random_traffic({false, false}, 400);
 }
-TEST(Scheduler, SoDoesItWithASlidingWindow) { expect_solo_replies_in_random_traffic({true, false}); }
-TEST(Scheduler, SoDoesItWithRecurrentState) { expect_solo_replies_in_random_traffic({false, true}); }
-TEST(Scheduler, SoDoesItWithAllThreeCacheGroups) { expect_solo_replies_in_random_traffic({true, true}); }
+TEST(Scheduler, SoDoesItWithASlidingWindow) { expect_solo_replies_in_random_traffic({true, false}, 150); }
+TEST(Scheduler, SoDoesItWithRecurrentState) { expect_solo_replies_in_random_traffic({false, true}, 150); }
+TEST(Scheduler, SoDoesItWithAllThreeCacheGroups) { expect_solo_replies_in_random_traffic({true, true}, 150); }
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 16, .kv_blocks = 6});

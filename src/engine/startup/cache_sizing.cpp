@@ -204,6 +204,8 @@ void fit_caches(const EngineOptions& options, const ModelNeeds& needs, std::size
            format_bytes(left));
     }
     fit_sequences(options, rows.state_slot, sizes.limits);
+  } else if (options.state_cache_memory_bytes) {
+    log::warning("--state-cache-memory-bytes has no effect: this model has no recurrent layers");
   }
   const std::size_t bytes = kv_bytes.value_or(
       budget.default_bytes - std::min(rows.state_cache_bytes(sizes.limits), budget.default_bytes));

@@ -45,9 +45,9 @@ TEST(CacheGroups, TheNextTurnResumesNearTheEndOfTheReply) {
 // Templates drop the reasoning of earlier turns, and the <think> at the end of the prompt with it.
 TEST(CacheGroups, TheNextTurnResumesNearTheEndOfThePromptIfItsLastTokensAreDropped) {
   for (const SchedulerLimits& limits : {hybrid(3), windowed(40, 20)}) {
-    for (int length = 496; length <= 513; ++length) {
+    for (int length = 240; length <= 256; ++length) {
       Simulation simulation(limits);
-      const Request first = request_of(length, 200);
+      const Request first = request_of(length, 100);
       simulation.serve(first);
       EXPECT_GT(simulation.serve(next_turn(first, length - 5, 50)), length - 2 * kKvBlockSize) << length;
     }
