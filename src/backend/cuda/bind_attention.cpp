@@ -36,6 +36,8 @@ Launch bind_op(Binder& binder, const op::Attention& op) {
   a.cache = binder.rows(op.cache);
   a.output = binder.rows(op.output);
   a.scale = op.spec.scale;
+  if (op.spec.window > 0) a.window = op.spec.window;
+  a.sinks = binder.constant(op.sinks);
   a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
   a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
   return [=](const RowCounts& max_rows, cudaStream_t stream) {

@@ -29,11 +29,14 @@ row::Op lower(Binder& b, const op::Unary& o) {
 row::Op lower(Binder& b, const op::Binary& o) {
   return row::Binary{b.rows(o.left), b.rows(o.right), b.rows(o.output), o.kind, o.parameter};
 }
+row::Op lower(Binder& b, const op::Slice& o) {
+  return row::Slice{b.rows(o.input), b.rows(o.output), o.first};
+}
 row::Op lower(Binder& b, const op::Concat& o) {
   return row::Concat{b.rows(o.left), b.rows(o.right), b.rows(o.output)};
 }
 row::Op lower(Binder& b, const op::Rope& o) {
-  return row::Rope{b.rows(o.input), b.rows(o.angles), b.rows(o.output)};
+  return row::Rope{b.rows(o.input), b.rows(o.angles), b.rows(o.output), o.head_dim};
 }
 
 row::Op lower(Binder& b, const op::RmsNorm& o) {

@@ -59,6 +59,14 @@ const TiledMatrix* matrix_table(Binder& binder, const Product& product) {
   return binder.constant(table);
 }
 
+GatedActivation activation_of(const op::GatedMatmul& op) {
+  switch (op.activation) {
+    case BinaryKind::SwiGlu: return GatedActivation::swiglu();
+    case BinaryKind::SwiGluOai: return GatedActivation::swiglu_oai(op.activation_parameter);
+    default: fail("--device cuda: the gated matmul has no {} activation", definition_of(op.activation).name);
+  }
+}
+
 Launch bind_product(Binder& binder, const Product& product) {
   const Plan& plan = binder.plan;
   const Rows input_rows = plan[product.input].rows;
@@ -79,6 +87,7 @@ Launch bind_product(Binder& binder, const Product& product) {
                     .input = binder.rows(product.input),
                     .input_parts = staging.parts,
                     .output = binder.rows(product.output)};
+  if (a.gated) a.activation = activation_of(*product.gated);
   if (product.groups) {
     a.offsets = binder.rows(product.groups->offsets);
     a.source_rows = binder.rows(product.groups->source_rows);
@@ -109,12 +118,7 @@ Launch bind_product(Binder& binder, const Product& product) {
 }  // namespace
 
 Launch bind_op(Binder& binder, const op::Matmul& op) { return bind_product(binder, product_of(op)); }
-Launch bind_op(Binder& binder, const op::GatedMatmul& op) {
-  if (op.activation != BinaryKind::SwiGlu)
-    fail("--device cuda: the gated matmul has no {} activation, only swiglu",
-         definition_of(op.activation).name);
-  return bind_product(binder, product_of(op));
-}
+Launch bind_op(Binder& binder, const op::GatedMatmul& op) { return bind_product(binder, product_of(op)); }
 Launch bind_op(Binder& binder, const op::HeadMatmul& op) { return bind_product(binder, product_of(op)); }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op) {

@@ -72,6 +72,8 @@ Launch bind_op(Binder& binder, const op::Matmul& op);
 Launch bind_op(Binder& binder, const op::GatedMatmul& op);
 Launch bind_op(Binder& binder, const op::HeadMatmul& op);
 Launch bind_op(Binder& binder, const op::Attention& op);
+Launch bind_op(Binder& binder, const op::CausalConv& op);
+Launch bind_op(Binder& binder, const op::DeltaRule& op);
 Launch bind_op(Binder& binder, const op::GroupByExpert& op);
 Launch bind_chain(Binder& binder, const RowChain& chain);
 

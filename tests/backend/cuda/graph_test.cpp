@@ -49,5 +49,54 @@ TEST_P(EveryBackend, APaddingRowTouchesNeitherTheCacheNorTheLiveRows) {
   }
 }
 
+// Three sequences run in the graph for four. The spare update is still that of an earlier step, and would
+// advance a sequence that sits this one out.
+TEST_P(EveryBackend, APaddingSequenceTouchesNoState) {
+  constexpr int kSequences = 4;
+  constexpr op::DeltaRuleSpec kSpec{1, 1, 8, 8};
+  Problem source(1);
+  ProgramBuilder ops;
+  ops.begin_graph();
+  const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, kSpec.input_width());
+  const Value updates = ops.state_updates();
+  const Value gates = ops.slice(x, 0, 1);
+  const Value y =
+      ops.share(ops.delta_rule(ops.causal_conv(x, updates, source.uniform(4 * kSpec.input_width())), gates,
+                               gates, updates, kSpec, {0.1F}, {0}));
+  RowCounts capacity;
+  capacity[RowDomain::Tokens] = capacity[RowDomain::Sequences] = capacity[RowDomain::StateSlots] = kSequences;
+  const Program program = std::move(ops).finish();
+  const std::vector<float> token = source.uniform(kSpec.input_width());
+
+  for (const LaunchMode mode : {LaunchMode::Replay, LaunchMode::Eager}) {
+    const std::unique_ptr<Backend> backend = GetParam().make(1, mode);
+    const std::unique_ptr<Executable> executable = backend->compile(program, capacity, {}).load();
+    const auto step = [&](int sequences, bool continues) {
+      for (int row = 0; row < sequences; ++row) {
+        std::ranges::copy(token, executable->view(x).row<float>(row));
+        *executable->view(updates).row<StateUpdate>(row) = {.source = continues ? row : kNoStateSlot,
+                                                            .first_row = row,
+                                                            .rows = 1,
+                                                            .store_count = 1,
+                                                            .stores = {{{1, row}}}};
+      }
+      RowCounts counts = capacity;
+      counts[RowDomain::Tokens] = counts[RowDomain::Sequences] = sequences;
+      executable->launch(GraphId{}, counts);
+    };
+    const auto result = [&](int row) {
+      const float* first = executable->view(y).row<float>(row);
+      return std::vector(first, first + kSpec.value_dim);
+    };
+    step(kSequences, false);
+    step(kSequences, true);
+    step(kSequences - 1, true);
+    const std::vector<float> third = result(0);
+    step(kSequences, true);
+    EXPECT_EQ(result(kSequences - 1), third);
+    EXPECT_NE(result(0), third);
+  }
+}
+
 }  // namespace
 }  // namespace moesaic::test

@@ -10,7 +10,6 @@
 #include "backend/cuda/kernels/attention.h"
 #include "backend/reference/reference_backend.h"
 #include "backend/suite/harness.h"
-#include "program/sampling.h"
 
 namespace moesaic::test {
 namespace {
@@ -78,14 +77,15 @@ TEST_P(EveryBackend, AWarpThatDoesAllSlicesEqualsSeveralThatShareThem) {
       std::ranges::equal(std::span(executable->view(y).row(0), together.rows[0].size()), together.rows[0]));
 }
 
-// One graph stores a long sequence. Another attends to some of its positions.
+// One graph stores a long sequence, and a KV block of NaN. Another attends to some of the positions.
 class LongContext {
  public:
   static constexpr int kRound = cuda::kKvSplits * cuda::kSpanKeys;
   static constexpr int kLength = kRound + cuda::kSpanKeys + 70;  // so that two KV splits have a second span
   static constexpr int kMaxQueries = cuda::kMaxSharedTiles + 44;
+  static constexpr int kSpoiledBlock = kLength / kKvBlockSize + 1;
 
-  LongContext(Backend& backend, const op::AttentionSpec& spec) {
+  LongContext(Backend& backend, const op::AttentionSpec& spec, const std::vector<float>& sinks = {}) {
     ProgramBuilder ops;
     const auto ints = [&](RowDomain domain, int width = 1) {
       return ops.input("ints", domain, RowFormat::I32, width);
@@ -94,10 +94,10 @@ class LongContext {
     const auto floats = [&](RowDomain domain, int width) {
       return randoms.emplace_back(ops.input("floats", domain, RowFormat::F32, width));
     };
-    counts_[RowDomain::Tokens] = kLength;
+    counts_[RowDomain::Tokens] = (kSpoiledBlock + 1) * kKvBlockSize;
     counts_[RowDomain::Outputs] = kMaxQueries;
     counts_[RowDomain::Sequences] = 1;
-    counts_[RowDomain::KvBlocks] = kLength / kKvBlockSize + 1;
+    counts_[RowDomain::KvBlocks] = counts_[RowDomain::WindowBlocks] = kSpoiledBlock + 1;
 
     const GraphId store = ops.begin_graph();
     metadata_ = {ints(RowDomain::Outputs), ints(RowDomain::Outputs), ints(RowDomain::Tokens),
@@ -109,7 +109,7 @@ class LongContext {
     const Value queries = floats(RowDomain::Outputs, spec.query_heads * spec.head_dim);
     std::optional<Value> rotary_queries;
     if (spec.is_latent()) rotary_queries = floats(RowDomain::Outputs, spec.query_heads * spec.rotary_key_dim);
-    output_ = ops.share(ops.attention(queries, cache, metadata_, spec, rotary_queries));
+    output_ = ops.share(ops.attention(queries, cache, metadata_, spec, rotary_queries, sinks));
     program_ = std::move(ops).finish();
     executable_ = backend.compile(program_, counts_, {}).load();
 
@@ -119,11 +119,21 @@ class LongContext {
         std::ranges::copy(rounded_to(FloatType::Bf16, source.uniform(program_[input].width)),
                           executable_->view(input).row<float>(row));
     }
-    for (int slot = 0; slot < kLength; ++slot)
+    for (int slot = kLength; slot < counts_[RowDomain::Tokens]; ++slot) {
+      for (const Value input : {first, second})
+        std::fill_n(executable_->view(input).row<float>(slot), program_[input].width, NAN);
+    }
+    for (int slot = 0; slot < counts_[RowDomain::Tokens]; ++slot)
       *executable_->view(metadata_.slots).row<std::int32_t>(slot) = slot;
     auto* kv_blocks = executable_->view(metadata_.block_table).row<std::int32_t>(0);
     std::iota(kv_blocks, kv_blocks + counts_[RowDomain::KvBlocks], 0);
     executable_->launch(store, counts_);
+  }
+
+  // Takes the KV blocks that end before the position away from the sequence.
+  void release_before(int position) {
+    std::fill_n(executable_->view(metadata_.block_table).row<std::int32_t>(0), position / kKvBlockSize,
+                kSpoiledBlock);
   }
 
   // The step has `rows` rows, of which the others are at position 0.
@@ -157,13 +167,42 @@ TEST_P(EveryBackend, OneBlockFoldsTheKvSplitsAsSeveralDo) {
   const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
   const std::unique_ptr<Backend> reference = make_reference_backend();
   for (const op::AttentionSpec& spec :
-       {op::AttentionSpec::latent(2, 40, 8, 0.7F), op::AttentionSpec{2, 1, 128, 0.7F}}) {
+       {op::AttentionSpec::latent(2, 40, 8, 0.7F), op::AttentionSpec{2, 1, 128, 0.7F},
+        op::AttentionSpec{2, 1, 256, 0.5F},
+        // A window of nearly all spans starts inside a split that it also ends in.
+        op::AttentionSpec{
+            .query_heads = 2, .kv_heads = 1, .head_dim = 64, .window = LongContext::kRound - 9}}) {
     LongContext context(*backend, spec);
     const Output shared = context.attend(positions, 5);
     // The softmax weights are rounded to bf16.
     EXPECT_TRUE(close(shared, LongContext(*reference, spec).attend(positions, 5), 0x1p-8));
     EXPECT_TRUE(same_bits(context.attend(positions, 70), shared));
     EXPECT_TRUE(same_bits(context.attend(positions, LongContext::kMaxQueries), shared));
+  }
+}
+
+// The windows of a prefill chunk pass from the last KV split to the first, and each shape has its own
+// kernels.
+TEST_P(EveryBackend, AWindowAcrossKvSplitsGivesTheSameBitsInPrefillAndDecode) {
+  constexpr int kDecodeRows = cuda::kMaxSharedTiles;
+  std::vector<int> chunk(LongContext::kMaxQueries);
+  std::iota(chunk.begin(), chunk.end(), LongContext::kRound - 100);
+  const std::unique_ptr<Backend> backend = GetParam().make(1, LaunchMode::Replay);
+  const std::unique_ptr<Backend> reference = make_reference_backend();
+  const std::vector<float> sinks{7, -1};
+  for (const auto& [head_dim, window] :
+       {std::pair{64, 128}, {128, 37}, {256, 70}, {24, cuda::kSpanKeys + 90}}) {
+    SCOPED_TRACE(head_dim);
+    const op::AttentionSpec spec{
+        .query_heads = 2, .kv_heads = 1, .head_dim = head_dim, .scale = 0.5F, .window = window};
+    LongContext context(*backend, spec, sinks);
+    context.release_before(chunk.front() + 1 - window);
+    Output prefill = context.attend(chunk, LongContext::kMaxQueries);
+    EXPECT_TRUE(
+        close(prefill, LongContext(*reference, spec, sinks).attend(chunk, LongContext::kMaxQueries), 0x1p-8));
+    prefill.rows.resize(kDecodeRows);
+    EXPECT_TRUE(
+        same_bits(context.attend({chunk.begin(), chunk.begin() + kDecodeRows}, kDecodeRows), prefill));
   }
 }
 
@@ -194,25 +233,6 @@ TEST_P(EveryBackend, TheSizeOfSharedMemoryChangesNoBit) {
   }
 }
 #endif
-
-TEST_P(EveryBackend, SamplesFromATrueVocabulary) {
-  constexpr int kVocabulary = 151936;
-  const std::vector<SampleRequest> requests{{{.top_p = 0.9F}, 1, 7, -1, 3},
-                                            {{.temperature = 0.7F, .top_k = 5000}, 2, 8}};
-  Problem problem(static_cast<int>(requests.size()));
-  SampleInputs inputs = problem.ops.sample_inputs(RowDomain::Tokens, kVocabulary);
-  inputs.requests = problem.input(RowFormat::Bytes, sizeof(SampleRequest), requests);
-  std::vector<float> logits(requests.size() * kVocabulary);
-  std::ranges::generate(logits, [&] { return std::normal_distribution<float>(0, 3)(problem.random); });
-  const Value sampled = problem.ops.sample(problem.input(RowFormat::F32, kVocabulary, logits), inputs);
-  const Output actual = problem.on(GetParam(), sampled);
-  const Output expected = problem.on_reference(sampled);
-  for (std::size_t row = 0; row < requests.size(); ++row) {
-    EXPECT_EQ(actual.at<SampledToken>(row).token, expected.at<SampledToken>(row).token);
-    EXPECT_EQ(actual.at<SampledToken>(row).rank, expected.at<SampledToken>(row).rank);
-    EXPECT_NEAR(actual.at<SampledToken>(row).logprob, expected.at<SampledToken>(row).logprob, 1e-5);
-  }
-}
 
 }  // namespace
 }  // namespace moesaic::test

@@ -10,14 +10,22 @@
 namespace moesaic::cuda {
 namespace {
 
-// The kernels for this head size, which most models have, know it at compile time.
-constexpr int kUsualDim = 128;
+// Calls `use` with the head size as a constant, if it is one that most models have, and otherwise with 0.
+template <typename Use>
+auto with_head_dim(const AttentionArguments& a, Use use) {
+  switch (a.latent ? 0 : a.layout.dims[0]) {
+    case 64: return use(std::integral_constant<int, 64>{});
+    case 128: return use(std::integral_constant<int, 128>{});
+    case 256: return use(std::integral_constant<int, 256>{});
+    default: return use(std::integral_constant<int, 0>{});
+  }
+}
 
 template <int kDim>
 using DecodeTiling = AttentionTiling<kDim, 1, 1, 4>;
+// A warp's registers hold the sums of 32 rows of 128 channels, or of 16 rows of 256.
 template <int kDim>
-using PrefillTiling =
-    std::conditional_t<kDim != 0, AttentionTiling<kDim, 4, 2, 1>, AttentionTiling<kDim, 4, 1, 2>>;
+using PrefillTiling = AttentionTiling<kDim, 4, (kDim != 0 && kDim <= 128 ? 2 : 1), (kDim != 0 ? 1 : 2)>;
 
 struct TiledAttention {
   AttentionArguments a;
@@ -85,7 +93,7 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kDim != 0 ? 2 : 1)
       const bool has_nan = AttentionTile<Half, Tiling>(a, tokens, tile % head_tiles, tiled.stages)
                                .attend(0, 1, nullptr, nullptr);
       // A masked key's weight of zero does not hide a value that is not finite. So if there is a NaN, the
-      // tokens are done again one by one, and none meets a later one.
+      // tokens are done again one by one, and none meets a key that it does not see.
       if (__syncthreads_or(has_nan ? 1 : 0) != 0 && tokens.count > 1) {
         tokens.count = 1;
       } else {
@@ -108,7 +116,8 @@ cudaError_t launch_decode(const AttentionArguments& a, int rows, cudaStream_t st
   // More blocks than this would mostly find that their split is empty.
   constexpr int kEnoughBlocks = 1024;
   const int tiles = rows * Tiling::head_tiles(a);
-  const int sharers = tiles <= kMaxSharedTiles ? std::min(kEnoughBlocks / tiles, kKvSplits) : 1;
+  const int splits = ceil_div(std::min(a.window - 1, (kKvSplits - 1) * kSpanKeys), kSpanKeys) + 1;
+  const int sharers = tiles <= kMaxSharedTiles ? std::min(kEnoughBlocks / tiles, splits) : 1;
   const int stages = std::max(stages_for<Tiling>(a), 1);
   return launch_pipelined(decode_attention<Half, Tiling>, dim3(tiles, sharers), Tiling::kThreads,
                           TiledAttention{a, 1, stages}, stream, Tiling::shared_bytes(a, stages));
@@ -136,8 +145,6 @@ cudaError_t launch_for(const AttentionArguments& a, int rows, cudaStream_t strea
              : launch_decode<Half, DecodeTiling<kDim>>(a, rows, stream);
 }
 
-bool is_usual(const AttentionArguments& a) { return !a.latent && a.layout.dims[0] == kUsualDim; }
-
 template <typename Tiling>
 std::size_t partial_bytes(const AttentionArguments& a, int rows) {
   const std::size_t tiles = std::min(rows * Tiling::head_tiles(a), kMaxSharedTiles);
@@ -148,16 +155,17 @@ std::size_t partial_bytes(const AttentionArguments& a, int rows) {
 
 std::size_t attention_scratch_bytes(const AttentionArguments& arguments, int rows) {
   const std::size_t run_bytes = round_up((rows + 2) * sizeof(int), kCacheLine);
-  return std::max(run_bytes, is_usual(arguments) ? partial_bytes<DecodeTiling<kUsualDim>>(arguments, rows)
-                                                 : partial_bytes<DecodeTiling<0>>(arguments, rows));
+  return std::max(run_bytes, with_head_dim(arguments, [&](auto dim) {
+                    return partial_bytes<DecodeTiling<decltype(dim)::value>>(arguments, rows);
+                  }));
 }
 
 cudaError_t launch_attention(const AttentionArguments& arguments, int rows, cudaStream_t stream) {
-  const auto with = [&]<typename Half>(Half) {
-    return is_usual(arguments) ? launch_for<Half, kUsualDim>(arguments, rows, stream)
-                               : launch_for<Half, 0>(arguments, rows, stream);
-  };
-  return arguments.cache.format == RowFormat::Bf16 ? with(Bf16{}) : with(F16{});
+  return with_head_dim(arguments, [&](auto dim) {
+    constexpr int kDim = decltype(dim)::value;
+    return arguments.cache.format == RowFormat::Bf16 ? launch_for<Bf16, kDim>(arguments, rows, stream)
+                                                     : launch_for<F16, kDim>(arguments, rows, stream);
+  });
 }
 
 }  // namespace moesaic::cuda

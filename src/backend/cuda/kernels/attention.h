@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+
 #include "backend/cuda/kernels/device_rows.h"
 
 namespace moesaic::cuda {
@@ -26,6 +28,8 @@ struct AttentionArguments {
   bool latent = false;  // the key is both parts, and the value the first
   int group_heads = 0;  // query heads that read one KV head
   float scale = 1;
+  int window = INT_MAX;          // the most keys that a row sees
+  const float* sinks = nullptr;  // a logit for each query head, or null
   std::byte* scratch = nullptr;  // of attention_scratch_bytes()
   int* arrivals = nullptr;       // kMaxSharedTiles zeros
 };

@@ -13,8 +13,11 @@
 // shared memory a step at a time. Queries and softmax weights are rounded to the cache's 16-bit type.
 //
 // A row's bits depend on neither the tile nor the tiling. Its steps start at fixed positions, a masked key
-// adds exactly zero, each KV split is summed from zero, and the splits are folded in order.
+// adds exactly zero, each KV split is summed from zero, and the splits are folded in order. So the steps and
+// splits that lie before a window can be left out.
 namespace moesaic::cuda {
+
+inline constexpr float kLog2E = 1.44269504F;
 
 // A tiling says how a block's warps divide a tile. kHeadDim is 0 for one that takes any shape. The
 // kChannelWarps warps that have the same rows divide first the keys' scores, and then the values' channels.
@@ -26,7 +29,7 @@ struct AttentionTiling {
   static constexpr int kWarps = kRowWarps * kChannelWarps;
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kRows = kRowWarps * kRowTiles * kMmaRows;
-  static constexpr int kStepKeys = kDim != 0 ? 64 : 32;
+  static constexpr int kStepKeys = kDim != 0 && kDim <= 128 ? 64 : 32;
   static constexpr int kValueTiles = (kDim != 0 ? kDim : kMaxValueDim) / 8 / kChannelWarps;
   // A thread's part of a split's result is a float4 for each tile of values, and one for the softmax sums.
   static constexpr int kPartialVectors = kRowTiles * (kValueTiles + 1);
@@ -91,6 +94,51 @@ struct TokenRun {
   int first, count;
 };
 
+// These are the keys that a tile visits, in steps that are named by their first key. The KV splits that have
+// any of them are numbered from 0, in the order in which they are folded.
+template <int kStepKeys>
+struct KeyRange {
+  int begin, end;
+
+  __device__ int splits() const { return std::min((end - 1) / kSpanKeys - first_span() + 1, int{kKvSplits}); }
+
+  // A number past the last split's gives `end`.
+  __device__ int first_step(int split) const {
+    if (split >= splits()) return end;
+    const int span = first_span() + split - wrapped_splits() + (split < wrapped_splits() ? splits() : 0);
+    return std::max(span * kSpanKeys, begin / kStepKeys * kStepKeys);
+  }
+
+  // The next step is of the same split.
+  __device__ static int next_step(int step) {
+    const int next = step + kStepKeys;
+    return next % kSpanKeys == 0 ? next + (kKvSplits - 1) * kSpanKeys : next;
+  }
+
+  // Returns the first step of the split whose number is `distance` more than that of the step's. If this were
+  // inlined, its terms would be kept in registers, which the loop over the steps cannot spare.
+  [[gnu::noinline]] __device__ static int skip_splits(KeyRange keys, int step, int distance) {
+    const int split = (step / kSpanKeys - keys.first_span()) % kKvSplits + keys.wrapped_splits();
+    return keys.first_step((split < keys.splits() ? split : split - keys.splits()) + distance);
+  }
+
+  __device__ int steps_of(int split) const {
+    constexpr int kRound = kKvSplits * kSpanKeys;
+    const int step = first_step(split);
+    const int skipped = step % kSpanKeys;
+    const int reach = end - (step - skipped);
+    const int keys = reach / kRound * kSpanKeys + std::min(reach % kRound, int{kSpanKeys}) - skipped;
+    return ceil_div(keys, kStepKeys);
+  }
+
+ private:
+  __device__ int first_span() const { return begin / kSpanKeys; }
+  // A window may reach from the last KV splits round to this many of the first, which are folded first.
+  __device__ int wrapped_splits() const {
+    return std::max(first_span() % kKvSplits + splits() - kKvSplits, 0);
+  }
+};
+
 template <typename Half, typename Tiling>
 class AttentionTile {
  public:
@@ -102,10 +150,14 @@ class AttentionTile {
         heads_(std::min(a.group_heads - first_head_, int{Tiling::kRows})),
         stages_(stages),
         kv_blocks_(a.block_table.row<std::int32_t>(*a.sequences.row<std::int32_t>(tokens.first))) {
+    int fewest = INT_MAX;
+    int most = 0;
 #pragma unroll 1
-    for (int token = lane_index(); token < tokens.count; token += kWarpSize)
-      keys_ = std::max(keys_, keys_of(token));
-    keys_ = Warp::reduce(keys_, Largest{});
+    for (int token = lane_index(); token < tokens.count; token += kWarpSize) {
+      fewest = std::min(fewest, keys_of(token));
+      most = std::max(most, keys_of(token));
+    }
+    keys_ = {std::max(Warp::reduce(fewest, Smallest{}) - a.window, 0), Warp::reduce(most, Largest{})};
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r)
       row_keys_[r] = keys_of(std::min(lane_row(r) / heads_, tokens.count - 1));
@@ -114,26 +166,26 @@ class AttentionTile {
   // Writes the tile's output. The splits are divided among `blocks` blocks, of which this is number `own`,
   // and which meet in `partials` and `arrivals`. Returns whether this thread has written a NaN.
   __device__ bool attend(int own, int blocks, float4* partials, int* arrivals) {
-    const int splits = std::min(ceil_div(keys_, int{kSpanKeys}), int{kKvSplits});
+    const int splits = keys_.splits();
     blocks = std::min(blocks, splits);
     if (own >= blocks) return false;
     int steps = 0;
 #pragma unroll 1
-    for (int split = own; split < splits; split += blocks) steps += steps_of(split);
+    for (int split = own; split < splits; split += blocks) steps += keys_.steps_of(split);
 
-    int loading = own * kSpanKeys;
+    int loading = keys_.first_step(own);
     int kv_block = kv_block_at(loading);
     const auto load = [&](int /*step*/, int stage) {
       load_step(loading, kv_block, stage);
-      loading = next_step(loading);
-      if (loading >= keys_) loading = (split_of(loading) + blocks) * kSpanKeys;
+      loading = Keys::next_step(loading);
+      if (loading >= keys_.end) loading = Keys::skip_splits(keys_, loading, blocks);
       kv_block = kv_block_at(loading);
     };
     Pipeline pipeline(stages_, steps, load);
     load_queries();
     for (int split = own;;) {
 #pragma unroll 1
-      for (int first = split * kSpanKeys; first < keys_; first = next_step(first))
+      for (int first = keys_.first_step(split); first < keys_.end; first = Keys::next_step(first))
         add_step(first, stage_at(pipeline.next(load)));
       end_split(split, blocks, partials);
       split += blocks;
@@ -156,6 +208,7 @@ class AttentionTile {
   static constexpr int kKeyTiles = kStepKeys / 8;
   static constexpr int kWarpKeys = kStepKeys / Tiling::kWarps;  // which a warp copies
   static_assert(kKvBlockSize % kWarpKeys == 0 && kSpanKeys % kStepKeys == 0);
+  using Keys = KeyRange<kStepKeys>;
   using Scores = float[kRowTiles][kKeyTiles][4];
 
   __device__ static int sharing_warp() { return warp_index() % Tiling::kSharingWarps; }
@@ -170,16 +223,15 @@ class AttentionTile {
   __device__ static constexpr int offset_of(int value_tile) {
     return value_tile / 2 * Tiling::kSharingWarps * 16 + value_tile % 2 * 8;
   }
-  __device__ static int split_of(int key) { return key / kSpanKeys % kKvSplits; }
 
   __device__ int rows() const { return tokens_.count * heads_; }
   __device__ int keys_of(int token) const {
     return *a_.positions.row<std::int32_t>(tokens_.first + token) + 1;
   }
   __device__ int dims(int part) const { return Tiling::kDim != 0 ? Tiling::kDim : a_.layout.dims[part]; }
+  __device__ int query_head(int row) const { return kv_head_ * a_.group_heads + first_head_ + row % heads_; }
   __device__ float* head_of(const DeviceRows& buffer, int row, int part) const {
-    return buffer.row<float>(tokens_.first + row / heads_) +
-           (kv_head_ * a_.group_heads + first_head_ + row % heads_) * dims(part);
+    return buffer.row<float>(tokens_.first + row / heads_) + query_head(row) * dims(part);
   }
   __device__ std::byte* stage_at(int stage) const {
     return dynamic_shared_memory() + stage * Tiling::stage_bytes(a_);
@@ -188,21 +240,8 @@ class AttentionTile {
     return stage_at(stages_) + row * Tiling::query_stride(a_);
   }
 
-  __device__ int steps_of(int split) const {
-    constexpr int kRound = kKvSplits * kSpanKeys;
-    const int keys =
-        keys_ / kRound * kSpanKeys + std::clamp(keys_ % kRound - split * kSpanKeys, 0, int{kSpanKeys});
-    return ceil_div(keys, int{kStepKeys});
-  }
-
-  // A step is named by its first key. The next one is of the same split.
-  __device__ static int next_step(int first) {
-    const int next = first + kStepKeys;
-    return next % kSpanKeys == 0 ? next + (kKvSplits - 1) * kSpanKeys : next;
-  }
-
   __device__ int kv_block_at(int first) const {
-    return kv_blocks_[std::min(first + warp_index() * kWarpKeys, keys_ - 1) / kKvBlockSize];
+    return kv_blocks_[std::min(first + warp_index() * kWarpKeys, keys_.end - 1) / kKvBlockSize];
   }
 
   __device__ float4 query_quad(int row, int channel) const {
@@ -235,27 +274,33 @@ class AttentionTile {
     }
   }
 
-  // The cache's slots past the tile's last key may hold anything, so they are staged as zeros.
+  // The cache's slots outside the tile's keys may hold anything, so they are staged as zeros.
   __device__ void load_step(int first, int kv_block, int stage) const {
+    // One copy of a warp covers this many keys.
+    constexpr int kCopyKeys = Tiling::kDim == 64 ? 2 : 1;
+    constexpr int kKeyLanes = kWarpSize / kCopyKeys;
     const int token_bytes = 2 * Tiling::token_width(a_);
-    const int key = warp_index() * kWarpKeys;
-    const int left = keys_ - first - key;
+    const int warp_key = warp_index() * kWarpKeys;
+    const int key = warp_key + lane_index() / kKeyLanes;
+    const bool whole = first + warp_key >= keys_.begin && first + warp_key + kWarpKeys <= keys_.end;
     const auto copy = [&](int at) {
       const std::byte* from =
           a_.cache.row(kv_block) + ((kv_head_ * kKvBlockSize + key % kKvBlockSize) * token_bytes + at);
       std::byte* to = stage_at(stage) + (key * Tiling::token_stride(a_) + at);
-      if (left >= kWarpKeys) {
+      if (whole) {
 #pragma unroll
-        for (int i = 0; i < kWarpKeys; ++i)
+        for (int i = 0; i < kWarpKeys; i += kCopyKeys)
           start_copy(to + i * Tiling::token_stride(a_), from + i * token_bytes);
         return;
       }
 #pragma unroll 1
-      for (int i = 0; i < kWarpKeys; ++i)
-        start_copy(to + i * Tiling::token_stride(a_), from + i * token_bytes, i < left ? 16 : 0);
+      for (int i = 0; i < kWarpKeys; i += kCopyKeys) {
+        const bool inside = first + key + i >= keys_.begin && first + key + i < keys_.end;
+        start_copy(to + i * Tiling::token_stride(a_), from + i * token_bytes, inside ? 16 : 0);
+      }
     };
-    if constexpr (Tiling::kDim * 4 == 16 * kWarpSize) {
-      copy(16 * lane_index());
+    if constexpr (Tiling::kDim * 4 == 16 * kKeyLanes) {
+      copy(16 * (lane_index() % kKeyLanes));
     } else {
 #pragma unroll 1
       for (int at = 16 * lane_index(); at < token_bytes; at += 16 * kWarpSize) copy(at);
@@ -318,15 +363,19 @@ class AttentionTile {
         visit(2 * m + i % 4 / 2, 8 * n + i % 2, scores[m][n][i % 4]);
       }
     };
-    const float scale = a_.scale * 1.44269504F;
+    const float scale = a_.scale * kLog2E;
     for_each_score([&](int, int, float& score) { score *= scale; });
     bool masks = false;
 #pragma unroll
-    for (int r = 0; r < kLaneRows; ++r) masks |= row_keys_[r] < first + kStepKeys;
+    for (int r = 0; r < kLaneRows; ++r)
+      masks |= row_keys_[r] < first + kStepKeys || row_keys_[r] - first > a_.window;
     if (any_lane(masks)) {
       const int lane_first = first + lane_index() % 4 * 2;
-      for_each_score(
-          [&](int r, int key, float& score) { score = key < row_keys_[r] - lane_first ? score : -INFINITY; });
+      for_each_score([&](int r, int key, float& score) {
+        // The age of a later key wraps round, to beyond any window.
+        const auto age = static_cast<unsigned>(row_keys_[r] - 1 - lane_first - key);
+        score = age < static_cast<unsigned>(a_.window) ? score : -INFINITY;
+      });
     }
 
     float largest[kLaneRows];
@@ -470,6 +519,15 @@ class AttentionTile {
     }
   }
 
+  // Returns what the values of the lane's row are multiplied by at the end. A sink counts as a last split,
+  // with one key and no value.
+  __device__ float normalizer(int r) const {
+    SoftmaxSums total = totals_[r];
+    if (a_.sinks == nullptr) return 1 / total.weight;
+    const Fold fold(total, {a_.sinks[query_head(lane_row(r))] * kLog2E, 1});
+    return fold(1, 0) / total.weight;
+  }
+
   // Returns whether this thread has written a NaN.
   template <bool kFinal>
   __device__ bool write() {
@@ -478,7 +536,7 @@ class AttentionTile {
     for (int r = 0; r < kLaneRows; ++r) {
       if (lane_row(r) >= rows()) continue;
       float* head = head_of(a_.output, lane_row(r), 0) + lane_channel();
-      const float factor = kFinal ? 1 / totals_[r].weight : 1;
+      const float factor = kFinal ? normalizer(r) : 1;
       for_each_value([&](int of, int offset, float low, float high) {
         if (of != r) return;
         // Adding zero drops the sign of a zero, which may depend on the tile's masked keys.
@@ -494,8 +552,8 @@ class AttentionTile {
   const TokenRun tokens_;
   const int kv_head_, first_head_, heads_, stages_;
   const std::int32_t* const kv_blocks_;
-  int keys_ = 0;                   // that any row of the tile attends to
-  int row_keys_[kLaneRows];        // and that each of the lane's rows does
+  Keys keys_;                      // from the first that any row of the tile sees, to the last
+  int row_keys_[kLaneRows];        // the end of those that each of the lane's rows sees
   SoftmaxSums totals_[kLaneRows];  // of the splits so far
   SoftmaxSums sums_[kLaneRows];    // of this split, where each lane of a row has a part of the weight
   float values_[kRowTiles][kValueTiles][4] = {};

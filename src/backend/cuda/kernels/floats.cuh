@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels/device_rows.h"
+#include "backend/cuda/kernels/gated_activation.h"
 #include "backend/cuda/kernels/instructions.cuh"
 
 namespace moesaic::cuda {
@@ -73,13 +74,14 @@ __device__ inline void store_eight(RowFormat format, std::byte* row, int column,
   }
 }
 
-__device__ inline float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
+__device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ inline float silu(float x) { return x / (1 + expf(-x)); }
 
 // The comparisons let NaN through, which fminf() and fmaxf() would not.
-__device__ inline float swiglu_oai(float gate, float up, float limit) {
-  gate = gate > limit ? limit : gate;
-  up = up > limit ? limit : up;
-  return gate / (1 + expf(-1.702F * gate)) * ((up < -limit ? -limit : up) + 1);
+__device__ inline float activate(const GatedActivation& f, float gate, float up) {
+  gate = gate > f.limit ? f.limit : gate;
+  up = up > f.limit ? f.limit : up;
+  return gate / (1 + expf(-f.alpha * gate)) * ((up < -f.limit ? -f.limit : up) + f.beta);
 }
 
 // Returns an integer that orders as the value does, with NaN as minus infinity. It is never 0.

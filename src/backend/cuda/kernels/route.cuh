@@ -6,8 +6,6 @@
 
 namespace moesaic::cuda::row {
 
-__device__ inline float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
-
 // Returns how many keys come before keys[index]. Every expert finds its own place at once, so nothing is
 // sorted.
 __device__ inline int place_among(const std::uint32_t* keys, int count, int index) {

@@ -69,22 +69,29 @@ __device__ void run(const Unary& o, int row) {
   };
   switch (o.kind) {
     case UnaryKind::Scale: return apply([&](float x) { return x * o.parameter; });
-    case UnaryKind::Sigmoid: return apply([](float x) { return 1 / (1 + expf(-x)); });
+    case UnaryKind::Sigmoid: return apply([](float x) { return sigmoid(x); });
   }
 }
 
 __device__ void run(const Binary& o, int row) {
+  const int right_step = o.right.width == 1 ? 0 : 1;
   const auto apply = [&](auto formula) {
     fill(o.output, row,
-         [&](int column) { return formula(at(o.left, row, column), at(o.right, row, column)); });
+         [&](int column) { return formula(at(o.left, row, column), at(o.right, row, column * right_step)); });
+  };
+  const auto gate_with = [&](GatedActivation activation) {
+    apply([&](float gate, float up) { return activate(activation, gate, up); });
   };
   switch (o.kind) {
     case BinaryKind::Add: return apply([](float x, float y) { return x + y; });
     case BinaryKind::Multiply: return apply([](float x, float y) { return x * y; });
-    case BinaryKind::SwiGlu: return apply([](float gate, float up) { return swiglu(gate, up); });
-    case BinaryKind::SwiGluOai:
-      return apply([&](float gate, float up) { return swiglu_oai(gate, up, o.parameter); });
+    case BinaryKind::SwiGlu: return gate_with(GatedActivation::swiglu());
+    case BinaryKind::SwiGluOai: return gate_with(GatedActivation::swiglu_oai(o.parameter));
   }
+}
+
+__device__ void run(const Slice& o, int row) {
+  fill(o.output, row, [&](int column) { return at(o.input, row, o.first + column); });
 }
 
 __device__ void run(const Concat& o, int row) {
@@ -153,9 +160,16 @@ __device__ void run(const RopeAngles& o, int row) {
 
 __device__ void run(const Rope& o, int row) {
   const int half = o.angles.width / 2;
-  const auto column_of = [&](int pair) { return pair / half * half + pair; };
+  const int heads = o.input.width / o.head_dim;
+  if (const int unrotated = o.head_dim - 2 * half; unrotated > 0 && o.output.data != o.input.data) {
+    const auto column_at = [&](int i) { return i / unrotated * o.head_dim + 2 * half + i % unrotated; };
+    for_each_column(
+        heads * unrotated, [&](int i) { return at(o.input, row, column_at(i)); },
+        [&](int i, float value) { o.output.row<float>(row)[column_at(i)] = value; });
+  }
+  const auto column_of = [&](int pair) { return pair / half * o.head_dim + pair % half; };
   for_each_column(
-      o.input.width / 2,
+      heads * half,
       [&](int pair) {
         const float a = at(o.input, row, column_of(pair));
         const float b = at(o.input, row, column_of(pair) + half);

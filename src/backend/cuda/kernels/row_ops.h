@@ -34,6 +34,11 @@ struct Binary {
   float parameter;
 };
 
+struct Slice {
+  DeviceRows input, output;
+  int first;
+};
+
 struct Concat {
   DeviceRows left, right, output;
 };
@@ -64,6 +69,7 @@ struct RopeAngles {
 
 struct Rope {
   DeviceRows input, angles, output;
+  int head_dim;
 };
 
 struct CacheWrite {
@@ -83,8 +89,8 @@ struct MoeSum {
   DeviceRows rows, pair_rows, weights, output;
 };
 
-using Op = std::variant<Embed, Gather, Unary, Binary, Concat, RmsNorm, Permute, Quantize, RopeAngles, Rope,
-                        CacheWrite, Route, MoeSum>;
+using Op = std::variant<Embed, Gather, Unary, Binary, Slice, Concat, RmsNorm, Permute, Quantize, RopeAngles,
+                        Rope, CacheWrite, Route, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
 inline constexpr int kNormPiece = 128;

@@ -29,6 +29,13 @@ struct Largest {
   }
 };
 
+struct Smallest {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return b < a ? b : a;
+  }
+};
+
 struct Warp {
   __device__ static int rank() { return lane_index(); }
   __device__ static int size() { return kWarpSize; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/kernels/gated_activation.h"
 #include "backend/cuda/kernels/tiles.h"
 #include "quant/activations.h"
 
@@ -13,6 +14,7 @@ struct MatmulArguments {
   const TiledMatrix* matrices = nullptr;
   int heads = 1;
   bool gated = false;
+  GatedActivation activation;
 
   // The input is int8 rows, or what launch_split() has made of float ones.
   DeviceRows input;

@@ -171,7 +171,8 @@ __device__ void write_outputs(const MatmulArguments& a, const RowTile& tile, int
   for (int row = Block::rank() / columns; row < tile.count; row += Block::size() / columns) {
     const float token_scale = token_scale_of(a, input_row(a, tile, row));
     float value = first(total(row, place), token_scale);
-    if (a.gated) value = swiglu(value, second(total(row, place + kWeightTileRows), token_scale));
+    if (a.gated)
+      value = activate(a.activation, value, second(total(row, place + kWeightTileRows), token_scale));
     store_float(to.format, to.row(tile.first + row), static_cast<int>(blockIdx.z) * a.shape.rows + column,
                 value);
   }

@@ -155,7 +155,7 @@ __device__ void write_sums(const MatmulArguments& a, const RowTile& tile, int st
       float values[kWeightTileRows];
 #pragma unroll
       for (int i = 0; i < kWeightTileRows; ++i)
-        values[i] = kGated ? swiglu(value(0, i), value(1, i)) : value(half, i);
+        values[i] = kGated ? activate(a.activation, value(0, i), value(1, i)) : value(half, i);
       store_eight(to.format, to.row(tile.first + token), first_column + half * kWeightTileRows, values);
     }
   }
