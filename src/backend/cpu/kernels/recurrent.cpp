@@ -7,6 +7,7 @@ namespace {
 // A sum over the key channels is made of the sums over the even and the odd ones, so that no multiply-add
 // waits for the one before it.
 constexpr int kPhases = 2;
+constexpr int kUsualTaps = 4;  // a convolution of this length is unrolled
 
 // Takes a strip through its tokens. One pass over the strip updates it by a token, reads it with that token's
 // query, and reads it with the next token's key. The first key has a pass of its own, with the same
@@ -27,11 +28,11 @@ class DeltaRule {
   static constexpr std::size_t kColumns = std::size_t{Vectors} * kLanes;
   using Sums = Floats[kPhases][Vectors];
 
-  // A decode step has two passes, and each fetches half of the next strip, so that memory is never idle.
+  // The first pass and the last each fetch half of the next strip, so that in decoding memory is never idle.
   [[gnu::always_inline]] static void prefetch(const float* half, std::size_t channel) {
 #pragma GCC unroll 2
     for (std::size_t at = 0; at < kColumns; at += kLineBytes / sizeof(float))
-      __builtin_prefetch(half + channel / kPhases * kColumns + at, 1, 2);
+      __builtin_prefetch(half + channel * (kColumns / kPhases) + at);
   }
 
   [[gnu::always_inline]] static void recall(const DeltaStrip& strip, Floats (&recalled)[Vectors]) {
@@ -71,7 +72,7 @@ class DeltaRule {
     clear(outputs);
     clear(recalls);
     for (std::size_t first = 0; first < key_dim; first += kPhases) {
-      prefetch(ahead, first);
+      if constexpr (!HasNext) prefetch(ahead, first);
 #pragma GCC unroll 2
       for (int phase = 0; phase < kPhases; ++phase) {
         const std::size_t channel = first + phase;
@@ -106,17 +107,19 @@ void delta_rule(const DeltaStrip& strip) {
 
 void causal_conv(const float* const* inputs, const float* weights, std::size_t weight_stride, int taps, int n,
                  float* output) {
-  for_each_vector(n, [=](int i, int count) {
-    Floats sum{};
-    for (int tap = 0; tap < taps; ++tap)
-      sum =
-          fma(load_first(weights + tap * weight_stride + i, count), load_first(inputs[tap] + i, count), sum);
-    store_first(sum, count, output + i);
-  });
-  for_each_vector(n, [=](int i, int count) {
-    const Floats sum = load_first(output + i, count);
-    store_first(sum / (1.0F + exp(-sum)), count, output + i);
-  });
+  const auto convolve = [=](auto tap_count) {
+    for_each_vector(n, [=](int i, int count) {
+      Floats sum{};
+      const int length = tap_count();
+#pragma GCC unroll 4
+      for (int tap = 0; tap < length; ++tap)
+        sum = fma(load_first(weights + tap * weight_stride + i, count), load_first(inputs[tap] + i, count),
+                  sum);
+      store_first(sum / (1.0F + exp(-sum)), count, output + i);
+    });
+  };
+  if (taps == kUsualTaps) return convolve([] { return kUsualTaps; });
+  convolve([taps] { return taps; });
 }
 
 }  // namespace moesaic::cpu::MOESAIC_ISA

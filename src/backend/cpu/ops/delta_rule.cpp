@@ -11,7 +11,8 @@ namespace {
 
 static_assert(kNarrowStrip == kStatePadding);
 
-constexpr int kChunkTokens = 32;
+// The keys and queries of this many tokens fit in the first-level cache beside a strip.
+constexpr int kChunkTokens = 16;
 constexpr int kDeltaTasksPerThread = 2;
 constexpr float kL2NormEpsilon = 1e-6F;
 
