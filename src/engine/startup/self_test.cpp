@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 #include <random>
-#include <ranges>
 
 #include "backend/reference/reference_backend.h"
 #include "core/error.h"
@@ -47,22 +46,39 @@ std::vector<WeightInfo> formats_in(const Program& program) {
   return formats;
 }
 
-// Returns null if the program has no such op.
-template <typename Description>
-const Description* find_op(const Program& program) {
+// Returns null if the program has no such op that is `wanted`.
+template <typename Description, typename Predicate>
+const Description* find_op(const Program& program, Predicate wanted) {
   for (const std::vector<Op>& ops : program.graphs) {
     for (const Op& op : ops) {
-      if (const auto* found = std::get_if<Description>(&op)) return found;
+      if (const auto* found = std::get_if<Description>(&op); found != nullptr && wanted(*found)) return found;
     }
   }
   return nullptr;
 }
 
+template <typename Description>
+const Description* find_op(const Program& program) {
+  return find_op<Description>(program, [](const Description&) { return true; });
+}
+
 bool has_latent_cache(const Program& program) {
-  return std::ranges::any_of(program.graphs | std::views::join, [](const Op& op) {
-    const auto* write = std::get_if<op::CacheWrite>(&op);
-    return write != nullptr && write->spec.is_latent();
-  });
+  return find_op<op::CacheWrite>(program, [](const auto& write) { return write.spec.is_latent(); }) !=
+         nullptr;
+}
+
+bool has_window_or_sinks(const Program& program) {
+  return widest_window(program) > 0 || find_op<op::Attention>(program, [](const auto& attention) {
+                                         return !attention.sinks.empty();
+                                       }) != nullptr;
+}
+
+// Returns the activation of the program's MLPs, whether or not they are fused yet.
+BinaryKind activation_in(const Program& program) {
+  if (const auto* fused = find_op<op::GatedMatmul>(program)) return fused->activation;
+  const auto* clamped =
+      find_op<op::Binary>(program, [](const auto& op) { return op.kind == BinaryKind::SwiGluOai; });
+  return clamped != nullptr ? clamped->kind : BinaryKind::SwiGlu;
 }
 
 // Every check starts from the inputs, so that one kernel's rounding does not loosen the bound on the next.
@@ -81,10 +97,16 @@ class Problem {
 
     const Value angles = ops_.rope_angles(positions_, values(kHeads.head_dim / 2), 1);
     check("norm and rotation", ops_.rope(ops_.rms_norm(ops_.add(x, x), values(kWidth), 1e-6F), angles), 1e-5);
+    check("partial rotation", ops_.rope(x, angles, kWidth), 1e-5);
     const Value cache = ops_.cache_write(kv, float_input(kHeads.head_dim), metadata, kHeads, FloatType::Bf16);
     check(fmt::format("{} attention", name_of(cache_type(model))), ops_.attention(x, cache, metadata, kHeads),
           attention_tolerance_);
     if (has_latent_cache(model)) check_latent_attention(x, kv, metadata);
+    if (has_window_or_sinks(model)) check_windowed_attention(x, kv, metadata);
+    if (const auto* conv = find_op<op::CausalConv>(model))
+      check("causal convolution", ops_.causal_conv(x, state_updates(), values(conv->taps * kWidth)), 1e-5);
+    if (const auto* delta = find_op<op::DeltaRule>(model)) check_delta_rule(delta->spec);
+    if (find_op<op::Slice>(model) != nullptr) check("slice", ops_.slice(x, 3, kHeads.head_dim), 0);
     if (const auto* by_head = find_op<op::HeadMatmul>(model)) {
       const WeightInfo format{.format = by_head->weights.front()->info().format};
       const Value y =
@@ -102,8 +124,9 @@ class Problem {
             1e-5);
       const Value gate = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value up = ops_.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
-      const Value results = ops_.grouped_matmul(ops_.swiglu(gate, up), experts(format, kWidth, kExpertWidth),
-                                                routing, FloatType::Bf16);
+      const Value hidden = ops_.binary(activation_in(model), gate, up, 0.7F);
+      const Value results =
+          ops_.grouped_matmul(hidden, experts(format, kWidth, kExpertWidth), routing, FloatType::Bf16);
       // A value on the edge between two codes may round either way, and E4M3's are an eighth apart.
       const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
       check(format.format.describe() + " expert", ops_.moe_sum(results, routing), coarse ? 1e-1 : 1e-2);
@@ -191,12 +214,36 @@ class Problem {
           attention_tolerance_);
   }
 
+  void check_windowed_attention(Value queries, Value keys, const AttentionMetadata& metadata) {
+    op::AttentionSpec spec = kHeads;
+    spec.window = kKvBlockSize + 3;
+    const Value cache = ops_.cache_write(keys, float_input(spec.head_dim), metadata, spec, FloatType::Bf16);
+    check("windowed attention", ops_.attention(queries, cache, metadata, spec, {}, values(spec.query_heads)),
+          attention_tolerance_);
+  }
+
+  Value state_updates() {
+    if (!updates_) updates_ = ops_.state_updates();
+    return *updates_;
+  }
+
+  // A back end may have a kernel for one size of head, so the heads are as wide as the model's.
+  void check_delta_rule(const op::DeltaRuleSpec& model) {
+    const op::DeltaRuleSpec spec{1, 2, model.key_dim, model.value_dim};
+    const Value qkv = float_input(spec.input_width());
+    const Value a = float_input(spec.value_heads);
+    const Value b = float_input(spec.value_heads);
+    check("delta rule",
+          ops_.delta_rule(qkv, a, b, state_updates(), spec, {0.02F, 1}, values(spec.value_heads)), 1e-5);
+  }
+
   void check_elementwise_ops(Value x) {
     const Value y = float_input(kWidth);
     for (const UnaryDefinition& unary : kUnaryDefinitions)
       check(std::string(unary.name), ops_.unary(unary.kind, x, 0.7F), 1e-5);
     for (const BinaryDefinition& binary : kBinaryDefinitions)
       check(std::string(binary.name), ops_.binary(binary.kind, x, y, 0.7F), 1e-5);
+    check("one-column multiply", ops_.binary(BinaryKind::Multiply, x, float_input(1)), 1e-5);
   }
 
   // The weights also show which experts were chosen.
@@ -210,7 +257,8 @@ class Problem {
     RowCounts counts;
     counts[RowDomain::Tokens] = kTokens;
     counts[RowDomain::Sequences] = 1;
-    counts[RowDomain::KvBlocks] = kKvBlocks;
+    counts[RowDomain::KvBlocks] = counts[RowDomain::WindowBlocks] = kKvBlocks;
+    counts[RowDomain::StateSlots] = 1;
     std::unique_ptr<Executable> executable = backend.compile(program_, counts, {}).load();
 
     for (int row = 0; row < kTokens; ++row) {
@@ -220,6 +268,16 @@ class Problem {
         const std::size_t width = program_[input].width;
         std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
       }
+    }
+    if (updates_) {
+      // The results then depend on a stored state and on a replayed token.
+      StateUpdate update{.rows = kTokens, .store_count = 1, .stores = {{{kTokens - 1, 0}}}};
+      *executable->view(*updates_).row<StateUpdate>(0) = update;
+      executable->launch(GraphId{}, counts);
+      update.source = 0;
+      update.replayed = update.log = 1;
+      update.stores[0].after = 1 + kTokens;
+      *executable->view(*updates_).row<StateUpdate>(0) = update;
     }
     executable->launch(GraphId{}, counts);
     return executable;
@@ -231,6 +289,7 @@ class Problem {
   Program program_;
   Value positions_{};
   Value block_table_{};
+  std::optional<Value> updates_;
   std::map<Value, std::vector<float>> inputs_;
   std::vector<Check> checks_;
 };

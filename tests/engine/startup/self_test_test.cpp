@@ -117,6 +117,65 @@ TEST(SelfTest, NamesAttentionThatIsSlightlyOff) {
   EXPECT_THAT([&] { self_test_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested latent attention")));
 }
 
+// The program has a window, the recurrent ops, and gpt-oss's activation.
+void self_test_hybrid_with(const cpu::KernelSet& kernels) {
+  ProgramBuilder ops;
+  ops.begin_graph();
+  const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, 24);
+  const Value slots = ops.input("slots", RowDomain::Tokens, RowFormat::I32);
+  ops.cache_write(x, x, {.slots = slots}, {.query_heads = 1, .kv_heads = 1, .head_dim = 24, .window = 4},
+                  FloatType::Bf16);
+  const Value updates = ops.state_updates();
+  const Value gate = ops.slice(x, 0, 1);
+  ops.delta_rule(ops.causal_conv(x, updates, std::vector<float>(48)), gate, gate, updates, {1, 1, 8, 8}, {1},
+                 {0});
+  ops.binary(BinaryKind::SwiGluOai, ops.matmul(x, random_weight({"w", {Encoding::Bf16}, 24, 24}, 0)), x, 7);
+  cpu::CpuBackend backend({"tested", &kernels}, 2);
+  self_test(backend, std::move(ops).finish());
+}
+
+TEST(SelfTest, NamesARecurrentKernelThatIsSlightlyOff) {
+  EXPECT_NO_THROW(self_test_hybrid_with(sound()));
+  cpu::KernelSet kernels = sound();
+  kernels.delta_rule = [](const cpu::DeltaStrip& strip) {
+    sound().delta_rule(strip);
+    strip.to[0] += 0.01F;
+  };
+  EXPECT_THAT([&] { self_test_hybrid_with(kernels); }, ThrowsMessage<Error>(HasSubstr("tested delta rule")));
+  kernels = sound();
+  kernels.causal_conv = [](const float* const* inputs, const float* weights, std::size_t stride, int taps,
+                           int n, float* output) {
+    sound().causal_conv(inputs, weights, stride, taps, n, output);
+    output[0] += 1e-3F;
+  };
+  EXPECT_THAT([&] { self_test_hybrid_with(kernels); },
+              ThrowsMessage<Error>(HasSubstr("tested causal convolution")));
+}
+
+TEST(SelfTest, NamesAttentionThatIgnoresItsWindow) {
+  cpu::KernelSet kernels = sound();
+  kernels.attend = [](const cpu::AttentionTile& tile) {
+    static constexpr int kStarts[cpu::kMaxQueries]{};
+    cpu::AttentionTile unlimited = tile;
+    unlimited.first_keys = kStarts;
+    sound().attend(unlimited);
+  };
+  EXPECT_NO_THROW(self_test_with(kernels));
+  EXPECT_THAT([&] { self_test_hybrid_with(kernels); },
+              ThrowsMessage<Error>(HasSubstr("tested windowed attention")));
+}
+
+TEST(SelfTest, TriesTheFusedActivationInUse) {
+  cpu::KernelSet kernels = sound();
+  kernels.matmul = [](const cpu::MatmulBlock& block) {
+    cpu::MatmulBlock unclamped = block;
+    unclamped.gating_limit = 100;
+    sound().matmul(unclamped);
+  };
+  EXPECT_NO_THROW(self_test_with(kernels));
+  EXPECT_THAT([&] { self_test_hybrid_with(kernels); }, ThrowsMessage<Error>(HasSubstr("expert kernel")));
+}
+
 TEST(SelfTest, TriesTheCacheTypeInUse) {
   cpu::KernelSet kernels = sound();
   kernels.encode_cached = [](CacheType type, const float* x, int n, std::byte* codes) {
