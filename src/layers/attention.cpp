@@ -60,7 +60,7 @@ AttentionConfig read_attention_config(const Config& config, AttentionFeatures fe
   if (head_dim > kMaxQueryWidth / query_heads) config.reject("head_dim", "too large for this many heads");
   if (!features.windows) refuse_windows(config);
   if (!features.windows && !features.linear_layers) refuse_other_layer_types(config);
-  config.allow_only(R"({"is_causal": true})");
+  refuse_other_masks(config);
   const bool bias = config.flag("attention_bias", false);
   return {.spec = {query_heads, kv_heads, head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
           .rope = read_rope(config, head_dim, features.partial_rotary),

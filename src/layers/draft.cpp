@@ -16,7 +16,7 @@ struct DraftWeights {
 };
 
 DraftWeights deepseek_draft_weights(const LanguageModel& w, int number) {
-  const WeightScope layer = w.backbone / "layers" / number;
+  const WeightScope layer = w.layers / number;
   return {.layer = layer,
           .number = number,
           .embedding = layer / "embed_tokens",
@@ -147,11 +147,10 @@ class DraftRecorder {
 
 Model finish_with_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
                         const RecordLayer& record_layer) {
-  const WeightScope layers = w.backbone / "layers";
   const int first = m.layer_count;
   const int announced =
       read_draft_layer_count(config, config.spelling({"num_nextn_predict_layers", "num_mtp_layers"}));
-  const int kept = keep_draft_layers(layers, first, count_stored_layers(layers, first, announced));
+  const int kept = keep_draft_layers(w.layers, first, count_stored_layers(w.layers, first, announced));
   if (kept == 0) return finish_with_lm_head(m, w.lm_head, hidden);
 
   DraftRecorder recorder(m, w, hidden, record_layer);

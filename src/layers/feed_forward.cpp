@@ -1,5 +1,7 @@
 #include "layers/feed_forward.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <span>
 #include <string>
@@ -8,9 +10,14 @@
 namespace moesaic {
 namespace {
 
-BinaryKind read_activation(const Config& config) {
+BinaryKind read_activation(const Config& config, bool clamped = false) {
   const std::string name = config.text("hidden_act", "silu");
   if (name != "silu" && name != "swish") config.reject("hidden_act", "only silu is supported");
+  if (clamped) {
+    config.allow_only(fmt::format(R"({{"swiglu_alpha": {}}})", kSwiGluOaiAlpha));
+    return BinaryKind::SwiGluOai;
+  }
+  if (config.has("swiglu_limit")) config.reject("swiglu_limit", "not supported for this model");
   return BinaryKind::SwiGlu;
 }
 
@@ -77,13 +84,14 @@ Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, 
   return m.tp.matmul_shard(m.tp.all_gather(m.ops.binary(activation, gate, up), width), down);
 }
 
-ExpertsConfig read_experts_config(const Config& config, std::string_view width_key) {
+ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, bool clamped) {
   const std::string_view count_key =
       config.spelling({"num_experts", "num_local_experts", "n_routed_experts", "num_routed_experts"});
-  const ExpertsConfig experts{.count = config.count(count_key),
-                              .width = config.count(width_key),
-                              .top_k = config.count("num_experts_per_tok"),
-                              .activation = read_activation(config)};
+  ExpertsConfig experts{.count = config.count(count_key),
+                        .width = config.count(width_key),
+                        .top_k = config.count("num_experts_per_tok"),
+                        .activation = read_activation(config, clamped)};
+  if (clamped) experts.activation_parameter = static_cast<float>(config.positive("swiglu_limit", 7));
   if (experts.top_k > experts.count)
     config.reject("num_experts_per_tok", "there are fewer experts than that");
   return experts;

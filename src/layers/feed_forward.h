@@ -38,7 +38,8 @@ struct ExpertsConfig {
   op::RoutingRule routing{.renormalize = true};
 };
 
-ExpertsConfig read_experts_config(const Config& config, std::string_view width_key);
+// With `clamped`, the activation is that of gpt-oss, and `swiglu_limit` is its parameter.
+ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, bool clamped = false);
 
 // Returns the MoE block of a layer of Mixtral or MiniMax, which transformers 5 may save as `mlp`.
 WeightScope block_sparse_moe(const WeightScope& layer);

@@ -3,12 +3,16 @@
 namespace moesaic {
 
 LanguageModel find_language_model(const Config& config, const WeightScope& root) {
-  LanguageModel found{root, root / "model", root / "lm_head"};
+  LanguageModel found{root, root / "model", root / "model.layers", root / "lm_head"};
   bool multimodal = config.has("vision_config");
   // Early NVFP4 files of Kimi-K2.5 have the last of these names.
   for (const char* nested : {"model.language_model", "language_model.model", "language_model"}) {
-    if ((root / nested / "layers").empty()) continue;
-    found.backbone = root / nested;
+    const WeightScope backbone = root / nested;
+    // transformers 5 renames Kimi-K2.5's layers to `blocks` when it saves them.
+    const WeightScope layers = backbone / ((backbone / "blocks").empty() ? "layers" : "blocks");
+    if (layers.empty()) continue;
+    found.backbone = backbone;
+    found.layers = layers;
     multimodal = true;
     break;
   }

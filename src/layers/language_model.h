@@ -7,7 +7,8 @@ namespace moesaic {
 // LanguageModel says where a checkpoint keeps the weights of its language model.
 struct LanguageModel {
   WeightScope root;
-  WeightScope backbone;  // has `embed_tokens`, `layers` and `norm`
+  WeightScope backbone;  // has `embed_tokens` and `norm`
+  WeightScope layers;
   WeightScope lm_head;
 };
 

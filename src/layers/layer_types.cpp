@@ -53,6 +53,16 @@ LayerWindows read_uniform_windows(const Config& config, int window) {
   return [window](int /*layer*/) { return window; };
 }
 
+void refuse_other_masks(const Config& config) {
+  config.allow_only(R"({"is_causal": true})");
+  for (const char* key : {"index_topk", "sparse_attention_config", "rswa_window"}) {
+    if (config.has(key)) config.reject(key, "sparse attention is not supported");
+  }
+  for (const char* key : {"attention_chunk_size", "dual_chunk_attention_config"}) {
+    if (config.has(key)) config.reject(key, "chunked attention is not supported");
+  }
+}
+
 void refuse_windows(const Config& config) {
   if (!config.has("sliding_window") || !config.flag("use_sliding_window", true)) return;
   config.reject(config.spelling({"use_sliding_window", "sliding_window"}),

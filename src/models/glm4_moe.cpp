@@ -21,7 +21,7 @@ Model glm4_moe(const Config& stored, const WeightScope& root, const Rank& rank) 
   };
 
   Value x = m.embed(w.backbone / "embed_tokens");
-  for (int i = 0; i < m.layer_count; ++i) x = block(w.backbone / "layers" / i, i, x);
+  for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, x);
   return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
 }
 

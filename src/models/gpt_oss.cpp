@@ -9,14 +9,11 @@ Model gpt_oss(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"rms_norm_eps": 1e-5, "head_dim": 64, "attention_bias": true,
       "sliding_window": 128, "rope_theta": 150000, "rope_parameters": {"rope_type": "yarn", "factor": 32,
       "truncate": false, "original_max_position_embeddings": 4096}})");
-  config.allow_only(R"({"swiglu_alpha": 1.702})");
   AttentionConfig gqa = read_attention_config(config, {.windows = true});
   gqa.sinks = true;
   const LayerWindows window =
       read_layer_windows(config, read_window(config), [](int i) { return i % 2 == 0; });
-  ExpertsConfig experts = read_experts_config(config, "intermediate_size");
-  experts.activation = BinaryKind::SwiGluOai;
-  experts.activation_parameter = static_cast<float>(config.positive("swiglu_limit", 7));
+  ExpertsConfig experts = read_experts_config(config, "intermediate_size", /*clamped=*/true);
   experts.router_bias = true;
   ModelBuilder m(config, w.options(), rank);
 

@@ -30,7 +30,8 @@ AttentionConfig read_minimax_attention(const Config& config) {
 Model minimax_m2(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"head_dim": 128, "rope_theta": 5e6})");
   config.allow_only(R"({"attention_bias": false, "use_qk_norm": true, "qk_norm_type": "per_layer",
-      "scoring_func": "sigmoid", "use_routing_bias": true, "shared_intermediate_size": 0})");
+      "scoring_func": "sigmoid", "use_routing_bias": true, "shared_intermediate_size": 0,
+      "routed_scaling_factor": 1, "use_gemma_norm": false, "attention_output_gate": false})");
   const AttentionConfig gqa = read_minimax_attention(config);
   SigmoidMoeConfig moe{.biased = true, .experts = read_experts_config(config, "intermediate_size")};
   moe.experts.routing.scoring = op::RoutingRule::Scoring::Sigmoid;

@@ -24,7 +24,7 @@ Model pangu_ultra_moe(const Config& config, const WeightScope& root, const Rank&
   };
 
   Value x = m.embed(w.backbone / "embed_tokens");
-  for (int i = 0; i < m.layer_count; ++i) x = block(w.backbone / "layers" / i, i, x);
+  for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, x);
   return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
 }
 

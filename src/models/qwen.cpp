@@ -16,7 +16,7 @@ Model qwen_decoder(const Config& config, const WeightScope& root, const Rank& ra
 
   Value x = m.embed(w.backbone / "embed_tokens");
   for (int i = 0; i < m.layer_count; ++i) {
-    const WeightScope layer = w.backbone / "layers" / i;
+    const WeightScope layer = w.layers / i;
     const Value normed = m.norm(layer / "input_layernorm", x);
     x = m.ops.add(x, attention(m, layer / "self_attn", gqa.with_window(window(i)), normed));
     x = m.ops.add(x, softmax_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
@@ -25,6 +25,7 @@ Model qwen_decoder(const Config& config, const WeightScope& root, const Rank& ra
 }
 
 AttentionConfig read_qwen2_attention(const Config& config, bool qkv_bias) {
+  config.allow_only(R"({"qk_norm": false})");
   AttentionConfig gqa = read_attention_config(config, {.windows = true});
   gqa.qkv_bias = qkv_bias;
   gqa.output_bias = false;

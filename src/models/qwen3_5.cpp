@@ -33,7 +33,7 @@ Model hybrid_decoder(const Config& stored, const WeightScope& root, const Rank& 
   };
 
   Value x = m.embed(w.backbone / "embed_tokens");
-  for (int i = 0; i < m.layer_count; ++i) x = block(w.backbone / "layers" / i, i, is_linear(i), x);
+  for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, is_linear(i), x);
   return finish_with_qwen_draft(
       m, config, w, m.norm(w.backbone / "norm", x),
       [&](const WeightScope& layer, int i, Value y) { return block(layer, i, /*linear=*/false, y); });
