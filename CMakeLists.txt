@@ -84,4 +84,7 @@ include(cmake/Fuzz.cmake)
 
 add_executable(codec_filter EXCLUDE_FROM_ALL tests/judges/codec_filter.cpp)
 target_link_libraries(codec_filter PRIVATE moesaic_quant)
-set_target_properties(codec_filter PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+add_executable(draft_filter EXCLUDE_FROM_ALL tests/judges/draft_filter.cpp)
+target_include_directories(draft_filter PRIVATE tests)
+target_link_libraries(draft_filter PRIVATE moesaic_models moesaic_backend_cpu)
+set_target_properties(codec_filter draft_filter PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)

@@ -95,7 +95,7 @@ gpu-check: $(if $(PREBUILT),,gpu-bundle)
 	@scripts/gpu_check.sh
 
 test-judges: all
-	@scripts/build.sh codec_filter
+	@scripts/build.sh codec_filter draft_filter
 	@python=$(if $(JUDGES_VENV),$(JUDGES_VENV),$$(scripts/venv.sh judges))/bin/python && \
 	  compressor=$(if $(COMPRESSOR_VENV),$(COMPRESSOR_VENV),$$(scripts/venv.sh compressor)) && \
 	  COMPRESSOR_VENV=$$compressor MOESAIC_BIN=$(abspath $(BUILD))/moesaic "$$python" -m pytest tests/judges

@@ -7,6 +7,7 @@ import pytest
 from moesaic_server import CHECKPOINTS, Server, expected
 
 QWEN = [f"qwen3-moe-{name}" for name in ("bf16", "w8a8-dynamic", "w4a8", "mxfp8")]
+RANDOM = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2"]
 
 
 @pytest.fixture(scope="module", params=[*QWEN, "pangu-bf16", "pangu-w8a8"])
@@ -45,6 +46,16 @@ def test_greedy_chats(case):
         assert reply["prompt_token_ids"] == chat["prompt_ids"]
         assert reply["choices"][0]["token_ids"] == chat["reply_ids"]
         assert reply["choices"][0]["message"]["content"] == chat["reply"]
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_each_family_is_as_near_to_transformers_as_bf16_would_be(name):
+    reference = expected(name)
+    with Server(CHECKPOINTS / name) as server:
+        reply = server.complete(prompt=reference["prompts"], max_tokens=0, echo=True, logprobs=0)
+    for choice, logprobs in zip(reply["choices"], reference["logprobs"], strict=True):
+        pairs = zip(choice["logprobs"]["token_logprobs"][1:], logprobs, strict=True)
+        assert statistics.fmean(abs(got - wanted) for got, wanted in pairs) <= 1.5 * reference["bf16_noise"]
 
 
 def test_pangu_answers_the_request_of_its_deployment_guide():

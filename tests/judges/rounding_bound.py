@@ -5,12 +5,13 @@ inside transformers shows what that rounding costs on a given model and prompt.
 """
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 
 import torch
 from prompt_logprobs import judged_logprobs, mean_error
-from transformers import AttentionInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import eager_mask
 
 # The same roundings can fall differently, and a rounding can swap two experts that are nearly tied.
 MARGIN = 2
@@ -26,7 +27,7 @@ def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator
             key = torch.cat([key[..., :plain], rounded(key[..., plain:])], -1)
         else:
             key, value = rounded(key), rounded(value)
-        return sdpa_attention_forward(module, query, key, value, *rest, **options)
+        return inspect.getmodule(module).eager_attention_forward(module, query, key, value, *rest, **options)
 
     def combine(experts, inputs, _output):
         hidden, chosen, weights = inputs
@@ -36,6 +37,8 @@ def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator
         )
 
     AttentionInterface.register("rounded_cache", attend)
+    AttentionMaskInterface.register("rounded_cache", eager_mask)
+    original = model.config._attn_implementation
     model.set_attn_implementation("rounded_cache")
     by_name = {"experts": combine, "kv_a_layernorm": lambda _module, _inputs, latents: rounded(latents)}
     hooks = [
@@ -46,7 +49,7 @@ def rounding_like_moesaic(model: torch.nn.Module, half: torch.dtype) -> Iterator
     try:
         yield
     finally:
-        model.set_attn_implementation("sdpa")
+        model.set_attn_implementation(original)
         for hook in hooks:
             hook.remove()
 

@@ -1,34 +1,9 @@
 """Small random models, made and saved by transformers, whose float32 logprobs moesaic must match."""
 
-import copy
-import json
-import shutil
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
 import pytest
 import torch
-from moesaic_server import CHECKPOINTS, Server
-from prompt_logprobs import judged_logprobs, mean_error, served_logprobs
-from rounding_bound import logprobs_and_bound
-from transformers import AutoConfig, AutoModelForCausalLM
+from random_models import DEEPSEEK, FUSED, YARN, Case, check_against_transformers, rope
 
-TOKENIZER = CHECKPOINTS / "qwen3-moe-bf16"
-PROMPT_TOKENS = 400
-
-# No width is a multiple of 16, and the vocabulary is odd.
-COMMON = {
-    "hidden_size": 72,
-    "intermediate_size": 83,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "head_dim": 24,
-    "vocab_size": json.loads((TOKENIZER / "config.json").read_bytes())["vocab_size"] | 1,
-    "max_position_embeddings": 512,
-    "tie_word_embeddings": False,
-}
 QWEN3_MOE = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 37, "norm_topk_prob": True}
 GRANITE = {
     "head_dim": 12,
@@ -40,43 +15,9 @@ GRANITE = {
     "residual_multiplier": 0.6,
     "logits_scaling": 0.8,
 }
-DEEPSEEK = {
-    "num_hidden_layers": 3,
-    "first_k_dense_replace": 1,
-    "num_key_value_heads": 6,
-    "q_lora_rank": 29,
-    "kv_lora_rank": 43,
-    "qk_nope_head_dim": 19,
-    "qk_rope_head_dim": 10,
-    "head_dim": 10,
-    "v_head_dim": 21,
-    "n_routed_experts": 12,
-    "n_group": 4,
-    "topk_group": 2,
-    "num_experts_per_tok": 3,
-    "moe_intermediate_size": 37,
-    "n_shared_experts": 2,
-}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
-def rope(settings=None, **more):
-    return {"rope_parameters": {"rope_type": "default", "rope_theta": 5000.0} | (settings or {}) | more}
-
-
-@dataclass(frozen=True)
-class Case:
-    model_type: str
-    settings: dict[str, Any]
-    # Changes to the settings. Each is a mistake that a server could make, and that the bound must expose.
-    mistakes: list[dict[str, Any]]
-    dtype: torch.dtype = torch.bfloat16
-    save_options: dict[str, Any] = field(default_factory=dict)
-    old_spelling: bool = False
-
-
-FUSED = {"save_original_format": False}
 CASES = {
     "qwen3-moe": Case("qwen3_moe", QWEN3_MOE, [{"norm_topk_prob": False}, {"num_experts_per_tok": 2}]),
     "qwen3-moe-fused-fp16": Case("qwen3_moe", QWEN3_MOE, [{"rms_norm_eps": 1e-3}], torch.float16, FUSED),
@@ -156,66 +97,6 @@ CASES = {
 }
 
 
-def make_model(case: Case, changes: dict[str, Any]) -> torch.nn.Module:
-    settings = copy.deepcopy(COMMON | rope() | case.settings | changes)
-    config = AutoConfig.for_model(case.model_type, **settings)
-    # The default, a grouped matmul, refuses odd widths.
-    return AutoModelForCausalLM.from_config(config, experts_implementation="eager").eval()
-
-
-@torch.no_grad()
-def randomize(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Gives every op an effect of the order of 1; with the usual small weights most would not show."""
-    for name, parameter in model.named_parameters():
-        values = torch.randn_like(parameter)
-        if parameter.dim() > 1:
-            values /= parameter.shape[-1] ** 0.5
-        else:
-            values = 0.3 * values + ("norm" in name)
-        parameter.copy_(values.to(dtype))
-    for name, buffer in model.named_buffers():
-        if name.endswith("e_score_correction_bias"):
-            buffer.copy_((0.2 * torch.randn_like(buffer)).to(dtype))
-
-
-def respell_as_transformers_4(file: Path) -> None:
-    config = json.loads(file.read_bytes())
-    config["torch_dtype"] = config.pop("dtype")
-    scaling = config["rope_scaling"] = config.pop("rope_parameters")
-    config["rope_theta"] = int(scaling.pop("rope_theta"))
-    scaling["type"] = scaling.pop("rope_type")
-    if "num_local_experts" in config:
-        config["num_experts"] = config.pop("num_local_experts")
-    if config["model_type"] == "deepseek_v3":
-        for addition in ("rope_interleave", "qk_head_dim", "head_dim"):
-            del config[addition]
-    file.write_text(json.dumps(config))
-
-
-def save(model: torch.nn.Module, case: Case, folder: Path) -> None:
-    copy.deepcopy(model).to(case.dtype).save_pretrained(folder, **case.save_options)
-    for file in TOKENIZER.glob("tokenizer*"):
-        shutil.copy(file, folder)
-    if case.old_spelling:
-        respell_as_transformers_4(folder / "config.json")
-
-
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_prompt_logprobs_match_transformers(case, tmp_path):
-    torch.manual_seed(0)
-    model = make_model(case, {})
-    randomize(model, case.dtype)
-    save(model, case, tmp_path)
-    prompt = torch.randint(COMMON["vocab_size"], [PROMPT_TOKENS]).tolist()
-    half = torch.float16 if case.dtype == torch.float16 else torch.bfloat16
-    exact, bound = logprobs_and_bound(model, prompt, half)
-
-    with Server(tmp_path, "--threads", 1, "--max-num-batched-tokens", 150) as server:
-        error = mean_error(served_logprobs(server, prompt), exact)
-    print(f"mean error {error:.2g}; bound {bound:.2g}")
-    assert error <= bound
-
-    for mistake in case.mistakes:
-        mistaken = make_model(case, mistake)
-        mistaken.load_state_dict(model.state_dict(), strict=False)
-        assert mean_error(judged_logprobs(mistaken, prompt), exact) > 2 * bound, mistake
+    check_against_transformers(case, tmp_path)

@@ -1,0 +1,125 @@
+"""The draft layers of Qwen3.5, Qwen3-Next and GLM-4, against draft_reference.py on transformers' states.
+
+Verification hides a wrong draft from every reply. So one test reads the layer's logprobs, and the other
+predicts how many drafts a server accepts.
+"""
+
+import json
+import subprocess
+
+import pytest
+import torch
+import transformers
+from draft_layers import with_draft_layer
+from draft_reference import DraftLayer
+from moesaic_server import BINARY, CHECKPOINTS, PATIENCE, Server, expected
+from prompt_logprobs import mean_error
+from rounding_bound import MARGIN, rounding_like_moesaic
+from safetensors.torch import load_file, save_file
+
+METHODS = {
+    "qwen3_5": "mtp",
+    "qwen3_5_moe": "qwen3_5_mtp",
+    "qwen3_next": "qwen3_next_mtp",
+    "glm4_moe": "glm4_moe_mtp",
+}
+
+
+def load_backbone(folder):
+    architecture = json.loads((folder / "config.json").read_bytes())["architectures"][0]
+    kind = getattr(transformers, architecture)
+    return kind.from_pretrained(folder, dtype=torch.float32, experts_implementation="eager").eval()
+
+
+def backbone_states(backbone, text):
+    """Returns each position's state after the final norm."""
+    return backbone.model(input_ids=torch.tensor([text]), use_cache=False).last_hidden_state[0]
+
+
+def two_draft_logits(layer, states, text, row, first_token=None):
+    """Returns the logits of tokens row + 2 and row + 3. The latter follows `first_token`, or the best."""
+    first = layer.states(states[: row + 1], text[1 : row + 2])[-1]
+    token = int(layer.logits(first).argmax()) if first_token is None else first_token
+    second = layer.states(torch.cat([states[: row + 1], first[None]]), [*text[1 : row + 2], token])[-1]
+    return layer.logits(torch.stack([first, second]))
+
+
+def draft_logprobs(layer, states, text):
+    rows = range(len(text) - 3)
+    logprobs = torch.stack([two_draft_logits(layer, states, text, row, text[row + 2]) for row in rows])
+    tokens = torch.tensor([text[row + 2 : row + 4] for row in rows])
+    return logprobs.log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
+
+
+@pytest.mark.parametrize("name", METHODS)
+@torch.inference_mode()
+def test_the_logprobs_of_first_and_second_drafts(name, tmp_path):
+    folder = with_draft_layer(CHECKPOINTS / name, tmp_path)
+    text = expected(name)["prompts"][1]
+    backbone = load_backbone(CHECKPOINTS / name)
+    exact = draft_logprobs(DraftLayer(folder), backbone_states(backbone, text), text)
+    with rounding_like_moesaic(backbone, torch.bfloat16):
+        rounded = draft_logprobs(DraftLayer(folder, torch.bfloat16), backbone_states(backbone, text), text)
+
+    lines = subprocess.run(
+        [BINARY.parent / "tests" / "draft_filter", folder],
+        input=" ".join(map(str, text)),
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=PATIENCE,
+        check=True,
+    ).stdout.splitlines()
+    computed = torch.tensor([[float(word) for word in line.split()] for line in lines])
+    for draft in range(2):
+        error = mean_error(computed[:, draft], exact[:, draft])
+        bound = MARGIN * mean_error(rounded[:, draft], exact[:, draft])
+        print(f"draft {draft + 1}: mean error {error:.2g}; bound {bound:.2g}")
+        assert error <= bound
+
+
+def favour_a_few_tokens(folder):
+    """With one of four tokens nearly always the best, a random layer's drafts are often right."""
+    tensors = load_file(folder / "model.safetensors")
+    (embedding,) = (value for name, value in tensors.items() if name.endswith("embed_tokens.weight"))
+    head = tensors.get("lm_head.weight", embedding).clone()
+    head[2:4] = -head[:2]
+    head[4:] = 0
+    save_file(tensors | {"lm_head.weight": head}, folder / "model.safetensors")
+
+
+def predict_acceptance(layer, states, text, prompt_length):
+    """Returns how many drafts are made and accepted on the way to the end of `text`, two at a time."""
+    made = accepted = 0
+    length = prompt_length + 1
+    while length < len(text):
+        drafts = two_draft_logits(layer, states, text, length - 2).argmax(-1)[: len(text) - length - 1]
+        right = int((drafts == torch.tensor(text[length : length + len(drafts)])).cumprod(0).sum())
+        made, accepted, length = made + len(drafts), accepted + right, length + right + 1
+    return made, accepted
+
+
+@pytest.mark.parametrize(("name", "method"), METHODS.items())
+@pytest.mark.parametrize("flags", [(), ("-tp", 2, "--literal-ranks")], ids=["one rank", "tp2"])
+@torch.inference_mode()
+def test_a_server_accepts_the_drafts_that_pytorch_predicts(name, method, flags, tmp_path):
+    folder = with_draft_layer(CHECKPOINTS / name, tmp_path)
+    favour_a_few_tokens(folder)
+    backbone, layer = load_backbone(CHECKPOINTS / name), DraftLayer(folder)
+    source = expected(name)["prompts"][2]
+    prompts = [source[first : first + 5 + first // 2] for first in range(0, 160, 10)]
+    speculation = json.dumps({"method": method, "num_speculative_tokens": 2})
+    with Server(folder, "--speculative-config", speculation, *flags) as server:
+        reply = server.complete(
+            prompt=prompts, max_tokens=8, temperature=0, ignore_eos=True, return_token_ids=True
+        )
+        metrics = server.metrics()
+
+    counts = []
+    for prompt, choice in zip(prompts, reply["choices"], strict=True):
+        text = prompt + choice["token_ids"]
+        counts.append(predict_acceptance(layer, backbone_states(backbone, text), text, len(prompt)))
+    made, accepted = map(sum, zip(*counts, strict=True))
+    print(f"{accepted} of {made} drafts accepted")
+    assert 0 < accepted < made
+    assert metrics["spec_decode_num_draft_tokens_total"] == made
+    assert metrics["spec_decode_num_accepted_tokens_total"] == accepted
