@@ -5,11 +5,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Tensors = dict[str, NDArray[Any]]
 
-W8A8, W4A8, MXFP8 = "W8A8_DYNAMIC", "W4A8_DYNAMIC", "W8A8_MXFP8"
+W8A8, W4A8, MXFP8, FLOAT = "W8A8_DYNAMIC", "W4A8_DYNAMIC", "W8A8_MXFP8", "FLOAT"
 WEIGHT_DEVIATION = 0.02
 POOL_ROWS = 4096
 MX_BLOCK = 32
@@ -38,12 +38,15 @@ class RowPool:
 
 
 class RandomWeights:
-    def __init__(self) -> None:
+    def __init__(self, float_type: DTypeLike = np.float16) -> None:
         self._random = np.random.default_rng(0)
+        self._float_type = float_type
         self._pools: dict[tuple[str, int], RowPool] = {}
         self.types: dict[str, str] = {}  # of the quantized tensors so far
 
     def quantized(self, kind: str, name: str, rows: int, columns: int) -> Tensors:
+        if kind == FLOAT:
+            return self.floats(name, rows, columns)
         if (kind, columns) not in self._pools:
             self._pools[kind, columns] = RowPool(self._random, kind, columns)
         pool = self._pools[kind, columns]
@@ -61,5 +64,8 @@ class RandomWeights:
         return tensors
 
     def floats(self, name: str, rows: int, columns: int, deviation: float = WEIGHT_DEVIATION) -> Tensors:
-        values = self._random.standard_normal((rows, columns), dtype=np.float32) * deviation
-        return {f"{name}.weight": values.astype(np.float16)}
+        values = np.empty((rows, columns), self._float_type)
+        for start in range(0, rows, POOL_ROWS):  # A true vocabulary would take gigabytes in float32.
+            piece = values[start : start + POOL_ROWS]
+            piece[:] = self._random.standard_normal(piece.shape, dtype=np.float32) * deviation
+        return {f"{name}.weight": values}

@@ -7,6 +7,7 @@ from string import ascii_lowercase
 
 SPACE = "\u0120"  # as byte-level BPE spells it
 MARKS = ("<|im_start|>", "<|im_end|>")
+THINKING_MARKS = ("<think>", "</think>")
 PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -14,6 +15,14 @@ PATTERN = (
 TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"
     "{{ '<|im_start|>assistant\n' }}"
+)
+# As in Qwen3.5, the prompt opens the thinking, and earlier turns lose theirs. So a conversation's next prompt
+# parts from its last one just after the assistant's name.
+THINKING_TEMPLATE = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' }}"
+    "{{ m.content.split('</think>')[-1] | trim }}{{ '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n<think>\n' }}"
+    "{% if enable_thinking is false %}{{ '\n</think>\n\n' }}{% endif %}{% endif %}"
 )
 
 
@@ -28,15 +37,16 @@ def words(vocabulary: int) -> list[str]:
     return ["".join(letters) for letters in islice(spellings, vocabulary - 256 - len(MARKS))]
 
 
-def write_tokenizer(folder: Path, vocabulary: int) -> None:
-    merged = [SPACE + word for word in words(vocabulary)]
+def write_tokenizer(folder: Path, vocabulary: int, *, thinking: bool = False) -> None:
+    thinking_marks = THINKING_MARKS if thinking else ()
+    merged = [SPACE + word for word in words(vocabulary - len(thinking_marks))]
     tokens = [*byte_spellings(), *merged]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
     split = {"type": "Split", "pattern": {"Regex": PATTERN}, "behavior": "Isolated", "invert": False}
     tokenizer = {
         "added_tokens": [
-            {"id": number, "content": mark, "special": True, "normalized": False}
-            for number, mark in enumerate(MARKS, start=len(tokens))
+            {"id": number, "content": mark, "special": mark in MARKS, "normalized": False}
+            for number, mark in enumerate((*MARKS, *thinking_marks), start=len(tokens))
         ],
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
@@ -49,5 +59,5 @@ def write_tokenizer(folder: Path, vocabulary: int) -> None:
     }
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(
-        json.dumps({"eos_token": MARKS[1], "chat_template": TEMPLATE})
+        json.dumps({"eos_token": MARKS[1], "chat_template": THINKING_TEMPLATE if thinking else TEMPLATE})
     )
