@@ -19,7 +19,7 @@ namespace moesaic {
 namespace {
 
 // These are vLLM's names for the dialects. Its "mxfp8" is also a scheme.
-constexpr std::array<std::string_view, 6> kMethods{"ascend",   "compressed-tensors", "fp8",
+constexpr std::array<std::string_view, 7> kMethods{"ascend",   "compressed-tensors", "fp8",  "gpt_oss_mxfp4",
                                                    "modelopt", "modelopt_mxfp8",     "mxfp4"};
 
 std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& flag) {
@@ -126,7 +126,7 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role,
       found.weight = with_stored_bias(found.weight, {bias, Numbers::Float, shape});
     }
     if (layout.interleaved) found.weight = deinterleave_rows(found.weight, static_cast<int>(shape[1]));
-    if (scheme_ && dialect_->name() == kFloatDialect)
+    if (scheme_ && accepts_schemes(dialect_->name()))
       found.weight = apply_scheme(*scheme_, found.weight, role);
     if (role == MatrixRole::Absorbed) {
       absorbed_inputs_[layer.weight_name()] = found.weight->info().activations;
@@ -168,7 +168,8 @@ void Checkpoint::check_quantization_flag() const {
         "--4bit-dense`",
         *flag);
   }
-  if (!flag || !sample_matrix_ || dialect_->answers_to(*flag) || (scheme_ && is_float)) return;
+  if (!flag || !sample_matrix_ || dialect_->answers_to(*flag)) return;
+  if (scheme_ && accepts_schemes(dialect_->name())) return;
   if (scheme_ && follows_scheme(*sample_matrix_, *scheme_)) {
     log::info("--quantization {} has no effect: the checkpoint is already quantized in that way", *flag);
   } else if (!scheme_ || stand_ins_.empty()) {  // A stand-in may be hiding a better sample.

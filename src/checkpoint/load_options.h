@@ -32,7 +32,7 @@ struct TakenMatrix {
   // The type is in the dialect's words, such as "W8A8_DYNAMIC", "pack-quantized" or "BF16". It is empty if
   // the matrix is at fault.
   std::string stored_type;
-  std::string dialect;  // "float", "ModelSlim", "compressed-tensors", "fp8", "modelopt" or "mxfp8"
+  std::string dialect;  // such as "float", "ModelSlim" or "compressed-tensors"
 };
 
 struct LoadOptions {

@@ -22,17 +22,17 @@ constexpr std::array kSchemes{
 
 class QuantizingWeight final : public WeightSource {
  public:
-  QuantizingWeight(WeightInfo description, Weight floats)
-      : WeightSource(std::move(description)), floats_(std::move(floats)) {}
+  QuantizingWeight(WeightInfo description, Weight source)
+      : WeightSource(std::move(description)), source_(std::move(source)) {}
 
   void read(int first_row, int row_count, const WeightRows& to) const override {
     WeightBlock stored;
-    stored.read(*floats_, first_row, row_count);
+    stored.read(*source_, first_row, row_count);
     std::ranges::copy(stored.bias, to.bias);
     const std::size_t groups = info().groups();
     std::vector<float> values(info().columns);
     for (int row = 0; row < row_count; ++row) {
-      stored.dequantize(floats_->info(), row, values.data());
+      stored.dequantize(source_->info(), row, values.data());
       quantize_row(values, to.elements + row * info().row_bytes(), to.scales + row * groups);
     }
     if (!std::all_of(to.scales, to.scales + row_count * groups,
@@ -52,7 +52,7 @@ class QuantizingWeight final : public WeightSource {
     }
   }
 
-  Weight floats_;
+  Weight source_;
 };
 
 }  // namespace
@@ -68,10 +68,10 @@ std::string scheme_names() {
   return names;
 }
 
-Weight apply_scheme(const Scheme& scheme, Weight floats, MatrixRole role) {
-  if (role != MatrixRole::Dense && role != MatrixRole::Expert) return floats;
+Weight apply_scheme(const Scheme& scheme, Weight source, MatrixRole role) {
+  if (role != MatrixRole::Dense && role != MatrixRole::Expert) return source;
   const Encoding encoding = role == MatrixRole::Dense ? scheme.dense : scheme.experts;
-  WeightInfo info = floats->info();
+  WeightInfo info = source->info();
   if (is_integer(encoding)) {
     const int group = encoding == Encoding::Int4 ? scheme.int4_group : 0;
     info.format = {.encoding = encoding, .scales = ScaleType::F32, .group = group};
@@ -80,7 +80,7 @@ Weight apply_scheme(const Scheme& scheme, Weight floats, MatrixRole role) {
     info.format = {.encoding = encoding, .scales = ScaleType::E8M0, .group = kMxBlock};
     info.activations = kE4M3InMxBlocks;
   }
-  return std::make_shared<QuantizingWeight>(std::move(info), std::move(floats));
+  return std::make_shared<QuantizingWeight>(std::move(info), std::move(source));
 }
 
 }  // namespace moesaic

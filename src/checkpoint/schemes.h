@@ -22,7 +22,8 @@ std::optional<Scheme> find_scheme(std::string_view name);
 // Returns the schemes' names, separated by commas.
 std::string scheme_names();
 
-// Returns a weight that quantizes `floats` as it is read; or `floats` itself, if the scheme leaves it alone.
-Weight apply_scheme(const Scheme& scheme, Weight floats, MatrixRole role);
+// Returns a weight that quantizes `source` as it is read; or `source` itself, if the scheme leaves it alone.
+// The source is float or MXFP4.
+Weight apply_scheme(const Scheme& scheme, Weight source, MatrixRole role);
 
 }  // namespace moesaic

@@ -1,5 +1,6 @@
 #include "checkpoint/side_tensors.h"
 
+#include <algorithm>
 #include <array>
 
 namespace moesaic {
@@ -47,9 +48,15 @@ constexpr std::array kEndings{
     Ending{"div.mul_scale", Transform},
 };
 
+// A vision tower never runs, so it does not matter how it was quantized.
+constexpr std::array kVisionRoots{"model.visual.", "visual.", "vision_tower.", "model.vision_tower.",
+                                  "mm_projector."};
+
 }  // namespace
 
 std::optional<SideTensor> classify_side_tensor(std::string_view name) {
+  if (std::ranges::any_of(kVisionRoots, [&](const char* root) { return name.starts_with(root); }))
+    return std::nullopt;
   for (const auto& [text, kind] : kEndings) {
     if (name.ends_with(text) && (name.size() == text.size() || name[name.size() - text.size() - 1] == '.'))
       return kind;

@@ -1,6 +1,7 @@
 #include "checkpoint/tensor_store.h"
 
 #include <algorithm>
+#include <array>
 #include <future>
 
 #include "checkpoint/weight_files.h"
@@ -23,11 +24,13 @@ std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs:
   return headers;
 }
 
+constexpr std::array kModelRoots{"model.", "lm_head.", "mtp.", "language_model.", "rot.weight"};
+
 // An adapter's tensors, and some of a separate draft model's, have names that no model has.
 bool belongs_to_a_model(const Tensor& tensor) {
   const std::string& name = tensor.name;
-  return (name.starts_with("model.") || name.starts_with("lm_head.") || name == "rot.weight") &&
-         name.find(".lora_") == name.npos;
+  const auto is_under = [&](const char* root) { return name.starts_with(root); };
+  return std::ranges::any_of(kModelRoots, is_under) && name.find(".lora_") == name.npos;
 }
 
 // The shards of one set have the same name up to their number.
@@ -73,7 +76,7 @@ void TensorStore::add_other_files(const std::vector<fs::path>& files) {
     }
   }
   const auto repeats_a_layer = [&](const Tensor& tensor) {
-    return tensor.name.starts_with("model.layers.") && has(tensor.name);
+    return tensor.name.find("model.layers.") != std::string::npos && has(tensor.name);
   };
   for (const auto& [name, tensors] : sets) {
     if (!std::ranges::all_of(tensors, belongs_to_a_model) || std::ranges::any_of(tensors, repeats_a_layer))

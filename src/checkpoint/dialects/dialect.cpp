@@ -48,7 +48,7 @@ std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, con
   if (method == "compressed-tensors" || method == "compressed_tensors")
     return make_compressed_tensors_dialect(*settings);
   if (method == "fp8") return make_fp8_dialect(*settings);
-  if (method == "mxfp4") return make_mxfp4_dialect();
+  if (method == "mxfp4" || method == "gpt_oss_mxfp4") return make_mxfp4_dialect();
   if (method == "mxfp8" || method.starts_with("modelopt")) return make_modelopt_dialect(*settings, method);
   settings->reject(
       "quant_method",

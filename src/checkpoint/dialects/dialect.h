@@ -36,6 +36,12 @@ class Dialect {
 };
 
 inline constexpr std::string_view kFloatDialect = "float";
+inline constexpr std::string_view kMxfp4Dialect = "mxfp4";
+
+// Returns whether a scheme may quantize a checkpoint of this dialect. gpt-oss is published only in MXFP4.
+inline bool accepts_schemes(std::string_view dialect) {
+  return dialect == kFloatDialect || dialect == kMxfp4Dialect;
+}
 
 std::unique_ptr<Dialect> make_float_dialect();
 // Returns the dialect of the checkpoint in `folder`, going by its description file or its config.

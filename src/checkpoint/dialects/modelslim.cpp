@@ -43,10 +43,17 @@ struct LayerReader {
 
   // Grouped weights pair their rows. If a row is a single group, only the codes' shape shows that.
   WeightParts w4a16() const {
+    if (layer.has("weight_packed")) return w4a16_in_words();
     const Shape& stored = layer.take("weight").shape;
     const bool grouped =
         group_of("weight_scale") != 0 || (!stored.empty() && stored.back() == layer.shape().back());
     return weight_only(int4_elements(grouped ? Packing::RowPairs : Packing::ColumnPairs));
+  }
+
+  // vllm-ascend also takes a description of Kimi's experts as llm-compressor packed them.
+  WeightParts w4a16_in_words() const {
+    layer.set_aside({"weight_shape"});
+    return symmetric(layer.elements("weight_packed", Encoding::Int4, Packing::Words), {});
   }
 
   WeightParts w4a8_dynamic() const {
@@ -158,20 +165,21 @@ class ModelSlimDialect final : public Dialect {
   bool rotates_draft_states() const override { return description_.flag("is_rot_used", false); }
 
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
-    const std::string& weight = layer.weight_name();
-    const std::string type_name = description_.text(weight, "FLOAT");
+    const std::string packed = layer.name_of("weight_packed");
+    const std::string& key = description_.has(packed) ? packed : layer.weight_name();
+    const std::string type_name = description_.text(key, "FLOAT");
     const auto* type = std::ranges::find(kTypes, type_name, &Type::name);
     if (type == kTypes.end() && type_name != "FLOAT") {
-      description_.reject(weight, "this quantization type is not supported");
+      description_.reject(key, "this quantization type is not supported");
     }
     try {
       if (type == kTypes.end()) return float_matrix(layer);
       WeightParts parts = (LayerReader{layer, description_, role}.*type->read)();
       const bool includes_bias = parts.integer_bias.has_value();
-      return {stored_weight(weight, std::move(parts)), type_name, includes_bias};
+      return {stored_weight(layer.weight_name(), std::move(parts)), type_name, includes_bias};
     } catch (const Error& fault) {
       fail("{} (the layer is {})", fault.what(),
-           description_.has(weight) ? "described as " + type_name : "not in the description");
+           description_.has(key) ? "described as " + type_name : "not in the description");
     }
   }
 

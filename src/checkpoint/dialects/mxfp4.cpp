@@ -22,7 +22,8 @@ Tensor take_blocks_as_rows(const LayerTensors& layer) {
 
 class Mxfp4Dialect final : public Dialect {
  public:
-  std::string_view name() const override { return "mxfp4"; }
+  std::string_view name() const override { return kMxfp4Dialect; }
+  bool answers_to(std::string_view method) const override { return method.ends_with(kMxfp4Dialect); }
 
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole /*role*/) override {
     if (!layer.has("weight_blocks") && !layer.has("weight_scales")) return float_matrix(layer);

@@ -23,9 +23,14 @@ constexpr std::array kProjections{
     Projection{"up_proj", "gate_up_proj", "MergedColumnParallelLinear"},
     Projection{"q_a_proj", "fused_qkv_a_proj", "MergedColumnParallelLinear"},
     Projection{"kv_a_proj_with_mqa", "fused_qkv_a_proj", "MergedColumnParallelLinear"},
+    Projection{"in_proj_qkv", "in_proj_qkvz", "MergedColumnParallelLinear"},
+    Projection{"in_proj_z", "in_proj_qkvz", "MergedColumnParallelLinear"},
+    Projection{"in_proj_b", "in_proj_ba", "MergedColumnParallelLinear"},
+    Projection{"in_proj_a", "in_proj_ba", "MergedColumnParallelLinear"},
     Projection{"q_b_proj", "", "ColumnParallelLinear"},
     Projection{"kv_b_proj", "", "ColumnParallelLinear"},
     Projection{"o_proj", "", "RowParallelLinear"},
+    Projection{"out_proj", "", "RowParallelLinear"},
     Projection{"down_proj", "", "RowParallelLinear"},
 };
 
@@ -53,13 +58,22 @@ std::optional<int> find_projection(const LayerPatterns& targets, std::string_vie
   return find(own->fused_name);
 }
 
+// vLLM and transformers 5 know an expert's projections by their usual names, even if a file has Mixtral's.
+std::string_view usual_name(std::string_view projection) {
+  if (projection == "w1") return "gate_proj";
+  if (projection == "w3") return "up_proj";
+  return projection == "w2" ? "down_proj" : projection;
+}
+
 // The first expert, or else the stack, stands for all of a layer's experts.
 std::optional<int> find_expert(const LayerPatterns& targets, std::string_view layer) {
   std::string_view stack = all_but_last_part(layer);
   const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
   if (std::ranges::all_of(last_part(stack), is_digit)) stack = all_but_last_part(stack);
   for (const std::string& parent : {std::string(stack) + ".0", std::string(stack)}) {
-    if (const std::optional<int> found = find_projection(targets, parent, last_part(layer))) return found;
+    for (const std::string_view name : {last_part(layer), usual_name(last_part(layer))}) {
+      if (const std::optional<int> found = find_projection(targets, parent, name)) return found;
+    }
   }
   return targets.find(stack);
 }
@@ -77,6 +91,16 @@ std::vector<std::string_view> module_classes(std::string_view layer, MatrixRole 
 }
 
 }  // namespace
+
+std::string_view fused_name_of(std::string_view projection) {
+  const auto* const own = std::ranges::find(kProjections, projection, &Projection::name);
+  return own != kProjections.end() && !own->fused_name.empty() ? own->fused_name : projection;
+}
+
+bool is_row_parallel(std::string_view projection) {
+  const auto* const own = std::ranges::find(kProjections, usual_name(projection), &Projection::name);
+  return own != kProjections.end() && own->linear_class == "RowParallelLinear";
+}
 
 std::optional<int> find_by_module(const LayerPatterns& targets, std::string_view layer, MatrixRole role) {
   std::optional<int> found = role == MatrixRole::Expert

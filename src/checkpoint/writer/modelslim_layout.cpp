@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "checkpoint/dialects/vllm_modules.h"
 #include "checkpoint/writer/recipe.h"
 #include "core/error.h"
 #include "quant/int4.h"
@@ -25,6 +26,8 @@ Bytes to_bytes(const std::vector<float>& values) {
 Bytes elements(const WeightInfo& /*info*/, const WeightBlock& block) { return block.elements; }
 
 Bytes scales(const WeightInfo& /*info*/, const WeightBlock& block) { return to_bytes(block.scales); }
+
+Bytes biases(const WeightInfo& /*info*/, const WeightBlock& block) { return to_bytes(block.bias); }
 
 Bytes zero_per_row(const WeightInfo& info, const WeightBlock& block) {
   return Bytes(block.scales.size() / info.groups() * sizeof(float));
@@ -120,6 +123,10 @@ class Layer {
     return {fmt::format("{}.{}", name(), leaf), std::move(dtype), element_bytes, std::move(shape)};
   }
 
+  TensorHeader bias() const {
+    return {name() + ".bias", "F32", sizeof(float), {shape_.begin(), shape_.end() - 1}};
+  }
+
   std::string name() const { return layer_of(weight_name_); }
 
  private:
@@ -129,9 +136,8 @@ class Layer {
 
 std::vector<TensorLayout> w4a8_tensors(const Layer& layer, const WeightInfo& info) {
   const std::string name = layer.name();
-  const bool sliced =
-      name.ends_with("down_proj") || name.ends_with("o_proj") || name.ends_with("output_linear");
-  const int slices = sliced ? kInputSlices : 1;
+  const std::string leaf = name.substr(name.rfind('.') + 1);
+  const int slices = is_row_parallel(leaf) || leaf == "output_linear" ? kInputSlices : 1;
   TensorHeader packed = layer.weight("I8");
   std::int64_t& rows = packed.shape[packed.shape.size() - 2];
   if (const int multiple = std::lcm(std::max(info.format.group, 2), slices);
@@ -156,10 +162,14 @@ std::vector<TensorLayout> w4a8_tensors(const Layer& layer, const WeightInfo& inf
   return tensors;
 }
 
-}  // namespace
+std::vector<TensorLayout> mx_tensors(const Layer& layer, const WeightInfo& info) {
+  TensorHeader codes = layer.weight(info.format.encoding == Encoding::E4M3 ? "F8_E4M3" : "U8");
+  codes.shape.back() = static_cast<std::int64_t>(info.row_bytes());
+  return {{codes, elements},
+          {layer.companion("weight_scale", info.format.group_count(info.columns), "U8", 1), e8m0_scales}};
+}
 
-WeightLayout modelslim_layout(const std::string& name, const Shape& shape, Weight weight) {
-  const Layer layer(name, shape);
+WeightLayout layout_without_bias(const Layer& layer, const Weight& weight) {
   const WeightInfo& info = weight->info();
   switch (info.format.encoding) {
     case Encoding::F32: return {weight, kFloatType, {{layer.weight("F32", 4), elements}}};
@@ -172,16 +182,20 @@ WeightLayout modelslim_layout(const std::string& name, const Shape& shape, Weigh
                {layer.companion("weight_scale", 1), scales},
                {layer.companion("weight_offset", 1), zero_per_row}}};
     case Encoding::Int4: return {weight, kW4A8Type, w4a8_tensors(layer, info)};
-    case Encoding::E4M3:
-      return {
-          weight,
-          "W8A8_MXFP8",
-          {{layer.weight("F8_E4M3"), elements},
-           {layer.companion("weight_scale", info.format.group_count(info.columns), "U8", 1), e8m0_scales}}};
-    case Encoding::E5M2:
-    case Encoding::E2M1: break;
+    case Encoding::E4M3: return {weight, "W8A8_MXFP8", mx_tensors(layer, info)};
+    case Encoding::E2M1: return {weight, "W4A16_MXFP4", mx_tensors(layer, info)};
+    case Encoding::E5M2: break;
   }
-  fail("tensor {}: {} cannot be written", name, info.format.describe());
+  fail("tensor {}: {} cannot be written", info.name, info.format.describe());
+}
+
+}  // namespace
+
+WeightLayout modelslim_layout(const std::string& name, const Shape& shape, const Weight& weight) {
+  const Layer layer(name, shape);
+  WeightLayout layout = layout_without_bias(layer, weight);
+  if (weight->info().has_bias) layout.tensors.push_back({layer.bias(), biases, /*is_float=*/true});
+  return layout;
 }
 
 }  // namespace moesaic

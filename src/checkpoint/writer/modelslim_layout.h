@@ -19,6 +19,7 @@ struct TensorLayout {
   TensorHeader header;
   // This returns the tensor's bytes for some rows, which must be whole pairs if they hold int4.
   std::function<std::vector<std::byte>(const WeightInfo&, const WeightBlock&)> encode;
+  bool is_float = false;  // A bias is described as FLOAT, whatever its weight's type.
 };
 
 struct WeightLayout {
@@ -27,8 +28,8 @@ struct WeightLayout {
   std::vector<TensorLayout> tensors;
 };
 
-// Returns how ModelSlim 1.0.0 stores a float weight, or one from apply_scheme. Throws an Error for a shape
-// that the layout cannot hold.
-WeightLayout modelslim_layout(const std::string& name, const Shape& shape, Weight weight);
+// Returns how ModelSlim 1.0.0 stores a float or MXFP4 weight, or one from apply_scheme, with any bias. Throws
+// an Error for a shape that the layout cannot hold.
+WeightLayout modelslim_layout(const std::string& name, const Shape& shape, const Weight& weight);
 
 }  // namespace moesaic

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "checkpoint/dialects/vllm_modules.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -42,14 +43,10 @@ void unfuse(const TakenMatrix& matrix, std::vector<TakenMatrix>& unfused) {
 
 // Returns the module in which vLLM holds a matrix. All members of one must have the same type.
 std::string fused_module_of(const TakenMatrix& matrix) {
-  std::string layer = layer_of(matrix.name);
+  const std::string layer = layer_of(matrix.name);
   const std::string parent = parent_of(layer);
-  const std::string leaf = leaf_of(layer);
   if (matrix.role == MatrixRole::Expert) return matrix.shape.size() == 3 ? parent : parent_of(parent);
-  if (leaf == "q_proj" || leaf == "k_proj" || leaf == "v_proj") return parent + ".qkv_proj";
-  if (leaf == "q_a_proj" || leaf == "kv_a_proj_with_mqa") return parent + ".fused_qkv_a_proj";
-  if (leaf == "gate_proj" || leaf == "up_proj") return parent + ".gate_up_proj";
-  return layer;
+  return fmt::format("{}.{}", parent, fused_name_of(leaf_of(layer)));
 }
 
 bool matches(const std::string& pattern, const TakenMatrix& matrix) {
@@ -76,7 +73,10 @@ std::set<std::string> find_skipped_modules(const std::vector<std::string>& patte
 
 Encoding encoding_of(const TakenMatrix& matrix) { return matrix.weight->info().format.encoding; }
 
-bool is_quantized(const TakenMatrix& matrix) { return !float_type_of(encoding_of(matrix)); }
+// MXFP4 can only be the source's, since no scheme writes it.
+bool is_quantized(const TakenMatrix& matrix) {
+  return !float_type_of(encoding_of(matrix)) && encoding_of(matrix) != Encoding::E2M1;
+}
 
 }  // namespace
 
@@ -84,9 +84,9 @@ std::string layer_of(const std::string& tensor) {
   return tensor.ends_with(".weight") ? parent_of(tensor) : tensor;
 }
 
-std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& floats) {
+std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& sources) {
   std::vector<TakenMatrix> matrices;
-  for (const TakenMatrix& matrix : floats) unfuse(matrix, matrices);
+  for (const TakenMatrix& matrix : sources) unfuse(matrix, matrices);
   const std::set<std::string> skipped = find_skipped_modules(recipe.skip, matrices);
 
   std::vector<std::string> taken_along;
@@ -127,6 +127,7 @@ std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<Ta
     });
   };
   const auto is_stacked = [](const TakenMatrix& matrix) { return matrix.shape.size() == 3; };
+  const auto has_bias = [](const TakenMatrix& matrix) { return matrix.weight->info().has_bias; };
   std::vector<std::string> caveats;
   if (has_int4(MatrixRole::Dense))
     caveats.emplace_back("--4bit-dense: vllm-ascend after v0.25 does not load W4A8 outside the experts");
@@ -143,6 +144,8 @@ std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<Ta
         "this model's experts stay stacked in one tensor, but vllm-ascend looks up their type expert by "
         "expert");
   }
+  if (std::ranges::any_of(matrices, has_bias))
+    caveats.emplace_back("this model's experts have biases, and vllm-ascend runs it only in bf16");
   return caveats;
 }
 

@@ -13,12 +13,12 @@ struct Recipe {
   std::vector<std::string> skip;
 };
 
-// Takes a float model's matrices, and gives those to write: unfused, under their Hugging Face names, and
+// Takes a model's matrices, and gives those to write: unfused, under their Hugging Face names, and
 // quantizing as they are read. A skipped layer takes along those that vLLM fuses it with. Throws an Error for
 // a pattern that matches no layer, and if nothing is left to quantize.
-std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& floats);
+std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& sources);
 
-// Appends a norm or a bias, under the names that match apply_recipe's.
+// Appends a tensor that is no matrix, such as a norm or a bias, under the names that match apply_recipe's.
 void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused);
 
 // Returns warnings where the result of apply_recipe is not what its user may expect, such as what vllm-ascend

@@ -21,16 +21,19 @@ constexpr std::array kCopiedFiles{
 
 }  // namespace
 
-void write_description(const std::vector<WeightLayout>& layouts, const OutputFolder& out) {
+void write_description(const std::vector<WeightLayout>& layouts, const std::vector<Tensor>& copied,
+                       const OutputFolder& out) {
   SortedJson description;
   // As in ModelSlim, W4A8 never becomes the label of the whole.
   std::string_view label = "Unknown";
   int group = 0;
   for (const WeightLayout& layout : layouts) {
-    for (const TensorLayout& tensor : layout.tensors) description[tensor.header.name] = layout.type;
+    for (const TensorLayout& tensor : layout.tensors)
+      description[tensor.header.name] = tensor.is_float ? kFloatType : layout.type;
     if (layout.type != kFloatType && layout.type != kW4A8Type) label = layout.type;
     group = std::max(group, layout.weight->info().format.group);
   }
+  for (const Tensor& tensor : copied) description[tensor.name] = kFloatType;
   description["version"] = "1.0.0";
   description["model_quant_type"] = label;
   description["group_size"] = group;
@@ -42,6 +45,8 @@ void write_description(const std::vector<WeightLayout>& layouts, const OutputFol
 void copy_side_files(const std::filesystem::path& model, const OutputFolder& out) {
   Json config = read_json(model / kConfigFile);
   config.erase("quantization_config");
+  if (config.contains("text_config") && config["text_config"].is_object())
+    config["text_config"].erase("quantization_config");
   out.write(kConfigFile, config.dump(2) + '\n');
 
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(model)) {

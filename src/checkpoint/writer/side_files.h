@@ -12,9 +12,12 @@ namespace moesaic {
 
 inline const std::string kConfigFile = "config.json";
 
-void write_description(const std::vector<WeightLayout>& layouts, const OutputFolder& out);
+// The tensors that are `copied` are described as FLOAT.
+void write_description(const std::vector<WeightLayout>& layouts, const std::vector<Tensor>& copied,
+                       const OutputFolder& out);
 
-// Copies the config, and whichever tokenizer, template, generation, code and licence files the model has.
+// Copies the config, and whichever tokenizer, template, processor, generation, code and licence files the
+// model has.
 void copy_side_files(const std::filesystem::path& model, const OutputFolder& out);
 
 }  // namespace moesaic

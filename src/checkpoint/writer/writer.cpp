@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 
 // A thread holds about this many weights at a time.
 constexpr int kWeightsPerChunk = 1 << 19;
+constexpr std::uint64_t kCopiedPieceBytes = std::uint64_t{1} << 20;
 
 void check_outside(const fs::path& model, const fs::path& out) {
   for (fs::path folder = fs::weakly_canonical(fs::absolute(out)); folder.has_relative_path();
@@ -28,33 +29,51 @@ void check_outside(const fs::path& model, const fs::path& out) {
   }
 }
 
-// Returns the norms and biases, which are all that the model needs besides its matrices.
-std::vector<Tensor> find_vectors(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
+// Returns all that is not a matrix of the language model: norms, biases, DeltaNet's filters and gates, and a
+// vision tower.
+std::vector<Tensor> find_copied_tensors(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
   TensorStore store(model, make_float_dialect()->file_stem());
-  for (const TakenMatrix& matrix : matrices) store.set_aside(matrix.name);
-  std::vector<Tensor> vectors;
-  for (const Tensor* tensor : store.untaken()) {
-    if (!classify_side_tensor(tensor->name)) unfuse_vector(*tensor, vectors);
+  for (const TakenMatrix& matrix : matrices) {
+    const LayerTensors layer(store, matrix.name, matrix.shape);
+    layer.set_aside({"weight", "weight_blocks", "weight_scales"});
+    if (matrix.weight->info().has_bias) layer.set_aside({"bias"});
   }
-  return vectors;
+  std::vector<Tensor> copied;
+  for (const Tensor* tensor : store.untaken()) {
+    if (!classify_side_tensor(tensor->name)) unfuse_vector(*tensor, copied);
+  }
+  return copied;
 }
 
-std::vector<WeightLayout> lay_out(const std::vector<TakenMatrix>& matrices,
-                                  const std::vector<Tensor>& vectors) {
+std::vector<WeightLayout> lay_out(const std::vector<TakenMatrix>& matrices) {
   std::vector<WeightLayout> layouts;
+  layouts.reserve(matrices.size());
   for (const TakenMatrix& matrix : matrices)
     layouts.push_back(modelslim_layout(matrix.name, matrix.shape, matrix.weight));
-  for (const Tensor& vector : vectors)
-    layouts.push_back(modelslim_layout(vector.name, vector.shape, float_weight(vector)));
   return layouts;
 }
 
-std::vector<TensorHeader> headers_of(const std::vector<WeightLayout>& layouts) {
+std::vector<TensorHeader> headers_of(const std::vector<WeightLayout>& layouts,
+                                     const std::vector<Tensor>& copied) {
   std::vector<TensorHeader> headers;
   for (const WeightLayout& layout : layouts) {
     for (const TensorLayout& tensor : layout.tensors) headers.push_back(tensor.header);
   }
+  for (const Tensor& tensor : copied)
+    headers.push_back({tensor.name, tensor.dtype, tensor.element_bytes(), tensor.shape});
   return headers;
+}
+
+// Returns the number of bytes written.
+std::uint64_t copy_tensor(const Tensor& tensor, const SafetensorsWriter& files) {
+  const std::uint64_t size = tensor.size() * tensor.element_bytes();
+  std::vector<std::byte> piece;
+  for (std::uint64_t done = 0; done < size; done += piece.size()) {
+    piece.resize(std::min(kCopiedPieceBytes, size - done));
+    tensor.file->read(tensor.offset + done, piece.size(), piece.data());
+    files.write(tensor.name, done, piece);
+  }
+  return size;
 }
 
 struct Chunk {
@@ -91,9 +110,9 @@ void stop_if_interrupted(const WriteOptions& options) {
   if (options.interrupted()) fail("interrupted; nothing was written");
 }
 
-void write_weights(const std::vector<WeightLayout>& layouts, const OutputFolder& out,
-                   const WriteOptions& options) {
-  std::vector<TensorHeader> headers = headers_of(layouts);
+void write_weights(const std::vector<WeightLayout>& layouts, const std::vector<Tensor>& copied,
+                   const OutputFolder& out, const WriteOptions& options) {
+  std::vector<TensorHeader> headers = headers_of(layouts, copied);
   std::uint64_t total_bytes = 0;
   for (const TensorHeader& header : headers) total_bytes += header.bytes();
   const SafetensorsWriter files(out, "quant_model_weights", std::move(headers), options.shard_bytes);
@@ -102,9 +121,10 @@ void write_weights(const std::vector<WeightLayout>& layouts, const OutputFolder&
   std::mutex progress_mutex;
   std::uint64_t done_bytes = 0;
   const std::vector<Chunk> chunks = cut_into_chunks(layouts);
-  ThreadPool(options.threads).for_each(chunks.size(), [&](std::size_t index, int /*thread*/) {
+  ThreadPool(options.threads).for_each(chunks.size() + copied.size(), [&](std::size_t index, int /*thread*/) {
     stop_if_interrupted(options);
-    const std::uint64_t bytes = chunks[index].write(files);
+    const std::uint64_t bytes = index < chunks.size() ? chunks[index].write(files)
+                                                      : copy_tensor(copied[index - chunks.size()], files);
     const std::lock_guard lock(progress_mutex);
     done_bytes += bytes;
     progress.advance(bytes, done_bytes);
@@ -115,17 +135,18 @@ void write_weights(const std::vector<WeightLayout>& layouts, const OutputFolder&
 
 void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
                      const WriteOptions& options) {
-  if (const std::string& dialect = matrices.front().dialect; dialect != kFloatDialect)
+  if (const std::string& dialect = matrices.front().dialect; !accepts_schemes(dialect))
     fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
   check_outside(model, out);
   const std::vector<TakenMatrix> quantized = apply_recipe(options.recipe, matrices);
-  const std::vector<WeightLayout> layouts = lay_out(quantized, find_vectors(model, matrices));
+  const std::vector<WeightLayout> layouts = lay_out(quantized);
+  const std::vector<Tensor> copied = find_copied_tensors(model, matrices);
 
   OutputFolder folder(out);
   for (const std::string& caveat : find_caveats(options.recipe, quantized)) log::warning("{}", caveat);
   copy_side_files(model, folder);
-  write_description(layouts, folder);
-  write_weights(layouts, folder, options);
+  write_description(layouts, copied, folder);
+  write_weights(layouts, copied, folder, options);
   const std::uint64_t bytes = folder.flush_to_disk();
   stop_if_interrupted(options);
   folder.publish(kConfigFile);

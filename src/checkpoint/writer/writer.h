@@ -17,8 +17,9 @@ struct WriteOptions {
   std::function<bool()> interrupted;
 };
 
-// Quantizes the float checkpoint in `model`, from which its architecture took `matrices`, into a ModelSlim
-// 1.0.0 checkpoint in `out`. The bytes do not depend on the threads. After an Error, `out` is as it was.
+// Quantizes the float or MXFP4 checkpoint in `model`, from which its architecture took `matrices`, into a
+// ModelSlim 1.0.0 checkpoint in `out`. The bytes do not depend on the threads. After an Error, `out` is as it
+// was.
 void write_quantized(const std::filesystem::path& model, const std::vector<TakenMatrix>& matrices,
                      const std::filesystem::path& out, const WriteOptions& options);
 
