@@ -92,6 +92,37 @@ def test_latent_attention_and_draft_steps_are_counted_by_their_bytes():
         assert 0 < brought <= drafts * 2 * 4 * 2 * expert
 
 
+def cache_bytes_per_token(model, context):
+    """This is for one step at batch 1, whose token is the next after the context."""
+    flags = ("--decode-batches", f"1@{context}", "--decode-steps", 1, "--repeats", 1)
+    case = report(CHECKPOINTS / model, *flags)["cases"][1]
+    return case["cache_bytes_per_second"] / case["tokens_per_second"]
+
+
+def test_recurrent_state_is_counted_read_and_written():
+    delta, conv = 4 * 32 * 64, 3 * (2 * 2 * 32 + 4 * 64)
+    keys_and_values = 2 * 2 * 128 * 2
+    expected = 3 * 2 * (delta + conv) * 4 + 51 * keys_and_values
+    assert cache_bytes_per_token("qwen3_5_moe", 50) == pytest.approx(expected)
+
+
+def test_a_windowed_layer_is_counted_only_within_its_window():
+    config = json.loads((CHECKPOINTS / "gpt_oss" / "config.json").read_bytes())
+    seen = [config["sliding_window"] if "sliding" in kind else 201 for kind in config["layer_types"]]
+    keys_and_values = 2 * config["num_key_value_heads"] * config["head_dim"] * 2
+    assert cache_bytes_per_token("gpt_oss", 200) == pytest.approx(sum(seen) * keys_and_values)
+
+
+def test_the_profile_has_the_recurrent_ops():
+    result = run("bench", CHECKPOINTS / "qwen3_next", *SMALL[:-1], "--profile", "--json")
+    assert result.returncode == 0, result.stderr
+    for case in json.loads(result.stdout)["cases"]:
+        for name in ("causal conv", "delta rule"):
+            part = case["profile"]["parts"][name]
+            assert part["share"] > 0
+            assert part["share_of_roofline"] > 0
+
+
 def test_only_the_named_cases_run():
     def names(*flags):
         result = run("bench", MODEL, "--decode-steps", 2, "--no-roofline", "--json", *flags)

@@ -106,8 +106,9 @@ CaseProfile summarize_profile(const Outcome& outcome, const std::optional<Peaks>
   summary.parts.push_back({"waiting at barriers", profile.waiting_seconds / outcome.seconds});
   summary.parts.push_back({"between replays", other_seconds / outcome.seconds});
   std::ranges::sort(summary.parts, std::greater{}, &CaseProfile::Part::share);
-  // Each layer attends once in a step.
-  const auto layer_steps = std::ranges::count(outcome.costs, kAttentionKind, &OpCost::kind);
+  // In a step, each layer attends once or applies the delta rule once.
+  const auto layer_steps = std::ranges::count(outcome.costs, kAttentionKind, &OpCost::kind) +
+                           std::ranges::count(outcome.costs, kind_of(op::DeltaRule{}), &OpCost::kind);
   summary.barriers_per_layer = static_cast<double>(profile.barriers) / static_cast<double>(layer_steps);
   return summary;
 }

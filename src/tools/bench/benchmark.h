@@ -39,7 +39,7 @@ struct CaseProfile {
   struct Part {
     std::string name;
     double share = 0;
-    std::optional<double> share_of_roofline;  // for matmuls and attention
+    std::optional<double> share_of_roofline;  // for matmuls, attention and recurrent ops
   };
 
   std::vector<Part> parts;        // the largest first
@@ -50,6 +50,7 @@ struct BenchmarkCase {
   std::string name;
   double tokens_per_second = 0;  // the best of the repeats
   double weight_bytes_per_second = 0;
+  double cache_bytes_per_second = 0;  // of the KV cache and of recurrent state
   std::optional<double> roofline_tokens_per_second;
   std::optional<double> fusion_gain;  // the median over all steps of unfused time / fused time - 1
   std::optional<double> replay_gain;  // the same median, of eager time / replayed time - 1

@@ -43,6 +43,7 @@ std::string to_json(const BenchmarkReport& report) {
     Json entry{{"name", result.name},
                {"tokens_per_second", result.tokens_per_second},
                {"weight_bytes_per_second", result.weight_bytes_per_second},
+               {"cache_bytes_per_second", result.cache_bytes_per_second},
                {"expert_count", result.expert_count},
                {"experts_per_layer_step", result.experts_per_layer_step},
                {"busiest_expert_share", result.busiest_expert_share}};

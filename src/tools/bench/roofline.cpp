@@ -1,6 +1,7 @@
 #include "tools/bench/roofline.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "program/profile.h"
 
@@ -28,23 +29,47 @@ class StepCost {
 
   OpCost operator()(const op::Attention& o) const {
     const bool all_tokens = program_[o.output].rows.domain == RowDomain::Tokens;
-    double pairs = 0;  // (token, key) pairs
-    std::map<int, int> keys_by_sequence;
+    double pairs = 0;                         // (token, key) pairs
+    std::map<int, std::pair<int, int>> seen;  // For each sequence, this has the first position and the end.
     for (int row = 0; row < program_[o.output].rows.count(counts_); ++row) {
       const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];
-      pairs += token.position + 1;
-      keys_by_sequence[token.sequence] = token.position + 1;
+      const int end = token.position + 1;
+      const int first = o.spec.window != 0 ? std::max(0, end - o.spec.window) : 0;
+      pairs += end - first;
+      seen.try_emplace(token.sequence, first, end).first->second.second = end;
     }
     double keys = 0;
-    for (const auto& [sequence, count] : keys_by_sequence) keys += count;
+    for (const auto& [sequence, positions] : seen) keys += positions.second - positions.first;
     const double bytes = keys * static_cast<double>(program_[o.cache].row_bytes()) / kKvBlockSize;
     const int macs_per_pair = o.spec.query_heads * (2 * o.spec.head_dim + o.spec.rotary_key_dim);
     return {.cache_bytes = bytes, .float_macs = pairs * macs_per_pair};
   }
 
+  OpCost operator()(const op::CausalConv& o) const {
+    const double channels = program_[o.output].width;
+    return recurrence((o.taps - 1) * channels, o.taps * channels);
+  }
+
+  // Each number of the state is multiplied into S^T k, updated, and multiplied into the output.
+  OpCost operator()(const op::DeltaRule& o) const {
+    const double state = static_cast<double>(o.spec.value_heads) * o.spec.key_dim * o.spec.value_dim;
+    return recurrence(state, 3 * state);
+  }
+
   OpCost operator()(const auto& /*light op*/) const { return {}; }
 
  private:
+  // A step writes each sequence's state once, and first reads it unless the sequence starts here.
+  OpCost recurrence(double state_floats, double macs_per_token) const {
+    std::map<int, int> passes_by_sequence;
+    for (const Batch::Token& token : batch_.tokens)
+      passes_by_sequence.try_emplace(token.sequence, token.position == 0 ? 1 : 2);
+    OpCost cost{.float_macs = macs_per_token * static_cast<double>(batch_.tokens.size())};
+    for (const auto& [sequence, passes] : passes_by_sequence)
+      cost.cache_bytes += passes * state_floats * sizeof(float);
+    return cost;
+  }
+
   OpCost product(const WeightInfo& weight, int matrices, BufferId output,
                  const std::optional<op::Groups>& groups) const {
     const double rows = program_[output].rows.count(counts_);

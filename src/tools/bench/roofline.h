@@ -10,11 +10,11 @@
 
 namespace moesaic {
 
-// The cost is what a matmul or attention cannot avoid: reading its weights or cache once, and its
-// multiply-adds.
+// The cost is what a matmul, attention or a recurrent op cannot avoid: reading its weights or cache once,
+// reading and writing its state once, and its multiply-adds.
 struct OpCost {
   double weight_bytes = 0;
-  double cache_bytes = 0;
+  double cache_bytes = 0;  // of the KV cache and of recurrent state
   double int8_macs = 0;
   double mx_macs = 0;
   double float_macs = 0;

@@ -87,8 +87,10 @@ double BenchmarkTrial::timed_step() {
 BenchmarkTrial::Outcome BenchmarkTrial::take_outcome(std::string name) {
   Outcome outcome = std::exchange(timed_, {});
   BenchmarkCase& measured = outcome.figures = {std::move(name), outcome.tokens / outcome.seconds};
-  for (const OpCost& cost : outcome.costs)
+  for (const OpCost& cost : outcome.costs) {
     measured.weight_bytes_per_second += cost.weight_bytes / outcome.seconds;
+    measured.cache_bytes_per_second += cost.cache_bytes / outcome.seconds;
+  }
   for (ExpertLayerLoad& expert_layer : expert_layers_) {
     if (!expert_layer.sees_every_token) continue;
     const double pairs = std::accumulate(expert_layer.timed_load.begin(), expert_layer.timed_load.end(), 0.0);
