@@ -49,10 +49,12 @@ std::string ranges(const std::vector<int>& numbers) {
   return fmt::format("{}", fmt::join(runs, ","));
 }
 
-// "model.layers.*.mlp.experts.*.up_proj.weight" becomes "mlp.experts.{0-127}.up_proj".
+// "model.layers.*.mlp.experts.*.up_proj.weight" becomes "mlp.experts.{0-127}.up_proj". Qwen's draft
+// layers are numbered on their own, so theirs keep the "mtp.".
 std::string short_name(const MatrixGroup& group) {
   std::string name = group.kind.name;
-  if (!group.layers.empty()) name.erase(0, name.find('*') + 2);
+  const std::size_t kept = name.starts_with("mtp.") ? name.find('.') + 1 : 0;
+  if (!group.layers.empty()) name.erase(kept, name.find('*') + 2 - kept);
   if (!group.experts.empty()) name.replace(name.find('*'), 1, "{" + ranges(group.experts) + "}");
   if (name.ends_with(".weight")) name.erase(name.rfind('.'));
   return name;

@@ -1,0 +1,75 @@
+"""`moesaic inspect` on header-only stand-ins for whole published models."""
+
+import json
+import math
+import re
+import shutil
+
+import hollow_families as hollow
+import pytest
+from moesaic_server import ROOT, run
+
+PUBLISHED_CONFIGS = ROOT.parent / "shared" / "data" / "configs"
+MTP = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
+SMALL = (
+    *("--additional-config", '{"weight_nz_mode": 0}'),
+    *("--max-model-len", 1024, "--max-num-seqs", 1, "--max-num-batched-tokens", 64),
+)
+
+# A case has the billions of weights that the model's makers state, and the flags that add its draft layer.
+CASES = [
+    ("Qwen3.5-35B-A3B", hollow.qwen_hybrid, "bf16", 35, MTP),
+    ("Qwen3.5-397B-A17B", hollow.qwen_hybrid, "block fp8", 397, MTP),
+    ("Qwen3-Next-80B-A3B", hollow.qwen_hybrid, "block fp8", 80, MTP),
+    ("Qwen3-VL-30B-A3B-Instruct", hollow.qwen3_vl_moe, "bf16", 30, ()),
+    ("Qwen3-VL-30B-A3B-Instruct", hollow.qwen3_vl_moe, "block fp8", 30, ()),
+    ("Qwen2-57B-A14B", hollow.qwen2_moe, "bf16", 57, ()),
+    ("GLM-4.5", hollow.glm4_moe, "float-quantized", 355, MTP),
+    ("MiniMax-M2", hollow.mixtral, "block fp8", 230, ()),
+    ("Mixtral-8x7B-v0.1", hollow.mixtral, "bf16", 47, ()),
+    ("Mixtral-8x22B-v0.1", hollow.mixtral, "bf16", 141, ()),
+    ("gpt-oss-20b", hollow.gpt_oss, "mxfp4", 21, ()),
+    ("gpt-oss-120b", hollow.gpt_oss, "mxfp4", 117, ()),
+    ("Kimi-K2.5", hollow.kimi_k25, "pack-quantized", 1000, ()),
+]
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    def write(name, shards, form):
+        file = PUBLISHED_CONFIGS / f"{name}.json"
+        if name not in hollow.CONFIGS and not file.exists():
+            pytest.skip(f"{file} is absent")
+        linear, settings = hollow.FORMS[form]
+        config = (hollow.CONFIGS.get(name) or json.loads(file.read_bytes())) | settings
+        hollow.write_family(tmp_path, config, shards(config, linear))
+        return tmp_path
+
+    yield write
+    shutil.rmtree(tmp_path)  # A tool that archives old test folders would fill in the holes.
+
+
+@pytest.mark.parametrize(
+    ("name", "shards", "form", "billions", "flags"), CASES, ids=[f"{case[0]} {case[2]}" for case in CASES]
+)
+def test_a_whole_model(stand_in, name, shards, form, billions, flags):
+    report = json.loads(run("inspect", stand_in(name, shards, form), *SMALL, *flags, "--json").stdout)
+    # Even in place, such a model needs gigabytes for its scales, which a small machine lacks.
+    assert [fault for fault in report["faults"] if "memory" not in fault] == []
+    matrices = report["matrices"]
+    assert {group["stored_type"].lower() for group in matrices if ".experts." in group["name"]} == {form}
+    weights = sum(
+        math.prod(group["shape"]) * max(1, len(group["layers"])) * max(1, len(group["experts"]))
+        for group in matrices
+    )
+    assert weights == pytest.approx(billions * 1e9, rel=0.03)
+    # The table leaves out the biases of attention and of routers.
+    assert report["memory"]["weight_bytes"] == pytest.approx(
+        sum(group["bytes"] for group in matrices), rel=1e-4
+    )
+
+
+def test_the_draft_layer_is_told_from_the_first_layer(stand_in):
+    text = run("inspect", stand_in("Qwen3.5-35B-A3B", hollow.qwen_hybrid, "bf16"), *SMALL, *MTP).stdout
+    assert re.search(r"^0 +mtp.self_attn.q_proj +8192x2048", text, re.MULTILINE), text
+    assert re.search(r"^0-39 +mlp.experts.gate_up_proj +256x1024x2048", text, re.MULTILINE)
