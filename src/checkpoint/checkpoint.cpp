@@ -259,6 +259,18 @@ NormWeights WeightScope::norm(int width) const {
   return norm;
 }
 
+// A smoothing pass that adds a bias first replaces the norm by an ordinary one. It keeps the stored weight or
+// adds one to it, depending on the model, and the file does not say which.
+NormWeights WeightScope::zero_centred_norm(int width) const {
+  NormWeights centred = norm(width);
+  options().diagnostics.attempt([&] {
+    if (!centred.bias.empty())
+      fail("tensor {}.bias is a bias on a zero-centred norm, which is not supported", name_);
+  });
+  for (float& weight : centred.weight) weight += 1;
+  return centred;
+}
+
 std::vector<float> WeightScope::floats(const Shape& shape) const {
   std::vector<float> values = checkpoint_->take_floats(name_, shape);
   values.resize(std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{}));

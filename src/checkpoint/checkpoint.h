@@ -83,6 +83,8 @@ class WeightScope {
   ActivationFormat absorbed_inputs() const { return checkpoint_->absorbed_inputs_[name_]; }
   // Takes the tensors of the norm of this name.
   NormWeights norm(int width) const;
+  // Takes a norm whose stored weight is one less than its factor, and returns the factor.
+  NormWeights zero_centred_norm(int width) const;
   // Both take the vector, or the small tensor, of this name. The last axis varies fastest.
   std::vector<float> floats(int count) const { return floats(Shape{count}); }
   std::vector<float> floats(const Shape& shape) const;

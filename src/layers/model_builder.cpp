@@ -47,10 +47,7 @@ Value ModelBuilder::embed(const WeightScope& table) {
 }
 
 Value ModelBuilder::norm(const WeightScope& w, int width, Value x, NormCentre centre) {
-  auto [weight, bias] = w.norm(width);
-  if (centre == NormCentre::Zero) {
-    for (float& value : weight) value += 1;
-  }
+  auto [weight, bias] = centre == NormCentre::Zero ? w.zero_centred_norm(width) : w.norm(width);
   return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
 }
 

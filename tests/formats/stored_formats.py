@@ -24,6 +24,7 @@ from tensor_files import floats, tiny_model
 # activations, only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and
 # static int8 takes coarser steps than dynamic.
 EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
+PROJECTIONS = ("_proj", "_linear", "_mqa", "qkv", "_qkvz", "_z", ".w1", ".w2", ".w3")
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
 
@@ -60,7 +61,7 @@ class Format:
         tensors, types = {}, {}
         for name, tensor in reference.tensors.items():
             layer, _, part = name.rpartition(".")
-            chosen = part == "weight" and layer.endswith(("_proj", "_linear", "_mqa")) and self.choose(layer)
+            chosen = part == "weight" and layer.endswith(PROJECTIONS) and self.choose(layer)
             if not chosen:
                 tensors[name], types[name] = tensor, "FLOAT"
                 continue
