@@ -25,7 +25,9 @@ def test_only_what_serving_reads_is_fetched(user, hub):
     wanted = [
         "chat_template.jinja",
         TOOL_TEMPLATE,
+        "chat_template.json",
         "tokenizer.model",
+        "tiktoken.model",
         "hf_quant_config.json",
         "quant_model_description.json",
         "quant_model_weights.safetensors.index.json",

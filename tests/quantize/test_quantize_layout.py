@@ -208,7 +208,9 @@ def test_side_files_are_copied(tmp_path):
         "additional_chat_templates/tool_use.jinja",
         "merges.txt",
         "vocab.json",
+        "chat_template.json",
         "tokenizer.model",
+        "tiktoken.model",
         "modeling_x.py",
         "LICENSE",
     ]

@@ -213,7 +213,7 @@ Listing fetch_listing(Client& client, const Wanted& wanted) {
 
   if (wanted.contents == Contents::Tokenizer) {
     if (std::ranges::none_of(listing.others, is_vocabulary, &RemoteFile::name)) {
-      fail("{} has no tokenizer.json or tokenizer.model", model);
+      fail("{} has no tokenizer.json or tokenizer.model, and no tiktoken.model", model);
     }
   } else if (listing.weights.empty() && listing.indexes.empty()) {
     fail_without_weights(model);

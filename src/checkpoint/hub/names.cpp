@@ -15,8 +15,8 @@ namespace {
 constexpr std::size_t kMaxIdPartBytes = 96;
 
 constexpr std::array kTokenizerFiles = {
-    "config.json",       "tokenizer.json",          "tokenizer.model",     "tokenizer_config.json",
-    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "config.json",         "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",
 };
 constexpr std::array kOtherModelFiles = {
     "generation_config.json",   "hf_quant_config.json",          "*.safetensors",
@@ -66,7 +66,7 @@ bool is_needed_file(std::string_view path, Contents contents) {
   if (contains(path, "/") || has_control_character(path) || path.starts_with("consolidated")) return false;
   const std::string name(path);
   const auto matches = [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; };
-  return std::ranges::any_of(kTokenizerFiles, matches) ||
+  return is_vocabulary(path) || std::ranges::any_of(kTokenizerFiles, matches) ||
          (contents == Contents::Model && std::ranges::any_of(kOtherModelFiles, matches));
 }
 
@@ -76,6 +76,6 @@ bool is_weight_index(std::string_view path) {
   return path.ends_with(".safetensors.index.json") && is_needed_file(path, Contents::Model);
 }
 
-bool is_vocabulary(std::string_view path) { return path == "tokenizer.json" || path == "tokenizer.model"; }
+bool is_vocabulary(std::string_view path) { return std::ranges::count(kVocabularyFiles, path) > 0; }
 
 }  // namespace moesaic::hub

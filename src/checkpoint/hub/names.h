@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string_view>
 
@@ -13,6 +14,9 @@ bool is_model_id(std::string_view text);  // "name" or "owner/name"
 bool is_revision(std::string_view text);  // a branch, a tag, a commit, or a ref such as "refs/pr/1"
 bool is_hash(std::string_view text, std::size_t digits);
 bool is_inner_path(std::string_view text);  // relative, and with no part that is empty, "." or ".."
+
+// A tokenizer needs one of these files.
+inline constexpr std::array kVocabularyFiles = {"tokenizer.json", "tokenizer.model", "tiktoken.model"};
 
 // Says what is wanted of a repository. A model includes its tokenizer.
 enum class Contents { Model, Tokenizer };

@@ -60,7 +60,7 @@ bool has_size(const fs::path& file, std::uint64_t size) {
 
 bool is_complete(const fs::path& folder, Contents contents) {
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
-  if (!has("tokenizer.json") && !has("tokenizer.model")) return false;
+  if (std::ranges::none_of(kVocabularyFiles, has)) return false;
   return contents == Contents::Tokenizer || (has("config.json") && has_all_weights(folder));
 }
 

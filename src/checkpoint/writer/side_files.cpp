@@ -15,8 +15,18 @@ namespace moesaic {
 namespace {
 
 constexpr std::array kCopiedFiles{
-    "tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*",  "merges.txt", "*.tiktoken",
-    "*.py",       "generation_config.json",  "chat_template.*",   "LICENSE*", "NOTICE*",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.tiktoken",
+    "tiktoken.model",
+    "*.py",
+    "generation_config.json",
+    "chat_template.*",
+    "LICENSE*",
+    "NOTICE*",
 };
 
 }  // namespace

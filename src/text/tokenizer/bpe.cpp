@@ -37,7 +37,8 @@ Bpe::Bpe(const JsonView& model, Vocabulary vocabulary, const StringList& merges)
       fuse_unknown_(model["fuse_unk"].boolean().value_or(false)),
       whole_words_first_(model["ignore_merges"].boolean().value_or(false)) {
   refuse_other_models(model);
-  index_merges(model["merges"], merges);
+  read_merges(model["merges"], merges);
+  index_merges();
   if (model["byte_fallback"].boolean().value_or(false)) {
     for (int byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary_.find(to_byte_piece(byte));
   }
@@ -45,7 +46,20 @@ Bpe::Bpe(const JsonView& model, Vocabulary vocabulary, const StringList& merges)
   if (model["unk_token"]) unknown_ = vocabulary_.find(model["unk_token"].required_string());
 }
 
-void Bpe::index_merges(const JsonView& setting, const StringList& merges) {
+Bpe::Bpe(Vocabulary ranked) : vocabulary_(std::move(ranked)), fuse_unknown_(false), whole_words_first_(true) {
+  const std::vector<std::string_view> pieces = vocabulary_.pieces_by_id();
+  for (TokenId token = 0; token < std::ssize(pieces); ++token) {
+    const std::string_view piece = pieces[token];
+    for (std::size_t cut = 1; cut < piece.size(); ++cut) {
+      const std::optional<TokenId> left = vocabulary_.find(piece.substr(0, cut));
+      const std::optional<TokenId> right = left ? vocabulary_.find(piece.substr(cut)) : std::nullopt;
+      if (right) merges_.push_back({.left = *left, .right = *right, .rank = token, .result = token});
+    }
+  }
+  index_merges();
+}
+
+void Bpe::read_merges(const JsonView& setting, const StringList& merges) {
   merges_.reserve(merges.size() / 2);
   std::string joined;
   for (std::size_t i = 0; i < merges.size(); i += 2) {
@@ -58,6 +72,9 @@ void Bpe::index_merges(const JsonView& setting, const StringList& merges) {
     joined.assign(merges[i]).append(merges[i + 1]);
     merges_.push_back({id_of(merges[i]), id_of(merges[i + 1]), rank, id_of(joined)});
   }
+}
+
+void Bpe::index_merges() {
   // A pair that is listed twice has its later rank.
   std::ranges::sort(merges_, {},
                     [](const Merge& merge) { return std::tuple(merge.left, merge.right, -merge.rank); });

@@ -24,6 +24,9 @@ class Bpe {
 
   // `model` is that key of tokenizer.json. `merges` holds the left and right piece of each merge in turn.
   Bpe(const JsonView& model, Vocabulary vocabulary, const StringList& merges);
+  // This is tiktoken's form, which lists no merges. Any two neighbours that spell a token may merge, and the
+  // token's id is their rank.
+  explicit Bpe(Vocabulary ranked);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::optional<TokenId> unknown() const { return unknown_; }
@@ -53,7 +56,8 @@ class Bpe {
     auto operator<=>(const Candidate&) const = default;
   };
 
-  void index_merges(const JsonView& setting, const StringList& merges);
+  void read_merges(const JsonView& setting, const StringList& merges);
+  void index_merges();
   const Merge* find_merge(TokenId left, TokenId right) const;
   void spell(std::string_view word, std::vector<Symbol>& symbols) const;
   void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;

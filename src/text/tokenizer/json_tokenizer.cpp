@@ -11,17 +11,25 @@
 namespace moesaic {
 namespace {
 
+bool is_qwen3_5(const std::filesystem::path& folder) {
+  try {
+    return JsonView::read(folder / "config.json")["model_type"].string().value_or("").starts_with("qwen3_5");
+  } catch (const Error&) {
+    return false;  // A tokenizer needs no config.json, and the model's loader reports a faulty one.
+  }
+}
+
 // A JsonTokenizer runs the pipeline of the tokenizers library: added tokens -> normalizer -> normalized added
 // tokens -> pre-tokenizer -> BPE -> frame.
 //
-// It follows tokenizer.json as written, as that library does. transformers 5 rebuilds some pipelines from the
-// class name, and so splits SmolLM2's digits differently in rare cases.
+// It follows tokenizer.json as written, as that library does, but for Qwen3.5's regex. transformers 5
+// rebuilds some pipelines from the class name, and so splits SmolLM2's digits differently in rare cases.
 class JsonTokenizer final : public TableTokenizer {
  public:
   JsonTokenizer(TokenizerFile file, const std::filesystem::path& folder)
       : bpe_(file.settings["model"], std::move(file.vocabulary), file.merges),
         normalizer_(file.settings["normalizer"]),
-        pre_tokenizer_(file.settings["pre_tokenizer"]),
+        pre_tokenizer_(file.settings["pre_tokenizer"], is_qwen3_5(folder)),
         decoder_(file.settings["decoder"]) {
     std::vector<std::string_view> pieces = bpe_.vocabulary().pieces_by_id();
     TokenizerConfig config = TokenizerConfig::read(

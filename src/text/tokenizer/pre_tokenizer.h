@@ -22,7 +22,9 @@ class PreTokenizer {
   using Sink = std::function<void(Word)>;
   using Step = std::function<void(Word, const Sink&)>;
 
-  explicit PreTokenizer(const JsonView& setting);
+  // If `is_qwen3_5`, Qwen2's regex gives way to Qwen3.5's, as in transformers. Qwen3.5's checkpoints name
+  // Qwen2's class, so tools that saved them again wrote the wrong regex, which splits words at their marks.
+  explicit PreTokenizer(const JsonView& setting, bool is_qwen3_5 = false);
 
   void split(Word word, const Sink& sink) const { run_from(0, word, sink); }
 

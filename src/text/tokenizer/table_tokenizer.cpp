@@ -91,7 +91,9 @@ std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) 
   if (const auto file = folder / "tokenizer.json"; is_regular_file(file)) return load_json_tokenizer(file);
   if (const auto file = folder / "tokenizer.model"; is_regular_file(file))
     return load_sentencepiece_tokenizer(file);
-  fail("{}: there is no tokenizer.json or tokenizer.model", folder.string());
+  if (const auto file = folder / "tiktoken.model"; is_regular_file(file))
+    return load_tiktoken_tokenizer(file);
+  fail("{}: there is no tokenizer.json or tokenizer.model, and no tiktoken.model", folder.string());
 }
 
 }  // namespace moesaic

@@ -14,7 +14,7 @@
 
 namespace moesaic {
 
-// TableTokenizer has what the tokenizers of both file formats share: a table of every token, and the frame
+// TableTokenizer has what the tokenizers of all file formats share: a table of every token, and the frame
 // around a text.
 class TableTokenizer : public Tokenizer {
  public:
@@ -76,8 +76,10 @@ class TableTokenizer : public Tokenizer {
   std::vector<bool> special_;
 };
 
-// These load a tokenizer.json and a tokenizer.model. The files that configure either lie beside it.
+// These load a tokenizer.json, a tokenizer.model and a tiktoken.model. The files that configure each lie
+// beside it.
 std::unique_ptr<Tokenizer> load_json_tokenizer(const std::filesystem::path& file);
 std::unique_ptr<Tokenizer> load_sentencepiece_tokenizer(const std::filesystem::path& file);
+std::unique_ptr<Tokenizer> load_tiktoken_tokenizer(const std::filesystem::path& file);
 
 }  // namespace moesaic

@@ -21,7 +21,7 @@ struct AddedToken;
 // threads at once.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, or else tokenizer.model, with the files that configure them.
+  // Reads the first of tokenizer.json, tokenizer.model and tiktoken.model, with the files that configure it.
   static std::unique_ptr<Tokenizer> load(const std::filesystem::path& folder);
   virtual ~Tokenizer() = default;
 

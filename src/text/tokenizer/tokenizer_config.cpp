@@ -124,7 +124,8 @@ TokenizerConfig TokenizerConfig::read(const std::filesystem::path& folder, const
   for (const std::string& key : listed.keys())
     tokens.put(read_token(listed[key], false), id_from_key(key, listed[key]));
 
-  TokenizerConfig result{.bos = add_role(named("bos_token"), tokens),
+  TokenizerConfig result{.class_name = config["tokenizer_class"],
+                         .bos = add_role(named("bos_token"), tokens),
                          .eos = add_role(named("eos_token"), tokens),
                          .add_bos = config["add_bos_token"].boolean(),
                          .add_eos = config["add_eos_token"].boolean().value_or(false)};

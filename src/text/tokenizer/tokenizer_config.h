@@ -12,7 +12,7 @@
 
 namespace moesaic {
 
-// A BaseVocabulary is what tokenizer.json or tokenizer.model itself defines.
+// A BaseVocabulary is what the vocabulary's own file defines.
 struct BaseVocabulary {
   int size;
   std::function<std::optional<TokenId>(std::string_view piece)> find;
@@ -24,6 +24,7 @@ struct BaseVocabulary {
 struct TokenizerConfig {
   static TokenizerConfig read(const std::filesystem::path& folder, const BaseVocabulary& base);
 
+  JsonView class_name;                   // `tokenizer_class`
   std::vector<AddedToken> added_tokens;  // The list includes the base vocabulary's added tokens.
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
