@@ -11,6 +11,7 @@
 #include "core/utf8.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
+#include "text/kimi_tools.h"
 
 namespace moesaic {
 namespace {
@@ -202,6 +203,10 @@ std::string ChatTemplate::render(Json variables, const ChatOptions& options) con
   for (const auto& [name, token] : compiled_->special_tokens.get_ref<const Json::object_t&>())
     variables.emplace(name, Json(token));
   variables.emplace("tools", nullptr);
+  if (variables["tools"].is_array() && mentions(kTypeScriptTools)) {
+    if (std::optional<std::string> declarations = typescript_tools(variables["tools"]))
+      variables.emplace(kTypeScriptTools, std::move(*declarations));
+  }
   variables.emplace("documents", nullptr);
   variables["add_generation_prompt"] = options.add_generation_prompt;
   variables["messages"] = std::move(messages);
