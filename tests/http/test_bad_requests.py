@@ -129,6 +129,19 @@ CASES = [(COMPLETIONS, bad) for bad in BAD_ANYWHERE + BAD_COMPLETIONS] + [
 ]
 
 
+@pytest.mark.parametrize("path", [CHAT, "/tokenize"])
+@pytest.mark.parametrize("role", ["user", "tool"])
+def test_media_are_refused_because_only_the_text_model_is_served(server, path, role):
+    kinds = ["image_url", "input_image", "image_embeds", "video_url", "audio_url", "input_audio", "file"]
+    parts = [({"type": kind, kind: {"url": "data:,"}}, "type") for kind in kinds]
+    for part, key in [*parts, ({"image_url": "data:,"}, "image_url")]:
+        content = [{"type": "text", "text": "What is this?"}, part]
+        status, reply = server.exchange(path, {"messages": [{"role": role, "content": content}]})
+        assert (status, reply["error"]["param"]) == (400, "messages")
+        assert reply["error"]["message"].startswith(f"`messages[0].content[1].{key}`")
+        assert "only the text model is served" in reply["error"]["message"]
+
+
 @pytest.mark.parametrize(("path", "bad"), CASES, ids=lambda value: str(value)[:40])
 def test_the_field_is_named_before_any_stream_opens(server, path, bad):
     field = next(iter(bad))

@@ -12,12 +12,19 @@
 namespace moesaic {
 namespace {
 
+constexpr std::string_view kTextOnly =
+    "only the text model is served, so a message takes no image, audio or video";
+
 JsonView text_of_part(const JsonView& part) {
   if (part.is_string()) return part;
   const std::string type = part["type"].string().value_or("");
   if (type == "text" || type == "input_text" || type == "output_text") return part["text"];
   if (type == "refusal" || type == "thinking") return part[type];
-  part["type"].reject("must be \"text\": the model takes no other input");
+  // vLLM lets a part show its type by its key alone.
+  for (const std::string& key : type.empty() ? part.keys() : std::vector<std::string>()) {
+    if (key != "type" && key != "text") part[key].reject(fmt::format("is not supported: {}", kTextOnly));
+  }
+  part["type"].reject(fmt::format("must be \"text\": {}", kTextOnly));
 }
 
 void read_content(const JsonView& content, chat::Message& message) {
@@ -51,7 +58,7 @@ chat::Message read_message(const JsonView& field, MemoryLease& memory) {
                                             "refusal", "reasoning", "reasoning_content"};
   chat::Message message{.role = *field["role"].required().string()};
   read_content(field["content"], message);
-  if (field["audio"]) field["audio"].reject("is not supported: the model takes only text");
+  if (field["audio"]) field["audio"].reject(fmt::format("is not supported: {}", kTextOnly));
   if (const std::string refusal = field["refusal"].string().value_or(""); !refusal.empty()) {
     message.parts = {message.text().empty() ? refusal : message.text() + '\n' + refusal};
     message.form = chat::Message::Form::Text;
