@@ -24,6 +24,7 @@ ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, std::span<const TokenId
       parsers_(std::move(parsers)),
       reply_stops_(stops_at_reasoning_end(options.stop_strings, parsers_), options.include_stop_in_output),
       answer_stops_(options.stop_strings, options.include_stop_in_output),
+      blocks_(parsers_.short_call_ids),
       usage_{.prompt_tokens = prompt.size()},
       // A grammar has no place for a stop token's text.
       keeps_stop_token_(options.include_stop_in_output && !parsers_.constraint),
@@ -56,22 +57,20 @@ void ChoiceDecoder::decode_token(std::optional<Finish> finish, ChoiceOutput& out
                             std::ranges::count(end_tokens_, output.token->token) > 0;
     ending = is_natural ? Ending::Natural : Ending::Cut;
   }
-  ReasoningSplit split = split_reasoning(text, ending);
-  usage_.reasoning_tokens += count_reasoning_tokens(split.reasoning.size());
-  answer_start_ += split.lead.size();
-  std::string answer = cut_answer(split.answer, ending);
+  if (parsers_.harmony) {
+    decode_harmony(text, ending, output);
+  } else {
+    decode_text(text, ending, output);
+  }
   if (const auto& stop = answer_stops_.matched() ? answer_stops_.matched() : reply_stops_.matched())
     finish = Finish{.reason = FinishReason::Stop, .stop_reason = *stop};
 
   output.usage = usage_;
-  output.raw_text = std::move(split.lead) + answer;
-  blocks_.add_text(BlockKind::Reasoning, std::move(split.reasoning), output.events);
-  parse_answer(std::move(answer), ending, output.events);
   if (!finish) return;
   // A named call is the whole answer, and its grammar lets it stop only where it is complete.
   const bool is_named = parsers_.tool_choice == ToolChoice::Named;
   blocks_.end_block(output.events, !is_named || finish->reason != FinishReason::Stop);
-  finish->chose_tools = blocks_.has_complete_call();
+  finish->chose_tools = !is_named && blocks_.has_complete_call();
   output.events.emplace_back(std::move(*finish));
 }
 
@@ -84,21 +83,86 @@ std::string ChoiceDecoder::text_of(TokenId token, std::optional<Finish>& finish)
   std::string text = decoder_.push(token);
   const std::size_t start = std::exchange(text_end_, text_end_ + text.size());
   if (min_tokens_left_-- > 0) min_tokens_end_ = text_end_;
-  if (!has_answer_) unclassified_tokens_.emplace_back(start, text_end_);
+  if (!has_answer_ || parsers_.harmony) unclassified_tokens_.emplace_back(start, text_end_);
   return text;
 }
 
-void ChoiceDecoder::parse_answer(std::string answer, std::optional<Ending> ending,
+void ChoiceDecoder::decode_text(std::string_view text, std::optional<Ending> ending, ChoiceOutput& output) {
+  ReasoningSplit split = split_reasoning(text, ending);
+  if (!split.reasoning.empty()) {
+    reasoning_bytes_ += split.reasoning.size();
+    const std::size_t first = parsers_.reasoning->reasoning_start();
+    usage_.reasoning_tokens += classify_tokens(first, first + reasoning_bytes_);
+  }
+  answer_start_ += split.lead.size();
+  std::string answer = cut_answer(split.answer, ending);
+  output.raw_text = split.lead + answer;
+
+  if (parsers_.reasoning_as_text) {
+    blocks_.add_text(BlockKind::Text,
+                     std::string(std::exchange(*parsers_.reasoning_as_text, {})) + split.lead, output.events);
+  } else {
+    blocks_.add_text(BlockKind::Reasoning, std::move(split.reasoning), output.events);
+  }
+  if (parsers_.answer) {
+    parse_answer(*parsers_.answer, answer, ending, output.events);
+  } else {
+    blocks_.add_text(BlockKind::Text, std::move(answer), output.events);
+  }
+}
+
+void ChoiceDecoder::decode_harmony(std::string_view text, std::optional<Ending> ending,
+                                   ChoiceOutput& output) {
+  for (HarmonyPiece& piece : parsers_.harmony->scanner.push(text, ending)) {
+    decode_harmony_piece(std::move(piece), output);
+    if (answer_stops_.matched()) return end_harmony_message(Ending::Cut, output);
+  }
+  if (ending) end_harmony_message(*ending, output);
+}
+
+// Stop strings are sought only in the bodies of content and calls, so that "assistant" cannot end a header.
+void ChoiceDecoder::decode_harmony_piece(HarmonyPiece piece, ChoiceOutput& output) {
+  using Kind = HarmonyPiece::Kind;
+  HarmonyBodies& bodies = parsers_.harmony->bodies;
+  const std::size_t start = std::exchange(harmony_bytes_, harmony_bytes_ + piece.text.size());
+  if (piece.kind == Kind::Body) {
+    const std::size_t tokens = classify_tokens(start, harmony_bytes_);
+    if (bodies.is_reasoning()) {
+      usage_.reasoning_tokens += tokens;
+      answer_start_ += piece.text.size();
+    } else {
+      std::optional<Ending> ending;
+      piece.text = cut_answer(piece.text, ending);
+    }
+    parse_answer(bodies, piece.text, std::nullopt, output.events);
+  } else {
+    if (piece.kind == Kind::End) end_harmony_message(Ending::Natural, output);
+    if (piece.kind == Kind::Header) bodies.begin(std::move(piece.header));
+    answer_start_ += piece.text.size();
+    if (parsers_.constraint && (answer_markup_bytes_ || !bodies.is_reasoning())) {
+      parsers_.constraint->add(piece.text);
+      answer_markup_bytes_ = answer_markup_bytes_.value_or(0) + piece.text.size();
+    }
+  }
+  output.raw_text += piece.text;
+}
+
+void ChoiceDecoder::end_harmony_message(Ending ending, ChoiceOutput& output) {
+  const std::string held = answer_stops_.finish();
+  output.raw_text += held;
+  parse_answer(parsers_.harmony->bodies, held, ending, output.events);
+}
+
+void ChoiceDecoder::parse_answer(AnswerParser& parser, std::string_view answer, std::optional<Ending> ending,
                                  std::vector<ReplyEvent>& events) {
-  if (!parsers_.answer) return blocks_.add_text(BlockKind::Text, std::move(answer), events);
   // A delta does not say whether its text came before or after its calls, so a parser that seeks calls gets
   // one byte at a time. It resumes where it stopped, so the time stays linear.
   const bool seeks_calls =
       parsers_.tool_choice == ToolChoice::Auto || parsers_.tool_choice == ToolChoice::Required;
   const std::size_t stride = seeks_calls ? 1 : answer.size();
   for (std::size_t at = 0; at < answer.size(); at += stride)
-    blocks_.add_answer(parsers_.answer->push(std::string_view(answer).substr(at, stride)), events);
-  if (ending) blocks_.add_answer(parsers_.answer->finish(*ending), events);
+    blocks_.add_answer(parser.push(answer.substr(at, stride)), events);
+  if (ending) blocks_.add_answer(parser.finish(*ending), events);
 }
 
 ReasoningSplit ChoiceDecoder::split_reasoning(std::string_view text, std::optional<Ending>& ending) {
@@ -132,19 +196,17 @@ std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Endin
 bool ChoiceDecoder::may_stop_answer(std::size_t cut, std::size_t end) {
   const bool follows_reasoning = answer_start_ > 0;
   if (answer_start_ + end <= min_tokens_end_ || (follows_reasoning && end <= answer_spaces_)) return false;
-  return !parsers_.constraint || parsers_.constraint->is_complete_at(cut);
+  return !parsers_.constraint || parsers_.constraint->is_complete_at(answer_markup_bytes_.value_or(0) + cut);
 }
 
-// A token counts once the reasoning is known to hold some of its text.
-std::size_t ChoiceDecoder::count_reasoning_tokens(std::size_t added_bytes) {
-  if (added_bytes == 0) return 0;
-  reasoning_bytes_ += added_bytes;
-  const std::size_t first = parsers_.reasoning->reasoning_start();
+// Drops the unclassified tokens that start before the offset `to`, and returns how many of them have some of
+// their text from the offset `from` on.
+std::size_t ChoiceDecoder::classify_tokens(std::size_t from, std::size_t to) {
   std::size_t count = 0;
   for (; !unclassified_tokens_.empty(); unclassified_tokens_.pop_front()) {
     const auto [start, end] = unclassified_tokens_.front();
-    if (start >= first + reasoning_bytes_) break;
-    count += end > first || start == first;
+    if (start >= to) break;
+    count += end > from || start == from;
   }
   return count;
 }

@@ -12,6 +12,7 @@
 #include "sched/request.h"
 #include "text/grammar/answer_check.h"
 #include "text/parsers/answer_parser.h"
+#include "text/parsers/harmony_parser.h"
 #include "text/parsers/reasoning_parser.h"
 #include "text/parsers/tools.h"
 #include "text/stop_strings.h"
@@ -34,8 +35,12 @@ struct TextOptions {
 struct ChoiceParsers {
   std::unique_ptr<ReasoningParser> reasoning;
   std::string reasoning_end;  // A stop string that holds this marker is sought in the reasoning too.
-  std::unique_ptr<AnswerParser> answer;  // Without an answer parser, the answer is all text.
+  // If this is set, the reasoning and its markers are text, which opens with this string.
+  std::optional<std::string_view> reasoning_as_text;
+  std::unique_ptr<AnswerParser> answer;    // Without an answer parser, the answer is all text.
+  std::unique_ptr<HarmonyParser> harmony;  // This parser takes the place of those two.
   ToolChoice tool_choice = ToolChoice::None;
+  bool short_call_ids = false;
   std::unique_ptr<AnswerCheck> constraint;  // A stop string counts only where the answer is complete.
 };
 
@@ -52,11 +57,16 @@ class ChoiceDecoder {
  private:
   void decode_token(std::optional<Finish> finish, ChoiceOutput& output);
   std::string text_of(TokenId token, std::optional<Finish>& finish);
-  void parse_answer(std::string answer, std::optional<Ending> ending, std::vector<ReplyEvent>& events);
+  void decode_text(std::string_view text, std::optional<Ending> ending, ChoiceOutput& output);
+  void decode_harmony(std::string_view text, std::optional<Ending> ending, ChoiceOutput& output);
+  void decode_harmony_piece(HarmonyPiece piece, ChoiceOutput& output);
+  void end_harmony_message(Ending ending, ChoiceOutput& output);
+  void parse_answer(AnswerParser& parser, std::string_view answer, std::optional<Ending> ending,
+                    std::vector<ReplyEvent>& events);
   ReasoningSplit split_reasoning(std::string_view text, std::optional<Ending>& ending);
   std::string cut_answer(std::string_view text, std::optional<Ending>& ending);
   bool may_stop_answer(std::size_t cut, std::size_t end);
-  std::size_t count_reasoning_tokens(std::size_t added_bytes);
+  std::size_t classify_tokens(std::size_t from, std::size_t to);
 
   Detokenizer decoder_;
   ChoiceParsers parsers_;
@@ -72,7 +82,11 @@ class ChoiceDecoder {
   std::size_t text_end_ = 0;
   int min_tokens_left_;
   std::size_t min_tokens_end_ = 0;  // A stop string must end after this offset.
-  std::size_t answer_start_ = 0;
+  std::size_t answer_start_ =
+      0;  // In harmony, this counts all the text so far that no stop string can match.
+  std::size_t harmony_bytes_ = 0;  // the text of the pieces so far
+  // A constraint also sees the markup of a harmony answer, from its first header on.
+  std::optional<std::size_t> answer_markup_bytes_;
   // No stop string may end in the white space between the reasoning and the answer.
   std::size_t answer_spaces_ = 0;
   bool has_answer_;  // The answer has begun once anything follows that white space.

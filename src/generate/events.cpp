@@ -27,6 +27,7 @@ void BlockSequencer::add_text(BlockKind kind, std::string text, std::vector<Repl
 
 // A delta does not order its parts. The rest of the open call must come first, and text precedes a new call.
 void BlockSequencer::add_answer(ReplyDelta delta, std::vector<ReplyEvent>& events) {
+  add_text(BlockKind::Reasoning, std::move(delta.reasoning), events);
   auto call = delta.tool_calls.begin();
   if (call != delta.tool_calls.end() && call->name.empty()) add_call(std::move(*call++), events);
   add_text(BlockKind::Text, std::move(delta.content), events);
@@ -37,7 +38,7 @@ void BlockSequencer::add_call(ToolCallDelta call, std::vector<ReplyEvent>& event
   if (!call.name.empty()) {
     end_block(events);
     events.emplace_back(BlockStart{.kind = BlockKind::ToolCall,
-                                   .call_id = call.id.empty() ? "chatcmpl-tool-" + random_id() : call.id,
+                                   .call_id = call.id.empty() ? new_call_id() : call.id,
                                    .call_name = std::move(call.name)});
     open_ = BlockKind::ToolCall;
   }
@@ -45,6 +46,10 @@ void BlockSequencer::add_call(ToolCallDelta call, std::vector<ReplyEvent>& event
   if (!call.completes) return;
   has_complete_call_ = true;
   end_block(events, false);
+}
+
+std::string BlockSequencer::new_call_id() const {
+  return short_call_ids_ ? random_id().substr(0, 9) : "chatcmpl-tool-" + random_id();
 }
 
 void BlockSequencer::end_block(std::vector<ReplyEvent>& events, bool broke_off) {

@@ -15,7 +15,8 @@
 //
 //   (BlockStart BlockDelta* BlockEnd)* Finish
 //
-// Blocks never overlap. Reasoning comes first and at most once. Only a tool call can have no delta.
+// Blocks never overlap. Reasoning comes first and at most once, except that a model that writes harmony may
+// return to it. Only a tool call can have no delta.
 namespace moesaic {
 
 enum class BlockKind { Reasoning, Text, ToolCall };
@@ -72,6 +73,9 @@ struct ChoiceOutput {
 // Turns what the parsers find in one choice into ordered events, which it appends to `events`.
 class BlockSequencer {
  public:
+  // With `short_call_ids`, a call's id is nine letters and digits.
+  explicit BlockSequencer(bool short_call_ids = false) : short_call_ids_(short_call_ids) {}
+
   void add_text(BlockKind kind, std::string text, std::vector<ReplyEvent>& events);
   void add_answer(ReplyDelta delta, std::vector<ReplyEvent>& events);
   // Ends the open block, if there is one. `broke_off` matters only for a tool call.
@@ -81,7 +85,9 @@ class BlockSequencer {
 
  private:
   void add_call(ToolCallDelta call, std::vector<ReplyEvent>& events);
+  std::string new_call_id() const;
 
+  bool short_call_ids_;
   std::optional<BlockKind> open_;
   bool has_complete_call_ = false;
 };

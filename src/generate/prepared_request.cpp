@@ -51,14 +51,17 @@ ChoiceParsers PreparedRequest::parsers(std::size_t choice, const ReplyFormat& fo
                                        std::shared_ptr<const Grammar> grammar) const {
   const Reasoning reasoning = prompt_of(choice).reasoning;
   ChoiceParsers parsers;
-  if (reasoning != Reasoning::None) {
+  if (tool_use) {
+    parsers.harmony = format.harmony_parser(reasoning, *tool_use, grammar != nullptr);
+    if (!parsers.harmony) parsers.answer = format.answer_parser(reasoning, *tool_use, grammar != nullptr);
+    parsers.tool_choice = tool_use->choice;
+    parsers.short_call_ids = tool_use->format && kCallFormats[*tool_use->format].has_short_ids;
+  }
+  if (reasoning != Reasoning::None && !parsers.harmony) {
     ReasoningParser::Rules rules = reasoning_rules_of(*this, reasoning, format);
+    parsers.reasoning_as_text = format.reasoning_in_content(reasoning);
     parsers.reasoning_end = rules.closers[0];
     parsers.reasoning = std::make_unique<ReasoningParser>(std::move(rules));
-  }
-  if (tool_use) {
-    parsers.answer = format.answer_parser(reasoning, *tool_use, grammar != nullptr);
-    parsers.tool_choice = tool_use->choice;
   }
   if (grammar) parsers.constraint = std::make_unique<AnswerCheck>(std::move(grammar));
   return parsers;

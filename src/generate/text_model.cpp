@@ -14,6 +14,13 @@ std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, std::vector<
     std::erase(tokens, *main);
     tokens.insert(tokens.begin(), *main);
   }
+  if (!harmony::is_vocabulary(tokenizer)) return tokens;
+  // The first release of gpt-oss does not list <|call|>, and would go on to make up the call's result.
+  for (const AddedToken& token : tokenizer.added_tokens()) {
+    if (std::ranges::count(harmony::kStopTokens, token.content) > 0 &&
+        std::ranges::count(tokens, token.id) == 0)
+      tokens.push_back(token.id);
+  }
   return tokens;
 }
 

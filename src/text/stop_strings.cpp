@@ -39,7 +39,7 @@ std::string StopStrings::push(std::string_view text, const MatchFilter& counts) 
       return finish();
     }
   }
-  if (include_match_) return finish();
+  if (include_match_) return std::exchange(held_, {});
 
   std::size_t undecided = 0;
   for (const Search& search : searches_) undecided = std::max(undecided, search.progress);
@@ -48,6 +48,9 @@ std::string StopStrings::push(std::string_view text, const MatchFilter& counts) 
   return safe;
 }
 
-std::string StopStrings::finish() { return std::exchange(held_, {}); }
+std::string StopStrings::finish() {
+  for (Search& search : searches_) search.progress = 0;
+  return std::exchange(held_, {});
+}
 
 }  // namespace moesaic

@@ -23,7 +23,7 @@ class StopStrings {
   // Returns the text that is safe to emit: all but a suffix that may yet grow into a stop string. After a
   // match, it returns nothing.
   std::string push(std::string_view text, const MatchFilter& counts = nullptr);
-  // Returns what was held back.
+  // Returns what was held back. More text may follow, but no match spans the two.
   std::string finish();
   const std::optional<std::string>& matched() const { return matched_; }
 

@@ -13,10 +13,11 @@ void moesaic::fuzz(std::string_view input) {
   const std::string_view source = take_section(input);
   const WorkGuard guard(std::chrono::seconds(2), 64 << 20);
   Schema schema = Schema::compile(source, {});
-  for (const bool is_xml : {false, true}) {
-    schema.options.is_xml = is_xml;
+  using enum ObjectStyle;
+  for (const ObjectStyle style : {Braces, QwenXml, MiniMaxXml, GlmXml}) {
+    schema.options.style = style;
     ValueMatcher matcher(schema);
     if (!std::ranges::all_of(input, [&](char byte) { return matcher.push(byte); })) continue;
-    if (matcher.is_complete() && !is_xml) require(SortedJson::accept(input));
+    if (matcher.is_complete() && style == Braces) require(SortedJson::accept(input));
   }
 }

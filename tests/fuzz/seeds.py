@@ -1,5 +1,6 @@
 """Valid inputs for each fuzzer to start from. Each fuzzer's source says what its sections are."""
 
+import base64
 import json
 import struct
 
@@ -86,6 +87,9 @@ def tokenizer():
         },
     }
     yield sections(text, {"bos_token": "<s>"}, small)
+    tokens = [bytes([byte]) for byte in range(256)] + [b"On", b"Once", "你".encode()]
+    ranks = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens))
+    yield sections(text, {"added_tokens_decoder": {"259": {"content": "<s>"}}, "eos_token": "<s>"}, ranks)
 
 
 def jinja():
@@ -144,12 +148,27 @@ def reply():
         return f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{call}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
 
     xml = "<function=f>\n<parameter=a>\n[1]\n</parameter>\n<parameter=b>x</parameter></function>"
+    invoke = '<invoke name="f">\n<parameter name="a">[1]</parameter>\n</invoke>'
+    analysis = "<|channel|>analysis<|message|>a<|end|><|start|>assistant"
     for reasoning, tools, text in [
         ("qwen3", "hermes", f"<think>a</think>\nb<tool_call>\n{CALL}\n</tool_call>"),
         ("pangu", "pangu", f"[unused16]a[unused17][unused11][{CALL}, {CALL}][unused12]"),
         ("deepseek_r1", "deepseek_v3", "a</think>" + deepseek("function<｜tool▁sep｜>f\n```json\n{}\n```")),
         ("", "deepseek_v31", deepseek('f<｜tool▁sep｜>{"a": []}')),
         ("", "qwen3_coder", f"<tool_call>\n{xml}\n</tool_call>"),
+        (
+            "glm45",
+            "glm47",
+            "a</think><tool_call>f\n<arg_key>a</arg_key><arg_value>[1]</arg_value></tool_call>",
+        ),
+        ("minimax_m2", "minimax_m2", f"a</think><minimax:tool_call>\n{invoke}\n</minimax:tool_call>"),
+        ("", "mistral", f"[TOOL_CALLS] [{CALL}]"),
+        (
+            "",
+            "openai",
+            analysis + '<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a": []}',
+        ),
+        ("openai_gptoss", "", analysis + "<|channel|>final<|message|>b<|end|>"),
         ("", "", f"[{CALL}]"),
     ]:
         yield sections(reasoning, tools, SCHEMA, text)
@@ -169,6 +188,8 @@ def schema():
     ]:
         yield sections(shape, value)
     yield sections(line, "<parameter=sku>\nab\n</parameter>\n")
+    yield sections(line, '<parameter name="sku">ab</parameter>\n')
+    yield sections(line, "<arg_key>sku</arg_key><arg_value>ab</arg_value>")
 
 
 def handshake():

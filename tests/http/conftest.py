@@ -12,6 +12,13 @@ def server():
         yield started
 
 
+@pytest.fixture(scope="session")
+def grammars(server):
+    status, reply = server.exchange("/v1/completions", {"prompt": "a", "guided_choice": ["a"]})
+    if status == 400 and "without XGrammar" in reply["error"]["message"]:
+        pytest.skip("this build has no XGrammar")
+
+
 @pytest.fixture
 def edited_checkpoint(tmp_path):
     """Makes a copy of the float checkpoint in which, say, config={...} is laid over config.json."""

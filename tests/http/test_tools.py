@@ -42,13 +42,6 @@ def pangus():
         yield plain, speculating
 
 
-@pytest.fixture(scope="session")
-def grammars(server):
-    status, reply = server.exchange("/v1/completions", {"prompt": "a", "guided_choice": ["a"]})
-    if status == 400 and "without XGrammar" in reply["error"]["message"]:
-        pytest.skip("this build has no XGrammar")
-
-
 def ask(server, messages, **fields):
     return chat_both_ways(server, messages=messages, **{"temperature": 0, "max_tokens": 120} | fields)
 

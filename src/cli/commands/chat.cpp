@@ -80,15 +80,35 @@ class ChatSession {
     }
   }
 
+  // Shows the reasoning between the tags that other models write, and adds the answer alone to `reply`.
+  void show_blocks(const std::vector<ReplyEvent>& events, std::string& reply) const {
+    for (const ReplyEvent& event : events) {
+      if (const auto* delta = std::get_if<BlockDelta>(&event)) {
+        terminal_.write(delta->text);
+        if (delta->kind == BlockKind::Text) reply += delta->text;
+      } else if (const auto* start = std::get_if<BlockStart>(&event)) {
+        if (start->kind == BlockKind::Reasoning) terminal_.write("<think>\n");
+      } else if (const auto* end = std::get_if<BlockEnd>(&event)) {
+        if (end->kind == BlockKind::Reasoning) terminal_.write("\n</think>\n\n");
+      }
+    }
+  }
+
   std::string generate(const std::vector<chat::Message>& turns) const {
     const auto request = generator_.inputs().prepare(
         {.input = chat_of(turns), .params = params_, .reply_cost = {.is_streamed = true}});
     std::string reply;
     std::string note = "[Stopped.]";
     const auto goes_on = [&] { return !terminal_.interrupted(); };
+    // Harmony's markup is neither for reading nor for the next prompt.
+    const bool shows_blocks = generator_.inputs().reply_format().is_harmony();
     const auto show = [&](const ChoiceOutput& output) {
-      terminal_.write(output.raw_text);
-      reply += output.raw_text;
+      if (shows_blocks) {
+        show_blocks(output.events, reply);
+      } else {
+        terminal_.write(output.raw_text);
+        reply += output.raw_text;
+      }
       if (const Finish* const finish = output.finish()) {
         const bool is_cut = finish->reason == FinishReason::Length;
         note = is_cut ? fmt::format("[Cut off at {} tokens.]", output.usage.generated_tokens) : "";

@@ -16,11 +16,23 @@ namespace {
 
 void add_grammar(GenerateParams& params, bool tools_steer_reply, PreparedRequest& prepared) {
   std::optional<GrammarSpec> spec = std::move(params.format);
-  if (tools_steer_reply) spec = join_format_and_tools(std::move(spec), *prepared.tool_use);
+  if (tools_steer_reply) {
+    spec = join_format_and_tools(std::move(spec), *prepared.tool_use);
+  } else if (prepared.tool_use) {
+    ToolUse no_calls{.format = prepared.tool_use->format};
+    spec = join_format_and_tools(std::move(spec), no_calls);
+  }
   if (!spec) return;
   spec->disable_any_whitespace = params.disable_any_whitespace;
   spec->disable_additional_properties = params.disable_additional_properties;
   prepared.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
+}
+
+// The template would print any word, but the model knows only these.
+void check_harmony_effort(const Json& template_arguments) {
+  const auto effort = template_arguments.find("reasoning_effort");
+  if (effort != template_arguments.end() && *effort != "low" && *effort != "medium" && *effort != "high")
+    reject_field("reasoning_effort", R"(must be "low", "medium" or "high" for this model)");
 }
 
 // Bounds what grows with the number of choices.
@@ -95,8 +107,10 @@ std::shared_ptr<const PreparedRequest> InputProcessor::prepare(GenerateRequest r
 void InputProcessor::add_prompts(std::vector<Prompt> prompts, const GenerateParams& params,
                                  PreparedRequest& prepared) const {
   prepared.prompts = PromptFitter(model_, params).fit_prompts(std::move(prompts));
+  // As in vLLM, only a chat is read as harmony.
   for (PreparedPrompt& prompt : prepared.prompts)
-    prompt.reasoning = reply_format_.reasoning(prompt.tokens, false);
+    prompt.reasoning =
+        reply_format_.is_harmony() ? Reasoning::None : reply_format_.reasoning(prompt.tokens, false);
   // An echoed prompt has logprobs if the reply has.
   if (params.echo) prepared.common.prompt_logprobs = std::max(params.prompt_logprobs, params.logprobs);
 }
@@ -104,12 +118,13 @@ void InputProcessor::add_prompts(std::vector<Prompt> prompts, const GeneratePara
 void InputProcessor::add_chat(Chat chat, const GenerateParams& params, PreparedRequest& prepared) const {
   ToolUse& tool_use = prepared.tool_use.emplace(plan_tool_use(chat, reply_format_, options_));
   const bool keeps_text = chat.keeps_prompt_text;
+  if (reply_format_.is_harmony()) check_harmony_effort(chat.conversation.arguments);
 
   RenderedChat rendered = renderer_.render(std::move(chat));
   PreparedPrompt& prompt =
       prepared.prompts.emplace_back(PromptFitter(model_, params).fit_chat(rendered.prompt));
   prompt.reasoning = reply_format_.reasoning(prompt.tokens, rendered.thinking);
-  if (prompt.reasoning != Reasoning::None) tool_use.reasoning_end = reply_format_.reasoning_end();
+  fit_to_reasoning(tool_use, reply_format_, prompt.reasoning);
   if (keeps_text) prompt.text = rendered.prompt.plain();
   if (params.echo) prompt.echo = std::move(rendered.echo);
   prepared.role = std::move(rendered.role);

@@ -13,8 +13,12 @@
 namespace moesaic {
 namespace {
 
+bool is_in_harmony(const ToolUse& use) {
+  return use.format && kCallFormats[*use.format].syntax == CallSyntax::Harmony;
+}
+
 void enforce_calls(const ToolOptions& given, const GeneratorOptions& options, ToolUse& use) {
-  if (use.choice == ToolChoice::Auto && !options.enable_auto_tool_choice) {
+  if (use.choice == ToolChoice::Auto && !options.enable_auto_tool_choice && !is_in_harmony(use)) {
     reject_field("tool_choice",
                  "is \"auto\", as it is by default beside `tools`, and \"auto\" tool choice requires "
                  "--enable-auto-tool-choice and --tool-call-parser to be set");
@@ -31,6 +35,16 @@ void enforce_calls(const ToolOptions& given, const GeneratorOptions& options, To
              std::ranges::any_of(use.tools, &Tool::strict)) {
     use.grammar = CallGrammar::AmongText;
   }
+}
+
+// Returns the grammar that allows the calls of `use` and, in their place, an answer in `format`.
+GrammarSpec beside_calls(GrammarSpec format, ToolUse& use) {
+  use.grammar = CallGrammar::Alone;
+  format.alternative = {format.kind, format.field};
+  if (!use.tools.empty()) format.field = "tools";
+  format.kind = GrammarSpec::Kind::Tools;
+  format.tool_use = use;
+  return format;
 }
 
 }  // namespace
@@ -54,8 +68,22 @@ ToolUse plan_tool_use(const Chat& chat, const ReplyFormat& format, const Generat
   return use;
 }
 
+void fit_to_reasoning(ToolUse& use, const ReplyFormat& format, Reasoning reasoning) {
+  if (reasoning != Reasoning::None) use.reasoning_end = format.reasoning_end();
+  if (!format.is_harmony()) return;
+  // An answer in harmony needs its header even if there are no tools. A reply that continues a message has
+  // had its header, so it can hold a call only as plain JSON.
+  use.format = reasoning == Reasoning::None ? std::nullopt : format.call_format();
+  if (!use.format && use.choice == ToolChoice::Auto) use = {};
+}
+
 std::optional<GrammarSpec> join_format_and_tools(std::optional<GrammarSpec> format, ToolUse& use) {
   using Kind = GrammarSpec::Kind;
+  if (format && is_in_harmony(use) && (use.choice == ToolChoice::None || use.choice == ToolChoice::Auto)) {
+    if (format->is_lark())
+      reject_field(format->field, "must be in EBNF, and not in Lark, for a model that writes harmony");
+    return beside_calls(std::move(*format), use);
+  }
   if (use.choice == ToolChoice::None) return format;
   if (!format || use.choice != ToolChoice::Auto)
     return use.grammar == CallGrammar::None ? std::nullopt : std::optional(GrammarSpec::for_tools(use));
@@ -72,11 +100,7 @@ std::optional<GrammarSpec> join_format_and_tools(std::optional<GrammarSpec> form
     use.grammar = CallGrammar::None;
     return format;
   }
-  use.grammar = CallGrammar::Alone;
-  format->alternative = {format->kind, std::exchange(format->field, "tools")};
-  format->kind = Kind::Tools;
-  format->tool_use = use;
-  return format;
+  return beside_calls(std::move(*format), use);
 }
 
 }  // namespace moesaic

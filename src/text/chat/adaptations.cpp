@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <ranges>
 #include <utility>
 
+#include "text/parsers/harmony.h"
 #include "text/tokenizer/added_tokens.h"
 
 namespace moesaic::chat {
@@ -162,7 +164,23 @@ void give_each_call_a_turn(Messages& messages) {
   messages = std::move(split);
 }
 
-void put_content_before_calls(Messages& messages) {
+// The template of gpt-oss refuses a turn with reasoning, content and calls, and would write a turn of its own
+// as the final answer. It keeps reasoning until an answer follows, so up to then the content can ride on
+// that.
+void attach_preambles(Messages& messages, std::string_view markup) {
+  for (Message& message : messages | std::views::reverse) {
+    if (message.role != "assistant") continue;
+    if (message.calls.empty()) return;
+    if (message.text().empty()) continue;
+    const std::string reasoning = text_in(message.fields, "reasoning");
+    const std::string joined = reasoning + std::string(reasoning.empty() ? "" : markup) + message.text();
+    message.fields["reasoning"] = message.fields["reasoning_content"] = joined;
+    set_text(message, "");
+  }
+}
+
+void put_content_before_calls(Messages& messages, const ToolFormat& format) {
+  if (!format.before_preamble.empty()) attach_preambles(messages, format.before_preamble);
   Messages split;
   for (Message& message : messages) {
     if (!message.calls.empty() && !message.text().empty())
@@ -264,6 +282,8 @@ ToolFormat ToolFormat::of(const Tokenizer& tokenizer) {
   constexpr ToolFormat kGranite{.open = "<|tool_call|>", .close = "", .around_list = true};
   constexpr ToolFormat kPangu{
       .open = "[unused11]", .close = "[unused12]", .around_list = true, .clients_list_tools = true};
+  if (harmony::is_vocabulary(tokenizer))
+    return {.before_preamble = "<|end|><|start|>assistant<|channel|>commentary<|message|>"};
   for (const ToolFormat& format : {kGranite, kPangu}) {
     if (std::ranges::count(tokenizer.added_tokens(), format.open, &AddedToken::content) > 0) return format;
   }
@@ -293,7 +313,7 @@ Conversation adapted(Conversation conversation, Adaptations adaptations, const T
     for_each_turn(messages, [](Message& turn, std::span<Message>) { make_result_user(turn); });
   if (adaptations.has(OneCallPerTurn)) give_each_call_a_turn(messages);
   if (adaptations.has(ContentBeforeCalls) && !adaptations.has(CallsAsText))
-    put_content_before_calls(messages);
+    put_content_before_calls(messages, format);
   for (Message& message : messages) {
     if (adaptations.has(ResultsAsUser)) make_result_user(message);
     if (adaptations.has(CallsAsText)) write_calls_as_text(message, format);

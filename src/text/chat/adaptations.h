@@ -68,6 +68,8 @@ struct ToolFormat {
   // If true, clients describe the tools in the system message themselves, and send `tools` only for the
   // parser.
   bool clients_list_tools = false;
+  // In harmony, this markup leads from a turn's reasoning to the content before its calls.
+  std::string_view before_preamble = {};
 };
 
 // Returns whether a message has a `name` that the model must see. A tool result's name only repeats its

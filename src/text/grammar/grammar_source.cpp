@@ -54,22 +54,13 @@ GrammarSource written_grammar(const GrammarSpec& spec) {
   return {Notation::Lark, std::move(text)};
 }
 
-// The older form lists `structures`, each with a `schema`, and their `triggers`.
-Json triggered_tags(Json& tag) {
-  Json format = {{"type", "triggered_tags"}, {"triggers", tag["triggers"]}};
-  for (Json& structure : tag["structures"]) {
-    if (!structure.contains("schema")) fail("each of the structures needs a schema");
-    structure["content"] = schema_format(structure["schema"]);
-    structure.erase("schema");
-    format["tags"].push_back(structure);
-  }
-  return format;
-}
-
-Json format_of_tag(Json tag) {
-  if (!tag.contains("format") && !tag.contains("structures"))
-    fail("a structural tag needs a format, or structures");
-  return tag.contains("format") ? tag["format"] : triggered_tags(tag);
+ObjectStyle read_style(const Json& name) {
+  if (name.is_null() || name == "json") return ObjectStyle::Braces;
+  if (name == "qwen_xml") return ObjectStyle::QwenXml;
+  if (name == "minimax_xml") return ObjectStyle::MiniMaxXml;
+  if (name == "glm_xml") return ObjectStyle::GlmXml;
+  fail(R"(a schema's style must be "json", "qwen_xml", "minimax_xml" or "glm_xml", and not {:.60})",
+       to_text(name));
 }
 
 // A HoleCutter turns a structural tag's format into a frame, with a hole in the place of each schema.
@@ -104,9 +95,7 @@ class HoleCutter {
   SchemaSource read_schema(Json& format) const {
     SchemaSource source{to_text(format["json_schema"]), defaults_};
     const Json style = format["type"] == "qwen_xml_parameter" ? Json("qwen_xml") : format["style"];
-    source.options.is_xml = style == "qwen_xml";
-    if (!style.is_null() && style != "json" && !source.options.is_xml)
-      fail("a schema's style must be \"json\" or \"qwen_xml\", and not {:.60}", to_text(style));
+    source.options.style = read_style(style);
     if (!format["excludes"].empty()) fail("'excludes' is not supported beside a schema");
     source.options.any_order = format["any_order"] == true;
     if (const Json& spaces = format["max_whitespace_cnt"]; spaces.is_number_unsigned())

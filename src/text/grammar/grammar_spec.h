@@ -17,7 +17,7 @@ struct GrammarSpec {
     Choice,         // one of `choices`
     Grammar,        // `text` is EBNF with a rule `root`, or Lark with a rule `start`
     StructuralTag,  // `text` is the whole JSON object, its "type" included
-    Tools,          // the calls that `tool_use` allows, requires or names
+    Tools,          // the calls that `tool_use` allows, requires or names; in harmony, any answer
   };
 
   // An Alternative is a format that the answer may have instead of calls. It uses the spec's `text` or

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "text/parsers/formats.h"
+#include "text/parsers/harmony.h"
 
 namespace moesaic {
 namespace {
@@ -18,6 +19,9 @@ Json regex(std::string_view pattern) { return {{"type", "regex"}, {"pattern", pa
 Json sequence(std::vector<Json> parts) { return {{"type", "sequence"}, {"elements", std::move(parts)}}; }
 Json any_of(std::vector<Json> options) { return {{"type", "or"}, {"elements", std::move(options)}}; }
 Json optional(Json part) { return {{"type", "optional"}, {"content", std::move(part)}}; }
+Json text_without(std::vector<std::string_view> markers) {
+  return {{"type", "any_text"}, {"excludes", markers}};
+}
 Json star(Json part) { return {{"type", "star"}, {"content", std::move(part)}}; }
 
 // More white space would let a model spend its reply on it.
@@ -40,14 +44,17 @@ const CallFormat& call_format(const ToolUse& use) {
 Json arguments_format(const ToolUse& use, const Tool& tool) {
   // A schema of `true` would let JSON arguments be something other than an object.
   if (use.choice == ToolChoice::Auto && !tool.strict) {
-    return schema_format(call_format(use).syntax == CallSyntax::Xml
-                             ? Json(true)
-                             : Json{{"type", "object"}, {"additionalProperties", true}});
+    return schema_format(
+        call_format(use).is_xml() ? Json(true) : Json{{"type", "object"}, {"additionalProperties", true}});
   }
   const std::string origin = fmt::format("function '{:.100}'", tool.name);
   Json result = schema_format(tool.parameters.empty() ? Json::object() : parse_json(tool.parameters, origin));
   result["function"] = tool.name;
   return result;
+}
+
+Json harmony_header_end() {
+  return node::sequence({node::regex(R"(( json| ?<\|constrain\|>json)?)"), node::literal(harmony::kMessage)});
 }
 
 class ToolGrammar {
@@ -75,7 +82,7 @@ class ToolGrammar {
   // another call.
   Json calls_and_end() const {
     std::vector<Json> parts = {calls(), node::wide_gap()};
-    if (!use_.reasoning_end.empty() && !format_.lead.empty())
+    if (!use_.reasoning_end.empty() && !format_.call_starts().empty())
       parts.push_back(node::optional(node::sequence({node::literal(use_.reasoning_end), node::wide_gap()})));
     return node::sequence(std::move(parts));
   }
@@ -96,6 +103,18 @@ class ToolGrammar {
     return result;
   }
 
+  // Allows a harmony message to a function. Its recipient may come before the channel or after it.
+  Json harmony_call() const {
+    using namespace harmony;
+    const Json channel = node::sequence({node::literal(kChannel), node::regex("commentary|analysis")});
+    return any_tool([&](const Tool& tool, const Json& arguments) {
+      const Json recipient = node::literal(fmt::format(" {}{}{}", kRecipient, kCallIdPrefix, tool.name));
+      return node::sequence(
+          {node::any_of({node::sequence({channel, recipient}), node::sequence({recipient, channel})}),
+           harmony_header_end(), arguments});
+    });
+  }
+
  private:
   // Returns a block for each marker at which the parser looks for calls.
   std::vector<CallBlock> blocks() const {
@@ -103,7 +122,9 @@ class ToolGrammar {
       case CallSyntax::JsonObject:
         return {{format_.open, node::sequence({node::gap(), json_call(), node::gap()}), format_.close}};
       case CallSyntax::JsonArray: return array_blocks();
-      case CallSyntax::Xml: return xml_blocks();
+      case CallSyntax::QwenXml: return qwen_blocks();
+      case CallSyntax::MiniMaxXml: return minimax_blocks();
+      case CallSyntax::GlmXml: return glm_blocks();
       default: return headed_blocks();
     }
   }
@@ -121,7 +142,7 @@ class ToolGrammar {
     return blocks;
   }
 
-  std::vector<CallBlock> xml_blocks() const {
+  std::vector<CallBlock> qwen_blocks() const {
     constexpr std::string_view kFunctionEnd = "</function>";
     const Json function = any_tool([&](const Tool& tool, Json parameters) {
       parameters["style"] = "qwen_xml";
@@ -132,9 +153,30 @@ class ToolGrammar {
     return {{format_.open, wrapped, format_.close}, {kXmlFunction, function, kFunctionEnd}};
   }
 
+  std::vector<CallBlock> minimax_blocks() const {
+    constexpr std::string_view kInvokeEnd = "</invoke>";
+    const Json function = any_tool([&](const Tool& tool, Json parameters) {
+      parameters["style"] = "minimax_xml";
+      return node::sequence({node::literal(fmt::format("\"{}\">\n", tool.name)), std::move(parameters)});
+    });
+    const Json calls =
+        several(node::sequence({node::literal(kXmlInvoke), function, node::literal(kInvokeEnd)}), R"(\n?)");
+    return {{format_.open, node::sequence({node::gap(), calls, node::gap()}), format_.close},
+            {kXmlInvoke, function, kInvokeEnd}};
+  }
+
+  std::vector<CallBlock> glm_blocks() const {
+    const Json function = any_tool([&](const Tool& tool, Json parameters) {
+      parameters["style"] = "glm_xml";
+      return node::sequence({node::literal(tool.name), node::regex(R"(\n?)"), std::move(parameters)});
+    });
+    return {{format_.open, function, format_.close}};
+  }
+
   std::vector<CallBlock> headed_blocks() const {
     const Json call =
         any_tool([&](const Tool& tool, const Json& arguments) { return headed_call(tool, arguments); });
+    if (format_.section_open.empty()) return {{format_.open, call, format_.close}};
     const Json calls =
         several(node::sequence({node::literal(format_.open), call, node::literal(format_.close)}), R"(\n?)");
     return {{format_.section_open, node::sequence({node::gap(), calls, node::gap()}), format_.section_close},
@@ -185,27 +227,69 @@ class ToolGrammar {
   std::vector<Json> arguments_;  // the format of each tool's arguments
 };
 
+// The older form lists `structures`, each with a `schema`, and their `triggers`.
+Json triggered_tags(Json& tag) {
+  Json format = {{"type", "triggered_tags"}, {"triggers", tag["triggers"]}};
+  for (Json& structure : tag["structures"]) {
+    if (!structure.contains("schema")) fail("each of the structures needs a schema");
+    structure["content"] = schema_format(structure["schema"]);
+    structure.erase("schema");
+    format["tags"].push_back(structure);
+  }
+  return format;
+}
+
 Json alternative_format(const GrammarSpec& spec) {
   using enum GrammarSpec::Kind;
   const auto& [kind, field] = *spec.alternative;
   if (kind == Regex) return node::regex(spec.text);
   if (kind == Grammar) return {{"type", "grammar"}, {"grammar", spec.text}};
+  if (kind == StructuralTag) return format_of_tag(parse_json(spec.text, field));
   if (kind == Choice) {
     std::vector<Json> options;
     for (const std::string& choice : spec.choices) options.push_back(node::literal(choice));
     return node::any_of(std::move(options));
   }
   Json json = schema_format(kind == JsonObject ? Json{{"type", "object"}} : parse_json(spec.text, field));
-  json["field"] = field;
+  if (field != spec.field) json["field"] = field;
   return json;
+}
+
+// In harmony the answer is one message with its header: a call, or the final one. A preamble may come first,
+// unless the content has a format. `<|call|>` and `<|return|>` are end tokens, which no grammar sees.
+Json harmony_format(const GrammarSpec& spec) {
+  using namespace harmony;
+  const ToolUse& use = spec.tool_use;
+  const Json text = node::text_without({kEnd, kStart});
+  std::vector<Json> messages;
+  if (use.choice != ToolChoice::None) messages.push_back(ToolGrammar(use).harmony_call());
+  if (use.choice == ToolChoice::None || use.choice == ToolChoice::Auto) {
+    messages.push_back(node::sequence({node::literal(fmt::format("{}final", kChannel)), harmony_header_end(),
+                                       spec.alternative ? alternative_format(spec) : text}));
+  }
+  if (spec.alternative || use.choice != ToolChoice::Auto) return node::any_of(std::move(messages));
+  const Json preamble = {{"type", "tag"},
+                         {"begin", fmt::format("{}commentary{}", kChannel, kMessage)},
+                         {"content", text},
+                         {"end", kEnd}};
+  return node::sequence(
+      {node::optional(node::sequence({preamble, node::literal(fmt::format("{}{}", kStart, kAssistant))})),
+       node::any_of(std::move(messages))});
 }
 
 }  // namespace
 
 Json schema_format(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
 
+Json format_of_tag(Json tag) {
+  if (!tag.contains("format") && !tag.contains("structures"))
+    fail("a structural tag needs a format, or structures");
+  return tag.contains("format") ? tag["format"] : triggered_tags(tag);
+}
+
 Json tool_format(const GrammarSpec& spec) {
   const ToolUse& use = spec.tool_use;
+  if (call_format(use).syntax == CallSyntax::Harmony) return harmony_format(spec);
   if (use.tools.empty()) fail("there is no function to call");
   if (use.choice == ToolChoice::Named) return arguments_format(use, use.tools[0]);
   if (use.choice != ToolChoice::Required && !use.format) fail("calls under \"auto\" need --tool-call-parser");

@@ -97,7 +97,7 @@ void CallParser::begin_block(std::string_view opener) {
   const CallReader::Block block{format_, opener, input_, output_};
   if (opener.empty()) {
     reader_ = json_call_reader(block);
-  } else if (format_.syntax == CallSyntax::Xml) {
+  } else if (format_.is_xml()) {
     reader_ = xml_call_reader(block);
   } else {
     reader_ = format_.separator.empty() ? json_call_reader(block) : headed_call_reader(block);
@@ -107,7 +107,7 @@ void CallParser::begin_block(std::string_view opener) {
 void CallParser::end_block() {
   reader_.reset();
   const std::size_t end = end_of_broken_block();
-  if (output_.is_sent() && format_.syntax != CallSyntax::Xml) input_.claimed = end;
+  if (output_.is_sent() && !format_.is_xml()) input_.claimed = end;
   output_.break_off();
   if (input_.claimed > block_start_) {
     has_calls_ = only_spaces_ = true;
@@ -120,8 +120,7 @@ void CallParser::end_block() {
 // first quote. A marker with a closing brace after it is taken as quoted.
 std::size_t CallParser::end_of_broken_block() const {
   const bool ran_out = input_.exhausted() && input_.ending;
-  if (ran_out || format_.syntax == CallSyntax::Xml || output_.use().grammar != CallGrammar::None)
-    return input_.at;
+  if (ran_out || format_.is_xml() || output_.use().grammar != CallGrammar::None) return input_.at;
   for (std::size_t at = input_.at; at > std::max(input_.claimed, block_start_ + 1);) {
     const std::string_view tail = std::string_view(input_.text).substr(0, input_.at).substr(--at);
     if (tail[0] == '}') break;

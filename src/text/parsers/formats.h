@@ -18,11 +18,22 @@ struct ReasoningFormat {
   std::string_view other_close = {};
   bool reasons_by_default = true;
   bool needs_open = false;  // A reply without the opening marker is all answer.
+  // If true, a constraint never offers the model an answer in place of its reasoning. That choice would ban
+  // the line break that GLM-4.5 writes before its opening marker.
+  bool always_reasons = false;
+  // If true, the reasoning and its markers go to the content, and still no constraint or call applies there.
+  bool stays_in_content = false;
 };
+
+// These name the format of gpt-oss, whose messages hold both reasoning and calls (harmony.h).
+inline constexpr std::string_view kHarmonyReasoningParser = "openai_gptoss";
+inline constexpr std::string_view kHarmonyToolParser = "openai";
 
 inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "deepseek_r1"},
     ReasoningFormat{.name = "deepseek_v3", .reasons_by_default = false},
+    ReasoningFormat{.name = "glm45", .always_reasons = true},
+    ReasoningFormat{.name = "glm47", .always_reasons = true},
     ReasoningFormat{.name = "granite",
                     .open = "Here is my thought process:",
                     .close = "Here is my response:",
@@ -30,6 +41,12 @@ inline constexpr std::array kReasoningFormats = {
                     .other_close = "Here's my response:",
                     .needs_open = true},
     ReasoningFormat{.name = "kimi_k2"},
+    ReasoningFormat{.name = "minimax_m2"},
+    ReasoningFormat{.name = "minimax_m2_append_think", .stays_in_content = true},
+    ReasoningFormat{.name = kHarmonyReasoningParser,
+                    .open = "<|channel|>analysis<|message|>",
+                    .close = "<|end|><|start|>assistant",
+                    .needs_open = true},
     ReasoningFormat{.name = "pangu"},
     ReasoningFormat{.name = "pangu", .open = "[unused16]", .close = "[unused17]"},
     ReasoningFormat{.name = "qwen3"},
@@ -44,10 +61,17 @@ enum class CallSyntax {
   NameThenJson,  // N, the separator, {...}
   IdThenJson,    // functions.N:0, the separator, {...}
   FencedJson,    // function, the separator, N, a newline, and the arguments in a Markdown fence
-  Xml,           // <function=N>, <parameter=K>V</parameter> for each argument, </function>
+  QwenXml,       // <function=N>, <parameter=K>V</parameter> for each argument, </function>
+  MiniMaxXml,    // for each call <invoke name="N">, <parameter name="K">V</parameter> for each argument,
+                 // </invoke>
+  GlmXml,        // N, and <arg_key>K</arg_key><arg_value>V</arg_value> for each argument
+  Harmony,       // a message to functions.N, which needs no block
 };
 
 inline constexpr std::string_view kXmlFunction = "<function=";
+inline constexpr std::string_view kXmlInvoke = "<invoke name=";
+inline constexpr std::string_view kArgKey = "<arg_key>", kArgKeyEnd = "</arg_key>";
+inline constexpr std::string_view kArgValue = "<arg_value>", kArgValueEnd = "</arg_value>";
 inline constexpr std::string_view kCallIdPrefix = "functions.";
 
 struct CallFormat {
@@ -62,16 +86,23 @@ struct CallFormat {
   std::string_view section_close = {};
   // The lead follows the first marker of a call, and distinguishes a real marker from a quoted one.
   std::string_view lead = {};
+  bool has_short_ids = false;  // The model's template takes only ids of nine letters and digits.
 
+  // XML leaves a value's type to the function's schema.
+  constexpr bool is_xml() const {
+    return syntax == CallSyntax::QwenXml || syntax == CallSyntax::MiniMaxXml || syntax == CallSyntax::GlmXml;
+  }
   constexpr std::array<std::string_view, 3> openers() const { return {section_open, open, other_open}; }
 
   // Returns the ways in which a reply's first call can begin under a grammar.
   std::vector<std::string> call_starts() const {
+    // The function's name comes right after GLM's marker, so nothing tells a quoted one apart.
+    if (syntax == CallSyntax::GlmXml) return {std::string(open)};
     if (lead.empty()) return {};
     const std::string marker(section_open.empty() ? open : section_open);
     std::vector<std::string> starts = {marker, marker + ' ', marker + '\n'};
     for (std::string& start : starts) start += lead;
-    if (syntax == CallSyntax::Xml) starts.push_back('\n' + std::string(kXmlFunction));
+    if (is_xml()) starts.push_back('\n' + std::string(other_open));
     return starts;
   }
 };
@@ -87,24 +118,30 @@ constexpr CallFormat deepseek_calls(std::string_view name, CallSyntax syntax) {
           .lead = "<｜tool▁call▁begin｜>"};
 }
 
+constexpr CallFormat hermes_calls(std::string_view name) {
+  return {.name = name, .syntax = CallSyntax::JsonObject, .lead = "{\"name\":"};
+}
+
 constexpr CallFormat llama_calls(std::string_view name) {
   return {.name = name, .syntax = CallSyntax::JsonSequence, .open = "<|python_tag|>", .close = {}};
 }
 
 constexpr CallFormat qwen_xml_calls(std::string_view name) {
-  return {.name = name, .syntax = CallSyntax::Xml, .other_open = kXmlFunction, .lead = kXmlFunction};
+  return {.name = name, .syntax = CallSyntax::QwenXml, .other_open = kXmlFunction, .lead = kXmlFunction};
 }
 
 inline constexpr std::array kCallFormats = {
     deepseek_calls("deepseek_v3", CallSyntax::FencedJson),
     deepseek_calls("deepseek_v31", CallSyntax::NameThenJson),
+    CallFormat{.name = "glm45", .syntax = CallSyntax::GlmXml},
+    CallFormat{.name = "glm47", .syntax = CallSyntax::GlmXml},
     CallFormat{.name = "granite",
                .syntax = CallSyntax::JsonArray,
                .open = "<|tool_call|>",
                .close = {},
                .other_open = "<tool_call>",
                .lead = "[{"},
-    CallFormat{.name = "hermes", .syntax = CallSyntax::JsonObject, .lead = "{\"name\":"},
+    hermes_calls("hermes"),
     CallFormat{.name = "kimi_k2",
                .syntax = CallSyntax::IdThenJson,
                .open = "<|tool_call_begin|>",
@@ -115,6 +152,25 @@ inline constexpr std::array kCallFormats = {
                .lead = "<|tool_call_begin|>"},
     llama_calls("llama3_json"),
     llama_calls("llama4_json"),
+    CallFormat{.name = "minimax_m2",
+               .syntax = CallSyntax::MiniMaxXml,
+               .open = "<minimax:tool_call>",
+               .close = "</minimax:tool_call>",
+               .other_open = kXmlInvoke,
+               .lead = kXmlInvoke},
+    CallFormat{.name = "mistral",
+               .syntax = CallSyntax::NameThenJson,
+               .open = "[TOOL_CALLS]",
+               .close = {},
+               .separator = "[ARGS]",
+               .has_short_ids = true},
+    CallFormat{.name = "mistral",
+               .syntax = CallSyntax::JsonArray,
+               .open = "[TOOL_CALLS]",
+               .close = {},
+               .lead = "[{",
+               .has_short_ids = true},
+    CallFormat{.name = kHarmonyToolParser, .syntax = CallSyntax::Harmony, .open = {}, .close = {}},
     CallFormat{.name = "pangu",
                .syntax = CallSyntax::JsonArray,
                .open = "<|tool_call_start|>",
@@ -126,6 +182,7 @@ inline constexpr std::array kCallFormats = {
                .close = "[unused12]",
                .lead = "[{"},
     qwen_xml_calls("qwen3_coder"),
+    hermes_calls("qwen3_json"),
     qwen_xml_calls("qwen3_xml"),
 };
 

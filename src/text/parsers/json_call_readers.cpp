@@ -6,6 +6,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "core/utf8.h"
+#include "text/parsers/argument_stream.h"
 #include "text/parsers/call_reader.h"
 #include "text/parsers/json_copier.h"
 
@@ -13,46 +14,6 @@ namespace moesaic {
 namespace {
 
 using namespace scanning;
-
-// An ArgumentStream copies a call's arguments. It emits them once the name is known and their first value has
-// started, but keeps the closing brace back.
-class ArgumentStream {
- public:
-  // Reads until the object is done or the text runs out. Returns false if the object is malformed.
-  bool read(CallInput& input) {
-    for (; !input.exhausted() && !copier_.done(); ++input.at) {
-      if (!copier_.push(input.next(), held_)) return false;
-    }
-    if (copier_.done()) held_.pop_back();
-    return true;
-  }
-
-  // Reads the arguments from a text that must hold the object and nothing more.
-  bool read_whole(std::string_view text) {
-    CallInput input{.text = std::string(trim(text))};
-    return input.text.starts_with('{') && read(input) && done() && input.exhausted();
-  }
-
-  bool done() const { return copier_.done(); }
-
-  void pass_on(std::string_view name, std::string_view id, CallOutput& output) {
-    if (output.is_open() || copier_.has_inner_value()) flush(name, id, output);
-  }
-
-  void complete(std::string_view name, std::string_view id, CallOutput& output) {
-    flush(name, id, output);
-    output.complete();
-  }
-
- private:
-  void flush(std::string_view name, std::string_view id, CallOutput& output) {
-    if (!output.is_open()) output.open(name, id);
-    output.write(std::exchange(held_, {}));
-  }
-
-  JsonCopier copier_;
-  std::string held_;
-};
 
 std::optional<std::string> string_of(const std::string& json) {
   if (!json.starts_with('"')) return std::nullopt;
@@ -306,8 +267,11 @@ class HeadedCallReader final : public CallReader {
     const bool is_sound = arguments_.read(input_);
     arguments_.pass_on(name_, id_, output_);
     if (output_.is_sent()) input_.claimed = header_start_;
-    if (arguments_.done()) place_ = Place::AfterArguments;
-    return is_sound ? Progress::Going : Progress::Over;
+    if (!arguments_.done()) return is_sound ? Progress::Going : Progress::Over;
+    place_ = Place::AfterArguments;
+    if (!format_.close.empty()) return Progress::Going;
+    complete_call();
+    return Progress::Over;
   }
 
   void complete_call() {

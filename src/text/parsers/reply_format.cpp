@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "core/error.h"
 #include "text/parsers/call_parser.h"
 #include "text/parsers/formats.h"
 #include "text/parsers/parser_names.h"
@@ -43,14 +44,31 @@ bool has_token(const Tokenizer& tokenizer, std::string_view piece) {
   return false;
 }
 
+std::array<std::string_view, 2> markers_of(const ReasoningFormat& format) {
+  return {format.open, format.close};
+}
+std::array<std::string_view, 3> markers_of(const CallFormat& format) {
+  return {format.open, format.close, format.separator};
+}
+
 std::optional<std::size_t> choose(const auto& formats, std::string_view name, const Tokenizer& tokenizer) {
   std::optional<std::size_t> chosen;
   for (std::size_t i = 0; i < formats.size(); ++i) {
     if (formats[i].name != name) continue;
     chosen = i;
-    if (has_token(tokenizer, formats[i].open) && has_token(tokenizer, formats[i].close)) break;
+    const auto is_token = [&](std::string_view marker) {
+      return marker.empty() || has_token(tokenizer, marker);
+    };
+    if (std::ranges::all_of(markers_of(formats[i]), is_token)) break;
   }
   return chosen;
+}
+
+// No other parser could read a reply in harmony.
+std::string_view harmony_name(std::string_view flag, std::string_view given, std::string_view name) {
+  if (!given.empty() && given != name)
+    fail("{}: a model that writes OpenAI's harmony format needs '{}', and not '{}'", flag, name, given);
+  return name;
 }
 
 }  // namespace
@@ -61,6 +79,9 @@ std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
   for (const CallFormat& format : kCallFormats)
     markers.insert({format.open, format.close, format.other_open, format.separator, format.section_open,
                     format.section_close});
+  markers.insert({kArgKey, kArgKeyEnd, kArgValue, kArgValueEnd});
+  // Other models end their turns with tokens of the same names.
+  if (harmony::is_vocabulary(tokenizer)) markers.insert(harmony::kMarkers.begin(), harmony::kMarkers.end());
   markers.erase("");
 
   std::vector<TokenId> tokens;
@@ -72,15 +93,22 @@ std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
 
 ReplyFormat::ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_parser,
                          std::string_view tool_parser)
-    : tokenizer_(&tokenizer), call_format_(choose(kCallFormats, tool_parser, tokenizer)) {
-  if (const auto index = choose(kReasoningFormats, reasoning_parser, tokenizer))
-    reasoning_ = &kReasoningFormats[*index];
+    : tokenizer_(&tokenizer) {
   if (!reasoning_parser.empty()) check_reasoning_parser(reasoning_parser);
   if (!tool_parser.empty()) check_tool_parser(tool_parser);
+  if (reasoning_parser == kHarmonyReasoningParser || tool_parser == kHarmonyToolParser ||
+      harmony::is_vocabulary(tokenizer)) {
+    reasoning_parser = harmony_name("--reasoning-parser", reasoning_parser, kHarmonyReasoningParser);
+    tool_parser = harmony_name("--tool-call-parser", tool_parser, kHarmonyToolParser);
+  }
+  call_format_ = choose(kCallFormats, tool_parser, tokenizer);
+  if (const auto index = choose(kReasoningFormats, reasoning_parser, tokenizer))
+    reasoning_ = &kReasoningFormats[*index];
 }
 
 Reasoning ReplyFormat::reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const {
   if (!reasoning_) return Reasoning::None;
+  if (is_harmony()) return harmony_reasoning(prompt);
 
   const auto starts_turn = [&](TokenId token) {
     const std::string_view piece = tokenizer_->piece(token);
@@ -98,6 +126,25 @@ Reasoning ReplyFormat::reasoning(std::span<const TokenId> prompt, std::optional<
                                                                           : Reasoning::None;
 }
 
+// A reply starts with a header, unless the prompt has left a message open.
+Reasoning ReplyFormat::harmony_reasoning(std::span<const TokenId> prompt) const {
+  const auto last_of = [&](auto from, std::initializer_list<std::string_view> pieces) {
+    return std::find_if(from, prompt.rend(), [&](TokenId token) {
+      return std::ranges::count(pieces, tokenizer_->piece(token)) > 0;
+    });
+  };
+  using namespace harmony;
+  const auto last = last_of(prompt.rbegin(), {kStart, kMessage, kEnd, kCall, kReturn});
+  if (last == prompt.rend() || tokenizer_->piece(*last) != kMessage) return Reasoning::Expected;
+  const std::string header = tokenizer_->decode({last_of(last, {kStart}).base(), last.base()}, false);
+  return header.ends_with(reasoning_->open) ? Reasoning::Open : Reasoning::None;
+}
+
+std::optional<std::string_view> ReplyFormat::reasoning_in_content(Reasoning reasoning) const {
+  if (reasoning == Reasoning::None || !reasoning_->stays_in_content) return std::nullopt;
+  return reasoning == Reasoning::Open ? reasoning_->open : "";
+}
+
 ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
                                                     bool is_constrained) const {
   ReasoningParser::Rules rules{.openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
@@ -109,8 +156,8 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
   }
   // If the answer is constrained, a reply that does not open its reasoning has started the answer.
   const bool holds_only_calls = tool_use.grammar == CallGrammar::AmongText && !rules.call_starts.empty();
-  rules.needs_opener =
-      reasoning == Reasoning::Expected && (reasoning_->needs_open || (is_constrained && !holds_only_calls));
+  const bool may_answer_at_once = is_constrained && !holds_only_calls && !reasoning_->always_reasons;
+  rules.needs_opener = reasoning == Reasoning::Expected && (reasoning_->needs_open || may_answer_at_once);
   return rules;
 }
 
@@ -121,6 +168,17 @@ std::unique_ptr<AnswerParser> ReplyFormat::answer_parser(Reasoning reasoning, co
   const ReasoningFormat* const before = reasoning != Reasoning::None && may_close_late ? reasoning_ : nullptr;
   if (tool_use.choice == ToolChoice::None && !before) return std::make_unique<PlainParser>();
   return std::make_unique<CallParser>(tool_use, before);
+}
+
+std::unique_ptr<HarmonyParser> ReplyFormat::harmony_parser(Reasoning reasoning, const ToolUse& tool_use,
+                                                           bool is_constrained) const {
+  using Kind = HarmonyHeader::Kind;
+  if (!is_harmony() || (reasoning == Reasoning::None && is_constrained)) return nullptr;
+  std::optional<Kind> open;
+  if (reasoning != Reasoning::Expected) open = reasoning == Reasoning::Open ? Kind::Reasoning : Kind::Content;
+  ToolUse use = tool_use;
+  use.streams |= use.choice == ToolChoice::Named;  // A named call stays a call even if it is cut short.
+  return std::make_unique<HarmonyParser>(std::move(use), open, is_constrained);
 }
 
 }  // namespace moesaic

@@ -8,6 +8,7 @@
 
 #include "core/token.h"
 #include "text/parsers/answer_parser.h"
+#include "text/parsers/harmony_parser.h"
 #include "text/parsers/reasoning_parser.h"
 #include "text/parsers/tools.h"
 #include "text/tokenizer/tokenizer.h"
@@ -29,14 +30,18 @@ std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer);
 // several threads at once.
 class ReplyFormat {
  public:
-  // An empty name means no parser; an unknown one is an Error. `tokenizer` must outlive this object.
+  // An empty name means no parser; an unknown one is an Error. Harmony applies to a vocabulary that has its
+  // tokens, or if either name asks for it. `tokenizer` must outlive this object.
   ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_parser, std::string_view tool_parser);
 
   // A marker in the prompt's last turn decides. Next comes `thinking`, which is the template's argument
   // `enable_thinking` or `thinking`, and last the parser's default. The result is None without a reasoning
-  // parser. For a reply that continues a text, pass false for `thinking`.
+  // parser. For a reply that continues a text, pass false for `thinking`. In harmony only the prompt counts.
   Reasoning reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
   bool parses_reasoning() const { return reasoning_ != nullptr; }
+  bool is_harmony() const { return reasoning_ && reasoning_->name == kHarmonyReasoningParser; }
+  // Returns the text that opens the content if the reasoning stays there, and otherwise nothing.
+  std::optional<std::string_view> reasoning_in_content(Reasoning reasoning) const;
   // These getters supply ToolUse's fields. reasoning_end() needs a reasoning parser.
   std::string_view reasoning_end() const { return reasoning_->close; }
   std::optional<std::size_t> call_format() const { return call_format_; }
@@ -48,8 +53,14 @@ class ReplyFormat {
   // Required and Named need no tool parser, but they need the grammar of GrammarSpec::for_tools().
   std::unique_ptr<AnswerParser> answer_parser(Reasoning reasoning, const ToolUse& tool_use,
                                               bool is_constrained) const;
+  // In harmony, this parser takes the place of the other two. The result is null in any other format, and
+  // for a constrained reply that only continues a message's text.
+  std::unique_ptr<HarmonyParser> harmony_parser(Reasoning reasoning, const ToolUse& tool_use,
+                                                bool is_constrained) const;
 
  private:
+  Reasoning harmony_reasoning(std::span<const TokenId> prompt) const;
+
   const Tokenizer* tokenizer_;
   const ReasoningFormat* reasoning_ = nullptr;
   std::optional<std::size_t> call_format_;

@@ -1,6 +1,6 @@
-// This file has the reader of calls in Qwen3-Coder's XML. Nothing in a value is escaped, so a tag there is
-// either quoted or the sign that the value's own closing tag is missing. Only the text after it can tell
-// which.
+// This file has the reader of calls in XML, whose comments use Qwen's tags. Nothing in a value is escaped, so
+// a tag there is either quoted or the sign that the value's own closing tag is missing. Only the text after
+// it can tell which.
 
 #include <set>
 #include <utility>
@@ -8,62 +8,17 @@
 #include "core/text.h"
 #include "text/parsers/bare_value.h"
 #include "text/parsers/call_reader.h"
+#include "text/parsers/xml_tags.h"
 
 namespace moesaic {
 namespace {
 
 using namespace scanning;
 
-struct XmlTag {
-  enum class Kind { Unsettled, Text, EndOfText, Open, Close, Function, FunctionEnd, Parameter, ParameterEnd };
-
-  Kind kind;
-  std::size_t end = 0;
-  std::string_view name = {};
-  bool lacks_bracket = false;
-};
 using TagKind = XmlTag::Kind;
 
-// These limits bound how far a reader looks ahead from one place.
-constexpr std::size_t kMaxTagBytes = 512;
-constexpr std::size_t kMaxGapBytes = 64;
 // Once this much of an answer has been read twice, a value ends at the first place where it can.
 constexpr std::size_t kMaxRereadBytes = 1 << 20;
-
-XmlTag tag_at(const CallInput& input, const CallFormat& format, std::size_t start) {
-  const std::string_view text = std::string_view(input.text).substr(start, kMaxTagBytes);
-  if (text.empty()) return {input.ending ? TagKind::EndOfText : TagKind::Unsettled};
-  if (text[0] != '<') return {TagKind::Text};
-  const std::size_t stop = text.find_first_of("<>\n", 1);
-  const bool is_whole = stop != std::string_view::npos;
-  const bool may_grow = !is_whole && !input.ending && text.size() < kMaxTagBytes;
-  const bool has_bracket = is_whole && text[stop] == '>';
-  const std::size_t end = start + stop + has_bracket;
-
-  std::string_view inside = trim_start(text.substr(1, stop - 1));
-  for (const auto& [marker, kind] : {std::pair{format.open, TagKind::Open}, {format.close, TagKind::Close}}) {
-    if (text.starts_with(marker)) return {kind, end};
-    if (may_grow && marker.starts_with(text)) return {TagKind::Unsettled};
-  }
-  const bool closes = take_prefix(inside, "/");
-  for (const auto& [word, opening, closing] :
-       {std::tuple{std::string_view("function"), TagKind::Function, TagKind::FunctionEnd},
-        {"parameter", TagKind::Parameter, TagKind::ParameterEnd}}) {
-    std::string_view rest = trim_start(inside);
-    if (may_grow && (word.starts_with(rest) || rest.starts_with(word))) return {TagKind::Unsettled};
-    if (!is_whole || !take_prefix(rest, word)) continue;
-    rest = trim(rest);
-    if (closes && has_bracket && rest.empty()) return {closing, end};
-    if (!closes && take_prefix(rest, "=") && !rest.empty()) return {opening, end, trim(rest), !has_bracket};
-  }
-  return {TagKind::Text};
-}
-
-XmlTag tag_after(const CallInput& input, const CallFormat& format, const XmlTag& tag) {
-  const std::string_view gap = std::string_view(input.text).substr(tag.end, kMaxGapBytes);
-  const std::size_t spaces = gap.size() - trim_start(gap).size();
-  return spaces == kMaxGapBytes ? XmlTag{TagKind::Text} : tag_at(input, format, tag.end + spaces);
-}
 
 // A ValueEndSearch finds where a value ends, from the first tag in it that may be its end.
 class ValueEndSearch {
@@ -141,16 +96,16 @@ class ValueEndSearch {
   std::optional<End> inside_call_;
 };
 
-// An XmlCallReader reads one <function=...> element.
+// An XmlCallReader reads the element of one function.
 class XmlCallReader final : public CallReader {
  public:
   explicit XmlCallReader(const Block& block)
       : format_(block.format),
         input_(block.input),
         output_(block.output),
-        is_marked_(block.opener != kXmlFunction),
+        is_marked_(block.opener != format_.other_open),
         opener_end_(input_.at) {
-    if (!is_marked_) input_.at -= kXmlFunction.size();
+    if (!is_marked_ || format_.syntax == CallSyntax::GlmXml) input_.at -= block.opener.size();
   }
 
   bool read() override {
@@ -168,15 +123,14 @@ class XmlCallReader final : public CallReader {
   // The methods that read return false when they need more text.
   bool read_markup() {
     input_.at = input_.text.size() - trim_start(input_.rest()).size();
-    const XmlTag tag = tag_at(input_, format_, input_.at);
+    const XmlTag tag = xml_tag_at(input_, format_, input_.at);
     if (tag.kind == TagKind::Unsettled) return false;
     if (!types_) {
       begin_function(tag);
     } else if (tag.kind == TagKind::Parameter) {
       begin_value(tag);
     } else if (tag.kind == TagKind::FunctionEnd) {
-      input_.at = tag.end;
-      complete_call();
+      end_function(tag);
     } else if (!output_.is_open()) {
       is_over_ = true;
       if (tag.kind == TagKind::Close) complete_call();
@@ -190,7 +144,7 @@ class XmlCallReader final : public CallReader {
   }
 
   void begin_function(const XmlTag& tag) {
-    const bool is_well_formed = is_marked_ && !tag.lacks_bracket;
+    const bool is_well_formed = is_marked_ && !tag.is_malformed;
     is_over_ = tag.kind != TagKind::Function ||
                !(is_well_formed ? output_.may_be_name(tag.name) : output_.knows(tag.name));
     if (is_over_) return;
@@ -198,6 +152,14 @@ class XmlCallReader final : public CallReader {
     types_ = &output_.types_of(name_);
     types_->begin_call();
     input_.at = tag.end;
+  }
+
+  void end_function(const XmlTag& tag) {
+    // Any word between GLM's two markers has the form of a call without arguments.
+    is_over_ = format_.syntax == CallSyntax::GlmXml && !output_.is_open() && !output_.knows(name_);
+    if (is_over_) return;
+    input_.at = tag.end;
+    complete_call();
   }
 
   void open_call() {
@@ -255,16 +217,16 @@ class XmlCallReader final : public CallReader {
   Sign read_sign() {
     const bool starts_line = input_.text[input_.at - 1] == '\n';
     if (output_.use().grammar != CallGrammar::None) {
-      // The grammar keeps </parameter> out of bare strings, and a JSON string has no raw line break.
-      const Match closer = starts_line ? input_.sees("</parameter>") : Match::No;
+      // The grammar keeps the closing tag out of every value.
+      const Match closer = input_.sees(format_.syntax == CallSyntax::GlmXml ? kArgValueEnd : "</parameter>");
       return closer == Match::Yes ? Sign::Closer : closer == Match::No ? Sign::None : Sign::Unsettled;
     }
 
-    const XmlTag tag = tag_at(input_, format_, input_.at);
+    const XmlTag tag = xml_tag_at(input_, format_, input_.at);
     sign_end_ = tag.end;
     switch (tag.kind) {
       case TagKind::Unsettled: return Sign::Unsettled;
-      case TagKind::Open: return call_sign(tag_after(input_, format_, tag), starts_line);
+      case TagKind::Open: return call_sign(xml_tag_after(input_, format_, tag), starts_line);
       case TagKind::Function: return call_sign(tag, starts_line);
       case TagKind::Close: return starts_line ? Sign::CallEnd : inline_close_sign(tag);
       case TagKind::Parameter: return parameter_sign(std::string(tag.name), starts_line);
@@ -274,12 +236,14 @@ class XmlCallReader final : public CallReader {
     }
   }
 
-  bool has_own_lines() const { return input_.text[value_start_] == '\n'; }
+  // Only Qwen's format puts a value on lines of its own. The line breaks at its ends are then markup.
+  bool breaks_lines() const { return format_.syntax == CallSyntax::QwenXml; }
+  bool has_own_lines() const { return breaks_lines() && input_.text[value_start_] == '\n'; }
 
   Sign call_sign(const XmlTag& function, bool starts_line) {
     if (function.kind == TagKind::Unsettled) return Sign::Unsettled;
     if (function.kind != TagKind::Function) return Sign::None;
-    const TagKind next = tag_after(input_, format_, function).kind;
+    const TagKind next = xml_tag_after(input_, format_, function).kind;
     if (next == TagKind::Unsettled) return Sign::Unsettled;
     if (next != TagKind::Parameter && next != TagKind::FunctionEnd) return Sign::None;
     sign_end_ = function.end;
@@ -288,7 +252,7 @@ class XmlCallReader final : public CallReader {
   }
 
   Sign inline_close_sign(const XmlTag& tag) const {
-    const TagKind next = tag_after(input_, format_, tag).kind;
+    const TagKind next = xml_tag_after(input_, format_, tag).kind;
     if (next == TagKind::Unsettled) return Sign::Unsettled;
     const bool is_last = next == TagKind::EndOfText || next == TagKind::Open;
     return is_last && !has_own_lines() ? Sign::CallEnd : Sign::None;
@@ -300,19 +264,19 @@ class XmlCallReader final : public CallReader {
   }
 
   Sign closer_sign(const XmlTag& tag, bool starts_line) const {
-    const TagKind next = tag_after(input_, format_, tag).kind;
+    const TagKind next = xml_tag_after(input_, format_, tag).kind;
     if (next == TagKind::Unsettled) return Sign::Unsettled;
     if (tag.kind == TagKind::FunctionEnd) return next == TagKind::Text ? Sign::FunctionEnd : Sign::CallEnd;
     const bool ends_last_line = next == TagKind::ParameterEnd && has_own_lines() && !starts_line;
     return next == TagKind::Text || ends_last_line ? Sign::DoubtfulCloser : Sign::Closer;
   }
 
-  // The line breaks at both ends of a value are markup.
   void add_to_value(std::size_t at) {
     const char next = input_.text[at];
-    if (at == value_start_ && next == '\n') return;
-    if (std::exchange(holds_newline_, next == '\n')) is_over_ |= !value_->push('\n', json_);
-    if (next != '\n') is_over_ |= !value_->push(next, json_);
+    const bool may_be_markup = next == '\n' && breaks_lines();
+    if (at == value_start_ && may_be_markup) return;
+    if (std::exchange(holds_newline_, may_be_markup)) is_over_ |= !value_->push('\n', json_);
+    if (!may_be_markup) is_over_ |= !value_->push(next, json_);
   }
 
   void end_value(const ValueEndSearch::End& end) {

@@ -4,6 +4,15 @@
 
 namespace moesaic {
 
+// An ObjectStyle says how the outermost object is written. In XML a string has no quotes, and any other value
+// is JSON.
+enum class ObjectStyle {
+  Braces,      // JSON
+  QwenXml,     // <parameter=K>, V and </parameter>, on a line each
+  MiniMaxXml,  // <parameter name="K">V</parameter> on one line
+  GlmXml,  // <arg_key>K</arg_key> and <arg_value>V</arg_value>, each with or without a line break after it
+};
+
 // SchemaOptions says how a JSON schema is read, and how its values are written. Under any options, properties
 // that a schema does not mention are discouraged, because models otherwise add whatever they can think of.
 struct SchemaOptions {
@@ -17,8 +26,7 @@ struct SchemaOptions {
   bool any_order = false;
   // This much white space may stand between two parts. More would let a model spend its reply on it.
   int max_spaces = 1;
-  // If true, the object's properties are written as `<parameter=K>`, V and `</parameter>`, on a line each.
-  bool is_xml = false;
+  ObjectStyle style = ObjectStyle::Braces;
 
   auto operator<=>(const SchemaOptions&) const = default;
 };

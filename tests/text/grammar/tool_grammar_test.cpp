@@ -14,14 +14,14 @@ namespace {
 class ToolSampler {
  public:
   ToolSampler(std::string_view parser, ToolChoice choice, bool has_format)
-      : format_(tokenizer(), "qwen3", parser) {
+      : format_(tokenizer(), parser == kHarmonyToolParser ? "" : "qwen3", parser) {
     spec_ = GrammarSpec::for_tools(
         {.choice = choice,
          .tools = {{"f", R"({"properties": {"v": {"enum": ["1", 2]}}, "required": ["v"]})", true},
                    {"g", "", true}},
          .grammar = choice == ToolChoice::Auto && !has_format ? CallGrammar::AmongText : CallGrammar::Alone,
          .format = format_.call_format(),
-         .reasoning_end = "</think>"});
+         .reasoning_end = std::string(format_.reasoning_end())});
     if (has_format) {
       spec_.alternative = {GrammarSpec::Kind::JsonSchema, "response_format"};
       spec_.text = R"({"const": ["<tool_call>{'name': 'h'}</tool_call>"]})";
@@ -47,6 +47,10 @@ class ToolSampler {
                                             R"({"name": ")",
                                             R"({"name": "h", "arguments": {}})",
                                             "<function=h></function>",
+                                            "</arg_value>",
+                                            "</parameter>",
+                                            "<|channel|>analysis<|message|>",
+                                            "<|end|><|start|>assistant",
                                             "<",
                                             "[",
                                             "\n"};
@@ -80,9 +84,9 @@ class ToolSampler {
   std::shared_ptr<TokenConstraint> start_reply() const {
     const ReasoningParser::Rules rules = format_.reasoning_rules(Reasoning::Expected, spec_.tool_use, true);
     return grammar_->start({.end_tokens = {*tokenizer().eos()},
-                            .reasoning_end = "</think>",
+                            .reasoning_end = std::string(rules.closers[0]),
                             .call_starts = rules.call_starts,
-                            .reasoning_start = rules.needs_opener ? "<think>" : ""});
+                            .reasoning_start = std::string(rules.needs_opener ? rules.openers[0] : "")});
   }
 
   static const Tokenizer& tokenizer() {
@@ -111,8 +115,8 @@ TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
   const std::pair<std::string, Json> valid[] = {
       {"f", {{"v", "1"}}}, {"f", {{"v", 2}}}, {"g", Json::object()}};
   std::mt19937 random(3);
-  for (const char* parser :
-       {"deepseek_v3", "deepseek_v31", "granite", "hermes", "kimi_k2", "llama3_json", "pangu", "qwen3_xml"}) {
+  for (const char* parser : {"deepseek_v3", "deepseek_v31", "glm47", "granite", "hermes", "kimi_k2",
+                             "llama3_json", "minimax_m2", "mistral", "openai", "pangu", "qwen3_xml"}) {
     for (const auto& [choice, has_format] :
          {std::pair{ToolChoice::Auto, false}, {ToolChoice::Auto, true}, {ToolChoice::Required, false}}) {
       const ToolSampler sampler(parser, choice, has_format);
@@ -169,6 +173,30 @@ TEST(ToolGrammar, LetsAReplyEndAfterWhatModelsWriteAfterTheirCalls) {
       const std::string reply = "<think>a<tool_call>" + kCall + "</tool_call>" + end;
       EXPECT_TRUE(sampler.allows(reply)) << reply;
       EXPECT_EQ(sampler.parse(reply), (ReplyDelta{.reasoning = "a", .tool_calls = kParsedCall})) << reply;
+    }
+  }
+}
+
+TEST(ToolGrammar, AllowsEachModelsOwnSpellingAndOnlyItsSchema) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const std::string analysis = "<|channel|>analysis<|message|>a<|end|><|start|>assistant";
+  const std::array<std::string, 3> spellings[] = {
+      {"glm45", "\n<think>a</think>\n<tool_call>f\n<arg_key>v</arg_key>\n<arg_value>",
+       "</arg_value>\n</tool_call>"},
+      {"glm47", "<think>a<tool_call>f<arg_key>v</arg_key><arg_value>", "</arg_value></tool_call>"},
+      {"minimax_m2", "<think>a</think>\n\n<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"v\">",
+       "</parameter>\n</invoke>\n</minimax:tool_call>"},
+      {"mistral", R"(<think>a</think>[TOOL_CALLS] [{"name": "f", "arguments": {"v": )", "}}]"},
+      {"openai", analysis + R"(<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"v": )",
+       "}"},
+      {"openai", analysis + R"( to=functions.f<|channel|>commentary json<|message|>{"v": )", "}"}};
+  for (const auto& [parser, before, after] : spellings) {
+    for (const ToolChoice choice : {ToolChoice::Auto, ToolChoice::Required}) {
+      const ToolSampler sampler(parser, choice, false);
+      EXPECT_TRUE(sampler.allows(before + "2" + after)) << before;
+      EXPECT_FALSE(sampler.allows(before + "3" + after)) << before;
+      EXPECT_EQ(sampler.parse(before + "2" + after),
+                (ReplyDelta{.reasoning = "a", .tool_calls = kParsedCall}));
     }
   }
 }

@@ -79,6 +79,26 @@ std::string function(const std::string& name, const std::string& parameters) {
   return "<function=" + name + ">\n" + parameters + "</function>";
 }
 
+std::string invoke(const std::string& name, const std::string& parameters) {
+  return "<invoke name=\"" + name + "\">\n" + parameters + "</invoke>\n";
+}
+std::string named(const std::string& key, const std::string& value) {
+  return "<parameter name=\"" + key + "\">" + value + "</parameter>\n";
+}
+std::string minimax(const std::string& calls) {
+  return "<minimax:tool_call>\n" + calls + "</minimax:tool_call>";
+}
+std::string glm(const std::string& body) { return "<tool_call>" + body + "</tool_call>"; }
+std::string arg(const std::string& key, const std::string& value, const std::string& gap = "") {
+  return "<arg_key>" + key + "</arg_key>" + gap + "<arg_value>" + value + "</arg_value>" + gap;
+}
+const std::string kAnalysis = "<|channel|>analysis<|message|>";
+const std::string kFinal = "<|channel|>final<|message|>";
+const std::string kNext = "<|end|><|start|>assistant";
+std::string addressed(const std::string& recipient) {
+  return "<|channel|>commentary to=" + recipient + " <|constrain|>json<|message|>";
+}
+
 // Each sample calls f with these arguments, which look like markup, and then g with none.
 const std::string kArguments = R"({"s": "北京 \"</tool_call>[unused12]```", "n": 2})";
 
@@ -100,7 +120,17 @@ std::vector<Sample> samples() {
     return "<|tool_call_begin|>" + id + "<|tool_call_argument_begin|>" + arguments + "<|tool_call_end|>";
   };
   const std::string thought = "<think>想 <</think>好";
+  const std::string text = "北京 \"</tool_call>[unused12]```";
   return {
+      {"glm45", "glm45", "\n" + thought,
+       glm("f\n" + arg("s", text, "\n") + arg("n", "2", "\n")) + "\n" + glm("g\n")},
+      {"glm47", "glm47", "想 <</think>好", glm("f" + arg("s", text) + arg("n", "2")) + glm("g")},
+      {"minimax_m2", "minimax_m2", "想 <</think>好",
+       minimax(invoke("f", named("s", text) + named("n", "2")) + invoke("g", ""))},
+      {"qwen3", "mistral", thought, "[TOOL_CALLS] [" + f + ", " + g + "]"},
+      {"openai_gptoss", "openai", kAnalysis + "想 <" + kNext + "<|channel|>commentary<|message|>好" + kNext,
+       addressed("functions.f") + kArguments + "<|start|>assistant to=functions.g<|channel|>commentary json" +
+           "<|message|>{}"},
       {"qwen3", "hermes", thought, block(f) + "\n" + block(g) + "\n"},
       {"pangu", "pangu", "[unused16]想 <[unused17]好", "[unused11][" + f + ", " + g + "][unused12]"},
       {"pangu", "pangu", "想 <[unused17]好", "[unused11][" + f + "][unused12] [unused11][" + g + "]"},
@@ -134,6 +164,7 @@ TEST(ReplyParser, ReadsTheCallsThatRealTemplatesWrite) {
       {"Qwen3-Coder.jinja", "qwen3_coder", "<tool_call>", "<|im_end|>"},
       {"deepseek-ai-DeepSeek-V3.jinja", "deepseek_v3", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
       {"deepseek-ai-DeepSeek-V3.1.jinja", "deepseek_v31", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
+      {"GLM-4.7-Flash.jinja", "glm47", "<tool_call>", "<|none|>"},
       {"moonshotai-Kimi-K2.jinja", "kimi_k2", "<|tool_calls_section_begin|>", "<|im_end|>"},
   };
   for (const auto& [file, parser, first, end] : templates) {
@@ -152,7 +183,7 @@ TEST(ReplyParser, ReadsTheCallsThatRealTemplatesWrite) {
 }
 
 TEST(ReplyParser, LeavesMarkersAloneUnlessAskedToParse) {
-  const std::string text = samples()[0].thought + samples()[0].calls;
+  const std::string text = samples().back().thought + samples().back().calls;
   EXPECT_EQ(Parsers("", "").brief(text), text);
   EXPECT_EQ(Parsers("qwen3", "hermes").format.answer_parser(Reasoning::None, {}, false)->push(text).content,
             text);
@@ -282,6 +313,110 @@ TEST(XmlCalls, KeepMarkupThatAValueQuotes) {
   }
 }
 
+TEST(InlineXmlCalls, KeepEveryByteOfAValue) {
+  for (const std::string value :
+       {"\n  indented \n", "", "7", "a < b <tool_call> c", "<b>x</b>", "</invoke> ends",
+        "end with </arg_value> or </parameter> always", "</tool_call> ends it"}) {
+    const std::string wanted = R"(|f{"s": )" + Json(value).dump() + R"(, "b": true})";
+    Parsers("", "glm47")
+        .expect({{glm("f" + arg("s", value) + arg("b", "true")), wanted},
+                 {glm("f\n" + arg("s", value, "\n") + arg("b", "true", "\n")), wanted}});
+    Parsers("", "minimax_m2")
+        .expect({{minimax(invoke("f", named("s", value) + named("b", "true"))), wanted}});
+  }
+}
+
+TEST(GlmCalls, AreRecoveredButNeverInvented) {
+  const std::string unclosed = "<tool_call>f<arg_key>s</arg_key><arg_value>a";
+  Parsers("", "glm45")
+      .expect({
+          {unclosed + "</tool_call>", R"(|f{"s": "a"})"},
+          {unclosed + "</arg_value>", R"(|f{"s": "a"})"},
+          {unclosed + arg("n", "1") + "</tool_call>", R"(|f{"s": "a", "n": 1})"},
+          {unclosed + "</arg_value>" + glm("g"), R"(|f{"s": "a"}|g{})"},
+          {glm(" f \n<arg_key> n </arg_key> <arg_value>1</arg_value>"), R"(|f{"n": 1})"},
+          {"A" + glm("unlisted" + arg("n", "1")) + " B", R"(A B|unlisted{"n": "1"})"},
+          {"用" + glm("和") + "包住", "用" + glm("和") + "包住"},
+          {glm("no name" + arg("n", "1")), glm("no name" + arg("n", "1"))},
+          {glm("") + glm("g"), glm("") + "|g{}"},
+      });
+}
+
+TEST(MiniMaxCalls, AreReadInEverySpelling) {
+  const std::string call = invoke("f", named("n", "1"));
+  Parsers("", "minimax_m2")
+      .expect({
+          {"A\n" + minimax(call) + "\n" + minimax(call),
+           "A\n"
+           R"(|f{"n": 1}|f{"n": 1})"},
+          {"<minimax:tool_call><invoke name='f'><parameter name = n >1</ parameter></invoke>",
+           R"(|f{"n": 1})"},
+          {call, R"(|f{"n": 1})"},
+          {minimax(invoke("unlisted", "")), "|unlisted{}"},
+          {invoke("unlisted", ""), invoke("unlisted", "")},
+          {minimax("<invoke f>"), minimax("<invoke f>")},
+      });
+}
+
+TEST(MistralCalls, HaveTheFormThatTheVocabularyShows) {
+  const test::ScratchFolder folder;
+  folder.write("tokenizer.json", read_file(test::tiny_checkpoint("qwen3-moe-bf16") / "tokenizer.json"));
+  folder.write("tokenizer_config.json", R"({"additional_special_tokens": ["[TOOL_CALLS]", "[ARGS]"]})");
+  const auto tokenizer = Tokenizer::load(folder.path());
+  Parsers newer("", "mistral");
+  newer.expect({{R"([TOOL_CALLS][{"name": "f", "arguments": {}, "id": "123456789"}])", "|f{}"}});
+  newer.use.format = ReplyFormat(*tokenizer, "", "mistral").call_format();
+  newer.expect({{R"(A[TOOL_CALLS]f[ARGS]{"n": 1}[TOOL_CALLS]g{} B)", R"(A B|f{"n": 1}|g{})"}});
+}
+
+TEST(Harmony, SortsMessagesByTheirHeaders) {
+  const std::string commentary = "<|channel|>commentary<|message|>";
+  Parsers("", "openai")
+      .expect({
+          {kAnalysis + "a" + kNext + kFinal + "b", "[a]b"},
+          {kFinal + " b\n<|end|>", " b\n"},
+          {"<|start|>assistant<|channel|>final <|constrain|>json<|message|>{}", "{}"},
+          {kAnalysis + "a" + kNext + commentary + "b" + kNext + kAnalysis + "c" + kNext + kFinal + "d",
+           "[a\nc]b\nd"},
+          {kAnalysis + kNext + kAnalysis + "a<|end|>" + kFinal + "b", "[a]b"},
+          {kAnalysis + "a<|start|>assistant" + kFinal + "b", "[a]b"},
+          {" to=functions.f<|channel|>analysis<|constrain|>json<|message|> {'n': 1,}\n", R"(|f{"n": 1})"},
+          {"<|channel|>commentary to=functions.f<|channel|>commentary<|message|>", "|f{}"},
+          {addressed("g") + "{}", "|g{}"},
+          {addressed("functions.unlisted") + "{}", "|unlisted{}"},
+          {addressed("browser.search") + "{}", "[{}]"},
+          {"<|channel|>analysis to=python code<|message|>1 + 1", "[1 + 1]"},
+      });
+}
+
+TEST(Harmony, LosesNoTextOfAMalformedReply) {
+  const std::string words(600, 'w');
+  Parsers parsers("openai_gptoss", "");
+  parsers.expect({
+      {"Plain text.", "Plain text."},
+      {"to", "to"},
+      {kFinal + "It ends with <|end|>, after <|message|>. <|", "It ends with <|end|>, after <|message|>. <|"},
+      {"<|channel|>final Hello", " Hello"},
+      {kAnalysis + "a" + kNext + "Sorry.", "[a]Sorry."},
+      {"<|channel|>analysis" + words + kNext + kFinal + "b", "[" + words + "]b"},
+      {addressed("functions.f") + "oops", "oops"},
+      {addressed("functions.f") + "{} more", " more|f{}"},
+      {addressed("functions.f") + R"({"n": 1 "b": 2})", R"("b": 2}|f{"n": 1 ...)"},
+  });
+  for (const char* tail : {"<|end|>", "<|end|><|start|>", "<|end|><|start|>assistant<|channel|>fin"})
+    EXPECT_EQ(parsers.brief(kAnalysis + "a" + tail, Ending::Cut), "[a]");
+
+  parsers.use.streams = false;
+  EXPECT_EQ(parsers.brief(addressed("functions.f") + R"({"s": "a)", Ending::Cut), R"({"s": "a)");
+  parsers.use = {};
+  EXPECT_EQ(parsers.brief(addressed("functions.f") + "{}"), "[{}]");
+}
+
+TEST(Harmony, ExcludesOtherParsers) {
+  EXPECT_THAT([] { ReplyFormat(qwen(), "qwen3", "openai"); },
+              ThrowsMessage<Error>(HasSubstr("--reasoning-parser: a model that writes OpenAI's harmony")));
+}
+
 TEST(XmlCalls, AreTypedByTheResolvedSchema) {
   const std::string definitions = R"("$defs": {"Int": {"type": "integer"}, "Text": {"type": "string"},
       "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "integer"}]},
@@ -385,6 +520,8 @@ TEST(ReplyParser, StreamsArgumentsAsTheyAreWritten) {
   const std::array<std::string, 3> starts[] = {
       {"hermes", R"(<tool_call>{"name": "f", "arguments": {"s": ")", R"({"s": ")"},
       {"kimi_k2", R"(<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"s": ")", R"({"s": ")"},
+      {"glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>", R"({"s": ")"},
+      {"minimax_m2", R"(<invoke name="f"><parameter name="s">)", R"({"s": ")"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=maybe>\nA ", R"({"maybe": "A )"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=list>\n[\"", R"({"list": [")"}};
   for (const auto& [tools, start, arguments] : starts) {
@@ -397,6 +534,7 @@ TEST(ReplyParser, StreamsArgumentsAsTheyAreWritten) {
 TEST(ReplyParser, GivesABrokenCallAsContentUnlessItStreams) {
   const std::string kimi = "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>";
   const std::array<std::string, 3> cases[] = {
+      {"glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>a", glm("g")},
       {"hermes", hermes("f", R"({"s": "say "hi""})"), hermes("g", "{}")},
       {"kimi_k2", kimi + R"({"s": "a" b})", "<|tool_call_begin|>functions.g:1<|tool_call_argument_begin|>{}"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=s>\na", block(function("g", ""))}};
@@ -491,6 +629,10 @@ TEST(ReplyParser, ReadsLongTextsWholeAndInSmallPieces) {
       {"qwen3", "hermes", "", "<tool_call>{\""},
       {"", "hermes", "<tool_call>{'", "<tool_call>{\""},
       {"", "kimi_k2", "", "<|tool_call_begin|> "},
+      {"", "glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>", "</arg_value> x<arg_key>"},
+      {"", "openai", "", "<|channel|>"},
+      {"", "openai", addressed("f"), " "},
+      {"", "openai", "", kAnalysis + "<|end|>"},
       {"", "qwen3_coder", "<function=f><parameter=s>", "</parameter>   x"},
       {"", "qwen3_coder", "", "<function=f>\n<parameter=s>\na\n"}};
   for (const auto& [reasoning, tools, start, piece] : cases) {
@@ -529,9 +671,8 @@ TEST(ReplyFormat, TakesPangusMarkersFromTheVocabulary) {
 }
 
 TEST(ParserNames, AreListedWhenOneIsUnknown) {
-  EXPECT_THAT(
-      [] { check_reasoning_parser("glm45"); },
-      ThrowsMessage<Error>(HasSubstr("'glm45'; the known ones are deepseek_r1, deepseek_v3, granite")));
+  EXPECT_THAT([] { check_reasoning_parser("glm99"); },
+              ThrowsMessage<Error>(HasSubstr("'glm99'; the known ones are deepseek_r1, deepseek_v3, glm45")));
   EXPECT_THAT([] { ReplyFormat(qwen(), "", "qwen3"); },
               ThrowsMessage<Error>(HasSubstr("--tool-call-parser")));
 }

@@ -1,6 +1,7 @@
 #include "text/schema/matching/value_matcher.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 
@@ -8,12 +9,45 @@
 #include "core/threads/work_guard.h"
 
 namespace moesaic {
+
+// XmlMarkup is the text around the name and the value of one parameter.
+struct XmlMarkup {
+  std::string_view before_name;
+  std::string_view after_name;
+  std::string_view after_value;
+  // A parser could take these markers for the end of a value, so no value may contain them.
+  std::array<std::string_view, 4> markers;
+  bool needs_line_breaks = true;
+};
+
 namespace {
 
-constexpr std::string_view kParameterOpen = "<parameter=";
-constexpr std::string_view kParameterClose = "</parameter>\n";
-// A parser could take these markers for the end of a value, so no value may contain them.
-constexpr std::string_view kXmlMarkers[] = {"</parameter>", kParameterOpen, "</function>", "</tool_call>"};
+constexpr XmlMarkup kQwenMarkup{.before_name = "<parameter=",
+                                .after_name = ">\n",
+                                .after_value = "\n</parameter>\n",
+                                .markers = {"</parameter>", "<parameter=", "</function>", "</tool_call>"}};
+constexpr XmlMarkup kMiniMaxMarkup{
+    .before_name = "<parameter name=\"",
+    .after_name = "\">",
+    .after_value = "</parameter>\n",
+    .markers = {"</parameter>", "<parameter name=", "</invoke>", "</minimax:tool_call>"}};
+// GLM-4.5 breaks its lines, and GLM-4.7 does not.
+constexpr XmlMarkup kGlmMarkup{.before_name = "<arg_key>",
+                               .after_name = "</arg_key>\n<arg_value>",
+                               .after_value = "</arg_value>\n",
+                               .markers = {"</arg_value>", "<arg_key>", "<arg_value>", "</tool_call>"},
+                               .needs_line_breaks = false};
+
+const XmlMarkup* markup_of(ObjectStyle style) {
+  switch (style) {
+    case ObjectStyle::QwenXml: return &kQwenMarkup;
+    case ObjectStyle::MiniMaxXml: return &kMiniMaxMarkup;
+    case ObjectStyle::GlmXml: return &kGlmMarkup;
+    case ObjectStyle::Braces: break;
+  }
+  return nullptr;
+}
+
 // Every token that could finish a marker or a name has one of these bytes.
 constexpr std::string_view kMarkupBytes = "<=>";
 
@@ -29,10 +63,10 @@ bool push_escaped(JsonMatcher& json, char byte) {
 }
 
 // Returns false if the byte finishes a marker. No marker has a second "<".
-bool follow_markers(std::string_view& started, char byte) {
+bool follow_markers(const XmlMarkup& xml, std::string_view& started, char byte) {
   const std::string_view before = byte == '<' ? "" : started;
   started = {};
-  for (const std::string_view marker : kXmlMarkers) {
+  for (const std::string_view marker : xml.markers) {
     if (!marker.starts_with(before) || marker[before.size()] != byte) continue;
     started = marker.substr(0, before.size() + 1);
     return started != marker;
@@ -43,8 +77,9 @@ bool follow_markers(std::string_view& started, char byte) {
 }  // namespace
 
 ValueMatcher::ValueMatcher(const Schema& schema)
-    : readings_{{JsonMatcher(schema), schema.options.is_xml ? Place::BetweenParameters : Place::Whole}} {
-  if (schema.options.is_xml && !readings_[0].json.push('{')) readings_.clear();
+    : xml_(markup_of(schema.options.style)),
+      readings_{{JsonMatcher(schema), xml_ ? Place::BetweenParameters : Place::Whole}} {
+  if (xml_ && !readings_[0].json.push('{')) readings_.clear();
 }
 
 bool ValueMatcher::push(char byte) {
@@ -58,49 +93,56 @@ bool ValueMatcher::push(char byte) {
   std::ranges::move(forks, std::back_inserter(readings_));
 
   // Once a parameter has closed, the first reading stands, as a parser prefers it.
-  if (readings_.size() > 1 && readings_[0].place == Place::BetweenParameters && readings_[0].markup.empty())
+  if (readings_.size() > 1 && is_between_parameters(readings_[0]))
     readings_.erase(readings_.begin() + 1, readings_.end());
   return !readings_.empty();
 }
 
+bool ValueMatcher::is_between_parameters(const Reading& reading) const {
+  return reading.place == Place::BetweenParameters &&
+         (reading.markup.empty() || (reading.markup == "\n" && !xml_->needs_line_breaks));
+}
+
 bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks) const {
   JsonMatcher& json = reading.json;
+  if (reading.markup.starts_with('\n') && byte != '\n' && !xml_->needs_line_breaks)
+    reading.markup.remove_prefix(1);
   if (!reading.markup.empty()) return std::exchange(reading.markup, reading.markup.substr(1))[0] == byte;
   switch (reading.place) {
     case Place::Whole: return json.push(byte);
     case Place::BetweenParameters:
-      reading.expect(kParameterOpen.substr(1), Place::Name);
+      reading.expect(xml_->before_name.substr(1), Place::Name);
       return byte == '<' && push_all(json, std::exchange(reading.has_parameter, true) ? ",\"" : "\"");
     case Place::Name:
-      if (byte != '>') return byte != '<' && byte != '\n' && push_escaped(json, byte);
+      if (byte != xml_->after_name[0])
+        return byte != '<' && byte != '>' && byte != '\n' && push_escaped(json, byte);
       if (!push_all(json, "\":")) return false;
-      reading.expect("\n", Place::OtherValue);
-      if (Reading bare{json, Place::BareString, "\n", true}; bare.json.push('"'))
+      reading.expect(xml_->after_name.substr(1), Place::OtherValue);
+      if (Reading bare{json, Place::BareString, reading.markup, true}; bare.json.push('"'))
         forks.push_back(std::move(bare));
       return true;
     case Place::BareString:
-      if (byte == '\n' && json.takes_plain_tokens()) {
-        Reading closed{json, Place::BetweenParameters, kParameterClose, true};
+      if (byte == xml_->after_value[0] && json.takes_plain_tokens()) {
+        Reading closed{json, Place::BetweenParameters, xml_->after_value.substr(1), true};
         if (closed.json.push('"')) forks.push_back(std::move(closed));
       }
-      return follow_markers(reading.marker, byte) && push_escaped(json, byte);
+      return follow_markers(*xml_, reading.marker, byte) && push_escaped(json, byte);
     case Place::OtherValue:
-      if (json.depth() == 1 && byte == '\n') {
-        reading.expect(kParameterClose, Place::BetweenParameters);
+      if (json.depth() == 1 && byte == xml_->after_value[0]) {
+        reading.expect(xml_->after_value.substr(1), Place::BetweenParameters);
         return json.end_scalar();
       }
-      if (json.depth() == 1 && std::string_view("\",} \t\r").find(byte) != std::string_view::npos)
+      if (json.depth() == 1 && std::string_view("\",} \t\r\n").find(byte) != std::string_view::npos)
         return false;
-      return follow_markers(reading.marker, byte) && json.push(byte);
+      return follow_markers(*xml_, reading.marker, byte) && json.push(byte);
   }
   return false;
 }
 
 bool ValueMatcher::is_complete() const {
-  return std::ranges::any_of(readings_, [](const Reading& reading) {
+  return std::ranges::any_of(readings_, [&](const Reading& reading) {
     if (reading.place == Place::Whole) return reading.json.is_complete();
-    return reading.place == Place::BetweenParameters && reading.markup.empty() &&
-           JsonMatcher(reading.json).push('}');
+    return is_between_parameters(reading) && JsonMatcher(reading.json).push('}');
   });
 }
 

@@ -8,9 +8,11 @@
 
 namespace moesaic {
 
+struct XmlMarkup;
+
 // A ValueMatcher follows the text of one value in the notation that its schema's options name. XML arguments
-// are translated into JSON as they come. A bare value there may be a string or another type, and a line break
-// may belong to it or end it, so there can be a few readings at once.
+// are translated into JSON as they come. A bare value there may be a string or another type, and the start of
+// its closing tag may belong to it or end it, so there can be a few readings at once.
 class ValueMatcher {
  public:
   // The schema must outlive this object and its copies.
@@ -49,7 +51,9 @@ class ValueMatcher {
   };
 
   bool push(Reading& reading, char byte, std::vector<Reading>& forks) const;
+  bool is_between_parameters(const Reading& reading) const;
 
+  const XmlMarkup* xml_;  // This is null for JSON.
   // Readings of the value as another type come before readings of it as a string.
   std::vector<Reading> readings_;
 };

@@ -348,12 +348,37 @@ TEST(JsonMatcher, XmlArgumentsMeanWhatTheirJsonWould) {
       {"", path + path, path + parameter("n", "x"), path + parameter("n", "\"7\""),
        path + parameter("n", "7,\"o\":{}"), path + parameter("x", "7"), parameter("path", "</function>"),
        parameter("path", "thirteen long")},
-      {.is_arguments = true, .is_xml = true});
+      {.is_arguments = true, .style = ObjectStyle::QwenXml});
 
   std::string many;
   for (int index = 0; index < 40; ++index) many += parameter(std::to_string(index), "1");
-  const Schema any = Schema::compile("true", {.is_xml = true});
+  const Schema any = Schema::compile("true", {.style = ObjectStyle::QwenXml});
   EXPECT_EQ(after(any, many).value().parts().size(), 1);
+}
+
+TEST(JsonMatcher, FollowsParametersOnOneLine) {
+  const char* schema =
+      R"({"properties": {"path": {"type": "string", "maxLength": 12}, "n": {"type": "integer"}}, "required": ["path"]})";
+  const std::tuple<ObjectStyle, std::string_view, std::string> styles[] = {
+      {ObjectStyle::MiniMaxXml, "<parameter name=\"{}\">{}</parameter>\n", "</invoke>"},
+      {ObjectStyle::GlmXml, "<arg_key>{}</arg_key><arg_value>{}</arg_value>", "<arg_key>"},
+      {ObjectStyle::GlmXml, "<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>\n", "</tool_call>"}};
+  for (const auto& [style, spelling, marker] : styles) {
+    const auto parameter = [form = spelling](std::string_view key, std::string_view value) {
+      return fmt::format(fmt::runtime(form), key, value);
+    };
+    const std::string path = parameter("path", "\n<b>\"</b>");
+    expect_values(
+        schema, {path, parameter("n", "7") + parameter("path", "7"), parameter("path", "")},
+        {"", path + path, path + parameter("n", "x"), path + parameter("n", "7\n"), path + parameter("n", ""),
+         path + parameter("x", "7"), parameter("path", marker), parameter("path", "thirteen long")},
+        {.is_arguments = true, .style = style});
+
+    std::string many;
+    for (int index = 0; index < 40; ++index) many += parameter(std::to_string(index), "1");
+    const Schema any = Schema::compile("true", {.style = style});
+    EXPECT_EQ(after(any, many).value().parts().size(), 1);
+  }
 }
 
 TEST(JsonMatcher, ALongTextIsFreedWithoutRecursion) {
