@@ -35,6 +35,11 @@ TEST_F(Defaults, OverridesAreLaidOverTheCheckpointsFile) {
   EXPECT_EQ(defaults.eos_tokens, (std::vector{3, 2}));
 }
 
+TEST_F(Defaults, AMultimodalModelsEndTokenIsUnderItsTextConfig) {
+  const Config config = Config::parse(R"({"text_config": {"eos_token_id": 5}})", "config.json");
+  EXPECT_EQ(read_generation_defaults(other.path(), config, {}).eos_tokens, std::vector{5});
+}
+
 TEST_F(Defaults, AnotherSourceKeepsOnlyTheEndTokensOfTheCheckpoint) {
   other.write("generation_config.json", R"({"eos_token_id": 9, "top_p": 0.5})");
   for (const std::string& source : {std::string("vllm"), other.path().string()}) {

@@ -51,14 +51,14 @@ def texts(controls):
     return PHRASES + runs + ["".join(fragment() for _ in range(rng.randint(1, 30))) for _ in range(1000)]
 
 
-def check(folder, controls, encoders, decode):
+def check(folder, controls, encoders, decode, *, cuts=True):
     with Server(CHECKPOINTS / "qwen3-moe-bf16", "--tokenizer", folder, "--threads", 1) as server:
         for text in texts(controls):
             tokens = server.call("/tokenize", {"prompt": text})["tokens"]
             for encode in encoders:
                 assert tokens == encode(text), ascii(text)
             # Leaving out the last token often cuts a character.
-            for part in tokens, tokens[:-1]:
+            for part in [tokens, tokens[:-1]] if cuts else [tokens]:
                 assert server.call("/detokenize", {"tokens": part})["prompt"] == decode(part), ascii(text)
 
 
@@ -87,7 +87,8 @@ def check_against_transformers(folder, tokenizer, model_type, class_name, contro
     tokenizer.save(str(folder / "tokenizer.json"))
     write_json(folder, config={"model_type": model_type}, tokenizer_config={"tokenizer_class": class_name})
     judge = AutoTokenizer.from_pretrained(folder)
-    check(folder, controls, [judge.encode, *others], judge.decode)
+    # After a cut, byte fallback replaces the whole characters before it too, which a stream has already sent.
+    check(folder, controls, [judge.encode, *others], judge.decode, cuts=not tokenizer.model.byte_fallback)
 
 
 def tiktoken_encoding(ranks, pattern, controls):
