@@ -11,7 +11,8 @@
 #   soak:          SOAK_SECONDS
 #   flood:         FLOOD_SECONDS for each set-up
 #   gpu-check:     PREBUILT, to use the bundle that `make gpu-bundle` made, perhaps on another machine;
-#                  PARTS, some of: ops checkpoints layers model threads; CASES, to time only such layers
+#                  PARTS, some of: ops checkpoints families layers model threads;
+#                  CASES, to time only such layers
 #   test-judges:   JUDGES_VENV and COMPRESSOR_VENV (for the quantizers), Python environments to use as they are
 
 export BUILD = build

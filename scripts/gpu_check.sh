@@ -12,15 +12,19 @@ for program in "$bundle"/bin/*; do
   chmod +x "$bundle/${program##*/}"
 done
 
-# The limits are in seconds, and add up to under 8 minutes.
+# Takes a limit in seconds, and a file of tests.
+run_pytest() {
+  local workers=()
+  if python3 -c 'import xdist' 2>/dev/null; then workers=(-n 8); fi
+  MOESAIC_BIN=$bundle/moesaic timeout "$1" python3 -m pytest -q --tb=short "${workers[@]}" "$2"
+}
+
+# The limits are in seconds, and add up to under 10 minutes.
 run_part() {
   case $1 in
     ops) MOESAIC_NEEDS_GPU=1 timeout 50 "$bundle/backend_cuda_test" --gtest_brief=1 ;;
-    checkpoints)
-      local workers=()
-      if python3 -c 'import xdist' 2>/dev/null; then workers=(-n 8); fi
-      MOESAIC_BIN=$bundle/moesaic timeout 120 python3 -m pytest -q --tb=short "${workers[@]}" tests/gpu
-      ;;
+    checkpoints) run_pytest 120 tests/gpu/test_checkpoints_on_gpu.py ;;
+    families) run_pytest 120 tests/gpu/test_families_on_gpu.py ;;
     layers) timeout 130 python3 -u -m bench.gpu "$bundle" layers --cases "${CASES:-}" ;;
     model) timeout 110 python3 -u -m bench.gpu "$bundle" model ;;
     threads) timeout 60 python3 -u -m bench.gpu "$bundle" threads ;;
@@ -30,7 +34,7 @@ run_part() {
 
 # Each part runs even if an earlier one failed.
 failed=()
-for part in ${PARTS:-ops checkpoints layers model threads}; do
+for part in ${PARTS:-ops checkpoints families layers model threads}; do
   start=$SECONDS
   run_part "$part" || failed+=("$part")
   echo "The part $part took $((SECONDS - start)) s."

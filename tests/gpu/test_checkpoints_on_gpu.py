@@ -1,31 +1,18 @@
 """The tiny checkpoints with --device cuda. What is marked `hardware` would take too long under emulation."""
 
-import json
 import statistics
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
-from key_tiles import KV_BLOCK_SIZE, kernel_constant, text_of_length
-from moesaic_server import BINARY, CHECKPOINTS, Server, expected, run
+from gpu_server import SPAN, serve, speculation, together
+from key_tiles import KV_BLOCK_SIZE, text_of_length
+from moesaic_server import BINARY, CHECKPOINTS, expected, run
 
 hardware = pytest.mark.hardware
 QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
 OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
-# Small enough for the emulator, and for several servers on one GPU.
-SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
-# A GPU splits the keys in spans of this many. The op suite reaches the lengths at which a split has several.
-SPAN = kernel_constant("cuda/kernels/attention.h", "kSpanKeys")
 SHORT_LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
 LONG_LENGTHS = [SPAN // 4 - 10, SPAN - 10, 4 * SPAN - 10, 4 * SPAN + 152]
-
-
-def serve(checkpoint, *flags, env=None):
-    return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, env=env, patience=600)
-
-
-def speculation(method, tokens):
-    return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": tokens})]
 
 
 @pytest.mark.parametrize(
@@ -74,11 +61,6 @@ def requests_for(checkpoint):
         | ({"temperature": 0} if index % 2 else sampled | {"seed": index})
         for index, length in enumerate(SHORT_LENGTHS + LONG_LENGTHS)
     ]
-
-
-def together(server, requests):
-    with ThreadPoolExecutor(len(requests)) as pool:
-        return list(pool.map(lambda request: server.complete(**request)["choices"], requests))
 
 
 @pytest.fixture(scope="module", params=[*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"])

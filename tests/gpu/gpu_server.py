@@ -1,0 +1,26 @@
+"""Starts a server with --device cuda."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from key_tiles import kernel_constant
+from moesaic_server import CHECKPOINTS, Server
+
+# Small enough for the emulator, and for several servers on one GPU.
+SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
+# A GPU splits the keys in spans of this many. The op suite reaches the lengths at which a split has several.
+SPAN = kernel_constant("cuda/kernels/attention.h", "kSpanKeys")
+
+
+def serve(checkpoint, *flags, env=None):
+    """`checkpoint` is the name of a tiny one, or an absolute path."""
+    return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, env=env, patience=600)
+
+
+def speculation(method, tokens, **keys):
+    return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": tokens} | keys)]
+
+
+def together(server, requests):
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(lambda request: server.complete(**request)["choices"], requests))
