@@ -15,6 +15,12 @@ HALF_PRECISION = 0.02
 INDEPENDENT = 2**0.5
 
 
+def selected_cases(request, cases: list[str]) -> list[str]:
+    """Returns the cases of those tests in the requesting module that are going to run."""
+    items = [item for item in request.session.items if item.module is request.module]
+    return [case for case in cases if any(item.callspec.params["case"] == case for item in items)]
+
+
 def make_checkpoints(tool: str, cases: list[str]) -> Path:
     folder = BINARY.parent / tool
     script = Path(__file__).with_name(f"run_{tool.replace('-', '_')}.py")

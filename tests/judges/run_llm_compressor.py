@@ -18,8 +18,15 @@ from llmcompressor.modeling.moe.linearize import load_quantizable_moe
 from llmcompressor.modifiers.quantization import GPTQModifier, QuantizationModifier
 from prompt_logprobs import judged_logprobs
 from rounding_bound import logprobs_and_bound
-from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    CompressedTensorsConfig,
+)
+from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 from transformers.models.granitemoe.modeling_granitemoe import GraniteMoeExperts
+from transformers.models.minimax_m2.modeling_minimax_m2 import MiniMaxM2Experts
 from transformers.monkey_patching import clear_patch_mapping, register_patch_mapping
 
 TESTS = Path(__file__).resolve().parents[1]
@@ -28,7 +35,14 @@ STORIES = json.loads((TINY / "expected.json").read_bytes())["texts"]
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TOKENS = 200
 SNIPPET_TOKENS = 3
-IGNORE = ["lm_head", "re:.*mlp.gate$", "re:.*router$"]
+IGNORE = [
+    "lm_head",
+    "re:.*mlp.gate$",
+    "re:.*router$",
+    "re:.*shared_expert_gate$",
+    "re:.*in_proj_(a|b|ba)$",
+    "re:.*visual.*",
+]
 
 
 def preset(name):
@@ -55,6 +69,7 @@ RECIPES = {
     "fp8_block": lambda: custom(FP8_BLOCKS, FP8_GROUPS),
     "mxfp4a8": lambda: custom(MX | {"num_bits": 4}, MX | {"dynamic": True}),
     "mxfp4a16": lambda: preset("MXFP4A16"),
+    "w4a16_g32": lambda: custom(INT4),
     "w4a16_asymmetric": lambda: custom(INT4 | {"symmetric": False}),
     "w4a16_gptq": lambda: custom(INT4, modifier=GPTQModifier, actorder="weight"),
     "w8a8_static": lambda: custom(INT8, STATIC),
@@ -71,21 +86,31 @@ def scale_experts_by_token(model):
             module.register_forward_hook(lambda _module, _inputs, output: output[0])
 
 
+def load(folder, **options):
+    is_multimodal = "vision_config" in json.loads((Path(folder) / "config.json").read_bytes())
+    loader = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+    with load_quantizable_moe(loader):
+        return loader.from_pretrained(folder, **options)
+
+
 def load_compressed(folder):
     """In float32, with a Linear module for each projection of each expert, as the tool saved them."""
-    # Left to itself, transformers would not find Granite's experts, and would draw random ones.
-    register_patch_mapping({"GraniteMoeExperts": LinearExperts2D.get_linear_experts_cls(GraniteMoeExperts)})
-    options = {"dtype": torch.float32, "quantization_config": CompressedTensorsConfig(dequantize=True)}
-    with load_quantizable_moe():
-        model = AutoModelForCausalLM.from_pretrained(folder, **options)
+    # Left to itself, transformers would not find these families' experts, and would draw random ones.
+    stacks = (GptOssExperts, GraniteMoeExperts, MiniMaxM2Experts)
+    register_patch_mapping(
+        {stack.__name__: LinearExperts2D.get_linear_experts_cls(stack) for stack in stacks}
+    )
+    model = load(folder, dtype=torch.float32, quantization_config=CompressedTensorsConfig(dequantize=True))
     clear_patch_mapping()
+    for module in model.modules():
+        if isinstance(module, LinearExperts2D) and module.limit:  # The tool gives every gpt-oss a limit of 7.
+            module.limit = model.config.swiglu_limit
     scale_experts_by_token(model)
     return model.float()  # MX weights come back as bf16
 
 
 def compress(source, scheme, folder):
-    with load_quantizable_moe():
-        model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
+    model = load(source, dtype=torch.bfloat16)
     tokenizer = AutoTokenizer.from_pretrained(source)
     calibration = {}
     if "static" in scheme or "gptq" in scheme:
@@ -105,17 +130,27 @@ def cut_into_snippets(prompt):
 
 def make(case, folder):
     name, scheme = case.split("-")
+    known = {}
     if name == "tiny":
         source, text = TINY, " ".join(story["text"] for story in STORIES)
-    else:
+    elif name == "granite":
         source = snapshot_download(GRANITE, allow_patterns=["model*.safetensors", "*.json"])
         text = (TESTS / "data" / "prose.txt").read_text(encoding="utf-8")
-    prompt = AutoTokenizer.from_pretrained(source).encode(text)[:TOKENS]
+    else:
+        source = TESTS / "checkpoints" / name
+        known = json.loads((source / "expected.json").read_bytes())
+    prompt = known["prompts"][1] if known else AutoTokenizer.from_pretrained(source).encode(text)[:TOKENS]
     if not (folder / "tokenizer.json").exists():  # it is written last
         compress(source, scheme, folder)
 
     model = load_compressed(folder)
-    if "a16" in scheme:
+    if "a16" in scheme and known:
+        scores = {
+            "prompt": prompt,
+            "logprobs": judged_logprobs(model, prompt).tolist(),
+            "bound": known["bf16_noise"],
+        }
+    elif "a16" in scheme:
         logprobs, bound = logprobs_and_bound(model, prompt, torch.bfloat16)
         scores = {"prompt": prompt, "logprobs": logprobs.tolist(), "bound": bound}
     else:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import snapshot_download
+from llmcompressor.modeling.moe.linearize import load_quantizable_moe
 from msmodelslim.pytorch.llm_ptq.llm_ptq_tools import Calibrator, QuantConfig
 from prompt_logprobs import judged_logprobs
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TEXT = (Path(__file__).resolve().parents[1] / "data" / "prose.txt").read_text(encoding="utf-8")
+TESTS = Path(__file__).resolve().parents[1]
+TEXT = (TESTS / "data" / "prose.txt").read_text(encoding="utf-8")
 TOKENS = 200
 SCHEMES = {
     "w8a8_dynamic": {"w_bit": 8, "a_bit": 8, "is_dynamic": True},
@@ -25,16 +27,29 @@ SCHEMES = {
 WRITERS = {"legacy": "safe_tensor", "v1": "ascendV1"}
 
 
+def load(name):
+    """Returns the folder, the model with a Linear module for each projection of an expert, and a prompt."""
+    if name == "smol":
+        source = Path(snapshot_download(MODEL, allow_patterns=["model*.safetensors", "*.json"]))
+        prompt = AutoTokenizer.from_pretrained(source).encode(TEXT)[:TOKENS]
+    else:
+        source = TESTS / "checkpoints" / name
+        prompt = json.loads((source / "expected.json").read_bytes())["prompts"][1]
+    with load_quantizable_moe():
+        return source, AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), prompt
+
+
 def make(case, folder):
-    scheme, writer = case.split("-")
-    source = Path(snapshot_download(MODEL, allow_patterns=["model*.safetensors", "*.json"]))
-    prompt = AutoTokenizer.from_pretrained(source).encode(TEXT)[:TOKENS]
-    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    name, scheme, writer = case.split("-")
+    source, model, prompt = load(name)
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # the tool cannot save tied ones
+    for router in (module for module in model.modules() if hasattr(module, "e_score_correction_bias")):
+        router.e_score_correction_bias = torch.nn.Parameter(router.e_score_correction_bias)  # nor buffers
     scores = {"prompt": prompt, "unquantized": judged_logprobs(model, prompt).tolist()}
 
     # One scale for all tokens cannot cover the outliers that enter down_proj, so the tool's recipes skip it.
-    skipped = [name for name, _ in model.named_modules() if scheme == "w8a8" and name.endswith("down_proj")]
+    endings = ("shared_expert_gate", "in_proj_ba", *(["down_proj"] if scheme == "w8a8" else []))
+    skipped = [layer for layer, _ in model.named_modules() if layer.endswith(endings)]
     settings = QuantConfig(dev_type="cpu", disable_names=["lm_head", *skipped], **SCHEMES[scheme])
     calibrator = Calibrator(model, settings, calib_data=[[torch.tensor([prompt])]], disable_level="L0")
     calibrator.run()
@@ -42,8 +57,8 @@ def make(case, folder):
 
     folder.mkdir(mode=0o750, parents=True, exist_ok=True)
     calibrator.save(str(folder), save_type=[WRITERS[writer]])
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(source / name, folder / name)
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(source / file, folder / file)
     (folder / "scores.json").write_text(json.dumps(scores))
 
 

@@ -5,7 +5,14 @@ import math
 
 import pytest
 from moesaic_server import Server
-from quantizer_runs import HALF_PRECISION, INDEPENDENT, make_checkpoints, mean_error, served_error
+from quantizer_runs import (
+    HALF_PRECISION,
+    INDEPENDENT,
+    make_checkpoints,
+    mean_error,
+    selected_cases,
+    served_error,
+)
 
 DYNAMIC = ["tiny-w8a8", "tiny-fp8", "tiny-fp8_block", "tiny-mxfp8", "tiny-mxfp4a8"]
 STATIC = ["tiny-w8a8_static", "tiny-w8a8_static_asymmetric", "tiny-fp8_static"]
@@ -16,6 +23,12 @@ CASES = [
     "tiny-w4a16_asymmetric",
     "tiny-w4a16_gptq",
     "tiny-mxfp4a16",
+    "glm4_moe-fp8",
+    "qwen3_next-fp8",
+    "qwen3_5-w8a8",
+    "qwen3_5_moe-w4a16_g32",
+    "minimax_m2-w4a16_g32",
+    "gpt_oss-w4a16_g32",
     *DYNAMIC,
     *STATIC,
 ]
@@ -26,11 +39,7 @@ SIGNIFICANCE = 1e-4
 
 @pytest.fixture(scope="module")
 def checkpoints(request):
-    """Only those of the selected tests are made."""
-    selected = {
-        item.callspec.params["case"] for item in request.session.items if item.module is request.module
-    }
-    return make_checkpoints("llm-compressor", [case for case in CASES if case in selected])
+    return make_checkpoints("llm-compressor", selected_cases(request, CASES))
 
 
 @pytest.mark.parametrize("case", CASES)

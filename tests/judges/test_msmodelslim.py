@@ -1,14 +1,28 @@
 """Checkpoints that Huawei's msmodelslim made, against its own logprobs. `pytest -s` prints the figures."""
 
 import pytest
-from quantizer_runs import HALF_PRECISION, INDEPENDENT, make_checkpoints, mean_error, served_error
+from quantizer_runs import (
+    HALF_PRECISION,
+    INDEPENDENT,
+    make_checkpoints,
+    mean_error,
+    selected_cases,
+    served_error,
+)
 
-CASES = ["w8a8-v1", "w8a8_dynamic-legacy", "w8a16-v1"]
+CASES = [
+    "smol-w8a8-v1",
+    "smol-w8a8_dynamic-legacy",
+    "smol-w8a16-v1",
+    "qwen3_next-w8a8_dynamic-v1",
+    "qwen3_next-w8a16-v1",
+    "glm4_moe-w8a8-v1",
+]
 
 
 @pytest.fixture(scope="module")
-def checkpoints():
-    return make_checkpoints("msmodelslim", CASES)
+def checkpoints(request):
+    return make_checkpoints("msmodelslim", selected_cases(request, CASES))
 
 
 @pytest.mark.parametrize("case", CASES)
