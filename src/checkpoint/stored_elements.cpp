@@ -73,7 +73,8 @@ bool all_int4(const std::vector<Byte>& values) {
 }
 
 // Any row of a transposed matrix is spread over all of its bytes, and a loading thread asks for a few rows at
-// a time. So each thread keeps one matrix of a stack, until it has the last row or reads another tensor.
+// a time. So each thread keeps one matrix of a stack, until it has read the stack's last row or a plain
+// tensor.
 class HeldMatrix {
  public:
   static HeldMatrix& of_this_thread() {
@@ -84,8 +85,8 @@ class HeldMatrix {
   // `offset` counts from the start of the file.
   const std::byte* read(const std::shared_ptr<const MappedFile>& file, std::size_t offset, std::size_t size) {
     if (file_.lock() == file && offset_ == offset) return bytes_.data();
-    release();
-    bytes_ = MappedBuffer(size);
+    file_.reset();
+    if (bytes_.size() < size) bytes_ = MappedBuffer(size);
     file->read(offset, size, bytes_.data());
     file_ = file;
     offset_ = offset;
@@ -178,11 +179,11 @@ void StoredElements::read_transposed(std::size_t first_row, std::size_t row_coun
     const std::byte* matrix =
         held.read(tensor_.file, tensor_.offset + row / matrix_rows * matrix_bytes, matrix_bytes);
     gather(matrix + within * element_bytes, columns_, matrix_rows, count, to);
-    if (within + count == matrix_rows) held.release();
     if (!all_finite(encoding_, {to, count * stored_row_bytes_})) tensor_.reject("holds NaN or infinity");
     to += count * stored_row_bytes_;
     row += count;
   }
+  if (first_row + row_count == static_cast<std::size_t>(rows_)) held.release();
 }
 
 void StoredElements::convert(std::size_t first_row, std::size_t row_count, std::byte* to) const {
