@@ -59,6 +59,7 @@ def test_each_scheme_serves_as_at_load_and_close_to_the_source(source, tmp_path,
 @pytest.mark.parametrize("name", ["qwen3_5_moe", "qwen3_vl_moe", "kimi_k25"])
 def test_all_but_the_wide_projections_is_copied_unchanged(source, tmp_path, name):
     model = source(name)
+    (model / "preprocessor_config.json").write_text("{}")
     quantize(model, tmp_path, "w4a8")
     types, after = description(tmp_path), written(tmp_path)
     before = read_tensors(model / "model.safetensors")
@@ -71,6 +72,7 @@ def test_all_but_the_wide_projections_is_copied_unchanged(source, tmp_path, name
     for key in kept:
         assert after[key].dtype == before[key].dtype
         assert np.array_equal(after[key].items, before[key].items)
+    assert (tmp_path / "preprocessor_config.json").exists()
 
 
 def test_the_types_of_a_hybrid_model(source, tmp_path):

@@ -25,6 +25,7 @@ constexpr std::array kCopiedFiles{
     "*.py",
     "generation_config.json",
     "chat_template.*",
+    "*processor_config.json",
     "LICENSE*",
     "NOTICE*",
 };
