@@ -74,7 +74,10 @@ class ReplyConstraint final : public TokenConstraint {
   const std::string reasoning_start_;
   // The two closing markers come first, and then the starts of calls.
   std::vector<std::string> reasoning_ends_;
-  std::string last_bytes_;  // This holds the last byte of each of those markers, without repeats.
+  // These hold one byte of each of those markers, without repeats: its last, and the one that the fewest
+  // tokens have.
+  std::string last_bytes_;
+  std::string rarest_bytes_;
   std::string start_text_;
   std::span<const std::uint32_t> discouraged_;
   std::vector<Step> steps_;  // The first step is for the empty reply.
@@ -95,8 +98,14 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const Grammar> grammar, const C
                                             : Place::Start}} {
   std::ranges::sort(end_tokens_);
   reasoning_ends_.insert(reasoning_ends_.end(), options.call_starts.begin(), options.call_starts.end());
+  const auto add = [](std::string& bytes, char byte) {
+    if (bytes.find(byte) == std::string::npos) bytes += byte;
+  };
   for (const std::string& end : reasoning_ends_) {
-    if (!end.empty() && last_bytes_.find(end.back()) == std::string::npos) last_bytes_ += end.back();
+    if (end.empty()) continue;
+    add(last_bytes_, end.back());
+    add(rarest_bytes_,
+        std::ranges::min(end, {}, [&](char byte) { return grammar_->tokens().holding(byte).size(); }));
   }
 }
 
@@ -140,7 +149,9 @@ bool ReplyConstraint::fill_reasoning_mask(Mask mask) {
     }
   };
   check(end_tokens_);
-  for (const char byte : last_bytes_) check(grammar_->tokens().holding(byte));
+  // Only a token that completes a marker can be banned. Unless one has begun, the token must hold all of it.
+  for (const char byte : steps_.back().bytes > 0 ? last_bytes_ : rarest_bytes_)
+    check(grammar_->tokens().holding(byte));
   return bans_any;
 }
 
