@@ -25,13 +25,13 @@ ARGUMENTS = {"city": '北京 "old"\n', "days": 2, "more": [True, None, {"a": 1.5
 HARMONY = ["<|return|>", "<|call|>", "<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>"]
 
 
-def conversations(arguments, reasoning_keys):
-    call = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": arguments}}
+def conversations(arguments, reasoning_keys, id):
+    call = {"id": id, "type": "function", "function": {"name": "weather", "arguments": arguments}}
     thought = dict.fromkeys(reasoning_keys, "Let me see.")
     opening = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Weather?"}]
     called = [
         {"role": "assistant", "content": "", "tool_calls": [call]} | thought,
-        {"role": "tool", "tool_call_id": "abcdefghi", "content": "Dry."},
+        {"role": "tool", "tool_call_id": id, "content": "Dry."},
     ]
     again = [{"role": "assistant", "content": "It is dry."} | thought, {"role": "user", "content": "Sure?"}]
     return [opening[1:] + again, opening[1:] + called, opening + called + again]
@@ -41,8 +41,9 @@ def conversations(arguments, reasoning_keys):
 @pytest.mark.parametrize("file", [TEMPLATES / f"{name}.jinja" for name in NAMES], ids=lambda file: file.stem)
 def test_a_later_turn_has_the_prompt_of_transformers(file):
     source = file.read_text()
-    sent = conversations(json.dumps(ARGUMENTS, ensure_ascii=False), ["reasoning"])
-    given = conversations(ARGUMENTS, ["reasoning_content", "thinking"])
+    id = "functions.weather:7" if "Kimi" in file.name else "abcdefghi"
+    sent = conversations(json.dumps(ARGUMENTS, ensure_ascii=False), ["reasoning"], id)
+    given = conversations(ARGUMENTS, ["reasoning_content", "thinking"], id)
     with scripted_server(["</s>"], ["</s>"], source) as server:
         for options in {}, {"enable_thinking": False, "thinking": False}, {"reasoning_effort": "low"}:
             for ours, theirs in zip(sent, given, strict=True):

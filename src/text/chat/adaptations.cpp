@@ -8,6 +8,7 @@
 #include <ranges>
 #include <utility>
 
+#include "text/parsers/formats.h"
 #include "text/parsers/harmony.h"
 #include "text/tokenizer/added_tokens.h"
 
@@ -130,13 +131,15 @@ void make_system_user(Messages& messages) {
 }
 
 // An id depends only on what comes before it, so a longer conversation keeps the same prefix.
-void number_calls(Messages& messages) {
+void number_calls(Messages& messages, bool with_names) {
   std::size_t count = 0;
-  const auto next_id = [&] { return fmt::format("c{:08}", count++); };
+  const auto next_id = [&](std::string_view name) {
+    return with_names ? fmt::format("{}{}:{}", kCallIdPrefix, name, count++) : fmt::format("c{:08}", count++);
+  };
   for_each_turn(messages, [&](Message& turn, std::span<Message> results) {
     const std::vector<std::size_t> answered = answered_calls(turn, results);
-    if (turn.role == "tool") turn.fields["tool_call_id"] = next_id();
-    for (Call& call : turn.calls) call.fields["id"] = next_id();
+    if (turn.role == "tool" && !with_names) turn.fields["tool_call_id"] = next_id("");
+    for (Call& call : turn.calls) call.fields["id"] = next_id(call.name);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i].fields["tool_call_id"] = turn.calls[answered[i]].fields["id"];
   });
@@ -308,7 +311,8 @@ Conversation adapted(Conversation conversation, Adaptations adaptations, const T
     move_to_system_message(conversation.documents, "Documents:", messages);
   if (adaptations.has(OneSystemMessage)) merge_system_messages(messages);
   if (adaptations.has(SystemAsUser)) make_system_user(messages);
-  if (adaptations.has(NumberCalls)) number_calls(messages);
+  if (adaptations.has(NumberCalls) || adaptations.has(NamesInCallIds))
+    number_calls(messages, adaptations.has(NamesInCallIds));
   if (adaptations.has(StrayResultsAsUser))
     for_each_turn(messages, [](Message& turn, std::span<Message>) { make_result_user(turn); });
   if (adaptations.has(OneCallPerTurn)) give_each_call_a_turn(messages);

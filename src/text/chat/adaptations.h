@@ -28,7 +28,8 @@ enum class Adaptation {
   DocumentsAsText,
   OneSystemMessage,
   SystemAsUser,
-  NumberCalls,         // Call ids become nine letters and digits.
+  NumberCalls,     // Call ids become nine letters and digits.
+  NamesInCallIds,  // Call ids become functions.NAME:0 and so on, since Kimi's templates print no other name.
   StrayResultsAsUser,  // A tool result that follows no call becomes a user message.
   OneCallPerTurn,
   ContentBeforeCalls,  // Content beside calls gets a turn of its own.

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "core/utf8.h"
 #include "text/chat/adaptations.h"
+#include "text/parsers/formats.h"
 
 namespace moesaic::chat {
 namespace {
@@ -56,6 +57,11 @@ Message Outline::outline_of(const Message& message, std::size_t index) {
     const Call& original = message.calls[i];
     Call& call =
         outline.calls.emplace_back(Call{.name = add_marker({CallName, index, i}), .fields = original.fields});
+    // An id that holds the function's name shows that name wherever it is printed.
+    if (const auto id = call.fields.find("id");
+        id != call.fields.end() && id->is_string() &&
+        id->get_ref<const std::string&>().starts_with(fmt::format("{}{}:", kCallIdPrefix, original.name)))
+      *id = fmt::format("{}{}:{}", kCallIdPrefix, call.name, i);
     if (original.arguments.is_null()) {
       call.arguments_text = add_marker({CallArguments, index, i});
       continue;

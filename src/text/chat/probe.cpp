@@ -80,7 +80,7 @@ class Probe {
     for (const char* shape : {"SSU", "SUASU"}) settle(shape, {OneSystemMessage});
     for (const char* shape : {"DU", "SDU", "UADU"}) settle(shape, {DeveloperAsSystem});
     settle("UAX", {OtherRolesAsUser});
-    settle("UCR", {NullContent, ArgumentsAsText, NumberCalls, CallsAsText, ResultsAsUser});
+    settle("UCR", {NullContent, ArgumentsAsText, NumberCalls, NamesInCallIds, CallsAsText, ResultsAsUser});
     settle("UCRU", {AlternateTurns});
     settle("SUCR", {SystemAsUser});
     settle("UTRAU", {ContentBeforeCalls});

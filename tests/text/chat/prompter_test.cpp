@@ -261,6 +261,20 @@ TEST(Prompter, PairsResultsWithTheirCallsWhenItPartsThem) {
             R"([ Go.][c00000000 f {}][c00000000 of f][c00000001 g {"raw_arguments": "[1"}][c00000001 of g])");
 }
 
+TEST(Prompter, PutsNamesInTheIdsIfTheTemplatePrintsNoOtherName) {
+  const Prompter prompter(template_of(R"({% for m in messages %}[{{ m.tool_call_id }}{{ m.content }}
+      {%- for call in m.tool_calls %}{{ call.id }}{{ call.function.arguments | tojson }}{% endfor %}]{% endfor %})"),
+                          tiny_qwen());
+  const auto render = [&](const std::string& id) {
+    const Conversation conversation{
+        .messages = {{.role = "assistant", .calls = {call_of(id, "f", R"({"a": 1})")}},
+                     {.role = "tool", .parts = {"!"}, .fields = {{"tool_call_id", id}}}}};
+    return prompter.render(conversation, {}).plain();
+  };
+  EXPECT_EQ(render("functions.f:7"), R"([functions.f:7{"a": 1}][functions.f:7!])");
+  EXPECT_EQ(render("call_x"), R"([functions.f:0{"a": 1}][functions.f:0!])");
+}
+
 TEST(Prompter, FollowsPangusOwnWayWithTools) {
   const fs::path folder = test::tiny_checkpoint("pangu-bf16");
   const auto tokenizer = Tokenizer::load(folder);
