@@ -1,0 +1,96 @@
+#include "program/partitioned_backend.h"
+#include "program/passes/passes.h"
+#include "program/sketch.h"
+
+namespace moesaic::test {
+namespace {
+
+TEST(Partition, OffloadingTheExpertsChangesNoBitOfARandomProgram) {
+  for (int seed = 0; seed < 100; ++seed) {
+    const Sketch s = random_sketch(seed);
+    auto split = std::make_unique<PartitionedBackend>(make_reference_backend(), make_reference_backend());
+    ASSERT_TRUE(s.results(s.program(), std::move(split)) == s.results(s.program())) << "seed " << seed;
+  }
+}
+
+// These collectives run an all-gather as the scaling by 0.5 that it has replaced.
+class HalvingCollectives final : public Collectives {
+ public:
+  explicit HalvingCollectives(const Program& program) : program_(program) {}
+
+  void run(const Op& collective, Executable& executable, RowCounts& counts) override {
+    const auto& gather = std::get<op::AllGather>(collective);
+    const BufferView from = executable.view(gather.input);
+    const BufferView to = executable.view(gather.output);
+    // Other ranks may read the input at any time during a collective, so the output must not overlap it.
+    const int rows = program_[gather.input].rows.count(counts);
+    for (int row = 0; row < rows; ++row) std::fill_n(to.row<float>(row), kWidth, NAN);
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < kWidth; ++column)
+        to.row<float>(row)[column] = from.row<float>(row)[column] / 2;
+    }
+  }
+
+ private:
+  const Program& program_;
+};
+
+TEST(Partition, CuttingAtCollectivesOnEitherDeviceChangesNoBitOfARandomProgram) {
+  int expert_collectives = 0;
+  for (int seed = 0; seed < 100; ++seed) {
+    const Sketch s = random_sketch(seed);
+    Program program = s.program();
+    for (Op& op : program[s.graph]) {
+      const auto* scale = std::get_if<op::Unary>(&op);
+      if (scale == nullptr) continue;
+      op = op::AllGather{scale->input, scale->output};
+      expert_collectives += program.is_expert_op(op) ? 1 : 0;
+    }
+    const std::vector<std::string> expected = s.results(s.program());
+    for (const bool offload : {false, true}) {
+      auto backend = std::make_unique<PartitionedBackend>(make_reference_backend(),
+                                                          offload ? make_reference_backend() : nullptr);
+      backend->set_collectives(std::make_unique<HalvingCollectives>(program));
+      ASSERT_TRUE(s.results(program, std::move(backend)) == expected)
+          << "seed " << seed << ", offload " << offload;
+    }
+  }
+  EXPECT_GT(expert_collectives, 50);
+}
+
+TEST(Partition, PutsOpsWhereTheyDelayNoCollective) {
+  Sketch s;
+  const auto gather = [&](Value y) { return s.all_gather(y, op::AllGather::Group::Replica, {0, kWidth}); };
+  const Value first = gather(s.norm(s.x));
+  const Value independent = s.scale(s.x, 2);
+  const Value second = gather(independent);
+  const Value deeper = s.linear(independent);
+  const Value last = s.add(s.add(first, second), deeper);
+  const Partition parts = partition(s.program(), false);
+
+  const std::vector<Segment>& segments = parts.segments.at(0);
+  ASSERT_EQ(segments.size(), 3U);
+  EXPECT_EQ(std::get<op::AllGather>(segments[0].collective.value()).output, first);
+  EXPECT_EQ(std::get<op::AllGather>(segments[1].collective.value()).output, second);
+  EXPECT_FALSE(segments[2].collective);
+  const std::vector<std::vector<Op>>& graphs = parts.programs.at(0).graphs;
+  EXPECT_EQ(std::get<op::Unary>(graphs.at(0).at(1)).output, independent);
+  EXPECT_THAT(std::get<op::GraphBreak>(graphs.at(1).at(0)),
+              testing::FieldsAre(std::vector{independent}, std::vector{second}));
+  EXPECT_EQ(graphs.at(1).size(), 1U);
+  EXPECT_EQ(std::get<op::Matmul>(graphs.at(2).at(0)).output, deeper);
+  EXPECT_EQ(std::get<op::Binary>(graphs.at(2).back()).output, last);
+}
+
+TEST(Partition, AValueThatALaterSegmentReadsIsNotFusedAway) {
+  Sketch s;
+  const Value gate = s.linear(s.x);
+  const Value inner = s.swiglu(gate, s.linear(s.x));
+  s.add(gate, s.all_gather(inner, op::AllGather::Group::Replica, {0, kWidth}));
+  Program program = partition(s.program(), false).programs.at(0);
+  fuse_gated_matmuls(program);
+  EXPECT_TRUE(all<op::GatedMatmul>(program).empty());
+}
+
+}  // namespace
+}  // namespace moesaic::test
