@@ -24,14 +24,16 @@ void for_each_group(std::size_t width, std::size_t group, Visit visit) {
   for (std::size_t start = 0; start < width; start += group) visit(start, std::min(group, width - start));
 }
 
-std::uint8_t mx_code_of(const ExponentRule& rule, std::span<const float> group) {
+std::uint8_t mx_code_of(const ActivationFormat& format, std::span<const float> group) {
+  const ExponentRule& rule = format.exponent;
   const float largest = largest_magnitude(group);
   if (!std::isfinite(largest)) return 0xFF;
-  return std::max(((std::bit_cast<std::int32_t>(largest) + rule.carry) >> 23) - 8, rule.min_code);
+  return std::max(((std::bit_cast<std::int32_t>(largest) + rule.carry) >> 23) - (format.e2m1 ? 2 : 8),
+                  rule.min_code);
 }
 
 float scale_of(const ActivationFormat& format, std::span<const float> group) {
-  if (format.scaling == Scaling::Mx) return decode_e8m0(mx_code_of(format.exponent, group));
+  if (format.scaling == Scaling::Mx) return decode_e8m0(mx_code_of(format, group));
   const float largest = largest_magnitude(group);
   if (format.scaling == Scaling::Static) return std::isfinite(largest) ? format.scale : NAN;
   return largest / (format.type == ActivationFormat::Type::Int8 ? format.int8_divisor : kE4M3.largest());
@@ -62,10 +64,12 @@ void quantize_to_fp8(const ActivationFormat& format, std::span<const float> valu
     const std::span<const float> group = values.subspan(start, length);
     const float scale = scale_of(format, group);
     const bool usable = scale != 0 && std::isfinite(scale);
-    std::ranges::transform(group, row + start,
-                           [&](float value) { return std::byte{kE4M3.encode(usable ? value / scale : 0)}; });
+    std::ranges::transform(group, row + start, [&](float value) {
+      const float scaled = usable ? value / scale : 0;
+      return std::byte{kE4M3.encode(format.e2m1 ? kE2M1.decode(kE2M1.encode(scaled)) : scaled)};
+    });
     if (format.scaling == Scaling::Mx) {
-      *scales++ = std::byte{mx_code_of(format.exponent, group)};
+      *scales++ = std::byte{mx_code_of(format, group)};
     } else {
       store_float(FloatType::F32, scale, scales);
       scales += sizeof scale;
@@ -79,7 +83,8 @@ std::size_t scale_bytes(const Fp8Layout& layout) { return layout.e8m0_scales ? 1
 
 std::string ActivationFormat::describe() const {
   if (type == Type::Float) return "float";
-  const char* name = type == Type::Int8 ? "int8" : "e4m3";
+  const char* const minifloat = e2m1 ? "e2m1" : "e4m3";
+  const char* name = type == Type::Int8 ? "int8" : minifloat;
   if (scaling == Scaling::Static) return fmt::format("{} static", name);
   if (type == Type::Int8 && int8_divisor != int8::kLargestCode) return "int8 per token, full range";
   if (type == Type::Int8 || group == 0) return fmt::format("{} per token", name);

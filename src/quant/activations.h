@@ -8,7 +8,8 @@
 namespace moesaic {
 
 // A rule says how the E8M0 scale of a block of E4M3 values follows from its largest magnitude. The scale's
-// code is the exponent field of that magnitude as an f32, minus 8, as E4M3's largest value is 1.75 * 2^8.
+// code is the exponent field of that magnitude as an f32, minus 8, as E4M3's largest value is 1.75 * 2^8. For
+// E2M1 values it is that field minus 2.
 struct ExponentRule {
   std::int32_t carry = 0;  // added to the f32's bits first, so that a large mantissa raises the exponent
   int min_code = 0;
@@ -43,6 +44,9 @@ struct ActivationFormat {
   float zero = 0;  // only with Int8
   ExponentRule exponent;
   float int8_divisor = 127;  // compressed-tensors has 127.5, and so reaches the code -128
+  // With MX scaling, this rounds the scaled values to E2M1, as MXFP4 has them. Each is an E4M3 value too, so
+  // the row is still an FP8 row, and the matmuls need not know.
+  bool e2m1 = false;
 
   // Returns a text such as "int8 per token".
   std::string describe() const;

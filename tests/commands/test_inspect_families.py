@@ -73,3 +73,25 @@ def test_the_draft_layer_is_told_from_the_first_layer(stand_in):
     text = run("inspect", stand_in("Qwen3.5-35B-A3B", hollow.qwen_hybrid, "bf16"), *SMALL, *MTP).stdout
     assert re.search(r"^0 +mtp.self_attn.q_proj +8192x2048", text, re.MULTILINE), text
     assert re.search(r"^0-39 +mlp.experts.gate_up_proj +256x1024x2048", text, re.MULTILINE)
+
+
+def test_a_hybrid_model_has_keys_and_values_in_one_layer_of_four_and_states_in_the_others(stand_in):
+    model = stand_in("Qwen3.5-35B-A3B", hollow.qwen_hybrid, "bf16")
+    flags = [*SMALL, "--state-cache-memory-bytes", "400M"]
+    report = json.loads(run("inspect", model, *flags, "--json").stdout)
+    memory = report["memory"]
+    assert memory["kv_cache_bytes_per_token"] == 10 * 2 * 2 * 256 * 2
+    # Beside the matrices, a slot has the convolutions' inputs and the logs.
+    matrices = 30 * 32 * 128 * 128 * 4
+    assert matrices < memory["state_bytes_per_sequence"] < 1.12 * matrices
+    assert memory["state_cache_bytes"] == report["engine"]["state_slots"] * memory["state_bytes_per_sequence"]
+    assert re.search(r"^Recurrent states .* when full: 5 of ", run("inspect", model, *flags).stdout, re.MULTILINE)
+
+
+def test_half_of_the_layers_of_gpt_oss_keep_only_their_window(stand_in):
+    flags = [*SMALL, "--max-model-len", 8192, "--json"]
+    report = json.loads(run("inspect", stand_in("gpt-oss-20b", hollow.gpt_oss, "mxfp4"), *flags).stdout)
+    memory, token_bytes = report["memory"], 12 * 2 * 8 * 64 * 2
+    assert report["engine"]["sliding_window"] == 128
+    assert memory["kv_cache_bytes_per_token"] == memory["window_cache_bytes_per_token"] == token_bytes
+    assert memory["kv_cache_bytes"] == (8192 + 128 + 64 + 16) * token_bytes

@@ -24,6 +24,7 @@ from tensor_files import floats, tiny_model
 # activations, only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and
 # static int8 takes coarser steps than dynamic.
 EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
+FP4 = 4 * FP8  # E2M1 has two bits of mantissa fewer than E4M3.
 PROJECTIONS = ("_proj", "_linear", "_mqa", "qkv", "_qkvz", "_z", ".w1", ".w2", ".w3")
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
@@ -176,6 +177,7 @@ FORMATS = {
     "W8A8_MXFP8": slim(FP8, "W8A8_MXFP8", mx),
     "W8A8_MXFP8 E5M2": slim(FP8, "W8A8_MXFP8", mx, element="F8_E5M2"),
     "W4A8_MXFP": slim(FP8, "W4A8_MXFP", mx, element="E2M1"),
+    "W4A4_MXFP4": slim(FP4, "W4A4_MXFP4", mx, element="E2M1"),
     "W4A16_MXFP4": slim(EXACT, "W4A16_MXFP4", mx, element="E2M1"),
     "types by layer": Format(INT8, by_layer),
     "int8": integers(INT8, 8, None, PER_TOKEN),

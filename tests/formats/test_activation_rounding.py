@@ -12,10 +12,10 @@ from stored_formats import FORMATS, PROMPTS, STATIC, integers, quantized, scores
 from tensor_files import MINIFLOATS, Tensor, floats, tiny_model
 
 
-def to_e4m3(x, group, scale_of):
+def to_minifloat(x, group, scale_of, element="F8_E4M3"):
     blocks = x.reshape(len(x), -1, group)
     scales = scale_of(np.abs(blocks).max(-1, keepdims=True))
-    return (MINIFLOATS["F8_E4M3"].round(blocks / scales)[1] * scales).reshape(x.shape)
+    return (MINIFLOATS[element].round(blocks / scales)[1] * scales).reshape(x.shape)
 
 
 def to_int8(x, divisor):
@@ -24,10 +24,13 @@ def to_int8(x, divisor):
 
 
 RULES = {
-    "floor": partial(to_e4m3, group=32, scale_of=lambda m: 2 ** (np.floor(np.log2(m)) - 8)),
-    "ceil": partial(to_e4m3, group=32, scale_of=lambda m: 2 ** np.ceil(np.log2(m / 448))),
-    "exact": partial(to_e4m3, group=128, scale_of=lambda m: m / 448),
-    "ue8m0": partial(to_e4m3, group=128, scale_of=lambda m: 2 ** np.ceil(np.log2(m.clip(1e-4) / 448))),
+    "floor": partial(to_minifloat, group=32, scale_of=lambda m: 2 ** (np.floor(np.log2(m)) - 8)),
+    "ceil": partial(to_minifloat, group=32, scale_of=lambda m: 2 ** np.ceil(np.log2(m / 448))),
+    "exact": partial(to_minifloat, group=128, scale_of=lambda m: m / 448),
+    "ue8m0": partial(to_minifloat, group=128, scale_of=lambda m: 2 ** np.ceil(np.log2(m.clip(1e-4) / 448))),
+    "mxfp4": partial(
+        to_minifloat, group=32, scale_of=lambda m: 2 ** (np.floor(np.log2(m)) - 2), element="E2M1"
+    ),
     "127": partial(to_int8, divisor=127),
     "127.5": partial(to_int8, divisor=127.5),
 }
@@ -41,6 +44,7 @@ BLOCKS = partial(fp8, rows=128, columns=128, scale_name="weight_scale_inv")
         ("fp8 ue8m0", BLOCKS, 1, "ue8m0", "exact"),
         ("fp8 ue8m0", BLOCKS, 2**-28, "ue8m0", "ceil"),
         ("W8A8_MXFP8", mx, 1, "floor", "ceil"),
+        ("W4A4_MXFP4", partial(mx, element="E2M1"), 1, "mxfp4", "floor"),
         ("modelopt mxfp8", mx, 1, "ceil", "floor"),
         ("compressed mxfp8", mx, 1, "ceil", "floor"),  # its rule differs only for a mantissa of exactly 1.75
         ("W8A8_DYNAMIC", slim_integers, 1, "127", "127.5"),
@@ -82,6 +86,7 @@ def test_a_quantized_lm_head_against_numpy(tmp_path, name, write, size, rule, wr
     [
         ("compressed mxfp8", "e4m3 in MX blocks of 32, exponent rule even"),
         ("modelopt mxfp8", "e4m3 in MX blocks of 32, exponent rule ceil"),
+        ("W4A4_MXFP4", "e2m1 in MX blocks of 32"),
         ("fp8 ue8m0", "e4m3 in groups of 128, ue8m0 scales"),
     ],
 )

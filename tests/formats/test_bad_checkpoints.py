@@ -173,7 +173,7 @@ def test_extra_tensor(tmp_path, name, tensor, words):
         ("W8A8_DYNAMIC", "version", "2.0.0", "2.0.0"),
         *[
             ("W8A8_DYNAMIC", f"{EXPERT}.weight", kind, f'"{kind}": this quantization type is not supported')
-            for kind in ("W4A4_DYNAMIC", "W4A4_FLATQUANT_DYNAMIC", "W4A4_MXFP4", "W8A8_SVD", "W9A9")
+            for kind in ("W4A4_DYNAMIC", "W4A4_FLATQUANT_DYNAMIC", "W4A4_MXFP4_FLATQUANT", "W8A8_SVD", "W9A9")
         ],
     ],
 )

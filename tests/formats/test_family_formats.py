@@ -166,14 +166,6 @@ def test_a_bias_on_a_zero_centred_norm_is_refused(tmp_path):
     assert f"{name} is a bias on a zero-centred norm" in fault_of(checkpoint, tmp_path)
 
 
-def test_four_bit_activations_are_refused_by_their_type(tmp_path):
-    checkpoint, _ = published("qwen3_5_moe", "MXFP4")
-    checkpoint.description = {
-        k: "W4A4_MXFP4" if v == "W4A16_MXFP4" else v for k, v in checkpoint.description.items()
-    }
-    assert "W4A4_MXFP4" in fault_of(checkpoint, tmp_path)
-
-
 def test_a_rotation_matters_only_outside_the_vision_tower(scores, tmp_path):
     checkpoint, _ = published("qwen3_vl_moe", "W8A8")
 

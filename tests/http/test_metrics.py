@@ -2,10 +2,12 @@
 
 import re
 
+import pytest
 from moesaic_server import CHECKPOINTS, Server, wait_until
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
-SCALARS = """num_requests_running num_requests_waiting kv_cache_usage_perc gpu_cache_usage_perc
+SCALARS = """num_requests_running num_requests_waiting
+kv_cache_usage_perc kv_cache_group_usage_perc gpu_cache_usage_perc
 prompt_tokens_total generation_tokens_total num_preemptions_total prefix_cache_queries_total
 prefix_cache_hits_total gpu_prefix_cache_queries_total gpu_prefix_cache_hits_total request_success_total"""
 HISTOGRAMS = """time_to_first_token_seconds inter_token_latency_seconds time_per_output_token_seconds
@@ -36,6 +38,27 @@ def test_every_series_starts_at_zero():
     )
     types = re.findall(r"^# TYPE (\S+)", exposition, re.MULTILINE)
     assert len(types) == len(set(types))
+
+
+@pytest.mark.parametrize(("family", "group"), [("qwen3_5", "recurrent"), ("gpt_oss", "sliding_window")])
+def test_each_cache_group_has_a_gauge(family, group):
+    with Server(CHECKPOINTS / family, "--threads", 1) as server:
+        reply = server.stream("/v1/completions", prompt=[5] * 200, n=32, max_tokens=3000, ignore_eos=True)
+        next(reply)
+        exposition = server.metrics_text()
+        reply.close()
+        server.wait_until_idle()
+        idle = server.metrics()
+    shares = dict(
+        re.findall(r'^vllm:kv_cache_group_usage_perc{.*group="(\w+)".*} (\S+)$', exposition, re.MULTILINE)
+    )
+    assert set(shares) == {"full", group}
+    assert min(map(float, shares.values())) > 0
+    assert re.search(
+        rf"^vllm:kv_cache_usage_perc{{.*}} {max(shares.values(), key=float)}$", exposition, re.MULTILINE
+    )
+    assert idle["kv_cache_usage_perc"] == 0
+    assert (idle.get("num_state_snapshots", 0) > 0) == (group == "recurrent")
 
 
 def test_counts_follow_the_requests():

@@ -138,6 +138,15 @@ TEST(MxActivations, CompressedTensorsDoesNotSaturate) {
   EXPECT_THAT(rounded, ElementsAre(512, -16, 20, 1, 0));
 }
 
+TEST(MxActivations, Mxfp4SaturatesAtSixAndRoundsTiesToEven) {
+  const ActivationFormat format{.type = ActivationFormat::Type::E4M3,
+                                .scaling = ActivationFormat::Scaling::Mx,
+                                .group = kMxBlock,
+                                .e2m1 = true};
+  EXPECT_THAT(round_to_fp8(format, Floats{7.5, 5, -2.5, 0.75, 0.25, -1.25}), ElementsAre(6, 4, -2, 1, 0, -1));
+  EXPECT_THAT(round_to_fp8(format, Floats{64, 9, -23}), ElementsAre(64, 8, -24));
+}
+
 TEST(Mxfp8Weights, AgreeWithTheScalarCodecAroundEveryTie) {
   Floats values;
   for (int code = 0; code < kE4M3.largest_code; ++code) {

@@ -70,6 +70,11 @@ struct LayerReader {
 
   WeightParts mxfp8() const { return mx_parts(layer, fp8_elements(layer), kE4M3InMxBlocks); }
   WeightParts w4a8_mxfp() const { return mx_parts(layer, fp4_elements(), kE4M3InMxBlocks); }
+  WeightParts w4a4_mxfp4() const {
+    ActivationFormat activations = kE4M3InMxBlocks;
+    activations.e2m1 = true;
+    return mx_parts(layer, fp4_elements(), activations);
+  }
   WeightParts w4a16_mxfp4() const { return mx_parts(layer, fp4_elements(), {}); }
 
   bool expects(std::string_view part) const {
@@ -143,6 +148,7 @@ constexpr std::array kTypes{
     Type{"W8A8FP8_DYNAMIC", &LayerReader::fp8_dynamic},   // as vllm-ascend registers it
     Type{"W8A8_MXFP8", &LayerReader::mxfp8},
     Type{"W4A8_MXFP", &LayerReader::w4a8_mxfp},
+    Type{"W4A4_MXFP4", &LayerReader::w4a4_mxfp4},
     Type{"W4A16_MXFP4", &LayerReader::w4a16_mxfp4},
 };
 

@@ -114,6 +114,8 @@ std::vector<WeightInfo> every_format() {
       format({Int8, Scales::Bf16}, {.type = Type::Int8, .int8_divisor = 127.5F}),
       format({E4M3, Scales::E8M0, Scales::None, 32}, {Type::E4M3, Scaling::Mx, 32, 1, 0, kEvenExponent}),
       format({E4M3, Scales::F32, Scales::None, 128}, {Type::E4M3, Scaling::Mx, 128, 1, 0, kUe8m0Exponent}),
+      format({E2M1, Scales::E8M0, Scales::None, 32},
+             {.type = Type::E4M3, .scaling = Scaling::Mx, .group = 32, .e2m1 = true}),
   };
 }
 

@@ -29,7 +29,7 @@ float scale_of(const ActivationFormat& format, const float* x, int n, float divi
   const auto bits = __builtin_bit_cast(std::int32_t, largest);
   if (bits >= kExponentBits) return __builtin_nanf("");
   if (format.scaling == Scaling::Static) return format.scale;
-  const int wanted = ((bits + format.exponent.carry) >> 23) - 8;
+  const int wanted = ((bits + format.exponent.carry) >> 23) - (format.e2m1 ? 2 : 8);
   const int code = wanted > format.exponent.min_code ? wanted : format.exponent.min_code;
   return e8m0_value(code);
 }
@@ -86,6 +86,13 @@ Floats e4m3_values(Ints codes) {
   return Floats(Ints(magnitude) | (codes & INT32_MIN));
 }
 
+// The values must be finite. Adding 2^22 times the leading bit rounds to halves of that bit.
+Floats round_to_e2m1(Floats v) {
+  const Floats magnitude = min(splat(6), Floats(Ints(v) & INT32_MAX));
+  const Floats rounder = max(Floats(Ints(magnitude) & kExponentBits), splat(1)) * 0x1p22F;
+  return Floats(Ints(magnitude + rounder - rounder) | (Ints(v) & INT32_MIN));
+}
+
 void quantize_to_fp8(const ActivationFormat& format, const float* x, int n, std::byte* output) {
   const int group = format.group == 0 ? n : format.group;
   std::byte* scales = output + n;
@@ -95,7 +102,8 @@ void quantize_to_fp8(const ActivationFormat& format, const float* x, int n, std:
     const bool usable = scale != 0 && __builtin_isfinite(scale);
     for_each_vector(length, [&](int i, int count) {
       std::byte narrowed[kLanes];
-      store_i8(usable ? e4m3_codes(load_first(x + start + i, count) / scale) : Ints{}, narrowed);
+      const Floats scaled = usable ? load_first(x + start + i, count) / scale : Floats{};
+      store_i8(e4m3_codes(format.e2m1 ? round_to_e2m1(scaled) : scaled), narrowed);
       __builtin_memcpy(output + start + i, narrowed, count);
     });
     if (format.scaling == Scaling::Mx) {

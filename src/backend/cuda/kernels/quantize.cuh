@@ -47,7 +47,8 @@ __device__ inline float scale_of(const ActivationFormat& format, float largest, 
   const auto bits = static_cast<int>(__float_as_uint(largest));
   if (bits >> 23 == 0xFF) return NAN;
   if (format.scaling == ActivationFormat::Scaling::Static) return format.scale;
-  const int code = std::max(((bits + format.exponent.carry) >> 23) - 8, format.exponent.min_code);
+  const int code =
+      std::max(((bits + format.exponent.carry) >> 23) - (format.e2m1 ? 2 : 8), format.exponent.min_code);
   return e8m0_value(code);
 }
 
@@ -114,6 +115,13 @@ __device__ inline std::uint32_t e4m3_code(float value) {
   return (__float_as_uint(value) >> 24 & 0x80) | ((leading >> 20) - 8 * (kE4M3Rebias + 1) + eighths);
 }
 
+// The value must be finite. Adding 2^22 times the leading bit rounds to halves of that bit.
+__device__ inline float round_to_e2m1(float value) {
+  const float magnitude = fminf(fabsf(value), 6.0F);
+  const float rounder = __uint_as_float(__float_as_uint(fmaxf(magnitude, 1.0F)) & 0x7F800000) * 0x1p22F;
+  return copysignf(magnitude + rounder - rounder, value);
+}
+
 __device__ inline float e4m3_value(std::uint32_t code) {
   const float normal = __uint_as_float(((code & 0x7F) << 20) + (kE4M3Rebias << 23));
   // A subnormal code has no leading one. The second operand takes it out, and is the smaller only for those
@@ -146,8 +154,10 @@ __device__ void quantize_group_to_fp8(const ActivationFormat& format, const floa
   const float scale = scale_of(format, __uint_as_float(ThreadGroup::reduce(largest, Largest{})), 448);
   const bool usable = scale != 0 && fabsf(scale) < INFINITY;
 #pragma unroll 4
-  for (int i = first + ThreadGroup::rank(); i < end; i += ThreadGroup::size())
-    row[i] = static_cast<std::uint8_t>(usable ? e4m3_code(values[i] / scale) : 0);
+  for (int i = first + ThreadGroup::rank(); i < end; i += ThreadGroup::size()) {
+    const float scaled = usable ? values[i] / scale : 0;
+    row[i] = static_cast<std::uint8_t>(e4m3_code(format.e2m1 ? round_to_e2m1(scaled) : scaled));
+  }
 
   const std::uint32_t bits = __float_as_uint(scale);
   if (format.scaling == ActivationFormat::Scaling::Mx) {
