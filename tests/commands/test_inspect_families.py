@@ -85,7 +85,9 @@ def test_a_hybrid_model_has_keys_and_values_in_one_layer_of_four_and_states_in_t
     matrices = 30 * 32 * 128 * 128 * 4
     assert matrices < memory["state_bytes_per_sequence"] < 1.12 * matrices
     assert memory["state_cache_bytes"] == report["engine"]["state_slots"] * memory["state_bytes_per_sequence"]
-    assert re.search(r"^Recurrent states .* when full: 5 of ", run("inspect", model, *flags).stdout, re.MULTILINE)
+    assert re.search(
+        r"^Recurrent states .* when full: 5 of ", run("inspect", model, *flags).stdout, re.MULTILINE
+    )
 
 
 def test_half_of_the_layers_of_gpt_oss_keep_only_their_window(stand_in):
