@@ -52,7 +52,7 @@ Output full_output() {
                         .error = "why",
                         .scheduled = time,
                         .cached_tokens = 16}},
-           .stats = SchedulerStats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, {12, 13}}},
+           .stats = SchedulerStats{1, 2, {3, 4}, {5, 6}, {7, 8}, 9, 10, 11, 12, 13, 14, 15, 16, {17, 18}}},
           time + std::chrono::seconds(1)};
 }
 
