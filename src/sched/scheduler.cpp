@@ -13,8 +13,9 @@ namespace {
 constexpr int kShortPromptDivisor = 8;
 // A small batch has at most one sequence for this many rows of the batch before it.
 constexpr int kRowsPerSmallSequence = 16;
-// This bounds the time that a step spends on a long queue.
+// These bound the time that a step spends on a long queue.
 constexpr std::size_t kMaxGroupsConsidered = 1024;
+constexpr std::size_t kMaxGroupsThatPass = 64;
 
 }  // namespace
 
@@ -64,13 +65,27 @@ const Batch& Scheduler::next_batch() {
     if (!sequence.is_blocked_on_masks()) schedule(sequence, token_budget() - later);
   }
 
-  while (room_for_more && token_budget() > 0 && running() < limits_.max_sequences) {
-    Sequence* const next = queue_.next();
-    if (next == nullptr || !admit(*next)) break;
-    schedule(*next, token_budget());
-  }
+  if (room_for_more) admit_waiting();
   large_batch_rows_ = batch_.next_row();
   return batch_;
+}
+
+// A sequence that awaits a snapshot may do so for all of another's prefill, so other groups may pass it.
+void Scheduler::admit_waiting() {
+  const auto try_to_run = [this](Sequence* next) {
+    if (next == nullptr || token_budget() == 0 || running() >= limits_.max_sequences)
+      return Admission::NoRoom;
+    const Admission admission = admit(*next);
+    if (admission == Admission::Admitted) schedule(*next, token_budget());
+    return admission;
+  };
+  Admission admission = Admission::Admitted;
+  while (admission == Admission::Admitted) admission = try_to_run(queue_.next());
+  if (admission == Admission::NoRoom) return;
+  queue_.next_of_each_group(kMaxGroupsThatPass, candidates_);
+  for (Sequence* sequence : std::span(candidates_).subspan(1)) {
+    if (try_to_run(sequence) == Admission::NoRoom) return;
+  }
 }
 
 const Batch* Scheduler::next_small_batch() {
@@ -131,7 +146,7 @@ void Scheduler::prepare_admissions(bool step_is_full) {
     if (!goes_ahead && !is_due) continue;
     const CacheDemand demand = due_demand + demand_of(*sequence, due_demand);
     if (!make_room(*sequence, due + 1, demand)) break;
-    if (goes_ahead && admit(*sequence)) {
+    if (goes_ahead && admit(*sequence) == Admission::Admitted) {
       short_prompts_.push_back(sequence);
       short_tokens -= sequence->length();
     } else {
@@ -165,19 +180,19 @@ bool Scheduler::make_room(const Sequence& waiting, int sequences, const CacheDem
   return true;
 }
 
-bool Scheduler::admit(Sequence& sequence) {
+Scheduler::Admission Scheduler::admit(Sequence& sequence) {
   const bool ready = sequence.take_cached_prefix(caches_);
   const bool fits = limits_.chunked_prefill || next_chunk(sequence) <= token_budget();
   if (!ready || !fits || !sequence.reserve(caches_)) {
     sequence.release(caches_);
-    return false;
+    return ready ? Admission::NoRoom : Admission::AwaitsSnapshot;
   }
   if (sequence.start() && limits_.prefix_caching && sequence.reads_prefix_cache()) {
     totals_.prefix_queries += sequence.length();
     totals_.prefix_hits += sequence.computed();
   }
   queue_.start(sequence);
-  return true;
+  return Admission::Admitted;
 }
 
 int Scheduler::next_chunk(const Sequence& sequence) const {

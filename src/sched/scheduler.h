@@ -66,6 +66,8 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
+  enum class Admission { Admitted, NoRoom, AwaitsSnapshot };
+
   int token_budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
   void begin_batch();
@@ -75,7 +77,8 @@ class Scheduler {
   bool is_small(const Sequence& sequence) const;
   CacheDemand demand_of(Sequence& waiting, const CacheDemand& due);
   bool make_room(const Sequence& waiting, int sequences, const CacheDemand& demand);
-  bool admit(Sequence& sequence);
+  Admission admit(Sequence& sequence);
+  void admit_waiting();
   void schedule(Sequence& sequence, int rows);
   void retire(Sequence& sequence);
   void count(const Acceptance& acceptance);

@@ -42,6 +42,8 @@ class Traffic {
   }
 
  private:
+  static constexpr int kLongBlocks = 14;
+
   int between(int min, int max) { return std::uniform_int_distribution(min, max)(random_); }
   bool one_in(int chances) { return between(1, chances) == 1; }
   TokenId token() { return between(0, kVocabulary - 1); }
@@ -54,6 +56,8 @@ class Traffic {
 
   SchedulerLimits random_limits() {
     SchedulerLimits limits{.max_sequences = between(1, 6), .kv_blocks = between(1, 7)};
+    // Snapshots are protected only after many tokens.
+    if (layers_.recurrent && one_in(4)) limits.kv_blocks += kLongBlocks;
     limits.chunked_prefill = !one_in(5);
     limits.max_step_tokens =
         limits.chunked_prefill ? limits.max_sequences + between(0, 40) : limits.kv_blocks * kKvBlockSize;
@@ -74,7 +78,7 @@ class Traffic {
     std::vector<TokenId> prompt = tokens(length);
     if (sequences_.empty()) return prompt;
     const std::vector<TokenId>& earlier = sequences_[between(0, static_cast<int>(sequences_.size()) - 1)];
-    const int common = one_in(2) ? length : between(0, 3) * kKvBlockSize;
+    const int common = one_in(2) ? length : between(0, std::max(3, length / kKvBlockSize)) * kKvBlockSize;
     std::copy_n(earlier.begin(), std::min({common, length, static_cast<int>(earlier.size())}),
                 prompt.begin());
     return prompt;
@@ -109,7 +113,8 @@ class Traffic {
   }
 
   void add(Simulation& simulation, RequestId id, int max_length) {
-    const int length = between(1, one_in(4) ? 4 : std::min(max_length, 60));
+    const int longest = max_length > kLongBlocks * kKvBlockSize ? max_length - 40 : 60;
+    const int length = between(1, one_in(4) ? 4 : std::min(max_length, longest));
     Request request{.prompt = random_prompt(length), .seed = id, .priority = between(-1, 1)};
     request.max_tokens = one_in(6) ? 0 : between(0, std::min(max_length - length, 40));
     if (one_in(2)) request.stop_tokens = tokens(between(1, 3));

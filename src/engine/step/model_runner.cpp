@@ -105,6 +105,10 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   log::info("{}KV cache: up to {} tokens of {} in {}; context length {}", who,
             limits.kv_blocks * kKvBlockSize, name_of(cache_type(model().program)),
             format_bytes(cache_rows.kv_cache_bytes(limits)), sizes_.max_model_len);
+  if (limits.window > 0) {
+    log::info("{}Layers with a sliding window of {} keep up to {} tokens of those", who, limits.window,
+              limits.window_blocks * kKvBlockSize);
+  }
   if (limits.state_slots > 0) {
     log::info("{}Recurrent states: {} in {}, for up to {} running sequences and for snapshots", who,
               limits.state_slots, format_bytes(cache_rows.state_cache_bytes(limits)), limits.max_sequences);

@@ -39,6 +39,12 @@ class BlockPool {
   // Releases the last block first, so that it is evicted first.
   void release(std::span<const KvBlockId> blocks);
 
+  // Makes a cached block the last to be evicted.
+  void touch(KvBlockId block) {
+    retain(block);
+    release(block);
+  }
+
   // Adds a block that is in use to the prefix cache. Once the current step has run, the block must be
   // complete, and never change again.
   PrefixId add_to_cache(KvBlockKey key, KvBlockId block);

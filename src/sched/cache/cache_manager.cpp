@@ -14,8 +14,8 @@ void CacheManager::report(SchedulerStats& stats) const {
   stats.kv_blocks = usage(full_.pool());
   if (window_) stats.window_blocks = usage(window_->pool());
   if (!states_) return;
-  stats.state_slots = usage(states_->pool());
-  stats.snapshots = states_->pool().evictable();
+  stats.state_slots = {states_->running(), states_->total()};
+  stats.snapshots = states_->snapshots();
 }
 
 bool CacheManager::has_room(const CacheDemand& demand) const {
@@ -38,16 +38,16 @@ int CacheManager::longest_common_prefix(std::span<const PrefixId> prefixes) cons
 std::optional<int> CacheManager::take_prefix(SequenceCache& cache, const CacheKeys& keys, int max_tokens) {
   if (!limits_.prefix_caching) return 0;
   full_.take_prefix(cache, keys, max_tokens / kKvBlockSize);
-  cache.fork = static_cast<int>(cache.prefixes.size());
-  cache.resumed = longest_common_prefix(cache.prefixes);
+  cache.fork_boundary = static_cast<int>(cache.prefixes.size());
+  cache.resumed_boundary = longest_common_prefix(cache.prefixes);
   // Cached blocks are never written, so the tokens after that boundary get blocks of their own.
-  cache.prefixes.resize(cache.resumed);
-  full_.commit(cache, cache.resumed * kKvBlockSize);
-  if (cache.resumed == 0) return 0;
+  cache.prefixes.resize(cache.resumed_boundary);
+  full_.commit(cache, cache.resumed_boundary * kKvBlockSize);
+  if (cache.resumed_boundary == 0) return 0;
   if (states_ && !states_->is_ready(cache.prefixes.back())) return std::nullopt;
   if (states_) states_->take_prefix(cache);
   if (window_) window_->take_prefix(cache);
-  return cache.resumed * kKvBlockSize;
+  return cache.resumed_boundary * kKvBlockSize;
 }
 
 bool CacheManager::reserve(SequenceCache& cache, int tokens) {

@@ -34,7 +34,8 @@ inline KvBlockKey key_of(PrefixId prefix) { return {.before = prefix}; }
 // This says where a block that no sequence uses any longer joins the queue for eviction.
 enum class Eviction { First, Last };
 
-// A PrefixCache finds full KV blocks by their contents, and keeps the evictable ones in LRU order.
+// A PrefixCache finds full KV blocks by their contents, and keeps the evictable ones in LRU order. Window
+// blocks and snapshots have a cache of their own each, in which they count as KV blocks.
 class PrefixCache {
  public:
   struct Entry {

@@ -23,14 +23,16 @@ struct SequenceCache {
     StateSlotId source = kNoStateSlot;  // has the stored state; a snapshot until the first step has run
     int position = 0;                   // of the stored state; later tokens that were kept are in its log
     int log = 0;
-    int boundary = 0;       // the last that was considered for a snapshot
-    PrefixId latest = 0;    // names the snapshot that only stands until the sequence has a later one
+    int last_boundary = 0;  // the last that was considered for a snapshot
+    // These name snapshots, or are 0: see StateSlots. The scheduled step replaces `old_anchor`.
+    PrefixId anchor = 0, old_anchor = 0, rolling = 0;
+    bool yields = false;    // The scheduled step leaves a slot evictable.
     StateUpdate scheduled;  // It has no stores between steps.
   };
 
   explicit SequenceCache(int prompt_length)
-      : prompt_end(std::max((prompt_length - kGenerationPromptTokens) / kKvBlockSize,
-                            prompt_length > kKvBlockSize ? 1 : 0)) {}
+      : prompt_boundary(std::max((prompt_length - kGenerationPromptTokens) / kKvBlockSize,
+                                 prompt_length > kKvBlockSize ? 1 : 0)) {}
 
   // Makes room in the tables for this many tokens, so that no group allocates memory in a step.
   void reserve_tables(int tokens, bool has_window) {
@@ -48,7 +50,7 @@ struct SequenceCache {
     kv_blocks.clear();
     prefixes.clear();
     window.blocks.clear();
-    window.first = resumed = fork = 0;
+    window.first = resumed_boundary = fork_boundary = 0;
     state = {};
   }
 
@@ -59,9 +61,9 @@ struct SequenceCache {
 
   // Later requests are likely to share the sequence up to these boundaries. A window or a recurrent state
   // cannot be rewound, so those groups keep what it takes to resume there.
-  const int prompt_end;
-  int resumed = 0;  // The sequence itself started here.
-  int fork = 0;     // It shares its tokens with an earlier sequence up to here.
+  const int prompt_boundary;  // This lies just before those tokens.
+  int resumed_boundary = 0;   // The sequence itself started here.
+  int fork_boundary = 0;      // It shares its tokens with an earlier sequence up to here.
 
   std::vector<PrefixId> prefixes;  // one for each of the first blocks, which the prefix cache knows
   std::vector<KvBlockId> kv_blocks;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "sched/scheduler_limits.h"
 
 namespace moesaic {
+
+// A sequence can use this many slots: for its state, its anchor, and the snapshot that follows its reply.
+inline constexpr int kSlotsPerSequence = 3;
 
 // These are one sequence's rows in a step.
 struct StepRows {
@@ -19,17 +23,22 @@ struct StepRows {
 
 // This cache group serves the recurrent layers. A running sequence has one slot, and the other slots hold
 // snapshots: copies of a state at a boundary, from which any sequence with that prefix can resume.
+//
+// Slots are few, and losing a conversation's last snapshot costs its whole prefill, so eviction is a
+// segmented LRU. The protected segment has one snapshot for each conversation, its anchor, near the end of
+// its latest prompt. It also has those at which prompts part. All others are evicted first.
 class StateSlots {
  public:
-  explicit StateSlots(const SchedulerLimits& limits)
-      : pool_(limits.state_slots), unwritten_(limits.state_slots) {}
+  explicit StateSlots(const SchedulerLimits& limits);
 
-  const BlockPool& pool() const { return pool_; }
+  int total() const { return pool_.total(); }
+  int running() const { return running_; }
+  int snapshots() const { return pool_.used() + pool_.evictable() - running_; }
 
   // Returns the last boundary, within these prefixes, that has a snapshot.
   int longest_prefix(std::span<const PrefixId> prefixes) const;
   // Returns false if the prefix's snapshot is still to be written, by the step that is being built.
-  bool is_ready(PrefixId prefix) const { return !unwritten_[pool_.find(key_of(prefix))->kv_block]; }
+  bool is_ready(PrefixId prefix) const { return !snapshots_[*find(prefix)].unwritten; }
   // The sequence's prefixes must end at a snapshot that is ready.
   void take_prefix(SequenceCache& cache);
   bool reserve(SequenceCache& cache);
@@ -39,13 +48,25 @@ class StateSlots {
   void release(SequenceCache& cache);
 
  private:
-  void refresh_earlier_snapshots(std::span<const PrefixId> prefixes);
+  enum class Role { Ordinary, Anchor, Fork };
+  struct Snapshot {
+    Role role = Role::Ordinary;
+    bool unwritten = false;
+  };
+
+  std::optional<StateSlotId> find(PrefixId prefix) const;
+  void refresh(PrefixId prefix);
+  void refresh_path(SequenceCache& cache);
+  void unprotect(StateSlotId snapshot);
+  bool make_room();
   void plan_snapshots(SequenceCache& cache, int end_position, int length);
-  bool add_snapshot(SequenceCache& cache, int boundary);
+  bool add_snapshot(SequenceCache& cache, int boundary, Role role);
 
   BlockPool pool_;
-  std::vector<bool> unwritten_;  // by slot
+  std::vector<Snapshot> snapshots_;     // by slot
+  std::vector<StateSlotId> protected_;  // least recently used first; each counts as in use for the pool
   int running_ = 0;
+  int yielding_ = 0;  // This many sequences leave a slot evictable once the step that is being built has run.
 };
 
 }  // namespace moesaic

@@ -23,9 +23,9 @@ int WindowBlocks::longest_prefix(std::span<const PrefixId> prefixes) const {
 
 void WindowBlocks::take_prefix(SequenceCache& cache) {
   auto& [blocks, first] = cache.window;
-  first = first_visible(cache.resumed * kKvBlockSize);
+  first = first_visible(cache.resumed_boundary * kKvBlockSize);
   blocks.resize(first);
-  for (int block = first; block < cache.resumed; ++block) {
+  for (int block = first; block < cache.resumed_boundary; ++block) {
     blocks.push_back(pool_.find(key_of(cache.prefixes[block]))->kv_block);
     pool_.retain(blocks.back());
   }
@@ -52,12 +52,18 @@ void WindowBlocks::commit(SequenceCache& cache, int computed, int length) {
 }
 
 bool WindowBlocks::is_worth_keeping(const SequenceCache& cache, int block) const {
-  return std::ranges::any_of(std::array{cache.resumed, cache.fork, cache.prompt_end}, [&](int boundary) {
-    return block >= first_visible(boundary * kKvBlockSize) && block < boundary;
-  });
+  return std::ranges::any_of(
+      std::array{cache.resumed_boundary, cache.fork_boundary, cache.prompt_boundary},
+      [&](int boundary) { return block >= first_visible(boundary * kKvBlockSize) && block < boundary; });
 }
 
+// The window at the prompt's end may have been cached for as long as the reply took.
 void WindowBlocks::release(const SequenceCache& cache) {
+  const int end =
+      std::min({cache.prompt_boundary, cache.window.first, static_cast<int>(cache.prefixes.size())});
+  for (int block = first_visible(cache.prompt_boundary * kKvBlockSize); block < end; ++block) {
+    if (const auto found = pool_.find(key_of(cache.prefixes[block]))) pool_.touch(found->kv_block);
+  }
   pool_.release(std::span(cache.window.blocks).subspan(cache.window.first));
 }
 

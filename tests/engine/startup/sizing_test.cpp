@@ -108,13 +108,22 @@ TEST_F(Sizing, RecurrentStatesTakeHalfOfTheCachesAndBoundTheRunningSequences) {
   const SchedulerLimits limits = sizes_for({}, hybrid_needs(), memory_with(1600)).limits;
   EXPECT_EQ(limits.state_slots, 40);
   EXPECT_EQ(limits.kv_blocks, 400);
-  EXPECT_EQ(limits.max_sequences, 20);
-  EXPECT_EQ(sizes_for({.max_num_seqs = 64}, hybrid_needs(), memory_with(1600)).limits.max_sequences, 30);
+  EXPECT_EQ(limits.max_sequences, 19);
+  EXPECT_EQ(sizes_for({.max_num_seqs = 64}, hybrid_needs(), memory_with(1600)).limits.max_sequences, 64);
+  EXPECT_EQ(sizes_for({.max_num_seqs = 64}, hybrid_needs(), memory_with(800)).limits.max_sequences, 45);
   const SchedulerLimits uncached =
       sizes_for({.max_num_seqs = 8, .enable_prefix_caching = false}, hybrid_needs(), memory_with(1600))
           .limits;
   EXPECT_EQ(uncached.state_slots, 8);
   EXPECT_EQ(uncached.max_sequences, 8);
+}
+
+TEST_F(Sizing, AShorterContextLeavesNoFewerStates) {
+  for (const std::size_t spare : {140, 400, 900, 3000}) {
+    EXPECT_GE(sizes_for({.max_model_len = 64}, hybrid_needs(), memory_with(spare)).limits.state_slots,
+              sizes_for({}, hybrid_needs(), memory_with(spare)).limits.state_slots)
+        << spare;
+  }
 }
 
 TEST_F(Sizing, RecurrentStatesMakeWayOnlyForALengthThatWasAskedFor) {
@@ -147,9 +156,13 @@ TEST_F(Sizing, AWindowedLayerNeedsOnlyItsWindowAndAStepOfALongContext) {
   needs.cache_rows.window_block = kMiB;
   needs.window = 128;
   const EngineOptions options{.max_num_batched_tokens = 512};
-  const Sizes tight = sizes_for(options, needs, memory_with(1041));
-  EXPECT_EQ(tight.max_model_len, needs.max_positions);
-  EXPECT_EQ(tight.limits.window_blocks, 41);
+  EngineOptions whole = options;
+  whole.max_model_len = needs.max_positions;
+  EXPECT_EQ(sizes_for(whole, needs, memory_with(1041)).limits.window_blocks, 41);
+  // Unless the length was asked for, other sequences get room beside a prompt that is being computed.
+  EXPECT_GE(sizes_for(options, needs, memory_with(1041)).limits.window_blocks, 4 * 41);
+  whole.max_num_seqs = 1;
+  EXPECT_GE(sizes_for(whole, needs, memory_with(8000)).limits.window_blocks, 4 * 41);
 
   for (const std::size_t kv_block : {kMiB, std::size_t{0}}) {  // Every layer may have a window.
     needs.cache_rows.kv_block = kv_block;

@@ -82,6 +82,69 @@ TEST(CacheGroups, AnAgentThatGoesBackOverManyToolCallsStillFindsASnapshot) {
   EXPECT_GE(simulation.serve(next_turn(request, 5998, 100)), 4096);
 }
 
+// Each agent's template drops the last tokens of its prompt, so only its anchor can serve it.
+TEST(CacheGroups, AsManyAgentsAsHalfTheSlotsAllResumeInEveryTurn) {
+  constexpr int kAgents = 6;
+  for (const bool together : {false, true}) {
+    SchedulerLimits limits = hybrid(2 * kAgents, 2048);
+    limits.max_sequences = kAgents - 1;
+    Simulation simulation(limits);
+    std::vector<Request> agents;
+    for (TokenId first = 0; first < kAgents; ++first) agents.push_back(request_of(300, 20, first));
+    for (RequestId id = 0; id < RequestId{5} * kAgents;) {
+      for (const Request& request : agents) {
+        simulation.scheduler().add(id++, request);
+        if (!together) simulation.run_to_end();
+      }
+      simulation.run_to_end();
+      for (RequestId done = id - kAgents; Request & request : agents) {
+        const int length = static_cast<int>(request.prompt.size());
+        EXPECT_TRUE(id == kAgents || simulation.cached_tokens[done] > length - 100) << "request " << done;
+        request = next_turn(request, length - 3, 60);
+        ++done;
+      }
+    }
+  }
+}
+
+TEST(CacheGroups, ABusyAgentDoesNotEvictAnIdleOne) {
+  Simulation simulation(hybrid(6));
+  const Request idle = request_of(400, 20);
+  simulation.serve(idle);
+  Request busy = request_of(200, 20, 1);
+  for (int turn = 0; turn < 20; ++turn) {
+    simulation.serve(busy);
+    busy = next_turn(busy, static_cast<int>(busy.prompt.size()) + (turn % 2 == 0 ? 20 : -3), 40);
+  }
+  EXPECT_EQ(simulation.serve(next_turn(idle, 397, 40)), 384);
+}
+
+TEST(CacheGroups, ALongReplyKeepsTheEndOfItsPromptCachedWhileOthersComeAndGo) {
+  for (const SchedulerLimits& limits : {hybrid(8), windowed(32, 80)}) {
+    Simulation simulation(limits);
+    const Request request = request_of(400, 200);
+    simulation.scheduler().add(0, request);
+    for (RequestId id = 1; !simulation.replies[0].finish; ++id) {
+      if (id % 16 == 0) simulation.scheduler().add(id, request_of(160, 1, static_cast<TokenId>(id / 16)));
+      simulation.step();
+    }
+    EXPECT_EQ(simulation.serve(next_turn(request, 397, 40)), 384);
+  }
+}
+
+TEST(CacheGroups, OtherRequestsPassOneThatAwaitsASnapshot) {
+  SchedulerLimits limits = hybrid(12);
+  limits.max_chunk_tokens = 32;
+  Simulation simulation(limits);
+  const Request request = request_of(1000, 1);
+  simulation.scheduler().add(0, request);
+  simulation.scheduler().add(1, request);
+  simulation.scheduler().add(2, request_of(20, 1, 1));
+  EXPECT_EQ(simulation.step().tokens.size(), 32U + 20);
+  simulation.run_to_end();
+  EXPECT_EQ(simulation.cached_tokens[1], 992);
+}
+
 TEST(CacheGroups, CopiesOfAPromptWaitOneStepForItsSnapshot) {
   Simulation simulation(hybrid(12));
   const Request request = request_of(100, 4);
