@@ -84,7 +84,10 @@ def test_logprobs_move_a_little_and_least_with_int8(model):
     ("spelling", "name", "size"),
     [("auto", "bf16", 2 * VALUES[QWEN]), ("float16", "f16", 2 * VALUES[QWEN])]
     + [(spelling, "int8", token_bytes(QWEN)) for spelling in ("int8", "int8_per_token_head")]
-    + [(spelling, "fp8", token_bytes(QWEN)) for spelling in ("fp8", "fp8_e4m3", "fp8_per_token_head")],
+    + [
+        (spelling, "fp8", token_bytes(QWEN))
+        for spelling in ("fp8", "fp8_e4m3", "fp8_per_token_head", "mxfp8")
+    ],
 )
 def test_inspect_gives_the_type_and_its_size(spelling, name, size):
     report = json.loads(inspect(QWEN, "--kv-cache-dtype", spelling))
