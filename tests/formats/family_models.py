@@ -46,6 +46,39 @@ def qwen3_vl_moe():
     return multimodal(tiny_model(), "Qwen3VLMoeForConditionalGeneration", rename, "model.visual")
 
 
+def without(model, *parts):
+    model.tensors = {name: t for name, t in model.tensors.items() if not any(part in name for part in parts)}
+    return model
+
+
+def mixtral():
+    """MiniMax-M2 has Mixtral's tensors, and a few more."""
+    model = without(family("minimax_m2"), "q_norm", "k_norm", "e_score_correction_bias")
+    model.config |= {"architectures": ["MixtralForCausalLM"], "scoring_func": None, "use_qk_norm": None}
+    return model
+
+
+def qwen2(*, moe=False):
+    """Each layer's first expert becomes its dense block, or else its shared expert."""
+    model, random = without(tiny_model(), "q_norm", "k_norm"), np.random.default_rng(2)
+    for name, tensor in list(model.tensors.items()):
+        if re.search(QKV, name):
+            model.tensors[name.replace("weight", "bias")] = floats(
+                random.normal(0, 0.1, len(tensor.items)), "BF16"
+            )
+        if ".experts.0." in name:
+            model.tensors[name.replace("experts.0.", "shared_expert." if moe else "")] = tensor
+        if moe and ".gate." in name:
+            model.tensors[name.replace("gate", "shared_expert_gate")] = Tensor(tensor.dtype, tensor.items[:1])
+    model.config |= {
+        "architectures": ["Qwen2MoeForCausalLM" if moe else "Qwen2ForCausalLM"],
+        "shared_expert_intermediate_size" if moe else "intermediate_size": model.config[
+            "moe_intermediate_size"
+        ],
+    }
+    return model if moe else without(model, ".experts.", ".gate.")
+
+
 def kimi_k2():
     model = deepseek()
     model.tensors = {name: tensor for name, tensor in model.tensors.items() if not name.startswith(DRAFT)}
@@ -170,6 +203,9 @@ PUBLISHED = {
     ("qwen3_5_moe", "W4A8"): recipe(INT8, (f"{QKV}|visual.blocks", *DYNAMIC), (EXPERTS, *INT4)),
     ("qwen3_5_moe", "MXFP8"): recipe(FP8, ("language_model", *MXFP8)),
     ("qwen3_5_moe", "MXFP4"): recipe(FLOAT_INPUTS, (EXPERTS, "W4A16_MXFP4", partial(mx, element="E2M1"))),
+    ("qwen3_5_moe", "W4A8_MXFP"): recipe(
+        FP8, (EXPERTS, "W4A8_MXFP", partial(mx, element="E2M1")), ("self_attn", *MXFP8)
+    ),
     ("qwen3_5_moe", "W4A4"): recipe(4 * FP8, (EXPERTS, "W4A4_MXFP4", partial(mx, element="E2M1"))),
     ("qwen3_next", "fp8"): block_fp8(),
     ("qwen3_next", "W8A8"): recipe(INT8, (f"{QKV}|{EXPERTS}|in_proj_qkvz", *DYNAMIC)),

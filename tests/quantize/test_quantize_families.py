@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from checkpoint_files import description, quantize, read_json
 from draft_layers import with_draft_layer
-from family_models import PROMPTS, gpt_oss_mxfp4, kimi_k25, qwen3_vl_moe, stacked_experts
+from family_models import PROMPTS, gpt_oss_mxfp4, kimi_k25, mixtral, qwen2, qwen3_vl_moe, stacked_experts
 from moesaic_server import CHECKPOINTS, expected
 from stored_formats import mean_error, scores, serve
 from tensor_files import read_tensors
@@ -20,6 +20,9 @@ SOURCES = {
     "gpt_oss_mxfp4": lambda folder: gpt_oss_mxfp4()[0].write(folder),
     "qwen3_vl_moe": lambda folder: stacked_experts(qwen3_vl_moe(), transposed=True).write(folder),
     "kimi_k25": lambda folder: kimi_k25().write(folder),
+    "mixtral": lambda folder: mixtral().write(folder),
+    "qwen2": lambda folder: qwen2().write(folder),
+    "qwen2_moe": lambda folder: qwen2(moe=True).write(folder),
 }
 # These bound the mean logprob error as a share of the logprobs' standard deviation. A model that had lost a
 # tensor, or the order of its rows, would be near 1.
