@@ -151,6 +151,12 @@ JsonView Config::at(std::string_view key) const {
   return place;
 }
 
+void Config::refuse_shadowed_override(std::string_view key, std::string_view winner) const {
+  if (!is_overridden(key) || overrides_->asked_for.at(object_[key].path())) return;
+  if (has(key) && has(winner))
+    reject(key, fmt::format("it has no effect beside {0}; override {0} too, with null", winner));
+}
+
 void Config::refuse_unread_overrides() const {
   if (!overrides_) return;
   for (const auto& [key, asked_for] : overrides_->asked_for) {

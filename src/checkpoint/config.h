@@ -52,6 +52,9 @@ class Config {
 
   // Throws an Error with the key, its value and `reason`.
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
+  // Call this before reading `key`, which counts only if `winner` is absent. It throws an Error for an
+  // override that would change `key` in vain.
+  void refuse_shadowed_override(std::string_view key, std::string_view winner) const;
   // Call this when a model has been read. It throws an Error for an override that nothing asked for.
   void refuse_unread_overrides() const;
 

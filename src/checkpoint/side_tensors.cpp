@@ -48,14 +48,15 @@ constexpr std::array kEndings{
     Ending{"div.mul_scale", Transform},
 };
 
-// A vision tower never runs, so it does not matter how it was quantized.
-constexpr std::array kVisionRoots{"model.visual.", "visual.", "vision_tower.", "model.vision_tower.",
-                                  "mm_projector."};
+bool is_under(std::string_view name, std::string_view root) {
+  return name.starts_with(root) && name.substr(root.size()).starts_with('.');
+}
 
 }  // namespace
 
 std::optional<SideTensor> classify_side_tensor(std::string_view name) {
-  if (std::ranges::any_of(kVisionRoots, [&](const char* root) { return name.starts_with(root); }))
+  // A vision tower never runs, so it does not matter how it was quantized.
+  if (std::ranges::any_of(kVisionRoots, [&](std::string_view root) { return is_under(name, root); }))
     return std::nullopt;
   for (const auto& [text, kind] : kEndings) {
     if (name.ends_with(text) && (name.size() == text.size() || name[name.size() - text.size() - 1] == '.'))

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
 namespace moesaic {
+
+// A multimodal checkpoint keeps its vision tower and its projector under these names.
+inline constexpr std::array<std::string_view, 6> kVisionRoots{
+    "visual", "vision_tower", "mm_projector", "model.visual", "model.vision_tower", "model.mm_projector"};
 
 // A side tensor belongs to no layer that a model describes, but its purpose is known.
 enum class SideTensor {

@@ -52,10 +52,12 @@ Value project_heads(ModelBuilder& m, const WeightScope& norm, const AttentionCon
 }  // namespace
 
 AttentionConfig read_attention_config(const Config& config, AttentionFeatures features) {
-  constexpr int kMaxQueryWidth = 1 << 24;
-  const int query_heads = config.count("num_attention_heads");
+  constexpr int kMaxQueryHeads = 1 << 12;
+  constexpr int kMaxQueryWidth = 1 << 18;
+  const int query_heads = count_up_to(config, kMaxQueryHeads, "num_attention_heads");
   const int kv_heads = config.count("num_key_value_heads", query_heads);
-  const int head_dim = config.count("head_dim", config.count("hidden_size") / query_heads);
+  const int head_dim =
+      config.count("head_dim", count_up_to(config, kMaxHiddenSize, "hidden_size") / query_heads);
   if (query_heads % kv_heads != 0) config.reject("num_key_value_heads", "it must divide num_attention_heads");
   if (head_dim > kMaxQueryWidth / query_heads) config.reject("head_dim", "too large for this many heads");
   if (!features.windows) refuse_windows(config);
@@ -63,7 +65,7 @@ AttentionConfig read_attention_config(const Config& config, AttentionFeatures fe
   refuse_other_masks(config);
   const bool bias = config.flag("attention_bias", false);
   return {.spec = {query_heads, kv_heads, head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
-          .rope = read_rope(config, head_dim, features.partial_rotary),
+          .rope = read_rope(config, head_dim, features.partial_rotary, features.rotary_dim),
           .qkv_bias = bias,
           .output_bias = bias};
 }

@@ -29,6 +29,7 @@ struct AttentionConfig {
 // A config that asks for one of these features is refused, unless its family has the feature.
 struct AttentionFeatures {
   bool partial_rotary = false;
+  std::optional<int> rotary_dim = {};  // This many channels rotate if there is no `partial_rotary_factor`.
   // With either of these, the family reads `layer_types` itself.
   bool windows = false;
   bool linear_layers = false;

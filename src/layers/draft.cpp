@@ -174,6 +174,7 @@ Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const Langua
     return finish_with_lm_head(m, w.lm_head, hidden);
   }
 
+  if (mtp.options().draft_layer) config.allow_only(R"({"mtp_use_dedicated_embeddings": false})");
   DraftRecorder recorder(m, w, hidden, record_layer);
   recorder.record(qwen_draft_weights(mtp));
   for (int number = 1; number < kept; ++number) recorder.take_matrices(mtp / "layers" / number, number);

@@ -62,7 +62,9 @@ Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, const E
 }  // namespace
 
 MlpConfig read_mlp_config(const Config& config, bool bias) {
-  return {.width = config.count("intermediate_size"), .activation = read_activation(config), .bias = bias};
+  return {.width = count_up_to(config, kMaxFeedForwardWidth, "intermediate_size"),
+          .activation = read_activation(config),
+          .bias = bias};
 }
 
 std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
@@ -87,11 +89,14 @@ Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, 
 ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, bool clamped) {
   const std::string_view count_key =
       config.spelling({"num_experts", "num_local_experts", "n_routed_experts", "num_routed_experts"});
-  ExpertsConfig experts{.count = config.count(count_key),
-                        .width = config.count(width_key),
+  ExpertsConfig experts{.count = count_up_to(config, kMaxExperts, count_key),
+                        .width = count_up_to(config, kMaxFeedForwardWidth, width_key),
                         .top_k = config.count("num_experts_per_tok"),
                         .activation = read_activation(config, clamped)};
   if (clamped) experts.activation_parameter = static_cast<float>(config.positive("swiglu_limit", 7));
+  if (experts.count * read_layer_count(config) > kMaxExpertsInAllLayers)
+    config.reject(count_key,
+                  fmt::format("expected at most {} in all layers together", kMaxExpertsInAllLayers));
   if (experts.top_k > experts.count)
     config.reject("num_experts_per_tok", "there are fewer experts than that");
   return experts;

@@ -80,6 +80,7 @@ std::vector<float> load_conv_weights(const WeightScope& w, const GatedDeltaNetCo
 GatedDeltaNetConfig read_gated_delta_net_config(const Config& config) {
   constexpr int kMaxHeads = 1 << 10;
   constexpr int kMaxHeadDim = 1 << 10;
+  constexpr int kMaxChannels = 1 << 18;
   constexpr int kMaxTaps = 64;
   config.allow_only(R"({"linear_allow_neg_eigval": false})");
   const std::string gate = config.text("output_gate_type", "silu");
@@ -90,6 +91,9 @@ GatedDeltaNetConfig read_gated_delta_net_config(const Config& config) {
                                .value_dim = count_up_to(config, kMaxHeadDim, "linear_value_head_dim", 128)};
   if (spec.value_heads % spec.key_heads != 0)
     config.reject("linear_num_key_heads", "it must divide linear_num_value_heads");
+  if (spec.input_width() > kMaxChannels)
+    config.reject("linear_num_value_heads",
+                  "the heads may have at most " + std::to_string(kMaxChannels) + " channels");
   return {spec, count_up_to(config, kMaxTaps, "linear_conv_kernel_dim", 4)};
 }
 

@@ -1,5 +1,7 @@
 #include "layers/language_model.h"
 
+#include "checkpoint/side_tensors.h"
+
 namespace moesaic {
 
 LanguageModel find_language_model(const Config& config, const WeightScope& root) {
@@ -18,10 +20,7 @@ LanguageModel find_language_model(const Config& config, const WeightScope& root)
   }
   if (const WeightScope nested = root / "language_model.lm_head"; !nested.empty()) found.lm_head = nested;
   if (!multimodal) return found;
-  for (const char* part : {"visual", "vision_tower", "mm_projector"}) {
-    (root / part).set_aside();
-    (root / "model" / part).set_aside();
-  }
+  for (const std::string_view part : kVisionRoots) (root / part).set_aside();
   return found;
 }
 

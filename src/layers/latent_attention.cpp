@@ -137,7 +137,8 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   const float scale = rope.score_factor / std::sqrt(static_cast<float>(plain_dim + rotary_dim));
   return {.spec = op::AttentionSpec::latent(heads, latent_dim, rotary_dim, scale),
           .rope = std::move(rope),
-          .query_rank = config.has(rank_key) ? std::optional(config.count(rank_key)) : std::nullopt,
+          .query_rank = config.has(rank_key) ? std::optional(count_up_to(config, kMaxHiddenSize, rank_key))
+                                             : std::nullopt,
           .plain_dim = plain_dim,
           .value_dim = count_up_to(config, kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
           .interleaved = config.flag("rope_interleave", true),

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "layers/model_builder.h"
+
 namespace moesaic {
 namespace {
 
@@ -25,7 +27,7 @@ LayerRule read_layer_types(const Config& config, std::string_view type, LayerRul
     }
     matches.push_back(name == type);
   }
-  if (std::ssize(matches) != config.count("num_hidden_layers"))
+  if (std::ssize(matches) != read_layer_count(config))
     config.reject("layer_types", "expected as many entries as num_hidden_layers");
   return [matches = std::move(matches)](int layer) -> bool { return matches[layer]; };
 }

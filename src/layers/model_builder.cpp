@@ -22,8 +22,8 @@ int count_up_to(const Config& config, int limit, std::string_view key, std::opti
 ModelBuilder::ModelBuilder(const Config& config, const LoadOptions& options, const Rank& rank,
                            NormCentre norm_centre)
     : tp(ops, rank),
-      hidden_size(config.count("hidden_size")),
-      layer_count(config.count("num_hidden_layers")),
+      hidden_size(count_up_to(config, kMaxHiddenSize, "hidden_size")),
+      layer_count(read_layer_count(config)),
       vocabulary_size(config.count("vocab_size")),
       ties_embeddings(config.flag("tie_word_embeddings", false)),
       dtype(read_dtype(config, options)),

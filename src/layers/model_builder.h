@@ -7,8 +7,19 @@
 
 namespace moesaic {
 
+// These limits are far above any real model. A model is recorded, and `inspect` stands in for its missing
+// tensors, before a wrong count shows, so they bound the time and memory that a bad config can take.
+inline constexpr int kMaxLayers = 1 << 10;
+inline constexpr int kMaxExperts = 1 << 13;
+inline constexpr int kMaxExpertsInAllLayers = 1 << 19;
+inline constexpr int kMaxHiddenSize = 1 << 17;
+inline constexpr int kMaxFeedForwardWidth = 1 << 19;
+
 // Reads a count that has a tighter bound than Config's, so that products of several cannot overflow.
 int count_up_to(const Config& config, int limit, std::string_view key, std::optional<int> fallback = {});
+inline int read_layer_count(const Config& config) {
+  return count_up_to(config, kMaxLayers, "num_hidden_layers");
+}
 
 // A norm's stored weights lie around one, or else around zero, and then 1 is added to them.
 enum class NormCentre { One, Zero };

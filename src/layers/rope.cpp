@@ -94,12 +94,12 @@ void refuse_unsupported_rope(const Config& settings) {
 
 }  // namespace
 
-Rope read_rope(const Config& config, int head_dim, bool may_be_partial) {
+Rope read_rope(const Config& config, int head_dim, bool may_be_partial, std::optional<int> default_dim) {
   // A user who adds `rope_scaling` to a file that already has `rope_parameters` means it to apply.
   const std::optional<Config> parameters = config.object("rope_parameters");
   const std::optional<Config> scaling = config.object(config.spelling({"rope_scaling", "rope_parameters"}));
   double theta = 10000;
-  int dim = head_dim;
+  int dim = default_dim.value_or(head_dim);
   std::optional<Config> source_of_dim;
   for (const std::optional<Config>& place : {std::optional(config), parameters, scaling}) {
     if (!place) continue;

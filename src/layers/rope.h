@@ -17,7 +17,9 @@ struct Rope {
 };
 
 // Reads either spelling of the settings: `rope_theta` with `rope_scaling`, or `rope_parameters`. A
-// `partial_rotary_factor` below 1 is refused unless `may_be_partial`.
-Rope read_rope(const Config& config, int head_dim, bool may_be_partial = false);
+// `partial_rotary_factor` below 1 is refused unless `may_be_partial`. Without that key, `default_dim`
+// channels rotate, or else all.
+Rope read_rope(const Config& config, int head_dim, bool may_be_partial = false,
+               std::optional<int> default_dim = {});
 
 }  // namespace moesaic

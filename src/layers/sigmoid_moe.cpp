@@ -37,7 +37,7 @@ LayerRule read_dense_layers(const Config& config) {
     for (const std::string& type : types) {
       if (type != "dense" && type != "sparse") config.reject("mlp_layer_types", "expected dense or sparse");
     }
-    if (std::ssize(types) < config.count("num_hidden_layers"))
+    if (std::ssize(types) < read_layer_count(config))
       config.reject("mlp_layer_types", "expected as many entries as num_hidden_layers");
     return [types = std::move(types)](int layer) {
       return layer < std::ssize(types) && types[layer] == "dense";

@@ -15,7 +15,8 @@ SoftmaxMoeConfig read_softmax_moe_config(const Config& config) {
   SoftmaxMoeConfig moe;
   moe.experts = read_experts_config(config, "moe_intermediate_size");
   moe.experts.routing.renormalize = config.flag("norm_topk_prob", false);
-  if (config.integer(kSharedKey, 0) != 0) moe.shared = {config.count(kSharedKey), moe.experts.activation};
+  if (config.integer(kSharedKey, 0) != 0)
+    moe.shared = {count_up_to(config, kMaxFeedForwardWidth, kSharedKey), moe.experts.activation};
   moe.sparse_step = config.count("decoder_sparse_step", 1);
   moe.dense_layers = config.integers("mlp_only_layers");
   if (moe.sparse_step > 1 || !moe.dense_layers.empty()) moe.dense = read_mlp_config(config);

@@ -1,4 +1,5 @@
 #include "layers/draft.h"
+#include "layers/foreign_settings.h"
 #include "layers/latent_attention.h"
 #include "layers/sigmoid_moe.h"
 #include "models/families.h"
@@ -24,7 +25,13 @@ Model deepseek_v3(const Config& config, const WeightScope& root, const Rank& ran
 Model glm4_moe_lite(const Config& config, const WeightScope& root, const Rank& rank) {
   constexpr std::string_view kDefaults = R"({"rms_norm_eps": 1e-5, "routed_scaling_factor": 1.8,
       "first_k_dense_replace": 1, "n_shared_experts": 1})";
+  refuse_foreign_settings(config, /*own_key=*/"rope_interleave");
   return deepseek_v3(config.with_defaults(kDefaults), root, rank);
+}
+
+Model kimi_k25(const Config& config, const WeightScope& root, const Rank& rank) {
+  refuse_foreign_settings(config, /*own_key=*/"rope_interleave");
+  return deepseek_v3(config, root, rank);
 }
 
 }  // namespace moesaic::models

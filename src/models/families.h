@@ -15,6 +15,7 @@ RecordModel glm4_moe;
 RecordModel glm4_moe_lite;
 RecordModel gpt_oss;
 RecordModel granite_moe;
+RecordModel kimi_k25;
 RecordModel llama;
 RecordModel minimax_m2;
 RecordModel mixtral;

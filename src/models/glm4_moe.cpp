@@ -1,5 +1,6 @@
 #include "layers/attention.h"
 #include "layers/draft.h"
+#include "layers/foreign_settings.h"
 #include "layers/sigmoid_moe.h"
 #include "models/families.h"
 
@@ -8,6 +9,7 @@ namespace moesaic::models {
 Model glm4_moe(const Config& stored, const WeightScope& root, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5,
       "routed_scaling_factor": 1, "first_k_dense_replace": 1, "n_shared_experts": 1})");
+  refuse_foreign_settings(config);
   AttentionConfig gqa = read_attention_config(config, {.partial_rotary = true});
   gqa.output_bias = false;
   if (config.flag("use_qk_norm", false)) gqa.qk_norm = QkNorm::PerHead;

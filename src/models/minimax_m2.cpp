@@ -1,8 +1,7 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "layers/attention.h"
+#include "layers/foreign_settings.h"
 #include "layers/lm_head.h"
 #include "layers/sigmoid_moe.h"
 #include "models/families.h"
@@ -14,13 +13,12 @@ AttentionConfig read_minimax_attention(const Config& config) {
   // A 0 stands for the lightning attention of earlier models.
   if (!std::ranges::all_of(config.integers("attn_type_list"), [](int type) { return type == 1; }))
     config.reject("attn_type_list", "only full attention, which is 1, is supported");
+  config.refuse_shadowed_override("rotary_dim", "partial_rotary_factor");
   const int head_dim = config.count("head_dim");
   const int rotary_dim = config.count("rotary_dim", head_dim);
   if (config.has("rotary_dim") && (rotary_dim > head_dim || rotary_dim % 2 != 0))
     config.reject("rotary_dim", "expected an even number up to head_dim");
-  const std::string fraction =
-      fmt::format(R"({{"partial_rotary_factor": {}}})", static_cast<double>(rotary_dim) / head_dim);
-  AttentionConfig gqa = read_attention_config(config.with_defaults(fraction), {.partial_rotary = true});
+  AttentionConfig gqa = read_attention_config(config, {.partial_rotary = true, .rotary_dim = rotary_dim});
   gqa.qk_norm = QkNorm::AcrossHeads;
   return gqa;
 }
@@ -30,8 +28,10 @@ AttentionConfig read_minimax_attention(const Config& config) {
 Model minimax_m2(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"head_dim": 128, "rope_theta": 5e6})");
   config.allow_only(R"({"attention_bias": false, "use_qk_norm": true, "qk_norm_type": "per_layer",
-      "scoring_func": "sigmoid", "use_routing_bias": true, "shared_intermediate_size": 0,
-      "routed_scaling_factor": 1, "use_gemma_norm": false, "attention_output_gate": false})");
+      "norm_topk_prob": true, "use_routing_bias": true, "shared_intermediate_size": 0,
+      "use_gemma_norm": false, "attention_output_gate": false})");
+  refuse_foreign_settings(config);
+  refuse_foreign_routing(config, "sigmoid");
   const AttentionConfig gqa = read_minimax_attention(config);
   SigmoidMoeConfig moe{.biased = true, .experts = read_experts_config(config, "intermediate_size")};
   moe.experts.routing.scoring = op::RoutingRule::Scoring::Sigmoid;

@@ -1,5 +1,6 @@
 #include "layers/attention.h"
 #include "layers/expert_weights.h"
+#include "layers/foreign_settings.h"
 #include "layers/lm_head.h"
 #include "models/families.h"
 
@@ -7,9 +8,12 @@ namespace moesaic::models {
 
 Model mixtral(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"rms_norm_eps": 1e-5, "rope_theta": 1e6})");
-  config.allow_only(R"({"attention_bias": false})");
+  config.allow_only(R"({"attention_bias": false, "norm_topk_prob": true})");
   const AttentionConfig gqa = read_attention_config(config, {.windows = true});
   const LayerWindows window = read_uniform_windows(config, read_window(config));
+  if (config.has("sliding_window")) config.allow_only(R"({"use_sliding_window": true})");
+  refuse_foreign_settings(config);
+  refuse_foreign_routing(config);
   const ExpertsConfig experts = read_experts_config(config, "intermediate_size");
   ModelBuilder m(config, w.options(), rank);
 

@@ -1,4 +1,5 @@
 #include "layers/attention.h"
+#include "layers/foreign_settings.h"
 #include "layers/language_model.h"
 #include "layers/lm_head.h"
 #include "layers/softmax_moe.h"
@@ -25,7 +26,8 @@ Model qwen_decoder(const Config& config, const WeightScope& root, const Rank& ra
 }
 
 AttentionConfig read_qwen2_attention(const Config& config, bool qkv_bias) {
-  config.allow_only(R"({"qk_norm": false})");
+  config.allow_only(R"({"qk_norm": false, "use_qk_norm": false})");
+  refuse_foreign_settings(config);
   AttentionConfig gqa = read_attention_config(config, {.windows = true});
   gqa.qkv_bias = qkv_bias;
   gqa.output_bias = false;
@@ -41,6 +43,7 @@ AttentionConfig read_qwen3_attention(const Config& config, bool windows) {
 
 // In the dense models, the layers from `max_window_layers` on have the window.
 LayerWindows read_late_windows(const Config& config) {
+  config.refuse_shadowed_override("max_window_layers", "layer_types");
   const int first = config.integer("max_window_layers", 28);
   return read_layer_windows(config, read_qwen_window(config), [first](int i) { return i >= first; });
 }
@@ -54,6 +57,8 @@ Model qwen2(const Config& config, const WeightScope& w, const Rank& rank) {
 
 Model qwen2_moe(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"shared_expert_intermediate_size": 5632})");
+  refuse_foreign_routing(config);
+  config.refuse_shadowed_override("max_window_layers", "layer_types");
   const int end = config.integer("max_window_layers", 28);
   const LayerWindows window =
       read_layer_windows(config, read_qwen_window(config), [end](int i) { return i % 2 == 0 && i < end; });
@@ -74,6 +79,7 @@ Model qwen3_moe(const Config& config, const WeightScope& w, const Rank& rank) {
 
 Model qwen3_vl(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"rope_theta": 5e5})");
+  refuse_foreign_settings(config);
   return qwen_decoder(config, w, rank, read_qwen3_attention(config, /*windows=*/false),
                       read_uniform_windows(config, 0), read_dense_config(config));
 }
@@ -81,6 +87,8 @@ Model qwen3_vl(const Config& stored, const WeightScope& w, const Rank& rank) {
 Model qwen3_vl_moe(const Config& stored, const WeightScope& w, const Rank& rank) {
   const Config config = stored.with_defaults(R"({"rope_theta": 5e5, "norm_topk_prob": true})");
   config.allow_only(R"({"norm_topk_prob": true})");
+  refuse_foreign_settings(config);
+  refuse_foreign_routing(config);
   return qwen_decoder(config, w, rank, read_qwen3_attention(config, /*windows=*/false),
                       read_uniform_windows(config, 0), read_softmax_moe_config(config));
 }

@@ -1,5 +1,6 @@
 #include "layers/attention.h"
 #include "layers/draft.h"
+#include "layers/foreign_settings.h"
 #include "layers/gated_delta_net.h"
 #include "layers/softmax_moe.h"
 #include "models/families.h"
@@ -12,11 +13,15 @@ Model hybrid_decoder(const Config& stored, const WeightScope& root, const Rank& 
                      SoftmaxMoeConfig (*read_feed_forward)(const Config&)) {
   const Config config = stored.with_defaults(R"({"head_dim": 256, "partial_rotary_factor": 0.25,
       "norm_topk_prob": true, "shared_expert_intermediate_size": 512})");
-  config.allow_only(R"({"attn_output_gate": true, "qkv_bias": false, "layer_scale": false})");
+  config.allow_only(R"({"attn_output_gate": true, "qkv_bias": false, "layer_scale": false,
+      "use_qk_norm": true})");
+  refuse_foreign_settings(config, /*own_key=*/"output_gate_type");
+  refuse_foreign_routing(config);
   AttentionConfig gqa = read_attention_config(config, {.partial_rotary = true, .linear_layers = true});
   gqa.qk_norm = QkNorm::PerHead;
   gqa.output_gate = true;
   const GatedDeltaNetConfig delta_net = read_gated_delta_net_config(config);
+  config.refuse_shadowed_override("full_attention_interval", "layer_types");
   const int interval = config.count("full_attention_interval", 4);
   const LayerRule is_linear =
       read_layer_types(config, "linear_attention", [interval](int i) { return (i + 1) % interval != 0; });

@@ -15,6 +15,17 @@ PROMPTS = [expected("qwen3_5")["prompts"][0]]
 MTP = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
 SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
+MOE_FAMILIES = ["qwen3_5_moe", "gpt_oss", "glm4_moe", "minimax_m2"]
+ROUTING = {"scoring_func": "sigmoid", "routed_scaling_factor": 3, "n_group": 2}
+FOREIGN = {
+    "attn_logit_softcapping": 30,
+    "final_logit_softcapping": 5,
+    "rope_interleave": True,
+    "hc_count": 4,
+    "indexer_budget": 32,
+    "output_gate_type": "sigmoid",
+}
+COUNTS = ["num_hidden_layers", "hidden_size", "num_attention_heads", "head_dim"]
 
 
 def family(name, architecture=None, **edits):
@@ -93,6 +104,25 @@ def scores(model, folder, *flags):
         (TINY.name, None, "layer_types", [FULL, SLIDING, FULL]),
         (TINY.name, "Qwen2ForCausalLM", "layer_types", [FULL, SLIDING, FULL]),
         (TINY.name, "Qwen3VLMoeForConditionalGeneration", "norm_topk_prob", False),
+        (TINY.name, "Qwen2MoeForCausalLM", "scoring_func", "sigmoid"),
+        (TINY.name, "Qwen2ForCausalLM", "final_logit_softcapping", 5),
+        (TINY.name, "MixtralForCausalLM", "norm_topk_prob", False),
+        (PANGU.name, "KimiK25ForConditionalGeneration", "hc_count", 4),
+        ("gpt_oss", None, "norm_topk_prob", False),
+        ("gpt_oss", None, "experts_per_token", 2),
+        ("gpt_oss", None, "use_sliding_window", False),
+        ("minimax_m2", None, "norm_topk_prob", False),
+        ("minimax_m2", None, "n_group", 2),
+        ("qwen3_5", None, "use_qk_norm", False),
+        *((name, None, *setting) for name in ("qwen3_5_moe", "gpt_oss") for setting in ROUTING.items()),
+        *((name, None, *setting) for name in MOE_FAMILIES for setting in FOREIGN.items()),
+        *((name, None, key, 1 << 24) for name in MOE_FAMILIES for key in COUNTS),
+        ("qwen3_5_moe", None, "num_experts", 1 << 24),
+        ("qwen3_5_moe", None, "moe_intermediate_size", 1 << 24),
+        ("qwen3_5_moe", None, "shared_expert_intermediate_size", 1 << 24),
+        ("qwen3_5", None, "intermediate_size", 1 << 24),
+        ("gpt_oss", None, "num_local_experts", 1 << 20),
+        ("gpt_oss", None, "intermediate_size", 1 << 24),
     ],
 )
 def test_a_setting_that_is_not_built_is_refused_by_its_key(tmp_path, name, architecture, key, value):
@@ -117,6 +147,34 @@ def test_a_rotary_setting_that_is_not_built_is_refused_by_its_key(tmp_path, key,
     model.config["text_config"]["rope_parameters"][key] = value
     (fault,) = faults_of(model.write(tmp_path))
     assert f"config.json: text_config.rope_parameters.{key} is" in fault
+
+
+def test_a_foreign_setting_that_changes_nothing_is_accepted(tmp_path):
+    idle = {
+        "scoring_func": "softmax",
+        "routed_scaling_factor": 1.0,
+        "n_group": 2,
+        "topk_group": 2,
+        "hc_count": 1,
+    }
+    idle |= {"attn_logit_softcapping": 0, "final_logit_softcapping": None, "rope_interleave": False}
+    assert faults_of(family("qwen3_5_moe", **idle, output_gate_type="swish").write(tmp_path)) == []
+    assert faults_of(CHECKPOINTS / "gpt_oss", "--hf-overrides", '{"num_experts_per_tok": 2}') == []
+
+
+def test_counts_are_limited_together(tmp_path):
+    model = family("minimax_m2", num_hidden_layers=1000, num_local_experts=8000)
+    (fault,) = faults_of(model.write(tmp_path))
+    assert "num_local_experts is 8000: expected at most 524288 in all layers" in fault
+
+
+def test_an_override_of_rotary_dim_applies_or_is_refused(tmp_path):
+    wanted = scores(family("minimax_m2", rotary_dim=16), tmp_path)
+    model = family("minimax_m2", partial_rotary_factor=0.5)
+    flags = ("--hf-overrides", '{"rotary_dim": 16, "partial_rotary_factor": null}')
+    assert np.array_equal(scores(model, tmp_path, *flags), wanted)
+    (fault,) = faults_of(model.write(tmp_path), "--hf-overrides", '{"rotary_dim": 16}')
+    assert "rotary_dim is 16: it has no effect beside partial_rotary_factor" in fault
 
 
 def first_complaint_about(config, folder):
@@ -180,9 +238,10 @@ def test_a_nested_override_is_merged_with_the_files_object(tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ({"text_config": {"hc_count": 4}}, "--hf-overrides: hc_count is not implemented"),
+        ({"text_config": {"mystery": 4}}, "--hf-overrides: mystery is not implemented"),
         ({"text_config": {"rope_parameters": {"beta": 1}}}, "rope_parameters.beta is not implemented"),
         ({"text_config": {"attn_output_gate": False}}, "--hf-overrides: attn_output_gate is false"),
+        ({"full_attention_interval": 2}, "full_attention_interval is 2: it has no effect beside layer_types"),
         ({"text_config": 3}, "--hf-overrides: text_config is 3"),
     ],
 )
@@ -251,6 +310,14 @@ def test_a_draft_layer_is_checked_only_if_it_is_asked_for(tmp_path, name, tensor
     assert faults_of(model.write(tmp_path)) == []
     (fault,) = faults_of(tmp_path, *MTP)
     assert tensor in fault
+
+
+def test_a_draft_layers_own_embeddings_are_refused_only_if_it_is_asked_for(tmp_path):
+    model = tiny_model(with_draft_layer(CHECKPOINTS / "qwen3_5", tmp_path / "whole"))
+    model.config["text_config"]["mtp_use_dedicated_embeddings"] = True
+    assert faults_of(model.write(tmp_path)) == []
+    (fault,) = faults_of(tmp_path, *MTP)
+    assert "mtp_use_dedicated_embeddings is true" in fault
 
 
 def test_further_draft_layers_are_set_aside_and_quantized(tmp_path):

@@ -74,7 +74,7 @@ std::set<std::string> find_skipped_modules(const std::vector<std::string>& patte
 Encoding encoding_of(const TakenMatrix& matrix) { return matrix.weight->info().format.encoding; }
 
 // MXFP4 can only be the source's, since no scheme writes it.
-bool is_quantized(const TakenMatrix& matrix) {
+bool is_quantized_by_scheme(const TakenMatrix& matrix) {
   return !float_type_of(encoding_of(matrix)) && encoding_of(matrix) != Encoding::E2M1;
 }
 
@@ -98,7 +98,7 @@ std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<Ta
       taken_along.push_back(layer_of(matrix.name));
     }
   }
-  if (std::ranges::none_of(matrices, is_quantized)) fail("--skip leaves nothing to quantize");
+  if (std::ranges::none_of(matrices, is_quantized_by_scheme)) fail("--skip leaves nothing to quantize");
   if (!taken_along.empty()) {
     log::info("--skip: the members of a fused module must be alike, so {} more stay float, such as {}",
               taken_along.size(), taken_along.front());
