@@ -94,7 +94,7 @@ void ChoiceDecoder::decode_text(std::string_view text, std::optional<Ending> end
     const std::size_t first = parsers_.reasoning->reasoning_start();
     usage_.reasoning_tokens += classify_tokens(first, first + reasoning_bytes_);
   }
-  answer_start_ += split.lead.size();
+  bytes_outside_answer_ += split.lead.size();
   std::string answer = cut_answer(split.answer, ending);
   output.raw_text = split.lead + answer;
 
@@ -129,7 +129,7 @@ void ChoiceDecoder::decode_harmony_piece(HarmonyPiece piece, ChoiceOutput& outpu
     const std::size_t tokens = classify_tokens(start, harmony_bytes_);
     if (bodies.is_reasoning()) {
       usage_.reasoning_tokens += tokens;
-      answer_start_ += piece.text.size();
+      bytes_outside_answer_ += piece.text.size();
     } else {
       std::optional<Ending> ending;
       piece.text = cut_answer(piece.text, ending);
@@ -138,7 +138,7 @@ void ChoiceDecoder::decode_harmony_piece(HarmonyPiece piece, ChoiceOutput& outpu
   } else {
     if (piece.kind == Kind::End) end_harmony_message(Ending::Natural, output);
     if (piece.kind == Kind::Header) bodies.begin(std::move(piece.header));
-    answer_start_ += piece.text.size();
+    bytes_outside_answer_ += piece.text.size();
     if (parsers_.constraint && (answer_markup_bytes_ || !bodies.is_reasoning())) {
       parsers_.constraint->add(piece.text);
       answer_markup_bytes_ = answer_markup_bytes_.value_or(0) + piece.text.size();
@@ -192,10 +192,11 @@ std::string ChoiceDecoder::cut_answer(std::string_view text, std::optional<Endin
   return released;
 }
 
-// `cut` and `end` count from the answer's start.
+// `cut` and `end` count only the answer's bytes.
 bool ChoiceDecoder::may_stop_answer(std::size_t cut, std::size_t end) {
-  const bool follows_reasoning = answer_start_ > 0;
-  if (answer_start_ + end <= min_tokens_end_ || (follows_reasoning && end <= answer_spaces_)) return false;
+  const bool follows_reasoning = bytes_outside_answer_ > 0;
+  if (bytes_outside_answer_ + end <= min_tokens_end_ || (follows_reasoning && end <= answer_spaces_))
+    return false;
   return !parsers_.constraint || parsers_.constraint->is_complete_at(answer_markup_bytes_.value_or(0) + cut);
 }
 

@@ -82,8 +82,8 @@ class ChoiceDecoder {
   std::size_t text_end_ = 0;
   int min_tokens_left_;
   std::size_t min_tokens_end_ = 0;  // A stop string must end after this offset.
-  std::size_t answer_start_ =
-      0;  // In harmony, this counts all the text so far that no stop string can match.
+  // This counts the text so far in which no stop string is sought: the reasoning, and markup.
+  std::size_t bytes_outside_answer_ = 0;
   std::size_t harmony_bytes_ = 0;  // the text of the pieces so far
   // A constraint also sees the markup of a harmony answer, from its first header on.
   std::optional<std::size_t> answer_markup_bytes_;

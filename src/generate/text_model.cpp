@@ -4,7 +4,9 @@
 
 #include "core/error.h"
 #include "models/registry.h"
+#include "text/parsers/harmony.h"
 #include "text/parsers/reply_format.h"
+#include "text/tokenizer/added_tokens.h"
 
 namespace moesaic {
 namespace {
@@ -14,7 +16,7 @@ std::vector<TokenId> collect_end_tokens(const Tokenizer& tokenizer, std::vector<
     std::erase(tokens, *main);
     tokens.insert(tokens.begin(), *main);
   }
-  if (!harmony::is_vocabulary(tokenizer)) return tokens;
+  if (!tokenizer.is_harmony()) return tokens;
   // The first release of gpt-oss does not list <|call|>, and would go on to make up the call's result.
   for (const AddedToken& token : tokenizer.added_tokens()) {
     if (std::ranges::count(harmony::kStopTokens, token.content) > 0 &&

@@ -134,12 +134,22 @@ CASES = [(COMPLETIONS, bad) for bad in BAD_ANYWHERE + BAD_COMPLETIONS] + [
 def test_media_are_refused_because_only_the_text_model_is_served(server, path, role):
     kinds = ["image_url", "input_image", "image_embeds", "video_url", "audio_url", "input_audio", "file"]
     parts = [({"type": kind, kind: {"url": "data:,"}}, "type") for kind in kinds]
-    for part, key in [*parts, ({"image_url": "data:,"}, "image_url")]:
+    parts += [(text | {"image_url": "data:,"}, "image_url") for text in ({}, {"type": "text", "text": "A"})]
+    for part, key in parts:
         content = [{"type": "text", "text": "What is this?"}, part]
         status, reply = server.exchange(path, {"messages": [{"role": role, "content": content}]})
         assert (status, reply["error"]["param"]) == (400, "messages")
         assert reply["error"]["message"].startswith(f"`messages[0].content[1].{key}`")
         assert "only the text model is served" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("key", ["images", "videos", "audio"])
+def test_media_beside_the_content_are_refused_too(server, key):
+    message = {"role": "user", "content": "What is this?"}
+    status, reply = server.exchange(CHAT, {"messages": [message | {key: ["AA"]}]})
+    assert status == 400
+    assert reply["error"]["message"].startswith(f"`messages[0].{key}`")
+    assert server.exchange(CHAT, {"messages": [message | {key: []}], "max_tokens": 1})[0] == 200
 
 
 @pytest.mark.parametrize(("path", "bad"), CASES, ids=lambda value: str(value)[:40])

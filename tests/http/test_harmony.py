@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from moesaic_server import ROOT, run
+from moesaic_server import ROOT, run, wait_until
 from replies import chat_both_ways
 from scripted_model import scripted_server, write_model
 
@@ -144,6 +144,46 @@ def test_a_format_needs_no_reasoning_and_may_quote_the_markup():
         "<|channel|>", "final", " ", "<|constrain|>", "json", "<|message|>", *quote, "<|return|>"
     ) as server:
         assert ask(server, response_format={"type": "json_object"}) == (None, "".join(quote), None, "stop")
+
+
+@pytest.mark.usefixtures("grammars")
+@pytest.mark.parametrize("between", [NEXT[:1], NEXT[1:], []], ids=str)
+def test_a_format_holds_when_markup_between_messages_is_missing(between):
+    with serving(*ANALYSIS[:-3], *between, *FINAL, "Yes", ", yes.", "<|return|>") as server:
+        assert ask(server) == ("Think twice.", "Yes, yes.", None, "stop")
+        fields = {"structured_outputs": {"regex": "Yes.*"}, "stop": ["Y", ","]}
+        assert ask(server, **fields) == ("Think twice.", "Yes", None, "stop")
+
+
+@pytest.mark.usefixtures("grammars")
+def test_a_format_forces_a_header_after_the_reasoning():
+    with serving(*ANALYSIS[:-2], "\n", "Hm", "<|return|>") as server:
+        fields = {"structured_outputs": {"choice": ["yes"]}, "max_tokens": 120}
+        assert ask(server, **fields) == ("Think twice.", "yes", None, "stop")
+
+
+@pytest.mark.skipif(not PUBLISHED_TEMPLATE.exists(), reason="../shared/data is absent")
+def test_tools_keep_their_format_whatever_their_defaults_or_else_the_log_says_so():
+    def prompt(schema):
+        tool = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"a": schema}}}}
+        return server.chat(messages=[USER], tools=[tool], max_tokens=1, return_prompt_text=True)[
+            "prompt_text"
+        ]
+
+    with serving("x", "<|return|>", template=PUBLISHED_TEMPLATE.read_text()) as server:
+        for schema, default in [
+            ({"type": "integer", "enum": [1, 2], "default": 1}, "1"),
+            ({"type": "string", "enum": ["a"], "default": None}, "null"),
+            ({"type": "string", "enum": ["a"], "default": "a"}, "a"),
+            ({"oneOf": [{"type": "string"}, {"type": "boolean"}], "default": True}, "true"),
+        ]:
+            assert "namespace functions" in prompt(schema)
+            assert f"// default: {default}" in prompt(schema)
+        assert "plain text" not in server.log()
+        for _ in range(2):
+            assert "You can call these tools" in prompt({"type": "string", "description": 5})
+        wait_until(lambda: "plain text" in server.log())
+        assert server.log().count("tools were written as plain text") == 1
 
 
 def test_what_the_model_cannot_do_is_refused(answering):

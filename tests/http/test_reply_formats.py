@@ -100,3 +100,22 @@ def test_minimax_can_keep_its_reasoning_in_the_content():
         message = chat_both_ways(server, **BODY, tools=[WEATHER])["message"]
     assert (message["reasoning"], message["content"]) == (None, "<think>Hm.</think>Yes.")
     assert [call["function"]["arguments"] for call in message["tool_calls"]] == [ARGUMENTS]
+
+
+def test_a_result_gets_the_id_that_the_template_makes_up_for_its_call():
+    template = (
+        "{% for m in messages %}[{{ m.tool_call_id }}{{ m.content }}{% for call in m.tool_calls %}"
+        "functions.{{ call.function.name }}:{{ loop.index0 }}{{ call.function.arguments | tojson }}"
+        "{% endfor %}]{% endfor %}"
+    )
+
+    def turn(*ids):
+        calls = [{"id": id, "function": {"name": "f", "arguments": "{}"}} for id in ids]
+        results = [{"role": "tool", "tool_call_id": id, "content": f"={id}"} for id in reversed(ids)]
+        return [{"role": "assistant", "tool_calls": calls}, *results]
+
+    with scripted_server(["x", "<eos>"], SPECIAL, template) as server:
+        reply = server.chat(messages=turn("a") + turn("b", "c"), max_tokens=1, return_prompt_text=True)
+    assert reply["prompt_text"] == (
+        "[functions.f:0{}][functions.f:0=a][functions.f:0{}functions.f:1{}][functions.f:1=c][functions.f:0=b]"
+    )

@@ -15,6 +15,16 @@ namespace {
 constexpr std::string_view kTextOnly =
     "only the text model is served, so a message takes no image, audio or video";
 
+// Clients also attach media to a message, or to a part of text, under these keys.
+void refuse_attached_media(const JsonView& owner) {
+  for (const char* key : {"image", "images", "image_url", "image_embeds", "input_image", "audio", "audios",
+                          "audio_url", "audio_embeds", "input_audio", "video", "videos", "video_url"}) {
+    const JsonView media = owner[key];
+    if (media && !(media.is_array() && media.size() == 0))
+      media.reject(fmt::format("is not supported: {}", kTextOnly));
+  }
+}
+
 JsonView text_of_part(const JsonView& part) {
   if (part.is_string()) return part;
   const std::string type = part["type"].string().value_or("");
@@ -36,6 +46,7 @@ void read_content(const JsonView& content, chat::Message& message) {
   for (std::size_t i = 0; message.form == Form::Parts && i < content.size(); ++i) {
     const JsonView part = content.at(i);
     message.parts.push_back(*text_of_part(part).required().string());
+    if (!part.is_string()) refuse_attached_media(part);
   }
 }
 
@@ -58,7 +69,7 @@ chat::Message read_message(const JsonView& field, MemoryLease& memory) {
                                             "refusal", "reasoning", "reasoning_content"};
   chat::Message message{.role = *field["role"].required().string()};
   read_content(field["content"], message);
-  if (field["audio"]) field["audio"].reject(fmt::format("is not supported: {}", kTextOnly));
+  refuse_attached_media(field);
   if (const std::string refusal = field["refusal"].string().value_or(""); !refusal.empty()) {
     message.parts = {message.text().empty() ? refusal : message.text() + '\n' + refusal};
     message.form = chat::Message::Form::Text;

@@ -102,7 +102,7 @@ RequestReader::Settings RequestReader::read_chat_settings(const JsonView& body, 
   auto& [request, reply] = settings;
   request.id = read_id("chatcmpl-", body, header_id);
   request.params.logprobs = reply.logprobs = read_chat_logprobs(body, options_.generator.max_logprobs);
-  reply.reasoning_tokens = options_.generator.reasoning_parser || harmony::is_vocabulary(model_.tokenizer());
+  reply.reasoning_tokens = options_.generator.reasoning_parser || model_.tokenizer().is_harmony();
 
   Chat chat = read_template_fields(body);
   chat.tools = read_tool_fields(body);

@@ -111,6 +111,18 @@ void complete_tools(Json& tools) {
   }
 }
 
+void write_defaults_as_text(Json& tools) {
+  const Json::json_pointer path("/function/parameters/properties");
+  for (Json& tool : tools) {
+    if (!tool.contains(path)) continue;
+    for (Json& property : tool[path]) {
+      if (!property.contains("default") || !(property.contains("enum") || property.contains("oneOf")))
+        continue;
+      property["default"] = text_in(property, "default");
+    }
+  }
+}
+
 void move_to_system_message(Json& list, std::string heading, Messages& messages) {
   if (list.empty()) return;
   for (const Json& item : list) heading.append("\n").append(to_text(item));
@@ -145,6 +157,17 @@ void number_calls(Messages& messages, bool with_names) {
   });
 }
 
+// The template numbers each turn's calls from 0 whatever their ids, but prints a result's id as it is.
+void name_calls_by_place(Message& turn, std::span<Message> results) {
+  const std::vector<std::size_t> answered = answered_calls(turn, results);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::string stem = fmt::format("{}{}:", kCallIdPrefix, turn.calls[answered[i]].name);
+    if (!text_in(results[i].fields, "tool_call_id").starts_with(stem))
+      results[i].fields["tool_call_id"] = turn.calls[answered[i]].fields["id"] =
+          stem + std::to_string(answered[i]);
+  }
+}
+
 void make_result_user(Message& message) {
   if (message.role != "tool") return;
   message = {.role = "user",
@@ -167,23 +190,24 @@ void give_each_call_a_turn(Messages& messages) {
   messages = std::move(split);
 }
 
-// The template of gpt-oss refuses a turn with reasoning, content and calls, and would write a turn of its own
-// as the final answer. It keeps reasoning until an answer follows, so up to then the content can ride on
-// that.
-void attach_preambles(Messages& messages, std::string_view markup) {
+// The template of gpt-oss refuses a turn with reasoning, content and calls. In a turn of its own, the content
+// would be written as the final answer. So it is appended to the reasoning, behind the markup of a preamble.
+// That serves only after the last final answer, since the template drops all reasoning before that one.
+void attach_preambles(Messages& messages) {
+  const std::string markup = fmt::format("{}{}{}", harmony::kEnd, harmony::kAuthor, harmony::kPreambleHeader);
   for (Message& message : messages | std::views::reverse) {
     if (message.role != "assistant") continue;
     if (message.calls.empty()) return;
     if (message.text().empty()) continue;
     const std::string reasoning = text_in(message.fields, "reasoning");
-    const std::string joined = reasoning + std::string(reasoning.empty() ? "" : markup) + message.text();
+    const std::string joined = reasoning + (reasoning.empty() ? "" : markup) + message.text();
     message.fields["reasoning"] = message.fields["reasoning_content"] = joined;
     set_text(message, "");
   }
 }
 
 void put_content_before_calls(Messages& messages, const ToolFormat& format) {
-  if (!format.before_preamble.empty()) attach_preambles(messages, format.before_preamble);
+  if (format.has_preambles) attach_preambles(messages);
   Messages split;
   for (Message& message : messages) {
     if (!message.calls.empty() && !message.text().empty())
@@ -285,8 +309,7 @@ ToolFormat ToolFormat::of(const Tokenizer& tokenizer) {
   constexpr ToolFormat kGranite{.open = "<|tool_call|>", .close = "", .around_list = true};
   constexpr ToolFormat kPangu{
       .open = "[unused11]", .close = "[unused12]", .around_list = true, .clients_list_tools = true};
-  if (harmony::is_vocabulary(tokenizer))
-    return {.before_preamble = "<|end|><|start|>assistant<|channel|>commentary<|message|>"};
+  if (tokenizer.is_harmony()) return {.has_preambles = true};
   for (const ToolFormat& format : {kGranite, kPangu}) {
     if (std::ranges::count(tokenizer.added_tokens(), format.open, &AddedToken::content) > 0) return format;
   }
@@ -305,6 +328,7 @@ Conversation adapted(Conversation conversation, Adaptations adaptations, const T
   if (adaptations.has(DeveloperAsSystem)) make_developer_system(messages);
   if (adaptations.has(OtherRolesAsUser)) make_other_roles_user(messages);
   if (adaptations.has(CompleteTools)) complete_tools(conversation.tools);
+  if (adaptations.has(DefaultsAsText)) write_defaults_as_text(conversation.tools);
   if (adaptations.has(ToolsAsText))
     move_to_system_message(conversation.tools, "You can call these tools:", messages);
   if (adaptations.has(DocumentsAsText))
@@ -313,6 +337,7 @@ Conversation adapted(Conversation conversation, Adaptations adaptations, const T
   if (adaptations.has(SystemAsUser)) make_system_user(messages);
   if (adaptations.has(NumberCalls) || adaptations.has(NamesInCallIds))
     number_calls(messages, adaptations.has(NamesInCallIds));
+  if (adaptations.has(PlacesInCallIds)) for_each_turn(messages, name_calls_by_place);
   if (adaptations.has(StrayResultsAsUser))
     for_each_turn(messages, [](Message& turn, std::span<Message>) { make_result_user(turn); });
   if (adaptations.has(OneCallPerTurn)) give_each_call_a_turn(messages);

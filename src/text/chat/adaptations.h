@@ -23,13 +23,15 @@ enum class Adaptation {
   NamesAsText,  // A speaker's name opens the content.
   DeveloperAsSystem,
   OtherRolesAsUser,
-  CompleteTools,  // A tool gets an empty description and parameters if it has none.
+  CompleteTools,   // A tool gets an empty description and parameters if it has none.
+  DefaultsAsText,  // The default of an enum or a oneOf becomes JSON text, which gpt-oss's template needs.
   ToolsAsText,
   DocumentsAsText,
   OneSystemMessage,
   SystemAsUser,
-  NumberCalls,     // Call ids become nine letters and digits.
-  NamesInCallIds,  // Call ids become functions.NAME:0 and so on, since Kimi's templates print no other name.
+  NumberCalls,      // Call ids become nine letters and digits.
+  NamesInCallIds,   // Call ids become functions.NAME:0 and so on, since Kimi's templates print no other name.
+  PlacesInCallIds,  // Ids of another form become those that Kimi-K2's first template prints for the calls.
   StrayResultsAsUser,  // A tool result that follows no call becomes a user message.
   OneCallPerTurn,
   ContentBeforeCalls,  // Content beside calls gets a turn of its own.
@@ -69,8 +71,8 @@ struct ToolFormat {
   // If true, clients describe the tools in the system message themselves, and send `tools` only for the
   // parser.
   bool clients_list_tools = false;
-  // In harmony, this markup leads from a turn's reasoning to the content before its calls.
-  std::string_view before_preamble = {};
+  bool has_preambles =
+      false;  // In harmony, the content before calls is a message between them and the reasoning.
 };
 
 // Returns whether a message has a `name` that the model must see. A tool result's name only repeats its

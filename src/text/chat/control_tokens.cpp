@@ -112,7 +112,7 @@ std::vector<AddedToken> without_reply_markers(std::vector<AddedToken> tokens, co
                                               const ChatTemplate& chat_template,
                                               std::string_view turn_markup) {
   // Harmony's markers also open and close the messages of every role.
-  if (harmony::is_vocabulary(tokenizer)) return tokens;
+  if (tokenizer.is_harmony()) return tokens;
   const std::vector<TokenId> parsed_markers = marker_tokens(tokenizer);
   std::erase_if(tokens, [&](const AddedToken& token) {
     if (token.id == tokenizer.bos() || token.id == tokenizer.eos()) return false;

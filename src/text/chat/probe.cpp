@@ -86,6 +86,7 @@ class Probe {
     settle("UTRAU", {ContentBeforeCalls});
     settle("UPRR", {OneCallPerTurn});
     for (const char* shape : {"UR", "UAR"}) settle(shape, {StrayResultsAsUser});
+    probe_call_ids();
     probe_lists();
     probe_odd_calls();
     return needs_;
@@ -120,6 +121,13 @@ class Probe {
 
   bool settle(std::string_view shape, const std::vector<Adaptation>& candidates) {
     return settle(sample(shape, with_tools_), candidates);
+  }
+
+  // A template may make up the ids of calls, and yet print those of results as they are.
+  void probe_call_ids() {
+    const std::string text = try_render(template_, sample("UCR", with_tools_), needs_.if_lossy);
+    if (text.find("functions.find:0") != std::string::npos && text.find("call_0") != std::string::npos)
+      add({Adaptation::PlacesInCallIds}, true);
   }
 
   void probe_lists() {

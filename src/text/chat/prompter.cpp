@@ -1,7 +1,9 @@
 #include "text/chat/prompter.h"
 
 #include <algorithm>
+#include <atomic>
 
+#include "core/log.h"
 #include "core/memory/memory_budget.h"
 #include "text/chat/control_tokens.h"
 #include "text/chat/outline.h"
@@ -31,13 +33,63 @@ std::vector<Adaptations> ways_to_render(const Conversation& conversation, const 
   const Adaptations plain_lists{ToolsAsText, DocumentsAsText};
   const Adaptations plain_turns{DeveloperAsSystem, OtherRolesAsUser, OneSystemMessage,
                                 ResultsAsUser,     CallsAsText,      AlternateTurns};
-  if (!conversation.documents.empty()) ways.push_back(rewrites + Adaptations{DocumentsAsText});
+  // Any change to a tool's schema is milder than taking the tools out of the model's own format.
+  const auto retry_with_defaults_as_text = [&] {
+    if (!conversation.tools.empty()) ways.push_back(ways.back() + Adaptations{DefaultsAsText});
+  };
+  retry_with_defaults_as_text();
+  if (!conversation.documents.empty()) {
+    ways.push_back(rewrites + Adaptations{DocumentsAsText});
+    retry_with_defaults_as_text();
+  }
   if (!conversation.tools.empty()) ways.push_back(rewrites + plain_lists);
   ways.push_back(rewrites + plain_turns);
-  ways.push_back(ways.back() + plain_lists + Adaptations{SystemAsUser});
+  retry_with_defaults_as_text();
+  ways.push_back(rewrites + plain_turns + plain_lists + Adaptations{SystemAsUser});
   if (!options.continue_final_message) ways.push_back(ways.back() + Adaptations{OneUserMessage});
   ways.erase(std::unique(ways.begin(), ways.end()), ways.end());
   return ways;
+}
+
+// A TextFallback follows the attempts at one conversation, and warns if an exception in the template drives
+// them to `rewrite`. The reply would then look sound, though the model saw a format that it was not trained
+// on.
+class TextFallback {
+ public:
+  // Only the first warning is logged, and sets `has_warned`.
+  TextFallback(Adaptation rewrite, std::string_view subject, std::atomic<bool>& has_warned)
+      : rewrite_(rewrite), subject_(subject), has_warned_(has_warned) {}
+
+  // `exception` is empty if the template only left something out.
+  void note_failure(Adaptations way, std::string_view exception) {
+    if (!way.has(rewrite_)) exception_ = exception;
+  }
+
+  void note_success(Adaptations way) const {
+    if (!way.has(rewrite_) || exception_.empty() || has_warned_.exchange(true)) return;
+    log::warning(
+        "the chat template raised an error, so a request's {} were written as plain text "
+        "(this is logged once): {:.300}",
+        subject_, exception_);
+  }
+
+ private:
+  Adaptation rewrite_;
+  std::string_view subject_;
+  std::atomic<bool>& has_warned_;
+  std::string exception_;
+};
+
+std::vector<TextFallback> text_fallbacks(const Conversation& conversation) {
+  // The flags are not a Prompter's, since each request may bring a template of its own.
+  static std::atomic<bool> has_warned_of_tools, has_warned_of_calls;
+  std::vector<TextFallback> fallbacks;
+  if (!conversation.tools.empty())
+    fallbacks.emplace_back(Adaptation::ToolsAsText, "tools", has_warned_of_tools);
+  if (std::ranges::any_of(conversation.messages,
+                          [](const Message& message) { return !message.calls.empty(); }))
+    fallbacks.emplace_back(Adaptation::CallsAsText, "tool calls", has_warned_of_calls);
+  return fallbacks;
 }
 
 }  // namespace
@@ -89,16 +141,24 @@ class Prompter::Probed {
                                                    const PromptOptions& options) const {
     const Outline outline(conversation);
     std::optional<Unrenderable> fault;
+    std::vector<TextFallback> fallbacks = text_fallbacks(conversation);
     for (const Adaptations way : ways_to_render(
              conversation, conversation.tools.empty() ? needs_ : needs_with_tools_, options.chat)) {
+      std::string exception;
       try {
         const std::optional<std::string> lost =
             outline.first_lost(fill(outline.conversation(), way, options));
-        if (!lost) return {way, fill(conversation, way, options)};
+        if (!lost) {
+          std::string text = fill(conversation, way, options);
+          for (const TextFallback& fallback : fallbacks) fallback.note_success(way);
+          return {way, std::move(text)};
+        }
         fault.emplace(*lost, "the chat template leaves it out");
       } catch (const Error& refusal) {
-        fault.emplace("messages", refusal.what());
+        exception = refusal.what();
+        fault.emplace("messages", exception);
       }
+      for (TextFallback& fallback : fallbacks) fallback.note_failure(way, exception);
     }
     throw Unrenderable(*fault);
   }

@@ -42,7 +42,7 @@ class ReplyConstraint final : public TokenConstraint {
     Place place;
     bool moved_matcher = false;
     // This indexes the marker in `reasoning_ends_` that the reply may be in the middle of.
-    std::uint8_t marker = 0;
+    std::uint16_t marker = 0;
     // This counts the marker's bytes so far, or at the Start the valid bytes of `start_text_`.
     std::uint32_t bytes = 0;
   };
@@ -55,6 +55,8 @@ class ReplyConstraint final : public TokenConstraint {
   void charge(const WorkGuard& guard) { parser_memory_.cover(2 * (kept_bytes_ += guard.kept_bytes())); }
   void fill_start_mask(Mask mask);
   bool fill_reasoning_mask(Mask mask);
+  // Returns the bytes that would continue a marker that the reasoning has begun.
+  std::string continuing_bytes() const;
   void fill_answer_mask(Mask mask);
   bool allows(TokenId token);
   bool advance(TokenId token);
@@ -74,10 +76,7 @@ class ReplyConstraint final : public TokenConstraint {
   const std::string reasoning_start_;
   // The two closing markers come first, and then the starts of calls.
   std::vector<std::string> reasoning_ends_;
-  // These hold one byte of each of those markers, without repeats: its last, and the one that the fewest
-  // tokens have.
-  std::string last_bytes_;
-  std::string rarest_bytes_;
+  std::string rare_bytes_;  // Each of those markers has one of these bytes, which few tokens have.
   std::string start_text_;
   std::span<const std::uint32_t> discouraged_;
   std::vector<Step> steps_;  // The first step is for the empty reply.
@@ -98,14 +97,10 @@ ReplyConstraint::ReplyConstraint(std::shared_ptr<const Grammar> grammar, const C
                                             : Place::Start}} {
   std::ranges::sort(end_tokens_);
   reasoning_ends_.insert(reasoning_ends_.end(), options.call_starts.begin(), options.call_starts.end());
-  const auto add = [](std::string& bytes, char byte) {
-    if (bytes.find(byte) == std::string::npos) bytes += byte;
-  };
   for (const std::string& end : reasoning_ends_) {
-    if (end.empty()) continue;
-    add(last_bytes_, end.back());
-    add(rarest_bytes_,
-        std::ranges::min(end, {}, [&](char byte) { return grammar_->tokens().holding(byte).size(); }));
+    if (end.empty() || end.find_first_of(rare_bytes_) != std::string::npos) continue;
+    rare_bytes_ +=
+        std::ranges::min(end, {}, [&](char byte) { return grammar_->tokens().holding(byte).size(); });
   }
 }
 
@@ -141,18 +136,34 @@ void ReplyConstraint::fill_start_mask(Mask mask) {
 
 bool ReplyConstraint::fill_reasoning_mask(Mask mask) {
   bool bans_any = false;
-  const auto check = [&](std::span<const TokenId> tokens) {
-    for (const TokenId token : tokens) {
-      if (allows(token)) continue;
-      if (!std::exchange(bans_any, true)) std::ranges::fill(mask, UINT32_MAX);
-      set_allowed(mask, token, false);
-    }
+  const auto check = [&](TokenId token) {
+    if (allows(token)) return;
+    if (!std::exchange(bans_any, true)) std::ranges::fill(mask, UINT32_MAX);
+    set_allowed(mask, token, false);
   };
-  check(end_tokens_);
-  // Only a token that completes a marker can be banned. Unless one has begun, the token must hold all of it.
-  for (const char byte : steps_.back().bytes > 0 ? last_bytes_ : rarest_bytes_)
-    check(grammar_->tokens().holding(byte));
+  std::ranges::for_each(end_tokens_, check);
+  // Only a token that completes a marker can be banned. It holds all of the marker, or continues it.
+  for (const char byte : rare_bytes_) std::ranges::for_each(grammar_->tokens().holding(byte), check);
+  for (const char byte : continuing_bytes()) {
+    for (const TokenId token : grammar_->tokens().holding(byte)) {
+      if (text_of(token).starts_with(byte)) check(token);
+    }
+  }
   return bans_any;
+}
+
+std::string ReplyConstraint::continuing_bytes() const {
+  std::string bytes;
+  std::string_view begun =
+      std::string_view(reasoning_ends_[steps_.back().marker]).substr(0, steps_.back().bytes);
+  for (; !begun.empty(); begun.remove_prefix(1)) {
+    for (const std::string& end : reasoning_ends_) {
+      if (end.size() > begun.size() && end.starts_with(begun) &&
+          bytes.find(end[begun.size()]) == std::string::npos)
+        bytes += end[begun.size()];
+    }
+  }
+  return bytes;
 }
 
 void ReplyConstraint::fill_answer_mask(Mask mask) {
@@ -222,7 +233,7 @@ bool ReplyConstraint::advance_reasoning(std::string_view added) {
     return begin_answer(std::string_view(text).substr(found.start + (starts_call ? 0 : found.marker.size())));
   }
   steps_.push_back({.place = Place::Reasoning,
-                    .marker = static_cast<std::uint8_t>(marker),
+                    .marker = static_cast<std::uint16_t>(marker),
                     .bytes = static_cast<std::uint32_t>(text.size() - found.start)});
   return true;
 }

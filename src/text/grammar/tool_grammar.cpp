@@ -82,7 +82,7 @@ class ToolGrammar {
   // another call.
   Json calls_and_end() const {
     std::vector<Json> parts = {calls(), node::wide_gap()};
-    if (!use_.reasoning_end.empty() && !format_.call_starts().empty())
+    if (!use_.reasoning_end.empty() && !format_.call_starts(use_.tools).empty())
       parts.push_back(node::optional(node::sequence({node::literal(use_.reasoning_end), node::wide_gap()})));
     return node::sequence(std::move(parts));
   }
@@ -106,7 +106,8 @@ class ToolGrammar {
   // Allows a harmony message to a function. Its recipient may come before the channel or after it.
   Json harmony_call() const {
     using namespace harmony;
-    const Json channel = node::sequence({node::literal(kChannel), node::regex("commentary|analysis")});
+    const Json channel =
+        node::sequence({node::literal(kChannel), node::regex(fmt::format("{}|{}", kCommentary, kAnalysis))});
     return any_tool([&](const Tool& tool, const Json& arguments) {
       const Json recipient = node::literal(fmt::format(" {}{}{}", kRecipient, kCallIdPrefix, tool.name));
       return node::sequence(
@@ -264,17 +265,16 @@ Json harmony_format(const GrammarSpec& spec) {
   std::vector<Json> messages;
   if (use.choice != ToolChoice::None) messages.push_back(ToolGrammar(use).harmony_call());
   if (use.choice == ToolChoice::None || use.choice == ToolChoice::Auto) {
-    messages.push_back(node::sequence({node::literal(fmt::format("{}final", kChannel)), harmony_header_end(),
-                                       spec.alternative ? alternative_format(spec) : text}));
+    messages.push_back(
+        node::sequence({node::literal(fmt::format("{}{}", kChannel, kFinal)), harmony_header_end(),
+                        spec.alternative ? alternative_format(spec) : text}));
   }
-  if (spec.alternative || use.choice != ToolChoice::Auto) return node::any_of(std::move(messages));
-  const Json preamble = {{"type", "tag"},
-                         {"begin", fmt::format("{}commentary{}", kChannel, kMessage)},
-                         {"content", text},
-                         {"end", kEnd}};
-  return node::sequence(
-      {node::optional(node::sequence({preamble, node::literal(fmt::format("{}{}", kStart, kAssistant))})),
-       node::any_of(std::move(messages))});
+  // The first author is in the prompt if the reply does not reason, and a model may leave it out otherwise.
+  const Json author = node::optional(node::literal(kAuthor));
+  const Json message = node::any_of(std::move(messages));
+  if (spec.alternative || use.choice != ToolChoice::Auto) return node::sequence({author, message});
+  const Json preamble = {{"type", "tag"}, {"begin", kPreambleHeader}, {"content", text}, {"end", kEnd}};
+  return node::sequence({author, node::optional(node::sequence({preamble, author})), message});
 }
 
 }  // namespace

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "text/parsers/harmony.h"
+#include "text/parsers/tools.h"
 
 // Where several formats share a name, a model uses the first whose markers are tokens of its vocabulary, or
 // else the last. A marker that a format lacks is empty.
@@ -44,8 +49,8 @@ inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "minimax_m2"},
     ReasoningFormat{.name = "minimax_m2_append_think", .stays_in_content = true},
     ReasoningFormat{.name = kHarmonyReasoningParser,
-                    .open = "<|channel|>analysis<|message|>",
-                    .close = "<|end|><|start|>assistant",
+                    .open = harmony::kReasoningHeader,
+                    .close = harmony::kEnd,
                     .needs_open = true},
     ReasoningFormat{.name = "pangu"},
     ReasoningFormat{.name = "pangu", .open = "[unused16]", .close = "[unused17]"},
@@ -95,9 +100,14 @@ struct CallFormat {
   constexpr std::array<std::string_view, 3> openers() const { return {section_open, open, other_open}; }
 
   // Returns the ways in which a reply's first call can begin under a grammar.
-  std::vector<std::string> call_starts() const {
-    // The function's name comes right after GLM's marker, so nothing tells a quoted one apart.
-    if (syntax == CallSyntax::GlmXml) return {std::string(open)};
+  std::vector<std::string> call_starts(std::span<const Tool> tools) const {
+    if (syntax == CallSyntax::GlmXml) {
+      // A name takes the place of the lead. One that begins another comes first, so it matches without delay.
+      std::vector<std::string> starts;
+      for (const Tool& tool : tools) starts.push_back(std::string(open) + tool.name);
+      std::ranges::sort(starts);
+      return starts;
+    }
     if (lead.empty()) return {};
     const std::string marker(section_open.empty() ? open : section_open);
     std::vector<std::string> starts = {marker, marker + ' ', marker + '\n'};

@@ -15,10 +15,30 @@ using MessageKind = HarmonyHeader::Kind;
 // If this much text follows the start of a message without <|message|>, the model has left that marker out.
 constexpr std::size_t kMaxHarmonyHeaderBytes = 512;
 
-constexpr std::string_view kEndThenStart = "<|end|><|start|>assistant";
-// Models sometimes leave out a part of the markup between two messages.
-constexpr std::array<std::string_view, 4> kBodyEnds = {
-    "<|end|><|start|>", "<|end|><|channel|>", "<|start|>assistant<|channel|>", "<|start|>assistant to="};
+constexpr std::array kChannels = {harmony::kAnalysis, harmony::kCommentary, harmony::kFinal};
+
+// Returns whether `text` starts with these parts, each after a little white space or none.
+Match match_parts(std::string_view text, std::initializer_list<std::string_view> parts) {
+  for (const std::string_view part : parts) {
+    if (const Match match = opens_reasoning(text, part); match != Match::Yes) return match;
+    text = trim_start(text).substr(part.size());
+  }
+  return Match::Yes;
+}
+
+// Returns whether `text` starts with the markup between two messages, of which models may leave out a part.
+Match starts_next_message(std::string_view text, bool may_be_channel_alone) {
+  using namespace harmony;
+  Match match = std::max({match_parts(text, {kEnd, kStart}), match_parts(text, {kEnd, kChannel}),
+                          match_parts(text, {kEnd, kAssistant, kChannel}),
+                          match_parts(text, {kAuthor, kChannel}), match_parts(text, {kAuthor, kRecipient})});
+  if (!may_be_channel_alone) return match;
+  for (const std::string_view channel : kChannels) {
+    for (const std::string_view next : {kMessage, kRecipient, kConstrain})
+      match = std::max(match, match_parts(text, {kChannel, channel, next}));
+  }
+  return match;
+}
 
 // Returns the word that follows the first `prefix`, or an empty one.
 std::string_view word_after(std::string_view header, std::string_view prefix) {
@@ -49,21 +69,37 @@ HarmonyHeader read_harmony_header(std::string_view header, const ToolUse& use) {
     return {MessageKind::Call, std::string(function)};
   const std::string_view channel = word_after(header, harmony::kChannel);
   const bool has_recipient = !word_after(header, harmony::kRecipient).empty();
-  const bool is_content = channel == "final" || (!has_recipient && !channel.starts_with("analysis"));
+  const bool is_content =
+      channel == harmony::kFinal || (!has_recipient && !channel.starts_with(harmony::kAnalysis));
   return {is_content ? MessageKind::Content : MessageKind::Reasoning};
 }
 
-// Returns how much of a message that lacks <|message|> is its header: its author and its channel.
-std::size_t unclosed_header_bytes(std::string_view message) {
+// Returns the header of a message that lacks <|message|>: its author, channel, recipient and content type.
+std::string_view unclosed_header(std::string_view message) {
+  using namespace harmony;
   std::string_view rest = message;
-  take_prefix(rest, harmony::kStart);
-  take_prefix(rest, harmony::kAssistant);
-  if (take_prefix(rest, harmony::kChannel)) {
-    for (const std::string_view channel : {"analysis", "commentary", "final"}) {
-      if (take_prefix(rest, channel)) break;
+  const auto take = [&](std::string_view part) {
+    std::string_view after_spaces = trim_start(rest);
+    if (!take_prefix(after_spaces, part)) return false;
+    rest = after_spaces;
+    return true;
+  };
+  const auto take_recipient = [&] {
+    if (!take(kRecipient)) return false;
+    rest.remove_prefix(std::min(rest.find_first_of("<{ \t\r\n"), rest.size()));
+    return true;
+  };
+  take(kStart);
+  take(kAssistant);
+  bool has_recipient = take_recipient();
+  while (take(kChannel)) {
+    for (const std::string_view channel : kChannels) {
+      if (take(channel)) break;
     }
+    has_recipient |= take_recipient();
   }
-  return message.size() - rest.size();
+  if (take(kConstrain) || has_recipient) take("json");
+  return message.substr(0, message.size() - rest.size());
 }
 
 }  // namespace
@@ -101,54 +137,67 @@ bool HarmonyScanner::read_start(std::optional<Ending> ending) {
 }
 
 bool HarmonyScanner::read_header(std::optional<Ending> ending) {
+  using namespace harmony;
   const std::size_t limit = is_constrained_ ? SIZE_MAX : kMaxHarmonyHeaderBytes;
-  if (const std::size_t end = unread_.substr(0, limit).find(harmony::kMessage);
-      end != std::string_view::npos) {
-    const std::string_view header = unread_.substr(0, end + harmony::kMessage.size());
+  const std::string_view start = unread_.substr(0, limit);
+  const std::string_view unclosed = unclosed_header(start);
+  const bool has_recipient = !word_after(unclosed, kRecipient).empty();
+  const std::size_t end = start.find(kMessage);
+  // Arguments, or the end of the message, show that the model has left out <|message|>.
+  const bool has_body =
+      !is_constrained_ && (start.substr(0, end).find(kEnd) != std::string_view::npos ||
+                           (has_recipient && trim_start(start.substr(unclosed.size())).starts_with('{')));
+  if (end != std::string_view::npos && !has_body) {
+    const std::string_view header = start.substr(0, end + kMessage.size());
     begin_message(header.size(), read_harmony_header(header, use_));
-    return true;
-  }
-  if (unread_.size() < limit && ending != Ending::Natural) {
+  } else if (has_body || start.size() == limit || (ending == Ending::Natural && has_recipient)) {
+    begin_message(unclosed.size(), read_harmony_header(unclosed, use_));
+  } else if (ending == Ending::Natural) {
+    // The model has ended its reply, so what it wrote is its answer, whichever channel it named.
+    begin_message(unclosed.size(), {MessageKind::Content});
+  } else {
     if (ending) emit(HarmonyPiece::Kind::End, unread_.size());
     return false;
   }
-  // The model has ended its reply, so what it wrote is its answer, whichever channel it named.
-  const bool is_reasoning = unread_.size() >= limit &&
-                            word_after(unread_.substr(0, limit), harmony::kChannel).starts_with("analysis");
-  begin_message(unclosed_header_bytes(unread_),
-                {is_reasoning ? MessageKind::Reasoning : MessageKind::Content});
   return true;
 }
 
 void HarmonyScanner::begin_message(std::size_t header_bytes, HarmonyHeader header) {
-  body_ends_.assign(kBodyEnds.begin(), kBodyEnds.end());
-  if (is_constrained_) {
-    // The last message may hold any text that its format allows.
-    const bool is_preamble = word_after(unread_.substr(0, header_bytes), harmony::kChannel) == "commentary";
-    const bool is_last =
-        header.kind == MessageKind::Call || (header.kind == MessageKind::Content && !is_preamble);
-    body_ends_.assign(is_last ? 0 : 1, kEndThenStart);
-  }
-  pieces_.push_back(
-      {HarmonyPiece::Kind::Header, std::string(unread_.substr(0, header_bytes)), std::move(header)});
+  const std::string_view text = unread_.substr(0, header_bytes);
+  const bool is_preamble =
+      header.kind == MessageKind::Content && word_after(text, harmony::kChannel) == harmony::kCommentary;
+  body_ = header.kind == MessageKind::Reasoning ? Body::Reasoning : is_preamble ? Body::Preamble : Body::Last;
+  pieces_.push_back({HarmonyPiece::Kind::Header, std::string(text), std::move(header)});
   unread_.remove_prefix(header_bytes);
   place_ = Place::Body;
 }
 
+Match HarmonyScanner::ends_body(std::string_view text) const {
+  using namespace harmony;
+  if (!is_constrained_) return starts_next_message(text, body_ != Body::Last);
+  if (body_ == Body::Last) return Match::No;  // It may hold any text that its format allows.
+  if (body_ == Body::Preamble) return match_start(text, kEnd);
+  return std::max({match_start(text, kEnd), match_start(text, kStart), match_start(text, kChannel)});
+}
+
 bool HarmonyScanner::read_body(std::optional<Ending> ending) {
-  const FoundMarker found = find_marker(unread_, body_ends_);
-  const std::string_view rest = unread_.substr(found.start);
-  const bool has_marker = rest.starts_with(harmony::kEnd) || rest.starts_with(harmony::kStart);
-  emit(HarmonyPiece::Kind::Body, ending && !has_marker ? unread_.size() : found.start);
-  if (!found.is_whole) {
+  using namespace harmony;
+  std::size_t size = 0;
+  Match ends = Match::No;
+  for (; size < unread_.size(); ++size) {
+    if (unread_[size] != '<') continue;
+    ends = ends_body(unread_.substr(size));
+    if (ends != Match::No) break;
+  }
+  const std::string_view rest = unread_.substr(size);
+  const bool has_marker = rest.starts_with(kEnd) || rest.starts_with(kStart) || rest.starts_with(kChannel);
+  emit(HarmonyPiece::Kind::Body, ending && !has_marker ? unread_.size() : size);
+  if (ends != Match::Yes) {
     if (ending) emit(HarmonyPiece::Kind::End, unread_.size());
     return false;
   }
-  // A grammar's text starts after the author. Any other header takes all but <|end|>.
-  const std::size_t end = is_constrained_                   ? found.marker.size()
-                          : rest.starts_with(harmony::kEnd) ? harmony::kEnd.size()
-                                                            : harmony::kStart.size();
-  emit(HarmonyPiece::Kind::End, end);
+  // The next header takes all but <|end|>, as a grammar does.
+  pieces_.push_back({HarmonyPiece::Kind::End, std::string(take_prefix(unread_, kEnd) ? kEnd : "")});
   place_ = Place::Header;
   return true;
 }

@@ -27,7 +27,7 @@ struct HarmonyPiece {
   enum class Kind {
     Header,  // A header opens a message. Its text is empty if the prompt has opened the message.
     Body,
-    End,  // This markup ends the open message, if there is one.
+    End,  // This markup ends the open message, if there is one. It is empty if the model left it out.
   };
 
   Kind kind;
@@ -49,11 +49,13 @@ class HarmonyScanner {
 
  private:
   enum class Place { Start, Header, Body };
+  enum class Body { Reasoning, Preamble, Last };  // A call or the final message comes last.
 
   // These methods return false when they need more text.
   bool read_start(std::optional<Ending> ending);
   bool read_header(std::optional<Ending> ending);
   bool read_body(std::optional<Ending> ending);
+  scanning::Match ends_body(std::string_view text) const;
   void begin_message(std::size_t header_bytes, HarmonyHeader header);
   void emit(HarmonyPiece::Kind kind, std::size_t bytes);
 
@@ -61,7 +63,7 @@ class HarmonyScanner {
   const std::optional<HarmonyHeader::Kind> open_;
   const bool is_constrained_;
   Place place_ = Place::Start;
-  std::vector<std::string_view> body_ends_;
+  Body body_ = Body::Last;
   std::string text_;
   std::string_view unread_;  // This is the end of `text_`.
   std::vector<HarmonyPiece> pieces_;

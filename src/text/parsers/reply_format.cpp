@@ -75,13 +75,15 @@ std::string_view harmony_name(std::string_view flag, std::string_view given, std
 
 std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
   std::set<std::string_view> markers;
-  for (const ReasoningFormat& format : kReasoningFormats) markers.insert({format.open, format.close});
+  for (const ReasoningFormat& format : kReasoningFormats) {
+    if (format.name != kHarmonyReasoningParser) markers.insert({format.open, format.close});
+  }
   for (const CallFormat& format : kCallFormats)
     markers.insert({format.open, format.close, format.other_open, format.separator, format.section_open,
                     format.section_close});
   markers.insert({kArgKey, kArgKeyEnd, kArgValue, kArgValueEnd});
   // Other models end their turns with tokens of the same names.
-  if (harmony::is_vocabulary(tokenizer)) markers.insert(harmony::kMarkers.begin(), harmony::kMarkers.end());
+  if (tokenizer.is_harmony()) markers.insert(harmony::kMarkers.begin(), harmony::kMarkers.end());
   markers.erase("");
 
   std::vector<TokenId> tokens;
@@ -97,7 +99,7 @@ ReplyFormat::ReplyFormat(const Tokenizer& tokenizer, std::string_view reasoning_
   if (!reasoning_parser.empty()) check_reasoning_parser(reasoning_parser);
   if (!tool_parser.empty()) check_tool_parser(tool_parser);
   if (reasoning_parser == kHarmonyReasoningParser || tool_parser == kHarmonyToolParser ||
-      harmony::is_vocabulary(tokenizer)) {
+      tokenizer.is_harmony()) {
     reasoning_parser = harmony_name("--reasoning-parser", reasoning_parser, kHarmonyReasoningParser);
     tool_parser = harmony_name("--tool-call-parser", tool_parser, kHarmonyToolParser);
   }
@@ -149,9 +151,12 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
                                                     bool is_constrained) const {
   ReasoningParser::Rules rules{.openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
                                .closers = {reasoning_->close, reasoning_->other_close}};
-  if (tool_use.format && tool_use.choice != ToolChoice::Named) {
+  if (is_harmony()) {
+    // A model that leaves out <|end|> goes straight to the next header.
+    rules.call_starts = {std::string(harmony::kStart), std::string(harmony::kChannel)};
+  } else if (tool_use.format && tool_use.choice != ToolChoice::Named) {
     if (tool_use.grammar != CallGrammar::None)
-      rules.call_starts = kCallFormats[*tool_use.format].call_starts();
+      rules.call_starts = kCallFormats[*tool_use.format].call_starts(tool_use.tools);
     if (!is_constrained) rules.free_calls = tool_use;
   }
   // If the answer is constrained, a reply that does not open its reasoning has started the answer.

@@ -112,7 +112,7 @@ class XmlCallReader final : public CallReader {
     while (!is_over_ && (value_ ? read_value() : read_markup())) {
     }
     output_.write(std::exchange(json_, {}));
-    if (output_.is_sent()) input_.claimed = search_ ? search_start_ : input_.at;
+    if (output_.is_sent()) input_.claimed = search_ ? search_start_ : gap_start_.value_or(input_.at);
     if (is_over_) input_.at = std::max(input_.at, opener_end_);
     return is_over_;
   }
@@ -134,11 +134,17 @@ class XmlCallReader final : public CallReader {
     } else if (!output_.is_open()) {
       is_over_ = true;
       if (tag.kind == TagKind::Close) complete_call();
-    } else if (tag.kind == TagKind::Text || tag.kind == TagKind::ParameterEnd) {
+    } else if (tag.kind == TagKind::ParameterEnd) {
+      gap_start_ = input_.at = tag.end;
+    } else if (tag.kind == TagKind::Text) {
       ++input_.at;  // What stands between two parameters belongs to neither.
     } else {
       is_over_ = true;
-      if (tag.kind != TagKind::EndOfText || input_.ending == Ending::Natural) complete_call();
+      const std::optional<std::size_t> gap_start = std::exchange(gap_start_, {});
+      if (tag.kind == TagKind::EndOfText && input_.ending != Ending::Natural) return true;
+      // A call that lacks its closing tags ends with its last value, and the text after that is content.
+      if (gap_start && tag.kind != TagKind::Close) input_.at = *gap_start;
+      complete_call();
     }
     return true;
   }
@@ -182,6 +188,7 @@ class XmlCallReader final : public CallReader {
     json_ += "\": ";
     value_.emplace(*types_, *keys_.emplace(tag.name).first);
     value_start_ = input_.at = tag.end;
+    gap_start_.reset();
     holds_newline_ = false;
   }
 
@@ -297,7 +304,8 @@ class XmlCallReader final : public CallReader {
   std::string name_;
   ParameterTypes* types_ = nullptr;  // The types are null until the function's name is read.
   std::set<std::string> keys_;
-  std::string json_;  // the arguments that are not yet written
+  std::string json_;                      // the arguments that are not yet written
+  std::optional<std::size_t> gap_start_;  // The last value's closing tag ends here, until the next value.
 
   std::optional<BareValue> value_;
   std::size_t value_start_ = 0;

@@ -11,12 +11,26 @@
 namespace moesaic {
 namespace {
 
+constexpr std::string_view kQwen2Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 bool is_qwen3_5(const std::filesystem::path& folder) {
   try {
     return JsonView::read(folder / "config.json")["model_type"].string().value_or("").starts_with("qwen3_5");
   } catch (const Error&) {
     return false;  // A tokenizer needs no config.json, and the model's loader reports a faulty one.
   }
+}
+
+// Qwen3.5's checkpoints name Qwen2's class, so tools that saved them again wrote Qwen2's regex, which splits
+// words at their marks. transformers replaces it too.
+std::optional<PreTokenizer::RegexReplacement> regex_replacement(const std::filesystem::path& folder) {
+  if (!is_qwen3_5(folder)) return std::nullopt;
+  return PreTokenizer::RegexReplacement{kQwen2Words, kQwen35Words};
 }
 
 // A JsonTokenizer runs the pipeline of the tokenizers library: added tokens -> normalizer -> normalized added
@@ -29,7 +43,7 @@ class JsonTokenizer final : public TableTokenizer {
   JsonTokenizer(TokenizerFile file, const std::filesystem::path& folder)
       : bpe_(file.settings["model"], std::move(file.vocabulary), file.merges),
         normalizer_(file.settings["normalizer"]),
-        pre_tokenizer_(file.settings["pre_tokenizer"], is_qwen3_5(folder)),
+        pre_tokenizer_(file.settings["pre_tokenizer"], regex_replacement(folder)),
         decoder_(file.settings["decoder"]) {
     std::vector<std::string_view> pieces = bpe_.vocabulary().pieces_by_id();
     TokenizerConfig config = TokenizerConfig::read(

@@ -18,12 +18,6 @@ using Step = PreTokenizer::Step;
 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen35Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 // The class has Unicode's punctuation, and ASCII's symbols as well.
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
@@ -127,15 +121,15 @@ Step read_split(const JsonView& setting) {
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const JsonView& setting, bool is_qwen3_5) {
+PreTokenizer::PreTokenizer(const JsonView& setting, std::optional<RegexReplacement> replacement) {
   for (const JsonView& step : pipeline_steps(setting, "pretokenizers")) {
     const std::string& type = step["type"].required_string();
     if (type == "ByteLevel") {
       add_byte_level(step, steps_);
     } else if (type == "Metaspace") {
       add_metaspace(step, steps_);
-    } else if (is_qwen3_5 && step["pattern"]["Regex"].string() == kQwen2Words) {
-      steps_.push_back(split_on(Pattern::regex(kQwen35Words, step.where()), Behavior::Isolated));
+    } else if (replacement && step["pattern"]["Regex"].string() == replacement->from) {
+      steps_.push_back(split_on(Pattern::regex(replacement->to, step.where()), Behavior::Isolated));
     } else {
       steps_.push_back(read_split(step));
     }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -22,9 +23,12 @@ class PreTokenizer {
   using Sink = std::function<void(Word)>;
   using Step = std::function<void(Word, const Sink&)>;
 
-  // If `is_qwen3_5`, Qwen2's regex gives way to Qwen3.5's, as in transformers. Qwen3.5's checkpoints name
-  // Qwen2's class, so tools that saved them again wrote the wrong regex, which splits words at their marks.
-  explicit PreTokenizer(const JsonView& setting, bool is_qwen3_5 = false);
+  // A Split step whose regex is `from` takes `to` instead.
+  struct RegexReplacement {
+    std::string_view from, to;
+  };
+
+  explicit PreTokenizer(const JsonView& setting, std::optional<RegexReplacement> replacement = {});
 
   void split(Word word, const Sink& sink) const { run_from(0, word, sink); }
 

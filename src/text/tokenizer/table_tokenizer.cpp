@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/memory/memory_budget.h"
+#include "text/parsers/harmony.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/metaspace.h"
 
@@ -87,13 +88,27 @@ std::string TableTokenizer::decode(std::span<const TokenId> tokens, bool skip_sp
   return text;
 }
 
-std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
+namespace {
+
+std::unique_ptr<Tokenizer> load_first_found(const std::filesystem::path& folder) {
   if (const auto file = folder / "tokenizer.json"; is_regular_file(file)) return load_json_tokenizer(file);
   if (const auto file = folder / "tokenizer.model"; is_regular_file(file))
     return load_sentencepiece_tokenizer(file);
   if (const auto file = folder / "tiktoken.model"; is_regular_file(file))
     return load_tiktoken_tokenizer(file);
   fail("{}: there is no tokenizer.json or tokenizer.model, and no tiktoken.model", folder.string());
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
+  using namespace harmony;
+  std::unique_ptr<Tokenizer> tokenizer = load_first_found(folder);
+  tokenizer->is_harmony_ =
+      std::ranges::all_of(std::array{kStart, kChannel, kMessage, kEnd}, [&](std::string_view marker) {
+        return std::ranges::count(tokenizer->added_tokens(), marker, &AddedToken::content) > 0;
+      });
+  return tokenizer;
 }
 
 }  // namespace moesaic

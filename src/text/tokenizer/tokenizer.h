@@ -58,6 +58,11 @@ class Tokenizer {
   virtual const Frame& frame() const = 0;
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
+  // Returns whether the added tokens include the markers of gpt-oss's chat format (text/parsers/harmony.h).
+  bool is_harmony() const { return is_harmony_; }
+
+ private:
+  bool is_harmony_ = false;
 };
 
 }  // namespace moesaic

@@ -34,7 +34,7 @@ class ToolSampler {
   // The result is nothing if the reply does not end.
   std::optional<std::string> write(std::mt19937& random) const {
     const CallFormat& calls = kCallFormats[*format_.call_format()];
-    const std::vector<std::string> starts = calls.call_starts();
+    const std::vector<std::string> starts = calls.call_starts(spec_.tool_use.tools);
     const std::string start = starts.empty() ? "" : starts[random() % starts.size()];
     const std::string_view temptations[] = {"<think>",
                                             "</think>",
@@ -162,6 +162,32 @@ TEST(ToolGrammar, HoldsABareFunctionThatEndsTheReasoning) {
   EXPECT_FALSE(sampler.allows("<think>a\n<function=h>\n</function>"));
   EXPECT_EQ(sampler.parse("<think>a\n<function=g>\n</function>"),
             (ReplyDelta{.reasoning = "a", .tool_calls = {{0, "g", "{}", true}}}));
+}
+
+TEST(ToolGrammar, LeavesGlmsMarkerInTheReasoningUnlessAListedNameFollows) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const std::string thought = "The <tool_call> tag, as in <tool_call>h";
+  for (const ToolChoice choice : {ToolChoice::Auto, ToolChoice::Required}) {
+    const ToolSampler sampler("glm47", choice, false);
+    for (const std::string end : {"", "</think>"}) {
+      const std::string reply = "<think>" + thought + end + "<tool_call>g</tool_call>";
+      EXPECT_TRUE(sampler.allows(reply)) << reply;
+      EXPECT_EQ(sampler.parse(reply),
+                (ReplyDelta{.reasoning = thought, .tool_calls = {{0, "g", "{}", true}}}));
+    }
+    EXPECT_FALSE(sampler.allows("<think>a<tool_call>g is good.</think><tool_call>g</tool_call>"));
+  }
+}
+
+TEST(ToolGrammar, EndsHarmonysReasoningAtAnyMarkupBetweenMessages) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const ToolSampler sampler("openai", ToolChoice::Auto, false);
+  const std::string analysis = "<|channel|>analysis<|message|>a", answer = "<|channel|>final<|message|>b";
+  for (const char* between : {"<|end|><|start|>assistant", "<|end|>", "<|start|>assistant", ""}) {
+    EXPECT_TRUE(sampler.allows(analysis + between + answer)) << between;
+    EXPECT_EQ(sampler.parse(analysis + between + answer), (ReplyDelta{.reasoning = "a", .content = "b"}));
+  }
+  EXPECT_FALSE(sampler.allows(analysis + "<|end|>\n<|start|>assistant" + answer));
 }
 
 TEST(ToolGrammar, LetsAReplyEndAfterWhatModelsWriteAfterTheirCalls) {
