@@ -151,12 +151,20 @@ def test_the_writers_agree_with_worked_examples():
         assert meaning.tolist() == [[1, -0.5, 0.3125, 2**-10]]
 
 
-def test_the_bounds_would_catch_swapped_nibbles(tmp_path):
-    checkpoint, reference = FORMATS["W4A8"].quantize()
+# Only W4A4 rounds its inputs to four bits. Its bound is four times any other, and leaves a smaller margin.
+@pytest.mark.parametrize(
+    ("name", "least_error"),
+    [
+        ("W4A8", 2 * max(each.bound for name, each in FORMATS.items() if name != "W4A4_MXFP4")),
+        ("W4A4_MXFP4", FORMATS["W4A4_MXFP4"].bound),
+    ],
+)
+def test_the_bounds_would_catch_swapped_nibbles(tmp_path, name, least_error):
+    checkpoint, reference = FORMATS[name].quantize()
     tensor = checkpoint.tensors[f"{LAYER}.self_attn.v_proj.weight"]
     codes = tensor.items.view("u1")
-    tensor.items = (codes << 4 | codes >> 4).view("i1")
+    tensor.items = (codes << 4 | codes >> 4).view(tensor.items.dtype)
     error = mean_error(
         scores_of(checkpoint, tmp_path / "swapped"), scores_of(reference, tmp_path / "reference")
     )
-    assert error > 2 * max(each.bound for each in FORMATS.values())
+    assert error > least_error
