@@ -206,7 +206,7 @@ PUBLISHED = {
     ("qwen3_5_moe", "W4A8_MXFP"): recipe(
         FP8, (EXPERTS, "W4A8_MXFP", partial(mx, element="E2M1")), ("self_attn", *MXFP8)
     ),
-    ("qwen3_5_moe", "W4A4"): recipe(4 * FP8, (EXPERTS, "W4A4_MXFP4", partial(mx, element="E2M1"))),
+    ("qwen3_5_moe", "W4A4"): recipe(FP8, (EXPERTS, "W4A4_MXFP4", partial(mx, element="E2M1"))),
     ("qwen3_next", "fp8"): block_fp8(),
     ("qwen3_next", "W8A8"): recipe(INT8, (f"{QKV}|{EXPERTS}|in_proj_qkvz", *DYNAMIC)),
     ("qwen3_vl_moe", "fp8"): block_fp8(),

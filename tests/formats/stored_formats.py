@@ -24,7 +24,7 @@ from tensor_files import floats, tiny_model
 # activations, only the order of sums differs. The next two are the tolerances of the tiny checkpoints, and
 # static int8 takes coarser steps than dynamic.
 EXACT, INT8, FP8, STATIC_INT8 = 0.002, 0.02, 0.05, 0.05
-FP4 = 4 * FP8  # E2M1 has two bits of mantissa fewer than E4M3.
+FP4 = 2 * FP8
 PROJECTIONS = ("_proj", "_linear", "_mqa", "qkv", "_qkvz", "_z", ".w1", ".w2", ".w3")
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
