@@ -8,7 +8,7 @@ void refuse_foreign_settings(const Config& config, std::string_view own_key) {
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
     if (config.number(key, 0) != 0) config.reject(key, "soft caps are not supported");
   }
-  config.allow_only(R"({"hc_count": 1})");
+  config.allow_only(R"({"hc_count": 1, "logit_scale": 1, "mlp_bias": false})");
   if (own_key != "rope_interleave") config.allow_only(R"({"rope_interleave": false})");
   for (const char* key : {"indexer_budget", "output_gate_type"}) {
     if (key != own_key && config.has(key)) config.reject(key, "not supported for this model");

@@ -22,6 +22,8 @@ FOREIGN = {
     "final_logit_softcapping": 5,
     "rope_interleave": True,
     "hc_count": 4,
+    "logit_scale": 0.5,
+    "mlp_bias": True,
     "indexer_budget": 32,
     "output_gate_type": "sigmoid",
 }
