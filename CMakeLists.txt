@@ -36,7 +36,8 @@ moesaic_module(layers USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
 
 moesaic_module(text/jinja WITH builtins syntax USES moesaic_core PkgConfig::utf8proc)
-moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece)
+moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece
+  OpenSSL::Crypto)
 moesaic_module(text/regular USES moesaic_text_tokenizer)
 moesaic_module(text/parsers USES moesaic_text_regular TESTS_USE moesaic_text_jinja)
 moesaic_module(text/schema WITH matching USES moesaic_text_regular)

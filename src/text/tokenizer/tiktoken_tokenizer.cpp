@@ -2,6 +2,8 @@
 // a space, and its rank, which is also its id. The rest of the tokenizer is Python code in the checkpoint, so
 // its constants are repeated here.
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -33,19 +35,16 @@ constexpr TokenId kControlIds = 256;
 // Finding a token's merges takes time quadratic in its length.
 constexpr std::size_t kMaxRankedBytes = 1024;
 
+// OpenSSL writes a zero byte for each character of padding.
 std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (text.size() % 4 != 0) return std::nullopt;
-  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
-  std::string bytes;
-  unsigned bits = 0;
-  int count = 0;
-  for (const char digit : text) {
-    const std::size_t value = kDigits.find(digit);
-    if (value == kDigits.npos) return std::nullopt;
-    bits = bits << 6 | static_cast<unsigned>(value);
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
+  const std::size_t padding = text.size() - std::min(text.find('='), text.size());
+  if (text.size() > 2 * kMaxRankedBytes || padding > 2) return std::nullopt;
+  std::string bytes(text.size(), '\0');
+  const int size =
+      EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
+  if (std::cmp_less(size, padding)) return std::nullopt;
+  bytes.resize(size - padding);
   return bytes;
 }
 
