@@ -129,12 +129,16 @@ void StateSlots::plan_snapshots(SequenceCache& cache, int end_position, int leng
     return boundary >= first && boundary <= last && add_snapshot(cache, boundary, role);
   };
 
+  // A match that goes on far beyond an anchor ends in that conversation's own reply, which no other shares.
+  const bool from_anchor =
+      cache.resumed_boundary > 0 && state.anchor == cache.prefixes[cache.resumed_boundary - 1];
+  if (!from_anchor && cache.fork_boundary - cache.resumed_boundary >= kMinSavedBlocks)
+    add(cache.fork_boundary, Role::Fork);
   if (cache.prompt_boundary < kMinSavedBlocks) {
     add(cache.prompt_boundary, Role::Ordinary);
   } else if (add(cache.prompt_boundary, Role::Anchor)) {
     state.old_anchor = std::exchange(state.anchor, cache.prefixes[cache.prompt_boundary - 1]);
   }
-  if (cache.fork_boundary - cache.resumed_boundary >= kMinSavedBlocks) add(cache.fork_boundary, Role::Fork);
   if (running_ * kSlotsPerSequence > total()) return;
 
   const auto blocks = static_cast<unsigned>(kv_blocks_for(length));

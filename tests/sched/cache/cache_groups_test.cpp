@@ -107,14 +107,15 @@ TEST(CacheGroups, AsManyAgentsAsHalfTheSlotsAllResumeInEveryTurn) {
   }
 }
 
+// The busy agent's template keeps each reply whole, keeps its start, or drops it.
 TEST(CacheGroups, ABusyAgentDoesNotEvictAnIdleOne) {
   Simulation simulation(hybrid(6));
   const Request idle = request_of(400, 20);
   simulation.serve(idle);
-  Request busy = request_of(200, 20, 1);
-  for (int turn = 0; turn < 20; ++turn) {
+  Request busy = request_of(200, 160, 1);
+  for (int turn = 0; turn < 18; ++turn) {
     simulation.serve(busy);
-    busy = next_turn(busy, static_cast<int>(busy.prompt.size()) + (turn % 2 == 0 ? 20 : -3), 40);
+    busy = next_turn(busy, static_cast<int>(busy.prompt.size()) + std::array{160, 130, -3}.at(turn % 3), 40);
   }
   EXPECT_EQ(simulation.serve(next_turn(idle, 397, 40)), 384);
 }
