@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from bench.checkpoint import EMBEDDING_DEVIATION, mlp, norm, save_checkpoint
-from bench.qwen_model import Config
+from bench.qwen_model import Config, experts
 from bench.random_weights import FLOAT, W4A8, W8A8, RandomWeights, Tensors
 
 TEXT_CONFIG: Config = {
@@ -100,10 +100,7 @@ def layer(config: Config, weights: RandomWeights, types: Types, prefix: str, *, 
         **weights.floats(f"{prefix}.mlp.shared_expert_gate", 1, hidden),
         **mlp(weights, types.others, f"{prefix}.mlp.shared_expert", hidden, shared_width),
     }
-    for number in range(config["num_experts"]):
-        name = f"{prefix}.mlp.experts.{number}"
-        tensors |= mlp(weights, types.experts, name, hidden, config["moe_intermediate_size"])
-    return tensors
+    return tensors | experts(config, weights, types.experts, prefix)
 
 
 def shards(config: Config, weights: RandomWeights, types: Types) -> Iterator[Tensors]:

@@ -63,6 +63,14 @@ LARGE_CONFIG = CONFIG | {
 }
 
 
+def experts(config: Config, weights: RandomWeights, kind: str, prefix: str) -> Tensors:
+    tensors: Tensors = {}
+    for number in range(config["num_experts"]):
+        name = f"{prefix}.mlp.experts.{number}"
+        tensors |= mlp(weights, kind, name, config["hidden_size"], config["moe_intermediate_size"])
+    return tensors
+
+
 def layer(config: Config, weights: RandomWeights, types: Types, prefix: str) -> Tensors:
     hidden, head = config["hidden_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
@@ -78,10 +86,7 @@ def layer(config: Config, weights: RandomWeights, types: Types, prefix: str) -> 
         **norm(f"{prefix}.post_attention_layernorm", hidden),
         **weights.floats(f"{prefix}.mlp.gate", config["num_experts"], hidden),
     }
-    for number in range(config["num_experts"]):
-        name = f"{prefix}.mlp.experts.{number}"
-        tensors |= mlp(weights, types.experts, name, hidden, config["moe_intermediate_size"])
-    return tensors
+    return tensors | experts(config, weights, types.experts, prefix)
 
 
 def shards(config: Config, weights: RandomWeights, types: Types) -> Iterator[Tensors]:

@@ -1,7 +1,6 @@
 """Starts a server with --device cuda."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 from key_tiles import kernel_constant
 from moesaic_server import CHECKPOINTS, Server
@@ -19,8 +18,3 @@ def serve(checkpoint, *flags, env=None):
 
 def speculation(method, tokens, **keys):
     return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": tokens} | keys)]
-
-
-def together(server, requests):
-    with ThreadPoolExecutor(len(requests)) as pool:
-        return list(pool.map(lambda request: server.complete(**request)["choices"], requests))

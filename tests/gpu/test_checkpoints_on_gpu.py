@@ -4,7 +4,7 @@ import statistics
 from functools import cache
 
 import pytest
-from gpu_server import SPAN, serve, speculation, together
+from gpu_server import SPAN, serve, speculation
 from key_tiles import KV_BLOCK_SIZE, text_of_length
 from moesaic_server import BINARY, CHECKPOINTS, expected, run
 
@@ -87,8 +87,8 @@ def alone(request):
 def test_same_bits(alone, flags):
     checkpoint, requests, wanted = alone
     with serve(checkpoint, *flags) as server:
-        assert together(server, requests) == wanted
-        assert together(server, requests) == wanted  # from cached prefixes
+        assert server.together(requests) == wanted
+        assert server.together(requests) == wanted  # from cached prefixes
 
 
 @hardware
@@ -97,7 +97,7 @@ def test_same_bits_after_preemption(alone):
     requests, wanted = requests[: len(SHORT_LENGTHS)], wanted[: len(SHORT_LENGTHS)]
     drafts = speculation("mtp", 3) if checkpoint.startswith("pangu") else []
     with serve(checkpoint, "--max-model-len", 112, "--kv-cache-memory-bytes", "128K", *drafts) as server:
-        assert together(server, requests * 4) == wanted * 4
+        assert server.together(requests * 4) == wanted * 4
         assert server.call("/load")["preemptions"] > 0
 
 

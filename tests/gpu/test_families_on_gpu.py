@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from draft_layers import with_draft_layer
-from gpu_server import SPAN, serve, speculation, together
+from gpu_server import SPAN, serve, speculation
 from key_tiles import KV_BLOCK_SIZE
 from moesaic_server import CHECKPOINTS, expected
 
@@ -80,7 +80,7 @@ def alone(workload):
 
 def test_same_bits_in_chunks_and_from_a_warm_prefix(workload, alone):
     with serve(workload.model, *CHUNKS, "--enable-prompt-tokens-details") as server:
-        assert together(server, workload.requests) == alone
+        assert server.together(workload.requests) == alone
         warm = server.complete(**workload.requests[0])
     assert warm["choices"] == alone[0]
     # A snapshot may stop a block short, since the next turn may drop the end of a prompt.
@@ -90,7 +90,7 @@ def test_same_bits_in_chunks_and_from_a_warm_prefix(workload, alone):
 
 def test_same_bits_with_drafts(workload, alone):
     with serve(workload.model, *workload.drafts) as server:
-        assert together(server, workload.requests) == alone
+        assert server.together(workload.requests) == alone
         metrics = server.metrics()
     assert (
         0 < metrics["spec_decode_num_accepted_tokens_total"] < metrics["spec_decode_num_draft_tokens_total"]
@@ -102,10 +102,10 @@ def test_same_bits_with_drafts(workload, alone):
 )
 def test_two_ranks_give_the_bits_of_one(workload, alone, flags):
     with serve(workload.model, "-tp", 2, "--literal-ranks", *flags) as server:
-        assert together(server, workload.requests) == alone
+        assert server.together(workload.requests) == alone
 
 
 def test_same_bits_with_the_experts_on_the_cpu(workload):
     """The CPU's experts round differently from the GPU's, so this placement has its own bits."""
     with serve(workload.model, "--cpu-moe", *CHUNKS, *workload.drafts) as server:
-        assert together(server, workload.requests) == workload.one_by_one("--cpu-moe")
+        assert server.together(workload.requests) == workload.one_by_one("--cpu-moe")

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -180,6 +181,11 @@ class Server:
 
     def complete(self, **body: Any) -> Any:
         return self.call("/v1/completions", body)
+
+    def together(self, requests: list[dict[str, Any]]) -> list[Any]:
+        """Sends the completions all at once, and returns the choices of each."""
+        with ThreadPoolExecutor(len(requests)) as pool:
+            return list(pool.map(lambda request: self.complete(**request)["choices"], requests))
 
     def chat(self, **body: Any) -> Any:
         return self.call("/v1/chat/completions", body)

@@ -1,7 +1,6 @@
 """--kv-cache-dtype: a smaller cache changes the numbers a little, and keeps every promise of same bits."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -29,11 +28,6 @@ def token_bytes(model):
     return VALUES[model] + 4 * VECTORS[model]
 
 
-def together(server):
-    with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
-
-
 def prompt_logprobs(model, *flags):
     with Server(model, *flags) as server:
         (choice,) = server.complete(prompt=TEXTS[0], max_tokens=1, echo=True, logprobs=0)["choices"]
@@ -57,8 +51,8 @@ def test_the_same_bits_in_a_batch_in_chunks_from_the_prefix_cache_and_with_draft
 
     drafts = json.dumps({"method": "mtp" if model == PANGU else "ngram", "num_speculative_tokens": 2})
     with Server(model, *flags, "--threads", 3, "--speculative-config", drafts) as server:
-        assert together(server) == alone
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
+        assert server.together(REQUESTS) == alone
         assert server.metrics()["prefix_cache_hits_total"] > 0
         assert server.metrics()["spec_decode_num_draft_tokens_total"] > 0
 
@@ -68,7 +62,7 @@ def test_the_same_bits_in_a_batch_in_chunks_from_the_prefix_cache_and_with_draft
         choices = server.complete(**LONG_REPLY | {"prompt": [LONG_REPLY["prompt"]] * 12})["choices"]
         assert [[choice | {"index": 0}] for choice in choices] == [long_reply] * 12
         assert server.call("/load")["preemptions"] > 0
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
 
 
 @EACH_CACHE

@@ -1,7 +1,5 @@
 """A request's tokens and logprobs depend on nothing but the request. Equal JSON numbers are equal floats."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from key_tiles import KEY_TILE, KV_BLOCK_SIZE, text_of_length, tiles
 from moesaic_server import CHECKPOINTS, Server
@@ -25,11 +23,6 @@ REQUESTS = [
     | ({} if index % 3 else {"repetition_penalty": 1.3, "frequency_penalty": 0.5})
     for index, length in enumerate(LENGTHS)
 ]
-
-
-def together(server):
-    with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
 
 
 @pytest.fixture(scope="module", params=KV_BLOCK_BYTES)
@@ -65,18 +58,18 @@ def alone(checkpoint):
 )
 def test_flags(checkpoint, alone, flags):
     with Server(checkpoint, *flags.split()) as server:
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
 
 
 @pytest.mark.parametrize("mode", ["0", "1"])
 def test_weight_layout(checkpoint, alone, mode):
     with Server(checkpoint, env={"VLLM_ASCEND_ENABLE_NZ": mode}) as server:
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
 
 
 def test_from_a_warm_prefix_cache(checkpoint, alone):
     with Server(checkpoint, "--threads", 1, "--enable-prompt-tokens-details") as server:
-        together(server)
+        server.together(REQUESTS)
         replies = [server.complete(**request) for request in REQUESTS]
     assert [reply["choices"] for reply in replies] == alone
     assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 3 * KEY_TILE - KV_BLOCK_SIZE
@@ -87,7 +80,7 @@ def test_in_a_crowd(checkpoint, alone):
     with Server(checkpoint, "--max-num-seqs", 32) as server:
         crowd = server.stream("/v1/completions", prompt="Once", n=23, max_tokens=4000, ignore_eos=True)
         next(crowd)
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
         crowd.close()
 
 
@@ -109,5 +102,5 @@ def test_after_preemption(checkpoint, alone, flags):
             choices = server.complete(**request | {"prompt": [request["prompt"]] * copies})["choices"]
             assert [choice | {"index": 0} for choice in choices] == [wanted] * copies
             assert server.call("/load")["preemptions"] > before
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
         server.wait_until_idle()

@@ -2,7 +2,6 @@
 
 import json
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deployment import Deployment, head_and_headless
@@ -31,11 +30,6 @@ REQUESTS = [
         (33, 0, 40, {"temperature": 4, "seed": 3, "structured_outputs": {"regex": "[ab]{200}"}}),
     ]
 ]
-
-
-def together(server):
-    with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        return list(pool.map(lambda request: server.complete(**request)["choices"], REQUESTS))
 
 
 def drafting(method):
@@ -78,12 +72,12 @@ def alone(model):
 )
 def test_flags(model, alone, flags):
     with Server(model, *flags.split()) as server:
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
 
 
 def test_from_a_warm_prefix(model, alone):
     with Server(model, "--threads", 1, "--enable-prompt-tokens-details") as server:
-        together(server)
+        server.together(REQUESTS)
         replies = [server.complete(**request) for request in REQUESTS]
     assert [reply["choices"] for reply in replies] == alone
     assert replies[0]["usage"]["prompt_tokens_details"]["cached_tokens"] == 304
@@ -107,7 +101,7 @@ def test_with_drafts(family, model, alone, method):
         assert "no draft (MTP) layer" in run("serve", model, *drafting(method)).stderr
         return
     with Server(model, "--threads", 1, "--max-num-batched-tokens", 64, *drafting(method)) as server:
-        assert together(server) == together(server) == alone
+        assert server.together(REQUESTS) == server.together(REQUESTS) == alone
         metrics = server.metrics()
     assert (
         0 < metrics["spec_decode_num_accepted_tokens_total"] < metrics["spec_decode_num_draft_tokens_total"]
@@ -129,7 +123,7 @@ def test_after_preemption(family, model, alone, drafts):
             ]
             assert [choice | {"index": 0} for choice in choices] == alone[index] * 16
             assert server.call("/load")["preemptions"] > before
-        assert together(server) == alone
+        assert server.together(REQUESTS) == alone
         server.wait_until_idle()
         assert server.metrics()["kv_cache_group_usage_perc"] == 0
 
@@ -147,4 +141,4 @@ def test_after_preemption(family, model, alone, drafts):
 def test_layouts_with_drafts(family, model, alone, tp, replicas, flags):
     common = ["-tp", tp, "--literal-ranks", "--max-num-batched-tokens", 48, *flags.split()]
     with Deployment(model, *common, *best_drafting(family), nodes=head_and_headless(*replicas)) as deployment:
-        assert together(deployment.head) == alone
+        assert deployment.head.together(REQUESTS) == alone
