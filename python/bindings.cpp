@@ -50,6 +50,7 @@ NB_MODULE(_native, native) {
       .def(nb::init<const std::string&, const std::vector<std::string>&>(),
            nb::call_guard<nb::gil_scoped_release>())
       .def_prop_ro("max_model_len", &Llm::max_model_len)
+      .def("reset_prefix_cache", &Llm::reset_prefix_cache, nb::call_guard<nb::gil_scoped_release>())
       .def("generate", &run<&Llm::generate>)
       .def("chat", &run<&Llm::chat>);
 }

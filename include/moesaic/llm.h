@@ -80,6 +80,9 @@ class MOESAIC_API Llm {
                   const OnPiece& on_piece = {}) const;
   Scores score(std::string_view text) const;
 
+  // Empties the prefix cache, and leaves running calls unharmed. Returns false if the engine has failed.
+  bool reset_prefix_cache() const;
+
   // Runs JSON requests to a route of the HTTP API together, unstreamed, and returns the replies in order.
   // `watch` is called several times a second. If it throws, or a request is refused, the rest are cancelled.
   std::vector<std::string> post(const std::string& route, const std::vector<std::string>& bodies,

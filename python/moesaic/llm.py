@@ -111,6 +111,10 @@ class LLM:
             body.update(settings, messages=conversation, logprobs=count is not None, top_logprobs=count)
         return [read_result(result, result.prompt) for result in run_batch(self._llm.chat, bodies, use_tqdm)]
 
+    def reset_prefix_cache(self) -> bool:
+        """Running requests are unharmed. The result is False only if the engine has failed."""
+        return self._llm.reset_prefix_cache()
+
     def _fields_for_each(self, params: Params, count: int) -> list[Json]:
         if params is None:
             return [{"max_tokens": SamplingParams.max_tokens} for _ in range(count)]

@@ -1,6 +1,7 @@
 #include "cluster/dispatcher.h"
 
 #include <algorithm>
+#include <exception>
 #include <new>
 #include <utility>
 
@@ -65,6 +66,7 @@ void Dispatcher::open(const std::map<int, Replica*>& replicas, const SchedulerLi
     stats_.push_back({.kv_blocks = {.total = kv_blocks}});
     capacities.push_back({limits.max_sequences, limits.prefix_caching ? kv_blocks : 0});
   }
+  resets_done_.resize(replicas.size());
   load_balancer_.emplace(capacities);
 }
 
@@ -73,7 +75,9 @@ void Dispatcher::close(FinishReason reason, const std::string& error) {
   closing_update_ = {.finish = reason, .error = error};
   auto ended = std::exchange(open_, {});
   for (auto& [id, request] : ended) mark_finished(request);
+  const auto resets = std::exchange(open_resets_, {});
   lock.unlock();
+  for (const auto& [id, finished] : resets) finished(false);
   for (const auto& [id, request] : ended) {
     const int replica = numbers_[request.assignment.replica];
     try {
@@ -126,6 +130,39 @@ void Dispatcher::abort_request(RequestId id) {
   replica.abort_request(id);
 }
 
+void Dispatcher::reset_prefix_cache(ResetListener finished) {
+  std::unique_lock lock(mutex_);
+  if (closing_update_) {
+    lock.unlock();
+    return finished(false);
+  }
+  const ResetId id = ++last_reset_;
+  try {
+    open_resets_[id].swap(finished);
+    load_balancer_->forget_prefixes();
+    lock.unlock();
+    for (Replica* replica : replicas_) replica->reset_prefix_cache(id);
+  } catch (const std::exception&) {
+    // A later reset or close() may have called the listener meanwhile.
+    if (!lock) lock.lock();
+    if (auto open = open_resets_.extract(id)) finished.swap(open.mapped());
+    lock.unlock();
+    if (finished) finished(false);
+  }
+}
+
+void Dispatcher::finish_resets(int replica, ResetId done) {
+  std::unique_lock lock(mutex_);
+  ResetId& latest = resets_done_[index_of(replica)];
+  latest = std::max(latest, done);
+  decltype(open_resets_) due;
+  const ResetId done_by_all = std::ranges::min(resets_done_);
+  while (!open_resets_.empty() && open_resets_.begin()->first <= done_by_all)
+    due.insert(open_resets_.extract(open_resets_.begin()));
+  lock.unlock();
+  for (const auto& [id, finished] : due) finished(true);
+}
+
 void Dispatcher::deliver(StepOutput& output) {
   // The stats and the load balancer are updated first, since a client may send its next request as soon as it
   // has an update.
@@ -136,6 +173,7 @@ void Dispatcher::deliver(StepOutput& output) {
     note_step_progress();
   }
   output.updates.erase(lost, output.updates.end());
+  if (const auto reset = std::exchange(output.reset, {})) finish_resets(output.replica, *reset);
 }
 
 void Dispatcher::record(StepOutput& output) {

@@ -23,7 +23,8 @@ namespace moesaic {
 // replicas. Every method may be called from any thread.
 class Dispatcher {
  public:
-  using Listener = std::function<void(RequestUpdate)>;  // EngineClient::Listener has the contract.
+  using Listener = std::function<void(RequestUpdate)>;   // EngineClient::Listener has the contract.
+  using ResetListener = std::function<void(bool done)>;  // So has EngineClient::reset_prefix_cache().
 
   // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
   explicit Dispatcher(std::optional<std::uint64_t> seed);
@@ -31,11 +32,13 @@ class Dispatcher {
   // Only close() may be called before open(). The keys are the replicas' data-parallel ranks.
   void open(const std::map<int, Replica*>& replicas, const SchedulerLimits& limits);
   // Ends the open requests, and all later ones at once, with this reason and error in their last update.
+  // Resets fail likewise.
   void close(FinishReason reason, const std::string& error);
 
   // The request must have been checked.
   RequestHandle add_request(Request request, Listener listener);
   void abort_request(RequestId id);
+  void reset_prefix_cache(ResetListener finished);
   // This is the replicas' OutputSink.
   void deliver(StepOutput& output);
 
@@ -56,8 +59,10 @@ class Dispatcher {
   void mark_finished(OpenRequest& request);
   // Returns false if the listener had no memory for the update.
   bool notify(int replica, RequestUpdate& update);
+  // Calls the listeners of the resets that every replica has now done.
+  void finish_resets(int replica, ResetId done);
 
-  // These two and `stats_` are indexed as the load balancer's replicas are.
+  // These two, `stats_` and `resets_done_` are indexed as the load balancer's replicas are.
   std::vector<int> numbers_;
   std::vector<Replica*> replicas_;
 
@@ -68,6 +73,9 @@ class Dispatcher {
   RequestId last_id_ = 0;
   std::unordered_map<RequestId, OpenRequest> open_;
   std::optional<RequestUpdate> closing_update_;
+  ResetId last_reset_ = 0;
+  std::map<ResetId, ResetListener> open_resets_;
+  std::vector<ResetId> resets_done_;  // the latest of each replica
 };
 
 }  // namespace moesaic

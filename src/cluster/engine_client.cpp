@@ -111,7 +111,11 @@ struct EngineClient::Impl {
   // Once this node has ended, its updates are discarded. The head learns why from the cluster, and would
   // otherwise blame the requests for their errors.
   OutputSink to_head() {
-    return [this](StepOutput& output) { ended ? output.updates.clear() : peers->send_to_head(output); };
+    return [this](StepOutput& output) {
+      if (!ended) return peers->send_to_head(output);
+      output.updates.clear();
+      output.reset.reset();
+    };
   }
 
   // The deployment may have ended first, which also fails a step. Then abandon() waits until end() has been
@@ -192,6 +196,10 @@ RequestHandle EngineClient::add_request(Request request, Listener listener) {
 }
 
 void EngineClient::abort_request(RequestId id) { impl_->dispatcher.abort_request(id); }
+
+void EngineClient::reset_prefix_cache(std::function<void(bool done)> finished) {
+  impl_->dispatcher.reset_prefix_cache(std::move(finished));
+}
 
 const std::vector<int>& EngineClient::replicas() const { return impl_->dispatcher.replicas(); }
 

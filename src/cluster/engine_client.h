@@ -60,6 +60,11 @@ class EngineClient {
   // Takes effect before the next step, or on another node once it is told. Does nothing if the request has
   // finished.
   void abort_request(RequestId id);
+  // Empties the prefix caches of replicas(), and returns without waiting for them. Running requests go on
+  // unharmed. `finished` is called once, on this thread or one of the engine's, so it must be quick and must
+  // not throw. It gets true once no later request can resume from anything computed before this call. It gets
+  // false if the engine has failed or is stopping, or there was no memory to ask a replica.
+  void reset_prefix_cache(std::function<void(bool done)> finished);
 
   // Returns the data-parallel ranks that this node feeds, in ascending order.
   const std::vector<int>& replicas() const;

@@ -38,6 +38,11 @@ void LoadBalancer::RecentPrefixes::add(std::span<const PrefixHash> prefixes) {
   for (; by_age_.size() > capacity_; by_age_.pop_front()) positions_.erase(by_age_.front());
 }
 
+void LoadBalancer::RecentPrefixes::clear() {
+  positions_.clear();
+  by_age_.clear();
+}
+
 LoadBalancer::LoadBalancer(std::span<const Capacity> replicas)
     : follows_prefixes_(replicas.size() > 1 && std::ranges::any_of(replicas, &Capacity::cached_kv_blocks)) {
   accounts_.reserve(replicas.size());
@@ -90,6 +95,10 @@ void LoadBalancer::prefilled(Assignment& assignment) {
 void LoadBalancer::finished(Assignment assignment) {
   prefilled(assignment);
   --accounts_[assignment.replica].open;
+}
+
+void LoadBalancer::forget_prefixes() {
+  for (Account& account : accounts_) account.prefixes.clear();
 }
 
 }  // namespace moesaic

@@ -48,6 +48,7 @@ class LoadBalancer {
   // Notes that the request's prompt has been computed. The call may be repeated.
   void prefilled(Assignment& assignment);
   void finished(Assignment assignment);
+  void forget_prefixes();
   int open_requests(int replica) const { return accounts_[replica].open; }
 
  private:
@@ -59,6 +60,7 @@ class LoadBalancer {
     // These take a prompt's prefixes, shortest first.
     int kv_blocks_known(std::span<const PrefixHash> prefixes) const;
     void add(std::span<const PrefixHash> prefixes);
+    void clear();
 
    private:
     std::size_t capacity_;

@@ -55,8 +55,8 @@ void serialize(Archive& archive, SchedulerStats& stats) {
 
 template <typename Archive>
 void serialize(Archive& archive, StepOutput& output) {
-  auto& [replica, updates, stats] = output;
-  archive(replica, updates, stats);
+  auto& [replica, updates, stats, reset] = output;
+  archive(replica, updates, stats, reset);
 }
 
 template <typename Archive>
@@ -100,6 +100,7 @@ void serialize(auto& archive, Loaded& loaded) { archive(loaded.max_model_len, lo
 void serialize(auto& archive, Wake& wake) { archive(wake.round); }
 void serialize(auto& archive, Experts& experts) { archive(experts.counts); }
 void serialize(auto& archive, AbortRequest& aborted) { archive(aborted.replica, aborted.id); }
+void serialize(auto& archive, ResetPrefixCache& reset) { archive(reset.replica, reset.id); }
 void serialize(auto& archive, Output& output) { archive(output.output, output.sent); }
 void serialize(auto& archive, AddRequest& added) {
   archive(added.replica, added.id, added.request, added.constraint, added.grammar);

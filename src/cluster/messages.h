@@ -38,7 +38,7 @@ struct Experts {
   ExpertCounts counts;
 };
 
-// These two go from the head to a headless node.
+// These three go from the head to a headless node.
 struct AddRequest {
   int replica = 0;
   RequestId id = 0;
@@ -54,6 +54,11 @@ struct AbortRequest {
   RequestId id = 0;
 };
 
+struct ResetPrefixCache {
+  int replica = 0;
+  ResetId id = 0;
+};
+
 // A headless node sends this to the head, once for each step of each replica.
 struct Output {
   StepOutput output;
@@ -62,7 +67,7 @@ struct Output {
   std::chrono::steady_clock::time_point sent;
 };
 
-using Any = std::variant<Kernels, Loaded, Wake, Experts, AddRequest, AbortRequest, Output>;
+using Any = std::variant<Kernels, Loaded, Wake, Experts, AddRequest, AbortRequest, ResetPrefixCache, Output>;
 // A Sender queues a message for one node.
 using Sender = std::function<void(const Any&)>;
 

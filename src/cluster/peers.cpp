@@ -206,6 +206,7 @@ void Peers::handle(Received received) {
           [&](message::Wake& wake) { node_->wake(wake.round); },
           [&](message::AddRequest& added) { host_.value().receive(std::move(added)); },
           [&](message::AbortRequest& aborted) { host_.value().receive(aborted); },
+          [&](message::ResetPrefixCache& reset) { host_.value().receive(reset); },
           [&](message::Output& arrival) { remote_.at(arrival.output.replica).receive(std::move(arrival)); },
           [&](message::Experts& experts) {
             const std::lock_guard lock(experts_mutex_);

@@ -18,6 +18,7 @@ class RemoteReplica final : public Replica {
 
   void add_request(RequestId id, Request request) override;
   void abort_request(RequestId id) override { send_(message::AbortRequest{number_, id}); }
+  void reset_prefix_cache(ResetId id) override { send_(message::ResetPrefixCache{number_, id}); }
   int total_kv_blocks() const override { return kv_blocks_; }
 
   // Calls of receive() and end_dropped() must not overlap.

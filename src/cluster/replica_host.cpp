@@ -43,11 +43,17 @@ void ReplicaHost::receive(const message::AbortRequest& aborted) {
   send_last_update(replica, {.id = id, .finish = FinishReason::Abort});
 }
 
+void ReplicaHost::receive(const message::ResetPrefixCache& reset) {
+  const std::lock_guard lock(mutex_);
+  replicas_.at(reset.replica).replica->reset_prefix_cache(reset.id);
+}
+
 void ReplicaHost::send_to_head(StepOutput& output) {
   const auto try_to_send = [&](std::span<const RequestUpdate> updates) {
     try {
-      send_(message::Output{{output.replica, {updates.begin(), updates.end()}, output.stats},
+      send_(message::Output{{output.replica, {updates.begin(), updates.end()}, output.stats, output.reset},
                             std::chrono::steady_clock::now()});
+      output.reset.reset();
       return true;
     } catch (const std::exception&) {
       return false;  // The message is too large for the memory that is left, or for the link.

@@ -24,9 +24,10 @@ class ReplicaHost {
   ReplicaHost(const std::map<int, Replica*>& replicas, std::shared_ptr<const Tokenizer> tokenizer,
               message::Sender send);
 
-  // These two are called from one thread at a time, and return at once.
+  // These three are called from one thread at a time, and return at once.
   void receive(message::AddRequest added);
   void receive(const message::AbortRequest& aborted);
+  void receive(const message::ResetPrefixCache& reset);
   // This is the replicas' OutputSink.
   void send_to_head(StepOutput& output);
   // Stops the grammars that are being compiled. Nothing may be received after this. The replicas may then be

@@ -229,6 +229,8 @@ Scores Llm::score(std::string_view text) const {
   });
 }
 
+bool Llm::reset_prefix_cache() const { return parts_->reset_prefix_cache(); }
+
 std::vector<std::string> Llm::post(const std::string& route, const std::vector<std::string>& bodies,
                                    const std::function<void()>& watch) const {
   return translating_errors([&] {

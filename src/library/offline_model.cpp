@@ -1,5 +1,8 @@
 #include "library/offline_model.h"
 
+#include <future>
+#include <memory>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "flags/parser/configure.h"
@@ -28,5 +31,12 @@ OfflineModel::OfflineModel(const std::string& name, const std::vector<std::strin
       model(settings.load()),
       generator(model, settings.server_options.generator),
       reader(model, settings.server_options) {}
+
+bool OfflineModel::reset_prefix_cache() {
+  const auto promise = std::make_shared<std::promise<bool>>();
+  std::future<bool> outcome = promise->get_future();
+  model.engine().reset_prefix_cache([promise](bool done) { promise->set_value(done); });
+  return outcome.get();
+}
 
 }  // namespace moesaic

@@ -15,6 +15,9 @@ struct OfflineModel {
   // `flags` are those of `moesaic serve`. Throws an Error that names the file or flag at fault.
   OfflineModel(const std::string& name, const std::vector<std::string>& flags);
 
+  // Waits for the reset, and returns whether it was done.
+  bool reset_prefix_cache();
+
   const ServeSettings settings;
   TextModel model;
   Generator generator;

@@ -97,6 +97,8 @@ Llm::~Llm() = default;
 
 int Llm::max_model_len() const { return offline_->model.info().max_model_len; }
 
+bool Llm::reset_prefix_cache() const { return offline_->reset_prefix_cache(); }
+
 std::vector<RequestResult> Llm::generate(const std::vector<std::string>& bodies,
                                          const Progress& progress) const {
   const RequestReader& reader = offline_->reader;

@@ -51,6 +51,7 @@ class Llm {
   ~Llm();
 
   int max_model_len() const;
+  bool reset_prefix_cache() const;
 
   // Each body has the fields of /v1/completions or /v1/chat/completions. As in vLLM's `LLM`, `max_tokens` is
   // cut to the context, and tools only shape the prompt.

@@ -43,6 +43,11 @@ std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
   return last;
 }
 
+void Scheduler::reset_prefix_cache() {
+  caches_.reset_prefix_cache();
+  for (auto& [key, sequence] : queue_.running()) sequence.stop_publishing();
+}
+
 void Scheduler::begin_batch() {
   batch_.clear();
   scheduled_sequences_.clear();

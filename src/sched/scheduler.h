@@ -36,6 +36,9 @@ class Scheduler {
   // Returns a last update for the request, with `finish` still unset, or nothing if the request is not here.
   // It never throws.
   std::optional<RequestUpdate> remove(RequestId id);
+  // Between steps, this makes sure that no sequence resumes from anything computed so far. The running ones
+  // go on with what they hold. It never throws.
+  void reset_prefix_cache();
 
   bool idle() const { return queue_.size() == 0; }
   // The batch is empty if every sequence that could run is waiting for its masks. There is then no step.

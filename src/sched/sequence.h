@@ -39,6 +39,8 @@ class Sequence {
   bool take_cached_prefix(CacheManager& caches);
   // Adds to the prefix cache the blocks that are full, or will be once the current step has run.
   void publish(CacheManager& caches);
+  // Makes publish() do nothing until the sequence is computed again.
+  void stop_publishing() { cache_.stop_publishing(); }
   // Makes room for all of the sequence's tokens, or returns false.
   bool reserve(CacheManager& caches) { return caches.reserve(cache_, length()); }
   // Gives back what only the last step and its drafts needed.

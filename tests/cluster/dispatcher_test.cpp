@@ -16,12 +16,17 @@ struct SilentReplica final : Replica {
     seeds.push_back(request.seed.value());
   }
   void abort_request(RequestId id) override { aborted.push_back(id); }
+  void reset_prefix_cache(ResetId id) override {
+    if (is_full) throw std::bad_alloc();
+    resets.push_back(id);
+  }
   int total_kv_blocks() const override { return 9; }
 
   bool is_full = false;
   std::vector<RequestId> ids;
   std::vector<std::uint64_t> seeds;
   std::vector<RequestId> aborted;
+  std::vector<ResetId> resets;
 };
 
 class TwoReplicas : public testing::Test {
@@ -44,11 +49,16 @@ class TwoReplicas : public testing::Test {
     return output.updates;
   }
 
+  void reset() {
+    dispatcher.reset_prefix_cache([this](bool done) { resets.push_back(done); });
+  }
+
   SilentReplica second, fifth;
   Dispatcher dispatcher{0};
   const std::shared_ptr<std::vector<RequestUpdate>> heard = std::make_shared<std::vector<RequestUpdate>>();
   std::optional<RequestId> without_memory;
   std::vector<int> chosen_replicas;
+  std::vector<bool> resets;
 };
 
 TEST_F(TwoReplicas, ClosingEndsEveryRequestOnceAndLetsGoOfItsListener) {
@@ -116,6 +126,49 @@ TEST_F(TwoReplicas, ClosingGoesOnPastListenersThatHaveNoMemory) {
   dispatcher.close(FinishReason::Error, "a node is lost");
   EXPECT_EQ(offered, (std::vector{FinishReason::Error, FinishReason::OutOfMemory, FinishReason::Error,
                                   FinishReason::OutOfMemory}));
+}
+
+TEST_F(TwoReplicas, AResetFinishesOnceEveryReplicaHasDoneItOrALaterOne) {
+  reset();
+  reset();
+  ASSERT_EQ(second.resets.size(), 2U);
+  EXPECT_EQ(fifth.resets, second.resets);
+  deliver({.replica = 2, .reset = second.resets[1]});
+  deliver({.replica = 2, .reset = second.resets[0]});
+  EXPECT_TRUE(resets.empty());
+  deliver({.replica = 5, .reset = fifth.resets[0]});
+  EXPECT_EQ(resets, std::vector{true});
+  deliver({.replica = 5, .reset = fifth.resets[1]});
+  dispatcher.close(FinishReason::Abort, "");
+  EXPECT_EQ(resets, (std::vector{true, true}));
+}
+
+TEST_F(TwoReplicas, AResetFailsOnceIfAReplicaCannotBeAskedOrTheEngineEnds) {
+  fifth.is_full = true;
+  reset();
+  EXPECT_EQ(resets, std::vector{false});
+  fifth.is_full = false;
+  reset();
+  dispatcher.close(FinishReason::Error, "a node is lost");
+  for (const int replica : {2, 5}) deliver({.replica = replica, .reset = second.resets.back()});
+  reset();
+  EXPECT_EQ(resets, (std::vector{false, false, false}));
+}
+
+TEST(Dispatcher, AResetEndsTheDrawOfACachedPrefix) {
+  SilentReplica first, second;
+  Dispatcher dispatcher(0);
+  dispatcher.open({{0, &first}, {1, &second}}, {.max_sequences = 4, .prefix_caching = true});
+  const auto serve = [&] {
+    const RequestHandle handle = dispatcher.add_request({.prompt = std::vector(100, 1)}, [](auto) {});
+    StepOutput output{handle.replica, {{.id = handle.id, .finish = FinishReason::Length}}};
+    dispatcher.deliver(output);
+    return handle.replica;
+  };
+  EXPECT_EQ(serve(), 0);
+  EXPECT_EQ(serve(), 0);
+  dispatcher.reset_prefix_cache([](bool /*done*/) {});
+  EXPECT_EQ(serve(), 1);
 }
 
 TEST(Dispatcher, SeedsDoNotDependOnTheReplicas) {

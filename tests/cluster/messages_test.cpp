@@ -57,8 +57,8 @@ Output full_output() {
 }
 
 std::vector<Any> one_of_each() {
-  return {Kernels{"avx2", 1}, Loaded{4096, 300},  Wake{7},      Experts{{{1, 2}, {}}},
-          full_add_request(), AbortRequest{1, 2}, full_output()};
+  return {Kernels{"avx2", 1}, Loaded{4096, 300},      Wake{7},      Experts{{{1, 2}, {}}}, full_add_request(),
+          AbortRequest{1, 2}, ResetPrefixCache{1, 2}, full_output()};
 }
 
 template <typename Message>

@@ -30,6 +30,21 @@ TEST(ReplicaHost, SendsOneMessageForAStepAndLosesOnlyAnUpdateThatDoesNotFit) {
   host.close();
 }
 
+TEST(ReplicaHost, LeavesTheReportOfAResetUntilItHasSentIt) {
+  bool has_memory = false;
+  std::optional<ResetId> sent;
+  ReplicaHost host({}, nullptr, [&](const message::Any& message) {
+    if (!std::exchange(has_memory, true)) throw std::bad_alloc();
+    sent = std::get<message::Output>(message).output.reset;
+  });
+  StepOutput output{.reset = 4};
+  host.send_to_head(output);
+  EXPECT_EQ(output.reset, 4U);
+  host.send_to_head(output);
+  EXPECT_TRUE(sent == 4U && !output.reset);
+  host.close();
+}
+
 TEST(ReplicaHost, ARequestThatItsReplicaHasNoMemoryForEndsAlone) {
   struct : Replica {
     void add_request(RequestId id, Request /*request*/) override {
@@ -37,6 +52,7 @@ TEST(ReplicaHost, ARequestThatItsReplicaHasNoMemoryForEndsAlone) {
       added.push_back(id);
     }
     void abort_request(RequestId /*id*/) override {}
+    void reset_prefix_cache(ResetId /*id*/) override {}
     int total_kv_blocks() const override { return 9; }
     std::vector<RequestId> added;
   } replica;

@@ -36,6 +36,7 @@ class ReplicaClient {
     return [this](StepOutput& output) {
       const std::lock_guard lock(mutex_);
       stats_ = output.stats.value();
+      if (output.reset && takes_reset(*output.reset)) output.reset.reset();
       max_updates = std::max(max_updates.load(), output.updates.size());
       std::erase_if(output.updates, [this](const RequestUpdate& update) {
         try {
@@ -49,6 +50,7 @@ class ReplicaClient {
   }
 
   Replica* replica = nullptr;
+  std::function<bool(ResetId)> takes_reset;
   std::atomic<std::size_t> max_updates{0};  // of one output
 
  private:

@@ -45,6 +45,19 @@ TEST_F(Library, ScoresAsTransformersDoes) {
   EXPECT_LE(error / count, expected["tolerance"].get<double>());
 }
 
+TEST(LibraryCache, IsEmptyAfterAReset) {
+  const Llm llm{kFolder, {"--max-model-len", "512", "--threads=1", "--enable-prompt-tokens-details"}};
+  const auto cached_tokens = [&] {
+    const Json body{{"prompt", std::vector(40, 5)}, {"max_tokens", 1}};
+    const Json reply = Json::parse(llm.post("/v1/completions", {body.dump()}).at(0));
+    return reply.at("usage").value("/prompt_tokens_details/cached_tokens"_json_pointer, 0);
+  };
+  cached_tokens();
+  EXPECT_EQ(cached_tokens(), 32);
+  EXPECT_TRUE(llm.reset_prefix_cache());
+  EXPECT_EQ(cached_tokens(), 0);
+}
+
 TEST_F(Library, StreamsPiecesOfTheWholeAndStopsWhenTold) {
   std::string joined;
   const Completion whole = llm.generate("Once", kGreedy, [&](const Completion& piece) {

@@ -40,6 +40,7 @@ int slot_of(std::span<const KvBlockId> table, int position) {
 FakeCaches::FakeCaches(const SchedulerLimits& limits)
     : limits_(limits),
       slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
+      resets_before_store_(slots_.size()),
       window_slots_(std::size_t{kKvBlockSize} * limits.window_blocks),
       states_(limits.state_slots) {}
 
@@ -50,8 +51,19 @@ std::vector<TokenId> FakeCaches::context_of(const Batch& batch, const Batch::Tok
   return context;
 }
 
+bool FakeCaches::is_fresh(const Batch& batch, const Batch::Token& token) const {
+  for (int at = 0; at <= token.position; ++at) {
+    if (resets_before_store_.at(slot_of(batch.block_tables.at(token.sequence).full, at)) != resets_)
+      return false;
+  }
+  return true;
+}
+
 void FakeCaches::run(const Batch& batch) {
-  for (const Batch::Token& token : batch.tokens) slots_.at(token.slot) = token.id;
+  for (const Batch::Token& token : batch.tokens) {
+    slots_.at(token.slot) = token.id;
+    resets_before_store_.at(token.slot) = resets_;
+  }
   ASSERT_EQ(batch.state_updates.size(), states_.empty() ? 0 : batch.block_tables.size());
   if (limits_.window == 0 && states_.empty()) return;
 

@@ -24,6 +24,10 @@ class FakeCaches {
   void run(const Batch& batch);
   // Returns the tokens up to this one, as the full layer has them.
   std::vector<TokenId> context_of(const Batch& batch, const Batch::Token& token) const;
+  // From now on, only the sequences that run already may read what the full layer has stored so far.
+  void note_reset() { ++resets_; }
+  // Returns whether the token's context has nothing from before the last reset.
+  bool is_fresh(const Batch& batch, const Batch::Token& token) const;
 
  private:
   struct State {
@@ -36,6 +40,8 @@ class FakeCaches {
 
   SchedulerLimits limits_;
   std::vector<TokenId> slots_;
+  int resets_ = 0;
+  std::vector<int> resets_before_store_;  // for each of `slots_`
   std::vector<std::uint64_t> window_slots_;
   std::vector<State> states_;
 };

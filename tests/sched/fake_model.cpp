@@ -188,6 +188,8 @@ const Batch& Simulation::step(bool small) {
       results.push_back({.token = output.request.given_token, .rank = score_of(context), .top_count = 1});
     } else {
       EXPECT_EQ(output.request.position, std::ssize(context));
+      EXPECT_TRUE(output.request.seed < first_fresh_seed_ ||
+                  caches_.is_fresh(batch, batch.tokens[output.row]));
       results.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
     }
   }
@@ -203,6 +205,13 @@ const Batch& Simulation::step(bool small) {
   scheduler_.finish_step();
   swap_allocation_failures();
   return batch;
+}
+
+void Simulation::reset_prefix_cache(std::uint64_t next_seed) {
+  scheduler_.reset_prefix_cache();
+  caches_.note_reset();
+  first_fresh_seed_ = next_seed;
+  EXPECT_EQ(scheduler_.kv_blocks().evictable(), 0);
 }
 
 int Simulation::run_to_end() {

@@ -68,6 +68,8 @@ class Simulation {
 
   // With `small`, it takes a small batch if there is one. The batch is empty if all wait for their masks.
   const Batch& step(bool small = false);
+  // Later steps check that no request with a seed of at least `next_seed` reads anything from before.
+  void reset_prefix_cache(std::uint64_t next_seed);
   // Returns the number of steps.
   int run_to_end();
   // Runs the request alone, checks its reply, and returns its cached tokens.
@@ -89,6 +91,7 @@ class Simulation {
   Scheduler scheduler_;
   const Batch* batch_ = nullptr;
   RequestId served_ = 1000;
+  std::uint64_t first_fresh_seed_ = 0;
 };
 
 }  // namespace moesaic::test

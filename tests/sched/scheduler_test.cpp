@@ -8,7 +8,7 @@
 namespace moesaic::test {
 namespace {
 
-// This class makes random limits, requests, aborts and drafts, on a small pool.
+// This class makes random limits, requests, aborts, drafts and resets of the prefix cache, on a small pool.
 class Traffic {
  public:
   struct Layers {
@@ -19,13 +19,19 @@ class Traffic {
 
   int small_steps = 0;
   int late_masks = 0;
+  int busy_resets = 0;
 
   SchedulerStats run() {
     const SchedulerLimits limits = random_limits();
     Simulation simulation(limits, one_in(2));
     simulation.guess = [this](const DraftJob& job) { return guess(job); };
     simulation.builds_masks = [this, chances = between(1, 6)](MaskJob::Owner) { return one_in(chances); };
+    const bool resets = one_in(3);
     for (RequestId id = 0; id < 60; ++id) {
+      if (resets && one_in(8)) {
+        busy_resets += simulation.scheduler().running() > 0 ? 1 : 0;
+        simulation.reset_prefix_cache(id);
+      }
       if (one_in(3)) add(simulation, id, limits.kv_blocks * kKvBlockSize);
       for (const auto& [other, request] : requests_) {
         if (one_in(100)) cancel(simulation, other);
@@ -171,12 +177,14 @@ void expect_solo_replies_in_random_traffic(Traffic::Layers layers, int seeds) {
   std::int64_t accepted = 0;
   int small_steps = 0;
   int late_masks = 0;
+  int busy_resets = 0;
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Traffic traffic(seed, layers);
     const SchedulerStats stats = traffic.run();
     small_steps += traffic.small_steps;
     late_masks += traffic.late_masks;
+    busy_resets += traffic.busy_resets;
     sum.preemptions += stats.preemptions;
     sum.prefix_hits += stats.prefix_hits;
     for (const std::int64_t count : stats.accepted_by_position) accepted += count;
@@ -186,6 +194,7 @@ void expect_solo_replies_in_random_traffic(Traffic::Layers layers, int seeds) {
   EXPECT_GT(accepted, 5 * seeds);
   EXPECT_GT(small_steps, seeds / 20);
   EXPECT_GT(late_masks, 25 * seeds);
+  EXPECT_GT(busy_resets, seeds);
 }
 
 TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {

@@ -35,6 +35,7 @@ class EngineCore final : public Replica {
 
   void add_request(RequestId id, Request request) override { inbox_.add(id, std::move(request)); }
   void abort_request(RequestId id) override { inbox_.abort(id); }
+  void reset_prefix_cache(ResetId id) override { inbox_.reset_prefix_cache(id); }
   int total_kv_blocks() const override { return scheduler_.kv_blocks().total(); }
 
   ExpertCounts expert_load() const { return expert_load_.get(); }

@@ -1,5 +1,6 @@
 #include "engine/step/inbox.h"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -18,6 +19,12 @@ void Inbox::abort(RequestId id) {
   } catch (const std::bad_alloc&) {
     return;  // Callers abort while they clean up, and the request still ends at its own limit.
   }
+  announce();
+}
+
+void Inbox::reset_prefix_cache(ResetId id) {
+  const std::lock_guard lock(mutex_);
+  contents_.reset = std::max(contents_.reset.value_or(0), id);
   announce();
 }
 

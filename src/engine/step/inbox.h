@@ -9,6 +9,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "engine/replica.h"
 #include "sched/request.h"
 
 namespace moesaic {
@@ -22,11 +23,13 @@ class Inbox {
   struct Contents {
     Requests arrivals;
     std::vector<RequestId> aborts;
+    std::optional<ResetId> reset;  // the latest that was asked for
   };
 
-  // Any thread may call the next four methods.
+  // Any thread may call the next five methods.
   void add(RequestId id, Request request);
   void abort(RequestId id);
+  void reset_prefix_cache(ResetId id);
   // Says that something else has changed: a mask has been built, or other replicas have begun a step.
   void wake_up();
   // Returns true from when there is news until the engine's thread sleeps again. It takes no lock.
@@ -34,8 +37,7 @@ class Inbox {
 
   // Sleeps until there is news or a stop request, but for no longer than `timeout` if that is set.
   Contents take(const std::stop_token& stop, std::optional<std::chrono::milliseconds> timeout);
-  // Sleeps within a step until `done(has_news)` holds. The predicate runs again after each add(), abort() and
-  // wake_up().
+  // Sleeps within a step until `done(has_news)` holds. The predicate runs again whenever there is news.
   template <typename Predicate>
   void wait_for(std::chrono::nanoseconds timeout, Predicate done) {
     std::unique_lock lock(mutex_);

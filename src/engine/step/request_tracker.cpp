@@ -1,5 +1,6 @@
 #include "engine/step/request_tracker.h"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -22,6 +23,10 @@ void RequestTracker::send(std::span<RequestUpdate> updates) {
 }
 
 void RequestTracker::admit(Inbox::Contents inbox) {
+  if (inbox.reset) {
+    scheduler_.reset_prefix_cache();
+    output_.reset = std::max(output_.reset, inbox.reset);
+  }
   while (!inbox.arrivals.empty()) {
     auto& [id, request] = *open_.insert(inbox.arrivals.extract(inbox.arrivals.begin())).position;
     try {
@@ -34,7 +39,7 @@ void RequestTracker::admit(Inbox::Contents inbox) {
   for (const RequestId id : inbox.aborts) {
     if (open_.contains(id)) end(id, FinishReason::Abort);
   }
-  if (!output_.updates.empty()) flush();
+  flush_if_needed();
 }
 
 void RequestTracker::end_dropped() {
@@ -42,12 +47,12 @@ void RequestTracker::end_dropped() {
     const RequestId id = open_.insert(due.extract(due.begin())).position->first;
     end(id, FinishReason::OutOfMemory, kOutOfMemoryMessage);
   }
-  if (!output_.updates.empty()) flush();
+  flush_if_needed();
 }
 
 void RequestTracker::end_all(FinishReason reason, std::string_view error) {
   while (!open_.empty()) end(open_.begin()->first, reason, error);
-  if (!output_.updates.empty()) flush();
+  flush_if_needed();
   end_dropped();
 }
 
@@ -67,6 +72,10 @@ void RequestTracker::append(RequestUpdate update) {
   if (output_.updates.size() == output_.updates.capacity()) flush();
   if (update.finish) finishing_.insert(open_.extract(update.id));
   output_.updates.push_back(std::move(update));
+}
+
+void RequestTracker::flush_if_needed() {
+  if (!output_.updates.empty() || output_.reset) flush();
 }
 
 void RequestTracker::flush() {

@@ -29,12 +29,13 @@ class RequestTracker {
   void end_dropped();
   void end_all(FinishReason reason, std::string_view error = {});
 
-  // Returns whether end_dropped() has work to do.
-  bool has_dropped() const { return !dropped_.empty(); }
+  // Returns whether end_dropped() has work to do. It also reports a reset again if the sink has left it.
+  bool has_dropped() const { return !dropped_.empty() || output_.reset; }
 
  private:
   void end(RequestId id, FinishReason reason, std::string_view error = {});
   void append(RequestUpdate update);
+  void flush_if_needed();
   void flush();
 
   Scheduler& scheduler_;

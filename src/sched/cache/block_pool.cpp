@@ -67,4 +67,8 @@ void BlockPool::discard(const KvBlockKey& key) {
   free_.push_back(found->kv_block);
 }
 
+void BlockPool::reset_prefix_cache() {
+  for (const KvBlockId block : cache_.clear()) free_.push_back(block);
+}
+
 }  // namespace moesaic

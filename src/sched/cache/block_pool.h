@@ -51,6 +51,8 @@ class BlockPool {
   std::optional<PrefixCache::Entry> find(const KvBlockKey& key) const { return cache_.find(key); }
   // Frees the block that has this key, if there is one and it is evictable.
   void discard(const KvBlockKey& key);
+  // Empties the prefix cache. The evictable blocks become free, as do the others once they are released.
+  void reset_prefix_cache();
 
  private:
   int total_;

@@ -56,8 +56,9 @@ bool CacheManager::reserve(SequenceCache& cache, int tokens) {
 }
 
 void CacheManager::publish(SequenceCache& cache, const CacheKeys& keys, int tokens) {
+  if (!limits_.prefix_caching || !cache.publishes) return;
   try {
-    while (limits_.prefix_caching && std::ssize(cache.prefixes) < tokens / kKvBlockSize) {
+    while (std::ssize(cache.prefixes) < tokens / kKvBlockSize) {
       full_.publish_next(cache, keys);
       if (window_) window_->publish_last(cache);
     }
@@ -80,6 +81,12 @@ void CacheManager::release(SequenceCache& cache) {
   full_.release(cache);
   if (window_) window_->release(cache);
   if (states_) states_->release(cache);
+}
+
+void CacheManager::reset_prefix_cache() {
+  full_.reset_prefix_cache();
+  if (window_) window_->reset_prefix_cache();
+  if (states_) states_->reset_prefix_cache();
 }
 
 }  // namespace moesaic

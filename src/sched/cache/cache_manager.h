@@ -55,6 +55,10 @@ class CacheManager {
   // The block tables stay as they are, and their blocks keep their contents until the next reserve().
   void release(SequenceCache& cache);
 
+  // Empties the prefix cache of every group, between steps. The running sequences keep what they hold, and
+  // each must stop publishing.
+  void reset_prefix_cache();
+
  private:
   int longest_common_prefix(std::span<const PrefixId> prefixes) const;
 

@@ -33,6 +33,7 @@ class FullBlocks {
   void publish_next(SequenceCache& cache, const CacheKeys& keys);
   void commit(SequenceCache& cache, int length) { pool_.shrink(cache.kv_blocks, kv_blocks_for(length)); }
   void release(const SequenceCache& cache) { pool_.release(cache.kv_blocks); }
+  void reset_prefix_cache() { pool_.reset_prefix_cache(); }
 
  private:
   KvBlockKey next_key(const SequenceCache& cache, const CacheKeys& keys) const;

@@ -45,4 +45,11 @@ void PrefixCache::remove(KvBlockId kv_block) {
   locations_.erase(kv_block);
 }
 
+std::list<KvBlockId> PrefixCache::clear() {
+  entries_.clear();
+  locations_.clear();
+  pinned_.clear();
+  return std::exchange(evictable_, {});
+}
+
 }  // namespace moesaic

@@ -56,6 +56,8 @@ class PrefixCache {
   KvBlockId next_victim() const { return evictable_.front(); }
   // The KV block must be evictable.
   void remove(KvBlockId kv_block);
+  // Forgets every KV block, pinned or not, and returns those that were evictable.
+  std::list<KvBlockId> clear();
 
  private:
   using Entries = std::map<KvBlockKey, Entry>;

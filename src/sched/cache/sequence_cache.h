@@ -52,6 +52,13 @@ struct SequenceCache {
     window.blocks.clear();
     window.first = resumed_boundary = fork_boundary = 0;
     state = {};
+    publishes = true;
+  }
+
+  // Keeps all that the sequence holds out of the prefix cache, and all that it computes from it.
+  void stop_publishing() {
+    prefixes.clear();
+    publishes = false;
   }
 
   BlockTables tables() const { return {kv_blocks, window.blocks}; }
@@ -65,6 +72,7 @@ struct SequenceCache {
   int resumed_boundary = 0;   // The sequence itself started here.
   int fork_boundary = 0;      // It shares its tokens with an earlier sequence up to here.
 
+  bool publishes = true;
   std::vector<PrefixId> prefixes;  // one for each of the first blocks, which the prefix cache knows
   std::vector<KvBlockId> kv_blocks;
   Window window;

@@ -199,4 +199,10 @@ void StateSlots::release(SequenceCache& cache) {
   --running_;
 }
 
+void StateSlots::reset_prefix_cache() {
+  pool_.release(protected_);
+  protected_.clear();
+  pool_.reset_prefix_cache();
+}
+
 }  // namespace moesaic

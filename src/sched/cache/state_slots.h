@@ -46,6 +46,8 @@ class StateSlots {
   StateUpdate schedule(SequenceCache& cache, const StepRows& rows, int length);
   void commit(SequenceCache& cache);
   void release(SequenceCache& cache);
+  // Drops every snapshot, the protected ones too.
+  void reset_prefix_cache();
 
  private:
   enum class Role { Ordinary, Anchor, Fork };

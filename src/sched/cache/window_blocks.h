@@ -30,6 +30,7 @@ class WindowBlocks {
   void publish_last(const SequenceCache& cache);
   void commit(SequenceCache& cache, int computed, int length);
   void release(const SequenceCache& cache);
+  void reset_prefix_cache() { pool_.reset_prefix_cache(); }
 
  private:
   // Returns the first block that the row at this position sees.

@@ -161,6 +161,18 @@ TEST_F(FailedAllocation, InAListenerFailsThatRequestAloneAndIsReportedOnceThereI
   }
 }
 
+TEST_F(FailedAllocation, InTheSinkOnlyDelaysTheReportOfAReset) {
+  std::promise<ResetId> reported;
+  engine.takes_reset = [&, failures = 3](ResetId id) mutable {
+    if (failures-- > 0) return false;
+    reported.set_value(id);
+    return true;
+  };
+  engine.core.reset_prefix_cache(7);
+  EXPECT_EQ(reported.get_future().get(), 7U);
+  expect_that_the_engine_goes_on();
+}
+
 TEST_F(FailedAllocation, WhileARequestIsAbortedStillEndsIt) {
   engine.model.read_expert_load = []() -> ExpertCounts { throw std::bad_alloc(); };
   std::promise<FinishReason> reason;

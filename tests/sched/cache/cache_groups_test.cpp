@@ -42,6 +42,35 @@ TEST(CacheGroups, TheNextTurnResumesNearTheEndOfTheReply) {
   }
 }
 
+TEST(CacheGroups, AResetEmptiesEveryGroupWhichThenFillsAgain) {
+  for (const SchedulerLimits& limits : {hybrid(6), windowed(40, 16)}) {
+    Simulation simulation(limits);
+    const Request request = request_of(500, 70);
+    simulation.serve(request);
+    simulation.reset_prefix_cache(0);
+    EXPECT_EQ(simulation.scheduler().stats().snapshots, 0);
+    EXPECT_EQ(simulation.serve(request), 0);
+    EXPECT_GE(simulation.serve(request), 480);
+  }
+}
+
+// The shortest prompt has not filled a block when the reset comes.
+TEST(CacheGroups, ASequenceThatRunsThroughAResetLeavesNothingCached) {
+  for (const SchedulerLimits& limits : {hybrid(6), windowed(40, 16)}) {
+    for (const int length : {5, 60, 500}) {
+      Simulation simulation(limits);
+      const Request request = request_of(length, 70);
+      simulation.scheduler().add(0, request);
+      simulation.step();
+      simulation.reset_prefix_cache(1);
+      simulation.run_to_end();
+      EXPECT_EQ(simulation.replies[0], solo(request));
+      EXPECT_EQ(simulation.scheduler().stats().snapshots + simulation.scheduler().kv_blocks().evictable(), 0);
+      EXPECT_EQ(simulation.serve(next_turn(request, length + 70, 20)), 0);
+    }
+  }
+}
+
 // Templates drop the reasoning of earlier turns, and the <think> at the end of the prompt with it.
 TEST(CacheGroups, TheNextTurnResumesNearTheEndOfThePromptIfItsLastTokensAreDropped) {
   for (const SchedulerLimits& limits : {hybrid(3), windowed(40, 20)}) {
