@@ -23,8 +23,9 @@ namespace moesaic {
 // replicas. Every method may be called from any thread.
 class Dispatcher {
  public:
-  using Listener = std::function<void(RequestUpdate)>;   // EngineClient::Listener has the contract.
-  using ResetListener = std::function<void(bool done)>;  // So has EngineClient::reset_prefix_cache().
+  // EngineClient has the contracts of both listeners.
+  using Listener = std::function<void(RequestUpdate)>;
+  using ResetListener = std::function<void(bool done)>;
 
   // `seed` gives the seeds of requests that have none. Without it, they come from the system's entropy.
   explicit Dispatcher(std::optional<std::uint64_t> seed);

@@ -25,8 +25,8 @@ struct ModelInfo {
 
 // An EngineHost holds what an EngineClient takes from the program around it.
 struct EngineHost {
-  // The tokenizer compiles the grammars of requests that come from another node. All nodes must have the same
-  // tokenizer, or none.
+  // The tokenizer serves the grammars and thinking budgets of requests that come from another node. All nodes
+  // must have the same tokenizer, or none.
   std::shared_ptr<const Tokenizer> tokenizer;
   // `ended` is called at most once, from any thread, when the engine ends by itself and has ended the open
   // requests: with true if a step has failed or stalled or a node is lost, and with false if the head has

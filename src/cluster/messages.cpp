@@ -23,8 +23,8 @@ void serialize(Archive& archive, Penalties& penalties) {
 template <typename Archive>
 void serialize(Archive& archive, Request& request) {
   auto& [prompt, sampling, seed, max_tokens, stop_tokens, logprobs, prompt_logprobs, penalties, logit_bias,
-         allowed_tokens, bad_words, min_tokens, constraint, constraint_recipe, priority, cache_salt, group] =
-      request;
+         allowed_tokens, bad_words, min_tokens, constraint, constraint_recipe, forcer, thinking_budget,
+         priority, cache_salt, group] = request;
   archive(prompt, sampling, seed, max_tokens, stop_tokens, logprobs, prompt_logprobs, penalties, logit_bias,
           allowed_tokens, bad_words, min_tokens, priority, cache_salt, group);
 }
@@ -91,6 +91,24 @@ void serialize(Archive& archive, ConstraintOptions& options) {
   archive(end_tokens, reasoning_end, other_reasoning_end, call_starts, reasoning_start);
 }
 
+template <typename Archive>
+void serialize(Archive& archive, ReasoningParser::Rules& rules) {
+  auto& [openers, closers, needs_opener, call_starts, free_calls] = rules;
+  archive(openers, closers, needs_opener, call_starts, free_calls);
+}
+
+template <typename Archive>
+void serialize(Archive& archive, ThinkingBudget::Harmony& harmony) {
+  auto& [tool_use, is_open] = harmony;
+  archive(tool_use, is_open);
+}
+
+template <typename Archive>
+void serialize(Archive& archive, ThinkingBudget& budget) {
+  auto& [tokens, closers, marker_tokens, rules, harmony] = budget;
+  archive(tokens, closers, marker_tokens, rules, harmony);
+}
+
 }  // namespace moesaic
 
 namespace moesaic::message {
@@ -103,7 +121,7 @@ void serialize(auto& archive, AbortRequest& aborted) { archive(aborted.replica, 
 void serialize(auto& archive, ResetPrefixCache& reset) { archive(reset.replica, reset.id); }
 void serialize(auto& archive, Output& output) { archive(output.output, output.sent); }
 void serialize(auto& archive, AddRequest& added) {
-  archive(added.replica, added.id, added.request, added.constraint, added.grammar);
+  archive(added.replica, added.id, added.request, added.constraint, added.grammar, added.thinking_budget);
 }
 
 std::string encode(const Any& message) { return wire::encode(message); }

@@ -11,6 +11,7 @@
 #include "engine/expert_load.h"
 #include "engine/replica.h"
 #include "text/grammar/grammar_compiler.h"
+#include "text/parsers/thinking_budget.h"
 
 // The engines of a deployment exchange these messages. All nodes run one build, so the encoding has no
 // versions.
@@ -42,11 +43,12 @@ struct Experts {
 struct AddRequest {
   int replica = 0;
   RequestId id = 0;
-  Request request;  // its constraint and the recipe stay behind
+  Request request;  // What it points to stays behind.
   std::optional<ConstraintOptions> constraint;
   // The grammar is left out if the replica's last constrained request had it, so that many choices send it
   // once.
   std::optional<GrammarSpec> grammar;
+  std::optional<ThinkingBudget> thinking_budget;
 };
 
 struct AbortRequest {

@@ -11,7 +11,10 @@ namespace moesaic {
 void RemoteReplica::add_request(RequestId id, Request request) {
   const std::shared_ptr<const ConstraintRecipe> recipe = request.constraint_recipe;
   if (request.constraint && !recipe) fail("a constraint without its recipe cannot go to another node");
+  if (request.forcer && !request.thinking_budget)
+    fail("a forcer without its budget cannot go to another node");
   message::AddRequest added{.replica = number_, .id = id, .request = std::move(request)};
+  if (const auto& budget = added.request.thinking_budget) added.thinking_budget = *budget;
   if (!recipe) return send_(std::move(added));
 
   added.constraint = recipe->options;

@@ -105,6 +105,10 @@ void ReplicaHost::start(message::AddRequest added, const Grammar* grammar, const
   try {
     if (fault) std::rethrow_exception(fault);
     if (grammar != nullptr) added.request.constraint = grammar->start(*added.constraint);
+    if (added.thinking_budget) {
+      if (!tokenizer_) fail("thinking_token_budget: the node that serves the request has no tokenizer");
+      added.request.forcer = added.thinking_budget->start(*tokenizer_, added.request.prompt);
+    }
     replica.add_request(added.id, std::move(added.request));
   } catch (const std::bad_alloc&) {
     send_last_update(added.replica,

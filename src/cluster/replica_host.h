@@ -19,8 +19,8 @@ namespace moesaic {
 // outputs back. A grammar arrives as its source, and its requests wait here while it is compiled.
 class ReplicaHost {
  public:
-  // The keys are the replicas' data-parallel ranks. Without a tokenizer, constrained requests end with an
-  // error.
+  // The keys are the replicas' data-parallel ranks. Without a tokenizer, a request with a constraint or a
+  // thinking budget ends with an error.
   ReplicaHost(const std::map<int, Replica*>& replicas, std::shared_ptr<const Tokenizer> tokenizer,
               message::Sender send);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "core/token.h"
@@ -27,6 +28,17 @@ class TokenConstraint {
   virtual void take_back(int count) = 0;
   // Makes the constraint usable again after an exception, with the tokens that it had accepted.
   virtual void recover() {}
+};
+
+// Follows one reply token by token, and now and then dictates the next one, as a thinking budget does. Unlike
+// a constraint, it is quick enough for the engine's own thread, and it never sees a draft.
+class TokenForcer {
+ public:
+  virtual ~TokenForcer() = default;
+
+  // Takes the reply's next token, which is the forced one unless the reply's constraint has banned that.
+  virtual void accept(TokenId token) = 0;
+  virtual std::optional<TokenId> forced() const = 0;
 };
 
 }  // namespace moesaic

@@ -26,9 +26,10 @@ struct TextOptions {
   int min_tokens = 0;                   // A stop string counts only if it ends in a later token.
   bool include_stop_in_output = false;  // The text keeps the stop string or the stop token.
   bool skip_special_tokens = true;
-  std::span<const TokenId> kept_tokens;   // These special tokens are never skipped.
-  std::optional<TokenId> main_end_token;  // This stop token is not reported as a stop reason.
-  std::span<const TokenId> end_tokens;    // the model's own stop tokens
+  std::span<const TokenId> kept_tokens;      // These special tokens are never skipped.
+  std::optional<TokenId> main_end_token;     // This stop token is not reported as a stop reason.
+  std::span<const TokenId> end_tokens;       // the model's own stop tokens
+  std::optional<int> thinking_token_budget;  // The engine enforces this.
 };
 
 // The parsers of one choice's text. Any of the pointers may be null.

@@ -133,6 +133,15 @@ void check_stop_strings(std::span<const std::string> stops) {
   if (bytes > limits::kStopBytes) reject_field("stop", fmt::format("is over {} bytes", limits::kStopBytes));
 }
 
+std::optional<int> resolve_thinking_budget(const GenerateParams& params, bool parses_reasoning) {
+  param_ranges::kThinkingTokenBudget.check(params.thinking_token_budget);
+  if (params.thinking_token_budget.value_or(-1) == -1) return std::nullopt;
+  if (parses_reasoning) return params.thinking_token_budget;
+  if (params.requires_thinking_budget)
+    reject_field("thinking_token_budget", "needs a server that was started with --reasoning-parser");
+  return std::nullopt;
+}
+
 }  // namespace
 
 void NumberRange::check(std::optional<double> value) const {
@@ -186,7 +195,8 @@ Request resolve_sampling(const GenerateParams& params, const TextModel& model, i
   return request;
 }
 
-TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model) {
+TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model,
+                                 bool parses_reasoning) {
   check_stop_strings(params.stop);
   const std::vector<TokenId>& ends = model.end_tokens();
   return {.stop_strings = params.stop,
@@ -195,7 +205,8 @@ TextOptions resolve_text_options(const GenerateParams& params, const TextModel& 
           .skip_special_tokens = params.skip_special_tokens.value_or(model.defaults().skip_special_tokens),
           .kept_tokens = model.marker_tokens(),
           .main_end_token = params.ignore_eos || ends.empty() ? std::nullopt : std::optional(ends.front()),
-          .end_tokens = ends};
+          .end_tokens = ends,
+          .thinking_token_budget = resolve_thinking_budget(params, parses_reasoning)};
 }
 
 }  // namespace moesaic

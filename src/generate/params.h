@@ -41,6 +41,10 @@ struct GenerateParams {
   bool ignore_eos = false;
   bool include_stop_str_in_output = false;
   std::optional<bool> skip_special_tokens;
+  // -1 counts as unset. The budget does nothing to a reply that does not reason. Without a reasoning parser
+  // it does nothing at all, or is refused if `requires_thinking_budget` is true.
+  std::optional<int> thinking_token_budget;
+  bool requires_thinking_budget = false;
 
   std::optional<bool> add_special_tokens;
   std::optional<int> truncate_prompt_tokens;  // -1 keeps what fits beside `max_tokens`.
@@ -95,6 +99,7 @@ inline constexpr NumberRange kFrequencyPenalty{"frequency_penalty", -2, 2};
 inline constexpr IntegerRange kSamples{"n", 1, limits::kSamples};
 inline constexpr IntegerRange kTopK{"top_k", -1};
 inline constexpr IntegerRange kMinTokens{"min_tokens", 0};
+inline constexpr IntegerRange kThinkingTokenBudget{"thinking_token_budget", -1};
 
 // With `echo`, a request may ask for no tokens, and then only scores its prompt.
 constexpr IntegerRange max_tokens(bool echo, std::string_view name = "max_tokens") {
@@ -116,6 +121,6 @@ class TextModel;
 // Throws a RequestError that names the field at fault.
 Request resolve_sampling(const GenerateParams& params, const TextModel& model, int max_logprobs);
 // Checks and completes the parameters that act on the reply's text, as resolve_sampling() does the others.
-TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model);
+TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model, bool parses_reasoning);
 
 }  // namespace moesaic

@@ -7,12 +7,32 @@
 namespace moesaic {
 namespace {
 
+const ToolUse& tool_use_of(const PreparedRequest& request) {
+  static const ToolUse kNoTools;
+  return request.tool_use ? *request.tool_use : kNoTools;
+}
+
 // The constraint and the parser must agree on where the reasoning ends, so both take these rules.
 ReasoningParser::Rules reasoning_rules_of(const PreparedRequest& request, Reasoning reasoning,
                                           const ReplyFormat& format) {
-  static const ToolUse kNoTools;
-  return format.reasoning_rules(reasoning, request.tool_use ? *request.tool_use : kNoTools,
-                                request.grammar_spec != nullptr);
+  return format.reasoning_rules(reasoning, tool_use_of(request), request.grammar_spec != nullptr);
+}
+
+// Returns null if the reply cannot spend the budget.
+std::shared_ptr<const ThinkingBudget> thinking_budget_of(const PreparedRequest& request,
+                                                         const PreparedPrompt& prompt,
+                                                         const ReplyFormat& format) {
+  const std::optional<int> tokens = request.text.thinking_token_budget;
+  if (!tokens || *tokens >= prompt.max_tokens) return nullptr;
+  // A completion is not expected to reason, but it may open its reasoning unless a grammar holds it.
+  const bool is_constrained = request.grammar_spec != nullptr;
+  const bool is_free_text = !request.tool_use && !is_constrained;
+  const Reasoning reasoning = is_free_text ? format.reasoning(prompt.tokens, true) : prompt.reasoning;
+  if (reasoning == Reasoning::None) return nullptr;
+  ThinkingBudget budget =
+      format.thinking_budget(*tokens, reasoning, tool_use_of(request), is_constrained, is_free_text);
+  budget.marker_tokens.assign(request.text.kept_tokens.begin(), request.text.kept_tokens.end());
+  return std::make_shared<const ThinkingBudget>(std::move(budget));
 }
 
 }  // namespace
@@ -30,6 +50,9 @@ Request PreparedRequest::engine_request(std::size_t choice, const ReplyFormat& f
   request.prompt = prompt.tokens;
   request.max_tokens = prompt.max_tokens;
   if (request.seed) *request.seed += choice % samples;
+  request.thinking_budget = thinking_budget_of(*this, prompt, format);
+  if (request.thinking_budget)
+    request.forcer = request.thinking_budget->start(format.tokenizer(), prompt.tokens);
   if (grammar == nullptr) return request;
 
   ConstraintRecipe recipe{grammar_spec, {.end_tokens = common.stop_tokens}};

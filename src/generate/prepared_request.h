@@ -41,7 +41,8 @@ struct PreparedRequest {
   std::chrono::steady_clock::time_point arrived;
   std::vector<PreparedPrompt> prompts;
   int samples = 1;
-  // All choices start from this engine request, which lacks the prompt, its length limit and the constraint.
+  // All choices start from this engine request, which lacks the prompt, its length limit, the constraint and
+  // the thinking budget.
   Request common;
   TextOptions text;
   ReplyCost reply_cost;

@@ -45,6 +45,7 @@ std::size_t of_choices(const PreparedRequest& request) {
                      sizeof(common.logit_bias[0]) * common.logit_bias.size() +
                      sizeof(TokenId) * (3 * common.stop_tokens.size() + common.allowed_tokens.size());
   for (const auto& word : common.bad_words) each += kVectorBytes + sizeof(TokenId) * word.size();
+  if (request.text.thinking_token_budget) each += 3 * of_tools(request);  // for the budget's own parsers
 
   // The request keeps each prompt once, and each of its choices twice. Prompts are scored one after another.
   std::size_t bytes = each * request.choice_count() + of_tools(request) +

@@ -24,6 +24,7 @@ struct Penalties {
 };
 
 struct ConstraintRecipe;  // text/grammar/constraint_recipe.h
+struct ThinkingBudget;    // text/parsers/thinking_budget.h
 
 // A Request asks for one continuation of one prompt.
 struct Request {
@@ -47,6 +48,10 @@ struct Request {
   std::shared_ptr<TokenConstraint> constraint;
   // A replica on another node makes the same constraint from this recipe.
   std::shared_ptr<const ConstraintRecipe> constraint_recipe;
+  // A forced token overrides all the fields above but the constraint. The forcer is not shared either, and
+  // another node makes its own from the budget.
+  std::shared_ptr<TokenForcer> forcer;
+  std::shared_ptr<const ThinkingBudget> thinking_budget;
 
   std::int64_t priority = 0;  // lower goes first, under the priority policy
   std::string cache_salt;     // only requests with the same salt share cached prefixes

@@ -234,7 +234,10 @@ bool Scheduler::only_lacks_masks() const {
 }
 
 void Scheduler::apply_masks() {
-  for (Sequence* sequence : scheduled_sequences_) sequence->apply_masks(batch_);
+  for (Sequence* sequence : scheduled_sequences_) {
+    sequence->apply_masks(batch_);
+    sequence->apply_forced_token(batch_);
+  }
 }
 
 Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {

@@ -55,7 +55,8 @@ class Scheduler {
   // Returns whether every sequence of the batch lacks its masks, and no other sequence waits to run. Sampling
   // now would then serve nobody.
   bool only_lacks_masks() const;
-  // Adds the masks that have been built by now to the batch, whose outputs may then be sampled.
+  // Adds the masks that have been built by now, and those of forced tokens, to the batch, whose outputs may
+  // then be sampled.
   void apply_masks();
 
   // Takes one result for each output of the batch. The requests that finish are gone when this returns.

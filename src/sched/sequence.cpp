@@ -193,6 +193,14 @@ void Sequence::apply_masks(Batch& batch) {
   });
 }
 
+void Sequence::apply_forced_token(Batch& batch) {
+  if (step_.usable_samples == 0 || failure_) return;
+  // A tokenizer may list more tokens than the model has logits.
+  const std::optional<TokenId> token = forced_token();
+  if (!token || *token >= vocabulary_size_ || (mask_job_ && !mask_allows(mask_job_->mask(0), *token))) return;
+  guard([&] { force_token(batch, batch.outputs[step_.first_sample], *token, vocabulary_size_); });
+}
+
 void Sequence::abandon_masks(const MaskBuilder& builder) noexcept {
   if (!mask_job_) return;
   mask_job_->abandoned = true;
@@ -237,28 +245,24 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Acceptan
 }
 
 // Keeps the samples that confirm a draft, and the one after them. Returns the number of those drafts. The
-// rows after a wrong draft are no part of the reply, so it does not matter if they have failed.
+// rows after a wrong draft are no part of the reply, so it does not matter if they have failed. Nor is a row
+// that was sampled freely where a token turns out to be forced.
 int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate& update) {
   const int drafts = step_.usable_samples - 1;
   int accepted = 0;
-  while (accepted < drafts && !samples[accepted].failed() && samples[accepted].token == drafts_[accepted])
-    ++accepted;
-  const auto keep = [&](const SampledToken& sampled) {
-    update.tokens.push_back(to_scored_token(sampled));
-    tokens_.push_back(sampled.token);
-  };
   guard([&] {
-    for (const SampledToken& confirmed : samples.first(accepted)) {
-      keep(confirmed);
-      ++computed_;
+    for (;; ++accepted, ++computed_) {
+      const SampledToken& sampled = samples[accepted];
+      if (sampled.failed()) return fail_with(FinishReason::Error, kNonFiniteLogits);
+      update.tokens.push_back(to_scored_token(sampled));
+      tokens_.push_back(sampled.token);
+      if (request_.forcer) request_.forcer->accept(sampled.token);
+      if (accepted == drafts || sampled.token != drafts_[accepted] || forced_token()) break;
     }
-    const SampledToken& last = samples[accepted];
-    if (last.failed()) return fail_with(FinishReason::Error, kNonFiniteLogits);
     if (rules_) {
       rules_->pop(step_.samples - 1 - accepted);
-      rules_->push(last.token);
+      rules_->push(tokens_.back());
     }
-    keep(last);
     reserve_block_tables();
   });
   kept_drafts_ = accepted;

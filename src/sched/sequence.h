@@ -80,6 +80,9 @@ class Sequence {
   void poll_masks() { masks_late_ = masks_late_ && !mask_job_->done(); }
   void abandon_masks(const MaskBuilder& builder) noexcept;
 
+  // After apply_masks(), this leaves the next sample no choice but the forced token, if there is one.
+  void apply_forced_token(Batch& batch);
+
  private:
   struct Step {
     int first = 0;  // position
@@ -94,6 +97,9 @@ class Sequence {
   int prompt_length() const { return static_cast<int>(request_.prompt.size()); }
   int tokens_left() const { return request_.max_tokens - (length() - prompt_length()); }
   bool needs_masks() const { return mask_job_ && step_.samples > 0 && !failure_; }
+  std::optional<TokenId> forced_token() const {
+    return request_.forcer ? request_.forcer->forced() : std::nullopt;
+  }
   bool stops_at(TokenId token) const;
   CacheKeys cache_keys() const { return {tokens_, request_.cache_salt}; }
   int useful_drafts(int limit) const;

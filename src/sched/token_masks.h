@@ -39,6 +39,15 @@ inline bool intersect_mask(Batch& batch, Batch::Output& output, std::span<const 
   return output.request.masked != 0;
 }
 
+// Replaces the output's mask with one that allows only `token`.
+inline void force_token(Batch& batch, Batch::Output& output, TokenId token, int vocabulary_size) {
+  const std::size_t first = batch.masks.size();
+  batch.masks.resize(first + mask_words(vocabulary_size));
+  batch.masks[first + token / 32] = mask_bit(token);
+  output.first_mask_word = first;
+  output.request.masked = 1;
+}
+
 // Adds the penalties of `edits`, which are sorted by token, to the output's own edits.
 inline void add_penalties(Batch& batch, Batch::Output& output, std::span<const LogitEdit> edits) {
   if (edits.empty()) return;

@@ -86,6 +86,19 @@ TEST(Messages, ARequestArrivesWhole) {
   EXPECT_TRUE(fields(sent(full_add_request())) == fields(full_add_request()));
 }
 
+TEST(Messages, AThinkingBudgetArrivesWhole) {
+  const auto fields = [](const AddRequest& added) {
+    const auto& [tokens, closers, marker_tokens, rules, harmony] = added.thinking_budget.value();
+    return std::tuple(tokens, closers, marker_tokens, rules.openers, rules.closers, rules.needs_opener,
+                      rules.call_starts, rules.free_calls.value().choice, harmony.value().tool_use.choice,
+                      harmony->is_open);
+  };
+  const ToolUse use{.choice = ToolChoice::Auto};
+  AddRequest added;
+  added.thinking_budget = {5, {{1, 2}, {3}}, {4}, {{"a", "b"}, {"c", "d"}, true, {"e"}, use}, {{use, true}}};
+  EXPECT_TRUE(fields(sent(added)) == fields(added));
+}
+
 TEST(Messages, AnOutputKeepsItsBitsAndSendsOnlyTheAlternativesThatItHas) {
   const auto bits = [](const std::vector<ScoredToken>& tokens) {
     std::vector<std::int32_t> words;

@@ -87,6 +87,8 @@ TEST_F(Generating, RefusesTypedParametersThatAreOutOfRange) {
       {{.max_tokens = 3, .min_tokens = 4}, "min_tokens"},
       {{.stop = {"a", ""}}, "stop[1]"},
       {{.stop_token_ids = {outside}}, "stop_token_ids[0]"},
+      {{.thinking_token_budget = -2}, "thinking_token_budget"},
+      {{.thinking_token_budget = 5, .requires_thinking_budget = true}, "--reasoning-parser"},
       {{.logprobs = 21}, "logprobs"},
       {{.prompt_logprobs = -1}, "prompt_logprobs"},
       {{.cache_salt = std::string(1025, 's')}, "cache_salt"},
@@ -114,6 +116,22 @@ TEST_F(Generating, ToolsThatDoNotConstrainTheReplyStillEndUnclosedReasoning) {
   split.append(parsers.reasoning->finish(Ending::Natural));
   EXPECT_EQ(split.reasoning, "Hm.");
   EXPECT_EQ(split.answer, call);
+}
+
+TEST_F(Generating, OnlyAReplyThatCanSpendItsThinkingBudgetGetsAForcer) {
+  const auto has_forcer = [](const GeneratorOptions& options, const std::string& prompt, int budget) {
+    const InputProcessor inputs(model(), options);
+    GenerateRequest request{.params = {.max_tokens = 20, .thinking_token_budget = budget}};
+    request.input = std::vector{Prompt{prompt}};
+    return inputs.prepare(std::move(request))->engine_request(0, inputs.reply_format(), nullptr).forcer !=
+           nullptr;
+  };
+  const GeneratorOptions parsing{.reasoning_parser = "qwen3"};
+  EXPECT_TRUE(has_forcer(parsing, "<think>", 19));
+  EXPECT_FALSE(has_forcer(parsing, "<think>", 20));
+  EXPECT_FALSE(has_forcer(parsing, "<think>", -1));
+  EXPECT_FALSE(has_forcer(parsing, "<think></think>", 0));
+  EXPECT_FALSE(has_forcer({}, "<think>", 0));
 }
 
 TEST_F(Generating, ASinkIsClosedOnlyAfterTheRequestHasLeftTheQueue) {

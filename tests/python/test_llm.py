@@ -90,6 +90,14 @@ def test_a_chats_constraint_waits_for_its_reasoning():
     assert (reasoning, answer.strip() in {"cat", "dog"}) == ("[unused16] 用户问我是谁。", True)
 
 
+def test_a_thinking_budget_and_a_reset_of_the_prefix_cache():
+    thinker = LLM(MODEL, max_model_len=512, reasoning_parser="pangu")
+    params = SamplingParams(temperature=0, thinking_token_budget=0)
+    (reply,) = thinker.chat([{"role": "user", "content": "你是谁？"}], params)
+    assert reply.outputs[0].text.startswith("[unused16][unused17]")
+    assert thinker.reset_prefix_cache() is True
+
+
 def test_parsed_parts_stand_beside_the_text(llm):
     chat = next(chat for chat in KNOWN["chats"] if chat.get("tools"))
     params = SamplingParams(temperature=0, max_tokens=None)

@@ -6,7 +6,8 @@
 namespace moesaic::test {
 namespace {
 
-// These requests share prefixes, are pre-empted, draft, score their prompts and have rules and constraints.
+// These requests share prefixes, are pre-empted, draft, score their prompts and have rules, constraints and
+// forced tokens.
 std::vector<Request> busy_requests() {
   std::vector<Request> requests(6, request_of(40, 30));
   for (Request& request : requests) request.cache_salt = "a salt that is too long to lie in its string";
@@ -17,6 +18,8 @@ std::vector<Request> busy_requests() {
   requests[4].prompt.resize(3);
   requests[5].bad_words = {{1}};
   requests[5].allowed_tokens = {1};
+  requests[3].forcer = std::make_shared<FakeForcer>(
+      [](auto reply) { return reply.size() % 4 == 3 ? std::optional(7) : std::nullopt; });
   for (const int index : {0, 2}) {
     requests[index].constraint = std::make_shared<FakeConstraint>(
         [](auto reply, TokenId next) { return (reply.size() + next) % 3 != 0; });

@@ -35,11 +35,20 @@ bool has(std::span<const TokenId> tokens, TokenId token) {
   return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
 
+bool fits_constraint(const Request& request, const std::vector<TokenId>& reply, TokenId token) {
+  return !request.constraint || static_cast<FakeConstraint&>(*request.constraint).rule(reply, token);
+}
+
+std::optional<TokenId> forced_token(const Request& request, const std::vector<TokenId>& reply) {
+  if (!request.forcer) return std::nullopt;
+  const std::optional<TokenId> token = static_cast<FakeForcer&>(*request.forcer).rule(reply);
+  return token && fits_constraint(request, reply, *token) ? token : std::nullopt;
+}
+
 bool is_banned(const Request& request, std::vector<TokenId> reply, TokenId token) {
   if (!request.allowed_tokens.empty() && !has(request.allowed_tokens, token)) return true;
   if (std::ssize(reply) < request.min_tokens && has(request.stop_tokens, token)) return true;
-  if (request.constraint && !static_cast<FakeConstraint&>(*request.constraint).rule(reply, token))
-    return true;
+  if (!fits_constraint(request, reply, token)) return true;
   reply.push_back(token);
   for (const std::vector<TokenId>& word : request.bad_words) {
     if (word.size() <= reply.size() && std::equal(word.rbegin(), word.rend(), reply.rbegin())) return true;
@@ -123,12 +132,12 @@ Reply solo(const Request& request) {
     Logits logits = logits_of(context, request.seed.value_or(0));
     for (TokenId token = 0; token < kVocabulary; ++token)
       logits[token] = adjusted(request, reply.tokens, token, logits[token]);
-    const TokenId best = best_of(logits);
-    if (std::isinf(logits[best])) {
+    if (std::isinf(std::ranges::max(logits))) {
       reply.finish = FinishReason::Unsatisfiable;
       if (reply.tokens.empty()) reply.prompt_scores.clear();  // They come with the first token.
       break;
     }
+    const TokenId best = forced_token(request, reply.tokens).value_or(best_of(logits));
     context.push_back(best);
     reply.tokens.push_back(best);
     if (has(request.stop_tokens, best)) reply.finish = FinishReason::Stop;

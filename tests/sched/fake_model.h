@@ -29,6 +29,18 @@ struct FakeConstraint final : TokenConstraint {
   std::vector<TokenId> reply;
 };
 
+// This forcer forces what a rule says of the reply so far.
+struct FakeForcer final : TokenForcer {
+  using Rule = std::function<std::optional<TokenId>(std::span<const TokenId> reply)>;
+
+  explicit FakeForcer(Rule forces) : rule(std::move(forces)) {}
+  void accept(TokenId token) override { reply.push_back(token); }
+  std::optional<TokenId> forced() const override { return rule(reply); }
+
+  Rule rule;
+  std::vector<TokenId> reply;
+};
+
 struct Reply {
   std::vector<TokenId> tokens;
   std::vector<std::pair<TokenId, int>> prompt_scores;

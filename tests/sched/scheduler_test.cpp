@@ -118,6 +118,15 @@ class Traffic {
     request.constraint = constraint;
   }
 
+  // Whether a token is forced depends on the one before it, which may be a draft.
+  void add_forcer(Request& request) {
+    request.forcer = std::make_shared<FakeForcer>(
+        [forced = token(), step = between(2, 6)](std::span<const TokenId> reply) {
+          const TokenId last = reply.empty() ? forced : reply.back();
+          return (reply.size() + last) % step == 0 ? std::optional(forced) : std::nullopt;
+        });
+  }
+
   void add(Simulation& simulation, RequestId id, int max_length) {
     const int longest = max_length > kLongBlocks * kKvBlockSize ? max_length - 40 : 60;
     const int length = between(1, one_in(4) ? 4 : std::min(max_length, longest));
@@ -128,6 +137,7 @@ class Traffic {
     if (one_in(8)) request.cache_salt = "salt";
     if (one_in(2)) request.group = 2 + request.priority;  // A group has one priority.
     if (one_in(3)) add_constraint(request);
+    if (one_in(4)) add_forcer(request);
     if (one_in(3)) add_rules(request);
 
     wanted_[id] = solo(request);

@@ -33,6 +33,22 @@ TEST(Speculation, AnAcceptedRunEndsAtTheStopTokenOrTheLimitWhicheverIsFirst) {
   }
 }
 
+// The steps give 1, 4, 2, 1 and 4 tokens: only the run of drafts that reaches the forced token is cut short.
+TEST(Speculation, DraftsGoOnUpToAForcedTokenAndAfterIt) {
+  Request request = request_of(5, 12);
+  const TokenId forced = (solo(request).tokens[7] + 1) % kVocabulary;
+  request.forcer = std::make_shared<FakeForcer>(
+      [&](auto reply) { return reply.size() == 7 ? std::optional(forced) : std::nullopt; });
+  const Reply wanted = solo(request);
+  std::vector<TokenId> drafts = wanted.tokens;
+  drafts[7] = solo(request_of(5, 12)).tokens[7];
+  Simulation simulation({.max_sequences = 1, .max_step_tokens = 32, .kv_blocks = 2, .max_drafts = 3});
+  simulation.guess = guesses(request, drafts);
+  simulation.scheduler().add(0, request);
+  EXPECT_EQ(simulation.run_to_end(), 5);
+  EXPECT_EQ(simulation.replies[0], wanted);
+}
+
 TEST(Speculation, DraftsShortenAtTheContextLimit) {
   for (int prompt_length = 59; prompt_length < 64; ++prompt_length) {
     const Request request = request_of(prompt_length, 64 - prompt_length);

@@ -87,7 +87,7 @@ std::shared_ptr<const PreparedRequest> InputProcessor::prepare(GenerateRequest r
                            .arrived = request.arrived,
                            .samples = params.n,
                            .common = resolve_sampling(params, model_, options_.max_logprobs),
-                           .text = resolve_text_options(params, model_),
+                           .text = resolve_text_options(params, model_, reply_format_.parses_reasoning()),
                            .reply_cost = request.reply_cost};
   Chat* const chat = std::get_if<Chat>(&request.input);
   const bool tools_steer_reply = chat && !chat->tools.parse_only;

@@ -79,6 +79,8 @@ GenerateParams read_sampling_fields(const JsonView& body, std::string_view max_t
       .ignore_eos = body["ignore_eos"].boolean().value_or(false),
       .include_stop_str_in_output = body["include_stop_str_in_output"].boolean().value_or(false),
       .skip_special_tokens = body["skip_special_tokens"].boolean(),
+      .thinking_token_budget = read_integer(body, kThinkingTokenBudget),
+      .requires_thinking_budget = true,
       .add_special_tokens = body["add_special_tokens"].boolean(),
       .truncate_prompt_tokens = read_integer(body, truncation(info.max_model_len)),
       .truncation_keeps_start = read_keeps_start(body["truncation_side"]),

@@ -25,7 +25,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"logits_processors", "[[]]"},
     {"logprob_token_ids", "[[]]"},
     {"repetition_detection", "[]"},
-    {"thinking_token_budget", "[]"},
     {"watermarking", "[false]"},
     {"return_weight_versions", "[false]"},
     {"guided_whitespace_pattern", "[]"},
@@ -51,7 +50,7 @@ constexpr std::string_view kGenerationFields =
     "ignore_eos include_stop_str_in_output skip_special_tokens add_special_tokens truncate_prompt_tokens "
     "truncation_side response_format structured_outputs structural_tag guided_json guided_regex "
     "guided_choice guided_grammar logprobs prompt_logprobs echo return_token_ids return_tokens_as_token_ids "
-    "stream stream_options stream_interval priority cache_salt request_id ";
+    "stream stream_options stream_interval priority cache_salt request_id thinking_token_budget ";
 constexpr std::string_view kTemplateFields =
     " messages tools tool_choice documents chat_template chat_template_kwargs reasoning_effort "
     "add_generation_prompt continue_final_message ";

@@ -21,6 +21,10 @@ class CallParser final : public AnswerParser {
   ReplyDelta push(std::string_view text) override;
   ReplyDelta finish(Ending ending) override;
 
+  bool is_in_block() const { return reader_ != nullptr; }
+  // Returns whether the last text is a block, or may yet grow into a marker.
+  bool holds_text() const { return !input_.text.empty(); }
+
  private:
   enum class Place {
     Start,    // Only white space has come.

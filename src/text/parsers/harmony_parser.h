@@ -46,6 +46,8 @@ class HarmonyScanner {
 
   // With an `ending`, nothing is held back.
   std::vector<HarmonyPiece> push(std::string_view text, std::optional<Ending> ending);
+  // Returns whether some of the text is not in a piece yet.
+  bool holds_text() const { return !text_.empty(); }
 
  private:
   enum class Place { Start, Header, Body };

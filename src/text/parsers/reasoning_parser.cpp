@@ -36,6 +36,15 @@ ReasoningSplit ReasoningParser::finish(Ending ending) {
   return split;
 }
 
+ReasoningState ReasoningParser::state() const {
+  if (place_ != Place::Reasoning)
+    return place_ == Place::Start ? ReasoningState::Unopened : ReasoningState::Ended;
+  if (trial_ && (ends_in_call_ || trial_->is_in_block())) return ReasoningState::InCalls;
+  // A line break may precede a call, but is no sign of one.
+  const bool holds_text = !trim_start(held_).empty() || (trial_ && trial_->holds_text());
+  return holds_text ? ReasoningState::InMarker : ReasoningState::InText;
+}
+
 void ReasoningParser::pass_start(bool has_ended, ReasoningSplit& split) {
   bool may_open = false;
   for (const std::string_view opener : rules_.openers) {
@@ -83,6 +92,7 @@ void ReasoningParser::note_trial(const ReplyDelta& delta, ReasoningSplit& split)
     on_trial_.erase(0, delta.content.size());
   }
   has_call_ |= !delta.tool_calls.empty();
+  ends_in_call_ = delta.content.empty() && (ends_in_call_ || !delta.tool_calls.empty());
   has_whole_call_ |= std::ranges::any_of(delta.tool_calls, &ToolCallDelta::completes);
 }
 

@@ -25,13 +25,22 @@ struct ReasoningSplit {
   }
 };
 
+// A ReasoningState says where the text so far has left a reply.
+enum class ReasoningState {
+  Unopened,  // The reasoning may yet open.
+  InText,
+  InMarker,  // The reasoning ends in text that may grow into a closer or the start of a call.
+  InCalls,   // The reasoning ends within or just after calls, which may turn out to be the answer.
+  Ended,
+};
+
 // A ReasoningParser separates a reply's reasoning from its answer. The outcome does not depend on how the
 // text is divided.
 class ReasoningParser {
  public:
   struct Rules {
-    std::array<std::string_view, 2> openers;  // An opener is dropped from the start of the reply.
-    std::array<std::string_view, 2> closers;
+    std::array<std::string, 2> openers;  // An opener is dropped from the start of the reply.
+    std::array<std::string, 2> closers;
     bool needs_opener = false;  // If true, a reply without an opener is all answer.
     // These texts end the reasoning and open the answer, if a grammar constrains the call from there on.
     std::vector<std::string> call_starts = {};
@@ -46,6 +55,7 @@ class ReasoningParser {
 
   // Returns the offset in the reply at which the reasoning's text starts, once there is some.
   std::size_t reasoning_start() const { return reasoning_start_; }
+  ReasoningState state() const;
 
  private:
   enum class Place { Start, Reasoning, Answer };
@@ -71,6 +81,7 @@ class ReasoningParser {
   bool has_call_ = false;
   bool has_whole_call_ = false;
   bool has_text_after_call_ = false;
+  bool ends_in_call_ = false;
 };
 
 }  // namespace moesaic

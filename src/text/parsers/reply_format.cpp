@@ -149,8 +149,11 @@ std::optional<std::string_view> ReplyFormat::reasoning_in_content(Reasoning reas
 
 ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
                                                     bool is_constrained) const {
-  ReasoningParser::Rules rules{.openers = {reasoning_->open, is_constrained ? "" : reasoning_->other_open},
-                               .closers = {reasoning_->close, reasoning_->other_close}};
+  ReasoningParser::Rules rules;
+  rules.openers[0] = reasoning_->open;
+  if (!is_constrained) rules.openers[1] = reasoning_->other_open;
+  rules.closers[0] = reasoning_->close;
+  rules.closers[1] = reasoning_->other_close;
   if (is_harmony()) {
     // A model that leaves out <|end|> goes straight to the next header.
     rules.call_starts = {std::string(harmony::kStart), std::string(harmony::kChannel)};
@@ -164,6 +167,34 @@ ReasoningParser::Rules ReplyFormat::reasoning_rules(Reasoning reasoning, const T
   const bool may_answer_at_once = is_constrained && !holds_only_calls && !reasoning_->always_reasons;
   rules.needs_opener = reasoning == Reasoning::Expected && (reasoning_->needs_open || may_answer_at_once);
   return rules;
+}
+
+ThinkingBudget ReplyFormat::thinking_budget(int tokens, Reasoning reasoning, const ToolUse& tool_use,
+                                            bool is_constrained, bool needs_opener) const {
+  ThinkingBudget budget{.tokens = tokens};
+  const auto add_closer = [&](std::string_view text) {
+    budget.closers.push_back(tokenizer_->encode(text, false));
+  };
+  // The engine's thread reads the calls, and it has no need to type their arguments.
+  ToolUse use = tool_use;
+  for (Tool& tool : use.tools) tool = {std::move(tool.name)};
+
+  if (is_harmony() && !is_constrained) {
+    using namespace harmony;
+    // A reply that may call a tool gets one chance to write a header of its own.
+    if (use.choice != ToolChoice::None) add_closer(fmt::format("{}{}", kEnd, kAuthor));
+    add_closer(fmt::format("{}{}{}{}{}", kEnd, kAuthor, kChannel, kFinal, kMessage));
+    budget.harmony = {std::move(use), reasoning == Reasoning::Open};
+    return budget;
+  }
+
+  ReasoningParser::Rules& rules = budget.rules = reasoning_rules(reasoning, use, is_constrained);
+  rules.needs_opener |= needs_opener && reasoning == Reasoning::Expected;
+  // Here any first token but an opener would be reasoning, so the opener is forced too.
+  const bool opens_at_once = tokens == 0 && reasoning == Reasoning::Expected && !rules.needs_opener;
+  add_closer(fmt::format("{}{}", opens_at_once ? reasoning_->open : "", reasoning_->close));
+  if (opens_at_once || reasoning == Reasoning::Open) rules.openers = {};
+  return budget;
 }
 
 std::unique_ptr<AnswerParser> ReplyFormat::answer_parser(Reasoning reasoning, const ToolUse& tool_use,

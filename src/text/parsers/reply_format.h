@@ -10,6 +10,7 @@
 #include "text/parsers/answer_parser.h"
 #include "text/parsers/harmony_parser.h"
 #include "text/parsers/reasoning_parser.h"
+#include "text/parsers/thinking_budget.h"
 #include "text/parsers/tools.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -38,6 +39,7 @@ class ReplyFormat {
   // `enable_thinking` or `thinking`, and last the parser's default. The result is None without a reasoning
   // parser. For a reply that continues a text, pass false for `thinking`. In harmony only the prompt counts.
   Reasoning reasoning(std::span<const TokenId> prompt, std::optional<bool> thinking) const;
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
   bool parses_reasoning() const { return reasoning_ != nullptr; }
   bool is_harmony() const { return reasoning_ && reasoning_->name == kHarmonyReasoningParser; }
   // Returns the text that opens the content if the reasoning stays there, and otherwise nothing.
@@ -50,6 +52,11 @@ class ReplyFormat {
   // be None.
   ReasoningParser::Rules reasoning_rules(Reasoning reasoning, const ToolUse& tool_use,
                                          bool is_constrained) const;
+  // Returns a budget of `tokens` for a reply that has those rules. Its `marker_tokens` are left to the
+  // caller. With `needs_opener`, a reply that is Expected to reason does so only after an opener, in any
+  // format.
+  ThinkingBudget thinking_budget(int tokens, Reasoning reasoning, const ToolUse& tool_use,
+                                 bool is_constrained, bool needs_opener) const;
   // Required and Named need no tool parser, but they need the grammar of GrammarSpec::for_tools().
   std::unique_ptr<AnswerParser> answer_parser(Reasoning reasoning, const ToolUse& tool_use,
                                               bool is_constrained) const;
