@@ -55,10 +55,11 @@ moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_
 
 moesaic_module(generate WITH input USES moesaic_cluster moesaic_text_chat)
 moesaic_module(tools WITH bench eval inspect USES moesaic_generate moesaic_checkpoint_writer CURL::libcurl)
-moesaic_module(server WITH http metrics openai web USES moesaic_generate prometheus-cpp::core OpenSSL::SSL)
+moesaic_module(server WITH anthropic fields http metrics openai responses web
+  USES moesaic_generate prometheus-cpp::core OpenSSL::SSL CURL::libcurl)
 
 moesaic_module(flags WITH parser tables USES moesaic_generate moesaic_checkpoint_hub yaml-cpp)
-moesaic_module(cli WITH commands USES moesaic_flags moesaic_server moesaic_tools)
+moesaic_module(cli WITH batch commands USES moesaic_flags moesaic_server moesaic_tools)
 moesaic_module(library USES moesaic_flags moesaic_server)
 target_include_directories(moesaic_library PUBLIC include)
 
@@ -70,6 +71,7 @@ set_source_files_properties(src/core/float_type.cpp src/quant/int4.cpp src/quant
 # cereal 1.3 reads an enum through a reference to an integer.
 set_source_files_properties(src/cluster/messages.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
+include(cmake/OpenApi.cmake)
 include(cmake/WebUi.cmake)
 include(cmake/InstructionSets.cmake)
 

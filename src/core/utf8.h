@@ -80,4 +80,13 @@ class Assembler {
   std::string unfinished_;
 };
 
+// Returns valid UTF-8, with a U+FFFD for each character that breaks off.
+inline std::string repaired(std::string_view bytes) {
+  std::string text;
+  Assembler assembler(Replacement::PerCharacter);
+  assembler.push(bytes, text);
+  assembler.flush(text);
+  return text;
+}
+
 }  // namespace moesaic::utf8

@@ -12,8 +12,8 @@ namespace moesaic {
 //
 //   open write* finish close
 //
-// fail() takes the place of the rest at any point, also if one of these has thrown. After
-// Generation::cancel() the calls just stop.
+// fail() takes the place of the rest at any point, also if one of these has thrown. So does cancelled(),
+// after Generation::cancel().
 class EventSink {
  public:
   virtual ~EventSink() = default;
@@ -27,6 +27,7 @@ class EventSink {
   // The request has given back its memory and its place in the queue, so its client may now be told.
   virtual void close() = 0;
   virtual void fail(const RequestError& error) = 0;
+  virtual void cancelled() {}
   // There is not even the memory to call fail(). Only this call may come from any thread, and at any time.
   virtual void abort() noexcept = 0;
 

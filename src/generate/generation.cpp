@@ -87,7 +87,10 @@ void Generation::start() noexcept {
 
 void Generation::cancel() noexcept {
   cancelled_ = true;
-  schedule_or_abort([this] { end("disconnected", FinishReason::Abort); });
+  schedule_or_abort([this] {
+    end("cancelled", FinishReason::Abort);
+    sink_->cancelled();
+  });
 }
 
 void Generation::shut_down() noexcept {

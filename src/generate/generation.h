@@ -50,7 +50,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // Call this once. Every fault from here on goes to the sink.
   void start() noexcept;
-  // Ends the request because its client has gone. The sink hears nothing of that.
+  // Ends the request because its client has gone, or no longer wants it.
   void cancel() noexcept;
   // Ends the request, and tells the sink that the server is shutting down.
   void shut_down() noexcept;

@@ -26,6 +26,7 @@ class Generator {
   // `model` and `stats` must outlive this object.
   Generator(TextModel& model, GeneratorOptions options, StatLogger* stats = nullptr);
 
+  TextModel& model() { return model_; }
   const InputProcessor& inputs() const { return inputs_; }
 
   // Gives a request its place in the queue, and its memory from the calling thread's account. If either is

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -21,6 +22,8 @@ struct GeneratorOptions {
   ToolStrictLevel tool_strict_level = ToolStrictLevel::Auto;
   bool exclude_tools_when_tool_choice_none = false;
   std::optional<std::string> default_chat_template_kwargs;  // a JSON object
+  std::map<std::string, std::string> reasoning_effort_map;
+  std::optional<std::string> anthropic_disabled_thinking_effort;  // unset: "auto"
   bool trust_request_chat_template = false;
   bool parse_control_tokens = false;
   std::string response_role = "assistant";

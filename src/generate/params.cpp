@@ -122,15 +122,15 @@ void check_first_token_exists(const Request& request) {
     fail("allowed_token_ids has only tokens that bad_words or min_tokens ban");
 }
 
-void check_stop_strings(std::span<const std::string> stops) {
+void check_stop_strings(std::string_view field, std::span<const std::string> stops) {
   if (stops.size() > limits::kStops)
-    reject_field("stop", fmt::format("has more than {} strings", limits::kStops));
+    reject_field(field, fmt::format("has more than {} strings", limits::kStops));
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < stops.size(); ++i) {
-    if (stops[i].empty()) reject_field(fmt::format("stop[{}]", i), "must not be empty");
+    if (stops[i].empty()) reject_field(fmt::format("{}[{}]", field, i), "must not be empty");
     bytes += stops[i].size();
   }
-  if (bytes > limits::kStopBytes) reject_field("stop", fmt::format("is over {} bytes", limits::kStopBytes));
+  if (bytes > limits::kStopBytes) reject_field(field, fmt::format("is over {} bytes", limits::kStopBytes));
 }
 
 std::optional<int> resolve_thinking_budget(const GenerateParams& params, bool parses_reasoning) {
@@ -197,7 +197,7 @@ Request resolve_sampling(const GenerateParams& params, const TextModel& model, i
 
 TextOptions resolve_text_options(const GenerateParams& params, const TextModel& model,
                                  bool parses_reasoning) {
-  check_stop_strings(params.stop);
+  check_stop_strings(params.stop_field, params.stop);
   const std::vector<TokenId>& ends = model.end_tokens();
   return {.stop_strings = params.stop,
           .min_tokens = params.min_tokens,

@@ -37,6 +37,7 @@ struct GenerateParams {
   bool clips_max_tokens = false;  // Without clipping, a `max_tokens` that does not fit is refused.
   int min_tokens = 0;
   std::vector<std::string> stop;
+  std::string_view stop_field = "stop";  // Errors call `stop` by this name, which must be a literal.
   std::vector<TokenId> stop_token_ids;
   bool ignore_eos = false;
   bool include_stop_str_in_output = false;

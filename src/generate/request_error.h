@@ -13,6 +13,7 @@ class RequestError : public Error {
  public:
   enum class Kind {
     Invalid,      // The request is at fault, and would fail again.
+    TooLong,      // The request is invalid because it does not fit the model's context.
     NotFound,     // The request names something that does not exist.
     Unavailable,  // The request may succeed later.
     Internal,

@@ -32,12 +32,15 @@ void return_large_blocks_to_the_system() {
   mallopt(M_TRIM_THRESHOLD, 4 * kLargeBlockBytes);
 }
 
+std::size_t request_memory_of(const ServerOptions& options) {
+  return options.request_memory_bytes.value_or(request_memory_bytes(this_machine().memory_bytes));
+}
+
 HttpLimits limits_for(const ServerOptions& options) {
   // A connection's buffers are outside the budget, so their number is bounded in proportion to it.
   constexpr std::size_t kBudgetPerConnection = 128 << 10;
   constexpr std::size_t kMinConnections = 2048;
-  HttpLimits limits{.request_memory_bytes = options.request_memory_bytes.value_or(
-                        request_memory_bytes(this_machine().memory_bytes))};
+  HttpLimits limits{.request_memory_bytes = request_memory_of(options)};
   limits.silence = options.sse_keep_alive_interval;
   limits.connections =
       std::clamp(limits.request_memory_bytes / kBudgetPerConnection, kMinConnections, limits.connections);
@@ -47,6 +50,7 @@ HttpLimits limits_for(const ServerOptions& options) {
 ServerOptions checked_options(ServerOptions options, const std::string& root) {
   check_server_options(options);
   if (options.served_names.empty()) options.served_names.push_back(root);
+  if (!options.responses_store_bytes) options.responses_store_bytes = request_memory_of(options) / 4;
   return options;
 }
 
@@ -68,7 +72,11 @@ void FrontEnd::serve(TextModel& model) {
   const std::string& name = options_.served_names.front();
   Metrics metrics(model, name);
   Generator generator(model, options_.generator, &metrics);
-  Api api(generator, options_, {.names = options_.served_names, .root = root_, .created = std::time(nullptr)},
+  Api api(generator, options_,
+          {.names = options_.served_names,
+           .root = root_,
+           .created = std::time(nullptr),
+           .max_model_len = model.info().max_model_len},
           metrics);
   std::optional<StatsLog> stats_log;
   if (options_.log_stats) stats_log.emplace(metrics, model.engine(), options_.log_stats_interval);
@@ -82,8 +90,7 @@ void FrontEnd::serve(TextModel& model) {
   if (options_.api_keys.empty() && !options_.host)
     log::info("There is no --api-key, so only this machine can connect; --host 0.0.0.0 lets others in");
   log::info("Application startup complete.");
-  server_.run(
-      {.wants_body = std::bind_front(&Api::wants_body, &api), .handle = std::bind_front(&Api::handle, &api)});
+  server_.run(api.handler());
 }
 
 }  // namespace moesaic

@@ -46,7 +46,8 @@ struct ServerOptions {
 
   GeneratorOptions generator;
 
-  std::optional<std::size_t> request_memory_bytes;  // The default is a fraction of the machine's memory.
+  std::optional<std::size_t> request_memory_bytes;   // The default is a fraction of the machine's memory.
+  std::optional<std::size_t> responses_store_bytes;  // The default is a fraction of the requests' memory.
   std::optional<std::size_t> max_tokenize_tokens;
 
   bool enable_prompt_tokens_details = false;
@@ -54,6 +55,7 @@ struct ServerOptions {
   bool return_tokens_as_token_ids = false;
   bool enable_tokenizer_info_endpoint = false;
   bool enable_request_id_headers = false;
+  bool serves_openapi = true;  // off with --disable-fastapi-docs
 
   std::optional<log::Level> log_level;
   bool access_log = true;  // off with --disable-uvicorn-access-log
@@ -61,7 +63,7 @@ struct ServerOptions {
   std::chrono::milliseconds log_stats_interval{10000};  // VLLM_LOG_STATS_INTERVAL, given in seconds
   // --shutdown-timeout: how long open requests may go on after SIGTERM or SIGINT.
   std::chrono::seconds shutdown_timeout{25};
-  std::chrono::seconds sse_keep_alive_interval{0};  // With 0, an idle stream stays silent.
+  std::chrono::seconds sse_keep_alive_interval{15};  // With 0, an idle stream stays silent.
 };
 
 }  // namespace moesaic

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from agent_protocols import FULL_TEMPLATE, PARSERS, agent_server
 from moesaic_server import CHECKPOINTS, Server
 
 
@@ -17,6 +18,20 @@ def grammars(server):
     status, reply = server.exchange("/v1/completions", {"prompt": "a", "guided_choice": ["a"]})
     if status == 400 and "without XGrammar" in reply["error"]["message"]:
         pytest.skip("this build has no XGrammar")
+
+
+@pytest.fixture(scope="session")
+def agent():
+    with agent_server("--enable-log-requests") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def talker():
+    """Serves a trained model that reasons and calls tools, and logs prompts that show every field."""
+    flags = ["--chat-template", FULL_TEMPLATE, "--enable-log-requests", "--threads", 1, *PARSERS]
+    with Server(CHECKPOINTS / "qwen3-moe-w8a8-dynamic", *flags) as started:
+        yield started
 
 
 @pytest.fixture

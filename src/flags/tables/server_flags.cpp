@@ -79,6 +79,16 @@ void apply_structured_outputs(FlagText text, GeneratorOptions& options) {
   }
 }
 
+constexpr std::string_view kEfforts = "none|minimal|low|medium|high|xhigh|max";
+
+void apply_effort_map(FlagText text, GeneratorOptions& options) {
+  const JsonView efforts = JsonView::parse(text, "the value");
+  for (const std::string& effort : efforts.keys()) {
+    parse_choice(effort, kEfforts);
+    options.reasoning_effort_map[effort] = efforts[effort].required_string();
+  }
+}
+
 FlagGroup listener_flags(ServerOptions& options) {
   return {"Server",
           {
@@ -99,11 +109,13 @@ FlagGroup listener_flags(ServerOptions& options) {
                  options.shutdown_timeout = std::chrono::seconds(parse_integer(text, 0, kSecondsInADay));
                }},
               {"--sse-keep-alive-interval", "SECONDS",
-               "Send a comment on a stream that has been idle this long, so that proxies keep it (default: "
-               "0, never)",
+               fmt::format(
+                   "Send a keep-alive on a stream that has been idle this long; 0 sends none (default: {})",
+                   options.sse_keep_alive_interval.count()),
                [&](FlagText text) {
                  options.sse_keep_alive_interval = std::chrono::seconds(parse_integer(text, 0));
                }},
+              inverse_toggle("--disable-fastapi-docs", "Do not serve /openapi.json", options.serves_openapi),
           }};
 }
 
@@ -172,27 +184,31 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
   const auto limit_tokenizing = [&options](FlagText text) {
     if (parse_optional(text)) options.max_tokenize_tokens = parse_tokenize_limit(text);
   };
-  return {"Limits",
-          {
-              {"--request-memory-bytes", "SIZE",
-               "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
-               [&](FlagText text) {
-                 engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
-               }},
-              {"--max-num-queued-reqs", "N",
-               "Maximum number of choices that may be running or waiting; more get a 503",
-               count(options.generator.max_num_queued_reqs)},
-              {"--max-num-queued-tokens", "SIZE",
-               "While this many prompt tokens await their first reply token, requests get a 503",
-               count(options.generator.max_num_queued_tokens)},
-              {"--max-tokenize-tokens", "N",
-               "Maximum number of tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, "
-               "or 8M)",
-               limit_tokenizing},
-          },
-          [&options, limit_tokenizing] {
-            if (!options.max_tokenize_tokens) environment::read("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
-          }};
+  return {
+      "Limits",
+      {
+          {"--request-memory-bytes", "SIZE",
+           "The memory that all requests share (default: an eighth of the machine's, from 256M to 2G)",
+           [&](FlagText text) {
+             engine.request_memory_bytes = options.request_memory_bytes = parse_request_memory(text);
+           }},
+          {"--responses-store-bytes", "SIZE",
+           "The memory for stored responses; 0 stores none (default: a quarter of --request-memory-bytes)",
+           count(options.responses_store_bytes)},
+          {"--max-num-queued-reqs", "N",
+           "Maximum number of choices that may be running or waiting; more get a 503",
+           count(options.generator.max_num_queued_reqs)},
+          {"--max-num-queued-tokens", "SIZE",
+           "While this many prompt tokens await their first reply token, requests get a 503",
+           count(options.generator.max_num_queued_tokens)},
+          {"--max-tokenize-tokens", "N",
+           "Maximum number of tokens for /tokenize and /detokenize (default: VLLM_MAX_TOKENIZE_TOKENS, "
+           "or 8M)",
+           limit_tokenizing},
+      },
+      [&options, limit_tokenizing] {
+        if (!options.max_tokenize_tokens) environment::read("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
+      }};
 }
 
 FlagGroup chat_flags(GeneratorOptions& options) {
@@ -223,6 +239,17 @@ FlagGroup chat_flags(GeneratorOptions& options) {
           {"--default-chat-template-kwargs", "JSON", "Variables for the chat template; a request's own win",
            [&](FlagText text) { options.default_chat_template_kwargs = parse_json_object(text); },
            Flag::Form::JsonText},
+          {"--reasoning-effort-map", "JSON",
+           R"(Replace a request's effort with a word that the chat template knows, as in {"xhigh": "max"})",
+           [&](FlagText text) { apply_effort_map(text, options); }, Flag::Form::JsonText},
+          {"--anthropic-disabled-thinking-effort", "EFFORT",
+           "The effort of a Messages request that turns thinking off (default: auto, which is low for "
+           "gpt-oss "
+           "and otherwise none)",
+           [&](FlagText text) {
+             if (parse_choice(text, fmt::format("auto|{}", kEfforts)) > 0)
+               options.anthropic_disabled_thinking_effort = text;
+           }},
           toggle("--trust-request-chat-template", "Let a request bring its own chat template",
                  options.trust_request_chat_template),
           toggle("--parse-control-tokens",

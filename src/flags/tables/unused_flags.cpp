@@ -54,7 +54,7 @@ constexpr UnusedFlag kRefused[] = {
      "--logprobs-mode=raw_logprobs --chat-template-content-format=auto|string --disable-sliding-window "
      "--quantization-config=JSON --reasoning-config=JSON --guided-decoding-disable-any-whitespace "
      "--guided-decoding-disable-additional-properties --kv-cache-dtype-skip-layers=LAYER... "
-     "--masked-token-ids=N... --watermark-config=JSON --reasoning-effort-map=JSON"},
+     "--masked-token-ids=N... --watermark-config=JSON"},
     {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
     {"the API is served over HTTP, on a TCP port", "--grpc --uds=PATH --grpc-port=N"},
     {"certificates are read once, at start-up", "--enable-ssl-refresh"},
@@ -63,8 +63,8 @@ constexpr UnusedFlag kRefused[] = {
 };
 
 // For these refused flags, an empty JSON object asks for nothing. For the others it turns the feature on.
-constexpr std::array<std::string_view, 4> kIdleWhenEmpty{"--aux-output-config", "--ec-manager-config",
-                                                         "--model-class-overrides", "--reasoning-effort-map"};
+constexpr std::array<std::string_view, 3> kIdleWhenEmpty{"--aux-output-config", "--ec-manager-config",
+                                                         "--model-class-overrides"};
 
 constexpr UnusedFlag kWithoutEffect[] = {
     {"activations are float32, and an 8-bit KV cache always computes a scale for each token and head",
@@ -156,7 +156,6 @@ constexpr UnusedFlag kWithoutEffect[] = {
     {"it tunes sleep mode, which does not exist",
      "--sleep-mode-backend=NAME --sleep-mode-offload-cudagraph --sleep-preserve-parameter-names=PATTERN... "
      "--enable-nccl-comm-suspend"},
-    {"Anthropic's API is not served", "--anthropic-disabled-thinking-effort=NAME"},
     {"replies have no system_fingerprint", "--fingerprint-mode=full|hash|none"},
     {"there is no profiler, and the metrics and the log have one form",
      "--profiler-config=JSON --enable-layerwise-nvtx-tracing --jit-monitor-mode=MODE --jit-monitor-verbose "
@@ -167,7 +166,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--fail-on-environ-validation --logging-config=JSON --custom-histogram-buckets=JSON "
      "--watchdog-config=JSON"},
     {"it tunes vLLM's HTTP stack",
-     "--disable-fastapi-docs --enable-offline-docs --h11-max-incomplete-event-size=N "
+     "--enable-offline-docs --h11-max-incomplete-event-size=N "
      "--h11-max-header-count=N --endpoint-plugin-stop-timeout=N"},
 };
 

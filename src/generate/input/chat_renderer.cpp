@@ -22,6 +22,15 @@ std::optional<bool> find_thinking(const Json& arguments, const Json& defaults) {
   return thinking;
 }
 
+// Turns a path in the conversation into one in the request.
+std::string path_in_request(std::string_view path, const ChatFields& fields) {
+  constexpr std::string_view kElement = "messages[";
+  if (path == "messages") return std::string(fields.messages);
+  if (!path.starts_with(kElement) || fields.of_messages.empty()) return std::string(path);
+  const std::string_view index = path.substr(kElement.size(), path.find(']') - kElement.size());
+  return fields.of_messages.at(parse_whole<std::size_t>(index).value_or(0));
+}
+
 }  // namespace
 
 ChatRenderer::ChatRenderer(const TextModel& model, const GeneratorOptions& options)
@@ -34,7 +43,7 @@ ChatRenderer::ChatRenderer(const TextModel& model, const GeneratorOptions& optio
 RenderedChat ChatRenderer::render(Chat chat) const {
   chat::Conversation& conversation = chat.conversation;
   const bool opens_turn = chat.options.add_generation_prompt;
-  if (conversation.messages.empty()) reject_field("messages", "must not be empty");
+  if (conversation.messages.empty()) reject_field(chat.fields.messages, "must not be empty");
   if (opens_turn && chat.options.continue_final_message)
     reject_field("continue_final_message", "needs `add_generation_prompt` to be false");
   if (options_.exclude_tools_when_tool_choice_none && chat.tools.choice == ToolChoice::None)
@@ -52,7 +61,7 @@ RenderedChat ChatRenderer::render(Chat chat) const {
                                               .default_arguments = &default_arguments_.json(),
                                               .parse_control_tokens = options_.parse_control_tokens});
   } catch (const chat::Unrenderable& fault) {
-    throw RequestError(RequestError::Kind::Invalid, fault.what(), top_level_field(fault.path()));
+    reject_field(path_in_request(fault.path(), chat.fields), "cannot be rendered: " + fault.reason());
   }
   return rendered;
 }

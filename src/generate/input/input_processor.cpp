@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "generate/input/prompt_fitter.h"
+#include "generate/input/reasoning_effort.h"
 #include "generate/input/tool_use.h"
+#include "generate/input/turn_truncation.h"
 #include "generate/limits.h"
 #include "generate/request_error.h"
 #include "text/parsers/parser_names.h"
@@ -26,13 +28,6 @@ void add_grammar(GenerateParams& params, bool tools_steer_reply, PreparedRequest
   spec->disable_any_whitespace = params.disable_any_whitespace;
   spec->disable_additional_properties = params.disable_additional_properties;
   prepared.grammar_spec = std::make_shared<const GrammarSpec>(std::move(*spec));
-}
-
-// The template would print any word, but the model knows only these.
-void check_harmony_effort(const Json& template_arguments) {
-  const auto effort = template_arguments.find("reasoning_effort");
-  if (effort != template_arguments.end() && *effort != "low" && *effort != "medium" && *effort != "high")
-    reject_field("reasoning_effort", R"(must be "low", "medium" or "high" for this model)");
 }
 
 // Bounds what grows with the number of choices.
@@ -57,7 +52,7 @@ void check_total_size(const PreparedRequest& request, const GenerateParams& para
   for (const PreparedPrompt& prompt : request.prompts) tokens += prompt.max_tokens;
   if (tokens * request.samples * (common.logprobs.value_or(0) + 1) > limits::kUnstreamedValues) {
     reject_field(
-        "max_tokens",
+        params.max_tokens_field,
         fmt::format(
             "allows more than {} tokens and alternatives over all choices; lower it, or stream the reply",
             limits::kUnstreamedValues));
@@ -91,13 +86,14 @@ std::shared_ptr<const PreparedRequest> InputProcessor::prepare(GenerateRequest r
                            .reply_cost = request.reply_cost};
   Chat* const chat = std::get_if<Chat>(&request.input);
   const bool tools_steer_reply = chat && !chat->tools.parse_only;
+  const std::string_view input_field = chat ? chat->fields.messages : "prompt";
   if (chat) {
     add_chat(std::move(*chat), params, prepared);
   } else {
     add_prompts(std::move(std::get<std::vector<Prompt>>(request.input)), params, prepared);
   }
   add_grammar(params, tools_steer_reply, prepared);
-  check_total_size(prepared, params, chat ? "messages" : "prompt");
+  check_total_size(prepared, params, input_field);
 
   if (prepared.choice_count() > 1) prepared.common.group = ++last_group_;
   if (request.tenant) prepared.common.cache_salt.insert(0, fmt::format("{}:", *request.tenant));
@@ -116,18 +112,30 @@ void InputProcessor::add_prompts(std::vector<Prompt> prompts, const GeneratePara
 }
 
 void InputProcessor::add_chat(Chat chat, const GenerateParams& params, PreparedRequest& prepared) const {
+  apply_reasoning_effort(chat, options_, reply_format_.is_harmony());
+  if (chat.drops_oldest_turns) make_room_for_reply(chat, params);
   ToolUse& tool_use = prepared.tool_use.emplace(plan_tool_use(chat, reply_format_, options_));
   const bool keeps_text = chat.keeps_prompt_text;
-  if (reply_format_.is_harmony()) check_harmony_effort(chat.conversation.arguments);
+  const std::string_view field = chat.fields.messages;
 
   RenderedChat rendered = renderer_.render(std::move(chat));
   PreparedPrompt& prompt =
-      prepared.prompts.emplace_back(PromptFitter(model_, params).fit_chat(rendered.prompt));
+      prepared.prompts.emplace_back(PromptFitter(model_, params).fit_chat(field, rendered.prompt));
   prompt.reasoning = reply_format_.reasoning(prompt.tokens, rendered.thinking);
   fit_to_reasoning(tool_use, reply_format_, prompt.reasoning);
   if (keeps_text) prompt.text = rendered.prompt.plain();
   if (params.echo) prompt.echo = std::move(rendered.echo);
   prepared.role = std::move(rendered.role);
+}
+
+// The reply gets a quarter of the context, or all that it may use.
+void InputProcessor::make_room_for_reply(Chat& chat, const GenerateParams& params) const {
+  const int context = model_.info().max_model_len;
+  const auto limit = static_cast<std::size_t>(
+      context - model_.defaults().reply_tokens(params.max_tokens, std::max(context / 4, 1)));
+  drop_oldest_turns(chat, [&](Chat shorter) {
+    return tokenize(std::move(shorter), params.add_special_tokens, limit).size() <= limit;
+  });
 }
 
 std::vector<TokenId> InputProcessor::tokenize(std::string_view text, std::optional<bool> add_special_tokens,
@@ -137,6 +145,7 @@ std::vector<TokenId> InputProcessor::tokenize(std::string_view text, std::option
 
 std::vector<TokenId> InputProcessor::tokenize(Chat chat, std::optional<bool> add_special_tokens,
                                               std::size_t limit) const {
+  apply_reasoning_effort(chat, options_, reply_format_.is_harmony());
   const PromptText prompt = renderer_.render(std::move(chat)).prompt;
   const MemoryLease memory(prompt.text.size());
   return encode_prompt(model_.tokenizer(), prompt.text, prompt_frame(add_special_tokens, true), limit,

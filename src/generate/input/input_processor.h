@@ -44,6 +44,7 @@ class InputProcessor {
   void add_prompts(std::vector<Prompt> prompts, const GenerateParams& params,
                    PreparedRequest& prepared) const;
   void add_chat(Chat chat, const GenerateParams& params, PreparedRequest& prepared) const;
+  void make_room_for_reply(Chat& chat, const GenerateParams& params) const;
 
   const TextModel& model_;
   const GeneratorOptions& options_;

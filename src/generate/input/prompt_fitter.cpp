@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/json_view.h"
 #include "core/memory/memory_budget.h"
 #include "core/utf8.h"
 #include "generate/limits.h"
@@ -40,10 +41,9 @@ std::vector<PreparedPrompt> PromptFitter::fit_prompts(std::vector<Prompt> prompt
   return fitted;
 }
 
-PreparedPrompt PromptFitter::fit_chat(const PromptText& rendered) const {
+PreparedPrompt PromptFitter::fit_chat(std::string_view field, const PromptText& rendered) const {
   const PromptFrame frame = prompt_frame(params_.add_special_tokens, true);
-  return fit("messages", tokenize("messages", rendered.text, frame, rendered.breaker), frame,
-             params_.max_tokens);
+  return fit(field, tokenize(field, rendered.text, frame, rendered.breaker), frame, params_.max_tokens);
 }
 
 PreparedPrompt PromptFitter::fit_prompt(Prompt prompt) const {
@@ -135,8 +135,11 @@ void PromptFitter::check_total(std::string_view field, std::size_t tokens) const
 
 // Clients recognize this fault by the words "maximum context length is N tokens".
 void PromptFitter::overflow(std::string_view field, std::string_view detail) const {
-  reject_field(field, fmt::format("does not fit: this model's maximum context length is {} tokens, and {}",
-                                  model_.info().max_model_len, detail));
+  throw RequestError(
+      RequestError::Kind::TooLong,
+      fmt::format("`{}` does not fit: this model's maximum context length is {} tokens, and {}", field,
+                  model_.info().max_model_len, detail),
+      top_level_field(field));
 }
 
 }  // namespace moesaic

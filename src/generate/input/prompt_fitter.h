@@ -21,7 +21,7 @@ class PromptFitter {
   PromptFitter(const TextModel& model, const GenerateParams& params);
 
   std::vector<PreparedPrompt> fit_prompts(std::vector<Prompt> prompts) const;
-  PreparedPrompt fit_chat(const PromptText& rendered) const;
+  PreparedPrompt fit_chat(std::string_view field, const PromptText& rendered) const;
 
  private:
   PreparedPrompt fit_prompt(Prompt prompt) const;

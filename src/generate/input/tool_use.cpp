@@ -17,6 +17,17 @@ bool is_in_harmony(const ToolUse& use) {
   return use.format && kCallFormats[*use.format].syntax == CallSyntax::Harmony;
 }
 
+std::vector<Tool> callable_tools(const ToolOptions& given) {
+  std::vector<Tool> tools = given.tools;
+  if (!given.allowed) return tools;
+  for (const std::string& name : *given.allowed) {
+    if (std::ranges::count(tools, name, &Tool::name) == 0)
+      reject_field("tool_choice", fmt::format("allows the function \"{:.200}\", which `tools` lacks", name));
+  }
+  std::erase_if(tools, [&](const Tool& tool) { return std::ranges::count(*given.allowed, tool.name) == 0; });
+  return tools;
+}
+
 void enforce_calls(const ToolOptions& given, const GeneratorOptions& options, ToolUse& use) {
   if (use.choice == ToolChoice::Auto && !options.enable_auto_tool_choice && !is_in_harmony(use)) {
     reject_field("tool_choice",
@@ -31,7 +42,7 @@ void enforce_calls(const ToolOptions& given, const GeneratorOptions& options, To
   }
   if (use.choice != ToolChoice::Auto) {
     use.grammar = CallGrammar::Alone;
-  } else if (options.tool_strict_level != ToolStrictLevel::Auto ||
+  } else if (options.tool_strict_level != ToolStrictLevel::Auto || use.tools.size() < given.tools.size() ||
              std::ranges::any_of(use.tools, &Tool::strict)) {
     use.grammar = CallGrammar::AmongText;
   }
@@ -53,13 +64,15 @@ ToolUse plan_tool_use(const Chat& chat, const ReplyFormat& format, const Generat
   const ToolOptions& given = chat.tools;
   if (given.tools.size() > limits::kTools)
     reject_field("tools", fmt::format("has more than {} functions", limits::kTools));
-  if (given.choice == ToolChoice::None || (given.choice == ToolChoice::Auto && given.tools.empty()))
-    return {};
-  if (given.tools.empty()) reject_field("tool_choice", "needs `tools`");
+  if (given.choice == ToolChoice::None) return {};
+  std::vector<Tool> tools = callable_tools(given);
+  if (given.choice == ToolChoice::Auto && tools.empty()) return {};
+  if (tools.empty())
+    reject_field("tool_choice", given.allowed ? "requires a call, and allows none" : "needs `tools`");
   if (given.parse_only && !format.call_format()) return {};
 
   ToolUse use{.choice = given.choice,
-              .tools = given.tools,
+              .tools = std::move(tools),
               .parallel_calls = given.parallel_calls,
               .format = format.call_format(),
               .streams = given.streams_calls};

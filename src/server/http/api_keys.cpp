@@ -12,9 +12,15 @@ ApiKeys::ApiKeys(std::span<const std::string> keys) {
 std::optional<std::size_t> ApiKeys::find(const HttpRequest& request) const {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view header = request.header("Authorization").value_or("");
-  if (!equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) return std::nullopt;
+  if (equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) {
+    if (const auto found = find(header.substr(kScheme.size()))) return found;
+  }
+  const auto key = request.header("x-api-key");
+  return key ? find(*key) : std::nullopt;
+}
 
-  const Digest offered = digest(header.substr(kScheme.size()));
+std::optional<std::size_t> ApiKeys::find(std::string_view key) const {
+  const Digest offered = digest(key);
   std::optional<std::size_t> found;
   for (std::size_t index = 0; index < digests_.size(); ++index) {
     if (CRYPTO_memcmp(digests_[index].data(), offered.data(), offered.size()) == 0) found = index;

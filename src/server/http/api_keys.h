@@ -10,7 +10,7 @@
 
 namespace moesaic {
 
-// The keys that a request may bear in its Authorization header.
+// The keys that a request may bear in its Authorization or x-api-key header.
 class ApiKeys {
  public:
   explicit ApiKeys(std::span<const std::string> keys);
@@ -23,6 +23,7 @@ class ApiKeys {
  private:
   using Digest = std::array<unsigned char, 32>;  // SHA-256, which hides the keys' lengths too
   static Digest digest(std::string_view key);
+  std::optional<std::size_t> find(std::string_view key) const;
 
   std::vector<Digest> digests_;
 };

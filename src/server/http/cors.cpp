@@ -70,12 +70,10 @@ std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const Htt
   return allowed_reply;
 }
 
-std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request) {
+bool is_foreign_origin(const ServerOptions& options, const HttpRequest& request) {
   const auto origin = request.header("Origin");
-  if (options.host || !options.api_keys.empty() || !origin) return std::nullopt;
-  if (is_loopback(*origin) || allows(options.cors.allowed_origins, *origin)) return std::nullopt;
-  return error_reply(
-      ApiError(403, "this origin may not use a server that has no key; see --allowed-origins"));
+  if (options.host || !options.api_keys.empty() || !origin) return false;
+  return !is_loopback(*origin) && !allows(options.cors.allowed_origins, *origin);
 }
 
 }  // namespace moesaic

@@ -15,9 +15,9 @@ HttpHeaders cors_headers(const CorsOptions& options, const HttpRequest& request)
 // Returns the reply, without cors_headers(), if `request` is a preflight request.
 std::optional<HttpResponse> cors_preflight(const CorsOptions& options, const HttpRequest& request);
 
-// Returns a refusal if `request` comes from a web page elsewhere and the server relies on being reachable
+// Says whether `request` comes from a web page elsewhere and the server relies on being reachable
 // only from this machine. A browser asks first before it lets a page call another origin, but not once the
 // page's own name has been pointed at this machine, which is called DNS rebinding.
-std::optional<HttpResponse> refuse_foreign_origin(const ServerOptions& options, const HttpRequest& request);
+bool is_foreign_origin(const ServerOptions& options, const HttpRequest& request);
 
 }  // namespace moesaic

@@ -1,11 +1,20 @@
 #include "server/http/http.h"
 
+#include <curl/curl.h>
 #include <strings.h>
 
 namespace moesaic {
 
 bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+}
+
+std::string percent_decoded(std::string_view text) {
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &size), curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<std::size_t>(size)};
 }
 
 std::optional<std::string_view> HttpRequest::header(std::string_view name) const {

@@ -20,9 +20,13 @@ using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
+std::string percent_decoded(std::string_view text);
+
 struct HttpRequest {
   std::string method;
-  std::string path;  // without the query
+  // The path and the query are as the client wrote them, with their percent signs.
+  std::string path;
+  std::string query;
   HttpHeaders headers;
   std::string body;
   std::chrono::steady_clock::time_point arrived;
@@ -49,6 +53,9 @@ struct HttpResponse {
   std::vector<std::string> more_body;  // These blocks follow `body`, so that a long reply need not be joined.
 };
 
+// This comment keeps a stream of server-sent events from being idle, and clients skip it.
+inline constexpr std::string_view kKeepAliveComment = ": keep-alive\n\n";
+
 // Says why a reply may not run to its end.
 enum class Interruption {
   Disconnect,
@@ -66,7 +73,8 @@ class HttpResponder {
 
   virtual void send(HttpResponse response) = 0;
 
-  virtual void open_stream(std::string_view content_type) = 0;
+  // `keep_alive` must be a literal. It is sent whenever the stream has been idle for a while.
+  virtual void open_stream(std::string_view content_type, std::string_view keep_alive) = 0;
   // Throws OverBudget if the client is too far behind. The stream can still be closed.
   virtual void write(std::string_view bytes) = 0;
   virtual void close_stream(std::string_view last_bytes) = 0;
@@ -90,12 +98,14 @@ class HttpResponder {
   std::function<void(Interruption)> on_interruption_;
 };
 
-// Both functions are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
+// These functions are called on the I/O thread, so they must be quick, and must throw nothing but bad_alloc.
 struct HttpHandler {
   // Sees each request once its headers are in. Unless it returns true, the request is handled at once, and
   // its body is never stored.
   std::function<bool(HttpRequest&)> wants_body;
   std::function<void(HttpRequest, std::shared_ptr<HttpResponder>)> handle;
+  // Words the transport's own refusal of a request, of which only a part may have come.
+  std::function<HttpResponse(const HttpRequest&, int status, const std::string& reason)> refusal;
 };
 
 }  // namespace moesaic

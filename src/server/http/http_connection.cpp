@@ -171,11 +171,20 @@ void HttpConnection::parse_some() {
   }
 }
 
+// Copies as much of the request's head as has been parsed.
+void HttpConnection::note_head() {
+  const auto& message = parser_->get();
+  const std::string_view target = message.target();
+  const std::string_view path = target.substr(0, target.find('?'));
+  request_ = {.method = message.method_string(),
+              .path = std::string(path),
+              .query = std::string(target.substr(std::min(path.size() + 1, target.size())))};
+  for (const auto& field : message) request_.headers.emplace_back(field.name_string(), field.value());
+}
+
 void HttpConnection::take_head() {
   auto& message = parser_->get();
-  const std::string_view target = message.target();
-  request_ = {.method = message.method_string(), .path = std::string(target.substr(0, target.find('?')))};
-  for (const auto& field : message) request_.headers.emplace_back(field.name_string(), field.value());
+  note_head();
   if (!server_.handler.wants_body(request_)) return dispatch(parser_->is_done());
 
   const std::size_t announced = parser_->content_length().value_or(0);
@@ -251,7 +260,8 @@ void HttpConnection::refuse(error_code fault) {
 
 void HttpConnection::refuse(int status, const std::string& reason) {
   if (server_.access_log) log::info("{} - {} {}", host_and_port(client_), reason, status);
-  const HttpResponse refusal = error_reply(ApiError(status, reason));
+  if (parser_ && request_.path.empty()) note_head();
+  const HttpResponse refusal = server_.handler.refusal(request_, status, reason);
   hang_up(Framing{}.whole_head(refusal) + refusal.body);
 }
 
@@ -270,16 +280,16 @@ void HttpConnection::enqueue(ReplyBytes bytes) {
   if (sending_.empty()) write();
 }
 
-// Deadlines are checked about once a second, so a comment goes at the check that is nearest to its time.
+// Deadlines are checked about once a second, so a keep-alive goes at the check that is nearest to its time.
 void HttpConnection::keep_stream_alive(Clock::time_point now) {
   constexpr std::chrono::milliseconds kHalfACheck{500};
   const std::chrono::seconds limit = server_.limits.silence;
   if (limit.count() == 0 || !silent_since_ || now + kHalfACheck < *silent_since_ + limit) return;
-  std::string comment = responder_->keep_alive_comment();
-  if (comment.empty() || reply_complete_ || !sending_.empty()) return;
+  std::string bytes = responder_->keep_alive_bytes();
+  if (bytes.empty() || reply_complete_ || !sending_.empty()) return;
   silent_since_ = now;
-  reply_memory_->add_regardless(comment.size());
-  enqueue({.first = std::move(comment)});
+  reply_memory_->add_regardless(bytes.size());
+  enqueue({.first = std::move(bytes)});
 }
 
 // Small blocks are joined into one write. A long reply is copied a part at a time, which keeps the I/O thread

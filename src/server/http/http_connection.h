@@ -73,6 +73,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void on_read(boost::system::error_code fault, std::size_t size);
   void parse();
   void parse_some();
+  void note_head();
   void take_head();
   void take_body();
   void dispatch(bool whole);

@@ -20,7 +20,7 @@ struct HttpLimits {
   std::chrono::seconds idle{300};     // between requests
   std::chrono::seconds request{120};  // from a request's first byte to its last
   std::chrono::seconds stall{120};    // while a client takes none of its reply
-  std::chrono::seconds silence{0};    // of an event stream, before it gets a comment; 0 sets no limit
+  std::chrono::seconds silence{0};    // of an event stream, before it gets a keep-alive; 0 sets no limit
 };
 
 // HTTP/1.1 on one thread, plain or over TLS.

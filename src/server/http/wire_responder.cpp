@@ -75,8 +75,9 @@ void WireResponder::send(HttpResponse response) {
   send_unrefused(std::move(bytes));
 }
 
-void WireResponder::open_stream(std::string_view content_type) {
+void WireResponder::open_stream(std::string_view content_type, std::string_view keep_alive) {
   log_status(200);
+  keep_alive_ = keep_alive;
   streaming_ = true;
   send_unrefused({.first = framing_.stream_head(content_type)});
 }
@@ -91,8 +92,8 @@ void WireResponder::close_stream(std::string_view last_bytes) {
   send_unrefused({.first = framing_.stream_part(last_bytes) + framing_.stream_end(), .last = true});
 }
 
-std::string WireResponder::keep_alive_comment() const {
-  return streaming_ ? framing_.stream_part(": keep-alive\n\n") : "";
+std::string WireResponder::keep_alive_bytes() const {
+  return streaming_ ? framing_.stream_part(keep_alive_) : "";
 }
 
 // Unlike the bytes of write(), these are never refused by the budget.

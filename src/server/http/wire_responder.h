@@ -50,13 +50,13 @@ class WireResponder final : public HttpResponder {
 
   void add_headers(const HttpHeaders& headers) override;
   void send(HttpResponse response) override;
-  void open_stream(std::string_view content_type) override;
+  void open_stream(std::string_view content_type, std::string_view keep_alive) override;
   void write(std::string_view bytes) override;
   void close_stream(std::string_view last_bytes) override;
 
-  // Returns the bytes of a comment, which may go between any two parts of a stream, or nothing unless a
+  // Returns the bytes of a keep-alive, which may go between any two parts of a stream, or nothing unless a
   // stream has opened. It may be called from another thread.
-  std::string keep_alive_comment() const;
+  std::string keep_alive_bytes() const;
 
  private:
   void send_unrefused(ReplyBytes bytes);
@@ -66,6 +66,7 @@ class WireResponder final : public HttpResponder {
   Framing framing_;
   const std::string log_entry_;
   const std::shared_ptr<MemoryLease> memory_;
+  std::string_view keep_alive_;  // It is set before `streaming_`.
   std::atomic<bool> streaming_{false};
 };
 

@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "server/openai/logprobs.h"
+
 namespace moesaic {
 namespace {
 
@@ -28,10 +30,7 @@ ChatEncoder::ChatEncoder(std::shared_ptr<const PreparedRequest> request, const R
       prompt_(request_->prompts.front()),
       gathered_(request_->choice_count()) {}
 
-ReplyCost ChatEncoder::cost(const ReplyOptions& options) {
-  constexpr std::size_t kLogprobBytes = 80;
-  return shared_cost(options, kLogprobBytes);
-}
+ReplyCost ChatEncoder::cost(const ReplyOptions& options) { return shared_cost(options, kLogprobEntryBytes); }
 
 std::size_t ChatEncoder::gather(std::size_t index, const ChoiceOutput& output, bool /*is_first*/) {
   gathered_[index].blocks.add(output.events);
@@ -41,19 +40,9 @@ std::size_t ChatEncoder::gather(std::size_t index, const ChoiceOutput& output, b
     bytes = gather_prompt(index, output.prompt_logprobs);
   }
   if (!options_.logprobs || !output.token) return bytes;
-  Json entry = logprob_entry({output.token->token, output.token->logprob});
-  Json& alternatives = entry["top_logprobs"] = Json::array();
-  for (const TokenLogprob& other : best_alternatives(*output.token, *options_.logprobs))
-    alternatives.push_back(logprob_entry(other));
-  return bytes + add_element(gathered_[index].logprobs, entry);
-}
-
-Json ChatEncoder::logprob_entry(TokenLogprob scored) const {
-  Json bytes = Json::array();
-  for (const char byte : tokenizer_.bytes(scored.token)) bytes.push_back(static_cast<unsigned char>(byte));
-  return {{"token", label(scored.token)},
-          {"logprob", logprob_value(scored.logprob)},
-          {"bytes", std::move(bytes)}};
+  return bytes +
+         add_element(gathered_[index].logprobs,
+                     logprob_entry(tokenizer_, *output.token, *options_.logprobs, options_.tokens_as_ids));
 }
 
 void ChatEncoder::take_text(std::size_t index, bool /*is_first*/, Json& choice) {

@@ -32,7 +32,6 @@ class ChatEncoder final : public OpenAiEncoder {
   Json message(ReplyDelta parts) const;
   Json delta(const ReplyDelta& parts) const;
   void add_parts(const ReplyDelta& parts, Json& target) const;
-  Json logprob_entry(TokenLogprob scored) const;
 
   const PreparedPrompt& prompt_;
   std::vector<Gathered> gathered_;  // by choice

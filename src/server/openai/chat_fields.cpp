@@ -6,14 +6,12 @@
 #include "core/memory/memory_budget.h"
 #include "generate/input/chat_renderer.h"
 #include "generate/limits.h"
-#include "server/openai/sampling_fields.h"
+#include "server/fields/chat_builder.h"
+#include "server/fields/sampling_fields.h"
 #include "text/chat/conversation.h"
 
 namespace moesaic {
 namespace {
-
-constexpr std::string_view kTextOnly =
-    "only the text model is served, so a message takes no image, audio or video";
 
 // Clients also attach media to a message, or to a part of text, under these keys.
 void refuse_attached_media(const JsonView& owner) {
@@ -99,26 +97,21 @@ chat::Message read_message(const JsonView& field, MemoryLease& memory) {
 // Returns the name in a tool or a tool choice: {"type": "function", "function": {"name": ...}}.
 std::string read_function_name(const JsonView& item) {
   if (item["type"].string().value_or("function") != "function") item["type"].reject("must be \"function\"");
-  const JsonView name = item["function"].required()["name"];
-  if (name.required_string().empty()) name.reject("must not be empty");
-  return name.required_string();
+  return read_tool_name(item["function"].required()["name"]);
 }
 
-ToolChoice read_tool_choice(const JsonView& choice) {
-  if (!choice) return ToolChoice::Auto;
-  if (!choice.is_string()) return ToolChoice::Named;
-  const std::string& word = choice.required_string();
-  if (word == "none") return ToolChoice::None;
-  if (word == "auto") return ToolChoice::Auto;
-  if (word == "required") return ToolChoice::Required;
-  choice.reject(R"(must be "none", "auto", "required" or an object that names a function)");
+void read_allowed_tools(const JsonView& allowed, ToolOptions& options) {
+  options.choice = read_allowed_tools_mode(allowed["mode"]);
+  const JsonView tools = allowed["tools"].required();
+  if (tools.size() > limits::kTools) tools.reject(fmt::format("has more than {} functions", limits::kTools));
+  options.allowed.emplace();
+  for (const JsonView& tool : tools.items()) options.allowed->push_back(read_function_name(tool));
 }
 
 }  // namespace
 
 Chat read_template_fields(const JsonView& body) {
-  Chat chat;
-  chat.memory.add(kConversationCopies * body.root_bytes());
+  Chat chat = start_chat(body);
   chat::Conversation& conversation = chat.conversation;
   const JsonView tools = body["tools"];
   for (std::size_t i = 0; i < tools.size(); ++i) {
@@ -130,11 +123,9 @@ Chat read_template_fields(const JsonView& body) {
   if (body["tool_choice"].is_one_of(R"(["none"])")) chat.tools.choice = ToolChoice::None;
   if (const JsonView documents = body["documents"]; documents.size() > 0)
     conversation.documents = documents.json();
-  if (const auto effort = body["reasoning_effort"].string())
-    conversation.arguments = {{"reasoning_effort", *effort}, {"enable_thinking", *effort != "none"}};
-  const JsonView arguments = body["chat_template_kwargs"];
-  add_template_arguments(arguments, conversation.arguments);
+  chat.reasoning_effort = body["reasoning_effort"].string();
 
+  const JsonView arguments = body["chat_template_kwargs"];
   const auto read_switch = [&](std::string_view name) {
     const auto given = arguments[name].boolean();
     return given ? given : body[name].boolean();
@@ -163,8 +154,12 @@ ToolOptions read_tool_fields(const JsonView& body) {
     options.tools.push_back({std::move(name), parameters.keys().empty() ? "" : parameters.text(),
                              function["strict"].boolean().value_or(false)});
   }
-  if (options.choice == ToolChoice::Named && !options.tools.empty())
-    options.named = read_function_name(body["tool_choice"]);
+  const JsonView choice = body["tool_choice"];
+  if (choice.is_object() && choice["type"].is_one_of(R"(["allowed_tools"])")) {
+    read_allowed_tools(choice["allowed_tools"].required(), options);
+  } else if (options.choice == ToolChoice::Named && !options.tools.empty()) {
+    options.named = read_function_name(choice);
+  }
   return options;
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/utf8.h"
+#include "server/openai/logprobs.h"
 
 namespace moesaic {
 

@@ -7,8 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "core/utf8.h"
 #include "server/api_error.h"
+#include "server/json_text.h"
+#include "server/openai/logprobs.h"
 
 namespace moesaic {
 namespace {
@@ -19,18 +20,10 @@ constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
 
 // Estimates use these typical sizes in JSON.
 constexpr std::size_t kChoiceKeysBytes = 256;
-constexpr std::size_t kTokenTextBytes = 12;
 constexpr std::size_t kTokenIdBytes = 7;
 constexpr std::size_t kPromptLogprobBytes = 72;
 // Text grows by its escapes, and reasoning is sent under two names.
 constexpr std::size_t kTextCopies = 2;
-
-// The large values of a reply are written as text, into an object that has been left open.
-std::string open_object(const Json& object) {
-  std::string json = to_text(object);
-  json.pop_back();
-  return json;
-}
 
 TextBlocks& add_key(TextBlocks& json, std::string_view key) { return ((json += ",\"") += key) += "\":"; }
 
@@ -105,7 +98,7 @@ TextBlocks OpenAiEncoder::finish() {
   return json;
 }
 
-std::string OpenAiEncoder::failure_events(const RequestError& error) const {
+std::string OpenAiEncoder::failure_events(const RequestError& error) {
   return fmt::format("{}{}{}{}", kEventStart, error_reply(ApiError(error)).body, kEventEnd, kLastEvent);
 }
 
@@ -159,7 +152,7 @@ Json OpenAiEncoder::prompt_logprob_entry(const ScoredToken& scored) const {
   const auto add_value = [&](TokenId token, float logprob, int rank) {
     by_id[std::to_string(token)] = {{"logprob", logprob_value(logprob)},
                                     {"rank", rank},
-                                    {"decoded_token", token_text(tokenizer_, token)}};
+                                    {"decoded_token", token_label(tokenizer_, token)}};
   };
   add_value(scored.token, scored.logprob, scored.rank);
   int rank = 0;
@@ -204,21 +197,7 @@ std::string OpenAiEncoder::usage_json(const Usage& usage) const {
 }
 
 std::string OpenAiEncoder::label(TokenId token) const {
-  return options_.tokens_as_ids ? fmt::format("token_id:{}", token) : token_text(tokenizer_, token);
-}
-
-double logprob_value(float logprob) { return logprob > -9999.0F ? logprob : -9999.0; }
-
-std::string token_text(const Tokenizer& tokenizer, TokenId token) {
-  std::string text;
-  utf8::Assembler assembler(utf8::Replacement::PerCharacter);
-  assembler.push(tokenizer.bytes(token), text);
-  assembler.flush(text);
-  return text;
-}
-
-std::span<const TokenLogprob> best_alternatives(const ScoredToken& scored, int count) {
-  return std::span(scored.top).first(std::min<std::size_t>(count, scored.top.size()));
+  return token_label(tokenizer_, token, options_.tokens_as_ids);
 }
 
 std::size_t add_element(TextBlocks& elements, const Json& element) {

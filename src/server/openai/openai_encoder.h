@@ -40,7 +40,7 @@ class OpenAiEncoder : public ReplyEncoder {
   void add(std::size_t index, const ChoiceOutput& output, TextBlocks& stream) final;
   std::size_t held_bytes() const final { return held_bytes_; }
   TextBlocks finish() final;
-  std::string failure_events(const RequestError& error) const final;
+  std::string failure_events(const RequestError& error) final;
 
  protected:
   // `object` is the reply's type. `tokenizer` must outlive this object.
@@ -96,13 +96,6 @@ class OpenAiEncoder : public ReplyEncoder {
   std::vector<Choice> choices_;
   std::size_t held_bytes_ = 0;
 };
-
-// Returns -9999 for minus infinity, which JSON lacks. A double is printed so that it reads back as the float.
-double logprob_value(float logprob);
-// Returns the text of a lone token, in which a part of a character becomes U+FFFD.
-std::string token_text(const Tokenizer& tokenizer, TokenId token);
-// Returns at most `count` of a token's alternatives.
-std::span<const TokenLogprob> best_alternatives(const ScoredToken& scored, int count);
 
 // Appends to `elements`, which holds an array's elements between commas. Returns the number of bytes added.
 std::size_t add_element(TextBlocks& elements, const Json& element);

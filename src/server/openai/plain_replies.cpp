@@ -1,5 +1,6 @@
 #include "server/openai/plain_replies.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
@@ -12,7 +13,39 @@ namespace moesaic {
 namespace {
 
 // Paths and command-line arguments reach these replies, and need not be UTF-8.
-HttpResponse reply(const Json& body, int status = 200) { return {.status = status, .body = to_text(body)}; }
+HttpResponse reply(const Json& body) { return {.body = to_text(body)}; }
+
+Json model_entry(const ModelCard& card, const std::string& name, bool for_anthropic) {
+  const Json permission = {{"id", "modelperm-" + name},
+                           {"object", "model_permission"},
+                           {"created", card.created},
+                           {"allow_create_engine", false},
+                           {"allow_sampling", true},
+                           {"allow_logprobs", true},
+                           {"allow_search_indices", false},
+                           {"allow_view", true},
+                           {"allow_fine_tuning", false},
+                           {"organization", "*"},
+                           {"group", nullptr},
+                           {"is_blocking", false}};
+  // Gateways tell the dialect of a server by `owned_by`.
+  Json entry = {{"id", name},
+                {"object", "model"},
+                {"created", card.created},
+                {"owned_by", "vllm"},
+                {"root", card.root},
+                {"parent", nullptr},
+                {"max_model_len", card.max_model_len},
+                {"permission", Json::array({permission})}};
+  if (for_anthropic) {
+    entry.update({{"type", "model"},
+                  {"display_name", name},
+                  {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(card.created))},
+                  {"lifecycle", "active"},
+                  {"max_input_tokens", card.max_model_len}});
+  }
+  return entry;
+}
 
 Json with_load(Json object, const SchedulerStats& load) {
   object["running"] = load.running;
@@ -25,41 +58,18 @@ Json with_load(Json object, const SchedulerStats& load) {
 
 }  // namespace
 
-// In vLLM this error alone is a plain string.
-HttpResponse unauthorized_reply() {
-  HttpResponse refusal = reply({{"error", "Unauthorized"}}, 401);
-  refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return refusal;
-}
-
 HttpResponse version_reply() { return reply({{"version", MOESAIC_VERSION}}); }
 
-HttpResponse models_reply(const ModelCard& card, int max_model_len) {
-  Json entries = Json::array();
-  for (const std::string& name : card.names) {
-    const Json permission = {{"id", "modelperm-" + name},
-                             {"object", "model_permission"},
-                             {"created", card.created},
-                             {"allow_create_engine", false},
-                             {"allow_sampling", true},
-                             {"allow_logprobs", true},
-                             {"allow_search_indices", false},
-                             {"allow_view", true},
-                             {"allow_fine_tuning", false},
-                             {"organization", "*"},
-                             {"group", nullptr},
-                             {"is_blocking", false}};
-    // Gateways tell the dialect of a server by `owned_by`.
-    entries.push_back({{"id", name},
-                       {"object", "model"},
-                       {"created", card.created},
-                       {"owned_by", "vllm"},
-                       {"root", card.root},
-                       {"parent", nullptr},
-                       {"max_model_len", max_model_len},
-                       {"permission", Json::array({permission})}});
-  }
-  return reply({{"object", "list"}, {"data", std::move(entries)}});
+HttpResponse models_reply(const ModelCard& card, bool for_anthropic) {
+  Json list = {{"object", "list"}, {"data", Json::array()}};
+  for (const std::string& name : card.names) list["data"].push_back(model_entry(card, name, for_anthropic));
+  if (for_anthropic)
+    list.update({{"has_more", false}, {"first_id", card.names.front()}, {"last_id", card.names.back()}});
+  return reply(list);
+}
+
+HttpResponse model_reply(const ModelCard& card, const std::string& name, bool for_anthropic) {
+  return reply(model_entry(card, name, for_anthropic));
 }
 
 HttpResponse load_reply(int open_requests, const TextModel& model) {

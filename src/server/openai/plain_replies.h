@@ -16,11 +16,13 @@ struct ModelCard {
   std::vector<std::string> names;  // Requests may use any name, and replies carry the first.
   std::string root;                // MODEL as it was typed
   std::int64_t created = 0;        // Unix time
+  int max_model_len = 0;
 };
 
-HttpResponse unauthorized_reply();
 HttpResponse version_reply();
-HttpResponse models_reply(const ModelCard& card, int max_model_len);
+// With `for_anthropic`, a model also has the fields that Anthropic's clients read.
+HttpResponse models_reply(const ModelCard& card, bool for_anthropic);
+HttpResponse model_reply(const ModelCard& card, const std::string& name, bool for_anthropic);
 HttpResponse load_reply(int open_requests, const TextModel& model);
 // Reads the tokenizer's files again.
 HttpResponse tokenizer_info_reply(const TextModel& model);

@@ -1,26 +1,19 @@
 #include "server/openai/request_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "generate/limits.h"
+#include "server/fields/sampling_fields.h"
+#include "server/fields/structured_fields.h"
 #include "server/openai/chat_encoder.h"
 #include "server/openai/chat_fields.h"
 #include "server/openai/completion_encoder.h"
-#include "server/openai/sampling_fields.h"
-#include "server/openai/structured_fields.h"
 
 namespace moesaic {
 namespace {
-
-std::string read_id(const char* prefix, const JsonView& body, RequestReader::HeaderId header_id) {
-  const std::string tail = header_id ? std::string(*header_id) : body["request_id"].string().value_or("");
-  if (tail.size() > limits::kRequestIdBytes)
-    body["request_id"].reject(fmt::format("or X-Request-Id is over {} bytes", limits::kRequestIdBytes));
-  return prefix + (tail.empty() ? random_id() : tail);
-}
 
 std::optional<int> read_completion_logprobs(const JsonView& body, int max_logprobs) {
   // Clients send the chat form here too, and vLLM takes it for 0 or 1.
@@ -62,14 +55,19 @@ ProtocolRequest encoded_by(RequestReader::Settings settings, const Tokenizer& to
 
 }  // namespace
 
+void check_model_name(std::string_view name, const ServerOptions& options) {
+  if (std::ranges::count(options.served_names, name) > 0) return;
+  throw RequestError(RequestError::Kind::NotFound,
+                     fmt::format("The model `{:.200}` does not exist. This server has `{}`.", name,
+                                 fmt::join(options.served_names, "`, `")),
+                     "model");
+}
+
 JsonView RequestReader::parse(std::string_view route, std::string_view text) const {
   JsonView body = JsonView::parse(text, "the request body");
   unknown_fields_.report(route, body);
   const std::string name = body["model"].string().value_or("");
-  if (!name.empty() && std::ranges::count(options_.served_names, name) == 0) {
-    throw RequestError(RequestError::Kind::NotFound, fmt::format("The model `{:.200}` does not exist.", name),
-                       "model");
-  }
+  if (!name.empty()) check_model_name(name, options_);
   return body;
 }
 
@@ -90,9 +88,9 @@ RequestReader::Settings RequestReader::read_completion_settings(const JsonView& 
                                                                 HeaderId header_id) const {
   Settings settings = read_shared_settings(body, "max_tokens");
   auto& [request, reply] = settings;
-  request.id = read_id("cmpl-", body, header_id);
+  request.id = read_request_id("cmpl-", body, header_id);
   request.params.logprobs = reply.logprobs = read_completion_logprobs(body, options_.generator.max_logprobs);
-  read_structured_fields(body, false, request.params);
+  read_structured_fields(body, body["response_format"], false, request.params);
   return settings;
 }
 
@@ -100,7 +98,7 @@ RequestReader::Settings RequestReader::read_chat_settings(const JsonView& body, 
   Settings settings =
       read_shared_settings(body, body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens");
   auto& [request, reply] = settings;
-  request.id = read_id("chatcmpl-", body, header_id);
+  request.id = read_request_id("chatcmpl-", body, header_id);
   request.params.logprobs = reply.logprobs = read_chat_logprobs(body, options_.generator.max_logprobs);
   reply.reasoning_tokens = options_.generator.reasoning_parser || model_.tokenizer().is_harmony();
 
@@ -108,7 +106,8 @@ RequestReader::Settings RequestReader::read_chat_settings(const JsonView& body, 
   chat.tools = read_tool_fields(body);
   chat.tools.streams_calls = reply.stream;
   chat.keeps_prompt_text = reply.prompt_text = body["return_prompt_text"].boolean().value_or(false);
-  read_structured_fields(body, chat.tools.choice == ToolChoice::Named, request.params);
+  read_structured_fields(body, body["response_format"], chat.tools.choice == ToolChoice::Named,
+                         request.params);
   request.input = std::move(chat);
   return settings;
 }
@@ -117,9 +116,14 @@ RequestReader::Settings RequestReader::read_shared_settings(const JsonView& body
                                                             std::string_view max_tokens_field) const {
   reject_unsupported_fields(body);
   Settings settings;
-  settings.request.params = read_sampling_fields(body, max_tokens_field, model_.info());
+  GenerateParams& params = settings.request.params;
+  params = read_sampling_fields(body, model_.info());
+  params.n = read_integer(body, param_ranges::kSamples).value_or(1);
+  params.echo = body["echo"].boolean().value_or(false);
+  params.max_tokens = read_integer(body, param_ranges::max_tokens(params.echo, max_tokens_field));
+  params.max_tokens_field = max_tokens_field;
   settings.reply = read_reply_options(body);
-  settings.request.params.prompt_logprobs = settings.reply.prompt_logprobs;
+  params.prompt_logprobs = settings.reply.prompt_logprobs;
   return settings;
 }
 

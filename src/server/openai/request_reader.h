@@ -6,19 +6,20 @@
 #include "core/json_view.h"
 #include "generate/request.h"
 #include "generate/text_model.h"
+#include "server/fields/unread_fields.h"
 #include "server/openai/openai_encoder.h"
-#include "server/openai/unread_fields.h"
 #include "server/options.h"
 #include "server/protocol.h"
 
 namespace moesaic {
 
-// Reads the bodies of OpenAI's routes, with vLLM's extra fields. Each method throws an Error that names the
-// field at fault, and may be called from several threads at once.
+// Throws a NotFound RequestError unless the server has a model of this name.
+void check_model_name(std::string_view name, const ServerOptions& options);
+
+// Reads the bodies of completions and chats, with vLLM's extra fields. Each method throws an Error that names
+// the field at fault, and may be called from several threads at once.
 class RequestReader {
  public:
-  using HeaderId = std::optional<std::string_view>;  // The header X-Request-Id wins over `request_id`.
-
   // The arguments must outlive this object.
   RequestReader(const TextModel& model, const ServerOptions& options) : model_(model), options_(options) {}
 

@@ -11,6 +11,7 @@
 
 #include "core/memory/memory_budget.h"
 #include "generate/limits.h"
+#include "generate/request_error.h"
 #include "server/openai/chat_fields.h"
 
 namespace moesaic {
@@ -59,6 +60,14 @@ std::string tokenize_reply(const JsonView& body, const InputProcessor& inputs, c
     body[body["messages"] ? "messages" : "prompt"].reject(fmt::format("has more than {} tokens", limit));
   const MemoryLease memory(sizeof(TokenId) * tokens.capacity());
   return encode_tokens(tokens, with_pieces, inputs.model());
+}
+
+std::size_t count_chat_tokens(Chat chat, const InputProcessor& inputs, const ServerOptions& options) {
+  const std::string_view field = chat.fields.messages;
+  const std::size_t limit = tokenize_limit(options);
+  const std::size_t count = inputs.tokenize(std::move(chat), {}, limit).size();
+  if (count > limit) reject_field(field, fmt::format("has more than {} tokens", limit));
+  return count;
 }
 
 std::string detokenize_reply(const JsonView& body, const TextModel& model, const ServerOptions& options) {

@@ -48,13 +48,15 @@ struct Conversation {
 class Unrenderable : public Error {
  public:
   Unrenderable(const std::string& path, std::string_view reason)
-      : Error(fmt::format("`{}` cannot be rendered: {}", path, reason)), path_(path) {}
+      : Error(fmt::format("`{}` cannot be rendered: {}", path, reason)), path_(path), reason_(reason) {}
 
   // Returns the field at fault, such as messages[2].content.
   const std::string& path() const { return path_; }
+  const std::string& reason() const { return reason_; }
 
  private:
   std::string path_;
+  std::string reason_;
 };
 
 }  // namespace moesaic::chat

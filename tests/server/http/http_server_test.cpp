@@ -66,7 +66,10 @@ class TestServer {
     server_.listen();
     thread_ = std::jthread([this] {
       server_.run({[](const HttpRequest&) { return true; },
-                   [this](auto request, auto responder) { serve(request, *responder); }});
+                   [this](auto request, auto responder) { serve(request, *responder); },
+                   [](const HttpRequest&, int status, const std::string& reason) {
+                     return HttpResponse{.status = status, .body = reason};
+                   }});
     });
   }
   ~TestServer() { std::raise(SIGTERM); }
@@ -80,9 +83,9 @@ class TestServer {
     if (request.path == "/abort") responder.abort();
     responder.on_interruption([this](Interruption) { disconnects_.release(); });
     if (request.path == "/quick") responder.send({});
-    if (request.path == "/silent") responder.open_stream("text/event-stream");
+    if (request.path == "/silent") responder.open_stream("text/event-stream", kKeepAliveComment);
     if (request.path == "/flood") {
-      responder.open_stream("text/plain");
+      responder.open_stream("text/plain", "");
       const std::string piece(kFloodBytes / 32, 'a');
       for (int i = 0; i < 32; ++i) responder.write(piece);
       responder.close_stream("");

@@ -1,4 +1,4 @@
-#include "server/openai/sampling_fields.h"
+#include "server/fields/sampling_fields.h"
 
 #include <fmt/core.h>
 
@@ -53,13 +53,11 @@ std::optional<int> read_integer(const JsonView& body, const IntegerRange& range)
   return body[range.name].integer(range.min, range.max);
 }
 
-GenerateParams read_sampling_fields(const JsonView& body, std::string_view max_tokens_field,
-                                    const ModelInfo& info) {
+GenerateParams read_sampling_fields(const JsonView& body, const ModelInfo& info,
+                                    std::string_view stop_field) {
   using namespace param_ranges;
-  const bool echo = body["echo"].boolean().value_or(false);
   const JsonView allowed = body["allowed_token_ids"];
   return {
-      .n = read_integer(body, kSamples).value_or(1),
       .temperature = read_number(body, kTemperature),
       .min_p = read_number(body, kMinP),
       .top_k = read_integer(body, kTopK),
@@ -71,10 +69,9 @@ GenerateParams read_sampling_fields(const JsonView& body, std::string_view max_t
       .logit_bias = read_logit_bias(body["logit_bias"]),
       .allowed_token_ids = allowed ? std::optional(allowed.token_ids(info.vocabulary_size)) : std::nullopt,
       .bad_words = read_bad_words(body["bad_words"]),
-      .max_tokens = read_integer(body, max_tokens(echo, max_tokens_field)),
-      .max_tokens_field = max_tokens_field,
       .min_tokens = read_integer(body, kMinTokens).value_or(0),
-      .stop = read_stop_strings(body["stop"]),
+      .stop = read_stop_strings(body[stop_field]),
+      .stop_field = stop_field,
       .stop_token_ids = body["stop_token_ids"].token_ids(info.vocabulary_size),
       .ignore_eos = body["ignore_eos"].boolean().value_or(false),
       .include_stop_str_in_output = body["include_stop_str_in_output"].boolean().value_or(false),
@@ -84,10 +81,16 @@ GenerateParams read_sampling_fields(const JsonView& body, std::string_view max_t
       .add_special_tokens = body["add_special_tokens"].boolean(),
       .truncate_prompt_tokens = read_integer(body, truncation(info.max_model_len)),
       .truncation_keeps_start = read_keeps_start(body["truncation_side"]),
-      .echo = echo,
       // Some gateways use the time in milliseconds.
       .priority = static_cast<std::int64_t>(body["priority"].bits().value_or(0)),
       .cache_salt = body["cache_salt"].string()};
+}
+
+std::string read_request_id(std::string_view prefix, const JsonView& body, HeaderId header_id) {
+  const std::string tail = header_id ? std::string(*header_id) : body["request_id"].string().value_or("");
+  if (tail.size() > limits::kRequestIdBytes)
+    body["request_id"].reject(fmt::format("or X-Request-Id is over {} bytes", limits::kRequestIdBytes));
+  return std::string(prefix) + (tail.empty() ? random_id() : tail);
 }
 
 }  // namespace moesaic

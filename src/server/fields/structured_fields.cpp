@@ -1,4 +1,4 @@
-#include "server/openai/structured_fields.h"
+#include "server/fields/structured_fields.h"
 
 #include <fmt/core.h>
 
@@ -21,7 +21,9 @@ void add_response_format(const JsonView& format, std::vector<FormatField>& forma
   if (type == "json_object") {
     formats.push_back({format, Kind::JsonObject});
   } else if (type == "json_schema") {
-    formats.push_back({format["json_schema"].required()["schema"].required(), Kind::JsonSchema});
+    // Only `response_format` has the schema one level down.
+    const JsonView owner = format.path() == "response_format" ? format["json_schema"].required() : format;
+    formats.push_back({owner["schema"].required(), Kind::JsonSchema});
   } else if (type == "structural_tag") {
     formats.push_back({format, Kind::StructuralTag});
   } else if (type != "text") {
@@ -73,9 +75,9 @@ GrammarSpec read_spec(const FormatField& asked) {
   return spec;
 }
 
-std::optional<GrammarSpec> read_format(const JsonView& body, bool names_tool) {
+std::optional<GrammarSpec> read_format(const JsonView& body, const JsonView& standard, bool names_tool) {
   std::vector<FormatField> formats;
-  add_response_format(body["response_format"], formats);
+  add_response_format(standard, formats);
   const std::size_t standard_formats = formats.size();
   add_structured_outputs(body["structured_outputs"], formats);
   add_keyed(body, "guided_", formats);
@@ -92,8 +94,9 @@ std::optional<GrammarSpec> read_format(const JsonView& body, bool names_tool) {
 
 }  // namespace
 
-void read_structured_fields(const JsonView& body, bool names_tool, GenerateParams& params) {
-  params.format = read_format(body, names_tool);
+void read_structured_fields(const JsonView& body, const JsonView& standard, bool names_tool,
+                            GenerateParams& params) {
+  params.format = read_format(body, standard, names_tool);
   const JsonView outputs = body["structured_outputs"];
   params.disable_any_whitespace = outputs["disable_any_whitespace"].boolean().value_or(false);
   params.disable_additional_properties = outputs["disable_additional_properties"].boolean().value_or(false);
