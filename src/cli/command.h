@@ -25,6 +25,7 @@ std::unique_ptr<Command> make_download_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_quantize_command();
+std::unique_ptr<Command> make_run_batch_command();
 std::unique_ptr<Command> make_serve_command();
 
 }  // namespace moesaic

@@ -24,9 +24,10 @@ struct CommandEntry {
   std::unique_ptr<Command> (*make)();
 };
 
-constexpr std::array<CommandEntry, 7> kCommands{{
-    {"serve", "Serve a model over the OpenAI and vLLM HTTP API", make_serve_command},
+constexpr std::array<CommandEntry, 8> kCommands{{
+    {"serve", "Serve a model over the HTTP APIs of OpenAI, Anthropic and vLLM", make_serve_command},
     {"chat", "Talk to a model in the terminal", make_chat_command},
+    {"run-batch", "Answer a file of requests in OpenAI's batch format", make_run_batch_command},
     {"download", "Fetch a model into the hub's cache, and print its folder", make_download_command},
     {"inspect", "List a model's formats, memory and faults without loading it", make_inspect_command},
     {"quantize", "Write a float model as a quantized ModelSlim checkpoint", make_quantize_command},

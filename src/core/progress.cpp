@@ -38,8 +38,12 @@ void note_progress() { progress_notes.fetch_add(1, std::memory_order_relaxed); }
 
 std::uint64_t progress_count() { return progress_notes.load(std::memory_order_relaxed); }
 
-Progress::Progress(std::string label, std::uint64_t total, bool visible)
-    : label_(std::move(label)), total_(total), visible_(visible), on_terminal_(isatty(STDERR_FILENO) == 1) {}
+Progress::Progress(std::string label, std::uint64_t total, bool visible, Unit unit)
+    : label_(std::move(label)),
+      total_(total),
+      unit_(unit),
+      visible_(visible),
+      on_terminal_(isatty(STDERR_FILENO) == 1) {}
 
 void Progress::advance(std::uint64_t count, std::uint64_t held) {
   arrived_ += count;
@@ -49,10 +53,14 @@ void Progress::advance(std::uint64_t count, std::uint64_t held) {
 
   const double fraction = static_cast<double>(held) / static_cast<double>(total_);
   const double rate = static_cast<double>(arrived_) / std::chrono::duration<double>(now - start_).count();
-  const auto seconds_left = static_cast<long>(static_cast<double>(total_ - held) / rate);
-  const std::string figures = fmt::format(
-      "{:3}% of {}, {}/s, {}:{:02} left", static_cast<int>(100 * fraction), format_file_size(total_),
-      format_file_size(static_cast<std::uint64_t>(rate)), seconds_left / 60, seconds_left % 60);
+  std::string figures = fmt::format("{:3}% of ", static_cast<int>(100 * fraction));
+  figures += unit_ == Unit::Requests ? fmt::format("{} requests, {:.1f}/s", total_, rate)
+                                     : fmt::format("{}, {}/s", format_file_size(total_),
+                                                   format_file_size(static_cast<std::uint64_t>(rate)));
+  if (arrived_ > 0) {
+    const auto seconds_left = static_cast<long>(static_cast<double>(total_ - held) / rate);
+    figures += fmt::format(", {}:{:02} left", seconds_left / 60, seconds_left % 60);
+  }
   if (on_terminal_) {
     draw_bar(fraction, figures);
   } else {

@@ -18,12 +18,14 @@ std::uint64_t progress_count();
 // then. A job that ends quickly shows nothing.
 class Progress {
  public:
-  Progress(std::string label, std::uint64_t total, bool visible);
+  enum class Unit { Bytes, Requests };
+
+  Progress(std::string label, std::uint64_t total, bool visible, Unit unit = Unit::Bytes);
   ~Progress() { erase_bar(); }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // `count` more bytes are done, which makes `held` in all, counting those from earlier runs.
+  // `count` more units are done, which makes `held` in all, counting those from earlier runs.
   void advance(std::uint64_t count, std::uint64_t held);
   // Frees the terminal's line for a message.
   void erase_bar();
@@ -35,6 +37,7 @@ class Progress {
 
   std::string label_;
   std::uint64_t total_;
+  Unit unit_;
   bool visible_;
   bool on_terminal_;
   bool bar_drawn_ = false;

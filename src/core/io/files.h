@@ -21,5 +21,7 @@ struct TextFileOptions {
 // Returns the file's text as valid UTF-8, without a byte order mark, and with "\n" for every line ending.
 // Throws an Error that names the file and the cause if it is unreadable, too large, or in another encoding.
 std::string read_text_file(const std::filesystem::path& path, const TextFileOptions& options = {});
+// Does the same for a file's bytes that have come from elsewhere. Errors open with `name`.
+std::string decode_text(std::string text, const std::string& name, const TextFileOptions& options = {});
 
 }  // namespace moesaic

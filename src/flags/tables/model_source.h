@@ -23,6 +23,7 @@ class ModelSource {
   // Returns MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
   const std::optional<std::string>& chat_template() const { return chat_template_; }
+  const std::optional<std::string>& revision() const { return hub_.revision; }
 
   // The methods below download what the hub's cache lacks. After forbid_downloads() they throw an Error
   // instead.
