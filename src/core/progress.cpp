@@ -3,8 +3,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "core/log.h"
@@ -19,6 +22,14 @@ constexpr std::size_t kUsualColumns = 80;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 std::atomic<std::uint64_t> progress_notes = 0;
+
+struct {
+  std::mutex mutex;
+  int ranks = 0;
+  std::uint64_t total = 0;
+  std::uint64_t done = 0;
+  std::optional<Progress> progress;  // set while a rank is loading
+} weight_loading;
 
 std::size_t terminal_columns() {
   winsize window{};
@@ -78,6 +89,30 @@ void Progress::draw_bar(double fraction, const std::string& figures) {
 
 void Progress::erase_bar() {
   if (std::exchange(bar_drawn_, false)) std::fputs(kEraseLine, stderr);
+}
+
+WeightLoading::WeightLoading(std::uint64_t bytes) {
+  auto& [mutex, ranks, total, done, progress] = weight_loading;
+  const std::lock_guard lock(mutex);
+  if (ranks++ == 0) total = done = 0;
+  total += bytes;
+  progress.emplace("Loading weights", total, total > 0);
+}
+
+// A replica logs a line once its ranks have loaded, even if others are still at work.
+WeightLoading::~WeightLoading() {
+  const std::lock_guard lock(weight_loading.mutex);
+  weight_loading.progress->erase_bar();
+  if (--weight_loading.ranks == 0) weight_loading.progress.reset();
+}
+
+void WeightLoading::advance(std::uint64_t bytes) {
+  auto& [mutex, ranks, total, done, progress] = weight_loading;
+  const std::lock_guard lock(mutex);
+  if (!progress) return;
+  // An embedding table that is the lm_head too is read twice, but counts once in the total.
+  done = std::min(done + bytes, total);
+  progress->advance(bytes, done);
 }
 
 }  // namespace moesaic

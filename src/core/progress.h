@@ -46,4 +46,16 @@ class Progress {
   Clock::time_point last_shown_ = start_;
 };
 
+// A rank holds one of these while it loads `bytes` of weights. All of a process's ranks share one Progress.
+class WeightLoading {
+ public:
+  explicit WeightLoading(std::uint64_t bytes);
+  ~WeightLoading();
+  WeightLoading(const WeightLoading&) = delete;
+  WeightLoading& operator=(const WeightLoading&) = delete;
+
+  // A back end calls this, from any thread, for each piece that it has loaded.
+  static void advance(std::uint64_t bytes);
+};
+
 }  // namespace moesaic

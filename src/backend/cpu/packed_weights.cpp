@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/arithmetic.h"
+#include "core/progress.h"
 
 namespace moesaic::cpu {
 namespace {
@@ -79,6 +80,7 @@ void StripMatrix::load(int first_strip, int count, WeightBlock& block) {
       if (!tiled())
         to.elements = copies_[vector] != nullptr ? copies_[vector] + first_row * row_bytes : nullptr;
       sources_[vector]->read(first_row, row_count, to);
+      WeightLoading::advance(info().bytes() / info().rows * row_count);
     }
     for (int strip = first_strip; strip < first_strip + count; ++strip) {
       const RowRange rows = rows_of(strip, vector);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/progress.h"
 #include "core/threads/thread_pool.h"
 
 namespace moesaic::cuda {
@@ -62,6 +63,7 @@ class Loader {
     const PartBytes before(weight, shape, first_weight_tile);
     const PartBytes own(weight, shape, weight_tiles);
     block_.read(*weight, first_weight_tile * kWeightTileRows, rows);
+    WeightLoading::advance(weight->info().bytes() / shape.rows * rows);
 
     tiles_.assign(own.elements, {});
     const auto tile = shape.bits == 4    ? tile_row<4>

@@ -6,6 +6,7 @@
 
 #include "comm/collectives.h"
 #include "core/error.h"
+#include "core/progress.h"
 #include "program/caches.h"
 #include "program/passes/passes.h"
 
@@ -76,6 +77,7 @@ std::unique_ptr<Executable> Shard::load(comm::Communicator& communicator, int ra
                                                     backend->thread_pool(), std::move(link)));
   }
   compiled.program = {};  // This copy would otherwise stay in memory beside all the weights.
+  const WeightLoading loading(weight_bytes.all);
   return compiled.load();
 }
 
