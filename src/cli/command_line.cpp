@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 
 #include "cli/command.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/suggestion.h"
 #include "core/text.h"
 #include "flags/parser/configure.h"
 #include "flags/parser/help.h"
@@ -50,8 +52,16 @@ bool asks_for_help(std::string_view word) {
   return word == "-h" || word == "--help" || word.starts_with("--help=");
 }
 
-// Returns the command to run, with its flags applied; or null if the arguments only asked for some text,
-// which is printed.
+[[noreturn]] void fail_on_command(const std::string& typed) {
+  std::vector<std::string> known{"--help", "--flag-reference", "--version"};
+  for (const CommandEntry& entry : kCommands) known.emplace_back(entry.name);
+  // People type `help` and `version` as if they were commands.
+  std::string suggestion = did_you_mean(typed, known);
+  if (suggestion.empty()) suggestion = did_you_mean("--" + typed, known);
+  fail("unexpected command '{}'{}", typed, suggestion.empty() ? "; see --help" : suggestion);
+}
+
+// Returns the command to run; or null if the arguments only asked for some text, which is printed.
 std::unique_ptr<Command> interpret(std::span<const std::string> arguments) {
   if (arguments.empty()) fail("a command is required, as in `moesaic serve MODEL`; see --help");
   const std::string& first = arguments.front();
@@ -63,13 +73,11 @@ std::unique_ptr<Command> interpret(std::span<const std::string> arguments) {
   } else if (first == "-v" || first == "--version") {
     print_output("moesaic {}\n", MOESAIC_VERSION);
   } else if (entry == kCommands.end()) {
-    fail("unexpected command '{}'; see --help", first);
+    fail_on_command(first);
   } else if (std::ranges::any_of(arguments, asks_for_help)) {
     print_output("{}", command_help(help_for(*entry)));
   } else {
-    std::unique_ptr<Command> command = entry->make();
-    configure(command->flags(), arguments.subspan(1));
-    return command;
+    return entry->make();
   }
   return nullptr;
 }
@@ -83,9 +91,13 @@ int report(const std::exception& fault, int status) {
 
 int run_command_line(const std::vector<std::string>& arguments) {
   std::unique_ptr<Command> command;
+  std::optional<BadFlags> bad_flags;
   try {
     guard_standard_streams();
     command = interpret(arguments);
+    if (command) configure(command->flags(), std::span(arguments).subspan(1));
+  } catch (const BadFlags& fault) {
+    report(bad_flags.emplace(fault), kMisused);
   } catch (const OutputLost& fault) {
     return report(fault, kFailed);
   } catch (const std::exception& fault) {
@@ -93,9 +105,15 @@ int run_command_line(const std::vector<std::string>& arguments) {
   }
 
   try {
+    if (bad_flags) {
+      command->run_despite(*bad_flags);
+      return kMisused;
+    }
     if (command) command->run();
     finish_output();
     return 0;
+  } catch (const FailureReported&) {
+    return kFailed;
   } catch (const std::exception& fault) {
     return report(fault, kFailed);
   }

@@ -65,27 +65,32 @@ void place_positionals(const FlagTable& table, std::span<const std::string> loos
 
 }  // namespace
 
-std::vector<FlagUse> read_arguments(const FlagTable& table, std::span<const std::string> words) {
+std::vector<FlagUse> read_arguments(const FlagTable& table, std::span<const std::string> words,
+                                    const Diagnostics& diagnostics) {
   // The shell leaves a lone backslash if a script's last line ends in one.
   if (!words.empty() && words.back() == "\\") words = words.first(words.size() - 1);
   // In a script with CRLF line endings the shell has ended the command at its first line, so the rest of its
   // flags are missing.
   if (!words.empty() && words.back().ends_with('\r')) {
-    fail("the last argument ends in a carriage return: save the launch script with LF line endings");
+    diagnostics.attempt([] {
+      fail("the last argument ends in a carriage return: save the launch script with LF line endings");
+    });
+    return {};
   }
 
   std::vector<FlagUse> uses;
   std::vector<std::string> loose;
   while (!words.empty() && words.front() != "--") {
-    if (is_flag(words.front())) {
-      uses.push_back(take_flag(table, words));
-    } else {
+    if (!is_flag(words.front())) {
       loose.push_back(words.front());
       words = words.subspan(1);
+    } else if (!diagnostics.attempt([&] { uses.push_back(take_flag(table, words)); })) {
+      // The words after a flag that is not understood may be its values.
+      while (!words.empty() && !is_flag(words.front())) words = words.subspan(1);
     }
   }
   if (!words.empty()) loose.insert(loose.end(), words.begin() + 1, words.end());
-  place_positionals(table, loose, uses);
+  diagnostics.attempt([&] { place_positionals(table, loose, uses); });
   return uses;
 }
 

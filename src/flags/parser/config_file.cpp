@@ -149,7 +149,8 @@ YAML::Node load(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::vector<FlagUse> read_config_file(const FlagTable& table, const std::filesystem::path& path) {
+std::vector<FlagUse> read_config_file(const FlagTable& table, const std::filesystem::path& path,
+                                      const Diagnostics& diagnostics) {
   const std::string extension = path.extension();
   if (strcasecmp(extension.c_str(), ".yaml") != 0 && strcasecmp(extension.c_str(), ".yml") != 0) {
     fail("{}: the name must end in .yaml or .yml", path.string());
@@ -164,7 +165,7 @@ std::vector<FlagUse> read_config_file(const FlagTable& table, const std::filesys
       use.values = values_of(use, entry.second, reader);
       if (!use.values.empty()) uses.push_back(std::move(use));
     } catch (const Error& fault) {
-      fail("{}: {}", place, fault.what());
+      diagnostics.attempt([&] { fail("{}: {}", place, fault.what()); });
     }
   }
   return uses;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-
 namespace moesaic {
 
 std::vector<FlagGroup> with_config_flag(std::vector<FlagGroup> groups) {
@@ -17,23 +15,24 @@ std::vector<FlagGroup> with_config_flag(std::vector<FlagGroup> groups) {
 
 void configure(std::vector<FlagGroup> groups, std::span<const std::string> words) {
   const FlagTable table(with_config_flag(std::move(groups)));
-  const std::vector<FlagUse> given = read_arguments(table, words);
+  std::vector<std::string> faults;
+  const std::vector<FlagUse> given = read_arguments(table, words, Diagnostics(faults));
 
   const Flag* const config = table.find("--config").flag;
   std::vector<FlagUse> from_file;
-  if (const auto use = std::ranges::find(given, config, &FlagUse::flag); use != given.end()) {
-    try {
-      from_file = read_config_file(table, use->values.front());
-    } catch (const Error& fault) {
-      fail("--config: {}", fault.what());
-    }
-  }
+  std::vector<std::string> file_faults;
+  const Diagnostics of_file(file_faults);
+  of_file.attempt([&] {
+    if (const auto use = std::ranges::find(given, config, &FlagUse::flag); use != given.end())
+      from_file = read_config_file(table, use->values.front(), of_file);
+  });
   if (std::ranges::count(given, config, &FlagUse::flag) +
           std::ranges::count(from_file, config, &FlagUse::flag) >
       1) {
-    fail("--config: only one file may be given");
+    file_faults.emplace_back("only one file may be given");
   }
-  table.apply(given, from_file);
+  for (const std::string& fault : file_faults) faults.push_back("--config: " + fault);
+  table.apply(given, from_file, std::move(faults));
 }
 
 }  // namespace moesaic

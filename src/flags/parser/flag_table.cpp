@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/log.h"
+#include "core/diagnostics.h"
+#include "core/log_capture.h"
+#include "core/suggestion.h"
 #include "core/text.h"
 #include "flags/parser/dotted_keys.h"
 
@@ -72,6 +73,9 @@ FlagUse settle(std::vector<FlagUse> uses, std::vector<std::string>& warnings) {
 
 }  // namespace
 
+BadFlags::BadFlags(std::vector<std::string> all, bool groups_settled)
+    : Error(fmt::to_string(fmt::join(all, "; "))), faults(std::move(all)), settled(groups_settled) {}
+
 FlagTable::FlagTable(std::vector<FlagGroup> groups) : groups_(std::move(groups)) {
   const auto add = [this](const std::string& name, Spelling spelling) {
     if (!spellings_.emplace(name, spelling).second) throw std::logic_error(name + " is in the table twice");
@@ -100,7 +104,12 @@ FlagTable::Spelling FlagTable::match(const std::string& name, std::string_view t
     candidates.push_back(full);
     if (std::ranges::count(meanings, spelling) == 0) meanings.push_back(spelling);
   }
-  if (meanings.empty()) fail("{} is not a known flag; see --help", typed);
+  if (meanings.empty()) {
+    std::vector<std::string> known{"--help"};
+    for (const auto& [full, spelling] : spellings_) known.push_back(full);
+    const std::string suggestion = did_you_mean(name, known);
+    fail("{} is not a known flag{}", typed, suggestion.empty() ? "; see --help" : suggestion);
+  }
   if (meanings.size() > 1) {
     std::erase_if(meanings, [](const Spelling& meaning) {
       return std::ranges::count(kYieldingFlags, meaning.flag->names) > 0;
@@ -131,8 +140,8 @@ FlagUse FlagTable::find(std::string_view name) const {
   return use;
 }
 
-void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file) const {
-  std::vector<std::string> faults;
+void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file,
+                      std::vector<std::string> faults) const {
   std::vector<std::string> warnings;  // Both lists are logged last, so that a refusal stands alone.
   std::vector<FlagUse> without_effect;
   for (const FlagGroup& group : groups_) {
@@ -148,10 +157,16 @@ void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagU
       if (group.verdict == FlagGroup::Verdict::NoEffect) without_effect.push_back(uses.back());
     }
   }
-  if (!faults.empty()) fail("{}", fmt::join(faults, "; "));
+  std::vector<std::string> conflicts;
+  std::vector<log::CapturedLine> lines;
   for (const FlagGroup& group : groups_) {
-    if (group.finish) group.finish();
+    const log::Capture capture(lines);
+    if (group.finish) Diagnostics(conflicts).attempt(group.finish);
   }
+  // Beside a flag at fault, a conflict may be only for want of that flag.
+  if (!faults.empty()) throw BadFlags(std::move(faults), conflicts.empty());
+  if (!conflicts.empty()) throw BadFlags(std::move(conflicts), false);
+  for (const auto& [level, message] : lines) log::write(level, message);
   for (const std::string& warning : warnings) log::warning("{}", printable(warning));
   for (const FlagUse& use : without_effect) report_no_effect(use.label, use.flag->help);
 }

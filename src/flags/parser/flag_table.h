@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.h"
 #include "flags/parser/flag.h"
 
 namespace moesaic {
@@ -16,6 +17,15 @@ struct FlagUse {
   bool negated = false;    // The toggle was given in its --no- form.
   std::string dotted_key;  // "a.b" for --flag.a.b
   std::vector<std::string> values;
+};
+
+// This error lists every fault of a command line. The flags that are not at fault have been applied.
+class BadFlags : public Error {
+ public:
+  BadFlags(std::vector<std::string> all, bool groups_settled);
+
+  std::vector<std::string> faults;
+  bool settled;  // If false, a group's `finish` failed, and may have left its settings at odds.
 };
 
 // Holds the flags of one command.
@@ -32,9 +42,10 @@ class FlagTable {
   // with `_` for `-`, and perhaps with a dotted key. Throws an Error that names it if there is none.
   FlagUse find(std::string_view name) const;
 
-  // Applies the uses in the order of the table; those in `given` override those in `from_file`. Throws an
-  // Error that names every flag at fault.
-  void apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file) const;
+  // Applies the uses in the order of the table; those in `given` override those in `from_file`. Throws
+  // BadFlags if a flag is at fault, or if reading the uses has already found `faults`.
+  void apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file,
+             std::vector<std::string> faults = {}) const;
 
  private:
   struct Spelling {

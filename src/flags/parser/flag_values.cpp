@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/suggestion.h"
 #include "core/text.h"
 #include "flags/parser/flag.h"
 
@@ -68,7 +69,8 @@ std::optional<std::int64_t> read_size(std::string_view text) {
 int parse_choice(std::string_view text, std::string_view choices) {
   const std::vector<std::string> words = split(choices, '|');
   const auto found = std::ranges::find(words, text);
-  if (found == words.end()) fail("'{}' is not one of {}", text, fmt::join(words, ", "));
+  if (found == words.end())
+    fail("'{}' is not one of {}{}", text, fmt::join(words, ", "), did_you_mean(text, words));
   return static_cast<int>(found - words.begin());
 }
 

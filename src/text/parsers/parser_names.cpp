@@ -1,6 +1,7 @@
 #include "text/parsers/parser_names.h"
 
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "text/parsers/formats.h"
 
 namespace moesaic {
@@ -19,7 +20,8 @@ void check(std::string_view flag, std::string_view name, const auto& formats) {
   for (const auto& format : formats) {
     if (format.name == name) return;
   }
-  fail("{}: there is no parser '{}'; the known ones are {}", flag, name, names_of(formats));
+  fail("{}: there is no parser '{}'; the known ones are {}{}", flag, name, names_of(formats),
+       did_you_mean(name, names_of(formats)));
 }
 
 }  // namespace
