@@ -10,9 +10,11 @@
 #include <tuple>
 #include <utility>
 
+#include "checkpoint/foreign_formats.h"
 #include "checkpoint/side_tensors.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/suggestion.h"
 #include "program/weights/weight_views.h"
 
 namespace moesaic {
@@ -26,10 +28,25 @@ std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& f
   if (!flag) return std::nullopt;
   std::optional<Scheme> scheme = find_scheme(*flag);
   if (!scheme && std::ranges::count(kMethods, *flag) == 0) {
-    fail("--quantization {}: unknown method; choose from {}, {}", *flag, fmt::join(kMethods, ", "),
-         scheme_names());
+    if (const auto reason = explain_foreign_method(*flag)) fail("--quantization {}: {}", *flag, *reason);
+    const std::string choices = fmt::format("{}, {}", fmt::join(kMethods, ", "), scheme_names());
+    fail("--quantization {}: unknown method; choose from {}{}", *flag, choices, did_you_mean(*flag, choices));
   }
   return scheme;
+}
+
+// Older AWQ and GPTQ checkpoints do not name their method in config.json.
+void refuse_foreign_codes(const TensorStore& tensors) {
+  for (const Tensor* tensor : tensors.untaken()) {
+    if (classify_side_tensor(tensor->name) == SideTensor::ForeignCodes)
+      tensor->reject("is packed: " + explain_foreign_format("AWQ or GPTQ"));
+  }
+}
+
+std::string read_float_dtype(const Config& config) {
+  const std::string name = config.text(config.spelling({"dtype", "torch_dtype"}), "");
+  if (name == "float32") return "F32";
+  return name == "float16" ? "F16" : "BF16";
 }
 
 // Returns a float weight that has a shape but no values.
@@ -61,6 +78,7 @@ bool hold_the_same(const Tensor& left, const Tensor& right, bool by_samples) {
   constexpr std::size_t kPieceBytes = std::size_t{256} << 10;
   constexpr std::size_t kSamples = 16;
   if (left.dtype != right.dtype || left.shape != right.shape) return false;
+  if (!left.has_values()) return true;
   const std::size_t bytes = left.size() * left.element_bytes();
   const std::size_t step = std::max(kPieceBytes, by_samples ? bytes / kSamples : 0);
   std::string left_piece, right_piece;
@@ -78,13 +96,34 @@ bool hold_the_same(const Tensor& left, const Tensor& right, bool by_samples) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options)
-    : config_(config),
-      options_(std::move(options)),
-      scheme_(read_quantization_flag(options_.quantization)),
-      dialect_(detect_dialect(folder, config)),
-      tensors_(folder, dialect_->file_stem()) {
+    : config_(config), options_(std::move(options)), tensors_(open_tensors(folder)) {
   if (options_.files != nullptr) list_files();
   sort_out_side_tensors();
+}
+
+TensorStore Checkpoint::open_tensors(const std::filesystem::path& folder) {
+  const Diagnostics& diagnostics = options_.diagnostics;
+  if (!diagnostics.attempt([&] { scheme_ = read_quantization_flag(options_.quantization); }))
+    options_.quantization.reset();
+  std::optional<TensorStore> stored;
+  is_readable_ = diagnostics.attempt([&] {
+    dialect_ = detect_dialect(folder, config_);
+    if (options_.evidence == Evidence::Config) {
+      assumed_layers_.emplace(config_);
+      return;
+    }
+    stored.emplace(folder, dialect_->file_stem(), options_.evidence);
+    refuse_foreign_codes(*stored);
+  });
+  if (!is_readable_) {
+    dialect_ = make_float_dialect();
+    options_.matrices = nullptr;
+  } else if (stored) {
+    return std::move(*stored);
+  }
+  const std::string floats = read_float_dtype(config_);
+  const std::string scales = dialect_->usual_scale_dtype(floats);
+  return {Config::file_of(folder), AssumedTypes{floats, scales}};
 }
 
 void Checkpoint::list_files() const {
@@ -117,7 +156,8 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role,
   const Shape& shape = layer.shape();
   StoredMatrix stored;
   const bool is_valid = options_.diagnostics.attempt([&] {
-    StoredMatrix found = dialect_->matrix(layer, role);
+    const bool assumed_float = assumed_layers_ && assumed_layers_->is_float(layer.layer_name(), role);
+    StoredMatrix found = assumed_float ? float_matrix(layer) : dialect_->matrix(layer, role);
     if (role == MatrixRole::Embedding && !float_type_of(found.weight->info().format.encoding)) {
       fail("tensor {} is {}, but embeddings must be float", layer.weight_name(), found.type);
     }
@@ -180,7 +220,8 @@ void Checkpoint::check_quantization_flag() const {
 }
 
 void Checkpoint::finish() {
-  options_.diagnostics.attempt([&] { config_.refuse_unread_overrides(); });
+  config_.refuse_unread_overrides();
+  if (!is_readable_) return;
   options_.diagnostics.attempt([&] { check_quantization_flag(); });
   const std::vector<const Tensor*> leftovers = tensors_.untaken();
   const bool only_first = !options_.diagnostics.collects() && leftovers.size() > 1;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/assumed_layers.h"
 #include "checkpoint/config.h"
 #include "checkpoint/dialects/dialect.h"
 #include "checkpoint/load_options.h"
@@ -27,6 +28,10 @@ class Checkpoint {
  public:
   Checkpoint(const std::filesystem::path& folder, const Config& config, LoadOptions options);
 
+  // If faults are collected, a checkpoint whose format or files are at fault still opens, with assumed
+  // tensors, so that the model's settings can be checked. This then returns false.
+  bool is_readable() const { return is_readable_; }
+
   // Call this when a model has taken what it needs. It is a fault if `--quantization` is at odds with what
   // was found, or if a tensor or an overridden key is left over: ignoring one could give fluent, wrong text.
   // The model may then take the same again, for another rank.
@@ -35,6 +40,7 @@ class Checkpoint {
  private:
   friend class WeightScope;
 
+  TensorStore open_tensors(const std::filesystem::path& folder);
   void list_files() const;
   void sort_out_side_tensors();
   StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role, StackLayout layout = {});
@@ -44,8 +50,10 @@ class Checkpoint {
   Config config_;
   LoadOptions options_;
   std::optional<Scheme> scheme_;
+  bool is_readable_ = true;
   std::unique_ptr<Dialect> dialect_;
-  TensorStore tensors_;
+  std::optional<AssumedLayers> assumed_layers_;  // set if the tensors are assumed
+  TensorStore tensors_;                          // open_tensors() sets the members above it
   // This projection best shows how the checkpoint is quantized: it is the narrowest, and an expert if
   // possible.
   std::optional<TakenMatrix> sample_matrix_;
@@ -96,6 +104,8 @@ class WeightScope {
   // listed, only samples are compared.
   bool repeats(const WeightScope& original) const;
 
+  // Returns whether the tensors are derived from the config. None then exists, but any can be taken.
+  bool is_assumed() const { return checkpoint_->tensors_.is_assumed(); }
   const LoadOptions& options() const { return checkpoint_->options_; }
   const Dialect& dialect() const { return *checkpoint_->dialect_; }
 

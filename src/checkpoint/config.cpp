@@ -76,8 +76,12 @@ Config Config::parse(std::string_view text, std::string origin) {
   return Config(JsonView::strict(root, std::move(origin)));
 }
 
+std::filesystem::path Config::file_of(const std::filesystem::path& model) {
+  return std::filesystem::is_regular_file(model) ? model : model / "config.json";
+}
+
 Config Config::of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides) {
-  const std::filesystem::path file = folder / "config.json";
+  const std::filesystem::path file = file_of(folder);
   Config stored = read(file);
   if (!overrides) return stored;
 
@@ -119,11 +123,18 @@ Config Config::with_defaults(std::string_view json) const {
   return config;
 }
 
+Config Config::with_diagnostics(Diagnostics diagnostics) const {
+  Config config = *this;
+  if (diagnostics.collects()) config.refusals_ = std::make_shared<Refusals>(Refusals{std::move(diagnostics)});
+  return config;
+}
+
 void Config::allow_only(std::string_view json) const {
   const JsonView allowed = parse(json, "the model's fixed settings").object_;
   for (const std::string& key : allowed.keys()) {
-    if (const JsonView place = at(key); place && place.json() != allowed[key].json())
-      place.reject(fmt::format("only {} is supported for this model", allowed[key].text()));
+    if (const JsonView place = at(key); !place || place.json() == allowed[key].json()) continue;
+    refuse(key, fmt::format("only {} is supported for this model", allowed[key].text()));
+    refusals_->allowed_values.insert_or_assign(object_[key].path(), allowed[key]);
   }
 }
 
@@ -144,6 +155,10 @@ bool Config::is_overridden(std::string_view key) const {
 }
 
 JsonView Config::at(std::string_view key) const {
+  if (refusals_ && !refusals_->allowed_values.empty()) {
+    const auto allowed = refusals_->allowed_values.find(object_[key].path());
+    if (allowed != refusals_->allowed_values.end()) return allowed->second;
+  }
   if (!is_overridden(key)) return stored_at(key);
   // An overridden key's object is a view of the flag's values already.
   JsonView place = (object_.path().empty() ? overrides_->values : object_)[key];
@@ -154,13 +169,15 @@ JsonView Config::at(std::string_view key) const {
 void Config::refuse_shadowed_override(std::string_view key, std::string_view winner) const {
   if (!is_overridden(key) || overrides_->asked_for.at(object_[key].path())) return;
   if (has(key) && has(winner))
-    reject(key, fmt::format("it has no effect beside {0}; override {0} too, with null", winner));
+    refuse(key, fmt::format("it has no effect beside {0}; override {0} too, with null", winner));
 }
 
 void Config::refuse_unread_overrides() const {
   if (!overrides_) return;
-  for (const auto& [key, asked_for] : overrides_->asked_for) {
-    if (!asked_for) fail("{}: {} is not implemented for this model", kOverridesFlag, key);
+  for (const auto& entry : overrides_->asked_for) {
+    if (entry.second) continue;
+    diagnostics().attempt(
+        [&] { fail("{}: {} is not implemented for this model", kOverridesFlag, entry.first); });
   }
 }
 
@@ -232,9 +249,15 @@ std::optional<Config> Config::object(std::string_view key) const {
   JsonView place = at(key);
   if (!place) return std::nullopt;
   if (!place.is_object()) place.reject("expected an object");
-  return Config(std::move(place), overrides_);
+  Config inner(std::move(place), overrides_);
+  inner.refusals_ = refusals_;
+  return inner;
 }
 
 void Config::reject(std::string_view key, std::string_view reason) const { at(key).reject(reason); }
+
+void Config::refuse(std::string_view key, std::string_view reason) const {
+  diagnostics().attempt([&] { reject(key, reason); });
+}
 
 }  // namespace moesaic

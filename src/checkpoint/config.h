@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/diagnostics.h"
 #include "core/json_view.h"
 
 namespace moesaic {
@@ -20,14 +22,20 @@ class Config {
  public:
   static Config read(const std::filesystem::path& path) { return Config(JsonView::read(path)); }
   static Config parse(std::string_view text, std::string origin);
-  // Reads the config.json in `folder`. Each key of `overrides`, the JSON object of --hf-overrides, replaces
-  // the file's. As in vLLM, an object within the flag's `text_config` is merged with the file's instead.
+  // Returns the config.json of a model's folder. A file stands for itself.
+  static std::filesystem::path file_of(const std::filesystem::path& model);
+  // Reads the config of the model in `folder`. Each key of `overrides`, the JSON object of --hf-overrides,
+  // replaces the file's. As in vLLM, an object within the flag's `text_config` is merged with the file's
+  // instead.
   static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
 
   // Returns a config that takes a key from `json`, an object, if the file does not have it even as a null.
   // Earlier defaults take precedence.
   Config with_defaults(std::string_view json) const;
-  // Rejects each key of `json`, an object, that is present here with another value.
+  // Returns a config whose refusals go to `diagnostics`, as do those of the objects in it.
+  Config with_diagnostics(Diagnostics diagnostics) const;
+  // Refuses each key of `json`, an object, that is present here with another value. If reading goes on, the
+  // key has the allowed value.
   void allow_only(std::string_view json) const;
 
   bool has(std::string_view key) const { return static_cast<bool>(at(key)); }
@@ -52,14 +60,21 @@ class Config {
 
   // Throws an Error with the key, its value and `reason`.
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
-  // Call this before reading `key`, which counts only if `winner` is absent. It throws an Error for an
+  // Reports the same fault, for a setting that the rest of the model can be read without. It returns if
+  // faults are being collected.
+  void refuse(std::string_view key, std::string_view reason) const;
+  // Call this before reading `key`, which counts only if `winner` is absent. It refuses an
   // override that would change `key` in vain.
   void refuse_shadowed_override(std::string_view key, std::string_view winner) const;
-  // Call this when a model has been read. It throws an Error for an override that nothing asked for.
+  // Call this when a model has been read. It refuses an override that nothing asked for.
   void refuse_unread_overrides() const;
 
  private:
   struct Overrides;
+  struct Refusals {
+    Diagnostics diagnostics;
+    std::map<std::string, JsonView> allowed_values;  // of the keys that allow_only() refused, by dotted path
+  };
 
   explicit Config(JsonView object, std::shared_ptr<Overrides> overrides = {})
       : object_(std::move(object)), overrides_(std::move(overrides)) {}
@@ -68,10 +83,12 @@ class Config {
   JsonView at(std::string_view key) const;
   JsonView stored_at(std::string_view key) const;
   bool is_overridden(std::string_view key) const;
+  Diagnostics diagnostics() const { return refusals_ ? refusals_->diagnostics : Diagnostics(); }
 
   JsonView object_;
   std::shared_ptr<Overrides> overrides_;  // null if there are none
   std::vector<JsonView> defaults_;
+  std::shared_ptr<Refusals> refusals_;  // null if a refusal is thrown
 };
 
 }  // namespace moesaic

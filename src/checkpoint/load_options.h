@@ -46,12 +46,14 @@ struct LoadOptions {
   bool every_matrix = false;
   // If true, the embeddings stay in their files. Otherwise the ranks share one copy in memory.
   bool map_embeddings = false;
+  // With Evidence::Config, the path of a config file takes the place of the checkpoint's folder.
+  Evidence evidence = Evidence::Files;
   // If this list is given, it gets the files that hold the tensors.
   std::vector<std::shared_ptr<const MappedFile>>* files = nullptr;
   // If this list is given, it gets each matrix in the order taken.
   std::vector<TakenMatrix>* matrices = nullptr;
-  // If this handle collects the faults of single tensors, opening goes on with stand-ins that must not be
-  // read.
+  // If this handle collects faults, opening goes on past a setting that is not supported, and gives a tensor
+  // at fault a stand-in that must not be read.
   Diagnostics diagnostics;
 };
 

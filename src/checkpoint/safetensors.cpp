@@ -120,12 +120,12 @@ std::size_t Tensor::size() const {
 std::size_t Tensor::element_bytes() const { return dtype_bytes(dtype).value(); }
 
 void Tensor::expect_dtype(std::initializer_list<std::string_view> choices) const {
-  if (std::ranges::find(choices, dtype) != choices.end()) return;
+  if (is_assumed() || std::ranges::find(choices, dtype) != choices.end()) return;
   reject(fmt::format("is {}, but should be {}", dtype, fmt::join(choices, " or ")));
 }
 
 void Tensor::expect_shape(const Shape& wanted) const {
-  if (shape == wanted) return;
+  if (is_assumed() || shape == wanted) return;
   reject(fmt::format("has shape {}, but config.json calls for {}", to_string(shape), to_string(wanted)));
 }
 
@@ -148,7 +148,13 @@ void Tensor::reject(std::string_view reason) const {
   fail("{}: tensor {} {}", file->path().string(), name, reason);
 }
 
-std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
+// The length alone shows what is wrong with a file whose header would be too long.
+std::uint64_t stub_prefix_bytes(std::uint64_t header_length, std::uint64_t file_size) {
+  const bool fits = header_length <= kMaxHeaderBytes && kHeaderLengthBytes + header_length <= file_size;
+  return kHeaderLengthBytes + (fits ? header_length : 0);
+}
+
+std::vector<Tensor> open_safetensors(const std::filesystem::path& path, Evidence evidence) {
   const auto file = std::make_shared<const MappedFile>(path);
   const std::string text = read_header(*file);
   simdjson::dom::parser parser;
@@ -159,11 +165,12 @@ std::vector<Tensor> open_safetensors(const std::filesystem::path& path) {
   tensors.reserve(header.size());
   for (const auto [name, entry] : header) {
     if (name == "__metadata__") continue;
-    tensors.push_back({.name = std::string(name), .file = file});
-    end = std::max(end, describe(tensors.back(), entry, sizeof(std::uint64_t) + text.size()));
+    tensors.push_back({.name = std::string(name), .file = file, .evidence = evidence});
+    end = std::max(end, describe(tensors.back(), entry, kHeaderLengthBytes + text.size()));
   }
-  if (end > file->size())
-    fail("{}: the file is truncated: it has {} of its {} bytes", path.string(), file->size(), end);
+  std::uint64_t size = file->size();
+  if (evidence == Evidence::Headers) file->read(size - sizeof size, sizeof size, &size);
+  if (end > size) fail("{}: the file is truncated: it has {} of its {} bytes", path.string(), size, end);
   return tensors;
 }
 

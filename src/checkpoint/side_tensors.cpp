@@ -46,6 +46,7 @@ constexpr std::array kEndings{
     Ending{"kronecker_rotation_m", Transform},
     Ending{"kronecker_rotation_n", Transform},
     Ending{"div.mul_scale", Transform},
+    Ending{"qweight", ForeignCodes},
 };
 
 bool is_under(std::string_view name, std::string_view root) {

@@ -15,6 +15,7 @@ enum class SideTensor {
   Unneeded,
   CacheQuantization,  // The weights do not depend on it, so a float cache is valid.
   Transform,          // It transforms activations, so ignoring it would give wrong output.
+  ForeignCodes,       // AWQ and GPTQ keep a layer's codes in it.
 };
 
 std::optional<SideTensor> classify_side_tensor(std::string_view name);

@@ -127,14 +127,18 @@ StoredElements::StoredElements(const Tensor& tensor, const Shape& shape, Encodin
     : tensor_(tensor), encoding_(encoding), packing_(packing), columns_(static_cast<int>(shape.back())) {
   tensor.expect_dtype({stored_dtype(encoding, packing)});
   tensor.expect_shape(stored_shape(shape, encoding, packing));
+  if (tensor.is_assumed()) {
+    tensor_.dtype = stored_dtype(encoding, packing);
+    tensor_.shape = stored_shape(shape, encoding, packing);
+  }
   if (packing == Packing::RowPairs && shape[shape.size() - 2] % 2 != 0) {
     tensor.reject(fmt::format("cannot hold the rows of {} in pairs", to_string(shape)));
   }
-  const std::size_t stored_columns = packing == Packing::Transposed ? columns_ : tensor.shape.back();
-  const std::size_t rows = tensor.size() / stored_columns * (packing == Packing::RowPairs ? 2 : 1);
+  const std::size_t stored_columns = packing == Packing::Transposed ? columns_ : tensor_.shape.back();
+  const std::size_t rows = tensor_.size() / stored_columns * (packing == Packing::RowPairs ? 2 : 1);
   if (rows > INT_MAX) tensor.reject("has too many rows");
   rows_ = static_cast<int>(rows);
-  stored_row_bytes_ = stored_columns * tensor.element_bytes();
+  stored_row_bytes_ = stored_columns * tensor_.element_bytes();
 }
 
 bool StoredElements::needs_converting() const {

@@ -83,6 +83,7 @@ StoredGrid::StoredGrid(const Tensor& tensor, Numbers numbers, const Shape& shape
       line_rows_(packed_bits(numbers) != 0 ? 32 / packed_bits(numbers) : block.rows) {
   check_dtype(tensor, numbers);
   if (block.columns != 0) line_length_ = ceil_div<std::size_t>(shape.back(), block.columns);
+  if (tensor.is_assumed()) return;
   Shape wanted = shape;
   wanted[shape.size() - 2] = static_cast<std::int64_t>(ceil_div(matrix_rows_, line_rows_));
   wanted.back() = static_cast<std::int64_t>(line_length_);
@@ -163,6 +164,7 @@ std::vector<float> StoredGrid::read(std::size_t first_row, std::size_t row_count
 
 std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers) {
   check_dtype(tensor, numbers);
+  if (!tensor.has_values()) return std::vector<float>(tensor.size(), 1);
   return decode_finite(tensor, numbers, 0, tensor.size());
 }
 

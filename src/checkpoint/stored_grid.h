@@ -56,7 +56,7 @@ class StoredGrid {
   bool transposed_ = false;
 };
 
-// Throws an Error if any is NaN or infinite.
+// Throws an Error if any is NaN or infinite. Ones stand in for values that are not at hand.
 std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers);
 // Returns the one value of a tensor, which a stack of experts may repeat.
 float read_scalar(const Tensor& tensor, Numbers numbers);

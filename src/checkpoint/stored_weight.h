@@ -26,6 +26,7 @@ class LayerTensors {
   const Shape& shape() const { return shape_; }
   std::string name_of(std::string_view part) const;
 
+  bool is_assumed() const { return store_.is_assumed(); }
   bool has(std::string_view part) const { return store_.has(name_of(part)); }
   const Tensor& take(std::string_view part) const { return store_.take(name_of(part)); }
   StoredGrid grid(std::string_view part, Numbers numbers = Numbers::Float, BlockShape block = {}) const {

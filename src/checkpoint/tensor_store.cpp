@@ -14,12 +14,13 @@ namespace {
 namespace fs = std::filesystem;
 
 // Headers are most of what opening a large model costs, in parsing and in waiting for the disk.
-std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs::path>& files) {
+std::vector<std::future<std::vector<Tensor>>> read_headers(const std::vector<fs::path>& files,
+                                                           Evidence evidence) {
   constexpr std::size_t kMaxReaders = 64;
   std::vector<std::future<std::vector<Tensor>>> headers;
   for (const fs::path& file : files) {
     if (headers.size() >= kMaxReaders) headers[headers.size() - kMaxReaders].wait();
-    headers.push_back(std::async(std::launch::async, open_safetensors, file));
+    headers.push_back(std::async(std::launch::async, open_safetensors, file, evidence));
   }
   return headers;
 }
@@ -42,15 +43,31 @@ std::string set_of(const Tensor& tensor) {
 
 }  // namespace
 
-TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem) : folder_(std::move(folder)) {
+TensorStore::TensorStore(fs::path folder, std::string_view preferred_stem, Evidence evidence)
+    : folder_(std::move(folder)), evidence_(evidence) {
   const WeightFiles files = find_weight_files(folder_, preferred_stem);
   add_main_files(files.main, files.index);
   add_other_files(files.others);
 }
 
+TensorStore::TensorStore(const fs::path& config_file, AssumedTypes types)
+    : evidence_(Evidence::Config),
+      assumed_types_(std::move(types)),
+      config_file_(std::make_shared<const MappedFile>(config_file)) {}
+
+Tensor& TensorStore::assume(const std::string& name) {
+  const bool is_scale = name.find("_scale") != name.npos;
+  Tensor& tensor = assumed_[name];
+  tensor.name = name;
+  tensor.dtype = is_scale ? assumed_types_.scales : assumed_types_.floats;
+  tensor.file = config_file_;
+  tensor.evidence = Evidence::Config;
+  return tensor;
+}
+
 void TensorStore::add_main_files(const std::vector<fs::path>& files, const std::optional<fs::path>& index) {
   std::optional<WeightMap> weight_map;  // The map is read only if a tensor is in two files.
-  for (auto& header : read_headers(files)) {
+  for (auto& header : read_headers(files, evidence_)) {
     for (Tensor& tensor : header.get()) {
       Tensor& slot = tensors_[tensor.name].tensor;
       if (slot.file) {
@@ -68,7 +85,7 @@ void TensorStore::add_main_files(const std::vector<fs::path>& files, const std::
 // none of it is taken. Any other adds the tensors that are new, as a draft layer in a file of its own does.
 void TensorStore::add_other_files(const std::vector<fs::path>& files) {
   std::map<std::string, std::vector<Tensor>> sets;
-  for (auto& header : read_headers(files)) {
+  for (auto& header : read_headers(files, evidence_)) {
     try {
       for (Tensor& tensor : header.get()) sets[set_of(tensor)].push_back(std::move(tensor));
     } catch (const Error& fault) {
@@ -91,6 +108,7 @@ const Tensor* TensorStore::find(const std::string& name) const {
 }
 
 const Tensor& TensorStore::take(const std::string& name) {
+  if (is_assumed()) return assume(name);
   const auto entry = tensors_.find(name);
   if (entry == tensors_.end()) fail("{}: tensor {} is missing", folder_.string(), name);
   entry->second.taken = true;
@@ -98,6 +116,7 @@ const Tensor& TensorStore::take(const std::string& name) {
 }
 
 const Tensor& TensorStore::take(const std::string& name, const Shape& shape) {
+  if (is_assumed()) assume(name).shape = shape;
   const Tensor& tensor = take(name);
   tensor.expect_shape(shape);
   return tensor;

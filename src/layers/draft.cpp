@@ -44,8 +44,10 @@ int read_draft_layer_count(const Config& config, std::string_view key) {
   return announced;
 }
 
-// A checkpoint may announce draft layers that were dropped when it was converted.
-int count_stored_layers(const WeightScope& layers, int first, int limit) {
+// A checkpoint may announce draft layers that were dropped when it was converted. If its tensors are assumed,
+// it has one if its config names any.
+int count_stored_layers(const WeightScope& layers, int first, int limit, bool is_named) {
+  if (layers.is_assumed()) return std::min(limit, is_named ? 1 : 0);
   int count = 0;
   while (count < limit && !(layers / (first + count)).empty()) ++count;
   return count;
@@ -148,9 +150,10 @@ class DraftRecorder {
 Model finish_with_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
                         const RecordLayer& record_layer) {
   const int first = m.layer_count;
-  const int announced =
-      read_draft_layer_count(config, config.spelling({"num_nextn_predict_layers", "num_mtp_layers"}));
-  const int kept = keep_draft_layers(w.layers, first, count_stored_layers(w.layers, first, announced));
+  const std::string_view key = config.spelling({"num_nextn_predict_layers", "num_mtp_layers"});
+  const int stored =
+      count_stored_layers(w.layers, first, read_draft_layer_count(config, key), config.has(key));
+  const int kept = keep_draft_layers(w.layers, first, stored);
   if (kept == 0) return finish_with_lm_head(m, w.lm_head, hidden);
 
   DraftRecorder recorder(m, w, hidden, record_layer);
@@ -164,10 +167,9 @@ Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const Langua
                              const RecordLayer& record_layer) {
   const WeightScope mtp = w.root / "mtp";
   // As in vLLM, tensors under `mtp` are no fault even if the config announces fewer layers.
-  const int announced =
-      read_draft_layer_count(config, config.spelling({"mtp_num_hidden_layers", "num_nextn_predict_layers"}));
-  const bool is_wanted = announced > 0 || mtp.options().every_matrix;
-  const int stored = is_wanted ? count_stored_layers(mtp / "layers", 0, INT_MAX) : 0;
+  const std::string_view key = config.spelling({"mtp_num_hidden_layers", "num_nextn_predict_layers"});
+  const bool is_wanted = read_draft_layer_count(config, key) > 0 || mtp.options().every_matrix;
+  const int stored = is_wanted ? count_stored_layers(mtp / "layers", 0, INT_MAX, config.has(key)) : 0;
   const int kept = keep_draft_layers(mtp / "layers", 0, stored);
   if (kept == 0) {
     mtp.set_aside();

@@ -62,7 +62,9 @@ ExpertWeights load_either_layout(const WeightScope& w, const ExpertsConfig& conf
                                  StackLayout layout) {
   const WeightScope gate_up = w / "gate_up_proj";
   const WeightScope down = w / "down_proj";
-  if (gate_up.exists() || down.exists()) return load_stacks(gate_up, down, config, hidden, layout);
+  // gpt-oss, whose rows are interleaved, is published in stacks.
+  if (gate_up.exists() || down.exists() || (w.is_assumed() && layout.interleaved))
+    return load_stacks(gate_up, down, config, hidden, layout);
   return load_separate_experts(w, config, hidden, layout.biased);
 }
 

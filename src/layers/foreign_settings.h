@@ -5,13 +5,13 @@
 #include "checkpoint/config.h"
 
 // A related architecture may have a family's tensors, with settings that change what they compute. These
-// functions reject such a setting unless its value changes nothing.
+// functions refuse such a setting unless its value changes nothing.
 namespace moesaic {
 
-// Rejects soft caps, scaled logits, biased MLPs, hyper-connections, indexers, interleaved RoPE and gated
+// Refuses soft caps, scaled logits, biased MLPs, hyper-connections, indexers, interleaved RoPE and gated
 // attention. `own_key` is one of their keys that the family reads itself.
 void refuse_foreign_settings(const Config& config, std::string_view own_key = {});
-// Rejects any router but one that picks among all experts by `scoring_func`, and does not scale its weights.
+// Refuses any router but one that picks among all experts by `scoring_func`, and does not scale its weights.
 void refuse_foreign_routing(const Config& config, std::string_view scoring_func = "softmax");
 
 }  // namespace moesaic

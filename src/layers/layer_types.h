@@ -27,11 +27,11 @@ LayerWindows read_layer_windows(const Config& config, int window, const LayerRul
 // Gives `window` to every layer. The config's `layer_types`, if it has them, must agree.
 LayerWindows read_uniform_windows(const Config& config, int window);
 
-// Rejects a config whose attention is not causal, or is sparse or chunked. No family has these.
+// Refuses a config whose attention is not causal, or is sparse or chunked. No family has these.
 void refuse_other_masks(const Config& config);
-// Rejects a config that asks for a window.
+// Refuses a config that asks for a window.
 void refuse_windows(const Config& config);
-// Rejects a config whose `layer_types` has any other type than this.
+// Refuses a config whose `layer_types` has any other type than this.
 void refuse_other_layer_types(const Config& config, std::string_view type = "full_attention");
 
 }  // namespace moesaic

@@ -74,7 +74,10 @@ std::optional<int> read_rotary_dim(const Config& place, int head_dim, bool may_b
   if (!place.has(kKey)) return std::nullopt;
   const double fraction = place.positive(kKey);
   if (fraction == 1) return head_dim;
-  if (!may_be_partial) place.reject(kKey, "only 1 is supported for this model");
+  if (!may_be_partial) {
+    place.refuse(kKey, "only 1 is supported for this model");
+    return head_dim;
+  }
   if (fraction > 1) place.reject(kKey, "expected at most 1");
   return static_cast<int>(head_dim * fraction);
 }
@@ -83,7 +86,7 @@ void refuse_unsupported_rope(const Config& settings) {
   // The first two keys would hold the settings of one type of layer. vLLM reads the others.
   for (const char* key :
        {"full_attention", "sliding_attention", "rope_dim", "alpha", "max_trained_positions"}) {
-    if (settings.has(key)) settings.reject(key, "not supported");
+    if (settings.has(key)) settings.refuse(key, "not supported");
   }
   settings.allow_only(R"({"use_fope": false})");
   // M-RoPE gives a token three positions, and these keys say which turns which channels. For text the three
@@ -132,7 +135,7 @@ Rope read_rope(const Config& config, int head_dim, bool may_be_partial, std::opt
   } else if (type == "linear") {
     apply_linear(rope, *scaling);
   } else if (type != "default" && type != "dynamic") {  // the latter acts only past max_position_embeddings
-    scaling->reject(type_key, "not supported; default, dynamic, linear, llama3 and yarn are");
+    scaling->refuse(type_key, "not supported; default, dynamic, linear, llama3 and yarn are");
   }
   return rope;
 }

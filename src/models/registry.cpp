@@ -56,12 +56,16 @@ const Family& find_family(const Config& config) {
 
 std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
                                const LoadOptions& options, const std::vector<Rank>& ranks) {
-  const Family& family = find_family(config);
-  Checkpoint checkpoint(folder, config, options);
+  const Family* family = nullptr;
+  options.diagnostics.attempt([&] { family = &find_family(config); });
+  const Config settings = config.with_diagnostics(options.diagnostics);
+  Checkpoint checkpoint(folder, settings, options);
+  if (family == nullptr) return {};
   std::vector<Model> shards;
   for (const Rank& rank : ranks) {
-    shards.push_back(family.build(config, WeightScope(checkpoint), rank));
+    shards.push_back(family->build(settings, WeightScope(checkpoint), rank));
     if (shards.size() == 1) checkpoint.finish();
+    if (!checkpoint.is_readable()) return {};
   }
   return shards;
 }

@@ -308,3 +308,11 @@ def write_family(folder: Path, config: dict, shards: Shards) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(CHECKPOINTS / "qwen3-moe-bf16" / name, folder / name)
+
+
+def count_weights(groups: list[dict]) -> int:
+    """Takes the `matrices` that `inspect` reports."""
+    return sum(
+        math.prod(group["shape"]) * max(1, len(group["layers"])) * max(1, len(group["experts"]))
+        for group in groups
+    )

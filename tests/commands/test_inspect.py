@@ -151,10 +151,10 @@ def test_serve_notices_broken_text_files_before_it_loads_weights(copy, file):
     assert inspect(copy)["faults"] == [serve_fault(copy)]
 
 
-def test_a_hub_id_is_read_from_the_cache_alone(tmp_path, monkeypatch):
+def test_offline_a_hub_id_is_read_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     (fault,) = inspect("owner/tiny")["faults"]
-    assert "moesaic download" in fault
+    assert "no complete copy" in fault
 
     commit = "a" * 40
     shutil.copytree(FLOAT, tmp_path / "models--owner--tiny" / "snapshots" / commit)

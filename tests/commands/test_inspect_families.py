@@ -1,7 +1,6 @@
 """`moesaic inspect` on header-only stand-ins for whole published models."""
 
 import json
-import math
 import re
 import shutil
 
@@ -53,20 +52,24 @@ def stand_in(tmp_path):
     ("name", "shards", "form", "billions", "flags"), CASES, ids=[f"{case[0]} {case[2]}" for case in CASES]
 )
 def test_a_whole_model(stand_in, name, shards, form, billions, flags):
-    report = json.loads(run("inspect", stand_in(name, shards, form), *SMALL, *flags, "--json").stdout)
+    folder = stand_in(name, shards, form)
+    report = json.loads(run("inspect", folder, *SMALL, *flags, "--json").stdout)
     # Even in place, such a model needs gigabytes for its scales, which a small machine lacks.
     assert [fault for fault in report["faults"] if "memory" not in fault] == []
     matrices = report["matrices"]
     assert {group["stored_type"].lower() for group in matrices if ".experts." in group["name"]} == {form}
-    weights = sum(
-        math.prod(group["shape"]) * max(1, len(group["layers"])) * max(1, len(group["experts"]))
-        for group in matrices
-    )
-    assert weights == pytest.approx(billions * 1e9, rel=0.03)
+    assert hollow.count_weights(matrices) == pytest.approx(billions * 1e9, rel=0.03)
     # The table leaves out the biases of attention and of routers.
     assert report["memory"]["weight_bytes"] == pytest.approx(
         sum(group["bytes"] for group in matrices), rel=1e-4
     )
+    # The config of Qwen3-Next does not announce its draft layer.
+    if name == "Qwen3-Next-80B-A3B":
+        flags = ("--no-speculation",)
+        report = json.loads(run("inspect", folder, *SMALL, *flags, "--json").stdout)
+    derived = json.loads(run("inspect", folder / "config.json", *SMALL, *flags, "--json").stdout)
+    for key in ("weight_bytes", "kv_cache_bytes_per_token", "state_bytes_per_sequence"):
+        assert derived["memory"][key] == pytest.approx(report["memory"][key], rel=1e-3), key
 
 
 def test_the_draft_layer_is_told_from_the_first_layer(stand_in):

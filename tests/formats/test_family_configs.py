@@ -129,7 +129,9 @@ def scores(model, folder, *flags):
 )
 def test_a_setting_that_is_not_built_is_refused_by_its_key(tmp_path, name, architecture, key, value):
     model = family(name, architecture, **{key: value})
-    (fault,) = faults_of(model.write(tmp_path))
+    fault, *others = faults_of(model.write(tmp_path))
+    # Under another family's name, the tensors and other settings may be at fault too.
+    assert architecture or others == []
     path = f"text_config.{key}" if "text_config" in model.config else key
     assert f"config.json: {path} is" in fault
 

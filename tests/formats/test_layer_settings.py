@@ -22,5 +22,7 @@ from tensor_files import tiny_model
 def test_a_layer_refuses_a_setting_by_its_key(tmp_path, family, edits, key):
     model = family()
     model.config |= edits
-    (fault,) = json.loads(run("inspect", model.write(tmp_path), "--json").stdout)["faults"]
+    fault, *others = json.loads(run("inspect", model.write(tmp_path), "--json").stdout)["faults"]
+    # Under another family's name, the tensors are at fault too.
+    assert all("architectures" in edits and ": tensor " in other for other in others), others
     assert f"config.json: {key} is" in fault

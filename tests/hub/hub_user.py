@@ -1,4 +1,4 @@
-"""Runs `moesaic download` as a user with an empty home folder."""
+"""Runs `moesaic download`, or another command, as a user with an empty home folder."""
 
 import os
 import signal
@@ -28,13 +28,15 @@ class User:
         self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.api.url}
         self.log = ""
 
-    def start(self, *arguments: str, stderr: int = subprocess.PIPE, **variables: str) -> subprocess.Popen:
-        command = [BINARY, "download", *(arguments or [MODEL])]
+    def start(
+        self, *arguments: str, command: str = "download", stderr: int = subprocess.PIPE, **variables: str
+    ) -> subprocess.Popen:
         environment = self.environment | variables
         return subprocess.Popen(
-            command,
+            [BINARY, command, *(arguments or [MODEL])],
             cwd=self.home,
             env=environment,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
             text=True,
@@ -55,9 +57,9 @@ class User:
         assert process.returncode == 0, self.log
         return Path(output.removesuffix("\n"))
 
-    def refusal(self, *arguments: str, **variables: str) -> str:
-        """Returns the last line of a download that must fail."""
-        process = self.start(*arguments, **variables)
+    def refusal(self, *arguments: str, command: str = "download", **variables: str) -> str:
+        """Returns the last line of a command that must fail."""
+        process = self.start(*arguments, command=command, **variables)
         assert self.finish(process) == ""
         assert process.returncode == 1, self.log
         return self.log.splitlines()[-1]

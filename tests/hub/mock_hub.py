@@ -117,6 +117,7 @@ class MockHub:
         self.first_replies: list[Reply] = []  # each answers one request to the API, whatever it asks
         self.subfolders = {TEMPLATES}  # these have listings of their own
         self.resumes = True
+        self.token: str | None = None  # The repository is private while this is set.
         self.api = Server(self._answer, tls)
         self.storage = Server(lambda request: self._content(unquote(request.path[1:]), request), tls)
 
@@ -131,6 +132,8 @@ class MockHub:
         return [request.range for request in self.storage.requests if request.path == f"/{WEIGHTS}"]
 
     def _answer(self, request: Request) -> Reply:
+        if self.token and request.authorization != f"Bearer {self.token}":
+            return Reply(401)
         return self.first_replies.pop(0) if self.first_replies else self.refusal or self._answer_api(request)
 
     def _answer_api(self, request: Request) -> Reply:
@@ -178,9 +181,11 @@ class MockHub:
         content = self.files[name]
         reply = Reply(body=content)
         if request.range and self.resumes:
-            start = int(request.range.removeprefix("bytes=").removesuffix("-"))
-            span = f"bytes {start}-{len(content) - 1}/{len(content)}"
-            reply = Reply(206, content[start:], {"Content-Range": span})
+            first, last = request.range.removeprefix("bytes=").split("-")
+            start, end = int(first), min(int(last or len(content)) + 1, len(content))
+            reply = Reply(
+                206, content[start:end], {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"}
+            )
         return self.faults[name].pop(0)(reply) if self.faults[name] else reply
 
 

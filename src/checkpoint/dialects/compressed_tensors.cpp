@@ -147,6 +147,7 @@ StoredGrid take_zero_points(const LayerTensors& layer, const Rule& rule) {
 std::vector<std::int32_t> take_input_order(const LayerTensors& layer, int group) {
   const Tensor& tensor = layer.take("weight_g_idx");
   tensor.expect_shape({layer.shape().back()});
+  if (!tensor.has_values()) return {};
   const std::vector<float> groups = read_numbers(tensor, Numbers::Int32);
   if (std::ranges::count(groups, -1.0F) == std::ssize(groups)) return {};  // The layer was never calibrated.
 
@@ -190,7 +191,7 @@ Weight take_weight(const LayerTensors& layer, const Rule& rule) {
 }
 
 bool is_stored_in_float(const LayerTensors& layer) {
-  if (layer.has("weight_scale") || layer.has("weight_packed")) return false;
+  if (layer.is_assumed() || layer.has("weight_scale") || layer.has("weight_packed")) return false;
   const std::string& dtype = layer.take("weight").dtype;
   return dtype == "BF16" || dtype == "F16" || dtype == "F32";
 }
@@ -223,6 +224,7 @@ class CompressedTensorsDialect final : public Dialect {
   }
 
   std::string_view name() const override { return "compressed-tensors"; }
+  std::string usual_scale_dtype(const std::string& floats) const override { return floats; }
 
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
     const std::optional<int> index = find_group(layer, role);

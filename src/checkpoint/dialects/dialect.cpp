@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "checkpoint/dialects/modelslim.h"
+#include "checkpoint/foreign_formats.h"
 
 namespace moesaic {
 namespace {
@@ -29,12 +30,15 @@ std::vector<int> parse_block_sizes(std::string_view text) {
 
 std::unique_ptr<Dialect> make_float_dialect() { return std::make_unique<FloatDialect>(); }
 
+std::optional<Config> quantization_settings(const Config& config) {
+  return config.object(config.spelling({"quantization_config", "compression_config"}));
+}
+
 std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, const Config& config) {
   if (const auto description = find_modelslim_description(folder)) {
     return make_modelslim_dialect(Config::read(*description));
   }
-  const std::optional<Config> settings =
-      config.object(config.spelling({"quantization_config", "compression_config"}));
+  const std::optional<Config> settings = quantization_settings(config);
   if (!settings) {
     const std::filesystem::path file = folder / kModelOptSettings;
     if (!std::filesystem::exists(file)) return make_float_dialect();
@@ -52,7 +56,8 @@ std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, con
   if (method == "mxfp8" || method.starts_with("modelopt")) return make_modelopt_dialect(*settings, method);
   settings->reject(
       "quant_method",
-      "this format is not supported; ModelSlim, compressed-tensors, fp8, modelopt, mxfp4 and mxfp8 are");
+      explain_foreign_method(method).value_or(
+          "this format is not supported; ModelSlim, compressed-tensors, fp8, modelopt, mxfp4 and mxfp8 are"));
 }
 
 StoredMatrix float_matrix(const LayerTensors& layer) {

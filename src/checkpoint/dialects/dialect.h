@@ -26,6 +26,8 @@ class Dialect {
   virtual bool answers_to(std::string_view method) const { return method == name(); }
   // Returns the usual prefix of the dialect's weight files.
   virtual std::string_view file_stem() const { return "model"; }
+  // Returns the dtype of its float scales, given that of the model's floats.
+  virtual std::string usual_scale_dtype(const std::string& /*floats*/) const { return "F32"; }
   // Returns whether a bias that the model's config does not announce is to be read. Smoothing leaves such
   // biases.
   virtual bool adds_bias(const TensorStore& /*tensors*/, const std::string& /*name*/) const { return false; }
@@ -44,7 +46,10 @@ inline bool accepts_schemes(std::string_view dialect) {
 }
 
 std::unique_ptr<Dialect> make_float_dialect();
-// Returns the dialect of the checkpoint in `folder`, going by its description file or its config.
+// Returns the config's quantization_config, in either spelling.
+std::optional<Config> quantization_settings(const Config& config);
+// Returns the dialect of the checkpoint in `folder`, going by its description file or its config. If `folder`
+// is a lone config file, only that counts.
 std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, const Config& config);
 
 // Takes a layer that is not quantized, in any dialect.
@@ -56,7 +61,7 @@ BlockShape read_block_shape(const Config& settings, std::string_view key);
 // This dialect reads what llm-compressor writes. `settings` is the config's quantization_config.
 std::unique_ptr<Dialect> make_compressed_tensors_dialect(const Config& settings);
 
-// Returns whether the layer has a scale or FP8 elements.
+// Returns whether the layer has a scale or FP8 elements, as an assumed one does.
 bool has_fp8_tensors(const LayerTensors& layer);
 
 // This dialect reads `quant_method: fp8`, which has DeepSeek's blocks, or one scale for each tensor. The

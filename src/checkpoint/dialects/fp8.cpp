@@ -49,7 +49,7 @@ class Fp8Dialect final : public Dialect {
 }  // namespace
 
 bool has_fp8_tensors(const LayerTensors& layer) {
-  return layer.take("weight").dtype.starts_with("F8_") || layer.has("weight_scale") ||
+  return layer.is_assumed() || layer.take("weight").dtype.starts_with("F8_") || layer.has("weight_scale") ||
          layer.has("weight_scale_inv");
 }
 

@@ -196,6 +196,7 @@ class ModelSlimDialect final : public Dialect {
 }  // namespace
 
 std::optional<std::filesystem::path> find_modelslim_description(const std::filesystem::path& folder) {
+  if (!std::filesystem::is_directory(folder)) return std::nullopt;
   if (std::filesystem::exists(folder / kModelSlimDescription)) return folder / kModelSlimDescription;
   std::optional<std::filesystem::path> found;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {

@@ -25,8 +25,10 @@ class Mxfp4Dialect final : public Dialect {
   std::string_view name() const override { return kMxfp4Dialect; }
   bool answers_to(std::string_view method) const override { return method.ends_with(kMxfp4Dialect); }
 
-  StoredMatrix matrix(const LayerTensors& layer, MatrixRole /*role*/) override {
-    if (!layer.has("weight_blocks") && !layer.has("weight_scales")) return float_matrix(layer);
+  StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
+    const bool is_quantized = layer.is_assumed() ? role == MatrixRole::Expert
+                                                 : layer.has("weight_blocks") || layer.has("weight_scales");
+    if (!is_quantized) return float_matrix(layer);
     WeightParts parts{.elements = {take_blocks_as_rows(layer), layer.shape(), Encoding::E2M1},
                       .group = kMxBlock};
     parts.scales = layer.grid("weight_scales", Numbers::E8M0, {.columns = kMxBlock});

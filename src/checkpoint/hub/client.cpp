@@ -1,5 +1,6 @@
 #include "checkpoint/hub/client.h"
 
+#include <algorithm>
 #include <exception>
 #include <new>
 
@@ -19,7 +20,9 @@ struct Transfer {
   const Pacer& pacer;
   const Client::Sink& sink;
   std::uint64_t offset;
+  std::uint64_t end;
   std::uint64_t received = 0;
+  bool hung_up = false;
   std::chrono::seconds silence;
   std::chrono::steady_clock::time_point last_heard = std::chrono::steady_clock::now();
   std::exception_ptr thrown;  // an exception must not unwind through libcurl
@@ -29,15 +32,18 @@ std::size_t on_bytes(char* data, std::size_t /*always_one*/, std::size_t size, v
   auto& transfer = *static_cast<Transfer*>(context);
   const long status = transfer.curl.status();
   if (status != 200 && status != 206) return size;
+  const std::uint64_t position = (status == 206 ? transfer.offset : 0) + transfer.received;
+  const std::size_t wanted = std::min<std::uint64_t>(size, transfer.end - position);
   try {
-    transfer.sink((status == 206 ? transfer.offset : 0) + transfer.received, {data, size});
+    transfer.sink(position, {data, wanted});
   } catch (...) {
     transfer.thrown = std::current_exception();
     return CURL_WRITEFUNC_ERROR;
   }
   transfer.received += size;
   transfer.last_heard = std::chrono::steady_clock::now();
-  return size;
+  transfer.hung_up = wanted < size;
+  return transfer.hung_up ? CURL_WRITEFUNC_ERROR : size;
 }
 
 // libcurl's own low-speed limit averages over several seconds, and so notices a stall late.
@@ -70,11 +76,17 @@ Client::Client(const Settings& settings, Pacer& pacer)
 }
 
 Reply Client::get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence,
-                  const Sink& sink) {
+                  const Sink& sink, std::optional<std::uint64_t> end) {
   pacer_.wait();
-  Transfer transfer{.curl = curl_, .pacer = pacer_, .sink = sink, .offset = offset, .silence = silence};
+  Transfer transfer{.curl = curl_,
+                    .pacer = pacer_,
+                    .sink = sink,
+                    .offset = offset,
+                    .end = end.value_or(UINT64_MAX),
+                    .silence = silence};
   curl_.set(CURLOPT_URL, (settings_.endpoint + path).c_str());
-  curl_.set(CURLOPT_RANGE, offset > 0 ? fmt::format("{}-", offset).c_str() : nullptr);
+  const std::string range = fmt::format("{}-{}", offset, end ? std::to_string(*end - 1) : "");
+  curl_.set(CURLOPT_RANGE, offset > 0 || end ? range.c_str() : nullptr);
   curl_.set(CURLOPT_WRITEDATA, &transfer);
   curl_.set(CURLOPT_XFERINFODATA, &transfer);
   const CURLcode code = curl_.perform();
@@ -90,7 +102,7 @@ Reply Client::get(const std::string& path, std::uint64_t offset, std::chrono::se
                                             .date = curl_.header("Date")})};
   if (code == CURLE_ABORTED_BY_CALLBACK) {
     reply.network_fault = fmt::format("no answer for {} s", silence.count());
-  } else if (code != CURLE_OK) {
+  } else if (code != CURLE_OK && !transfer.hung_up) {
     reply.network_fault = curl_.explain(code);
   }
   return reply;

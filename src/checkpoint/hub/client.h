@@ -38,8 +38,10 @@ class Client {
   Client(const Settings& settings, Pacer& pacer);
 
   // Asks for `path` from byte `offset` on; a server is free to start at 0 instead. Follows redirects. Waits
-  // first while the pacer is paused, and throws Stopped once it is stopped.
-  Reply get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence, const Sink& sink);
+  // first while the pacer is paused, and throws Stopped once it is stopped. With an `end`, it asks only for
+  // the bytes before that one, and hangs up on a server that sends more.
+  Reply get(const std::string& path, std::uint64_t offset, std::chrono::seconds silence, const Sink& sink,
+            std::optional<std::uint64_t> end = {});
 
   // Calls Pacer::pause() for a reply that is a rate limit. `subject` is the model or file that was asked for.
   std::optional<std::string> pause(const Reply& reply, const std::string& subject);

@@ -117,4 +117,15 @@ void download(Client& client, const std::string& model, const std::vector<Downlo
   for (auto& [number, items] : waves) fetch_wave(client, model, std::move(items));
 }
 
+void download_without_weights(Client& client, const std::string& model,
+                              const std::vector<Download>& downloads) {
+  for (const Download& item : downloads) create_folders(item);
+  DownloadProgress progress(model, 0, 0, /*visible=*/false);
+  run_on_connections(client, downloads.size(), [&](Client& own, std::size_t index) {
+    const Download& item = downloads[index];
+    is_weight_file(item.file.name) ? fetch_header_stub(own, model, item, progress)
+                                   : fetch_file(own, model, item, 0, progress);
+  });
+}
+
 }  // namespace moesaic::hub

@@ -21,5 +21,8 @@ struct Download {
 
 // Fetches the files, several at once. A failure leaves what has arrived in place, for the next run to resume.
 void download(Client& client, const std::string& model, const std::vector<Download>& downloads);
+// Does the same, without a word, but takes only a header stub of each weight file.
+void download_without_weights(Client& client, const std::string& model,
+                              const std::vector<Download>& downloads);
 
 }  // namespace moesaic::hub

@@ -1,9 +1,11 @@
 #include "checkpoint/hub/listing.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "checkpoint/foreign_formats.h"
 #include "checkpoint/hub/weight_index.h"
 #include "core/error.h"
 #include "core/io/model_files.h"
@@ -69,6 +71,7 @@ std::string escape_path(std::string_view path) {
 
 // Returns the list that a file of this name belongs in, or null if serving cannot need it.
 std::vector<RemoteFile>* place_for(const std::string& name, Contents contents, Listing& listing) {
+  listing.has_gguf |= is_gguf_name(name);
   if (is_weight_file(name)) return contents == Contents::Model ? &listing.weights : nullptr;
   if (!is_needed_file(name, contents)) return nullptr;
   return is_weight_index(name) ? &listing.indexes : &listing.others;
@@ -197,7 +200,9 @@ void list_subfolders(Client& client, const Wanted& wanted, const std::set<std::s
   }
 }
 
-[[noreturn]] void fail_without_weights(const std::string& model) {
+// A large model's GGUF files lie in subfolders, which are not listed, so its id counts too.
+[[noreturn]] void fail_without_weights(const std::string& model, const Listing& listing) {
+  if (listing.has_gguf || boost::icontains(model, "gguf")) refuse_gguf(model);
   fail("{} has no .safetensors weights; no other format is read", model);
 }
 
@@ -216,7 +221,7 @@ Listing fetch_listing(Client& client, const Wanted& wanted) {
       fail("{} has no tokenizer.json or tokenizer.model, and no tiktoken.model", model);
     }
   } else if (listing.weights.empty() && listing.indexes.empty()) {
-    fail_without_weights(model);
+    fail_without_weights(model, listing);
   } else if (!has_file(listing.others, "config.json")) {
     fail("{} has no config.json", model);
   }
@@ -247,7 +252,7 @@ std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Li
         named.contains(file.name) || (indexed.with_unlisted && is_needed_file(file.name, Contents::Model));
     if (counts && !has_file(files, file.name)) files.push_back(file);
   }
-  if (files.size() == without_weights) fail_without_weights(wanted.model);
+  if (files.size() == without_weights) fail_without_weights(wanted.model, listing);
   return files;
 }
 

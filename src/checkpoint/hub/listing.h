@@ -29,6 +29,7 @@ struct Listing {
   std::vector<RemoteFile> indexes;  // these decide which of the weights are needed
   std::vector<RemoteFile> weights;
   std::vector<RemoteFile> others;
+  bool has_gguf = false;
 };
 
 Listing fetch_listing(Client& client, const Wanted& wanted);

@@ -48,7 +48,7 @@ std::optional<fs::path> ModelScopeCache::complete_folder(Contents contents) cons
   return std::nullopt;
 }
 
-void ModelScopeCache::fill(Client& client, const Wanted& wanted) const {
+void ModelScopeCache::fill(Client& client, const Wanted& wanted, const PreviewCheck& check) const {
   const Listing listing = fetch_listing(client, wanted);
   const bool with_weights = wanted.contents == Contents::Model;
   if (with_weights) {
@@ -56,7 +56,10 @@ void ModelScopeCache::fill(Client& client, const Wanted& wanted) const {
     const AppendFile mark(unfinished_mark_);
   }
   download(client, wanted.model, make_way_for(listing.indexes));
-  download(client, wanted.model, make_way_for(remaining_files(client, wanted, listing, folder_)));
+  const std::vector<RemoteFile> files = remaining_files(client, wanted, listing, folder_);
+  const std::vector<Download> missing = make_way_for(files);
+  check_before_download(client, wanted.model, listing, files, missing, check);
+  download(client, wanted.model, missing);
   if (with_weights) fs::remove(unfinished_mark_);
 }
 

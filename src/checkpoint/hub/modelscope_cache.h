@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/hub/download.h"
+#include "checkpoint/hub/preview.h"
 
 namespace moesaic::hub {
 
@@ -25,7 +25,7 @@ class ModelScopeCache {
   // Returns the folder that a download goes to. An earlier, unfinished folder is preferred.
   const std::filesystem::path& folder() const { return folder_; }
   // Downloads what that folder lacks.
-  void fill(Client& client, const Wanted& wanted) const;
+  void fill(Client& client, const Wanted& wanted, const PreviewCheck& check) const;
 
  private:
   // Returns the downloads for those of `files` that the folder lacks. Removes its files that differ, so that

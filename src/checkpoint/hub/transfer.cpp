@@ -1,12 +1,15 @@
 #include "checkpoint/hub/transfer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/digest.h"
 #include "checkpoint/hub/snapshot.h"
+#include "checkpoint/safetensors.h"
 #include "core/error.h"
+#include "core/io/files.h"
 
 namespace moesaic::hub {
 namespace {
@@ -62,9 +65,9 @@ void wait_for_lock(AppendFile& lock, const Download& item, Pacer& pacer, Downloa
   throw Error(explain_failure(reply, subject, settings));
 }
 
-// Brings `partial` to the file's full size.
-void receive(Client& client, const std::string& subject, const RemoteFile& file, AppendFile& partial,
-             std::uint64_t& counted, DownloadProgress& progress) {
+// Brings `partial` to the file's first `size` bytes.
+void receive(Client& client, const std::string& subject, const RemoteFile& file, std::uint64_t size,
+             AppendFile& partial, std::uint64_t& counted, DownloadProgress& progress) {
   const auto store = [&](std::uint64_t position, std::string_view bytes) {
     const std::uint64_t end = position + bytes.size();
     if (end > file.size) fail("{}: the hub sends more than the {} bytes that it lists", subject, file.size);
@@ -73,23 +76,25 @@ void receive(Client& client, const std::string& subject, const RemoteFile& file,
     progress.update(counted, end, bytes.size());
   };
 
+  const auto range_end = size < file.size ? std::optional(size) : std::nullopt;
   std::uint64_t furthest = partial.size();
   int failures = 0;
-  while (partial.size() < file.size) {
-    const Reply reply = client.get(file.url_path, partial.size(), client.settings().download_timeout, store);
+  while (partial.size() < size) {
+    const Reply reply =
+        client.get(file.url_path, partial.size(), client.settings().download_timeout, store, range_end);
     if (partial.size() > furthest) {
       furthest = partial.size();
       failures = 0;
       client.pacer().note_arrival();
     }
-    if (partial.size() == file.size) break;
+    if (partial.size() >= size) break;
     if (reply.is_rate_limit()) {
       if (const auto line = client.pause(reply, subject)) progress.say(log::Level::Warning, *line);
       continue;
     }
     if (reply.status >= 400 && !reply.hub_is_busy()) fail_as_refused(reply, subject, file, client.settings());
-    const std::string fault = fmt::format("{} stopped at {} of {} bytes ({})", subject, partial.size(),
-                                          file.size, reply.ok() ? "the reply ended early" : reply.fault());
+    const std::string fault = fmt::format("{} stopped at {} of {} bytes ({})", subject, partial.size(), size,
+                                          reply.ok() ? "the reply ended early" : reply.fault());
     if (++failures == kAttemptsWithoutProgress) fail("{}; run the command again to resume", fault);
     progress.say(log::Level::Warning, fault + "; trying again");
     client.back_off(failures);
@@ -101,7 +106,7 @@ void fetch_whole(Client& client, const std::string& model, const Download& item,
   const std::string subject = model + "/" + item.file.name;
   AppendFile partial(item.partial);
   const auto complete_and_check = [&] {
-    receive(client, subject, item.file, partial, counted, progress);
+    receive(client, subject, item.file, item.file.size, partial, counted, progress);
     return file_has_hash(item.partial, item.file.hash);
   };
   const bool resumed = partial.size() > 0;
@@ -131,6 +136,23 @@ void fetch_file(Client& client, const std::string& model, const Download& item, 
   wait_for_lock(lock, item, client.pacer(), progress);
   if (!has_size(item.whole, item.file.size)) fetch_whole(client, model, item, counted, progress);
   progress.update(counted, item.file.size);
+}
+
+void fetch_header_stub(Client& client, const std::string& model, const Download& item,
+                       DownloadProgress& progress) {
+  const std::uint64_t size = item.file.size;
+  AppendFile stub(item.whole);
+  std::uint64_t counted = 0;
+  const auto receive_first = [&](std::uint64_t bytes) {
+    stub.clear();
+    receive(client, model + "/" + item.file.name, item.file, std::min(bytes, size), stub, counted, progress);
+  };
+  receive_first(kHeaderLengthBytes);
+  if (size < kHeaderLengthBytes) return;  // Its reader will name what is wrong with it.
+  std::uint64_t length = 0;
+  std::memcpy(&length, read_file(item.whole).data(), sizeof length);
+  receive_first(stub_prefix_bytes(length, size));
+  stub.append({reinterpret_cast<const char*>(&size), sizeof size});
 }
 
 void link_file(Pacer& pacer, const Download& item, DownloadProgress& progress) {

@@ -16,4 +16,8 @@ void fetch_file(Client& client, const std::string& model, const Download& item, 
                 DownloadProgress& progress);
 void link_file(Pacer& pacer, const Download& item, DownloadProgress& progress);
 
+// Writes the header stub (see Evidence) of a safetensors file to `item.whole`, and fetches no more than that.
+void fetch_header_stub(Client& client, const std::string& model, const Download& item,
+                       DownloadProgress& progress);
+
 }  // namespace moesaic::hub

@@ -84,9 +84,14 @@ std::string layer_of(const std::string& tensor) {
   return tensor.ends_with(".weight") ? parent_of(tensor) : tensor;
 }
 
-std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& sources) {
+std::vector<TakenMatrix> unfuse_matrices(const std::vector<TakenMatrix>& sources) {
   std::vector<TakenMatrix> matrices;
   for (const TakenMatrix& matrix : sources) unfuse(matrix, matrices);
+  return matrices;
+}
+
+std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& sources) {
+  std::vector<TakenMatrix> matrices = unfuse_matrices(sources);
   const std::set<std::string> skipped = find_skipped_modules(recipe.skip, matrices);
 
   std::vector<std::string> taken_along;

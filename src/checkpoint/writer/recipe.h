@@ -13,9 +13,12 @@ struct Recipe {
   std::vector<std::string> skip;
 };
 
-// Takes a model's matrices, and gives those to write: unfused, under their Hugging Face names, and
-// quantizing as they are read. A skipped layer takes along those that vLLM fuses it with. Throws an Error for
-// a pattern that matches no layer, and if nothing is left to quantize.
+// Takes a model's matrices, and gives them unfused, under their Hugging Face names.
+std::vector<TakenMatrix> unfuse_matrices(const std::vector<TakenMatrix>& sources);
+
+// Gives the matrices to write: those of unfuse_matrices(), which now quantize as they are read. A skipped
+// layer takes along those that vLLM fuses it with. Throws an Error for a pattern that matches no layer, and
+// if nothing is left to quantize.
 std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<TakenMatrix>& sources);
 
 // Appends a tensor that is no matrix, such as a norm or a bias, under the names that match apply_recipe's.

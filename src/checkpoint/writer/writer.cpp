@@ -5,6 +5,7 @@
 
 #include "checkpoint/dialects/dialect.h"
 #include "checkpoint/side_tensors.h"
+#include "checkpoint/writer/group_comparison.h"
 #include "checkpoint/writer/side_files.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -133,10 +134,14 @@ void write_weights(const std::vector<WeightLayout>& layouts, const std::vector<T
 
 }  // namespace
 
-void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
-                     const WriteOptions& options) {
+void check_quantizable(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
   if (const std::string& dialect = matrices.front().dialect; !accepts_schemes(dialect))
     fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
+}
+
+void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
+                     const WriteOptions& options) {
+  check_quantizable(model, matrices);
   check_outside(model, out);
   const std::vector<TakenMatrix> quantized = apply_recipe(options.recipe, matrices);
   const std::vector<WeightLayout> layouts = lay_out(quantized);
@@ -144,6 +149,7 @@ void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matr
 
   OutputFolder folder(out);
   for (const std::string& caveat : find_caveats(options.recipe, quantized)) log::warning("{}", caveat);
+  log_cost_of_whole_rows(options.recipe.scheme, unfuse_matrices(matrices), quantized);
   copy_side_files(model, folder);
   write_description(layouts, copied, folder);
   write_weights(layouts, copied, folder, options);

@@ -103,7 +103,7 @@ void BenchCommand::run() {
   // The watch may end the process, so it starts once there is no folder to remove.
   std::optional<OutputWatch> watch;
   if (!built_in) watch.emplace();
-  const std::filesystem::path folder = built_in ? built_in->folder() : source_.folder();
+  const std::filesystem::path folder = built_in ? built_in->folder() : source_.folder(engine_options_);
   const BenchmarkReport report = run_benchmark(folder, engine_options_, options_, [&] {
     built_in.reset();
     if (!watch) watch.emplace();

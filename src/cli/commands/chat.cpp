@@ -180,7 +180,7 @@ std::vector<FlagGroup> ChatCommand::flags() {
 
 void ChatCommand::run() {
   check_output();
-  TextModel model = source_.load(source_.folder(), engine_options_);
+  TextModel model = source_.load(source_.folder(engine_options_), engine_options_);
   if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
 
   Generator generator(model, generator_options_);

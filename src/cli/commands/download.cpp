@@ -19,7 +19,7 @@ class DownloadCommand final : public Command {
 
 void DownloadCommand::run() {
   std::optional<OutputWatch> watch(std::in_place);
-  const std::filesystem::path folder = source_.folder();
+  const std::filesystem::path folder = source_.download();
   watch.reset();
   print_output("{}\n", folder.string());
 }

@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "core/error.h"
 #include "core/machine.h"
+#include "core/suggestion.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/model_source.h"
 #include "models/registry.h"
@@ -38,7 +39,8 @@ class DeferredSignals {
 
 Scheme parse_scheme(const std::string& text) {
   const std::optional<Scheme> scheme = find_scheme(text);
-  if (!scheme) fail("expected one of {}, not '{}'", scheme_names(), text);
+  if (!scheme)
+    fail("expected one of {}, not '{}'{}", scheme_names(), text, did_you_mean(text, scheme_names()));
   return *scheme;
 }
 
@@ -46,6 +48,13 @@ int parse_group(const std::string& text) {
   const int group = parse_integer(text, 0, kMaxGroupSize);
   if (group % kInt8RowPadding != 0) fail("expected a multiple of {}, not {}", kInt8RowPadding, group);
   return group;
+}
+
+std::vector<TakenMatrix> take_matrices(const std::filesystem::path& model, Evidence evidence) {
+  std::vector<TakenMatrix> matrices;
+  open_model(model, Config::read(model / "config.json"),
+             {.every_matrix = true, .evidence = evidence, .matrices = &matrices});
+  return matrices;
 }
 
 class QuantizeCommand final : public Command {
@@ -102,9 +111,10 @@ Scheme QuantizeCommand::chosen_scheme() const {
 void QuantizeCommand::run() {
   if (out_.empty()) fail("OUT is required, as in `moesaic quantize MODEL OUT --scheme w8a8`");
   options_.recipe.scheme = chosen_scheme();
-  const std::filesystem::path model = source_.folder();
-  std::vector<TakenMatrix> matrices;
-  open_model(model, Config::read(model / "config.json"), {.every_matrix = true, .matrices = &matrices});
+  const std::filesystem::path model = source_.download([](const std::filesystem::path& preview) {
+    check_quantizable(preview, take_matrices(preview, Evidence::Headers));
+  });
+  const std::vector<TakenMatrix> matrices = take_matrices(model, Evidence::Files);
 
   const DeferredSignals signals;
   options_.interrupted = [] { return caught_signal != 0; };

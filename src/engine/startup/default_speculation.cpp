@@ -28,7 +28,7 @@ Trial try_plan(const StartupRequest& request, const EngineOptions& options) {
     std::vector<std::string> faults;
     trial.plan.emplace(request.folder, config, options, request.where,
                        request.diagnostics.collects() ? Diagnostics(faults) : Diagnostics(),
-                       request.matrices != nullptr ? &trial.matrices : nullptr);
+                       request.matrices != nullptr ? &trial.matrices : nullptr, request.evidence);
     if (!faults.empty()) return {.fault = faults.front()};
   } catch (const std::exception& fault) {
     trial.fault = fault.what();
@@ -77,7 +77,7 @@ class DefaultPlanner {
     Trial trial = plain_fails() ? Trial() : try_drafts(false);
     if (trial.plan) return keep(std::move(trial), *no_layer);
     StartupPlan plain(request_.folder, request_.config, without_speculation(request_.options), request_.where,
-                      request_.diagnostics, request_.matrices);
+                      request_.diagnostics, request_.matrices, request_.evidence);
     if (!plain_fails()) plain.speculation += ": " + trial.fault;
     return plain;
   }
@@ -140,7 +140,7 @@ StartupPlan plan_startup(const StartupRequest& request) {
   const std::optional<SpeculationOptions>& speculation = request.options.speculation;
   if (speculation && speculation->is_adaptive()) return DefaultPlanner(request).plan();
   StartupPlan plan(request.folder, request.config, request.options, request.where, request.diagnostics,
-                   request.matrices);
+                   request.matrices, request.evidence);
   if (speculation) plan.speculation = describe(*speculation);
   return plan;
 }

@@ -17,6 +17,7 @@ struct StartupRequest {
   NodeLayout where;
   Diagnostics diagnostics;
   std::vector<TakenMatrix>* matrices = nullptr;
+  Evidence evidence = Evidence::Files;
   std::optional<std::string> layer_fault;  // why the draft layer could not be loaded, if that was tried
 };
 

@@ -143,7 +143,7 @@ void check_draft_layer(const EngineOptions& options, const Model& model,
 
 StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& config,
                          const EngineOptions& options, NodeLayout where, Diagnostics diagnostics,
-                         std::vector<TakenMatrix>* matrices)
+                         std::vector<TakenMatrix>* matrices, Evidence evidence)
     : node_layout(std::move(where)) {
   if (narrows_dtype(options)) {
     log::info(
@@ -159,11 +159,12 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
   diagnostics.attempt([&] {
     LoadOptions how = load_options(options);
     how.map_embeddings = maps_weights;
+    how.evidence = evidence;
     how.files = &files;
     how.matrices = matrices;
     how.diagnostics = diagnostics;
     std::vector<Model> opened = open_shards(folder, config, how, ranks);
-    check_draft_layer(options, opened.front(), folder);
+    if (!opened.empty()) check_draft_layer(options, opened.front(), folder);
     models = std::move(opened);
   });
   std::vector<RankAffinity> affinities(ranks.size());

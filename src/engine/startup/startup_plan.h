@@ -22,7 +22,8 @@ struct StartupPlan {
   // If faults are collected and not thrown, a member that one has spoilt keeps its default. Without shards
   // there are no sizes.
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
-              NodeLayout where, Diagnostics diagnostics = {}, std::vector<TakenMatrix>* matrices = nullptr);
+              NodeLayout where, Diagnostics diagnostics = {}, std::vector<TakenMatrix>* matrices = nullptr,
+              Evidence evidence = Evidence::Files);
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options)
       : StartupPlan(folder, config, options, single_replica_layout(options)) {}
 

@@ -2,7 +2,10 @@
 
 #include "core/error.h"
 #include "core/io/files.h"
+#include "core/log_capture.h"
+#include "engine/startup/startup_plan.h"
 #include "flags/parser/flag_values.h"
+#include "models/registry.h"
 
 namespace moesaic {
 namespace {
@@ -10,6 +13,24 @@ namespace {
 std::string read_chat_template(const std::string& file_or_source) {
   const bool is_source = file_or_source.find_first_of("{}\n") != std::string::npos;
   return is_source ? file_or_source : read_text_file(file_or_source);
+}
+
+void check_preview(const std::filesystem::path& folder, const EngineOptions& options) {
+  // Start-up will log the same lines.
+  std::vector<log::CapturedLine> dropped;
+  const log::Capture capture(dropped);
+  LoadOptions how = load_options(options);
+  how.evidence = Evidence::Headers;
+  check_draft_layer(options, open_model(folder, Config::of_model(folder, options.hf_overrides), how), folder);
+}
+
+template <typename Find>
+auto naming_tokenizer_flag(Find find) {
+  try {
+    return find();
+  } catch (const Error& fault) {
+    fail("--tokenizer: {}", fault.what());
+  }
 }
 
 }  // namespace
@@ -59,29 +80,45 @@ const std::string& ModelSource::name() const {
   return name_;
 }
 
-std::filesystem::path ModelSource::folder() const { return resolve_model(name(), hub_); }
-
-std::filesystem::path ModelSource::folder_of_another(const std::string& name) const {
+std::filesystem::path ModelSource::download(Check check) const {
   HubOptions options = hub_;
-  if (name != name_) options.revision.reset();
-  return resolve_model(name, options);
+  options.check = std::move(check);
+  return resolve_model(name(), options);
 }
 
-std::filesystem::path ModelSource::tokenizer_folder(const std::filesystem::path& folder) const {
-  if (!tokenizer_revision_ && tokenizer_.value_or(name_) == name_) return folder;
+std::filesystem::path ModelSource::folder(const EngineOptions& options, const Check& further_check) const {
+  return download([&](const std::filesystem::path& preview) {
+    check_preview(preview, options);
+    if (further_check) further_check(preview);
+  });
+}
+
+std::filesystem::path ModelSource::folder_of_another(const std::string& name) const {
+  ModelSource other = *this;
+  other.name_ = name;
+  if (name != name_) other.hub_.revision.reset();
+  return other.folder(EngineOptions());
+}
+
+HubOptions ModelSource::tokenizer_options() const {
   HubOptions options = hub_;
   options.revision = tokenizer_revision_;
   options.contents = hub::Contents::Tokenizer;
-  try {
-    return resolve_model(tokenizer_.value_or(name_), options);
-  } catch (const Error& fault) {
-    fail("--tokenizer: {}", fault.what());
-  }
+  return options;
+}
+
+std::optional<FoundModel> ModelSource::find_or_preview_tokenizer() const {
+  if (!has_other_tokenizer()) return std::nullopt;
+  return naming_tokenizer_flag(
+      [&] { return find_or_preview_model(tokenizer_.value_or(name_), tokenizer_options()); });
 }
 
 TextModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options,
                             std::function<void(bool failed)> ended) const {
-  return TextModel(folder, tokenizer_folder(folder), options, chat_template_, std::move(ended));
+  const std::filesystem::path tokenizer_folder = naming_tokenizer_flag([&] {
+    return has_other_tokenizer() ? resolve_model(tokenizer_.value_or(name_), tokenizer_options()) : folder;
+  });
+  return TextModel(folder, tokenizer_folder, options, chat_template_, std::move(ended));
 }
 
 }  // namespace moesaic

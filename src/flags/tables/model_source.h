@@ -20,23 +20,34 @@ class ModelSource {
   std::vector<FlagGroup> flags();
 
   bool has_name() const { return !name_.empty(); }
+  bool has_other_tokenizer() const { return tokenizer_revision_ || tokenizer_.value_or(name_) != name_; }
   // Returns MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
   const std::optional<std::string>& chat_template() const { return chat_template_; }
   const std::optional<std::string>& revision() const { return hub_.revision; }
 
-  // The methods below download what the hub's cache lacks. After forbid_downloads() they throw an Error
-  // instead.
-  void forbid_downloads() { hub_.may_download = false; }
-  std::filesystem::path folder() const;
-  // Finds another model on the same hub and in the same cache.
+  using Check = std::function<void(const std::filesystem::path& preview)>;
+
+  // The next three download what the hub's cache lacks. download() takes any model that passes `check`, which
+  // is as in HubOptions.
+  std::filesystem::path download(Check check = {}) const;
+  // Before it downloads weights, this throws an Error if the model would not open with these options.
+  std::filesystem::path folder(const EngineOptions& options, const Check& further_check = {}) const;
+  // Finds another model, which runs as it is stored, on the same hub and in the same cache.
   std::filesystem::path folder_of_another(const std::string& name) const;
-  // In the next two, `folder` holds the checkpoint.
-  std::filesystem::path tokenizer_folder(const std::filesystem::path& folder) const;
+
+  // These two download no weights, and leave the cache as it is.
+  FoundModel find_or_preview() const { return find_or_preview_model(name(), hub_); }
+  // Returns nothing if the tokenizer is the model's own.
+  std::optional<FoundModel> find_or_preview_tokenizer() const;
+
+  // `folder` holds the checkpoint.
   TextModel load(const std::filesystem::path& folder, const EngineOptions& options,
                  std::function<void(bool failed)> ended = {}) const;
 
  private:
+  HubOptions tokenizer_options() const;
+
   std::string name_;
   HubOptions hub_;
   std::optional<std::string> tokenizer_;

@@ -29,7 +29,8 @@ void ServeSettings::check_sharding(const std::filesystem::path& folder) const {
 }
 
 TextModel ServeSettings::load(std::function<void(bool failed)> ended) const {
-  const std::filesystem::path folder = source.folder();
+  const std::filesystem::path folder = source.folder(
+      engine_options, [this](const std::filesystem::path& preview) { check_sharding(preview); });
   check_sharding(folder);
   return source.load(folder, engine_options, std::move(ended));
 }

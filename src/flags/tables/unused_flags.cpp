@@ -9,6 +9,7 @@
 #include <limits>
 #include <span>
 
+#include "checkpoint/foreign_formats.h"
 #include "core/error.h"
 #include "core/json_view.h"
 #include "flags/parser/flag_values.h"
@@ -189,6 +190,7 @@ Flag read_entry(std::string_view entry, const char* reason) {
 void check_choice(const Flag& flag, const std::string& text) {
   const std::vector<std::string> choices = split(flag.value_name, '|');
   if (std::ranges::count(choices, text) == 0) {
+    if (const auto reason = explain_foreign_method(text)) fail("{}", *reason);
     fail("'{}' is not supported, only {}: {}", text, fmt::join(choices, " or "), flag.help);
   }
 }

@@ -14,6 +14,7 @@ namespace moesaic {
 // A forecast says how the model would run. Its memory figures are for this node.
 struct Forecast {
   std::string isa;  // empty if the flag is at fault
+  bool on_host = true;
   int threads = 0;
   bool fused = false;
   Sizes sizes;
@@ -38,17 +39,31 @@ struct Forecast {
 
 // Preflight holds what is known of a start-up without reading a matrix. A fault may leave parts empty.
 struct Preflight {
+  Evidence evidence = Evidence::Files;
+  std::optional<std::uint64_t> download_bytes;  // set if the model is only on the hub
   std::string architecture;
   std::string dialect;
   std::vector<MatrixGroup> matrices;
   WeightLayout layout = WeightLayout::Tiled;
   std::optional<Forecast> forecast;
   std::vector<std::string> faults;
+  // Each of these is a phrase that follows "Assumed:" or "Not checked:".
+  std::vector<std::string> assumptions;
+  std::vector<std::string> unchecked;
 
+  // Returns the number of faults other than a want of memory.
+  std::size_t obstacles() const { return faults.size() - (forecast && !forecast->sizes.fits ? 1 : 0); }
+  // Returns nothing if a fault leaves the sizes unknown.
+  std::optional<bool> fits() const;
   WeightLayout layout_of(const MatrixGroup& group) const;
 };
 
-// Does all that an EngineClient does before it reads the matrices, and goes on after a fault.
-Preflight run_preflight(const std::filesystem::path& folder, const EngineOptions& options);
+// Returns the config that is to be inspected alone, if `model` is a JSON file or a folder that holds only a
+// config.json.
+std::optional<std::filesystem::path> find_lone_config(const std::filesystem::path& model);
+
+// Does all that an EngineClient does before it reads the matrices, and goes on after a fault. With
+// Evidence::Config, `folder` is the config's file.
+Preflight run_preflight(const std::filesystem::path& folder, EngineOptions options, Evidence evidence);
 
 }  // namespace moesaic

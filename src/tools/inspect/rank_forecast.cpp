@@ -40,7 +40,7 @@ std::vector<RankForecast> forecast_local_ranks(const StartupPlan& startup) {
 // Recording a rank takes a while, so only one of each kind is recorded.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
                                          const EngineOptions& options, const StartupPlan& startup,
-                                         const std::vector<RankForecast>& local) {
+                                         const std::vector<RankForecast>& local, Evidence evidence) {
   const ParallelLayout& layout = startup.node_layout.ranks;
   const Shard& first = startup.shards.front();
   const auto kind = [&](int rank) { return kind_of(layout, first.model.experts, rank); };
@@ -56,6 +56,7 @@ std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, co
     std::vector<std::string> repeated_faults;
     LoadOptions how = load_options(options);
     how.draft_layer = startup.sizes.limits.draft_layer;
+    how.evidence = evidence;
     how.diagnostics = Diagnostics(repeated_faults);
     std::vector<Model> models = open_shards(folder, config, how, unknown);
     for (std::size_t index = 0; index < models.size(); ++index) {

@@ -19,6 +19,6 @@ std::vector<RankForecast> forecast_local_ranks(const StartupPlan& startup);
 // have this node's back end.
 std::vector<RankForecast> forecast_ranks(const std::filesystem::path& folder, const Config& config,
                                          const EngineOptions& options, const StartupPlan& startup,
-                                         const std::vector<RankForecast>& local);
+                                         const std::vector<RankForecast>& local, Evidence evidence);
 
 }  // namespace moesaic

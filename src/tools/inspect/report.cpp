@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/memory/allocation.h"
+#include "core/progress.h"
 #include "core/text.h"
 
 namespace moesaic {
@@ -60,11 +61,18 @@ std::string short_name(const MatrixGroup& group) {
   return name;
 }
 
+std::string describe_source(const Preflight& preflight) {
+  if (preflight.evidence == Evidence::Config) return "derived from the config alone";
+  if (!preflight.download_bytes) return "the numbers in its matrices were not read";
+  return fmt::format("{} to download, of which the weights' headers were read",
+                     format_file_size(*preflight.download_bytes));
+}
+
 std::string summary(const Preflight& preflight, const Forecast& forecast) {
   const SchedulerLimits& limits = forecast.sizes.limits;
   return align(
       {{"Architecture", preflight.architecture},
-       {"Checkpoint", preflight.dialect},
+       {"Checkpoint", fmt::format("{}; {}", preflight.dialect, describe_source(preflight))},
        {"Kernels", forecast.isa.empty() ? "-"
                                         : fmt::format("{} on {} threads, {}", forecast.isa, forecast.threads,
                                                       forecast.fused ? "fused" : "not fused")},
@@ -151,7 +159,6 @@ std::string describe_ranks(const Forecast& forecast) {
 // Faults that differ only in their numbers are alike. Few of each sort are shown, so that one fault in every
 // expert hides no other.
 std::string faults(const std::vector<std::string>& all) {
-  if (all.empty()) return "No faults. The numbers in the matrices have not been read.";
   std::string text = fmt::format("Faults: {}", all.size());
   std::map<std::string, int> alike;
   std::size_t shown = 0;
@@ -166,7 +173,45 @@ std::string faults(const std::vector<std::string>& all) {
   return text;
 }
 
+std::string caveats(const Preflight& preflight) {
+  std::string text;
+  for (const std::string& assumption : preflight.assumptions)
+    text += fmt::format("Assumed: {}.\n", assumption);
+  if (preflight.evidence == Evidence::Config)
+    text += fmt::format("Not checked: {}.\n", fmt::join(preflight.unchecked, ", "));
+  return text;
+}
+
+// Returns what follows "will fit" or "will not fit".
+std::string describe_fit(const Forecast& forecast) {
+  const std::string machine = fmt::format("this machine's {}", format_bytes(forecast.machine_bytes));
+  const std::string place = forecast.on_host ? machine : "the GPU's memory";
+  if (forecast.sizes.fits) {
+    const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
+    return fmt::format(
+        "in {}, with a context of {} tokens{}", place, forecast.sizes.max_model_len,
+        mapped > 0 ? fmt::format(" and {} of weights left in their files", format_bytes(mapped)) : "");
+  }
+  if (forecast.on_host && forecast.resident_bytes >= forecast.machine_bytes)
+    return fmt::format("in {}: the weights alone take {}", place, format_bytes(forecast.resident_bytes));
+  return fmt::format("in {} with these flags", place);
+}
+
 }  // namespace
+
+std::string verdict(const Preflight& preflight) {
+  const std::size_t obstacles = preflight.obstacles();
+  const std::optional<bool> fits = preflight.fits();
+  const char* const subject = preflight.evidence == Evidence::Config ? "Going by its config, it" : "It";
+  const std::string fit =
+      fits ? fmt::format("{}fit {}", *fits ? "" : "not ", describe_fit(*preflight.forecast)) : "";
+  if (obstacles == 0 && fits)
+    return fmt::format("{} will open, {} it will {}.", subject, *fits ? "and" : "but", fit);
+  const std::string refusal = fmt::format("{} will not open: {} fault{} would stop start-up.", subject,
+                                          preflight.faults.size(), preflight.faults.size() == 1 ? "" : "s");
+  if (!fits) return refusal + " Whether it would fit is not known.";
+  return fmt::format("{} It would {}.", refusal, fit);
+}
 
 std::string to_text(const Preflight& preflight) {
   std::string text;
@@ -175,7 +220,9 @@ std::string to_text(const Preflight& preflight) {
   if (preflight.forecast) text += memory(*preflight.forecast) + '\n';
   if (preflight.forecast && preflight.forecast->layout.ranks() > 1)
     text += describe_ranks(*preflight.forecast) + '\n';
-  return text + faults(preflight.faults);
+  text += caveats(preflight);
+  if (!preflight.faults.empty()) text += faults(preflight.faults) + '\n';
+  return text + verdict(preflight);
 }
 
 }  // namespace moesaic

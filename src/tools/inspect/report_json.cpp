@@ -8,6 +8,13 @@ namespace {
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
+Json value_or_null(const auto& optional) { return optional ? Json(*optional) : Json(); }
+
+const char* evidence_name(Evidence evidence) {
+  if (evidence == Evidence::Files) return "files";
+  return evidence == Evidence::Headers ? "headers" : "config";
+}
+
 Json deployment(const Forecast& forecast) {
   const ParallelLayout& layout = forecast.layout;
   Json ranks = Json::array();
@@ -36,7 +43,13 @@ std::string to_json(const Preflight& preflight) {
             {"engine", nullptr},
             {"memory", nullptr},
             {"deployment", nullptr},
-            {"faults", preflight.faults}};
+            {"faults", preflight.faults},
+            {"evidence", evidence_name(preflight.evidence)},
+            {"download_bytes", value_or_null(preflight.download_bytes)},
+            {"assumptions", preflight.assumptions},
+            {"unchecked", preflight.unchecked},
+            {"opens", preflight.obstacles() == 0},
+            {"fits", value_or_null(preflight.fits())}};
   for (const MatrixGroup& group : preflight.matrices) {
     json["matrices"].push_back({{"name", group.kind.name},
                                 {"layers", group.layers},

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// These functions name the popular formats that moesaic does not read, and say what to do instead.
+namespace moesaic {
+
+// Returns the reason to refuse a quantization method, such as "awq_marlin", if it is GGUF, AWQ or GPTQ.
+std::optional<std::string> explain_foreign_method(std::string_view method);
+// Returns the reason to refuse a format of this name.
+std::string explain_foreign_format(std::string_view format);
+
+bool is_gguf_name(std::string_view file);
+// Returns whether the path is a GGUF file, or a folder whose only weights are such files.
+bool holds_only_gguf(const std::filesystem::path& path);
+// Throws the Error for a model that is in GGUF.
+[[noreturn]] void refuse_gguf(std::string_view model);
+
+}  // namespace moesaic
