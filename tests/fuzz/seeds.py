@@ -128,7 +128,9 @@ def request():
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "2"},
     ]
-    for choice in ("auto", "required", {"type": "function", "function": {"name": "f"}}):
+    named = {"type": "function", "function": {"name": "f"}}
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [named]}}
+    for choice in ("auto", "required", named, allowed):
         yield {
             "messages": messages,
             "tools": [{"type": "function", "function": function}],
@@ -141,6 +143,81 @@ def request():
         "chat_template_kwargs": {"enable_thinking": False},
         "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": SCHEMA}},
     }
+
+
+def agent_protocols():
+    written = f"<think>a</think>b<tool_call>\n{CALL}\n</tool_call>"
+    function = {"type": "function", "name": "f", "description": "d", "parameters": SCHEMA, "strict": False}
+    custom = {
+        "type": "custom",
+        "name": "f",
+        "format": {"type": "grammar", "syntax": "regex", "definition": "a"},
+    }
+    items = [
+        {"role": "developer", "content": ["a", {"type": "input_text", "text": "b"}]},
+        {"type": "reasoning", "summary": [{"text": "s"}], "content": [{"text": "r"}]},
+        {"type": "function_call", "call_id": "1", "name": "f", "namespace": "n", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "f", "input": "i"},
+        {"type": "function_call_output", "call_id": "1", "output": "o"},
+        {"type": "additional_tools", "tools": [{"type": "namespace", "name": "n", "tools": [function]}]},
+        {
+            "role": "assistant",
+            "id": "m",
+            "status": "incomplete",
+            "content": [{"type": "refusal", "refusal": "no"}],
+        },
+    ]
+    for fields in (
+        {"input": items, "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [function]}},
+        {"input": "a", "instructions": "i", "tools": [custom], "metadata": {"k": "v"}, "truncation": "auto"},
+        {
+            "input": "a",
+            "tools": [function],
+            "tool_choice": function,
+            "top_logprobs": 1,
+            "max_output_tokens": 9,
+        },
+        {
+            "input": "a",
+            "text": {"format": {"type": "json_schema", "schema": SCHEMA}},
+            "reasoning": {"effort": "none"},
+        },
+        {"input": [{"type": "item_reference", "id": "msg_1_0"}]},
+    ):
+        yield from (sections(fields | {"stream": stream}, written) for stream in (False, True))
+
+    tool = {"name": "f", "input_schema": SCHEMA, "input_examples": [{}], "eager_input_streaming": True}
+    document = {"type": "document", "title": "t", "source": {"type": "text", "data": "d"}}
+    call = {"type": "tool_use", "id": "1", "name": "f", "input": {"a": ["x, \\"]}}
+    changes = [
+        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool | {"name": "g"}}},
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "g"}},
+    ]
+    messages = [
+        {"role": "system", "content": changes},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "t"}, call]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "1", "is_error": True, "content": [document]}],
+        },
+    ]
+    for fields in (
+        {"system": "x-anthropic-billing-header\ns", "thinking": {"type": "enabled", "budget_tokens": 2}},
+        {
+            "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+            "stop_sequences": ["x"],
+        },
+        {"output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}}},
+    ):
+        body = {"messages": messages, "tools": [tool], "max_tokens": 9} | fields
+        yield from (sections(body | {"stream": stream}, written) for stream in (False, True))
+
+
+def batch():
+    line = json.dumps({"custom_id": "é", "method": "POST", "url": "/v1/messages", "body": {"stream": False}})
+    yield f"{line}\r\n\n\ufeff{line}"
+    yield line.encode("utf-16")
+    yield f"[{line}]"
 
 
 def reply():
@@ -222,5 +299,17 @@ def flags():
     )
 
 
-MAKERS = (safetensors, config, tokenizer, jinja, request, reply, schema, handshake, flags)
+MAKERS = (
+    safetensors,
+    config,
+    tokenizer,
+    jinja,
+    request,
+    agent_protocols,
+    batch,
+    reply,
+    schema,
+    handshake,
+    flags,
+)
 SEEDS = {make.__name__: lambda make=make: map(as_bytes, make()) for make in MAKERS}

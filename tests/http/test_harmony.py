@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from agent_protocols import message_both_ways, prompt_of, respond_both_ways
 from moesaic_server import ROOT, run, wait_until
 from replies import chat_both_ways
 from scripted_model import scripted_server, write_model
@@ -190,6 +191,30 @@ def test_what_the_model_cannot_do_is_refused(answering):
     for field, value in ("reasoning_effort", "none"), ("structured_outputs", {"grammar": 'start: "a"'}):
         status, reply = answering.exchange("/v1/chat/completions", {"messages": [USER], field: value})
         assert (status, reply["error"]["param"]) == (400, field)
+
+
+def test_agents_efforts_become_the_nearest_that_the_model_knows():
+    template = "Effort: {{ reasoning_effort }}." + TEMPLATE
+    with serving(
+        *ANALYSIS, *CALL, *ARGUMENTS, "<|call|>", template=template, flags=["--enable-log-requests"]
+    ) as server:
+        tool = {"name": "weather", "input_schema": CITY}
+        for fields, effort in (
+            ({"thinking": {"type": "disabled"}}, "low"),
+            ({"output_config": {"effort": "max"}}, "high"),
+        ):
+            message = message_both_ways(server, messages=[USER], tools=[tool], max_tokens=60, **fields)
+            assert prompt_of(server, message).startswith(f"Effort: {effort}.")
+            assert (message["content"][0]["thinking"], message["content"][1]["input"]) == (
+                "Think twice.",
+                {"city": "北京"},
+            )
+        tool = {"type": "function"} | WEATHER["function"]
+        response = respond_both_ways(server, input="Go.", tools=[tool], reasoning={"effort": "minimal"})
+        assert prompt_of(server, response).startswith("Effort: low.")
+        assert [item["type"] for item in response["output"]] == ["reasoning", "function_call"]
+        status, reply = server.exchange("/v1/responses", {"input": "Go.", "reasoning": {"effort": "none"}})
+        assert (status, reply["error"]["param"]) == (400, "reasoning")
 
 
 def test_no_role_can_spell_a_control_token(answering):

@@ -242,6 +242,12 @@ def test_a_bad_request_is_refused_by_its_field(agent, fields, words):
     assert words in message
 
 
+def test_a_thread_is_refused_with_the_code_that_makes_clients_send_whole_conversations(agent):
+    for path in MESSAGES, f"{MESSAGES}/count_tokens":
+        status, reply = agent.exchange(path, ASK | {"thread": {"type": "create"}})
+        assert (status, reply["error"]["details"]) == (400, {"error_code": "thread_unsupported_request"})
+
+
 def test_every_other_refusal_has_anthropics_shape():
     with agent_server("--api-key", "secret") as server:
         key = {"x-api-key": "secret"}

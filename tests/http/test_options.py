@@ -1,6 +1,7 @@
 """The flags that change what the front end accepts, sends and logs."""
 
 import pytest
+from agent_protocols import prompt_of
 from moesaic_server import CHECKPOINTS, HOST, Server, run
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
@@ -132,3 +133,33 @@ def test_more_logprobs_than_the_default_limit():
         body = {"prompt": [5], "max_tokens": 1, "temperature": 0, "return_tokens_as_token_ids": True}
         (top,) = roomy.complete(**body, logprobs=50)["choices"][0]["logprobs"]["top_logprobs"]
     assert len(top) == 50
+
+
+def test_an_effort_is_mapped_and_sets_both_switches_of_thinking():
+    template = "{{ messages[0].content }}{{ reasoning_effort }} {{ enable_thinking }} {{ thinking }}"
+    flags = ["--reasoning-effort-map", '{"xhigh": "max"}', "--anthropic-disabled-thinking-effort", "low"]
+    with Server(
+        CHECKPOINTS / "qwen3-moe-bf16", "--chat-template", template, "--enable-log-requests", *flags
+    ) as own:
+        for path, fields, shown in [
+            ("/v1/chat/completions", {}, ""),
+            ("/v1/chat/completions", {"reasoning_effort": "xhigh"}, "max True True"),
+            ("/v1/chat/completions", {"reasoning_effort": "none"}, "none False False"),
+            (
+                "/v1/chat/completions",
+                {"reasoning_effort": "low", "chat_template_kwargs": {"thinking": False}},
+                "low  False",
+            ),
+            (
+                "/v1/messages",
+                {"output_config": {"effort": "xhigh"}, "thinking": {"type": "adaptive"}},
+                "max True True",
+            ),
+            ("/v1/messages", {"thinking": {"type": "enabled", "budget_tokens": 0}}, "True True"),
+            ("/v1/messages", {"thinking": {"type": "disabled"}}, "low True True"),
+        ]:
+            reply = own.call(
+                path, {"messages": [{"role": "user", "content": "Hi "}], "max_tokens": 1} | fields
+            )
+            assert prompt_of(own, reply).removeprefix("Hi").strip() == shown
+    assert "'hihg'" in run("serve", "model", "--reasoning-effort-map", '{"hihg": "max"}').stderr

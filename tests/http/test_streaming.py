@@ -1,7 +1,7 @@
 """A stream's events, joined, are the reply that would have been sent whole."""
 
 import pytest
-from moesaic_server import expected
+from moesaic_server import CHECKPOINTS, Server, expected
 from replies import joined_choices
 
 CHAT = expected("qwen3-moe-w8a8-dynamic")["chats"][0]
@@ -63,3 +63,30 @@ def test_usage_options(server):
     assert not any(event.get("usage") for event in server.stream("/v1/completions", **body))
     events = server.stream("/v1/completions", **body, stream_options=USAGE | {"continuous_usage_stats": True})
     assert [event["usage"]["total_tokens"] for event in events] == [3, 4, 5, 5]
+
+
+def test_each_protocol_keeps_a_stream_alive_until_its_first_token():
+    """The one place in the batch is taken, so that the streams wait as they would for a long prefill."""
+    flags = ["--max-num-seqs", 1, "--max-model-len", "200k", "--threads", 1, "--sse-keep-alive-interval", 1]
+    user = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+    with Server(CHECKPOINTS / "qwen3-moe-bf16", *flags, env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}) as own:
+        blocker = own.stream("/v1/completions", prompt="a", max_tokens=190_000, ignore_eos=True)
+        next(blocker)
+        streams = [
+            (own.begin(path, body | {"stream": True}).getresponse(), keep_alive, last)
+            for path, body, keep_alive, last in [
+                ("/v1/chat/completions", user, b": keep-alive\n", b"[DONE]"),
+                (
+                    "/v1/responses",
+                    {"input": "Hi", "max_output_tokens": 2},
+                    b": keep-alive\n",
+                    b"response.incomplete",
+                ),
+                ("/v1/messages", user, b"event: ping\n", b"message_stop"),
+            ]
+        ]
+        for response, keep_alive, _ in streams:
+            assert keep_alive in response
+        blocker.close()
+        for response, _, last in streams:
+            assert last in response.read()

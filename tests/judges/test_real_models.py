@@ -11,6 +11,13 @@ from huggingface_hub import snapshot_download
 from moesaic_server import ROOT, Server
 from prompt_logprobs import mean_error, served_logprobs
 from rounding_bound import logprobs_and_bound
+from sdk_loops import (
+    anthropic_messages,
+    openai_agents,
+    openai_responses,
+    point_sdks_at,
+    pydantic_ai_on_responses,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODELS = {
@@ -147,6 +154,27 @@ def test_calls_a_tool_and_uses_its_result(folder):
         ).choices[0]
     assert second.finish_reason == "stop", second.message
     assert "17" in second.message.content
+
+
+@pytest.mark.parametrize("folder", ["granite"], indirect=True)
+def test_agents_run_a_tool_loop(folder, monkeypatch):
+    """The flags are those of `make serve`, but for a temperature that makes the replies repeatable."""
+    flags = ("--quantization", "w8a8", "--tool-call-parser", "granite", "--enable-auto-tool-choice")
+    asked = []
+
+    def get_weather(city: str) -> str:
+        """Today's weather, in °C, for a city"""
+        asked.append(city)
+        return '{"temperature": 17, "sky": "cloudy"}'
+
+    with Server(folder, *FLAGS, *flags, "--override-generation-config", '{"temperature": 0}') as server:
+        point_sdks_at(server, monkeypatch)
+        for loop in openai_responses, openai_agents, pydantic_ai_on_responses, anthropic_messages:
+            for streamed in False, True:
+                answer = loop("real", get_weather, streamed)
+                print(loop.__name__, asked, answer)
+                assert (asked, "17" in answer) == (["Paris"], True)
+                asked.clear()
 
 
 @pytest.mark.parametrize("tools", [None, [WEATHER_TOOL]], ids=["plain", "tools"])

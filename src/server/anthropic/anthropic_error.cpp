@@ -25,7 +25,9 @@ const char* anthropic_error_type(int status) {
 HttpResponse anthropic_error_reply(const ApiError& error) {
   // Anthropic's clients shorten their conversation when they see these words.
   const std::string message = std::string(error.is_too_long() ? "prompt is too long: " : "") + error.what();
-  const Json details = {{"type", anthropic_error_type(error.status())}, {"message", message}};
+  Json details = {{"type", anthropic_error_type(error.status())}, {"message", message}};
+  // With this code, Anthropic's tool runner goes on by sending whole conversations.
+  if (error.param() == "thread") details["details"] = {{"error_code", "thread_unsupported_request"}};
   return error.reply(to_text(Json{{"type", "error"}, {"error", details}}));
 }
 

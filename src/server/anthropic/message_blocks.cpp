@@ -6,9 +6,23 @@
 #include <vector>
 
 #include "server/fields/chat_builder.h"
+#include "server/fields/unread_fields.h"
 
 namespace moesaic {
 namespace {
+
+constexpr UnsupportedField kUnsupportedMessagesFields[] = {
+    // A request in a thread has only the conversation's new messages.
+    {"thread", "[]"},
+    {"compaction", "[]"},
+    {"resumption", R"([{"type": "disabled"}])"},
+    {"mcp_servers", "[[]]"},
+    {"container", "[]"},
+    // These belong to chats, and a client that sends them would not get what it expects.
+    {"n", "[1]"},
+    {"stop", "[[]]"},
+    {"response_format", "[]"},
+};
 
 // Returns the value as Python's json.dumps() and most models write it, for templates that print arguments as
 // they are given.
@@ -178,6 +192,7 @@ std::optional<bool> read_thinking_switch(const JsonView& thinking) {
 }  // namespace
 
 Chat read_anthropic_chat(const JsonView& body) {
+  reject_unsupported_fields(body, kUnsupportedMessagesFields);
   ChatBuilder builder(body, {.reasoning_effort = "output_config.effort"});
   const JsonView tools = body["tools"];
   for (std::size_t i = 0; i < tools.size(); ++i) add_anthropic_tool(tools.at(i), builder);

@@ -6,13 +6,9 @@
 #include "server/anthropic/message_encoder.h"
 #include "server/fields/sampling_fields.h"
 #include "server/fields/structured_fields.h"
-#include "server/fields/unread_fields.h"
 
 namespace moesaic {
 namespace {
-
-constexpr UnsupportedField kUnsupportedMessagesFields[] = {
-    {"mcp_servers", "[[]]"}, {"container", "[]"}, {"n", "[1]"}, {"stop", "[[]]"}, {"response_format", "[]"}};
 
 void read_messages_lengths(const JsonView& body, GenerateParams& params) {
   params.max_tokens = body["max_tokens"].required().integer(0);
@@ -37,13 +33,12 @@ bool wants_eager_calls(const JsonView& tools) {
 
 ProtocolRequest read_messages_request(const JsonView& body, HeaderId header_id, const TextModel& model,
                                       const ServerOptions& options) {
-  reject_unsupported_fields(body, kUnsupportedMessagesFields);
+  Chat chat = read_anthropic_chat(body);
   GenerateRequest request{.id = read_request_id("msg_", body, header_id)};
   GenerateParams& params = request.params;
   params = read_sampling_fields(body, model.info(), "stop_sequences");
   read_messages_lengths(body, params);
 
-  Chat chat = read_anthropic_chat(body);
   const JsonView format = body["output_format"] ? body["output_format"] : body["output_config"]["format"];
   read_structured_fields(body, format, chat.tools.choice == ToolChoice::Named, params);
 
