@@ -1,10 +1,11 @@
-// The tarball's bin/moesaic. It is linked statically, and starts the program on the tarball's own loader and
-// libraries, so it needs nothing of the host but the kernel: no shell, and no /proc.
+// The tarball's bin/moesaic. It is linked statically, and starts the program on the tarball's own loader,
+// libraries and locale, so it needs nothing of the host but the kernel: no shell, and no /proc.
 
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@ int main(int count, char** arguments) {
   // The host's GPU driver may be there.
   if (const char* others = std::getenv("LD_LIBRARY_PATH"); others != nullptr && *others != '\0')
     words[2].append(":").append(others);
+  setenv("LOCPATH", (lib / "locale").c_str(), 1);
 
   std::vector<char*> line;
   for (std::string& word : words) line.push_back(word.data());

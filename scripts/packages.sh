@@ -4,9 +4,10 @@
 set -euo pipefail
 
 declare -A groups=(
-  [build]="ca-certificates cmake g++ libboost1.81-dev libcereal-dev libcurl4-openssl-dev libdlpack-dev libfmt-dev
-           libgloo-dev libhwloc-dev libonig-dev libsentencepiece-dev libsimdjson-dev libspdlog-dev libssl-dev libutf8proc-dev
-           libxxhash-dev libyaml-cpp-dev make ninja-build nlohmann-json3-dev patch pkgconf prometheus-cpp-dev"
+  [build]="ca-certificates cmake g++ libboost1.81-dev libcereal-dev libcurl4-openssl-dev libdlpack-dev libedit-dev
+           libfmt-dev libgloo-dev libhwloc-dev libjs-markdown-it libonig-dev libsentencepiece-dev libsimdjson-dev
+           libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev make ninja-build nlohmann-json3-dev
+           node-prismjs patch pkgconf prometheus-cpp-dev"
   [test]="libboost-context1.81-dev libgmock-dev libgtest-dev libjemalloc2 openssl python3 python3-jsonschema
           python3-numpy python3-pytest python3-pytest-xdist python3-rfc3987"
   [demo]="curl python3"

@@ -1,12 +1,9 @@
-"""`moesaic chat`, through a pipe and on a terminal."""
+"""`moesaic chat MODEL`, through a pipe and on a terminal."""
 
-import os
-import pty
-import select
-import signal
-import subprocess
+import re
 
-from moesaic_server import BINARY, CHECKPOINTS, PATIENCE, environment, run
+from chat_terminal import CTRL_C, ENTER, UP, ChatTerminal
+from moesaic_server import CHECKPOINTS, run
 
 MODEL = CHECKPOINTS / "qwen3-moe-w8a8-dynamic"
 STORY = "Tell me a story about Lily."
@@ -31,6 +28,17 @@ def test_history_system_message_and_clear(server):
         f"{STORY}\n\nAnd\\\nthen?\n/clear\n{STORY}", "--system", fields["system"], "--max-tokens", 40
     )
     assert (result.returncode, result.stdout) == (0, f"{first}\n{second}\n{first}\n")
+
+
+def test_piped_lines_that_look_like_commands_are_messages(server):
+    for message in "/help", "/unknown":
+        assert piped(message, "--max-tokens", 8).stdout == reply_to(server, message, max_tokens=8) + "\n"
+
+
+def test_one_quick_message_with_statistics(server):
+    result = piped(WHO, "--quick", STORY, "--stats", "--max-tokens", 8)
+    assert (result.returncode, result.stdout) == (0, reply_to(server, STORY, max_tokens=8) + "\n")
+    assert re.search(r"\nTTFT: [\d.]+ ms\nTPS:  [\d.]+ tokens/s \(8 tokens in [\d.]+s\)\n", result.stderr)
 
 
 def test_sampling_flags():
@@ -69,30 +77,10 @@ def test_ctrl_c_and_ctrl_d_on_a_terminal(edited_checkpoint):
         generation_config=never,
         tokenizer_config={"eos_token": None},
     )
-    keyboard, terminal = pty.openpty()
-    command = [BINARY, "chat", folder, "--temperature", "0"]
-    process = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env=environment())
-    os.close(terminal)
-    screen = b""
-
-    def expect(words):
-        nonlocal screen
-        while words not in screen:
-            assert select.select([keyboard], [], [], PATIENCE)[0], screen
-            screen += os.read(keyboard, 4096)
-        screen = screen.partition(words)[2]
-
-    try:
-        for _ in range(2):
-            expect(b">>> ")
-            os.write(keyboard, f"{STORY}\n".encode())
-            expect(b"think>")
-            process.send_signal(signal.SIGINT)
-            expect(b"[Stopped.]")
-        expect(b">>> ")
-        os.write(keyboard, b"\x04")
-        assert process.wait(PATIENCE) == 0
-    finally:
-        process.kill()
-        process.wait()
-        os.close(keyboard)
+    with ChatTerminal(folder, "--temperature", 0) as chat:
+        for keys in STORY, UP:
+            chat.press(keys, ENTER)
+            chat.expect("think>")
+            chat.press(CTRL_C)
+            chat.expect("[Stopped.]")
+            chat.expect(">>> ")

@@ -4,13 +4,16 @@
 #include <string>
 #include <string_view>
 
+#include "cli/chat/line_editor.h"
+
 namespace moesaic {
 
-// Wraps the standard streams of a chat. Only replies go to standard output. When the input is a terminal
-// there are prompts, and Ctrl-C sets a flag instead of ending the process.
+// Wraps the standard streams of a chat. Only replies go to standard output.
 class Terminal {
  public:
-  Terminal();
+  // An interactive terminal has prompts and line editing, and Ctrl-C sets a flag instead of ending the
+  // process.
+  explicit Terminal(bool interactive);
 
   bool interactive() const { return interactive_; }
 
@@ -25,7 +28,10 @@ class Terminal {
   void note(std::string_view line) const;
 
  private:
+  InputLine read_line(std::string_view prompt);
+
   bool interactive_;
+  std::optional<LineEditor> editor_;
 };
 
 }  // namespace moesaic
