@@ -7,6 +7,7 @@ target_link_libraries(_native PRIVATE moesaic_library)
 
 install(TARGETS _native LIBRARY DESTINATION moesaic)
 install(TARGETS moesaic RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+install(DIRECTORY ${web_licenses}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
 if(TARGET xgrammar)
   install(FILES ${xgrammar_root}/LICENSE ${xgrammar_root}/NOTICE DESTINATION ${SKBUILD_METADATA_DIR}/licenses/xgrammar)
 endif()

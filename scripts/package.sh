@@ -28,6 +28,10 @@ make_tarball() {
     cp "/usr/share/doc/$package/copyright" "$root/licenses/$package"
   done
   mv "$root"/lib/ld-linux* "$root/lib/ld.so"
+  # The chat's line editor needs a UTF-8 locale, which a host without glibc lacks.
+  install -D -m 644 {/usr,"$root"}/lib/locale/C.utf8/LC_CTYPE
+  cp /usr/share/doc/libc-bin/copyright "$root/licenses/libc-bin"
+  cp -r "$BUILD"/web-licenses/* "$root/licenses"
   if compgen -G "$BUILD/xgrammar-*/NOTICE" >/dev/null; then
     cat "$BUILD"/xgrammar-*/{NOTICE,LICENSE} >"$root/licenses/xgrammar"
   fi

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from moesaic_server import CHECKPOINTS, HOST, Server
-from page_driver import Page
+from page_driver import LAN_NAME, Page
 from prefix_proxy import PrefixProxy
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
@@ -15,7 +15,7 @@ def browser():
     options.add_argument("--headless=new")
     options.add_argument("--disable-dev-shm-usage")
     options.add_argument("--no-proxy-server")
-    options.add_argument(f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}")
+    options.add_argument(f"--host-resolver-rules=MAP {LAN_NAME} {HOST}, MAP * ~NOTFOUND, EXCLUDE {HOST}")
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")  # Chromium does not start as root otherwise
     options.accept_insecure_certs = True  # the test's certificate is self-signed
@@ -50,3 +50,10 @@ def qwen():
 def proxy(qwen):
     with PrefixProxy(qwen) as started:
         yield started
+
+
+@pytest.fixture
+def chat(page, proxy):
+    page.open(proxy.url)
+    page.configure(temperature=0, max_tokens=120)
+    return page

@@ -6,6 +6,9 @@ from moesaic_server import PATIENCE
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
+# The browser resolves this name to the tests' own host, and does not trust it as it trusts localhost.
+LAN_NAME = "lan.test"
+
 
 class Page:
     def __init__(self, browser):
@@ -25,6 +28,11 @@ class Page:
 
     def find(self, selector):
         return self.browser.find_element(By.CSS_SELECTOR, selector)
+
+    def click(self, selector, index=0):
+        """Counts only the elements that are shown."""
+        found = self.browser.find_elements(By.CSS_SELECTOR, selector)
+        [element for element in found if element.is_displayed()][index].click()
 
     def evaluate(self, expression):
         return self.browser.execute_script(f"return {expression}")

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from moesaic_server import CHECKPOINTS, Server, wait_until
+from moesaic_server import CHECKPOINTS, HOST, Server, wait_until
+from page_driver import LAN_NAME
 from prefix_proxy import CHAT
 from selenium.webdriver import Keys
 
@@ -12,13 +13,6 @@ ANSWER = "我是一个会讲故事的小模型。🙂"
 PARIS = "What is the weather in Paris?"
 LARGE_LOAD = 200, json.dumps({"layers": [[1] * 256] * 61})
 MARKUP = '<img src="x" onerror="window.ran = 1"><script>window.ran = 1</script>&amp;'
-
-
-@pytest.fixture
-def chat(page, proxy):
-    page.open(proxy.url)
-    page.configure(temperature=0, max_tokens=120)
-    return page
 
 
 def call(index, name, arguments):
@@ -92,6 +86,85 @@ def test_a_call_that_is_unanswered_or_cut_off_stays_out_of_the_history(chat, pro
     assert chat.texts("#chat-error") == []
 
 
+def contents(request):
+    return [message["content"].strip() for message in request["messages"]]
+
+
+def test_retry_replaces_the_last_reply_once_a_new_one_begins(chat, proxy):
+    for text in "One", "Two":
+        proxy.reply_with({"content": f"{text}!"})
+        chat.ask(text)
+    assert chat.texts(".retry") == ["Retry"]
+    proxy.canned[CHAT] = 503, ""
+    chat.click(".retry")
+    chat.wait_for("#chat-error", "503")
+    assert (chat.texts(".user, .content"), chat.draft()) == (["One", "One!", "Two", "Two!"], "")
+    proxy.reply_with({"content": "Better"})
+    chat.click(".retry")
+    chat.wait_for(".content", "Better")
+    chat.wait_for("#send")
+    assert proxy.chats[1] == proxy.chats[2] == proxy.chats[3]
+    chat.ask("Three")
+    assert (
+        contents(proxy.chats[-1])
+        == chat.texts(".user, .content")[:-1]
+        == ["One", "One!", "Two", "Better", "Three"]
+    )
+
+
+def test_retry_sends_a_tools_result_again(chat, proxy):
+    proxy.reply_with(call(0, "first", "{}"), finish_reason="tool_calls")
+    chat.ask("Call it")
+    for act, text in (lambda: chat.press("Sunny", Keys.ENTER), "Warm"), (lambda: chat.click(".retry"), "Hot"):
+        proxy.reply_with({"content": text})
+        act()
+        chat.wait_for(".reply:not([aria-busy]) .content", text)
+    assert (proxy.chats[2], chat.texts(".content")) == (proxy.chats[1], ["Hot"])
+
+
+def test_an_edit_replaces_what_follows_and_loses_nothing_if_it_fails(chat, proxy):
+    proxy.reply_with({"content": "Yes"})
+    for text in "One", "Two", "Three":
+        chat.ask(text)
+    chat.click(".edit", 1)
+    chat.press(" too", Keys.ESCAPE)
+    assert (chat.texts(".user"), chat.evaluate("document.activeElement.innerText")) == (
+        ["One", "Two", "Three"],
+        "Edit",
+    )
+
+    proxy.canned[CHAT] = 503, ""
+    chat.press(Keys.ENTER, " again", Keys.ENTER)
+    chat.wait_for("#chat-error", "503")
+    assert (chat.texts(".user"), chat.evaluate("document.activeElement.value")) == (
+        ["One", "Three"],
+        "Two again",
+    )
+
+    proxy.reply_with({"content": "No"})
+    chat.press(Keys.ENTER)
+    chat.wait_for(".reply:not([aria-busy]) .content", "No")
+    assert contents(proxy.chats[-1]) == ["One", "Yes", "Two again"]
+    assert chat.texts(".user, .content") == ["One", "Yes", "Two again", "No"]
+    assert chat.evaluate("transcript.children.length") == 4
+
+
+@pytest.mark.parametrize("host", [HOST, LAN_NAME])
+def test_copying_a_message_a_reply_and_its_code(page, proxy, host):
+    code = "if a < b:\n\tprint('北京')"
+    reply = f"**Run** this:\n\n```python\n{code}\n```"
+    proxy.reply_with({"content": reply})
+    page.open(proxy.url.replace(HOST, host))
+    assert page.evaluate("'clipboard' in navigator") == (host == HOST)
+    page.ask(f"*{host}*")
+    for button, text in (".sent .copy", f"*{host}*"), (".reply .copy", reply), (".copy-code", code):
+        page.find(button).send_keys(Keys.ENTER)
+        page.wait_for(f"{button}:focus", "Copied")
+        page.find("#message").send_keys(Keys.CONTROL, "a", "v")
+        assert page.draft() == text
+    page.wait_for(".copy-code", "Copy code")
+
+
 def test_tools_that_are_not_json_are_not_sent(chat, proxy):
     chat.configure(tools="[{")
     assert "not a JSON list" in chat.find("[name=tools]").get_property("validationMessage")
@@ -107,6 +180,7 @@ def test_stopping_cancels_the_request(page, proxy, qwen, how):
     page.send(WHO)
     page.wait_for(".content", ANSWER)
     assert qwen.call("/load")["running"] == 1
+    assert (page.find(".edit").is_enabled(), page.texts(".retry")) == (False, [])
     if how == "escape":
         page.press(Keys.ESCAPE)
     else:
@@ -158,7 +232,8 @@ def test_markup_stays_text(page, proxy):
     proxy.canned[CHAT] = 400, json.dumps({"error": {"message": MARKUP}})
     page.find(".calls button").click()
     page.wait_for("#chat-error", MARKUP)
-    assert page.texts(".user, .reasoning, .content, .name, .arguments") == [MARKUP] * 5
+    assert page.texts(".user, .name, .arguments") == [MARKUP] * 3
+    assert page.texts(".reasoning, .content") == [MARKUP.replace("&amp;", "&")] * 2  # as Markdown reads it
     assert page.evaluate("[document.querySelector('main :is(img, script)'), window.ran]") == [None, None]
 
 

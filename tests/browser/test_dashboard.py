@@ -88,7 +88,7 @@ def test_figures_are_summed_over_engines(page, proxy):
 
 def test_throughput_is_tokens_over_time(page, qwen):
     page.open(qwen.url)
-    script = """const { readTotals, ratesBetween } = await import('./page/metrics.js');
+    script = """const { readTotals, ratesBetween } = await import('./page/dashboard/metrics.js');
         const rates = ratesBetween(readTotals(arguments[0]), readTotals(arguments[1]), 2);
         return [rates.promptRate, rates.generationRate]"""
     readings = [
@@ -100,9 +100,10 @@ def test_throughput_is_tokens_over_time(page, qwen):
 
 def test_a_dense_model_without_speculation(page, proxy):
     proxy.canned["/v1/expert_load"] = expert_load([])
-    page.open(proxy.url)
-    page.wait_for("#acceptance", "No speculation")
-    assert page.texts("#routing-note, #heat-map") == ["This model has no routed experts."]
+    with Server(CHECKPOINTS / "qwen3-moe-bf16", "--no-speculation") as proxy.upstream:
+        page.open(proxy.url)
+        page.wait_for("#acceptance", "No speculation")
+        assert page.texts("#routing-note, #heat-map") == ["This model has no routed experts."]
 
 
 @pytest.mark.parametrize(("layers", "experts"), [(94, 128), (61, 256)])

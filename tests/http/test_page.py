@@ -29,13 +29,21 @@ def fetch(server, path, headers=None, method="GET"):
 
 
 def test_each_file_is_served_as_written_and_without_a_key(guarded):
-    sources = [source for source in SOURCES.iterdir() if source.suffix in MEDIA_TYPES]
+    sources = [source for source in SOURCES.rglob("*") if source.suffix in MEDIA_TYPES]
     assert {source.suffix for source in sources} == set(MEDIA_TYPES)
     for source in sources:
-        response = fetch(guarded, "/" if source.name == "index.html" else f"/page/{source.name}")
+        name = source.relative_to(SOURCES).as_posix()
+        response = fetch(guarded, "/" if name == "index.html" else f"/page/{name}")
         assert (response.status, response.body) == (200, source.read_bytes())
         assert response.headers.get_content_type() == MEDIA_TYPES[source.suffix]
         assert response.headers["X-Content-Type-Options"] == "nosniff"
+
+
+@pytest.mark.parametrize("library", ["markdown-it.js", "prism.js"])
+def test_the_libraries_are_built_in_with_their_notices(guarded, library):
+    response = fetch(guarded, f"/page/{library}")
+    assert (response.status, response.headers.get_content_type()) == (200, "text/javascript")
+    assert b"@license MIT" in response.body
 
 
 def test_the_policy_allows_only_the_server_itself(server):

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from chat_terminal import BACKSPACE, ChatTerminal
 from moesaic_server import CHECKPOINTS, ROOT, Server, expected, run
 
 BUILD = Path(os.environ.get("MOESAIC_BUILD", ROOT / "build"))
@@ -52,6 +53,11 @@ def check_serves(*command, root=None):
         assert reply["choices"][0]["token_ids"] == CHAT["reply_ids"]
 
 
+def check_licenses(folder):
+    for library in "markdown-it", "prism":
+        assert "Permission is hereby granted" in (folder / library / "copyright").read_text()
+
+
 def check_example(output):
     story, reply = output.split("</think>")
     assert story.startswith("Once upon a time, there was a little girl")
@@ -83,6 +89,12 @@ def test_the_tarball_in_an_empty_root(tmp_path):
     root.mkdir()
     call("tar", "-xf", package("*.tar.gz"), "-C", root, "--strip-components=1")
     check_serves("chroot", root, "/bin/moesaic", root=root)
+    check_licenses(root / "licenses")
+    with (
+        as_the_program("chroot", root, "/bin/moesaic"),
+        ChatTerminal("/model", "--temperature", 0) as chat,
+    ):
+        assert "小模型" in chat.enter("你是谁吗", BACKSPACE, "？")
 
 
 @needs_root
@@ -99,6 +111,7 @@ def test_the_deb_in_a_minimal_debian(tmp_path):
     shutil.copy(package("*.deb"), root / "moesaic.deb")
     call("chroot", root, "apt-get", "install", "--yes", "--no-install-recommends", "/moesaic.deb")
     check_serves("chroot", root, "moesaic", root=root)
+    check_licenses(root / "usr/share/doc/moesaic")
 
 
 def pip_install(what):
@@ -110,6 +123,7 @@ def pip_install(what):
 def test_the_wheel_and_its_module():
     programs = pip_install(package("*.whl"))
     check_serves(programs / "moesaic")
+    check_licenses(next(programs.parent.glob("lib/*/site-packages/moesaic-*.dist-info/licenses")))
     check_example(call(programs / "python", ROOT / "examples/batch.py", MODEL))
     call(programs / "python", "-m", "pytest", ROOT / "tests/python")
 

@@ -10,7 +10,8 @@ struct WebAsset {
   std::string_view text;
 };
 
-// Returns the files of src/server/web/assets. cmake/WebUi.cmake writes the definition.
+// Returns the files of src/server/web/assets and the page's libraries. cmake/WebUi.cmake writes the
+// definition.
 std::span<const WebAsset> web_assets();
 
 }  // namespace moesaic

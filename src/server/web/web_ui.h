@@ -5,7 +5,7 @@
 
 #include "server/http/http.h"
 
-// The server's side of the web page: see docs/http-api.md.
+// The server's side of the web page: see docs/chat.md.
 namespace moesaic {
 
 // Returns the web page for "/", and its files for "/page/NAME".

@@ -10,6 +10,8 @@ const stop = byId("stop");
 /** Safari ends a composition before the key that confirms it arrives, and marks that key only by its code. */
 const belongsToInputMethod = (event) => event.isComposing || event.keyCode === 229;
 
+export const isEscape = (event) => event.key === "Escape" && !belongsToInputMethod(event);
+
 /** Enter submits `target`, and Shift+Enter breaks the line. */
 export function submitOnEnter(target) {
   target.addEventListener("keydown", (event) => {
@@ -28,7 +30,7 @@ export function startComposer({ onSend, onStop }) {
   });
   stop.addEventListener("click", onStop);
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !belongsToInputMethod(event) && !byId("settings").open) onStop();
+    if (isEscape(event) && !byId("settings").open) onStop();
   });
 }
 

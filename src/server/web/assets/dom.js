@@ -1,4 +1,5 @@
-// The page builds elements only from the templates in index.html, and fills them only with text.
+// The page builds elements only from the templates in index.html and from markdown/tree.js, and fills them
+// only with text.
 
 export const byId = (id) => document.getElementById(id);
 

@@ -1,7 +1,9 @@
 // One reply on the page: its folded reasoning, its text, and its tool calls with boxes for their results.
 
+import { copyFrom } from "./clipboard.js";
 import { submitOnEnter } from "./composer.js";
 import { fromTemplate, setText } from "./dom.js";
+import { MarkdownView } from "./markdown/view.js";
 
 /** Adds only the new end of `text`, so that a selection survives while the reply grows. */
 function extend(element, text) {
@@ -12,18 +14,27 @@ function extend(element, text) {
 
 export class ReplyView {
   element = fromTemplate("reply-template");
+  #reasoning = new MarkdownView(this.#part(".reasoning"));
+  #content = new MarkdownView(this.#part(".content"));
+  #answer = "";
   #calls = [];
+
+  constructor(onRetry) {
+    this.#part(".copy").addEventListener("click", ({ target }) => copyFrom(target, this.#answer));
+    this.#part(".retry").addEventListener("click", onRetry);
+  }
 
   #part(selector) {
     return this.element.querySelector(selector);
   }
 
   show({ reasoning, content, calls }) {
-    const [thoughts, answer] = [reasoning.trim(), content.trim()];
+    const thoughts = reasoning.trim();
+    this.#answer = content.trim();
     this.#part("details").hidden = !thoughts;
-    if (answer || calls.length > 0) setText(this.#part("summary"), "Reasoning");
-    extend(this.#part(".reasoning"), thoughts);
-    extend(this.#part(".content"), answer);
+    if (this.#answer || calls.length > 0) setText(this.#part("summary"), "Reasoning");
+    this.#reasoning.show(thoughts);
+    this.#content.show(this.#answer);
 
     this.#part(".calls").hidden = calls.length === 0;
     calls.forEach((call, index) => {
@@ -40,6 +51,10 @@ export class ReplyView {
   }
 
   finish(note) {
+    this.#reasoning.flush();
+    this.#content.flush();
+    this.#part("footer").hidden = false;
+    this.#part(".copy").hidden = !this.#answer;
     this.element.removeAttribute("aria-busy");
     setText(this.#part("summary"), "Reasoning");
     setText(this.#part(".note"), note);

@@ -1,6 +1,6 @@
-// The list of messages. It follows its growing end, unless the reader has scrolled up.
+// The list of messages. It follows its growing end, unless the reader has scrolled up or selected text.
 
-import { byId, fromTemplate } from "./dom.js";
+import { byId } from "./dom.js";
 
 const SLACK_PX = 8;
 
@@ -12,31 +12,37 @@ let lastTop = 0;
 
 scroller.addEventListener("scroll", () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
+  if (scrollTop === lastTop) return; // The page has scrolled itself, which says nothing about the reader.
   following = scrollHeight - scrollTop - clientHeight < SLACK_PX || (following && scrollTop >= lastTop);
   lastTop = scrollTop;
 });
 
-// Reasoning that is unfolded stays where its reader clicked.
+// Reasoning that is unfolded, and a message that is being edited, stay where the reader clicked.
 list.addEventListener("click", ({ target }) => {
-  if (target.matches("summary") && !target.closest("[aria-busy]")) following = false;
+  if (target.matches("summary, .edit") && !target.closest("[aria-busy]")) following = false;
+});
+
+document.addEventListener("selectionchange", () => {
+  const selection = getSelection();
+  if (!selection.isCollapsed && list.contains(selection.anchorNode)) following = false;
 });
 
 const observer = new ResizeObserver(() => {
-  if (following) scroller.scrollTop = scroller.scrollHeight;
+  if (!following) return;
+  scroller.scrollTop = scroller.scrollHeight;
+  lastTop = scroller.scrollTop;
 });
 observer.observe(list);
 observer.observe(scroller);
 
-export function append(element) {
+export function append(elements) {
   following = true;
-  list.append(element);
-  return element;
+  list.append(...elements);
 }
 
-export function appendUserText(text) {
-  const element = fromTemplate("user-template");
-  element.textContent = text;
-  return append(element);
+/** Nothing can be edited while a reply streams. */
+export function showBusy(busy) {
+  for (const button of list.querySelectorAll(".needs-idle")) button.disabled = busy;
 }
 
 export function clear() {

@@ -1,7 +1,7 @@
 // A card with one figure, and its recent history.
 
-import { fromTemplate, setText } from "./dom.js";
-import { approximate } from "./format.js";
+import { fromTemplate, setText } from "../dom.js";
+import { approximate } from "../format.js";
 
 const HISTORY_MS = 120_000;
 const SIDE = 100; // of the drawing's viewBox

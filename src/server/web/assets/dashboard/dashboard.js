@@ -1,12 +1,12 @@
 // Keeps the four plots up to date.
 
-import { getMetrics } from "./api.js";
-import { mayLackKey } from "./connection.js";
-import { byId, setText } from "./dom.js";
-import { approximate, counted } from "./format.js";
+import { getMetrics } from "../api.js";
+import { mayLackKey } from "../connection.js";
+import { byId, setText } from "../dom.js";
+import { approximate, counted } from "../format.js";
 import { ratesBetween, readTotals } from "./metrics.js";
 import { Plot } from "./plot.js";
-import { repeatWhileVisible } from "./repeat.js";
+import { repeatWhileVisible } from "../repeat.js";
 
 const INTERVAL_MS = 1000;
 // A rate over a longer time, as when the page was hidden, would pass for a current one.

@@ -1,7 +1,7 @@
 // The card of routing load: which counts the heat map gets, and the words beside it.
 
-import { byId, setText } from "./dom.js";
-import { approximate, counted } from "./format.js";
+import { byId, setText } from "../dom.js";
+import { approximate, counted } from "../format.js";
 import { HeatMap } from "./heat_map.js";
 
 const RECENT_MS = 30_000;
