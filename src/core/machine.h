@@ -49,6 +49,8 @@ const Machine& this_machine();
 // Returns the memory that all open requests share, and that the KV cache leaves free: an eighth of the
 // machine's, but at least 256 MiB and at most 2 GiB.
 std::size_t request_memory_bytes(std::size_t machine_bytes);
+// Returns the default size of the store of responses, which the KV cache leaves free too.
+constexpr std::size_t responses_store_bytes(std::size_t request_bytes) { return request_bytes / 4; }
 
 // Pins the calling thread to some hardware threads while this object lives. The threads that it starts
 // meanwhile stay there, and so does the memory that they first touch. With an empty list, or where the system

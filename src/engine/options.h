@@ -82,7 +82,9 @@ struct EngineOptions {
   // The engine takes this fraction of a GPU's memory. On a CPU, it is only a ceiling on the fraction of the
   // host's memory.
   double gpu_memory_utilization = 0.9;
-  std::optional<std::size_t> request_memory_bytes;  // An automatically sized KV cache leaves this much free.
+  // An automatically sized KV cache leaves room for both of these.
+  std::optional<std::size_t> request_memory_bytes;
+  std::optional<std::size_t> responses_store_bytes;
 
   std::string kv_cache_dtype = "auto";
 

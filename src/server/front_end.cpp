@@ -50,7 +50,8 @@ HttpLimits limits_for(const ServerOptions& options) {
 ServerOptions checked_options(ServerOptions options, const std::string& root) {
   check_server_options(options);
   if (options.served_names.empty()) options.served_names.push_back(root);
-  if (!options.responses_store_bytes) options.responses_store_bytes = request_memory_of(options) / 4;
+  if (!options.responses_store_bytes)
+    options.responses_store_bytes = responses_store_bytes(request_memory_of(options));
   return options;
 }
 

@@ -136,8 +136,10 @@ def test_each_key_has_its_own_store_and_cannot_push_out_a_smaller_one():
         assert is_stored(alices, ALICE)
 
 
-def test_a_server_may_store_nothing():
-    with agent_server("--responses-store-bytes", 0) as server:
+@pytest.mark.parametrize(("flags", "variable"), [(["--responses-store-bytes", 0], "1"), ([], "0")])
+def test_a_server_may_store_nothing(flags, variable):
+    with agent_server(*flags, env={"VLLM_ENABLE_RESPONSES_API_STORE": variable}) as server:
+        assert "RESPONSES_API_STORE" not in server.log()
         response = server.call(RESPONSES, {"input": "Go"})
         assert (response["store"], server.exchange(path(response))[0]) == (False, 404)
         assert server.exchange(RESPONSES, {"input": "Go", "background": True})[0] == 400

@@ -20,15 +20,6 @@ namespace {
 
 std::atomic<bool> ctrl_c_pressed = false;
 
-// Erasing part of a character at the prompt leaves stray bytes, on some terminals.
-std::string repaired(std::string_view bytes) {
-  std::string text;
-  utf8::Assembler assembler(utf8::Replacement::PerCharacter);
-  assembler.push(bytes, text);
-  assembler.flush(text);
-  return text;
-}
-
 }  // namespace
 
 Terminal::Terminal(bool interactive) : interactive_(interactive) {
@@ -68,7 +59,7 @@ InputLine Terminal::read_line(std::string_view prompt) {
   if (interactive_) std::cerr << prompt;
   if (std::string line; std::getline(std::cin, line)) {
     if (line.ends_with('\r')) line.pop_back();
-    return {.text = repaired(line)};
+    return {.text = utf8::repaired(line)};
   }
   if (ctrl_c_pressed) {
     std::clearerr(stdin);

@@ -110,7 +110,7 @@ void RunBatchCommand::adapt_server_options() {
   if (options.served_names.empty()) options.served_names.push_back(settings_.source.name());
   options.generator.bounds_queue = false;
   options.generator.log_outcomes = false;
-  options.responses_store_bytes = 0;
+  settings_.engine_options.responses_store_bytes = options.responses_store_bytes = 0;
   options.shutdown_timeout = {};
   options.access_log = false;
   options.root_path.clear();

@@ -67,14 +67,16 @@ std::map<int, GpuNeeds> needs_by_gpu(const std::vector<Shard>& shards, const std
 // room that one has, at the largest blocks and slots that one has.
 ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& each,
                     const EngineOptions& options) {
-  ModelNeeds needs{.max_positions = startup.shards.front().model.max_positions,
-                   .resident_bytes = startup.resident_bytes,
-                   .cache_rows = startup.cache_rows,
-                   .working_bytes = kProcessBytes + startup.threads * kThreadBytes,
-                   .ranks = static_cast<int>(startup.shards.size()),
-                   .request_bytes = options.request_memory_bytes.value_or(
-                       request_memory_bytes(this_machine().memory_bytes)),
-                   .window = widest_window(startup.shards.front().model.program)};
+  const std::size_t requests =
+      options.request_memory_bytes.value_or(request_memory_bytes(this_machine().memory_bytes));
+  ModelNeeds needs{
+      .max_positions = startup.shards.front().model.max_positions,
+      .resident_bytes = startup.resident_bytes,
+      .cache_rows = startup.cache_rows,
+      .working_bytes = kProcessBytes + startup.threads * kThreadBytes,
+      .ranks = static_cast<int>(startup.shards.size()),
+      .request_bytes = requests + options.responses_store_bytes.value_or(responses_store_bytes(requests)),
+      .window = widest_window(startup.shards.front().model.program)};
   for (const ShardNeeds& shard : each) needs.working_bytes += shard.buffer_bytes;
   const std::map<int, GpuNeeds> gpus = needs_by_gpu(startup.shards, each);
   if (gpus.empty()) return needs;

@@ -206,8 +206,14 @@ FlagGroup limit_flags(ServerOptions& options, EngineOptions& engine) {
            "or 8M)",
            limit_tokenizing},
       },
-      [&options, limit_tokenizing] {
+      [&options, &engine, limit_tokenizing] {
         if (!options.max_tokenize_tokens) environment::read("VLLM_MAX_TOKENIZE_TOKENS", limit_tokenizing);
+        // An operator who has turned vLLM's store off does not expect conversations to be kept.
+        constexpr const char* kStore = "VLLM_ENABLE_RESPONSES_API_STORE";
+        if (!options.responses_store_bytes && environment::value({kStore}) &&
+            !environment::switched_on({kStore}))
+          options.responses_store_bytes = 0;
+        engine.responses_store_bytes = options.responses_store_bytes;
       }};
 }
 

@@ -18,7 +18,7 @@ namespace {
 constexpr std::array<std::string_view, 10> kForeignPrefixes{
     "ACL_", "ASCEND_RT_", "DYNAMIC_EPLB", "GLOO_",      "HCCL_",
     "OMP_", "PYTORCH_",   "TASK_QUEUE_",  "TP_SOCKET_", "VLLM_"};
-constexpr std::array<std::string_view, 11> kHonouredVariables{"GLOO_SOCKET_IFNAME",
+constexpr std::array<std::string_view, 12> kHonouredVariables{"GLOO_SOCKET_IFNAME",
                                                               "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
                                                               "VLLM_API_KEY",
                                                               "VLLM_ASCEND_ENABLE_NZ",
@@ -26,6 +26,7 @@ constexpr std::array<std::string_view, 11> kHonouredVariables{"GLOO_SOCKET_IFNAM
                                                               "VLLM_ENGINE_READY_TIMEOUT_S",
                                                               "VLLM_LOG_STATS_INTERVAL",
                                                               "VLLM_LOGGING_LEVEL",
+                                                              "VLLM_ENABLE_RESPONSES_API_STORE",
                                                               "VLLM_MAX_TOKENIZE_TOKENS",
                                                               "VLLM_NCCL_SO_PATH",
                                                               "VLLM_USE_MODELSCOPE"};

@@ -78,11 +78,11 @@ bool JsonCopier::push_punctuation(char next, std::string& out) {
     place_ = next == '{' ? Place::KeyOrClose : Place::ValueOrClose;
   } else if (next == ':' && place_ == Place::Colon) {
     out += next;
-    place_ = Place::Value;
+    place_ = Place::AnyValue;
   } else if (next == ',' && place_ == Place::CommaOrClose) {
     comma_ = next;
     place_ = closers_.back() == '}' ? Place::KeyOrClose : Place::ValueOrClose;
-  } else if (place_ != Place::Value && place_ != Place::Colon && next == closers_.back()) {
+  } else if (place_ != Place::AnyValue && place_ != Place::Colon && next == closers_.back()) {
     out += next == '}' ? '}' : ']';
     comma_.clear();
     closers_.pop_back();

@@ -20,9 +20,9 @@ class JsonCopier {
   bool has_inner_value() const { return values_ > 1; }
 
  private:
-  enum class Place { Value, ValueOrClose, KeyOrClose, Colon, CommaOrClose, Done };
+  enum class Place { AnyValue, ValueOrClose, KeyOrClose, Colon, CommaOrClose, Done };
 
-  bool expects_value() const { return place_ == Place::Value || place_ == Place::ValueOrClose; }
+  bool expects_value() const { return place_ == Place::AnyValue || place_ == Place::ValueOrClose; }
   bool push_punctuation(char next, std::string& out);
   void push_in_string(char next, std::string& out);
   void push_in_escape(char next, std::string& out);
@@ -30,7 +30,7 @@ class JsonCopier {
   void begin_value(std::string& out);
   void end_value() { place_ = closers_.empty() ? Place::Done : Place::CommaOrClose; }
 
-  Place place_ = Place::Value;
+  Place place_ = Place::AnyValue;
   std::string closers_;  // These are the open containers' closing brackets, innermost last.
   std::string comma_;    // A comma, and the white space after it, wait for the next member.
   std::string word_;     // an unfinished number or literal
