@@ -9,6 +9,7 @@
 #include "generate/input/chat_renderer.h"
 #include "generate/run_batch.h"
 #include "library/offline_model.h"
+#include "server/openai/logprobs.h"
 #include "server/openai/tokenizer_routes.h"
 
 namespace moesaic {

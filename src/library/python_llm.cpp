@@ -5,6 +5,7 @@
 
 #include "generate/run_batch.h"
 #include "library/offline_model.h"
+#include "server/openai/logprobs.h"
 
 namespace moesaic::python {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 PositionLogprobs logprobs_of(const ScoredToken& scored, bool is_in_prompt, const Tokenizer& tokenizer) {
   PositionLogprobs entries;
   const auto add = [&](TokenId token, float logprob, std::optional<int> rank) {
-    entries.emplace_back(token, logprob_value(logprob), rank, token_text(tokenizer, token));
+    entries.emplace_back(token, logprob_value(logprob), rank, token_label(tokenizer, token));
   };
   if (is_in_prompt) add(scored.token, scored.logprob, scored.rank);
   int rank = 0;

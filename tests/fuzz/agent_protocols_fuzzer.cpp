@@ -55,7 +55,7 @@ void fuzz_response(const JsonView& body, std::string_view text) {
   const JsonView next = JsonView::parse(R"({"previous_response_id": "a", "limit": 100})", "the next request");
   try {
     require(Json::accept(list_input_items(request->id, *stored, next)));
-    read_responses_chat(next, [&](std::string_view) { return stored; });
+    read_responses_chat(next, [&](std::string_view) { return std::shared_ptr(stored); });
   } catch (const Error&) {
     require(false);
   }

@@ -1,4 +1,4 @@
-"""Each loop asks QUESTION as its SDK's documentation shows, runs the tool that is called, and returns the answer."""
+"""Each loop asks QUESTION in its SDK's usual way, runs the tool that is called, and returns the answer."""
 
 import asyncio
 import json
