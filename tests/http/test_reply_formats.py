@@ -117,5 +117,5 @@ def test_a_result_gets_the_id_that_the_template_makes_up_for_its_call():
     with scripted_server(["x", "<eos>"], SPECIAL, template) as server:
         reply = server.chat(messages=turn("a") + turn("b", "c"), max_tokens=1, return_prompt_text=True)
     assert reply["prompt_text"] == (
-        "[functions.f:0{}][functions.f:0=a][functions.f:0{}functions.f:1{}][functions.f:1=c][functions.f:0=b]"
+        "[functions.f:0{}][functions.f:0=a][functions.f:0{}functions.f:1{}][functions.f:0=b][functions.f:1=c]"
     )

@@ -65,6 +65,16 @@ std::vector<std::size_t> answered_calls(const Message& turn, std::span<const Mes
   return indices;
 }
 
+// Clients may send results in any order, and many templates print no id to match them to their calls by.
+void order_results(const Message& turn, std::span<Message> results) {
+  const std::vector<std::size_t> answered = answered_calls(turn, results);
+  if (std::ranges::is_sorted(answered)) return;
+  std::multimap<std::size_t, Message> by_call;
+  for (std::size_t i = 0; i < results.size(); ++i) by_call.emplace(answered[i], std::move(results[i]));
+  auto place = results.begin();
+  for (auto& [call, result] : by_call) *place++ = std::move(result);
+}
+
 void write_names_as_text(Messages& messages) {
   for (Message& message : messages) {
     if (!names_speaker(message)) continue;
@@ -73,24 +83,31 @@ void write_names_as_text(Messages& messages) {
   }
 }
 
-// As in vLLM, system messages move to the front and are joined by blank lines.
-void merge_system_messages(Messages& messages) {
-  const auto others = std::ranges::stable_partition(
-      messages, [](const Message& message) { return message.role == "system"; });
-  if (others.begin() == messages.begin()) return;
-  for (Message& later : std::span(messages.begin() + 1, others.begin())) {
+bool is_system_message(const Message& message) { return message.role == "system"; }
+
+// As in vLLM, they are joined by blank lines.
+void join_opening_system_messages(Messages& messages) {
+  const auto others = std::ranges::find_if_not(messages, is_system_message);
+  if (others == messages.begin()) return;
+  for (Message& later : std::span(messages.begin() + 1, others)) {
     add_paragraph(messages.front(), later.text());
     std::ranges::move(later.calls, std::back_inserter(messages.front().calls));
   }
-  messages.erase(messages.begin() + 1, others.begin());
+  messages.erase(messages.begin() + 1, others);
 }
 
+void merge_system_messages(Messages& messages) {
+  std::ranges::stable_partition(messages, is_system_message);
+  join_opening_system_messages(messages);
+}
+
+// A later message stays in its place, so that the prefix before it stays cached.
 void make_developer_system(Messages& messages) {
   if (std::ranges::count(messages, "developer", &Message::role) == 0) return;
   for (Message& message : messages) {
     if (message.role == "developer") message.role = "system";
   }
-  merge_system_messages(messages);
+  join_opening_system_messages(messages);
 }
 
 void make_other_roles_user(Messages& messages) {
@@ -324,6 +341,7 @@ bool names_speaker(const Message& message) {
 Conversation adapted(Conversation conversation, Adaptations adaptations, const ToolFormat& format) {
   using enum Adaptation;
   Messages& messages = conversation.messages;
+  for_each_turn(messages, order_results);
   if (adaptations.has(NamesAsText)) write_names_as_text(messages);
   if (adaptations.has(DeveloperAsSystem)) make_developer_system(messages);
   if (adaptations.has(OtherRolesAsUser)) make_other_roles_user(messages);
