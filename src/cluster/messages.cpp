@@ -98,7 +98,7 @@ void serialize(Archive& archive, ReasoningParser::Rules& rules) {
 }
 
 template <typename Archive>
-void serialize(Archive& archive, ThinkingBudget::Harmony& harmony) {
+void serialize(Archive& archive, HarmonyBudget& harmony) {
   auto& [tool_use, is_open] = harmony;
   archive(tool_use, is_open);
 }

@@ -30,10 +30,10 @@ Api::Api(Generator& generator, const ServerOptions& options, ModelCard card, Met
       keys_(options.api_keys),
       metrics_keys_(options.metrics_api_keys),
       routes_(generator, options, std::move(card), metrics),
-      small_intake_(kPoolThreads),
-      medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
+      huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Lowest),
       large_intake_(kPoolThreads, TaskPool::Priority::Lowest),
-      huge_intake_(kHugeIntakeThreads, TaskPool::Priority::Lowest) {}
+      medium_intake_(kPoolThreads, TaskPool::Priority::Lowest),
+      small_intake_(kPoolThreads) {}
 
 HttpHandler Api::handler() {
   return {.wants_body = std::bind_front(&Api::wants_body, this),
@@ -113,12 +113,26 @@ void Api::handle(HttpRequest request, const std::shared_ptr<HttpResponder>& resp
   call->route = route->path;
   call->path_id = percent_decoded(route->match(path_of(request)).value_or(""));
   call->request = std::move(request);
-  if (route->is_light) return serve(*route, *call);
-  intake_for(call->request).post([this, route, call] { serve(*route, *call); });
+  call->rest = [this, route](ApiCall& routed) { (routes_.*route->serve)(routed); };
+  route->is_light ? serve(*call) : serve_on_pool(call, call->request.body.size());
 }
 
-// Serves the call if its client is still there, and sends what that throws as the reply.
-void Api::serve(const Routes::Route& route, ApiCall& call) {
+void Api::serve_on_pool(const std::shared_ptr<ApiCall>& call, std::size_t bytes) {
+  intake_for(bytes).post([this, call, bytes] {
+    serve(*call);
+    if (!call->rest) return;
+    const std::size_t total = bytes + call->more_bytes;
+    if (&intake_for(total) == &intake_for(bytes)) return serve(*call);
+    try {
+      serve_on_pool(call, total);
+    } catch (const std::bad_alloc&) {
+      call->responder->abort();
+    }
+  });
+}
+
+// Runs the rest of the call if its client is still there, and sends what that throws as the reply.
+void Api::serve(ApiCall& call) {
   const auto refuse = [&](const ApiError& error) {
     call.request = {};  // The request's memory is freed before the client hears of it.
     call.responder->send(call.error_shape(error));
@@ -126,7 +140,8 @@ void Api::serve(const Routes::Route& route, ApiCall& call) {
   try {
     try {
       const MemoryAccount::Scope scope(call.request.account);
-      if (call.responder->connected()) (routes_.*route.serve)(call);
+      const std::function<void(ApiCall&)> work = std::exchange(call.rest, nullptr);
+      if (call.responder->connected()) work(call);
     } catch (const ApiError& error) {
       refuse(error);
     } catch (const std::exception&) {
@@ -143,25 +158,25 @@ HttpResponse Api::reply_without_route(const HttpRequest& request) const {
   const std::string_view path = path_of(request);
   std::vector<std::string_view> methods;
   for (const Routes::Route& route : Routes::table()) {
-    if (route.match(path) && std::ranges::count(methods, route.method) == 0) methods.push_back(route.method);
+    // A path that only fits an {id} is more likely a route that is not served, such as /v1/responses/compact.
+    if (route.path == path) methods.push_back(route.method);
   }
   if (auto file = web_ui_reply(path)) {
     if (request.method == "GET" || request.method == "HEAD") return std::move(*file);
     methods = {"GET"};
   }
-  if (methods.empty()) return refusal(request, 404, fmt::format("there is no route {:.200}", path));
+  if (methods.empty())
+    return refusal(request, 404, fmt::format("there is no route {:.20} {:.200}", request.method, path));
   const std::string allowed = fmt::format("{}", fmt::join(methods, ", "));
   HttpResponse reply = refusal(request, 405, fmt::format("{:.200} takes {}", path, allowed));
   reply.headers.emplace_back("Allow", allowed);
   return reply;
 }
 
-TaskPool& Api::intake_for(const HttpRequest& request) {
-  // What a stored response costs to read does not show in the request for it.
-  if (request.body.empty()) return medium_intake_;
-  if (request.body.size() > kHugeBodyBytes) return huge_intake_;
-  if (request.body.size() > kLargeBodyBytes) return large_intake_;
-  return request.body.size() > kMediumBodyBytes ? medium_intake_ : small_intake_;
+TaskPool& Api::intake_for(std::size_t bytes) {
+  if (bytes > kHugeBodyBytes) return huge_intake_;
+  if (bytes > kLargeBodyBytes) return large_intake_;
+  return bytes > kMediumBodyBytes ? medium_intake_ : small_intake_;
 }
 
 }  // namespace moesaic

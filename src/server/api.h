@@ -36,18 +36,20 @@ class Api {
   bool needs_no_api_key(const HttpRequest& request) const;
   const Routes::Route* find_route(const HttpRequest& request) const;
   HttpResponse reply_without_route(const HttpRequest& request) const;
-  void serve(const Routes::Route& route, ApiCall& call);
-  TaskPool& intake_for(const HttpRequest& request);
+  void serve_on_pool(const std::shared_ptr<ApiCall>& call, std::size_t bytes);
+  static void serve(ApiCall& call);
+  TaskPool& intake_for(std::size_t bytes);
 
   const ServerOptions& options_;
   const ApiKeys keys_;
   const ApiKeys metrics_keys_;
   Routes routes_;
-  // Bodies are read on a pool for their size, so that large requests cannot hold up small ones.
-  TaskPool small_intake_;
-  TaskPool medium_intake_;
-  TaskPool large_intake_;
+  // A request is read on a pool for its size, so that large ones cannot hold up small ones. A pool may pass a
+  // request on to one for larger requests, and so is drained before those.
   TaskPool huge_intake_;
+  TaskPool large_intake_;
+  TaskPool medium_intake_;
+  TaskPool small_intake_;
 };
 
 }  // namespace moesaic

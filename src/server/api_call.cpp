@@ -10,11 +10,11 @@ namespace moesaic {
 
 JsonView ApiCall::query() const {
   SortedJson parameters = SortedJson::object();
-  for (std::string_view rest = request.query; !rest.empty();) {
-    const std::string_view pair = rest.substr(0, rest.find('&'));
+  for (std::string_view left = request.query; !left.empty();) {
+    const std::string_view pair = left.substr(0, left.find('&'));
     const std::string_view name = pair.substr(0, pair.find('='));
     parameters[percent_decoded(name)] = percent_decoded(pair.substr(std::min(name.size() + 1, pair.size())));
-    rest.remove_prefix(std::min(pair.size() + 1, rest.size()));
+    left.remove_prefix(std::min(pair.size() + 1, left.size()));
   }
   return JsonView::parse(to_text(Json(parameters)), "the query");
 }

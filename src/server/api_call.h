@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,11 @@ struct ApiCall {
   ErrorShape error_shape = error_reply;
   std::string_view route;  // the path as the table of routes has it
   std::string path_id;     // the part of the path that the route's {id} stands for
+
+  // A route that finds more work than the size of its body shows sets these, and returns. `rest` then runs on
+  // the threads for requests that are larger by `more_bytes`.
+  std::function<void(ApiCall&)> rest;
+  std::size_t more_bytes = 0;
 };
 
 // Both functions throw an Error for a request that is refused.

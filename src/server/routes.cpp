@@ -21,6 +21,13 @@ void check_media_type(const HttpRequest& request) {
     throw ApiError(415, "Content-Type must be application/json");
 }
 
+// The request's memory is freed first, since the client may send its next request at once. For the same
+// reason the caller must have let go of the parsed body.
+void answer(ApiCall& call, std::string json) {
+  call.request.body_memory.resize(0);
+  call.responder->send({.body = std::move(json)});
+}
+
 std::optional<HttpResponse> describe_tokenizer(const TextModel& model, const ServerOptions& options) {
   if (!options.enable_tokenizer_info_endpoint) return std::nullopt;
   return tokenizer_info_reply(model);
@@ -36,10 +43,10 @@ std::span<const Routes::Route> Routes::table() {
       {"POST", "/v1/messages/count_tokens", &Routes::count_message_tokens},
       {"POST", "/v1/responses", &Routes::create_response},
       {"POST", "/v1/responses/input_tokens", &Routes::count_response_tokens},
-      {"POST", "/v1/responses/{id}/cancel", &Routes::cancel_response},
-      {"GET", "/v1/responses/{id}/input_items", &Routes::list_response_input},
-      {"GET", "/v1/responses/{id}", &Routes::retrieve_response},
-      {"DELETE", "/v1/responses/{id}", &Routes::delete_response},
+      {"POST", "/v1/responses/{id}/cancel", &Routes::with_stored_response<&ResponseRoutes::cancel>},
+      {"GET", "/v1/responses/{id}/input_items", &Routes::with_stored_response<&ResponseRoutes::list_input>},
+      {"GET", "/v1/responses/{id}", &Routes::with_stored_response<&ResponseRoutes::retrieve>},
+      {"DELETE", "/v1/responses/{id}", &Routes::with_stored_response<&ResponseRoutes::remove>},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
       {"POST", "/reset_prefix_cache", &Routes::reset_prefix_cache},
@@ -99,13 +106,6 @@ void Routes::check_engine() const {
   if (!model_.engine().healthy()) throw ApiError(503, "the engine has failed; see the server's log");
 }
 
-template <typename Reply>
-void Routes::answer_from_body(ApiCall& call, Reply reply) {
-  std::string json = reply(read_body(call));
-  call.request.body_memory.resize(0);
-  call.responder->send({.body = std::move(json)});
-}
-
 // In the next three routes, the body is freed before the prompt is rendered.
 void Routes::completions(ApiCall& call) {
   ProtocolRequest read =
@@ -125,23 +125,42 @@ void Routes::messages(ApiCall& call) {
 }
 
 void Routes::count_message_tokens(ApiCall& call) {
-  answer_from_body(call, [&](const JsonView& body) {
-    return to_text(
-        {{"input_tokens", count_chat_tokens(read_anthropic_chat(body), generator_.inputs(), options_)}});
-  });
+  const std::size_t count =
+      count_chat_tokens(read_anthropic_chat(read_body(call)), generator_.inputs(), options_);
+  answer(call, to_text({{"input_tokens", count}}));
+}
+
+void Routes::create_response(ApiCall& call) {
+  JsonView body = read_body_to_generate(call);
+  call.more_bytes = responses_.stored_bytes(call, body);
+  call.rest = [this, body = std::move(body)](ApiCall& moved) mutable {
+    responses_.create(moved, std::move(body));
+  };
 }
 
 void Routes::count_response_tokens(ApiCall& call) {
-  answer_from_body(call, [&](const JsonView& body) { return responses_.count_tokens(call, body); });
+  JsonView body = read_body(call);
+  call.more_bytes = responses_.stored_bytes(call, body);
+  call.rest = [this, body = std::move(body)](ApiCall& moved) mutable {
+    std::string json = responses_.count_tokens(moved, JsonView(std::move(body)));
+    answer(moved, std::move(json));
+  };
+}
+
+template <void (ResponseRoutes::*Serve)(ApiCall&)>
+void Routes::with_stored_response(ApiCall& call) {
+  call.more_bytes = responses_.stored_bytes(call);
+  call.rest = [this](ApiCall& moved) { (responses_.*Serve)(moved); };
 }
 
 void Routes::tokenize(ApiCall& call) {
-  answer_from_body(call,
-                   [&](const JsonView& body) { return tokenize_reply(body, generator_.inputs(), options_); });
+  std::string json = tokenize_reply(read_body(call), generator_.inputs(), options_);
+  answer(call, std::move(json));
 }
 
 void Routes::detokenize(ApiCall& call) {
-  answer_from_body(call, [&](const JsonView& body) { return detokenize_reply(body, model_, options_); });
+  std::string json = detokenize_reply(read_body(call), model_, options_);
+  answer(call, std::move(json));
 }
 
 void Routes::tokenizer_info(ApiCall& call) {

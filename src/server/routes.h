@@ -44,20 +44,15 @@ class Routes {
   // Reads a body as read_body() does, if the engine can generate.
   JsonView read_body_to_generate(ApiCall& call) const;
   void check_engine() const;
-  // Frees the request's memory before it answers, since the client may send its next request at once.
-  template <typename Reply>
-  void answer_from_body(ApiCall& call, Reply reply);
 
   void completions(ApiCall& call);
   void chat_completions(ApiCall& call);
   void messages(ApiCall& call);
   void count_message_tokens(ApiCall& call);
-  void create_response(ApiCall& call) { responses_.create(call, read_body_to_generate(call)); }
+  void create_response(ApiCall& call);
   void count_response_tokens(ApiCall& call);
-  void retrieve_response(ApiCall& call) { responses_.retrieve(call); }
-  void list_response_input(ApiCall& call) { responses_.list_input(call); }
-  void cancel_response(ApiCall& call) { responses_.cancel(call); }
-  void delete_response(ApiCall& call) { responses_.remove(call); }
+  template <void (ResponseRoutes::*Serve)(ApiCall&)>
+  void with_stored_response(ApiCall& call);
   void tokenize(ApiCall& call);
   void detokenize(ApiCall& call);
   void tokenizer_info(ApiCall& call);

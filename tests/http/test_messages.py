@@ -136,11 +136,12 @@ def test_every_kind_of_block_reaches_the_prompt(agent):
         return {"type": f"tool_{kind}", "tool": tool}
 
     document = {"type": "document", "title": "TITLE", "source": {"type": "text", "data": "BODY"}}
+    found = {"type": "search_result", "title": "HIT", "source": "URL", "content": [text("LINE")]}
     failed = {
         "type": "tool_result",
         "tool_use_id": "c1",
         "is_error": True,
-        "content": [text("no such city"), document],
+        "content": [text("no such city"), document, found],
     }
     clock = {"name": "clock", "input_schema": {}, "input_examples": [{"zone": "UTC"}]}
     changes = [
@@ -165,12 +166,45 @@ def test_every_kind_of_block_reaches_the_prompt(agent):
         agent,
         agent.call(MESSAGES, {"messages": messages, "system": system, "tools": [WEATHER], "max_tokens": 1}),
     )
-    expected = ['"clock"', "UTC", "RULES", "toolc1\nError: no such city\nTITLE\nBODY", "AFTER", "REMINDER"]
+    expected = [
+        '"clock"',
+        "UTC",
+        "RULES",
+        "toolc1\nError: no such city\nTITLE\nBODY\nHIT\nURL\nLINE",
+        "AFTER",
+        "REMINDER",
+    ]
     places = [prompt.index(words) for words in expected]
     assert places == sorted(places)
     assert prompt.endswith("assistant\nPREFILL")
     assert "get_weather" not in prompt
     assert "billing" not in prompt
+
+
+def test_assistant_messages_in_a_row_are_one_turn(agent):
+    def prompt(*contents):
+        turns = [{"role": "assistant", "content": content} for content in contents]
+        return prompt_of(agent, agent.call(MESSAGES, {"messages": [USER, *turns, USER], "max_tokens": 1}))
+
+    call = {"type": "tool_use", "id": "c1", "name": "f", "input": {}}
+    assert prompt("The answer", " is", [call]) == prompt([text("The answer is"), call])
+
+
+def test_system_messages_are_cleared_and_change_the_tools_and_the_effort(agent):
+    def prompt(*messages):
+        return prompt_of(
+            agent, agent.call(MESSAGES, ASK | {"messages": [USER, *messages], "tools": [WEATHER]})
+        )
+
+    def changes(*kinds):
+        tool = {"type": "tool_reference", "name": "get_weather"}
+        return {"role": "system", "content": [{"type": f"tool_{kind}", "tool": tool} for kind in kinds]}
+
+    once = {"role": "system", "content": "ONCE", "clear_at": "next_user_message"}
+    assert ["ONCE" in prompt(once), "ONCE" in prompt(once, USER)] == [True, False]
+    assert "get_weather" not in prompt(changes("removal", "removal"))
+    assert prompt(changes("removal", "addition")) == prompt()
+    assert prompt({"role": "system", "output_config": {"effort": "none"}}).endswith("</think>\n\n")
 
 
 def error_of(outcome):

@@ -67,7 +67,7 @@ def send(server, method, path, body=None, key="key"):
 
 def test_it_lists_exactly_the_table_of_routes(described):
     source = (ROOT / "src" / "server" / "routes.cpp").read_text(encoding="utf-8")
-    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)", &Routes::', source)
+    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)",\s+&Routes::', source)
     assert sorted((method.lower(), path) for method, path in table) == sorted(operations(described[1]))
 
 

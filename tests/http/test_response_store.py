@@ -213,11 +213,16 @@ def test_a_background_stream_outlives_its_client_and_resumes(roomy):
     assert list(resume(roomy, response, 10**9)) == []
 
 
-def test_the_server_stops_while_responses_run_in_the_background():
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_the_server_stops_while_responses_run_in_the_background(is_resumed):
     with long_server() as server:
         server.call(RESPONSES, ENDLESS | {"background": True})
         stream = events(server, RESPONSES, **ENDLESS, background=True)
-        next(stream)
+        response = next(stream)["response"]
+        if is_resumed:
+            stream.close()
+            stream = resume(server, response, 0)
+            next(stream)
         server.process.terminate()
         assert list(stream)[-1]["response"]["error"]["message"] == "the server is shutting down"
         assert server.process.wait() == 0

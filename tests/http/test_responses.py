@@ -175,6 +175,33 @@ def test_an_incomplete_last_message_is_continued(talker):
     )
 
 
+def test_a_continued_message_is_one_turn_in_later_prompts(agent):
+    start = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "Once", "status": "incomplete"},
+    ]
+    first = agent.call(RESPONSES, {"input": start})
+    second = agent.call(RESPONSES, {"input": "And?", "previous_response_id": first["id"]})
+    assert f"assistant\nOnce{text_of(first)}<|im_end|>" in prompt_of(agent, second)
+
+
+def test_a_later_developer_message_leaves_the_prefix_alone(agent):
+    start = [{"role": "developer", "content": "FIRST"}, {"role": "user", "content": "Hi"}]
+    before, after = (
+        prompt_of(agent, agent.call(RESPONSES, {"input": items, "instructions": "RULES"}))
+        for items in (start, [*start, {"role": "developer", "content": "LATER"}])
+    )
+    assert "system\nRULES\n\nFIRST" in before
+    assert after == before.replace(
+        "<|im_start|>assistant", "<|im_start|>system\nLATER<|im_end|>\n<|im_start|>assistant"
+    )
+
+
+def test_compaction_is_not_a_route(agent):
+    status, reply = agent.exchange(f"{RESPONSES}/compact", {"input": "Go"})
+    assert (status, reply["error"]["message"]) == (404, "there is no route POST /v1/responses/compact")
+
+
 def test_truncation_drops_whole_turns_from_the_start(agent):
     def step(number):
         call = {"type": "function_call", "call_id": f"c{number}", "name": "f", "arguments": "{}"}
@@ -271,6 +298,7 @@ def user(*content):
         ({"conversation": "conv_1"}, "`conversation` is not supported"),
         ({"prompt": {"id": "a"}}, "`prompt` is not supported"),
         ({"response_format": {"type": "json_object"}}, "`response_format` is not supported"),
+        ({"max_tokens": 2}, "`max_tokens` is not supported"),
         ({"n": 2}, "`n` is not supported"),
     ],
 )

@@ -1,4 +1,4 @@
-"""One conversation gives one prompt and one reply through chats, responses and messages, whole or streamed."""
+"""One conversation gives one prompt and one reply in all three protocols, whole or streamed."""
 
 import json
 import random
@@ -49,6 +49,7 @@ def random_case(rng):
         "turns": turns,
         "tools": [{"name": name, "description": rng.choice(WORDS)} for name in tools],
         "choice": rng.choice(["auto", "none", "required", tools[0]]) if tools else None,
+        "result_order": rng.choice([1, -1]),
         "thinks": rng.random() < 0.5,
         "stop": rng.choice([[], [], [" the", "。"]]),
         "max_tokens": rng.choice([1, 7, 20, 60, 60]),
@@ -100,7 +101,7 @@ def as_response(case):
             items.append(
                 {"type": "function_call", "call_id": id, "name": name, "arguments": json.dumps(arguments)}
             )
-        for id, _, _, result in calls:
+        for id, _, _, result in calls[:: case["result_order"]]:
             items.append(
                 {"type": "function_call_output", "call_id": id, "output": parts(result, "input_text")}
             )
@@ -131,7 +132,7 @@ def as_message(case):
         results = [
             {"type": "tool_result", "tool_use_id": c[0], "content": parts(c[3], "text")} for c in calls
         ]
-        messages += [{"role": "user", "content": results}] if results else []
+        messages += [{"role": "user", "content": results[:: case["result_order"]]}] if results else []
     choice = case["choice"]
     named = {"type": "tool", "name": choice}
     return case["sampling"] | {

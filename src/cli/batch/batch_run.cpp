@@ -48,7 +48,9 @@ class LineResponder final : public HttpResponder {
   void add_headers(const HttpHeaders& /*headers*/) override {}
   void send(HttpResponse response) override { queue_->add(index_, std::move(response)); }
   // A line that asks for a stream is refused before it gets here.
-  void open_stream(std::string_view /*content_type*/, std::string_view /*keep_alive*/) override { abort(); }
+  void open_stream(std::string_view /*content_type*/, std::string_view /*keep_alive*/) override {
+    HttpResponder::abort();
+  }
   void write(std::string_view /*bytes*/) override {}
   void close_stream(std::string_view /*last_bytes*/) override {}
 

@@ -132,6 +132,13 @@ Json RunBatchCommand::settings_of_replies() const {
           {"--generation-config", engine.generation_config},
           {"--override-generation-config", or_null(engine.override_generation_config)},
           {"--default-chat-template-kwargs", or_null(generator.default_chat_template_kwargs)},
+          {"--served-model-name", settings_.server_options.served_names.front()},
+          {"--seed", or_null(engine.seed)},
+          {"--reasoning-effort-map", generator.reasoning_effort_map},
+          {"--anthropic-disabled-thinking-effort", or_null(generator.anthropic_disabled_thinking_effort)},
+          {"--tool-strict-level", generator.tool_strict_level},
+          {"--exclude-tools-when-tool-choice-none", generator.exclude_tools_when_tool_choice_none},
+          {"--parse-control-tokens", generator.parse_control_tokens},
           {"--reasoning-parser", or_null(generator.reasoning_parser)},
           {"--tool-call-parser", or_null(generator.tool_call_parser)}};
 }

@@ -1,6 +1,7 @@
 #include "server/anthropic/message_blocks.h"
 
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -61,6 +62,12 @@ std::string text_of_block(const JsonView& block, std::string_view type) {
     }
     return text + block["source"]["data"].required_string();
   }
+  if (type == "search_result") {
+    std::string text = block["title"].required_string() + '\n' + block["source"].required_string();
+    const JsonView parts = block["content"].required();
+    for (std::size_t i = 0; i < parts.size(); ++i) (text += '\n') += parts.at(i)["text"].required_string();
+    return text;
+  }
   if (type == "image") block["type"].reject(fmt::format("is \"image\": {}", kTextOnly));
   if (type == "document")
     block["source"]["type"].reject(R"(must be "text": a document is read only as plain text)");
@@ -80,29 +87,50 @@ void add_anthropic_tool(const JsonView& tool, ChatBuilder& builder) {
                     tool["strict"].boolean()});
 }
 
+using ToolNames = std::set<std::string>;
+
 // A chat template takes one list of tools, so it gets those that remain at the end of the conversation.
-void change_tools(const JsonView& change, bool removes, ChatBuilder& builder) {
-  if (!removes && change["type"].is_one_of(R"(["tool_definition"])"))
-    return add_anthropic_tool(change["definition"].required(), builder);
-  const JsonView name = change["name"];
-  if (!builder.has_tool(name.required_string()))
-    name.reject("names a tool that is not defined at this point");
-  if (removes) builder.remove_tool(name.required_string());
+void change_tools(const JsonView& change, bool removes, ChatBuilder& builder, ToolNames& removed) {
+  const bool defines = !removes && change["type"].is_one_of(R"(["tool_definition"])");
+  if (defines) add_anthropic_tool(change["definition"].required(), builder);
+  const JsonView name = (defines ? change["definition"] : change)["name"];
+  if (!builder.has_tool(name.required_string())) name.reject("names a tool that has not been defined");
+  if (removes) {
+    removed.insert(name.required_string());
+  } else {
+    removed.erase(name.required_string());
+  }
 }
 
-void add_system_blocks(const JsonView& content, const std::string& path, ChatBuilder& builder) {
+// The text of a message that has been cleared is left out, but its changes to the tools hold.
+void add_system_blocks(const JsonView& content, const std::string& path, bool is_cleared,
+                       ChatBuilder& builder, ToolNames& removed) {
   bool has_message = false;
   for_each_block(content, [&](const JsonView& block, std::string_view type) {
     if (type == "tool_addition" || type == "tool_removal")
-      return change_tools(block["tool"].required(), type == "tool_removal", builder);
+      return change_tools(block["tool"].required(), type == "tool_removal", builder, removed);
     std::string text = text_of_block(block, type);
     // Claude Code sends this line for Anthropic's servers. Its hash would defeat the prefix cache.
     if (text.starts_with("x-anthropic-billing-header"))
       text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
-    if (text.empty()) return;
+    if (text.empty() || is_cleared) return;
     if (!std::exchange(has_message, true)) builder.start_message("system", path);
     builder.add_text(std::move(text));
   });
+}
+
+void add_system_message(const JsonView& message, bool precedes_user, ChatBuilder& builder,
+                        ToolNames& removed) {
+  const std::string clear_at = message["clear_at"].string().value_or("never");
+  if (clear_at != "never" && clear_at != "next_user_message")
+    message["clear_at"].reject(R"(must be "never" or "next_user_message")");
+  if (auto effort = message["output_config"]["effort"].string()) {
+    builder.chat().reasoning_effort = std::move(effort);
+  } else {
+    message["content"].required();
+  }
+  add_system_blocks(message["content"], message.path(), precedes_user && clear_at != "never", builder,
+                    removed);
 }
 
 // Chat templates have no mark for a failed call, so its result says so in words.
@@ -121,7 +149,7 @@ void add_tool_result(const JsonView& result, ChatBuilder& builder) {
 void add_user_blocks(const JsonView& message, ChatBuilder& builder) {
   std::vector<std::string> texts;
   bool has_results = false;
-  for_each_block(message["content"], [&](const JsonView& block, std::string_view type) {
+  for_each_block(message["content"].required(), [&](const JsonView& block, std::string_view type) {
     if (type != "tool_result") return texts.push_back(text_of_block(block, type));
     add_tool_result(block, builder);
     has_results = true;
@@ -131,9 +159,14 @@ void add_user_blocks(const JsonView& message, ChatBuilder& builder) {
   for (std::string& text : texts) builder.add_text(std::move(text));
 }
 
+// The assistant's messages in a row are one turn, as a prefill and the reply that continued it are.
 void add_assistant_blocks(const JsonView& message, ChatBuilder& builder) {
-  builder.start_message("assistant", message.path());
-  for_each_block(message["content"], [&](const JsonView& block, std::string_view type) {
+  if (const chat::Message* const last = builder.last_message(); last && last->role == "assistant") {
+    builder.resume_text();
+  } else {
+    builder.start_message("assistant", message.path());
+  }
+  for_each_block(message["content"].required(), [&](const JsonView& block, std::string_view type) {
     if (type == "thinking") {
       builder.add_reasoning(block["thinking"].required_string());
     } else if (type == "tool_use") {
@@ -146,23 +179,29 @@ void add_assistant_blocks(const JsonView& message, ChatBuilder& builder) {
   });
 }
 
-void add_anthropic_messages(const JsonView& messages, ChatBuilder& builder) {
+void add_anthropic_messages(const JsonView& body, ChatBuilder& builder) {
+  const JsonView messages = body["messages"].required();
   if (messages.size() == 0) messages.reject("must not be empty");
+  std::size_t last_user = messages.size() - 1;
+  while (last_user > 0 && messages.at(last_user)["role"].required_string() != "user") --last_user;
+
+  ToolNames removed;
+  add_system_blocks(body["system"], "system", false, builder, removed);
   for (std::size_t i = 0; i < messages.size(); ++i) {
     const JsonView message = messages.at(i);
     const std::string& role = message["role"].required_string();
-    const JsonView content = message["content"].required();
     if (role == "user") {
       add_user_blocks(message, builder);
     } else if (role == "system") {
-      add_system_blocks(content, message.path(), builder);
+      add_system_message(message, i < last_user, builder, removed);
     } else if (role != "assistant") {
       message["role"].reject(R"(must be "user", "assistant" or "system")");
-    } else if (i + 1 < messages.size() || !content.is_one_of(R"(["", []])")) {
+    } else if (i + 1 < messages.size() || !message["content"].is_one_of(R"(["", []])")) {
       add_assistant_blocks(message, builder);
     }
   }
   builder.continue_last_message();
+  builder.remove_tools(removed);
 }
 
 void read_anthropic_tool_choice(const JsonView& choice, ToolOptions& options) {
@@ -181,6 +220,7 @@ void read_anthropic_tool_choice(const JsonView& choice, ToolOptions& options) {
   }
 }
 
+// As in vLLM, "between_tools" turns thinking off, since a chat template has only one switch.
 std::optional<bool> read_thinking_switch(const JsonView& thinking) {
   const std::string type = thinking ? thinking["type"].required_string() : "adaptive";
   if (type == "adaptive") return std::nullopt;
@@ -196,12 +236,10 @@ Chat read_anthropic_chat(const JsonView& body) {
   ChatBuilder builder(body, {.reasoning_effort = "output_config.effort"});
   const JsonView tools = body["tools"];
   for (std::size_t i = 0; i < tools.size(); ++i) add_anthropic_tool(tools.at(i), builder);
-  add_system_blocks(body["system"], "system", builder);
-  add_anthropic_messages(body["messages"].required(), builder);
-
   Chat& chat = builder.chat();
-  read_anthropic_tool_choice(body["tool_choice"], chat.tools);
   chat.reasoning_effort = body["output_config"]["effort"].string();
+  add_anthropic_messages(body, builder);
+  read_anthropic_tool_choice(body["tool_choice"], chat.tools);
   chat.thinking = read_thinking_switch(body["thinking"]);
   return std::move(chat);
 }

@@ -49,7 +49,7 @@ void ChatBuilder::start_message(std::string role, std::string path) {
   if (role == "assistant") message.form = chat::Message::Form::Null;
   message.role = std::move(role);
   chat_.fields.of_messages.push_back(std::move(path));
-  follows_call_ = false;
+  resumes_text_ = false;
 }
 
 void ChatBuilder::start_tool_result(const std::string& call_id, std::string path) {
@@ -57,10 +57,9 @@ void ChatBuilder::start_tool_result(const std::string& call_id, std::string path
   chat_.conversation.messages.back().fields["tool_call_id"] = call_id;
 }
 
-// A chat's reply joins the text on both sides of a call with nothing between.
 void ChatBuilder::add_text(std::string text) {
   chat::Message& message = chat_.conversation.messages.back();
-  if (std::exchange(follows_call_, false) && !message.parts.empty()) {
+  if (std::exchange(resumes_text_, false) && !message.parts.empty()) {
     message.parts.back() += text;
   } else {
     message.parts.push_back(std::move(text));
@@ -80,7 +79,7 @@ void ChatBuilder::add_call(const std::string& id, std::string name, std::string 
   call.name = std::move(name);
   call.fields = {{"id", id}, {"type", "function"}, {"function", {{"name", nullptr}, {"arguments", nullptr}}}};
   set_call_arguments(call, std::move(arguments), chat_.memory);
-  follows_call_ = true;
+  resume_text();  // A chat's reply joins the text on both sides of a call in that way.
 }
 
 void ChatBuilder::continue_last_message() {
@@ -108,12 +107,13 @@ void ChatBuilder::add_tool(Function function) {
                   function.strict.value_or(false)};
 }
 
-void ChatBuilder::remove_tool(const std::string& name) {
-  const auto removed = tool_places_.extract(name);
-  if (!removed) return;
-  chat_.conversation.tools.erase(removed.mapped());
-  chat_.tools.tools.erase(chat_.tools.tools.begin() + static_cast<std::ptrdiff_t>(removed.mapped()));
-  for (auto& [other, place] : tool_places_) place -= place > removed.mapped() ? 1 : 0;
+void ChatBuilder::remove_tools(const std::set<std::string>& names) {
+  std::erase_if(chat_.conversation.tools.get_ref<Json::array_t&>(), [&](const Json& tool) {
+    return names.contains(tool["function"]["name"].get<std::string>());
+  });
+  std::erase_if(chat_.tools.tools, [&](const Tool& tool) { return names.contains(tool.name); });
+  tool_places_.clear();
+  for (const Tool& tool : chat_.tools.tools) tool_places_.emplace(tool.name, tool_places_.size());
 }
 
 }  // namespace moesaic

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -46,6 +47,8 @@ class ChatBuilder {
   void start_message(std::string role, std::string path);
   void start_tool_result(const std::string& call_id, std::string path);
   void add_text(std::string text);
+  // The next text goes on from the message's last, with nothing between them.
+  void resume_text() { resumes_text_ = true; }
   void add_reasoning(std::string_view text);
   void add_call(const std::string& id, std::string name, std::string arguments);
   // Has the reply go on from the text of the last message, if that is the assistant's and has no calls.
@@ -54,11 +57,11 @@ class ChatBuilder {
   // A function replaces an earlier one of the same name.
   void add_tool(Function function);
   bool has_tool(const std::string& name) const { return tool_places_.contains(name); }
-  void remove_tool(const std::string& name);
+  void remove_tools(const std::set<std::string>& names);
 
  private:
   Chat chat_;
-  bool follows_call_ = false;  // The last message's latest part is a call.
+  bool resumes_text_ = false;
   std::map<std::string, std::size_t> tool_places_;
 };
 

@@ -36,10 +36,29 @@ std::string text_of_reasoning(const JsonView& item) {
   return text;
 }
 
+std::string response_of_item(const std::string& id) {
+  const std::size_t first = id.find('_');
+  const std::size_t last = id.rfind('_');
+  return "resp" + (first < last ? id.substr(first, last - first) : "");
+}
+
 }  // namespace
 
 std::string output_item_id(std::string_view prefix, std::string_view response_id, std::size_t index) {
   return fmt::format("{}{}_{}", prefix, response_id.substr(response_id.find('_')), index);
+}
+
+std::size_t stored_input_bytes(const JsonView& body, const FindResponse& find) {
+  std::size_t bytes = 0;
+  if (const auto previous = find(body["previous_response_id"].string().value_or("")))
+    bytes = previous->input_bytes() + previous->output_bytes();
+  const JsonView input = body["input"];
+  for (std::size_t i = 0; input.is_array() && i < input.size(); ++i) {
+    if (type_of_item(input.at(i)) != "item_reference") continue;
+    if (const auto response = find(response_of_item(input.at(i)["id"].required_string())))
+      bytes += response->output_bytes();
+  }
+  return bytes;
 }
 
 void InputItemReader::read_previous(const JsonView& id) {
@@ -83,8 +102,7 @@ void InputItemReader::read_input(const JsonView& input) {
       builder_.chat().memory.add(kConversationCopies * json_footprint(text, "an item").value_bytes);
     add_item(item, given.path());
     (list += i > 0 ? "," : "") += text;
-    if (i + 1 == input.size() && item["status"].is_one_of(R"(["in_progress", "incomplete"])"))
-      builder_.continue_last_message();
+    if (i + 1 == input.size() && follows_unfinished_) builder_.continue_last_message();
   }
   (list += "]}").shrink_to_fit();
   lists_.push_back(std::make_shared<const std::string>(std::move(list)));
@@ -98,15 +116,13 @@ void InputItemReader::count_bytes(std::size_t bytes, std::string_view field) {
 
 JsonView InputItemReader::resolve(const JsonView& reference) {
   const std::string& id = reference["id"].required_string();
-  const std::size_t first = id.find('_');
-  const std::size_t last = id.rfind('_');
-  const std::string response_id = "resp" + (first < last ? id.substr(first, last - first) : "");
+  const std::string response_id = response_of_item(id);
   if (!outputs_.contains(response_id)) {
     if (const auto response = find_(response_id); response && response->output)
       outputs_.emplace(response_id, JsonView::parse(*response->output, "a stored response")["items"]);
   }
   if (const auto output = outputs_.find(response_id); output != outputs_.end()) {
-    JsonView item = output->second.at(parse_whole<std::size_t>(id.substr(last + 1)).value_or(0));
+    JsonView item = output->second.at(parse_whole<std::size_t>(id.substr(id.rfind('_') + 1)).value_or(0));
     if (item["id"].string() == id) return item;
   }
   throw RequestError(RequestError::Kind::NotFound,
@@ -141,6 +157,8 @@ void InputItemReader::add_item(const JsonView& item, const std::string& path) {
                     "custom tools are supported",
                     type));
   }
+  follows_unfinished_ = type == "message" && item["role"].required_string() == "assistant" &&
+                        item["status"].is_one_of(R"(["in_progress", "incomplete"])");
 }
 
 void InputItemReader::add_message(const JsonView& item, const std::string& path) {
@@ -165,7 +183,10 @@ void InputItemReader::add_parts(const JsonView& content) {
 // their results must follow the message that has them.
 void InputItemReader::join_assistant(bool is_call, const std::string& path) {
   const chat::Message* const last = builder_.last_message();
-  if (last && last->role == "assistant" && (is_call || last->parts.empty() || !last->calls.empty())) return;
+  if (last && last->role == "assistant") {
+    if (follows_unfinished_) return builder_.resume_text();
+    if (is_call || last->parts.empty() || !last->calls.empty()) return;
+  }
   builder_.start_message("assistant", path);
 }
 

@@ -21,6 +21,9 @@ using FindResponse = std::function<std::shared_ptr<const StoredResponse>(std::st
 // An output item's id holds its response's, so that an `item_reference` finds it without an index.
 std::string output_item_id(std::string_view prefix, std::string_view response_id, std::size_t index);
 
+// Returns the size of the stored items that a request's body brings in.
+std::size_t stored_input_bytes(const JsonView& body, const FindResponse& find);
+
 // Reads the items of a Responses request, and those of the responses before it, into a chat. Its methods
 // throw an Error that names the field at fault.
 class InputItemReader {
@@ -48,7 +51,8 @@ class InputItemReader {
   DeclaredTools& tools_;
   const FindResponse& find_;
   std::vector<SharedText> lists_;
-  std::size_t bytes_ = 0;                    // of the conversation's items, as JSON
+  bool follows_unfinished_ = false;  // The last item was an assistant's message that is to be continued.
+  std::size_t bytes_ = 0;            // of the conversation's items, as JSON
   std::map<std::string, JsonView> outputs_;  // that references have led to, by their response's id
 };
 

@@ -66,7 +66,8 @@ void ResponseRoutes::retrieve(ApiCall& call) {
       static_cast<std::size_t>(std::int64_t{query["starting_after"].integer(-1).value_or(-1)} + 1);
   if (response->events) return replay_events(*response->events, call.responder, seen);
   if (!response->run || !response->run->keeps_events())
-    query["stream"].reject("needs a response that was created with both `background` and `stream`");
+    query["stream"].reject(
+        "needs a response that was created with `background` and `stream`, and whose events fit the store");
   response->run->follow(call.responder, seen);
 }
 
@@ -86,6 +87,16 @@ void ResponseRoutes::remove(ApiCall& call) {
   store_->erase(call.tenant(), call.path_id);
   call.responder->send(
       {.body = to_text({{"id", call.path_id}, {"object", "response.deleted"}, {"deleted", true}})});
+}
+
+std::size_t ResponseRoutes::stored_bytes(const ApiCall& call, const JsonView& body) const {
+  return stored_input_bytes(body, finder_for(call));
+}
+
+std::size_t ResponseRoutes::stored_bytes(const ApiCall& call) const {
+  const std::shared_ptr<const StoredResponse> response = named_response(call);
+  return response->input_bytes() + (response->body ? response->body->size() : 0) +
+         (response->events ? response->events->size() : 0);
 }
 
 FindResponse ResponseRoutes::finder_for(const ApiCall& call) const {

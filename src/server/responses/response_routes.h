@@ -22,6 +22,10 @@ class ResponseRoutes {
   ResponseRoutes(const ResponseRoutes&) = delete;
   ResponseRoutes& operator=(const ResponseRoutes&) = delete;
 
+  // These say how much stored text a request will read, by its body or by the response in its path.
+  std::size_t stored_bytes(const ApiCall& call, const JsonView& body) const;
+  std::size_t stored_bytes(const ApiCall& call) const;
+
   void create(ApiCall& call, JsonView body);
   // Returns the reply's JSON.
   std::string count_tokens(const ApiCall& call, const JsonView& body) const;

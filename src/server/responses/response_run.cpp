@@ -27,14 +27,18 @@ std::string_view EventFollower::unseen(std::string_view events) {
 
 void ResponseRun::start(const std::shared_ptr<Generation>& generation) {
   generation_ = generation;
-  setup_.client->on_interruption([weak = weak_from_this()](Interruption reason) {
-    const auto run = weak.lock();
-    const auto running = run ? run->generation_.lock() : nullptr;
-    if (!running) return;
-    if (reason == Interruption::Shutdown) return running->shut_down();
-    if (!run->is_detached_) running->cancel();
-  });
+  watch(*setup_.client);
   generation->start();
+}
+
+void ResponseRun::watch(HttpResponder& client) {
+  client.on_interruption([weak = weak_from_this()](Interruption reason) {
+    const auto run = weak.lock();
+    const auto generation = run ? run->generation_.lock() : nullptr;
+    if (!generation) return;
+    if (reason == Interruption::Shutdown) return generation->shut_down();
+    if (!run->is_detached_) generation->cancel();
+  });
 }
 
 void ResponseRun::open() {
@@ -103,9 +107,10 @@ void ResponseRun::fail(const RequestError& error) {
 }
 
 bool ResponseRun::cancel() {
+  // This call comes before the lock, since it calls abort() if there is no memory.
+  if (const auto generation = generation_.lock()) generation->cancel();
   const std::lock_guard lock(mutex_);
   if (!encoder_ || body_) return is_cancelled_;
-  if (const auto generation = generation_.lock()) generation->cancel();
   is_cancelled_ = true;
   settle(encoder_->cancel());
   tell_clients();
@@ -143,6 +148,7 @@ std::string ResponseRun::body() const {
 }
 
 void ResponseRun::follow(std::shared_ptr<HttpResponder> client, std::size_t seen) {
+  watch(*client);
   const std::lock_guard lock(mutex_);
   if (body_) return replay_events(*events_, std::move(client), seen);
   EventFollower follower(std::move(client), seen);

@@ -74,6 +74,7 @@ class ResponseRun final : public EventSink, public std::enable_shared_from_this<
   std::size_t held_bytes() const override;
 
  private:
+  void watch(HttpResponder& client);
   void publish(const std::string& events);
   // Stores the response, which the encoder has ended with `last_events`.
   void settle(std::string last_events);

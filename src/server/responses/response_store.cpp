@@ -21,7 +21,19 @@ std::size_t bytes_beside_texts(const StoredResponse& response) {
   return 384 + sizeof(SharedText) * response.input.capacity();
 }
 
+std::size_t bytes_alone(const StoredResponse& response) {
+  std::size_t bytes = bytes_beside_texts(response);
+  for_each_text(response, [&](const std::string& text) { bytes += stored_bytes(text); });
+  return bytes;
+}
+
 }  // namespace
+
+std::size_t StoredResponse::input_bytes() const {
+  std::size_t bytes = 0;
+  for (const SharedText& list : input) bytes += list->size();
+  return bytes;
+}
 
 void ResponseStore::add_running(Tenant tenant, const std::string& id, StoredResponse response) {
   Entries added;
@@ -33,20 +45,17 @@ void ResponseStore::add_running(Tenant tenant, const std::string& id, StoredResp
 }
 
 void ResponseStore::settle(Tenant tenant, std::string_view id, StoredResponse response) {
+  if (bytes_alone(response) > max_bytes_) response.events.reset();
   // All that may fail to allocate comes before the first change.
   auto outcome = std::make_shared<const StoredResponse>(std::move(response));
   std::map<const std::string*, int> texts;
-  std::size_t bytes_alone = bytes_beside_texts(*outcome);
-  for_each_text(*outcome, [&](const std::string& text) {
-    texts.emplace(&text, 0);
-    bytes_alone += stored_bytes(text);
-  });
+  for_each_text(*outcome, [&](const std::string& text) { texts.emplace(&text, 0); });
 
   const std::lock_guard lock(mutex_);
   Shelf& shelf = shelves_[tenant];
   const auto found = shelf.by_id.find(id);
   if (found == shelf.by_id.end() || !found->second->response->run) return;
-  if (bytes_alone > max_bytes_) return remove(shelf, found->second);
+  if (bytes_alone(*outcome) > max_bytes_) return remove(shelf, found->second);
 
   shelf.uses.merge(texts);
   shelf.bytes += bytes_beside_texts(*outcome);

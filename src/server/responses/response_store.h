@@ -19,12 +19,15 @@ using SharedText = std::shared_ptr<const std::string>;
 
 // A list of items is stored as the JSON text {"items": [...]}.
 struct StoredResponse {
+  std::size_t input_bytes() const;
+  std::size_t output_bytes() const { return output ? output->size() : 0; }
+
   std::vector<SharedText> input;  // The last list is this response's own input.
   // A response that is still running has only its input and its run.
   std::shared_ptr<ResponseRun> run;
   SharedText output;
   SharedText body;
-  SharedText events;  // Only a background stream keeps its events.
+  SharedText events;  // Only a background stream keeps its events, and only if they fit.
   bool is_cancelled = false;
 };
 

@@ -18,6 +18,8 @@ constexpr UnsupportedField kUnsupportedResponsesFields[] = {
     {"previous_input_messages", "[[]]"},
     // These belong to chats, and a client that sends them would not get what it expects.
     {"messages", "[]"},
+    {"max_tokens", "[]"},
+    {"max_completion_tokens", "[]"},
     {"n", "[1]"},
     {"response_format", "[]"},
 };

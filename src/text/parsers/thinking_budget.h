@@ -12,15 +12,15 @@
 
 namespace moesaic {
 
+// An unconstrained reply in harmony is read message by message, since any of them may be reasoning.
+struct HarmonyBudget {
+  ToolUse tool_use;
+  bool is_open = false;  // The prompt has opened a message of reasoning.
+};
+
 // A ThinkingBudget limits the reasoning of one reply. It holds everything but the tokenizer and the prompt
 // that is needed to enforce that, so it can go to another node.
 struct ThinkingBudget {
-  // An unconstrained reply in harmony is read message by message, since any of them may be reasoning.
-  struct Harmony {
-    ToolUse tool_use;
-    bool is_open = false;  // The prompt has opened a message of reasoning.
-  };
-
   // Returns a forcer that reads the reply with the same parsers as its decoder. Once the budget is spent, it
   // forces a closer at the first place that is not within a character, a marker or a tool call. `tokenizer`
   // must outlive it.
@@ -31,7 +31,7 @@ struct ThinkingBudget {
   std::vector<std::vector<TokenId>> closers;
   std::vector<TokenId> marker_tokens;  // Other special tokens add no text.
   ReasoningParser::Rules rules;
-  std::optional<Harmony> harmony;  // This takes the place of `rules`.
+  std::optional<HarmonyBudget> harmony;  // This takes the place of `rules`.
 };
 
 }  // namespace moesaic

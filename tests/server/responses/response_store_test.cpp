@@ -47,6 +47,14 @@ TEST(ResponseStore, CountsAConversationsTurnsOnce) {
   EXPECT_TRUE(store.find({}, "0"));
 }
 
+TEST(ResponseStore, KeepsAResponseWithoutEventsThatDoNotFit) {
+  ResponseStore store(kStoreBytes);
+  store.add_running({}, "a", running_response());
+  store.settle({}, "a", {.body = text_of_size(1), .events = text_of_size(kStoreBytes)});
+  ASSERT_TRUE(store.find({}, "a"));
+  EXPECT_FALSE(store.find({}, "a")->events);
+}
+
 TEST(ResponseStore, AResponseThatIsErasedWhileItRunsStaysErased) {
   ResponseStore store(kStoreBytes);
   store.add_running({}, "a", running_response());
