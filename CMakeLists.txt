@@ -58,7 +58,7 @@ moesaic_module(tools WITH bench eval inspect USES moesaic_generate moesaic_check
 moesaic_module(server WITH anthropic fields http metrics openai responses web
   USES moesaic_generate prometheus-cpp::core OpenSSL::SSL CURL::libcurl)
 
-moesaic_module(flags WITH parser tables USES moesaic_generate moesaic_checkpoint_hub yaml-cpp)
+moesaic_module(flags WITH parser tables USES moesaic_tools moesaic_checkpoint_hub yaml-cpp)
 moesaic_module(cli WITH batch chat commands USES moesaic_flags moesaic_server moesaic_tools PkgConfig::libedit)
 moesaic_module(library USES moesaic_flags moesaic_server)
 target_include_directories(moesaic_library PUBLIC include)

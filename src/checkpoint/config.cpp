@@ -80,8 +80,8 @@ std::filesystem::path Config::file_of(const std::filesystem::path& model) {
   return std::filesystem::is_regular_file(model) ? model : model / "config.json";
 }
 
-Config Config::of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides) {
-  const std::filesystem::path file = file_of(folder);
+Config Config::of_model(const std::filesystem::path& model, const std::optional<std::string>& overrides) {
+  const std::filesystem::path file = file_of(model);
   Config stored = read(file);
   if (!overrides) return stored;
 
@@ -133,7 +133,7 @@ void Config::allow_only(std::string_view json) const {
   const JsonView allowed = parse(json, "the model's fixed settings").object_;
   for (const std::string& key : allowed.keys()) {
     if (const JsonView place = at(key); !place || place.json() == allowed[key].json()) continue;
-    refuse(key, fmt::format("only {} is supported for this model", allowed[key].text()));
+    diagnose(key, fmt::format("only {} is supported for this model", allowed[key].text()));
     refusals_->allowed_values.insert_or_assign(object_[key].path(), allowed[key]);
   }
 }
@@ -169,7 +169,7 @@ JsonView Config::at(std::string_view key) const {
 void Config::refuse_shadowed_override(std::string_view key, std::string_view winner) const {
   if (!is_overridden(key) || overrides_->asked_for.at(object_[key].path())) return;
   if (has(key) && has(winner))
-    refuse(key, fmt::format("it has no effect beside {0}; override {0} too, with null", winner));
+    diagnose(key, fmt::format("it has no effect beside {0}; override {0} too, with null", winner));
 }
 
 void Config::refuse_unread_overrides() const {
@@ -256,7 +256,7 @@ std::optional<Config> Config::object(std::string_view key) const {
 
 void Config::reject(std::string_view key, std::string_view reason) const { at(key).reject(reason); }
 
-void Config::refuse(std::string_view key, std::string_view reason) const {
+void Config::diagnose(std::string_view key, std::string_view reason) const {
   diagnostics().attempt([&] { reject(key, reason); });
 }
 

@@ -24,10 +24,10 @@ class Config {
   static Config parse(std::string_view text, std::string origin);
   // Returns the config.json of a model's folder. A file stands for itself.
   static std::filesystem::path file_of(const std::filesystem::path& model);
-  // Reads the config of the model in `folder`. Each key of `overrides`, the JSON object of --hf-overrides,
-  // replaces the file's. As in vLLM, an object within the flag's `text_config` is merged with the file's
-  // instead.
-  static Config of_model(const std::filesystem::path& folder, const std::optional<std::string>& overrides);
+  // Reads the config of `model`, which is a checkpoint's folder or a lone config file. Each key of
+  // `overrides`, the JSON object of --hf-overrides, replaces the file's. As in vLLM, an object within the
+  // flag's `text_config` is merged with the file's instead.
+  static Config of_model(const std::filesystem::path& model, const std::optional<std::string>& overrides);
 
   // Returns a config that takes a key from `json`, an object, if the file does not have it even as a null.
   // Earlier defaults take precedence.
@@ -60,9 +60,9 @@ class Config {
 
   // Throws an Error with the key, its value and `reason`.
   [[noreturn]] void reject(std::string_view key, std::string_view reason) const;
-  // Reports the same fault, for a setting that the rest of the model can be read without. It returns if
-  // faults are being collected.
-  void refuse(std::string_view key, std::string_view reason) const;
+  // Gives the same fault to the diagnostics, so this returns if they collect faults. It is for a setting that
+  // the rest of the model can be read without.
+  void diagnose(std::string_view key, std::string_view reason) const;
   // Call this before reading `key`, which counts only if `winner` is absent. It refuses an
   // override that would change `key` in vain.
   void refuse_shadowed_override(std::string_view key, std::string_view winner) const;

@@ -3,8 +3,6 @@
 #include <array>
 #include <fstream>
 
-#include "core/error.h"
-
 namespace moesaic {
 namespace {
 
@@ -49,6 +47,8 @@ bool holds_only_gguf(const std::filesystem::path& path) {
   return found;
 }
 
-void refuse_gguf(std::string_view model) { fail("{}: {}", model, explain_foreign_format(kGguf)); }
+void refuse_gguf(std::string_view model) {
+  throw NotACheckpoint("{}: {}", model, explain_foreign_format(kGguf));
+}
 
 }  // namespace moesaic

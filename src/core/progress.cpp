@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/memory/allocation.h"
 
 namespace moesaic {
 namespace {
@@ -65,9 +66,12 @@ void Progress::advance(std::uint64_t count, std::uint64_t held) {
   const double fraction = static_cast<double>(held) / static_cast<double>(total_);
   const double rate = static_cast<double>(arrived_) / std::chrono::duration<double>(now - start_).count();
   std::string figures = fmt::format("{:3}% of ", static_cast<int>(100 * fraction));
-  figures += unit_ == Unit::Requests ? fmt::format("{} requests, {:.1f}/s", total_, rate)
-                                     : fmt::format("{}, {}/s", format_file_size(total_),
-                                                   format_file_size(static_cast<std::uint64_t>(rate)));
+  const auto size = [this](std::uint64_t bytes) {
+    return unit_ == Unit::MemoryBytes ? format_bytes(bytes) : format_file_size(bytes);
+  };
+  figures += unit_ == Unit::Requests
+                 ? fmt::format("{} requests, {:.1f}/s", total_, rate)
+                 : fmt::format("{}, {}/s", size(total_), size(static_cast<std::uint64_t>(rate)));
   if (arrived_ > 0) {
     const auto seconds_left = static_cast<long>(static_cast<double>(total_ - held) / rate);
     figures += fmt::format(", {}:{:02} left", seconds_left / 60, seconds_left % 60);
@@ -96,7 +100,7 @@ WeightLoading::WeightLoading(std::uint64_t bytes) {
   const std::lock_guard lock(mutex);
   if (ranks++ == 0) total = done = 0;
   total += bytes;
-  progress.emplace("Loading weights", total, total > 0);
+  progress.emplace("Loading weights", total, total > 0, Progress::Unit::MemoryBytes);
 }
 
 // A replica logs a line once its ranks have loaded, even if others are still at work.

@@ -18,9 +18,10 @@ std::uint64_t progress_count();
 // then. A job that ends quickly shows nothing.
 class Progress {
  public:
-  enum class Unit { Bytes, Requests };
+  // Files are shown as format_file_size() shows them, and memory as format_bytes() does.
+  enum class Unit { FileBytes, MemoryBytes, Requests };
 
-  Progress(std::string label, std::uint64_t total, bool visible, Unit unit = Unit::Bytes);
+  Progress(std::string label, std::uint64_t total, bool visible, Unit unit = Unit::FileBytes);
   ~Progress() { erase_bar(); }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

@@ -44,6 +44,18 @@ std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
 
 }  // namespace
 
+ModelText ModelText::load(const std::filesystem::path& folder,
+                          const std::optional<std::string>& chat_template_source,
+                          const Diagnostics& diagnostics) {
+  ModelText text;
+  diagnostics.attempt([&] { text.tokenizer = Tokenizer::load(folder); });
+  diagnostics.attempt([&] {
+    const auto chat_template = chat::load_template(folder, chat_template_source);
+    if (chat_template && text.tokenizer) text.prompter.emplace(*chat_template, *text.tokenizer);
+  });
+  return text;
+}
+
 TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
                      const EngineOptions& options, const std::optional<std::string>& chat_template_source,
                      std::function<void(bool failed)> ended)
@@ -57,12 +69,9 @@ TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem:
       marker_tokens_(moesaic::marker_tokens(tokenizer())),
       longest_token_bytes_(longest_piece_bytes(tokenizer())) {}
 
-TextModel::Text TextModel::load_text(const std::filesystem::path& folder) const {
+ModelText TextModel::load_text(const std::filesystem::path& folder) const {
   try {
-    Text text{Tokenizer::load(tokenizer_folder_)};
-    if (const auto chat_template = chat::load_template(tokenizer_folder_, chat_template_source_))
-      text.prompter.emplace(*chat_template, *text.tokenizer);
-    return text;
+    return ModelText::load(tokenizer_folder_, chat_template_source_);
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
     open_model(folder, Config::of_model(folder, engine_options_.hf_overrides),

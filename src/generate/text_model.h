@@ -9,11 +9,24 @@
 #include <vector>
 
 #include "cluster/engine_client.h"
+#include "core/diagnostics.h"
 #include "generate/defaults.h"
 #include "text/chat/prompter.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace moesaic {
+
+// ModelText holds a tokenizer and its chat template.
+struct ModelText {
+  // `chat_template_source` replaces the template in `folder`. If faults are collected, a member that one has
+  // spoilt stays empty.
+  static ModelText load(const std::filesystem::path& folder,
+                        const std::optional<std::string>& chat_template_source,
+                        const Diagnostics& diagnostics = {});
+
+  std::shared_ptr<const Tokenizer> tokenizer;
+  std::optional<chat::Prompter> prompter;  // empty if there is no chat template
+};
 
 // A checkpoint, loaded for text in and text out. Every method may be called from any thread.
 class TextModel {
@@ -42,17 +55,13 @@ class TextModel {
   std::size_t longest_token_bytes() const { return longest_token_bytes_; }
 
  private:
-  struct Text {
-    std::shared_ptr<const Tokenizer> tokenizer;
-    std::optional<chat::Prompter> prompter;
-  };
-  Text load_text(const std::filesystem::path& folder) const;
+  ModelText load_text(const std::filesystem::path& folder) const;
 
   const EngineOptions engine_options_;
   const std::filesystem::path tokenizer_folder_;
   const std::optional<std::string> chat_template_source_;
   // The text and the defaults load before the engine, whose weights may take minutes to read.
-  Text text_;
+  ModelText text_;
   const GenerationDefaults defaults_;
   EngineClient engine_;
   std::vector<TokenId> end_tokens_;

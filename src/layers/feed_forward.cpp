@@ -12,12 +12,12 @@ namespace {
 
 BinaryKind read_activation(const Config& config, bool clamped = false) {
   const std::string name = config.text("hidden_act", "silu");
-  if (name != "silu" && name != "swish") config.refuse("hidden_act", "only silu is supported");
+  if (name != "silu" && name != "swish") config.diagnose("hidden_act", "only silu is supported");
   if (clamped) {
     config.allow_only(fmt::format(R"({{"swiglu_alpha": {}}})", kSwiGluOaiAlpha));
     return BinaryKind::SwiGluOai;
   }
-  if (config.has("swiglu_limit")) config.refuse("swiglu_limit", "not supported for this model");
+  if (config.has("swiglu_limit")) config.diagnose("swiglu_limit", "not supported for this model");
   return BinaryKind::SwiGlu;
 }
 

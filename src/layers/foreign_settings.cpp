@@ -6,19 +6,19 @@ namespace moesaic {
 
 void refuse_foreign_settings(const Config& config, std::string_view own_key) {
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
-    if (config.number(key, 0) != 0) config.refuse(key, "soft caps are not supported");
+    if (config.number(key, 0) != 0) config.diagnose(key, "soft caps are not supported");
   }
   config.allow_only(R"({"hc_count": 1, "logit_scale": 1, "mlp_bias": false})");
   if (own_key != "rope_interleave") config.allow_only(R"({"rope_interleave": false})");
   for (const char* key : {"indexer_budget", "output_gate_type"}) {
-    if (key != own_key && config.has(key)) config.refuse(key, "not supported for this model");
+    if (key != own_key && config.has(key)) config.diagnose(key, "not supported for this model");
   }
 }
 
 void refuse_foreign_routing(const Config& config, std::string_view scoring_func) {
   config.allow_only(fmt::format(R"({{"scoring_func": "{}", "routed_scaling_factor": 1}})", scoring_func));
   if (config.integer("n_group", 1) > config.integer("topk_group", 1))
-    config.refuse("n_group", "groups of experts are not supported for this model");
+    config.diagnose("n_group", "groups of experts are not supported for this model");
 }
 
 }  // namespace moesaic

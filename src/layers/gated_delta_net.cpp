@@ -84,7 +84,7 @@ GatedDeltaNetConfig read_gated_delta_net_config(const Config& config) {
   constexpr int kMaxTaps = 64;
   config.allow_only(R"({"linear_allow_neg_eigval": false})");
   const std::string gate = config.text("output_gate_type", "silu");
-  if (gate != "silu" && gate != "swish") config.refuse("output_gate_type", "only silu is supported");
+  if (gate != "silu" && gate != "swish") config.diagnose("output_gate_type", "only silu is supported");
   const op::DeltaRuleSpec spec{.key_heads = count_up_to(config, kMaxHeads, "linear_num_key_heads", 16),
                                .value_heads = count_up_to(config, kMaxHeads, "linear_num_value_heads", 32),
                                .key_dim = count_up_to(config, kMaxHeadDim, "linear_key_head_dim", 128),

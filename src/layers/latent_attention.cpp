@@ -112,9 +112,10 @@ Value round_latents(ModelBuilder& m, const ActivationFormat& format, Value laten
 
 // Later models have this attention's tensors, with settings that change what it computes.
 void refuse_unsupported_latents(const Config& config) {
-  if (config.has("llama_4_scaling")) config.refuse("llama_4_scaling", "scaling by position is not supported");
+  if (config.has("llama_4_scaling"))
+    config.diagnose("llama_4_scaling", "scaling by position is not supported");
   if (config.integer("param_sink_number", 0) != 0)
-    config.refuse("param_sink_number", "attention sinks are not supported");
+    config.diagnose("param_sink_number", "attention sinks are not supported");
   refuse_windows(config);
   refuse_other_layer_types(config);
   refuse_other_masks(config);

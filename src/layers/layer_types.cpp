@@ -44,7 +44,7 @@ int read_qwen_window(const Config& config) {
 
 LayerWindows read_layer_windows(const Config& config, int window, const LayerRule& by_default) {
   if (window == 0 && std::ranges::count(config.texts("layer_types"), kSlidingAttention) > 0)
-    config.refuse("layer_types", "it has sliding_attention, but sliding_window is absent or switched off");
+    config.diagnose("layer_types", "it has sliding_attention, but sliding_window is absent or switched off");
   return [window, slides = read_layer_types(config, kSlidingAttention, by_default)](int layer) {
     return slides(layer) ? window : 0;
   };
@@ -58,22 +58,23 @@ LayerWindows read_uniform_windows(const Config& config, int window) {
 void refuse_other_masks(const Config& config) {
   config.allow_only(R"({"is_causal": true})");
   for (const char* key : {"index_topk", "sparse_attention_config", "rswa_window"}) {
-    if (config.has(key)) config.refuse(key, "sparse attention is not supported");
+    if (config.has(key)) config.diagnose(key, "sparse attention is not supported");
   }
   for (const char* key : {"attention_chunk_size", "dual_chunk_attention_config"}) {
-    if (config.has(key)) config.refuse(key, "chunked attention is not supported");
+    if (config.has(key)) config.diagnose(key, "chunked attention is not supported");
   }
 }
 
 void refuse_windows(const Config& config) {
   if (!config.has("sliding_window") || !config.flag("use_sliding_window", true)) return;
-  config.refuse(config.spelling({"use_sliding_window", "sliding_window"}),
-                "sliding-window attention is not supported for this model");
+  config.diagnose(config.spelling({"use_sliding_window", "sliding_window"}),
+                  "sliding-window attention is not supported for this model");
 }
 
 void refuse_other_layer_types(const Config& config, std::string_view type) {
   for (const std::string& name : config.texts("layer_types")) {
-    if (name != type) config.refuse("layer_types", fmt::format("every layer of this model must be {}", type));
+    if (name != type)
+      config.diagnose("layer_types", fmt::format("every layer of this model must be {}", type));
   }
 }
 

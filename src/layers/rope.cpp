@@ -75,7 +75,7 @@ std::optional<int> read_rotary_dim(const Config& place, int head_dim, bool may_b
   const double fraction = place.positive(kKey);
   if (fraction == 1) return head_dim;
   if (!may_be_partial) {
-    place.refuse(kKey, "only 1 is supported for this model");
+    place.diagnose(kKey, "only 1 is supported for this model");
     return head_dim;
   }
   if (fraction > 1) place.reject(kKey, "expected at most 1");
@@ -86,7 +86,7 @@ void refuse_unsupported_rope(const Config& settings) {
   // The first two keys would hold the settings of one type of layer. vLLM reads the others.
   for (const char* key :
        {"full_attention", "sliding_attention", "rope_dim", "alpha", "max_trained_positions"}) {
-    if (settings.has(key)) settings.refuse(key, "not supported");
+    if (settings.has(key)) settings.diagnose(key, "not supported");
   }
   settings.allow_only(R"({"use_fope": false})");
   // M-RoPE gives a token three positions, and these keys say which turns which channels. For text the three
@@ -135,7 +135,7 @@ Rope read_rope(const Config& config, int head_dim, bool may_be_partial, std::opt
   } else if (type == "linear") {
     apply_linear(rope, *scaling);
   } else if (type != "default" && type != "dynamic") {  // the latter acts only past max_position_embeddings
-    scaling->refuse(type_key, "not supported; default, dynamic, linear, llama3 and yarn are");
+    scaling->diagnose(type_key, "not supported; default, dynamic, linear, llama3 and yarn are");
   }
   return rope;
 }

@@ -9,10 +9,10 @@ constexpr int kMaxSharedExperts = 64;
 
 op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts, bool biased) {
   if (config.text("scoring_func", "sigmoid") != "sigmoid")
-    config.refuse("scoring_func", "only sigmoid is supported");
+    config.diagnose("scoring_func", "only sigmoid is supported");
   const std::string method = biased ? "noaux_tc" : "greedy";
   if (config.text("topk_method", method) != method)
-    config.refuse("topk_method", "only " + method + " is supported for this model");
+    config.diagnose("topk_method", "only " + method + " is supported for this model");
 
   const int groups = config.count("n_group", 1);
   if (groups > 1 && !biased) config.reject("n_group", "groups need a router with a bias");

@@ -12,7 +12,7 @@ namespace {
 AttentionConfig read_minimax_attention(const Config& config) {
   // A 0 stands for the lightning attention of earlier models.
   if (!std::ranges::all_of(config.integers("attn_type_list"), [](int type) { return type == 1; }))
-    config.refuse("attn_type_list", "only full attention, which is 1, is supported");
+    config.diagnose("attn_type_list", "only full attention, which is 1, is supported");
   config.refuse_shadowed_override("rotary_dim", "partial_rotary_factor");
   const int head_dim = config.count("head_dim");
   const int rotary_dim = config.count("rotary_dim", head_dim);

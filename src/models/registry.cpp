@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "checkpoint/dialects/dialect.h"
 #include "core/error.h"
 #include "models/families.h"
 
@@ -53,6 +54,11 @@ const Family& find_family(const Config& config) {
 }
 
 }  // namespace
+
+void check_model_kind(const std::filesystem::path& folder, const Config& config) {
+  find_family(config);
+  detect_dialect(folder, config);
+}
 
 std::vector<Model> open_shards(const std::filesystem::path& folder, const Config& config,
                                const LoadOptions& options, const std::vector<Rank>& ranks) {

@@ -10,6 +10,10 @@
 
 namespace moesaic {
 
+// Throws an Error if the config's architecture, or the dialect of the checkpoint in `folder`, is not
+// supported. This needs none of the weight files.
+void check_model_kind(const std::filesystem::path& folder, const Config& config);
+
 // Records each rank's program of the model in `folder`, having checked every tensor's name, type and shape.
 // The matrices are not read yet. If faults are collected, the result is empty for an architecture, a format
 // or files that cannot be read.

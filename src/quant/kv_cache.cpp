@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "quant/int8.h"
 #include "quant/minifloat.h"
 
@@ -54,7 +55,7 @@ std::optional<CacheType> parse_cache_type(std::string_view text) {
     if (text == spelling) return type;
     known += fmt::format(", {}", spelling);
   }
-  fail("the KV cache cannot be of this type; expected one of {}", known);
+  fail("the KV cache cannot be of this type; expected one of {}{}", known, did_you_mean(text, known));
 }
 
 void encode_cached(CacheType type, std::span<const float> values, std::byte* vector) {

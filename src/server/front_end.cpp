@@ -57,9 +57,9 @@ ServerOptions checked_options(ServerOptions options, const std::string& root) {
 
 }  // namespace
 
-void check_server_options(const ServerOptions& options) {
-  check_generator_options(options.generator);
-  TlsContext::load(options.tls);
+void check_server_options(const ServerOptions& options, const Diagnostics& diagnostics) {
+  check_generator_options(options.generator, diagnostics);
+  diagnostics.attempt([&] { TlsContext::load(options.tls); });
 }
 
 FrontEnd::FrontEnd(ServerOptions options, std::string root)

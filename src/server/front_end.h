@@ -2,14 +2,15 @@
 
 #include <string>
 
+#include "core/diagnostics.h"
 #include "generate/text_model.h"
 #include "server/http/http_server.h"
 #include "server/options.h"
 
 namespace moesaic {
 
-// Throws an Error that names the flag at fault. Reads the TLS files, and opens no port.
-void check_server_options(const ServerOptions& options);
+// Each fault names its flag. This reads the TLS files, and opens no port.
+void check_server_options(const ServerOptions& options, const Diagnostics& diagnostics = {});
 
 // The front end is all of `serve` but the model. Make it before the weights are read, so that a bad flag or a
 // busy port is reported at once.

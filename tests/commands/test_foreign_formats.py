@@ -15,8 +15,9 @@ def assert_named(name, *arguments):
     served = run("serve", *arguments, "--host", HOST, "--port", 0)
     assert served.returncode != 0
     assert f"{name} {ADVICE}" in served.stderr.splitlines()[-1]
-    (fault,) = json.loads(run("inspect", *arguments, "--json").stdout)["faults"]
-    assert f"{name} {ADVICE}" in fault
+    report = json.loads(run("inspect", *arguments, "--json").stdout)
+    (fault,) = report["faults"]
+    assert (f"{name} {ADVICE}" in fault, report["opens"]) == (True, False)
 
 
 @pytest.fixture

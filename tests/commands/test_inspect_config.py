@@ -58,6 +58,49 @@ def test_a_folder_that_holds_only_a_config_says_what_was_assumed(config):
     assert "no weights here" in fault
 
 
+@pytest.mark.parametrize("name", ["C.JSON", "config", "config.json.txt"])
+def test_a_config_may_have_any_name(config, name):
+    file = config()
+    assert inspect(shutil.copy(file, file.with_name(name))) == inspect(file)
+
+
+def test_a_config_may_come_through_a_pipe(config):
+    def piped(text):
+        return json.loads(run("inspect", "/dev/stdin", "--json", "-tp", 2, stdin=text).stdout)
+
+    assert piped(" " * 200_000 + config().read_text()) == inspect(config(), "-tp", 2)
+    (fault,) = piped(config(hidden_act="gelu").read_text())["faults"]
+    assert fault.startswith("/dev/stdin: hidden_act")
+
+
+def test_weights_and_endless_input_are_not_taken_for_a_config(tmp_path):
+    blob = shutil.copy(FLOAT / "model.safetensors", tmp_path / "0123abcd")
+    with (tmp_path / "pytorch_model.bin").open("wb") as sparse:
+        sparse.truncate(1 << 30)
+    for model in (blob, sparse.name, "/dev/zero"):
+        (fault,) = inspect(model)["faults"]
+        assert fault.endswith("give the checkpoint's folder")
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "quant_model_description.json", "hf_quant_config.json"]
+)
+def test_a_config_among_its_checkpoints_files_points_to_the_folder(config, name):
+    file = config()
+    assert inspect(file)["checkpoint_folder"] is None
+    (file.parent / name).touch()
+    assert inspect(file)["checkpoint_folder"] == str(file.parent)
+    assert run("inspect", file).stdout.splitlines()[-2].endswith(f"inspect the folder: {file.parent}")
+
+
+def test_every_fault_of_the_servers_flags_is_listed():
+    flags = ("--reasoning-parser", "guess", "--enable-auto-tool-choice", "--ssl-certfile", "/no/such/file")
+    reasoning, choice, certificate = inspect(FLOAT, *flags)["faults"]
+    assert reasoning.startswith("--reasoning-parser")
+    assert choice.startswith("--enable-auto-tool-choice")
+    assert "/no/such/file" in certificate
+
+
 def test_a_tokenizer_that_is_named_is_checked(config):
     assert not any("tokenizer" in part for part in inspect(config(), "--tokenizer", FLOAT)["unchecked"])
     (fault,) = inspect(config(), "--tokenizer", CHECKPOINTS)["faults"]
@@ -162,4 +205,5 @@ def test_the_last_line_answers_both_questions(config):
     says(1, r"It will open, but it will not fit in .* with these flags\.", FLOAT, *small)
     huge = config(hidden_size=1 << 17, moe_intermediate_size=1 << 19)
     says(1, r".* it will open, but it will not fit in .*: the weights alone take .*", huge)
-    says(1, r"It will not open: 1 fault .* Whether it would fit is not known\.", "/no/such/folder")
+    says(1, r"It will not open: 1 fault .* Whether it would fit is not known\.", FLOAT / "model.safetensors")
+    says(1, r"The model could not be checked, .*", "/no/such/folder")

@@ -31,6 +31,8 @@ def error_of(line):
         ("serve MODEL --dtype bflaot16", "bfloat16"),
         ("serve MODEL --tool-call-parser qwen3-coder", "qwen3_coder"),
         ("serve MODEL --reasoning-parser deepseekr1", "deepseek_r1"),
+        ("serve MODEL --kv-cache-dtype flaot16", "float16"),
+        ("chat MODEL --isa atuo", "auto"),
         ("chat MODEL -q W8A8", "w8a8"),
         ("quantize MODEL out --scheme mxpf8", "mxfp8"),
     ],

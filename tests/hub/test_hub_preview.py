@@ -71,8 +71,8 @@ def test_no_format_needs_the_values_of_its_small_tensors(user, hub, name):
     hub.files = contents(folder)
     remote, local = inspect(user), inspect(user, folder)
     assert remote["faults"] == []
-    # Only their values show that zero points can be dropped.
-    assert 1 <= remote["memory"]["weight_bytes"] / local["memory"]["weight_bytes"] < 1.01
+    # Only their values show that zero points are needed. A forecast that was too high could refuse a download.
+    assert 1 <= local["memory"]["weight_bytes"] / remote["memory"]["weight_bytes"] < 1.01
 
 
 def test_ranks_of_other_nodes_are_forecast_from_headers_too(user, hub):
@@ -91,6 +91,40 @@ def test_the_shards_of_an_index_are_read_and_a_missing_one_is_named(any_user):
     assert inspect(any_user)["faults"] == [
         f"{MODEL}: its index names b.safetensors, which is not among its .safetensors files"
     ]
+
+
+@pytest.mark.parametrize("cause", ["unreachable", "private", "unknown", "refused header"])
+def test_a_model_that_could_not_be_seen_gets_no_verdict(user, hub, dead_endpoint, cause):
+    model = "example/other" if cause == "unknown" else MODEL
+    if cause == "unreachable":
+        user.environment["HF_ENDPOINT"] = dead_endpoint
+    hub.token = "secret" if cause == "private" else None
+    hub.faults[WEIGHTS] = [lambda _: Reply(403)] * 3
+    report = inspect(user, model)
+    assert (report["opens"], report["fits"], report["evidence"], len(report["faults"])) == (
+        None,
+        None,
+        None,
+        1,
+    )
+    output = user.finish(user.start(model, command="inspect", TMPDIR=str(user.home)))
+    assert output.splitlines()[-1].startswith("The model could not be checked")
+    assert inspect(user, model, "--tool-call-parser", "guess")["opens"] is False
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {WEIGHTS: None, "tiny.gguf": b"GGUF"},
+        {WEIGHTS: None, "pytorch_model.bin": b"PK"},
+        {"config.json": None},
+        {"model.safetensors.index.json": b"{"},
+        {"model.safetensors.index.json": b'{"weight_map": {"a": "b.safetensors"}}'},
+    ],
+)
+def test_a_repository_that_is_seen_to_hold_no_checkpoint_will_not_open(user, hub, files):
+    hub.files = {name: content for name, content in (hub.files | files).items() if content}
+    assert inspect(user)["opens"] is False
 
 
 def test_a_server_that_ignores_range_is_hung_up_on(any_user):
@@ -171,7 +205,7 @@ def test_a_bad_file_on_the_hub_is_named_by_the_models_id(user, hub, spoil, words
 def test_serve_refuses_before_the_weights_and_download_takes_them(any_user, keys, flags, words):
     edit(any_user.hub, **keys)
     assert words in any_user.refusal(MODEL, "--port", "0", *flags, command="serve")
-    assert_only_headers_were_asked_for(any_user.hub)
+    assert None not in any_user.hub.weight_ranges()
     assert_no_weights_are_cached(any_user)
     assert any_user.has_model(any_user.download())
 

@@ -21,6 +21,21 @@ def test_a_mistyped_path_is_a_missing_folder(user, hub, path):
     assert hub.api.requests == []
 
 
+@pytest.mark.parametrize("path", ["confg.json", "C.JSON", "./confg.json", "models/qwen/config.json"])
+def test_a_mistyped_config_is_a_missing_file(user, hub, path):
+    assert f"{path}: no such file" in user.finish(user.start(path, command="inspect"))
+    assert hub.api.requests == []
+
+
+def test_an_id_with_an_owner_may_end_in_json(user, hub):
+    assert "HTTP 404" in user.refusal("example/tiny.json")
+
+
+def test_a_tag_after_a_colon_is_told_to_be_a_revision(user, hub):
+    assert f"give {MODEL} --revision main. " in user.refusal(f"{MODEL}:main", "--port", "0", command="serve")
+    assert hub.api.requests == []
+
+
 @pytest.mark.parametrize(
     ("reply", "words"),
     [

@@ -34,13 +34,13 @@ std::optional<Config> quantization_settings(const Config& config) {
   return config.object(config.spelling({"quantization_config", "compression_config"}));
 }
 
-std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, const Config& config) {
-  if (const auto description = find_modelslim_description(folder)) {
+std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& model, const Config& config) {
+  if (const auto description = find_modelslim_description(model)) {
     return make_modelslim_dialect(Config::read(*description));
   }
   const std::optional<Config> settings = quantization_settings(config);
   if (!settings) {
-    const std::filesystem::path file = folder / kModelOptSettings;
+    const std::filesystem::path file = model / kModelOptSettings;
     if (!std::filesystem::exists(file)) return make_float_dialect();
     return make_modelopt_dialect(Config::read(file), "modelopt");
   }

@@ -48,9 +48,9 @@ inline bool accepts_schemes(std::string_view dialect) {
 std::unique_ptr<Dialect> make_float_dialect();
 // Returns the config's quantization_config, in either spelling.
 std::optional<Config> quantization_settings(const Config& config);
-// Returns the dialect of the checkpoint in `folder`, going by its description file or its config. If `folder`
-// is a lone config file, only that counts.
-std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& folder, const Config& config);
+// Returns the dialect of `model`. If that is a checkpoint's folder, a description file in it counts as well
+// as the config. If it is a lone config file, only the config counts.
+std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& model, const Config& config);
 
 // Takes a layer that is not quantized, in any dialect.
 StoredMatrix float_matrix(const LayerTensors& layer);

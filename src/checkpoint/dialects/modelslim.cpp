@@ -123,10 +123,13 @@ struct LayerReader {
   WeightParts weight_only(StoredElements elements) const {
     WeightParts parts = scaled(std::move(elements));
     parts.zeros = offsets(parts.group);
-    // Zero points that are all 0 are dropped. Groups and experts have too many to read while opening.
+    // Zero points that are all 0 are dropped. Groups and experts have too many to read while opening. Those
+    // whose values are not at hand are taken to be 0, so that a forecast never asks for more memory than
+    // start-up.
     if (parts.group == 0 && role != MatrixRole::Expert) {
-      const std::vector<float> zeros = read_numbers(parts.zeros->tensor(), Numbers::Float);
-      if (std::ranges::count(zeros, 0.0F) == std::ssize(zeros)) parts.zeros.reset();
+      const Tensor& tensor = parts.zeros->tensor();
+      const std::vector<float> zeros = read_numbers(tensor, Numbers::Float);
+      if (!tensor.has_values() || std::ranges::count(zeros, 0.0F) == std::ssize(zeros)) parts.zeros.reset();
     }
     return parts;
   }

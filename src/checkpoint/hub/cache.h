@@ -20,6 +20,7 @@ class ModelCache {
   ModelCache(const std::filesystem::path& root, const std::string& model);
 
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+  const std::filesystem::path& locks() const { return locks_; }
   // Returns the snapshot last recorded for `revision`, if it is complete.
   std::optional<std::filesystem::path> complete_snapshot(const std::string& revision,
                                                          Contents contents) const;

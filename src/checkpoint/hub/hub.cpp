@@ -1,5 +1,7 @@
 #include "checkpoint/hub/hub.h"
 
+#include <boost/algorithm/string/predicate.hpp>
+
 #include "checkpoint/foreign_formats.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
@@ -22,6 +24,7 @@ constexpr std::chrono::seconds kPatienceWithACopy{10};
 fs::path from_huggingface(const hub::Settings& settings, const hub::Wanted& wanted,
                           const hub::PreviewCheck& check) {
   const hub::ModelCache cache(settings.cache, wanted.model);
+  hub::remove_stale_previews(cache.locks());
   const auto copy = cache.complete_snapshot(wanted.revision, wanted.contents);
   hub::Listing listing;
   try {
@@ -55,6 +58,7 @@ fs::path from_huggingface(const hub::Settings& settings, const hub::Wanted& want
 fs::path from_modelscope(const hub::Settings& settings, const hub::Wanted& wanted,
                          const hub::PreviewCheck& check) {
   const hub::ModelScopeCache cache(settings.cache, wanted.model, wanted.revision);
+  hub::remove_stale_previews(cache.locks());
   if (const auto folder = cache.complete_folder(wanted.contents)) return *folder;
   hub::Pacer pacer;
   hub::Client client(settings, pacer);
@@ -84,6 +88,7 @@ FoundModel preview_model(const hub::Settings& settings, const hub::Wanted& wante
   const fs::path parent = fs::temp_directory_path(fault);
   if (fault)
     fail("there is no temporary folder for the headers of {}: {}; set TMPDIR", wanted.model, fault.message());
+  hub::remove_stale_previews(parent);
   const auto preview = std::make_shared<hub::Preview>(wanted.model, parent);
   preview->naming_model([&] {
     preview->add(client, listing.indexes);
@@ -115,15 +120,21 @@ FoundModel find_id(const std::string& model, const HubOptions& options, IfAbsent
 
 void check_local_model(const std::string& path) {
   if (holds_only_gguf(path)) refuse_gguf(path);
-  if (fs::is_regular_file(path)) fail("{} is a file; give the checkpoint's folder", path);
+  if (fs::is_regular_file(path)) throw NotACheckpoint("{} is a file; give the checkpoint's folder", path);
 }
 
-// vLLM picks one of a repository's GGUF files by OWNER/NAME:QUANT, or by OWNER/NAME/FILE.gguf.
-void refuse_gguf_spellings(const std::string& model) {
+// vLLM picks one of a repository's GGUF files by OWNER/NAME:QUANT, or by OWNER/NAME/FILE.gguf. Other programs
+// take a tag after the colon.
+void refuse_gguf_spellings(const std::string& model, hub::Contents contents) {
   if (is_gguf_name(model)) refuse_gguf(model);
   const std::string repository = model.substr(0, model.rfind(':'));
-  if (repository != model && (hub::is_model_id(repository) || fs::is_directory(repository)))
-    fail("{}: MODEL:QUANT picks a GGUF file, and {}", model, explain_foreign_format("GGUF"));
+  if (repository == model) return;
+  const std::string reason = "MODEL:QUANT picks a GGUF file, and " + explain_foreign_format("GGUF");
+  if (fs::is_directory(repository)) throw NotACheckpoint("{}: {}", model, reason);
+  if (!hub::is_model_id(repository)) return;
+  throw NotACheckpoint("{}: for a branch, tag or commit, give {} {} {}. {}", model, repository,
+                       contents == hub::Contents::Model ? "--revision" : "--tokenizer-revision",
+                       model.substr(repository.size() + 1), reason);
 }
 
 FoundModel find_model(const std::string& model, const HubOptions& options, IfAbsent if_absent) {
@@ -132,8 +143,11 @@ FoundModel find_model(const std::string& model, const HubOptions& options, IfAbs
       if (options.contents == hub::Contents::Model) check_local_model(model);
       return {model};
     }
-    if (hub::is_model_id(model) && !is_gguf_name(model)) return find_id(model, options, if_absent);
-    refuse_gguf_spellings(model);
+    const bool is_id = hub::is_model_id(model);
+    const bool has_owner = is_id && model.find('/') != model.npos;
+    if (!has_owner && boost::iends_with(model, ".json")) fail("{}: no such file", model);
+    if (is_id && !is_gguf_name(model)) return find_id(model, options, if_absent);
+    refuse_gguf_spellings(model, options.contents);
     fail("{}: no such folder", model);
   } catch (const fs::filesystem_error& fault) {
     fail("{}: {}", fault.path1().string(), fault.code().message());

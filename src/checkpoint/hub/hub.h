@@ -10,8 +10,19 @@
 
 namespace moesaic {
 namespace hub {
+
 class Preview;
-}
+
+// These steps get the folder of a Preview before any weights are downloaded, and throw an Error if the model
+// is not worth downloading. Both are set, or neither.
+struct PreviewCheck {
+  using Step = std::function<void(const std::filesystem::path& folder)>;
+
+  Step of_config;   // The folder has only config.json and the other small files.
+  Step of_headers;  // The folder has the vocabulary and the weights' headers too.
+};
+
+}  // namespace hub
 
 struct HubOptions {
   std::optional<std::string> revision;  // If it is unset, the hub's default branch is used.
@@ -19,8 +30,7 @@ struct HubOptions {
   std::optional<std::string> huggingface_token;
   std::optional<std::filesystem::path> cache;
   hub::Contents contents = hub::Contents::Model;
-  // If this is set, it gets the folder of a hub::Preview before any weights are downloaded, and may throw.
-  std::function<void(const std::filesystem::path& folder)> check;
+  hub::PreviewCheck check;
 };
 
 // Returns the folder that holds `model`: the path itself if it exists, or else the snapshot of that id in the

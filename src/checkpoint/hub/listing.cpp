@@ -203,7 +203,7 @@ void list_subfolders(Client& client, const Wanted& wanted, const std::set<std::s
 // A large model's GGUF files lie in subfolders, which are not listed, so its id counts too.
 [[noreturn]] void fail_without_weights(const std::string& model, const Listing& listing) {
   if (listing.has_gguf || boost::icontains(model, "gguf")) refuse_gguf(model);
-  fail("{} has no .safetensors weights; no other format is read", model);
+  throw NotACheckpoint("{} has no .safetensors weights; no other format is read", model);
 }
 
 }  // namespace
@@ -223,7 +223,7 @@ Listing fetch_listing(Client& client, const Wanted& wanted) {
   } else if (listing.weights.empty() && listing.indexes.empty()) {
     fail_without_weights(model, listing);
   } else if (!has_file(listing.others, "config.json")) {
-    fail("{} has no config.json", model);
+    throw NotACheckpoint("{} has no config.json", model);
   }
   return listing;
 }
@@ -236,13 +236,19 @@ std::vector<RemoteFile> remaining_files(Client& client, const Wanted& wanted, Li
   std::vector<std::string> top_level;
   for (const RemoteFile& file : listing.indexes) top_level.push_back(file.name);
   for (const RemoteFile& file : listing.weights) top_level.push_back(file.name);
-  const IndexedWeights indexed = read_indexes(folder, top_level);
+  IndexedWeights indexed;
+  try {
+    indexed = read_indexes(folder, top_level);
+  } catch (const Error& fault) {
+    throw NotACheckpoint("{}", fault.what());
+  }
   std::set<std::string> named = indexed.needed;
   named.insert(indexed.if_present.begin(), indexed.if_present.end());
   list_subfolders(client, wanted, named, listing);
   for (const std::string& name : indexed.needed) {
     if (!has_file(listing.weights, name)) {
-      fail("{}: its index names {}, which is not among its .safetensors files", wanted.model, name);
+      throw NotACheckpoint("{}: its index names {}, which is not among its .safetensors files", wanted.model,
+                           name);
     }
   }
 

@@ -24,7 +24,8 @@ class ModelScopeCache {
   std::optional<std::filesystem::path> complete_folder(Contents contents) const;
   // Returns the folder that a download goes to. An earlier, unfinished folder is preferred.
   const std::filesystem::path& folder() const { return folder_; }
-  // Downloads what that folder lacks.
+  const std::filesystem::path& locks() const { return scratch_; }
+  // Downloads what folder() lacks.
   void fill(Client& client, const Wanted& wanted, const PreviewCheck& check) const;
 
  private:

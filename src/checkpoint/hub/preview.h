@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "checkpoint/hub/append_file.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/hub/hub.h"
 
 namespace moesaic::hub {
 
@@ -32,11 +35,12 @@ class Preview {
  private:
   std::string model_;
   std::filesystem::path root_;
+  std::optional<AppendFile> in_use_;  // The lock on this file ends with the process, however that ends.
   std::uint64_t remote_bytes_ = 0;
 };
 
-// A check takes the folder of a preview, and throws an Error if the model is not worth downloading.
-using PreviewCheck = std::function<void(const std::filesystem::path& folder)>;
+// Removes the previews in `parent` that this user's killed processes have left. What cannot be removed stays.
+void remove_stale_previews(const std::filesystem::path& parent);
 
 // Runs `check`, if there is one and a weight file is among the `missing`. `files` are all of the model's,
 // besides the indexes.

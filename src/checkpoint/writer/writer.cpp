@@ -22,6 +22,11 @@ namespace fs = std::filesystem;
 constexpr int kWeightsPerChunk = 1 << 19;
 constexpr std::uint64_t kCopiedPieceBytes = std::uint64_t{1} << 20;
 
+void check_float(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
+  if (const std::string& dialect = matrices.front().dialect; !accepts_schemes(dialect))
+    fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
+}
+
 void check_outside(const fs::path& model, const fs::path& out) {
   for (fs::path folder = fs::weakly_canonical(fs::absolute(out)); folder.has_relative_path();
        folder = folder.parent_path()) {
@@ -134,14 +139,16 @@ void write_weights(const std::vector<WeightLayout>& layouts, const std::vector<T
 
 }  // namespace
 
-void check_quantizable(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
-  if (const std::string& dialect = matrices.front().dialect; !accepts_schemes(dialect))
-    fail("{} is already quantized ({}); start from the float model", model.string(), dialect);
+void check_quantizable(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
+                       const Recipe& recipe) {
+  check_float(model, matrices);
+  lay_out(apply_recipe(recipe, matrices));
+  const OutputFolder trial(out);
 }
 
 void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matrices, const fs::path& out,
                      const WriteOptions& options) {
-  check_quantizable(model, matrices);
+  check_float(model, matrices);
   check_outside(model, out);
   const std::vector<TakenMatrix> quantized = apply_recipe(options.recipe, matrices);
   const std::vector<WeightLayout> layouts = lay_out(quantized);

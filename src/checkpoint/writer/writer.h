@@ -17,8 +17,9 @@ struct WriteOptions {
   std::function<bool()> interrupted;
 };
 
-// Throws an Error if the checkpoint in `model`, which has these matrices, is quantized already.
-void check_quantizable(const std::filesystem::path& model, const std::vector<TakenMatrix>& matrices);
+// Throws the Errors that write_quantized() would throw before it reads a weight, and leaves `out` as it was.
+void check_quantizable(const std::filesystem::path& model, const std::vector<TakenMatrix>& matrices,
+                       const std::filesystem::path& out, const Recipe& recipe);
 
 // Quantizes the float or MXFP4 checkpoint in `model`, from which its architecture took `matrices`, into a
 // ModelSlim 1.0.0 checkpoint in `out`. The bytes do not depend on the threads. After an Error, `out` is as it

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <optional>
@@ -43,6 +44,8 @@ class BenchCommand final : public Command {
   void run() override;
 
  private:
+  Launch least_launch() const;
+
   ModelSource source_;
   EngineOptions engine_options_;
   BenchmarkOptions options_;
@@ -86,6 +89,20 @@ std::vector<FlagGroup> BenchCommand::flags() {
   return {source_.location_flags(), std::move(benchmark), engine_flags(engine_options_)};
 }
 
+// The cases need at least this much room. A decoding sequence takes a few tokens more.
+Launch BenchCommand::least_launch() const {
+  int sequences = 1;
+  int length = options_.prefill.empty() ? 1 : std::ranges::max(options_.prefill) + 1;
+  for (const DecodeCase& decode : options_.decode) {
+    sequences = std::max(sequences, decode.batch);
+    length = std::max(length, decode.context.value_or(options_.decode_context) + options_.decode_steps);
+  }
+  Launch launch = source_.launch(engine_options_, TextUse::None);
+  launch.options.max_num_seqs = sequences;
+  launch.options.max_model_len = length;
+  return launch;
+}
+
 void BenchCommand::run() {
   // Random tokens take the same time beyond the positions that the model was trained on.
   setenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1", 1);
@@ -103,7 +120,7 @@ void BenchCommand::run() {
   // The watch may end the process, so it starts once there is no folder to remove.
   std::optional<OutputWatch> watch;
   if (!built_in) watch.emplace();
-  const std::filesystem::path folder = built_in ? built_in->folder() : source_.folder(engine_options_);
+  const std::filesystem::path folder = built_in ? built_in->folder() : source_.folder(least_launch());
   const BenchmarkReport report = run_benchmark(folder, engine_options_, options_, [&] {
     built_in.reset();
     if (!watch) watch.emplace();

@@ -1,7 +1,7 @@
-#include <future>
 #include <memory>
 #include <optional>
 
+#include "checkpoint/foreign_formats.h"
 #include "checkpoint/hub/preview.h"
 #include "cli/command.h"
 #include "cli/standard_streams.h"
@@ -9,7 +9,7 @@
 #include "core/log_capture.h"
 #include "flags/tables/serve_settings.h"
 #include "server/front_end.h"
-#include "text/parsers/parser_names.h"
+#include "tools/inspect/lone_config.h"
 #include "tools/inspect/preflight.h"
 #include "tools/inspect/report.h"
 
@@ -21,47 +21,45 @@ void name_model_in(std::vector<std::string>& faults, const FoundModel& model) {
   for (std::string& fault : faults) fault = model.preview->with_model_id(std::move(fault));
 }
 
-// Returns the faults of the tokenizer and the chat template, which `model` has unless a flag names others.
-std::vector<std::string> find_text_faults(const FoundModel& model, const ModelSource& source) {
-  std::vector<std::string> found;
-  const Diagnostics diagnostics(found);
-  diagnostics.attempt([&] {
-    const FoundModel text = source.find_or_preview_tokenizer().value_or(model);
-    if (!std::filesystem::is_regular_file(model.folder) || source.has_other_tokenizer())
-      diagnostics.attempt([&] { Tokenizer::load(text.folder); });
-    diagnostics.attempt([&] { chat::load_template(text.folder, source.chat_template()); });
-    name_model_in(found, text);
-  });
-  return found;
+Preflight inspect_found(const std::filesystem::path& model, Evidence evidence,
+                        const ServeSettings& settings) {
+  Launch launch = settings.launch();
+  FoundModel tokenizer;
+  if (settings.source.has_other_tokenizer()) {
+    launch.find_other_tokenizer = [&] {
+      tokenizer = settings.source.find_or_preview_tokenizer();
+      return tokenizer.folder;
+    };
+  }
+  Preflight preflight = run_preflight(model, launch, evidence);
+  name_model_in(preflight.faults, tokenizer);
+  return preflight;
 }
 
 Preflight inspect_model(const ServeSettings& settings) {
-  const ModelSource& source = settings.source;
-  const std::optional<std::filesystem::path> config = find_lone_config(source.name());
-  const FoundModel model = config ? FoundModel{*config} : source.find_or_preview();
-  const Evidence stored = model.preview ? Evidence::Headers : Evidence::Files;
-
-  // A large vocabulary takes about as long to read as a large model's headers.
-  auto text_faults = std::async(std::launch::async, [&] { return find_text_faults(model, source); });
+  if (const std::optional<LoneConfig> config = LoneConfig::find(settings.source.name())) {
+    Preflight preflight = inspect_found(config->file(), Evidence::Config, settings);
+    for (std::string& fault : preflight.faults) fault = config->with_given_name(std::move(fault));
+    preflight.checkpoint_folder = config->checkpoint_folder();
+    return preflight;
+  }
+  const FoundModel model = settings.source.find_or_preview();
   Preflight preflight =
-      run_preflight(model.folder, settings.engine_options, config ? Evidence::Config : stored);
-  Diagnostics(preflight.faults).attempt([&] { settings.check_sharding(model.folder); });
-  for (std::string& fault : text_faults.get()) preflight.faults.push_back(std::move(fault));
+      inspect_found(model.folder, model.preview ? Evidence::Headers : Evidence::Files, settings);
   name_model_in(preflight.faults, model);
   if (model.preview) preflight.download_bytes = model.preview->remote_bytes();
-  if (config && !source.has_other_tokenizer())
-    preflight.unchecked.emplace_back("the tokenizer and its chat template");
   return preflight;
 }
 
 Preflight inspect(const ServeSettings& settings) {
   Preflight preflight;
-  Diagnostics(preflight.faults).attempt([&] { preflight = inspect_model(settings); });
-  const Diagnostics diagnostics(preflight.faults);
-  diagnostics.attempt([&] { check_server_options(settings.server_options); });
-  // That check stops at the reasoning parser's fault.
-  if (const auto& parser = settings.server_options.generator.tool_call_parser)
-    diagnostics.attempt([&] { check_tool_parser(*parser); });
+  try {
+    preflight = inspect_model(settings);
+  } catch (const std::runtime_error& fault) {  // This includes the file system's errors.
+    preflight.model_found = dynamic_cast<const NotACheckpoint*>(&fault) != nullptr;
+    preflight.faults.emplace_back(fault.what());
+  }
+  check_server_options(settings.server_options, Diagnostics(preflight.faults));
   return preflight;
 }
 

@@ -111,9 +111,10 @@ Scheme QuantizeCommand::chosen_scheme() const {
 void QuantizeCommand::run() {
   if (out_.empty()) fail("OUT is required, as in `moesaic quantize MODEL OUT --scheme w8a8`");
   options_.recipe.scheme = chosen_scheme();
-  const std::filesystem::path model = source_.download([](const std::filesystem::path& preview) {
-    check_quantizable(preview, take_matrices(preview, Evidence::Headers));
-  });
+  const std::filesystem::path model =
+      source_.download(std::nullopt, [&](const std::filesystem::path& preview) {
+        check_quantizable(preview, take_matrices(preview, Evidence::Headers), out_, options_.recipe);
+      });
   const std::vector<TakenMatrix> matrices = take_matrices(model, Evidence::Files);
 
   const DeferredSignals signals;

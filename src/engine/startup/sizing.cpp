@@ -94,7 +94,14 @@ Sizes choose_sizes(const EngineOptions& options, const SchedulerLimits& step, co
   limits.window_blocks = peak_window_blocks(limits, sizes.max_model_len);
   limits.state_slots = needs.cache_rows.state_slot > 0 ? 1 : 0;
   diagnostics.attempt([&] { check_length(length, needs.max_positions); });
-  sizes.fits = diagnostics.attempt([&] { fit_caches(options, needs, memory_bytes, sizes); });
+  diagnostics.attempt([&] {
+    try {
+      fit_caches(options, needs, memory_bytes, sizes);
+    } catch (const Error& fault) {
+      sizes.want_of_memory = fault.what();
+      throw;
+    }
+  });
   diagnostics.attempt([&] {
     if (!step.chunked_prefill && step.max_step_tokens < sizes.max_model_len) {
       fail("--no-enable-chunked-prefill: --max-num-batched-tokens {} is below the context length, {}",

@@ -57,7 +57,9 @@ struct Sizes {
   SchedulerLimits limits;
   // The caches take this much of the memory that should stay free for requests and for the system.
   std::size_t overdrawn_bytes = 0;
-  bool fits = true;  // This is false only where a want of memory was collected as a fault.
+  std::string want_of_memory;  // This is empty unless that fault was collected.
+
+  bool fits() const { return want_of_memory.empty(); }
 };
 
 // choose_step_limits() and choose_sizes() settle what the options leave open. A fault names the flag which

@@ -3,9 +3,9 @@
 #include "core/error.h"
 #include "core/io/files.h"
 #include "core/log_capture.h"
-#include "engine/startup/startup_plan.h"
 #include "flags/parser/flag_values.h"
 #include "models/registry.h"
+#include "tools/inspect/preflight.h"
 
 namespace moesaic {
 namespace {
@@ -13,15 +13,6 @@ namespace {
 std::string read_chat_template(const std::string& file_or_source) {
   const bool is_source = file_or_source.find_first_of("{}\n") != std::string::npos;
   return is_source ? file_or_source : read_text_file(file_or_source);
-}
-
-void check_preview(const std::filesystem::path& folder, const EngineOptions& options) {
-  // Start-up will log the same lines.
-  std::vector<log::CapturedLine> dropped;
-  const log::Capture capture(dropped);
-  LoadOptions how = load_options(options);
-  how.evidence = Evidence::Headers;
-  check_draft_layer(options, open_model(folder, Config::of_model(folder, options.hf_overrides), how), folder);
 }
 
 template <typename Find>
@@ -55,6 +46,7 @@ FlagGroup ModelSource::location_flags() {
 }
 
 std::vector<FlagGroup> ModelSource::flags() {
+  takes_prompts_ = true;
   FlagGroup prompts{
       "Prompts",
       {
@@ -80,24 +72,45 @@ const std::string& ModelSource::name() const {
   return name_;
 }
 
-std::filesystem::path ModelSource::download(Check check) const {
+Launch ModelSource::launch(const EngineOptions& options, TextUse text_use) const {
+  Launch launch{.options = options, .text_use = text_use, .chat_template = chat_template_};
+  if (has_other_tokenizer()) launch.find_other_tokenizer = [this] { return download_tokenizer(); };
+  return launch;
+}
+
+std::filesystem::path ModelSource::download(const std::optional<std::string>& hf_overrides,
+                                            hub::PreviewCheck::Step check) const {
   HubOptions options = hub_;
-  options.check = std::move(check);
+  options.check.of_config = [&](const std::filesystem::path& preview) {
+    // Start-up will log the same lines.
+    std::vector<log::CapturedLine> dropped;
+    const log::Capture capture(dropped);
+    check_model_kind(preview, Config::of_model(preview, hf_overrides));
+  };
+  options.check.of_headers = std::move(check);
   return resolve_model(name(), options);
 }
 
-std::filesystem::path ModelSource::folder(const EngineOptions& options, const Check& further_check) const {
-  return download([&](const std::filesystem::path& preview) {
-    check_preview(preview, options);
-    if (further_check) further_check(preview);
-  });
+std::filesystem::path ModelSource::folder(const Launch& launch) const {
+  return download(launch.options.hf_overrides,
+                  [&](const std::filesystem::path& preview) { check_preview(preview, launch); });
+}
+
+std::filesystem::path ModelSource::folder(EngineOptions options) const {
+  if (takes_prompts_) return folder(launch(options, TextUse::Chat));
+  // By default, a text is scored one window at a time.
+  options.max_num_seqs = options.max_num_seqs.value_or(1);
+  return folder(launch(options, TextUse::Tokens));
 }
 
 std::filesystem::path ModelSource::folder_of_another(const std::string& name) const {
   ModelSource other = *this;
   other.name_ = name;
   if (name != name_) other.hub_.revision.reset();
-  return other.folder(EngineOptions());
+  // These follow the first model's flags, so the check takes the values that need the least memory.
+  EngineOptions least;
+  least.max_model_len = least.threads = least.max_num_batched_tokens = 1;
+  return other.folder(least);
 }
 
 HubOptions ModelSource::tokenizer_options() const {
@@ -107,17 +120,19 @@ HubOptions ModelSource::tokenizer_options() const {
   return options;
 }
 
-std::optional<FoundModel> ModelSource::find_or_preview_tokenizer() const {
-  if (!has_other_tokenizer()) return std::nullopt;
+std::filesystem::path ModelSource::download_tokenizer() const {
+  return naming_tokenizer_flag(
+      [&] { return resolve_model(tokenizer_.value_or(name_), tokenizer_options()); });
+}
+
+FoundModel ModelSource::find_or_preview_tokenizer() const {
   return naming_tokenizer_flag(
       [&] { return find_or_preview_model(tokenizer_.value_or(name_), tokenizer_options()); });
 }
 
 TextModel ModelSource::load(const std::filesystem::path& folder, const EngineOptions& options,
                             std::function<void(bool failed)> ended) const {
-  const std::filesystem::path tokenizer_folder = naming_tokenizer_flag([&] {
-    return has_other_tokenizer() ? resolve_model(tokenizer_.value_or(name_), tokenizer_options()) : folder;
-  });
+  const std::filesystem::path tokenizer_folder = has_other_tokenizer() ? download_tokenizer() : folder;
   return TextModel(folder, tokenizer_folder, options, chat_template_, std::move(ended));
 }
 

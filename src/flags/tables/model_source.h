@@ -9,6 +9,7 @@
 #include "checkpoint/hub/hub.h"
 #include "flags/parser/flag.h"
 #include "generate/text_model.h"
+#include "tools/inspect/launch.h"
 
 namespace moesaic {
 
@@ -26,20 +27,26 @@ class ModelSource {
   const std::optional<std::string>& chat_template() const { return chat_template_; }
   const std::optional<std::string>& revision() const { return hub_.revision; }
 
-  using Check = std::function<void(const std::filesystem::path& preview)>;
+  // Returns the launch that has this source's tokenizer and chat template.
+  Launch launch(const EngineOptions& options, TextUse text_use) const;
 
-  // The next three download what the hub's cache lacks. download() takes any model that passes `check`, which
-  // is as in HubOptions.
-  std::filesystem::path download(Check check = {}) const;
-  // Before it downloads weights, this throws an Error if the model would not open with these options.
-  std::filesystem::path folder(const EngineOptions& options, const Check& further_check = {}) const;
-  // Finds another model, which runs as it is stored, on the same hub and in the same cache.
+  // The next five download what the hub's cache lacks. This one takes any model.
+  std::filesystem::path download() const { return resolve_model(name(), hub_); }
+  // Before it downloads weights, this refuses an unsupported kind of model, and then calls `check` with the
+  // folder of a hub::Preview.
+  std::filesystem::path download(const std::optional<std::string>& hf_overrides,
+                                 hub::PreviewCheck::Step check) const;
+  // Before it downloads weights, this throws an Error if the launch would not start.
+  std::filesystem::path folder(const Launch& launch) const;
+  // Does the same for a chat if the command took the flags about prompts, and otherwise for scoring a text.
+  std::filesystem::path folder(EngineOptions options) const;
+  // Finds another model to score a text with, which runs as it is stored, on the same hub and in the same
+  // cache.
   std::filesystem::path folder_of_another(const std::string& name) const;
 
   // These two download no weights, and leave the cache as it is.
   FoundModel find_or_preview() const { return find_or_preview_model(name(), hub_); }
-  // Returns nothing if the tokenizer is the model's own.
-  std::optional<FoundModel> find_or_preview_tokenizer() const;
+  FoundModel find_or_preview_tokenizer() const;
 
   // `folder` holds the checkpoint.
   TextModel load(const std::filesystem::path& folder, const EngineOptions& options,
@@ -47,9 +54,11 @@ class ModelSource {
 
  private:
   HubOptions tokenizer_options() const;
+  std::filesystem::path download_tokenizer() const;
 
   std::string name_;
   HubOptions hub_;
+  bool takes_prompts_ = false;
   std::optional<std::string> tokenizer_;
   std::optional<std::string> tokenizer_revision_;
   std::optional<std::string> chat_template_;

@@ -16,9 +16,11 @@ namespace moesaic {
 struct ServeSettings {
   // The flags write into this object.
   std::vector<FlagGroup> flags(Serving serving = Serving::Http);
-  // Throws an Error if the checkpoint in `folder` cannot be sharded as the flags ask.
-  void check_sharding(const std::filesystem::path& folder) const;
-  // Finds the checkpoint, makes that check, and loads it. For `ended`, see EngineHost.
+  // Throws an Error if `model`, a folder or a config file, cannot be sharded as the flags ask.
+  void check_sharding(const std::filesystem::path& model) const;
+  // Returns the launch that the flags describe, which refers to this object.
+  Launch launch() const;
+  // Finds the checkpoint, checks it, and loads it. For `ended`, see EngineHost.
   TextModel load(std::function<void(bool failed)> ended = {}) const;
 
   ModelSource source;

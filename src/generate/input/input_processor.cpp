@@ -61,12 +61,13 @@ void check_total_size(const PreparedRequest& request, const GenerateParams& para
 
 }  // namespace
 
-void check_generator_options(const GeneratorOptions& options) {
-  if (options.reasoning_parser) check_reasoning_parser(*options.reasoning_parser);
-  if (options.tool_call_parser) check_tool_parser(*options.tool_call_parser);
+void check_generator_options(const GeneratorOptions& options, const Diagnostics& diagnostics) {
+  if (options.reasoning_parser)
+    diagnostics.attempt([&] { check_reasoning_parser(*options.reasoning_parser); });
+  if (options.tool_call_parser) diagnostics.attempt([&] { check_tool_parser(*options.tool_call_parser); });
   if (options.enable_auto_tool_choice && !options.tool_call_parser)
-    fail("--enable-auto-tool-choice needs --tool-call-parser");
-  read_default_template_arguments(options);
+    diagnostics.attempt([] { fail("--enable-auto-tool-choice needs --tool-call-parser"); });
+  diagnostics.attempt([&] { read_default_template_arguments(options); });
 }
 
 InputProcessor::InputProcessor(const TextModel& model, const GeneratorOptions& options)

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/diagnostics.h"
 #include "generate/input/chat_renderer.h"
 #include "generate/options.h"
 #include "generate/prepared_request.h"
@@ -17,8 +18,8 @@
 
 namespace moesaic {
 
-// Throws an Error that names the flag at fault. It needs no model, so call it before the weights are read.
-void check_generator_options(const GeneratorOptions& options);
+// Each fault names its flag. This needs no model, so call it before the weights are read.
+void check_generator_options(const GeneratorOptions& options, const Diagnostics& diagnostics = {});
 
 // Checks requests, gives them their defaults, and renders and tokenizes their prompts. All of that happens on
 // the calling thread and is charged to its MemoryAccount. It may be used from several threads at once.

@@ -1,11 +1,16 @@
 #include "tools/inspect/preflight.h"
 
 #include <algorithm>
+#include <future>
 
 #include "checkpoint/dialects/dialect.h"
+#include "core/error.h"
+#include "core/log_capture.h"
 #include "core/machine.h"
 #include "engine/startup/default_speculation.h"
 #include "generate/defaults.h"
+#include "generate/text_model.h"
+#include "models/registry.h"
 #include "program/caches.h"
 
 namespace moesaic {
@@ -85,24 +90,102 @@ void note_assumptions(Preflight& preflight, bool scheme_given) {
           : "any embedding or lm_head in the draft layer is a copy of the main one");
 }
 
+enum class Extent { ThisNode, Deployment };
+
+// A head without replicas opens the checkpoint, but needs no device, and no memory for the model.
+void check_head_without_replicas(const std::filesystem::path& model, const Config& config,
+                                 const EngineOptions& options, Evidence evidence) {
+  LoadOptions how = load_options(options);
+  how.evidence = evidence;
+  check_draft_layer(options, open_model(model, config, how), model);
+  choose_step_limits(options);
+}
+
+void plan_engine(const std::filesystem::path& model, const Launch& launch, Extent extent,
+                 const Diagnostics& diagnostics, Preflight& preflight) {
+  const Evidence evidence = preflight.evidence;
+  EngineOptions options = launch.options;
+  const Config config = Config::of_model(model, options.hf_overrides);
+  if (launch.text_use >= TextUse::Generation)
+    diagnostics.attempt([&] { read_generation_defaults(model, config, options); });
+  if (evidence == Evidence::Config) assume_described_method(config, options, preflight);
+  if (extent == Extent::ThisNode && options.parallel.local_replicas == 0)
+    return check_head_without_replicas(model, config, options, evidence);
+
+  std::vector<TakenMatrix> matrices;
+  const StartupPlan startup = plan_startup(
+      {model, config, options, assume_identical_nodes(options), diagnostics, &matrices, evidence});
+  if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
+  preflight.matrices = group_matrices(matrices);
+  preflight.layout = startup.layout;
+  if (startup.shards.empty()) return add_shard_faults(model, evidence, diagnostics);
+  preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
+  const std::vector<RankForecast> local = forecast_local_ranks(startup);
+  preflight.forecast = forecast_node(startup, options, local);
+  if (extent == Extent::Deployment)
+    preflight.forecast->ranks = forecast_ranks(model, config, options, startup, local, evidence);
+  note_assumptions(preflight, options.quantization.has_value());
+}
+
+// A TextCheck holds the faults of the tokenizer and the chat template, and what loading them would log.
+struct TextCheck {
+  std::vector<std::string> faults;
+  std::vector<log::CapturedLine> lines;
+};
+
+TextCheck check_text(const std::filesystem::path& model, const Launch& launch, bool has_tokenizer) {
+  TextCheck check;
+  if (launch.text_use == TextUse::None) return check;
+  const Diagnostics diagnostics(check.faults);
+  diagnostics.attempt([&] {
+    const std::filesystem::path folder = launch.find_other_tokenizer ? launch.find_other_tokenizer() : model;
+    const log::Capture capture(check.lines);
+    if (!has_tokenizer) {
+      chat::load_template(folder, launch.chat_template);
+    } else if (launch.text_use == TextUse::Tokens) {
+      Tokenizer::load(folder);
+    } else {
+      const ModelText text = ModelText::load(folder, launch.chat_template, diagnostics);
+      if (launch.text_use == TextUse::Chat && !text.prompter && check.faults.empty())
+        fail("{} has no chat template; give one with --chat-template", model.string());
+      if (text.tokenizer && launch.check_tokenizer) launch.check_tokenizer(*text.tokenizer);
+    }
+  });
+  return check;
+}
+
+Preflight find_faults(const std::filesystem::path& model, const Launch& launch, Evidence evidence,
+                      Extent extent) {
+  Preflight preflight{.evidence = evidence, .unchecked = {"the numbers in the matrices"}};
+  if (evidence == Evidence::Headers) preflight.unchecked = {"the numbers in the tensors"};
+  if (evidence == Evidence::Config) preflight.unchecked = {"the weight files", "generation_config.json"};
+  const bool has_tokenizer = evidence != Evidence::Config || launch.find_other_tokenizer;
+  if (!has_tokenizer) preflight.unchecked.emplace_back("the tokenizer and its chat template");
+
+  // A large vocabulary takes about as long to read as a large model's headers.
+  auto checking_text =
+      std::async(std::launch::async, [&] { return check_text(model, launch, has_tokenizer); });
+  const Diagnostics diagnostics(preflight.faults);
+  diagnostics.attempt([&] { plan_engine(model, launch, extent, diagnostics, preflight); });
+  if (launch.check_model) diagnostics.attempt([&] { launch.check_model(model); });
+  const TextCheck text = checking_text.get();
+  for (const auto& [level, message] : text.lines) log::write(level, message);
+  preflight.faults.insert(preflight.faults.end(), text.faults.begin(), text.faults.end());
+  return preflight;
+}
+
 }  // namespace
+
+std::optional<bool> Preflight::opens() const {
+  if (!model_found && faults.size() == 1) return std::nullopt;
+  return faults.size() == (forecast && !forecast->sizes.fits() ? 1 : 0);
+}
 
 std::optional<bool> Preflight::fits() const {
   const auto is_at_fault = [](const MatrixGroup& group) { return group.kind.stored_type.empty(); };
   if (!forecast || std::ranges::any_of(matrices, is_at_fault)) return std::nullopt;
   if (!forecast->on_host && forecast->isa.empty()) return std::nullopt;
-  return forecast->sizes.fits;
-}
-
-std::optional<std::filesystem::path> find_lone_config(const std::filesystem::path& model) {
-  std::filesystem::path file = Config::file_of(model);
-  if (file.extension() != ".json" || !std::filesystem::is_regular_file(file)) return std::nullopt;
-  if (file == model) return file;
-  for (const std::filesystem::path& other : std::filesystem::directory_iterator(model)) {
-    if (other.filename() != file.filename() && !other.filename().native().starts_with('.'))
-      return std::nullopt;
-  }
-  return file;
+  return forecast->sizes.fits();
 }
 
 // An embedding table is only looked up, unless it is the lm_head too.
@@ -112,33 +195,26 @@ WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
   return looked_up ? WeightLayout::Plain : layout;
 }
 
-Preflight run_preflight(const std::filesystem::path& folder, EngineOptions options, Evidence evidence) {
-  Preflight preflight{.evidence = evidence, .unchecked = {"the numbers in the matrices"}};
-  if (evidence == Evidence::Headers) preflight.unchecked = {"the numbers in the tensors"};
-  if (evidence == Evidence::Config) preflight.unchecked = {"the weight files", "generation_config.json"};
-  const Diagnostics diagnostics(preflight.faults);
-  diagnostics.attempt([&] {
-    const Config config = Config::of_model(folder, options.hf_overrides);
-    diagnostics.attempt([&] { read_generation_defaults(folder, config, options); });
-    if (evidence == Evidence::Config) assume_described_method(config, options, preflight);
+Preflight run_preflight(const std::filesystem::path& model, const Launch& launch, Evidence evidence) {
+  return find_faults(model, launch, evidence, Extent::Deployment);
+}
 
-    std::vector<TakenMatrix> matrices;
-    const StartupPlan startup = plan_startup(
-        {folder, config, options, assume_identical_nodes(options), diagnostics, &matrices, evidence});
-    if (!matrices.empty()) preflight.dialect = matrices.front().dialect;
-    preflight.matrices = group_matrices(matrices);
-    preflight.layout = startup.layout;
-    if (startup.shards.empty()) {
-      add_shard_faults(folder, evidence, diagnostics);
-      return;
-    }
-    preflight.architecture = config.texts(config.spelling({"architectures", "model_type"})).front();
-    const std::vector<RankForecast> local = forecast_local_ranks(startup);
-    preflight.forecast = forecast_node(startup, options, local);
-    preflight.forecast->ranks = forecast_ranks(folder, config, options, startup, local, evidence);
-    note_assumptions(preflight, options.quantization.has_value());
-  });
-  return preflight;
+void check_preview(const std::filesystem::path& folder, const Launch& launch) {
+  Preflight preflight = [&] {
+    // Start-up will log the same lines.
+    std::vector<log::CapturedLine> dropped;
+    const log::Capture capture(dropped);
+    return find_faults(folder, launch, Evidence::Headers, Extent::ThisNode);
+  }();
+  const std::string shortage = preflight.forecast ? preflight.forecast->sizes.want_of_memory : "";
+  std::erase(preflight.faults, shortage);
+  if (!preflight.faults.empty()) throw Error(preflight.faults.front());
+  if (shortage.empty()) return;
+  // A node's share of the experts depends on the ranks of the others, which it learns only when it joins
+  // them.
+  if (!launch.options.parallel.shares_the_model())
+    fail("{}; `moesaic download {}` fetches it anyway", shortage, folder.string());
+  log::warning("The model will not fit if the other nodes are like this one: {}", shortage);
 }
 
 }  // namespace moesaic

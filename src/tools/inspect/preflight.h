@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/traffic.h"
+#include "tools/inspect/launch.h"
 #include "tools/inspect/matrix_groups.h"
 #include "tools/inspect/rank_forecast.h"
 
@@ -39,8 +40,10 @@ struct Forecast {
 
 // Preflight holds what is known of a start-up without reading a matrix. A fault may leave parts empty.
 struct Preflight {
+  bool model_found = true;  // If this is false, one of the faults says why nothing of the model was seen.
   Evidence evidence = Evidence::Files;
-  std::optional<std::uint64_t> download_bytes;  // set if the model is only on the hub
+  std::optional<std::uint64_t> download_bytes;   // set if the model is only on the hub
+  std::optional<std::string> checkpoint_folder;  // set if a lone config lies among its checkpoint's files
   std::string architecture;
   std::string dialect;
   std::vector<MatrixGroup> matrices;
@@ -51,19 +54,20 @@ struct Preflight {
   std::vector<std::string> assumptions;
   std::vector<std::string> unchecked;
 
-  // Returns the number of faults other than a want of memory.
-  std::size_t obstacles() const { return faults.size() - (forecast && !forecast->sizes.fits ? 1 : 0); }
+  // Returns whether there is no fault but a want of memory, or nothing if the only fault is that the model
+  // was not found.
+  std::optional<bool> opens() const;
   // Returns nothing if a fault leaves the sizes unknown.
   std::optional<bool> fits() const;
   WeightLayout layout_of(const MatrixGroup& group) const;
 };
 
-// Returns the config that is to be inspected alone, if `model` is a JSON file or a folder that holds only a
-// config.json.
-std::optional<std::filesystem::path> find_lone_config(const std::filesystem::path& model);
+// Does all that start-up does before it reads the matrices, and goes on after a fault. `model` is a
+// checkpoint's folder, or with Evidence::Config a config file.
+Preflight run_preflight(const std::filesystem::path& model, const Launch& launch, Evidence evidence);
 
-// Does all that an EngineClient does before it reads the matrices, and goes on after a fault. With
-// Evidence::Config, `folder` is the config's file.
-Preflight run_preflight(const std::filesystem::path& folder, EngineOptions options, Evidence evidence);
+// Makes the same checks on the folder of a hub::Preview, for this node alone, and throws the first fault that
+// is sure to stop its start-up.
+void check_preview(const std::filesystem::path& folder, const Launch& launch);
 
 }  // namespace moesaic

@@ -179,6 +179,12 @@ std::string caveats(const Preflight& preflight) {
     text += fmt::format("Assumed: {}.\n", assumption);
   if (preflight.evidence == Evidence::Config)
     text += fmt::format("Not checked: {}.\n", fmt::join(preflight.unchecked, ", "));
+  if (preflight.checkpoint_folder) {
+    text += fmt::format(
+        "The files beside this config were not read, and may give other formats and sizes. To read them, "
+        "inspect the folder: {}\n",
+        printable(*preflight.checkpoint_folder));
+  }
   return text;
 }
 
@@ -186,7 +192,7 @@ std::string caveats(const Preflight& preflight) {
 std::string describe_fit(const Forecast& forecast) {
   const std::string machine = fmt::format("this machine's {}", format_bytes(forecast.machine_bytes));
   const std::string place = forecast.on_host ? machine : "the GPU's memory";
-  if (forecast.sizes.fits) {
+  if (forecast.sizes.fits()) {
     const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
     return fmt::format(
         "in {}, with a context of {} tokens{}", place, forecast.sizes.max_model_len,
@@ -200,13 +206,13 @@ std::string describe_fit(const Forecast& forecast) {
 }  // namespace
 
 std::string verdict(const Preflight& preflight) {
-  const std::size_t obstacles = preflight.obstacles();
+  const std::optional<bool> opens = preflight.opens();
+  if (!opens) return "The model could not be checked, so whether it will open or fit is not known.";
   const std::optional<bool> fits = preflight.fits();
   const char* const subject = preflight.evidence == Evidence::Config ? "Going by its config, it" : "It";
   const std::string fit =
       fits ? fmt::format("{}fit {}", *fits ? "" : "not ", describe_fit(*preflight.forecast)) : "";
-  if (obstacles == 0 && fits)
-    return fmt::format("{} will open, {} it will {}.", subject, *fits ? "and" : "but", fit);
+  if (*opens && fits) return fmt::format("{} will open, {} it will {}.", subject, *fits ? "and" : "but", fit);
   const std::string refusal = fmt::format("{} will not open: {} fault{} would stop start-up.", subject,
                                           preflight.faults.size(), preflight.faults.size() == 1 ? "" : "s");
   if (!fits) return refusal + " Whether it would fit is not known.";

@@ -44,11 +44,12 @@ std::string to_json(const Preflight& preflight) {
             {"memory", nullptr},
             {"deployment", nullptr},
             {"faults", preflight.faults},
-            {"evidence", evidence_name(preflight.evidence)},
+            {"evidence", preflight.model_found ? Json(evidence_name(preflight.evidence)) : Json()},
             {"download_bytes", value_or_null(preflight.download_bytes)},
+            {"checkpoint_folder", value_or_null(preflight.checkpoint_folder)},
             {"assumptions", preflight.assumptions},
             {"unchecked", preflight.unchecked},
-            {"opens", preflight.obstacles() == 0},
+            {"opens", value_or_null(preflight.opens())},
             {"fits", value_or_null(preflight.fits())}};
   for (const MatrixGroup& group : preflight.matrices) {
     json["matrices"].push_back({{"name", group.kind.name},

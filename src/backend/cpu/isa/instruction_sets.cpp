@@ -12,6 +12,7 @@
 
 #include "backend/cpu/isa/extensions/extension.h"
 #include "core/error.h"
+#include "core/suggestion.h"
 
 namespace moesaic::cpu {
 
@@ -120,15 +121,18 @@ const std::vector<InstructionSet>& instruction_sets() {
 const InstructionSet& find_instruction_set(std::string_view name) {
   std::string choices = "auto";
   std::string_view obstacle = "unknown instruction set";
+  bool is_known = false;
   for (const InstructionSet& set : instruction_sets()) {
     if (set.supported()) {
       if (name == "auto" || name == set.name) return set;
       choices += fmt::format(", {}", set.name);
     } else if (name == set.name) {
       obstacle = set.obstacle;
+      is_known = true;
     }
   }
-  fail("--isa {}: {}; choose from {}", name, obstacle, choices);
+  fail("--isa {}: {}; choose from {}{}", name, obstacle, choices,
+       is_known ? "" : did_you_mean(name, choices));
 }
 
 }  // namespace moesaic::cpu
