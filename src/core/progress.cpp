@@ -100,7 +100,7 @@ WeightLoading::WeightLoading(std::uint64_t bytes) {
   const std::lock_guard lock(mutex);
   if (ranks++ == 0) total = done = 0;
   total += bytes;
-  progress.emplace("Loading weights", total, total > 0, Progress::Unit::MemoryBytes);
+  progress.emplace("Loading", total, total > 0, Progress::Unit::MemoryBytes);
 }
 
 // A replica logs a line once its ranks have loaded, even if others are still at work.

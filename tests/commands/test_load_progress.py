@@ -31,14 +31,16 @@ def test_a_bar_rises_and_is_erased_before_the_next_line(tmp_path):
     with subprocess.Popen(command, stderr=terminal, env=environment()) as server:
         os.close(terminal)
         with suppress(OSError):  # The terminal closes if the server ends.
-            while b"Loaded" not in written:
+            while b"of weights" not in written:
                 written += os.read(screen, 1 << 16)
         server.terminate()
     os.close(screen)
     shutil.rmtree(tmp_path)  # A tool that archives old test folders would fill in the holes.
 
     text = written.decode()
-    percents = [int(figure) for figure in re.findall(r"\r\x1b\[K\[[#.]{20}\] +(\d+)% of 49\d\.\d MB", text)]
+    size = re.search(r"Loaded (47\d\.\d MiB) of weights", text)[1]
+    bar = rf"\r\x1b\[K\[[#.]{{20}}\] +(\d+)% of {size}, [^\r]*  Loading"
+    percents = [int(figure) for figure in re.findall(bar, text)]
     assert percents, text
     assert percents == sorted(percents)
     assert percents[-1] <= 100

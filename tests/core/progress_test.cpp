@@ -20,7 +20,7 @@ TEST(WeightLoading, LogsOneLineForAllRanksAndNoneOutsideALoad) {
   std::this_thread::sleep_for(std::chrono::milliseconds(5100));
   WeightLoading::advance(1'000'000);
   ASSERT_EQ(lines.size(), 1);
-  EXPECT_THAT(lines.front().message, testing::StartsWith("Loading weights:  25% of 3.8 MiB"));
+  EXPECT_THAT(lines.front().message, testing::StartsWith("Loading:  25% of 3.8 MiB"));
 }
 
 }  // namespace

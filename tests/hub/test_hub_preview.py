@@ -71,7 +71,7 @@ def test_no_format_needs_the_values_of_its_small_tensors(user, hub, name):
     hub.files = contents(folder)
     remote, local = inspect(user), inspect(user, folder)
     assert remote["faults"] == []
-    # Only their values show that zero points are needed. A forecast that was too high could refuse a download.
+    # Only their values show that zero points are needed. Too high a forecast could refuse a download.
     assert 1 <= local["memory"]["weight_bytes"] / remote["memory"]["weight_bytes"] < 1.01
 
 

@@ -20,7 +20,7 @@ void check_draft_layer(const EngineOptions& options, const Model& model, const s
 // A StartupPlan holds all that start-up settles for one node before it reads a matrix.
 struct StartupPlan {
   // If faults are collected and not thrown, a member that one has spoilt keeps its default. Without shards
-  // there are no sizes.
+  // there are no sizes. With Evidence::Config, `folder` is a config file instead.
   StartupPlan(const std::filesystem::path& folder, const Config& config, const EngineOptions& options,
               NodeLayout where, Diagnostics diagnostics = {}, std::vector<TakenMatrix>* matrices = nullptr,
               Evidence evidence = Evidence::Files);
