@@ -11,7 +11,7 @@ import pytest
 from moesaic_server import BINARY, CHECKPOINTS, HOST, PATIENCE, ROOT, environment
 
 
-def evaluate(port, *flags, **variables):
+def evaluate(port, *flags, user="", **variables):
     command = [
         BINARY,
         "eval",
@@ -20,7 +20,7 @@ def evaluate(port, *flags, **variables):
         ROOT / "tests" / "data" / "prose.txt",
     ]
     return subprocess.run(
-        [*command, "--max-tokens", "8", "--against-url", f"http://{HOST}:{port}", *flags],
+        [*command, "--max-tokens", "8", "--against-url", f"http://{user}{HOST}:{port}", *flags],
         capture_output=True,
         encoding="utf-8",
         env=environment(**{"OPENAI_API_KEY": ""} | variables),
@@ -89,6 +89,14 @@ def test_the_key_comes_from_the_flag_or_the_environment(flags, variables):
 def test_a_missing_key_is_explained():
     with mock_server(lambda request: scores(request["prompt"]), key="right") as port:
         assert "HTTP 401 (give its key in --api-key" in refusal(port)
+
+
+@pytest.mark.parametrize("flags", [[], ["--against-name", "first"]])
+def test_no_message_shows_the_urls_password(flags):
+    with mock_server(lambda request: {}) as port:
+        result = evaluate(port, *flags, user="user:secret@")
+    assert (result.returncode, "secret" in result.stderr) == (1, False)
+    assert f"http://{HOST}:{port}/v1/" in result.stderr
 
 
 @pytest.mark.parametrize(("flags", "name"), [([], "first"), (["--against-name", 'a "b"'], 'a "b"')])

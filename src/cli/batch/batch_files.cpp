@@ -17,6 +17,7 @@
 #include "core/error.h"
 #include "core/io/descriptor.h"
 #include "core/io/files.h"
+#include "tools/client/url.h"
 
 namespace moesaic {
 namespace {
@@ -103,14 +104,6 @@ struct StagedFile {
 };
 
 }  // namespace
-
-std::string without_secrets(const std::string& place) {
-  if (!is_http_url(place)) return place;
-  std::string url = place.substr(0, place.find('?'));
-  const std::size_t host = url.find("//") + 2;
-  const std::size_t at = url.rfind('@', url.find('/', host));
-  return at == url.npos ? url : url.erase(host, at + 1 - host);
-}
 
 std::string read_batch_text(const std::string& place) {
   return decode_text(is_http_url(place) ? download_batch(place) : read_to_end(place), without_secrets(place),

@@ -30,7 +30,4 @@ class BatchOutput {
   std::filesystem::path journal_path_;
 };
 
-// Returns a place as it may be logged, without a URL's password or its query, which often holds a signature.
-std::string without_secrets(const std::string& place);
-
 }  // namespace moesaic

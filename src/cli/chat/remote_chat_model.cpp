@@ -4,51 +4,19 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "core/environment.h"
 #include "core/json_view.h"
 #include "core/text.h"
-#include "core/utf8.h"
 
 namespace moesaic {
 namespace {
 
-constexpr long kHttpOk = 200;
-constexpr std::size_t kMaxQuotedCharacters = 400;
+constexpr std::string_view kChatRoute = "/v1/chat/completions";
 constexpr std::size_t kMaxEventBytes = std::size_t{16} << 20;
 
-std::string server_root(std::string_view url) {
-  while (url.ends_with('/')) url.remove_suffix(1);
-  if (url.ends_with("/v1")) url.remove_suffix(3);
-  return std::string(url);
-}
-
-std::string server_key(const RemoteOptions& options) {
-  return options.api_key.value_or(environment::value({"VLLM_API_KEY", "OPENAI_API_KEY"}).value_or(""));
-}
-
-bool wants_key(const JsonClient::Reply& reply) { return reply.status == 401 || reply.status == 403; }
-
-// Finds the message in an error's body. Servers nest it in several ways, and a proxy sends a page.
-std::string error_message(std::string_view body) {
-  Json found = Json::parse(body.substr(0, 16 * kMaxQuotedCharacters), nullptr, false);
-  for (const char* key : {"error", "detail", "message"}) {
-    if (found.contains(key)) found = Json(found[key]);
-  }
-  std::string text = found.is_string() ? found.get<std::string>() : std::string(body);
-  text.resize(utf8::valid_length(text));
-  text.resize(utf8::byte_offset(text, kMaxQuotedCharacters));
-  std::ranges::replace_if(text, [](char byte) { return kSpaces.find(byte) != kSpaces.npos; }, ' ');
-  return std::string(trim(text));
-}
-
-[[noreturn]] void throw_refusal(const std::string& url, const JsonClient::Reply& reply) {
-  const std::string reason = error_message(reply.body);
-  const std::string message =
-      fmt::format("{}: the server refused with HTTP {}{}{}{}", url, reply.status,
-                  wants_key(reply) ? " (give its key in --api-key, VLLM_API_KEY or OPENAI_API_KEY)" : "",
-                  reason.empty() ? "" : ": ", reason);
+[[noreturn]] void throw_refusal(const ApiClient::Reply& reply) {
+  const std::string message = reply.refusal();
   // moesaic, vLLM and OpenAI all use these words.
-  if (reason.find("maximum context length") != std::string::npos) throw ContextFull(message);
+  if (message.find("maximum context length") != std::string::npos) throw ContextFull(message);
   throw Error(message);
 }
 
@@ -81,7 +49,7 @@ class CompletionStream {
     if (data.empty() || data == "[DONE]") return;
     try {
       const JsonView chunk = JsonView::parse(data, url_ + ": an event");
-      if (chunk["error"]) fail("{}: the server failed: {}", url_, error_message(data));
+      if (chunk["error"]) fail("{}: the server failed: {}", url_, server_error_message(data));
       read_chunk(chunk);
     } catch (const JsonError& fault) {
       fail("{}: an event is not part of a chat completion: {}", url_, fault.what());
@@ -124,21 +92,14 @@ class CompletionStream {
 }  // namespace
 
 RemoteChatModel::RemoteChatModel(std::string_view url, const RemoteOptions& options, GenerateParams params)
-    : root_url_(server_root(url)),
-      client_(server_key(options), options.timeout),
-      params_(std::move(params)),
-      name_(choose_name(options.name)) {}
+    : client_(url, options), params_(std::move(params)), name_(choose_name(options.name)) {}
 
 std::string RemoteChatModel::choose_name(const std::optional<std::string>& given) {
-  const std::string url = root_url_ + "/v1/models";
-  const JsonClient::Reply reply = client_.exchange(url);
-  if (given && !wants_key(reply)) return *given;  // Not every server lists all that it serves.
-  if (reply.status != kHttpOk) throw_refusal(url, reply);
-  try {
-    return JsonView::parse(reply.body, "its body")["data"].required().at(0)["id"].required_string();
-  } catch (const Error& fault) {
-    fail("{}: the reply lists no model: {}", url, fault.what());
-  }
+  if (!given) return client_.first_model();
+  // Not every server lists all that it serves, so only the address and the key are checked.
+  const ApiClient::Reply reply = client_.exchange(ApiClient::kModelsRoute);
+  if (reply.wants_key()) throw_refusal(reply);
+  return *given;
 }
 
 Json RemoteChatModel::request_for(const std::vector<ChatTurn>& turns) const {
@@ -155,9 +116,9 @@ Json RemoteChatModel::request_for(const std::vector<ChatTurn>& turns) const {
 // /tokenize is vLLM's route, so other servers and some proxies lack it.
 std::optional<ChatModel::PromptSize> RemoteChatModel::measure(const std::vector<ChatTurn>& turns,
                                                               const GoesOn& goes_on) {
-  const JsonClient::Reply reply =
-      client_.exchange(root_url_ + "/tokenize", to_text(request_for(turns)), {.goes_on = goes_on});
-  if (reply.status != kHttpOk) return std::nullopt;
+  const ApiClient::Reply reply =
+      client_.exchange("/tokenize", to_text(request_for(turns)), {.goes_on = goes_on});
+  if (!reply.ok()) return std::nullopt;
   try {
     const JsonView size = JsonView::parse(reply.body, "its body");
     return PromptSize{*size["count"].required().integer(0), *size["max_model_len"].required().integer(1)};
@@ -183,12 +144,12 @@ ChatModel::Ending RemoteChatModel::reply(const std::vector<ChatTurn>& turns, std
   add("seed", params_.seed);
   add("max_tokens", params_.max_tokens && room ? reply_limit(*room) : params_.max_tokens);
 
-  const std::string url = root_url_ + "/v1/chat/completions";
+  const std::string url = client_.shown_url(kChatRoute);
   CompletionStream stream(url, show);
   const auto on_body = [&](std::string_view bytes) { stream.push(bytes); };
-  const JsonClient::Reply reply = client_.exchange(url, to_text(request), {on_body, goes_on});
+  const ApiClient::Reply reply = client_.exchange(kChatRoute, to_text(request), {on_body, goes_on});
   if (!goes_on()) return stream.ending();
-  if (reply.status != kHttpOk) throw_refusal(url, reply);
+  if (!reply.ok()) throw_refusal(reply);
   if (stream.ending().reason == Ending::Reason::Stopped)
     fail("{}: the stream ended before the reply did", url);
   return stream.ending();

@@ -4,8 +4,7 @@
 
 #include "cli/chat/chat_model.h"
 #include "generate/params.h"
-#include "tools/eval/json_client.h"
-#include "tools/eval/remote_model.h"
+#include "tools/client/api_client.h"
 
 namespace moesaic {
 
@@ -27,8 +26,7 @@ class RemoteChatModel final : public ChatModel {
   std::string choose_name(const std::optional<std::string>& given);
   Json request_for(const std::vector<ChatTurn>& turns) const;
 
-  std::string root_url_;  // without /v1
-  JsonClient client_;
+  ApiClient client_;
   GenerateParams params_;
   std::string name_;
 };

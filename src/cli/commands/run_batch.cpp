@@ -16,6 +16,7 @@
 #include "flags/tables/serve_settings.h"
 #include "server/api.h"
 #include "server/front_end.h"
+#include "tools/client/url.h"
 
 namespace moesaic {
 namespace {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/environment.h"
 #include "core/error.h"
+#include "core/json_view.h"
 #include "core/text.h"
 
 namespace moesaic {
@@ -22,25 +22,6 @@ std::string prompt_logprobs_request(const std::string& model, std::span<const To
                   {"max_tokens", 1},
                   {"temperature", 0},
                   {"prompt_logprobs", kRemoteAlternatives}});
-}
-
-std::string base_url(std::string url) {
-  while (url.ends_with('/')) url.pop_back();
-  return url.ends_with("/v1") ? url : url + "/v1";
-}
-
-std::string api_key(const RemoteOptions& options) {
-  if (options.api_key) return *options.api_key;
-  return environment::value({"VLLM_API_KEY", "OPENAI_API_KEY"}).value_or("");
-}
-
-template <typename Read>
-auto read_reply(const std::string& url, Read read) {
-  try {
-    return read();
-  } catch (const Error& fault) {
-    fail("{}: the reply is not shaped as vLLM's: {}", url, fault.what());
-  }
 }
 
 // `place` maps the ids of the best tokens, and of the prompt's own, to their logprobs.
@@ -70,19 +51,19 @@ std::string letters_and_digits(std::string_view spelling) {
 
 }  // namespace
 
-RemoteModel::RemoteModel(std::string url, const RemoteOptions& options, const Tokenizer& tokenizer)
-    : base_url_(base_url(std::move(url))),
-      client_(api_key(options), options.timeout),
+RemoteModel::RemoteModel(std::string_view url, const RemoteOptions& options, const Tokenizer& tokenizer)
+    : client_(url, options),
       tokenizer_(tokenizer),
-      name_(options.name ? *options.name : first_listed_name()) {}
+      name_(options.name ? *options.name : client_.first_model()) {}
 
 std::vector<ReportedPrediction> RemoteModel::predict(std::span<const TokenId> window) {
-  const std::string url = base_url_ + "/completions";
-  const JsonView reply = ask(url, prompt_logprobs_request(name_, window));
+  const ApiClient::Reply reply = client_.exchange("/v1/completions", prompt_logprobs_request(name_, window));
+  if (!reply.ok()) throw Error(reply.refusal());
   std::vector<ReportedPrediction> predictions;
   std::vector<std::pair<TokenId, std::string>> spellings;
-  read_reply(url, [&] {
-    const JsonView places = reply["choices"].required().at(0)["prompt_logprobs"].required();
+  try {
+    const JsonView body = JsonView::parse(reply.body, "its body");
+    const JsonView places = body["choices"].required().at(0)["prompt_logprobs"].required();
     if (places.size() != window.size()) {
       places.reject(fmt::format("has {} entries for {} tokens", places.size(), window.size()));
     }
@@ -93,25 +74,11 @@ std::vector<ReportedPrediction> RemoteModel::predict(std::span<const TokenId> wi
         spellings.emplace_back(token, std::move(*spelling));
       }
     }
-  });
-  for (const auto& [token, spelling] : spellings) check_spelling(token, spelling, url);
-  return predictions;
-}
-
-JsonView RemoteModel::ask(const std::string& url, const std::string& body) {
-  const JsonClient::Reply reply = client_.exchange(url, body);
-  if (reply.status != 200) {
-    const bool wants_key = reply.status == 401 || reply.status == 403;
-    fail("{}: the server refused with HTTP {}{}: {}", url, reply.status,
-         wants_key ? " (give its key in --api-key or VLLM_API_KEY)" : "", reply.body.substr(0, 400));
+  } catch (const Error& fault) {
+    fail("{}: the reply is not shaped as vLLM's: {}", reply.url, fault.what());
   }
-  return read_reply(url, [&] { return JsonView::parse(reply.body, "its body"); });
-}
-
-std::string RemoteModel::first_listed_name() {
-  const std::string url = base_url_ + "/models";
-  const JsonView reply = ask(url);
-  return read_reply(url, [&] { return reply["data"].required().at(0)["id"].required().string().value(); });
+  for (const auto& [token, spelling] : spellings) check_spelling(token, spelling, reply.url);
+  return predictions;
 }
 
 void RemoteModel::check_spelling(TokenId token, const std::string& spelling, const std::string& url) const {
