@@ -14,6 +14,7 @@
 #include "core/json.h"
 #include "core/machine.h"
 #include "core/memory/allocation.h"
+#include "core/text.h"
 #include "core/threads/thread_pool.h"
 #include "core/threads/tree_barrier.h"
 #include "support/paths.h"
@@ -164,6 +165,17 @@ std::string object_with(int keys, const std::string& value) {
   std::string text;
   for (int key = 0; key < keys; ++key) text += fmt::format("{}\"{}\":{}", key == 0 ? "{" : ",", key, value);
   return text + "}";
+}
+
+TEST(Printable, SpellsOutBothRangesOfControlsAndKeepsOtherText) {
+  EXPECT_EQ(printable("\x1b[0m\x7f\t\n", "\n"), "\\x1b[0m\\x7f\\x09\n");
+  EXPECT_EQ(printable("\u0080 \u009b \u009f"), "\\u0080 \\u009b \\u009f");
+  // The second bytes of "Û" and "北" are 0x9B and 0x8C.
+  EXPECT_EQ(printable("~\u00a0Û北🙂"), "~\u00a0Û北🙂");
+}
+
+TEST(Printable, AControlThatIsSplitBetweenCallsDoesNotJoinAgain) {
+  EXPECT_EQ(printable("a\xc2") + printable("\x9bz"), "a\\xc2\\x9bz");
 }
 
 TEST(Json, LimitsNestingOutsideStrings) {
