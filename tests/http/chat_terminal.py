@@ -12,7 +12,7 @@ from moesaic_server import PATIENCE, environment
 
 ENTER, ALT_ENTER, BACKSPACE, DELETE = "\r", "\x1b\r", "\x7f", "\x1b[3~"
 UP, DOWN, RIGHT, LEFT, HOME, CTRL_LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D", "\x1b[1~", "\x1b[1;5D"
-CTRL_C, CTRL_D, CTRL_R, CTRL_W = "\x03", "\x04", "\x12", "\x17"
+CTRL_C, CTRL_D, CTRL_R, CTRL_W, CTRL_Z = "\x03", "\x04", "\x12", "\x17", "\x1a"
 MARK_PASTES, STOP_MARKING_PASTES = "\x1b[?2004h", "\x1b[?2004l"
 
 
@@ -22,14 +22,17 @@ def pasted(text):
 
 
 class ChatTerminal:
-    """Leaving a `with` block presses Ctrl-D at the prompt, and checks that the chat ends cleanly."""
+    """Leaving a `with` block presses Ctrl-D at the prompt, and checks that the chat ends cleanly.
 
-    def __init__(self, *arguments, **variables):
+    `program` is a command line, such as a shell's, to run in place of the chat.
+    """
+
+    def __init__(self, *arguments, program=None, **variables):
         self.keyboard, terminal = pty.openpty()
         termios.tcsetwinsize(terminal, (24, 80))
         self.first_modes = self.modes()
         self.process = subprocess.Popen(
-            [moesaic_server.BINARY, "chat", *map(str, arguments)],
+            program or [moesaic_server.BINARY, "chat", *map(str, arguments)],
             stdin=terminal,
             stdout=terminal,
             stderr=terminal,
@@ -52,9 +55,12 @@ class ChatTerminal:
                 assert self.process.wait(PATIENCE) == 0
                 assert self.modes() == self.first_modes
         finally:
-            self.process.kill()
-            self.process.wait()
-            os.close(self.keyboard)
+            self.close()
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.keyboard)
 
     def modes(self):
         return termios.tcgetattr(self.keyboard)[:4]
@@ -78,9 +84,8 @@ class ChatTerminal:
         return before.decode(errors="replace")
 
     def enter(self, *keys):
-        """Presses the keys and Enter, and returns what was shown from then until the next prompt."""
+        """Presses the keys and Enter, and returns what was shown between the line's first row and the next prompt."""
         self.press(*keys, ENTER)
-        self.expect(STOP_MARKING_PASTES)
-        shown = self.expect(MARK_PASTES).replace("\r\n", "\n")
+        shown = self.expect(MARK_PASTES).replace("\r\n", "\n").partition("\n")[2]
         self.expect(" ")  # which ends both prompts
         return shown

@@ -8,6 +8,7 @@ from chat_terminal import (
     ALT_ENTER,
     BACKSPACE,
     CTRL_C,
+    CTRL_D,
     CTRL_LEFT,
     CTRL_R,
     CTRL_W,
@@ -100,6 +101,49 @@ def test_a_long_paste_is_shown_as_a_label_and_erased_whole(chat, proxy):
     chat.expect("[Paste 1: 300 lines]")
     chat.enter(BACKSPACE, "nothing")
     assert sent(proxy) == ["See nothing"]
+
+
+LINES = "line\n" * 200
+CTRL_K, CTRL_T, CTRL_U, CTRL_Y, ALT_D, ALT_U = "\x0b", "\x14", "\x15", "\x19", "\x1bd", "\x1bu"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ([CTRL_W], "See "),
+        ([" ", CTRL_W], "See "),
+        ([" it", CTRL_W], f"See {LINES} "),
+        ([LEFT, DELETE], "See "),
+        ([LEFT, CTRL_D], "See "),
+        ([LEFT, CTRL_K], "See "),
+        ([LEFT, ALT_D], "See "),
+        ([LEFT, ALT_U], f"See {LINES}"),
+        ([CTRL_T], "See "),
+        ([LEFT, "a", RIGHT, "b"], f"See a{LINES}b"),
+        ([LEFT, CTRL_U], LINES),
+        ([CTRL_U, "a", CTRL_Y], f"aSee {LINES}"),
+        ([BACKSPACE, CTRL_Y], "See "),
+        ([ALT_ENTER, "1234567", UP, "a"], f"See a{LINES}\n1234567"),
+        ([pasted("two\n" * 200), LEFT, BACKSPACE], "See " + "two\n" * 200),
+        (["[Paste 1: 200 lines]"], f"See {LINES}[Paste 1: 200 lines]"),
+        ([pasted("\U0010ff41")], f"See {LINES}\U0010ff41"),
+    ],
+    ids=lambda value: repr(value)[:40] if isinstance(value, list) else "",
+)
+def test_a_label_is_edited_as_one_character(chat, proxy, keys, message):
+    chat.enter("See ", pasted(LINES), *keys)
+    assert sent(proxy) == [message]
+
+
+def test_only_a_typed_backslash_continues_a_line(chat, proxy):
+    chat.enter(pasted("path C:\\"))
+    chat.enter(UP)
+    chat.enter(pasted("C:\\"), "x", BACKSPACE, HOME, "in ")
+    chat.enter("\\", BACKSPACE, pasted("D:\\"))
+    chat.enter(pasted("E:\\"), HOME, "\\")
+    chat.enter(pasted("F:\\"), "\\")
+    chat.enter("more")
+    assert sent(proxy) == ["path C:\\", "path C:\\", "in C:\\", "D:\\", "\\E:\\", "F:\\\nmore"]
 
 
 def test_history(chat, proxy):

@@ -4,12 +4,14 @@ import json
 import re
 import socket
 import subprocess
+import time
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import pytest
 from chat_terminal import CTRL_C, ENTER, UP, ChatTerminal
 from moesaic_server import BINARY, CHECKPOINTS, HOST, PATIENCE, Server, environment, run
+from scripted_chat_server import ScriptedChatServer, event
 
 from tests.browser.prefix_proxy import CHAT, PrefixProxy
 
@@ -89,6 +91,49 @@ def test_another_servers_way_of_writing_events(proxy):
     assert (result.returncode, result.stdout) == (0, "<think>\na\nb\n</think>\n\nc\n")
 
 
+def test_keep_alives_are_skipped_and_put_off_the_timeout():
+    def keep_alive_for_4_seconds(_):
+        for _ in range(20):
+            yield ": keep-alive\n\n"
+            time.sleep(0.2)
+        yield event("Late.")
+
+    with ScriptedChatServer(keep_alive_for_4_seconds) as scripted:
+        result = quick(scripted.url, "--timeout", 2)
+    assert (result.returncode, result.stdout) == (0, "Late.\n")
+
+
+def test_silence_after_a_keep_alive_times_out():
+    def fall_silent(_):
+        yield ": keep-alive\n\n"
+        scripted.released.wait(PATIENCE)
+
+    with ScriptedChatServer(fall_silent) as scripted:
+        assert "timed out after 1 s" in failure(quick(scripted.url, "--timeout", 1))
+
+
+def test_controls_in_a_reply_do_not_reach_the_terminal(proxy):
+    proxy.reply_with({"content": "\x1b[31m \x9b31m \x9d0;title\x9c Û"})
+    with ChatTerminal("--url", proxy.url) as chat:
+        assert chat.enter("Go") == "\\x1b[31m \\u009b31m \\u009d0;title\\u009c Û\n\n"
+
+
+@pytest.mark.parametrize("start", ["http://", "HTTP://", ""])
+def test_no_message_shows_the_urls_password(proxy, start):
+    place = proxy.url.removeprefix("http://")
+    for canned in (
+        {CHAT: (500, "")},
+        {CHAT: (200, "data: {\n\n")},
+        {CHAT: (200, "")},
+        {"/v1/models": (200, "{}")},
+        {"/v1/models": (401, "")},
+    ):
+        proxy.canned = canned
+        result = quick(f"{start}user:secret@{place}")
+        assert f"://{place}v1/" in failure(result)
+        assert "secret" not in result.stderr
+
+
 def test_a_full_context_is_handled_as_it_is_locally(short_context):
     flags, text = ["--temperature", 0, "--max-tokens", 500], f"{WHO}\n" * 3
     local = run("chat", MODEL, "--max-model-len", 128, *flags, stdin=text)
@@ -120,6 +165,7 @@ def test_ctrl_c_stops_the_reply_and_keeps_the_session():
             chat.expect(ANSWER)
             chat.press(CTRL_C)
             chat.expect("[Stopped.]")
+            chat.expect(">>> ")
             server.wait_until_idle()
             proxy.reply_with({"content": "Fine."})
             assert chat.enter("Go on") == "Fine.\n\n"

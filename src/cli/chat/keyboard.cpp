@@ -3,7 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 
 #include "core/text.h"
@@ -27,6 +29,11 @@ std::optional<Keyboard::Input> Keyboard::read() {
     if (std::optional<Input> input = take_input()) return input;
   } while (receive(kKeyWait));
   return closed_ ? std::optional<Input>(Closed{}) : std::nullopt;
+}
+
+void Keyboard::read_ahead() {
+  if (!receive(std::chrono::milliseconds(0))) return;
+  while (receive(kPastePause)) continue;
 }
 
 // Returns whether any bytes came.
@@ -58,12 +65,15 @@ std::optional<Keyboard::Input> Keyboard::take_input() {
   return key.code;
 }
 
-// Some terminals never mark a paste, and none does during a reply. A line break that more text follows at
+// Some terminals never mark a paste. A line break that more text follows at
 // once is then the only sign of one.
 bool Keyboard::starts_unmarked_paste() {
   if (pending_.front() != '\r' && pending_.front() != '\n') return false;
   while (receive(kPastePause)) continue;
-  return !trim(pending_).empty() && printable(pending_, "\t\r\n\f") == pending_;
+  const auto is_editing_key = [](unsigned char byte) {
+    return std::iscntrl(byte) != 0 && std::isspace(byte) == 0;
+  };
+  return !trim(pending_).empty() && std::ranges::none_of(pending_, is_editing_key);
 }
 
 Keyboard::Paste Keyboard::take_paste(std::size_t size, std::size_t mark_size) {

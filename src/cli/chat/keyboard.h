@@ -19,12 +19,10 @@ class Keyboard {
   struct Closed {};
   using Input = std::variant<char32_t, Paste, Closed>;
 
-  // A terminal that gets the first of these brackets each paste with marks, until it gets the second.
-  static constexpr const char* kMarkPastes = "\x1b[?2004h";
-  static constexpr const char* kStopMarkingPastes = "\x1b[?2004l";
-
   // Returns nothing if a signal arrives, or if no whole input does within a fraction of a second.
   std::optional<Input> read();
+  // Receives what is waiting. A terminal holds only 4 KB, and a Ctrl-C would be stuck behind a longer paste.
+  void read_ahead();
   // Forgets what has been received and not yet read.
   void discard() { pending_.clear(); }
 

@@ -4,18 +4,16 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <clocale>
-#include <csignal>
+#include <cstdint>
 #include <cstdio>
-#include <cwchar>
+#include <iostream>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "cli/chat/keyboard.h"
+#include "cli/chat/paste_labels.h"
+#include "cli/chat/raw_mode.h"
+#include "cli/chat/wide_text.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "core/utf8.h"
@@ -24,23 +22,26 @@ namespace moesaic {
 namespace {
 
 constexpr int kHistoryEntries = 1000;
-constexpr int kTabColumns = 8;
 constexpr const char* kEraseBelow = "\x1b[J";
 // libedit gets this key, Ctrl-^, in place of a paste.
 constexpr wchar_t kPasteKey = 0x1E;
+// libedit gets this key, Ctrl-_, after any command that has cut a paste's label or moved into one.
+constexpr wchar_t kMendKey = 0x1F;
 
-// These come from no terminal. Up and Down stand for them within a text of several lines.
+// These come from no terminal. An action pushes one to run a command of libedit's own.
 constexpr const wchar_t* kLineUpKey = L"\x1b[8u";
 constexpr const wchar_t* kLineDownKey = L"\x1b[9u";
+constexpr const wchar_t* kEraseWordKey = L"\x1b[7u";
 
 // These add to libedit's Emacs keys what shells have taught people to expect.
 constexpr std::pair<const wchar_t*, const wchar_t*> kKeyBindings[] = {
     {L"^^", L"insert-paste"},
-    {L"^?", L"erase"},
-    {L"^H", L"erase"},
+    {L"^_", L"mend-labels"},
+    {L"\\\\", L"insert-backslash"},
     {L"^I", L"ed-insert"},
     {L"^U", L"vi-kill-line-prev"},
-    {L"^W", L"ed-delete-prev-word"},
+    {L"^W", L"erase-word"},
+    {kEraseWordKey, L"ed-delete-prev-word"},
     {L"^R", L"em-inc-search-prev"},
     {L"^P", L"older"},
     {L"^N", L"newer"},
@@ -61,72 +62,17 @@ constexpr std::pair<const wchar_t*, const wchar_t*> kKeyBindings[] = {
     {L"\\e[1;3C", L"em-next-word"},
 };
 
-std::wstring to_wide(std::string_view text) {
-  std::wstring wide;
-  while (!text.empty()) wide += static_cast<wchar_t>(utf8::pop_front(text));
-  return wide;
+// Returns a stream to standard error on which labels are legible. It is unbuffered, so that each write has
+// whole characters.
+FILE* open_screen() {
+  constexpr auto write = [](void*, const char* bytes, std::size_t size) {
+    std::cerr << PasteLabels::legible(utf8::repaired({bytes, size}));
+    return static_cast<ssize_t>(size);
+  };
+  FILE* const screen = fopencookie(nullptr, "w", {.write = write});
+  if (screen != nullptr) std::setvbuf(screen, nullptr, _IONBF, 0);
+  return screen;
 }
-
-std::string from_wide(std::wstring_view wide) {
-  std::string text;
-  for (const wchar_t code : wide) utf8::append(text, static_cast<char32_t>(code));
-  return text;
-}
-
-// Gives this thread a UTF-8 locale, from which libedit takes its encoding and the widths of characters.
-class Utf8Locale {
- public:
-  Utf8Locale() : locale_(newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr)) {
-    if (locale_ == nullptr) fail("line editing needs the C.UTF-8 locale, which this system lacks");
-    previous_ = uselocale(locale_);
-  }
-  ~Utf8Locale() {
-    uselocale(previous_);
-    freelocale(locale_);
-  }
-  Utf8Locale(const Utf8Locale&) = delete;
-  Utf8Locale& operator=(const Utf8Locale&) = delete;
-
- private:
-  locale_t locale_;
-  locale_t previous_ = nullptr;
-};
-
-// Keeps the terminal in raw mode, and holds back the signals that would leave it so. libedit's own handlers
-// would send each signal on to the whole process group.
-class RawMode {
- public:
-  explicit RawMode(EditLine* editor) : editor_(editor) {
-    struct sigaction hold{};
-    hold.sa_handler = [](int number) { held_ |= 1U << number; };
-    for (std::size_t index = 0; index < kSignals.size(); ++index)
-      sigaction(kSignals[index], &hold, &actions_[index]);
-    el_wset(editor_, EL_PREP_TERM, 1);
-    std::fputs(Keyboard::kMarkPastes, stderr);
-  }
-  ~RawMode() {
-    std::fputs(Keyboard::kStopMarkingPastes, stderr);
-    el_wset(editor_, EL_PREP_TERM, 0);
-    for (std::size_t index = 0; index < kSignals.size(); ++index)
-      sigaction(kSignals[index], &actions_[index], nullptr);
-    for (const int number : kSignals) {
-      if (take(number)) raise(number);
-    }
-  }
-  RawMode(const RawMode&) = delete;
-  RawMode& operator=(const RawMode&) = delete;
-
-  // Returns whether this signal has arrived, and forgets it.
-  static bool take(int number) { return (held_.fetch_and(~(1U << number)) & (1U << number)) != 0; }
-  static bool holds_signal() { return held_ != 0; }
-
- private:
-  static constexpr std::array kSignals{SIGINT, SIGWINCH, SIGTSTP, SIGQUIT, SIGTERM, SIGHUP};
-  static inline std::atomic<unsigned> held_ = 0;  // Bit n stands for signal n.
-
-  EditLine* editor_;
-  std::array<struct sigaction, kSignals.size()> actions_{};
-};
 
 winsize window_size() {
   winsize window{};
@@ -135,28 +81,15 @@ winsize window_size() {
   return window;
 }
 
-// Returns how many rows the cursor moves down while `text` is written from the left margin.
-int rows_taken(std::wstring_view text) {
-  const int width = window_size().ws_col;
-  int rows = 0;
-  int column = 0;
-  for (const wchar_t code : text) {
-    column += code == L'\t' ? kTabColumns - column % kTabColumns : std::max(wcwidth(code), 0);
-    if (code != L'\n' && column < width) continue;
-    ++rows;
-    column = code == L'\n' ? 0 : column - width;
-  }
-  return rows;
-}
-
 }  // namespace
 
 class LineEditor::State {
  public:
   State();
 
-  InputLine read(std::string_view prompt);
-  std::string expand_pastes(std::string_view text) const;
+  InputLine read(std::string_view prompt, const std::atomic<bool>& cancelled);
+  Keyboard& keyboard() { return keyboard_; }
+  const PasteLabels& labels() const { return labels_; }
   template <typename Argument>
   void change_history(int operation, Argument argument) {
     HistEventW event{};
@@ -164,10 +97,7 @@ class LineEditor::State {
   }
 
  private:
-  struct FoldedPaste {
-    std::string label;
-    std::string text;
-  };
+  using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
   static State& of(EditLine* editor) {
     void* state = nullptr;
@@ -187,7 +117,11 @@ class LineEditor::State {
   int read_key(wchar_t& key);
   void redraw_after_resize();
   void insert_paste();
-  void erase();
+  void insert_backslash();
+  void erase_word();
+  void mend_labels();
+  void move_cursor_to(std::size_t character);
+  void replace_line(std::wstring_view text);
   void recall(int depth);
   void older() { recall(depth_ + 1); }
   void newer() { recall(depth_ - 1); }
@@ -199,31 +133,39 @@ class LineEditor::State {
   }
 
   std::string before_cursor() const {
-    const LineInfoW& line = *el_wline(editor_.get());
-    return from_wide({line.buffer, line.cursor});
+    const LineInfoW& info = *el_wline(editor_.get());
+    return from_wide({info.buffer, info.cursor});
   }
   std::string after_cursor() const {
-    const LineInfoW& line = *el_wline(editor_.get());
-    return from_wide({line.cursor, line.lastchar});
+    const LineInfoW& info = *el_wline(editor_.get());
+    return from_wide({info.cursor, info.lastchar});
   }
+  PasteLabels::Line line() const { return {before_cursor() + after_cursor(), before_cursor().size()}; }
 
+  RawMode raw_mode_;  // This comes first, since libedit changes the terminal's mode when it starts and ends.
   Utf8Locale locale_;
   std::unique_ptr<HistoryW, void (*)(HistoryW*)> history_{history_winit(), history_wend};
   // libedit's only complaint is about an unknown terminal, which the constructor mends.
-  std::unique_ptr<FILE, int (*)(FILE*)> complaints_{fmemopen(nullptr, 1, "w"), std::fclose};
+  File complaints_{fmemopen(nullptr, 1, "w"), std::fclose};
+  File screen_{open_screen(), std::fclose};
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{nullptr, el_end};
-  std::optional<RawMode> raw_mode_;
   Keyboard keyboard_;
   std::wstring prompt_;
-  bool cancelled_ = false;
+  const std::atomic<bool>* cancelled_ = nullptr;
+  std::size_t cursor_before_key_ = 0;
+  std::int64_t keys_read_ = 0;
+  std::optional<std::int64_t> last_backslash_;  // This was `keys_read_` when one was typed at the end.
   int depth_ = 0;  // The line shows the message that is this far back in the history, or at 0 the draft.
   std::wstring draft_;
   std::string paste_;  // This waits for insert_paste().
-  std::vector<FoldedPaste> folded_;
+  PasteLabels labels_;
 };
 
 LineEditor::State::State() {
-  if (complaints_) editor_.reset(el_init("moesaic", stdin, stderr, complaints_.get()));
+  if (complaints_ && screen_) {
+    editor_.reset(el_init_fd("moesaic", stdin, screen_.get(), complaints_.get(), STDIN_FILENO, STDERR_FILENO,
+                             STDERR_FILENO));
+  }
   if (!history_ || !editor_) throw std::bad_alloc();
   change_history(H_SETSIZE, kHistoryEntries);
   change_history(H_SETUNIQUE, 1);
@@ -238,43 +180,55 @@ LineEditor::State::State() {
   el_wset(editor, EL_GETCFN, +[](EditLine* self, wchar_t* key) { return of(self).read_key(*key); });
   // libedit would swap CR and LF, which makes two line breaks of a pasted CRLF.
   el_wset(editor, EL_SETTY, L"-d", L"-inlcr", L"-icrnl", nullptr);
+  // libedit sets this second mode when a line ends, and it must stay as raw as RawMode made it.
+  el_wset(editor, EL_SETTY, L"-x", L"-inlcr", L"-icrnl", L"-icanon", L"-echo", L"-iexten", L"+noflsh",
+          nullptr);
   add_action<&State::insert_paste>(L"insert-paste");
-  add_action<&State::erase>(L"erase");
+  add_action<&State::insert_backslash>(L"insert-backslash");
+  add_action<&State::erase_word>(L"erase-word");
+  add_action<&State::mend_labels>(L"mend-labels");
   add_action<&State::older>(L"older");
   add_action<&State::newer>(L"newer");
   add_action<&State::up>(L"up");
   add_action<&State::down>(L"down");
   for (const auto& [key, action] : kKeyBindings) el_wset(editor, EL_BIND, key, action, nullptr);
+  RawMode::enter();
 }
 
-InputLine LineEditor::State::read(std::string_view prompt) {
+InputLine LineEditor::State::read(std::string_view prompt, const std::atomic<bool>& cancelled) {
   prompt_ = to_wide(prompt);
-  cancelled_ = false;
+  cancelled_ = &cancelled;
   depth_ = 0;
-  raw_mode_.emplace(editor_.get());
+  // A shell may bring a running job back to the foreground without any signal.
+  RawMode::enter();
+  // The prompt is drawn anew, whatever happened during the reply.
+  RawMode::take_resized();
+  RawMode::take_resumed();
   int size = 0;
-  const wchar_t* const line = el_wgets(editor_.get(), &size);
-  raw_mode_.reset();
-  if (line == nullptr) return {cancelled_ ? InputLine::Ending::Cancelled : InputLine::Ending::Closed};
-  std::string text = from_wide(line);
+  const wchar_t* const entered = el_wgets(editor_.get(), &size);
+  if (entered == nullptr) return {cancelled ? InputLine::Ending::Cancelled : InputLine::Ending::Closed};
+  std::string text = from_wide(entered);
   if (text.ends_with('\n')) text.pop_back();
-  return {.text = std::move(text)};
+  const bool goes_on = text.ends_with('\\') && last_backslash_ == keys_read_ - 1;
+  return {goes_on ? InputLine::Ending::Continued : InputLine::Ending::Entered, std::move(text)};
 }
 
 // Returns 1 with a key, or 0 to end the line without a text.
 int LineEditor::State::read_key(wchar_t& key) {
+  const PasteLabels::Line now = line();
+  if (labels_.mended(now, false) != now) {
+    key = kMendKey;
+    return 1;
+  }
+  cursor_before_key_ = now.cursor;
   for (;;) {
-    if (cancelled_ || RawMode::take(SIGINT)) {
-      cancelled_ = true;
+    if (*cancelled_) {
       keyboard_.discard();
       std::fputs(kEraseBelow, stderr);  // The rest of the text would mix with what is written next.
       return 0;
     }
-    if (RawMode::take(SIGWINCH)) redraw_after_resize();
-    if (RawMode::holds_signal()) {
-      raw_mode_.emplace(editor_.get());  // The old mode ends first, and lets the process stop or die.
-      el_wset(editor_.get(), EL_REFRESH);
-    }
+    if (RawMode::take_resized()) redraw_after_resize();
+    if (RawMode::take_resumed()) el_wset(editor_.get(), EL_REFRESH);
     std::optional<Keyboard::Input> input = keyboard_.read();
     if (!input) continue;
     if (std::holds_alternative<Keyboard::Closed>(*input)) return 0;
@@ -284,13 +238,14 @@ int LineEditor::State::read_key(wchar_t& key) {
     } else {
       key = static_cast<wchar_t>(std::get<char32_t>(*input));
     }
+    ++keys_read_;
     return 1;
   }
 }
 
 // Terminals wrap their text anew when their width changes, and libedit does not expect that.
 void LineEditor::State::redraw_after_resize() {
-  const int rows = rows_taken(prompt_ + to_wide(before_cursor()));
+  const int rows = rows_taken(prompt_ + to_wide(before_cursor()), window_size().ws_col);
   fmt::print(stderr, "\r{}{}", rows > 0 ? fmt::format("\x1b[{}A", rows) : "", kEraseBelow);
   el_resize(editor_.get());
   el_wset(editor_.get(), EL_REFRESH);
@@ -299,25 +254,48 @@ void LineEditor::State::redraw_after_resize() {
 void LineEditor::State::insert_paste() {
   std::string shown = std::exchange(paste_, {});
   // libedit cannot draw a line that is taller than the window.
-  const bool fits =
-      rows_taken(prompt_ + to_wide(before_cursor() + shown + after_cursor())) < window_size().ws_row - 1;
-  if ((!fits && shown.size() > 1) || printable(shown, "\t\n") != shown) {
-    const auto lines = std::ranges::count(trim_end(shown), '\n') + 1;
-    const std::string size =
-        lines > 1 ? fmt::format("{} lines", lines) : fmt::format("{} bytes", shown.size());
-    std::string label = fmt::format("[Paste {}: {}]", folded_.size() + 1, size);
-    folded_.push_back({label, std::move(shown)});
-    shown = std::move(label);
-  }
+  const winsize window = window_size();
+  const bool fits = rows_taken(prompt_ + to_wide(before_cursor() + shown + after_cursor()), window.ws_col) <
+                    window.ws_row - 1;
+  const bool is_plain = PasteLabels::legible(printable(shown, "\t\n")) == shown;
+  if ((!fits && shown.size() > 1) || !is_plain) shown = labels_.fold(std::move(shown));
   el_winsertstr(editor_.get(), to_wide(shown).c_str());
 }
 
-// A label goes as a whole, since part of one would be sent as it stands.
-void LineEditor::State::erase() {
-  const std::string text = before_cursor();
-  const auto paste =
-      std::ranges::find_if(folded_, [&](const auto& one) { return text.ends_with(one.label); });
-  el_deletestr(editor_.get(), paste == folded_.end() ? 1 : static_cast<int>(paste->label.size()));
+void LineEditor::State::insert_backslash() {
+  el_winsertstr(editor_.get(), L"\\");
+  if (after_cursor().empty()) last_backslash_ = keys_read_;
+}
+
+// libedit would take a label for punctuation, and erase the word before it too.
+void LineEditor::State::erase_word() {
+  const std::string before = before_cursor();
+  const std::string_view text = trim_end(before);
+  const std::string_view last = text.substr(text.empty() ? 0 : text.size() - utf8::last(text).size);
+  if (PasteLabels::legible(last) == last) return el_wpush(editor_.get(), kEraseWordKey);
+  el_deletestr(editor_.get(), static_cast<int>(before.size() - text.size()) + 1);
+}
+
+void LineEditor::State::mend_labels() {
+  const PasteLabels::Line now = line();
+  const PasteLabels::Line mended = labels_.mended(now, now.cursor < cursor_before_key_);
+  replace_line(to_wide(mended.text));
+  move_cursor_to(utf8::count(mended.text.substr(0, mended.cursor)));
+}
+
+void LineEditor::State::move_cursor_to(std::size_t character) {
+  el_cursor(editor_.get(), static_cast<int>(character) - static_cast<int>(utf8::count(before_cursor())));
+}
+
+// Only the part that differs is replaced, since Ctrl-Y brings back whatever is deleted here.
+void LineEditor::State::replace_line(std::wstring_view text) {
+  const std::wstring whole = to_wide(line().text);
+  std::wstring_view old = whole;
+  for (; !old.empty() && text.ends_with(old.back()); old.remove_suffix(1)) text.remove_suffix(1);
+  move_cursor_to(old.size());
+  for (; !old.empty() && text.starts_with(old.front()); old.remove_prefix(1)) text.remove_prefix(1);
+  el_deletestr(editor_.get(), static_cast<int>(old.size()));
+  el_winsertstr(editor_.get(), std::wstring(text).c_str());
 }
 
 // libedit's own commands would keep only 1024 characters of the draft.
@@ -327,31 +305,22 @@ void LineEditor::State::recall(int depth) {
   for (int step = 0; step < depth; ++step) {
     if (history_w(history_.get(), &entry, step == 0 ? H_FIRST : H_NEXT) != 0) return;
   }
-  const std::wstring line = to_wide(before_cursor() + after_cursor());
-  if (std::exchange(depth_, depth) == 0) draft_ = line;
-  el_cursor(editor_.get(), static_cast<int>(utf8::count(after_cursor())));
-  el_deletestr(editor_.get(), static_cast<int>(line.size()));
-  el_winsertstr(editor_.get(), depth == 0 ? draft_.c_str() : entry.str);
-}
-
-std::string LineEditor::State::expand_pastes(std::string_view text) const {
-  std::string whole;
-  while (!text.empty()) {
-    const auto paste =
-        std::ranges::find_if(folded_, [&](const auto& one) { return text.starts_with(one.label); });
-    whole += paste == folded_.end() ? text.substr(0, 1) : std::string_view(paste->text);
-    text.remove_prefix(paste == folded_.end() ? 1 : paste->label.size());
-  }
-  return whole;
+  if (std::exchange(depth_, depth) == 0) draft_ = to_wide(line().text);
+  replace_line(depth == 0 ? draft_.c_str() : entry.str);
+  move_cursor_to(utf8::count(line().text));
 }
 
 LineEditor::LineEditor() : state_(std::make_unique<State>()) {}
 
 LineEditor::~LineEditor() = default;
 
-InputLine LineEditor::read(std::string_view prompt) { return state_->read(prompt); }
+InputLine LineEditor::read(std::string_view prompt, const std::atomic<bool>& cancelled) {
+  return state_->read(prompt, cancelled);
+}
 
-std::string LineEditor::expand_pastes(std::string_view text) const { return state_->expand_pastes(text); }
+void LineEditor::read_ahead() { state_->keyboard().read_ahead(); }
+
+std::string LineEditor::expand_pastes(std::string_view text) const { return state_->labels().expand(text); }
 
 void LineEditor::add_to_history(std::string_view text) {
   state_->change_history(H_ENTER, to_wide(text).c_str());

@@ -11,17 +11,17 @@ namespace moesaic {
 // Wraps the standard streams of a chat. Only replies go to standard output.
 class Terminal {
  public:
-  // An interactive terminal has prompts and line editing, and Ctrl-C sets a flag instead of ending the
-  // process.
+  // An interactive terminal has prompts and line editing. From its first prompt on, Ctrl-C sets a flag
+  // instead of ending the process.
   explicit Terminal(bool interactive);
 
   bool interactive() const { return interactive_; }
 
   // Returns the next message as valid UTF-8, or nothing at the end of the input. A line that ends in a
-  // backslash is continued.
+  // backslash is continued, unless the backslash was pasted.
   std::optional<std::string> read_message();
   // Returns whether Ctrl-C has been pressed since the last message was read.
-  bool interrupted() const;
+  bool interrupted();
 
   // Throws OutputLost if standard output does not take the text.
   void write(std::string_view reply) const;

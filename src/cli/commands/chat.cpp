@@ -1,9 +1,11 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -35,6 +37,16 @@ std::string parse_message(FlagText text) {
   return text;
 }
 
+// Throws if no flag has this spelling, so that a rename elsewhere cannot go unnoticed.
+const Flag* flag_spelled(const std::vector<FlagGroup>& groups, const std::string& spelling) {
+  for (const FlagGroup& group : groups) {
+    for (const Flag& flag : group.flags) {
+      if (std::ranges::count(split(flag.names, ','), spelling) > 0) return &flag;
+    }
+  }
+  throw std::logic_error("chat expects a flag " + spelling);
+}
+
 class ChatCommand final : public Command {
  public:
   std::vector<FlagGroup> flags() override;
@@ -45,9 +57,9 @@ class ChatCommand final : public Command {
   FlagGroup server_flags();
   FlagGroup chat_flags();
   void check_server_flags();
-  void keep_local(Flag& flag) const;
+  Flag local_only(Flag flag, std::string hint = {}) const;
   std::unique_ptr<RemoteChatModel> connect() const;
-  void talk_to(ChatModel& model) const;
+  void talk_to(ChatModel& model, Terminal& terminal) const;
 
   ModelSource source_;
   EngineOptions engine_options_ = options_with_speculation();
@@ -59,16 +71,21 @@ class ChatCommand final : public Command {
   std::optional<std::string> only_message_;
 };
 
-// Flags are applied in this order, so --url and MODEL are known when keep_local() needs them.
+// Flags are applied in this order, so --url and MODEL are known when local_only() needs them.
 std::vector<FlagGroup> ChatCommand::flags() {
   std::vector<FlagGroup> groups = source_.flags();
-  FlagGroup engine = engine_flags(engine_options_);
+  groups.push_back(engine_flags(engine_options_));
+  const Flag* const model = flag_spelled(groups, "--model");
+  const Flag* const seed = flag_spelled(groups, "--seed");
+  const Flag* const quick_in_vllm = flag_spelled(groups, "-q");
   for (FlagGroup& group : groups) {
-    for (Flag& flag : group.flags) keep_local(flag);
+    for (Flag& flag : group.flags) {
+      if (&flag == model || &flag == seed) continue;
+      flag = local_only(flag, &flag == quick_in_vllm ? " (for a single message, use --quick)" : "");
+    }
   }
-  for (Flag& flag : engine.flags) keep_local(flag);
+  groups.insert(groups.end() - 1, chat_flags());
   groups.insert(groups.begin(), server_flags());
-  groups.insert(groups.end(), {chat_flags(), std::move(engine)});
   return groups;
 }
 
@@ -95,30 +112,28 @@ FlagGroup ChatCommand::server_flags() {
 
 FlagGroup ChatCommand::chat_flags() {
   using namespace param_ranges;
-  FlagGroup group{
-      "Chat (the defaults come from the checkpoint's generation_config.json)",
-      {
-          {"--system-prompt,--system", "TEXT", "A system message",
-           [this](FlagText text) { chat_options_.system = parse_message(text); }},
-          {"--quick", "MESSAGE", "Answer this one message, and leave",
-           [this](FlagText text) { only_message_ = parse_message(text); }},
-          {"--stats", "", "After each reply, print the time to its first token and its tokens per second",
-           [this](FlagText) { chat_options_.shows_stats = true; }},
-          {"--temperature", "X", "0 takes the most likely token",
-           [this](FlagText text) { params_.temperature = parse_in_range(text, kTemperature); }},
-          {"--top-p", "X", "Keep the likeliest tokens up to this total probability",
-           [this](FlagText text) { params_.top_p = parse_in_range(text, kTopP); }},
-          {"--top-k", "N", "Keep this many of the likeliest tokens; 0 keeps all",
-           [this](FlagText text) { params_.top_k = parse_integer(text, kTopK.min); }},
-          {"--min-p", "X", "Drop tokens below this share of the top probability",
-           [this](FlagText text) { params_.min_p = parse_in_range(text, kMinP); }},
-          {"--max-tokens", "N", "Maximum number of tokens in a reply",
-           [this](FlagText text) { params_.max_tokens = parse_integer(text, max_tokens(false).min); }},
-          toggle("--parse-control-tokens", "Let control tokens that messages spell become those tokens",
-                 generator_options_.parse_control_tokens),
-      }};
-  keep_local(group.flags.back());
-  return group;
+  return {"Chat (the defaults come from the checkpoint's generation_config.json)",
+          {
+              {"--system-prompt,--system", "TEXT", "A system message",
+               [this](FlagText text) { chat_options_.system = parse_message(text); }},
+              {"--quick", "MESSAGE", "Answer this one message, and leave",
+               [this](FlagText text) { only_message_ = parse_message(text); }},
+              {"--stats", "", "After each reply, print the time to its first token and its tokens per second",
+               [this](FlagText) { chat_options_.shows_stats = true; }},
+              {"--temperature", "X", "0 takes the most likely token",
+               [this](FlagText text) { params_.temperature = parse_in_range(text, kTemperature); }},
+              {"--top-p", "X", "Keep the likeliest tokens up to this total probability",
+               [this](FlagText text) { params_.top_p = parse_in_range(text, kTopP); }},
+              {"--top-k", "N", "Keep this many of the likeliest tokens; 0 keeps all",
+               [this](FlagText text) { params_.top_k = parse_integer(text, kTopK.min); }},
+              {"--min-p", "X", "Drop tokens below this share of the top probability",
+               [this](FlagText text) { params_.min_p = parse_in_range(text, kMinP); }},
+              {"--max-tokens", "N", "Maximum number of tokens in a reply",
+               [this](FlagText text) { params_.max_tokens = parse_integer(text, max_tokens(false).min); }},
+              local_only(toggle("--parse-control-tokens",
+                                "Let control tokens that messages spell become those tokens",
+                                generator_options_.parse_control_tokens)),
+          }};
 }
 
 void ChatCommand::check_server_flags() {
@@ -132,22 +147,23 @@ void ChatCommand::check_server_flags() {
 }
 
 // Makes a flag about loading or running the model refuse a chat with a server.
-void ChatCommand::keep_local(Flag& flag) const {
-  if (flag.names == "MODEL,--model" || flag.names == "--seed") return;
-  const char* const hint = flag.names.starts_with("-q,") ? " (for a single message, use --quick)" : "";
-  flag.apply = [this, hint, apply = std::move(flag.apply)](FlagText text) {
+Flag ChatCommand::local_only(Flag flag, std::string hint) const {
+  flag.apply = [this, hint = std::move(hint), apply = std::move(flag.apply)](FlagText text) {
     if (is_remote()) fail("it does not apply to a running server, and needs MODEL without --url{}", hint);
     apply(text);
   };
+  return flag;
 }
 
 void ChatCommand::run() {
   check_output();
-  if (is_remote()) return talk_to(*connect());
+  // The terminal is set up first, since people paste while a model loads.
+  Terminal terminal(!only_message_ && isatty(STDIN_FILENO) == 1);
+  if (is_remote()) return talk_to(*connect(), terminal);
   TextModel model = source_.load(source_.folder(engine_options_), engine_options_);
   if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
   LocalChatModel local(model, generator_options_, params_);
-  talk_to(local);
+  talk_to(local, terminal);
 }
 
 std::unique_ptr<RemoteChatModel> ChatCommand::connect() const {
@@ -163,8 +179,7 @@ std::unique_ptr<RemoteChatModel> ChatCommand::connect() const {
   }
 }
 
-void ChatCommand::talk_to(ChatModel& model) const {
-  Terminal terminal(!only_message_ && isatty(STDIN_FILENO) == 1);
+void ChatCommand::talk_to(ChatModel& model, Terminal& terminal) const {
   ChatSession session(model, terminal, chat_options_);
   only_message_ ? session.answer(*only_message_) : session.converse();
 }
