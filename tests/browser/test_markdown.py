@@ -1,5 +1,7 @@
 """Markdown in replies: what it becomes, what it must never become, and how it grows."""
 
+from textwrap import indent
+
 import pytest
 from moesaic_server import wait_until
 from selenium.webdriver import Keys
@@ -64,6 +66,15 @@ c
 [bad]: javascript:window.ran=1
 """
 
+FORMULAS = [
+    r"\(x_1 * y_1 * \{z\}\)",
+    r"\[y_*a*_ \\[2pt] \, [b](https://example.org)\]",
+    r"$$a*b*c \text{ if $x\_1$} &amp;$$",
+    r"$a*b*c\,d$",
+    "\\[\na\n=\n  b \\\\\n- c\n\n+ d\n# e\n\\]",
+    "$$\n    a\n---\n1. b\n> c\n$$",
+]
+
 # Runs `body` with `draw(text)`, which shows a text in `box` as a reply's view does.
 WITH_VIEW = """const { MarkdownView } = await import('./page/markdown/view.js');
     const viewIn = (element) => {
@@ -104,9 +115,59 @@ def test_markdown_becomes_elements(chat, proxy):
     }
     assert {selector: chat.texts(f".content {selector}") for selector in wanted} == wanted
     assert "text & a link.\nA second line" in chat.texts(".content p")[0]
-    assert links(chat) == [["link", "https://example.org/"], ["https://example.org/a_b"] * 2]
+    assert links(chat) == [
+        ["link", "https://example.org/"],
+        ["https://example.org/a_b"] * 2,
+        ["https://example.org/"] * 2,
+    ]
     assert chat.find("td + td").value_of_css_property("text-align") == "right"
     assert chat.texts(".user") == ["**Go**"]
+
+
+def drawn(page, text, selector, what="textContent"):
+    body = f"return [...draw(arguments[0]).querySelectorAll(arguments[1])].map((one) => one.{what});"
+    return with_view(page, body, text, selector)
+
+
+def test_formulas_stay_as_written(chat):
+    for formula in FORMULAS:
+        for text in (
+            formula,
+            f"So **this**\n{formula}\nholds",
+            "1. So\n" + indent(formula, "   ") + "\n2. holds",
+            "1. So\n" + formula,
+            indent(formula, "> ", lambda _: True),
+        ):
+            assert drawn(chat, text, ".verbatim", "innerText") == [formula], text
+    assert drawn(chat, "So $$a\n- b$$ and \\(c\n+ d\\).", ".verbatim") == ["$$a\n- b$$", "\\(c\n+ d\\)"]
+
+
+def test_prices_and_code_are_no_formulas(chat):
+    for text in (
+        "$5 for **a** or $6, and $7-$8",
+        "$5 for **a** and `$x` or `$$` or `\\(y\\)`",
+        "- Cheap: $$\n- **a**: $$",
+        "Cheap: $$\n\n**a**: $$",
+        "$$\n\n**a**\n\n```sh\necho $$\n```",
+    ):
+        assert (drawn(chat, text, "strong"), drawn(chat, text, ".verbatim")) == (["a"], []), text
+
+
+def test_nothing_that_was_written_vanishes(chat):
+    sources = ["[1]: https://a.example/paper", '[1]: https://b.example/ "Again"', "[^n]: https://c.example/"]
+    table = "| a | b |\n|---|---|\n"
+    for text, selector, what, wanted in [
+        ("Sources:\n\n" + "\n".join(sources), "p", "textContent", ["Sources:", *sources]),
+        (f"See [1].\n\n> {sources[0]}", "a", "textContent", ["1", "https://a.example/paper"]),
+        (r"\(open \\host\share \{a\} \*b", "p", "textContent", [r"\(open \\host\share \{a\} *b"]),
+        (table + "| 1 | 2 | 3 | 4 |\n| 5 |", "td", "textContent", ["1", "2 | 3 | 4", "5", ""]),
+        (table + r"| \(|x|\) | $P(a|b)$ |", "td", "textContent", [r"\(|x|\)", "$P(a|b)$"]),
+        ("[](https://a.example/)", "a", "textContent", ["https://a.example/"]),
+        ('[a](https://a.example/ "One") ![b](https://a.example/ "Two")', "a", "title", ["One", "Two"]),
+        ("```python title=a.py\nx\n```", "bdi", "textContent", ["python title=a.py"]),
+        ("> 1990. a\n> 2004. b\n>       - c\n> 2004. d", "li", "value", [0, 2004, 0, 0]),
+    ]:
+        assert drawn(chat, text, selector, what) == wanted, text
 
 
 def test_hostile_markdown_runs_nothing_and_loads_nothing(chat, proxy):
@@ -114,7 +175,7 @@ def test_hostile_markdown_runs_nothing_and_loads_nothing(chat, proxy):
     assert links(chat) == [
         ["https://example.org", "https://example.org/"],
         ["Image: picture", proxy.url + "pixel.png"],
-        ["Image: inner", "mailto:a@example.org"],
+        [f"Image: inner ({proxy.url}pixel.png)", "mailto:a@example.org"],
         ["quoted", "https://example.org/%22onclick=%22window.ran=1"],
     ]
     assert chat.texts(".content a:not([rel='noopener noreferrer'][target=_blank])") == []
@@ -122,7 +183,7 @@ def test_hostile_markdown_runs_nothing_and_loads_nothing(chat, proxy):
     tags = set(chat.evaluate(f"{elements}.map((element) => element.localName)"))
     assert tags == {"a", "bdi", "br", "button", "div", "p", "pre", "span"}
     attributes = set(chat.evaluate(f"{elements}.flatMap((element) => element.getAttributeNames())"))
-    assert attributes == {"class", "data-token", "dir", "href", "rel", "tabindex", "target", "type"}
+    assert attributes == {"class", "data-token", "dir", "href", "rel", "tabindex", "target", "title", "type"}
     assert "[a](javascript:window.ran=1)" in chat.texts(".content")[0]
     assert chat.texts(".content pre")[1:] == ["a", "b", "c", "<script>window.ran = 1</script>"]
     assert chat.evaluate("window.ran") is None
@@ -140,8 +201,9 @@ def test_hostile_markdown_runs_nothing_and_loads_nothing(chat, proxy):
         "a" + " " * 200_000 + "deep\nb",
         "|a" * 3000 + "|\n" + "|-" * 3000 + "|\n" + "|b|\n" * 3000 + "\ndeep",
         "```js\n" + "/[" * 100_000 + "deep",
+        "\\[ \\( $a\n" * 30_000 + "deep",
     ],
-    ids=["quotes", "lists", "emphasis", "links", "images", "spaces", "table", "code"],
+    ids=["quotes", "lists", "emphasis", "links", "images", "spaces", "table", "code", "formulas"],
 )
 def test_a_text_that_is_built_to_be_costly_stays_small_and_whole(chat, proxy, text):
     answer(chat, proxy, text + "\n\nThe end")
@@ -150,7 +212,9 @@ def test_a_text_that_is_built_to_be_costly_stays_small_and_whole(chat, proxy, te
     assert chat.texts("#chat-error") == []
 
 
-@pytest.mark.parametrize("text", [SAMPLE, HOSTILE], ids=["sample", "hostile"])
+@pytest.mark.parametrize(
+    "text", [SAMPLE, HOSTILE, "\n\n".join(FORMULAS)], ids=["sample", "hostile", "formulas"]
+)
 def test_every_stage_of_a_growing_text_equals_that_text_drawn_at_once(chat, text):
     body = """const wrong = [];
         for (let size = 1; size <= arguments[0].length; size++) {

@@ -2,6 +2,7 @@
 // attribute name comes from the text.
 
 import { highlight } from "./highlight.js";
+import { keepWhatWasWritten } from "./rules.js";
 import { node } from "./tree.js";
 
 // A short text can describe a huge table or a very deep nest. Past these limits it is shown as it is.
@@ -12,7 +13,7 @@ const MAX_PARAGRAPH_CHARACTERS = 10_000;
 
 const isSafeLink = (address) => /^(https?:\/\/|mailto:)/i.test(address);
 
-const library = markdownit({ html: false, breaks: true, linkify: true });
+const library = markdownit({ html: false, breaks: true, linkify: true }).use(keepWhatWasWritten);
 library.validateLink = isSafeLink;
 // Names such as main.py would count as addresses.
 library.linkify.set({ fuzzyLink: false, fuzzyEmail: false });
@@ -28,16 +29,17 @@ class BoundedTokens extends Array {
 
 const verbatim = (text) => node("span", { class: "verbatim" }, [text]);
 
-function link(address, children = []) {
-  if (!isSafeLink(address)) return node("span", {}, children);
-  return node("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, children);
+function link(address, title, children = []) {
+  const hint = title ? { title } : {};
+  if (!isSafeLink(address)) return node("span", hint, children);
+  return node("a", { href: address, target: "_blank", rel: "noopener noreferrer", ...hint }, children);
 }
 
 /** Returns the node for a token that opens one. Its children are still to come. */
 function container(token) {
   switch (token.type) {
     case "link_open":
-      return link(token.attrGet("href"));
+      return link(token.attrGet("href"), token.attrGet("title"));
     case "heading_open": // The page itself has the first two levels.
       return node(`h${Math.min(Number(token.tag[1]) + 2, 6)}`, { dir: "auto" });
     case "paragraph_open":
@@ -45,6 +47,8 @@ function container(token) {
       return node(token.tag, { dir: "auto" });
     case "ordered_list_open":
       return node("ol", { dir: "auto", start: String(token.attrGet("start") ?? 1) });
+    case "list_item_open":
+      return node("li", token.attrGet("value") ? { value: token.attrGet("value") } : {});
     case "table_open": // It scrolls sideways, which the keyboard must be able to do.
       return node("table", { tabindex: "0" });
     case "th_open":
@@ -90,9 +94,12 @@ export class MarkdownParser {
         if (open.push(container(token)) > MAX_DEPTH) throw new TooComplex();
         parent.children.push(open.at(-1));
       } else if (token.nesting < 0) {
+        if (parent.tag === "a" && parent.children.every((child) => child === "")) {
+          parent.children = [parent.attributes.href];
+        }
         if (open.length > 1) open.pop();
-      } else if (token.type === "inline") {
-        parent.children = this.#inline(token.content); // It is always its parent's only child.
+      } else if (token.type === "inline" || token.type === "definition") {
+        parent.children = this.#inline(token); // It is always its parent's only child.
       } else {
         parent.children.push(this.#leaf(token, open));
       }
@@ -100,10 +107,12 @@ export class MarkdownParser {
     return open[0].children;
   }
 
-  #inline(text) {
-    if (text.length > MAX_PARAGRAPH_CHARACTERS) return [verbatim(text)];
-    const parse = () => this.#nest(library.parseInline(text, { references: this.#references })[0].children);
-    return this.#remember(`inline ${text}`, parse);
+  #inline({ type, content }) {
+    if (content.length > MAX_PARAGRAPH_CHARACTERS) return [verbatim(content)];
+    // A definition's own label would turn into a link, and lose its brackets.
+    const references = type === "definition" ? {} : this.#references;
+    const parse = () => this.#nest(library.parseInline(content, { references })[0].children);
+    return this.#remember(`${type} ${content}`, parse);
   }
 
   #leaf(token, ancestors) {
@@ -113,6 +122,8 @@ export class MarkdownParser {
         return node("br");
       case "hr":
         return node("hr");
+      case "formula":
+        return verbatim(token.content);
       case "code_inline":
         return node("code", {}, [token.content]);
       case "code_block":
@@ -120,8 +131,9 @@ export class MarkdownParser {
         return this.#codeBlock(token);
       case "image": {
         // Loading it would tell another site what the address holds, so the reader decides.
-        const label = `Image: ${token.content || token.attrGet("src")}`;
-        return ancestors.some(({ tag }) => tag === "a") ? label : link(token.attrGet("src"), [label]);
+        const [address, title] = [token.attrGet("src"), token.attrGet("title")];
+        if (!ancestors.some(({ tag }) => tag === "a")) return link(address, title, [`Image: ${token.content || address}`]);
+        return ["Image:", token.content, title, `(${address})`].filter(Boolean).join(" ");
       }
       default:
         return token.content;
@@ -133,7 +145,7 @@ export class MarkdownParser {
     const code = highlight(content.replace(/\n$/, ""), language.toLowerCase(), this.#remember);
     const copy = node("button", { type: "button", class: "quiet copy-code" }, ["Copy code"]);
     return node("div", { class: "code-block" }, [
-      node("div", { class: "code-heading" }, [node("bdi", {}, [language]), copy]),
+      node("div", { class: "code-heading" }, [node("bdi", {}, [info.trim()]), copy]),
       node("pre", { class: "code", dir: "ltr", tabindex: "0" }, code),
     ]);
   }
