@@ -84,7 +84,7 @@ class ChatTerminal:
         return before.decode(errors="replace")
 
     def enter(self, *keys):
-        """Presses the keys and Enter, and returns what was shown between the line's first row and the next prompt."""
+        """Presses the keys and Enter, and returns what was shown after the first row, until a prompt."""
         self.press(*keys, ENTER)
         shown = self.expect(MARK_PASTES).replace("\r\n", "\n").partition("\n")[2]
         self.expect(" ")  # which ends both prompts

@@ -144,6 +144,8 @@ def test_only_a_typed_backslash_continues_a_line(chat, proxy):
     chat.enter(pasted("F:\\"), "\\")
     chat.enter("more")
     assert sent(proxy) == ["path C:\\", "path C:\\", "in C:\\", "D:\\", "\\E:\\", "F:\\\nmore"]
+    chat.enter(CTRL_R, "path C:\\")
+    assert sent(proxy)[6:] == ["path C:\\"]
 
 
 def test_history(chat, proxy):

@@ -37,7 +37,6 @@ constexpr const wchar_t* kEraseWordKey = L"\x1b[7u";
 constexpr std::pair<const wchar_t*, const wchar_t*> kKeyBindings[] = {
     {L"^^", L"insert-paste"},
     {L"^_", L"mend-labels"},
-    {L"\\\\", L"insert-backslash"},
     {L"^I", L"ed-insert"},
     {L"^U", L"vi-kill-line-prev"},
     {L"^W", L"erase-word"},
@@ -117,7 +116,6 @@ class LineEditor::State {
   int read_key(wchar_t& key);
   void redraw_after_resize();
   void insert_paste();
-  void insert_backslash();
   void erase_word();
   void mend_labels();
   void move_cursor_to(std::size_t character);
@@ -184,7 +182,6 @@ LineEditor::State::State() {
   el_wset(editor, EL_SETTY, L"-x", L"-inlcr", L"-icrnl", L"-icanon", L"-echo", L"-iexten", L"+noflsh",
           nullptr);
   add_action<&State::insert_paste>(L"insert-paste");
-  add_action<&State::insert_backslash>(L"insert-backslash");
   add_action<&State::erase_word>(L"erase-word");
   add_action<&State::mend_labels>(L"mend-labels");
   add_action<&State::older>(L"older");
@@ -239,6 +236,7 @@ int LineEditor::State::read_key(wchar_t& key) {
       key = static_cast<wchar_t>(std::get<char32_t>(*input));
     }
     ++keys_read_;
+    if (key == L'\\' && now.cursor == now.text.size()) last_backslash_ = keys_read_;
     return 1;
   }
 }
@@ -260,11 +258,6 @@ void LineEditor::State::insert_paste() {
   const bool is_plain = PasteLabels::legible(printable(shown, "\t\n")) == shown;
   if ((!fits && shown.size() > 1) || !is_plain) shown = labels_.fold(std::move(shown));
   el_winsertstr(editor_.get(), to_wide(shown).c_str());
-}
-
-void LineEditor::State::insert_backslash() {
-  el_winsertstr(editor_.get(), L"\\");
-  if (after_cursor().empty()) last_backslash_ = keys_read_;
 }
 
 // libedit would take a label for punctuation, and erase the word before it too.

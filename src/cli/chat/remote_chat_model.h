@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cli/chat/chat_model.h"
+#include "core/json.h"
 #include "generate/params.h"
 #include "tools/client/api_client.h"
 
