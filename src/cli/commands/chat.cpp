@@ -160,7 +160,8 @@ void ChatCommand::run() {
   // The terminal is set up first, since people paste while a model loads.
   Terminal terminal(!only_message_ && isatty(STDIN_FILENO) == 1);
   if (is_remote()) return talk_to(*connect(), terminal);
-  TextModel model = source_.load(source_.folder(engine_options_), engine_options_);
+  TextModel model =
+      source_.load(source_.folder(source_.launch(engine_options_, TextUse::Chat)), engine_options_);
   if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
   LocalChatModel local(model, generator_options_, params_);
   talk_to(local, terminal);

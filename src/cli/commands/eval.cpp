@@ -102,7 +102,7 @@ Evaluation EvalCommand::measure() const {
   if (text.find('\0') != text.npos)
     fail("{}: the file has NUL bytes, so it is UTF-16 or not text; save it as UTF-8", text_file_);
   if (utf8::leading_space(text) == text.size()) fail("{}: the file is empty or blank", text_file_);
-  const std::filesystem::path folder = source_.folder(engine_options_);
+  const std::filesystem::path folder = source_.folder_to_score(engine_options_);
   const std::unique_ptr<Tokenizer> tokenizer = Tokenizer::load(folder);
   const Windows windows = cut_into_windows(text, *tokenizer, window_options_);
   if (windows.empty()) fail("{}: the text is too short: it takes two tokens to score one", text_file_);

@@ -46,7 +46,6 @@ FlagGroup ModelSource::location_flags() {
 }
 
 std::vector<FlagGroup> ModelSource::flags() {
-  takes_prompts_ = true;
   FlagGroup prompts{
       "Prompts",
       {
@@ -96,8 +95,7 @@ std::filesystem::path ModelSource::folder(const Launch& launch) const {
                   [&](const std::filesystem::path& preview) { check_preview(preview, launch); });
 }
 
-std::filesystem::path ModelSource::folder(EngineOptions options) const {
-  if (takes_prompts_) return folder(launch(options, TextUse::Chat));
+std::filesystem::path ModelSource::folder_to_score(EngineOptions options) const {
   // By default, a text is scored one window at a time.
   options.max_num_seqs = options.max_num_seqs.value_or(1);
   return folder(launch(options, TextUse::Tokens));
@@ -110,7 +108,7 @@ std::filesystem::path ModelSource::folder_of_another(const std::string& name) co
   // These follow the first model's flags, so the check takes the values that need the least memory.
   EngineOptions least;
   least.max_model_len = least.threads = least.max_num_batched_tokens = 1;
-  return other.folder(least);
+  return other.folder_to_score(least);
 }
 
 HubOptions ModelSource::tokenizer_options() const {

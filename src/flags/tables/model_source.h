@@ -38,8 +38,8 @@ class ModelSource {
                                  hub::PreviewCheck::Step check) const;
   // Before it downloads weights, this throws an Error if the launch would not start.
   std::filesystem::path folder(const Launch& launch) const;
-  // Does the same for a chat if the command took the flags about prompts, and otherwise for scoring a text.
-  std::filesystem::path folder(EngineOptions options) const;
+  // Does the same for scoring a text.
+  std::filesystem::path folder_to_score(EngineOptions options) const;
   // Finds another model to score a text with, which runs as it is stored, on the same hub and in the same
   // cache.
   std::filesystem::path folder_of_another(const std::string& name) const;
@@ -58,7 +58,6 @@ class ModelSource {
 
   std::string name_;
   HubOptions hub_;
-  bool takes_prompts_ = false;
   std::optional<std::string> tokenizer_;
   std::optional<std::string> tokenizer_revision_;
   std::optional<std::string> chat_template_;
