@@ -54,7 +54,7 @@ moesaic_module(cluster/control USES moesaic_comm_gloo cereal::cereal)
 moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)
 
 moesaic_module(generate WITH input USES moesaic_cluster moesaic_text_chat)
-moesaic_module(tools WITH bench client eval inspect USES moesaic_generate moesaic_checkpoint_writer CURL::libcurl)
+moesaic_module(tools WITH bench client eval inspect USES moesaic_generate moesaic_checkpoint_hub moesaic_checkpoint_writer)
 moesaic_module(server WITH anthropic fields http metrics openai responses web
   USES moesaic_generate prometheus-cpp::core OpenSSL::SSL CURL::libcurl)
 
