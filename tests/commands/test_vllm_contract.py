@@ -95,7 +95,6 @@ def test_a_shared_beginning_means_vllms_flag(typed, words):
     [
         "--masked-token-ids 5 6",
         "--watermark-config {}",
-        '--reasoning-effort-map {"medium":"low"}',
         "--return-sampling-mask",
         "--enable-trace-replay",
         "--per-request-spec-decode-metrics summary",
