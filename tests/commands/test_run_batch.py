@@ -68,7 +68,7 @@ def test_each_row_has_the_reply_that_a_server_gives(tmp_path):
 
 def test_a_bad_line_becomes_an_error_row_and_the_rest_go_on(tmp_path):
     cases = [
-        ('{"custom_id": "cut', None, 400, "the line"),
+        ('{"custom_id": "cut', None, 400, "invalid JSON"),
         ("[1]", None, 400, "must be a JSON object"),
         ('{"url": "/v1/completions"}', None, 400, "`custom_id` is required"),
         ('{"custom_id": 7, "url": "/v1/completions"}', 7, 400, "`body` is required"),

@@ -211,6 +211,9 @@ def test_a_background_stream_outlives_its_client_and_resumes(roomy):
     assert joined_response(seen) == roomy.call(path(response))
     assert list(resume(roomy, response, -1)) == seen
     assert list(resume(roomy, response, 10**9)) == []
+    with roomy.socket() as client:
+        client.sendall(f"HEAD {path(response)}?stream=true HTTP/1.0\r\n\r\n".encode())
+        assert client.makefile("rb").read().split(b"\r\n\r\n")[1] == b""
 
 
 @pytest.mark.parametrize("is_resumed", [False, True])

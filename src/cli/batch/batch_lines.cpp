@@ -62,7 +62,7 @@ HttpRequest read_batch_line(const BatchLine& line, Json& custom_id) {
   // matched.
   const bool is_utf8 = utf8::is_valid(line.text);
   const JsonView fields =
-      JsonView::parse(is_utf8 ? std::string(line.text) : utf8::repaired(line.text), "the line");
+      JsonView::parse(is_utf8 ? std::string(line.text) : utf8::repaired(line.text), "the request");
   const JsonView id = fields["custom_id"].required();
   custom_id = id.json().is_number() ? id.json() : Json(id.required_string());
   if (!is_utf8) fail("the line is not UTF-8; save the file as UTF-8");

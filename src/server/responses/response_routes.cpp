@@ -60,7 +60,9 @@ std::string ResponseRoutes::count_tokens(const ApiCall& call, const JsonView& bo
 void ResponseRoutes::retrieve(ApiCall& call) {
   const std::shared_ptr<const StoredResponse> response = named_response(call);
   const JsonView query = call.query();
-  if (!query["stream"].boolean().value_or(false)) return send_stored_body(*response, *call.responder);
+  // The reply to a HEAD has no body, and so cannot be a stream.
+  if (!query["stream"].boolean().value_or(false) || call.request.method == "HEAD")
+    return send_stored_body(*response, *call.responder);
 
   const auto seen =
       static_cast<std::size_t>(std::int64_t{query["starting_after"].integer(-1).value_or(-1)} + 1);
