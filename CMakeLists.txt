@@ -77,6 +77,9 @@ include(cmake/InstructionSets.cmake)
 
 add_executable(moesaic src/main.cpp)
 target_link_libraries(moesaic PRIVATE moesaic_cli)
+# The C library comes first because Oniguruma exports a regcomp() and regexec() of its own, with other flags and
+# another regex_t, which would take the calls of libedit's history search.
+target_link_options(moesaic PRIVATE LINKER:--push-state,--no-as-needed,-lc,--pop-state)
 
 if(SKBUILD)
   include(cmake/Wheel.cmake)

@@ -1,6 +1,9 @@
 """Editing, pasting, history and commands at the prompt of `moesaic chat`. A proxy records what is sent."""
 
+import os
+import re
 import signal
+import subprocess
 import termios
 
 import pytest
@@ -23,7 +26,7 @@ from chat_terminal import (
     ChatTerminal,
     pasted,
 )
-from moesaic_server import PATIENCE
+from moesaic_server import BINARY, PATIENCE
 
 from tests.browser.prefix_proxy import PrefixProxy
 
@@ -156,6 +159,16 @@ def test_history(chat, proxy):
     chat.enter("draft", "\x10\x10", "\x0e\x0e")
     chat.enter(CTRL_R, "irs")
     assert sent(proxy) == ["first", "second\nhalf", "second\nhalf!", "draft", "first"]
+
+
+def test_the_history_search_calls_the_c_librarys_regular_expressions():
+    env = {**os.environ, "LD_BIND_NOW": "1", "LD_DEBUG": "bindings"}
+    bindings = subprocess.run(
+        [BINARY, "--version"], env=env, capture_output=True, text=True, check=True
+    ).stderr
+    providers = re.findall(r"/libedit\S* \[0\] to (\S+) .*`reg(?:comp|exec|free)'", bindings)
+    assert len(providers) == 3
+    assert not [library for library in providers if "libonig" in library]
 
 
 def test_a_long_draft_survives_a_look_at_the_history(chat, proxy):
