@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -54,5 +55,11 @@ class Dismantler {
 
 // In the result, bytes that are not UTF-8 become U+FFFD. A negative `indent` gives one line.
 std::string to_text(const Json& value, int indent = -1);
+
+// `Result` is a parameter only because Json is incomplete here.
+template <typename Value, typename Result = Json>
+Result value_or_null(const std::optional<Value>& value) {
+  return value ? Result(*value) : Result();
+}
 
 }  // namespace moesaic

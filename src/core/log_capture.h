@@ -25,4 +25,10 @@ class Capture {
   std::vector<CapturedLine>* outer_;
 };
 
+// While a Mute lives, the lines of the thread that made it are dropped.
+class Mute {
+  std::vector<CapturedLine> dropped_;
+  Capture capture_{dropped_};
+};
+
 }  // namespace moesaic::log

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "sched/request.h"
 
 namespace moesaic {
+
+// A chat that may drop its oldest turns does so until its reply has this many tokens, or all that it may use.
+constexpr int wanted_reply_room(int context) { return std::max(context / 4, 1); }
 
 // The values of the parameters that a request leaves unset.
 struct GenerationDefaults {

@@ -8,12 +8,10 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
+#include "generate/defaults.h"
 
 namespace moesaic {
 namespace {
-
-// Old turns are forgotten until the reply has a quarter of the context, or all that it may use.
-constexpr int kReplyRoomDivisor = 4;
 
 constexpr std::string_view kChatHelp = R"(/clear     Forget the conversation
 /exit      Leave, as Ctrl-D does
@@ -156,7 +154,7 @@ std::optional<int> ChatSession::make_room(std::vector<ChatTurn>& turns) const {
     const std::optional<ChatModel::PromptSize> size = model_.measure(turns, goes_on_);
     if (!size) return std::nullopt;
     const std::ptrdiff_t room = size->context - size->tokens;
-    const int wanted_room = model_.reply_limit(std::max(size->context / kReplyRoomDivisor, 1));
+    const int wanted_room = model_.reply_limit(wanted_reply_room(size->context));
     if (room < wanted_room && forget_oldest(turns)) continue;
     if (room > 0) return static_cast<int>(room);
     fail("the message makes a prompt of {} tokens, and the context holds {} (--max-model-len)", size->tokens,

@@ -97,8 +97,7 @@ void InspectCommand::run_despite(const BadFlags& bad) {
   if (!settings_.source.has_name()) return;
   if (!bad.settled) settings_.engine_options.parallel = {};
   // Warnings may come only of a flag that was left out.
-  std::vector<log::CapturedLine> dropped;
-  const log::Capture capture(dropped);
+  const log::Mute mute;
   Preflight preflight = inspect(settings_);
   preflight.faults.insert(preflight.faults.begin(), bad.faults.begin(), bad.faults.end());
   print(preflight);

@@ -122,26 +122,26 @@ Json RunBatchCommand::settings_of_replies() const {
   const EngineOptions& engine = settings_.engine_options;
   const GeneratorOptions& generator = settings_.server_options.generator;
   const std::string& model = settings_.source.name();
-  const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
-  return {{"model", std::filesystem::exists(model) ? std::filesystem::canonical(model).string() : model},
-          {"--revision", or_null(settings_.source.revision())},
-          {"--chat-template", text_key(settings_.source.chat_template().value_or(""))},
-          {"--quantization", or_null(engine.quantization)},
-          {"--hf-overrides", or_null(engine.hf_overrides)},
-          {"--dtype", or_null(engine.dtype)},
-          {"--kv-cache-dtype", engine.kv_cache_dtype},
-          {"--generation-config", engine.generation_config},
-          {"--override-generation-config", or_null(engine.override_generation_config)},
-          {"--default-chat-template-kwargs", or_null(generator.default_chat_template_kwargs)},
-          {"--served-model-name", settings_.server_options.served_names.front()},
-          {"--seed", or_null(engine.seed)},
-          {"--reasoning-effort-map", generator.reasoning_effort_map},
-          {"--anthropic-disabled-thinking-effort", or_null(generator.anthropic_disabled_thinking_effort)},
-          {"--tool-strict-level", generator.tool_strict_level},
-          {"--exclude-tools-when-tool-choice-none", generator.exclude_tools_when_tool_choice_none},
-          {"--parse-control-tokens", generator.parse_control_tokens},
-          {"--reasoning-parser", or_null(generator.reasoning_parser)},
-          {"--tool-call-parser", or_null(generator.tool_call_parser)}};
+  return {
+      {"model", std::filesystem::exists(model) ? std::filesystem::canonical(model).string() : model},
+      {"--revision", value_or_null(settings_.source.revision())},
+      {"--chat-template", text_key(settings_.source.chat_template().value_or(""))},
+      {"--quantization", value_or_null(engine.quantization)},
+      {"--hf-overrides", value_or_null(engine.hf_overrides)},
+      {"--dtype", value_or_null(engine.dtype)},
+      {"--kv-cache-dtype", engine.kv_cache_dtype},
+      {"--generation-config", engine.generation_config},
+      {"--override-generation-config", value_or_null(engine.override_generation_config)},
+      {"--default-chat-template-kwargs", value_or_null(generator.default_chat_template_kwargs)},
+      {"--served-model-name", settings_.server_options.served_names.front()},
+      {"--seed", value_or_null(engine.seed)},
+      {"--reasoning-effort-map", generator.reasoning_effort_map},
+      {"--anthropic-disabled-thinking-effort", value_or_null(generator.anthropic_disabled_thinking_effort)},
+      {"--tool-strict-level", generator.tool_strict_level},
+      {"--exclude-tools-when-tool-choice-none", generator.exclude_tools_when_tool_choice_none},
+      {"--parse-control-tokens", generator.parse_control_tokens},
+      {"--reasoning-parser", value_or_null(generator.reasoning_parser)},
+      {"--tool-call-parser", value_or_null(generator.tool_call_parser)}};
 }
 
 void RunBatchCommand::generate(BatchRun& batch, const std::filesystem::path& journal) {

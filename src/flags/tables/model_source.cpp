@@ -82,8 +82,7 @@ std::filesystem::path ModelSource::download(const std::optional<std::string>& hf
   HubOptions options = hub_;
   options.check.of_config = [&](const std::filesystem::path& preview) {
     // Start-up will log the same lines.
-    std::vector<log::CapturedLine> dropped;
-    const log::Capture capture(dropped);
+    const log::Mute mute;
     check_model_kind(preview, Config::of_model(preview, hf_overrides));
   };
   options.check.of_headers = std::move(check);

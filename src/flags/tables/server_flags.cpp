@@ -250,8 +250,7 @@ FlagGroup chat_flags(GeneratorOptions& options) {
            [&](FlagText text) { apply_effort_map(text, options); }, Flag::Form::JsonText},
           {"--anthropic-disabled-thinking-effort", "EFFORT",
            "The effort of a Messages request that turns thinking off (default: auto, which is low for "
-           "gpt-oss "
-           "and otherwise none)",
+           "gpt-oss and otherwise none)",
            [&](FlagText text) {
              if (parse_choice(text, fmt::format("auto|{}", kEfforts)) > 0)
                options.anthropic_disabled_thinking_effort = text;

@@ -129,11 +129,10 @@ void InputProcessor::add_chat(Chat chat, const GenerateParams& params, PreparedR
   prepared.role = std::move(rendered.role);
 }
 
-// The reply gets a quarter of the context, or all that it may use.
 void InputProcessor::make_room_for_reply(Chat& chat, const GenerateParams& params) const {
   const int context = model_.info().max_model_len;
   const auto limit = static_cast<std::size_t>(
-      context - model_.defaults().reply_tokens(params.max_tokens, std::max(context / 4, 1)));
+      context - model_.defaults().reply_tokens(params.max_tokens, wanted_reply_room(context)));
   drop_oldest_turns(chat, [&](Chat shorter) {
     return tokenize(std::move(shorter), params.add_special_tokens, limit).size() <= limit;
   });

@@ -78,21 +78,20 @@ std::string echo_request(const JsonView& body, const Chat& chat, const ResponseO
   const auto given_or = [&](const char* key, const Json& fallback) {
     return body[key] ? body[key].json() : fallback;
   };
-  const auto or_null = [](const auto& value) { return value ? Json(*value) : Json(); };
   Json echo = {{"background", options.background},
                {"store", options.store},
                {"parallel_tool_calls", chat.tools.parallel_calls},
                {"truncation", chat.drops_oldest_turns ? "auto" : "disabled"},
                {"top_logprobs", options.logprobs.value_or(0)},
-               {"max_output_tokens", or_null(body["max_output_tokens"].integer(1))},
-               {"max_tool_calls", or_null(body["max_tool_calls"].integer(0))},
+               {"max_output_tokens", value_or_null(body["max_output_tokens"].integer(1))},
+               {"max_tool_calls", value_or_null(body["max_tool_calls"].integer(0))},
                {"service_tier", "default"},
-               {"reasoning", {{"effort", or_null(chat.reasoning_effort)}, {"summary", nullptr}}},
+               {"reasoning", {{"effort", value_or_null(chat.reasoning_effort)}, {"summary", nullptr}}},
                {"metadata", given_or("metadata", Json::object())},
                {"tool_choice", given_or("tool_choice", "auto")}};
   for (const char* key :
        {"previous_response_id", "prompt_cache_key", "safety_identifier", "user", "instructions"})
-    echo[key] = or_null(body[key].string());
+    echo[key] = value_or_null(body[key].string());
   const JsonView format = body["text"]["format"];
   echo["text"]["format"] = format ? format.json() : Json{{"type", "text"}};
   echo["tools"] = given_or("tools", Json::array());

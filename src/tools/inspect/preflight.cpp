@@ -202,8 +202,7 @@ Preflight run_preflight(const std::filesystem::path& model, const Launch& launch
 void check_preview(const std::filesystem::path& folder, const Launch& launch) {
   Preflight preflight = [&] {
     // Start-up will log the same lines.
-    std::vector<log::CapturedLine> dropped;
-    const log::Capture capture(dropped);
+    const log::Mute mute;
     return find_faults(folder, launch, Evidence::Headers, Extent::ThisNode);
   }();
   const std::string shortage = preflight.forecast ? preflight.forecast->sizes.want_of_memory : "";

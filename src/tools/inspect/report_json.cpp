@@ -8,8 +8,6 @@ namespace {
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json value_or_null(const auto& optional) { return optional ? Json(*optional) : Json(); }
-
 const char* evidence_name(Evidence evidence) {
   if (evidence == Evidence::Files) return "files";
   return evidence == Evidence::Headers ? "headers" : "config";
