@@ -26,13 +26,13 @@ if(NOT GLOO_MEMORY_HEADER)
 endif()
 
 moesaic_module(backend/reference USES moesaic_program)
-moesaic_module(backend/cpu WITH isa ops USES moesaic_program TESTS_USE backend_suite)
+moesaic_module(backend/cpu WITH isa ops ops/sparse USES moesaic_program TESTS_USE backend_suite)
 include(cmake/Cuda.cmake)
 
 moesaic_module(checkpoint WITH dialects USES moesaic_program simdjson::simdjson PkgConfig::oniguruma)
 moesaic_module(checkpoint/hub USES moesaic_checkpoint CURL::libcurl OpenSSL::Crypto)
 moesaic_module(checkpoint/writer USES moesaic_checkpoint)
-moesaic_module(layers USES moesaic_checkpoint)
+moesaic_module(layers WITH sparse USES moesaic_checkpoint)
 moesaic_module(models USES moesaic_layers)
 
 moesaic_module(text/jinja WITH builtins syntax USES moesaic_core PkgConfig::utf8proc)

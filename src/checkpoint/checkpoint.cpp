@@ -57,6 +57,10 @@ Weight stand_in(const std::string& name, const Shape& shape) {
   return make_weight({name, {Encoding::Bf16}, static_cast<int>(rows), static_cast<int>(shape.back())}, {});
 }
 
+std::size_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{});
+}
+
 bool is_better_sample(const TakenMatrix& matrix, const std::optional<TakenMatrix>& best) {
   const auto rank = [](const TakenMatrix& candidate) {
     return std::pair(bits_of(candidate.weight->info().format.encoding), candidate.role != MatrixRole::Expert);
@@ -238,6 +242,13 @@ WeightScope WeightScope::operator/(std::string_view part) const {
   return child;
 }
 
+WeightScope WeightScope::spelling(std::initializer_list<std::string_view> parts) const {
+  for (const std::string_view part : parts) {
+    if (WeightScope child = *this / part; child.exists() || !child.empty()) return child;
+  }
+  return *this / *parts.begin();
+}
+
 bool WeightScope::exists() const {
   const TensorStore& tensors = checkpoint_->tensors_;
   return tensors.has(name_) || tensors.has(name_ + "_packed") || tensors.has(name_ + "_blocks");
@@ -246,6 +257,15 @@ bool WeightScope::exists() const {
 bool WeightScope::has_shape(const Shape& shape) const {
   const Tensor* tensor = checkpoint_->tensors_.find(name_);
   return tensor != nullptr && tensor->shape == shape;
+}
+
+std::optional<std::int64_t> WeightScope::stored_rows() const {
+  const Tensor* tensor = checkpoint_->tensors_.find(name_);
+  return tensor == nullptr || tensor->shape.empty() ? std::nullopt : std::optional(tensor->shape.front());
+}
+
+Weight WeightScope::matrix_without_bias(const Shape& shape, MatrixRole role) const {
+  return checkpoint_->take_matrix({checkpoint_->tensors_, name_, shape}, role).weight;
 }
 
 Weight WeightScope::matrix(const Shape& shape, MatrixRole role, bool announced_bias) const {
@@ -314,7 +334,23 @@ NormWeights WeightScope::zero_centred_norm(int width) const {
 
 std::vector<float> WeightScope::floats(const Shape& shape) const {
   std::vector<float> values = checkpoint_->take_floats(name_, shape);
-  values.resize(std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies{}));
+  values.resize(element_count(shape));
+  return values;
+}
+
+std::vector<std::int64_t> WeightScope::integers(const Shape& shape, std::int64_t min,
+                                                std::int64_t max) const {
+  std::vector<std::int64_t> values;
+  options().diagnostics.attempt([&] {
+    const Tensor& tensor = checkpoint_->tensors_.take(name_, shape);
+    std::vector<std::int64_t> stored = read_integers(tensor);
+    for (const std::int64_t value : stored) {
+      if (value < min || value > max)
+        tensor.reject(fmt::format("holds {}, but expected {} to {}", value, min, max));
+    }
+    values = std::move(stored);
+  });
+  values.resize(element_count(shape), min);
   return values;
 }
 

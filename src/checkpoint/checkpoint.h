@@ -77,13 +77,21 @@ class WeightScope {
   WeightScope operator/(std::string_view part) const;
   WeightScope operator/(int index) const { return *this / std::to_string(index); }
 
+  // Returns the first of these parts that names a tensor, or is a prefix of one, or else the first.
+  WeightScope spelling(std::initializer_list<std::string_view> parts) const;
+  const std::string& name() const { return name_; }
+
   // Returns whether a weight has exactly this name, packed or not.
   bool exists() const;
   // Returns whether a tensor has exactly this name and this shape.
   bool has_shape(const Shape& shape) const;
+  // Returns the length of the tensor's first axis, or nothing if there is no such tensor.
+  std::optional<std::int64_t> stored_rows() const;
   // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
   // comes with its layer's bias if the config announces one, or if the quantizer added one.
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
+  // Takes only the weight, for a layer whose `bias` has another meaning.
+  Weight matrix_without_bias(const Shape& shape, MatrixRole role) const;
   // Takes the stack of this name as one matrix. Whatever its layout, `shape` is [experts, outputs, inputs],
   // and an expert's two projections come one after the other.
   Weight stack(const Shape& shape, StackLayout layout) const;
@@ -96,6 +104,9 @@ class WeightScope {
   // Both take the vector, or the small tensor, of this name. The last axis varies fastest.
   std::vector<float> floats(int count) const { return floats(Shape{count}); }
   std::vector<float> floats(const Shape& shape) const;
+  // Takes an I32 or I64 tensor whose values must lie from `min` to `max`. Where they are not at hand, `min`
+  // stands in.
+  std::vector<std::int64_t> integers(const Shape& shape, std::int64_t min, std::int64_t max) const;
 
   // empty() and set_aside() apply to all the tensors under this prefix.
   bool empty() const;

@@ -7,8 +7,9 @@
 namespace moesaic {
 
 // A multimodal checkpoint keeps its vision tower and its projector under these names.
-inline constexpr std::array<std::string_view, 6> kVisionRoots{
-    "visual", "vision_tower", "mm_projector", "model.visual", "model.vision_tower", "model.mm_projector"};
+inline constexpr auto kVisionRoots = std::to_array<std::string_view>(
+    {"visual", "vision_tower", "mm_projector", "multi_modal_projector", "patch_merge_mlp", "model.visual",
+     "model.vision_tower", "model.mm_projector", "model.multi_modal_projector"});
 
 // A side tensor belongs to no layer that a model describes, but its purpose is known.
 enum class SideTensor {

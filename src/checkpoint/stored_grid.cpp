@@ -168,6 +168,14 @@ std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers) {
   return decode_finite(tensor, numbers, 0, tensor.size());
 }
 
+std::vector<std::int64_t> read_integers(const Tensor& tensor) {
+  tensor.expect_dtype({"I64", "I32"});
+  if (!tensor.has_values()) return {};
+  if (tensor.dtype == "I64") return read_items<std::int64_t>(tensor, 0, tensor.size());
+  const std::vector<std::int32_t> narrow = read_items<std::int32_t>(tensor, 0, tensor.size());
+  return {narrow.begin(), narrow.end()};
+}
+
 float read_scalar(const Tensor& tensor, Numbers numbers) {
   const std::vector<float> values = read_numbers(tensor, numbers);
   if (values.empty() || std::ranges::count(values, values.front()) != std::ssize(values)) {

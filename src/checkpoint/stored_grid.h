@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "checkpoint/safetensors.h"
@@ -58,6 +59,8 @@ class StoredGrid {
 
 // Throws an Error if any is NaN or infinite. Ones stand in for values that are not at hand.
 std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers);
+// Reads I32 or I64. The result is empty if the values are not at hand.
+std::vector<std::int64_t> read_integers(const Tensor& tensor);
 // Returns the one value of a tensor, which a stack of experts may repeat.
 float read_scalar(const Tensor& tensor, Numbers numbers);
 

@@ -61,8 +61,9 @@ AttentionConfig read_attention_config(const Config& config, AttentionFeatures fe
   if (query_heads % kv_heads != 0) config.reject("num_key_value_heads", "it must divide num_attention_heads");
   if (head_dim > kMaxQueryWidth / query_heads) config.reject("head_dim", "too large for this many heads");
   if (!features.windows) refuse_windows(config);
-  if (!features.windows && !features.linear_layers) refuse_other_layer_types(config);
-  refuse_other_masks(config);
+  if (!features.windows && !features.linear_layers && features.sparse_key.empty())
+    refuse_other_layer_types(config);
+  refuse_other_masks(config, features.sparse_key);
   const bool bias = config.flag("attention_bias", false);
   return {.spec = {query_heads, kv_heads, head_dim, 1 / std::sqrt(static_cast<float>(head_dim))},
           .rope = read_rope(config, head_dim, features.partial_rotary, features.rotary_dim),
@@ -70,7 +71,8 @@ AttentionConfig read_attention_config(const Config& config, AttentionFeatures fe
           .output_bias = bias};
 }
 
-Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x) {
+Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x,
+                const std::optional<op::Selection>& selection) {
   const int head_dim = config.spec.head_dim;
   const HeadCounts heads{config.spec.query_heads, config.spec.kv_heads};
   const HeadRanges own = m.tp.heads(heads);
@@ -87,12 +89,14 @@ Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& co
       m.rotate(project_heads(m, w / "q_norm", config, qkv.queries, own.queries, x), config.rope);
   const Value keys = m.rotate(project_heads(m, w / "k_norm", config, qkv.keys, own.kv, x), config.rope);
 
-  const op::AttentionSpec spec = own.narrow(config.spec);
+  op::AttentionSpec spec = own.narrow(config.spec);
+  spec.sparse = selection.has_value();
   const AttentionMetadata& metadata = spec.window > 0 ? m.io.window_attention : m.io.attention;
   const Value cache = m.ops.cache_write(keys, values, metadata, spec, m.dtype);
   std::vector<float> sinks;
   if (config.sinks) sinks = shard_of((w / "sinks").floats(heads.queries), own.queries);
-  Value attended = m.ops.attention(queries, cache, metadata, spec, std::nullopt, std::move(sinks));
+  Value attended =
+      m.ops.attention(queries, cache, metadata, spec, std::nullopt, std::move(sinks), {selection});
   if (gates) attended = m.sigmoid_gate(attended, *gates);
   return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(attended, heads, head_dim),
                   config.output_bias);

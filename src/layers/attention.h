@@ -30,15 +30,18 @@ struct AttentionConfig {
 struct AttentionFeatures {
   bool partial_rotary = false;
   std::optional<int> rotary_dim = {};  // This many channels rotate if there is no `partial_rotary_factor`.
-  // With either of these, the family reads `layer_types` itself.
+  // With any of these, the family reads `layer_types` itself.
   bool windows = false;
   bool linear_layers = false;
+  std::string_view sparse_key = {};  // The family reads this setting of sparse attention.
 };
 
 // The result's scale is 1 / sqrt(head_dim), and `attention_bias` applies to all four projections.
 AttentionConfig read_attention_config(const Config& config, AttentionFeatures features = {});
 
-// Records grouped-query attention with rotary positions, over a paged cache.
-Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x);
+// Records grouped-query attention with rotary positions, over a paged cache. A selection that is per head
+// has this rank's KV heads.
+Value attention(ModelBuilder& m, const WeightScope& w, const AttentionConfig& config, Value x,
+                const std::optional<op::Selection>& selection = std::nullopt);
 
 }  // namespace moesaic

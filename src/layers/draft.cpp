@@ -8,36 +8,6 @@
 namespace moesaic {
 namespace {
 
-// A draft layer is a decoder layer with these weights around it.
-struct DraftWeights {
-  WeightScope layer;
-  int number;
-  WeightScope embedding, token_norm, state_norm, projection, final_norm, lm_head;
-};
-
-DraftWeights deepseek_draft_weights(const LanguageModel& w, int number) {
-  const WeightScope layer = w.layers / number;
-  return {.layer = layer,
-          .number = number,
-          .embedding = layer / "embed_tokens",
-          .token_norm = layer / "enorm",
-          .state_norm = layer / "hnorm",
-          .projection = layer / "eh_proj",
-          .final_norm = layer / "shared_head.norm",
-          .lm_head = layer / "shared_head.head"};
-}
-
-DraftWeights qwen_draft_weights(const WeightScope& mtp) {
-  return {.layer = mtp / "layers.0",
-          .number = 0,
-          .embedding = mtp / "embed_tokens",
-          .token_norm = mtp / "pre_fc_norm_embedding",
-          .state_norm = mtp / "pre_fc_norm_hidden",
-          .projection = mtp / "fc",
-          .final_norm = mtp / "norm",
-          .lm_head = mtp / "lm_head"};
-}
-
 int read_draft_layer_count(const Config& config, std::string_view key) {
   const int announced = config.integer(key, 1);
   if (announced < 0) config.reject(key, "expected 0 or more");
@@ -72,28 +42,29 @@ Weight own_or_main(const WeightScope& own, const WeightScope& main, const Weight
   return (own / "weight").matrix({main_weight->info().rows, main_weight->info().columns}, role);
 }
 
+Value project_in_float(ModelBuilder& m, const WeightScope& w, Value x) {
+  return m.tp.matmul(x, (w / "weight").matrix({m.hidden_size, m.ops[x].width}, MatrixRole::KeptFloat));
+}
+
 class DraftRecorder {
  public:
   // Records the main lm_head, and the graph that takes the backbone's states.
-  DraftRecorder(ModelBuilder& model, const LanguageModel& weights, Value hidden,
-                const RecordLayer& record_layer)
-      : m_(model),
-        w_(weights),
-        record_layer_(record_layer),
-        main_lm_head_(record_lm_head(model, weights.lm_head, model.ops.share(hidden))) {
+  DraftRecorder(ModelBuilder& model, const LanguageModel& weights, Value states, Value hidden)
+      : m_(model), w_(weights), main_lm_head_(record_lm_head(model, weights.lm_head, hidden)) {
     draft_.take_backbone_states = m_.ops.begin_graph();
     draft_.state_rows = m_.ops.input("state rows", RowDomain::Tokens, RowFormat::I32);
-    states_ = m_.ops.share(m_.ops.gather_rows(draft_.state_rows, hidden));
+    states_ = m_.ops.share(m_.ops.gather_rows(draft_.state_rows, m_.ops.share(states)));
   }
 
   // Records the graphs of the layer that drafts.
-  void record(const DraftWeights& weights) {
+  void record(const DraftLayer& layer) {
     draft_.layer = m_.ops.begin_graph();
-    const Value kept = m_.ops.share(m_.ops.gather_rows(m_.io.output_rows, next_states(weights)));
+    const Value kept = m_.ops.share(m_.ops.gather_rows(m_.io.output_rows, next_states(layer)));
 
     draft_.lm_head = m_.ops.begin_graph();
-    const LmHead head = lm_head(weights);
-    draft_.sampled = head.sample(head.logits(kept));
+    const LmHead head = lm_head(layer);
+    draft_.sampled =
+        head.sample(head.logits(layer.lm_head_input(m_.ops.gather_rows(m_.io.lm_head_rows, kept))));
 
     draft_.take_draft_states = m_.ops.begin_graph();
     m_.ops.gather_rows_into(draft_.state_rows, kept, states_);
@@ -101,45 +72,35 @@ class DraftRecorder {
   }
 
   // Both record a graph that nothing runs, only so that its matrices are taken from the checkpoint.
-  void take_matrices(const DraftWeights& weights) {
+  void take_matrices(const DraftLayer& layer) {
     m_.ops.begin_graph();
-    next_states(weights);
-    lm_head(weights);
+    layer.lm_head_input(next_states(layer));
+    lm_head(layer);
   }
-  void take_matrices(const WeightScope& layer, int number) {
+  void take_matrices(const RecordLayer& record_layer, const WeightScope& layer, int number) {
     m_.ops.begin_graph();
-    record_layer_(layer, number, states_);
+    record_layer(layer, number, states_);
   }
 
  private:
-  // Takes some states, after their final norm, and the tokens after them, and returns the states of those
-  // tokens. A second draft starts from that result. In DeepSeek's layer, vLLM zeroes the embedding at
-  // position 0 and this does not; a draft cannot change a reply, so neither choice can.
-  Value next_states(const DraftWeights& weights) {
-    const auto project = [&](const WeightScope& scope, Value x) {
-      return m_.tp.matmul(
-          x, (scope / "weight").matrix({m_.hidden_size, m_.ops[x].width}, MatrixRole::KeptFloat));
-    };
-    const Weight table =
-        own_or_main(weights.embedding, w_.backbone / "embed_tokens", m_.embedding(), MatrixRole::Embedding);
-    const Value tokens = m_.norm(weights.token_norm, m_.ops.embed(m_.io.tokens, table));
-    const Value states =
-        w_.root.dialect().rotates_draft_states() ? project(w_.root / "rot", states_) : states_;
-    const Value joined =
-        project(weights.projection, m_.ops.concat(tokens, m_.norm(weights.state_norm, states)));
-    return m_.norm(weights.final_norm, record_layer_(weights.layer, weights.number, joined));
+  // A second draft starts from the result. In DeepSeek's layer, vLLM zeroes the embedding at position 0 and
+  // this does not; a draft cannot change a reply, so neither choice can.
+  Value next_states(const DraftLayer& layer) {
+    const Weight table = own_or_main(layer.embedding, w_.embedding, m_.embedding(), MatrixRole::Embedding);
+    const Value embeddings = m_.ops.embed(m_.io.tokens, table);
+    const bool rotates = w_.root.dialect().rotates_draft_states();
+    return layer.next_states(embeddings, rotates ? project_in_float(m_, w_.root / "rot", states_) : states_);
   }
 
-  LmHead lm_head(const DraftWeights& weights) {
+  LmHead lm_head(const DraftLayer& layer) {
     const Weight& main = main_lm_head_.weight;
-    const WeightScope main_scope = main == m_.embedding() ? w_.backbone / "embed_tokens" : w_.lm_head;
-    const Weight weight = own_or_main(weights.lm_head, main_scope, main, MatrixRole::Head);
+    const Weight weight = own_or_main(layer.lm_head, main == m_.embedding() ? w_.embedding : w_.lm_head, main,
+                                      MatrixRole::Head);
     return weight == main ? main_lm_head_ : LmHead(m_, weight);
   }
 
   ModelBuilder& m_;
   const LanguageModel& w_;
-  const RecordLayer& record_layer_;
   const LmHead main_lm_head_;
   DraftIo draft_;
   Value states_{};
@@ -147,27 +108,50 @@ class DraftRecorder {
 
 }  // namespace
 
-Model finish_with_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
-                        const RecordLayer& record_layer) {
-  const int first = m.layer_count;
-  const std::string_view key = config.spelling({"num_nextn_predict_layers", "num_mtp_layers"});
-  const int stored =
-      count_stored_layers(w.layers, first, read_draft_layer_count(config, key), config.has(key));
-  const int kept = keep_draft_layers(w.layers, first, stored);
+int count_draft_layers(const Config& config, std::string_view key, const WeightScope& layers, int first) {
+  return count_stored_layers(layers, first, read_draft_layer_count(config, key), config.has(key));
+}
+
+Value join_draft_inputs(ModelBuilder& m, const WeightScope& token_norm, const WeightScope& state_norm,
+                        const WeightScope& projection, Value embeddings, Value states) {
+  const Value tokens = m.norm(token_norm, embeddings);
+  return project_in_float(m, projection, m.ops.concat(tokens, m.norm(state_norm, states)));
+}
+
+Model finish_with_draft_layers(ModelBuilder& m, const LanguageModel& w, Value states, Value hidden,
+                               const DraftLayers& drafts) {
+  const int kept = keep_draft_layers(drafts.layers, drafts.first, drafts.stored);
   if (kept == 0) return finish_with_lm_head(m, w.lm_head, hidden);
 
-  DraftRecorder recorder(m, w, hidden, record_layer);
-  recorder.record(deepseek_draft_weights(w, first));
-  for (int number = first + 1; number < first + kept; ++number)
-    recorder.take_matrices(deepseek_draft_weights(w, number));
+  DraftRecorder recorder(m, w, states, hidden);
+  recorder.record(drafts.layer(drafts.first));
+  for (int number = drafts.first + 1; number < drafts.first + kept; ++number)
+    recorder.take_matrices(drafts.layer(number));
   return m.finish();
 }
 
-Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
-                             const RecordLayer& record_layer) {
+Model finish_with_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
+                        const RecordLayer& record_layer) {
+  const auto draft = [&](int number) {
+    const WeightScope layer = w.layers / number;
+    const auto next_states = [&, layer, number](Value embeddings, Value states) {
+      const Value x =
+          join_draft_inputs(m, layer / "enorm", layer / "hnorm", layer / "eh_proj", embeddings, states);
+      return m.norm(layer / "shared_head.norm", record_layer(layer, number, x));
+    };
+    return DraftLayer{layer / "embed_tokens", layer / "shared_head.head", next_states};
+  };
+  const std::string_view key = config.spelling({"num_nextn_predict_layers", "num_mtp_layers"});
+  const int stored = count_draft_layers(config, key, w.layers, m.layer_count);
+  return finish_with_draft_layers(m, w, hidden, hidden, {w.layers, m.layer_count, stored, draft});
+}
+
+Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value states,
+                             Value hidden, const DescribeQwenDraft& draft, const RecordLayer& record_layer) {
   const WeightScope mtp = w.root / "mtp";
   // As in vLLM, tensors under `mtp` are no fault even if the config announces fewer layers.
-  const std::string_view key = config.spelling({"mtp_num_hidden_layers", "num_nextn_predict_layers"});
+  const std::string_view key =
+      config.spelling({"mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers"});
   const bool is_wanted = read_draft_layer_count(config, key) > 0 || mtp.options().every_matrix;
   const int stored = is_wanted ? count_stored_layers(mtp / "layers", 0, INT_MAX, config.has(key)) : 0;
   const int kept = keep_draft_layers(mtp / "layers", 0, stored);
@@ -177,10 +161,24 @@ Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const Langua
   }
 
   if (mtp.options().draft_layer) config.allow_only(R"({"mtp_use_dedicated_embeddings": false})");
-  DraftRecorder recorder(m, w, hidden, record_layer);
-  recorder.record(qwen_draft_weights(mtp));
-  for (int number = 1; number < kept; ++number) recorder.take_matrices(mtp / "layers" / number, number);
+  DraftRecorder recorder(m, w, states, hidden);
+  recorder.record(draft(mtp, 0));
+  for (int number = 1; number < kept; ++number)
+    recorder.take_matrices(record_layer, mtp / "layers" / number, number);
   return m.finish();
+}
+
+Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value hidden,
+                             const RecordLayer& record_layer) {
+  const auto draft = [&](const WeightScope& mtp, int number) {
+    const auto next_states = [&, mtp, number](Value embeddings, Value states) {
+      const Value x = join_draft_inputs(m, mtp / "pre_fc_norm_embedding", mtp / "pre_fc_norm_hidden",
+                                        mtp / "fc", embeddings, states);
+      return m.norm(mtp / "norm", record_layer(mtp / "layers" / number, number, x));
+    };
+    return DraftLayer{mtp / "embed_tokens", mtp / "lm_head", next_states};
+  };
+  return finish_with_qwen_draft(m, config, w, hidden, hidden, draft, record_layer);
 }
 
 }  // namespace moesaic

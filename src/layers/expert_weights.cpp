@@ -16,22 +16,13 @@ void fill_with_any_stand_in(const WeightScope& w, std::vector<Weight>& experts) 
 
 ExpertWeights load_separate_experts(const WeightScope& w, const ExpertsConfig& config, int hidden,
                                     bool bias) {
-  const bool has_mixtral_names = (w / "0.w1.weight").exists() || (w / "0.w2.weight").exists();
+  const bool numbered = has_numbered_projections(w / 0);
   ExpertWeights experts;
   for (int index = 0; index < config.count; ++index) {
-    const WeightScope expert = w / index;
-    const auto take = [&](std::string_view name, int rows, int columns) {
-      return (expert / name).matrix({rows, columns}, MatrixRole::Expert, bias);
-    };
-    if (has_mixtral_names) {
-      experts.gate.push_back(take("w1.weight", config.width, hidden));
-      experts.up.push_back(take("w3.weight", config.width, hidden));
-    } else {
-      auto [gate, up] = load_gate_and_up(expert, config.width, hidden, MatrixRole::Expert, bias);
-      experts.gate.push_back(std::move(gate));
-      experts.up.push_back(std::move(up));
-    }
-    experts.down.push_back(take(has_mixtral_names ? "w2.weight" : "down_proj.weight", hidden, config.width));
+    auto [gate, up, down] = load_mlp(w / index, config.width, hidden, MatrixRole::Expert, bias, numbered);
+    experts.gate.push_back(std::move(gate));
+    experts.up.push_back(std::move(up));
+    experts.down.push_back(std::move(down));
   }
   for (std::vector<Weight>* projection : {&experts.gate, &experts.up, &experts.down})
     fill_with_any_stand_in(w, *projection);

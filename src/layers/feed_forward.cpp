@@ -10,15 +10,17 @@
 namespace moesaic {
 namespace {
 
-BinaryKind read_activation(const Config& config, bool clamped = false) {
+// Checks the settings of this activation, and returns its parameter.
+float read_activation(const Config& config, BinaryKind activation) {
+  const bool is_oai = activation == BinaryKind::SwiGluOai;
   const std::string name = config.text("hidden_act", "silu");
-  if (name != "silu" && name != "swish") config.diagnose("hidden_act", "only silu is supported");
-  if (clamped) {
-    config.allow_only(fmt::format(R"({{"swiglu_alpha": {}}})", kSwiGluOaiAlpha));
-    return BinaryKind::SwiGluOai;
-  }
+  if (name != "silu" && name != "swish" && !(is_oai && name == "swigluoai"))
+    config.diagnose("hidden_act", "only silu is supported");
+  if (is_oai) config.allow_only(fmt::format(R"({{"swiglu_alpha": {}}})", kSwiGluOaiAlpha));
+  if (activation != BinaryKind::SwiGlu)
+    return static_cast<float>(config.positive("swiglu_limit", is_oai ? 7 : 10));
   if (config.has("swiglu_limit")) config.diagnose("swiglu_limit", "not supported for this model");
-  return BinaryKind::SwiGlu;
+  return 0;
 }
 
 // Returns what this rank holds of one matrix of each expert.
@@ -61,39 +63,52 @@ Value dispatch_to_experts(ModelBuilder& m, const ExpertWeights& experts, const E
 
 }  // namespace
 
-MlpConfig read_mlp_config(const Config& config, bool bias) {
+MlpConfig read_mlp_config(const Config& config, bool bias, BinaryKind activation) {
   return {.width = count_up_to(config, kMaxFeedForwardWidth, "intermediate_size"),
-          .activation = read_activation(config),
+          .activation = activation,
+          .activation_parameter = read_activation(config, activation),
           .bias = bias};
 }
 
-std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
-                                           bool bias) {
-  if (const WeightScope fused = w / "gate_up_proj.weight"; fused.exists()) {
-    const Weight both = fused.matrix({2 * std::int64_t{width}, hidden}, role, bias);
-    return {slice_rows(both, 0, width), slice_rows(both, width, width)};
+bool has_numbered_projections(const WeightScope& w) {
+  return (w / "w1.weight").exists() || (w / "w2.weight").exists();
+}
+
+MlpWeights load_mlp(const WeightScope& w, int width, int hidden, MatrixRole role, bool bias, bool numbered) {
+  const auto take = [&](const char* name, const Shape& shape) {
+    return (w / name / "weight").matrix(shape, role, bias);
+  };
+  MlpWeights mlp;
+  if (!numbered && (w / "gate_up_proj.weight").exists()) {
+    const Weight both = take("gate_up_proj", {2 * std::int64_t{width}, hidden});
+    mlp.gate = slice_rows(both, 0, width);
+    mlp.up = slice_rows(both, width, width);
+  } else {
+    mlp.gate = take(numbered ? "w1" : "gate_proj", {width, hidden});
+    mlp.up = take(numbered ? "w3" : "up_proj", {width, hidden});
   }
-  return {(w / "gate_proj.weight").matrix({width, hidden}, role, bias),
-          (w / "up_proj.weight").matrix({width, hidden}, role, bias)};
+  mlp.down = take(numbered ? "w2" : "down_proj", {hidden, width});
+  return mlp;
 }
 
 Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x) {
-  const auto [width, activation, bias] = config;
-  const auto [gate_weight, up_weight] = load_gate_and_up(w, width, m.hidden_size, MatrixRole::Dense, bias);
-  const Value gate = m.tp.matmul_shard(x, gate_weight);
-  const Value up = m.tp.matmul_shard(x, up_weight);
-  const Weight down = (w / "down_proj.weight").matrix({m.hidden_size, width}, MatrixRole::Dense, bias);
-  return m.tp.matmul_shard(m.tp.all_gather(m.ops.binary(activation, gate, up), width), down);
+  const auto [width, activation, parameter, bias] = config;
+  const MlpWeights weights =
+      load_mlp(w, width, m.hidden_size, MatrixRole::Dense, bias, has_numbered_projections(w));
+  const Value gate = m.tp.matmul_shard(x, weights.gate);
+  const Value up = m.tp.matmul_shard(x, weights.up);
+  return m.tp.matmul_shard(m.tp.all_gather(m.ops.binary(activation, gate, up, parameter), width),
+                           weights.down);
 }
 
-ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, bool clamped) {
+ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, BinaryKind activation) {
   const std::string_view count_key =
       config.spelling({"num_experts", "num_local_experts", "n_routed_experts", "num_routed_experts"});
   ExpertsConfig experts{.count = count_up_to(config, kMaxExperts, count_key),
                         .width = count_up_to(config, kMaxFeedForwardWidth, width_key),
                         .top_k = config.count("num_experts_per_tok"),
-                        .activation = read_activation(config, clamped)};
-  if (clamped) experts.activation_parameter = static_cast<float>(config.positive("swiglu_limit", 7));
+                        .activation = activation,
+                        .activation_parameter = read_activation(config, activation)};
   if (experts.count * read_layer_count(config) > kMaxExpertsInAllLayers)
     config.reject(count_key,
                   fmt::format("expected at most {} in all layers together", kMaxExpertsInAllLayers));
@@ -109,13 +124,19 @@ WeightScope block_sparse_moe(const WeightScope& layer) {
 Value routed_experts_shard(ModelBuilder& m, const WeightScope& router, const ExpertWeights& experts,
                            const ExpertsConfig& config, Value x) {
   const int held = m.tp.rank.layout.experts_of(m.tp.rank.number, config.count).count;
-  m.note_experts({config.count, config.width, m.hidden_size, config.top_k, std::min(held, config.top_k)});
+  // A table may name one expert several times for a token.
+  const int pairs = config.hashed_experts && held > 0 ? config.top_k : std::min(held, config.top_k);
+  m.note_experts({config.count, config.width, m.hidden_size, config.top_k, pairs});
   // The router is too small to be worth splitting. Its logits are f32, since a last bit can decide between
   // two experts.
-  const Weight weight =
-      (router / "weight").matrix({config.count, m.hidden_size}, MatrixRole::Router, config.router_bias);
+  const Shape shape{config.count, m.hidden_size};
+  const Weight weight = config.router_may_have_bias
+                            ? (router / "weight").matrix(shape, MatrixRole::Router, config.router_bias)
+                            : (router / "weight").matrix_without_bias(shape, MatrixRole::Router);
   const Value logits = m.ops.matmul(x, weight, FloatType::F32);
-  const Routing routing = m.ops.route(logits, config.top_k, config.routing);
+  std::optional<Value> choices;
+  if (config.hashed_experts) choices = m.ops.embed(m.io.tokens, config.hashed_experts);
+  const Routing routing = m.ops.route(logits, config.top_k, config.routing, choices);
   const auto run = m.tp.rank.layout.dispatches_tokens() ? dispatch_to_experts : apply_experts;
   return m.ops.moe_sum(run(m, experts, config, routing, x), routing);
 }

@@ -12,15 +12,23 @@ namespace moesaic {
 struct MlpConfig {
   int width = 0;
   BinaryKind activation = BinaryKind::SwiGlu;
+  float activation_parameter = 0;
   bool bias = false;
 };
 
-// Reads `intermediate_size` and `hidden_act`.
-MlpConfig read_mlp_config(const Config& config, bool bias = false);
+// Reads `intermediate_size` and `hidden_act`, and `swiglu_limit` if the activation is clamped.
+MlpConfig read_mlp_config(const Config& config, bool bias = false,
+                          BinaryKind activation = BinaryKind::SwiGlu);
 
-// The gate and up projections are stored apart, or as one `gate_up_proj` with the gate's rows first.
-std::pair<Weight, Weight> load_gate_and_up(const WeightScope& w, int width, int hidden, MatrixRole role,
-                                           bool bias);
+struct MlpWeights {
+  Weight gate, up, down;
+};
+
+// Mixtral and DeepSeek-V4 call the gate, up and down projections `w1`, `w3` and `w2`.
+bool has_numbered_projections(const WeightScope& w);
+// Unless they are `numbered`, the gate and up projections may be one `gate_up_proj`, with the gate's rows
+// first.
+MlpWeights load_mlp(const WeightScope& w, int width, int hidden, MatrixRole role, bool bias, bool numbered);
 
 // Both record down_proj(activation(gate_proj(x), up_proj(x))).
 Value mlp_shard(ModelBuilder& m, const WeightScope& w, const MlpConfig& config, Value x);
@@ -35,11 +43,18 @@ struct ExpertsConfig {
   BinaryKind activation = BinaryKind::SwiGlu;
   float activation_parameter = 0;
   bool router_bias = false;  // is added to the logits
+  // DeepSeek-V4 gives the name of that bias to the one that only ranks the experts.
+  bool router_may_have_bias = true;
   op::RoutingRule routing{.renormalize = true};
+  Weight hashed_experts;  // In hashed routing, this has a row of expert ids for each token.
+
+  // Returns the config of a dense block with the experts' activation.
+  MlpConfig mlp(int mlp_width) const { return {mlp_width, activation, activation_parameter}; }
 };
 
-// With `clamped`, the activation is that of gpt-oss, and `swiglu_limit` is its parameter.
-ExpertsConfig read_experts_config(const Config& config, std::string_view width_key, bool clamped = false);
+// A clamped activation's parameter is `swiglu_limit`.
+ExpertsConfig read_experts_config(const Config& config, std::string_view width_key,
+                                  BinaryKind activation = BinaryKind::SwiGlu);
 
 // Returns the MoE block of a layer of Mixtral or MiniMax, which transformers 5 may save as `mlp`.
 WeightScope block_sparse_moe(const WeightScope& layer);

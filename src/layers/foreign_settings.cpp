@@ -2,16 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace moesaic {
 
-void refuse_foreign_settings(const Config& config, std::string_view own_key) {
+void refuse_foreign_settings(const Config& config, std::initializer_list<std::string_view> own_keys) {
+  const auto is_foreign = [&](std::string_view key) { return std::ranges::count(own_keys, key) == 0; };
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
     if (config.number(key, 0) != 0) config.diagnose(key, "soft caps are not supported");
   }
-  config.allow_only(R"({"hc_count": 1, "logit_scale": 1, "mlp_bias": false})");
-  if (own_key != "rope_interleave") config.allow_only(R"({"rope_interleave": false})");
+  config.allow_only(R"({"logit_scale": 1, "mlp_bias": false})");
+  if (is_foreign("hc_count")) config.allow_only(R"({"hc_count": 1})");
+  if (is_foreign("rope_interleave")) config.allow_only(R"({"rope_interleave": false})");
   for (const char* key : {"indexer_budget", "output_gate_type"}) {
-    if (key != own_key && config.has(key)) config.diagnose(key, "not supported for this model");
+    if (is_foreign(key) && config.has(key)) config.diagnose(key, "not supported for this model");
   }
 }
 

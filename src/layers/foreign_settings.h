@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <string_view>
 
 #include "checkpoint/config.h"
@@ -9,8 +10,8 @@
 namespace moesaic {
 
 // Refuses soft caps, scaled logits, biased MLPs, hyper-connections, indexers, interleaved RoPE and gated
-// attention. `own_key` is one of their keys that the family reads itself.
-void refuse_foreign_settings(const Config& config, std::string_view own_key = {});
+// attention. `own_keys` are those of their keys that the family reads itself.
+void refuse_foreign_settings(const Config& config, std::initializer_list<std::string_view> own_keys = {});
 // Refuses any router but one that picks among all experts by `scoring_func`, and does not scale its weights.
 void refuse_foreign_routing(const Config& config, std::string_view scoring_func = "softmax");
 

@@ -15,6 +15,7 @@ LanguageModel find_language_model(const Config& config, const WeightScope& root)
     if (layers.empty()) continue;
     found.backbone = backbone;
     found.layers = layers;
+    found.embedding = backbone / "embed_tokens";
     multimodal = true;
     break;
   }

@@ -7,9 +7,10 @@ namespace moesaic {
 // LanguageModel says where a checkpoint keeps the weights of its language model.
 struct LanguageModel {
   WeightScope root;
-  WeightScope backbone;  // has `embed_tokens` and `norm`
+  WeightScope backbone;  // has `norm`
   WeightScope layers;
   WeightScope lm_head;
+  WeightScope embedding = backbone / "embed_tokens";
 };
 
 // The backbone is `model`, or in a multimodal checkpoint `model.language_model` or `language_model.model`.

@@ -46,20 +46,24 @@ struct HeadRows {
 };
 
 struct Projected {
-  Value plain, rotated;
+  Value plain;
+  std::optional<Value> rotated;
 };
+
+std::optional<Value> project_rotary(ModelBuilder& m, const LatentAttentionConfig& config,
+                                    const HeadRows& rows, const Weight& projection, Value x) {
+  if (rows.rotary == 0) return std::nullopt;
+  return m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope);
+}
 
 Projected project_queries(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config,
                           IndexRange heads, Value x) {
-  if (config.query_rank)
-    x = m.norm(w / "q_a_layernorm", m.linear(w / "q_a_proj", *config.query_rank, x, config.bias));
   const HeadRows rows{heads.count, config.plain_dim, config.spec.rotary_key_dim};
   const int per_head = rows.plain + rows.rotary;
   const Weight whole = (w / (config.query_rank ? "q_b_proj.weight" : "q_proj.weight"))
                            .matrix({config.spec.query_heads * per_head, m.ops[x].width}, MatrixRole::Dense);
   const Weight projection = shard_of(whole, heads.times(per_head));
-  return {m.ops.matmul(x, rows.plain_part(projection)),
-          m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope)};
+  return {m.ops.matmul(x, rows.plain_part(projection)), project_rotary(m, config, rows, projection, x)};
 }
 
 // Every rank needs the whole key. Its rotary part is too narrow to be worth splitting.
@@ -67,8 +71,7 @@ Projected project_key(ModelBuilder& m, const WeightScope& w, const LatentAttenti
   const HeadRows rows{1, config.spec.head_dim, config.spec.rotary_key_dim};
   const Weight projection =
       (w / "weight").matrix({rows.count(), m.ops[x].width}, MatrixRole::Dense, config.bias);
-  return {m.tp.matmul(x, rows.plain_part(projection)),
-          m.rotate(m.ops.matmul(x, rows.rotary_part(projection, config.interleaved)), config.rope)};
+  return {m.tp.matmul(x, rows.plain_part(projection)), project_rotary(m, config, rows, projection, x)};
 }
 
 // kv_b_proj has a key half and a value half, each with one matrix for each of the rank's heads.
@@ -111,26 +114,27 @@ Value round_latents(ModelBuilder& m, const ActivationFormat& format, Value laten
 }
 
 // Later models have this attention's tensors, with settings that change what it computes.
-void refuse_unsupported_latents(const Config& config) {
+void refuse_unsupported_latents(const Config& config, bool sparse) {
   if (config.has("llama_4_scaling"))
     config.diagnose("llama_4_scaling", "scaling by position is not supported");
   if (config.integer("param_sink_number", 0) != 0)
     config.diagnose("param_sink_number", "attention sinks are not supported");
   refuse_windows(config);
-  refuse_other_layer_types(config);
-  refuse_other_masks(config);
+  if (!sparse) refuse_other_layer_types(config);
+  refuse_other_masks(config, sparse ? "index_topk" : "");
 }
 
 }  // namespace
 
-LatentAttentionConfig read_latent_attention_config(const Config& config) {
-  refuse_unsupported_latents(config);
+LatentAttentionConfig read_latent_attention_config(const Config& config, bool sparse) {
+  refuse_unsupported_latents(config, sparse);
   const std::string_view rank_key = config.spelling({"q_lora_rank", "attention_q_lora_dim"});
   const std::string_view rotary_key = config.spelling({"qk_rope_head_dim", "attention_qk_rope_dim"});
   const int heads = count_up_to(config, kMaxHeads, "num_attention_heads");
   const int latent_dim =
       count_up_to(config, kMaxPartWidth, config.spelling({"kv_lora_rank", "attention_kv_lora_dim"}));
-  const int rotary_dim = count_up_to(config, kMaxPartWidth, rotary_key);
+  const int rotary_dim =
+      sparse && config.integer(rotary_key) == 0 ? 0 : count_up_to(config, kMaxPartWidth, rotary_key);
   const int plain_dim =
       count_up_to(config, kMaxPartWidth, config.spelling({"qk_nope_head_dim", "attention_qk_dim"}));
   if (rotary_dim % 2 != 0) config.reject(rotary_key, "rotary heads need an even width");
@@ -138,27 +142,37 @@ LatentAttentionConfig read_latent_attention_config(const Config& config) {
   const float scale = rope.score_factor / std::sqrt(static_cast<float>(plain_dim + rotary_dim));
   return {.spec = op::AttentionSpec::latent(heads, latent_dim, rotary_dim, scale),
           .rope = std::move(rope),
-          .query_rank = config.has(rank_key) ? std::optional(count_up_to(config, kMaxHiddenSize, rank_key))
-                                             : std::nullopt,
+          .query_rank = sparse || config.has(rank_key)
+                            ? std::optional(count_up_to(config, kMaxHiddenSize, rank_key))
+                            : std::nullopt,
           .plain_dim = plain_dim,
           .value_dim = count_up_to(config, kMaxPartWidth, config.spelling({"v_head_dim", "attention_v_dim"})),
           .interleaved = config.flag("rope_interleave", true),
           .bias = config.flag("attention_bias", false)};
 }
 
-Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x) {
+Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x,
+                       const SelectKeys& select) {
   const HeadCounts heads{config.spec.query_heads, config.spec.kv_heads};
   const HeadRanges own = m.tp.heads(heads);
-  const Projected queries = project_queries(m, w, config, own.queries, x);
+  const Value query_latent =
+      config.query_rank
+          ? m.norm(w / "q_a_layernorm", m.linear(w / "q_a_proj", *config.query_rank, x, config.bias))
+          : x;
+  const Projected queries = project_queries(m, w, config, own.queries, query_latent);
   const Projected key = project_key(m, w / "kv_a_proj_with_mqa", config, x);
   const Value normed = m.norm(w / "kv_a_layernorm", key.plain);
   UpProjections up = load_up_projections(w / "kv_b_proj", config, own.queries);
   const Value latents = round_latents(m, (w / "kv_b_proj.weight").absorbed_inputs(), normed);
 
-  const op::AttentionSpec spec = own.narrow(config.spec);
-  const Value cache = m.ops.cache_write(latents, key.rotated, m.io.attention, spec, m.dtype);
+  SparseKeys sparse;
+  if (select) sparse.selection = select(query_latent);
+  op::AttentionSpec spec = own.narrow(config.spec);
+  spec.sparse = sparse.selection.has_value();
+  const Value rotary_key = key.rotated ? *key.rotated : m.ops.slice(latents, 0, 0);
+  const Value cache = m.ops.cache_write(latents, rotary_key, m.io.attention, spec, m.dtype);
   const Value absorbed = m.ops.head_matmul(queries.plain, std::move(up.transposed_keys));
-  const Value attended = m.ops.attention(absorbed, cache, m.io.attention, spec, queries.rotated);
+  const Value attended = m.ops.attention(absorbed, cache, m.io.attention, spec, queries.rotated, {}, sparse);
   const Value values = m.ops.head_matmul(attended, std::move(up.values));
   return m.linear(w / "o_proj", m.hidden_size, m.tp.all_gather_heads(values, heads, config.value_dim),
                   config.bias);

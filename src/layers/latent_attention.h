@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "layers/model_builder.h"
@@ -16,11 +17,16 @@ struct LatentAttentionConfig {
   bool bias = false;        // q_a_proj, kv_a_proj_with_mqa and o_proj have one
 };
 
-// Reads DeepSeek's spelling or Pangu's.
-LatentAttentionConfig read_latent_attention_config(const Config& config);
+// Reads DeepSeek's spelling or Pangu's. A `sparse` family reads `index_topk` and `layer_types` itself, and
+// its heads need no rotary part.
+LatentAttentionConfig read_latent_attention_config(const Config& config, bool sparse = false);
+
+// Records a sparse layer's selection, given the normed latent of its queries.
+using SelectKeys = std::function<op::Selection(Value query_latent)>;
 
 // Records multi-head latent attention (MLA) in its absorbed form: the key half of `kv_b_proj` is applied to
 // the queries and its value half to the results, so that the cache is never expanded.
-Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x);
+Value latent_attention(ModelBuilder& m, const WeightScope& w, const LatentAttentionConfig& config, Value x,
+                       const SelectKeys& select = {});
 
 }  // namespace moesaic

@@ -17,11 +17,12 @@ constexpr std::string_view kSlidingAttention = "sliding_attention";
 
 }  // namespace
 
-LayerRule read_layer_types(const Config& config, std::string_view type, LayerRule by_default) {
+LayerRule read_layer_types(const Config& config, std::string_view type, LayerRule by_default, bool sparse) {
   if (!config.has("layer_types")) return by_default;
   std::vector<bool> matches;
   for (const std::string& name : config.texts("layer_types")) {
-    if (name != type && name != kFullAttention) {
+    const bool is_indexed = name == "indexed_attention" || name == "deepseek_sparse_attention";
+    if (name != type && name != kFullAttention && !(sparse && is_indexed)) {
       config.reject("layer_types", fmt::format("{:.40} is not supported for this model; {} and {} are", name,
                                                kFullAttention, type));
     }
@@ -30,6 +31,19 @@ LayerRule read_layer_types(const Config& config, std::string_view type, LayerRul
   if (std::ssize(matches) != read_layer_count(config))
     config.reject("layer_types", "expected as many entries as num_hidden_layers");
   return [matches = std::move(matches)](int layer) -> bool { return matches[layer]; };
+}
+
+LayerRule read_linear_layers(const Config& config, bool sparse) {
+  config.refuse_shadowed_override("full_attention_interval", "layer_types");
+  const int interval = config.count("full_attention_interval", 4);
+  return read_layer_types(
+      config, "linear_attention", [interval](int i) { return (i + 1) % interval != 0; }, sparse);
+}
+
+LayerRule read_layer_flags(const Config& config, std::string_view key, int layers) {
+  std::vector<int> flags = config.integers(key);
+  if (std::ssize(flags) < layers) config.reject(key, "expected as many entries as num_hidden_layers");
+  return [flags = std::move(flags)](int layer) { return flags[layer] != 0; };
 }
 
 int read_window(const Config& config) {
@@ -55,10 +69,11 @@ LayerWindows read_uniform_windows(const Config& config, int window) {
   return [window](int /*layer*/) { return window; };
 }
 
-void refuse_other_masks(const Config& config) {
+void refuse_other_masks(const Config& config, std::string_view own_key) {
   config.allow_only(R"({"is_causal": true})");
   for (const char* key : {"index_topk", "sparse_attention_config", "rswa_window"}) {
-    if (config.has(key)) config.diagnose(key, "sparse attention is not supported");
+    if (key != own_key && config.has(key))
+      config.diagnose(key, "sparse attention is not supported for this model");
   }
   for (const char* key : {"attention_chunk_size", "dual_chunk_attention_config"}) {
     if (config.has(key)) config.diagnose(key, "chunked attention is not supported");

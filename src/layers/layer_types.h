@@ -12,9 +12,14 @@ using LayerRule = std::function<bool(int layer)>;
 // Returns a layer's window in tokens, or 0 if it has full attention.
 using LayerWindows = std::function<int(int layer)>;
 
-// Returns which layers are of `type`. All others must be `full_attention`. If the config has no
-// `layer_types`, the result is `by_default`.
-LayerRule read_layer_types(const Config& config, std::string_view type, LayerRule by_default);
+// Returns which layers are of `type`. All others must be `full_attention`, for which a `sparse` family has
+// more names. If the config has no `layer_types`, the result is `by_default`.
+LayerRule read_layer_types(const Config& config, std::string_view type, LayerRule by_default,
+                           bool sparse = false);
+// Returns Qwen's `linear_attention` layers, which may also follow from `full_attention_interval`.
+LayerRule read_linear_layers(const Config& config, bool sparse = false);
+// Returns which layers have a number other than 0 in this list. It may go on, for draft layers.
+LayerRule read_layer_flags(const Config& config, std::string_view key, int layers);
 
 // Returns `sliding_window`, or 0 if that is absent.
 int read_window(const Config& config);
@@ -27,8 +32,9 @@ LayerWindows read_layer_windows(const Config& config, int window, const LayerRul
 // Gives `window` to every layer. The config's `layer_types`, if it has them, must agree.
 LayerWindows read_uniform_windows(const Config& config, int window);
 
-// Refuses a config whose attention is not causal, or is sparse or chunked. No family has these.
-void refuse_other_masks(const Config& config);
+// Refuses a config whose attention is not causal, or is chunked, or is sparse in any way but that of
+// `own_key`.
+void refuse_other_masks(const Config& config, std::string_view own_key = {});
 // Refuses a config that asks for a window.
 void refuse_windows(const Config& config);
 // Refuses a config whose `layer_types` has any other type than this.

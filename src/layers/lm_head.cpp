@@ -12,8 +12,7 @@ Weight load_lm_head(const ModelBuilder& m, const WeightScope& stored) {
 }  // namespace
 
 Value LmHead::logits(Value states) const {
-  const Value rows = m_.ops.gather_rows(m_.io.lm_head_rows, states);
-  return m_.tp.all_gather(m_.ops.matmul(rows, shard_, FloatType::F32), m_.vocabulary_size);
+  return m_.tp.all_gather(m_.ops.matmul(states, shard_, FloatType::F32), m_.vocabulary_size);
 }
 
 Value LmHead::sample(Value logits) const {
@@ -29,7 +28,7 @@ LmHead record_lm_head(ModelBuilder& m, const WeightScope& w, Value hidden, float
   io.lm_head_rows = m.ops.input("lm_head rows", RowDomain::LmHeadRows, RowFormat::I32);
   io.sampling = m.ops.sample_inputs(RowDomain::LmHeadRows, m.vocabulary_size);
   LmHead lm_head(m, load_lm_head(m, w / "weight"));
-  Value logits = lm_head.logits(outputs);
+  Value logits = lm_head.logits(m.ops.gather_rows(io.lm_head_rows, outputs));
   if (logit_scale != 1) logits = m.ops.scale(logits, logit_scale);
   io.logits = m.ops.share(logits);
   io.sampled = lm_head.sample(logits);

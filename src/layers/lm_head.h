@@ -15,8 +15,8 @@ class LmHead {
 
   const Weight weight;
 
-  // Returns the f32 logits of the `lm_head_rows` of `states`. Every call uses the same shard, so it is loaded
-  // once.
+  // Returns the f32 logits of states that have a row for each of the `lm_head_rows`. Every call uses the same
+  // shard, so it is loaded once.
   Value logits(Value states) const;
   // Returns the drawn tokens, which the host may read. Only a replica's first rank samples.
   Value sample(Value logits) const;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <vector>
 
+#include "layers/ngram_table.h"
 #include "program/builder.h"
 
 namespace moesaic {
@@ -29,6 +32,12 @@ struct DraftIo {
   Value sampled{};  // SampledToken
 };
 
+// The host fills this f32 input with each token's rows of the table.
+struct NgramInput {
+  Value embeddings{};
+  std::shared_ptr<const NgramTable> table;
+};
+
 // A step talks to a model's program through these buffers. The inputs are i32 unless marked.
 struct ModelIo {
   // The backbone takes tokens to hidden states, and keeps those of `output_rows`.
@@ -37,6 +46,7 @@ struct ModelIo {
   AttentionMetadata attention{};
   AttentionMetadata window_attention{};  // has slots and a block table of its own, for layers with a window
   Value state_updates{};                 // StateUpdate, for recurrent layers
+  std::vector<NgramInput> ngram_inputs;
   Value output_rows{};
 
   // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank

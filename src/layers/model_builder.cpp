@@ -51,6 +51,11 @@ Value ModelBuilder::norm(const WeightScope& w, int width, Value x, NormCentre ce
   return ops.rms_norm(x, std::move(weight), norm_epsilon_, std::move(bias));
 }
 
+Value ModelBuilder::norm_streams(const WeightScope& w, Value streams) {
+  return ops.grouped_rms_norm(streams, hidden_size, w.zero_centred_norm(ops[streams].width).weight,
+                              norm_epsilon_);
+}
+
 Value ModelBuilder::linear(const WeightScope& w, int outputs, Value x, bool bias) {
   return tp.matmul(x, (w / "weight").matrix({outputs, ops[x].width}, MatrixRole::Dense, bias));
 }
@@ -59,13 +64,19 @@ Value ModelBuilder::sigmoid_gate(Value x, Value gate) {
   return ops.binary(BinaryKind::Multiply, x, ops.unary(UnaryKind::Sigmoid, gate));
 }
 
-Value ModelBuilder::rotate(Value x, const Rope& rope) {
+Value ModelBuilder::rotate(Value x, const Rope& rope, int offset) {
   note_positions(rope);
-  return ops.rope(x, ops.rope_angles(io.attention.positions, rope.frequencies, rope.factor), rope.head_dim);
+  const Value angles = ops.rope_angles(io.attention.positions, rope.frequencies, rope.factor, offset);
+  return ops.rope(x, angles, rope.head_dim, rope.channels);
 }
 
 void ModelBuilder::note_positions(const Rope& rope) {
   max_positions_ = std::max(max_positions_, rope.max_positions);
+}
+
+void ModelBuilder::note_experts(ExpertShape shape) {
+  shape.max_pairs_per_token = std::max(shape.max_pairs_per_token, experts_.max_pairs_per_token);
+  experts_ = shape;
 }
 
 Model ModelBuilder::finish() {

@@ -50,15 +50,21 @@ class ModelBuilder {
   Value norm(const WeightScope& w, Value x) { return norm(w, ops[x].width, x); }
   Value norm(const WeightScope& w, int width, Value x) { return norm(w, width, x, norm_centre_); }
   Value norm(const WeightScope& w, int width, Value x, NormCentre centre);
+  // This norm has no weights.
+  Value plain_norm(int width, Value x) {
+    return ops.rms_norm(x, std::vector<float>(width, 1), norm_epsilon_);
+  }
+  // Norms each residual stream by itself, with zero-centred weights of its own.
+  Value norm_streams(const WeightScope& w, Value streams);
   Value linear(const WeightScope& w, int outputs, Value x, bool bias = false);
   // Returns x * sigmoid(gate). The gate is as wide as x, or has one column.
   Value sigmoid_gate(Value x, Value gate);
-  // Rotates each head by its token's position, and calls note_positions().
-  Value rotate(Value x, const Rope& rope);
+  // Rotates each head by its token's position plus `offset`, and calls note_positions().
+  Value rotate(Value x, const Rope& rope, int offset = 0);
 
   // The model's context is the longest that one of its rotary embeddings allows.
   void note_positions(const Rope& rope);
-  void note_experts(const ExpertShape& shape) { experts_ = shape; }
+  void note_experts(ExpertShape shape);
   // Nothing may be recorded afterwards.
   Model finish();
 

@@ -97,6 +97,19 @@ void refuse_unsupported_rope(const Config& settings) {
 
 }  // namespace
 
+Rope Rope::for_heads(int width, op::RotaryChannels which) const {
+  Rope rope = *this;
+  rope.head_dim = width;
+  rope.channels = which;
+  return rope;
+}
+
+Rope Rope::reversed() const {
+  Rope rope = *this;
+  for (float& frequency : rope.frequencies) frequency = -frequency;
+  return rope;
+}
+
 Rope read_rope(const Config& config, int head_dim, bool may_be_partial, std::optional<int> default_dim) {
   // A user who adds `rope_scaling` to a file that already has `rope_parameters` means it to apply.
   const std::optional<Config> parameters = config.object("rope_parameters");
@@ -115,8 +128,11 @@ Rope read_rope(const Config& config, int head_dim, bool may_be_partial, std::opt
   if (dim == head_dim && dim % 2 != 0) config.reject("head_dim", "rotary heads need an even width");
   if (source_of_dim && (dim == 0 || dim % 2 != 0))
     source_of_dim->reject("partial_rotary_factor", "it must leave a head an even number of rotary channels");
+  return make_rope(config, dim, theta, scaling).for_heads(head_dim);
+}
 
-  Rope rope{.head_dim = head_dim, .max_positions = config.count("max_position_embeddings")};
+Rope make_rope(const Config& config, int dim, double theta, const std::optional<Config>& scaling) {
+  Rope rope{.head_dim = dim, .max_positions = config.count("max_position_embeddings")};
   // The frequencies are computed in float32, as transformers does: at long contexts, the last bit of a
   // frequency shows in the angle.
   for (int channel = 0; channel < dim; channel += 2) {

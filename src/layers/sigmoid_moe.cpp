@@ -1,5 +1,7 @@
 #include "layers/sigmoid_moe.h"
 
+#include <fmt/core.h>
+
 #include "layers/expert_weights.h"
 
 namespace moesaic {
@@ -29,43 +31,49 @@ op::RoutingRule read_routing(const Config& config, const ExpertsConfig& experts,
           .groups_kept = kept};
 }
 
-// transformers 5 lists each layer's type for some models, and leaves out the draft layers, which have
-// experts.
 LayerRule read_dense_layers(const Config& config) {
-  if (config.has("mlp_layer_types")) {
-    std::vector<std::string> types = config.texts("mlp_layer_types");
-    for (const std::string& type : types) {
-      if (type != "dense" && type != "sparse") config.reject("mlp_layer_types", "expected dense or sparse");
-    }
-    if (std::ssize(types) < read_layer_count(config))
-      config.reject("mlp_layer_types", "expected as many entries as num_hidden_layers");
-    return [types = std::move(types)](int layer) {
-      return layer < std::ssize(types) && types[layer] == "dense";
-    };
-  }
+  if (config.has("mlp_layer_types")) return read_mlp_layer_types(config);
   const int first_sparse = config.integer(config.spelling({"first_k_dense_replace", "num_dense_layers"}));
   const int sparse_step = config.count("moe_layer_freq", 1);
   return [=](int layer) { return layer < first_sparse || layer % sparse_step != 0; };
 }
 
 // Pangu stores the bias beside the router, and DeepSeek within it.
-std::vector<float> load_routing_bias(const WeightScope& w, int experts) {
-  const WeightScope beside = w / "e_score_correction_bias";
-  return (beside.exists() ? beside : w / "gate.e_score_correction_bias").floats(experts);
+WeightScope routing_bias(const WeightScope& w, const ExpertsConfig& experts) {
+  if (!experts.router_may_have_bias) return w.spelling({"gate.bias", "gate.e_score_correction_bias"});
+  return w.spelling({"gate.e_score_correction_bias", "e_score_correction_bias"});
+}
+
+Weight load_hashed_experts(const WeightScope& w, int tokens, const ExpertsConfig& experts) {
+  const std::vector<std::int64_t> ids = w.integers({tokens, experts.top_k}, 0, experts.count - 1);
+  const std::vector<float> floats(ids.begin(), ids.end());
+  return make_float_weight(w.name(), experts.top_k, floats);
 }
 
 }  // namespace
 
-SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
-  ExpertsConfig experts = read_experts_config(config, "moe_intermediate_size");
+LayerRule read_mlp_layer_types(const Config& config, std::string_view type, std::string_view other) {
+  std::vector<bool> matches;
+  for (const std::string& name : config.texts("mlp_layer_types")) {
+    if (name != type && name != other)
+      config.reject("mlp_layer_types", fmt::format("expected {} or {}", type, other));
+    matches.push_back(name == type);
+  }
+  if (std::ssize(matches) < read_layer_count(config))
+    config.reject("mlp_layer_types", "expected as many entries as num_hidden_layers");
+  return [matches = std::move(matches)](int layer) { return layer < std::ssize(matches) && matches[layer]; };
+}
+
+SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased, BinaryKind activation) {
+  ExpertsConfig experts = read_experts_config(config, "moe_intermediate_size", activation);
   experts.routing = read_routing(config, experts, biased);
   const std::string_view shared_key = config.spelling({"n_shared_experts", "num_shared_experts"});
   const int shared = config.integer(shared_key, 0);
   if (shared < 0 || shared > kMaxSharedExperts)
     config.reject(shared_key, "expected 0 to " + std::to_string(kMaxSharedExperts));
   return {.is_dense = read_dense_layers(config),
-          .dense = read_mlp_config(config),
-          .shared = {shared * experts.width, experts.activation},
+          .dense = read_mlp_config(config, /*bias=*/false, activation),
+          .shared = experts.mlp(shared * experts.width),
           .biased = biased,
           .experts = experts};
 }
@@ -73,7 +81,11 @@ SigmoidMoeConfig read_sigmoid_moe_config(const Config& config, bool biased) {
 Value sigmoid_moe(ModelBuilder& m, const WeightScope& w, const SigmoidMoeConfig& config, int layer, Value x) {
   if (config.is_dense(layer)) return mlp(m, w, config.dense, x);
   ExpertsConfig experts = config.experts;
-  if (config.biased) experts.routing.bias = load_routing_bias(w, experts.count);
+  const bool is_hashed = config.is_hashed(layer);
+  if (is_hashed) experts.hashed_experts = load_hashed_experts(w / "gate.tid2eid", m.vocabulary_size, experts);
+  // A hashed layer may store a bias, which then has no effect.
+  if (const WeightScope bias = routing_bias(w, experts); config.biased && (!is_hashed || bias.exists()))
+    experts.routing.bias = bias.floats(experts.count);
   Value sum = routed_experts_shard(m, w / "gate", load_experts(m, w / "experts", experts), experts, x);
   if (config.shared.width > 0) sum = m.ops.add(sum, mlp_shard(m, w / "shared_experts", config.shared, x));
   return m.tp.all_gather(sum, m.hidden_size);

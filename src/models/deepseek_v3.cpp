@@ -17,7 +17,7 @@ Model deepseek_v3(const Config& config, const WeightScope& root, const Rank& ran
     return m.ops.add(x, sigmoid_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
   };
 
-  Value x = m.embed(w.backbone / "embed_tokens");
+  Value x = m.embed(w.embedding);
   for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, x);
   return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
 }
@@ -25,12 +25,12 @@ Model deepseek_v3(const Config& config, const WeightScope& root, const Rank& ran
 Model glm4_moe_lite(const Config& config, const WeightScope& root, const Rank& rank) {
   constexpr std::string_view kDefaults = R"({"rms_norm_eps": 1e-5, "routed_scaling_factor": 1.8,
       "first_k_dense_replace": 1, "n_shared_experts": 1})";
-  refuse_foreign_settings(config, /*own_key=*/"rope_interleave");
+  refuse_foreign_settings(config, /*own_keys=*/{"rope_interleave"});
   return deepseek_v3(config.with_defaults(kDefaults), root, rank);
 }
 
 Model kimi_k25(const Config& config, const WeightScope& root, const Rank& rank) {
-  refuse_foreign_settings(config, /*own_key=*/"rope_interleave");
+  refuse_foreign_settings(config, /*own_keys=*/{"rope_interleave"});
   return deepseek_v3(config, root, rank);
 }
 

@@ -22,7 +22,7 @@ Model glm4_moe(const Config& stored, const WeightScope& root, const Rank& rank) 
     return m.ops.add(x, sigmoid_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
   };
 
-  Value x = m.embed(w.backbone / "embed_tokens");
+  Value x = m.embed(w.embedding);
   for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, x);
   return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
 }

@@ -17,7 +17,7 @@ Model gpt_oss(const Config& stored, const WeightScope& w, const Rank& rank) {
   gqa.sinks = true;
   const LayerWindows window =
       read_layer_windows(config, read_window(config), [](int i) { return i % 2 == 0; });
-  ExpertsConfig experts = read_experts_config(config, "intermediate_size", /*clamped=*/true);
+  ExpertsConfig experts = read_experts_config(config, "intermediate_size", BinaryKind::SwiGluOai);
   experts.router_bias = true;
   // OpenAI's files have both keys, and an override of `num_experts_per_tok` stands for both.
   if (config.count(config.spelling({"experts_per_token", "num_experts_per_tok"})) != experts.top_k)

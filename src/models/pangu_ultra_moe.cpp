@@ -23,7 +23,7 @@ Model pangu_ultra_moe(const Config& config, const WeightScope& root, const Rank&
     return m.ops.add(x, after("post_mlp_layernorm", sigmoid_moe(m, layer / "mlp", moe, i, normed)));
   };
 
-  Value x = m.embed(w.backbone / "embed_tokens");
+  Value x = m.embed(w.embedding);
   for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, x);
   return finish_with_draft(m, config, w, m.norm(w.backbone / "norm", x), block);
 }

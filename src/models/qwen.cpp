@@ -15,7 +15,7 @@ Model qwen_decoder(const Config& config, const WeightScope& root, const Rank& ra
   const LanguageModel w = find_language_model(config, root);
   ModelBuilder m(config, root.options(), rank);
 
-  Value x = m.embed(w.backbone / "embed_tokens");
+  Value x = m.embed(w.embedding);
   for (int i = 0; i < m.layer_count; ++i) {
     const WeightScope layer = w.layers / i;
     const Value normed = m.norm(layer / "input_layernorm", x);

@@ -15,16 +15,13 @@ Model hybrid_decoder(const Config& stored, const WeightScope& root, const Rank& 
       "norm_topk_prob": true, "shared_expert_intermediate_size": 512})");
   config.allow_only(R"({"attn_output_gate": true, "qkv_bias": false, "layer_scale": false,
       "use_qk_norm": true})");
-  refuse_foreign_settings(config, /*own_key=*/"output_gate_type");
+  refuse_foreign_settings(config, /*own_keys=*/{"output_gate_type"});
   refuse_foreign_routing(config);
   AttentionConfig gqa = read_attention_config(config, {.partial_rotary = true, .linear_layers = true});
   gqa.qk_norm = QkNorm::PerHead;
   gqa.output_gate = true;
   const GatedDeltaNetConfig delta_net = read_gated_delta_net_config(config);
-  config.refuse_shadowed_override("full_attention_interval", "layer_types");
-  const int interval = config.count("full_attention_interval", 4);
-  const LayerRule is_linear =
-      read_layer_types(config, "linear_attention", [interval](int i) { return (i + 1) % interval != 0; });
+  const LayerRule is_linear = read_linear_layers(config);
   const SoftmaxMoeConfig moe = read_feed_forward(config);
   const LanguageModel w = find_language_model(config, root);
   ModelBuilder m(config, root.options(), rank, NormCentre::Zero);
@@ -37,7 +34,7 @@ Model hybrid_decoder(const Config& stored, const WeightScope& root, const Rank& 
     return m.ops.add(x, softmax_moe(m, layer / "mlp", moe, i, m.norm(layer / "post_attention_layernorm", x)));
   };
 
-  Value x = m.embed(w.backbone / "embed_tokens");
+  Value x = m.embed(w.embedding);
   for (int i = 0; i < m.layer_count; ++i) x = block(w.layers / i, i, is_linear(i), x);
   return finish_with_qwen_draft(
       m, config, w, m.norm(w.backbone / "norm", x),

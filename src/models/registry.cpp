@@ -17,15 +17,22 @@ struct Family {
 };
 
 constexpr std::array kFamilies{
+    Family{"DeepseekV32ForCausalLM", "deepseek_v32", models::deepseek_v32},
     Family{"DeepseekV3ForCausalLM", "deepseek_v3", models::deepseek_v3},
+    Family{"DeepseekV4ForCausalLM", "deepseek_v4", models::deepseek_v4},
     Family{"Glm4MoeForCausalLM", "glm4_moe", models::glm4_moe},
     Family{"Glm4MoeLiteForCausalLM", "glm4_moe_lite", models::glm4_moe_lite},
+    Family{"Glm5NextForCausalLM", "glm5_next_text", models::glm5_next},
+    Family{"Glm5NextForConditionalGeneration", "glm5_next", models::glm5_next},
+    Family{"GlmMoeDsaForCausalLM", "glm_moe_dsa", models::glm_moe_dsa},
     Family{"GptOssForCausalLM", "gpt_oss", models::gpt_oss},
     Family{"GraniteMoeForCausalLM", "granitemoe", models::granite_moe},
     Family{"KimiK25ForConditionalGeneration", "kimi_k25", models::kimi_k25},
     Family{"Kimi_K25ForConditionalGeneration", "kimi_k25", models::kimi_k25},
     Family{"LlamaForCausalLM", "llama", models::llama},
     Family{"MiniMaxM2ForCausalLM", "minimax_m2", models::minimax_m2},
+    Family{"MiniMaxM3SparseForCausalLM", "minimax_m3_vl_text", models::minimax_m3},
+    Family{"MiniMaxM3SparseForConditionalGeneration", "minimax_m3_vl", models::minimax_m3},
     Family{"MixtralForCausalLM", "mixtral", models::mixtral},
     Family{"PanguUltraMoEForCausalLM", "pangu_ultra_moe", models::pangu_ultra_moe},
     Family{"Qwen2ForCausalLM", "qwen2", models::qwen2},
@@ -39,6 +46,10 @@ constexpr std::array kFamilies{
     Family{"Qwen3_5ForConditionalGeneration", "qwen3_5", models::qwen3_5},
     Family{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", models::qwen3_5_moe},
     Family{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", models::qwen3_5_moe},
+    Family{"Qwen4ExpForCausalLM", "qwen4_exp_text", models::qwen4_exp},
+    Family{"Qwen4ExpForConditionalGeneration", "qwen4_exp", models::qwen4_exp},
+    Family{"Qwen4MoeForCausalLM", "qwen4_moe_text", models::qwen4_moe},
+    Family{"Qwen4MoeForConditionalGeneration", "qwen4_moe", models::qwen4_moe},
 };
 
 const Family& find_family(const Config& config) {

@@ -43,7 +43,7 @@ void check_alike(const WeightInfo& expert, const WeightInfo& first) {
 }
 
 bool can_route(const op::RoutingRule& rule, int top_k, int experts) {
-  const bool biased = rule.scoring == op::RoutingRule::Scoring::Sigmoid && std::ssize(rule.bias) == experts;
+  const bool biased = rule.scoring != op::RoutingRule::Scoring::Softmax && std::ssize(rule.bias) == experts;
   if (!biased && (!rule.bias.empty() || rule.groups != 1)) return false;
   if (rule.groups_kept < 1 || rule.groups_kept > rule.groups || experts % rule.groups != 0) return false;
   const int group_size = experts / rule.groups;
@@ -139,11 +139,60 @@ Value ProgramBuilder::concat(Value left, Value right) {
 
 Value ProgramBuilder::rms_norm(Value input, std::vector<float> weight, float epsilon,
                                std::vector<float> bias) {
-  check(is_float(input) && !weight.empty() && program_[input].width % weight.size() == 0 &&
-            (bias.empty() || bias.size() == weight.size()),
-        fmt::format("rms_norm of width {}", weight.size()), {input});
-  const Value output = scratch_like("rms_norm", input);
-  record(op::RmsNorm{input, output, std::move(weight), std::move(bias), epsilon});
+  const int length = static_cast<int>(weight.size());
+  return norm({input, {}, std::move(weight), std::move(bias), epsilon, length}, "rms_norm");
+}
+
+Value ProgramBuilder::grouped_rms_norm(Value input, int length, std::vector<float> weight, float epsilon) {
+  return norm({input, {}, std::move(weight), {}, epsilon, length}, "rms_norm");
+}
+
+Value ProgramBuilder::layer_norm(Value input, std::vector<float> weight, float epsilon,
+                                 std::vector<float> bias) {
+  const int length = static_cast<int>(weight.size());
+  return norm({input, {}, std::move(weight), std::move(bias), epsilon, length, true}, "layer_norm");
+}
+
+Value ProgramBuilder::norm(op::RmsNorm op, std::string name) {
+  check(is_float(op.input) && op.length > 0 && !op.weight.empty() && op.weight.size() % op.length == 0 &&
+            program_[op.input].width % op.weight.size() == 0 &&
+            (op.bias.empty() || op.bias.size() == op.weight.size()),
+        fmt::format("{} of width {}", name, op.length), {op.input});
+  const Value output = op.output = scratch_like(std::move(name), op.input);
+  record(std::move(op));
+  return output;
+}
+
+Value ProgramBuilder::mix_streams(Value input, int stream_width, Value weights) {
+  const int inputs = std::max(program_[input].width / std::max(stream_width, 1), 1);
+  const int outputs = program_[weights].width / inputs;
+  check(is_float(weights, program_[input].rows, inputs * outputs), "mix_streams", {input, weights});
+  return mix(input, stream_width, weights, outputs);
+}
+
+Value ProgramBuilder::sum_streams(Value input, int stream_width, int streams) {
+  return mix(input, stream_width, std::nullopt, streams);
+}
+
+Value ProgramBuilder::mix(Value input, int stream_width, std::optional<Value> weights, int streams) {
+  const int width = program_[input].width;
+  check(is_float(input) && stream_width > 0 && width > 0 && width % stream_width == 0 && streams > 0 &&
+            std::max(streams, width / stream_width) <= op::StreamGates::kMaxStreams,
+        fmt::format("mix_streams into {} of width {}", streams, stream_width), {input});
+  const Value output = scratch("mix_streams", program_[input].rows, RowFormat::Float, streams * stream_width);
+  record(op::MixStreams{input, output, weights, stream_width});
+  return output;
+}
+
+Value ProgramBuilder::stream_gates(Value input, std::vector<float> scales, std::vector<float> biases,
+                                   int streams, int iterations, float epsilon) {
+  const int width = program_[input].width;
+  check(is_float(input) && streams > 0 && streams <= op::StreamGates::kMaxStreams && iterations > 0 &&
+            (width == streams || width == (2 + streams) * streams) && std::ssize(scales) == width &&
+            std::ssize(biases) == width,
+        fmt::format("stream_gates for {} streams", streams), {input});
+  const Value output = scratch_like("stream_gates", input);
+  record(op::StreamGates{input, output, std::move(scales), std::move(biases), streams, iterations, epsilon});
   return output;
 }
 
@@ -187,11 +236,13 @@ Value ProgramBuilder::head_matmul(Value input, std::vector<Weight> heads) {
   return output;
 }
 
-Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
+Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule, std::optional<Value> choices) {
   const Rows tokens = program_[logits].rows;
   const int expert_count = program_[logits].width;
-  check(is_float(logits) && can_route(rule, top_k, expert_count), fmt::format("route to {} experts", top_k),
-        {logits});
+  check(is_float(logits) && can_route(rule, top_k, expert_count) &&
+            (!choices ||
+             (is_float(*choices, tokens, top_k) && rule.scoring != op::RoutingRule::Scoring::Softmax)),
+        fmt::format("route to {} experts", top_k), {logits});
   const Routing routing{
       .experts = scratch("experts", tokens, RowFormat::I32, top_k),
       .weights = scratch("expert weights", tokens, RowFormat::F32, top_k),
@@ -201,7 +252,7 @@ Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule) {
       .load =
           input("expert load", RowDomain::Single, RowFormat::Bytes, expert_count * int{sizeof(std::int64_t)}),
   };
-  record(op::Route{logits, routing.experts, routing.weights, std::move(rule)});
+  record(op::Route{logits, routing.experts, routing.weights, std::move(rule), choices});
   record(op::GroupByExpert{routing.experts, routing.offsets, routing.source_rows, routing.pair_rows,
                            routing.load});
   return routing;
@@ -214,62 +265,6 @@ Value ProgramBuilder::moe_sum(Value rows, const Routing& routing) {
   const Value output =
       scratch("moe_sum", program_[routing.weights].rows, RowFormat::Float, program_[rows].width);
   record(op::MoeSum{rows, routing.pair_rows, routing.weights, output});
-  return output;
-}
-
-Value ProgramBuilder::rope_angles(Value positions, const std::vector<float>& frequencies, float factor) {
-  check(is(positions, RowFormat::I32) && !frequencies.empty(), "rope_angles", {positions});
-  for (const Op& op : program_.graphs.back()) {
-    const auto* known = std::get_if<op::RopeAngles>(&op);
-    if (known != nullptr && known->positions == positions && known->frequencies == frequencies &&
-        known->factor == factor)
-      return known->output;
-  }
-  const Value output = scratch("rope_angles", program_[positions].rows, RowFormat::F32,
-                               2 * static_cast<int>(frequencies.size()));
-  record(op::RopeAngles{positions, output, frequencies, factor});
-  return output;
-}
-
-Value ProgramBuilder::rope(Value input, Value angles, std::optional<int> head_dim) {
-  const int dim = head_dim.value_or(program_[angles].width);
-  check(is_float(input) && program_[input].rows == program_[angles].rows && dim >= program_[angles].width &&
-            program_[input].width % dim == 0,
-        "rope", {input, angles});
-  const Value output = scratch_like("rope", input);
-  record(op::Rope{input, angles, output, dim});
-  return output;
-}
-
-Value ProgramBuilder::cache_write(Value first, Value second, const AttentionMetadata& metadata,
-                                  const op::AttentionSpec& spec, FloatType type) {
-  const Rows tokens = program_[metadata.slots].rows;
-  const auto [first_dim, second_dim] = spec.cached_dims();
-  check(is_float(first, tokens, spec.kv_heads * first_dim) &&
-            is_float(second, tokens, spec.kv_heads * second_dim),
-        fmt::format("cache_write of {} heads of {} + {} as {}", spec.kv_heads, first_dim, second_dim,
-                    name_of(type)),
-        {first, second, metadata.slots});
-  const Value cache = program_.add(cache_buffer(spec, cache_type(type)));
-  record(op::CacheWrite{{first, second}, metadata.slots, cache, spec});
-  return cache;
-}
-
-Value ProgramBuilder::attention(Value queries, Value cache, const AttentionMetadata& metadata,
-                                const op::AttentionSpec& spec, std::optional<Value> rotary_queries,
-                                std::vector<float> sinks) {
-  const Rows rows = program_[queries].rows;
-  const std::string name = fmt::format("attention of {} heads on {}", spec.query_heads, spec.kv_heads);
-  check(is_float(queries, rows, spec.query_heads * spec.head_dim) && spec.query_heads % spec.kv_heads == 0 &&
-            program_[cache].role == BufferRole::Cache && rotary_queries.has_value() == spec.is_latent() &&
-            spec.window >= 0 && (sinks.empty() || std::ssize(sinks) == spec.query_heads),
-        name, {queries, cache});
-  if (rotary_queries)
-    check(is_float(*rotary_queries, rows, spec.query_heads * spec.rotary_key_dim), name,
-          {queries, *rotary_queries});
-  const Value output = scratch("attention", rows, RowFormat::Float, program_[queries].width);
-  record(op::Attention{queries, rotary_queries, metadata.positions, metadata.sequences, metadata.block_table,
-                       cache, output, spec, std::move(sinks)});
   return output;
 }
 
@@ -293,9 +288,11 @@ Value ProgramBuilder::delta_rule(Value qkv, Value a, Value b, Value updates, con
                                  std::vector<float> decay_rates, std::vector<float> dt_biases) {
   const Rows rows = program_[qkv].rows;
   const int heads = spec.value_heads;
+  const int decays = heads * spec.decay_width();
   check(spec.key_heads > 0 && heads % spec.key_heads == 0 && is_float(qkv, rows, spec.input_width()) &&
-            is_float(a, rows, heads) && is_float(b, rows, heads) && is(updates, RowFormat::Bytes) &&
-            std::ssize(decay_rates) == heads && std::ssize(dt_biases) == heads,
+            is_float(a, rows, decays) && (!spec.is_kda() || spec.key_heads == heads) &&
+            is_float(b, rows, heads) && is(updates, RowFormat::Bytes) && std::ssize(decay_rates) == heads &&
+            std::ssize(dt_biases) == decays,
         fmt::format("delta_rule of {} heads on {}", heads, spec.key_heads), {qkv, a, b, updates});
   const Value state = program_.add(delta_state_buffer(spec, 1));
   const Value output = scratch("delta_rule", rows, RowFormat::Float, heads * spec.value_dim);

@@ -30,6 +30,12 @@ struct AttentionMetadata {
   Value positions, sequences, slots, block_table;
 };
 
+// A sparse layer's attention may take these inputs too.
+struct SparseKeys {
+  std::optional<op::Selection> selection;
+  std::optional<op::CompressedKeys> compressed;
+};
+
 // The Sample op takes these inputs beside the logits.
 struct SampleInputs {
   Value requests, edits, masks;
@@ -66,6 +72,14 @@ class ProgramBuilder {
   Value slice(Value input, int first, int count);
   Value concat(Value left, Value right);
   Value rms_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias = {});
+  // Norms each segment of `length` columns by itself, with the weights of its own columns.
+  Value grouped_rms_norm(Value input, int length, std::vector<float> weight, float epsilon);
+  Value layer_norm(Value input, std::vector<float> weight, float epsilon, std::vector<float> bias);
+  // The result has as many streams as the weights give, or as `streams` says if there are none.
+  Value mix_streams(Value input, int stream_width, Value weights);
+  Value sum_streams(Value input, int stream_width, int streams = 1);
+  Value stream_gates(Value input, std::vector<float> scales, std::vector<float> biases, int streams,
+                     int iterations, float epsilon);
 
   // matmul() and grouped_matmul() first reorder and quantize the input as the weights call for. `result`
   // fixes the result's type.
@@ -74,20 +88,28 @@ class ProgramBuilder {
   Value grouped_matmul(Value input, std::vector<Weight> experts, const Routing& routing,
                        std::optional<FloatType> result = std::nullopt);
   Value head_matmul(Value input, std::vector<Weight> heads);
-  Routing route(Value logits, int top_k, op::RoutingRule rule);
+  Routing route(Value logits, int top_k, op::RoutingRule rule, std::optional<Value> choices = std::nullopt);
   Value moe_sum(Value rows, const Routing& routing);
 
   // A graph computes equal angles once, however many layers ask for them.
-  Value rope_angles(Value positions, const std::vector<float>& frequencies, float factor);
+  Value rope_angles(Value positions, const std::vector<float>& frequencies, float factor, int offset = 0);
   // Without `head_dim`, a head is as wide as the angles.
-  Value rope(Value input, Value angles, std::optional<int> head_dim = std::nullopt);
+  Value rope(Value input, Value angles, std::optional<int> head_dim = std::nullopt,
+             op::RotaryChannels channels = {});
   // Returns the new cache that holds the two vectors of the spec's layout: keys and values, or latent vectors
   // and rotary keys.
   Value cache_write(Value first, Value second, const AttentionMetadata& metadata,
                     const op::AttentionSpec& spec, FloatType type);
   Value attention(Value queries, Value cache, const AttentionMetadata& metadata,
                   const op::AttentionSpec& spec, std::optional<Value> rotary_queries = std::nullopt,
-                  std::vector<float> sinks = {});
+                  std::vector<float> sinks = {}, const SparseKeys& sparse = {});
+  // Caches each token's values and gates in `type`, for as long as its group needs them, and pools them. The
+  // gates may have no columns. `window` is the metadata of the layers with a window.
+  Value compress(Value values, Value gates, const AttentionMetadata& window, int ratio, bool overlaps,
+                 std::vector<float> biases, FloatType type);
+  // Caches the keys, of which a selection that is not per head takes only each unit's last, and selects.
+  op::Selection indexer(Value queries, std::optional<Value> head_weights, Value keys,
+                        const AttentionMetadata& metadata, const op::SelectionSpec& spec, FloatType type);
 
   // Returns the input that the recurrent ops take as `updates`. Each of them gets a new state.
   Value state_updates();
@@ -121,6 +143,8 @@ class ProgramBuilder {
 
   static Preparation preparation_for(const std::vector<Weight>& weights, Value input);
   Value prepare(Preparation wanted, const Routing* routing);
+  Value norm(op::RmsNorm op, std::string name);
+  Value mix(Value input, int stream_width, std::optional<Value> weights, int streams);
   Value scratch(std::string name, Rows rows, RowFormat format, int width);
   Value scratch_like(std::string name, Value model);
   Value operand_for(const std::vector<Weight>& weights, Value input, const Routing* routing);

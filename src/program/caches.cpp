@@ -32,14 +32,14 @@ Buffer cache_buffer(const op::AttentionSpec& spec, CacheType type) {
   return {.name = "kv cache",
           .rows = {spec.window > 0 ? RowDomain::WindowBlocks : RowDomain::KvBlocks},
           .format = std::ranges::find(kCacheFormats, type, &CacheFormat::type)->format,
-          .width = kKvBlockSize * spec.kv_heads * static_cast<int>(head_bytes / code_bytes(type)),
+          .width = spec.block_entries() * spec.kv_heads * static_cast<int>(head_bytes / code_bytes(type)),
           .role = BufferRole::Cache};
 }
 
 void set_cache_type(Program& program, CacheType type) {
   for (const std::vector<Op>& graph : program.graphs) {
     for (const Op& op : graph) {
-      if (const auto* write = std::get_if<op::CacheWrite>(&op))
+      if (const auto* write = std::get_if<op::CacheWrite>(&op); write != nullptr && !write->keeps_type)
         program[write->cache] = cache_buffer(write->spec, type);
     }
   }
@@ -50,10 +50,13 @@ CacheType cache_type(const Buffer& cache) {
 }
 
 CacheType cache_type(const Program& program) {
-  const auto cache = std::ranges::find_if(program.buffers, [](const Buffer& buffer) {
-    return buffer.role == BufferRole::Cache && buffer.rows.domain != RowDomain::StateSlots;
-  });
-  return cache == program.buffers.end() ? CacheType::Bf16 : cache_type(*cache);
+  for (const std::vector<Op>& graph : program.graphs) {
+    for (const Op& op : graph) {
+      if (const auto* write = std::get_if<op::CacheWrite>(&op); write != nullptr && !write->keeps_type)
+        return cache_type(program[write->cache]);
+    }
+  }
+  return CacheType::Bf16;
 }
 
 int widest_window(const Program& program) {
@@ -73,8 +76,9 @@ Buffer conv_state_buffer(int channels, int taps, int log_tokens) {
 Buffer delta_state_buffer(const op::DeltaRuleSpec& spec, int log_tokens) {
   const int key = pad_state(spec.key_dim);
   const int value = pad_state(spec.value_dim);
+  const int gates = pad_state(spec.decay_width() + 1);
   return state_buffer("delta state",
-                      spec.value_heads * (key * value + 2 * log_tokens * (key + value + kStatePadding)));
+                      spec.value_heads * (key * value + 2 * log_tokens * (key + value + gates)));
 }
 
 void set_log_tokens(Program& program, int log_tokens) {

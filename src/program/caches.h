@@ -21,7 +21,7 @@ int widest_window(const Program& program);
 
 // Both return a buffer with one row for each state slot of a layer. A row has room for the state and for two
 // logs of `log_tokens` tokens each. A convolution logs its inputs. The delta rule logs, for each value head,
-// a key, a value and two gates. Channels, keys, values and the pair of gates are each padded to kStatePadding
+// a key, a value and the gates. Channels, keys, values and a head's gates are each padded to kStatePadding
 // floats.
 inline constexpr int kStatePadding = 16;
 Buffer conv_state_buffer(int channels, int taps, int log_tokens);

@@ -10,11 +10,13 @@
 // end evaluates the definitions, and the shared suite and the self-test try every one of them.
 namespace moesaic {
 
-enum class UnaryKind : int { Scale, Sigmoid };
-enum class BinaryKind : int { Add, Multiply, SwiGlu, SwiGluOai };
+enum class UnaryKind : int { Scale, Sigmoid, Silu, SignedSqrt };
+enum class BinaryKind : int { Add, Multiply, SwiGlu, SwiGluOai, SwiGluClamped };
 
 // gpt-oss multiplies the gate by this inside its sigmoid.
 inline constexpr double kSwiGluOaiAlpha = 1.702;
+
+inline double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 struct UnaryDefinition {
   UnaryKind kind;
@@ -32,6 +34,12 @@ inline constexpr std::array kUnaryDefinitions{
     UnaryDefinition{UnaryKind::Scale, "scale", [](double x, double factor) { return x * factor; }},
     UnaryDefinition{UnaryKind::Sigmoid, "sigmoid",
                     [](double x, double /*unused*/) { return 1 / (1 + std::exp(-x)); }},
+    UnaryDefinition{UnaryKind::Silu, "silu",
+                    [](double x, double /*unused*/) { return x / (1 + std::exp(-x)); }},
+    UnaryDefinition{UnaryKind::SignedSqrt, "signed_sqrt",
+                    [](double x, double floor) {
+                      return x == 0 ? 0 : std::copysign(std::sqrt(std::max(std::abs(x), floor)), x);
+                    }},
 };
 
 inline constexpr std::array kBinaryDefinitions{
@@ -46,6 +54,11 @@ inline constexpr std::array kBinaryDefinitions{
                        gate = std::min(gate, limit);
                        return gate / (1 + std::exp(-kSwiGluOaiAlpha * gate)) *
                               (std::clamp(up, -limit, limit) + 1);
+                     }},
+    BinaryDefinition{BinaryKind::SwiGluClamped, "swiglu_clamped",
+                     [](double gate, double up, double limit) {
+                       gate = std::min(gate, limit);
+                       return gate / (1 + std::exp(-gate)) * std::clamp(up, -limit, limit);
                      }},
 };
 

@@ -23,6 +23,16 @@ Signature product(BufferId& input, BufferId& output, std::optional<op::Groups>& 
   return result;
 }
 
+Signature with_row(Signature signature, std::optional<BufferId>& buffer) {
+  if (buffer) signature.operands.push_back(same_row(*buffer));
+  return signature;
+}
+
+std::vector<Operand> reading(op::CacheReader& source, BufferId& output) {
+  return {same_row(source.positions), same_row(source.sequences), any_row(source.block_table),
+          any_row(source.cache), write(output)};
+}
+
 Signature describe(op::Embed& o) { return row_wise({same_row(o.tokens), write(o.output)}); }
 Signature describe(op::GatherRows& o) {
   return row_wise({same_row(o.indices), any_row(o.input), write(o.output)});
@@ -32,6 +42,10 @@ Signature describe(op::Binary& o) { return in_place({same_row(o.left), same_row(
 Signature describe(op::Slice& o) { return row_wise({same_row(o.input), write(o.output)}); }
 Signature describe(op::Concat& o) { return row_wise({same_row(o.left), same_row(o.right), write(o.output)}); }
 Signature describe(op::RmsNorm& o) { return in_place({same_row(o.input), write(o.output)}); }
+Signature describe(op::MixStreams& o) {
+  return with_row(row_wise({same_row(o.input), write(o.output)}), o.weights);
+}
+Signature describe(op::StreamGates& o) { return row_wise({same_row(o.input), write(o.output)}); }
 Signature describe(op::Permute& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Quantize& o) { return preparation(o.input, o.output, o.offsets); }
 Signature describe(op::Matmul& o) { return product(o.input, o.output, o.groups); }
@@ -41,14 +55,27 @@ Signature describe(op::RopeAngles& o) { return row_wise({same_row(o.positions), 
 Signature describe(op::Rope& o) { return in_place({same_row(o.input), same_row(o.angles), write(o.output)}); }
 
 Signature describe(op::CacheWrite& o) {
-  return row_wise({same_row(o.vectors[0]), same_row(o.vectors[1]), same_row(o.slots), write(o.cache)});
+  return with_row(
+      row_wise({same_row(o.vectors[0]), same_row(o.vectors[1]), same_row(o.slots), write(o.cache)}),
+      o.positions);
+}
+
+Signature describe(op::Compress& o) { return row_wise(reading(o.source, o.output)); }
+
+Signature describe(op::Indexer& o) {
+  Signature result{reading(o.source, o.output)};
+  result.operands.push_back(same_row(o.queries));
+  return with_row(std::move(result), o.head_weights);
 }
 
 Signature describe(op::Attention& o) {
   Signature result{{same_row(o.queries), same_row(o.positions), same_row(o.sequences), any_row(o.block_table),
                     any_row(o.cache), write(o.output)}};
-  if (o.rotary_queries) result.operands.push_back(same_row(*o.rotary_queries));
-  return result;
+  if (o.selection) result.operands.push_back(same_row(o.selection->candidates));
+  if (o.compressed)
+    result.operands.insert(result.operands.end(),
+                           {any_row(o.compressed->block_table), any_row(o.compressed->cache)});
+  return with_row(std::move(result), o.rotary_queries);
 }
 
 Signature describe(op::CausalConv& o) {
@@ -60,7 +87,7 @@ Signature describe(op::DeltaRule& o) {
 }
 
 Signature describe(op::Route& o) {
-  return row_wise({same_row(o.logits), write(o.experts), write(o.weights)});
+  return with_row(row_wise({same_row(o.logits), write(o.experts), write(o.weights)}), o.choices);
 }
 
 Signature describe(op::GroupByExpert& o) {

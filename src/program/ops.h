@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "program/attention_spec.h"
 #include "program/buffer.h"
 #include "program/elementwise.h"
 #include "program/state_update.h"
@@ -52,12 +53,39 @@ struct Concat {
   BufferId left, right, output;
 };
 
-// output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each segment of a row that is as long
-// as the weight. It is NaN if the sum of the squares exceeds the range of f32.
+// output = input / sqrt(mean(input^2) + epsilon) * weight + bias, over each segment of `length` columns. It
+// is NaN if the sum of the squares exceeds the range of f32.
 struct RmsNorm {
   BufferId input, output;
-  std::vector<float> weight;
-  std::vector<float> bias;  // may be empty
+  std::vector<float> weight;  // covers whole segments, and repeats along the row
+  std::vector<float> bias;    // likewise, or empty
+  float epsilon;
+  int length;
+  bool subtracts_mean = false;  // This is done first, and makes the op a LayerNorm.
+};
+
+// The next two ops serve hyper-connections, where a row holds several residual streams side by side.
+
+// Output stream j = the sum, in order of i, of weights[i * (the output's streams) + j] * input stream i.
+// Without `weights`, they are all 1.
+struct MixStreams {
+  BufferId input, output;
+  std::optional<BufferId> weights;
+  int stream_width;
+};
+
+// Computes the gates of manifold-constrained hyper-connections (mHC) for n streams, from z = input * scales +
+// biases. The first n are sigmoid(z) + epsilon, and a row may end there. The next n are 2 * sigmoid(z). The
+// last n * n form a matrix, whose rows go through a softmax and get epsilon added. Its columns are then
+// divided by their sums plus epsilon; each further Sinkhorn iteration does that to the rows and then to the
+// columns.
+struct StreamGates {
+  static constexpr int kMaxStreams = 16;
+
+  BufferId input, output;
+  std::vector<float> scales, biases;  // one for each column
+  int streams;
+  int iterations;
   float epsilon;
 };
 
@@ -114,53 +142,26 @@ struct GatedMatmul {
 };
 
 // A row of `output` (f32) has cos(position * f) * factor for each frequency f, and then the sines likewise.
-// `positions` is i32.
+// `positions` is i32, and `offset` is first added to each.
 struct RopeAngles {
   BufferId positions, output;
   std::vector<float> frequencies;
   float factor;
+  int offset = 0;
 };
 
-// Rotates channels j and j + d/2 of each head by angle j, d being the width of `angles`. A head's channels
-// from d on stay as they are.
+// A head's rotary channels start at `first`, and there are as many, d, as `angles` has columns. Pair j is
+// channels j and j + d/2 of those, or 2j and 2j + 1 if they are interleaved.
+struct RotaryChannels {
+  int first = 0;
+  bool interleaved = false;
+};
+
+// Rotates pair j of each head by angle j. A head's other channels stay as they are.
 struct Rope {
   BufferId input, angles, output;
   int head_dim;
-};
-
-// The cache holds two vectors for each token and KV head. The layout says what they are.
-enum class KeyLayout {
-  // The vectors are the key and the value, as in grouped-query attention (GQA).
-  GroupedQuery,
-  // The vectors are a latent vector and a rotary key, as in the absorbed form of multi-head latent attention
-  // (MLA). Together they are the key of the only KV head, and the latent vector is also its value.
-  Latent,
-};
-
-// The spec describes one layer's attention. The layer's CacheWrite and Attention have the same one.
-struct AttentionSpec {
-  int query_heads = 0;
-  int kv_heads = 0;
-  int head_dim = 0;  // the width of a head's query, value and output; in MLA, that is the latent width
-  float scale = 1;   // multiplies the scores before the softmax
-  KeyLayout layout = KeyLayout::GroupedQuery;
-  int rotary_key_dim = 0;  // only the latent layout has a separate rotary key
-  int window = 0;          // A row sees this many positions, its own among them. 0 sets no limit.
-
-  static constexpr AttentionSpec latent(int heads, int latent_dim, int rotary_dim, float score_scale = 1) {
-    return {heads, 1, latent_dim, score_scale, KeyLayout::Latent, rotary_dim};
-  }
-
-  bool is_latent() const { return layout == KeyLayout::Latent; }
-  // This many query heads read each KV head.
-  int group_size() const { return query_heads / kv_heads; }
-  // cached_dims() returns the widths of the two cached vectors. padded_dims() returns the room that each
-  // gets, so that kernels can read whole SIMD vectors.
-  std::array<int, 2> cached_dims() const { return {head_dim, is_latent() ? rotary_key_dim : head_dim}; }
-  std::array<int, 2> padded_dims() const {
-    const auto [first, second] = cached_dims();
-    return {(first + 15) / 16 * 16, (second + 15) / 16 * 16};
-  }
+  RotaryChannels channels = {};
 };
 
 // Rounds each token's two vectors, of every KV head, into the cache. `slots` is i32: the KV block times
@@ -169,6 +170,58 @@ struct CacheWrite {
   std::array<BufferId, 2> vectors;
   BufferId slots, cache;
   AttentionSpec spec;
+  std::optional<BufferId> positions = {};  // A compressed cache takes only the rows that end a group.
+  bool keeps_type = false;                 // set_cache_type() leaves this cache alone
+};
+
+// These i32 inputs lead from a row to its sequence's entries in a cache, as Attention describes.
+struct CacheReader {
+  BufferId positions, sequences, block_table, cache;
+};
+
+// Pools each group of `ratio` tokens into one vector, which goes to the row of the group's last token. Other
+// rows get zeros. The cache, of a float type, has each token's values and gates. Each channel's values are
+// weighted by the softmax over the tokens of gate + biases[position % ratio], or equally if there are no
+// gates.
+//
+// With `overlaps`, the values and gates are twice as wide as the output. A group contributes the second
+// halves, and the group before it, if there is one, the first halves.
+struct Compress {
+  CacheReader source;
+  BufferId output;
+  AttentionSpec spec;  // of the cache
+  int ratio;
+  bool overlaps;
+  std::vector<float> biases;  // [ratio][gate]
+};
+
+// Scores each row's candidates against a cache of index keys, and writes the numbers of the best to `output`
+// (i32) in ascending order. The lower number wins a tie, and NaN counts as minus infinity. The columns past
+// SelectionSpec::chosen() are -1. The score takes one of two forms:
+// - The cache has one key k for each candidate, and its score is the sum over the heads of
+//   head_weights[h] * max(q[h] * k, 0). Without `head_weights`, they are all 1.
+// - If the selection is per head, the cache has every token's key, and the score is the largest q[h] * k of
+// the
+//   candidate's tokens. A row of `output` then has `top_k` columns for each head.
+struct Indexer {
+  BufferId queries;
+  std::optional<BufferId> head_weights;
+  CacheReader source;
+  BufferId output;
+  AttentionSpec spec;  // of the cache
+  SelectionSpec selection;
+};
+
+// A selection is the output of an Indexer.
+struct Selection {
+  BufferId candidates;
+  SelectionSpec spec;
+};
+
+// These are the compressed entries of a whole sequence, in a cache that is otherwise like the layer's own.
+struct CompressedKeys {
+  BufferId block_table, cache;
+  int ratio;
 };
 
 // Each row attends to positions 0 to its own, as the cache stores them. `sequences` gives each token's row of
@@ -177,6 +230,10 @@ struct CacheWrite {
 //
 // With a window, a row sees only the last of those positions. The block table still starts at position 0. For
 // a KV block that none of the sequence's rows can see, it names one that exists and may hold any bits.
+//
+// If the spec is sparse, a row may also see `compressed` keys, those of every group that has ended, which
+// come before the others. A `selection` then picks among them, one entry for each candidate. Without
+// compressed keys, it picks among the tokens. Keys are always taken in order of position.
 struct Attention {
   BufferId queries;
   std::optional<BufferId> rotary_queries;  // in the latent layout, these meet the rotary keys
@@ -184,6 +241,8 @@ struct Attention {
   AttentionSpec spec;
   // If there are sinks, each query head's softmax has one more logit, which is not scaled and has no value.
   std::vector<float> sinks;
+  std::optional<Selection> selection = {};
+  std::optional<CompressedKeys> compressed = {};
 };
 
 // The next two ops are recurrent: they run along each sequence, token by token, so that a result cannot
@@ -205,7 +264,11 @@ struct DeltaRuleSpec {
   int value_heads = 0;  // Value head h reads the query and key of head h / group_size().
   int key_dim = 0;
   int value_dim = 0;
+  float gate_lower_bound = 0;  // It is negative in Kimi Delta Attention (KDA), whose heads are not grouped.
 
+  bool is_kda() const { return gate_lower_bound < 0; }
+  // A value head has this many numbers in `a`.
+  int decay_width() const { return is_kda() ? key_dim : 1; }
   int group_size() const { return value_heads / key_heads; }
   int input_width() const { return 2 * key_heads * key_dim + value_heads * value_dim; }
 };
@@ -217,21 +280,23 @@ struct DeltaRuleSpec {
 //   S = S * exp(-decay_rate * softplus(a + dt_bias))
 //   S = S + k (sigmoid(b) * (v - S^T k))^T
 //   output = S^T q
+// In KDA, `a` and `dt_bias` have a number for each key channel, and the first step scales that channel's row
+// of S by exp(gate_lower_bound * sigmoid(decay_rate * (a + dt_bias))).
 struct DeltaRule {
   BufferId qkv, a, b, updates, state, output;
   DeltaRuleSpec spec;
-  std::vector<float> decay_rates, dt_biases;  // one for each value head; a rate is exp(A_log)
+  std::vector<float> decay_rates, dt_biases;  // Each value head has a rate, which is exp(A_log).
   int log_tokens = 1;
 };
 
 // The rule says how a token's experts are chosen and weighted.
 struct RoutingRule {
-  enum class Scoring { Softmax, Sigmoid };
+  enum class Scoring { Softmax, Sigmoid, SqrtSoftplus };
 
   Scoring scoring = Scoring::Softmax;
   bool renormalize = false;  // divides the chosen experts' scores by their sum (plus 1e-20)
   float scale = 1;           // multiplies the weights last
-  // Only Sigmoid may have a bias. If there is one, experts are ranked by score + bias in f32, and not by
+  // Softmax has no bias. If there is one, experts are ranked by score + bias in f32, and not by
   // their logits.
   std::vector<float> bias;
   // Only a rule with a bias may have groups. The experts form this many equal groups of neighbours, each
@@ -245,6 +310,8 @@ struct RoutingRule {
 struct Route {
   BufferId logits, experts, weights;
   RoutingRule rule;
+  // In hashed routing, these floats are the ids of the experts, which are then only weighted.
+  std::optional<BufferId> choices = {};
 };
 
 // Sorts the token-expert pairs by expert, stably. `offsets` and `source_rows` are as in Groups, and
@@ -302,11 +369,12 @@ struct MoeCombine {
 
 namespace moesaic {
 
-using Op = std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm,
-                        op::Permute, op::Quantize, op::Matmul, op::HeadMatmul, op::GatedMatmul,
-                        op::RopeAngles, op::Rope, op::CacheWrite, op::Attention, op::CausalConv,
-                        op::DeltaRule, op::Route, op::GroupByExpert, op::MoeSum, op::Sample, op::GraphBreak,
-                        op::AllGather, op::MoeDispatch, op::MoeCombine>;
+using Op =
+    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm,
+                 op::MixStreams, op::StreamGates, op::Permute, op::Quantize, op::Matmul, op::HeadMatmul,
+                 op::GatedMatmul, op::RopeAngles, op::Rope, op::CacheWrite, op::Compress, op::Indexer,
+                 op::Attention, op::CausalConv, op::DeltaRule, op::Route, op::GroupByExpert, op::MoeSum,
+                 op::Sample, op::GraphBreak, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed

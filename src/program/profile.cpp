@@ -20,6 +20,7 @@ struct Kind {
   }
   std::string_view operator()(const op::HeadMatmul& /*op*/) const { return "per-head matmul"; }
   std::string_view operator()(const op::Attention& /*op*/) const { return kAttentionKind; }
+  std::string_view operator()(const op::Indexer& /*op*/) const { return "indexer"; }
   std::string_view operator()(const op::CausalConv& /*op*/) const { return "causal conv"; }
   std::string_view operator()(const op::DeltaRule& /*op*/) const { return "delta rule"; }
   std::string_view operator()(const op::Route& /*op*/) const { return "routing"; }

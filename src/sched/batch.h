@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -38,6 +39,8 @@ struct Batch {
 
   std::vector<Token> tokens;
   std::vector<BlockTables> block_tables;
+  // Each sequence's tokens before its first row, for n-gram embeddings. A draft layer's batch has none.
+  std::vector<std::span<const TokenId>> histories;
   std::vector<StateUpdate> state_updates;  // one for each sequence, if the model has recurrent layers
   std::vector<Output> outputs;
   std::vector<LogitEdit> edits;
@@ -47,6 +50,7 @@ struct Batch {
     tokens.reserve(rows);
     outputs.reserve(rows);
     block_tables.reserve(sequences);
+    histories.reserve(sequences);
     state_updates.reserve(sequences);
   }
 
@@ -54,6 +58,7 @@ struct Batch {
   void clear() {
     tokens.clear();
     block_tables.clear();
+    histories.clear();
     state_updates.clear();
     outputs.clear();
     edits.clear();
@@ -68,6 +73,19 @@ struct Batch {
     const auto& [full, window] = block_tables.back();
     tokens.push_back(
         {id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot_in(full), slot_in(window)});
+  }
+
+  // Fills `latest` with the row's token and then those before it, and returns the part that there are tokens
+  // for.
+  std::span<const TokenId> latest_tokens(int row, std::span<TokenId> latest) const {
+    const Token& token = tokens[row];
+    const std::span<const TokenId> history = histories[token.sequence];
+    const int count = std::min(static_cast<int>(latest.size()), token.position + 1);
+    for (int back = 0; back < count; ++back) {
+      const int position = token.position - back;
+      latest[back] = position < std::ssize(history) ? history[position] : tokens[row - back].id;
+    }
+    return latest.first(count);
   }
 
   std::int32_t next_row() const { return static_cast<std::int32_t>(tokens.size()); }

@@ -121,6 +121,7 @@ void Sequence::add_rows(Batch& batch, CacheManager& caches, int tokens, int spar
       samples ? make_room_for_drafts(caches, std::min(static_cast<int>(drafts_.size()), spare_rows)) : 0);
 
   batch.block_tables.push_back(cache_.tables());
+  batch.histories.emplace_back(tokens_.data(), computed_);
   for (int position = computed_; position < computed_ + tokens; ++position) {
     if (request_.prompt_logprobs && position >= scored_ && position + 1 < prompt_length()) {
       batch.outputs.push_back(

@@ -8,6 +8,7 @@ from moesaic_server import CHECKPOINTS, Server, expected
 
 QWEN = [f"qwen3-moe-{name}" for name in ("bf16", "w8a8-dynamic", "w4a8", "mxfp8")]
 RANDOM = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2"]
+RANDOM += ["deepseek_v32", "glm_moe_dsa", "deepseek_v4", "glm5_next", "qwen4_exp", "qwen4_moe", "minimax_m3"]
 
 
 @pytest.fixture(scope="module", params=[*QWEN, "pangu-bf16", "pangu-w8a8"])

@@ -97,7 +97,8 @@ class CpuBackend::CpuExecutable final : public Executable {
 CompiledProgram CpuBackend::compile(Program program, const RowCounts& capacity,
                                     const CompileOptions& options) {
   assign_types(program, FloatType::F32);
-  if (options.fuse) fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai});
+  if (options.fuse)
+    fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
   Plan plan = plan_in_stages(program, capacity, padded_stride);
 
   const std::size_t scratch =

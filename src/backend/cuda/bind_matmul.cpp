@@ -63,6 +63,7 @@ GatedActivation activation_of(const op::GatedMatmul& op) {
   switch (op.activation) {
     case BinaryKind::SwiGlu: return GatedActivation::swiglu();
     case BinaryKind::SwiGluOai: return GatedActivation::swiglu_oai(op.activation_parameter);
+    case BinaryKind::SwiGluClamped: return GatedActivation::swiglu_clamped(op.activation_parameter);
     default: fail("--device cuda: the gated matmul has no {} activation", definition_of(op.activation).name);
   }
 }

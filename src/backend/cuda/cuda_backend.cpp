@@ -135,7 +135,8 @@ class CudaBackend final : public Backend {
   CompiledProgram compile(Program program, const RowCounts& capacity,
                           const CompileOptions& options) override {
     assign_types(program, FloatType::F32);
-    if (options.fuse) fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai});
+    if (options.fuse)
+      fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
     Plan plan = plan_in_stages(program, capacity, unpadded_stride);
 
     CompiledProgram compiled{.program = program,

@@ -9,7 +9,6 @@ namespace moesaic::reference {
 namespace {
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
-double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 std::vector<double> l2_normalized(std::span<const float> x) {
   double squares = 0;
@@ -34,14 +33,28 @@ std::vector<float> convolve(const op::CausalConv& op, std::span<float> state, st
   return output;
 }
 
+// Returns the factor by which each key channel of a head's state decays.
+std::vector<double> decays_of(const op::DeltaRule& op, std::size_t head, std::span<const float> a) {
+  std::vector<double> decays(op.spec.key_dim);
+  for (std::size_t channel = 0; channel < decays.size(); ++channel) {
+    const std::size_t at = op.spec.is_kda() ? head * decays.size() + channel : head;
+    const double gate = double{a[at]} + op.dt_biases[at];
+    const double rate = op.decay_rates[head];
+    decays[channel] = std::exp(op.spec.is_kda() ? op.spec.gate_lower_bound * logistic(rate * gate)
+                                                : -rate * softplus(gate));
+  }
+  return decays;
+}
+
 // The state is [value head][value channel][key channel].
 std::vector<float> apply_delta_rule(const op::DeltaRule& op, std::span<float> state,
                                     std::span<const float> inputs) {
   const std::size_t heads = op.spec.value_heads;
   const std::size_t key_dim = op.spec.key_dim;
   const std::size_t value_dim = op.spec.value_dim;
-  const std::span keys = inputs.subspan(2 * heads, op.spec.key_heads * key_dim);
-  const std::span values = inputs.subspan(2 * heads + keys.size(), heads * value_dim);
+  const std::size_t decays = heads * op.spec.decay_width();
+  const std::span keys = inputs.subspan(decays + heads, op.spec.key_heads * key_dim);
+  const std::span values = inputs.subspan(decays + heads + keys.size(), heads * value_dim);
   const std::span queries = inputs.last(keys.size());
 
   std::vector<float> output(values.size());
@@ -49,16 +62,15 @@ std::vector<float> apply_delta_rule(const op::DeltaRule& op, std::span<float> st
     const std::size_t first = head / op.spec.group_size() * key_dim;
     const std::vector<double> key = l2_normalized(keys.subspan(first, key_dim));
     const std::vector<double> query = l2_normalized(queries.subspan(first, key_dim));
-    const double decay =
-        std::exp(-op.decay_rates[head] * softplus(double{inputs[head]} + op.dt_biases[head]));
-    const double beta = logistic(inputs[heads + head]);
+    const std::vector<double> decay = decays_of(op, head, inputs);
+    const double beta = logistic(inputs[decays + head]);
     for (std::size_t channel = head * value_dim; channel < (head + 1) * value_dim; ++channel) {
       const std::span column = state.subspan(channel * key_dim, key_dim);
       double recalled = 0;
-      for (std::size_t i = 0; i < key_dim; ++i) recalled += column[i] * decay * key[i];
+      for (std::size_t i = 0; i < key_dim; ++i) recalled += column[i] * decay[i] * key[i];
       double sum = 0;
       for (std::size_t i = 0; i < key_dim; ++i) {
-        column[i] = static_cast<float>(column[i] * decay + key[i] * beta * (values[channel] - recalled));
+        column[i] = static_cast<float>(column[i] * decay[i] + key[i] * beta * (values[channel] - recalled));
         sum += column[i] * query[i];
       }
       output[channel] = static_cast<float>(sum / std::sqrt(op.spec.key_dim));
@@ -77,7 +89,8 @@ Recurrence recurrence_of(const op::CausalConv& op) {
 Recurrence recurrence_of(const op::DeltaRule& op) {
   const std::size_t heads = op.spec.value_heads;
   const std::size_t key_dim = op.spec.key_dim;
-  return {heads * key_dim * op.spec.value_dim, heads * (2 + op.spec.value_dim) + op.spec.key_heads * key_dim,
+  return {heads * key_dim * op.spec.value_dim,
+          heads * (op.spec.decay_width() + 1 + op.spec.value_dim) + op.spec.key_heads * key_dim,
           op.log_tokens, std::bind_front(apply_delta_rule, std::cref(op))};
 }
 

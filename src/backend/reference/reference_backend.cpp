@@ -12,6 +12,7 @@
 #include "backend/reference/recurrent.h"
 #include "backend/reference/routing.h"
 #include "backend/reference/sampling.h"
+#include "backend/reference/streams.h"
 #include "core/error.h"
 #include "core/memory/allocation.h"
 #include "program/passes/passes.h"
@@ -107,19 +108,38 @@ class Interpreter final : public Executable {
   }
 
   void run(const op::RmsNorm& o) {
-    const int length = static_cast<int>(o.weight.size());
     for (int row = 0; row < rows(o.output); ++row) {
-      for (int start = 0; start < width(o.output); start += length) {
-        const std::vector<float> x = floats(o.input, row, start, length);
+      for (int start = 0; start < width(o.output); start += o.length) {
+        const std::vector<float> x = floats(o.input, row, start, o.length);
+        const double mean = o.subtracts_mean ? std::accumulate(x.begin(), x.end(), 0.0) / o.length : 0;
         double squares = 0;
-        for (const double value : x) squares += value * value;
+        for (const double value : x) squares += (value - mean) * (value - mean);
         const double root =
-            squares <= std::numeric_limits<float>::max() ? std::sqrt(squares / length + o.epsilon) : NAN;
-        for (int i = 0; i < length; ++i) {
-          set(o.output, row, start + i, x[i] / root * o.weight[i] + (o.bias.empty() ? 0 : o.bias[i]));
+            squares <= std::numeric_limits<float>::max() ? std::sqrt(squares / o.length + o.epsilon) : NAN;
+        for (int i = 0; i < o.length; ++i) {
+          const std::size_t at = (start + i) % o.weight.size();
+          set(o.output, row, start + i,
+              (x[i] - mean) / root * o.weight[at] + (o.bias.empty() ? 0 : o.bias[at]));
         }
       }
     }
+  }
+
+  void run(const op::MixStreams& o) {
+    const int outputs = width(o.output) / o.stream_width;
+    fill(o.output, [&](int row, int column) {
+      double sum = 0;
+      for (int i = 0; i < width(o.input) / o.stream_width; ++i) {
+        const double weight = o.weights ? get(*o.weights, row, i * outputs + column / o.stream_width) : 1;
+        sum += weight * get(o.input, row, i * o.stream_width + column % o.stream_width);
+      }
+      return sum;
+    });
+  }
+
+  void run(const op::StreamGates& o) {
+    for (int row = 0; row < rows(o.output); ++row)
+      set_floats(o.output, row, 0, stream_gates(o, floats(o.input, row)));
   }
 
   int expert_of(const std::optional<BufferId>& offsets, int row) {
@@ -211,36 +231,42 @@ class Interpreter final : public Executable {
   void run(const op::RopeAngles& o) {
     const int half = static_cast<int>(o.frequencies.size());
     fill(o.output, [&](int row, int column) {
-      const double angle = static_cast<float>(*ints(o.positions, row)) * o.frequencies[column % half];
+      const double angle =
+          static_cast<float>(*ints(o.positions, row) + o.offset) * o.frequencies[column % half];
       return (column < half ? std::cos(angle) : std::sin(angle)) * o.factor;
     });
   }
 
   void run(const op::Rope& o) {
     const int half = width(o.angles) / 2;
+    const auto [first, interleaved] = o.channels;
     for (int row = 0; row < rows(o.output); ++row) {
+      std::vector<float> x = floats(o.input, row);
       for (int head = 0; head < width(o.input); head += o.head_dim) {
-        set_floats(o.output, row, head + 2 * half,
-                   floats(o.input, row, head + 2 * half, o.head_dim - 2 * half));
         for (int j = 0; j < half; ++j) {
-          const double a = get(o.input, row, head + j);
-          const double b = get(o.input, row, head + half + j);
+          const int at = head + first + (interleaved ? 2 * j : j);
+          const int partner = at + (interleaved ? 1 : half);
+          const double a = x[at];
+          const double b = x[partner];
           const double cosine = get(o.angles, row, j);
           const double sine = get(o.angles, row, half + j);
-          set(o.output, row, head + j, a * cosine - b * sine);
-          set(o.output, row, head + half + j, a * sine + b * cosine);
+          x[at] = static_cast<float>(a * cosine - b * sine);
+          x[partner] = static_cast<float>(a * sine + b * cosine);
         }
       }
+      set_floats(o.output, row, 0, x);
     }
   }
 
-  Cache cache(BufferId buffer, const op::AttentionSpec& spec) {
-    return {plan_[buffer], view(buffer), spec.cached_dims()[0], spec.cached_dims()[1]};
+  Cache cache(BufferId buffer, const op::AttentionSpec& spec) { return {plan_[buffer], view(buffer), spec}; }
+  const std::int32_t* kv_blocks(BufferId block_table, BufferId sequences, int row) {
+    return ints(block_table, *ints(sequences, row));
   }
 
   void run(const op::CacheWrite& o) {
     const auto [first_dim, second_dim] = o.spec.cached_dims();
     for (int row = 0; row < rows(o.slots); ++row) {
+      if (o.positions && (*ints(*o.positions, row) + 1) % o.spec.compress_ratio != 0) continue;
       for (int head = 0; head < o.spec.kv_heads; ++head) {
         cache(o.cache, o.spec)
             .store(*ints(o.slots, row), head, floats(o.vectors[0], row, head * first_dim, first_dim),
@@ -258,16 +284,53 @@ class Interpreter final : public Executable {
     return query;
   }
 
+  void run(const op::Compress& o) {
+    const auto& [positions, sequences, block_table, source] = o.source;
+    for (int row = 0; row < rows(o.output); ++row) {
+      set_floats(
+          o.output, row, 0,
+          compress(o, cache(source, o.spec), kv_blocks(block_table, sequences, row), *ints(positions, row)));
+    }
+  }
+
+  void run(const op::Indexer& o) {
+    const auto& [positions, sequences, block_table, source] = o.source;
+    for (int row = 0; row < rows(o.output); ++row) {
+      select_candidates(o, cache(source, o.spec), kv_blocks(block_table, sequences, row),
+                        *ints(positions, row), floats(o.queries, row),
+                        o.head_weights ? floats(*o.head_weights, row) : std::vector<float>(),
+                        ints(o.output, row));
+    }
+  }
+
+  std::vector<std::vector<float>> keys_of(const op::Attention& o, int row, int kv_head) {
+    const std::int32_t* selected = nullptr;
+    if (o.selection) {
+      const auto& [candidates, spec] = *o.selection;
+      selected = ints(candidates, row) + std::ptrdiff_t{spec.per_head ? kv_head : 0} * spec.top_k;
+    }
+    const VisibleKeys visible = visible_keys(o, *ints(o.positions, row), selected);
+    std::vector<std::vector<float>> keys;
+    const auto read = [&](BufferId source, BufferId block_table, int ratio, const std::vector<int>& entries) {
+      op::AttentionSpec spec = o.spec;
+      spec.compress_ratio = ratio;
+      const Cache stored = cache(source, spec);
+      for (const int entry : entries)
+        keys.push_back(stored.read(kv_blocks(block_table, o.sequences, row), entry, kv_head));
+    };
+    if (o.compressed)
+      read(o.compressed->cache, o.compressed->block_table, o.compressed->ratio, visible.entries);
+    read(o.cache, o.block_table, 1, visible.tokens);
+    return keys;
+  }
+
   void run(const op::Attention& o) {
     const int dim = o.spec.head_dim;
     const int group = o.spec.group_size();
     std::vector<float> result(dim);
     for (int row = 0; row < rows(o.output); ++row) {
-      const std::int32_t* kv_blocks = ints(o.block_table, *ints(o.sequences, row));
-      const int end = *ints(o.positions, row) + 1;
-      const int begin = o.spec.window > 0 ? std::max(0, end - o.spec.window) : 0;
       for (int kv_head = 0; kv_head < o.spec.kv_heads; ++kv_head) {
-        const auto tokens = cache(o.cache, o.spec).read(kv_blocks, begin, end, kv_head);
+        const std::vector<std::vector<float>> tokens = keys_of(o, row, kv_head);
         for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
           const double sink = o.sinks.empty() ? -INFINITY : o.sinks[head];
           attend(query_of(o, row, head), o.spec.scale, sink, tokens, o.spec.is_latent() ? 0 : dim, result);
@@ -306,7 +369,8 @@ class Interpreter final : public Executable {
   void run(const op::Route& o) {
     std::vector<float> weights(width(o.weights));
     for (int row = 0; row < rows(o.logits); ++row) {
-      route(o.rule, floats(o.logits, row), ints(o.experts, row), weights);
+      route(o.rule, floats(o.logits, row), o.choices ? floats(*o.choices, row) : std::vector<float>(),
+            ints(o.experts, row), weights);
       set_floats(o.weights, row, 0, weights);
     }
   }

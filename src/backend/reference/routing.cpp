@@ -15,6 +15,10 @@ std::vector<double> scores_of(const op::RoutingRule& rule, std::span<const float
     std::ranges::transform(logits, scores.begin(), [](double logit) { return 1 / (1 + std::exp(-logit)); });
     return scores;
   }
+  if (rule.scoring == op::RoutingRule::Scoring::SqrtSoftplus) {
+    std::ranges::transform(logits, scores.begin(), [](double logit) { return std::sqrt(softplus(logit)); });
+    return scores;
+  }
   const double largest = logits[ranking(logits).front()];
   std::ranges::transform(logits, scores.begin(),
                          [&](double logit) { return std::isnan(logit) ? 0 : std::exp(logit - largest); });
@@ -44,10 +48,11 @@ std::vector<int> rank_with_bias(const op::RoutingRule& rule, const std::vector<d
 
 }  // namespace
 
-void route(const op::RoutingRule& rule, std::span<const float> logits, std::int32_t* experts,
-           std::span<float> weights) {
+void route(const op::RoutingRule& rule, std::span<const float> logits, std::span<const float> choices,
+           std::int32_t* experts, std::span<float> weights) {
   const std::vector<double> scores = scores_of(rule, logits);
-  const std::vector<int> order = rule.bias.empty() ? ranking(logits) : rank_with_bias(rule, scores);
+  std::vector<int> order(choices.begin(), choices.end());
+  if (order.empty()) order = rule.bias.empty() ? ranking(logits) : rank_with_bias(rule, scores);
   double total = 1e-20;
   for (std::size_t choice = 0; choice < weights.size(); ++choice) total += scores[order[choice]];
   for (std::size_t choice = 0; choice < weights.size(); ++choice) {

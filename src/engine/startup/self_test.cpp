@@ -76,8 +76,9 @@ bool has_window_or_sinks(const Program& program) {
 // Returns the activation of the program's MLPs, whether or not they are fused yet.
 BinaryKind activation_in(const Program& program) {
   if (const auto* fused = find_op<op::GatedMatmul>(program)) return fused->activation;
-  const auto* clamped =
-      find_op<op::Binary>(program, [](const auto& op) { return op.kind == BinaryKind::SwiGluOai; });
+  const auto* clamped = find_op<op::Binary>(program, [](const auto& op) {
+    return op.kind == BinaryKind::SwiGluOai || op.kind == BinaryKind::SwiGluClamped;
+  });
   return clamped != nullptr ? clamped->kind : BinaryKind::SwiGlu;
 }
 

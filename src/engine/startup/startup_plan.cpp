@@ -212,8 +212,9 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
                        diagnostics);
   sizes.limits.vocabulary_size = shards.front().model.vocabulary_size;
   for (Shard& shard : shards) shard.set_cache_size(sizes);
-  // Counting their bytes has mapped the files whose weights are used in place.
-  if (maps_weights && !diagnostics.collects()) file_watch = std::make_shared<FileWatch>(files);
+  // Counting their bytes has mapped the files whose weights are used in place. An n-gram table always is.
+  const bool maps_files = maps_weights || !shards.front().model.io.ngram_inputs.empty();
+  if (maps_files && !diagnostics.collects()) file_watch = std::make_shared<FileWatch>(files);
 }
 
 }  // namespace moesaic

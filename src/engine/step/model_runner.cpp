@@ -1,12 +1,14 @@
 #include "engine/step/model_runner.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <functional>
 #include <type_traits>
 
 #include "core/log.h"
 #include "core/memory/allocation.h"
+#include "core/threads/step_progress.h"
 #include "program/caches.h"
 
 namespace moesaic {
@@ -38,6 +40,20 @@ void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
   }
   if (!batch.state_updates.empty())
     fill_column(executable.view(io.state_updates), batch.state_updates, std::identity{});
+}
+
+void look_up_ngrams(Executable& executable, const ModelIo& io, const Batch& batch) {
+  std::array<TokenId, NgramHash::kMaxOrder> latest{};
+  for (const NgramInput& input : io.ngram_inputs) {
+    for (int row = 0; row < batch.next_row(); ++row) input.table->prefetch(batch.latest_tokens(row, latest));
+  }
+  for (const auto& [embeddings, table] : io.ngram_inputs) {
+    const BufferView rows = executable.view(embeddings);
+    for (int row = 0; row < batch.next_row(); ++row) {
+      table->look_up(batch.latest_tokens(row, latest), rows.row<float>(row));
+      note_step_progress();
+    }
+  }
 }
 
 }  // namespace
@@ -122,6 +138,7 @@ void ModelRunner::launch(const Batch& batch) {
   count_peer_batches();
   on_each_rank([&](LoadedRank& rank) {
     set_inputs(*rank.executable, rank.model.io, batch);
+    look_up_ngrams(*rank.executable, rank.model.io, batch);
     rank.last_launch = rank.executable->launch(rank.model.io.backbone, counts);
   });
 }

@@ -90,6 +90,14 @@ Weight make_weight(WeightInfo info, WeightBlock block) {
   return std::make_shared<MemoryWeight>(std::move(info), std::move(block));
 }
 
+Weight make_float_weight(std::string name, int columns, std::span<const float> values) {
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  WeightBlock block;
+  block.elements.assign(bytes.begin(), bytes.end());
+  return make_weight({std::move(name), {Encoding::F32}, static_cast<int>(values.size() / columns), columns},
+                     std::move(block));
+}
+
 Weight slice_rows(Weight whole, int first_row, int row_count) {
   WeightInfo info = whole->info();
   if (first_row < 0 || row_count < 0 || first_row + row_count > info.rows) {

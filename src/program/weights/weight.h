@@ -75,6 +75,8 @@ struct WeightBlock {
 
 // Returns a weight whose rows are all in `block`.
 Weight make_weight(WeightInfo info, WeightBlock block);
+// Returns an f32 weight with these values, row after row.
+Weight make_float_weight(std::string name, int columns, std::span<const float> values);
 Weight slice_rows(Weight whole, int first_row, int row_count);
 // Adds to whatever bias the weight has.
 Weight with_bias(Weight weight, std::vector<float> bias);

@@ -47,6 +47,7 @@ void Predictor::run_next_step() {
   if (!caches_.reserve(cache_, length)) fail("the caches have no room for a window of {} tokens", length);
   batch_.clear();
   batch_.block_tables.push_back(cache_.tables());
+  batch_.histories.emplace_back(window_.data(), position_);
   caches_.schedule(cache_, {position_, 0, rows, rows}, length, batch_);
   for (int row = 0; row < rows; ++row, ++position_) {
     batch_.add_token(window_[position_], position_);

@@ -24,7 +24,10 @@ struct DeltaStrip {
   const float* query;  // normalized, like the key
   const float* key;
   const float* gates;  // the factor by which the state decays, and then beta
-  float* values;       // the outputs replace them
+  // In KDA, each key channel's factor takes the place of the first gate, and the key times those factors
+  // follows them. Otherwise this is null.
+  const float* decays;
+  float* values;  // the outputs replace them
   std::size_t token_stride;
 };
 

@@ -68,7 +68,7 @@ constexpr std::size_t panel_scratch_bytes(std::size_t rows, std::size_t depth, b
 }
 
 // A gated strip's output is one of these activations of its two vectors. They are those of BinaryKind.
-enum class Gating { None, SwiGlu, SwiGluOai };
+enum class Gating { None, SwiGlu, SwiGluOai, SwiGluClamped };
 
 // A block multiplies some rows of activations by some strips. Each output is summed in order of input, group
 // by group, so its bits do not depend on how the work was cut up.
@@ -88,7 +88,7 @@ struct MatmulBlock {
   const std::byte* zeros;   // laid out like `scales`
   const float* bias;        // [strip][lane]; may be null
   Gating gating;
-  float gating_limit;  // only SwiGluOai reads it
+  float gating_limit;  // plain SwiGlu has none
   std::byte* output;
   std::size_t output_stride;
   FloatType output_type;
@@ -133,6 +133,14 @@ struct KernelSet {
   const PairAttention* pair_attention;
   // Folds the summary of the next key tile into the summary of all tiles before it.
   void (*fold)(const Summary* next, int value_dim, Summary* total);
+  // Fills a KV head's part of a KV block, for a pair dot, from kKvBlockSize entries of a sparse cache.
+  void (*gather_keys)(const CacheLayout& layout, const std::byte* const* entries, std::byte* block);
+  // Writes `n` sums over the heads of weights[head] * max(scores[head][i], 0). The next head's scores are
+  // `stride` floats on, and `n` is a multiple of 64.
+  void (*sum_positive)(const float* scores, std::size_t stride, const float* weights, int heads, int n,
+                       float* output);
+  // Averages each of `n` channels of values[token][channel], weighted by the softmax of its gates.
+  void (*softmax_pool)(const float* values, const float* gates, int tokens, int n, float* output);
   void (*delta_rule)(const DeltaStrip& strip);
   // Writes silu() of the sum over the taps of `n` inputs times their weights. The next tap's weights are
   // `weight_stride` floats on.

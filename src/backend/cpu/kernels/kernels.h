@@ -12,6 +12,10 @@ void matmul(const MatmulBlock& block);
 void attend(const AttentionTile& tile);
 void fold(const Summary* next, int value_dim, Summary* total);
 extern const PairAttention kInt16Attention;
+void gather_keys(const CacheLayout& layout, const std::byte* const* entries, std::byte* block);
+void sum_positive(const float* scores, std::size_t stride, const float* weights, int heads, int n,
+                  float* output);
+void softmax_pool(const float* values, const float* gates, int tokens, int n, float* output);
 void delta_rule(const DeltaStrip& strip);
 void causal_conv(const float* const* inputs, const float* weights, std::size_t weight_stride, int taps, int n,
                  float* output);

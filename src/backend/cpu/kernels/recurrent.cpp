@@ -12,7 +12,7 @@ constexpr int kUsualTaps = 4;  // a convolution of this length is unrolled
 // Takes a strip through its tokens. One pass over the strip updates it by a token, reads it with that token's
 // query, and reads it with the next token's key. The first key has a pass of its own, with the same
 // arithmetic.
-template <int Vectors>
+template <int Vectors, bool Kda>
 class DeltaRule {
  public:
   static void run(const DeltaStrip& strip) {
@@ -28,6 +28,11 @@ class DeltaRule {
   static constexpr std::size_t kColumns = std::size_t{Vectors} * kLanes;
   using Sums = Floats[kPhases][Vectors];
 
+  // Returns the key with which the first token reads the state before it decays.
+  static const float* recall_key(const DeltaStrip& strip) {
+    return Kda ? strip.decays + strip.key_dim : strip.key;
+  }
+
   // The first pass and the last each fetch half of the next strip, so that in decoding memory is never idle.
   [[gnu::always_inline]] static void prefetch(const float* half, std::size_t channel) {
 #pragma GCC unroll 2
@@ -37,6 +42,7 @@ class DeltaRule {
 
   [[gnu::always_inline]] static void recall(const DeltaStrip& strip, Floats (&recalled)[Vectors]) {
     const std::size_t key_dim = strip.key_dim;
+    const float* const key = recall_key(strip);
     Sums sums;
     clear(sums);
     for (std::size_t first = 0; first < key_dim; first += kPhases) {
@@ -44,8 +50,8 @@ class DeltaRule {
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < std::size_t{kPhases} * Vectors; ++i) {
         Floats& sum = sums[i / Vectors][i % Vectors];
-        sum = fma(load<Floats>(strip.from + first * kColumns + i * kLanes),
-                  splat(strip.key[first + i / Vectors]), sum);
+        sum = fma(load<Floats>(strip.from + first * kColumns + i * kLanes), splat(key[first + i / Vectors]),
+                  sum);
       }
     }
 #pragma GCC unroll 4
@@ -58,11 +64,12 @@ class DeltaRule {
     const std::size_t key_dim = strip.key_dim;
     const float* const query = strip.query + offset;
     const float* const key = strip.key + offset;
-    const float* const next_key = HasNext ? key + strip.token_stride : key;
+    const float* const next_key = HasNext ? recall_key(strip) + offset + strip.token_stride : key;
+    const float* const decays = Kda ? strip.decays + offset : nullptr;
     const float* const ahead = strip.ahead + key_dim / 2 * kColumns;
     float* const values = strip.values + offset;
     float* const to = strip.to;
-    const Floats decay = splat(strip.gates[offset]);
+    Floats decay = splat(Kda ? 1 : strip.gates[offset]);
     Floats deltas[Vectors];
 #pragma GCC unroll 4
     for (std::size_t v = 0; v < Vectors; ++v)
@@ -79,6 +86,7 @@ class DeltaRule {
         const Floats k = splat(key[channel]);
         const Floats q = splat(query[channel]);
         const Floats next_k = splat(next_key[channel]);
+        if constexpr (Kda) decay = splat(decays[channel]);
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < Vectors; ++v) {
           const std::size_t at = channel * kColumns + v * kLanes;
@@ -101,8 +109,11 @@ class DeltaRule {
 
 void delta_rule(const DeltaStrip& strip) {
   constexpr int kWideStrip = delta_strip_columns(kLanes);
-  if (strip.columns == kWideStrip) return DeltaRule<kWideStrip / kLanes>::run(strip);
-  DeltaRule<kNarrowStrip / kLanes>::run(strip);
+  const auto run = [&]<int Columns>(Count<Columns>) {
+    if (strip.decays != nullptr) return DeltaRule<Columns / kLanes, true>::run(strip);
+    DeltaRule<Columns / kLanes, false>::run(strip);
+  };
+  strip.columns == kWideStrip ? run(Count<kWideStrip>{}) : run(Count<kNarrowStrip>{});
 }
 
 void causal_conv(const float* const* inputs, const float* weights, std::size_t weight_stride, int taps, int n,

@@ -40,6 +40,12 @@ void unary(UnaryKind kind, const float* x, float parameter, int n, float* output
   switch (kind) {
     case UnaryKind::Scale: return apply([=](Floats v) { return v * parameter; });
     case UnaryKind::Sigmoid: return apply([](Floats v) { return 1.0F / (1.0F + exp(-v)); });
+    case UnaryKind::Silu: return apply([](Floats v) { return v / (1.0F + exp(-v)); });
+    case UnaryKind::SignedSqrt:
+      for (int i = 0; i < n; ++i) {
+        const float magnitude = __builtin_fabsf(x[i]) < parameter ? parameter : __builtin_fabsf(x[i]);
+        output[i] = x[i] == 0 ? 0 : __builtin_copysignf(__builtin_sqrtf(magnitude), x[i]);
+      }
   }
 }
 
@@ -55,6 +61,8 @@ void binary(BinaryKind kind, const float* x, const float* y, float parameter, in
     case BinaryKind::SwiGlu: return apply([](Floats gate, Floats up) { return swiglu(gate, up); });
     case BinaryKind::SwiGluOai:
       return apply([=](Floats gate, Floats up) { return swiglu_oai(gate, up, parameter); });
+    case BinaryKind::SwiGluClamped:
+      return apply([=](Floats gate, Floats up) { return swiglu_clamped(gate, up, parameter); });
   }
 }
 

@@ -26,6 +26,7 @@ template <FloatType Type, bool Plain = false, bool Gated = false>
     }
     if (gating == Gating::SwiGlu) first = swiglu(first, second);
     if (gating == Gating::SwiGluOai) first = swiglu_oai(first, second, block.gating_limit);
+    if (gating == Gating::SwiGluClamped) first = swiglu_clamped(first, second, block.gating_limit);
     store_first<Type>(first, min(count, kLanes), output);
     if (!gated && count > kLanes)
       store_first<Type>(second, min(count - kLanes, kLanes), output + kLanes * kTypeBytes<Type>);
@@ -39,7 +40,7 @@ template <FloatType Type, bool Plain = false, bool Gated = false>
                                      const Floats* totals, int stride, float factor) {
   using enum FloatType;
   const bool gated = block.gating != Gating::None;
-  const bool plain = block.bias == nullptr && block.gating != Gating::SwiGluOai &&
+  const bool plain = block.bias == nullptr && (!gated || block.gating == Gating::SwiGlu) &&
                      (strip + 1) * (gated ? kLanes : kStripVectors * kLanes) <= block.columns;
   const auto with = [&](auto* write) { write(block, strip, first_row, rows, totals, stride, factor); };
   switch (block.output_type) {

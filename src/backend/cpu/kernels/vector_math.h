@@ -160,4 +160,9 @@ inline Floats swiglu_oai(Floats gate, Floats up, float limit) {
   return gate / (1.0F + exp(gate * -1.702F)) * (max(-bound, min(bound, up)) + 1.0F);
 }
 
+inline Floats swiglu_clamped(Floats gate, Floats up, float limit) {
+  const Floats bound = Floats{} + limit;
+  return swiglu(min(bound, gate), max(-bound, min(bound, up)));
+}
+
 }  // namespace moesaic::cpu::MOESAIC_ISA

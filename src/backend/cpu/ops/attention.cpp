@@ -10,6 +10,7 @@
 #include "backend/cpu/ops/bound_op.h"
 #include "backend/cpu/ops/flush_to_zero.h"
 #include "backend/cpu/ops/kv_cache.h"
+#include "backend/cpu/ops/sparse/key_gatherer.h"
 
 namespace moesaic::cpu {
 namespace {
@@ -43,6 +44,9 @@ struct QueryPart {
 // read the same keys. A unit that would keep the other threads waiting is cut into KV splits, each a range of
 // key tiles. A later split holds each tile's summary until the splits before it are folded, so the tiles
 // still fold from left to right.
+//
+// In a sparse layer each token has keys of its own, so a run is one token, and its keys are gathered tile by
+// tile.
 class BoundAttention final : public BoundOp {
  public:
   BoundAttention(Binder& binder, const op::Attention& op)
@@ -63,11 +67,13 @@ class BoundAttention final : public BoundOp {
         output_(binder.view(op.output)),
         relays_(std::size_t{kAttentionTasksPerThread} * binder.threads) {
     query_parts_.push_back({binder.view(op.queries), spec_.head_dim, layout_.dims[0]});
-    if (op.rotary_queries)
-      query_parts_.push_back({binder.view(*op.rotary_queries), spec_.rotary_key_dim, layout_.dims[1]});
+    if (spec_.is_latent())
+      query_parts_.push_back(
+          {binder.view(op.rotary_queries.value_or(op.queries)), spec_.rotary_key_dim, layout_.dims[1]});
+    if (spec_.sparse) gatherer_.emplace(binder, op, layout_);
     std::size_t floats = 0;  // in a query
     for (const QueryPart& part : query_parts_) floats += part.padded_dim;
-    binder.need_thread_scratch(held_summaries_ * summary_bytes(spec_.head_dim) +
+    binder.need_thread_scratch(gathered_bytes() + held_summaries_ * summary_bytes(spec_.head_dim) +
                                attention_workspace_bytes(layout_, max_queries_) +
                                max_queries_ * floats * sizeof(float));
     pool_.need(max_queries_ * summary_bytes(spec_.head_dim));
@@ -115,8 +121,14 @@ class BoundAttention final : public BoundOp {
 
   class Task;
 
-  int key_count(int row) const { return *positions_.row<std::int32_t>(row) + 1; }
-  int first_key(int row) const { return spec_.window > 0 ? std::max(0, key_count(row) - spec_.window) : 0; }
+  std::size_t gathered_bytes() const { return gatherer_ ? round_up(gatherer_->tile_bytes(), kCacheLine) : 0; }
+  int key_count(int row) const {
+    const int position = *positions_.row<std::int32_t>(row);
+    return gatherer_ ? gatherer_->key_count(position) : position + 1;
+  }
+  int first_key(int row) const {
+    return spec_.window > 0 && !gatherer_ ? std::max(0, key_count(row) - spec_.window) : 0;
+  }
   int sequence(int row) const { return *sequences_.row<std::int32_t>(row); }
   Run run_before(int end_row, int max_rows) const;
   int unit_heads(int runs, int threads) const;
@@ -134,6 +146,7 @@ class BoundAttention final : public BoundOp {
   const Rows rows_;
   const BufferView positions_, sequences_, block_table_, cache_, output_;
   std::vector<QueryPart> query_parts_;
+  std::optional<KeyGatherer> gatherer_;
   std::vector<Relay> relays_;  // one for each unit that is split
 };
 
@@ -144,7 +157,8 @@ class BoundAttention::Task {
       : op_(bound),
         unit_(unit),
         query_count_(unit.rows * unit.heads),
-        held_{scratch, summary_bytes(bound.spec_.head_dim)},
+        gathered_(scratch),
+        held_{scratch + bound.gathered_bytes(), summary_bytes(bound.spec_.head_dim)},
         workspace_(held_.row(bound.held_summaries_)),
         queries_(reinterpret_cast<float*>(workspace_ +
                                           attention_workspace_bytes(bound.layout_, bound.max_queries_))) {
@@ -232,7 +246,8 @@ class BoundAttention::Task {
   }
 
   void attend(int start, BufferView summaries, bool fresh) {
-    op_.attend_({
+    const int kv_head = unit_.first_head / op_.spec_.group_size();
+    AttentionTile tile{
         .start = start,
         .first_keys = first_keys_.data(),
         .key_counts = key_counts_.data(),
@@ -240,7 +255,7 @@ class BoundAttention::Task {
         .queries = queries_,
         .scale = scales_queries() ? 1 : op_.query_scale_,
         .kv_blocks = op_.block_table_.row<std::int32_t>(op_.sequence(unit_.first_row)),
-        .cache = op_.cache_.data + unit_.first_head / op_.spec_.group_size() * head_bytes(op_.layout_),
+        .cache = op_.cache_.data + kv_head * head_bytes(op_.layout_),
         .kv_block_stride = op_.cache_.stride,
         .layout = op_.layout_,
         .summaries = summaries.data,
@@ -248,7 +263,21 @@ class BoundAttention::Task {
         .fresh = fresh,
         .workspace = workspace_,
         .same_queries = std::exchange(has_attended_, true),
-    });
+    };
+    if (!op_.gatherer_) return op_.attend_(tile);
+
+    // The kernel takes the gathered keys for a whole sequence.
+    static constexpr std::array<std::int32_t, kKeyTileSize / kKvBlockSize> kInOrder{0, 1, 2, 3, 4, 5, 6, 7};
+    const int count = std::min(kKeyTileSize, keys() - start);
+    std::array<int, kMaxQueries> counts;
+    std::fill_n(counts.begin(), query_count_, count);
+    op_.gatherer_->gather(unit_.first_row, kv_head, start, count, gathered_);
+    tile.start = 0;
+    tile.key_counts = counts.data();
+    tile.kv_blocks = kInOrder.data();
+    tile.cache = gathered_;
+    tile.kv_block_stride = head_bytes(op_.layout_);
+    op_.attend_(tile);
   }
 
   // Passes a query's totals to the next split, or after the last split to the output.
@@ -267,6 +296,7 @@ class BoundAttention::Task {
   const BoundAttention& op_;
   const Unit unit_;
   const int query_count_;
+  std::byte* const gathered_;
   const BufferView held_;
   std::byte* const workspace_;
   float* const queries_;
@@ -299,7 +329,7 @@ BoundAttention::Division BoundAttention::divide(int rows, int threads) const {
   const int queries =
       std::clamp(fair_share / kMinUnitQueries * kMinUnitQueries, kMinUnitQueries, max_queries_);
   Division division{.target_tasks = threads == 1 ? 1 : kAttentionTasksPerThread * threads,
-                    .run_tokens = std::max(1, queries / spec_.group_size()),
+                    .run_tokens = gatherer_ ? 1 : std::max(1, queries / spec_.group_size()),
                     .held_summaries = held_summaries_};
   int runs = 0;
   for (int end = rows; end > 0; ++runs) {

@@ -113,6 +113,7 @@ std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Matmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GatedMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::HeadMatmul& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Attention& op);
+std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::Indexer& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::CausalConv& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::DeltaRule& op);
 std::unique_ptr<BoundOp> bind_op(Binder& binder, const op::GroupByExpert& op);
@@ -146,6 +147,9 @@ class RowKernel {
 };
 
 RowKernel bind_row(Binder& binder, const op::CacheWrite& op);
+RowKernel bind_row(Binder& binder, const op::Compress& op);
+RowKernel bind_row(Binder& binder, const op::MixStreams& op);
+RowKernel bind_row(Binder& binder, const op::StreamGates& op);
 RowKernel bind_row(Binder& binder, const op::Route& op);
 RowKernel bind_row(Binder& binder, const op::MoeSum& op);
 // Binds any op of a chain but Sample.

@@ -42,7 +42,9 @@ class BoundDeltaRule final : public BoundOp {
         value_dim_(round_up(spec_.value_dim, kStatePadding)),
         strip_columns_(delta_strip_columns(kernels_.lanes)),
         head_strips_(static_cast<int>(ceil_div(value_dim_, strip_columns_))),
-        token_stride_(2 * key_dim_ + group_ * value_dim_ + round_up<std::size_t>(2 * group_, kStatePadding)),
+        decays_(group_ * spec_.decay_width()),
+        token_stride_((spec_.is_kda() ? 4 : 2) * key_dim_ + group_ * value_dim_ +
+                      round_up<std::size_t>(2 * group_, kStatePadding)),
         update_rows_(binder.plan[op.updates].rows),
         qkv_(binder.view(op.qkv)),
         a_(binder.view(op.a)),
@@ -74,6 +76,7 @@ class BoundDeltaRule final : public BoundOp {
   const std::size_t key_dim_, value_dim_;  // padded
   const std::size_t strip_columns_;
   const int head_strips_;
+  const std::size_t decays_;        // the numbers of `a` for one key head
   const std::size_t token_stride_;  // the floats of a prepared token
   const Rows update_rows_;
   const BufferView qkv_, a_, b_, updates_, slots_, output_;
@@ -119,32 +122,34 @@ class BoundDeltaRule::Task {
     float* key;
     float* values;  // [head of the group][column]
     float* gates;   // [head of the group][2]
+    float* decays;  // as in DeltaStrip
   };
 
   Prepared prepared(int token) const {
     float* const query = chunk_ + (token - begin_) * bound_.token_stride_;
     float* const values = query + 2 * bound_.key_dim_;
-    return {query, query + bound_.key_dim_, values, values + bound_.group_ * bound_.value_dim_};
+    return {query, query + bound_.key_dim_, values, values + bound_.group_ * bound_.value_dim_,
+            spec_.is_kda() ? query + bound_.token_stride_ - 2 * bound_.key_dim_ : nullptr};
   }
 
   float* log_entry(StateSlotId slot, int log, int token) const {
     const std::size_t index = (log * bound_.op_.log_tokens + token) * spec_.key_heads + key_head_;
     return bound_.slots_.row<float>(slot) + spec_.value_heads * bound_.key_dim_ * bound_.value_dim_ +
-           index * (spec_.key_dim + bound_.group_ * (spec_.value_dim + 2));
+           index * (spec_.key_dim + bound_.group_ * (spec_.value_dim + 1) + bound_.decays_);
   }
 
   DeltaInputs inputs(int token) const {
     if (token < update_.replayed) {
       const float* const key = log_entry(update_.source, update_.log, token);
       const float* const a = key + spec_.key_dim + bound_.group_ * spec_.value_dim;
-      return {nullptr, key, key + spec_.key_dim, a, a + bound_.group_};
+      return {nullptr, key, key + spec_.key_dim, a, a + bound_.decays_};
     }
     const int row = update_.first_row + token - update_.replayed;
     const float* const qkv = bound_.qkv_.row<float>(row);
     const std::size_t keys = std::size_t{1} * spec_.key_heads * spec_.key_dim;
     return {qkv + key_head_ * spec_.key_dim, qkv + keys + key_head_ * spec_.key_dim,
-            qkv + 2 * keys + first_head_ * spec_.value_dim, bound_.a_.row<float>(row) + first_head_,
-            bound_.b_.row<float>(row) + first_head_};
+            qkv + 2 * keys + first_head_ * spec_.value_dim,
+            bound_.a_.row<float>(row) + key_head_ * bound_.decays_, bound_.b_.row<float>(row) + first_head_};
   }
 
   void log(int token) const {
@@ -152,7 +157,7 @@ class BoundDeltaRule::Task {
     float* to = log_entry(stores_.back().slot, 1 - update_.log, token - committed_);
     to = std::copy_n(from.key, spec_.key_dim, to);
     to = std::copy_n(from.values, bound_.group_ * spec_.value_dim, to);
-    std::copy_n(from.b, bound_.group_, std::copy_n(from.a, bound_.group_, to));
+    std::copy_n(from.b, bound_.group_, std::copy_n(from.a, bound_.decays_, to));
   }
 
   // Calls `body(head of the group, first column, end column)` for the task's columns, with their padding.
@@ -183,11 +188,25 @@ class BoundDeltaRule::Task {
       std::fill(
           std::copy(values + first, values + std::min<std::size_t>(end, spec_.value_dim), padded + first),
           padded + end, 0.0F);
+      to.gates[2 * head + 1] = 1 / (1 + std::exp(-from.b[head]));
+      if (spec_.is_kda()) return prepare_channel_decays(from.a, to);
       const float a = from.a[head] + bound_.op_.dt_biases[first_head_ + head];
       const float softplus = std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a)));
       to.gates[2 * head] = std::exp(-bound_.op_.decay_rates[first_head_ + head] * softplus);
-      to.gates[2 * head + 1] = 1 / (1 + std::exp(-from.b[head]));
     });
+  }
+
+  void prepare_channel_decays(const float* a, const Prepared& to) const {
+    const KernelSet& kernels = bound_.kernels_;
+    const int dim = spec_.key_dim;
+    float* const decays = to.decays;
+    kernels.binary(BinaryKind::Add, a, &bound_.op_.dt_biases[key_head_ * dim], 0, dim, decays);
+    kernels.unary(UnaryKind::Scale, decays, bound_.op_.decay_rates[key_head_], dim, decays);
+    kernels.unary(UnaryKind::Sigmoid, decays, 0, dim, decays);
+    kernels.exponentials(decays, 0, spec_.gate_lower_bound, dim, decays);
+    std::fill(decays + dim, decays + bound_.key_dim_, 0.0F);
+    kernels.binary(BinaryKind::Multiply, decays, to.key, 0, static_cast<int>(bound_.key_dim_),
+                   decays + bound_.key_dim_);
   }
 
   void write_output(int token) const {
@@ -224,6 +243,7 @@ class BoundDeltaRule::Task {
                                   .query = token.query,
                                   .key = token.key,
                                   .gates = token.gates + 2 * head,
+                                  .decays = token.decays,
                                   .values = token.values + head * bound_.value_dim_ + column,
                                   .token_stride = bound_.token_stride_});
     };

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include "backend/cpu/ops/bound_op.h"
 #include "program/caches.h"
@@ -45,6 +46,16 @@ void store_codes(const CacheLayout& layout, int index, const std::byte* codes, s
   spread<CodeBytes, 1>(codes, dim, token / 2 * kPairLine + token % 2, 2, part);
 }
 
+void store_vector(const CacheLayout& layout, int index, const std::byte* codes, const void* scale,
+                  std::size_t token, std::byte* block) {
+  std::byte* const part = block + index * layout.part_bytes[0];
+  if (layout.type == CacheType::F32) return store_codes<4>(layout, index, codes, token, part);
+  if (!is_scaled(layout.type)) return store_codes<2>(layout, index, codes, token, part);
+  store_codes<1>(layout, index, codes, token, part);
+  std::memcpy(part + layout.dims[index] * std::size_t{kKvBlockSize} + token * sizeof(float), scale,
+              sizeof(float));
+}
+
 // Applies the rules that tile.h gives for a pair dot.
 void prepare_for_pair_dot(const CacheLayout& layout, const KernelSet& kernels,
                           std::array<CachedVector, 2>& vectors) {
@@ -70,6 +81,20 @@ void prepare_for_pair_dot(const CacheLayout& layout, const KernelSet& kernels,
   std::memcpy(vectors[0].codes, bearers.data(), sizeof bearers);
 }
 
+void encode_entry(const CacheLayout& layout, const KernelSet& kernels,
+                  const std::array<std::span<const float>, 2>& values, std::byte* entry) {
+  const std::size_t code_size = code_bytes(layout.type);
+  std::array<CachedVector, 2> vectors{};
+  for (const int index : {0, 1}) {
+    const int dim = static_cast<int>(values[index].size());
+    vectors[index] = {entry, kernels.encode_cached(layout.type, values[index].data(), dim, entry)};
+    entry = std::fill_n(entry + dim * code_size, (layout.dims[index] - dim) * code_size, std::byte{0});
+  }
+  if (layout.operands != Operands::F32) prepare_for_pair_dot(layout, kernels, vectors);
+  const std::array scales{vectors[0].scale, vectors[1].scale};
+  if (is_scaled(layout.type)) std::memcpy(entry, scales.data(), sizeof scales);
+}
+
 }  // namespace
 
 CacheLayout cache_layout(const Buffer& cache, const op::AttentionSpec& spec, const KernelSet& kernels) {
@@ -78,48 +103,44 @@ CacheLayout cache_layout(const Buffer& cache, const op::AttentionSpec& spec, con
   const Operands narrow = kernels.pair_attention->operands;
   const bool too_wide = narrow == Operands::Int16 && std::max(first_dim, second_dim) > kMaxInt16Channels;
   return {type,
-          type == CacheType::F32 || too_wide ? Operands::F32 : narrow,
+          type == CacheType::F32 || too_wide || !spec.is_attended() ? Operands::F32 : narrow,
           spec.is_latent(),
           {first_dim, second_dim},
           {kKvBlockSize * cached_vector_bytes(type, first_dim),
            kKvBlockSize * cached_vector_bytes(type, second_dim)}};
 }
 
+void store_entry(const CacheLayout& layout, const std::byte* entry, std::size_t token, std::byte* block) {
+  const std::size_t code_size = code_bytes(layout.type);
+  const std::byte* const second = entry + layout.dims[0] * code_size;
+  const std::byte* const scales = second + layout.dims[1] * code_size;
+  store_vector(layout, 0, entry, scales, token, block);
+  store_vector(layout, 1, second, scales + (is_scaled(layout.type) ? sizeof(float) : 0), token, block);
+}
+
+// Each KV head's vectors become an entry, which a sparse cache holds as it is.
 RowKernel bind_row(Binder& binder, const op::CacheWrite& op) {
   const CacheLayout layout = cache_layout(binder.plan[op.cache], op.spec, binder.kernels);
-  const std::array inputs{binder.view(op.vectors[0]), binder.view(op.vectors[1])};
-  const std::size_t code_size = code_bytes(layout.type);
-  binder.need_thread_scratch((layout.dims[0] + layout.dims[1]) * code_size);
-  const BufferView slots = binder.view(op.slots);
   const BufferView cache = binder.view(op.cache);
-  return [&kernels = binder.kernels, layout, code_size, kv_heads = op.spec.kv_heads,
-          dims = op.spec.cached_dims(), inputs, slots, cache](int row, const Worker& worker) {
+  const SparseCache entries(cache, layout, op.spec.kv_heads, op.spec.compress_ratio);
+  binder.need_thread_scratch(entries.entry_bytes());
+  return [&kernels = binder.kernels, layout, spec = op.spec, cache, entries,
+          inputs = std::array{binder.view(op.vectors[0]), binder.view(op.vectors[1])},
+          slots = binder.view(op.slots),
+          positions = binder.view(op.positions.value_or(op.slots))](int row, const Worker& worker) {
+    if (spec.compress_ratio > 1 && (*positions.row<std::int32_t>(row) + 1) % spec.compress_ratio != 0) return;
     const int slot = *slots.row<std::int32_t>(row);
-    const std::size_t token = slot % kKvBlockSize;
-    std::byte* part = cache.row(slot / kKvBlockSize);
-    for (std::size_t head = 0; head < static_cast<std::size_t>(kv_heads); ++head) {
-      std::array<CachedVector, 2> vectors{};
-      for (const int index : {0, 1}) {
-        std::byte* const codes = worker.scratch + index * (layout.dims[0] * code_size);
-        std::fill(codes + dims[index] * code_size, codes + layout.dims[index] * code_size, std::byte{0});
-        vectors[index] = {
-            codes, kernels.encode_cached(layout.type, inputs[index].row<float>(row) + head * dims[index],
-                                         dims[index], codes)};
-      }
-      if (layout.operands != Operands::F32) prepare_for_pair_dot(layout, kernels, vectors);
-      for (const int index : {0, 1}) {
-        const auto [codes, scale] = vectors[index];
-        if (is_scaled(layout.type)) {
-          store_codes<1>(layout, index, codes, token, part);
-          std::memcpy(part + layout.dims[index] * std::size_t{kKvBlockSize} + token * sizeof scale, &scale,
-                      sizeof scale);
-        } else if (layout.type == CacheType::F32) {
-          store_codes<4>(layout, index, codes, token, part);
-        } else {
-          store_codes<2>(layout, index, codes, token, part);
-        }
-        part += layout.part_bytes[index];
-      }
+    const int token = slot % kKvBlockSize;
+    for (std::size_t head = 0; head < static_cast<std::size_t>(spec.kv_heads); ++head) {
+      std::byte* const entry =
+          spec.sparse ? entries.entry_in(slot / kKvBlockSize, token, head) : worker.scratch;
+      const std::array<int, 2> dims = spec.cached_dims();
+      encode_entry(layout, kernels,
+                   {std::span(inputs[0].row<float>(row) + head * dims[0], dims[0]),
+                    std::span(inputs[1].row<float>(row) + head * dims[1], dims[1])},
+                   entry);
+      if (!spec.sparse)
+        store_entry(layout, entry, token, cache.row(slot / kKvBlockSize) + head * head_bytes(layout));
     }
   };
 }

@@ -44,8 +44,8 @@ struct Epilogue {
 Gating gating_for(BinaryKind activation) {
   if (activation == BinaryKind::SwiGlu) return Gating::SwiGlu;
   if (activation == BinaryKind::SwiGluOai) return Gating::SwiGluOai;
-  fail("the CPU's gated matmul has no {} activation, only swiglu and swigluoai",
-       definition_of(activation).name);
+  if (activation == BinaryKind::SwiGluClamped) return Gating::SwiGluClamped;
+  fail("the CPU's gated matmul has no {} activation", definition_of(activation).name);
 }
 
 // Runs Matmul, GatedMatmul and HeadMatmul, whose groups are heads that all have every row. Each group's rows

@@ -66,6 +66,7 @@ class Router {
         logits_(binder.view(op.logits)),
         experts_(binder.view(op.experts)),
         weights_(binder.view(op.weights)) {
+    if (op.choices) choices_ = binder.view(*op.choices);
     binder.need_thread_scratch((2 * expert_count_ + rule_.groups) * sizeof(float) +
                                rule_.groups_kept * sizeof(std::int32_t));
   }
@@ -74,19 +75,26 @@ class Router {
     const std::span<const float> logits(logits_.row<float>(row), expert_count_);
     const std::span<std::int32_t> chosen(experts_.row<std::int32_t>(row), top_k_);
     auto* scores = reinterpret_cast<float*>(worker.scratch);
-    if (rule_.bias.empty()) find_largest(logits, chosen);
+    if (choices_) {
+      std::ranges::transform(std::span(choices_->row<float>(row), top_k_), chosen.begin(),
+                             [](float id) { return static_cast<std::int32_t>(id); });
+    } else if (rule_.bias.empty()) {
+      find_largest(logits, chosen);
+    }
 
     float divisor = 1;
     if (rule_.scoring == op::RoutingRule::Scoring::Softmax) {
       std::ranges::transform(logits, scores, rank_key);
       divisor = kernels_.exponentials(scores, scores[chosen.front()], 1, expert_count_, scores);
     } else {
-      // The sigmoid is taken in double precision, since a last bit can decide between two experts once their
-      // biases are added.
-      std::ranges::transform(logits, scores,
-                             [](double logit) { return static_cast<float>(1 / (1 + std::exp(-logit))); });
+      // These scores are taken in double precision, since a last bit can decide between two experts once
+      // their biases are added.
+      const bool sigmoid = rule_.scoring == op::RoutingRule::Scoring::Sigmoid;
+      std::ranges::transform(logits, scores, [sigmoid](double logit) {
+        return static_cast<float>(sigmoid ? 1 / (1 + std::exp(-logit)) : std::sqrt(softplus(logit)));
+      });
     }
-    if (!rule_.bias.empty()) choose_with_bias(scores, scores + expert_count_, chosen);
+    if (!choices_ && !rule_.bias.empty()) choose_with_bias(scores, scores + expert_count_, chosen);
 
     if (rule_.renormalize) {
       divisor = 1e-20F;
@@ -127,6 +135,7 @@ class Router {
   int expert_count_;
   int top_k_;
   BufferView logits_, experts_, weights_;
+  std::optional<BufferView> choices_;
 };
 
 // This class computes MoeSum for some columns of a token.

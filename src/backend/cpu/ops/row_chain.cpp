@@ -74,7 +74,7 @@ class BoundBranch final : public BoundOp {
     for (const Op* op : ops) {
       kernels_.push_back(bind_row_op(binder, *op));
       std::ranges::copy(constants_of(*op, binder.kernels), std::back_inserter(constants_));
-      if (const auto* write = std::get_if<op::CacheWrite>(op))
+      if (const auto* write = std::get_if<op::CacheWrite>(op); write != nullptr && !write->spec.sparse)
         cache_write_ = {binder.view(write->slots), binder.view(write->cache)};
       for (const auto& [id, access] : operands_of(*op)) {
         const bool by_row = access != Access::AnyRow && binder.plan[id].role != BufferRole::Cache;

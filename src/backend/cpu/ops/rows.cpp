@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -69,16 +70,23 @@ RowKernel bind_row(Binder& binder, const op::Concat& op) {
 }
 
 RowKernel bind_row(Binder& binder, const op::RmsNorm& op) {
-  return [&op, &kernels = binder.kernels, width = binder.plan[op.input].width,
-          input = binder.row_view(op.input),
-          output = binder.row_view(op.output)](int row, const Worker& worker) {
-    const int length = static_cast<int>(op.weight.size());
-    for (int start = 0; start < width; start += length) {
-      float* normed = output.row<float>(row, worker) + start;
-      kernels.rms_norm(input.row<float>(row, worker) + start, op.weight.data(), op.epsilon, length, normed);
-      if (!op.bias.empty()) kernels.binary(BinaryKind::Add, normed, op.bias.data(), 0, length, normed);
-    }
-  };
+  return
+      [&op, &kernels = binder.kernels, width = binder.plan[op.input].width, input = binder.row_view(op.input),
+       output = binder.row_view(op.output)](int row, const Worker& worker) {
+        const int length = op.length;
+        for (int start = 0; start < width; start += length) {
+          const float* x = input.row<float>(row, worker) + start;
+          float* const normed = output.row<float>(row, worker) + start;
+          if (op.subtracts_mean) {
+            const auto mean = static_cast<float>(std::accumulate(x, x + length, 0.0) / length);
+            std::transform(x, x + length, normed, [mean](float value) { return value - mean; });
+            x = normed;
+          }
+          const std::size_t at = start % op.weight.size();
+          kernels.rms_norm(x, &op.weight[at], op.epsilon, length, normed);
+          if (!op.bias.empty()) kernels.binary(BinaryKind::Add, normed, &op.bias[at], 0, length, normed);
+        }
+      };
 }
 
 // Returns a function from a row to its setting: the only one, or that of the row's expert.
@@ -111,7 +119,7 @@ RowKernel bind_row(Binder& binder, const op::Quantize& op) {
 RowKernel bind_row(Binder& binder, const op::RopeAngles& op) {
   return
       [&op, positions = binder.view(op.positions), output = binder.view(op.output)](int row, const Worker&) {
-        const auto position = static_cast<float>(*positions.row<std::int32_t>(row));
+        const auto position = static_cast<float>(*positions.row<std::int32_t>(row) + op.offset);
         const std::size_t half = op.frequencies.size();
         for (std::size_t j = 0; j < half; ++j) {
           const float angle = position * op.frequencies[j];
@@ -121,18 +129,31 @@ RowKernel bind_row(Binder& binder, const op::RopeAngles& op) {
       };
 }
 
+void rope_interleaved(const float* x, const float* angles, int n, float* output) {
+  const std::size_t half = n / 2;
+  for (std::size_t j = 0; j < half; ++j) {
+    const float a = x[2 * j];
+    const float b = x[2 * j + 1];
+    output[2 * j] = a * angles[j] - b * angles[half + j];
+    output[2 * j + 1] = a * angles[half + j] + b * angles[j];
+  }
+}
+
 RowKernel bind_row(Binder& binder, const op::Rope& op) {
-  return [kernel = binder.kernels.rope, width = binder.plan[op.input].width, head_dim = op.head_dim,
-          rotary_dim = binder.plan[op.angles].width, input = binder.row_view(op.input),
-          angles = binder.row_view(op.angles),
-          output = binder.row_view(op.output)](int row, const Worker& worker) {
-    for (int start = 0; start < width; start += head_dim) {
-      const float* const from = input.row<float>(row, worker) + start;
-      float* const to = output.row<float>(row, worker) + start;
-      kernel(from, angles.row<float>(row, worker), rotary_dim, to);
-      if (to != from) std::copy(from + rotary_dim, from + head_dim, to + rotary_dim);
-    }
-  };
+  return
+      [kernel = op.channels.interleaved ? rope_interleaved : binder.kernels.rope, first = op.channels.first,
+       width = binder.plan[op.input].width, head_dim = op.head_dim, rotary_dim = binder.plan[op.angles].width,
+       input = binder.row_view(op.input), angles = binder.row_view(op.angles),
+       output = binder.row_view(op.output)](int row, const Worker& worker) {
+        for (int start = 0; start < width; start += head_dim) {
+          const float* const from = input.row<float>(row, worker) + start;
+          float* const to = output.row<float>(row, worker) + start;
+          kernel(from + first, angles.row<float>(row, worker), rotary_dim, to + first);
+          if (to == from) continue;
+          std::copy_n(from, first, to);
+          std::copy(from + first + rotary_dim, from + head_dim, to + first + rotary_dim);
+        }
+      };
 }
 
 template <typename Description>
@@ -157,7 +178,7 @@ RowKernel bind_row_op(Binder& binder, const Op& op) {
 
 bool uses_row_views(const Op& op) {
   return is_one_of<op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm, op::Permute, op::Quantize,
-                   op::Rope, op::MoeSum>(op);
+                   op::Rope, op::MoeSum, op::MixStreams, op::StreamGates>(op);
 }
 
 }  // namespace moesaic::cpu

@@ -6,7 +6,7 @@
 
 namespace moesaic::cuda {
 
-// One formula serves both kinds of SwiGLU, so that a matmul's epilogue needs no branch:
+// One formula serves all kinds of SwiGLU, so that a matmul's epilogue needs no branch:
 // gate * sigmoid(alpha * gate) * (up + beta), once gate is at most `limit` and up is within +-limit.
 struct GatedActivation {
   float alpha = 1;
@@ -14,6 +14,7 @@ struct GatedActivation {
   float limit = INFINITY;
 
   static constexpr GatedActivation swiglu() { return {}; }
+  static constexpr GatedActivation swiglu_clamped(float clamp_at) { return {.limit = clamp_at}; }
   static constexpr GatedActivation swiglu_oai(float clamp_at) {
     return {static_cast<float>(kSwiGluOaiAlpha), 1, clamp_at};
   }

@@ -70,6 +70,11 @@ __device__ void run(const Unary& o, int row) {
   switch (o.kind) {
     case UnaryKind::Scale: return apply([&](float x) { return x * o.parameter; });
     case UnaryKind::Sigmoid: return apply([](float x) { return sigmoid(x); });
+    case UnaryKind::Silu: return apply([](float x) { return x * sigmoid(x); });
+    case UnaryKind::SignedSqrt:
+      return apply([&](float x) {
+        return x == 0 ? 0 : copysignf(sqrtf(fabsf(x) < o.parameter ? o.parameter : fabsf(x)), x);
+      });
   }
 }
 
@@ -87,6 +92,7 @@ __device__ void run(const Binary& o, int row) {
     case BinaryKind::Multiply: return apply([](float x, float y) { return x * y; });
     case BinaryKind::SwiGlu: return gate_with(GatedActivation::swiglu());
     case BinaryKind::SwiGluOai: return gate_with(GatedActivation::swiglu_oai(o.parameter));
+    case BinaryKind::SwiGluClamped: return gate_with(GatedActivation::swiglu_clamped(o.parameter));
   }
 }
 

@@ -36,6 +36,9 @@ inline constexpr int kMaxInt16Channels = 1024;
 //   channel 2 * i + part in the first part.
 // - Values are always finite, so that a weight of zero hides one. A token with any other number has a NaN
 // key.
+//
+// A sparse cache has the same codes entry by entry: for each KV head, both parts' channels in order, and then
+// any two scales. Attention gathers those that it sees into KV blocks of the layout above.
 inline constexpr int kSquareSide = kKvBlockSize;
 inline constexpr int kUnitExponentBits = 8;
 static_assert(2 * kUnitExponentBits <= kSquareSide);
