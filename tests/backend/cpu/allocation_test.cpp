@@ -10,7 +10,29 @@ namespace {
 constexpr int kTokens = 20;
 constexpr int kWidth = 32;
 
-// Records both kinds of attention, the recurrent ops, an expert layer and sampling, for one sequence.
+// Records residual streams, and attention over selected, compressed keys.
+Value record_sparse_layer(Problem& problem, Value x, const AttentionMetadata& metadata) {
+  constexpr int kRatio = 2;
+  ProgramBuilder& ops = problem.ops;
+  const Value gates =
+      ops.stream_gates(ops.slice(x, 0, 8), problem.uniform(8), problem.uniform(8), 2, 3, 1e-6F);
+  x = ops.mix_streams(x, kWidth / 2, ops.slice(gates, 4, 4));
+  const Value pooled =
+      ops.compress(x, x, metadata, kRatio, false, problem.uniform(kRatio * kWidth), FloatType::Bf16);
+  const op::Selection selection =
+      ops.indexer(x, ops.slice(x, 0, 1), pooled, metadata, {3, kRatio}, FloatType::Bf16);
+  op::AttentionSpec spec = op::AttentionSpec::latent(1, kWidth, 0);
+  spec.sparse = true;
+  const Value none = ops.slice(x, 0, 0);
+  const Value cache = ops.cache_write(x, none, metadata, spec, FloatType::Bf16);
+  op::AttentionSpec distant = spec;
+  distant.compress_ratio = kRatio;
+  const op::CompressedKeys keys{metadata.block_table,
+                                ops.cache_write(pooled, none, metadata, distant, FloatType::Bf16), kRatio};
+  return ops.attention(x, cache, metadata, spec, {}, {}, {selection, keys});
+}
+
+// Records every kind of attention, the recurrent ops, an expert layer and sampling, for one sequence.
 Value record_model(Problem& problem) {
   ProgramBuilder& ops = problem.ops;
   const auto weights = [&](int count, const WeightInfo& format, int size) {
@@ -22,7 +44,7 @@ Value record_model(Problem& problem) {
   const WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
 
   problem.counts[RowDomain::Sequences] = 1;
-  problem.counts[RowDomain::KvBlocks] = 2;
+  problem.counts[RowDomain::KvBlocks] = problem.counts[RowDomain::WindowBlocks] = 2;
   std::vector<std::int32_t> numbers(kTokens);
   std::iota(numbers.begin(), numbers.end(), 0);
   const Value positions = problem.input(RowFormat::I32, 1, numbers);
@@ -37,6 +59,7 @@ Value record_model(Problem& problem) {
   x = ops.attention(x, ops.cache_write(x, x, metadata, heads, FloatType::Bf16), metadata, heads);
   const auto latent = op::AttentionSpec::latent(1, kWidth, kWidth);
   x = ops.attention(x, ops.cache_write(x, x, metadata, latent, FloatType::F16), metadata, latent, x);
+  x = record_sparse_layer(problem, x, metadata);
   problem.counts[RowDomain::StateSlots] = 1;
   const StateUpdate update{.rows = kTokens, .store_count = 1, .stores = {{{kTokens - 1, 0}}}};
   const Value updates =
@@ -44,6 +67,8 @@ Value record_model(Problem& problem) {
   const Value column = ops.slice(x, 3, 1);
   x = ops.causal_conv(ops.add(x, column), updates, problem.uniform(4 * kWidth));
   x = ops.delta_rule(ops.concat(x, x), column, column, updates, {1, 1, kWidth / 2, kWidth}, {1}, {0});
+  x = ops.delta_rule(ops.concat(x, x), ops.slice(x, 0, kWidth / 2), column, updates,
+                     {1, 1, kWidth / 2, kWidth, -5}, {1}, problem.uniform(kWidth / 2));
   x = ops.matmul(x, problem.weight({.format = {Encoding::E4M3, ScaleType::F32},
                                     .activations = {ActivationFormat::Type::E4M3}},
                                    kWidth, kWidth));

@@ -7,7 +7,8 @@
 #include <tuple>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/suite/harness.h"
+#include "backend/suite/attention_problem.h"
+#include "backend/suite/indexer_problem.h"
 #include "program/sampling.h"
 
 namespace moesaic::test {
@@ -209,6 +210,25 @@ TEST_P(EveryBackend, ThreadsThatShareARowOfLogitsChooseAlike) {
     EXPECT_EQ(actual.top[4].token, expected.top[4].token);
     EXPECT_NEAR(actual.logprob, expected.logprob, 1e-5);
   }
+}
+
+// Only the last token selects, so each thread gets a part of its candidates.
+TEST_P(EveryBackend, ThreadsThatShareALoneTokensCandidatesSelectAlike) {
+  constexpr int kLength = 8000;
+  for (const op::SelectionSpec& spec : {op::SelectionSpec{600}, {40, 3}, {15, 100, 1, true}}) {
+    const IndexerProblem problem({.lengths = {kLength}, .spec = spec, .heads = 2, .selecting = 1});
+    const Output alone = problem.on(GetParam(), problem.result);
+    for (const int threads : {2, 13, 40})
+      EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = threads}), alone)) << threads;
+  }
+}
+
+TEST_P(EveryBackend, ThreadsThatShareALoneTokensSelectedKeysAttendAlike) {
+  const AttentionProblem problem(
+      {.lengths = {3000}, .spec = sparse(mla(64, 16, 0)), .attending = {2999}, .selection = {{2048}}});
+  const Output alone = problem.on(GetParam(), problem.result);
+  for (const int threads : {2, 13, 40})
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), problem.result, {.threads = threads}), alone)) << threads;
 }
 
 TEST_P(EveryBackend, ALoneTokensExpertsAreSummedAsInABatch) {

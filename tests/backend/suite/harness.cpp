@@ -2,11 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/reference/reference_backend.h"
 #include "program/weights/random_weight.h"
 
 namespace moesaic::test {
+
+std::vector<Token> tokens_of(const std::vector<int>& lengths) {
+  std::vector<Token> tokens;
+  for (int sequence = 0; sequence < std::ssize(lengths); ++sequence) {
+    for (int position = 0; position < lengths[sequence]; ++position) tokens.push_back({sequence, position});
+  }
+  return tokens;
+}
 
 Problem::Problem(int tokens, std::uint32_t seed) : random(seed) {
   counts[RowDomain::Tokens] = tokens;
@@ -29,17 +38,41 @@ Weight Problem::weight(WeightInfo format, int rows, int columns) {
   return random_weight(std::move(format), random());
 }
 
+AttentionMetadata Problem::place(const std::vector<Token>& tokens) {
+  const int width = kv_blocks_for(std::ranges::max(tokens, {}, &Token::position).position + 1);
+  counts[RowDomain::Sequences] = std::ranges::max(tokens, {}, &Token::sequence).sequence + 1;
+  counts[RowDomain::KvBlocks] = counts[RowDomain::WindowBlocks] = counts[RowDomain::Sequences] * width;
+  std::vector<std::int32_t> kv_blocks(counts[RowDomain::KvBlocks]);
+  std::iota(kv_blocks.begin(), kv_blocks.end(), 0);
+  std::ranges::shuffle(kv_blocks, random);
+
+  std::vector<std::int32_t> positions, sequences, slots;
+  for (const auto [sequence, position] : tokens) {
+    positions.push_back(position);
+    sequences.push_back(sequence);
+    slots.push_back(kv_blocks[sequence * width + position / kKvBlockSize] * kKvBlockSize +
+                    position % kKvBlockSize);
+  }
+  return {input(RowFormat::I32, 1, positions), input(RowFormat::I32, 1, sequences),
+          input(RowFormat::I32, 1, slots), input(RowFormat::I32, width, kv_blocks, RowDomain::Sequences)};
+}
+
 Output Problem::on_reference(Value result, WeightLayout layout) const {
-  return run(*make_reference_backend(), result, {.layout = layout, .fuse = false}, counts[RowDomain::Tokens]);
+  return run(*make_reference_backend(), result, {.layout = layout, .fuse = false},
+             {counts[RowDomain::Tokens]});
 }
 
 Output Problem::on(const Candidate& candidate, Value result, const Setting& setting) const {
   return run(*candidate.make(setting.threads, setting.launch_mode), result, setting,
-             counts[RowDomain::Tokens]);
+             {counts[RowDomain::Tokens]});
 }
 
 Output Problem::row_by_row(const Candidate& candidate, Value result) const {
-  return run(*candidate.make(1, LaunchMode::Replay), result, {}, 1);
+  return in_steps(candidate, result, std::vector(counts[RowDomain::Tokens], 1));
+}
+
+Output Problem::in_steps(const Candidate& candidate, Value result, const std::vector<int>& steps) const {
+  return run(*candidate.make(1, LaunchMode::Replay), result, {}, steps);
 }
 
 std::unique_ptr<Executable> Problem::load(Backend& backend, Value result, const Setting& setting) const {
@@ -57,19 +90,20 @@ void Problem::write_inputs(Executable& executable, int first_token, const RowCou
   for (const auto& [value, bytes] : inputs_) {
     const Buffer& buffer = ops[value];
     const int skipped = buffer.rows.domain == RowDomain::Tokens ? first_token : 0;
-    for (int row = 0; row < buffer.rows.count(step); ++row) {
+    for (int row = 0; row < buffer.rows.count(step) && buffer.width > 0; ++row) {
       std::memcpy(executable.view(value).row(row), &bytes.at((skipped + row) * buffer.row_bytes()),
                   buffer.row_bytes());
     }
   }
 }
 
-Output Problem::run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const {
+Output Problem::run(Backend& backend, Value result, const Setting& setting,
+                    const std::vector<int>& steps) const {
   const std::unique_ptr<Executable> executable = load(backend, result, setting);
   Output output{ops[result]};
   RowCounts step = counts;
-  step[RowDomain::Tokens] = rows_at_once;
-  for (int first = 0; first < counts[RowDomain::Tokens]; first += rows_at_once) {
+  for (int first = 0; const int tokens : steps) {
+    step[RowDomain::Tokens] = tokens;
     if (first > 0) write_inputs(*executable, first, step);
     executable->launch(GraphId{}, step);
     if (first == 0) executable->launch(GraphId{}, step);
@@ -77,6 +111,7 @@ Output Problem::run(Backend& backend, Value result, const Setting& setting, int 
       const std::byte* start = executable->view(result).row(row);
       output.rows.emplace_back(start, start + output.buffer.row_bytes());
     }
+    first += tokens;
   }
   return output;
 }
@@ -121,6 +156,11 @@ std::vector<WeightInfo> every_format() {
 
 std::string describe(const WeightInfo& format) {
   return format.format.describe() + " on " + format.activations.describe();
+}
+
+std::vector<CacheType> cache_types(const Candidate& candidate) {
+  if (!candidate.runs_scaled_caches) return {CacheType::Bf16, CacheType::F16};
+  return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};
 }
 
 std::vector<float> rounded_to(FloatType type, std::vector<float> values) {

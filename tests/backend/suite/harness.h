@@ -68,6 +68,13 @@ std::string name_of_case(const testing::TestParamInfo<Named>& test) {
   return name;
 }
 
+struct Token {
+  int sequence, position;
+};
+
+// Returns the tokens of whole sequences, one sequence after another.
+std::vector<Token> tokens_of(const std::vector<int>& lengths);
+
 // A Problem is a program of one graph with its inputs, to be run on several back ends.
 class Problem {
  public:
@@ -92,18 +99,22 @@ class Problem {
     return value;
   }
   Weight weight(WeightInfo format, int rows, int columns);
+  // Puts the sequences on shuffled KV blocks. There is a token for each row.
+  AttentionMetadata place(const std::vector<Token>& tokens);
 
   // Each of these methods launches the graph twice, so that state left by the first launch would show.
   Output on_reference(Value result, WeightLayout layout = WeightLayout::Tiled) const;
   Output on(const Candidate& candidate, Value result, const Setting& setting = {}) const;
   // Gives the back end one token at a time.
   Output row_by_row(const Candidate& candidate, Value result) const;
+  // Gives it these numbers of tokens, one after another.
+  Output in_steps(const Candidate& candidate, Value result, const std::vector<int>& steps) const;
   // Compiles and loads the program, and writes its inputs.
   std::unique_ptr<Executable> load(Backend& backend, Value result, const Setting& setting) const;
 
  private:
   void write_inputs(Executable& executable, int first_token, const RowCounts& step) const;
-  Output run(Backend& backend, Value result, const Setting& setting, int rows_at_once) const;
+  Output run(Backend& backend, Value result, const Setting& setting, const std::vector<int>& steps) const;
 
   std::map<Value, std::vector<std::byte>> inputs_;
 };
@@ -111,6 +122,8 @@ class Problem {
 // Returns every way in which a checkpoint can pair weights and activations, without a shape.
 std::vector<WeightInfo> every_format();
 std::string describe(const WeightInfo& format);
+
+std::vector<CacheType> cache_types(const Candidate& candidate);
 
 std::vector<float> rounded_to(FloatType type, std::vector<float> values);
 

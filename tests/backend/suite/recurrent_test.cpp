@@ -24,7 +24,7 @@ struct RecurrentLayer {
   int length() const { return static_cast<int>(tokens.size()); }
   std::vector<int> input_widths() const {
     if (!spec) return {static_cast<int>(tokens.front().size())};
-    return {spec->input_width(), spec->value_heads, spec->value_heads};
+    return {spec->input_width(), spec->value_heads * spec->decay_width(), spec->value_heads};
   }
 };
 
@@ -38,11 +38,19 @@ RecurrentLayer conv_layer(int channels, int taps, int length) {
 // The first head hardly forgets, and later ones forget sooner.
 RecurrentLayer delta_layer(const op::DeltaRuleSpec& spec, int length) {
   Problem dice(0, spec.input_width());
-  RecurrentLayer layer{.spec = spec, .dt_biases = dice.uniform(spec.value_heads)};
+  const int decays = spec.value_heads * spec.decay_width();
+  RecurrentLayer layer{.spec = spec, .dt_biases = dice.uniform(decays)};
   for (int head = 0; head < spec.value_heads; ++head)
     layer.weights.push_back(std::ldexp(0.003F, 2 * (head % 6)));
   for (int token = 0; token < length; ++token)
-    layer.tokens.push_back(dice.uniform(spec.input_width() + 2 * spec.value_heads, 3));
+    layer.tokens.push_back(dice.uniform(spec.input_width() + decays + spec.value_heads, 3));
+  return layer;
+}
+
+// The bound is mild enough for a state to outlast many tokens.
+RecurrentLayer kda_layer(int heads, int key_dim, int value_dim, int length) {
+  RecurrentLayer layer = delta_layer({heads, heads, key_dim, value_dim, -0.5F}, length);
+  for (float& rate : layer.weights) rate += 1;
   return layer;
 }
 
@@ -256,7 +264,8 @@ void expect_the_bits_of_one_step(const RecurrentLayer& layer, std::unique_ptr<Ba
 std::vector<RecurrentLayer> small_recurrent_layers() {
   return {conv_layer(150, 4, 40),          conv_layer(7, 1, 12),
           conv_layer(19, 7, 30),           delta_layer({2, 4, 10, 21}, 100),
-          delta_layer({1, 1, 32, 48}, 70), fading_layer()};
+          delta_layer({1, 1, 32, 48}, 70), fading_layer(),
+          conv_layer(21, 10, 45),          kda_layer(2, 19, 37, 50)};
 }
 
 TEST_P(EveryBackend, RecurrentOpsMatchTheReference) {
@@ -264,7 +273,8 @@ TEST_P(EveryBackend, RecurrentOpsMatchTheReference) {
   layers.insert(layers.end(),
                 {conv_layer(8192, 4, 6), conv_layer(1031, 2, 5), delta_layer({2, 4, 128, 128}, 37),
                  delta_layer({1, 3, 64, 32}, 9), delta_layer({3, 3, 1, 1}, 9), delta_layer({2, 18, 33, 7}, 9),
-                 delta_layer({1, 2, 200, 136}, 5)});
+                 delta_layer({1, 2, 200, 136}, 5), conv_layer(70, 25, 40), kda_layer(2, 128, 128, 19),
+                 kda_layer(3, 1, 1, 9), kda_layer(1, 16, 8, 9)});
   for (const RecurrentLayer& layer : layers) {
     SCOPED_TRACE(&layer - layers.data());
     const Output output = in_one_step(layer, GetParam());
@@ -275,14 +285,15 @@ TEST_P(EveryBackend, RecurrentOpsMatchTheReference) {
 
 // The gates are beyond the range of an f32 exponential, and one token's query and key are zero.
 TEST_P(EveryBackend, TheDeltaRuleTakesExtremeGatesAndEmptyKeys) {
-  const op::DeltaRuleSpec spec{1, 4, 8, 8};
-  RecurrentLayer layer = delta_layer(spec, 12);
-  for (std::vector<float>& token : layer.tokens) {
-    for (float& gate : std::span(token).subspan(spec.input_width())) gate *= 50;
+  for (const op::DeltaRuleSpec& spec : {op::DeltaRuleSpec{1, 4, 8, 8}, op::DeltaRuleSpec{6, 6, 8, 8, -5}}) {
+    RecurrentLayer layer = delta_layer(spec, 12);
+    for (std::vector<float>& token : layer.tokens) {
+      for (float& gate : std::span(token).subspan(spec.input_width())) gate *= 50;
+    }
+    std::fill_n(layer.tokens[5].begin(), 2 * spec.key_heads * spec.key_dim, 0.0F);
+    EXPECT_TRUE(close(in_one_step(layer, GetParam()),
+                      RecurrentRunner(layer, make_reference_backend()).whole_sequence(), 1e-5));
   }
-  std::fill_n(layer.tokens[5].begin(), 2 * spec.key_dim, 0.0F);
-  EXPECT_TRUE(close(in_one_step(layer, GetParam()),
-                    RecurrentRunner(layer, make_reference_backend()).whole_sequence(), 1e-5));
 }
 
 TEST_P(EveryBackend, RecurrentOpsGiveTheSameBitsThroughChunksSnapshotsAndReplay) {
@@ -295,15 +306,16 @@ TEST_P(EveryBackend, RecurrentOpsGiveTheSameBitsThroughChunksSnapshotsAndReplay)
 }
 
 TEST_P(EveryBackend, DecodingGivesTheBitsOfPrefillAtTheTrueSizeOfAHead) {
-  const RecurrentLayer layer = delta_layer({1, 2, 128, 128}, 12);
-  const Output expected = in_one_step(layer, GetParam());
-  RecurrentRunner runner(layer, GetParam().make(3, LaunchMode::Replay));
-  // Every other token is tentative, and the next step replays it.
-  for (int token = 0; token < layer.length(); ++token) {
-    const int replayed = token % 2;
-    Piece piece{{.source = token == 0 ? kNoStateSlot : 1, .replayed = replayed, .log = token % 2}, {token}};
-    piece.add_store(2 * replayed, 1);
-    EXPECT_EQ(runner.step({piece}).rows.front(), expected.rows[token]) << token;
+  for (const RecurrentLayer& layer : {delta_layer({1, 2, 128, 128}, 12), kda_layer(2, 128, 128, 12)}) {
+    const Output expected = in_one_step(layer, GetParam());
+    RecurrentRunner runner(layer, GetParam().make(3, LaunchMode::Replay));
+    // Every other token is tentative, and the next step replays it.
+    for (int token = 0; token < layer.length(); ++token) {
+      const int replayed = token % 2;
+      Piece piece{{.source = token == 0 ? kNoStateSlot : 1, .replayed = replayed, .log = token % 2}, {token}};
+      piece.add_store(2 * replayed, 1);
+      EXPECT_EQ(runner.step({piece}).rows.front(), expected.rows[token]) << token;
+    }
   }
 }
 

@@ -8,6 +8,7 @@ namespace {
 using op::RoutingRule;
 
 constexpr auto kSigmoid = RoutingRule::Scoring::Sigmoid;
+constexpr auto kSqrtSoftplus = RoutingRule::Scoring::SqrtSoftplus;
 
 // `bias` has one value for each expert.
 std::vector<RoutingRule> every_rule(const std::vector<float>& bias, int groups, int groups_kept) {
@@ -19,6 +20,8 @@ std::vector<RoutingRule> every_rule(const std::vector<float>& bias, int groups, 
       {.scoring = kSigmoid, .renormalize = true, .scale = 2.5F},
       {.scoring = kSigmoid, .bias = bias},
       {kSigmoid, true, 2.5F, bias, groups, groups_kept},
+      {.scoring = kSqrtSoftplus},
+      {kSqrtSoftplus, true, 1.5F, bias, groups, groups_kept},
   };
 }
 
@@ -77,10 +80,35 @@ TEST_P(EveryBackend, EveryRulePicksDistinctExpertsWhateverTheScores) {
     const Output expected = problem.on_reference(routing.weights);
     for (int row = 0; row < kRows; ++row) {
       for (int place = 0; place < expected.buffer.width; ++place) {
-        if (std::isnan(expected.at<float>(row, place))) continue;
+        if (!std::isfinite(expected.at<float>(row, place))) continue;
         EXPECT_NEAR(weights.at<float>(row, place), expected.at<float>(row, place), 1e-6 * rule.scale) << row;
       }
     }
+  }
+}
+
+// The first token names one expert every time.
+TEST_P(EveryBackend, GivenChoicesAreOnlyWeightedAndMayRepeatAnExpert) {
+  constexpr int kExperts = 5;
+  constexpr int kTopK = 4;
+  const WeightInfo w8a8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
+  for (const RoutingRule& rule : {RoutingRule{kSqrtSoftplus, true, 1.5F}, RoutingRule{kSigmoid},
+                                  RoutingRule{kSqrtSoftplus, false, 1, {9, 0, -9, 0, 3}}}) {
+    Problem problem(21);
+    ProgramBuilder& ops = problem.ops;
+    std::vector<float> ids(kTopK, 3);
+    while (std::ssize(ids) < std::ptrdiff_t{kTopK} * problem.counts[RowDomain::Tokens])
+      ids.push_back(static_cast<float>(problem.between(0, kExperts - 1)));
+    const Value logits = problem.floats(kExperts, 30);
+    const Routing routing = ops.route(logits, kTopK, rule, problem.input(RowFormat::F32, kTopK, ids));
+    std::vector<Weight> experts(kExperts);
+    for (Weight& expert : experts) expert = problem.weight(w8a8, 40, 64);
+    const Value y = ops.moe_sum(ops.grouped_matmul(problem.floats(64), experts, routing), routing);
+
+    EXPECT_EQ(experts_in(problem.on(GetParam(), routing.experts), 0), std::vector(kTopK, 3));
+    const Output together = problem.on(GetParam(), y, {.threads = 3});
+    EXPECT_TRUE(close(together, problem.on_reference(y), 1e-5));
+    EXPECT_TRUE(same_bits(problem.row_by_row(GetParam(), y), together));
   }
 }
 

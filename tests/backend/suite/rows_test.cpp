@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "backend/suite/harness.h"
 #include "quant/minifloat.h"
@@ -73,6 +74,65 @@ TEST_P(EveryBackend, APartialRotationKeepsTheOtherChannels) {
       EXPECT_EQ(actual.at<float>(1, column) == input.at<float>(1, column), column % head_dim >= rotary_dim)
           << column << " of " << head_dim;
     }
+  }
+}
+
+TEST_P(EveryBackend, ARotationTakesAnyChannelsInEitherOrder) {
+  for (const auto& [first, rotary_dim, head_dim] :
+       {std::tuple{0, 6, 6}, {1, 2, 3}, {5, 10, 37}, {448, 64, 512}}) {
+    for (const bool interleaved : {false, true}) {
+      Problem problem(3, head_dim);
+      ProgramBuilder& ops = problem.ops;
+      const Value positions = problem.input(RowFormat::I32, 1, std::vector<std::int32_t>{0, 77, 4095});
+      const Value angles = ops.rope_angles(positions, problem.uniform(rotary_dim / 2), 1.1F, -3);
+      Value y = problem.floats(3 * head_dim);
+      for (int turn = 0; turn < 2; ++turn) y = ops.rope(y, angles, head_dim, {first, interleaved});
+      y = ops.scale(y, 1);
+      EXPECT_TRUE(close(problem.on(GetParam(), y), problem.on_reference(y), 1e-6)) << head_dim << interleaved;
+    }
+  }
+}
+
+// The inputs' mean is far from zero, and the norms may work in place.
+TEST_P(EveryBackend, GroupedNormsAndLayerNormsMatchTheReference) {
+  for (const int length : {2, 37, 128, 1030}) {
+    Problem problem(4, length);
+    ProgramBuilder& ops = problem.ops;
+    const Value x = problem.floats(6 * length, 3);
+    const auto positive = [&] { return ops.unary(UnaryKind::Silu, x); };
+    const std::vector<float> weight = problem.uniform(length);
+    const std::vector<float> bias = problem.uniform(length);
+    const Value grouped = ops.grouped_rms_norm(positive(), length, problem.uniform(3 * length), 1e-6F);
+    for (const Value normed : {grouped, ops.layer_norm(positive(), weight, 0.1F, bias)}) {
+      const Value y = ops.scale(normed, 1);
+      const Output together = problem.on(GetParam(), y, {.threads = 2});
+      EXPECT_TRUE(close(together, problem.on_reference(y), 1e-6)) << length;
+      EXPECT_TRUE(same_bits(problem.row_by_row(GetParam(), y), together)) << length;
+    }
+  }
+}
+
+TEST_P(EveryBackend, AValueMayHaveNoColumns) {
+  Problem problem(3);
+  ProgramBuilder& ops = problem.ops;
+  const Value x = problem.floats(5);
+  const Value none = ops.scale(ops.slice(x, 5, 0), 2);
+  const Value y = ops.concat(ops.concat(none, x), problem.floats(0));
+  EXPECT_TRUE(same_bits(problem.on(GetParam(), y), problem.on_reference(x)));
+}
+
+TEST_P(EveryBackend, F32WeightsLoseNoPrecision) {
+  const WeightInfo f32{.format = {Encoding::F32}};
+  for (const int width : {6, 37, 256}) {
+    Problem problem(3, width);
+    ProgramBuilder& ops = problem.ops;
+    const Value tokens = problem.input(RowFormat::I32, 1, std::vector<std::int32_t>{49, 0, 33});
+    const Value x = ops.embed(tokens, problem.weight(f32, 50, 2 * width));
+    EXPECT_TRUE(same_bits(problem.on(GetParam(), x), problem.on_reference(x))) << width;
+    const Value by_head =
+        ops.head_matmul(x, {problem.weight(f32, 19, width), problem.weight(f32, 19, width)});
+    for (const Value y : {by_head, ops.matmul(x, problem.weight(f32, 24, 2 * width), FloatType::F32)})
+      EXPECT_TRUE(close(problem.on(GetParam(), y), problem.on_reference(y), 1e-5)) << width;
   }
 }
 
