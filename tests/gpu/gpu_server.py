@@ -8,7 +8,7 @@ from moesaic_server import CHECKPOINTS, Server
 # Small enough for the emulator, and for several servers on one GPU.
 SIZES = ["--kv-cache-memory-bytes", "64M", "--max-num-batched-tokens", 128, "--max-num-seqs", 16]
 # A GPU splits the keys in spans of this many. The op suite reaches the lengths at which a split has several.
-SPAN = kernel_constant("cuda/kernels/attention.h", "kSpanKeys")
+SPAN = kernel_constant("cuda/kernels/attention/attention.h", "kSpanKeys")
 
 
 def serve(checkpoint, *flags, env=None):

@@ -1,4 +1,5 @@
 #include "backend/cuda/binder.h"
+#include "backend/cuda/kernels/attention/indexer.h"
 #include "core/error.h"
 
 namespace moesaic::cuda {
@@ -8,12 +9,35 @@ AttentionArguments shapes_of(const op::AttentionSpec& spec) {
   return {.layout = cache_layout(spec), .latent = spec.is_latent(), .group_heads = spec.group_size()};
 }
 
+SparseArguments sparse_arguments(Binder& binder, const op::Attention& op) {
+  SparseArguments sparse;
+  sparse.picked = sparse.tokens = paged_cache(binder, op.block_table, op.cache, op.spec);
+  if (op.spec.window > 0) sparse.window = op.spec.window;
+  if (op.compressed) {
+    op::AttentionSpec spec = op.spec;
+    spec.compress_ratio = op.compressed->ratio;
+    sparse.compressed = true;
+    sparse.picked = paged_cache(binder, op.compressed->block_table, op.compressed->cache, spec);
+  }
+  if (op.selection) {
+    sparse.selects = true;
+    sparse.selection = op.selection->spec;
+    sparse.candidates = binder.rows(op.selection->candidates);
+  }
+  return sparse;
+}
+
 }  // namespace
 
 CacheLayout cache_layout(const op::AttentionSpec& spec) {
   const auto dims = spec.cached_dims();
   const auto padded = spec.padded_dims();
-  return {spec.kv_heads, {dims[0], dims[1]}, {padded[0], padded[1]}};
+  return {
+      spec.kv_heads, {dims[0], dims[1]}, {padded[0], padded[1]}, spec.compress_ratio, spec.block_entries()};
+}
+
+PagedCache paged_cache(Binder& binder, BufferId block_table, BufferId cache, const op::AttentionSpec& spec) {
+  return {binder.rows(block_table), binder.rows(cache), cache_layout(spec)};
 }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Attention& op) {
@@ -36,12 +60,55 @@ Launch bind_op(Binder& binder, const op::Attention& op) {
   a.cache = binder.rows(op.cache);
   a.output = binder.rows(op.output);
   a.scale = op.spec.scale;
-  if (op.spec.window > 0) a.window = op.spec.window;
   a.sinks = binder.constant(op.sinks);
   a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
   a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
+  if (op.spec.sparse) {
+    return [a, rows, sparse = sparse_arguments(binder, op)](const RowCounts& max_rows, cudaStream_t stream) {
+      return launch_sparse_attention(a, sparse, rows.count(max_rows), stream);
+    };
+  }
+  if (op.spec.window > 0) a.window = op.spec.window;
   return [=](const RowCounts& max_rows, cudaStream_t stream) {
     return launch_attention(a, rows.count(max_rows), stream);
+  };
+}
+
+std::size_t scratch_bytes(const Plan& /*plan*/, const op::Indexer& op) {
+  return indexer_scratch_bytes(op.selection.top_k);
+}
+
+Launch bind_op(Binder& binder, const op::Indexer& op) {
+  const op::SelectionSpec& spec = op.selection;
+  const int dim = op.spec.head_dim;
+  const int heads = binder.plan[op.queries].width / dim;
+  const int summed_heads = spec.per_head ? 1 : heads;
+  if (spec.top_k > kMaxIndexerTopK) {
+    fail("--device cuda: an indexer selects up to {} candidates, and the model's selects {}", kMaxIndexerTopK,
+         spec.top_k);
+  }
+  if (indexer_channels(summed_heads, dim) > kMaxIndexerChannels) {
+    fail(
+        "--device cuda: an indexer's heads may have {} channels in all, and the model's {} heads of {} take "
+        "{}",
+        kMaxIndexerChannels, heads, dim, indexer_channels(summed_heads, dim));
+  }
+  const Rows rows = binder.plan[op.output].rows;
+  const IndexerArguments arguments{
+      .rows = binder.live(rows),
+      .queries = binder.rows(op.queries),
+      .head_weights = binder.rows(op.head_weights),
+      .positions = binder.rows(op.source.positions),
+      .sequences = binder.rows(op.source.sequences),
+      .output = binder.rows(op.output),
+      .keys = paged_cache(binder, op.source.block_table, op.source.cache, op.spec),
+      .spec = spec,
+      .heads = summed_heads,
+      .row_selections = heads / summed_heads,
+      .scratch = binder.take_scratch(scratch_bytes(binder.plan, op)),
+      .arrivals = binder.constant(std::vector<int>(kIndexerBlocks))};
+  return [=](const RowCounts& max_rows, cudaStream_t stream) {
+    return launch_indexer(arguments, rows.count(max_rows), stream);
   };
 }
 

@@ -36,14 +36,32 @@ row::Op lower(Binder& b, const op::Concat& o) {
   return row::Concat{b.rows(o.left), b.rows(o.right), b.rows(o.output)};
 }
 row::Op lower(Binder& b, const op::Rope& o) {
-  return row::Rope{b.rows(o.input), b.rows(o.angles), b.rows(o.output), o.head_dim};
+  return row::Rope{b.rows(o.input), b.rows(o.angles), b.rows(o.output),
+                   o.head_dim,      o.channels.first, o.channels.interleaved};
 }
 
 row::Op lower(Binder& b, const op::RmsNorm& o) {
-  const int length = static_cast<int>(o.weight.size());
-  need_shared_words(b.plan[o.input].width / length * ceil_div(length, row::kNormPiece), b.plan[o.input]);
-  return row::RmsNorm{b.rows(o.input),    b.rows(o.output), b.constant(o.weight),
-                      b.constant(o.bias), length,           o.epsilon};
+  const int pieces = b.plan[o.input].width / o.length * ceil_div(o.length, row::kNormPiece);
+  need_shared_words((o.subtracts_mean ? 2 : 1) * pieces, b.plan[o.input]);
+  return row::RmsNorm{.input = b.rows(o.input),
+                      .output = b.rows(o.output),
+                      .weight = b.constant(o.weight),
+                      .bias = b.constant(o.bias),
+                      .weight_count = static_cast<int>(o.weight.size()),
+                      .length = o.length,
+                      .epsilon = o.epsilon,
+                      .subtracts_mean = o.subtracts_mean};
+}
+
+row::Op lower(Binder& b, const op::MixStreams& o) {
+  return row::MixStreams{b.rows(o.input), b.rows(o.weights), b.rows(o.output), o.stream_width};
+}
+
+row::Op lower(Binder& b, const op::StreamGates& o) {
+  static_assert(op::StreamGates::kMaxStreams <= kWarpSize);
+  return row::StreamGates{
+      b.rows(o.input), b.rows(o.output), b.constant(o.scales), b.constant(o.biases), o.streams,
+      o.iterations,    o.epsilon};
 }
 
 row::Op lower(Binder& b, const op::Permute& o) {
@@ -58,29 +76,47 @@ row::Op lower(Binder& b, const op::Quantize& o) {
 }
 
 row::Op lower(Binder& b, const op::RopeAngles& o) {
-  return row::RopeAngles{b.rows(o.positions), b.rows(o.output), b.constant(o.frequencies), o.factor};
+  return row::RopeAngles{b.rows(o.positions), b.rows(o.output), b.constant(o.frequencies), o.factor,
+                         o.offset};
 }
 
 row::Op lower(Binder& b, const op::CacheWrite& o) {
   const CacheType type = cache_type(b.plan[o.cache]);
-  if (type == CacheType::F32) fail("--device cuda: --dtype float32 runs only on the CPU");
+  // Only the tensor cores need 16 bits, and they never read a cache that keeps its type.
+  if (type == CacheType::F32 && !o.keeps_type) fail("--device cuda: --dtype float32 runs only on the CPU");
   if (is_scaled(type)) fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(type));
-  return row::CacheWrite{
-      {b.rows(o.vectors[0]), b.rows(o.vectors[1])}, b.rows(o.slots), b.rows(o.cache), cache_layout(o.spec)};
+  return row::CacheWrite{{b.rows(o.vectors[0]), b.rows(o.vectors[1])},
+                         b.rows(o.slots),
+                         b.rows(o.positions),
+                         b.rows(o.cache),
+                         cache_layout(o.spec)};
+}
+
+row::Op lower(Binder& b, const op::Compress& o) {
+  return row::Compress{.positions = b.rows(o.source.positions),
+                       .sequences = b.rows(o.source.sequences),
+                       .output = b.rows(o.output),
+                       .cache = paged_cache(b, o.source.block_table, o.source.cache, o.spec),
+                       .biases = b.constant(o.biases),
+                       .ratio = o.ratio,
+                       .overlaps = o.overlaps};
+}
+
+row::Scoring scoring_of(const op::RoutingRule& rule) {
+  switch (rule.scoring) {
+    case op::RoutingRule::Scoring::Sigmoid: return row::Scoring::Sigmoid;
+    case op::RoutingRule::Scoring::SqrtSoftplus: return row::Scoring::SqrtSoftplus;
+    case op::RoutingRule::Scoring::Softmax: break;
+  }
+  return row::Scoring::Softmax;
 }
 
 row::Op lower(Binder& b, const op::Route& o) {
   const op::RoutingRule& rule = o.rule;
   need_shared_words(b.plan[o.logits].width + rule.groups, b.plan[o.logits]);
-  return row::Route{b.rows(o.logits),
-                    b.rows(o.experts),
-                    b.rows(o.weights),
-                    b.constant(rule.bias),
-                    rule.scoring == op::RoutingRule::Scoring::Sigmoid,
-                    rule.renormalize,
-                    rule.scale,
-                    rule.groups,
-                    rule.groups_kept};
+  return row::Route{b.rows(o.logits),      b.rows(o.choices), b.rows(o.experts), b.rows(o.weights),
+                    b.constant(rule.bias), scoring_of(rule),  rule.renormalize,  rule.scale,
+                    rule.groups,           rule.groups_kept};
 }
 
 row::Op lower(Binder& b, const op::MoeSum& o) {

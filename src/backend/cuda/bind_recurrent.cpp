@@ -35,13 +35,14 @@ Launch bind_op(Binder& binder, const op::CausalConv& op) {
 
 Launch bind_op(Binder& binder, const op::DeltaRule& op) {
   const op::DeltaRuleSpec& spec = op.spec;
-  if (spec.key_dim > kMaxDeltaKeyDim) {
-    fail("--device cuda: the gated delta rule takes keys of up to {} channels, and the model's have {}",
-         kMaxDeltaKeyDim, spec.key_dim);
+  if (const int limit = spec.is_kda() ? kMaxKdaKeyDim : kMaxDeltaKeyDim; spec.key_dim > limit) {
+    fail("--device cuda: {} takes keys of up to {} channels, and the model's have {}",
+         spec.is_kda() ? "KDA" : "the gated delta rule", limit, spec.key_dim);
   }
   static_assert(kStatePadding % kFragmentKeys == 0);
   const int padded_key = round_up(spec.key_dim, kStatePadding);
   const int padded_value = round_up(spec.value_dim, kStatePadding);
+  const int padded_gates = round_up(spec.decay_width() + 1, kStatePadding);
 
   const Rows sequences = binder.plan[op.updates].rows;
   const DeltaRuleArguments arguments{
@@ -56,7 +57,8 @@ Launch bind_op(Binder& binder, const op::DeltaRule& op) {
       .value_heads = spec.value_heads,
       .key_dim = spec.key_dim,
       .value_dim = spec.value_dim,
-      .layout = {padded_key, padded_value, padded_key + padded_value + kStatePadding, op.log_tokens},
+      .gate_lower_bound = spec.gate_lower_bound,
+      .layout = {padded_key, padded_value, padded_key + padded_value + padded_gates, op.log_tokens},
       .decay_rates = binder.constant(op.decay_rates),
       .dt_biases = binder.constant(op.dt_biases)};
   return [=](const RowCounts& max_rows, cudaStream_t stream) {

@@ -8,7 +8,7 @@
 
 #include "backend/cuda/device_buffers.h"
 #include "backend/cuda/device_weights.h"
-#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/attention/attention.h"
 
 namespace moesaic::cuda {
 
@@ -72,6 +72,7 @@ Launch bind_op(Binder& binder, const op::Matmul& op);
 Launch bind_op(Binder& binder, const op::GatedMatmul& op);
 Launch bind_op(Binder& binder, const op::HeadMatmul& op);
 Launch bind_op(Binder& binder, const op::Attention& op);
+Launch bind_op(Binder& binder, const op::Indexer& op);
 Launch bind_op(Binder& binder, const op::CausalConv& op);
 Launch bind_op(Binder& binder, const op::DeltaRule& op);
 Launch bind_op(Binder& binder, const op::GroupByExpert& op);
@@ -81,8 +82,10 @@ std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::GatedMatmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::HeadMatmul& op);
 std::size_t scratch_bytes(const Plan& plan, const op::Attention& op);
+std::size_t scratch_bytes(const Plan& plan, const op::Indexer& op);
 std::size_t scratch_bytes(const Plan& plan, const op::Sample& op);
 
 CacheLayout cache_layout(const op::AttentionSpec& spec);
+PagedCache paged_cache(Binder& binder, BufferId block_table, BufferId cache, const op::AttentionSpec& spec);
 
 }  // namespace moesaic::cuda

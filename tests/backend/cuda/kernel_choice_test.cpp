@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/attention/attention.h"
 #include "backend/reference/reference_backend.h"
 #include "backend/suite/harness.h"
 

@@ -14,6 +14,9 @@
 //
 // A token meets the same instructions whether it is a row or is replayed, and the order of every sum depends
 // only on key_dim.
+//
+// In KDA each key channel has a decay of its own, which its lane applies to the state before the token's
+// other work.
 namespace moesaic::cuda {
 namespace {
 
@@ -28,9 +31,6 @@ static_assert(kFragmentKeys == 2 * kTeamLanes && kBlockColumns == kWarpSize);
 __device__ int team_index() { return Block::rank() / kTeamLanes; }
 __device__ int team_lane() { return Block::rank() % kTeamLanes; }
 __device__ float team_sum(float value) { return Warp::reduce<kTeamLanes>(value, Sum{}); }
-
-// Beyond 20, the two agree to within f32's precision, and the exponential would soon overflow.
-__device__ float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 // An Assignment names the columns that a block has, and the tokens that they go through.
 class Assignment {
@@ -64,16 +64,17 @@ class Assignment {
 };
 
 // A token in shared memory has all that the recurrence needs of it.
-template <int kFragments>
+template <int kFragments, bool kKda>
 struct StagedToken {
   float4 keys_and_queries[kFragments][kTeamLanes];  // a lane's two keys and then its two queries, normalized
   alignas(float2) float values[kBlockColumns];
   alignas(float2) float outputs[kBlockColumns];
+  float2 key_decays[kKda ? kFragments : 1][kTeamLanes];  // in KDA, for a lane's two keys
   float decay, beta, key_dot_query;
 };
 
 // This is one lane's share of a token's inputs. Channels past the head's end are zero.
-template <int kFragments>
+template <int kFragments, bool kKda>
 class FetchedToken {
  public:
   __device__ void fetch(const DeltaRuleArguments& a, const Assignment& own, int token) {
@@ -83,13 +84,13 @@ class FetchedToken {
       query = key;  // any will do, since the result is dropped
       value = key + a.layout.padded_key;
       gate_a = value + a.layout.padded_value;
-      gate_b = gate_a + 1;
+      gate_b = gate_a + decay_width(a);
     } else {
       const int row = own.row_of(token);
       query = a.qkv.row<float>(row) + own.head / (a.value_heads / a.key_heads) * a.key_dim;
       key = query + a.key_heads * a.key_dim;
       value = a.qkv.row<float>(row) + 2 * a.key_heads * a.key_dim + own.head * a.value_dim;
-      gate_a = a.a.row<float>(row) + own.head;
+      gate_a = a.a.row<float>(row) + own.head * decay_width(a);
       gate_b = a.b.row<float>(row) + own.head;
     }
     for_each_channel<kLaneKeys>(0, [&](int i, int channel) {
@@ -99,7 +100,12 @@ class FetchedToken {
     for_each_channel<kLaneValues>(own.first_column, [&](int i, int channel) {
       values_[i] = channel < a.value_dim ? value[channel] : 0;
     });
-    a_ = *gate_a;
+    if constexpr (kKda) {
+      for_each_channel<kLaneKeys>(
+          0, [&](int i, int channel) { a_[i] = channel < a.key_dim ? gate_a[channel] : 0; });
+    } else {
+      a_[0] = *gate_a;
+    }
     b_ = *gate_b;
   }
 
@@ -113,11 +119,15 @@ class FetchedToken {
     for_each_channel<kLaneKeys>(0, [&](int i, int channel) {
       if (channel < a.key_dim) key[channel] = keys_[i];
     });
-    if (team_lane() < 2) value[a.layout.padded_value + team_lane()] = team_lane() == 0 ? a_ : b_;
+    float* gates = value + a.layout.padded_value;
+    for_each_channel<kLaneDecays>(0, [&](int i, int channel) {
+      if (channel < decay_width(a)) gates[channel] = a_[i];
+    });
+    if (team_lane() == 0) gates[decay_width(a)] = b_;
   }
 
   // All lanes of a warp must make this call.
-  __device__ void stage(const DeltaRuleArguments& a, int head, StagedToken<kFragments>& to) const {
+  __device__ void stage(const DeltaRuleArguments& a, int head, StagedToken<kFragments, kKda>& to) const {
     constexpr float kEpsilon = 1e-6F;
     const float key_factor = 1 / sqrtf(dot(keys_, keys_) + kEpsilon);
     const float query_factor =
@@ -130,14 +140,28 @@ class FetchedToken {
                                              queries_[2 * f + 1] * query_factor};
     }
     for_each_channel<kLaneValues>(0, [&](int i, int column) { to.values[column] = values_[i]; });
+    if constexpr (kKda) stage_key_decays(a, head, to);
     if (team_lane() != 0) return;
-    to.decay = expf(-a.decay_rates[head] * softplus(a_ + a.dt_biases[head]));
+    if constexpr (!kKda) to.decay = expf(-a.decay_rates[head] * softplus(a_[0] + a.dt_biases[head]));
     to.beta = sigmoid(b_);
     to.key_dot_query = key_dot_query;
   }
 
  private:
   static constexpr int kLaneKeys = 2 * kFragments;
+  static constexpr int kLaneDecays = kKda ? kLaneKeys : 1;
+
+  __device__ static int decay_width(const DeltaRuleArguments& a) { return kKda ? a.key_dim : 1; }
+
+  __device__ void stage_key_decays(const DeltaRuleArguments& a, int head,
+                                   StagedToken<kFragments, kKda>& to) const {
+    for_each_channel<kLaneDecays>(0, [&](int i, int channel) {
+      const float bias = channel < a.key_dim ? a.dt_biases[head * a.key_dim + channel] : 0;
+      float2& pair = to.key_decays[i / 2][team_lane()];
+      (i % 2 == 0 ? pair.x : pair.y) =
+          expf(a.gate_lower_bound * sigmoid(a.decay_rates[head] * (a_[i] + bias)));
+    });
+  }
 
   // A team's lanes take neighbouring channels, so that together they load a whole sector.
   template <int kCount, typename Visit>
@@ -154,12 +178,12 @@ class FetchedToken {
   }
 
   float keys_[kLaneKeys], queries_[kLaneKeys], values_[kLaneValues];
-  float a_, b_;
+  float a_[kLaneDecays], b_;
 };
 
 // These are one warp's columns of the state. In each fragment, a lane has its first key's two columns, and
 // then its second key's.
-template <int kFragments>
+template <int kFragments, bool kKda>
 class StateColumns {
  public:
   __device__ StateColumns(const DeltaRuleArguments& a, const Assignment& own)
@@ -180,9 +204,9 @@ class StateColumns {
 
   // The new state is decay * S + k delta^T, so its product with the query follows from the old state's. Both
   // of a token's sums over the team are therefore in flight together.
-  __device__ void advance(StagedToken<kFragments>& token) {
+  __device__ void advance(StagedToken<kFragments, kKda>& token) {
     const float2 value = reinterpret_cast<const float2*>(token.values)[team_index()];
-    const float decay = token.decay;
+    const float decay = kKda ? 1 : token.decay;
     float2 keys[kFragments];
     float2 recalled{0, 0};
     float2 output{0, 0};
@@ -190,6 +214,11 @@ class StateColumns {
     for (int f = 0; f < kFragments; ++f) {
       const float4 x = token.keys_and_queries[f][team_lane()];
       keys[f] = {x.x, x.y};
+      if constexpr (kKda) {
+        const float2 d = token.key_decays[f][team_lane()];
+        const float4 s = state_[f];
+        state_[f] = {d.x * s.x, d.x * s.y, d.y * s.z, d.y * s.w};
+      }
       add_products(recalled, state_[f], x.x, x.y);
       add_products(output, state_[f], x.z, x.w);
     }
@@ -242,22 +271,22 @@ class StateColumns {
   float4 state_[kFragments] = {};
 };
 
-template <int kFragments>
-__global__ void __launch_bounds__(kDeltaThreads, kFragments <= 8 ? 3 : 2)
+template <int kFragments, bool kKda>
+__global__ void __launch_bounds__(kDeltaThreads, kFragments <= 8 && !kKda ? 3 : 2)
     delta_rule(const __grid_constant__ DeltaRuleArguments a) {
-  __shared__ StagedToken<kFragments> tile[kTeams];
+  __shared__ StagedToken<kFragments, kKda> tile[kTeams];
   if (Assignment::sequence(a) >= a.sequences.count()) return;
   const Assignment own(a);
   const StateUpdate::Store last_store = own.update.stores[own.update.store_count - 1];
 
   // Teams past the last token repeat it, unless their whole warp can rest.
   const auto warp_has_tokens = [&](int first) { return first + warp_index() * kWarpTeams < own.tokens; };
-  FetchedToken<kFragments> fetched{};
+  FetchedToken<kFragments, kKda> fetched{};
   const auto fetch = [&](int first) {
     if (warp_has_tokens(first)) fetched.fetch(a, own, std::min(first + team_index(), own.tokens - 1));
   };
   fetch(0);
-  StateColumns<kFragments> columns(a, own);
+  StateColumns<kFragments, kKda> columns(a, own);
   columns.store_after(0);
 
   for (int first = 0; first < own.tokens; first += kTeams) {
@@ -289,9 +318,11 @@ __global__ void __launch_bounds__(kDeltaThreads, kFragments <= 8 ? 3 : 2)
 }  // namespace
 
 cudaError_t launch_delta_rule(const DeltaRuleArguments& arguments, int sequences, cudaStream_t stream) {
-  const auto kernel = arguments.key_dim <= 4 * kFragmentKeys   ? delta_rule<4>
-                      : arguments.key_dim <= 8 * kFragmentKeys ? delta_rule<8>
-                                                               : delta_rule<kMaxDeltaKeyDim / kFragmentKeys>;
+  const auto kernel = arguments.gate_lower_bound < 0 ? delta_rule<kMaxKdaKeyDim / kFragmentKeys, true>
+                      : arguments.key_dim <= 4 * kFragmentKeys ? delta_rule<4, false>
+                      : arguments.key_dim <= 8 * kFragmentKeys
+                          ? delta_rule<8, false>
+                          : delta_rule<kMaxDeltaKeyDim / kFragmentKeys, false>;
   return launch(kernel, dim3(sequences * arguments.value_heads * Assignment::head_blocks(arguments)),
                 kDeltaThreads, arguments, stream);
 }

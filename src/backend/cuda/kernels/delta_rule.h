@@ -9,6 +9,8 @@ namespace moesaic::cuda {
 inline constexpr int kFragmentKeys = 16;
 // A warp's registers hold all keys of its values.
 inline constexpr int kMaxDeltaKeyDim = 256;
+// In KDA, shared memory also holds a decay for each key channel.
+inline constexpr int kMaxKdaKeyDim = 128;
 
 // In a state slot, each value head has its state and then its two logs. The state is
 // [8 values][fragment][lane][4]. A log has each token's inputs as the op got them: its key, its value, and
@@ -30,6 +32,7 @@ struct DeltaRuleArguments {
   DeviceRows qkv, a, b, updates, state, output;
   int key_heads = 0, value_heads = 0;
   int key_dim = 0, value_dim = 0;
+  float gate_lower_bound = 0;  // negative in KDA
   DeltaStateLayout layout;
   const float* decay_rates = nullptr;
   const float* dt_biases = nullptr;

@@ -76,6 +76,8 @@ __device__ inline void store_eight(RowFormat format, std::byte* row, int column,
 
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ inline float silu(float x) { return x / (1 + expf(-x)); }
+// Beyond 20, this and x agree to within f32's precision, and the exponential would soon overflow.
+__device__ inline float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 // The comparisons let NaN through, which fminf() and fmaxf() would not.
 __device__ inline float activate(const GatedActivation& f, float gate, float up) {

@@ -4,38 +4,15 @@
 
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/quantize.cuh"
-#include "backend/cuda/kernels/route.cuh"
+#include "backend/cuda/kernels/rows/caches.cuh"
+#include "backend/cuda/kernels/rows/norm.cuh"
+#include "backend/cuda/kernels/rows/route.cuh"
+#include "backend/cuda/kernels/rows/streams.cuh"
 
 namespace moesaic::cuda::row {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-// A thread loads this many columns before it stores any. An op may work in place, so the compiler cannot do
-// this itself.
-constexpr int kBatch = 4;
-
-template <typename Load, typename Keep>
-__device__ void for_each_column(int width, Load load, Keep keep) {
-  for (int first = Block::rank(); first < width; first += kBatch * Block::size()) {
-    decltype(load(0)) values[kBatch] = {};
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * Block::size() < width) values[i] = load(first + i * Block::size());
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * Block::size() < width) keep(first + i * Block::size(), values[i]);
-    }
-  }
-}
-
-template <typename Formula>
-__device__ void fill(const DeviceRows& output, int row, Formula formula) {
-  for_each_column(output.width, formula,
-                  [to = output.row<float>(row)](int column, float value) { to[column] = value; });
-}
-
-__device__ float at(const DeviceRows& rows, int row, int column) { return rows.row<float>(row)[column]; }
 
 // Returns the row's expert, or 0 if one setting serves all rows.
 __device__ int expert_of(const DeviceRows& offsets, int row) {
@@ -106,43 +83,6 @@ __device__ void run(const Concat& o, int row) {
   });
 }
 
-__device__ void run(const RmsNorm& o, int row, std::uint32_t* shared) {
-  const int segment_pieces = ceil_div(o.length, int{kNormPiece});
-  const int pieces = o.input.width / o.length * segment_pieces;
-  // Calls `visit(i, column of the segment, column of the row)` for this lane's part of a piece.
-  const auto for_each_of = [&](int piece, auto visit) {
-#pragma unroll
-    for (int i = 0; i < kNormPiece / kWarpSize; ++i) {
-      const int within = piece % segment_pieces * kNormPiece + i * kWarpSize + lane_index();
-      if (within < o.length) visit(i, within, piece / segment_pieces * o.length + within);
-    }
-  };
-
-  for (int piece = warp_index(); piece < pieces; piece += warp_count()) {
-    float squares = 0;
-    for_each_of(piece, [&](int, int, int column) {
-      squares = fmaf(at(o.input, row, column), at(o.input, row, column), squares);
-    });
-    squares = Warp::reduce(squares, Sum{});
-    if (lane_index() == 0) shared[piece] = __float_as_uint(squares);
-  }
-  __syncthreads();
-  for (int piece = warp_index(); piece < pieces; piece += warp_count()) {
-    float squares = 0;
-    for (int i = lane_index(); i < segment_pieces; i += kWarpSize)
-      squares += __uint_as_float(shared[piece / segment_pieces * segment_pieces + i]);
-    // A sum that has overflowed would make the row zero, and hide the fault from the sampler.
-    const float sum = Warp::reduce(squares, Sum{});
-    const float factor = sum < INFINITY ? 1 / sqrtf(sum / static_cast<float>(o.length) + o.epsilon) : NAN;
-    float values[kNormPiece / kWarpSize] = {};
-    for_each_of(piece, [&](int i, int within, int column) {
-      values[i] =
-          at(o.input, row, column) * factor * o.weight[within] + (o.bias != nullptr ? o.bias[within] : 0);
-    });
-    for_each_of(piece, [&](int i, int, int column) { o.output.row<float>(row)[column] = values[i]; });
-  }
-}
-
 __device__ void run(const Permute& o, int row) {
   const std::int32_t* order = o.orders + static_cast<std::size_t>(expert_of(o.offsets, row)) * o.input.width;
   fill(o.output, row, [&](int column) { return at(o.input, row, order[column]); });
@@ -155,10 +95,11 @@ __device__ void run(const Quantize& o, int row) {
 
 __device__ void run(const RopeAngles& o, int row) {
   const int half = o.output.width / 2;
+  const auto position = static_cast<float>(*o.positions.row<std::int32_t>(row) + o.offset);
   for (int j = Block::rank(); j < half; j += Block::size()) {
     float sine;
     float cosine;
-    sincosf(static_cast<float>(*o.positions.row<std::int32_t>(row)) * o.frequencies[j], &sine, &cosine);
+    sincosf(position * o.frequencies[j], &sine, &cosine);
     o.output.row<float>(row)[j] = cosine * o.factor;
     o.output.row<float>(row)[half + j] = sine * o.factor;
   }
@@ -168,43 +109,29 @@ __device__ void run(const Rope& o, int row) {
   const int half = o.angles.width / 2;
   const int heads = o.input.width / o.head_dim;
   if (const int unrotated = o.head_dim - 2 * half; unrotated > 0 && o.output.data != o.input.data) {
-    const auto column_at = [&](int i) { return i / unrotated * o.head_dim + 2 * half + i % unrotated; };
+    const auto column_at = [&](int i) {
+      return i / unrotated * o.head_dim + i % unrotated + (i % unrotated < o.first ? 0 : 2 * half);
+    };
     for_each_column(
         heads * unrotated, [&](int i) { return at(o.input, row, column_at(i)); },
         [&](int i, float value) { o.output.row<float>(row)[column_at(i)] = value; });
   }
-  const auto column_of = [&](int pair) { return pair / half * o.head_dim + pair % half; };
+  const auto column_of = [&](int pair) {
+    return pair / half * o.head_dim + o.first + pair % half * (o.interleaved ? 2 : 1);
+  };
+  const int partner = o.interleaved ? 1 : half;
   for_each_column(
       heads * half,
       [&](int pair) {
         const float a = at(o.input, row, column_of(pair));
-        const float b = at(o.input, row, column_of(pair) + half);
+        const float b = at(o.input, row, column_of(pair) + partner);
         const float cosine = at(o.angles, row, pair % half);
         const float sine = at(o.angles, row, pair % half + half);
         return float2{a * cosine - b * sine, a * sine + b * cosine};
       },
       [&](int pair, float2 rotated) {
         o.output.row<float>(row)[column_of(pair)] = rotated.x;
-        o.output.row<float>(row)[column_of(pair) + half] = rotated.y;
-      });
-}
-
-// This writes the padding too, which attention reads.
-__device__ void run(const CacheWrite& o, int row) {
-  const CacheLayout& layout = o.layout;
-  const int slot = *o.slots.row<std::int32_t>(row);
-  const int width = layout.token_width();
-  for_each_column(
-      layout.kv_heads * width,
-      [&](int i) {
-        const int part = i % width >= layout.padded[0] ? 1 : 0;
-        const int channel = i % width - part * layout.padded[0];
-        return channel < layout.dims[part] ? at(o.parts[part], row, i / width * layout.dims[part] + channel)
-                                           : 0;
-      },
-      [&](int i, float value) {
-        store_float(o.cache.format, o.cache.row(slot / kKvBlockSize),
-                    layout.offset(i / width, slot % kKvBlockSize) + i % width, value);
+        o.output.row<float>(row)[column_of(pair) + partner] = rotated.y;
       });
 }
 

@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/attention/kv_cache.h"
 #include "backend/cuda/kernels/tiles.h"
 #include "program/elementwise.h"
 #include "quant/activations.h"
@@ -47,7 +47,22 @@ struct RmsNorm {
   DeviceRows input, output;
   const float* weight;
   const float* bias;  // may be null
+  int weight_count;
   int length;
+  float epsilon;
+  bool subtracts_mean;
+};
+
+struct MixStreams {
+  DeviceRows input, weights, output;
+  int stream_width;
+};
+
+struct StreamGates {
+  DeviceRows input, output;
+  const float* scales;
+  const float* biases;
+  int streams, iterations;
   float epsilon;
 };
 
@@ -65,22 +80,35 @@ struct RopeAngles {
   DeviceRows positions, output;
   const float* frequencies;
   float factor;
+  int offset;
 };
 
 struct Rope {
   DeviceRows input, angles, output;
-  int head_dim;
+  int head_dim, first;
+  bool interleaved;
 };
 
 struct CacheWrite {
-  DeviceRows parts[2], slots, cache;
+  DeviceRows parts[2], slots, positions, cache;
   CacheLayout layout;
 };
 
+struct Compress {
+  DeviceRows positions, sequences, output;
+  PagedCache cache;
+  const float* biases;  // null if there are no gates
+  int ratio;
+  bool overlaps;
+};
+
+enum class Scoring { Softmax, Sigmoid, SqrtSoftplus };
+
 struct Route {
-  DeviceRows logits, experts, weights;
+  DeviceRows logits, choices, experts, weights;
   const float* bias;  // may be null
-  bool sigmoid, renormalize;
+  Scoring scoring;
+  bool renormalize;
   float scale;
   int groups, groups_kept;
 };
@@ -89,13 +117,13 @@ struct MoeSum {
   DeviceRows rows, pair_rows, weights, output;
 };
 
-using Op = std::variant<Embed, Gather, Unary, Binary, Slice, Concat, RmsNorm, Permute, Quantize, RopeAngles,
-                        Rope, CacheWrite, Route, MoeSum>;
+using Op = std::variant<Embed, Gather, Unary, Binary, Slice, Concat, RmsNorm, MixStreams, StreamGates,
+                        Permute, Quantize, RopeAngles, Rope, CacheWrite, Compress, Route, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
 inline constexpr int kNormPiece = 128;
-// A block has this many words of shared memory. A norm takes one for each piece of a row, and routing takes
-// one for each expert and each group of experts.
+// A block has this many words of shared memory. A norm takes one for each piece of a row, or two if it
+// subtracts the mean, and routing takes one for each expert and each group of experts.
 inline constexpr int kSharedWords = 4096;
 inline constexpr int kMaxChainOps = 8;
 
@@ -105,6 +133,7 @@ struct Chain {
   int length = 0;
   Op ops[kMaxChainOps];
 };
+static_assert(sizeof(Chain) <= 4096, "a kernel's arguments may take 4 KiB");
 
 cudaError_t launch_chain(const Chain& chain, int rows, cudaStream_t stream);
 

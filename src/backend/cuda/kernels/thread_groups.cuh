@@ -62,6 +62,11 @@ struct Warp {
   }
 };
 
+struct Votes {
+  int before;  // of the threads of lower rank
+  int total;
+};
+
 struct Block {
   __device__ static int rank() { return static_cast<int>(threadIdx.x); }
   __device__ static int size() { return static_cast<int>(blockDim.x); }
@@ -77,6 +82,21 @@ struct Block {
     value = lane_index() < warp_count() ? of_warps[lane_index()] : T{};
     __syncthreads();
     return Warp::reduce(value, combine);
+  }
+
+  // This is a barrier too.
+  __device__ static Votes count_votes(bool vote) {
+    __shared__ int of_warps[kWarpSize];
+    const unsigned lanes = __ballot_sync(kAllLanes, vote);
+    if (lane_index() == 0) of_warps[warp_index()] = __popc(lanes);
+    __syncthreads();
+    Votes votes{__popc(lanes & ((1U << lane_index()) - 1)), 0};
+    for (int warp = 0; warp < warp_count(); ++warp) {
+      if (warp < warp_index()) votes.before += of_warps[warp];
+      votes.total += of_warps[warp];
+    }
+    __syncthreads();
+    return votes;
   }
 
   // Returns true in the last of `blocks` blocks to come here, which then sees all that the others wrote

@@ -16,6 +16,15 @@ __device__ inline int place_among(const std::uint32_t* keys, int count, int inde
   return place;
 }
 
+// This serves the rules that score each expert by itself.
+__device__ inline float own_score(const Route& o, float logit) {
+  return o.scoring == Scoring::Sigmoid ? sigmoid(logit) : sqrtf(softplus(logit));
+}
+
+__device__ inline float biased_score(const Route& o, const float* logits, int expert) {
+  return own_score(o, logits[expert]) + o.bias[expert];
+}
+
 // Gives the experts outside the best groups a key below all others.
 __device__ inline void drop_groups(const Route& o, const float* logits, std::uint32_t* keys) {
   const int experts = o.logits.width;
@@ -33,8 +42,7 @@ __device__ inline void drop_groups(const Route& o, const float* logits, std::uin
         second = e;
       }
     }
-    group_keys[group] =
-        rank_key((sigmoid(logits[best]) + o.bias[best]) + (sigmoid(logits[second]) + o.bias[second]));
+    group_keys[group] = rank_key(biased_score(o, logits, best) + biased_score(o, logits, second));
   }
   __syncthreads();
   for (int e = Block::rank(); e < experts; e += Block::size()) {
@@ -46,33 +54,40 @@ __device__ inline void drop_groups(const Route& o, const float* logits, std::uin
 // One warp calls this.
 __device__ inline void weigh_experts(const Route& o, const float* logits, const std::int32_t* chosen,
                                      float* weights) {
+  const bool softmax = o.scoring == Scoring::Softmax;
   const float largest = logits[chosen[0]];
   const auto score = [&](int expert) {
     const float logit = logits[expert];
-    if (o.sigmoid) return sigmoid(logit);
+    if (!softmax) return own_score(o, logit);
     return logit != logit ? 0 : expf(logit - largest);
   };
   float total = 0;
   const int summed = o.renormalize ? o.experts.width : o.logits.width;
   for (int i = lane_index(); i < summed; i += kWarpSize) total += score(o.renormalize ? chosen[i] : i);
-  total = o.sigmoid && !o.renormalize ? 1 : Warp::reduce(total, Sum{}) + 1e-20F;
+  total = !softmax && !o.renormalize ? 1 : Warp::reduce(total, Sum{}) + 1e-20F;
   for (int place = lane_index(); place < o.experts.width; place += kWarpSize)
     weights[place] = score(chosen[place]) / total * o.scale;
 }
 
-__device__ inline void run(const Route& o, int row, std::uint32_t* keys) {
+__device__ inline void choose_experts(const Route& o, const float* logits, std::uint32_t* keys,
+                                      std::int32_t* chosen) {
   const int experts = o.logits.width;
-  const float* logits = o.logits.row<float>(row);
   for (int e = Block::rank(); e < experts; e += Block::size())
-    keys[e] = rank_key(o.bias != nullptr ? sigmoid(logits[e]) + o.bias[e] : logits[e]);
+    keys[e] = rank_key(o.bias != nullptr ? biased_score(o, logits, e) : logits[e]);
   __syncthreads();
   if (o.groups > 1) drop_groups(o, logits, keys);
-
-  auto* chosen = o.experts.row<std::int32_t>(row);
   for (int e = Block::rank(); e < experts; e += Block::size()) {
     const int place = place_among(keys, experts, e);
     if (place < o.experts.width) chosen[place] = e;
   }
+}
+
+__device__ inline void run(const Route& o, int row, std::uint32_t* keys) {
+  const float* logits = o.logits.row<float>(row);
+  auto* chosen = o.experts.row<std::int32_t>(row);
+  if (o.choices.data == nullptr) choose_experts(o, logits, keys, chosen);
+  for (int place = Block::rank(); place < o.choices.width; place += Block::size())
+    chosen[place] = static_cast<std::int32_t>(o.choices.row<float>(row)[place]);
   __syncthreads();
   if (warp_index() == 0) weigh_experts(o, logits, chosen, o.weights.row<float>(row));
 }

@@ -2,22 +2,10 @@
 
 #include <climits>
 
-#include "backend/cuda/kernels/device_rows.h"
+#include "backend/cuda/kernels/attention/kv_cache.h"
+#include "program/attention_spec.h"
 
 namespace moesaic::cuda {
-
-// A KV block is [KV head][token][channel]. A token's channels are two parts, each padded to a multiple of 16:
-// its key and its value, or its latent vector and its rotary key.
-struct CacheLayout {
-  int kv_heads = 0;
-  int dims[2] = {};
-  int padded[2] = {};
-
-  __host__ __device__ int token_width() const { return padded[0] + padded[1]; }
-  __host__ __device__ int offset(int kv_head, int place) const {
-    return (kv_head * kKvBlockSize + place) * token_width();
-  }
-};
 
 // These are the arguments of both grouped-query and latent attention.
 struct AttentionArguments {
@@ -34,6 +22,18 @@ struct AttentionArguments {
   int* arrivals = nullptr;       // kMaxSharedTiles zeros
 };
 
+// In sparse attention, a row's keys are first those that it picks, and then a run of tokens that ends with
+// its own. They are numbered from 0, so the window of AttentionArguments does not apply.
+struct SparseArguments {
+  PagedCache picked;  // the compressed entries, or else the tokens
+  PagedCache tokens;
+  bool compressed = false;
+  bool selects = false;
+  op::SelectionSpec selection;
+  DeviceRows candidates;
+  int window = INT_MAX;  // the most tokens in the run
+};
+
 // Keys are cut into spans at fixed positions, and span s belongs to KV split s % kKvSplits.
 inline constexpr int kSpanKeys = 512;
 inline constexpr int kKvSplits = 16;
@@ -46,5 +46,7 @@ inline constexpr int kMaxSharedTiles = 256;
 // `rows` is the most that any step can have. It reads only the arguments' shapes.
 std::size_t attention_scratch_bytes(const AttentionArguments& arguments, int rows);
 cudaError_t launch_attention(const AttentionArguments& arguments, int rows, cudaStream_t stream);
+cudaError_t launch_sparse_attention(const AttentionArguments& arguments, const SparseArguments& sparse,
+                                    int rows, cudaStream_t stream);
 
 }  // namespace moesaic::cuda
