@@ -39,7 +39,7 @@ moesaic_module(text/jinja WITH builtins syntax USES moesaic_core PkgConfig::utf8
 moesaic_module(text/tokenizer USES moesaic_core PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::sentencepiece
   OpenSSL::Crypto)
 moesaic_module(text/regular USES moesaic_text_tokenizer)
-moesaic_module(text/parsers USES moesaic_text_regular TESTS_USE moesaic_text_jinja)
+moesaic_module(text/parsers WITH xml USES moesaic_text_regular TESTS_USE moesaic_text_jinja)
 moesaic_module(text/schema WITH matching USES moesaic_text_regular)
 moesaic_module(text/grammar USES moesaic_text_parsers moesaic_text_schema)
 moesaic_use_xgrammar(moesaic_text_grammar)

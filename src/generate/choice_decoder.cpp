@@ -81,6 +81,8 @@ std::string ChoiceDecoder::text_of(TokenId token, std::optional<Finish>& finish)
   if (is_stop_token && !keeps_stop_token_) return {};
 
   std::string text = decoder_.push(token);
+  opener_tokens_.add(text);
+  if (parsers_.reasoning) parsers_.reasoning->note_token(text);
   const std::size_t start = std::exchange(text_end_, text_end_ + text.size());
   if (min_tokens_left_-- > 0) min_tokens_end_ = text_end_;
   if (!has_answer_ || parsers_.harmony) unclassified_tokens_.emplace_back(start, text_end_);
@@ -105,6 +107,7 @@ void ChoiceDecoder::decode_text(std::string_view text, std::optional<Ending> end
     blocks_.add_text(BlockKind::Reasoning, std::move(split.reasoning), output.events);
   }
   if (parsers_.answer) {
+    if (!split.answer.empty()) opener_tokens_.tell(*parsers_.answer, bytes_outside_answer_);
     parse_answer(*parsers_.answer, answer, ending, output.events);
   } else {
     blocks_.add_text(BlockKind::Text, std::move(answer), output.events);

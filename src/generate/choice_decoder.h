@@ -13,6 +13,7 @@
 #include "text/grammar/answer_check.h"
 #include "text/parsers/answer_parser.h"
 #include "text/parsers/harmony_parser.h"
+#include "text/parsers/opener_tokens.h"
 #include "text/parsers/reasoning_parser.h"
 #include "text/parsers/tools.h"
 #include "text/stop_strings.h"
@@ -71,6 +72,7 @@ class ChoiceDecoder {
 
   Detokenizer decoder_;
   ChoiceParsers parsers_;
+  OpenerTokens opener_tokens_;
   StopStrings reply_stops_;  // the stop strings that hold the reasoning's end
   StopStrings answer_stops_;
   BlockSequencer blocks_;

@@ -226,6 +226,9 @@ def reply():
 
     xml = "<function=f>\n<parameter=a>\n[1]\n</parameter>\n<parameter=b>x</parameter></function>"
     invoke = '<invoke name="f">\n<parameter name="a">[1]</parameter>\n</invoke>'
+    dsml = '<｜DSML｜invoke name="f">\n<｜DSML｜parameter name="{}" string="false">{}</｜DSML｜parameter>\n'
+    dsml += "</｜DSML｜invoke>\n"
+    elements = '<tool_call>\n<invoke name="f"><a><item>1</item></a><b><c>x</c></b></invoke>\n</tool_call>'
     analysis = "<|channel|>analysis<|message|>a<|end|><|start|>assistant"
     for reasoning, tools, text in [
         ("qwen3", "hermes", f"<think>a</think>\nb<tool_call>\n{CALL}\n</tool_call>"),
@@ -239,6 +242,10 @@ def reply():
             "a</think><tool_call>f\n<arg_key>a</arg_key><arg_value>[1]</arg_value></tool_call>",
         ),
         ("minimax_m2", "minimax_m2", f"a</think><minimax:tool_call>\n{invoke}\n</minimax:tool_call>"),
+        ("minimax_m3", "minimax_m3", "<mm:think>a</mm:think>" + elements.replace("<", "]<]minimax[>[<")),
+        ("deepseek_v4", "deepseek_v4", "a</think><｜DSML｜tool_calls>\n" + dsml.format("a", "[1]")),
+        ("", "deepseek_v32", "<｜DSML｜function_calls>\n" + dsml.format("input", '{"a": []}')),
+        ("qwen4", "qwen4", f"a</think><tool_call>\n{xml}\n{xml}\n</tool_call>{xml}"),
         ("", "mistral", f"[TOOL_CALLS] [{CALL}]"),
         (
             "",

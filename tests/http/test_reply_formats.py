@@ -12,6 +12,7 @@ SPECIAL = ["<eos>", "<turn>", "<think>", "</think>", "<tool_call>", "</tool_call
 SPECIAL += ["<arg_value>", "</arg_value>", "<minimax:tool_call>", "</minimax:tool_call>", "[TOOL_CALLS]"]
 SPECIAL += ["<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>"]
 SPECIAL += ["<|tool_call_argument_begin|>", "<|tool_call_end|>"]
+SPECIAL += ["｜DSML｜", "]<]minimax[>[", "<mm:think>", "</mm:think>"]
 TURNS = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}{% endfor %}<turn>"
 PARAMETERS = {
     "type": "object",
@@ -30,11 +31,20 @@ MINIMAX = '<minimax:tool_call>\n<invoke name="weather">\n<parameter name="zip">7
 MINIMAX += '<parameter name="days">2</parameter>\n</invoke>\n</minimax:tool_call>'
 KIMI = "<|tool_calls_section_begin|><|tool_call_begin|>functions.weather:0<|tool_call_argument_begin|>"
 KIMI += ARGUMENTS + "<|tool_call_end|><|tool_calls_section_end|>"
+DSML = '<{0}>\n<invoke name="weather">\n<parameter name="zip" string="true">75</parameter>\n'
+DSML += '<parameter name="days" string="false">2</parameter>\n</invoke>\n</{0}>'
+DSML = "Hm.</think>\n\n" + re.sub("</?", r"\g<0>｜DSML｜", DSML)
+ELEMENTS = '<tool_call>\n<invoke name="weather"><zip>75</zip><days>2</days></invoke>\n</tool_call>'
+ELEMENTS = ELEMENTS.replace("<", "]<]minimax[>[<")
 RANDOM_ID = "chatcmpl-tool-[0-9a-f]{32}"
 
 # Each family has its two parsers, the end of its prompt, its reply, and the form of a call's id.
 FAMILIES = {
     "Qwen3.5": ("qwen3", "qwen3_coder", "<think>", "Hm.</think>\n\n" + QWEN, RANDOM_ID),
+    "Qwen4": ("qwen4", "qwen4", "<think>", "Hm.</think>\n\n" + QWEN, RANDOM_ID),
+    "DeepSeek-V3.2": ("deepseek_v3", "deepseek_v32", "<think>", DSML.format("function_calls"), RANDOM_ID),
+    "DeepSeek-V4": ("deepseek_v4", "deepseek_v4", "<think>", DSML.format("tool_calls"), RANDOM_ID),
+    "MiniMax-M3": ("minimax_m3", "minimax_m3", "", "<mm:think>Hm.</mm:think>" + ELEMENTS, RANDOM_ID),
     "GLM-4.5": ("glm45", "glm45", "", "\n<think>Hm.</think>\n" + GLM.format("\n"), RANDOM_ID),
     "GLM-4.7": ("glm45", "glm47", "<think>", "Hm.</think>" + GLM.format(""), RANDOM_ID),
     "MiniMax-M2": ("minimax_m2", "minimax_m2", "<think>", "Hm.</think>\n\n" + MINIMAX, RANDOM_ID),
@@ -46,7 +56,9 @@ BODY = {"messages": [{"role": "user", "content": "Go."}], "temperature": 0, "max
 
 
 def serving(reasoning, tools, prompt_end, reply):
-    script = re.findall("|".join(map(re.escape, SPECIAL)) + r"|[^<]{1,7}|<[^<]{0,4}", reply + "<eos>")
+    """A `§` in the reply only parts two tokens."""
+    pattern = "|".join(map(re.escape, SPECIAL)) + r"|[^<｜\]§]{1,7}|<[^<｜\]§]{0,4}|[^§]"
+    script = re.findall(pattern, reply + "<eos>")
     flags = ["--reasoning-parser", reasoning, "--tool-call-parser", tools, "--enable-auto-tool-choice"]
     return scripted_server(script, SPECIAL, TURNS + prompt_end, *flags)
 
@@ -93,6 +105,22 @@ def test_a_named_function_or_a_format_follows_the_reasoning(family):
     formatted = chat_both_ways(server, **BODY, structured_outputs={"json": schema})
     assert json.loads(formatted["message"]["content"]) == {"a": 1}
     assert named["message"]["reasoning"] == formatted["message"]["reasoning"] == reasoning
+
+
+def test_a_budget_closes_the_reasoning_with_the_familys_marker(family):
+    server, reasoning, _ = family
+    status, reply = server.exchange("/v1/chat/completions", BODY | {"thinking_token_budget": 0})
+    assert status == (200 if reasoning else 400)
+    assert not reasoning or "Hm" not in (reply["choices"][0]["message"]["reasoning"] or "")
+
+
+@pytest.mark.parametrize("closer", ["</think>", ""])
+def test_only_its_token_opens_a_call_of_qwen4(closer):
+    spelled = QWEN.replace("<tool_call>", "<tool§_call>")
+    with serving("qwen4", "qwen4", "<think>", f"Hm.{closer}{spelled}{QWEN}") as server:
+        message = chat_both_ways(server, **BODY, tools=[WEATHER])["message"]
+    assert (message["reasoning"], message["content"]) == (("Hm.", QWEN) if closer else ("Hm." + QWEN, None))
+    assert [call["function"]["arguments"] for call in message["tool_calls"]] == [ARGUMENTS]
 
 
 def test_minimax_can_keep_its_reasoning_in_the_content():

@@ -46,8 +46,21 @@ inline ReplyDelta parse_reply(const ReplyFormat& format, const ToolUse& use, std
   if (reasoning != Reasoning::None) splitter.emplace(format.reasoning_rules(reasoning, use, is_constrained));
   const auto answer = format.answer_parser(reasoning, use, is_constrained);
 
+  // Every <tool_call> counts as a token.
+  OpenerTokens tokens;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view token =
+        rest.substr(0, std::min(rest.find(kToolCall), rest.size()) + kToolCall.size());
+    tokens.add(token);
+    if (splitter) splitter->note_token(token);
+    rest.remove_prefix(token.size());
+  }
+
   ReplyDelta reply;
+  std::size_t lead_bytes = 0;
   const auto add = [&](const ReasoningSplit& split) {
+    lead_bytes += split.lead.size();
+    if (!split.answer.empty()) tokens.tell(*answer, lead_bytes);
     ReplyDelta delta = answer->push(split.answer);
     delta.reasoning = split.reasoning;
     if (see) see(delta);

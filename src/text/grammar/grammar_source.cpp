@@ -59,7 +59,10 @@ ObjectStyle read_style(const Json& name) {
   if (name == "qwen_xml") return ObjectStyle::QwenXml;
   if (name == "minimax_xml") return ObjectStyle::MiniMaxXml;
   if (name == "glm_xml") return ObjectStyle::GlmXml;
-  fail(R"(a schema's style must be "json", "qwen_xml", "minimax_xml" or "glm_xml", and not {:.60})",
+  if (name == "deepseek_xml") return ObjectStyle::DeepSeekXml;
+  if (name == "minimax_m3_xml") return ObjectStyle::MiniMaxM3Xml;
+  fail(R"(a schema's style must be "json", "qwen_xml", "minimax_xml", "minimax_m3_xml", "glm_xml" or )"
+       R"("deepseek_xml", and not {:.60})",
        to_text(name));
 }
 

@@ -124,7 +124,11 @@ class ToolGrammar {
         return {{format_.open, node::sequence({node::gap(), json_call(), node::gap()}), format_.close}};
       case CallSyntax::JsonArray: return array_blocks();
       case CallSyntax::QwenXml: return qwen_blocks();
-      case CallSyntax::MiniMaxXml: return minimax_blocks();
+      case CallSyntax::MiniMaxXml: return invoke_blocks("minimax_xml", node::literal("\n"), "</invoke>");
+      case CallSyntax::Dsml:
+        return invoke_blocks("deepseek_xml", node::regex(R"(\n\n?)"), "</｜DSML｜invoke>");
+      case CallSyntax::Elements:
+        return invoke_blocks("minimax_m3_xml", node::regex(R"(\n?)"), "]<]minimax[>[</invoke>");
       case CallSyntax::GlmXml: return glm_blocks();
       default: return headed_blocks();
     }
@@ -154,16 +158,17 @@ class ToolGrammar {
     return {{format_.open, wrapped, format_.close}, {kXmlFunction, function, kFunctionEnd}};
   }
 
-  std::vector<CallBlock> minimax_blocks() const {
-    constexpr std::string_view kInvokeEnd = "</invoke>";
+  // `gap` stands between a function's opening tag and its parameters.
+  std::vector<CallBlock> invoke_blocks(std::string_view style, const Json& gap,
+                                       std::string_view invoke_end) const {
     const Json function = any_tool([&](const Tool& tool, Json parameters) {
-      parameters["style"] = "minimax_xml";
-      return node::sequence({node::literal(fmt::format("\"{}\">\n", tool.name)), std::move(parameters)});
+      parameters["style"] = style;
+      return node::sequence({node::literal(fmt::format("\"{}\">", tool.name)), gap, std::move(parameters)});
     });
-    const Json calls =
-        several(node::sequence({node::literal(kXmlInvoke), function, node::literal(kInvokeEnd)}), R"(\n?)");
+    const Json calls = several(
+        node::sequence({node::literal(format_.other_open), function, node::literal(invoke_end)}), R"(\n?)");
     return {{format_.open, node::sequence({node::gap(), calls, node::gap()}), format_.close},
-            {kXmlInvoke, function, kInvokeEnd}};
+            {format_.other_open, function, invoke_end}};
   }
 
   std::vector<CallBlock> glm_blocks() const {

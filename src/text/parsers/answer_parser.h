@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 
 #include "text/parsers/reply_delta.h"
@@ -22,6 +23,8 @@ class AnswerParser {
   virtual ReplyDelta push(std::string_view text) = 0;
   // Returns what was held back.
   virtual ReplyDelta finish(Ending ending) = 0;
+  // Says that the marker at this offset of the answer, which has not been pushed whole, is one token.
+  virtual void note_opener_token(std::size_t /*offset*/) {}
 };
 
 }  // namespace moesaic

@@ -12,7 +12,9 @@ CallParser::CallParser(ToolUse tool_use, const ReasoningFormat* reasoning)
     : output_(std::move(tool_use)),
       format_(output_.use().format ? kCallFormats[*output_.use().format] : kNoCallFormat),
       reasoning_open_(reasoning ? reasoning->open : ""),
-      reasoning_close_(reasoning ? reasoning->close : "") {}
+      reasoning_close_(reasoning ? reasoning->close : "") {
+  if (output_.use().grammar == CallGrammar::None) misspelled_opens_ = format_.misspelled_opens;
+}
 
 ReplyDelta CallParser::push(std::string_view text) {
   input_.text += text;
@@ -38,6 +40,7 @@ void CallParser::parse() {
     }
   }
   input_.text.erase(0, input_.at);
+  erased_bytes_ += input_.at;
   input_.at = input_.claimed = 0;
 }
 
@@ -68,15 +71,18 @@ bool CallParser::read_text() {
     release(input_.text.size());
     return false;
   }
-  const std::array markers = {format_.section_open,  format_.open,    format_.other_open, format_.close,
-                              format_.section_close, reasoning_open_, reasoning_close_};
+  const std::array markers = {format_.section_open, format_.open,          format_.other_open,
+                              format_.close,        format_.section_close, reasoning_open_,
+                              reasoning_close_,     misspelled_opens_[0],  misspelled_opens_[1]};
   const FoundMarker found = find_marker(input_.rest(), markers);
   release(!found.is_whole && input_.ending ? input_.text.size() : input_.at + found.start);
   if (!found.is_whole) return false;
 
   const std::size_t end = input_.at + found.marker.size();
-  if (std::ranges::count(format_.openers(), found.marker) > 0) {
-    begin_block(found.marker);
+  if (found.marker == format_.close) awaits_close_ = false;
+  const bool is_misspelled = std::ranges::count(misspelled_opens_, found.marker) > 0;
+  if (is_misspelled || std::ranges::count(format_.openers(), found.marker) > 0) {
+    opens_block(found.marker) ? begin_block(found.marker) : release(end);
   } else if (found.marker == reasoning_open_) {
     reasoning_open_ = reasoning_close_ = {};
     release(end);
@@ -91,12 +97,21 @@ bool CallParser::read_text() {
   return true;
 }
 
+bool CallParser::opens_block(std::string_view opener) const {
+  // A grammar that demands a call also takes its spelling.
+  if (!format_.needs_token || output_.use().grammar == CallGrammar::Alone) return true;
+  if (opener == format_.open) return opener_tokens_.contains(erased_bytes_ + input_.at);
+  return awaits_close_ && only_spaces_;
+}
+
 void CallParser::begin_block(std::string_view opener) {
   block_start_ = input_.at;
   input_.at += opener.size();
   const CallReader::Block block{format_, opener, input_, output_};
   if (opener.empty()) {
     reader_ = json_call_reader(block);
+  } else if (format_.syntax == CallSyntax::Elements) {
+    reader_ = element_call_reader(block);
   } else if (format_.is_xml()) {
     reader_ = xml_call_reader(block);
   } else {
@@ -110,7 +125,7 @@ void CallParser::end_block() {
   if (output_.is_sent() && !format_.is_xml()) input_.claimed = end;
   output_.break_off();
   if (input_.claimed > block_start_) {
-    has_calls_ = only_spaces_ = true;
+    has_calls_ = only_spaces_ = awaits_close_ = true;
     spaces_.clear();
   }
   release(end);

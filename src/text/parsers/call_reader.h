@@ -10,9 +10,9 @@
 
 #include "text/parsers/answer_parser.h"
 #include "text/parsers/formats.h"
-#include "text/parsers/parameter_types.h"
 #include "text/parsers/scanning.h"
 #include "text/parsers/tools.h"
+#include "text/parsers/xml/parameter_types.h"
 
 namespace moesaic {
 
@@ -101,6 +101,7 @@ class CallReader {
 std::unique_ptr<CallReader> json_call_reader(const CallReader::Block& block);
 std::unique_ptr<CallReader> headed_call_reader(const CallReader::Block& block);
 std::unique_ptr<CallReader> xml_call_reader(const CallReader::Block& block);
+std::unique_ptr<CallReader> element_call_reader(const CallReader::Block& block);
 
 // Returns the id of an answer's call for a model that numbers its calls, and an empty string for any other
 // model.

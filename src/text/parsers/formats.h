@@ -34,9 +34,13 @@ struct ReasoningFormat {
 inline constexpr std::string_view kHarmonyReasoningParser = "openai_gptoss";
 inline constexpr std::string_view kHarmonyToolParser = "openai";
 
+inline constexpr ReasoningFormat kMiniMaxM3Reasoning{
+    .name = "minimax_m3", .open = "<mm:think>", .close = "</mm:think>", .needs_open = true};
+
 inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "deepseek_r1"},
     ReasoningFormat{.name = "deepseek_v3", .reasons_by_default = false},
+    ReasoningFormat{.name = "deepseek_v4"},
     ReasoningFormat{.name = "glm45", .always_reasons = true},
     ReasoningFormat{.name = "glm47", .always_reasons = true},
     ReasoningFormat{.name = "granite",
@@ -48,6 +52,7 @@ inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "kimi_k2"},
     ReasoningFormat{.name = "minimax_m2"},
     ReasoningFormat{.name = "minimax_m2_append_think", .stays_in_content = true},
+    kMiniMaxM3Reasoning,
     ReasoningFormat{.name = kHarmonyReasoningParser,
                     .open = harmony::kReasoningHeader,
                     .close = harmony::kEnd,
@@ -55,6 +60,7 @@ inline constexpr std::array kReasoningFormats = {
     ReasoningFormat{.name = "pangu"},
     ReasoningFormat{.name = "pangu", .open = "[unused16]", .close = "[unused17]"},
     ReasoningFormat{.name = "qwen3"},
+    ReasoningFormat{.name = "qwen4"},
 };
 
 // A CallSyntax says what stands between the markers of a block. Each syntax has a reader (call_reader.h) and
@@ -69,12 +75,18 @@ enum class CallSyntax {
   QwenXml,       // <function=N>, <parameter=K>V</parameter> for each argument, </function>
   MiniMaxXml,    // for each call <invoke name="N">, <parameter name="K">V</parameter> for each argument,
                  // </invoke>
+  Dsml,          // as MiniMaxXml, with the mark inside each tag, and string="true" or "false" on a parameter
+  Elements,      // <invoke name="N">, <K>V</K> for each argument, </invoke>, with the mark before each tag
   GlmXml,        // N, and <arg_key>K</arg_key><arg_value>V</arg_value> for each argument
   Harmony,       // a message to functions.N, which needs no block
 };
 
+inline constexpr std::string_view kToolCall = "<tool_call>";
 inline constexpr std::string_view kXmlFunction = "<function=";
 inline constexpr std::string_view kXmlInvoke = "<invoke name=";
+inline constexpr std::string_view kDsmlInvoke = "<｜DSML｜invoke name=";
+inline constexpr std::string_view kElementInvoke = "]<]minimax[>[<invoke name=";
+inline constexpr std::string_view kItemElement = "item";  // An array's elements have this name.
 inline constexpr std::string_view kArgKey = "<arg_key>", kArgKeyEnd = "</arg_key>";
 inline constexpr std::string_view kArgValue = "<arg_value>", kArgValueEnd = "</arg_value>";
 inline constexpr std::string_view kCallIdPrefix = "functions.";
@@ -82,7 +94,7 @@ inline constexpr std::string_view kCallIdPrefix = "functions.";
 struct CallFormat {
   std::string_view name;
   CallSyntax syntax;
-  std::string_view open = "<tool_call>";
+  std::string_view open = kToolCall;
   std::string_view close = "</tool_call>";
   std::string_view other_open = {};
   std::string_view separator = {};
@@ -91,11 +103,17 @@ struct CallFormat {
   std::string_view section_close = {};
   // The lead follows the first marker of a call, and distinguishes a real marker from a quoted one.
   std::string_view lead = {};
+  std::string_view mark = {};  // This token is part of every tag.
+  // Without a grammar, these misspellings of `open` count too.
+  std::array<std::string_view, 2> misspelled_opens = {};
+  // If true, only `open` as one token starts a block, and `other_open` counts only within a block.
+  bool needs_token = false;
   bool has_short_ids = false;  // The model's template takes only ids of nine letters and digits.
 
   // XML leaves a value's type to the function's schema.
   constexpr bool is_xml() const {
-    return syntax == CallSyntax::QwenXml || syntax == CallSyntax::MiniMaxXml || syntax == CallSyntax::GlmXml;
+    return syntax == CallSyntax::QwenXml || syntax == CallSyntax::MiniMaxXml ||
+           syntax == CallSyntax::GlmXml || syntax == CallSyntax::Dsml || syntax == CallSyntax::Elements;
   }
   constexpr std::array<std::string_view, 3> openers() const { return {section_open, open, other_open}; }
 
@@ -128,6 +146,18 @@ constexpr CallFormat deepseek_calls(std::string_view name, CallSyntax syntax) {
           .lead = "<｜tool▁call▁begin｜>"};
 }
 
+constexpr CallFormat dsml_calls(std::string_view name, std::string_view open, std::string_view close,
+                                std::array<std::string_view, 2> misspelled_opens = {}) {
+  return {.name = name,
+          .syntax = CallSyntax::Dsml,
+          .open = open,
+          .close = close,
+          .other_open = kDsmlInvoke,
+          .lead = kDsmlInvoke,
+          .mark = "｜DSML｜",
+          .misspelled_opens = misspelled_opens};
+}
+
 constexpr CallFormat hermes_calls(std::string_view name) {
   return {.name = name, .syntax = CallSyntax::JsonObject, .lead = "{\"name\":"};
 }
@@ -136,13 +166,20 @@ constexpr CallFormat llama_calls(std::string_view name) {
   return {.name = name, .syntax = CallSyntax::JsonSequence, .open = "<|python_tag|>", .close = {}};
 }
 
-constexpr CallFormat qwen_xml_calls(std::string_view name) {
-  return {.name = name, .syntax = CallSyntax::QwenXml, .other_open = kXmlFunction, .lead = kXmlFunction};
+constexpr CallFormat qwen_xml_calls(std::string_view name, bool needs_token = false) {
+  return {.name = name,
+          .syntax = CallSyntax::QwenXml,
+          .other_open = kXmlFunction,
+          .lead = kXmlFunction,
+          .needs_token = needs_token};
 }
 
 inline constexpr std::array kCallFormats = {
     deepseek_calls("deepseek_v3", CallSyntax::FencedJson),
     deepseek_calls("deepseek_v31", CallSyntax::NameThenJson),
+    dsml_calls("deepseek_v32", "<｜DSML｜function_calls>", "</｜DSML｜function_calls>"),
+    dsml_calls("deepseek_v4", "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>",
+               {"<｜DSML｜toolcalls>", "<｜DSML｜tool>"}),
     CallFormat{.name = "glm45", .syntax = CallSyntax::GlmXml},
     CallFormat{.name = "glm47", .syntax = CallSyntax::GlmXml},
     CallFormat{.name = "granite",
@@ -168,6 +205,13 @@ inline constexpr std::array kCallFormats = {
                .close = "</minimax:tool_call>",
                .other_open = kXmlInvoke,
                .lead = kXmlInvoke},
+    CallFormat{.name = "minimax_m3",
+               .syntax = CallSyntax::Elements,
+               .open = "]<]minimax[>[<tool_call>",
+               .close = "]<]minimax[>[</tool_call>",
+               .other_open = kElementInvoke,
+               .lead = kElementInvoke,
+               .mark = "]<]minimax[>["},
     CallFormat{.name = "mistral",
                .syntax = CallSyntax::NameThenJson,
                .open = "[TOOL_CALLS]",
@@ -194,6 +238,8 @@ inline constexpr std::array kCallFormats = {
     qwen_xml_calls("qwen3_coder"),
     hermes_calls("qwen3_json"),
     qwen_xml_calls("qwen3_xml"),
+    qwen_xml_calls("qwen4", true),
+    qwen_xml_calls("qwen4"),
 };
 
 // This format applies when the server has no tool parser, or the request has no tools.

@@ -20,6 +20,8 @@ void check(std::string_view flag, std::string_view name, const auto& formats) {
   for (const auto& format : formats) {
     if (format.name == name) return;
   }
+  // A suggestion would offer the parser of an older model, which cannot read these.
+  if (name == "deepseek_v41" || name == "kimi_k3") fail("{}: the parser '{}' is not supported", flag, name);
   fail("{}: there is no parser '{}'; the known ones are {}{}", flag, name, names_of(formats),
        did_you_mean(name, names_of(formats)));
 }

@@ -77,6 +77,7 @@ void ReasoningParser::pass_reasoning(ReasoningSplit& split) {
 
 void ReasoningParser::add_reasoning(std::string_view text, ReasoningSplit& split) {
   if (!trial_) return release(text, split);
+  opener_tokens_.tell(*trial_, reasoning_start_);
   // A delta does not say whether its content came before or after its call, unless it is for a single byte.
   for (const char next : text) {
     on_trial_ += next;

@@ -9,6 +9,7 @@
 
 #include "text/parsers/call_parser.h"
 #include "text/parsers/formats.h"
+#include "text/parsers/opener_tokens.h"
 
 namespace moesaic {
 
@@ -50,6 +51,8 @@ class ReasoningParser {
 
   explicit ReasoningParser(Rules rules);
 
+  // Takes the text of each token, no later than push() does.
+  void note_token(std::string_view text) { opener_tokens_.add(text); }
   ReasoningSplit push(std::string_view text);
   ReasoningSplit finish(Ending ending);
 
@@ -76,6 +79,7 @@ class ReasoningParser {
 
   // The reasoning runs through this parser, which gives back at once whatever is not a call.
   std::optional<CallParser> trial_;
+  OpenerTokens opener_tokens_;
   // This is the text that `trial_` has not given back: everything from its first call on.
   std::string on_trial_;
   bool has_call_ = false;

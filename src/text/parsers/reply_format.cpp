@@ -80,7 +80,7 @@ std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer) {
   }
   for (const CallFormat& format : kCallFormats)
     markers.insert({format.open, format.close, format.other_open, format.separator, format.section_open,
-                    format.section_close});
+                    format.section_close, format.mark});
   markers.insert({kArgKey, kArgKeyEnd, kArgValue, kArgValueEnd});
   // Other models end their turns with tokens of the same names.
   if (tokenizer.is_harmony()) markers.insert(harmony::kMarkers.begin(), harmony::kMarkers.end());

@@ -69,6 +69,7 @@ void BudgetForcer::accept(TokenId token) {
 
 // The first tokens count as reasoning unless they turn out to be an opener.
 void BudgetForcer::read_reasoning(std::string_view text) {
+  parser_->note_token(text);
   const bool has_reasoning = !parser_->push(text).reasoning.empty();
   const bool was_unopened = std::exchange(state_, parser_->state()) == ReasoningState::Unopened;
   if (was_unopened && parser_->reasoning_start() > 0) {

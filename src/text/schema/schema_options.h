@@ -11,6 +11,10 @@ enum class ObjectStyle {
   QwenXml,     // <parameter=K>, V and </parameter>, on a line each
   MiniMaxXml,  // <parameter name="K">V</parameter> on one line
   GlmXml,  // <arg_key>K</arg_key> and <arg_value>V</arg_value>, each with or without a line break after it
+  DeepSeekXml,   // <｜DSML｜parameter name="K" string="true">V</｜DSML｜parameter> on one line, or with
+                 // "false"
+  MiniMaxM3Xml,  // <K>V</K> with a mark before each tag; a container is elements too, and an array's are
+                 // <item>
 };
 
 // SchemaOptions says how a JSON schema is read, and how its values are written. Under any options, properties

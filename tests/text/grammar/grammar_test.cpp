@@ -342,6 +342,9 @@ TEST_F(StructuredOutput, AMaskHoldsExactlyTheTokensThatAreAccepted) {
       in_tag("json", R"({"enum": [7, true, "in", {"a": []}]})"),
       in_tag("qwen_xml",
              R"({"properties": {"a": {"type": ["string", "integer"], "maxLength": 9}}, "required": ["a"]})"),
+      in_tag(
+          "minimax_m3_xml",
+          R"({"additionalProperties": {"maxLength": 3}, "propertyNames": {"pattern": "^[a/]?b$"}, "minProperties": 1})"),
   };
   std::mt19937 random(15);
   for (const GrammarSpec& spec : specs) {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <random>
+#include <set>
 
 #include "support/paths.h"
 #include "support/reply_parsing.h"
@@ -13,12 +14,12 @@ namespace {
 // A ToolSampler writes random replies under the grammar of some tools, with reasoning on, and parses them.
 class ToolSampler {
  public:
-  ToolSampler(std::string_view parser, ToolChoice choice, bool has_format)
+  ToolSampler(std::string_view parser, ToolChoice choice, bool has_format,
+              const std::string& schema = R"({"properties": {"v": {"enum": ["1", 2]}}, "required": ["v"]})")
       : format_(tokenizer(), parser == kHarmonyToolParser ? "" : "qwen3", parser) {
     spec_ = GrammarSpec::for_tools(
         {.choice = choice,
-         .tools = {{"f", R"({"properties": {"v": {"enum": ["1", 2]}}, "required": ["v"]})", true},
-                   {"g", "", true}},
+         .tools = {{"f", schema, true}, {"g", "", true}},
          .grammar = choice == ToolChoice::Auto && !has_format ? CallGrammar::AmongText : CallGrammar::Alone,
          .format = format_.call_format(),
          .reasoning_end = std::string(format_.reasoning_end())});
@@ -32,7 +33,7 @@ class ToolSampler {
 
   // The model tries to write the first of some tempting texts that the grammar lets it, or else any token.
   // The result is nothing if the reply does not end.
-  std::optional<std::string> write(std::mt19937& random) const {
+  std::optional<std::string> write(std::mt19937& random, int steps = 200) const {
     const CallFormat& calls = kCallFormats[*format_.call_format()];
     const std::vector<std::string> starts = calls.call_starts(spec_.tool_use.tools);
     const std::string start = starts.empty() ? "" : starts[random() % starts.size()];
@@ -56,13 +57,16 @@ class ToolSampler {
                                             "\n"};
     const auto constraint = start_reply();
     std::string text;
-    for (int step = 0; step < 200; ++step) {
+    for (int step = 0; step < steps; ++step) {
       if (step > 3 && random() % 4 == 0 && constraint->accept(*tokenizer().eos())) return text;
       for (const TokenId token : tokenizer().encode(temptations[random() % std::size(temptations)], false)) {
         if (!constraint->accept(token)) break;
         text += grammar_->tokens().text(token);
       }
-      if (const auto token = any_allowed(*constraint, random); token && random() % 2) {
+      const std::optional<TokenId> token = any_allowed(*constraint, random);
+      EXPECT_TRUE(token || constraint->accept(*tokenizer().eos())) << "no token can follow " << text;
+      if (!token) return text;
+      if (random() % 2) {
         EXPECT_TRUE(constraint->accept(*token)) << text;
         text += grammar_->tokens().text(*token);
       }
@@ -115,8 +119,9 @@ TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
   const std::pair<std::string, Json> valid[] = {
       {"f", {{"v", "1"}}}, {"f", {{"v", 2}}}, {"g", Json::object()}};
   std::mt19937 random(3);
-  for (const char* parser : {"deepseek_v3", "deepseek_v31", "glm47", "granite", "hermes", "kimi_k2",
-                             "llama3_json", "minimax_m2", "mistral", "openai", "pangu", "qwen3_xml"}) {
+  for (const char* parser :
+       {"deepseek_v3", "deepseek_v31", "deepseek_v4", "minimax_m3", "glm47", "granite", "hermes", "kimi_k2",
+        "llama3_json", "minimax_m2", "mistral", "openai", "pangu", "qwen3_xml"}) {
     for (const auto& [choice, has_format] :
          {std::pair{ToolChoice::Auto, false}, {ToolChoice::Auto, true}, {ToolChoice::Required, false}}) {
       const ToolSampler sampler(parser, choice, has_format);
@@ -138,6 +143,28 @@ TEST(ToolGrammar, LetsNoReplyEndWithCallsThatBreakTheirSchemas) {
       }
       EXPECT_GT(calls, 0) << parser;
     }
+  }
+}
+
+TEST(ToolGrammar, LetsNestedArgumentsBeReadBackAsTheValuesThatItAllowed) {
+  if (!GrammarCompiler::available()) GTEST_SKIP() << "this build has no XGrammar";
+  const Json values =
+      Json::parse(R"([{"k": [1, "a"], "o": {}}, {"k": [[], [true]]}, {"k": {"x": null}}, "]<", 1.5])");
+  const Json schema = {{"properties", {{"v", {{"enum", values}}}}}, {"required", Json::array({"v"})}};
+  std::mt19937 random(4);
+  for (const char* parser : {"deepseek_v4", "minimax_m3"}) {
+    const ToolSampler sampler(parser, ToolChoice::Required, false, schema.dump());
+    std::set<SortedJson> seen;
+    for (int round = 0; round < 60; ++round) {
+      const std::string text = sampler.write(random, 600).value_or("");
+      for (const ToolCallDelta& call : sampler.parse(text).tool_calls) {
+        if (call.name == "g") continue;
+        const SortedJson value = SortedJson::parse(call.arguments).at("v");
+        EXPECT_EQ(std::ranges::count(SortedJson(values), value), 1) << text;
+        seen.insert(value);
+      }
+    }
+    EXPECT_GE(seen.size(), 3) << parser;
   }
 }
 
@@ -212,6 +239,15 @@ TEST(ToolGrammar, AllowsEachModelsOwnSpellingAndOnlyItsSchema) {
       {"glm47", "<think>a<tool_call>f<arg_key>v</arg_key><arg_value>", "</arg_value></tool_call>"},
       {"minimax_m2", "<think>a</think>\n\n<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"v\">",
        "</parameter>\n</invoke>\n</minimax:tool_call>"},
+      {"deepseek_v32",
+       "<think>a</think>\n\n<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"f\">\n<｜DSML｜parameter "
+       "name=\"v\" string=\"false\">",
+       "</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>"},
+      {"minimax_m3",
+       "<think>a</think>]<]minimax[>[<tool_call>\n]<]minimax[>[<invoke name=\"f\">]<]minimax[>[<v>",
+       "]<]minimax[>[</v>]<]minimax[>[</invoke>\n]<]minimax[>[</tool_call>"},
+      {"qwen4", "<think>a<tool_call>\n<function=f>\n<parameter=v>\n",
+       "\n</parameter>\n</function>\n</tool_call>"},
       {"mistral", R"(<think>a</think>[TOOL_CALLS] [{"name": "f", "arguments": {"v": )", "}}]"},
       {"openai", analysis + R"(<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"v": )",
        "}"},

@@ -33,9 +33,17 @@ TEST(ReplyFormat, TakesPangusMarkersFromTheVocabulary) {
   EXPECT_EQ(pangu().decode(marker_tokens(pangu()), false), "[unused11][unused12][unused16][unused17]");
 }
 
+TEST(ParserNames, OfModelsThatAreNotSupportedGetNoSuggestion) {
+  EXPECT_THAT([] { check_tool_parser("deepseek_v41"); },
+              testing::ThrowsMessage<Error>(testing::EndsWith("'deepseek_v41' is not supported")));
+  EXPECT_THAT([] { check_reasoning_parser("kimi_k3"); },
+              testing::ThrowsMessage<Error>(testing::EndsWith("'kimi_k3' is not supported")));
+}
+
 TEST(ParserNames, AreListedWhenOneIsUnknown) {
-  EXPECT_THAT([] { check_reasoning_parser("glm99"); },
-              ThrowsMessage<Error>(HasSubstr("'glm99'; the known ones are deepseek_r1, deepseek_v3, glm45")));
+  EXPECT_THAT(
+      [] { check_reasoning_parser("glm99"); },
+      ThrowsMessage<Error>(HasSubstr("'glm99'; the known ones are deepseek_r1, deepseek_v3, deepseek_v4")));
   EXPECT_THAT([] { ReplyFormat(qwen(), "", "qwen3"); },
               ThrowsMessage<Error>(HasSubstr("--tool-call-parser")));
 }

@@ -33,7 +33,16 @@ std::vector<Sample> samples() {
   };
   const std::string thought = "<think>想 <</think>好";
   const std::string text = "北京 \"</tool_call>[unused12]```";
+  const std::string invokes =
+      dsml_invoke("f", dsml_parameter("s", true, text) + dsml_parameter("n", false, "2")) +
+      dsml_invoke("g", "\n");
   return {
+      {"deepseek_v3", "deepseek_v32", thought, dsml(invokes, "function_calls")},
+      {"deepseek_v4", "deepseek_v4", "想 <</think>好", dsml(invokes)},
+      {"minimax_m3", "minimax_m3", "<mm:think>想 <</mm:think>好",
+       m3(m3_invoke("f", element("s", text) + element("n", "2")) + m3_invoke("g", ""))},
+      {"qwen4", "qwen4", thought,
+       block(function("f", parameter("s", text) + parameter("n", "2")) + "\n" + function("g", ""))},
       {"glm45", "glm45", "\n" + thought,
        glm("f\n" + arg("s", text, "\n") + arg("n", "2", "\n")) + "\n" + glm("g\n")},
       {"glm47", "glm47", "想 <</think>好", glm("f" + arg("s", text) + arg("n", "2")) + glm("g")},
@@ -77,6 +86,8 @@ TEST(ReplyParser, ReadsTheCallsThatRealTemplatesWrite) {
       {"deepseek-ai-DeepSeek-V3.jinja", "deepseek_v3", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
       {"deepseek-ai-DeepSeek-V3.1.jinja", "deepseek_v31", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"},
       {"GLM-4.7-Flash.jinja", "glm47", "<tool_call>", "<|none|>"},
+      {"GLM-5.2.jinja", "glm47", "<tool_call>", "<|none|>"},
+      {"deepseek-ai-DeepSeek-V4.jinja", "deepseek_v4", "<｜DSML｜tool_calls>", "<｜end▁of▁sentence｜>"},
       {"moonshotai-Kimi-K2.jinja", "kimi_k2", "<|tool_calls_section_begin|>", "<|im_end|>"},
   };
   for (const auto& [file, parser, first, end] : templates) {
@@ -107,6 +118,8 @@ TEST(ReplyParser, StreamsArgumentsAsTheyAreWritten) {
       {"hermes", R"(<tool_call>{"name": "f", "arguments": {"s": ")", R"({"s": ")"},
       {"kimi_k2", R"(<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"s": ")", R"({"s": ")"},
       {"glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>", R"({"s": ")"},
+      {"deepseek_v4", R"(<｜DSML｜invoke name="f"><｜DSML｜parameter name="maybe" string="true">)",
+       R"({"maybe": ")"},
       {"minimax_m2", R"(<invoke name="f"><parameter name="s">)", R"({"s": ")"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=maybe>\nA ", R"({"maybe": "A )"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=list>\n[\"", R"({"list": [")"}};
@@ -121,6 +134,7 @@ TEST(ReplyParser, GivesABrokenCallAsContentUnlessItStreams) {
   const std::string kimi = "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>";
   const std::array<std::string, 3> cases[] = {
       {"glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>a", glm("g")},
+      {"minimax_m3", kMark + "<invoke name=\"f\">" + kMark + "<s>a", m3(m3_invoke("g", ""))},
       {"hermes", hermes("f", R"({"s": "say "hi""})"), hermes("g", "{}")},
       {"kimi_k2", kimi + R"({"s": "a" b})", "<|tool_call_begin|>functions.g:1<|tool_call_argument_begin|>{}"},
       {"qwen3_coder", "<tool_call>\n<function=f>\n<parameter=s>\na", block(function("g", ""))}};
@@ -216,6 +230,8 @@ TEST(ReplyParser, ReadsLongTextsWholeAndInSmallPieces) {
       {"", "hermes", "<tool_call>{'", "<tool_call>{\""},
       {"", "kimi_k2", "", "<|tool_call_begin|> "},
       {"", "glm47", "<tool_call>f<arg_key>s</arg_key><arg_value>", "</arg_value> x<arg_key>"},
+      {"", "minimax_m3", kMark + "<invoke name=f>", " "},
+      {"", "minimax_m3", kMark + "<invoke name=f>", element("s", "]<]")},
       {"", "openai", "", "<|channel|>"},
       {"", "openai", addressed("f"), " "},
       {"", "openai", "", kAnalysis + "<|end|>"},

@@ -1,24 +1,12 @@
 #include "text/schema/matching/value_matcher.h"
 
 #include <algorithm>
-#include <array>
-#include <string>
 #include <utility>
 
-#include "core/text.h"
 #include "core/threads/work_guard.h"
+#include "text/schema/matching/xml_markup.h"
 
 namespace moesaic {
-
-// XmlMarkup is the text around the name and the value of one parameter.
-struct XmlMarkup {
-  std::string_view before_name;
-  std::string_view after_name;
-  std::string_view after_value;
-  // A parser could take these markers for the end of a value, so no value may contain them.
-  std::array<std::string_view, 4> markers;
-  bool needs_line_breaks = true;
-};
 
 namespace {
 
@@ -37,41 +25,25 @@ constexpr XmlMarkup kGlmMarkup{.before_name = "<arg_key>",
                                .after_value = "</arg_value>\n",
                                .markers = {"</arg_value>", "<arg_key>", "<arg_value>", "</tool_call>"},
                                .needs_line_breaks = false};
+constexpr XmlMarkup kDsmlMarkup{
+    .before_name = "<｜DSML｜parameter name=\"",
+    .after_name = R"(" string="false">)",
+    .after_string_name = R"(" string="true">)",
+    .after_value = "</｜DSML｜parameter>\n",
+    .markers = {"</｜DSML｜parameter>", "<｜DSML｜parameter name=", "</｜DSML｜invoke>"}};
+constexpr XmlMarkup kMiniMaxM3Markup{
+    .before_name = "]<]minimax[>[<", .markers = {"]<]minimax[>["}, .telling_bytes = "<>[]/", .nests = true};
 
 const XmlMarkup* markup_of(ObjectStyle style) {
   switch (style) {
     case ObjectStyle::QwenXml: return &kQwenMarkup;
     case ObjectStyle::MiniMaxXml: return &kMiniMaxMarkup;
     case ObjectStyle::GlmXml: return &kGlmMarkup;
+    case ObjectStyle::DeepSeekXml: return &kDsmlMarkup;
+    case ObjectStyle::MiniMaxM3Xml: return &kMiniMaxM3Markup;
     case ObjectStyle::Braces: break;
   }
   return nullptr;
-}
-
-// Every token that could finish a marker or a name has one of these bytes.
-constexpr std::string_view kMarkupBytes = "<=>";
-
-bool push_all(JsonMatcher& json, std::string_view text) {
-  return std::ranges::all_of(text, [&](char byte) { return json.push(byte); });
-}
-
-bool push_escaped(JsonMatcher& json, char byte) {
-  if (!needs_json_escape(byte)) return json.push(byte);
-  std::string escape;
-  append_json_escaped(byte, escape);
-  return push_all(json, escape);
-}
-
-// Returns false if the byte finishes a marker. No marker has a second "<".
-bool follow_markers(const XmlMarkup& xml, std::string_view& started, char byte) {
-  const std::string_view before = byte == '<' ? "" : started;
-  started = {};
-  for (const std::string_view marker : xml.markers) {
-    if (!marker.starts_with(before) || marker[before.size()] != byte) continue;
-    started = marker.substr(0, before.size() + 1);
-    return started != marker;
-  }
-  return true;
 }
 
 }  // namespace
@@ -93,7 +65,7 @@ bool ValueMatcher::push(char byte) {
   std::ranges::move(forks, std::back_inserter(readings_));
 
   // Once a parameter has closed, the first reading stands, as a parser prefers it.
-  if (readings_.size() > 1 && is_between_parameters(readings_[0]))
+  if (readings_.size() > 1 && readings_[0].has_parameter && is_between_parameters(readings_[0]))
     readings_.erase(readings_.begin() + 1, readings_.end());
   return !readings_.empty();
 }
@@ -108,6 +80,7 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
   if (reading.markup.starts_with('\n') && byte != '\n' && !xml_->needs_line_breaks)
     reading.markup.remove_prefix(1);
   if (!reading.markup.empty()) return std::exchange(reading.markup, reading.markup.substr(1))[0] == byte;
+  if (xml_ && xml_->nests) return push_element(reading, byte, forks);
   switch (reading.place) {
     case Place::Whole: return json.push(byte);
     case Place::BetweenParameters:
@@ -118,15 +91,17 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
         return byte != '<' && byte != '>' && byte != '\n' && push_escaped(json, byte);
       if (!push_all(json, "\":")) return false;
       reading.expect(xml_->after_name.substr(1), Place::OtherValue);
-      if (Reading bare{json, Place::BareString, reading.markup, true}; bare.json.push('"'))
+      if (Reading bare{json, Place::BareString, reading.markup, true}; bare.json.push('"')) {
+        if (!xml_->after_string_name.empty()) bare.markup = xml_->after_string_name.substr(1);
         forks.push_back(std::move(bare));
-      return true;
+      }
+      return can_start(json, "[{") || can_start(json, kScalarStarts);
     case Place::BareString:
       if (byte == xml_->after_value[0] && json.takes_plain_tokens()) {
         Reading closed{json, Place::BetweenParameters, xml_->after_value.substr(1), true};
         if (closed.json.push('"')) forks.push_back(std::move(closed));
       }
-      return follow_markers(*xml_, reading.marker, byte) && push_escaped(json, byte);
+      return xml_->follow_markers(reading.marker, byte) && push_escaped(json, byte);
     case Place::OtherValue:
       if (json.depth() == 1 && byte == xml_->after_value[0]) {
         reading.expect(xml_->after_value.substr(1), Place::BetweenParameters);
@@ -134,7 +109,7 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
       }
       if (json.depth() == 1 && std::string_view("\",} \t\r\n").find(byte) != std::string_view::npos)
         return false;
-      return follow_markers(*xml_, reading.marker, byte) && json.push(byte);
+      return xml_->follow_markers(reading.marker, byte) && json.push(byte);
   }
   return false;
 }
@@ -142,13 +117,14 @@ bool ValueMatcher::push(Reading& reading, char byte, std::vector<Reading>& forks
 bool ValueMatcher::is_complete() const {
   return std::ranges::any_of(readings_, [&](const Reading& reading) {
     if (reading.place == Place::Whole) return reading.json.is_complete();
-    return is_between_parameters(reading) && JsonMatcher(reading.json).push('}');
+    return !reading.element && is_between_parameters(reading) && JsonMatcher(reading.json).push('}');
   });
 }
 
 std::size_t ValueMatcher::bytes() const {
   std::size_t bytes = 0;
-  for (const Reading& reading : readings_) bytes += sizeof(reading) + reading.json.bytes();
+  for (const Reading& reading : readings_)
+    bytes += sizeof(reading) + reading.name.size() + reading.json.bytes();
   return bytes;
 }
 
@@ -178,7 +154,7 @@ bool ValueMatcher::takes_plain_tokens() const {
 void ValueMatcher::allow_plain(const TokenIndex& tokens, TokenMask& mask) const {
   TokenMask allowed(tokens.size());
   readings_[0].json.allow_plain(tokens, allowed);
-  for (const char markup : readings_[0].place == Place::Whole ? "" : kMarkupBytes) {
+  for (const char markup : readings_[0].place == Place::Whole ? "" : xml_->telling_bytes) {
     for (const TokenId token : tokens.holding(markup)) {
       spend_work();
       ValueMatcher trial = *this;

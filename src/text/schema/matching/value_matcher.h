@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -36,12 +38,19 @@ class ValueMatcher {
  private:
   enum class Place : std::uint8_t { Whole, BetweenParameters, Name, BareString, OtherValue };
 
+  struct Element;
+
   struct Reading {
     JsonMatcher json;
     Place place;
     std::string_view markup = {};  // This markup must come before the text of `place` does.
     bool has_parameter = false;
     std::string_view marker = {};  // The value's text so far ends with this prefix of a marker.
+    // The next three fields serve nested elements. `closed` owns the closing tag that `markup` may point
+    // into.
+    std::shared_ptr<const Element> element = {};
+    std::shared_ptr<const Element> closed = {};
+    std::string name = {};
 
     void expect(std::string_view text, Place next) {
       markup = text;
@@ -52,6 +61,13 @@ class ValueMatcher {
 
   bool push(Reading& reading, char byte, std::vector<Reading>& forks) const;
   bool is_between_parameters(const Reading& reading) const;
+
+  bool push_element(Reading& reading, char byte, std::vector<Reading>& forks) const;
+  // Adds a reading for each type that the element `name` can hold. `markup` is the rest of its opening tag.
+  void fork_values(const Reading& reading, std::string_view name, std::string_view markup,
+                   std::vector<Reading>& forks) const;
+  // Adds the reading in which the element's closing tag has begun, if `ending` can end its JSON.
+  static void fork_closed(const Reading& reading, char ending, std::vector<Reading>& forks);
 
   const XmlMarkup* xml_;  // This is null for JSON.
   // Readings of the value as another type come before readings of it as a string.

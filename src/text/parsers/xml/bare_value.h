@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "text/parsers/json_copier.h"
-#include "text/parsers/parameter_types.h"
+#include "text/parsers/xml/parameter_types.h"
 
 namespace moesaic {
 
@@ -12,8 +12,8 @@ namespace moesaic {
 // Text that cannot be read as any type that the schema allows becomes a string.
 class BareValue {
  public:
-  // `types` must outlive this object.
-  BareValue(ParameterTypes& types, std::string key);
+  // `types` must outlive this object. The value is read as one of the `allowed` types.
+  BareValue(ParameterTypes& types, ParameterKey key, JsonTypes allowed);
 
   // Both methods append the JSON that is settled. They return false if a value that has begun to stream turns
   // out malformed.
@@ -30,7 +30,7 @@ class BareValue {
   std::string other_reading();
 
   ParameterTypes& types_;
-  const std::string key_;
+  const ParameterKey key_;
   const JsonTypes allowed_;
   Reading reading_ = Reading::Undecided;
   std::string text_;  // This holds all of the text while undecided, and later only its start.

@@ -1,4 +1,4 @@
-#include "text/parsers/xml_tags.h"
+#include "text/parsers/xml/xml_tags.h"
 
 #include <tuple>
 #include <utility>
@@ -10,24 +10,20 @@ namespace {
 
 using namespace scanning;
 
-// These limits bound how far a reader looks ahead from one place.
-constexpr std::size_t kMaxTagBytes = 512;
+// A reader looks past this much white space for the next tag.
 constexpr std::size_t kMaxGapBytes = 64;
 
-// Takes what stands between an element's word and its closing bracket, which is `=K` or `name="K"`. The
-// result is empty for anything else.
-std::string_view name_in_tag(std::string_view text, CallSyntax syntax) {
-  const bool is_attribute = syntax == CallSyntax::MiniMaxXml;
-  if (is_attribute && !take_prefix(text, "name")) return {};
+// Returns K from `=K`, and an empty string from any other text.
+std::string_view assigned_name(std::string_view text) {
   text = trim_start(text);
-  if (!take_prefix(text, "=")) return {};
-  text = trim_start(text);
-  for (const std::string_view quote : {"\"", "'"}) {
-    if (!is_attribute || !take_prefix(text, quote)) continue;
-    take_suffix(text, quote);
-    return trim(text);
-  }
-  return text;
+  return take_prefix(text, "=") ? trim_start(text) : "";
+}
+
+// Removes the attribute from the end of a tag's text, if it is there.
+std::optional<bool> take_string_attribute(std::string_view& text) {
+  const std::size_t start = text.rfind(" string=\"");
+  if (start == text.npos) return std::nullopt;
+  return std::exchange(text, trim_end(text.substr(0, start))).substr(start) == R"( string="true")";
 }
 
 // In both functions `text` starts with "<", `may_grow` says whether more may follow, and offsets are into
@@ -46,7 +42,10 @@ XmlTag element_tag(std::string_view text, bool may_grow, const CallFormat& forma
     if (may_grow && marker.starts_with(text)) return {Unsettled};
   }
   const bool closes = take_prefix(inside, "/");
-  const std::string_view function = format.syntax == CallSyntax::MiniMaxXml ? "invoke" : "function";
+  if (!take_prefix(inside, format.mark))
+    return {may_grow && format.mark.starts_with(inside) ? Unsettled : Text};
+  const bool is_qwen = format.syntax == CallSyntax::QwenXml;
+  const std::string_view function = is_qwen ? "function" : "invoke";
   for (const auto& [word, opening, closing] :
        {std::tuple{function, Function, FunctionEnd}, {"parameter", Parameter, ParameterEnd}}) {
     std::string_view rest = trim_start(inside);
@@ -54,8 +53,9 @@ XmlTag element_tag(std::string_view text, bool may_grow, const CallFormat& forma
     if (!is_whole || !take_prefix(rest, word)) continue;
     rest = trim(rest);
     if (closes && has_bracket && rest.empty()) return {closing, end};
-    const std::string_view name = closes ? "" : name_in_tag(rest, format.syntax);
-    if (!name.empty()) return {opening, end, name, !has_bracket};
+    const auto is_string = format.syntax == CallSyntax::Dsml ? take_string_attribute(rest) : std::nullopt;
+    const std::string_view name = closes ? "" : is_qwen ? assigned_name(rest) : name_attribute(rest);
+    if (!name.empty()) return {opening, end, name, !has_bracket, is_string};
   }
   return {Text};
 }
@@ -96,6 +96,17 @@ XmlTag glm_tag(std::string_view text, bool may_grow, const CallFormat& format) {
 }
 
 }  // namespace
+
+std::string_view name_attribute(std::string_view text) {
+  if (!take_prefix(text, "name")) return {};
+  text = assigned_name(text);
+  for (const std::string_view quote : {"\"", "'"}) {
+    if (!take_prefix(text, quote)) continue;
+    take_suffix(text, quote);
+    return trim(text);
+  }
+  return text;
+}
 
 XmlTag xml_tag_at(const CallInput& input, const CallFormat& format, std::size_t start) {
   using enum XmlTag::Kind;

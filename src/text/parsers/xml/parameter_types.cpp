@@ -1,10 +1,11 @@
-#include "text/parsers/parameter_types.h"
+#include "text/parsers/xml/parameter_types.h"
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,11 @@ const SortedJson& member(const SortedJson& object, const std::string& key) {
   static const SortedJson absent;
   const auto found = object.find(key);
   return found == object.end() ? absent : *found;
+}
+
+const SortedJson& schema_of_item(const SortedJson& array, std::size_t index) {
+  const SortedJson& first = member(array, "prefixItems");
+  return first.is_array() && index < first.size() ? first[index] : member(array, "items");
 }
 
 StatedTypes both(StatedTypes a, StatedTypes b) { return a && b ? StatedTypes(*a & *b) : a ? a : b; }
@@ -152,20 +158,21 @@ class ParameterTypes::Lookup {
  public:
   // If there is a `candidate`, a subschema allows no type unless that value fits it, as far as types,
   // constants, bounds and patterns tell.
-  Lookup(ParameterTypes& owner, const std::string& key, const SortedJson* candidate = nullptr)
+  Lookup(ParameterTypes& owner, const ParameterKey& key, const SortedJson* candidate = nullptr)
       : owner_(owner), key_(key), candidate_(candidate) {}
 
-  StatedTypes run() { return walk(*owner_.schema_, &Lookup::of_arguments); }
+  StatedTypes run() { return walk(*owner_.schema_, &Lookup::of_container); }
   bool finds_a_place() const { return has_place_ || !saw_properties_; }
 
  private:
   using Reading = StatedTypes (Lookup::*)(const SortedJson&);
+  using Visit = std::tuple<const SortedJson*, Reading, std::size_t>;
 
   bool step() { return steps_++ < kMaxLookupSteps; }
 
   // Joins what `read` finds in `schema` and in the schemas that it refers to or combines.
   StatedTypes walk(const SortedJson& schema, Reading read) {
-    const std::pair visit(&schema, read);
+    const Visit visit(&schema, read, level_);
     if (!schema.is_object() || !step() || path_.size() == kMaxLookupDepth) return std::nullopt;
     if (std::find(path_.begin(), path_.end(), visit) != path_.end()) return std::nullopt;
     path_.push_back(visit);
@@ -201,31 +208,69 @@ class ParameterTypes::Lookup {
     }
   }
 
-  StatedTypes of_arguments(const SortedJson& schema) {
+  StatedTypes of_container(const SortedJson& schema) {
+    const ParameterKey& key = key_at(level_);
+    const std::string* const name = std::get_if<std::string>(&key);
+    const StatedTypes types =
+        name ? of_property(schema, *name) : of_member(schema_of_item(schema, std::get<std::size_t>(key)));
+    StatedTypes listed = within_constant(member(schema, "const"));
+    for (const SortedJson& value : member(schema, "enum")) {
+      if (!step()) break;
+      listed = either(listed, within_constant(value));
+    }
+    return both(types, listed);
+  }
+
+  const ParameterKey& key_at(std::size_t level) const {
+    return level < owner_.parents_.size() ? owner_.parents_[level] : key_;
+  }
+
+  // Follows the remaining keys into a value that the schema spells out.
+  StatedTypes within_constant(const SortedJson& constant) const {
+    const SortedJson* value = &constant;
+    for (std::size_t level = level_; level <= owner_.parents_.size(); ++level) {
+      const std::string* const name = std::get_if<std::string>(&key_at(level));
+      const std::size_t index = name ? 0 : std::get<std::size_t>(key_at(level));
+      if (name ? !value->contains(*name) : !value->is_array() || index >= value->size()) return std::nullopt;
+      value = name ? &(*value)[*name] : &(*value)[index];
+    }
+    return of_constant(*value);
+  }
+
+  // `schema` is that of the member which the key at the current level names.
+  StatedTypes of_member(const SortedJson& schema) {
+    if (level_ == owner_.parents_.size()) return walk(schema, &Lookup::of_value);
+    ++level_;
+    const StatedTypes types = walk(schema, &Lookup::of_container);
+    --level_;
+    return types;
+  }
+
+  StatedTypes of_property(const SortedJson& schema, const std::string& key) {
     const SortedJson& properties = member(schema, "properties");
     saw_properties_ |= !properties.empty();
     if (rules_out_given_strings(properties)) return 0;
 
     StatedTypes types;
-    bool is_listed = properties.contains(key_);
-    if (is_listed) types = walk(member(properties, key_), &Lookup::of_value);
+    bool is_listed = properties.contains(key);
+    if (is_listed) types = of_member(member(properties, key));
     for (const auto& pattern : member(schema, "patternProperties").items()) {
       if (!step()) break;
-      if (!owner_.patterns_->matches(pattern.key(), key_)) continue;
+      if (!owner_.patterns_->matches(pattern.key(), key)) continue;
       is_listed = true;
-      types = both(types, walk(pattern.value(), &Lookup::of_value));
+      types = both(types, of_member(pattern.value()));
     }
     has_place_ |= is_listed;
     if (is_listed) return types;
     const SortedJson& others = member(schema, "additionalProperties");
     has_place_ |= others.is_object() || others == true;
-    return walk(others, &Lookup::of_value);
+    return of_member(others);
   }
 
   // Returns whether `properties` belong to an alternative of a discriminated union that the call has not
   // chosen.
   bool rules_out_given_strings(const SortedJson& properties) {
-    if (path_.size() == 1) return false;
+    if (path_.size() == 1 || level_ > 0) return false;
     for (const auto& [key, value] : owner_.strings_) {
       if (!step()) break;
       const SortedJson& property = member(properties, key);
@@ -276,10 +321,8 @@ class ParameterTypes::Lookup {
     if (value.is_array()) {
       if (member(schema, "uniqueItems") == true && std::set(value.begin(), value.end()).size() < value.size())
         return false;
-      const SortedJson& first = member(schema, "prefixItems");
       for (std::size_t i = 0; i < value.size() && step(); ++i) {
-        if (!fits(value[i], first.is_array() && i < first.size() ? first[i] : member(schema, "items")))
-          return false;
+        if (!fits(value[i], schema_of_item(schema, i))) return false;
       }
     } else if (value.is_object()) {
       for (const SortedJson& key : member(schema, "required")) {
@@ -309,9 +352,10 @@ class ParameterTypes::Lookup {
   }
 
   ParameterTypes& owner_;
-  const std::string& key_;
+  const ParameterKey& key_;
+  std::size_t level_ = 0;  // The walk has passed this many of the owner's parents.
   const SortedJson* candidate_;
-  std::vector<std::pair<const SortedJson*, Reading>> path_;  // A reference back into this path is a cycle.
+  std::vector<Visit> path_;  // A reference back into this path is a cycle.
   int steps_ = 0;
   bool saw_properties_ = false;
   bool has_place_ = false;
@@ -331,21 +375,21 @@ ParameterTypes::ParameterTypes(std::string_view schema)
 
 ParameterTypes::~ParameterTypes() = default;
 
-JsonTypes ParameterTypes::of(const std::string& key) {
-  const JsonTypes types = Lookup(*this, key).run().value_or(0);
-  return types == 0 ? kString : types;
+std::optional<JsonTypes> ParameterTypes::stated(const ParameterKey& key) {
+  const StatedTypes types = Lookup(*this, key).run();
+  return types == JsonTypes{0} ? std::nullopt : types;
 }
 
-bool ParameterTypes::allows(const std::string& key, std::string_view json) {
+bool ParameterTypes::allows(const ParameterKey& key, std::string_view json) {
   try {
-    const SortedJson candidate = parse_sorted_json(json, key);
+    const SortedJson candidate = parse_sorted_json(json, "a value");
     return (Lookup(*this, key, &candidate).run().value_or(kAny) & type_of(json)) != 0;
   } catch (const Error&) {
     return false;
   }
 }
 
-bool ParameterTypes::expects(const std::string& key) {
+bool ParameterTypes::expects(const ParameterKey& key) {
   Lookup lookup(*this, key);
   lookup.run();
   return lookup.finds_a_place();

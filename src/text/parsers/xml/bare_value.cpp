@@ -1,4 +1,4 @@
-#include "text/parsers/bare_value.h"
+#include "text/parsers/xml/bare_value.h"
 
 #include <algorithm>
 #include <cctype>
@@ -45,8 +45,8 @@ std::string misspelled_scalar(std::string_view text, JsonTypes allowed) {
 
 }  // namespace
 
-BareValue::BareValue(ParameterTypes& types, std::string key)
-    : types_(types), key_(std::move(key)), allowed_(types.of(key_)) {}
+BareValue::BareValue(ParameterTypes& types, ParameterKey key, JsonTypes allowed)
+    : types_(types), key_(std::move(key)), allowed_(allowed) {}
 
 bool BareValue::push(char next, std::string& out) {
   if (reading_ == Reading::Undecided || text_.size() <= kMaxConstantBytes) text_ += next;

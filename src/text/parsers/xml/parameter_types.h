@@ -2,8 +2,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "core/json.h"
 #include "core/memory/memory_budget.h"
@@ -24,6 +28,9 @@ JsonTypes type_of(std::string_view json);
 
 }  // namespace json_types
 
+// A ParameterKey is the name of an object's member, or the index of an array's item.
+using ParameterKey = std::variant<std::string, std::size_t>;
+
 // ParameterTypes tells which types a function's schema allows for each parameter, through references and
 // combinations. It never refuses a schema: it ignores a part that it cannot follow, or that exceeds its bound
 // on work.
@@ -34,14 +41,22 @@ class ParameterTypes {
 
   // The strings that a call has given so far may rule out some of the schema's alternatives.
   void begin_call() { strings_.clear(); }
-  void note_string(const std::string& key, const std::string& value) { strings_[key] = value; }
+  void note_string(const ParameterKey& key, const std::string& value) {
+    if (parents_.empty()) strings_[std::get<std::string>(key)] = value;
+  }
 
-  // A parameter of which the schema says nothing is a string.
-  JsonTypes of(const std::string& key);
-  // Returns whether a value that is not a string fits the parameter.
-  bool allows(const std::string& key, std::string_view json);
+  // Between these two calls, keys name the members of the container at `key`.
+  void enter(ParameterKey key) { parents_.push_back(std::move(key)); }
+  void leave() { parents_.pop_back(); }
+
+  // Returns nothing if the schema says nothing of the parameter's type.
+  std::optional<JsonTypes> stated(const ParameterKey& key);
+  // Here such a parameter is a string.
+  JsonTypes of(const ParameterKey& key) { return stated(key).value_or(json_types::kString); }
+  // Returns whether a value fits the parameter.
+  bool allows(const ParameterKey& key, std::string_view json);
   // Returns whether the schema describes this parameter, or else lists no parameters at all.
-  bool expects(const std::string& key);
+  bool expects(const ParameterKey& key);
 
  private:
   class Lookup;
@@ -51,6 +66,7 @@ class ParameterTypes {
   std::unique_ptr<SortedJson> schema_;
   std::unique_ptr<Patterns> patterns_;
   std::map<std::string, std::string> strings_;
+  std::vector<ParameterKey> parents_;
 };
 
 }  // namespace moesaic

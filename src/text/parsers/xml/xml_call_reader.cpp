@@ -2,13 +2,15 @@
 // a tag there is either quoted or the sign that the value's own closing tag is missing. Only the text after
 // it can tell which.
 
+#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "core/json.h"
 #include "core/text.h"
-#include "text/parsers/bare_value.h"
-#include "text/parsers/call_reader.h"
-#include "text/parsers/xml_tags.h"
+#include "text/parsers/xml/bare_value.h"
+#include "text/parsers/xml/function_reader.h"
+#include "text/parsers/xml/xml_tags.h"
 
 namespace moesaic {
 namespace {
@@ -96,25 +98,17 @@ class ValueEndSearch {
   std::optional<End> inside_call_;
 };
 
-// An XmlCallReader reads the element of one function.
-class XmlCallReader final : public CallReader {
+// An XmlCallReader reads a function whose parameters do not nest.
+class XmlCallReader final : public FunctionReader {
  public:
-  explicit XmlCallReader(const Block& block)
-      : format_(block.format),
-        input_(block.input),
-        output_(block.output),
-        is_marked_(block.opener != format_.other_open),
-        opener_end_(input_.at) {
-    if (!is_marked_ || format_.syntax == CallSyntax::GlmXml) input_.at -= block.opener.size();
-  }
+  explicit XmlCallReader(const Block& block) : FunctionReader(block) {}
 
   bool read() override {
     while (!is_over_ && (value_ ? read_value() : read_markup())) {
     }
-    output_.write(std::exchange(json_, {}));
+    if (!may_be_wrapped_) output_.write(std::exchange(json_, {}));
     if (output_.is_sent()) input_.claimed = search_ ? search_start_ : gap_start_.value_or(input_.at);
-    if (is_over_) input_.at = std::max(input_.at, opener_end_);
-    return is_over_;
+    return end_reading();
   }
 
  private:
@@ -170,11 +164,41 @@ class XmlCallReader final : public CallReader {
 
   void open_call() {
     output_.open(name_);
-    json_ += '{';
+    output_.write("{");
+  }
+
+  // DeepSeek's models may put all the arguments into one object, under a name that the function lacks.
+  bool is_wrapper(const std::string& key) {
+    return format_.syntax == CallSyntax::Dsml && output_.use().grammar == CallGrammar::None &&
+           (key == "arguments" || key == "input") && !types_->expects(key);
+  }
+
+  void unwrap_arguments() {
+    try {
+      Json inner = parse_json('{' + json_ + '}', name_).front();
+      if (inner.is_string()) inner = parse_json(inner.get_ref<const std::string&>(), name_);
+      if (!inner.is_object()) return;
+      for (const auto& member : inner.items()) {
+        if (!types_->expects(member.key())) return;
+      }
+      const std::string text = to_text(inner);
+      json_ = text.substr(1, text.size() - 2);
+    } catch (const Error&) {  // Then it is an argument like any other.
+    }
+  }
+
+  // In DSML a parameter's tag says whether it is a string, which counts where the schema allows both.
+  JsonTypes types_of_value(const std::string& key, std::optional<bool> is_string) {
+    using namespace json_types;
+    if (format_.syntax != CallSyntax::Dsml) return types_->of(key);
+    const JsonTypes allowed = types_->stated(key).value_or(kAny);
+    const JsonTypes marked = !is_string ? kAny : *is_string ? kString : kAny & ~kString;
+    return (allowed & marked) != 0 ? allowed & marked : allowed;
   }
 
   void complete_call() {
     if (!output_.is_open()) open_call();
+    if (may_be_wrapped_) unwrap_arguments();
     output_.write(std::exchange(json_, {}));
     output_.complete();
     input_.claim();
@@ -182,11 +206,14 @@ class XmlCallReader final : public CallReader {
   }
 
   void begin_value(const XmlTag& tag) {
-    if (keys_.empty()) open_call();
-    json_ += keys_.empty() ? "\"" : ", \"";
+    const bool is_first = keys_.empty();
+    if (is_first) open_call();
+    json_ += is_first ? "\"" : ", \"";
     for (const char c : tag.name) append_json_escaped(c, json_);
     json_ += "\": ";
-    value_.emplace(*types_, *keys_.emplace(tag.name).first);
+    const std::string& key = *keys_.emplace(tag.name).first;
+    may_be_wrapped_ = is_first && is_wrapper(key);
+    value_.emplace(*types_, key, types_of_value(key, tag.is_string));
     value_start_ = input_.at = tag.end;
     gap_start_.reset();
     holds_newline_ = false;
@@ -225,7 +252,7 @@ class XmlCallReader final : public CallReader {
     const bool starts_line = input_.text[input_.at - 1] == '\n';
     if (output_.use().grammar != CallGrammar::None) {
       // The grammar keeps the closing tag out of every value.
-      const Match closer = input_.sees(format_.syntax == CallSyntax::GlmXml ? kArgValueEnd : "</parameter>");
+      const Match closer = input_.sees(closing_tag());
       return closer == Match::Yes ? Sign::Closer : closer == Match::No ? Sign::None : Sign::Unsettled;
     }
 
@@ -241,6 +268,11 @@ class XmlCallReader final : public CallReader {
       case TagKind::FunctionEnd: return closer_sign(tag, starts_line);
       default: return Sign::None;
     }
+  }
+
+  std::string_view closing_tag() const {
+    if (format_.syntax == CallSyntax::GlmXml) return kArgValueEnd;
+    return format_.syntax == CallSyntax::Dsml ? "</｜DSML｜parameter>" : "</parameter>";
   }
 
   // Only Qwen's format puts a value on lines of its own. The line breaks at its ends are then markup.
@@ -295,16 +327,11 @@ class XmlCallReader final : public CallReader {
     value_.reset();
   }
 
-  const CallFormat& format_;
-  CallInput& input_;
-  CallOutput& output_;
-  const bool is_marked_;  // Without the block's marker, only a listed function makes a call.
-  const std::size_t opener_end_;
-  bool is_over_ = false;
   std::string name_;
   ParameterTypes* types_ = nullptr;  // The types are null until the function's name is read.
   std::set<std::string> keys_;
   std::string json_;                      // the arguments that are not yet written
+  bool may_be_wrapped_ = false;           // The only parameter so far is a wrapper, so `json_` is held back.
   std::optional<std::size_t> gap_start_;  // The last value's closing tag ends here, until the next value.
 
   std::optional<BareValue> value_;
