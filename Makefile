@@ -99,6 +99,8 @@ test-judges: all
 	@scripts/build.sh codec_filter draft_filter
 	@python=$(if $(JUDGES_VENV),$(JUDGES_VENV),$$(scripts/venv.sh judges))/bin/python && \
 	  compressor=$(if $(COMPRESSOR_VENV),$(COMPRESSOR_VENV),$$(scripts/venv.sh compressor)) && \
+	  "$$python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --upgrade \
+	    --target $(BUILD)/vllm --requirement scripts/requirements/vllm.txt && \
 	  COMPRESSOR_VENV=$$compressor MOESAIC_BIN=$(abspath $(BUILD))/moesaic "$$python" -m pytest tests/judges
 
 lint:

@@ -45,23 +45,24 @@ std::size_t longest_piece_bytes(const Tokenizer& tokenizer) {
 }  // namespace
 
 ModelText ModelText::load(const std::filesystem::path& folder,
-                          const std::optional<std::string>& chat_template_source,
+                          const std::optional<std::string>& chat_template_source, TokenizerMode mode,
                           const Diagnostics& diagnostics) {
   ModelText text;
   diagnostics.attempt([&] { text.tokenizer = Tokenizer::load(folder); });
   diagnostics.attempt([&] {
-    const auto chat_template = chat::load_template(folder, chat_template_source);
+    const auto chat_template = chat::load_template(folder, chat_template_source, mode);
     if (chat_template && text.tokenizer) text.prompter.emplace(*chat_template, *text.tokenizer);
   });
   return text;
 }
 
 TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-                     const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+                     const EngineOptions& options, const TemplateChoice& template_choice,
                      std::function<void(bool failed)> ended)
     : engine_options_(options),
       tokenizer_folder_(tokenizer_folder),
-      chat_template_source_(chat_template_source),
+      chat_template_source_(template_choice.source),
+      tokenizer_mode_(template_choice.mode_for(folder, options.hf_overrides)),
       text_(load_text(folder)),
       defaults_(read_generation_defaults(folder, config_for_end_tokens(folder, options), options)),
       engine_(folder, options, {text_.tokenizer, std::move(ended)}),
@@ -71,7 +72,7 @@ TextModel::TextModel(const std::filesystem::path& folder, const std::filesystem:
 
 ModelText TextModel::load_text(const std::filesystem::path& folder) const {
   try {
-    return ModelText::load(tokenizer_folder_, chat_template_source_);
+    return ModelText::load(tokenizer_folder_, chat_template_source_, tokenizer_mode_);
   } catch (const Error&) {
     // A checkpoint of an unknown kind is reported as that, whatever else it lacks.
     open_model(folder, Config::of_model(folder, engine_options_.hf_overrides),

@@ -11,6 +11,7 @@
 #include "cluster/engine_client.h"
 #include "core/diagnostics.h"
 #include "generate/defaults.h"
+#include "generate/template_choice.h"
 #include "text/chat/prompter.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -21,7 +22,7 @@ struct ModelText {
   // `chat_template_source` replaces the template in `folder`. If faults are collected, a member that one has
   // spoilt stays empty.
   static ModelText load(const std::filesystem::path& folder,
-                        const std::optional<std::string>& chat_template_source,
+                        const std::optional<std::string>& chat_template_source, TokenizerMode mode,
                         const Diagnostics& diagnostics = {});
 
   std::shared_ptr<const Tokenizer> tokenizer;
@@ -31,9 +32,9 @@ struct ModelText {
 // A checkpoint, loaded for text in and text out. Every method may be called from any thread.
 class TextModel {
  public:
-  // `chat_template_source` replaces the template in `tokenizer_folder`. For `ended`, see EngineHost.
+  // For `ended`, see EngineHost.
   TextModel(const std::filesystem::path& folder, const std::filesystem::path& tokenizer_folder,
-            const EngineOptions& options, const std::optional<std::string>& chat_template_source,
+            const EngineOptions& options, const TemplateChoice& template_choice,
             std::function<void(bool failed)> ended);
 
   EngineClient& engine() { return engine_; }
@@ -45,6 +46,7 @@ class TextModel {
   // The prompter is empty if the model has no chat template.
   const std::optional<chat::Prompter>& prompter() const { return text_.prompter; }
   const std::optional<std::string>& chat_template_source() const { return chat_template_source_; }
+  TokenizerMode tokenizer_mode() const { return tokenizer_mode_; }
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
 
   // Returns the tokens that end a reply. The first is the main one, which is the tokenizer's if it has one.
@@ -60,6 +62,7 @@ class TextModel {
   const EngineOptions engine_options_;
   const std::filesystem::path tokenizer_folder_;
   const std::optional<std::string> chat_template_source_;
+  const TokenizerMode tokenizer_mode_;
   // The text and the defaults load before the engine, whose weights may take minutes to read.
   ModelText text_;
   const GenerationDefaults defaults_;

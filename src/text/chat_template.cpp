@@ -9,9 +9,11 @@
 #include "core/io/files.h"
 #include "core/io/model_files.h"
 #include "core/utf8.h"
+#include "text/deepseek_templates.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
 #include "text/kimi_tools.h"
+#include "text/parsers/formats.h"
 
 namespace moesaic {
 namespace {
@@ -65,7 +67,10 @@ Sources sources_in_json(const Json& object, const fs::path& path) {
   return sources;
 }
 
-Sources find_sources(const fs::path& folder, const Json& tokenizer_config) {
+Sources find_sources(const fs::path& folder, const Json& tokenizer_config,
+                     const std::optional<std::string>& override_source, TokenizerMode mode) {
+  if (has_built_in_template(mode)) return {{"default", {deepseek_template(mode), "--tokenizer-mode"}}};
+  if (override_source) return {{"default", {*override_source, "--chat-template"}}};
   Sources sources = sources_in_files(folder);
   const fs::path json_path = folder / "chat_template.json";
   if (sources.empty()) sources = sources_in_json(read_object(json_path), json_path);
@@ -149,6 +154,21 @@ std::string cut_at_mark(std::string_view prompt, std::string_view text) {
   return std::string(trimmed ? jinja::trim_back(prompt.substr(0, mark)) : prompt.substr(0, mark));
 }
 
+// Qwen4's encoder also turns thinking off by `thinking`, which wins, and by the effort.
+void add_qwen4_switch(Json& variables) {
+  if (Json thinking = member(variables, "thinking"); !thinking.is_null())
+    variables["enable_thinking"] = std::move(thinking);
+  const Json& effort = member(variables, "reasoning_effort");
+  if (effort == "none" || effort == "off") variables["enable_thinking"] = false;
+}
+
+// MiniMax-M3's template reads only `thinking_mode`.
+void add_minimax_switch(Json& variables) {
+  const Json &enabled = member(variables, "enable_thinking"), &thinking = member(variables, "thinking");
+  if (enabled.is_boolean() || thinking.is_boolean())
+    variables.emplace("thinking_mode", enabled == true || thinking == true ? "enabled" : "disabled");
+}
+
 std::tm local_time_now() {
   const std::time_t seconds = std::time(nullptr);
   std::tm time;
@@ -162,26 +182,29 @@ struct ChatTemplate::Compiled {
   std::optional<jinja::Template> for_tools;
   Json special_tokens;
   Sources sources;
+  TokenizerMode mode;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
-                                               const std::optional<std::string>& override_source) {
+                                               const std::optional<std::string>& override_source,
+                                               TokenizerMode mode) {
   const Json tokenizer_config = read_object(folder / "tokenizer_config.json");
-  const Sources sources = override_source ? Sources{{"default", {*override_source, "--chat-template"}}}
-                                          : find_sources(folder, tokenizer_config);
+  const Sources sources = find_sources(folder, tokenizer_config, override_source, mode);
   if (sources.empty()) return std::nullopt;
   ChatTemplate result;
   result.compiled_ =
       std::make_shared<Compiled>(Compiled{compile(sources, "default"), compile(sources, "tool_use"),
-                                          read_special_tokens(folder, tokenizer_config), sources});
+                                          read_special_tokens(folder, tokenizer_config), sources, mode});
   return result;
 }
+
+TokenizerMode ChatTemplate::mode() const { return compiled_->mode; }
 
 ChatTemplate ChatTemplate::with_source(const std::string& source) const {
   const Sources sources{{"default", {source, "a template"}}};
   ChatTemplate result;
   result.compiled_ = std::make_shared<Compiled>(
-      Compiled{compile(sources, "default"), std::nullopt, compiled_->special_tokens, sources});
+      Compiled{compile(sources, "default"), std::nullopt, compiled_->special_tokens, sources, mode()});
   return result;
 }
 
@@ -208,12 +231,16 @@ std::string ChatTemplate::render(Json variables, const ChatOptions& options) con
       variables.emplace(kTypeScriptTools, std::move(*declarations));
   }
   variables.emplace("documents", nullptr);
+  if (mode() == TokenizerMode::Qwen4) add_qwen4_switch(variables);
+  if (mentions(kMiniMaxM3Reasoning.open)) add_minimax_switch(variables);
+  if (has_built_in_template(mode())) variables["continue_final_message"] = options.continue_final_message;
   variables["add_generation_prompt"] = options.add_generation_prompt;
   variables["messages"] = std::move(messages);
   for (Json& message : variables["messages"]) message = normalized(message, options.keep_null_content);
 
   const std::tm now = options.now.value_or(local_time_now());
-  if (!options.continue_final_message) return chosen->render(variables, now, options.limits);
+  if (!options.continue_final_message || has_built_in_template(mode()))
+    return chosen->render(variables, now, options.limits);
 
   if (options.add_generation_prompt)
     fail("continue_final_message and add_generation_prompt cannot both be true");

@@ -9,6 +9,7 @@
 
 #include "core/json.h"
 #include "text/jinja/limits.h"
+#include "text/tokenizer_mode.h"
 
 namespace moesaic {
 
@@ -23,15 +24,19 @@ struct ChatOptions {
   jinja::Limits limits;
 };
 
-// A ChatTemplate is a checkpoint's own Jinja chat template, rendered as transformers renders it.
+// A ChatTemplate is a Jinja chat template, rendered as transformers renders it.
 class ChatTemplate {
  public:
   // Reads the first of chat_template.jinja, chat_template.json and tokenizer_config.json that has a template,
-  // and returns nullopt if none has. `override_source` replaces the checkpoint's own template.
+  // and returns nullopt if none has. `override_source` replaces the checkpoint's own template. A mode with a
+  // built-in template uses neither.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
-                                          const std::optional<std::string>& override_source = {});
+                                          const std::optional<std::string>& override_source = {},
+                                          TokenizerMode mode = TokenizerMode::Hf);
 
-  // Returns another template with the same special tokens. It reads no file.
+  TokenizerMode mode() const;
+
+  // Returns another template with the same mode and special tokens. It reads no file.
   ChatTemplate with_source(const std::string& source) const;
 
   // Returns whether the template's source has `text` in it.

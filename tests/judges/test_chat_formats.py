@@ -12,7 +12,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 TEMPLATES = ROOT.parent / "shared" / "data" / "chat-templates"
 NAMES = ["GLM-4.7-Flash", "moonshotai-Kimi-K2", "openai-gpt-oss-120b", "Qwen-Qwen2.5-7B-Instruct"]
-NAMES += ["Qwen3-Coder", "mistralai-Mistral-Nemo-Instruct-2407"]
+NAMES += ["GLM-5.2", "Qwen3-Coder", "mistralai-Mistral-Nemo-Instruct-2407"]
 PARAMETERS = {
     "type": "object",
     "properties": {"city": {"type": "string", "description": "Where."}, "days": {"type": "integer"}},

@@ -162,7 +162,7 @@ void ChatCommand::run() {
   if (is_remote()) return talk_to(*connect(), terminal);
   TextModel model =
       source_.load(source_.folder(source_.launch(engine_options_, TextUse::Chat)), engine_options_);
-  if (!model.prompter()) fail("{} has no chat template; give one with --chat-template", source_.name());
+  if (!model.prompter()) fail("{} {}", source_.name(), missing_template_advice(model.tokenizer_mode()));
   LocalChatModel local(model, generator_options_, params_);
   talk_to(local, terminal);
 }

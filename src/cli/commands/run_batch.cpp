@@ -125,7 +125,8 @@ Json RunBatchCommand::settings_of_replies() const {
   return {
       {"model", std::filesystem::exists(model) ? std::filesystem::canonical(model).string() : model},
       {"--revision", value_or_null(settings_.source.revision())},
-      {"--chat-template", text_key(settings_.source.chat_template().value_or(""))},
+      {"--chat-template", text_key(settings_.source.chat_template().source.value_or(""))},
+      {"--tokenizer-mode", value_or_null(settings_.source.chat_template().mode)},
       {"--quantization", value_or_null(engine.quantization)},
       {"--hf-overrides", value_or_null(engine.hf_overrides)},
       {"--dtype", value_or_null(engine.dtype)},

@@ -15,6 +15,15 @@ std::string read_chat_template(const std::string& file_or_source) {
   return is_source ? file_or_source : read_text_file(file_or_source);
 }
 
+std::optional<TokenizerMode> parse_tokenizer_mode(std::string_view text) {
+  using enum TokenizerMode;
+  constexpr std::optional<TokenizerMode> kModes[] = {std::nullopt, Hf,         Hf,   Hf,
+                                                     DeepSeekV32,  DeepSeekV4, Qwen4};
+  // A suggestion would offer another model's format, which would give wrong prompts.
+  if (text == "deepseek_v41") fail("'{}' is not supported", text);
+  return kModes[parse_choice(text, "auto|hf|slow|glm5_next|deepseek_v32|deepseek_v4|qwen4")];
+}
+
 template <typename Find>
 auto naming_tokenizer_flag(Find find) {
   try {
@@ -54,9 +63,13 @@ std::vector<FlagGroup> ModelSource::flags() {
            [this](FlagText text) { tokenizer_ = parse_optional(text); }},
           {"--tokenizer-revision", "NAME", "Branch, tag or commit of that id",
            [this](FlagText text) { tokenizer_revision_ = parse_optional(text); }},
+          {"--tokenizer-mode", "MODE",
+           "The prompt format: hf (a chat template), deepseek_v32, deepseek_v4 or qwen4 (default: auto, by "
+           "architecture)",
+           [this](FlagText text) { chat_template_.mode = parse_tokenizer_mode(text); }},
           {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the tokenizer's",
            [this](FlagText text) {
-             if (text != "None") chat_template_ = read_chat_template(text);
+             if (text != "None") chat_template_.source = read_chat_template(text);
            }},
       }};
   FlagGroup code{.title = "Reported as having no effect",

@@ -24,7 +24,7 @@ class ModelSource {
   bool has_other_tokenizer() const { return tokenizer_revision_ || tokenizer_.value_or(name_) != name_; }
   // Returns MODEL as it was typed. Throws an Error if it was not given.
   const std::string& name() const;
-  const std::optional<std::string>& chat_template() const { return chat_template_; }
+  const TemplateChoice& chat_template() const { return chat_template_; }
   const std::optional<std::string>& revision() const { return hub_.revision; }
 
   // Returns the launch that has this source's tokenizer and chat template.
@@ -60,7 +60,7 @@ class ModelSource {
   HubOptions hub_;
   std::optional<std::string> tokenizer_;
   std::optional<std::string> tokenizer_revision_;
-  std::optional<std::string> chat_template_;
+  TemplateChoice chat_template_;
 };
 
 }  // namespace moesaic

@@ -88,7 +88,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--use-tqdm-on-load --pt-load-map-location=DEVICE --max-parallel-loading-workers=N "
      "--shuffle-safetensors-files --release-weight-page-cache"},
     {"prompts are made by the checkpoint's tokenizer and chat template",
-     "--tokenizer-mode=auto|hf|slow --tokenizer-pool-size=N --renderer-num-workers=N "
+     "--tokenizer-pool-size=N --renderer-num-workers=N "
      "--cohere-is-reasoning-model --cohere-format=NAME"},
     {"--reasoning-parser alone decides that", "--enable-reasoning"},
     {"XGrammar is the only back end", "--guided-decoding-backend=NAME --guided-decoding-disable-fallback"},

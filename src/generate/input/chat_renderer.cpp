@@ -13,6 +13,9 @@ namespace {
 
 // Families of templates differ in the argument's name, and either turns thinking on.
 std::optional<bool> find_thinking(const Json& arguments, const Json& defaults) {
+  // MiniMax-M3 chooses for itself in this mode, whatever the other switches say.
+  const Json& modes = arguments.contains("thinking_mode") ? arguments : defaults;
+  if (modes.contains("thinking_mode") && modes["thinking_mode"] == "adaptive") return std::nullopt;
   std::optional<bool> thinking;
   for (const char* name : {"enable_thinking", "thinking"}) {
     const Json& source = arguments.contains(name) ? arguments : defaults;
@@ -37,8 +40,9 @@ ChatRenderer::ChatRenderer(const TextModel& model, const GeneratorOptions& optio
     : model_(model),
       options_(options),
       default_arguments_(read_default_template_arguments(options)),
-      blank_template_(options.trust_request_chat_template ? ChatTemplate::load(model.tokenizer_folder(), "")
-                                                          : std::nullopt) {}
+      blank_template_(options.trust_request_chat_template
+                          ? ChatTemplate::load(model.tokenizer_folder(), "", model.tokenizer_mode())
+                          : std::nullopt) {}
 
 RenderedChat ChatRenderer::render(Chat chat) const {
   chat::Conversation& conversation = chat.conversation;
@@ -69,8 +73,11 @@ RenderedChat ChatRenderer::render(Chat chat) const {
 chat::Prompter ChatRenderer::choose_prompter(const std::optional<std::string>& own_template) const {
   if (!own_template) {
     if (model_.prompter()) return *model_.prompter();
-    throw chat::Unrenderable("messages", "the model has no chat template; give one with --chat-template");
+    throw chat::Unrenderable("messages", "the model " + missing_template_advice(model_.tokenizer_mode()));
   }
+  if (has_built_in_template(model_.tokenizer_mode()))
+    reject_field("chat_template",
+                 "needs the server's --tokenizer-mode hf, since this model's prompt format is built in");
   if (!blank_template_) reject_field("chat_template", "needs the server's --trust-request-chat-template");
   try {
     return {blank_template_->with_source(*own_template), model_.tokenizer()};

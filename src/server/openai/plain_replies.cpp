@@ -106,7 +106,8 @@ HttpResponse tokenizer_info_reply(const TextModel& model) {
   if (const auto separate = folder / "chat_template.jinja"; std::filesystem::exists(separate)) {
     info["chat_template"] = read_text_file(separate);
   }
-  if (model.chat_template_source()) info["chat_template"] = *model.chat_template_source();
+  if (model.chat_template_source() && !has_built_in_template(model.tokenizer_mode()))
+    info["chat_template"] = *model.chat_template_source();
   return reply(info);
 }
 

@@ -9,6 +9,7 @@
 #include "core/memory/memory_budget.h"
 #include "core/utf8.h"
 #include "text/jinja/unicode.h"
+#include "text/parsers/formats.h"
 #include "text/parsers/reply_format.h"
 
 namespace moesaic::chat {
@@ -170,16 +171,14 @@ void insert_breakers(std::string& text, std::string_view breaker, Predicate brea
 // Content opens with real reasoning if it starts with <think>, or if it has only </think> and the message has
 // no reasoning field.
 void break_quoted_reasoning_markers(std::string& content, bool has_reasoning_field,
-                                    std::string_view breaker) {
-  constexpr std::string_view kOpen = "<think>";
-  constexpr std::string_view kEnd = "</think>";
-  const std::size_t end = content.find(kEnd);
+                                    const ReasoningFormat& markers, std::string_view breaker) {
+  const std::size_t end = content.find(markers.close);
   if (end == content.npos) return;
-  bool in_reasoning =
-      jinja::trim(content).starts_with(kOpen) || (!has_reasoning_field && content.find(kOpen) > end);
+  bool in_reasoning = jinja::trim(content).starts_with(markers.open) ||
+                      (!has_reasoning_field && content.find(markers.open) > end);
   insert_breakers(content, breaker, [&](std::string_view rest) {
-    if (!in_reasoning) return rest.starts_with(kOpen) || rest.starts_with(kEnd);
-    in_reasoning = !rest.starts_with(kEnd);
+    if (!in_reasoning) return rest.starts_with(markers.open) || rest.starts_with(markers.close);
+    in_reasoning = !rest.starts_with(markers.close);
     return false;
   });
 }
@@ -237,8 +236,10 @@ void ControlTokens::break_spellings(Conversation& conversation, std::string_view
   });
   for (Message& message : conversation.messages) {
     if (message.role != "assistant") continue;
-    for (std::string& part : message.parts)
-      break_quoted_reasoning_markers(part, message.fields.contains("reasoning"), breaker);
+    for (std::string& part : message.parts) {
+      for (const ReasoningFormat& markers : {ReasoningFormat{}, kMiniMaxM3Reasoning})
+        break_quoted_reasoning_markers(part, message.fields.contains("reasoning"), markers, breaker);
+    }
   }
 }
 

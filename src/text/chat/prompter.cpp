@@ -1,5 +1,7 @@
 #include "text/chat/prompter.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -8,6 +10,7 @@
 #include "text/chat/control_tokens.h"
 #include "text/chat/outline.h"
 #include "text/chat/probe.h"
+#include "text/deepseek_templates.h"
 
 namespace moesaic::chat {
 namespace {
@@ -92,6 +95,26 @@ std::vector<TextFallback> text_fallbacks(const Conversation& conversation) {
   return fallbacks;
 }
 
+// An error in the template would only lead to adaptations, which would hide these faults.
+void check_for_deepseek(const Conversation& conversation, TokenizerMode mode, const ChatOptions& options) {
+  const std::vector<Message>& messages = conversation.messages;
+  if (options.continue_final_message && (messages.empty() || messages.back().role != "assistant"))
+    throw Unrenderable("continue_final_message", "this model can continue only an assistant's message");
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    const Json& fields = messages[i].fields;
+    const auto is_task = [&](std::string_view task) { return fields["task"] == task; };
+    if (mode == TokenizerMode::DeepSeekV4 && fields.contains("task") &&
+        std::ranges::none_of(kDeepSeekTasks, is_task)) {
+      throw Unrenderable(fmt::format("messages[{}].task", i),
+                         fmt::format("it must be one of {}", fmt::join(kDeepSeekTasks, ", ")));
+    }
+    if (messages[i].role != "developer" || !fields.contains("tools")) continue;
+    const auto is_function = [](const Json& tool) { return tool.contains("function"); };
+    if (!fields["tools"].is_array() || !std::ranges::all_of(fields["tools"], is_function))
+      throw Unrenderable(fmt::format("messages[{}].tools", i), "it must be a list of functions");
+  }
+}
+
 }  // namespace
 
 class Prompter::Probed {
@@ -104,6 +127,8 @@ class Prompter::Probed {
         control_tokens_(tokenizer, template_, probe_turn_markup(template_, needs_)) {}
 
   PromptText render(Conversation conversation, const PromptOptions& options) const {
+    if (has_built_in_template(template_.mode()))
+      check_for_deepseek(conversation, template_.mode(), options.chat);
     if (tool_format_.clients_list_tools && needs_with_tools_.if_lossy.has(Adaptation::ToolsAsText))
       conversation.tools.clear();
     std::string breaker;
@@ -178,8 +203,15 @@ PromptText Prompter::render(Conversation conversation, const PromptOptions& opti
 }
 
 std::optional<ChatTemplate> load_template(const std::filesystem::path& folder,
-                                          const std::optional<std::string>& override_source) {
-  std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder, override_source);
+                                          const std::optional<std::string>& override_source,
+                                          TokenizerMode mode) {
+  if (override_source && has_built_in_template(mode)) {
+    log::warning(
+        "--chat-template has no effect, since this model's prompt format is built in; add --tokenizer-mode "
+        "hf "
+        "to use the template");
+  }
+  std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder, override_source, mode);
   if (override_source && !chat_template->mentions("messages"))
     fail("--chat-template: the template is empty, or never reads `messages`");
   return chat_template;

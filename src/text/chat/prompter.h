@@ -34,8 +34,10 @@ class Prompter {
   std::shared_ptr<const Probed> probed_;
 };
 
-// Calls ChatTemplate::load(), and also refuses an `override_source` that could render no conversation.
+// Calls ChatTemplate::load(). It also refuses an `override_source` that could render no conversation, and
+// warns of one that the mode does not use.
 std::optional<ChatTemplate> load_template(const std::filesystem::path& folder,
-                                          const std::optional<std::string>& override_source);
+                                          const std::optional<std::string>& override_source,
+                                          TokenizerMode mode);
 
 }  // namespace moesaic::chat

@@ -2,10 +2,9 @@
 
 #include <filesystem>
 #include <functional>
-#include <optional>
-#include <string>
 
 #include "engine/options.h"
+#include "generate/template_choice.h"
 
 namespace moesaic {
 
@@ -23,7 +22,7 @@ enum class TextUse {
 struct Launch {
   EngineOptions options;
   TextUse text_use = TextUse::Generation;
-  std::optional<std::string> chat_template;  // --chat-template
+  TemplateChoice chat_template;
   // This is set unless the tokenizer is the model's own. It is called on another thread.
   std::function<std::filesystem::path()> find_other_tokenizer;
   // These are the command's own checks, if it has any. They throw an Error.

@@ -140,14 +140,15 @@ TextCheck check_text(const std::filesystem::path& model, const Launch& launch, b
   diagnostics.attempt([&] {
     const std::filesystem::path folder = launch.find_other_tokenizer ? launch.find_other_tokenizer() : model;
     const log::Capture capture(check.lines);
+    const TokenizerMode mode = launch.chat_template.mode_for(model, launch.options.hf_overrides);
     if (!has_tokenizer) {
-      chat::load_template(folder, launch.chat_template);
+      chat::load_template(folder, launch.chat_template.source, mode);
     } else if (launch.text_use == TextUse::Tokens) {
       Tokenizer::load(folder);
     } else {
-      const ModelText text = ModelText::load(folder, launch.chat_template, diagnostics);
+      const ModelText text = ModelText::load(folder, launch.chat_template.source, mode, diagnostics);
       if (launch.text_use == TextUse::Chat && !text.prompter && check.faults.empty())
-        fail("{} has no chat template; give one with --chat-template", model.string());
+        fail("{} {}", model.string(), missing_template_advice(mode));
       if (text.tokenizer && launch.check_tokenizer) launch.check_tokenizer(*text.tokenizer);
     }
   });

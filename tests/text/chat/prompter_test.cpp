@@ -132,6 +132,8 @@ TEST(Prompter, LosesNothingWithTheTinyTemplates) {
   for (const char* name : {"qwen3-moe-bf16", "pangu-bf16"}) {
     SCOPED_TRACE(name);
     expect_nothing_lost(*ChatTemplate::load(test::tiny_checkpoint(name)));
+    for (const TokenizerMode mode : {TokenizerMode::DeepSeekV32, TokenizerMode::DeepSeekV4})
+      expect_nothing_lost(*ChatTemplate::load(test::tiny_checkpoint("qwen3-moe-bf16"), {}, mode));
   }
 }
 
