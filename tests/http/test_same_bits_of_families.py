@@ -1,4 +1,7 @@
-"""Windows and recurrent states keep the promise that a reply depends on nothing but its request."""
+"""Windows, recurrent states and sparse attention keep the promise that a reply depends only on its request.
+
+The tiny indexers keep at most 64 tokens, so they drop keys in all but the shortest requests.
+"""
 
 import json
 import random
@@ -8,8 +11,9 @@ from deployment import Deployment, head_and_headless
 from draft_layers import with_draft_layer
 from moesaic_server import CHECKPOINTS, Server, run
 
-FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2"]
-WITH_DRAFT_LAYER = {"qwen3_5", "qwen3_5_moe", "qwen3_next", "glm4_moe"}
+SPARSE = ["deepseek_v32", "glm_moe_dsa", "deepseek_v4", "glm5_next", "qwen4_exp", "qwen4_moe", "minimax_m3"]
+FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2", *SPARSE]
+WITH_DRAFT_LAYER = set(FAMILIES) - {"gpt_oss", "minimax_m2"}
 CONTEXT = 400
 DRAW = random.Random(0)
 SHARED = DRAW.choices(range(3, 990), k=200)
