@@ -15,6 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 TOKENIZER = CHECKPOINTS / "qwen3-moe-bf16"
 PROMPT_TOKENS = 400
+# Sums in another order move a logprob by about a tenth of this.
+FLOAT32_BOUND = 1e-5
 
 # No width is a multiple of 16, and the vocabulary is odd.
 COMMON = {
@@ -65,6 +67,8 @@ class Case:
     wrapper: dict[str, Any] | None = None
     # The model is also served on this many ranks, which must give the same bits as one.
     tp_sizes: tuple[int, ...] = ()
+    # The model is served with --dtype float32, and must then be within FLOAT32_BOUND.
+    in_float32: bool = False
 
 
 FUSED = {"save_original_format": False}
@@ -99,6 +103,8 @@ def randomize(model: torch.nn.Module, dtype: torch.dtype) -> None:
     for name, buffer in model.named_buffers():
         if name.endswith("e_score_correction_bias"):
             buffer.copy_((0.2 * torch.randn_like(buffer)).to(dtype))
+        elif name.endswith("tid2eid"):  # Some tokens get one expert twice.
+            buffer.random_(model.config.n_routed_experts)
 
 
 def respell_as_transformers_4(file: Path) -> None:
@@ -137,10 +143,14 @@ def check_against_transformers(case: Case, folder: Path) -> None:
     randomize(model, case.dtype)
     save(model, case, folder)
     prompt = torch.randint(COMMON["vocab_size"], [PROMPT_TOKENS]).tolist()
-    half = torch.float16 if case.dtype == torch.float16 else torch.bfloat16
-    exact, bound = logprobs_and_bound(model, prompt, half)
+    if case.in_float32:
+        exact, bound = judged_logprobs(model, prompt), FLOAT32_BOUND
+    else:
+        half = torch.float16 if case.dtype == torch.float16 else torch.bfloat16
+        exact, bound = logprobs_and_bound(model, prompt, half)
 
     def served(*flags):
+        flags += ("--dtype", "float32") if case.in_float32 else ()
         with Server(folder, "--max-num-batched-tokens", 150, *flags) as server:
             return served_logprobs(server, prompt)
 
