@@ -114,6 +114,17 @@ def test_a_windowed_layer_is_counted_only_within_its_window():
     assert cache_bytes_per_token("gpt_oss", 200) == pytest.approx(sum(seen) * keys_and_values)
 
 
+def test_a_sparse_layer_is_counted_by_its_index_keys_and_the_keys_that_it_selects():
+    latent, index_key = (64 + 32) * 2, 64 * 2
+    assert cache_bytes_per_token("glm_moe_dsa", 200) == pytest.approx(4 * 32 * latent + 2 * 201 * index_key)
+
+
+def test_a_compressed_layer_is_counted_by_its_window_and_its_compressed_keys():
+    key, index_key = (64 + 16) * 2, 64 * 2  # A key has room for a rotary part.
+    expected = (4 * 16 + 2 * 8 + 301 // 128) * key + 2 * (301 // 4) * index_key
+    assert cache_bytes_per_token("deepseek_v4", 300) == pytest.approx(expected)
+
+
 def test_the_profile_has_the_recurrent_ops():
     result = run("bench", CHECKPOINTS / "qwen3_next", *SMALL[:-1], "--profile", "--json")
     assert result.returncode == 0, result.stderr

@@ -44,7 +44,12 @@ V4 = {
 
 FLASH = (
     {key: value for key, value in DEEPSEEK.items() if key != "first_k_dense_replace"}
-    | {"qk_rope_head_dim": 0, "head_dim": 0, "swiglu_limit": 1.1, "mlp_layer_types": ["dense", "sparse", "sparse"]}
+    | {
+        "qk_rope_head_dim": 0,
+        "head_dim": 0,
+        "swiglu_limit": 1.1,
+        "mlp_layer_types": ["dense", "sparse", "sparse"],
+    }
     | {"linear_num_heads": 6, "linear_head_dim": 20, "linear_conv_kernel_dim": 3, "linear_lower_bound": -0.7}
     | NO_PAD
 )
@@ -76,7 +81,12 @@ M3 = {
     "index_head_dim": 18,
 } | (NO_TOKENS | partial(0.5))
 M3_VISION = {
-    "vision_config": {"num_hidden_layers": 1, "hidden_size": 12, "intermediate_size": 8, "num_attention_heads": 1}
+    "vision_config": {
+        "num_hidden_layers": 1,
+        "hidden_size": 12,
+        "intermediate_size": 8,
+        "num_attention_heads": 1,
+    }
     | {"patch_size": 2, "image_size": 8},
     "projector_hidden_size": 8,
 }
@@ -94,7 +104,9 @@ CASES = {
         [{"index_topk": 149}, rope()],
         **TP,
     ),
-    "glm-5-one-key": exact("glm_moe_dsa", DEEPSEEK | indexer(30, 10, 1) | {"rms_norm_eps": 1e-6}, [{"index_topk": 2}]),
+    "glm-5-one-key": exact(
+        "glm_moe_dsa", DEEPSEEK | indexer(30, 10, 1) | {"rms_norm_eps": 1e-6}, [{"index_topk": 2}]
+    ),
     "glm-5.2-shared-indexers-fused": exact(
         "glm_moe_dsa",
         DEEPSEEK | indexer(25, 35, 37) | {"indexer_types": ["full", "full", "shared"], "rms_norm_eps": 1e-6},
@@ -105,7 +117,13 @@ CASES = {
     "deepseek-v4-yarn": exact(
         "deepseek_v4",
         V4 | rope(YARN) | {"index_topk": 13},
-        [{"index_topk": 12}, {"sliding_window": 22}, {"swiglu_limit": 10.0}, {"hc_sinkhorn_iters": 1}, rope()],
+        [
+            {"index_topk": 12},
+            {"sliding_window": 22},
+            {"swiglu_limit": 10.0},
+            {"hc_sinkhorn_iters": 1},
+            rope(),
+        ],
         **TP,
     ),
     "deepseek-v4-other-rates-three-streams": exact(
@@ -156,7 +174,9 @@ CASES = {
         wrapper=M3_VISION,
         **TP,
     ),
-    "minimax-m3-only-local-blocks": exact("minimax_m3_vl", M3 | blocks(7, 2, 2), [blocks(7, 2, 1)], wrapper=M3_VISION),
+    "minimax-m3-only-local-blocks": exact(
+        "minimax_m3_vl", M3 | blocks(7, 2, 2), [blocks(7, 2, 1)], wrapper=M3_VISION
+    ),
     "minimax-m3-full-size-blocks-fused": exact(
         "minimax_m3_vl", M3 | blocks(128, 2, 1), [blocks(128, 3, 1)], wrapper=M3_VISION, save_options=FUSED
     ),

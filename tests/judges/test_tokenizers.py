@@ -122,8 +122,9 @@ def test_kimi(tmp_path):
         ("qwen2", "qwen.tiktoken", splintr.QWEN2_PATTERN),
         ("qwen3_5_moe", "qwen3_6.tiktoken", splintr.QWEN35_PATTERN),
         ("qwen3_5", "qwen3_6.tiktoken", splintr.QWEN2_PATTERN),
+        ("qwen4_exp", "qwen3_6.tiktoken", splintr.QWEN2_PATTERN),
     ],
-    ids=["Qwen2", "Qwen3.5", "Qwen3.5 saved with Qwen2's regex"],
+    ids=["Qwen2", "Qwen3.5", "Qwen3.5 saved with Qwen2's regex", "Qwen3.8-Flash-Next likewise"],
 )
 def test_qwen(tmp_path, model_type, file, pattern):
     tokenizer = converted(qwen_ranks(file), pattern, QWEN_TOKENS)

@@ -18,9 +18,11 @@ constexpr std::string_view kQwen35Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-bool is_qwen3_5(const std::filesystem::path& folder) {
+bool has_qwen3_5_tokenizer(const std::filesystem::path& folder) {
   try {
-    return JsonView::read(folder / "config.json")["model_type"].string().value_or("").starts_with("qwen3_5");
+    const JsonView config = JsonView::read(folder / "config.json");
+    const auto type = config["model_type"].string().value_or("");
+    return type.starts_with("qwen3_5") || type.starts_with("qwen4");
   } catch (const Error&) {
     return false;  // A tokenizer needs no config.json, and the model's loader reports a faulty one.
   }
@@ -29,7 +31,7 @@ bool is_qwen3_5(const std::filesystem::path& folder) {
 // Qwen3.5's checkpoints name Qwen2's class, so tools that saved them again wrote Qwen2's regex, which splits
 // words at their marks. transformers replaces it too.
 std::optional<PreTokenizer::RegexReplacement> regex_replacement(const std::filesystem::path& folder) {
-  if (!is_qwen3_5(folder)) return std::nullopt;
+  if (!has_qwen3_5_tokenizer(folder)) return std::nullopt;
   return PreTokenizer::RegexReplacement{kQwen2Words, kQwen35Words};
 }
 

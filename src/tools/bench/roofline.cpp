@@ -34,21 +34,34 @@ class StepCost {
   }
 
   OpCost operator()(const op::Attention& o) const {
-    const bool all_tokens = program_[o.output].rows.domain == RowDomain::Tokens;
-    double pairs = 0;                         // (token, key) pairs
-    std::map<int, std::pair<int, int>> seen;  // For each sequence, this has the first position and the end.
-    for (int row = 0; row < program_[o.output].rows.count(counts_); ++row) {
-      const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];
-      const int end = token.position + 1;
-      const int first = o.spec.window != 0 ? std::max(0, end - o.spec.window) : 0;
-      pairs += end - first;
-      seen.try_emplace(token.sequence, first, end).first->second.second = end;
+    const op::AttentionSpec& spec = o.spec;
+    const bool selects_tokens = o.selection && !o.compressed;
+    KeyReads reads = key_reads(o.output, [&](int tokens) {
+      if (selects_tokens) return Seen{o.selection->spec.visible_tokens(tokens), 0, tokens};
+      const int first = spec.window != 0 ? std::max(0, tokens - spec.window) : 0;
+      return Seen{tokens - first, first, tokens};
+    });
+    if (o.compressed) {
+      const auto [pairs, keys] = key_reads(o.output, [&](int tokens) {
+        const int entries = tokens / o.compressed->ratio;
+        return Seen{o.selection ? o.selection->spec.chosen(tokens) : entries, 0, entries};
+      });
+      reads = {reads.pairs + pairs, reads.keys + keys};
     }
-    double keys = 0;
-    for (const auto& [sequence, positions] : seen) keys += positions.second - positions.first;
-    const double bytes = keys * static_cast<double>(program_[o.cache].row_bytes()) / kKvBlockSize;
-    const int macs_per_pair = o.spec.query_heads * (2 * o.spec.head_dim + o.spec.rotary_key_dim);
-    return {.cache_bytes = bytes, .attention_macs = pairs * macs_per_pair};
+    return {.cache_bytes = reads.keys * entry_bytes(o.cache, spec),
+            .attention_macs = reads.pairs * spec.query_heads * (2 * spec.head_dim + spec.rotary_key_dim)};
+  }
+
+  // A row that keeps all its candidates need not score them.
+  OpCost operator()(const op::Indexer& o) const {
+    const op::SelectionSpec& spec = o.selection;
+    const auto [pairs, keys] = key_reads(o.output, [&](int tokens) {
+      const int scored = spec.candidates(tokens) > spec.top_k ? spec.candidates(tokens) : 0;
+      const int entries = scored * (spec.per_head ? spec.unit : 1);
+      return Seen{entries, 0, entries};
+    });
+    return {.cache_bytes = keys * entry_bytes(o.source.cache, o.spec),
+            .attention_macs = pairs * program_[o.queries].width};
   }
 
   OpCost operator()(const op::CausalConv& o) const {
@@ -65,6 +78,43 @@ class StepCost {
   OpCost operator()(const auto& /*light op*/) const { return {}; }
 
  private:
+  // A row sees `count` of the keys from `first` up to `end`.
+  struct Seen {
+    int count, first, end;
+  };
+  struct KeyReads {
+    double pairs = 0;  // of a row and a key
+    double keys = 0;   // the most that a step must read, if it reads none twice
+  };
+
+  // `seen_by` takes the number of tokens up to and including a row's.
+  template <typename SeenBy>
+  KeyReads key_reads(BufferId output, SeenBy seen_by) const {
+    const bool all_tokens = program_[output].rows.domain == RowDomain::Tokens;
+    struct Total {
+      double pairs;
+      int first, end;
+    };
+    std::map<int, Total> by_sequence;
+    for (int row = 0; row < program_[output].rows.count(counts_); ++row) {
+      const Batch::Token& token = batch_.tokens[all_tokens ? row : batch_.outputs[row].row];
+      const Seen seen = seen_by(token.position + 1);
+      Total& total = by_sequence.try_emplace(token.sequence, Total{0, seen.first, 0}).first->second;
+      total.pairs += seen.count;
+      total.end = seen.end;
+    }
+    KeyReads reads;
+    for (const auto& [sequence, total] : by_sequence) {
+      reads.pairs += total.pairs;
+      reads.keys += std::min<double>(total.pairs, total.end - total.first);
+    }
+    return reads;
+  }
+
+  double entry_bytes(BufferId cache, const op::AttentionSpec& spec) const {
+    return static_cast<double>(program_[cache].row_bytes()) / spec.block_entries();
+  }
+
   // A step writes each sequence's state once, and first reads it unless the sequence starts here.
   OpCost recurrence(double state_floats, double macs_per_token) const {
     std::map<int, int> passes_by_sequence;
