@@ -1,7 +1,7 @@
 """The families' random checkpoints with --device cuda.
 
-Under emulation, one hybrid and one windowed family keep their bits on short sequences. What is marked
-`hardware` does the same for every family, on sequences that span several KV splits.
+Under emulation, the sparse families, one hybrid and one windowed family keep their bits on short sequences.
+What is marked `hardware` does the same for every family, on sequences that span several KV splits.
 """
 
 import random
@@ -16,10 +16,12 @@ from key_tiles import KV_BLOCK_SIZE
 from moesaic_server import CHECKPOINTS, expected
 
 hardware = pytest.mark.hardware
-FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2"]
-WITH_DRAFT_LAYER = {"qwen3_5", "qwen3_5_moe", "qwen3_next", "glm4_moe"}
+SPARSE = ["deepseek_v32", "glm_moe_dsa", "deepseek_v4", "glm5_next", "qwen4_exp", "qwen4_moe", "minimax_m3"]
+FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "minimax_m2", *SPARSE]
+WITH_DRAFT_LAYER = set(FAMILIES) - {"gpt_oss", "minimax_m2"}
 # These are the lengths of the prompts, and of each reply. The short ones outgrow gpt_oss's window of 16.
 SHORT = ([35, 3], 10)
+SPARSE_SHORT = ([69, 3], 8)  # The tiny indexers keep at most 64 tokens.
 LONG = ([2 * SPAN + 40, SPAN - 10, 300, 17, 1], 40)
 CHUNKS = ["--max-num-batched-tokens", 7, "--max-num-seqs", 3]
 
@@ -50,6 +52,7 @@ class Workload:
     scope="module",
     params=[
         *(pytest.param((family, SHORT), id=family) for family in ("qwen3_5_moe", "gpt_oss")),
+        *(pytest.param((family, SPARSE_SHORT), id=family) for family in SPARSE),
         *(pytest.param((family, LONG), id=f"{family}, long", marks=hardware) for family in FAMILIES),
     ],
 )

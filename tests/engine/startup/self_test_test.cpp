@@ -150,6 +150,37 @@ void self_test_hybrid_with(const cpu::KernelSet& kernels, CacheType cache_type =
   self_test(backend, program);
 }
 
+// With `per_head`, the program selects blocks as MiniMax-M3 does. Otherwise it has every other sparse op.
+void self_test_sparse_with(const cpu::KernelSet& kernels, bool per_head,
+                           CacheType cache_type = CacheType::Bf16) {
+  constexpr auto kType = FloatType::Bf16;
+  ProgramBuilder ops;
+  ops.begin_graph();
+  const Value x = ops.input("x", RowDomain::Tokens, RowFormat::F32, 8);
+  const Value ints = ops.input("ints", RowDomain::Tokens, RowFormat::I32);
+  const AttentionMetadata metadata{ints, ints, ints, ints};
+  const std::vector<float> eight(8);
+  op::AttentionSpec spec = per_head ? op::AttentionSpec{1, 1, 8} : op::AttentionSpec::latent(1, 8, 0);
+  spec.sparse = true;
+  const Value cache = ops.cache_write(x, ops.slice(x, 0, spec.cached_dims()[1]), metadata, spec, kType);
+  SparseKeys keys{ops.indexer(x, {}, x, metadata, {2, 1, 0, per_head}, kType)};
+  if (!per_head) {
+    keys.compressed = {ints, cache, 1};
+    ops.compress(x, x, metadata, 1, true, eight, kType);
+    ops.sum_streams(ops.stream_gates(x, eight, eight, 2, 20, 1e-6F), 4);
+    ops.grouped_rms_norm(ops.layer_norm(x, eight, 1e-6F, eight), 4, eight, 1e-6F);
+    ops.rope(x, ops.rope_angles(ints, {1}, 1), 8, {.interleaved = true});
+    const Value two = ops.slice(x, 0, 2);
+    ops.route(x, 2, {op::RoutingRule::Scoring::SqrtSoftplus}, two);
+    ops.delta_rule(x, two, ops.slice(x, 0, 1), ops.state_updates(), {1, 1, 2, 4, -5}, {1}, {0, 0});
+  }
+  ops.attention(x, cache, metadata, spec, {}, {}, keys);
+  cpu::CpuBackend backend({"tested", &kernels}, 2);
+  Program program = std::move(ops).finish();
+  set_cache_type(program, cache_type);
+  self_test(backend, program);
+}
+
 TEST(SelfTest, PassesEveryInstructionSetWithEveryCacheType) {
   using enum CacheType;
   for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
@@ -158,8 +189,48 @@ TEST(SelfTest, PassesEveryInstructionSetWithEveryCacheType) {
       SCOPED_TRACE(fmt::format("{}, {}", set.name, name_of(type)));
       EXPECT_NO_THROW(self_test_with(*set.kernels, type));
       EXPECT_NO_THROW(self_test_hybrid_with(*set.kernels, type));
+      for (const bool per_head : {false, true})
+        EXPECT_NO_THROW(self_test_sparse_with(*set.kernels, per_head, type));
     }
   }
+}
+
+TEST(SelfTest, NamesASparseOrStreamKernelThatIsOff) {
+  const auto expect_named = [](const cpu::KernelSet& kernels, bool per_head, const std::string& name) {
+    EXPECT_NO_THROW(self_test_with(kernels));
+    EXPECT_THAT([&] { self_test_sparse_with(kernels, per_head); },
+                ThrowsMessage<Error>(HasSubstr("tested " + name)));
+  };
+  cpu::KernelSet kernels = sound();
+  kernels.sum_positive = [](const float* scores, std::size_t stride, const float* weights, int heads, int n,
+                            float* output) {
+    sound().sum_positive(scores, stride, weights, heads - 1, n, output);
+  };
+  expect_named(kernels, false, "indexer");
+  kernels = sound();
+  kernels.maximum = [](const float* x, int /*n*/) { return x[0]; };
+  EXPECT_THAT([&] { self_test_sparse_with(kernels, true); },
+              ThrowsMessage<Error>(HasSubstr("tested indexer")));
+  kernels = sound();
+  kernels.softmax_pool = [](const float* values, const float* gates, int tokens, int n, float* output) {
+    sound().softmax_pool(values, gates, tokens, n, output);
+    output[0] += 1e-3F;
+  };
+  expect_named(kernels, false, "key pooling");
+  kernels = sound();
+  kernels.exponentials = [](const float* x, float shift, float factor, int n, float* output) {
+    return sound().exponentials(x, shift, n == 4 ? 1.01F : factor, n, output);
+  };
+  expect_named(kernels, false, "stream gates");
+  if (sound().pair_attention->operands == cpu::Operands::F32) return;
+  kernels = sound();
+  kernels.gather_keys = [](const cpu::CacheLayout& layout, const std::byte* const* entries,
+                           std::byte* block) {
+    std::array<const std::byte*, kKvBlockSize> repeated;
+    repeated.fill(entries[0]);
+    sound().gather_keys(layout, repeated.data(), block);
+  };
+  for (const bool per_head : {false, true}) expect_named(kernels, per_head, "sparse attention");
 }
 
 TEST(SelfTest, NamesARecurrentKernelThatIsSlightlyOff) {
