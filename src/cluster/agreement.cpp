@@ -9,6 +9,7 @@
 #include "checkpoint/tensor_store.h"
 #include "core/build_id.h"
 #include "core/digest.h"
+#include "engine/startup/cache_types.h"
 #include "engine/startup/sizing.h"
 #include "program/caches.h"
 #include "text/tokenizer/tokenizer.h"
@@ -81,6 +82,7 @@ void add_flags(Facts& facts, const EngineOptions& options) {
                    {"--kv-cache-dtype", std::string(cache ? name_of(*cache) : "auto")},
                    {"--fuse-experts", on_or_off(options.fuse_experts)},
                });
+  for (const auto& [name, value] : describe(options.cache_types)) facts.emplace_back(name, value);
   if (options.max_model_len) facts.emplace_back("--max-model-len", std::to_string(*options.max_model_len));
   if (options.quantization) facts.emplace_back("--quantization", *options.quantization);
   // By default nodes only look drafts up, which each may do or not.

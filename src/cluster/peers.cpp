@@ -9,12 +9,13 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/startup/affinity.h"
+#include "engine/startup/cache_types.h"
+#include "engine/startup/default_speculation.h"
 #include "engine/startup/devices.h"
 #include "engine/startup/self_test.h"
 #include "engine/startup/startup_plan.h"
 #include "engine/watchdog.h"
 #include "models/registry.h"
-#include "program/caches.h"
 
 namespace moesaic {
 namespace {
@@ -32,7 +33,7 @@ bool any_member(const control::Member& /*member*/) { return true; }
 bool has_replicas(const control::Member& member) { return member.replicas > 0; }
 
 message::Kernels try_kernels(Program program, EngineOptions options) {
-  if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
+  choose_cache_types(program, options);
   options.threads = 1;
   const std::unique_ptr<Backend> backend = make_backend(options);
   Digest digest;
@@ -73,7 +74,7 @@ Peers::Peers(const std::filesystem::path& folder, const Config& config, const En
     LoadOptions how = load_options(options);
     how.matrices = &matrices;
     Model model = open_model(folder, config, how);
-    check_draft_layer(options, model, folder);
+    check_drafting(options, model, folder);
     vocabulary_size_ = model.vocabulary_size;
     if (parallel_.local_replicas > 0) kernels = try_kernels(std::move(model.program), options);
   }

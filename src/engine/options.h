@@ -3,9 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/float_type.h"
+#include "quant/kv_cache.h"
 
 namespace moesaic {
 
@@ -57,6 +59,16 @@ struct SpeculationOptions {
   bool tries_draft_layer = false;  // plan_startup() sets this for the adaptive method.
 };
 
+// This entry of --kv-cache-dtype-skip-layers stands for every layer that has a sliding window.
+inline constexpr const char* kSlidingWindowLayers = "sliding_window";
+
+// These settings give some caches another type than that of --kv-cache-dtype.
+struct CacheTypeOptions {
+  std::set<std::string> skipped_layers;  // These keep the type of --dtype.
+  bool sparse_int8 = false;              // applies to sparse attention, if --kv-cache-dtype is auto
+  std::optional<CacheType> indexer;      // unset: the type of --dtype
+};
+
 // Each field is the command-line flag of the same name. An unset one is chosen at start-up.
 struct EngineOptions {
   // "w8a8" quantizes float linear layers while loading; "ascend" insists on a ModelSlim checkpoint.
@@ -87,6 +99,7 @@ struct EngineOptions {
   std::optional<std::size_t> responses_store_bytes;
 
   std::string kv_cache_dtype = "auto";
+  CacheTypeOptions cache_types;
 
   ParallelOptions parallel;
   std::string device = "cpu";  // a name from the registry in engine/startup/devices.h

@@ -77,6 +77,7 @@ struct Model {
   int max_positions = 0;
   ExpertShape experts;
   FloatType dtype = FloatType::Bf16;  // of the KV cache, and of experts' outputs
+  bool has_dspark_layers = false;  // The checkpoint has these in place of an MTP layer, and they never run.
 };
 
 }  // namespace moesaic

@@ -42,9 +42,10 @@ Model deepseek_v4(const Config& stored, const WeightScope& root, const Rank& ran
   const LanguageModel w = find_v4_weights(root);
   ModelBuilder m(config, root.options(), rank);
 
+  std::optional<op::Selection> last_selection;
   const auto block = [&](const WeightScope& layer, int i, Value streams) {
     streams = mhc_sublayer(m, layer, "attn", mhc, streams, [&](Value x) {
-      return compressed_attention(m, layer / "attn", csa, i, m.norm(layer / "attn_norm", x));
+      return compressed_attention(m, layer / "attn", csa, i, m.norm(layer / "attn_norm", x), last_selection);
     });
     return mhc_sublayer(m, layer, "ffn", mhc, streams, [&](Value x) {
       return sigmoid_moe(m, layer / "ffn", moe, i, m.norm(layer / "ffn_norm", x));
@@ -72,7 +73,9 @@ Model deepseek_v4(const Config& stored, const WeightScope& root, const Rank& ran
   const bool is_dspark = root.is_assumed() ? config.has("dspark_block_size") : (mtp / "0.enorm").empty();
   const int drafts = is_dspark ? 0 : count_draft_layers(config, "num_nextn_predict_layers", mtp);
   if (drafts == 0) mtp.set_aside();
-  return finish_with_draft_layers(m, w, streams, head(w.backbone, streams), {mtp, 0, drafts, draft});
+  Model model = finish_with_draft_layers(m, w, streams, head(w.backbone, streams), {mtp, 0, drafts, draft});
+  model.has_dspark_layers = is_dspark && (config.has("dspark_block_size") || !mtp.empty());
+  return model;
 }
 
 }  // namespace moesaic::models

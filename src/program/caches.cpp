@@ -50,13 +50,16 @@ CacheType cache_type(const Buffer& cache) {
 }
 
 CacheType cache_type(const Program& program) {
+  std::optional<CacheType> narrowest;
   for (const std::vector<Op>& graph : program.graphs) {
     for (const Op& op : graph) {
-      if (const auto* write = std::get_if<op::CacheWrite>(&op); write != nullptr && !write->keeps_type)
-        return cache_type(program[write->cache]);
+      const auto* write = std::get_if<op::CacheWrite>(&op);
+      if (write == nullptr || !write->spec.is_attended()) continue;
+      const CacheType type = cache_type(program[write->cache]);
+      if (!narrowest || code_bytes(type) < code_bytes(*narrowest)) narrowest = type;
     }
   }
-  return CacheType::Bf16;
+  return narrowest.value_or(CacheType::Bf16);
 }
 
 int widest_window(const Program& program) {

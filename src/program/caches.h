@@ -13,7 +13,7 @@ Buffer cache_buffer(const op::AttentionSpec& spec, CacheType type);
 void set_cache_type(Program& program, CacheType type);
 
 CacheType cache_type(const Buffer& cache);
-// Returns the type of the program's first KV cache, or bf16 if it has none.
+// Returns the narrowest type among the caches that attention reads, or bf16 if there is none.
 CacheType cache_type(const Program& program);
 
 // Returns the widest sliding window of the program's layers, or 0 if none has one.

@@ -21,7 +21,9 @@ constexpr std::pair<std::string_view, CacheType> kSpellings[] = {
     {"fp8", CacheType::E4M3},
     {"fp8_e4m3", CacheType::E4M3},
     {"fp8_per_token_head", CacheType::E4M3},
-    {"mxfp8", CacheType::E4M3},  // vllm-ascend's guides use this name, though its scales are finer.
+    // Elsewhere, the next two have several scales for each vector.
+    {"fp8_ds_mla", CacheType::E4M3},
+    {"mxfp8", CacheType::E4M3},
 };
 
 FloatType float_type(CacheType type) {

@@ -120,6 +120,7 @@ def test_values_that_ask_for_nothing_pass():
     flags = (
         "--masked-token-ids None --watermark-config None --reasoning-effort-map {} --tool-strict-level auto "
         "--no-return-sampling-mask --per-request-spec-decode-metrics none --aux-output-config {} "
+        "--attention-config None --kv-cache-dtype-skip-layers None "
         "--sse-keep-alive-interval 0 --grpc-port None --chat-template None --hf-token --no-enable-scale-out"
     )
     result = inspect(*flags.split())
@@ -130,7 +131,6 @@ def test_values_that_ask_for_nothing_pass():
     "flags",
     [
         "--load-format fastsafetensors",
-        "--attention-config.use_non_causal false",
         '--compilation-config {"max_cudagraph_capture_size":1k,"cache_dir":"a\\"1k"}',
         "--distributed-executor-backend None",
     ],

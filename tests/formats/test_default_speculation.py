@@ -1,12 +1,14 @@
 """Speculation that nobody asked for gives way, and says so, where it would stop or shrink a server."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
+from deployment import Deployment, head_and_headless
 from latent_models import DRAFT, MTP, PANGU_PROMPTS, pangu
 from moesaic_server import CHECKPOINTS, Server, run
-from tensor_files import PANGU, floats
+from tensor_files import PANGU, floats, read_tensors, write_tensors
 
 REQUEST = {"prompt": PANGU_PROMPTS[0][:12], "max_tokens": 40, "temperature": 0, "logprobs": 2}
 HYBRID = CHECKPOINTS / "qwen3_5_moe"
@@ -41,6 +43,37 @@ def test_the_draft_layer_is_used_unless_speculation_is_off(plain):
     assert (default["engine"]["draft_layer"], default["engine"]["max_drafts"]) == (True, 15)
     assert (off["engine"]["draft_layer"], off["engine"]["max_drafts"]) == (False, 0)
     assert default["memory"]["weight_bytes"] > off["memory"]["weight_bytes"]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"method": "dspark", "num_speculative_tokens": 7, "enforce_eager": True},
+        {"method": "dflash", "model": "no/such-model"},
+        {"model": "no/such-model", "num_speculative_tokens": 3},
+    ],
+)
+def test_a_method_that_is_not_built_gives_way_to_the_default(config):
+    result = run("inspect", PANGU, "--json", "--speculative-config", json.dumps(config))
+    (line,) = result.stderr.splitlines()
+    assert f"there is no {config.get('method', 'draft_model')} drafter" in line
+    assert json.loads(result.stdout)["engine"] == inspect(PANGU)["engine"]
+
+
+def test_mtp_gives_way_to_the_default_if_the_draft_layers_are_dsparks(tmp_path):
+    original = CHECKPOINTS / "deepseek_v4"
+    assert "has no draft (MTP) layer" in run("inspect", original, *MTP).stdout
+    shutil.copytree(original, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    layers = {f"mtp.{number}.attn_norm.weight": floats(np.ones(8), "BF16") for number in range(3)}
+    write_tensors(tmp_path / "model.safetensors", read_tensors(original / "model.safetensors") | layers)
+    assert inspect(tmp_path, *MTP)["engine"] == inspect(original)["engine"]
+
+    with Server(original, "--no-speculation") as server:
+        choices = server.complete(**REQUEST)["choices"]
+    with Deployment(tmp_path, *MTP, nodes=head_and_headless(0, 1)) as deployment:
+        assert deployment.head.complete(**REQUEST)["choices"] == choices
+        assert deployment.nodes[1].log().count("DSpark") == 1
+        assert "drafts a step from look-ups" in speculation_line(deployment.nodes[1])
 
 
 @pytest.mark.parametrize("flags", [MTP, ["--spec-tokens", 2]])

@@ -5,11 +5,12 @@ import json
 import numpy as np
 import pytest
 from latent_models import deepseek, pangu
-from moesaic_server import run
+from moesaic_server import CHECKPOINTS, Server, run
 from stored_formats import scores_of
 from tensor_files import PANGU, TINY, tiny_model
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+V4 = CHECKPOINTS / "deepseek_v4"
 
 
 def transformers_5():
@@ -44,9 +45,38 @@ def test_an_override_acts_like_an_edit(tmp_path, family, overrides, reference, e
 
 
 @pytest.mark.parametrize(
+    ("model", "sharing"),
+    [(CHECKPOINTS / "deepseek_v32", {"index_topk_freq": 4}), (V4, {"index_topk_pattern": "FS"})],
+    ids=["V3.2", "V4"],
+)
+def test_a_shared_selection_matters_only_once_an_indexer_drops_keys(model, sharing):
+    def logprobs(*flags):
+        with Server(model, "--threads", 1, *flags) as server:
+            reply = server.complete(prompt=list(range(5, 105)), max_tokens=1, echo=True, logprobs=0)
+        return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    own, shared = logprobs(), logprobs("--hf-overrides", json.dumps({"use_index_cache": True} | sharing))
+    assert shared[:33] == own[:33]  # Both models select up to 32 tokens.
+    assert shared[40:] != own[40:]
+
+
+@pytest.mark.parametrize(
+    ("sharing", "indexers"),
+    [({}, 6), ({"index_topk_freq": 2}, 4), ({"index_topk_freq": 4}, 3), ({"index_topk_pattern": "FSS"}, 4)],
+)
+def test_deepseek_v4_counts_only_its_sparse_layers_for_sharing(sharing, indexers):
+    layers = {"num_hidden_layers": 12, "compress_ratios": [4, 128] * 6, "use_index_cache": True}
+    result = run("inspect", V4 / "config.json", "--json", "--hf-overrides", json.dumps(layers | sharing))
+    matrices = json.loads(result.stdout)["matrices"]
+    assert [len(group["layers"]) for group in matrices if "indexer.wq_b" in group["name"]] == [indexers]
+
+
+@pytest.mark.parametrize(
     ("model", "overrides", "words"),
     [
         (PANGU, {"use_index_cache": True}, "--hf-overrides: use_index_cache is not implemented"),
+        (V4, {"index_topk_freq": 4}, "--hf-overrides: index_topk_freq is not implemented"),
+        (V4, {"use_index_cache": True, "index_topk_pattern": "SF"}, 'index_topk_pattern is "SF": expected'),
         (TINY, {"rope_scaling": YARN | {"attn_factor": 2}}, "rope_scaling.attn_factor is not implemented"),
         (TINY, {"rope_scaling": {"type": "longrope"}}, "--hf-overrides: rope_scaling.type is"),
         (TINY, {"architectures": ["MysteryForCausalLM"]}, "--hf-overrides: architectures is"),

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from draft_layers import with_draft_layer
 from moesaic_server import CHECKPOINTS, Server, expected, run
 
 QWEN = CHECKPOINTS / "qwen3-moe-bf16"
@@ -80,7 +81,7 @@ def test_logprobs_move_a_little_and_least_with_int8(model):
     + [(spelling, "int8", token_bytes(QWEN)) for spelling in ("int8", "int8_per_token_head")]
     + [
         (spelling, "fp8", token_bytes(QWEN))
-        for spelling in ("fp8", "fp8_e4m3", "fp8_per_token_head", "mxfp8")
+        for spelling in ("fp8", "fp8_e4m3", "fp8_per_token_head", "fp8_ds_mla", "mxfp8")
     ],
 )
 def test_inspect_gives_the_type_and_its_size(spelling, name, size):
@@ -95,15 +96,67 @@ def test_the_draft_layer_has_the_same_type():
     assert report["memory"]["kv_cache_bytes_per_token"] == token_bytes(PANGU) * 4 // 3
 
 
+def bytes_saved(model, *flags):
+    """Returns by how much the flags shrink a token in the full caches, and in the windows."""
+    before, after = (json.loads(inspect(model, *given))["memory"] for given in ((), flags))
+    return tuple(
+        before[key] - after[key] for key in ("kv_cache_bytes_per_token", "window_cache_bytes_per_token")
+    )
+
+
+def saving(*widths):
+    """In 8 bits, each vector saves a byte for each channel, but has a scale."""
+    return sum(width - 4 for width in widths)
+
+
+INT8 = "--kv-cache-dtype int8"
+SKIP = f"{INT8} --kv-cache-dtype-skip-layers"
+GPT_OSS_LAYER, QWEN3_5_LAYER = saving(*[64] * 4), saving(*[128] * 4)
+LATENTS, INDEX_KEYS = 3 * saving(64, 32), 3 * saving(64, 0)  # of DeepSeek-V3.2's three layers
+
+
 @pytest.mark.parametrize(
-    "flag",
-    ["--kv-cache-dtype=fp8_e5m2", "--kv-cache-dtype=fp8_ds_mla", "--kv-cache-dtype-skip-layers=0"],
+    ("family", "flags", "saved"),
+    [
+        ("gpt_oss", f"{SKIP} 1", (GPT_OSS_LAYER, 2 * GPT_OSS_LAYER)),
+        ("gpt_oss", f"{SKIP} sliding_window", (2 * GPT_OSS_LAYER, 0)),
+        ("gpt_oss", f"{SKIP} 0 1 3 -tp 2 --literal-ranks", (0, GPT_OSS_LAYER)),
+        ("qwen3_5", f"{SKIP} 3", (0, 0)),  # The three recurrent layers before it count too.
+        ("qwen3_5", f"{SKIP} 0", (QWEN3_5_LAYER, 0)),
+        ("deepseek_v32", INT8, (LATENTS, 0)),
+        ("deepseek_v32", "-ac.indexer_kv_dtype fp8", (INDEX_KEYS, 0)),
+        ("deepseek_v32", f"{SKIP} 0 1 2 -ac.indexer_kv_dtype int8", (INDEX_KEYS, 0)),
+        ("deepseek_v32", "--additional-config.enable_sparse_sfa_c8 true", (LATENTS, 0)),
+        ("deepseek_v32", "--additional-config.enable_sparse_li_c8 true", (INDEX_KEYS, 0)),
+        ("deepseek_v32", "--additional-config.enable_sparse_c8 true", (LATENTS + INDEX_KEYS, 0)),
+        ("deepseek_v32", "--additional-config.enable_sparse_li_c8 true -ac.indexer_kv_dtype bf16", (0, 0)),
+        ("gpt_oss", "--additional-config.enable_sparse_c8 true", (0, 0)),
+    ],
 )
-def test_the_rest_is_refused_by_name(flag):
-    result = run("serve", QWEN, flag, "--port", 0)
+def test_each_setting_narrows_its_own_caches(family, flags, saved):
+    assert bytes_saved(CHECKPOINTS / family, *flags.split()) == saved
+
+
+def test_a_draft_layer_is_numbered_on_from_the_others(tmp_path):
+    model = with_draft_layer(CHECKPOINTS / "qwen3_5", tmp_path)
+    assert bytes_saved(model, *INT8.split()) == (2 * QWEN3_5_LAYER, 0)
+    assert bytes_saved(model, *SKIP.split(), 4) == (QWEN3_5_LAYER, 0)
+
+
+def test_a_skipped_layer_is_not_rounded_to_8_bits():
+    plain, all_but_one, none = (
+        prompt_logprobs(QWEN, *flags.split()) for flags in ("", f"{SKIP} 0 1", f"{SKIP} 0 1 2")
+    )
+    assert np.array_equal(none, plain)
+    assert 0 < np.abs(all_but_one - plain).mean() < 0.1
+    assert json.loads(inspect(QWEN, *SKIP.split(), 0))["engine"]["cache_type"] == "int8"
+
+
+def test_another_type_is_refused_by_name():
+    result = run("serve", QWEN, "--kv-cache-dtype=fp8_e5m2", "--port", 0)
     assert result.returncode == 2
     (line,) = result.stderr.splitlines()
-    assert flag.split("=")[0] in line
+    assert "--kv-cache-dtype" in line
 
 
 def test_the_cache_leaves_free_the_memory_that_requests_may_take():

@@ -45,6 +45,18 @@ TEST_F(Library, ScoresAsTransformersDoes) {
   EXPECT_LE(error / count, expected["tolerance"].get<double>());
 }
 
+TEST(LibraryCache, TakesTheTypesThatServeTakes) {
+  const auto logprobs = [](std::vector<std::string> flags) {
+    flags.insert(flags.end(), {"--max-model-len=512", "--threads=1", "--spec-method=dspark"});
+    std::string text;
+    for (int number = 0; number < 40; ++number) text += std::to_string(number) + ' ';
+    return Llm(test::tiny_checkpoint("deepseek_v32"), flags).score(text).logprobs;
+  };
+  const auto plain = logprobs({});
+  EXPECT_EQ(logprobs({"--kv-cache-dtype=int8", "--kv-cache-dtype-skip-layers", "0", "1", "2"}), plain);
+  EXPECT_NE(logprobs({"--attention-config.indexer_kv_dtype=fp8"}), plain);
+}
+
 TEST(LibraryCache, IsEmptyAfterAReset) {
   const Llm llm{kFolder, {"--max-model-len", "512", "--threads=1", "--enable-prompt-tokens-details"}};
   const auto cached_tokens = [&] {

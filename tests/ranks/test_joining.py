@@ -76,6 +76,7 @@ def test_wrong_nodes_are_refused_by_name_until_a_right_one_comes():
         (MODEL, ["-dpr", 0], secret, "the head at 127.0.0.1 (data-parallel rank 0) has joined"),
         (MODEL, ["--no-data-parallel-encryption"], secret, "--data-parallel-encryption is on on the head"),
         (MODEL, ["--dtype", "float16"], secret, "--dtype is auto on the head and"),
+        (MODEL, ["-ac.indexer_kv_dtype", "fp8"], secret, "is not given on the head and fp8 on the node"),
         (MODEL, [], {SECRET: "open barley"}, "the shared secret differs"),
     ]
     with Site([Loopback()] * 2) as site:

@@ -12,6 +12,7 @@
 #include "cli/command.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/startup/cache_types.h"
 #include "flags/parser/flag_values.h"
 #include "flags/tables/serve_settings.h"
 #include "server/api.h"
@@ -122,6 +123,7 @@ Json RunBatchCommand::settings_of_replies() const {
   const EngineOptions& engine = settings_.engine_options;
   const GeneratorOptions& generator = settings_.server_options.generator;
   const std::string& model = settings_.source.name();
+  const auto cache_types = describe(engine.cache_types);
   return {
       {"model", std::filesystem::exists(model) ? std::filesystem::canonical(model).string() : model},
       {"--revision", value_or_null(settings_.source.revision())},
@@ -131,6 +133,7 @@ Json RunBatchCommand::settings_of_replies() const {
       {"--hf-overrides", value_or_null(engine.hf_overrides)},
       {"--dtype", value_or_null(engine.dtype)},
       {"--kv-cache-dtype", engine.kv_cache_dtype},
+      {"choice of cache types", cache_types.empty() ? Json() : Json(cache_types)},
       {"--generation-config", engine.generation_config},
       {"--override-generation-config", value_or_null(engine.override_generation_config)},
       {"--default-chat-template-kwargs", value_or_null(generator.default_chat_template_kwargs)},

@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "core/log_capture.h"
+#include "models/registry.h"
 
 namespace moesaic {
 namespace {
@@ -134,11 +135,42 @@ class DefaultPlanner {
   std::optional<Sizes> plain_sizes_;  // of the plan without drafts, if that has no fault
 };
 
+// A checkpoint that does not open counts as having none, since the plan will report its faults.
+bool stores_dspark_layers(const StartupRequest& request) {
+  const log::Mute mute;
+  std::vector<std::string> faults;
+  LoadOptions how = load_options(request.options);
+  how.evidence = request.evidence;
+  bool found = false;
+  Diagnostics(faults).attempt([&] {
+    const Config config = Config::of_model(request.folder, request.options.hf_overrides);
+    found = open_model(request.folder, config, how).has_dspark_layers;
+  });
+  return found;
+}
+
+StartupPlan plan_in_place_of_dspark(const StartupRequest& request) {
+  log::warning(
+      "--speculative-config has no effect: the checkpoint's draft layers are DSpark's, not MTP, so moesaic "
+      "drafts as it does by default");
+  EngineOptions options = request.options;
+  options.speculation = SpeculationOptions::adaptive();
+  return DefaultPlanner({request.folder, request.config, options, request.where, request.diagnostics,
+                         request.matrices, request.evidence, "there is no dspark drafter"})
+      .plan();
+}
+
 }  // namespace
+
+void check_drafting(const EngineOptions& options, const Model& model, const std::filesystem::path& folder) {
+  if (!model.has_dspark_layers) check_draft_layer(options, model, folder);
+}
 
 StartupPlan plan_startup(const StartupRequest& request) {
   const std::optional<SpeculationOptions>& speculation = request.options.speculation;
   if (speculation && speculation->is_adaptive()) return DefaultPlanner(request).plan();
+  if (speculation && speculation->wants_draft_layer() && stores_dspark_layers(request))
+    return plan_in_place_of_dspark(request);
   StartupPlan plan(request.folder, request.config, request.options, request.where, request.diagnostics,
                    request.matrices, request.evidence);
   if (speculation) plan.speculation = describe(*speculation);

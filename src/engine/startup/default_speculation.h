@@ -24,6 +24,10 @@ struct StartupRequest {
 // Plans a start-up, and sets the plan's `speculation`. Speculation that was not asked for must not stop a
 // launch line or shrink what it serves. So this takes the first of three plans that does neither: with the
 // draft layer and look-ups, with look-ups alone, and without drafts. Only that plan logs, or reports faults.
+// The method mtp gets the same treatment if the checkpoint's draft layers are DSpark's.
 StartupPlan plan_startup(const StartupRequest& request);
+
+// Throws an Error if plan_startup() would miss a draft layer in this model.
+void check_drafting(const EngineOptions& options, const Model& model, const std::filesystem::path& folder);
 
 }  // namespace moesaic

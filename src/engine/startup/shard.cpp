@@ -7,6 +7,7 @@
 #include "comm/collectives.h"
 #include "core/error.h"
 #include "core/progress.h"
+#include "engine/startup/cache_types.h"
 #include "program/caches.h"
 #include "program/passes/passes.h"
 
@@ -16,7 +17,7 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
              const CompileOptions& how)
     : model(std::move(recorded)), compile_options(how) {
   Program& program = model.program;
-  if (const auto type = parse_cache_type(options.kv_cache_dtype)) set_cache_type(program, *type);
+  notices = choose_cache_types(program, options);
   // A token whose grammar mask comes late is taken back, like a draft.
   set_log_tokens(program, step.max_drafts + 1);
   skip_unread_rows(program, model.io.backbone);

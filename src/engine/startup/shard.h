@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "comm/communicator.h"
 #include "engine/startup/devices.h"
@@ -37,6 +39,7 @@ struct Shard {
   std::unique_ptr<Executable> load(comm::Communicator& communicator, int rank);
 
   Model model;
+  std::vector<std::string> notices;  // about flags that have no effect on this model
   RowCounts capacity;
   CompileOptions compile_options;
   WeightBytes weight_bytes;

@@ -207,6 +207,7 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
         {compiled.buffer_bytes, compiled.device_memory,
          shard.link ? shard.link->memory_bytes(comm::staging_bytes(compiled.program, shard.capacity)) : 0});
   }
+  for (const std::string& notice : shards.front().notices) log::warning("{}", notice);
   if (has_device) diagnostics.attempt([&] { test_kernels(shards, device); });
   sizes = choose_sizes(options, step, needs_of(*this, shard_needs, options), this_machine().memory_bytes,
                        diagnostics);

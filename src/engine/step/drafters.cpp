@@ -94,7 +94,7 @@ std::unique_ptr<Drafter> make_drafter(ModelRunner& runner, const EngineOptions& 
   if (!options.speculation || limits.max_drafts == 0) return nullptr;
   const SpeculationOptions& speculation = *options.speculation;
   std::unique_ptr<Drafter> layer = limits.draft_layer ? std::make_unique<MtpDrafter>(runner) : nullptr;
-  if (speculation.is_adaptive())
+  if (limits.adaptive_drafts)
     return std::make_unique<AdaptiveDrafter>(limits, std::move(layer), steady_seconds);
   if (speculation.method == SpeculationOptions::Method::Mtp) return layer;
   return std::make_unique<NgramDrafter>(speculation.lookup_min, speculation.lookup_max);

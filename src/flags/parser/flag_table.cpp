@@ -142,7 +142,8 @@ FlagUse FlagTable::find(std::string_view name) const {
 
 void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagUse>& from_file,
                       std::vector<std::string> faults) const {
-  std::vector<std::string> warnings;  // Both lists are logged last, so that a refusal stands alone.
+  std::vector<log::CapturedLine> lines;  // The three lists are logged last, so that a refusal stands alone.
+  std::vector<std::string> warnings;
   std::vector<FlagUse> without_effect;
   for (const FlagGroup& group : groups_) {
     for (const Flag& flag : group.flags) {
@@ -150,6 +151,7 @@ void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagU
       if (uses.empty()) uses = uses_of(flag, from_file);
       if (uses.empty()) continue;
       try {
+        const log::Capture capture(lines);
         for (const std::string& value : settle(uses, warnings).values) flag.apply(value);
       } catch (const Error& fault) {
         faults.push_back(fmt::format("{}: {}", uses.back().label, fault.what()));
@@ -158,7 +160,6 @@ void FlagTable::apply(const std::vector<FlagUse>& given, const std::vector<FlagU
     }
   }
   std::vector<std::string> conflicts;
-  std::vector<log::CapturedLine> lines;
   for (const FlagGroup& group : groups_) {
     const log::Capture capture(lines);
     if (group.finish) Diagnostics(conflicts).attempt(group.finish);

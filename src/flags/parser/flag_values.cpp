@@ -83,6 +83,22 @@ std::string parse_json_object(const std::string& text) {
   return text;
 }
 
+std::string without_size_letters(std::string_view json) {
+  std::string kept;
+  bool quoted = false;
+  bool escaped = false;
+  char previous = ' ';
+  for (const char c : json) {
+    if (c == '"' && !escaped) quoted = !quoted;
+    escaped = c == '\\' && !escaped;
+    const bool ends_size = !quoted && previous >= '0' && previous <= '9' &&
+                           std::string_view("kmgtKMGT").find(c) != std::string_view::npos;
+    if (!ends_size) kept += c;
+    previous = c;
+  }
+  return kept;
+}
+
 std::vector<std::string> parse_json_strings(std::string_view text) {
   const Json list = parse_json(text, "the value");
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string))) {

@@ -26,6 +26,9 @@ int parse_choice(std::string_view text, std::string_view choices);
 std::optional<std::string> parse_optional(const std::string& text);
 // Checks that the text is a JSON object, and returns it as it is.
 std::string parse_json_object(const std::string& text);
+// vLLM lets a number in a JSON flag end in a size's letter, as in {"bytes": 80m}. This drops those letters,
+// for a flag whose numbers are not used.
+std::string without_size_letters(std::string_view json);
 std::vector<std::string> parse_json_strings(std::string_view text);
 
 }  // namespace moesaic

@@ -1,6 +1,7 @@
 #include "flags/tables/engine_flags.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <memory>
 
@@ -9,7 +10,6 @@
 #include "engine/startup/devices.h"
 #include "flags/parser/dotted_keys.h"
 #include "flags/parser/flag_values.h"
-#include "quant/kv_cache.h"
 
 namespace moesaic {
 namespace {
@@ -53,6 +53,10 @@ void apply_additional_config(std::string_view text, EngineOptions& options) {
   constexpr std::string_view kLayout = "weight_nz_mode";
   constexpr std::string_view kFusions = "ascend_fusion_config";
   constexpr std::string_view kExpertFusion = "fusion_ops_gmmswigluquant";
+  constexpr std::string_view kInt8Keys = "enable_sparse_sfa_c8";
+  constexpr std::string_view kInt8IndexKeys = "enable_sparse_li_c8";
+  constexpr std::string_view kBothInt8 = "enable_sparse_c8";
+  constexpr std::array kHonoured{kLayout, kFusions, kExpertFusion, kInt8Keys, kInt8IndexKeys, kBothInt8};
 
   const JsonView config = JsonView::parse(text, "the value");
   if (const JsonView training = config["rl_config"]["enabled"]; training.boolean().value_or(false)) {
@@ -63,11 +67,18 @@ void apply_additional_config(std::string_view text, EngineOptions& options) {
     options.fuse_experts &= fusion.boolean().value_or(true);
   }
 
-  const auto report = [](std::string_view key) {
-    report_no_effect(fmt::format("--additional-config key {}", key), "it tunes vllm-ascend, or is unknown");
+  const auto report = [](std::string_view key, const char* reason = "it tunes vllm-ascend, or is unknown") {
+    report_no_effect(fmt::format("--additional-config key {}", key), reason);
   };
+  const bool both_int8 = config[kBothInt8].boolean().value_or(false);
+  options.cache_types.sparse_int8 = config[kInt8Keys].boolean().value_or(both_int8);
+  if (config[kInt8IndexKeys].boolean().value_or(both_int8)) {
+    if (options.cache_types.indexer) report(kInt8IndexKeys, "--attention-config gives the type");
+    options.cache_types.indexer = options.cache_types.indexer.value_or(CacheType::Int8);
+  }
+
   for (const std::string& key : config.keys()) {
-    if (key != kLayout && key != kFusions && key != kExpertFusion) report(key);
+    if (std::ranges::count(kHonoured, key) == 0) report(key);
   }
   for (const std::string& key : config[kFusions].keys()) {
     if (key != kExpertFusion) report(fmt::format("{}.{}", kFusions, key));
@@ -144,13 +155,6 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
        [&](FlagText text) {
          if (parse_optional(text)) options.state_cache_memory_bytes = parse_size(text);
        }},
-      {"--kv-cache-dtype", "TYPE",
-       "bfloat16, float16, or on a CPU int8 or fp8, which take about half the memory (default: auto, which "
-       "follows --dtype)",
-       [&](FlagText text) {
-         parse_cache_type(text);
-         options.kv_cache_dtype = text;
-       }},
   };
 }
 
@@ -184,8 +188,8 @@ std::vector<Flag> device_flags(EngineOptions& options) {
       toggle("--fuse-experts", "Run the experts' matmul, SwiGLU and quantization as one op (default: on)",
              options.fuse_experts),
       {"--additional-config", "JSON",
-       "vllm-ascend's settings, of which two act: weight_nz_mode and "
-       "ascend_fusion_config.fusion_ops_gmmswigluquant",
+       "vllm-ascend's settings, of which these act: weight_nz_mode, enable_sparse_sfa_c8, "
+       "enable_sparse_li_c8, enable_sparse_c8 and ascend_fusion_config.fusion_ops_gmmswigluquant",
        [&](FlagText text) { apply_additional_config(text, options); }, Flag::Form::JsonText},
   };
 }
@@ -199,8 +203,9 @@ FlagGroup engine_flags(EngineOptions& options) {
                     utilization.finish();
                     speculation.finish();
                   }};
-  for (const auto& part : {model_flags(options), scheduling_flags(options), utilization.flags,
-                           speculation.flags, device_flags(options), sharding_flags(options.parallel)}) {
+  for (const auto& part :
+       {model_flags(options), scheduling_flags(options), cache_type_flags(options), utilization.flags,
+        speculation.flags, device_flags(options), sharding_flags(options.parallel)}) {
     std::ranges::copy(part, std::back_inserter(group.flags));
   }
   return group;

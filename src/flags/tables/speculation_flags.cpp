@@ -16,9 +16,9 @@ namespace moesaic {
 namespace {
 
 // These are vLLM's other drafters. Replies are the same without them.
-constexpr std::array<std::string_view, 9> kMissingMethods{"custom_class", "dflash",         "draft_model",
-                                                          "dspark",       "eagle",          "eagle3",
-                                                          "medusa",       "mlp_speculator", "suffix"};
+constexpr std::array<std::string_view, 12> kMissingMethods{
+    "custom_class", "dflash", "dfly",   "double_forward", "draft_model",    "dspark",
+    "eagle",        "eagle3", "medusa", "mlp_speculator", "single_forward", "suffix"};
 
 std::string method_of(const JsonView& config) {
   if (auto method = config["method"].string()) return std::move(*method);
@@ -45,7 +45,9 @@ void report_unused_keys(const JsonView& config, const SpeculationOptions& option
   }
 }
 
-std::optional<SpeculationOptions> read_speculation(const JsonView& config) {
+// `usual` is what the command does without --speculative-config.
+std::optional<SpeculationOptions> read_speculation(const JsonView& config,
+                                                   std::optional<SpeculationOptions> usual) {
   const std::string method = method_of(config);
   const int tokens = config["num_speculative_tokens"].integer(1).value_or(1);
   if (const JsonView rule = config["rejection_sample_method"];
@@ -54,8 +56,9 @@ std::optional<SpeculationOptions> read_speculation(const JsonView& config) {
   }
   if (std::ranges::count(kMissingMethods, method) > 0) {
     report_no_effect("--speculative-config",
-                     fmt::format("there is no {} drafter, so speculation is off", method));
-    return std::nullopt;
+                     fmt::format("there is no {} drafter, so {}", method,
+                                 usual ? "moesaic drafts as it does by default" : "speculation is off"));
+    return usual;
   }
 
   SpeculationOptions options{.tokens = std::min(tokens, kMaxDraftTokens)};
@@ -91,7 +94,7 @@ FlagGroup speculation_flags(std::optional<SpeculationOptions>& speculation) {
     if (keys.keys().empty()) return;
     if (*enabled == false) fail("--no-speculation and --speculative-config contradict each other; give one");
     try {
-      speculation = read_speculation(keys);
+      speculation = read_speculation(keys, speculation);
     } catch (const Error& fault) {
       fail("--speculative-config: {}", fault.what());
     }

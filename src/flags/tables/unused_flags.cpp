@@ -11,7 +11,6 @@
 
 #include "checkpoint/foreign_formats.h"
 #include "core/error.h"
-#include "core/json_view.h"
 #include "flags/parser/flag_values.h"
 
 namespace moesaic {
@@ -54,8 +53,7 @@ constexpr UnusedFlag kRefused[] = {
     {"it would change replies, and is not implemented",
      "--logprobs-mode=raw_logprobs --chat-template-content-format=auto|string --disable-sliding-window "
      "--quantization-config=JSON --reasoning-config=JSON --guided-decoding-disable-any-whitespace "
-     "--guided-decoding-disable-additional-properties --kv-cache-dtype-skip-layers=LAYER... "
-     "--masked-token-ids=N... --watermark-config=JSON"},
+     "--guided-decoding-disable-additional-properties --masked-token-ids=N... --watermark-config=JSON"},
     {"the model is described by its own config.json", "--hf-config-path=PATH --config-format=auto|hf"},
     {"the API is served over HTTP, on a TCP port", "--grpc --uds=PATH --grpc-port=N"},
     {"certificates are read once, at start-up", "--enable-ssl-refresh"},
@@ -77,7 +75,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--performance-mode=MODE"},
     {"moesaic has its own models and kernels",
      "--model-impl=auto|vllm|transformers --code-revision=NAME --attention-backend=NAME "
-     "-ac,--attention-config=JSON --kernel-config=JSON --moe-backend=NAME --linear-backend=NAME "
+     "--kernel-config=JSON --moe-backend=NAME --linear-backend=NAME "
      "--ir-op-priority=JSON --disable-cascade-attn --enable-flashinfer-autotune "
      "--enable-bf16x3-router-gemm --enable-cumem-allocator --allow-deprecated-quantization "
      "--enable-flash-late-interaction --monokernel --sparse-indexer-topk-backend=NAME"},
@@ -147,7 +145,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--mamba-cache-philox-rounds=N --enable-mamba-cache-stochastic-rounding --use-replayssm "
      "--replayssm-buffer-len=N --gdn-prefill-backend=NAME --kda-prefill-backend=NAME "
      "--kda-decode-backend=NAME --mamba-prefill-backend=NAME --enable-mamba-shared-prefix-checkpoint"},
-    {"no supported model has Engram layers", "--engram-config=JSON"},
+    {"an n-gram table stays in its files, and is read as needed", "--engram-config=JSON"},
     {"it tunes adapters, which are not loaded",
      "--max-loras=N --max-cpu-loras=N --max-lora-rank=N --lora-dtype=TYPE --lora-extra-vocab-size=N "
      "--lora-target-modules=NAME... --fully-sharded-loras --specialize-active-lora "
@@ -202,33 +200,6 @@ void refuse(const Flag& flag, const std::string& text) {
   if (!asks_for_nothing) fail("not supported: {}", flag.help);
 }
 
-// vLLM lets a number in a JSON flag end in a size's letter, as in {"bytes": 80m}.
-std::string without_size_letters(std::string_view json) {
-  std::string kept;
-  bool quoted = false;
-  bool escaped = false;
-  char previous = ' ';
-  for (const char c : json) {
-    if (c == '"' && !escaped) quoted = !quoted;
-    escaped = c == '\\' && !escaped;
-    const bool ends_size = !quoted && previous >= '0' && previous <= '9' &&
-                           std::string_view("kmgtKMGT").find(c) != std::string_view::npos;
-    if (!ends_size) kept += c;
-    previous = c;
-  }
-  return kept;
-}
-
-void check_json(const Flag& flag, const std::string& text) {
-  const std::string json = parse_json_object(without_size_letters(text));
-  if (!flag.names.ends_with("--attention-config")) return;
-  // use_non_causal is the flag's only key that does more than choose kernels.
-  const JsonView config = JsonView::parse(json, "the value");
-  if (const JsonView both_ways = config["use_non_causal"]; both_ways.boolean().value_or(false)) {
-    both_ways.reject("is not supported: attention is causal");
-  }
-}
-
 void check_value(const Flag& flag, const std::string& text) {
   const std::string& type = flag.value_name;
   if (lists_choices(flag)) return check_choice(flag, text);
@@ -238,7 +209,7 @@ void check_value(const Flag& flag, const std::string& text) {
   if (type == "LEVEL" && text.size() == 1) {
     parse_integer(text, 0, 3);
   } else if (flag.form == Flag::Form::JsonText) {
-    check_json(flag, text);
+    parse_json_object(without_size_letters(text));
   }
 }
 

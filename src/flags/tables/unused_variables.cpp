@@ -15,9 +15,12 @@
 namespace moesaic {
 namespace {
 
-constexpr std::array<std::string_view, 10> kForeignPrefixes{
-    "ACL_", "ASCEND_RT_", "DYNAMIC_EPLB", "GLOO_",      "HCCL_",
-    "OMP_", "PYTORCH_",   "TASK_QUEUE_",  "TP_SOCKET_", "VLLM_"};
+constexpr std::array<std::string_view, 18> kForeignPrefixes{
+    "ACL_",          "ASCEND_",     "CPU_AFFINITY_CONF",     "DYNAMIC_EPLB",
+    "GLOO_",         "HCCL_",       "MC_TRANSFER_",          "MMC_",
+    "MOONCAKE_",     "OMP_",        "PROMETHEUS_MULTIPROC_", "PYTORCH_",
+    "RANK_TABLE_",   "TASK_QUEUE_", "TORCH_DEVICE_",         "TP_SOCKET_",
+    "TRITON_ALLOW_", "VLLM_"};
 constexpr std::array<std::string_view, 12> kHonouredVariables{"GLOO_SOCKET_IFNAME",
                                                               "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
                                                               "VLLM_API_KEY",

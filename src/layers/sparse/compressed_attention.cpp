@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <string>
 
 namespace moesaic {
@@ -41,6 +42,23 @@ std::vector<Compression> read_compressions(const Config& config) {
   return layers;
 }
 
+// As in vllm-ascend, the pattern and the frequency count only the sparse layers.
+void read_index_cache(const Config& config, std::span<Compression> layers) {
+  if (!config.flag("use_index_cache", false)) return;
+  config.refuse_shadowed_override("index_topk_freq", "index_topk_pattern");
+  const std::size_t frequency = config.count("index_topk_freq", 1);
+  const std::string pattern = config.text("index_topk_pattern", "");
+  if (pattern.starts_with('S') || pattern.find_first_not_of("FS") != std::string::npos)
+    config.reject("index_topk_pattern", "expected an F, and then only F and S");
+  std::size_t number = 0;
+  for (Compression& layer : layers) {
+    if (!layer.is_sparse) continue;
+    layer.shares_indexer = pattern.empty() ? number > 0 && (number - 1) % frequency != 0
+                                           : number < pattern.size() && pattern[number] == 'S';
+    ++number;
+  }
+}
+
 // Only the compressed layers are scaled, and without YaRN's factor. transformers saves the two kinds'
 // settings apart, as `main` and `compress`.
 Rope read_kind_of_rope(const Config& config, int dim, bool compressed) {
@@ -62,7 +80,8 @@ op::RotaryChannels last_channels(int head_dim, const Rope& rope) {
 // A group's key is in the row of its last token, and is rotated by the position of its first.
 Value compressed_keys(ModelBuilder& m, const WeightScope& w, Compression compression, const Rope& rope,
                       Value x) {
-  const auto [ratio, overlaps] = compression;
+  const int ratio = compression.ratio;
+  const bool overlaps = compression.is_sparse;
   const int width = (overlaps ? 2 : 1) * rope.head_dim;
   const auto project = [&](const char* name) {
     return m.tp.matmul(x, (w / name / "weight").matrix({width, m.hidden_size}, MatrixRole::KeptFloat));
@@ -75,7 +94,8 @@ Value compressed_keys(ModelBuilder& m, const WeightScope& w, Compression compres
 }
 
 SparseKeys distant_keys(ModelBuilder& m, const WeightScope& w, const CompressedAttentionConfig& config,
-                        Compression compression, op::AttentionSpec spec, Value x, Value query_latent) {
+                        Compression compression, op::AttentionSpec spec, Value x, Value query_latent,
+                        std::optional<op::Selection>& last_selection) {
   spec.window = 0;
   spec.compress_ratio = compression.ratio;
   const Value keys = compressed_keys(m, w / "compressor", compression, config.compressed_rope, x);
@@ -83,10 +103,16 @@ SparseKeys distant_keys(ModelBuilder& m, const WeightScope& w, const CompressedA
   SparseKeys distant{.compressed = op::CompressedKeys{m.io.attention.block_table, cache, compression.ratio}};
   if (!compression.is_sparse) return distant;
 
-  IndexerConfig indexer = config.indexer;
-  indexer.selection.unit = compression.ratio;
-  const Value index_keys = compressed_keys(m, w / "indexer.compressor", compression, indexer.rope.value(), x);
-  distant.selection = lightning_indexer(m, w / "indexer", indexer, x, query_latent, index_keys);
+  if (compression.shares_indexer) {
+    (w / "indexer").set_aside();
+  } else {
+    IndexerConfig indexer = config.indexer;
+    indexer.selection.unit = compression.ratio;
+    const Value index_keys =
+        compressed_keys(m, w / "indexer.compressor", compression, indexer.rope.value(), x);
+    last_selection = lightning_indexer(m, w / "indexer", indexer, x, query_latent, index_keys);
+  }
+  distant.selection = last_selection;
   return distant;
 }
 
@@ -143,11 +169,12 @@ CompressedAttentionConfig read_compressed_attention_config(const Config& config)
                                       last_channels(config.count("index_head_dim"), index_rope));
   result.indexer.selection.top_k = read_index_budget(config, "index_topk");
   result.layers = read_compressions(config);
+  read_index_cache(config, std::span(result.layers).first(read_layer_count(config)));
   return result;
 }
 
 Value compressed_attention(ModelBuilder& m, const WeightScope& w, const CompressedAttentionConfig& config,
-                           int layer, Value x) {
+                           int layer, Value x, std::optional<op::Selection>& last_selection) {
   const Compression compression = layer < std::ssize(config.layers) ? config.layers[layer] : Compression{};
   const Rope& rope = compression.ratio > 0 ? config.compressed_rope : config.rope;
   const int dim = config.spec.head_dim;
@@ -162,7 +189,8 @@ Value compressed_attention(ModelBuilder& m, const WeightScope& w, const Compress
   const Value keys = m.rotate(m.norm(w.spelling({"kv_norm", "norm"}), m.linear(w / "wkv", dim, x)), rope);
   const Value cache = m.ops.cache_write(keys, m.ops.slice(keys, 0, 0), m.io.window_attention, spec, m.dtype);
   const SparseKeys distant =
-      compression.ratio > 0 ? distant_keys(m, w, config, compression, spec, x, query_latent) : SparseKeys{};
+      compression.ratio > 0 ? distant_keys(m, w, config, compression, spec, x, query_latent, last_selection)
+                            : SparseKeys{};
 
   const Value attended =
       m.ops.attention(queries, cache, m.io.window_attention, spec, std::nullopt,

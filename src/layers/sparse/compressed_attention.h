@@ -9,7 +9,8 @@ namespace moesaic {
 // A layer's compressor turns each `ratio` tokens into one key. It has none if the ratio is 0.
 struct Compression {
   int ratio = 0;
-  bool is_sparse = false;  // Its groups overlap, and an indexer selects among their keys.
+  bool is_sparse = false;       // Its groups overlap, and an indexer selects among their keys.
+  bool shares_indexer = false;  // It takes the selection of the last layer that made one.
 };
 
 struct CompressedAttentionConfig {
@@ -26,8 +27,9 @@ struct CompressedAttentionConfig {
 CompressedAttentionConfig read_compressed_attention_config(const Config& config);
 
 // Records DeepSeek-V4's attention. One vector is both key and value for all heads, and a token sees a sliding
-// window of those, the compressed keys of its whole sequence, and a sink.
+// window of those, the compressed keys of its whole sequence, and a sink. `last_selection` passes from
+// layer to layer.
 Value compressed_attention(ModelBuilder& m, const WeightScope& w, const CompressedAttentionConfig& config,
-                           int layer, Value x);
+                           int layer, Value x, std::optional<op::Selection>& last_selection);
 
 }  // namespace moesaic

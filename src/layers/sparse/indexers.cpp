@@ -28,6 +28,8 @@ op::SelectionSpec read_grouped_selection(const Config& config, std::string_view 
 LayerRule read_shared_indexers(const Config& config) {
   for (const char* key : {"index_topk_freq", "index_skip_topk_offset", "index_topk_pattern"})
     config.refuse_shadowed_override(key, "indexer_types");
+  // As in vLLM, the other keys act whatever this one says.
+  config.flag("use_index_cache", false);
   const std::string_view key = config.spelling({"indexer_types", "index_topk_pattern"});
   const int frequency = std::max(config.integer("index_topk_freq", 1), 1);
   const std::int64_t offset = config.integer("index_skip_topk_offset", 2);

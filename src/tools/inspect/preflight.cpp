@@ -97,7 +97,7 @@ void check_head_without_replicas(const std::filesystem::path& model, const Confi
                                  const EngineOptions& options, Evidence evidence) {
   LoadOptions how = load_options(options);
   how.evidence = evidence;
-  check_draft_layer(options, open_model(model, config, how), model);
+  check_drafting(options, open_model(model, config, how), model);
   choose_step_limits(options);
 }
 
