@@ -56,7 +56,8 @@ test-nodes: all
 	@scripts/packages.sh test demo
 	@scripts/build.sh cluster_control_test -- -DMOESAIC_TESTS=ON
 	@$(BUILD)/tests/cluster_control_test --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
-	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks tests/http/test_same_bits_of_families.py
+	@MOESAIC_BIN=$(abspath $(BUILD))/moesaic /usr/bin/python3 -m pytest -m nodes tests/ranks tests/http/test_same_bits_of_families.py \
+	  tests/commands/test_guide_lines.py
 
 test-portability:
 	@scripts/test_portability.sh
