@@ -21,7 +21,7 @@ FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "mini
 WITH_DRAFT_LAYER = set(FAMILIES) - {"gpt_oss", "minimax_m2"}
 # These are the lengths of the prompts, and of each reply. The short ones outgrow gpt_oss's window of 16.
 SHORT = ([35, 3], 10)
-SPARSE_SHORT = ([69, 3], 8)  # The tiny indexers keep at most 64 tokens.
+SPARSE_SHORT = ([69, 3], 12)  # The tiny indexers keep at most 64 tokens.
 LONG = ([2 * SPAN + 40, SPAN - 10, 300, 17, 1], 40)
 CHUNKS = ["--max-num-batched-tokens", 7, "--max-num-seqs", 3]
 
