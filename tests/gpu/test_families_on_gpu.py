@@ -21,7 +21,7 @@ FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gpt_oss", "glm4_moe", "mini
 WITH_DRAFT_LAYER = set(FAMILIES) - {"gpt_oss", "minimax_m2"}
 # These are the lengths of the prompts, and of each reply. The short ones outgrow gpt_oss's window of 16.
 SHORT = ([35, 3], 10)
-SPARSE_SHORT = ([69, 3], 12)  # The tiny indexers keep at most 64 tokens.
+SPARSE_SHORT = ([69, 3, 1], 7)  # The tiny indexers keep at most 64 tokens.
 LONG = ([2 * SPAN + 40, SPAN - 10, 300, 17, 1], 40)
 CHUNKS = ["--max-num-batched-tokens", 7, "--max-num-seqs", 3]
 
@@ -65,12 +65,12 @@ def workload(request, tmp_path_factory):
         model = CHECKPOINTS / family
         drafts = speculation("ngram", 2, prompt_lookup_min=1, prompt_lookup_max=3)
     # A small choice of tokens makes n-gram drafts right now and then, as a high temperature does a random
-    # draft layer's.
-    sampling = [{"temperature": 100}, {"temperature": 4, "allowed_token_ids": [40, 41]}]
+    # draft layer's. At temperature 0, that layer's are wrong.
+    sampling = [{"temperature": 100}, {"temperature": 4, "allowed_token_ids": [40, 41]}, {"temperature": 0}]
     requests = [
         {"prompt": random.Random(index).choices(range(3, 990), k=length), "max_tokens": reply_length}
         | {"ignore_eos": True, "logprobs": 3, "seed": index}
-        | sampling[index % 2]
+        | sampling[index % len(sampling)]
         for index, length in enumerate(prompt_lengths)
     ]
     return Workload(model, requests, drafts)
