@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Checks and times the CUDA back end on this machine's GPU, from $BUILD/gpu-bundle.tar.gz. It needs no network,
+# Checks and times the CUDA back end on this machine's GPU, from $BUILD/gpu-bundle.tar.xz. It needs no network,
 # and of Python's packages pytest, numpy, safetensors and ml_dtypes. PARTS and CASES choose what runs.
 set -euo pipefail
 
 bundle=$(mktemp -d)
 trap 'rm -rf "$bundle"' EXIT
-tar -xzf "$BUILD/gpu-bundle.tar.gz" -C "$bundle"
+python3 -m tarfile -e "$BUILD/gpu-bundle.tar.xz" "$bundle" # A bare machine may lack the xz program.
 # The bundle's libraries are for its own programs, and not for Python.
 for program in "$bundle"/bin/*; do
   printf '#!/bin/sh\nLD_LIBRARY_PATH=%q:%s exec %q "$@"\n' "$bundle/lib" "${LD_LIBRARY_PATH:-}" "$program" >"$bundle/${program##*/}"
