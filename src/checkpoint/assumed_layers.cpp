@@ -8,7 +8,7 @@
 
 namespace moesaic {
 
-AssumedLayers::AssumedLayers(const Config& config) {
+AssumedLayers::AssumedLayers(const Config& config) : announces_fp8_table_(config.has("ple_embedding_dtype")) {
   const std::optional<Config> outer = quantization_settings(config);
   if (!outer) return;
   const Config settings = outer->object("quantization").value_or(*outer);
@@ -32,7 +32,8 @@ void AssumedLayers::exclude(std::string entry) {
 }
 
 bool AssumedLayers::is_float(std::string_view layer, MatrixRole role) const {
-  if (role != MatrixRole::Dense && role != MatrixRole::Expert && role != MatrixRole::Absorbed) return true;
+  using enum MatrixRole;
+  if (role == Embedding || role == Head || role == Router || role == KeptFloat) return true;
   for (std::size_t first = 0; first < layer.size(); ++first) {
     if (first > 0 && layer[first - 1] != '.') continue;
     for (std::size_t end = first; end != layer.npos;) {
@@ -43,6 +44,10 @@ bool AssumedLayers::is_float(std::string_view layer, MatrixRole role) const {
   const std::string name(layer);
   const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; };
   return regexes_.find(layer) || std::ranges::any_of(globs_, matches);
+}
+
+bool AssumedLayers::has_fp8_table(std::string_view shard, std::string_view dialect) const {
+  return announces_fp8_table_ || (dialect == kFp8Dialect && !is_float(shard, MatrixRole::OnDisk));
 }
 
 }  // namespace moesaic

@@ -18,6 +18,8 @@ class AssumedLayers {
   explicit AssumedLayers(const Config& config);
 
   bool is_float(std::string_view layer, MatrixRole role) const;
+  // Returns whether this shard of an n-gram table is FP8 in a checkpoint of this dialect.
+  bool has_fp8_table(std::string_view shard, std::string_view dialect) const;
 
  private:
   void exclude(std::string entry);
@@ -25,6 +27,7 @@ class AssumedLayers {
   std::set<std::string, std::less<>> names_;  // Each is a run of whole parts of a dotted name.
   std::vector<std::string> globs_;
   LayerPatterns regexes_;
+  bool announces_fp8_table_;
 };
 
 }  // namespace moesaic

@@ -21,8 +21,9 @@ namespace moesaic {
 namespace {
 
 // These are vLLM's names for the dialects. Its "mxfp8" is also a scheme.
-constexpr std::array<std::string_view, 7> kMethods{"ascend",   "compressed-tensors", "fp8",  "gpt_oss_mxfp4",
-                                                   "modelopt", "modelopt_mxfp8",     "mxfp4"};
+constexpr auto kMethods =
+    std::to_array<std::string_view>({"ascend", "compressed-tensors", "deepseek_v4_fp8", "fp8",
+                                     "gpt_oss_mxfp4", "modelopt", "modelopt_mxfp8", "mxfp4"});
 
 std::optional<Scheme> read_quantization_flag(const std::optional<std::string>& flag) {
   if (!flag) return std::nullopt;
@@ -143,17 +144,22 @@ void Checkpoint::sort_out_side_tensors() {
     const std::optional<SideTensor> kind = classify_side_tensor(tensor->name);
     if (!kind) continue;
     tensors_.set_aside(tensor->name);
-    if (kind == SideTensor::CacheQuantization) for_the_cache.push_back(tensor);
+    if (kind == SideTensor::CacheQuantization || kind == SideTensor::CacheRotation)
+      for_the_cache.push_back(tensor);
+    if (kind == SideTensor::CacheRotation)
+      options_.diagnostics.attempt([&] { check_cache_rotation(tensors_, *tensor); });
     if (kind == SideTensor::Transform) {
       options_.diagnostics.attempt(
           [&] { tensor->reject("transforms a layer's inputs as the model runs, which is not supported"); });
     }
   }
-  if (for_the_cache.empty()) return;
-  log::info(
-      "Only --kv-cache-dtype sets the KV cache's type and scales, so {} tensors that would quantize it are "
-      "set aside, such as {}",
-      for_the_cache.size(), for_the_cache.front()->name);
+  constexpr std::string_view kRule = "Only --kv-cache-dtype sets the KV cache's type and scales";
+  if (!for_the_cache.empty()) {
+    log::info("{}, so {} tensors that would quantize it are set aside, such as {}", kRule,
+              for_the_cache.size(), for_the_cache.front()->name);
+  } else if (const std::optional<std::string> setting = dialect_->cache_setting()) {
+    log::info("{}, so {} is set aside", kRule, *setting);
+  }
 }
 
 StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role, StackLayout layout) {
@@ -193,6 +199,37 @@ StoredMatrix Checkpoint::take_matrix(const LayerTensors& layer, MatrixRole role,
   if (is_valid && is_better_sample(taken, sample_matrix_)) sample_matrix_ = taken;
   if (options_.matrices != nullptr) options_.matrices->push_back(std::move(taken));
   return stored;
+}
+
+// A table has the same forms in every dialect, so its tensors tell which it is. Qwen's FP8 has one scale for
+// the whole table, and ModelSlim's int8 and MXFP8 have scales beside each shard.
+TableShard Checkpoint::take_table_shard(const LayerTensors& shard, const std::string& table) {
+  const std::string table_scale = table + ".weight_scale";
+  std::optional<TableShard> found;
+  std::string type;
+  options_.diagnostics.attempt([&] {
+    Tensor codes = shard.take("weight");
+    if (assumed_layers_ && assumed_layers_->has_fp8_table(shard.layer_name(), dialect_->name()))
+      codes.dtype = "F8_E4M3";
+    const Tensor* scales = nullptr;
+    if (!shard.is_assumed() && (codes.dtype == "F8_E4M3" || codes.dtype == "I8")) {
+      const bool shares_scale = !shard.has_scale() && tensors_.has(table_scale);
+      scales = shares_scale ? &tensors_.take(table_scale) : &shard.take(shard.scale_part());
+    }
+    found.emplace(codes, shard.shape(), scales);
+    type = codes.dtype;
+  });
+  if (!found) {
+    shard.set_all_aside();
+    tensors_.set_aside(table_scale);
+    found.emplace(Tensor{.name = shard.weight_name(), .dtype = "BF16", .evidence = Evidence::Config},
+                  shard.shape(), nullptr);
+  }
+  if (options_.matrices != nullptr) {
+    options_.matrices->push_back({shard.weight_name(), shard.shape(), MatrixRole::OnDisk,
+                                  make_weight(found->info(), {}), type, std::string(dialect_->name())});
+  }
+  return *found;
 }
 
 // Returns no values if the tensor is at fault.
@@ -259,11 +296,6 @@ bool WeightScope::has_shape(const Shape& shape) const {
   return tensor != nullptr && tensor->shape == shape;
 }
 
-std::optional<std::int64_t> WeightScope::stored_rows() const {
-  const Tensor* tensor = checkpoint_->tensors_.find(name_);
-  return tensor == nullptr || tensor->shape.empty() ? std::nullopt : std::optional(tensor->shape.front());
-}
-
 Weight WeightScope::matrix_without_bias(const Shape& shape, MatrixRole role) const {
   return checkpoint_->take_matrix({checkpoint_->tensors_, name_, shape}, role).weight;
 }
@@ -290,6 +322,21 @@ Weight WeightScope::stack(const Shape& shape, StackLayout layout) const {
   const StoredMatrix stored = checkpoint_->take_matrix(layer, MatrixRole::Expert, layout);
   if (stored.includes_bias) layer.set_aside({"bias"});
   return stored.weight;
+}
+
+std::vector<TableShard> WeightScope::table(std::int64_t usual_rows, int columns) const {
+  TensorStore& tensors = checkpoint_->tensors_;
+  const auto take = [&](const WeightScope& weight) {
+    const Tensor* stored = tensors.find(weight.name_);
+    const std::int64_t rows = stored == nullptr || stored->shape.empty() ? usual_rows : stored->shape.front();
+    return checkpoint_->take_table_shard(
+        {tensors, weight.name_, {std::min<std::int64_t>(rows, INT_MAX), columns}}, name_);
+  };
+  if (const WeightScope whole = *this / "weight"; whole.exists()) return {take(whole)};
+  const auto shard = [&](std::size_t number) { return *this / fmt::format("shard_{}.weight", number); };
+  std::vector<TableShard> shards{take(shard(0))};
+  while (shard(shards.size()).exists()) shards.push_back(take(shard(shards.size())));
+  return shards;
 }
 
 NormWeights WeightScope::norm(int width) const {
@@ -356,7 +403,10 @@ std::vector<std::int64_t> WeightScope::integers(const Shape& shape, std::int64_t
 
 bool WeightScope::empty() const { return checkpoint_->tensors_.under(name_ + '.').empty(); }
 
-void WeightScope::set_aside() const { checkpoint_->tensors_.set_aside_under(name_ + '.'); }
+void WeightScope::set_aside() const {
+  checkpoint_->tensors_.set_aside(name_);
+  checkpoint_->tensors_.set_aside_under(name_ + '.');
+}
 
 bool WeightScope::repeats(const WeightScope& original) const {
   const TensorStore& tensors = checkpoint_->tensors_;

@@ -13,6 +13,7 @@
 #include "checkpoint/dialects/dialect.h"
 #include "checkpoint/load_options.h"
 #include "checkpoint/schemes.h"
+#include "checkpoint/table_shard.h"
 
 namespace moesaic {
 
@@ -44,6 +45,7 @@ class Checkpoint {
   void list_files() const;
   void sort_out_side_tensors();
   StoredMatrix take_matrix(const LayerTensors& layer, MatrixRole role, StackLayout layout = {});
+  TableShard take_table_shard(const LayerTensors& shard, const std::string& table);
   std::vector<float> take_floats(const std::string& name, const Shape& shape);
   void check_quantization_flag() const;
 
@@ -85,8 +87,6 @@ class WeightScope {
   bool exists() const;
   // Returns whether a tensor has exactly this name and this shape.
   bool has_shape(const Shape& shape) const;
-  // Returns the length of the tensor's first axis, or nothing if there is no such tensor.
-  std::optional<std::int64_t> stored_rows() const;
   // Takes the weight of this name. The last axis is the inputs, and the others together become the rows. It
   // comes with its layer's bias if the config announces one, or if the quantizer added one.
   Weight matrix(const Shape& shape, MatrixRole role, bool announced_bias = false) const;
@@ -95,6 +95,9 @@ class WeightScope {
   // Takes the stack of this name as one matrix. Whatever its layout, `shape` is [experts, outputs, inputs],
   // and an expert's two projections come one after the other.
   Weight stack(const Shape& shape, StackLayout layout) const;
+  // Takes the table of this name, which stays on disk. It is one `weight`, or shards that are numbered from
+  // 0. Their lengths are taken as they are stored, or are `usual_rows` if they are assumed.
+  std::vector<TableShard> table(std::int64_t usual_rows, int columns) const;
   // Returns how the checkpoint rounds the inputs of the Absorbed matrix of this name, once it has been taken.
   ActivationFormat absorbed_inputs() const { return checkpoint_->absorbed_inputs_[name_]; }
   // Takes the tensors of the norm of this name.
@@ -108,9 +111,12 @@ class WeightScope {
   // stands in.
   std::vector<std::int64_t> integers(const Shape& shape, std::int64_t min, std::int64_t max) const;
 
-  // empty() and set_aside() apply to all the tensors under this prefix.
+  // empty() and set_aside() apply to all the tensors under this prefix, and set_aside() also to one that has
+  // exactly this name.
   bool empty() const;
   void set_aside() const;
+  // Sets aside the tensors whose names merely start with this one.
+  void set_aside_by_start() const { checkpoint_->tensors_.set_aside_under(name_); }
   // Returns whether the tensors under this prefix equal those under `original`. While faults are being
   // listed, only samples are compared.
   bool repeats(const WeightScope& original) const;

@@ -140,7 +140,7 @@ void Config::allow_only(std::string_view json) const {
 
 JsonView Config::stored_at(std::string_view key) const {
   JsonView outer = object_[key];
-  if (!object_.path().empty() || key == "architectures" || key == "model_type") return outer;
+  if (key == "architectures" || key == "model_type") return outer;
   const JsonView text = object_[kTextConfig];
   if (outer && (!text[key] || std::ranges::count(kOuterKeys, key) > 0)) return outer;
   const JsonView& owner = text ? text : object_;

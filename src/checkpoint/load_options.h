@@ -19,8 +19,10 @@ enum class MatrixRole {
   Router,
   Dense,  // a projection of attention or of an MLP
   Expert,
-  KeptFloat,  // a projection that vllm-ascend takes only in float
+  KeptFloat,  // a projection that is small, or that vllm-ascend takes only in float
+  Grouped,    // Each group of heads has its own rows, and vllm-ascend takes them only in float or in FP8.
   Absorbed,   // This one is dequantized if need be, since part of it is applied transposed.
+  OnDisk,     // a shard of an n-gram table, which is never loaded
 };
 
 // Describes a matrix that a model took from its checkpoint.
@@ -28,7 +30,7 @@ struct TakenMatrix {
   std::string name;  // of the tensor
   Shape shape;       // in weights, however they are packed
   MatrixRole role;
-  Weight weight;  // as it will run
+  Weight weight;  // as it will run; one that stays on disk cannot be read through this
   // The type is in the dialect's words, such as "W8A8_DYNAMIC", "pack-quantized" or "BF16". It is empty if
   // the matrix is at fault.
   std::string stored_type;

@@ -6,6 +6,7 @@
 
 #include "checkpoint/stored_weight.h"
 #include "core/error.h"
+#include "program/weights/weight_views.h"
 #include "quant/int4.h"
 #include "quant/int8.h"
 #include "quant/minifloat.h"
@@ -69,8 +70,10 @@ std::string scheme_names() {
 }
 
 Weight apply_scheme(const Scheme& scheme, Weight source, MatrixRole role) {
-  if (role != MatrixRole::Dense && role != MatrixRole::Expert) return source;
-  const Encoding encoding = role == MatrixRole::Dense ? scheme.dense : scheme.experts;
+  const Encoding encoding = role == MatrixRole::Expert ? scheme.experts : scheme.dense;
+  const bool is_quantized = role == MatrixRole::Dense || role == MatrixRole::Expert ||
+                            (role == MatrixRole::Grouped && !is_integer(encoding));
+  if (!is_quantized) return dequantize(std::move(source));
   WeightInfo info = source->info();
   if (is_integer(encoding)) {
     const int group = encoding == Encoding::Int4 ? scheme.int4_group : 0;

@@ -22,8 +22,8 @@ std::optional<Scheme> find_scheme(std::string_view name);
 // Returns the schemes' names, separated by commas.
 std::string scheme_names();
 
-// Returns a weight that quantizes `source` as it is read; or `source` itself, if the scheme leaves it alone.
-// The source is float or MXFP4.
+// Returns a weight that quantizes `source` as it is read; or `source` in float, if the scheme leaves it
+// alone. The source is float, FP8 or MXFP4.
 Weight apply_scheme(const Scheme& scheme, Weight source, MatrixRole role);
 
 }  // namespace moesaic

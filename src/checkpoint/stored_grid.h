@@ -57,6 +57,11 @@ class StoredGrid {
   bool transposed_ = false;
 };
 
+// Returns E8M0 or Float, whichever the dtype of these scales calls for.
+inline Numbers scale_numbers(const Tensor& scales) {
+  return scales.dtype == "F8_E8M0" || scales.dtype == "U8" ? Numbers::E8M0 : Numbers::Float;
+}
+
 // Throws an Error if any is NaN or infinite. Ones stand in for values that are not at hand.
 std::vector<float> read_numbers(const Tensor& tensor, Numbers numbers);
 // Reads I32 or I64. The result is empty if the values are not at hand.

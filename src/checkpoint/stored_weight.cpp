@@ -169,6 +169,13 @@ std::string LayerTensors::name_of(std::string_view part) const {
   return std::string(layer_name()).append(weight_name_.ends_with(kWeightSuffix) ? "." : "_").append(part);
 }
 
+std::string_view LayerTensors::scale_part(std::string_view usual) const {
+  for (const std::string_view part : {"weight_scale_inv", "weight_scale", "scale"}) {
+    if (has(part)) return part;
+  }
+  return usual;
+}
+
 StoredElements LayerTensors::elements(std::string_view part, Encoding encoding, Packing packing) const {
   const Tensor& tensor = take(part);
   if (!transposed_) return {tensor, shape_, encoding, packing};
@@ -215,10 +222,11 @@ StoredElements fp8_elements(const LayerTensors& layer) {
   return layer.elements("weight", fp8_encoding(layer.take("weight")));
 }
 
-WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations) {
+WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations,
+                     std::string_view usual_scale_part) {
   return {.elements = std::move(elements),
           .group = kMxBlock,
-          .scales = layer.grid("weight_scale", Numbers::E8M0, {.columns = kMxBlock}),
+          .scales = layer.grid(layer.scale_part(usual_scale_part), Numbers::E8M0, {.columns = kMxBlock}),
           .activations = activations};
 }
 

@@ -28,6 +28,10 @@ class LayerTensors {
 
   bool is_assumed() const { return store_.is_assumed(); }
   bool has(std::string_view part) const { return store_.has(name_of(part)); }
+  // Returns whichever the layer has of "weight_scale", DeepSeek-V3's "weight_scale_inv" and V4's "scale", or
+  // else `usual`. Under any of these names, the scale multiplies the codes.
+  std::string_view scale_part(std::string_view usual = "weight_scale") const;
+  bool has_scale() const { return has(scale_part()); }
   const Tensor& take(std::string_view part) const { return store_.take(name_of(part)); }
   StoredGrid grid(std::string_view part, Numbers numbers = Numbers::Float, BlockShape block = {}) const {
     return {take(part), numbers, shape_, block, transposed_};
@@ -68,8 +72,9 @@ Weight with_stored_bias(Weight weight, StoredGrid bias);
 Weight float_weight(const Tensor& tensor);
 // Takes the layer's "weight", as E4M3 or E5M2.
 StoredElements fp8_elements(const LayerTensors& layer);
-// Pairs the elements with an E8M0 "weight_scale" for each 32 of them, as all dialects store MX formats.
-WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations);
+// Pairs the elements with an E8M0 scale for each 32 of them, as all dialects store MX formats.
+WeightParts mx_parts(const LayerTensors& layer, StoredElements elements, ActivationFormat activations,
+                     std::string_view usual_scale_part = "weight_scale");
 
 inline constexpr ActivationFormat kE4M3PerToken{.type = ActivationFormat::Type::E4M3};
 inline constexpr ActivationFormat kE4M3InMxBlocks{ActivationFormat::Type::E4M3, ActivationFormat::Scaling::Mx,

@@ -56,7 +56,7 @@ TensorStore::TensorStore(const fs::path& config_file, AssumedTypes types)
       config_file_(std::make_shared<const MappedFile>(config_file)) {}
 
 Tensor& TensorStore::assume(const std::string& name) {
-  const bool is_scale = name.find("_scale") != name.npos;
+  const bool is_scale = name.find("_scale") != name.npos || name.ends_with(".scale");
   Tensor& tensor = assumed_[name];
   tensor.name = name;
   tensor.dtype = is_scale ? assumed_types_.scales : assumed_types_.floats;

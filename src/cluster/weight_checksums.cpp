@@ -41,14 +41,16 @@ std::string_view numbered_layer(std::string_view name) {
 // Every node rounds the inputs for an expert, and so reads these parts of it.
 bool describes_inputs(std::string_view part) { return part.starts_with("input_") || part.ends_with("g_idx"); }
 
-// A whole expert lies on one node, and a draft layer that takes no matrix lies on none.
+// A whole expert lies on one node, and a draft layer that takes no matrix lies on none. An n-gram table is
+// too large to read whole.
 std::vector<Extent> common_tensors(TensorStore& store, const std::vector<TakenMatrix>& matrices,
                                    bool expert_parallel) {
   std::set<std::string_view> used_layers{""};
   std::set<std::string_view> held_alone;
   for (const TakenMatrix& matrix : matrices) {
     used_layers.insert(numbered_layer(matrix.name));
-    if (!expert_parallel || matrix.role != MatrixRole::Expert) continue;
+    if (matrix.role != MatrixRole::OnDisk && (!expert_parallel || matrix.role != MatrixRole::Expert))
+      continue;
     held_alone.insert(matrix.name);
     const std::string prefix = LayerTensors(store, matrix.name, matrix.shape).name_of("");
     for (const Tensor* tensor : store.under(prefix)) {

@@ -88,7 +88,9 @@ class DraftRecorder {
   Value next_states(const DraftLayer& layer) {
     const Weight table = own_or_main(layer.embedding, w_.embedding, m_.embedding(), MatrixRole::Embedding);
     const Value embeddings = m_.ops.embed(m_.io.tokens, table);
-    const bool rotates = w_.root.dialect().rotates_draft_states();
+    // `rot.weight` puts back the weights of the final norm, which QuaRot moves into the lm_head. Residual
+    // streams come from before that norm.
+    const bool rotates = w_.root.dialect().rotates_draft_states() && m_.ops[states_].width == m_.hidden_size;
     return layer.next_states(embeddings, rotates ? project_in_float(m_, w_.root / "rot", states_) : states_);
   }
 
@@ -108,14 +110,32 @@ class DraftRecorder {
 
 }  // namespace
 
-int count_draft_layers(const Config& config, std::string_view key, const WeightScope& layers, int first) {
-  return count_stored_layers(layers, first, read_draft_layer_count(config, key), config.has(key));
+int count_draft_layers(const Config& config, std::string_view key, const WeightScope& layers) {
+  if (read_draft_layer_count(config, key) > 0 || layers.options().every_matrix)
+    return count_stored_layers(layers, 0, INT_MAX, config.has(key));
+  layers.set_aside();
+  return 0;
 }
 
 Value join_draft_inputs(ModelBuilder& m, const WeightScope& token_norm, const WeightScope& state_norm,
                         const WeightScope& projection, Value embeddings, Value states) {
   const Value tokens = m.norm(token_norm, embeddings);
   return project_in_float(m, projection, m.ops.concat(tokens, m.norm(state_norm, states)));
+}
+
+Value join_draft_streams(ModelBuilder& m, const WeightScope& token_projection,
+                         const WeightScope& stream_projection, Value tokens, Value streams) {
+  const int hidden = m.hidden_size;
+  const Value added = project_in_float(m, token_projection, tokens);
+  const Weight shard =
+      m.tp.shard((stream_projection / "weight").matrix({hidden, hidden}, MatrixRole::KeptFloat));
+  std::optional<Value> joined;
+  for (int first = 0; first < m.ops[streams].width; first += hidden) {
+    const Value own = m.ops.matmul(m.ops.slice(streams, first, hidden), shard);
+    const Value stream = m.ops.add(m.tp.all_gather(own, hidden), added);
+    joined = joined ? m.ops.concat(*joined, stream) : stream;
+  }
+  return joined.value();
 }
 
 Model finish_with_draft_layers(ModelBuilder& m, const LanguageModel& w, Value states, Value hidden,
@@ -142,19 +162,17 @@ Model finish_with_draft(ModelBuilder& m, const Config& config, const LanguageMod
     return DraftLayer{layer / "embed_tokens", layer / "shared_head.head", next_states};
   };
   const std::string_view key = config.spelling({"num_nextn_predict_layers", "num_mtp_layers"});
-  const int stored = count_draft_layers(config, key, w.layers, m.layer_count);
+  const int stored =
+      count_stored_layers(w.layers, m.layer_count, read_draft_layer_count(config, key), config.has(key));
   return finish_with_draft_layers(m, w, hidden, hidden, {w.layers, m.layer_count, stored, draft});
 }
 
 Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const LanguageModel& w, Value states,
                              Value hidden, const DescribeQwenDraft& draft, const RecordLayer& record_layer) {
-  const WeightScope mtp = w.root / "mtp";
-  // As in vLLM, tensors under `mtp` are no fault even if the config announces fewer layers.
+  const WeightScope mtp = w.root.spelling({"mtp", "model.mtp", "model.language_model.mtp"});
   const std::string_view key =
       config.spelling({"mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers"});
-  const bool is_wanted = read_draft_layer_count(config, key) > 0 || mtp.options().every_matrix;
-  const int stored = is_wanted ? count_stored_layers(mtp / "layers", 0, INT_MAX, config.has(key)) : 0;
-  const int kept = keep_draft_layers(mtp / "layers", 0, stored);
+  const int kept = keep_draft_layers(mtp / "layers", 0, count_draft_layers(config, key, mtp / "layers"));
   if (kept == 0) {
     mtp.set_aside();
     return finish_with_lm_head(m, w.lm_head, hidden);

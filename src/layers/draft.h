@@ -27,8 +27,9 @@ struct DraftLayers {
   std::function<DraftLayer(int number)> layer;
 };
 
-// Returns how many layers the checkpoint has of those that `key` announces.
-int count_draft_layers(const Config& config, std::string_view key, const WeightScope& layers, int first = 0);
+// Returns how many layers are under `layers`, a prefix that only draft layers have. As in vLLM, they are no
+// fault if `key` announces fewer, or none.
+int count_draft_layers(const Config& config, std::string_view key, const WeightScope& layers);
 
 // The first draft layer starts from `states`, and the main lm_head from `hidden`.
 Model finish_with_draft_layers(ModelBuilder& m, const LanguageModel& w, Value states, Value hidden,
@@ -51,5 +52,9 @@ Model finish_with_qwen_draft(ModelBuilder& m, const Config& config, const Langua
 // embeddings and states, side by side.
 Value join_draft_inputs(ModelBuilder& m, const WeightScope& token_norm, const WeightScope& state_norm,
                         const WeightScope& projection, Value embeddings, Value states);
+// With several residual streams, the input is the projection of each stream plus that of the embeddings. Both
+// are already normed.
+Value join_draft_streams(ModelBuilder& m, const WeightScope& token_projection,
+                         const WeightScope& stream_projection, Value tokens, Value streams);
 
 }  // namespace moesaic

@@ -16,7 +16,7 @@ float read_activation(const Config& config, BinaryKind activation) {
   const std::string name = config.text("hidden_act", "silu");
   if (name != "silu" && name != "swish" && !(is_oai && name == "swigluoai"))
     config.diagnose("hidden_act", "only silu is supported");
-  if (is_oai) config.allow_only(fmt::format(R"({{"swiglu_alpha": {}}})", kSwiGluOaiAlpha));
+  if (is_oai) config.allow_only(fmt::format(R"({{"swiglu_alpha": {}, "swiglu_beta": 1}})", kSwiGluOaiAlpha));
   if (activation != BinaryKind::SwiGlu)
     return static_cast<float>(config.positive("swiglu_limit", is_oai ? 7 : 10));
   if (config.has("swiglu_limit")) config.diagnose("swiglu_limit", "not supported for this model");

@@ -185,22 +185,22 @@ Value kimi_delta_attention(ModelBuilder& m, const WeightScope& w, const GatedDel
   const HeadCounts heads{config.spec.value_heads, config.spec.key_heads};
   const HeadRanges own = m.tp.heads(heads);
   const int dim = config.spec.key_dim;
-  const auto project = [&](const WeightScope& scope, int head_rows, Value input, MatrixRole role) {
-    const Weight whole = (scope / "weight").matrix({heads.queries * head_rows, m.ops[input].width}, role);
+  const auto project = [&](const WeightScope& scope, int head_rows, Value input) {
+    const Weight whole =
+        (scope / "weight").matrix({heads.queries * head_rows, m.ops[input].width}, MatrixRole::KeptFloat);
     return m.ops.matmul(input, shard_of(whole, own.queries.times(head_rows)));
   };
   // The first of a low-rank pair is too small to be worth splitting.
   const auto low_rank = [&](const WeightScope& first, const WeightScope& second) {
     const Value latent =
         m.ops.matmul(x, (first / "weight").matrix({dim, m.hidden_size}, MatrixRole::KeptFloat));
-    return project(second, dim, latent, MatrixRole::KeptFloat);
+    return project(second, dim, latent);
   };
-  Value qkv = project(w / "q_proj", dim, x, MatrixRole::Dense);
-  for (const char* name : {"k_proj", "v_proj"})
-    qkv = m.ops.concat(qkv, project(w / name, dim, x, MatrixRole::Dense));
+  Value qkv = project(w / "q_proj", dim, x);
+  for (const char* name : {"k_proj", "v_proj"}) qkv = m.ops.concat(qkv, project(w / name, dim, x));
   const WeightScope forget = (w / "forget_gate").empty() ? w : w / "forget_gate";
   const Value a = low_rank(forget / "f_a_proj", forget / "f_b_proj");
-  const Value b = project(w / "b_proj", 1, x, MatrixRole::KeptFloat);
+  const Value b = project(w / "b_proj", 1, x);
   const Value gate = low_rank(w / "g_a_proj", w / "g_b_proj");
 
   const Value mixed = m.ops.causal_conv(qkv, m.io.state_updates, load_kda_conv_weights(w, config, own));

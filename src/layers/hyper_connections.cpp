@@ -53,17 +53,6 @@ Value mean_of_streams(ModelBuilder& m, Value streams) {
   return m.ops.scale(m.ops.sum_streams(streams, m.hidden_size), share);
 }
 
-Value project_streams(ModelBuilder& m, const Weight& weight, Value streams, Value added) {
-  const Weight shard = m.tp.shard(weight);
-  std::optional<Value> joined;
-  for (int first = 0; first < m.ops[streams].width; first += m.hidden_size) {
-    const Value own = m.ops.matmul(m.ops.slice(streams, first, m.hidden_size), shard);
-    const Value stream = m.ops.add(m.tp.all_gather(own, m.hidden_size), added);
-    joined = joined ? m.ops.concat(*joined, stream) : stream;
-  }
-  return joined.value();
-}
-
 MhcConfig read_mhc_config(const Config& config) {
   constexpr int kMaxIterations = 1 << 10;
   return {.streams = count_up_to(config, kMaxStreams, "hc_mult", 4),
@@ -86,6 +75,7 @@ Value mhc_head(ModelBuilder& m, const WeightScope& w, const MhcConfig& config, V
 }
 
 GatedResidualConfig read_gated_residual_config(const Config& config) {
+  config.allow_only(R"({"hc_per_branch_norm": true})");
   return {.streams = count_up_to(config, kMaxStreams, "hc_count", 4),
           .rank = count_up_to(config, kMaxHiddenSize, "hc_lowrank", 320)};
 }

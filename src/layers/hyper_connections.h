@@ -14,8 +14,6 @@ using Sublayer = std::function<Value(Value x)>;
 // Returns streams that are all copies of `x`.
 Value copy_to_streams(ModelBuilder& m, Value x, int streams);
 Value mean_of_streams(ModelBuilder& m, Value streams);
-// A draft layer's input is this: each stream times one matrix, plus `added`.
-Value project_streams(ModelBuilder& m, const Weight& weight, Value streams, Value added);
 
 // DeepSeek-V4 and GLM-5.3-Flash have manifold-constrained hyper-connections (mHC).
 struct MhcConfig {

@@ -20,9 +20,12 @@ LanguageModel find_language_model(const Config& config, const WeightScope& root)
     break;
   }
   if (const WeightScope nested = root / "language_model.lm_head"; !nested.empty()) found.lm_head = nested;
-  if (!multimodal) return found;
-  for (const std::string_view part : kVisionRoots) (root / part).set_aside();
+  if (multimodal) set_vision_tower_aside(root);
   return found;
+}
+
+void set_vision_tower_aside(const WeightScope& root) {
+  for (const std::string_view part : kVisionRoots) (root / part).set_aside();
 }
 
 }  // namespace moesaic

@@ -16,5 +16,6 @@ struct LanguageModel {
 // The backbone is `model`, or in a multimodal checkpoint `model.language_model` or `language_model.model`.
 // Such a checkpoint's vision tower and projector are set aside, and never read.
 LanguageModel find_language_model(const Config& config, const WeightScope& root);
+void set_vision_tower_aside(const WeightScope& root);
 
 }  // namespace moesaic

@@ -21,12 +21,14 @@ LayerRule read_layer_types(const Config& config, std::string_view type, LayerRul
   if (!config.has("layer_types")) return by_default;
   std::vector<bool> matches;
   for (const std::string& name : config.texts("layer_types")) {
-    const bool is_indexed = name == "indexed_attention" || name == "deepseek_sparse_attention";
+    // Older versions of transformers have a name for each family's sparse layers.
+    const bool is_indexed =
+        name == "indexed_attention" || name == "deepseek_sparse_attention" || name == "minimax_m3_sparse";
     if (name != type && name != kFullAttention && !(sparse && is_indexed)) {
       config.reject("layer_types", fmt::format("{:.40} is not supported for this model; {} and {} are", name,
                                                kFullAttention, type));
     }
-    matches.push_back(name == type);
+    matches.push_back(name == type || (is_indexed && type == "indexed_attention"));
   }
   if (std::ssize(matches) != read_layer_count(config))
     config.reject("layer_types", "expected as many entries as num_hidden_layers");

@@ -14,38 +14,58 @@
 namespace moesaic {
 namespace {
 
-// The table is one tensor, or several that are numbered from 0. Their lengths are taken as they are stored.
-std::vector<Weight> load_ngram_shards(const WeightScope& w, const NgramConfig& config) {
-  const std::int64_t usual_rows =
-      std::min<std::int64_t>(std::int64_t{config.heads} * config.head_rows, INT_MAX);
-  const auto take = [&](const WeightScope& shard) {
-    const Shape shape{std::clamp<std::int64_t>(shard.stored_rows().value_or(usual_rows), 1, INT_MAX),
-                      config.width / config.heads};
-    Weight weight = shard.matrix_without_bias(shape, MatrixRole::KeptFloat);
-    w.options().diagnostics.attempt([&] {
-      if (!float_type_of(weight->info().format.encoding))
-        fail("tensor {} is quantized, but an n-gram table must be float", shard.name());
-    });
-    return weight;
-  };
-  if ((w / "weight").exists()) return {take(w / "weight")};
-  std::vector<Weight> shards{take(w / "shard_0.weight")};
-  for (int number = 1;; ++number) {
-    const WeightScope shard = w / fmt::format("shard_{}.weight", number);
-    if (!shard.exists()) return shards;
-    shards.push_back(take(shard));
+std::uint64_t splitmix64(std::uint64_t& state) {
+  std::uint64_t value = state += 0x9E3779B97F4A7C15;
+  value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
+  value = (value ^ value >> 27) * 0x94D049BB133111EB;
+  return value ^ value >> 31;
+}
+
+std::int64_t next_prime(std::int64_t after) {
+  for (std::int64_t number = std::max<std::int64_t>(after + 1, 2);; ++number) {
+    std::int64_t divisor = 2;
+    while (divisor * divisor <= number && number % divisor != 0) ++divisor;
+    if (divisor * divisor > number) return number;
   }
 }
 
-std::shared_ptr<const NgramTable> load_ngram_table(const WeightScope& w, const NgramConfig& config) {
-  std::vector<Weight> shards = load_ngram_shards(w / "ngram_embedding", config);
+// Returns the hash with which the model was made. `table` counts the model's tables from 0.
+NgramHash derive_ngram_hash(const NgramConfig& config, int table, int vocabulary_size) {
+  constexpr int kSeedStep = 10007;
+  NgramHash hash{.eos = config.eos};
+  std::uint64_t state = config.seed + std::int64_t{kSeedStep} * table;
+  splitmix64(state);  // The first number is not used.
+  for (int back = 0; back < config.order; ++back)
+    hash.multipliers.push_back(
+        static_cast<std::int64_t>(2 * (splitmix64(state) % (INT64_MAX / vocabulary_size / 2)) + 1));
+  std::int64_t size = config.head_rows - 1;
+  for (int earlier = 0; earlier < table * config.heads; ++earlier) size = next_prime(size);
+  for (std::int64_t offset = 0; std::ssize(hash.sizes) < config.heads; offset += size) {
+    size = next_prime(size);
+    hash.sizes.push_back(size);
+    hash.offsets.push_back(offset);
+  }
+  return hash;
+}
+
+// The hash's tensors are buffers, which a quantizer may leave out.
+std::shared_ptr<const NgramTable> load_ngram_table(const WeightScope& w, const NgramConfig& config,
+                                                   NgramHash hash) {
+  const auto take = [&](const char* name, std::vector<std::int64_t>& values, std::int64_t min,
+                        std::int64_t max) {
+    if ((w / name).exists()) values = (w / name).integers({std::ssize(values)}, min, max);
+  };
+  take("layer_multipliers", hash.multipliers, INT64_MIN, INT64_MAX);
+  take("ngram_heads_vocab_sizes", hash.sizes, 1, INT_MAX);
+  take("ngram_heads_offsets", hash.offsets, 0, INT64_MAX / 2);
+  // vLLM skips these statistics too.
+  (w / "hashstats_").set_aside_by_start();
+  (w / "token_lookup").set_aside();
+
+  std::vector<TableShard> shards =
+      (w / "ngram_embedding").table(hash.offsets.back() + hash.sizes.back(), config.width / config.heads);
   std::int64_t rows = 0;
-  for (const Weight& shard : shards) rows += shard->info().rows;
-  NgramHash hash;
-  hash.eos = config.eos;
-  hash.multipliers = (w / "layer_multipliers").integers({config.order}, INT64_MIN, INT64_MAX);
-  hash.sizes = (w / "ngram_heads_vocab_sizes").integers({config.heads}, 1, INT_MAX);
-  hash.offsets = (w / "ngram_heads_offsets").integers({config.heads}, 0, INT64_MAX / 2);
+  for (const TableShard& shard : shards) rows += shard.info().rows;
   w.options().diagnostics.attempt([&] {
     for (int head = 0; head < config.heads; ++head) {
       if (const std::int64_t end = hash.offsets[head] + hash.sizes[head]; end > rows) {
@@ -63,6 +83,7 @@ std::shared_ptr<const NgramTable> load_ngram_table(const WeightScope& w, const N
 
 NgramConfig read_ngram_config(const Config& config) {
   constexpr int kMaxHeadsPerNgram = 1 << 8;
+  constexpr int kMaxHeadsInAllLayers = 1 << 11;
   constexpr int kMaxNgramTaps = 8;
   NgramConfig ngrams;
   for (const int number : config.integers("ple_layer_ids")) {
@@ -78,7 +99,14 @@ NgramConfig read_ngram_config(const Config& config) {
   if (ngrams.width % ngrams.heads != 0)
     config.reject("ple_embed_dim", fmt::format("expected a multiple of the {} n-gram heads", ngrams.heads));
   ngrams.conv_taps = count_up_to(config, kMaxNgramTaps, "ple_conv_kernel_size", 4);
-  ngrams.head_rows = config.count("ngram_vocab_size_base", 20'000'000);
+  if (std::ssize(ngrams.layers) * ngrams.heads > kMaxHeadsInAllLayers)
+    config.reject("ple_layer_ids",
+                  fmt::format("expected at most {} n-gram heads in all", kMaxHeadsInAllLayers));
+  ngrams.head_rows = config.integer("ngram_vocab_size_base", 20'000'000);
+  if (const int limit = INT_MAX / 2 / ngrams.heads; ngrams.head_rows < 1 || ngrams.head_rows > limit)
+    config.reject("ngram_vocab_size_base", fmt::format("expected 1 to {}", limit));
+  ngrams.seed = config.integer("seed", 1234);
+  config.allow_only(R"({"ple_embedding_dtype": "float8_e4m3fn"})");
   const std::vector<int> eos = config.integers("eos_token_id");
   if (eos.empty()) config.reject("eos_token_id", "n-gram embeddings need one");
   ngrams.eos = eos.front();
@@ -87,11 +115,14 @@ NgramConfig read_ngram_config(const Config& config) {
 
 Value add_ngram_embeddings(ModelBuilder& m, const WeightScope& w, const NgramConfig& config, int layer,
                            Value streams) {
-  if (std::ranges::count(config.layers, layer) == 0) return streams;
+  const auto table = static_cast<int>(std::ranges::find(config.layers, layer) - config.layers.begin());
+  if (table == std::ssize(config.layers)) return streams;
   const int hidden = m.hidden_size;
   const int width = m.ops[streams].width;
   const Value embeddings = m.ops.input("n-gram embeddings", RowDomain::Tokens, RowFormat::F32, config.width);
-  m.io.ngram_inputs.push_back({embeddings, load_ngram_table(w / "ple_embedding", config)});
+  m.io.ngram_inputs.push_back(
+      {embeddings,
+       load_ngram_table(w / "ple_embedding", config, derive_ngram_hash(config, table, m.vocabulary_size))});
   const auto project = [&](const char* name, int outputs) {
     return m.tp.matmul(embeddings,
                        (w / name / "weight").matrix({outputs, config.width}, MatrixRole::KeptFloat));

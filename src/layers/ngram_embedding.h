@@ -14,7 +14,8 @@ struct NgramConfig {
   int heads = 0;            // of all n-grams together
   int width = 0;            // of all heads together
   int conv_taps = 0;
-  int head_rows = 0;  // A head has about this many rows of the table.
+  int head_rows = 0;  // Each head's rows are the next prime number from this on.
+  int seed = 0;       // of the hash's multipliers
   TokenId eos = 0;
 };
 

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "checkpoint/table_shard.h"
 #include "program/sampling.h"
-#include "program/weights/weight.h"
 
 namespace moesaic {
 
@@ -27,27 +28,22 @@ struct NgramHash {
 // each step's rows, and gives them to the program as an input. Every method may be called from any thread.
 class NgramTable {
  public:
-  // The shards are float, and their rows follow each other.
-  NgramTable(NgramHash hash, std::vector<Weight> shards);
+  // The shards' rows follow each other.
+  NgramTable(NgramHash hash, std::vector<TableShard> shards);
 
   int order() const { return hash_.order(); }
-  std::size_t bytes() const;
   // Starts to read a token's rows from disk, so that those of a whole step are read at once.
   void prefetch(std::span<const TokenId> latest) const;
   // Writes the rows side by side.
   void look_up(std::span<const TokenId> latest, float* output) const;
 
  private:
-  struct Shard {
-    Weight weight;
-    const std::byte* rows;
-    std::int64_t first_row;
-  };
-
-  std::pair<const WeightInfo&, const std::byte*> find(std::span<const TokenId> latest, int head) const;
+  // Returns a shard, and a row of it.
+  std::pair<const TableShard&, std::int64_t> find(std::span<const TokenId> latest, int head) const;
 
   NgramHash hash_;
-  std::vector<Shard> shards_;
+  std::vector<TableShard> shards_;
+  std::vector<std::int64_t> first_rows_;
 };
 
 }  // namespace moesaic

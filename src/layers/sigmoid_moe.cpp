@@ -86,6 +86,7 @@ Value sigmoid_moe(ModelBuilder& m, const WeightScope& w, const SigmoidMoeConfig&
   // A hashed layer may store a bias, which then has no effect.
   if (const WeightScope bias = routing_bias(w, experts); config.biased && (!is_hashed || bias.exists()))
     experts.routing.bias = bias.floats(experts.count);
+  if (!experts.router_may_have_bias) (w / "gate.bias_vl").set_aside();  // It routes only an image's tokens.
   Value sum = routed_experts_shard(m, w / "gate", load_experts(m, w / "experts", experts), experts, x);
   if (config.shared.width > 0) sum = m.ops.add(sum, mlp_shard(m, w / "shared_experts", config.shared, x));
   return m.tp.all_gather(sum, m.hidden_size);

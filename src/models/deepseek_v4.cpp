@@ -30,6 +30,26 @@ LanguageModel find_v4_weights(const WeightScope& root) {
           backbone.spelling({"embed", "embed_tokens"})};
 }
 
+// Later releases have DSpark's layers in place of a draft layer. They draft a whole block at once, and never
+// run here.
+bool holds_dspark(const Config& config, const WeightScope& mtp) {
+  return mtp.is_assumed() ? config.integer("dspark_block_size", 0) > 0
+                          : !mtp.empty() && (mtp / "0.enorm").empty();
+}
+
+// They are recorded only if the checkpoint is to be written out whole.
+void set_dspark_aside(ModelBuilder& m, const Config& config, const WeightScope& mtp, const RecordLayer& block,
+                      Value streams) {
+  mtp.set_aside();
+  if (!mtp.options().every_matrix) return;
+  const auto inputs = m.hidden_size * std::ssize(config.integers("dspark_target_layer_ids"));
+  for (int number = 0; !(mtp / number / "ffn").empty(); ++number) {
+    block(mtp / number, m.layer_count + number, streams);
+    if (const WeightScope projection = mtp / number / "main_proj.weight"; projection.exists())
+      projection.matrix({m.hidden_size, inputs}, MatrixRole::KeptFloat);
+  }
+}
+
 }  // namespace
 
 Model deepseek_v4(const Config& stored, const WeightScope& root, const Rank& rank) {
@@ -40,41 +60,42 @@ Model deepseek_v4(const Config& stored, const WeightScope& root, const Rank& ran
   const SigmoidMoeConfig moe = read_v4_moe_config(config);
   const MhcConfig mhc = read_mhc_config(config);
   const LanguageModel w = find_v4_weights(root);
+  if (config.integer("vision_n_layers", 0) > 0) set_vision_tower_aside(root);
   ModelBuilder m(config, root.options(), rank);
 
   std::optional<op::Selection> last_selection;
   const auto block = [&](const WeightScope& layer, int i, Value streams) {
     streams = mhc_sublayer(m, layer, "attn", mhc, streams, [&](Value x) {
-      return compressed_attention(m, layer / "attn", csa, i, m.norm(layer / "attn_norm", x), last_selection);
+      const Value normed = m.norm(layer.spelling({"attn_norm", "input_layernorm"}), x);
+      return compressed_attention(m, layer.spelling({"attn", "self_attn"}), csa, i, normed, last_selection);
     });
     return mhc_sublayer(m, layer, "ffn", mhc, streams, [&](Value x) {
-      return sigmoid_moe(m, layer / "ffn", moe, i, m.norm(layer / "ffn_norm", x));
+      const Value normed = m.norm(layer.spelling({"ffn_norm", "post_attention_layernorm"}), x);
+      return sigmoid_moe(m, layer.spelling({"ffn", "mlp"}), moe, i, normed);
     });
   };
   const auto head = [&](const WeightScope& scope, Value streams) {
     return m.norm(scope / "norm", mhc_head(m, scope, mhc, streams));
   };
-  const WeightScope mtp = w.backbone / "mtp";
+  const WeightScope mtp = root.spelling({"mtp", "model.mtp"});
   const auto draft = [&](int number) {
     const WeightScope layer = mtp / number;
     const auto next_states = [&, layer, number](Value embeddings, Value streams) {
-      const Value tokens = m.linear(layer / "e_proj", m.hidden_size, m.norm(layer / "enorm", embeddings));
-      const Weight weight =
-          (layer / "h_proj.weight").matrix({m.hidden_size, m.hidden_size}, MatrixRole::Dense);
+      const Value tokens = m.norm(layer / "enorm", embeddings);
       const Value normed = m.norm(layer / "hnorm", m.hidden_size, streams);
-      return block(layer, m.layer_count + number, project_streams(m, weight, normed, tokens));
+      return block(layer, m.layer_count + number,
+                   join_draft_streams(m, layer / "e_proj", layer / "h_proj", tokens, normed));
     };
     return DraftLayer{layer / "emb.tok_emb", layer / "head", next_states, std::bind_front(head, layer)};
   };
 
   Value streams = copy_to_streams(m, m.embed(w.embedding), mhc.streams);
   for (int i = 0; i < m.layer_count; ++i) streams = block(w.layers / i, i, streams);
-  // Later releases have DSpark's layers there instead, which draft a whole block at once and never run here.
-  const bool is_dspark = root.is_assumed() ? config.has("dspark_block_size") : (mtp / "0.enorm").empty();
+  const bool is_dspark = holds_dspark(config, mtp);
+  if (is_dspark) set_dspark_aside(m, config, mtp, block, streams);
   const int drafts = is_dspark ? 0 : count_draft_layers(config, "num_nextn_predict_layers", mtp);
-  if (drafts == 0) mtp.set_aside();
   Model model = finish_with_draft_layers(m, w, streams, head(w.backbone, streams), {mtp, 0, drafts, draft});
-  model.has_dspark_layers = is_dspark && (config.has("dspark_block_size") || !mtp.empty());
+  model.has_dspark_layers = is_dspark;
   return model;
 }
 

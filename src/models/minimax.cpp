@@ -30,8 +30,18 @@ AttentionConfig read_minimax_attention(const Config& config, QkNorm qk_norm,
 LayerRule read_sparse_layers(const Config& config) {
   const std::optional<Config> settings = config.object("sparse_attention_config");
   if (config.has("layer_types") || !settings || !settings->flag("use_sparse_attention", true))
-    return read_layer_types(config, "indexed_attention", [](int /*layer*/) { return false; });
-  return read_layer_flags(*settings, "sparse_attention_freq", read_layer_count(config));
+    return read_layer_types(
+        config, "indexed_attention", [](int /*layer*/) { return false; }, /*sparse=*/true);
+  constexpr std::string_view kValuesKey = "sparse_disable_index_value";
+  const int layers = read_layer_count(config);
+  LayerRule is_sparse = read_layer_flags(*settings, "sparse_attention_freq", layers);
+  const LayerRule lacks_values =
+      settings->has(kValuesKey) ? read_layer_flags(*settings, kValuesKey, layers) : is_sparse;
+  for (int layer = 0; layer < layers; ++layer) {
+    if (is_sparse(layer) && !lacks_values(layer))
+      settings->reject(kValuesKey, "an indexer with values of its own is not supported");
+  }
+  return is_sparse;
 }
 
 SigmoidMoeConfig read_m3_moe_config(const Config& config) {

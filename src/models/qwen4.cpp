@@ -47,13 +47,10 @@ Model qwen4_exp(const Config& stored, const WeightScope& root, const Rank& rank)
   const RecordLayer draft_block = std::bind_front(block, /*linear=*/false);
   const auto draft = [&](const WeightScope& mtp, int number) {
     const auto next_states = [&, mtp, number](Value embeddings, Value streams) {
-      const auto fc = [&](const char* name) {
-        return (mtp / name / "weight").matrix({m.hidden_size, m.hidden_size}, MatrixRole::KeptFloat);
-      };
-      const Value tokens = m.tp.matmul(m.norm(mtp / "pre_fc_norm_embedding", embeddings), fc("fc_embedding"));
+      const Value tokens = m.norm(mtp / "pre_fc_norm_embedding", embeddings);
       const Value normed = m.norm(mtp / "pre_fc_norm_hidden", streams);
       return draft_block(mtp / "layers" / number, number,
-                         project_streams(m, fc("fc_hidden"), normed, tokens));
+                         join_draft_streams(m, mtp / "fc_embedding", mtp / "fc_hidden", tokens, normed));
     };
     return DraftLayer{mtp / "embed_tokens", mtp / "shared_head.head", next_states,
                       std::bind_front(head, mtp)};

@@ -20,6 +20,7 @@ constexpr std::array kFamilies{
     Family{"DeepseekV32ForCausalLM", "deepseek_v32", models::deepseek_v32},
     Family{"DeepseekV3ForCausalLM", "deepseek_v3", models::deepseek_v3},
     Family{"DeepseekV4ForCausalLM", "deepseek_v4", models::deepseek_v4},
+    Family{"DeepseekV4ForConditionalGeneration", "deepseek_v4", models::deepseek_v4},
     Family{"Glm4MoeForCausalLM", "glm4_moe", models::glm4_moe},
     Family{"Glm4MoeLiteForCausalLM", "glm4_moe_lite", models::glm4_moe_lite},
     Family{"Glm5NextForCausalLM", "glm5_next_text", models::glm5_next},

@@ -49,7 +49,7 @@ PANGU = {
     "vocab_size": 153600,
     "max_position_embeddings": 131072,
 }
-ITEM_BYTES = {"I8": 1, "U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4, "I32": 4}
+ITEM_BYTES = {"I8": 1, "U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4, "I32": 4, "I64": 8, "F8_E8M0": 1}
 
 # An entry has a name, a dtype, a shape, and the type in the description.
 Tensor = tuple[str, str, list[int], str]

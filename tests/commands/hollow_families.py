@@ -226,20 +226,22 @@ def mixtral(config: dict, linear: Linear) -> Shards:
     yield ends("model", config)
 
 
-def glm4_moe(config: dict, linear: Linear) -> Shards:
+def deepseek_mlp(layer: str, number: int, config: dict, linear: Linear) -> Iterator[Tensor]:
     hidden, count = config["hidden_size"], config["n_routed_experts"]
+    if number < config["first_k_dense_replace"]:
+        yield from mlp(f"{layer}.mlp", config["intermediate_size"], hidden, linear)
+        return
+    yield floats(f"{layer}.mlp.gate", count, hidden)
+    yield bare(f"{layer}.mlp.gate.e_score_correction_bias", "F32", count)
+    for name in ("shared_experts", *(f"experts.{expert}" for expert in range(count))):
+        yield from mlp(f"{layer}.mlp.{name}", config["moe_intermediate_size"], hidden, linear)
+
+
+def glm4_moe(config: dict, linear: Linear) -> Shards:
+    hidden = config["hidden_size"]
     for number, layer in enumerate(layers(config, drafts=1)):
         tensors = [*norms(layer, config), *attention(layer, config, linear, biased="qkv", qk_norm="head")]
-        if number < config["first_k_dense_replace"]:
-            yield [*tensors, *mlp(f"{layer}.mlp", config["intermediate_size"], hidden, linear)]
-            continue
-        tensors += [
-            floats(f"{layer}.mlp.gate", count, hidden),
-            bare(f"{layer}.mlp.gate.e_score_correction_bias", "F32", count),
-        ]
-        for name in ("shared_experts", *(f"experts.{expert}" for expert in range(count))):
-            tensors += mlp(f"{layer}.mlp.{name}", config["moe_intermediate_size"], hidden, linear)
-        yield tensors
+        yield [*tensors, *deepseek_mlp(layer, number, config, linear)]
     tables = (
         floats(f"{layer}.{name}", config["vocab_size"], hidden)
         for name in ("embed_tokens", "shared_head.head")

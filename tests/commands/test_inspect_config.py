@@ -5,12 +5,20 @@ import re
 import shutil
 
 import pytest
-from hollow_families import count_weights
+from hollow_families import BLOCK_FP8, count_weights
 from moesaic_server import CHECKPOINTS, ROOT, run
 
 FLOAT = CHECKPOINTS / "qwen3-moe-bf16"
 PUBLISHED = sorted((ROOT.parent / "shared" / "data" / "configs").glob("*.json"))
-UNSUPPORTED = ("DeepSeek-V3.2", "DeepSeek-V4", "GLM-5", "MiMo")
+UNSUPPORTED = "MiMo"
+# The makers state these billions of weights, without a draft layer. A Qwen's name has its own.
+BILLIONS = {
+    "DeepSeek-V3.2": 671,
+    "DeepSeek-V4-Flash": 284,
+    "DeepSeek-V4-Pro": 1600,
+    "GLM-5": 744,
+    "GLM-5.2": 744,
+}
 INT4 = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 32}
 
 
@@ -154,6 +162,41 @@ def test_a_published_config(file):
         assert "this architecture is not supported" in report["faults"][0]
     elif stated := re.search(r"^Qwen.*?-([\d.]+)B", file.stem):
         assert count_weights(report["matrices"]) == pytest.approx(float(stated[1]) * 1e9, rel=0.03)
+    elif file.stem in BILLIONS:
+        assert count_weights(report["matrices"]) == pytest.approx(BILLIONS[file.stem] * 1e9, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["glm_moe_dsa", "deepseek_v4", "glm5_next", "qwen4_moe", "minimax_m3"])
+def test_a_sparse_models_config_gives_the_matrices_and_caches_of_its_checkpoint(name):
+    whole, derived = (inspect(CHECKPOINTS / name / file, "-q", "w4a8") for file in ("", "config.json"))
+    assert derived["faults"] == []
+    # Only the files tell that hyper-connections are in F32, and how an n-gram table is padded.
+    assert count_weights(derived["matrices"]) == pytest.approx(count_weights(whole["matrices"]), rel=1e-3)
+    for key in whole["memory"].keys() - {
+        "weight_bytes",
+        "resident_weight_bytes",
+        "ngram_table_bytes",
+        "needed_bytes",
+        "scratch_bytes",
+    }:
+        assert derived["memory"][key] == whole["memory"][key], key
+
+
+@pytest.mark.parametrize(("dtype", "form"), [("fp4", "mxfp4"), ("fp8", "block fp8")])
+@pytest.mark.parametrize("dspark", [0, 5])
+def test_deepseek_v4s_config_tells_its_experts_and_whether_it_has_a_draft_layer(
+    tmp_path, dtype, form, dspark
+):
+    settings = json.loads((CHECKPOINTS / "deepseek_v4" / "config.json").read_bytes()) | {
+        "quantization_config": BLOCK_FP8,
+        "expert_dtype": dtype,
+        "num_nextn_predict_layers": 1,
+        "dspark_block_size": dspark,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    report = inspect(tmp_path, "--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
+    assert (report["faults"], report["engine"]["draft_layer"]) == ([], not dspark)
+    assert {group["stored_type"] for group in report["matrices"] if ".experts." in group["name"]} == {form}
 
 
 @pytest.mark.parametrize("alone", [True, False], ids=["config", "checkpoint"])

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import hollow_families as hollow
+import hollow_sparse_families as sparse
 import pytest
 from moesaic_server import ROOT, run
 
@@ -33,15 +34,36 @@ CASES = [
 ]
 
 
+# These also have the values that a token takes in the cache, without a draft layer. A latent without a
+# rotary key has room for one of 16 values, and a block of 16 tokens has room for at least one compressed key,
+# in whole lines of 64 bytes.
+SPARSE_CASES = [
+    ("GLM-5.2", sparse.dsa, "block fp8", 753, MTP, 78 * 576 + 21 * 128),
+    ("DeepSeek-V4-Flash", sparse.deepseek_v4, "mxfp4", 291, MTP, 21 * (528 + 128) / 4 + 20 * 544 / 16),
+    ("GLM-5.3-Flash", sparse.dsa, "block fp8", 320, MTP, 11 * (528 + 128 / 4)),
+    ("Qwen3.8-Flash-Next", sparse.qwen4, "block fp8", 180, MTP, 12 * (1024 + 128 / 4)),
+    ("MiniMax-M3", sparse.minimax_m3, "mxfp8", 428, (), 60 * 1024 + 57 * 128),
+]
+
+
+def config_of(name):
+    file, own = PUBLISHED_CONFIGS / f"{name}.json", hollow.CONFIGS | sparse.CONFIGS
+    if name not in own and not file.exists():
+        pytest.skip(f"{file} is absent")
+    return own.get(name) or json.loads(file.read_bytes())
+
+
 @pytest.fixture
 def stand_in(tmp_path):
-    def write(name, shards, form):
-        file = PUBLISHED_CONFIGS / f"{name}.json"
-        if name not in hollow.CONFIGS and not file.exists():
-            pytest.skip(f"{file} is absent")
-        linear, settings = hollow.FORMS[form]
-        config = (hollow.CONFIGS.get(name) or json.loads(file.read_bytes())) | settings
-        hollow.write_family(tmp_path, config, shards(config, linear))
+    def write(name, shards, form=None):
+        """Without a form, `shards` writes the one that the model is published in."""
+        if form:
+            linear, settings = hollow.FORMS[form]
+            config = config_of(name) | settings
+            hollow.write_family(tmp_path, config, shards(config, linear))
+        else:
+            config = {"quantization_config": hollow.BLOCK_FP8} | config_of(name)
+            hollow.write_family(tmp_path, config, shards(config))
         return tmp_path
 
     yield write
@@ -70,6 +92,36 @@ def test_a_whole_model(stand_in, name, shards, form, billions, flags):
     derived = json.loads(run("inspect", folder / "config.json", *SMALL, *flags, "--json").stdout)
     for key in ("weight_bytes", "kv_cache_bytes_per_token", "state_bytes_per_sequence"):
         assert derived["memory"][key] == pytest.approx(report["memory"][key], rel=1e-3), key
+
+
+@pytest.mark.parametrize("case", SPARSE_CASES, ids=lambda case: case[0])
+def test_a_whole_model_with_sparse_attention(stand_in, case):
+    name, shards, form, billions, flags, cached = case
+    folder = stand_in(name, shards)
+    report = json.loads(run("inspect", folder, *SMALL, *flags, "--json").stdout)
+    assert [fault for fault in report["faults"] if "memory" not in fault] == []
+    matrices = report["matrices"]
+    assert {group["stored_type"] for group in matrices if ".experts." in group["name"]} == {form}
+    assert hollow.count_weights(matrices) == pytest.approx(billions * 1e9, rel=0.01)
+    derived = json.loads(run("inspect", folder / "config.json", *SMALL, *flags, "--json").stdout)
+    for key in ("weight_bytes", "ngram_table_bytes", "kv_cache_bytes_per_token", "state_bytes_per_sequence"):
+        assert derived["memory"][key] == pytest.approx(report["memory"][key], rel=1e-3), key
+    plain = json.loads(run("inspect", folder / "config.json", *SMALL, "--no-speculation", "--json").stdout)
+    assert plain["memory"]["kv_cache_bytes_per_token"] == 2 * cached
+
+
+def test_an_ngram_table_is_one_row_and_takes_no_memory(stand_in):
+    model = stand_in("Qwen3.8-Flash-Next", sparse.qwen4)
+    text = run("inspect", model, *SMALL, "--no-speculation").stdout
+    row = r"^1 +ple.*shard_\{0-127\} +2500012x160 +F8_E4M3 +e4m3 +ids +on disk +47.68 GiB$"
+    assert re.search(row, text, re.MULTILINE), text
+    assert "and 47.68 GiB of n-gram embeddings, read from disk as needed" in text
+    assert "unfinished groups of keys" in text
+    assert "sliding" not in text
+    report = json.loads(run("inspect", model / "config.json", *SMALL, "--no-speculation", "--json").stdout)
+    loaded = sum(group["bytes"] for group in report["matrices"] if group["layout"] != "on disk")
+    assert report["memory"]["weight_bytes"] == pytest.approx(loaded, rel=1e-4)
+    assert report["engine"]["sliding_window"] == 0
 
 
 def test_the_draft_layer_is_told_from_the_first_layer(stand_in):

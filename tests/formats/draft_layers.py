@@ -55,7 +55,7 @@ def _form_of(model_type, settings, backbone):
 
 
 def _shuffled(tensors, old, new, random):
-    """Returns the float tensors with the `old` prefix, under the `new` one and with their values in a new order."""
+    """Returns the float tensors with the `old` prefix under the `new` one, with their values shuffled."""
     return {
         new + name.removeprefix(old): floats(
             random.permutation(tensor.values().ravel()).reshape(tensor.items.shape), tensor.dtype

@@ -8,7 +8,7 @@ import numpy as np
 from latent_models import DRAFT, deepseek
 from layer_writers import compressed_integers, fp8, mx, slim_integers, slim_static, slim_w4a8
 from moesaic_server import CHECKPOINTS, expected
-from stored_formats import Format, compressed, eight_bits, integers
+from stored_formats import UNROUNDED, Format, compressed, eight_bits, integers, mean_error
 from tensor_files import Tensor, floats, tiny_model
 
 # The random checkpoints share these prompts, on which their routers are far from ties.
@@ -225,6 +225,17 @@ PUBLISHED = {
     ),
     ("kimi_k25", "W4A8"): recipe(INT8, (LATENT, *STATIC), (EXPERTS, *INT4), ("mlp", *DYNAMIC)),
 }
+
+
+def check_against_its_reference(scores, case, pair, bound, ranks):
+    """`pair` has a checkpoint and its float reference. With several ranks, the bits must be the same."""
+    checkpoint, reference = pair
+    flags = UNROUNDED if bound == FLOAT_INPUTS else ()
+    served = scores(checkpoint, *flags)
+    error = mean_error(served, scores(reference, *flags)) / expected(case[0])["bf16_noise"]
+    print(f"{case}: {error:.2f} times the noise of bf16")
+    assert error <= bound
+    assert scores(checkpoint, *flags, "-tp", ranks, "--literal-ranks").tolist() == served.tolist()
 
 
 def published(name, form):

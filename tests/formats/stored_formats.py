@@ -28,6 +28,7 @@ FP4 = 2 * FP8
 # Some processors round float activations to bf16, but not with these flags. EXACT holds only then.
 UNROUNDED = ("--dtype", "float32")
 PROJECTIONS = ("_proj", "_linear", "_mqa", "qkv", "_qkvz", "_z", ".w1", ".w2", ".w3")
+PROJECTIONS += (".wq_a", ".wq_b", ".wk", ".wkv", ".wo_a", ".wo_b")
 PROMPTS = [text["ids"] for text in expected("qwen3-moe-bf16")["texts"][:4]]
 
 

@@ -13,7 +13,7 @@ TINY = CHECKPOINTS / "qwen3-moe-bf16"
 PANGU = CHECKPOINTS / "pangu-bf16"
 STORAGE = {
     "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1",
-    "F8_E4M3": "u1", "F8_E5M2": "u1",
+    "F8_E4M3": "u1", "F8_E5M2": "u1", "F8_E8M0": "u1",
 }  # fmt: skip
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from draft_layers import with_draft_layer
 from moesaic_server import CHECKPOINTS, ROOT, Server, expected, run
+from sparse_models import SPARSE
 from stored_formats import scores_of
 from tensor_files import PANGU, TINY, floats, tiny_model
 
@@ -27,6 +28,35 @@ FOREIGN = {
     "indexer_budget": 32,
     "output_gate_type": "sigmoid",
 }
+# DeepSeek-V4.1 and Kimi-K3 add these.
+LATER_ARCHITECTURES = {"kv_source_layer_ids": [2], "engram_layer_ids": [1], "attn_res_block_size": 12}
+BAD_SPARSE_SETTINGS = {
+    "deepseek_v32": [
+        ("index_topk", 0), ("index_topk", 1 << 20), ("index_n_heads", 1 << 20), ("index_head_dim", 16),
+        ("index_topk_pattern", "SFF"), ("index_topk_pattern", "FX"), ("routed_expert_hidden_size", 32),
+        ("mla_use_output_gate", True), ("layer_types", [LINEAR] * 3),
+    ],
+    "glm_moe_dsa": [("indexer_types", ["full"]), ("indexer_types", ["none"] * 8), ("use_index_cache", "yes")],
+    "deepseek_v4": [
+        ("compress_ratios", [0, 2, 1, 1]), ("compress_ratios", [0]), ("index_source_layer_ids", [2]),
+        ("candidate_source_layer_id", 2), ("scoring_func", "sigmoid"),
+        ("o_groups", 3), ("hc_mult", 1000), ("hc_eps", 0), ("qk_rope_head_dim", 66), ("sliding_window", 0),
+        ("num_key_value_heads", 2), ("n_shared_experts", 2), ("swiglu_limit", -1),
+    ],
+    "glm5_next": [
+        ("qk_rope_head_dim", 32), ("mhc", False), ("index_topk", 30), ("index_kpool", 0),
+        ("index_kpool_always_select_tail", False), ("activation_situ_beta", 4),
+    ],
+    "qwen4_exp": [
+        ("ple_layer_ids", [0]), ("ple_layer_ids", [2] * 1000), ("ngram_size", 1), ("ple_embed_dim", 30),
+        ("ngram_vocab_size_base", 1 << 30), ("ple_embedding_dtype", "nvfp4"), ("hc_per_branch_norm", False),
+        ("hc_count", 1000), ("indexer_kv_heads", 2), ("indexer_budget", 30), ("output_gate_type", "tanh"),
+    ],
+    "minimax_m3": [
+        ("swiglu_beta", 0), ("attention_output_gate", True), ("use_gemma_norm", False),
+        ("moe_layer_freq", [1]),
+    ],
+}  # fmt: skip
 COUNTS = ["num_hidden_layers", "hidden_size", "num_attention_heads", "head_dim"]
 
 
@@ -125,6 +155,8 @@ def scores(model, folder, *flags):
         ("qwen3_5", None, "intermediate_size", 1 << 24),
         ("gpt_oss", None, "num_local_experts", 1 << 20),
         ("gpt_oss", None, "intermediate_size", 1 << 24),
+        *((name, None, *setting) for name in SPARSE for setting in LATER_ARCHITECTURES.items()),
+        *((name, None, *setting) for name, settings in BAD_SPARSE_SETTINGS.items() for setting in settings),
     ],
 )
 def test_a_setting_that_is_not_built_is_refused_by_its_key(tmp_path, name, architecture, key, value):
@@ -151,6 +183,39 @@ def test_a_rotary_setting_that_is_not_built_is_refused_by_its_key(tmp_path, key,
     model.config["text_config"]["rope_parameters"][key] = value
     (fault,) = faults_of(model.write(tmp_path))
     assert f"config.json: text_config.rope_parameters.{key} is" in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "key", "value"),
+    [
+        ("minimax_m3", "sparse_attention_config", "sparse_disable_index_value", [0, 0, 1]),
+        ("minimax_m3", "sparse_attention_config", "sparse_score_type", "mean"),
+        ("minimax_m3", "sparse_attention_config", "sparse_init_block", 1),
+        ("minimax_m3", "sparse_attention_config", "sparse_num_index_heads", 4),
+        ("minimax_m3", "quantization_config", "moe_quant_algo", "NVFP4"),
+        ("deepseek_v4", "quantization_config", "expert_dtype", "int4"),
+        ("glm5_next", "linear_attn_config", "gate_lower_bound", 1),
+    ],
+)
+def test_a_nested_setting_that_is_not_built_is_refused_by_its_key(tmp_path, name, owner, key, value):
+    model = family(name)
+    model.config.get("text_config", model.config).setdefault(owner, {"quant_method": "fp8"})[key] = value
+    (fault,) = faults_of(model.write(tmp_path))
+    assert f"{owner}.{key} is" in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [("deepseek_v4", "DeepseekV41ForCausalLM"), ("glm5_next", "KimiK3ForConditionalGeneration")],
+)
+def test_another_architecture_is_refused_under_a_supported_model_type(tmp_path, name, architecture):
+    (fault,) = faults_of(family(name, architecture).write(tmp_path))
+    assert f'architectures is ["{architecture}"]: this architecture is not supported' in fault
+
+
+def test_minimax_m3_may_be_overridden_to_its_text_architecture():
+    overrides = '{"architectures": ["MiniMaxM3SparseForCausalLM"]}'
+    assert faults_of(CHECKPOINTS / "minimax_m3", "--hf-overrides", overrides) == []
 
 
 def test_a_foreign_setting_that_changes_nothing_is_accepted(tmp_path):
@@ -198,17 +263,15 @@ def first_complaint_about(config, folder):
     [
         *("Qwen3.5-35B-A3B", "Qwen3.5-397B-A17B", "Qwen3-VL-30B-A3B-Instruct", "gpt-oss-20b", "gpt-oss-120b"),
         *("Kimi-K2-Instruct", "Kimi-K2.5", "Mixtral-8x7B-v0.1", "Mixtral-8x22B-v0.1"),
+        *("DeepSeek-V3.2", "GLM-5", "GLM-5.2"),
     ],
 )
 def test_a_published_config_is_accepted(tmp_path, config):
     assert "model.embed_tokens.weight" in first_complaint_about(config, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "config", ["DeepSeek-V3.2", "DeepSeek-V4-Flash", "DeepSeek-V4-Pro", "GLM-5", "GLM-5.2", "MiMo-V2-Flash"]
-)
-def test_a_published_config_of_another_family_is_refused(tmp_path, config):
-    assert "config.json: architectures is" in first_complaint_about(config, tmp_path)
+def test_a_published_config_of_another_family_is_refused(tmp_path):
+    assert "config.json: architectures is" in first_complaint_about("MiMo-V2-Flash", tmp_path)
 
 
 def test_overrides_reach_the_language_model_from_the_top_or_nested(tmp_path):
@@ -302,6 +365,11 @@ def test_a_vision_tower_is_never_read_and_any_other_stray_tensor_is_a_fault(tmp_
         ("qwen3_5_moe", "mtp.layers.0.mlp.shared_expert_gate.weight"),
         ("qwen3_next", "mtp.pre_fc_norm_hidden.weight"),
         ("glm4_moe", "model.layers.3.eh_proj.weight"),
+        ("deepseek_v32", "model.layers.3.self_attn.indexer.wk.weight"),
+        ("deepseek_v4", "mtp.0.hc_head_fn"),
+        ("glm5_next", "model.language_model.layers.4.shared_head.norm.weight"),
+        ("qwen4_moe", "mtp.fc_hidden.weight"),
+        ("minimax_m3", "language_model.model.mtp.layers.0.final_layernorm.weight"),
     ],
 )
 def test_a_draft_layer_is_checked_only_if_it_is_asked_for(tmp_path, name, tensor):

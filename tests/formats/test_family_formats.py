@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 from family_models import (
     BLOCK_ROWS,
-    FLOAT_INPUTS,
     MODELS,
     PROMPTS,
     PUBLISHED,
     TEXT_MODELS,
     block_fp8,
+    check_against_its_reference,
     family,
     gpt_oss_mxfp4,
     published,
     stacked_experts,
 )
-from moesaic_server import HOST, expected, run
+from moesaic_server import HOST, run
 from stored_formats import EXACT, UNROUNDED, mean_error, scores_of
 from tensor_files import Tensor, floats
 
@@ -41,13 +41,7 @@ def fault_of(checkpoint, folder):
 
 @pytest.mark.parametrize("case", [case for case in PUBLISHED if case[0] not in TEXT_MODELS], ids=" ".join)
 def test_against_its_float_reference(scores, case):
-    checkpoint, reference = published(*case)
-    flags = UNROUNDED if PUBLISHED[case].bound == FLOAT_INPUTS else ()
-    served = scores(checkpoint, *flags)
-    error = mean_error(served, scores(reference, *flags)) / expected(case[0])["bf16_noise"]
-    print(f"{case}: {error:.2f} times the noise of bf16")
-    assert error <= PUBLISHED[case].bound
-    assert scores(checkpoint, *flags, *TWO_RANKS).tolist() == served.tolist()
+    check_against_its_reference(scores, case, published(*case), PUBLISHED[case].bound, ranks=2)
 
 
 @pytest.mark.parametrize("case", [case for case in PUBLISHED if case[0] in TEXT_MODELS], ids=" ".join)

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "fuzz/fuzzing.h"
 #include "generate/defaults.h"
 #include "models/registry.h"
@@ -6,7 +9,9 @@
 // generation_config.json, and ModelSlim's description, if any.
 void moesaic::fuzz(std::string_view input) {
   const std::string_view name = take_section(input);
-  if (name != "qwen3-moe-bf16" && name != "qwen3-moe-w4a8" && name != "pangu-w8a8") return;
+  constexpr std::array kNames{"qwen3-moe-bf16", "qwen3-moe-w4a8", "pangu-w8a8", "glm_moe_dsa",
+                              "deepseek_v4",    "glm5_next",      "qwen4_exp",  "minimax_m3"};
+  if (std::ranges::count(kNames, name) == 0) return;
   const test::ScratchFolder folder;
   for (const auto& file : std::filesystem::directory_iterator(test::tiny_checkpoint(name))) {
     if (file.path().filename().string().find(".safetensors") != std::string::npos)

@@ -53,6 +53,10 @@ def config():
     for name in ("qwen3-moe-bf16", "qwen3-moe-w4a8", "pangu-w8a8"):
         files = ("config.json", "generation_config.json", "quant_model_description.json")
         yield sections(name, *(read(name, file) for file in files))
+    for name in ("glm_moe_dsa", "deepseek_v4", "glm5_next", "qwen4_exp", "minimax_m3"):
+        yield sections(name, read(name, "config.json"), "{}")
+    v4 = {"expert_dtype": "fp4", "dspark_block_size": 5, "quantization_config": {"quant_method": "fp8"}}
+    yield sections("deepseek_v4", read("deepseek_v4", "config.json") | v4, "{}")
     weights = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 32, "symmetric": True}
     inputs = {"num_bits": 8, "type": "int", "strategy": "token", "dynamic": True}
     group = {"targets": ["Linear", "re:.*experts.*"], "weights": weights, "input_activations": inputs}

@@ -1,6 +1,6 @@
 // Prints what a checkpoint's draft layer makes of a text, which no reply shows, for test_drafts.py.
 //
-//   draft_filter FOLDER < token ids
+//   draft_filter FOLDER [float32] < token ids
 //
 // Each line has two logprobs. On line i, the first is that of token i + 2, from the backbone's state i. The
 // second is that of token i + 3 as a second draft, from the state that gave the first.
@@ -16,10 +16,12 @@
 
 int main(int count, char** arguments) try {
   using namespace moesaic;
-  if (count != 2) return 2;
+  if (count < 2) return 2;
   const std::filesystem::path folder = arguments[1];
   const test::Integers text(std::istream_iterator<int>(std::cin), {});
-  test::DraftDriver driver(open_model(folder, Config::of_model(folder, {}), {.draft_layer = true}));
+  LoadOptions options{.draft_layer = true};
+  if (count > 2) options.dtype = FloatType::F32;
+  test::DraftDriver driver(open_model(folder, Config::of_model(folder, {}), options));
   const DraftIo& draft = driver.draft();
   const int rows = static_cast<int>(text.size()) - 3;
   driver.run_backbone(text, 0, rows);

@@ -42,9 +42,9 @@ def mean_error(left: list[float], right: list[float]) -> float:
     return statistics.fmean(abs(a - b) for a, b in zip(left, right, strict=True))
 
 
-def served_error(folder: Path) -> tuple[float, dict]:
+def served_error(folder: Path, *flags: str) -> tuple[float, dict]:
     """How far moesaic is from the tool's own logprobs, and all that the tool recorded."""
     judge = json.loads((folder / "scores.json").read_bytes())
-    with Server(folder, "--threads", 1, "--max-model-len", 256) as server:
+    with Server(folder, "--threads", 1, "--max-model-len", 256, *flags) as server:
         reply = server.complete(prompt=judge["prompt"], max_tokens=0, echo=True, logprobs=0)
     return mean_error(reply["choices"][0]["logprobs"]["token_logprobs"][1:], judge["logprobs"]), judge

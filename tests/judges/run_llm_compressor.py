@@ -33,6 +33,8 @@ TESTS = Path(__file__).resolve().parents[1]
 TINY = TESTS / "checkpoints" / "qwen3-moe-bf16"
 STORIES = json.loads((TINY / "expected.json").read_bytes())["texts"]
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+# transformers cannot read back what the tool saves of these, so the model that was saved is the judge.
+UNREADABLE = ("deepseek_v4", "glm5_next", "qwen4_exp", "minimax_m3")
 TOKENS = 200
 SNIPPET_TOKENS = 3
 IGNORE = [
@@ -41,7 +43,7 @@ IGNORE = [
     "re:.*router$",
     "re:.*shared_expert_gate$",
     "re:.*in_proj_(a|b|ba)$",
-    "re:.*visual.*",
+    "re:.*(visual|vision_tower|multi_modal_projector).*",
 ]
 
 
@@ -69,6 +71,7 @@ RECIPES = {
     "fp8_block": lambda: custom(FP8_BLOCKS, FP8_GROUPS),
     "mxfp4a8": lambda: custom(MX | {"num_bits": 4}, MX | {"dynamic": True}),
     "mxfp4a16": lambda: preset("MXFP4A16"),
+    "w4a16_g16": lambda: custom(INT4 | {"group_size": 16}),
     "w4a16_g32": lambda: custom(INT4),
     "w4a16_asymmetric": lambda: custom(INT4 | {"symmetric": False}),
     "w4a16_gptq": lambda: custom(INT4, modifier=GPTQModifier, actorder="weight"),
@@ -104,7 +107,7 @@ def load_compressed(folder):
     clear_patch_mapping()
     for module in model.modules():
         if isinstance(module, LinearExperts2D) and module.limit:  # The tool gives every gpt-oss a limit of 7.
-            module.limit = model.config.swiglu_limit
+            module.limit = model.config.get_text_config().swiglu_limit
     scale_experts_by_token(model)
     return model.float()  # MX weights come back as bf16
 
@@ -120,6 +123,7 @@ def compress(source, scheme, folder):
     model.save_pretrained(folder)
     for name in ("tokenizer_config.json", "tokenizer.json"):
         shutil.copyfile(Path(source) / name, folder / name)
+    return model
 
 
 def cut_into_snippets(prompt):
@@ -140,10 +144,17 @@ def make(case, folder):
         source = TESTS / "checkpoints" / name
         known = json.loads((source / "expected.json").read_bytes())
     prompt = known["prompts"][1] if known else AutoTokenizer.from_pretrained(source).encode(text)[:TOKENS]
-    if not (folder / "tokenizer.json").exists():  # it is written last
-        compress(source, scheme, folder)
+    if name in UNREADABLE:
+        model = compress(source, scheme, folder).float()
+        settings = model.config.get_text_config()
+        for module in model.modules():
+            if isinstance(module, LinearExperts2D) and name == "minimax_m3":  # The tool loses these two.
+                module.swiglu_alpha, module.swiglu_limit = settings.swiglu_alpha, settings.swiglu_limit
+    else:
+        if not (folder / "tokenizer.json").exists():  # it is written last
+            compress(source, scheme, folder)
+        model = load_compressed(folder)
 
-    model = load_compressed(folder)
     if "a16" in scheme and known:
         scores = {
             "prompt": prompt,

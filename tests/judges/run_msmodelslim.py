@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import snapshot_download
-from llmcompressor.modeling.moe.linearize import load_quantizable_moe
 from msmodelslim.pytorch.llm_ptq.llm_ptq_tools import Calibrator, QuantConfig
 from prompt_logprobs import judged_logprobs
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from run_llm_compressor import load as load_with_linear_experts
+from transformers import AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TESTS = Path(__file__).resolve().parents[1]
@@ -35,8 +35,7 @@ def load(name):
     else:
         source = TESTS / "checkpoints" / name
         prompt = json.loads((source / "expected.json").read_bytes())["prompts"][1]
-    with load_quantizable_moe():
-        return source, AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), prompt
+    return source, load_with_linear_experts(source, dtype=torch.float32), prompt
 
 
 def make(case, folder):
@@ -45,13 +44,22 @@ def make(case, folder):
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # the tool cannot save tied ones
     for router in (module for module in model.modules() if hasattr(module, "e_score_correction_bias")):
         router.e_score_correction_bias = torch.nn.Parameter(router.e_score_correction_bias)  # nor buffers
+    for router in (module for module in model.modules() if hasattr(module, "tid2eid")):
+        router.tid2eid = torch.nn.Parameter(router.tid2eid, requires_grad=False)
     scores = {"prompt": prompt, "unquantized": judged_logprobs(model, prompt).tolist()}
 
     # One scale for all tokens cannot cover the outliers that enter down_proj, so the tool's recipes skip it.
-    endings = ("shared_expert_gate", "in_proj_ba", *(["down_proj"] if scheme == "w8a8" else []))
+    endings = ("shared_expert_gate", "in_proj_ba", "o_a_proj", *(["down_proj"] if scheme == "w8a8" else []))
     skipped = [layer for layer, _ in model.named_modules() if layer.endswith(endings)]
+    skipped += [
+        layer
+        for layer, module in model.named_modules()
+        if "visual" in layer and isinstance(module, torch.nn.Linear)
+    ]
     settings = QuantConfig(dev_type="cpu", disable_names=["lm_head", *skipped], **SCHEMES[scheme])
-    calibrator = Calibrator(model, settings, calib_data=[[torch.tensor([prompt])]], disable_level="L0")
+    # Weights alone need no calibration, which fails if an expert gets no token.
+    data = [] if scheme == "w8a16" else [[torch.tensor([prompt])]]
+    calibrator = Calibrator(model, settings, calib_data=data, disable_level="L0")
     calibrator.run()
     scores["logprobs"] = judged_logprobs(calibrator.model, prompt).tolist()
 

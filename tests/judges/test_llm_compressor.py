@@ -16,6 +16,12 @@ from quantizer_runs import (
 
 DYNAMIC = ["tiny-w8a8", "tiny-fp8", "tiny-fp8_block", "tiny-mxfp8", "tiny-mxfp4a8"]
 STATIC = ["tiny-w8a8_static", "tiny-w8a8_static_asymmetric", "tiny-fp8_static"]
+# Quantizing narrows their indexers' margins, so that a cache in bf16 would select other keys.
+SPARSE = [
+    "deepseek_v32-fp8",
+    "qwen4_exp-w4a16_g16",
+    *(f"{name}-w4a16_g32" for name in ("glm_moe_dsa", "deepseek_v4", "glm5_next", "minimax_m3")),
+]
 CASES = [
     "granite-w8a8",
     "granite-w4a16",
@@ -29,6 +35,7 @@ CASES = [
     "qwen3_5_moe-w4a16_g32",
     "minimax_m2-w4a16_g32",
     "gpt_oss-w4a16_g32",
+    *SPARSE,
     *DYNAMIC,
     *STATIC,
 ]
@@ -44,7 +51,7 @@ def checkpoints(request):
 
 @pytest.mark.parametrize("case", CASES)
 def test_logprobs(checkpoints, case):
-    error, judge = served_error(checkpoints / case)
+    error, judge = served_error(checkpoints / case, *(("--dtype", "float32") if case in SPARSE else ()))
     if "a16" in case:
         bound = judge["bound"]
     else:

@@ -8,9 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from checkpoint_files import FLOAT_MODEL, description, quantize, read_tensors, write_model, zeros
+from checkpoint_files import FLOAT_MODEL, description, quantize, read_tensors, write_file, write_model, zeros
 from model_variants import dense, granite, tiny
 from moesaic_server import BINARY, CHECKPOINTS, PATIENCE, run, wait_until
+from sparse_models import TABLE
 
 
 def contents(folder):
@@ -172,12 +173,22 @@ def test_a_write_that_fails(tmp_path, limit, existed):
     assert not any(tmp_path.iterdir())
 
 
-@pytest.fixture
-def long_run(tmp_path):
-    """A run that has begun to write 8 GiB of weights."""
+def with_large_embeddings(folder):
     vocabulary = 1 << 24
     tables = dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], zeros(vocabulary, 128))
-    model = write_model(tmp_path / "model", read_tensors(FLOAT_MODEL) | tables, vocab_size=vocabulary)
+    return write_model(folder, read_tensors(FLOAT_MODEL) | tables, vocab_size=vocabulary)
+
+
+def with_a_large_ngram_table(folder):
+    shutil.copytree(CHECKPOINTS / "qwen4_exp", folder, copy_function=shutil.copyfile)
+    write_file(folder / "table.safetensors", {f"{TABLE}.shard_4.weight": zeros(1 << 29, 8)})
+    return folder
+
+
+@pytest.fixture
+def long_run(tmp_path, request):
+    """A run that has begun to write 8 GiB of weights."""
+    model = getattr(request, "param", with_large_embeddings)(tmp_path / "model")
 
     def hear_signals():
         for number in (signal.SIGINT, signal.SIGHUP):
@@ -209,6 +220,7 @@ def test_a_killed_run_leaves_nothing_that_looks_like_a_checkpoint(tmp_path, long
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["incomplete"]
 
 
+@pytest.mark.parametrize("long_run", [with_large_embeddings, with_a_large_ngram_table], indirect=True)
 def test_memory_does_not_grow_with_a_tensor(tmp_path, long_run):
     def peak_bytes():
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{long_run.pid}/status").read_text())[1])

@@ -1,6 +1,7 @@
 """Quantizing the newer families."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,16 +9,18 @@ from checkpoint_files import description, quantize, read_json
 from draft_layers import with_draft_layer
 from family_models import PROMPTS, gpt_oss_mxfp4, kimi_k25, mixtral, qwen2, qwen3_vl_moe, stacked_experts
 from moesaic_server import CHECKPOINTS, expected
+from sparse_models import SPARSE, TABLE, float_model, stored, with_dspark, with_quantized_table
 from stored_formats import mean_error, scores, serve
 from tensor_files import read_tensors
 
 MTP = ("--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 1}))
-WITH_DRAFTS = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "glm4_moe"]
+WITH_DRAFTS = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "glm4_moe", *SPARSE]
 SOURCES = {
     **{name: lambda folder, name=name: with_draft_layer(CHECKPOINTS / name, folder) for name in WITH_DRAFTS},
     "minimax_m2": lambda _: CHECKPOINTS / "minimax_m2",
     "gpt_oss": lambda _: CHECKPOINTS / "gpt_oss",
     "gpt_oss_mxfp4": lambda folder: gpt_oss_mxfp4()[0].write(folder),
+    "deepseek_v4_fp4": lambda folder: stored("deepseek_v4", "fp4")[0].write(folder),
     "qwen3_vl_moe": lambda folder: stacked_experts(qwen3_vl_moe(), transposed=True).write(folder),
     "kimi_k25": lambda folder: kimi_k25().write(folder),
     "mixtral": lambda folder: mixtral().write(folder),
@@ -92,6 +95,60 @@ def test_the_types_of_a_hybrid_model(source, tmp_path):
     assert kinds(second, "in_proj_qkv", "in_proj_z") == {"FLOAT"}
     assert kinds("mtp", "fc", "layers.0.mlp.shared_expert_gate") == {"FLOAT"}
     assert kinds("mtp.layers.0.mlp.experts.7", "gate_proj", "up_proj", "down_proj") == {"W4A8_DYNAMIC"}
+
+
+# Each pattern has the matrices that vllm-ascend's loader builds without a quantization config, in int8.
+ASCEND_FLOATS = {
+    "glm_moe_dsa": r"indexer\.(wk|weights_proj)|kv_b_proj|eh_proj",
+    "deepseek_v4": r"hc_|compressor|weights_proj|wo_a|[eh]_proj",
+    "glm5_next": r"hc_|indexer\.(?!wq_b)|kv_b_proj|eh_proj|self_attn\.([qkvb]|[fg]_[ab])_proj",
+    "qwen4_exp": r"hyper_connection|ngram_embedding",
+}
+
+
+@pytest.mark.parametrize("name", ASCEND_FLOATS)
+def test_what_vllm_ascend_takes_only_in_float_is_copied_unchanged(source, tmp_path, name):
+    model = source(name)
+    quantize(model, tmp_path, "w8a8")
+    types, after, before = description(tmp_path), written(tmp_path), read_tensors(model / "model.safetensors")
+    for key, tensor in before.items():
+        if re.search(ASCEND_FLOATS[name], key) or tensor.items.ndim == 1 or tensor.dtype == "I64":
+            assert (types[key], after[key].dtype) == ("FLOAT", tensor.dtype), key
+            assert np.array_equal(after[key].items, tensor.items)
+    assert {kind for key, kind in types.items() if ".experts." in key} == {"W8A8_DYNAMIC"}
+
+
+def test_a_skipped_layer_takes_along_what_vllm_fuses_it_with(tmp_path):
+    quantize(CHECKPOINTS / "minimax_m3", tmp_path / "m3", "w8a8 --skip *.1.self_attn.index_k_proj")
+    types, layer = description(tmp_path / "m3"), "language_model.model.layers.1.self_attn"
+    assert [types[f"{layer}.{name}_proj.weight"] for name in ("index_q", "v", "o")] == [
+        "FLOAT",
+        "FLOAT",
+        "W8A8_DYNAMIC",
+    ]
+
+
+def test_deepseek_v4_is_quantized_from_its_published_form_with_its_dspark_layers(tmp_path):
+    checkpoint, reference = stored("deepseek_v4", "fp4", with_dspark(float_model("deepseek_v4")))
+    flags = "mxfp8 --skip *.1.ffn.shared_experts.w1"
+    assert "vllm-ascend" not in quantize(checkpoint.write(tmp_path / "fp4"), tmp_path / "out", flags)
+    quantize(reference.write(tmp_path / "float"), tmp_path / "wanted", flags)
+    types, after, wanted = (
+        description(tmp_path / "out"),
+        written(tmp_path / "out"),
+        written(tmp_path / "wanted"),
+    )
+    assert types == description(tmp_path / "wanted")
+    assert {types[f"mtp.2.{name}.weight"] for name in ("attn.wo_a", "ffn.experts.7.w2")} == {"W8A8_MXFP8"}
+    assert types["layers.1.ffn.shared_experts.w3.weight"] == types["mtp.0.main_proj.weight"] == "FLOAT"
+    for key, tensor in wanted.items():
+        assert np.abs(after[key].values() - tensor.values()).max() <= 2**-25, key  # half of f16's least step
+
+
+def test_a_quantized_ngram_table_is_copied_with_its_scale(tmp_path):
+    model = with_quantized_table(float_model("qwen4_exp"), "fp8")[0].write(tmp_path / "model")
+    assert f"copied unchanged, such as {TABLE}" in quantize(model, tmp_path / "out", "w8a8")
+    assert served(tmp_path / "out").tolist() == served(model, "--quantization", "w8a8").tolist()
 
 
 def test_the_down_projection_has_its_slices_under_mixtrals_name(tmp_path):

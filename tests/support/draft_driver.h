@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -29,12 +30,13 @@ class DraftDriver {
     Program program = model_.program;
     skip_unread_rows(program, model_.io.backbone);
     skip_unread_rows(program, draft().layer);
-    program[model_.io.attention.block_table].width = kKvBlocks;
+    for (const AttentionMetadata& metadata : attentions()) program[metadata.block_table].width = kKvBlocks;
     counts_[RowDomain::Tokens] = counts_[RowDomain::Outputs] = counts_[RowDomain::LmHeadRows] = kMaxTokens;
     counts_[RowDomain::Sequences] = counts_[RowDomain::StateSlots] = 1;
-    counts_[RowDomain::KvBlocks] = kKvBlocks;
+    counts_[RowDomain::KvBlocks] = counts_[RowDomain::WindowBlocks] = kKvBlocks;
     executable_ = backend_.compile(std::move(program), counts_, {}).load();
-    std::ranges::copy(range(kKvBlocks), executable_->view(model_.io.attention.block_table).row<int>(0));
+    for (const AttentionMetadata& metadata : attentions())
+      std::ranges::copy(range(kKvBlocks), executable_->view(metadata.block_table).row<int>(0));
   }
 
   const DraftIo& draft() const { return model_.io.draft.value(); }
@@ -43,6 +45,12 @@ class DraftDriver {
     place(text, first, 0, count, {});
     *executable_->view(model_.io.state_updates).row<StateUpdate>(0) = {
         .source = first == 0 ? kNoStateSlot : 0, .rows = count, .store_count = 1, .stores = {{{count, 0}}}};
+    for (const auto& [embeddings, table] : model_.io.ngram_inputs) {
+      for (int row = 0; row < count; ++row) {
+        const std::vector<TokenId> latest(text.rend() - first - row - 1, text.rend());
+        table->look_up(latest, executable_->view(embeddings).row<float>(row));
+      }
+    }
     executable_->launch(model_.io.backbone, counts_);
   }
 
@@ -69,6 +77,10 @@ class DraftDriver {
   static constexpr int kKvBlocks = 24;
   static constexpr int kMaxTokens = kKvBlocks * kKvBlockSize;
 
+  std::array<AttentionMetadata, 2> attentions() const {
+    return {model_.io.attention, model_.io.window_attention};
+  }
+
   void fill(Value buffer, const Integers& numbers) {
     for (std::size_t row = 0; row < numbers.size(); ++row)
       *executable_->view(buffer).row<int>(row) = numbers[row];
@@ -79,7 +91,7 @@ class DraftDriver {
     Integers positions(count);
     std::iota(positions.begin(), positions.end(), first);
     fill(io.attention.positions, positions);
-    fill(io.attention.slots, positions);
+    for (const AttentionMetadata& metadata : attentions()) fill(metadata.slots, positions);
     const auto tokens = text.begin() + first + tokens_ahead;
     fill(io.tokens, Integers(tokens, tokens + count));
     fill(io.output_rows, kept);

@@ -45,13 +45,17 @@ std::unique_ptr<Dialect> detect_dialect(const std::filesystem::path& model, cons
     return make_modelopt_dialect(Config::read(file), "modelopt");
   }
 
+  // DeepSeek-V4 and MiniMax-M3.1 name NVFP4 experts here, beside the format of their other layers.
+  if (settings->keyword("moe_quant_algo", "") == "nvfp4")
+    settings->reject("moe_quant_algo", "NVFP4 is not supported");
+
   // Other settings without a method are a ModelSlim description placed inline.
   const std::string method =
       settings->keyword("quant_method", is_modelopt(*settings) ? "modelopt" : "ascend");
   if (method == "ascend") return make_modelslim_dialect(*settings);
   if (method == "compressed-tensors" || method == "compressed_tensors")
     return make_compressed_tensors_dialect(*settings);
-  if (method == "fp8") return make_fp8_dialect(*settings);
+  if (method == kFp8Dialect || method == kDeepSeekV4Dialect) return make_fp8_dialect(config, *settings);
   if (method == "mxfp4" || method == "gpt_oss_mxfp4") return make_mxfp4_dialect();
   if (method == "mxfp8" || method.starts_with("modelopt")) return make_modelopt_dialect(*settings, method);
   settings->reject(

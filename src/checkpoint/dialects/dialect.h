@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "checkpoint/config.h"
@@ -33,16 +34,21 @@ class Dialect {
   virtual bool adds_bias(const TensorStore& /*tensors*/, const std::string& /*name*/) const { return false; }
   // Returns whether the states that enter a draft layer must first be multiplied by `rot.weight`.
   virtual bool rotates_draft_states() const { return false; }
+  // Names a setting that asks for a quantized cache, if there is one.
+  virtual std::optional<std::string> cache_setting() const { return std::nullopt; }
   // Takes the layer's weight, and whatever belongs to it.
   virtual StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) = 0;
 };
 
 inline constexpr std::string_view kFloatDialect = "float";
 inline constexpr std::string_view kMxfp4Dialect = "mxfp4";
+inline constexpr std::string_view kFp8Dialect = "fp8";
+inline constexpr std::string_view kDeepSeekV4Dialect = "deepseek_v4_fp8";
 
-// Returns whether a scheme may quantize a checkpoint of this dialect. gpt-oss is published only in MXFP4.
+// Returns whether a scheme may quantize a checkpoint of this dialect. gpt-oss and DeepSeek-V4 are not
+// published in float.
 inline bool accepts_schemes(std::string_view dialect) {
-  return dialect == kFloatDialect || dialect == kMxfp4Dialect;
+  return dialect == kFloatDialect || dialect == kMxfp4Dialect || dialect == kDeepSeekV4Dialect;
 }
 
 std::unique_ptr<Dialect> make_float_dialect();
@@ -66,7 +72,8 @@ bool has_fp8_tensors(const LayerTensors& layer);
 
 // This dialect reads `quant_method: fp8`, which has DeepSeek's blocks, or one scale for each tensor. The
 // tensors tell which layers are quantized.
-std::unique_ptr<Dialect> make_fp8_dialect(const Config& settings);
+// For DeepSeek-V4 it is vLLM's `deepseek_v4_fp8`, whose routed experts may be MXFP4.
+std::unique_ptr<Dialect> make_fp8_dialect(const Config& config, const Config& settings);
 
 // This dialect reads `quant_method: mxfp4`, which is gpt-oss's. A quantized weight is the two tensors
 // `_blocks` and `_scales`, and its inputs stay float.

@@ -8,12 +8,7 @@ namespace {
 constexpr std::string_view kAlgorithmKey = "quant_algo";
 
 WeightParts read_modelopt_mxfp8(const LayerTensors& layer) {
-  // MiniMax gives the scales DeepSeek's name.
-  const char* scales = layer.has("weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
-  WeightParts parts{.elements = fp8_elements(layer),
-                    .group = kMxBlock,
-                    .scales = layer.grid(scales, Numbers::E8M0, {.columns = kMxBlock}),
-                    .activations = kE4M3InMxBlocks};
+  WeightParts parts = mx_parts(layer, fp8_elements(layer), kE4M3InMxBlocks);
   parts.activations.exponent = kCeilExponent;
   return parts;
 }

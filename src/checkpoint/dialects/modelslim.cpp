@@ -105,8 +105,8 @@ struct LayerReader {
   }
 
   WeightParts scaled(StoredElements elements) const {
-    const int group = group_of("weight_scale");
-    return {std::move(elements), group, layer.grid("weight_scale", Numbers::Float, {.columns = group})};
+    const int group = group_of(layer.scale_part());
+    return {std::move(elements), group, layer.grid(layer.scale_part(), Numbers::Float, {.columns = group})};
   }
 
   StoredGrid offsets(int group) const {
@@ -172,6 +172,12 @@ class ModelSlimDialect final : public Dialect {
   }
 
   bool rotates_draft_states() const override { return description_.flag("is_rot_used", false); }
+
+  std::optional<std::string> cache_setting() const override {
+    const std::string_view key =
+        description_.spelling({"kv_cache_type", "indexer_quant_type", "fa_quant_type"});
+    return description_.has(key) ? std::optional(fmt::format("{} in the description", key)) : std::nullopt;
+  }
 
   StoredMatrix matrix(const LayerTensors& layer, MatrixRole role) override {
     const std::string packed = layer.name_of("weight_packed");

@@ -15,7 +15,8 @@ std::string_view fused_name_of(std::string_view projection);
 bool is_row_parallel(std::string_view projection);
 
 // Returns the value of the target that covers a layer which no target names. A config that was written for
-// vLLM may name vLLM's fused modules. Failing that, a class of vLLM's or of transformers' decides.
+// vLLM may name vLLM's fused modules, and one for transformers its renamed modules. Failing that, a class of
+// vLLM's or of transformers' decides.
 std::optional<int> find_by_module(const LayerPatterns& targets, std::string_view layer, MatrixRole role);
 
 }  // namespace moesaic

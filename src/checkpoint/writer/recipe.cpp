@@ -8,6 +8,7 @@
 #include "checkpoint/dialects/vllm_modules.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "program/weights/weight_views.h"
 
 namespace moesaic {
 namespace {
@@ -86,7 +87,9 @@ std::string layer_of(const std::string& tensor) {
 
 std::vector<TakenMatrix> unfuse_matrices(const std::vector<TakenMatrix>& sources) {
   std::vector<TakenMatrix> matrices;
-  for (const TakenMatrix& matrix : sources) unfuse(matrix, matrices);
+  for (const TakenMatrix& matrix : sources) {
+    if (matrix.role != MatrixRole::OnDisk) unfuse(matrix, matrices);
+  }
   return matrices;
 }
 
@@ -98,10 +101,12 @@ std::vector<TakenMatrix> apply_recipe(const Recipe& recipe, const std::vector<Ta
   for (TakenMatrix& matrix : matrices) {
     if (!skipped.contains(fused_module_of(matrix))) {
       matrix.weight = apply_scheme(recipe.scheme, std::move(matrix.weight), matrix.role);
-    } else if (std::ranges::none_of(recipe.skip,
-                                    [&](const std::string& skip) { return matches(skip, matrix); })) {
-      taken_along.push_back(layer_of(matrix.name));
+      continue;
     }
+    // ModelSlim has a type for MXFP4 with float inputs, but none for FP8 in blocks.
+    if (encoding_of(matrix) == Encoding::E4M3) matrix.weight = dequantize(std::move(matrix.weight));
+    if (std::ranges::none_of(recipe.skip, [&](const std::string& skip) { return matches(skip, matrix); }))
+      taken_along.push_back(layer_of(matrix.name));
   }
   if (std::ranges::none_of(matrices, is_quantized_by_scheme)) fail("--skip leaves nothing to quantize");
   if (!taken_along.empty()) {
@@ -125,7 +130,8 @@ void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused) {
   }
 }
 
-std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices) {
+std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices,
+                                      const std::vector<Tensor>& copied) {
   const auto has_int4 = [&](MatrixRole role) {
     return std::ranges::any_of(matrices, [&](const TakenMatrix& matrix) {
       return matrix.role == role && encoding_of(matrix) == Encoding::Int4;
@@ -151,6 +157,19 @@ std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<Ta
   }
   if (std::ranges::any_of(matrices, has_bias))
     caveats.emplace_back("this model's experts have biases, and vllm-ascend runs it only in bf16");
+  const auto is_renamed = [](const TakenMatrix& matrix) {
+    return matrix.name.ends_with("hc_head.hc_fn") || matrix.name.ends_with("indexer.q_proj.weight");
+  };
+  if (const auto renamed = std::ranges::find_if(matrices, is_renamed); renamed != matrices.end()) {
+    caveats.push_back(fmt::format(
+        "vllm-ascend needs this model's published names, and not those of transformers, such as {}",
+        renamed->name));
+  }
+  const auto is_quantized = [](const Tensor& tensor) { return tensor.dtype.starts_with("F8_"); };
+  if (const auto quantized = std::ranges::find_if(copied, is_quantized); quantized != copied.end()) {
+    caveats.push_back(fmt::format(
+        "vllm-ascend does not load FP8 tensors that are copied unchanged, such as {}", quantized->name));
+  }
   return caveats;
 }
 

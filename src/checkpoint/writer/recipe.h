@@ -13,7 +13,8 @@ struct Recipe {
   std::vector<std::string> skip;
 };
 
-// Takes a model's matrices, and gives them unfused, under their Hugging Face names.
+// Takes a model's matrices, and gives them unfused, under their Hugging Face names. An n-gram table is left
+// out, since its tensors are copied.
 std::vector<TakenMatrix> unfuse_matrices(const std::vector<TakenMatrix>& sources);
 
 // Gives the matrices to write: those of unfuse_matrices(), which now quantize as they are read. A skipped
@@ -26,7 +27,8 @@ void unfuse_vector(const Tensor& vector, std::vector<Tensor>& unfused);
 
 // Returns warnings where the result of apply_recipe is not what its user may expect, such as what vllm-ascend
 // does not load.
-std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices);
+std::vector<std::string> find_caveats(const Recipe& recipe, const std::vector<TakenMatrix>& matrices,
+                                      const std::vector<Tensor>& copied);
 
 // Returns a tensor's name without ".weight".
 std::string layer_of(const std::string& tensor);

@@ -35,13 +35,14 @@ void check_outside(const fs::path& model, const fs::path& out) {
   }
 }
 
-// Returns all that is not a matrix of the language model: norms, biases, DeltaNet's filters and gates, and a
-// vision tower.
+// Returns all that is not a matrix of the language model: norms, biases, DeltaNet's filters and gates, an
+// n-gram table and a vision tower.
 std::vector<Tensor> find_copied_tensors(const fs::path& model, const std::vector<TakenMatrix>& matrices) {
   TensorStore store(model, make_float_dialect()->file_stem());
   for (const TakenMatrix& matrix : matrices) {
+    if (matrix.role == MatrixRole::OnDisk) continue;
     const LayerTensors layer(store, matrix.name, matrix.shape);
-    layer.set_aside({"weight", "weight_blocks", "weight_scales"});
+    layer.set_aside({"weight", "weight_blocks", "weight_scales", layer.scale_part()});
     if (matrix.weight->info().has_bias) layer.set_aside({"bias"});
   }
   std::vector<Tensor> copied;
@@ -70,16 +71,28 @@ std::vector<TensorHeader> headers_of(const std::vector<WeightLayout>& layouts,
   return headers;
 }
 
-// Returns the number of bytes written.
-std::uint64_t copy_tensor(const Tensor& tensor, const SafetensorsWriter& files) {
-  const std::uint64_t size = tensor.size() * tensor.element_bytes();
-  std::vector<std::byte> piece;
-  for (std::uint64_t done = 0; done < size; done += piece.size()) {
-    piece.resize(std::min(kCopiedPieceBytes, size - done));
-    tensor.file->read(tensor.offset + done, piece.size(), piece.data());
-    files.write(tensor.name, done, piece);
+struct CopiedPiece {
+  const Tensor* tensor;
+  std::uint64_t offset;
+  std::uint64_t size;
+
+  // Returns the number of bytes written.
+  std::uint64_t write(const SafetensorsWriter& files) const {
+    std::vector<std::byte> bytes(size);
+    tensor->file->read(tensor->offset + offset, size, bytes.data());
+    files.write(tensor->name, offset, bytes);
+    return size;
   }
-  return size;
+};
+
+std::vector<CopiedPiece> cut_into_pieces(const std::vector<Tensor>& copied) {
+  std::vector<CopiedPiece> pieces;
+  for (const Tensor& tensor : copied) {
+    const std::uint64_t size = tensor.size() * tensor.element_bytes();
+    for (std::uint64_t offset = 0; offset < size; offset += kCopiedPieceBytes)
+      pieces.push_back({&tensor, offset, std::min(kCopiedPieceBytes, size - offset)});
+  }
+  return pieces;
 }
 
 struct Chunk {
@@ -127,10 +140,11 @@ void write_weights(const std::vector<WeightLayout>& layouts, const std::vector<T
   std::mutex progress_mutex;
   std::uint64_t done_bytes = 0;
   const std::vector<Chunk> chunks = cut_into_chunks(layouts);
-  ThreadPool(options.threads).for_each(chunks.size() + copied.size(), [&](std::size_t index, int /*thread*/) {
+  const std::vector<CopiedPiece> pieces = cut_into_pieces(copied);
+  ThreadPool(options.threads).for_each(chunks.size() + pieces.size(), [&](std::size_t index, int /*thread*/) {
     stop_if_interrupted(options);
-    const std::uint64_t bytes = index < chunks.size() ? chunks[index].write(files)
-                                                      : copy_tensor(copied[index - chunks.size()], files);
+    const std::uint64_t bytes =
+        index < chunks.size() ? chunks[index].write(files) : pieces[index - chunks.size()].write(files);
     const std::lock_guard lock(progress_mutex);
     done_bytes += bytes;
     progress.advance(bytes, done_bytes);
@@ -155,7 +169,8 @@ void write_quantized(const fs::path& model, const std::vector<TakenMatrix>& matr
   const std::vector<Tensor> copied = find_copied_tensors(model, matrices);
 
   OutputFolder folder(out);
-  for (const std::string& caveat : find_caveats(options.recipe, quantized)) log::warning("{}", caveat);
+  for (const std::string& caveat : find_caveats(options.recipe, quantized, copied))
+    log::warning("{}", caveat);
   log_cost_of_whole_rows(options.recipe.scheme, unfuse_matrices(matrices), quantized);
   copy_side_files(model, folder);
   write_description(layouts, copied, folder);

@@ -123,8 +123,10 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
             limits.kv_blocks * kKvBlockSize, name_of(cache_type(model().program)),
             format_bytes(cache_rows.kv_cache_bytes(limits)), sizes_.max_model_len);
   if (limits.window > 0) {
-    log::info("{}Layers with a sliding window of {} keep up to {} tokens of those", who, limits.window,
-              limits.window_blocks * kKvBlockSize);
+    const std::string keepers = limits.window > 1
+                                    ? fmt::format("Layers with a sliding window of {}", limits.window)
+                                    : "Indexers' unfinished groups of keys";
+    log::info("{}{} keep up to {} tokens of those", who, keepers, limits.window_blocks * kKvBlockSize);
   }
   if (limits.state_slots > 0) {
     log::info("{}Recurrent states: {} in {}, for up to {} running sequences and for snapshots", who,

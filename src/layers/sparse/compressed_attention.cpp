@@ -83,14 +83,15 @@ Value compressed_keys(ModelBuilder& m, const WeightScope& w, Compression compres
   const int ratio = compression.ratio;
   const bool overlaps = compression.is_sparse;
   const int width = (overlaps ? 2 : 1) * rope.head_dim;
-  const auto project = [&](const char* name) {
-    return m.tp.matmul(x, (w / name / "weight").matrix({width, m.hidden_size}, MatrixRole::KeptFloat));
+  const auto project = [&](const WeightScope& scope) {
+    return m.tp.matmul(x, (scope / "weight").matrix({width, m.hidden_size}, MatrixRole::KeptFloat));
   };
-  const Value values = project("wkv");
-  const Value gates = project("wgate");
-  const Value pooled = m.ops.compress(values, gates, m.io.window_attention, ratio, overlaps,
-                                      (w / "ape").floats(Shape{ratio, width}), m.dtype);
-  return m.rotate(m.norm(w / "norm", pooled), rope, 1 - ratio);
+  const Value values = project(w.spelling({"wkv", "kv_proj"}));
+  const Value gates = project(w.spelling({"wgate", "gate_proj"}));
+  const Value pooled =
+      m.ops.compress(values, gates, m.io.window_attention, ratio, overlaps,
+                     w.spelling({"ape", "position_bias"}).floats(Shape{ratio, width}), m.dtype);
+  return m.rotate(m.norm(w.spelling({"norm", "kv_norm"}), pooled), rope, 1 - ratio);
 }
 
 SparseKeys distant_keys(ModelBuilder& m, const WeightScope& w, const CompressedAttentionConfig& config,
@@ -103,14 +104,15 @@ SparseKeys distant_keys(ModelBuilder& m, const WeightScope& w, const CompressedA
   SparseKeys distant{.compressed = op::CompressedKeys{m.io.attention.block_table, cache, compression.ratio}};
   if (!compression.is_sparse) return distant;
 
+  const WeightScope scope = w.spelling({"indexer", "compressor.indexer"});
   if (compression.shares_indexer) {
-    (w / "indexer").set_aside();
+    scope.set_aside();
   } else {
     IndexerConfig indexer = config.indexer;
     indexer.selection.unit = compression.ratio;
-    const Value index_keys =
-        compressed_keys(m, w / "indexer.compressor", compression, indexer.rope.value(), x);
-    last_selection = lightning_indexer(m, w / "indexer", indexer, x, query_latent, index_keys);
+    const Value index_keys = compressed_keys(m, w.spelling({"indexer.compressor", "compressor.indexer"}),
+                                             compression, indexer.rope.value(), x);
+    last_selection = lightning_indexer(m, scope, indexer, x, query_latent, index_keys);
   }
   distant.selection = last_selection;
   return distant;
@@ -122,7 +124,7 @@ Value project_groups(ModelBuilder& m, const WeightScope& w, const CompressedAtte
   const int rank = config.output_rank;
   const int rows = config.output_groups * rank;
   const int columns = m.ops[heads].width / config.output_groups;
-  const Weight whole = (w / "weight").matrix({rows, columns}, MatrixRole::Dense);
+  const Weight whole = (w / "weight").matrix({rows, columns}, MatrixRole::Grouped);
   const IndexRange own = m.tp.rank.layout.outputs_of(m.tp.rank.number, rows);
   std::optional<Value> joined;
   for (int first = own.first; first < own.end(); first = (first / rank + 1) * rank) {
@@ -182,22 +184,26 @@ Value compressed_attention(ModelBuilder& m, const WeightScope& w, const Compress
   const HeadRanges own = m.tp.heads(heads);
   const op::AttentionSpec spec = own.narrow(config.spec);
 
-  const Value query_latent = m.norm(w / "q_norm", m.linear(w / "wq_a", config.query_rank, x));
-  const Weight up = (w / "wq_b.weight").matrix({heads.queries * dim, config.query_rank}, MatrixRole::Dense);
+  const Value query_latent = m.norm(w.spelling({"q_norm", "q_a_norm"}),
+                                    m.linear(w.spelling({"wq_a", "q_a_proj"}), config.query_rank, x));
+  const Weight up = (w.spelling({"wq_b", "q_b_proj"}) / "weight")
+                        .matrix({heads.queries * dim, config.query_rank}, MatrixRole::Dense);
   const Value queries =
       m.rotate(m.plain_norm(dim, m.ops.matmul(query_latent, shard_of(up, own.queries.times(dim)))), rope);
-  const Value keys = m.rotate(m.norm(w.spelling({"kv_norm", "norm"}), m.linear(w / "wkv", dim, x)), rope);
+  const Value keys = m.rotate(
+      m.norm(w.spelling({"kv_norm", "norm"}), m.linear(w.spelling({"wkv", "kv_proj"}), dim, x)), rope);
   const Value cache = m.ops.cache_write(keys, m.ops.slice(keys, 0, 0), m.io.window_attention, spec, m.dtype);
   const SparseKeys distant =
       compression.ratio > 0 ? distant_keys(m, w, config, compression, spec, x, query_latent, last_selection)
                             : SparseKeys{};
 
-  const Value attended =
-      m.ops.attention(queries, cache, m.io.window_attention, spec, std::nullopt,
-                      shard_of((w / "attn_sink").floats(heads.queries), own.queries), distant);
+  const Value attended = m.ops.attention(
+      queries, cache, m.io.window_attention, spec, std::nullopt,
+      shard_of(w.spelling({"attn_sink", "sinks"}).floats(heads.queries), own.queries), distant);
   // The values were rotated as keys, so each result is turned back by its own position.
   const Value results = m.tp.all_gather_heads(m.rotate(attended, rope.reversed()), heads, dim);
-  return m.linear(w / "wo_b", m.hidden_size, project_groups(m, w / "wo_a", config, results));
+  const Value groups = project_groups(m, w.spelling({"wo_a", "o_a_proj"}), config, results);
+  return m.linear(w.spelling({"wo_b", "o_b_proj"}), m.hidden_size, groups);
 }
 
 }  // namespace moesaic

@@ -28,7 +28,7 @@ CompressedAttentionConfig read_compressed_attention_config(const Config& config)
 
 // Records DeepSeek-V4's attention. One vector is both key and value for all heads, and a token sees a sliding
 // window of those, the compressed keys of its whole sequence, and a sink. `last_selection` passes from
-// layer to layer.
+// layer to layer. The tensors have their published names, or those of transformers' modules.
 Value compressed_attention(ModelBuilder& m, const WeightScope& w, const CompressedAttentionConfig& config,
                            int layer, Value x, std::optional<op::Selection>& last_selection);
 

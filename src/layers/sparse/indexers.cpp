@@ -77,10 +77,11 @@ int read_index_budget(const Config& config, std::string_view key) {
 // The score's positive factors change no ranking, and are left out.
 op::Selection lightning_indexer(ModelBuilder& m, const WeightScope& w, const IndexerConfig& config, Value x,
                                 Value query_latent, Value keys) {
-  const Value queries =
-      rotate_index_heads(m, config, m.linear(w / "wq_b", config.heads * config.head_dim, query_latent));
-  const Value head_weights = m.ops.matmul(
-      x, (w / "weights_proj.weight").matrix({config.heads, m.hidden_size}, MatrixRole::KeptFloat));
+  const Value queries = rotate_index_heads(
+      m, config, m.linear(w.spelling({"wq_b", "q_b_proj"}), config.heads * config.head_dim, query_latent));
+  const Value head_weights =
+      m.ops.matmul(x, (w.spelling({"weights_proj", "scorer.weights_proj"}) / "weight")
+                          .matrix({config.heads, m.hidden_size}, MatrixRole::KeptFloat));
   return m.ops.indexer(queries, head_weights, keys, m.io.attention, config.selection, m.dtype);
 }
 
@@ -99,7 +100,8 @@ SparseLatentAttention::SparseLatentAttention(const Config& config, bool pools_ke
 Value SparseLatentAttention::index_keys(ModelBuilder& m, const WeightScope& w, Value x) const {
   constexpr float kLayerNormEpsilon = 1e-6F;
   const int dim = indexer_.head_dim;
-  const Value projected = m.ops.matmul(x, (w / "wk.weight").matrix({dim, m.hidden_size}, MatrixRole::Dense));
+  const Value projected =
+      m.ops.matmul(x, (w / "wk.weight").matrix({dim, m.hidden_size}, MatrixRole::KeptFloat));
   std::vector<float> weight = (w / "k_norm.weight").floats(dim);
   const Value keys =
       m.ops.layer_norm(projected, std::move(weight), kLayerNormEpsilon, (w / "k_norm.bias").floats(dim));

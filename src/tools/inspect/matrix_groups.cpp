@@ -7,7 +7,7 @@
 namespace moesaic {
 namespace {
 
-// The first number in a dotted name is the layer, and the second the expert.
+// The first number in a dotted name is the layer, and the second the expert, or the shard of a table.
 MatrixGroup group_of_one(const TakenMatrix& matrix) {
   const WeightInfo& info = matrix.weight->info();
   MatrixGroup group{.kind = {.role = matrix.role, .shape = matrix.shape, .stored_type = matrix.stored_type},
@@ -18,13 +18,15 @@ MatrixGroup group_of_one(const TakenMatrix& matrix) {
   }
   for (const auto letters : std::views::split(std::string_view(matrix.name), '.')) {
     std::string_view part(letters.begin(), letters.end());
+    const std::string_view stem = part.starts_with("shard_") ? "shard_" : "";
+    part.remove_prefix(stem.size());
     int number = 0;
     const auto [end, fault] = std::from_chars(part.data(), part.data() + part.size(), number);
     if (fault == std::errc{} && end == part.data() + part.size() && group.experts.empty()) {
       (group.layers.empty() ? group.layers : group.experts).push_back(number);
       part = "*";
     }
-    group.kind.name.append(group.kind.name.empty() ? "" : ".").append(part);
+    group.kind.name.append(group.kind.name.empty() ? "" : ".").append(stem).append(part);
   }
   return group;
 }

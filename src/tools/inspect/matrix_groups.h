@@ -24,7 +24,7 @@ struct MatrixKind {
 struct MatrixGroup {
   MatrixKind kind;
   std::vector<int> layers;   // empty outside the layers
-  std::vector<int> experts;  // empty unless each expert has a tensor of its own
+  std::vector<int> experts;  // empty unless each expert, or shard, has a tensor of its own
   std::size_t bytes = 0;     // the group's total
 };
 

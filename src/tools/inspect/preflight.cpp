@@ -190,10 +190,17 @@ std::optional<bool> Preflight::fits() const {
 }
 
 // An embedding table is only looked up, unless it is the lm_head too.
-WeightLayout Preflight::layout_of(const MatrixGroup& group) const {
+std::string Preflight::describe_layout(const MatrixGroup& group) const {
+  if (group.kind.role == MatrixRole::OnDisk) return "on disk";
   const auto is_head = [](const MatrixGroup& other) { return other.kind.role == MatrixRole::Head; };
   const bool looked_up = group.kind.role == MatrixRole::Embedding && std::ranges::any_of(matrices, is_head);
-  return looked_up ? WeightLayout::Plain : layout;
+  return std::string(describe(looked_up ? WeightLayout::Plain : layout));
+}
+
+std::size_t Preflight::table_bytes() const {
+  std::size_t bytes = 0;
+  for (const MatrixGroup& group : matrices) bytes += group.kind.role == MatrixRole::OnDisk ? group.bytes : 0;
+  return bytes;
 }
 
 Preflight run_preflight(const std::filesystem::path& model, const Launch& launch, Evidence evidence) {

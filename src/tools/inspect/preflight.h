@@ -59,7 +59,9 @@ struct Preflight {
   std::optional<bool> opens() const;
   // Returns nothing if a fault leaves the sizes unknown.
   std::optional<bool> fits() const;
-  WeightLayout layout_of(const MatrixGroup& group) const;
+  std::string describe_layout(const MatrixGroup& group) const;
+  // Returns the size of the n-gram tables, which are read from disk and count as no memory.
+  std::size_t table_bytes() const;
 };
 
 // Does all that start-up does before it reads the matrices, and goes on after a fault. `model` is a

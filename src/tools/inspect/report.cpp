@@ -13,7 +13,7 @@ namespace moesaic {
 namespace {
 
 constexpr std::size_t kMaxRanges = 6;
-constexpr std::size_t kMaxGroups = 40;
+constexpr std::size_t kMaxGroups = 64;
 constexpr std::size_t kMaxFaults = 20;
 constexpr int kMaxAlikeFaults = 2;
 
@@ -50,12 +50,12 @@ std::string ranges(const std::vector<int>& numbers) {
   return fmt::format("{}", fmt::join(runs, ","));
 }
 
-// "model.layers.*.mlp.experts.*.up_proj.weight" becomes "mlp.experts.{0-127}.up_proj". Qwen's draft
+// "model.layers.*.mlp.experts.*.up_proj.weight" becomes "mlp.experts.{0-127}.up_proj". Some draft
 // layers are numbered on their own, so theirs keep the "mtp.".
 std::string short_name(const MatrixGroup& group) {
   std::string name = group.kind.name;
-  const std::size_t kept = name.starts_with("mtp.") ? name.find('.') + 1 : 0;
-  if (!group.layers.empty()) name.erase(kept, name.find('*') + 2 - kept);
+  if (!group.layers.empty())
+    name.replace(0, name.find('*') + 2, name.find("mtp.") != name.npos ? "mtp." : "");
   if (!group.experts.empty()) name.replace(name.find('*'), 1, "{" + ranges(group.experts) + "}");
   if (name.ends_with(".weight")) name.erase(name.rfind('.'));
   return name;
@@ -92,15 +92,15 @@ std::string matrices(const Preflight& preflight) {
       row.emplace_back("at fault");
       continue;
     }
-    row.insert(row.end(),
-               {kind.stored_type, kind.format, kind.role == MatrixRole::Embedding ? "ids" : kind.activations,
-                std::string(describe(preflight.layout_of(group))), format_bytes(group.bytes)});
+    const bool is_table = kind.role == MatrixRole::Embedding || kind.role == MatrixRole::OnDisk;
+    row.insert(row.end(), {kind.stored_type, kind.format, is_table ? "ids" : kind.activations,
+                           preflight.describe_layout(group), format_bytes(group.bytes)});
   }
   const std::size_t hidden = preflight.matrices.size() - shown;
   return align(rows) + (hidden > 0 ? fmt::format("... and {} more; --json lists all\n", hidden) : "");
 }
 
-std::string memory(const Forecast& forecast) {
+std::string memory(const Forecast& forecast, std::size_t table_bytes) {
   const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
   const SchedulerLimits& limits = forecast.sizes.limits;
   const CacheRowBytes& cache = forecast.cache_rows;
@@ -108,16 +108,21 @@ std::string memory(const Forecast& forecast) {
   rows.push_back(
       {"Weights", format_bytes(forecast.resident_bytes),
        mapped > 0 ? fmt::format("and {} read in place from the files", format_bytes(mapped)) : ""});
+  if (table_bytes > 0)
+    rows.push_back(
+        {"", "",
+         fmt::format("and {} of n-gram embeddings, read from disk as needed", format_bytes(table_bytes))});
   rows.push_back({"KV cache", format_bytes(forecast.cache_bytes),
                   fmt::format("when full: {} tokens of {}, {} each; one whole context takes {}",
                               limits.kv_blocks * kKvBlockSize, forecast.cache_type,
                               format_bytes(cache.kv_block / kKvBlockSize),
                               format_bytes(cache.context_bytes(limits, forecast.sizes.max_model_len)))});
   if (limits.window > 0) {
-    rows.push_back(
-        {"", "",
-         fmt::format("and {} tokens in sliding windows of {}, {} each", limits.window_blocks * kKvBlockSize,
-                     limits.window, format_bytes(cache.window_block / kKvBlockSize))});
+    const std::string place =
+        limits.window > 1 ? fmt::format("sliding windows of {}", limits.window) : "unfinished groups of keys";
+    rows.push_back({"", "",
+                    fmt::format("and {} tokens in {}, {} each", limits.window_blocks * kKvBlockSize, place,
+                                format_bytes(cache.window_block / kKvBlockSize))});
   }
   if (limits.state_slots > 0) {
     rows.push_back({"Recurrent states", format_bytes(forecast.state_bytes),
@@ -223,7 +228,7 @@ std::string to_text(const Preflight& preflight) {
   std::string text;
   if (preflight.forecast) text += summary(preflight, *preflight.forecast) + '\n';
   if (!preflight.matrices.empty()) text += matrices(preflight) + '\n';
-  if (preflight.forecast) text += memory(*preflight.forecast) + '\n';
+  if (preflight.forecast) text += memory(*preflight.forecast, preflight.table_bytes()) + '\n';
   if (preflight.forecast && preflight.forecast->layout.ranks() > 1)
     text += describe_ranks(*preflight.forecast) + '\n';
   text += caveats(preflight);

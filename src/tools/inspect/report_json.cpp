@@ -57,23 +57,25 @@ std::string to_json(const Preflight& preflight) {
                                 {"stored_type", text_or_null(group.kind.stored_type)},
                                 {"format", text_or_null(group.kind.format)},
                                 {"activations", text_or_null(group.kind.activations)},
-                                {"layout", describe(preflight.layout_of(group))},
+                                {"layout", preflight.describe_layout(group)},
                                 {"bytes", group.bytes}});
   }
   if (const std::optional<Forecast>& forecast = preflight.forecast) {
-    json["engine"] = {{"isa", text_or_null(forecast->isa)},
-                      {"threads", forecast->threads},
-                      {"fused", forecast->fused},
-                      {"max_model_len", forecast->sizes.max_model_len},
-                      {"max_num_seqs", forecast->sizes.limits.max_sequences},
-                      {"max_num_batched_tokens", forecast->sizes.limits.max_step_tokens},
-                      {"cache_type", forecast->cache_type},
-                      {"sliding_window", forecast->sizes.limits.window},
-                      {"state_slots", forecast->sizes.limits.state_slots},
-                      {"max_drafts", forecast->sizes.limits.max_drafts},
-                      {"draft_layer", forecast->sizes.limits.draft_layer}};
+    json["engine"] = {
+        {"isa", text_or_null(forecast->isa)},
+        {"threads", forecast->threads},
+        {"fused", forecast->fused},
+        {"max_model_len", forecast->sizes.max_model_len},
+        {"max_num_seqs", forecast->sizes.limits.max_sequences},
+        {"max_num_batched_tokens", forecast->sizes.limits.max_step_tokens},
+        {"cache_type", forecast->cache_type},
+        {"sliding_window", forecast->sizes.limits.window > 1 ? forecast->sizes.limits.window : 0},
+        {"state_slots", forecast->sizes.limits.state_slots},
+        {"max_drafts", forecast->sizes.limits.max_drafts},
+        {"draft_layer", forecast->sizes.limits.draft_layer}};
     json["memory"] = {{"weight_bytes", forecast->weight_bytes},
                       {"resident_weight_bytes", forecast->resident_bytes},
+                      {"ngram_table_bytes", preflight.table_bytes()},
                       {"kv_cache_bytes", forecast->cache_bytes},
                       {"kv_cache_bytes_per_token", forecast->cache_rows.kv_block / kKvBlockSize},
                       {"window_cache_bytes_per_token", forecast->cache_rows.window_block / kKvBlockSize},
