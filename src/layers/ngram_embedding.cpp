@@ -92,6 +92,9 @@ NgramConfig read_ngram_config(const Config& config) {
     ngrams.layers.push_back(number - 1);
   }
   if (ngrams.layers.empty()) return ngrams;
+  // A table's hash depends on its place among the layers.
+  std::ranges::sort(ngrams.layers);
+  ngrams.layers.erase(std::ranges::unique(ngrams.layers).begin(), ngrams.layers.end());
   ngrams.order = count_up_to(config, NgramHash::kMaxOrder, "ngram_size", 3);
   if (ngrams.order < 2) config.reject("ngram_size", "expected at least 2");
   ngrams.heads = (ngrams.order - 1) * count_up_to(config, kMaxHeadsPerNgram, "heads_per_ngram", 8);

@@ -110,7 +110,7 @@ def test_replies_keep_their_bits(plain, flags):
     with Server(MODEL, *FLAGS, *flags) as server:
         assert together(server, REQUESTS) == plain
         assert acceptance(server) > 0
-        # The default drafts only as much as its timings favour, which on a busy machine may be a few sure tokens.
+        # On a busy machine, the default's timings may favour only a few sure drafts.
         assert acceptance(server) < 1 or "--speculative-config" not in flags
         server.wait_until_idle()
 

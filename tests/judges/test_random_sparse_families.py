@@ -1,7 +1,7 @@
 """Random models of the families with sparse attention, whose logprobs moesaic must match.
 
 An indexer's near ties fall either way in bf16, which would hide a real mistake, so these run in float32. The
-indexers have many heads, because a few would leave scores of exactly zero, whose order transformers leaves open.
+indexers have many heads: a few would leave scores of exactly zero, whose order transformers leaves open.
 """
 
 import pytest
