@@ -2,13 +2,26 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
 #include <utility>
 #include <vector>
+
+#include "program/weights/weight_views.h"
 
 namespace moesaic {
 namespace {
 
 constexpr int kMaxStreams = op::StreamGates::kMaxStreams;
+
+// A product with few outputs and many inputs would keep only one thread busy, so its sum is cut into parts.
+Value split_k_matmul(ModelBuilder& m, Value x, const Weight& floats) {
+  const WeightInfo& info = floats->info();
+  const int length = info.columns / std::gcd(info.columns, kMaxStreams);
+  std::vector<Weight> parts;
+  for (int first = 0; first < info.columns; first += length)
+    parts.push_back(slice_columns(floats, first, length));
+  return m.ops.sum_streams(m.ops.head_matmul(x, std::move(parts)), info.rows);
+}
 
 // Returns the gates of the streams. They come in parts of these widths, each with a scale of its own. A
 // tensor is named as in `hc_attn_fn`, or after `other_prefix` as transformers and ModelSlim spell it.
@@ -25,7 +38,7 @@ Value mhc_gates(ModelBuilder& m, const WeightScope& w, std::string_view part, st
   const int width = m.ops[streams].width;
   // Every rank computes the gates, which are a few numbers for each token.
   const Weight weight = tensor("fn").matrix_without_bias({count, width}, MatrixRole::KeptFloat);
-  const Value logits = m.ops.matmul(m.plain_norm(width, streams), weight, FloatType::F32);
+  const Value logits = split_k_matmul(m, m.plain_norm(width, streams), dequantize(weight));
   return m.ops.stream_gates(logits, std::move(scales), tensor("base").floats(count), config.streams,
                             config.iterations, config.epsilon);
 }

@@ -121,6 +121,30 @@ class Transposed final : public WeightSource {
   Weight floats_;
 };
 
+class ColumnSlice final : public WeightSource {
+ public:
+  ColumnSlice(WeightInfo description, Weight floats, int first)
+      : WeightSource(std::move(description)), floats_(std::move(floats)), first_(first) {}
+
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    WeightBlock block;
+    std::byte* end = to.elements;
+    for (int row = first_row; row < first_row + row_count; ++row) {
+      block.read(*floats_, row, 1);
+      end = std::copy_n(&block.elements[bytes_of(info().format.encoding, first_)], info().row_bytes(), end);
+    }
+  }
+
+ private:
+  Weight floats_;
+  int first_;
+};
+
+void expect_plain_floats(const WeightInfo& weight, std::string_view action) {
+  if (!float_type_of(weight.format.encoding) || weight.has_bias)
+    fail("tensor {} cannot be {}: it is quantized or has a bias", weight.name, action);
+}
+
 [[noreturn]] void refuse_bias(const WeightInfo& weight) {
   fail("tensor {} comes with a bias, which is not supported for this layer", weight.name);
 }
@@ -188,10 +212,16 @@ Weight held_in_memory(Weight floats) {
 
 Weight transpose(Weight floats) {
   WeightInfo info = floats->info();
-  if (!float_type_of(info.format.encoding) || info.has_bias)
-    fail("tensor {} cannot be transposed: it is quantized or has a bias", info.name);
+  expect_plain_floats(info, "transposed");
   std::swap(info.rows, info.columns);
   return std::make_shared<Transposed>(std::move(info), std::move(floats));
+}
+
+Weight slice_columns(Weight floats, int first, int count) {
+  WeightInfo info = floats->info();
+  expect_plain_floats(info, "cut into columns");
+  info.columns = count;
+  return std::make_shared<ColumnSlice>(std::move(info), std::move(floats), first);
 }
 
 Weight dequantize(Weight weight) {

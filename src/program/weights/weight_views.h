@@ -21,6 +21,9 @@ Weight held_in_memory(Weight floats);
 // The weight must be float and have no bias. Every read covers the whole of it, so it should be small.
 Weight transpose(Weight floats);
 
+// The weight must be float and have no bias. A read covers the whole of its rows.
+Weight slice_columns(Weight floats, int first, int count);
+
 // Returns a float weight as it is, and any other as f16 on inputs that are neither reordered nor rounded. A
 // bias may only be the one that makes up for the inputs' zero point, and goes away with it.
 Weight dequantize(Weight weight);

@@ -55,6 +55,16 @@ TEST(WeightViews, TransposingIsExact) {
   }
 }
 
+TEST(WeightViews, ASliceOfColumnsHasThoseOfEachRow) {
+  for (const Encoding encoding : {Encoding::F32, Encoding::Bf16}) {
+    const Weight whole = random_weight({"w", {encoding}, kRows, kColumns}, 2);
+    const auto values = values_of(whole, 1, kRows - 1);
+    const auto slice = values_of(slice_columns(whole, 3, 5), 1, kRows - 1);
+    for (int row = 0; row < kRows - 1; ++row)
+      EXPECT_EQ(slice[row], std::vector(values[row].begin() + 3, values[row].begin() + 8));
+  }
+}
+
 TEST(WeightViews, DequantizingRestoresTheOrderOfInputs) {
   WeightInfo info{"w", kGroupedInt4, kRows, kColumns, kInt8PerToken};
   for (int column = 0; column < kColumns; ++column) info.input_order.push_back(column * 5 % kColumns);
