@@ -264,32 +264,19 @@ class BoundAttention::Task {
         .workspace = workspace_,
         .same_queries = std::exchange(has_attended_, true),
     };
-    if (op_.gatherer_) return attend_to_gathered(tile, kv_head);
-    op_.attend_(tile);
-  }
+    if (!op_.gatherer_) return op_.attend_(tile);
 
-  // The kernel takes the gathered keys for a whole sequence. A task's tiles follow each other, so each finds
-  // the entries of the next.
-  void attend_to_gathered(AttentionTile tile, int kv_head) {
+    // The kernel takes the gathered keys for a whole sequence.
     static constexpr std::array<std::int32_t, kKeyTileSize / kKvBlockSize> kInOrder{0, 1, 2, 3, 4, 5, 6, 7};
-    const auto find_entries = [&](int start) {
-      entry_count_ = std::clamp(keys() - start, 0, kKeyTileSize);
-      op_.gatherer_->find_entries(unit_.first_row, kv_head, start, std::span(entries_).first(entry_count_));
-    };
-    if (!tile.same_queries) find_entries(tile.start);
-    op_.gatherer_->gather(std::span(entries_).first(entry_count_), /*prefetched=*/tile.same_queries,
-                          gathered_);
+    const int count = std::min(kKeyTileSize, keys() - start);
     std::array<int, kMaxQueries> counts;
-    std::fill_n(counts.begin(), query_count_, entry_count_);
-    find_entries(tile.start + kKeyTileSize);
-
+    std::fill_n(counts.begin(), query_count_, count);
+    op_.gatherer_->gather(unit_.first_row, kv_head, start, count, gathered_);
     tile.start = 0;
     tile.key_counts = counts.data();
     tile.kv_blocks = kInOrder.data();
     tile.cache = gathered_;
     tile.kv_block_stride = head_bytes(op_.layout_);
-    tile.next_entries = entries_.data();
-    tile.next_entry_count = entry_count_;
     op_.attend_(tile);
   }
 
@@ -315,8 +302,6 @@ class BoundAttention::Task {
   float* const queries_;
   std::array<int, kMaxQueries> first_keys_, key_counts_;
   bool has_attended_ = false;
-  std::array<const std::byte*, kKeyTileSize> entries_;  // of the next tile, in a sparse layer
-  int entry_count_ = 0;
 };
 
 // The windows of a run leave no gap, so each of its tiles has a key that some row sees.

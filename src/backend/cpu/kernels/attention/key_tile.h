@@ -94,14 +94,6 @@ class KeyTile {
 
   // Prefetches the next tile. A task's first tile has itself to fetch as well, and so goes at twice the pace.
   void plan_lookahead(std::size_t steps_per_kv_block) {
-    const std::size_t kv_block_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
-    const std::size_t lines = (kv_block_bytes / kLineBytes + steps_per_kv_block - 1) / steps_per_kv_block;
-    if (tile_.next_entries != nullptr) {
-      lookahead_ = {tile_.next_entries, tile_.next_entries + tile_.next_entry_count,
-                    kv_block_bytes / kKvBlockSize, lines * kLineBytes};
-      return;
-    }
-
     const bool first = !tile_.same_queries;
     const std::byte** end = regions_;
     const auto add_tile = [&](int begin_block, int end_block) {
@@ -113,6 +105,9 @@ class KeyTile {
     if (first) add_tile(own + first_block_, own + end_block_);
     add_tile(own + kKvBlocksPerKeyTile,
              min(own + 2 * kKvBlocksPerKeyTile, kv_blocks_for(tile_.key_counts[tile_.query_count - 1])));
+
+    const std::size_t kv_block_bytes = layout_.part_bytes[0] + layout_.part_bytes[1];
+    const std::size_t lines = (kv_block_bytes / kLineBytes + steps_per_kv_block - 1) / steps_per_kv_block;
     lookahead_ = {regions_, end, layout_.latent ? kv_block_bytes : layout_.part_bytes[0],
                   (first ? 2 : 1) * lines * kLineBytes};
   }

@@ -96,9 +96,6 @@ struct AttentionTile {
   bool fresh;            // the tile replaces the summaries, and is not folded into them
   std::byte* workspace;  // attention_workspace_bytes(), aligned to a cache line
   bool same_queries;     // the last tile had these queries, and nothing has touched the workspace since
-  // If the keys were gathered, these entries of a sparse cache will be next, and the kernel prefetches them.
-  const std::byte* const* next_entries;
-  int next_entry_count;
 };
 
 // These are an instruction set's kernels for a pair dot. If it has none, the operands are F32 and the rest is

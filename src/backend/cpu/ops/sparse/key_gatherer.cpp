@@ -56,19 +56,25 @@ void KeyGatherer::find_entries(int row, int kv_head, int first, std::span<const 
   }
 }
 
-void KeyGatherer::gather(std::span<const std::byte* const> entries, bool prefetched, std::byte* tile) const {
-  for (const std::byte* entry : entries.first(prefetched ? 0 : entries.size())) {
-    for (std::size_t at = 0; at < zeros_.size(); at += kCacheLine) __builtin_prefetch(entry + at, 0, 2);
-  }
-  for (std::size_t start = 0; start < entries.size(); start += kKvBlockSize, tile += head_bytes(layout_)) {
-    std::array<const std::byte*, kKvBlockSize> block;
-    block.fill(zeros_.data());
-    std::copy_n(&entries[start], std::min(block.size(), entries.size() - start), block.begin());
+void KeyGatherer::gather(int row, int kv_head, int first, int count, std::byte* tile) const {
+  std::array<const std::byte*, kKeyTileSize> entries;
+  entries.fill(zeros_.data());
+  find_entries(row, kv_head, first, std::span(entries).first(count));
+  // The entries lie anywhere, so each KV block's are fetched while the block before it is copied.
+  const auto fetch = [&](int start) {
+    for (int key = start; key < std::min(start + kKvBlockSize, count); ++key) {
+      for (std::size_t at = 0; at < zeros_.size(); at += kCacheLine) __builtin_prefetch(entries[key] + at);
+    }
+  };
+  fetch(0);
+  for (int start = 0; start < count; start += kKvBlockSize, tile += head_bytes(layout_)) {
+    fetch(start + kKvBlockSize);
     if (layout_.operands != Operands::F32) {
-      kernels_.gather_keys(layout_, block.data(), tile);
+      kernels_.gather_keys(layout_, &entries[start], tile);
       continue;
     }
-    for (int token = 0; token < kKvBlockSize; ++token) store_entry(layout_, block[token], token, tile);
+    for (int token = 0; token < kKvBlockSize; ++token)
+      store_entry(layout_, entries[start + token], token, tile);
   }
 }
 

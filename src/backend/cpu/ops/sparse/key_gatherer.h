@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "backend/cpu/ops/bound_op.h"
@@ -19,16 +19,15 @@ class KeyGatherer {
     return picked_keys(position + 1) + position + 1 - first_token(position + 1);
   }
   std::size_t tile_bytes() const { return kKeyTileSize / kKvBlockSize * head_bytes(layout_); }
-  // Finds the row's keys from `first` on.
-  void find_entries(int row, int kv_head, int first, std::span<const std::byte*> entries) const;
-  // In the last KV block, zeros follow the entries. They are fetched first unless they were `prefetched`.
-  void gather(std::span<const std::byte* const> entries, bool prefetched, std::byte* tile) const;
+  // Copies the row's keys from `first` on. In the last KV block, zeros follow them.
+  void gather(int row, int kv_head, int first, int count, std::byte* tile) const;
 
  private:
   // A row's keys are those that it picks, which are selected or compressed, and then a run of tokens that
   // ends with its own. Both functions take the number of tokens up to that.
   int picked_keys(int tokens) const;
   int first_token(int tokens) const;
+  void find_entries(int row, int kv_head, int first, std::span<const std::byte*> entries) const;
 
   const op::Attention& op_;
   const KernelSet& kernels_;
