@@ -204,8 +204,9 @@ std::vector<Outcome> time_cases(CaseTimer timer, const BenchmarkOptions& options
   for (std::size_t index = 0; index < options.prefill.size(); ++index) {
     between();
     outcomes[index] = timer.prefill(options.prefill[index]);
-    const auto continuation = std::ranges::find_if(options.decode, [&](DecodeCase decode) {
-      return decode.batch == 1 && decode.context.value_or(options.decode_context) == options.prefill[index];
+    const auto continuation = std::ranges::find_if(options.decode, [&](const DecodeCase& decode) {
+      const bool is_timed = decoded[&decode - options.decode.data()].tokens > 0;
+      return !is_timed && decode.batch == 1 && decode.context.value_or(options.decode_context) == options.prefill[index];
     });
     if (continuation != options.decode.end())
       decoded[continuation - options.decode.begin()] = timer.decode(*continuation, true);
