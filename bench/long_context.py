@@ -6,7 +6,7 @@ from bench import sparse_models
 from bench.cases import Case, Group, Trial, prefill
 from bench.comparison_report import ROOFLINE
 from bench.process import note
-from bench.report import Report, describe_machine, figure, markdown, speeds_of
+from bench.report import Report, describe_machine, figure, markdown, medians, speeds_of
 from bench.setup import Setup, written_once
 
 LAYERS = 4
@@ -39,7 +39,9 @@ def render(report: Report) -> str:
     rows = []
     for title, result in report["results"].items():
         speeds = speeds_of(result)
-        shares = {name: speeds[name] / roofline for name, roofline in speeds_of(result, ROOFLINE).items()}
+        shares = medians(
+            {case["name"]: case["tokens_per_second"] / case[f"recent_{ROOFLINE}"]} for case in result["cases"]
+        )
         cost = speeds[short] / speeds[long]
         met = shares[decode] >= DECODE_TARGET and cost <= PREFILL_TARGET
         rows.append(
@@ -48,10 +50,11 @@ def render(report: Report) -> str:
                 name.capitalize(): f"{figure(speeds[name])} ({shares[name]:.0%})"
                 for name in (short, long, decode)
             }
+            | {"Decode, of the highest peaks": f"{speeds[decode] / speeds_of(result, ROOFLINE)[decode]:.0%}"}
             | {"Cost of a token, long to short": f"{cost:.2f}", "Targets": "met" if met else "missed"}
         )
     machine = describe_machine(next(iter(report["results"].values())))
     return (
-        f"{machine}\n\nTokens per second, with the share of the roofline: medians of {report['rounds']}.\n\n"
-        + markdown(rows)
+        f"{machine}\n\nTokens per second, with the share of the roofline at the peaks measured just before: "
+        f"medians of {report['rounds']}.\n\n" + markdown(rows)
     )

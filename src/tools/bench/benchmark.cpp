@@ -196,25 +196,37 @@ class CaseTimer {
   std::optional<BenchmarkTrial> trial_;
 };
 
-// Returns the prefill cases and then the decode cases. Calls `between` before each.
+double roofline_of(const Outcome& outcome, const Peaks& peaks) {
+  double seconds = 0;
+  for (const OpCost& cost : outcome.costs) seconds += cost.min_seconds(peaks);
+  return outcome.tokens / seconds;
+}
+
+// Returns the prefill cases and then the decode cases. Calls `recent_peaks` before each.
 std::vector<Outcome> time_cases(CaseTimer timer, const BenchmarkOptions& options,
-                                const std::function<void()>& between) {
+                                const std::function<std::optional<Peaks>()>& recent_peaks) {
+  const auto timed = [&](const auto& run) {
+    const std::optional<Peaks> peaks = recent_peaks();
+    Outcome outcome = run();
+    if (peaks) outcome.figures.recent_roofline_tokens_per_second = roofline_of(outcome, *peaks);
+    return outcome;
+  };
   std::vector<Outcome> outcomes(options.prefill.size() + options.decode.size());
   const std::span decoded = std::span(outcomes).subspan(options.prefill.size());
   for (std::size_t index = 0; index < options.prefill.size(); ++index) {
-    between();
-    outcomes[index] = timer.prefill(options.prefill[index]);
+    outcomes[index] = timed([&] { return timer.prefill(options.prefill[index]); });
     const auto continuation = std::ranges::find_if(options.decode, [&](const DecodeCase& decode) {
       const bool is_timed = decoded[&decode - options.decode.data()].tokens > 0;
-      return !is_timed && decode.batch == 1 && decode.context.value_or(options.decode_context) == options.prefill[index];
+      return !is_timed && decode.batch == 1 &&
+             decode.context.value_or(options.decode_context) == options.prefill[index];
     });
     if (continuation != options.decode.end())
-      decoded[continuation - options.decode.begin()] = timer.decode(*continuation, true);
+      decoded[continuation - options.decode.begin()] =
+          timed([&] { return timer.decode(*continuation, true); });
   }
   for (std::size_t index = 0; index < options.decode.size(); ++index) {
     if (decoded[index].tokens > 0) continue;
-    between();
-    decoded[index] = timer.decode(options.decode[index], false);
+    decoded[index] = timed([&] { return timer.decode(options.decode[index], false); });
   }
   return outcomes;
 }
@@ -273,23 +285,23 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
     report.huge_page_share = huge_page_share();
     if (options.roofline) report.peaks.emplace();
   }
-  const auto raise_peaks = [&, due = Clock::time_point::min()]() mutable {
-    if (!report.peaks || Clock::now() < due) return;
-    profiler->raise_peaks(*report.peaks, report.threads);
+  const auto recent_peaks = [&, due = Clock::time_point::min(), recent = std::optional<Peaks>()]() mutable {
+    if (!report.peaks || Clock::now() < due) return recent;
+    profiler->raise_peaks(recent.emplace(), report.threads);
+    for (const auto peak : {&Peaks::read_bytes, &Peaks::int8_macs, &Peaks::float_macs, &Peaks::bf16_macs,
+                            &Peaks::attention_macs})
+      (*report.peaks).*peak = std::max((*report.peaks).*peak, (*recent).*peak);
     due = Clock::now() + kPeakInterval;
+    return recent;
   };
   std::mt19937 random;
   std::vector<Outcome> outcomes =
-      time_cases({runner, whole.model, baselines, options, random}, options, raise_peaks);
+      time_cases({runner, whole.model, baselines, options, random}, options, recent_peaks);
   if (const std::unique_ptr<Drafter> drafter = make_drafter(runner, engine))
     report.draft_step = compare_draft_steps(runner, whole.model, *drafter, options, random);
 
   for (Outcome& outcome : outcomes) {
-    if (report.peaks) {
-      double seconds = 0;
-      for (const OpCost& cost : outcome.costs) seconds += cost.min_seconds(*report.peaks);
-      outcome.figures.roofline_tokens_per_second = outcome.tokens / seconds;
-    }
+    if (report.peaks) outcome.figures.roofline_tokens_per_second = roofline_of(outcome, *report.peaks);
     if (options.profile) outcome.figures.profile = summarize_profile(outcome, report.peaks, report.threads);
     report.cases.push_back(std::move(outcome.figures));
   }

@@ -73,6 +73,8 @@ struct BenchmarkCase {
   double weight_bytes_per_second = 0;
   double cache_bytes_per_second = 0;  // of the KV cache and of recurrent state
   std::optional<double> roofline_tokens_per_second;
+  // This one goes by the peaks that were measured last before the case, since a shared host's speed varies.
+  std::optional<double> recent_roofline_tokens_per_second;
   std::optional<double> fusion_gain;  // the median over all steps of unfused time / fused time - 1
   std::optional<double> replay_gain;  // the same median, of eager time / replayed time - 1
   std::optional<double> ranks_gain;   // the same median, of one rank's time / all ranks' time - 1

@@ -105,6 +105,8 @@ std::string to_json(const BenchmarkReport& report) {
                {"busiest_expert_share", result.busiest_expert_share}};
     if (result.roofline_tokens_per_second)
       entry["roofline_tokens_per_second"] = *result.roofline_tokens_per_second;
+    if (result.recent_roofline_tokens_per_second)
+      entry["recent_roofline_tokens_per_second"] = *result.recent_roofline_tokens_per_second;
     if (result.fusion_gain) entry["fusion_gain"] = *result.fusion_gain;
     if (result.replay_gain) entry["replay_gain"] = *result.replay_gain;
     if (result.ranks_gain) entry["ranks_gain"] = *result.ranks_gain;
