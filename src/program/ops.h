@@ -171,7 +171,7 @@ struct CacheWrite {
   BufferId slots, cache;
   AttentionSpec spec;
   std::optional<BufferId> positions = {};  // A compressed cache takes only the rows that end a group.
-  bool keeps_type = false;                 // set_cache_type() leaves this cache alone
+  bool keeps_type = false;                 // The flags that choose a cache's type leave this one alone.
 };
 
 // These i32 inputs lead from a row to its sequence's entries in a cache, as Attention describes.

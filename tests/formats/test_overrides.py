@@ -46,8 +46,12 @@ def test_an_override_acts_like_an_edit(tmp_path, family, overrides, reference, e
 
 @pytest.mark.parametrize(
     ("model", "sharing"),
-    [(CHECKPOINTS / "deepseek_v32", {"index_topk_freq": 4}), (V4, {"index_topk_pattern": "FS"})],
-    ids=["V3.2", "V4"],
+    [
+        (CHECKPOINTS / "deepseek_v32", {"index_topk_freq": 4}),
+        (CHECKPOINTS / "deepseek_v32", {"index_topk_pattern": "FS"}),
+        (V4, {"index_topk_pattern": "FS"}),
+    ],
+    ids=["V3.2", "V3.2 with a short pattern", "V4"],
 )
 def test_a_shared_selection_matters_only_once_an_indexer_drops_keys(model, sharing):
     def logprobs(*flags):

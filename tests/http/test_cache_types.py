@@ -143,6 +143,13 @@ def test_a_draft_layer_is_numbered_on_from_the_others(tmp_path):
     assert bytes_saved(model, *SKIP.split(), 4) == (QWEN3_5_LAYER, 0)
 
 
+def test_a_layer_with_compressed_keys_is_no_sliding_window_layer():
+    """Its window and its compressed keys have one type. The tiny DeepSeek-V4 has one layer without them."""
+    model, flags = CHECKPOINTS / "deepseek_v4", SKIP.split()
+    assert bytes_saved(model, *flags, "sliding_window") == bytes_saved(model, *flags, 0)
+    assert np.array_equal(prompt_logprobs(model, *flags, "sliding_window"), prompt_logprobs(model, *flags, 0))
+
+
 def test_a_skipped_layer_is_not_rounded_to_8_bits():
     plain, all_but_one, none = (
         prompt_logprobs(QWEN, *flags.split()) for flags in ("", f"{SKIP} 0 1", f"{SKIP} 0 1 2")

@@ -90,18 +90,25 @@ CacheBudget device_budget(const EngineOptions& options, const ModelNeeds& needs,
 }
 
 // Returns the window blocks that go with this many KV blocks. They hold two prompts that are being computed,
-// and two windows for each sequence of a typical length: its own, and one in the prefix cache.
-int window_blocks_beside(int kv_blocks, const SchedulerLimits& limits, int length) {
+// and two windows for each sequence of a typical length: its own, and one in the prefix cache. Beyond one
+// window for each running sequence, they take no more memory than the KV blocks: a window block of
+// DeepSeek-V4 is over twenty times as large as a KV block.
+int window_blocks_beside(const CacheRowBytes& rows, int kv_blocks, const SchedulerLimits& limits,
+                         int length) {
   if (limits.window == 0) return 0;
   const std::int64_t window = kv_blocks_for(std::min(limits.window, length)) + 1;
-  const std::int64_t windows = 2 * window * kv_blocks / kv_blocks_for(std::min(length, kTypicalLength));
+  std::int64_t windows = 2 * window * kv_blocks / kv_blocks_for(std::min(length, kTypicalLength));
+  if (rows.kv_block > 0 && rows.window_block > 0) {
+    const auto as_large = static_cast<std::int64_t>(kv_blocks * rows.kv_block / rows.window_block);
+    windows = std::min(windows, std::max(as_large, window * limits.max_sequences));
+  }
   return static_cast<int>(
       std::min<std::int64_t>(2 * peak_window_blocks(limits, length) + windows, kv_blocks));
 }
 
 std::size_t bytes_with_windows(const CacheRowBytes& rows, int kv_blocks, const Sizes& sizes) {
   return kv_blocks * rows.kv_block +
-         window_blocks_beside(kv_blocks, sizes.limits, sizes.max_model_len) * rows.window_block;
+         window_blocks_beside(rows, kv_blocks, sizes.limits, sizes.max_model_len) * rows.window_block;
 }
 
 // More state slots than this would only keep the snapshots of conversations whose KV blocks are gone.
@@ -186,7 +193,7 @@ void fit_length(const EngineOptions& options, const CacheRowBytes& rows, std::si
     if (options.max_model_len) return rows.context_bytes(limits, length);
     const int blocks = kv_blocks_for(length);
     const int windows =
-        std::min(window_blocks_beside(blocks, limits, length), 4 * peak_window_blocks(limits, length));
+        std::min(window_blocks_beside(rows, blocks, limits, length), 4 * peak_window_blocks(limits, length));
     return blocks * rows.kv_block + windows * rows.window_block;
   };
   const int length = sizes.max_model_len;
@@ -215,7 +222,7 @@ void fit_blocks(const EngineOptions& options, const CacheRowBytes& rows, std::si
   limits.kv_blocks = context + static_cast<int>(std::ranges::partition_point(more, fits) - more.begin());
   if (limits.window == 0) return;
 
-  const std::size_t wanted = window_blocks_beside(limits.kv_blocks, limits, sizes.max_model_len);
+  const std::size_t wanted = window_blocks_beside(rows, limits.kv_blocks, limits, sizes.max_model_len);
   limits.window_blocks =
       static_cast<int>(std::min(wanted, (bytes - limits.kv_blocks * rows.kv_block) / rows.window_block));
   if (rows.kv_block > 0) return;

@@ -16,6 +16,7 @@ constexpr const char* kIndexerKey = "indexer_kv_dtype or enable_sparse_li_c8";
 struct LayerCache {
   const op::CacheWrite* write;
   std::string layer;  // the number of its layer, as vLLM's flag spells it
+  bool is_sliding;    // The layer sees only a window, and no compressed keys.
 };
 
 // Every decoder layer has one attention op or one delta rule, which follows the layer's writes. The draft
@@ -23,11 +24,17 @@ struct LayerCache {
 std::vector<LayerCache> caches_by_layer(const Program& program) {
   std::vector<LayerCache> caches;
   int layer = 0;
+  std::size_t first = 0;  // of this layer's caches
   for (const std::vector<Op>& graph : program.graphs) {
     for (const Op& op : graph) {
       if (const auto* write = std::get_if<op::CacheWrite>(&op); write != nullptr && !write->keeps_type)
         caches.push_back({write, std::to_string(layer)});
-      if (std::holds_alternative<op::Attention>(op) || std::holds_alternative<op::DeltaRule>(op)) ++layer;
+      const auto* attention = std::get_if<op::Attention>(&op);
+      if (attention == nullptr && !std::holds_alternative<op::DeltaRule>(op)) continue;
+      for (; first < caches.size(); ++first)
+        caches[first].is_sliding =
+            attention != nullptr && attention->spec.window > 0 && !attention->compressed;
+      ++layer;
     }
   }
   return caches;
@@ -41,7 +48,7 @@ std::vector<std::string> choose_cache_types(Program& program, const EngineOption
   std::set<std::string> idle_skips = given.skipped_layers;
   bool uses_sparse_type = false;
   bool has_indexer = false;
-  for (const auto& [write, layer] : caches_by_layer(program)) {
+  for (const auto& [write, layer, is_sliding] : caches_by_layer(program)) {
     const op::AttentionSpec& spec = write->spec;
     std::optional<CacheType> type = usual;
     if (!spec.is_attended()) {
@@ -52,7 +59,7 @@ std::vector<std::string> choose_cache_types(Program& program, const EngineOption
       type = CacheType::Int8;
     }
     if (!type) continue;
-    const bool skips_window = spec.window > 0 && given.skipped_layers.contains(kSlidingWindowLayers);
+    const bool skips_window = is_sliding && given.skipped_layers.contains(kSlidingWindowLayers);
     if (spec.is_attended() && (skips_window || given.skipped_layers.contains(layer))) {
       idle_skips.erase(layer);
       if (skips_window) idle_skips.erase(kSlidingWindowLayers);

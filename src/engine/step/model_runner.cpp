@@ -42,11 +42,19 @@ void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
     fill_column(executable.view(io.state_updates), batch.state_updates, std::identity{});
 }
 
-void look_up_ngrams(Executable& executable, const ModelIo& io, const Batch& batch) {
+// The ranks share the tables' pages, so one prefetch serves them all.
+void prefetch_ngrams(const ModelIo& io, const Batch& batch) {
   std::array<TokenId, NgramHash::kMaxOrder> latest{};
   for (const NgramInput& input : io.ngram_inputs) {
-    for (int row = 0; row < batch.next_row(); ++row) input.table->prefetch(batch.latest_tokens(row, latest));
+    for (int row = 0; row < batch.next_row(); ++row) {
+      input.table->prefetch(batch.latest_tokens(row, latest));
+      note_step_progress();
+    }
   }
+}
+
+void look_up_ngrams(Executable& executable, const ModelIo& io, const Batch& batch) {
+  std::array<TokenId, NgramHash::kMaxOrder> latest{};
   for (const auto& [embeddings, table] : io.ngram_inputs) {
     const BufferView rows = executable.view(embeddings);
     for (int row = 0; row < batch.next_row(); ++row) {
@@ -136,6 +144,7 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
 
 void ModelRunner::launch(const Batch& batch) {
   const RowCounts counts = begin_pass(batch, false);
+  prefetch_ngrams(model().io, batch);
   synchronize_replicas(model().io.backbone, counts);
   count_peer_batches();
   on_each_rank([&](LoadedRank& rank) {

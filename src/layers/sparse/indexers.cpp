@@ -42,6 +42,7 @@ LayerRule read_shared_indexers(const Config& config) {
       if (letter != 'F' && letter != 'S') config.reject(key, "expected only F and S");
       shares.push_back(letter == 'S');
     }
+    shares.resize(read_layer_count(config));  // As in vLLM, the layers after the pattern are full.
   } else {
     for (const std::string& type : config.texts(key)) {
       if (type != "full" && type != "shared") config.reject(key, "expected full or shared");

@@ -182,6 +182,17 @@ TEST_F(Sizing, AWindowedLayerNeedsOnlyItsWindowAndAStepOfALongContext) {
   }
 }
 
+TEST_F(Sizing, LargeWindowBlocksLeaveNearlyHalfOfTheCacheToLongContexts) {
+  ModelNeeds needs = kNeeds;
+  needs.max_positions = 1 << 20;
+  needs.cache_rows = {.kv_block = 128 << 10, .window_block = 3 * kMiB};
+  needs.window = 128;
+  const SchedulerLimits limits =
+      sizes_for({.kv_cache_memory_bytes = 40'000 * kMiB}, needs, memory_with(50'000)).limits;
+  EXPECT_GT(limits.kv_blocks * needs.cache_rows.kv_block, 19'000 * kMiB);
+  EXPECT_GE(limits.window_blocks, 9 * limits.max_sequences);
+}
+
 TEST_F(Sizing, OnACpuTheUtilizationIsACeilingOnTheModelAndItsCacheTogether) {
   const auto kv_blocks = [](double utilization, std::optional<std::int64_t> bytes = {}) {
     return sizes_for({.kv_cache_memory_bytes = bytes, .gpu_memory_utilization = utilization}, kNeeds,

@@ -15,6 +15,8 @@ namespace {
 
 constexpr int kIndexerTasksPerThread = 2;
 constexpr int kMinSplitKeys = 4 * KeyScorer::kTileKeys;
+// The selectors of a run hold this many candidates at most, unless those of one row need more.
+constexpr std::size_t kMaxRunRoom = 1 << 16;
 
 // A selector finds one selection of one row.
 struct Selector {
@@ -37,8 +39,9 @@ class BoundIndexer final : public BoundOp {
         heads_(binder.plan[op.queries].width / dim_),
         row_selections_(spec_.per_head ? heads_ : 1),
         unit_keys_(spec_.per_head ? spec_.unit : 1),
-        run_rows_(std::max(1, scorer_.block_queries() / heads_)),
         room_(StreamingTopK::room_for(spec_.top_k)),
+        run_rows_(std::max(1, std::min(scorer_.block_queries() / heads_,
+                                       static_cast<int>(kMaxRunRoom / room_) / row_selections_))),
         rows_(binder.plan[op.output].rows),
         queries_(binder.view(op.queries)),
         positions_(binder.view(op.source.positions)),
@@ -115,8 +118,8 @@ class BoundIndexer final : public BoundOp {
   const KeyScorer scorer_;
   const int dim_, heads_, row_selections_;
   const int unit_keys_;  // the cached keys of a candidate
-  const int run_rows_;   // at most
   const std::size_t room_;
+  const int run_rows_;  // at most
   const Rows rows_;
   const BufferView queries_, positions_, sequences_, block_table_, output_;
   std::vector<float> ones_;

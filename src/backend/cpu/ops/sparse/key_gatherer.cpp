@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
+
 namespace moesaic::cpu {
 
 KeyGatherer::KeyGatherer(const Binder& binder, const op::Attention& op, const CacheLayout& layout)
@@ -19,6 +21,8 @@ KeyGatherer::KeyGatherer(const Binder& binder, const op::Attention& op, const Ca
                             : tokens_),
       unit_keys_(op.selection && !op.compressed ? op.selection->spec.unit : 1),
       zeros_(tokens_.entry_bytes()) {
+  if (op.compressed && binder.plan[op.compressed->cache].format != binder.plan[op.cache].format)
+    fail("a layer's compressed keys must have the type of its other keys");
   if (op.selection) candidates_ = binder.view(op.selection->candidates);
 }
 
