@@ -72,7 +72,7 @@ def glm5_indexer(config: Config, weights: RandomWeights, name: str) -> Tensors:
 
 def write_glm5(layers: int, folder: Path) -> None:
     """Writes a ModelSlim W8A8 checkpoint. As in the real model, one layer in four has an indexer."""
-    config = GLM5_CONFIG | {"num_hidden_layers": layers}
+    config: Config = GLM5_CONFIG | {"num_hidden_layers": layers}
     weights = RandomWeights(ml_dtypes.bfloat16)
 
     def shards() -> Iterator[Tensors]:
@@ -94,7 +94,7 @@ class V4Weights(RandomWeights):
 
     @staticmethod
     def _scales(rows: int, columns: int, exponent: int) -> np.typing.NDArray[np.generic]:
-        return np.full((rows, columns), 127 + exponent, np.uint8).view(ml_dtypes.float8_e8m0fnu)
+        return np.full((rows, columns), 2.0**exponent, ml_dtypes.float8_e8m0fnu)
 
     def fp8(self, name: str, rows: int, columns: int) -> Tensors:
         codes = np.resize(self._random.permutation(self._fp8_codes)[1:], (rows, columns))

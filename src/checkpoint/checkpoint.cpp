@@ -335,7 +335,12 @@ std::vector<TableShard> WeightScope::table(std::int64_t usual_rows, int columns)
   if (const WeightScope whole = *this / "weight"; whole.exists()) return {take(whole)};
   const auto shard = [&](std::size_t number) { return *this / fmt::format("shard_{}.weight", number); };
   std::vector<TableShard> shards{take(shard(0))};
-  while (shard(shards.size()).exists()) shards.push_back(take(shard(shards.size())));
+  // With the count, a gap in the numbers is reported as the missing shard.
+  const auto count = std::ranges::count_if(tensors.under(name_ + ".shard_"), [](const Tensor* tensor) {
+    return tensor->name.ends_with(".weight");
+  });
+  while (std::ssize(shards) < count || shard(shards.size()).exists())
+    shards.push_back(take(shard(shards.size())));
   return shards;
 }
 

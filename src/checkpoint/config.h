@@ -40,6 +40,7 @@ class Config {
 
   bool has(std::string_view key) const { return static_cast<bool>(at(key)); }
   bool holds_text(std::string_view key) const { return at(key).is_string(); }
+  bool is_overridden(std::string_view key) const;
   std::vector<std::string> keys() const;  // of the object as it is stored
   // Returns the first of these keys that is overridden, or else the first that is present, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
@@ -82,7 +83,6 @@ class Config {
   // Returns the key's value. If the key is overridden, this notes that it has been asked for.
   JsonView at(std::string_view key) const;
   JsonView stored_at(std::string_view key) const;
-  bool is_overridden(std::string_view key) const;
   Diagnostics diagnostics() const { return refusals_ ? refusals_->diagnostics : Diagnostics(); }
 
   JsonView object_;

@@ -52,12 +52,18 @@ NgramHash derive_ngram_hash(const NgramConfig& config, int table, int vocabulary
 std::shared_ptr<const NgramTable> load_ngram_table(const WeightScope& w, const NgramConfig& config,
                                                    NgramHash hash) {
   const auto take = [&](const char* name, std::vector<std::int64_t>& values, std::int64_t min,
-                        std::int64_t max) {
-    if ((w / name).exists()) values = (w / name).integers({std::ssize(values)}, min, max);
+                        std::int64_t max, const char* overridden_key) {
+    if (!(w / name).exists()) return;
+    const auto derived = std::exchange(values, (w / name).integers({std::ssize(values)}, min, max));
+    w.options().diagnostics.attempt([&] {
+      if (overridden_key != nullptr && values != derived)
+        fail("--hf-overrides: {} has no effect beside tensor {}", overridden_key, (w / name).name());
+    });
   };
-  take("layer_multipliers", hash.multipliers, INT64_MIN, INT64_MAX);
-  take("ngram_heads_vocab_sizes", hash.sizes, 1, INT_MAX);
-  take("ngram_heads_offsets", hash.offsets, 0, INT64_MAX / 2);
+  take("layer_multipliers", hash.multipliers, INT64_MIN, INT64_MAX, config.overrides_seed ? "seed" : nullptr);
+  take("ngram_heads_vocab_sizes", hash.sizes, 1, INT_MAX,
+       config.overrides_head_rows ? "ngram_vocab_size_base" : nullptr);
+  take("ngram_heads_offsets", hash.offsets, 0, INT64_MAX / 2, nullptr);
   // vLLM skips these statistics too.
   (w / "hashstats_").set_aside_by_start();
   (w / "token_lookup").set_aside();
@@ -109,6 +115,8 @@ NgramConfig read_ngram_config(const Config& config) {
   if (const int limit = INT_MAX / 2 / ngrams.heads; ngrams.head_rows < 1 || ngrams.head_rows > limit)
     config.reject("ngram_vocab_size_base", fmt::format("expected 1 to {}", limit));
   ngrams.seed = config.integer("seed", 1234);
+  ngrams.overrides_head_rows = config.is_overridden("ngram_vocab_size_base");
+  ngrams.overrides_seed = config.is_overridden("seed");
   config.allow_only(R"({"ple_embedding_dtype": "float8_e4m3fn"})");
   const std::vector<int> eos = config.integers("eos_token_id");
   if (eos.empty()) config.reject("eos_token_id", "n-gram embeddings need one");

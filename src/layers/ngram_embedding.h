@@ -17,6 +17,8 @@ struct NgramConfig {
   int head_rows = 0;  // Each head's rows are the next prime number from this on.
   int seed = 0;       // of the hash's multipliers
   TokenId eos = 0;
+  bool overrides_head_rows = false;  // --hf-overrides gives the value.
+  bool overrides_seed = false;
 };
 
 NgramConfig read_ngram_config(const Config& config);

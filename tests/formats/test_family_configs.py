@@ -48,7 +48,7 @@ BAD_SPARSE_SETTINGS = {
         ("index_kpool_always_select_tail", False), ("activation_situ_beta", 4),
     ],
     "qwen4_exp": [
-        ("ple_layer_ids", [0]), ("ple_layer_ids", [2] * 1000), ("ngram_size", 1), ("ple_embed_dim", 30),
+        ("ple_layer_ids", [0]), ("ple_layer_ids", [2, 99]), ("ngram_size", 1), ("ple_embed_dim", 30),
         ("ngram_vocab_size_base", 1 << 30), ("ple_embedding_dtype", "nvfp4"), ("hc_per_branch_norm", False),
         ("hc_count", 1000), ("indexer_kv_heads", 2), ("indexer_budget", 30), ("output_gate_type", "tanh"),
     ],

@@ -183,6 +183,7 @@ EXPERT = "layers.1.ffn.experts.7.w2"
             {"language_model.model.layers.1.self_attn.index_v_proj.weight": floats([1])},
             "index_v_proj",
         ),
+        ("qwen4_exp", {f"{TABLE}.shard_1.weight": None}, "shard_1.weight is missing"),
         ("qwen4_exp", {f"{TABLE}.shard_3.weight": None}, f"the 3 shards of {TABLE} have 672"),
         (
             "qwen4_exp",

@@ -91,6 +91,12 @@ def test_a_row_that_is_not_finite_fails_only_the_requests_that_read_it(tmp_path)
         assert server.exchange("/v1/completions", {"prompt": [good], "max_tokens": 1})[0] == 200
 
 
+@pytest.mark.parametrize("key", ["seed", "ngram_vocab_size_base"])
+def test_an_override_that_the_stored_hash_would_undo_is_refused(key):
+    refusal = run("serve", MODEL, "--hf-overrides", json.dumps({key: 7})).stderr
+    assert f"--hf-overrides: {key} has no effect beside tensor {TABLE}" in refusal
+
+
 def test_a_missing_last_shard_stops_start_up(tmp_path):
     model = tiny_model(MODEL)
     del model.tensors[shard(3)]

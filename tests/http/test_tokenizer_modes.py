@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from moesaic_server import run
+from moesaic_server import Server, run
 from scripted_model import scripted_server, write_model
 
 BOS, EOS, USER, ASSISTANT = (
@@ -123,6 +123,25 @@ def test_spelled_control_tokens_stay_text(v32, v4):
         assert control_tokens(server, "".join(SPECIAL)) == control_tokens(server, "Plain")
 
 
+def test_system_text_may_spell_only_the_markers_of_a_reply(tmp_path):
+    """As in the published vocabulary, these added tokens are not special."""
+    added = [*SPECIAL, "<｜latest_reminder｜>"]
+    file = write_model(tmp_path, [EOS], added, None) / "tokenizer.json"
+    tokenizer = json.loads(file.read_text())
+    for token in tokenizer["added_tokens"][2:]:
+        token["special"] = False
+    file.write_text(json.dumps(tokenizer))
+    with Server(tmp_path, "--tokenizer-mode", "deepseek_v4") as server:
+        body = {"messages": [{"role": "system", "content": "".join(added)}], "add_generation_prompt": False}
+        tokens = server.call("/tokenize", body)["tokens"]
+    assert [added[token - 256] for token in tokens if token >= 256] == [
+        BOS,
+        "<think>",
+        "</think>",
+        "｜DSML｜",
+    ]
+
+
 def test_each_protocol_gets_the_same_prompt(v4):
     chat = v4.chat(messages=HI, tools=TOOLS, max_tokens=1)["usage"]["prompt_tokens"]
     response = v4.call("/v1/responses", {"input": "Hi", "tools": [FUNCTION | {"type": "function"}]})
@@ -139,6 +158,10 @@ def test_each_protocol_gets_the_same_prompt(v4):
         ({"messages": HI} | CONTINUE, "continue_final_message"),
         ({"messages": [HI[0] | {"task": "User"}]}, "messages[0].task"),
         ({"messages": [{"role": "developer", "content": "a", "tools": [1]}]}, "messages[0].tools"),
+        (
+            {"messages": [{"role": "developer", "content": "a", "tools": [{"function": 3}]}]},
+            "messages[0].tools",
+        ),
         ({"messages": HI, "chat_template": "{{ messages }}"}, "chat_template"),
     ],
 )

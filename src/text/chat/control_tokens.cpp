@@ -120,6 +120,8 @@ std::vector<AddedToken> without_reply_markers(std::vector<AddedToken> tokens, co
     // Some templates write empty reasoning into every turn, so reasoning markers are recognized by name.
     if (token.content.find("think") != std::string::npos || std::ranges::count(parsed_markers, token.id) > 0)
       return true;
+    // DeepSeek's formats have tokens for tasks and reminders, which no sample of plain turns shows.
+    if (has_built_in_template(chat_template.mode())) return token.content == kDsmlMark;
     return turn_markup.find(token.content) == turn_markup.npos &&
            (!token.special || chat_template.mentions(token.content));
   });

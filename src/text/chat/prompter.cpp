@@ -109,9 +109,12 @@ void check_for_deepseek(const Conversation& conversation, TokenizerMode mode, co
                          fmt::format("it must be one of {}", fmt::join(kDeepSeekTasks, ", ")));
     }
     if (messages[i].role != "developer" || !fields.contains("tools")) continue;
-    const auto is_function = [](const Json& tool) { return tool.contains("function"); };
+    const auto is_function = [](const Json& tool) {
+      return tool.contains("function") && tool["function"].contains("name") &&
+             tool["function"]["name"].is_string();
+    };
     if (!fields["tools"].is_array() || !std::ranges::all_of(fields["tools"], is_function))
-      throw Unrenderable(fmt::format("messages[{}].tools", i), "it must be a list of functions");
+      throw Unrenderable(fmt::format("messages[{}].tools", i), "it must be a list of functions with names");
   }
 }
 

@@ -84,6 +84,7 @@ enum class CallSyntax {
 inline constexpr std::string_view kToolCall = "<tool_call>";
 inline constexpr std::string_view kXmlFunction = "<function=";
 inline constexpr std::string_view kXmlInvoke = "<invoke name=";
+inline constexpr std::string_view kDsmlMark = "｜DSML｜";
 inline constexpr std::string_view kDsmlInvoke = "<｜DSML｜invoke name=";
 inline constexpr std::string_view kElementInvoke = "]<]minimax[>[<invoke name=";
 inline constexpr std::string_view kItemElement = "item";  // An array's elements have this name.
@@ -154,7 +155,7 @@ constexpr CallFormat dsml_calls(std::string_view name, std::string_view open, st
           .close = close,
           .other_open = kDsmlInvoke,
           .lead = kDsmlInvoke,
-          .mark = "｜DSML｜",
+          .mark = kDsmlMark,
           .misspelled_opens = misspelled_opens};
 }
 

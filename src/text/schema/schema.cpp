@@ -17,6 +17,13 @@ namespace {
 // Names of a class this small get an entry each, so that counting them is exact.
 constexpr std::size_t kMaxEnumeratedNames = 64;
 
+// Tags have no escapes, so a name cannot hold what would end it.
+bool fits_in_tag(std::string_view name, ObjectStyle style) {
+  using enum ObjectStyle;
+  if (style == MiniMaxM3Xml && (name.empty() || name.starts_with('/'))) return false;
+  return name.find_first_of(style == MiniMaxXml || style == DeepSeekXml ? "<>\n\"" : "<>\n") == name.npos;
+}
+
 // A SchemaBuilder makes a node of each demand that can be reached from the root's, and then drops what no
 // value satisfies.
 class SchemaBuilder {
@@ -27,6 +34,7 @@ class SchemaBuilder {
   void build(Term root) {
     const Demand demand = solver_.narrowed(kAnyValue, root);
     node_of(demand);
+    drop_unwritable_names();
     prune();
     if (schema_.nodes[0].depth == kTooDeep) {
       solver_.trace_failure(demand);
@@ -154,6 +162,23 @@ class SchemaBuilder {
       rule.named[index_of(name)].needs.push_back(index_of(needed));
     }
     return rule;
+  }
+
+  // A model that began such a name could not finish it.
+  void drop_unwritable_names() {
+    const ObjectStyle style = schema_.options.style;
+    const auto drop_from = [&](ObjectRule& rule) {
+      for (ObjectRule::Named& member : rule.named) {
+        if (fits_in_tag(member.name, style)) continue;
+        if (member.required) fail("the model's format of calls cannot write the name `{:.64}`", member.name);
+        member.values.clear();
+      }
+    };
+    if (style == ObjectStyle::MiniMaxM3Xml) {
+      std::ranges::for_each(schema_.objects, drop_from);
+    } else if (style != ObjectStyle::Braces) {
+      for (const int rule : schema_.nodes[0].objects) drop_from(schema_.objects[rule]);
+    }
   }
 
   // A node has values if it has a scalar, or a container whose required members have values. Each round finds

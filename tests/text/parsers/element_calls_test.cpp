@@ -29,6 +29,15 @@ TEST(ElementCalls, TakeTheirTypesFromTheSchemaAtEveryDepth) {
       });
 }
 
+TEST(ElementCalls, FollowTheChosenAlternativeOfEachNestedUnion) {
+  const auto pair = [](const char* tag) { return item(element("t", tag) + element("v", "4")); };
+  Parsers("", "minimax_m3", R"({"properties": {"a": {"type": "array", "items": {"anyOf": [
+      {"properties": {"t": {"const": "p"}, "v": {"type": "string"}}},
+      {"properties": {"t": {"const": "q"}, "v": {"type": "integer"}}}]}}}})")
+      .expect({{m3_call(element("a", pair("p") + pair("q") + pair("p"))),
+                R"(|f{"a": [{"t": "p", "v": "4"}, {"t": "q", "v": 4}, {"t": "p", "v": "4"}]})"}});
+}
+
 TEST(ElementCalls, LoseNothingThatTheSchemaDoesNotDescribe) {
   Parsers("", "minimax_m3", kNestedSchema)
       .expect({

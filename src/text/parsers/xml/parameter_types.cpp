@@ -270,8 +270,8 @@ class ParameterTypes::Lookup {
   // Returns whether `properties` belong to an alternative of a discriminated union that the call has not
   // chosen.
   bool rules_out_given_strings(const SortedJson& properties) {
-    if (path_.size() == 1 || level_ > 0) return false;
-    for (const auto& [key, value] : owner_.strings_) {
+    if (path_.size() == level_ + 1) return false;
+    for (const auto& [key, value] : owner_.strings_[level_]) {
       if (!step()) break;
       const SortedJson& property = member(properties, key);
       const SortedJson& values = member(property, "enum");

@@ -40,14 +40,20 @@ class ParameterTypes {
   ~ParameterTypes();
 
   // The strings that a call has given so far may rule out some of the schema's alternatives.
-  void begin_call() { strings_.clear(); }
+  void begin_call() { strings_.back().clear(); }
   void note_string(const ParameterKey& key, const std::string& value) {
-    if (parents_.empty()) strings_[std::get<std::string>(key)] = value;
+    if (const std::string* const name = std::get_if<std::string>(&key)) strings_.back()[*name] = value;
   }
 
   // Between these two calls, keys name the members of the container at `key`.
-  void enter(ParameterKey key) { parents_.push_back(std::move(key)); }
-  void leave() { parents_.pop_back(); }
+  void enter(ParameterKey key) {
+    parents_.push_back(std::move(key));
+    strings_.emplace_back();
+  }
+  void leave() {
+    parents_.pop_back();
+    strings_.pop_back();
+  }
 
   // Returns nothing if the schema says nothing of the parameter's type.
   std::optional<JsonTypes> stated(const ParameterKey& key);
@@ -65,8 +71,9 @@ class ParameterTypes {
   MemoryLease memory_;
   std::unique_ptr<SortedJson> schema_;
   std::unique_ptr<Patterns> patterns_;
-  std::map<std::string, std::string> strings_;
   std::vector<ParameterKey> parents_;
+  // The arguments have an entry, and so has each parent.
+  std::vector<std::map<std::string, std::string>> strings_{1};
 };
 
 }  // namespace moesaic

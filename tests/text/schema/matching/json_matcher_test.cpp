@@ -381,6 +381,21 @@ TEST(JsonMatcher, FollowsParametersOnOneLine) {
   }
 }
 
+TEST(JsonMatcher, NeverBeginsANameThatATagCannotHold) {
+  const std::pair<ObjectStyle, std::string> styles[] = {
+      {ObjectStyle::QwenXml, "<parameter="},
+      {ObjectStyle::DeepSeekXml, "<｜DSML｜parameter name=\""},
+      {ObjectStyle::MiniMaxM3Xml, "]<]minimax[>[<"}};
+  for (const auto& [style, opening] : styles) {
+    const SchemaOptions options{.is_arguments = true, .style = style};
+    const Schema schema = Schema::compile(R"({"properties": {"a>b": {}, "c": {}}})", options);
+    EXPECT_FALSE(after(schema, opening + "a"));
+    EXPECT_TRUE(after(schema, opening + "c"));
+    EXPECT_THAT([&] { Schema::compile(R"({"required": ["a>b"]})", options); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr("cannot write the name `a>b`")));
+  }
+}
+
 TEST(JsonMatcher, ALongTextIsFreedWithoutRecursion) {
   const Schema schema = Schema::compile(R"({"items": {"type": "string"}, "uniqueItems": true})", {});
   const std::string item = '"' + std::string(200'000, 'a') + '"';
