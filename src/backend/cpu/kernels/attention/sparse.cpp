@@ -19,8 +19,9 @@ void gather_as_keys(const std::byte* const* entries, std::size_t start, std::siz
     }
     transpose(square);
     std::byte* const to = part + offset / kWordBytes * kWordLines * kLine + token * 2 * CodeBytes;
+    const std::size_t words = count / kWordBytes;
 #pragma GCC unroll 16
-    for (std::size_t word = 0; word < count / kWordBytes; ++word) {
+    for (std::size_t word = 0; word < words; ++word) {
       if constexpr (CodeBytes == 2) {
         store(square[word], to + word * kLine);
       } else {
