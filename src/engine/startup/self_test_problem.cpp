@@ -91,7 +91,7 @@ std::unique_ptr<Executable> SelfTestProblem::run(Backend& backend) const {
     executable->view(metadata_.block_table).row<std::int32_t>(0)[row / kKvBlockSize] = row / kKvBlockSize;
     for (const auto& [input, numbers] : inputs_) {
       const std::size_t width = ops[input].width;
-      std::copy_n(&numbers[row * width], width, executable->view(input).row<float>(row));
+      std::copy_n(numbers.data() + row * width, width, executable->view(input).row<float>(row));
     }
   }
   if (updates_) {
