@@ -154,7 +154,8 @@ def test_the_layers_that_a_quantizer_left_out_are_float(config, settings, form):
     }
 
 
-@pytest.mark.parametrize("file", PUBLISHED, ids=lambda file: file.stem)
+@pytest.mark.skipif(not PUBLISHED, reason="../shared/data/configs is absent")
+@pytest.mark.parametrize("file", PUBLISHED, ids=[file.stem for file in PUBLISHED])
 def test_a_published_config(file):
     report = inspect(file, "--no-speculation")
     assert report["opens"] != file.stem.startswith(UNSUPPORTED), report["faults"]
