@@ -3,6 +3,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind REQUIRED CONFIG)
 set(CMAKE_UNITY_BUILD OFF)  # for nanobind's own sources
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS python/bindings.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE moesaic_library)
 
 install(TARGETS _native LIBRARY DESTINATION moesaic)
