@@ -60,9 +60,8 @@ class Profiler {
  public:
   // Launches add to the profile until this is called again with null.
   virtual void record_into(Profile* profile) = 0;
-  // Measures each peak on this many threads, and keeps it if it is higher. It takes about a second, and 1 GiB
-  // of memory meanwhile.
-  virtual void raise_peaks(Peaks& peaks, int threads) const = 0;
+  // Measures each peak on this many threads. It takes about a second, and 1 GiB of memory meanwhile.
+  virtual Peaks measure_peaks(int threads) const = 0;
   virtual WeightStreaming weight_streaming() const = 0;
 
  protected:

@@ -131,11 +131,11 @@ WeightStreaming CpuBackend::weight_streaming() const {
 }
 
 // The threads may be those of several ranks, so they get a pool of their own, pinned if this one is.
-void CpuBackend::raise_peaks(Peaks& peaks, int threads) const {
+Peaks CpuBackend::measure_peaks(int threads) const {
   ThreadPool pool(threads);
   std::vector<ThreadPlace> places = spread_threads(threads, this_machine().allowed_cores);
   if (!places.empty() && !threads_.places().front().hardware_threads.empty()) pool.place(std::move(places));
-  cpu::raise_peaks(peaks, *instruction_set_.kernels, prefetch_, pool);
+  return cpu::measure_peaks(*instruction_set_.kernels, prefetch_, pool);
 }
 
 constinit const Device kDevice{

@@ -44,7 +44,7 @@ class CpuBackend final : public Backend, private Profiler {
   class CpuExecutable;
 
   void record_into(Profile* profile) override { profile_ = profile; }
-  void raise_peaks(Peaks& peaks, int threads) const override;
+  Peaks measure_peaks(int threads) const override;
   WeightStreaming weight_streaming() const override;
 
   void prepare_streaming(const PackedWeights& weights);

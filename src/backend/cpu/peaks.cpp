@@ -36,29 +36,32 @@ double best_rate(ThreadPool& pool, int trials, Work work) {
 
 }  // namespace
 
-void raise_peaks(Peaks& peaks, const KernelSet& kernels, PrefetchPolicy chosen, ThreadPool& pool) {
+Peaks measure_peaks(const KernelSet& kernels, PrefetchPolicy chosen, ThreadPool& pool) {
   const int threads = pool.size();
   const std::size_t thread_bytes = ceil_div(kReadBytes / threads, kReadPiece) * kReadPiece;
   const MappedBuffer memory(thread_bytes * threads);
   pool.run([&](int thread) { std::memset(memory.data() + thread * thread_bytes, 1, thread_bytes); });
-  const auto raise = [&](double& peak, int trials, auto work) {
-    peak = std::max(peak, best_rate(pool, trials, work));
-  };
+
+  Peaks peaks;
   for (const PrefetchPolicy prefetch : {kSeveralStreams, chosen.several_streams ? kOneStream : chosen}) {
-    raise(peaks.read_bytes, kReadTrials, [&](int thread) {
+    const double rate = best_rate(pool, kReadTrials, [&](int thread) {
       for (std::size_t done = 0; done < thread_bytes; done += kReadPiece)
         kernels.read_memory(memory.data() + thread * thread_bytes + done, kReadPiece, prefetch);
       return static_cast<std::int64_t>(thread_bytes);
     });
+    peaks.read_bytes = std::max(peaks.read_bytes, rate);
   }
-  raise(peaks.int8_macs, kSpinTrials, [&](int) { return kernels.spin_int8(kSpinRounds); });
-  raise(peaks.float_macs, kSpinTrials, [&](int) { return kernels.spin_float(kSpinRounds); });
+
+  const auto macs_of = [&](auto spin) {
+    return best_rate(pool, kSpinTrials, [&](int) { return spin(kSpinRounds); });
+  };
+  peaks.int8_macs = macs_of(kernels.spin_int8);
+  peaks.float_macs = peaks.bf16_macs = peaks.attention_macs = macs_of(kernels.spin_float);
   if (kernels.bf16_matmul != nullptr)
-    raise(peaks.bf16_macs, kSpinTrials, [&](int) { return kernels.bf16_matmul->spin(kSpinRounds); });
+    peaks.bf16_macs = std::max(peaks.float_macs, macs_of(kernels.bf16_matmul->spin));
   if (kernels.pair_attention->spin != nullptr)
-    raise(peaks.attention_macs, kSpinTrials, [&](int) { return kernels.pair_attention->spin(kSpinRounds); });
-  peaks.bf16_macs = std::max(peaks.bf16_macs, peaks.float_macs);
-  peaks.attention_macs = std::max(peaks.attention_macs, peaks.float_macs);
+    peaks.attention_macs = std::max(peaks.float_macs, macs_of(kernels.pair_attention->spin));
+  return peaks;
 }
 
 }  // namespace moesaic::cpu

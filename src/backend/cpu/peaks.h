@@ -6,7 +6,8 @@
 
 namespace moesaic::cpu {
 
-// Implements Profiler::raise_peaks() for one instruction set. Reading is tried with the matmuls' policy too.
-void raise_peaks(Peaks& peaks, const KernelSet& kernels, PrefetchPolicy chosen, ThreadPool& pool);
+// Implements Profiler::measure_peaks() for one instruction set. Reading is tried with the matmuls' policy
+// too.
+Peaks measure_peaks(const KernelSet& kernels, PrefetchPolicy chosen, ThreadPool& pool);
 
 }  // namespace moesaic::cpu

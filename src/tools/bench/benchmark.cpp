@@ -287,7 +287,7 @@ BenchmarkReport run_benchmark(const std::filesystem::path& folder, EngineOptions
   }
   const auto recent_peaks = [&, due = Clock::time_point::min(), recent = std::optional<Peaks>()]() mutable {
     if (!report.peaks || Clock::now() < due) return recent;
-    profiler->raise_peaks(recent.emplace(), report.threads);
+    recent = profiler->measure_peaks(report.threads);
     for (const auto peak : {&Peaks::read_bytes, &Peaks::int8_macs, &Peaks::float_macs, &Peaks::bf16_macs,
                             &Peaks::attention_macs})
       (*report.peaks).*peak = std::max((*report.peaks).*peak, (*recent).*peak);
