@@ -17,11 +17,11 @@ namespace {
 // Names of a class this small get an entry each, so that counting them is exact.
 constexpr std::size_t kMaxEnumeratedNames = 64;
 
-// Tags have no escapes, so a name cannot hold what would end it.
 bool fits_in_tag(std::string_view name, ObjectStyle style) {
   using enum ObjectStyle;
   if (style == MiniMaxM3Xml && (name.empty() || name.starts_with('/'))) return false;
-  return name.find_first_of(style == MiniMaxXml || style == DeepSeekXml ? "<>\n\"" : "<>\n") == name.npos;
+  if ((style == MiniMaxXml || style == DeepSeekXml) && name.find('"') != name.npos) return false;
+  return name.find_first_of(kXmlTagEnds) == name.npos;
 }
 
 // A SchemaBuilder makes a node of each demand that can be reached from the root's, and then drops what no

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <string_view>
 
 namespace moesaic {
 
@@ -16,6 +17,9 @@ enum class ObjectStyle {
   MiniMaxM3Xml,  // <K>V</K> with a mark before each tag; a container is elements too, and an array's are
                  // <item>
 };
+
+// A tag has no escapes, so any of these ends it.
+inline constexpr std::string_view kXmlTagEnds = "<>\n";
 
 // SchemaOptions says how a JSON schema is read, and how its values are written. Under any options, properties
 // that a schema does not mention are discouraged, because models otherwise add whatever they can think of.

@@ -12,6 +12,7 @@
 #include "text/parsers/xml/bare_value.h"
 #include "text/parsers/xml/function_reader.h"
 #include "text/parsers/xml/xml_tags.h"
+#include "text/schema/schema_options.h"
 
 namespace moesaic {
 namespace {
@@ -133,7 +134,7 @@ class ElementCallReader final : public FunctionReader {
     const Match marked = input_.sees(format_.mark);
     if (marked != Match::Yes) return marked == Match::No ? std::optional(Tag{}) : std::nullopt;
     const std::string_view text = input_.rest().substr(format_.mark.size(), kMaxTagBytes);
-    const std::size_t stop = text.find_first_of("<>\n", 1);
+    const std::size_t stop = text.find_first_of(kXmlTagEnds, 1);
     if (stop == text.npos && !input_.ending && text.size() < kMaxTagBytes) return std::nullopt;
     if (stop == text.npos || text[0] != '<' || text[stop] != '>') return Tag{};
     return Tag{text.substr(1, stop - 1), input_.at + format_.mark.size() + stop + 1};

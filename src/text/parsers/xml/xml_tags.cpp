@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "text/schema/schema_options.h"
 
 namespace moesaic {
 namespace {
@@ -30,7 +31,7 @@ std::optional<bool> take_string_attribute(std::string_view& text) {
 // `text`.
 XmlTag element_tag(std::string_view text, bool may_grow, const CallFormat& format) {
   using enum XmlTag::Kind;
-  const std::size_t stop = text.find_first_of("<>\n", 1);
+  const std::size_t stop = text.find_first_of(kXmlTagEnds, 1);
   const bool is_whole = stop != std::string_view::npos;
   const bool has_bracket = is_whole && text[stop] == '>';
   const std::size_t end = stop + has_bracket;
