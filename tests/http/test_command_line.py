@@ -184,3 +184,4 @@ def test_help_lists_the_parsers():
     words = " ".join(run("serve", "--help").stdout.split())
     assert "deepseek_r1, deepseek_v3, deepseek_v4, glm45, glm47, granite, kimi_k2, minimax_m2" in words
     assert "granite, hermes, kimi_k2, llama3_json, llama4_json, minimax_m2, minimax_m3, mistral" in words
+    assert "minimax_m3, mistral, openai, pangu" in words

@@ -97,6 +97,13 @@ def test_an_override_that_the_stored_hash_would_undo_is_refused(key):
     assert f"--hf-overrides: {key} has no effect beside tensor {TABLE}" in refusal
 
 
+def test_the_heads_of_all_layers_have_a_limit():
+    sizes = {"ple_layer_ids": [1, 2], "ngram_size": 8, "heads_per_ngram": 256, "ple_embed_dim": 7 * 256}
+    refusal = run("serve", MODEL, "--hf-overrides", json.dumps(sizes)).stderr
+    assert "ple_layer_ids" in refusal
+    assert "expected at most 2048 n-gram heads in all" in refusal
+
+
 def test_a_missing_last_shard_stops_start_up(tmp_path):
     model = tiny_model(MODEL)
     del model.tensors[shard(3)]
