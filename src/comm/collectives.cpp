@@ -9,6 +9,7 @@
 #include "comm/host_exchange.h"
 #include "comm/transfers.h"
 #include "core/memory/allocation.h"
+#include "program/device_access.h"
 
 namespace moesaic::comm {
 namespace {

@@ -1,16 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_set>
 
 #include "program/program.h"
 
 // Every back end can compile a program, load it, launch its graphs, and wait for them.
 namespace moesaic {
 
+class DeviceAccess;
 class Profiler;
 class ThreadPool;
 
@@ -41,22 +46,6 @@ class Event {
   const Source* source_ = nullptr;
 };
 
-// DeviceAccess lets the host reach the operands of an op::GraphBreak where they lie in a device's own memory.
-class DeviceAccess {
- public:
-  // Both enqueue a copy of a buffer's first rows, in order with the launches. The host must leave its rows
-  // alone until the next synchronize().
-  virtual void download(BufferId buffer, int rows, BufferView to) = 0;
-  virtual void upload(BufferId buffer, int rows, BufferView from) = 0;
-  // Waits for all launches and copies so far.
-  virtual void synchronize() = 0;
-  // Returns the device's address of the buffer, which may be used between synchronize() and the next launch.
-  virtual BufferView device_view(BufferId buffer) const = 0;
-
- protected:
-  ~DeviceAccess() = default;
-};
-
 // An Executable is a compiled program whose weights are loaded. It must not outlive its back end.
 class Executable {
  public:
@@ -65,6 +54,16 @@ class Executable {
   // Returns a shared buffer in host memory, once no unfinished launch needs it. The host may write a buffer
   // that no op writes, and what it wrote stays. A view must be asked for again after each launch.
   virtual BufferView view(BufferId buffer) = 0;
+  // Writes part of a row of a patched input, for later launches. Only that part goes to a device.
+  virtual void patch(BufferId input, int row, int first_column, std::span<const std::int32_t> values) {
+    std::ranges::copy(values, view(input).row<std::int32_t>(row) + first_column);
+  }
+  // For the next launch, replaces the first i32 of an input's row with that of a shared result's row, as the
+  // launches so far leave it. A device does this by itself, so the host need not wait for the result. The
+  // host must have written the input already.
+  virtual void feed_back(BufferId input, int row, BufferId result, int result_row) {
+    *view(input).row<std::int32_t>(row) = *view(result).row<std::int32_t>(result_row);
+  }
   // Starts the graph on the first `counts` rows of each domain, which must be within the capacity. Launches
   // run in order. A back end that computes on the host's threads returns a complete event.
   virtual Event launch(GraphId graph, const RowCounts& counts) = 0;
@@ -86,6 +85,8 @@ enum class LaunchMode {
 struct CompileOptions {
   WeightLayout layout = WeightLayout::Tiled;
   bool fuse = true;  // allows fused ops, if the back end has any
+  // A device leaves out these weights of routed experts, and skips their rows: see op::AwaitExperts.
+  std::unordered_set<Weight> absent_weights = {};
 };
 
 // DeviceMemory describes a device that has its own memory, such as a GPU.
@@ -117,6 +118,8 @@ class Backend {
   virtual CompiledProgram compile(Program program, const RowCounts& capacity,
                                   const CompileOptions& options) = 0;
 
+  // Returns the type that it gives to rows of RowFormat::Float.
+  virtual FloatType activation_type() const { return FloatType::F32; }
   // Returns whether attention rounds its queries and softmax weights to 16 bits, unless the cache is f32.
   virtual bool rounds_attention() const { return false; }
   // Returns the host threads that run its graphs, or null if it has none. They are idle between launches.

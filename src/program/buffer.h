@@ -82,6 +82,7 @@ struct Buffer {
   BufferRole role = BufferRole::Scratch;
   int group = 0;             // columns for each sum of an int8 row, or each scale of an FP8 row
   bool e8m0_scales = false;  // whether an FP8 row's scales are powers of two
+  bool patched = false;      // The host writes this input only through Executable::patch().
 
   Fp8Layout fp8_layout() const { return {width, group, e8m0_scales}; }
   std::size_t row_bytes() const;

@@ -75,6 +75,7 @@ Signature describe(op::Attention& o) {
   if (o.compressed)
     result.operands.insert(result.operands.end(),
                            {any_row(o.compressed->block_table), any_row(o.compressed->cache)});
+  if (o.quantize) result.operands.push_back(write(o.quantize->output));
   return with_row(std::move(result), o.rotary_queries);
 }
 
@@ -87,7 +88,12 @@ Signature describe(op::DeltaRule& o) {
 }
 
 Signature describe(op::Route& o) {
-  return with_row(row_wise({same_row(o.logits), write(o.experts), write(o.weights)}), o.choices);
+  Signature result = with_row(row_wise({same_row(o.logits), write(o.experts), write(o.weights)}), o.choices);
+  if (!o.grouping) return result;
+  auto& [experts, offsets, source_rows, pair_rows, load] = *o.grouping;
+  result.operands.insert(result.operands.end(),
+                         {write(offsets), write(source_rows), write(pair_rows), write(load)});
+  return {std::move(result.operands)};
 }
 
 Signature describe(op::GroupByExpert& o) {
@@ -111,6 +117,14 @@ Signature describe(op::GraphBreak& o) {
   return result;
 }
 
+Signature describe(op::OffloadExperts& o) {
+  Signature result{{any_row(o.offsets), any_row(o.source_rows)}};
+  for (BufferId& input : o.inputs) result.operands.push_back(any_row(input));
+  return result;
+}
+
+Signature describe(op::AwaitExperts& o) { return {{any_row(o.results), write(o.results)}}; }
+
 Signature describe(op::AllGather& o) { return {{any_row(o.input), write(o.output)}}; }
 
 Signature describe(op::MoeDispatch& o) {
@@ -128,6 +142,10 @@ Signature signature(Op& op) {
 bool is_collective(const Op& op) {
   return std::holds_alternative<op::AllGather>(op) || std::holds_alternative<op::MoeDispatch>(op) ||
          std::holds_alternative<op::MoeCombine>(op);
+}
+
+bool is_offload(const Op& op) {
+  return std::holds_alternative<op::OffloadExperts>(op) || std::holds_alternative<op::AwaitExperts>(op);
 }
 
 std::vector<Weight> weights_of(const Op& op) {

@@ -243,6 +243,7 @@ struct Attention {
   std::vector<float> sinks;
   std::optional<Selection> selection = {};
   std::optional<CompressedKeys> compressed = {};
+  std::optional<Quantize> quantize = {};  // A back end may fuse this op, which reads `output`.
 };
 
 // The next two ops are recurrent: they run along each sequence, token by token, so that a result cannot
@@ -305,6 +306,13 @@ struct RoutingRule {
   int groups_kept = 1;
 };
 
+// Sorts the token-expert pairs by expert, stably. `offsets` and `source_rows` are as in Groups, and
+// `pair_rows` (i32) gives the sorted row of each pair. Each expert's number of pairs is added to its int64 in
+// `load`.
+struct GroupByExpert {
+  BufferId experts, offsets, source_rows, pair_rows, load;
+};
+
 // `experts` (i32) gets the chosen ids, best first, and `weights` (f32) their weights. In every ranking the
 // lower id wins a tie, and NaN counts as minus infinity.
 struct Route {
@@ -312,13 +320,7 @@ struct Route {
   RoutingRule rule;
   // In hashed routing, these floats are the ids of the experts, which are then only weighted.
   std::optional<BufferId> choices = {};
-};
-
-// Sorts the token-expert pairs by expert, stably. `offsets` and `source_rows` are as in Groups, and
-// `pair_rows` (i32) gives the sorted row of each pair. Each expert's number of pairs is added to its int64 in
-// `load`.
-struct GroupByExpert {
-  BufferId experts, offsets, source_rows, pair_rows, load;
+  std::optional<GroupByExpert> grouping = {};  // A back end may fuse this op, which reads `experts`.
 };
 
 // output = the sum, in top-k order, of weights[j] * rows[pair_rows[j]], with `rows` of any float type.
@@ -339,8 +341,24 @@ struct GraphBreak {
   std::vector<BufferId> reads, writes;
 };
 
-// The remaining ops are collectives. They move bytes between ranks and never add. Every rank must come to
-// them in the same order, and no back end sees them: see passes/partition.h.
+// No back end sees the remaining ops, since the partition pass cuts a graph at each.
+
+// With --cpu-moe, these two ops enclose the device's work on one layer's routed experts. The first takes the
+// tokens and their groups to the host. The second fills in the rows of `results` whose experts the device
+// lacks. `layer` counts the program's layers that have such a pair.
+struct OffloadExperts {
+  std::vector<BufferId> inputs;
+  BufferId offsets, source_rows;
+  int layer;
+};
+
+struct AwaitExperts {
+  BufferId results;
+  int layer;
+};
+
+// The last three are collectives. They move bytes between ranks and never add. Every rank must come to them
+// in the same order.
 
 // output = the inputs of a group's ranks, side by side.
 struct AllGather {
@@ -369,12 +387,12 @@ struct MoeCombine {
 
 namespace moesaic {
 
-using Op =
-    std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm,
-                 op::MixStreams, op::StreamGates, op::Permute, op::Quantize, op::Matmul, op::HeadMatmul,
-                 op::GatedMatmul, op::RopeAngles, op::Rope, op::CacheWrite, op::Compress, op::Indexer,
-                 op::Attention, op::CausalConv, op::DeltaRule, op::Route, op::GroupByExpert, op::MoeSum,
-                 op::Sample, op::GraphBreak, op::AllGather, op::MoeDispatch, op::MoeCombine>;
+using Op = std::variant<op::Embed, op::GatherRows, op::Unary, op::Binary, op::Slice, op::Concat, op::RmsNorm,
+                        op::MixStreams, op::StreamGates, op::Permute, op::Quantize, op::Matmul,
+                        op::HeadMatmul, op::GatedMatmul, op::RopeAngles, op::Rope, op::CacheWrite,
+                        op::Compress, op::Indexer, op::Attention, op::CausalConv, op::DeltaRule, op::Route,
+                        op::GroupByExpert, op::MoeSum, op::Sample, op::GraphBreak, op::OffloadExperts,
+                        op::AwaitExperts, op::AllGather, op::MoeDispatch, op::MoeCombine>;
 
 enum class Access {
   SameRow,  // read only at the row being computed
@@ -400,6 +418,7 @@ struct Signature {
 Signature signature(Op& op);
 
 bool is_collective(const Op& op);
+bool is_offload(const Op& op);
 std::vector<Weight> weights_of(const Op& op);
 
 }  // namespace moesaic

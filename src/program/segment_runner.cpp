@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+#include "program/device_access.h"
+
 namespace moesaic {
 
 SegmentRunner::SegmentRunner(std::vector<std::vector<Segment>> segments, std::vector<std::size_t> owners,

@@ -28,6 +28,12 @@ class SegmentRunner final : public Executable {
                 Collectives* collectives);
 
   BufferView view(BufferId buffer) override;
+  void patch(BufferId input, int row, int first_column, std::span<const std::int32_t> values) override {
+    devices_[kMainDevice]->patch(input, row, first_column, values);
+  }
+  void feed_back(BufferId input, int row, BufferId result, int result_row) override {
+    devices_[kMainDevice]->feed_back(input, row, result, result_row);
+  }
   // Returns once the last collective has run and the last segment has been launched.
   Event launch(GraphId graph, const RowCounts& counts) override;
   // The runner's caller sees no graph breaks, and so needs no access.

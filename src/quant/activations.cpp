@@ -44,14 +44,14 @@ void quantize_to_int8(const ActivationFormat& format, std::span<const float> val
   auto* codes = reinterpret_cast<std::int8_t*>(header + 1);
   std::int8_t* end = codes + round_up<std::size_t>(values.size(), kInt8RowPadding);
   std::fill(codes, end, 0);
-  const float scale = header->scale = scale_of(format, values);
+  const float scale = scale_of(format, values);
   if (std::isnormal(scale)) {
     std::ranges::transform(values, codes, [&](float value) {
       return static_cast<std::int8_t>(
           std::nearbyint(std::clamp(value / scale + format.zero, -128.0F, 127.0F)));
     });
   }
-  header->has_lowest = std::count(codes, end, -128) > 0 ? 1 : 0;
+  *header = {scale, std::count(codes, end, -128) > 0 ? 1 : 0};
   auto* sums = reinterpret_cast<std::int32_t*>(end);
   for_each_group(values.size(), format.group, [&](std::size_t start, std::size_t length) {
     *sums++ = std::accumulate(codes + start, codes + start + length, 0);

@@ -61,6 +61,7 @@ inline constexpr ActivationFormat kInt8PerToken{.type = ActivationFormat::Type::
 struct Int8RowHeader {
   float scale;
   std::int32_t has_lowest;  // whether a code is -128
+  std::int64_t zero = 0;    // A GPU copies codes in aligned pieces of 16 bytes.
 };
 inline constexpr int kInt8RowPadding = 8;
 

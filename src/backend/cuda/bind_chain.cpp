@@ -84,7 +84,6 @@ row::Op lower(Binder& b, const op::CacheWrite& o) {
   const CacheType type = cache_type(b.plan[o.cache]);
   // Only the tensor cores need 16 bits, and they never read a cache that keeps its type.
   if (type == CacheType::F32 && !o.keeps_type) fail("--device cuda: --dtype float32 runs only on the CPU");
-  if (is_scaled(type)) fail("--device cuda: --kv-cache-dtype {} runs only on the CPU", name_of(type));
   return row::CacheWrite{{b.rows(o.vectors[0]), b.rows(o.vectors[1])},
                          b.rows(o.slots),
                          b.rows(o.positions),

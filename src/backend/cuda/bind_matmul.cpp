@@ -1,4 +1,5 @@
 #include "backend/cuda/binder.h"
+#include "backend/cuda/hopper/hopper_matmul.h"
 #include "backend/cuda/kernels/matmul/matmul.h"
 #include "core/error.h"
 
@@ -51,12 +52,12 @@ DeviceRows take_rows(Binder& binder, const Buffer& buffer) {
 }
 
 const TiledMatrix* matrix_table(Binder& binder, const Product& product) {
-  std::vector<TiledMatrix> table;
+  std::vector<Weight> weights;
   for (std::size_t i = 0; i < product.weights.size(); ++i) {
-    table.push_back(binder.weights[product.weights[i]]);
-    if (product.gated != nullptr) table.push_back(binder.weights[product.gated->up[i]]);
+    weights.push_back(product.weights[i]);
+    if (product.gated != nullptr) weights.push_back(product.gated->up[i]);
   }
-  return binder.constant(table);
+  return binder.weights.table(weights);
 }
 
 GatedActivation activation_of(const op::GatedMatmul& op) {
@@ -101,9 +102,10 @@ Launch bind_product(Binder& binder, const Product& product) {
     a.arrivals = binder.constant(std::vector<int>(max_row_tiles(row_capacity, experts)));
   }
   if (staging.parts == 0) {
-    return [=](const RowCounts& max_rows, cudaStream_t stream) {
-      return launch_integer_matmul(a, output_rows.count(max_rows), stream);
-    };
+    return with_hopper_kernels(binder, a, output_rows, product.weights,
+                               [=](const RowCounts& max_rows, cudaStream_t stream) {
+                                 return launch_integer_matmul(a, output_rows.count(max_rows), stream);
+                               });
   }
 
   const SplitArguments split{

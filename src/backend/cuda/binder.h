@@ -19,12 +19,12 @@ using Launch = std::function<cudaError_t(const RowCounts& max_rows, cudaStream_t
 class Binder {
  public:
   // `constants` gets the memory that the launches will need.
-  Binder(const Plan& of, DeviceBuffers& buffers, const DeviceWeights& loaded, std::byte* scratch,
+  Binder(const Plan& of, DeviceBuffers& buffers, DeviceWeights& loaded, std::byte* scratch,
          std::vector<DeviceBlock>& constants)
       : plan(of), weights(loaded), buffers_(buffers), scratch_(scratch), constants_(constants) {}
 
   const Plan& plan;
-  const DeviceWeights& weights;
+  DeviceWeights& weights;
 
   DeviceRows rows(BufferId buffer);
   DeviceRows rows(const std::optional<BufferId>& buffer) { return buffer ? rows(*buffer) : DeviceRows{}; }

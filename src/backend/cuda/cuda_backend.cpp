@@ -10,6 +10,7 @@
 
 #include "backend/cuda/bound_graph.h"
 #include "backend/cuda/kernels/memory.h"
+#include "program/device_access.h"
 #include "program/passes/passes.h"
 #include "program/passes/stages.h"
 
@@ -125,16 +126,21 @@ class CudaExecutable final : public Executable, private DeviceAccess {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, int threads, LaunchMode mode)
-      : device_(device), model_(open_device(device).name), threads_(threads), mode_(mode) {}
+  CudaBackend(int device, int threads, LaunchMode mode, FloatType activations)
+      : device_(device),
+        model_(open_device(device).name),
+        threads_(threads),
+        mode_(mode),
+        activations_(activations) {}
 
   std::string name() const override { return "CUDA (" + model_ + ")"; }
+  FloatType activation_type() const override { return activations_; }
   bool rounds_attention() const override { return true; }
 
   // The weights have to be copied in any case, so they are tiled on the way whatever layout is asked for.
   CompiledProgram compile(Program program, const RowCounts& capacity,
                           const CompileOptions& options) override {
-    assign_types(program, FloatType::F32);
+    assign_types(program, activations_);
     if (options.fuse)
       fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
     Plan plan = plan_in_stages(program, capacity, unpadded_stride);
@@ -163,6 +169,7 @@ class CudaBackend final : public Backend {
   const std::string model_;
   const int threads_;
   const LaunchMode mode_;
+  const FloatType activations_;
 };
 
 }  // namespace
@@ -187,8 +194,8 @@ int device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::unique_ptr<Backend> make_backend(int threads, LaunchMode mode, int device) {
-  return std::make_unique<CudaBackend>(device, threads, mode);
+std::unique_ptr<Backend> make_backend(int threads, LaunchMode mode, int device, FloatType activations) {
+  return std::make_unique<CudaBackend>(device, threads, mode, activations);
 }
 
 double measure_read_bandwidth() {

@@ -13,7 +13,8 @@ extern const Device kDevice;
 int device_count();
 
 // `threads` tile the weights as they are loaded. Any thread may use these two and what they make.
-std::unique_ptr<Backend> make_backend(int threads, LaunchMode mode, int device = 0);
+std::unique_ptr<Backend> make_backend(int threads, LaunchMode mode, int device = 0,
+                                      FloatType activations = FloatType::F32);
 std::unique_ptr<comm::DeviceLink> make_link(int device);
 
 // Measures the first GPU, in bytes a second.

@@ -13,6 +13,11 @@ void assign_types(Program& program, FloatType type);
 // GatedMatmul. In f32 this changes no bit. `activations` are those that the back end has fused kernels for.
 void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations = {BinaryKind::SwiGlu});
 
+// Lets each attention op quantize its own output, if a Quantize op of its graph does so.
+void fuse_attention_quantization(Program& program);
+// Lets each Route op sort its pairs, if a GroupByExpert op of its graph does so.
+void fuse_grouping(Program& program);
+
 // If the graph ends by gathering the rows that are wanted, moves that gather up to where the last keys and
 // values have been computed. The rest of the last layer then runs on the wanted rows alone, which changes no
 // bit.

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels/device_rows.h"
-#include "backend/cuda/kernels/gated_activation.h"
 #include "backend/cuda/kernels/instructions.cuh"
 
 namespace moesaic::cuda {
@@ -74,17 +73,47 @@ __device__ inline void store_eight(RowFormat format, std::byte* row, int column,
   }
 }
 
+__device__ inline void load_eight(RowFormat format, const std::byte* row, int column, float (&x)[8]) {
+  if (format == RowFormat::F32) {
+    const float4* from = reinterpret_cast<const float4*>(row) + column / 4;
+    const float4 low = from[0];
+    const float4 high = from[1];
+    x[0] = low.x, x[1] = low.y, x[2] = low.z, x[3] = low.w;
+    x[4] = high.x, x[5] = high.y, x[6] = high.z, x[7] = high.w;
+    return;
+  }
+  const uint4 vector = reinterpret_cast<const uint4*>(row)[column / 8];
+  const std::uint32_t pairs[] = {vector.x, vector.y, vector.z, vector.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    x[2 * i] = format == RowFormat::Bf16 ? Bf16::low(pairs[i]) : F16::low(pairs[i]);
+    x[2 * i + 1] = format == RowFormat::Bf16 ? Bf16::high(pairs[i]) : F16::high(pairs[i]);
+  }
+}
+
+// Returns the value as a row of this format would hold it.
+__device__ inline float rounded_to(RowFormat format, float value) {
+  if (format == RowFormat::F32) return value;
+  return format == RowFormat::Bf16 ? Bf16::low(Bf16::pair(value, 0)) : F16::low(F16::pair(value, 0));
+}
+
+struct FloatRow {
+  __device__ FloatRow(RowFormat type, const std::byte* start) : format(type), data(start) {}
+  __device__ FloatRow(const DeviceRows& rows, int row) : FloatRow(rows.format, rows.row(row)) {}
+
+  __device__ float operator[](int column) const { return load_float(format, data, column); }
+  __device__ FloatRow from(int column) const {
+    return {format, data + column * (format == RowFormat::F32 ? 4 : 2)};
+  }
+
+  RowFormat format;
+  const std::byte* data;
+};
+
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ inline float silu(float x) { return x / (1 + expf(-x)); }
 // Beyond 20, this and x agree to within f32's precision, and the exponential would soon overflow.
 __device__ inline float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
-
-// The comparisons let NaN through, which fminf() and fmaxf() would not.
-__device__ inline float activate(const GatedActivation& f, float gate, float up) {
-  gate = gate > f.limit ? f.limit : gate;
-  up = up > f.limit ? f.limit : up;
-  return gate / (1 + expf(-f.alpha * gate)) * ((up < -f.limit ? -f.limit : up) + f.beta);
-}
 
 // Returns an integer that orders as the value does, with NaN as minus infinity. It is never 0.
 __device__ inline std::uint32_t rank_key(float value) {

@@ -2,23 +2,25 @@
 
 #include "backend/cuda/kernels/floats.cuh"
 #include "backend/cuda/kernels/thread_groups.cuh"
-#include "backend/cuda/kernels/tiles.h"
+#include "core/arithmetic.h"
 #include "quant/activations.h"
 
 // These give the bits of quantize_activations() and decode_fp8_row(), with any number of threads.
 namespace moesaic::cuda {
 
+// A thread takes this many neighbouring values at a time.
+inline constexpr int kUnitValues = 8;
+
 struct UnitValues {
-  float at[kUnitInputs];
+  float at[kUnitValues];
 };
 
 // Columns from `end` on read as zero.
-__device__ inline UnitValues load_unit(const float* row, int first, int end) {
-  const float4 low = *reinterpret_cast<const float4*>(row + first);
-  const float4 high = *reinterpret_cast<const float4*>(row + first + 4);
-  UnitValues unit{{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+__device__ inline UnitValues load_unit(FloatRow row, int first, int end) {
+  UnitValues unit;
+  load_eight(row.format, row.data, first, unit.at);
 #pragma unroll
-  for (int i = 1; i < kUnitInputs; ++i) unit.at[i] = first + i < end ? unit.at[i] : 0;
+  for (int i = 1; i < kUnitValues; ++i) unit.at[i] = first + i < end ? unit.at[i] : 0;
   return unit;
 }
 
@@ -26,11 +28,11 @@ __device__ inline UnitValues load_unit(const float* row, int first, int end) {
 __device__ inline std::uint32_t magnitude_bits(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }
 
 template <typename ThreadGroup>
-__device__ float largest_magnitude(const float* values, int width) {
+__device__ float largest_magnitude(FloatRow values, int width) {
   std::uint32_t largest = 0;
 #pragma unroll 4
-  for (int first = ThreadGroup::rank() * kUnitInputs; first < width;
-       first += ThreadGroup::size() * kUnitInputs) {
+  for (int first = ThreadGroup::rank() * kUnitValues; first < width;
+       first += ThreadGroup::size() * kUnitValues) {
     for (const float value : load_unit(values, first, width).at)
       largest = std::max(largest, magnitude_bits(value));
   }
@@ -53,7 +55,7 @@ __device__ inline float scale_of(const ActivationFormat& format, float largest, 
 }
 
 template <typename ThreadGroup>
-__device__ void quantize_to_int8(const ActivationFormat& format, const float* __restrict__ values, int width,
+__device__ void quantize_to_int8(const ActivationFormat& format, FloatRow values, int width,
                                  std::byte* __restrict__ row) {
   const float scale = scale_of(format, largest_magnitude<ThreadGroup>(values, width), format.int8_divisor);
   const float zero = format.zero;
@@ -63,12 +65,12 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
   int sum = 0;
   int has_lowest = 0;
 #pragma unroll 2
-  for (int first = ThreadGroup::rank() * kUnitInputs; first < width;
-       first += ThreadGroup::size() * kUnitInputs) {
+  for (int first = ThreadGroup::rank() * kUnitValues; first < width;
+       first += ThreadGroup::size() * kUnitValues) {
     const UnitValues unit = load_unit(values, first, width);
     std::uint32_t words[2] = {};
 #pragma unroll
-    for (int i = 0; i < kUnitInputs; ++i) {
+    for (int i = 0; i < kUnitValues; ++i) {
       const float rounded = rintf(fminf(fmaxf(unit.at[i] / scale + zero, -128.0F), 127.0F));
       const int code = usable && first + i < width ? static_cast<int>(rounded) : 0;
       words[i / 4] |= static_cast<std::uint32_t>(code & 0xFF) << i % 4 * 8;
@@ -93,7 +95,7 @@ __device__ void quantize_to_int8(const ActivationFormat& format, const float* __
     sum = 0;
 #pragma unroll 4
     for (int first = group * format.group; first < std::min((group + 1) * format.group, width);
-         first += kUnitInputs) {
+         first += kUnitValues) {
       const int2 words = *reinterpret_cast<const int2*>(codes + first);
       sum = __dp4a(words.y, 0x01010101, __dp4a(words.x, 0x01010101, sum));
     }
@@ -143,8 +145,8 @@ __device__ inline float load_fp8(const Fp8Layout& layout, const std::byte* row, 
 
 // Writes the codes and the scale of group number `group` of an FP8 row.
 template <typename ThreadGroup>
-__device__ void quantize_group_to_fp8(const ActivationFormat& format, const float* __restrict__ values,
-                                      int width, int group, std::uint8_t* __restrict__ row) {
+__device__ void quantize_group_to_fp8(const ActivationFormat& format, FloatRow values, int width, int group,
+                                      std::uint8_t* __restrict__ row) {
   const int first = group * format.group;
   const int end = format.group == 0 ? width : std::min(first + format.group, width);
   std::uint32_t largest = 0;
@@ -168,7 +170,7 @@ __device__ void quantize_group_to_fp8(const ActivationFormat& format, const floa
 }
 
 template <typename ThreadGroup>
-__device__ void quantize_row(const ActivationFormat& format, const float* values, int width, std::byte* row) {
+__device__ void quantize_row(const ActivationFormat& format, FloatRow values, int width, std::byte* row) {
   if (format.type == ActivationFormat::Type::Int8)
     return quantize_to_int8<ThreadGroup>(format, values, width, row);
   auto* bytes = reinterpret_cast<std::uint8_t*>(row);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backend/cuda/kernels/gated_activation.cuh"
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/quantize.cuh"
 #include "backend/cuda/kernels/rows/caches.cuh"
@@ -90,7 +91,7 @@ __device__ void run(const Permute& o, int row) {
 
 __device__ void run(const Quantize& o, int row) {
   const ActivationFormat format = o.formats[expert_of(o.offsets, row)];
-  quantize_row<Block>(format, o.input.row<float>(row), o.input.width, o.output.row(row));
+  quantize_row<Block>(format, FloatRow(o.input, row), o.input.width, o.output.row(row));
 }
 
 __device__ void run(const RopeAngles& o, int row) {

@@ -3,6 +3,7 @@
 #include <math.h>  // device code calls its functions unqualified
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -50,6 +51,13 @@ inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace emulator {
 
 using Lanes = std::array<void*, 32>;
+
+// Tests read these totals, over all devices, before and after what they count.
+inline struct Counters {
+  std::atomic<std::int64_t> launches;      // of kernels that have run
+  std::atomic<std::int64_t> waits;         // of the host, for a stream or an event
+  std::atomic<std::int64_t> copied_bytes;  // which asynchronous copies have brought to shared memory
+} counters;
 
 // Waits for the rest of the warp. `combine` is then called once, with what each lane has brought.
 void meet_warp(void* brought, void (*combine)(const Lanes&));

@@ -77,6 +77,8 @@ class Multiprocessor {
     return last_votes_;
   }
 
+  std::int64_t copied_bytes = 0;  // by the running kernel
+
  private:
   unsigned in_turn(unsigned index, unsigned count) const { return backwards_ ? count - 1 - index : index; }
 
@@ -140,6 +142,8 @@ Multiprocessor& multiprocessor = *new Multiprocessor;  // its fibers never end
 
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   multiprocessor.run(config, thread);
+  ++counters.launches;
+  counters.copied_bytes += std::exchange(multiprocessor.copied_bytes, 0);
 }
 
 void meet_warp(void* brought, void (*combine)(const Lanes&)) {
@@ -165,6 +169,7 @@ void start_copy(std::byte* to, const std::byte* from, int bytes) {
   require_shared_vector(to);
   if (reinterpret_cast<std::uintptr_t>(from) % kCopyBytes != 0) stop("a copy's source is misaligned");
   std::memset(to, 0xFF, kCopyBytes);
+  multiprocessor.copied_bytes += bytes;
   Thread& thread = multiprocessor.current();
   thread.copies.push_back({to, from, bytes, thread.groups});
 }

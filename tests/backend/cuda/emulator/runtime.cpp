@@ -233,6 +233,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  ++emulator::counters.waits;
   while (cudaStreamQuery(stream) == cudaErrorNotReady) std::this_thread::yield();
   return check_device(stream);
 }
@@ -268,6 +269,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  ++emulator::counters.waits;
   while (cudaEventQuery(event) == cudaErrorNotReady) std::this_thread::yield();
   return cudaSuccess;
 }

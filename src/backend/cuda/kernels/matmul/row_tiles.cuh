@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/kernels/gated_activation.cuh"
 #include "backend/cuda/kernels/matmul/decoders.cuh"
 #include "backend/cuda/kernels/matmul/matmul.h"
 #include "backend/cuda/kernels/quantize.cuh"
@@ -61,6 +62,7 @@ __device__ inline RowTile find_row_tile(const MatmulArguments& a, int tile_rows)
   wanted -= __shfl_sync(kAllLanes, tiles_so_far - tiles, lane);
   int expert = lane * lane_experts;
   while (wanted >= tiles_of(expert)) wanted -= tiles_of(expert++);
+  if (a.matrices[a.gated ? 2 * expert : expert].elements == nullptr) return {};  // The CPU has this expert.
   const int first = offsets[expert] + wanted * tile_rows;
   return {expert, first, std::min(tile_rows, offsets[expert + 1] - first)};
 }
@@ -142,10 +144,10 @@ __device__ inline const DeviceRows& value_rows(const MatmulArguments& a) {
 [[gnu::noinline]] __device__ inline void quantize_tile(const MatmulArguments& a, RowTile tile) {
   const ActivationFormat format = a.output_formats[a.format_by_expert ? tile.matrix : 0];
   if (tile.count == 1)
-    return quantize_row<Block>(format, a.unquantized.row<float>(tile.first), a.shape.rows,
+    return quantize_row<Block>(format, FloatRow(a.unquantized, tile.first), a.shape.rows,
                                a.output.row(tile.first));
   for (int row = tile.first + warp_index(); row < tile.first + tile.count; row += warp_count()) {
-    quantize_row<Warp>(format, a.unquantized.row<float>(row), a.shape.rows, a.output.row(row));
+    quantize_row<Warp>(format, FloatRow(a.unquantized, row), a.shape.rows, a.output.row(row));
   }
 }
 

@@ -22,7 +22,7 @@ inline constexpr int kGemmStrips = kStripWarps * kWarpStrips;
 inline constexpr int kGemmTokens = kTokenWarps * kWarpTokenTiles * kMmaRows;
 
 // A stage holds a chunk of each weight tile, as it lies in memory, and then a chunk of each token. An int8
-// row's codes start 8 bytes past a vector, so a token's chunk takes one vector more.
+// row's codes follow its header, so a token's chunk takes one vector more.
 template <typename Decoder>
 struct GemmStage {
   static constexpr int kChunkBytes = kChunkSteps * kStepInputs;
@@ -31,7 +31,7 @@ struct GemmStage {
   static constexpr int kTokenVectors = kChunkBytes / kVectorBytes + 1;
   static constexpr int kTokenStride = kChunkBytes + kStepInputs;  // 4 tokens' steps lie in different banks
   static constexpr int kBytes = kWeightBytes + kGemmTokens * kTokenStride;
-  static_assert(sizeof(Int8RowHeader) == kUnitInputs);
+  static_assert(sizeof(Int8RowHeader) == kVectorBytes);
 
   __device__ static std::byte* at(int stage) { return dynamic_shared_memory() + stage * kBytes; }
 };
@@ -69,7 +69,7 @@ __device__ void stage_tokens(const std::byte* const* rows, int tokens, int colum
   const int in_chunk = Block::rank() % Stage::kTokenVectors * kVectorBytes;
   const int in_row = chunk * Stage::kChunkBytes + in_chunk;
   const int bytes =
-      std::clamp(round_up(columns, int{kUnitInputs}) + kUnitInputs - in_row, 0, int{kVectorBytes});
+      std::clamp(round_up(columns, int{kUnitInputs}) + kVectorBytes - in_row, 0, int{kVectorBytes});
   if (first >= kPassTokens) return;
 #pragma unroll
   for (int pass = 0; pass < ceil_div(int{kGemmTokens}, int{kPassTokens}); ++pass) {

@@ -1,28 +1,20 @@
 #pragma once
 
+#include "backend/cuda/kernels/attention/cache_write.cuh"
 #include "backend/cuda/kernels/rows/columns.cuh"
 
 // These row ops write or read a KV cache.
 namespace moesaic::cuda::row {
 
-// This writes the padding too, which attention reads.
 __device__ inline void run(const CacheWrite& o, int row) {
   const CacheLayout& layout = o.layout;
   if (layout.ratio > 1 && (*o.positions.row<std::int32_t>(row) + 1) % layout.ratio != 0) return;
   const int slot = *o.slots.row<std::int32_t>(row);
-  const int width = layout.token_width();
-  for_each_column(
-      layout.kv_heads * width,
-      [&](int i) {
-        const int part = i % width >= layout.padded[0] ? 1 : 0;
-        const int channel = i % width - part * layout.padded[0];
-        return channel < layout.dims[part] ? at(o.parts[part], row, i / width * layout.dims[part] + channel)
-                                           : 0;
-      },
-      [&](int i, float value) {
-        store_float(o.cache.format, o.cache.row(slot / kKvBlockSize),
-                    layout.offset(i / width, slot % kKvBlockSize) + i % width, value);
-      });
+  for (int vector = warp_index(); vector < 2 * layout.kv_heads; vector += warp_count()) {
+    const int part = vector % 2;
+    const FloatRow values = FloatRow(o.parts[part], row).from(vector / 2 * layout.dims[part]);
+    write_cached_vector(o.cache, layout, slot, vector / 2, part, values);
+  }
 }
 
 // A thread pools one channel at a time, so a warp reads neighbouring channels of each token.
@@ -55,7 +47,7 @@ __device__ inline void run(const Compress& o, int row) {
       sum = fmaf(weight, cached(token, 0), sum);
       total += weight;
     }
-    o.output.row<float>(row)[column] = sum / total;
+    store_float(o.output.format, o.output.row(row), column, sum / total);
   }
 }
 
