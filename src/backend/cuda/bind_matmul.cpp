@@ -26,24 +26,24 @@ Product product_of(const op::HeadMatmul& op) {
 }
 
 // These are the scratch rows of a product. A buffer that it does not need has no width.
-struct Staging {
-  Staging(const Plan& plan, const Product& product) {
-    const Weight& weight = product.weights.front();
-    if (plan[product.input].format != RowFormat::Int8) {
-      parts = bf16_parts_for(weight->info().activations);
-      split = {"", plan[product.input].rows, RowFormat::Bf16,
-               product.heads * parts * shape_of(weight).steps() * kStepInputs};
+struct Scratch {
+  Scratch(const Plan& plan, const Product& product) {
+    const TileShape shape = shape_of(product.weights.front());
+    const Buffer& input = plan[product.input];
+    parts = staged_parts(shape, product.heads, input);
+    if (parts > 0) {
+      staged = {"", input.rows, input.format == RowFormat::Int8 ? RowFormat::Int8 : RowFormat::Bf16,
+                parts * product.heads * shape.steps() * kStepInputs};
     }
-    if (product.quantizes())
-      unquantized = {"", plan[product.output].rows, RowFormat::F32, weight->info().rows};
+    if (product.quantizes()) unquantized = {"", plan[product.output].rows, RowFormat::F32, shape.rows};
   }
 
   std::size_t bytes(const Plan& plan) const {
-    return split.bytes(plan.capacity) + unquantized.bytes(plan.capacity);
+    return staged.bytes(plan.capacity) + unquantized.bytes(plan.capacity);
   }
 
   int parts = 0;
-  Buffer split, unquantized;
+  Buffer staged, unquantized;
 };
 
 DeviceRows take_rows(Binder& binder, const Buffer& buffer) {
@@ -69,6 +69,12 @@ GatedActivation activation_of(const op::GatedMatmul& op) {
   }
 }
 
+cudaError_t launch_matmul(const MatmulArguments& a, int rows, cudaStream_t stream) {
+  if (a.input.format == RowFormat::Int8) return launch_integer_matmul(a, rows, stream);
+  return a.input.format == RowFormat::Fp8 ? launch_fp8_matmul(a, rows, stream)
+                                          : launch_bf16_matmul(a, rows, stream);
+}
+
 Launch bind_product(Binder& binder, const Product& product) {
   const Plan& plan = binder.plan;
   const Rows input_rows = plan[product.input].rows;
@@ -80,41 +86,46 @@ Launch bind_product(Binder& binder, const Product& product) {
          plan.capacity[RowDomain::Tokens], row_capacity);
   }
 
-  const Staging staging(plan, product);
+  const Scratch scratch(plan, product);
   MatmulArguments a{.rows = binder.live(output_rows),
                     .shape = shape_of(product.weights.front()),
                     .matrices = matrix_table(binder, product),
                     .heads = product.heads,
                     .gated = product.gated != nullptr,
                     .input = binder.rows(product.input),
-                    .input_parts = staging.parts,
+                    .input_columns = product.weights.front()->info().columns,
+                    .input_parts = std::max(scratch.parts, 1),
+                    .fp8 = plan[product.input].fp8_layout(),
                     .output = binder.rows(product.output)};
   if (a.gated) a.activation = activation_of(*product.gated);
   if (product.groups) {
     a.offsets = binder.rows(product.groups->offsets);
     a.source_rows = binder.rows(product.groups->source_rows);
   }
-  const DeviceRows split_rows = take_rows(binder, staging.split);
-  a.unquantized = take_rows(binder, staging.unquantized);
+  const DeviceRows staged = take_rows(binder, scratch.staged);
+  a.unquantized = take_rows(binder, scratch.unquantized);
   if (product.quantizes()) {
     a.output_formats = binder.constant(product.gated->output_formats);
     a.format_by_expert = product.gated->output_formats.size() > 1;
-    a.arrivals = binder.constant(std::vector<int>(max_row_tiles(row_capacity, experts)));
+    a.arrivals =
+        binder.constant(std::vector<int>(max_row_tiles(row_capacity, experts, kTileTokens / a.input_parts)));
   }
-  if (staging.parts == 0) {
-    return with_hopper_kernels(binder, a, output_rows, product.weights,
-                               [=](const RowCounts& max_rows, cudaStream_t stream) {
-                                 return launch_integer_matmul(a, output_rows.count(max_rows), stream);
-                               });
+  if (scratch.parts == 0) {
+    const Launch portable = [=](const RowCounts& max_rows, cudaStream_t stream) {
+      return launch_matmul(a, output_rows.count(max_rows), stream);
+    };
+    return a.input.format == RowFormat::Int8
+               ? with_hopper_kernels(binder, a, output_rows, product.weights, portable)
+               : portable;
   }
 
-  const SplitArguments split{
-      binder.live(input_rows),         a.shape, a.heads, staging.parts, a.input, split_rows,
-      plan[product.input].fp8_layout()};
-  a.input = split_rows;
+  const StagingArguments staging{
+      binder.live(input_rows), a.shape, a.heads, scratch.parts, a.input, staged, a.fp8};
+  a.input = staged;
+  a.input_columns = a.shape.steps() * kStepInputs;
   return [=](const RowCounts& max_rows, cudaStream_t stream) {
-    const cudaError_t status = launch_split(split, input_rows.count(max_rows), stream);
-    return status != cudaSuccess ? status : launch_float_matmul(a, output_rows.count(max_rows), stream);
+    const cudaError_t status = launch_staging(staging, input_rows.count(max_rows), stream);
+    return status != cudaSuccess ? status : launch_matmul(a, output_rows.count(max_rows), stream);
   };
 }
 
@@ -125,13 +136,13 @@ Launch bind_op(Binder& binder, const op::GatedMatmul& op) { return bind_product(
 Launch bind_op(Binder& binder, const op::HeadMatmul& op) { return bind_product(binder, product_of(op)); }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Matmul& op) {
-  return Staging(plan, product_of(op)).bytes(plan);
+  return Scratch(plan, product_of(op)).bytes(plan);
 }
 std::size_t scratch_bytes(const Plan& plan, const op::GatedMatmul& op) {
-  return Staging(plan, product_of(op)).bytes(plan);
+  return Scratch(plan, product_of(op)).bytes(plan);
 }
 std::size_t scratch_bytes(const Plan& plan, const op::HeadMatmul& op) {
-  return Staging(plan, product_of(op)).bytes(plan);
+  return Scratch(plan, product_of(op)).bytes(plan);
 }
 
 }  // namespace moesaic::cuda

@@ -38,21 +38,12 @@ TiledMatrix place(const Weight& weight, Take take) {
           reinterpret_cast<float*>(part(bytes.bias))};
 }
 
-template <int kBits>
-void tile_row(const TileShape& shape, int row, const std::byte* from, std::byte* tiles) {
-  constexpr int kRun = std::min(kBits, kVectorBytes);
-  for (int step = 0; step < shape.steps(); ++step) {
-    const StepSpan span = shape.span(step);
-    const int bytes = ceil_div(std::min(span.end - span.first, kStepInputs) * kBits, 8);
-    const std::byte* source = from + static_cast<std::size_t>(span.first) * kBits / 8;
-    for (int at = 0; at < bytes; at += kRun) {
-      std::byte* to = tiles + shape.offset(row, step * kStepUnits + at / kBits, at % kBits);
-      if (at + kRun <= bytes) {
-        std::memcpy(to, source + at, kRun);  // of a constant size, and so one move
-      } else {
-        std::memcpy(to, source + at, bytes - at);
-      }
-    }
+void copy_row(const TileShape& shape, const std::byte* from, std::byte* to) {
+  const int run_inputs = shape.is_contiguous() ? shape.columns : shape.group_inputs;
+  const auto bytes = [&](int inputs) { return bytes_of(shape.format.encoding, inputs); };
+  for (int first = 0; first < shape.columns; first += run_inputs) {
+    std::memcpy(to + bytes(first / run_inputs * shape.group_steps * kStepInputs), from + bytes(first),
+                bytes(std::min(run_inputs, shape.columns - first)));
   }
 }
 
@@ -69,12 +60,8 @@ class Loader {
     WeightLoading::advance(weight->info().bytes() / shape.rows * rows);
 
     tiles_.assign(own.elements, {});
-    const auto tile = shape.bits == 4    ? tile_row<4>
-                      : shape.bits == 8  ? tile_row<8>
-                      : shape.bits == 16 ? tile_row<16>
-                                         : tile_row<32>;
     for (int row = 0; row < rows; ++row)
-      tile(shape, row, &block_.elements[row * weight->info().row_bytes()], tiles_.data());
+      copy_row(shape, &block_.elements[row * weight->info().row_bytes()], &tiles_[row * shape.row_bytes()]);
     send(matrix.elements + before.elements);
 
     if (own.scales != 0)

@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-// This header has every line of PTX in the kernels, and all of it runs on sm_80. The emulator replaces it.
+#include "quant/encoding.h"
+
+// This header has every line of PTX in the portable kernels, and all its functions run on sm_80. The emulator
+// replaces it.
 //
 // In the matrix instructions, lane 4g + t of the warp holds c[0] and c[1] at row g, columns 2t and 2t + 1 of
 // a 16 x 8 result, and c[2] and c[3] at row g + 8. Its a.x and a.z belong to row g, a.y and a.w to row g + 8,
@@ -90,6 +93,43 @@ __device__ inline std::uint32_t fma_bf16_pairs(std::uint32_t a, std::uint32_t b,
   return a;
 }
 
+// Returns bytes 1 and 3 of a word of FP8 codes as a pair of f16, exactly. No code may be E4M3's NaN.
+template <Encoding kEncoding>
+__device__ std::uint32_t odd_codes_as_f16(std::uint32_t codes) {
+  if constexpr (kEncoding == Encoding::E5M2) return codes & 0xFF00FF00;
+  // The factor, 256, makes up for the exponent's bias.
+  std::uint32_t pair = (codes & 0x80008000) | (codes >> 1 & 0x3F803F80);
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00));
+  return pair;
+}
+
+// `a` is E4M3 or E5M2, and `b` is E4M3. FP8 tensor cores keep fewer bits of a sum than an f32 has.
+template <Encoding kEncoding>
+__device__ void mma_fp8(float (&c)[4], uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+  if constexpr (kEncoding == Encoding::E4M3) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  } else {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.f32.e5m2.e4m3.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  }
+#else
+#pragma unroll
+  for (int shift = 0; shift <= 8; shift += 8) {
+    const auto left = [&](std::uint32_t codes) { return odd_codes_as_f16<kEncoding>(codes << shift); };
+    const auto right = [&](std::uint32_t codes) { return odd_codes_as_f16<Encoding::E4M3>(codes << shift); };
+    mma_f16(c, {left(a.x), left(a.y), left(a.z), left(a.w)}, {right(b.x), right(b.y)});
+  }
+#endif
+}
+
 // This load is for weights, which are read once and must not push the activations out of L1.
 __device__ inline uint4 load_streaming(const uint4* from) {
   uint4 v;
@@ -102,7 +142,7 @@ __device__ inline uint4 load_streaming(const uint4* from) {
 // Starts filling 16 bytes of shared memory with the source's first `bytes`, and with zeros after them. Both
 // addresses are multiples of 16.
 __device__ inline void start_copy(std::byte* to, const std::byte* from, int bytes = 16) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(bytes)
                : "memory");
 }

@@ -37,12 +37,11 @@ class Pipeline {
     while (started_ < ahead_) start(load);
   }
 
-  // Returns the stage of the next step, once the whole block's copies for it have arrived.
-  template <typename Load>
+  // Returns the stage of the next step, once the whole block's copies for it have arrived. The pipeline has
+  // at most kMostStages.
+  template <int kMostStages = kMaxStages, typename Load>
   __device__ int next(Load load) {
-    static_assert(kMaxStages == 3);
-    if (ahead_ == 1) wait_for_copies<0>();
-    if (ahead_ == 2) wait_for_copies<1>();
+    wait_for_oldest<kMostStages - 1>();
     __syncthreads();
     start(load);
     if (ahead_ == 0) {
@@ -53,6 +52,13 @@ class Pipeline {
   }
 
  private:
+  // The instruction takes its number of groups as a constant.
+  template <int kAhead>
+  __device__ void wait_for_oldest() const {
+    if (ahead_ == kAhead) wait_for_copies<kAhead - 1>();
+    if constexpr (kAhead > 1) wait_for_oldest<kAhead - 1>();
+  }
+
   template <typename Load>
   __device__ void start(Load load) {
     if (started_ < steps_) load(started_, oldest_);

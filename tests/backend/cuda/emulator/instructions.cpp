@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/float_type.h"
+#include "quant/minifloat.h"
 
 // The fragment layouts are those of the PTX manual's "Matrix multiply-accumulate operation using mma
 // instruction".
@@ -43,7 +44,22 @@ struct HalfElements {
   }
 };
 
-template <typename Elements>
+// The sums keep all of an f32's bits, as they do where the codes are first widened to f16.
+template <Encoding kEncoding>
+struct Fp8Elements : HalfElements<FloatType::F16> {
+  static constexpr int kPerWord = 4;
+  static double at(std::uint32_t word, int index) {
+    static const std::array<float, 256> values = [] {
+      std::array<float, 256> all{};
+      for (int code = 0; code < 256; ++code)
+        all[code] = (kEncoding == Encoding::E4M3 ? kE4M3 : kE5M2).decode(static_cast<std::uint8_t>(code));
+      return all;
+    }();
+    return values[word >> 8 * index & 0xFF];
+  }
+};
+
+template <typename Elements, typename RightElements = Elements>
 void multiply_add(typename Elements::Sum (&c)[4], uint4 a, uint2 b) {
   struct Slot {
     typename Elements::Sum* c;
@@ -62,7 +78,7 @@ void multiply_add(typename Elements::Sum (&c)[4], uint4 a, uint2 b) {
         const int k = half * kDepth / 2 + lane % 4 * kPerWord + i % kPerWord;
         left[lane / 4][k] = Elements::at(held.a[2 * half], i % kPerWord);
         left[lane / 4 + 8][k] = Elements::at(held.a[2 * half + 1], i % kPerWord);
-        right[k][lane / 4] = Elements::at(held.b[half], i % kPerWord);
+        right[k][lane / 4] = RightElements::at(held.b[half], i % kPerWord);
       }
     }
     for (int row = 0; row < 16; ++row) {
@@ -104,6 +120,13 @@ uint4 gather_matrices(const std::byte* row) {
 void mma_int8(int (&c)[4], uint4 a, uint2 b) { multiply_add<Int8Elements>(c, a, b); }
 void mma_bf16(float (&c)[4], uint4 a, uint2 b) { multiply_add<HalfElements<FloatType::Bf16>>(c, a, b); }
 void mma_f16(float (&c)[4], uint4 a, uint2 b) { multiply_add<HalfElements<FloatType::F16>>(c, a, b); }
+
+template <Encoding kEncoding>
+void mma_fp8(float (&c)[4], uint4 a, uint2 b) {
+  multiply_add<Fp8Elements<kEncoding>, Fp8Elements<Encoding::E4M3>>(c, a, b);
+}
+template void mma_fp8<Encoding::E4M3>(float (&c)[4], uint4 a, uint2 b);
+template void mma_fp8<Encoding::E5M2>(float (&c)[4], uint4 a, uint2 b);
 
 uint4 load_matrices(const std::byte* row) { return gather_matrices<false>(row); }
 uint4 load_transposed_matrices(const std::byte* row) { return gather_matrices<true>(row); }

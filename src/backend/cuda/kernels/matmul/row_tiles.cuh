@@ -5,29 +5,8 @@
 #include "backend/cuda/kernels/matmul/matmul.h"
 #include "backend/cuda/kernels/quantize.cuh"
 
-// The matmul kernels share this code, which finds a block's rows and weights, and turns its sums into
-// outputs.
-//
-// In the streaming kernel, weights are the tensor cores' 16-row operand, since an expert seldom has many
-// tokens. A strip is those 16 rows: two neighbouring weight tiles, or a weight tile of gate and the same of
-// up.
+// This code finds a block's rows and weights, and quantizes its finished rows.
 namespace moesaic::cuda {
-
-inline constexpr int kMatmulWarps = 8;
-inline constexpr int kStripRows = 2 * kWeightTileRows;
-inline constexpr int kTileTokens = 8;
-
-inline int strip_count(const MatmulArguments& a) {
-  return a.gated ? a.shape.weight_tiles() : ceil_div(a.shape.weight_tiles(), 2);
-}
-inline int expert_count(const MatmulArguments& a) {
-  return a.offsets.data != nullptr ? a.offsets.width - 1 : 0;
-}
-
-// Experts' rows are uneven, so the busy ones have about twice the mean.
-inline int usual_rows(const MatmulArguments& a, int rows) {
-  return expert_count(a) == 0 ? rows : std::min(rows, 2 * rows / expert_count(a));
-}
 
 // A row tile is the output rows of the blocks with one blockIdx.y, which all meet one matrix.
 struct RowTile {
@@ -67,9 +46,8 @@ __device__ inline RowTile find_row_tile(const MatmulArguments& a, int tile_rows)
   return {expert, first, std::min(tile_rows, offsets[expert + 1] - first)};
 }
 
-// Rows past the tile's end repeat its last, and their results are dropped.
 __device__ inline const std::byte* input_row(const MatmulArguments& a, const RowTile& tile, int row) {
-  const int sorted = tile.first + std::min(row, tile.count - 1);
+  const int sorted = tile.first + row;
   return a.input.row(a.source_rows.data != nullptr ? *a.source_rows.row<std::int32_t>(sorted) : sorted);
 }
 
@@ -78,48 +56,25 @@ struct WeightTile {
   int index;
 };
 
-// Weight tiles past the matrix's end likewise repeat its last.
+// Weight tiles past the matrix's end repeat its last, and their results are dropped.
 __device__ inline WeightTile weight_tile_of(const MatmulArguments& a, const RowTile& tile, int strip,
                                             int half) {
   return {a.matrices[a.gated ? 2 * tile.matrix + half : tile.matrix],
           std::min(a.gated ? strip : 2 * strip + half, a.shape.weight_tiles() - 1)};
 }
 
-// This is one lane's share of a chunk of a weight tile.
-template <typename Decoder>
-struct LaneChunk {
-  static constexpr int kVectors = kChunkSteps * Decoder::kBits / kVectorBytes;
-  std::uint32_t words[4 * kVectors];
-
-  __device__ static const uint4* start(const TileShape& shape, const WeightTile& weight_tile) {
-    return reinterpret_cast<const uint4*>(weight_tile.matrix.elements +
-                                          weight_tile.index * shape.weight_tile_bytes()) +
-           lane_index();
-  }
-
-  __device__ void load(const uint4* weight_tile_start, int chunk) {
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      const uint4 vector = load_streaming(weight_tile_start + (chunk * kVectors + i) * kWarpSize);
-      words[4 * i] = vector.x;
-      words[4 * i + 1] = vector.y;
-      words[4 * i + 2] = vector.z;
-      words[4 * i + 3] = vector.w;
-    }
-  }
-
-  __device__ const std::uint32_t* unit(int step) const { return words + step * Decoder::kBits / 4; }
-};
-
-// Turns one column's sums into outputs. An int sum has yet to meet the weight's scale, and a float sum has
-// met it.
+// Turns one column's sums into outputs, in the CPU back end's order. An int sum has yet to meet the scales,
+// and a float sum has met them.
 template <typename Total>
 struct Column {
   Column() = default;
   __device__ Column(const TileShape& shape, const TiledMatrix& matrix, int column) {
-    if (std::is_integral_v<Total> && matrix.scales != nullptr)
-      scale =
-          decode_scale(shape.format.scales, fetch_scale(matrix.scales, column, shape.scale_bytes), column);
+    if (std::is_integral_v<Total> && matrix.scales != nullptr) {
+      float decoded[1];
+      decode_scales(shape.format.scales,
+                    {fetch_scale(matrix.scales, column * shape.scale_bytes, shape.scale_bytes)}, decoded);
+      scale = decoded[0];
+    }
     if (matrix.bias != nullptr) bias = matrix.bias[column];
   }
 
@@ -131,8 +86,14 @@ struct Column {
   float bias = 0;
 };
 
+// Returns the scale of an input row, or of its first group.
 __device__ inline float token_scale_of(const MatmulArguments& a, const std::byte* input) {
-  return a.input_parts == 0 ? reinterpret_cast<const Int8RowHeader*>(input)->scale : 1;
+  if (a.input.format == RowFormat::Int8) return reinterpret_cast<const Int8RowHeader*>(input)->scale;
+  if (a.input.format != RowFormat::Fp8) return 1;
+  // An FP8 row's scale may be unaligned.
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(input) + a.fp8.width;
+  if (a.fp8.e8m0_scales) return e8m0_value(bytes[0]);
+  return __uint_as_float(bytes[0] | bytes[1] << 8 | bytes[2] << 16 | std::uint32_t{bytes[3]} << 24);
 }
 
 // Returns the rows to which a block writes its values.

@@ -2,12 +2,16 @@
 
 #include <cuda_runtime.h>
 
+#include "quant/encoding.h"
+
 // The compiler finds this in place of the back end's header of this name.
 namespace moesaic::cuda {
 
 void mma_int8(int (&c)[4], uint4 a, uint2 b);
 void mma_bf16(float (&c)[4], uint4 a, uint2 b);
 void mma_f16(float (&c)[4], uint4 a, uint2 b);
+template <Encoding kEncoding>
+void mma_fp8(float (&c)[4], uint4 a, uint2 b);
 uint4 load_matrices(const std::byte* row);
 uint4 load_transposed_matrices(const std::byte* row);
 float fast_exp2(float exponent);
