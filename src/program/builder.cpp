@@ -114,6 +114,9 @@ Value ProgramBuilder::binary(BinaryKind kind, Value left, Value right, float par
   const std::string name(definition_of(kind).name);
   const int right_width = program_[right].width == 1 ? 1 : program_[left].width;
   check(is_float(left) && is_float(right, program_[left].rows, right_width), name, {left, right});
+  if (kind != BinaryKind::Add && kind != BinaryKind::Multiply && products_.contains(left) &&
+      products_.contains(right))
+    program_[left].format = program_[right].format = RowFormat::F32;
   const Value output = scratch_like(name, left);
   record(op::Binary{left, right, output, kind, parameter});
   return output;
@@ -191,7 +194,7 @@ Value ProgramBuilder::stream_gates(Value input, std::vector<float> scales, std::
             (width == streams || width == (2 + streams) * streams) && std::ssize(scales) == width &&
             std::ssize(biases) == width,
         fmt::format("stream_gates for {} streams", streams), {input});
-  const Value output = scratch_like("stream_gates", input);
+  const Value output = scratch("stream_gates", program_[input].rows, RowFormat::F32, width);
   record(op::StreamGates{input, output, std::move(scales), std::move(biases), streams, iterations, epsilon});
   return output;
 }
@@ -201,6 +204,7 @@ Value ProgramBuilder::matmul(Value input, Weight weight, std::optional<FloatType
   const Value output =
       scratch(weight->info().name, program_[input].rows, result_format(result), weight->info().rows);
   record(op::Matmul{operand, output, {std::move(weight)}, std::nullopt});
+  products_.insert(output);
   return output;
 }
 
@@ -219,6 +223,7 @@ Value ProgramBuilder::grouped_matmul(Value input, std::vector<Weight> experts, c
   if (!program_[operand].rows.by_expert) groups.source_rows = routing.source_rows;
   const Value output = scratch(first.name, pairs, result_format(result), first.rows);
   record(op::Matmul{operand, output, std::move(experts), groups});
+  products_.insert(output);
   return output;
 }
 
@@ -243,6 +248,7 @@ Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule, std
             (!choices ||
              (is_float(*choices, tokens, top_k) && rule.scoring != op::RoutingRule::Scoring::Softmax)),
         fmt::format("route to {} experts", top_k), {logits});
+  if (choices) program_[*choices].format = RowFormat::F32;  // 16 bits would round the ids
   const Routing routing{
       .experts = scratch("experts", tokens, RowFormat::I32, top_k),
       .weights = scratch("expert weights", tokens, RowFormat::F32, top_k),
@@ -279,7 +285,7 @@ Value ProgramBuilder::causal_conv(Value input, Value updates, std::vector<float>
         fmt::format("causal_conv with {} weights", weights.size()), {input, updates});
   const int taps = static_cast<int>(weights.size()) / channels;
   const Value state = program_.add(conv_state_buffer(channels, taps, 1));
-  const Value output = scratch_like("causal_conv", input);
+  const Value output = scratch("causal_conv", program_[input].rows, RowFormat::F32, channels);
   record(op::CausalConv{input, updates, state, output, taps, std::move(weights)});
   return output;
 }

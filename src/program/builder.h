@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -65,6 +66,7 @@ class ProgramBuilder {
   // from either.
   void gather_rows_into(Value indices, Value input, Value output);
   Value unary(UnaryKind kind, Value input, float parameter = 0);
+  // A gated activation of two matmuls' results makes them f32, as they are inside a fused kernel.
   Value binary(BinaryKind kind, Value left, Value right, float parameter = 0);
   Value scale(Value input, float factor) { return unary(UnaryKind::Scale, input, factor); }
   Value add(Value left, Value right) { return binary(BinaryKind::Add, left, right); }
@@ -158,6 +160,7 @@ class ProgramBuilder {
   Program program_;
   // This memo lets a value be prepared once, however many matmuls of a graph read it.
   std::vector<std::pair<Preparation, Value>> prepared_;
+  std::set<Value> products_;  // the results of matmuls
 };
 
 }  // namespace moesaic

@@ -37,6 +37,17 @@ std::size_t Program::cache_row_bytes(RowDomain domain) const {
   return bytes;
 }
 
+std::vector<int> Program::read_counts() const {
+  std::vector<int> reads(buffers.size());
+  for (const std::vector<Op>& graph : graphs) {
+    for (const Op& op : graph) {
+      for (const auto& [buffer, access] : operands_of(op))
+        reads[static_cast<std::size_t>(buffer)] += access == Access::Write ? 0 : 1;
+    }
+  }
+  return reads;
+}
+
 bool Program::is_expert_op(const Op& op) const {
   return std::ranges::any_of(operands_of(op),
                              [&](const auto& operand) { return (*this)[operand.first].rows.by_expert; });

@@ -28,6 +28,8 @@ struct Program {
   std::size_t weight_bytes() const;
   // Returns the size of one KV block, window block or state slot, over all layers.
   std::size_t cache_row_bytes(RowDomain domain) const;
+  // Returns for each buffer how many operands of all graphs read it.
+  std::vector<int> read_counts() const;
   // Returns whether the op belongs to the routed experts: it reads or writes rows that are sorted by expert.
   bool is_expert_op(const Op& op) const;
 };

@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "backend/cuda/binder.h"
-#include "backend/cuda/kernels/row_ops.h"
+#include "backend/cuda/fuse_rows.h"
 #include "backend/cuda/kernels/sample.h"
 #include "core/error.h"
 #include "program/caches.h"
@@ -101,90 +100,73 @@ row::Op lower(Binder& b, const op::Compress& o) {
                        .overlaps = o.overlaps};
 }
 
-row::Scoring scoring_of(const op::RoutingRule& rule) {
-  switch (rule.scoring) {
-    case op::RoutingRule::Scoring::Sigmoid: return row::Scoring::Sigmoid;
-    case op::RoutingRule::Scoring::SqrtSoftplus: return row::Scoring::SqrtSoftplus;
-    case op::RoutingRule::Scoring::Softmax: break;
-  }
-  return row::Scoring::Softmax;
-}
-
-row::Op lower(Binder& b, const op::Route& o) {
-  const op::RoutingRule& rule = o.rule;
-  need_shared_words(b.plan[o.logits].width + rule.groups, b.plan[o.logits]);
-  return row::Route{b.rows(o.logits),      b.rows(o.choices), b.rows(o.experts), b.rows(o.weights),
-                    b.constant(rule.bias), scoring_of(rule),  rule.renormalize,  rule.scale,
-                    rule.groups,           rule.groups_kept};
-}
-
 row::Op lower(Binder& b, const op::MoeSum& o) {
   return row::MoeSum{b.rows(o.rows), b.rows(o.pair_rows), b.rows(o.weights), b.rows(o.output)};
 }
 
-// Gathers a chain's ops into as few kernels as will hold them.
-class ChainBinder {
- public:
-  ChainBinder(Binder& binder, const Rows& rows) : binder_(binder), rows_(rows), pending_{binder.live(rows)} {}
+Launch bind_sample(Binder& b, const op::Sample& op) {
+  if (b.plan[op.logits].width > 1 << kTokenIdBits)
+    fail("--device cuda: the vocabulary has over {} tokens", 1 << kTokenIdBits);
+  const Rows rows = b.plan[op.logits].rows;
+  SampleArguments arguments{b.live(rows),
+                            b.rows(op.logits),
+                            b.rows(op.requests),
+                            b.rows_on_host(op.edits),
+                            b.rows_on_host(op.masks),
+                            b.rows(op.output),
+                            b.rows(op.logits)};
+  arguments.edited.data = b.take_scratch(scratch_bytes(b.plan, op));
+  return [=](const RowCounts& max_rows, cudaStream_t stream) {
+    return launch_sample(arguments, rows.count(max_rows), stream);
+  };
+}
 
-  template <typename Description>
-  void operator()(const Description& op) {
-    if constexpr (requires { lower(binder_, op); }) {
-      if (pending_.length == row::kMaxChainOps) flush();
-      pending_.ops[pending_.length++] = lower(binder_, op);
-      for (const auto& operand : operands_of(op))
-        pending_.widest = std::max(pending_.widest, width_of(operand.first));
-    } else {
-      fail("the CUDA back end cannot run this op in a row chain");
+bool has_own_kernel(const Op& op) {
+  return std::holds_alternative<op::Sample>(op) || std::holds_alternative<op::Route>(op);
+}
+
+row::Op lower_any(Binder& binder, const Op& op) {
+  return std::visit(
+      [&](const auto& description) -> row::Op {
+        if constexpr (requires { lower(binder, description); }) {
+          return lower(binder, description);
+        } else {
+          fail("the CUDA back end cannot run this op in a row chain");
+        }
+      },
+      op);
+}
+
+int widest_row(const Plan& plan, std::span<const Op> ops) {
+  int widest = 1;
+  for (const Op& op : ops) {
+    for (const auto& [buffer, access] : operands_of(op)) {
+      if (plan[buffer].role != BufferRole::Cache) widest = std::max(widest, plan[buffer].width);
     }
   }
+  return widest;
+}
 
-  void operator()(const op::Sample& op) {
-    flush();
-    Binder& b = binder_;
-    if (b.plan[op.logits].width > 1 << kTokenIdBits)
-      fail("--device cuda: the vocabulary has over {} tokens", 1 << kTokenIdBits);
-    SampleArguments arguments{b.live(rows_),
-                              b.rows(op.logits),
-                              b.rows(op.requests),
-                              b.rows_on_host(op.edits),
-                              b.rows_on_host(op.masks),
-                              b.rows(op.output),
-                              b.rows(op.logits)};
-    arguments.edited.data = b.take_scratch(scratch_bytes(b.plan, op));
-    launches_.emplace_back([arguments, rows = rows_](const RowCounts& max_rows, cudaStream_t stream) {
-      return launch_sample(arguments, rows.count(max_rows), stream);
-    });
+// Gathers the ops into as few kernels as will hold them.
+void bind_light_ops(Binder& binder, const Rows& rows, std::span<const Op> ops,
+                    std::vector<Launch>& launches) {
+  std::vector<row::Op> lowered;
+  for (const Op& op : ops) lowered.push_back(lower_any(binder, op));
+  std::size_t next = 0;
+  if (std::optional<FusedRows> fused = binder.fuses ? fuse_rows(binder, rows, ops, lowered) : std::nullopt) {
+    launches.push_back(std::move(fused->launch));
+    next = fused->op_count;
   }
-
-  Launch finish() {
-    flush();
-    return [launches = std::move(launches_)](const RowCounts& max_rows, cudaStream_t stream) {
-      for (const Launch& launch : launches) {
-        if (const cudaError_t status = launch(max_rows, stream); status != cudaSuccess) return status;
-      }
-      return cudaSuccess;
-    };
-  }
-
- private:
-  int width_of(BufferId buffer) const {
-    return binder_.plan[buffer].role == BufferRole::Cache ? 1 : binder_.plan[buffer].width;
-  }
-
-  void flush() {
-    if (pending_.length == 0) return;
-    launches_.emplace_back([chain = pending_, rows = rows_](const RowCounts& max_rows, cudaStream_t stream) {
+  for (; next < ops.size(); next += row::kMaxChainOps) {
+    const std::size_t count = std::min<std::size_t>(ops.size() - next, row::kMaxChainOps);
+    row::Chain chain{binder.live(rows), widest_row(binder.plan, ops.subspan(next, count)),
+                     static_cast<int>(count)};
+    std::copy_n(&lowered[next], count, chain.ops);
+    launches.emplace_back([chain, rows](const RowCounts& max_rows, cudaStream_t stream) {
       return row::launch_chain(chain, rows.count(max_rows), stream);
     });
-    pending_ = {binder_.live(rows_)};
   }
-
-  Binder& binder_;
-  const Rows rows_;
-  row::Chain pending_;
-  std::vector<Launch> launches_;
-};
+}
 
 }  // namespace
 
@@ -193,9 +175,21 @@ std::size_t scratch_bytes(const Plan& plan, const op::Sample& op) {
 }
 
 Launch bind_chain(Binder& binder, const RowChain& chain) {
-  ChainBinder kernels(binder, chain.rows);
-  for (const Op& op : chain.ops) std::visit(kernels, op);
-  return kernels.finish();
+  std::vector<Launch> launches;
+  for (auto next = chain.ops.begin();; ++next) {
+    const auto first = std::exchange(next, std::find_if(next, chain.ops.end(), has_own_kernel));
+    bind_light_ops(binder, chain.rows, {first, next}, launches);
+    if (next == chain.ops.end()) break;
+    const auto* sample = std::get_if<op::Sample>(&*next);
+    launches.push_back(sample != nullptr ? bind_sample(binder, *sample)
+                                         : bind_op(binder, std::get<op::Route>(*next)));
+  }
+  return [launches = std::move(launches)](const RowCounts& max_rows, cudaStream_t stream) {
+    for (const Launch& launch : launches) {
+      if (const cudaError_t status = launch(max_rows, stream); status != cudaSuccess) return status;
+    }
+    return cudaSuccess;
+  };
 }
 
 }  // namespace moesaic::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cuda/kernels/group_by_expert.h"
 #include "core/error.h"
 
 namespace moesaic::cuda {
@@ -17,18 +16,6 @@ std::byte* Binder::copy_to_device(std::span<const std::byte> bytes) {
   std::byte* copy = constants_.emplace_back(allocate_on_device(bytes.size())).get();
   check(cudaMemcpy(copy, bytes.data(), bytes.size(), cudaMemcpyHostToDevice), "loading constants");
   return copy;
-}
-
-Launch bind_op(Binder& binder, const op::GroupByExpert& op) {
-  const GroupingArguments arguments{binder.live(binder.plan[op.experts].rows),
-                                    binder.rows(op.experts),
-                                    binder.rows(op.offsets),
-                                    binder.rows(op.source_rows),
-                                    binder.rows(op.pair_rows),
-                                    binder.rows(op.load)};
-  return [=](const RowCounts& /*max_rows*/, cudaStream_t stream) {
-    return launch_group_by_expert(arguments, stream);
-  };
 }
 
 std::vector<Launch> bind_stage(Binder& binder, const Stage& stage) {

@@ -19,12 +19,24 @@ using Launch = std::function<cudaError_t(const RowCounts& max_rows, cudaStream_t
 class Binder {
  public:
   // `constants` gets the memory that the launches will need.
-  Binder(const Plan& of, DeviceBuffers& buffers, DeviceWeights& loaded, std::byte* scratch,
-         std::vector<DeviceBlock>& constants)
-      : plan(of), weights(loaded), buffers_(buffers), scratch_(scratch), constants_(constants) {}
+  Binder(const Program& program, const Plan& of, bool fuse, DeviceBuffers& buffers, DeviceWeights& loaded,
+         std::byte* scratch, std::vector<DeviceBlock>& constants)
+      : plan(of),
+        weights(loaded),
+        fuses(fuse),
+        reads_(program.read_counts()),
+        buffers_(buffers),
+        scratch_(scratch),
+        constants_(constants) {}
 
   const Plan& plan;
   DeviceWeights& weights;
+  const bool fuses;
+
+  // Returns whether only one operand of one op ever reads the buffer, so that a fused kernel may skip it.
+  bool is_read_once(BufferId buffer) const {
+    return plan[buffer].role == BufferRole::Scratch && reads_[static_cast<std::size_t>(buffer)] == 1;
+  }
 
   DeviceRows rows(BufferId buffer);
   DeviceRows rows(const std::optional<BufferId>& buffer) { return buffer ? rows(*buffer) : DeviceRows{}; }
@@ -54,6 +66,7 @@ class Binder {
  private:
   std::byte* copy_to_device(std::span<const std::byte> bytes);
 
+  const std::vector<int> reads_;
   DeviceBuffers& buffers_;
   std::byte* const scratch_;
   std::vector<DeviceBlock>& constants_;
@@ -75,6 +88,7 @@ Launch bind_op(Binder& binder, const op::Attention& op);
 Launch bind_op(Binder& binder, const op::Indexer& op);
 Launch bind_op(Binder& binder, const op::CausalConv& op);
 Launch bind_op(Binder& binder, const op::DeltaRule& op);
+Launch bind_op(Binder& binder, const op::Route& op);
 Launch bind_op(Binder& binder, const op::GroupByExpert& op);
 Launch bind_chain(Binder& binder, const RowChain& chain);
 

@@ -10,8 +10,8 @@
 
 #include "backend/cuda/bound_graph.h"
 #include "backend/cuda/kernels/memory.h"
+#include "backend/cuda/passes/passes.h"
 #include "program/device_access.h"
-#include "program/passes/passes.h"
 #include "program/passes/stages.h"
 
 namespace moesaic::cuda {
@@ -26,14 +26,14 @@ constexpr int kMaxCudaGraphs = 4096;
 class CudaExecutable final : public Executable, private DeviceAccess {
  public:
   // The device must be in use.
-  CudaExecutable(const Program& program, Plan plan, int device, int threads, LaunchMode mode)
+  CudaExecutable(const Program& program, Plan plan, bool fuse, int device, int threads, LaunchMode mode)
       : device_(device),
         plan_(std::move(plan)),
         weights_(plan_),
         buffers_(program, plan_),
         scratch_(allocate_on_device(scratch_bytes(plan_))),
         host_copies_(plan_.buffers.size()) {
-    Binder binder(plan_, buffers_, weights_, scratch_.get(), constants_);
+    Binder binder(program, plan_, fuse, buffers_, weights_, scratch_.get(), constants_);
     for (int id = 0; id < std::ssize(program.graphs); ++id)
       graphs_.emplace_back(binder, buffers_, program, static_cast<GraphId>(id));
     weights_.load(device, threads);
@@ -140,18 +140,17 @@ class CudaBackend final : public Backend {
   // The weights have to be copied in any case, so they are tiled on the way whatever layout is asked for.
   CompiledProgram compile(Program program, const RowCounts& capacity,
                           const CompileOptions& options) override {
-    assign_types(program, activations_);
-    if (options.fuse)
-      fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
+    run_passes(program, activations_, options);
     Plan plan = plan_in_stages(program, capacity, unpadded_stride);
 
     CompiledProgram compiled{.program = program,
                              .fused = options.fuse,
                              .buffer_bytes = plan.bytes,
                              .device_memory = memory_for(plan)};
-    compiled.load = [this, program = std::move(program), plan = std::move(plan)]() mutable {
+    compiled.load = [this, program = std::move(program), plan = std::move(plan),
+                     fuse = options.fuse]() mutable {
       use_device(device_);
-      return std::make_unique<CudaExecutable>(program, std::move(plan), device_, threads_, mode_);
+      return std::make_unique<CudaExecutable>(program, std::move(plan), fuse, device_, threads_, mode_);
     };
     return compiled;
   }

@@ -9,7 +9,7 @@ namespace {
 class Fusion {
  public:
   // `reads` counts each buffer's readers in all graphs, since scratch buffers live across a graph break.
-  Fusion(const Program& program, const std::map<BufferId, int>& reads, std::vector<Op>& ops)
+  Fusion(const Program& program, const std::vector<int>& reads, std::vector<Op>& ops)
       : program_(program), reads_(reads), ops_(ops), absorbed_(ops.size()) {
     for (std::size_t index = 0; index < ops.size(); ++index) {
       for (const Operand& operand : signature(ops[index]).operands) {
@@ -32,10 +32,11 @@ class Fusion {
   }
 
  private:
-  // Returns whether the buffer only takes a value from one op of this graph to another.
+  // Returns whether the buffer only takes a value from one op of this graph to another, without rounding it.
   bool is_private(BufferId buffer) const {
     return program_[buffer].role == BufferRole::Scratch && writer_.contains(buffer) &&
-           reader_.contains(buffer) && reads_.at(buffer) == 1;
+           reader_.contains(buffer) && reads_[static_cast<std::size_t>(buffer)] == 1 &&
+           program_[buffer].format == RowFormat::F32;
   }
 
   const op::Matmul* absorbable_matmul(BufferId output) {
@@ -67,7 +68,7 @@ class Fusion {
   }
 
   const Program& program_;
-  const std::map<BufferId, int>& reads_;
+  const std::vector<int>& reads_;
   std::vector<Op>& ops_;
   std::vector<bool> absorbed_;
   std::map<BufferId, std::size_t> writer_, reader_;
@@ -76,13 +77,7 @@ class Fusion {
 }  // namespace
 
 void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations) {
-  std::map<BufferId, int> reads;
-  for (std::vector<Op>& ops : program.graphs) {
-    for (Op& op : ops) {
-      for (const Operand& operand : signature(op).operands)
-        reads[*operand.buffer] += operand.access == Access::Write ? 0 : 1;
-    }
-  }
+  const std::vector<int> reads = program.read_counts();
   for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops).apply(activations);
 }
 

@@ -2,7 +2,7 @@
 
 #include "program/program.h"
 
-// These passes rewrite a program.
+// These passes rewrite a program. Only the first changes any bit of a result.
 namespace moesaic {
 
 // Gives this type to every buffer of RowFormat::Float. Every back end runs it first, with the type that it
@@ -10,8 +10,13 @@ namespace moesaic {
 void assign_types(Program& program, FloatType type);
 
 // Replaces a gated activation, its gate and up matmuls, and the quantization of its result with one
-// GatedMatmul. In f32 this changes no bit. `activations` are those that the back end has fused kernels for.
+// GatedMatmul, where the values between them are f32. `activations` are those that the back end has fused
+// kernels for.
 void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations = {BinaryKind::SwiGlu});
+
+// Makes one matmul of those that have the same input and format, such as the projections of queries, keys and
+// values, and slices their results out of its own.
+void merge_matmuls(Program& program);
 
 // Lets each attention op quantize its own output, if a Quantize op of its graph does so.
 void fuse_attention_quantization(Program& program);

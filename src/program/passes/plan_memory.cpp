@@ -66,7 +66,9 @@ std::vector<LiveRange> find_live_ranges(const MemoryPlan& plan, const Timeline& 
   };
   for (const TimedOp& timed : timeline) {
     const Signature uses = signature(*timed.op);
-    const bool in_place = uses.in_place && may_overwrite(uses.operands.front().buffer);
+    const bool in_place =
+        uses.in_place && may_overwrite(uses.operands.front().buffer) &&
+        plan[*uses.operands.front().buffer].format == plan[*uses.operands.back().buffer].format;
     for (const Operand& operand : uses.operands) {
       const BufferId id = *operand.buffer;
       if (operand.access != Access::Write || plan[id].role != BufferRole::Scratch) continue;

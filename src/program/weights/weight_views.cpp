@@ -44,6 +44,31 @@ class SelectedRows final : public WeightSource {
   std::function<int(int)> source_row_;
 };
 
+class ConcatenatedRows final : public WeightSource {
+ public:
+  ConcatenatedRows(WeightInfo description, std::vector<Weight> parts)
+      : WeightSource(std::move(description)), parts_(std::move(parts)) {}
+
+  void read(int first_row, int row_count, const WeightRows& to) const override {
+    for (int start = 0; const Weight& part : parts_) {
+      const int first = std::max(first_row, start);
+      const int end = std::min(first_row + row_count, start + part->info().rows);
+      const auto skip = [&](auto* place, std::size_t per_row) {
+        return place == nullptr ? nullptr : place + (first - first_row) * per_row;
+      };
+      if (first < end) {
+        part->read(first - start, end - first,
+                   {skip(to.elements, info().row_bytes()), skip(to.scales, info().groups()),
+                    skip(to.zeros, info().groups()), skip(to.bias, 1)});
+      }
+      start += part->info().rows;
+    }
+  }
+
+ private:
+  std::vector<Weight> parts_;
+};
+
 class HeldInMemory final : public WeightSource {
  public:
   explicit HeldInMemory(Weight floats)
@@ -194,6 +219,12 @@ Weight select_rows(Weight whole, std::vector<int> rows) {
   info.rows = static_cast<int>(rows.size());
   return std::make_shared<SelectedRows>(std::move(info), std::move(whole),
                                         [rows = std::move(rows)](int row) { return rows[row]; });
+}
+
+Weight concat_rows(std::vector<Weight> parts) {
+  WeightInfo info = parts.front()->info();
+  for (const Weight& part : std::span(parts).subspan(1)) info.rows += part->info().rows;
+  return std::make_shared<ConcatenatedRows>(std::move(info), std::move(parts));
 }
 
 Weight deinterleave_rows(Weight whole, int run_rows) {

@@ -11,6 +11,9 @@ namespace moesaic {
 // should lie close together.
 Weight select_rows(Weight whole, std::vector<int> rows);
 
+// The parts must differ only in their names and rows.
+Weight concat_rows(std::vector<Weight> parts);
+
 // Each run of `run_rows` rows, an even number, gets its even rows first and then its odd ones.
 Weight deinterleave_rows(Weight whole, int run_rows);
 

@@ -26,6 +26,12 @@ __device__ float4 weights_of(const CausalConvArguments& a, int tap) {
   return reinterpret_cast<const float4*>(a.weights + tap * a.padded_channels)[own_quad()];
 }
 
+__device__ float4 input_of(const CausalConvArguments& a, int row) {
+  if (a.input.format == RowFormat::F32) return a.input.row<float4>(row)[own_quad()];
+  const uint2 pairs = a.input.row<uint2>(row)[own_quad()];
+  return {Bf16::low(pairs.x), Bf16::high(pairs.x), Bf16::low(pairs.y), Bf16::high(pairs.y)};
+}
+
 __device__ void add_tap(float4& sum, float4 weights, float4 x) {
   sum = {fmaf(weights.x, x.x, sum.x), fmaf(weights.y, x.y, sum.y), fmaf(weights.z, x.z, sum.z),
          fmaf(weights.w, x.w, sum.w)};
@@ -42,8 +48,7 @@ __device__ void advance_sequence(const CausalConvArguments& a, const StateUpdate
   };
   // Tokens count from the update's first, so those of the source's state are negative.
   const auto input = [&](int token) {
-    if (token >= update.replayed)
-      return a.input.row<float4>(update.first_row + token - update.replayed)[own_quad()];
+    if (token >= update.replayed) return input_of(a, update.first_row + token - update.replayed);
     if (update.source == kNoStateSlot) return float4{0, 0, 0, 0};
     return in_slot(update.source, history + token + (token >= 0 ? update.log * a.log_tokens : 0));
   };
@@ -88,8 +93,7 @@ __device__ void convolve_tile(const CausalConvArguments& a, int first_row) {
     const float4 weights = weights_of(a, tap);
 #pragma unroll
     for (int i = 0; i < kConvTileRows; ++i) {
-      if ((rows >> i & 1) != 0)
-        add_tap(sums[i], weights, a.input.row<float4>(first_row + i - (a.taps - 1) + tap)[own_quad()]);
+      if ((rows >> i & 1) != 0) add_tap(sums[i], weights, input_of(a, first_row + i - (a.taps - 1) + tap));
     }
   }
 #pragma unroll

@@ -309,8 +309,8 @@ __global__ void __launch_bounds__(kDeltaThreads, kFragments <= 8 && !kKda ? 3 : 
     const int column = own.first_column + lane_index();
     for (int token = std::max(first, own.replayed) + warp_index(); token < end && column < a.value_dim;
          token += warp_count()) {
-      a.output.row<float>(own.row_of(token))[own.head * a.value_dim + column] =
-          tile[token - first].outputs[lane_index()];
+      store_float(a.output.format, a.output.row(own.row_of(token)), own.head * a.value_dim + column,
+                  tile[token - first].outputs[lane_index()]);
     }
   }
 }

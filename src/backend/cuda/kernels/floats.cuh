@@ -97,6 +97,11 @@ __device__ inline float rounded_to(RowFormat format, float value) {
   return format == RowFormat::Bf16 ? Bf16::low(Bf16::pair(value, 0)) : F16::low(F16::pair(value, 0));
 }
 
+__device__ inline void round_eight(RowFormat format, float (&x)[8]) {
+#pragma unroll
+  for (float& value : x) value = rounded_to(format, value);
+}
+
 struct FloatRow {
   __device__ FloatRow(RowFormat type, const std::byte* start) : format(type), data(start) {}
   __device__ FloatRow(const DeviceRows& rows, int row) : FloatRow(rows.format, rows.row(row)) {}

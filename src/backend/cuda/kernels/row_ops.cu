@@ -6,8 +6,8 @@
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/quantize.cuh"
 #include "backend/cuda/kernels/rows/caches.cuh"
+#include "backend/cuda/kernels/rows/moe_sum.cuh"
 #include "backend/cuda/kernels/rows/norm.cuh"
-#include "backend/cuda/kernels/rows/route.cuh"
 #include "backend/cuda/kernels/rows/streams.cuh"
 
 namespace moesaic::cuda::row {
@@ -101,8 +101,8 @@ __device__ void run(const RopeAngles& o, int row) {
     float sine;
     float cosine;
     sincosf(position * o.frequencies[j], &sine, &cosine);
-    o.output.row<float>(row)[j] = cosine * o.factor;
-    o.output.row<float>(row)[half + j] = sine * o.factor;
+    put(o.output, row, j, cosine * o.factor);
+    put(o.output, row, half + j, sine * o.factor);
   }
 }
 
@@ -115,7 +115,7 @@ __device__ void run(const Rope& o, int row) {
     };
     for_each_column(
         heads * unrotated, [&](int i) { return at(o.input, row, column_at(i)); },
-        [&](int i, float value) { o.output.row<float>(row)[column_at(i)] = value; });
+        [&](int i, float value) { put(o.output, row, column_at(i), value); });
   }
   const auto column_of = [&](int pair) {
     return pair / half * o.head_dim + o.first + pair % half * (o.interleaved ? 2 : 1);
@@ -124,58 +124,29 @@ __device__ void run(const Rope& o, int row) {
   for_each_column(
       heads * half,
       [&](int pair) {
-        const float a = at(o.input, row, column_of(pair));
-        const float b = at(o.input, row, column_of(pair) + partner);
-        const float cosine = at(o.angles, row, pair % half);
-        const float sine = at(o.angles, row, pair % half + half);
-        return float2{a * cosine - b * sine, a * sine + b * cosine};
+        return rotate(o, row, pair % half, at(o.input, row, column_of(pair)),
+                      at(o.input, row, column_of(pair) + partner));
       },
       [&](int pair, float2 rotated) {
-        o.output.row<float>(row)[column_of(pair)] = rotated.x;
-        o.output.row<float>(row)[column_of(pair) + partner] = rotated.y;
+        put(o.output, row, column_of(pair), rotated.x);
+        put(o.output, row, column_of(pair) + partner, rotated.y);
       });
-}
-
-// A thread sums four neighbouring columns at a time.
-__device__ void run(const MoeSum& o, int row) {
-  const auto sum_with = [&](auto load) {
-    for (int quad = Block::rank(); 4 * quad < o.output.width; quad += Block::size()) {
-      float4 sum{0, 0, 0, 0};
-#pragma unroll 8
-      for (int place = 0; place < o.weights.width; ++place) {
-        const float weight = at(o.weights, row, place);
-        const float4 x = load(o.pair_rows.row<std::int32_t>(row)[place], quad);
-        sum = {fmaf(weight, x.x, sum.x), fmaf(weight, x.y, sum.y), fmaf(weight, x.z, sum.z),
-               fmaf(weight, x.w, sum.w)};
-      }
-      o.output.row<float4>(row)[quad] = sum;
-    }
-  };
-  const auto loader = [&]<typename Half>(Half) {
-    return [&](int source, int quad) {
-      const uint2 pairs = o.rows.row<uint2>(source)[quad];
-      return float4{Half::low(pairs.x), Half::high(pairs.x), Half::low(pairs.y), Half::high(pairs.y)};
-    };
-  };
-  if (o.rows.format == RowFormat::Bf16) return sum_with(loader(Bf16{}));
-  if (o.rows.format == RowFormat::F16) return sum_with(loader(F16{}));
-  sum_with([&](int source, int quad) { return o.rows.row<float4>(source)[quad]; });
 }
 
 // This overload serves the ops that use no shared memory.
 template <typename Description>
-__device__ void run(const Description& o, int row, std::uint32_t* /*shared*/) {
+__device__ void run(const Description& o, int row, float* /*shared*/) {
   run(o, row);
 }
 
 // This is std::visit without the table of host functions.
 template <std::size_t... kIndex>
-__device__ void run_any(const Op& op, int row, std::uint32_t* shared, std::index_sequence<kIndex...>) {
+__device__ void run_any(const Op& op, int row, float* shared, std::index_sequence<kIndex...>) {
   ((op.index() == kIndex ? run(*std::get_if<kIndex>(&op), row, shared) : void()), ...);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) row_chain(const __grid_constant__ Chain chain) {
-  __shared__ std::uint32_t shared[kSharedWords];
+  __shared__ float shared[kSharedWords];
   const int row = static_cast<int>(blockIdx.x);
   if (row >= chain.rows.count()) return;
   for (int i = 0; i < chain.length; ++i) {

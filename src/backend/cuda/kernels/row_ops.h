@@ -7,8 +7,8 @@
 #include "program/elementwise.h"
 #include "quant/activations.h"
 
-// The row-wise ops of program/ops.h, with their operands on the device. One kernel takes a row through a
-// chain of them.
+// The row-wise ops of program/ops.h, with their operands on the device. The row kernel takes a row
+// through any chain of them, and the commonest chains have kernels of their own in rows/.
 namespace moesaic::cuda::row {
 
 struct Embed {
@@ -102,28 +102,19 @@ struct Compress {
   bool overlaps;
 };
 
-enum class Scoring { Softmax, Sigmoid, SqrtSoftplus };
-
-struct Route {
-  DeviceRows logits, choices, experts, weights;
-  const float* bias;  // may be null
-  Scoring scoring;
-  bool renormalize;
-  float scale;
-  int groups, groups_kept;
-};
-
 struct MoeSum {
   DeviceRows rows, pair_rows, weights, output;
 };
 
 using Op = std::variant<Embed, Gather, Unary, Binary, Slice, Concat, RmsNorm, MixStreams, StreamGates,
-                        Permute, Quantize, RopeAngles, Rope, CacheWrite, Compress, Route, MoeSum>;
+                        Permute, Quantize, RopeAngles, Rope, CacheWrite, Compress, MoeSum>;
 
 // A norm sums its squares in pieces of this many, so that its tree does not depend on the number of threads.
-inline constexpr int kNormPiece = 128;
+inline constexpr int kNormPiece = 256;
+// A lane's vector loads take this many neighbouring columns.
+inline constexpr int kLaneColumns = 8;
 // A block has this many words of shared memory. A norm takes one for each piece of a row, or two if it
-// subtracts the mean, and routing takes one for each expert and each group of experts.
+// subtracts the mean.
 inline constexpr int kSharedWords = 4096;
 inline constexpr int kMaxChainOps = 8;
 

@@ -107,6 +107,21 @@ T __shfl_up_sync(unsigned /*mask*/, T value, unsigned distance) {
   return emulator::shuffle(value, threadIdx.x - (threadIdx.x % 32 >= distance ? distance : 0));
 }
 
+inline unsigned __match_any_sync(unsigned /*mask*/, int value) {
+  struct Slot {
+    int value;
+    unsigned alike;
+  } slot{value, 0};
+  emulator::meet_warp(&slot, [](const emulator::Lanes& lanes) {
+    for (void* lane : lanes) {
+      Slot& own = *static_cast<Slot*>(lane);
+      for (unsigned other = 0; other < lanes.size(); ++other)
+        own.alike |= (static_cast<Slot*>(lanes[other])->value == own.value ? 1U : 0U) << other;
+    }
+  });
+  return slot.alike;
+}
+
 unsigned __ballot_sync(unsigned mask, bool vote);
 unsigned __byte_perm(unsigned low, unsigned high, unsigned selector);
 int __dp4a(int a, int b, int sum);

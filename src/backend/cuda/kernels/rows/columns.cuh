@@ -26,14 +26,24 @@ __device__ void for_each_column(int width, Load load, Keep keep) {
   }
 }
 
-template <typename Formula>
-__device__ void fill(const DeviceRows& output, int row, Formula formula) {
-  for_each_column(output.width, formula,
-                  [to = output.row<float>(row)](int column, float value) { to[column] = value; });
+__device__ inline float at(const DeviceRows& rows, int row, int column) {
+  return FloatRow(rows, row)[column];
 }
 
-__device__ inline float at(const DeviceRows& rows, int row, int column) {
-  return rows.row<float>(row)[column];
+__device__ inline void put(const DeviceRows& rows, int row, int column, float value) {
+  store_float(rows.format, rows.row(row), column, value);
+}
+
+template <typename Formula>
+__device__ void fill(const DeviceRows& output, int row, Formula formula) {
+  for_each_column(output.width, formula, [&](int column, float value) { put(output, row, column, value); });
+}
+
+// Rotates two channels by the angle of their pair in a head.
+__device__ inline float2 rotate(const Rope& o, int row, int pair, float first, float second) {
+  const float cosine = at(o.angles, row, pair);
+  const float sine = at(o.angles, row, pair + o.angles.width / 2);
+  return {first * cosine - second * sine, first * sine + second * cosine};
 }
 
 }  // namespace moesaic::cuda::row

@@ -40,17 +40,16 @@ __device__ inline void sinkhorn(const StreamGates& o, float* matrix) {
   }
 }
 
-__device__ inline void run(const StreamGates& o, int row, std::uint32_t* shared) {
+__device__ inline void run(const StreamGates& o, int row, float* gates) {
   if (warp_index() != 0) return;
   const int n = o.streams;
-  float* const gates = reinterpret_cast<float*>(shared);
   for (int i = lane_index(); i < o.input.width; i += kWarpSize) {
     const float z = fmaf(at(o.input, row, i), o.scales[i], o.biases[i]);
     gates[i] = i < n ? sigmoid(z) + o.epsilon : i < 2 * n ? 2 * sigmoid(z) : z;
   }
   __syncwarp();
   if (o.input.width > n) sinkhorn(o, gates + 2 * n);
-  for (int i = lane_index(); i < o.input.width; i += kWarpSize) o.output.row<float>(row)[i] = gates[i];
+  for (int i = lane_index(); i < o.input.width; i += kWarpSize) put(o.output, row, i, gates[i]);
 }
 
 }  // namespace moesaic::cuda::row

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "backend/cuda/kernels/dispatch/routing.h"
 #include "backend/cuda/kernels/floats.cuh"
-#include "backend/cuda/kernels/row_ops.h"
 #include "backend/cuda/kernels/thread_groups.cuh"
 
-namespace moesaic::cuda::row {
+namespace moesaic::cuda {
 
 // Returns how many keys come before keys[index]. Every expert finds its own place at once, so nothing is
 // sorted.
@@ -17,16 +17,16 @@ __device__ inline int place_among(const std::uint32_t* keys, int count, int inde
 }
 
 // This serves the rules that score each expert by itself.
-__device__ inline float own_score(const Route& o, float logit) {
+__device__ inline float own_score(const RouteArguments& o, float logit) {
   return o.scoring == Scoring::Sigmoid ? sigmoid(logit) : sqrtf(softplus(logit));
 }
 
-__device__ inline float biased_score(const Route& o, const float* logits, int expert) {
+__device__ inline float biased_score(const RouteArguments& o, FloatRow logits, int expert) {
   return own_score(o, logits[expert]) + o.bias[expert];
 }
 
 // Gives the experts outside the best groups a key below all others.
-__device__ inline void drop_groups(const Route& o, const float* logits, std::uint32_t* keys) {
+__device__ inline void drop_groups(const RouteArguments& o, FloatRow logits, std::uint32_t* keys) {
   const int experts = o.logits.width;
   const int size = experts / o.groups;
   std::uint32_t* group_keys = keys + experts;
@@ -52,7 +52,7 @@ __device__ inline void drop_groups(const Route& o, const float* logits, std::uin
 }
 
 // One warp calls this.
-__device__ inline void weigh_experts(const Route& o, const float* logits, const std::int32_t* chosen,
+__device__ inline void weigh_experts(const RouteArguments& o, FloatRow logits, const std::int32_t* chosen,
                                      float* weights) {
   const bool softmax = o.scoring == Scoring::Softmax;
   const float largest = logits[chosen[0]];
@@ -69,7 +69,7 @@ __device__ inline void weigh_experts(const Route& o, const float* logits, const 
     weights[place] = score(chosen[place]) / total * o.scale;
 }
 
-__device__ inline void choose_experts(const Route& o, const float* logits, std::uint32_t* keys,
+__device__ inline void choose_experts(const RouteArguments& o, FloatRow logits, std::uint32_t* keys,
                                       std::int32_t* chosen) {
   const int experts = o.logits.width;
   for (int e = Block::rank(); e < experts; e += Block::size())
@@ -82,8 +82,9 @@ __device__ inline void choose_experts(const Route& o, const float* logits, std::
   }
 }
 
-__device__ inline void run(const Route& o, int row, std::uint32_t* keys) {
-  const float* logits = o.logits.row<float>(row);
+// A block routes one row. `keys` is kRoutingWords of shared memory.
+__device__ inline void route(const RouteArguments& o, int row, std::uint32_t* keys) {
+  const FloatRow logits(o.logits, row);
   auto* chosen = o.experts.row<std::int32_t>(row);
   if (o.choices.data == nullptr) choose_experts(o, logits, keys, chosen);
   for (int place = Block::rank(); place < o.choices.width; place += Block::size())
@@ -92,4 +93,4 @@ __device__ inline void run(const Route& o, int row, std::uint32_t* keys) {
   if (warp_index() == 0) weigh_experts(o, logits, chosen, o.weights.row<float>(row));
 }
 
-}  // namespace moesaic::cuda::row
+}  // namespace moesaic::cuda
