@@ -5,6 +5,12 @@
 #include <utility>
 
 namespace moesaic {
+namespace {
+
+constexpr std::chrono::seconds kReadInterval{1};
+constexpr int kMinOverlappedSteps = 32;  // between two reads
+
+}  // namespace
 
 void add_to(ExpertCounts& total, const ExpertCounts& part) {
   total.resize(std::max(total.size(), part.size()));
@@ -16,15 +22,19 @@ void add_to(ExpertCounts& total, const ExpertCounts& part) {
 }
 
 ExpertLoadSnapshot::ExpertLoadSnapshot(std::function<ExpertCounts()> read) : read_(std::move(read)) {
-  refresh(true);
+  refresh();
 }
 
-void ExpertLoadSnapshot::refresh(bool idle) {
-  const auto now = std::chrono::steady_clock::now();
-  if (!idle && now - last_read_ < std::chrono::seconds(1)) return;
+void ExpertLoadSnapshot::end_step(bool idle, bool next_in_flight) {
+  if (++steps_since_read_ < kMinOverlappedSteps && next_in_flight) return;
+  if (idle || std::chrono::steady_clock::now() - last_read_ >= kReadInterval) refresh();
+}
+
+void ExpertLoadSnapshot::refresh() {
   try {
     ExpertCounts counts = read_();
-    last_read_ = now;
+    last_read_ = std::chrono::steady_clock::now();
+    steps_since_read_ = 0;
     const std::lock_guard lock(mutex_);
     counts_.swap(counts);
   } catch (const std::bad_alloc&) {

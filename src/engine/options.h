@@ -85,6 +85,7 @@ struct EngineOptions {
   int long_prefill_token_threshold = 0;  // 0 sets no limit
   bool enable_chunked_prefill = true;
   bool enable_prefix_caching = true;
+  std::optional<bool> async_scheduling;
   bool priority_scheduling = false;               // --scheduling-policy priority
   std::optional<SpeculationOptions> speculation;  // unset: no drafts
   int step_stall_timeout_seconds = 60;            // A step may make no progress for this long.

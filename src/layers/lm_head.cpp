@@ -15,9 +15,7 @@ Value LmHead::logits(Value states) const {
   return m_.tp.all_gather(m_.ops.matmul(states, shard_, FloatType::F32), m_.vocabulary_size);
 }
 
-Value LmHead::sample(Value logits) const {
-  return m_.tp.rank.tp_rank() == 0 ? m_.ops.share(m_.ops.sample(logits, m_.io.sampling)) : Value{};
-}
+Value LmHead::sample(Value logits) const { return m_.ops.share(m_.ops.sample(logits, m_.io.sampling)); }
 
 LmHead record_lm_head(ModelBuilder& m, const WeightScope& w, Value hidden, float logit_scale) {
   ModelIo& io = m.io;

@@ -6,8 +6,8 @@
 
 namespace moesaic {
 
-// The lm_head takes hidden states to logits and sampled tokens, in a graph of its own. It is launched on a
-// few rows at a time, which bounds the memory of the logits.
+// The lm_head takes hidden states to logits and sampled tokens, in a graph of its own. A launch covers a
+// limited number of rows, which bounds the memory of the logits.
 class LmHead {
  public:
   LmHead(ModelBuilder& model, Weight whole)
@@ -18,7 +18,8 @@ class LmHead {
   // Returns the f32 logits of states that have a row for each of the `lm_head_rows`. Every call uses the same
   // shard, so it is loaded once.
   Value logits(Value states) const;
-  // Returns the drawn tokens, which the host may read. Only a replica's first rank samples.
+  // Returns the drawn tokens, which the host may read. Every rank draws the same ones, so that its device can
+  // feed them to the next step.
   Value sample(Value logits) const;
 
  private:

@@ -49,8 +49,7 @@ struct ModelIo {
   std::vector<NgramInput> ngram_inputs;
   Value output_rows{};
 
-  // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens. Only a replica's first rank
-  // samples.
+  // The lm_head takes some of those states, `lm_head_rows`, to sampled tokens, on every rank.
   GraphId lm_head{};
   Value lm_head_rows{};
   SampleInputs sampling{};  // see op::Sample

@@ -80,7 +80,9 @@ void ModelBuilder::note_experts(ExpertShape shape) {
 }
 
 Model ModelBuilder::finish() {
-  return {.program = std::move(ops).finish(),
+  Program program = std::move(ops).finish();
+  program[io.attention.block_table].patched = program[io.window_attention.block_table].patched = true;
+  return {.program = std::move(program),
           .io = io,
           .vocabulary_size = vocabulary_size,
           .max_positions = max_positions_,

@@ -18,6 +18,7 @@ constexpr int mask_words(int vocabulary_size) { return ceil_div(vocabulary_size,
 // These are one sequence's block tables. The second is empty if the model has no sliding window.
 struct BlockTables {
   std::span<const KvBlockId> full, window;
+  int row = 0;  // in the model's block tables; a sequence keeps its row for as long as it runs
 };
 
 // A Batch is the work of one step. A sequence's tokens are adjacent and in order.
@@ -36,8 +37,14 @@ struct Batch {
     std::size_t first_edit = 0;
     std::size_t first_mask_word = 0;
   };
+  // A placeholder is a token that the last step is still sampling. The device fills in its id.
+  struct Placeholder {
+    std::int32_t row;     // index into `tokens`
+    std::int32_t output;  // index into the outputs of the last step's batch
+  };
 
   std::vector<Token> tokens;
+  std::vector<Placeholder> placeholders;
   std::vector<BlockTables> block_tables;
   // Each sequence's tokens before its first row, for n-gram embeddings. A draft layer's batch has none.
   std::vector<std::span<const TokenId>> histories;
@@ -48,6 +55,7 @@ struct Batch {
 
   void reserve(int rows, int sequences) {
     tokens.reserve(rows);
+    placeholders.reserve(sequences);
     outputs.reserve(rows);
     block_tables.reserve(sequences);
     histories.reserve(sequences);
@@ -57,6 +65,7 @@ struct Batch {
   // Empties the batch, and keeps its memory for the next step.
   void clear() {
     tokens.clear();
+    placeholders.clear();
     block_tables.clear();
     histories.clear();
     state_updates.clear();
@@ -70,13 +79,18 @@ struct Batch {
     const auto slot_in = [position](std::span<const KvBlockId> table) {
       return table.empty() ? 0 : table[position / kKvBlockSize] * kKvBlockSize + position % kKvBlockSize;
     };
-    const auto& [full, window] = block_tables.back();
-    tokens.push_back(
-        {id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot_in(full), slot_in(window)});
+    const BlockTables& tables = block_tables.back();
+    tokens.push_back({id, position, static_cast<std::int32_t>(block_tables.size() - 1), slot_in(tables.full),
+                      slot_in(tables.window)});
+  }
+
+  void add_placeholder(int output, int position) {
+    placeholders.push_back({next_row(), output});
+    add_token(0, position);
   }
 
   // Fills `latest` with the row's token and then those before it, and returns the part that there are tokens
-  // for.
+  // for. The batch must have no placeholders.
   std::span<const TokenId> latest_tokens(int row, std::span<TokenId> latest) const {
     const Token& token = tokens[row];
     const std::span<const TokenId> history = histories[token.sequence];

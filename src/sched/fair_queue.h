@@ -33,6 +33,9 @@ class FairQueue {
   void stop(const Sequence& sequence);
 
   std::size_t size() const { return entries_.size(); }
+  bool is_running(const Sequence& sequence) const {
+    return running_.contains(entries_.at(sequence.id()).key);
+  }
   Sequences& running() { return running_; }
   const Sequences& running() const { return running_; }
 

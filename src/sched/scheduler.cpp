@@ -24,6 +24,8 @@ Scheduler::Scheduler(const SchedulerLimits& limits, MaskBuilder builder)
   // These lists never grow in a step, where a failed allocation could not be blamed on one request.
   batch_.reserve(limits.max_step_tokens, limits.max_sequences);
   scheduled_sequences_.reserve(limits.max_sequences);
+  closed_sequences_.reserve(limits.max_sequences);
+  for (int row = limits.max_sequences - 1; row >= 0; --row) free_table_rows_.push_back(row);
   candidates_.reserve(kMaxGroupsConsidered);
   short_prompts_.reserve(limits.max_sequences);
   updates_.reserve(limits.max_sequences);
@@ -37,10 +39,17 @@ std::optional<RequestUpdate> Scheduler::remove(RequestId id) {
   Sequence* const sequence = queue_.find(id);
   if (sequence == nullptr) return std::nullopt;
   sequence->release(caches_);
-  sequence->abandon_masks(mask_builder_);
   RequestUpdate last = sequence->empty_update();
-  queue_.remove(id);
+  take_out(*sequence);
   return last;
+}
+
+FairQueue::Sequences::node_type Scheduler::take_out(Sequence& sequence) {
+  sequence.abandon_masks(mask_builder_);
+  std::erase(scheduled_sequences_, &sequence);
+  std::erase(closed_sequences_, &sequence);
+  if (queue_.is_running(sequence)) free_table_rows_.push_back(sequence.table_row());
+  return queue_.remove(sequence.id());
 }
 
 void Scheduler::reset_prefix_cache() {
@@ -48,27 +57,38 @@ void Scheduler::reset_prefix_cache() {
   for (auto& [key, sequence] : queue_.running()) sequence.stop_publishing();
 }
 
-void Scheduler::begin_batch() {
+// Returns false if the batch has to wait for the closed step's results.
+bool Scheduler::begin_batch() {
   batch_.clear();
   scheduled_sequences_.clear();
   short_prompts_.clear();
   for (auto& [key, sequence] : queue_.running()) sequence.poll_masks();
+  return !is_ahead() || !might_preempt();
+}
+
+// The closed step may end sequences, and so save a pre-emption. If the first sequence in line has no victim,
+// no later one has.
+bool Scheduler::might_preempt() {
+  const auto reserves = [this](auto& entry) { return entry.second.reserve(caches_); };
+  const Sequence* const next = queue_.next();
+  return !std::ranges::all_of(queue_.running(), reserves) ||
+         (next != nullptr && queue_.victim_for(*next) != nullptr);
 }
 
 const Batch& Scheduler::next_batch() {
-  begin_batch();
+  if (!begin_batch()) return batch_;
   // The caches are reserved first, so that drafts can never pre-empt a sequence.
   const bool room_for_more = reserve_caches();
   if (room_for_more) prepare_admissions(false);
 
-  // Every running sequence gets at least one row, unless its masks hold it back.
+  // Every running sequence gets at least one row, unless it sits out.
   int later = running();
   const int held = room_for_more ? rows_held_for_prompt() : 0;
   for (Sequence* sequence : short_prompts_) schedule(*sequence, token_budget() - --later);
   for (auto& [key, sequence] : queue_.running()) {
     if (std::ranges::count(short_prompts_, &sequence) > 0) continue;
     --later;
-    if (!sequence.is_blocked_on_masks()) schedule(sequence, token_budget() - later, held);
+    if (!sequence.sits_out()) schedule(sequence, token_budget() - later, held);
   }
 
   if (room_for_more) admit_waiting();
@@ -102,8 +122,7 @@ void Scheduler::admit_waiting() {
 }
 
 const Batch* Scheduler::next_small_batch() {
-  if (large_batch_rows_ < kRowsPerSmallSequence) return nullptr;
-  begin_batch();
+  if (large_batch_rows_ < kRowsPerSmallSequence || !begin_batch()) return nullptr;
   if (reserve_caches()) prepare_admissions(true);
   const auto small = [&](const auto& entry) { return is_small(entry.second); };
   auto later = static_cast<int>(std::ranges::count_if(queue_.running(), small));
@@ -115,8 +134,8 @@ const Batch* Scheduler::next_small_batch() {
 }
 
 bool Scheduler::is_small(const Sequence& sequence) const {
-  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor &&
-         !sequence.is_blocked_on_masks() && queue_.runs_alone_and_first(sequence);
+  return sequence.length() <= limits_.max_step_tokens / kShortPromptDivisor && !sequence.sits_out() &&
+         queue_.runs_alone_and_first(sequence);
 }
 
 // Returns false if a sequence had to be pre-empted.
@@ -136,6 +155,7 @@ bool Scheduler::reserve_caches() {
 
 void Scheduler::preempt(Sequence& sequence) {
   sequence.release(caches_);
+  free_table_rows_.push_back(sequence.table_row());
   queue_.stop(sequence);
   ++totals_.preemptions;
 }
@@ -204,6 +224,8 @@ Scheduler::Admission Scheduler::admit(Sequence& sequence) {
     totals_.prefix_queries += sequence.length();
     totals_.prefix_hits += sequence.computed();
   }
+  sequence.set_table_row(free_table_rows_.back());
+  free_table_rows_.pop_back();
   queue_.start(sequence);
   return Admission::Admitted;
 }
@@ -235,16 +257,45 @@ bool Scheduler::only_lacks_masks() const {
 
 void Scheduler::apply_masks() {
   for (Sequence* sequence : scheduled_sequences_) {
+    sequence->apply_rules(batch_);
     sequence->apply_masks(batch_);
     sequence->apply_forced_token(batch_);
   }
 }
 
+// A prompt's blocks enter the prefix cache as they are scheduled, but a draft layer completes them only after
+// the backbone, and never if the request ends in between. So with such a layer, only decode runs ahead.
+bool Scheduler::can_run_ahead() const {
+  if (!limits_.async_scheduling || std::ranges::any_of(scheduled_sequences_, &Sequence::has_drafts))
+    return false;
+  if (!limits_.draft_layer) return true;
+  const auto decodes = [](const auto& entry) { return entry.second.is_past_prefill(); };
+  return (waiting() == 0 || running() == limits_.max_sequences) &&
+         std::ranges::all_of(queue_.running(), decodes);
+}
+
+void Scheduler::close_sequences() {
+  closed_sequences_.swap(scheduled_sequences_);
+  for (Sequence* sequence : closed_sequences_) sequence->close_step();
+}
+
+std::span<const DraftJob> Scheduler::close_step() {
+  close_sequences();
+  draft_jobs_.clear();
+  for (Sequence* sequence : closed_sequences_) {
+    sequence->commit(caches_);
+    if (limits_.draft_layer && sequence->has_advanced())
+      draft_jobs_.push_back(sequence->draft_job(caches_, 0));
+  }
+  return draft_jobs_;
+}
+
 Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
+  if (!is_ahead()) close_sequences();
   ++totals_.steps;
   updates_.clear();
   draft_jobs_.clear();
-  for (Sequence* sequence : scheduled_sequences_) {
+  for (Sequence* sequence : closed_sequences_) {
     Acceptance acceptance;
     RequestUpdate update = sequence->advance(results, acceptance);
     note_step_progress();
@@ -264,16 +315,15 @@ Scheduler::StepResult Scheduler::commit(std::span<const SampledToken> results) {
 // The drafter can still use the released KV blocks, since none is handed out again before the next batch.
 void Scheduler::retire(Sequence& sequence) {
   sequence.retire(caches_);
-  sequence.abandon_masks(mask_builder_);
-  std::erase(scheduled_sequences_, &sequence);
-  retired_.push_back(queue_.remove(sequence.id()));
+  retired_.push_back(take_out(sequence));
 }
 
 void Scheduler::finish_step() {
-  for (Sequence* sequence : scheduled_sequences_) {
+  for (Sequence* sequence : closed_sequences_) {
     sequence->commit(caches_);
     sequence->request_masks(mask_builder_);
   }
+  closed_sequences_.clear();
   retired_.clear();
 }
 

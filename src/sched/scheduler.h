@@ -21,6 +21,12 @@ namespace moesaic {
 // A step is next_batch(), apply_masks(), commit() and finish_step(), and no request is added or removed
 // within it. A failed allocation in a step ends the request that needed the memory, or only leaves a KV block
 // out of the prefix cache.
+//
+// With async scheduling, close_step() and the next step's next_batch() may come before commit(). A step
+// without drafts gives each sequence that samples exactly one token, so only that token's id is missing, and
+// its row is a placeholder. The new step is then open: its backbone must be launched at once, requests may be
+// added and removed after finish_step(), and it goes on with apply_masks(). The rows of a sequence that ends
+// meanwhile are computed in vain. Their blocks are reused only by later steps, which a device runs later.
 class Scheduler {
  public:
   // Both lists are valid until finish_step().
@@ -42,11 +48,15 @@ class Scheduler {
 
   bool idle() const { return queue_.size() == 0; }
   // The batch is empty if every sequence that could run is waiting for its masks. There is then no step.
+  // After close_step(), it is also empty if every sequence is ending, or if one might have to be pre-empted.
   const Batch& next_batch();
   // After a large batch, this may replace next_batch(). Its batch has only the small requests, which then
   // need not wait for the large ones at every token. Returns null if there are no small requests, or too many
   // for the step to be much quicker.
   const Batch* next_small_batch();
+  // Returns whether the last batch is yet to be sampled, and any of its sequences is still here.
+  bool has_open_step() const { return !scheduled_sequences_.empty(); }
+  const Batch& batch() const { return batch_; }
 
   // Returns whether any sequence of the batch lacks its masks.
   bool lacks_masks() const;
@@ -55,11 +65,18 @@ class Scheduler {
   // Returns whether every sequence of the batch lacks its masks, and no other sequence waits to run. Sampling
   // now would then serve nobody.
   bool only_lacks_masks() const;
-  // Adds the masks that have been built by now, and those of forced tokens, to the batch, whose outputs may
-  // then be sampled.
+  // Adds to the batch the masks that have been built by now, those of forced tokens, and the rules that had
+  // to wait for a placeholder's token. Its outputs may then be sampled.
   void apply_masks();
 
-  // Takes one result for each output of the batch. The requests that finish are gone when this returns.
+  // Returns whether the next batch may be planned before the open step's results are known.
+  bool can_run_ahead() const;
+  // Call this after apply_masks() to do so. The step then makes no drafts. Returns the jobs of a draft layer,
+  // which are valid until the next batch.
+  std::span<const DraftJob> close_step();
+
+  // Takes one result for each output of the step's batch. The requests that finish are gone when this
+  // returns.
   StepResult commit(std::span<const SampledToken> results);
   // Call this after the drafter has run. It requests the next masks, which depend on the drafts.
   void finish_step();
@@ -74,7 +91,9 @@ class Scheduler {
 
   int token_budget() const { return limits_.max_step_tokens - batch_.next_row(); }
   int next_chunk(const Sequence& sequence) const;
-  void begin_batch();
+  bool is_ahead() const { return !closed_sequences_.empty(); }
+  bool begin_batch();
+  bool might_preempt();
   bool reserve_caches();
   void preempt(Sequence& sequence);
   void prepare_admissions(bool step_is_full);
@@ -85,7 +104,9 @@ class Scheduler {
   void admit_waiting();
   int rows_held_for_prompt();
   void schedule(Sequence& sequence, int rows, int rows_held_from_drafts = 0);
+  void close_sequences();
   void retire(Sequence& sequence);
+  FairQueue::Sequences::node_type take_out(Sequence& sequence);
   void count(const Acceptance& acceptance);
 
   SchedulerLimits limits_;
@@ -94,7 +115,9 @@ class Scheduler {
   FairQueue queue_;
   Batch batch_;
   int large_batch_rows_ = 0;                    // of the last next_batch()
-  std::vector<Sequence*> scheduled_sequences_;  // in the order of the batch
+  std::vector<Sequence*> scheduled_sequences_;  // of the open step, in the order of its batch
+  std::vector<Sequence*> closed_sequences_;     // of the closed step, until finish_step()
+  std::vector<int> free_table_rows_;            // The last is taken first.
   std::vector<Sequence*> candidates_;
   std::vector<Sequence*> short_prompts_;  // admitted by prepare_admissions()
   std::vector<RequestUpdate> updates_;

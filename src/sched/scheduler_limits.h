@@ -19,7 +19,8 @@ struct SchedulerLimits {
   // This is true if a draft layer shares the KV blocks. That layer's entry in a slot depends on the next
   // token too.
   bool draft_layer = false;
-  bool adaptive_drafts = false;  // Nobody asked for these, so they never keep a prompt waiting.
+  bool adaptive_drafts = false;   // Nobody asked for these, so they never keep a prompt waiting.
+  bool async_scheduling = false;  // A step may be planned before the tokens of the one before it are known.
 
   // The rest are 0 for a model without such layers.
   int window = 0;         // the widest sliding window, in tokens

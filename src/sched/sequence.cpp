@@ -76,9 +76,10 @@ bool Sequence::take_cached_prefix(CacheManager& caches) {
 }
 
 // A draft layer's entry depends on the next token. The last token is computed again if its masks are late,
-// and a cached block is never written.
+// and a cached block is never written. A block has no key until its tokens are known.
 void Sequence::publish(CacheManager& caches) {
-  const int settled = caches.limits().draft_layer || mask_job_ ? length() - 1 : length();
+  int settled = mask_job_ ? length() - 1 : known_length();
+  if (caches.limits().draft_layer) settled = known_length() - 1;
   caches.publish(cache_, cache_keys(), std::min(computed_ + step_.tokens, settled));
 }
 
@@ -115,7 +116,8 @@ int Sequence::make_room_for_drafts(CacheManager& caches, int limit) {
 }
 
 void Sequence::add_rows(Batch& batch, CacheManager& caches, int tokens, int spare_rows) {
-  step_ = {.first = computed_, .first_row = batch.next_row(), .tokens = tokens};
+  step_ = {
+      .first = computed_, .first_row = batch.next_row(), .tokens = tokens, .has_placeholder = awaits_token_};
   const bool samples = computed_ + tokens == length() && tokens_left() > 0;
   drafts_.resize(
       samples ? make_room_for_drafts(caches, std::min(static_cast<int>(drafts_.size()), spare_rows)) : 0);
@@ -129,7 +131,11 @@ void Sequence::add_rows(Batch& batch, CacheManager& caches, int tokens, int spar
            {.given_token = tokens_[position + 1], .top_logprobs = *request_.prompt_logprobs}});
       ++step_.scores;
     }
-    batch.add_token(tokens_[position], position);
+    if (awaits_token_) {
+      batch.add_placeholder(closed_.first_sample, position);
+    } else {
+      batch.add_token(tokens_[position], position);
+    }
   }
   step_.first_sample = static_cast<int>(batch.outputs.size());
   if (samples && !failure_) guard([&] { add_samples(batch); });
@@ -165,10 +171,21 @@ bool Sequence::add_sample(Batch& batch, int row) {
                         .seed = request_.seed.value_or(0),
                         .position = length() + step_.samples,
                         .top_logprobs = request_.logprobs.value_or(-1)}};
-  if (rules_ && !rules_->describe_next(batch, output)) return false;
+  if (rules_ && !step_.has_placeholder && !rules_->describe_next(batch, output)) return false;
   batch.outputs.push_back(output);
   ++step_.samples;
   return true;
+}
+
+// The output is sampled even if the request fails, so it takes the rules only if they are whole and leave a
+// token.
+void Sequence::apply_rules(Batch& batch) {
+  if (!rules_ || !step_.has_placeholder || failure_) return;
+  guard([&] {
+    Batch::Output output = batch.outputs[step_.first_sample];
+    if (!rules_->describe_next(batch, output)) return fail_with(FinishReason::Unsatisfiable, kNoTokenLeft);
+    batch.outputs[step_.first_sample] = output;
+  });
 }
 
 void Sequence::request_masks(const MaskBuilder& builder) {
@@ -212,25 +229,32 @@ void Sequence::abandon_masks(const MaskBuilder& builder) noexcept {
   }
 }
 
-RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Acceptance& acceptance) {
-  const std::span<const SampledToken> scores = results.first(step_.scores);
-  const std::span<const SampledToken> samples = results.subspan(step_.scores, step_.samples);
-  results = results.subspan(scores.size() + samples.size());
+void Sequence::close_step() {
+  closed_ = std::exchange(step_, {});
+  scored_ += closed_.scores;
+  computed_ += closed_.tokens;
+  if (!failure_ && closed_.samples > 0 && closed_.usable_samples == 0) {  // Its masks were late.
+    --computed_;
+    if (rules_) rules_->pop(closed_.samples - 1);
+  }
+  closed_.reaches_end = computed_ == length();
+  awaits_token_ = !failure_ && closed_.usable_samples > 0;
+  is_ending_ = failure_ || (closed_.reaches_end && tokens_left() == 0);
+}
+
+RequestUpdate Sequence::advance(std::span<const SampledToken> results, Acceptance& acceptance) {
+  awaits_token_ = false;
+  const auto scores = results.subspan(closed_.first_sample - closed_.scores, closed_.scores);
+  const auto samples = results.subspan(closed_.first_sample, closed_.samples);
   if (std::ranges::any_of(scores, &SampledToken::failed)) fail_with(FinishReason::Error, kNonFiniteLogits);
   if (!failure_)
     guard([&] { std::ranges::transform(scores, std::back_inserter(prompt_logprobs_), to_scored_token); });
-  scored_ += step_.scores;
-  computed_ += std::exchange(step_.tokens, 0);
 
   RequestUpdate update = empty_update();
   if (!failure_) {
-    if (step_.samples > 0 && step_.usable_samples == 0) {  // Its masks were late.
-      --computed_;
-      if (rules_) rules_->pop(step_.samples - 1);
-    }
-    if (computed_ < length()) return update;
+    if (!closed_.reaches_end) return update;
     update.prompt_logprobs = std::exchange(prompt_logprobs_, {});
-    if (!samples.empty()) acceptance = {step_.usable_samples - 1, keep_samples(samples, update)};
+    if (!samples.empty()) acceptance = {closed_.usable_samples - 1, keep_samples(samples, update)};
   }
   drafts_.clear();
 
@@ -249,7 +273,7 @@ RequestUpdate Sequence::advance(std::span<const SampledToken>& results, Acceptan
 // rows after a wrong draft are no part of the reply, so it does not matter if they have failed. Nor is a row
 // that was sampled freely where a token turns out to be forced.
 int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate& update) {
-  const int drafts = step_.usable_samples - 1;
+  const int drafts = closed_.usable_samples - 1;
   int accepted = 0;
   guard([&] {
     for (;; ++accepted, ++computed_) {
@@ -261,7 +285,7 @@ int Sequence::keep_samples(std::span<const SampledToken> samples, RequestUpdate&
       if (accepted == drafts || sampled.token != drafts_[accepted] || forced_token()) break;
     }
     if (rules_) {
-      rules_->pop(step_.samples - 1 - accepted);
+      rules_->pop(closed_.samples - 1 - accepted);
       rules_->push(tokens_.back());
     }
     reserve_block_tables();
@@ -279,9 +303,10 @@ DraftJob Sequence::draft_job(CacheManager& caches, int limit) {
   if (caches.limits().draft_layer) wanted = make_room_for_drafts(caches, wanted);
   return {.tokens = tokens_,
           .tables = cache_.tables(),
-          .first = step_.first,
+          .first = closed_.first,
           .end = computed_,
-          .first_row = step_.first_row,
+          .first_row = closed_.first_row,
+          .pending_output = awaits_token_ ? std::optional(closed_.first_sample) : std::nullopt,
           .wanted = wanted,
           .sampling = request_.sampling,
           .seed = request_.seed.value_or(0),

@@ -107,7 +107,7 @@ def test_fusion_switches(flags, fused):
         ("-O=3", "--optimization-level (-O) has no effect"),
         ("-O 3", "--optimization-level (-O) has no effect"),
         ("-cc.mode 3", "--compilation-config (-cc) has no effect"),
-        ("--no-async-scheduling", "--no-async-scheduling has no effect"),
+        ("--async-scheduling", "--async-scheduling has no effect"),
         ("--override-attention-dtype half", "activations are float32"),
         ("--seed 1 --seed 2", "--seed is given 2 times"),
         ("--additional-config.ascend_fusion_config.other 1", "ascend_fusion_config.other has no effect"),

@@ -30,13 +30,14 @@ struct FakeModel final : ModelExecutor {
 
 // A FakeEngine is an EngineCore over a FakeModel. It takes requests as an EngineClient does.
 struct FakeEngine : ReplicaClient {
-  explicit FakeEngine(int max_sequences, Drafter* drafter = nullptr)
+  explicit FakeEngine(int max_sequences, Drafter* drafter = nullptr, bool async_scheduling = false)
       : core(0,
              {.max_sequences = max_sequences,
               .max_step_tokens = 8,
               .kv_blocks = 8,
               .vocabulary_size = 32,
-              .max_drafts = drafter != nullptr ? 1 : 0},
+              .max_drafts = drafter != nullptr ? 1 : 0,
+              .async_scheduling = async_scheduling},
              model, drafter, sink(), [](const std::string& /*reason*/) {}) {
     replica = &core;
   }

@@ -28,8 +28,12 @@ std::vector<Request> busy_requests() {
 }
 
 TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory) {
-  for (const auto& [failures, all_groups] :
-       {std::pair(1, false), std::pair(1000, false), std::pair(1, true)}) {
+  struct Case {
+    int failures;
+    bool all_groups, async;
+  };
+  for (const auto [failures, all_groups, async] :
+       {Case{1, false, false}, Case{1000, false, false}, Case{1, true, false}, Case{1, true, true}}) {
     int out_of_memory = 0;
     bool all_failures_came = true;
     for (int first = 0; all_failures_came && !HasFailure(); ++first) {
@@ -39,6 +43,7 @@ TEST(SchedulerMemory, WhicheverAllocationsFailEachRequestEndsRightOrOutOfMemory)
                              .kv_blocks = 9,
                              .prefix_caching = true,
                              .max_drafts = 2,
+                             .async_scheduling = async,
                              .window = all_groups ? 20 : 0,
                              .window_blocks = 9,
                              .state_slots = all_groups ? 12 : 0});

@@ -153,7 +153,8 @@ Request request_of(int prompt_length, int max_tokens, TokenId first) {
 }
 
 Simulation::Simulation(SchedulerLimits limits, bool draft_layer)
-    : limits_(for_fake_model(limits, draft_layer)),
+    : drafter_is_paused(limits.async_scheduling),
+      limits_(for_fake_model(limits, draft_layer)),
       caches_(limits_),
       draft_slots_(std::size_t{kKvBlockSize} * limits.kv_blocks, -1),
       scheduler_(limits_, [this](std::shared_ptr<MaskJob> job) { mask_jobs_.push_back(std::move(job)); }) {}
@@ -164,52 +165,93 @@ void Simulation::swap_allocation_failures() {
 }
 
 void Simulation::build_masks() {
+  swap_allocation_failures();
   std::erase_if(mask_jobs_, [&](const std::shared_ptr<MaskJob>& job) {
     const bool now = job->abandoned || !builds_masks || builds_masks(job->owner());
     if (now) job->run();
     late_masks += now ? 0 : 1;
     return now;
   });
+  swap_allocation_failures();
+}
+
+// Plans a batch and runs the backbone. Placeholders take the results of the last step.
+bool Simulation::launch(bool small) {
+  swap_allocation_failures();
+  const Batch* const small_batch = small ? scheduler_.next_small_batch() : nullptr;
+  const Batch& planned = small_batch != nullptr ? *small_batch : scheduler_.next_batch();
+  swap_allocation_failures();
+  if (planned.tokens.empty()) return false;
+  small_steps += small_batch != nullptr ? 1 : 0;
+  rows += planned.next_row();
+  placeholders += static_cast<int>(planned.placeholders.size());
+  check_limits(planned, std::ssize(planned.block_tables) == scheduler_.running());
+
+  launched_ = planned;
+  for (const auto& [row, output] : launched_.placeholders)
+    launched_.tokens.at(row).id = results_.at(output).token;
+  caches_.run(launched_);
+  contexts_.clear();
+  for (const Batch::Output& output : launched_.outputs) {
+    const Batch::Token& token = launched_.tokens.at(output.row);
+    contexts_.push_back(caches_.context_of(launched_, token));
+    EXPECT_TRUE(output.request.given_token >= 0 || output.request.seed < first_fresh_seed_ ||
+                caches_.is_fresh(launched_, token));
+  }
+  return true;
+}
+
+void Simulation::run_lm_head(const Batch& batch) {
+  results_.clear();
+  for (const Batch::Output& output : batch.outputs) {
+    const std::vector<TokenId>& context = contexts_.at(results_.size());
+    if (poison && has(context, *poison)) {
+      results_.push_back(SampledToken::failure());
+    } else if (output.request.given_token >= 0) {
+      results_.push_back({.token = output.request.given_token, .rank = score_of(context), .top_count = 1});
+    } else {
+      EXPECT_EQ(output.request.position, std::ssize(context));
+      results_.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
+    }
+  }
+}
+
+bool Simulation::run_ahead(bool small) {
+  if (!drafter_is_paused || !scheduler_.can_run_ahead()) return false;
+  swap_allocation_failures();
+  const std::span<const DraftJob> jobs = scheduler_.close_step();
+  swap_allocation_failures();
+  run_draft_layer(jobs);
+  const std::int64_t preemptions = scheduler_.stats().preemptions;
+  steps_ahead += launch(small) ? 1 : 0;
+  EXPECT_EQ(scheduler_.stats().preemptions, preemptions);
+  return true;
 }
 
 const Batch& Simulation::step(bool small) {
-  swap_allocation_failures();
+  const Batch& batch = scheduler_.batch();
   build_masks();
   const bool masks_are_pending = !mask_jobs_.empty();
-  const Batch* const small_batch = small ? scheduler_.next_small_batch() : nullptr;
-  const Batch& batch = *(batch_ = small_batch != nullptr ? small_batch : &scheduler_.next_batch());
+  const bool has_rows = scheduler_.has_open_step() || launch(small);
   build_masks();
-  scheduler_.apply_masks();
-  swap_allocation_failures();
-  if (batch.tokens.empty()) {
+  if (!has_rows) {
     EXPECT_TRUE(masks_are_pending);
     return batch;
   }
-  small_steps += small_batch != nullptr ? 1 : 0;
-  check_limits(batch, std::ssize(batch.block_tables) == scheduler_.running());
-  caches_.run(batch);
-  std::vector<SampledToken> results;
-  for (const Batch::Output& output : batch.outputs) {
-    const std::vector<TokenId> context = caches_.context_of(batch, batch.tokens.at(output.row));
-    if (poison && has(context, *poison)) {
-      results.push_back(SampledToken::failure());
-    } else if (output.request.given_token >= 0) {
-      results.push_back({.token = output.request.given_token, .rank = score_of(context), .top_count = 1});
-    } else {
-      EXPECT_EQ(output.request.position, std::ssize(context));
-      EXPECT_TRUE(output.request.seed < first_fresh_seed_ ||
-                  caches_.is_fresh(batch, batch.tokens[output.row]));
-      results.push_back({.token = sample(logits_of(context, output.request.seed), batch, output)});
-    }
-  }
   swap_allocation_failures();
-  const auto [updates, draft_jobs] = scheduler_.commit(results);
+  scheduler_.apply_masks();
+  swap_allocation_failures();
+  run_lm_head(batch);
+  const bool ran_ahead = run_ahead(small);
+
+  swap_allocation_failures();
+  const auto [updates, draft_jobs] = scheduler_.commit(results_);
   swap_allocation_failures();
   for (const RequestUpdate& update : updates) record(update);
   if (scheduler_.idle()) {
     EXPECT_EQ(scheduler_.stats().cache_usage(), 0);
   }
-  draft(draft_jobs);
+  if (!ran_ahead) draft(draft_jobs);
   swap_allocation_failures();
   scheduler_.finish_step();
   swap_allocation_failures();
@@ -242,7 +284,7 @@ void Simulation::draft(std::span<const DraftJob> jobs) {
   for (const DraftJob& job : jobs) {
     EXPECT_TRUE(job.drafts->empty());
     EXPECT_LE(job.wanted, limits_.max_drafts);
-    if (job.wanted == 0 || !guess) continue;
+    if (job.wanted == 0 || !guess || drafter_is_paused) continue;
     EXPECT_EQ(job.end + 1, std::ssize(job.tokens));
     const std::vector<TokenId> drafts = guess(job);
     job.drafts->assign(drafts.begin(),
@@ -252,12 +294,16 @@ void Simulation::draft(std::span<const DraftJob> jobs) {
 
 void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
   const auto end_of = [](const DraftJob& job) {
-    return std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
+    return job.pending_output ? job.end : std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
+  };
+  const auto token_after = [this](const DraftJob& job, int at) {
+    return at + 1 < std::ssize(job.tokens) ? job.tokens[at + 1]
+                                           : results_.at(job.pending_output.value()).token;
   };
   for (const DraftJob& job : jobs) {
     for (int at = job.first; at < end_of(job); ++at) {
-      EXPECT_EQ(batch_->tokens.at(job.first_row + at - job.first).slot, slot_of(job.tables.full, at));
-      draft_slots_.at(slot_of(job.tables.full, at)) = job.tokens[at + 1];
+      EXPECT_EQ(launched_.tokens.at(job.first_row + at - job.first).slot, slot_of(job.tables.full, at));
+      draft_slots_.at(slot_of(job.tables.full, at)) = token_after(job, at);
     }
     if (limits_.window > 0) {
       EXPECT_GE(std::ssize(job.tables.window), kv_blocks_for(job.end + job.wanted));
@@ -267,7 +313,7 @@ void Simulation::run_draft_layer(std::span<const DraftJob> jobs) {
   }
   for (const DraftJob& job : jobs) {
     int right = 0;
-    while (right < end_of(job) && draft_slots_[slot_of(job.tables.full, right)] == job.tokens[right + 1])
+    while (right < end_of(job) && draft_slots_[slot_of(job.tables.full, right)] == token_after(job, right))
       ++right;
     EXPECT_EQ(right, end_of(job));
   }
@@ -277,7 +323,10 @@ void Simulation::check_limits(const Batch& batch, bool has_all_running) const {
   EXPECT_LE(std::ssize(batch.tokens), limits_.max_step_tokens);
   EXPECT_LE(std::ssize(batch.block_tables), limits_.max_sequences);
   std::set<int> held;
+  std::set<int> table_rows;
   for (const BlockTables& tables : batch.block_tables) {
+    EXPECT_TRUE(tables.row >= 0 && tables.row < limits_.max_sequences &&
+                table_rows.insert(tables.row).second);
     for (const KvBlockId kv_block : tables.full)
       EXPECT_TRUE(held.insert(kv_block).second || limits_.prefix_caching) << kv_block;
   }

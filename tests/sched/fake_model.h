@@ -68,7 +68,11 @@ class Simulation {
   std::map<RequestId, Reply> replies;
   std::map<RequestId, int> cached_tokens;
   std::function<std::vector<TokenId>(const DraftJob&)> guess;  // may give more than are wanted
+  bool drafter_is_paused;  // It then guesses nothing, and lets steps run ahead.
   int small_steps = 0;
+  int steps_ahead = 0;
+  int rows = 0;
+  int placeholders = 0;
   // Within the scheduler, so many allocations succeed, and then so many fail.
   int allocations_until_failure = 0;
   int allocation_failures = 0;
@@ -78,7 +82,8 @@ class Simulation {
   int late_masks = 0;             // how often that function returned false
   std::optional<TokenId> poison;  // Logits are not finite after this token.
 
-  // With `small`, it takes a small batch if there is one. The batch is empty if all wait for their masks.
+  // With `small`, it takes a small batch if there is one. The batch is empty if all wait for their masks. If
+  // the step has run ahead, the batch is the next step's.
   const Batch& step(bool small = false);
   // Later steps check that no request with a seed of at least `next_seed` reads anything from before.
   void reset_prefix_cache(std::uint64_t next_seed);
@@ -88,6 +93,9 @@ class Simulation {
   int serve(const Request& request);
 
  private:
+  bool launch(bool small);
+  void run_lm_head(const Batch& batch);
+  bool run_ahead(bool small);
   void draft(std::span<const DraftJob> jobs);
   // Turns those failures on, or off again.
   void swap_allocation_failures();
@@ -101,7 +109,9 @@ class Simulation {
   std::vector<TokenId> draft_slots_;
   std::vector<std::shared_ptr<MaskJob>> mask_jobs_;
   Scheduler scheduler_;
-  const Batch* batch_ = nullptr;
+  Batch launched_;                              // with its placeholders filled in
+  std::vector<std::vector<TokenId>> contexts_;  // of its outputs
+  std::vector<SampledToken> results_;
   RequestId served_ = 1000;
   std::uint64_t first_fresh_seed_ = 0;
 };

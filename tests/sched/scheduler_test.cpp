@@ -15,11 +15,13 @@ class Traffic {
     bool windowed, recurrent;
   };
 
-  Traffic(int seed, Layers layers) : random_(seed), layers_(layers) {}
+  Traffic(int seed, Layers layers, bool async) : random_(seed), layers_(layers), async_(async) {}
 
   int small_steps = 0;
   int late_masks = 0;
   int busy_resets = 0;
+  int placeholders = 0;
+  int aborts_in_flight = 0;
 
   SchedulerStats run() {
     const SchedulerLimits limits = random_limits();
@@ -32,6 +34,8 @@ class Traffic {
         busy_resets += simulation.scheduler().running() > 0 ? 1 : 0;
         simulation.reset_prefix_cache(id);
       }
+      if (async_ && one_in(simulation.drafter_is_paused ? 12 : 6))
+        simulation.drafter_is_paused = !simulation.drafter_is_paused;
       if (one_in(3)) add(simulation, id, limits.kv_blocks * kKvBlockSize);
       for (const auto& [other, request] : requests_) {
         if (one_in(100)) cancel(simulation, other);
@@ -41,6 +45,7 @@ class Traffic {
     small_steps = simulation.small_steps;
     simulation.run_to_end();
     late_masks = simulation.late_masks;
+    placeholders = simulation.placeholders;
     for (const auto& [id, request] : requests_) check(simulation.replies[id], id);
     // No KV block was lost or is still held, if the longest request can have them all.
     simulation.serve(request_of(limits.kv_blocks * kKvBlockSize - 1, 1));
@@ -71,6 +76,7 @@ class Traffic {
     limits.by_priority = one_in(2);
     limits.prefix_caching = !one_in(4);
     limits.max_drafts = between(0, 5);
+    limits.async_scheduling = async_;
     if (layers_.windowed) {
       limits.window = between(1, 40);
       limits.window_blocks = peak_window_blocks(limits, limits.kv_blocks * kKvBlockSize) + between(0, 6);
@@ -147,9 +153,12 @@ class Traffic {
     simulation.scheduler().add(id, request);
   }
 
-  static void cancel(Simulation& simulation, RequestId id) {
+  void cancel(Simulation& simulation, RequestId id) {
     Reply& reply = simulation.replies[id];
-    EXPECT_EQ(simulation.scheduler().remove(id).has_value(), !reply.finish);
+    Scheduler& scheduler = simulation.scheduler();
+    const int running_in_flight = scheduler.has_open_step() ? scheduler.running() : 0;
+    EXPECT_EQ(scheduler.remove(id).has_value(), !reply.finish);
+    aborts_in_flight += scheduler.running() < running_in_flight ? 1 : 0;
     reply.finish = reply.finish.value_or(FinishReason::Abort);
   }
 
@@ -177,34 +186,42 @@ class Traffic {
 
   std::mt19937 random_;
   Layers layers_;
+  bool async_;
   std::map<RequestId, Request> requests_;
   std::map<RequestId, Reply> wanted_;
   std::vector<std::vector<TokenId>> sequences_;
 };
 
-void expect_solo_replies_in_random_traffic(Traffic::Layers layers, int seeds) {
+void expect_solo_replies_in_random_traffic(Traffic::Layers layers, int seeds, bool async = false) {
   SchedulerStats sum;
   std::int64_t accepted = 0;
   int small_steps = 0;
   int late_masks = 0;
   int busy_resets = 0;
+  int placeholders = 0;
+  int aborts_in_flight = 0;
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Traffic traffic(seed, layers);
+    Traffic traffic(seed, layers, async);
     const SchedulerStats stats = traffic.run();
     small_steps += traffic.small_steps;
     late_masks += traffic.late_masks;
     busy_resets += traffic.busy_resets;
+    placeholders += traffic.placeholders;
+    aborts_in_flight += traffic.aborts_in_flight;
     sum.preemptions += stats.preemptions;
     sum.prefix_hits += stats.prefix_hits;
     for (const std::int64_t count : stats.accepted_by_position) accepted += count;
   }
   EXPECT_GT(sum.preemptions, seeds / 2);
   EXPECT_GT(sum.prefix_hits, seeds / 2 * kKvBlockSize);
-  EXPECT_GT(accepted, 5 * seeds);
+  EXPECT_GT(accepted, (async ? 2 : 5) * seeds);  // The drafter is mostly paused with async scheduling.
   EXPECT_GT(small_steps, seeds / 20);
   EXPECT_GT(late_masks, 25 * seeds);
   EXPECT_GT(busy_resets, seeds);
+  if (!async) return;
+  EXPECT_GT(placeholders, 20 * seeds);
+  EXPECT_GT(aborts_in_flight, seeds / 10);
 }
 
 TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
@@ -213,6 +230,13 @@ TEST(Scheduler, EveryReplyEqualsItsSoloRunInRandomTraffic) {
 TEST(Scheduler, SoDoesItWithASlidingWindow) { expect_solo_replies_in_random_traffic({true, false}, 150); }
 TEST(Scheduler, SoDoesItWithRecurrentState) { expect_solo_replies_in_random_traffic({false, true}, 150); }
 TEST(Scheduler, SoDoesItWithAllThreeCacheGroups) { expect_solo_replies_in_random_traffic({true, true}, 150); }
+
+TEST(Scheduler, SoDoesItWithAsyncScheduling) {
+  expect_solo_replies_in_random_traffic({false, false}, 300, true);
+  expect_solo_replies_in_random_traffic({true, false}, 150, true);
+  expect_solo_replies_in_random_traffic({false, true}, 150, true);
+  expect_solo_replies_in_random_traffic({true, true}, 150, true);
+}
 
 TEST(Scheduler, AResumedRequestRecomputesWhatItHadGenerated) {
   Simulation simulation({.max_sequences = 2, .max_step_tokens = 16, .kv_blocks = 6});

@@ -1,10 +1,12 @@
 #include "engine/startup/shard.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <set>
 #include <utility>
 
 #include "comm/collectives.h"
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/progress.h"
 #include "engine/startup/cache_types.h"
@@ -12,12 +14,51 @@
 #include "program/passes/passes.h"
 
 namespace moesaic {
+namespace {
+
+// Prompt logprobs go through the lm_head in chunks of at least this many rows.
+constexpr int kMinLmHeadRows = 32;
+// This bounds the sampler's edits, which a GPU reads from pinned memory.
+constexpr int kMaxLogitEdits = (256 << 20) / sizeof(LogitEdit);
+
+// On a GPU, one launch covers all that a step can sample.
+int lm_head_capacity(const Device& device, const SchedulerLimits& step) {
+  if (device.is_host) return device.lm_head_rows;
+  const int drafts = std::clamp(step.max_drafts, 0, kMaxDraftTokens);
+  const int samples = std::min(step.max_sequences * (1 + drafts), step.max_step_tokens);
+  return std::min(device.lm_head_rows, std::max(samples, kMinLmHeadRows));
+}
+
+// The buffer has room for at least one edit of each token. ModelRunner lets a row that needs more than its
+// own share run on into the next rows.
+void bound_logit_edits(Model& model, int rows) {
+  const int edits =
+      std::min(model.vocabulary_size, ceil_div(std::max(kMaxLogitEdits, model.vocabulary_size), rows));
+  model.program[model.io.sampling.edits].width = edits * int{sizeof(LogitEdit)};
+}
+
+// Returns why no step would gain from async scheduling, or null.
+const char* obstacle_to_async_scheduling(const Device& device, const Model& model,
+                                         const SchedulerLimits& step) {
+  if (device.is_host) return "the CPU computes a step on the threads that would plan the next";
+  if (!model.io.ngram_inputs.empty()) return "the host needs each token, to look up its n-gram embeddings";
+  if (step.max_drafts > 0 && !step.adaptive_drafts)
+    return "with --speculative-config, every step waits for its drafts";
+  return nullptr;
+}
+
+}  // namespace
 
 Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits& step, int replicas,
              const CompileOptions& how)
     : model(std::move(recorded)), compile_options(how) {
   Program& program = model.program;
   notices = choose_cache_types(program, options);
+  const Device& device = device_of(options);
+  const char* const obstacle = obstacle_to_async_scheduling(device, model, step);
+  async_scheduling = obstacle == nullptr && options.async_scheduling.value_or(true);
+  if (obstacle != nullptr && options.async_scheduling.value_or(false))
+    notices.push_back(fmt::format("--async-scheduling has no effect: {}", obstacle));
   // A token whose grammar mask comes late is taken back, like a draft.
   set_log_tokens(program, step.max_drafts + 1);
   skip_unread_rows(program, model.io.backbone);
@@ -25,7 +66,8 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
 
   capacity[RowDomain::Tokens] = capacity[RowDomain::Outputs] = step.max_step_tokens;
   capacity[RowDomain::Sequences] = step.max_sequences;
-  capacity[RowDomain::LmHeadRows] = device_of(options).lm_head_rows;
+  capacity[RowDomain::LmHeadRows] = lm_head_capacity(device, step);
+  bound_logit_edits(model, capacity[RowDomain::LmHeadRows]);
   const std::int64_t received_tokens = std::int64_t{step.max_step_tokens} * replicas;
   if (received_tokens * model.experts.top_k > INT32_MAX / 2)
     fail("--max-num-batched-tokens {} is too many for {} replicas", step.max_step_tokens, replicas);

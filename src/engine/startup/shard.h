@@ -40,6 +40,7 @@ struct Shard {
 
   Model model;
   std::vector<std::string> notices;  // about flags that have no effect on this model
+  bool async_scheduling = false;
   RowCounts capacity;
   CompileOptions compile_options;
   WeightBytes weight_bytes;

@@ -39,6 +39,12 @@ class MtpDrafter final : public Drafter {
     }
   }
 
+  void keep_up(std::span<const DraftJob> jobs) override {
+    begin_pass();
+    for (const DraftJob& job : jobs) add_kept_rows(job);
+    if (!batch_.tokens.empty()) runner_.launch_draft(batch_, ModelRunner::States::Backbone, state_rows_);
+  }
+
  private:
   void begin_pass() {
     batch_.clear();
@@ -49,11 +55,16 @@ class MtpDrafter final : public Drafter {
 
   void add_kept_rows(const DraftJob& job) {
     // The last token of a sequence that has ended without a sample has no next one.
-    const int end = std::min(job.end, static_cast<int>(job.tokens.size()) - 1);
+    const int last = static_cast<int>(job.tokens.size()) - 1;
+    const int end = job.pending_output ? job.end : std::min(job.end, last);
     if (end <= job.first) return;
     batch_.block_tables.push_back(job.tables);
     for (int position = job.first; position < end; ++position) {
-      batch_.add_token(job.tokens[position + 1], position);
+      if (position == last) {
+        batch_.add_placeholder(job.pending_output.value(), position);
+      } else {
+        batch_.add_token(job.tokens[position + 1], position);
+      }
       state_rows_.push_back(job.first_row + position - job.first);
     }
     if (job.wanted > 0) add_output(job);

@@ -12,6 +12,12 @@ namespace {
 // An idle loop offers the last updates of dropped requests this often.
 constexpr std::chrono::milliseconds kDroppedRetryInterval{10};
 
+StepSize size_of(const Batch& batch) {
+  const auto samples =
+      std::ranges::count_if(batch.outputs, [](const auto& output) { return output.request.given_token < 0; });
+  return {static_cast<int>(batch.block_tables.size()), batch.next_row(), static_cast<int>(samples)};
+}
+
 }  // namespace
 
 EngineCore::EngineCore(int replica, const SchedulerLimits& limits, ModelExecutor& model, Drafter* drafter,
@@ -46,31 +52,44 @@ void EngineCore::run(const std::stop_token& stop) {
 }
 
 bool EngineCore::step() {
+  const bool was_launched = scheduler_.has_open_step();  // by the last step's run_ahead()
   const Batch& batch = pacer_.begin_step();
   requests_.report_running();
   if (batch.tokens.empty()) return false;
 
-  model_.launch(batch);
+  if (!was_launched) model_.launch(batch);
   pacer_.await_masks(inbox_, model_);  // The mask pool builds them while the backbone runs.
   scheduler_.apply_masks();
   model_.launch_lm_head(batch);
+  TimedStep timed{size_of(batch), model_.peer_batches()};
+  const bool ran_ahead = run_ahead();
 
   const auto [updates, draft_jobs] = scheduler_.commit(model_.wait());
   requests_.send(updates);  // Clients get their tokens before any time goes into drafts.
-  if (drafter_ != nullptr) draft(batch, draft_jobs);
+  if (!was_launched && !ran_ahead) timed.seconds = pacer_.step_seconds();
+  if (drafter_ != nullptr) draft(timed, draft_jobs, ran_ahead);
   scheduler_.finish_step();
+  expert_load_.end_step(scheduler_.idle(), scheduler_.has_open_step());
   pacer_.end_step();
   return true;
 }
 
-void EngineCore::draft(const Batch& batch, std::span<const DraftJob> jobs) {
-  const auto samples =
-      std::ranges::count_if(batch.outputs, [](const auto& output) { return output.request.given_token < 0; });
-  const StepSize size{static_cast<int>(batch.block_tables.size()), batch.next_row(),
-                      static_cast<int>(samples)};
-  drafter_->note_step({size, model_.peer_batches(), pacer_.step_seconds()});
-  drafter_->draft(jobs);
-  expert_load_.refresh(scheduler_.idle());  // A draft layer has experts too.
+bool EngineCore::run_ahead() {
+  if (!scheduler_.can_run_ahead() || (drafter_ != nullptr && !drafter_->is_paused())) return false;
+  const std::span<const DraftJob> jobs = scheduler_.close_step();
+  if (drafter_ != nullptr) drafter_->keep_up(jobs);
+  const Batch& next = pacer_.next_batch();
+  if (!next.tokens.empty()) model_.launch(next);
+  return true;
+}
+
+void EngineCore::draft(const TimedStep& step, std::span<const DraftJob> jobs, bool ran_ahead) {
+  drafter_->note_step(step);
+  if (ran_ahead) {
+    drafter_->observe(jobs);
+  } else {
+    drafter_->draft(jobs);
+  }
 }
 
 void EngineCore::admit_requests(const std::stop_token& stop, bool has_work) {
@@ -91,7 +110,7 @@ void EngineCore::fail_requests_until(const std::stop_token& stop, const std::str
 
 // The expert load comes first, so that a client who has the last reply finds its tokens counted.
 void EngineCore::emit(StepOutput& output) {
-  if (healthy_) expert_load_.refresh(scheduler_.idle());
+  if (healthy_ && scheduler_.idle()) expert_load_.refresh();
   sink_(output);
 }
 

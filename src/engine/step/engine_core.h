@@ -58,7 +58,10 @@ class EngineCore final : public Replica {
   void run(const std::stop_token& stop);
   // Returns false if every sequence is waiting for its masks.
   bool step();
-  void draft(const Batch& batch, std::span<const DraftJob> jobs);
+  // Launches the next step's backbone, if there is a next batch, before this step's tokens are known. Returns
+  // false if it has left the step as it was, so that drafts may follow it.
+  bool run_ahead();
+  void draft(const TimedStep& step, std::span<const DraftJob> jobs, bool ran_ahead);
   // Without other work, this first sleeps until the inbox has news.
   void admit_requests(const std::stop_token& stop, bool has_work);
   void fail_requests_until(const std::stop_token& stop, const std::string& reason);

@@ -13,18 +13,23 @@ namespace moesaic {
 // A step is launch(), launch_lm_head() and wait(). A device works from the first call to the end of the last,
 // while the CPU back end finishes each part before its call returns. Any of them may throw, and the model is
 // then of no further use.
+//
+// With async scheduling, the next step's launch() comes before wait(). That step ends at its launch() if none
+// of its requests is left.
 class ModelExecutor {
  public:
   virtual ~ModelExecutor() = default;
 
-  // Starts the backbone. The masks and edits of the batch's outputs may still change.
+  // Starts the backbone. The masks and edits of the batch's outputs may still change. Its placeholders take
+  // the tokens of the last launch_lm_head().
   virtual void launch(const Batch& batch) = 0;
   // Returns whether the device is still working on what was launched.
   virtual bool in_flight() const = 0;
   // Fills the sampler's inputs from the same batch, and queues the lm_head and the sampler behind the
   // backbone.
   virtual void launch_lm_head(const Batch& batch) = 0;
-  // Returns one result for each of the batch's outputs. They are valid until the next launch.
+  // Waits for the last launch_lm_head(), and returns one result for each of its batch's outputs. They are
+  // valid until the next.
   virtual std::span<SampledToken> wait() = 0;
 
   // Returns whether other replicas wait for this replica's experts. It must then take a step, or run a dummy
@@ -35,7 +40,7 @@ class ModelExecutor {
   // Returns the sum of the other replicas' batches that ran together with that of the last launch().
   virtual StepSize peer_batches() const = 0;
 
-  // Counts only this replica's tokens. No step may be in flight.
+  // Counts only this replica's tokens. It waits for a step that is in flight, and counts its tokens too.
   virtual ExpertCounts expert_load() = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstddef>
 #include <functional>
 #include <type_traits>
 
@@ -22,24 +23,21 @@ void fill_column(BufferView rows, const Items& items, Field field) {
     *rows.row<Element>(row) = std::invoke(field, items[row]);
 }
 
-void fill_tables(BufferView rows, const Batch& batch, std::span<const KvBlockId> BlockTables::* table) {
-  for (std::size_t sequence = 0; sequence < batch.block_tables.size(); ++sequence)
-    std::ranges::copy(batch.block_tables[sequence].*table, rows.row<KvBlockId>(sequence));
-}
-
-void set_inputs(Executable& executable, const ModelIo& io, const Batch& batch) {
-  fill_column(executable.view(io.tokens), batch.tokens, &Batch::Token::id);
-  fill_column(executable.view(io.attention.positions), batch.tokens, &Batch::Token::position);
-  fill_column(executable.view(io.attention.sequences), batch.tokens, &Batch::Token::sequence);
-  fill_column(executable.view(io.attention.slots), batch.tokens, &Batch::Token::slot);
-  fill_column(executable.view(io.output_rows), batch.outputs, &Batch::Output::row);
-  fill_tables(executable.view(io.attention.block_table), batch, &BlockTables::full);
-  if (!batch.block_tables.empty() && !batch.block_tables.front().window.empty()) {
-    fill_column(executable.view(io.window_attention.slots), batch.tokens, &Batch::Token::window_slot);
-    fill_tables(executable.view(io.window_attention.block_table), batch, &BlockTables::window);
+void set_sampler_inputs(Executable& executable, const Model& model, const Batch& batch,
+                        std::span<const Batch::Output> outputs) {
+  const SampleInputs& inputs = model.io.sampling;
+  fill_column(executable.view(inputs.requests), outputs, &Batch::Output::request);
+  for (std::size_t row = 0; row < outputs.size(); ++row) {
+    const Batch::Output& output = outputs[row];
+    if (output.request.edit_count > 0) {
+      std::copy_n(&batch.edits[output.first_edit], output.request.edit_count,
+                  executable.view(inputs.edits).row<LogitEdit>(row));
+    }
+    if (output.request.masked != 0) {
+      std::copy_n(&batch.masks[output.first_mask_word], mask_words(model.vocabulary_size),
+                  executable.view(inputs.masks).row<std::uint32_t>(row));
+    }
   }
-  if (!batch.state_updates.empty())
-    fill_column(executable.view(io.state_updates), batch.state_updates, std::identity{});
 }
 
 // The ranks share the tables' pages, so one prefetch serves them all.
@@ -62,6 +60,12 @@ void look_up_ngrams(Executable& executable, const ModelIo& io, const Batch& batc
       note_step_progress();
     }
   }
+}
+
+Sizes sizes_of(const StartupPlan& startup) {
+  Sizes sizes = startup.sizes;
+  sizes.limits.async_scheduling = startup.shards.front().async_scheduling;
+  return sizes;
 }
 
 }  // namespace
@@ -88,7 +92,7 @@ void ModelRunner::on_each_rank(const Job& job) {
 
 ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm::Communicator> communicator,
                          comm::DpSync* dp_sync)
-    : sizes_(startup.sizes),
+    : sizes_(sizes_of(startup)),
       replica_(replica),
       communicator_(std::move(communicator)),
       dp_sync_(dp_sync),
@@ -98,6 +102,8 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   const std::span<Shard> shards =
       std::span(startup.shards).subspan(tp_group.first - communicator_->local_ranks().first, tp_group.count);
   lm_head_rows_ = shards.front().capacity[RowDomain::LmHeadRows];
+  const Model& first = shards.front().model;
+  edits_per_row_ = first.program[first.io.sampling.edits].width / sizeof(LogitEdit);
   std::size_t weight_bytes = 0;
   CacheRowBytes cache_rows;
   int threads = 0;
@@ -116,6 +122,11 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
     rank.executable = shard.load(*communicator_, tp_group.first + tp_rank);
     rank.backend = std::move(shard.backend);
     rank.model = std::move(shard.model);
+    const auto writer_of = [&](Value table) {
+      return BlockTableWriter(table, shard.capacity[RowDomain::Sequences], rank.model.program[table].width);
+    };
+    rank.block_table = writer_of(rank.model.io.attention.block_table);
+    rank.window_table = writer_of(rank.model.io.window_attention.block_table);
   });
   for (const std::shared_ptr<const MappedFile>& file : startup.files) file->expect_unchanged();
   if (file_watch_) file_watch_->check();
@@ -148,7 +159,7 @@ void ModelRunner::launch(const Batch& batch) {
   synchronize_replicas(model().io.backbone, counts);
   count_peer_batches();
   on_each_rank([&](LoadedRank& rank) {
-    set_inputs(*rank.executable, rank.model.io, batch);
+    set_inputs(rank, batch);
     look_up_ngrams(*rank.executable, rank.model.io, batch);
     rank.last_launch = rank.executable->launch(rank.model.io.backbone, counts);
   });
@@ -158,20 +169,23 @@ bool ModelRunner::in_flight() const { return !ranks_.front().last_launch.done();
 
 // The chunks share the sampler's buffers, so each but the last is waited for here.
 void ModelRunner::launch_lm_head(const Batch& batch) {
-  for (std::size_t first = 0; first < batch.outputs.size(); first += lm_head_rows_) {
+  results_.resize(batch.outputs.size());
+  for (LoadedRank& rank : ranks_) rank.step_end = rank.last_launch;
+  for (std::size_t first = 0; first < batch.outputs.size(); first = pending_.first + pending_.rows) {
     if (first > 0) wait();
     launch_lm_head_chunk(batch, first);
   }
 }
 
+// A view of the samples waits for the launch that writes them, so the first rank needs no other wait.
 std::span<SampledToken> ModelRunner::wait() {
-  for (const LoadedRank& rank : ranks_) rank.last_launch.wait();
-  if (pending_results_.empty()) return results_;
+  for (const LoadedRank& rank : std::span(ranks_).subspan(pending_.rows > 0 ? 1 : 0)) rank.step_end.wait();
+  if (pending_.rows == 0) return results_;
+  const BufferView sampled = view(pending_.sampled);
   if (file_watch_) file_watch_->check();
-  const BufferView sampled = view(is_draft_pass_ ? model().io.draft->sampled : model().io.sampled);
-  for (std::size_t row = 0; row < pending_results_.size(); ++row)
-    pending_results_[row] = *sampled.row<SampledToken>(row);
-  pending_results_ = {};
+  for (std::size_t row = 0; row < pending_.rows; ++row)
+    results_[pending_.first + row] = *sampled.row<SampledToken>(row);
+  pending_ = {};
   return results_;
 }
 
@@ -182,28 +196,31 @@ std::span<SampledToken> ModelRunner::run(const Batch& batch) {
 }
 
 std::span<const SampledToken> ModelRunner::run_lm_head_chunk(const Batch& batch, std::size_t first) {
+  results_.resize(batch.outputs.size());
   launch_lm_head_chunk(batch, first);
-  const std::span<const SampledToken> chunk = pending_results_;
-  wait();
-  return chunk;
+  const std::size_t rows = pending_.rows;
+  return wait().subspan(first, rows);
 }
 
 std::span<SampledToken> ModelRunner::run_draft(const Batch& batch, States states,
                                                std::span<const std::int32_t> state_rows) {
+  launch_draft(batch, states, state_rows);
+  launch_lm_head(batch);
+  return wait();
+}
+
+void ModelRunner::launch_draft(const Batch& batch, States states, std::span<const std::int32_t> state_rows) {
   const RowCounts counts = begin_pass(batch, true);
   synchronize_replicas(model().io.draft.value().layer, counts);
   on_each_rank([&](LoadedRank& rank) {
     Executable& executable = *rank.executable;
     const DraftIo& draft = *rank.model.io.draft;
-    set_inputs(executable, rank.model.io, batch);
     fill_column(executable.view(draft.state_rows), state_rows, std::identity{});
-    const GraphId take_states =
-        states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states;
-    for (const GraphId graph : {take_states, draft.layer})
-      rank.last_launch = executable.launch(graph, counts);
+    executable.launch(states == States::Backbone ? draft.take_backbone_states : draft.take_draft_states,
+                      counts);
+    set_inputs(rank, batch);
+    rank.last_launch = executable.launch(draft.layer, counts);
   });
-  launch_lm_head(batch);
-  return wait();
 }
 
 ExpertCounts ModelRunner::expert_load() {
@@ -244,7 +261,6 @@ void ModelRunner::count_peer_batches() {
 
 RowCounts ModelRunner::begin_pass(const Batch& batch, bool is_draft) {
   is_draft_pass_ = is_draft;
-  results_.resize(batch.outputs.size());
   RowCounts counts;
   counts[RowDomain::Tokens] = static_cast<int>(batch.tokens.size());
   counts[RowDomain::Sequences] = static_cast<int>(batch.block_tables.size());
@@ -252,36 +268,63 @@ RowCounts ModelRunner::begin_pass(const Batch& batch, bool is_draft) {
   return counts;
 }
 
-// Only the first rank samples.
-void ModelRunner::set_sampler_inputs(const Batch& batch, std::span<const Batch::Output> outputs) {
-  const auto& inputs = model().io.sampling;
-  fill_column(view(inputs.requests), outputs, &Batch::Output::request);
-  for (std::size_t row = 0; row < outputs.size(); ++row) {
-    const Batch::Output& output = outputs[row];
-    if (output.request.edit_count > 0) {
-      std::copy_n(&batch.edits[output.first_edit], output.request.edit_count,
-                  view(inputs.edits).row<LogitEdit>(row));
-    }
-    if (output.request.masked != 0) {
-      std::copy_n(&batch.masks[output.first_mask_word], mask_words(model().vocabulary_size),
-                  view(inputs.masks).row<std::uint32_t>(row));
-    }
+void ModelRunner::set_inputs(LoadedRank& rank, const Batch& batch) const {
+  Executable& executable = *rank.executable;
+  const ModelIo& io = rank.model.io;
+  fill_column(executable.view(io.tokens), batch.tokens, &Batch::Token::id);
+  fill_column(executable.view(io.attention.positions), batch.tokens, &Batch::Token::position);
+  fill_column(executable.view(io.attention.sequences), batch.tokens,
+              [&](const Batch::Token& token) { return batch.block_tables[token.sequence].row; });
+  fill_column(executable.view(io.attention.slots), batch.tokens, &Batch::Token::slot);
+  fill_column(executable.view(io.output_rows), batch.outputs, &Batch::Output::row);
+  if (sizes_.limits.window > 0)
+    fill_column(executable.view(io.window_attention.slots), batch.tokens, &Batch::Token::window_slot);
+  if (!batch.state_updates.empty())
+    fill_column(executable.view(io.state_updates), batch.state_updates, std::identity{});
+  for (const BlockTables& tables : batch.block_tables) {
+    rank.block_table.write(executable, tables.row, tables.full);
+    rank.window_table.write(executable, tables.row, tables.window);
+  }
+
+  // Only the last chunk's samples are still on the device. The host has read the others.
+  const auto is_pending = [&](std::size_t output) { return pending_.rows > 0 && output >= pending_.first; };
+  for (const auto& [row, output] : batch.placeholders) {
+    if (!is_pending(output)) *executable.view(io.tokens).row<TokenId>(row) = results_[output].token;
+  }
+  static_assert(offsetof(SampledToken, token) == 0);
+  for (const auto& [row, output] : batch.placeholders) {
+    if (is_pending(output))
+      executable.feed_back(io.tokens, row, io.sampled, output - static_cast<int>(pending_.first));
   }
 }
 
+// An output with more edits than a row holds ends its chunk, and they run on into the unused rows. The first
+// output always has room.
+std::size_t ModelRunner::chunk_rows(std::span<const Batch::Output> outputs) const {
+  const std::size_t rows = std::min(lm_head_rows_, outputs.size());
+  for (std::size_t row = 0; row < rows; ++row) {
+    const auto edits = static_cast<std::size_t>(outputs[row].request.edit_count);
+    if (edits > edits_per_row_) return edits <= (lm_head_rows_ - row) * edits_per_row_ ? row + 1 : row;
+  }
+  return rows;
+}
+
 void ModelRunner::launch_lm_head_chunk(const Batch& batch, std::size_t first) {
-  const std::size_t rows = std::min(lm_head_rows_, batch.outputs.size() - first);
-  set_sampler_inputs(batch, std::span(batch.outputs).subspan(first, rows));
+  const std::span<const Batch::Output> outputs = std::span(batch.outputs).subspan(first);
+  const std::size_t rows = chunk_rows(outputs);
   RowCounts counts;
   counts[RowDomain::LmHeadRows] = static_cast<int>(rows);
   on_each_rank([&](LoadedRank& rank) {
+    Executable& executable = *rank.executable;
     const ModelIo& io = rank.model.io;
-    const BufferView lm_head_rows = rank.executable->view(io.lm_head_rows);
+    set_sampler_inputs(executable, rank.model, batch, outputs.first(rows));
+    const BufferView lm_head_rows = executable.view(io.lm_head_rows);
     for (std::size_t row = 0; row < rows; ++row)
       *lm_head_rows.row<std::int32_t>(row) = static_cast<std::int32_t>(first + row);
-    rank.last_launch = rank.executable->launch(is_draft_pass_ ? io.draft->lm_head : io.lm_head, counts);
+    rank.step_end = rank.last_launch =
+        executable.launch(is_draft_pass_ ? io.draft->lm_head : io.lm_head, counts);
   });
-  pending_results_ = std::span(results_).subspan(first, rows);
+  pending_ = {is_draft_pass_ ? model().io.draft->sampled : model().io.sampled, first, rows};
 }
 
 std::shared_ptr<comm::Communicator> make_communicator(const StartupPlan& startup, comm::Network* network) {

@@ -10,6 +10,7 @@
 #include "comm/dp_sync.h"
 #include "core/threads/thread_pool.h"
 #include "engine/startup/startup_plan.h"
+#include "engine/step/block_table_writer.h"
 #include "engine/step/model_executor.h"
 #include "program/profile.h"
 #include "sched/batch.h"
@@ -64,6 +65,8 @@ class ModelRunner final : public ModelExecutor {
   // takes state `state_rows[r]`.
   std::span<SampledToken> run_draft(const Batch& batch, States states,
                                     std::span<const std::int32_t> state_rows);
+  // Starts such a pass without its lm_head, and does not wait. The batch may have placeholders.
+  void launch_draft(const Batch& batch, States states, std::span<const std::int32_t> state_rows);
 
  private:
   struct LoadedRank {
@@ -71,7 +74,16 @@ class ModelRunner final : public ModelExecutor {
     RankAffinity affinity;
     std::unique_ptr<Backend> backend;
     std::unique_ptr<Executable> executable;
+    BlockTableWriter block_table, window_table;
     Event last_launch;
+    Event step_end;  // wait() waits for this, though the next step's launches may have followed
+  };
+
+  // This is the part of `results_` that the lm_head's last launch computes, until wait() has read it.
+  struct PendingChunk {
+    Value sampled{};
+    std::size_t first = 0;
+    std::size_t rows = 0;
   };
 
   template <typename Job>
@@ -79,7 +91,8 @@ class ModelRunner final : public ModelExecutor {
   void synchronize_replicas(std::optional<GraphId> graph, const RowCounts& counts);
   void count_peer_batches();
   RowCounts begin_pass(const Batch& batch, bool is_draft);
-  void set_sampler_inputs(const Batch& batch, std::span<const Batch::Output> outputs);
+  void set_inputs(LoadedRank& rank, const Batch& batch) const;
+  std::size_t chunk_rows(std::span<const Batch::Output> outputs) const;
   void launch_lm_head_chunk(const Batch& batch, std::size_t first);
 
   const Sizes sizes_;
@@ -88,16 +101,16 @@ class ModelRunner final : public ModelExecutor {
   comm::DpSync* const dp_sync_;
   const std::shared_ptr<FileWatch> file_watch_;  // set only if weights are mapped
   std::size_t lm_head_rows_ = 0;
+  std::size_t edits_per_row_ = 0;
   std::vector<LoadedRank> ranks_;
   std::vector<std::exception_ptr> failures_;  // one for each rank
   std::unique_ptr<ThreadPool> leaders_;
 
   StepSize peer_batches_;
 
-  // These describe the current pass.
-  bool is_draft_pass_ = false;
-  std::vector<SampledToken> results_;
-  std::span<SampledToken> pending_results_;  // the part that the lm_head's last launch is computing
+  bool is_draft_pass_ = false;         // says which lm_head the last pass needs
+  std::vector<SampledToken> results_;  // of the last pass whose lm_head has been launched
+  PendingChunk pending_;
 };
 
 // Makes the communicator of a start-up plan's node.

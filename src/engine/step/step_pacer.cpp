@@ -22,11 +22,17 @@ constexpr std::chrono::milliseconds kLoneMaskWait{100};
 
 }  // namespace
 
+const Batch& StepPacer::next_batch() {
+  const Batch* const small = small_step_budget_.count() > 0 ? scheduler_.next_small_batch() : nullptr;
+  batch_is_small_ = small != nullptr;
+  return batch_is_small_ ? *small : scheduler_.next_batch();
+}
+
 const Batch& StepPacer::begin_step() {
   step_start_ = std::chrono::steady_clock::now();
-  const Batch* const small = small_step_budget_.count() > 0 ? scheduler_.next_small_batch() : nullptr;
-  step_is_small_ = small != nullptr;
-  return step_is_small_ ? *small : scheduler_.next_batch();
+  const Batch& batch = scheduler_.has_open_step() ? scheduler_.batch() : next_batch();
+  step_is_small_ = batch_is_small_;
+  return batch;
 }
 
 void StepPacer::await_masks(Inbox& inbox, const ModelExecutor& model) const {

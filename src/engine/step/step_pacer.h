@@ -15,7 +15,9 @@ class StepPacer {
  public:
   explicit StepPacer(Scheduler& scheduler) : scheduler_(scheduler) {}
 
-  // Starts the step's clock, and returns the scheduler's next batch, or a small one if that is due.
+  // Returns the scheduler's next batch, or a small one if that is due.
+  const Batch& next_batch();
+  // Starts the step's clock. Returns the batch that was planned ahead, or else next_batch().
   const Batch& begin_step();
   // Call this after the backbone's launch. It returns when the batch's masks are built, or are not worth
   // waiting for.
@@ -29,6 +31,7 @@ class StepPacer {
  private:
   Scheduler& scheduler_;
   std::chrono::steady_clock::time_point step_start_;
+  bool batch_is_small_ = false;  // The latest batch may be that of the next step.
   bool step_is_small_ = false;
   std::chrono::nanoseconds last_step_time_{0};
   std::chrono::nanoseconds small_step_budget_{0};

@@ -140,6 +140,8 @@ std::vector<Flag> scheduling_flags(EngineOptions& options) {
        [&](FlagText text) { options.long_prefill_token_threshold = parse_integer(text, 0); }},
       {"--scheduling-policy", "fcfs|priority", "The order in which requests run (default: fcfs)",
        [&](FlagText text) { options.priority_scheduling = parse_choice(text, "fcfs|priority") == 1; }},
+      {"--async-scheduling", "", "Launch a step while a GPU still computes the one before (default: on)",
+       [&](FlagText text) { options.async_scheduling = text == "true"; }, Flag::Form::Toggle},
       toggle("--enable-prefix-caching", "Reuse the KV cache of a prefix that was seen before (default: on)",
              options.enable_prefix_caching),
       {"--step-stall-timeout", "SECONDS",

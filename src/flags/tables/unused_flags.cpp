@@ -98,7 +98,7 @@ constexpr UnusedFlag kWithoutEffect[] = {
      "--prefix-cache-retention-interval=N --swa-bounded-replay --max-num-inflight-kv-loads=N "
      "--max-async-kv-loads-per-step=N"},
     {"it tunes vLLM's scheduler",
-     "--async-scheduling --disable-async-output-proc --max-num-scheduled-tokens=N "
+     "--disable-async-output-proc --max-num-scheduled-tokens=N "
      "--max-num-partial-prefills=N --max-long-partial-prefills=N --scheduler-reserve-full-isl "
      "--prefill-schedule-interval=N --stream-interval=N --num-scheduler-steps=N "
      "--multi-step-stream-outputs --scheduler-delay-factor=X --num-lookahead-slots=N "

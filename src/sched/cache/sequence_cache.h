@@ -9,8 +9,8 @@
 
 namespace moesaic {
 
-// A SequenceCache is what one sequence holds of each cache group. Only CacheManager and its groups change it.
-// A boundary is a position that is a multiple of kKvBlockSize, and is counted in blocks.
+// A SequenceCache is what one sequence holds of each cache group. Only CacheManager and its groups change
+// that. A boundary is a position that is a multiple of kKvBlockSize, and is counted in blocks.
 struct SequenceCache {
   struct Window {
     // The table starts at position 0, but only the blocks from `first` on are held.
@@ -61,7 +61,7 @@ struct SequenceCache {
     publishes = false;
   }
 
-  BlockTables tables() const { return {kv_blocks, window.blocks}; }
+  BlockTables tables() const { return {kv_blocks, window.blocks, table_row}; }
 
   // A chat template ends a prompt with up to this many tokens, such as <think>, that the next turn drops.
   static constexpr int kGenerationPromptTokens = 16;
@@ -72,6 +72,7 @@ struct SequenceCache {
   int resumed_boundary = 0;   // The sequence itself started here.
   int fork_boundary = 0;      // It shares its tokens with an earlier sequence up to here.
 
+  int table_row = 0;  // The scheduler sets this when the sequence starts to run.
   bool publishes = true;
   std::vector<PrefixId> prefixes;  // one for each of the first blocks, which the prefix cache knows
   std::vector<KvBlockId> kv_blocks;

@@ -14,6 +14,11 @@ constexpr double kCostMargin = 1.1;
 // After this many decode steps without drafts, one is taken whatever the estimates say, to put them to the
 // test.
 constexpr int kProbeInterval = 200;
+// This is an estimate of what async scheduling gains on a GPU, by hiding the host's share of a step.
+constexpr double kOverlapGain = 1.05;
+// The end of a pause costs one step's drafts, and drafts come in runs, so a pause starts only after this many
+// steps without any.
+constexpr int kStepsToPause = 8;
 // The running sequences divide this among their look-up indexes, which may each take twice their share.
 constexpr std::size_t kLookupBytes = std::size_t{16} << 20;
 constexpr float kMinChance = 0.05F;
@@ -29,7 +34,10 @@ float AdaptiveDrafter::Chain::expected(int count) const {
 }
 
 AdaptiveDrafter::AdaptiveDrafter(const SchedulerLimits& limits, std::unique_ptr<Drafter> layer, Clock clock)
-    : max_step_tokens_(limits.max_step_tokens), layer_(std::move(layer)), clock_(std::move(clock)) {
+    : max_step_tokens_(limits.max_step_tokens),
+      overlap_gain_(limits.async_scheduling ? kOverlapGain : 1),
+      layer_(std::move(layer)),
+      clock_(std::move(clock)) {
   // Nothing grows in a step, where a failed allocation could not be blamed on one request.
   candidates_.reserve(limits.max_sequences);
   offers_.reserve(static_cast<std::size_t>(limits.max_sequences) * limits.max_drafts);
@@ -47,14 +55,7 @@ void AdaptiveDrafter::note_step(const TimedStep& step) {
 }
 
 void AdaptiveDrafter::draft(std::span<const DraftJob> jobs) {
-  acceptance_.age();
-  candidates_.clear();
-  for (std::size_t index = 0; index < jobs.size(); ++index) {
-    const DraftJob& job = jobs[index];
-    if (job.wanted == 0) continue;
-    learn(job, kLookupBytes / jobs.size());
-    candidates_.push_back({.job = index, .lookup = look_up(job), .layer = expect_of_layer(job)});
-  }
+  find_candidates(jobs);
   if (layer_) run_layer(jobs);
 
   // The layer's time is spent by now, and the look-ups may have confirmed its drafts.
@@ -67,6 +68,36 @@ void AdaptiveDrafter::draft(std::span<const DraftJob> jobs) {
   for (const Candidate& candidate : candidates_) {
     const auto& tokens = (candidate.uses_layer ? candidate.layer : candidate.lookup).tokens;
     jobs[candidate.job].drafts->assign(tokens.begin(), tokens.begin() + candidate.chosen);
+  }
+  note_choice();
+}
+
+bool AdaptiveDrafter::is_paused() const { return steps_to_pause_ == 0; }
+
+void AdaptiveDrafter::keep_up(std::span<const DraftJob> jobs) {
+  if (layer_) layer_->keep_up(jobs);
+}
+
+void AdaptiveDrafter::observe(std::span<const DraftJob> jobs) {
+  find_candidates(jobs);
+  plan(layer_ ? best_layer_drafts() : 0);
+  note_choice();
+}
+
+void AdaptiveDrafter::note_choice() {
+  const bool chose_any =
+      std::ranges::any_of(candidates_, [](const Candidate& each) { return each.chosen > 0; });
+  steps_to_pause_ = chose_any ? kStepsToPause : std::max(steps_to_pause_ - 1, 0);
+}
+
+void AdaptiveDrafter::find_candidates(std::span<const DraftJob> jobs) {
+  acceptance_.age();
+  candidates_.clear();
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    const DraftJob& job = jobs[index];
+    if (job.wanted == 0) continue;
+    learn(job, kLookupBytes / jobs.size());
+    candidates_.push_back({.job = index, .lookup = look_up(job), .layer = expect_of_layer(job)});
   }
 }
 
@@ -137,7 +168,7 @@ double AdaptiveDrafter::choose_offers(int layer_drafts) {
     return tokens /
            (1 + costs_.layer_upkeep() + kCostMargin * (row_cost + layer_drafts * costs_.layer_draft_cost()));
   };
-  const double plain_rate = rate(sequences, 0);
+  const double plain_rate = overlap_gain_ * rate(sequences, 0);
   double tokens = sequences;
   double best_rate = plain_rate;
   int best_count = 0;

@@ -15,6 +15,9 @@ namespace moesaic {
 // An AdaptiveDrafter chooses, for each step, the drafts that promise the most tokens per second, which may be
 // none. They come from look-ups in the sequence itself, and from a draft layer if there is one. A look-up
 // costs next to nothing, so it is checked against the reply even where it was not worth verifying.
+//
+// With async scheduling, drafts must also make up for the overlap that they prevent. The drafter pauses once
+// it has chosen none for some steps, and resumes as soon as it would have chosen any.
 class AdaptiveDrafter final : public Drafter {
  public:
   using Clock = std::function<double()>;  // in seconds
@@ -24,6 +27,10 @@ class AdaptiveDrafter final : public Drafter {
 
   void note_step(const TimedStep& step) override;
   void draft(std::span<const DraftJob> jobs) override;
+
+  bool is_paused() const override;
+  void keep_up(std::span<const DraftJob> jobs) override;
+  void observe(std::span<const DraftJob> jobs) override;
 
  private:
   // A Chain is a run of drafts from one source. Each has its chance of being right if those before it are.
@@ -51,6 +58,8 @@ class AdaptiveDrafter final : public Drafter {
     Candidate* candidate;
   };
 
+  void find_candidates(std::span<const DraftJob> jobs);
+  void note_choice();
   void learn(const DraftJob& job, std::size_t lookup_bytes);
   Chain look_up(const DraftJob& job) const;
   Chain expect_of_layer(const DraftJob& job) const;
@@ -62,6 +71,7 @@ class AdaptiveDrafter final : public Drafter {
   static void merge_layer_drafts(Candidate& candidate, const DraftJob& job);
 
   const int max_step_tokens_;
+  const double overlap_gain_;  // how many times as fast plain steps are if the drafter pauses
   const std::unique_ptr<Drafter> layer_;
   const Clock clock_;
   AcceptanceModel acceptance_;
@@ -69,6 +79,7 @@ class AdaptiveDrafter final : public Drafter {
   int peer_sequences_ = 0;
   bool step_was_timed_ = false;
   int plain_steps_ = 1;  // decode steps since the last that had drafts
+  int steps_to_pause_ = 0;
 
   // These only keep their memory between steps.
   std::vector<Candidate> candidates_;

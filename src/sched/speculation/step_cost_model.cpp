@@ -95,8 +95,11 @@ void StepCostModel::observe(const Vector& octaves, double log_ratio) {
 }
 
 void StepCostModel::record_step(int sequences, int rows, double seconds) {
-  if (!(seconds > 0)) return;
   forget();
+  if (!(seconds > 0)) {
+    sequences_ = 0;
+    return;
+  }
   if (sequences == sequences_) observe(octaves_between(rows_, rows), std::log(seconds / seconds_));
   sequences_ = sequences;
   rows_ = rows;

@@ -21,7 +21,7 @@ class StepCostModel {
 
   StepCostModel();
 
-  // Takes the time of a step in which each of the rows gave logits.
+  // Takes the time of a step in which each of the rows gave logits, or 0 if that time is not known.
   void record_step(int sequences, int rows, double seconds);
   // Takes the time that the draft layer took after that step, for this many drafts in its longest sequence.
   // Without drafts, the layer only updates its cache.

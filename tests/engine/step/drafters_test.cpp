@@ -35,6 +35,30 @@ class Mtp : public testing::Test {
     return scheduler.stats();
   }
 
+  // Two of every three steps run ahead if they can. Returns how many did.
+  int serve_with_pauses(SchedulerLimits limits) {
+    limits.async_scheduling = true;
+    Scheduler scheduler(limits);
+    for (int seed = 0; seed < 4; ++seed) scheduler.add(seed, request_for(seed));
+    int steps_ahead = 0;
+    for (int step = 0; !scheduler.idle(); ++step) {
+      if (!scheduler.has_open_step()) runner.launch(scheduler.next_batch());
+      runner.launch_lm_head(scheduler.batch());
+      if (step % 3 == 0 || !scheduler.can_run_ahead()) {
+        commit_and_draft(scheduler, runner.wait());
+        continue;
+      }
+      ++steps_ahead;
+      const std::int64_t before = allocations;
+      drafter->keep_up(scheduler.close_step());
+      draft_allocations += allocations - before;
+      if (!scheduler.next_batch().tokens.empty()) runner.launch(scheduler.batch());
+      scheduler.commit(runner.wait());
+      scheduler.finish_step();
+    }
+    return steps_ahead;
+  }
+
   void commit_and_draft(Scheduler& scheduler, std::span<const SampledToken> results) {
     const std::span<const DraftJob> jobs = scheduler.commit(results).draft_jobs;
     for (const DraftJob& job : jobs) job.drafts->reserve(kDrafts);
@@ -92,6 +116,21 @@ TEST_F(Mtp, DraftsDependOnNothingButTheSequence) {
       EXPECT_EQ(drafts, start) << "seed " << place.first << ", length " << place.second;
     }
   }
+}
+
+TEST_F(Mtp, TheLayerKeepsItsCacheWholeThroughStepsThatRunAhead) {
+  // The run with pauses comes first, so that it finds nothing in the KV blocks.
+  withhold = true;
+  EXPECT_GT(serve_with_pauses(runner.sizes().limits), 20);
+  const Drafts after_pauses = std::exchange(seen, {});
+  serve(runner.sizes().limits);
+  EXPECT_GT(after_pauses.size(), 40U);
+  for (const auto& [place, drafts] : after_pauses)
+    EXPECT_EQ(drafts, seen.at(place)) << "seed " << place.first << ", length " << place.second;
+
+  draft_allocations = 0;
+  serve_with_pauses(runner.sizes().limits);
+  EXPECT_EQ(draft_allocations, 0);
 }
 
 TEST_F(Mtp, ReplaysAllocateNothingOnceTheirSizesHaveBeenSeen) {

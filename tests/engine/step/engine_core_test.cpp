@@ -53,6 +53,41 @@ TEST(EngineCore, TokensGoOutBeforeDraftingStarts) {
   EXPECT_THAT(drafter.sent_before_drafting, testing::ElementsAre(1, 3, 5));
 }
 
+TEST(EngineCore, StepsRunAheadOnlyWhileTheDrafterPauses) {
+  // The log has an l for each launch, a t for each token that goes out, and the drafter's calls.
+  struct : Drafter {
+    void draft(std::span<const DraftJob> /*jobs*/) override { log += "d "; }
+    bool is_paused() const override { return observed < 2; }
+    void keep_up(std::span<const DraftJob> /*jobs*/) override { log += 'k'; }
+    void observe(std::span<const DraftJob> /*jobs*/) override {
+      log += "o ";
+      ++observed;
+    }
+    int observed = 0;
+    std::string log;
+  } drafter;
+  {
+    FakeEngine engine(1, &drafter, true);
+    engine.model.on_launch = [&] { drafter.log += 'l'; };
+    submit(engine, {.prompt = {5}, .max_tokens = 4}, [&] { drafter.log += 't'; }).wait();
+  }
+  EXPECT_EQ(drafter.log, "lklto klto td ltd ");
+}
+
+TEST(EngineCore, ARequestMayBeAbortedOrFailWhileItsNextRowIsInFlight) {
+  int launches = 0;
+  FakeEngine engine(1, nullptr, true);
+  engine.model.on_launch = [&] {
+    if (++launches == 3) engine.core.abort_request(1);
+    if (launches == 6) fail("the device is lost");
+  };
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait(), (Reply{{{0, 0}, {0, 0}}, FinishReason::Abort}));
+  expect_that_nothing_is_held(engine);
+  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait(),
+            (Reply{{{0, 0}}, FinishReason::Error, "the device is lost"}));
+  expect_that_nothing_is_held(engine);
+}
+
 TEST(EngineCore, AMaskIsInTimeIfItIsBuiltWhileTheBackboneRuns) {
   // The mask needs the host to have polled the device several times.
   struct GatedConstraint final : TokenConstraint {

@@ -38,9 +38,13 @@ struct Workload {
 // A Race runs an AdaptiveDrafter on simulated costs, and compares its time with that of plain steps.
 class Race {
  public:
-  explicit Race(bool has_layer, unsigned seed = 1, int max_step_tokens = 2048)
-      : random_(seed),
-        drafter_({.max_sequences = 16, .max_step_tokens = max_step_tokens, .max_drafts = kDraftLimit},
+  explicit Race(bool has_layer, unsigned seed = 1, int max_step_tokens = 2048, bool async = false)
+      : async_(async),
+        random_(seed),
+        drafter_({.max_sequences = 16,
+                  .max_step_tokens = max_step_tokens,
+                  .max_drafts = kDraftLimit,
+                  .async_scheduling = async},
                  has_layer ? std::make_unique<Layer>(*this) : nullptr, [this] { return clock_; }) {}
 
   // Returns how many times as fast as plain steps these steps were. A reply that ends is replaced.
@@ -57,6 +61,7 @@ class Race {
 
   int max_rows = 0;
   int layer_jobs = 0;
+  int steps_ahead = 0;
 
  private:
   struct Reply {
@@ -132,14 +137,24 @@ class Race {
                       .history = &reply.history});
     }
     max_rows = std::max(max_rows, rows);
+    const bool was_launched = runs_ahead_;
+    runs_ahead_ = async_ && rows == workload_.sequences && drafter_.is_paused();
+    const double seconds = spend(workload_.step_seconds(rows + peers));
     drafter_.note_step({{workload_.sequences, rows, rows},
                         {peers, peers, peers},
-                        spend(workload_.step_seconds(rows + peers))});
-    drafter_.draft(jobs);
+                        was_launched || runs_ahead_ ? 0 : seconds});
+    if (runs_ahead_) {
+      ++steps_ahead;
+      drafter_.observe(jobs);
+    } else {
+      drafter_.draft(jobs);
+    }
     for (const DraftJob& job : jobs) EXPECT_LE(std::ssize(*job.drafts), job.wanted);
     return tokens;
   }
 
+  const bool async_;
+  bool runs_ahead_ = false;
   std::mt19937 random_;
   Workload workload_;
   std::vector<Reply> replies_;
@@ -226,6 +241,18 @@ TEST_P(Adaptive, RecoversAfterALongSpellWithoutDrafts) {
 
 TEST_P(Adaptive, CountsWhatItsRowsCostTheReplicasThatStepWithIt) {
   EXPECT_GT(speedup(false, {.step_seconds = arithmetic_bound, .peer_sequences = 7, .copying = 0.7}), 0.98);
+}
+
+TEST_P(Adaptive, PausesForAsyncSchedulingUntilDraftsPay) {
+  Race race(false, std::get<1>(GetParam()), 2048, true);
+  speedup(race, {.sequences = 256}, 250);
+  EXPECT_GT(race.steps_ahead, 225);
+  EXPECT_GT(speedup(race, {.step_seconds = shared_weights, .copying = 0.98}, 300), 5);
+
+  Race with_layer(true, std::get<1>(GetParam()), 2048, true);
+  speedup(with_layer, {.step_seconds = arithmetic_bound, .sequences = 16, .layer_right = 0.3}, 1000);
+  EXPECT_GT(with_layer.steps_ahead, 750);
+  EXPECT_GT(speedup(with_layer, {.step_seconds = shared_weights, .layer_right = 0.8}), 2);
 }
 
 TEST(AdaptiveDrafter, LeavesHalfOfTheSpareRowsToPrompts) {
