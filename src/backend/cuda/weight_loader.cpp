@@ -19,8 +19,8 @@ constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 struct PartBytes {
   PartBytes(const Weight& weight, const TileShape& shape, std::size_t weight_tiles)
       : elements(weight_tiles * shape.weight_tile_bytes()),
-        scales(weight_tiles * kWeightTileRows * shape.groups * shape.scale_bytes),
-        zeros(weight_tiles * kWeightTileRows * shape.groups * shape.zero_bytes),
+        scales(weight_tiles * shape.tile_scale_bytes(shape.scale_bytes)),
+        zeros(weight_tiles * shape.tile_scale_bytes(shape.zero_bytes)),
         bias(weight->info().has_bias ? weight_tiles * kWeightTileRows * sizeof(float) : 0) {}
 
   std::size_t elements, scales, zeros, bias;
@@ -80,8 +80,9 @@ class Loader {
                    std::size_t bytes, std::byte* to) {
     tiles_.assign(bytes, {});
     for (int i = 0; i < std::ssize(values); ++i)
-      store_scale(type, values[i],
-                  &tiles_[shape.scale_index(i / shape.groups, i % shape.groups) * size_of(type)]);
+      store_scale(
+          type, values[i],
+          &tiles_[shape.scale_offset(i / shape.groups, i % shape.groups, static_cast<int>(size_of(type)))]);
     send(to);
   }
 

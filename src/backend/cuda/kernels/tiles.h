@@ -10,8 +10,8 @@
 //
 // A unit is 8 neighbouring inputs of a row, a step is 4 units, and a chunk is 4 steps. Every group of inputs
 // starts a new step, and a row is whole chunks. A weight tile is 8 rows, and a matrix is whole weight tiles.
-// Padding is zero. Scales and zero points are [weight tile][group][row], which for one group is a plain array
-// by row, as biases are.
+// Padding is zero. Scales and zero points are [weight tile][group][row], and each weight tile's start on a
+// vector. So scales per channel of 16 or 32 bits are a plain array by row, as biases are.
 namespace moesaic::cuda {
 
 inline constexpr int kUnitInputs = 8;
@@ -88,8 +88,13 @@ struct TileShape {
     return row * row_bytes() + static_cast<std::size_t>(unit) * bits + byte;
   }
 
-  __host__ __device__ int scale_index(int row, int group) const {
-    return (row / kWeightTileRows * groups + group) * kWeightTileRows + row % kWeightTileRows;
+  // These two serve scales and zero points alike, which take `bytes` each.
+  __host__ __device__ int tile_scale_bytes(int bytes) const {
+    return round_up(groups * kWeightTileRows * bytes, int{kVectorBytes});
+  }
+  __host__ __device__ int scale_offset(int row, int group, int bytes) const {
+    return row / kWeightTileRows * tile_scale_bytes(bytes) +
+           (group * kWeightTileRows + row % kWeightTileRows) * bytes;
   }
 };
 

@@ -5,7 +5,7 @@
 
 // Each element encoding has one small decoder. It takes the kBits / 4 words of a unit, and gives
 // - to_bytes(), if it has 4 bits: the unit's 8 elements, exactly, as int8 or E4M3 codes;
-// - to_bf16(): elements 2i and 2i + 1, exactly, as the sum of kParts pairs.
+// - to_bf16(), unless it is bf16: elements 2i and 2i + 1, exactly, as the sum of kParts pairs.
 namespace moesaic::cuda {
 
 __device__ constexpr std::uint32_t twice(std::uint32_t half) { return half << 16 | half; }
@@ -47,47 +47,47 @@ struct Int8Decoder {
 
 struct Int4Decoder {
   static constexpr int kBits = 4, kParts = 1;
-  __device__ static uint2 to_bytes(std::uint32_t word) {
-    const auto less_eight = [](std::uint32_t nibbles) {
-      return ((nibbles & 0x0F0F0F0F) + 0x78787878) ^ 0x80808080;
-    };
-    const std::uint32_t even = less_eight(word);
-    const std::uint32_t odd = less_eight(word >> 4);
+  // Returns the nibbles in order, each in a byte.
+  __device__ static uint2 spread(std::uint32_t word) {
+    const std::uint32_t even = word & 0x0F0F0F0F;
+    const std::uint32_t odd = word >> 4 & 0x0F0F0F0F;
     return {__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)};
   }
+  __device__ static uint2 to_bytes(std::uint32_t word) {
+    const uint2 nibbles = spread(word);
+    return {(nibbles.x + 0x78787878) ^ 0x80808080, (nibbles.y + 0x78787878) ^ 0x80808080};  // less 8
+  }
   __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
-    const std::uint32_t nibbles = __byte_perm(words[0], words[0] >> 4, 0x0400 + i * 0x0101) & twice(0xF);
-    parts[0] =
-        fma_bf16_pairs(nibbles | twice(0x4300), twice(0x3F80), twice(0xC308));  // (128 + nibble) * 1 - 136
+    const uint2 nibbles = spread(words[0]);
+    const std::uint32_t raised =
+        __byte_perm(i < 2 ? nibbles.x : nibbles.y, 0x43, i % 2 == 0 ? 0x4140 : 0x4342);
+    parts[0] = fma_bf16_pairs(raised, twice(0x3F80), twice(0xC308));  // (128 + nibble) * 1 - 136
   }
 };
 
 // The exponent and mantissa are moved to where bf16 has them, and a multiplication makes up for the
 // exponent's bias.
-template <int kExponentBits, int kMantissaBits>
-struct MinifloatDecoder {
-  static constexpr int kBits = 1 + kExponentBits + kMantissaBits, kParts = 1;
+template <int kExponentBits>
+__device__ std::uint32_t rebias(std::uint32_t moved) {
+  constexpr std::uint32_t kFactor = (2 * 127 - ((1 << (kExponentBits - 1)) - 1)) << 7;
+  return fma_bf16_pairs(moved, twice(kFactor), twice(0x8000));
+}
+
+template <Encoding kEncoding, int kExponentBits>
+struct Fp8Decoder {
+  static constexpr int kBits = 8, kParts = 1;
+  static constexpr Encoding kFp8 = kEncoding;
   __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
-    constexpr std::uint32_t kMagnitude = 0x8000 - (0x10000 >> kBits);
-    constexpr std::uint32_t kFactor = (2 * 127 - ((1 << (kExponentBits - 1)) - 1)) << 7;
-    const std::uint32_t at_top =
-        kBits == 8 ? __byte_perm(words[i / 2 % (kBits / 4)], 0, i % 2 == 0 ? 0x1404 : 0x3424)
-                   : __byte_perm(words[0] << 4, words[0], 0x4000 + i * 0x1010);
-    const std::uint32_t moved =
-        (at_top & twice(0x8000)) | (at_top & twice(kMagnitude)) >> (8 - kExponentBits);
-    parts[0] = fma_bf16_pairs(moved, twice(kFactor), twice(0x8000));
+    const std::uint32_t at_top = __byte_perm(words[i / 2], 0, i % 2 == 0 ? 0x1404 : 0x3424);
+    parts[0] =
+        rebias<kExponentBits>((at_top & twice(0x8000)) | (at_top & twice(0x7F00)) >> (8 - kExponentBits));
   }
 };
+using E4M3Decoder = Fp8Decoder<Encoding::E4M3, 4>;
+using E5M2Decoder = Fp8Decoder<Encoding::E5M2, 5>;
 
-struct E4M3Decoder : MinifloatDecoder<4, 3> {
-  static constexpr Encoding kFp8 = Encoding::E4M3;
-};
-
-struct E5M2Decoder : MinifloatDecoder<5, 2> {
-  static constexpr Encoding kFp8 = Encoding::E5M2;
-};
-
-struct E2M1Decoder : MinifloatDecoder<2, 1> {
+struct E2M1Decoder {
+  static constexpr int kBits = 4, kParts = 1;
   static constexpr Encoding kFp8 = Encoding::E4M3;
   __device__ static uint2 to_bytes(std::uint32_t word) {
     // The two constants are a table of the E4M3 codes of the eight magnitudes.
@@ -97,32 +97,29 @@ struct E2M1Decoder : MinifloatDecoder<2, 1> {
     };
     return {four_codes(word, 0x5140), four_codes(word >> 16, 0x7362)};
   }
+  __device__ static void to_bf16(const std::uint32_t* words, int i, std::uint32_t (&parts)[kParts]) {
+    // The product has two copies of each nibble: one with its sign in place, and one with its other bits.
+    const std::uint32_t nibbles = __byte_perm(words[0], words[0] >> 4, 0x0400 + i * 0x0101) & twice(0xF);
+    parts[0] = rebias<2>(nibbles * 0x1040 & twice(0x81C0));
+  }
 };
 
-// Returns the scale or zero point at byte `offset` of an aligned array, at the top of a word. It is read as
-// the word that holds it, which needs no branch on its type.
-__device__ inline std::uint32_t fetch_scale(const std::byte* scales, unsigned offset, int bytes) {
-  return reinterpret_cast<const std::uint32_t*>(scales)[offset / 4] >> offset % 4 * 8 << (32 - 8 * bytes);
-}
-
-__device__ inline float e8m0_at_top(std::uint32_t top) { return fmaxf(__uint_as_float(top >> 1), 0x1p-127F); }
-
-// Several scales share the branch on their type.
-template <int kCount>
-__device__ void decode_scales(ScaleType type, const std::uint32_t (&fetched)[kCount],
-                              float (&values)[kCount]) {
-  const auto decode = [&](auto formula) {
+// Loads scales or zero points from the addresses `at(i)`. Several share the branch on their type.
+template <int kCount, typename At>
+__device__ void load_scales(ScaleType type, At at, float (&values)[kCount]) {
+  const auto load = [&]<typename Stored>(Stored, auto decode) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = formula(fetched[i]);
+    for (int i = 0; i < kCount; ++i) values[i] = decode(*reinterpret_cast<const Stored*>(at(i)));
   };
-  if (type == ScaleType::E8M0) {
-    decode([](std::uint32_t top) { return e8m0_at_top(top); });
-  } else if (type == ScaleType::F16) {
-    decode([](std::uint32_t top) { return F16::high(top); });
+  if (type == ScaleType::F32) {
+    load(float{}, [](float value) { return value; });
+  } else if (type == ScaleType::E8M0) {
+    load(std::uint8_t{}, [](std::uint32_t code) { return fmaxf(__uint_as_float(code << 23), 0x1p-127F); });
   } else if (type == ScaleType::I8) {
-    decode([](std::uint32_t top) { return static_cast<float>(static_cast<int>(top) >> 24); });
+    load(std::int8_t{}, [](std::int8_t value) { return static_cast<float>(value); });
   } else {
-    decode([](std::uint32_t top) { return __uint_as_float(top); });
+    load(std::uint16_t{},
+         [&](std::uint32_t bits) { return type == ScaleType::F16 ? F16::low(bits) : Bf16::low(bits); });
   }
 }
 

@@ -13,6 +13,23 @@ struct GemmArguments {
   GemmSchedule schedule;
 };
 
+// Leaves the block's totals in shared memory. A full, a half and a quarter row tile each have their own loop,
+// since a branch between tiles of tokens would keep their loads from starting early.
+template <typename Tiling, int kTiles = Tiling::kWarpTiles>
+__device__ void sum_tiles(const MatmulArguments& a, const GemmSchedule& s, int tokens, Pipeline& pipeline,
+                          const StageLoader<Tiling>& load) {
+  if constexpr (4 * kTiles > Tiling::kWarpTiles) {
+    if (2 * tokens <= kTiles * Tiling::kTileGap)
+      return sum_tiles<Tiling, kTiles / 2>(a, s, tokens, pipeline, load);
+  }
+  WarpSums<Tiling, kTiles> sums(a, s);
+#pragma unroll 1
+  for (int round = 0; round < s.rounds(); ++round)
+    sums.add_stage(round, BlockOperands::end() + pipeline.next<kMaxGemmStages>(load) * s.stage_bytes);
+  __syncthreads();
+  sums.store_totals();
+}
+
 template <typename Tiling>
 __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kResidentBlocks)
     gemm(const __grid_constant__ GemmArguments arguments) {
@@ -44,12 +61,7 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kResidentBlocks)
   }
   if (rank < kMaxBlockTokens) operands.token_scales[rank] = token_scale;
 
-  WarpSums<Tiling> sums(a, s, tile);
-#pragma unroll 1
-  for (int round = 0; round < s.rounds(); ++round)
-    sums.add_stage(round, BlockOperands::end() + pipeline.next<kMaxGemmStages>(load) * s.stage_bytes);
-  __syncthreads();
-  sums.store_totals();
+  sum_tiles<Tiling>(a, s, tile.count * a.input_parts, pipeline, load);
   __syncthreads();
   write_outputs<typename Tiling::Total>(a, tile, slice_shift_of<Tiling>(s));
 }

@@ -49,16 +49,17 @@ struct ByteOperands {
   }
 
   // Loads one tile, or two that are `gap` bytes apart.
-  __device__ static void inputs(const std::byte* tile, int stride, int count, int gap, Inputs (&x)[2]) {
+  template <int kCount>
+  __device__ static void inputs(const std::byte* tile, int stride, int gap, Inputs (&x)[kCount]) {
     if constexpr (kNative) {
       const uint4 both =
-          load_matrices(tile + lane_index() / 16 * (count - 1) * gap + lane_index() % kTileTokens * stride +
+          load_matrices(tile + lane_index() / 16 * (kCount - 1) * gap + lane_index() % kTileTokens * stride +
                         lane_index() / 8 % 2 * kVectorBytes);
       x[0] = {both.x, both.y};
-      x[1] = {both.z, both.w};
+      if constexpr (kCount == 2) x[1] = {both.z, both.w};
     } else {
 #pragma unroll
-      for (int i = 0; i < count; ++i) {
+      for (int i = 0; i < kCount; ++i) {
         const auto unit = Unit<8>::load(tile + i * gap, stride);
         x[i] = {unit.words[0], unit.words[1]};
       }
@@ -129,9 +130,10 @@ struct Bf16Product {
     }
   }
 
-  __device__ static void inputs(const std::byte* tile, int stride, int count, int gap, Inputs (&x)[2]) {
+  template <int kCount>
+  __device__ static void inputs(const std::byte* tile, int stride, int gap, Inputs (&x)[kCount]) {
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       if constexpr (kNative) {
         x[i] = load_matrices(tile + i * gap + lane_index() % kTileTokens * stride +
                              lane_index() / kTileTokens * kVectorBytes);

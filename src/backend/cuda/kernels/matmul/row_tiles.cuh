@@ -69,13 +69,14 @@ template <typename Total>
 struct Column {
   Column() = default;
   __device__ Column(const TileShape& shape, const TiledMatrix& matrix, int column) {
-    if (std::is_integral_v<Total> && matrix.scales != nullptr) {
-      float decoded[1];
-      decode_scales(shape.format.scales,
-                    {fetch_scale(matrix.scales, column * shape.scale_bytes, shape.scale_bytes)}, decoded);
-      scale = decoded[0];
-    }
     if (matrix.bias != nullptr) bias = matrix.bias[column];
+    if (std::is_integral_v<Total> && matrix.scales != nullptr) {
+      float loaded[1];
+      load_scales(
+          shape.format.scales,
+          [&](int) { return matrix.scales + shape.scale_offset(column, 0, shape.scale_bytes); }, loaded);
+      scale = loaded[0];
+    }
   }
 
   __device__ float operator()(Total total, float token_scale) const {

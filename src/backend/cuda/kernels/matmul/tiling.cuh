@@ -29,7 +29,8 @@ struct GemmTiling {
   static constexpr int kStripWarps = kSlots / kWarpStrips;
   static constexpr int kWarps = kStripWarps * kTokenWarps;
   static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kTokens = kTokenWarps * kWarpTiles * kTileTokens;
+  static constexpr int kTileGap = kTokenWarps * kTileTokens;  // between a warp's tiles
+  static constexpr int kTokens = kWarpTiles * kTileGap;
   static constexpr bool kSliced = kStripWarps == kSlots;
   // A multiprocessor has the registers for this many blocks. Sums that are folded need twice as many.
   static constexpr int kResidentBlocks = (kSliced ? 2 : 1) + (Product::kExact ? 1 : 0);
@@ -45,7 +46,8 @@ struct GemmTiling {
   static constexpr int kInputStride = kSteps * kInputStep + (Product::kNative ? kVectorBytes : kInputStep);
 
   // A stage has the slots' weights, their scales and zero points, and then each slice's tokens. The scales of
-  // an FP8 token are in its padding. Those of a weight tile are copied as the aligned window that holds them.
+  // an FP8 token are in its padding. A weight tile's scales for one group arrive in the aligned vectors that
+  // hold them.
   static constexpr int kScaleWindow = kWeightTileRows * sizeof(float);
   static constexpr int kScalesStart = kSlotRows * kWeightStride;
   static constexpr int kTokensStart =
@@ -103,9 +105,10 @@ struct GemmSchedule {
   __device__ bool ends_fold(int step) const {
     return by_fold_steps.quotient(step + 1) != by_fold_steps.quotient(step);
   }
-  // A warp of a sliced strip leaves a record for each fold: its lanes' scales, and their terms for each tile.
-  __host__ __device__ int record_vectors() const { return (1 + tile_tokens / kTileTokens) * kWarpSize; }
 };
+
+// A warp of a sliced strip leaves a record for each fold: its lanes' scales, and their terms for each tile.
+constexpr int record_vectors(int tiles) { return (1 + tiles) * kWarpSize; }
 
 struct GemmLaunch {
   GemmSchedule schedule;
@@ -147,7 +150,7 @@ GemmLaunch plan_launch(const MatmulArguments& a, int rows, int tile_tokens, int 
   constexpr int kOperandBytes = sizeof(BlockOperands);
   constexpr int kReservedBytes = 512;
   const int records = Product::kExact || slice_shift == 0 ? 0 : kSlots * Tiling::kSteps / s.run_steps;
-  const int record_bytes = records * s.record_vectors() * kVectorBytes;
+  const int record_bytes = records * record_vectors(tile_tokens / kTileTokens) * kVectorBytes;
   int stages = 0;
   for (int resident = std::clamp(ceil_div(launch.block_count(), std::max(multiprocessor_count(), 1)), 1,
                                  Tiling::kResidentBlocks);
@@ -167,7 +170,9 @@ GemmLaunch plan_few_rows(const MatmulArguments& a, int rows) {
   constexpr int kEnoughBlocks = 2;
   constexpr int kMaxSlicedTokens = 64;
   const int busy_rows = std::clamp(2 * usual_rows(a, rows), 1, std::max(rows, 1));
-  const int tile_tokens = std::min(round_up(busy_rows * a.input_parts, kTileTokens), Tiling::kTokens);
+  const int tile_tokens =
+      std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(busy_rows * a.input_parts))),
+                 kTileTokens, Tiling::kTokens);
   GemmLaunch launch = plan_launch<Tiling>(a, rows, tile_tokens, 0);
   // A warp can scale only a fold that lies within its slot.
   if (!Product::kExact && Tiling::kSteps % steps_in_fold<Product>(a) != 0) return launch;
