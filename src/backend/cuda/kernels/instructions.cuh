@@ -130,7 +130,7 @@ __device__ void mma_fp8(float (&c)[4], uint4 a, uint2 b) {
 #endif
 }
 
-// This load is for weights, which are read once and must not push the activations out of L1.
+// This load is for data that is read once, and so bypasses L1.
 __device__ inline uint4 load_streaming(const uint4* from) {
   uint4 v;
   asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
