@@ -10,8 +10,8 @@
 //
 // A unit is 8 neighbouring inputs of a row, a step is 4 units, and a chunk is 4 steps. Every group of inputs
 // starts a new step, and a row is whole chunks. A weight tile is 8 rows, and a matrix is whole weight tiles.
-// Padding is zero. Scales and zero points are [weight tile][group][row], and each weight tile's start on a
-// vector. So scales per channel of 16 or 32 bits are a plain array by row, as biases are.
+// Padding is zero. Scales and zero points are [weight tile][group][row], and those of a weight tile start on
+// a 16-byte boundary. So scales per channel of 16 or 32 bits are a plain array by row, as biases are.
 namespace moesaic::cuda {
 
 inline constexpr int kUnitInputs = 8;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/kernels/matmul/row_tiles.cuh"
 #include "backend/cuda/kernels/matmul/tiling.cuh"
 
 // The epilogue turns a block's totals, which are in shared memory, into outputs. A thread keeps to a quad of

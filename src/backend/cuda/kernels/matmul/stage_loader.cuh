@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backend/cuda/kernels/matmul/tiling.cuh"
+#include "backend/cuda/kernels/matmul/row_tiles.cuh"
+#include "backend/cuda/kernels/matmul/schedule.cuh"
 
 namespace moesaic::cuda {
 
