@@ -15,7 +15,7 @@ moesaic_module(core WITH io memory threads
   USES fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads PkgConfig::hwloc PkgConfig::utf8proc
   Boost::headers)
 moesaic_module(quant USES moesaic_core)
-moesaic_module(program WITH passes weights USES moesaic_quant TESTS_USE moesaic_backend_reference)
+moesaic_module(program WITH offload passes weights USES moesaic_quant TESTS_USE moesaic_backend_reference)
 
 moesaic_module(comm USES moesaic_program TESTS_USE moesaic_backend_reference)
 moesaic_module(comm/net USES moesaic_core OpenSSL::SSL)

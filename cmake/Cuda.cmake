@@ -3,7 +3,8 @@
 option(MOESAIC_CUDA "Build the CUDA back end if nvcc is found" ON)
 find_program(MOESAIC_NVCC nvcc)
 
-file(GLOB cuda_host_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/passes/*.cpp)
+file(GLOB cuda_host_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/execution/*.cpp
+  src/backend/cuda/nccl/*.cpp src/backend/cuda/passes/*.cpp)
 file(GLOB_RECURSE cuda_kernel_sources CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
 
 if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
@@ -17,7 +18,7 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 12 REQUIRED)
 
-  moesaic_module(backend/cuda WITH passes USES moesaic_comm CUDA::cudart_static ${CMAKE_DL_LIBS} TESTS_USE backend_suite moesaic_backend_cpu)
+  moesaic_module(backend/cuda WITH execution nccl passes USES moesaic_comm CUDA::cudart_static ${CMAKE_DL_LIBS} TESTS_USE backend_suite moesaic_backend_cpu)
   target_sources(moesaic_backend_cuda PRIVATE ${cuda_kernel_sources})
   set(cuda_flags --fmad=false --expt-relaxed-constexpr)
   target_compile_options(moesaic_backend_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>"

@@ -1,11 +1,12 @@
 #include "comm/collectives.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "comm/device_exchange.h"
 #include "comm/host_exchange.h"
 #include "comm/transfers.h"
 #include "core/memory/allocation.h"
@@ -13,6 +14,19 @@
 
 namespace moesaic::comm {
 namespace {
+
+// A padded combine sends a row for every pair from every rank. Beyond this many tokens of all replicas, that takes
+// longer than it does to ask the host which rows are needed.
+constexpr int kMaxPaddedTokens = 256;
+// This is room for a word for each expert, and for alignment.
+constexpr std::size_t kMaxPaddedTableBytes = std::size_t{32} << 10;
+constexpr std::array kStepDomains{RowDomain::Tokens, RowDomain::Sequences, RowDomain::Outputs, RowDomain::LmHeadRows};
+
+// Returns the largest bound on one replica's rows, which is a power of two or 0.
+int max_padded_rows(const ParallelLayout& layout, const RowCounts& capacity) {
+  if (layout.ranks() > DeviceLink::kMaxPaddedRanks) return 0;
+  return static_cast<int>(std::min(std::bit_floor<unsigned>(kMaxPaddedTokens / layout.replicas()), std::bit_ceil<unsigned>(capacity[RowDomain::Tokens])));
+}
 
 // Returns the largest `bytes_of(op)` over the program's ops.
 template <typename BytesOf>
@@ -40,20 +54,55 @@ class RankCollectives final : public Collectives {
                   const RowCounts& capacity, ThreadPool* threads, std::unique_ptr<DeviceLink> link)
       : communicator_(communicator),
         buffers_(compiled.program.buffers),
-        device_exchange_(link ? DeviceExchange::create(communicator, rank, std::move(link),
-                                                       staging_bytes(compiled.program, capacity))
-                              : nullptr),
+        capacity_(capacity),
+        link_(link ? connect_link(communicator, rank, std::move(link), link_memory(compiled.program, capacity, communicator.layout())) : nullptr),
         host_exchange_(communicator, rank, threads),
         host_copies_(compiled.device_memory ? MappedBuffer(host_copy_bytes(compiled.program, capacity))
                                             : MappedBuffer()),
         dispatch_({communicator.layout(), rank}) {}
 
-  void run(const Op& collective, Executable& executable, RowCounts& counts) override {
+  void attach(Executable& executable) override {
     executable_ = &executable;
     device_ = executable.device();
+    if (link_) link_->attach(*device_);
+  }
+
+  void run(const Op& collective, RowCounts& counts) override {
     counts_ = &counts;
     host_copies_used_ = 0;
     std::visit([this](const auto& op) { this->run(op); }, collective);
+  }
+
+  std::vector<RowCounts> padded_bounds() const override {
+    const ParallelLayout& layout = communicator_.layout();
+    std::vector<RowCounts> bounds;
+    if (!link_) return bounds;
+    for (int rows = 1; rows <= max_padded_rows(layout, capacity_); rows *= 2) {
+      RowCounts& bound = bounds.emplace_back(capacity_);
+      for (const RowDomain domain : kStepDomains) bound[domain] = std::clamp(capacity_[domain], 1, rows);
+      bound[RowDomain::ReceivedTokens] = layout.replicas() * bound[RowDomain::Tokens];
+      bound[RowDomain::ReceivedPairs] =
+          std::max(1, capacity_[RowDomain::ReceivedPairs] / std::max(1, capacity_[RowDomain::ReceivedTokens]) * bound[RowDomain::ReceivedTokens]);
+    }
+    return bounds;
+  }
+
+  std::size_t padded_bound_of(const RowCounts& counts, bool dispatches) const override {
+    const int replicas = communicator_.layout().replicas();
+    int rows = 1;
+    for (const RowDomain domain : kStepDomains) {
+      rows = std::max(rows, counts[domain]);
+      for (int replica = 0; dispatches && replicas > 1 && replica < replicas; ++replica)
+        rows = std::max(rows, communicator_.counts(replica)[domain]);
+    }
+    return std::bit_width(static_cast<unsigned>(rows - 1));
+  }
+
+  void enqueue_padded(const Op& collective, const RowCounts& bound) override {
+    if (const auto* dispatch = std::get_if<op::MoeDispatch>(&collective)) return link_->enqueue_padded(*dispatch, bound);
+    if (const auto* combine = std::get_if<op::MoeCombine>(&collective)) return link_->enqueue_padded(*combine);
+    RowCounts counts = bound;
+    run(collective, counts);
   }
 
  private:
@@ -92,11 +141,7 @@ class RankCollectives final : public Collectives {
   }
 
   void exchange(const Transfer& transfer, BufferId from, BufferId to) {
-    if (device_ != nullptr && device_exchange_) {
-      device_->synchronize();
-      device_exchange_->run(transfer, device_->device_view(from), device_->device_view(to));
-      return;
-    }
+    if (link_) return link_->enqueue(transfer, device_->device_view(from), device_->device_view(to));
     const BufferView source = read_on_host(from);
     const BufferView target = host_view(to);
     host_exchange_.run(transfer, source, target);
@@ -133,23 +178,25 @@ class RankCollectives final : public Collectives {
 
   Communicator& communicator_;
   const std::vector<Buffer> buffers_;
-  const std::unique_ptr<DeviceExchange> device_exchange_;  // null if everything goes through the host
+  const RowCounts capacity_;
+  const std::unique_ptr<DeviceLink> link_;  // null if everything goes through the host
   HostExchange host_exchange_;
   const MappedBuffer host_copies_;
   DispatchLayout dispatch_;  // set by the last MoeDispatch
 
-  // The members below belong to the collective that is running.
   Executable* executable_ = nullptr;
   DeviceAccess* device_ = nullptr;
+
+  // The members below belong to the collective that is running.
   RowCounts* counts_ = nullptr;
   std::size_t host_copies_used_ = 0;
 };
 
 }  // namespace
 
-std::size_t staging_bytes(const Program& program, const RowCounts& capacity) {
+LinkMemory link_memory(const Program& program, const RowCounts& capacity, const ParallelLayout& layout) {
   const auto bytes = [&](BufferId buffer) { return program[buffer].bytes(capacity); };
-  return max_over_ops(program, [&](const Op& op) -> std::size_t {
+  const std::size_t exact_bytes = max_over_ops(program, [&](const Op& op) -> std::size_t {
     if (const auto* gather = std::get_if<op::AllGather>(&op))
       return bytes(gather->input) + bytes(gather->output);
     if (const auto* combine = std::get_if<op::MoeCombine>(&op))
@@ -159,6 +206,14 @@ std::size_t staging_bytes(const Program& program, const RowCounts& capacity) {
       return bytes(dispatch->input) * program[dispatch->experts].width + bytes(dispatch->output);
     return 0;
   });
+  // Each slot has a row that is sent, a few words, and in the end a row from each rank.
+  const std::size_t padded_bytes = max_over_ops(program, [&](const Op& op) -> std::size_t {
+    const auto* combine = std::get_if<op::MoeCombine>(&op);
+    if (combine == nullptr) return 0;
+    const std::size_t slots = max_padded_rows(layout, capacity) * program[combine->output].rows.copies;
+    return slots * (layout.replicas() * (program[combine->input].stride() + 4 * sizeof(std::int32_t)) + layout.ranks() * program[combine->output].stride()) + kMaxPaddedTableBytes;
+  });
+  return {std::max(exact_bytes, padded_bytes), padded_bytes};
 }
 
 std::unique_ptr<Collectives> make_collectives(Communicator& communicator, int rank,

@@ -9,8 +9,8 @@
 
 namespace moesaic::comm {
 
-// Returns the most bytes that a DeviceLink has to pack and unpack in one of the program's collectives.
-std::size_t staging_bytes(const Program& program, const RowCounts& capacity);
+// Returns what a DeviceLink needs for the program's collectives.
+LinkMemory link_memory(const Program& program, const RowCounts& capacity, const ParallelLayout& layout);
 
 // Returns one rank's part in the collectives of its compiled program. They throw an Error once the
 // communicator has aborted. `threads`, which may be null, help with large copies. Either all ranks of the

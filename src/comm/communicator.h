@@ -32,7 +32,7 @@ class Communicator {
     BufferView data;
   };
 
-  // Each rank sends this data to all others while the device links connect: see device_exchange.cpp.
+  // Each rank sends this data to all others while the device links connect: see device_link.cpp.
   using BootstrapData = std::array<std::byte, 512>;
 
   // `spin` is passed on to each Barrier. The network is needed only if there are other nodes.

@@ -56,4 +56,37 @@ class CombineTransfer final : public Transfer {
   int element_bytes_;
 };
 
+// The padded dispatch sends `rows` rows of each replica to every rank, which puts them in order of replica.
+class PaddedDispatchTransfer final : public Transfer {
+ public:
+  PaddedDispatchTransfer(const ParallelLayout& layout, int rows, int row_bytes)
+      : layout_(layout), rows_(rows), row_bytes_(row_bytes) {}
+
+  Communicator::Group group() const override;
+  void describe(int source, int target, SendList& send_list) const override;
+
+ private:
+  const ParallelLayout& layout_;
+  int rows_;
+  int row_bytes_;
+};
+
+// In the padded combine, a rank has `rows` rows for each replica, and sends them all. Under expert parallelism,
+// the target puts them in order of source.
+class PaddedCombineTransfer final : public Transfer {
+ public:
+  PaddedCombineTransfer(const ParallelLayout& layout, int experts, int rows, int width, int element_bytes)
+      : layout_(layout), experts_(experts), rows_(rows), width_(width), element_bytes_(element_bytes) {}
+
+  Communicator::Group group() const override { return Communicator::Group::All; }
+  void describe(int source, int target, SendList& send_list) const override;
+
+ private:
+  const ParallelLayout& layout_;
+  int experts_;
+  int rows_;
+  int width_;
+  int element_bytes_;
+};
+
 }  // namespace moesaic::comm

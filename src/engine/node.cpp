@@ -68,6 +68,7 @@ struct Node::Impl {
         network(watch_network(links, file_watch)),
         communicator(make_communicator(startup, network.get())) {
     report_ranks(startup, options.parallel);
+    if (!startup.expert_placement.empty()) log::info("{}", startup.expert_placement);
     // Without experts, replicas have nothing to do with each other.
     if (links.layout.replicas() > 1 && startup.shards.front().model.experts.count > 0) {
       dp_sync.emplace(*communicator, [this](std::uint64_t round) {

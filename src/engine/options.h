@@ -105,6 +105,8 @@ struct EngineOptions {
   ParallelOptions parallel;
   std::string device = "cpu";  // a name from the registry in engine/startup/devices.h
   bool cpu_moe = false;
+  std::optional<int> gpu_experts;
+  std::optional<std::string> expert_load;  // a file
   std::optional<int> threads;
   std::string isa = "auto";
   bool enforce_eager = false;

@@ -31,6 +31,7 @@ class RowCounts {
  public:
   int& operator[](RowDomain domain) { return counts_[static_cast<std::size_t>(domain)]; }
   int operator[](RowDomain domain) const { return counts_[static_cast<std::size_t>(domain)]; }
+  bool operator==(const RowCounts&) const = default;
 
  private:
   std::array<int, 10> counts_{1};

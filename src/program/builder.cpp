@@ -264,12 +264,12 @@ Routing ProgramBuilder::route(Value logits, int top_k, op::RoutingRule rule, std
   return routing;
 }
 
-Value ProgramBuilder::moe_sum(Value rows, const Routing& routing) {
+Value ProgramBuilder::moe_sum(Value rows, const Routing& routing, std::optional<FloatType> result) {
   check((is_float(rows) || float_type_of(program_[rows].format)) &&
             program_[rows].rows == program_[routing.source_rows].rows,
         "moe_sum", {rows, routing.source_rows});
   const Value output =
-      scratch("moe_sum", program_[routing.weights].rows, RowFormat::Float, program_[rows].width);
+      scratch("moe_sum", program_[routing.weights].rows, result_format(result), program_[rows].width);
   record(op::MoeSum{rows, routing.pair_rows, routing.weights, output});
   return output;
 }

@@ -91,7 +91,7 @@ class ProgramBuilder {
                        std::optional<FloatType> result = std::nullopt);
   Value head_matmul(Value input, std::vector<Weight> heads);
   Routing route(Value logits, int top_k, op::RoutingRule rule, std::optional<Value> choices = std::nullopt);
-  Value moe_sum(Value rows, const Routing& routing);
+  Value moe_sum(Value rows, const Routing& routing, std::optional<FloatType> result = std::nullopt);
 
   // A graph computes equal angles once, however many layers ask for them.
   Value rope_angles(Value positions, const std::vector<float>& frequencies, float factor, int offset = 0);

@@ -7,7 +7,7 @@
 namespace moesaic::cuda {
 
 DeviceRows Binder::rows(BufferId buffer) {
-  if (buffers_.is_input(buffer) && fetched_.insert(buffer).second) inputs_.push_back(buffer);
+  if (buffers_.is_input(buffer) && sent_.insert(buffer).second) inputs_.push_back(buffer);
   return buffers_.on_device(buffer);
 }
 

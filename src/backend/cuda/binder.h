@@ -43,11 +43,11 @@ class Binder {
   // An input of which a kernel reads little can stay in the host's memory.
   DeviceRows rows_on_host(BufferId buffer) { return buffers_.on_host(buffer); }
   LiveRows live(const Rows& of) const { return buffers_.live(of); }
-  // A graph that continues another finds on the device the inputs that were fetched before the break.
+  // A graph that continues another finds on the device the inputs that were sent before the break.
   void begin_graph(bool continues) {
-    if (!continues) fetched_.clear();
+    if (!continues) sent_.clear();
   }
-  // Returns the inputs that the graph must fetch for the ops that were bound since the last call.
+  // Returns the inputs that a launch must send for the ops that were bound since the last call.
   std::vector<BufferId> take_inputs() { return std::exchange(inputs_, {}); }
 
   // Returns a copy on the device, or null if there are no values.
@@ -71,7 +71,7 @@ class Binder {
   std::byte* const scratch_;
   std::vector<DeviceBlock>& constants_;
   std::size_t scratch_taken_ = 0;
-  std::set<BufferId> fetched_;
+  std::set<BufferId> sent_;
   std::vector<BufferId> inputs_;
 };
 

@@ -5,29 +5,31 @@
 
 #include "backend/cuda/kernels/device_rows.h"
 #include "backend/cuda/runtime.h"
+#include "core/memory/allocation.h"
 #include "program/passes/stages.h"
 
 namespace moesaic::cuda {
 
-// A program's buffers and row counts on the device, and the pinned copies of them that the host uses.
+// Plans a program's stages and its memory on the device. The sampler reads little of its edits and masks, and so
+// reads them in the host's memory: they take none here.
+Plan plan_on_device(Program program, const RowCounts& capacity);
+
+// This class holds a program's buffers and row counts on the device, and the host's copies of the shared ones.
 class DeviceBuffers {
  public:
   DeviceBuffers(const Program& program, const MemoryPlan& plan);
 
   DeviceRows on_device(BufferId buffer) const;
-  // Only a shared buffer has this pinned copy.
-  DeviceRows on_host(BufferId buffer) const;
+  // The copy is pinned only for the operands of a sampler.
+  DeviceRows on_host(BufferId buffer) const { return host_rows_.at(buffer); }
   LiveRows live(const Rows& rows) const {
     return {device_counts() + static_cast<int>(rows.domain), rows.copies};
   }
 
+  // The counts lie as in a RowCounts.
   int* device_counts() const { return reinterpret_cast<int*>(device_counts_.get()); }
-  // Each graph has its own, so that the host can launch one while the device has yet to start another.
-  RowCounts* host_counts(GraphId graph) const {
-    return reinterpret_cast<RowCounts*>(host_counts_.get()) + static_cast<int>(graph);
-  }
 
-  // Whether the host fills the buffer's pinned copy, which the graphs then fetch.
+  // Returns whether the host fills its copy, which launches then send.
   bool is_input(BufferId buffer) const {
     return plan_[buffer].role == BufferRole::Shared && !written_.contains(buffer);
   }
@@ -37,8 +39,9 @@ class DeviceBuffers {
   std::set<BufferId> written_;
   DeviceBlock memory_;
   DeviceBlock device_counts_;
-  PinnedBlock host_counts_;
-  std::map<BufferId, PinnedBlock> host_copies_;
+  std::vector<PinnedBlock> pinned_;
+  Arena pageable_;
+  std::map<BufferId, DeviceRows> host_rows_;
 };
 
 }  // namespace moesaic::cuda

@@ -88,6 +88,18 @@ void assign_places(std::span<RankAffinity> affinities, std::span<const Core> all
   }
 }
 
+std::vector<RankAffinity> split_by_numa_node(const RankAffinity& rank, const Machine& machine) {
+  Machine own = machine;
+  std::erase_if(own.numa_nodes, [&](const NumaNode& node) {
+    return !rank.hardware_threads.empty() && std::ranges::find_first_of(node.hardware_threads, rank.hardware_threads) == node.hardware_threads.end();
+  });
+  const int parts = std::min(static_cast<int>(own.numa_nodes.size()), rank.threads);
+  if (parts <= 1) return {rank};
+  std::vector<RankAffinity> nodes = assign_cores(parts, rank.threads, own);
+  if (!rank.places.empty()) assign_places(nodes, cores_for_pinning(machine));
+  return nodes;
+}
+
 std::vector<Core> cores_for_pinning(const Machine& machine) {
   cpu_set_t mask;
   if (machine.cores < std::ssize(machine.allowed_cores) || sched_getaffinity(0, sizeof mask, &mask) != 0)

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/error.h"
-#include "engine/startup/devices.h"
 #include "program/caches.h"
 
 namespace moesaic {
@@ -65,8 +63,6 @@ std::vector<std::string> choose_cache_types(Program& program, const EngineOption
       if (skips_window) idle_skips.erase(kSlidingWindowLayers);
       continue;
     }
-    if (type != usual && is_scaled(*type) && !device_of(options).is_host)
-      fail("{}: an 8-bit cache runs only on the CPU", spec.is_attended() ? kSparseKey : kIndexerKey);
     program[write->cache] = cache_buffer(spec, *type);
   }
 

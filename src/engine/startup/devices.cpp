@@ -23,6 +23,20 @@ constexpr std::array kDevices{
 // A device link cannot encrypt.
 bool may_use_link(const ParallelOptions& options) { return !options.shares_the_model() || !options.encrypt; }
 
+std::unique_ptr<Backend> make_backend_on(const Device& device, const EngineOptions& options, const RankAffinity& affinity) {
+  if (device.is_host && options.isa == "reference") return make_reference_backend();
+  const ThreadBinding binding(affinity.hardware_threads);  // which the back end's threads inherit
+  std::unique_ptr<Backend> backend =
+      device.make_backend({.index = affinity.gpu,
+                           .threads = affinity.threads,
+                           .launch_mode = options.enforce_eager ? LaunchMode::Eager : LaunchMode::Replay,
+                           .isa = options.isa,
+                           .round_matmul_inputs = options.dtype != FloatType::F32});
+  if (ThreadPool* const pool = backend->thread_pool(); pool != nullptr && !affinity.places.empty())
+    pool->place(affinity.places);
+  return backend;
+}
+
 }  // namespace
 
 std::span<const Device* const> devices() { return kDevices; }
@@ -33,6 +47,8 @@ const Device& device_of(const EngineOptions& options) {
   return **found;
 }
 
+bool offloads_experts(const EngineOptions& options) { return options.cpu_moe && !device_of(options).is_host; }
+
 int thread_count(const EngineOptions& options) {
   const int threads = options.threads.value_or(std::min(this_machine().cores, kMaxThreads));
   if (threads < 1 || threads > kMaxThreads) fail("--threads {}: expected 1 to {}", threads, kMaxThreads);
@@ -40,22 +56,13 @@ int thread_count(const EngineOptions& options) {
 }
 
 std::unique_ptr<PartitionedBackend> make_backend(const EngineOptions& options, const RankAffinity& affinity) {
-  const ThreadBinding binding(affinity.hardware_threads);  // which the back end's threads inherit
-  const auto make = [&](const Device& device) {
-    if (device.is_host && options.isa == "reference") return make_reference_backend();
-    return device.make_backend({.index = affinity.gpu,
-                                .threads = affinity.threads,
-                                .launch_mode = options.enforce_eager ? LaunchMode::Eager : LaunchMode::Replay,
-                                .isa = options.isa,
-                                .round_matmul_inputs = options.dtype != FloatType::F32});
-  };
-  const Device& device = device_of(options);
-  std::unique_ptr<Backend> main = make(device);
-  std::unique_ptr<Backend> experts = options.cpu_moe && !device.is_host ? make(*kDevices.front()) : nullptr;
-  auto backend = std::make_unique<PartitionedBackend>(std::move(main), std::move(experts));
-  if (ThreadPool* const pool = backend->thread_pool(); pool != nullptr && !affinity.places.empty())
-    pool->place(affinity.places);
-  return backend;
+  std::unique_ptr<Backend> main = make_backend_on(device_of(options), options, affinity);
+  std::vector<ExpertHost> hosts;
+  if (offloads_experts(options)) {
+    for (const RankAffinity& node : split_by_numa_node(affinity))
+      hosts.push_back({make_backend_on(*kDevices.front(), options, node), node.hardware_threads});
+  }
+  return std::make_unique<PartitionedBackend>(std::move(main), std::move(hosts));
 }
 
 std::unique_ptr<comm::DeviceLink> make_link(const EngineOptions& options, const RankAffinity& affinity) {
@@ -68,6 +75,10 @@ void report_device_flags(const EngineOptions& options) {
   const Device& device = device_of(options);
   if (device.is_host && options.cpu_moe)
     log::warning("--cpu-moe has no effect: without --device cuda, everything runs on the CPU");
+  if (options.gpu_experts && !offloads_experts(options))
+    log::warning("--gpu-experts has no effect without --device cuda and --cpu-moe");
+  if (options.expert_load && !offloads_experts(options))
+    log::warning("--expert-load has no effect without --device cuda and --cpu-moe");
   if (device.make_link != nullptr && !may_use_link(options.parallel)) {
     log::warning(
         "Collectives pass through the host's memory, which is slow, since NCCL cannot encrypt; on a trusted "

@@ -15,6 +15,9 @@ std::span<const Device* const> devices();
 // Throws an Error if the options name no device of the registry.
 const Device& device_of(const EngineOptions& options);
 
+// Returns whether --cpu-moe is given, and means something on the device.
+bool offloads_experts(const EngineOptions& options);
+
 // Returns the number of threads that the options ask for, or else one for each core.
 int thread_count(const EngineOptions& options);
 

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backend/reference/reference_backend.h"
 #include "engine/startup/self_test_problem.h"
 #include "program/caches.h"
+#include "program/offload/expert_offload.h"
 
 namespace moesaic {
 namespace {
@@ -21,8 +23,7 @@ constexpr int kWidth = kHeads.query_heads * kHeads.head_dim;
 constexpr int kInstructionWidth = 64;
 constexpr int kWideWidth = 3 * kInstructionWidth;
 constexpr auto kLatent = op::AttentionSpec::latent(2, kHeads.head_dim, 6);
-// A model that computes in bf16 rounds its scores and its outputs by up to half of this each.
-constexpr double kBf16Spacing = 0x1p-7;
+constexpr double kBf16Spacing = SelfTestProblem::kBf16Spacing;
 constexpr int kSparseUnit = 3;  // the tokens of a group or a candidate
 
 // Returns one weight for each format in use, with groups and static scales that suit the small problem.
@@ -108,7 +109,8 @@ class ModelChecks : public SelfTestProblem {
     if (find_op<op::Slice>(model) != nullptr) check("slice", ops.slice(x, 3, kHeads.head_dim), 0);
     if (find_op<op::Concat>(model) != nullptr) check("concatenation", ops.concat(kv, x), 0);
     check_routing();
-    check_matmuls(x);
+    check_matmuls(bf16_input(kWidth));
+    if (backend.activation_type() != FloatType::F32) check_rounded_layer();
     check_elementwise_ops(x);
   }
 
@@ -301,6 +303,25 @@ class ModelChecks : public SelfTestProblem {
     }
   }
 
+  // The checks above have f32 inputs. This one passes a back end's own type through its fused row kernels and its
+  // attention, and rounds a dozen times on the way.
+  void check_rounded_layer() {
+    constexpr op::AttentionSpec kSpec{2, 1, kInstructionWidth, 0.1F};
+    const auto project = [&](Value input, int outputs) {
+      return ops.matmul(input, weight({.format = {Encoding::Bf16}}, outputs, ops[input].width));
+    };
+    const Value angles = ops.rope_angles(metadata().positions, values(kSpec.head_dim / 2), 1);
+    const Value x = project(float_input(kWidth), kInstructionWidth);
+    const auto rotated = [&](int heads) {
+      return ops.rope(ops.rms_norm(project(x, heads * kSpec.head_dim), values(kSpec.head_dim), 1e-6F), angles);
+    };
+    const Value queries = rotated(kSpec.query_heads);
+    const Value keys = rotated(kSpec.kv_heads);
+    const Value cache = ops.cache_write(keys, project(x, kSpec.head_dim), metadata(), kSpec, FloatType::Bf16);
+    const Value sum = ops.add(x, project(ops.attention(queries, cache, metadata(), kSpec), kInstructionWidth));
+    check("attention layer", ops.rms_norm(sum, values(kInstructionWidth), 1e-6F), 12 * kBf16Spacing / 2);
+  }
+
   void check_elementwise_ops(Value x) {
     const Value y = float_input(kWidth);
     for (const UnaryDefinition& unary : kUnaryDefinitions)
@@ -318,6 +339,31 @@ class ModelChecks : public SelfTestProblem {
 
 void self_test(Backend& backend, const Program& program) {
   ModelChecks(program, backend).compare(backend, *make_reference_backend());
+}
+
+std::vector<float> migrating_expert_results(Backend& backend, const Program& program) {
+  SelfTestProblem problem(CacheType::Bf16);
+  ProgramBuilder& ops = problem.ops;
+  Program experts;
+  for (const Op& op : program.graphs | std::views::join) {
+    const std::vector<Weight> weights = weights_of(op);
+    if (!weights.empty() && can_migrate(weights.front()) && program.is_expert_op(op)) experts.graphs.push_back({op});
+  }
+  for (const WeightInfo& format : formats_in(experts)) {
+    // The activations are compared by themselves too, since their quantization would hide a last bit.
+    for (const bool goes_down : {false, true}) {
+      const Routing routing = ops.route(problem.float_input(1), 1, {});
+      const auto project = [&](Value input, std::optional<FloatType> type) {
+        return ops.grouped_matmul(input, {problem.weight(format, kWideWidth, kWideWidth)}, routing, type);
+      };
+      const Value x = problem.float_input(kWideWidth);
+      const Value gate = project(x, {});
+      const Value hidden = ops.binary(activation_in(program), gate, project(x, {}), 0.7F);
+      const Value sum = ops.moe_sum(goes_down ? project(hidden, FloatType::F32) : hidden, routing, FloatType::F32);
+      problem.check("expert", sum, 0);
+    }
+  }
+  return problem.results(backend);
 }
 
 std::vector<float> self_test_results(Backend& backend, const Program& program) {

@@ -14,4 +14,7 @@ void self_test(Backend& backend, const Program& program);
 // Returns what `backend` computes on those problems. It tells apart back ends that give different bits.
 std::vector<float> self_test_results(Backend& backend, const Program& program);
 
+// Returns the results of a small expert in each format in which the program's may migrate.
+std::vector<float> migrating_expert_results(Backend& backend, const Program& program);
+
 }  // namespace moesaic

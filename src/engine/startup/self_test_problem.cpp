@@ -50,8 +50,8 @@ void SelfTestProblem::compare(Backend& backend, Backend& reference) const {
   const std::unique_ptr<Executable> tested = run(backend);
   const std::unique_ptr<Executable> trusted = run(reference);
   for (const Check& entry : checks_) {
-    const std::vector<float> actual = read(*tested, entry.value);
-    const std::vector<float> expected = read(*trusted, entry.value);
+    const std::vector<float> actual = read(*tested, backend.activation_type(), entry.value);
+    const std::vector<float> expected = read(*trusted, reference.activation_type(), entry.value);
     float largest = 0;
     float worst = 0;
     for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -59,7 +59,8 @@ void SelfTestProblem::compare(Backend& backend, Backend& reference) const {
       largest = std::max(largest, std::abs(expected[i]));
       worst = std::isnan(error) ? INFINITY : std::max(worst, error);
     }
-    if (worst > entry.tolerance * largest) {
+    const bool is_rounded = ops[entry.value].format == RowFormat::Float && backend.activation_type() != FloatType::F32;
+    if (worst > (entry.tolerance + (is_rounded ? kBf16Spacing / 2 : 0)) * largest) {
       fail(
           "self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}, so its answers cannot be "
           "trusted; choose other kernels with --device or --isa",
@@ -72,7 +73,7 @@ std::vector<float> SelfTestProblem::results(Backend& backend) const {
   const std::unique_ptr<Executable> executable = run(backend);
   std::vector<float> all;
   for (const Check& entry : checks_)
-    std::ranges::copy(read(*executable, entry.value), std::back_inserter(all));
+    std::ranges::copy(read(*executable, backend.activation_type(), entry.value), std::back_inserter(all));
   return all;
 }
 
@@ -108,14 +109,15 @@ std::unique_ptr<Executable> SelfTestProblem::run(Backend& backend) const {
   return executable;
 }
 
-std::vector<float> SelfTestProblem::read(Executable& executable, Value value) const {
+std::vector<float> SelfTestProblem::read(Executable& executable, FloatType activations, Value value) const {
+  const FloatType type = float_type_of(ops[value].format).value_or(activations);
   const BufferView rows = executable.view(value);
   std::vector<float> numbers;
   for (int row = 0; row < kTokens; ++row) {
     for (int column = 0; column < ops[value].width; ++column) {
       numbers.push_back(ops[value].format == RowFormat::I32
                             ? static_cast<float>(rows.row<std::int32_t>(row)[column])
-                            : rows.row<float>(row)[column]);
+                            : load_float(type, rows.row(row) + column * size_of(type)));
     }
   }
   return numbers;

@@ -17,6 +17,8 @@ namespace moesaic {
 class SelfTestProblem {
  public:
   static constexpr int kTokens = 37;
+  // Rounding to bf16 moves a value by up to half of this fraction of itself.
+  static constexpr double kBf16Spacing = 0x1p-7;
 
   explicit SelfTestProblem(CacheType cache_type);
 
@@ -30,7 +32,7 @@ class SelfTestProblem {
   Value input(std::vector<float> numbers);
   Value float_input(int width) { return input(values(kTokens * width)); }
   Weight weight(WeightInfo format, int rows, int columns);
-  // The tolerance is a fraction of the largest expected value.
+  // The tolerance is a fraction of the largest expected value. A back end may round the result beyond that.
   void check(std::string name, Value value, double tolerance);
 
   // Throws an Error that names the first check that fails.
@@ -45,7 +47,7 @@ class SelfTestProblem {
   };
 
   std::unique_ptr<Executable> run(Backend& backend) const;
-  std::vector<float> read(Executable& executable, Value value) const;
+  std::vector<float> read(Executable& executable, FloatType activations, Value value) const;
 
   const CacheType cache_type_;
   std::mt19937 random_;

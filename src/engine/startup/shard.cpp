@@ -38,9 +38,9 @@ void bound_logit_edits(Model& model, int rows) {
 }
 
 // Returns why no step would gain from async scheduling, or null.
-const char* obstacle_to_async_scheduling(const Device& device, const Model& model,
+const char* obstacle_to_async_scheduling(const EngineOptions& options, const Model& model,
                                          const SchedulerLimits& step) {
-  if (device.is_host) return "the CPU computes a step on the threads that would plan the next";
+  if (device_of(options).is_host || options.cpu_moe) return "the CPU computes a step on the threads that would plan the next";
   if (!model.io.ngram_inputs.empty()) return "the host needs each token, to look up its n-gram embeddings";
   if (step.max_drafts > 0 && !step.adaptive_drafts)
     return "with --speculative-config, every step waits for its drafts";
@@ -55,7 +55,7 @@ Shard::Shard(Model recorded, const EngineOptions& options, const SchedulerLimits
   Program& program = model.program;
   notices = choose_cache_types(program, options);
   const Device& device = device_of(options);
-  const char* const obstacle = obstacle_to_async_scheduling(device, model, step);
+  const char* const obstacle = obstacle_to_async_scheduling(options, model, step);
   async_scheduling = obstacle == nullptr && options.async_scheduling.value_or(true);
   if (obstacle != nullptr && options.async_scheduling.value_or(false))
     notices.push_back(fmt::format("--async-scheduling has no effect: {}", obstacle));

@@ -38,6 +38,7 @@ struct StartupPlan {
   CacheRowBytes cache_rows;         // over all shards
   Sizes sizes;                      // of each replica
   std::string speculation = "off";  // in words, for the log and for `inspect`
+  std::string expert_placement;     // for the log, and empty without --cpu-moe
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::shared_ptr<FileWatch> file_watch;  // null unless steps will read from the files
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -8,31 +7,23 @@
 
 namespace moesaic {
 
-// A rank's program can be divided between these devices.
-inline constexpr std::size_t kMainDevice = 0;
-inline constexpr std::size_t kExpertDevice = 1;  // with --cpu-moe
-
-// A segment is a part of a graph that one device runs without the host.
+// A segment is a part of a graph that a back end runs by itself.
 struct Segment {
-  std::size_t device = kMainDevice;
-  GraphId graph{};                // in that device's program
-  std::vector<BufferId> imports;  // buffers to copy from the other device before the launch
-  std::optional<Op> collective;   // runs after the launch, on this device's buffers
+  GraphId graph{};
+  std::optional<Op> cut;  // a collective or an offload op, which follows it unless it is the last
 };
 
 struct Partition {
-  // Each device gets one program, with a graph for each of its segments. Buffers keep their ids. An
-  // op::GraphBreak stands wherever a collective or the other device's ops were.
-  std::vector<Program> programs;
+  // The program has a graph for each segment, with an op::GraphBreak for each cut. Buffers keep their ids.
+  Program program;
   // Each original graph has a list of segments, in the order in which they run.
   std::vector<std::vector<Segment>> segments;
-  // A buffer's owner is the device whose op writes it. Inputs belong to the main device.
-  std::vector<std::size_t> owners;
 };
 
-// Cuts each graph at its collectives and, if `offload_experts`, around its routed experts, from the sorting
-// of tokens to the weighted sum. The collectives keep their order, and other ops move to where they
+bool is_cut(const Op& op);
+
+// Cuts each graph at its collectives and offload ops. These keep their order, and other ops move to where they
 // delay none.
-Partition partition(Program program, bool offload_experts);
+Partition partition(Program program);
 
 }  // namespace moesaic

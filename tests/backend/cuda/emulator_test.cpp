@@ -3,7 +3,7 @@
 #include <future>
 
 #include "backend/cuda/kernels/memory.h"
-#include "backend/cuda/nccl_communicator.h"
+#include "backend/cuda/nccl/nccl_communicator.h"
 #include "core/error.h"
 
 // The other tests count on the emulator to notice these faults.
@@ -57,6 +57,16 @@ TEST(Emulator, ACopyArrivesOnlyWhenItIsWaitedFor) {
   EXPECT_EQ(values[2].z, 8U);
 }
 
+TEST(Emulator, AStreamWorksOnlyWhenItIsWaitedFor) {
+  use_device(0);
+  const Stream stream = make_stream();
+  std::byte bytes[] = {std::byte{7}, {}};
+  ASSERT_EQ(copy_a_byte(bytes, stream.get()), cudaSuccess);
+  EXPECT_EQ(bytes[1], std::byte{});
+  ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+  EXPECT_EQ(bytes[1], bytes[0]);
+}
+
 TEST(Emulator, NoticesMessagesThatDifferInSize) {
   const nccl::Library library = nccl::load();
   ASSERT_EQ(library.obstacle, "");
@@ -64,11 +74,12 @@ TEST(Emulator, NoticesMessagesThatDifferInSize) {
   const auto exchange = [&](int rank) {
     use_device(rank);
     const DeviceBlock block = allocate_on_device(32);
+    const Stream stream = make_stream();
     NcclCommunicator communicator(library, id, 2, rank, [] {});
     const NcclCommunicator::Message sent{1 - rank, block.get(), 8};
     const NcclCommunicator::Message received{1 - rank, block.get() + 16, 4};
-    communicator.enqueue({&sent, 1}, {&received, 1});
-    communicator.synchronize();
+    communicator.enqueue({&sent, 1}, {&received, 1}, stream.get());
+    communicator.synchronize(stream.get());
   };
   std::future<void> other = std::async(std::launch::async, exchange, 1);
   EXPECT_THROW(exchange(0), Error);

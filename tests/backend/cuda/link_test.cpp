@@ -7,10 +7,10 @@
 #include <random>
 
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/nccl_communicator.h"
+#include "backend/cuda/nccl/nccl_communicator.h"
 #include "backend/cuda/runtime.h"
-#include "comm/device_exchange.h"
 #include "core/error.h"
+#include "program/device_access.h"
 
 namespace moesaic::cuda {
 namespace {
@@ -98,8 +98,9 @@ TEST(OneGpu, SendsToItself) {
   check(cudaMemcpy(from.get(), rows_of(0).data(), kBytes, cudaMemcpyHostToDevice), "testing");
   const NcclCommunicator::Message sent[] = {{0, from.get(), kBytes}};
   const NcclCommunicator::Message received[] = {{0, to.get(), kBytes}};
-  communicator.enqueue(sent, received);
-  communicator.synchronize();
+  const Stream stream = make_stream();
+  communicator.enqueue(sent, received, stream.get());
+  communicator.synchronize(stream.get());
   std::vector<std::byte> result(kBytes);
   check(cudaMemcpy(result.data(), to.get(), kBytes, cudaMemcpyDeviceToHost), "testing");
   EXPECT_TRUE(result == rows_of(0));
@@ -126,16 +127,23 @@ class TwoGpus : public testing::Test {
 
   void create() {
     on_both([&](int rank) {
-      exchanges[rank] =
-          comm::DeviceExchange::create(communicators[rank], rank, std::move(links[rank]), kBytes);
+      links[rank] = comm::connect_link(communicators[rank], rank, std::move(links[rank]), {kBytes});
+      if (!links[rank]) return;
+      executables_[rank] = make_backend(1, LaunchMode::Replay, rank)->compile({}, {}, {}).load();
+      links[rank]->attach(*executables_[rank]->device());
     });
+  }
+
+  void exchange(int rank, const comm::Transfer& transfer, BufferView from, BufferView to) {
+    links[rank]->enqueue(transfer, from, to);
+    executables_[rank]->device()->synchronize();
   }
 
   std::deque<comm::Communicator> communicators;
   std::array<std::unique_ptr<comm::DeviceLink>, 2> links;
-  std::array<std::unique_ptr<comm::DeviceExchange>, 2> exchanges;
 
  private:
+  std::array<std::unique_ptr<Executable>, 2> executables_;
   std::barrier<> meeting_{2};
   std::array<const std::byte*, 2> sent_{};
   std::deque<Wire> wires_;
@@ -143,7 +151,7 @@ class TwoGpus : public testing::Test {
 
 TEST_F(TwoGpus, MoveJustTheBytesOfEachSendList) {
   create();
-  ASSERT_TRUE(exchanges[0] && exchanges[1]);
+  ASSERT_TRUE(links[0] && links[1]);
   on_both([&](int rank) {
     use_device(rank);
     const DeviceBlock from = allocate_on_device(kBytes);
@@ -152,7 +160,7 @@ TEST_F(TwoGpus, MoveJustTheBytesOfEachSendList) {
     for (int seed = 0; seed < 40; ++seed) {
       check(cudaMemset(to.get(), 0, kBytes), "testing");
       check(cudaStreamSynchronize(nullptr), "testing");
-      exchanges[rank]->run(RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
+      exchange(rank, RandomTransfer(seed), {from.get(), kStride}, {to.get(), kStride});
       std::vector<std::byte> result(kBytes);
       check(cudaMemcpy(result.data(), to.get(), kBytes, cudaMemcpyDeviceToHost), "testing");
       EXPECT_TRUE(result == result_of(RandomTransfer(seed), rank)) << "seed " << seed << ", rank " << rank;
@@ -165,13 +173,13 @@ TEST_F(TwoGpus, AreNotLinkedIfOneNodeLacksTheLibrary) {
   links[1] = make_link(1);
   unsetenv("VLLM_NCCL_SO_PATH");
   create();
-  EXPECT_FALSE(exchanges[0] || exchanges[1]);
+  EXPECT_FALSE(links[0] || links[1]);
 }
 
 TEST_F(TwoGpus, AreNotLinkedIfBothNodesTakeTheSame) {
   links[1] = make_link(0);
   create();
-  EXPECT_FALSE(exchanges[0] || exchanges[1]);
+  EXPECT_FALSE(links[0] || links[1]);
 }
 
 TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheCommunicatorAborts) {
@@ -182,11 +190,11 @@ TEST_F(TwoGpus, StopWaitingForEachOtherWhenTheCommunicatorAborts) {
     }
   };
   create();
-  ASSERT_TRUE(exchanges[0]);
+  ASSERT_TRUE(links[0]);
   std::future<void> waiting = std::async(std::launch::async, [&] {
     use_device(0);
     const DeviceBlock rows = allocate_on_device(kBytes);
-    exchanges[0]->run(OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
+    exchange(0, OneRowEach(), {rows.get(), kStride}, {rows.get(), kStride});
   });
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
   communicators[0].abort("rank 1 is gone");

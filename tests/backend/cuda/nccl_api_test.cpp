@@ -1,4 +1,4 @@
-#include "backend/cuda/nccl_api.h"
+#include "backend/cuda/nccl/nccl_api.h"
 
 // The toolkit's headers, which nccl.h includes, cannot stand beside the emulator's.
 #if __has_include(<nccl.h>) && !defined(MOESAIC_EMULATED_CUDA)

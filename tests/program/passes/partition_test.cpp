@@ -5,23 +5,20 @@
 namespace moesaic::test {
 namespace {
 
-TEST(Partition, OffloadingTheExpertsChangesNoBitOfARandomProgram) {
-  for (int seed = 0; seed < 100; ++seed) {
-    const Sketch s = random_sketch(seed);
-    auto split = std::make_unique<PartitionedBackend>(make_reference_backend(), make_reference_backend());
-    ASSERT_TRUE(s.results(s.program(), std::move(split)) == s.results(s.program())) << "seed " << seed;
-  }
-}
-
 // These collectives run an all-gather as the scaling by 0.5 that it has replaced.
 class HalvingCollectives final : public Collectives {
  public:
   explicit HalvingCollectives(const Program& program) : program_(program) {}
 
-  void run(const Op& collective, Executable& executable, RowCounts& counts) override {
+  void attach(Executable& executable) override { executable_ = &executable; }
+  std::vector<RowCounts> padded_bounds() const override { return {}; }
+  std::size_t padded_bound_of(const RowCounts& /*counts*/, bool /*dispatches*/) const override { return 0; }
+  void enqueue_padded(const Op& /*collective*/, const RowCounts& /*bound*/) override { FAIL(); }
+
+  void run(const Op& collective, RowCounts& counts) override {
     const auto& gather = std::get<op::AllGather>(collective);
-    const BufferView from = executable.view(gather.input);
-    const BufferView to = executable.view(gather.output);
+    const BufferView from = executable_->view(gather.input);
+    const BufferView to = executable_->view(gather.output);
     // Other ranks may read the input at any time during a collective, so the output must not overlap it.
     const int rows = program_[gather.input].rows.count(counts);
     for (int row = 0; row < rows; ++row) std::fill_n(to.row<float>(row), kWidth, NAN);
@@ -33,9 +30,10 @@ class HalvingCollectives final : public Collectives {
 
  private:
   const Program& program_;
+  Executable* executable_ = nullptr;
 };
 
-TEST(Partition, CuttingAtCollectivesOnEitherDeviceChangesNoBitOfARandomProgram) {
+TEST(Partition, CuttingAtCollectivesChangesNoBitOfARandomProgram) {
   int expert_collectives = 0;
   for (int seed = 0; seed < 100; ++seed) {
     const Sketch s = random_sketch(seed);
@@ -46,14 +44,9 @@ TEST(Partition, CuttingAtCollectivesOnEitherDeviceChangesNoBitOfARandomProgram) 
       op = op::AllGather{scale->input, scale->output};
       expert_collectives += program.is_expert_op(op) ? 1 : 0;
     }
-    const std::vector<std::string> expected = s.results(s.program());
-    for (const bool offload : {false, true}) {
-      auto backend = std::make_unique<PartitionedBackend>(make_reference_backend(),
-                                                          offload ? make_reference_backend() : nullptr);
-      backend->set_collectives(std::make_unique<HalvingCollectives>(program));
-      ASSERT_TRUE(s.results(program, std::move(backend)) == expected)
-          << "seed " << seed << ", offload " << offload;
-    }
+    auto backend = std::make_unique<PartitionedBackend>(make_reference_backend());
+    backend->set_collectives(std::make_unique<HalvingCollectives>(program));
+    ASSERT_TRUE(s.results(program, std::move(backend)) == s.results(s.program())) << "seed " << seed;
   }
   EXPECT_GT(expert_collectives, 50);
 }
@@ -66,14 +59,14 @@ TEST(Partition, PutsOpsWhereTheyDelayNoCollective) {
   const Value second = gather(independent);
   const Value deeper = s.linear(independent);
   const Value last = s.add(s.add(first, second), deeper);
-  const Partition parts = partition(s.program(), false);
+  const Partition parts = partition(s.program());
 
   const std::vector<Segment>& segments = parts.segments.at(0);
   ASSERT_EQ(segments.size(), 3U);
-  EXPECT_EQ(std::get<op::AllGather>(segments[0].collective.value()).output, first);
-  EXPECT_EQ(std::get<op::AllGather>(segments[1].collective.value()).output, second);
-  EXPECT_FALSE(segments[2].collective);
-  const std::vector<std::vector<Op>>& graphs = parts.programs.at(0).graphs;
+  EXPECT_EQ(std::get<op::AllGather>(segments[0].cut.value()).output, first);
+  EXPECT_EQ(std::get<op::AllGather>(segments[1].cut.value()).output, second);
+  EXPECT_FALSE(segments[2].cut);
+  const std::vector<std::vector<Op>>& graphs = parts.program.graphs;
   EXPECT_EQ(std::get<op::Unary>(graphs.at(0).at(1)).output, independent);
   EXPECT_THAT(std::get<op::GraphBreak>(graphs.at(1).at(0)),
               testing::FieldsAre(std::vector{independent}, std::vector{second}));
@@ -87,7 +80,7 @@ TEST(Partition, AValueThatALaterSegmentReadsIsNotFusedAway) {
   const Value gate = s.linear(s.x);
   const Value inner = s.swiglu(gate, s.linear(s.x));
   s.add(gate, s.all_gather(inner, op::AllGather::Group::Replica, {0, kWidth}));
-  Program program = partition(s.program(), false).programs.at(0);
+  Program program = partition(s.program()).program;
   fuse_gated_matmuls(program);
   EXPECT_TRUE(all<op::GatedMatmul>(program).empty());
 }

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "backend/cuda/kernels/instructions.cuh"
 #include "backend/cuda/kernels/launch.cuh"
 #include "backend/cuda/kernels/memory.h"
@@ -8,25 +10,8 @@ namespace moesaic::cuda {
 namespace {
 
 constexpr int kCopyThreads = 256;
+constexpr std::size_t kBlockBytes = 4 * sizeof(uint4) * kCopyThreads;
 constexpr int kReadBatch = 16;
-
-// Row 0 of the grid takes the counts, and each later one an input.
-__global__ void fetch_inputs(const __grid_constant__ FetchArguments a) {
-  if (blockIdx.y == 0) {
-    if (blockIdx.x == 0 && Block::rank() < kRowDomains)
-      a.device_counts[Block::rank()] = a.host_counts[Block::rank()];
-    return;
-  }
-  const Input input = a.inputs[blockIdx.y - 1];
-  const std::size_t vectors =
-      static_cast<std::size_t>(a.host_counts[input.domain]) * input.copies * input.vectors;
-  for (std::size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < vectors;
-       i += std::size_t{gridDim.x} * blockDim.x) {
-    const std::size_t row = i / input.vectors;
-    input.device.row<uint4>(row)[i % input.vectors] =
-        reinterpret_cast<const uint4*>(input.host + row * input.device.stride)[i % input.vectors];
-  }
-}
 
 // The moves travel as the kernel's arguments, which may take 4 KiB.
 struct MoveBatch {
@@ -46,9 +31,7 @@ __device__ void move_units(const Move& move) {
   }
 }
 
-// Each move has a row of the grid.
-__global__ void move_rows(const __grid_constant__ MoveBatch batch) {
-  const Move& move = batch.moves[blockIdx.y];
+__device__ void move_bytes(const Move& move) {
   const std::size_t offsets = reinterpret_cast<std::uintptr_t>(move.from.data) |
                               reinterpret_cast<std::uintptr_t>(move.to.data) | move.from.stride |
                               move.to.stride | static_cast<std::size_t>(move.bytes);
@@ -59,6 +42,20 @@ __global__ void move_rows(const __grid_constant__ MoveBatch batch) {
   } else {
     move_units<std::uint8_t>(move);
   }
+}
+
+// Each move has a row of the grid.
+__global__ void move_rows(const __grid_constant__ MoveBatch batch) { move_bytes(batch.moves[blockIdx.y]); }
+
+// The list may be across the bus, so a block reads its entry once.
+__global__ void move_listed_rows(const Move* moves) {
+  static_assert(sizeof(Move) % sizeof(std::uint64_t) == 0);
+  __shared__ std::uint64_t words[sizeof(Move) / sizeof(std::uint64_t)];
+  if (threadIdx.x < sizeof(Move) / sizeof(std::uint64_t)) words[threadIdx.x] = reinterpret_cast<const std::uint64_t*>(moves + blockIdx.y)[threadIdx.x];
+  __syncthreads();
+  Move move;
+  memcpy(&move, words, sizeof move);
+  move_bytes(move);
 }
 
 __global__ void read_memory(uint4* memory) {
@@ -74,13 +71,13 @@ __global__ void read_memory(uint4* memory) {
 
 }  // namespace
 
-cudaError_t launch_fetch(const FetchArguments& arguments, std::size_t vectors, cudaStream_t stream) {
-  const auto blocks = static_cast<unsigned>(std::clamp<std::size_t>(vectors / kCopyThreads, 1, 32));
-  return launch(fetch_inputs, dim3(blocks, 1 + arguments.input_count), kCopyThreads, arguments, stream);
+cudaError_t launch_listed_moves(const Move* moves, int count, std::size_t largest_bytes, cudaStream_t stream) {
+  constexpr std::size_t kMaxBlocks = 32;  // which are enough to fill the bus
+  const auto blocks = static_cast<unsigned>(std::min(ceil_div(largest_bytes, kBlockBytes), kMaxBlocks));
+  return launch(move_listed_rows, dim3(blocks, count), kCopyThreads, moves, stream);
 }
 
 cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream) {
-  constexpr std::size_t kBlockBytes = 4 * sizeof(uint4) * kCopyThreads;
   constexpr std::size_t kMaxBlocks = 256;
   for (std::size_t first = 0; first < moves.size(); first += MoveBatch::kCapacity) {
     const std::size_t count = std::min(moves.size() - first, MoveBatch::kCapacity);

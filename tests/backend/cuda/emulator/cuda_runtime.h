@@ -55,7 +55,9 @@ using Lanes = std::array<void*, 32>;
 // Tests read these totals, over all devices, before and after what they count.
 inline struct Counters {
   std::atomic<std::int64_t> launches;      // of kernels that have run
-  std::atomic<std::int64_t> waits;         // of the host, for a stream or an event
+  std::atomic<std::int64_t> direct_launches;  // of kernels outside a graph
+  std::atomic<std::int64_t> graph_launches;
+  std::atomic<std::int64_t> waits;         // of the host, for work that a stream had yet to do
   std::atomic<std::int64_t> copied_bytes;  // which asynchronous copies have brought to shared memory
 } counters;
 
@@ -157,8 +159,7 @@ enum {
 };
 enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrMultiProcessorCount };
 
-// A stream does its work in order. A kernel runs at once, unless the stream is held up (see
-// emulator::enqueue()). Graphs and copies run only when something waits for the stream, so that a missing
+// A stream does its work in order. Except in the null stream, kernels and copies run only when something waits for them, so that a missing
 // wait shows.
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;
@@ -224,7 +225,7 @@ inline int block_shared_bytes = 163 << 10;
 
 cudaError_t allow_shared_bytes(Kernel kernel, int bytes);
 cudaError_t launch(const cudaLaunchConfig_t& config, Kernel kernel, std::function<void()> thread);
-// Holds up the stream's later work until `attempt()` returns true. It is tried whenever the stream is used.
+// Holds up the stream's later work until `attempt()` returns true. It is tried whenever something waits.
 cudaError_t enqueue(cudaStream_t stream, std::function<bool()> attempt);
 
 }  // namespace emulator

@@ -8,6 +8,7 @@
 #include <deque>
 #include <map>
 #include <new>
+#include <set>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -58,20 +59,52 @@ cudaError_t release(Resource* resource) {
 }  // namespace
 
 struct EmulatedStream {
-  int device = current;
+  // Does the work that is ready, until `is_enough()`. Returns whether it has done any.
+  bool advance(const std::function<bool()>& is_enough) {
+    const std::lock_guard lock(mutex);
+    const int callers = std::exchange(current, device);
+    const std::size_t before = work.size();
+    while (!is_enough() && !work.empty() && work.front()()) work.pop_front();
+    current = callers;
+    return work.size() < before;
+  }
+
+  const int device = current;
+  std::mutex mutex;
   std::deque<std::function<bool()>> work;
 };
 
 struct EmulatedEvent {
   int device = current;
   EmulatedStream* stream = nullptr;
-  int pending = 0;  // records that the stream has not reached
+  std::atomic<int> pending{0};  // records that the stream has not reached
 };
 
 struct EmulatedGraph {
   int device = current;
   std::vector<std::function<bool()>> launches;
 };
+
+namespace {
+
+std::mutex streams_mutex;
+std::set<EmulatedStream*> streams;
+
+// Returns whether the stream has got far enough. One that is held up waits for another device, whose thread may
+// not be asking, so all streams then go on.
+bool query(EmulatedStream& stream, const std::function<bool()>& is_enough) {
+  bool enough = false;
+  const auto note = [&] { return enough = is_enough(); };
+  if (stream.advance(note) && enough) ++emulator::counters.waits;
+  if (enough) return true;
+  const std::lock_guard lock(streams_mutex);
+  for (EmulatedStream* const other : streams) {
+    if (other != &stream) other->advance([] { return false; });
+  }
+  return false;
+}
+
+}  // namespace
 
 cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt) {
   if (check_device(stream) != cudaSuccess) return cudaErrorInvalidDevice;
@@ -80,17 +113,10 @@ cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt
   } else if (stream == nullptr) {
     while (!attempt()) std::this_thread::yield();
   } else {
+    const std::lock_guard lock(stream->mutex);
     stream->work.push_back(std::move(attempt));
-    cudaStreamQuery(stream);
   }
   return cudaSuccess;
-}
-
-// Enqueues work without starting the stream.
-static cudaError_t defer(cudaStream_t stream, std::function<bool()> attempt) {
-  if (stream == nullptr || capturing != nullptr) return emulator::enqueue(stream, std::move(attempt));
-  stream->work.push_back(std::move(attempt));
-  return check_device(stream);
 }
 
 cudaError_t emulator::allow_shared_bytes(Kernel kernel, int bytes) {
@@ -110,6 +136,7 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, Kernel kernel, st
       config.dynamicSmemBytes >
       devices[current].shared_bytes.emplace(kernel, kUsualSharedBytes).first->second)
     return cudaErrorInvalidValue;
+  if (capturing == nullptr) ++counters.direct_launches;
   return enqueue(config.stream, [config, thread = std::move(thread)] {
     const MemoryAccess access(current);
     run_grid(config, thread);
@@ -209,7 +236,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_stride, const void* from,
   const bool inwards = direction == cudaMemcpyHostToDevice;
   if (owner_of(inwards ? to : from) != current || owner_of(inwards ? from : to) >= 0)
     return cudaErrorInvalidDevice;
-  return defer(stream, [=] {
+  return emulator::enqueue(stream, [=] {
     const MemoryAccess access(current);
     for (std::size_t row = 0; row < rows; ++row) {
       std::memcpy(static_cast<std::byte*>(to) + row * to_stride,
@@ -220,20 +247,23 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_stride, const void* from,
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int /*flags*/) {
-  *stream = new EmulatedStream;
+  const std::lock_guard lock(streams_mutex);
+  streams.insert(*stream = new EmulatedStream);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return release(stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::lock_guard lock(streams_mutex);
+  streams.erase(stream);
+  return release(stream);
+}
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   if (stream == nullptr || stream->device != current) return check_device(stream);
-  while (!stream->work.empty() && stream->work.front()()) stream->work.pop_front();
-  return stream->work.empty() ? cudaSuccess : cudaErrorNotReady;
+  return query(*stream, [stream] { return stream->work.empty(); }) ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  ++emulator::counters.waits;
   while (cudaStreamQuery(stream) == cudaErrorNotReady) std::this_thread::yield();
   return check_device(stream);
 }
@@ -254,7 +284,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (capturing != nullptr || check_device(event, stream) != cudaSuccess) return check_device(event, stream);
   event->stream = stream;
   ++event->pending;
-  return defer(stream, [event] {
+  return emulator::enqueue(stream, [event] {
     --event->pending;
     return true;
   });
@@ -262,14 +292,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 // Runs the stream up to the event and no further. Any device may be the current one.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  const int callers = std::exchange(current, event->device);
-  while (event->pending > 0 && event->stream->work.front()()) event->stream->work.pop_front();
-  current = callers;
-  return event->pending == 0 ? cudaSuccess : cudaErrorNotReady;
+  const auto is_reached = [event] { return event->pending == 0; };
+  return is_reached() || query(*event->stream, is_reached) ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  ++emulator::counters.waits;
   while (cudaEventQuery(event) == cudaErrorNotReady) std::this_thread::yield();
   return cudaSuccess;
 }
@@ -297,7 +324,8 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   if (check_device(graph, stream) != cudaSuccess) return cudaErrorInvalidDevice;
-  for (const std::function<bool()>& launch : graph->launches) defer(stream, std::cref(launch));
+  ++emulator::counters.graph_launches;
+  for (const std::function<bool()>& launch : graph->launches) emulator::enqueue(stream, std::cref(launch));
   return cudaSuccess;
 }
 

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "backend/cuda/nccl_api.h"
+#include "backend/cuda/nccl/nccl_api.h"
 #include "device_memory.h"
 
 using namespace moesaic::cuda::nccl;
@@ -70,6 +70,7 @@ struct moesaic::cuda::nccl::NcclCommunicator {
   Clique& clique;
   int ranks, rank, device;
   bool failed = false;
+  bool aborted = false;
   Group waiting;
 
   bool ready() const { return std::ssize(clique.ranks) == ranks && waiting.operations.empty(); }
@@ -153,8 +154,11 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
   const cudaError_t status =
       emulator::enqueue(ended.stream, [comm, operations = std::move(ended.operations)]() mutable {
         const std::lock_guard attempt(mutex);
+        if (comm->aborted) return true;
         bool done = true;
         for (Operation& operation : operations) done = comm->advance(operation) && done;
+        // A graph runs the group again at its next launch.
+        if (done) std::ranges::for_each(operations, [](Operation& operation) { operation.letter = nullptr; });
         return done;
       });
   return status == cudaSuccess ? Result::Success : kInvalidUsage;
@@ -162,7 +166,7 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
 
 Result ncclCommAbort(Comm comm) {
   const std::lock_guard lock(mutex);
-  comm->failed = true;
+  comm->failed = comm->aborted = true;
   return Result::Success;
 }
 

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <span>
 
-#include "backend/cuda/nccl_api.h"
+#include "backend/cuda/nccl/nccl_api.h"
 #include "backend/cuda/runtime.h"
 
 namespace moesaic::cuda {
 
-// One rank's NCCL communicator, with a stream. None of its calls blocks inside NCCL: every wait is a loop
+// This is one rank's NCCL communicator. None of its calls blocks inside NCCL: every wait is a loop
 // that calls `watch`. If that throws, or NCCL fails, the communicator is aborted, which ends its kernels.
 class NcclCommunicator {
  public:
@@ -24,20 +25,19 @@ class NcclCommunicator {
   NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
                    std::function<void()> watch);
 
-  cudaStream_t stream() const { return stream_.get(); }
   // Puts the messages into the stream as one group, so their order cannot make ranks wait for each other.
-  void enqueue(std::span<const Message> sends, std::span<const Message> receives);
-  void synchronize();
+  void enqueue(std::span<const Message> sends, std::span<const Message> receives, cudaStream_t stream);
+  void synchronize(cudaStream_t stream);
+  // A wait for the communicator's work must call this. It returns whether no call of NCCL's is in progress.
+  bool poll();
 
  private:
-  // Waits until NCCL has no call in progress, and then until `done()`.
-  void wait(const std::function<bool()>& done);
-
   const nccl::Library& library_;
   const std::function<void()> watch_;
-  const Stream stream_ = make_stream();
   // Unlike ncclCommDestroy, aborting does not wait for ranks that may be gone.
   std::unique_ptr<nccl::NcclCommunicator, decltype(nccl::Functions::comm_abort)> comm_;
+  // An abort ends the kernels at once, but returns only when the graphs that hold them have been destroyed.
+  std::future<void> aborting_;
 };
 
 }  // namespace moesaic::cuda

@@ -1,4 +1,4 @@
-#include "backend/cuda/nccl_api.h"
+#include "backend/cuda/nccl/nccl_api.h"
 
 #include <dlfcn.h>
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/nccl_communicator.h"
+#include "backend/cuda/nccl/nccl_communicator.h"
 
 #include <thread>
 
@@ -30,43 +30,41 @@ NcclCommunicator::NcclCommunicator(const nccl::Library& library, nccl::UniqueId 
   const nccl::Result result = library_.comm_init_rank_config(&comm, ranks, id, rank, &config);
   comm_.reset(comm);
   check_result(library_, result);
-  wait([] { return true; });
+  while (!poll()) std::this_thread::yield();
 }
 
-void NcclCommunicator::enqueue(std::span<const Message> sends, std::span<const Message> receives) {
+void NcclCommunicator::enqueue(std::span<const Message> sends, std::span<const Message> receives, cudaStream_t stream) {
   if (sends.empty() && receives.empty()) return;
   if (!comm_) fail("{} has been aborted", library_.name);
   check_result(library_, library_.group_start());
   // A group must be ended whatever happens in it, and its end reports the first failure.
   for (const auto& [peer, data, bytes] : sends)
-    library_.send(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream());
+    library_.send(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream);
   for (const auto& [peer, data, bytes] : receives)
-    library_.recv(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream());
+    library_.recv(data, bytes, nccl::DataType::Uint8, peer, comm_.get(), stream);
   check_result(library_, library_.group_end());
-  wait([] { return true; });  // only then is the group in the stream
+  while (!poll()) std::this_thread::yield();  // only then is the group in the stream
 }
 
-void NcclCommunicator::synchronize() {
-  wait([this] {
-    const cudaError_t status = cudaStreamQuery(stream());
-    if (status != cudaErrorNotReady) check(status, "exchanging rows with other GPUs");
-    return status == cudaSuccess;
-  });
+void NcclCommunicator::synchronize(cudaStream_t stream) {
+  cudaError_t status = cudaStreamQuery(stream);
+  for (; status == cudaErrorNotReady; status = cudaStreamQuery(stream)) {
+    poll();
+    std::this_thread::yield();
+  }
+  check(status, "exchanging rows with other GPUs");
 }
 
-void NcclCommunicator::wait(const std::function<bool()>& done) {
+bool NcclCommunicator::poll() {
   if (!comm_) fail("{} has been aborted", library_.name);
   try {
-    while (true) {
-      nccl::Result state = nccl::Result::Success;
-      check_result(library_, library_.comm_get_async_error(comm_.get(), &state));
-      check_result(library_, state);
-      if (state == nccl::Result::Success && done()) return;
-      watch_();
-      std::this_thread::yield();
-    }
+    watch_();
+    nccl::Result state = nccl::Result::Success;
+    check_result(library_, library_.comm_get_async_error(comm_.get(), &state));
+    check_result(library_, state);
+    return state == nccl::Result::Success;
   } catch (...) {
-    comm_.reset();
+    aborting_ = std::async(std::launch::async, [comm = std::move(comm_)]() mutable { comm.reset(); });
     throw;
   }
 }

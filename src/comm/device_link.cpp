@@ -1,4 +1,4 @@
-#include "comm/device_exchange.h"
+#include "comm/device_link.h"
 
 #include <algorithm>
 #include <cstring>
@@ -51,31 +51,19 @@ std::string first_obstacle(const std::vector<LinkInfo>& all) {
 
 }  // namespace
 
-std::unique_ptr<DeviceExchange> DeviceExchange::create(Communicator& communicator, int rank,
+std::unique_ptr<DeviceLink> connect_link(Communicator& communicator, int rank,
                                                        std::unique_ptr<DeviceLink> link,
-                                                       std::size_t staging_bytes) {
+                                                       const LinkMemory& memory) {
   const std::vector<LinkInfo> all = gather_link_info(communicator, rank, *link);
   const bool reports = rank == communicator.local_ranks().first;
   if (const std::string obstacle = first_obstacle(all); !obstacle.empty()) {
     if (reports) log::warning("Collectives pass through the host's memory, which is slow: {}", obstacle);
     return nullptr;
   }
-  link->connect({all.front().id, communicator.layout().ranks(), rank, staging_bytes,
+  link->connect({all.front().id, {communicator.layout(), rank}, memory,
                  [&communicator] { communicator.throw_if_aborted(); }});
   if (reports) log::info("{} carries the collectives between {} GPUs", link->name(), all.size());
-  return std::make_unique<DeviceExchange>(communicator.layout(), rank, std::move(link));
-}
-
-void DeviceExchange::run(const Transfer& transfer, BufferView from, BufferView to) {
-  const IndexRange peers = transfer.ranks(layout_, rank_);
-  for (int index = 0; index < peers.count; ++index) {
-    sends_[index].runs.clear();
-    receives_[index].runs.clear();
-    transfer.describe(rank_, peers.first + index, sends_[index]);
-    transfer.describe(peers.first + index, rank_, receives_[index]);
-  }
-  link_->exchange(peers.first, std::span(sends_).first(peers.count), std::span(receives_).first(peers.count),
-                  from, to);
+  return link;
 }
 
 }  // namespace moesaic::comm
