@@ -27,6 +27,12 @@ SparseArguments sparse_arguments(Binder& binder, const op::Attention& op) {
   return sparse;
 }
 
+// An f32 output holds the totals itself.
+std::size_t totals_bytes(const Plan& plan, const op::Attention& op) {
+  const Buffer& output = plan[op.output];
+  return output.format == RowFormat::F32 ? 0 : 2 * output.bytes(plan.capacity);
+}
+
 }  // namespace
 
 CacheLayout cache_layout(const op::AttentionSpec& spec) {
@@ -41,7 +47,8 @@ PagedCache paged_cache(Binder& binder, BufferId block_table, BufferId cache, con
 }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Attention& op) {
-  return attention_scratch_bytes(shapes_of(op.spec), plan[op.output].rows.count(plan.capacity));
+  return attention_scratch_bytes(shapes_of(op.spec), plan[op.output].rows.count(plan.capacity)) +
+         totals_bytes(plan, op);
 }
 
 Launch bind_op(Binder& binder, const op::Attention& op) {
@@ -62,6 +69,11 @@ Launch bind_op(Binder& binder, const op::Attention& op) {
   a.scale = op.spec.scale;
   a.sinks = binder.constant(op.sinks);
   a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
+  a.totals = a.output;
+  if (const std::size_t bytes = totals_bytes(binder.plan, op); bytes > 0) {
+    a.totals = {a.scratch, 2 * binder.plan[op.output].stride(), a.output.width};
+    a.scratch += bytes;
+  }
   a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
   if (op.spec.sparse) {
     return [a, rows, sparse = sparse_arguments(binder, op)](const RowCounts& max_rows, cudaStream_t stream) {

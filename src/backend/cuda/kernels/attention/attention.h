@@ -12,6 +12,7 @@ struct AttentionArguments {
   LiveRows rows;
   DeviceRows queries[2];  // for the two parts, if `latent`
   DeviceRows positions, sequences, block_table, cache, output;
+  DeviceRows totals;  // f32 rows as wide as the output's, which they may be
   CacheLayout layout;
   bool latent = false;  // the key is both parts, and the value the first
   int group_heads = 0;  // query heads that read one KV head

@@ -37,14 +37,16 @@ class KeyScorer {
       const int head = i / pairs;
       const auto at = [&](int channel) {
         return head < a.heads && channel < dim
-                   ? a.queries.row<float>(row)[(first_head + head) * dim + channel]
+                   ? load_float(a.queries.format, a.queries.row(row), (first_head + head) * dim + channel)
                    : 0;
       };
       reinterpret_cast<std::uint32_t*>(queries_ + head * query_stride(a))[i % pairs] =
           Half::pair(at(i % pairs * 2), at(i % pairs * 2 + 1));
     }
     for (int head = Block::rank(); head < a.heads; head += Block::size())
-      weights_[head] = a.head_weights.data != nullptr ? a.head_weights.row<float>(row)[head] : 1;
+      weights_[head] = a.head_weights.data != nullptr
+                           ? load_float(a.head_weights.format, a.head_weights.row(row), head)
+                           : 1;
     __syncthreads();
   }
 

@@ -95,15 +95,15 @@ class AttentionTile {
   }
 
   __device__ float4 query_quad(int row, int channel) const {
-    if constexpr (Tiling::kDim != 0) {
-      return *reinterpret_cast<const float4*>(head_of(a_.queries[0], row, 0) + channel);
-    } else {
-      const int part = channel >= a_.layout.padded[0] ? 1 : 0;
-      channel -= part * a_.layout.padded[0];
-      const float* head = head_of(a_.queries[part], row, part);
-      const auto at = [&](int i) { return channel + i < dims(part) ? head[channel + i] : 0; };
-      return {at(0), at(1), at(2), at(3)};
-    }
+    const int part = Tiling::kDim == 0 && channel >= a_.layout.padded[0] ? 1 : 0;
+    channel -= part * a_.layout.padded[0];
+    const DeviceRows& queries = a_.queries[part];
+    const auto at = [&](int i) {
+      if (channel + i >= dims(part)) return 0.0F;
+      return load_float(queries.format, queries.row(tokens_.first + row / heads_),
+                        query_head(row) * dims(part) + channel + i);
+    };
+    return {at(0), at(1), at(2), at(3)};
   }
 
   // Rows past the tile's end repeat its last, and their results are dropped.
@@ -128,7 +128,7 @@ class AttentionTile {
     return partials[(split * Tiling::kPartialVectors + vector) * Tiling::kThreads + Block::rank()];
   }
 
-  // Registers cannot hold a total beside a split's sums, so a block that is alone keeps it in the output.
+  // Registers cannot hold a total beside a split's sums, so a block that is alone keeps it in memory.
   __device__ void end_split(int split, int blocks, float4* partials) {
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r)
@@ -146,7 +146,7 @@ class AttentionTile {
     for (int r = 0; r < kLaneRows; ++r) {
       const Fold fold(totals_[r], softmax_.sums[r]);
       if (split == 0 || Tiling::lane_row(r) >= rows()) continue;
-      const float* head = head_of(a_.output, Tiling::lane_row(r), 0) + Tiling::lane_channel();
+      const float* head = head_of(a_.totals, Tiling::lane_row(r), 0) + Tiling::lane_channel();
       softmax_.for_each_value([&](int of, int offset, float& low, float& high) {
         if (of != r) return;
         const float2 total = load_pair(head, offset);
@@ -205,14 +205,19 @@ class AttentionTile {
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
       if (Tiling::lane_row(r) >= rows()) continue;
-      float* head = head_of(a_.output, Tiling::lane_row(r), 0) + Tiling::lane_channel();
+      float* head = head_of(a_.totals, Tiling::lane_row(r), 0) + Tiling::lane_channel();
       const float factor = kFinal ? normalizer(r) : 1;
       softmax_.for_each_value([&](int of, int offset, float low, float high) {
         if (of != r) return;
         // Adding zero drops the sign of a zero, which may depend on the tile's masked keys.
         const float2 pair = kFinal ? float2{fmaf(low, factor, 0), fmaf(high, factor, 0)} : float2{low, high};
         has_nan |= pair.x != pair.x || pair.y != pair.y;
-        store_pair(head, offset, pair);
+        if (!kFinal) return store_pair(head, offset, pair);
+        const int channel = Tiling::lane_channel() + offset;
+        const int column = query_head(Tiling::lane_row(r)) * dims(0) + channel;
+        std::byte* output = a_.output.row(tokens_.first + Tiling::lane_row(r) / heads_);
+        if (channel < dims(0)) store_float(a_.output.format, output, column, pair.x);
+        if (channel + 1 < dims(0)) store_float(a_.output.format, output, column + 1, pair.y);
       });
     }
     return has_nan;
