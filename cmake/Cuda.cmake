@@ -4,7 +4,7 @@ option(MOESAIC_CUDA "Build the CUDA back end if nvcc is found" ON)
 find_program(MOESAIC_NVCC nvcc)
 
 file(GLOB cuda_host_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/execution/*.cpp
-  src/backend/cuda/nccl/*.cpp src/backend/cuda/passes/*.cpp)
+  src/backend/cuda/hopper/*.cpp src/backend/cuda/nccl/*.cpp src/backend/cuda/passes/*.cpp)
 file(GLOB_RECURSE cuda_kernel_sources CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
 
 if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
@@ -18,11 +18,14 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 12 REQUIRED)
 
-  moesaic_module(backend/cuda WITH execution nccl passes USES moesaic_comm CUDA::cudart_static ${CMAKE_DL_LIBS} TESTS_USE backend_suite moesaic_backend_cpu)
+  moesaic_module(backend/cuda WITH execution hopper nccl passes USES moesaic_comm CUDA::cudart_static ${CMAKE_DL_LIBS}
+    TESTS_USE backend_suite moesaic_backend_cpu)
   target_sources(moesaic_backend_cuda PRIVATE ${cuda_kernel_sources})
   set(cuda_flags --fmad=false --expt-relaxed-constexpr)
   target_compile_options(moesaic_backend_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${MOESAIC_WERROR}>>:-Werror=all-warnings>")
+  include(cmake/Cutlass.cmake)
+  moesaic_use_cutlass(moesaic_backend_cuda)
 
   add_custom_target(register_spills
     COMMAND ${CMAKE_COMMAND} -E echo "Kernels that spill registers on sm_90:"
@@ -43,7 +46,8 @@ endif()
 # in any program that links them.
 if(MOESAIC_TESTS AND NOT MOESAIC_SANITIZE)
   find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS context)
-  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/backend/cuda/emulator/*.cpp)
+  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/backend/cuda/emulator/*.cpp
+    tests/backend/cuda/emulator/hopper/*.cpp)
   # The stand-in for NCCL calls into them.
   set_source_files_properties(${emulated_sources} PROPERTIES COMPILE_OPTIONS -fvisibility=default)
   foreach(kernel IN LISTS cuda_kernel_sources)

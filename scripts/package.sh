@@ -35,6 +35,9 @@ make_tarball() {
   if compgen -G "$BUILD/xgrammar-*/NOTICE" >/dev/null; then
     cat "$BUILD"/xgrammar-*/{NOTICE,LICENSE} >"$root/licenses/xgrammar"
   fi
+  if compgen -G "$BUILD/nvidia_cutlass-*/LICENSE" >/dev/null; then
+    cat "$BUILD"/nvidia_cutlass-*/LICENSE >"$root/licenses/cutlass"
+  fi
   cp -r README.md CHANGELOG.md LICENSE docs packaging/{moesaic.service,config.yaml} "$root"
   cp --parents bench/README.md "$root"
   tar --create --gzip --owner 0 --group 0 --file "$packages/$name.tar.gz" --directory "$stage" "$name"
