@@ -49,6 +49,12 @@ moesaic_module(text/chat USES moesaic_text)
 moesaic_module(sched WITH cache speculation USES moesaic_program)
 moesaic_module(engine WITH startup step
   USES moesaic_comm moesaic_models moesaic_sched moesaic_backend_cpu moesaic_backend_cuda moesaic_backend_reference)
+if(TARGET emulated_cuda)
+  add_executable(emulated_engine_test EXCLUDE_FROM_ALL tests/engine/emulated/step_cost_test.cpp)
+  target_include_directories(emulated_engine_test PRIVATE tests/backend/cuda/emulator)
+  target_link_libraries(emulated_engine_test PRIVATE emulated_cuda moesaic_engine moesaic_test_support)
+  set_target_properties(emulated_engine_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+endif()
 
 moesaic_module(cluster/control USES moesaic_comm_gloo cereal::cereal)
 moesaic_module(cluster USES moesaic_engine moesaic_cluster_control moesaic_text_grammar cereal::cereal PkgConfig::xxhash)

@@ -285,6 +285,14 @@ TEST(RankAffinity, AffinityFollowsTheCores) {
               ElementsAre(affinity(1, 0), affinity(1, 0), affinity(1, 1), affinity(1, 1)));
 }
 
+TEST(RankAffinity, TheHostsExpertsFollowTheNumaNodesOfTheirRank) {
+  const Machine machine = with_numa_nodes({3, 1, 2});
+  EXPECT_THAT(split_by_numa_node({.threads = 6}, machine), ElementsAre(affinity(3, 0, 1, 2), affinity(1, 3), affinity(2, 4, 5)));
+  EXPECT_THAT(split_by_numa_node({3, {3, 4, 5}}, machine), ElementsAre(affinity(1, 3), affinity(2, 4, 5)));
+  EXPECT_THAT(split_by_numa_node({2, {4, 5}}, machine), ElementsAre(affinity(2, 4, 5)));
+  EXPECT_THAT(split_by_numa_node({.threads = 1}, machine), ElementsAre(affinity(1)));
+}
+
 TEST(RankAffinity, RanksNeverPinThreadsToTheSameCore) {
   // The result has a word for each thread, with its cores, and a bar after each rank.
   const auto places = [](int ranks, int threads, const std::vector<int>& nodes) {

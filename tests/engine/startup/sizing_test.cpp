@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "engine/startup/cache_sizing.h"
 
 namespace moesaic {
 namespace {
@@ -223,6 +224,22 @@ TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsUtilization) {
   EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
   EXPECT_THAT([&] { kv_blocks({.cpu_moe = true}, 2000, 100, 400); },
               names("--cpu-moe: the experts take 400.0 MiB"));
+}
+
+TEST_F(Sizing, ExpertsGetTheGpuMemoryThatTheCacheCanSpare) {
+  const auto for_experts = [](EngineOptions options, int context_mebibytes) {
+    options.gpu_memory_utilization = 0.5;
+    ModelNeeds needs = kNeeds;
+    needs.max_positions = context_mebibytes * kKvBlockSize;
+    needs.device = {2000 * kMiB, 2000 * kMiB, 100 * kMiB, 100 * kMiB};
+    return memory_for_gpu_experts(options, choose_step_limits(options), needs) / kMiB;
+  };
+  EXPECT_EQ(for_experts({}, 100), 600U);
+  EXPECT_EQ(for_experts({}, 300), 500U);
+  EXPECT_EQ(for_experts({}, 700), 400U);
+  EXPECT_EQ(for_experts({.max_model_len = 700 * kKvBlockSize}, 700), 100U);
+  EXPECT_EQ(for_experts({.max_model_len = 900 * kKvBlockSize}, 900), 0U);
+  EXPECT_EQ(for_experts({.kv_cache_memory_bytes = 50 * kMiB}, 100), 750U);
 }
 
 TEST_F(Sizing, WithoutChunksAStepMustHoldTheContext) {

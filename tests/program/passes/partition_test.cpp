@@ -75,6 +75,21 @@ TEST(Partition, PutsOpsWhereTheyDelayNoCollective) {
   EXPECT_EQ(std::get<op::Binary>(graphs.at(2).back()).output, last);
 }
 
+TEST(Partition, TheDevicesExpertsAndTheSharedOneRunBesideTheHosts) {
+  Sketch s;
+  const Value routed = s.experts(s.x, s.router(s.x));
+  s.add(routed, s.linear(s.norm(s.linear(s.x))));
+  Program program = s.program();
+  ASSERT_EQ(mark_expert_layers(program).size(), 1U);
+  const Partition parts = partition(program);
+
+  std::vector<std::size_t> matmuls;
+  for (const std::vector<Op>& graph : parts.program.graphs) matmuls.push_back(all<op::Matmul>({{}, {graph}}).size());
+  EXPECT_THAT(matmuls, testing::ElementsAre(1, 3 + 2, 0));
+  EXPECT_TRUE(std::holds_alternative<op::OffloadExperts>(parts.segments[0][0].cut.value()));
+  EXPECT_TRUE(std::holds_alternative<op::AwaitExperts>(parts.segments[0][1].cut.value()));
+}
+
 TEST(Partition, AValueThatALaterSegmentReadsIsNotFusedAway) {
   Sketch s;
   const Value gate = s.linear(s.x);

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 // Stands in for the toolkit's header, so that the CUDA back end's own source, host and device code alike,
 // compiles with the host's compiler and runs without a GPU. It has only what that source uses.
@@ -219,6 +220,9 @@ inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGrap
 namespace emulator {
 
 using Kernel = void (*)();
+
+// While a test sets this, it gets each kernel that runs.
+inline std::vector<Kernel>* trace = nullptr;
 
 // This is the most shared memory that a block can have. An A100 has this much, and a test may change it.
 inline int block_shared_bytes = 163 << 10;

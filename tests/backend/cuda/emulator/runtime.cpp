@@ -137,8 +137,9 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, Kernel kernel, st
       devices[current].shared_bytes.emplace(kernel, kUsualSharedBytes).first->second)
     return cudaErrorInvalidValue;
   if (capturing == nullptr) ++counters.direct_launches;
-  return enqueue(config.stream, [config, thread = std::move(thread)] {
+  return enqueue(config.stream, [config, kernel, thread = std::move(thread)] {
     const MemoryAccess access(current);
+    if (trace != nullptr) trace->push_back(kernel);
     run_grid(config, thread);
     return true;
   });
