@@ -7,6 +7,7 @@
 #   serve:         MODEL, PORT, and ARGS for `moesaic serve`
 #   bench:         PEER (a llama.cpp or ik_llama.cpp checkout, build or bin folder), VLLM and KT_KERNEL (virtual
 #                  environments), CASES, ROUNDS, THREADS, ISA and more (see bench/README.md)
+#   test-emulated-gpu: SHORT, for the part that CI runs
 #   test-fuzz:     FUZZ_SECONDS for each fuzzer
 #   soak:          SOAK_SECONDS
 #   flood:         FLOOD_SECONDS for each set-up
@@ -63,10 +64,7 @@ test-portability:
 	@scripts/test_portability.sh
 
 test-emulated-gpu:
-	@scripts/packages.sh build test
-	@scripts/build.sh emulated_cuda_test emulated_moesaic register_spills -- -DMOESAIC_TESTS=ON
-	@MOESAIC_NEEDS_GPU=1 $(BUILD)/tests/emulated_cuda_test --gtest_brief=1
-	@MOESAIC_BIN=$(abspath $(BUILD))/tests/emulated_moesaic /usr/bin/python3 -m pytest -m "not hardware" tests/gpu
+	@scripts/test_emulated_gpu.sh $(if $(SHORT),short)
 
 test-browser: all
 	@scripts/packages.sh test browser

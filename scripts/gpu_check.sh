@@ -12,32 +12,51 @@ for program in "$bundle"/bin/*; do
   chmod +x "$bundle/${program##*/}"
 done
 
-# Takes a limit in seconds, and a file of tests.
-run_pytest() {
-  local workers=()
-  if python3 -c 'import xdist' 2>/dev/null; then workers=(-n 8); fi
-  MOESAIC_BIN=$bundle/moesaic timeout "$1" python3 -m pytest -q --tb=short "${workers[@]}" "$2"
-}
+# These are in seconds. The first three parts run side by side, so the whole takes under 8 minutes.
+declare -A limits=([ops]=160 [checkpoints]=160 [families]=160 [layers]=110 [model]=120 [threads]=60)
 
-# The limits are in seconds, and add up to under 10 minutes.
+pytest=(python3 -m pytest -q --tb=short -p no:cacheprovider)
+if python3 -c 'import xdist' 2>/dev/null; then pytest+=(-n 6 --dist loadgroup); fi
+
 run_part() {
+  local start=$SECONDS status=0 command
   case $1 in
-    ops) MOESAIC_NEEDS_GPU=1 timeout 50 "$bundle/backend_cuda_test" --gtest_brief=1 ;;
-    checkpoints) run_pytest 120 tests/gpu/test_checkpoints_on_gpu.py ;;
-    families) run_pytest 120 tests/gpu/test_families_on_gpu.py ;;
-    layers) timeout 130 python3 -u -m bench.gpu "$bundle" layers --cases "${CASES:-}" ;;
-    model) timeout 110 python3 -u -m bench.gpu "$bundle" model ;;
-    threads) timeout 60 python3 -u -m bench.gpu "$bundle" threads ;;
-    *) echo "PARTS: there is no part called $1." >&2 && false ;;
+    ops) command=("$bundle/backend_cuda_test" --gtest_brief=1) ;;
+    checkpoints) command=("${pytest[@]}" tests/gpu/test_checkpoints_on_gpu.py tests/gpu/test_cpu_moe.py) ;;
+    families) command=("${pytest[@]}" tests/gpu/test_families_on_gpu.py) ;;
+    *) command=(python3 -u -m bench.gpu "$bundle" "$1" --cases "${CASES:-}") ;;
   esac
+  # pytest reports what it has found so far when it is interrupted. A killed part leaves its files in the bundle.
+  MOESAIC_NEEDS_GPU=1 MOESAIC_BIN=$bundle/moesaic TMPDIR=$bundle \
+    timeout --signal=INT --kill-after=3 "${limits[$1]}" "${command[@]}" || status=$?
+  echo "The part $1 took $((SECONDS - start)) s of its ${limits[$1]}."
+  return "$status"
 }
 
-# Each part runs even if an earlier one failed.
+read -ra parts <<<"${PARTS:-ops checkpoints families layers model threads}"
+declare -A jobs
+for part in "${parts[@]}"; do
+  if [[ ! -v limits[$part] ]]; then
+    echo "PARTS: there is no part called $part." >&2
+    exit 2
+  fi
+done
+
+# Each part runs even if another has failed, and nothing else runs while one is timed.
 failed=()
-for part in ${PARTS:-ops checkpoints families layers model threads}; do
-  start=$SECONDS
-  run_part "$part" || failed+=("$part")
-  echo "The part $part took $((SECONDS - start)) s."
+for part in "${parts[@]}"; do
+  if [[ $part =~ ^(ops|checkpoints|families)$ ]]; then
+    run_part "$part" &>"$bundle/$part.log" &
+    jobs[$part]=$!
+  fi
+done
+for part in "${parts[@]}"; do
+  [[ -v jobs[$part] ]] || continue
+  wait "${jobs[$part]}" || failed+=("$part")
+  cat "$bundle/$part.log"
+done
+for part in "${parts[@]}"; do
+  [[ -v jobs[$part] ]] || run_part "$part" || failed+=("$part")
 done
 
 if ((${#failed[@]} > 0)); then

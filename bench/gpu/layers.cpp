@@ -109,7 +109,8 @@ void time_experts(Backend& backend, std::string_view name, const WeightInfo& for
     const Value normed = ops.rms_norm(x, std::vector<float>(kHidden, 1), 1e-6F);
     const Weight router =
         random_weight({.format = {Encoding::Bf16}, .rows = kExperts, .columns = kHidden}, stack.random());
-    const Routing routing = ops.route(ops.matmul(normed, router), kTopK, {.renormalize = true});
+    const Routing routing =
+        ops.route(ops.matmul(normed, router, FloatType::F32), kTopK, {.renormalize = true});
     const std::vector<Weight> gate = random_experts(format, kExpertWidth, kHidden, stack.random());
     const std::vector<Weight> down = random_experts(format, kHidden, kExpertWidth, stack.random());
     const Value gates = ops.grouped_matmul(normed, gate, routing);
@@ -208,8 +209,8 @@ void run(std::string_view filter) {
   using enum Encoding;
   using Type = ActivationFormat::Type;
   using Scaling = ActivationFormat::Scaling;
-  const std::unique_ptr<Backend> backend =
-      cuda::make_backend(static_cast<int>(std::thread::hardware_concurrency()), LaunchMode::Replay);
+  const std::unique_ptr<Backend> backend = cuda::make_backend(
+      static_cast<int>(std::thread::hardware_concurrency()), LaunchMode::Replay, 0, FloatType::Bf16);
   fmt::print(R"({{"device": "{}", "bandwidth": {:.0f}}})"
              "\n",
              backend->name(), cuda::measure_read_bandwidth());

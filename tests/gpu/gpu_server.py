@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from key_tiles import kernel_constant
 from moesaic_server import CHECKPOINTS, Server
 
@@ -14,6 +15,11 @@ SPAN = kernel_constant("cuda/kernels/attention/attention.h", "kSpanKeys")
 def serve(checkpoint, *flags, env=None):
     """`checkpoint` is the name of a tiny one, or an absolute path."""
     return Server(CHECKPOINTS / checkpoint, "--device", "cuda", *SIZES, *flags, env=env, patience=600)
+
+
+def on_one_worker(value, name, *marks):
+    """Returns a fixture's parameter whose tests all run in one process, which then makes the fixture once."""
+    return pytest.param(value, id=name, marks=[pytest.mark.xdist_group(name), *marks])
 
 
 def speculation(method, tokens, **keys):

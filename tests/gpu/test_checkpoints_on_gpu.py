@@ -4,13 +4,14 @@ import statistics
 from functools import cache
 
 import pytest
-from gpu_server import SPAN, serve, speculation
+from gpu_server import SPAN, on_one_worker, serve, speculation
 from key_tiles import KV_BLOCK_SIZE, text_of_length
 from moesaic_server import BINARY, CHECKPOINTS, expected, run
 
 hardware = pytest.mark.hardware
 QUANTIZED = ["qwen3-moe-w8a8-dynamic", "pangu-w8a8"]
 OTHERS = ["qwen3-moe-bf16", "qwen3-moe-w4a8", "qwen3-moe-mxfp8", "pangu-bf16"]
+SPLIT = ["--cpu-moe", "--gpu-experts", 5]
 SHORT_LENGTHS = [1, 3, 15, 16, 17, 33, 64, 80]
 LONG_LENGTHS = [SPAN // 4 - 10, SPAN - 10, 4 * SPAN - 10, 4 * SPAN + 152]
 
@@ -19,9 +20,11 @@ LONG_LENGTHS = [SPAN // 4 - 10, SPAN - 10, 4 * SPAN - 10, 4 * SPAN + 152]
     ("checkpoint", "flags"),
     [
         *((name, []) for name in QUANTIZED),
-        ("pangu-w8a8", ["--cpu-moe"]),
+        ("pangu-w8a8", SPLIT),
+        ("qwen3-moe-mxfp8", SPLIT),
+        ("qwen3-moe-w8a8-dynamic", ["--kv-cache-dtype", "int8"]),
         *(pytest.param(name, [], marks=hardware) for name in OTHERS),
-        *(pytest.param(name, ["--cpu-moe"], marks=hardware) for name in [QUANTIZED[0], *OTHERS]),
+        *(pytest.param(name, SPLIT, marks=hardware) for name in ["qwen3-moe-bf16", "qwen3-moe-w4a8"]),
     ],
 )
 def test_expected_results(checkpoint, flags):
@@ -63,7 +66,7 @@ def requests_for(checkpoint):
     ]
 
 
-@pytest.fixture(scope="module", params=[*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"])
+@pytest.fixture(scope="module", params=[on_one_worker(name, name) for name in [*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"]])
 def alone(request):
     requests = requests_for(request.param)
     with serve(request.param, "--no-enable-prefix-caching") as server:
@@ -79,10 +82,11 @@ def alone(request):
         [],
         ["--enforce-eager"],
         ["--no-fuse-experts"],
+        ["--no-async-scheduling"],
         ["--max-num-batched-tokens", 7, "--max-num-seqs", 3],
         speculation("ngram", 3),
     ],
-    ids=["batched", "eager", "unfused", "chunked", "ngram"],
+    ids=["batched", "eager", "unfused", "synchronous", "chunked", "ngram"],
 )
 def test_same_bits(alone, flags):
     checkpoint, requests, wanted = alone
@@ -114,7 +118,7 @@ def test_same_bits_after_preemption_past_several_kv_splits(checkpoint):
         assert server.call("/load")["preemptions"] > 0
 
 
-@pytest.mark.parametrize("flags", [[], pytest.param(["--cpu-moe"], marks=hardware)])
+@pytest.mark.parametrize("flags", [[], pytest.param(SPLIT, marks=hardware)])
 def test_drafts_are_accepted_and_change_nothing(flags):
     body = {
         "prompt": expected("pangu-w8a8")["texts"][0]["ids"][:12],
@@ -133,38 +137,50 @@ def test_drafts_are_accepted_and_change_nothing(flags):
     assert float(accepted.split()[-1]) >= 4
 
 
-def short_reply(server):
-    prompt = expected("pangu-w8a8")["texts"][0]["ids"][:6]
-    return server.complete(prompt=prompt, max_tokens=3, temperature=0, logprobs=3)["choices"]
+def replies(server, lengths):
+    requests = [
+        {"prompt": text_of_length("pangu-w8a8", length, index), "max_tokens": 3, "temperature": 0, "logprobs": 3}
+        for index, length in enumerate(lengths)
+    ]
+    return server.together(requests)
 
 
 @cache
-def reply_of_one_rank(*flags):
+def replies_of_one_rank(lengths, *flags):
     with serve("pangu-w8a8", *flags) as server:
-        return short_reply(server)
+        return replies(server, lengths)
 
 
+# Two replicas pad their collectives in steps of up to 128 tokens each, and one replica up to 256.
 @pytest.mark.parametrize(
-    ("ranks", "placement", "variables"),
+    ("flags", "lengths", "variables"),
     [
-        (["-tp", 2], [], {}),
-        (["-tp", 2, "-ep"], [], {}),
-        (["-dp", 2, "-ep"], [], {}),
-        (["-tp", 2, "-ep"], [], {"VLLM_NCCL_SO_PATH": "none"}),
-        (["-tp", 2], ["--cpu-moe"], {}),
-        (["-tp", 2, "-ep"], ["--cpu-moe"], {}),
+        pytest.param(["-tp", 2], (6,), {}, id="sliced"),
+        pytest.param(["-tp", 2, "-ep"], (6,), {}, id="whole"),
+        pytest.param(["-tp", 2, "-ep", "--enforce-eager"], (6,), {}, id="eager"),
+        pytest.param(["-dp", 2, "-ep"], (6, 1, 19), {}, id="replicas", marks=pytest.mark.short),
+        pytest.param(["-dp", 2, "-tp", 2], (6, 1, 19), {}, id="sliced replicas"),
+        pytest.param(["-dp", 2, "-tp", 2, "-ep", "--max-num-batched-tokens", 160], (140, 3), {}, id="not padded"),
+        pytest.param(["-tp", 2, "-ep"], (6,), {"VLLM_NCCL_SO_PATH": "none"}, id="no NCCL"),
     ],
-    ids=["sliced", "whole", "replicas", "no NCCL", "sliced on the CPU", "whole on the CPU"],
 )
-def test_ranks_give_the_bits_of_one(ranks, placement, variables):
-    with serve("pangu-w8a8", "--literal-ranks", *ranks, *placement, env=variables) as server:
-        assert short_reply(server) == reply_of_one_rank(*placement)
-        linked = "carries the collectives between 2 GPUs" in server.log()
+def test_ranks_give_the_bits_of_one(flags, lengths, variables):
+    with serve("pangu-w8a8", "--literal-ranks", *flags, env=variables) as server:
+        assert replies(server, lengths) == replies_of_one_rank(lengths)
+        linked = "carries the collectives between" in server.log()
         assert linked != ("pass through the host's memory" in server.log())
     if variables:
         assert not linked
     elif BINARY.name == "emulated_moesaic":  # a real machine may have one GPU, or no NCCL
         assert linked
+
+
+@pytest.mark.parametrize("flags", [["--kv-cache-dtype", "int8"], ["--kv-cache-dtype", "fp8"], ["--dtype", "float32"]], ids=str)
+def test_other_types_give_their_own_bits_in_any_steps(flags):
+    lengths = (35, 2)
+    steps = ["--max-num-batched-tokens", 3, "--max-num-seqs", 2, "--no-async-scheduling", "--no-fuse-experts"]
+    with serve("pangu-w8a8", *flags, *steps) as server:
+        assert replies(server, lengths) == replies_of_one_rank(lengths, *flags) != replies_of_one_rank(lengths)
 
 
 def test_too_little_memory_is_one_line():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from draft_layers import with_draft_layer
-from gpu_server import SPAN, serve, speculation
+from gpu_server import SPAN, on_one_worker, serve, speculation
 from key_tiles import KV_BLOCK_SIZE
 from moesaic_server import CHECKPOINTS, expected
 
@@ -51,9 +51,9 @@ class Workload:
 @pytest.fixture(
     scope="module",
     params=[
-        *(pytest.param((family, SHORT), id=family) for family in ("qwen3_5_moe", "gpt_oss")),
-        *(pytest.param((family, SPARSE_SHORT), id=family) for family in SPARSE),
-        *(pytest.param((family, LONG), id=f"{family}, long", marks=hardware) for family in FAMILIES),
+        *(on_one_worker((family, SHORT), family) for family in ("qwen3_5_moe", "gpt_oss")),
+        *(on_one_worker((family, SPARSE_SHORT), family) for family in SPARSE),
+        *(on_one_worker((family, LONG), f"{family}, long", hardware) for family in FAMILIES),
     ],
 )
 def workload(request, tmp_path_factory):
@@ -108,7 +108,8 @@ def test_two_ranks_give_the_bits_of_one(workload, alone, flags):
         assert server.together(workload.requests) == alone
 
 
-def test_same_bits_with_the_experts_on_the_cpu(workload):
-    """The CPU's experts round differently from the GPU's, so this placement has its own bits."""
-    with serve(workload.model, "--cpu-moe", *CHUNKS, *workload.drafts) as server:
-        assert server.together(workload.requests) == workload.one_by_one("--cpu-moe")
+def test_same_bits_with_experts_on_both_sides(workload):
+    """The CPU rounds float experts differently from the GPU, so this placement has its own bits."""
+    split = ["--cpu-moe", "--gpu-experts", 3]
+    with serve(workload.model, *split, *CHUNKS, *workload.drafts) as server:
+        assert server.together(workload.requests) == workload.one_by_one(*split)
