@@ -21,11 +21,12 @@ constexpr std::array<std::string_view, 18> kForeignPrefixes{
     "MOONCAKE_",     "OMP_",        "PROMETHEUS_MULTIPROC_", "PYTORCH_",
     "RANK_TABLE_",   "TASK_QUEUE_", "TORCH_DEVICE_",         "TP_SOCKET_",
     "TRITON_ALLOW_", "VLLM_"};
-constexpr std::array<std::string_view, 12> kHonouredVariables{"GLOO_SOCKET_IFNAME",
+constexpr std::array<std::string_view, 13> kHonouredVariables{"GLOO_SOCKET_IFNAME",
                                                               "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
                                                               "VLLM_API_KEY",
                                                               "VLLM_ASCEND_ENABLE_NZ",
                                                               "VLLM_CPU_OMP_THREADS_BIND",
+                                                              "VLLM_DISABLED_KERNELS",
                                                               "VLLM_ENGINE_READY_TIMEOUT_S",
                                                               "VLLM_LOG_STATS_INTERVAL",
                                                               "VLLM_LOGGING_LEVEL",
