@@ -5,13 +5,15 @@
 namespace moesaic::cuda {
 namespace {
 
-AttentionArguments shapes_of(const op::AttentionSpec& spec) {
-  return {.layout = cache_layout(spec), .latent = spec.is_latent(), .group_heads = spec.group_size()};
+AttentionArguments shapes_of(const Plan& plan, const op::Attention& op) {
+  return {.max_rows = plan[op.output].rows.count(plan.capacity),
+          .tokens = {.layout = cache_layout(op.spec)},
+          .latent = op.spec.is_latent(),
+          .group_heads = op.spec.group_size()};
 }
 
 SparseArguments sparse_arguments(Binder& binder, const op::Attention& op) {
-  SparseArguments sparse;
-  sparse.picked = sparse.tokens = paged_cache(binder, op.block_table, op.cache, op.spec);
+  SparseArguments sparse{.enabled = true, .picked = paged_cache(binder, op.block_table, op.cache, op.spec)};
   if (op.spec.window > 0) sparse.window = op.spec.window;
   if (op.compressed) {
     op::AttentionSpec spec = op.spec;
@@ -25,12 +27,6 @@ SparseArguments sparse_arguments(Binder& binder, const op::Attention& op) {
     sparse.candidates = binder.rows(op.selection->candidates);
   }
   return sparse;
-}
-
-// An f32 output holds the totals itself.
-std::size_t totals_bytes(const Plan& plan, const op::Attention& op) {
-  const Buffer& output = plan[op.output];
-  return output.format == RowFormat::F32 ? 0 : 2 * output.bytes(plan.capacity);
 }
 
 }  // namespace
@@ -47,40 +43,39 @@ PagedCache paged_cache(Binder& binder, BufferId block_table, BufferId cache, con
 }
 
 std::size_t scratch_bytes(const Plan& plan, const op::Attention& op) {
-  return attention_scratch_bytes(shapes_of(op.spec), plan[op.output].rows.count(plan.capacity)) +
-         totals_bytes(plan, op);
+  return attention_scratch_bytes(shapes_of(plan, op));
 }
 
 Launch bind_op(Binder& binder, const op::Attention& op) {
-  AttentionArguments a = shapes_of(op.spec);
-  if (a.layout.padded[0] > kMaxValueDim || (a.latent && a.layout.token_width() > kMaxKeyDim)) {
+  AttentionArguments a = shapes_of(binder.plan, op);
+  if (a.layout().padded[0] > kMaxValueDim || (a.latent && a.layout().token_width() > kMaxKeyDim)) {
     fail("--device cuda: attention takes values of up to {} channels and keys of up to {}", kMaxValueDim,
          kMaxKeyDim);
   }
+  // The kernel finds the largest score and masks keys before it scales them.
+  if (!(op.spec.scale > 0))
+    fail("--device cuda: attention needs a positive scale, and the model's is {}", op.spec.scale);
   const Rows rows = binder.plan[op.output].rows;
   a.rows = binder.live(rows);
   a.queries[0] = binder.rows(op.queries);
   a.queries[1] = binder.rows(op.rotary_queries);
   a.positions = binder.rows(op.positions);
   a.sequences = binder.rows(op.sequences);
-  a.block_table = binder.rows(op.block_table);
-  a.cache = binder.rows(op.cache);
   a.output = binder.rows(op.output);
+  a.tokens = paged_cache(binder, op.block_table, op.cache, op.spec);
   a.scale = op.spec.scale;
   a.sinks = binder.constant(op.sinks);
-  a.scratch = binder.take_scratch(scratch_bytes(binder.plan, op));
-  a.totals = a.output;
-  if (const std::size_t bytes = totals_bytes(binder.plan, op); bytes > 0) {
-    a.totals = {a.scratch, 2 * binder.plan[op.output].stride(), a.output.width};
-    a.scratch += bytes;
-  }
-  a.arrivals = binder.constant(std::vector<int>(kMaxSharedTiles));
   if (op.spec.sparse) {
-    return [a, rows, sparse = sparse_arguments(binder, op)](const RowCounts& max_rows, cudaStream_t stream) {
-      return launch_sparse_attention(a, sparse, rows.count(max_rows), stream);
-    };
+    a.sparse = sparse_arguments(binder, op);
+  } else if (op.spec.window > 0) {
+    a.window = op.spec.window;
   }
-  if (op.spec.window > 0) a.window = op.spec.window;
+  if (op.quantize) {
+    a.quantized = binder.rows(op.quantize->output);
+    a.quantization = op.quantize->formats.front();
+  }
+  a.scratch = binder.take_scratch(attention_scratch_bytes(a));
+  a.counters = binder.constant(std::vector<int>(attention_counters(a)));
   return [=](const RowCounts& max_rows, cudaStream_t stream) {
     return launch_attention(a, rows.count(max_rows), stream);
   };

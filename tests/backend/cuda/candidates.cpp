@@ -9,7 +9,6 @@ namespace moesaic::test {
 std::vector<Candidate> candidates() {
   Candidate gpu{.name = "cuda",
                 .make = [](int threads, LaunchMode mode) { return cuda::make_backend(threads, mode); },
-                .runs_scaled_caches = false,
                 .runs_any_head_size = false,
                 .attention_rounding = AttentionRounding::ToCacheType};
   if (std::getenv("MOESAIC_NEEDS_GPU") != nullptr) return {gpu};  // so that its lack fails the tests

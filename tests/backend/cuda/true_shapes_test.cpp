@@ -193,7 +193,7 @@ TEST_P(EveryBackend, RunsTheSparseAttentionOfPublishedModels) {
     const Output decoded = alone.on(GetParam(), alone.result);
     EXPECT_TRUE(alone.matches_the_reference(GetParam(), decoded));
     const int head_tiles = wanted.spec.kv_heads * ceil_div(wanted.spec.group_size(), 16);
-    wanted.attending.insert(wanted.attending.begin(), cuda::kMaxSharedTiles / head_tiles, 0);
+    wanted.attending.insert(wanted.attending.begin(), cuda::kFewTiles / head_tiles, 0);
     const AttentionProblem batched(wanted);
     EXPECT_EQ(batched.on(GetParam(), batched.result).rows.back(), decoded.rows[0]);
   }

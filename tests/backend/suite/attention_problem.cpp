@@ -34,6 +34,12 @@ op::AttentionSpec sparse(op::AttentionSpec spec) {
   return spec;
 }
 
+std::vector<CacheType> attention_cache_types(const Candidate& candidate) {
+  std::vector types{CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3};
+  if (candidate.attention_rounding != AttentionRounding::ToCacheType) types.push_back(CacheType::F32);
+  return types;
+}
+
 AttentionRounding rounding_of(const Candidate& candidate, CacheType type) {
   return type == CacheType::F32 ? AttentionRounding::None : candidate.attention_rounding;
 }

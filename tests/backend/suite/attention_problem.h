@@ -30,6 +30,8 @@ struct AttentionCase {
   int compress_ratio = 0;                      // of the compressed keys, if there are any
 };
 
+// A back end that rounds to the cache's 16-bit type takes no f32 cache.
+std::vector<CacheType> attention_cache_types(const Candidate& candidate);
 AttentionRounding rounding_of(const Candidate& candidate, CacheType type);
 // Returns how far int16 operands may move an output, as a fraction of the largest value.
 double int16_rounding(int channels);

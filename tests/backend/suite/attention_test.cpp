@@ -41,7 +41,7 @@ TEST_P(EveryBackend, WindowsAndSinksMatchTheReferenceAndDecodeMatchesPrefill) {
 
 // Rows attend alone and in short runs, whose windows may overlap or leave gaps.
 TEST_P(EveryBackend, AWindowReadsNoOtherBlockAndDependsOnNeitherThreadsNorOtherRows) {
-  const std::vector<CacheType> types = cache_types(GetParam());
+  const std::vector<CacheType> types = attention_cache_types(GetParam());
   for (std::uint32_t seed = 0; seed < 15; ++seed) {
     SCOPED_TRACE(seed);
     Problem dice(0, seed);
@@ -87,15 +87,14 @@ TEST_P(EveryBackend, ACacheOfOtherThan16BitsMatchesTheReferenceOrIsRefusedByName
         {{2, kKeyTileSize + 2}, mla(2, 10, 2), type},
         {{18}, mla(3, 210, 18), type},
     };
-    if (GetParam().runs_scaled_caches) {
+    if (std::ranges::count(attention_cache_types(GetParam()), type) > 0) {
       expect_the_reference_in_prefill_and_decode(GetParam(), cases);
       continue;
     }
     for (const AttentionCase& wanted : cases) {
       const AttentionProblem problem(wanted);
       EXPECT_THAT([&] { problem.on(GetParam(), problem.result); },
-                  testing::ThrowsMessage<Error>(
-                      testing::HasSubstr(type == CacheType::F32 ? "--dtype" : "--kv-cache-dtype")));
+                  testing::ThrowsMessage<Error>(testing::HasSubstr("--dtype")));
     }
   }
 }
@@ -120,7 +119,7 @@ TEST_P(EveryBackend, ALongContextGivesTheSameBitsHoweverItIsSplit) {
 }
 
 TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows) {
-  const std::vector<CacheType> types = cache_types(GetParam());
+  const std::vector<CacheType> types = attention_cache_types(GetParam());
   for (std::uint32_t seed = 0; seed < 8; ++seed) {
     SCOPED_TRACE(seed);
     Problem dice(0, seed);
@@ -148,7 +147,7 @@ TEST_P(EveryBackend, AttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows)
 TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
   constexpr int kPoisoned = 21;
   for (const op::AttentionSpec& spec : {gqa(1, 1, 16), gqa(14, 7, 4), mla(2, 12, 4)}) {
-    for (const CacheType type : cache_types(GetParam())) {
+    for (const CacheType type : attention_cache_types(GetParam())) {
       const AttentionProblem clean({{40}, spec, type});
       const AttentionProblem poisoned(
           {.lengths = {40}, .spec = spec, .type = type, .poisoned_token = kPoisoned});
@@ -165,7 +164,7 @@ TEST_P(EveryBackend, AMaskedKeyTouchesNoSum) {
 TEST_P(EveryBackend, ANumberThatIsNotFiniteInEitherPartReachesOnlyTheRowsThatSeeIt) {
   constexpr int kPoisoned = 6;
   for (const op::AttentionSpec& spec : {gqa(2, 1, 32), mla(2, 32, 32)}) {
-    for (const CacheType type : cache_types(GetParam())) {
+    for (const CacheType type : attention_cache_types(GetParam())) {
       const AttentionProblem clean({{9}, spec, type});
       Output expected = clean.on(GetParam(), clean.result);
       expected.rows.resize(kPoisoned);
@@ -204,7 +203,7 @@ TEST_P(EveryBackend, AHeadOfOverAThousandChannelsMatchesTheReferenceOrIsRefusedW
 TEST_P(EveryBackend, AKeyThatHasLeftTheWindowTouchesNoSum) {
   constexpr int kPoisoned = 5;
   constexpr int kWindow = 19;
-  for (const CacheType type : cache_types(GetParam())) {
+  for (const CacheType type : attention_cache_types(GetParam())) {
     const op::AttentionSpec spec = windowed(gqa(3, 1, 16), kWindow);
     const AttentionProblem clean({{60}, spec, type});
     const AttentionProblem poisoned(
@@ -229,14 +228,14 @@ TEST_P(EveryBackend, AHugeScoreStillGivesItsKeyAllTheWeight) {
 // A sequence's first token gets back its own value, as the cache holds it.
 TEST_P(EveryBackend, TheCacheNarrowsToNearestEven) {
   for (const op::AttentionSpec& spec : {gqa(1, 1, 37), mla(1, 37, 20)}) {
-    for (const CacheType type : cache_types(GetParam())) {
+    for (const CacheType type : attention_cache_types(GetParam())) {
       const AttentionProblem problem({.lengths = {1, 1, 1}, .spec = spec, .type = type, .hard_values = true});
       const AttentionRounding rounding = rounding_of(GetParam(), type);
       const bool as_bf16 = rounding == AttentionRounding::ToBf16;
       const AttentionProblem twin(
           {.lengths = {1, 1, 1}, .spec = spec, .type = type, .hard_values = true, .f16_as_bf16 = as_bf16});
       // With bf16 operands, the scale of an 8-bit value is rounded as a part of its weight.
-      double tolerance = as_bf16 && is_scaled(type) ? 0x1p-8 : 0;
+      double tolerance = rounding != AttentionRounding::None && is_scaled(type) ? 0x1p-8 : 0;
       if (rounding == AttentionRounding::ToInt16) tolerance = int16_rounding(spec.head_dim);
       EXPECT_TRUE(close(problem.on(GetParam(), problem.result), twin.on_reference(twin.result), tolerance));
     }

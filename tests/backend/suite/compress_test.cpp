@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "backend/suite/harness.h"
+#include "backend/suite/attention_problem.h"
 
 namespace moesaic::test {
 namespace {
@@ -63,7 +63,7 @@ TEST_P(EveryBackend, RejectedDraftsLeaveNothingInCompressedEntries) {
   constexpr int kLength = 50;
   constexpr int kKeyWidth = 10;
   constexpr std::ptrdiff_t kRowWidth = 2 * std::ptrdiff_t{kKeyWidth};
-  for (int ratio = 2; const CacheType type : cache_types(GetParam())) {
+  for (int ratio = 2; const CacheType type : attention_cache_types(GetParam())) {
     SCOPED_TRACE(name_of(type));
     Problem clean(kLength, ++ratio);
     const std::vector<float> inputs = clean.uniform(kLength * kRowWidth);

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "backend/suite/attention_problem.h"
 #include "backend/suite/indexer_problem.h"
 
 namespace moesaic::test {
@@ -35,7 +36,7 @@ TEST_P(EveryBackend, TheIndexerSelectsAsTheReferenceInPrefillAndDecode) {
 }
 
 TEST_P(EveryBackend, AnIndexScoreOfNanLosesToEveryOther) {
-  for (const CacheType type : cache_types(GetParam())) {
+  for (const CacheType type : attention_cache_types(GetParam())) {
     SCOPED_TRACE(name_of(type));
     expect_the_references_selection(
         GetParam(),
@@ -47,7 +48,7 @@ TEST_P(EveryBackend, AnIndexScoreOfNanLosesToEveryOther) {
 
 // These contexts are long enough for a back end to split them, and to drop candidates on its way.
 TEST_P(EveryBackend, TheIndexerSelectsAsTheReferenceFromALongContext) {
-  const std::vector<CacheType> types = cache_types(GetParam());
+  const std::vector<CacheType> types = attention_cache_types(GetParam());
   for (std::uint32_t seed = 0; seed < 10; ++seed) {
     SCOPED_TRACE(seed);
     Problem dice(0, seed);
@@ -66,7 +67,7 @@ TEST_P(EveryBackend, TheIndexerSelectsAsTheReferenceFromALongContext) {
 }
 
 TEST_P(EveryBackend, TheIndexerRoundsAlikeInPrefillAndDecode) {
-  for (const CacheType type : cache_types(GetParam())) {
+  for (const CacheType type : attention_cache_types(GetParam())) {
     for (const bool per_head : {false, true}) {
       const IndexerProblem problem({.lengths = {60, 11},
                                     .spec = {5, 2, 0, per_head},

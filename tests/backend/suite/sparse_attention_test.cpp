@@ -42,7 +42,7 @@ TEST_P(EveryBackend, CompressedKeysMatchTheReferenceAndDecodeMatchesPrefill) {
 // The rows see several key tiles, which a back end may split. Every cache type meets each of three kinds of
 // layer.
 TEST_P(EveryBackend, SparseAttentionOfRandomShapesDependsOnNeitherThreadsNorOtherRows) {
-  const std::vector<CacheType> types = cache_types(GetParam());
+  const std::vector<CacheType> types = attention_cache_types(GetParam());
   for (std::uint32_t seed = 0; seed < 15; ++seed) {
     SCOPED_TRACE(seed);
     Problem dice(0, seed);
@@ -77,7 +77,7 @@ TEST_P(EveryBackend, SparseAttentionOfRandomShapesDependsOnNeitherThreadsNorOthe
 
 TEST_P(EveryBackend, ANanReachesOnlyTheRowsThatSelectIt) {
   for (const op::AttentionSpec& spec : {gqa(2, 1, 16), mla(2, 32, 0)}) {
-    for (const CacheType type : cache_types(GetParam())) {
+    for (const CacheType type : attention_cache_types(GetParam())) {
       AttentionCase wanted{.lengths = {24}, .spec = sparse(spec), .type = type, .selection = {{3, 2}}};
       const AttentionProblem clean(wanted);
       wanted.poisoned_token = 4;

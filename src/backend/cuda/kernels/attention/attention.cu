@@ -1,110 +1,115 @@
 #include "backend/cuda/kernels/attention/attention.h"
 
-#include "backend/cuda/kernels/attention/decode.cuh"
+#include "backend/cuda/kernels/attention/tile_queue.cuh"
+#include "backend/cuda/kernels/attention/tile_rows.cuh"
+#include "backend/cuda/kernels/attention/tile_sums.cuh"
+#include "backend/cuda/kernels/pipeline.cuh"
 
-// A step of many rows puts neighbouring tokens into one tile, so that they read their keys once. The bits are
-// those of the decode kernel.
+// One persistent kernel serves prefill, decode and any mixture of them. A wide tile shares each key among
+// many query rows. A narrow one divides each step's keys among its warps, and keeps more copies in flight.
 namespace moesaic::cuda {
 namespace {
 
-struct TiledAttention {
-  AttentionArguments a;
-  int tile_tokens;
-  int stages;
+// A multiprocessor has the registers for this many blocks.
+template <int kDim>
+constexpr int kResidentBlocks = kDim != 0 ? 2 : 1;
 
-  // If a tile can have several tokens, the scratch holds the number of runs, the first row of each, and the
-  // end of the last.
-  __device__ int* runs() const { return reinterpret_cast<int*>(a.scratch); }
-};
-
-// A run of tokens ends at each multiple of `tile_tokens`, and where the sequence changes. One block does
-// this.
-__global__ void find_token_runs(const __grid_constant__ TiledAttention tiled) {
-  const int rows = tiled.a.rows.count();
-  const auto sequence = [&](int row) { return *tiled.a.sequences.row<std::int32_t>(row); };
-  int found = 0;
-  for (int first = 0; first < rows; first += Block::size()) {
-    const int row = first + Block::rank();
-    const bool starts = row < rows && (row % tiled.tile_tokens == 0 || sequence(row) != sequence(row - 1));
-    const Votes votes = Block::count_votes(starts);
-    if (starts) tiled.runs()[1 + found + votes.before] = row;
-    found += votes.total;
-  }
-  if (Block::rank() == 0) {
-    tiled.runs()[0] = found;
-    tiled.runs()[found + 1] = rows;
-  }
-}
-
-template <typename Half, typename Tiling>
-__global__ void __launch_bounds__(Tiling::kThreads, Tiling::kDim != 0 ? 2 : 1)
-    prefill_attention(const __grid_constant__ TiledAttention tiled) {
-  const AttentionArguments& a = tiled.a;
-  const bool has_runs = tiled.tile_tokens > 1;
-  const int head_tiles = Tiling::head_tiles(a);
-  const int tiles = (has_runs ? tiled.runs()[0] : a.rows.count()) * head_tiles;
-  // Late rows have the most keys, and so start first.
-  for (int tile = tiles - 1 - static_cast<int>(blockIdx.x); tile >= 0; tile -= static_cast<int>(gridDim.x)) {
-    const int run = tile / head_tiles;
-    const int end = has_runs ? tiled.runs()[run + 2] : run + 1;
-    const int first = has_runs ? tiled.runs()[run + 1] : run;
-    for (TokenRun tokens{first, end - first}; tokens.first < end;) {
-      const bool has_nan =
-          AttentionTile<Half, Tiling, ContiguousKeys<Tiling>>(a, tokens, tile % head_tiles, tiled.stages)
-              .attend(0, 1, nullptr, nullptr);
-      // A masked key's weight of zero does not hide a value that is not finite. So if there is a NaN, the
-      // tokens are done again one by one, and none meets a key that it does not see.
-      if (__syncthreads_or(has_nan ? 1 : 0) != 0 && tokens.count > 1) {
-        tokens.count = 1;
-      } else {
-        tokens.first += tokens.count;
-      }
+template <typename Codes, int kDim>
+__global__ void __launch_bounds__(WideTiling<Codes, kDim>::kThreads, kResidentBlocks<kDim>)
+    attention(const __grid_constant__ AttentionLaunch a) {
+  static_assert(NarrowTiling<Codes, kDim>::kThreads == WideTiling<Codes, kDim>::kThreads);
+  __shared__ TileQueue queue;
+  const Tile& tile = queue.tile();
+  for (queue.start(); queue.next(a);) {
+    stage_queries<typename Codes::Half>(a, tile);
+    if (tile.is_narrow()) {
+      sum_tile<NarrowTiling<Codes, kDim>>(a, tile);
+    } else {
+      sum_tile<WideTiling<Codes, kDim>>(a, tile);
+    }
+    if (tile.sharers == 1) {
+      __syncthreads();
+    } else if (!queue.is_last_sharer(a)) {
+      continue;
+    }
+    // A masked key's weight of zero does not hide a value that is not finite. So if there is a NaN, the
+    // tokens are done again one by one, and none meets a key that it does not see.
+    if (__syncthreads_or(write_outputs(a, tile) ? 1 : 0) != 0 && tile.tokens.count > 1) {
+      queue.repeat_token_by_token();
+    } else if (a.quantized.data != nullptr) {
+      quantize_outputs(a, queue.completed_tokens(a));
     }
   }
 }
 
-template <typename Half, typename Tiling>
-cudaError_t launch_prefill(const AttentionArguments& a, int rows, cudaStream_t stream) {
-  // Each sequence may add a run. If there are more than this, some blocks take several.
-  constexpr int kUsualSequences = 256;
-  const TiledAttention tiled{a, Tiling::kRows / Tiling::tile_heads(a), stages_for<Tiling>(a)};
-  if (tiled.tile_tokens > 1) {
-    const cudaError_t status =
-        launch(find_token_runs, dim3(1), std::min(round_up(rows, kWarpSize), 1024), tiled, stream);
-    if (status != cudaSuccess) return status;
-  }
-  const int runs = std::min(rows, rows / tiled.tile_tokens + kUsualSequences);
-  return launch_pipelined(prefill_attention<Half, Tiling>, dim3(runs * Tiling::head_tiles(a)),
-                          Tiling::kThreads, tiled, stream, Tiling::shared_bytes(a, tiled.stages));
+int narrow_head_tiles(const AttentionArguments& a) {
+  return a.layout().kv_heads * ceil_div(a.group_heads, kNarrowRows);
 }
 
-template <typename Half, int kDim>
-cudaError_t launch_for(const AttentionArguments& a, int rows, cudaStream_t stream) {
-  return rows * DecodeTiling<kDim>::head_tiles(a) > kMaxSharedTiles && stages_for<PrefillTiling<kDim>>(a) > 0
-             ? launch_prefill<Half, PrefillTiling<kDim>>(a, rows, stream)
-             : launch_decode<Half, DecodeTiling<kDim>, ContiguousKeys<DecodeTiling<kDim>>>(a, rows, stream);
+int blocks_for(const AttentionArguments& a, int rows, int resident_blocks) {
+  return std::min(resident_blocks * multiprocessor_count(), rows * narrow_head_tiles(a) * kKvSplits);
 }
 
-template <typename Tiling>
-std::size_t partial_bytes(const AttentionArguments& a, int rows) {
-  const std::size_t tiles = std::min(rows * Tiling::head_tiles(a), kMaxSharedTiles);
-  return tiles * kKvSplits * Tiling::kPartialVectors * Tiling::kThreads * sizeof(float4);
+std::size_t totals_bytes(const AttentionArguments& a) {
+  return with_head_dim(a, [&](auto dim) {
+    using Wide = WideTiling<ByteCodes, decltype(dim)::value>;
+    return sizeof(float4) * Wide::kSumVectors * Wide::kThreads *
+           blocks_for(a, a.max_rows, kResidentBlocks<Wide::kDim>);
+  });
+}
+
+std::size_t row_results_bytes(const AttentionArguments& a) {
+  return sizeof(float) * a.query_heads() * kKvSplits * result_floats(a);
+}
+
+int shared_rows(const AttentionArguments& a) {
+  constexpr std::size_t kMaxResultsBytes = std::size_t{144} << 20;
+  return std::min({a.max_rows, kMaxSharedRows, static_cast<int>(kMaxResultsBytes / row_results_bytes(a))});
+}
+
+template <typename Codes, int kDim>
+cudaError_t launch_for(AttentionLaunch a, int rows, cudaStream_t stream) {
+  using Narrow = NarrowTiling<Codes, kDim>;
+  using Wide = WideTiling<Codes, kDim>;
+  static_assert(sizeof(TileQueue) < kStaticSharedBytes / 2);
+  const bool has_wide_tiles = Wide::kGathers || !a.sparse.enabled;
+  // Two blocks cover each other's waits, which is worth more than further stages.
+  const int half_room = (dynamic_shared_limit() - kStaticSharedBytes) / 2;
+  const bool two_fit = (has_wide_tiles ? Wide::stages_in(a, half_room) : Narrow::stages_in(a, half_room)) > 0;
+  const int resident_blocks = two_fit ? kResidentBlocks<kDim> : 1;
+  const int room = resident_blocks == 2 ? half_room : dynamic_shared_limit();
+
+  a.step_keys = Narrow::kStepKeys;
+  a.narrow_stages = std::max(Narrow::stages_in(a, room), 1);
+  a.wide_stages = has_wide_tiles ? Wide::stages_in(a, room) : 0;
+  a.wide_rows = a.wide_stages > 0 ? Wide::kRows : kNarrowRows;
+  a.shared_bytes = std::max(Narrow::shared_bytes(a, a.narrow_stages),
+                            a.wide_stages > 0 ? Wide::shared_bytes(a, a.wide_stages) : 0);
+  return launch_pipelined(attention<Codes, kDim>, dim3(blocks_for(a, rows, resident_blocks)), Wide::kThreads,
+                          a, stream, a.shared_bytes);
 }
 
 }  // namespace
 
-std::size_t attention_scratch_bytes(const AttentionArguments& arguments, int rows) {
-  const std::size_t run_bytes = round_up((rows + 2) * sizeof(int), kCacheLine);
-  return std::max(run_bytes, with_head_dim(arguments, [&](auto dim) {
-                    return partial_bytes<DecodeTiling<decltype(dim)::value>>(arguments, rows);
-                  }));
+std::size_t attention_scratch_bytes(const AttentionArguments& arguments) {
+  return totals_bytes(arguments) + shared_rows(arguments) * row_results_bytes(arguments);
+}
+
+int attention_counters(const AttentionArguments& arguments) {
+  return 1 + shared_rows(arguments) * narrow_head_tiles(arguments) + arguments.max_rows;
 }
 
 cudaError_t launch_attention(const AttentionArguments& arguments, int rows, cudaStream_t stream) {
-  return with_head_dim(arguments, [&](auto dim) {
-    constexpr int kDim = decltype(dim)::value;
-    return arguments.cache.format == RowFormat::Bf16 ? launch_for<Bf16, kDim>(arguments, rows, stream)
-                                                     : launch_for<F16, kDim>(arguments, rows, stream);
+  AttentionLaunch a{arguments};
+  a.shared_rows = shared_rows(a);
+  a.totals = reinterpret_cast<float4*>(a.scratch);
+  a.results = reinterpret_cast<float*>(a.scratch + totals_bytes(a));
+  a.tickets = a.counters;
+  a.head_arrivals = a.tickets + 1;
+  a.sharer_arrivals = a.head_arrivals + a.max_rows;
+  return with_codes(a.tokens.blocks.format, [&]<typename Codes>(Codes) {
+    return with_head_dim(a,
+                         [&](auto dim) { return launch_for<Codes, decltype(dim)::value>(a, rows, stream); });
   });
 }
 

@@ -1,3 +1,4 @@
+#include "backend/cuda/kernels/attention/cache_codes.cuh"
 #include "backend/cuda/kernels/attention/indexer.h"
 #include "backend/cuda/kernels/attention/streaming_top_k.cuh"
 #include "backend/cuda/kernels/floats.cuh"
@@ -16,11 +17,13 @@ namespace {
 constexpr int kIndexerThreads = 128;
 constexpr int kMaxIndexerSplits = 32;
 
-// This class multiplies a selection's queries, which are in shared memory in the cache's type, by cached
-// keys. The keys go from global memory straight to the registers of the tensor cores' 16-row operand. A lane
-// loads 8 neighbouring channels at once, which permutes the terms of every product in the same way.
-template <typename Half>
+// This class multiplies a selection's queries, which are in shared memory in 16 bits, by cached keys. The
+// keys go from global memory straight to the registers of the tensor cores' 16-row operand. A lane loads 8
+// neighbouring codes at once, which permutes the terms of every product in the same way.
+template <typename Codes>
 class KeyScorer {
+  using Half = typename Codes::Half;
+
  public:
   __host__ __device__ static int shared_bytes(const IndexerArguments& a) {
     return padded_heads(a) * (query_stride(a) + int{sizeof(float)});
@@ -40,8 +43,9 @@ class KeyScorer {
                    ? load_float(a.queries.format, a.queries.row(row), (first_head + head) * dim + channel)
                    : 0;
       };
+      const int channel = channel_of_pair(i % pairs);
       reinterpret_cast<std::uint32_t*>(queries_ + head * query_stride(a))[i % pairs] =
-          Half::pair(at(i % pairs * 2), at(i % pairs * 2 + 1));
+          Half::pair(at(channel), at(channel + 1));
     }
     for (int head = Block::rank(); head < a.heads; head += Block::size())
       weights_[head] = a.head_weights.data != nullptr
@@ -56,10 +60,13 @@ class KeyScorer {
     const int quad_first = first + Block::rank() / kQuad * kQuad;
     float best = -INFINITY;
     for (int key = 0; key < unit_keys; ++key) {
-      const std::byte* keys[kQuad];
+      Key keys[kQuad];
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i)
-        keys[i] = a_.keys.entry(sequence_, std::min(quad_first + i, end - 1) * unit_keys + key);
+      for (int i = 0; i < kQuad; ++i) {
+        const CacheSlot slot = a_.keys.slot(sequence_, std::min(quad_first + i, end - 1) * unit_keys + key);
+        keys[i] = {a_.keys.codes(slot),
+                   Codes::kScaled ? *reinterpret_cast<const float*>(a_.keys.scales(slot)) : 1};
+      }
       float sums[kQuad] = {};
       for (int head = 0; head < a_.heads; head += kPassHeads) add_heads(keys, head, sums);
 #pragma unroll
@@ -80,6 +87,11 @@ class KeyScorer {
   static constexpr int kPassTiles = 4;
   static constexpr int kPassHeads = kPassTiles * kTileHeads;
 
+  struct Key {
+    const std::byte* codes;
+    float scale;
+  };
+
   __host__ __device__ static int padded_heads(const IndexerArguments& a) {
     return round_up(a.heads, int{kTileHeads});
   }
@@ -88,9 +100,23 @@ class KeyScorer {
     return round_up(2 * a.keys.layout.dims[0], 128) + 64;
   }
 
+  // Returns the first channel of the keys' pair of this number, as load_pairs() gives them.
+  __device__ static int channel_of_pair(int pair) {
+    return Codes::kScaled ? pair / 8 * 16 + pair / 4 % 2 * 4 + pair / 2 % 2 * 8 + pair % 2 * 2 : 2 * pair;
+  }
+
+  __device__ static uint4 load_pairs(const std::byte* codes) {
+    if constexpr (Codes::kScaled) {
+      const uint2 words = *reinterpret_cast<const uint2*>(codes);
+      return {Codes::widen(words.x, 0), Codes::widen(words.y, 0), Codes::widen(words.x, 1),
+              Codes::widen(words.y, 1)};
+    } else {
+      return *reinterpret_cast<const uint4*>(codes);
+    }
+  }
+
   // Adds this lane's heads, of those of one pass, to its quad's sums.
-  __device__ void add_heads(const std::byte* const (&keys)[kQuad], int first_head,
-                            float (&sums)[kQuad]) const {
+  __device__ void add_heads(const Key (&keys)[kQuad], int first_head, float (&sums)[kQuad]) const {
     float products[kPassTiles][2][4] = {};
     const int padded = a_.keys.layout.padded[0];
 #pragma unroll 2
@@ -99,7 +125,7 @@ class KeyScorer {
       uint4 k[kQuad] = {};
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        if (channel < padded) k[i] = *reinterpret_cast<const uint4*>(keys[i] + 2 * channel);
+        if (channel < padded) k[i] = load_pairs(keys[i].codes + Codes::kBytes * channel);
       }
 #pragma unroll
       for (int tile = 0; tile < kPassTiles; ++tile) {
@@ -124,7 +150,7 @@ class KeyScorer {
       if (head >= a_.heads) continue;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        const float product = products[column / 2][i / 2][i % 2 * 2 + column % 2];
+        const float product = products[column / 2][i / 2][i % 2 * 2 + column % 2] * keys[i].scale;
         // The comparison lets NaN through.
         sums[i] = fmaf(weights_[head], product < floor ? floor : product, sums[i]);
       }
@@ -162,7 +188,7 @@ __device__ const RankedCandidate* merge_splits(const CandidateSplits& splits, in
 }
 
 // The blocks of one blockIdx.x share a selection.
-template <typename Half>
+template <typename Codes>
 __global__ void __launch_bounds__(kIndexerThreads, 3) indexer(const __grid_constant__ IndexerArguments a) {
   const int selection = static_cast<int>(blockIdx.x);
   const int split = static_cast<int>(blockIdx.y);
@@ -179,8 +205,9 @@ __global__ void __launch_bounds__(kIndexerThreads, 3) indexer(const __grid_const
   const CandidateSplits splits(candidates, top_k);
   if (split >= splits.count) return;
 
-  const KeyScorer<Half> scorer(a, row, selection % a.row_selections, dynamic_shared_memory());
-  auto* room = reinterpret_cast<RankedCandidate*>(dynamic_shared_memory() + KeyScorer<Half>::shared_bytes(a));
+  const KeyScorer<Codes> scorer(a, row, selection % a.row_selections, dynamic_shared_memory());
+  auto* room =
+      reinterpret_cast<RankedCandidate*>(dynamic_shared_memory() + KeyScorer<Codes>::shared_bytes(a));
   StreamingTopK top(top_k, room);
   const int end = splits.end(split);
   for (int first = splits.begin(split); first < end; first += kIndexerThreads) {
@@ -200,6 +227,12 @@ __global__ void __launch_bounds__(kIndexerThreads, 3) indexer(const __grid_const
   for (int i = Block::rank(); i < top_k; i += kIndexerThreads) output[i] = best[i].number;
 }
 
+auto indexer_for(RowFormat cache) {
+  if (cache == RowFormat::ScaledInt8) return indexer<Int8Codes>;
+  if (cache == RowFormat::ScaledE4M3) return indexer<E4M3Codes>;
+  return cache == RowFormat::Bf16 ? indexer<HalfCodes<Bf16>> : indexer<HalfCodes<F16>>;
+}
+
 }  // namespace
 
 std::size_t indexer_scratch_bytes(int top_k) { return sizeof(RankedCandidate) * kIndexerBlocks * top_k; }
@@ -207,10 +240,10 @@ std::size_t indexer_scratch_bytes(int top_k) { return sizeof(RankedCandidate) * 
 cudaError_t launch_indexer(const IndexerArguments& arguments, int rows, cudaStream_t stream) {
   const int selections = rows * arguments.row_selections;
   const int splits = std::clamp(kIndexerBlocks / selections, 1, kMaxIndexerSplits);
-  const int shared_bytes = KeyScorer<Bf16>::shared_bytes(arguments) +
+  const int shared_bytes = KeyScorer<HalfCodes<Bf16>>::shared_bytes(arguments) +
                            StreamingTopK::room_for(arguments.spec.top_k) * int{sizeof(RankedCandidate)};
-  return launch_pipelined(arguments.keys.blocks.format == RowFormat::Bf16 ? indexer<Bf16> : indexer<F16>,
-                          dim3(selections, splits), kIndexerThreads, arguments, stream, shared_bytes);
+  return launch_pipelined(indexer_for(arguments.keys.blocks.format), dim3(selections, splits),
+                          kIndexerThreads, arguments, stream, shared_bytes);
 }
 
 }  // namespace moesaic::cuda

@@ -29,7 +29,7 @@ __device__ inline void run(const Compress& o, int row) {
       return column + (o.overlaps && token >= end - o.ratio ? o.output.width : 0);
     };
     const auto cached = [&](int token, int part_start) {
-      return load_float(o.cache.blocks.format, o.cache.entry(sequence, token),
+      return load_float(o.cache.blocks.format, o.cache.codes(o.cache.slot(sequence, token)),
                         part_start + channel_of(token));
     };
     const auto gate = [&](int token) {
