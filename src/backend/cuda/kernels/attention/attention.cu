@@ -14,18 +14,38 @@ namespace {
 template <int kDim>
 constexpr int kResidentBlocks = kDim != 0 ? 2 : 1;
 
+// A function that is not inlined would read a kernel's parameters as global memory, and miss L1 for each line
+// in turn. The copy is ready after a barrier.
+__device__ const AttentionLaunch& copy_to_shared(const AttentionLaunch& a) {
+  constexpr int kWords = sizeof a / sizeof(uint2);
+  __shared__ uint2 copy[kWords];
+  static_assert(kWords <= 4 * kWarpSize && sizeof copy + sizeof(TileQueue) < kStaticSharedBytes * 3 / 4);
+  if (Block::rank() < kWords) copy[Block::rank()] = reinterpret_cast<const uint2*>(&a)[Block::rank()];
+  return *reinterpret_cast<const AttentionLaunch*>(copy);
+}
+
+// Inlined, a narrow tile's addresses are computed once and stay in registers. A wide tile of heads of 128
+// channels has none to spare for those of 8-bit codes.
+template <typename Tiling>
+[[gnu::noinline]] __device__ void call_sum_tile(const AttentionLaunch& a, const Tile& tile) {
+  sum_tile<Tiling>(a, tile);
+}
+
 template <typename Codes, int kDim>
 __global__ void __launch_bounds__(WideTiling<Codes, kDim>::kThreads, kResidentBlocks<kDim>)
     attention(const __grid_constant__ AttentionLaunch a) {
   static_assert(NarrowTiling<Codes, kDim>::kThreads == WideTiling<Codes, kDim>::kThreads);
   __shared__ TileQueue queue;
   const Tile& tile = queue.tile();
-  for (queue.start(); queue.next(a);) {
-    stage_queries<typename Codes::Half>(a, tile);
-    if (tile.is_narrow()) {
-      sum_tile<NarrowTiling<Codes, kDim>>(a, tile);
-    } else {
+  const AttentionLaunch& copy = copy_to_shared(a);
+  for (queue.start(); queue.next(copy);) {
+    stage_queries<typename Codes::Half>(copy, tile);
+    if (!tile.is_narrow()) {
       sum_tile<WideTiling<Codes, kDim>>(a, tile);
+    } else if constexpr (kDim == 128 && Codes::kScaled) {
+      call_sum_tile<NarrowTiling<Codes, kDim>>(copy, tile);
+    } else {
+      sum_tile<NarrowTiling<Codes, kDim>>(a, tile);
     }
     if (tile.sharers == 1) {
       __syncthreads();
@@ -34,10 +54,10 @@ __global__ void __launch_bounds__(WideTiling<Codes, kDim>::kThreads, kResidentBl
     }
     // A masked key's weight of zero does not hide a value that is not finite. So if there is a NaN, the
     // tokens are done again one by one, and none meets a key that it does not see.
-    if (__syncthreads_or(write_outputs(a, tile) ? 1 : 0) != 0 && tile.tokens.count > 1) {
+    if (__syncthreads_or(write_outputs(copy, tile) ? 1 : 0) != 0 && tile.tokens.count > 1) {
       queue.repeat_token_by_token();
     } else if (a.quantized.data != nullptr) {
-      quantize_outputs(a, queue.completed_tokens(a));
+      quantize_outputs(copy, queue.completed_tokens(a));
     }
   }
 }
@@ -71,7 +91,6 @@ template <typename Codes, int kDim>
 cudaError_t launch_for(AttentionLaunch a, int rows, cudaStream_t stream) {
   using Narrow = NarrowTiling<Codes, kDim>;
   using Wide = WideTiling<Codes, kDim>;
-  static_assert(sizeof(TileQueue) < kStaticSharedBytes / 2);
   const bool has_wide_tiles = Wide::kGathers || !a.sparse.enabled;
   // Two blocks cover each other's waits, which is worth more than further stages.
   const int half_room = (dynamic_shared_limit() - kStaticSharedBytes) / 2;

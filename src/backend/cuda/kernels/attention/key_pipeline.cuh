@@ -153,12 +153,16 @@ class KeyPipeline {
     return stage_at(stage) + own_key() * Tiling::token_stride(a_) + token_bytes();
   }
 
-  __device__ void copy_scales(const std::byte* scales) {
+  __device__ float* own_scales(int stage) const {
+    return reinterpret_cast<float*>(stage_at(stage) + Tiling::scales_offset(a_)) + own_key();
+  }
+
+  // Until they arrive, the place of the key's scale says which half of the padding will have them.
+  __device__ void copy_scales(const std::byte* scales) const {
+    if (lane_index() >= kWarpKeys) return;
     const unsigned half = reinterpret_cast<std::uintptr_t>(scales) / sizeof(float2) % 2;
-    scale_halves_ = (scale_halves_ & ~(1U << free_stage_)) | half << free_stage_;
-    if (lane_index() < kWarpKeys)
-      start_copy(own_padding(free_stage_), scales - half * sizeof(float2),
-                 is_seen(step_ + own_key()) ? 16 : 0);
+    *own_scales(free_stage_) = __uint_as_float(half);
+    start_copy(own_padding(free_stage_), scales - half * sizeof(float2), is_seen(step_ + own_key()) ? 16 : 0);
   }
 
   // Waits for this thread's copies of the next step, while those of `later_steps` stay in flight.
@@ -173,10 +177,10 @@ class KeyPipeline {
     }
     if (!Codes::kScaled || lane_index() >= kWarpKeys) return;
     const int stage = stage_after(free_stage_);
-    const float2 pair = reinterpret_cast<const float2*>(own_padding(stage))[scale_halves_ >> stage & 1];
-    auto* scales = reinterpret_cast<float*>(stage_at(stage) + Tiling::scales_offset(a_));
-    scales[own_key()] = pair.x;
-    scales[Tiling::kStepKeys + own_key()] = pair.y;
+    float* scales = own_scales(stage);
+    const float2 pair = reinterpret_cast<const float2*>(own_padding(stage))[__float_as_uint(*scales)];
+    scales[0] = pair.x;
+    scales[Tiling::kStepKeys] = pair.y;
   }
 
   // The even bytes of a vector are its first 8 channels. Half of the lanes begin with the odd bytes, so that
@@ -208,8 +212,7 @@ class KeyPipeline {
   const Tile& tile_;
   int step_;  // which is copied next
   CacheSlot slot_{};
-  int free_stage_ = 0;         // which is filled next
-  unsigned scale_halves_ = 0;  // For each stage, a bit says which half of the padding has the key's scales.
+  int free_stage_ = 0;  // which is filled next
 };
 
 }  // namespace moesaic::cuda

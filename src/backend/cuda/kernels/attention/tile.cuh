@@ -14,7 +14,7 @@ inline constexpr int kMaxWideRows = 128;
 
 // These are the arguments with what the host has chosen for the kernel.
 struct AttentionLaunch : AttentionArguments {
-  int step_keys = 0;
+  int step_keys = 0;  // a power of two
   int wide_rows = 0;  // kNarrowRows if there can be no wide tile
   int narrow_stages = 0, wide_stages = 0;
   int shared_bytes = 0;      // of dynamic shared memory

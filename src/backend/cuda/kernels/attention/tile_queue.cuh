@@ -93,7 +93,7 @@ class StepDivision {
 
     const KeyRange keys{std::max(fewest - a_.window, 0), most};
     const auto first_step = [&](int split) {
-      return split < keys.splits() ? keys.first_key(split) / a_.step_keys * a_.step_keys : keys.end;
+      return split < keys.splits() ? keys.first_key(split) & -a_.step_keys : keys.end;
     };
     const int split = share.sharer + lane_index() * share.sharers;
     const int step = first_step(split);

@@ -6,7 +6,8 @@
 #include "backend/cuda/kernels/quantize.cuh"
 
 // These functions move a tile's rows in from the queries and out to the output, with any tiling. A thread
-// takes the same 8 channels of several rows. They are not inlined, since all kernels can share them.
+// takes the same 8 channels of several rows. If they were inlined, their terms would be kept in registers,
+// which the loop over the keys cannot spare.
 namespace moesaic::cuda {
 
 // This divides rows of `width` channels among a block's threads. Those left over get no row.
