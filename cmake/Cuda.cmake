@@ -27,11 +27,13 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
   include(cmake/Cutlass.cmake)
   moesaic_use_cutlass(moesaic_backend_cuda)
 
-  add_custom_target(register_spills
-    COMMAND ${CMAKE_COMMAND} -E echo "Kernels that spill registers on sm_90:"
-    COMMAND ${MOESAIC_NVCC} -std=c++20 ${cuda_flags} -I${PROJECT_SOURCE_DIR}/src -arch=sm_90 -cubin
-      --output-directory CMakeFiles -Xptxas=--warn-on-spills ${cuda_kernel_sources} 2>&1 | c++filt --no-params
-    USES_TERMINAL)
+  # A build with MOESAIC_WERROR fails if a kernel of matmul or attention spills registers.
+  set(hot_kernel_sources ${cuda_kernel_sources})
+  list(FILTER hot_kernel_sources INCLUDE REGEX "/kernels/(matmul|attention)/")
+  set_source_files_properties(${hot_kernel_sources} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+  # Ada runs Ampere's code, except for its FP8 tensor cores.
+  set_property(SOURCE src/backend/cuda/kernels/matmul/fp8_matmul.cu APPEND PROPERTY COMPILE_OPTIONS
+    -gencode=arch=compute_89,code=sm_89)
 
   file(GLOB gpu_bench_sources CONFIGURE_DEPENDS bench/gpu/*.cpp)
   add_executable(gpu_layers EXCLUDE_FROM_ALL ${gpu_bench_sources})
@@ -39,41 +41,4 @@ if(MOESAIC_CUDA AND MOESAIC_NVCC AND NOT MOESAIC_SANITIZE)
 else()
   add_library(moesaic_backend_cuda STATIC src/backend/cuda/absent/cuda_backend.cpp)
   target_link_libraries(moesaic_backend_cuda PUBLIC moesaic_comm)
-  add_custom_target(register_spills COMMAND ${CMAKE_COMMAND} -E echo "Without nvcc, register spills are not reported.")
-endif()
-
-# The same sources, compiled for the host over tests/backend/cuda/emulator. As objects, they take the library's place
-# in any program that links them.
-if(MOESAIC_TESTS AND NOT MOESAIC_SANITIZE)
-  find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS context)
-  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/backend/cuda/emulator/*.cpp
-    tests/backend/cuda/emulator/hopper/*.cpp)
-  # The stand-in for NCCL calls into them.
-  set_source_files_properties(${emulated_sources} PROPERTIES COMPILE_OPTIONS -fvisibility=default)
-  foreach(kernel IN LISTS cuda_kernel_sources)
-    cmake_path(GET kernel FILENAME name)
-    file(CONFIGURE OUTPUT emulated/${name}.cpp CONTENT "#include \"${kernel}\"\n")
-    list(APPEND emulated_sources ${PROJECT_BINARY_DIR}/emulated/${name}.cpp)
-  endforeach()
-  set_source_files_properties(${emulated_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  add_library(emulated_cuda OBJECT EXCLUDE_FROM_ALL ${cuda_host_sources} ${emulated_sources})
-  target_include_directories(emulated_cuda PRIVATE tests/backend/cuda/emulator)
-  # g++ 12 merges the identical members of two template instances, and then warns that their arrays differ in size.
-  target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas -Wno-array-bounds)
-  target_link_libraries(emulated_cuda PUBLIC moesaic_comm Boost::context ${CMAKE_DL_LIBS} emulated_nccl)
-
-  # The programs start with this libnccl.so.2, whatever LD_LIBRARY_PATH says, so it is what they find when they load one.
-  add_library(emulated_nccl SHARED EXCLUDE_FROM_ALL tests/backend/cuda/emulator/nccl/nccl.cpp)
-  target_include_directories(emulated_nccl PRIVATE src tests/backend/cuda/emulator)
-  target_link_options(emulated_nccl INTERFACE LINKER:--no-as-needed,--disable-new-dtags)
-  set_target_properties(emulated_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY emulated
-    CXX_VISIBILITY_PRESET default)
-
-  file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/backend/cuda/*.cpp)
-  add_executable(emulated_cuda_test EXCLUDE_FROM_ALL ${cuda_test_sources})
-  target_include_directories(emulated_cuda_test PRIVATE tests/backend/cuda/emulator)
-  target_link_libraries(emulated_cuda_test PRIVATE emulated_cuda backend_suite moesaic_backend_cpu)
-  add_executable(emulated_moesaic EXCLUDE_FROM_ALL src/main.cpp)
-  target_link_libraries(emulated_moesaic PRIVATE emulated_cuda moesaic_cli)
-  set_target_properties(emulated_cuda_test emulated_moesaic PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 endif()

@@ -16,6 +16,8 @@ scripts/build.sh emulated_cuda_test emulated_engine_test emulated_moesaic -- -DM
 # Each part runs even if an earlier one failed.
 failed=()
 MOESAIC_NEEDS_GPU=1 "$BUILD/tests/emulated_cuda_test" --gtest_brief=1 --gtest_filter="$filter" || failed+=(ops)
+MOESAIC_NEEDS_GPU=1 MOESAIC_EMULATED_GPU=ada "$BUILD/tests/emulated_cuda_test" --gtest_brief=1 \
+  --gtest_filter='*EveryFormat*:*FewRowsAndMany*' || failed+=("ops on Ada")
 "$BUILD/tests/emulated_engine_test" --gtest_brief=1 || failed+=(steps)
 MOESAIC_BIN=$(realpath "$BUILD/tests/emulated_moesaic") /usr/bin/python3 -m pytest -q -n "$(scripts/jobs.sh)" \
   --dist loadgroup -m "$marks" tests/gpu || failed+=(checkpoints)

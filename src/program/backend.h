@@ -122,6 +122,9 @@ class Backend {
   virtual FloatType activation_type() const { return FloatType::F32; }
   // Returns whether attention rounds its queries and softmax weights to 16 bits, unless the cache is f32.
   virtual bool rounds_attention() const { return false; }
+  // Returns how far a matmul on FP8 rows may be off beyond f32's rounding, as a fraction of its largest
+  // result.
+  virtual double fp8_sum_error() const { return 0; }
   // Returns the host threads that run its graphs, or null if it has none. They are idle between launches.
   virtual ThreadPool* thread_pool() { return nullptr; }
   // Returns null if the back end cannot time its ops.

@@ -11,9 +11,9 @@
 namespace moesaic {
 
 // A PartitionedBackend holds all that one rank computes with: a main back end, the collectives, and with
-// --cpu-moe the host's back ends for the routed experts. It partitions a program, has the main back end compile
-// the segments, and loads the result as a SegmentRunner. A program with nothing to cut goes to the main back end
-// as it is.
+// --cpu-moe the host's back ends for the routed experts. It partitions a program, has the main back end
+// compile the segments, and loads the result as a SegmentRunner. A program with nothing to cut goes to the
+// main back end as it is.
 class PartitionedBackend final : public Backend {
  public:
   // If there are hosts, the main back end must have its own memory.
@@ -31,7 +31,10 @@ class PartitionedBackend final : public Backend {
   CompiledProgram compile(Program program, const RowCounts& capacity, const CompileOptions& options) override;
   FloatType activation_type() const override { return main_->activation_type(); }
   bool rounds_attention() const override { return main_->rounds_attention(); }
-  ThreadPool* thread_pool() override { return (hosts_.empty() ? main_ : hosts_.front().backend)->thread_pool(); }
+  double fp8_sum_error() const override { return main_->fp8_sum_error(); }
+  ThreadPool* thread_pool() override {
+    return (hosts_.empty() ? main_ : hosts_.front().backend)->thread_pool();
+  }
   Profiler* profiler() override { return main_->profiler(); }
 
  private:

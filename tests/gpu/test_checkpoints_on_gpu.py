@@ -51,6 +51,14 @@ def test_expected_results(checkpoint, flags):
         assert [choice["token_ids"] for choice in reply["choices"]] == [chat["reply_ids"] for chat in chats]
 
 
+def test_fp8_tensor_cores_keep_the_reply():
+    """The emulator then cuts their sums short, as an Ada GPU does. A real GPU ignores the variable."""
+    chat = expected("qwen3-moe-mxfp8")["chats"][0]
+    with serve("qwen3-moe-mxfp8", env={"MOESAIC_EMULATED_GPU": "ada"}) as server:
+        reply = server.complete(prompt=chat["prompt_ids"], max_tokens=8, temperature=0, return_token_ids=True)
+    assert reply["choices"][0]["token_ids"] == chat["reply_ids"][:8]
+
+
 def requests_for(checkpoint):
     sampled = {"temperature": 1.2, "top_k": 50, "top_p": 0.95}
     return [

@@ -20,22 +20,32 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(int device, int threads, LaunchMode mode, FloatType activations)
       : device_(device),
-        model_(open_device(device).name),
+        properties_(open_device(device)),
         threads_(threads),
         mode_(mode),
         activations_(activations) {}
 
-  std::string name() const override { return "CUDA (" + model_ + ")"; }
+  std::string name() const override { return std::string("CUDA (") + properties_.name + ")"; }
   FloatType activation_type() const override { return activations_; }
   bool rounds_attention() const override { return true; }
+  // Ampere and Hopper widen the codes to f16 first. Ada's FP8 tensor cores keep 14 bits of each term of a
+  // sum, which leaves them after 128 terms.
+  double fp8_sum_error() const override {
+    const int capability = 10 * properties_.major + properties_.minor;
+    return capability == 89 || capability >= 100 ? 0x1p-8 : 0;
+  }
 
   // The weights have to be copied in any case, so they are tiled on the way whatever layout is asked for.
   CompiledProgram compile(Program program, const RowCounts& capacity,
                           const CompileOptions& options) override {
     run_passes(program, activations_, options);
     Plan plan = plan_on_device(program, capacity);
-    CompiledProgram compiled{.program = program, .fused = options.fuse, .buffer_bytes = plan.bytes, .device_memory = memory_for(plan, options)};
-    compiled.load = [program = std::move(program), plan = std::move(plan), settings = LoadSettings{device_, threads_, mode_, options}]() mutable {
+    CompiledProgram compiled{.program = program,
+                             .fused = options.fuse,
+                             .buffer_bytes = plan.bytes,
+                             .device_memory = memory_for(plan, options)};
+    compiled.load = [program = std::move(program), plan = std::move(plan),
+                     settings = LoadSettings{device_, threads_, mode_, options}]() mutable {
       use_device(settings.device);
       return std::make_unique<CudaExecutable>(program, std::move(plan), settings);
     };
@@ -52,7 +62,7 @@ class CudaBackend final : public Backend {
   }
 
   const int device_;
-  const std::string model_;
+  const cudaDeviceProp properties_;
   const int threads_;
   const LaunchMode mode_;
   const FloatType activations_;
@@ -65,7 +75,9 @@ constinit const Device kDevice{.name = "cuda",
                                .count = device_count,
                                .make_backend =
                                    [](const BackendOptions& options) {
-                                     return make_backend(options.threads, options.launch_mode, options.index, options.round_matmul_inputs ? FloatType::Bf16 : FloatType::F32);
+                                     return make_backend(
+                                         options.threads, options.launch_mode, options.index,
+                                         options.round_matmul_inputs ? FloatType::Bf16 : FloatType::F32);
                                    },
                                .make_link =
                                    [](int index, bool between_nodes) {

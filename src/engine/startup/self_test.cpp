@@ -98,7 +98,8 @@ class ModelChecks : public SelfTestProblem {
   ModelChecks(const Program& model, const Backend& backend)
       : SelfTestProblem(cache_type(model)),
         model_(model),
-        attention_tolerance_(attention_tolerance(backend, cache_type(model))) {
+        attention_tolerance_(attention_tolerance(backend, cache_type(model))),
+        fp8_sum_error_(backend.fp8_sum_error()) {
     const Value x = float_input(kWidth);
     const Value kv = float_input(kHeads.head_dim);
     check_norms_and_rotations(x);
@@ -289,22 +290,23 @@ class ModelChecks : public SelfTestProblem {
     const Routing routing = ops.route(float_input(kExperts), 2, {.renormalize = true});
     const Value wide = bf16_input(kWideWidth);
     for (const WeightInfo& format : formats_in(model_)) {
-      check(format.format.describe() + " matmul", ops.matmul(x, weight(format, 35, kWidth)), 1e-5);
+      const bool on_fp8 = format.activations.type == ActivationFormat::Type::E4M3;
+      const double tolerance = 1e-5 + (on_fp8 ? fp8_sum_error_ : 0);
+      check(format.format.describe() + " matmul", ops.matmul(x, weight(format, 35, kWidth)), tolerance);
       check("wide " + format.format.describe() + " matmul", ops.matmul(wide, weight(format, 35, kWideWidth)),
-            1e-5);
+            tolerance);
       const Value gate = ops.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value up = ops.grouped_matmul(x, experts(format, kExpertWidth, kWidth), routing);
       const Value hidden = ops.binary(activation_in(model_), gate, up, 0.7F);
       const Value results =
           ops.grouped_matmul(hidden, experts(format, kWidth, kExpertWidth), routing, FloatType::Bf16);
       // A value on the edge between two codes may round either way, and E4M3's are an eighth apart.
-      const bool coarse = format.activations.type == ActivationFormat::Type::E4M3;
-      check(format.format.describe() + " expert", ops.moe_sum(results, routing), coarse ? 1e-1 : 1e-2);
+      check(format.format.describe() + " expert", ops.moe_sum(results, routing), on_fp8 ? 1e-1 : 1e-2);
     }
   }
 
-  // The checks above have f32 inputs. This one passes a back end's own type through its fused row kernels and its
-  // attention, and rounds a dozen times on the way.
+  // The checks above have f32 inputs. This one passes a back end's own type through its fused row kernels and
+  // its attention, and rounds a dozen times on the way.
   void check_rounded_layer() {
     constexpr op::AttentionSpec kSpec{2, 1, kInstructionWidth, 0.1F};
     const auto project = [&](Value input, int outputs) {
@@ -313,12 +315,14 @@ class ModelChecks : public SelfTestProblem {
     const Value angles = ops.rope_angles(metadata().positions, values(kSpec.head_dim / 2), 1);
     const Value x = project(float_input(kWidth), kInstructionWidth);
     const auto rotated = [&](int heads) {
-      return ops.rope(ops.rms_norm(project(x, heads * kSpec.head_dim), values(kSpec.head_dim), 1e-6F), angles);
+      return ops.rope(ops.rms_norm(project(x, heads * kSpec.head_dim), values(kSpec.head_dim), 1e-6F),
+                      angles);
     };
     const Value queries = rotated(kSpec.query_heads);
     const Value keys = rotated(kSpec.kv_heads);
     const Value cache = ops.cache_write(keys, project(x, kSpec.head_dim), metadata(), kSpec, FloatType::Bf16);
-    const Value sum = ops.add(x, project(ops.attention(queries, cache, metadata(), kSpec), kInstructionWidth));
+    const Value sum =
+        ops.add(x, project(ops.attention(queries, cache, metadata(), kSpec), kInstructionWidth));
     check("attention layer", ops.rms_norm(sum, values(kInstructionWidth), 1e-6F), 12 * kBf16Spacing / 2);
   }
 
@@ -333,6 +337,7 @@ class ModelChecks : public SelfTestProblem {
 
   const Program& model_;
   const double attention_tolerance_;
+  const double fp8_sum_error_;
 };
 
 }  // namespace
@@ -347,7 +352,8 @@ std::vector<float> migrating_expert_results(Backend& backend, const Program& pro
   Program experts;
   for (const Op& op : program.graphs | std::views::join) {
     const std::vector<Weight> weights = weights_of(op);
-    if (!weights.empty() && can_migrate(weights.front()) && program.is_expert_op(op)) experts.graphs.push_back({op});
+    if (!weights.empty() && can_migrate(weights.front()) && program.is_expert_op(op))
+      experts.graphs.push_back({op});
   }
   for (const WeightInfo& format : formats_in(experts)) {
     // The activations are compared by themselves too, since their quantization would hide a last bit.
@@ -359,7 +365,8 @@ std::vector<float> migrating_expert_results(Backend& backend, const Program& pro
       const Value x = problem.float_input(kWideWidth);
       const Value gate = project(x, {});
       const Value hidden = ops.binary(activation_in(program), gate, project(x, {}), 0.7F);
-      const Value sum = ops.moe_sum(goes_down ? project(hidden, FloatType::F32) : hidden, routing, FloatType::F32);
+      const Value sum =
+          ops.moe_sum(goes_down ? project(hidden, FloatType::F32) : hidden, routing, FloatType::F32);
       problem.check("expert", sum, 0);
     }
   }

@@ -102,7 +102,7 @@ TEST_P(EveryBackend, LongRowsAreSlicedAlikeAtAnyRowCount) {
     Problem problem(10);
     const Value y = problem.ops.matmul(problem.floats(3210), problem.weight(format, 19, 3210));
     const Output actual = problem.on(GetParam(), y);
-    EXPECT_TRUE(close(actual, problem.on_reference(y), kSumRounding)) << describe(format);
+    EXPECT_TRUE(close(actual, problem.on_reference(y), sum_rounding(GetParam(), format))) << describe(format);
     EXPECT_TRUE(same_bits(problem.row_by_row(GetParam(), y), actual)) << describe(format);
   }
 }
@@ -140,7 +140,7 @@ TEST_P(EveryBackend, ADenseMatmulGivesTheSameBitsForFewRowsAndMany) {
     Problem problem(135);
     const Value y = problem.ops.matmul(bf16_rows(problem, kInputs), problem.weight(format, outputs, kInputs));
     const Output together = problem.on(gpu, y);
-    EXPECT_TRUE(close(together, problem.on_reference(y), kSumRounding));
+    EXPECT_TRUE(close(together, problem.on_reference(y), sum_rounding(GetParam(), format)));
     expect_same_bits_in_small_steps(problem, gpu, y, together);
   }
 }
@@ -159,7 +159,7 @@ TEST_P(EveryBackend, AGroupedMatmulGivesTheSameBitsForFewRowsAndMany) {
                                    weights(problem, format, experts, 19, kInputs), routing),
         routing);
     const Output together = problem.on(gpu, y);
-    EXPECT_TRUE(close(together, problem.on_reference(y), kSumRounding));
+    EXPECT_TRUE(close(together, problem.on_reference(y), sum_rounding(GetParam(), format)));
     expect_same_bits_in_small_steps(problem, gpu, y, together);
   }
 }

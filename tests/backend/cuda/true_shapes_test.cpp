@@ -58,7 +58,8 @@ TEST_P(EveryBackend, AMatmulMayHaveOneOutput) {
   for (const WeightInfo& format : every_format()) {
     Problem problem(35);
     const Value y = problem.ops.matmul(problem.floats(2048), problem.weight(format, 1, 2048));
-    EXPECT_TRUE(close(problem.on(GetParam(), y), problem.on_reference(y), 1e-5)) << describe(format);
+    EXPECT_TRUE(close(problem.on(GetParam(), y), problem.on_reference(y), sum_rounding(GetParam(), format)))
+        << describe(format);
   }
 }
 

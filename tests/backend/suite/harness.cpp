@@ -158,6 +158,11 @@ std::string describe(const WeightInfo& format) {
   return format.format.describe() + " on " + format.activations.describe();
 }
 
+double sum_rounding(const Candidate& candidate, const WeightInfo& format) {
+  const bool on_fp8 = format.activations.type == ActivationFormat::Type::E4M3;
+  return 1e-5 + (on_fp8 ? candidate.make(1, LaunchMode::Replay)->fp8_sum_error() : 0);
+}
+
 std::vector<CacheType> cache_types(const Candidate& candidate) {
   if (!candidate.runs_scaled_caches) return {CacheType::Bf16, CacheType::F16};
   return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};

@@ -123,6 +123,9 @@ class Problem {
 std::vector<WeightInfo> every_format();
 std::string describe(const WeightInfo& format);
 
+// Returns the tolerance of one matmul, whose products are exact and whose sums are rounded.
+double sum_rounding(const Candidate& candidate, const WeightInfo& format);
+
 std::vector<CacheType> cache_types(const Candidate& candidate);
 
 std::vector<float> rounded_to(FloatType type, std::vector<float> values);

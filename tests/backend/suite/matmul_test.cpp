@@ -56,7 +56,7 @@ TEST_P(EveryBackend, MatmulMatchesTheReferenceInEveryFormatAndShape) {
       Problem problem(tokens);
       const Value y = problem.ops.matmul(problem.floats(inputs), problem.weight(format, outputs, inputs));
       const Output actual = problem.on(GetParam(), y);
-      EXPECT_TRUE(close(actual, problem.on_reference(y), kSumRounding));
+      EXPECT_TRUE(close(actual, problem.on_reference(y), sum_rounding(GetParam(), format)));
       expect_same_bits_in_every_setting(problem, GetParam(), y, actual);
     }
   }

@@ -69,6 +69,7 @@ void run_passes(Program& program, FloatType activations, const CompileOptions& o
     fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
     merge_matmuls(program);
     fuse_grouping(program);
+    fuse_attention_quantization(program);
   }
   const std::vector<int> reads = program.read_counts();
   for (std::vector<Op>& ops : program.graphs) cast_operands(program, ops, reads, row_format(activations));

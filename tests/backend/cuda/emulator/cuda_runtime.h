@@ -53,9 +53,12 @@ namespace emulator {
 
 using Lanes = std::array<void*, 32>;
 
+// The GPU is an A100, or with MOESAIC_EMULATED_GPU=ada one that has FP8 tensor cores.
+bool is_ada();
+
 // Tests read these totals, over all devices, before and after what they count.
 inline struct Counters {
-  std::atomic<std::int64_t> launches;      // of kernels that have run
+  std::atomic<std::int64_t> launches;         // of kernels that have run
   std::atomic<std::int64_t> direct_launches;  // of kernels outside a graph
   std::atomic<std::int64_t> graph_launches;
   std::atomic<std::int64_t> waits;         // of the host, for work that a stream had yet to do
@@ -160,8 +163,8 @@ enum {
 };
 enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrMultiProcessorCount };
 
-// A stream does its work in order. Except in the null stream, kernels and copies run only when something waits for them, so that a missing
-// wait shows.
+// A stream does its work in order. Except in the null stream, kernels and copies run only when something
+// waits for them, so that a missing wait shows.
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;
 using cudaGraph_t = struct EmulatedGraph*;

@@ -44,7 +44,6 @@ struct HalfElements {
   }
 };
 
-// The sums keep all of an f32's bits, as they do where the codes are first widened to f16.
 template <Encoding kEncoding>
 struct Fp8Elements : HalfElements<FloatType::F16> {
   static constexpr int kPerWord = 4;
@@ -58,6 +57,23 @@ struct Fp8Elements : HalfElements<FloatType::F16> {
     return values[word >> 8 * index & 0xFF];
   }
 };
+
+// Ada's FP8 tensor cores add 16 products to a sum at a time. They cut each term off 13 bits below the
+// largest's leading bit, and the result likewise.
+float add_as_ada(float sum, const double* left, const double (*right)[8], int column) {
+  const auto cut_off = [](double term, double largest) {
+    if (!std::isnormal(largest)) return term;
+    const double unit = std::ldexp(1, std::ilogb(largest) - 13);
+    return std::trunc(term / unit) * unit;
+  };
+  double terms[17] = {sum};
+  for (int k = 0; k < 16; ++k) terms[1 + k] = left[k] * right[k][column];
+  double largest = 0;
+  for (const double term : terms) largest = std::max(largest, std::abs(term));
+  double total = 0;
+  for (const double term : terms) total += cut_off(term, largest);
+  return static_cast<float>(cut_off(total, total));
+}
 
 template <typename Elements, typename RightElements = Elements>
 void multiply_add(typename Elements::Sum (&c)[4], uint4 a, uint2 b) {
@@ -88,6 +104,12 @@ void multiply_add(typename Elements::Sum (&c)[4], uint4 a, uint2 b) {
       }
       for (int column = 0; column < 8; ++column) {
         auto& sum = static_cast<Slot*>(lanes[row % 8 * 4 + column / 2])->c[row / 8 * 2 + column % 2];
+        if constexpr (std::is_same_v<RightElements, Fp8Elements<Encoding::E4M3>>) {
+          if (emulator::is_ada()) {
+            for (int k = 0; k < kDepth; k += 16) sum = add_as_ada(sum, left[row] + k, right + k, column);
+            continue;
+          }
+        }
         sum = Elements::round(sum + sums[column]);
       }
     }

@@ -90,8 +90,8 @@ namespace {
 std::mutex streams_mutex;
 std::set<EmulatedStream*> streams;
 
-// Returns whether the stream has got far enough. One that is held up waits for another device, whose thread may
-// not be asking, so all streams then go on.
+// Returns whether the stream has got far enough. One that is held up waits for another device, whose thread
+// may not be asking, so all streams then go on.
 bool query(EmulatedStream& stream, const std::function<bool()>& is_enough) {
   bool enough = false;
   const auto note = [&] { return enough = is_enough(); };
@@ -105,6 +105,11 @@ bool query(EmulatedStream& stream, const std::function<bool()>& is_enough) {
 }
 
 }  // namespace
+
+bool emulator::is_ada() {
+  static const char* const gpu = std::getenv("MOESAIC_EMULATED_GPU");
+  return gpu != nullptr && gpu == std::string_view("ada");
+}
 
 cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt) {
   if (check_device(stream) != cudaSuccess) return cudaErrorInvalidDevice;
@@ -166,7 +171,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"emulated", 8, 0, {static_cast<char>(device)}};
+  *properties = {"emulated", 8, emulator::is_ada() ? 9 : 0, {static_cast<char>(device)}};
   return cudaSuccess;
 }
 
