@@ -49,6 +49,9 @@ class DeviceAccess {
   // Every wait calls `watch` again and again, which may end it by throwing. Work that it waited for must then
   // end by itself.
   virtual void set_watch(std::function<void()> watch) = 0;
+  // Prepares the graphs that end in a break, or follow one, for quick launches. Without this, the host starts
+  // each of their kernels, which suits large steps.
+  virtual void prepare_segments() = 0;
   // Makes one graph of several that continue each other, for steps of up to `max_rows`. After each but the
   // last, `between(index)` enqueues work whose sizes depend only on `max_rows`. It may be called for every
   // launch, or only once.

@@ -4,14 +4,19 @@
 
 namespace moesaic {
 
-SegmentRunner::SegmentRunner(std::vector<std::vector<Segment>> segments, std::unique_ptr<Executable> executable,
-                             Collectives* collectives, std::unique_ptr<ExpertOffload> offload)
+SegmentRunner::SegmentRunner(std::vector<std::vector<Segment>> segments,
+                             std::unique_ptr<Executable> executable, Collectives* collectives,
+                             std::unique_ptr<ExpertOffload> offload)
     : executable_(std::move(executable)), collectives_(collectives), offload_(std::move(offload)) {
   for (std::vector<Segment>& parts : segments) graphs_.push_back({std::move(parts)});
-  if (collectives_ == nullptr) return;
-  collectives_->attach(*executable_);
+  if (collectives_ != nullptr) collectives_->attach(*executable_);
+  if (executable_->device() == nullptr) return;
+  if (offload_ || collectives_->padded_bounds().empty()) {
+    executable_->device()->prepare_segments();
+    return;
+  }
   for (Graph& graph : graphs_) {
-    if (!offload_ && graph.segments.size() > 1) join(graph);
+    if (graph.segments.size() > 1) join(graph);
   }
 }
 
@@ -22,16 +27,18 @@ void SegmentRunner::join(Graph& graph) {
     graph.dispatches |= cut && std::holds_alternative<op::MoeDispatch>(*cut);
   }
   for (const RowCounts& bound : collectives_->padded_bounds()) {
-    graph.joined.push_back(executable_->device()->join(parts, bound, [this, &graph, bound](std::size_t index) {
-      collectives_->enqueue_padded(*graph.segments[index].cut, bound);
-    }));
+    graph.joined.push_back(
+        executable_->device()->join(parts, bound, [this, &graph, bound](std::size_t index) {
+          collectives_->enqueue_padded(*graph.segments[index].cut, bound);
+        }));
   }
 }
 
 Event SegmentRunner::launch(GraphId id, const RowCounts& counts) {
   const Graph& graph = graphs_[static_cast<std::size_t>(id)];
   if (!graph.joined.empty()) {
-    if (const std::size_t bound = collectives_->padded_bound_of(counts, graph.dispatches); bound < graph.joined.size())
+    if (const std::size_t bound = collectives_->padded_bound_of(counts, graph.dispatches);
+        bound < graph.joined.size())
       return executable_->device()->launch(graph.joined[bound], counts);
   }
   RowCounts current = counts;

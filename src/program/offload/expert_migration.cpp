@@ -17,7 +17,8 @@ void ExpertMigration::for_each_weight(Visit visit) const {
 
 // A call admits or evicts but never both, so it changes no weight twice.
 void ExpertMigration::update_maps() {
-  if (reading_.valid() && reading_.wait_for(std::chrono::seconds::zero()) == std::future_status::ready) return admit();
+  if (reading_.valid() && reading_.wait_for(std::chrono::seconds::zero()) == std::future_status::ready)
+    return admit();
   if (!moves_.empty()) return;
   for (const Layer& layer : layers_) {
     const std::optional<ExpertMap::Swap> swap = layer.map->best_swap();
@@ -32,7 +33,9 @@ void ExpertMigration::update_maps() {
 void ExpertMigration::start_reading() {
   if (moves_.empty() || reading_.valid()) return;
   reading_ = std::async(std::launch::async | std::launch::deferred, [this] {
-    for_each_weight([&](const Weight& incoming, const Weight& evicted) { slots_.load_over(incoming, evicted); });
+    for_each_weight([&](const Weight& incoming, const Weight& evicted) {
+      if (!stopping_) slots_.load_over(incoming, evicted);
+    });
     check_files_();
   });
 }

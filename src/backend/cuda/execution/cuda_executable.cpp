@@ -41,14 +41,25 @@ CudaExecutable::CudaExecutable(const Program& program, Plan plan, const LoadSett
       scratch_(allocate_on_device(scratch_bytes(plan_))),
       host_copies_(plan_.buffers.size()) {
   Binder binder(program, plan_, settings.options.fuse, buffers_, weights_, scratch_.get(), constants_);
-  for (int id = 0; id < std::ssize(program.graphs); ++id)
-    graphs_.push_back({{binder, program, static_cast<GraphId>(id)}, Fence(stream_)});
+  for (bool continues = false; const std::vector<Op>& ops : program.graphs) {
+    const bool is_segment = std::exchange(continues, ends_in_break(ops)) || continues;
+    graphs_.push_back({{binder, program, static_cast<GraphId>(graphs_.size())}, is_segment, Fence(stream_)});
+  }
   weights_.load(device_, settings.threads);
   check(cudaStreamSynchronize(nullptr), "loading weights");
+  capture_graphs(false);
+}
+
+void CudaExecutable::capture_graphs(bool segments) {
   if (mode_ == LaunchMode::Eager) return;
-  const auto captured =
-      static_cast<int>(std::ranges::count_if(graphs_, [](const Graph& graph) { return graph.bound.has_kernels(); }));
-  for (Graph& graph : graphs_) graph.bound.capture(stream_, kMaxCudaGraphs / std::max(1, captured));
+  use_device(device_);
+  const auto is_wanted = [&](const Graph& graph) {
+    return graph.is_segment == segments && graph.bound.has_kernels();
+  };
+  const auto wanted = static_cast<int>(std::ranges::count_if(graphs_, is_wanted));
+  for (Graph& graph : graphs_) {
+    if (is_wanted(graph)) graph.bound.capture(stream_, kMaxCudaGraphs / wanted);
+  }
 }
 
 // The members are released on this device, once no launch uses them.
@@ -84,23 +95,26 @@ BufferView CudaExecutable::view(BufferId buffer) {
 void CudaExecutable::patch(BufferId input, int row, int first_column, std::span<const std::int32_t> values) {
   std::int32_t* const kept = host_view(input).row<std::int32_t>(row) + first_column;
   std::ranges::copy(values, kept);
-  host_copy(input).patches.push_back({view_of(kept), view_of(device_view(input).row<std::int32_t>(row) + first_column), 1,
+  host_copy(input).patches.push_back({view_of(kept),
+                                      view_of(device_view(input).row<std::int32_t>(row) + first_column), 1,
                                       static_cast<int>(values.size_bytes())});
 }
 
 void CudaExecutable::feed_back(BufferId input, int row, BufferId result, int result_row) {
-  host_copy(input).feedback.push_back(
-      {view_of(device_view(result).row(result_row)), view_of(device_view(input).row(row)), 1, sizeof(std::int32_t)});
+  host_copy(input).feedback.push_back({view_of(device_view(result).row(result_row)),
+                                       view_of(device_view(input).row(row)), 1, sizeof(std::int32_t)});
 }
 
 void CudaExecutable::send_inputs(const SharedOperands& operands, const RowCounts& counts) {
   use_device(device_);
   if (device_counts_ != counts)
-    copies_.send({view_of(&device_counts_.emplace(counts)), view_of(buffers_.device_counts()), 1, sizeof counts});
+    copies_.send(
+        {view_of(&device_counts_.emplace(counts)), view_of(buffers_.device_counts()), 1, sizeof counts});
   for (const BufferId id : operands.inputs) {
     const Buffer& input = plan_[id];
     if (!input.patched)
-      copies_.send({host_view(id), device_view(id), input.rows.count(counts), static_cast<int>(input.row_bytes())});
+      copies_.send(
+          {host_view(id), device_view(id), input.rows.count(counts), static_cast<int>(input.row_bytes())});
     for (const Move& patch : host_copy(id).patches) copies_.send(patch);
     host_copy(id).patches.clear();
   }
@@ -114,7 +128,8 @@ void CudaExecutable::send_inputs(const SharedOperands& operands, const RowCounts
 
 Event CudaExecutable::end_launch(const SharedOperands& operands, const RowCounts& counts, Fence& end) {
   for (const BufferId id : operands.sampled) {
-    copy_rows(device_view(id), host_view(id), plan_[id].rows.count(counts), plan_[id].row_bytes(), cudaMemcpyDeviceToHost);
+    copy_rows(device_view(id), host_view(id), plan_[id].rows.count(counts), plan_[id].row_bytes(),
+              cudaMemcpyDeviceToHost);
     host_copy(id).last_use = &end;
   }
   for (const BufferId id : operands.pinned) host_copy(id).last_use = &end;
@@ -127,7 +142,7 @@ Event CudaExecutable::end_launch(const SharedOperands& operands, const RowCounts
 }
 
 Event CudaExecutable::launch(GraphId id, const RowCounts& counts) {
-  auto& [bound, end] = graphs_[static_cast<std::size_t>(id)];
+  auto& [bound, is_segment, end] = graphs_[static_cast<std::size_t>(id)];
   send_inputs(bound.operands(), counts);
   bound.launch(counts, stream_);
   return end_launch(bound.operands(), counts, end);
@@ -138,15 +153,17 @@ JoinedGraphId CudaExecutable::join(std::span<const GraphId> graphs, const RowCou
   use_device(device_);
   std::vector<const BoundGraph*> parts;
   SharedOperands operands;
-  for (const GraphId id : graphs) operands.add(parts.emplace_back(&graphs_[static_cast<std::size_t>(id)].bound)->operands());
+  for (const GraphId id : graphs)
+    operands.add(parts.emplace_back(&graphs_[static_cast<std::size_t>(id)].bound)->operands());
   const auto enqueue = [this, parts, max_rows, between = std::move(between)](bool branch) {
     for (std::size_t index = 0; index < parts.size(); ++index) {
       if (index > 0) between(index - 1);
       parts[index]->enqueue(max_rows, stream_, branch);
     }
   };
-  joined_graphs_.push_back({enqueue, std::move(operands), Fence(stream_),
-                            mode_ == LaunchMode::Eager ? nullptr : capture(stream_.get(), [&] { enqueue(true); })});
+  joined_graphs_.push_back(
+      {enqueue, std::move(operands), Fence(stream_),
+       mode_ == LaunchMode::Eager ? nullptr : capture(stream_.get(), [&] { enqueue(true); })});
   return static_cast<JoinedGraphId>(joined_graphs_.size() - 1);
 }
 
@@ -172,13 +189,15 @@ void CudaExecutable::upload(BufferId buffer, int rows, BufferView from) {
   copy_rows(from, device_view(buffer), rows, plan_[buffer].row_bytes(), cudaMemcpyHostToDevice);
 }
 
-void CudaExecutable::copy_rows(BufferView from, BufferView to, int rows, std::size_t row_bytes, cudaMemcpyKind direction) {
+void CudaExecutable::copy_rows(BufferView from, BufferView to, int rows, std::size_t row_bytes,
+                               cudaMemcpyKind direction) {
   if (rows == 0 || row_bytes == 0) return;
   use_device(device_);
   // One flat copy is much faster than many short rows.
   check(from.stride == to.stride
             ? cudaMemcpyAsync(to.data, from.data, rows * from.stride, direction, stream_.get())
-            : cudaMemcpy2DAsync(to.data, to.stride, from.data, from.stride, row_bytes, rows, direction, stream_.get()),
+            : cudaMemcpy2DAsync(to.data, to.stride, from.data, from.stride, row_bytes, rows, direction,
+                                stream_.get()),
         "copying a buffer");
 }
 

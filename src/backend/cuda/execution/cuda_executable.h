@@ -39,6 +39,7 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
   void move_rows(BufferView from, BufferView to, int rows, int row_bytes) override;
   Event record() override;
   void set_watch(std::function<void()> watch) override { stream_.watch = std::move(watch); }
+  void prepare_segments() override { capture_graphs(true); }
   JoinedGraphId join(std::span<const GraphId> graphs, const RowCounts& max_rows,
                      std::function<void(std::size_t)> between) override;
   Event launch(JoinedGraphId id, const RowCounts& counts) override;
@@ -52,6 +53,7 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
  private:
   struct Graph {
     BoundGraph bound;
+    bool is_segment;
     Fence end;
   };
 
@@ -72,10 +74,13 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
 
   void evict(const Weight& weight) override { weights_.evict(weight, copies_); }
   void load_over(const Weight& incoming, const Weight& evicted) override;
-  void admit(const Weight& incoming, const Weight& evicted) override { weights_.admit(incoming, evicted, copies_); }
+  void admit(const Weight& incoming, const Weight& evicted) override {
+    weights_.admit(incoming, evicted, copies_);
+  }
 
   HostCopy& host_copy(BufferId buffer) { return host_copies_[static_cast<std::size_t>(buffer)]; }
   BufferView host_view(BufferId buffer) const;
+  void capture_graphs(bool segments);
   void send_inputs(const SharedOperands& operands, const RowCounts& counts);
   Event end_launch(const SharedOperands& operands, const RowCounts& counts, Fence& end);
   void copy_rows(BufferView from, BufferView to, int rows, std::size_t row_bytes, cudaMemcpyKind direction);
