@@ -283,11 +283,11 @@ TEST(RankAffinity, AffinityFollowsTheCores) {
               ElementsAre(affinity(2, 0, 1), affinity(2, 2, 3)));
   EXPECT_THAT(assign_cores(4, 2, with_numa_nodes({1, 1})),
               ElementsAre(affinity(1, 0), affinity(1, 0), affinity(1, 1), affinity(1, 1)));
-}
 
-TEST(RankAffinity, TheHostsExpertsFollowTheNumaNodesOfTheirRank) {
+  // With --cpu-moe, a rank's experts follow the NUMA nodes that it may use.
   const Machine machine = with_numa_nodes({3, 1, 2});
-  EXPECT_THAT(split_by_numa_node({.threads = 6}, machine), ElementsAre(affinity(3, 0, 1, 2), affinity(1, 3), affinity(2, 4, 5)));
+  EXPECT_THAT(split_by_numa_node({.threads = 6}, machine),
+              ElementsAre(affinity(3, 0, 1, 2), affinity(1, 3), affinity(2, 4, 5)));
   EXPECT_THAT(split_by_numa_node({3, {3, 4, 5}}, machine), ElementsAre(affinity(1, 3), affinity(2, 4, 5)));
   EXPECT_THAT(split_by_numa_node({2, {4, 5}}, machine), ElementsAre(affinity(2, 4, 5)));
   EXPECT_THAT(split_by_numa_node({.threads = 1}, machine), ElementsAre(affinity(1)));

@@ -163,11 +163,6 @@ double sum_rounding(const Candidate& candidate, const WeightInfo& format) {
   return 1e-5 + (on_fp8 ? candidate.make(1, LaunchMode::Replay)->fp8_sum_error() : 0);
 }
 
-std::vector<CacheType> cache_types(const Candidate& candidate) {
-  if (!candidate.runs_scaled_caches) return {CacheType::Bf16, CacheType::F16};
-  return {CacheType::Bf16, CacheType::F16, CacheType::Int8, CacheType::E4M3, CacheType::F32};
-}
-
 std::vector<float> rounded_to(FloatType type, std::vector<float> values) {
   for (float& value : values) {
     std::byte narrow[sizeof value];

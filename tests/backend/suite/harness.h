@@ -49,7 +49,6 @@ struct Candidate {
   std::string name;
   std::function<std::unique_ptr<Backend>(int threads, LaunchMode)> make;
   std::string absence;  // why it cannot run here, if it cannot
-  bool runs_scaled_caches = true;
   bool runs_any_head_size = true;
   AttentionRounding attention_rounding = AttentionRounding::None;
 
@@ -125,8 +124,6 @@ std::string describe(const WeightInfo& format);
 
 // Returns the tolerance of one matmul, whose products are exact and whose sums are rounded.
 double sum_rounding(const Candidate& candidate, const WeightInfo& format);
-
-std::vector<CacheType> cache_types(const Candidate& candidate);
 
 std::vector<float> rounded_to(FloatType type, std::vector<float> values);
 
