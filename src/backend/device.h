@@ -13,7 +13,8 @@ struct BackendOptions {
   int threads = 1;  // host threads, which a device with its own memory uses only to load weights
   LaunchMode launch_mode = LaunchMode::Replay;
   std::string_view isa = "auto";
-  bool round_matmul_inputs = false;  // lets float matmuls round their inputs to bf16, and a GPU all activations
+  bool round_matmul_inputs =
+      false;  // lets float matmuls round their inputs to bf16, and a GPU all activations
 };
 
 // A Device holds all that start-up needs to know of one kind of device. Each back end's folder defines one,

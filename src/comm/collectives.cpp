@@ -15,17 +15,19 @@
 namespace moesaic::comm {
 namespace {
 
-// A padded combine sends a row for every pair from every rank. Beyond this many tokens of all replicas, that takes
-// longer than it does to ask the host which rows are needed.
+// A padded combine sends a row for every pair from every rank. Beyond this many tokens of all replicas, that
+// takes longer than it does to ask the host which rows are needed.
 constexpr int kMaxPaddedTokens = 256;
 // This is room for a word for each expert, and for alignment.
 constexpr std::size_t kMaxPaddedTableBytes = std::size_t{32} << 10;
-constexpr std::array kStepDomains{RowDomain::Tokens, RowDomain::Sequences, RowDomain::Outputs, RowDomain::LmHeadRows};
+constexpr std::array kStepDomains{RowDomain::Tokens, RowDomain::Sequences, RowDomain::Outputs,
+                                  RowDomain::LmHeadRows};
 
 // Returns the largest bound on one replica's rows, which is a power of two or 0.
 int max_padded_rows(const ParallelLayout& layout, const RowCounts& capacity) {
   if (layout.ranks() > DeviceLink::kMaxPaddedRanks) return 0;
-  return static_cast<int>(std::min(std::bit_floor<unsigned>(kMaxPaddedTokens / layout.replicas()), std::bit_ceil<unsigned>(capacity[RowDomain::Tokens])));
+  return static_cast<int>(std::min(std::bit_floor<unsigned>(kMaxPaddedTokens / layout.replicas()),
+                                   std::bit_ceil<unsigned>(capacity[RowDomain::Tokens])));
 }
 
 // Returns the largest `bytes_of(op)` over the program's ops.
@@ -55,7 +57,9 @@ class RankCollectives final : public Collectives {
       : communicator_(communicator),
         buffers_(compiled.program.buffers),
         capacity_(capacity),
-        link_(link ? connect_link(communicator, rank, std::move(link), link_memory(compiled.program, capacity, communicator.layout())) : nullptr),
+        link_(link ? connect_link(communicator, rank, std::move(link),
+                                  link_memory(compiled.program, capacity, communicator.layout()))
+                   : nullptr),
         host_exchange_(communicator, rank, threads),
         host_copies_(compiled.device_memory ? MappedBuffer(host_copy_bytes(compiled.program, capacity))
                                             : MappedBuffer()),
@@ -81,8 +85,9 @@ class RankCollectives final : public Collectives {
       RowCounts& bound = bounds.emplace_back(capacity_);
       for (const RowDomain domain : kStepDomains) bound[domain] = std::clamp(capacity_[domain], 1, rows);
       bound[RowDomain::ReceivedTokens] = layout.replicas() * bound[RowDomain::Tokens];
-      bound[RowDomain::ReceivedPairs] =
-          std::max(1, capacity_[RowDomain::ReceivedPairs] / std::max(1, capacity_[RowDomain::ReceivedTokens]) * bound[RowDomain::ReceivedTokens]);
+      bound[RowDomain::ReceivedPairs] = std::max(1, capacity_[RowDomain::ReceivedPairs] /
+                                                        std::max(1, capacity_[RowDomain::ReceivedTokens]) *
+                                                        bound[RowDomain::ReceivedTokens]);
     }
     return bounds;
   }
@@ -99,8 +104,10 @@ class RankCollectives final : public Collectives {
   }
 
   void enqueue_padded(const Op& collective, const RowCounts& bound) override {
-    if (const auto* dispatch = std::get_if<op::MoeDispatch>(&collective)) return link_->enqueue_padded(*dispatch, bound);
-    if (const auto* combine = std::get_if<op::MoeCombine>(&collective)) return link_->enqueue_padded(*combine);
+    if (const auto* dispatch = std::get_if<op::MoeDispatch>(&collective))
+      return link_->enqueue_padded(*dispatch, bound);
+    if (const auto* combine = std::get_if<op::MoeCombine>(&collective))
+      return link_->enqueue_padded(*combine);
     RowCounts counts = bound;
     run(collective, counts);
   }
@@ -211,7 +218,9 @@ LinkMemory link_memory(const Program& program, const RowCounts& capacity, const 
     const auto* combine = std::get_if<op::MoeCombine>(&op);
     if (combine == nullptr) return 0;
     const std::size_t slots = max_padded_rows(layout, capacity) * program[combine->output].rows.copies;
-    return slots * (layout.replicas() * (program[combine->input].stride() + 4 * sizeof(std::int32_t)) + layout.ranks() * program[combine->output].stride()) + kMaxPaddedTableBytes;
+    return slots * (layout.replicas() * (program[combine->input].stride() + 4 * sizeof(std::int32_t)) +
+                    layout.ranks() * program[combine->output].stride()) +
+           kMaxPaddedTableBytes;
   });
   return {std::max(exact_bytes, padded_bytes), padded_bytes};
 }

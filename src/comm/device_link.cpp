@@ -52,16 +52,16 @@ std::string first_obstacle(const std::vector<LinkInfo>& all) {
 }  // namespace
 
 std::unique_ptr<DeviceLink> connect_link(Communicator& communicator, int rank,
-                                                       std::unique_ptr<DeviceLink> link,
-                                                       const LinkMemory& memory) {
+                                         std::unique_ptr<DeviceLink> link, const LinkMemory& memory) {
   const std::vector<LinkInfo> all = gather_link_info(communicator, rank, *link);
   const bool reports = rank == communicator.local_ranks().first;
   if (const std::string obstacle = first_obstacle(all); !obstacle.empty()) {
     if (reports) log::warning("Collectives pass through the host's memory, which is slow: {}", obstacle);
     return nullptr;
   }
-  link->connect({all.front().id, {communicator.layout(), rank}, memory,
-                 [&communicator] { communicator.throw_if_aborted(); }});
+  link->connect({all.front().id, {communicator.layout(), rank}, memory, [&communicator] {
+                   communicator.throw_if_aborted();
+                 }});
   if (reports) log::info("{} carries the collectives between {} GPUs", link->name(), all.size());
   return link;
 }

@@ -59,9 +59,9 @@ class DeviceLink {
   virtual void enqueue_padded(const op::MoeCombine& op) = 0;
 };
 
-// Every rank of the deployment calls this at once, and all get the same outcome: null, unless every link can be
-// used and has a device to itself. Each node logs the outcome.
-std::unique_ptr<DeviceLink> connect_link(Communicator& communicator, int rank, std::unique_ptr<DeviceLink> link,
-                                         const LinkMemory& memory);
+// Every rank of the deployment calls this at once, and all get the same outcome: null, unless every link can
+// be used and has a device to itself. Each node logs the outcome.
+std::unique_ptr<DeviceLink> connect_link(Communicator& communicator, int rank,
+                                         std::unique_ptr<DeviceLink> link, const LinkMemory& memory);
 
 }  // namespace moesaic::comm

@@ -17,7 +17,8 @@ bool dispatches_to(const ParallelLayout& layout, int source, int target) {
 
 // Sets the bytes of the experts' results that the source has and the target wants, and returns whether there
 // are any.
-bool choose_columns(const ParallelLayout& layout, int source, int target, int width, int element_bytes, SendList& send_list) {
+bool choose_columns(const ParallelLayout& layout, int source, int target, int width, int element_bytes,
+                    SendList& send_list) {
   const IndexRange held = layout.expert_outputs_of(source, width);
   const IndexRange wanted = layout.outputs_of(target, width);
   const int first = std::max(held.first, wanted.first);
@@ -43,9 +44,7 @@ void AllGatherTransfer::describe(int source, int /*target*/, SendList& send_list
   send_list.add({0, 0, rows_});
 }
 
-Communicator::Group DispatchTransfer::group() const {
-  return dispatch_group(dispatch_.rank().layout);
-}
+Communicator::Group DispatchTransfer::group() const { return dispatch_group(dispatch_.rank().layout); }
 
 void DispatchTransfer::describe(int source, int target, SendList& send_list) const {
   const ParallelLayout& layout = dispatch_.rank().layout;
@@ -83,8 +82,10 @@ void PaddedDispatchTransfer::describe(int source, int target, SendList& send_lis
 }
 
 void PaddedCombineTransfer::describe(int source, int target, SendList& send_list) const {
-  if (layout_.experts_of(source, experts_).count > 0 && choose_columns(layout_, source, target, width_, element_bytes_, send_list))
-    send_list.add({layout_.replica_of(target) * rows_, layout_.expert_parallel() ? source * rows_ : 0, rows_});
+  if (layout_.experts_of(source, experts_).count > 0 &&
+      choose_columns(layout_, source, target, width_, element_bytes_, send_list))
+    send_list.add(
+        {layout_.replica_of(target) * rows_, layout_.expert_parallel() ? source * rows_ : 0, rows_});
 }
 
 }  // namespace moesaic::comm

@@ -71,8 +71,8 @@ class PaddedDispatchTransfer final : public Transfer {
   int row_bytes_;
 };
 
-// In the padded combine, a rank has `rows` rows for each replica, and sends them all. Under expert parallelism,
-// the target puts them in order of source.
+// In the padded combine, a rank has `rows` rows for each replica, and sends them all. Under expert
+// parallelism, the target puts them in order of source.
 class PaddedCombineTransfer final : public Transfer {
  public:
   PaddedCombineTransfer(const ParallelLayout& layout, int experts, int rows, int width, int element_bytes)

@@ -329,8 +329,9 @@ struct MoeSum {
 };
 
 // Turns a SampleRequest into a SampledToken. A draw walks the kept tokens in order of id. A row's
-// LogitEdits start at its row of `edits`, and may run on into later rows that have none. A row of `masks` (i32) has bit t % 32 of word t / 32 set if
-// token t is allowed. Both are read only as far as the request says.
+// LogitEdits start at its row of `edits`, and may run on into later rows that have none. A row of `masks`
+// (i32) has bit t % 32 of word t / 32 set if token t is allowed. Both are read only as far as the request
+// says.
 struct Sample {
   BufferId logits, requests, edits, masks, output;
 };

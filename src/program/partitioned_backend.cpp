@@ -6,7 +6,8 @@
 namespace moesaic {
 
 std::string PartitionedBackend::name() const {
-  return hosts_.empty() ? main_->name() : main_->name() + " and, for the experts, " + hosts_.front().backend->name();
+  return hosts_.empty() ? main_->name()
+                        : main_->name() + " and, for the experts, " + hosts_.front().backend->name();
 }
 
 CompiledProgram PartitionedBackend::compile(Program program, const RowCounts& capacity,
@@ -31,7 +32,8 @@ CompiledProgram PartitionedBackend::compile(Program program, const RowCounts& ca
   whole.load = [this, load = std::move(whole.load), segments = std::move(parts.segments), offload]() mutable {
     std::unique_ptr<Executable> main = load();
     auto experts = offload ? std::make_unique<ExpertOffload>(std::move(*offload), *main->device()) : nullptr;
-    return std::make_unique<SegmentRunner>(std::move(segments), std::move(main), collectives_.get(), std::move(experts));
+    return std::make_unique<SegmentRunner>(std::move(segments), std::move(main), collectives_.get(),
+                                           std::move(experts));
   };
   return whole;
 }

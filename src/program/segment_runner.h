@@ -11,23 +11,23 @@ namespace moesaic {
 
 // Collectives runs one rank's part in the collectives of a program. comm/collectives.h implements it.
 //
-// A collective's sizes depend on the step's rows, and a dispatch's on the routing too. A device link also has a
-// padded form of each, whose sizes depend only on a bound on the rows, so that it can be part of a graph. All
-// ranks must use the same form and the same bound.
+// A collective's sizes depend on the step's rows, and a dispatch's on the routing too. A device link also has
+// a padded form of each, whose sizes depend only on a bound on the rows, so that it can be part of a graph.
+// All ranks must use the same form and the same bound.
 class Collectives {
  public:
   virtual ~Collectives() = default;
 
   // This comes first. The executable must be destroyed before this object.
   virtual void attach(Executable& executable) = 0;
-  // Runs the op on the executable's buffers, after its launches so far, or enqueues it there. It may count new
-  // rows for the later segments.
+  // Runs the op on the executable's buffers, after its launches so far, or enqueues it there. It may count
+  // new rows for the later segments.
   virtual void run(const Op& collective, RowCounts& counts) = 0;
 
   // Returns the bounds that the padded forms take, smallest first. There are none without a device link.
   virtual std::vector<RowCounts> padded_bounds() const = 0;
-  // Returns the index of the bound for a step, or one beyond them if it is too large for all. If its graph has a
-  // dispatch, the other replicas' steps count too.
+  // Returns the index of the bound for a step, or one beyond them if it is too large for all. If its graph
+  // has a dispatch, the other replicas' steps count too.
   virtual std::size_t padded_bound_of(const RowCounts& counts, bool dispatches) const = 0;
   virtual void enqueue_padded(const Op& collective, const RowCounts& bound) = 0;
 };

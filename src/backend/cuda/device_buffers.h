@@ -10,11 +10,12 @@
 
 namespace moesaic::cuda {
 
-// Plans a program's stages and its memory on the device. The sampler reads little of its edits and masks, and so
-// reads them in the host's memory: they take none here.
+// Plans a program's stages and its memory on the device. The sampler reads little of its edits and masks, and
+// so reads them in the host's memory: they take none here.
 Plan plan_on_device(Program program, const RowCounts& capacity);
 
-// This class holds a program's buffers and row counts on the device, and the host's copies of the shared ones.
+// This class holds a program's buffers and row counts on the device, and the host's copies of the shared
+// ones.
 class DeviceBuffers {
  public:
   DeviceBuffers(const Program& program, const MemoryPlan& plan);

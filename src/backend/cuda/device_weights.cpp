@@ -41,12 +41,16 @@ const TiledMatrix* DeviceWeights::table(std::span<const Weight> weights) {
 }
 
 void DeviceWeights::admit(const Weight& incoming, const Weight& evicted, CopyQueue& copies) {
-  write_entries(incoming, places_.at(incoming).matrix = std::exchange(places_.at(evicted).matrix, {}), copies);
+  write_entries(incoming, places_.at(incoming).matrix = std::exchange(places_.at(evicted).matrix, {}),
+                copies);
 }
 
 void DeviceWeights::write_entries(const Weight& weight, TiledMatrix matrix, CopyQueue& copies) const {
   for (TiledMatrix* const entry : places_.at(weight).entries)
-    copies.send({{reinterpret_cast<std::byte*>(&matrix), 0}, {reinterpret_cast<std::byte*>(entry), 0}, 1, sizeof matrix});
+    copies.send({{reinterpret_cast<std::byte*>(&matrix), 0},
+                 {reinterpret_cast<std::byte*>(entry), 0},
+                 1,
+                 sizeof matrix});
 }
 
 }  // namespace moesaic::cuda

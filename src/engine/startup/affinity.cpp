@@ -91,7 +91,9 @@ void assign_places(std::span<RankAffinity> affinities, std::span<const Core> all
 std::vector<RankAffinity> split_by_numa_node(const RankAffinity& rank, const Machine& machine) {
   Machine own = machine;
   std::erase_if(own.numa_nodes, [&](const NumaNode& node) {
-    return !rank.hardware_threads.empty() && std::ranges::find_first_of(node.hardware_threads, rank.hardware_threads) == node.hardware_threads.end();
+    return !rank.hardware_threads.empty() &&
+           std::ranges::find_first_of(node.hardware_threads, rank.hardware_threads) ==
+               node.hardware_threads.end();
   });
   const int parts = std::min(static_cast<int>(own.numa_nodes.size()), rank.threads);
   if (parts <= 1) return {rank};

@@ -40,7 +40,8 @@ std::vector<RankAffinity> assign_cores(int ranks, int threads, const Machine& ma
 // Spreads the threads of all ranks that share some cores over those cores, as spread_threads() does.
 void assign_places(std::span<RankAffinity> affinities, std::span<const Core> allowed_cores);
 // Divides a rank's threads among the NUMA nodes that it may use, as assign_cores() would among as many ranks.
-std::vector<RankAffinity> split_by_numa_node(const RankAffinity& rank, const Machine& machine = this_machine());
+std::vector<RankAffinity> split_by_numa_node(const RankAffinity& rank,
+                                             const Machine& machine = this_machine());
 // Returns the cores that the calling thread may use now, since a program that embeds the library may narrow
 // its mask at any time. Under a quota it returns none, because other programs then share the cores.
 std::vector<Core> cores_for_pinning(const Machine& machine = this_machine());

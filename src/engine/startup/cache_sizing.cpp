@@ -232,21 +232,25 @@ void fit_blocks(const EngineOptions& options, const CacheRowBytes& rows, std::si
 
 }  // namespace
 
-// Unless its size is given, the cache keeps a quarter of the spare memory, or more if one context needs that. A
-// context whose length was left open gets at most half.
-std::size_t memory_for_gpu_experts(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs) {
+// Unless its size is given, the cache keeps a quarter of the spare memory, or more if one context needs that.
+// A context whose length was left open gets at most half.
+std::size_t memory_for_gpu_experts(const EngineOptions& options, const SchedulerLimits& step,
+                                   const ModelNeeds& needs) {
   const DeviceMemory& device = needs.device.value();
-  const std::size_t ceiling = std::min(device.free_bytes, fraction_of(device.total_bytes, options.gpu_memory_utilization));
+  const std::size_t ceiling =
+      std::min(device.free_bytes, fraction_of(device.total_bytes, options.gpu_memory_utilization));
   const std::size_t spare = ceiling - std::min(device.weight_bytes + device.working_bytes, ceiling);
   Sizes sizes{std::max(options.max_model_len.value_or(needs.max_positions), 1), step};
   sizes.limits.window = needs.window;
   const CacheRowBytes& rows = needs.cache_rows;
   std::size_t states = 2 * wanted_slots(options, step) * rows.state_slot;
-  if (states > 0 && options.state_cache_memory_bytes) states = *options.state_cache_memory_bytes * needs.ranks;
+  if (states > 0 && options.state_cache_memory_bytes)
+    states = *options.state_cache_memory_bytes * needs.ranks;
   const std::size_t context = bytes_with_windows(rows, kv_blocks_for(sizes.max_model_len), sizes);
-  const std::size_t kept = options.kv_cache_memory_bytes
-                               ? *options.kv_cache_memory_bytes * needs.ranks + states
-                               : std::clamp(context + states, spare / 4, options.max_model_len ? spare : spare / 2);
+  const std::size_t kept =
+      options.kv_cache_memory_bytes
+          ? *options.kv_cache_memory_bytes * needs.ranks + states
+          : std::clamp(context + states, spare / 4, options.max_model_len ? spare : spare / 2);
   return spare - std::min(kept, spare);
 }
 

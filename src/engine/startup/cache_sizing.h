@@ -12,6 +12,7 @@ void fit_caches(const EngineOptions& options, const ModelNeeds& needs, std::size
                 Sizes& sizes);
 
 // Returns how much of a GPU's memory the caches leave to experts under --cpu-moe. `needs` must count none.
-std::size_t memory_for_gpu_experts(const EngineOptions& options, const SchedulerLimits& step, const ModelNeeds& needs);
+std::size_t memory_for_gpu_experts(const EngineOptions& options, const SchedulerLimits& step,
+                                   const ModelNeeds& needs);
 
 }  // namespace moesaic

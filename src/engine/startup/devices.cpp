@@ -23,7 +23,8 @@ constexpr std::array kDevices{
 // A device link cannot encrypt.
 bool may_use_link(const ParallelOptions& options) { return !options.shares_the_model() || !options.encrypt; }
 
-std::unique_ptr<Backend> make_backend_on(const Device& device, const EngineOptions& options, const RankAffinity& affinity) {
+std::unique_ptr<Backend> make_backend_on(const Device& device, const EngineOptions& options,
+                                         const RankAffinity& affinity) {
   if (device.is_host && options.isa == "reference") return make_reference_backend();
   const ThreadBinding binding(affinity.hardware_threads);  // which the back end's threads inherit
   std::unique_ptr<Backend> backend =

@@ -20,12 +20,15 @@ ExpertCounts read_expert_load(const std::filesystem::path& path, const Model& mo
   ExpertCounts load;
   for (const Json& layer : saved["layers"]) {
     const auto is_count = [](const Json& count) { return count.is_number_unsigned() && count <= INT64_MAX; };
-    if (!layer.is_array() || std::ssize(layer) != model.experts.count || !std::all_of(layer.begin(), layer.end(), is_count))
-      refuse(fmt::format("layers[{}] must have a count for each of the model's {} experts", load.size(), model.experts.count));
+    if (!layer.is_array() || std::ssize(layer) != model.experts.count ||
+        !std::all_of(layer.begin(), layer.end(), is_count))
+      refuse(fmt::format("layers[{}] must have a count for each of the model's {} experts", load.size(),
+                         model.experts.count));
     load.push_back(layer.get<std::vector<std::int64_t>>());
   }
-  const auto layers = std::ranges::count_if(model.program.graphs | std::views::join,
-                                            [](const Op& op) { return std::holds_alternative<op::GroupByExpert>(op); });
+  const auto layers = std::ranges::count_if(model.program.graphs | std::views::join, [](const Op& op) {
+    return std::holds_alternative<op::GroupByExpert>(op);
+  });
   if (load.empty() || std::abs(std::ssize(load) - layers) > 1)
     refuse(fmt::format("it has {} layers, but the model has {} with experts", load.size(), layers));
   return load;

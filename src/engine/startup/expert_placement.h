@@ -9,8 +9,8 @@
 // With --cpu-moe, these functions settle which experts each GPU has beside the host.
 namespace moesaic {
 
-// Reads a saved reply of /v1/expert_load. It may have one layer more or less than the model, since a draft layer
-// counts only if it is loaded.
+// Reads a saved reply of /v1/expert_load. It may have one layer more or less than the model, since a draft
+// layer counts only if it is loaded.
 ExpertCounts read_expert_load(const std::filesystem::path& path, const Model& model);
 
 // Returns whether the model has experts that may follow the load, and both sides give the same bits for them.

@@ -59,7 +59,8 @@ void SelfTestProblem::compare(Backend& backend, Backend& reference) const {
       largest = std::max(largest, std::abs(expected[i]));
       worst = std::isnan(error) ? INFINITY : std::max(worst, error);
     }
-    const bool is_rounded = ops[entry.value].format == RowFormat::Float && backend.activation_type() != FloatType::F32;
+    const bool is_rounded =
+        ops[entry.value].format == RowFormat::Float && backend.activation_type() != FloatType::F32;
     if (worst > (entry.tolerance + (is_rounded ? kBf16Spacing / 2 : 0)) * largest) {
       fail(
           "self-test: the {} {} kernel is off by {:.3g} on values up to {:.3g}, so its answers cannot be "

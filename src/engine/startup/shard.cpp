@@ -40,7 +40,8 @@ void bound_logit_edits(Model& model, int rows) {
 // Returns why no step would gain from async scheduling, or null.
 const char* obstacle_to_async_scheduling(const EngineOptions& options, const Model& model,
                                          const SchedulerLimits& step) {
-  if (device_of(options).is_host || options.cpu_moe) return "the CPU computes a step on the threads that would plan the next";
+  if (device_of(options).is_host || options.cpu_moe)
+    return "the CPU computes a step on the threads that would plan the next";
   if (!model.io.ngram_inputs.empty()) return "the host needs each token, to look up its n-gram embeddings";
   if (step.max_drafts > 0 && !step.adaptive_drafts)
     return "with --speculative-config, every step waits for its drafts";

@@ -54,8 +54,10 @@ std::vector<ShardNeeds> measure_shards(const StartupPlan& startup) {
   std::vector<ShardNeeds> each;
   for (const Shard& shard : startup.shards) {
     const CompiledProgram compiled = shard.compile_on(*shard.backend);
-    const std::size_t link_bytes =
-        shard.link ? shard.link->memory_bytes(comm::link_memory(compiled.program, shard.capacity, startup.node_layout.ranks)) : 0;
+    const std::size_t link_bytes = shard.link
+                                       ? shard.link->memory_bytes(comm::link_memory(
+                                             compiled.program, shard.capacity, startup.node_layout.ranks))
+                                       : 0;
     each.push_back({compiled.buffer_bytes, compiled.device_memory, link_bytes, compiled.fused});
   }
   return each;
@@ -122,7 +124,8 @@ ModelNeeds needs_of(const StartupPlan& startup, const std::vector<ShardNeeds>& e
 void test_kernels(const std::vector<Shard>& shards, const Device& device) {
   const Shard& first = shards.front();
   const Program& program = first.model.program;
-  for (const Shard& shard : shards) shard.backend->placement.device_experts = 1;  // so that both sides are tested
+  for (const Shard& shard : shards)
+    shard.backend->placement.device_experts = 1;  // so that both sides are tested
   self_test(*first.backend, program);
   if (device.is_host || shards.size() == 1) return;
   const std::vector<float> results = self_test_results(*first.backend, program);
@@ -139,8 +142,10 @@ void place_experts(StartupPlan& startup, const EngineOptions& options, const Sch
   const Shard& first = startup.shards.front();
   const int experts = first.model.experts.count;
   if (experts == 0) return log::warning("--cpu-moe has no effect: the model has no experts");
-  ExpertPlacement placement{.migrates = experts_can_migrate(*first.backend, first.model.program), .check_files = [files = startup.files] {
-                              for (const std::shared_ptr<const MappedFile>& file : files) file->expect_unchanged();
+  ExpertPlacement placement{.migrates = experts_can_migrate(*first.backend, first.model.program),
+                            .check_files = [files = startup.files] {
+                              for (const std::shared_ptr<const MappedFile>& file : files)
+                                file->expect_unchanged();
                             }};
   if (options.expert_load) placement.load = read_expert_load(*options.expert_load, first.model);
   const std::vector<Rank> ranks = local_ranks(startup.node_layout);
@@ -162,14 +167,19 @@ void place_experts(StartupPlan& startup, const EngineOptions& options, const Sch
       bytes.push_back(needs.memory.weight_bytes - before.at(gpu).memory.weight_bytes);
     return bytes;
   };
-  const int chosen = choose_gpu_experts(options, experts, [&](int count) { return std::ranges::max(bytes_by_gpu(count)) <= room; });
+  const int chosen = choose_gpu_experts(
+      options, experts, [&](int count) { return std::ranges::max(bytes_by_gpu(count)) <= room; });
   const std::vector<std::size_t> bytes = bytes_by_gpu(chosen);
   const std::size_t all_bytes = std::reduce(bytes.begin(), bytes.end());
   startup.resident_bytes += all_bytes;  // The host keeps its copies of them.
-  startup.expert_placement = fmt::format("{} of each layer's {} experts run on the GPU, in {}", chosen, experts, format_bytes(all_bytes));
+  startup.expert_placement = fmt::format("{} of each layer's {} experts run on the GPU, in {}", chosen,
+                                         experts, format_bytes(all_bytes));
   if (chosen == 0 || chosen == experts) return;
   startup.expert_placement += placement.migrates ? ", and follow the load"
-                                                 : fmt::format(". The two sides round differently, so they stay there; --gpu-experts {} gives these bits again", chosen);
+                                                 : fmt::format(
+                                                       ". The two sides round differently, so they stay "
+                                                       "there; --gpu-experts {} gives these bits again",
+                                                       chosen);
 }
 
 void fit_adaptive_drafts(const Model& model, SchedulerLimits& step) {
@@ -204,7 +214,8 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     : node_layout(std::move(where)) {
   if (narrows_dtype(options)) {
     log::info(
-        "With --dtype float32, a GPU still keeps the KV cache and the experts' outputs in bfloat16, which has "
+        "With --dtype float32, a GPU still keeps the KV cache and the experts' outputs in bfloat16, which "
+        "has "
         "the same range");
   }
   const Device& device = device_of(options);
@@ -249,8 +260,10 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     const int unconnected_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
     if (has_device && node_layout.ranks.ranks() > unconnected_ranks)
       shard.link = make_link(options, shard.affinity);
-    // A launch whose collectives pass through the host returns only at its end, and would hold up the last step's tokens.
-    if (node_layout.ranks.ranks() > unconnected_ranks && (!shard.link || !shard.link->obstacle().empty())) shard.async_scheduling = false;
+    // A launch whose collectives pass through the host returns only at its end, and would hold up the last
+    // step's tokens.
+    if (node_layout.ranks.ranks() > unconnected_ranks && (!shard.link || !shard.link->obstacle().empty()))
+      shard.async_scheduling = false;
     shard.count_weight_bytes(index == 0);
     resident_bytes += shard.weight_bytes.resident;
     cache_rows += shard.cache_row_bytes();
@@ -258,7 +271,8 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
   }
   for (const std::string& notice : shards.front().notices) log::warning("{}", notice);
   if (has_device) diagnostics.attempt([&] { test_kernels(shards, device); });
-  if (has_device && offloads_experts(options)) diagnostics.attempt([&] { place_experts(*this, options, step); });
+  if (has_device && offloads_experts(options))
+    diagnostics.attempt([&] { place_experts(*this, options, step); });
   const std::vector<ShardNeeds> shard_needs = measure_shards(*this);
   fused = shard_needs.front().fused;
   sizes = choose_sizes(options, step, needs_of(*this, shard_needs, options), this_machine().memory_bytes,

@@ -182,9 +182,11 @@ std::vector<Flag> device_flags(EngineOptions& options) {
       {"--device", device_choices(), "Where the model runs (default: auto, which is cpu)",
        [&](FlagText text) { options.device = parse_device(text); }},
       toggle("--cpu-moe", "With cuda: run the experts on the CPU, except for the busiest", options.cpu_moe),
-      {"--gpu-experts", "N", "With --cpu-moe: how many of each layer's experts the GPU runs (default: as many as fit)",
+      {"--gpu-experts", "N",
+       "With --cpu-moe: how many of each layer's experts the GPU runs (default: as many as fit)",
        [&](FlagText text) { options.gpu_experts = parse_integer(text, 0, INT_MAX); }},
-      {"--expert-load", "FILE", "With --cpu-moe: a saved reply of /v1/expert_load, whose busiest experts the GPU starts with",
+      {"--expert-load", "FILE",
+       "With --cpu-moe: a saved reply of /v1/expert_load, whose busiest experts the GPU starts with",
        [&](FlagText text) { options.expert_load = text; }},
       {"--threads", "N", "Compute threads (default: chosen from the cores this process may use)",
        [&](FlagText text) { options.threads = parse_integer(text, 1, kMaxThreads); }},
@@ -208,8 +210,8 @@ FlagGroup engine_flags(EngineOptions& options) {
   FlagGroup group{.title = "Engine", .finish = [utilization, speculation, &options] {
                     utilization.finish();
                     speculation.finish();
-// A GPU and its host divide whole experts between them. That changes no bit.
-options.parallel.expert_parallel |= offloads_experts(options);
+                    // A GPU and its host divide whole experts between them. That changes no bit.
+                    options.parallel.expert_parallel |= offloads_experts(options);
                   }};
   for (const auto& part :
        {model_flags(options), scheduling_flags(options), cache_type_flags(options), utilization.flags,

@@ -11,8 +11,8 @@ struct ExpertLayer {
   std::vector<Op> ops;
   op::OffloadExperts operands{};
   BufferId results{};
-  int moe_layer = 0;                         // Unlike `operands.layer`, it counts layers without experts here too.
-  int all_experts = 0;                       // of all ranks
+  int moe_layer = 0;    // Unlike `operands.layer`, it counts layers without experts here too.
+  int all_experts = 0;  // of all ranks
   std::vector<std::vector<Weight>> weights;  // of each of this rank's experts
 };
 

@@ -8,18 +8,20 @@
 namespace moesaic {
 namespace {
 
-// A score counts the times that the host would read the expert. It multiplies about this many rows in that time.
+// A score counts the times that the host would read the expert. It multiplies about this many rows in that
+// time.
 constexpr float kRowsPerRead = 16;
 // The scores are halved when their mean reaches this, so that old load fades.
 constexpr float kMaxMeanScore = 128;
 // Two scores must be this many standard deviations apart, or chance alone would keep swapping equals.
 constexpr float kDeviations = 4;
 
-// Returns all experts, busiest first. The multiples of the golden ratio break ties, since every prefix of them
-// is spread evenly.
+// Returns all experts, busiest first. The multiples of the golden ratio break ties, since every prefix of
+// them is spread evenly.
 std::vector<int> rank_by_load(std::span<const std::int64_t> load) {
   std::vector<double> turns(load.size());
-  for (std::size_t i = 0; i < turns.size(); ++i) turns[i] = std::fmod(static_cast<double>(i) * std::numbers::phi, 1);
+  for (std::size_t i = 0; i < turns.size(); ++i)
+    turns[i] = std::fmod(static_cast<double>(i) * std::numbers::phi, 1);
   std::vector<int> turn_of(load.size());
   std::iota(turn_of.begin(), turn_of.end(), 0);
   std::vector<int> experts = turn_of;

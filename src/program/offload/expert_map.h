@@ -17,8 +17,9 @@ class ExpertMap {
     int evicted, incoming;
   };
 
-  // The device starts with those of the `held` experts that are among the `resident` busiest of all. `load` has a
-  // count for each expert of all ranks. Among equals, the choice is spread evenly, and so over the ranks.
+  // The device starts with those of the `held` experts that are among the `resident` busiest of all. `load`
+  // has a count for each expert of all ranks. Among equals, the choice is spread evenly, and so over the
+  // ranks.
   ExpertMap(IndexRange held, int resident, std::span<const std::int64_t> load);
 
   // From here on, experts count from the rank's first.

@@ -17,7 +17,9 @@ bool experts_can_swap(const ExpertLayer& layer) {
 
 }  // namespace
 
-bool can_migrate(const Weight& weight) { return weight->info().activations.type == ActivationFormat::Type::Int8; }
+bool can_migrate(const Weight& weight) {
+  return weight->info().activations.type == ActivationFormat::Type::Int8;
+}
 
 OffloadPlan::OffloadPlan(Program& program, const RowCounts& most_rows, const CompileOptions& options,
                          std::span<const ExpertHost> expert_hosts, ExpertPlacement wanted)
@@ -30,7 +32,8 @@ OffloadPlan::OffloadPlan(Program& program, const RowCounts& most_rows, const Com
     std::vector<std::int64_t> load;
     if (layer.moe_layer < std::ssize(placement.load)) load = placement.load[layer.moe_layer];
     load.resize(layer.all_experts);
-    const IndexRange held{layout.experts_of(number, layer.all_experts).first, static_cast<int>(layer.weights.size())};
+    const IndexRange held{layout.experts_of(number, layer.all_experts).first,
+                          static_cast<int>(layer.weights.size())};
     maps.emplace_back(held, placement.device_experts, load);
   }
 }
@@ -61,7 +64,8 @@ ExpertOffload::ExpertOffload(OffloadPlan plan, DeviceAccess& device)
     staging_bytes = std::max(staging_bytes, bytes);
     job_.offsets.reserve(layer.weights.size() + 1);
     job_.source_rows.reserve(buffer(layer.results).rows.count(capacity_));
-    if (plan.placement.migrates && experts_can_swap(layer)) migrating.push_back({&maps_[index], &layer.weights});
+    if (plan.placement.migrates && experts_can_swap(layer))
+      migrating.push_back({&maps_[index], &layer.weights});
   }
   staging_ = device.allocate_pinned(staging_bytes);
   migration_.emplace(std::move(migrating), device.weight_slots(), std::move(plan.placement.check_files));

@@ -41,8 +41,8 @@ struct OffloadPlan {
   std::vector<Buffer> device_buffers;  // as the device has compiled them
 };
 
-// An ExpertOffload runs the offload ops. The first only asks for the tokens, so that the device goes on with its
-// own experts and the shared ones. The second computes the others meanwhile.
+// An ExpertOffload runs the offload ops. The first only asks for the tokens, so that the device goes on with
+// its own experts and the shared ones. The second computes the others meanwhile.
 class ExpertOffload {
  public:
   ExpertOffload(OffloadPlan plan, DeviceAccess& device);

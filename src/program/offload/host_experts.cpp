@@ -14,8 +14,8 @@ namespace {
 // A smaller copy is done sooner by one thread than shared among a pool's.
 constexpr std::size_t kMinSharedBytes = std::size_t{256} << 10;
 
-// Copies whole rows to the columns from `first_column` on. Two float types may differ, since each side chooses
-// its own.
+// Copies whole rows to the columns from `first_column` on. Two float types may differ, since each side
+// chooses its own.
 void copy_rows(const HostRows& from, const HostRows& to, int first_column, int rows, ThreadPool* pool) {
   const std::optional<FloatType> source = float_type_of(from.buffer->format);
   const std::optional<FloatType> target = float_type_of(to.buffer->format);
@@ -29,7 +29,8 @@ void copy_rows(const HostRows& from, const HostRows& to, int first_column, int r
       load_floats(*source, values, from.buffer->width, reinterpret_cast<float*>(place));
     } else {
       for (int i = 0; i < from.buffer->width; ++i)
-        store_float(*target, load_float(*source, values + i * size_of(*source)), place + i * size_of(*target));
+        store_float(*target, load_float(*source, values + i * size_of(*source)),
+                    place + i * size_of(*target));
     }
   };
   if (pool != nullptr && rows * bytes >= kMinSharedBytes) return pool->for_each(rows, std::ref(copy_row));
@@ -62,11 +63,13 @@ HostExperts::Compiled::Compiled(const Program& source, std::span<const ExpertLay
   for (const ExpertLayer& layer : experts) {
     own[RowDomain::ReceivedTokens] =
         std::max(own[RowDomain::ReceivedTokens], source[layer.operands.inputs.front()].rows.count(capacity));
-    own[RowDomain::ReceivedPairs] = std::max(own[RowDomain::ReceivedPairs], source[layer.results].rows.count(capacity));
+    own[RowDomain::ReceivedPairs] =
+        std::max(own[RowDomain::ReceivedPairs], source[layer.results].rows.count(capacity));
   }
   for (const ExpertHost& host : hosts) {
     HostProgram part(source, experts, static_cast<int>(nodes.size()), static_cast<int>(hosts.size()));
-    nodes.push_back({&host, std::move(part.layers), host.backend->compile(std::move(part.program), own, options)});
+    nodes.push_back(
+        {&host, std::move(part.layers), host.backend->compile(std::move(part.program), own, options)});
     buffer_bytes += nodes.back().compiled.buffer_bytes;
   }
 }
@@ -93,7 +96,8 @@ void HostExperts::run(const Job& job) {
       if (index == 0) take_inputs(node, job);
       node.executable->launch(phase.graph, counts);
       if (!phase.whole)
-        copy_rows(node.rows(phase.slice), job.results, phase.columns.first, pairs, node.host->backend->thread_pool());
+        copy_rows(node.rows(phase.slice), job.results, phase.columns.first, pairs,
+                  node.host->backend->thread_pool());
     });
   }
 }
@@ -101,7 +105,8 @@ void HostExperts::run(const Job& job) {
 void HostExperts::take_inputs(const Node& node, const Job& job) {
   const op::OffloadExperts& operands = node.layers[job.layer].operands;
   for (std::size_t index = 0; index < job.inputs.size(); ++index)
-    copy_rows(job.inputs[index], node.rows(operands.inputs[index]), 0, job.tokens, node.host->backend->thread_pool());
+    copy_rows(job.inputs[index], node.rows(operands.inputs[index]), 0, job.tokens,
+              node.host->backend->thread_pool());
   std::ranges::copy(job.offsets, node.executable->view(operands.offsets).row<std::int32_t>(0));
   const BufferView source_rows = node.executable->view(operands.source_rows);
   for (std::size_t pair = 0; pair < job.source_rows.size(); ++pair)
@@ -112,7 +117,8 @@ void HostExperts::gather(const Node& node, const Job& job, std::size_t phase) co
   const HostRows whole = node.rows(node.layers[job.layer].phases[phase].whole.value());
   for (const Node& other : nodes_) {
     const HostProgram::Phase& part = other.layers[job.layer].phases[phase];
-    copy_rows(other.rows(part.slice), whole, part.columns.first, job.offsets.back(), node.host->backend->thread_pool());
+    copy_rows(other.rows(part.slice), whole, part.columns.first, job.offsets.back(),
+              node.host->backend->thread_pool());
   }
 }
 

@@ -23,8 +23,8 @@ struct HostRows {
   BufferView view;
 };
 
-// HostExperts runs the host's side of a layer's experts. Each NUMA node has a slice of every expert in its own
-// memory, so all nodes are equally busy whichever experts a step needs.
+// HostExperts runs the host's side of a layer's experts. Each NUMA node has a slice of every expert in its
+// own memory, so all nodes are equally busy whichever experts a step needs.
 class HostExperts {
  public:
   struct Compiled {

@@ -31,7 +31,8 @@ class LayerSlicer {
   BufferId add_like(BufferId id, int width) {
     Buffer buffer = source_[id];
     if (buffer.rows.domain != RowDomain::Single)
-      buffer.rows = buffer.rows.by_expert ? Rows{RowDomain::ReceivedPairs, 1, true} : Rows{RowDomain::ReceivedTokens};
+      buffer.rows =
+          buffer.rows.by_expert ? Rows{RowDomain::ReceivedPairs, 1, true} : Rows{RowDomain::ReceivedTokens};
     buffer.width = width;
     buffer.role = BufferRole::Scratch;
     return program_.add(std::move(buffer));
@@ -56,7 +57,8 @@ class LayerSlicer {
   void add(Op op) {
     auto* const matmul = std::get_if<op::Matmul>(&op);
     const auto* const binary = std::get_if<op::Binary>(&op);
-    const bool takes_slices = binary != nullptr && slices_.contains(binary->left) && slices_.contains(binary->right);
+    const bool takes_slices =
+        binary != nullptr && slices_.contains(binary->left) && slices_.contains(binary->right);
     const bool makes_slice = takes_slices || matmul != nullptr;
     if (matmul != nullptr && nodes_ > 1) {
       const IndexRange own = own_columns(matmul->output);
@@ -85,7 +87,8 @@ class LayerSlicer {
 }  // namespace
 
 HostProgram::HostProgram(const Program& source, std::span<const ExpertLayer> experts, int node, int nodes) {
-  for (const ExpertLayer& layer : experts) layers.push_back(LayerSlicer(source, program, node, nodes).record(layer));
+  for (const ExpertLayer& layer : experts)
+    layers.push_back(LayerSlicer(source, program, node, nodes).record(layer));
 }
 
 }  // namespace moesaic

@@ -72,8 +72,9 @@ std::vector<Op> order_around_cuts(std::vector<Op> ops) {
     if (!nodes[next].cut) continue;
     for (OpNode& node : nodes) node.depth = node.cut ? kBlocked : depth_of(node);
     const int limit = std::holds_alternative<op::AwaitExperts>(ops[next]) ? kBlocked : depth_of(nodes[next]);
-    const std::vector<bool> needed =
-        std::holds_alternative<op::OffloadExperts>(ops[next]) ? find_ancestors(nodes, next) : std::vector<bool>();
+    const std::vector<bool> needed = std::holds_alternative<op::OffloadExperts>(ops[next])
+                                         ? find_ancestors(nodes, next)
+                                         : std::vector<bool>();
     for (std::size_t index = 0; index < nodes.size(); ++index) {
       if (needed.empty() ? nodes[index].depth < limit : needed[index]) place(index);
     }

@@ -22,8 +22,8 @@ struct Partition {
 
 bool is_cut(const Op& op);
 
-// Cuts each graph at its collectives and offload ops. These keep their order, and other ops move to where they
-// delay none.
+// Cuts each graph at its collectives and offload ops. These keep their order, and other ops move to where
+// they delay none.
 Partition partition(Program program);
 
 }  // namespace moesaic

@@ -9,19 +9,23 @@
 namespace moesaic::test::rows {
 namespace {
 
-const Candidate kInBf16{"bf16", [](int threads, LaunchMode mode) { return cuda::make_backend(threads, mode, 0, FloatType::Bf16); }};
+const Candidate kInBf16{"bf16", [](int threads, LaunchMode mode) {
+                          return cuda::make_backend(threads, mode, 0, FloatType::Bf16);
+                        }};
 const WeightInfo kInt8{.format = {Encoding::Int8, ScaleType::F32}, .activations = kInt8PerToken};
 
 // Returns rows of the back end's own type, whose values bf16 holds exactly.
 Value own_floats(Problem& problem, int width) {
   const int count = problem.counts[RowDomain::Tokens] * width;
-  return problem.ops.sum_streams(problem.input(RowFormat::F32, width, rounded_to(FloatType::Bf16, problem.uniform(count))), width);
+  return problem.ops.sum_streams(
+      problem.input(RowFormat::F32, width, rounded_to(FloatType::Bf16, problem.uniform(count))), width);
 }
 
 std::vector<float> values_of(const Output& output, FloatType type) {
   std::vector<float> values;
   for (const std::vector<std::byte>& row : output.rows) {
-    for (int column = 0; column < output.buffer.width; ++column) values.push_back(load_float(type, &row[column * size_of(type)]));
+    for (int column = 0; column < output.buffer.width; ++column)
+      values.push_back(load_float(type, &row[column * size_of(type)]));
   }
   return values;
 }
@@ -75,15 +79,17 @@ void expect_fused_kernel_changes_no_bit(const Problem& problem, Value result) {
 
 TEST_P(EveryBackend, TheFusedAddAndNormEqualsTheRowKernel) {
   for (const int width : {8, 520, 2048}) {
-    for (const WeightInfo& format : {kInt8, WeightInfo{.format = {Encoding::E4M3, ScaleType::F32, ScaleType::None, 128},
-                                                       .activations = {ActivationFormat::Type::E4M3, {}, 128}}}) {
+    for (const WeightInfo& format :
+         {kInt8, WeightInfo{.format = {Encoding::E4M3, ScaleType::F32, ScaleType::None, 128},
+                            .activations = {ActivationFormat::Type::E4M3, {}, 128}}}) {
       SCOPED_TRACE(width);
       Problem problem(2, width);
       ProgramBuilder& ops = problem.ops;
       const Value x = own_floats(problem, width);
       const Value shared = own_floats(problem, width);
       const Routing routing = ops.route(problem.floats(3), 2, {});
-      const Value routed = ops.moe_sum(ops.gather_rows(routing.source_rows, own_floats(problem, width)), routing);
+      const Value routed =
+          ops.moe_sum(ops.gather_rows(routing.source_rows, own_floats(problem, width)), routing);
       const Value residual = ops.add(x, ops.add(routed, shared));
       const Value normed = ops.rms_norm(residual, problem.uniform(width), 1e-6F, problem.uniform(width));
       const Value projected = ops.matmul(normed, problem.weight(format, 3, width));
@@ -103,7 +109,9 @@ TEST_P(EveryBackend, TheFusedNormAndRotationOfHeadsEqualsTheRowKernel) {
     const AttentionMetadata metadata = problem.place(tokens_of({2, 1}));
     const Value x = own_floats(problem, 32);
     const Value angles = problem.floats(rotary_dim);
-    const auto project = [&](int heads) { return ops.matmul(x, problem.weight(kInt8, heads * spec.head_dim, 32)); };
+    const auto project = [&](int heads) {
+      return ops.matmul(x, problem.weight(kInt8, heads * spec.head_dim, 32));
+    };
     const auto rotated = [&](int heads) {
       const Value normed = ops.rms_norm(project(heads), problem.uniform(spec.head_dim), 1e-6F);
       return ops.rope(normed, angles, spec.head_dim, {.interleaved = spec.head_dim == 24});
@@ -113,7 +121,8 @@ TEST_P(EveryBackend, TheFusedNormAndRotationOfHeadsEqualsTheRowKernel) {
     const Value queries = rotated(spec.query_heads);
     const Value keys = ops.cache_write(rotated(spec.kv_heads), values, metadata, spec, FloatType::Bf16);
     const Value attended = ops.attention(queries, keys, metadata, spec);
-    expect_fused_kernel_changes_no_bit(problem, ops.binary(BinaryKind::Multiply, attended, ops.unary(UnaryKind::Sigmoid, gates)));
+    expect_fused_kernel_changes_no_bit(
+        problem, ops.binary(BinaryKind::Multiply, attended, ops.unary(UnaryKind::Sigmoid, gates)));
   }
 }
 

@@ -35,8 +35,8 @@ TEST_P(EveryBackend, ALaunchKeepsTheInputsAndCountsThatItWasGiven) {
   EXPECT_EQ(at(tripled, 0), 6);
 }
 
-// Each launch adds its input to the row that the one before has kept. There are more launches than a device has
-// room for at once, and nothing waits between them.
+// Each launch adds its input to the row that the one before has kept. There are more launches than a device
+// has room for at once, and nothing waits between them.
 TEST_P(EveryBackend, ManyLaunchesInFlightEachKeepTheirInputs) {
   constexpr int kLaunches = 50;
   ProgramBuilder ops;

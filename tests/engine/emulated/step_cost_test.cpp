@@ -54,7 +54,8 @@ TEST(StepCost, ALayerTakesAtMostTenLaunchesInPrefillAndDecode) {
     options.kv_cache_dtype = cache;
     ModelRunner runner(plan_for(options));
     Scheduler scheduler(runner.sizes().limits);
-    for (int id = 0; id < 2; ++id) scheduler.add(id, {.prompt = std::vector<TokenId>(70, 5 + id), .max_tokens = 2});
+    for (int id = 0; id < 2; ++id)
+      scheduler.add(id, {.prompt = std::vector<TokenId>(70, 5 + id), .max_tokens = 2});
     while (!scheduler.idle()) {
       std::vector<emulator::Kernel> trace;
       emulator::trace = &trace;
@@ -103,7 +104,8 @@ TEST(StepCost, AStepOf256SequencesWaitsOnce) {
 TEST(StepCost, TheCollectivesOfASmallStepAreInItsGraphs) {
   const Request request{.prompt = {5, 6, 7}, .max_tokens = 2, .logprobs = 0};
   std::vector<float> expected;
-  for (const ParallelLayout& layout : {ParallelLayout(), ParallelLayout({{0, 2}}, false), ParallelLayout({{0, 3}}, true)}) {
+  for (const ParallelLayout& layout :
+       {ParallelLayout(), ParallelLayout({{0, 2}}, false), ParallelLayout({{0, 3}}, true)}) {
     ModelRunner runner(plan_for(gpu_options(1, 4), layout));
     Scheduler scheduler(runner.sizes().limits);
     scheduler.add(0, request);

@@ -83,8 +83,7 @@ StartupPlan plan_for(const char* checkpoint, const EngineOptions& options,
 }
 
 void count_calls(Shard& shard, Calls& calls) {
-  shard.backend =
-      std::make_unique<PartitionedBackend>(std::make_unique<CountingBackend>(shard, calls));
+  shard.backend = std::make_unique<PartitionedBackend>(std::make_unique<CountingBackend>(shard, calls));
 }
 
 // These are the replicas of one node. No flag turns async scheduling on for the CPU, so this sets it in the

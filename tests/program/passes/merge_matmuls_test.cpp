@@ -16,7 +16,8 @@ TEST(Merging, MakesOneMatmulOfThoseWithOneInputAndFormat) {
   merge_matmuls(program);
 
   std::vector<int> outputs;
-  for (const op::Matmul& matmul : all<op::Matmul>(program)) outputs.push_back(matmul.weights.front()->info().rows);
+  for (const op::Matmul& matmul : all<op::Matmul>(program))
+    outputs.push_back(matmul.weights.front()->info().rows);
   EXPECT_THAT(outputs, testing::ElementsAre(kWidth + 3, kWidth, kWidth, kWidth, kWidth));
   EXPECT_EQ(program.weight_bytes(), s.program().weight_bytes());
 }

@@ -84,7 +84,8 @@ TEST(Partition, TheDevicesExpertsAndTheSharedOneRunBesideTheHosts) {
   const Partition parts = partition(program);
 
   std::vector<std::size_t> matmuls;
-  for (const std::vector<Op>& graph : parts.program.graphs) matmuls.push_back(all<op::Matmul>({{}, {graph}}).size());
+  for (const std::vector<Op>& graph : parts.program.graphs)
+    matmuls.push_back(all<op::Matmul>({{}, {graph}}).size());
   EXPECT_THAT(matmuls, testing::ElementsAre(1, 3 + 2, 0));
   EXPECT_TRUE(std::holds_alternative<op::OffloadExperts>(parts.segments[0][0].cut.value()));
   EXPECT_TRUE(std::holds_alternative<op::AwaitExperts>(parts.segments[0][1].cut.value()));

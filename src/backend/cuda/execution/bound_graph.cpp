@@ -13,12 +13,12 @@ constexpr int kRowDomains = sizeof(RowCounts) / sizeof(int);
 }  // namespace
 
 void SharedOperands::add(const SharedOperands& other) {
-  for (const auto list : {&SharedOperands::inputs, &SharedOperands::pinned, &SharedOperands::sampled, &SharedOperands::results})
+  for (const auto list :
+       {&SharedOperands::inputs, &SharedOperands::pinned, &SharedOperands::sampled, &SharedOperands::results})
     (this->*list).insert((this->*list).end(), (other.*list).begin(), (other.*list).end());
 }
 
-BoundGraph::BoundGraph(Binder& binder, const Program& program, GraphId id)
-    : capacity_(binder.plan.capacity) {
+BoundGraph::BoundGraph(Binder& binder, const Program& program, GraphId id) : capacity_(binder.plan.capacity) {
   const auto index = static_cast<std::size_t>(id);
   const std::vector<Op>& ops = program.graphs[index];
   for (const Op& op : ops) note_operands(op, binder.plan);
@@ -40,7 +40,8 @@ void BoundGraph::note_operands(const Op& op, const MemoryPlan& plan) {
     const bool written = access == Access::Write;
     const bool sets_grid = access == Access::SameRow || (written && buffer.role != BufferRole::Cache);
     if (sets_grid && !std::holds_alternative<op::GraphBreak>(op)) domains_.insert(buffer.rows.domain);
-    if (written && buffer.role == BufferRole::Shared) (sample != nullptr ? operands_.sampled : operands_.results).push_back(id);
+    if (written && buffer.role == BufferRole::Shared)
+      (sample != nullptr ? operands_.sampled : operands_.results).push_back(id);
   }
 }
 
@@ -69,8 +70,7 @@ void BoundGraph::enqueue(const RowCounts& max_rows, const CommandStream& stream,
       check(cudaStreamWaitEvent(stream.branches[i].stream.get(), stream.fork.get(), 0), kDoing);
     for (std::size_t i = 0; i < launches.size(); ++i) {
       const std::size_t lane = i % (branches + 1);
-      check(launches[i](max_rows, lane == 0 ? stream.get() : stream.branches[lane - 1].stream.get()),
-            kDoing);
+      check(launches[i](max_rows, lane == 0 ? stream.get() : stream.branches[lane - 1].stream.get()), kDoing);
     }
     for (const CommandStream::Branch& side : std::span(stream.branches).first(branches)) {
       check(cudaEventRecord(side.done.get(), side.stream.get()), kDoing);
@@ -81,8 +81,7 @@ void BoundGraph::enqueue(const RowCounts& max_rows, const CommandStream& stream,
 
 void BoundGraph::capture(const CommandStream& stream, int max_buckets) {
   for (int bucket = 0; has_kernels() && bucket <= bucket_of(capacity_) && bucket < max_buckets; ++bucket) {
-    cuda_graphs_.push_back(
-        cuda::capture(stream.get(), [&] { enqueue(capacity_of(bucket), stream, true); }));
+    cuda_graphs_.push_back(cuda::capture(stream.get(), [&] { enqueue(capacity_of(bucket), stream, true); }));
   }
 }
 

@@ -18,8 +18,8 @@ struct SharedOperands {
   void add(const SharedOperands& other);
 };
 
-// A BoundGraph is one graph of a program, as kernel launches. Unless launches are eager, the kernels are captured
-// as one CUDA graph for each bucket of row counts: the powers of two.
+// A BoundGraph is one graph of a program, as kernel launches. Unless launches are eager, the kernels are
+// captured as one CUDA graph for each bucket of row counts: the powers of two.
 class BoundGraph {
  public:
   BoundGraph(Binder& binder, const Program& program, GraphId id);

@@ -31,8 +31,10 @@ void CopyQueue::send(Move move) {
       const int rows = std::min(move.rows - first, room / bytes);
       const std::size_t size = round_up(static_cast<std::size_t>(rows) * bytes, sizeof(uint4));
       make_room(size);
-      const BufferView staged{batch() + kMaxMoves * sizeof(Move) + used_bytes_, static_cast<std::size_t>(bytes)};
-      for (int row = 0; row < rows; ++row) std::memcpy(staged.row(row), move.from.row(first + row) + first_byte, bytes);
+      const BufferView staged{batch() + kMaxMoves * sizeof(Move) + used_bytes_,
+                              static_cast<std::size_t>(bytes)};
+      for (int row = 0; row < rows; ++row)
+        std::memcpy(staged.row(row), move.from.row(first + row) + first_byte, bytes);
       used_bytes_ += size;
       add({staged, {move.to.row(first) + first_byte, move.to.stride}, rows, bytes});
     }

@@ -8,8 +8,9 @@
 
 namespace moesaic::cuda {
 
-// A CopyQueue collects the small copies between two launches, and makes them with one kernel. It keeps what the
-// host sends in a ring of pinned batches, so the host may write a step's inputs while earlier steps still run.
+// A CopyQueue collects the small copies between two launches, and makes them with one kernel. It keeps what
+// the host sends in a ring of pinned batches, so the host may write a step's inputs while earlier steps still
+// run.
 class CopyQueue {
  public:
   // A batch should have room for the `usual_bytes` of one launch, or more launches and waits are needed.

@@ -51,7 +51,8 @@ __global__ void move_rows(const __grid_constant__ MoveBatch batch) { move_bytes(
 __global__ void move_listed_rows(const Move* moves) {
   static_assert(sizeof(Move) % sizeof(std::uint64_t) == 0);
   __shared__ std::uint64_t words[sizeof(Move) / sizeof(std::uint64_t)];
-  if (threadIdx.x < sizeof(Move) / sizeof(std::uint64_t)) words[threadIdx.x] = reinterpret_cast<const std::uint64_t*>(moves + blockIdx.y)[threadIdx.x];
+  if (threadIdx.x < sizeof(Move) / sizeof(std::uint64_t))
+    words[threadIdx.x] = reinterpret_cast<const std::uint64_t*>(moves + blockIdx.y)[threadIdx.x];
   __syncthreads();
   Move move;
   memcpy(&move, words, sizeof move);
@@ -71,7 +72,8 @@ __global__ void read_memory(uint4* memory) {
 
 }  // namespace
 
-cudaError_t launch_listed_moves(const Move* moves, int count, std::size_t largest_bytes, cudaStream_t stream) {
+cudaError_t launch_listed_moves(const Move* moves, int count, std::size_t largest_bytes,
+                                cudaStream_t stream) {
   constexpr std::size_t kMaxBlocks = 32;  // which are enough to fill the bus
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(largest_bytes, kBlockBytes), kMaxBlocks));
   return launch(move_listed_rows, dim3(blocks, count), kCopyThreads, moves, stream);

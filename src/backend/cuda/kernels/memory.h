@@ -15,7 +15,8 @@ struct Move {
 
 // No move may write what another reads or writes.
 cudaError_t launch_moves(std::span<const Move> moves, cudaStream_t stream);
-// Does the same for a list that the device can read until then. `largest_bytes` is the size of the largest move.
+// Does the same for a list that the device can read until then. `largest_bytes` is the size of the largest
+// move.
 cudaError_t launch_listed_moves(const Move* moves, int count, std::size_t largest_bytes, cudaStream_t stream);
 
 // Reads `bytes`, a multiple of 64 KiB, as fast as it can.

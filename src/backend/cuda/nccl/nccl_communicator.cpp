@@ -33,7 +33,8 @@ NcclCommunicator::NcclCommunicator(const nccl::Library& library, nccl::UniqueId 
   while (!poll()) std::this_thread::yield();
 }
 
-void NcclCommunicator::enqueue(std::span<const Message> sends, std::span<const Message> receives, cudaStream_t stream) {
+void NcclCommunicator::enqueue(std::span<const Message> sends, std::span<const Message> receives,
+                               cudaStream_t stream) {
   if (sends.empty() && receives.empty()) return;
   if (!comm_) fail("{} has been aborted", library_.name);
   check_result(library_, library_.group_start());

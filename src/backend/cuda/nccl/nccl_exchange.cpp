@@ -62,11 +62,13 @@ void NcclExchange::warm_up() {
   copy(slot(0), pinned.get());
   communicator_.synchronize(stream.get());
   for (int peer = 0; peer < ranks; ++peer) {
-    if (numbers[peer] != peer + 1) fail("NCCL brought wrong bytes from rank {} to rank {}", peer, rank_.number);
+    if (numbers[peer] != peer + 1)
+      fail("NCCL brought wrong bytes from rank {} to rank {}", peer, rank_.number);
   }
 }
 
-void NcclExchange::enqueue(const comm::Transfer& transfer, BufferView from, BufferView to, cudaStream_t stream) {
+void NcclExchange::enqueue(const comm::Transfer& transfer, BufferView from, BufferView to,
+                           cudaStream_t stream) {
   staged_ = 0;
   sends_.clear();
   receives_.clear();
@@ -78,7 +80,8 @@ void NcclExchange::enqueue(const comm::Transfer& transfer, BufferView from, Buff
     transfer.describe(peer, rank_.number, in_);
     if (peer == rank_.number) {
       for (const SendList::Run& run : in_.runs)
-        packing_.push_back({source_of(in_, run, from), target_of(in_, run, to), run.rows, in_.from_bytes.count});
+        packing_.push_back(
+            {source_of(in_, run, from), target_of(in_, run, to), run.rows, in_.from_bytes.count});
       continue;
     }
     if (!in_.runs.empty()) receives_.push_back({peer, unpack(in_, to), message_bytes(in_)});
@@ -94,31 +97,31 @@ void NcclExchange::enqueue(const comm::Transfer& transfer, BufferView from, Buff
   check(launch_moves(unpacking_, stream), "unpacking rows");
 }
 
-  std::byte* NcclExchange::pack(const SendList& send_list, BufferView from) {
-    if (is_contiguous(send_list, from)) return source_of(send_list, send_list.runs.front(), from).data;
-    return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
-      packing_.push_back({source_of(send_list, run, from), staged, run.rows, send_list.from_bytes.count});
-    });
-  }
+std::byte* NcclExchange::pack(const SendList& send_list, BufferView from) {
+  if (is_contiguous(send_list, from)) return source_of(send_list, send_list.runs.front(), from).data;
+  return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
+    packing_.push_back({source_of(send_list, run, from), staged, run.rows, send_list.from_bytes.count});
+  });
+}
 
-  std::byte* NcclExchange::unpack(const SendList& send_list, BufferView to) {
-    if (is_contiguous(send_list, to)) return target_of(send_list, send_list.runs.front(), to).data;
-    return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
-      unpacking_.push_back({staged, target_of(send_list, run, to), run.rows, send_list.from_bytes.count});
-    });
-  }
+std::byte* NcclExchange::unpack(const SendList& send_list, BufferView to) {
+  if (is_contiguous(send_list, to)) return target_of(send_list, send_list.runs.front(), to).data;
+  return stage(send_list, [&](const SendList::Run& run, BufferView staged) {
+    unpacking_.push_back({staged, target_of(send_list, run, to), run.rows, send_list.from_bytes.count});
+  });
+}
 
-  template <typename Visit>
-  std::byte* NcclExchange::stage(const SendList& send_list, Visit visit) {
-    std::byte* const message = staging_.get() + staged_;
-    staged_ += round_up(message_bytes(send_list), kMessageAlignment);
-    if (staged_ > staging_bytes_) fail("a collective outgrew its {} bytes of staging memory", staging_bytes_);
-    BufferView next{message, static_cast<std::size_t>(send_list.from_bytes.count)};
-    for (const SendList::Run& run : send_list.runs) {
-      visit(run, next);
-      next.data = next.row(run.rows);
-    }
-    return message;
+template <typename Visit>
+std::byte* NcclExchange::stage(const SendList& send_list, Visit visit) {
+  std::byte* const message = staging_.get() + staged_;
+  staged_ += round_up(message_bytes(send_list), kMessageAlignment);
+  if (staged_ > staging_bytes_) fail("a collective outgrew its {} bytes of staging memory", staging_bytes_);
+  BufferView next{message, static_cast<std::size_t>(send_list.from_bytes.count)};
+  for (const SendList::Run& run : send_list.runs) {
+    visit(run, next);
+    next.data = next.row(run.rows);
   }
+  return message;
+}
 
 }  // namespace moesaic::cuda

@@ -8,11 +8,12 @@
 
 namespace moesaic::cuda {
 
-// An NcclExchange turns one rank's part of a transfer into one group of NCCL's sends and receives. It packs rows
-// that do not lie together in staging memory.
+// An NcclExchange turns one rank's part of a transfer into one group of NCCL's sends and receives. It packs
+// rows that do not lie together in staging memory.
 class NcclExchange {
  public:
-  // The staging memory must hold one transfer's sends and receives. Equal sends to neighbouring ranks count once.
+  // The staging memory must hold one transfer's sends and receives. Equal sends to neighbouring ranks count
+  // once.
   NcclExchange(NcclCommunicator& communicator, Rank rank, std::size_t staging_bytes);
 
   const Rank& rank() const { return rank_; }
@@ -20,7 +21,8 @@ class NcclExchange {
   // NCCL joins two ranks, and takes memory for that, when they first exchange something. So all do it here,
   // which also shows that bytes arrive.
   void warm_up();
-  // Both views are of device memory. All transfers must go to one stream, since they share the staging memory.
+  // Both views are of device memory. All transfers must go to one stream, since they share the staging
+  // memory.
   void enqueue(const comm::Transfer& transfer, BufferView from, BufferView to, cudaStream_t stream);
 
  private:

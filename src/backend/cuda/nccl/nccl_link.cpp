@@ -34,8 +34,8 @@ class NcclLink final : public comm::DeviceLink {
     use_device(device_);
     padded_bytes_ = options.memory.padded_bytes;
     deadline_ = std::chrono::steady_clock::now() + kConnectionTime;
-    communicator_.emplace(library_, nccl::UniqueId{options.id}, options.rank.layout.ranks(), options.rank.number,
-                          [this, watch = options.watch] {
+    communicator_.emplace(library_, nccl::UniqueId{options.id}, options.rank.layout.ranks(),
+                          options.rank.number, [this, watch = options.watch] {
                             watch();
                             if (deadline_ && std::chrono::steady_clock::now() > *deadline_)
                               fail("{} did not connect the GPUs in {} s; see NCCL_SOCKET_IFNAME", name(),
@@ -57,7 +57,9 @@ class NcclLink final : public comm::DeviceLink {
     use_device(device_);
     exchange_->enqueue(transfer, from, to, stream_);
   }
-  void enqueue_padded(const op::MoeDispatch& op, const RowCounts& bound) override { dispatcher_->dispatch(op, bound); }
+  void enqueue_padded(const op::MoeDispatch& op, const RowCounts& bound) override {
+    dispatcher_->dispatch(op, bound);
+  }
   void enqueue_padded(const op::MoeCombine& op) override { dispatcher_->combine(op); }
 
  private:

@@ -10,8 +10,12 @@ namespace moesaic::cuda {
 
 static_assert(comm::DeviceLink::kMaxPaddedRanks <= kMaxOwners);
 
-PaddedDispatcher::PaddedDispatcher(NcclExchange& exchange, const CudaExecutable& executable, std::size_t scratch_bytes)
-    : exchange_(exchange), executable_(executable), scratch_bytes_(scratch_bytes), scratch_(allocate_on_device(scratch_bytes)) {}
+PaddedDispatcher::PaddedDispatcher(NcclExchange& exchange, const CudaExecutable& executable,
+                                   std::size_t scratch_bytes)
+    : exchange_(exchange),
+      executable_(executable),
+      scratch_bytes_(scratch_bytes),
+      scratch_(allocate_on_device(scratch_bytes)) {}
 
 std::byte* PaddedDispatcher::take(std::size_t bytes) {
   std::byte* const block = scratch_.get() + std::exchange(taken_, taken_ + round_up(bytes, kCacheLine));
@@ -73,11 +77,13 @@ void PaddedDispatcher::combine(const op::MoeCombine& op) {
 
   PaddedCombine collect{dispatch_, {}, output, layout.expert_parallel() ? layout.ranks() : 1};
   for (int owner = 0; owner < collect.owners; ++owner)
-    collect.first_experts[owner] = static_cast<std::int16_t>(layout.experts_of(owner, dispatch_.experts).first);
+    collect.first_experts[owner] =
+        static_cast<std::int16_t>(layout.experts_of(owner, dispatch_.experts).first);
   collect.from = {take(output.stride * collect.owners * slots), output.stride};
-  const auto element_bytes = static_cast<int>(size_of(float_type_of(executable_.plan()[op.output].format).value()));
-  exchange_.enqueue(comm::PaddedCombineTransfer(layout, dispatch_.experts, slots, op.width, element_bytes), spread,
-                    collect.from, stream);
+  const auto element_bytes =
+      static_cast<int>(size_of(float_type_of(executable_.plan()[op.output].format).value()));
+  exchange_.enqueue(comm::PaddedCombineTransfer(layout, dispatch_.experts, slots, op.width, element_bytes),
+                    spread, collect.from, stream);
   check(launch_collect_results(collect, stream), "returning the experts' results");
 }
 

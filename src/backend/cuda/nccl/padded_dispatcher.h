@@ -6,8 +6,8 @@
 
 namespace moesaic::cuda {
 
-// A PaddedDispatcher enqueues dispatches and combines that the host has no part in. Every rank gets all tokens,
-// and returns a row for every pair, of which only those of its own experts mean anything.
+// A PaddedDispatcher enqueues dispatches and combines that the host has no part in. Every rank gets all
+// tokens, and returns a row for every pair, of which only those of its own experts mean anything.
 class PaddedDispatcher {
  public:
   PaddedDispatcher(NcclExchange& exchange, const CudaExecutable& executable, std::size_t scratch_bytes);
@@ -17,7 +17,9 @@ class PaddedDispatcher {
 
  private:
   std::byte* take(std::size_t bytes);
-  std::int32_t* take_words(int count) { return reinterpret_cast<std::int32_t*>(take(count * sizeof(std::int32_t))); }
+  std::int32_t* take_words(int count) {
+    return reinterpret_cast<std::int32_t*>(take(count * sizeof(std::int32_t)));
+  }
 
   NcclExchange& exchange_;
   const CudaExecutable& executable_;

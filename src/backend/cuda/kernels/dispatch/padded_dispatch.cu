@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(kDispatchThreads) sort_slots(const __grid_cons
 __device__ void copy_row(const PaddedCombine& c, int from_row, int to_row) {
   const auto* from = reinterpret_cast<const uint4*>(c.from.data + from_row * c.from.stride);
   auto* to = reinterpret_cast<uint4*>(c.to.data + to_row * c.to.stride);
-  for (int i = Block::rank(); i < static_cast<int>(c.to.stride / sizeof(uint4)); i += Block::size()) to[i] = from[i];
+  for (int i = Block::rank(); i < static_cast<int>(c.to.stride / sizeof(uint4)); i += Block::size())
+    to[i] = from[i];
 }
 
 __global__ void spread_results(const __grid_constant__ PaddedCombine c) {
@@ -74,7 +75,8 @@ cudaError_t launch_sort_slots(const PaddedDispatch& dispatch, cudaStream_t strea
 }
 
 cudaError_t launch_spread_results(const PaddedCombine& combine, cudaStream_t stream) {
-  return launch(spread_results, dim3(combine.dispatch.replicas * combine.dispatch.replica_slots()), kRowThreads, combine, stream);
+  return launch(spread_results, dim3(combine.dispatch.replicas * combine.dispatch.replica_slots()),
+                kRowThreads, combine, stream);
 }
 
 cudaError_t launch_collect_results(const PaddedCombine& combine, cudaStream_t stream) {

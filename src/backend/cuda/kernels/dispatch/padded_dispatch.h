@@ -3,9 +3,9 @@
 #include "backend/cuda/kernels/device_rows.h"
 #include "program/parallel_layout.h"
 
-// In a padded dispatch every replica sends `tokens` rows, whatever its step has, so that no size depends on the
-// routing. A slot is a place for a token-expert pair: the slots count replicas, their rows, and each row's
-// choices.
+// In a padded dispatch every replica sends `tokens` rows, whatever its step has, so that no size depends on
+// the routing. A slot is a place for a token-expert pair: the slots count replicas, their rows, and each
+// row's choices.
 namespace moesaic::cuda {
 
 struct PaddedDispatch {
@@ -20,8 +20,8 @@ struct PaddedDispatch {
   std::int32_t* own_choices = nullptr;  // by this replica's slot, with -1 in the padding
   std::int32_t* all_choices = nullptr;  // by slot
 
-  DeviceRows offsets, source_rows;     // as in op::Groups
-  int* received_tokens = nullptr;      // These two are the counts of their domains.
+  DeviceRows offsets, source_rows;  // as in op::Groups
+  int* received_tokens = nullptr;   // These two are the counts of their domains.
   int* received_pairs = nullptr;
   std::int32_t* slots = nullptr;        // of each received pair
   std::int32_t* own_offsets = nullptr;  // These two sort this replica's pairs as op::GroupByExpert does.
@@ -41,8 +41,8 @@ inline constexpr int kMaxOwners = 256;
 struct PaddedCombine {
   PaddedDispatch dispatch;
   BufferView from, to;
-  // The received rows have one block of this replica's slots for each of these owners of whole experts, or only one
-  // if every rank has a slice of each.
+  // The received rows have one block of this replica's slots for each of these owners of whole experts, or
+  // only one if every rank has a slice of each.
   int owners = 1;
   std::int16_t first_experts[kMaxOwners] = {};
 };
