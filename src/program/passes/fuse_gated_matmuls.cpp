@@ -9,8 +9,12 @@ namespace {
 class Fusion {
  public:
   // `reads` counts each buffer's readers in all graphs, since scratch buffers live across a graph break.
-  Fusion(const Program& program, const std::vector<int>& reads, std::vector<Op>& ops)
-      : program_(program), reads_(reads), ops_(ops), absorbed_(ops.size()) {
+  Fusion(const Program& program, const std::vector<int>& reads, std::vector<Op>& ops, int max_dense_width)
+      : program_(program),
+        reads_(reads),
+        ops_(ops),
+        max_dense_width_(max_dense_width),
+        absorbed_(ops.size()) {
     for (std::size_t index = 0; index < ops.size(); ++index) {
       for (const Operand& operand : signature(ops[index]).operands) {
         (operand.access == Access::Write ? writer_ : reader_)[*operand.buffer] = index;
@@ -56,7 +60,8 @@ class Fusion {
                           up->weights, gate->groups,      activation.kind};
     fused.activation_parameter = activation.parameter;
 
-    if (is_private(activation.output)) {
+    if (is_private(activation.output) &&
+        (gate->groups || program_[activation.output].width <= max_dense_width_)) {
       const std::size_t reader = reader_[activation.output];
       if (const auto* quantize = std::get_if<op::Quantize>(&ops_[reader])) {
         fused.output = quantize->output;
@@ -70,15 +75,16 @@ class Fusion {
   const Program& program_;
   const std::vector<int>& reads_;
   std::vector<Op>& ops_;
+  const int max_dense_width_;
   std::vector<bool> absorbed_;
   std::map<BufferId, std::size_t> writer_, reader_;
 };
 
 }  // namespace
 
-void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations) {
+void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations, int max_dense_width) {
   const std::vector<int> reads = program.read_counts();
-  for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops).apply(activations);
+  for (std::vector<Op>& ops : program.graphs) Fusion(program, reads, ops, max_dense_width).apply(activations);
 }
 
 }  // namespace moesaic

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "program/program.h"
 
 // These passes rewrite a program. Only the first changes any bit of a result.
@@ -11,8 +13,9 @@ void assign_types(Program& program, FloatType type);
 
 // Replaces a gated activation, its gate and up matmuls, and the quantization of its result with one
 // GatedMatmul, where the values between them are f32. `activations` are those that the back end has fused
-// kernels for.
-void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations = {BinaryKind::SwiGlu});
+// kernels for. A dense layer's rows that are wider than `max_dense_width` keep their own Quantize op.
+void fuse_gated_matmuls(Program& program, const std::vector<BinaryKind>& activations = {BinaryKind::SwiGlu},
+                        int max_dense_width = std::numeric_limits<int>::max());
 
 // Makes one matmul of those that have the same input and format, such as the projections of queries, keys and
 // values, and slices their results out of its own.

@@ -145,6 +145,20 @@ TEST_P(EveryBackend, ADenseMatmulGivesTheSameBitsForFewRowsAndMany) {
   }
 }
 
+// The launch has a bucket of 2,048 rows, so the tokens fill one band of row tiles and begin the next.
+TEST_P(EveryBackend, ADenseMlpWithSeveralBandsOfRowsMatchesTheReference) {
+  Problem problem(1100);
+  const Value x = problem.floats(48);
+  const auto linear = [&](Value input, int rows, int columns) {
+    return problem.ops.matmul(input, problem.weight(kW8A8, rows, columns));
+  };
+  const Value gate = linear(x, 140, 48);
+  const Value y = linear(problem.ops.swiglu(gate, linear(x, 140, 48)), 270, 140);
+  const Output together = problem.on(GetParam(), y);
+  EXPECT_TRUE(close(together, problem.on_reference(y), 1e-2));
+  expect_same_bits_in_small_steps(problem, GetParam(), y, together);
+}
+
 // The rows are so long that the slices of a strip take several rounds.
 TEST_P(EveryBackend, AGroupedMatmulGivesTheSameBitsForFewRowsAndMany) {
   constexpr int kInputs = 1072;

@@ -39,6 +39,18 @@ TEST(Fusion, LeavesTheQuantizationOfAResultThatIsAlsoWantedAsFloats) {
   }
 }
 
+TEST(Fusion, LeavesTheQuantizationOfWideRowsOnlyInADenseLayer) {
+  Sketch s;
+  s.linear(s.swiglu(s.linear(s.x), s.linear(s.x)));
+  s.experts(s.x, s.router(s.x));
+  Program program = s.program();
+  fuse_gated_matmuls(program, {BinaryKind::SwiGlu}, 1);
+  const std::vector gated = all<op::GatedMatmul>(program);
+  ASSERT_EQ(gated.size(), 2U);
+  EXPECT_TRUE(gated[0].output_formats.empty());
+  EXPECT_FALSE(gated[1].output_formats.empty());
+}
+
 TEST(Fusion, LeavesWhatOneKernelCannotCompute) {
   Sketch s;
   const Value twice = s.linear(s.x);

@@ -55,8 +55,7 @@ __device__ inline float scale_of(const ActivationFormat& format, float largest, 
 }
 
 template <typename ThreadGroup>
-__device__ void quantize_to_int8(const ActivationFormat& format, FloatRow values, int width,
-                                 std::byte* __restrict__ row) {
+__device__ void quantize_to_int8(const ActivationFormat& format, FloatRow values, int width, std::byte* row) {
   const float scale = scale_of(format, largest_magnitude<ThreadGroup>(values, width), format.int8_divisor);
   const float zero = format.zero;
   const bool usable = scale >= 0x1p-126F && scale < INFINITY;

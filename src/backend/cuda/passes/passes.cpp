@@ -8,6 +8,10 @@
 namespace moesaic::cuda {
 namespace {
 
+// One block quantizes a whole tile of a matmul's rows. A dense layer has few tiles, so with wide rows the
+// rest of the GPU would wait for longer than another launch takes.
+constexpr int kMaxFusedDenseWidth = 2048;
+
 // A requirement is an operand that a kernel takes in only one float format.
 struct Requirement {
   BufferId* operand;
@@ -66,7 +70,8 @@ void cast_operands(Program& program, std::vector<Op>& ops, const std::vector<int
 void run_passes(Program& program, FloatType activations, const CompileOptions& options) {
   assign_types(program, activations);
   if (options.fuse) {
-    fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped});
+    fuse_gated_matmuls(program, {BinaryKind::SwiGlu, BinaryKind::SwiGluOai, BinaryKind::SwiGluClamped},
+                       kMaxFusedDenseWidth);
     merge_matmuls(program);
     fuse_grouping(program);
     fuse_attention_quantization(program);

@@ -73,7 +73,7 @@ template <typename Total>
   const int strip_columns = a.gated ? kWeightTileRows : kStripRows;
   const int columns = kSlots * strip_columns >> slice_shift;
   const int in_block = Block::rank() * kQuadColumns % columns;
-  const int column = static_cast<int>(blockIdx.x) * columns + in_block;
+  const int column = column_tile_index(a) * columns + in_block;
   const int place = (in_block / strip_columns * kStripRows << slice_shift) + in_block % strip_columns;
   const QuadColumns<Total> first(place);
   const QuadColumns<Total> up(a.gated ? place + kWeightTileRows : place);

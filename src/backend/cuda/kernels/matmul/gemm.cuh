@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kResidentBlocks)
   const float token_scale = has_token ? token_scale_of(a, operands.inputs[rank]) : 0;
   if (rank < kSlotRows) {
     const WeightTile own =
-        weight_tile_of(a, tile, strip_of<Tiling>(s, rank / kStripRows), rank / kWeightTileRows % 2);
+        weight_tile_of(a, tile, strip_of<Tiling>(a, s, rank / kStripRows), rank / kWeightTileRows % 2);
     const Column<typename Tiling::Total> column(a.shape, own.matrix,
                                                 own.index * kWeightTileRows + rank % kWeightTileRows);
     operands.scales[rank] = column.scale;
@@ -72,6 +72,18 @@ cudaError_t launch_planned(const MatmulArguments& a, const GemmLaunch& planned, 
                           stream, planned.shared_bytes);
 }
 
+// A dense matrix may be larger than L2. If the blocks of 8 row tiles run together, they read it only once.
+template <typename Tiling>
+cudaError_t launch_in_bands(MatmulArguments a, GemmLaunch planned, cudaStream_t stream) {
+  constexpr unsigned kBandTiles = 8;
+  const unsigned band =
+      expert_count(a) == 0 ? std::clamp(std::bit_floor(planned.blocks.y), 1U, kBandTiles) : 1;
+  a.band_shift = std::countr_zero(band);
+  planned.blocks.x *= band;
+  planned.blocks.y = ceil_div(planned.blocks.y, band);
+  return launch_planned<Tiling>(a, planned, stream);
+}
+
 template <typename Product>
 cudaError_t launch_gemm(const MatmulArguments& a, int rows, cudaStream_t stream) {
   using Few = FewRows<Product>;
@@ -80,7 +92,7 @@ cudaError_t launch_gemm(const MatmulArguments& a, int rows, cudaStream_t stream)
   // A few large blocks would leave most of the GPU idle.
   const GemmLaunch large = plan_launch<Many>(a, rows, Many::kTokens, 0);
   if (usual_rows(a, rows) * a.input_parts > Few::kTokens && 2 * large.block_count() >= multiprocessor_count())
-    return launch_planned<Many>(a, large, stream);
+    return launch_in_bands<Many>(a, large, stream);
   return launch_planned<Few>(a, plan_few_rows<Few>(a, rows), stream);
 }
 

@@ -30,6 +30,8 @@ struct MatmulArguments {
   bool format_by_expert = false;
   DeviceRows unquantized;
   int* arrivals = nullptr;
+
+  int band_shift = 0;  // The launch sets this: a band has 2^band_shift row tiles.
 };
 
 // Staging copies rows that the kernels cannot read as they lie, and pads their groups as the weights' are.

@@ -8,7 +8,16 @@
 // This code finds a block's rows and weights, and quantizes its finished rows.
 namespace moesaic::cuda {
 
-// A row tile is the output rows of the blocks with one blockIdx.y, which all meet one matrix.
+// The blocks of a band of row tiles that share a column tile are neighbours in the grid.
+__device__ inline int column_tile_index(const MatmulArguments& a) {
+  return static_cast<int>(blockIdx.x >> a.band_shift);
+}
+
+__device__ inline int row_tile_index(const MatmulArguments& a) {
+  return static_cast<int>(blockIdx.y << a.band_shift | (blockIdx.x & ((1U << a.band_shift) - 1)));
+}
+
+// A row tile is a block's output rows, which all meet one matrix.
 struct RowTile {
   int matrix = 0;
   int first = 0;
@@ -17,7 +26,7 @@ struct RowTile {
 
 // The experts' sizes are read here, on the device, so the host never waits for the routing.
 __device__ inline RowTile find_row_tile(const MatmulArguments& a, int tile_rows) {
-  int wanted = static_cast<int>(blockIdx.y);
+  int wanted = row_tile_index(a);
   if (a.offsets.data == nullptr) {
     return {static_cast<int>(blockIdx.z), wanted * tile_rows,
             std::min(tile_rows, a.rows.count() - wanted * tile_rows)};
@@ -115,7 +124,8 @@ __device__ inline const DeviceRows& value_rows(const MatmulArguments& a) {
 
 // A block cannot know its rows' maxima, so the last of a row tile to finish quantizes them, out of L2.
 __device__ inline void quantize_finished_rows(const MatmulArguments& a, const RowTile& tile) {
-  if (a.output_formats != nullptr && Block::is_last_of(static_cast<int>(gridDim.x), a.arrivals + blockIdx.y))
+  if (a.output_formats != nullptr &&
+      Block::is_last_of(static_cast<int>(gridDim.x >> a.band_shift), a.arrivals + row_tile_index(a)))
     quantize_tile(a, tile);
 }
 

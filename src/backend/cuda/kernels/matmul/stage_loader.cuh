@@ -17,8 +17,8 @@ __device__ int slice_of(const GemmSchedule& s, int slot) {
 }
 
 template <typename Tiling>
-__device__ int strip_of(const GemmSchedule& s, int slot) {
-  return (static_cast<int>(blockIdx.x) * kSlots + slot) >> slice_shift_of<Tiling>(s);
+__device__ int strip_of(const MatmulArguments& a, const GemmSchedule& s, int slot) {
+  return (column_tile_index(a) * kSlots + slot) >> slice_shift_of<Tiling>(s);
 }
 
 // Returns where the scale of a step lies in an FP8 row that has groups.
@@ -44,7 +44,7 @@ class StageLoader {
         (first_slot * kStripRows + half * kWeightTileRows + row) * Tiling::kWeightStride + in_row;
 #pragma unroll
     for (int i = 0; i < kWarpSlots; ++i) {
-      const WeightTile own = weight_tile_of(a, tile, strip_of<Tiling>(s, first_slot + i), half);
+      const WeightTile own = weight_tile_of(a, tile, strip_of<Tiling>(a, s, first_slot + i), half);
       weights_[i] = own.matrix.elements + (own.index * kWeightTileRows + row) * a.shape.row_bytes() + in_row;
       if constexpr (!Product::kExact) find_scales(own, half, half_lane);
     }
