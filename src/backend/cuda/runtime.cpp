@@ -62,8 +62,14 @@ CudaEvent make_event() {
 
 CudaGraph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "capturing a graph");
-  enqueue();
   cudaGraph_t description = nullptr;
+  try {
+    enqueue();
+  } catch (...) {
+    // A thread that is still capturing may neither wait nor free memory.
+    if (cudaStreamEndCapture(stream, &description) == cudaSuccess) cudaGraphDestroy(description);
+    throw;
+  }
   check(cudaStreamEndCapture(stream, &description), "capturing a graph");
   const Owned<cudaGraph_t, cudaGraphDestroy> owner(description);
   cudaGraphExec_t graph = nullptr;

@@ -67,6 +67,16 @@ TEST(Emulator, AStreamWorksOnlyWhenItIsWaitedFor) {
   EXPECT_EQ(bytes[1], bytes[0]);
 }
 
+TEST(Emulator, ACaptureThatThrowsLeavesTheStreamUsable) {
+  use_device(0);
+  const Stream stream = make_stream();
+  EXPECT_THROW(capture(stream.get(), [] { fail("another rank has failed"); }), Error);
+  std::byte bytes[] = {std::byte{7}, {}};
+  ASSERT_EQ(copy_a_byte(bytes, stream.get()), cudaSuccess);
+  ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+  EXPECT_EQ(bytes[1], bytes[0]);
+}
+
 TEST(Emulator, NoticesMessagesThatDifferInSize) {
   const nccl::Library library = nccl::load();
   ASSERT_EQ(library.obstacle, "");

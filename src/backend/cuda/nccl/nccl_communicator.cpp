@@ -1,6 +1,9 @@
 #include "backend/cuda/nccl/nccl_communicator.h"
 
+#include <mutex>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "core/error.h"
 
@@ -16,6 +19,29 @@ void check_result(const nccl::Library& library, nccl::Result result) {
 
 }  // namespace
 
+// An abort ends a rank's kernels at once, but the process's last abort returns only when the graphs of all
+// its ranks have been destroyed. So aborts have their own threads, which the last communicator to go joins.
+class NcclCommunicator::Aborts {
+ public:
+  static std::shared_ptr<Aborts> of_process() {
+    static std::mutex mutex;
+    static std::weak_ptr<Aborts> current;
+    const std::lock_guard lock(mutex);
+    std::shared_ptr<Aborts> aborts = current.lock();
+    if (!aborts) current = aborts = std::make_shared<Aborts>();
+    return aborts;
+  }
+
+  void start(decltype(comm_) comm) {
+    const std::lock_guard lock(mutex_);
+    threads_.emplace_back([comm = std::move(comm)]() mutable { comm.reset(); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::jthread> threads_;
+};
+
 nccl::UniqueId NcclCommunicator::make_id(const nccl::Library& library) {
   nccl::UniqueId id{};
   check_result(library, library.get_unique_id(&id));
@@ -24,7 +50,10 @@ nccl::UniqueId NcclCommunicator::make_id(const nccl::Library& library) {
 
 NcclCommunicator::NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
                                    std::function<void()> watch)
-    : library_(library), watch_(std::move(watch)), comm_(nullptr, library.comm_abort) {
+    : aborts_(Aborts::of_process()),
+      library_(library),
+      watch_(std::move(watch)),
+      comm_(nullptr, library.comm_abort) {
   nccl::Config config{.blocking = 0};
   nccl::Comm comm = nullptr;
   const nccl::Result result = library_.comm_init_rank_config(&comm, ranks, id, rank, &config);
@@ -65,9 +94,13 @@ bool NcclCommunicator::poll() {
     check_result(library_, state);
     return state == nccl::Result::Success;
   } catch (...) {
-    aborting_ = std::async(std::launch::async, [comm = std::move(comm_)]() mutable { comm.reset(); });
+    abort();
     throw;
   }
+}
+
+void NcclCommunicator::abort() {
+  if (comm_) aborts_->start(std::move(comm_));
 }
 
 }  // namespace moesaic::cuda

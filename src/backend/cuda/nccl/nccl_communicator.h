@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <future>
+#include <memory>
 #include <span>
 
 #include "backend/cuda/nccl/nccl_api.h"
@@ -24,6 +24,7 @@ class NcclCommunicator {
   // Connects the current device, and returns when all ranks have come.
   NcclCommunicator(const nccl::Library& library, nccl::UniqueId id, int ranks, int rank,
                    std::function<void()> watch);
+  ~NcclCommunicator() { abort(); }
 
   // Puts the messages into the stream as one group, so their order cannot make ranks wait for each other.
   void enqueue(std::span<const Message> sends, std::span<const Message> receives, cudaStream_t stream);
@@ -32,12 +33,15 @@ class NcclCommunicator {
   bool poll();
 
  private:
+  class Aborts;
+
+  void abort();
+
+  const std::shared_ptr<Aborts> aborts_;
   const nccl::Library& library_;
   const std::function<void()> watch_;
   // Unlike ncclCommDestroy, aborting does not wait for ranks that may be gone.
   std::unique_ptr<nccl::NcclCommunicator, decltype(nccl::Functions::comm_abort)> comm_;
-  // An abort ends the kernels at once, but returns only when the graphs that hold them have been destroyed.
-  std::future<void> aborting_;
 };
 
 }  // namespace moesaic::cuda

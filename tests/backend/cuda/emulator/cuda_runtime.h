@@ -234,6 +234,8 @@ cudaError_t allow_shared_bytes(Kernel kernel, int bytes);
 cudaError_t launch(const cudaLaunchConfig_t& config, Kernel kernel, std::function<void()> thread);
 // Holds up the stream's later work until `attempt()` returns true. It is tried whenever something waits.
 cudaError_t enqueue(cudaStream_t stream, std::function<bool()> attempt);
+// Returns whether the calling thread's work goes into a graph.
+bool is_capturing();
 
 }  // namespace emulator
 

@@ -111,6 +111,8 @@ bool emulator::is_ada() {
   return gpu != nullptr && gpu == std::string_view("ada");
 }
 
+bool emulator::is_capturing() { return capturing != nullptr; }
+
 cudaError_t emulator::enqueue(cudaStream_t stream, std::function<bool()> attempt) {
   if (check_device(stream) != cudaSuccess) return cudaErrorInvalidDevice;
   if (capturing != nullptr) {

@@ -1,6 +1,7 @@
 // Stands in for libnccl.so.2, among the emulated devices of one process. It is as strict as NCCL may be: a
-// send ends only once it has been received, messages between two ranks must match in order and size, and a
-// group enters its stream only when the communicator is next polled.
+// send ends only once it has been received, messages between two ranks must match in order and size, a
+// group enters its stream only when the communicator is next polled, and the last rank to abort waits for the
+// graphs of all.
 
 #include <algorithm>
 #include <cstring>
@@ -9,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -28,7 +30,8 @@ struct Letter {
 
 // The ranks that share an id.
 struct Clique {
-  std::set<int> ranks, devices;
+  std::set<int> ranks, devices, aborted;
+  std::shared_ptr<int> in_use = std::make_shared<int>();  // Each group in a graph has a copy.
   std::map<std::pair<int, int>, std::deque<std::shared_ptr<Letter>>> mail;  // by sender and receiver
 };
 
@@ -152,7 +155,8 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
   lock.unlock();
   if (ended.operations.empty()) return Result::Success;
   const cudaError_t status =
-      emulator::enqueue(ended.stream, [comm, operations = std::move(ended.operations)]() mutable {
+      emulator::enqueue(ended.stream, [comm, use = emulator::is_capturing() ? comm->clique.in_use : nullptr,
+                                       operations = std::move(ended.operations)]() mutable {
         const std::lock_guard attempt(mutex);
         if (comm->aborted) return true;
         bool done = true;
@@ -165,8 +169,13 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
 }
 
 Result ncclCommAbort(Comm comm) {
-  const std::lock_guard lock(mutex);
+  std::unique_lock lock(mutex);
   comm->failed = comm->aborted = true;
+  Clique& clique = comm->clique;
+  clique.aborted.insert(comm->rank);
+  const bool is_last = clique.aborted == clique.ranks;
+  lock.unlock();
+  while (is_last && clique.in_use.use_count() > 1) std::this_thread::yield();
   return Result::Success;
 }
 
