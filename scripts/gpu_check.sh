@@ -22,7 +22,8 @@ run_part() {
   local start=$SECONDS status=0 command
   case $1 in
     ops) command=("$bundle/backend_cuda_test" --gtest_brief=1) ;;
-    checkpoints) command=("${pytest[@]}" tests/gpu/test_checkpoints_on_gpu.py tests/gpu/test_cpu_moe.py) ;;
+    checkpoints) command=("${pytest[@]}" tests/gpu/test_checkpoints_on_gpu.py tests/gpu/test_cpu_moe.py
+      tests/gpu/test_tools.py) ;;
     families) command=("${pytest[@]}" tests/gpu/test_families_on_gpu.py) ;;
     *) command=(python3 -u -m bench.gpu "$bundle" "$1" --cases "${CASES:-}") ;;
   esac

@@ -74,7 +74,10 @@ def requests_for(checkpoint):
     ]
 
 
-@pytest.fixture(scope="module", params=[on_one_worker(name, name) for name in [*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"]])
+@pytest.fixture(
+    scope="module",
+    params=[on_one_worker(name, name) for name in [*QUANTIZED, "qwen3-moe-mxfp8", "pangu-bf16"]],
+)
 def alone(request):
     requests = requests_for(request.param)
     with serve(request.param, "--no-enable-prefix-caching") as server:
@@ -147,7 +150,12 @@ def test_drafts_are_accepted_and_change_nothing(flags):
 
 def replies(server, lengths):
     requests = [
-        {"prompt": text_of_length("pangu-w8a8", length, index), "max_tokens": 3, "temperature": 0, "logprobs": 3}
+        {
+            "prompt": text_of_length("pangu-w8a8", length, index),
+            "max_tokens": 3,
+            "temperature": 0,
+            "logprobs": 3,
+        }
         for index, length in enumerate(lengths)
     ]
     return server.together(requests)
@@ -168,7 +176,9 @@ def replies_of_one_rank(lengths, *flags):
         pytest.param(["-tp", 2, "-ep", "--enforce-eager"], (6,), {}, id="eager"),
         pytest.param(["-dp", 2, "-ep"], (6, 1, 19), {}, id="replicas", marks=pytest.mark.short),
         pytest.param(["-dp", 2, "-tp", 2], (6, 1, 19), {}, id="sliced replicas"),
-        pytest.param(["-dp", 2, "-tp", 2, "-ep", "--max-num-batched-tokens", 160], (140, 3), {}, id="not padded"),
+        pytest.param(
+            ["-dp", 2, "-tp", 2, "-ep", "--max-num-batched-tokens", 160], (140, 3), {}, id="not padded"
+        ),
         pytest.param(["-tp", 2, "-ep"], (6,), {"VLLM_NCCL_SO_PATH": "none"}, id="no NCCL"),
     ],
 )
@@ -183,12 +193,16 @@ def test_ranks_give_the_bits_of_one(flags, lengths, variables):
         assert linked
 
 
-@pytest.mark.parametrize("flags", [["--kv-cache-dtype", "int8"], ["--kv-cache-dtype", "fp8"], ["--dtype", "float32"]], ids=str)
+@pytest.mark.parametrize(
+    "flags", [["--kv-cache-dtype", "int8"], ["--kv-cache-dtype", "fp8"], ["--dtype", "float32"]], ids=str
+)
 def test_other_types_give_their_own_bits_in_any_steps(flags):
     lengths = (35, 2)
     steps = ["--max-num-batched-tokens", 3, "--max-num-seqs", 2, "--no-async-scheduling", "--no-fuse-experts"]
     with serve("pangu-w8a8", *flags, *steps) as server:
-        assert replies(server, lengths) == replies_of_one_rank(lengths, *flags) != replies_of_one_rank(lengths)
+        assert (
+            replies(server, lengths) == replies_of_one_rank(lengths, *flags) != replies_of_one_rank(lengths)
+        )
 
 
 def test_too_little_memory_is_one_line():

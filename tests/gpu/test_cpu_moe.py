@@ -80,7 +80,9 @@ def test_float_experts_are_fixed_and_the_same_on_any_ranks(tmp_path):
         assert "--gpu-experts 6 gives these bits again" in server.log()
         split = reply(server, BF16)
     assert split[0]["text"] == on_the_cpu[0]["text"]
-    with serve(BF16, *flags, "-tp", 2, "--literal-ranks", "--max-num-batched-tokens", 4, "--max-num-seqs", 2) as server:
+    with serve(
+        BF16, *flags, "-tp", 2, "--literal-ranks", "--max-num-batched-tokens", 4, "--max-num-seqs", 2
+    ) as server:
         assert reply(server, BF16) == split
 
 
@@ -99,7 +101,10 @@ def test_by_default_the_gpu_takes_the_experts_that_fit():
         ("[1]", "a list called layers"),
         (json.dumps({"layers": []}), "it has 0 layers"),
         (json.dumps({"layers": [[1] * EXPERTS] * 9}), "it has 9 layers, but the model has 3"),
-        (json.dumps({"layers": [[1] * EXPERTS, [1] * 8]}), "layers[1] must have a count for each of the model's 16"),
+        (
+            json.dumps({"layers": [[1] * EXPERTS, [1] * 8]}),
+            "layers[1] must have a count for each of the model's 16",
+        ),
         (json.dumps({"layers": [[-1] * EXPERTS] * LAYERS}), "layers[0] must have a count"),
     ],
     ids=["missing", "empty", "no object", "no layers", "too many layers", "too few experts", "negative"],

@@ -40,7 +40,10 @@ BenchmarkTrial::BenchmarkTrial(ModelRunner& runner, const Model& whole, std::mt1
       scheduler_(with_drafts(runner.sizes().limits, drafts_)) {
   const Program& program = whole.program;
   for (const Op& op : program.graphs[static_cast<std::size_t>(whole.io.backbone)]) {
-    if (const auto* grouping = std::get_if<op::GroupByExpert>(&op)) {
+    const auto* grouping = std::get_if<op::GroupByExpert>(&op);
+    if (const auto* route = std::get_if<op::Route>(&op); route != nullptr && route->grouping)
+      grouping = &*route->grouping;
+    if (grouping != nullptr) {
       const std::vector<std::int64_t> zeros(program[grouping->offsets].width - 1);
       expert_layers_.push_back(
           {grouping->offsets, program[grouping->experts].rows.domain == RowDomain::Tokens, zeros});

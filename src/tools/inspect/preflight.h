@@ -21,6 +21,7 @@ struct Forecast {
   Sizes sizes;
   std::string cache_type;
   std::string speculation;
+  std::string expert_placement;  // empty without --cpu-moe
 
   std::size_t weight_bytes = 0;
   std::size_t resident_bytes = 0;  // the part that cannot be paged out to the files

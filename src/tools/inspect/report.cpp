@@ -70,15 +70,17 @@ std::string describe_source(const Preflight& preflight) {
 
 std::string summary(const Preflight& preflight, const Forecast& forecast) {
   const SchedulerLimits& limits = forecast.sizes.limits;
-  return align(
-      {{"Architecture", preflight.architecture},
-       {"Checkpoint", fmt::format("{}; {}", preflight.dialect, describe_source(preflight))},
-       {"Kernels", forecast.isa.empty() ? "-"
-                                        : fmt::format("{} on {} threads, {}", forecast.isa, forecast.threads,
-                                                      forecast.fused ? "fused" : "not fused")},
-       {"Limits", fmt::format("context of {} tokens, {} sequences, {} tokens a step",
-                              forecast.sizes.max_model_len, limits.max_sequences, limits.max_step_tokens)},
-       {"Speculation", forecast.speculation}});
+  std::vector<Cells> rows{
+      {"Architecture", preflight.architecture},
+      {"Checkpoint", fmt::format("{}; {}", preflight.dialect, describe_source(preflight))},
+      {"Kernels", forecast.isa.empty() ? "-"
+                                       : fmt::format("{} on {} threads, {}", forecast.isa, forecast.threads,
+                                                     forecast.fused ? "fused" : "not fused")},
+      {"Limits", fmt::format("context of {} tokens, {} sequences, {} tokens a step",
+                             forecast.sizes.max_model_len, limits.max_sequences, limits.max_step_tokens)},
+      {"Speculation", forecast.speculation}};
+  if (!forecast.expert_placement.empty()) rows.push_back({"Experts", forecast.expert_placement});
+  return align(rows);
 }
 
 std::string matrices(const Preflight& preflight) {
@@ -196,7 +198,9 @@ std::string caveats(const Preflight& preflight) {
 // Returns what follows "will fit" or "will not fit".
 std::string describe_fit(const Forecast& forecast) {
   const std::string machine = fmt::format("this machine's {}", format_bytes(forecast.machine_bytes));
-  const std::string place = forecast.on_host ? machine : "the GPU's memory";
+  const std::string place = forecast.on_host                    ? machine
+                            : forecast.expert_placement.empty() ? "the GPU's memory"
+                                                                : "the GPU's memory and " + machine;
   if (forecast.sizes.fits()) {
     const std::size_t mapped = forecast.weight_bytes - forecast.resident_bytes;
     return fmt::format(
