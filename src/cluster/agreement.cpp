@@ -10,6 +10,7 @@
 #include "core/build_id.h"
 #include "core/digest.h"
 #include "engine/startup/cache_types.h"
+#include "engine/startup/devices.h"
 #include "engine/startup/sizing.h"
 #include "program/caches.h"
 #include "text/tokenizer/tokenizer.h"
@@ -71,6 +72,7 @@ void add_flags(Facts& facts, const EngineOptions& options) {
   facts.insert(facts.end(),
                {
                    {"--tensor-parallel-size", std::to_string(options.parallel.tensor_parallel_size)},
+                   {"--cpu-moe", on_or_off(offloads_experts(options))},
                    {"--enable-expert-parallel", on_or_off(options.parallel.expert_parallel)},
                    {"--max-num-batched-tokens", std::to_string(step.max_step_tokens)},
                    {"--max-num-seqs", std::to_string(step.max_sequences)},

@@ -38,9 +38,6 @@ message::Kernels try_kernels(Program program, EngineOptions options) {
   const std::unique_ptr<Backend> backend = make_backend(options);
   Digest digest;
   digest.add(std::as_bytes(std::span<const float>(self_test_results(*backend, program))));
-  // A rank with offloaded experts never pads its collectives, and others do, so the two cannot
-  // be mixed even if the small problems happen to give equal bits.
-  if (offloads_experts(options)) digest.add("offloaded experts");
   return {backend->name(), digest.value()};
 }
 

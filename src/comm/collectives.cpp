@@ -77,6 +77,10 @@ class RankCollectives final : public Collectives {
     std::visit([this](const auto& op) { this->run(op); }, collective);
   }
 
+  bool waits_in(const Op& collective) const override {
+    return !link_ || std::holds_alternative<op::MoeDispatch>(collective);
+  }
+
   std::vector<RowCounts> padded_bounds() const override {
     const ParallelLayout& layout = communicator_.layout();
     std::vector<RowCounts> bounds;

@@ -67,6 +67,8 @@ class Executable {
   // Starts the graph on the first `counts` rows of each domain, which must be within the capacity. Launches
   // run in order. A back end that computes on the host's threads returns a complete event.
   virtual Event launch(GraphId graph, const RowCounts& counts) = 0;
+  // Returns whether that launch would wait for a device in the middle of the graph.
+  virtual bool launch_waits(GraphId /*graph*/, const RowCounts& /*counts*/) const { return false; }
   // Returns null if the buffers are in host memory. In that case view() also reaches the operands of a graph
   // break.
   virtual DeviceAccess* device() = 0;

@@ -21,6 +21,7 @@ CompiledProgram PartitionedBackend::compile(Program program, const RowCounts& ca
   if (!hosts_.empty()) {
     offload = std::make_shared<OffloadPlan>(marked, capacity, options, hosts_, placement);
     main_options.absent_weights = offload->absent_weights();
+    if (offload->layers.empty()) offload = nullptr;
   }
   Partition parts = partition(std::move(marked));
   CompiledProgram whole = main_->compile(std::move(parts.program), capacity, main_options);

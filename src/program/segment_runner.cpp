@@ -1,5 +1,6 @@
 #include "program/segment_runner.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace moesaic {
@@ -11,7 +12,7 @@ SegmentRunner::SegmentRunner(std::vector<std::vector<Segment>> segments,
   for (std::vector<Segment>& parts : segments) graphs_.push_back({std::move(parts)});
   if (collectives_ != nullptr) collectives_->attach(*executable_);
   if (executable_->device() == nullptr) return;
-  if (offload_ || collectives_->padded_bounds().empty()) {
+  if (offload_ || collectives_ == nullptr || collectives_->padded_bounds().empty()) {
     executable_->device()->prepare_segments();
     return;
   }
@@ -34,13 +35,23 @@ void SegmentRunner::join(Graph& graph) {
   }
 }
 
+std::optional<JoinedGraphId> SegmentRunner::joined_for(const Graph& graph, const RowCounts& counts) const {
+  if (graph.joined.empty()) return std::nullopt;
+  const std::size_t bound = collectives_->padded_bound_of(counts, graph.dispatches);
+  return bound < graph.joined.size() ? std::optional(graph.joined[bound]) : std::nullopt;
+}
+
+bool SegmentRunner::launch_waits(GraphId id, const RowCounts& counts) const {
+  const Graph& graph = graphs_[static_cast<std::size_t>(id)];
+  return !joined_for(graph, counts) && std::ranges::any_of(graph.segments, [&](const Segment& segment) {
+    return segment.cut && (is_offload(*segment.cut) || collectives_->waits_in(*segment.cut));
+  });
+}
+
 Event SegmentRunner::launch(GraphId id, const RowCounts& counts) {
   const Graph& graph = graphs_[static_cast<std::size_t>(id)];
-  if (!graph.joined.empty()) {
-    if (const std::size_t bound = collectives_->padded_bound_of(counts, graph.dispatches);
-        bound < graph.joined.size())
-      return executable_->device()->launch(graph.joined[bound], counts);
-  }
+  if (const std::optional<JoinedGraphId> joined = joined_for(graph, counts))
+    return executable_->device()->launch(*joined, counts);
   RowCounts current = counts;
   Event last;
   for (const auto& [part, cut] : graph.segments) {

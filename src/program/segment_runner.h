@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "program/device_access.h"
@@ -23,6 +24,8 @@ class Collectives {
   // Runs the op on the executable's buffers, after its launches so far, or enqueues it there. It may count
   // new rows for the later segments.
   virtual void run(const Op& collective, RowCounts& counts) = 0;
+  // Returns whether run() waits for the launches so far.
+  virtual bool waits_in(const Op& collective) const = 0;
 
   // Returns the bounds that the padded forms take, smallest first. There are none without a device link.
   virtual std::vector<RowCounts> padded_bounds() const = 0;
@@ -50,6 +53,7 @@ class SegmentRunner final : public Executable {
   }
   // Returns once the last segment has been launched.
   Event launch(GraphId graph, const RowCounts& counts) override;
+  bool launch_waits(GraphId graph, const RowCounts& counts) const override;
   // The runner's caller sees no graph breaks, and so needs no access.
   DeviceAccess* device() override { return nullptr; }
 
@@ -61,6 +65,7 @@ class SegmentRunner final : public Executable {
   };
 
   void join(Graph& graph);
+  std::optional<JoinedGraphId> joined_for(const Graph& graph, const RowCounts& counts) const;
 
   std::vector<Graph> graphs_;
   const std::unique_ptr<Executable> executable_;

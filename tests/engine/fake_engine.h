@@ -13,6 +13,10 @@ namespace moesaic {
 // This model always samples token 0. A test sets the functions before it submits anything.
 struct FakeModel final : ModelExecutor {
   void launch(const Batch& /*batch*/) override { on_launch(); }
+  void launch_ahead(const Batch& batch, const std::function<void()>& finish_last_step) override {
+    if (launch_waits) finish_last_step();
+    launch(batch);
+  }
   bool in_flight() const override { return is_in_flight(); }
   void launch_lm_head(const Batch& batch) override { outputs = batch.outputs.size(); }
   std::span<SampledToken> wait() override { return std::span(results).first(outputs); }
@@ -21,6 +25,7 @@ struct FakeModel final : ModelExecutor {
   StepSize peer_batches() const override { return {}; }
   ExpertCounts expert_load() override { return read_expert_load(); }
 
+  bool launch_waits = false;
   std::function<void()> on_launch = [] {};
   std::function<bool()> is_in_flight = [] { return false; };
   std::function<ExpertCounts()> read_expert_load = [] { return ExpertCounts(); };

@@ -18,7 +18,11 @@ def test_every_part_runs_and_is_reported_after_a_failure(tmp_path):
         (programs / name).chmod(0o755)
     with tarfile.open(tmp_path / "gpu-bundle.tar.xz", "w:xz") as bundle:
         bundle.add(programs, "bin")
-    environment = {"PATH": "/usr/bin:" + os.environ["PATH"], "BUILD": str(tmp_path), "PARTS": "ops layers model"}
+    environment = {
+        "PATH": "/usr/bin:" + os.environ["PATH"],
+        "BUILD": str(tmp_path),
+        "PARTS": "ops layers model",
+    }
     result = subprocess.run([SCRIPT], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 1
     assert (result.stdout + result.stderr).count(" ran\n") == 3

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/memory/allocation.h"
+#include "engine/startup/devices.h"
 #include "sched/cache/state_slots.h"
 #include "sched/cache/window_blocks.h"
 
@@ -66,13 +67,17 @@ CacheBudget host_budget(const EngineOptions& options, const ModelNeeds& needs, s
           std::min(beside_requests, fraction_of(left, kMaxHostFraction))};
 }
 
+const char* hint_at_gpu_experts(const EngineOptions& options) {
+  return offloads_experts(options) && options.gpu_experts > 0 ? "; a lower --gpu-experts leaves more" : "";
+}
+
 // On a GPU the cache takes the rest of the fraction that --gpu-memory-utilization gives.
 CacheBudget device_budget(const EngineOptions& options, const ModelNeeds& needs, const DeviceMemory& device,
                           std::size_t host_bytes) {
   const std::size_t host_weights = needs.resident_bytes - std::min(needs.resident_bytes, device.weight_bytes);
-  if (host_weights >= host_bytes) {
-    fail("--cpu-moe: the experts take {}, but this machine has {} of memory", format_bytes(host_weights),
-         format_bytes(host_bytes));
+  if (options.cpu_moe && host_weights + needs.working_bytes >= host_bytes) {
+    fail("--cpu-moe: the experts take {} and running them {} more, but this machine has {} of memory",
+         format_bytes(host_weights), format_bytes(needs.working_bytes), format_bytes(host_bytes));
   }
   const std::size_t taken = device.weight_bytes + device.working_bytes;
   const std::size_t ceiling =
@@ -84,7 +89,8 @@ CacheBudget device_budget(const EngineOptions& options, const ModelNeeds& needs,
         "--gpu-memory-utilization is {}{}",
         format_bytes(device.weight_bytes), format_bytes(device.working_bytes),
         format_bytes(device.free_bytes), format_bytes(device.total_bytes), options.gpu_memory_utilization,
-        options.cpu_moe ? "" : "; --cpu-moe leaves the experts in the host's memory");
+        options.cpu_moe ? hint_at_gpu_experts(options)
+                        : "; --cpu-moe leaves the experts in the host's memory");
   }
   return {allowed - taken, allowed - taken, ceiling - std::min(taken, ceiling)};
 }
@@ -199,9 +205,9 @@ void fit_length(const EngineOptions& options, const CacheRowBytes& rows, std::si
   const int length = sizes.max_model_len;
   if (needed(length) <= bytes) return;
   const std::string shortage =
-      fmt::format("{} tokens need {} of KV cache, but {} {}", length, format_bytes(needed(length)),
+      fmt::format("{} tokens need {} of KV cache, but {} {}{}", length, format_bytes(needed(length)),
                   options.kv_cache_memory_bytes ? "--kv-cache-memory-bytes gives" : "the memory left is",
-                  format_bytes(bytes));
+                  format_bytes(bytes), options.kv_cache_memory_bytes ? "" : hint_at_gpu_experts(options));
   int shorter = length / kKvBlockSize * kKvBlockSize;
   while (shorter > 0 && needed(shorter) > bytes) shorter -= kKvBlockSize;
   if (options.max_model_len || shorter == 0) fail("--max-model-len: {}", shortage);

@@ -18,14 +18,17 @@ namespace {
 
 // Prompt logprobs go through the lm_head in chunks of at least this many rows.
 constexpr int kMinLmHeadRows = 32;
+// The default drafter makes long drafts only for few sequences, and a row of logits may take a megabyte.
+constexpr int kMaxAdaptiveDraftRows = 256;
 // This bounds the sampler's edits, which a GPU reads from pinned memory.
-constexpr int kMaxLogitEdits = (256 << 20) / sizeof(LogitEdit);
+constexpr int kMaxLogitEdits = (64 << 20) / sizeof(LogitEdit);
 
-// On a GPU, one launch covers all that a step can sample.
+// On a GPU, one launch covers all that a usual step samples.
 int lm_head_capacity(const Device& device, const SchedulerLimits& step) {
   if (device.is_host) return device.lm_head_rows;
   const int drafts = std::clamp(step.max_drafts, 0, kMaxDraftTokens);
-  const int samples = std::min(step.max_sequences * (1 + drafts), step.max_step_tokens);
+  int samples = std::min(step.max_sequences * (1 + drafts), step.max_step_tokens);
+  if (step.adaptive_drafts) samples = std::min(samples, std::max(step.max_sequences, kMaxAdaptiveDraftRows));
   return std::min(device.lm_head_rows, std::max(samples, kMinLmHeadRows));
 }
 
@@ -40,7 +43,7 @@ void bound_logit_edits(Model& model, int rows) {
 // Returns why no step would gain from async scheduling, or null.
 const char* obstacle_to_async_scheduling(const EngineOptions& options, const Model& model,
                                          const SchedulerLimits& step) {
-  if (device_of(options).is_host || options.cpu_moe)
+  if (device_of(options).is_host || (options.cpu_moe && model.experts.count > 0))
     return "the CPU computes a step on the threads that would plan the next";
   if (!model.io.ngram_inputs.empty()) return "the host needs each token, to look up its n-gram embeddings";
   if (step.max_drafts > 0 && !step.adaptive_drafts)

@@ -175,11 +175,12 @@ void place_experts(StartupPlan& startup, const EngineOptions& options, const Sch
   startup.expert_placement = fmt::format("{} of each layer's {} experts run on the GPU, in {}", chosen,
                                          experts, format_bytes(all_bytes));
   if (chosen == 0 || chosen == experts) return;
-  startup.expert_placement += placement.migrates ? ", and follow the load"
-                                                 : fmt::format(
-                                                       ". The two sides round differently, so they stay "
-                                                       "there; --gpu-experts {} gives these bits again",
-                                                       chosen);
+  startup.expert_placement += placement.migrates
+                                  ? ", and follow the load"
+                                  : fmt::format(
+                                        ". The two sides round differently, so they stay "
+                                        "there; --gpu-experts {}{} gives these bits again",
+                                        chosen, options.expert_load ? " with this --expert-load" : "");
 }
 
 void fit_adaptive_drafts(const Model& model, SchedulerLimits& step) {
@@ -215,8 +216,7 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
   if (narrows_dtype(options)) {
     log::info(
         "With --dtype float32, a GPU still keeps the KV cache and the experts' outputs in bfloat16, which "
-        "has "
-        "the same range");
+        "has the same range");
   }
   const Device& device = device_of(options);
   const std::vector<Rank> ranks = local_ranks(node_layout);
@@ -260,10 +260,6 @@ StartupPlan::StartupPlan(const std::filesystem::path& folder, const Config& conf
     const int unconnected_ranks = shard.model.experts.count > 0 ? 1 : node_layout.ranks.replicas();
     if (has_device && node_layout.ranks.ranks() > unconnected_ranks)
       shard.link = make_link(options, shard.affinity);
-    // A launch whose collectives pass through the host returns only at its end, and would hold up the last
-    // step's tokens.
-    if (node_layout.ranks.ranks() > unconnected_ranks && (!shard.link || !shard.link->obstacle().empty()))
-      shard.async_scheduling = false;
     shard.count_weight_bytes(index == 0);
     resident_bytes += shard.weight_bytes.resident;
     cache_rows += shard.cache_row_bytes();

@@ -46,6 +46,7 @@ void EngineCore::run(const std::stop_token& stop) {
     healthy_ = false;
     if (!stop.stop_requested()) fail_requests_until(stop, fault.what());
   }
+  stopping_ = true;
   admit_requests(stop, true);
   requests_.end_all(FinishReason::Abort);
   stopped_ = true;
@@ -62,24 +63,27 @@ bool EngineCore::step() {
   scheduler_.apply_masks();
   model_.launch_lm_head(batch);
   TimedStep timed{size_of(batch), model_.peer_batches()};
-  const bool ran_ahead = run_ahead();
+  std::optional<Scheduler::StepResult> result;
+  const auto send_tokens = [this, &result] {
+    if (!result) requests_.send(result.emplace(scheduler_.commit(model_.wait())).updates);
+  };
+  const bool ran_ahead = run_ahead(std::ref(send_tokens));
 
-  const auto [updates, draft_jobs] = scheduler_.commit(model_.wait());
-  requests_.send(updates);  // Clients get their tokens before any time goes into drafts.
+  send_tokens();  // Clients get their tokens before any time goes into drafts.
   if (!was_launched && !ran_ahead) timed.seconds = pacer_.step_seconds();
-  if (drafter_ != nullptr) draft(timed, draft_jobs, ran_ahead);
+  if (drafter_ != nullptr) draft(timed, result.value().draft_jobs, ran_ahead);
   scheduler_.finish_step();
   expert_load_.end_step(scheduler_.idle(), scheduler_.has_open_step());
   pacer_.end_step();
   return true;
 }
 
-bool EngineCore::run_ahead() {
+bool EngineCore::run_ahead(const std::function<void()>& send_tokens) {
   if (!scheduler_.can_run_ahead() || (drafter_ != nullptr && !drafter_->is_paused())) return false;
   const std::span<const DraftJob> jobs = scheduler_.close_step();
   if (drafter_ != nullptr) drafter_->keep_up(jobs);
   const Batch& next = pacer_.next_batch();
-  if (!next.tokens.empty()) model_.launch(next);
+  if (!next.tokens.empty()) model_.launch_ahead(next, send_tokens);
   return true;
 }
 
@@ -110,7 +114,7 @@ void EngineCore::fail_requests_until(const std::stop_token& stop, const std::str
 
 // The expert load comes first, so that a client who has the last reply finds its tokens counted.
 void EngineCore::emit(StepOutput& output) {
-  if (healthy_ && scheduler_.idle()) expert_load_.refresh();
+  if (healthy_ && !stopping_ && scheduler_.idle()) expert_load_.refresh();
   sink_(output);
 }
 

@@ -60,7 +60,7 @@ class EngineCore final : public Replica {
   bool step();
   // Launches the next step's backbone, if there is a next batch, before this step's tokens are known. Returns
   // false if it has left the step as it was, so that drafts may follow it.
-  bool run_ahead();
+  bool run_ahead(const std::function<void()>& send_tokens);
   void draft(const TimedStep& step, std::span<const DraftJob> jobs, bool ran_ahead);
   // Without other work, this first sleeps until the inbox has news.
   void admit_requests(const std::stop_token& stop, bool has_work);
@@ -83,6 +83,7 @@ class EngineCore final : public Replica {
   Scheduler scheduler_;
   StepPacer pacer_;
   RequestTracker requests_;
+  bool stopping_ = false;  // The other ranks may be gone by then, and a wait for the model would throw.
 
   std::jthread thread_;  // The thread comes last, so that it stops before the rest is destroyed.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "engine/expert_load.h"
@@ -14,7 +15,7 @@ namespace moesaic {
 // while the CPU back end finishes each part before its call returns. Any of them may throw, and the model is
 // then of no further use.
 //
-// With async scheduling, the next step's launch() comes before wait(). That step ends at its launch() if none
+// With async scheduling, the next step's launch_ahead() comes before wait(). That step ends there if none
 // of its requests is left.
 class ModelExecutor {
  public:
@@ -23,6 +24,9 @@ class ModelExecutor {
   // Starts the backbone. The masks and edits of the batch's outputs may still change. Its placeholders take
   // the tokens of the last launch_lm_head().
   virtual void launch(const Batch& batch) = 0;
+  // Does the same before the last step's wait(). If the host must wait in every layer, a launch would hold up
+  // that step's tokens, so it calls `finish_last_step` as soon as it has read the batch.
+  virtual void launch_ahead(const Batch& batch, const std::function<void()>& finish_last_step) = 0;
   // Returns whether the device is still working on what was launched.
   virtual bool in_flight() const = 0;
   // Fills the sampler's inputs from the same batch, and queues the lm_head and the sampler behind the

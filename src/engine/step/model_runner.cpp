@@ -153,16 +153,24 @@ ModelRunner::ModelRunner(StartupPlan& startup, int replica, std::shared_ptr<comm
   }
 }
 
-void ModelRunner::launch(const Batch& batch) {
+void ModelRunner::launch_ahead(const Batch& batch, const std::function<void()>& finish_last_step) {
   const RowCounts counts = begin_pass(batch, false);
   prefetch_ngrams(model().io, batch);
   synchronize_replicas(model().io.backbone, counts);
   count_peer_batches();
+  const auto launch_backbone = [&](LoadedRank& rank) {
+    rank.last_launch = rank.executable->launch(rank.model.io.backbone, counts);
+  };
+  const bool defers =
+      finish_last_step && ranks_.front().executable->launch_waits(model().io.backbone, counts);
   on_each_rank([&](LoadedRank& rank) {
     set_inputs(rank, batch);
     look_up_ngrams(*rank.executable, rank.model.io, batch);
-    rank.last_launch = rank.executable->launch(rank.model.io.backbone, counts);
+    if (!defers) launch_backbone(rank);
   });
+  if (!defers) return;
+  finish_last_step();
+  on_each_rank(launch_backbone);
 }
 
 bool ModelRunner::in_flight() const { return !ranks_.front().last_launch.done(); }

@@ -41,7 +41,8 @@ class ModelRunner final : public ModelExecutor {
   }
 
   // Every method that returns results throws an Error instead if a mapped file has changed.
-  void launch(const Batch& batch) override;
+  void launch(const Batch& batch) override { launch_ahead(batch, nullptr); }
+  void launch_ahead(const Batch& batch, const std::function<void()>& finish_last_step) override;
   bool in_flight() const override;
   void launch_lm_head(const Batch& batch) override;
   std::span<SampledToken> wait() override;

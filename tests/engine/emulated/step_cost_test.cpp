@@ -126,5 +126,21 @@ TEST(StepCost, TheCollectivesOfASmallStepAreInItsGraphs) {
   }
 }
 
+// Under expert parallelism, the host reads the routing of a step that is too large to pad.
+TEST(StepCost, TheLastStepIsFinishedBeforeALaunchThatWaitsInEachLayer) {
+  for (const int tokens : {4, 257}) {
+    EngineOptions options = gpu_options(1, tokens);
+    options.max_model_len = 272;
+    ModelRunner runner(plan_for(options, ParallelLayout({{0, 2}}, true)));
+    Scheduler scheduler(runner.sizes().limits);
+    scheduler.add(0, {.prompt = std::vector<TokenId>(tokens, 5), .max_tokens = 1});
+    const Totals before;
+    bool finished = false;
+    runner.launch_ahead(scheduler.next_batch(), [&] { finished = Totals().waits == before.waits; });
+    EXPECT_EQ(finished, Totals().waits > before.waits) << tokens;
+    EXPECT_EQ(finished, tokens > 256) << tokens;
+  }
+}
+
 }  // namespace
 }  // namespace moesaic

@@ -74,6 +74,19 @@ TEST(EngineCore, StepsRunAheadOnlyWhileTheDrafterPauses) {
   EXPECT_EQ(drafter.log, "lklto klto td ltd ");
 }
 
+TEST(EngineCore, TokensGoOutBeforeALaunchThatWouldWait) {
+  for (const bool waits : {false, true}) {
+    std::string log;
+    {
+      FakeEngine engine(1, nullptr, true);
+      engine.model.launch_waits = waits;
+      engine.model.on_launch = [&] { log += 'l'; };
+      submit(engine, {.prompt = {5}, .max_tokens = 3}, [&] { log += 't'; }).wait();
+    }
+    EXPECT_EQ(log, waits ? "ltltlt" : "lltltt");
+  }
+}
+
 TEST(EngineCore, ARequestMayBeAbortedOrFailWhileItsNextRowIsInFlight) {
   int launches = 0;
   FakeEngine engine(1, nullptr, true);
@@ -135,18 +148,20 @@ TEST(EngineCore, AFailedStepEndsEveryRequestThenAndLater) {
 }
 
 TEST(EngineCore, ADeviceThatFailsWhileTheEngineStopsIsNotAskedAgain) {
-  bool is_lost = false;
-  FakeEngine engine(1);
-  engine.model.read_expert_load = [&] {
-    if (is_lost) fail("the device is lost");
-    return ExpertCounts();
-  };
-  engine.model.on_launch = [&] {
-    engine.core.request_stop();
-    is_lost = true;
-    fail("the device is lost");
-  };
-  EXPECT_EQ(submit(engine, {.prompt = {5}}).wait().finish, FinishReason::Abort);
+  for (const bool step_notices : {true, false}) {
+    bool is_lost = false;
+    FakeEngine engine(1);
+    engine.model.read_expert_load = [&] {
+      if (is_lost) fail("the device is lost");
+      return ExpertCounts();
+    };
+    engine.model.on_launch = [&] {
+      engine.core.request_stop();
+      is_lost = true;
+      if (step_notices) fail("the device is lost");
+    };
+    EXPECT_EQ(submit(engine, {.prompt = {5}, .max_tokens = 9}).wait().finish, FinishReason::Abort);
+  }
 }
 
 class FailedAllocation : public testing::Test {

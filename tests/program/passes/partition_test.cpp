@@ -11,6 +11,7 @@ class HalvingCollectives final : public Collectives {
   explicit HalvingCollectives(const Program& program) : program_(program) {}
 
   void attach(Executable& executable) override { executable_ = &executable; }
+  bool waits_in(const Op& /*collective*/) const override { return true; }
   std::vector<RowCounts> padded_bounds() const override { return {}; }
   std::size_t padded_bound_of(const RowCounts& /*counts*/, bool /*dispatches*/) const override { return 0; }
   void enqueue_padded(const Op& /*collective*/, const RowCounts& /*bound*/) override { FAIL(); }

@@ -85,6 +85,13 @@ void BoundGraph::capture(const CommandStream& stream, int max_buckets) {
   }
 }
 
+// Uploading a graph loads its kernels, and runs none.
+void BoundGraph::load_kernels(const CommandStream& stream) const {
+  for (auto bucket = static_cast<int>(cuda_graphs_.size()); has_kernels() && bucket <= bucket_of(capacity_);
+       ++bucket)
+    cuda::capture(stream.get(), [&] { enqueue(capacity_of(bucket), stream, false); });
+}
+
 void BoundGraph::launch(const RowCounts& counts, const CommandStream& stream) const {
   if (const int bucket = bucket_of(counts); bucket < std::ssize(cuda_graphs_)) {
     check(cudaGraphLaunch(cuda_graphs_[bucket].get(), stream.get()), "launching a graph");

@@ -29,6 +29,8 @@ class BoundGraph {
 
   // Captures at most `max_buckets` buckets, the smallest first. The others are launched kernel by kernel.
   void capture(const CommandStream& stream, int max_buckets);
+  // Makes the driver load the kernels of the buckets that are not captured.
+  void load_kernels(const CommandStream& stream) const;
   void launch(const RowCounts& counts, const CommandStream& stream) const;
   // Launches each kernel. Only in a capture is it worth the events to let independent ones `branch`.
   void enqueue(const RowCounts& max_rows, const CommandStream& stream, bool branch) const;

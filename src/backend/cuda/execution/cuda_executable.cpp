@@ -45,6 +45,7 @@ CudaExecutable::CudaExecutable(const Program& program, Plan plan, const LoadSett
     const bool is_segment = std::exchange(continues, ends_in_break(ops)) || continues;
     graphs_.push_back({{binder, program, static_cast<GraphId>(graphs_.size())}, is_segment, Fence(stream_)});
   }
+  patches_.reserve(std::size_t{2} * plan_.capacity[RowDomain::Sequences]);  // There are two block tables.
   weights_.load(device_, settings.threads);
   check(cudaStreamSynchronize(nullptr), "loading weights");
   capture_graphs(false);
@@ -60,6 +61,14 @@ void CudaExecutable::capture_graphs(bool segments) {
   for (Graph& graph : graphs_) {
     if (is_wanted(graph)) graph.bound.capture(stream_, kMaxCudaGraphs / wanted);
   }
+}
+
+// The driver loads a kernel at its first launch, and may wait for the device while it holds a lock that other
+// ranks need. That must not happen once the device can be waiting for them.
+void CudaExecutable::set_watch(std::function<void()> watch) {
+  use_device(device_);
+  for (const Graph& graph : graphs_) graph.bound.load_kernels(stream_);
+  stream_.watch = std::move(watch);
 }
 
 // The members are released on this device, once no launch uses them.
@@ -95,9 +104,8 @@ BufferView CudaExecutable::view(BufferId buffer) {
 void CudaExecutable::patch(BufferId input, int row, int first_column, std::span<const std::int32_t> values) {
   std::int32_t* const kept = host_view(input).row<std::int32_t>(row) + first_column;
   std::ranges::copy(values, kept);
-  host_copy(input).patches.push_back({view_of(kept),
-                                      view_of(device_view(input).row<std::int32_t>(row) + first_column), 1,
-                                      static_cast<int>(values.size_bytes())});
+  patches_.push_back({view_of(kept), view_of(device_view(input).row<std::int32_t>(row) + first_column), 1,
+                      static_cast<int>(values.size_bytes())});
 }
 
 void CudaExecutable::feed_back(BufferId input, int row, BufferId result, int result_row) {
@@ -115,9 +123,9 @@ void CudaExecutable::send_inputs(const SharedOperands& operands, const RowCounts
     if (!input.patched)
       copies_.send(
           {host_view(id), device_view(id), input.rows.count(counts), static_cast<int>(input.row_bytes())});
-    for (const Move& patch : host_copy(id).patches) copies_.send(patch);
-    host_copy(id).patches.clear();
   }
+  for (const Move& patch : patches_) copies_.send(patch);
+  patches_.clear();
   copies_.flush();
   for (const BufferId id : operands.inputs) {
     for (const Move& value : host_copy(id).feedback) copies_.add(value);

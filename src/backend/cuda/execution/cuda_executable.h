@@ -38,7 +38,7 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
   std::byte* allocate_pinned(std::size_t bytes) override;
   void move_rows(BufferView from, BufferView to, int rows, int row_bytes) override;
   Event record() override;
-  void set_watch(std::function<void()> watch) override { stream_.watch = std::move(watch); }
+  void set_watch(std::function<void()> watch) override;
   void prepare_segments() override { capture_graphs(true); }
   JoinedGraphId join(std::span<const GraphId> graphs, const RowCounts& max_rows,
                      std::function<void(std::size_t)> between) override;
@@ -68,7 +68,6 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
   struct HostCopy {
     const Fence* last_use = nullptr;  // by the device, which the host must wait for
     int stale_rows = 0;               // of a result
-    std::vector<Move> patches;        // of an input, since it was last sent
     std::vector<Move> feedback;
   };
 
@@ -99,6 +98,7 @@ class CudaExecutable final : public Executable, public DeviceAccess, private Wei
   std::deque<JoinedGraph> joined_graphs_;
   Fence recorded_{stream_};
   std::vector<HostCopy> host_copies_;       // by buffer
+  std::vector<Move> patches_;               // since the last launch
   std::optional<RowCounts> device_counts_;  // as far as the host knows them
 };
 
