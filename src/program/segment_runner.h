@@ -52,8 +52,8 @@ class SegmentRunner final : public Executable {
     executable_->feed_back(input, row, result, result_row);
   }
   // Returns once the last segment has been launched.
-  Event launch(GraphId graph, const RowCounts& counts) override;
-  bool launch_waits(GraphId graph, const RowCounts& counts) const override;
+  Event launch(GraphId id, const RowCounts& counts) override;
+  bool launch_waits(GraphId id, const RowCounts& counts) const override;
   // The runner's caller sees no graph breaks, and so needs no access.
   DeviceAccess* device() override { return nullptr; }
 
