@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from bench import workload as w
-from bench.gpu.model import write_model
 
 Record = dict[str, Any]
 
@@ -81,6 +80,12 @@ def bench(programs: Path, model: Path, *flags: object) -> Record:
     common = ("--json", "--decode-context", w.DECODE_CONTEXT, "--decode-steps", w.DECODE_STEPS)
     report: Record = json.loads(output_of(programs / "moesaic", "bench", model, *common, *flags))
     return report
+
+
+def write_model(folder: Path, layers: int, vocabulary: int) -> None:
+    from bench.gpu import model  # The layers are timed without numpy and safetensors.
+
+    model.write_model(folder, layers, vocabulary)
 
 
 def time_model(programs: Path, folder: Path) -> None:

@@ -142,11 +142,11 @@ void place_experts(StartupPlan& startup, const EngineOptions& options, const Sch
   const Shard& first = startup.shards.front();
   const int experts = first.model.experts.count;
   if (experts == 0) return log::warning("--cpu-moe has no effect: the model has no experts");
-  ExpertPlacement placement{.migrates = experts_can_migrate(*first.backend, first.model.program),
-                            .check_files = [files = startup.files] {
-                              for (const std::shared_ptr<const MappedFile>& file : files)
-                                file->expect_unchanged();
-                            }};
+  ExpertPlacement placement;
+  placement.migrates = experts_can_migrate(*first.backend, first.model.program);
+  placement.check_files = [files = startup.files] {
+    for (const std::shared_ptr<const MappedFile>& file : files) file->expect_unchanged();
+  };
   if (options.expert_load) placement.load = read_expert_load(*options.expert_load, first.model);
   const std::vector<Rank> ranks = local_ranks(startup.node_layout);
   const auto measure_with = [&](int gpu_experts) {

@@ -221,9 +221,9 @@ TEST_F(Sizing, OnAGpuTheCacheTakesTheRestOfItsUtilization) {
   EXPECT_EQ(kv_blocks({.kv_cache_memory_bytes = 1400 * kMiB, .gpu_memory_utilization = 0.25}, 2000), 1400);
   EXPECT_THAT([&] { kv_blocks({.kv_cache_memory_bytes = 1401 * kMiB}, 2000); },
               names("--kv-cache-memory-bytes"));
-  EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 401), 1300);
-  EXPECT_THAT([&] { kv_blocks({.cpu_moe = true}, 2000, 100, 400); },
-              names("--cpu-moe: the experts take 400.0 MiB"));
+  EXPECT_EQ(kv_blocks({.gpu_memory_utilization = 0.75, .cpu_moe = true}, 2000, 100, 471), 1300);
+  EXPECT_THAT([&] { kv_blocks({.cpu_moe = true}, 2000, 100, 470); },
+              names("--cpu-moe: the experts take 400.0 MiB and running them 70.0 MiB more"));
 }
 
 TEST_F(Sizing, ExpertsGetTheGpuMemoryThatTheCacheCanSpare) {

@@ -256,7 +256,9 @@ TEST(Shard, AGpuHasAsyncSchedulingAndAnLmHeadForAllThatAStepSamples) {
   EXPECT_EQ(shard(gpu, 1).capacity[RowDomain::LmHeadRows], 32);
   EXPECT_EQ(shard(gpu, 256).capacity[RowDomain::LmHeadRows], std::min(most, 256));
   EXPECT_EQ(shard(gpu, 64, 3).capacity[RowDomain::LmHeadRows], std::min(most, 256));
-  EXPECT_EQ(shard(gpu, 256, 15).capacity[RowDomain::LmHeadRows], most);
+  EXPECT_EQ(shard(gpu, 256, 15, false).capacity[RowDomain::LmHeadRows], most);
+  EXPECT_EQ(shard(gpu, 256, 15).capacity[RowDomain::LmHeadRows], std::min(most, 256));
+  EXPECT_EQ(shard(gpu, 512, 15).capacity[RowDomain::LmHeadRows], std::min(most, 512));
 
   EXPECT_TRUE(shard(gpu, 8, 15).async_scheduling);
   EXPECT_FALSE(shard(gpu, 8, 2, false).async_scheduling);
