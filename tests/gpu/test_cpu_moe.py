@@ -77,7 +77,7 @@ def test_float_experts_are_fixed_and_the_same_on_any_ranks(tmp_path):
         saved.write_text(json.dumps(server.call("/v1/expert_load")))
     flags = ["--cpu-moe", "--gpu-experts", 6, "--expert-load", saved]
     with serve(BF16, *flags) as server:
-        assert "--gpu-experts 6 gives these bits again" in server.log()
+        assert "--gpu-experts 6 with this --expert-load gives these bits again" in server.log()
         split = reply(server, BF16)
     assert split[0]["text"] == on_the_cpu[0]["text"]
     with serve(
